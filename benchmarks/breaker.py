@@ -5,7 +5,7 @@ import math
 import numpy as np
 from benchmarks import harness
 
-from demur.maths.breaker import Bet
+from demur.pipeline.maths.betting import Bet
 
 _PROMISED, _STREAM, _RUNS = 0.1, 10_000, 1000
 

@@ -14,15 +14,15 @@ import onnx
 from benchmarks import harness, workload
 from scipy.special import expit, ndtr
 
-from demur.calibration.calibrate import calibrate
-from demur.calibration.request import Request
-from demur.data.labelled import Labelled
 from demur.engine.choices import ON_CPU
 from demur.errors import CalibrationError
 from demur.export import export
-from demur.maths.gate import TRADE
-from demur.pipeline.assessor import Assessor
+from demur.files.labelled import Labelled
+from demur.offline.calibration.request import Request
+from demur.offline.calibration.steps import calibrate
 from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.gate import TRADE
+from demur.pipeline.predictor import Assessor
 
 MAX_ERROR, CONFIDENCE, TOLERANCE = 0.1, 0.9, 1.5
 _SIGNAL = np.array([1.5, -1.0, 0.5, 0.0])

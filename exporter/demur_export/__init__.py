@@ -1,1 +1,1 @@
-"""Turns trained members into a bundle. Only `pytorch` imports torch."""
+"""Turns trained members, or a table, into a bundle. Read `api.py` first."""

@@ -8,17 +8,17 @@ from typing import Any
 from demur.bundle import store
 from demur.bundle.gate_file import read_gate
 from demur.bundle.schema import Schema
-from demur.data.sources import open_source
 from demur.errors import ExportError, listed
-from demur.maths.heads import Head
-from demur_export import labels, samples
-from demur_export.assemble import assemble
-from demur_export.conversion import Conversion, convert_all
-from demur_export.ids import find_whole_numbers
-from demur_export.inputs import plan_schemas
-from demur_export.member import Member, MemberFailedError
-from demur_export.members import open_members
-from demur_export.methods import Method
+from demur.files.sources import open_source
+from demur.pipeline.maths.heads import Head
+from demur_export.assembly.assemble import assemble
+from demur_export.assembly.training_fit import report_fit
+from demur_export.checks.trial import try_members
+from demur_export.conversion.graphs import Conversion, convert_all
+from demur_export.conversion.ids import find_whole_numbers
+from demur_export.conversion.methods import Method
+from demur_export.members.member import Member, MemberFailedError
+from demur_export.members.opening import open_members
 from demur_export.options import (
     column_names,
     member_list,
@@ -28,15 +28,15 @@ from demur_export.options import (
     one_or_each,
     parse_head,
 )
-from demur_export.shapes import Shapes, parse_shapes
-from demur_export.training_data import (
+from demur_export.schema import labels, samples
+from demur_export.schema.inputs import plan_schemas
+from demur_export.schema.shapes import Shapes, parse_shapes
+from demur_export.schema.training_data import (
     TrainingData,
     read_training_data,
     require_targets,
     target_width,
 )
-from demur_export.training_fit import report_fit
-from demur_export.trial import try_members
 
 
 def export(

@@ -10,7 +10,7 @@ import numpy as np
 
 from demur.bundle import repository
 from demur.errors import BundleError, ExportError, quoted
-from demur.maths.heads import Head
+from demur.pipeline.maths.heads import Head
 
 _MOST_MEMBERS = 200
 

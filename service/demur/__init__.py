@@ -10,19 +10,19 @@ from demur.errors import DemurError
 
 if TYPE_CHECKING:
     from demur import export as export
-    from demur.client import Client
-    from demur.model import Model, load
-    from demur.replies import Prediction, Reason, Reply
+    from demur.edges.python.client import Client
+    from demur.edges.python.model import Model, load
+    from demur.pipeline.replies import Prediction, Reason, Reply
 
 __all__ = ["Client", "DemurError", "Model", "Prediction", "Reason", "Reply", "load"]
 
 _HOMES = {
-    "Client": "client",
-    "Model": "model",
-    "load": "model",
-    "Prediction": "replies",
-    "Reason": "replies",
-    "Reply": "replies",
+    "Client": "edges.python.client",
+    "Model": "edges.python.model",
+    "load": "edges.python.model",
+    "Prediction": "pipeline.replies",
+    "Reason": "pipeline.replies",
+    "Reply": "pipeline.replies",
 }
 
 if not TYPE_CHECKING:

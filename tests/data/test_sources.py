@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 from demur.bundle.schema import Input, Schema
-from demur.data.sources import checked_rows, open_source, read_chunks
 from demur.errors import DataError
-from demur.pipeline.rows import RowReader
+from demur.files.sources import checked_rows, open_source, read_chunks
+from demur.pipeline.inputs.tensor import RowReader
 
 X = np.arange(30_000.0).reshape(5000, 2, 3)
 

@@ -6,12 +6,12 @@ import pytest
 
 from demur.engine.choices import ON_CPU
 from demur.errors import RowError
-from demur.monitoring.ledger import Ledger
 from demur.pipeline.ensemble import Ensemble
-from demur.serving.batcher import Batcher
-from demur.serving.call import Call
-from demur.serving.served import Served
-from demur.serving.settings import Settings
+from demur.server.batcher import Batcher
+from demur.server.data_plane import Call
+from demur.server.monitoring.counters import Ledger
+from demur.server.served import Served
+from demur.server.settings import Settings
 
 
 class Job:

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from demur.bundle.schema import Input, Schema
+from demur.edges.http import matrix
+from demur.edges.http.decode import decode
 from demur.errors import DemurError
-from demur.http import matrix
-from demur.http.decode import decode
-from demur.pipeline.rows import RowReader
+from demur.pipeline.inputs.tensor import RowReader
 
 READER = RowReader(Schema(inputs=[Input(name="x", dtype="float32", shape=(2,))]))
 

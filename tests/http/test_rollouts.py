@@ -14,12 +14,12 @@ import httpx
 import pytest
 
 from demur.bundle import rollout
+from demur.edges.http.predict import predict
 from demur.errors import DemurError
-from demur.http.predict import predict
-from demur.journal.database import Database
-from demur.serving import notices
-from demur.serving.service import Service
-from demur.serving.settings import Settings
+from demur.journal.storage.database import Database
+from demur.server import notices
+from demur.server.service import Service
+from demur.server.settings import Settings
 from support import onnx_members as members
 from support.commands import run
 from support.server import Server, raw_request, read_reply, until

@@ -88,7 +88,7 @@ class Watch:
             os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 sys.meta_path.insert(0, Watch())
-import demur, demur.cli.main, demur.processes.launch
+import demur, demur.cli.main, demur.edges.processes.launch
 demur.load(sys.argv[1]).predict([[0, 0, 0]])
 print("torch" in sys.modules)
 """

@@ -13,9 +13,9 @@ import httpx
 import pytest
 
 from demur.errors import NotReadyError
-from demur.serving import notices
-from demur.serving.service import Service
-from demur.serving.settings import Settings
+from demur.server import notices
+from demur.server.service import Service
+from demur.server.settings import Settings
 from support.postgres import free_port
 from support.server import DEMUR, Server, environment, refusal, samples, until
 

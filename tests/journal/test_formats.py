@@ -9,8 +9,8 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from demur.errors import JournalError
-from demur.journal import tables
-from demur.journal.database import Database, migrate
+from demur.journal.storage import sql_tables
+from demur.journal.storage.database import Database, migrate
 from support.commands import run, run_json
 from support.server import Server
 
@@ -24,15 +24,15 @@ def test_the_migrations_build_the_tables_that_the_code_uses(new_journal):
     with engine.begin() as connection:
         migrate(connection)
         context = MigrationContext.configure(connection)
-        assert context.get_current_revision() == tables.FORMAT
-        assert compare_metadata(context, tables.metadata) == []
+        assert context.get_current_revision() == sql_tables.FORMAT
+        assert compare_metadata(context, sql_tables.metadata) == []
         connection.exec_driver_sql("UPDATE alembic_version SET version_num = '999'")
     engine.dispose()
     with pytest.raises(JournalError, match="Upgrade Demur"):
         Database.open(url)
 
 
-@pytest.mark.parametrize("format", range(1, int(tables.FORMAT) + 1))
+@pytest.mark.parametrize("format", range(1, int(sql_tables.FORMAT) + 1))
 def test_a_journal_of_every_format_opens_whole(format, tmp_path):
     sample, url = SAMPLES / f"format-{format}", f"sqlite:///{tmp_path}/j.db"
     with contextlib.closing(sqlite3.connect(tmp_path / "j.db")) as connection:

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from demur.journal.database import Database
+from demur.journal.storage.database import Database
 from support.outcomes import SURE, send, standing
 from support.postgres import POOLER
 from support.server import Server, until

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from demur.errors import JournalError
-from demur.journal.database import Database
+from demur.journal.storage.database import Database
 from support import labelled
 from support.commands import run, run_json
 from support.outcomes import STOPPED, SURE, TRADING, decisions, send, standing, trip

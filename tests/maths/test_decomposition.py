@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from demur.maths import decompose, heads
-from demur.maths.heads import Head
+from demur.pipeline.maths import decompose, heads
+from demur.pipeline.maths.heads import Head
 
 shapes = st.tuples(st.integers(2, 7), st.integers(1, 4), st.sampled_from([2, 4, 6]))
 outputs = arrays(np.float32, shapes, elements=st.floats(-30, 30, width=32))

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from demur.errors import GateError
-from demur.maths.gate import ABSTAIN, DECISIONS, REVIEW, SIGNALS, Gate
+from demur.pipeline.gate import ABSTAIN, DECISIONS, REVIEW, SIGNALS, Gate
 
 levels = st.floats(0, 10)
 signals = st.lists(levels, min_size=3, max_size=3)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from demur.maths import novelty
+from demur.pipeline.signals import novelty
 
 
 def correlated(count, seed):

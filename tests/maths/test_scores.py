@@ -8,10 +8,10 @@ from mapie.metrics.calibration import expected_calibration_error
 from scipy import integrate, stats
 from sklearn import metrics
 
-from demur.maths import certify, scaling, scores
-from demur.maths.conformal import conformal_quantile
-from demur.maths.grouped import Groups
-from demur.maths.heads import Head
+from demur.pipeline.maths import certify, scaling, scores
+from demur.pipeline.maths.conformal import conformal_quantile
+from demur.pipeline.maths.grouped import Groups
+from demur.pipeline.maths.heads import Head
 
 
 def test_nll_of_a_perfect_mean_with_variance_four():

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from demur.maths.adaptive import adapted
-from demur.maths.breaker import Bet
+from demur.pipeline.maths.adaptive import adapted
+from demur.pipeline.maths.betting import Bet
 
 
 @given(st.lists(st.booleans(), max_size=60), st.floats(0.001, 0.9))

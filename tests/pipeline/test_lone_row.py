@@ -7,12 +7,12 @@ import pytest
 from demur.bundle import store
 from demur.bundle.manifest import Calibration
 from demur.engine.choices import ON_CPU
-from demur.monitoring.ledger import Ledger, families
-from demur.monitoring.rows import RowMetrics
-from demur.pipeline.assessor import Assessor
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.lone_row import LoneRowPath
 from demur.pipeline.predictions import Narrator
+from demur.pipeline.predictor import Assessor
+from demur.server.monitoring.counters import Ledger, families
+from demur.server.monitoring.rows import RowMetrics
 from support import onnx_members as members
 
 # Far rows overflow exp, make variances negative and make classes certain.

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from demur.errors import DataError
-from demur.tables import open_table
+from demur.files.tables import open_table
 
 NAN = float("nan")
 
@@ -316,7 +316,7 @@ def test_memory_does_not_grow_with_the_file(save):
 
 def test_csv_does_not_import_pyarrow(save):
     program = (
-        "import pathlib, sys; from demur.tables import open_table; "
+        "import pathlib, sys; from demur.files.tables import open_table; "
         "list(open_table(pathlib.Path(sys.argv[1])).chunks(['a'])); "
         "assert 'pyarrow' not in sys.modules"
     )

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from demur.errors import DataError
-from demur.tables import open_table
+from demur.files.tables import open_table
 
 NAN = float("nan")
 

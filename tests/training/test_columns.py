@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from demur.data.classes import class_positions
-from demur.data.sources import open_source
 from demur.errors import DataError
-from demur.pipeline.categories import Categories
-from demur.pipeline.rows import RowReader
+from demur.files.classes import class_positions
+from demur.files.sources import open_source
+from demur.pipeline.inputs.categories import Categories
+from demur.pipeline.inputs.tensor import RowReader
 from demur_export.training.examples import read_examples
 
 ROWS = 60

@@ -6,7 +6,7 @@ from torch import nn
 import demur
 from demur.errors import DemurError
 from demur.export import train
-from demur.maths.heads import Head
+from demur.pipeline.maths.heads import Head
 from demur_export.training.networks import loop
 from demur_export.training.networks.objective import Decoder
 from demur_export.training.networks.stack import Weights

@@ -8,16 +8,16 @@ from typing import Any
 from demur.bundle import store
 from demur.bundle.manifest import DataSource
 from demur.bundle.schema import Input, Schema
-from demur.data.sources import open_source
-from demur_export import samples
-from demur_export.assemble import assemble
-from demur_export.conversion import convert_all
-from demur_export.members import require_torch
+from demur.files.sources import open_source
+from demur_export.assembly.assemble import assemble
+from demur_export.checks.trial import try_members
+from demur_export.conversion.graphs import convert_all
+from demur_export.members.opening import require_torch
 from demur_export.options import column_names, model_directory
+from demur_export.schema import samples
+from demur_export.schema.training_data import TrainingData
 from demur_export.training.examples import read_examples
 from demur_export.training.recipe import Factory, Recipe
-from demur_export.training_data import TrainingData
-from demur_export.trial import try_members
 
 
 def train(

@@ -7,11 +7,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from demur.data.sources import Source
 from demur.errors import DataError, listed, quoted
-from demur.pipeline.categories import category_key
-from demur.tables.cells import MISSING
-from demur.tables.spellings import read_number, read_time
+from demur.files.sources import Source
+from demur.files.tables.cells import MISSING
+from demur.files.tables.spellings import read_number, read_time
+from demur.pipeline.inputs.categories import category_key
 
 MAX_CATEGORIES = 1000
 FEW = 20  # so few values make neither an id nor a quantity with units

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from demur.errors import listed, quoted
-from demur.pipeline.categories import category_key
-from demur.tables.cells import PLAIN_NUMBERS
+from demur.files.tables.cells import PLAIN_NUMBERS
+from demur.pipeline.inputs.categories import category_key
 from demur_export.training.columns import Column
 
 AS_CODES = "If it holds codes, put a letter before each, so that they become categories."

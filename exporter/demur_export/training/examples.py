@@ -10,10 +10,10 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.bundle.schema import Input, Schema, WholeNumbers
-from demur.data.labelled import Labelled, read_rows
-from demur.data.sources import Source, other_columns
-from demur.data.tensors import Tensors
 from demur.errors import DataError, TrainingError, listed, quoted
+from demur.files.array_files import Tensors
+from demur.files.labelled import Labelled, read_rows
+from demur.files.sources import Source, other_columns
 from demur_export.training.columns import FEW, MAX_CATEGORIES, Column, survey, useful
 from demur_export.training.doubts import AS_CODES, about_classes, about_feature
 

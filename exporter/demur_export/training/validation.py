@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur.arrays import Array, Floats, Ints
-from demur.data.labelled import Labelled
 from demur.errors import DataError
-from demur.maths import decompose, heads, scaling, scores
-from demur.maths.heads import Head
+from demur.files.labelled import Labelled
+from demur.pipeline.maths import decompose, heads, scaling, scores
+from demur.pipeline.maths.heads import Head
 
 _FOLDS = 5
 _ENOUGH_ROWS = 1200

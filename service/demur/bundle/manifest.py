@@ -8,8 +8,8 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from demur.bundle.schema import Record, Schema
-from demur.maths.gate import Gate, Thresholds
-from demur.maths.heads import Head
+from demur.pipeline.gate import Gate, Thresholds
+from demur.pipeline.maths.heads import Head
 
 FORMAT_VERSION = 1
 NOVELTY_FILE = "novelty.npz"

@@ -19,7 +19,7 @@ from demur.engine.choices import ON_CPU
 from demur.errors import CalibrationError, quoted
 
 if TYPE_CHECKING:
-    from demur.evaluation.quality import Facts
+    from demur.offline.evaluation.quality import Facts
 
 
 def calibrate(
@@ -51,12 +51,12 @@ def calibrate(
     """Fit confidence, intervals and the gate to held-out rows, and write the next version."""
     from demur.bundle import repository
     from demur.bundle.gate_file import read_gate
-    from demur.calibration import calibrate as steps
-    from demur.calibration.request import Request, tolerances
     from demur.cli.inspect import show_written
-    from demur.data.labelled import read_labelled
-    from demur.data.sources import open_source
-    from demur.evaluation.evidence import summary
+    from demur.files.labelled import read_labelled
+    from demur.files.sources import open_source
+    from demur.offline.calibration import steps as steps
+    from demur.offline.calibration.request import Request, tolerances
+    from demur.offline.evaluation.evidence import summary
     from demur.pipeline.ensemble import Ensemble
 
     request = Request(
@@ -89,7 +89,7 @@ def calibrate(
 
 
 def _compare(states: "dict[str, Facts]") -> None:
-    from demur.evaluation import wording
+    from demur.offline.evaluation import wording
 
     print_grid(wording.scores({name: facts["ensemble"] for name, facts in states.items()}))
     for name, facts in states.items():

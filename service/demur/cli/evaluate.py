@@ -23,7 +23,7 @@ from demur.engine.choices import ON_CPU
 from demur.errors import DataError
 
 if TYPE_CHECKING:
-    from demur.evaluation.quality import Facts
+    from demur.offline.evaluation.quality import Facts
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +50,10 @@ def evaluate(
     import msgspec
 
     from demur.bundle import repository
-    from demur.calibration.request import tolerances
-    from demur.data.labelled import read_labelled, read_unlabelled
-    from demur.data.sources import open_source
-    from demur.evaluation.evidence import gather
+    from demur.files.labelled import read_labelled, read_unlabelled
+    from demur.files.sources import open_source
+    from demur.offline.calibration.request import tolerances
+    from demur.offline.evaluation.evidence import gather
     from demur.pipeline.ensemble import Ensemble
 
     if report:
@@ -77,7 +77,7 @@ def evaluate(
     for warning in evidence["warnings"]:
         log.warning("%s", warning)
     if report:
-        from demur.evaluation.report import render
+        from demur.offline.evaluation.report import render
 
         try:
             report.write_text(render(evidence), encoding="utf-8")
@@ -99,7 +99,7 @@ def _check_report(path: Path) -> None:
 
 def _print(evidence: "Facts") -> None:
     from demur.bundle.promise_text import promise_text
-    from demur.evaluation import wording
+    from demur.offline.evaluation import wording
 
     model = evidence["model"]
     title = f"{model['name']} version {model['version']}, on {evidence['rows']:,} rows of"

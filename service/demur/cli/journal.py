@@ -14,7 +14,7 @@ from demur.cli.terminal import printable
 from demur.errors import DataError, quoted
 
 if TYPE_CHECKING:
-    from demur.journal.database import Database
+    from demur.journal.storage.database import Database
 
 app = Typer(help="Read and keep a journal.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -29,7 +29,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def _open(url: str) -> "closing[Database]":
-    from demur.journal.database import Database
+    from demur.journal.storage.database import Database
 
     return closing(Database.open(url))
 
@@ -42,10 +42,10 @@ def _name(model: str) -> str:
 @app.command()
 def status(journal: Url, as_json: AsJson = False) -> None:
     """Show each version's counts, live figures and breaker."""
-    from demur.journal import standing
+    from demur.journal.feedback import status
 
     with _open(journal) as database:
-        summaries = standing.summaries(database)
+        summaries = status.summaries(database)
     if as_json:
         print(json.dumps({"versions": summaries}, indent=2))
     else:
@@ -79,7 +79,7 @@ def outcomes(
     decimal: Decimal = None,
 ) -> None:
     """Record what rows turned out to be."""
-    from demur.journal.outcome_file import record_file
+    from demur.journal.feedback.outcome_file import record_file
 
     with _open(journal) as database:
         counts = record_file(database, _name(model), data, decimal)
@@ -138,16 +138,17 @@ def replay(
 @app.command()
 def reset(model: Name, journal: Url, version: OneVersion = None) -> None:
     """Reset a model's tripped breaker, on every worker and replica."""
-    from demur.journal import standing, versions
+    from demur.journal import versions
+    from demur.journal.feedback import status
 
     with _open(journal) as database:
         with database.transaction() as connection:
             known = versions.versions_of(connection, _name(model), version)
-        stopped = [it for it in known.values() if standing.is_tripped(database, it.key)]
+        stopped = [it for it in known.values() if status.is_tripped(database, it.key)]
         if len(names := sorted({it.version for it in stopped})) > 1:
             raise DataError(f"Versions {', '.join(names)} have tripped. Say which with --version.")
         for it in stopped:
-            standing.reset(database, it)
+            status.reset(database, it)
     print(f"Version {names[0]} may trade again." if names else "The breaker hasn't tripped.")
 
 

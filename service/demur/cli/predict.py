@@ -26,7 +26,7 @@ def predict(
     """Predict for every row of a file, and print CSV."""
     from demur.bundle import repository
     from demur.cli.writers import write_csv, write_json
-    from demur.data.sources import checked_rows, open_source, read_chunks
+    from demur.files.sources import checked_rows, open_source, read_chunks
     from demur.pipeline.ensemble import Ensemble
 
     kept = name_list(",".join(keep or ()))

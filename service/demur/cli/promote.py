@@ -10,7 +10,7 @@ from typer import Argument, Option
 from demur.bundle import repository, rollout
 from demur.engine.choices import ON_CPU
 from demur.errors import BundleError
-from demur.serving import notices
+from demur.server import notices
 
 
 def promote(
@@ -22,7 +22,7 @@ def promote(
 ) -> None:
     """Make servers switch to a version, now and at every later start."""
     from demur.pipeline.ensemble import Ensemble
-    from demur.serving.shadow import require_same_inputs
+    from demur.server.shadow import require_same_inputs
 
     directory = repository.resolve(version).absolute()
     model, ensemble = directory.parent, Ensemble(directory, ON_CPU)

@@ -15,7 +15,7 @@ from demur.engine.choices import EngineOptions, Fanout, Provider
 from demur.errors import DemurError
 
 if TYPE_CHECKING:
-    from demur.serving.settings import Settings
+    from demur.server.settings import Settings
 
 
 class LogFormat(StrEnum):
@@ -73,7 +73,7 @@ def _settings(
 ) -> "Settings":
     from pydantic import SecretStr
 
-    from demur.serving.settings import Settings, Tls, api_key_from_environment
+    from demur.server.settings import Settings, Tls, api_key_from_environment
 
     if api_key is not None:
         raise DemurError("Set DEMUR_API_KEY instead: other users can read a command line.")
@@ -124,7 +124,7 @@ def serve(
     **options: Any,
 ) -> None:
     """Serve every model in a repository. DEMUR_API_KEY demands a Bearer token."""
-    from demur.processes import launch
+    from demur.edges.processes import launch
 
     launch.serve(_settings(models, **options))
 
@@ -133,7 +133,7 @@ def serve(
 def demo(**options: Any) -> None:
     """Serve the two bundled models, with a journal that lasts as long, and print requests."""
     from demur.cli import demo_requests
-    from demur.processes import launch
+    from demur.edges.processes import launch
 
     options["workers"] = options["workers"] or 1
     with tempfile.TemporaryDirectory(prefix="demur-demo-") as directory:

@@ -7,9 +7,9 @@ from typing import IO
 import msgspec
 
 from demur.bundle.manifest import Manifest
-from demur.pipeline import columns
-from demur.replies import Prediction, Reply
-from demur.tables.safe_text import safe_cells, spreadsheet_safe
+from demur.files import prediction_columns
+from demur.files.tables.safe_text import safe_cells, spreadsheet_safe
+from demur.pipeline.replies import Prediction, Reply
 
 Texts = Mapping[str, Sequence[str | None]]
 
@@ -29,10 +29,13 @@ def write_csv(
     detail: bool,
 ) -> None:
     writer = csv.writer(output, lineterminator="\n")
-    own = list(columns.header(manifest, detail))
+    own = list(prediction_columns.header(manifest, detail))
     copied = [f"input_{name}" if name in own else name for name in kept]
     writer.writerow(map(spreadsheet_safe, [*copied, *own]))
     for texts, predictions in parts:
         for row, it in enumerate(predictions):
-            cells = [*(texts[name][row] for name in kept), *columns.cells(manifest, it, detail)]
+            cells = [
+                *(texts[name][row] for name in kept),
+                *prediction_columns.cells(manifest, it, detail),
+            ]
             writer.writerow(safe_cells(cells))

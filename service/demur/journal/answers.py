@@ -11,13 +11,14 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.errors import ConflictError, DemurError, NotFoundError, RequestError, quoted
-from demur.journal import inputs, inserts, versions
-from demur.journal.database import Database
-from demur.journal.steering import steer
-from demur.journal.tables import answers, reviews
+from demur.journal import inputs, versions
+from demur.journal.feedback.adjustments import steer
+from demur.journal.storage import inserts
+from demur.journal.storage.database import Database
+from demur.journal.storage.sql_tables import answers, reviews
 from demur.journal.versions import Version
-from demur.maths.gate import DECISIONS
-from demur.replies import Prediction, Reply, as_json
+from demur.pipeline.gate import DECISIONS
+from demur.pipeline.replies import Prediction, Reply, as_json
 
 TALLY_COLUMNS = {decision: decision.replace("-", "_") for decision in DECISIONS}
 

@@ -8,13 +8,14 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.errors import DataError, quoted
-from demur.journal import answers, inputs, tables, versions
-from demur.journal.database import Database
-from demur.journal.standing import timestamp
+from demur.files import prediction_columns
+from demur.files.tables.table import loose
+from demur.files.tables.write import write_table
+from demur.journal import answers, inputs, versions
+from demur.journal.feedback.status import timestamp
+from demur.journal.storage import sql_tables
+from demur.journal.storage.database import Database
 from demur.journal.versions import Version
-from demur.pipeline import columns
-from demur.tables.table import loose
-from demur.tables.write import write_table
 
 _ANSWERS_AT_ONCE = 64
 _FIRST = {"id": str, "row": int, "time": str, "version": str, "sha256": str}
@@ -28,7 +29,7 @@ class _Layout:
     def __init__(self, version: Version, labelled: bool) -> None:
         self.version, manifest = version, version.manifest
         schema = manifest.input_schema
-        self.outputs = list(columns.header(manifest, detail=False))
+        self.outputs = list(prediction_columns.header(manifest, detail=False))
         own = () if labelled else {*_FIRST, *_LAST, *self.outputs}
         names = map(schema.column_name, range(schema.width))
         self.features = [f"input_{name}" if name in own else name for name in names]
@@ -44,7 +45,9 @@ class _Layout:
         if labelled:
             self.kinds[self.time] = str
         else:
-            outputs = {name: str if name in columns.TEXTS else float for name in self.outputs}
+            outputs = {
+                name: str if name in prediction_columns.TEXTS else float for name in self.outputs
+            }
             self.kinds = _FIRST | self.kinds | outputs | dict.fromkeys(_LAST, str)
 
 
@@ -66,16 +69,16 @@ def export(database: Database, model: str, version: str | None, labelled: bool, 
 def _lines(
     database: Database, layouts: dict[int, _Layout], labelled: bool
 ) -> Iterator[dict[str, Any]]:
-    table, last, found_any = tables.answers, 0, False
+    table, last, found_any = sql_tables.answers, 0, False
     query = sa.select(table).where(table.c.version_key.in_(layouts)).order_by(table.c.key)
     if labelled:
-        query = query.where(sa.exists().where(tables.outcomes.c.answer == table.c.key))
+        query = query.where(sa.exists().where(sql_tables.outcomes.c.answer == table.c.key))
     while True:
         with database.transaction() as connection:
             some = connection.execute(query.where(table.c.key > last).limit(_ANSWERS_AT_ONCE)).all()
             keys = [answer.key for answer in some]
-            outcomes = _by_row(connection, tables.outcomes, keys)
-            reviews = {} if labelled else _by_row(connection, tables.reviews, keys)
+            outcomes = _by_row(connection, sql_tables.outcomes, keys)
+            reviews = {} if labelled else _by_row(connection, sql_tables.reviews, keys)
         if not some:
             break
         last, found_any = keys[-1], True
@@ -108,7 +111,7 @@ def _by_row(
 def _said(layout: _Layout, answer: sa.Row[Any], position: int, prediction: Any) -> dict[str, Any]:
     version = layout.version
     first = (answer.id.decode(), position, timestamp(answer.time), version.version, version.sha256)
-    cells = columns.cells(version.manifest, prediction, detail=False)
+    cells = prediction_columns.cells(version.manifest, prediction, detail=False)
     line = dict(zip([*_FIRST, *layout.outputs], [*first, *cells], strict=True))
     return line | {"gate_decision": prediction.gate_decision}
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
-from demur.pieces import encoded, pieces
-from demur.pipeline.rows import RowReader
+from demur.pipeline.inputs.tensor import RowReader
+from demur.pipeline.pieces import encoded, pieces
 
 Cells: TypeAlias = list[Any]
 

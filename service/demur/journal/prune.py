@@ -2,8 +2,8 @@
 
 import sqlalchemy as sa
 
-from demur.journal.database import Database
-from demur.journal.tables import answers, outcomes, reviews, tallies
+from demur.journal.storage.database import Database
+from demur.journal.storage.sql_tables import answers, outcomes, reviews, tallies
 
 _AT_ONCE = 500
 

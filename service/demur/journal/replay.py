@@ -12,9 +12,9 @@ from demur.bundle import repository
 from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, DataError
 from demur.journal import answers, inputs, versions
-from demur.journal.database import Database
-from demur.journal.standing import timestamp
-from demur.journal.steering import steer
+from demur.journal.feedback.adjustments import steer
+from demur.journal.feedback.status import timestamp
+from demur.journal.storage.database import Database
 from demur.journal.versions import Version
 from demur.pipeline.ensemble import Ensemble
 

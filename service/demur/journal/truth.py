@@ -4,9 +4,9 @@ import sys
 from typing import Any
 
 from demur.bundle.manifest import Manifest
-from demur.data.classes import class_positions
 from demur.errors import DataError, RequestError, listed, quoted
-from demur.journal.watch import Truth
+from demur.files.classes import class_positions
+from demur.journal.feedback.watch import Truth
 
 
 def read(manifest: Manifest, value: Any) -> Truth:

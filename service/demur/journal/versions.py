@@ -8,11 +8,11 @@ import sqlalchemy as sa
 
 from demur.bundle.manifest import Manifest
 from demur.errors import NotFoundError, quoted
-from demur.journal.database import Database
-from demur.journal.tables import versions
-from demur.journal.watch import Watch
-from demur.maths.conformal import GAUSSIAN_COVERAGE
+from demur.journal.feedback.watch import Watch
+from demur.journal.storage.database import Database
+from demur.journal.storage.sql_tables import versions
 from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.maths.conformal import GAUSSIAN_COVERAGE
 
 _COUNTS = ("rows", "trades", "outcomes", "trades_judged", "reviews_open")
 _COUNT = (

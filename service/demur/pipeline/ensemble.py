@@ -14,12 +14,12 @@ from demur.engine.choices import EngineOptions, Provider
 from demur.engine.engine import Opener, open_engine
 from demur.engine.providers import gpus_present
 from demur.errors import BundleError, GateError, InferenceError, ProviderError
-from demur.pipeline import replay
-from demur.pipeline.assessor import Assessment, Assessor
+from demur.pipeline import self_check
+from demur.pipeline.inputs.tensor import RowReader
 from demur.pipeline.lone_row import LoneRow, LoneRowPath
 from demur.pipeline.predictions import Narrator
-from demur.pipeline.rows import RowReader
-from demur.replies import Prediction, Reply, new_id
+from demur.pipeline.predictor import Assessment, Assessor
+from demur.pipeline.replies import Prediction, Reply, new_id
 
 
 class Ensemble:
@@ -100,7 +100,7 @@ class Ensemble:
         try:
             engine = self._opener(bundle.graphs, sample, options)
             assessor = Assessor(bundle, engine)
-            replay.check(assessor, stored, self.directory)
+            self_check.check(assessor, stored, self.directory)
         except (GateError, InferenceError, ValueError) as error:
             raise BundleError(f"{self.directory} can't be used. {error}") from error
         return assessor

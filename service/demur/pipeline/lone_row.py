@@ -9,12 +9,12 @@ from math import exp, hypot, isfinite, log, sqrt
 from typing import Any, NamedTuple
 
 from demur.arrays import Floats
-from demur.maths.gate import DECISIONS, TRADE
-from demur.maths.heads import Head
-from demur.pipeline.assessor import Assessor
+from demur.pipeline.gate import DECISIONS, TRADE
+from demur.pipeline.inputs.tensor import FLOAT32_MAX
+from demur.pipeline.maths.heads import Head
 from demur.pipeline.predictions import Narrator
-from demur.pipeline.rows import FLOAT32_MAX
-from demur.replies import Prediction
+from demur.pipeline.predictor import Assessor
+from demur.pipeline.replies import Prediction
 
 _MOST_VALUES = 256  # in a row, and again in all members' outputs; past that numpy is quicker
 

@@ -10,10 +10,10 @@ import numpy as np
 from msgspec import UNSET
 
 from demur.arrays import Array, Bools, Floats
-from demur.maths.decompose import Classification, Regression
-from demur.maths.gate import DECISIONS
-from demur.pipeline.assessor import Assessment, Assessor
-from demur.replies import Prediction, Reason
+from demur.pipeline.gate import DECISIONS
+from demur.pipeline.maths.decompose import Classification, Regression
+from demur.pipeline.predictor import Assessment, Assessor
+from demur.pipeline.replies import Prediction, Reason
 
 _INVALID = "invalid-output"
 _NUMBERS = (

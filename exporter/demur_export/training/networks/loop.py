@@ -12,7 +12,7 @@ from torch import Tensor
 
 from demur.arrays import Ints
 from demur.errors import TrainingError
-from demur.maths.heads import Head
+from demur.pipeline.maths.heads import Head
 from demur_export.training import validation
 from demur_export.training.networks import objective
 from demur_export.training.networks.stack import Stack, Weights

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from demur.arrays import Array, Floats
 from demur.errors import DemurError, TrainingError, cause, quoted
-from demur.evaluation.adversarial import value_ranges
-from demur.maths.heads import Head
-from demur_export.member import InputHint
-from demur_export.pytorch.dropout import dropout_members
-from demur_export.pytorch.torch_member import TorchMember
+from demur.offline.evaluation.adversarial import value_ranges
+from demur.pipeline.maths.heads import Head
+from demur_export.members.member import InputHint
+from demur_export.members.pytorch.dropout import dropout_members
+from demur_export.members.pytorch.torch_member import TorchMember
 from demur_export.training import validation
 from demur_export.training.examples import Examples
 from demur_export.training.networks import loop

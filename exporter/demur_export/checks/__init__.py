@@ -1,0 +1,1 @@
+"""Refuses graphs whose answers can't be trusted."""

@@ -1,0 +1,102 @@
+"""Refuses members whose answers are not what the head says."""
+
+import logging
+
+import numpy as np
+import onnx
+
+from demur.arrays import Floats
+from demur.engine.graphs import OUTPUT
+from demur.errors import ExportError
+from demur.pipeline.maths import heads
+from demur.pipeline.maths.heads import Head
+from demur_export.conversion.graphs import Conversion
+from demur_export.members.onnx.origins import KEEPS_VALUES, origins
+
+_INDEPENDENT = (
+    "Independent sigmoids answer separate questions, so export a model for each. If exactly one "
+    "class is true, divide them by their sum inside the member."
+)
+
+log = logging.getLogger(__name__)
+
+
+@np.errstate(all="ignore")
+def check_head(head: Head, conversion: Conversion, answers: Floats, rows_are_real: bool) -> None:
+    """`answers` is (members, rows, values)."""
+    for original, graph, own in zip(conversion.originals, conversion.graphs, answers, strict=True):
+        label, finite = original.label, own[np.isfinite(own).all(axis=1)]
+        if not len(finite):
+            raise ExportError(
+                f"{label} answers NaN or infinity to every row tried. Check its weights, and "
+                "give --data, so that it is tried on real rows."
+            )
+        if head is Head.PROBABILITIES:
+            _check_probabilities(label, finite)
+        elif head is Head.LOGITS:
+            _check_logits(label, finite, graph)
+        elif head in (Head.VARIANCE, Head.STD):
+            _check_spreads(label, finite, head, rows_are_real)
+    if head is Head.LOGITS and rows_are_real and _are_shares(answers):
+        log.warning(
+            "The members' outputs all lie between 0 and 1, as logits seldom do. If they are "
+            "probabilities, the head logits distorts them. Check --head."
+        )
+
+
+def _check_spreads(label: str, values: Floats, head: Head, rows_are_real: bool) -> None:
+    negative = (values[:, values.shape[1] // 2 :] < 0).any(axis=1)
+    problem = f"{label} gives a negative {head.parts[1]} for {negative.mean():.0%} of the"
+    fix = "If that output is a log-variance, pass --head mean,logvar."
+    if negative.mean() > (0.1 if rows_are_real else 0.5):
+        raise ExportError(f"{problem} rows tried. {fix}")
+    if negative.any():
+        log.warning("%s rows tried; such rows abstain. %s", problem, fix)
+
+
+def _check_logits(label: str, values: Floats, graph: bytes) -> None:
+    sum_to_one = values.shape[1] > 1 and heads.is_distribution(values).all()
+    if sum_to_one or (_are_shares(values) and _ends_in_probabilities(graph)):
+        fix = "Pass --head probabilities." if sum_to_one or values.shape[1] == 1 else _INDEPENDENT
+        raise ExportError(
+            f"{label} returns probabilities, and the head logits would distort them. {fix}"
+        )
+
+
+def _check_probabilities(label: str, values: Floats) -> None:
+    full = np.hstack([1 - values, values]) if values.shape[1] == 1 else values
+    wrong = ~heads.is_distribution(full)
+    if not wrong.any():
+        return
+    total = np.median(full.sum(axis=1))
+    if total > 0 and heads.is_distribution(full / total).all():
+        fix = f"They always sum to {total:.3g}, so divide them by that inside the member."
+    elif _are_shares(values):
+        fix = _INDEPENDENT
+    elif wrong.mean() < 0.1 and values.shape[1] > 1:
+        fix = "Most of its rows are, so clip and rescale the others inside the member."
+    else:
+        fix = "If it ends without a softmax or sigmoid, or in log_softmax, pass --head logits."
+    shown = ", ".join(f"{value:.3g}" for value in values[wrong][0, :5])
+    raise ExportError(
+        f"{label} returns [{shown}], which are no probabilities of classes: those lie between 0 "
+        f"and 1 and sum to 1. {fix}"
+    )
+
+
+def _are_shares(values: Floats) -> bool:
+    """Whether each could be the probability of something."""
+    return bool(heads.is_distribution(np.stack([1 - values, values], axis=-1)).all())
+
+
+def _ends_in_probabilities(graph: bytes) -> bool:
+    """Small logits may lie between 0 and 1 too, so only the last step can tell."""
+    last = origins(onnx.load_from_string(graph).graph, OUTPUT, KEEPS_VALUES).values()
+    return all(
+        node is not None
+        and (
+            node.op_type in ("Sigmoid", "HardSigmoid", "Softmax")
+            or any(attribute.s in (b"LOGISTIC", b"SOFTMAX") for attribute in node.attribute)
+        )
+        for node in last
+    )

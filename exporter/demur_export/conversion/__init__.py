@@ -1,0 +1,1 @@
+"""Turns members into graphs with a bundle's interface."""

@@ -1,0 +1,1 @@
+"""Opens members, whichever framework made them. Only `pytorch` imports torch."""

@@ -1,0 +1,69 @@
+"""What the exporter needs from a member, whichever framework made it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import onnx
+
+from demur.arrays import Array
+from demur.errors import ExportError
+from demur.pipeline.maths.heads import Head
+
+Reference = Callable[[Mapping[str, Array]], list[Array]]
+
+
+class MemberFailedError(ExportError):
+    """The member itself raised, so the fault may lie in the rows that it was given."""
+
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(f"{problem} {fix}")
+        self.problem = problem
+
+
+@dataclass(frozen=True)
+class InputHint:
+    """What a member reveals of one input. None stands for unknown."""
+
+    name: str
+    shape: tuple[int, ...] | None = None  # of one row, so without the batch axis
+    dtype: str | None = None  # as numpy names it
+    required: bool = True
+
+
+@dataclass(frozen=True)
+class ClassNames:
+    """The names that a member itself gives to its classes."""
+
+    names: tuple[str, ...]
+    in_order: bool  # whether they are known to be in the order of its outputs
+
+
+@dataclass(frozen=True)
+class Converted:
+    """A member as ONNX, beside the original that it must agree with.
+
+    The graph's inputs carry the example's names, with a free batch axis first. Its
+    outputs are the head's parts in order, or one output that holds both. `reference` runs the
+    original on such inputs, cast to its own types, and returns the same outputs.
+    """
+
+    graph: onnx.ModelProto
+    reference: Reference
+    takes_float64: bool = False
+    uses_float16: bool = False
+    classes: ClassNames | None = None
+
+
+class Member(Protocol):
+    @property
+    def label(self) -> str:
+        """Names the member in messages and in the manifest, so it holds no directory."""
+
+    def inputs(self) -> list[InputHint]:
+        """The inputs, in the order in which the member takes them."""
+
+    def convert(
+        self, example: Mapping[str, Array], head: Head, outputs: Sequence[str] | None
+    ) -> Converted:
+        """`example` has three rows of each input. `outputs` picks among the member's outputs."""

@@ -1,0 +1,1 @@
+"""Members that are already ONNX files."""

@@ -1,0 +1,42 @@
+"""Opens the members that the user named. torch is imported only if one of them needs it."""
+
+import importlib.util
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from demur.errors import ExportError
+from demur_export.members.member import Member
+from demur_export.members.onnx.onnx_member import OnnxMember
+
+
+def require_torch(who_needs: str) -> None:
+    if not all(map(importlib.util.find_spec, ("torch", "onnxscript", "safetensors"))):
+        raise ExportError(
+            f"{who_needs} Demur's extra `export`. Run `make install` in a clone, or "
+            "`pip install torch onnxscript safetensors`."
+        )
+
+
+def open_members(
+    given: Sequence[object],
+    models: Sequence[str],
+    model_args: Sequence[Mapping[str, Any]],
+    allow_pickle: bool,
+) -> list[Member]:
+    paths = [Path(item) if isinstance(item, str | os.PathLike) else None for item in given]
+    for path in filter(None, paths):
+        if not path.is_file():
+            raise ExportError(f"{path} is no file. Name each member's checkpoint or ONNX file.")
+    onnx_files = [path if path and path.suffix.lower() == ".onnx" else None for path in paths]
+    others = [item for item, path in zip(given, onnx_files, strict=True) if path is None]
+    loaded: list[Member] = []
+    if others:
+        require_torch("Members other than .onnx files need")
+        from demur_export.members.pytorch import load_members
+
+        loaded = load_members(
+            others, models=models, model_args=model_args, allow_pickle=allow_pickle
+        )
+    return [OnnxMember(path) if path else loaded.pop(0) for path in onnx_files]

@@ -1,0 +1,56 @@
+"""Gives every member one form: tensors in by position, the head's parts out as a tuple."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from demur.arrays import Array
+from demur.pipeline.maths.heads import Head
+from demur_export.members.pytorch.copies import precision
+from demur_export.members.pytorch.results import head_parts
+from demur_export.members.pytorch.signature import call
+
+Run = Callable[[dict[str, Tensor]], object]
+Variation = Callable[[Run, dict[str, Tensor]], object]  # runs a network in one member's own way
+
+
+class Adapter(nn.Module):
+    def __init__(
+        self,
+        label: str,
+        member: nn.Module,
+        names: Sequence[str],
+        head: Head,
+        wanted: Sequence[str] | None,
+    ) -> None:
+        super().__init__()
+        self.label, self.member, self.names = label, member, list(names)
+        self.head, self.wanted = head, wanted
+        self.variation: Variation | None = None
+        self.training = False
+
+    def train(self, mode: bool = True) -> Self:
+        """Exporters switch modes, which an exported graph refuses. The member stays in eval."""
+        return self
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        run = partial(call, self.label, self.member)
+        inputs = dict(zip(self.names, tensors, strict=True))
+        result = self.variation(run, inputs) if self.variation else run(inputs)
+        return tuple(head_parts(self.label, result, self.head, self.wanted))
+
+    def tensors(self, rows: Mapping[str, Array]) -> tuple[Tensor, ...]:
+        """Copies, because a member may change its inputs in place."""
+        floats = precision(self.member)
+        tensors = (torch.from_numpy(rows[name].copy()) for name in self.names)
+        return tuple(item.to(floats) if item.is_floating_point() else item for item in tensors)
+
+    def run(self, rows: Mapping[str, Array]) -> list[Array]:
+        parts = [part.detach() for part in self(*self.tensors(rows))]
+        return [
+            (part.float() if part.dtype is torch.bfloat16 else part).numpy().copy()
+            for part in parts
+        ]

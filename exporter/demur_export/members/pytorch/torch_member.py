@@ -1,0 +1,119 @@
+"""A PyTorch member: checks that it is fit to serve, then converts it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from demur.arrays import Array
+from demur.errors import ExportError, cause
+from demur.pipeline.maths.heads import Head
+from demur_export.members.member import Converted, InputHint, MemberFailedError
+from demur_export.members.pytorch.adapter import Adapter, Variation
+from demur_export.members.pytorch.conversion import to_onnx
+from demur_export.members.pytorch.copies import in_float32, precision
+from demur_export.members.pytorch.isolation import isolated
+
+# Light dropout in a small layer often drops nothing, so one repeat would miss it.
+_RANDOM_REPEATS = 100
+
+
+@dataclass(frozen=True)
+class TorchMember:
+    label: str
+    module: nn.Module  # a private copy
+    hints: list[InputHint]
+    variation: Callable[[Adapter, Mapping[str, Array]], Variation] | None = None
+
+    def inputs(self) -> list[InputHint]:
+        return list(self.hints)
+
+    def convert(
+        self, example: Mapping[str, Array], head: Head, outputs: Sequence[str] | None
+    ) -> Converted:
+        names = [hint.name for hint in self.hints if hint.name in example]
+        original = Adapter(self.label, self.module, names, head, outputs)
+        if self.variation:
+            original.variation = self.variation(original, example)
+        with isolated():
+            answers = checked_run(original, example)
+            _require_rows_first(self.label, example, answers)
+            _require_repeatable(original, example, answers)
+            _require_independent_rows(original, example, answers)
+            narrowed = Adapter(self.label, in_float32(self.module), names, head, outputs)
+            narrowed.variation = original.variation
+            graph = to_onnx(narrowed, example, answers)
+
+        def reference(rows: Mapping[str, Array]) -> list[Array]:
+            with isolated():
+                parts = checked_run(original, rows)
+            # A bare squeeze() takes the batch axis too, when there is one row.
+            return [
+                part.reshape(1, *answer.shape[1:]) if part.ndim < answer.ndim else part
+                for part, answer in zip(parts, answers, strict=True)
+            ]
+
+        return Converted(graph, reference, takes_float64=precision(self.module) is torch.float64)
+
+
+def checked_run(adapter: Adapter, rows: Mapping[str, Array]) -> list[Array]:
+    try:
+        return adapter.run(rows)
+    except ExportError:
+        raise
+    except Exception as error:
+        given = ", ".join(f"{name} {rows[name].dtype}{list(rows[name].shape)}" for name in rows)
+        # TorchScript puts its own traceback first, and the cause last.
+        scripted = "TorchScript interpreter" in cause(error)
+        reason = str(error).strip().splitlines()[-1][:200] if scripted else cause(error, 200)
+        raise MemberFailedError(
+            f"{adapter.label} fails on {given}: {reason.rstrip('.')}.",
+            "Check --input-shape, which is that of one row, and that forward takes any number "
+            "of rows.",
+        ) from error
+
+
+def _require_rows_first(label: str, example: Mapping[str, Array], answers: list[Array]) -> None:
+    rows = len(next(iter(example.values())))
+    for answer in answers:
+        if answer.shape[:1] != (rows,):
+            raise ExportError(
+                f"{label} returns shape {answer.shape} for {rows} rows, but rows must come first. "
+                "Check --input-shape and --outputs, and batch_first=True in sequence layers."
+            )
+
+
+def _require_repeatable(
+    adapter: Adapter, example: Mapping[str, Array], answers: list[Array]
+) -> None:
+    """The runtime drops random layers in silence, which would serve another model."""
+    before = torch.get_rng_state()
+    for _ in range(_RANDOM_REPEATS):
+        pairs = zip(checked_run(adapter, example), answers, strict=True)
+        if not all(np.array_equal(again, first, equal_nan=True) for again, first in pairs):
+            raise ExportError(
+                f"{adapter.label} gives different answers to the same rows in eval mode. Give "
+                "F.dropout `training=self.training`, and sample or keep state only in training. "
+                "Trace TorchScript after model.eval()."
+            )
+        if torch.equal(before, torch.get_rng_state()):
+            return
+
+
+def _require_independent_rows(
+    adapter: Adapter, example: Mapping[str, Array], answers: list[Array]
+) -> None:
+    """Requests share batches, so a row's answer must not depend on its neighbours."""
+    clones = {name: np.repeat(rows[-1:], len(rows), axis=0) for name, rows in example.items()}
+    for among_clones, answer in zip(checked_run(adapter, clones), answers, strict=True):
+        scale = np.abs(np.nan_to_num(answer.astype(np.float64))).max(initial=0.0)
+        if answer.shape != among_clones.shape or not np.allclose(
+            among_clones[-1], answer[-1], rtol=0, atol=1e-5 * scale, equal_nan=True
+        ):
+            raise ExportError(
+                f"{adapter.label} gives a row an answer that depends on the other rows in its "
+                "batch. Use batch_first=True in sequence layers and BatchNorm's running "
+                "statistics, and reduce over no batch axis. Check --input-shape too."
+            )

@@ -1,0 +1,1 @@
+"""Works out a bundle's inputs, targets and classes."""

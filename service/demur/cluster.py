@@ -1,0 +1,5 @@
+"""Demur on Ray Serve. A Serve config names `demur.cluster:application` as its import path."""
+
+from demur.edges.ray.builder import application
+
+__all__ = ["application"]

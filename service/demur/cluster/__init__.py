@@ -1,5 +1,0 @@
-"""Demur on Ray Serve. A Serve config names `demur.cluster:application` as its import path."""
-
-from demur.cluster.builder import application
-
-__all__ = ["application"]

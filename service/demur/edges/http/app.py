@@ -1,0 +1,128 @@
+"""The FastAPI app: every route but the thin lane's."""
+
+import contextlib
+import functools
+from collections.abc import Awaitable, Callable, Iterable
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from demur.edges.http import v2
+from demur.edges.http.body import Bodies
+from demur.edges.http.encode import error_response, json_response
+from demur.edges.http.openapi import document
+from demur.edges.http.router import Lane, inference_route
+from demur.errors import (
+    DemurError,
+    JournalError,
+    MethodError,
+    NotFoundError,
+    NotReadyError,
+    RequestError,
+    as_demur_error,
+    quoted,
+)
+from demur.server.monitoring.counters import Block
+from demur.server.monitoring.scrape import Scrape
+from demur.server.service import Service
+
+Counts = Callable[[], Awaitable[Iterable[Block]]]
+
+_JOURNAL_ROUTES = ("/ui", "/reviews", "/outcomes", "/overview", "/breaker/reset")
+
+
+def create_app(service: Service, counts: Counts | None = None) -> Lane:
+    """`counts` gives all workers' metrics, where they share no directory."""
+    app: FastAPI = FastAPIOffline(
+        redoc_url=None,
+        redirect_slashes=False,
+        # Either default would call out: to Swagger's validator, or to an OpenTelemetry collector.
+        swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.openapi = lambda: document(app, service)  # type: ignore[method-assign]
+    for kind in (DemurError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, functools.partial(_error_reply, service))
+    bodies = Bodies(service.settings)
+    _add_model_routes(app, service)
+    _add_health_routes(app, service, counts)
+    v2.add_routes(app, service)
+    if service.recorder:
+        from demur.edges.http import journal_routes
+
+        journal_routes.add_routes(app, service, service.recorder, bodies)
+    return Lane(app, service, bodies)
+
+
+def _add_model_routes(app: FastAPI, service: Service) -> None:
+    @app.get("/v1/models", tags=["models"], summary="List the models that are being served")
+    async def list_models() -> Response:
+        names = list(service.registry.current)
+        return json_response({"models": [await service.describe(name) for name in names]})
+
+    @app.get("/v1/models/{name}", tags=["models"], summary="Describe a model")
+    async def describe_model(name: str) -> Response:
+        return json_response(await service.describe(name))
+
+    @app.get("/v1/models/{name}/versions/{version}", tags=["models"], summary="Describe a version")
+    async def describe_version(name: str, version: str) -> Response:
+        return json_response(await service.describe(name, version))
+
+
+def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) -> None:
+    @app.get("/v2/health/live", tags=["v2"], summary="The same as /health/live")
+    @app.get("/health/live", tags=["health"], summary="Whether the process answers")
+    async def live() -> Response:
+        return json_response({"live": True})
+
+    @app.get("/v2/health/ready", tags=["v2"], summary="The same as /health/ready")
+    @app.get("/health/ready", tags=["health"], summary="Whether every model can answer now")
+    async def ready() -> Response:
+        try:
+            await service.require_ready()
+        except NotReadyError as error:
+            return error_response(error)  # a probe, and no failed request
+        return json_response({"live": True, "ready": True})
+
+    @app.get("/metrics", tags=["health"], summary="Prometheus metrics", response_class=Response)
+    async def metrics() -> Response:
+        scrape = Scrape(await counts() if counts else service.ledger.blocks())
+        for name, served in list(service.registry.current.items()):
+            scrape.add_model(served.ensemble, name in service.rollouts.failures)
+            if served.track:
+                up = False
+                with contextlib.suppress(JournalError):
+                    scrape.add_standing(served.ensemble, await served.track.standing())
+                    up = served.track.recorder.healthy
+                scrape.gauge("journal_up", up, {"model": name, "version": served.ensemble.version})
+        return Response(scrape.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+async def _error_reply(service: Service, request: Request, fault: Exception) -> Response:
+    headers: dict[str, str] = {}
+    path = request.scope["path"]
+    if isinstance(fault, HTTPException):
+        route = f"{request.method} {quoted(path, 200)}"
+        error: DemurError = NotFoundError(f"There is no route {route}. /docs lists the routes.")
+        if fault.status_code == 405 or inference_route(path):
+            headers = dict(fault.headers or {"Allow": "POST"})
+            error = MethodError(
+                f"{route} isn't allowed. Use {headers['Allow']}, or see /docs for the routes."
+            )
+        elif not service.recorder and path.endswith(_JOURNAL_ROUTES):
+            error = NotFoundError(f"{route} needs a journal. Start the server with --journal URL.")
+    elif isinstance(fault, RequestValidationError):
+        first = fault.errors()[0]
+        error = RequestError(f"The parameter {quoted(first['loc'][-1])}: {first['msg']}.")
+    elif isinstance(fault, ClientDisconnect):
+        return Response(status_code=400)
+    else:
+        error = as_demur_error(fault)
+    service.unrouted.failed(error, request.scope["arrived"])
+    response = error_response(error)
+    response.headers.update(headers)
+    return response

@@ -1,0 +1,120 @@
+"""uvicorn's HTTP/1.1 connection, with what it lacks for a server that answers every request."""
+
+import functools
+import socket
+import struct
+import sys
+import time
+from http import HTTPStatus
+from typing import Any
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from demur.edges.http.encode import error_body, headers_for
+from demur.errors import DemurError, LimitError, UnreadableError
+from demur.server.service import Service
+
+_MAX_HEAD = 2**16
+_SINCE_DATA = struct.Struct("52xI")  # tcpi_last_data_recv, in Linux's tcp_info
+_TICK_MS = 10  # by which that may be too high
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(self, service: Service, **uvicorn_arguments: Any) -> None:
+        super().__init__(**uvicorn_arguments)
+        self.service = service
+        self._unparsed = 0  # bytes since the parser last passed anything on
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        self._unparsed += len(data)
+        try:
+            while data:
+                data = self._feed(data)
+            _require_short(self._unparsed)
+        except (httptools.HttpParserError, LimitError) as error:
+            limit = next((it for it in (error, error.__context__) if type(it) is LimitError), None)
+            self._refuse(limit or UnreadableError("The request isn't valid HTTP/1.1."))
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A caller that has stopped sending may still be listening. TLS can't be half closed."""
+        return self.close_after_reply() and self.scheme == "http"
+
+    def close_after_reply(self) -> bool:
+        """Whether a whole request is waiting for one."""
+        if owed := bool(self.cycle and not (self.cycle.response_complete or self.cycle.more_body)):
+            self.cycle.keep_alive = False
+        return owed
+
+    def arrival(self) -> float:
+        """When the last bytes came. They may have waited in the socket while the loop was busy."""
+        now = time.perf_counter()
+        if sys.platform != "linux" or self.transport.is_closing():
+            return now
+        own = self.transport.get_extra_info("socket")
+        (ms,) = _SINCE_DATA.unpack(
+            own.getsockopt(socket.SOL_TCP, socket.TCP_INFO, _SINCE_DATA.size)
+        )
+        return now - max(int(ms) - _TICK_MS, 0) / 1000
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self.scope["arrived"] = self.arrival()  # type: ignore[typeddict-unknown-key]
+
+    def on_headers_complete(self) -> None:
+        _require_short(len(self.url) + sum(len(name) + len(it) for name, it in self.headers))
+        self._unparsed = 0
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def _feed(self, data: bytes) -> bytes:
+        """Returns what must be fed again.
+
+        At an offer of another protocol, such as Java's client makes of HTTP/2, the parser skips
+        the body. So the offer is declined by reading the request again without it.
+        """
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as offer:
+            method, version = self.parser.get_method(), self.parser.get_http_version()
+            if method == b"CONNECT":
+                raise httptools.HttpParserError from None
+            lines = [b"%b %b HTTP/%b" % (method, self.url, version.encode())]
+            lines += [b"%b: %b" % pair for pair in self.headers if pair[0] != b"upgrade"]
+            self.parser = httptools.HttpRequestParser(self)
+            self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+            return b"\r\n".join([*lines, b"", data[offer.args[0] :]])
+        return b""
+
+    def _refuse(self, error: DemurError) -> None:
+        if self.close_after_reply():  # an earlier request's, for which this would be mistaken
+            self.transport.pause_reading()
+            return
+        self.service.unrouted.failed(error, time.perf_counter())
+        content = error_body(error)
+        self.transport.write(reply_head(error.status, True) % len(content) + content)
+        self.transport.close()
+
+
+@functools.cache
+def reply_head(status: int, closing: bool) -> bytes:
+    """With a place for the content's length."""
+    headers = headers_for(status) | {"content-length": "%d"}
+    if closing:
+        headers["connection"] = "close"
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n{lines}\r\n".encode()
+
+
+def _require_short(size: int) -> None:
+    if size > _MAX_HEAD:
+        raise LimitError(f"A request's address and headers may hold at most {_MAX_HEAD:,} bytes.")

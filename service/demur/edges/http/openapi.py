@@ -1,0 +1,169 @@
+"""The OpenAPI document. Predict bypasses FastAPI, so its part is written here."""
+
+from importlib import metadata
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+
+from demur.edges.http.v2 import InferRequest
+from demur.pipeline.describe import example_request
+from demur.pipeline.replies import Reply
+from demur.server.data_plane import MAX_ID_LENGTH, MAX_TIMEOUT_MS
+from demur.server.service import Service
+
+_MAX_EXAMPLE_VALUES = 4096
+_ERRORS = {
+    400: "The body isn't JSON.",
+    401: "The API key is missing or wrong.",
+    404: "No such model or version.",
+    409: "The id was used for other rows.",
+    413: "Past a limit on bytes or rows.",
+    422: "The request or a row is wrong.",
+    500: "A member failed.",
+    503: "Busy, or not ready.",
+    504: "No answer within timeout_ms.",
+}
+_ERROR = {
+    "type": "object",
+    "required": ["error", "code"],
+    "properties": {
+        "error": {"type": "string", "description": "What, where, and what to do."},
+        "code": {"type": "string"},
+        "row": {"type": "integer"},
+        "feature": {"type": "string"},
+        "id": {"type": "string", "description": "The request's id in the server's log."},
+    },
+}
+
+
+def document(app: FastAPI, service: Service) -> dict[str, Any]:
+    settings = service.settings
+    spec = get_openapi(
+        title="Demur",
+        version=metadata.version("demur"),
+        description=(
+            "Serves deep ensembles, and knows when to hold back. Treat any status but 200 as "
+            f"`abstain`. A request may hold {settings.max_rows:,} rows and "
+            f"{settings.max_body_bytes:,} bytes."
+        ),
+        routes=app.routes,
+    )
+    _, schemas = msgspec.json.schema_components([Reply], ref_template="#/components/schemas/{name}")
+    schemas |= {"Request": _request_schema(settings.max_rows), "Error": _ERROR}
+    spec["components"] = {"schemas": schemas}
+    for path in spec["paths"].values():
+        for operation in path.values():
+            operation["responses"].pop("422", None)
+            operation["responses"]["default"] = _response("An error.", "Error")
+    spec["paths"] = _predict_paths(service) | _infer_paths(service) | spec["paths"]
+    if settings.api_key:
+        spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        spec["security"] = [{"key": []}]
+    return spec
+
+
+def _predict_paths(service: Service) -> dict[str, Any]:
+    """Each model has a path of its own too, so that its example runs as it stands."""
+    paths = {}
+    first: dict[str, Any] = {}
+    for name, served in service.registry.current.items():
+        ensemble = served.ensemble
+        small = ensemble.sample.shape[1] <= _MAX_EXAMPLE_VALUES
+        example = example_request(ensemble) if small else None
+        paths[f"/v1/models/{name}/predict"] = _predict(f"Predict with {name}", {}, example)
+        first = first or {"name": name, "version": ensemble.version, "example": example}
+    name_only = {"name": first.get("name")}
+    return paths | {
+        "/v1/models/{name}/predict": _predict("Predict", name_only, first.get("example")),
+        "/v1/models/{name}/versions/{version}/predict": _predict(
+            "Predict with one version",
+            name_only | {"version": first.get("version")},
+            first.get("example"),
+        ),
+    }
+
+
+def _infer_paths(service: Service) -> dict[str, Any]:
+    name, served = next(iter(service.registry.current.items()), (None, None))
+    both = {"name": name, "version": served and served.ensemble.version}
+    paths = {
+        "/v2/models/{name}/infer": _predict("Infer", {"name": name}, None),
+        "/v2/models/{name}/versions/{version}/infer": _predict(
+            "Infer with one version", both, None
+        ),
+    }
+    for path in paths.values():
+        path["post"] |= {"tags": ["v2"], **json_body(InferRequest)["openapi_extra"]}
+        path["post"]["responses"]["200"] = {"description": "A tensor for each field of /v1."}
+    return paths
+
+
+def json_body(kind: type) -> dict[str, Any]:
+    """A route's options, to describe a body that msgspec reads."""
+    (root,), parts = msgspec.json.schema_components([kind], ref_template="{name}")
+
+    def inlined(node: Any) -> Any:
+        if isinstance(node, list):
+            return list(map(inlined, node))
+        if not isinstance(node, dict):
+            return node
+        return (
+            inlined(parts[node["$ref"]])
+            if "$ref" in node
+            else {k: inlined(v) for k, v in node.items()}
+        )
+
+    content = {"application/json": {"schema": inlined(root)}}
+    return {"openapi_extra": {"requestBody": {"required": True, "content": content}}}
+
+
+def _predict(summary: str, parameters: dict[str, Any], example: object) -> dict[str, Any]:
+    content = {"schema": _reference("Request")} | ({"example": example} if example else {})
+    errors = {str(status): _response(text, "Error") for status, text in _ERRORS.items()}
+    operation = {
+        "tags": ["predict"],
+        "summary": summary,
+        "parameters": [
+            {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+            | ({"example": value} if value else {})
+            for name, value in parameters.items()
+        ],
+        "requestBody": {"required": True, "content": {"application/json": content}},
+        "responses": {"200": _response("A prediction for each row, in order.", "Reply"), **errors},
+    }
+    return {"post": operation}
+
+
+def _request_schema(max_rows: int) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "required": ["instances"],
+        "additionalProperties": False,
+        "properties": {
+            "instances": {
+                "type": "array",
+                "minItems": 1,
+                "maxItems": max_rows,
+                "items": {"type": ["array", "object", "number"]},
+                "description": "A row is an array, or an object keyed by feature or input name.",
+            },
+            "id": {"type": ["string", "null"], "minLength": 1, "maxLength": MAX_ID_LENGTH},
+            "detail": {"type": "boolean", "default": False},
+            "timeout_ms": {
+                "type": ["number", "null"],
+                "exclusiveMinimum": 0,
+                "maximum": MAX_TIMEOUT_MS,
+            },
+        },
+    }
+
+
+def _response(description: str, schema: str) -> dict[str, Any]:
+    content = {"application/json": {"schema": _reference(schema)}}
+    return {"description": description, "content": content}
+
+
+def _reference(schema: str) -> dict[str, str]:
+    return {"$ref": f"#/components/schemas/{schema}"}

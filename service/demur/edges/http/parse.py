@@ -1,0 +1,74 @@
+"""Parses JSON. A repeated key is refused, since one of its values would be lost in silence."""
+
+import json
+from collections import Counter
+from typing import Any, TypeVar
+
+import msgspec
+
+from demur.edges.http.outline import require_shallow
+from demur.errors import RequestError, UnreadableError, cause, quoted
+
+T = TypeVar("T")
+
+_NESTS = (dict, list)
+
+
+class RepeatedKeyError(RequestError):
+    """`holder` is the object that has it, within `content`."""
+
+    key: str
+    holder: dict[str, Any]
+    content: Any
+
+
+def parse(body: bytes, form: str, lenient: bool = False) -> Any:
+    """`form` says what to send. `lenient` lets NaN and 1e999 by, for a check that can name them."""
+    try:
+        try:
+            content = msgspec.json.decode(body)
+            if body.count(b":") == _keys(content):  # a repeat leaves a colon over
+                return content
+        except ValueError:
+            if not lenient:
+                raise
+        return _parse_slowly(body, form)
+    except (ValueError, RecursionError) as error:
+        require_shallow(body)
+        kind = RequestError if isinstance(error, msgspec.ValidationError) else UnreadableError
+        raise kind(f"The body isn't JSON: {cause(error, 200)}. {form}") from None
+
+
+def parse_as(body: bytes, kind: type[T], form: str, lenient: bool = False) -> T:
+    try:
+        return msgspec.convert(parse(body, form, lenient), kind)
+    except ValueError as error:
+        require_shallow(body)
+        raise RequestError(f"{cause(error, 200)}. {form}") from None
+
+
+def _keys(content: Any) -> int:
+    """It may miss some, which costs only a second parse."""
+    if type(content) is dict:
+        return len(content) + sum([_keys(it) for it in content.values() if type(it) in _NESTS])
+    if type(content) is list and content and type(content[0]) is dict:
+        return sum(map(_keys, content))
+    return 0
+
+
+def _parse_slowly(body: bytes, form: str) -> Any:
+    faults: list[RepeatedKeyError] = []
+
+    def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        content = dict(pairs)
+        if len(content) < len(pairs) and not faults:
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            faults.append(RepeatedKeyError(f"The body has the key {quoted(key)} twice. {form}"))
+            faults[0].key, faults[0].holder = key, content
+        return content
+
+    content = json.loads(body, object_pairs_hook=as_object)
+    if faults:
+        faults[0].content = content
+        raise faults[0]
+    return content

@@ -1,0 +1,162 @@
+"""The Open Inference Protocol over REST, with JSON and binary tensors."""
+
+import asyncio
+import sys
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import FastAPI, Response
+from starlette.types import Receive, Scope
+
+from demur.arrays import Array
+from demur.edges.http.body import Bodies, commas_in_a_row, header
+from demur.edges.http.encode import encode, error_response, json_response
+from demur.edges.http.outline import MARKS_A_VALUE, Outline
+from demur.edges.http.parse import parse, parse_as
+from demur.edges.inference_protocol import calls, tensors
+from demur.errors import DemurError, RequestError, UnreadableError, quoted
+from demur.pipeline.pieces import encoded, pieces
+from demur.server.data_plane import BULKY_BYTES
+from demur.server.served import Served
+from demur.server.service import Service
+
+_JSON_LENGTH = "inference-header-content-length"
+_MISCOUNTED = "Inference-Header-Content-Length must count the bytes of the JSON."
+_OTHER_COMMAS = 1000
+_FORM = 'Send {"inputs": [{"name", "shape", "datatype", "data"}]}.'
+
+Parameters = dict[str, str | int | float | bool] | None
+
+
+class InputTensor(msgspec.Struct):
+    name: str
+    shape: list[Annotated[int, msgspec.Meta(le=2**40)]]
+    datatype: str
+    data: list[Any] | None = None
+    parameters: Parameters = None
+
+
+class AskedOutput(msgspec.Struct):
+    name: str
+    parameters: Parameters = None
+
+
+class InferRequest(msgspec.Struct):
+    inputs: list[InputTensor]
+    id: str | None = None
+    parameters: Parameters = None
+    outputs: list[AskedOutput] | None = None
+
+
+def add_routes(app: FastAPI, service: Service) -> None:
+    registry = service.registry
+
+    @app.get("/v2", tags=["v2"], summary="Describe the server")
+    async def server_metadata() -> Response:
+        return json_response(calls.server_metadata())
+
+    @app.get("/v2/models/{name}", tags=["v2"], summary="A model's input and output tensors")
+    @app.get("/v2/models/{name}/versions/{version}", tags=["v2"], summary="Those of one version")
+    async def model_metadata(name: str, version: str | None = None) -> Response:
+        return json_response(await calls.model_metadata(registry, name, version))
+
+    @app.get("/v2/models/{name}/config", tags=["v2"], summary="The same, as Triton words it")
+    @app.get("/v2/models/{name}/versions/{version}/config", tags=["v2"], summary="For one version")
+    async def model_config(name: str, version: str | None = None) -> Response:
+        max_rows = service.settings.max_rows
+        return json_response(await calls.model_config(registry, name, version, max_rows))
+
+    @app.get("/v2/models/{name}/ready", tags=["v2"], summary="Whether a model is ready")
+    @app.get("/v2/models/{name}/versions/{version}/ready", tags=["v2"], summary="Or one version")
+    async def model_ready(name: str, version: str | None = None) -> Response:
+        await service.require_ready(name, version)
+        return json_response({"name": name, "ready": True})
+
+    @app.post("/v2/repository/index", tags=["v2"], summary="List the models")
+    async def repository_index() -> Response:
+        return json_response(calls.repository_index(registry))
+
+    @app.post("/v2/repository/models/{name}/load", include_in_schema=False)
+    @app.post("/v2/repository/models/{name}/unload", include_in_schema=False)
+    async def load(name: str) -> Response:
+        raise RequestError("Callers can't load or unload models. Use `demur promote`.")
+
+
+async def infer(served: Served, scope: Scope, receive: Receive, bodies: Bodies) -> Response:
+    declared, schema = header(scope, _JSON_LENGTH.encode()), served.ensemble.reader.schema
+    if declared and not (declared.isdigit() and len(declared) < 12):
+        raise UnreadableError(_MISCOUNTED)
+    commas = bodies.max_rows * commas_in_a_row(schema) + _OTHER_COMMAS + 8 * schema.width
+    text = int(declared or sys.maxsize)
+    async with bodies.received(scope, receive, commas, text) as body:
+        if declared and text > len(body):
+            raise UnreadableError(_MISCOUNTED)
+        if min(text, len(body)) > BULKY_BYTES:
+            request = await asyncio.to_thread(_Request, body, text, schema.width)
+        else:
+            request = _Request(body, text)
+        it = request.fields
+        shapes = [(tensor.name, tensor.shape) for tensor in it.inputs]
+        names, parameters = [output.name for output in it.outputs or ()], it.parameters or {}
+        asked = calls.Inference(
+            shapes, request.read, len(body), names, it.id, parameters, scope["arrived"]
+        )
+        answer = await calls.infer(served, asked, bodies.max_rows, request.render)
+    return error_response(answer) if isinstance(answer, DemurError) else answer
+
+
+class _Request:
+    """With a row's `width`, the values are set aside until `read`."""
+
+    def __init__(self, body: bytes, text: int, width: int | None = None) -> None:
+        self._binary = memoryview(body)[text:]
+        self._outline = Outline(body[:text], "data", 4, MARKS_A_VALUE * width) if width else None
+        envelope = self._outline.envelope if self._outline else body[:text]
+        self.fields = parse_as(envelope, InferRequest, _FORM)
+
+    def read(self) -> list[Array]:
+        found, at, binary = [], 0, self._binary
+        for it in self.fields.inputs:
+            size = (it.parameters or {}).get("binary_data_size")
+            if type(size) is int and size >= 0 and it.data is None:
+                tensor = tensors.from_raw(it.name, it.datatype, it.shape, binary[at : at + size])
+                at += size
+            elif size is None and it.data is not None:
+                tensor = tensors.from_values(it.name, it.datatype, it.shape, self._parts(it.data))
+            else:
+                name = quoted(it.name)
+                raise RequestError(f"The input {name} needs data, or else binary_data_size.")
+            found.append(tensor)
+        if at != len(binary):
+            raise RequestError(
+                f"{len(binary):,} bytes follow the JSON, and its inputs declare {at:,}."
+            )
+        return found
+
+    def render(self, answer: calls.Answer) -> Response:
+        own = {
+            it.name: (it.parameters or {}).get("binary_data") for it in self.fields.outputs or ()
+        }
+        binary = (self.fields.parameters or {}).get("binary_data_output")
+        described: list[dict[str, Any]] = []
+        raw = []
+        for name, tensor in answer.tensors.items():
+            entry = {"name": name, "datatype": tensors.datatype_of(tensor), "shape": tensor.shape}
+            if binary if own.get(name) is None else own[name]:
+                raw.append(tensors.to_raw(tensor))
+                described.append(entry | {"parameters": {"binary_data_size": len(raw[-1])}})
+            else:
+                data = encoded(part.tolist() for part in pieces(tensor.ravel()))
+                described.append(entry | {"data": data})
+        head = encode(answer.head | {"outputs": described})
+        if not raw:
+            return Response(head, media_type="application/json")
+        return Response(
+            b"".join([head, *raw]), 200, {_JSON_LENGTH: str(len(head))}, "application/octet-stream"
+        )
+
+    def _parts(self, data: list[Any]) -> Iterable[list[Any]]:
+        if self._outline and self._outline.holds(data):
+            return (parse(part, _FORM) for part in self._outline.parts(data))
+        return [data]

@@ -1,0 +1,129 @@
+"""The protocol's calls, whichever transport brought them."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any, TypeVar
+
+from demur.arrays import Array
+from demur.edges.inference_protocol import inputs, outputs
+from demur.edges.inference_protocol.tensors import BYTES, MAX_AXES
+from demur.errors import DemurError, RequestError, listed, too_many_rows
+from demur.pipeline.replies import Reply
+from demur.server.data_plane import BULKY_BYTES, MAX_ID_LENGTH, MAX_TIMEOUT_MS, Call, awaited
+from demur.server.registry import Registry
+from demur.server.served import Served
+
+Rendered = TypeVar("Rendered")
+
+_PLATFORM = "onnx_onnxv1"
+
+
+@dataclass(frozen=True)
+class Inference:
+    shapes: Sequence[tuple[str, Sequence[int]]]  # of the inputs, with their names
+    read: Callable[[], Iterable[Array]]  # their values
+    size: int  # in bytes
+    outputs: Sequence[str]
+    id: str | None
+    parameters: Mapping[str, Any]
+    arrived: float
+
+
+@dataclass(frozen=True)
+class Answer:
+    head: dict[str, Any]
+    tensors: dict[str, Array]
+
+
+def server_metadata() -> dict[str, Any]:
+    extensions = ["binary_tensor_data", "model_configuration", "schedule_policy"]
+    return {"name": "demur", "version": metadata.version("demur"), "extensions": extensions}
+
+
+async def model_metadata(registry: Registry, name: str, version: str | None) -> dict[str, Any]:
+    manifest = (await registry.find(name, version)).ensemble.manifest
+    return {
+        "name": name,
+        "versions": registry.versions(name),
+        "platform": _PLATFORM,
+        "inputs": inputs.describe_inputs(manifest.input_schema),
+        "outputs": outputs.describe_outputs(manifest),
+    }
+
+
+async def model_config(
+    registry: Registry, name: str, version: str | None, max_rows: int
+) -> dict[str, Any]:
+    """The metadata in Triton's words, which leave out the axis of rows."""
+    described = await model_metadata(registry, name, version)
+
+    def tensor(it: dict[str, Any]) -> dict[str, Any]:
+        kind = "STRING" if it["datatype"] == BYTES else it["datatype"]
+        dims = (
+            {"dims": it["shape"][1:]}
+            if it["shape"][1:]
+            else {"dims": [1], "reshape": {"shape": []}}
+        )
+        return {"name": it["name"], "data_type": f"TYPE_{kind}"} | dims
+
+    return {
+        "name": name,
+        "platform": _PLATFORM,
+        "max_batch_size": max_rows,
+        "input": list(map(tensor, described["inputs"])),
+        "output": list(map(tensor, described["outputs"])),
+    }
+
+
+def repository_index(registry: Registry) -> list[dict[str, str]]:
+    return [
+        {"name": name, "version": served.ensemble.version, "state": "READY", "reason": ""}
+        if (served := registry.current.get(name))
+        else {"name": name, "state": "UNAVAILABLE", "reason": str(registry.why_not_ready(name))}
+        for name in registry.directories
+    ]
+
+
+async def infer(
+    served: Served, asked: Inference, max_rows: int, render: Callable[[Answer], Rendered]
+) -> Rendered | DemurError:
+    """It raises the faults that are yet to be counted, and returns those that have been."""
+    manifest, reader = served.ensemble.manifest, served.ensemble.reader
+    _require_rows([shape for _, shape in asked.shapes], max_rows, reader.width)
+    names = [name for name, _ in asked.shapes]
+    if len(set(names)) < len(names):
+        raise RequestError(f"An input comes twice among {listed(names)}.")
+    if asked.id and not (len(asked.id) <= MAX_ID_LENGTH and asked.id.isprintable()):
+        raise RequestError(f"id must be printable text of {MAX_ID_LENGTH} characters at most.")
+    microseconds = asked.parameters.get("timeout", 0)
+    if type(microseconds) not in (int, float) or not microseconds >= 0:
+        raise RequestError("The parameter timeout must be a number of microseconds.")
+    shapes = outputs.chosen_outputs(manifest, asked.outputs)
+    timeout_ms = min(microseconds, 1000 * MAX_TIMEOUT_MS) / 1000 or None
+
+    def rendered(reply: Reply) -> Rendered:
+        head = {"model_name": reply.model, "model_version": reply.version, "id": reply.id}
+        tensors = {it: outputs.output_tensor(reply.predictions, it, shapes[it]) for it in shapes}
+        parameters = outputs.reply_parameters(reply, manifest)
+        return render(Answer(head | {"parameters": parameters}, tensors))
+
+    ended: asyncio.Future[Rendered | DemurError] = asyncio.Future()
+    id, bulky = asked.id or None, asked.size > BULKY_BYTES
+    call = Call(served, id, False, timeout_ms, asked.arrived, rendered, awaited(ended), bulky)
+    call.start(lambda: inputs.read_rows(dict(zip(names, asked.read(), strict=True)), reader))
+    return await ended
+
+
+def _require_rows(shapes: Sequence[Sequence[int]], max_rows: int, width: int) -> None:
+    """Before any values are read."""
+    if not shapes:
+        raise RequestError("inputs is empty. Send at least one tensor.")
+    if any(shape and shape[0] > max_rows for shape in shapes):
+        raise too_many_rows(max_rows)
+    if sum(math.prod(shape[:MAX_AXES]) for shape in shapes) > max_rows * width:
+        raise RequestError(
+            f"The inputs' shapes don't fit the model, whose rows have {width} values."
+        )

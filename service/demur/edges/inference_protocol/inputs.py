@@ -1,0 +1,82 @@
+"""From input tensors to flat rows: either the model's own inputs, or a tensor for each feature."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from demur.arrays import Array, Floats
+from demur.bundle.schema import Schema
+from demur.edges.inference_protocol.tensors import BYTES
+from demur.errors import RequestError, listed, quoted
+from demur.pipeline.inputs.tensor import RowReader
+from demur.pipeline.instances import as_instances
+from demur.pipeline.pieces import pieces
+
+_DATATYPES = {"float32": "FP32", "int64": "INT64"}
+
+
+def describe_inputs(schema: Schema) -> list[dict[str, Any]]:
+    if schema.categories:
+        return [
+            {
+                "name": name,
+                "datatype": BYTES if name in schema.categories else "FP32",
+                "shape": [-1],
+            }
+            for name in schema.features or ()
+        ]
+    return [
+        {"name": item.name, "datatype": _DATATYPES[item.dtype], "shape": [-1, *item.shape]}
+        for item in schema.inputs
+    ]
+
+
+def read_rows(tensors: Mapping[str, Array], reader: RowReader) -> tuple[Floats, Sequence[Any]]:
+    """The rows, and where they may hold categories, their values as they came. NaN is a gap."""
+    schema = reader.schema
+    if len({len(tensor) for tensor in tensors.values()}) > 1:
+        raise RequestError("The inputs differ in their number of rows, which is the first axis.")
+    by_feature = all(tensor.size == len(tensor) for tensor in tensors.values())
+    if by_feature and tensors.keys() & set(schema.features or ()):
+        return _by_feature(tensors, reader)
+    if len(tensors) == len(schema.inputs) == 1:  # then its name can't mislead
+        tensors = dict(zip(schema.names, tensors.values(), strict=True))
+    if schema.categories or tensors.keys() != set(schema.names):
+        names = listed([it["name"] for it in describe_inputs(schema)], 30)
+        raise RequestError(
+            f"The model takes the inputs {names}, each with its rows on the first axis."
+        )
+    parts = []
+    for item in schema.inputs:
+        tensor = tensors[item.name]
+        if tensor.dtype.kind == "O" or _axes(tensor.shape[1:]) != _axes(item.shape):
+            raise RequestError(
+                f"The input {quoted(item.name)} must be numbers of shape {[-1, *item.shape]}.",
+                feature=item.name,
+            )
+        parts.append(tensor.reshape(len(tensor), -1))
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return np.concatenate(parts, axis=1, dtype=np.float64), ()
+
+
+def _by_feature(tensors: Mapping[str, Array], reader: RowReader) -> tuple[Floats, Sequence[Any]]:
+    parts, given = [], []
+    for places in pieces(range(len(next(iter(tensors.values())))), reader.width):
+        rows = slice(places.start, places.stop)
+        instances = as_instances({name: _column(name, it[rows]) for name, it in tensors.items()})
+        parts.append(reader.read(instances, places.start))
+        if reader.categories:
+            given += instances
+    return np.concatenate(parts), given
+
+
+def _column(name: str, tensor: Array) -> list[Any]:
+    try:
+        return [it.decode() if isinstance(it, bytes) else it for it in tensor.ravel().tolist()]
+    except UnicodeDecodeError:
+        raise RequestError(f"The input {quoted(name)} isn't UTF-8.", feature=name) from None
+
+
+def _axes(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]

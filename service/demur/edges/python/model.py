@@ -1,0 +1,55 @@
+"""Predicts inside the caller's own process."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demur.bundle import repository
+from demur.engine.choices import EngineOptions, Fanout, Provider
+from demur.errors import ProviderError
+from demur.pipeline.describe import describe
+from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.instances import as_instances
+from demur.pipeline.replies import Reply
+
+
+class Model:
+    """A loaded bundle, as `load` returns it. Threads may share it."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self._ensemble = ensemble
+        schema = ensemble.manifest.input_schema
+        numbers = len(schema.inputs) == 1 and not schema.categories
+        self._row_shape = schema.inputs[0].shape if numbers else None
+
+    def predict(self, rows: Any, *, detail: bool = False) -> Reply:
+        """`rows` is a list of rows as in an HTTP request, an array, or a data frame."""
+        ensemble = self._ensemble
+        if (
+            isinstance(rows, np.ndarray)
+            and rows.dtype.kind in "fiu"
+            and rows.shape[1:] == self._row_shape
+            and rows.size
+        ):
+            matrix = np.asarray(rows if rows.ndim == 2 else rows.reshape(len(rows), -1), np.float64)
+        else:
+            features = ensemble.reader.schema.features
+            if features and set(features) <= set(getattr(rows, "columns", ())):
+                rows = {name: rows[name] for name in features}  # as in a file, others are ignored
+            matrix = ensemble.reader.read(as_instances(rows))
+        return ensemble.reply(ensemble.predict(matrix, detail))
+
+    def metadata(self) -> dict[str, Any]:
+        """The same as GET /v1/models/NAME."""
+        return describe(self._ensemble)
+
+
+def load(path: str | os.PathLike[str], *, provider: str = "auto", fanout: str = "auto") -> Model:
+    """Loads models/NAME (its highest version) or models/NAME/VERSION."""
+    for value, choices in ((provider, Provider), (fanout, Fanout)):
+        if value not in list(choices):
+            raise ProviderError(f"{value!r} is none of: {', '.join(choices)}.")
+    options = EngineOptions(Provider(provider), Fanout(fanout))
+    return Model(Ensemble(repository.resolve(Path(path)), options))

@@ -1,0 +1,1 @@
+"""Demur on Ray Serve. It needs the extra `ray`."""

@@ -1,0 +1,68 @@
+"""Turns a Serve config's `args` into deployments."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, PositiveInt, SecretStr, ValidationError
+from ray import serve
+
+from demur.bundle import repository
+from demur.edges.ray.members import MemberHost
+from demur.edges.ray.replica import Replica
+from demur.edges.ray.replica_counts import Tally
+from demur.engine.choices import EngineOptions, Provider
+from demur.errors import DemurError
+from demur.server.settings import Settings, api_key_from_environment
+
+
+class _Arguments(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    models: Path
+    provider: Provider = Provider.AUTO
+    threads: PositiveInt = 1
+    max_rows: PositiveInt = 10_000
+    adaptive: bool = False
+    member_hosts: list[dict[str, Any]] = []  # Ray's actor options for each
+
+
+def application(args: dict[str, Any]) -> serve.Application:
+    """Secrets come from the environment here, once, so that no replica can lack the key."""
+    try:
+        given = _Arguments.model_validate(args)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise DemurError(f"args.{'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
+    key, journal = api_key_from_environment(), os.environ.get("DEMUR_JOURNAL")
+    if journal is not None and not journal.startswith("postgres"):
+        raise DemurError("Replicas share one journal, so DEMUR_JOURNAL must be postgresql://...")
+    if given.adaptive and not journal:
+        raise DemurError("`adaptive` learns from outcomes, so it needs DEMUR_JOURNAL.")
+    if given.member_hosts and given.provider is Provider.AUTO:
+        raise DemurError("With member_hosts, name their provider: cpu, cuda, tensorrt or webgpu.")
+    settings = Settings(
+        repository=given.models.absolute(),
+        engine=EngineOptions(given.provider, threads=given.threads),
+        max_rows=given.max_rows,
+        api_key=key,
+        journal=SecretStr(journal) if journal else None,
+        adaptive=given.adaptive,
+    )
+    hosts = [
+        _deployment(MemberHost, f"members-{index}", ray_actor_options=options).bind()
+        for index, options in enumerate(given.member_hosts)
+    ]
+    tally = _deployment(Tally, "tally", ray_actor_options={"num_cpus": 0}).bind()
+    # Ray's default of 5 ongoing requests would starve batches, and its queue has no end.
+    replicas = _deployment(Replica, "demur", max_ongoing_requests=256, max_queued_requests=1024)
+    # Versions are chosen once, so that a later replica doesn't pick up an unpromoted one.
+    directories = repository.models(settings.repository)
+    bound: serve.Application = replicas.bind(settings, directories, tally, hosts)
+    return bound
+
+
+def _deployment(kind: type, name: str, **options: Any) -> Any:
+    # Demur's own log has the requests, and keeps users' values out of it.
+    quiet = {"enable_access_log": False}
+    return serve.deployment(name=name, logging_config=quiet, **options)(kind)

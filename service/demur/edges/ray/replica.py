@@ -1,0 +1,76 @@
+"""One replica: the same app that a worker runs."""
+
+import asyncio
+import contextlib
+import functools
+import uuid
+from pathlib import Path
+from typing import Any
+
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from demur.edges.http.app import create_app
+from demur.edges.ray.members import RemoteEngine
+from demur.engine.engine import Opener, open_engine
+from demur.errors import NotReadyError
+from demur.journal.storage.database import Database
+from demur.server.monitoring.counters import Block
+from demur.server.monitoring.logs import configure_logs
+from demur.server.service import Service
+from demur.server.settings import Settings
+
+_REPORT_SECONDS = 2
+_TALLY_SECONDS = 5
+
+
+class Replica:
+    """Ray awaits `__init__`, and sends no request until it is done."""
+
+    async def __init__(  # type: ignore[misc]
+        self, settings: Settings, directories: list[Path], tally: Any, hosts: list[Any]
+    ) -> None:
+        configure_logs(settings.json_logs)
+        if settings.journal:
+            Database.open(settings.journal.get_secret_value(), create=True).close()
+        opener: Opener = functools.partial(RemoteEngine, hosts) if hosts else open_engine
+        self._service = Service(settings, directories, None, opener)
+        self._tally, self._name = tally, uuid.uuid4().hex
+        await self._service.start()
+        self._service.registry.require_ready()
+        self._app = create_app(self._service, self._counts)
+        self._reporting = asyncio.create_task(self._keep_reporting())
+
+    async def __call__(self, request: Request) -> Response:
+        return _AppResponse(self._app)
+
+    async def _counts(self, wanted: bool = True) -> list[Block]:
+        own = list(self._service.ledger.blocks())
+        try:
+            async with asyncio.timeout(_TALLY_SECONDS):
+                blocks: list[Block] = await self._tally.exchange.remote(self._name, own, wanted)
+        except (TimeoutError, RayError, RayServeException) as error:
+            # One replica's counts would look like all of them falling.
+            raise NotReadyError("The replicas' counts can't be gathered. Retry.") from error
+        return blocks
+
+    async def _keep_reporting(self) -> None:
+        while True:
+            await asyncio.sleep(_REPORT_SECONDS)
+            with contextlib.suppress(NotReadyError):
+                await self._counts(wanted=False)
+
+
+class _AppResponse(Response):
+    """Ray calls a response as an ASGI app, with the body still unread."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        super().__init__()
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        root = scope.get("root_path", "")
+        await self._app({**scope, "path": scope["path"].removeprefix(root)}, receive, send)

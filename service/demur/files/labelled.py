@@ -1,0 +1,162 @@
+"""Rows with their true answers, in memory."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from demur.arrays import Array, Bools, Floats
+from demur.bundle.manifest import Manifest
+from demur.bundle.schema import Schema
+from demur.errors import DataError, listed, quoted
+from demur.files.classes import class_positions
+from demur.files.sources import Source, checked_rows, read_chunks
+from demur.files.tables import Chunk
+from demur.files.tables.cells import MISSING
+from demur.files.tables.table import loose
+from demur.pipeline.inputs.tensor import RowReader
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Labelled:
+    name: str
+    rows: Floats
+    truth: Array  # (rows, targets) of numbers, or (rows,) of positions among the classes
+    groups: Mapping[str, Array] = field(default_factory=dict)  # text, by column
+    times: Floats | None = None
+    numbered: bool = False  # the file counted the classes, and didn't name them
+    refused: int = 0  # rows of the file that the server would refuse
+    unlabelled: int = 0
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def ungrouped(self) -> "Labelled":
+        return Labelled(self.name, self.rows, self.truth)
+
+    def take(self, chosen: Array) -> "Labelled":
+        return replace(
+            self,
+            rows=self.rows[chosen],
+            truth=self.truth[chosen],
+            groups={column: names[chosen] for column, names in self.groups.items()},
+            times=None if self.times is None else self.times[chosen],
+        )
+
+
+def read_labelled(
+    source: Source,
+    manifest: Manifest,
+    targets: Sequence[str],
+    group_columns: Sequence[str] = (),
+    time_column: str | None = None,
+) -> Labelled:
+    if len(targets) > 1 and set(targets) == set(manifest.targets):
+        targets = manifest.targets
+    schema, classes = manifest.input_schema, manifest.classes
+    own, features = set(map(loose, manifest.targets)), set(map(loose, schema.features or ()))
+    if inputs := [it for it in targets if loose(it) in features - own]:
+        raise DataError(
+            f"--target names {listed(inputs)}, which the model takes as input. It predicts "
+            f"{listed(manifest.targets)}."
+        )
+    data = read_rows(source, schema, targets, classes, group_columns, time_column)
+    if (len(targets) if classes else data.truth.shape[1]) != len(manifest.targets):
+        raise DataError(
+            f"--target names {listed(targets)}, and the model predicts {listed(manifest.targets)}. "
+            "Name a column for each, in that order."
+        )
+    return data
+
+
+def read_rows(
+    source: Source,
+    schema: Schema,
+    targets: Sequence[str],
+    classes: Sequence[str] | None,
+    group_columns: Sequence[str] = (),
+    time_column: str | None = None,
+) -> Labelled:
+    """Rows with no target are left out, with a note."""
+    if not targets:
+        raise DataError("--target is empty. Name the column with the true answers.")
+    texts = list(dict.fromkeys([*(targets if classes else ()), *group_columns]))
+    times = [time_column] if time_column else []
+    chunks = list(read_chunks(source, schema, () if classes else targets, texts, times))
+    answerable = _answerable(chunks, schema)
+    for chunk in chunks:
+        if time_column and (undated := np.flatnonzero(np.isnan(chunk.times[time_column]))).size:
+            raise DataError(
+                f"{chunk.where(undated[0])} has no {time_column!r}. Every row needs it."
+            )
+    table = np.concatenate([chunk.numbers for chunk in chunks])
+    cells = {name: [cell for chunk in chunks for cell in chunk.texts[name]] for name in texts}
+    truth: Array = table[:, schema.width :]
+    numbered = False
+    if classes:
+        gaps = MISSING - {name.lower() for name in classes}
+        labels = [cell or "" for cell in cells[targets[0]]]
+        positions = class_positions({it for it in labels if it.lower() not in gaps}, classes)
+        numbered = _note_numbering(positions, classes, targets[0])
+        truth = np.array([positions.get(label, -1) for label in labels])
+    known: Any = truth >= 0 if classes else np.isfinite(truth).all(axis=1)
+    if not (known & answerable).any():
+        raise DataError(f"{source.name} has no values in {listed(targets)}.")
+    if not known.all():
+        log.warning(
+            "%d row(s) of %s have no target, and are left out.", (~known).sum(), source.name
+        )
+    return Labelled(
+        source.name,
+        table[:, : schema.width],
+        truth,
+        {column: np.array([cell or "" for cell in cells[column]]) for column in group_columns},
+        np.concatenate([chunk.times[time_column] for chunk in chunks]) if time_column else None,
+        numbered,
+        refused=int((~answerable).sum()),
+        unlabelled=int((answerable & ~known).sum()),
+    ).take(known & answerable)
+
+
+def read_unlabelled(source: Source, schema: Schema, ignore: Sequence[str]) -> tuple[Floats, int]:
+    """The rows, and how many more the server would refuse."""
+    chunks = list(read_chunks(source, schema, ignore=ignore))
+    answerable = _answerable(chunks, schema)
+    return np.concatenate([it.numbers for it in chunks])[answerable], int((~answerable).sum())
+
+
+def _note_numbering(positions: Mapping[str, int], classes: Sequence[str], column: str) -> bool:
+    try:
+        class_positions(positions, classes, by_order=False)
+    except DataError:
+        cells = sorted(positions, key=positions.__getitem__)
+        read = ", ".join(f"{cell} as {quoted(classes[positions[cell]])}" for cell in cells[:12])
+        log.warning("%s doesn't name the classes, so they are counted: %s.", quoted(column), read)
+        return True
+    return False
+
+
+def _answerable(chunks: Sequence[Chunk], schema: Schema) -> Bools:
+    """A row with a gap that the model can't fill would be refused live, so it says nothing."""
+    reader, kept, first = RowReader(schema), [], ""
+    for chunk in chunks:
+        gaps = np.isnan(schema.filled(chunk.numbers[:, : schema.width]))
+        kept.append(np.asarray(~gaps.any(axis=1)))
+        places = list(compress(chunk.places, kept[-1]))
+        checked_rows(replace(chunk, numbers=chunk.numbers[kept[-1]], places=places), reader)
+        for row, column in np.argwhere(gaps)[: not first]:
+            first = f"{chunk.where(row)} lacks {quoted(schema.column_name(column))}"
+    answerable = np.concatenate(kept)
+    if not answerable.any():
+        raise DataError(f"Every row has a gap that the model can't fill: {first}.")
+    if first:
+        lost = (~answerable).sum()
+        log.warning(
+            "%d row(s) have a gap that the model can't fill, and are left out: %s.", lost, first
+        )
+    return answerable

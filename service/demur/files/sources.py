@@ -1,0 +1,164 @@
+"""Opens DATA in any of its forms, and reads it as a model's flat rows."""
+
+import logging
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from demur.arrays import Array, Floats
+from demur.bundle.schema import Input, Schema
+from demur.errors import DataError, RowError, cause, listed, quoted
+from demur.files.array_files import TensorFile, Tensors
+from demur.files.tables import Chunk, Table, open_table
+from demur.pipeline.inputs.tensor import RowReader
+
+Source: TypeAlias = Table | Tensors
+
+_CHUNK_ROWS = 2048
+_CHUNK_VALUES = 2**21
+
+log = logging.getLogger(__name__)
+
+
+def open_source(data: Any, expect: Sequence[str] = (), decimal: str | None = None) -> Source:
+    """`data` is a path, an array, a data frame, or a mapping from names to arrays."""
+    if isinstance(data, str | os.PathLike):
+        path = Path(data)
+        if path.suffix.lower() == ".npz":
+            return TensorFile(path)
+        if path.suffix.lower() == ".npy":
+            raise DataError(f"{path.name} is one bare array. Save it with numpy.savez, as .npz.")
+        return open_table(path, expect, decimal=decimal)
+    if hasattr(data, "columns"):
+        if repeated := [name for name, count in Counter(data.columns).items() if count > 1]:
+            raise DataError(f"The column {quoted(repeated[0])} comes twice in the data. Drop one.")
+        data = {name: data[name] for name in data.columns}
+    arrays = data if isinstance(data, Mapping) else {"x": data}
+    source = Tensors("data", {str(name): _array(values) for name, values in arrays.items()})
+    if not source.columns:
+        raise DataError("The data has no rows. Give a path, a data frame, or a dense array.")
+    return source
+
+
+def other_columns(source: Source, taken: Sequence[str]) -> list[str]:
+    found = {source.find(name) for name in taken}
+    if isinstance(source, Table) and (nameless := source.nameless()):
+        log.warning(
+            "Column %s of %s has no name in the header, and is left out.",
+            *(listed(nameless), source.name),
+        )
+    return [column for column in source.columns if column not in found]
+
+
+def read_chunks(
+    source: Source,
+    schema: Schema,
+    numbers: Sequence[str] = (),
+    texts: Sequence[str] = (),
+    times: Sequence[str] = (),
+    *,
+    ignore: Sequence[str] = (),
+) -> Iterator[Chunk]:
+    """Each chunk's numbers are the model's flat row, then the columns in `numbers`."""
+    inputs = _input_columns(source, schema, [*numbers, *texts, *times, *ignore])
+    rows = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // schema.width))
+    if not schema.categories:
+        return source.chunks([*inputs, *numbers], texts, times, rows=rows)
+    quantities = [name for name in inputs if name not in schema.categories]
+    named = list(dict.fromkeys([*schema.categories, *texts]))
+    return _with_codes(source.chunks([*quantities, *numbers], named, times, rows=rows), schema)
+
+
+def _with_codes(chunks: Iterator[Chunk], schema: Schema) -> Iterator[Chunk]:
+    categories = RowReader(schema).categories
+    places = [column - before for before, column in enumerate(categories)]
+    for chunk in chunks:
+        codes = [
+            list(map(own.code, chunk.texts[schema.column_name(column)]))
+            for column, own in categories.items()
+        ]
+        chunk.numbers = np.insert(chunk.numbers, places, np.transpose(codes), axis=1)
+        yield chunk
+
+
+def checked_rows(chunk: Chunk, reader: RowReader) -> Floats:
+    """The chunk's flat rows, or an error that gives the place in the file."""
+    rows = chunk.numbers[:, : reader.schema.width]
+    try:
+        reader.check(rows)
+    except RowError as error:
+        problem = str(error).partition(": ")[2]
+        raise DataError(
+            f"{chunk.where(error.row or 0)}: {problem}", feature=error.feature
+        ) from None
+    return rows
+
+
+def _input_columns(source: Source, schema: Schema, taken: Sequence[str]) -> list[str]:
+    if isinstance(source, Tensors):
+        if schema.features and _holds_features(source, schema):
+            return [_array_of_shape(source, name, ()) for name in schema.features]
+        others = other_columns(source, taken)
+        alone = len(schema.inputs) == 1
+        return [_array_for(source, item, others if alone else []) for item in schema.inputs]
+    if schema.features:
+        return list(schema.features)
+    others = other_columns(source, taken)
+    if len(others) >= schema.width and source.find(schema.column_name(0)):
+        return [schema.column_name(column) for column in range(schema.width)]
+    if len(others) != schema.width:
+        raise DataError(
+            f"The model takes {schema.width} values a row and has no names for them, but "
+            f"{source.name} has {len(others)} columns: {listed(others)}. Give exactly the model's "
+            "columns in order, or an .npz file, or export the model with --features."
+        )
+    log.warning("The model has no feature names, so %s is read in column order.", source.name)
+    return others
+
+
+def _holds_features(source: Tensors, schema: Schema) -> bool:
+    """Rather than whole inputs. A feature may have an input's name, so the sizes must tell."""
+    whole = not schema.categories and all(
+        source.find(item.name) and math.prod(source.row_shape(item.name)) == item.size
+        for item in schema.inputs
+    )
+    return not whole and any(map(source.find, schema.features or ()))
+
+
+def _array_for(source: Tensors, item: Input, candidates: Sequence[str]) -> str:
+    fitting = [name for name in candidates if source.row_shape(name) == item.shape]
+    if source.find(item.name) or len(candidates) == 1 or len(fitting) == 1:
+        name = source.find(item.name) or (fitting or candidates)[0]
+        return _array_of_shape(source, name, item.shape)
+    raise DataError(
+        f"{source.name} has no array named {quoted(item.name)}, the model's input of row shape "
+        f"{list(item.shape)}. It has {listed(source.columns)}."
+    )
+
+
+def _array_of_shape(source: Tensors, name: str, shape: tuple[int, ...]) -> str:
+    if not source.find(name):
+        return name  # reading reports all that are missing at once
+    found = source.row_shape(name)
+    # Flat rows and axes of size 1 are unambiguous. Swapped axes would scramble the values.
+    same_axes = [size for size in found if size != 1] == [size for size in shape if size != 1]
+    if not same_axes and found != (math.prod(shape),):
+        raise DataError(
+            f"{quoted(name)} in {source.name} has rows of shape {list(found)}, and the model "
+            f"takes {list(shape)}."
+        )
+    return name
+
+
+def _array(values: Any) -> Array:
+    try:
+        if np.ma.is_masked(values):  # asarray would uncover what lies beneath the mask
+            values = values.astype(np.float64).filled(np.nan)
+        return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    except (ValueError, TypeError) as error:
+        raise DataError(f"The data is no array of numbers: {cause(error)}") from error

@@ -1,0 +1,63 @@
+"""Writes rows to CSV or Parquet. The file appears whole, or not at all."""
+
+import csv
+import itertools
+import logging
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from demur.errors import DataError
+from demur.files.tables.safe_text import safe_cells
+
+Row = Mapping[str, Any]
+
+_TYPES = {str: pa.string(), float: pa.float64(), int: pa.int64()}
+_CELLS_AT_ONCE = 200_000
+
+
+def write_table(path: Path, kinds: Mapping[str, type], rows: Iterable[Row]) -> int:
+    """`kinds` gives each column's type. Returns the number of rows."""
+    write = {".csv": _csv, ".parquet": _parquet}.get(path.suffix.lower())
+    if write is None:
+        raise DataError(f"{path.name} must end in .csv or .parquet.")
+    if path.exists():
+        raise DataError(f"{path} is already there. Remove it, or give another name.")
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+            draft = Path(folder, path.name)
+            draft.touch(0o600)
+            count = sum(write(draft, kinds, iter(rows)))
+            draft.rename(path)
+    except OSError as error:
+        raise DataError(f"Can't write {path}: {error.strerror or error}.") from error
+    return count
+
+
+def _csv(path: Path, kinds: Mapping[str, type], rows: Iterator[Row]) -> Iterator[int]:
+    changed = False
+    with path.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        for index, row in enumerate(itertools.chain([{name: name for name in kinds}], rows)):
+            cells = [row.get(name) for name in kinds]
+            safe = safe_cells(cells)
+            changed = changed or safe != cells
+            writer.writerow(safe)
+            yield min(index, 1)
+    if changed:
+        logging.getLogger("demur").warning(
+            "Text that a spreadsheet would run as a formula now starts with '. Parquet keeps "
+            "text as it is, so use that for calibrate and train."
+        )
+
+
+def _parquet(path: Path, kinds: Mapping[str, type], rows: Iterator[Row]) -> Iterator[int]:
+    schema = pa.schema({name: _TYPES[kind] for name, kind in kinds.items()})
+    with pq.ParquetWriter(path, schema) as writer:
+        while some := list(itertools.islice(rows, _CELLS_AT_ONCE // len(kinds) + 1)):
+            writer.write_table(pa.Table.from_pylist(some, schema))
+            yield len(some)

@@ -1,0 +1,26 @@
+"""What outcomes do to an answer: the breaker holds it back, and adaptation sizes its interval."""
+
+import math
+from typing import Any
+
+from demur.pipeline.replies import Reason, Reply
+
+
+def steer(reply: Reply, tripped: bool, widening: float | None) -> None:
+    """Changes the reply in place. `widening` is None unless intervals adapt."""
+    for prediction in reply.predictions:
+        prediction.gate_decision = prediction.decision
+        if tripped and prediction.decision in ("trade", "reduce"):
+            prediction.decision, prediction.size = "abstain", 0.0
+            prediction.reasons = [Reason("breaker", "abstain"), *prediction.reasons]
+    if widening is not None:
+        reply.interval_method, factor = "adaptive", math.exp(widening)
+        for prediction in reply.predictions:
+            if prediction.interval:
+                prediction.interval = _scaled(prediction.interval, prediction.mean, factor)
+
+
+def _scaled(interval: Any, mean: Any, factor: float) -> list[Any]:
+    if isinstance(mean, list):
+        return [_scaled(ends, centre, factor) for ends, centre in zip(interval, mean, strict=True)]
+    return [None if end is None else mean + (end - mean) * factor for end in interval]

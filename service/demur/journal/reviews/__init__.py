@@ -1,0 +1,1 @@
+"""The rows that wait for a person."""

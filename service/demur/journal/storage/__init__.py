@@ -1,0 +1,1 @@
+"""The database: its layout, its two dialects and its migrations."""

@@ -1,0 +1,73 @@
+"""The two inserts on every answer's path, in plain SQL.
+
+SQLAlchemy would build these again for each group, at a cost above that of the answers themselves.
+"""
+
+import itertools
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+
+from demur.journal.storage.database import Database
+from demur.journal.storage.sql_tables import tallies
+
+TALLY_SECONDS = (60, 3600)
+
+_SHARED = ("model", "version_key", "time", "outcomes_seen", "tripped", "widening")
+_SUMS = [column.name for column in tallies.c if not column.primary_key]
+_ANSWERS = (
+    f"INSERT INTO answers ({', '.join(_SHARED)}, id, inputs, reply) SELECT {{}}, * FROM {{}} "
+    "WHERE true ON CONFLICT DO NOTHING RETURNING id, key"
+)
+_FROM_ARRAYS = _ANSWERS.format(
+    "%s, %s, %s, %s, %s, %s::float8", "unnest(%b::bytea[], %b::bytea[], %b::bytea[])"
+)
+_SQLITE_ROWS = 1000  # within its limit on parameters
+
+
+def add_answers(
+    database: Database,
+    connection: sa.Connection,
+    shared: dict[str, Any],
+    rows: list[tuple[bytes, bytes, bytes]],
+) -> dict[bytes, int]:
+    """A row is an id, inputs and a reply. Returns the keys of those whose ids were new."""
+    first = [shared[name] for name in _SHARED]
+    if not database.sqlite:
+        arrays = map(list, zip(*rows, strict=True))
+        return dict(connection.exec_driver_sql(_FROM_ARRAYS, (*first, *arrays)).all())
+    keys: dict[bytes, int] = {}
+    for start in range(0, len(rows), _SQLITE_ROWS):
+        some = rows[start : start + _SQLITE_ROWS]
+        values = ", ".join(["(?, ?, ?)"] * len(some))
+        statement = _ANSWERS.format("?, ?, ?, ?, ?, ?", f"(VALUES {values})")
+        keys.update(connection.exec_driver_sql(statement, (*first, *itertools.chain(*some))).all())
+    return keys
+
+
+def add_tallies(
+    database: Database, connection: sa.Connection, now: float, sums: dict[str, Any]
+) -> None:
+    values = [
+        value
+        for seconds in TALLY_SECONDS
+        for value in (
+            sums["version_key"],
+            seconds,
+            int(now // seconds * seconds),
+            *map(sums.get, _SUMS),
+        )
+    ]
+    connection.exec_driver_sql(_tallies("?" if database.sqlite else "%s"), tuple(values))
+
+
+@cache
+def _tallies(mark: str) -> str:
+    row = f"({', '.join([mark] * (3 + len(_SUMS)))})"
+    sums = ", ".join(f"{name} = tallies.{name} + excluded.{name}" for name in _SUMS)
+    return (
+        f"INSERT INTO tallies (version_key, seconds, start, {', '.join(_SUMS)}) "
+        f"VALUES {', '.join([row] * len(TALLY_SECONDS))} "
+        f"ON CONFLICT (version_key, seconds, start) DO UPDATE SET {sums}"
+    )

@@ -1,0 +1,1 @@
+"""Calibration and evaluation, which work on labelled rows and need no server."""

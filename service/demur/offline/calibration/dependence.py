@@ -1,0 +1,101 @@
+"""Which rows depend on each other, and how much evidence they are worth together."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from demur.arrays import Array, Ints
+from demur.errors import CalibrationError, quoted
+from demur.files.labelled import Labelled
+from demur.pipeline.maths.fingerprints import row_hashes
+
+_PILOT_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Grouping:
+    labels: Ints  # each row's group, from 0, and for times in their order
+    gap: int = 0  # this many later groups depend on each one
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """Independent rows have no groupings."""
+
+    rows: int
+    groupings: tuple[Grouping, ...] = ()
+
+    @classmethod
+    def of(cls, data: Labelled, gap: int) -> "Dependence":
+        groupings = []
+        for column, names in data.groups.items():
+            if unnamed := int((names == "").sum()):
+                raise CalibrationError(
+                    f"{unnamed} row(s) have no {quoted(column)}. Give every row its group."
+                )
+            groupings.append(Grouping(_labels(np.char.lower(names))))
+        if data.times is not None:
+            groupings.append(Grouping(_labels(data.times), gap))
+        # One that lies within another, as visits within a patient, adds nothing to it.
+        for one in list(groupings):
+            others = [it for it in groupings if it is not one]
+            wider = [np.arange(len(data)), *(it.labels for it in others)]
+            if not one.gap and any(_lies_within(one.labels, it) for it in wider):
+                groupings = others
+        return cls(len(data), tuple(groupings))
+
+    def take(self, chosen: Array) -> "Dependence":
+        """`chosen` holds positions."""
+        kept = (replace(it, labels=_labels(it.labels[chosen])) for it in self.groupings)
+        return Dependence(len(chosen), tuple(kept))
+
+    def weight(self, grouping: Grouping) -> float:
+        """A group's worth. Rows linked in several ways vary by the sum of those, at most."""
+        return 1 / ((grouping.gap + 1) * len(self.groupings))
+
+    @property
+    def independent(self) -> int:
+        counts = (
+            math.ceil((it.labels.max(initial=-1) + 1) / (it.gap + 1)) for it in self.groupings
+        )
+        return min(counts, default=self.rows)
+
+    @property
+    def effective(self) -> int:
+        """The independent rows whose mean is as steady. Unequal groups are worth fewer."""
+        counts = (
+            self.weight(it) * self.rows**2 / max((np.bincount(it.labels) ** 2).sum(), 1)
+            for it in self.groupings
+        )
+        return min((math.ceil(round(it, 6)) for it in counts), default=self.rows)
+
+    def split(self, data: Labelled) -> tuple[Ints, Ints]:
+        """The rows that propose and those that test: whole groups, and the earliest propose."""
+        first = self.groupings[0] if self.groupings else Grouping(np.arange(self.rows))
+        count = first.labels.max() + 1
+        # Seeded by the rows, so that no place in their order is always the pilot's.
+        order = np.random.default_rng(int(row_hashes(data.rows).sum())).permutation(count)
+        if data.times is not None:
+            starts = np.full(count, np.inf)
+            np.minimum.at(starts, first.labels, data.times)
+            order = order[np.argsort(starts[order], kind="stable")]
+        turns, proposing = np.argsort(order)[first.labels], max(1, round(_PILOT_SHARE * count))
+        return np.flatnonzero(turns < proposing), np.flatnonzero(turns >= proposing + first.gap)
+
+
+def in_one_order(data: Labelled, gap: int) -> Labelled:
+    """The same however the file was sorted. Only a gap with no times makes its order count."""
+    if gap and data.times is None:
+        return replace(data, times=np.arange(len(data), dtype=float))
+    times = [] if data.times is None else [data.times]
+    keys = [*data.truth.reshape(len(data), -1).T, row_hashes(data.rows), *times]
+    return data.take(np.lexsort([*map(_labels, data.groups.values()), *keys]))
+
+
+def _labels(values: Array) -> Ints:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _lies_within(inner: Ints, outer: Ints) -> bool:
+    return bool(len(np.unique(inner * len(outer) + outer)) == inner.max() + 1)

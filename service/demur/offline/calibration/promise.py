@@ -1,0 +1,149 @@
+"""Finds the widest trade region whose error rate can be certified, or says what would help."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from demur.arrays import Array, Bools, Floats, Ints
+from demur.errors import CalibrationError
+from demur.offline.calibration.dependence import Dependence
+from demur.pipeline.maths import certify
+from demur.pipeline.maths.certify import Rate
+from demur.pipeline.maths.grouped import Groups
+from demur.pipeline.maths.quantiles import quantile
+
+_CANDIDATES = 200
+_BEARABLE = [it / 200 for it in range(1, 91)]  # a promise near a half is one that a coin keeps
+_GROWTHS = np.geomspace(1.1, 1000, 60).tolist()
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Rows as the promise sees them."""
+
+    risk: Floats  # infinite where another signal already holds the row back
+    wrong: Bools
+    truth: Array
+    dependence: Dependence
+
+    def rates(
+        self, chosen: Ints, limits: Floats, max_error: float, max_miss: Mapping[int, float]
+    ) -> list[Rate]:
+        """Of the `chosen` rows, where each limit on risk makes a region."""
+        always = np.full(len(self.risk), -np.inf)
+        rates = [self._rate(chosen, limits, max_error, np.ones_like(self.wrong), self.risk)]
+        for position, limit in max_miss.items():
+            rates.append(self._rate(chosen, limits, limit, self.truth == position, always))
+        return rates
+
+    def _rate(self, chosen: Ints, limits: Floats, limit: float, own: Bools, start: Floats) -> Rate:
+        """Each of its `own` rows is a trial in the regions that reach its `start`."""
+        chosen = chosen[own[chosen]]
+        fails, starts = np.where(self.wrong, self.risk, np.inf)[chosen], start[chosen]
+        groupings = []
+        for grouping in self.dependence.groupings:
+            sizes, labels = np.bincount(grouping.labels, own), grouping.labels[chosen]
+            counts = (
+                [np.bincount(labels[it <= reach], minlength=len(sizes)) for it in (fails, starts)]
+                for reach in limits
+            )
+            groupings.append(Groups.of(counts, int(sizes.max()), self.dependence.weight(grouping)))
+        failures, trials = (np.sort(it).searchsorted(limits, "right") for it in (fails, starts))
+        return Rate(failures, trials, limit, groupings)
+
+
+@dataclass(frozen=True)
+class Certificate:
+    risk: float  # rows at or below it trade
+    traded: int
+    errors: int
+
+
+def certify_risk(
+    trials: Trials,
+    pilot: Ints,
+    test: Ints,
+    max_error: float,
+    max_miss: Mapping[int, float],
+    confidence: float,
+) -> Certificate:
+    """The `pilot` rows pick the candidates, and only the `test` rows certify one."""
+    if not np.isfinite(trials.risk[pilot]).any():
+        raise CalibrationError("The gate's other thresholds leave no row to trade. Loosen --gate.")
+    steps = np.arange(1, _CANDIDATES + 1) / _CANDIDATES
+    limits = np.unique([quantile(trials.risk[pilot], share) for share in steps])
+    search = _Search(
+        trials.rates(pilot, limits, max_error, max_miss),
+        trials.rates(test, limits, max_error, max_miss),
+        len(test) / len(pilot),
+        confidence,
+    )
+    region = search.widest()
+    if region is None:
+        rows = trials.dependence.independent
+        raise CalibrationError(
+            f"No trade region can be certified from {rows:,} independent rows, so nothing was "
+            f"written. {search.advice(rows)}"
+        )
+    errors = search.test[0]
+    return Certificate(
+        float(limits[region]), int(errors.trials[region]), int(errors.failures[region])
+    )
+
+
+@dataclass(frozen=True)
+class _Search:
+    pilot: Sequence[Rate]
+    test: Sequence[Rate]
+    scale: float  # the test's rows over the pilot's
+    confidence: float
+
+    def widest(self) -> int | None:
+        shares = certify.shares_of_doubt(self.pilot, self.scale)
+        return certify.widest_certified(certify.p_values(self.test), shares, self.confidence)
+
+    def advice(self, rows: int) -> str:
+        options = []
+        for flag, which in (("--max-error", slice(1)), ("--max-miss", slice(1, None))):
+            if limit := self.test[which] and _first(_BEARABLE, partial(self._passes_at, which)):
+                options.append(f"These rows would certify {flag} {limit:g}.")
+        if growth := _first(_GROWTHS, self._passes_grown):
+            needed, unit = float(f"{rows * growth:.2g}"), "independent " * bool(self._largest)
+            options.append(f"About {needed:,.0f} {unit}rows would do, if these rates hold.")
+        else:
+            options.append("More rows are unlikely to help: even the surest rows err too often.")
+        if self._largest > 1:
+            options.append(
+                f"Each group or time counts as one, and the largest has {self._largest:,} rows, "
+                "which could all be wrong together."
+            )
+        return " ".join(options)
+
+    @property
+    def _largest(self) -> int:
+        return max((it.largest for it in self.test[0].groupings), default=0)
+
+    def _passes_at(self, which: slice, limit: float) -> bool:
+        return self._eased(which, limit).widest() is not None
+
+    def _passes_grown(self, growth: float) -> bool:
+        # A handful of rows without an error is no sign that a region is good.
+        enough = self.test[0].trials >= min(30, self.test[0].trials[-1])
+        level = (1 - self.confidence) * 0.4
+        return bool((certify.p_values(self.test, growth)[enough] <= level).any())
+
+    def _eased(self, which: slice, limit: float) -> "_Search":
+        def eased(rates: Sequence[Rate]) -> list[Rate]:
+            changed = list(rates)
+            changed[which] = [replace(it, limit=max(it.limit, limit)) for it in rates[which]]
+            return changed
+
+        return replace(self, pilot=eased(self.pilot), test=eased(self.test))
+
+
+def _first(values: Sequence[float], passes: Callable[[float], bool]) -> float | None:
+    at = bisect_left(values, True, key=passes)
+    return values[at] if at < len(values) else None

@@ -1,0 +1,157 @@
+"""Calibration from top to bottom."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demur.bundle import repository, store
+from demur.bundle.manifest import (
+    CALIBRATION_ROWS_FILE,
+    REPLAY_FILE,
+    Calibration,
+    DataSource,
+    Manifest,
+    now,
+)
+from demur.engine.choices import ON_CPU
+from demur.errors import CalibrationError
+from demur.files.labelled import Labelled
+from demur.offline.calibration import confidence, gating
+from demur.offline.calibration.dependence import Dependence, in_one_order
+from demur.offline.calibration.losses import losses
+from demur.offline.calibration.request import Request
+from demur.offline.evaluation.overlap import seen_rows
+from demur.offline.evaluation.suspects import swapped_classes
+from demur.pipeline import self_check
+from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.gate import DECISIONS, Gate
+from demur.pipeline.maths import fingerprints
+from demur.pipeline.maths.conformal import rows_needed
+from demur.pipeline.predictor import Assessment, Assessor
+
+_MANY_COPIES = 0.05
+_STEADY = 5  # times the fewest rows that give a coverage at all
+
+log = logging.getLogger(__name__)
+
+
+def calibrate(ensemble: Ensemble, data: Labelled, request: Request) -> store.Bundle:
+    """The next version, in memory. It starts again from the members' raw outputs."""
+    source = store.read(ensemble.directory)
+    request.check(source.manifest)
+    if request.gate is not None:
+        Gate(request.gate, source.manifest.targets, ensemble.assessor.novelty is not None)
+    for warning in (reused := list(seen_rows(source, data, training_only=True))):
+        log.warning("%s", warning)
+    data, outputs = _valid_rows(ensemble, in_one_order(data, request.gap))
+    if swapped := swapped_classes(ensemble.assessor.estimate(outputs), data, source.manifest):
+        if data.numbered:
+            raise CalibrationError(f"{swapped} Nothing was written.")
+        log.warning("%s", swapped)
+    dependence = Dependence.of(data, request.gap)
+    _require_rows(dependence, request)
+    if not dependence.groupings:
+        _warn_of_copies(data)
+
+    def assessor(**changes: Any) -> Assessor:
+        fields.update(changes)
+        return Assessor(store.Bundle(Manifest(**fields), source.files), ensemble.engine)
+
+    made = source.manifest.provenance.model_copy(update={"created": now()})
+    fields: dict[str, Any] = dict(source.manifest, calibration=None, promise=None, provenance=made)
+    fitting = np.arange(len(data))
+    if request.max_error is not None:
+        fitting, test = dependence.split(data)
+    scaling = confidence.fit_scaling(source.manifest, outputs[:, fitting], data.truth[fitting])
+    scaled = assessor(**scaling).judge(data.rows, outputs)
+    manifest = source.manifest
+    scores = confidence.conformal_scores(scaled.estimate, data.truth, dependence, request, manifest)
+    if request.max_error is not None:
+        gate, promise = gating.promised_gate(
+            scaled, data.truth, dependence, fitting, test, request, manifest
+        )
+        promise = promise.model_copy(update={"on_training_rows": bool(reused)})
+        gated = assessor(gate=gate, gate_source="certified", promise=promise)
+    elif request.gate is not None:
+        gated = assessor(gate=request.gate, gate_source="given")
+    else:
+        gated = assessor(
+            gate=gating.usual_gate(scaled.signals, manifest.targets), gate_source="calibrated"
+        )
+    calibration = Calibration(
+        data=DataSource(name=data.name, rows=len(data)),
+        independent_rows=dependence.independent,
+        coverage=request.coverage,
+        per_class=request.per_class,
+        scores=scores,
+        **_levels(gated.judge(data.rows, outputs), len(manifest.targets)),
+    )
+    final = assessor(calibration=calibration)
+    for warning in losses(manifest, final.manifest, request.gate is not None):
+        log.warning("%s", warning)
+    files = dict(source.files)
+    files[REPLAY_FILE] = store.pack(self_check.record(final, ensemble.sample))
+    files[CALIBRATION_ROWS_FILE] = store.pack({"hashes": fingerprints.sketch(data.rows)})
+    return store.Bundle(final.manifest, files)
+
+
+def write_next(ensemble: Ensemble, bundle: store.Bundle) -> Path:
+    model = ensemble.directory.absolute().parent
+    if model.name != repository.identity(ensemble.directory)[0]:
+        raise CalibrationError(f"{ensemble.directory} must be in a folder models/NAME/VERSION.")
+    written = store.write(bundle, model, check=lambda saved: Ensemble(saved, ON_CPU))
+    return ensemble.directory.parent / written.name
+
+
+def _valid_rows(ensemble: Ensemble, data: Labelled) -> tuple[Labelled, Any]:
+    outputs = ensemble.assessor.outputs(data.rows)
+    valid = ensemble.assessor.judge(data.rows, outputs).valid
+    if not valid.any():
+        raise CalibrationError(f"The members give invalid outputs for every row of {data.name}.")
+    if not valid.all():
+        log.warning("%d row(s) get an invalid output, abstain, and are left out.", (~valid).sum())
+    return data.take(valid), outputs[:, valid]
+
+
+def _require_rows(dependence: Dependence, request: Request) -> None:
+    needed, rows, worth = (
+        max(rows_needed(request.coverage), 2),
+        dependence.rows,
+        dependence.effective,
+    )
+    together = f"{worth} independent of {rows}, as rows of one group or time count together"
+    count = f"{rows}" if rows == worth else together
+    if worth < needed:
+        raise CalibrationError(
+            f"Too few rows: a coverage of {request.coverage:g} needs at least {needed}, and there "
+            f"are {count}. Give more rows, or a lower --coverage."
+        )
+    if worth < _STEADY * needed:
+        log.warning(
+            "With so few rows (%s), the most extreme ones set the intervals or label sets, which "
+            "may be many times too wide. Give at least %d independent rows.",
+            *(count, _STEADY * needed),
+        )
+
+
+def _warn_of_copies(data: Labelled) -> None:
+    """No refusal, since with a few coarse features different cases have the same row."""
+    copies = len(data) - len(np.unique(fingerprints.row_hashes(data.rows)))
+    if copies > _MANY_COPIES * len(data):
+        log.warning(
+            "%s of %s rows repeat another row's features, and each counts as new evidence. If "
+            "they are the same cases again, no coverage or promise follows from them: remove the "
+            "copies, or name each row's case with --group-column.",
+            *(f"{copies:,}", f"{len(data):,}"),
+        )
+
+
+def _levels(assessment: Assessment, targets: int) -> dict[str, Any]:
+    """What is usual, for alerts to compare live traffic with."""
+    counts = np.bincount(assessment.verdict.decisions, minlength=len(DECISIONS))
+    return {
+        "decisions": dict(zip(DECISIONS, (counts / counts.sum()).tolist(), strict=True)),
+        "disagreement": tuple(assessment.signals[:, :targets].mean(axis=0).tolist()),
+    }

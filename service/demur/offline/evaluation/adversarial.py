@@ -1,0 +1,70 @@
+"""FGSM: moves each value a little, in the direction that raises the ensemble's loss.
+
+The gradient's sign comes from central differences through the served graphs. So it needs no torch,
+and works for members from any framework, at two runs for each value of a row.
+"""
+
+import numpy as np
+
+from demur.arrays import Array, Floats
+from demur.bundle.schema import Schema
+from demur.errors import DataError
+from demur.files.labelled import Labelled
+from demur.pipeline.maths import scores
+from demur.pipeline.maths.decompose import Regression
+from demur.pipeline.predictor import Assessor
+
+_STEP = 1e-3  # of a value's range: well above float32's rounding, and well below any bend
+_IMAGE_VALUES = 256
+_BUDGET_VALUES = 2**31  # sent through the members, in all
+_BLOCK_VALUES = 2**22
+_MIN_ROWS = 20
+
+
+def value_ranges(rows: Floats, schema: Schema) -> Floats:
+    """The unit of EPS for each column: its range, or for an image that of all its pixels."""
+    ranges: Floats = np.nan_to_num(np.fmax.reduce(rows) - np.fmin.reduce(rows))
+    for span in schema.spans:
+        if span.stop - span.start > _IMAGE_VALUES and not schema.features:
+            ranges[span] = np.ptp(rows[:, span])
+    for ids in schema.whole_numbers:
+        ranges[ids.start : ids.stop] = 0
+    return ranges
+
+
+def attack(assessor: Assessor, data: Labelled, epsilon: float) -> Labelled:
+    """The attacked rows: all of them, or a seeded sample where they are wide."""
+    schema = assessor.manifest.input_schema
+    ranges = value_ranges(data.rows, schema)
+    movable = np.flatnonzero(ranges)
+    affordable = _BUDGET_VALUES // (2 * max(len(movable), 1) * schema.width)
+    if not len(movable) or affordable < _MIN_ROWS:
+        raise DataError(
+            f"--adversarial needs from 1 to about 7,000 varying numbers in a row, and there are "
+            f"{len(movable):,}. Attack the rows in your own framework, and pass them as --shifted."
+        )
+    data = data.take(np.sort(np.random.default_rng(0).permutation(len(data))[:affordable]))
+    signs = np.zeros_like(data.rows)
+    block = max(1, _BLOCK_VALUES // schema.width)
+    for start in range(0, len(data), block):
+        part = slice(start, start + block)
+        for column in movable:
+            step = np.zeros(schema.width)
+            step[column] = _STEP * ranges[column]
+            up, down = (
+                _loss(assessor, data.rows[part] + it, data.truth[part]) for it in (step, -step)
+            )
+            signs[part, column] = np.sign(np.nan_to_num(up - down))
+    return Labelled(data.name, data.rows + epsilon * ranges * signs, data.truth)
+
+
+@np.errstate(all="ignore")
+def _loss(assessor: Assessor, rows: Floats, truth: Array) -> Floats:
+    estimate = assessor.estimate(assessor.outputs(rows))
+    if isinstance(estimate, Regression):
+        nats: Floats = scores.gaussian_nll(truth - estimate.mean, estimate.total).sum(axis=1)
+        return nats
+    # The log-odds of a wrong label rise with the NLL, and unlike it don't round to 0 when sure.
+    others = np.where(truth[:, None] == np.arange(estimate.mean.shape[1]), 0, estimate.mean)
+    odds: Floats = np.log(others.sum(axis=1)) + scores.class_nll(estimate.mean, truth)
+    return odds

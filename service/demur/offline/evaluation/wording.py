@@ -1,0 +1,104 @@
+"""The evidence as tables and sentences, for both the terminal and the report."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from demur.offline.evaluation.quality import Facts
+
+NAMES = {
+    "accuracy": "accuracy",
+    "nll": "NLL",
+    "brier": "Brier score",
+    "ece": "ECE",
+    "rmse": "RMSE",
+    "crps": "CRPS",
+    "coverage": "coverage",
+    "width": "interval width",
+    "set_size": "labels in a set",
+    "traded_wrong": "traded and wrong",
+    "acted_wrong": "acted on and wrong",
+}
+_SHARES = {"accuracy", "coverage", "error", "share", "traded_wrong", "acted_wrong"}
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: list[str]
+    rows: list[list[str]]
+
+
+def shown(name: str, value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return " / ".join(shown(name, item) for item in value)
+    if value is None:
+        return "-"
+    if name == "rows":
+        return f"{value:,}"
+    return f"{value:.1%}" if name in _SHARES else f"{value:.4g}"
+
+
+def scores(columns: Mapping[str, Facts]) -> Grid:
+    names = dict.fromkeys(name for facts in columns.values() for name in facts)
+    rows = [
+        [NAMES[name], *(shown(name, it.get(name)) for it in columns.values())] for name in names
+    ]
+    return Grid(["", *columns], rows)
+
+
+def listing(title: str, parts: Mapping[str, Facts]) -> Grid:
+    names = [name for name in next(iter(parts.values())) if name != "decisions"]
+    rows = [[key, *(shown(name, it[name]) for name in names)] for key, it in parts.items()]
+    return Grid([title, *(NAMES.get(name, name) for name in names)], rows)
+
+
+def groups(title: str, parts: Mapping[str, Facts]) -> Grid:
+    """Each group's errors, then its share of each decision, and the error among its trades."""
+    grid = listing(title, parts)
+    for row, facts in zip(grid.rows, parts.values(), strict=True):
+        row[0] = row[0] or "(empty)"
+        trades = facts["decisions"]["trade"]
+        measure = "error" if "error" in trades else "rmse"
+        row += [shown("share", it["share"]) for it in facts["decisions"].values()]
+        row.append(shown(measure, trades[measure]))
+    last = f"{NAMES.get(measure, measure)} in trades"
+    return Grid([*grid.header, *facts["decisions"], last], grid.rows)
+
+
+def separations(evidence: Facts) -> Grid | None:
+    sets = {name: evidence[name] for name in ("shifted", "adversarial") if name in evidence}
+    if not sets:
+        return None
+    first = next(iter(sets.values()))
+    rows = [["rows", *(shown("rows", it["rows"]) for it in sets.values())]]
+    for signal in first["auroc"]:
+        rows.append(
+            [f"AUROC of {signal}", *(shown("", it["auroc"][signal]) for it in sets.values())]
+        )
+    for name in first["decisions"]:
+        rows.append([name, *(shown("share", it["decisions"][name]) for it in sets.values())])
+    return Grid(["", *sets], rows)
+
+
+def attack(facts: Facts) -> str:
+    score = "accuracy" if "accuracy" in facts["ensemble"] else "rmse"
+    measure = "error" if "error" in facts["traded"] else "rmse"
+    return (
+        f"Attacked by FGSM, with each value moved by {facts['epsilon']:g} of its range: "
+        f"{NAMES[score]} {shown(score, facts['ensemble'][score])}, and "
+        f"{NAMES.get(measure, measure)} {shown(measure, facts['traded'][measure])} among trades."
+    )
+
+
+def sizes(by_size: Sequence[Facts]) -> Grid:
+    kept = [name for name in ("accuracy", "rmse", "nll", "ece", "crps") if name in by_size[0]]
+    return listing("members", {str(it["members"]): {n: it[n] for n in kept} for it in by_size})
+
+
+def diversity(facts: Facts) -> str:
+    labels = facts.get("label_disagreement")
+    return (
+        f"The members' spread is {facts['spread_over_error']:.1%} of the ensemble's error, and "
+        f"makes {facts['epistemic_share']:.2%} of its variance."
+        + ("" if labels is None else f" Two members differ on {labels:.1%} of labels.")
+    )

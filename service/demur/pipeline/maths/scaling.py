@@ -1,0 +1,48 @@
+"""The single numbers that fit an ensemble's confidence to its errors."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from demur.arrays import Array, Floats, Ints
+from demur.pipeline.maths import heads, scores
+from demur.pipeline.maths.heads import Head
+
+TEMPERATURES = (0.05, 20.0)
+VARIANCE_SCALES = (1e-8, 1e8)
+
+
+def temperature(head: Head, outputs: Array, labels: Ints) -> float:
+    """The T at which the average of the members' softmax(z / T) has the least NLL."""
+
+    def loss(value: float) -> float:
+        mean = heads.probabilities(head, outputs, value).mean(axis=0)
+        return float(scores.class_nll(mean, labels).mean())
+
+    return _best(loss, TEMPERATURES)
+
+
+@np.errstate(over="ignore")
+def variance_scale(errors: Floats, aleatoric: Floats, epistemic: Floats) -> float:
+    """The factor for the members' own variances. Their means, and so disagreement, stay put."""
+
+    def loss(value: float) -> float:
+        return float(scores.gaussian_nll(errors, value * aleatoric + epistemic).mean())
+
+    return _best(loss, VARIANCE_SCALES) if aleatoric.any() else 1.0
+
+
+def noise_variance(errors: Floats, epistemic: Floats) -> float:
+    return max(0.0, float(np.mean(errors**2 - epistemic)))
+
+
+def _best(loss: Callable[[float], float], bounds: tuple[float, float]) -> float:
+    """A grid first, because the loss of a mixture can have several dips."""
+    grid = np.geomspace(*bounds, 33)
+    at = int(np.argmin([loss(value) for value in grid]))
+    if at in (0, len(grid) - 1):
+        return bounds[bool(at)]
+    around = np.log(grid[[at - 1, at + 1]])
+    found = minimize_scalar(lambda it: loss(np.exp(it)), bounds=around, options={"xatol": 1e-7})
+    return float(np.exp(found.x))

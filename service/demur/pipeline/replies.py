@@ -1,0 +1,82 @@
+"""What a prediction looks like, in Python and as JSON.
+
+A field that doesn't apply to the model, or wasn't asked for, is `msgspec.UNSET`, which is false
+and is left out of the JSON.
+"""
+
+import os
+import time
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from demur.pipeline.gate import Decision
+from demur.pipeline.pieces import encoded, pieces
+
+ByTarget: TypeAlias = float | list[float] | None
+
+_ROWS_AT_ONCE, _VALUES_IN_A_ROW = 512, 32
+
+
+class Reason(msgspec.Struct, gc=False):
+    """A signal that fired, or `invalid-output`, `no-gate` or `breaker`."""
+
+    code: str
+    decision: Decision
+    value: float | None = None
+    threshold: float | None = None
+    feature: str | UnsetType = UNSET
+    target: str | UnsetType = UNSET
+
+
+class Prediction(msgspec.Struct, gc=False):
+    """One row's answer. Its numbers are null when a member's output was invalid."""
+
+    mean: float | list[float] | dict[str, float] | None
+    aleatoric_variance: ByTarget
+    epistemic_variance: ByTarget
+    total_variance: ByTarget
+    decision: Decision
+    size: float
+    reasons: list[Reason]
+    interval: list[float | list[float | None] | None] | UnsetType | None = UNSET
+    label: str | UnsetType | None = UNSET
+    label_set: list[str] | UnsetType | None = UNSET
+    entropy: float | UnsetType | None = UNSET
+    mutual_information: float | UnsetType | None = UNSET
+    members: list[dict[str, Any]] | UnsetType = UNSET
+    signals: dict[str, ByTarget] | UnsetType = UNSET
+    imputed: list[str] | UnsetType = UNSET
+    covariance: list[list[float]] | UnsetType | None = UNSET
+    kl_disagreement: float | UnsetType | None = UNSET
+    variation_ratio: float | UnsetType | None = UNSET
+    gate_decision: Decision | UnsetType = UNSET
+
+
+class Reply(msgspec.Struct, gc=False):
+    """Predictions in the order of the rows."""
+
+    id: str
+    model: str
+    version: str
+    coverage: float | None
+    interval_method: str | None
+    predictions: list[Prediction]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same as the HTTP reply's JSON."""
+        plain: dict[str, Any] = msgspec.to_builtins(self)
+        return plain
+
+
+def as_json(reply: Reply) -> bytes:
+    if len(reply.predictions) > _ROWS_AT_ONCE:
+        parts = encoded(pieces(reply.predictions, _VALUES_IN_A_ROW))
+        reply = msgspec.structs.replace(reply, predictions=parts)
+    return msgspec.json.encode(reply)
+
+
+def new_id() -> str:
+    """It starts with the time, so that a journal's index grows at one end."""
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"

@@ -1,0 +1,148 @@
+"""Lets concurrent requests to one model share a batch.
+
+There is no timer: a batch is whatever arrived while the last one ran, so a lone request never
+waits.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from demur.arrays import Floats
+from demur.errors import BusyError, DemurError, MemberLostError, as_demur_error
+from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.lone_row import LoneRow
+from demur.pipeline.predictor import Assessment
+from demur.pipeline.replies import Prediction
+
+Outcome: TypeAlias = list[Prediction] | DemurError
+Seen: TypeAlias = Assessment | LoneRow
+
+# Longer work would hold up health checks and other models, so it goes to a thread.
+_ON_LOOP_S = 0.005
+# More rows than this share no further cost, and only delay the first reply.
+_FULL_BATCH_ROWS = 256
+_BATCH_S = 0.25
+_QUEUE_VALUES = 2**24
+_ROW_S, _DETAIL_ROW_S = 2e-6, 50e-6  # what follows the members
+
+
+class Job(Protocol):
+    rows: Floats
+    detail: bool
+    arrived: float
+    finished: bool  # true already in the queue, once a deadline has passed
+
+    def finish(self, outcome: Outcome) -> None:
+        """It doesn't raise."""
+
+
+class Batcher:
+    """Lives on the event loop.
+
+    `observe` gets every batch before its requests are answered, with its oldest request's wait.
+    """
+
+    def __init__(
+        self, ensemble: Ensemble, observe: Callable[[Seen, float], None], queue_s: float
+    ) -> None:
+        self._ensemble, self._observe = ensemble, observe
+        self._loop = asyncio.get_running_loop()
+        # Each with its weight, which is its cost in plain rows, and the time that it joined.
+        self._waiting: deque[tuple[Job, float, float]] = deque()
+        self._waiting_weight = 0.0
+        self._busy = False
+        self._queue_s, self._waited = queue_s, 0.0
+        engine = ensemble.engine
+        row_s = engine.row_seconds + _ROW_S
+        self._detail_weight = 1 + _DETAIL_ROW_S / row_s
+        self._loop_rows = int(_ON_LOOP_S / row_s) if engine.quick else 0
+        self._batch_rows = int(_BATCH_S / row_s)
+        self._queue_rows = min(int(queue_s / row_s), _QUEUE_VALUES // ensemble.sample.shape[1])
+
+    def require_room(self) -> None:
+        """By the cost measured at load, and by the real wait, since load slows everything."""
+        if self._waiting and (
+            self._waiting_weight > self._queue_rows
+            or time.perf_counter() - self._waiting[0][2] > self._queue_s
+        ):
+            raise BusyError("The model has more rows waiting than it can answer soon. Retry.")
+
+    def submit(self, job: Job) -> None:
+        self.require_room()
+        weight = len(job.rows) * (self._detail_weight if job.detail else 1)
+        self._waiting.append((job, weight, time.perf_counter()))
+        self._waiting_weight += weight
+        if not self._busy:
+            self._busy = True
+            self._loop.call_soon(self._next_batch)
+
+    def _next_batch(self) -> None:
+        self._waited = time.perf_counter() - self._waiting[0][0].arrived
+        jobs, weight = self._take()
+        if weight <= self._loop_rows:
+            self._deliver(jobs, self._compute(jobs))
+        else:
+            future = self._loop.run_in_executor(None, self._compute, jobs)
+            future.add_done_callback(lambda done: self._deliver(jobs, done.result()))
+
+    def _take(self) -> tuple[list[Job], float]:
+        """The next jobs, and their weight."""
+        waiting = self._waiting
+        # Quick jobs stay quick: they aren't gathered into a batch that would need a thread.
+        quick = waiting[0][1] <= self._loop_rows
+        limit = min(self._loop_rows, _FULL_BATCH_ROWS) if quick else self._batch_rows
+        jobs: list[Job] = []
+        taken = 0.0
+        while waiting and (not jobs or taken + waiting[0][1] <= limit):
+            job, weight, _ = waiting.popleft()
+            self._waiting_weight -= weight
+            if not job.finished:
+                jobs.append(job)
+                taken += weight
+        return jobs, taken
+
+    def _compute(self, jobs: Sequence[Job]) -> tuple[list[Outcome], list[Seen]]:
+        try:
+            return self._together(jobs) if jobs else ([], [])
+        except Exception as error:
+            if len(jobs) == 1 or isinstance(error, MemberLostError):
+                return [as_demur_error(error)] * len(jobs), []
+        # One request's fault must not fail its neighbours, so each gets a run of its own.
+        apart = [self._compute([job]) for job in jobs]
+        return [outcomes[0] for outcomes, _ in apart], [it for _, seen in apart for it in seen]
+
+    def _together(self, jobs: Sequence[Job]) -> tuple[list[Outcome], list[Seen]]:
+        ensemble = self._ensemble
+        rows = jobs[0].rows if len(jobs) == 1 else np.concatenate([job.rows for job in jobs])
+        if not jobs[0].detail and (lone := ensemble.lone_row(rows)):
+            return [[lone.prediction]], [lone]
+        assessment = ensemble.assess(rows)
+        predictions = ensemble.narrator.predictions(assessment)
+        outcomes: list[Outcome] = []
+        start = 0
+        for job in jobs:
+            stop = start + len(job.rows)
+            if job.detail:
+                for row in range(start, stop):
+                    ensemble.narrator.add_detail(predictions[row], assessment, row)
+            outcomes.append(predictions[start:stop])
+            start = stop
+        return outcomes, [assessment]
+
+    def _deliver(self, jobs: Sequence[Job], done: tuple[list[Outcome], list[Seen]]) -> None:
+        outcomes, assessments = done
+        self._busy = bool(self._waiting)
+        if self._busy:
+            self._loop.call_soon(self._next_batch)
+        try:
+            for assessment in assessments:
+                self._observe(assessment, self._waited)
+        except Exception as error:  # an answer that nothing watched isn't sent
+            outcomes = [as_demur_error(error)] * len(jobs)
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            job.finish(outcome)

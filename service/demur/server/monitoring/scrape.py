@@ -1,0 +1,82 @@
+"""What a scrape returns: all workers' counts, and gauges of the models being served."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.metrics_core import Metric
+
+from demur.engine.engine import placement
+from demur.pipeline.ensemble import Ensemble
+from demur.server.monitoring.counters import Block, families
+
+_HELP = {
+    "nodes": "Graph nodes, by where they really run.",
+    "gpu_passed_over": "1 if there is a GPU and the model runs on the CPU.",
+    "threshold": "The gate's thresholds.",
+    "calibration_decision_share": "Each decision's share of the calibration rows.",
+    "calibration_disagreement": "The mean on the calibration rows.",
+    "promised_error": "The most that the promise allows among trades.",
+    "claimed_coverage": "Of intervals or label sets.",
+    "promotion_failed": "1 if the last promotion failed.",
+    "journal_up": "1 if the journal can be read and its last write succeeded.",
+    "journal_rows": "Rows answered and stored.",
+    "journal_outcomes": "Of those, the rows with an outcome.",
+    "journal_trades": "Rows that the gate alone would trade.",
+    "journal_trades_judged": "Of those, the rows whose outcome tells right from wrong.",
+    "live_coverage": "Over about the last 1,000 outcomes.",
+    "live_error": "Over about the last 1,000 judged trades.",
+    "breaker_tripped": "1 while the breaker holds back trades.",
+    "reviews_open": "Cases that wait for a person.",
+}
+
+
+class Scrape:
+    def __init__(self, blocks: Iterable[Block]) -> None:
+        self._blocks = blocks
+        self._gauges: dict[str, Metric] = {}
+
+    def gauge(self, name: str, value: float | None, labels: Mapping[str, str]) -> None:
+        if value is not None:
+            family = self._gauges.setdefault(name, Metric(f"demur_{name}", _HELP[name], "gauge"))
+            family.add_sample(family.name, dict(labels), float(value))
+
+    def add_model(self, ensemble: Ensemble, promotion_failed: bool) -> None:
+        own, manifest = _labels(ensemble), ensemble.manifest
+        several = len(manifest.targets) > 1
+        for provider, count in placement(ensemble.engine).items():
+            self.gauge("nodes", count, own | {"provider": provider})
+        fell_back = bool(ensemble.passed_over) and ensemble.engine.provider == "cpu"
+        self.gauge("gpu_passed_over", fell_back, own)
+        self.gauge("promotion_failed", promotion_failed, own)
+        self.gauge("claimed_coverage", ensemble.coverage, own)
+        self.gauge("promised_error", manifest.promise.max_error if manifest.promise else None, own)
+        for signal, limits in manifest.gate.items():
+            for decision, limit in limits.items():
+                named = own | {"signal": signal, "decision": decision}
+                for target, value in limit.items() if isinstance(limit, dict) else [("", limit)]:
+                    self.gauge("threshold", value, named | ({"target": target} if target else {}))
+        if usual := manifest.calibration:
+            for decision, share in usual.decisions.items():
+                self.gauge("calibration_decision_share", share, own | {"decision": decision})
+            for target, mean in zip(manifest.targets, usual.disagreement, strict=True):
+                self.gauge(
+                    "calibration_disagreement", mean, own | ({"target": target} if several else {})
+                )
+
+    def add_standing(self, ensemble: Ensemble, standing: Mapping[str, Any]) -> None:
+        for name in ("rows", "outcomes", "trades", "trades_judged"):
+            self.gauge(f"journal_{name}", standing[name], _labels(ensemble))
+        for name in ("live_coverage", "live_error", "breaker_tripped", "reviews_open"):
+            self.gauge(name, standing[name], _labels(ensemble))
+
+    def collect(self) -> Iterator[Metric]:
+        yield from families(self._blocks)
+        yield from self._gauges.values()
+
+    def text(self) -> bytes:
+        return generate_latest(self)
+
+
+def _labels(ensemble: Ensemble) -> dict[str, str]:
+    return {"model": ensemble.name, "version": ensemble.version}

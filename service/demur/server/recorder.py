@@ -1,0 +1,151 @@
+"""A worker's use of the journal. Each answer is held back until its group has been committed."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, TypeAlias, TypeVar
+
+from demur.arrays import Floats
+from demur.bundle import rollout
+from demur.errors import BusyError, DemurError, JournalError, as_demur_error
+from demur.journal import answers, inputs, versions
+from demur.journal.feedback import status
+from demur.journal.storage.database import Database
+from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.replies import Reply
+from demur.server.monitoring.rows import RowMetrics
+from demur.server.settings import Settings
+
+log = logging.getLogger("demur")
+T = TypeVar("T")
+End: TypeAlias = Callable[[Reply | DemurError], None]
+
+_STILL_SECONDS = 0.01
+_TRANSACTION_SECONDS = 8
+_WRITE_SECONDS = 10
+_WORK_SECONDS = 20
+_GLANCE_SECONDS = 2
+# In requests of the greatest size.
+_MOST_WAITING = 4
+_FULL_GROUP_ROWS = 128
+
+
+class Recorder:
+    """Each kind of work has its own threads and its own timeout, and is given the database."""
+
+    def __init__(self, settings: Settings) -> None:
+        assert settings.journal
+        url = settings.journal.get_secret_value()
+        self.database = Database(url, settings.journal_identity, _TRANSACTION_SECONDS)
+        self.settings = settings
+        self.healthy = True
+        self._writer = ThreadPoolExecutor(1, "journal-write")
+        self._workers = ThreadPoolExecutor(4, "journal-work")
+        self._glances = ThreadPoolExecutor(2, "journal-glance")
+
+    async def track(self, ensemble: Ensemble, metrics: RowMetrics, live: bool) -> "Track":
+        return Track(self, ensemble, await self.register(ensemble, live), metrics)
+
+    async def register(self, ensemble: Ensemble, live: bool) -> versions.Version:
+        promoted = rollout.chose(ensemble.directory.parent, ensemble.signature)
+        return await self.run(versions.register, ensemble, live, promoted, self.settings.adaptive)
+
+    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        return await _within(_WORK_SECONDS, self._workers.submit(work, self.database, *arguments))
+
+    async def glance(self, work: Callable[..., T], *arguments: Any) -> T:
+        return await _within(_GLANCE_SECONDS, self._glances.submit(work, self.database, *arguments))
+
+    async def write(self, work: Callable[..., T], *arguments: Any) -> T:
+        writing = self._writer.submit(work, self.database, *arguments)
+        # The loop stands still for a quick commit. It would only fight the writer
+        # for the interpreter, and what arrives meanwhile makes one batch and one group.
+        wait([writing], _STILL_SECONDS)
+        with self._noting_health():
+            return writing.result() if writing.done() else await _within(_WRITE_SECONDS, writing)
+
+    async def probe(self) -> None:
+        """A worker that isn't ready gets no requests, so it can't wait for one to show recovery."""
+        with self._noting_health():
+            await self.glance(versions.probe, not self.healthy)
+
+    @contextlib.contextmanager
+    def _noting_health(self) -> Iterator[None]:
+        try:
+            yield
+        except JournalError as error:
+            if self.healthy:
+                log.error("%s Requests get 503 until it is back.", error)
+            self.healthy = False
+            raise
+        if not self.healthy:
+            log.info("The journal is back.")
+        self.healthy = True
+
+
+class Track:
+    """One version's way into the journal."""
+
+    def __init__(
+        self, recorder: Recorder, ensemble: Ensemble, version: versions.Version, metrics: RowMetrics
+    ) -> None:
+        self.recorder, self.version = recorder, version
+        self._reader, self._metrics = ensemble.reader, metrics
+        self._waiting: list[tuple[answers.Answer, End]] = []
+        self._rows_waiting = 0
+        self._task: asyncio.Task[None] | None = None
+
+    def inputs(self, rows: Floats, given: Sequence[Any]) -> bytes:
+        return inputs.stored(self._reader, rows, given)
+
+    def record(self, reply: Reply, stored_inputs: bytes, end: End) -> None:
+        """Calls `end` with what may be sent: this reply, an earlier one, or an error."""
+        if self._rows_waiting > _MOST_WAITING * self.recorder.settings.max_rows:
+            raise BusyError("The journal has fallen behind. Try again shortly.")
+        self._waiting.append((answers.Answer(reply, stored_inputs), end))
+        self._rows_waiting += len(reply.predictions)
+        if self._task is None:
+            self._task = asyncio.create_task(self._drain())
+
+    async def standing(self) -> dict[str, Any]:
+        return await self.recorder.glance(status.of_version, self.version.key)
+
+    async def stopped(self) -> bool:
+        return await self.recorder.run(status.is_tripped, self.version.key)
+
+    async def _drain(self) -> None:
+        try:
+            while self._waiting:
+                await self._gather()
+                group, self._waiting, self._rows_waiting = self._waiting, [], 0
+                results = await self._commit([answer for answer, _ in group])
+                for (_, end), result in zip(group, results, strict=True):
+                    end(result)
+        finally:
+            self._task = None
+
+    async def _gather(self) -> None:
+        """Lets in the requests that are already at the door, since a commit costs many answers."""
+        before = 0
+        while before < self._rows_waiting < _FULL_GROUP_ROWS:
+            before = self._rows_waiting
+            for _ in ("read", "run"):
+                await asyncio.sleep(0)
+
+    async def _commit(self, group: list[answers.Answer]) -> Sequence[Reply | DemurError]:
+        try:
+            stored = await self.recorder.write(answers.store, self.version, group)
+            self._metrics.decided(stored.decisions, stored.by_breaker)
+        except Exception as error:
+            return [as_demur_error(error)] * len(group)
+        return stored.results
+
+
+async def _within(seconds: float, work: Future[T]) -> T:
+    try:
+        async with asyncio.timeout(seconds):
+            return await asyncio.wrap_future(work)
+    except TimeoutError:
+        raise JournalError(f"The journal didn't answer within {seconds} seconds.") from None

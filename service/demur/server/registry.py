@@ -1,0 +1,127 @@
+"""The models that a worker has loaded."""
+
+import asyncio
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from demur.bundle import repository, store
+from demur.bundle.rollout import signature
+from demur.engine.engine import Opener
+from demur.errors import BundleError, DemurError, NotFoundError, NotReadyError, listed, quoted
+from demur.pipeline.ensemble import Ensemble
+from demur.server.monitoring.counters import Ledger
+from demur.server.served import Served
+from demur.server.settings import Settings
+
+if TYPE_CHECKING:
+    from demur.server.recorder import Recorder
+
+_OTHER_VERSIONS = 8  # kept loaded, beside each model's current one
+
+log = logging.getLogger(__name__)
+
+
+class Registry:
+    """`directories` are the versions to serve, chosen once so that all workers agree."""
+
+    def __init__(
+        self,
+        directories: list[Path],
+        settings: Settings,
+        ledger: Ledger,
+        recorder: "Recorder | None",
+        opener: Opener,
+    ) -> None:
+        self._settings, self._ledger, self._recorder = settings, ledger, recorder
+        self._opener = opener
+        self.directories = {repository.identity(path)[0]: path for path in directories}
+        self.current: dict[str, Served] = {}
+        self.failures: dict[str, DemurError] = {}
+        self._others: dict[tuple[Path, object], asyncio.Task[Served]] = {}
+
+    def require_ready(self) -> None:
+        if waiting := [name for name in self.directories if name not in self.current]:
+            raise self.why_not_ready(next(iter(self.failures), waiting[0]))
+
+    async def load(self) -> None:
+        """Raises if the provider fails or no model loads. A damaged bundle spares the others."""
+        loaded = {}
+        for name, directory in self.directories.items():
+            try:
+                loaded[name] = await self.open(directory, live=True)
+            except BundleError as error:
+                self.failures[name] = error
+        if not loaded:
+            raise BundleError(" ".join(map(str, self.failures.values())))
+        self.current.update(loaded)
+
+    async def find(self, name: str, version: str | None = None) -> Served:
+        if name not in self.directories:
+            known = listed(list(self.directories))
+            raise NotFoundError(f"There is no model {quoted(name)}. This server has {known}.")
+        served = self.current.get(name)
+        if served and version in (None, served.ensemble.version):
+            return served
+        if version is not None and self.current:
+            return await self._other_version(name, version)
+        raise self.why_not_ready(name)
+
+    def why_not_ready(self, name: str) -> NotReadyError:
+        if name in self.failures:
+            return NotReadyError(f"The model {quoted(name)} didn't load. {self.failures[name]}")
+        return NotReadyError(f"The model {quoted(name)} is still loading. Retry shortly.")
+
+    def pinned(self, name: str) -> bool:
+        """Whether the server was given this one version, and not a model with versions."""
+        directory = self.directories[name]
+        return directory == self._settings.repository or not directory.name.isdigit()
+
+    def versions(self, name: str) -> list[str]:
+        directory = self.directories[name]
+        if self.pinned(name):
+            return [repository.identity(directory)[1]]
+        return [str(version) for version in repository.versions(directory.parent)]
+
+    async def promote(self, directory: Path) -> Served:
+        """Requests under way hold the old version, and finish on it."""
+        name, version = repository.identity(directory)
+        # By content, since a version can be deleted and its number used again.
+        stored = await asyncio.to_thread(store.read_manifest, directory)
+        served = self.current.get(name)
+        if served and served.ensemble.signature == signature(name, version, stored.fingerprint):
+            if self._recorder:  # it may have been served unchosen, under another's stop
+                await self._recorder.register(served.ensemble, live=True)
+            return served
+        served = self.current[name] = await self.open(directory, live=True)
+        self.directories[name] = directory
+        self.failures.pop(name, None)
+        log.info("Promoted %s to version %s.", name, version)
+        return served
+
+    async def _other_version(self, name: str, version: str) -> Served:
+        if version not in (known := self.versions(name)):
+            raise NotFoundError(
+                f"The model {quoted(name)} has no version {quoted(version)}, only {listed(known)}."
+            )
+        directory = self.directories[name].parent / version
+        key = directory, store.stamp(directory)
+        # Put back last, so that the least recently used is the first to go.
+        task = self._others.pop(key, None) or asyncio.create_task(self.open(directory, live=False))
+        self._others[key] = task
+        if len(self._others) > _OTHER_VERSIONS:
+            del self._others[next(iter(self._others))]
+        try:
+            return await asyncio.shield(task)
+        except Exception:
+            self._others.pop(key, None)
+            raise
+
+    async def open_ensemble(self, directory: Path) -> Ensemble:
+        return await asyncio.to_thread(Ensemble, directory, self._settings.engine, self._opener)
+
+    async def open(self, directory: Path, live: bool) -> Served:
+        served = Served(await self.open_ensemble(directory), self._settings, self._ledger)
+        if self._recorder:
+            served.track = await self._recorder.track(served.ensemble, served.observers.rows, live)
+        return served

@@ -1,0 +1,97 @@
+"""Runs a candidate version on live rows after they were answered, and counts its decisions."""
+
+import asyncio
+import contextlib
+import time
+
+import numpy as np
+
+from demur.arrays import Array, Floats
+from demur.bundle.schema import Schema
+from demur.errors import BundleError, DemurError
+from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.gate import DECISIONS
+from demur.pipeline.lone_row import LoneRow
+from demur.pipeline.predictor import Assessment
+from demur.server.monitoring.counters import Ledger, Series
+
+_GATHER_S = 0.1
+_WORK_S = 0.05  # for one round; rows beyond it are skipped
+_MOST_VALUES = 2**20
+_REST = 4  # times as long as it worked, so that live traffic keeps most of the core
+_VERDICTS = (*DECISIONS, "refused")
+
+
+def require_same_inputs(live: Schema, candidate: Schema) -> None:
+    if (
+        any(getattr(live, part) != getattr(candidate, part) for part in ("inputs", "features"))
+        or live.categories.keys() != candidate.categories.keys()
+    ):
+        raise BundleError("A version can shadow only one that takes the same features, in order.")
+
+
+class Shadow:
+    def __init__(self, live: Ensemble, candidate: Ensemble, ledger: Ledger) -> None:
+        schema = live.reader.schema
+        require_same_inputs(schema, candidate.reader.schema)
+        self.candidate, self._loop = candidate, asyncio.get_running_loop()
+        self._codes = {
+            column: np.array(
+                [*map(own.code, schema.categories[schema.column_name(column)]), own.unknown]
+            )
+            for column, own in candidate.reader.categories.items()
+        }
+        labels = (("model", live.name), ("version", live.version), ("candidate", candidate.version))
+        pairs = [
+            Series(
+                "demur_shadow_rows",
+                "Live rows, by the gate's decision and the candidate's.",
+                (*labels, ("decision", ours), ("candidate_decision", theirs)),
+            )
+            for ours in DECISIONS
+            for theirs in _VERDICTS
+        ]
+        others = [
+            Series("demur_shadow_differing", "Rows that the candidate decides otherwise.", labels),
+            Series("demur_shadow_skipped", "Rows that there was no time to shadow.", labels),
+        ]
+        self._cells = ledger.block([*pairs, *others])
+        self._most = min(_WORK_S / candidate.engine.row_seconds, _MOST_VALUES / schema.width)
+        self._waiting: list[tuple[Floats, Array | list[int]]] = []
+        self._rows = 0
+        self._task: asyncio.Task[None] | None = None
+
+    def offer(self, seen: Assessment | LoneRow) -> None:
+        if self._rows > self._most:
+            self._cells[-1] += len(seen.rows)
+            return
+        decisions = [seen.decision] if isinstance(seen, LoneRow) else seen.verdict.decisions
+        self._waiting.append((seen.rows, decisions))
+        self._rows += len(seen.rows)
+        self._task = self._task or self._loop.create_task(self._work())
+
+    async def _work(self) -> None:
+        spent = 0.0
+        try:
+            while self._waiting:
+                await asyncio.sleep(max(_GATHER_S, _REST * spent))
+                rows, ours = map(np.concatenate, zip(*self._waiting, strict=True))
+                self._waiting, self._rows, start = [], 0, time.perf_counter()
+                theirs = await asyncio.to_thread(self._decide, rows)
+                spent = time.perf_counter() - start
+                cells = ours.astype(int) * len(_VERDICTS) + theirs
+                self._cells += np.bincount(cells, minlength=len(self._cells))
+                self._cells[-2] += (ours != theirs).sum()
+        finally:
+            self._task = None
+
+    def _decide(self, rows: Floats) -> Array:
+        for column, codes in self._codes.items():
+            known = ~np.isnan(rows[:, column])
+            rows[known, column] = codes[rows[known, column].astype(int)]
+        decisions = np.full(len(rows), _VERDICTS.index("refused"))
+        whole = ~np.isnan(self.candidate.reader.schema.filled(rows)).any(axis=1)
+        with contextlib.suppress(DemurError):
+            if whole.any():
+                decisions[whole] = self.candidate.assess(rows[whole]).verdict.decisions
+        return decisions
