@@ -27,9 +27,9 @@ def parity(cpu: Ensemble, gpu: Ensemble) -> list[object]:
     for seed, size in enumerate(_SIZES):
         rows = workload.rows(size, seed)
         expected, got = cpu.assess(rows), gpu.assess(rows)
-        worst = max(worst, abs(got.signals / expected.signals - 1).max())
+        worst = max(worst, abs(got.matrix / expected.matrix - 1).max())
         worst = max(worst, abs(got.estimate.mean - expected.estimate.mean).max())
-        lower, higher = (cpu.assessor.gate.decide(expected.signals * by) for by in (0.999, 1.001))
+        lower, higher = (cpu.gate.decide(expected.matrix * by) for by in (0.999, 1.001))
         clear = lower.decisions == higher.decisions
         differing += int((got.verdict.decisions != expected.verdict.decisions)[clear].sum())
     if not worst < 1e-4 or differing:
@@ -58,7 +58,7 @@ def torch_loop() -> Callable[[np.ndarray], object] | None:
 
 
 def timings(ensemble: Ensemble, options: EngineOptions) -> list[list[object]]:
-    sample = ensemble.manifest.input_schema.tensors(ensemble.sample)
+    sample = ensemble.input.tensors(ensemble.sample)
     single = open_engine(store.read(ensemble.directory).graphs[:1], sample, options)
     loop, lines = torch_loop(), []
     for size in (1, 256, 4096):

@@ -20,7 +20,7 @@ from demur.files.sources import open_source
 from demur.offline.evaluation.adversarial import attack
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.maths import scores
-from demur.pipeline.predictor import Assessor
+from demur.pipeline.predictor import Predictor
 from demur_export.training.examples import read_examples
 from demur_export.training.networks.members import train_members
 from demur_export.training.recipe import Recipe
@@ -34,7 +34,7 @@ _TRAINED = {
 }
 
 
-def contenders(data: dict[str, np.ndarray], out: Path) -> Iterator[tuple[str, Assessor, float]]:
+def contenders(data: dict[str, np.ndarray], out: Path) -> Iterator[tuple[str, Predictor, float]]:
     """Each with its seconds of training."""
     start = time.perf_counter()
     examples = read_examples(open_source(data), ["labels"], [], "classification", None)
@@ -44,32 +44,32 @@ def contenders(data: dict[str, np.ndarray], out: Path) -> Iterator[tuple[str, As
     version = export(single.module, out, method="tta", augment="shift", **options)
     # The first view is the network as it is.
     bundle, views = store.read(version), Ensemble(version, ON_CPU)
-    sample = bundle.manifest.input_schema.tensors(views.sample)
+    sample = views.input.tensors(views.sample)
     yield (
         "Single network",
-        Assessor(bundle, open_engine(bundle.graphs[:1], sample, ON_CPU)),
+        Predictor(bundle, open_engine(bundle.graphs[:1], sample, ON_CPU)),
         seconds,
     )
-    yield "The same, 9 shifted views", views.assessor, seconds
+    yield "The same, 9 shifted views", views, seconds
     for name, asked in _TRAINED.items():
         start = time.perf_counter()
         version = train(data, out, target="labels", task="classification", **asked)
-        yield name, Ensemble(version, ON_CPU).assessor, time.perf_counter() - start
+        yield name, Ensemble(version, ON_CPU), time.perf_counter() - start
 
 
-def measure(assessor: Assessor, test: Labelled, unfamiliar: np.ndarray) -> list[str]:
-    usual = assessor.assess(test.rows).estimate
+def measure(predictor: Predictor, test: Labelled, unfamiliar: np.ndarray) -> list[str]:
+    usual = predictor.assess(test.rows).estimate
     right = usual.mean.argmax(axis=1) == test.truth
-    attacked = attack(assessor, test.take(np.arange(_ATTACKED)), _EPSILON)
+    attacked = attack(predictor, test.take(np.arange(_ATTACKED)), _EPSILON)
     noise = np.random.default_rng(0).uniform(0, 255, test.rows.shape)
-    others = [assessor.assess(rows).estimate for rows in (unfamiliar, noise, attacked.rows)]
+    others = [predictor.assess(rows).estimate for rows in (unfamiliar, noise, attacked.rows)]
     return [
         f"{right.mean():.1%}",
         f"{scores.class_nll(usual.mean, test.truth).mean():.3f}",
         f"{scores.ece(usual.mean.max(axis=1), right):.3f}",
         *(
             f"{scores.auroc(usual.entropy, it.entropy):.2f} / "
-            f"{scores.auroc(usual.mutual_information, it.mutual_information):.2f}"
+            f"{scores.auroc(usual.disagreement[:, 0], it.disagreement[:, 0]):.2f}"
             for it in others
         ),
         f"{np.mean(others[-1].mean.argmax(axis=1) == attacked.truth):.0%}",
@@ -92,11 +92,11 @@ def digits(source: Path) -> str:
     lines = [
         [
             name,
-            *measure(assessor, test, unfamiliar),
+            *measure(predictor, test, unfamiliar),
             f"{seconds / found[0][2]:.1f}",
             f"{latency[name] / latency[found[0][0]]:.1f}",
         ]
-        for name, assessor, seconds in found
+        for name, predictor, seconds in found
     ]
     novelty = found[0][1].novelty.distance
     noise = np.random.default_rng(0).uniform(0, 255, test.rows.shape)

@@ -21,8 +21,8 @@ from demur.files.labelled import Labelled
 from demur.offline.calibration.request import Request
 from demur.offline.calibration.steps import calibrate
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.gate import TRADE
-from demur.pipeline.predictor import Assessor
+from demur.pipeline.predictor import Predictor
+from demur.pipeline.replies import TRADE
 
 MAX_ERROR, CONFIDENCE, TOLERANCE = 0.1, 0.9, 1.5
 _SIGNAL = np.array([1.5, -1.0, 0.5, 0.0])
@@ -81,7 +81,7 @@ def simulate(world: World, rows: int, runs: int, population: int = 200_000) -> R
 def _trials(
     world: World, ensemble: Ensemble, everyone: np.ndarray, rows: int, runs: int
 ) -> Iterator[tuple[float, float]]:
-    outputs = ensemble.assessor.outputs(everyone)
+    outputs = ensemble.outputs(everyone)
     tolerance = () if world.classifies else (TOLERANCE,)
     request = Request(max_error=MAX_ERROR, confidence=CONFIDENCE, tolerance=tolerance)
     for run in range(runs):
@@ -92,7 +92,7 @@ def _trials(
         except CalibrationError:
             yield 0.0, 0.0
             continue
-        judged = Assessor(bundle, ensemble.engine).judge(everyone, outputs)
+        judged = Predictor(bundle, ensemble.engine).judge(everyone, outputs)
         answer = judged.estimate.mean[:, -1] - 0.5 * world.classifies
         trades = judged.verdict.decisions == TRADE
         yield world.chance_of_error(everyone, answer)[trades].mean(), trades.mean()

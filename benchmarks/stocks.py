@@ -10,7 +10,7 @@ from benchmarks import harness, learning
 from skfolio.datasets import load_sp500_dataset
 
 import demur
-from demur.pipeline.gate import DECISIONS
+from demur.pipeline.replies import DECISIONS
 
 TARGET = "next_return"
 _CRISES = {

@@ -7,10 +7,11 @@ from typing import Any
 
 from demur.bundle import store
 from demur.bundle.gate_file import read_gate
+from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.errors import ExportError, listed
+from demur.files.options import names, numbers
 from demur.files.sources import open_source
-from demur.pipeline.maths.heads import Head
 from demur_export.assembly.assemble import assemble
 from demur_export.assembly.training_fit import report_fit
 from demur_export.checks.trial import try_members
@@ -23,8 +24,6 @@ from demur_export.options import (
     column_names,
     member_list,
     model_directory,
-    names,
-    numbers,
     one_or_each,
     parse_head,
 )
@@ -50,7 +49,7 @@ def export(
     classes: str | Sequence[object] | None = None,
     input_shape: Shapes | None = None,
     outputs: str | Sequence[str | int] | None = None,
-    noise_variance: float | Sequence[float] | None = None,
+    noise_variance: float | Sequence[float] | str | None = None,
     gate: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     method: str = "ensemble",
     count: int | None = None,
@@ -69,12 +68,12 @@ def export(
     Raises DemurError, and writes nothing, unless the saved files give the members' own answers.
     """
     kind, destination = parse_head(head), model_directory(out)
-    given, noise = member_list(members), numbers(noise_variance, "--noise-variance")
+    given, noise = member_list(members), numbers(noise_variance, "--noise-variance", ExportError)
     way = Method.checked(method, count, augment, seed)
     way.require(len(given))
     models = one_or_each(model, str, "--model", "FILE.py:CLASS (or pass loaded modules)")
     arguments = one_or_each(model_args, Mapping, "--model-args", "a mapping of names to values")
-    thresholds = gate if gate is None or isinstance(gate, Mapping) else read_gate(Path(gate))
+    thresholds = read_gate(gate)
     targets, columns = column_names(target, "--target"), column_names(features, "--features")
     estimates_noise = kind is Head.MEAN and not noise
     if estimates_noise and (data is None or not targets):

@@ -6,11 +6,10 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from demur.bundle import repository
+from demur.bundle.heads import Head
 from demur.errors import BundleError, ExportError, quoted
-from demur.pipeline.maths.heads import Head
+from demur.files.options import names
 
 _MOST_MEMBERS = 200
 
@@ -35,12 +34,6 @@ def model_directory(out: str | os.PathLike[str]) -> Path:
     return path
 
 
-def names(given: str | Iterable[object] | None) -> list[str]:
-    if given is None:
-        return []
-    return [str(name).strip() for name in (given.split(",") if isinstance(given, str) else given)]
-
-
 def column_names(given: str | Iterable[object] | None, flag: str) -> list[str]:
     values = getattr(given, "dtype", None)
     if values is not None and "float" in str(values):
@@ -49,13 +42,6 @@ def column_names(given: str | Iterable[object] | None, flag: str) -> list[str]:
             "data={'x': rows, 'y': values}, target='y'."
         )
     return names(given)
-
-
-def numbers(given: object, flag: str) -> list[float]:
-    try:
-        return [] if given is None else np.asarray(given, float).ravel().tolist()
-    except (TypeError, ValueError):
-        raise ExportError(f"{flag} is {quoted(given)}. Give a number, or several.") from None
 
 
 def one_or_each(given: Any, single: type, flag: str, form: str) -> list[Any]:

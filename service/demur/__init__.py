@@ -12,17 +12,26 @@ if TYPE_CHECKING:
     from demur import export as export
     from demur.edges.python.client import Client
     from demur.edges.python.model import Model, load
+    from demur.edges.python.offline import calibrate, evaluate
     from demur.pipeline.replies import Prediction, Reason, Reply
 
-__all__ = ["Client", "DemurError", "Model", "Prediction", "Reason", "Reply", "load"]
+__all__ = [
+    "Client",
+    "DemurError",
+    "Model",
+    "Prediction",
+    "Reason",
+    "Reply",
+    "calibrate",
+    "evaluate",
+    "load",
+]
 
 _HOMES = {
-    "Client": "edges.python.client",
-    "Model": "edges.python.model",
-    "load": "edges.python.model",
-    "Prediction": "pipeline.replies",
-    "Reason": "pipeline.replies",
-    "Reply": "pipeline.replies",
+    "edges.python.client": ("Client",),
+    "edges.python.model": ("Model", "load"),
+    "edges.python.offline": ("calibrate", "evaluate"),
+    "pipeline.replies": ("Prediction", "Reason", "Reply"),
 }
 
 if not TYPE_CHECKING:
@@ -30,6 +39,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name == "export":
             return importlib.import_module("demur.export")
-        if name in _HOMES:
-            return getattr(importlib.import_module(f"demur.{_HOMES[name]}"), name)
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"demur.{home}"), name)
         raise AttributeError(f"module 'demur' has no attribute {name!r}")

@@ -7,7 +7,7 @@ import pytest
 from demur.bundle.schema import Input, Schema
 from demur.errors import DataError
 from demur.files.sources import checked_rows, open_source, read_chunks
-from demur.pipeline.inputs.tensor import RowReader
+from demur.pipeline.inputs import input_of
 
 X = np.arange(30_000.0).reshape(5000, 2, 3)
 
@@ -19,7 +19,7 @@ def schema_of(features=None, **shapes):
 
 def read(data, schema):
     chunks = read_chunks(open_source(data), schema)
-    return np.vstack([checked_rows(chunk, RowReader(schema)) for chunk in chunks])
+    return np.vstack([checked_rows(chunk, input_of(schema)) for chunk in chunks])
 
 
 @pytest.fixture

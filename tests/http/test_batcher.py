@@ -8,8 +8,8 @@ from demur.engine.choices import ON_CPU
 from demur.errors import RowError
 from demur.pipeline.ensemble import Ensemble
 from demur.server.batcher import Batcher
-from demur.server.data_plane import Call
-from demur.server.monitoring.counters import Ledger
+from demur.server.data_plane import Call, Request
+from demur.server.monitoring.counters import Counters
 from demur.server.served import Served
 from demur.server.settings import Settings
 
@@ -21,14 +21,15 @@ class Job:
     def __init__(self, value):
         self.rows = np.full((2, 3), value, float)
         self.outcome = asyncio.get_running_loop().create_future()
-        self.finish = self.outcome.set_result
+        self.resume = self.outcome.set_result
 
 
 def run_together(repository, values):
     async def main():
         sizes = []
         ensemble = Ensemble(repository / "price" / "2", ON_CPU)
-        batcher = Batcher(ensemble, lambda seen, _: sizes.append(len(seen.rows)), 1)
+        batcher = Batcher(ensemble, 1)
+        batcher.observers.append(lambda answers, _: sizes.append(len(answers.rows)))
         jobs = [Job(value) for value in values]
         for job in jobs:
             batcher.submit(job)
@@ -59,12 +60,13 @@ def test_a_step_that_raises_costs_only_its_own_request_its_answer(repository, fa
 
     async def main():
         ensemble, outcomes = Ensemble(repository / "price/2", ON_CPU), []
-        served = Served(ensemble, Settings(repository=repository), Ledger(None))
+        served = Served(ensemble, Settings(repository=repository), Counters(None))
         rows = np.zeros((2000 if bulky else 1, 3))
         for index in range(6):
             render = functools.partial(step, "render", index)
-            call = Call(served, str(index), False, None, 0.0, render, outcomes.append, bulky)
-            call.start(functools.partial(step, "read", index, (rows, ())))
+            read = functools.partial(step, "read", index, (rows, ()))
+            request = Request(read, render, str(index), bulky=bulky)
+            Call(served, 0.0, outcomes.append, lambda request=request: request)
         async with asyncio.timeout(60):
             while len(outcomes) < 6:
                 await asyncio.sleep(0.01)
@@ -75,3 +77,16 @@ def test_a_step_that_raises_costs_only_its_own_request_its_answer(repository, fa
         for it in asyncio.run(main())
     ]
     assert sorted(said) == ["0", "1", "2internal", "3", "4", "5"]
+
+
+def test_requests_that_share_a_fault_each_get_their_own_id(repository):
+    async def main():
+        ensemble, outcomes = Ensemble(repository / "price/2", ON_CPU), asyncio.Queue()
+        served = Served(ensemble, Settings(repository=repository), Counters(None))
+        served.batcher.observers.append(lambda *_: 1 / 0)
+        for id in "abc":
+            request = Request(lambda: (np.zeros((1, 3)), ()), str, id)
+            Call(served, 0.0, outcomes.put_nowait, lambda request=request: request)
+        return [await outcomes.get() for _ in "abc"]
+
+    assert [error.request_id for error in asyncio.run(main())] == ["a", "b", "c"]

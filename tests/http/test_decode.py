@@ -1,6 +1,7 @@
-"""Large bodies take another parser, which must accept and refuse just what the plain one does."""
+"""The quick parser must accept and refuse just what the authority does."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,12 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from demur.bundle.schema import Input, Schema
-from demur.edges.http import matrix
-from demur.edges.http.decode import decode
 from demur.errors import DemurError
-from demur.pipeline.inputs.tensor import RowReader
+from demur.pipeline.inputs import input_of
 
-READER = RowReader(Schema(inputs=[Input(name="x", dtype="float32", shape=(2,))]))
+READER = input_of(Schema(inputs=[Input(name="x", dtype="float32", shape=(2,))]))
 
 numbers = st.floats() | st.integers(-(2**70), 2**70)
 values = st.recursive(
@@ -28,16 +27,18 @@ options = st.sampled_from(
 
 def outcome(body):
     try:
-        request, found = decode(body, READER, 3)
+        request, found = predict.decode(body, READER, 3)
     except DemurError as error:
         return error.status, error.row
     return request.id, request.detail, found.shape, (found + 0).tobytes()
 
 
 @given(rows, options)
-def test_padding_a_body_never_changes_its_meaning(instances, more):
+def test_a_body_means_the_same_without_the_quick_parser(instances, more):
     body = f'{{"instances": {json.dumps(instances)}{more}}}'.encode()
-    assert outcome(body + b" " * 5000) == outcome(body)
+    with mock.patch.object(predict, "Parser", None):
+        expected = outcome(body)
+    assert outcome(body) == outcome(body + b" " * 5000) == expected
 
 
 @pytest.mark.parametrize(
@@ -47,10 +48,17 @@ def test_rows_are_never_realigned_or_coerced(wrong):
     assert outcome(f'{{"instances": {wrong}}}'.encode() + b" " * 5000)[0] == 422
 
 
-@pytest.mark.skipif(not matrix.AVAILABLE, reason="pysimdjson has no build for this Python")
+@pytest.mark.skipif(not predict.Parser, reason="pysimdjson has no build for this Python")
 def test_the_quick_parser_is_exact():
     expected = np.random.default_rng(0).normal(size=(500, 2)) * [1e-20, 1e20]
-    options, found = matrix.read_matrix(
-        json.dumps({"instances": expected.tolist(), "id": "a"}).encode(), 2
-    )
-    assert (options, found.tolist()) == ({"id": "a"}, expected.tolist())
+    body = json.dumps({"instances": expected.tolist(), "id": "a"}).encode()
+    with mock.patch.object(predict, "parse_as", None):
+        request, found = predict.decode(body, READER, 500)
+    assert (request.id, found.tolist()) == ("a", expected.tolist())
+
+
+@pytest.mark.parametrize("wrong", ["[[1], 2]", "[1, [2]]", "[[1, 2], []]"])
+def test_nor_among_many(wrong):
+    body = f'{{"instances": [{"[1, 2], " * 20}{wrong}]}}'.encode()
+    with pytest.raises(DemurError, match="Row 20"):
+        predict.decode(body, READER, 100)

@@ -9,12 +9,13 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import httpx
 import pytest
 
 from demur.bundle import rollout
-from demur.edges.http.predict import predict
+from demur.edges.http.predict import small_request
 from demur.errors import DemurError
 from demur.journal.storage.database import Database
 from demur.server import notices
@@ -138,7 +139,12 @@ def test_a_replaced_version_leaves_memory_without_a_collection(model, tmp_path):
         service = Service(settings, [model / "1"], None)
         await service.start()
         body = b'{"instances": [[0], [1]], "timeout_ms": 60000}'
-        answer = await predict(service.registry.current["m"], body, 10, time.perf_counter())
+        answer = await service.plane.predict(
+            "m",
+            None,
+            time.perf_counter(),
+            lambda it: nullcontext(small_request(body, it.ensemble.input, 10)),
+        )
         assert b'"trade"' in answer
         old = weakref.ref(service.registry.current["m"].ensemble.engine)
         rollout.write(model, rollout.Rollout(2))

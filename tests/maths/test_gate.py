@@ -1,10 +1,14 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from demur.errors import GateError
-from demur.pipeline.gate import ABSTAIN, DECISIONS, REVIEW, SIGNALS, Gate
+from demur.pipeline.gate import Gate
+from demur.pipeline.replies import ABSTAIN, DECISIONS, REVIEW, Prediction
+from demur.pipeline.signals import SIGNALS
 
 levels = st.floats(0, 10)
 signals = st.lists(levels, min_size=3, max_size=3)
@@ -20,10 +24,24 @@ def thresholds(draw):
     return chosen
 
 
+def gate_of(limits, names=tuple(SIGNALS)):
+    def stand_in(name):
+        return SimpleNamespace(
+            of_outputs=SIGNALS[name].of_outputs, blame=lambda _, it: [""] * len(it)
+        )
+
+    return Gate(limits, {name: stand_in(name) for name in names}, ["y"])
+
+
+@np.errstate(all="ignore")
 def judge(limits, values):
-    gate = Gate(limits, ["y"], has_novelty=True)
-    decision = int(gate.decide(np.array([values])).decisions[0])
-    return decision, gate.size(decision, values)
+    gate, matrix = gate_of(limits), np.array([values], float)
+    among_many, alone = (Prediction(0.0, 0.0, 0.0, 0.0, "trade", 1.0, []) for _ in range(2))
+    gate.mark([among_many], matrix, matrix, gate.decide(matrix))
+    if gate.is_set:
+        gate.mark_one(alone, matrix, matrix[0].tolist())
+        assert alone == among_many
+    return DECISIONS.index(among_many.decision), among_many.size
 
 
 @given(thresholds(), signals, signals)
@@ -71,4 +89,4 @@ def test_size_follows_the_signal_furthest_past_its_threshold():
 )
 def test_a_gate_that_would_not_do_what_it_says_is_refused(limits, words):
     with pytest.raises(GateError, match=words):
-        Gate(limits, ["y"], has_novelty=False)
+        gate_of(limits, ["disagreement", "risk"])

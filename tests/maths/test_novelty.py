@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from demur.pipeline.signals import novelty
+from demur_export.assembly import novelty
 
 
 def correlated(count, seed):

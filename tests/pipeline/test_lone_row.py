@@ -1,5 +1,7 @@
 """The path for one row must give what the general path gives, for every head."""
 
+from unittest import mock
+
 import msgspec
 import numpy as np
 import pytest
@@ -8,10 +10,8 @@ from demur.bundle import store
 from demur.bundle.manifest import Calibration
 from demur.engine.choices import ON_CPU
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.lone_row import LoneRowPath
-from demur.pipeline.predictions import Narrator
-from demur.pipeline.predictor import Assessor
-from demur.server.monitoring.counters import Ledger, families
+from demur.pipeline.predictor import Predictor
+from demur.server.monitoring.counters import Counters, families
 from demur.server.monitoring.rows import RowMetrics
 from support import onnx_members as members
 
@@ -26,8 +26,8 @@ def flat(value):
     return [value]
 
 
-def counts(ledger):
-    return [sample.value for family in families(ledger.blocks()) for sample in family.samples]
+def counts(counters):
+    return [sample.value for family in families(counters.blocks()) for sample in family.samples]
 
 
 @pytest.mark.parametrize("calibrated", [False, True])
@@ -54,22 +54,32 @@ def test_one_row_alone_equals_the_general_path(tmp_path, head, values, calibrate
         changes = {"temperature": 1.7, "variance_scale": None if head == "mean" else (1.02,)}
         changes["calibration"] = Calibration.model_construct(coverage=0.8, scores=scores)
         bundle = store.Bundle(bundle.manifest.model_copy(update=changes), bundle.files)
-    assessor = Assessor(bundle, ensemble.engine)
-    narrator, ledgers = Narrator(assessor), (Ledger(), Ledger())
-    lone_metrics, general_metrics = (RowMetrics(ledger, ensemble, True) for ledger in ledgers)
-    path, decisions = LoneRowPath(assessor, narrator), set()
-    assert path.applies
+    quick, general = (Predictor(bundle, ensemble.engine) for _ in range(2))
+    general._quick = False
+    counters, decisions = (Counters(), Counters()), set()
+    quick_metrics, general_metrics = (RowMetrics(it, ensemble, True) for it in counters)
     for row in ROWS[:, None]:
-        assessment, lone = assessor.assess(row), path.answer(row)
-        assert (lone is None) == (not assessment.valid[0])
-        if lone:
-            (general,) = narrator.predictions(assessment)
-            got, expected = (flat(msgspec.to_builtins(it)) for it in (lone.prediction, general))
-            assert got == [
-                pytest.approx(it, 1e-9, 1e-12) if type(it) is float else it for it in expected
-            ]
-            decisions.add(general.decision)
-            lone_metrics.observe(lone, 0.0)
-            general_metrics.observe(assessment, 0.0)
+        with mock.patch.object(quick, "judge", wraps=quick.judge) as fallback:
+            ours, theirs = quick.answer(row), general.answer(row)
+        assert fallback.called == (theirs.predictions[0].mean is None)
+        got, expected = (flat(msgspec.to_builtins(it.predictions)) for it in (ours, theirs))
+        assert got == [
+            pytest.approx(it, 1e-9, 1e-12) if type(it) is float else it for it in expected
+        ]
+        decisions.add(theirs.predictions[0].decision)
+        quick_metrics.observe(ours, 0.0)
+        general_metrics.observe(theirs, 0.0)
     assert len(decisions) >= 3
-    assert counts(ledgers[0]) == pytest.approx(counts(ledgers[1]))
+    assert counts(counters[0]) == pytest.approx(counts(counters[1]))
+
+
+def test_an_invalid_row_counts_once_for_each_reason_that_it_is_given(tmp_path):
+    ensemble = Ensemble(
+        members.bundle(members.mlps(3, 6, 2), tmp_path / "m", "mean,logvar"), ON_CPU
+    )
+    counters, answers = Counters(), ensemble.answer(ROWS * 10)
+    RowMetrics(counters, ensemble, True).observe(answers, 0.0)
+    (family,) = (it for it in families(counters.blocks()) if it.name == "demur_reasons")
+    invalid = sum(it.mean is None for it in answers.predictions)
+    counted = {it.labels["reason"]: it.value for it in family.samples if it.value}
+    assert counted == {"invalid-output": invalid, "no-gate": len(ROWS)}

@@ -98,5 +98,29 @@ def kserve_schema(manifest):
     return fitted(manifest, "V1beta1InferenceService")
 
 
+def unpublished(compiled):
+    """The methods, fields and enum values of a descriptor set that Triton's protocol lacks."""
+    from google.protobuf import descriptor_pb2
+    from tritonclient.grpc import model_config_pb2, service_pb2
+
+    def fields(messages):
+        for message in messages:
+            yield from (f"{message.name}.{it}" for it in fields(message.nested_type))
+            for it in message.field:
+                yield f"{message.name}.{it.name} {it.number} {it.label} {it.type} {it.type_name}"
+
+    def facts(file):
+        methods = (it for service in file.service for it in service.method)
+        values = (it for enum in file.enum_type for it in enum.value)
+        yield from (f"{it.name} {it.input_type} {it.output_type}" for it in methods)
+        yield from (f"{it.name} {it.number}" for it in values)
+        yield from fields(file.message_type)
+
+    parsed = descriptor_pb2.FileDescriptorProto.FromString
+    files = [parsed(it.DESCRIPTOR.serialized_pb) for it in (service_pb2, model_config_pb2)]
+    ours = set(facts(descriptor_pb2.FileDescriptorSet.FromString(bytes.fromhex(compiled)).file[0]))
+    return len(ours), sorted(ours.difference(*map(facts, files)))
+
+
 if __name__ == "__main__":
     print(json.dumps(globals()[sys.argv[1]](*json.loads(sys.argv[2]))))

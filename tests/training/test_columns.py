@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from demur.errors import DataError
-from demur.files.classes import class_positions
 from demur.files.sources import open_source
+from demur.pipeline.inputs import input_of
 from demur.pipeline.inputs.categories import Categories
-from demur.pipeline.inputs.tensor import RowReader
+from demur.pipeline.tasks.class_names import class_positions
 from demur_export.training.examples import read_examples
 
 ROWS = 60
@@ -102,7 +102,7 @@ def test_both_forms_of_an_accent_are_one_category_and_one_class(read):
     examples = read(city=[JOINED, SPLIT, "Bern"], y=[SPLIT, JOINED, "Bern"])
     assert (len(examples.schema.categories["city"]), len(examples.classes)) == (2, 2)
     assert examples.data.truth[:3].tolist() == [1, 1, 0]
-    rows = RowReader(examples.schema).read([[0, JOINED], [0, SPLIT], [0, SPLIT.upper()]])
+    rows = input_of(examples.schema).read([[0, JOINED], [0, SPLIT], [0, SPLIT.upper()]])
     assert rows[:, 1].tolist() == [1, 1, 1]
     assert class_positions([SPLIT], ["Bern", JOINED]) == {SPLIT: 1}
 

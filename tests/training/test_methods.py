@@ -4,9 +4,9 @@ import torch
 from torch import nn
 
 import demur
+from demur.bundle.heads import Head
 from demur.errors import DemurError
 from demur.export import train
-from demur.pipeline.maths.heads import Head
 from demur_export.training.networks import loop
 from demur_export.training.networks.objective import Decoder
 from demur_export.training.networks.stack import Weights

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Floats
+from demur.bundle.heads import Head
 from demur.bundle.manifest import (
     NOVELTY_FILE,
     REPLAY_FILE,
@@ -23,9 +24,9 @@ from demur.engine.runtime import ort
 from demur.errors import ExportError, InferenceError
 from demur.pipeline import self_check
 from demur.pipeline.gate import Gate
+from demur.pipeline.inputs import input_of
 from demur.pipeline.maths import fingerprints
-from demur.pipeline.maths.heads import Head
-from demur.pipeline.predictor import Assessor
+from demur.pipeline.predictor import Predictor
 from demur_export.assembly import fitting
 from demur_export.checks.trial import Trial
 from demur_export.schema import samples
@@ -47,13 +48,11 @@ def assemble(
         for file, original in zip(files, trial.conversion.originals, strict=True)
     ]
     fields["provenance"] = _provenance(trial.error, data)
-    if gate is not None and Gate(gate, targets, has_novelty=data is not None).is_set:
-        fields |= {"gate": gate, "gate_source": "given"}
     stored = samples.stored(schema, data.rows if data else None)
-    engine = open_engine(graphs, schema.tensors(stored), ON_CPU)
+    engine = open_engine(graphs, input_of(schema).tensors(stored), ON_CPU)
 
-    def assessor() -> Assessor:
-        return Assessor(Bundle(Manifest(**fields), files), engine)
+    def predictor() -> Predictor:
+        return Predictor(Bundle(Manifest(**fields), files), engine)
 
     if data:
         reference, distances = fitting.fit_novelty(schema, data.rows)
@@ -62,14 +61,18 @@ def assemble(
         some = fitting.some_rows(data.rows)
         try:
             if fields["head"] is Head.MEAN and fields["noise_variance"] is None:
-                means: Floats = engine.run(schema.tensors(data.rows[some])).astype(np.float64)
+                means: Floats = engine.run(input_of(schema).tensors(data.rows[some])).astype(
+                    np.float64
+                )
                 fields["noise_variance"] = fitting.estimate_noise(means, data.targets[some])
             if gate is None:
-                fields["gate"] = fitting.provisional_gate(assessor(), data.rows[some], distances)
+                fields["gate"] = fitting.provisional_gate(predictor(), data.rows[some], distances)
                 fields["gate_source"] = "provisional"
         except InferenceError as error:
             raise ExportError(f"The members fail on {data.source.name}. {error}") from error
-    files[REPLAY_FILE] = pack(self_check.record(assessor(), stored))
+    if gate is not None and Gate(gate, predictor().signals, targets).is_set:
+        fields |= {"gate": gate, "gate_source": "given"}
+    files[REPLAY_FILE] = pack(self_check.record(predictor(), stored))
     return Bundle(Manifest(**fields), files)
 
 

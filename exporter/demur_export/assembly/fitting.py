@@ -1,28 +1,27 @@
 """What the exporter learns from --data: the novelty reference, noise and provisional thresholds."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from demur.arrays import Floats, Ints
+from demur.bundle.manifest import Thresholds
 from demur.bundle.schema import Schema
 from demur.errors import ExportError
-from demur.pipeline.gate import Thresholds
-from demur.pipeline.maths.quantiles import quantile_thresholds
-from demur.pipeline.predictor import Assessor
-from demur.pipeline.signals import novelty
+from demur.pipeline.predictor import Predictor
+from demur.pipeline.signals.novelty import Reference
+from demur.pipeline.thresholds import fitted
+from demur_export.assembly import novelty
+from demur_export.schema.channels import channels, unnamed
 
 _MAX_ROWS = 20_000  # enough for a quantile
 _MAX_VALUES = 2**26
-_WIDE = 256
 
 
-def fit_novelty(schema: Schema, rows: Floats) -> tuple[novelty.Reference, Floats]:
+def fit_novelty(schema: Schema, rows: Floats) -> tuple[Reference, Floats]:
     ids = []
     for span in (span for span in schema.whole_numbers if span.is_id):
         item, _ = schema.input_at(span.start)
         # A text is full of rare tokens. One rare ward or sector is another matter.
-        tokens = _unnamed(schema, span.start) and span.stop - span.start == item.size > 1
+        tokens = unnamed(schema, span.start) and span.stop - span.start == item.size > 1
         columns = range(span.start, span.stop)
         groups = [columns] if tokens else [range(column, column + 1) for column in columns]
         ids += [novelty.IdColumns(group, span.low, span.high, not tokens) for group in groups]
@@ -46,42 +45,14 @@ def estimate_noise(means: Floats, targets: Floats) -> tuple[float, ...]:
     return tuple(np.maximum(excess.mean(axis=0, where=known), 0).tolist())
 
 
-def provisional_gate(assessor: Assessor, rows: Floats, distances: Floats) -> Thresholds:
-    signals = assessor.assess(rows).signals[:, :-1]
-    valid = np.isfinite(signals).all(axis=1)
+def provisional_gate(predictor: Predictor, rows: Floats, distances: Floats) -> Thresholds:
+    found = predictor.assess(rows)
+    valid = found.estimate.valid
     if valid.mean() < 0.5:
         raise ExportError(
             f"The members give invalid outputs for {1 - valid.mean():.0%} of the data. "
             "Check --head, and that the data is scaled as it was in training."
         )
-    targets: Sequence[str] = assessor.manifest.targets
-    return quantile_thresholds(signals[valid], distances, targets)
-
-
-def channels(schema: Schema) -> Ints:
-    """Numbers the columns so that those that measure the same thing share a number."""
-    numbers, first = [], 0
-    for item, span in zip(schema.inputs, schema.spans, strict=True):
-        positions = np.arange(item.size)
-        if len(item.shape) > 2:  # channels, height, width
-            own = positions // (item.size // item.shape[0])
-        elif (
-            item.size > _WIDE
-            and _unnamed(schema, span.start)
-            and (len(item.shape) < 2 or _square(item.shape))
-        ):
-            own = np.zeros_like(positions)  # a flattened or grey image
-        else:  # steps, features
-            own = positions % (item.shape[-1] if item.shape else 1)
-        numbers.append(first + own)
-        first += int(own.max()) + 1
-    return np.concatenate(numbers)
-
-
-def _unnamed(schema: Schema, column: int) -> bool:
-    """Whether it goes by its place in an input, as it does if --features names another."""
-    return schema.column_name(column) == Schema(inputs=schema.inputs).column_name(column)
-
-
-def _square(shape: tuple[int, ...]) -> bool:
-    return shape[0] == shape[1]
+    signals = {name: values[valid] for name, values in found.signals.items()}
+    # The reference flatters its own rows, so novelty's are those of fits that left them out.
+    return fitted(signals | {"novelty": distances[:, None]}, predictor.task.targets)

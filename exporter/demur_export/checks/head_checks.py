@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 
 from demur.arrays import Floats
+from demur.bundle.heads import Head
 from demur.engine.graphs import OUTPUT
 from demur.errors import ExportError
-from demur.pipeline.maths import heads
-from demur.pipeline.maths.heads import Head
+from demur.pipeline.tasks.classification import is_distribution
 from demur_export.conversion.graphs import Conversion
 from demur_export.members.onnx.origins import KEEPS_VALUES, origins
 
@@ -55,7 +55,7 @@ def _check_spreads(label: str, values: Floats, head: Head, rows_are_real: bool) 
 
 
 def _check_logits(label: str, values: Floats, graph: bytes) -> None:
-    sum_to_one = values.shape[1] > 1 and heads.is_distribution(values).all()
+    sum_to_one = values.shape[1] > 1 and is_distribution(values).all()
     if sum_to_one or (_are_shares(values) and _ends_in_probabilities(graph)):
         fix = "Pass --head probabilities." if sum_to_one or values.shape[1] == 1 else _INDEPENDENT
         raise ExportError(
@@ -65,11 +65,11 @@ def _check_logits(label: str, values: Floats, graph: bytes) -> None:
 
 def _check_probabilities(label: str, values: Floats) -> None:
     full = np.hstack([1 - values, values]) if values.shape[1] == 1 else values
-    wrong = ~heads.is_distribution(full)
+    wrong = ~is_distribution(full)
     if not wrong.any():
         return
     total = np.median(full.sum(axis=1))
-    if total > 0 and heads.is_distribution(full / total).all():
+    if total > 0 and is_distribution(full / total).all():
         fix = f"They always sum to {total:.3g}, so divide them by that inside the member."
     elif _are_shares(values):
         fix = _INDEPENDENT
@@ -86,7 +86,7 @@ def _check_probabilities(label: str, values: Floats) -> None:
 
 def _are_shares(values: Floats) -> bool:
     """Whether each could be the probability of something."""
-    return bool(heads.is_distribution(np.stack([1 - values, values], axis=-1)).all())
+    return bool(is_distribution(np.stack([1 - values, values], axis=-1)).all())
 
 
 def _ends_in_probabilities(graph: bytes) -> bool:

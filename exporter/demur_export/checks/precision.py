@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from demur.arrays import Floats
+from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.errors import ExportError, quoted
-from demur.pipeline.maths.heads import Head
 from demur_export.checks.verify import worst_miss
 from demur_export.conversion.graphs import Original
 

@@ -7,8 +7,8 @@ from itertools import chain, combinations
 import numpy as np
 
 from demur.arrays import Floats
+from demur.bundle.heads import Head
 from demur.errors import ExportError
-from demur.pipeline.maths.heads import Head
 from demur_export.conversion.graphs import Original
 
 _ROUNDING = 2 * float(np.finfo(np.float32).eps)

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from demur.arrays import Floats
+from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
-from demur.pipeline.maths.heads import Head
 from demur_export.checks import head_checks, precision, spread, verify
 from demur_export.conversion.graphs import Conversion
 from demur_export.schema import samples

@@ -13,6 +13,7 @@ from demur.engine.graphs import input_name
 from demur.engine.providers import open_session
 from demur.errors import BundleError, ExportError, ProviderError, cause
 from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.inputs import input_of
 from demur_export.conversion.graphs import Conversion, Original
 from demur_export.schema import samples
 
@@ -33,7 +34,7 @@ def verify_graphs(conversion: Conversion, schema: Schema, rows: Floats, expected
                 f"{cause(error.__cause__ or error, 200)} Use standard layers, in float32."
             ) from error
         for part in _batches(len(rows)):
-            tensors = schema.tensors(rows[part])
+            tensors = input_of(schema).tensors(rows[part])
             try:
                 (served,) = session.run(None, {input_name(i): t for i, t in enumerate(tensors)})
             except Exception as error:
@@ -55,7 +56,9 @@ def verify_saved(
         except BundleError as error:
             raise ExportError(f"The saved members don't repeat their answers. {error}") from error
         for part in _batches(len(rows)):
-            served = ensemble.engine.run(ensemble.manifest.input_schema.tensors(rows[part]))
+            served = ensemble.engine.run(
+                input_of(ensemble.manifest.input_schema).tensors(rows[part])
+            )
             for original, own_served, own in zip(originals, served, expected, strict=True):
                 _difference(original, own_served, own, part)
 

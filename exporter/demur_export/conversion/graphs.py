@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from demur.arrays import Array, Floats, Ints
+from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.errors import ExportError
-from demur.pipeline.maths.heads import Head
+from demur.pipeline.inputs import input_of
 from demur_export.conversion.classes import Order, agree_on_classes
 from demur_export.conversion.normalise import align_opsets, as_served, normalise, output_order
 from demur_export.members.member import Converted, Member, Reference
@@ -37,7 +38,7 @@ class Original:
         return np.concatenate([self._answer(rows[part]) for part in samples.parts(len(rows))])
 
     def _answer(self, rows: Floats) -> Floats:
-        tensors = self.schema.tensors(rows)
+        tensors = input_of(self.schema).tensors(rows)
         if self.takes_float64:
             tensors = [
                 rows[:, span].reshape(tensor.shape) if tensor.dtype.kind == "f" else tensor
@@ -98,7 +99,7 @@ def _draft(
     member: Member, schema: Schema, example: Floats, head: Head, outputs: Sequence[str] | None
 ) -> _Draft:
     names = [hint.name for hint in own_inputs(member, schema.names)]
-    tensors = dict(zip(names, schema.tensors(example), strict=True))
+    tensors = dict(zip(names, input_of(schema).tensors(example), strict=True))
     converted = member.convert(tensors, head, outputs)
     answers = converted.reference(tensors)
     _require_rows(member.label, answers, len(example))

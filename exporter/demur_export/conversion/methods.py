@@ -8,10 +8,11 @@ import numpy as np
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
 from demur.errors import ExportError, quoted
-from demur_export.assembly.fitting import channels
+from demur.files.options import names
 from demur_export.members.member import Member
 from demur_export.members.onnx.onnx_member import OnnxMember
-from demur_export.options import member_count, names
+from demur_export.options import member_count
+from demur_export.schema.channels import channels
 
 _METHODS = ("ensemble", "mc-dropout", "tta")
 _CODES = 50  # a named column with no more whole values than this may hold flags or ids

@@ -10,10 +10,10 @@ import onnx.version_converter
 from onnx import TensorProto, helper, numpy_helper
 
 from demur.arrays import Array, Floats, Ints
+from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.engine.graphs import OUTPUT, input_name, opsets, rename, walk
 from demur.errors import ExportError
-from demur.pipeline.maths.heads import Head
 
 
 def output_order(label: str, head: Head, answers: Sequence[Array]) -> Ints:

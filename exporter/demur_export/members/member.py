@@ -7,8 +7,8 @@ from typing import Protocol
 import onnx
 
 from demur.arrays import Array
+from demur.bundle.heads import Head
 from demur.errors import ExportError
-from demur.pipeline.maths.heads import Head
 
 Reference = Callable[[Mapping[str, Array]], list[Array]]
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from demur.bundle.heads import Head
 from demur.errors import ExportError, listed
-from demur.pipeline.maths.heads import Head
 
 _SPELLINGS = {
     "mean": "mean means mu loc",

@@ -12,7 +12,7 @@ from demur.bundle.schema import Schema
 from demur.errors import DataError, listed
 from demur.files.array_files import Tensors
 from demur.files.sources import Source, checked_rows, read_chunks
-from demur.pipeline.inputs.tensor import RowReader
+from demur.pipeline.inputs import input_of
 
 _MIN_ROWS = 5
 
@@ -49,7 +49,7 @@ def require_targets(source: Source, targets: Sequence[str]) -> None:
 def read_training_data(
     source: Source, schema: Schema, targets: Sequence[str], with_targets: bool
 ) -> TrainingData:
-    reader = RowReader(schema)
+    reader = input_of(schema)
     parts = []
     for chunk in read_chunks(source, schema, targets if with_targets else (), ignore=targets):
         checked_rows(chunk, reader)

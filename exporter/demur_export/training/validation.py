@@ -10,10 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur.arrays import Array, Floats, Ints
+from demur.bundle.heads import Head
 from demur.errors import DataError
 from demur.files.labelled import Labelled
-from demur.pipeline.maths import decompose, heads, scaling, scores
-from demur.pipeline.maths.heads import Head
+from demur.pipeline.maths import scaling, scores
+from demur.pipeline.tasks.classification import probabilities
+from demur.pipeline.tasks.regression import decompose, means_and_variances
 
 _FOLDS = 5
 _ENOUGH_ROWS = 1200
@@ -53,11 +55,11 @@ def correction(head: Head, outputs: Floats, truth: Array) -> Correction:
         return Correction(math.inf)
     if head is Head.LOGITS:
         losses = [
-            scores.class_nll(heads.probabilities(head, outputs, value).mean(axis=0), truth).mean()
+            scores.class_nll(probabilities(head, outputs, value).mean(axis=0), truth).mean()
             for value in _TEMPERATURES
         ]
         return Correction(min(losses), temperature=float(_TEMPERATURES[np.argmin(losses)]))
-    estimate = decompose.regression(*heads.means_and_variances(head, outputs, np.zeros(1)))
+    estimate = decompose(*means_and_variances(head, outputs))
     errors = (truth - estimate.mean).T
     if head is Head.MEAN:
         noise = np.array(list(map(scaling.noise_variance, errors, estimate.epistemic.T)))

@@ -1,14 +1,19 @@
 """Reads gate.toml."""
 
+import os
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from demur.errors import GateError, cause
 
 
-def read_gate(path: Path) -> dict[str, Any]:
-    """The file's tables, which `Gate` checks against a bundle."""
+def read_gate(gate: str | os.PathLike[str] | Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """A file's tables, which `Gate` checks against a bundle. Python may give them as they are."""
+    if gate is None or isinstance(gate, Mapping):
+        return gate
+    path = Path(gate)
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:

@@ -7,9 +7,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
+from demur.bundle.heads import Head
 from demur.bundle.schema import Record, Schema
-from demur.pipeline.gate import Gate, Thresholds
-from demur.pipeline.maths.heads import Head
 
 FORMAT_VERSION = 1
 NOVELTY_FILE = "novelty.npz"
@@ -20,6 +19,8 @@ CALIBRATION_ROWS_FILE = "calibration_hashes.npz"
 # No separators, so that a manifest can't point outside its directory.
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 Share = Annotated[float, Field(gt=0, lt=1)]
+# signal -> decision -> one threshold, or one for each target
+Thresholds = dict[str, dict[str, float | dict[str, float]]]
 
 
 class MemberFile(Record):
@@ -95,9 +96,6 @@ class Manifest(Record):
         """A hash of what it says, which holds the hashes of all else, however it was saved."""
         content = json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()
-
-    def build_gate(self, has_novelty: bool) -> Gate:
-        return Gate(self.gate, self.targets, has_novelty)
 
 
 def now() -> str:

@@ -6,12 +6,12 @@ is its position in `categories`, or one past them if it is unknown, and a gap is
 
 import math
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
-from demur.arrays import Array, Floats
+from demur.arrays import Floats
 
 
 class Record(BaseModel):
@@ -100,17 +100,3 @@ class Schema(Record):
         fills = [self.imputation[self.column_name(column)] for column in columns]
         filled[:, columns] = np.where(gaps, fills, rows[:, columns])
         return filled
-
-    def tensors(self, rows: Floats) -> list[Array]:
-        """Flat rows as the members take them. Any flags of gaps are a last input."""
-        rows = self.filled(rows)
-        return [
-            rows[:, span].astype(dtype, "C").reshape(shape) for span, dtype, shape in self._layout
-        ]
-
-    @cached_property
-    def _layout(self) -> list[tuple[slice, np.dtype[Any], tuple[int, ...]]]:
-        pairs = zip(self.inputs, self.spans, strict=True)
-        layout = [(span, np.dtype(item.dtype), (-1, *item.shape)) for item, span in pairs]
-        flags = (slice(self.width, None), np.dtype("float32"), (-1, len(self.imputation)))
-        return [*layout, flags] if self.imputation else layout

@@ -29,6 +29,8 @@ class Bundle:
     manifest: Manifest
     files: Mapping[str, bytes]
     sha256: str = ""  # of the stored manifest, which holds the hashes of all else
+    name: str = ""
+    version: str = ""
 
     @property
     def graphs(self) -> list[bytes]:
@@ -57,7 +59,9 @@ def read(directory: Path) -> Bundle:
                     f"{directory / name} doesn't match its hash in the manifest: it was cut "
                     f"short, replaced or edited. {_RESTORE}"
                 )
-    return Bundle(manifest, files, hashlib.sha256(stored).hexdigest())
+    return Bundle(
+        manifest, files, hashlib.sha256(stored).hexdigest(), *repository.identity(directory)
+    )
 
 
 def read_manifest(directory: Path) -> Manifest:

@@ -5,21 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from demur.cli.options import (
-    DataPath,
-    Decimal,
-    ModelPath,
-    Target,
-    Tolerance,
-    name_list,
-    number_list,
-)
+from demur.cli.options import DataPath, Decimal, ModelPath, Target, Tolerance
 from demur.cli.terminal import print_grid
-from demur.engine.choices import ON_CPU
 from demur.errors import CalibrationError, quoted
 
 if TYPE_CHECKING:
-    from demur.offline.evaluation.quality import Facts
+    from demur.offline.tasks.scoring import Facts
 
 
 def calibrate(
@@ -49,48 +40,33 @@ def calibrate(
     decimal: Decimal = None,
 ) -> None:
     """Fit confidence, intervals and the gate to held-out rows, and write the next version."""
-    from demur.bundle import repository
     from demur.bundle.gate_file import read_gate
     from demur.cli.inspect import show_written
-    from demur.files.labelled import read_labelled
-    from demur.files.sources import open_source
-    from demur.offline.calibration import steps as steps
-    from demur.offline.calibration.request import Request, tolerances
-    from demur.offline.evaluation.evidence import summary
-    from demur.pipeline.ensemble import Ensemble
+    from demur.files.labelled import Columns
+    from demur.files.options import names, numbers
+    from demur.offline.calibration import steps
+    from demur.offline.calibration.request import Request
 
+    limits, misses = numbers(tolerance, "--tolerance"), dict(map(_miss, max_miss or ()))
     request = Request(
-        coverage=coverage,
-        per_class=per_class,
-        gate=read_gate(gate) if gate else None,
-        max_error=max_error,
-        confidence=confidence,
-        tolerance=number_list(tolerance, "--tolerance"),
-        max_miss=dict(map(_miss, max_miss or ())),
-        gap=gap,
+        coverage, per_class, read_gate(gate), max_error, confidence, limits, misses, gap
     )
-    old = Ensemble(repository.resolve(model), ON_CPU)
-    manifest, targets = old.manifest, name_list(target)
-    request.check(manifest)
-    source = open_source(data, [*(manifest.input_schema.features or ()), *targets], decimal)
-    rows = read_labelled(source, manifest, targets, group_column or (), time_column)
-    limits = tolerances(request.tolerance, manifest)
-    states = {"before": summary(old.assessor, rows.ungrouped(), limits)}
+    columns = Columns(names(target), group_column or (), time_column, decimal)
+    states: dict[str, Facts] = {}
     try:
-        written = steps.write_next(old, steps.calibrate(old, rows, request))
-        states["after"] = summary(Ensemble(written, ON_CPU).assessor, rows.ungrouped(), limits)
+        written = steps.run(model, data, request, columns, states)
     finally:
-        print(
-            f"On the {len(rows):,} rows of {rows.name}, which flatter whatever was fitted to them:"
-        )
-        _compare(states)
+        if states:
+            _compare(data.name, states)
     print()
     show_written(written)
 
 
-def _compare(states: "dict[str, Facts]") -> None:
+def _compare(data: str, states: "dict[str, Facts]") -> None:
     from demur.offline.evaluation import wording
 
+    rows = states["before"]["rows"]
+    print(f"On the {rows:,} rows of {data}, which flatter whatever was fitted to them:")
     print_grid(wording.scores({name: facts["ensemble"] for name, facts in states.items()}))
     for name, facts in states.items():
         print_grid(wording.listing(f"decision, {name}", facts["decisions"]))

@@ -4,14 +4,12 @@ import json
 import shlex
 from pathlib import Path
 
-import demur
-
 _FILE = "requests.json"
 _NOTICE = "These models show the tool. They are no trading or medical advice."
 
 
 def repository() -> Path:
-    package = Path(demur.__file__).parent
+    package = Path(__file__).parents[1]
     shipped = package / "demo_models"
     return shipped if shipped.is_dir() else package.parents[1] / "models"  # an editable install
 

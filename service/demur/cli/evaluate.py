@@ -1,29 +1,16 @@
 """`demur evaluate`."""
 
-import importlib.util
 import logging
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from demur.cli.options import (
-    AsJson,
-    DataPath,
-    Decimal,
-    ModelPath,
-    Target,
-    Tolerance,
-    name_list,
-    number_list,
-)
+from demur.cli.options import AsJson, DataPath, Decimal, ModelPath, Target, Tolerance
 from demur.cli.terminal import print_grid, printable
-from demur.engine.choices import ON_CPU
-from demur.errors import DataError
 
 if TYPE_CHECKING:
-    from demur.offline.evaluation.quality import Facts
+    from demur.offline.tasks.scoring import Facts
 
 log = logging.getLogger(__name__)
 
@@ -49,27 +36,18 @@ def evaluate(
     """Measure accuracy, calibration and the gate on labelled rows."""
     import msgspec
 
-    from demur.bundle import repository
-    from demur.files.labelled import read_labelled, read_unlabelled
-    from demur.files.sources import open_source
-    from demur.offline.calibration.request import tolerances
-    from demur.offline.evaluation.evidence import gather
-    from demur.pipeline.ensemble import Ensemble
+    from demur.files.labelled import Columns
+    from demur.files.options import names, numbers
+    from demur.offline.evaluation import evidence as evaluation
+    from demur.offline.evaluation import report_file
 
     if report:
-        _check_report(report)
-    if adversarial is not None and not 0 < adversarial < math.inf:
-        raise DataError("--adversarial must be above 0. 0.01 moves each value by 1% of its range.")
-    ensemble = Ensemble(repository.resolve(model), ON_CPU)
-    manifest, targets = ensemble.manifest, name_list(target)
-    schema = manifest.input_schema
-    limits = tolerances(number_list(tolerance, "--tolerance"), manifest)
-    source = open_source(data, [*(schema.features or ()), *targets], decimal)
-    rows, others = read_labelled(source, manifest, targets, by or ()), None
-    if shifted:
-        source = open_source(shifted, schema.features or (), decimal)
-        others = read_unlabelled(source, schema, [*targets, *(by or ())])
-    evidence = gather(ensemble, rows, limits, others, adversarial)
+        report_file.check(report)
+    columns, limits = (
+        Columns(names(target), by or (), None, decimal),
+        numbers(tolerance, "--tolerance"),
+    )
+    evidence = evaluation.evaluate(model, data, columns, limits, shifted, adversarial)
     if as_json:
         print(msgspec.json.format(msgspec.json.encode(evidence)).decode())
     else:
@@ -77,24 +55,7 @@ def evaluate(
     for warning in evidence["warnings"]:
         log.warning("%s", warning)
     if report:
-        from demur.offline.evaluation.report import render
-
-        try:
-            report.write_text(render(evidence), encoding="utf-8")
-        except OSError as error:
-            raise DataError(f"Can't write {report}: {error.strerror}.") from error
-        log.info("Wrote %s", report)
-
-
-def _check_report(path: Path) -> None:
-    if not all(map(importlib.util.find_spec, ("matplotlib", "jinja2"))):
-        raise DataError(
-            "--report needs Demur's extra `report`. Run `make install` in a clone, or "
-            "`pip install matplotlib jinja2`."
-        )
-    # A slip of the arguments must not write over the data.
-    if path.suffix.lower() not in (".html", ".htm") or not path.parent.is_dir():
-        raise DataError(f"--report is {path}. Name an .html file in a folder that exists.")
+        report_file.write(report, evidence)
 
 
 def _print(evidence: "Facts") -> None:

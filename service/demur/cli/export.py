@@ -6,17 +6,16 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from demur.cli.options import Decimal, Out, Seed, number_list
+from demur.bundle.heads import Head
+from demur.cli.options import Decimal, Out, Seed
 from demur.errors import ExportError, quoted
-
-_HEADS = "mean | mean,variance | mean,logvar | mean,std | logits | probabilities"
 
 
 def export(
     members: Annotated[
         list[Path], Argument(help="State dicts, safetensors, TorchScript, .pt2 or .onnx files.")
     ],
-    head: Annotated[str, Option(help=f"What a member returns: {_HEADS}.")],
+    head: Annotated[str, Option(help=f"What a member returns: {' | '.join(Head)}.")],
     out: Out,
     model: Annotated[
         list[str] | None,
@@ -74,7 +73,7 @@ def export(
         classes=classes,
         input_shape=input_shape,
         outputs=outputs,
-        noise_variance=number_list(noise_variance, "--noise-variance"),
+        noise_variance=noise_variance,
         gate=gate,
         method=method,
         count=count,

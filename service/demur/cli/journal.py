@@ -138,18 +138,11 @@ def replay(
 @app.command()
 def reset(model: Name, journal: Url, version: OneVersion = None) -> None:
     """Reset a model's tripped breaker, on every worker and replica."""
-    from demur.journal import versions
-    from demur.journal.feedback import status
+    from demur.journal.feedback.status import reset_model
 
     with _open(journal) as database:
-        with database.transaction() as connection:
-            known = versions.versions_of(connection, _name(model), version)
-        stopped = [it for it in known.values() if status.is_tripped(database, it.key)]
-        if len(names := sorted({it.version for it in stopped})) > 1:
-            raise DataError(f"Versions {', '.join(names)} have tripped. Say which with --version.")
-        for it in stopped:
-            status.reset(database, it)
-    print(f"Version {names[0]} may trade again." if names else "The breaker hasn't tripped.")
+        stopped = reset_model(database, _name(model), version)
+    print(f"Version {stopped} may trade again." if stopped else "The breaker hasn't tripped.")
 
 
 @app.command()

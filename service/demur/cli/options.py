@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from demur.engine.choices import Fanout, Provider
-from demur.errors import DataError, ProviderError, quoted
+from demur.errors import ProviderError, quoted
 
 ModelPath = Annotated[
     Path, Argument(help="models/NAME (its highest version) or models/NAME/VERSION.")
@@ -44,16 +44,3 @@ def device_list(text: str) -> tuple[int, ...]:
     if not all(part.isdecimal() for part in parts):
         raise ProviderError(f"--devices is {quoted(text)}. Give GPUs' numbers, as in 0,1.")
     return tuple(map(int, parts))
-
-
-def name_list(text: str | None) -> list[str]:
-    return [name.strip() for name in text.split(",")] if text else []
-
-
-def number_list(text: str | None, flag: str) -> list[float]:
-    try:
-        return [float(part) for part in name_list(text)]
-    except ValueError:
-        raise DataError(
-            f"{flag} is {quoted(text)}. Give a number, or one for each target."
-        ) from None

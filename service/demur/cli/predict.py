@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from demur.cli.options import DataPath, Decimal, FanoutOption, ModelPath, ProviderOption, name_list
+from demur.cli.options import DataPath, Decimal, FanoutOption, ModelPath, ProviderOption
 from demur.engine.choices import EngineOptions, Fanout, Provider
 from demur.errors import DataError
 
@@ -26,17 +26,18 @@ def predict(
     """Predict for every row of a file, and print CSV."""
     from demur.bundle import repository
     from demur.cli.writers import write_csv, write_json
+    from demur.files.options import names
     from demur.files.sources import checked_rows, open_source, read_chunks
     from demur.pipeline.ensemble import Ensemble
 
-    kept = name_list(",".join(keep or ()))
+    kept = names(",".join(keep or ()) or None)
     if kept and as_json:
         raise DataError("--keep is for CSV. In JSON, predictions are in the order of the rows.")
     ensemble = Ensemble(repository.resolve(model), EngineOptions(provider, fanout))
     schema = ensemble.manifest.input_schema
     source = open_source(data, schema.features or (), decimal)
     parts = (
-        (chunk.texts, ensemble.predict(checked_rows(chunk, ensemble.reader), detail))
+        (chunk.texts, ensemble.predict(checked_rows(chunk, ensemble.input), detail))
         for chunk in read_chunks(source, schema, texts=kept)
     )
     # Through a file, so that a bad last row can't leave output that looks whole.
@@ -44,7 +45,7 @@ def predict(
         if as_json:
             write_json(output, ensemble.reply([]), (predictions for _, predictions in parts))
         else:
-            write_csv(output, ensemble.manifest, kept, parts, detail)
+            write_csv(output, ensemble.task, kept, parts, detail)
         output.seek(0)
         sys.stdout.buffer.writelines(iter(lambda: output.buffer.read(2**20), b""))
         sys.stdout.flush()

@@ -6,16 +6,14 @@ import tempfile
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from demur.cli.options import CudaGraphs, Devices, FanoutOption, ProviderOption, Tf32, device_list
 from demur.engine.choices import EngineOptions, Fanout, Provider
 from demur.errors import DemurError
-
-if TYPE_CHECKING:
-    from demur.server.settings import Settings
+from demur.server.settings import Settings, Tls
 
 
 class LogFormat(StrEnum):
@@ -30,8 +28,8 @@ def _option(name: str, text: str, **limits: Any) -> Any:
 
 def _settings(
     repository: Path,
-    host: Annotated[str, _option("HOST", "The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, _option("PORT", "0 takes a free one.", min=0, max=65535)] = 8000,
+    host: Annotated[str, _option("HOST", "The address to listen on.")] = Settings.host,
+    port: Annotated[int, _option("PORT", "0 takes a free one.", min=0, max=65535)] = Settings.port,
     workers: Annotated[
         int | None,
         _option("WORKERS", "Default: one a core for small models on the CPU, else 1.", min=1),
@@ -41,11 +39,15 @@ def _settings(
     devices: Devices = "0",
     cuda_graphs: CudaGraphs = False,
     tf32: Tf32 = False,
-    max_rows: Annotated[int, _option("MAX_ROWS", "Rows in one request.", min=1)] = 10_000,
-    max_body_mb: Annotated[int, _option("MAX_BODY_MB", "MiB in one request.", min=1)] = 32,
+    max_rows: Annotated[
+        int, _option("MAX_ROWS", "Rows in one request.", min=1)
+    ] = Settings.max_rows,
+    max_body_mb: Annotated[
+        int, _option("MAX_BODY_MB", "MiB in one request.", min=1)
+    ] = Settings.max_body_bytes >> 20,
     max_queue_ms: Annotated[
         int, _option("MAX_QUEUE_MS", "Work that may wait for a model, before 503.", min=1)
-    ] = 2000,
+    ] = Settings.max_queue_ms,
     journal: Annotated[
         str | None,
         _option(
@@ -70,21 +72,13 @@ def _settings(
         bool, Option("--access-log", envvar="DEMUR_ACCESS_LOG", help="Log answered requests too.")
     ] = False,
     api_key: Annotated[str | None, Option(hidden=True)] = None,
-) -> "Settings":
-    from pydantic import SecretStr
-
-    from demur.server.settings import Settings, Tls, api_key_from_environment
-
+) -> Settings:
     if api_key is not None:
         raise DemurError("Set DEMUR_API_KEY instead: other users can read a command line.")
-    key = api_key_from_environment()
     if any([tls_cert, tls_key, tls_client_ca]) and not (tls_cert and tls_key):
         raise DemurError("TLS needs both --tls-cert and --tls-key.")
     if journal is not None and not journal.strip():
         raise DemurError("--journal is empty. Give a URL, or `off`.")
-    journal = None if journal == "off" else journal
-    if adaptive and not journal:
-        raise DemurError("--adaptive learns from outcomes, so it needs --journal URL.")
     as_text = log_format is LogFormat.TEXT or (log_format is LogFormat.AUTO and sys.stderr.isatty())
     return Settings(
         repository=repository,
@@ -92,16 +86,13 @@ def _settings(
         port=port,
         workers=workers,
         engine=EngineOptions(provider, fanout, None, device_list(devices), cuda_graphs, tf32),
-        api_key=key,
         max_rows=max_rows,
         max_body_bytes=max_body_mb * 2**20,
         max_queue_ms=max_queue_ms,
-        journal=SecretStr(journal) if journal else None,
+        journal=None if journal == "off" else journal,
         adaptive=adaptive,
         grpc_port=grpc_port,
-        tls=Tls(certificate=tls_cert, key=tls_key, client_ca=tls_client_ca)
-        if tls_cert and tls_key
-        else None,
+        tls=Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
         json_logs=not as_text,
         access_log=access_log,
     )

@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 from demur.arrays import Array, Floats
 from demur.errors import DataError, cause, listed, quoted
 from demur.files.tables import Chunk
-from demur.files.tables.spellings import read_number
+from demur.files.tables.spellings import read_number, read_time
 
 
 class Tensors:
@@ -144,6 +144,9 @@ def _texts(part: Array) -> list[str | None]:
 
 
 def _seconds(part: Array) -> Array:
+    if part.dtype.kind in "OU":  # as a data frame holds text, and times with a zone
+        readings = [set(read_time(text or "").values()) for text in _texts(part.ravel())]
+        return np.array([*map(min, readings)]) if set(map(len, readings)) == {1} else part
     if part.dtype.kind != "M":
         return part
     seconds: Array = (part - np.datetime64(0, "s")) / np.timedelta64(1, "s")

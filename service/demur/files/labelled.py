@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from demur.arrays import Array, Bools, Floats
 from demur.bundle.manifest import Manifest
 from demur.bundle.schema import Schema
 from demur.errors import DataError, listed, quoted
-from demur.files.classes import class_positions
-from demur.files.sources import Source, checked_rows, read_chunks
+from demur.files.sources import Source, checked_rows, open_source, read_chunks
 from demur.files.tables import Chunk
 from demur.files.tables.cells import MISSING
 from demur.files.tables.table import loose
-from demur.pipeline.inputs.tensor import RowReader
+from demur.pipeline.inputs import input_of
+from demur.pipeline.tasks.class_names import class_positions
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,21 @@ class Labelled:
             groups={column: names[chosen] for column, names in self.groups.items()},
             times=None if self.times is None else self.times[chosen],
         )
+
+
+class Columns(NamedTuple):
+    """What the user said of a file."""
+
+    targets: Sequence[str]
+    groups: Sequence[str] = ()
+    time: str | None = None
+    decimal: str | None = None
+
+
+def open_labelled(data: Any, manifest: Manifest, columns: Columns) -> Labelled:
+    expected = [*(manifest.input_schema.features or ()), *columns.targets]
+    source = open_source(data, expected, columns.decimal)
+    return read_labelled(source, manifest, columns.targets, columns.groups, columns.time)
 
 
 def read_labelled(
@@ -83,7 +98,7 @@ def read_rows(
     time_column: str | None = None,
 ) -> Labelled:
     """Rows with no target are left out, with a note."""
-    if not targets:
+    if not any(targets):
         raise DataError("--target is empty. Name the column with the true answers.")
     texts = list(dict.fromkeys([*(targets if classes else ()), *group_columns]))
     times = [time_column] if time_column else []
@@ -143,7 +158,7 @@ def _note_numbering(positions: Mapping[str, int], classes: Sequence[str], column
 
 def _answerable(chunks: Sequence[Chunk], schema: Schema) -> Bools:
     """A row with a gap that the model can't fill would be refused live, so it says nothing."""
-    reader, kept, first = RowReader(schema), [], ""
+    reader, kept, first = input_of(schema), [], ""
     for chunk in chunks:
         gaps = np.isnan(schema.filled(chunk.numbers[:, : schema.width]))
         kept.append(np.asarray(~gaps.any(axis=1)))

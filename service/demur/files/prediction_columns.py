@@ -1,67 +1,38 @@
 """A prediction as a row of a table."""
 
-from collections.abc import Iterator, Sequence
 from typing import Any
 
-from demur.bundle.manifest import Manifest
 from demur.pipeline.replies import Prediction, Reason
-
-TEXTS = ("label", "label_set", "decision", "reasons")
-_VARIANCES = ("aleatoric_variance", "epistemic_variance", "total_variance")
-
-
-def header(manifest: Manifest, detail: bool) -> Iterator[str]:
-    def by_target(*names: str) -> Iterator[str]:
-        for name in names:
-            several = len(manifest.targets) > 1
-            yield from (f"{name}_{it}" for it in manifest.targets) if several else [name]
-
-    if manifest.classes:
-        yield from ("label", "label_set", *(f"mean_{name}" for name in manifest.classes))
-        yield from (*_VARIANCES, "entropy", "mutual_information")
-    else:
-        yield from by_target("mean", *_VARIANCES, "interval_low", "interval_high")
-    yield from ("decision", "size", "reasons")
-    if detail:
-        yield from (*by_target("disagreement", "risk"), "novelty")
+from demur.pipeline.signals import SIGNALS
+from demur.pipeline.tasks.task import Task
 
 
-def cells(manifest: Manifest, it: Prediction, detail: bool) -> list[Any]:
-    targets = len(manifest.targets)
-    row = _class_cells(it, manifest.classes) if manifest.classes else _number_cells(it, targets)
+def kinds(task: Task[Any]) -> dict[str, type]:
+    """Of each column, but those of detail."""
+    texts = [name for name, field in task.fields.items() if field.kind is not float]
+    own = {name: str if name in texts else float for name in task.columns}
+    return own | {"decision": str, "size": float, "reasons": str}
+
+
+def header(task: Task[Any], detail: bool) -> list[str]:
+    signals = (column for name in SIGNALS for column in _signal_columns(task, name))
+    return [*task.columns, "decision", "size", "reasons", *(signals if detail else ())]
+
+
+def cells(task: Task[Any], it: Prediction, detail: bool) -> list[Any]:
+    row = _blank(task) if it.mean is None else task.cells(it)
     row += [it.decision, it.size, "; ".join(map(_reason, it.reasons))]
-    if detail and it.signals:
-        for signal, value in it.signals.items():
-            row += _each(value, 1 if signal == "novelty" else targets)
+    for name, value in it.signals.items() if detail and it.signals else ():
+        row += value if isinstance(value, list) else [value] * len(_signal_columns(task, name))
     return row
 
 
-def _number_cells(it: Prediction, targets: int) -> list[Any]:
-    numbers = [it.mean, it.aleatoric_variance, it.epistemic_variance, it.total_variance]
-    if it.mean is None:
-        return [None] * 6 * targets
-    interval: Any = it.interval
-    if targets == 1:
-        return numbers + list(interval)
-    ends = zip(*interval, strict=True)
-    return [value for field in (*numbers, *ends) for value in _each(field, targets)]
+def _blank(task: Task[Any]) -> list[Any]:
+    return ["" if kinds(task)[name] is str else None for name in task.columns]
 
 
-def _class_cells(it: Prediction, classes: Sequence[str]) -> list[Any]:
-    return [
-        it.label or "",
-        "|".join(it.label_set or ()),
-        *(it.mean.values() if isinstance(it.mean, dict) else [None] * len(classes)),
-        it.aleatoric_variance,
-        it.epistemic_variance,
-        it.total_variance,
-        it.entropy,
-        it.mutual_information,
-    ]
-
-
-def _each(value: object, count: int) -> Sequence[Any]:
-    return value if isinstance(value, list | tuple) else [value] * count
+def _signal_columns(task: Task[Any], name: str) -> list[str]:
+    return task.by_target(name) if SIGNALS[name].of_outputs else [name]
 
 
 def _reason(reason: Reason) -> str:

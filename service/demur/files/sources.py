@@ -15,7 +15,8 @@ from demur.bundle.schema import Input, Schema
 from demur.errors import DataError, RowError, cause, listed, quoted
 from demur.files.array_files import TensorFile, Tensors
 from demur.files.tables import Chunk, Table, open_table
-from demur.pipeline.inputs.tensor import RowReader
+from demur.pipeline.inputs import input_of
+from demur.pipeline.inputs.kind import InputKind
 
 Source: TypeAlias = Table | Tensors
 
@@ -75,7 +76,7 @@ def read_chunks(
 
 
 def _with_codes(chunks: Iterator[Chunk], schema: Schema) -> Iterator[Chunk]:
-    categories = RowReader(schema).categories
+    categories = input_of(schema).categories
     places = [column - before for before, column in enumerate(categories)]
     for chunk in chunks:
         codes = [
@@ -86,7 +87,7 @@ def _with_codes(chunks: Iterator[Chunk], schema: Schema) -> Iterator[Chunk]:
         yield chunk
 
 
-def checked_rows(chunk: Chunk, reader: RowReader) -> Floats:
+def checked_rows(chunk: Chunk, reader: InputKind) -> Floats:
     """The chunk's flat rows, or an error that gives the place in the file."""
     rows = chunk.numbers[:, : reader.schema.width]
     try:

@@ -1,6 +1,5 @@
 """Stores a group of answers in one transaction, and finds them again."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -10,19 +9,22 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from demur.arrays import Floats
 from demur.errors import ConflictError, DemurError, NotFoundError, RequestError, quoted
-from demur.journal import inputs, versions
-from demur.journal.feedback.adjustments import steer
+from demur.journal import versions
+from demur.journal.feedback.adjustments import adjust
 from demur.journal.storage import inserts
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, reviews
 from demur.journal.versions import Version
-from demur.pipeline.gate import DECISIONS
-from demur.pipeline.replies import Prediction, Reply, as_json
+from demur.pipeline.inputs.kind import Cells, InputKind
+from demur.pipeline.pieces import encoded, pieces
+from demur.pipeline.replies import DECISIONS, Prediction, Reply, as_json
 
 TALLY_COLUMNS = {decision: decision.replace("-", "_") for decision in DECISIONS}
 
 decode_reply = msgspec.json.Decoder(Reply).decode
+decode_inputs = msgspec.json.Decoder(list[Cells]).decode
 decode_prediction = msgspec.json.Decoder(Prediction).decode
 
 
@@ -45,6 +47,12 @@ class Stored:
     by_breaker: int
 
 
+def stored_inputs(kind: InputKind, rows: Floats, given: Sequence[Any]) -> bytes:
+    """JSON, in which a gap is null."""
+    spans = (slice(it.start, it.stop) for it in pieces(range(len(rows)), kind.width))
+    return msgspec.json.encode(encoded(kind.cells(rows[it], given[it]) for it in spans))
+
+
 def store(database: Database, version: Version, group: Sequence[Answer]) -> Stored:
     with database.transaction() as connection:
         # Counted as if all were new, which saves a statement. Repeats are taken off below.
@@ -61,7 +69,7 @@ def store(database: Database, version: Version, group: Sequence[Answer]) -> Stor
         rows: dict[bytes, tuple[bytes, bytes, bytes]] = {}
         ids = [answer.reply.id.encode() for answer in group]
         for id, answer in zip(ids, group, strict=True):
-            steer(answer.reply, tripped, shared["widening"])
+            adjust(answer.reply, tripped, shared["widening"])
             rows.setdefault(id, (id, answer.inputs, as_json(answer.reply)))
         keys = inserts.add_answers(database, connection, shared, list(rows.values()))
 
@@ -140,23 +148,14 @@ def _repeated(connection: sa.Connection, version: Version, answer: Answer) -> Re
 
 
 def _named(version: Version, stored: bytes) -> list[dict[str, Any]]:
-    return [inputs.named(version.manifest.input_schema, row) for row in inputs.cells(stored)]
+    return list(map(version.input.shown, decode_inputs(stored)))
 
 
 def _sums(version: Version, decided: Counter[Any], new: list[Prediction]) -> dict[str, Any]:
-    signals = [value for value in map(_disagreement, new) if value is not None]
+    signals = [version.task.sent_disagreement(it) for it in new if it.mean is not None]
     sums = {column: decided[decision] for decision, column in TALLY_COLUMNS.items()}
     return sums | {
         "version_key": version.key,
         "measured": len(signals),
         "disagreement": float(sum(signals)),
     }
-
-
-def _disagreement(prediction: Prediction) -> float | None:
-    """The gate's signal, for the first target."""
-    if isinstance(prediction.mutual_information, float):
-        return prediction.mutual_information
-    variance = prediction.epistemic_variance
-    variance = variance[0] if isinstance(variance, list) else variance
-    return math.sqrt(variance) if variance is not None and math.isfinite(variance) else None

@@ -11,7 +11,7 @@ from demur.errors import DataError, quoted
 from demur.files import prediction_columns
 from demur.files.tables.table import loose
 from demur.files.tables.write import write_table
-from demur.journal import answers, inputs, versions
+from demur.journal import answers, versions
 from demur.journal.feedback.status import timestamp
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
@@ -29,7 +29,7 @@ class _Layout:
     def __init__(self, version: Version, labelled: bool) -> None:
         self.version, manifest = version, version.manifest
         schema = manifest.input_schema
-        self.outputs = list(prediction_columns.header(manifest, detail=False))
+        self.outputs = prediction_columns.kinds(version.task)
         own = () if labelled else {*_FIRST, *_LAST, *self.outputs}
         names = map(schema.column_name, range(schema.width))
         self.features = [f"input_{name}" if name in own else name for name in names]
@@ -38,17 +38,14 @@ class _Layout:
         self.kinds: dict[str, type] = {
             name: str if schema.column_name(column) in schema.categories else float
             for column, name in enumerate(self.features)
-        } | dict.fromkeys(self.targets, str if manifest.classes else float)
+        } | dict.fromkeys(self.targets, version.task.outcome)
         self.time = "time"
         while labelled and loose(self.time) in map(loose, self.kinds):
             self.time = f"answer_{self.time}"
         if labelled:
             self.kinds[self.time] = str
         else:
-            outputs = {
-                name: str if name in prediction_columns.TEXTS else float for name in self.outputs
-            }
-            self.kinds = _FIRST | self.kinds | outputs | dict.fromkeys(_LAST, str)
+            self.kinds = _FIRST | self.kinds | self.outputs | dict.fromkeys(_LAST, str)
 
 
 def export(database: Database, model: str, version: str | None, labelled: bool, out: Path) -> int:
@@ -85,7 +82,7 @@ def _lines(
         for answer in some:
             layout = layouts[answer.version_key]
             reply = None if labelled else answers.decode_reply(answer.reply)
-            for position, cells in enumerate(inputs.cells(answer.inputs)):
+            for position, cells in enumerate(answers.decode_inputs(answer.inputs)):
                 line = dict(zip(layout.features, cells, strict=True))
                 line[layout.time] = timestamp(answer.time)
                 if outcome := outcomes.get((answer.key, position)):
@@ -111,7 +108,7 @@ def _by_row(
 def _said(layout: _Layout, answer: sa.Row[Any], position: int, prediction: Any) -> dict[str, Any]:
     version = layout.version
     first = (answer.id.decode(), position, timestamp(answer.time), version.version, version.sha256)
-    cells = prediction_columns.cells(version.manifest, prediction, detail=False)
+    cells = prediction_columns.cells(version.task, prediction, detail=False)
     line = dict(zip([*_FIRST, *layout.outputs], [*first, *cells], strict=True))
     return line | {"gate_decision": prediction.gate_decision}
 

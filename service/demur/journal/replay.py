@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from demur.bundle import repository
 from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, DataError
-from demur.journal import answers, inputs, versions
-from demur.journal.feedback.adjustments import steer
+from demur.journal import answers, versions
+from demur.journal.feedback.adjustments import adjust
 from demur.journal.feedback.status import timestamp
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
@@ -49,14 +49,14 @@ def replay(database: Database, path: Path, id: str) -> dict[str, Any]:
 def _differences(answer: sa.Row[Any], version: Version, ensemble: Ensemble) -> list[dict[str, Any]]:
     """The breaker and the adaptive width are taken as they stood at the time."""
     stored = answers.decode_reply(answer.reply)
-    then, now = version.manifest.input_schema, ensemble.manifest.input_schema
+    now = ensemble.input.schema
     names = [now.column_name(column) for column in range(now.width)]
-    given = [inputs.named(then, row) for row in inputs.cells(answer.inputs)]
+    given = list(map(version.input.shown, answers.decode_inputs(answer.inputs)))
     if given[0].keys() != set(names):
         raise DataError(f"{ensemble.directory} takes other features than this answer was given.")
-    rows = inputs.as_rows(ensemble.reader, [[row[name] for name in names] for row in given])
+    rows = ensemble.input.from_cells([[row[name] for name in names] for row in given])
     again = ensemble.reply(ensemble.predict(rows, bool(stored.predictions[0].signals)))
-    steer(again, answer.tripped, answer.widening)
+    adjust(again, answer.tripped, answer.widening)
     # Through JSON, as the stored one went.
     again = answers.decode_reply(msgspec.json.encode(again))
     found = []

@@ -1,6 +1,7 @@
 """The bundles that a journal knows, and the lock that orders all writing for each."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -12,7 +13,10 @@ from demur.journal.feedback.watch import Watch
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import versions
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.maths.conformal import GAUSSIAN_COVERAGE
+from demur.pipeline.inputs import input_of
+from demur.pipeline.inputs.kind import InputKind
+from demur.pipeline.tasks import task_of
+from demur.pipeline.tasks.task import Task
 
 _COUNTS = ("rows", "trades", "outcomes", "trades_judged", "reviews_open")
 _COUNT = (
@@ -35,11 +39,13 @@ class Version:
     def is_of(self, ensemble: Ensemble) -> bool:
         return self.manifest.fingerprint == ensemble.manifest.fingerprint
 
-    @property
-    def coverage(self) -> float:
-        """What its intervals claim."""
-        calibration = self.manifest.calibration
-        return calibration.coverage if calibration else GAUSSIAN_COVERAGE
+    @cached_property
+    def task(self) -> Task[Any]:
+        return task_of(self.manifest)
+
+    @cached_property
+    def input(self) -> InputKind:
+        return input_of(self.manifest.input_schema)
 
 
 def register(
@@ -66,7 +72,7 @@ def register(
             watch, tripped_at = watch.afresh(), None
         set_watch(connection, key, watch, tripped_at=tripped_at)
         version = version_at(connection, key)
-    return replace(version, adaptive=adaptive and not version.manifest.classes)
+    return replace(version, adaptive=adaptive and "interval" in version.task.fields)
 
 
 def probe(database: Database, writing: bool) -> None:

@@ -1,4 +1,1 @@
-"""The one path from rows to predictions, which every edge calls:
-
-check rows -> run members -> decompose -> interval -> gate -> predictions
-"""
+"""From rows to predictions, with no transport. `predictor.py` is the path, from top to bottom."""

@@ -3,21 +3,17 @@
 import math
 from typing import Any
 
-from demur.arrays import Floats
-from demur.bundle.schema import Schema
 from demur.engine.engine import placement
 from demur.pipeline.ensemble import Ensemble
 
-UNSEEN = "(not seen in training)"
-
 
 def describe(ensemble: Ensemble) -> dict[str, Any]:
-    manifest, engine = ensemble.manifest, ensemble.engine
+    manifest, engine, task = ensemble.manifest, ensemble.engine, ensemble.task
     return {
         "name": ensemble.name,
         "version": ensemble.version,
         "sha256": ensemble.sha256,
-        "task": "classification" if manifest.head.classifies else "regression",
+        "task": task.name,
         "method": manifest.method,
         "head": manifest.head.value,
         "members": len(manifest.members),
@@ -25,12 +21,12 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
         "targets": manifest.targets,
         "classes": manifest.classes,
         "noise_variance": manifest.noise_variance,
-        "signals": list(dict.fromkeys(signal for signal, _ in ensemble.assessor.gate.columns)),
+        "signals": list(ensemble.signals),
         "gate": manifest.gate,
         "gate_source": manifest.gate_source,
-        "coverage": ensemble.coverage,
-        "interval_method": ensemble.interval_method,
-        "temperature": manifest.temperature if manifest.classes else None,
+        "coverage": task.coverage,
+        "interval_method": task.interval_method,
+        "temperature": task.temperature,
         "variance_scale": manifest.variance_scale,
         "calibration": manifest.calibration and manifest.calibration.model_dump(mode="json"),
         "promise": manifest.promise and manifest.promise.model_dump(mode="json"),
@@ -42,30 +38,13 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
 
 
 def example_request(ensemble: Ensemble) -> dict[str, Any]:
-    return {"instances": [as_instance(ensemble.manifest.input_schema, ensemble.sample[0])]}
+    (cells,) = ensemble.input.cells(ensemble.sample[:1], ())
+    return {"instances": [ensemble.input.as_instance(list(map(_short, cells)))]}
 
 
-def as_instance(schema: Schema, row: Floats, digits: int = 6) -> Any:
-    """A flat row as a caller would send it."""
-    values = [_plain(value, digits) for value in row.tolist()]
-    for column, name in enumerate(schema.features or ()):
-        if name in schema.categories and values[column] is not None:
-            values[column] = (*schema.categories[name], UNSEEN)[values[column]]
-    if schema.features and all(len(item.shape) < 2 for item in schema.inputs):
-        return dict(zip(schema.features, values, strict=True))
-    return {
-        item.name: _nested(values[span], item.shape)
-        for item, span in zip(schema.inputs, schema.spans, strict=True)
-    }
-
-
-def _plain(value: float, digits: int) -> Any:
+def _short(value: float | str) -> Any:
+    if isinstance(value, str):
+        return value
     if math.isnan(value):
         return None
-    return int(value) if value.is_integer() and abs(value) < 2**53 else float(f"{value:.{digits}g}")
-
-
-def _nested(values: list[Any], shape: tuple[int, ...]) -> Any:
-    for size in reversed(shape):
-        values = [values[at : at + size] for at in range(0, len(values), size)]
-    return values[0]
+    return int(value) if value.is_integer() and abs(value) < 2**53 else float(f"{value:.6g}")

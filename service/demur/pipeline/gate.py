@@ -1,128 +1,109 @@
-"""Turns signals into decisions. Every doubt ends on the cautious side."""
+"""Turns signals into decisions, and says why. Every doubt ends on the cautious side."""
 
 import math
-import sys
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import UNSET
 
 from demur.arrays import Array, Floats
-from demur.errors import GateError, quoted
-
-Decision: TypeAlias = Literal["trade", "reduce", "human-review", "abstain"]
-DECISIONS: tuple[Decision, ...] = ("trade", "reduce", "human-review", "abstain")
-TRADE, REDUCE, REVIEW, ABSTAIN = range(4)
-SIGNALS = ("disagreement", "risk", "novelty")
-
-# signal -> decision -> one threshold, or one for each target
-Thresholds: TypeAlias = dict[str, dict[str, float | dict[str, float]]]
-
-# Stands for "no threshold": only an infinite or NaN signal gets past it.
-_UNSET = sys.float_info.max
+from demur.pipeline.replies import ABSTAIN, DECISIONS, REDUCE, REVIEW, TRADE, Prediction, Reason
+from demur.pipeline.signals.signal import Signal
+from demur.pipeline.thresholds import NO_LIMIT, as_limits
 
 
-@dataclass(slots=True)
-class Verdict:
+class Verdict(NamedTuple):
     levels: Array  # (rows, columns): what each signal asks for, as an index into DECISIONS
     decisions: Array  # (rows,)
 
 
 class Gate:
-    """Judges signals laid out as columns: disagreement by target, risk by target, novelty."""
+    """It judges a matrix, in which each signal has the columns `spans[name]`."""
 
     def __init__(
-        self, thresholds: Mapping[str, Any], targets: Sequence[str], has_novelty: bool
+        self, thresholds: Mapping[str, Any], signals: Mapping[str, Signal], targets: Sequence[str]
     ) -> None:
-        self.columns: list[tuple[str, str | None]] = [
-            (signal, target) for signal in SIGNALS[:2] for target in targets
-        ]
-        if has_novelty:
-            self.columns.append(("novelty", None))
-        self._limits = np.full((3, 1, len(self.columns)), _UNSET)
-        for signal, by_decision in thresholds.items():
-            self._set_signal(signal, by_decision)
-        self.is_set = bool((self._limits < _UNSET).any())
+        self._signals, self._several = signals, len(targets) > 1
+        self.columns: list[tuple[str, str | None]] = []
+        self.spans: dict[str, slice] = {}
+        for name, signal in signals.items():
+            start = len(self.columns)
+            self.columns += [(name, it) for it in targets] if signal.of_outputs else [(name, None)]
+            self.spans[name] = slice(start, len(self.columns))
+        limits = as_limits(thresholds, self.columns)
+        self.is_set = bool((limits < NO_LIMIT).any())
         # A missing threshold takes the next one's value, so that counting those passed works.
-        self._limits = np.minimum.accumulate(self._limits[::-1])[::-1].copy()
-        self._listed: list[list[float]] = self._limits[:, 0].tolist()
-        self._by_column: list[list[float]] = self._limits[:, 0].T.tolist()
+        self._limits = np.minimum.accumulate(limits[::-1])[::-1, :, None].copy()
+        self._by_column: list[list[float]] = self._limits[..., 0].T.tolist()
+        # By column, the threshold of each decision. `trade` has none.
+        self.thresholds = [
+            [None, *(it if it < NO_LIMIT else None for it in own)] for own in self._by_column
+        ]
 
     def decide(self, signals: Floats) -> Verdict:
         # Counting down from abstain, because NaN compares false with everything.
-        within = self._limits.swapaxes(1, 2) >= signals.T
-        levels = np.subtract.reduce(within.view(np.int8), 0, initial=ABSTAIN)
+        levels = np.subtract.reduce((self._limits >= signals.T).view(np.int8), 0, initial=ABSTAIN)
         boldest = TRADE if self.is_set else REVIEW
         return Verdict(levels.T, np.maximum.reduce(levels, 0, initial=boldest))
 
-    def levels(self, signals: Sequence[float]) -> list[int]:
-        """What `decide` gives for one row."""
-        return [
-            bisect_left(limits, signal) if signal == signal else ABSTAIN
-            for limits, signal in zip(self._by_column, signals, strict=True)
-        ]
+    def mark(
+        self, predictions: list[Prediction], rows: Floats, signals: Floats, verdict: Verdict
+    ) -> None:
+        """Gives each row that doesn't trade its decision, size and reasons."""
+        (held,) = verdict.decisions.nonzero()
+        if not len(held):
+            return
+        smallest = np.fmin.reduce(self._limits[0] / signals.T, 0, initial=1.0)[held].tolist()
+        for row, decision, ratio in zip(
+            held.tolist(), verdict.decisions[held].tolist(), smallest, strict=True
+        ):
+            _hold(predictions[row], decision, ratio)
+        levels = self._worst_targets(verdict.levels, signals) if self._several else verdict.levels
+        for name, span in self.spans.items():
+            fired, columns = levels[:, span].nonzero()
+            if len(fired):
+                columns += span.start
+                found = (columns, levels[fired, columns], signals[fired, columns])
+                features = self._signals[name].blame(rows, fired)
+                reasons = map(self._reason, *(it.tolist() for it in found), features)
+                for row, reason in zip(fired.tolist(), reasons, strict=True):
+                    predictions[row].reasons.append(reason)
+        for prediction in () if self.is_set else predictions:
+            prediction.reasons.append(Reason("no-gate", "human-review"))
 
-    def threshold(self, level: int, column: int) -> float | None:
-        limit = self._listed[level - 1][column]
-        return None if limit == _UNSET else limit
+    def mark_one(self, prediction: Prediction, row: Floats, signals: list[float]) -> None:
+        """`decide` and `mark` for a single row with one target, where the gate is set."""
+        worst, smallest = TRADE, 1.0
+        for column, (limits, value) in enumerate(zip(self._by_column, signals, strict=True)):
+            if level := bisect_left(limits, value) if value == value else ABSTAIN:
+                (feature,) = self._signals[self.columns[column][0]].blame(row, [0])
+                prediction.reasons.append(self._reason(column, level, value, feature))
+                worst, smallest = max(worst, level), min(smallest, limits[0] / value)
+        if worst:
+            _hold(prediction, worst, smallest)
 
-    def size(self, decision: int, signals: Sequence[float]) -> float:
-        """The multiplier for the caller's position, from one row's decision and signals."""
-        if decision != REDUCE:
-            return float(decision == TRADE)
-        smallest = 1.0
-        for limit, signal in zip(self._listed[0], signals, strict=True):
-            if signal * smallest > limit:
-                smallest = limit / signal
-        return smallest * smallest
+    def _worst_targets(self, levels: Array, signals: Floats) -> Array:
+        """Keeps each signal's target that is at the highest level, and furthest past it."""
+        limits = np.array(self.thresholds, float)[np.arange(len(self.columns)), levels]
+        excess = np.nan_to_num(signals / limits, nan=np.inf)
+        excess[~np.isfinite(signals)] = np.inf
+        kept = levels.copy()
+        for span in self.spans.values():
+            worst = np.lexsort((excess[:, span], levels[:, span]))[:, -1:]
+            kept[:, span] *= np.arange(span.stop - span.start) == worst
+        return kept
 
-    @np.errstate(all="ignore")
-    def sizes(self, decisions: Array, signals: Floats) -> Floats:
-        """`size` for many rows."""
-        smallest = np.fmin.reduce(self._limits[0].T / signals.T, 0, initial=1.0)
-        sizes: Floats = np.where(decisions > REDUCE, 0.0, smallest * smallest)
-        return sizes
-
-    def _set_signal(self, signal: str, by_decision: object) -> None:
-        if signal not in SIGNALS or not isinstance(by_decision, Mapping):
-            raise GateError(
-                f"The gate has {quoted(signal)} where a signal's section belongs. "
-                "Put thresholds under [disagreement], [risk] or [novelty]."
-            )
-        columns = {target: i for i, (name, target) in enumerate(self.columns) if name == signal}
-        if by_decision and not columns:
-            raise GateError(
-                "The gate has a threshold on novelty, which this bundle can't compute. "
-                "Export with --data, or remove [novelty]."
-            )
-        for decision, value in by_decision.items():
-            if decision not in DECISIONS[1:]:
-                raise GateError(
-                    f"The gate has {quoted(decision)} under [{signal}]. "
-                    "The thresholds are reduce, human-review and abstain."
-                )
-            by_target = value if isinstance(value, Mapping) else dict.fromkeys(columns, value)
-            for target, limit in by_target.items():
-                where = f"The gate's {decision} under [{signal}]"
-                if target not in columns:
-                    known = ", ".join(quoted(name) for name in columns if name)
-                    advice = f"The targets are {known}." if known else "Give a single number."
-                    raise GateError(f"{where} names the target {quoted(target)}. {advice}")
-                self._limits[DECISIONS.index(decision) - 1, 0, columns[target]] = _number(
-                    limit, where
-                )
-        for column in columns.values():
-            limits = [limit for limit in self._limits[:, 0, column] if limit < _UNSET]
-            if limits != sorted(limits):
-                raise GateError(
-                    f"The gate's thresholds under [{signal}] are out of order. "
-                    "They must satisfy reduce <= human-review <= abstain."
-                )
+    def _reason(self, column: int, level: int, value: float, feature: Any) -> Reason:
+        name, target = self.columns[column]
+        finite, named = value if value < math.inf else None, self._several and target
+        return Reason(
+            name, DECISIONS[level], finite, self.thresholds[column][level], feature, named or UNSET
+        )
 
 
-def _number(value: object, where: str) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
-        raise GateError(f"{where} is {quoted(value)}. Give a finite number, 0 or above.")
-    return float(value)
+def _hold(prediction: Prediction, decision: int, ratio: float) -> None:
+    """`ratio` is the smallest of the signals' `reduce` thresholds over their values."""
+    prediction.decision = DECISIONS[decision]
+    prediction.size = ratio * ratio if decision == REDUCE else 0.0

@@ -1,92 +1,143 @@
-"""From checked rows to arrays of means, variances, signals and decisions."""
+"""The one path from rows to predictions: input, members, task, signals, gate."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isfinite
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur.arrays import Array, Bools, Floats
-from demur.bundle.manifest import NOVELTY_FILE
+from demur.arrays import Array, Floats
 from demur.bundle.store import Bundle
 from demur.engine.engine import Engine
-from demur.pipeline.gate import Verdict
-from demur.pipeline.maths import decompose, heads
-from demur.pipeline.maths.conformal import GAUSSIAN_COVERAGE, GAUSSIAN_RADIUS
-from demur.pipeline.maths.decompose import Classification, Regression
-from demur.pipeline.signals.novelty import Reference
+from demur.pipeline.gate import Gate, Verdict
+from demur.pipeline.inputs import input_of
+from demur.pipeline.replies import DECISIONS, Prediction, Reason, Reply, new_id
+from demur.pipeline.signals import SIGNALS, signals_of
+from demur.pipeline.tasks import task_of
+from demur.pipeline.tasks.task import TINY, Estimate, shown
 
-_ROUNDING = 1e-8  # keeps a label whose score ties with the limit in its set
+_QUICK_VALUES = 256  # in a row, and again in all members' outputs; past that numpy is quicker
 
 
 @dataclass(slots=True)
 class Assessment:
+    """A batch as arrays, for calibration and evaluation."""
+
     rows: Floats
-    estimate: Regression | Classification
-    interval: tuple[Floats, Floats] | None  # both ends are (rows, targets)
-    label_sets: Bools | None  # (rows, classes)
-    signals: Floats  # (rows, the gate's columns)
+    estimate: Estimate
+    signals: dict[str, Floats]  # each is (rows, targets) or (rows, 1)
+    matrix: Floats  # the same, side by side, in the gate's columns
     verdict: Verdict
 
     @property
-    def valid(self) -> Bools:
-        """Whether every member's output for the row made sense."""
-        valid: Bools = np.isfinite(self.estimate.risk.sum(axis=1))
-        return valid
+    def shares(self) -> dict[str, float]:
+        """Of each decision."""
+        counts = np.bincount(self.verdict.decisions, minlength=len(DECISIONS))
+        return dict(zip(DECISIONS, (counts / counts.sum()).tolist(), strict=True))
 
 
-class Assessor:
+class Answers(NamedTuple):
+    """A batch as callers get it, with what the metrics count."""
+
+    rows: Floats
+    predictions: list[Prediction]
+    signals: Floats  # (the gate's columns, rows)
+    furthest: list[int]  # for each valid row, the member that is furthest from the mean
+    epistemic_share: float  # of the variance, summed over those rows
+
+
+class Predictor:
+    """Threads may share it."""
+
     def __init__(self, bundle: Bundle, engine: Engine) -> None:
         manifest = self.manifest = bundle.manifest
-        self.engine = engine
-        self.novelty = (
-            Reference(**bundle.arrays(NOVELTY_FILE)) if NOVELTY_FILE in bundle.files else None
-        )
-        self.gate = manifest.build_gate(self.novelty is not None)
-        self._tensors, self._filled = manifest.input_schema.tensors, manifest.input_schema.filled
-        self._head, self._classifies = manifest.head, manifest.head.classifies
-        self._noise = np.array(manifest.noise_variance) if manifest.noise_variance else None
-        self._scale = np.array(manifest.variance_scale) if manifest.variance_scale else None
-        self.coverage = None if self._classifies else GAUSSIAN_COVERAGE
-        self.interval_method = None if self._classifies else "gaussian"
-        self.radius: Floats = np.array([GAUSSIAN_RADIUS])  # of an interval, over risk
-        self.set_floors: Floats | None = None
-        if calibration := manifest.calibration:
-            self.coverage, self.interval_method = calibration.coverage, "conformal"
-            self.radius = np.array(calibration.scores)
-            self.set_floors = 1 - self.radius - _ROUNDING
+        self.name, self.version, self.engine = bundle.name, bundle.version, engine
+        self.input, self.task = input_of(manifest.input_schema), task_of(manifest)
+        self.signals = signals_of(bundle)
+        self.gate = Gate(manifest.gate, self.signals, manifest.targets)
+        quick = [self.gate.is_set, self.input.has_quick_path, self.task.has_quick_path]
+        self._quick = all(quick) and all(it.has_quick_path for it in self.signals.values())
+
+    def answer(self, rows: Floats, detailed: Sequence[int] = ()) -> Answers:
+        """`detailed` holds the places of the rows that get detail."""
+        self.input.check(rows)
+        outputs = self.outputs(rows)
+        if (
+            self._quick
+            and not detailed
+            and len(rows) == 1
+            and max(rows.size, outputs.size) <= _QUICK_VALUES
+        ):
+            try:
+                return self._answer_one(rows, outputs.ravel().tolist())
+            except (ValueError, OverflowError):
+                pass
+        return self._answer_all(self.judge(rows, outputs), detailed)
+
+    def predict(self, rows: Floats, detail: bool = False) -> list[Prediction]:
+        return self.answer(rows, range(len(rows) * detail)).predictions
+
+    def reply(self, predictions: list[Prediction], id: str | None = None) -> Reply:
+        claim = self.task.coverage, self.task.interval_method
+        return Reply(new_id() if id is None else id, self.name, self.version, *claim, predictions)
 
     def assess(self, rows: Floats) -> Assessment:
+        """For rows that have been checked."""
         return self.judge(rows, self.outputs(rows))
 
     def outputs(self, rows: Floats) -> Array:
         """The members' raw outputs: (members, rows, values)."""
-        return self.engine.run(self._tensors(rows))
-
-    def estimate(self, outputs: Array) -> Regression | Classification:
-        """Calibrates each member, then decomposes, so that the variances still add up."""
-        if self._classifies:
-            temperature = self.manifest.temperature
-            return decompose.classification(heads.probabilities(self._head, outputs, temperature))
-        means, variances = heads.means_and_variances(self._head, outputs, self._noise)
-        if self._scale is not None:
-            variances *= self._scale
-        return decompose.regression(means, variances)
-
-    def label_sets(self, estimate: Classification) -> Bools | None:
-        return None if self.set_floors is None else estimate.mean >= self.set_floors
+        return self.engine.run(self.input.tensors(rows))
 
     # An invalid output is expected now and then: it becomes NaN, and then an abstention.
     @np.errstate(all="ignore")
     def judge(self, rows: Floats, outputs: Array) -> Assessment:
-        estimate = self.estimate(outputs)
-        risk, interval, sets = estimate.risk, None, None
-        if isinstance(estimate, Regression):
-            radius = self.radius * risk
-            interval = estimate.mean - radius, estimate.mean + radius
-        else:
-            sets = self.label_sets(estimate)
-        columns = [estimate.disagreement.T, risk.T]
-        if self.novelty:
-            columns.append(self.novelty.distance(self._filled(rows))[None])
-        # Each signal lies in one piece, which numpy runs through several times faster.
-        signals = np.concatenate(columns).T
-        return Assessment(rows, estimate, interval, sets, signals, self.gate.decide(signals))
+        estimate = self.task.estimate(outputs)
+        signals = {name: it.measure(rows, estimate) for name, it in self.signals.items()}
+        # Each column lies in one piece, which numpy runs through several times faster.
+        matrix = np.concatenate([values.T for values in signals.values()]).T
+        return Assessment(rows, estimate, signals, matrix, self.gate.decide(matrix))
+
+    @np.errstate(all="ignore")
+    def _answer_all(self, found: Assessment, detailed: Sequence[int]) -> Answers:
+        estimate, valid = found.estimate, found.estimate.valid
+        predictions = self.task.predictions(estimate)
+        self.gate.mark(predictions, found.rows, found.matrix, found.verdict)
+        for row in (~valid).nonzero()[0].tolist():
+            self._blank(predictions[row])
+        for row in detailed:
+            self._add_detail(predictions[row], found, row)
+        furthest = estimate.strays.argmax(axis=0)[valid].tolist()
+        share = (estimate.epistemic / (estimate.total + TINY))[valid].sum() / len(self.task.targets)
+        return Answers(found.rows, predictions, found.matrix.T, furthest, float(share))
+
+    def _answer_one(self, row: Floats, outputs: list[float]) -> Answers:
+        """The same answer by the quick path, which raises at anything unusual."""
+        estimate = self.task.estimate_one(outputs)
+        if not isfinite(sum(outputs) + estimate.risk):
+            raise ValueError
+        signals = [it.measure_one(row, estimate) for it in self.signals.values()]
+        prediction: Any = estimate.prediction
+        self.gate.mark_one(prediction, row, signals)
+        furthest = estimate.strays.index(max(estimate.strays))
+        share = (
+            prediction.total_variance and prediction.epistemic_variance / prediction.total_variance
+        )
+        return Answers(row, [prediction], np.array(signals)[:, None], [furthest], share)
+
+    def _blank(self, prediction: Prediction) -> None:
+        for name in self.task.fields:
+            setattr(prediction, name, None)
+        spoilt = [name for name, it in self.signals.items() if it.of_outputs]
+        others = (it for it in prediction.reasons if it.code not in spoilt)
+        prediction.reasons = [Reason("invalid-output", "abstain"), *others]
+
+    def _add_detail(self, prediction: Prediction, found: Assessment, row: int) -> None:
+        gaps = np.flatnonzero(np.isnan(found.rows[row])).tolist()
+        prediction.imputed = list(map(self.input.schema.column_name, gaps))
+        prediction.signals = dict.fromkeys(SIGNALS)
+        for name, signal in self.signals.items():
+            if prediction.mean is not None or not signal.of_outputs:
+                prediction.signals[name] = shown(found.signals[name][row])
+        self.task.add_detail(prediction, found.estimate, row)

@@ -6,14 +6,16 @@ and is left out of the JSON.
 
 import os
 import time
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from demur.pipeline.gate import Decision
 from demur.pipeline.pieces import encoded, pieces
 
+Decision: TypeAlias = Literal["trade", "reduce", "human-review", "abstain"]
+DECISIONS: tuple[Decision, ...] = get_args(Decision)
+TRADE, REDUCE, REVIEW, ABSTAIN = range(4)
 ByTarget: TypeAlias = float | list[float] | None
 
 _ROWS_AT_ONCE, _VALUES_IN_A_ROW = 512, 32
@@ -68,6 +70,16 @@ class Reply(msgspec.Struct, gc=False):
         """The same as the HTTP reply's JSON."""
         plain: dict[str, Any] = msgspec.to_builtins(self)
         return plain
+
+
+class Fault(msgspec.Struct, omit_defaults=True):
+    """An error. Its text says what, where and what to do, and `id` finds it in the server's log."""
+
+    error: str
+    code: str
+    row: int | None = None
+    feature: str | None = None
+    id: str | None = None
 
 
 def as_json(reply: Reply) -> bytes:

@@ -4,34 +4,27 @@ import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.errors import BundleError
-from demur.pipeline.maths.decompose import Regression
-from demur.pipeline.predictor import Assessor
+from demur.pipeline.predictor import Predictor
 
 _TOLERANCE = 1e-3
 
 
-def record(assessor: Assessor, rows: Floats) -> dict[str, Array]:
-    assessment = assessor.assess(rows)
-    estimate = assessment.estimate
-    answers = {"rows": rows}
-    if isinstance(estimate, Regression):
-        answers |= {"means": estimate.member_means, "variances": estimate.member_variances}
-    else:
-        answers["probabilities"] = estimate.members
-    if assessor.novelty:
-        answers["novelty"] = assessment.signals[:, -1:]
-    return answers
+def record(predictor: Predictor, rows: Floats) -> dict[str, Array]:
+    found = predictor.assess(rows)
+    # A signal that has a file of its own is checked too.
+    filed = {name: found.signals[name] for name, it in predictor.signals.items() if it.file}
+    return {"rows": rows, **predictor.task.by_member(found.estimate), **filed}
 
 
-def check(assessor: Assessor, stored: dict[str, Array], where: object) -> None:
+def check(predictor: Predictor, stored: dict[str, Array], where: object) -> None:
     """Replays all the rows, then only the last: a stale buffer would repeat the first."""
     for part in (slice(None), slice(-1, None)):
-        answers = record(assessor, stored["rows"][part])
+        answers = record(predictor, stored["rows"][part])
         for name in stored.keys() | answers.keys():
             if not (name in stored and name in answers and _agree(name, answers, stored, part)):
                 raise BundleError(
                     f"{where} gives other {name} for its stored rows than it did at export, on "
-                    f"the provider {assessor.engine.provider}. If the manifest was edited, "
+                    f"the provider {predictor.engine.provider}. If the manifest was edited, "
                     "restore it; otherwise try --provider cpu."
                 )
 

@@ -1,1 +1,1 @@
-"""Serving without a transport: which models are loaded, and how requests share batches."""
+"""Serving, with no transport. `data_plane.py` takes a request from its rows to its reply."""

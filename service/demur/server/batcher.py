@@ -15,12 +15,10 @@ import numpy as np
 from demur.arrays import Floats
 from demur.errors import BusyError, DemurError, MemberLostError, as_demur_error
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.lone_row import LoneRow
-from demur.pipeline.predictor import Assessment
+from demur.pipeline.predictor import Answers
 from demur.pipeline.replies import Prediction
 
 Outcome: TypeAlias = list[Prediction] | DemurError
-Seen: TypeAlias = Assessment | LoneRow
 
 # Longer work would hold up health checks and other models, so it goes to a thread.
 _ON_LOOP_S = 0.005
@@ -37,20 +35,16 @@ class Job(Protocol):
     arrived: float
     finished: bool  # true already in the queue, once a deadline has passed
 
-    def finish(self, outcome: Outcome) -> None:
+    def resume(self, outcome: Outcome) -> None:
         """It doesn't raise."""
 
 
 class Batcher:
-    """Lives on the event loop.
+    """Lives on the event loop. Its `observers` get every batch before its requests are answered."""
 
-    `observe` gets every batch before its requests are answered, with its oldest request's wait.
-    """
-
-    def __init__(
-        self, ensemble: Ensemble, observe: Callable[[Seen, float], None], queue_s: float
-    ) -> None:
-        self._ensemble, self._observe = ensemble, observe
+    def __init__(self, ensemble: Ensemble, queue_s: float) -> None:
+        self._ensemble = ensemble
+        self.observers: list[Callable[[Answers, float], None]] = []  # with the longest wait
         self._loop = asyncio.get_running_loop()
         # Each with its weight, which is its cost in plain rows, and the time that it joined.
         self._waiting: deque[tuple[Job, float, float]] = deque()
@@ -106,7 +100,7 @@ class Batcher:
                 taken += weight
         return jobs, taken
 
-    def _compute(self, jobs: Sequence[Job]) -> tuple[list[Outcome], list[Seen]]:
+    def _compute(self, jobs: Sequence[Job]) -> tuple[list[Outcome], list[Answers]]:
         try:
             return self._together(jobs) if jobs else ([], [])
         except Exception as error:
@@ -116,33 +110,27 @@ class Batcher:
         apart = [self._compute([job]) for job in jobs]
         return [outcomes[0] for outcomes, _ in apart], [it for _, seen in apart for it in seen]
 
-    def _together(self, jobs: Sequence[Job]) -> tuple[list[Outcome], list[Seen]]:
-        ensemble = self._ensemble
+    def _together(self, jobs: Sequence[Job]) -> tuple[list[Outcome], list[Answers]]:
         rows = jobs[0].rows if len(jobs) == 1 else np.concatenate([job.rows for job in jobs])
-        if not jobs[0].detail and (lone := ensemble.lone_row(rows)):
-            return [[lone.prediction]], [lone]
-        assessment = ensemble.assess(rows)
-        predictions = ensemble.narrator.predictions(assessment)
-        outcomes: list[Outcome] = []
-        start = 0
+        detailed: list[int] = []
+        spans, start = [], 0
         for job in jobs:
-            stop = start + len(job.rows)
+            spans.append(slice(start, start := start + len(job.rows)))
             if job.detail:
-                for row in range(start, stop):
-                    ensemble.narrator.add_detail(predictions[row], assessment, row)
-            outcomes.append(predictions[start:stop])
-            start = stop
-        return outcomes, [assessment]
+                detailed += range(spans[-1].start, start)
+        answers = self._ensemble.answer(rows, detailed)
+        return [answers.predictions[span] for span in spans], [answers]
 
-    def _deliver(self, jobs: Sequence[Job], done: tuple[list[Outcome], list[Seen]]) -> None:
-        outcomes, assessments = done
+    def _deliver(self, jobs: Sequence[Job], done: tuple[list[Outcome], list[Answers]]) -> None:
+        outcomes, batches = done
         self._busy = bool(self._waiting)
         if self._busy:
             self._loop.call_soon(self._next_batch)
         try:
-            for assessment in assessments:
-                self._observe(assessment, self._waited)
+            for answers in batches:
+                for observe in self.observers:
+                    observe(answers, self._waited)
         except Exception as error:  # an answer that nothing watched isn't sent
             outcomes = [as_demur_error(error)] * len(jobs)
         for job, outcome in zip(jobs, outcomes, strict=True):
-            job.finish(outcome)
+            job.resume(outcome)

@@ -1,16 +1,20 @@
-"""One request, from its checked form to its reply: read, run, record, render."""
+"""The path of every request, whichever edge brought it. `Call._path` has the steps in order."""
 
 import asyncio
+import copy
+import hmac
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeAlias, TypeVar
+from contextlib import AbstractAsyncContextManager
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 from demur.arrays import Floats
 from demur.errors import DeadlineError, DemurError, as_demur_error
 from demur.pipeline.replies import Reply
-from demur.server.batcher import Outcome
+from demur.server.monitoring.requests import Requests
+from demur.server.registry import Registry
 from demur.server.served import Served
 
 MAX_ID_LENGTH = 200
@@ -19,113 +23,169 @@ MAX_TIMEOUT_MS = 3_600_000
 BULKY_BYTES = 2**18
 _BULKY_VALUES, _BULKY_ROWS, _BULKY_DETAIL_ROWS = 2**15, 1024, 256
 
-# The rows, and their values as they came, which alone hold the names of new categories.
+# The rows, and the same as they were sent, where the input kind needs that.
 Rows: TypeAlias = tuple[Floats, Sequence[Any]]
-Rendered = TypeVar("Rendered")
+Steps: TypeAlias = Generator[None, Any, Any]
 
 # One thread, since each further one would take turns at the interpreter from the loop.
 _BULK = ThreadPoolExecutor(1, "bulk")
 
 
-@dataclass(slots=True, eq=False)
-class Call(Generic[Rendered]):
-    """It counts itself, and calls `respond` once, whatever fails.
+class Request(NamedTuple):
+    """What an edge makes of its caller's bytes."""
 
+    read: Callable[[], Rows]
+    render: Callable[[Reply], Any]
+    id: str | None = None
+    detail: bool = False
+    timeout_ms: float | None = None
+    bulky: bool = False
+
+
+class CallerLeftError(Exception):
+    """There is nobody to answer, so it isn't counted."""
+
+
+class DataPlane:
+    def __init__(self, registry: Registry, unrouted: Requests, api_key: str | None) -> None:
+        self._registry, self._unrouted, self._key = registry, unrouted, api_key and api_key.encode()
+
+    def admits(self, authorization: bytes) -> bool:
+        if not self._key:
+            return True
+        scheme, _, token = authorization.partition(b" ")
+        return hmac.compare_digest(token.strip(), self._key) and scheme.lower() == b"bearer"
+
+    async def predict(
+        self,
+        name: str,
+        version: str | None,
+        arrived: float,
+        receive: Callable[[Served], AbstractAsyncContextManager[Request]],
+    ) -> Any:
+        """The rendered reply, or else a DemurError that has been counted."""
+        requests = self._unrouted
+        try:
+            served = await self._registry.find(name, version)
+            requests = served.requests
+            served.batcher.require_room()
+            async with receive(served) as request:
+                end: asyncio.Future[Any] = asyncio.Future()
+                Call(served, arrived, partial(_settle, end), lambda: request)
+                return await end
+        except CallerLeftError:
+            raise
+        except Exception as fault:
+            error = as_demur_error(fault)
+        requests.failed(error, arrived)
+        return error
+
+
+def _settle(future: asyncio.Future[Any], outcome: object) -> None:
+    if not future.done():  # its caller may have stopped waiting
+        future.set_result(outcome)
+
+
+class Call:
+    """It starts at once, counts itself, and calls `respond` exactly once, whatever is raised.
+
+    Its path is a generator, since a task would cost as much as the answer to a small request.
     `arrived` is on time.perf_counter's clock.
     """
 
-    served: Served
-    id: str | None
+    rows: Floats
     detail: bool
-    timeout_ms: float | None
-    arrived: float
-    render: Callable[[Reply], Rendered]
-    respond: Callable[[Rendered | DemurError], None]
-    bulky: bool = False
-    finished: bool = False
-    rows: Floats = field(init=False)
-    _given: Sequence[Any] = ()
-    _reply: Reply = field(init=False)
+    id: str | None = None
+    finished = False
     _timer: asyncio.Handle | None = None
     _work: asyncio.Future[Any] | None = None
 
-    def start(self, read: Callable[[], Rows]) -> None:
-        if self.timeout_ms is not None:
+    def __init__(
+        self,
+        served: Served,
+        arrived: float,
+        respond: Callable[[Any], object],
+        parse: Callable[[], Request],
+    ) -> None:
+        self.arrived, self._served, self._respond = arrived, served, respond
+        self._steps = self._path(served, parse)
+        self.resume(None)
+
+    def _path(self, served: Served, parse: Callable[[], Request]) -> Steps:
+        # Check
+        served.batcher.require_room()
+        request = parse()
+        self.id, self.detail, self._timeout_ms = request.id, request.detail, request.timeout_ms
+        if self._timeout_ms is not None:
             self._timer = asyncio.get_running_loop().call_later(self._seconds_left(), self._expire)
-        self._step(self._queue, read)
-
-    def finish(self, outcome: Outcome) -> None:
-        """For the batcher."""
-        if not isinstance(outcome, list):
-            return self._fail(outcome)
-        self._reply = self.served.ensemble.reply(outcome, self.id)
-        if track := self.served.track:
-            return self._step(self._record, track.inputs, self.rows, self._given)
-        return self._step(self._send, self.render, self._reply)
-
-    def _queue(self, read: Rows) -> None:
-        self.rows, self._given = read
+        self.rows, given = yield from self._run(request.bulky, request.read)
         most_rows = _BULKY_DETAIL_ROWS if self.detail else _BULKY_ROWS
-        self.bulky = len(self.rows) > most_rows or self.rows.size > _BULKY_VALUES
-        self.served.batcher.submit(self)
+        bulky = len(self.rows) > most_rows or self.rows.size > _BULKY_VALUES
 
-    def _record(self, inputs: bytes) -> None:
-        assert self.served.track
-        self.served.track.record(self._reply, inputs, self._recorded)
+        # Batch, members and gate. The metrics and any shadow see the batch before it is answered.
+        served.batcher.submit(self)
+        reply = served.ensemble.reply((yield), self.id)
 
-    def _recorded(self, outcome: Reply | DemurError) -> None:
-        if isinstance(outcome, Reply):
-            self._step(self._send, self.render, outcome)
-        else:
-            self._fail(outcome)
+        # Stops and journal, in one transaction, so that no reply slips past a stop.
+        if journal := served.journal:
+            inputs = yield from self._run(bulky, journal.inputs, self.rows, given)
+            journal.record(reply, inputs, self.resume)
+            reply = yield
 
-    def _step(self, then: Callable[[Any], None], work: Callable[..., Any], *arguments: Any) -> None:
-        if self.finished:
-            return None
-        if not self.bulky:
-            return self._advance(then, work, *arguments)
-        self._work = asyncio.wrap_future(_BULK.submit(work, *arguments))
-        return self._work.add_done_callback(
-            lambda done: None if done.cancelled() else self._advance(then, done.result)
-        )
-
-    def _advance(self, then: Callable[[Any], None], work: Callable[..., Any], *given: Any) -> None:
-        self._work = None
-        try:
-            result = work(*given)
-            # A trader can't use a late answer, even when it is the timer that came late.
-            if self._timer is not None and self._seconds_left() < 0:
-                self._expire()
-            if not self.finished:
-                then(result)
-        except Exception as error:
-            self._fail(as_demur_error(error))
-
-    def _send(self, rendered: Rendered) -> None:
-        self.served.requests.answered(self._reply.id, self.arrived)
+        # Reply
+        rendered = yield from self._run(bulky, request.render, reply)
+        served.requests.answered(reply.id, self.arrived)
         self._end(rendered)
 
-    def _fail(self, error: DemurError) -> None:
+    def resume(self, outcome: object) -> None:
+        """Goes on from the last `yield`, or fails if given an error. It doesn't raise."""
+        if self.finished:
+            return
+        if not isinstance(outcome, Exception):
+            try:
+                self._steps.send(outcome)
+                return
+            except StopIteration:
+                return
+            except Exception as error:
+                outcome = error
+        # A copy, since a whole batch may share an error, and each gets its caller's id.
+        failure = copy.copy(as_demur_error(outcome))
+        self._steps.close()
         if not self.finished:
-            self.served.requests.failed(error, self.arrived, self.id)
-            self._end(error)
+            self._served.requests.failed(failure, self.arrived, self.id)
+            self._end(failure)
 
-    def _end(self, outcome: Rendered | DemurError) -> None:
+    def _run(self, bulky: bool, work: Callable[..., Any], *arguments: Any) -> Steps:
+        if bulky:
+            self._work = asyncio.wrap_future(_BULK.submit(work, *arguments))
+            self._work.add_done_callback(self._worked)
+            result = yield
+        else:
+            result = work(*arguments)
+        # A trader can't use a late answer, even when it is the timer that came late.
+        if self._timer is not None and self._seconds_left() < 0:
+            raise self._late()
+        return result
+
+    def _worked(self, work: asyncio.Future[Any]) -> None:
+        self._work = None
+        if not work.cancelled():
+            self.resume(work.exception() or work.result())
+
+    def _end(self, outcome: object) -> None:
         self.finished = True
-        if self._timer is not None:
-            self._timer.cancel()
-        if self._work is not None:
-            self._work.cancel()
-        self.respond(outcome)
+        for pending in (self._timer, self._work):
+            if pending is not None:
+                pending.cancel()
+        self._respond(outcome)
 
     def _seconds_left(self) -> float:
-        return self.arrived + (self.timeout_ms or 0) / 1000 - time.perf_counter()
+        return self.arrived + (self._timeout_ms or 0) / 1000 - time.perf_counter()
 
     def _expire(self) -> None:
-        message = f"There was no answer within timeout_ms ({self.timeout_ms:g})."
-        self._fail(DeadlineError(f"{message} Treat it as abstain."))
+        self.resume(self._late())
 
-
-def awaited(future: asyncio.Future[Rendered]) -> Callable[[Rendered], None]:
-    """A `respond` for a caller that may stop waiting."""
-    return lambda outcome: None if future.done() else future.set_result(outcome)
+    def _late(self) -> DemurError:
+        message = f"There was no answer within timeout_ms ({self._timeout_ms:g})."
+        return DeadlineError(f"{message} Treat it as abstain.")

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 from demur.arrays import Floats
 from demur.bundle import rollout
 from demur.errors import BusyError, DemurError, JournalError, as_demur_error
-from demur.journal import answers, inputs, versions
+from demur.journal import answers, versions
 from demur.journal.feedback import status
 from demur.journal.storage.database import Database
 from demur.pipeline.ensemble import Ensemble
@@ -37,16 +37,17 @@ class Recorder:
 
     def __init__(self, settings: Settings) -> None:
         assert settings.journal
-        url = settings.journal.get_secret_value()
-        self.database = Database(url, settings.journal_identity, _TRANSACTION_SECONDS)
+        self.database = Database(settings.journal, settings.journal_identity, _TRANSACTION_SECONDS)
         self.settings = settings
         self.healthy = True
         self._writer = ThreadPoolExecutor(1, "journal-write")
         self._workers = ThreadPoolExecutor(4, "journal-work")
         self._glances = ThreadPoolExecutor(2, "journal-glance")
 
-    async def track(self, ensemble: Ensemble, metrics: RowMetrics, live: bool) -> "Track":
-        return Track(self, ensemble, await self.register(ensemble, live), metrics)
+    async def of_version(
+        self, ensemble: Ensemble, metrics: RowMetrics, live: bool
+    ) -> "VersionRecorder":
+        return VersionRecorder(self, ensemble, await self.register(ensemble, live), metrics)
 
     async def register(self, ensemble: Ensemble, live: bool) -> versions.Version:
         promoted = rollout.chose(ensemble.directory.parent, ensemble.signature)
@@ -85,20 +86,20 @@ class Recorder:
         self.healthy = True
 
 
-class Track:
+class VersionRecorder:
     """One version's way into the journal."""
 
     def __init__(
         self, recorder: Recorder, ensemble: Ensemble, version: versions.Version, metrics: RowMetrics
     ) -> None:
         self.recorder, self.version = recorder, version
-        self._reader, self._metrics = ensemble.reader, metrics
+        self._input, self._metrics = ensemble.input, metrics
         self._waiting: list[tuple[answers.Answer, End]] = []
         self._rows_waiting = 0
         self._task: asyncio.Task[None] | None = None
 
     def inputs(self, rows: Floats, given: Sequence[Any]) -> bytes:
-        return inputs.stored(self._reader, rows, given)
+        return answers.stored_inputs(self._input, rows, given)
 
     def record(self, reply: Reply, stored_inputs: bytes, end: End) -> None:
         """Calls `end` with what may be sent: this reply, an earlier one, or an error."""
@@ -109,7 +110,7 @@ class Track:
         if self._task is None:
             self._task = asyncio.create_task(self._drain())
 
-    async def standing(self) -> dict[str, Any]:
+    async def status(self) -> dict[str, Any]:
         return await self.recorder.glance(status.of_version, self.version.key)
 
     async def stopped(self) -> bool:

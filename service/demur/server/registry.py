@@ -10,7 +10,7 @@ from demur.bundle.rollout import signature
 from demur.engine.engine import Opener
 from demur.errors import BundleError, DemurError, NotFoundError, NotReadyError, listed, quoted
 from demur.pipeline.ensemble import Ensemble
-from demur.server.monitoring.counters import Ledger
+from demur.server.monitoring.counters import Counters
 from demur.server.served import Served
 from demur.server.settings import Settings
 
@@ -29,11 +29,11 @@ class Registry:
         self,
         directories: list[Path],
         settings: Settings,
-        ledger: Ledger,
+        counters: Counters,
         recorder: "Recorder | None",
         opener: Opener,
     ) -> None:
-        self._settings, self._ledger, self._recorder = settings, ledger, recorder
+        self._settings, self._counters, self._recorder = settings, counters, recorder
         self._opener = opener
         self.directories = {repository.identity(path)[0]: path for path in directories}
         self.current: dict[str, Served] = {}
@@ -121,7 +121,7 @@ class Registry:
         return await asyncio.to_thread(Ensemble, directory, self._settings.engine, self._opener)
 
     async def open(self, directory: Path, live: bool) -> Served:
-        served = Served(await self.open_ensemble(directory), self._settings, self._ledger)
+        served = Served(await self.open_ensemble(directory), self._settings, self._counters)
         if self._recorder:
-            served.track = await self._recorder.track(served.ensemble, served.observers.rows, live)
+            served.journal = await self._recorder.of_version(served.ensemble, served.metrics, live)
         return served

@@ -10,7 +10,7 @@ from pathlib import Path
 from demur.bundle import repository, rollout
 from demur.errors import BundleError, JournalError, as_demur_error
 from demur.server import notices
-from demur.server.monitoring.counters import Ledger
+from demur.server.monitoring.counters import Counters
 from demur.server.notices import Notice
 from demur.server.registry import Registry
 from demur.server.served import Served
@@ -24,8 +24,10 @@ log = logging.getLogger(__name__)
 
 
 class Rollouts:
-    def __init__(self, root: Path, registry: Registry, ledger: Ledger, shared: Path | None) -> None:
-        self._root, self._registry, self._ledger, self._shared = root, registry, ledger, shared
+    def __init__(
+        self, root: Path, registry: Registry, counters: Counters, shared: Path | None
+    ) -> None:
+        self._root, self._registry, self._counters, self._shared = root, registry, counters, shared
         self._models: dict[Path, Notice] = {}
         for name, path in registry.directories.items():
             if not registry.pinned(name):
@@ -90,8 +92,8 @@ class Rollouts:
         shadow = None
         if wanted.shadow:
             candidate = await registry.open_ensemble(model / str(wanted.shadow))
-            shadow = Shadow(live.ensemble, candidate, self._ledger)
-        live.observers.shadow = shadow
+            shadow = Shadow(live.ensemble, candidate, self._counters)
+        live.set_shadow(shadow)
 
     def _report(self, model: Path, failure: str | None) -> None:
         if failure is None:
@@ -102,7 +104,7 @@ class Rollouts:
 
 
 async def _stopped(served: Served | None) -> bool:
-    return bool(served and served.track and await served.track.stopped())
+    return bool(served and served.journal and await served.journal.stopped())
 
 
 def _is_shortage(error: BaseException | None) -> bool:

@@ -1,7 +1,6 @@
 """All that one worker's edges share."""
 
 import asyncio
-import hmac
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +8,8 @@ from demur.engine.engine import Opener, open_engine
 from demur.errors import JournalError, NotReadyError
 from demur.pipeline.describe import describe
 from demur.server import notices
-from demur.server.monitoring.counters import Ledger
+from demur.server.data_plane import DataPlane
+from demur.server.monitoring.counters import Counters
 from demur.server.monitoring.requests import Requests
 from demur.server.registry import Registry
 from demur.server.rollouts import Rollouts
@@ -29,7 +29,7 @@ class Service:
     ) -> None:
         """`shared` is a directory for the metrics and notices of a server's workers."""
         self.settings, self._shared = settings, shared
-        self.ledger = Ledger(shared)
+        self.counters = Counters(shared)
         self.recorder: Recorder | None = None
         if settings.journal:
             from demur.server import recorder  # SQLAlchemy is slow to import
@@ -37,10 +37,10 @@ class Service:
             self.recorder = recorder.Recorder(settings)
         if shared:
             directories = notices.as_siblings_serve(shared, directories)
-        self.registry = Registry(directories, settings, self.ledger, self.recorder, opener)
-        self.rollouts = Rollouts(settings.repository, self.registry, self.ledger, shared)
-        self.unrouted = Requests(self.ledger, settings.access_log)
-        self._key = settings.api_key.get_secret_value().encode() if settings.api_key else None
+        self.registry = Registry(directories, settings, self.counters, self.recorder, opener)
+        self.rollouts = Rollouts(settings.repository, self.registry, self.counters, shared)
+        self.unrouted = Requests(self.counters, settings.access_log)
+        self.plane = DataPlane(self.registry, self.unrouted, settings.api_key)
 
     async def start(self) -> None:
         """Raises if the models can't be served."""
@@ -77,17 +77,11 @@ class Service:
 
     async def describe(self, name: str, version: str | None = None) -> dict[str, Any]:
         served = await self.registry.find(name, version)
-        shadow = served.observers.shadow
-        adaptive = served.track and served.track.version.adaptive
+        shadow = served.shadow
+        adaptive = served.journal and served.journal.version.adaptive
         return describe(served.ensemble) | {
-            "interval_method": "adaptive" if adaptive else served.ensemble.interval_method,
+            "interval_method": "adaptive" if adaptive else served.ensemble.task.interval_method,
             "versions": self.registry.versions(name),
             "shadow": shadow and shadow.candidate.version,
             "promotion_error": self.rollouts.failures.get(name),
         }
-
-    def admits(self, authorization: bytes) -> bool:
-        if self._key is None:
-            return True
-        scheme, _, token = authorization.partition(b" ")
-        return hmac.compare_digest(token.strip(), self._key) and scheme.lower() == b"bearer"

@@ -1,29 +1,35 @@
-"""How a server runs."""
+"""How a server runs. The command line, its variables and Ray all take their defaults from here."""
 
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
-
-from pydantic import BaseModel, ConfigDict, SecretStr
 
 from demur.engine.choices import EngineOptions
 from demur.errors import DemurError
 
 
-class Tls(BaseModel):
+def _api_key() -> str | None:
+    key = os.environ.get("DEMUR_API_KEY")
+    if key is not None and not key.strip():
+        raise DemurError("DEMUR_API_KEY is empty. Give it a value, or unset it to serve openly.")
+    return key and key.strip()
+
+
+@dataclass(frozen=True)
+class Tls:
     certificate: Path
     key: Path
     client_ca: Path | None = None
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+@dataclass(frozen=True)
+class Settings:
     repository: Path
     host: str = "127.0.0.1"
     port: int = 8000
     workers: int | None = None  # None leaves it to the models and the cores
-    engine: EngineOptions = EngineOptions()
-    api_key: SecretStr | None = None
+    engine: EngineOptions = field(default_factory=EngineOptions)
+    api_key: str | None = field(default_factory=_api_key, repr=False)
     max_body_bytes: int = 32 * 2**20
     max_rows: int = 10_000
     max_queue_ms: int = 2000
@@ -31,16 +37,15 @@ class Settings(BaseModel):
     tls: Tls | None = None
     json_logs: bool = True
     access_log: bool = False
-    journal: SecretStr | None = None
+    journal: str | None = field(default=None, repr=False)  # it may hold a password
     journal_identity: tuple[int, int] | None = None  # of the SQLite files that were opened first
     adaptive: bool = False
 
+    def __post_init__(self) -> None:
+        if self.adaptive and not self.journal:
+            raise DemurError(
+                "`adaptive` learns from outcomes, so it needs --journal or DEMUR_JOURNAL."
+            )
+
     def address(self, port: int) -> str:
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
-
-
-def api_key_from_environment() -> SecretStr | None:
-    key = os.environ.get("DEMUR_API_KEY")
-    if key is not None and not key.strip():
-        raise DemurError("DEMUR_API_KEY is empty. Give it a value, or unset it to serve openly.")
-    return SecretStr(key.strip()) if key else None

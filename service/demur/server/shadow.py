@@ -10,10 +10,9 @@ from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
 from demur.errors import BundleError, DemurError
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.gate import DECISIONS
-from demur.pipeline.lone_row import LoneRow
-from demur.pipeline.predictor import Assessment
-from demur.server.monitoring.counters import Ledger, Series
+from demur.pipeline.predictor import Answers
+from demur.pipeline.replies import DECISIONS
+from demur.server.monitoring.counters import Counters, Series
 
 _GATHER_S = 0.1
 _WORK_S = 0.05  # for one round; rows beyond it are skipped
@@ -31,15 +30,15 @@ def require_same_inputs(live: Schema, candidate: Schema) -> None:
 
 
 class Shadow:
-    def __init__(self, live: Ensemble, candidate: Ensemble, ledger: Ledger) -> None:
-        schema = live.reader.schema
-        require_same_inputs(schema, candidate.reader.schema)
+    def __init__(self, live: Ensemble, candidate: Ensemble, counters: Counters) -> None:
+        schema = live.input.schema
+        require_same_inputs(schema, candidate.input.schema)
         self.candidate, self._loop = candidate, asyncio.get_running_loop()
         self._codes = {
             column: np.array(
                 [*map(own.code, schema.categories[schema.column_name(column)]), own.unknown]
             )
-            for column, own in candidate.reader.categories.items()
+            for column, own in candidate.input.categories.items()
         }
         labels = (("model", live.name), ("version", live.version), ("candidate", candidate.version))
         pairs = [
@@ -55,19 +54,19 @@ class Shadow:
             Series("demur_shadow_differing", "Rows that the candidate decides otherwise.", labels),
             Series("demur_shadow_skipped", "Rows that there was no time to shadow.", labels),
         ]
-        self._cells = ledger.block([*pairs, *others])
+        self._cells = counters.block([*pairs, *others])
         self._most = min(_WORK_S / candidate.engine.row_seconds, _MOST_VALUES / schema.width)
-        self._waiting: list[tuple[Floats, Array | list[int]]] = []
+        self._waiting: list[tuple[Floats, list[int]]] = []
         self._rows = 0
         self._task: asyncio.Task[None] | None = None
 
-    def offer(self, seen: Assessment | LoneRow) -> None:
+    def offer(self, answers: Answers, waited: float) -> None:
         if self._rows > self._most:
-            self._cells[-1] += len(seen.rows)
+            self._cells[-1] += len(answers.rows)
             return
-        decisions = [seen.decision] if isinstance(seen, LoneRow) else seen.verdict.decisions
-        self._waiting.append((seen.rows, decisions))
-        self._rows += len(seen.rows)
+        decisions = [DECISIONS.index(it.decision) for it in answers.predictions]
+        self._waiting.append((answers.rows, decisions))
+        self._rows += len(answers.rows)
         self._task = self._task or self._loop.create_task(self._work())
 
     async def _work(self) -> None:
@@ -90,8 +89,9 @@ class Shadow:
             known = ~np.isnan(rows[:, column])
             rows[known, column] = codes[rows[known, column].astype(int)]
         decisions = np.full(len(rows), _VERDICTS.index("refused"))
-        whole = ~np.isnan(self.candidate.reader.schema.filled(rows)).any(axis=1)
+        whole = ~np.isnan(self.candidate.input.schema.filled(rows)).any(axis=1)
         with contextlib.suppress(DemurError):
             if whole.any():
+                self.candidate.input.check(rows[whole])
                 decisions[whole] = self.candidate.assess(rows[whole]).verdict.decisions
         return decisions

@@ -10,11 +10,11 @@ import onnx.inliner
 from onnx import TensorProto, helper
 
 from demur.arrays import Array
+from demur.bundle.heads import Head
 from demur.engine.choices import Provider
 from demur.engine.graphs import prune, walk
 from demur.engine.providers import open_session
 from demur.errors import ExportError, ProviderError, cause, quoted
-from demur.pipeline.maths.heads import Head
 from demur_export.members.member import Converted, InputHint
 from demur_export.members.onnx.class_names import class_names
 from demur_export.members.outputs import choose_outputs

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.arrays import Array
-from demur.pipeline.maths.heads import Head
+from demur.bundle.heads import Head
 from demur_export.members.pytorch.copies import precision
 from demur_export.members.pytorch.results import head_parts
 from demur_export.members.pytorch.signature import call

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.distributions import Bernoulli, Categorical, Distribution, Independent, Normal
 
+from demur.bundle.heads import Head
 from demur.errors import ExportError, quoted
-from demur.pipeline.maths.heads import Head
 from demur_export.members.outputs import choose_outputs
 
 

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from demur.arrays import Array
+from demur.bundle.heads import Head
 from demur.errors import ExportError, cause
-from demur.pipeline.maths.heads import Head
 from demur_export.members.member import Converted, InputHint, MemberFailedError
 from demur_export.members.pytorch.adapter import Adapter, Variation
 from demur_export.members.pytorch.conversion import to_onnx

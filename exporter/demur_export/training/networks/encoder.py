@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
-from demur_export.assembly.fitting import channels
+from demur_export.schema.channels import channels
 
 _SKEWED = 2.0
 _KNEE = 3.0  # standard deviations; nearer values stay almost in proportion

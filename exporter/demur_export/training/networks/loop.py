@@ -11,8 +11,8 @@ import typer
 from torch import Tensor
 
 from demur.arrays import Ints
+from demur.bundle.heads import Head
 from demur.errors import TrainingError
-from demur.pipeline.maths.heads import Head
 from demur_export.training import validation
 from demur_export.training.networks import objective
 from demur_export.training.networks.stack import Stack, Weights

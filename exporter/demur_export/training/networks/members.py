@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from demur.arrays import Array, Floats
+from demur.bundle.heads import Head
 from demur.errors import DemurError, TrainingError, cause, quoted
 from demur.offline.evaluation.adversarial import value_ranges
-from demur.pipeline.maths.heads import Head
 from demur_export.members.member import InputHint
 from demur_export.members.pytorch.dropout import dropout_members
 from demur_export.members.pytorch.torch_member import TorchMember

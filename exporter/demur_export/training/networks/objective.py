@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.arrays import Floats
-from demur.pipeline.maths.heads import Head
+from demur.bundle.heads import Head
 from demur_export.training.validation import Correction
 
 _LEAST_VARIANCE = 1e-6  # of the target's own; softplus alone reaches 0 in float32

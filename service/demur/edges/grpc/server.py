@@ -1,21 +1,24 @@
 """The Open Inference Protocol over gRPC. Every worker listens on the same port."""
 
+import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator
+from importlib import resources
 from typing import Any, NoReturn
 
 import grpc
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from demur.arrays import Array
-from demur.edges.grpc.messages import DATA_TYPES, MESSAGES
 from demur.edges.inference_protocol import calls, tensors
 from demur.errors import DemurError, LimitError, RequestError, UnauthorizedError, as_demur_error
 from demur.pipeline.pieces import pieces
+from demur.server.data_plane import Request
+from demur.server.served import Served
 from demur.server.service import Service
 from demur.server.settings import Tls
 
 Context = grpc.aio.ServicerContext[Any, Any]
-Method = Callable[[Any, Context], Awaitable[dict[str, Any]]]
 
 _CALLS_AT_ONCE = 4096
 _MOST_ENTRIES = 2**14
@@ -33,20 +36,12 @@ _CODES = {
 
 
 async def start(service: Service) -> grpc.aio.Server:
-    settings, methods = service.settings, _Methods(service)
-    table: dict[str, tuple[Method, str, str]] = {
-        "ServerLive": (methods.live, "Empty", "Flag"),
-        "ServerReady": (methods.ready, "Empty", "Flag"),
-        "ServerMetadata": (methods.server_metadata, "Empty", "ServerMetadata"),
-        "ModelReady": (methods.model_ready, "Model", "Flag"),
-        "ModelMetadata": (methods.model_metadata, "Model", "ModelMetadata"),
-        "ModelConfig": (methods.model_config, "Model", "ConfigResponse"),
-        "RepositoryIndex": (methods.index, "Empty", "Index"),
-        "ModelInfer": (methods.infer, "InferRequest", "InferResponse"),
+    settings, methods, described = service.settings, _Methods(service), _described()
+    handlers = {
+        it.name: _handler(service, getattr(methods, it.name), it) for it in described.methods
     }
-    handlers = {name: _handler(service, name, *entry) for name, entry in table.items()}
     server = grpc.aio.server(
-        handlers=[grpc.method_handlers_generic_handler("inference.GRPCInferenceService", handlers)],
+        handlers=[grpc.method_handlers_generic_handler(described.full_name, handlers)],
         options=[("grpc.max_receive_message_length", min(settings.max_body_bytes, 2**31 - 1))],
         maximum_concurrent_rpcs=_CALLS_AT_ONCE,
     )
@@ -59,95 +54,105 @@ async def start(service: Service) -> grpc.aio.Server:
     return server
 
 
+def _described() -> Any:
+    """In a pool of its own, so that a client's copy of the protocol can't clash with it."""
+    compiled = (resources.files(__package__) / "inference.binpb").read_bytes()
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(descriptor_pb2.FileDescriptorSet.FromString(compiled).file[0])
+    return pool.FindServiceByName("inference.GRPCInferenceService")
+
+
 class _Methods:
+    """They have the protocol's names, and return the fields of its responses."""
+
     def __init__(self, service: Service) -> None:
         self._service, self._registry = service, service.registry
 
-    async def live(self, request: Any, context: Context) -> dict[str, Any]:
-        return {"value": True}
+    async def ServerLive(self, request: Any, context: Context) -> dict[str, Any]:
+        return {"live": True}
 
-    async def ready(self, request: Any, context: Context) -> dict[str, Any]:
+    async def ServerReady(self, request: Any, context: Context) -> dict[str, Any]:
         return await self._is_ready(None, None)
 
-    async def server_metadata(self, request: Any, context: Context) -> dict[str, Any]:
+    async def ServerMetadata(self, request: Any, context: Context) -> dict[str, Any]:
         return calls.server_metadata()
 
-    async def model_ready(self, request: Any, context: Context) -> dict[str, Any]:
+    async def ModelReady(self, request: Any, context: Context) -> dict[str, Any]:
         return await self._is_ready(request.name, request.version or None)
 
-    async def model_metadata(self, request: Any, context: Context) -> dict[str, Any]:
+    async def ModelMetadata(self, request: Any, context: Context) -> dict[str, Any]:
         return await calls.model_metadata(self._registry, request.name, request.version or None)
 
-    async def model_config(self, request: Any, context: Context) -> dict[str, Any]:
+    async def ModelConfig(self, request: Any, context: Context) -> dict[str, Any]:
         version, max_rows = request.version or None, self._service.settings.max_rows
-        config = await calls.model_config(self._registry, request.name, version, max_rows)
-        for tensor in (*config["input"], *config["output"]):
-            tensor["data_type"] = DATA_TYPES[tensor["data_type"]]
-        return {"config": config}
+        return {"config": await calls.model_config(self._registry, request.name, version, max_rows)}
 
-    async def index(self, request: Any, context: Context) -> dict[str, Any]:
+    async def RepositoryIndex(self, request: Any, context: Context) -> dict[str, Any]:
         return {"models": calls.repository_index(self._registry)}
 
-    async def infer(self, request: Any, context: Context) -> dict[str, Any]:
+    async def ModelInfer(self, request: Any, context: Context) -> Any:
         arrived = time.perf_counter()
         if len(request.inputs) + len(request.outputs) + len(request.parameters) > _MOST_ENTRIES:
             raise LimitError(f"A request may name {_MOST_ENTRIES:,} tensors and parameters.")
-        parameters = {it.key: _only(it.value, 0) for it in request.parameters}
+        parameters = {key: _only(it, 0) or 0 for key, it in request.parameters.items()}
         if (seconds := context.time_remaining()) is not None:
             parameters.setdefault("timeout", max(seconds * 1e6, 1))
-        served = await self._registry.find(request.model_name, request.model_version or None)
-        try:
-            served.batcher.require_room()
-            asked = calls.Inference(
-                [(it.name, it.shape) for it in request.inputs],
-                lambda: _tensors(request),
-                request.ByteSize(),
-                [it.name for it in request.outputs],
-                request.id,
-                parameters,
-                arrived,
+        shapes, names = (
+            [(it.name, it.shape) for it in request.inputs],
+            [it.name for it in request.outputs],
+        )
+        asked = calls.Inference(
+            shapes, lambda: _tensors(request), request.ByteSize(), names, request.id, parameters
+        )
+
+        @contextlib.asynccontextmanager
+        async def received(served: Served) -> AsyncIterator[Request]:
+            yield calls.as_request(
+                served.ensemble, asked, self._service.settings.max_rows, _response
             )
-            answer = await calls.infer(served, asked, self._service.settings.max_rows, _response)
-        except DemurError as error:
-            served.requests.failed(answer := error, arrived)
-        if isinstance(answer, DemurError):
-            await _abort(context, answer)
-        return answer
+
+        version = request.model_version or None
+        answer = await self._service.plane.predict(request.model_name, version, arrived, received)
+        return await _abort(context, answer) if isinstance(answer, DemurError) else answer
 
     async def _is_ready(self, name: str | None, version: str | None) -> dict[str, Any]:
         try:
             await self._service.require_ready(name, version)
         except DemurError:
-            return {"value": False}
-        return {"value": True}
+            return {"ready": False}
+        return {"ready": True}
 
 
 def _response(answer: calls.Answer) -> dict[str, Any]:
     return answer.head | {
-        "parameters": [
-            {"key": key, "value": {"text" if isinstance(it, str) else "number": it}}
+        "parameters": {
+            key: {"string_param" if isinstance(it, str) else "double_param": it}
             for key, it in answer.head["parameters"].items()
-        ],
+        },
         "outputs": [
             {"name": name, "datatype": tensors.datatype_of(it), "shape": it.shape}
             for name, it in answer.tensors.items()
         ],
-        "raw": list(map(tensors.to_raw, answer.tensors.values())),
+        "raw_output_contents": list(map(tensors.to_raw, answer.tensors.values())),
     }
 
 
-def _handler(service: Service, name: str, method: Method, takes: str, gives: str) -> Any:
+def _handler(service: Service, method: Any, described: Any) -> Any:
+    takes, gives = map(
+        message_factory.GetMessageClass, (described.input_type, described.output_type)
+    )
+
     async def handle(request: Any, context: Context) -> Any:
         arrived = time.perf_counter()
         key = next(
             (it for key, it in context.invocation_metadata() or () if key == "authorization"), ""
         )
         try:
-            if name not in _OPEN and not service.admits(str(key).encode()):
+            if described.name not in _OPEN and not service.plane.admits(str(key).encode()):
                 raise UnauthorizedError(
                     "Send the API key as the metadata authorization: Bearer KEY."
                 )
-            return MESSAGES[gives](**await method(request, context))
+            return gives(**await method(request, context))
         except grpc.aio.AbortError:
             raise
         except Exception as fault:
@@ -155,9 +160,7 @@ def _handler(service: Service, name: str, method: Method, takes: str, gives: str
         service.unrouted.failed(error, arrived)
         return await _abort(context, error)
 
-    return grpc.unary_unary_rpc_method_handler(
-        handle, MESSAGES[takes].FromString, MESSAGES[gives].SerializeToString
-    )
+    return grpc.unary_unary_rpc_method_handler(handle, takes.FromString, gives.SerializeToString)
 
 
 async def _abort(context: Context, error: DemurError) -> NoReturn:
@@ -165,16 +168,16 @@ async def _abort(context: Context, error: DemurError) -> NoReturn:
 
 
 def _tensors(request: Any) -> list[Array]:
-    if not request.raw:
+    if not (raws := request.raw_input_contents):
         return [
             tensors.from_values(it.name, it.datatype, it.shape, pieces(_only(it.contents, ())))
             for it in request.inputs
         ]
-    if len(request.raw) != len(request.inputs):
+    if len(raws) != len(request.inputs):
         raise RequestError("raw_input_contents must have an entry for each input.")
     return [
         tensors.from_raw(it.name, it.datatype, it.shape, raw)
-        for it, raw in zip(request.inputs, request.raw, strict=True)
+        for it, raw in zip(request.inputs, raws, strict=True)
     ]
 
 

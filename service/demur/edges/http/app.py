@@ -1,4 +1,4 @@
-"""The FastAPI app: every route but the thin lane's."""
+"""The FastAPI app: every route but those of inference, which `Router` takes first."""
 
 import contextlib
 import functools
@@ -9,13 +9,12 @@ from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from demur.edges.http import v2
 from demur.edges.http.body import Bodies
 from demur.edges.http.encode import error_response, json_response
 from demur.edges.http.openapi import document
-from demur.edges.http.router import Lane, inference_route
+from demur.edges.http.router import Router, inference_route
 from demur.errors import (
     DemurError,
     JournalError,
@@ -26,6 +25,7 @@ from demur.errors import (
     as_demur_error,
     quoted,
 )
+from demur.server.data_plane import CallerLeftError
 from demur.server.monitoring.counters import Block
 from demur.server.monitoring.scrape import Scrape
 from demur.server.service import Service
@@ -35,7 +35,7 @@ Counts = Callable[[], Awaitable[Iterable[Block]]]
 _JOURNAL_ROUTES = ("/ui", "/reviews", "/outcomes", "/overview", "/breaker/reset")
 
 
-def create_app(service: Service, counts: Counts | None = None) -> Lane:
+def create_app(service: Service, counts: Counts | None = None) -> Router:
     """`counts` gives all workers' metrics, where they share no directory."""
     app: FastAPI = FastAPIOffline(
         redoc_url=None,
@@ -45,7 +45,7 @@ def create_app(service: Service, counts: Counts | None = None) -> Lane:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.openapi = lambda: document(app, service)  # type: ignore[method-assign]
-    for kind in (DemurError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
+    for kind in (DemurError, HTTPException, RequestValidationError, CallerLeftError, Exception):
         app.add_exception_handler(kind, functools.partial(_error_reply, service))
     bodies = Bodies(service.settings)
     _add_model_routes(app, service)
@@ -55,7 +55,7 @@ def create_app(service: Service, counts: Counts | None = None) -> Lane:
         from demur.edges.http import journal_routes
 
         journal_routes.add_routes(app, service, service.recorder, bodies)
-    return Lane(app, service, bodies)
+    return Router(app, service, bodies)
 
 
 def _add_model_routes(app: FastAPI, service: Service) -> None:
@@ -90,14 +90,14 @@ def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) ->
 
     @app.get("/metrics", tags=["health"], summary="Prometheus metrics", response_class=Response)
     async def metrics() -> Response:
-        scrape = Scrape(await counts() if counts else service.ledger.blocks())
+        scrape = Scrape(await counts() if counts else service.counters.blocks())
         for name, served in list(service.registry.current.items()):
             scrape.add_model(served.ensemble, name in service.rollouts.failures)
-            if served.track:
+            if served.journal:
                 up = False
                 with contextlib.suppress(JournalError):
-                    scrape.add_standing(served.ensemble, await served.track.standing())
-                    up = served.track.recorder.healthy
+                    scrape.add_status(served.ensemble, await served.journal.status())
+                    up = served.journal.recorder.healthy
                 scrape.gauge("journal_up", up, {"model": name, "version": served.ensemble.version})
         return Response(scrape.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
@@ -118,7 +118,7 @@ async def _error_reply(service: Service, request: Request, fault: Exception) -> 
     elif isinstance(fault, RequestValidationError):
         first = fault.errors()[0]
         error = RequestError(f"The parameter {quoted(first['loc'][-1])}: {first['msg']}.")
-    elif isinstance(fault, ClientDisconnect):
+    elif isinstance(fault, CallerLeftError):
         return Response(status_code=400)
     else:
         error = as_demur_error(fault)

@@ -9,12 +9,11 @@ import zlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope
 
 from demur.bundle.schema import Schema
 from demur.errors import BusyError, LimitError, UnreadableError, too_many_rows
-from demur.server.data_plane import BULKY_BYTES
+from demur.server.data_plane import BULKY_BYTES, CallerLeftError
 from demur.server.settings import Settings
 
 _BODIES_AT_ONCE = 4  # of the largest size
@@ -75,7 +74,7 @@ class Bodies:
         while more:
             message = await receive()
             if message["type"] == "http.disconnect":
-                raise ClientDisconnect
+                raise CallerLeftError
             part, more = message.get("body", b""), message.get("more_body", False)
             sent += len(part)
             if inflater:

@@ -14,7 +14,6 @@ from demur.edges.http.openapi import json_body
 from demur.edges.http.outline import Outline
 from demur.edges.http.parse import parse_as
 from demur.errors import DemurError, ForbiddenError, LimitError, NotFoundError, RequestError
-from demur.journal import inputs
 from demur.journal.feedback import outcomes, status
 from demur.journal.reviews import cases, details
 from demur.server.data_plane import BULKY_BYTES
@@ -91,13 +90,13 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
     async def reset(name: str, request: Request, version: str | None = None) -> Response:
         if (await body_of(request)).strip() not in (b"", b"{}"):
             raise RequestError("A reset takes no body. Name a version with ?version=N.")
-        track = (await service.registry.find(name, version)).track
+        track = (await service.registry.find(name, version)).journal
         assert track
         return json_response(await recorder.run(status.reset, track.version))
 
     @get("/v1/overview", summary="Each model's decisions over time, live figures and breaker")
     async def overview(hours: Annotated[int, Query(ge=1, le=31 * 24)] = 24) -> Response:
-        served = [it.track.version for it in service.registry.current.values() if it.track]
+        served = [it.journal.version for it in service.registry.current.values() if it.journal]
         models = await recorder.run(status.overview, served, hours)
         return json_response({"models": models})
 
@@ -105,7 +104,7 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
     async def page(request: Request) -> Response:
         """The page holds no data. Without the key it comes with 401, and asks for the key."""
         content, headers = ui.page()
-        if service.admits(header(request.scope, b"authorization")):
+        if service.plane.admits(header(request.scope, b"authorization")):
             return Response(content, 200, headers)
         return Response(content, 401, headers | {"www-authenticate": "Bearer"})
 
@@ -113,7 +112,7 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
 async def _detail(service: Service, case: cases.Case) -> dict[str, Any]:
     version, cells = case.version, case.cells
     detail: dict[str, Any] = {
-        "inputs": inputs.named(version.manifest.input_schema, cells),
+        "inputs": version.input.shown(cells),
         "classes": version.manifest.classes,
         "targets": version.manifest.targets,
         "members": case.prediction.members or None,
@@ -124,7 +123,7 @@ async def _detail(service: Service, case: cases.Case) -> dict[str, Any]:
         ensemble = (await service.registry.find(version.model, version.version)).ensemble
         if not version.is_of(ensemble):
             raise NotFoundError(f"The files of version {version.version} have changed since.")
-        return detail | await asyncio.to_thread(details.evidence, ensemble, cells)
+        return detail | await asyncio.to_thread(details.details, ensemble, cells)
     except DemurError as error:
         return detail | {"warning": f"The bundle that answered isn't at hand. {error}"}
 

@@ -1,4 +1,4 @@
-"""The OpenAPI document. Predict bypasses FastAPI, so its part is written here."""
+"""The OpenAPI document. Predict bypasses FastAPI, so its part comes from its own types."""
 
 from importlib import metadata
 from typing import Any
@@ -7,10 +7,10 @@ import msgspec
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
+from demur.edges.http.predict import Body
 from demur.edges.http.v2 import InferRequest
 from demur.pipeline.describe import example_request
-from demur.pipeline.replies import Reply
-from demur.server.data_plane import MAX_ID_LENGTH, MAX_TIMEOUT_MS
+from demur.pipeline.replies import Fault, Reply
 from demur.server.service import Service
 
 _MAX_EXAMPLE_VALUES = 4096
@@ -25,16 +25,10 @@ _ERRORS = {
     503: "Busy, or not ready.",
     504: "No answer within timeout_ms.",
 }
-_ERROR = {
-    "type": "object",
-    "required": ["error", "code"],
-    "properties": {
-        "error": {"type": "string", "description": "What, where, and what to do."},
-        "code": {"type": "string"},
-        "row": {"type": "integer"},
-        "feature": {"type": "string"},
-        "id": {"type": "string", "description": "The request's id in the server's log."},
-    },
+_ROWS = {
+    "minItems": 1,
+    "items": {"type": ["array", "object", "number"]},
+    "description": "A row is an array, or an object keyed by feature or input name.",
 }
 
 
@@ -51,7 +45,8 @@ def document(app: FastAPI, service: Service) -> dict[str, Any]:
         routes=app.routes,
     )
     _, schemas = msgspec.json.schema_components([Reply], ref_template="#/components/schemas/{name}")
-    schemas |= {"Request": _request_schema(settings.max_rows), "Error": _ERROR}
+    schemas |= {"Request": _schema(Body), "Error": _schema(Fault)}
+    schemas["Request"]["properties"]["instances"] |= {"maxItems": settings.max_rows, **_ROWS}
     spec["components"] = {"schemas": schemas}
     for path in spec["paths"].values():
         for operation in path.values():
@@ -102,6 +97,11 @@ def _infer_paths(service: Service) -> dict[str, Any]:
 
 def json_body(kind: type) -> dict[str, Any]:
     """A route's options, to describe a body that msgspec reads."""
+    content = {"application/json": {"schema": _schema(kind)}}
+    return {"openapi_extra": {"requestBody": {"required": True, "content": content}}}
+
+
+def _schema(kind: type) -> Any:
     (root,), parts = msgspec.json.schema_components([kind], ref_template="{name}")
 
     def inlined(node: Any) -> Any:
@@ -109,14 +109,11 @@ def json_body(kind: type) -> dict[str, Any]:
             return list(map(inlined, node))
         if not isinstance(node, dict):
             return node
-        return (
-            inlined(parts[node["$ref"]])
-            if "$ref" in node
-            else {k: inlined(v) for k, v in node.items()}
-        )
+        if "$ref" in node:
+            return inlined(parts[node["$ref"]])
+        return {key: inlined(value) for key, value in node.items()}
 
-    content = {"application/json": {"schema": inlined(root)}}
-    return {"openapi_extra": {"requestBody": {"required": True, "content": content}}}
+    return inlined(root)
 
 
 def _predict(summary: str, parameters: dict[str, Any], example: object) -> dict[str, Any]:
@@ -134,30 +131,6 @@ def _predict(summary: str, parameters: dict[str, Any], example: object) -> dict[
         "responses": {"200": _response("A prediction for each row, in order.", "Reply"), **errors},
     }
     return {"post": operation}
-
-
-def _request_schema(max_rows: int) -> dict[str, Any]:
-    return {
-        "type": "object",
-        "required": ["instances"],
-        "additionalProperties": False,
-        "properties": {
-            "instances": {
-                "type": "array",
-                "minItems": 1,
-                "maxItems": max_rows,
-                "items": {"type": ["array", "object", "number"]},
-                "description": "A row is an array, or an object keyed by feature or input name.",
-            },
-            "id": {"type": ["string", "null"], "minLength": 1, "maxLength": MAX_ID_LENGTH},
-            "detail": {"type": "boolean", "default": False},
-            "timeout_ms": {
-                "type": ["number", "null"],
-                "exclusiveMinimum": 0,
-                "maximum": MAX_TIMEOUT_MS,
-            },
-        },
-    }
 
 
 def _response(description: str, schema: str) -> dict[str, Any]:

@@ -1,41 +1,136 @@
-"""A predict request once its body has arrived: decode, queue, encode, count."""
+"""The JSON body of a predict request, as the data plane takes it.
+
+`_flat_rows` is the quick way. It leaves every fault to `_any_rows`, which is the authority.
+"""
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+import threading
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
 
-from demur.edges.http.decode import LargeRequest, decode
-from demur.errors import DemurError, as_demur_error
+import msgspec
+import numpy as np
+from starlette.types import Receive, Scope
+
+from demur.arrays import Floats
+from demur.edges.http.body import Bodies, commas_in_a_row
+from demur.edges.http.outline import MARKS_A_VALUE, Outline, require_shallow
+from demur.edges.http.parse import RepeatedKeyError, parse_as
+from demur.errors import RequestError, RowError, quoted, too_many_rows
+from demur.pipeline.inputs.kind import InputKind
 from demur.pipeline.replies import as_json
-from demur.server.data_plane import BULKY_BYTES, Call, awaited
+from demur.server.data_plane import BULKY_BYTES, MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request, Rows
 from demur.server.served import Served
 
-Respond = Callable[[bytes | DemurError], None]
+try:
+    from simdjson import Parser
+except ImportError:  # it has no wheels for the newest Pythons
+    Parser = None  # type: ignore[assignment, misc]
+
+_FORM = 'Send {"instances": [ROW, ...]}, and optionally id, detail and timeout_ms.'
+_KEPT = threading.local()
+_KEPT_BYTES = 2**20  # a parser keeps the memory of the largest document that it has read
 
 
-def predict_small(
-    served: Served, body: bytes, max_rows: int, arrived: float, respond: Respond
-) -> None:
-    """Calls `respond` once, with the JSON or a counted error. Callbacks cost less than a task."""
+class Body(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    instances: list[Any]
+    id: Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)] | None = None
+    detail: bool = False
+    timeout_ms: Annotated[float, msgspec.Meta(gt=0, le=MAX_TIMEOUT_MS)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.id and not self.id.isprintable():
+            raise ValueError("id must be printable text")
+
+
+@contextlib.asynccontextmanager
+async def received(
+    bodies: Bodies, scope: Scope, receive: Receive, served: Served
+) -> AsyncIterator[Request]:
+    kind, max_rows = served.ensemble.input, bodies.max_rows
+    commas = max_rows * commas_in_a_row(kind.schema) + MAX_ID_LENGTH + 3
+    async with bodies.received(scope, receive, commas) as body:
+        if len(body) > BULKY_BYTES:
+            yield await asyncio.to_thread(_large_request, body, kind, max_rows)
+        else:
+            yield small_request(body, kind, max_rows)
+
+
+def small_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
+    it, rows = decode(body, kind, max_rows)
+    return Request(lambda: (rows, it.instances), as_json, it.id, it.detail, it.timeout_ms)
+
+
+def _large_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
+    """Its options are read first, so that its deadline can run while its rows are."""
+    outline = Outline(body, "instances", 2, MARKS_A_VALUE * kind.width)
+    it = _any_rows(outline.envelope, 0)
+
+    def read() -> Rows:
+        bodies = iter([outline.envelope])
+        if outline.holds(it.instances):
+            bodies = (b'{"instances":%b}' % part for part in outline.parts(it.instances))
+        parts, given, count = [], [], 0
+        for body in bodies:
+            part, rows = decode(body, kind, max_rows, count)
+            parts.append(rows)
+            count += len(rows)
+            if kind.needs_given:
+                given += part.instances
+        return np.concatenate(parts), given
+
+    return Request(read, as_json, it.id, it.detail, it.timeout_ms, bulky=True)
+
+
+def decode(body: bytes, kind: InputKind, max_rows: int, first: int = 0) -> tuple[Body, Floats]:
+    """The rows have the right form and types. Their values are checked a batch at a time."""
+    if kind.takes_numbers and Parser is not None and (flat := _flat_rows(body, kind.width)):
+        if first + len(flat[1]) > max_rows:
+            raise too_many_rows(max_rows)
+        return flat
+    general = _any_rows(body, first)
+    if first + len(general.instances) > max_rows:
+        raise too_many_rows(max_rows)
     try:
-        served.batcher.require_room()
-        it, rows = decode(body, served.ensemble.reader, max_rows)
-    except Exception as fault:
-        error = as_demur_error(fault)
-        served.requests.failed(error, arrived)
-        respond(error)
-    else:
-        call = Call(served, it.id, it.detail, it.timeout_ms, arrived, as_json, respond)
-        call.start(lambda: (rows, it.instances))
+        return general, kind.read(general.instances, first)
+    except (RequestError, RowError, RecursionError):
+        require_shallow(body)
+        raise
 
 
-async def predict(served: Served, body: bytes, max_rows: int, arrived: float) -> bytes | DemurError:
-    """It raises the faults that are yet to be counted, and returns those that have been."""
-    answer: asyncio.Future[bytes | DemurError] = asyncio.Future()
-    if len(body) <= BULKY_BYTES:
-        predict_small(served, body, max_rows, arrived, awaited(answer))
-    else:
-        large = await asyncio.to_thread(LargeRequest, body, served.ensemble.reader, max_rows)
-        it, respond = large.options, awaited(answer)
-        call = Call(served, it.id, it.detail, it.timeout_ms, arrived, as_json, respond, bulky=True)
-        call.start(large.read)
-    return await answer
+def _flat_rows(body: bytes, width: int) -> tuple[Body, Floats] | None:
+    """Straight into an array, with no Python float for each, if all are `width` plain numbers."""
+    parser = getattr(_KEPT, "parser", None) or Parser()
+    _KEPT.parser = parser if len(body) <= _KEPT_BYTES else None
+    try:
+        document: Any = parser.parse(body)
+        keys, rows = list(document.keys()), document["instances"]
+        options = {key: document[key] for key in keys if key != "instances"}
+        # as_buffer flattens any nesting, so each bracket must be accounted for.
+        few = len(rows) < 8
+        brackets = (
+            body.count(b"[") if few else np.count_nonzero(np.frombuffer(body, "B") == ord("["))
+        )
+        if (
+            len(keys) != len(options) + 1
+            or brackets != len(rows) + 1
+            or set(map(len, rows)) != {width}
+        ):
+            return None
+        values = np.frombuffer(rows.as_buffer(of_type="d")).reshape(-1, width)
+        return msgspec.convert(options | {"instances": []}, Body), values
+    except (ValueError, TypeError, KeyError, AttributeError, RuntimeError):
+        return None
+
+
+def _any_rows(body: bytes, first: int) -> Body:
+    try:
+        return parse_as(body, Body, _FORM, lenient=True)
+    except RepeatedKeyError as error:
+        rows = error.content.get("instances") if isinstance(error.content, dict) else None
+        for index, row in enumerate(rows if isinstance(rows, list) else (), first):
+            if row is error.holder:
+                message = f"Row {index} has the key {quoted(error.key)} twice. Send it once."
+                raise RowError(message, row=index, feature=error.key) from None
+        raise

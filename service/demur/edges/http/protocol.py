@@ -2,7 +2,7 @@
 
 ASGI's task, scope and messages cost as much as the answer to a small request. So a request that
 is ordinary in every way is handled here, and anything else goes to uvicorn untouched, on the same
-connection, where `Lane` gives the same answers.
+connection, where `Router` gives the same answers.
 """
 
 import asyncio
@@ -13,9 +13,9 @@ from typing import Any
 
 from demur.edges.http.connection import Connection, reply_head
 from demur.edges.http.encode import error_body
-from demur.edges.http.predict import predict_small
+from demur.edges.http.predict import small_request
 from demur.errors import DemurError
-from demur.server.data_plane import BULKY_BYTES
+from demur.server.data_plane import BULKY_BYTES, Call
 from demur.server.served import Served
 from demur.server.service import Service
 
@@ -65,7 +65,10 @@ class PredictProtocol(Connection):
                 body, self._parts = b"".join(self._parts), []
                 if b"timeout" in body:
                     self._arrived = min(self._arrived, self.arrival())
-                predict_small(self._served, body, self._max_rows, self._arrived, self._send)
+                parse = functools.partial(
+                    small_request, body, self._served.ensemble.input, self._max_rows
+                )
+                Call(self._served, self._arrived, self._send, parse)
         return None
 
     def on_message_begin(self) -> None:
@@ -92,7 +95,7 @@ class PredictProtocol(Connection):
             return False
         name, length, authorization = _read_head(head)
         service = self.service
-        if 0 < length <= self._max_body and service.admits(authorization):
+        if 0 < length <= self._max_body and service.plane.admits(authorization):
             self._served = service.registry.current.get(name)
             self._missing, self._arrived = length, time.perf_counter()
             self._unset_keepalive_if_required()

@@ -1,8 +1,9 @@
 """The Open Inference Protocol over REST, with JSON and binary tensors."""
 
 import asyncio
+import contextlib
 import sys
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -11,13 +12,13 @@ from starlette.types import Receive, Scope
 
 from demur.arrays import Array
 from demur.edges.http.body import Bodies, commas_in_a_row, header
-from demur.edges.http.encode import encode, error_response, json_response
+from demur.edges.http.encode import encode, json_response
 from demur.edges.http.outline import MARKS_A_VALUE, Outline
 from demur.edges.http.parse import parse, parse_as
 from demur.edges.inference_protocol import calls, tensors
-from demur.errors import DemurError, RequestError, UnreadableError, quoted
+from demur.errors import RequestError, UnreadableError, quoted
 from demur.pipeline.pieces import encoded, pieces
-from demur.server.data_plane import BULKY_BYTES
+from demur.server.data_plane import BULKY_BYTES, Request
 from demur.server.served import Served
 from demur.server.service import Service
 
@@ -83,8 +84,11 @@ def add_routes(app: FastAPI, service: Service) -> None:
         raise RequestError("Callers can't load or unload models. Use `demur promote`.")
 
 
-async def infer(served: Served, scope: Scope, receive: Receive, bodies: Bodies) -> Response:
-    declared, schema = header(scope, _JSON_LENGTH.encode()), served.ensemble.reader.schema
+@contextlib.asynccontextmanager
+async def received(
+    bodies: Bodies, scope: Scope, receive: Receive, served: Served
+) -> AsyncIterator[Request]:
+    declared, schema = header(scope, _JSON_LENGTH.encode()), served.ensemble.input.schema
     if declared and not (declared.isdigit() and len(declared) < 12):
         raise UnreadableError(_MISCOUNTED)
     commas = bodies.max_rows * commas_in_a_row(schema) + _OTHER_COMMAS + 8 * schema.width
@@ -99,11 +103,8 @@ async def infer(served: Served, scope: Scope, receive: Receive, bodies: Bodies) 
         it = request.fields
         shapes = [(tensor.name, tensor.shape) for tensor in it.inputs]
         names, parameters = [output.name for output in it.outputs or ()], it.parameters or {}
-        asked = calls.Inference(
-            shapes, request.read, len(body), names, it.id, parameters, scope["arrived"]
-        )
-        answer = await calls.infer(served, asked, bodies.max_rows, request.render)
-    return error_response(answer) if isinstance(answer, DemurError) else answer
+        asked = calls.Inference(shapes, request.read, len(body), names, it.id, parameters)
+        yield calls.as_request(served.ensemble, asked, bodies.max_rows, request.render)
 
 
 class _Request:

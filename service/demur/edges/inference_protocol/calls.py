@@ -1,22 +1,19 @@
 """The protocol's calls, whichever transport brought them."""
 
-import asyncio
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
-from typing import Any, TypeVar
+from typing import Any
 
 from demur.arrays import Array
 from demur.edges.inference_protocol import inputs, outputs
 from demur.edges.inference_protocol.tensors import BYTES, MAX_AXES
-from demur.errors import DemurError, RequestError, listed, too_many_rows
+from demur.errors import RequestError, listed, too_many_rows
+from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.replies import Reply
-from demur.server.data_plane import BULKY_BYTES, MAX_ID_LENGTH, MAX_TIMEOUT_MS, Call, awaited
+from demur.server.data_plane import BULKY_BYTES, MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request, Rows
 from demur.server.registry import Registry
-from demur.server.served import Served
-
-Rendered = TypeVar("Rendered")
 
 _PLATFORM = "onnx_onnxv1"
 
@@ -29,7 +26,6 @@ class Inference:
     outputs: Sequence[str]
     id: str | None
     parameters: Mapping[str, Any]
-    arrived: float
 
 
 @dataclass(frozen=True)
@@ -44,13 +40,13 @@ def server_metadata() -> dict[str, Any]:
 
 
 async def model_metadata(registry: Registry, name: str, version: str | None) -> dict[str, Any]:
-    manifest = (await registry.find(name, version)).ensemble.manifest
+    ensemble = (await registry.find(name, version)).ensemble
     return {
         "name": name,
         "versions": registry.versions(name),
         "platform": _PLATFORM,
-        "inputs": inputs.describe_inputs(manifest.input_schema),
-        "outputs": outputs.describe_outputs(manifest),
+        "inputs": inputs.describe_inputs(ensemble.input.schema),
+        "outputs": outputs.describe_outputs(ensemble.task),
     }
 
 
@@ -87,12 +83,11 @@ def repository_index(registry: Registry) -> list[dict[str, str]]:
     ]
 
 
-async def infer(
-    served: Served, asked: Inference, max_rows: int, render: Callable[[Answer], Rendered]
-) -> Rendered | DemurError:
-    """It raises the faults that are yet to be counted, and returns those that have been."""
-    manifest, reader = served.ensemble.manifest, served.ensemble.reader
-    _require_rows([shape for _, shape in asked.shapes], max_rows, reader.width)
+def as_request(
+    ensemble: Ensemble, asked: Inference, max_rows: int, render: Callable[[Answer], Any]
+) -> Request:
+    kind = ensemble.input
+    _require_rows([shape for _, shape in asked.shapes], max_rows, kind.width)
     names = [name for name, _ in asked.shapes]
     if len(set(names)) < len(names):
         raise RequestError(f"An input comes twice among {listed(names)}.")
@@ -101,20 +96,19 @@ async def infer(
     microseconds = asked.parameters.get("timeout", 0)
     if type(microseconds) not in (int, float) or not microseconds >= 0:
         raise RequestError("The parameter timeout must be a number of microseconds.")
-    shapes = outputs.chosen_outputs(manifest, asked.outputs)
+    fields = outputs.chosen_outputs(ensemble.task, asked.outputs)
     timeout_ms = min(microseconds, 1000 * MAX_TIMEOUT_MS) / 1000 or None
 
-    def rendered(reply: Reply) -> Rendered:
+    def rendered(reply: Reply) -> Any:
         head = {"model_name": reply.model, "model_version": reply.version, "id": reply.id}
-        tensors = {it: outputs.output_tensor(reply.predictions, it, shapes[it]) for it in shapes}
-        parameters = outputs.reply_parameters(reply, manifest)
+        tensors = {it: outputs.output_tensor(reply.predictions, it, fields[it]) for it in fields}
+        parameters = outputs.reply_parameters(reply, ensemble.manifest)
         return render(Answer(head | {"parameters": parameters}, tensors))
 
-    ended: asyncio.Future[Rendered | DemurError] = asyncio.Future()
-    id, bulky = asked.id or None, asked.size > BULKY_BYTES
-    call = Call(served, id, False, timeout_ms, asked.arrived, rendered, awaited(ended), bulky)
-    call.start(lambda: inputs.read_rows(dict(zip(names, asked.read(), strict=True)), reader))
-    return await ended
+    def read() -> Rows:
+        return inputs.read_rows(dict(zip(names, asked.read(), strict=True)), kind)
+
+    return Request(read, rendered, asked.id or None, False, timeout_ms, asked.size > BULKY_BYTES)
 
 
 def _require_rows(shapes: Sequence[Sequence[int]], max_rows: int, width: int) -> None:

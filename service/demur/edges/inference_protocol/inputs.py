@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from demur.arrays import Array, Floats
+from demur.arrays import Array
 from demur.bundle.schema import Schema
 from demur.edges.inference_protocol.tensors import BYTES
 from demur.errors import RequestError, listed, quoted
-from demur.pipeline.inputs.tensor import RowReader
+from demur.pipeline.inputs.kind import InputKind
 from demur.pipeline.instances import as_instances
 from demur.pipeline.pieces import pieces
+from demur.server.data_plane import Rows
 
 _DATATYPES = {"float32": "FP32", "int64": "INT64"}
 
@@ -32,7 +33,7 @@ def describe_inputs(schema: Schema) -> list[dict[str, Any]]:
     ]
 
 
-def read_rows(tensors: Mapping[str, Array], reader: RowReader) -> tuple[Floats, Sequence[Any]]:
+def read_rows(tensors: Mapping[str, Array], reader: InputKind) -> Rows:
     """The rows, and where they may hold categories, their values as they came. NaN is a gap."""
     schema = reader.schema
     if len({len(tensor) for tensor in tensors.values()}) > 1:
@@ -60,13 +61,13 @@ def read_rows(tensors: Mapping[str, Array], reader: RowReader) -> tuple[Floats, 
         return np.concatenate(parts, axis=1, dtype=np.float64), ()
 
 
-def _by_feature(tensors: Mapping[str, Array], reader: RowReader) -> tuple[Floats, Sequence[Any]]:
+def _by_feature(tensors: Mapping[str, Array], reader: InputKind) -> Rows:
     parts, given = [], []
     for places in pieces(range(len(next(iter(tensors.values())))), reader.width):
         rows = slice(places.start, places.stop)
         instances = as_instances({name: _column(name, it[rows]) for name, it in tensors.items()})
         parts.append(reader.read(instances, places.start))
-        if reader.categories:
+        if reader.needs_given:
             given += instances
     return np.concatenate(parts), given
 

@@ -11,51 +11,40 @@ from demur.bundle.manifest import Manifest
 from demur.edges.inference_protocol.tensors import BYTES
 from demur.errors import RequestError, listed
 from demur.pipeline.replies import Prediction, Reply
+from demur.pipeline.tasks.task import Field, Task
 
-_VARIANCES = ("aleatoric_variance", "epistemic_variance", "total_variance")
-_AS_JSON = ("reasons", "label_set")
-_TEXTS = ("decision", "gate_decision", "label", *_AS_JSON)
-
-
-def _shapes(manifest: Manifest) -> dict[str, tuple[int, ...]]:
-    """Of one row."""
-    targets = (len(manifest.targets),) if len(manifest.targets) > 1 else ()
-    shapes: dict[str, tuple[int, ...]] = dict.fromkeys(("mean", *_VARIANCES), targets)
-    if manifest.classes:
-        shapes["mean"] = (len(manifest.classes),)
-        shapes |= dict.fromkeys(("label", "label_set", "entropy", "mutual_information"), ())
-    else:
-        shapes["interval"] = (*targets, 2)
-    return shapes | dict.fromkeys(("decision", "size", "reasons", "gate_decision"), ())
+_DECISION = {"decision": str, "size": float, "reasons": list, "gate_decision": str}
 
 
-def describe_outputs(manifest: Manifest) -> list[dict[str, Any]]:
+def _fields(task: Task[Any]) -> dict[str, Field]:
+    return task.fields | {name: Field(kind) for name, kind in _DECISION.items()}
+
+
+def describe_outputs(task: Task[Any]) -> list[dict[str, Any]]:
     return [
-        {"name": name, "datatype": BYTES if name in _TEXTS else "FP64", "shape": [-1, *shape]}
-        for name, shape in _shapes(manifest).items()
+        {"name": name, "datatype": "FP64" if kind is float else BYTES, "shape": [-1, *shape]}
+        for name, (kind, shape) in _fields(task).items()
     ]
 
 
-def chosen_outputs(manifest: Manifest, asked: Sequence[str]) -> dict[str, tuple[int, ...]]:
-    shapes = _shapes(manifest)
-    if unknown := [name for name in asked if name not in shapes]:
-        raise RequestError(
-            f"There is no output {listed(unknown)}, only {listed(list(shapes), 20)}."
-        )
-    return {name: shapes[name] for name in asked or shapes}
+def chosen_outputs(task: Task[Any], asked: Sequence[str]) -> dict[str, Field]:
+    fields = _fields(task)
+    if unknown := [name for name in asked if name not in fields]:
+        raise RequestError(f"There is no output {listed(unknown)}, only {listed([*fields], 20)}.")
+    return {name: fields[name] for name in asked or fields}
 
 
-def output_tensor(predictions: Sequence[Prediction], name: str, shape: tuple[int, ...]) -> Array:
-    """An invalid row's numbers are NaN, and its label is empty."""
+def output_tensor(predictions: Sequence[Prediction], name: str, field: Field) -> Array:
+    """A list is JSON text. An invalid row's numbers are NaN, and its label is empty."""
     values = [getattr(it, name) for it in predictions]
-    if name in _AS_JSON:
+    if field.kind is list:
         values = [msgspec.json.encode(it).decode() for it in values]
     elif name == "gate_decision":
         values = [own or it.decision for own, it in zip(values, predictions, strict=True)]
-    if name in _TEXTS:
+    if field.kind is not float:
         return np.array([it or "" for it in values], object)
-    if shape:
-        blank = np.full(shape, np.nan)
+    if field.shape:
+        blank = np.full(field.shape, np.nan)
         values = [
             blank if it is None else [*it.values()] if isinstance(it, dict) else it for it in values
         ]

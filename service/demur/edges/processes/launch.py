@@ -39,9 +39,7 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
         # gRPC would share a port with another server in silence.
         with _listen(settings.host, grpc_port, "--grpc-port") as probe:
             grpc_port = probe.getsockname()[1]
-    settings = settings.model_copy(
-        update={"workers": workers, "engine": engine, "grpc_port": grpc_port}
-    )
+    settings = replace(settings, workers=workers, engine=engine, grpc_port=grpc_port)
 
     def announce(loaded: Loaded) -> None:
         notices.starting(shared).unlink()
@@ -92,11 +90,11 @@ def _journal_held(settings: Settings) -> Iterator[Settings]:
         return
     from demur.journal.storage.database import Database
 
-    with contextlib.closing(Database.open(settings.journal.get_secret_value(), True)) as database:
+    with contextlib.closing(Database.open(settings.journal, True)) as database:
         if not database.sqlite:
             database.close()
         try:
-            yield settings.model_copy(update={"journal_identity": database.identity})
+            yield replace(settings, journal_identity=database.identity)
         finally:
             with contextlib.suppress(JournalError):
                 database.checkpoint()

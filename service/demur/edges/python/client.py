@@ -10,7 +10,7 @@ import msgspec
 
 from demur.errors import DeadlineError, DemurError, RequestError, UnreachableError, cause
 from demur.pipeline.instances import as_instances
-from demur.pipeline.replies import Reply
+from demur.pipeline.replies import Fault, Reply
 
 
 class Client:
@@ -98,7 +98,7 @@ class Client:
         try:
             if response.status_code == 200:
                 return msgspec.json.decode(response.content, type=kind)
-            fault = msgspec.json.decode(response.content, type=_Fault)
+            fault = msgspec.json.decode(response.content, type=Fault)
         except ValueError as error:
             raise UnreachableError(
                 f"{server} answered {response.status_code}, and not as Demur does. Check the URL."
@@ -107,14 +107,6 @@ class Client:
         refusal.status, refusal.code = response.status_code, fault.code
         refusal.request_id = fault.id
         raise refusal
-
-
-class _Fault(msgspec.Struct):
-    error: str
-    code: str
-    row: int | None = None
-    feature: str | None = None
-    id: str | None = None
 
 
 def _path(model: str, version: int | str | None) -> str:

@@ -20,7 +20,7 @@ class Model:
 
     def __init__(self, ensemble: Ensemble) -> None:
         self._ensemble = ensemble
-        schema = ensemble.manifest.input_schema
+        schema = ensemble.input.schema
         numbers = len(schema.inputs) == 1 and not schema.categories
         self._row_shape = schema.inputs[0].shape if numbers else None
 
@@ -35,10 +35,10 @@ class Model:
         ):
             matrix = np.asarray(rows if rows.ndim == 2 else rows.reshape(len(rows), -1), np.float64)
         else:
-            features = ensemble.reader.schema.features
+            features = ensemble.input.schema.features
             if features and set(features) <= set(getattr(rows, "columns", ())):
                 rows = {name: rows[name] for name in features}  # as in a file, others are ignored
-            matrix = ensemble.reader.read(as_instances(rows))
+            matrix = ensemble.input.read(as_instances(rows))
         return ensemble.reply(ensemble.predict(matrix, detail))
 
     def metadata(self) -> dict[str, Any]:

@@ -4,16 +4,16 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, SecretStr, ValidationError
+from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 from ray import serve
 
 from demur.bundle import repository
 from demur.edges.ray.members import MemberHost
 from demur.edges.ray.replica import Replica
-from demur.edges.ray.replica_counts import Tally
+from demur.edges.ray.replica_counts import ReplicaCounts
 from demur.engine.choices import EngineOptions, Provider
 from demur.errors import DemurError
-from demur.server.settings import Settings, api_key_from_environment
+from demur.server.settings import Settings
 
 
 class _Arguments(BaseModel):
@@ -22,7 +22,7 @@ class _Arguments(BaseModel):
     models: Path
     provider: Provider = Provider.AUTO
     threads: PositiveInt = 1
-    max_rows: PositiveInt = 10_000
+    max_rows: PositiveInt = Settings.max_rows
     adaptive: bool = False
     member_hosts: list[dict[str, Any]] = []  # Ray's actor options for each
 
@@ -34,26 +34,23 @@ def application(args: dict[str, Any]) -> serve.Application:
     except ValidationError as error:
         fault = error.errors()[0]
         raise DemurError(f"args.{'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
-    key, journal = api_key_from_environment(), os.environ.get("DEMUR_JOURNAL")
+    journal = os.environ.get("DEMUR_JOURNAL")
     if journal is not None and not journal.startswith("postgres"):
         raise DemurError("Replicas share one journal, so DEMUR_JOURNAL must be postgresql://...")
-    if given.adaptive and not journal:
-        raise DemurError("`adaptive` learns from outcomes, so it needs DEMUR_JOURNAL.")
     if given.member_hosts and given.provider is Provider.AUTO:
         raise DemurError("With member_hosts, name their provider: cpu, cuda, tensorrt or webgpu.")
     settings = Settings(
         repository=given.models.absolute(),
         engine=EngineOptions(given.provider, threads=given.threads),
         max_rows=given.max_rows,
-        api_key=key,
-        journal=SecretStr(journal) if journal else None,
+        journal=journal,
         adaptive=given.adaptive,
     )
     hosts = [
         _deployment(MemberHost, f"members-{index}", ray_actor_options=options).bind()
         for index, options in enumerate(given.member_hosts)
     ]
-    tally = _deployment(Tally, "tally", ray_actor_options={"num_cpus": 0}).bind()
+    tally = _deployment(ReplicaCounts, "tally", ray_actor_options={"num_cpus": 0}).bind()
     # Ray's default of 5 ongoing requests would starve batches, and its queue has no end.
     replicas = _deployment(Replica, "demur", max_ongoing_requests=256, max_queued_requests=1024)
     # Versions are chosen once, so that a later replica doesn't pick up an unpromoted one.

@@ -35,7 +35,7 @@ class Replica:
     ) -> None:
         configure_logs(settings.json_logs)
         if settings.journal:
-            Database.open(settings.journal.get_secret_value(), create=True).close()
+            Database.open(settings.journal, create=True).close()
         opener: Opener = functools.partial(RemoteEngine, hosts) if hosts else open_engine
         self._service = Service(settings, directories, None, opener)
         self._tally, self._name = tally, uuid.uuid4().hex
@@ -48,7 +48,7 @@ class Replica:
         return _AppResponse(self._app)
 
     async def _counts(self, wanted: bool = True) -> list[Block]:
-        own = list(self._service.ledger.blocks())
+        own = list(self._service.counters.blocks())
         try:
             async with asyncio.timeout(_TALLY_SECONDS):
                 blocks: list[Block] = await self._tally.exchange.remote(self._name, own, wanted)

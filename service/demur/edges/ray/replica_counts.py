@@ -3,7 +3,7 @@
 from demur.server.monitoring.counters import Block
 
 
-class Tally:
+class ReplicaCounts:
     def __init__(self) -> None:
         # A replica's last report outlives it, so that no counter falls.
         self._reports: dict[str, list[Block]] = {}

@@ -1,7 +1,6 @@
 """What every format shares: finding columns by name, and turning their cells into chunks."""
 
 import re
-import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from demur.arrays import Floats
 from demur.errors import DataError, listed, quoted
 from demur.files.tables.cells import CellError, Notation
 from demur.files.tables.spellings import DATES, MARKS, read_number, read_time
+from demur.pipeline.tasks.class_names import folded
 
 Role = Literal["number", "text", "time"]
 Cells = Sequence[str] | Floats
@@ -22,10 +22,6 @@ Block = tuple[Sequence[int], Sequence[Cells]]  # each row's place in the file, a
 # What pandas calls an index that has no name.
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 _FRACTION = re.compile(r"-?\d*[.,]\d+")
-
-
-def folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def loose(name: str) -> str:

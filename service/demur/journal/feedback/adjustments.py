@@ -6,7 +6,7 @@ from typing import Any
 from demur.pipeline.replies import Reason, Reply
 
 
-def steer(reply: Reply, tripped: bool, widening: float | None) -> None:
+def adjust(reply: Reply, tripped: bool, widening: float | None) -> None:
     """Changes the reply in place. `widening` is None unless intervals adapt."""
     for prediction in reply.predictions:
         prediction.gate_decision = prediction.decision

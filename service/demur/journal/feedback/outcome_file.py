@@ -22,11 +22,11 @@ def record_file(database: Database, model: str, path: Path, decimal: str | None)
     """Checks and orders the whole file. Then it writes in parts, so that answers aren't held up."""
     with database.transaction() as connection:
         *_, newest = versions.versions_of(connection, model).values()
-    targets, classifies = list(newest.manifest.targets), bool(newest.manifest.classes)
+    targets, as_text = list(newest.manifest.targets), newest.task.outcome is str
     counts: Counter[str] = Counter()
     seen: outcomes.Seen = {}
     lines: list[tuple[outcomes.Turn, str, Outcome]] = []
-    for chunk, rows, given in _read(path, targets, classifies, decimal):
+    for chunk, rows, given in _read(path, targets, as_text, decimal):
         counts["empty"] += len(chunk.places) - len(given)
         places = list(map(chunk.where, rows))
         with _located(places, 0):
@@ -51,7 +51,7 @@ def _located(places: Sequence[str], recorded: int) -> Iterator[None]:
 
 
 def _read(
-    path: Path, targets: list[str], classifies: bool, decimal: str | None
+    path: Path, targets: list[str], as_text: bool, decimal: str | None
 ) -> Iterator[tuple[Chunk, list[int], list[Outcome]]]:
     table = open_table(path, ["id", "row", "value", *targets], decimal=decimal)
     if not table.find("id"):
@@ -64,12 +64,12 @@ def _read(
             raise DataError(f"{path.name} has both {listed(['value', *targets])}. Keep one.")
         targets = ["value"]
     places = ["row"] if table.find("row") else []
-    numbers, texts = (places, targets) if classifies else (places + targets, [])
+    numbers, texts = (places, targets) if as_text else (places + targets, [])
     for chunk in table.chunks(numbers, ["id", *texts], rows=_ROWS_AT_ONCE):
         rows, given = [], []
         for index, cells in enumerate(chunk.numbers.tolist()):
-            value: Any = chunk.texts[targets[0]][index] if classifies else cells[len(places) :]
-            if value is None or (not classifies and all(map(math.isnan, value))):
+            value: Any = chunk.texts[targets[0]][index] if as_text else cells[len(places) :]
+            if value is None or (not as_text and all(map(math.isnan, value))):
                 continue
             if (id := chunk.texts["id"][index]) is None:
                 raise DataError(f"{chunk.where(index)} has an outcome and no id.")

@@ -13,15 +13,15 @@ from typing import Any, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
-from demur.bundle.manifest import Manifest
 from demur.errors import ConflictError, DemurError, JournalError, quoted
-from demur.journal import answers, truth, versions
-from demur.journal.feedback.watch import Counts, Truth, missed
+from demur.journal import answers, versions
+from demur.journal.feedback.watch import Counts
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
 from demur.pipeline.maths.adaptive import adapted
 from demur.pipeline.replies import Prediction
+from demur.pipeline.tasks.task import Task, Truth, shown
 
 log = logging.getLogger("demur")
 
@@ -104,20 +104,20 @@ def _match(
         with connection.execute(query.execution_options(yield_per=32)) as found:
             for answer in found:
                 wanted = {index: given[index] for index in places.pop(answer.id)}
-                manifest = known[answer.version_key].manifest
-                matches[answer.version_key] += _rows_of(answer, manifest, wanted)
+                task = known[answer.version_key].task
+                matches[answer.version_key] += _rows_of(answer, task, wanted)
     for id, (index, *_) in places.items():
         raise _about(index, answers.unknown(model, id.decode()))
     return matches
 
 
-def _rows_of(answer: sa.Row[Any], manifest: Manifest, wanted: dict[int, Outcome]) -> list[_Match]:
+def _rows_of(answer: sa.Row[Any], task: Task[Any], wanted: dict[int, Outcome]) -> list[_Match]:
     rows = answers.undecoded_rows(answer.reply)
     matches = []
     for index, outcome in wanted.items():
         try:
             position = answers.position(answer, outcome.row, len(rows))
-            value = truth.read(manifest, outcome.value)
+            value = task.read_outcome(outcome.value)
         except DemurError as error:
             raise _about(index, error) from None
         prediction = answers.decode_prediction(rows[position])
@@ -139,7 +139,7 @@ def _unseen(connection: sa.Connection, matches: list[_Match], seen: Seen) -> lis
             seen[place] = match.value
             new.append(match)
         elif seen[place] != match.value:
-            before = quoted(truth.shown(msgspec.json.decode(seen[place])))
+            before = quoted(shown(msgspec.json.decode(seen[place])))
             message = (
                 f"Row {match.position} of {quoted(match.id)} already has the outcome {before}."
             )
@@ -151,7 +151,7 @@ def _learn(
     connection: sa.Connection, version: Version, state: sa.Row[Any], new: list[_Match]
 ) -> bool:
     """Whether they trip the breaker."""
-    now, manifest = time.time(), version.manifest
+    now, task, promise = time.time(), version.task, version.manifest.promise
     connection.execute(
         sql_tables.outcomes.insert(),
         [
@@ -162,12 +162,19 @@ def _learn(
     watch, widening = versions.watch_of(state), state.widening
     counts = Counts.of(state)
     for match in new:
-        watch.observe(manifest, match.prediction, match.truth, match.answered_at, counts)
-        if (miss := missed(match.prediction, match.truth)) is not None:
+        said, wrong, miss = match.prediction, None, None
+        if said.mean is not None:
+            wrong = task.wrong(
+                task.sent_answer(said), match.truth, promise.tolerance if promise else None
+            )
+            miss = task.sent_miss(said, match.truth)
+        traded = wrong is not None and (said.gate_decision or said.decision) == "trade"
+        watch.observe(promise, traded, bool(wrong), match.truth, match.answered_at, counts)
+        if miss is not None:
             watch.coverage.observe(1 - miss)
-            if match.adaptive:
+            if match.adaptive and task.coverage:
                 lag = state.outcomes + len(new) - match.outcomes_seen
-                widening = adapted(widening, miss, version.coverage, lag)
+                widening = adapted(widening, miss, task.coverage, lag)
 
     if trips := bool(watch.why_tripped) and state.tripped_at is None:
         log.error(

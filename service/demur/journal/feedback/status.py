@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from demur.bundle.promise_text import promise_text
+from demur.errors import DataError
 from demur.journal import versions
 from demur.journal.answers import TALLY_COLUMNS
 from demur.journal.feedback.watch import Counts, Watch
@@ -46,12 +47,11 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
     state, watch = _state(connection, version.key)
     promise = version.manifest.promise
     misses = promise and promise.max_miss
-    claims = version.manifest.calibration or not version.manifest.classes
     return {
         "model": version.model,
         "version": version.version,
         **_figures(state, watch),
-        "claimed_coverage": version.coverage if claims else None,
+        "claimed_coverage": version.task.coverage,
         "promised_error": promise and promise.max_error,
         "promise": promise and promise_text(promise.model_dump()),
         "tripped_at": timestamp(state.tripped_at),
@@ -81,6 +81,18 @@ def reset(database: Database, version: Version) -> dict[str, Any]:
             watch = versions.watch_of(state)
             versions.set_watch(connection, version.key, watch.afresh(), tripped_at=None)
     return {"model": version.model, "version": version.version, "was_tripped": tripped}
+
+
+def reset_model(database: Database, model: str, version: str | None) -> str | None:
+    """The version that may trade again, if one had tripped."""
+    with database.transaction() as connection:
+        known = versions.versions_of(connection, model, version)
+    stopped = [it for it in known.values() if is_tripped(database, it.key)]
+    if len(names := sorted({it.version for it in stopped})) > 1:
+        raise DataError(f"Versions {', '.join(names)} have tripped. Say which with --version.")
+    for it in stopped:
+        reset(database, it)
+    return names[0] if names else None
 
 
 def _state(connection: sa.Connection, key: int) -> tuple[sa.Row[Any], Watch]:

@@ -2,17 +2,13 @@
 
 import time
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
-import numpy as np
 
-from demur.bundle.manifest import Manifest
+from demur.bundle.manifest import Promise
 from demur.pipeline.maths.betting import Bet
-from demur.pipeline.replies import Prediction
-
-# A class, or one number for each target.
-Truth: TypeAlias = str | list[float]
+from demur.pipeline.tasks.task import Truth
 
 _MEMORY = 1000
 # The key of the promise about all trades. No class has an empty name.
@@ -71,28 +67,27 @@ class Watch(msgspec.Struct):
 
     def observe(
         self,
-        manifest: Manifest,
-        prediction: Prediction,
+        promise: Promise | None,
+        traded: bool,
+        wrong: bool,
         truth: Truth,
         answered_at: float,
         counts: Counts,
     ) -> None:
         """Adds a row to `counts`, and to the case against each promise."""
-        wrong = _wrong(manifest, prediction, truth)
-        traded = (prediction.gate_decision or prediction.decision) == "trade" and wrong is not None
         counts.outcomes += 1
         counts.trades_judged += traded
         if traded:
-            self.error.observe(bool(wrong))
-        if not (promise := manifest.promise) or answered_at < self.reset_at:
+            self.error.observe(wrong)
+        if not promise or answered_at < self.reset_at:
             return
         if traded:
-            self.bets.setdefault(_ALL_TRADES, Bet()).observe(bool(wrong), promise.max_error)
+            self.bets.setdefault(_ALL_TRADES, Bet()).observe(wrong, promise.max_error)
         # A share of a class counts its rows held back too, whose outcomes may come apart from
         # those of trades, or never. Each that is out of step is taken to speak for the model.
         if isinstance(truth, str) and (limit := promise.max_miss.get(truth)):
             bet = self.bets.setdefault(truth, Bet())
-            bet.observe(traded and bool(wrong), limit, early=max(-counts.missing, 0))
+            bet.observe(traded and wrong, limit, early=max(-counts.missing, 0))
         limits = {_ALL_TRADES: promise.max_error, **promise.max_miss}
         for key, bet in self.bets.items():
             known = bet.after_right(max(counts.missing, 0), limits[key]) if key else bet
@@ -103,26 +98,3 @@ class Watch(msgspec.Struct):
         what = f"of '{key}' rows are traded as another class" if key else "of trades are wrong"
         self.why_tripped = f"Outcomes show that more than {promised * 100:g}% {what}."
         self.inherited = False
-
-
-def missed(prediction: Prediction, truth: Truth) -> float | None:
-    """The share of targets outside their interval, or 1 for a class outside the label set."""
-    if isinstance(truth, str):
-        labels = prediction.label_set
-        return float(truth not in labels) if isinstance(labels, list) else None
-    if prediction.mean is None:
-        return None
-    low, high = np.array(prediction.interval, dtype=float).reshape(-1, 2).T
-    # An end that is null is endless, and NaN compares as false.
-    return float(np.mean((truth < low) | (truth > high)))
-
-
-def _wrong(manifest: Manifest, prediction: Prediction, truth: Truth) -> bool | None:
-    if prediction.mean is None:
-        return None
-    if isinstance(truth, str):
-        return prediction.label != truth
-    if not (manifest.promise and manifest.promise.tolerance):
-        return None
-    errors = np.abs(np.array(truth) - np.array(prediction.mean))
-    return bool((errors > manifest.promise.tolerance).any())

@@ -9,13 +9,15 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.errors import ConflictError, NotFoundError, RequestError, quoted
-from demur.journal import answers, inputs, truth, versions
+from demur.journal import answers, versions
 from demur.journal.feedback.status import timestamp
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import reviews
 from demur.journal.versions import Version
+from demur.pipeline.inputs.kind import Cells
 from demur.pipeline.replies import Prediction
+from demur.pipeline.tasks import task
 
 _OPEN = reviews.c.resolved_at.is_(None)
 
@@ -39,8 +41,8 @@ class Case:
     verdict: dict[str, Any]
 
     @property
-    def cells(self) -> inputs.Cells:
-        return inputs.cells(self.answer.inputs)[self.position]
+    def cells(self) -> Cells:
+        return answers.decode_inputs(self.answer.inputs)[self.position]
 
     def described(self) -> dict[str, Any]:
         return {
@@ -138,12 +140,12 @@ def _value(case: Case, resolution: Resolution) -> Any:
     if resolution.verdict == "override":
         if resolution.value is None:
             raise RequestError("An override needs a value: the reviewer's own answer.")
-        return truth.shown(truth.read(case.version.manifest, resolution.value))
+        return task.shown(case.version.task.read_outcome(resolution.value))
     if resolution.value is not None:
         raise RequestError("Only an override takes a value.")
     if resolution.verdict == "reject":
         return None
-    return case.prediction.label if case.version.manifest.classes else case.prediction.mean
+    return case.version.task.sent_answer(case.prediction)
 
 
 def _entry(

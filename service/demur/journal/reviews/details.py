@@ -5,24 +5,25 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Floats
-from demur.journal import inputs
 from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.inputs.kind import Cells
+from demur.pipeline.signals.novelty import Novelty
 
 _UNUSUAL_DEVIATIONS = 2.0
 _MOST_UNUSUAL = 8
 
 
-def evidence(ensemble: Ensemble, cells: inputs.Cells) -> dict[str, Any]:
-    rows = inputs.as_rows(ensemble.reader, [cells])
+def details(ensemble: Ensemble, cells: Cells) -> dict[str, Any]:
+    rows = ensemble.input.from_cells([cells])
     (prediction,) = ensemble.predict(rows, detail=True)
     return {"members": prediction.members, "unusual": _unusual(ensemble, rows, cells)}
 
 
-def _unusual(ensemble: Ensemble, rows: Floats, cells: inputs.Cells) -> list[dict[str, Any]] | None:
+def _unusual(ensemble: Ensemble, rows: Floats, cells: Cells) -> list[dict[str, Any]] | None:
     """The features far from the training rows, furthest first. None if those are unknown."""
-    reference, schema = ensemble.assessor.novelty, ensemble.manifest.input_schema
-    if reference is None:
+    if not isinstance(novelty := ensemble.signals.get("novelty"), Novelty):
         return None
+    reference, schema = novelty.reference, ensemble.input.schema
     deviations = reference.deviations(schema.filled(rows))[0]
     far = np.argsort(-abs(deviations), kind="stable")[:_MOST_UNUSUAL].tolist()
     return [

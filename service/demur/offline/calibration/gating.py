@@ -7,83 +7,75 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Array, Floats, Ints
-from demur.bundle.manifest import Manifest, Promise
+from demur.bundle.manifest import Promise, Thresholds
 from demur.errors import CalibrationError, quoted
 from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.promise import Trials, certify_risk
-from demur.offline.calibration.request import Request, tolerances
-from demur.offline.evaluation.quality import is_wrong
-from demur.pipeline.gate import DECISIONS, TRADE, Gate, Thresholds
-from demur.pipeline.maths.quantiles import quantile, quantile_thresholds
-from demur.pipeline.predictor import Assessment
-
-# Under a promise, risk draws the line, and the other signals only catch the strangest rows.
-_BESIDE_A_PROMISE = {
-    "disagreement": {"reduce": 0.99, "human-review": 0.995, "abstain": 0.998},
-    "risk": {},
-    "novelty": {"human-review": 0.99, "abstain": 0.99},
-}
+from demur.offline.calibration.request import Request
+from demur.offline.tasks import scoring_of
+from demur.pipeline.gate import Gate
+from demur.pipeline.predictor import Assessment, Predictor
+from demur.pipeline.replies import REDUCE, TRADE
+from demur.pipeline.thresholds import by_target, fitted, quantile
 
 
-def usual_gate(signals: Floats, targets: Sequence[str], **shares: Any) -> Thresholds:
-    outputs = 2 * len(targets)
-    novelty = signals[:, outputs] if signals.shape[1] > outputs else None
-    if novelty is not None and not np.isfinite(novelty).any():
+def usual_gate(
+    signals: Mapping[str, Floats], targets: Sequence[str], under_promise: bool = False
+) -> Thresholds:
+    if "novelty" in signals and not np.isfinite(signals["novelty"]).any():
         raise CalibrationError("Every row has a category that training never held. Check the data.")
-    return quantile_thresholds(signals[:, :outputs], novelty, targets, **shares)
+    return fitted(signals, targets, under_promise)
 
 
 def promised_gate(
-    assessment: Assessment,
+    predictor: Predictor,
+    found: Assessment,
     truth: Array,
     dependence: Dependence,
     pilot: Ints,
     test: Ints,
     request: Request,
-    manifest: Manifest,
 ) -> tuple[Thresholds, Promise]:
-    assert request.max_error is not None
-    targets, signals = manifest.targets, assessment.signals
-    tolerance = tolerances(request.tolerance, manifest)
-    max_miss = request.missed_classes(manifest)
-    wrong = is_wrong(assessment.estimate, truth, tolerance)
-    _require_found(max_miss, truth, wrong, manifest.classes or ())
+    task, scoring = predictor.task, scoring_of(predictor.task)
+    targets, classes, tolerance = (
+        task.targets,
+        scoring.classes,
+        scoring.tolerance(request.tolerance),
+    )
+    max_miss = request.missed_classes(classes)
+    wrong = task.wrong(task.answers(found.estimate.mean), truth, tolerance)
+    assert request.max_error is not None and wrong is not None
+    _require_found(max_miss, truth, wrong, classes)
     gate: Thresholds = copy.deepcopy(dict(request.gate or {}))
     if request.gate is None:
-        gate = usual_gate(signals[pilot], targets, shares=_BESIDE_A_PROMISE)
-    others = Gate(gate, targets, signals.shape[1] > 2 * len(targets))
-    allowed = others.decide(signals).levels.max(axis=1) == TRADE
+        gate = usual_gate({name: it[pilot] for name, it in found.signals.items()}, targets, True)
+    others = Gate(gate, predictor.signals, targets)
+    allowed = others.decide(found.matrix).levels.max(axis=1) == TRADE
     # Each target's risk counts against its own tolerance.
     units = np.array(tolerance if tolerance and len(targets) > 1 else [1.0])
-    risk = (assessment.estimate.risk / units).max(axis=1)
+    risk = (found.signals["risk"] / units).max(axis=1)
     trials = Trials(np.where(allowed, risk, np.inf), wrong, truth, dependence)
-    found = certify_risk(trials, pilot, test, request.max_error, max_miss, request.confidence)
+    region = certify_risk(trials, pilot, test, request.max_error, max_miss, request.confidence)
 
-    def by_target(values: Sequence[float]) -> float | dict[str, float]:
-        return values[0] if len(values) == 1 else dict(zip(targets, values, strict=True))
-
-    stated = [others.threshold(1, len(targets) + at) for at in range(len(targets))]
-    lines = [
-        min(found.risk * unit, np.inf if it is None else it)
-        for unit, it in zip(units, stated, strict=True)
-    ]
-    gate.setdefault("risk", {})["reduce"] = by_target(list(map(float, lines)))
+    stated = np.array(others.thresholds[others.spans["risk"]], float)[:, REDUCE]
+    gate.setdefault("risk", {})["reduce"] = by_target(
+        np.fmin(region.risk * units, stated).tolist(), targets
+    )
     if request.gate is None:
         # These lie outside the trade region, so every row may inform them.
-        review = max(found.risk, quantile(risk, (1 + np.mean(risk <= found.risk)) / 2))
-        gate["risk"][DECISIONS[2]] = by_target((review * units).tolist())
+        review = max(region.risk, quantile(risk, (1 + np.mean(risk <= region.risk)) / 2))
+        gate["risk"]["human-review"] = by_target((review * units).tolist(), targets)
         if "novelty" in gate:
             limits: Any = gate["novelty"]
-            limits["abstain"] = max(limits["abstain"], quantile(signals[:, -1], 0.99))
-    classes = manifest.classes or ()
+            limits["abstain"] = max(limits["abstain"], quantile(found.signals["novelty"], 0.99))
     return gate, Promise(
         max_error=request.max_error,
         confidence=request.confidence,
         tolerance=tolerance,
         max_miss={classes[position]: limit for position, limit in max_miss.items()},
         rows=len(test),
-        traded=found.traded,
-        errors=found.errors,
+        traded=region.traded,
+        errors=region.errors,
     )
 
 

@@ -13,7 +13,7 @@ from demur.offline.calibration.dependence import Dependence
 from demur.pipeline.maths import certify
 from demur.pipeline.maths.certify import Rate
 from demur.pipeline.maths.grouped import Groups
-from demur.pipeline.maths.quantiles import quantile
+from demur.pipeline.thresholds import quantile
 
 _CANDIDATES = 200
 _BEARABLE = [it / 200 for it in range(1, 91)]  # a promise near a half is one that a coin keeps

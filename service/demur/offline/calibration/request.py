@@ -1,13 +1,12 @@
 """What the user asks of a calibration."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from typing import Any
 
-from demur.bundle.manifest import Manifest
-from demur.errors import CalibrationError, DataError, listed
-from demur.files.classes import class_positions
+from demur.errors import CalibrationError, DataError, listed, quoted
+from demur.pipeline.tasks.class_names import class_positions
 
 
 @dataclass(frozen=True)
@@ -21,28 +20,20 @@ class Request:
     max_miss: Mapping[str, float] = field(default_factory=dict)
     gap: int = 0
 
-    def check(self, manifest: Manifest) -> None:
+    def __post_init__(self) -> None:
         shares = {"--coverage": self.coverage, "--confidence": self.confidence}
         shares |= {} if self.max_error is None else {"--max-error": self.max_error}
         shares |= {f"--max-miss {name}": value for name, value in self.max_miss.items()}
         for flag, value in shares.items():
-            if not 0 < value < 1:
-                raise CalibrationError(
-                    f"{flag} is {value:g}. Give a share between 0 and 1, as 0.1."
-                )
+            if not (isinstance(value, Real) and 0 < float(value) < 1):
+                given = f"{value:g}" if isinstance(value, Real) else quoted(value)
+                raise CalibrationError(f"{flag} is {given}. Give a share between 0 and 1, as 0.1.")
+        if not (isinstance(self.gap, Integral) and int(self.gap) >= 0):
+            raise CalibrationError(f"--gap is {quoted(self.gap)}. Give a whole number, 0 or above.")
         if (self.max_miss or self.tolerance) and self.max_error is None:
             raise CalibrationError("--max-miss and --tolerance need --max-error.")
-        if not manifest.classes and (self.per_class or self.max_miss):
-            raise CalibrationError("--per-class and --max-miss are for classifiers.")
-        if not manifest.classes and self.max_error is not None and not self.tolerance:
-            raise CalibrationError(
-                "--max-error needs --tolerance X, the distance from the truth that is an error."
-            )
-        tolerances(self.tolerance, manifest)
-        self.missed_classes(manifest)
 
-    def missed_classes(self, manifest: Manifest) -> dict[int, float]:
-        classes = manifest.classes or ()
+    def missed_classes(self, classes: Sequence[str]) -> dict[int, float]:
         try:
             positions = class_positions(self.max_miss, classes)
         except DataError:
@@ -50,18 +41,3 @@ class Request:
                 f"--max-miss names {listed([*self.max_miss])}. The classes are {listed(classes)}."
             ) from None
         return {positions[name]: limit for name, limit in self.max_miss.items()}
-
-
-def tolerances(given: Sequence[float], manifest: Manifest) -> tuple[float, ...] | None:
-    """One for each target."""
-    if not given:
-        return None
-    if manifest.classes:
-        raise CalibrationError("--tolerance is for regression. A classifier errs by a wrong label.")
-    count = len(manifest.targets)
-    if len(given) not in (1, count) or not all(0 < value < math.inf for value in given):
-        raise CalibrationError(
-            f"--tolerance is {listed(given)}. Give a number above 0, in the target's units: "
-            "one for all targets, or one for each."
-        )
-    return tuple(given) * (count // len(given))

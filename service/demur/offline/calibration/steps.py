@@ -1,6 +1,5 @@
 """Calibration from top to bottom."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -17,36 +16,58 @@ from demur.bundle.manifest import (
 )
 from demur.engine.choices import ON_CPU
 from demur.errors import CalibrationError
-from demur.files.labelled import Labelled
-from demur.offline.calibration import confidence, gating
+from demur.files.labelled import Columns, Labelled, open_labelled
+from demur.offline.calibration import gating
 from demur.offline.calibration.dependence import Dependence, in_one_order
-from demur.offline.calibration.losses import losses
+from demur.offline.calibration.lost_safeguards import lost_safeguards
 from demur.offline.calibration.request import Request
-from demur.offline.evaluation.overlap import seen_rows
-from demur.offline.evaluation.suspects import swapped_classes
+from demur.offline.evaluation.evidence import summary
+from demur.offline.suspicions import seen_rows
+from demur.offline.tasks import scoring_of
+from demur.offline.tasks.scoring import Facts, log
 from demur.pipeline import self_check
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.gate import DECISIONS, Gate
+from demur.pipeline.gate import Gate
 from demur.pipeline.maths import fingerprints
 from demur.pipeline.maths.conformal import rows_needed
-from demur.pipeline.predictor import Assessment, Assessor
+from demur.pipeline.predictor import Assessment, Predictor
 
 _MANY_COPIES = 0.05
 _STEADY = 5  # times the fewest rows that give a coverage at all
 
-log = logging.getLogger(__name__)
+
+def run(
+    path: Path,
+    data: Any,
+    request: Request,
+    columns: Columns,
+    states: dict[str, Facts] | None = None,
+) -> Path:
+    """Writes the next version. `states` gets the scores before, even on a refusal, and after."""
+    old = Ensemble(repository.resolve(path), ON_CPU)
+    scoring = scoring_of(old.task)
+    scoring.check(request)
+    tolerance, rows = (
+        scoring.tolerance(request.tolerance),
+        open_labelled(data, old.manifest, columns),
+    )
+    if states is not None:
+        states["before"] = summary(old, rows.ungrouped(), tolerance)
+    written = _write_next(old, calibrate(old, rows, request))
+    if states is not None:
+        states["after"] = summary(Ensemble(written, ON_CPU), rows.ungrouped(), tolerance)
+    return written
 
 
 def calibrate(ensemble: Ensemble, data: Labelled, request: Request) -> store.Bundle:
     """The next version, in memory. It starts again from the members' raw outputs."""
-    source = store.read(ensemble.directory)
-    request.check(source.manifest)
-    if request.gate is not None:
-        Gate(request.gate, source.manifest.targets, ensemble.assessor.novelty is not None)
+    source, scoring = store.read(ensemble.directory), scoring_of(ensemble.task)
+    manifest = source.manifest
+    Gate(request.gate or {}, ensemble.signals, manifest.targets)
     for warning in (reused := list(seen_rows(source, data, training_only=True))):
         log.warning("%s", warning)
     data, outputs = _valid_rows(ensemble, in_one_order(data, request.gap))
-    if swapped := swapped_classes(ensemble.assessor.estimate(outputs), data, source.manifest):
+    if swapped := scoring.mislabelled(ensemble.task.estimate(outputs), data):
         if data.numbered:
             raise CalibrationError(f"{swapped} Nothing was written.")
         log.warning("%s", swapped)
@@ -55,41 +76,41 @@ def calibrate(ensemble: Ensemble, data: Labelled, request: Request) -> store.Bun
     if not dependence.groupings:
         _warn_of_copies(data)
 
-    def assessor(**changes: Any) -> Assessor:
+    def predictor(**changes: Any) -> Predictor:
         fields.update(changes)
-        return Assessor(store.Bundle(Manifest(**fields), source.files), ensemble.engine)
+        return Predictor(store.Bundle(Manifest(**fields), source.files), ensemble.engine)
 
-    made = source.manifest.provenance.model_copy(update={"created": now()})
-    fields: dict[str, Any] = dict(source.manifest, calibration=None, promise=None, provenance=made)
+    made = manifest.provenance.model_copy(update={"created": now()})
+    fields: dict[str, Any] = dict(manifest, calibration=None, promise=None, provenance=made)
     fitting = np.arange(len(data))
     if request.max_error is not None:
         fitting, test = dependence.split(data)
-    scaling = confidence.fit_scaling(source.manifest, outputs[:, fitting], data.truth[fitting])
-    scaled = assessor(**scaling).judge(data.rows, outputs)
-    manifest = source.manifest
-    scores = confidence.conformal_scores(scaled.estimate, data.truth, dependence, request, manifest)
+    scaled = predictor(**scoring.fit(outputs[:, fitting], data.truth[fitting]))
+    found = scaled.judge(data.rows, outputs)
+    scores = scaled.task.conformal_scores(found.estimate, data.truth)
+    limits = scoring.limits(scores, data.truth, dependence, request)
     if request.max_error is not None:
         gate, promise = gating.promised_gate(
-            scaled, data.truth, dependence, fitting, test, request, manifest
+            scaled, found, data.truth, dependence, fitting, test, request
         )
         promise = promise.model_copy(update={"on_training_rows": bool(reused)})
-        gated = assessor(gate=gate, gate_source="certified", promise=promise)
+        gated = predictor(gate=gate, gate_source="certified", promise=promise)
     elif request.gate is not None:
-        gated = assessor(gate=request.gate, gate_source="given")
+        gated = predictor(gate=request.gate, gate_source="given")
     else:
-        gated = assessor(
-            gate=gating.usual_gate(scaled.signals, manifest.targets), gate_source="calibrated"
+        gated = predictor(
+            gate=gating.usual_gate(found.signals, manifest.targets), gate_source="calibrated"
         )
     calibration = Calibration(
         data=DataSource(name=data.name, rows=len(data)),
         independent_rows=dependence.independent,
         coverage=request.coverage,
         per_class=request.per_class,
-        scores=scores,
-        **_levels(gated.judge(data.rows, outputs), len(manifest.targets)),
+        scores=tuple(limits),
+        **_levels(gated.judge(data.rows, outputs)),
     )
-    final = assessor(calibration=calibration)
-    for warning in losses(manifest, final.manifest, request.gate is not None):
+    final = predictor(calibration=calibration)
+    for warning in lost_safeguards(manifest, final.manifest, request.gate is not None):
         log.warning("%s", warning)
     files = dict(source.files)
     files[REPLAY_FILE] = store.pack(self_check.record(final, ensemble.sample))
@@ -97,7 +118,7 @@ def calibrate(ensemble: Ensemble, data: Labelled, request: Request) -> store.Bun
     return store.Bundle(final.manifest, files)
 
 
-def write_next(ensemble: Ensemble, bundle: store.Bundle) -> Path:
+def _write_next(ensemble: Ensemble, bundle: store.Bundle) -> Path:
     model = ensemble.directory.absolute().parent
     if model.name != repository.identity(ensemble.directory)[0]:
         raise CalibrationError(f"{ensemble.directory} must be in a folder models/NAME/VERSION.")
@@ -106,8 +127,8 @@ def write_next(ensemble: Ensemble, bundle: store.Bundle) -> Path:
 
 
 def _valid_rows(ensemble: Ensemble, data: Labelled) -> tuple[Labelled, Any]:
-    outputs = ensemble.assessor.outputs(data.rows)
-    valid = ensemble.assessor.judge(data.rows, outputs).valid
+    outputs = ensemble.outputs(data.rows)
+    valid = ensemble.judge(data.rows, outputs).estimate.valid
     if not valid.any():
         raise CalibrationError(f"The members give invalid outputs for every row of {data.name}.")
     if not valid.all():
@@ -148,10 +169,9 @@ def _warn_of_copies(data: Labelled) -> None:
         )
 
 
-def _levels(assessment: Assessment, targets: int) -> dict[str, Any]:
+def _levels(assessment: Assessment) -> dict[str, Any]:
     """What is usual, for alerts to compare live traffic with."""
-    counts = np.bincount(assessment.verdict.decisions, minlength=len(DECISIONS))
     return {
-        "decisions": dict(zip(DECISIONS, (counts / counts.sum()).tolist(), strict=True)),
-        "disagreement": tuple(assessment.signals[:, :targets].mean(axis=0).tolist()),
+        "decisions": assessment.shares,
+        "disagreement": tuple(assessment.signals["disagreement"].mean(axis=0).tolist()),
     }

@@ -10,9 +10,8 @@ from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
 from demur.errors import DataError
 from demur.files.labelled import Labelled
-from demur.pipeline.maths import scores
-from demur.pipeline.maths.decompose import Regression
-from demur.pipeline.predictor import Assessor
+from demur.offline.tasks import scoring_of
+from demur.pipeline.predictor import Predictor
 
 _STEP = 1e-3  # of a value's range: well above float32's rounding, and well below any bend
 _IMAGE_VALUES = 256
@@ -32,9 +31,9 @@ def value_ranges(rows: Floats, schema: Schema) -> Floats:
     return ranges
 
 
-def attack(assessor: Assessor, data: Labelled, epsilon: float) -> Labelled:
+def attack(predictor: Predictor, data: Labelled, epsilon: float) -> Labelled:
     """The attacked rows: all of them, or a seeded sample where they are wide."""
-    schema = assessor.manifest.input_schema
+    schema = predictor.manifest.input_schema
     ranges = value_ranges(data.rows, schema)
     movable = np.flatnonzero(ranges)
     affordable = _BUDGET_VALUES // (2 * max(len(movable), 1) * schema.width)
@@ -52,19 +51,12 @@ def attack(assessor: Assessor, data: Labelled, epsilon: float) -> Labelled:
             step = np.zeros(schema.width)
             step[column] = _STEP * ranges[column]
             up, down = (
-                _loss(assessor, data.rows[part] + it, data.truth[part]) for it in (step, -step)
+                _loss(predictor, data.rows[part] + it, data.truth[part]) for it in (step, -step)
             )
             signs[part, column] = np.sign(np.nan_to_num(up - down))
     return Labelled(data.name, data.rows + epsilon * ranges * signs, data.truth)
 
 
 @np.errstate(all="ignore")
-def _loss(assessor: Assessor, rows: Floats, truth: Array) -> Floats:
-    estimate = assessor.estimate(assessor.outputs(rows))
-    if isinstance(estimate, Regression):
-        nats: Floats = scores.gaussian_nll(truth - estimate.mean, estimate.total).sum(axis=1)
-        return nats
-    # The log-odds of a wrong label rise with the NLL, and unlike it don't round to 0 when sure.
-    others = np.where(truth[:, None] == np.arange(estimate.mean.shape[1]), 0, estimate.mean)
-    odds: Floats = np.log(others.sum(axis=1)) + scores.class_nll(estimate.mean, truth)
-    return odds
+def _loss(predictor: Predictor, rows: Floats, truth: Array) -> Floats:
+    return scoring_of(predictor.task).loss(predictor.task.estimate(predictor.outputs(rows)), truth)

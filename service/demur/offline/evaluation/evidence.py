@@ -1,49 +1,74 @@
 """All that `demur evaluate` finds, as one plain dictionary."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from demur.arrays import Floats
-from demur.bundle import store
+from demur.bundle import repository, store
+from demur.engine.choices import ON_CPU
 from demur.errors import DataError
-from demur.files.labelled import Labelled
-from demur.offline.evaluation import curves
+from demur.files.labelled import Columns, Labelled, open_labelled, read_unlabelled
+from demur.files.sources import open_source
 from demur.offline.evaluation.adversarial import attack
-from demur.offline.evaluation.diversity import by_size, diversity
-from demur.offline.evaluation.overlap import seen_rows
-from demur.offline.evaluation.quality import Facts, Parts, averaged, of_members, overall
+from demur.offline.evaluation.curves import risk_coverage
+from demur.offline.evaluation.diversity import by_size, diversity, mean_scores
+from demur.offline.evaluation.parts import Parts
 from demur.offline.evaluation.shift import separation
-from demur.offline.evaluation.suspects import strange_rows, swapped_classes
 from demur.offline.evaluation.verdict import verdict
+from demur.offline.suspicions import seen_rows, strange_rows
+from demur.offline.tasks import scoring_of
+from demur.offline.tasks.scoring import Facts
 from demur.pipeline.describe import describe
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.predictor import Assessor
+from demur.pipeline.predictor import Predictor
+from demur.pipeline.tasks.task import Tolerance
 
 _MAX_GROUPS = 200
 
 
-def summary(assessor: Assessor, data: Labelled, tolerance: Sequence[float] | None) -> Facts:
+def evaluate(
+    path: Path,
+    data: Any,
+    columns: Columns,
+    tolerance: list[float],
+    shifted: Any,
+    epsilon: float | None,
+) -> Facts:
+    if epsilon is not None and not (isinstance(epsilon, int | float) and 0 < epsilon < math.inf):
+        raise DataError("--adversarial must be above 0. 0.01 moves each value by 1% of its range.")
+    ensemble = Ensemble(repository.resolve(path), ON_CPU)
+    schema, limits = ensemble.input.schema, scoring_of(ensemble.task).tolerance(tolerance)
+    rows, others = open_labelled(data, ensemble.manifest, columns), None
+    if shifted is not None:
+        source = open_source(shifted, schema.features or (), columns.decimal)
+        others = read_unlabelled(source, schema, [*columns.targets, *columns.groups])
+    return _gather(ensemble, rows, limits, others, epsilon)
+
+
+def summary(predictor: Predictor, data: Labelled, tolerance: Tolerance) -> Facts:
     """The scores, and the errors by decision, by true class and by group."""
-    outputs = assessor.outputs(data.rows)
-    everything = assessor.judge(data.rows, outputs)
-    valid = everything.valid
+    scoring, outputs = scoring_of(predictor.task), predictor.outputs(data.rows)
+    everything = predictor.judge(data.rows, outputs)
+    valid = everything.estimate.valid
     if not valid.any():
         raise DataError(f"The members give invalid outputs for every row of {data.name}.")
-    estimate, truth = assessor.estimate(outputs[:, valid]), data.truth[valid]
-    singles = [of_members(estimate, [member]) for member in range(len(outputs))]
-    parts = Parts(everything, data.truth, tolerance)
+    estimate, truth = predictor.task.estimate(outputs[:, valid]), data.truth[valid]
+    parts = Parts(scoring, everything, data.truth, tolerance)
     facts: Facts = {
         "rows": len(data),
         "refused_rows": data.refused,
         "unlabelled_rows": data.unlabelled,
         "invalid_rows": int((~valid).sum()),
-        "ensemble": overall(estimate, truth, assessor),
-        "single_member": averaged([overall(single, truth, assessor) for single in singles]),
+        "ensemble": scoring.scores(estimate, truth),
+        "single_member": mean_scores(scoring, estimate, truth, zip(range(len(outputs)))),
         "decisions": parts.by_decision(),
     }
-    if classes := assessor.manifest.classes:
-        facts["by_class"] = parts.by_group(data.truth, classes)
+    if scoring.classes:
+        facts["by_class"] = parts.by_group(data.truth, scoring.classes)
     for column, cells in data.groups.items():
         names, groups = np.unique(cells, return_inverse=True)
         if len(names) > _MAX_GROUPS:
@@ -56,37 +81,38 @@ def summary(assessor: Assessor, data: Labelled, tolerance: Sequence[float] | Non
     return facts
 
 
-def gather(
+def _gather(
     ensemble: Ensemble,
     data: Labelled,
-    tolerance: Sequence[float] | None = None,
-    shifted: tuple[Floats, int] | None = None,
-    epsilon: float | None = None,
+    tolerance: Tolerance,
+    shifted: tuple[Floats, int] | None,
+    epsilon: float | None,
 ) -> Facts:
     """`shifted` is rows, and the count of those beside them that the server would refuse."""
-    assessor, promise = ensemble.assessor, ensemble.manifest.promise
+    scoring, promise = scoring_of(ensemble.task), ensemble.manifest.promise
     tolerance = tolerance or (promise.tolerance if promise else None)
     facts: Facts = {"model": describe(ensemble), "data": data.name, "tolerance": tolerance}
-    facts |= summary(assessor, data, tolerance)
-    valid = data.take(assessor.assess(data.rows).valid)
-    usual = assessor.assess(valid.rows)
-    singles = [of_members(usual.estimate, [member]) for member in range(assessor.engine.members)]
+    facts |= summary(ensemble, data, tolerance)
+    valid = data.take(ensemble.assess(data.rows).estimate.valid)
+    usual = ensemble.assess(valid.rows)
+    estimate, truth = usual.estimate, valid.truth
+    singles = [scoring.of_members(estimate, [member]) for member in range(len(estimate.members))]
     facts["calibration_curve"] = {
-        "ensemble": curves.calibration_curve([usual.estimate], valid.truth),
-        "single_member": curves.calibration_curve(singles, valid.truth),
+        "ensemble": scoring.calibration_curve([estimate], truth),
+        "single_member": scoring.calibration_curve(singles, truth),
     }
-    facts["risk_coverage"] = curves.risk_coverage(usual, valid.truth, assessor.gate, tolerance)
-    swapped = swapped_classes(usual.estimate, valid, ensemble.manifest)
-    suspicions = list(filter(None, [swapped, strange_rows(usual, valid, assessor)]))
-    facts["diversity"], warnings = diversity(usual.estimate, valid.truth, not suspicions)
-    facts["by_size"] = by_size(usual.estimate, valid.truth, assessor)
+    facts["risk_coverage"] = risk_coverage(ensemble, usual, truth, tolerance)
+    strange = strange_rows(ensemble, usual, data.name) or scoring.wrong_units(estimate, valid)
+    suspicions = list(filter(None, [scoring.mislabelled(estimate, valid), strange]))
+    facts["diversity"], warnings = diversity(scoring, estimate, truth, not suspicions)
+    facts["by_size"] = by_size(scoring, estimate, truth)
     if shifted is not None:
-        facts["shifted"] = separation(usual, assessor.assess(shifted[0]), assessor)
+        facts["shifted"] = separation(scoring, usual, ensemble.assess(shifted[0]))
         facts["shifted"]["refused_rows"] = shifted[1]
     if epsilon is not None:
-        attacked = attack(assessor, valid, epsilon)
-        outcome = summary(assessor, attacked, tolerance)
-        facts["adversarial"] = separation(usual, assessor.assess(attacked.rows), assessor) | {
+        attacked = attack(ensemble, valid, epsilon)
+        outcome = summary(ensemble, attacked, tolerance)
+        facts["adversarial"] = separation(scoring, usual, ensemble.assess(attacked.rows)) | {
             "epsilon": epsilon,
             "ensemble": outcome["ensemble"],
             "traded": outcome["decisions"]["trade"],

@@ -1,39 +1,40 @@
 """How well the signals tell shifted or attacked rows from the usual ones."""
 
+from typing import Any
+
 import numpy as np
 
 from demur.arrays import Floats
 from demur.offline.evaluation.diversity import sizes
-from demur.offline.evaluation.quality import Estimate, Facts, of_members
-from demur.pipeline.gate import DECISIONS
+from demur.offline.tasks.scoring import Facts, Scoring
 from demur.pipeline.maths import scores
-from demur.pipeline.maths.decompose import Regression
-from demur.pipeline.predictor import Assessment, Assessor
+from demur.pipeline.predictor import Assessment
+from demur.pipeline.tasks.task import Estimate, shown
 
 _BINS = 30
 
 
-def separation(usual: Assessment, shifted: Assessment, assessor: Assessor) -> Facts:
-    aurocs: dict[str, list[float]] = {}
-    for column, (signal, _) in enumerate(assessor.gate.columns):
+def separation(scoring: Scoring, usual: Assessment, shifted: Assessment) -> Facts:
+    def auroc(signal: str) -> Any:
         # An invalid output abstains, so it ranks above every number.
-        both = (np.nan_to_num(it.signals[:, column], nan=np.inf) for it in (usual, shifted))
-        aurocs.setdefault(signal, []).append(scores.auroc(*both))
-    counts = np.bincount(shifted.verdict.decisions, minlength=len(DECISIONS))
+        both = (np.nan_to_num(it.signals[signal].T, nan=np.inf) for it in (usual, shifted))
+        return shown(list(map(scores.auroc, *both)))
+
     return {
         "rows": len(shifted.rows),
-        "auroc": {signal: it[0] if len(it) == 1 else it for signal, it in aurocs.items()},
-        "decisions": dict(zip(DECISIONS, (counts / counts.sum()).tolist(), strict=True)),
-        "entropy": _histograms(usual.estimate, shifted.estimate, assessor.engine.members),
+        "auroc": {signal: auroc(signal) for signal in usual.signals},
+        "decisions": shifted.shares,
+        "entropy": _histograms(scoring, usual.estimate, shifted.estimate),
     }
 
 
 @np.errstate(all="ignore")
-def _histograms(usual: Estimate, shifted: Estimate, members: int) -> Facts:
-    entropies = {
-        size: [_entropy(of_members(it, range(size))) for it in (usual, shifted)]
-        for size in sizes(members)
-    }
+def _histograms(scoring: Scoring, usual: Estimate, shifted: Estimate) -> Facts:
+    def entropy(estimate: Estimate, size: int) -> Floats:
+        nats = scoring.entropy(scoring.of_members(estimate, [*range(size)]))
+        return nats[np.isfinite(nats)]
+
+    entropies = {n: [entropy(usual, n), entropy(shifted, n)] for n in sizes(len(usual.members))}
     pooled = np.concatenate([values for pair in entropies.values() for values in pair])
     edges = np.histogram_bin_edges(
         [], _BINS, tuple(np.quantile(pooled, [0, 0.995])) if len(pooled) else None
@@ -48,13 +49,3 @@ def _histograms(usual: Estimate, shifted: Estimate, members: int) -> Facts:
         for size, pair in entropies.items()
     ]
     return {"edges": edges.tolist(), "by_size": by_size}
-
-
-def _entropy(estimate: Estimate) -> Floats:
-    """In nats. For regression, that of a Gaussian with the total variance."""
-    if isinstance(estimate, Regression):
-        nats = np.log(2 * np.pi * np.e * estimate.total).sum(axis=1) / 2
-    else:
-        nats = estimate.entropy
-    finite: Floats = nats[np.isfinite(nats)]
-    return finite

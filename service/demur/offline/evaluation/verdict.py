@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from scipy.special import betainc, betaincinv
 
 from demur.errors import quoted
-from demur.offline.evaluation.quality import Facts
+from demur.offline.tasks.scoring import Facts
 
 _CHANCE = 0.05
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from demur.offline.evaluation.quality import Facts
+from demur.offline.tasks.scoring import Facts
 
 NAMES = {
     "accuracy": "accuracy",

@@ -1,1 +1,12 @@
-"""x"""
+"""The input kinds: what callers send, as flat float64 rows and then as the members' tensors."""
+
+from demur.bundle.schema import Schema
+from demur.pipeline.inputs.kind import InputKind
+from demur.pipeline.inputs.table import TableInput
+from demur.pipeline.inputs.tensor import TensorInput
+
+KINDS: tuple[type[InputKind], ...] = (TableInput, TensorInput)
+
+
+def input_of(schema: Schema) -> InputKind:
+    return next(kind for kind in KINDS if kind.takes(schema))(schema)

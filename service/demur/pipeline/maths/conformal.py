@@ -8,9 +8,6 @@ from demur.arrays import Floats
 
 _ROUNDING = 1e-9  # 0.9 * 10 must count as 9
 
-# The interval of a model that was never calibrated.
-GAUSSIAN_COVERAGE, GAUSSIAN_RADIUS = 0.9, 1.645
-
 
 def rows_needed(coverage: float) -> int:
     return math.ceil(coverage / (1 - coverage) - _ROUNDING)

@@ -5,22 +5,16 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from demur.arrays import Array, Floats, Ints
-from demur.pipeline.maths import heads, scores
-from demur.pipeline.maths.heads import Head
+from demur.arrays import Floats, Ints
+from demur.pipeline.maths import scores
 
 TEMPERATURES = (0.05, 20.0)
 VARIANCE_SCALES = (1e-8, 1e8)
 
 
-def temperature(head: Head, outputs: Array, labels: Ints) -> float:
-    """The T at which the average of the members' softmax(z / T) has the least NLL."""
-
-    def loss(value: float) -> float:
-        mean = heads.probabilities(head, outputs, value).mean(axis=0)
-        return float(scores.class_nll(mean, labels).mean())
-
-    return _best(loss, TEMPERATURES)
+def temperature(mean: Callable[[float], Floats], labels: Ints) -> float:
+    """The T at which `mean(T)`, the average of the members' softmax(z / T), has the least NLL."""
+    return _best(lambda value: float(scores.class_nll(mean(value), labels).mean()), TEMPERATURES)
 
 
 @np.errstate(over="ignore")

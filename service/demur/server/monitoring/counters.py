@@ -36,7 +36,7 @@ Block = tuple[Layout, Floats]
 SECONDS = tuple(float(f"{m}e{power}") for power in range(-4, 2) for m in (1, 2.5, 5))
 
 
-class Ledger:
+class Counters:
     """Workers share `directory`. Their files outlive them, so that no counter ever falls."""
 
     def __init__(self, directory: Path | None = None) -> None:

@@ -6,7 +6,7 @@ from bisect import bisect_left
 
 from demur.errors import DemurError
 from demur.pipeline.replies import new_id
-from demur.server.monitoring.counters import SECONDS, Ledger, Series, one_by_one
+from demur.server.monitoring.counters import SECONDS, Counters, Series, one_by_one
 
 _STATUSES = (200, 400, 401, 403, 404, 405, 409, 413, 422, 500, 503, 504)
 _PLACES = {status: place for place, status in enumerate(_STATUSES)}
@@ -18,9 +18,11 @@ log = logging.getLogger("demur.requests")
 class Requests:
     """A model that doesn't exist gets empty labels, so that callers can't make new ones."""
 
-    def __init__(self, ledger: Ledger, logs_all: bool, model: str = "", version: str = "") -> None:
+    def __init__(
+        self, counters: Counters, logs_all: bool, model: str = "", version: str = ""
+    ) -> None:
         labels = (("model", model), ("version", version))
-        counters = [
+        by_status = [
             Series("demur_requests", "Requests answered.", (*labels, ("status", str(status))))
             for status in _STATUSES
         ]
@@ -30,7 +32,7 @@ class Requests:
             labels,
             SECONDS,
         )
-        self._cells = one_by_one(ledger.block([*counters, duration]))
+        self._cells = one_by_one(counters.block([*by_status, duration]))
         self._labels, self._logs_all = dict(labels), logs_all
         self._second = self._logged = 0
 

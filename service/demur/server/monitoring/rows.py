@@ -6,132 +6,86 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from demur.arrays import Floats
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.gate import DECISIONS, SIGNALS
-from demur.pipeline.lone_row import LoneRow
-from demur.pipeline.maths.decompose import Regression
-from demur.pipeline.predictor import Assessment
-from demur.server.monitoring.counters import SECONDS, Ledger, Series, one_by_one
+from demur.pipeline.predictor import Answers
+from demur.pipeline.replies import DECISIONS, TRADE
+from demur.pipeline.signals import SIGNALS
+from demur.server.monitoring.counters import SECONDS, Counters, Series, one_by_one
 
 Labels = tuple[tuple[str, str], ...]
 
 # Every signal is counted on this grid, and a scrape shows the part around the model's own scale.
 _GRID = tuple(float(f"{m}e{power}") for power in range(-15, 16) for m in (1, 1.5, 2, 3, 5, 7))
 _SIZES = tuple(float(2**power) for power in range(15))
-_REASONS = (*SIGNALS, "invalid-output", "no-gate", "breaker")
-_INVALID, _NO_GATE, _BREAKER = range(len(SIGNALS), len(_REASONS))
-_TINY = np.finfo(np.float64).tiny
+_DECISIONS = {decision: place for place, decision in enumerate(DECISIONS)}
 
 
 class RowMetrics:
     """With a journal, decisions are counted once they are stored: the breaker may change them."""
 
-    def __init__(self, ledger: Ledger, ensemble: Ensemble, counts_decisions: bool) -> None:
+    def __init__(self, counters: Counters, ensemble: Ensemble, counts_decisions: bool) -> None:
         labels = (("model", ensemble.name), ("version", ensemble.version))
 
-        def counters(name: str, text: str, label: str, values: Iterable[object]) -> Floats:
-            return ledger.block([Series(name, text, (*labels, (label, str(it)))) for it in values])
+        def block(
+            name: str, text: str, label: str, values: Iterable[object]
+        ) -> "memoryview[float]":
+            series = [Series(name, text, (*labels, (label, str(it)))) for it in values]
+            return one_by_one(counters.block(series))
 
-        members = range(ensemble.engine.members)
-        decisions = counters("demur_decisions", "Rows by decision.", "decision", DECISIONS)
-        reasons = counters("demur_reasons", "Rows by each reason given.", "reason", _REASONS)
-        self._strays = counters(
+        codes = (*SIGNALS, "invalid-output", "no-gate", "breaker")
+        self._codes = {code: place for place, code in enumerate(codes)}
+        members, parts = range(ensemble.engine.members), ("aleatoric", "epistemic")
+        self._decisions = block("demur_decisions", "Rows by decision.", "decision", DECISIONS)
+        self._reasons = block("demur_reasons", "Rows by each reason given.", "reason", codes)
+        self._strays = block(
             "demur_strays", "Rows by who is furthest from the mean.", "member", members
         )
-        shares = counters(
-            "demur_variance_share",
-            "The sum of rows' shares of variance.",
-            "part",
-            ("aleatoric", "epistemic"),
+        self._shares = block(
+            "demur_variance_share", "The sum of rows' shares of variance.", "part", parts
         )
         signals = _signal_series(ensemble, labels)
-        self._signals, self._size = ledger.block(signals), signals[0].cells
-        self._starts = np.arange(len(signals))[:, None] * self._size
-        self._sums = self._signals[self._size - 1 :: self._size]
-        self._grid, self._targets = np.array(_GRID), len(ensemble.manifest.targets)
+        self._signals, size = counters.block(signals), signals[0].cells
+        self._starts = np.arange(len(signals))[:, None] * size
+        self._sums = self._signals[size - 1 :: size]
+        self._grid, self._counts_decisions = np.array(_GRID), counts_decisions
         sizes = Series("demur_batch_rows", "Rows that ran together.", labels, _SIZES)
         waits = Series("demur_queue_wait_seconds", "Of a batch's oldest request.", labels, SECONDS)
-        self._sizes, self._waits = (one_by_one(ledger.block([it])) for it in (sizes, waits))
-        self._decisions, self._reasons, self._shares = map(one_by_one, (decisions, reasons, shares))
-        self._signal_cells, self._stray_cells = one_by_one(self._signals), one_by_one(self._strays)
-        self._counts_decisions, self._gated = counts_decisions, ensemble.assessor.gate.is_set
+        self._sizes, self._waits = (one_by_one(counters.block([it])) for it in (sizes, waits))
 
-    def observe(self, seen: Assessment | LoneRow, waited: float) -> None:
-        rows, sizes, waits = len(seen.rows), self._sizes, self._waits
+    def observe(self, answers: Answers, waited: float) -> None:
+        rows, sizes, waits = len(answers.rows), self._sizes, self._waits
         sizes[bisect_left(_SIZES, rows)] += 1
         sizes[-1] += rows
         waits[bisect_left(SECONDS, waited)] += 1
         waits[-1] += waited
-        if isinstance(seen, LoneRow):
-            self._observe_one(seen)
-        else:
-            self._observe_signals(seen)
-            self._observe_members(seen)
+        held = [it for it in answers.predictions if it.reasons]
+        self._decisions[TRADE] += self._counts_decisions * (rows - len(held))
+        for prediction in held:
+            self._decisions[_DECISIONS[prediction.decision]] += self._counts_decisions
+            for reason in prediction.reasons:
+                self._reasons[self._codes[reason.code]] += 1
+        for member in answers.furthest:
+            self._strays[member] += 1
+        self._shares[0] += len(answers.furthest) - answers.epistemic_share
+        self._shares[1] += answers.epistemic_share
+        # NaN sorts last, so that an invalid row counts as beyond every edge.
+        np.add.at(self._signals, self._grid.searchsorted(answers.signals) + self._starts, 1.0)
+        self._sums += np.add.reduce(answers.signals, 1, where=np.isfinite(answers.signals))
 
-    def decided(self, counts: Sequence[int], by_breaker: int = 0) -> None:
+    def decided(self, counts: Sequence[int], by_breaker: int) -> None:
         for decision, count in enumerate(counts):
             self._decisions[decision] += count
-        self._reasons[_BREAKER] += by_breaker
-
-    def _observe_signals(self, seen: Assessment) -> None:
-        signals, levels, targets = seen.signals.T, seen.verdict.levels.T, self._targets
-        if self._counts_decisions:
-            self.decided(np.bincount(seen.verdict.decisions).tolist())
-        # NaN sorts last, so that an invalid row counts as beyond every edge.
-        cells = self._grid.searchsorted(signals) + self._starts
-        self._signals += np.bincount(cells.ravel(), minlength=len(self._signals))
-        sums, invalid = np.add.reduce(signals, 1), 0
-        if not math.isfinite(sum(sums.tolist())):
-            sums = np.add.reduce(signals, 1, where=np.isfinite(signals))
-            invalid = int((~seen.valid).sum())
-        self._sums += sums
-        if targets > 1:
-            levels = np.maximum.reduceat(levels, range(0, len(levels), targets))
-        for at, fired in enumerate(map(np.count_nonzero, levels)):
-            self._reasons[at] += fired - invalid * (at < 2)
-        self._reasons[_INVALID] += invalid
-        self._reasons[_NO_GATE] += len(seen.rows) * (not self._gated)
-
-    def _observe_members(self, seen: Assessment) -> None:
-        it = seen.estimate
-        strays, epistemic, total = it.strays, it.epistemic, it.total
-        if not math.isfinite(np.vdot(total, total)):
-            valid = seen.valid
-            strays, epistemic, total = strays[:, valid], epistemic[valid], total[valid]
-        if strays.shape[2] == 1:
-            distances = strays[..., 0]
-        else:  # targets differ in scale, and classes don't
-            distances = (strays / (total + _TINY) if isinstance(it, Regression) else strays).sum(
-                axis=2
-            )
-        self._strays += np.bincount(distances.argmax(axis=0), minlength=len(self._strays))
-        share = float(np.add.reduce(epistemic / (total + _TINY), None)) / self._targets
-        self._shares[0] += len(total) - share
-        self._shares[1] += share
-
-    def _observe_one(self, row: LoneRow) -> None:
-        self._decisions[row.decision] += self._counts_decisions
-        cells, size, start = self._signal_cells, self._size, 0
-        for value in row.signals:
-            cells[start + bisect_left(_GRID, value)] += 1
-            start += size
-            cells[start - 1] += value if value < math.inf else 0
-        if row.decision:
-            for at, level in enumerate(row.levels):
-                self._reasons[at] += level > 0
-        self._stray_cells[row.strays.index(max(row.strays))] += 1
-        share = row.epistemic_share
-        self._shares[0] += 1 - share
-        self._shares[1] += share
+        self._reasons[self._codes["breaker"]] += by_breaker
 
 
 def _signal_series(ensemble: Ensemble, labels: Labels) -> list[Series]:
-    gate, several = ensemble.assessor.gate, len(ensemble.manifest.targets) > 1
+    gate, several = ensemble.gate, len(ensemble.manifest.targets) > 1
+    usual = ensemble.assess(ensemble.sample).matrix
+    largest = np.where(np.isfinite(usual), usual, 0).max(axis=0).tolist()
     series = []
     for column, (signal, target) in enumerate(gate.columns):
-        thresholds = [gate.threshold(level, column) for level in (1, 2, 3)]
-        scales = [value for value in thresholds if value] or [ensemble.typical_signals[column]]
+        magnitude = 10.0 ** round(math.log10(largest[column] or 1))
+        scales = [value for value in gate.thresholds[column] if value] or [magnitude]
         named = (("signal", signal), *([("target", target)] if target and several else []))
         series.append(
             Series(

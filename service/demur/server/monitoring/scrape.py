@@ -49,7 +49,7 @@ class Scrape:
         fell_back = bool(ensemble.passed_over) and ensemble.engine.provider == "cpu"
         self.gauge("gpu_passed_over", fell_back, own)
         self.gauge("promotion_failed", promotion_failed, own)
-        self.gauge("claimed_coverage", ensemble.coverage, own)
+        self.gauge("claimed_coverage", ensemble.task.coverage, own)
         self.gauge("promised_error", manifest.promise.max_error if manifest.promise else None, own)
         for signal, limits in manifest.gate.items():
             for decision, limit in limits.items():
@@ -64,11 +64,11 @@ class Scrape:
                     "calibration_disagreement", mean, own | ({"target": target} if several else {})
                 )
 
-    def add_standing(self, ensemble: Ensemble, standing: Mapping[str, Any]) -> None:
+    def add_status(self, ensemble: Ensemble, status: Mapping[str, Any]) -> None:
         for name in ("rows", "outcomes", "trades", "trades_judged"):
-            self.gauge(f"journal_{name}", standing[name], _labels(ensemble))
+            self.gauge(f"journal_{name}", status[name], _labels(ensemble))
         for name in ("live_coverage", "live_error", "breaker_tripped", "reviews_open"):
-            self.gauge(name, standing[name], _labels(ensemble))
+            self.gauge(name, status[name], _labels(ensemble))
 
     def collect(self) -> Iterator[Metric]:
         yield from families(self._blocks)

@@ -7,8 +7,8 @@ import jinja2
 
 from demur.bundle.promise_text import promise_text
 from demur.offline.evaluation import wording
-from demur.offline.evaluation.quality import Facts
 from demur.offline.evaluation.report import charts
+from demur.offline.tasks.scoring import Facts
 
 
 def render(evidence: Facts) -> str:

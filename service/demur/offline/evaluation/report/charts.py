@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from demur.offline.evaluation.quality import Facts
 from demur.offline.evaluation.wording import NAMES
+from demur.offline.tasks.scoring import Facts
 
 _INK, _FAINT, _OTHER = "#1f4e79", "#8a94a0", "#c2571a"
 # The dashes tell them apart in black and white too.

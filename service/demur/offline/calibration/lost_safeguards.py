@@ -6,7 +6,7 @@ from demur.bundle.manifest import Manifest
 from demur.errors import listed
 
 
-def losses(old: Manifest, new: Manifest, gate_given: bool) -> Iterator[str]:
+def lost_safeguards(old: Manifest, new: Manifest, gate_given: bool) -> Iterator[str]:
     if old.gate_source == "given" and not gate_given:
         yield "The gate that was given is replaced. To keep it, pass --gate again."
     dropped = [

@@ -1,12 +1,18 @@
-"""Warns when rows that should be new are ones that the bundle was fitted to."""
+"""Signs that labelled rows are no fair test of a bundle."""
 
+from collections import Counter
 from collections.abc import Iterator
+
+import numpy as np
 
 from demur.bundle.manifest import CALIBRATION_ROWS_FILE, TRAINING_ROWS_FILE
 from demur.bundle.store import Bundle
+from demur.errors import listed
 from demur.files.labelled import Labelled
 from demur.pipeline.maths.fingerprints import seen_share
+from demur.pipeline.predictor import Assessment, Predictor
 
+_MANY_NOVEL = 0.25  # where about 0.02 is usual
 _USES = {TRAINING_ROWS_FILE: "exported or trained", CALIBRATION_ROWS_FILE: "calibrated"}
 
 
@@ -18,3 +24,16 @@ def seen_rows(bundle: Bundle, data: Labelled, training_only: bool = False) -> It
                 "with. They flatter it, and no coverage or promise follows from them. "
                 "Use held-out rows."
             )
+
+
+def strange_rows(predictor: Predictor, found: Assessment, name: str) -> str | None:
+    if "novelty" not in predictor.signals:
+        return None
+    novel = found.verdict.levels[:, predictor.gate.spans["novelty"]].any(axis=1)
+    if novel.mean() <= _MANY_NOVEL:
+        return None
+    blamed = Counter(predictor.signals["novelty"].blame(found.rows, np.flatnonzero(novel)))
+    return (
+        f"{novel.mean():.0%} of the rows of {name} are unlike the training rows, most of all in "
+        f"{listed([it for it, _ in blamed.most_common(3)])}. Check the columns' units and scaling."
+    )

@@ -1,0 +1,109 @@
+"""Calibration and evaluation, for a program or a notebook."""
+
+import contextlib
+import inspect
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from demur.bundle.gate_file import read_gate
+from demur.errors import CalibrationError, DemurError
+from demur.files.labelled import Columns
+from demur.files.options import names, numbers
+from demur.offline.calibration import steps
+from demur.offline.calibration.request import Request
+from demur.offline.evaluation import evidence, report_file
+from demur.offline.tasks.scoring import log
+
+
+def calibrate(
+    path: str | os.PathLike[str],
+    data: Any,
+    *,
+    target: str | Sequence[str],
+    coverage: float = Request.coverage,
+    per_class: bool = False,
+    gate: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    max_error: float | None = None,
+    confidence: float = Request.confidence,
+    tolerance: float | Sequence[float] | None = None,
+    max_miss: Mapping[Any, float] | None = None,
+    time_column: str | None = None,
+    gap: int = 0,
+    group_column: str | Sequence[str] | None = None,
+    decimal: str | None = None,
+) -> Path:
+    """Fits the model at `path` to held-out rows, writes its next version, and returns that.
+
+    `data` is a path, a data frame, or a mapping from names to arrays. The keywords are the options
+    of `demur calibrate`. Raises DemurError, and writes nothing, if a promise can't be certified.
+    """
+    with _in_keywords(calibrate):
+        if not isinstance(max_miss, Mapping | None):
+            raise CalibrationError("--max-miss takes a share by class, as in {'yes': 0.05}.")
+        misses = {str(name): limit for name, limit in (max_miss or {}).items()}
+        limits = numbers(tolerance, "--tolerance")
+        request = Request(
+            coverage, per_class, read_gate(gate), max_error, confidence, limits, misses, gap
+        )
+        columns = Columns(names(target), _each(group_column), time_column, decimal)
+        return steps.run(Path(path), data, request, columns)
+
+
+def evaluate(
+    path: str | os.PathLike[str],
+    data: Any,
+    *,
+    target: str | Sequence[str],
+    shifted: Any = None,
+    adversarial: float | None = None,
+    by: str | Sequence[str] | None = None,
+    tolerance: float | Sequence[float] | None = None,
+    report: str | os.PathLike[str] | None = None,
+    decimal: str | None = None,
+) -> dict[str, Any]:
+    """What `demur evaluate --json` prints. `data` and `shifted` are as `calibrate` takes data."""
+    with _in_keywords(evaluate):
+        if report:
+            report_file.check(Path(report))
+        columns, limits = (
+            Columns(names(target), _each(by), None, decimal),
+            numbers(tolerance, "--tolerance"),
+        )
+        found = evidence.evaluate(Path(path), data, columns, limits, shifted, adversarial)
+        if report:
+            report_file.write(Path(report), found)
+    return msgspec.json.decode(msgspec.json.encode(found), type=dict[str, Any])
+
+
+def _each(columns: str | Sequence[str] | None) -> list[str]:
+    return [columns] if isinstance(columns, str) else names(columns)
+
+
+@contextlib.contextmanager
+def _in_keywords(function: Callable[..., Any]) -> Iterator[None]:
+    """Lower layers name an option as the command does. Its caller here knows it as a keyword."""
+    keywords = {f"--{it.replace('_', '-')}": it for it in inspect.signature(function).parameters}
+
+    def reworded(text: str) -> str:
+        return re.sub(
+            r"--[a-z-]+", lambda it: f"`{keywords[it[0]]}`" if it[0] in keywords else it[0], text
+        )
+
+    def reword(record: logging.LogRecord) -> bool:
+        record.msg, record.args = reworded(record.getMessage()), ()
+        return True
+
+    log.addFilter(reword)
+    try:
+        yield
+    except DemurError as error:
+        error.args = (reworded(str(error)),)
+        raise
+    finally:
+        log.removeFilter(reword)

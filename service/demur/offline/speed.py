@@ -1,0 +1,51 @@
+"""Times a bundle in process, on each provider and with each fan-out."""
+
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from demur.bundle import repository, store
+from demur.engine.choices import EngineOptions
+from demur.errors import BundleError, ProviderError
+from demur.pipeline.ensemble import Ensemble
+
+
+def measure(
+    model: Path, ways: Iterable[EngineOptions], batch: int, seconds: float
+) -> dict[str, Any]:
+    directory = repository.resolve(model)
+    store.read(directory)  # a damaged file is no provider's fault
+    results, unavailable = [], []
+    for options in ways:
+        try:
+            results.append(_measure(Ensemble(directory, options), batch, seconds))
+        except (ProviderError, BundleError) as error:
+            unavailable.append(str(error))
+    if not results:
+        raise ProviderError(unavailable[0])
+    return {"batch": batch, "results": results, "unavailable": list(dict.fromkeys(unavailable))}
+
+
+def _measure(ensemble: Ensemble, batch: int, seconds: float) -> dict[str, Any]:
+    rows = np.resize(ensemble.sample, (batch, ensemble.sample.shape[1]))
+    one = _times(lambda: ensemble.predict(rows[:1]), seconds)
+    many = _times(lambda: ensemble.predict(rows), seconds)
+    return {
+        "provider": ensemble.engine.provider.value,
+        "fanout": ensemble.engine.fanout.value,
+        "median_ms": 1000 * float(np.median(one)),
+        "p99_ms": 1000 * float(np.quantile(one, 0.99)),
+        "rows_per_second": batch / float(np.median(many)),
+    }
+
+
+def _times(work: Callable[[], object], seconds: float) -> list[float]:
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < deadline or not times:
+        work()
+        times.append(time.perf_counter() - start)
+    return times

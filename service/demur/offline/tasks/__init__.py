@@ -1,0 +1,14 @@
+"""How each task is fitted and scored. Serving needs none of it, nor the scipy that it imports."""
+
+from typing import Any
+
+from demur.offline.tasks.classification import ClassificationScoring
+from demur.offline.tasks.regression import RegressionScoring
+from demur.offline.tasks.scoring import Scoring
+from demur.pipeline.tasks.task import Task
+
+_SCORINGS = {"regression": RegressionScoring, "classification": ClassificationScoring}
+
+
+def scoring_of(task: Task[Any]) -> Scoring:
+    return _SCORINGS[task.name](task)

@@ -1,0 +1,85 @@
+"""What calibration and evaluation ask of a task. Every estimate here has only valid rows."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from demur.arrays import Array, Floats
+from demur.files.labelled import Labelled
+from demur.offline.calibration.dependence import Dependence
+from demur.offline.calibration.request import Request
+from demur.pipeline.tasks.task import Estimate
+
+Facts = dict[str, Any]
+
+INPUTS = "Check that --features are in training order, and that any scaling is inside the module."
+
+log = logging.getLogger("demur.offline")
+
+
+def plain(by_target: Floats) -> Any:
+    return by_target.item() if by_target.size == 1 else by_target.tolist()
+
+
+class Scoring(ABC):
+    classes: Sequence[str] = ()
+
+    def __init__(self, task: Any) -> None:
+        self.task = task
+
+    @abstractmethod
+    def check(self, request: Request) -> None:
+        """Refuses options that make no sense for the task."""
+
+    @abstractmethod
+    def tolerance(self, given: Sequence[float]) -> tuple[float, ...] | None: ...
+
+    @abstractmethod
+    def fit(self, outputs: Array, truth: Array) -> dict[str, Any]:
+        """The manifest's fields that scale the members' raw outputs."""
+
+    @abstractmethod
+    def limits(
+        self, scores: Floats, truth: Array, rows: Dependence, request: Request
+    ) -> list[float]:
+        """The largest conformal score that is covered, by target or by class."""
+
+    @abstractmethod
+    def of_members(self, estimate: Any, chosen: list[int]) -> Estimate:
+        """What only these members would say."""
+
+    @abstractmethod
+    def scores(self, estimate: Any, truth: Array) -> Facts: ...
+
+    @abstractmethod
+    def calibration_curve(self, estimates: Sequence[Any], truth: Array) -> Facts:
+        """What was claimed against what happened, pooled over the estimates and the targets."""
+
+    @abstractmethod
+    def loss(self, estimate: Any, truth: Array) -> Floats:
+        """By row, for an attack to raise."""
+
+    @abstractmethod
+    def entropy(self, estimate: Any) -> Floats: ...
+
+    @abstractmethod
+    def typical_error(self, estimate: Any, truth: Array) -> Floats:
+        """The unit in which members' answers are compared."""
+
+    @abstractmethod
+    def training_doubts(self, estimate: Any, truth: Array) -> list[str]:
+        """Logs the fit to the training rows, and says where it looks like a mistake at export."""
+
+    def squared_errors(self, estimate: Any, truth: Array) -> Floats | None:
+        return None
+
+    def diversity(self, estimate: Any) -> Facts:
+        return {}
+
+    def mislabelled(self, estimate: Any, data: Labelled) -> str | None:
+        """This and the next are signs that the file, and not the model, is at fault."""
+        return None
+
+    def wrong_units(self, estimate: Any, data: Labelled) -> str | None:
+        return None

@@ -1,0 +1,118 @@
+"""What every input kind offers. Each fault names its row and its feature."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from demur.arrays import Array, Floats
+from demur.bundle.schema import Schema
+from demur.errors import RequestError, RowError, quoted
+from demur.pipeline.inputs.categories import Categories
+
+Cells = list[Any]  # a row as the journal keeps it
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
+
+
+class InputKind(ABC):
+    takes_numbers = False  # whether a flat array of numbers is a row as it stands
+    needs_given = False  # whether `cells` needs the rows as they were sent
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema, self.width = schema, schema.width
+        self.categories: Mapping[int, Categories] = {}  # by column
+        self.has_quick_path = not (schema.whole_numbers or schema.imputation)
+        pairs = zip(schema.inputs, schema.spans, strict=True)
+        self._layout = [(span, np.dtype(item.dtype), (-1, *item.shape)) for item, span in pairs]
+        spans = schema.whole_numbers
+        sizes = [span.stop - span.start for span in spans]
+        self._whole = np.array([c for span in spans for c in range(span.start, span.stop)], int)
+        self._low = np.repeat([span.low for span in spans], sizes)
+        self._high = np.repeat([span.high for span in spans], sizes)
+
+    @staticmethod
+    @abstractmethod
+    def takes(schema: Schema) -> bool:
+        """Whether a bundle's input is of this kind."""
+
+    @abstractmethod
+    def flatten(self, row: Any, index: int) -> Sequence[Any]:
+        """The `width` values of a row as it was sent."""
+
+    @abstractmethod
+    def as_instance(self, cells: Cells) -> Any:
+        """A row as a caller would send it."""
+
+    def read(self, rows: Sequence[Any], first: int = 0) -> Floats:
+        """Checks the rows' form and types, and counts them from `first`. `check` does values."""
+        if not len(rows):
+            raise RequestError("instances is empty. Send at least one row.")
+        plain = (row.tolist() if isinstance(row, np.ndarray) else row for row in rows)
+        values = list(
+            chain.from_iterable(map(self.flatten, plain, range(first, first + len(rows))))
+        )
+        if self.categories or self.schema.imputation or set(map(type, values)) != {float}:
+            places = enumerate(values, first * self.width)
+            values = [self._number(value, *divmod(at, self.width)) for at, value in places]
+        return np.array(values, np.float64).reshape(len(rows), -1)
+
+    def check(self, rows: Floats) -> None:
+        """Refuses what the runtime would answer wrongly: an LSTM hides NaN, and id -1 wraps."""
+        if self.schema.imputation:
+            rows = self.schema.filled(rows)
+        # The sum of squares clears almost every batch in one quick pass.
+        if not np.vdot(rows, rows) <= _FLOAT32_MAX**2:
+            for row, column in np.argwhere(~(abs(rows) <= _FLOAT32_MAX))[:1].tolist():
+                if math.isfinite(value := rows[row, column]):
+                    raise self._wrong(row, column, f"is {value:g}, too large for float32")
+                problem = f"is missing or not finite ({value}). Send {self._wanted(column)}"
+                raise self._wrong(row, column, problem)
+        if len(self._whole):
+            ids = rows[:, self._whole]
+            wrong = (ids < self._low) | (ids > self._high) | (ids != np.rint(ids))
+            if wrong.any():
+                row, at = np.argwhere(wrong)[0].tolist()
+                allowed = f"a whole number from {self._low[at]} to {self._high[at]}"
+                raise self._wrong(row, self._whole[at], f"is {ids[row, at]:.17g}. Send {allowed}")
+
+    def tensors(self, rows: Floats) -> list[Array]:
+        """As the members take them."""
+        return [
+            rows[:, span].astype(dtype, "C").reshape(shape) for span, dtype, shape in self._layout
+        ]
+
+    def cells(self, rows: Floats, given: Sequence[Any]) -> list[Cells]:
+        table: list[Cells] = rows.tolist()
+        return table
+
+    def from_cells(self, table: list[Cells]) -> Floats:
+        return np.array(table, float)
+
+    def shown(self, cells: Cells) -> dict[str, Any]:
+        """For a reviewer."""
+        return {self.schema.column_name(column): cell for column, cell in enumerate(cells)}
+
+    def _number(self, value: object, row: int, column: int) -> float:
+        if value is None:
+            problem = (
+                f"is null, and the model has no imputation for it. Send {self._wanted(column)}"
+            )
+        elif isinstance(value, int | float | np.integer | np.floating) and type(value) is not bool:
+            try:
+                return float(value)
+            except OverflowError:
+                problem = "is too large for float32"
+        else:
+            problem = f"is {quoted(value)}. Send a number, without quotes"
+        raise self._wrong(row, column, problem)
+
+    def _wanted(self, column: int) -> str:
+        return "a category" if column in self.categories else "a number"
+
+    def _wrong(self, row: int, column: int, problem: str) -> RowError:
+        feature = self.schema.column_name(column)
+        return RowError(f"Row {row}: {quoted(feature)} {problem}.", row=row, feature=feature)

@@ -1,0 +1,14 @@
+"""The tasks: what members' outputs mean, and when an answer is wrong."""
+
+from typing import Any
+
+from demur.bundle.manifest import Manifest
+from demur.pipeline.tasks.classification import Classification
+from demur.pipeline.tasks.regression import Regression
+from demur.pipeline.tasks.task import Task
+
+TASKS: tuple[type[Task[Any]], ...] = (Regression, Classification)
+
+
+def task_of(manifest: Manifest) -> Task[Any]:
+    return next(task for task in TASKS if manifest.head in task.heads)(manifest)

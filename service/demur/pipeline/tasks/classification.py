@@ -1,0 +1,207 @@
+"""Classification: each member gives a probability for each class."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import compress, repeat
+from math import exp, log
+from typing import Any
+
+import numpy as np
+from msgspec import UNSET
+
+from demur.arrays import Array, Bools, Floats, Ints
+from demur.bundle.heads import Head
+from demur.bundle.manifest import Manifest
+from demur.errors import DataError, RequestError, listed, quoted
+from demur.pipeline.replies import Prediction
+from demur.pipeline.tasks import task
+from demur.pipeline.tasks.class_names import class_positions
+from demur.pipeline.tasks.task import TINY, VARIANCES, Estimate, Field, RowEstimate, Task, Tolerance
+
+# Loose enough for a softmax in half precision, and for a forest's sum of many votes.
+_ROUNDING = 2e-3
+_TIE = 1e-8  # keeps a label whose score ties with the limit in its set
+
+
+def is_distribution(values: Array) -> Array:
+    """Whether the last axis is non-negative and sums to 1, but for rounding."""
+    valid: Array = (values.min(axis=-1) >= -_ROUNDING) & (abs(values.sum(axis=-1) - 1) <= _ROUNDING)
+    return valid
+
+
+def _from_logits(values: Floats, temperature: float) -> Floats:
+    if values.shape[2] == 1:
+        values = np.concatenate([np.zeros_like(values), values], axis=2)
+    weights: Floats = np.exp((values - values.max(axis=2, keepdims=True)) / temperature)
+    return weights
+
+
+def _from_probabilities(values: Floats, temperature: float) -> Floats:
+    if values.shape[2] == 1:
+        values = np.concatenate([1 - values, values], axis=2)
+    values[~is_distribution(values)] = np.nan
+    return np.maximum(values, 0) ** (1 / temperature)
+
+
+# A member's weight for each class. A single value is that of the second of two classes.
+HEADS: dict[Head, Callable[[Floats, float], Floats]] = {
+    Head.LOGITS: _from_logits,
+    Head.PROBABILITIES: _from_probabilities,
+}
+
+
+def probabilities(head: Head, outputs: Array, temperature: float = 1.0) -> Floats:
+    weights = HEADS[head](task.finite_or_nan(outputs), temperature)
+    weights /= weights.sum(axis=2, keepdims=True)
+    return weights
+
+
+@dataclass(slots=True)
+class Distribution(Estimate):
+    """Its variances are summed over the classes, and its disagreement is mutual information."""
+
+    entropy: Floats
+
+
+def decompose(members: Floats) -> Distribution:
+    mean = task.average(members)
+    squares, entropy = np.square(members - mean), _entropy(mean)
+    aleatoric = task.average(members * (1 - members)).sum(axis=1)
+    epistemic = task.average(squares).sum(axis=1)
+    # Rounding can push this below zero when members agree.
+    information = np.maximum(entropy - task.average(_entropy(members)), 0.0)
+    signals = information[:, None], 1 - mean.max(axis=1, keepdims=True)
+    total, strays = aleatoric + epistemic, squares.sum(axis=2)
+    return Distribution(members, mean, aleatoric, epistemic, total, *signals, strays, entropy)
+
+
+class Classification(Task[Distribution]):
+    name, heads, outcome = "classification", HEADS, str
+
+    def __init__(self, manifest: Manifest) -> None:
+        super().__init__(manifest)
+        self.classes = manifest.classes or ()
+        self.temperature: float = manifest.temperature
+        self._members, fitted = len(manifest.members), manifest.calibration
+        self._floors = 1 - np.array(fitted.scores) - _TIE if fitted else None
+        self.fields = {"mean": Field(float, (len(self.classes),))}
+        self.fields |= dict.fromkeys(VARIANCES, Field(float))
+        self.fields |= {"label": Field(str), "label_set": Field(list)}
+        self.fields |= dict.fromkeys(("entropy", "mutual_information"), Field(float))
+        self._numbers = (*VARIANCES, "entropy", "mutual_information")
+        self.columns = [
+            "label",
+            "label_set",
+            *(f"mean_{it}" for it in self.classes),
+            *self._numbers,
+        ]
+        self.has_quick_path = self.head is Head.LOGITS
+
+    def estimate(self, outputs: Array) -> Distribution:
+        return decompose(probabilities(self.head, outputs, self.temperature))
+
+    def estimate_one(self, outputs: list[float]) -> RowEstimate:
+        width = len(self.classes) if len(outputs) > self._members else 1
+        logits = [outputs[at : at + width] for at in range(0, len(outputs), width)]
+        members, count = (
+            [self._softmax(it if width > 1 else [0.0, *it]) for it in logits],
+            len(logits),
+        )
+        mean = [sum(column) / count for column in zip(*members, strict=True)]
+        strays = [sum([(p - q) ** 2 for p, q in zip(own, mean, strict=True)]) for own in members]
+        every = [p for own in members for p in own]
+        aleatoric, epistemic = sum([p * (1 - p) for p in every]) / count, sum(strays) / count
+        entropy, summed = (0.0 - sum([p * log(p) for p in it if p]) for it in (mean, every))
+        information = max(entropy - summed / count, 0.0)
+        numbers = [[aleatoric], [epistemic], [aleatoric + epistemic], [entropy], [information]]
+        (prediction,) = self._predictions(np.array([mean]), numbers)
+        return RowEstimate(prediction, information, 1 - max(mean), strays)
+
+    def _softmax(self, logits: list[float]) -> list[float]:
+        top, temperature = max(logits), self.temperature
+        weights = [exp((logit - top) / temperature) for logit in logits]
+        total = sum(weights)
+        return [weight / total for weight in weights]
+
+    def answers(self, mean: Floats) -> Ints:
+        """The label rule."""
+        labels: Ints = mean.argmax(axis=-1)
+        return labels
+
+    def wrong(self, answers: Any, truth: Any, tolerance: Tolerance = None) -> Bools:
+        return np.asarray(answers != truth)
+
+    def conformal_scores(self, estimate: Distribution, truth: Array) -> Floats:
+        scores: Floats = 1 - estimate.mean[np.arange(len(truth)), truth]
+        return scores
+
+    def label_sets(self, mean: Floats) -> Bools | None:
+        return None if self._floors is None else mean >= self._floors
+
+    def covered(self, estimate: Distribution, truth: Array) -> Bools | None:
+        sets = self.label_sets(estimate.mean)
+        return None if sets is None else sets[np.arange(len(truth)), truth]
+
+    def predictions(self, estimate: Distribution) -> list[Prediction]:
+        numbers = estimate.aleatoric, estimate.epistemic, estimate.total, estimate.entropy
+        columns = [it.tolist() for it in (*numbers, estimate.disagreement[:, 0])]
+        return self._predictions(estimate.mean, columns)
+
+    def _predictions(self, mean: Floats, numbers: list[list[float]]) -> list[Prediction]:
+        classes, sets = self.classes, self.label_sets(mean)
+        columns: list[Any] = [
+            [dict(zip(classes, own, strict=True)) for own in mean.tolist()],
+            *numbers[:3],
+            *(repeat("trade"), repeat(1.0), [[] for _ in numbers[0]], repeat(UNSET)),
+            [classes[label] for label in self.answers(mean).tolist()],
+            repeat(None) if sets is None else [[*compress(classes, it)] for it in sets.tolist()],
+            *numbers[3:],
+        ]
+        return list(map(Prediction, *columns))
+
+    def add_detail(self, prediction: Prediction, estimate: Distribution, row: int) -> None:
+        members = estimate.members[:, row]
+        prediction.members = [
+            dict(zip(self.classes, task.shown(it), strict=True)) for it in members
+        ]
+        prediction.kl_disagreement = prediction.variation_ratio = None
+        if prediction.mean is not None:
+            votes = np.bincount(self.answers(members))
+            prediction.kl_disagreement = len(members) * self.sent_disagreement(prediction)
+            prediction.variation_ratio = 1 - int(votes.max()) / len(members)
+
+    def cells(self, prediction: Any) -> list[Any]:
+        labels = [prediction.label, "|".join(prediction.label_set or ())]
+        return [
+            *labels,
+            *prediction.mean.values(),
+            *(getattr(prediction, it) for it in self._numbers),
+        ]
+
+    def by_member(self, estimate: Distribution) -> dict[str, Floats]:
+        return {"probabilities": estimate.members}
+
+    def read_outcome(self, value: Any) -> str:
+        classes = self.classes
+        with contextlib.suppress(DataError):
+            if isinstance(value, str | int | float):
+                # One value can't show which way a caller counts, and an outcome is final.
+                return classes[class_positions([str(value)], classes, by_order=False)[str(value)]]
+        raise RequestError(f"The value must be one of {listed(classes)}, not {quoted(value)}.")
+
+    def sent_answer(self, prediction: Prediction) -> Any:
+        return prediction.label
+
+    def sent_miss(self, prediction: Prediction, truth: Any) -> float | None:
+        labels = prediction.label_set
+        return float(truth not in labels) if isinstance(labels, list) else None
+
+    def sent_disagreement(self, prediction: Any) -> float:
+        return float(prediction.mutual_information)
+
+
+def _entropy(probabilities: Floats) -> Floats:
+    """In nats, over the last axis, with 0 log 0 = 0."""
+    nats: Floats = 0.0 - (probabilities * np.log(np.maximum(probabilities, TINY))).sum(axis=-1)
+    return nats

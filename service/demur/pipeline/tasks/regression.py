@@ -1,0 +1,177 @@
+"""Regression: each member gives a mean and a variance for each target."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import repeat
+from math import exp, hypot, sqrt
+from typing import Any
+
+import numpy as np
+
+from demur.arrays import Array, Bools, Floats
+from demur.bundle.heads import Head
+from demur.bundle.manifest import Manifest
+from demur.errors import RequestError, listed, quoted
+from demur.pipeline.replies import Prediction
+from demur.pipeline.tasks import task
+from demur.pipeline.tasks.task import TINY, VARIANCES, Estimate, Field, RowEstimate, Task, Tolerance
+
+# The interval of a model that was never calibrated.
+GAUSSIAN_COVERAGE, GAUSSIAN_RADIUS = 0.9, 1.645
+
+# A member's variance, from the parts of its head that follow the mean.
+HEADS: dict[Head, Callable[..., Floats]] = {
+    Head.MEAN: lambda noise: noise,
+    Head.VARIANCE: lambda variance: np.where(variance < 0, np.nan, variance),
+    Head.LOGVAR: np.exp,
+    Head.STD: lambda std: np.where(std < 0, np.nan, std * std),
+}
+# The sum of one row's variances. A head that isn't here has no quick path.
+_QUICK: dict[Head, Callable[[list[float]], float]] = {
+    Head.MEAN: sum,
+    Head.VARIANCE: sum,
+    Head.LOGVAR: lambda logs: sum(map(exp, logs)),
+    Head.STD: lambda stds: hypot(*stds) ** 2,
+}
+
+
+@dataclass(slots=True)
+class Mixture(Estimate):
+    variances: Floats  # shaped like `members`
+
+
+def decompose(means: Floats, variances: Floats) -> Mixture:
+    mean = task.average(means)
+    # Subtracting first keeps a small spread beside a large mean.
+    squares = np.square(means - mean)
+    aleatoric, epistemic = task.average(variances), task.average(squares)
+    total = aleatoric + epistemic
+    # Targets differ in scale.
+    strays = squares[..., 0] if mean.shape[1] == 1 else (squares / (total + TINY)).sum(axis=2)
+    signals = np.sqrt(epistemic), np.sqrt(total)
+    return Mixture(means, mean, aleatoric, epistemic, total, *signals, strays, variances)
+
+
+def means_and_variances(head: Head, outputs: Array, noise: Any = 0.0) -> tuple[Floats, Floats]:
+    """`noise` is the variance, by target, of a head that gives only a mean."""
+    values, size = task.finite_or_nan(outputs), outputs.shape[2] // len(head.parts)
+    means, *rest = (values[..., at : at + size] for at in range(0, outputs.shape[2], size))
+    return means, HEADS[head](*(rest or [np.full_like(means, noise)]))
+
+
+class Regression(Task[Mixture]):
+    name, heads, outcome = "regression", HEADS, float
+
+    def __init__(self, manifest: Manifest) -> None:
+        super().__init__(manifest)
+        self._noise, self._scale = manifest.noise_variance, manifest.variance_scale
+        fitted, several = manifest.calibration, len(self.targets) > 1
+        self.radius = np.array(fitted.scores if fitted else [GAUSSIAN_RADIUS])  # in units of risk
+        if not fitted:
+            self.coverage, self.interval_method = GAUSSIAN_COVERAGE, "gaussian"
+        shape = (len(self.targets),) * several
+        self.fields = dict.fromkeys(("mean", *VARIANCES), Field(float, shape))
+        self.fields["interval"] = Field(float, (*shape, 2))
+        self.columns = self.by_target("mean", *VARIANCES, "interval_low", "interval_high")
+        self.has_quick_path = self.head in _QUICK and not several
+
+    def estimate(self, outputs: Array) -> Mixture:
+        means, variances = means_and_variances(self.head, outputs, self._noise)
+        return decompose(means, variances * self._scale if self._scale else variances)
+
+    def estimate_one(self, outputs: list[float]) -> RowEstimate:
+        noise = self._noise
+        means, spreads = (outputs, [*noise]) if noise else (outputs[::2], outputs[1::2])
+        if self.head is not Head.LOGVAR and min(spreads) < 0:
+            raise ValueError
+        aleatoric = _QUICK[self.head](spreads) / len(spreads) * (self._scale or (1.0,))[0]
+        mean = sum(means) / len(means)
+        strays = [(value - mean) ** 2 for value in means]
+        epistemic = sum(strays) / len(means)
+        total = aleatoric + epistemic
+        interval = [*_interval(mean, sqrt(total), self.radius.item())]
+        prediction = Prediction(mean, aleatoric, epistemic, total, "trade", 1.0, [], interval)
+        return RowEstimate(prediction, sqrt(epistemic), sqrt(total), strays)
+
+    def answers(self, mean: Floats) -> Floats:
+        return mean
+
+    def wrong(self, answers: Any, truth: Any, tolerance: Tolerance) -> Bools | None:
+        if not tolerance:
+            return None
+        return np.asarray((abs(np.subtract(truth, answers)) > tolerance).any(axis=-1))
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def conformal_scores(self, estimate: Mixture, truth: Array) -> Floats:
+        errors = abs(truth - estimate.mean)
+        return np.where(errors > 0, errors / estimate.risk, 0)
+
+    def covered(self, estimate: Mixture, truth: Array) -> Bools:
+        return ~_outside(truth, *_interval(estimate.mean, estimate.risk, self.radius))
+
+    def predictions(self, estimate: Mixture) -> list[Prediction]:
+        ends = _interval(estimate.mean, estimate.risk, self.radius)
+        table = np.array(
+            [estimate.mean, estimate.aleatoric, estimate.epistemic, estimate.total, *ends]
+        )
+        table = table[..., 0] if len(self.targets) == 1 else table
+        intervals = table[4:].transpose(*range(1, table.ndim), 0).tolist()
+        verdicts: list[Any] = [repeat("trade"), repeat(1.0), [[] for _ in intervals]]
+        return list(map(Prediction, *table[:4].tolist(), *verdicts, intervals))
+
+    def add_detail(self, prediction: Prediction, estimate: Mixture, row: int) -> None:
+        means, variances = estimate.members[:, row], estimate.variances[:, row]
+        prediction.members = [
+            {"mean": task.shown(mean), "variance": task.shown(variance)}
+            for mean, variance in zip(means, variances, strict=True)
+        ]
+        deviations = means - estimate.mean[row]
+        covariance = deviations.T @ deviations / len(means) + np.diag(estimate.aleatoric[row])
+        prediction.covariance = None if prediction.mean is None else covariance.tolist()
+
+    def cells(self, prediction: Prediction) -> list[Any]:
+        *numbers, interval = (getattr(prediction, name) for name in self.fields)
+        if len(self.targets) == 1:
+            return [*numbers, *interval]
+        return [value for field in (*numbers, *zip(*interval, strict=True)) for value in field]
+
+    def by_member(self, estimate: Mixture) -> dict[str, Floats]:
+        return {"means": estimate.members, "variances": estimate.variances}
+
+    def read_outcome(self, value: Any) -> list[float]:
+        targets = self.targets
+        if isinstance(value, dict) and value.keys() == set(targets):
+            value = [value[target] for target in targets]
+        numbers = value if isinstance(value, list) else [value]
+        if len(numbers) != len(targets) or not all(map(_is_number, numbers)):
+            wanted = "a number" if len(targets) == 1 else f"a number for each of {listed(targets)}"
+            raise RequestError(f"The value must be {wanted}, not {quoted(value)}.")
+        return [float(number) + 0.0 for number in numbers]  # so that -0.0 repeats 0.0
+
+    def sent_answer(self, prediction: Prediction) -> Any:
+        return prediction.mean
+
+    def sent_miss(self, prediction: Prediction, truth: Any) -> float:
+        """The share of targets outside their interval."""
+        return float(_outside(truth, *np.array(prediction.interval, float).reshape(-1, 2).T).mean())
+
+    def sent_disagreement(self, prediction: Prediction) -> float:
+        """Of the first target."""
+        variance: Any = prediction.epistemic_variance
+        return sqrt(variance[0] if isinstance(variance, list) else variance)
+
+
+def _interval(mean: Any, risk: Any, radius: Any) -> tuple[Any, Any]:
+    reach = radius * risk
+    return mean - reach, mean + reach
+
+
+def _outside(truth: Any, low: Floats, high: Floats) -> Bools:
+    """An end that is NaN is endless, since it compares as false."""
+    outside: Bools = (truth < low) | (truth > high)
+    return outside
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= sys.float_info.max

@@ -1,0 +1,154 @@
+"""What every task offers. Serving, calibration, evaluation and the breaker all ask it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from demur.arrays import Array, Bools, Floats
+from demur.bundle.heads import Head
+from demur.bundle.manifest import Manifest
+from demur.pipeline.replies import Prediction
+
+Truth: TypeAlias = str | list[float]  # an outcome: a class, or one number for each target
+Tolerance: TypeAlias = Sequence[float] | None
+
+TINY = np.finfo(np.float64).tiny
+VARIANCES = ("aleatoric_variance", "epistemic_variance", "total_variance")
+
+
+@dataclass(slots=True)
+class Estimate:
+    """What the members say about a batch. An output that its head can't have is NaN."""
+
+    members: Floats  # (members, rows, targets or classes)
+    mean: Floats
+    aleatoric: Floats
+    epistemic: Floats
+    total: Floats
+    disagreement: Floats  # (rows, targets), as is risk
+    risk: Floats
+    strays: Floats  # (members, rows): how far each is from the mean
+
+    @property
+    def valid(self) -> Bools:
+        valid: Bools = np.isfinite(self.risk.sum(axis=1))
+        return valid
+
+
+class RowEstimate(NamedTuple):
+    """The same for a single valid row."""
+
+    prediction: Prediction
+    disagreement: float
+    risk: float
+    strays: list[float]
+
+
+class Field(NamedTuple):
+    kind: type  # float, str or list
+    shape: tuple[int, ...] = ()
+
+
+E = TypeVar("E", bound=Estimate)
+
+
+class Task(ABC, Generic[E]):
+    """A batch's truth is (rows, targets) of numbers, or (rows,) of positions among the classes."""
+
+    name: ClassVar[str]
+    heads: ClassVar[Collection[Head]]
+    outcome: ClassVar[type]  # float or str
+    fields: dict[str, Field]  # that it fills in a prediction
+    columns: list[str]  # those fields, as the columns of a table
+    temperature: float | None = None
+    has_quick_path: bool
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.head, self.targets, fitted = manifest.head, manifest.targets, manifest.calibration
+        self.coverage = fitted.coverage if fitted else None
+        self.interval_method = "conformal" if fitted else None
+
+    def by_target(self, *names: str) -> list[str]:
+        """The columns of fields that have a value for each target."""
+        ends = [f"_{it}" for it in self.targets] if len(self.targets) > 1 else [""]
+        return [name + end for name in names for end in ends]
+
+    @abstractmethod
+    def estimate(self, outputs: Array) -> E:
+        """From (members, rows, values). Each member is calibrated first, so variances add up."""
+
+    @abstractmethod
+    def estimate_one(self, outputs: list[float]) -> RowEstimate:
+        """The quick path, in plain Python: on one row a numpy call costs more than its arithmetic.
+
+        It leaves anything unusual to `estimate`, by raising ValueError or OverflowError.
+        """
+
+    @abstractmethod
+    def answers(self, mean: Floats) -> Array:
+        """What a caller acts on, in the form of the truth."""
+
+    @abstractmethod
+    def wrong(self, answers: Any, truth: Any, tolerance: Tolerance) -> Bools | None:
+        """For a batch or for one row. None where nothing says what an error is."""
+
+    @abstractmethod
+    def conformal_scores(self, estimate: E, truth: Array) -> Floats:
+        """The higher a row's score, the wider the interval or set that covers it."""
+
+    @abstractmethod
+    def covered(self, estimate: E, truth: Array) -> Bools | None: ...
+
+    @abstractmethod
+    def predictions(self, estimate: E) -> list[Prediction]:
+        """All `trade`, until the gate has seen them. It works a column at a time, for speed."""
+
+    @abstractmethod
+    def add_detail(self, prediction: Prediction, estimate: E, row: int) -> None: ...
+
+    @abstractmethod
+    def cells(self, prediction: Prediction) -> list[Any]:
+        """A valid prediction's values for `columns`."""
+
+    @abstractmethod
+    def by_member(self, estimate: E) -> dict[str, Floats]:
+        """The arrays that a bundle stores, to check itself at every load."""
+
+    @abstractmethod
+    def read_outcome(self, value: Any) -> Truth:
+        """As a caller or a reviewer gives it."""
+
+    @abstractmethod
+    def sent_answer(self, prediction: Prediction) -> Any:
+        """This and the next two judge a valid prediction as it was sent."""
+
+    @abstractmethod
+    def sent_miss(self, prediction: Prediction, truth: Any) -> float | None: ...
+
+    @abstractmethod
+    def sent_disagreement(self, prediction: Prediction) -> float: ...
+
+
+def finite_or_nan(outputs: Array) -> Floats:
+    values = outputs.astype(np.float64)
+    # A log-variance or logit of minus infinity would otherwise pass for certainty.
+    values[np.isinf(values)] = np.nan
+    return values
+
+
+def average(values: Floats) -> Floats:
+    # np.mean costs several times as much on a few rows.
+    total: Floats = np.add.reduce(values)
+    return total / float(len(values))
+
+
+def shown(values: Any) -> Any:
+    """As in a reply: a class, a number or a list of several, with None for any not finite."""
+    if isinstance(values, str):
+        return values
+    numbers = [it if math.isfinite(it) else None for it in np.ravel(values).tolist()]
+    return numbers[0] if len(numbers) == 1 else numbers

@@ -1,0 +1,78 @@
+"""`demur.calibrate` and `demur.evaluate` are the commands, with keywords and data frames."""
+
+import inspect
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import demur
+from support import labelled
+from support.commands import run, run_json
+
+
+def fitted(version):
+    described = demur.load(version).metadata()
+    described["calibration"].pop("data")
+    return [described[it] for it in ("gate", "calibration", "promise", "temperature")]
+
+
+@pytest.mark.parametrize("name", ["calibrate", "evaluate"])
+def test_each_option_of_the_command_is_a_keyword(name):
+    flags = set(re.findall(r"^  --([a-z-]+)", run(name, "--help"), re.MULTILINE)) - {"json"}
+    keywords = set(inspect.signature(getattr(demur, name)).parameters) - {"path", "data"}
+    assert {it.replace("-", "_") for it in flags} == keywords
+
+
+@pytest.mark.parametrize("form", [str, pd.to_datetime, lambda it: pd.to_datetime(it, utc=True)])
+def test_a_frame_calibrates_as_its_file_does(tmp_path, form):
+    model, frame = labelled.classifier(tmp_path / "m"), labelled.class_rows(1500)
+    frame["day"] = (np.datetime64("2020-01-01") + np.arange(1500) // 2).astype(str)
+    data = labelled.saved(frame, tmp_path / "rows.csv")
+    options = ["--max-error", 0.2, "--max-miss", "yes=0.3", "--time-column", "day", "--gap", 1]
+    run("calibrate", model, data, "--target", "y", "--per-class", *options)
+    frame["day"] = frame.day if form is str else form(frame.day)
+    keywords = {"max_error": 0.2, "max_miss": {"yes": 0.3}, "time_column": "day", "gap": 1}
+    written = demur.calibrate(str(model / "1"), frame, target="y", per_class=True, **keywords)
+    assert written == model / "3"
+    assert fitted(written) == fitted(model / "2")
+
+
+def test_evaluate_returns_the_json_and_writes_the_report(tmp_path):
+    model = labelled.regressor(tmp_path / "m")
+    data = labelled.saved(labelled.number_rows(80).assign(ward="east"), tmp_path / "rows.csv")
+    options = ["--by", "ward", "--tolerance", 2, "--shifted", data, "--adversarial", 0.01]
+    keywords = {"by": "ward", "tolerance": 2, "shifted": data, "adversarial": 0.01}
+    found = demur.evaluate(model, data, target="y", report=tmp_path / "it.html", **keywords)
+    assert found == run_json("evaluate", model, data, "--target", "y", *options)
+    assert "east" in (tmp_path / "it.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"max_error": 10}, "`max_error` is 10"),
+        ({"coverage": "0.9"}, "`coverage` is '0.9'"),
+        ({"max_error": 0.1}, "`max_error` needs `tolerance`"),
+        ({"max_error": 0.1, "tolerance": "wide"}, "`tolerance` is 'wide'"),
+        ({"max_error": 0.1, "max_miss": ["yes=0.1"]}, "`max_miss` takes a share by class"),
+        ({"gap": -1}, "`gap` is -1"),
+        ({"target": "a"}, "`target` names 'a'"),
+        ({"gate": {"risks": {}}}, "'risks'"),
+    ],
+)
+def test_a_mistake_is_named_by_its_keyword_and_writes_nothing(tmp_path, keywords, words):
+    model = labelled.regressor(tmp_path / "m")
+    with pytest.raises(demur.DemurError, match=words):
+        demur.calibrate(model, labelled.number_rows(200), **{"target": "y"} | keywords)
+    assert [it.name for it in model.iterdir()] == ["1"]
+
+
+def test_warnings_name_keywords_only_for_python(tmp_path, caplog):
+    model, frame = labelled.classifier(tmp_path / "m"), labelled.class_rows(1000)
+    promised = demur.calibrate(model, frame, target="y", max_error=0.3)
+    demur.calibrate(promised, frame, target="y")
+    run("calibrate", promised, labelled.saved(frame, tmp_path / "rows.csv"), "--target", "y")
+    said = re.findall(r"To make one, pass (\S+) again", caplog.text)
+    assert said == ["`max_error`", "--max-error"]

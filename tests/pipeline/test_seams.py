@@ -1,0 +1,115 @@
+"""What docs/architecture.md promises: a rule stands once, and an addition touches one place."""
+
+import base64
+import json
+from typing import ClassVar
+
+import numpy as np
+import pytest
+
+import demur
+from demur.engine.choices import ON_CPU
+from demur.journal import answers, versions
+from demur.journal.feedback import outcomes, status
+from demur.journal.storage.database import Database
+from demur.pipeline import inputs
+from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.inputs.table import TableInput
+from demur.pipeline.signals import SIGNALS
+from demur.pipeline.signals.signal import Signal
+from demur.pipeline.tasks.classification import Classification
+from demur.server.monitoring.counters import Counters, families
+from demur.server.monitoring.rows import RowMetrics
+from support import labelled
+from support.commands import run
+
+
+def live_error(version, frame, tmp_path):
+    ensemble, rows = Ensemble(version, ON_CPU), frame[labelled.FEATURES].to_numpy()
+    database = Database.open(f"sqlite:///{tmp_path}/journal.db", create=True)
+    known = versions.register(database, ensemble, True, False, False)
+    reply, stored = (
+        ensemble.reply(ensemble.predict(rows), "a"),
+        answers.stored_inputs(ensemble.input, rows, ()),
+    )
+    answers.store(database, known, [answers.Answer(reply, stored)])
+    outcomes.record(database, "m", [outcomes.Outcome("a", it, at) for at, it in enumerate(frame.y)])
+    found = status.of_version(database, known.key)["live_error"]
+    database.close()
+    return found
+
+
+def test_one_label_rule_drives_the_reply_the_promise_the_report_and_the_breaker(
+    tmp_path, monkeypatch
+):
+    model, frame = labelled.classifier(tmp_path / "m"), labelled.class_rows(900)
+    usual = demur.evaluate(model, frame, target="y")["ensemble"]["accuracy"]
+    monkeypatch.setattr(Classification, "answers", lambda _, mean: mean.argmin(axis=-1))
+    with pytest.raises(demur.DemurError, match="No trade region"):
+        demur.calibrate(model, frame, target="y", max_error=0.3)
+    found = demur.evaluate(model, frame, target="y")
+    assert found["ensemble"]["accuracy"] == pytest.approx(1 - usual)
+    for count in (1, 2):
+        reply = demur.load(model).predict([[3, 0, 0]] * count)
+        assert {it.label for it in reply.predictions} == {"no"}
+    assert live_error(model / "1", frame, tmp_path) == pytest.approx(
+        found["decisions"]["trade"]["error"]
+    )
+
+
+class Largest(Signal):
+    name = "largest"
+    shares: ClassVar = {"abstain": 0.9}
+    shares_under_promise: ClassVar = {"abstain": 0.99}
+
+    def measure(self, rows, estimate):
+        return abs(rows).max(axis=1, keepdims=True)
+
+
+def test_a_new_signal_reaches_the_gate_the_reply_the_metrics_and_the_report(tmp_path, monkeypatch):
+    model, frame = labelled.regressor(tmp_path / "m"), labelled.number_rows(1000)
+    monkeypatch.setitem(SIGNALS, Largest.name, Largest)
+    promised = demur.calibrate(model, frame, target="y", max_error=0.3, tolerance=2)
+    assert "largest" in demur.load(promised).metadata()["gate"]
+    version = demur.calibrate(model, frame, target="y")
+    ensemble, counters = Ensemble(version, ON_CPU), Counters()
+    answered = ensemble.answer(frame[labelled.FEATURES].to_numpy())
+    RowMetrics(counters, ensemble, True).observe(answered, 0.0)
+    samples = [it for family in families(counters.blocks()) for it in family.samples]
+    assert [it.value for it in samples if it.labels.get("reason") == "largest"] == [
+        pytest.approx(100, abs=2)
+    ]
+    assert any(it.labels.get("signal") == "largest" for it in samples)
+    (far,) = demur.load(version).predict([[0, -9, 0]], detail=True).predictions
+    assert (far.reasons[-1].code, far.reasons[-1].value, far.signals["largest"]) == (
+        "largest",
+        9,
+        9,
+    )
+    data = labelled.saved(frame, tmp_path / "rows.csv")
+    assert run("predict", version, data, "--detail").partition("\n")[0].endswith("novelty,largest")
+    found = demur.evaluate(version, frame, target="y", shifted=frame * 5)
+    assert found["shifted"]["auroc"]["largest"] > 0.95
+    assert found["risk_coverage"][-1]["signal"] == "largest"
+
+
+class Packed(TableInput):
+    def __init__(self, schema):
+        super().__init__(schema)
+        self.takes_numbers = False
+
+    def flatten(self, row, index):
+        return np.frombuffer(base64.b64decode(row["b64"])).tolist()
+
+    def as_instance(self, cells):
+        return {"b64": base64.b64encode(np.array(cells, float)).decode()}
+
+
+def test_a_new_input_kind_turns_what_callers_send_into_rows(tmp_path, monkeypatch):
+    model = labelled.classifier(tmp_path / "m")
+    plain = json.loads(run("inspect", model, "--json"))["example"]["instances"]
+    expected = demur.load(model).predict(plain).predictions
+    monkeypatch.setattr(inputs, "KINDS", (Packed, *inputs.KINDS))
+    packed = json.loads(run("inspect", model, "--json"))["example"]["instances"]
+    assert packed[0].keys() == {"b64"}
+    assert demur.load(model).predict(packed).predictions == expected
