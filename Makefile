@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test environments lint install demos
+.PHONY: run test environments lint install demos protos
 
 # Serving needs no torch, so this installs little. Options go in the environment: DEMUR_PORT=9000.
 run: .venv/serving
@@ -16,6 +16,7 @@ environments: .venv/developing .venv/clients/ready .venv/floors/ready
 lint: .venv/developing
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-logo --no-cache
 	$(BIN)/mypy
 
 # Adds torch, for `demur export`, and what reports need.
@@ -25,6 +26,9 @@ demos: .venv/developing
 	rm -rf models/market models/clinic
 	$(BIN)/python examples/market.py models
 	$(BIN)/python examples/clinic.py models
+
+protos: .venv/developing
+	cd service/demur/edges/grpc && $(CURDIR)/$(BIN)/python -m grpc_tools.protoc -I. -oinference.binpb inference.proto
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Demur needs Python 3.11 or later. Try: make PYTHON=python3.11")'
