@@ -23,13 +23,14 @@ def trips_after(rates: np.ndarray, seed: int) -> float:
 def main() -> None:
     kept = np.full(_STREAM, _PROMISED)
     false_trips = np.mean([trips_after(kept, seed) < math.inf for seed in range(_RUNS)])
-    print(f"At the promised error, {false_trips:.1%} of {_RUNS:,} streams of {_STREAM:,} trip.\n")
+    print(f"False alarm rate: {false_trips:.1%}, in {_RUNS:,} runs of {_STREAM:,} trades each.\n")
     lines = []
     for start in (0, 1000, 5000, 9000):
         doubled = np.r_[kept[:start], np.full(_STREAM, 2 * _PROMISED)]
         delays = np.array([trips_after(doubled, seed) for seed in range(_RUNS)]) - start
         lines.append([f"{start:,}", *np.percentile(delays[delays > 0], [50, 90]).astype(int)])
-    print(harness.table(["Error doubles after", "Median delay", "90% within"], lines))
+    header = ["Trades before the error rate doubles", "Median delay", "90th percentile of delay"]
+    print(harness.table(header, lines))
 
 
 if __name__ == "__main__":

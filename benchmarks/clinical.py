@@ -20,6 +20,11 @@ FEATURES = (
     "hrt,resp,temp,pafi,alb,bili,crea,sod,ph,glucose,bun,urine,adlp,adls,adlsc"
 )
 _SLIPS = {"temp": lambda it: it * 1.8 + 32, "crea": lambda it: it * 88.4, "age": lambda it: it * 12}
+_SLIP_LABELS = {
+    "temp": "temperature in Fahrenheit",
+    "crea": "creatinine in µmol/L",
+    "age": "age in months",
+}
 
 
 def answerable(model: Path, rows: pd.DataFrame) -> pd.DataFrame:
@@ -52,8 +57,8 @@ def with_mapie(model: Path, held: pd.DataFrame, test: pd.DataFrame) -> dict[str,
             held_sure, held_right = sure_and_right(held)
             controller.calibrate(held_sure, held_right.astype(int))
         trades = sure[:, 1] >= (controller.best_predict_param or np.inf)
-        found[f"MAPIE, {method}: trade"] = trades.mean()
-        found[f"MAPIE, {method}: error among trades"] = (~right[trades]).sum() / max(
+        found[f"MAPIE ({method}): share traded"] = trades.mean()
+        found[f"MAPIE ({method}): error rate among trades"] = (~right[trades]).sum() / max(
             trades.sum(), 1
         )
     return found
@@ -63,7 +68,7 @@ def slips(model: Path, test: pd.DataFrame) -> dict[str, float]:
     found, loaded = {}, demur.load(model)
     for name, slip in _SLIPS.items():
         rows = test.dropna(subset=name)
-        found[f"Abstain naming {name}, after its slip"] = np.mean(
+        found[f"Wrong unit caught: {_SLIP_LABELS[name]}"] = np.mean(
             [
                 any(why.feature == name and why.decision == "abstain" for why in it.reasons)
                 for it in loaded.predict(rows.assign(**{name: slip(rows[name])})).predictions
@@ -89,12 +94,12 @@ def support2(source: Path, seed: int) -> dict[str, float]:
         return {
             "AUROC": roc_auc_score(parts["test"][TARGET], chances(model, parts["test"])),
             "ECE before calibration": before["ensemble"]["ece"],
-            "ECE after": after["ensemble"]["ece"],
-            "Error among all rows": 1 - after["ensemble"]["accuracy"],
-            "Trade": after["decisions"]["trade"]["share"],
-            "Error among trades": after["decisions"]["trade"]["error"],
+            "ECE after calibration": after["ensemble"]["ece"],
+            "Error rate among all rows": 1 - after["ensemble"]["accuracy"],
+            "Share traded": after["decisions"]["trade"]["share"],
+            "Error rate among trades": after["decisions"]["trade"]["error"],
             **with_mapie(model / "1", parts["held"], parts["test"]),
-            "Abstain, clean rows": after["decisions"]["abstain"]["share"],
+            "Share of unaltered rows that abstain": after["decisions"]["abstain"]["share"],
             **slips(model, parts["test"]),
         }
 
@@ -120,7 +125,14 @@ def heart(source: Path) -> str:
             blamed = ", ".join(answers.feature.value_counts().index[:2])
             errors = f"{trades.wrong.sum()} of {len(trades)}"
             lines.append([hospital, len(own), *(f"{it:.0%}" for it in shares), errors, blamed])
-    header = ["Hospital", "Rows", *DECISIONS, "422", "Wrong trades", "Named most"]
+    header = [
+        "Hospital",
+        "Rows",
+        *DECISIONS,
+        "Refused (422)",
+        "Wrong trades",
+        "Features named most",
+    ]
     return harness.table(header, lines)
 
 

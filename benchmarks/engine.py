@@ -40,10 +40,10 @@ def in_process(models: Path) -> list[Line]:
     bare, five, ten = (1e6 * value for value in seconds.values())
     return [
         (
-            "One row, five members, over one bare member",
+            "Time for one row: five members in Demur / one member in bare onnxruntime",
             f"{five / bare:.1f} ({five:.0f} / {bare:.1f} µs)",
         ),
-        ("Ten members over five", f"{ten / five:.2f}"),
+        ("Time for one row: ten members / five members", f"{ten / five:.2f}"),
     ]
 
 
@@ -55,7 +55,10 @@ def start_up() -> list[Line]:
             times.append(time.perf_counter() - start)
             sizes.append(harness.memory_mb(pid))
     return [
-        ("One worker with the demos", f"ready in {np.median(times):.2f} s, {max(sizes):.0f} MB")
+        (
+            "Start-up of one worker with the demos",
+            f"ready in {np.median(times):.2f} s, {max(sizes):.0f} MB",
+        )
     ]
 
 
@@ -79,8 +82,8 @@ def scaling(models: Path) -> list[Line]:
             f"time x {big[0] / small[0]:.1f}, memory x {big[1] / small[1]:.1f} (+{big[1]:.0f} MB)",
         )
         for label, big in (
-            ("10,000 rows over 1,000", long),
-            ("50 members over 5, at 1,000 rows", wide),
+            ("A request of 10,000 rows / one of 1,000 rows", long),
+            ("A request of 1,000 rows: 50 members / 5 members", wide),
         )
     ]
 
@@ -124,13 +127,13 @@ def large_members(models: Path) -> list[Line]:
         for future in running:
             future.result().raise_for_status()
     return [
-        ("Five ResNet-18: cores in use", f"{busy:.2f} of {available_cores()}"),
+        ("Cores in use while serving five ResNet-18 members", f"{busy:.2f} of {available_cores()}"),
         *(
             (
-                f"Meanwhile, {name}",
+                f"Latency of {name} during that load",
                 f"median {1e3 * np.median(it):.1f} ms, worst {1e3 * max(it):.0f} ms",
             )
-            for name, it in (("health", health), ("a small model", small))
+            for name, it in (("a health check", health), ("a small model", small))
         ),
     ]
 

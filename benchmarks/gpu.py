@@ -91,7 +91,13 @@ def main() -> None:
         cpu, gpus = Ensemble(version, ON_CPU), [Ensemble(version, each) for each in options]
         header = ["Fan-out", "Nodes", "Largest difference", "Differing decisions"]
         print(harness.table(header, [parity(cpu, gpu) for gpu in gpus]), end="\n\n")
-        header = ["Rows", "One member, µs", "Five, µs", "Five over one", "PyTorch loop over five"]
+        header = [
+            "Rows",
+            "One member, µs",
+            "Five members, µs",
+            "Five members / one",
+            "PyTorch loop / five members",
+        ]
         print(harness.table(header, timings(gpus[0], options[0])))
 
 

@@ -114,10 +114,10 @@ def main() -> None:
             for name, new in databases.items()
         ]
     header = [
-        f"Lost in {_KILLS} kills",
-        "Throughput, on / off",
-        "Queue, 1M / 10k",
-        "Overview, 1M / 10k",
+        f"Answers lost in {_KILLS} kills",
+        "Throughput, relative to no journal",
+        "Review queue, large journal / small",
+        "Overview, large journal / small",
     ]
     print(harness.table(["Database", *header], lines))
 

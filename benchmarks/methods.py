@@ -50,7 +50,7 @@ def contenders(data: dict[str, np.ndarray], out: Path) -> Iterator[tuple[str, As
         Assessor(bundle, open_engine(bundle.graphs[:1], sample, ON_CPU)),
         seconds,
     )
-    yield "The same, 9 shifted views", views.assessor, seconds
+    yield "Test-time augmentation, 9 shifted views", views.assessor, seconds
     for name, asked in _TRAINED.items():
         start = time.perf_counter()
         version = train(data, out, target="labels", task="classification", **asked)
@@ -101,9 +101,19 @@ def digits(source: Path) -> str:
     novelty = found[0][1].novelty.distance
     noise = np.random.default_rng(0).uniform(0, 255, test.rows.shape)
     apart = [f"{scores.auroc(novelty(test.rows), novelty(it)):.2f}" for it in (unfamiliar, noise)]
-    lines.append(["Novelty, for any method", "", "", "", *apart, "", "", "", ""])
-    header = ["Method", "Accuracy", "NLL", "ECE", "Held-out classes", "Noise", "FGSM"]
-    return harness.table([*header, "Accuracy under FGSM", "Training", "One row"], lines)
+    lines.append(["The novelty signal, with any method", "", "", "", *apart, "", "", "", ""])
+    header = [
+        "Method",
+        "Accuracy",
+        "NLL",
+        "ECE",
+        "Detects unseen digits",
+        "Detects noise",
+        "Detects FGSM",
+    ]
+    return harness.table(
+        [*header, "Accuracy under FGSM", "Relative training time", "Relative latency"], lines
+    )
 
 
 def five_over_one(source: Path) -> str:
@@ -115,7 +125,10 @@ def five_over_one(source: Path) -> str:
         train_members(examples, Recipe("ensemble", count, 0, None, None))
         seconds[count].append(time.perf_counter() - start)
     one, five = map(np.median, seconds.values())
-    return f"{source.parent.name}: five members take {five / one:.2f} times one ({one:.1f} s)."
+    return (
+        f"{source.parent.name}: five members take {five / one:.2f} times as long as one "
+        f"({one:.1f} s)."
+    )
 
 
 def main() -> None:

@@ -107,7 +107,15 @@ def main() -> None:
             it = simulate(world, rows, runs)
             shares = (it.broken, it.refused, it.traded, it.oracle, it.traded / it.oracle)
             lines.append([name, f"{rows:,}", *(f"{share:.1%}" for share in shares)])
-    header = ["Task", "Rows", "Promise broken", "Refused", "Trade", "Oracle", "Of the oracle"]
+    header = [
+        "Task",
+        "Calibration rows",
+        "Promise broken",
+        "Calibration refused",
+        "Rows traded",
+        "Rows the oracle trades",
+        "Traded, relative to the oracle",
+    ]
     print(harness.table(header, lines))
 
 

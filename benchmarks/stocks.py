@@ -101,14 +101,17 @@ def main() -> None:
         ]
         for name, own in periods(test)
     ]
-    print(harness.table(["Period", "Coverage", "Adaptive", *DECISIONS], lines), end="\n\n")
+    print(
+        harness.table(["Period", "Coverage, fixed", "Coverage, adaptive", *DECISIONS], lines),
+        end="\n\n",
+    )
     books = {
-        "Long": 1.0,
-        "Long, gated": test.weight,
-        "The mean's sign": test.side,
-        "The mean's sign, gated": test.side * test.weight,
+        "Always long": 1.0,
+        "Always long, gated": test.weight,
+        "Predicted direction": test.side,
+        "Predicted direction, gated": test.side * test.weight,
     }
-    header = ["Position", "Exposure", "Return a year", "Volatility", "Worst drawdown"]
+    header = ["Position", "Mean exposure", "Annual return", "Volatility", "Worst drawdown"]
     print(harness.table(header, [[name, *book(test, it)] for name, it in books.items()]))
 
 

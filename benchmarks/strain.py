@@ -51,7 +51,11 @@ async def _offer(url: str, body: bytes, rate: float, pid: int) -> None:
         [status, f"{len(ms) / _SECONDS:,.0f}", *np.percentile(ms, [50, 99]).round(1)]
         for status, ms in sorted(waits.items())
     ]
-    print(harness.table(["Status", "A second", "Median ms", "99% ms"], lines))
+    print(
+        harness.table(
+            ["Status", "Replies a second", "Median latency, ms", "99th percentile, ms"], lines
+        )
+    )
     print("Memory, MB:", ", ".join(f"{memory[it]:.0f} at {it} s" for it in (0, 10, 20, 29)))
 
 

@@ -34,7 +34,18 @@ def main() -> None:
     parser = learning.data_parser(__doc__)
     parser.add_argument("--splits", type=int, default=20)
     options = parser.parse_args()
-    print(harness.table(["Set", "RMSE", "NLL", "Deep ensembles paper", "Best published"], []))
+    print(
+        harness.table(
+            [
+                "Data set",
+                "RMSE",
+                "NLL",
+                "Deep ensembles paper, RMSE / NLL",
+                "Best published, RMSE / NLL",
+            ],
+            [],
+        )
+    )
     for folder in sorted((options.data / "uci").iterdir()):
         splits = json.loads((folder / "test_splits.json").read_text())[: options.splits]
         rmse, nll = np.transpose(learning.in_parallel(partial(score, folder), splits))

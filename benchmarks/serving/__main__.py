@@ -67,7 +67,7 @@ def bare_graph(graph: bytes) -> list[str]:
         seconds = harness.interleaved({"run": lambda feed=feed: session.run(None, feed)}, 1)["run"]
         cores = min(connections, available_cores())
         cells.append(f"{cores * batch / seconds:,.0f} ({cores} x one core, batch {batch})")
-    return ["Limit: the bare graph", *cells]
+    return ["Ceiling: the ONNX graph alone", *cells]
 
 
 def report(
@@ -81,7 +81,7 @@ def report(
         [name, *(f"{spread(rates[name][load], ',.0f')}; {settings[name, load]}" for load in LOADS)]
         for name in names
     ]
-    ratios = ["**Demur over the best peer**"]
+    ratios = ["**Demur / the best other server**"]
     for load in LOADS:
         best = max((rates[name][load] for name in names[1:-1]), key=statistics.median)
         by_round = [ours / theirs for ours, theirs in zip(rates[OURS][load], best, strict=True)]
@@ -115,7 +115,7 @@ def main() -> None:
                 rate = rows_per_second(contender, load, options.seconds, turn)
                 rates[contender.name][load].append(rate)
         rows = report(rates, {(it.name, load): it.settings for it, load in chosen})
-        header = ["Rows a second", *(f"{n} row(s), {c} connection(s)" for n, c in LOADS)]
+        header = ["Rows a second", *(f"{n}-row requests, {c} at a time" for n, c in LOADS)]
         print(harness.table(header, [*rows, bare_graph(graph)]))
 
 

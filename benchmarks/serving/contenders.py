@@ -11,7 +11,7 @@ from benchmarks.harness import DEMUR, free_port
 
 from demur.engine.cores import available_cores
 
-OURS, LIMIT = "Demur", "Limit: an ASGI handler that does nothing"
+OURS, LIMIT = "Demur", "Ceiling: an ASGI handler that does nothing"
 
 _PEERS = Path(__file__).parent / "peers"
 _PACKAGES = {
