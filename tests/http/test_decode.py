@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from demur.bundle.schema import Input, Schema
+from demur.edges.http import predict
 from demur.errors import DemurError
 from demur.pipeline.inputs import input_of
 
