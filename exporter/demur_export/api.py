@@ -12,6 +12,7 @@ from demur.bundle.schema import Schema
 from demur.errors import ExportError, listed
 from demur.files.options import names, numbers
 from demur.files.sources import open_source
+from demur_export import options
 from demur_export.assembly.assemble import assemble
 from demur_export.assembly.training_fit import report_fit
 from demur_export.checks.trial import try_members
@@ -20,22 +21,10 @@ from demur_export.conversion.ids import find_whole_numbers
 from demur_export.conversion.methods import Method
 from demur_export.members.member import Member, MemberFailedError
 from demur_export.members.opening import open_members
-from demur_export.options import (
-    column_names,
-    member_list,
-    model_directory,
-    one_or_each,
-    parse_head,
-)
-from demur_export.schema import labels, samples
+from demur_export.schema import labels, samples, training_data
 from demur_export.schema.inputs import plan_schemas
 from demur_export.schema.shapes import Shapes, parse_shapes
-from demur_export.schema.training_data import (
-    TrainingData,
-    read_training_data,
-    require_targets,
-    target_width,
-)
+from demur_export.schema.training_data import TrainingData, read_training_data, target_width
 
 
 def export(
@@ -67,14 +56,22 @@ def export(
     The other arguments are the options of `demur export`.
     Raises DemurError, and writes nothing, unless the saved files give the members' own answers.
     """
-    kind, destination = parse_head(head), model_directory(out)
-    given, noise = member_list(members), numbers(noise_variance, "--noise-variance", ExportError)
+    kind, destination = options.parse_head(head), options.model_directory(out)
+    given, noise = (
+        options.member_list(members),
+        numbers(noise_variance, "--noise-variance", ExportError),
+    )
     way = Method.checked(method, count, augment, seed)
     way.require(len(given))
-    models = one_or_each(model, str, "--model", "FILE.py:CLASS (or pass loaded modules)")
-    arguments = one_or_each(model_args, Mapping, "--model-args", "a mapping of names to values")
+    models = options.one_or_each(model, str, "--model", "FILE.py:CLASS (or pass loaded modules)")
+    arguments = options.one_or_each(
+        model_args, Mapping, "--model-args", "a mapping of names to values"
+    )
     thresholds = read_gate(gate)
-    targets, columns = column_names(target, "--target"), column_names(features, "--features")
+    targets, columns = (
+        options.column_names(target, "--target"),
+        options.column_names(features, "--features"),
+    )
     estimates_noise = kind is Head.MEAN and not noise
     if estimates_noise and (data is None or not targets):
         raise ExportError(
@@ -84,7 +81,7 @@ def export(
     stated = parse_shapes(input_shape)
     source = None if data is None else open_source(data, [*columns, *targets], decimal)
     if source and not columns:
-        require_targets(source, targets)
+        training_data.require_targets(source, targets)
 
     opened = open_members(given, models, arguments, allow_pickle)
     schemas = plan_schemas(opened, stated, source, columns, targets)

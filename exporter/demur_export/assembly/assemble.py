@@ -7,16 +7,9 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Floats
+from demur.bundle import manifest
 from demur.bundle.heads import Head
-from demur.bundle.manifest import (
-    NOVELTY_FILE,
-    REPLAY_FILE,
-    TRAINING_ROWS_FILE,
-    Manifest,
-    MemberFile,
-    Provenance,
-    now,
-)
+from demur.bundle.manifest import Manifest, MemberFile, Provenance, now
 from demur.bundle.store import Bundle, pack
 from demur.engine.choices import ON_CPU
 from demur.engine.engine import open_engine
@@ -49,21 +42,20 @@ def assemble(
     ]
     fields["provenance"] = _provenance(trial.error, data)
     stored = samples.stored(schema, data.rows if data else None)
-    engine = open_engine(graphs, input_of(schema).tensors(stored), ON_CPU)
+    tensors = input_of(schema).tensors
+    engine = open_engine(graphs, tensors(stored), ON_CPU)
 
     def predictor() -> Predictor:
         return Predictor(Bundle(Manifest(**fields), files), engine)
 
     if data:
         reference, distances = fitting.fit_novelty(schema, data.rows)
-        files[NOVELTY_FILE] = pack(reference.arrays())
-        files[TRAINING_ROWS_FILE] = pack({"hashes": fingerprints.sketch(data.rows)})
+        files[manifest.NOVELTY_FILE] = pack(reference.arrays())
+        files[manifest.TRAINING_ROWS_FILE] = pack({"hashes": fingerprints.sketch(data.rows)})
         some = fitting.some_rows(data.rows)
         try:
             if fields["head"] is Head.MEAN and fields["noise_variance"] is None:
-                means: Floats = engine.run(input_of(schema).tensors(data.rows[some])).astype(
-                    np.float64
-                )
+                means: Floats = engine.run(tensors(data.rows[some])).astype(np.float64)
                 fields["noise_variance"] = fitting.estimate_noise(means, data.targets[some])
             if gate is None:
                 fields["gate"] = fitting.provisional_gate(predictor(), data.rows[some], distances)
@@ -72,16 +64,12 @@ def assemble(
             raise ExportError(f"The members fail on {data.source.name}. {error}") from error
     if gate is not None and Gate(gate, predictor().signals, targets).is_set:
         fields |= {"gate": gate, "gate_source": "given"}
-    files[REPLAY_FILE] = pack(self_check.record(predictor(), stored))
+    files[manifest.REPLAY_FILE] = pack(self_check.record(predictor(), stored))
     return Bundle(Manifest(**fields), files)
 
 
 def _provenance(export_error: float, data: TrainingData | None) -> Provenance:
     libraries = {name: metadata.version(name) for name in ("demur", "onnx")}
     libraries["onnxruntime"] = ort.__version__
-    return Provenance(
-        created=now(),
-        libraries=libraries,
-        data=data.source if data else None,
-        export_error=export_error,
-    )
+    source = data.source if data else None
+    return Provenance(created=now(), libraries=libraries, data=source, export_error=export_error)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from demur.engine.choices import ON_CPU
 from demur.errors import DataError
-from demur.files.labelled import read_labelled
+from demur.files.labelled import Columns, read_labelled
 from demur.files.sources import Source
 from demur.offline.tasks import scoring_of
 from demur.pipeline.ensemble import Ensemble
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 def report_fit(version: Path, source: Source, targets: Sequence[str]) -> None:
     ensemble = Ensemble(version, ON_CPU)
     try:
-        data = read_labelled(source, ensemble.manifest, targets)
+        data = read_labelled(source, ensemble.manifest, Columns(targets))
     except DataError as error:
         log.warning("The answers weren't compared with the target. %s", error)
         return
@@ -33,8 +33,7 @@ def report_fit(version: Path, source: Source, targets: Sequence[str]) -> None:
         log.warning(
             "%d of %d training rows get an invalid output, such as a negative variance, and "
             "abstain. Check --head.",
-            (~valid).sum(),
-            len(valid),
+            *((~valid).sum(), len(valid)),
         )
     if valid.any():
         estimate = ensemble.task.estimate(outputs[:, valid])

@@ -103,15 +103,9 @@ def _draft(
     converted = member.convert(tensors, head, outputs)
     answers = converted.reference(tensors)
     _require_rows(member.label, answers, len(example))
-    original = Original(
-        member.label,
-        schema,
-        names,
-        converted.reference,
-        output_order(member.label, head, answers),
-        converted.takes_float64,
-        _HALF_TOLERANCE if converted.uses_float16 else _TOLERANCE,
-    )
+    order, doubles = output_order(member.label, head, answers), converted.takes_float64
+    tolerance = _HALF_TOLERANCE if converted.uses_float16 else _TOLERANCE
+    original = Original(member.label, schema, names, converted.reference, order, doubles, tolerance)
     return _Draft(original, converted, answers)
 
 

@@ -32,14 +32,10 @@ def find_whole_numbers(
                 before = found.get(column, _ANY)
                 found[column] = max(low, before[0]), min(high, before[1])
         for limits, group in groupby(columns if found else (), found.get):
-            run = list(group)
             if limits:
-                low, high = limits
-                spans.append(
-                    WholeNumbers(
-                        start=run[0], stop=run[-1] + 1, low=low, high=high, is_id=high < _FAR
-                    )
-                )
+                run, (low, high) = list(group), limits
+                where = {"start": run[0], "stop": run[-1] + 1}
+                spans.append(WholeNumbers(**where, low=low, high=high, is_id=high < _FAR))
     return tuple(spans)
 
 

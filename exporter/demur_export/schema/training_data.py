@@ -60,8 +60,5 @@ def read_training_data(
             f"{source.name} has {len(table)} rows, and novelty needs at least {_MIN_ROWS}. "
             "Give the rows that the members were trained on."
         )
-    return TrainingData(
-        DataSource(name=source.name, rows=len(table)),
-        table[:, : schema.width],
-        table[:, schema.width :],
-    )
+    rows, known = np.hsplit(table, [schema.width])
+    return TrainingData(DataSource(name=source.name, rows=len(table)), rows, known)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from demur.bundle import store
-from demur.bundle.manifest import DataSource
 from demur.bundle.schema import Input, Schema
 from demur.files.sources import open_source
 from demur_export.assembly.assemble import assemble
@@ -64,7 +63,7 @@ def train(
         "classes": examples.classes,
         "noise_variance": trained.noise_variance,
     }
-    known = TrainingData(DataSource(name=source.name, rows=len(rows)), rows, rows[:, :0])
+    known = TrainingData(examples.data.source, rows, rows[:, :0])
     return store.write(assemble(described, trial, known, None), destination, trial.verify_saved)
 
 

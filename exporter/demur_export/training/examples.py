@@ -12,7 +12,7 @@ from demur.arrays import Floats
 from demur.bundle.schema import Input, Schema, WholeNumbers
 from demur.errors import DataError, TrainingError, listed, quoted
 from demur.files.array_files import Tensors
-from demur.files.labelled import Labelled, read_rows
+from demur.files.labelled import Columns, Labelled, read_rows
 from demur.files.sources import Source, other_columns
 from demur_export.training.columns import FEW, MAX_CATEGORIES, Column, survey, useful
 from demur_export.training.doubts import AS_CODES, about_classes, about_feature
@@ -59,7 +59,7 @@ def read_examples(
     for doubt in chain(doubts, *map(about_feature, columns)):
         log.warning("%s", doubt)
     try:
-        data = read_rows(source, schema, targets, classes, time_column=time_column)
+        data = read_rows(source, schema, classes, Columns(targets, time=time_column))
     except DataError as error:
         if any(it.name == error.feature and it.words for it in columns):
             raise DataError(f"{error} {AS_CODES}", feature=error.feature) from error
@@ -111,12 +111,9 @@ def _table_schema(columns: Sequence[Column]) -> Schema:
     """It lets every feature have gaps, until the rows show which do."""
     categories = {it.name: it.categories() for it in columns if not it.holds_numbers}
     features = tuple(column.name for column in columns)
+    row = Input(name="row" if "x" in features else "x", dtype="float32", shape=(len(features),))
     return Schema(
-        inputs=(
-            Input(
-                name="x" if "x" not in features else "row", dtype="float32", shape=(len(features),)
-            ),
-        ),
+        inputs=(row,),
         features=features,
         categories=categories,
         whole_numbers=tuple(

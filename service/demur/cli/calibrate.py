@@ -1,16 +1,13 @@
 """`demur calibrate`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from demur.cli.options import DataPath, Decimal, ModelPath, Target, Tolerance
 from demur.cli.terminal import print_grid
 from demur.errors import CalibrationError, quoted
-
-if TYPE_CHECKING:
-    from demur.offline.tasks.scoring import Facts
 
 
 def calibrate(
@@ -52,7 +49,7 @@ def calibrate(
         coverage, per_class, read_gate(gate), max_error, confidence, limits, misses, gap
     )
     columns = Columns(names(target), group_column or (), time_column, decimal)
-    states: dict[str, Facts] = {}
+    states: dict[str, Any] = {}
     try:
         written = steps.run(model, data, request, columns, states)
     finally:
@@ -62,7 +59,7 @@ def calibrate(
     show_written(written)
 
 
-def _compare(data: str, states: "dict[str, Facts]") -> None:
+def _compare(data: str, states: dict[str, Any]) -> None:
     from demur.offline.evaluation import wording
 
     rows = states["before"]["rows"]

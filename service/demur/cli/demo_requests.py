@@ -21,9 +21,6 @@ def show(url: str, with_key: bool) -> None:
     for path in sorted(repository().glob(f"*/{_FILE}"), reverse=True):
         for case in json.loads(path.read_text(encoding="utf-8")):
             body = json.dumps({"instances": [case["row"]]}, separators=(",", ":"))
-            lines += [
-                f"# {case['decision']}: {case['about']}",
-                f"curl {url}/v1/models/{path.parent.name}/predict{key} -d {shlex.quote(body)}",
-                "",
-            ]
+            command = f"curl {url}/v1/models/{path.parent.name}/predict{key} -d {shlex.quote(body)}"
+            lines += [f"# {case['decision']}: {case['about']}", command, ""]
     print("\n".join(lines), flush=True)

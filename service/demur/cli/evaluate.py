@@ -2,15 +2,12 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from demur.cli.options import AsJson, DataPath, Decimal, ModelPath, Target, Tolerance
 from demur.cli.terminal import print_grid, printable
-
-if TYPE_CHECKING:
-    from demur.offline.tasks.scoring import Facts
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +36,12 @@ def evaluate(
     from demur.files.labelled import Columns
     from demur.files.options import names, numbers
     from demur.offline.evaluation import evidence as evaluation
-    from demur.offline.evaluation import report_file
+    from demur.offline.evaluation import report as reports
 
     if report:
-        report_file.check(report)
-    columns, limits = (
-        Columns(names(target), by or (), None, decimal),
-        numbers(tolerance, "--tolerance"),
-    )
+        reports.check(report)
+    columns = Columns(names(target), by or (), None, decimal)
+    limits = numbers(tolerance, "--tolerance")
     evidence = evaluation.evaluate(model, data, columns, limits, shifted, adversarial)
     if as_json:
         print(msgspec.json.format(msgspec.json.encode(evidence)).decode())
@@ -55,10 +50,10 @@ def evaluate(
     for warning in evidence["warnings"]:
         log.warning("%s", warning)
     if report:
-        report_file.write(report, evidence)
+        reports.write(report, evidence)
 
 
-def _print(evidence: "Facts") -> None:
+def _print(evidence: dict[str, Any]) -> None:
     from demur.bundle.promise_text import promise_text
     from demur.offline.evaluation import wording
 

@@ -60,31 +60,12 @@ def export(
     ] = False,
 ) -> None:
     """Turn trained members into a bundle, checked against the originals."""
+    options = dict(locals())  # each is a keyword of the Python function
     from demur.cli.inspect import show_written
     from demur_export import api
 
-    written = api.export(
-        members,
-        out,
-        head=head,
-        data=data,
-        target=target,
-        features=features,
-        classes=classes,
-        input_shape=input_shape,
-        outputs=outputs,
-        noise_variance=noise_variance,
-        gate=gate,
-        method=method,
-        count=count,
-        augment=augment,
-        seed=seed,
-        model=model,
-        model_args=[_arguments(text) for text in model_args or ()],
-        allow_pickle=allow_pickle,
-        decimal=decimal,
-    )
-    show_written(written)
+    options["model_args"] = list(map(_arguments, model_args or ()))
+    show_written(api.export(**options))
     print(
         f"\nNext: demur serve {out.parent}, or first: demur calibrate {out} HELD_OUT --target COL"
     )

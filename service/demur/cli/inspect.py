@@ -83,12 +83,8 @@ def _calibration(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "", f"conformal coverage {it['coverage']:g}{' for each class' * it['per_class']}"
     if promise := model["promise"]:
         yield "promise", promise_text(promise)
-        yield (
-            "",
-            "Of {rows:,} certifying rows, {traded:,} trade, with {errors:,} error(s).".format(
-                **promise
-            ),
-        )
+        counts = "Of {rows:,} certifying rows, {traded:,} trade, with {errors:,} error(s)."
+        yield "", counts.format_map(promise)
 
 
 def _names(names: Sequence[str], limit: int = 40) -> str:

@@ -19,8 +19,7 @@ if TYPE_CHECKING:
 app = Typer(help="Read and keep a journal.", no_args_is_help=True, rich_markup_mode=None)
 
 Url = Annotated[
-    str,
-    Option("--journal", envvar="DEMUR_JOURNAL", metavar="URL", help="As given to demur serve."),
+    str, Option("--journal", envvar="DEMUR_JOURNAL", metavar="URL", help="As given to demur serve.")
 ]
 Name = Annotated[str, Argument(help="The model's name.")]
 OneVersion = Annotated[str | None, Option(metavar="N", help="Only this version.")]

@@ -25,8 +25,8 @@ def predict(
 ) -> None:
     """Predict for every row of a file, and print CSV."""
     from demur.bundle import repository
-    from demur.cli.writers import write_csv, write_json
     from demur.files.options import names
+    from demur.files.predictions import write_csv, write_json
     from demur.files.sources import checked_rows, open_source, read_chunks
     from demur.pipeline.ensemble import Ensemble
 

@@ -1,7 +1,6 @@
 """`demur train`."""
 
 import shlex
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -33,26 +32,11 @@ def train(
     decimal: Decimal = None,
 ) -> None:
     """Train an ensemble from a table, and write it as a bundle."""
+    options = dict(locals())  # each is a keyword of the Python function
     from demur.cli.inspect import show_written
     from demur_export.training import api
 
-    written = api.train(
-        data,
-        out,
-        target=target,
-        task=task,
-        features=features,
-        method=method,
-        members=members,
-        adversarial=adversarial,
-        time_column=time_column,
-        seed=seed,
-        decimal=decimal,
-    )
-    show_written(written)
-    print(f"\nNext, with rows that it wasn't trained on:\n  {_next(out, target, time_column)}")
-
-
-def _next(out: Path, target: str, time_column: str | None) -> str:
+    show_written(api.train(**options))
     command = ["demur", "calibrate", str(out), "HELD_OUT.csv", "--target", target]
-    return shlex.join([*command, *(["--time-column", time_column] if time_column else [])])
+    command += ["--time-column", time_column] if time_column else []
+    print(f"\nNext, with rows that it wasn't trained on:\n  {shlex.join(command)}")

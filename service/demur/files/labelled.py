@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats
-from demur.bundle.manifest import Manifest
+from demur.bundle.manifest import DataSource, Manifest
 from demur.bundle.schema import Schema
 from demur.errors import DataError, listed, quoted
 from demur.files.sources import Source, checked_rows, open_source, read_chunks
@@ -36,6 +36,10 @@ class Labelled:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def source(self) -> DataSource:
+        return DataSource(name=self.name, rows=len(self))
+
     def ungrouped(self) -> "Labelled":
         return Labelled(self.name, self.rows, self.truth)
 
@@ -61,16 +65,11 @@ class Columns(NamedTuple):
 def open_labelled(data: Any, manifest: Manifest, columns: Columns) -> Labelled:
     expected = [*(manifest.input_schema.features or ()), *columns.targets]
     source = open_source(data, expected, columns.decimal)
-    return read_labelled(source, manifest, columns.targets, columns.groups, columns.time)
+    return read_labelled(source, manifest, columns)
 
 
-def read_labelled(
-    source: Source,
-    manifest: Manifest,
-    targets: Sequence[str],
-    group_columns: Sequence[str] = (),
-    time_column: str | None = None,
-) -> Labelled:
+def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Labelled:
+    targets = columns.targets
     if len(targets) > 1 and set(targets) == set(manifest.targets):
         targets = manifest.targets
     schema, classes = manifest.input_schema, manifest.classes
@@ -80,7 +79,7 @@ def read_labelled(
             f"--target names {listed(inputs)}, which the model takes as input. It predicts "
             f"{listed(manifest.targets)}."
         )
-    data = read_rows(source, schema, targets, classes, group_columns, time_column)
+    data = read_rows(source, schema, classes, columns._replace(targets=targets))
     if (len(targets) if classes else data.truth.shape[1]) != len(manifest.targets):
         raise DataError(
             f"--target names {listed(targets)}, and the model predicts {listed(manifest.targets)}. "
@@ -90,14 +89,10 @@ def read_labelled(
 
 
 def read_rows(
-    source: Source,
-    schema: Schema,
-    targets: Sequence[str],
-    classes: Sequence[str] | None,
-    group_columns: Sequence[str] = (),
-    time_column: str | None = None,
+    source: Source, schema: Schema, classes: Sequence[str] | None, columns: Columns
 ) -> Labelled:
     """Rows with no target are left out, with a note."""
+    targets, group_columns, time_column, _ = columns
     if not any(targets):
         raise DataError("--target is empty. Name the column with the true answers.")
     texts = list(dict.fromkeys([*(targets if classes else ()), *group_columns]))

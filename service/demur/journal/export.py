@@ -8,7 +8,7 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.errors import DataError, quoted
-from demur.files import prediction_columns
+from demur.files import predictions
 from demur.files.tables.table import loose
 from demur.files.tables.write import write_table
 from demur.journal import answers, versions
@@ -29,7 +29,7 @@ class _Layout:
     def __init__(self, version: Version, labelled: bool) -> None:
         self.version, manifest = version, version.manifest
         schema = manifest.input_schema
-        self.outputs = prediction_columns.kinds(version.task)
+        self.outputs = predictions.kinds(version.task)
         own = () if labelled else {*_FIRST, *_LAST, *self.outputs}
         names = map(schema.column_name, range(schema.width))
         self.features = [f"input_{name}" if name in own else name for name in names]
@@ -108,7 +108,7 @@ def _by_row(
 def _said(layout: _Layout, answer: sa.Row[Any], position: int, prediction: Any) -> dict[str, Any]:
     version = layout.version
     first = (answer.id.decode(), position, timestamp(answer.time), version.version, version.sha256)
-    cells = prediction_columns.cells(version.task, prediction, detail=False)
+    cells = predictions.cells(version.task, prediction, detail=False)
     line = dict(zip([*_FIRST, *layout.outputs], [*first, *cells], strict=True))
     return line | {"gate_decision": prediction.gate_decision}
 

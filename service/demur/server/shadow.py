@@ -34,12 +34,10 @@ class Shadow:
         schema = live.input.schema
         require_same_inputs(schema, candidate.input.schema)
         self.candidate, self._loop = candidate, asyncio.get_running_loop()
-        self._codes = {
-            column: np.array(
-                [*map(own.code, schema.categories[schema.column_name(column)]), own.unknown]
-            )
-            for column, own in candidate.input.categories.items()
-        }
+        self._codes: dict[int, Array] = {}  # the candidate's, for each of the live version's
+        for column, own in candidate.input.categories.items():
+            names = schema.categories[schema.column_name(column)]
+            self._codes[column] = np.array([*map(own.code, names), own.unknown])
         labels = (("model", live.name), ("version", live.version), ("candidate", candidate.version))
         pairs = [
             Series(

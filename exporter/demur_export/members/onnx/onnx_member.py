@@ -100,11 +100,8 @@ class OnnxMember:
                 f"{self.label} has its batch axis frozen at {sizes[0]} for {quoted(value.name)}. "
                 "Export it again with a dynamic first axis (in PyTorch, dynamic_shapes)."
             )
-        return InputHint(
-            value.name,
-            shape=tuple(sizes[1:]) if sizes and all(sizes[1:]) else None,
-            dtype="float32" if tensor.elem_type in _FLOATS else "int64",
-        )
+        shape = tuple(sizes[1:]) if sizes and all(sizes[1:]) else None
+        return InputHint(value.name, shape, "float32" if tensor.elem_type in _FLOATS else "int64")
 
 
 def _uses_float16(graph: onnx.GraphProto) -> bool:

@@ -97,10 +97,8 @@ class _Methods:
         parameters = {key: _only(it, 0) or 0 for key, it in request.parameters.items()}
         if (seconds := context.time_remaining()) is not None:
             parameters.setdefault("timeout", max(seconds * 1e6, 1))
-        shapes, names = (
-            [(it.name, it.shape) for it in request.inputs],
-            [it.name for it in request.outputs],
-        )
+        shapes = [(it.name, it.shape) for it in request.inputs]
+        names = [it.name for it in request.outputs]
         asked = calls.Inference(
             shapes, lambda: _tensors(request), request.ByteSize(), names, request.id, parameters
         )

@@ -10,21 +10,13 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 
+from demur import errors
 from demur.edges.http import v2
 from demur.edges.http.body import Bodies
 from demur.edges.http.encode import error_response, json_response
 from demur.edges.http.openapi import document
 from demur.edges.http.router import Router, inference_route
-from demur.errors import (
-    DemurError,
-    JournalError,
-    MethodError,
-    NotFoundError,
-    NotReadyError,
-    RequestError,
-    as_demur_error,
-    quoted,
-)
+from demur.errors import DemurError, as_demur_error, quoted
 from demur.server.data_plane import CallerLeftError
 from demur.server.monitoring.counters import Block
 from demur.server.monitoring.scrape import Scrape
@@ -84,7 +76,7 @@ def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) ->
     async def ready() -> Response:
         try:
             await service.require_ready()
-        except NotReadyError as error:
+        except errors.NotReadyError as error:
             return error_response(error)  # a probe, and no failed request
         return json_response({"live": True, "ready": True})
 
@@ -95,7 +87,7 @@ def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) ->
             scrape.add_model(served.ensemble, name in service.rollouts.failures)
             if served.journal:
                 up = False
-                with contextlib.suppress(JournalError):
+                with contextlib.suppress(errors.JournalError):
                     scrape.add_status(served.ensemble, await served.journal.status())
                     up = served.journal.recorder.healthy
                 scrape.gauge("journal_up", up, {"model": name, "version": served.ensemble.version})
@@ -107,17 +99,21 @@ async def _error_reply(service: Service, request: Request, fault: Exception) -> 
     path = request.scope["path"]
     if isinstance(fault, HTTPException):
         route = f"{request.method} {quoted(path, 200)}"
-        error: DemurError = NotFoundError(f"There is no route {route}. /docs lists the routes.")
+        error: DemurError = errors.NotFoundError(
+            f"There is no route {route}. /docs lists the routes."
+        )
         if fault.status_code == 405 or inference_route(path):
             headers = dict(fault.headers or {"Allow": "POST"})
-            error = MethodError(
+            error = errors.MethodError(
                 f"{route} isn't allowed. Use {headers['Allow']}, or see /docs for the routes."
             )
         elif not service.recorder and path.endswith(_JOURNAL_ROUTES):
-            error = NotFoundError(f"{route} needs a journal. Start the server with --journal URL.")
+            error = errors.NotFoundError(
+                f"{route} needs a journal. Start the server with --journal URL."
+            )
     elif isinstance(fault, RequestValidationError):
         first = fault.errors()[0]
-        error = RequestError(f"The parameter {quoted(first['loc'][-1])}: {first['msg']}.")
+        error = errors.RequestError(f"The parameter {quoted(first['loc'][-1])}: {first['msg']}.")
     elif isinstance(fault, CallerLeftError):
         return Response(status_code=400)
     else:

@@ -37,11 +37,9 @@ def document(app: FastAPI, service: Service) -> dict[str, Any]:
     spec = get_openapi(
         title="Demur",
         version=metadata.version("demur"),
-        description=(
-            "Serves deep ensembles, and knows when to hold back. Treat any status but 200 as "
-            f"`abstain`. A request may hold {settings.max_rows:,} rows and "
-            f"{settings.max_body_bytes:,} bytes."
-        ),
+        description="Serves deep ensembles, and knows when to hold back. Treat any status but 200 "
+        f"as `abstain`. A request may hold {settings.max_rows:,} rows and "
+        f"{settings.max_body_bytes:,} bytes.",
         routes=app.routes,
     )
     _, schemas = msgspec.json.schema_components([Reply], ref_template="#/components/schemas/{name}")
@@ -52,46 +50,35 @@ def document(app: FastAPI, service: Service) -> dict[str, Any]:
         for operation in path.values():
             operation["responses"].pop("422", None)
             operation["responses"]["default"] = _response("An error.", "Error")
-    spec["paths"] = _predict_paths(service) | _infer_paths(service) | spec["paths"]
+    spec["paths"] = _paths(service) | spec["paths"]
     if settings.api_key:
         spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         spec["security"] = [{"key": []}]
     return spec
 
 
-def _predict_paths(service: Service) -> dict[str, Any]:
+def _paths(service: Service) -> dict[str, Any]:
     """Each model has a path of its own too, so that its example runs as it stands."""
-    paths = {}
-    first: dict[str, Any] = {}
+    paths, first = {}, None
     for name, served in service.registry.current.items():
         ensemble = served.ensemble
         small = ensemble.sample.shape[1] <= _MAX_EXAMPLE_VALUES
         example = example_request(ensemble) if small else None
         paths[f"/v1/models/{name}/predict"] = _predict(f"Predict with {name}", {}, example)
-        first = first or {"name": name, "version": ensemble.version, "example": example}
-    name_only = {"name": first.get("name")}
-    return paths | {
-        "/v1/models/{name}/predict": _predict("Predict", name_only, first.get("example")),
-        "/v1/models/{name}/versions/{version}/predict": _predict(
-            "Predict with one version",
-            name_only | {"version": first.get("version")},
-            first.get("example"),
+        first = first or (name, ensemble.version, example)
+    model, version, example = first or (None, None, None)
+    for path, end, parameters in (
+        ("models/{name}", "", {"name": model}),
+        (
+            "models/{name}/versions/{version}",
+            " with one version",
+            {"name": model, "version": version},
         ),
-    }
-
-
-def _infer_paths(service: Service) -> dict[str, Any]:
-    name, served = next(iter(service.registry.current.items()), (None, None))
-    both = {"name": name, "version": served and served.ensemble.version}
-    paths = {
-        "/v2/models/{name}/infer": _predict("Infer", {"name": name}, None),
-        "/v2/models/{name}/versions/{version}/infer": _predict(
-            "Infer with one version", both, None
-        ),
-    }
-    for path in paths.values():
-        path["post"] |= {"tags": ["v2"], **json_body(InferRequest)["openapi_extra"]}
-        path["post"]["responses"]["200"] = {"description": "A tensor for each field of /v1."}
+    ):
+        paths[f"/v1/{path}/predict"] = _predict(f"Predict{end}", parameters, example)
+        infer = paths[f"/v2/{path}/infer"] = _predict(f"Infer{end}", parameters, None)
+        infer["post"] |= {"tags": ["v2"], **json_body(InferRequest)["openapi_extra"]}
+        infer["post"]["responses"]["200"] = {"description": "A tensor for each field of /v1."}
     return paths
 
 

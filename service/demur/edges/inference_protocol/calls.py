@@ -57,12 +57,9 @@ async def model_config(
     described = await model_metadata(registry, name, version)
 
     def tensor(it: dict[str, Any]) -> dict[str, Any]:
+        shape = it["shape"][1:]
         kind = "STRING" if it["datatype"] == BYTES else it["datatype"]
-        dims = (
-            {"dims": it["shape"][1:]}
-            if it["shape"][1:]
-            else {"dims": [1], "reshape": {"shape": []}}
-        )
+        dims = {"dims": shape or [1]} | ({} if shape else {"reshape": {"shape": []}})
         return {"name": it["name"], "data_type": f"TYPE_{kind}"} | dims
 
     return {

@@ -18,19 +18,10 @@ _DATATYPES = {"float32": "FP32", "int64": "INT64"}
 
 
 def describe_inputs(schema: Schema) -> list[dict[str, Any]]:
-    if schema.categories:
-        return [
-            {
-                "name": name,
-                "datatype": BYTES if name in schema.categories else "FP32",
-                "shape": [-1],
-            }
-            for name in schema.features or ()
-        ]
-    return [
-        {"name": item.name, "datatype": _DATATYPES[item.dtype], "shape": [-1, *item.shape]}
-        for item in schema.inputs
-    ]
+    tensors = [(it.name, _DATATYPES[it.dtype], it.shape) for it in schema.inputs]
+    if texts := schema.categories:
+        tensors = [(it, BYTES if it in texts else "FP32", ()) for it in schema.features or ()]
+    return [{"name": name, "datatype": kind, "shape": [-1, *row]} for name, kind, row in tensors]
 
 
 def read_rows(tensors: Mapping[str, Array], reader: InputKind) -> Rows:

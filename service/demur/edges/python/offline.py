@@ -17,7 +17,8 @@ from demur.files.labelled import Columns
 from demur.files.options import names, numbers
 from demur.offline.calibration import steps
 from demur.offline.calibration.request import Request
-from demur.offline.evaluation import evidence, report_file
+from demur.offline.evaluation import evidence
+from demur.offline.evaluation import report as reports
 from demur.offline.tasks.scoring import log
 
 
@@ -70,14 +71,12 @@ def evaluate(
     """What `demur evaluate --json` prints. `data` and `shifted` are as `calibrate` takes data."""
     with _in_keywords(evaluate):
         if report:
-            report_file.check(Path(report))
-        columns, limits = (
-            Columns(names(target), _each(by), None, decimal),
-            numbers(tolerance, "--tolerance"),
-        )
+            reports.check(Path(report))
+        columns = Columns(names(target), _each(by), None, decimal)
+        limits = numbers(tolerance, "--tolerance")
         found = evidence.evaluate(Path(path), data, columns, limits, shifted, adversarial)
         if report:
-            report_file.write(Path(report), found)
+            reports.write(Path(report), found)
     return msgspec.json.decode(msgspec.json.encode(found), type=dict[str, Any])
 
 

@@ -9,8 +9,7 @@ from ray import serve
 
 from demur.bundle import repository
 from demur.edges.ray.members import MemberHost
-from demur.edges.ray.replica import Replica
-from demur.edges.ray.replica_counts import ReplicaCounts
+from demur.edges.ray.replica import Replica, ReplicaCounts
 from demur.engine.choices import EngineOptions, Provider
 from demur.errors import DemurError
 from demur.server.settings import Settings

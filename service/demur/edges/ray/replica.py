@@ -74,3 +74,15 @@ class _AppResponse(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         root = scope.get("root_path", "")
         await self._app({**scope, "path": scope["path"].removeprefix(root)}, receive, send)
+
+
+class ReplicaCounts:
+    """Keeps every replica's counts, so that a scrape is whole whichever replica answers it."""
+
+    def __init__(self) -> None:
+        # A replica's last report outlives it, so that no counter falls.
+        self._reports: dict[str, list[Block]] = {}
+
+    async def exchange(self, replica: str, own: list[Block], wanted: bool) -> list[Block]:
+        self._reports[replica] = own
+        return [block for blocks in self._reports.values() for block in blocks] if wanted else []

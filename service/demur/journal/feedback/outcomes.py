@@ -152,13 +152,8 @@ def _learn(
 ) -> bool:
     """Whether they trip the breaker."""
     now, task, promise = time.time(), version.task, version.manifest.promise
-    connection.execute(
-        sql_tables.outcomes.insert(),
-        [
-            {"answer": it.answer, "position": it.position, "time": now, "value": it.value}
-            for it in new
-        ],
-    )
+    rows = [{"answer": it.answer, "position": it.position, "value": it.value} for it in new]
+    connection.execute(sql_tables.outcomes.insert().values(time=now), rows)
     watch, widening = versions.watch_of(state), state.widening
     counts = Counts.of(state)
     for match in new:

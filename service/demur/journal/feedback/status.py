@@ -121,11 +121,10 @@ def _periods(connection: sa.Connection, model: str, starts: range) -> list[dict[
     """Over all of the model's versions, with the quiet periods too."""
     tallies = sql_tables.tallies
     summed = [*TALLY_COLUMNS.values(), "measured", "disagreement"]
+    own = sa.select(sql_tables.versions.c.key).filter_by(model=model)
     query = (
         sa.select(tallies.c.start, *(sa.func.sum(tallies.c[name]) for name in summed))
-        .where(
-            tallies.c.version_key.in_(sa.select(sql_tables.versions.c.key).filter_by(model=model))
-        )
+        .where(tallies.c.version_key.in_(own))
         .where(tallies.c.seconds == starts.step, tallies.c.start >= starts.start)
         .group_by(tallies.c.start)
     )
@@ -133,11 +132,7 @@ def _periods(connection: sa.Connection, model: str, starts: range) -> list[dict[
     periods = []
     for start in starts:
         *decisions, measured, disagreement = found.get(start, [0] * len(summed))
-        periods.append(
-            {
-                "start": timestamp(start),
-                "decisions": dict(zip(TALLY_COLUMNS, map(int, decisions), strict=True)),
-                "disagreement": disagreement / int(measured) if measured else None,
-            }
-        )
+        counts = dict(zip(TALLY_COLUMNS, map(int, decisions), strict=True))
+        mean = disagreement / int(measured) if measured else None
+        periods.append({"start": timestamp(start), "decisions": counts, "disagreement": mean})
     return periods

@@ -49,16 +49,14 @@ def add_answers(
 def add_tallies(
     database: Database, connection: sa.Connection, now: float, sums: dict[str, Any]
 ) -> None:
-    values = [
-        value
-        for seconds in TALLY_SECONDS
-        for value in (
+    values = []
+    for seconds in TALLY_SECONDS:
+        values += [
             sums["version_key"],
             seconds,
             int(now // seconds * seconds),
             *map(sums.get, _SUMS),
-        )
-    ]
+        ]
     connection.exec_driver_sql(_tallies("?" if database.sqlite else "%s"), tuple(values))
 
 

@@ -37,11 +37,8 @@ def promised_gate(
     request: Request,
 ) -> tuple[Thresholds, Promise]:
     task, scoring = predictor.task, scoring_of(predictor.task)
-    targets, classes, tolerance = (
-        task.targets,
-        scoring.classes,
-        scoring.tolerance(request.tolerance),
-    )
+    targets, classes = task.targets, scoring.classes
+    tolerance = scoring.tolerance(request.tolerance)
     max_miss = request.missed_classes(classes)
     wrong = task.wrong(task.answers(found.estimate.mean), truth, tolerance)
     assert request.max_error is not None and wrong is not None

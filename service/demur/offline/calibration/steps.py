@@ -6,14 +6,7 @@ from typing import Any
 import numpy as np
 
 from demur.bundle import repository, store
-from demur.bundle.manifest import (
-    CALIBRATION_ROWS_FILE,
-    REPLAY_FILE,
-    Calibration,
-    DataSource,
-    Manifest,
-    now,
-)
+from demur.bundle.manifest import CALIBRATION_ROWS_FILE, REPLAY_FILE, Calibration, Manifest, now
 from demur.engine.choices import ON_CPU
 from demur.errors import CalibrationError
 from demur.files.labelled import Columns, Labelled, open_labelled
@@ -30,27 +23,21 @@ from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.gate import Gate
 from demur.pipeline.maths import fingerprints
 from demur.pipeline.maths.conformal import rows_needed
-from demur.pipeline.predictor import Assessment, Predictor
+from demur.pipeline.predictor import Predictor
 
 _MANY_COPIES = 0.05
 _STEADY = 5  # times the fewest rows that give a coverage at all
 
 
 def run(
-    path: Path,
-    data: Any,
-    request: Request,
-    columns: Columns,
-    states: dict[str, Facts] | None = None,
+    path: Path, data: Any, request: Request, columns: Columns, states: Facts | None = None
 ) -> Path:
     """Writes the next version. `states` gets the scores before, even on a refusal, and after."""
     old = Ensemble(repository.resolve(path), ON_CPU)
     scoring = scoring_of(old.task)
     scoring.check(request)
-    tolerance, rows = (
-        scoring.tolerance(request.tolerance),
-        open_labelled(data, old.manifest, columns),
-    )
+    tolerance = scoring.tolerance(request.tolerance)
+    rows = open_labelled(data, old.manifest, columns)
     if states is not None:
         states["before"] = summary(old, rows.ungrouped(), tolerance)
     written = _write_next(old, calibrate(old, rows, request))
@@ -98,16 +85,17 @@ def calibrate(ensemble: Ensemble, data: Labelled, request: Request) -> store.Bun
     elif request.gate is not None:
         gated = predictor(gate=request.gate, gate_source="given")
     else:
-        gated = predictor(
-            gate=gating.usual_gate(found.signals, manifest.targets), gate_source="calibrated"
-        )
+        usual = gating.usual_gate(found.signals, manifest.targets)
+        gated = predictor(gate=usual, gate_source="calibrated")
     calibration = Calibration(
-        data=DataSource(name=data.name, rows=len(data)),
+        data=data.source,
         independent_rows=dependence.independent,
         coverage=request.coverage,
         per_class=request.per_class,
         scores=tuple(limits),
-        **_levels(gated.judge(data.rows, outputs)),
+        # What is usual, for alerts to compare live traffic with.
+        decisions=gated.judge(data.rows, outputs).shares,
+        disagreement=tuple(found.signals["disagreement"].mean(axis=0).tolist()),
     )
     final = predictor(calibration=calibration)
     for warning in lost_safeguards(manifest, final.manifest, request.gate is not None):
@@ -137,11 +125,8 @@ def _valid_rows(ensemble: Ensemble, data: Labelled) -> tuple[Labelled, Any]:
 
 
 def _require_rows(dependence: Dependence, request: Request) -> None:
-    needed, rows, worth = (
-        max(rows_needed(request.coverage), 2),
-        dependence.rows,
-        dependence.effective,
-    )
+    needed = max(rows_needed(request.coverage), 2)
+    rows, worth = dependence.rows, dependence.effective
     together = f"{worth} independent of {rows}, as rows of one group or time count together"
     count = f"{rows}" if rows == worth else together
     if worth < needed:
@@ -167,11 +152,3 @@ def _warn_of_copies(data: Labelled) -> None:
             "copies, or name each row's case with --group-column.",
             *(f"{copies:,}", f"{len(data):,}"),
         )
-
-
-def _levels(assessment: Assessment) -> dict[str, Any]:
-    """What is usual, for alerts to compare live traffic with."""
-    return {
-        "decisions": assessment.shares,
-        "disagreement": tuple(assessment.signals["disagreement"].mean(axis=0).tolist()),
-    }

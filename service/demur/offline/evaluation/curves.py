@@ -22,11 +22,8 @@ def risk_coverage(
         gate.columns, found.matrix.T, gate.thresholds, strict=True
     ):
         measured = target or task.targets[0]
-        losses = (
-            np.asarray(wrong, float)
-            if squares is None
-            else squares[:, task.targets.index(measured)]
-        )
+        at = task.targets.index(measured)
+        losses = np.asarray(wrong, float) if squares is None else squares[:, at]
         kept, loss = scores.risk_coverage(values, losses)
         # A missing threshold repeats the next one's, and the most cautious name is the true one.
         named = {it: name for it, name in zip(limits, DECISIONS, strict=True) if it is not None}

@@ -15,12 +15,8 @@ from demur.offline.calibration.request import Request
 from demur.offline.tasks.scoring import INPUTS, Facts, Scoring, log
 from demur.pipeline.maths import scaling, scores
 from demur.pipeline.maths.conformal import conformal_quantile, rows_needed
-from demur.pipeline.tasks.classification import (
-    Classification,
-    Distribution,
-    decompose,
-    probabilities,
-)
+from demur.pipeline.tasks import classification
+from demur.pipeline.tasks.classification import Classification, Distribution, probabilities
 
 _FAR_BETTER = 0.15  # in accuracy
 
@@ -74,7 +70,7 @@ class ClassificationScoring(Scoring):
         return limits
 
     def of_members(self, estimate: Distribution, chosen: list[int]) -> Distribution:
-        return decompose(estimate.members[chosen])
+        return classification.decompose(estimate.members[chosen])
 
     def scores(self, estimate: Distribution, truth: Array) -> Facts:
         mean, right = estimate.mean, self._right(estimate.mean, truth)

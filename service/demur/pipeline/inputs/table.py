@@ -61,9 +61,8 @@ class TableInput(TensorInput):
             names = self.schema.categories[self._names[column]]
             for index, row in enumerate(table):
                 if row[column] == categories.unknown:
-                    row[column] = (
-                        str(self.flatten(given[index], index)[column]) if given else _UNSEEN
-                    )
+                    sent = self.flatten(given[index], index)[column] if given else _UNSEEN
+                    row[column] = str(sent)
                 elif not math.isnan(row[column]):
                     row[column] = names[int(row[column])]
         return table

@@ -61,11 +61,8 @@ class TensorInput(InputKind):
         lacking = (name for name in names if name not in row and name not in self.schema.imputation)
         key = unknown[0] if unknown else next(lacking)
         problem = "has the unknown key" if unknown else "lacks"
-        return RowError(
-            f"Row {index} {problem} {quoted(key)}. The model takes {listed(names)}.",
-            row=index,
-            feature=key[:200],
-        )
+        message = f"Row {index} {problem} {quoted(key)}. The model takes {listed(names)}."
+        return RowError(message, row=index, feature=key[:200])
 
 
 def _is_nested(row: Sequence[Any]) -> bool:

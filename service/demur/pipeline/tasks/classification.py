@@ -21,6 +21,7 @@ from demur.pipeline.tasks.task import TINY, VARIANCES, Estimate, Field, RowEstim
 
 # Loose enough for a softmax in half precision, and for a forest's sum of many votes.
 _ROUNDING = 2e-3
+_NUMBERS = (*VARIANCES, "entropy", "mutual_information")
 _TIE = 1e-8  # keeps a label whose score ties with the limit in its set
 
 
@@ -89,13 +90,8 @@ class Classification(Task[Distribution]):
         self.fields |= dict.fromkeys(VARIANCES, Field(float))
         self.fields |= {"label": Field(str), "label_set": Field(list)}
         self.fields |= dict.fromkeys(("entropy", "mutual_information"), Field(float))
-        self._numbers = (*VARIANCES, "entropy", "mutual_information")
-        self.columns = [
-            "label",
-            "label_set",
-            *(f"mean_{it}" for it in self.classes),
-            *self._numbers,
-        ]
+        means = (f"mean_{name}" for name in self.classes)
+        self.columns = ["label", "label_set", *means, *_NUMBERS]
         self.has_quick_path = self.head is Head.LOGITS
 
     def estimate(self, outputs: Array) -> Distribution:
@@ -104,10 +100,8 @@ class Classification(Task[Distribution]):
     def estimate_one(self, outputs: list[float]) -> RowEstimate:
         width = len(self.classes) if len(outputs) > self._members else 1
         logits = [outputs[at : at + width] for at in range(0, len(outputs), width)]
-        members, count = (
-            [self._softmax(it if width > 1 else [0.0, *it]) for it in logits],
-            len(logits),
-        )
+        members = [self._softmax(it if width > 1 else [0.0, *it]) for it in logits]
+        count = len(members)
         mean = [sum(column) / count for column in zip(*members, strict=True)]
         strays = [sum([(p - q) ** 2 for p, q in zip(own, mean, strict=True)]) for own in members]
         every = [p for own in members for p in own]
@@ -173,11 +167,7 @@ class Classification(Task[Distribution]):
 
     def cells(self, prediction: Any) -> list[Any]:
         labels = [prediction.label, "|".join(prediction.label_set or ())]
-        return [
-            *labels,
-            *prediction.mean.values(),
-            *(getattr(prediction, it) for it in self._numbers),
-        ]
+        return [*labels, *prediction.mean.values(), *(getattr(prediction, it) for it in _NUMBERS)]
 
     def by_member(self, estimate: Distribution) -> dict[str, Floats]:
         return {"probabilities": estimate.members}

@@ -26,12 +26,8 @@ class Requests:
             Series("demur_requests", "Requests answered.", (*labels, ("status", str(status))))
             for status in _STATUSES
         ]
-        duration = Series(
-            "demur_request_duration_seconds",
-            "From a request's arrival to its reply.",
-            labels,
-            SECONDS,
-        )
+        text = "From a request's arrival to its reply."
+        duration = Series("demur_request_duration_seconds", text, labels, SECONDS)
         self._cells = one_by_one(counters.block([*by_status, duration]))
         self._labels, self._logs_all = dict(labels), logs_all
         self._second = self._logged = 0

@@ -16,6 +16,7 @@ Labels = tuple[tuple[str, str], ...]
 
 # Every signal is counted on this grid, and a scrape shows the part around the model's own scale.
 _GRID = tuple(float(f"{m}e{power}") for power in range(-15, 16) for m in (1, 1.5, 2, 3, 5, 7))
+_ABOUT_SIGNALS = "Each row's disagreement, risk and novelty."
 _SIZES = tuple(float(2**power) for power in range(15))
 _DECISIONS = {decision: place for place, decision in enumerate(DECISIONS)}
 
@@ -87,13 +88,6 @@ def _signal_series(ensemble: Ensemble, labels: Labels) -> list[Series]:
         magnitude = 10.0 ** round(math.log10(largest[column] or 1))
         scales = [value for value in gate.thresholds[column] if value] or [magnitude]
         named = (("signal", signal), *([("target", target)] if target and several else []))
-        series.append(
-            Series(
-                "demur_signal",
-                "Each row's disagreement, risk and novelty.",
-                (*labels, *named),
-                _GRID,
-                (min(scales) / 100, max(scales) * 100),
-            )
-        )
+        shown = min(scales) / 100, max(scales) * 100
+        series.append(Series("demur_signal", _ABOUT_SIGNALS, (*labels, *named), _GRID, shown))
     return series

@@ -1,27 +1,39 @@
-"""The evidence as one HTML file that needs no network. It needs the extra `report`."""
+"""The evidence as one HTML file that needs no network. Writing it needs the extra `report`."""
 
 import datetime
+import importlib.util
 from importlib import metadata
-
-import jinja2
+from pathlib import Path
 
 from demur.bundle.promise_text import promise_text
+from demur.errors import DataError
 from demur.offline.evaluation import wording
-from demur.offline.evaluation.report import charts
-from demur.offline.tasks.scoring import Facts
+from demur.offline.tasks.scoring import Facts, log
 
 
-def render(evidence: Facts) -> str:
+def check(path: Path) -> None:
+    if not all(map(importlib.util.find_spec, ("matplotlib", "jinja2"))):
+        raise DataError(
+            "--report needs Demur's extra `report`. Run `make install` in a clone, or "
+            "`pip install matplotlib jinja2`."
+        )
+    # A slip of the arguments must not write over the data.
+    if path.suffix.lower() not in (".html", ".htm") or not path.parent.is_dir():
+        raise DataError(f"--report is {path}. Name an .html file in a folder that exists.")
+
+
+def write(path: Path, evidence: Facts) -> None:
+    import jinja2
+
+    from demur.offline.evaluation.report import charts
+
     loader = jinja2.PackageLoader(__name__, ".")
-    environment = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    return environment.get_template("report.html").render(
-        it=evidence,
-        model=evidence["model"],
-        wording=wording,
-        charts=charts,
-        promise_text=promise_text,
-        today=datetime.date.today(),
-        version=metadata.version("demur"),
-    )
+    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    templates.globals.update(wording=wording, charts=charts, promise_text=promise_text)
+    made = {"today": datetime.date.today(), "version": metadata.version("demur")}
+    page = templates.get_template("report.html").render(made, it=evidence, model=evidence["model"])
+    try:
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise DataError(f"Can't write {path}: {error.strerror}.") from error
+    log.info("Wrote %s", path)

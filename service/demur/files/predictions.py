@@ -1,0 +1,65 @@
+"""Predictions as rows of a table, and as CSV or JSON that is written a chunk at a time."""
+
+import csv
+from collections.abc import Iterable, Mapping, Sequence
+from typing import IO, Any
+
+import msgspec
+
+from demur.files.tables.safe_text import safe_cells, spreadsheet_safe
+from demur.pipeline.replies import Prediction, Reason, Reply
+from demur.pipeline.signals import SIGNALS
+from demur.pipeline.tasks.task import Task
+
+
+def kinds(task: Task[Any]) -> dict[str, type]:
+    """Of each column, but those of detail."""
+    texts = [name for name, field in task.fields.items() if field.kind is not float]
+    own = {name: str if name in texts else float for name in task.columns}
+    return own | {"decision": str, "size": float, "reasons": str}
+
+
+def cells(task: Task[Any], it: Prediction, detail: bool) -> list[Any]:
+    if it.mean is None:
+        row: list[Any] = [
+            "" if kind is str else None for kind in map(kinds(task).get, task.columns)
+        ]
+    else:
+        row = task.cells(it)
+    row += [it.decision, it.size, "; ".join(map(_reason, it.reasons))]
+    for name, value in it.signals.items() if detail and it.signals else ():
+        row += value if isinstance(value, list) else [value] * len(_signal_columns(task, name))
+    return row
+
+
+def write_json(output: IO[str], empty: Reply, parts: Iterable[list[Prediction]]) -> None:
+    output.write(msgspec.json.encode(empty).decode().removesuffix("]}"))
+    for index, predictions in enumerate(parts):
+        output.write("," * bool(index) + msgspec.json.encode(predictions)[1:-1].decode())
+    output.write("]}\n")
+
+
+def write_csv(
+    output: IO[str],
+    task: Task[Any],
+    kept: Sequence[str],
+    parts: Iterable[tuple[Mapping[str, Sequence[str | None]], list[Prediction]]],
+    detail: bool,
+) -> None:
+    writer = csv.writer(output, lineterminator="\n")
+    own = [*kinds(task), *(it for name in SIGNALS if detail for it in _signal_columns(task, name))]
+    copied = [f"input_{name}" if name in own else name for name in kept]
+    writer.writerow(map(spreadsheet_safe, [*copied, *own]))
+    for texts, predictions in parts:
+        for row, it in enumerate(predictions):
+            values = [*(texts[name][row] for name in kept), *cells(task, it, detail)]
+            writer.writerow(safe_cells(values))
+
+
+def _signal_columns(task: Task[Any], name: str) -> list[str]:
+    return task.by_target(name) if SIGNALS[name].of_outputs else [name]
+
+
+def _reason(reason: Reason) -> str:
+    named = reason.feature or reason.target
+    return f"{reason.code} ({named})" if named else reason.code
