@@ -11,7 +11,7 @@ import yaml
 from support import labelled
 from support.commands import run
 from support.postgres import free_port
-from support.server import Server, until
+from support.server import TLS, Server, until
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 (GROUP,) = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"]
@@ -192,7 +192,10 @@ def query(server, tmp_path):
     def values(expression):
         try:
             reply = httpx.get(
-                f"http://{address}/api/v1/query", params={"query": expression}, trust_env=False
+                f"http://{address}/api/v1/query",
+                params={"query": expression},
+                trust_env=False,
+                verify=TLS,
             )
         except httpx.TransportError:
             return []

@@ -22,7 +22,7 @@ from demur.server.service import Service
 from demur.server.settings import Settings
 from support import onnx_members as members
 from support.commands import run
-from support.server import Server, raw_request, read_reply, until
+from support.server import DEMUR, TLS, Server, raw_request, read_reply, until
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_twenty_promotions_under_load_fail_no_request(model):
 
     def call(url):
         seen = set()
-        with httpx.Client(base_url=url, trust_env=False, timeout=60) as http:
+        with httpx.Client(base_url=url, trust_env=False, timeout=60, verify=TLS) as http:
             while not done.is_set():
                 reply = (
                     http.post("/v1/models/m/predict", json={"instances": [[0]]})
@@ -116,7 +116,8 @@ def test_a_version_that_is_made_again_under_its_number_is_the_one_served(model):
 def test_a_promotion_outlasts_a_shortage_of_descriptors(model):
     import resource
 
-    with Server("serve", model.parent) as server:
+    # Not forked, since an import that comes late needs a descriptor too.
+    with Server("serve", model.parent, command=DEMUR) as server:
         assert server.predict("m", [[0]]).json()["version"] == "1"
         limits = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
         for version in (None, 2):
@@ -167,8 +168,11 @@ def test_a_shadow_is_compared_and_never_answers(model):
 @pytest.mark.parametrize("workers", [1, 2])
 def test_sigterm_finishes_the_request_under_way(model, workers):
     request = raw_request("m", b'{"instances": [[0]]}')
-    with Server("serve", model.parent, workers=workers) as server, server.connect() as connection:
-        file = connection.makefile("rb")
+    with (
+        Server("serve", model.parent, workers=workers, command=DEMUR) as server,
+        server.connect() as connection,
+        connection.makefile("rb") as file,
+    ):
         connection.sendall(request + request[:-5])
         assert read_reply(file)[0] == 200
         server.process.terminate()

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.server import DEMUR, Server, environment, refusal
+from support.server import DEMUR, Server, demur, environment, refusal
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "DEMUR_PORT": "0"}
 
@@ -22,7 +22,8 @@ def test_a_named_provider_that_cannot_load_stops_start_up(repository, provider, 
 def test_a_damaged_bundle_is_never_served(repository, tmp_path):
     shutil.copytree(repository / "ward", tmp_path / "ward")
     (tmp_path / "ward/1/member_2.onnx").write_bytes(b"")
-    assert "member_2.onnx doesn't match its hash" in refusal("serve", tmp_path, env=NO_GPU)
+    line = refusal("serve", tmp_path, env=NO_GPU, start=demur)
+    assert "member_2.onnx doesn't match its hash" in line
     shutil.copytree(repository / "price", tmp_path / "price")
     with Server("serve", tmp_path) as server:
         for response in (server.http.get("/health/ready"), server.predict("ward", [[0, 0, 0]])):
@@ -32,7 +33,7 @@ def test_a_damaged_bundle_is_never_served(repository, tmp_path):
 
 
 def test_mistakes_in_starting_are_named(repository, server, tmp_path):
-    assert "holds no models" in refusal("serve", tmp_path)
+    assert "holds no models" in refusal("serve", tmp_path, start=demur)
     assert "Choose another --port" in refusal("serve", repository, "--port", server.port)
     assert "DEMUR_API_KEY is empty" in refusal("serve", repository, env={"DEMUR_API_KEY": ""})
 
@@ -57,7 +58,7 @@ def test_the_api_key_guards_all_but_health_and_metrics(repository):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_interrupt_ends_the_server_quietly(repository, workers):
-    with Server("serve", repository, workers=workers) as server:
+    with Server("serve", repository, workers=workers, command=DEMUR) as server:
         server.predict("price", [[0, 0, 0]])
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(60) == 0

@@ -145,7 +145,7 @@ def test_limits_hold_after_decompression_and_on_nesting(server):
 
 
 def test_logs_are_json_with_ids_and_without_values(repository):
-    with Server("serve", repository / "price", "--access-log") as server:
+    with Server("serve", repository / "price", "--access-log", command=DEMUR) as server:
         server.predict("price", [[0.123456, 0, 0]], id='a "quoted" id')
         refused = server.predict("price", [["secret", 0, 0]]).json()
     lines = [json.loads(line) for line in server.log.splitlines()]

@@ -14,7 +14,7 @@ import pytest
 from demur.errors import DemurError
 from support.commands import run, run_json
 from support.postgres import free_port
-from support.server import DEMUR, Server, refusal, until
+from support.server import DEMUR, TLS, Server, refusal, until
 
 ROW = [0.5, -1.0, 0.25]
 
@@ -57,7 +57,11 @@ def test_racing_callers_with_one_id_agree_on_one_answer(server, tmp_path):
     def send(index):
         body = {"instances": [[index % 2, 0, 0]], "id": "race"}
         return httpx.post(
-            f"{server.url}/v1/models/held/predict", json=body, trust_env=False, timeout=60
+            f"{server.url}/v1/models/held/predict",
+            json=body,
+            trust_env=False,
+            timeout=60,
+            verify=TLS,
         )
 
     with ThreadPoolExecutor(16) as pool:
@@ -105,7 +109,7 @@ def test_killing_the_server_under_load_loses_no_answered_request(models, new_jou
 
     def call(server, name):
         with (
-            httpx.Client(base_url=server.url, trust_env=False, timeout=60) as http,
+            httpx.Client(base_url=server.url, trust_env=False, timeout=60, verify=TLS) as http,
             contextlib.suppress(httpx.TransportError),
         ):
             for index in itertools.count():

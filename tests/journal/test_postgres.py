@@ -9,7 +9,7 @@ import pytest
 from demur.journal.storage.database import Database
 from support.outcomes import SURE, send, standing
 from support.postgres import POOLER
-from support.server import Server, until
+from support.server import DEMUR, Server, until
 
 
 def test_a_pooler_and_a_stricter_default_isolation_lose_no_request(models, postgres):
@@ -45,7 +45,7 @@ def test_a_urls_own_options_hold_beside_the_timeouts(postgres):
 
 def test_frozen_backends_are_dropped_and_do_not_hold_up_the_end(models, postgres):
     url = postgres.new_database()
-    with Server("serve", models / "sorter", "--journal", url) as server:
+    with Server("serve", models / "sorter", "--journal", url, command=DEMUR) as server:
         id = server.predict("sorter", [SURE]).json()["id"]
         with postgres.frozen(url):
             refused = send(server, "sorter", {"id": id, "value": "yes"})

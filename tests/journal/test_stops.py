@@ -13,7 +13,7 @@ from demur.journal.storage.database import Database
 from support import labelled
 from support.commands import run, run_json
 from support.outcomes import STOPPED, SURE, TRADING, decisions, send, standing, trip
-from support.server import Server, refusal, until
+from support.server import DEMUR, Server, refusal, until
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def calibrate(model, *options):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_backup_and_the_file_of_a_stopped_server_hold_everything(model, tmp_path, workers):
-    with serve(model, tmp_path / "journal.db", workers=workers) as server:
+    with serve(model, tmp_path / "journal.db", workers=workers, command=DEMUR) as server:
         trip(server)
         live = sqlite3.connect(tmp_path / "journal.db")
         live.execute("VACUUM INTO ?", [str(tmp_path / "backup.db")])

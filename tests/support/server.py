@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -12,8 +13,12 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from .forked import Forked  # relative, because a benchmark imports this file too
+
 DEMUR = [sys.executable, "-m", "demur"]
 PATIENCE_S = 60
+# For `verify`. Each httpx client would otherwise spend 40 ms loading every authority's certificate.
+TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def environment(extra=None):
@@ -31,9 +36,21 @@ def demur(*arguments, env=None):
     )
 
 
-def refusal(*arguments, env=None):
+def forked(*arguments, env=None):
+    """As `demur`, without the wait for a new interpreter to import the libraries."""
+    with tempfile.TemporaryDirectory() as folder:
+        out, err = Path(folder, "out"), Path(folder, "err")
+        process = Forked(list(map(str, arguments)), environment(env), out, err)
+        try:
+            status = process.wait(4 * PATIENCE_S)
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(arguments, status, out.read_text(), err.read_text())
+
+
+def refusal(*arguments, env=None, start=forked):
     """The one line with which the command fails."""
-    done = demur(*arguments, env=env)
+    done = start(*arguments, env=env)
     assert done.returncode != 0, done.stdout
     assert "Traceback" not in done.stderr
     assert done.stdout == ""
@@ -51,28 +68,35 @@ def until(condition):
 
 
 class Server:
-    """A context manager. The server picks its own port, so that tests can't collide."""
+    """A context manager. The server picks its own port, so that tests can't collide.
 
-    def __init__(self, *arguments, env=None, command=DEMUR, workers=1, cwd=None):
+    It is forked, unless it has a `command`. Give `command=DEMUR` for a new interpreter, where the
+    test is about how the process starts or ends, or `env` is for Python itself.
+    """
+
+    def __init__(self, *arguments, env=None, command=None, workers=1, cwd=None):
         self._directory = tempfile.TemporaryDirectory()
         self._log = Path(self._directory.name) / "log"
-        with self._log.open("w") as log:
-            self.process = subprocess.Popen(
-                [*map(str, command), *map(str, arguments)],
-                stdout=log,
-                stderr=log,
-                cwd=cwd,
-                env=environment({"DEMUR_PORT": "0", "DEMUR_WORKERS": str(workers)} | (env or {})),
-            )
+        self._log.touch()
+        arguments = list(map(str, arguments))
+        env = environment({"DEMUR_PORT": "0", "DEMUR_WORKERS": str(workers)} | (env or {}))
+        if command or cwd:
+            command = [*map(str, command or DEMUR), *arguments]
+            with self._log.open("w") as log:
+                self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd=cwd, env=env)
+        else:
+            self.process = Forked(arguments, env, self._log, self._log)
 
     def __enter__(self):
         try:
             self.url = until(self._announced)[1]
         except BaseException:
             self.process.kill()
+            self.process.wait(PATIENCE_S)
+            self._directory.cleanup()
             raise
         self.port = int(self.url.rpartition(":")[2])
-        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE_S, trust_env=False)
+        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE_S, trust_env=False, verify=TLS)
         return self
 
     def __exit__(self, *exception):
