@@ -1,10 +1,11 @@
 """Two Ray nodes on loopback. test_ray.py runs this in a network namespace of its own."""
 
+import json
 import os
 import socket
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
@@ -17,14 +18,15 @@ from ray.serve.schema import ServeDeploySchema
 
 import demur
 from demur.cluster import application
-from support.server import samples, until
+from support.server import raw_request, read_reply, samples, until
 
 MODELS = Path(sys.argv[1])
 ROWS = [[0.1 * index, -1.0, 0.5] for index in range(20)]
 EXPECTED = demur.load(MODELS / "price").predict(ROWS).to_dict()["predictions"]
 # Ray would look for a dead replica every 10 s, and give each that it stops 2 s.
 PROMPT = {"health_check_period_s": 1, "graceful_shutdown_wait_loop_s": 0.1}
-http = httpx.Client(base_url="http://127.0.0.1:8000", timeout=60, trust_env=False)
+ADDRESS = ("127.0.0.1", 8000)
+http = httpx.Client(base_url="http://{}:{}".format(*ADDRESS), timeout=60, trust_env=False)
 
 
 def predict():
@@ -78,10 +80,18 @@ def replicas_scale_and_outlive_a_kill():
     assert answered() >= 20
     until(lambda: len([it for it in running("demur") if it["pid"] != victim]) == 2)
 
-    with ThreadPoolExecutor(24) as pool:
-        until(
-            lambda: list(pool.map(lambda _: predict(), range(240))) and len(running("demur")) == 3
-        )
+    # Requests that lack their last byte are load to Ray, and leave the cores to the new replica.
+    request = raw_request("price", json.dumps({"instances": ROWS}).encode())
+    with ExitStack() as stack:
+        callers = [stack.enter_context(socket.create_connection(ADDRESS, 60)) for _ in range(24)]
+        for caller in callers:
+            caller.sendall(request[:-1])
+        until(lambda: len(running("demur")) == 3)
+        for caller in callers:
+            caller.sendall(request[-1:])
+            assert read_reply(stack.enter_context(caller.makefile("rb")))[0] == 200
+    for _ in range(20):
+        assert is_right(predict())
     serve.delete("demur")
 
 
@@ -100,7 +110,7 @@ def a_lost_member_is_503_until_it_is_back(cluster, second):
 
 
 def add_node(cluster, name):
-    options = {"object_store_memory": 100 * 2**20, "include_dashboard": False}
+    options = {"object_store_memory": 100 * 2**20, "include_dashboard": False, "no_monitor": True}
     return cluster.add_node(num_cpus=2, resources={name: 1, "TPU": 0}, **options)
 
 

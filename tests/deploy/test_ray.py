@@ -35,6 +35,10 @@ def test_two_nodes_give_the_same_answers_and_never_drop_a_member(tmp_path):
             "RAY_TMPDIR": short,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_worker_niceness": "0",  # at its usual 15, the other tests starve its workers
+            # Nothing reads Ray's own figures, and each of its processes would keep sending them.
+            "RAY_enable_metrics_collection": "0",
+            "RAY_task_events_report_interval_ms": "0",
+            "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "600000",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "PYTHONPATH": str(here.parent),
         }
