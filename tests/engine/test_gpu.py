@@ -1,6 +1,7 @@
 """The GPU path: on WebGPU's software adapter anywhere, and on real GPUs where there are any."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -42,18 +43,23 @@ def models(tmp_path_factory):
 @pytest.mark.parametrize(
     ("options", "fanout", "nodes"),
     [
-        ([], "fused", 5),
-        (["--provider", "webgpu", "--fanout", "threads"], "threads", 15),
-        (["--provider", "webgpu", "--devices", "0,0"], "fused", 10),
+        ([], "fused", {"alike": 5, "mixed": 12}),
+        # Each model costs seconds of compiling, and `mixed` has alike members too.
+        (["--provider", "webgpu", "--fanout", "threads"], "threads", {"mixed": 11}),
+        (["--provider", "webgpu", "--devices", "0,0"], "fused", {"mixed": 11}),
     ],
 )
-def test_webgpu_matches_a_float64_reference_and_says_where_it_runs(models, options, fanout, nodes):
-    with Server("serve", models, *options, env=SOFTWARE | {"CUDA_VISIBLE_DEVICES": ""}) as server:
-        described = server.http.get("/v1/models/alike").json()
-        assert (described["provider"], described["fanout"]) == ("webgpu", fanout)
-        assert described["nodes"] == {"webgpu": nodes}
-        assert server.metric("demur_nodes", model="alike", provider="webgpu") == nodes
-        for name, ensemble in ENSEMBLES.items():
+def test_webgpu_matches_a_float64_reference_and_says_where_it_runs(
+    models, tmp_path, options, fanout, nodes
+):
+    for name in nodes:
+        shutil.copytree(models / name, tmp_path / name)
+    with Server("serve", tmp_path, *options, env=SOFTWARE | {"CUDA_VISIBLE_DEVICES": ""}) as server:
+        for name, expected_nodes in nodes.items():
+            ensemble, described = ENSEMBLES[name], server.http.get(f"/v1/models/{name}").json()
+            assert (described["provider"], described["fanout"]) == ("webgpu", fanout)
+            assert described["nodes"] == {"webgpu": expected_nodes}
+            assert server.metric("demur_nodes", model=name, provider="webgpu") == expected_nodes
             for seed, count in enumerate([1, 3, 1, 64, 65, 4100]):
                 rows = members.normal_rows(count, 4, seed)
                 answers = server.predict(name, rows.tolist()).json()["predictions"]
