@@ -39,16 +39,18 @@ def test_masks_are_fixed_and_batchnorm_stays_in_eval_mode(tmp_path, caplog):
     network = nn.Sequential(
         nn.Flatten(), nn.Linear(36, 64), nn.BatchNorm1d(64), nn.Dropout(0.3), nn.Linear(64, 1)
     )
-    first, again, other = (
-        exported(tmp_path, network, method="mc-dropout", count=40, seed=seed) for seed in (1, 1, 2)
-    )
-    members = answers(first, ROWS)
+    model = exported(tmp_path, network, method="mc-dropout", count=40, seed=1)
+    members = answers(model, ROWS)
     assert "covered: 3 (p=0.3)" in caplog.text
     assert members.std(axis=0).min() > 0.01
-    np.testing.assert_allclose(answers(first, ROWS[7:8])[:, 0], members[:, 7], atol=1e-5)
+    np.testing.assert_allclose(answers(model, ROWS[7:8])[:, 0], members[:, 7], atol=1e-5)
     np.testing.assert_allclose(members.mean(axis=0), eager(network, ROWS), atol=0.15)
-    assert (answers(again, ROWS) == members).all()
-    assert (answers(other, ROWS) != members).any()
+    first, again, other = (
+        answers(exported(tmp_path, network, method="mc-dropout", count=3, seed=seed), ROWS)
+        for seed in (1, 1, 2)
+    )
+    assert (again == first).all()
+    assert (other != first).any()
 
 
 class Sequence(nn.Module):
@@ -64,12 +66,13 @@ class Sequence(nn.Module):
 
 
 def test_hidden_and_functional_sites_are_covered_or_named(tmp_path, caplog):
-    model = exported(tmp_path, Sequence(), method="mc-dropout", count=3)
+    rows = ROWS[:, :3]  # torch's exporter unrolls each step, for each member
+    model = exported(tmp_path, Sequence(), rows, method="mc-dropout", count=2)
     covered, missed = (it.getMessage() for it in caplog.records if "Dropout sites" in it.msg)
     for site in ("lstm.between_layers", "block.dropout1", "forward"):
         assert site in covered
     assert "block.self_attn" in missed
-    assert answers(model, ROWS).std(axis=0).min() > 0
+    assert answers(model, rows).std(axis=0).min() > 0
 
 
 def test_views_are_the_network_on_flipped_and_shifted_rows(tmp_path):

@@ -57,7 +57,9 @@ def test_each_method_learns_numbers_and_classes(tmp_path, method):
     assert scores(classes, labelled.class_rows(1000, 1))["ensemble"]["accuracy"] > 0.76
 
 
-def test_a_seed_repeats_and_spares_the_callers_random_numbers(tmp_path):
+def test_a_seed_repeats_and_spares_the_callers_random_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_STEPS", (50, 50))  # it needn't learn anything
+
     def means(seed):
         model = train(labelled.number_rows(60), tmp_path / "m", target="y", members=2, seed=seed)
         return [it.mean for it in demur.load(model).predict(labelled.number_rows(5, 1)).predictions]
