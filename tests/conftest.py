@@ -1,4 +1,6 @@
+import gc
 import os
+from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Tests run side by side, and torch's threads spin while they wait for a busy core.
@@ -6,6 +8,9 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Once torch is imported, a full collection takes half a second. This makes them rare.
+gc.set_threshold(20_000)
 
 settings.register_profile(
     "seeded",
@@ -18,6 +23,28 @@ settings.load_profile("seeded")
 
 pytest.register_assert_rewrite("support")
 
+# The files that take about ten seconds or more, longest first.
+LONG = [
+    "deploy/test_ray.py",
+    "release/test_release.py",
+    "engine/test_gpu.py",
+    "journal/test_postgres.py",
+    "http/test_strain.py",
+    "training/test_methods.py",
+    "journal/test_outcomes.py",
+    "journal/test_stops.py",
+    "deploy/test_dashboards.py",
+    "journal/test_chaos.py",
+    "journal/test_answers.py",
+    "export/test_architectures.py",
+    "cli/test_demo.py",
+    "journal/test_page.py",
+    "http/test_rollouts.py",
+    "calibration/test_promise.py",
+    "export/test_one_network.py",
+    "training/test_tables.py",
+]
+
 
 @pytest.fixture(scope="session")
 def postgres():
@@ -27,6 +54,13 @@ def postgres():
         pytest.skip("needs PostgreSQL's server")
     with Postgres() as server:
         yield server
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Long files go first, so that no worker is left with one while the others have finished."""
+    places = {Path(__file__).parent / name: place for place, name in enumerate(LONG)}
+    items.sort(key=lambda item: places.get(item.path, len(LONG)))
 
 
 def pytest_addoption(parser):
