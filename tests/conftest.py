@@ -9,6 +9,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 import pytest
 from hypothesis import HealthCheck, settings
 
+from demur.engine.cores import available_cores
+
 # Once torch is imported, a full collection takes half a second. This makes them rare.
 gc.set_threshold(20_000)
 
@@ -61,6 +63,12 @@ def pytest_collection_modifyitems(items):
     """Long files go first, so that no worker is left with one while the others have finished."""
     places = {Path(__file__).parent / name: place for place, name in enumerate(LONG)}
     items.sort(key=lambda item: places.get(item.path, len(LONG)))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since about a quarter of the time goes on waiting for servers."""
+    return available_cores() + 1
 
 
 def pytest_addoption(parser):
