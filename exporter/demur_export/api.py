@@ -57,10 +57,8 @@ def export(
     Raises DemurError, and writes nothing, unless the saved files give the members' own answers.
     """
     kind, destination = options.parse_head(head), options.model_directory(out)
-    given, noise = (
-        options.member_list(members),
-        numbers(noise_variance, "--noise-variance", ExportError),
-    )
+    given = options.member_list(members)
+    noise = numbers(noise_variance, "--noise-variance", ExportError)
     way = Method.checked(method, count, augment, seed)
     way.require(len(given))
     models = options.one_or_each(model, str, "--model", "FILE.py:CLASS (or pass loaded modules)")
@@ -68,10 +66,8 @@ def export(
         model_args, Mapping, "--model-args", "a mapping of names to values"
     )
     thresholds = read_gate(gate)
-    targets, columns = (
-        options.column_names(target, "--target"),
-        options.column_names(features, "--features"),
-    )
+    targets = options.column_names(target, "--target")
+    columns = options.column_names(features, "--features")
     estimates_noise = kind is Head.MEAN and not noise
     if estimates_noise and (data is None or not targets):
         raise ExportError(

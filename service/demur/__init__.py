@@ -15,17 +15,8 @@ if TYPE_CHECKING:
     from demur.edges.python.offline import calibrate, evaluate
     from demur.pipeline.replies import Prediction, Reason, Reply
 
-__all__ = [
-    "Client",
-    "DemurError",
-    "Model",
-    "Prediction",
-    "Reason",
-    "Reply",
-    "calibrate",
-    "evaluate",
-    "load",
-]
+__all__ = ["Client", "DemurError", "Model", "Prediction", "Reason", "Reply", "load"]
+__all__ += ["calibrate", "evaluate"]
 
 _HOMES = {
     "edges.python.client": ("Client",),

@@ -59,9 +59,8 @@ def read(directory: Path) -> Bundle:
                     f"{directory / name} doesn't match its hash in the manifest: it was cut "
                     f"short, replaced or edited. {_RESTORE}"
                 )
-    return Bundle(
-        manifest, files, hashlib.sha256(stored).hexdigest(), *repository.identity(directory)
-    )
+    name, version = repository.identity(directory)
+    return Bundle(manifest, files, hashlib.sha256(stored).hexdigest(), name, version)
 
 
 def read_manifest(directory: Path) -> Manifest:

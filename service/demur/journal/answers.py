@@ -141,14 +141,11 @@ def _repeated(connection: sa.Connection, version: Version, answer: Answer) -> Re
     else:
         # The other version may take the same features in another order.
         earlier = versions.version_at(connection, before.version_key)
-        same = _named(earlier, before.inputs) == _named(version, answer.inputs)
+        then = map(earlier.input.shown, decode_inputs(before.inputs))
+        same = list(then) == list(map(version.input.shown, decode_inputs(answer.inputs)))
     if same:
         return decode_reply(before.reply)
     return ConflictError(f"The id {quoted(answer.reply.id)} was already used for other rows.")
-
-
-def _named(version: Version, stored: bytes) -> list[dict[str, Any]]:
-    return list(map(version.input.shown, decode_inputs(stored)))
 
 
 def _sums(version: Version, decided: Counter[Any], new: list[Prediction]) -> dict[str, Any]:

@@ -97,10 +97,9 @@ class Gate:
 
     def _reason(self, column: int, level: int, value: float, feature: Any) -> Reason:
         name, target = self.columns[column]
-        finite, named = value if value < math.inf else None, self._several and target
-        return Reason(
-            name, DECISIONS[level], finite, self.thresholds[column][level], feature, named or UNSET
-        )
+        finite, limit = value if value < math.inf else None, self.thresholds[column][level]
+        named = target if target and self._several else UNSET
+        return Reason(name, DECISIONS[level], finite, limit, feature, named)
 
 
 def _hold(prediction: Prediction, decision: int, ratio: float) -> None:

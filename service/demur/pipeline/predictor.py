@@ -63,12 +63,8 @@ class Predictor:
         """`detailed` holds the places of the rows that get detail."""
         self.input.check(rows)
         outputs = self.outputs(rows)
-        if (
-            self._quick
-            and not detailed
-            and len(rows) == 1
-            and max(rows.size, outputs.size) <= _QUICK_VALUES
-        ):
+        small = len(rows) == 1 and max(rows.size, outputs.size) <= _QUICK_VALUES
+        if small and self._quick and not detailed:
             try:
                 return self._answer_one(rows, outputs.ravel().tolist())
             except (ValueError, OverflowError):
@@ -121,9 +117,7 @@ class Predictor:
         prediction: Any = estimate.prediction
         self.gate.mark_one(prediction, row, signals)
         furthest = estimate.strays.index(max(estimate.strays))
-        share = (
-            prediction.total_variance and prediction.epistemic_variance / prediction.total_variance
-        )
+        share = prediction.epistemic_variance / (prediction.total_variance or 1)
         return Answers(row, [prediction], np.array(signals)[:, None], [furthest], share)
 
     def _blank(self, prediction: Prediction) -> None:

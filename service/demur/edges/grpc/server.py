@@ -7,7 +7,8 @@ from importlib import resources
 from typing import Any, NoReturn
 
 import grpc
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pb2, descriptor_pool
+from google.protobuf.message_factory import GetMessageClass
 
 from demur.arrays import Array
 from demur.edges.inference_protocol import calls, tensors
@@ -37,9 +38,7 @@ _CODES = {
 
 async def start(service: Service) -> grpc.aio.Server:
     settings, methods, described = service.settings, _Methods(service), _described()
-    handlers = {
-        it.name: _handler(service, getattr(methods, it.name), it) for it in described.methods
-    }
+    handlers = {it.name: _handler(service, methods, it) for it in described.methods}
     server = grpc.aio.server(
         handlers=[grpc.method_handlers_generic_handler(described.full_name, handlers)],
         options=[("grpc.max_receive_message_length", min(settings.max_body_bytes, 2**31 - 1))],
@@ -105,11 +104,9 @@ class _Methods:
 
         @contextlib.asynccontextmanager
         async def received(served: Served) -> AsyncIterator[Request]:
-            yield calls.as_request(
-                served.ensemble, asked, self._service.settings.max_rows, _response
-            )
+            yield calls.as_request(served.ensemble, asked, max_rows, _response)
 
-        version = request.model_version or None
+        version, max_rows = request.model_version or None, self._service.settings.max_rows
         answer = await self._service.plane.predict(request.model_name, version, arrived, received)
         return await _abort(context, answer) if isinstance(answer, DemurError) else answer
 
@@ -135,22 +132,18 @@ def _response(answer: calls.Answer) -> dict[str, Any]:
     }
 
 
-def _handler(service: Service, method: Any, described: Any) -> Any:
-    takes, gives = map(
-        message_factory.GetMessageClass, (described.input_type, described.output_type)
-    )
+def _handler(service: Service, methods: _Methods, method: Any) -> Any:
+    takes, gives = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
 
     async def handle(request: Any, context: Context) -> Any:
         arrived = time.perf_counter()
-        key = next(
-            (it for key, it in context.invocation_metadata() or () if key == "authorization"), ""
-        )
+        keys = (it for key, it in context.invocation_metadata() or () if key == "authorization")
         try:
-            if described.name not in _OPEN and not service.plane.admits(str(key).encode()):
+            if method.name not in _OPEN and not service.plane.admits(str(next(keys, "")).encode()):
                 raise UnauthorizedError(
                     "Send the API key as the metadata authorization: Bearer KEY."
                 )
-            return gives(**await method(request, context))
+            return gives(**await getattr(methods, method.name)(request, context))
         except grpc.aio.AbortError:
             raise
         except Exception as fault:

@@ -95,29 +95,23 @@ def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) ->
 
 
 async def _error_reply(service: Service, request: Request, fault: Exception) -> Response:
-    headers: dict[str, str] = {}
-    path = request.scope["path"]
-    if isinstance(fault, HTTPException):
-        route = f"{request.method} {quoted(path, 200)}"
-        error: DemurError = errors.NotFoundError(
-            f"There is no route {route}. /docs lists the routes."
-        )
-        if fault.status_code == 405 or inference_route(path):
-            headers = dict(fault.headers or {"Allow": "POST"})
-            error = errors.MethodError(
-                f"{route} isn't allowed. Use {headers['Allow']}, or see /docs for the routes."
-            )
-        elif not service.recorder and path.endswith(_JOURNAL_ROUTES):
-            error = errors.NotFoundError(
-                f"{route} needs a journal. Start the server with --journal URL."
-            )
+    if isinstance(fault, CallerLeftError):
+        return Response(status_code=400)
+    path, headers = request.scope["path"], {}
+    route, error = f"{request.method} {quoted(path, 200)}", fault
+    if isinstance(fault, HTTPException) and (fault.status_code == 405 or inference_route(path)):
+        headers = dict(fault.headers or {"Allow": "POST"})
+        advice = f"Use {headers['Allow']}, or see /docs for the routes."
+        error = errors.MethodError(f"{route} isn't allowed. {advice}")
+    elif isinstance(fault, HTTPException):
+        problem = f"There is no route {route}. /docs lists the routes."
+        if not service.recorder and path.endswith(_JOURNAL_ROUTES):
+            problem = f"{route} needs a journal. Start the server with --journal URL."
+        error = errors.NotFoundError(problem)
     elif isinstance(fault, RequestValidationError):
         first = fault.errors()[0]
         error = errors.RequestError(f"The parameter {quoted(first['loc'][-1])}: {first['msg']}.")
-    elif isinstance(fault, CallerLeftError):
-        return Response(status_code=400)
-    else:
-        error = as_demur_error(fault)
+    error = as_demur_error(error)
     service.unrouted.failed(error, request.scope["arrived"])
     response = error_response(error)
     response.headers.update(headers)

@@ -108,15 +108,9 @@ def _flat_rows(body: bytes, width: int) -> tuple[Body, Floats] | None:
         keys, rows = list(document.keys()), document["instances"]
         options = {key: document[key] for key in keys if key != "instances"}
         # as_buffer flattens any nesting, so each bracket must be accounted for.
-        few = len(rows) < 8
-        brackets = (
-            body.count(b"[") if few else np.count_nonzero(np.frombuffer(body, "B") == ord("["))
-        )
-        if (
-            len(keys) != len(options) + 1
-            or brackets != len(rows) + 1
-            or set(map(len, rows)) != {width}
-        ):
+        brackets = np.count_nonzero(np.frombuffer(body, np.uint8) == ord("["))
+        once, flat = len(keys) == len(options) + 1, brackets == len(rows) + 1
+        if not (once and flat and set(map(len, rows)) == {width}):
             return None
         values = np.frombuffer(rows.as_buffer(of_type="d")).reshape(-1, width)
         return msgspec.convert(options | {"instances": []}, Body), values

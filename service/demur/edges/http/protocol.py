@@ -62,12 +62,10 @@ class PredictProtocol(Connection):
             self._parts.append(data)
             self._missing -= len(data)
             if not self._missing and self._served:
-                body, self._parts = b"".join(self._parts), []
+                body, self._parts, most = b"".join(self._parts), [], self._max_rows
                 if b"timeout" in body:
                     self._arrived = min(self._arrived, self.arrival())
-                parse = functools.partial(
-                    small_request, body, self._served.ensemble.input, self._max_rows
-                )
+                parse = functools.partial(small_request, body, self._served.ensemble.input, most)
                 Call(self._served, self._arrived, self._send, parse)
         return None
 

@@ -16,6 +16,7 @@ from demur.server.data_plane import CallerLeftError
 from demur.server.service import Service
 
 _INFERENCE = re.compile(r"/(v1|v2)/models/([^/]+)(?:/versions/([^/]+))?/(predict|infer)")
+_NO_KEY = "Send the API key in the header Authorization: Bearer KEY."
 _VERBS = {"v1": "predict", "v2": "infer"}
 # /ui checks the key itself, because a browser must get the page that asks for it.
 _OPEN = {"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready", "/metrics", "/ui"}
@@ -31,19 +32,14 @@ class Router:
         self._app, self._service, self._bodies = app, service, bodies
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
         service, arrived = self._service, scope.setdefault("arrived", time.perf_counter())
-        route = inference_route(scope["path"]) if scope["method"] == "POST" else None
+        route = inference_route(scope["path"]) if scope.get("method") == "POST" else None
         admitted = scope["path"] in _OPEN or service.plane.admits(header(scope, b"authorization"))
         if admitted and not route:
             await self._app(scope, receive, send)
             return
         if not admitted or not route:
-            answer: Any = UnauthorizedError(
-                "Send the API key in the header Authorization: Bearer KEY."
-            )
+            answer: Any = UnauthorizedError(_NO_KEY)
             service.unrouted.failed(answer, arrived)
         else:
             received = predict.received if route[1] == "v1" else v2.received

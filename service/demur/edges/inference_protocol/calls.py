@@ -59,8 +59,8 @@ async def model_config(
     def tensor(it: dict[str, Any]) -> dict[str, Any]:
         shape = it["shape"][1:]
         kind = "STRING" if it["datatype"] == BYTES else it["datatype"]
-        dims = {"dims": shape or [1]} | ({} if shape else {"reshape": {"shape": []}})
-        return {"name": it["name"], "data_type": f"TYPE_{kind}"} | dims
+        described = {"name": it["name"], "data_type": f"TYPE_{kind}", "dims": shape or [1]}
+        return described if shape else described | {"reshape": {"shape": []}}
 
     return {
         "name": name,

@@ -1,11 +1,11 @@
 """Calibration and evaluation, for a program or a notebook."""
 
 import contextlib
-import inspect
 import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -87,12 +87,10 @@ def _each(columns: str | Sequence[str] | None) -> list[str]:
 @contextlib.contextmanager
 def _in_keywords(function: Callable[..., Any]) -> Iterator[None]:
     """Lower layers name an option as the command does. Its caller here knows it as a keyword."""
-    keywords = {f"--{it.replace('_', '-')}": it for it in inspect.signature(function).parameters}
+    keywords = {f"--{it.replace('_', '-')}": f"`{it}`" for it in signature(function).parameters}
 
     def reworded(text: str) -> str:
-        return re.sub(
-            r"--[a-z-]+", lambda it: f"`{keywords[it[0]]}`" if it[0] in keywords else it[0], text
-        )
+        return re.sub(r"--[a-z-]+", lambda flag: keywords.get(flag[0], flag[0]), text)
 
     def reword(record: logging.LogRecord) -> bool:
         record.msg, record.args = reworded(record.getMessage()), ()

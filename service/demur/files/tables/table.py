@@ -104,15 +104,10 @@ class Table(ABC):
         evidence = self._evidence(wanted[: len(numbers)])
         decimals = Notation(read_number, self._marks, evidence, self.favours_point)
         prefix = f"{self.path.name} {self.unit}"
-        dates = {
-            name: Notation(
-                read_time,
-                self._marks + DATES,
-                self._evidence([(at[name], "time")]),
-                self.favours_point,
-            )
-            for name in times
-        }
+        dates = {}
+        for name in times:
+            evidence = self._evidence([(at[name], "time")])
+            dates[name] = Notation(read_time, self._marks + DATES, evidence, self.favours_point)
 
         def floats(name: str, notation: Notation, cells: Cells, chunk: Chunk) -> Floats:
             try:

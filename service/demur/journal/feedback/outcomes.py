@@ -154,14 +154,13 @@ def _learn(
     now, task, promise = time.time(), version.task, version.manifest.promise
     rows = [{"answer": it.answer, "position": it.position, "value": it.value} for it in new]
     connection.execute(sql_tables.outcomes.insert().values(time=now), rows)
+    tolerance = promise.tolerance if promise else None
     watch, widening = versions.watch_of(state), state.widening
     counts = Counts.of(state)
     for match in new:
         said, wrong, miss = match.prediction, None, None
         if said.mean is not None:
-            wrong = task.wrong(
-                task.sent_answer(said), match.truth, promise.tolerance if promise else None
-            )
+            wrong = task.wrong(getattr(said, task.answer), match.truth, tolerance)
             miss = task.sent_miss(said, match.truth)
         traded = wrong is not None and (said.gate_decision or said.decision) == "trade"
         watch.observe(promise, traded, bool(wrong), match.truth, match.answered_at, counts)

@@ -111,9 +111,8 @@ def _figures(state: sa.Row[Any], watch: Watch) -> dict[str, Any]:
 
 def _backlog(connection: sa.Connection, model: str) -> dict[str, int]:
     """Over all of the model's versions, since a promotion resolves no case."""
-    counts = connection.scalars(
-        sa.select(sql_tables.versions.c.reviews_open).filter_by(model=model)
-    )
+    table = sql_tables.versions
+    counts = connection.scalars(sa.select(table.c.reviews_open).filter_by(model=model))
     return {"reviews_open": sum(counts)}
 
 

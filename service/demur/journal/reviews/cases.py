@@ -145,7 +145,7 @@ def _value(case: Case, resolution: Resolution) -> Any:
         raise RequestError("Only an override takes a value.")
     if resolution.verdict == "reject":
         return None
-    return case.version.task.sent_answer(case.prediction)
+    return getattr(case.prediction, case.version.task.answer)
 
 
 def _entry(

@@ -73,14 +73,8 @@ reviews = sa.Table(
 )
 _open = reviews.c.resolved_at.is_(None)
 for _name, _first in (("reviews_open", ()), ("reviews_open_by_model", (reviews.c.model,))):
-    sa.Index(
-        _name,
-        *_first,
-        reviews.c.answer,
-        reviews.c.position,
-        sqlite_where=_open,
-        postgresql_where=_open,
-    )
+    _columns = (*_first, reviews.c.answer, reviews.c.position)
+    sa.Index(_name, *_columns, sqlite_where=_open, postgresql_where=_open)
 
 outcomes = sa.Table(
     "outcomes",

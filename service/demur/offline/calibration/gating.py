@@ -52,12 +52,11 @@ def promised_gate(
     units = np.array(tolerance if tolerance and len(targets) > 1 else [1.0])
     risk = (found.signals["risk"] / units).max(axis=1)
     trials = Trials(np.where(allowed, risk, np.inf), wrong, truth, dependence)
-    region = certify_risk(trials, pilot, test, request.max_error, max_miss, request.confidence)
+    region = certify_risk(trials, pilot, test, request, max_miss)
 
     stated = np.array(others.thresholds[others.spans["risk"]], float)[:, REDUCE]
-    gate.setdefault("risk", {})["reduce"] = by_target(
-        np.fmin(region.risk * units, stated).tolist(), targets
-    )
+    lines = np.fmin(region.risk * units, stated).tolist()
+    gate.setdefault("risk", {})["reduce"] = by_target(lines, targets)
     if request.gate is None:
         # These lie outside the trade region, so every row may inform them.
         review = max(region.risk, quantile(risk, (1 + np.mean(risk <= region.risk)) / 2))

@@ -10,6 +10,7 @@ import numpy as np
 from demur.arrays import Array, Bools, Floats, Ints
 from demur.errors import CalibrationError
 from demur.offline.calibration.dependence import Dependence
+from demur.offline.calibration.request import Request
 from demur.pipeline.maths import certify
 from demur.pipeline.maths.certify import Rate
 from demur.pipeline.maths.grouped import Groups
@@ -63,24 +64,17 @@ class Certificate:
 
 
 def certify_risk(
-    trials: Trials,
-    pilot: Ints,
-    test: Ints,
-    max_error: float,
-    max_miss: Mapping[int, float],
-    confidence: float,
+    trials: Trials, pilot: Ints, test: Ints, request: Request, max_miss: Mapping[int, float]
 ) -> Certificate:
     """The `pilot` rows pick the candidates, and only the `test` rows certify one."""
+    assert request.max_error is not None
     if not np.isfinite(trials.risk[pilot]).any():
         raise CalibrationError("The gate's other thresholds leave no row to trade. Loosen --gate.")
     steps = np.arange(1, _CANDIDATES + 1) / _CANDIDATES
     limits = np.unique([quantile(trials.risk[pilot], share) for share in steps])
-    search = _Search(
-        trials.rates(pilot, limits, max_error, max_miss),
-        trials.rates(test, limits, max_error, max_miss),
-        len(test) / len(pilot),
-        confidence,
-    )
+    proposed = trials.rates(pilot, limits, request.max_error, max_miss)
+    tested = trials.rates(test, limits, request.max_error, max_miss)
+    search = _Search(proposed, tested, len(test) / len(pilot), request.confidence)
     region = search.widest()
     if region is None:
         rows = trials.dependence.independent
@@ -88,10 +82,8 @@ def certify_risk(
             f"No trade region can be certified from {rows:,} independent rows, so nothing was "
             f"written. {search.advice(rows)}"
         )
-    errors = search.test[0]
-    return Certificate(
-        float(limits[region]), int(errors.trials[region]), int(errors.failures[region])
-    )
+    traded, errors = int(tested[0].trials[region]), int(tested[0].failures[region])
+    return Certificate(float(limits[region]), traded, errors)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from demur.arrays import Floats
 from demur.bundle import repository, store
 from demur.engine.choices import ON_CPU
 from demur.errors import DataError
@@ -32,21 +31,53 @@ _MAX_GROUPS = 200
 
 def evaluate(
     path: Path,
-    data: Any,
+    labelled: Any,
     columns: Columns,
-    tolerance: list[float],
+    limits: list[float],
     shifted: Any,
     epsilon: float | None,
 ) -> Facts:
     if epsilon is not None and not (isinstance(epsilon, int | float) and 0 < epsilon < math.inf):
         raise DataError("--adversarial must be above 0. 0.01 moves each value by 1% of its range.")
     ensemble = Ensemble(repository.resolve(path), ON_CPU)
-    schema, limits = ensemble.input.schema, scoring_of(ensemble.task).tolerance(tolerance)
-    rows, others = open_labelled(data, ensemble.manifest, columns), None
+    scoring, promise = scoring_of(ensemble.task), ensemble.manifest.promise
+    schema, tolerance = ensemble.input.schema, scoring.tolerance(limits)
+    tolerance = tolerance or (promise.tolerance if promise else None)
+    data = open_labelled(labelled, ensemble.manifest, columns)
     if shifted is not None:
         source = open_source(shifted, schema.features or (), columns.decimal)
-        others = read_unlabelled(source, schema, [*columns.targets, *columns.groups])
-    return _gather(ensemble, rows, limits, others, epsilon)
+        others, refused = read_unlabelled(source, schema, [*columns.targets, *columns.groups])
+
+    facts: Facts = {"model": describe(ensemble), "data": data.name, "tolerance": tolerance}
+    facts |= summary(ensemble, data, tolerance)
+    valid = data.take(ensemble.assess(data.rows).estimate.valid)
+    usual = ensemble.assess(valid.rows)
+    estimate, truth = usual.estimate, valid.truth
+    singles = [scoring.of_members(estimate, [member]) for member in range(len(estimate.members))]
+    facts["calibration_curve"] = {
+        "ensemble": scoring.calibration_curve([estimate], truth),
+        "single_member": scoring.calibration_curve(singles, truth),
+    }
+    facts["risk_coverage"] = risk_coverage(ensemble, usual, truth, tolerance)
+    strange = strange_rows(ensemble, usual, data.name) or scoring.wrong_units(estimate, valid)
+    suspicions = list(filter(None, [scoring.mislabelled(estimate, valid), strange]))
+    facts["diversity"], warnings = diversity(scoring, estimate, truth, not suspicions)
+    facts["by_size"] = by_size(scoring, estimate, truth)
+    if shifted is not None:
+        facts["shifted"] = separation(scoring, usual, ensemble.assess(others))
+        facts["shifted"]["refused_rows"] = refused
+    if epsilon is not None:
+        attacked = attack(ensemble, valid, epsilon)
+        outcome = summary(ensemble, attacked, tolerance)
+        facts["adversarial"] = separation(scoring, usual, ensemble.assess(attacked.rows)) | {
+            "epsilon": epsilon,
+            "ensemble": outcome["ensemble"],
+            "traded": outcome["decisions"]["trade"],
+        }
+    seen = list(seen_rows(store.read(ensemble.directory), data))
+    facts["verdict"] = verdict(facts, bool(seen))
+    facts["warnings"] = [*_left_out(facts), *seen, *suspicions, *warnings]
+    return facts
 
 
 def summary(predictor: Predictor, data: Labelled, tolerance: Tolerance) -> Facts:
@@ -78,48 +109,6 @@ def summary(predictor: Predictor, data: Labelled, tolerance: Tolerance) -> Facts
             )
         facts["by_group"] = parts.by_group(groups, names.tolist())
         facts.setdefault("by", {})[column] = facts["by_group"]
-    return facts
-
-
-def _gather(
-    ensemble: Ensemble,
-    data: Labelled,
-    tolerance: Tolerance,
-    shifted: tuple[Floats, int] | None,
-    epsilon: float | None,
-) -> Facts:
-    """`shifted` is rows, and the count of those beside them that the server would refuse."""
-    scoring, promise = scoring_of(ensemble.task), ensemble.manifest.promise
-    tolerance = tolerance or (promise.tolerance if promise else None)
-    facts: Facts = {"model": describe(ensemble), "data": data.name, "tolerance": tolerance}
-    facts |= summary(ensemble, data, tolerance)
-    valid = data.take(ensemble.assess(data.rows).estimate.valid)
-    usual = ensemble.assess(valid.rows)
-    estimate, truth = usual.estimate, valid.truth
-    singles = [scoring.of_members(estimate, [member]) for member in range(len(estimate.members))]
-    facts["calibration_curve"] = {
-        "ensemble": scoring.calibration_curve([estimate], truth),
-        "single_member": scoring.calibration_curve(singles, truth),
-    }
-    facts["risk_coverage"] = risk_coverage(ensemble, usual, truth, tolerance)
-    strange = strange_rows(ensemble, usual, data.name) or scoring.wrong_units(estimate, valid)
-    suspicions = list(filter(None, [scoring.mislabelled(estimate, valid), strange]))
-    facts["diversity"], warnings = diversity(scoring, estimate, truth, not suspicions)
-    facts["by_size"] = by_size(scoring, estimate, truth)
-    if shifted is not None:
-        facts["shifted"] = separation(scoring, usual, ensemble.assess(shifted[0]))
-        facts["shifted"]["refused_rows"] = shifted[1]
-    if epsilon is not None:
-        attacked = attack(ensemble, valid, epsilon)
-        outcome = summary(ensemble, attacked, tolerance)
-        facts["adversarial"] = separation(scoring, usual, ensemble.assess(attacked.rows)) | {
-            "epsilon": epsilon,
-            "ensemble": outcome["ensemble"],
-            "traded": outcome["decisions"]["trade"],
-        }
-    seen = list(seen_rows(store.read(ensemble.directory), data))
-    facts["verdict"] = verdict(facts, bool(seen))
-    facts["warnings"] = [*_left_out(facts), *seen, *suspicions, *warnings]
     return facts
 
 

@@ -102,9 +102,8 @@ class RegressionScoring(Scoring):
         return np.asarray(np.sqrt(self.squared_errors(estimate, truth).mean(axis=0)))
 
     def wrong_units(self, estimate: Mixture, data: Labelled) -> str | None:
-        far = (abs(data.truth - estimate.mean) > _FAR_OFF * estimate.risk) & (
-            estimate.aleatoric > 0
-        )
+        errors = abs(data.truth - estimate.mean)
+        far = (errors > _FAR_OFF * estimate.risk) & (estimate.aleatoric > 0)
         if (far.mean(axis=0) > 0.5).any():
             return (
                 f"Most answers in {data.name} lie over {_FAR_OFF} standard deviations from the "

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -52,9 +52,7 @@ class InputKind(ABC):
         if not len(rows):
             raise RequestError("instances is empty. Send at least one row.")
         plain = (row.tolist() if isinstance(row, np.ndarray) else row for row in rows)
-        values = list(
-            chain.from_iterable(map(self.flatten, plain, range(first, first + len(rows))))
-        )
+        values = list(chain.from_iterable(map(self.flatten, plain, count(first))))
         if self.categories or self.schema.imputation or set(map(type, values)) != {float}:
             places = enumerate(values, first * self.width)
             values = [self._number(value, *divmod(at, self.width)) for at, value in places]
@@ -98,9 +96,8 @@ class InputKind(ABC):
 
     def _number(self, value: object, row: int, column: int) -> float:
         if value is None:
-            problem = (
-                f"is null, and the model has no imputation for it. Send {self._wanted(column)}"
-            )
+            wanted = self._wanted(column)
+            problem = f"is null, and the model has no imputation for it. Send {wanted}"
         elif isinstance(value, int | float | np.integer | np.floating) and type(value) is not bool:
             try:
                 return float(value)

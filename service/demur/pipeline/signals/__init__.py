@@ -9,6 +9,4 @@ SIGNALS: dict[str, type[Signal]] = {it.name: it for it in (Disagreement, Risk, N
 
 def signals_of(bundle: Bundle) -> dict[str, Signal]:
     """Those that it can compute."""
-    return {
-        name: kind(bundle) for name, kind in SIGNALS.items() if kind.file in (None, *bundle.files)
-    }
+    return {name: it(bundle) for name, it in SIGNALS.items() if it.file in (None, *bundle.files)}

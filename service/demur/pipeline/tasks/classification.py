@@ -78,7 +78,7 @@ def decompose(members: Floats) -> Distribution:
 
 
 class Classification(Task[Distribution]):
-    name, heads, outcome = "classification", HEADS, str
+    name, heads, outcome, answer = "classification", HEADS, str, "label"
 
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
@@ -155,10 +155,8 @@ class Classification(Task[Distribution]):
         return list(map(Prediction, *columns))
 
     def add_detail(self, prediction: Prediction, estimate: Distribution, row: int) -> None:
-        members = estimate.members[:, row]
-        prediction.members = [
-            dict(zip(self.classes, task.shown(it), strict=True)) for it in members
-        ]
+        members, classes = estimate.members[:, row], self.classes
+        prediction.members = [dict(zip(classes, task.shown(it), strict=True)) for it in members]
         prediction.kl_disagreement = prediction.variation_ratio = None
         if prediction.mean is not None:
             votes = np.bincount(self.answers(members))
@@ -179,9 +177,6 @@ class Classification(Task[Distribution]):
                 # One value can't show which way a caller counts, and an outcome is final.
                 return classes[class_positions([str(value)], classes, by_order=False)[str(value)]]
         raise RequestError(f"The value must be one of {listed(classes)}, not {quoted(value)}.")
-
-    def sent_answer(self, prediction: Prediction) -> Any:
-        return prediction.label
 
     def sent_miss(self, prediction: Prediction, truth: Any) -> float | None:
         labels = prediction.label_set

@@ -61,7 +61,7 @@ def means_and_variances(head: Head, outputs: Array, noise: Any = 0.0) -> tuple[F
 
 
 class Regression(Task[Mixture]):
-    name, heads, outcome = "regression", HEADS, float
+    name, heads, outcome, answer = "regression", HEADS, float, "mean"
 
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
@@ -111,10 +111,8 @@ class Regression(Task[Mixture]):
         return ~_outside(truth, *_interval(estimate.mean, estimate.risk, self.radius))
 
     def predictions(self, estimate: Mixture) -> list[Prediction]:
-        ends = _interval(estimate.mean, estimate.risk, self.radius)
-        table = np.array(
-            [estimate.mean, estimate.aleatoric, estimate.epistemic, estimate.total, *ends]
-        )
+        it, ends = estimate, _interval(estimate.mean, estimate.risk, self.radius)
+        table = np.array([it.mean, it.aleatoric, it.epistemic, it.total, *ends])
         table = table[..., 0] if len(self.targets) == 1 else table
         intervals = table[4:].transpose(*range(1, table.ndim), 0).tolist()
         verdicts: list[Any] = [repeat("trade"), repeat(1.0), [[] for _ in intervals]]
@@ -148,9 +146,6 @@ class Regression(Task[Mixture]):
             wanted = "a number" if len(targets) == 1 else f"a number for each of {listed(targets)}"
             raise RequestError(f"The value must be {wanted}, not {quoted(value)}.")
         return [float(number) + 0.0 for number in numbers]  # so that -0.0 repeats 0.0
-
-    def sent_answer(self, prediction: Prediction) -> Any:
-        return prediction.mean
 
     def sent_miss(self, prediction: Prediction, truth: Any) -> float:
         """The share of targets outside their interval."""

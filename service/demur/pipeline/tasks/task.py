@@ -62,6 +62,7 @@ class Task(ABC, Generic[E]):
     name: ClassVar[str]
     heads: ClassVar[Collection[Head]]
     outcome: ClassVar[type]  # float or str
+    answer: ClassVar[str]  # the field of a prediction that a caller acts on
     fields: dict[str, Field]  # that it fills in a prediction
     columns: list[str]  # those fields, as the columns of a table
     temperature: float | None = None
@@ -123,11 +124,8 @@ class Task(ABC, Generic[E]):
         """As a caller or a reviewer gives it."""
 
     @abstractmethod
-    def sent_answer(self, prediction: Prediction) -> Any:
-        """This and the next two judge a valid prediction as it was sent."""
-
-    @abstractmethod
-    def sent_miss(self, prediction: Prediction, truth: Any) -> float | None: ...
+    def sent_miss(self, prediction: Prediction, truth: Any) -> float | None:
+        """This and the next judge a valid prediction as it was sent."""
 
     @abstractmethod
     def sent_disagreement(self, prediction: Prediction) -> float: ...
