@@ -38,7 +38,7 @@ def judge(limits, values):
     gate, matrix = gate_of(limits), np.array([values], float)
     among_many, alone = (Prediction(0.0, 0.0, 0.0, 0.0, "trade", 1.0, []) for _ in range(2))
     gate.mark([among_many], matrix, matrix, gate.decide(matrix))
-    if gate.is_set:
+    if gate.is_set and np.isfinite(matrix).all():
         gate.mark_one(alone, matrix, matrix[0].tolist())
         assert alone == among_many
     return DECISIONS.index(among_many.decision), among_many.size

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from itertools import compress, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,15 +75,15 @@ class Gate:
             prediction.reasons.append(Reason("no-gate", "human-review"))
 
     def mark_one(self, prediction: Prediction, row: Floats, signals: list[float]) -> None:
-        """`decide` and `mark` for a single row with one target, where the gate is set."""
-        worst, smallest = TRADE, 1.0
-        for column, (limits, value) in enumerate(zip(self._by_column, signals, strict=True)):
-            if level := bisect_left(limits, value) if value == value else ABSTAIN:
+        """`decide` and `mark` for a single row with finite signals, where the gate is set."""
+        levels, smallest = list(map(bisect_left, self._by_column, signals)), 1.0
+        if decision := max(levels):
+            for column in compress(count(), levels):
                 (feature,) = self._signals[self.columns[column][0]].blame(row, [0])
-                prediction.reasons.append(self._reason(column, level, value, feature))
-                worst, smallest = max(worst, level), min(smallest, limits[0] / value)
-        if worst:
-            _hold(prediction, worst, smallest)
+                value = signals[column]
+                prediction.reasons.append(self._reason(column, levels[column], value, feature))
+                smallest = min(smallest, self._by_column[column][0] / value)
+            _hold(prediction, decision, smallest)
 
     def _worst_targets(self, levels: Array, signals: Floats) -> Array:
         """Keeps each signal's target that is at the highest level, and furthest past it."""

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite
-from typing import Any, NamedTuple
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from demur.arrays import Array, Floats
@@ -37,13 +38,13 @@ class Assessment:
         return dict(zip(DECISIONS, (counts / counts.sum()).tolist(), strict=True))
 
 
-class Answers(NamedTuple):
+class Answers(msgspec.Struct, gc=False):
     """A batch as callers get it, with what the metrics count."""
 
     rows: Floats
     predictions: list[Prediction]
-    signals: Floats  # (the gate's columns, rows)
-    furthest: list[int]  # for each valid row, the member that is furthest from the mean
+    signals: Floats | list[list[float]]  # (rows, the gate's columns)
+    furthest: dict[int, int]  # by member, the valid rows on which it is furthest from the mean
     epistemic_share: float  # of the variance, summed over those rows
 
 
@@ -75,8 +76,8 @@ class Predictor:
         return self.answer(rows, range(len(rows) * detail)).predictions
 
     def reply(self, predictions: list[Prediction], id: str | None = None) -> Reply:
-        claim = self.task.coverage, self.task.interval_method
-        return Reply(new_id() if id is None else id, self.name, self.version, *claim, predictions)
+        task, id = self.task, new_id() if id is None else id
+        return Reply(id, self.name, self.version, task.coverage, task.interval_method, predictions)
 
     def assess(self, rows: Floats) -> Assessment:
         """For rows that have been checked."""
@@ -104,21 +105,21 @@ class Predictor:
             self._blank(predictions[row])
         for row in detailed:
             self._add_detail(predictions[row], found, row)
-        furthest = estimate.strays.argmax(axis=0)[valid].tolist()
+        furthest = dict(enumerate(np.bincount(estimate.strays.argmax(axis=0)[valid]).tolist()))
         share = (estimate.epistemic / (estimate.total + TINY))[valid].sum() / len(self.task.targets)
-        return Answers(found.rows, predictions, found.matrix.T, furthest, float(share))
+        return Answers(found.rows, predictions, found.matrix, furthest, float(share))
 
     def _answer_one(self, row: Floats, outputs: list[float]) -> Answers:
         """The same answer by the quick path, which raises at anything unusual."""
         estimate = self.task.estimate_one(outputs)
-        if not isfinite(sum(outputs) + estimate.risk):
-            raise ValueError
         signals = [it.measure_one(row, estimate) for it in self.signals.values()]
+        if not isfinite(sum(outputs) + sum(signals)):
+            raise ValueError
         prediction: Any = estimate.prediction
         self.gate.mark_one(prediction, row, signals)
         furthest = estimate.strays.index(max(estimate.strays))
         share = prediction.epistemic_variance / (prediction.total_variance or 1)
-        return Answers(row, [prediction], np.array(signals)[:, None], [furthest], share)
+        return Answers(row, [prediction], [signals], {furthest: 1}, share)
 
     def _blank(self, prediction: Prediction) -> None:
         for name in self.task.fields:

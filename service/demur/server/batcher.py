@@ -111,14 +111,17 @@ class Batcher:
         return [outcomes[0] for outcomes, _ in apart], [it for _, seen in apart for it in seen]
 
     def _together(self, jobs: Sequence[Job]) -> tuple[list[Outcome], list[Answers]]:
-        rows = jobs[0].rows if len(jobs) == 1 else np.concatenate([job.rows for job in jobs])
+        if len(jobs) == 1:
+            rows = jobs[0].rows
+            answers = self._ensemble.answer(rows, range(len(rows)) if jobs[0].detail else ())
+            return [answers.predictions], [answers]
         detailed: list[int] = []
         spans, start = [], 0
         for job in jobs:
             spans.append(slice(start, start := start + len(job.rows)))
             if job.detail:
                 detailed += range(spans[-1].start, start)
-        answers = self._ensemble.answer(rows, detailed)
+        answers = self._ensemble.answer(np.concatenate([job.rows for job in jobs]), detailed)
         return [answers.predictions[span] for span in spans], [answers]
 
     def _deliver(self, jobs: Sequence[Job], done: tuple[list[Outcome], list[Answers]]) -> None:

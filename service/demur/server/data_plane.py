@@ -7,8 +7,11 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
+
+import msgspec
 
 from demur.arrays import Floats
 from demur.errors import DeadlineError, DemurError, as_demur_error
@@ -25,13 +28,12 @@ _BULKY_VALUES, _BULKY_ROWS, _BULKY_DETAIL_ROWS = 2**15, 1024, 256
 
 # The rows, and the same as they were sent, where the input kind needs that.
 Rows: TypeAlias = tuple[Floats, Sequence[Any]]
-Steps: TypeAlias = Generator[None, Any, Any]
 
 # One thread, since each further one would take turns at the interpreter from the loop.
 _BULK = ThreadPoolExecutor(1, "bulk")
 
 
-class Request(NamedTuple):
+class Request(msgspec.Struct, gc=False):
     """What an edge makes of its caller's bytes."""
 
     read: Callable[[], Rows]
@@ -86,105 +88,110 @@ def _settle(future: asyncio.Future[Any], outcome: object) -> None:
         future.set_result(outcome)
 
 
+@dataclass(slots=True, eq=False)
 class Call:
     """It starts at once, counts itself, and calls `respond` exactly once, whatever is raised.
 
     Its path is a generator, since a task would cost as much as the answer to a small request.
-    `arrived` is on time.perf_counter's clock.
     """
 
-    rows: Floats
-    detail: bool
+    served: Served
+    arrived: float  # on time.perf_counter's clock
+    respond: Callable[[Any], object]
+    parse: Callable[[], Request]
     id: str | None = None
-    finished = False
+    finished: bool = False
+    rows: Floats = field(init=False)
+    detail: bool = field(init=False)
+    _timeout_ms: float | None = None
     _timer: asyncio.Handle | None = None
     _work: asyncio.Future[Any] | None = None
+    _steps: Generator[object, Any, None] = field(init=False)
 
-    def __init__(
-        self,
-        served: Served,
-        arrived: float,
-        respond: Callable[[Any], object],
-        parse: Callable[[], Request],
-    ) -> None:
-        self.arrived, self._served, self._respond = arrived, served, respond
-        self._steps = self._path(served, parse)
+    def __post_init__(self) -> None:
+        self._steps = self._path(self.served)
         self.resume(None)
 
-    def _path(self, served: Served, parse: Callable[[], Request]) -> Steps:
+    def _path(self, served: Served) -> Generator[object, Any, None]:
+        """Each `yield` waits for `resume`. The steps of a bulky request run aside, on a thread."""
         # Check
         served.batcher.require_room()
-        request = parse()
-        self.id, self.detail, self._timeout_ms = request.id, request.detail, request.timeout_ms
-        if self._timeout_ms is not None:
+        it = self.parse()
+        self.id, self.detail, self._timeout_ms = it.id, it.detail, it.timeout_ms
+        if it.timeout_ms is not None:
             self._timer = asyncio.get_running_loop().call_later(self._seconds_left(), self._expire)
-        self.rows, given = yield from self._run(request.bulky, request.read)
-        most_rows = _BULKY_DETAIL_ROWS if self.detail else _BULKY_ROWS
-        bulky = len(self.rows) > most_rows or self.rows.size > _BULKY_VALUES
+        rows, given = (yield self._aside(it.read)) if it.bulky else it.read()
+        most_rows = _BULKY_DETAIL_ROWS if it.detail else _BULKY_ROWS
+        self.rows, bulky = rows, len(rows) > most_rows or rows.size > _BULKY_VALUES
+        self._require_time()
 
         # Batch, members and gate. The metrics and any shadow see the batch before it is answered.
         served.batcher.submit(self)
-        reply = served.ensemble.reply((yield), self.id)
+        predictions = yield None
+        reply = served.ensemble.reply(predictions, it.id)
 
         # Stops and journal, in one transaction, so that no reply slips past a stop.
         if journal := served.journal:
-            inputs = yield from self._run(bulky, journal.inputs, self.rows, given)
+            keep = partial(journal.inputs, rows, given)
+            inputs = (yield self._aside(keep)) if bulky else keep()
+            self._require_time()
             journal.record(reply, inputs, self.resume)
-            reply = yield
+            reply = yield None
 
         # Reply
-        rendered = yield from self._run(bulky, request.render, reply)
+        rendered = (yield self._aside(it.render, reply)) if bulky else it.render(reply)
+        self._require_time()
         served.requests.answered(reply.id, self.arrived)
         self._end(rendered)
 
     def resume(self, outcome: object) -> None:
         """Goes on from the last `yield`, or fails if given an error. It doesn't raise."""
-        if self.finished:
-            return
-        if not isinstance(outcome, Exception):
+        if isinstance(outcome, Exception):
+            self._fail(outcome)
+        elif not self.finished:
             try:
                 self._steps.send(outcome)
-                return
             except StopIteration:
-                return
+                pass
             except Exception as error:
-                outcome = error
-        # A copy, since a whole batch may share an error, and each gets its caller's id.
-        failure = copy.copy(as_demur_error(outcome))
-        self._steps.close()
-        if not self.finished:
-            self._served.requests.failed(failure, self.arrived, self.id)
-            self._end(failure)
+                self._fail(error)
 
-    def _run(self, bulky: bool, work: Callable[..., Any], *arguments: Any) -> Steps:
-        if bulky:
-            self._work = asyncio.wrap_future(_BULK.submit(work, *arguments))
-            self._work.add_done_callback(self._worked)
-            result = yield
-        else:
-            result = work(*arguments)
-        # A trader can't use a late answer, even when it is the timer that came late.
-        if self._timer is not None and self._seconds_left() < 0:
-            raise self._late()
-        return result
+    def _aside(self, work: Callable[..., Any], *arguments: Any) -> object:
+        self._work = asyncio.wrap_future(_BULK.submit(work, *arguments))
+        self._work.add_done_callback(self._worked)
+        return self._work
 
     def _worked(self, work: asyncio.Future[Any]) -> None:
         self._work = None
         if not work.cancelled():
             self.resume(work.exception() or work.result())
 
+    def _fail(self, fault: Exception) -> None:
+        # A copy, since a whole batch may share an error, and each gets its caller's id.
+        error = copy.copy(as_demur_error(fault))
+        self._steps.close()
+        if not self.finished:
+            self.served.requests.failed(error, self.arrived, self.id)
+            self._end(error)
+
     def _end(self, outcome: object) -> None:
         self.finished = True
-        for pending in (self._timer, self._work):
-            if pending is not None:
-                pending.cancel()
-        self._respond(outcome)
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._work is not None:
+            self._work.cancel()
+        self.respond(outcome)
+
+    def _require_time(self) -> None:
+        # A trader can't use a late answer, even when it is the timer that came late.
+        if self._timer is not None and self._seconds_left() < 0:
+            raise self._late()
 
     def _seconds_left(self) -> float:
         return self.arrived + (self._timeout_ms or 0) / 1000 - time.perf_counter()
 
     def _expire(self) -> None:
-        self.resume(self._late())
+        self._fail(self._late())
 
     def _late(self) -> DemurError:
         message = f"There was no answer within timeout_ms ({self._timeout_ms:g})."

@@ -44,6 +44,9 @@ class Body(msgspec.Struct, forbid_unknown_fields=True, gc=False):
             raise ValueError("id must be printable text")
 
 
+_PLAIN = Body([])
+
+
 @contextlib.asynccontextmanager
 async def received(
     bodies: Bodies, scope: Scope, receive: Receive, served: Served
@@ -105,17 +108,23 @@ def _flat_rows(body: bytes, width: int) -> tuple[Body, Floats] | None:
     _KEPT.parser = parser if len(body) <= _KEPT_BYTES else None
     try:
         document: Any = parser.parse(body)
-        keys, rows = list(document.keys()), document["instances"]
-        options = {key: document[key] for key in keys if key != "instances"}
+        rows = document["instances"]
         # as_buffer flattens any nesting, so each bracket must be accounted for.
-        brackets = np.count_nonzero(np.frombuffer(body, np.uint8) == ord("["))
-        once, flat = len(keys) == len(options) + 1, brackets == len(rows) + 1
-        if not (once and flat and set(map(len, rows)) == {width}):
+        if _brackets(body) != len(rows) + 1 or set(map(len, rows)) != {width}:
             return None
-        values = np.frombuffer(rows.as_buffer(of_type="d")).reshape(-1, width)
-        return msgspec.convert(options | {"instances": []}, Body), values
+        values = np.ndarray((len(rows), width), np.float64, rows.as_buffer(of_type="d"))
+        if len(document) == 1:
+            return _PLAIN, values
+        options: Any = {key: document[key] for key in document} | {"instances": []}
+        return (msgspec.convert(options, Body), values) if len(options) == len(document) else None
     except (ValueError, TypeError, KeyError, AttributeError, RuntimeError):
         return None
+
+
+def _brackets(body: bytes) -> int:
+    if len(body) < 4096:
+        return body.count(b"[")
+    return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord("[")))
 
 
 def _any_rows(body: bytes, first: int) -> Body:

@@ -90,9 +90,9 @@ class Regression(Task[Mixture]):
         strays = [(value - mean) ** 2 for value in means]
         epistemic = sum(strays) / len(means)
         total = aleatoric + epistemic
-        interval = [*_interval(mean, sqrt(total), self.radius.item())]
+        interval = [*_interval(mean, risk := sqrt(total), self.radius.item())]
         prediction = Prediction(mean, aleatoric, epistemic, total, "trade", 1.0, [], interval)
-        return RowEstimate(prediction, sqrt(epistemic), sqrt(total), strays)
+        return RowEstimate(prediction, sqrt(epistemic), risk, strays)
 
     def answers(self, mean: Floats) -> Floats:
         return mean

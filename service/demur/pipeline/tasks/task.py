@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
+import msgspec
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats
@@ -39,7 +40,7 @@ class Estimate:
         return valid
 
 
-class RowEstimate(NamedTuple):
+class RowEstimate(msgspec.Struct, gc=False):
     """The same for a single valid row."""
 
     prediction: Prediction

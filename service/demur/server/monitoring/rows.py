@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from demur.arrays import Floats
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Answers
 from demur.pipeline.replies import DECISIONS, TRADE
@@ -17,6 +18,7 @@ Labels = tuple[tuple[str, str], ...]
 # Every signal is counted on this grid, and a scrape shows the part around the model's own scale.
 _GRID = tuple(float(f"{m}e{power}") for power in range(-15, 16) for m in (1, 1.5, 2, 3, 5, 7))
 _ABOUT_SIGNALS = "Each row's disagreement, risk and novelty."
+_FEW_ROWS = 4  # up to so many, a loop costs less than numpy's calls
 _SIZES = tuple(float(2**power) for power in range(15))
 _DECISIONS = {decision: place for place, decision in enumerate(DECISIONS)}
 
@@ -48,6 +50,7 @@ class RowMetrics:
         self._signals, size = counters.block(signals), signals[0].cells
         self._starts = np.arange(len(signals))[:, None] * size
         self._sums = self._signals[size - 1 :: size]
+        self._signal_cells, self._size = one_by_one(self._signals), size
         self._grid, self._counts_decisions = np.array(_GRID), counts_decisions
         sizes = Series("demur_batch_rows", "Rows that ran together.", labels, _SIZES)
         waits = Series("demur_queue_wait_seconds", "Of a batch's oldest request.", labels, SECONDS)
@@ -65,13 +68,25 @@ class RowMetrics:
             self._decisions[_DECISIONS[prediction.decision]] += self._counts_decisions
             for reason in prediction.reasons:
                 self._reasons[self._codes[reason.code]] += 1
-        for member in answers.furthest:
-            self._strays[member] += 1
-        self._shares[0] += len(answers.furthest) - answers.epistemic_share
+        for member, count in answers.furthest.items():
+            self._strays[member] += count
+        self._shares[0] += sum(answers.furthest.values()) - answers.epistemic_share
         self._shares[1] += answers.epistemic_share
+        if rows > _FEW_ROWS:
+            self._count_signals(np.asarray(answers.signals).T)
+            return
+        cells, size = self._signal_cells, self._size
+        for row in answers.signals:
+            end = 0
+            for value in row:
+                start, end, finite = end, end + size, value < math.inf
+                cells[start + (bisect_left(_GRID, value) if finite else len(_GRID))] += 1
+                cells[end - 1] += value if finite else 0
+
+    def _count_signals(self, signals: Floats) -> None:
         # NaN sorts last, so that an invalid row counts as beyond every edge.
-        np.add.at(self._signals, self._grid.searchsorted(answers.signals) + self._starts, 1.0)
-        self._sums += np.add.reduce(answers.signals, 1, where=np.isfinite(answers.signals))
+        np.add.at(self._signals, self._grid.searchsorted(signals) + self._starts, 1.0)
+        self._sums += np.add.reduce(signals, 1, where=np.isfinite(signals))
 
     def decided(self, counts: Sequence[int], by_breaker: int) -> None:
         for decision, count in enumerate(counts):
