@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 
 class DemurError(Exception):
@@ -19,6 +20,11 @@ class DemurError(Exception):
         super().__init__(message)
         self.row = row
         self.feature = feature
+
+    def to_json(self) -> dict[str, Any]:
+        body = {"error": str(self), "code": self.code, "row": self.row, "feature": self.feature}
+        body["id"] = self.request_id
+        return {key: value for key, value in body.items() if value is not None}
 
 
 class UnreadableError(DemurError):

@@ -10,7 +10,7 @@ from demur.pipeline.ensemble import Ensemble
 from demur.server.batcher import Batcher
 from demur.server.data_plane import Call, Request
 from demur.server.monitoring.counters import Counters
-from demur.server.served import Served
+from demur.server.registry import Served
 from demur.server.settings import Settings
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from demur.edges.processes.sizing import default_workers
+from demur.edges.processes.launch import default_workers
 from demur.engine.choices import Provider
 from support.server import Server, raw_request, read_reply, until
 
@@ -41,7 +41,7 @@ def test_every_scrape_says_100_after_a_worker_is_replaced(repository):
 
 
 def test_small_models_get_a_worker_for_each_allowed_core(tmp_path, monkeypatch):
-    monkeypatch.setattr("demur.edges.processes.sizing.available_cores", lambda: 3)
+    monkeypatch.setattr("demur.edges.processes.launch.available_cores", lambda: 3)
     assert default_workers([tmp_path], Provider.CPU) == 3
     assert default_workers([tmp_path], Provider.CUDA) == 1
     with (tmp_path / "member_0.onnx").open("wb") as file:

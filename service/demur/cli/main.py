@@ -11,18 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from demur.cli import (
-    bench,
-    calibrate,
-    evaluate,
-    export,
-    inspect,
-    journal,
-    predict,
-    promote,
-    serve,
-    train,
-)
+from demur.cli import bench, calibrate, evaluate, export, inspect, journal, predict, promote, serve
 from demur.errors import DemurError
 
 log = logging.getLogger(__name__)
@@ -49,7 +38,7 @@ app = typer.Typer(
 )
 for command in (
     serve.demo,
-    train.train,
+    export.train,
     export.export,
     calibrate.calibrate,
     evaluate.evaluate,

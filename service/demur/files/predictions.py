@@ -20,12 +20,8 @@ def kinds(task: Task[Any]) -> dict[str, type]:
 
 
 def cells(task: Task[Any], it: Prediction, detail: bool) -> list[Any]:
-    if it.mean is None:
-        row: list[Any] = [
-            "" if kind is str else None for kind in map(kinds(task).get, task.columns)
-        ]
-    else:
-        row = task.cells(it)
+    blank = ("" if kinds(task)[name] is str else None for name in task.columns)
+    row: list[Any] = list(blank) if it.mean is None else task.cells(it)
     row += [it.decision, it.size, "; ".join(map(_reason, it.reasons))]
     for name, value in it.signals.items() if detail and it.signals else ():
         row += value if isinstance(value, list) else [value] * len(_signal_columns(task, name))

@@ -47,3 +47,4 @@ class Ensemble(Predictor):
         else:
             engine = tested(Provider.CPU if auto else options.provider)
         super().__init__(bundle, engine)
+        self.sample_signals = self.assess(self.sample).matrix  # here, off the event loop

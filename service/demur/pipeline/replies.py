@@ -72,7 +72,7 @@ class Reply(msgspec.Struct, gc=False):
         return plain
 
 
-class Fault(msgspec.Struct, omit_defaults=True):
+class Fault(msgspec.Struct):
     """An error. Its text says what, where and what to do, and `id` finds it in the server's log."""
 
     error: str

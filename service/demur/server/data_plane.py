@@ -17,8 +17,7 @@ from demur.arrays import Floats
 from demur.errors import DeadlineError, DemurError, as_demur_error
 from demur.pipeline.replies import Reply
 from demur.server.monitoring.requests import Requests
-from demur.server.registry import Registry
-from demur.server.served import Served
+from demur.server.registry import Registry, Served
 
 MAX_ID_LENGTH = 200
 MAX_TIMEOUT_MS = 3_600_000

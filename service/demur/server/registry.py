@@ -10,16 +10,35 @@ from demur.bundle.rollout import signature
 from demur.engine.engine import Opener
 from demur.errors import BundleError, DemurError, NotFoundError, NotReadyError, listed, quoted
 from demur.pipeline.ensemble import Ensemble
+from demur.server.batcher import Batcher
 from demur.server.monitoring.counters import Counters
-from demur.server.served import Served
+from demur.server.monitoring.requests import Requests
+from demur.server.monitoring.rows import RowMetrics
 from demur.server.settings import Settings
+from demur.server.shadow import Shadow
 
 if TYPE_CHECKING:
-    from demur.server.recorder import Recorder
+    from demur.server.recorder import Recorder, VersionRecorder
 
 _OTHER_VERSIONS = 8  # kept loaded, beside each model's current one
 
 log = logging.getLogger(__name__)
+
+
+class Served:
+    """One loaded version, with its queue, its metrics and its place in the journal."""
+
+    def __init__(self, ensemble: Ensemble, settings: Settings, counters: Counters) -> None:
+        self.ensemble = ensemble
+        self.requests = Requests(counters, settings.access_log, ensemble.name, ensemble.version)
+        self.metrics = RowMetrics(counters, ensemble, settings.journal is None)
+        self.batcher = Batcher(ensemble, settings.max_queue_ms / 1000)
+        self.journal: VersionRecorder | None = None
+        self.set_shadow(None)
+
+    def set_shadow(self, shadow: Shadow | None) -> None:
+        self.shadow = shadow
+        self.batcher.observers = [self.metrics.observe, *([shadow.offer] if shadow else [])]
 
 
 class Registry:

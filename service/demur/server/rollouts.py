@@ -12,8 +12,7 @@ from demur.errors import BundleError, JournalError, as_demur_error
 from demur.server import notices
 from demur.server.monitoring.counters import Counters
 from demur.server.notices import Notice
-from demur.server.registry import Registry
-from demur.server.served import Served
+from demur.server.registry import Registry, Served
 from demur.server.shadow import Shadow
 
 _POLL_S = 0.1

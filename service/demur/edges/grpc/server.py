@@ -15,7 +15,7 @@ from demur.edges.inference_protocol import calls, tensors
 from demur.errors import DemurError, LimitError, RequestError, UnauthorizedError, as_demur_error
 from demur.pipeline.pieces import pieces
 from demur.server.data_plane import Request
-from demur.server.served import Served
+from demur.server.registry import Served
 from demur.server.service import Service
 from demur.server.settings import Tls
 

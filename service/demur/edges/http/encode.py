@@ -6,7 +6,6 @@ import msgspec
 from starlette.responses import Response
 
 from demur.errors import DemurError
-from demur.pipeline.replies import Fault
 
 encode = msgspec.json.Encoder().encode
 
@@ -15,8 +14,7 @@ _HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
 def error_body(error: DemurError) -> bytes:
     # The message may quote a caller's lone surrogate, which only an escape can carry.
-    fault = Fault(str(error), error.code, error.row, error.feature, error.request_id)
-    return json.dumps(msgspec.to_builtins(fault)).encode()
+    return json.dumps(error.to_json()).encode()
 
 
 def headers_for(status: int) -> dict[str, str]:

@@ -21,7 +21,7 @@ from demur.errors import RequestError, RowError, quoted, too_many_rows
 from demur.pipeline.inputs.kind import InputKind
 from demur.pipeline.replies import as_json
 from demur.server.data_plane import BULKY_BYTES, MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request, Rows
-from demur.server.served import Served
+from demur.server.registry import Served
 
 try:
     from simdjson import Parser
@@ -88,15 +88,12 @@ def _large_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
 
 def decode(body: bytes, kind: InputKind, max_rows: int, first: int = 0) -> tuple[Body, Floats]:
     """The rows have the right form and types. Their values are checked a batch at a time."""
-    if kind.takes_numbers and Parser is not None and (flat := _flat_rows(body, kind.width)):
-        if first + len(flat[1]) > max_rows:
-            raise too_many_rows(max_rows)
-        return flat
-    general = _any_rows(body, first)
-    if first + len(general.instances) > max_rows:
+    flat = _flat_rows(body, kind.width) if kind.takes_numbers and Parser is not None else None
+    it = flat[0] if flat else _any_rows(body, first)
+    if first + len(flat[1] if flat else it.instances) > max_rows:
         raise too_many_rows(max_rows)
     try:
-        return general, kind.read(general.instances, first)
+        return flat or (it, kind.read(it.instances, first))
     except (RequestError, RowError, RecursionError):
         require_shallow(body)
         raise
@@ -122,7 +119,7 @@ def _flat_rows(body: bytes, width: int) -> tuple[Body, Floats] | None:
 
 
 def _brackets(body: bytes) -> int:
-    if len(body) < 4096:
+    if len(body) < 4096:  # past that, numpy counts several times faster
         return body.count(b"[")
     return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord("[")))
 

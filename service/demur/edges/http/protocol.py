@@ -16,7 +16,7 @@ from demur.edges.http.encode import error_body
 from demur.edges.http.predict import small_request
 from demur.errors import DemurError
 from demur.server.data_plane import BULKY_BYTES, Call
-from demur.server.served import Served
+from demur.server.registry import Served
 from demur.server.service import Service
 
 _MAX_HEAD = 8192

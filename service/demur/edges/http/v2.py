@@ -19,7 +19,7 @@ from demur.edges.inference_protocol import calls, tensors
 from demur.errors import RequestError, UnreadableError, quoted
 from demur.pipeline.pieces import encoded, pieces
 from demur.server.data_plane import BULKY_BYTES, Request
-from demur.server.served import Served
+from demur.server.registry import Served
 from demur.server.service import Service
 
 _JSON_LENGTH = "inference-header-content-length"

@@ -11,16 +11,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from demur.bundle import repository
-from demur.edges.processes.sizing import default_workers
 from demur.edges.processes.supervisor import Supervisor
 from demur.edges.processes.worker import Loaded, Worker
+from demur.engine.choices import Provider
 from demur.engine.cores import available_cores
+from demur.engine.providers import gpus_present
 from demur.errors import DemurError, JournalError
 from demur.server import notices
 from demur.server.monitoring.logs import configure_logs
 from demur.server.settings import Settings
 
 _BACKLOG = 2048
+_SMALL_BYTES, _MOST_WORKERS = 32 * 2**20, 16
 
 log = logging.getLogger(__name__)
 
@@ -109,3 +111,15 @@ def _listen(host: str, port: int, flag: str) -> socket.socket:
         raise DemurError(
             f"Can't listen on {host} port {port}: {reason}. Choose another {flag} or --host."
         ) from error
+
+
+def default_workers(directories: list[Path], provider: Provider) -> int:
+    """Small models spend their time in Python, which only processes can spread over cores.
+
+    Large ones fill the cores from threads, and each further worker would hold another copy.
+    """
+    size = sum(file.stat().st_size for path in directories for file in path.glob("*.onnx"))
+    on_cpu = provider is Provider.CPU or (provider is Provider.AUTO and not gpus_present())
+    if size > _SMALL_BYTES or not on_cpu or not hasattr(socket, "send_fds"):
+        return 1
+    return min(available_cores(), _MOST_WORKERS)

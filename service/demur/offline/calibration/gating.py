@@ -36,9 +36,8 @@ def promised_gate(
     test: Ints,
     request: Request,
 ) -> tuple[Thresholds, Promise]:
-    task, scoring = predictor.task, scoring_of(predictor.task)
-    targets, classes = task.targets, scoring.classes
-    tolerance = scoring.tolerance(request.tolerance)
+    task, targets, classes = predictor.task, predictor.task.targets, predictor.task.classes
+    tolerance = scoring_of(task).tolerance(request.tolerance)
     max_miss = request.missed_classes(classes)
     wrong = task.wrong(task.answers(found.estimate.mean), truth, tolerance)
     assert request.max_error is not None and wrong is not None

@@ -13,10 +13,9 @@ from demur.errors import DataError
 from demur.files.labelled import Columns, Labelled, open_labelled, read_unlabelled
 from demur.files.sources import open_source
 from demur.offline.evaluation.adversarial import attack
-from demur.offline.evaluation.curves import risk_coverage
 from demur.offline.evaluation.diversity import by_size, diversity, mean_scores
 from demur.offline.evaluation.parts import Parts
-from demur.offline.evaluation.shift import separation
+from demur.offline.evaluation.signal_quality import risk_coverage, separation
 from demur.offline.evaluation.verdict import verdict
 from demur.offline.suspicions import seen_rows, strange_rows
 from demur.offline.tasks import scoring_of
@@ -98,8 +97,8 @@ def summary(predictor: Predictor, data: Labelled, tolerance: Tolerance) -> Facts
         "single_member": mean_scores(scoring, estimate, truth, zip(range(len(outputs)))),
         "decisions": parts.by_decision(),
     }
-    if scoring.classes:
-        facts["by_class"] = parts.by_group(data.truth, scoring.classes)
+    if classes := predictor.task.classes:
+        facts["by_class"] = parts.by_group(data.truth, classes)
     for column, cells in data.groups.items():
         names, groups = np.unique(cells, return_inverse=True)
         if len(names) > _MAX_GROUPS:

@@ -49,9 +49,8 @@ class Parts:
         known = rows[self._valid[rows]]
         facts: Facts = {"rows": len(rows)}
         if self._squares is not None:
-            facts["rmse"] = (
-                plain(np.sqrt(self._squares[known].mean(axis=0))) if len(known) else None
-            )
+            squares = self._squares[known]
+            facts["rmse"] = plain(np.sqrt(squares.mean(axis=0))) if len(known) else None
         for name, values in self._means.items():
             facts[name] = plain(values[known].mean(axis=0)) if len(known) else None
         return facts

@@ -24,11 +24,8 @@ _FAR_BETTER = 0.15  # in accuracy
 class ClassificationScoring(Scoring):
     task: Classification
 
-    def __init__(self, task: Classification) -> None:
-        self.task, self.classes = task, task.classes
-
     def check(self, request: Request) -> None:
-        request.missed_classes(self.classes)
+        request.missed_classes(self.task.classes)
 
     def tolerance(self, given: Sequence[float]) -> None:
         if given:
@@ -56,9 +53,9 @@ class ClassificationScoring(Scoring):
     ) -> list[float]:
         coverage = request.coverage
         if not request.per_class:
-            return [conformal_quantile(scores, coverage, rows.effective)] * len(self.classes)
+            return [conformal_quantile(scores, coverage, rows.effective)] * len(self.task.classes)
         limits = []
-        for position, name in enumerate(self.classes):
+        for position, name in enumerate(self.task.classes):
             own = rows.take(np.flatnonzero(truth == position)).effective
             limits.append(min(conformal_quantile(scores[truth == position], coverage, own), 1.0))
             if own < rows_needed(coverage):
@@ -94,14 +91,14 @@ class ClassificationScoring(Scoring):
 
     def loss(self, estimate: Distribution, truth: Array) -> Floats:
         """The log-odds of a wrong label, which rise with the NLL but don't round to 0 when sure."""
-        others = np.where(truth[:, None] == np.arange(len(self.classes)), 0, estimate.mean)
+        others = np.where(truth[:, None] == np.arange(len(self.task.classes)), 0, estimate.mean)
         return np.asarray(np.log(others.sum(axis=1)) + scores.class_nll(estimate.mean, truth))
 
     def entropy(self, estimate: Distribution) -> Floats:
         return estimate.entropy
 
     def typical_error(self, estimate: Distribution, truth: Array) -> Floats:
-        errors = (truth[:, None] == np.arange(len(self.classes))) - estimate.mean
+        errors = (truth[:, None] == np.arange(len(self.task.classes))) - estimate.mean
         return np.asarray(np.sqrt(np.mean(errors**2)))
 
     def diversity(self, estimate: Distribution) -> Facts:
@@ -109,7 +106,7 @@ class ClassificationScoring(Scoring):
         return {"label_disagreement": float(np.mean([np.mean(a != b) for a, b in pairs]))}
 
     def mislabelled(self, estimate: Distribution, data: Labelled) -> str | None:
-        classes, counts = self.classes, self._confusion(estimate, data.truth)
+        classes, counts = self.task.classes, self._confusion(estimate, data.truth)
         given, meant = linear_sum_assignment(counts + np.eye(len(classes)) / 2, maximize=True)
         now, best, rows = counts.trace(), counts[given, meant].sum(), len(data)
         if best - now < max(_FAR_BETTER * rows, 3 * np.sqrt(rows * (len(classes) - 1))):
@@ -133,7 +130,7 @@ class ClassificationScoring(Scoring):
         )
         order = counts.argmax(axis=1)
         if len(set(order)) == len(order) and counts.max(axis=1).sum() > accuracy + 0.1:
-            better = listed([self.classes[at] for at in order])
+            better = listed([self.task.classes[at] for at in order])
             return [
                 f"The outputs fit the target better as {better}. "
                 "Give --classes in the order of the members' outputs."
@@ -146,6 +143,6 @@ class ClassificationScoring(Scoring):
 
     def _confusion(self, estimate: Distribution, truth: Array) -> Floats:
         """Rows by their true class and their label."""
-        counts = np.zeros((len(self.classes), len(self.classes)))
+        counts = np.zeros((len(self.task.classes), len(self.task.classes)))
         np.add.at(counts, (truth, self.task.answers(estimate.mean)), 1)
         return counts

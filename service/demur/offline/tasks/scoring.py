@@ -23,8 +23,6 @@ def plain(by_target: Floats) -> Any:
 
 
 class Scoring(ABC):
-    classes: Sequence[str] = ()
-
     def __init__(self, task: Any) -> None:
         self.task = task
 

@@ -66,6 +66,7 @@ class Task(ABC, Generic[E]):
     answer: ClassVar[str]  # the field of a prediction that a caller acts on
     fields: dict[str, Field]  # that it fills in a prediction
     columns: list[str]  # those fields, as the columns of a table
+    classes: Sequence[str] = ()
     temperature: float | None = None
     has_quick_path: bool
 

@@ -44,9 +44,8 @@ class Requests:
         second = int(arrived + seconds)
         self._second, self._logged = second, 1 + self._logged * (second == self._second)
         if self._logs_all or self._logged <= _FAILURES_LOGGED:
-            self._log(
-                logging.WARNING, error.request_id, seconds, status=error.status, code=error.code
-            )
+            outcome = {"status": error.status, "code": error.code}
+            self._log(logging.WARNING, error.request_id, seconds, **outcome)
 
     def _count(self, status: int, arrived: float) -> float:
         cells, seconds = self._cells, time.perf_counter() - arrived

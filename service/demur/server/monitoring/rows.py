@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from demur.arrays import Floats
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Answers
 from demur.pipeline.replies import DECISIONS, TRADE
@@ -73,7 +72,10 @@ class RowMetrics:
         self._shares[0] += sum(answers.furthest.values()) - answers.epistemic_share
         self._shares[1] += answers.epistemic_share
         if rows > _FEW_ROWS:
-            self._count_signals(np.asarray(answers.signals).T)
+            signals = np.asarray(answers.signals).T
+            # NaN sorts last, so that an invalid row counts as beyond every edge.
+            np.add.at(self._signals, self._grid.searchsorted(signals) + self._starts, 1.0)
+            self._sums += np.add.reduce(signals, 1, where=np.isfinite(signals))
             return
         cells, size = self._signal_cells, self._size
         for row in answers.signals:
@@ -83,11 +85,6 @@ class RowMetrics:
                 cells[start + (bisect_left(_GRID, value) if finite else len(_GRID))] += 1
                 cells[end - 1] += value if finite else 0
 
-    def _count_signals(self, signals: Floats) -> None:
-        # NaN sorts last, so that an invalid row counts as beyond every edge.
-        np.add.at(self._signals, self._grid.searchsorted(signals) + self._starts, 1.0)
-        self._sums += np.add.reduce(signals, 1, where=np.isfinite(signals))
-
     def decided(self, counts: Sequence[int], by_breaker: int) -> None:
         for decision, count in enumerate(counts):
             self._decisions[decision] += count
@@ -96,7 +93,7 @@ class RowMetrics:
 
 def _signal_series(ensemble: Ensemble, labels: Labels) -> list[Series]:
     gate, several = ensemble.gate, len(ensemble.manifest.targets) > 1
-    usual = ensemble.assess(ensemble.sample).matrix
+    usual = ensemble.sample_signals
     largest = np.where(np.isfinite(usual), usual, 0).max(axis=0).tolist()
     series = []
     for column, (signal, target) in enumerate(gate.columns):

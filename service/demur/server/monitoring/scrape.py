@@ -60,9 +60,8 @@ class Scrape:
             for decision, share in usual.decisions.items():
                 self.gauge("calibration_decision_share", share, own | {"decision": decision})
             for target, mean in zip(manifest.targets, usual.disagreement, strict=True):
-                self.gauge(
-                    "calibration_disagreement", mean, own | ({"target": target} if several else {})
-                )
+                named = own | ({"target": target} if several else {})
+                self.gauge("calibration_disagreement", mean, named)
 
     def add_status(self, ensemble: Ensemble, status: Mapping[str, Any]) -> None:
         for name in ("rows", "outcomes", "trades", "trades_judged"):
