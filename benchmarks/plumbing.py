@@ -11,7 +11,11 @@ from pathlib import Path
 
 from benchmarks import harness, workload
 
+from demur.bundle.schema import Input, Schema
+from demur.edges.http.parse import parse
+from demur.edges.http.predict import decode
 from demur.engine.cores import available_cores
+from demur.pipeline.inputs import input_of
 
 LOADS = [(1, 1), (1, 64), (256, 2), (256, 4)]  # rows in a request, connections
 WORKERS = ["--workers", available_cores()]
@@ -23,14 +27,14 @@ GRANIAN = [sys.executable, "-m", "granian", f"{APP}:app", *WORKERS, "--interface
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     rounds = parser.parse_args().rounds
     with ExitStack() as stack:
         models = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         workload.bundle(workload.weights(), models / "bench")
         commands = {
             "Demur": [*harness.DEMUR, "serve", models],
-            "uvicorn's workers, with Demur's protocol": [*UVICORN, "--http", f"{APP}:Protocol"],
+            "uvicorn's workers, with Demur's HTTP": [*UVICORN, "--http", f"{APP}:Protocol"],
             "uvicorn's workers, through ASGI": UVICORN,
             "Granian's workers, through ASGI": GRANIAN,
         }
@@ -52,9 +56,46 @@ def main() -> None:
         ratios = [ours / theirs for ours, theirs in pairs]
         return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
-    header = ["Demur over", *(f"{rows} row(s), {count} connection(s)" for rows, count in LOADS)]
+    header = [
+        "Demur / the same app on",
+        *(f"{rows}-row requests, {n} at a time" for rows, n in LOADS),
+    ]
     lines = [[name, *(cell(name, *load) for load in LOADS)] for name in list(commands)[1:]]
-    print(harness.table(header, lines))
+    print(harness.table(header, lines), end="\n\n")
+    print(readers())
+
+
+def readers() -> str:
+    """Each way of reading JSON, beside the plainer one that it falls back on."""
+    names = [f"f{at}" for at in range(workload.SIZES[0])]
+    kind = input_of(
+        Schema(inputs=[Input(name="x", dtype="float32", shape=(len(names),))], features=names)
+    )
+    rows = [dict(zip(names, row, strict=True)) for row in workload.rows(256).tolist()]
+    arrays, objects = body(256), json.dumps({"instances": rows}).encode()
+    seconds = harness.interleaved(
+        {
+            "quick": lambda: decode(arrays, kind, 256),
+            "general": lambda: kind.read(parse(arrays, "")["instances"]),
+            "objects": lambda: decode(objects, kind, 256),
+            "library": lambda: kind.read(json.loads(objects, object_pairs_hook=dict)["instances"]),
+        }
+    )
+    return harness.table(
+        ["256 rows as", "Compared with", "Times as fast"],
+        [
+            [
+                "Arrays, by simdjson",
+                "the general reader",
+                f"{seconds['general'] / seconds['quick']:.1f}",
+            ],
+            [
+                "Objects, by the general reader",
+                "Python's `json`",
+                f"{seconds['library'] / seconds['objects']:.1f}",
+            ],
+        ],
+    )
 
 
 def body(rows: int) -> bytes:

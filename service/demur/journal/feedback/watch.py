@@ -85,8 +85,8 @@ class Watch(msgspec.Struct):
             self.bets.setdefault(_ALL_TRADES, Bet()).observe(wrong, promise.max_error)
         # A share of a class counts its rows held back too, whose outcomes may come apart from
         # those of trades, or never. Each that is out of step is taken to speak for the model.
-        if isinstance(truth, str) and (limit := promise.max_miss.get(truth)):
-            bet = self.bets.setdefault(truth, Bet())
+        if limit := promise.max_miss.get(str(truth)):
+            bet = self.bets.setdefault(str(truth), Bet())
             bet.observe(traded and wrong, limit, early=max(-counts.missing, 0))
         limits = {_ALL_TRADES: promise.max_error, **promise.max_miss}
         for key, bet in self.bets.items():

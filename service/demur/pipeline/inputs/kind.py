@@ -79,6 +79,7 @@ class InputKind(ABC):
 
     def tensors(self, rows: Floats) -> list[Array]:
         """As the members take them."""
+        rows = self.schema.filled(rows)
         return [
             rows[:, span].astype(dtype, "C").reshape(shape) for span, dtype, shape in self._layout
         ]

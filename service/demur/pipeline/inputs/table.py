@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from demur.arrays import Array, Floats
+from demur.arrays import Floats
 from demur.bundle.schema import Schema
 from demur.errors import RowError, quoted
 from demur.pipeline.inputs.categories import Categories
@@ -50,9 +50,6 @@ class TableInput(TensorInput):
     def as_instance(self, cells: Cells) -> Any:
         flat = all(len(item.shape) < 2 for item in self.schema.inputs)
         return self.shown(cells) if flat else super().as_instance(cells)
-
-    def tensors(self, rows: Floats) -> list[Array]:
-        return super().tensors(self.schema.filled(rows))
 
     def cells(self, rows: Floats, given: Sequence[Any]) -> list[Cells]:
         """Categories are text. Only `given` knows that of one which training never saw."""
