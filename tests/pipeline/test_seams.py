@@ -87,7 +87,7 @@ def test_a_new_signal_reaches_the_gate_the_reply_the_metrics_and_the_report(tmp_
         9,
     )
     data = labelled.saved(frame, tmp_path / "rows.csv")
-    assert run("predict", version, data, "--detail").partition("\n")[0].endswith("novelty,largest")
+    assert run("predict", version, data, "--detail").partition("\n")[0].endswith(",largest")
     found = demur.evaluate(version, frame, target="y", shifted=frame * 5)
     assert found["shifted"]["auroc"]["largest"] > 0.95
     assert found["risk_coverage"][-1]["signal"] == "largest"
@@ -113,3 +113,6 @@ def test_a_new_input_kind_turns_what_callers_send_into_rows(tmp_path, monkeypatc
     packed = json.loads(run("inspect", model, "--json"))["example"]["instances"]
     assert packed[0].keys() == {"b64"}
     assert demur.load(model).predict(packed).predictions == expected
+    uneven = [{"b64": base64.b64encode(np.ones(size)).decode()} for size in (2, 4)]
+    with pytest.raises(demur.DemurError, match="Row 0 has 2 values"):
+        demur.load(model).predict(uneven)

@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -41,7 +40,7 @@ class InputKind(ABC):
 
     @abstractmethod
     def flatten(self, row: Any, index: int) -> Sequence[Any]:
-        """The `width` values of a row as it was sent."""
+        """The values of a row as it was sent. One of the wrong form raises RowError."""
 
     @abstractmethod
     def as_instance(self, cells: Cells) -> Any:
@@ -52,7 +51,13 @@ class InputKind(ABC):
         if not len(rows):
             raise RequestError("instances is empty. Send at least one row.")
         plain = (row.tolist() if isinstance(row, np.ndarray) else row for row in rows)
-        values = list(chain.from_iterable(map(self.flatten, plain, count(first))))
+        values: list[Any] = []
+        for index, row in enumerate(plain, first):
+            # Checked here, so that no kind can let one row's values slip into the next.
+            if len(own := self.flatten(row, index)) != self.width:
+                message = f"Row {index} has {len(own)} values, and the model takes {self.width}."
+                raise RowError(message, row=index)
+            values += own
         if self.categories or self.schema.imputation or set(map(type, values)) != {float}:
             places = enumerate(values, first * self.width)
             values = [self._number(value, *divmod(at, self.width)) for at, value in places]

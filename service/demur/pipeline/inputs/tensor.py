@@ -31,9 +31,6 @@ class TensorInput(InputKind):
                 raise self._wrong_keys(row, index)
             parts = [row[name] for name in schema.names]
         elif self._takes_flat and isinstance(row, _LISTS) and not _is_nested(row):
-            if len(row) != self.width:
-                message = f"Row {index} has {len(row)} values, and the model takes {self.width}."
-                raise RowError(message, row=index)
             return row
         elif len(schema.inputs) == 1:
             parts = [row]

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import repeat
-from math import exp, hypot, sqrt
+from math import exp, hypot, nan, sqrt
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,9 @@ HEADS: dict[Head, Callable[..., Floats]] = {
 # The sum of one row's variances. A head that isn't here has no quick path.
 _QUICK: dict[Head, Callable[[list[float]], float]] = {
     Head.MEAN: sum,
-    Head.VARIANCE: sum,
+    Head.VARIANCE: lambda variances: sum(variances) if min(variances) >= 0 else nan,
     Head.LOGVAR: lambda logs: sum(map(exp, logs)),
-    Head.STD: lambda stds: hypot(*stds) ** 2,
+    Head.STD: lambda stds: hypot(*stds) ** 2 if min(stds) >= 0 else nan,
 }
 
 
@@ -83,8 +83,6 @@ class Regression(Task[Mixture]):
     def estimate_one(self, outputs: list[float]) -> RowEstimate:
         noise = self._noise
         means, spreads = (outputs, [*noise]) if noise else (outputs[::2], outputs[1::2])
-        if self.head is not Head.LOGVAR and min(spreads) < 0:
-            raise ValueError
         aleatoric = _QUICK[self.head](spreads) / len(spreads) * (self._scale or (1.0,))[0]
         mean = sum(means) / len(means)
         strays = [(value - mean) ** 2 for value in means]

@@ -88,7 +88,7 @@ class Task(ABC, Generic[E]):
     def estimate_one(self, outputs: list[float]) -> RowEstimate:
         """The quick path, in plain Python: on one row a numpy call costs more than its arithmetic.
 
-        It leaves anything unusual to `estimate`, by raising ValueError or OverflowError.
+        It leaves anything unusual to `estimate`, by NaN, ValueError or OverflowError.
         """
 
     @abstractmethod
