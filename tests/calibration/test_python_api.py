@@ -25,7 +25,13 @@ def test_each_option_of_the_command_is_a_keyword(name):
     assert {it.replace("-", "_") for it in flags} == keywords
 
 
-@pytest.mark.parametrize("form", [str, pd.to_datetime, lambda it: pd.to_datetime(it, utc=True)])
+def american(days):
+    return pd.to_datetime(days).dt.strftime("%m/%d/%Y")
+
+
+@pytest.mark.parametrize(
+    "form", [str, american, pd.to_datetime, lambda it: pd.to_datetime(it, utc=True)]
+)
 def test_a_frame_calibrates_as_its_file_does(tmp_path, form):
     model, frame = labelled.classifier(tmp_path / "m"), labelled.class_rows(1500)
     frame["day"] = (np.datetime64("2020-01-01") + np.arange(1500) // 2).astype(str)
@@ -67,6 +73,14 @@ def test_a_mistake_is_named_by_its_keyword_and_writes_nothing(tmp_path, keywords
     with pytest.raises(demur.DemurError, match=words):
         demur.calibrate(model, labelled.number_rows(200), **{"target": "y"} | keywords)
     assert [it.name for it in model.iterdir()] == ["1"]
+
+
+def test_dates_of_unclear_order_and_a_loaded_model_are_refused(tmp_path):
+    model, frame = labelled.classifier(tmp_path / "m"), labelled.class_rows(100)
+    with pytest.raises(demur.DemurError, match=r"'day' in data.* no clear order"):
+        demur.calibrate(model, frame.assign(day="01/02/2020"), target="y", time_column="day")
+    with pytest.raises(demur.DemurError, match="is no path"):
+        demur.evaluate(demur.load(model), frame, target="y")
 
 
 def test_warnings_name_keywords_only_for_python(tmp_path, caplog):

@@ -20,6 +20,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -181,16 +182,31 @@ def readme_files():
     return {"modules": modules, "rows": table[:5, :2]}
 
 
+def market_files():
+    """Made-up days with the `market` demo's columns, and the same days when far more volatile."""
+    random, header = (
+        np.random.default_rng(0),
+        "return_1d,return_5d,return_21d,volatility_5d,volatility_21d,range",
+    )
+    rows = random.normal([0, 0.2, 0.8, 0.7, 0.8, 1, 0], [0.6, 1.2, 2, 0.1, 0.1, 0.2, 0.7], (600, 7))
+    frame = pd.DataFrame(rows, columns=[*header.split(","), "next_return"])
+    days = pd.date_range("2020-01-01", periods=600)
+    frame.assign(date=days, year=days.year).to_csv("returns.csv", index=False)
+    (4 * frame).to_csv("crisis.csv", index=False)
+    return {}
+
+
 def calibrating_files():
     """The clinic's calibration set, as if each patient had come twice."""
     header, *lines = Path("models/clinic/calibrate.csv").read_text().splitlines()
     visits = [f"{line},p{number // 2}" for number, line in enumerate(lines)]
     Path("visits.csv").write_text("\n".join([f"{header},patient", *visits]))
-    return {}
+    return market_files()
 
 
 # What a page supposes that the reader already has.
 READERS_OWN = {"README.md": readme_files, "calibrating.md": calibrating_files}
+READERS_OWN |= dict.fromkeys(("evaluating.md", "python.md"), market_files)
 
 
 @pytest.fixture(scope="module")

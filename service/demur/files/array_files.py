@@ -15,7 +15,8 @@ from numpy.lib import format as npy
 from demur.arrays import Array, Floats
 from demur.errors import DataError, cause, listed, quoted
 from demur.files.tables import Chunk
-from demur.files.tables.spellings import read_number, read_time
+from demur.files.tables.cells import CellError, Notation
+from demur.files.tables.spellings import DATES, MARKS, read_number, read_time
 
 
 class Tensors:
@@ -46,7 +47,7 @@ class Tensors:
         """An array among `numbers` gives one column for each value in a row."""
         names = list(dict.fromkeys([*numbers, *texts, *times]))
         self._check(names, [*texts, *times])
-        start = 0
+        start, dates = 0, {name: self._notation(name) for name in times}
         for parts in zip(*(self._parts(name, rows) for name in names), strict=True):
             part = dict(zip(names, parts, strict=True))
             stop = start + len(parts[0])
@@ -54,7 +55,7 @@ class Tensors:
             yield Chunk(
                 np.hstack([np.empty((stop - start, 0)), *floats]),
                 {name: _texts(part[name].ravel()) for name in texts},
-                {name: self._floats(name, _seconds(part[name]))[:, 0] for name in times},
+                {name: self._seconds(name, part[name].ravel(), dates[name]) for name in times},
                 f"{self.name} row",
                 range(start, stop),
             )
@@ -77,6 +78,20 @@ class Tensors:
         for name in single:
             if math.prod(self.row_shape(name)) != 1:
                 raise DataError(f"{quoted(name)} in {self.name} must hold one value for each row.")
+
+    def _notation(self, name: str) -> Notation:
+        evidence = (it for part in self._parts(name, 4096) for it in _texts(part.ravel()) if it)
+        return Notation(read_time, MARKS + DATES, evidence, favours_point=True)
+
+    def _seconds(self, name: str, part: Array, notation: Notation) -> Floats:
+        if part.dtype.kind == "M":
+            part = (part - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        if part.dtype.kind not in "OU":  # as a data frame holds text, and times with a zone
+            return self._floats(name, part)[:, 0]
+        try:
+            return notation.column([cell or "" for cell in _texts(part)])
+        except CellError as error:
+            raise DataError(f"{quoted(name)} in {self.name}: {error}", feature=name) from None
 
     def _floats(self, name: str, part: Array) -> Floats:
         if part.dtype.kind not in "fiub":
@@ -141,13 +156,3 @@ def _texts(part: Array) -> list[str | None]:
         None if cell is None or (isinstance(cell, float) and math.isnan(cell)) else str(cell)
         for cell in cells
     ]
-
-
-def _seconds(part: Array) -> Array:
-    if part.dtype.kind in "OU":  # as a data frame holds text, and times with a zone
-        readings = [set(read_time(text or "").values()) for text in _texts(part.ravel())]
-        return np.array([*map(min, readings)]) if set(map(len, readings)) == {1} else part
-    if part.dtype.kind != "M":
-        return part
-    seconds: Array = (part - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    return seconds

@@ -48,10 +48,7 @@ class Client:
 
     def record_outcomes(self, model: str, outcomes: Iterable[Mapping[str, Any]]) -> dict[str, int]:
         """Each has `id`, `row` and `value`. The server needs a journal."""
-        counts: dict[str, int] = self._call(
-            f"{_path(model, None)}/outcomes", {"outcomes": list(outcomes)}
-        )
-        return counts
+        return dict(self._call(f"{_path(model, None)}/outcomes", {"outcomes": list(outcomes)}))
 
     def review(self, model: str, id: str, row: int | None = None) -> dict[str, Any]:
         """A held row's case. Its `verdict` is None until a person resolves it."""

@@ -27,12 +27,8 @@ class Model:
     def predict(self, rows: Any, *, detail: bool = False) -> Reply:
         """`rows` is a list of rows as in an HTTP request, an array, or a data frame."""
         ensemble = self._ensemble
-        if (
-            isinstance(rows, np.ndarray)
-            and rows.dtype.kind in "fiu"
-            and rows.shape[1:] == self._row_shape
-            and rows.size
-        ):
+        numbers = isinstance(rows, np.ndarray) and rows.dtype.kind in "fiu" and rows.size
+        if numbers and rows.shape[1:] == self._row_shape:
             matrix = np.asarray(rows if rows.ndim == 2 else rows.reshape(len(rows), -1), np.float64)
         else:
             features = ensemble.input.schema.features

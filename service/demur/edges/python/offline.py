@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from demur.bundle.gate_file import read_gate
-from demur.errors import CalibrationError, DemurError
+from demur.errors import CalibrationError, DataError, DemurError, quoted
 from demur.files.labelled import Columns
 from demur.files.options import names, numbers
 from demur.offline.calibration import steps
@@ -53,7 +53,7 @@ def calibrate(
             coverage, per_class, read_gate(gate), max_error, confidence, limits, misses, gap
         )
         columns = Columns(names(target), _each(group_column), time_column, decimal)
-        return steps.run(Path(path), data, request, columns)
+        return steps.run(_path(path), data, request, columns)
 
 
 def evaluate(
@@ -71,13 +71,19 @@ def evaluate(
     """What `demur evaluate --json` prints. `data` and `shifted` are as `calibrate` takes data."""
     with _in_keywords(evaluate):
         if report:
-            reports.check(Path(report))
+            reports.check(_path(report))
         columns = Columns(names(target), _each(by), None, decimal)
         limits = numbers(tolerance, "--tolerance")
-        found = evidence.evaluate(Path(path), data, columns, limits, shifted, adversarial)
+        found = evidence.evaluate(_path(path), data, columns, limits, shifted, adversarial)
         if report:
-            reports.write(Path(report), found)
+            reports.write(_path(report), found)
     return msgspec.json.decode(msgspec.json.encode(found), type=dict[str, Any])
+
+
+def _path(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise DataError(f"{quoted(given)} is no path. Name a model's folder, or a report's file.")
+    return Path(given)
 
 
 def _each(columns: str | Sequence[str] | None) -> list[str]:

@@ -140,10 +140,8 @@ def _unseen(connection: sa.Connection, matches: list[_Match], seen: Seen) -> lis
             new.append(match)
         elif seen[place] != match.value:
             before = quoted(shown(msgspec.json.decode(seen[place])))
-            message = (
-                f"Row {match.position} of {quoted(match.id)} already has the outcome {before}."
-            )
-            raise _about(match.index, ConflictError(message))
+            row = f"Row {match.position} of {quoted(match.id)}"
+            raise _about(match.index, ConflictError(f"{row} already has the outcome {before}."))
     return new
 
 

@@ -27,7 +27,7 @@ class Request:
         for flag, value in shares.items():
             if not (isinstance(value, Real) and 0 < float(value) < 1):
                 given = f"{value:g}" if isinstance(value, Real) else quoted(value)
-                raise CalibrationError(f"{flag} is {given}. Give a share between 0 and 1, as 0.1.")
+                raise CalibrationError(f"{flag} is {given}. Give a share between 0 and 1.")
         if not (isinstance(self.gap, Integral) and int(self.gap) >= 0):
             raise CalibrationError(f"--gap is {quoted(self.gap)}. Give a whole number, 0 or above.")
         if (self.max_miss or self.tolerance) and self.max_error is None:

@@ -30,7 +30,7 @@ class RegressionScoring(Scoring):
             raise CalibrationError("--per-class and --max-miss are for classifiers.")
         if request.max_error is not None and not request.tolerance:
             raise CalibrationError(
-                "--max-error needs --tolerance X, the distance from the truth that is an error."
+                "--max-error needs --tolerance, the distance from the truth that is an error."
             )
 
     def tolerance(self, given: Sequence[float]) -> tuple[float, ...] | None:
