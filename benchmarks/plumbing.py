@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import statistics
 import sys
 import tempfile
 from collections import defaultdict
@@ -27,7 +26,7 @@ GRANIAN = [sys.executable, "-m", "granian", f"{APP}:app", *WORKERS, "--interface
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--rounds", type=int, default=20)
     rounds = parser.parse_args().rounds
     with ExitStack() as stack:
         models = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -52,9 +51,10 @@ def main() -> None:
                     rates[name, rows, connections].append(load.per_second)
 
     def cell(name: str, *load: int) -> str:
-        pairs = zip(rates["Demur", *load], rates[name, *load], strict=True)
-        ratios = [ours / theirs for ours, theirs in pairs]
-        return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        # Totals, since a stock server's rate has two modes, and a median would hide one.
+        ours, theirs = rates["Demur", *load], rates[name, *load]
+        ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
+        return f"{sum(ours) / sum(theirs):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
     header = [
         "Demur / the same app on",
