@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN = .venv/bin
-INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# Installs into the environment $(1).
+INSTALL_INTO = $(BIN)/python -m pip --python $(1)/bin/python install --quiet --disable-pip-version-check
+INSTALL = $(call INSTALL_INTO,.venv) -c constraints.txt
 
 .PHONY: run test environments lint install demos protos
 
@@ -49,13 +51,13 @@ $(BIN)/python:
 
 # These clients pin older libraries than the tests use.
 .venv/clients/ready: | $(BIN)/python
-	$(BIN)/python -m venv .venv/clients
-	.venv/clients/bin/python -m pip install --quiet --disable-pip-version-check 'tritonclient[http,grpc]==2.75.0' kserve==0.21.0
+	$(BIN)/python -m venv --without-pip .venv/clients
+	$(call INSTALL_INTO,.venv/clients) 'tritonclient[http,grpc]==2.75.0' kserve==0.21.0
 	@touch $@
 
 # Demur on the lowest versions that pyproject.toml allows.
 .venv/floors/ready: pyproject.toml tests/deploy/floors.py | $(BIN)/python
 	$(BIN)/python -m venv --clear --without-pip .venv/floors
 	$(BIN)/python tests/deploy/floors.py >.venv/floors/pins.txt
-	$(BIN)/python -m pip --python .venv/floors/bin/python install --quiet --disable-pip-version-check --no-compile -r .venv/floors/pins.txt -e .
+	$(call INSTALL_INTO,.venv/floors) --no-compile -r .venv/floors/pins.txt -e .
 	@touch $@

@@ -10,7 +10,7 @@ from demur.errors import DemurError
 from support import labelled
 from support.commands import run, run_json
 from support.labelled import saved
-from support.server import forked
+from support.server import demur as command
 
 
 def calibrate(model, frame, *options):
@@ -57,7 +57,7 @@ def test_a_model_that_always_says_no_shows_its_error_and_max_miss_refuses(tmp_pa
     model = labelled.classifier(tmp_path / "m", bias=-40)
     frame = labelled.class_rows(2000).assign(y=np.where(np.arange(2000) % 20, "no", "yes"))
     arguments = (model, saved(frame, tmp_path / "held.csv"), "--target", "y", "--max-error", 0.1)
-    done = forked("calibrate", *arguments, "--max-miss", "yes=0.2")
+    done = command("calibrate", *arguments, "--max-miss", "yes=0.2")
     assert re.search(r"^yes +100 +100\.0%", done.stdout, re.MULTILINE)
     assert done.returncode == 1
     assert "labels none of the 100 rows of 'yes' rightly" in done.stderr

@@ -9,7 +9,7 @@ import torch
 from demur import load
 from support import onnx_members as members
 from support import torch_members
-from support.server import demur, forked, refusal
+from support.server import afresh, demur, refusal
 
 ROWS = members.normal_rows(5000, 3).round(3)
 
@@ -37,7 +37,7 @@ def test_checkpoints_become_a_bundle_that_answers_as_torch_does(tmp_path):
     for index, module in enumerate(modules):
         torch.save(module.state_dict(), tmp_path / f"{index}.pt")
     data = write_csv(tmp_path / "rows.csv", "aybc", np.insert(ROWS[:50], 1, 7, axis=1))
-    done = demur(
+    done = afresh(
         *("export", *sorted(tmp_path.glob("*.pt")), "--head", "mean,variance"),
         *("--model", f"{torch_members.__file__}:Mlp", "--model-args", '{"features":3,"hidden":5}'),
         *("--data", data, "--target", "y", "--out", tmp_path / "models/m"),
@@ -46,14 +46,14 @@ def test_checkpoints_become_a_bundle_that_answers_as_torch_does(tmp_path):
     assert done.stderr.startswith("note: On the training rows, 'y' has RMSE")
     assert len(done.stderr.splitlines()) == 1
     assert "a, b, c" in done.stdout
-    means = [float(row["mean"]) for row in table(demur("predict", tmp_path / "models/m", data))]
+    means = [float(row["mean"]) for row in table(afresh("predict", tmp_path / "models/m", data))]
     expected = sum(module(torch.tensor(ROWS[:50]).float())[0] for module in modules) / 3
     assert means == pytest.approx(expected.ravel().tolist(), abs=1e-5)
 
 
 def test_json_across_chunks_is_the_reply(model, tmp_path):
     data = write_csv(tmp_path / "rows.csv", "abc", ROWS)
-    reply = json.loads(forked("predict", model, data, "--json").stdout)
+    reply = json.loads(demur("predict", model, data, "--json").stdout)
     expected = load(model).predict(ROWS).predictions
     assert (reply["model"], reply["version"]) == ("price", "1")
     assert [p["mean"] for p in reply["predictions"]] == pytest.approx(
@@ -68,10 +68,10 @@ def test_a_spreadsheet_export_and_an_npz_give_what_a_clean_file_gives(model, tmp
         b"\xef\xbb\xbfPrices\r\n\r\nC;note;A;B\r\n-3;x;1,5;2\r\n;;;\r\n90;y;0,25;0\r\n"
     )
     np.savez(tmp_path / "rows.npz", rows=[[1.5, 2, -3], [0.25, 0, 90]])
-    expected = table(forked("predict", model, clean))
+    expected = table(demur("predict", model, clean))
     assert expected[1]["reasons"].endswith("novelty (c)")
-    assert table(forked("predict", model, saved)) == expected
-    assert table(forked("predict", model, tmp_path / "rows.npz")) == expected
+    assert table(demur("predict", model, saved)) == expected
+    assert table(demur("predict", model, tmp_path / "rows.npz")) == expected
 
 
 def test_a_bad_last_row_names_its_line_and_prints_no_rows(model, tmp_path):
@@ -83,7 +83,7 @@ def test_users_text_is_never_a_formula(tmp_path):
     options = {"classes": ["=1+1", "@x"], "features": "a,b,c"}
     members.bundle(members.mlps(3, 8, 2), tmp_path / "m", "logits", **options)
     data = write_csv(tmp_path / "rows.csv", ["=id", *"abc"], [["=cmd()", 0, 0, 0], [-5, 0, 0, 0]])
-    rows = table(forked("predict", tmp_path / "m", data, "--keep", "=id", "--detail"))
+    rows = table(demur("predict", tmp_path / "m", data, "--keep", "=id", "--detail"))
     assert [row["'=id"] for row in rows] == ["'=cmd()", "-5"]
     assert rows[0]["label"] in ("'=1+1", "'@x")
 
@@ -92,7 +92,7 @@ def test_several_targets_get_a_column_each(tmp_path):
     graphs = [members.constant(0, 10), members.constant(2, 30)]
     members.bundle(graphs, tmp_path / "m", "mean", noise_variance=0, target="p,q", features="a")
     (row,) = table(
-        forked("predict", tmp_path / "m", write_csv(tmp_path / "r.csv", "a", [[0]]), "--detail")
+        demur("predict", tmp_path / "m", write_csv(tmp_path / "r.csv", "a", [[0]]), "--detail")
     )
     assert (row["mean_q"], row["epistemic_variance_p"], row["risk_q"]) == ("20.0", "1.0", "10.0")
     assert float(row["interval_low_q"]) == pytest.approx(20 - 16.45)
@@ -100,7 +100,7 @@ def test_several_targets_get_a_column_each(tmp_path):
 
 
 def test_inspect(model, tmp_path):
-    text = forked("inspect", model).stdout
+    text = demur("inspect", model).stdout
     assert all(words in text for words in ("price, version 1", "a, b, c", "provisional"))
-    assert json.loads(forked("inspect", model / "1", "--json").stdout)["members"] == 5
+    assert json.loads(demur("inspect", model / "1", "--json").stdout)["members"] == 5
     assert "No bundle at" in refusal("inspect", tmp_path)

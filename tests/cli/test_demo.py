@@ -60,12 +60,10 @@ def test_the_first_request_in_the_readme_gets_the_reply_that_it_shows():
 @pytest.mark.parametrize("name", ["market", "clinic"])
 def test_each_example_script_makes_its_demo(tmp_path, monkeypatch, name):
     script = ROOT / "examples" / f"{name}.py"
-    if name == "clinic":
-        subprocess.run([sys.executable, script, tmp_path], check=True)
-    else:  # one new interpreter is enough, since it takes seconds to import torch
-        monkeypatch.syspath_prepend(script.parent)
-        monkeypatch.setattr(sys, "argv", [str(script), str(tmp_path)])
-        runpy.run_path(str(script), run_name="__main__")
+    # In this process, since a new one takes seconds to import torch.
+    monkeypatch.syspath_prepend(script.parent)
+    monkeypatch.setattr(sys, "argv", [str(script), str(tmp_path)])
+    runpy.run_path(str(script), run_name="__main__")
     made, shipped = (demur.load(root / name).metadata() for root in (tmp_path, ROOT / "models"))
     for field in ("schema", "members", "head", "classes", "gate_source", "version"):
         assert made[field] == shipped[field]

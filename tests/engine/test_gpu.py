@@ -19,7 +19,8 @@ from demur.engine.session import Session
 from demur.errors import BundleError
 from demur.pipeline.ensemble import Ensemble
 from support import onnx_members as members
-from support.server import Server, environment, forked, refusal
+from support.server import Server, environment, refusal
+from support.server import demur as command
 
 DRIVER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 SOFTWARE = {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1", "VK_ICD_FILENAMES": str(DRIVER)}
@@ -116,7 +117,7 @@ def test_the_check_at_load_catches_an_engine_that_repeats_itself(models, monkeyp
 
 
 def test_bench_measures_each_fanout_and_names_what_it_could_not(models):
-    done = forked(
+    done = command(
         "bench", models / "alike", "--json", "--seconds", 0.01, env={"CUDA_VISIBLE_DEVICES": ""}
     )
     report = json.loads(done.stdout)

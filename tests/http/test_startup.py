@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from support.server import DEMUR, Server, demur, environment, refusal
+from support.server import DEMUR, Server, afresh, environment, refusal
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "DEMUR_PORT": "0"}
 
@@ -22,7 +22,7 @@ def test_a_named_provider_that_cannot_load_stops_start_up(repository, provider, 
 def test_a_damaged_bundle_is_never_served(repository, tmp_path):
     shutil.copytree(repository / "ward", tmp_path / "ward")
     (tmp_path / "ward/1/member_2.onnx").write_bytes(b"")
-    line = refusal("serve", tmp_path, env=NO_GPU, start=demur)
+    line = refusal("serve", tmp_path, env=NO_GPU, start=afresh)
     assert "member_2.onnx doesn't match its hash" in line
     shutil.copytree(repository / "price", tmp_path / "price")
     with Server("serve", tmp_path) as server:
@@ -33,7 +33,7 @@ def test_a_damaged_bundle_is_never_served(repository, tmp_path):
 
 
 def test_mistakes_in_starting_are_named(repository, server, tmp_path):
-    assert "holds no models" in refusal("serve", tmp_path, start=demur)
+    assert "holds no models" in refusal("serve", tmp_path, start=afresh)
     assert "Choose another --port" in refusal("serve", repository, "--port", server.port)
     assert "DEMUR_API_KEY is empty" in refusal("serve", repository, env={"DEMUR_API_KEY": ""})
 

@@ -26,7 +26,8 @@ def environment(extra=None):
     return kept | (extra or {})
 
 
-def demur(*arguments, env=None):
+def afresh(*arguments, env=None):
+    """As `demur`, in a new interpreter."""
     return subprocess.run(
         [*DEMUR, *map(str, arguments)],
         capture_output=True,
@@ -36,8 +37,8 @@ def demur(*arguments, env=None):
     )
 
 
-def forked(*arguments, env=None):
-    """As `demur`, without the wait for a new interpreter to import the libraries."""
+def demur(*arguments, env=None):
+    """Runs the command to its end, in a process that is forked to save time."""
     with tempfile.TemporaryDirectory() as folder:
         out, err = Path(folder, "out"), Path(folder, "err")
         process = Forked(list(map(str, arguments)), environment(env), out, err)
@@ -48,7 +49,7 @@ def forked(*arguments, env=None):
         return subprocess.CompletedProcess(arguments, status, out.read_text(), err.read_text())
 
 
-def refusal(*arguments, env=None, start=forked):
+def refusal(*arguments, env=None, start=demur):
     """The one line with which the command fails."""
     done = start(*arguments, env=env)
     assert done.returncode != 0, done.stdout
