@@ -132,5 +132,5 @@ def test_bench_measures_each_fanout_and_names_what_it_could_not(models):
 def test_a_real_gpu_passes_the_gpu_checks(options):
     if options.split()[0] not in gpus_present():
         pytest.skip("needs a GPU")
-    command = [sys.executable, "-m", "benchmarks.gpu", "--provider", *options.split()]
-    subprocess.run(command, cwd=Path(__file__).parents[2], env=environment(), check=True)
+    check = [sys.executable, "-m", "benchmarks.gpu", "--provider", *options.split()]
+    subprocess.run(check, cwd=Path(__file__).parents[2], env=environment(), check=True)
