@@ -10,8 +10,9 @@ INSTALL = $(call INSTALL_INTO,.venv) -c constraints.txt
 run: .venv/serving
 	$(BIN)/demur demo
 
+# The tests start hundreds of processes, which must not each compile the same modules.
 test: environments
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 environments: .venv/developing .venv/clients/ready .venv/floors/ready
 

@@ -1,5 +1,6 @@
 """Runs the real `demur` command, as a server or to its end."""
 
+import contextlib
 import os
 import re
 import socket
@@ -121,8 +122,11 @@ class Server:
     def workers(self):
         """Their process ids. A lone worker is the server's own process."""
         children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text()
-        commands = {int(it): Path(f"/proc/{it}/cmdline").read_bytes() for it in children.split()}
-        return [pid for pid in commands if b"spawn_main" in commands[pid]] or [self.process.pid]
+        found = []
+        for pid in children.split():
+            with contextlib.suppress(OSError):  # it has just died
+                found += [int(pid)] * (b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes())
+        return found or [self.process.pid]
 
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), PATIENCE_S)
