@@ -98,7 +98,7 @@ def digits(source: Path) -> str:
         ]
         for name, predictor, seconds in found
     ]
-    novelty = found[0][1].novelty.distance
+    novelty = found[0][1].signals["novelty"].reference.distance
     noise = np.random.default_rng(0).uniform(0, 255, test.rows.shape)
     apart = [f"{scores.auroc(novelty(test.rows), novelty(it)):.2f}" for it in (unfamiliar, noise)]
     lines.append(["The novelty signal, with any method", "", "", "", *apart, "", "", "", ""])

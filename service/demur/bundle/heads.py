@@ -1,6 +1,7 @@
 """What a member returns. Each head's task, in `pipeline/tasks`, says what its values mean."""
 
 from enum import StrEnum
+from functools import cached_property
 
 
 class Head(StrEnum):
@@ -11,9 +12,9 @@ class Head(StrEnum):
     LOGITS = "logits"
     PROBABILITIES = "probabilities"
 
-    @property
-    def parts(self) -> list[str]:
-        return self.value.split(",")
+    @cached_property
+    def parts(self) -> tuple[str, ...]:
+        return tuple(self.value.split(","))
 
     @property
     def classifies(self) -> bool:
