@@ -1,5 +1,6 @@
 """`demur.calibrate` and `demur.evaluate` are the commands, with keywords and data frames."""
 
+import importlib
 import inspect
 import re
 
@@ -23,6 +24,16 @@ def test_each_option_of_the_command_is_a_keyword(name):
     flags = set(re.findall(r"^  --([a-z-]+)", run(name, "--help"), re.MULTILINE)) - {"json"}
     keywords = set(inspect.signature(getattr(demur, name)).parameters) - {"path", "data"}
     assert {it.replace("-", "_") for it in flags} == keywords
+
+
+@pytest.mark.parametrize("name", ["calibrate", "evaluate"])
+def test_the_command_and_the_function_have_the_same_defaults(name):
+    # The command states its own, since importing them would load numpy at every start.
+    command = getattr(importlib.import_module(f"demur.cli.{name}"), name)
+    options = inspect.signature(command).parameters
+    for keyword in inspect.signature(getattr(demur, name)).parameters.values():
+        if keyword.kind is keyword.KEYWORD_ONLY:
+            assert options[keyword.name].default == keyword.default, keyword.name
 
 
 def american(days):
