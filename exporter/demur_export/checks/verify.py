@@ -24,7 +24,7 @@ _ABSOLUTE = 1e-6
 
 def verify_graphs(conversion: Conversion, schema: Schema, rows: Floats, expected: Floats) -> float:
     """Tries each member alone, so that a fault has a name. Returns the largest difference."""
-    largest = 0.0
+    kind, largest = input_of(schema), 0.0
     for graph, original, own in zip(conversion.graphs, conversion.originals, expected, strict=True):
         try:
             session = open_session(graph, Provider.CPU)
@@ -34,7 +34,7 @@ def verify_graphs(conversion: Conversion, schema: Schema, rows: Floats, expected
                 f"{cause(error.__cause__ or error, 200)} Use standard layers, in float32."
             ) from error
         for part in _batches(len(rows)):
-            tensors = input_of(schema).tensors(rows[part])
+            tensors = kind.tensors(rows[part])
             try:
                 (served,) = session.run(None, {input_name(i): t for i, t in enumerate(tensors)})
             except Exception as error:

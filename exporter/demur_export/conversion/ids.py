@@ -34,8 +34,8 @@ def find_whole_numbers(
         for limits, group in groupby(columns if found else (), found.get):
             if limits:
                 run, (low, high) = list(group), limits
-                where = {"start": run[0], "stop": run[-1] + 1}
-                spans.append(WholeNumbers(**where, low=low, high=high, is_id=high < _FAR))
+                start, stop, is_id = run[0], run[-1] + 1, high < _FAR
+                spans.append(WholeNumbers(start=start, stop=stop, low=low, high=high, is_id=is_id))
     return tuple(spans)
 
 

@@ -101,12 +101,12 @@ class _Methods:
         asked = calls.Inference(
             shapes, lambda: _tensors(request), request.ByteSize(), names, request.id, parameters
         )
+        version, max_rows = request.model_version or None, self._service.settings.max_rows
 
         @contextlib.asynccontextmanager
         async def received(served: Served) -> AsyncIterator[Request]:
             yield calls.as_request(served.ensemble, asked, max_rows, _response)
 
-        version, max_rows = request.model_version or None, self._service.settings.max_rows
         answer = await self._service.plane.predict(request.model_name, version, arrived, received)
         return await _abort(context, answer) if isinstance(answer, DemurError) else answer
 

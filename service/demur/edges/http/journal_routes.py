@@ -90,9 +90,9 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
     async def reset(name: str, request: Request, version: str | None = None) -> Response:
         if (await body_of(request)).strip() not in (b"", b"{}"):
             raise RequestError("A reset takes no body. Name a version with ?version=N.")
-        track = (await service.registry.find(name, version)).journal
-        assert track
-        return json_response(await recorder.run(status.reset, track.version))
+        journal = (await service.registry.find(name, version)).journal
+        assert journal
+        return json_response(await recorder.run(status.reset, journal.version))
 
     @get("/v1/overview", summary="Each model's decisions over time, live figures and breaker")
     async def overview(hours: Annotated[int, Query(ge=1, le=31 * 24)] = 24) -> Response:
