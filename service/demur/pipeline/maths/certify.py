@@ -52,9 +52,9 @@ def shares_of_doubt(pilot: Sequence[Rate], scale: float) -> Floats:
     # With half a failure more, so that a few lucky rows don't look like proof.
     best = int(np.argmin(p_values(pilot, scale, doubt=0.5)))
     sizes = pilot[0].trials + 1.0
-    shares: Floats = 0.2 * sizes / sizes.sum()
-    shares[: best + 1] += 0.4 * sizes[: best + 1] / sizes[: best + 1].sum()
-    shares[best] += 0.4
+    shares: Floats = 0.1 * sizes / sizes.sum()
+    shares[: best + 1] += 0.1 * sizes[: best + 1] / sizes[: best + 1].sum()
+    shares[best] += 0.8
     return shares
 
 

@@ -38,12 +38,12 @@ class Groups:
         return cls(failures, trials, weight * padded[1], largest)
 
     def tail(self, limit: float, scale: float = 1.0, doubt: float = 0.0) -> Floats:
-        """`scale` pretends to that many times the groups, each time with `doubt` more bad ones."""
+        """`scale` pretends to that many times the groups, each time with `doubt` more failures."""
         worst = np.ones((len(self.weights), 1))
         excess = np.hstack(
             [self.failures - limit * self.trials, worst * (1 - limit) * self.largest]
         )
-        weights = np.hstack([self.weights * scale, worst * (1 + doubt * scale)])
+        weights = np.hstack([self.weights * scale, worst * (1 + doubt * scale / self.largest)])
         return _chance_above_zero(excess, weights)
 
 
