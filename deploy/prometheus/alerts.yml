@@ -25,6 +25,15 @@ groups:
           summary: "{{ $labels.model }} abstains far more often than at calibration."
           action: "Look at the reasons. For novelty, check the feed for changed units or columns."
 
+      # The test is counted in rows, so this needs no rate of traffic.
+      - alert: DemurDrift
+        expr: |
+          max by (model, version) (demur_drift) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Live rows of {{ $labels.model }} differ from its calibration rows."
+          action: "`demur journal status` names what moved. Mend the feed, or calibrate on recent rows."
+
       - alert: DemurInvalidOutputs
         expr: |
           sum by (model, version) (increase(demur_reasons_total{reason="invalid-output"}[5m])) > 0
@@ -47,7 +56,7 @@ groups:
           max by (model, version) (demur_breaker_tripped) == 1
         labels: {severity: critical}
         annotations:
-          summary: "Outcomes broke the promise of {{ $labels.model }}, so it no longer trades."
+          summary: "Outcomes broke the promise of {{ $labels.model }}, so it, or a subgroup of it, no longer trades."
           action: "Recalibrate and promote, or mend the cause and run `demur journal reset`."
 
       - alert: DemurErrorAbovePromise

@@ -33,6 +33,7 @@ STORIES = {
         'calibration_decision_share{decision="abstain"}': ["0.05+0x90"] * 2,
     },
     "DemurInvalidOutputs": {'reasons_total{reason="invalid-output"}': ["3+0x90", "3+0x78 4+0x11"]},
+    "DemurDrift": {"drift{}": ["0+0x90", "1+0x90"]},
     "DemurGpuModelOnCpu": {"gpu_passed_over{}": ["0+0x90", "1+0x90"]},
     "DemurBreakerTripped": {"breaker_tripped{}": ["0+0x90", "1+0x90"]},
     "DemurErrorAbovePromise": {
@@ -169,8 +170,22 @@ def test_single_figures_are_of_the_present_and_choose_their_colours():
 @pytest.fixture
 def server(tmp_path):
     model = labelled.regressor(tmp_path / "gauge")
-    held = labelled.saved(labelled.number_rows(3000, seed=1), tmp_path / "held.csv")
-    run("calibrate", model, held, "--target", "y", "--max-error", 0.1, "--tolerance", 2)
+    held = labelled.saved(
+        labelled.number_rows(3000, seed=1).assign(site="north"), tmp_path / "held.csv"
+    )
+    run(
+        "calibrate",
+        model,
+        held,
+        "--target",
+        "y",
+        "--max-error",
+        0.1,
+        "--tolerance",
+        2,
+        "--by",
+        "site",
+    )
     run("promote", model / "2")
     run("promote", model / "1", "--shadow")
     with Server("serve", model, "--journal", f"sqlite:///{tmp_path}/j.db", workers=2) as server:
@@ -213,7 +228,8 @@ def query(server, tmp_path):
 def test_every_panel_has_data_and_alerts_see_shifted_traffic(server, query):
     def send(seed, stretch):
         rows = labelled.number_rows(200, seed)
-        reply = server.predict("gauge", (stretch * rows[labelled.FEATURES]).values.tolist()).json()
+        sent = (stretch * rows[labelled.FEATURES]).values.tolist()
+        reply = server.predict("gauge", sent, context={"site": "north"}).json()
         outcomes = [{"id": reply["id"], "row": row, "value": y} for row, y in enumerate(rows.y)]
         server.http.post(
             "/v1/models/gauge/outcomes", json={"outcomes": outcomes}
@@ -237,6 +253,7 @@ def test_every_panel_has_data_and_alerts_see_shifted_traffic(server, query):
         "DemurCoverageLow",
         "DemurErrorAbovePromise",
         "DemurBreakerTripped",
+        "DemurDrift",
     }
     assert scraped() == shifted
 

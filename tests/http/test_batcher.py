@@ -16,7 +16,7 @@ from demur.server.settings import Settings
 
 class Job:
     detail = finished = False
-    arrived = 0.0
+    arrived, contexts = 0.0, ()
 
     def __init__(self, value):
         self.rows = np.full((2, 3), value, float)

@@ -9,7 +9,7 @@ import pytest
 
 import demur
 from demur.engine.choices import ON_CPU
-from demur.journal import answers, versions
+from demur.journal import answers, registration
 from demur.journal.feedback import outcomes, status
 from demur.journal.storage.database import Database
 from demur.pipeline import inputs
@@ -27,14 +27,14 @@ from support.commands import run
 def live_error(version, frame, tmp_path):
     ensemble, rows = Ensemble(version, ON_CPU), frame[labelled.FEATURES].to_numpy()
     database = Database.open(f"sqlite:///{tmp_path}/journal.db", create=True)
-    known = versions.register(database, ensemble, True, False, False)
+    known = registration.register(database, ensemble, True, False, False)
     reply, stored = (
         ensemble.reply(ensemble.predict(rows), "a"),
         answers.stored_inputs(ensemble.input, rows, ()),
     )
     answers.store(database, known, [answers.Answer(reply, stored)])
     outcomes.record(database, "m", [outcomes.Outcome("a", it, at) for at, it in enumerate(frame.y)])
-    found = status.of_version(database, known.key)["live_error"]
+    found = status.of_version(database, known)["live_error"]
     database.close()
     return found
 

@@ -5,12 +5,13 @@ import hashlib
 import json
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from demur.bundle.heads import Head
 from demur.bundle.schema import Record, Schema
 
-FORMAT_VERSION = 1
+# Format 2 adds fields to `calibration` and `promise`, so an export is still of format 1.
+FORMAT_VERSION = 2
 NOVELTY_FILE = "novelty.npz"
 REPLAY_FILE = "replay.npz"
 TRAINING_ROWS_FILE = "training_hashes.npz"
@@ -40,16 +41,52 @@ class Provenance(Record):
     export_error: float = Field(description="Largest difference from the original members.")
 
 
-class Calibration(Record):
-    data: DataSource
+class Grouping(Record):
+    """Rows with one value in `column` are one piece of evidence."""
+
+    column: str | None
+    largest: PositiveInt = Field(description="The rows of the largest group.")
+    weight: PositiveFloat = Field(description="Below 1 where groups depend on each other too.")
+
+
+class Tails(Record):
+    """How many calibration rows had a signal above each cut, and then below each."""
+
+    rows: int
+    cuts: tuple[float, ...]
+    beyond: tuple[int, ...]
+
+
+class Fit(Record):
+    """What was learned from all of the calibration rows, or from those of one subgroup."""
+
     independent_rows: int
-    coverage: Share
-    per_class: bool
     scores: tuple[NonNegativeFloat, ...] = Field(
         description="By target, an interval's radius over risk. By class, a set's largest 1 - p."
     )
+    groupings: tuple[Grouping, ...] = ()
+    usual: dict[str, Tails] = Field(default_factory=dict, description="By signal, for drift.")
+
+
+class Subgroup(Fit):
+    name: str
+    rows: int
+    trade_share: float = 0.0
+    gate: Thresholds = Field(default_factory=dict)
+    why_held: str | None = Field(default=None, description="Why it has no gate, and never trades.")
+
+
+class Calibration(Fit):
+    data: DataSource
+    coverage: Share
+    per_class: bool
     decisions: dict[str, float] = Field(description="Their shares, on the calibration rows.")
     disagreement: tuple[float, ...] = Field(description="Its mean by target, on those rows.")
+    time_column: str | None = None
+    gap: int = 0
+    group_columns: tuple[str, ...] = ()
+    by: str | None = None
+    subgroups: tuple[Subgroup, ...] = ()
 
 
 class Promise(Record):
@@ -61,10 +98,11 @@ class Promise(Record):
     traded: int
     errors: int
     on_training_rows: bool = False  # some of them, so that the proof doesn't hold
+    by: str | None = None  # it holds in each subgroup that trades
 
 
 class Manifest(Record):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 1
     method: str = "ensemble"
     head: Head
     input_schema: Schema
@@ -87,9 +125,29 @@ class Manifest(Record):
             raise ValueError("classes belong to the heads logits and probabilities, and only those")
         if len(self.noise_variance or ()) != (len(self.targets) if self.head is Head.MEAN else 0):
             raise ValueError("the head mean, and no other, has a noise_variance for each target")
-        if self.calibration and len(self.calibration.scores) != len(self.classes or self.targets):
+        if any(len(it.scores) != len(self.classes or self.targets) for it in self.fits):
             raise ValueError("calibration needs a score for each class or target")
         return self
+
+    @property
+    def subgroups(self) -> tuple[Subgroup, ...]:
+        return self.calibration.subgroups if self.calibration else ()
+
+    @property
+    def fits(self) -> tuple[Fit, ...]:
+        """By a subgroup's number: 0 is that of all rows, and stands for a row in no subgroup."""
+        return (self.calibration, *self.subgroups) if self.calibration else ()
+
+    @property
+    def by(self) -> str | None:
+        return self.calibration.by if self.calibration else None
+
+    @property
+    def context_columns(self) -> list[str]:
+        """Those that `calibrate` was given, and that live rows should carry."""
+        it = self.calibration
+        named = [it.by, it.time_column, *it.group_columns] if it else []
+        return list(dict.fromkeys(filter(None, named)))
 
     @property
     def fingerprint(self) -> str:

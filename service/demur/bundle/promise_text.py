@@ -12,7 +12,8 @@ def promise_text(promise: Mapping[str, Any]) -> str:
         for name, limit in promise["max_miss"].items()
     )
     caveat = " This is unproven: rows that trained the model were among those that tested it."
+    where = f", in every subgroup by {promise['by']}" if promise["by"] else ""
     return (
         f"With {100 * promise['confidence']:g}% confidence, at most "
-        f"{100 * promise['max_error']:g}% of trades {error}{misses}."
+        f"{100 * promise['max_error']:g}% of trades {error}{misses}{where}."
     ) + (caveat if promise["on_training_rows"] else "")

@@ -121,9 +121,9 @@ def _parse_manifest(stored: bytes, path: Path) -> Manifest:
     try:
         content = json.loads(stored)
         version = content.get("format_version") if isinstance(content, dict) else None
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise BundleError(
-                f"{path} has format_version {quoted(version)}, and this Demur reads "
+                f"{path} has format_version {quoted(version)}, and this Demur reads up to "
                 f"{FORMAT_VERSION}. If a later release wrote it, upgrade Demur."
             )
         return Manifest.model_validate(content)

@@ -34,6 +34,10 @@ def calibrate(
         list[str] | None,
         Option(metavar="COL", help="Rows of one group, such as a patient, count together."),
     ] = None,
+    by: Annotated[
+        str | None,
+        Option(metavar="COL", help="Give each subgroup its own thresholds, intervals and promise."),
+    ] = None,
     decimal: Decimal = None,
 ) -> None:
     """Fit confidence, intervals and the gate to held-out rows, and write the next version."""
@@ -46,7 +50,7 @@ def calibrate(
 
     limits, misses = numbers(tolerance, "--tolerance"), dict(map(_miss, max_miss or ()))
     request = Request(
-        coverage, per_class, read_gate(gate), max_error, confidence, limits, misses, gap
+        coverage, per_class, read_gate(gate), max_error, confidence, limits, misses, gap, by
     )
     columns = Columns(names(target), group_column or (), time_column, decimal)
     states: dict[str, Any] = {}

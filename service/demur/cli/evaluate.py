@@ -25,6 +25,12 @@ def evaluate(
     by: Annotated[
         list[str] | None, Option(metavar="COL", help="Also report by this column. Repeat for more.")
     ] = None,
+    time_column: Annotated[
+        str | None, Option(metavar="COL", help="Also judge the promise period by period.")
+    ] = None,
+    period: Annotated[
+        str | None, Option(metavar="UNIT", help="year, quarter, month, week or day.")
+    ] = None,
     tolerance: Tolerance = None,
     as_json: AsJson = False,
     report: Annotated[Path | None, Option(metavar="out.html", help="Write a report.")] = None,
@@ -40,9 +46,9 @@ def evaluate(
 
     if report:
         reports.check(report)
-    columns = Columns(names(target), by or (), None, decimal)
+    columns = Columns(names(target), by or (), time_column, decimal)
     limits = numbers(tolerance, "--tolerance")
-    evidence = evaluation.evaluate(model, data, columns, limits, shifted, adversarial)
+    evidence = evaluation.evaluate(model, data, columns, limits, shifted, adversarial, period)
     if as_json:
         print(msgspec.json.format(msgspec.json.encode(evidence)).decode())
     else:
@@ -67,13 +73,14 @@ def _print(evidence: dict[str, Any]) -> None:
     if "by_class" in evidence:
         grids.append(wording.listing("true class", evidence["by_class"]))
     grids += [wording.groups(column, it) for column, it in evidence.get("by", {}).items()]
-    for grid in filter(
-        None, [*grids, wording.separations(evidence), wording.sizes(evidence["by_size"])]
-    ):
+    grids += filter(None, [wording.separations(evidence), wording.sizes(evidence["by_size"])])
+    for grid in [*grids, *wording.parts_of_verdict(evidence)]:
         print_grid(grid)
     print(f"\n{wording.diversity(evidence['diversity'])}")
     if "adversarial" in evidence:
         print(wording.attack(evidence["adversarial"]))
+    if "shifted" in evidence:
+        print(printable(wording.drift(evidence["shifted"]["drift"])))
     if model["promise"]:
         print(printable(promise_text(model["promise"])))
     print(printable(evidence["verdict"]["text"]))

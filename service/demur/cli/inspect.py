@@ -65,6 +65,7 @@ def _facts(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield from _calibration(model)
     yield "signals", ", ".join(model["signals"])
     yield "gate", _GATES[model["gate_source"]]
+    yield from _subgroups(model["calibration"] or {})
     for signal, limits in model["gate"].items():
         yield "", f"{signal}: " + ", ".join(f"{name} above {at}" for name, at in limits.items())
     if len(example := json.dumps(model["example"])) < 600:
@@ -81,10 +82,21 @@ def _calibration(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if model["variance_scale"]:
         yield "", "variances times " + ", ".join(f"{by:.4g}" for by in model["variance_scale"])
     yield "", f"conformal coverage {it['coverage']:g}{' for each class' * it['per_class']}"
+    if model["context"]:
+        yield "context", f"live rows should carry {_names(model['context'])}"
     if promise := model["promise"]:
         yield "promise", promise_text(promise)
         counts = "Of {rows:,} certifying rows, {traded:,} trade, with {errors:,} error(s)."
         yield "", counts.format_map(promise)
+
+
+def _subgroups(calibration: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for index, it in enumerate(calibration.get("subgroups", ())):
+        why = it["why_held"]
+        state = f"None trades. {why}" if why else f"{it['trade_share']:.1%} of them trade."
+        yield "subgroups" * (not index), f"{it['name']}: {it['rows']:,} rows. {state}"
+    if calibration.get("by"):
+        yield "other rows", "human-review, with the reason no-promise, or else by these:"
 
 
 def _names(names: Sequence[str], limit: int = 40) -> str:

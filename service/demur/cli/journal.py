@@ -53,7 +53,7 @@ def status(journal: Url, as_json: AsJson = False) -> None:
 
 def _in_words(it: dict[str, Any]) -> str:
     def share(name: str) -> str:
-        return "none" if it[name] is None else f"{it[name]:.1%}"
+        return _share(it[name])
 
     breaker = f"TRIPPED at {it['tripped_at']}. {it['why_tripped']}" if it["tripped_at"] else ""
     lines = [
@@ -67,24 +67,55 @@ def _in_words(it: dict[str, Any]) -> str:
     ]
     if missing := it["missing_for_max_miss"]:
         lines.append(f"            --max-miss lacks the outcomes of {missing:,} rows held back")
+    lines += _drift_lines(it["drift"])
+    lines += [f"  subgroup  {_subgroup(own)}" for own in it["subgroups"]]
     return "\n".join(map(printable, lines))
+
+
+def _share(value: float | None) -> str:
+    return "none" if value is None else f"{value:.1%}"
+
+
+def _drift_lines(drift: dict[str, Any] | None) -> list[str]:
+    if drift is None:
+        return ["  drift     not tested: calibrate the model to have it tested"]
+    shown = [f"  drift     SHOWN: {it['text']}" for it in drift["moved"]]
+    return shown or [f"  drift     none shown in {drift['rows']:,} rows"]
+
+
+def _subgroup(it: dict[str, Any]) -> str:
+    state = ", TRIPPED" if it["tripped_at"] else "" if it["may_trade"] else ", never trades"
+    return (
+        f"{it['name']}: {it['rows']:,} rows, {it['trades_judged']:,} of {it['trades']:,} trades "
+        f"judged, error {_share(it['live_error'])}, coverage {_share(it['live_coverage'])}{state}"
+    )
 
 
 @app.command()
 def outcomes(
     model: Name,
-    data: Annotated[Path, Argument(help="CSV or Parquet with the columns id, row and value.")],
+    data: Annotated[Path, Argument(help="CSV or Parquet with value, and id and row or context.")],
     journal: Url,
+    where: Annotated[
+        str | None, Option(metavar="a,b", help="The columns of context that name each row.")
+    ] = None,
+    amend: Annotated[bool, Option("--amend", help="Correct outcomes that differ.")] = False,
+    why: Annotated[str | None, Option(metavar="TEXT", help="The reason for --amend.")] = None,
     decimal: Decimal = None,
 ) -> None:
     """Record what rows turned out to be."""
-    from demur.journal.feedback.outcome_file import record_file
+    from demur.files.options import names
+    from demur.journal.feedback.outcome_file import Options, record_file
 
+    if amend != bool(why and why.strip()):
+        raise DataError("--amend and --why go together: say why the outcomes are corrected.")
     with _open(journal) as database:
-        counts = record_file(database, _name(model), data, decimal)
+        counts = record_file(
+            database, _name(model), data, Options(names(where), why if amend else None, decimal)
+        )
     print(
         f"Recorded {counts['recorded']:,} outcomes. {counts['repeated']:,} were already there, "
-        f"and {counts['empty']:,} lines had no value."
+        f"and {counts['empty']:,} lines had no value." + f" Amended {counts['amended']:,}." * amend
     )
 
 
@@ -95,7 +126,7 @@ def export(
     journal: Url,
     labelled: Annotated[
         bool,
-        Option("--labelled", help="Only features, outcomes and times, for calibrate and train."),
+        Option("--labelled", help="Only features, outcomes, context and times."),
     ] = False,
     version: OneVersion = None,
 ) -> None:
@@ -135,13 +166,29 @@ def replay(
 
 
 @app.command()
-def reset(model: Name, journal: Url, version: OneVersion = None) -> None:
+def reset(
+    model: Name,
+    journal: Url,
+    version: OneVersion = None,
+    subgroup: Annotated[str | None, Option(metavar="NAME", help="Only this one's stop.")] = None,
+    drift: Annotated[
+        bool, Option("--drift", help="Clear a warning of drift, and no stop.")
+    ] = False,
+) -> None:
     """Reset a model's tripped breaker, on every worker and replica."""
-    from demur.journal.feedback.status import reset_model
+    from demur.journal.feedback import drifts, status
 
+    if drift and subgroup is not None:
+        raise DataError("--drift clears the warnings of all subgroups. Leave out --subgroup.")
     with _open(journal) as database:
-        stopped = reset_model(database, _name(model), version)
-    print(f"Version {stopped} may trade again." if stopped else "The breaker hasn't tripped.")
+        if drift:
+            shown = drifts.reset_model(database, _name(model), version)
+            print("The test for drift starts afresh." if shown else "No drift had been shown.")
+        elif stopped := status.reset_model(database, _name(model), version, subgroup):
+            where = "" if subgroup is None else f" in {quoted(subgroup)}"
+            print(f"Version {stopped} may trade again{where}.")
+        else:
+            print("The breaker hasn't tripped.")
 
 
 @app.command()

@@ -19,6 +19,9 @@ def predict(
     keep: Annotated[
         list[str] | None, Option(metavar="a,b", help="Columns to copy into the CSV, such as an id.")
     ] = None,
+    on_bad_row: Annotated[
+        str, Option(metavar="refuse|abstain", help="Whether a faulty row fails the whole file.")
+    ] = "refuse",
     decimal: Decimal = None,
     provider: ProviderOption = Provider.AUTO,
     fanout: FanoutOption = Fanout.AUTO,
@@ -26,8 +29,8 @@ def predict(
     """Predict for every row of a file, and print CSV."""
     from demur.bundle import repository
     from demur.files.options import names
-    from demur.files.predictions import write_csv, write_json
-    from demur.files.sources import checked_rows, open_source, read_chunks
+    from demur.files.predictions import predict_chunks, write_csv, write_json
+    from demur.files.sources import open_source
     from demur.pipeline.ensemble import Ensemble
 
     kept = names(",".join(keep or ()) or None)
@@ -36,10 +39,7 @@ def predict(
     ensemble = Ensemble(repository.resolve(model), EngineOptions(provider, fanout))
     schema = ensemble.manifest.input_schema
     source = open_source(data, schema.features or (), decimal)
-    parts = (
-        (chunk.texts, ensemble.predict(checked_rows(chunk, ensemble.input), detail))
-        for chunk in read_chunks(source, schema, texts=kept)
-    )
+    parts = predict_chunks(ensemble, source, kept, detail, on_bad_row)
     # Through a file, so that a bad last row can't leave output that looks whole.
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as output:
         if as_json:

@@ -33,7 +33,7 @@ def _about_stops(name: str, workers: list[notices.Notice]) -> str | None:
         return f"If the breaker has stopped another version of {name}, this ends that stop."
     if any(it.stopped_after for it in workers):
         return (
-            "The breaker has stopped this version, so it doesn't trade. "
+            "The breaker has stopped this version, or a subgroup of it, so that doesn't trade. "
             f"`demur journal reset {name}` ends the stop."
         )
     if any(it.stopped_before for it in workers):

@@ -12,11 +12,19 @@ from demur.arrays import Array, Bools, Floats
 from demur.bundle.manifest import DataSource, Manifest
 from demur.bundle.schema import Schema
 from demur.errors import DataError, listed, quoted
-from demur.files.sources import Source, checked_rows, open_source, read_chunks
+from demur.files.sources import (
+    Source,
+    as_contexts,
+    checked_rows,
+    context_columns,
+    open_source,
+    read_chunks,
+)
 from demur.files.tables import Chunk
 from demur.files.tables.cells import MISSING
-from demur.files.tables.table import loose
+from demur.pipeline.context import Contexts
 from demur.pipeline.inputs import input_of
+from demur.pipeline.names import loose
 from demur.pipeline.tasks.class_names import class_positions
 
 log = logging.getLogger(__name__)
@@ -32,6 +40,8 @@ class Labelled:
     numbered: bool = False  # the file counted the classes, and didn't name them
     refused: int = 0  # rows of the file that the server would refuse
     unlabelled: int = 0
+    time_column: str | None = None
+    context: Mapping[str, Array] = field(default_factory=dict)  # text, by column
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -40,8 +50,12 @@ class Labelled:
     def source(self) -> DataSource:
         return DataSource(name=self.name, rows=len(self))
 
+    @property
+    def contexts(self) -> Contexts:
+        return as_contexts({column: cells.tolist() for column, cells in self.context.items()})
+
     def ungrouped(self) -> "Labelled":
-        return Labelled(self.name, self.rows, self.truth)
+        return Labelled(self.name, self.rows, self.truth, context=self.context)
 
     def take(self, chosen: Array) -> "Labelled":
         return replace(
@@ -49,6 +63,7 @@ class Labelled:
             rows=self.rows[chosen],
             truth=self.truth[chosen],
             groups={column: names[chosen] for column, names in self.groups.items()},
+            context={column: cells[chosen] for column, cells in self.context.items()},
             times=None if self.times is None else self.times[chosen],
         )
 
@@ -60,12 +75,12 @@ class Columns(NamedTuple):
     groups: Sequence[str] = ()
     time: str | None = None
     decimal: str | None = None
+    context: Sequence[str] = ()
 
 
-def open_labelled(data: Any, manifest: Manifest, columns: Columns) -> Labelled:
+def open_labelled(data: Any, manifest: Manifest, columns: Columns) -> Source:
     expected = [*(manifest.input_schema.features or ()), *columns.targets]
-    source = open_source(data, expected, columns.decimal)
-    return read_labelled(source, manifest, columns)
+    return open_source(data, expected, columns.decimal)
 
 
 def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Labelled:
@@ -79,7 +94,8 @@ def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Label
             f"--target names {listed(inputs)}, which the model takes as input. It predicts "
             f"{listed(manifest.targets)}."
         )
-    data = read_rows(source, schema, classes, columns._replace(targets=targets))
+    context = [*columns.context, *context_columns(source, manifest)]
+    data = read_rows(source, schema, classes, columns._replace(targets=targets, context=context))
     if (len(targets) if classes else data.truth.shape[1]) != len(manifest.targets):
         raise DataError(
             f"--target names {listed(targets)}, and the model predicts {listed(manifest.targets)}. "
@@ -92,10 +108,10 @@ def read_rows(
     source: Source, schema: Schema, classes: Sequence[str] | None, columns: Columns
 ) -> Labelled:
     """Rows with no target are left out, with a note."""
-    targets, group_columns, time_column, _ = columns
+    targets, group_columns, time_column, _, context = columns
     if not any(targets):
         raise DataError("--target is empty. Name the column with the true answers.")
-    texts = list(dict.fromkeys([*(targets if classes else ()), *group_columns]))
+    texts = list(dict.fromkeys([*(targets if classes else ()), *group_columns, *context]))
     times = [time_column] if time_column else []
     chunks = list(read_chunks(source, schema, () if classes else targets, texts, times))
     answerable = _answerable(chunks, schema)
@@ -121,23 +137,32 @@ def read_rows(
         log.warning(
             "%d row(s) of %s have no target, and are left out.", (~known).sum(), source.name
         )
+    text = {column: np.array([cell or "" for cell in own]) for column, own in cells.items()}
     return Labelled(
         source.name,
         table[:, : schema.width],
         truth,
-        {column: np.array([cell or "" for cell in cells[column]]) for column in group_columns},
+        {column: text[column] for column in group_columns},
         np.concatenate([chunk.times[time_column] for chunk in chunks]) if time_column else None,
         numbered,
         refused=int((~answerable).sum()),
         unlabelled=int((answerable & ~known).sum()),
+        time_column=time_column,
+        context={column: text[column] for column in context},
     ).take(known & answerable)
 
 
-def read_unlabelled(source: Source, schema: Schema, ignore: Sequence[str]) -> tuple[Floats, int]:
-    """The rows, and how many more the server would refuse."""
-    chunks = list(read_chunks(source, schema, ignore=ignore))
+def read_unlabelled(
+    source: Source, manifest: Manifest, ignore: Sequence[str]
+) -> tuple[Floats, Contexts, int]:
+    """The rows, their contexts, and how many more rows the server would refuse."""
+    schema, columns = manifest.input_schema, context_columns(source, manifest)
+    chunks = list(read_chunks(source, schema, texts=columns, ignore=ignore))
     answerable = _answerable(chunks, schema)
-    return np.concatenate([it.numbers for it in chunks])[answerable], int((~answerable).sum())
+    cells = {name: [cell for it in chunks for cell in it.texts[name]] for name in columns}
+    contexts = list(compress(as_contexts(cells), answerable))
+    rows = np.concatenate([it.numbers for it in chunks])[answerable]
+    return rows, contexts, int((~answerable).sum())
 
 
 def _note_numbering(positions: Mapping[str, int], classes: Sequence[str], column: str) -> bool:

@@ -1,15 +1,35 @@
-"""Predictions as rows of a table, and as CSV or JSON that is written a chunk at a time."""
+"""Predicts for a file a chunk at a time, and writes predictions as table rows, CSV or JSON."""
 
 import csv
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 import msgspec
 
+from demur.files.sources import Source, as_contexts, checked_rows, context_columns, read_chunks
+from demur.files.tables import Table
 from demur.files.tables.safe_text import safe_cells, spreadsheet_safe
+from demur.pipeline.bad_rows import faults_for
+from demur.pipeline.predictor import Predictor
 from demur.pipeline.replies import Prediction, Reason, Reply
 from demur.pipeline.signals import SIGNALS
 from demur.pipeline.tasks.task import Task
+
+
+def predict_chunks(
+    predictor: Predictor, source: Source, kept: Sequence[str], detail: bool, on_bad_row: str
+) -> Iterator[tuple[Mapping[str, Sequence[str | None]], list[Prediction]]]:
+    """Each chunk's text, with its predictions."""
+    forgiving, columns = (
+        faults_for(on_bad_row) is not None,
+        context_columns(source, predictor.manifest),
+    )
+    if isinstance(source, Table):
+        source.forgiving = forgiving
+    for chunk in read_chunks(source, predictor.input.schema, texts=[*kept, *columns]):
+        rows = chunk.numbers if forgiving else checked_rows(chunk, predictor.input)
+        contexts = as_contexts({name: chunk.texts[name] for name in columns})
+        yield chunk.texts, predictor.predict(rows, detail, contexts, faults_for(on_bad_row))
 
 
 def kinds(task: Task[Any]) -> dict[str, type]:
@@ -23,7 +43,7 @@ def cells(task: Task[Any], it: Prediction, detail: bool) -> list[Any]:
     blank = ("" if kinds(task)[name] is str else None for name in task.columns)
     row: list[Any] = list(blank) if it.mean is None else task.cells(it)
     row += [it.decision, it.size, "; ".join(map(_reason, it.reasons))]
-    for name, value in it.signals.items() if detail and it.signals else ():
+    for name, value in (it.signals or dict.fromkeys(SIGNALS)).items() if detail else ():
         row += value if isinstance(value, list) else [value] * len(_signal_columns(task, name))
     return row
 

@@ -4,17 +4,19 @@ import logging
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from demur.arrays import Array, Floats
+from demur.bundle.manifest import Manifest
 from demur.bundle.schema import Input, Schema
 from demur.errors import DataError, RowError, cause, listed, quoted
 from demur.files.array_files import TensorFile, Tensors
 from demur.files.tables import Chunk, Table, open_table
+from demur.pipeline.context import Contexts
 from demur.pipeline.inputs import input_of
 from demur.pipeline.inputs.kind import InputKind
 
@@ -68,11 +70,32 @@ def read_chunks(
     """Each chunk's numbers are the model's flat row, then the columns in `numbers`."""
     inputs = _input_columns(source, schema, [*numbers, *texts, *times, *ignore])
     rows = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // schema.width))
-    if not schema.categories:
-        return source.chunks([*inputs, *numbers], texts, times, rows=rows)
     quantities = [name for name in inputs if name not in schema.categories]
-    named = list(dict.fromkeys([*schema.categories, *texts]))
-    return _with_codes(source.chunks([*quantities, *numbers], named, times, rows=rows), schema)
+    # One column may be wanted under several spellings, as a feature and as context.
+    first = {source.find(name) or name: name for name in reversed([*schema.categories, *texts])}
+    read_as = {name: first[source.find(name) or name] for name in texts}
+    named = list(dict.fromkeys([*schema.categories, *read_as.values()]))
+    for chunk in _with_codes(
+        source.chunks([*quantities, *numbers], named, times, rows=rows), schema
+    ):
+        chunk.texts |= {name: chunk.texts[same] for name, same in read_as.items()}
+        yield chunk
+
+
+def context_columns(source: Source, manifest: Manifest) -> list[str]:
+    """Those of the bundle's that the rows have. Without its subgroup, no row can trade."""
+    if manifest.by and not source.find(manifest.by):
+        log.warning(
+            "%s has no column %s, so no row is in a subgroup, and none trades.",
+            *(source.name, quoted(manifest.by)),
+        )
+    return list(filter(source.find, manifest.context_columns))
+
+
+def as_contexts(cells: Mapping[str, Iterable[str | None]]) -> Contexts:
+    """From the text of some columns."""
+    rows = zip(*cells.values(), strict=True)
+    return [{name: it for name, it in zip(cells, row, strict=True) if it} for row in rows]
 
 
 def _with_codes(chunks: Iterator[Chunk], schema: Schema) -> Iterator[Chunk]:
@@ -83,7 +106,8 @@ def _with_codes(chunks: Iterator[Chunk], schema: Schema) -> Iterator[Chunk]:
             list(map(own.code, chunk.texts[schema.column_name(column)]))
             for column, own in categories.items()
         ]
-        chunk.numbers = np.insert(chunk.numbers, places, np.transpose(codes), axis=1)
+        if codes:
+            chunk.numbers = np.insert(chunk.numbers, places, np.transpose(codes), axis=1)
         yield chunk
 
 

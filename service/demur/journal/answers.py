@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,13 @@ import sqlalchemy as sa
 
 from demur.arrays import Floats
 from demur.errors import ConflictError, DemurError, NotFoundError, RequestError, quoted
-from demur.journal import versions
+from demur.journal import contexts, states, versions
 from demur.journal.feedback.adjustments import adjust
 from demur.journal.storage import inserts
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, reviews
 from demur.journal.versions import Version
+from demur.pipeline.context import Contexts
 from demur.pipeline.inputs.kind import Cells, InputKind
 from demur.pipeline.pieces import encoded, pieces
 from demur.pipeline.replies import DECISIONS, Prediction, Reply, as_json
@@ -36,6 +37,7 @@ class _Undecoded(msgspec.Struct):
 class Answer:
     reply: Reply
     inputs: bytes
+    contexts: Contexts = ()
 
 
 @dataclass
@@ -47,10 +49,18 @@ class Stored:
     by_breaker: int
 
 
-def stored_inputs(kind: InputKind, rows: Floats, given: Sequence[Any]) -> bytes:
-    """JSON, in which a gap is null."""
-    spans = (slice(it.start, it.stop) for it in pieces(range(len(rows)), kind.width))
-    return msgspec.json.encode(encoded(kind.cells(rows[it], given[it]) for it in spans))
+def stored_inputs(
+    kind: InputKind, rows: Floats, given: Sequence[Any], bad: Collection[int] = ()
+) -> bytes:
+    """JSON, in which a gap is null, and a `bad` row is empty."""
+
+    def cells(some: range) -> list[Cells]:
+        table = kind.cells(rows[some.start : some.stop], given[some.start : some.stop])
+        return (
+            [it * (row not in bad) for row, it in zip(some, table, strict=True)] if bad else table
+        )
+
+    return msgspec.json.encode(encoded(map(cells, pieces(range(len(rows)), kind.width))))
 
 
 def store(database: Database, version: Version, group: Sequence[Answer]) -> Stored:
@@ -68,10 +78,15 @@ def store(database: Database, version: Version, group: Sequence[Answer]) -> Stor
         }
         rows: dict[bytes, tuple[bytes, bytes, bytes]] = {}
         ids = [answer.reply.id.encode() for answer in group]
+        stopped = states.stopped_subgroups(connection, version.key) if version.manifest.by else ()
         for id, answer in zip(ids, group, strict=True):
-            adjust(answer.reply, tripped, shared["widening"])
+            halted = _rows_in(stopped, version, answer) if stopped else ()
+            adjust(answer.reply, tripped, shared["widening"], halted)
             rows.setdefault(id, (id, answer.inputs, as_json(answer.reply)))
         keys = inserts.add_answers(database, connection, shared, list(rows.values()))
+        first = dict(zip(reversed(ids), reversed(group), strict=True))
+        if described := {key: first[id] for id, key in keys.items() if first[id].contexts}:
+            _add_contexts(database, connection, version, described)
 
         results: list[Reply | DemurError] = []
         new: list[Prediction] = []
@@ -92,8 +107,36 @@ def store(database: Database, version: Version, group: Sequence[Answer]) -> Stor
             versions.lock(connection, version.key, **_counts(repeats, -1))
         decided = Counter(prediction.decision for prediction in new)
         inserts.add_tallies(database, connection, now, _sums(version, decided, new))
-    by_breaker = sum(it.decision != it.gate_decision for it in new) if tripped else 0
+    by_breaker = sum(it.decision != it.gate_decision for it in new) if tripped or stopped else 0
     return Stored(results, [decided[decision] for decision in DECISIONS], by_breaker)
+
+
+def _numbers(version: Version, answer: Answer) -> list[int]:
+    """Each row's subgroup."""
+    numbers: list[int] = version.subgroups.of(
+        answer.contexts, len(answer.reply.predictions)
+    ).tolist()
+    return numbers
+
+
+def _rows_in(subgroups: Collection[int], version: Version, answer: Answer) -> set[int]:
+    return {row for row, number in enumerate(_numbers(version, answer)) if number in subgroups}
+
+
+def _add_contexts(
+    database: Database, connection: sa.Connection, version: Version, new: dict[int, Answer]
+) -> None:
+    cells: list[tuple[Any, ...]] = []
+    rows, trades = Counter[int](), Counter[int]()
+    for key, answer in new.items():
+        numbers, said = _numbers(version, answer), answer.reply.predictions
+        pairs = zip(numbers, said, strict=True)
+        traded_in = [number if it.gate_decision == "trade" else None for number, it in pairs]
+        cells += contexts.as_rows(version.model, key, answer.contexts, traded_in)
+        rows.update(numbers)
+        trades.update(filter(None, traded_in))
+    inserts.add_contexts(database, connection, cells)
+    states.count(connection, version.key, rows, trades)
 
 
 def _counts(group: Sequence[Answer], sign: int = 1) -> dict[str, int]:
@@ -134,7 +177,7 @@ def unknown(model: str, id: str) -> NotFoundError:
 
 
 def _repeated(connection: sa.Connection, version: Version, answer: Answer) -> Reply | DemurError:
-    """The stored reply, if the id was used for the same rows."""
+    """The stored reply, if the id was used for the same rows and context."""
     before = find(connection, version.model, answer.reply.id)
     if before.version_key == version.key:
         same = before.inputs == answer.inputs
@@ -143,9 +186,12 @@ def _repeated(connection: sa.Connection, version: Version, answer: Answer) -> Re
         earlier = versions.version_at(connection, before.version_key)
         then = map(earlier.input.shown, decode_inputs(before.inputs))
         same = list(then) == list(map(version.input.shown, decode_inputs(answer.inputs)))
-    if same:
+    then_said = contexts.of_answers(connection, [before.key])
+    now_said = {(before.key, row): it for row, it in enumerate(answer.contexts) if it}
+    if same and then_said == now_said:
         return decode_reply(before.reply)
-    return ConflictError(f"The id {quoted(answer.reply.id)} was already used for other rows.")
+    other = "another context" if same else "other rows"
+    return ConflictError(f"The id {quoted(answer.reply.id)} was already used for {other}.")
 
 
 def _sums(version: Version, decided: Counter[Any], new: list[Prediction]) -> dict[str, Any]:

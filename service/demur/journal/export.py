@@ -1,6 +1,7 @@
 """A model's journal as a table, with a line for each row that it answered."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,28 +10,31 @@ import sqlalchemy as sa
 
 from demur.errors import DataError, quoted
 from demur.files import predictions
-from demur.files.tables.table import loose
 from demur.files.tables.write import write_table
-from demur.journal import answers, versions
+from demur.journal import answers, contexts, versions
 from demur.journal.feedback.status import timestamp
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
+from demur.pipeline.names import loose
 
 _ANSWERS_AT_ONCE = 64
 _FIRST = {"id": str, "row": int, "time": str, "version": str, "sha256": str}
 _LAST = ("gate_decision", "verdict", "verdict_value", "note", "reviewer", "resolved_at")
+_AMENDMENTS = "amendments"
 
 
 class _Layout:
-    """One version's columns. Labelled rows hold features, targets and the time alone, so that
-    nothing the model said can leak into the next one's training."""
+    """One version's columns. Labelled rows hold features, targets, context and the time alone, so
+    that nothing the model said can leak into the next one's training."""
 
-    def __init__(self, version: Version, labelled: bool) -> None:
+    def __init__(
+        self, version: Version, labelled: bool, keys: Sequence[str], amended: bool
+    ) -> None:
         self.version, manifest = version, version.manifest
         schema = manifest.input_schema
         self.outputs = predictions.kinds(version.task)
-        own = () if labelled else {*_FIRST, *_LAST, *self.outputs}
+        own = () if labelled else {*_FIRST, *_LAST, *self.outputs, *[_AMENDMENTS] * amended}
         names = map(schema.column_name, range(schema.width))
         self.features = [f"input_{name}" if name in own else name for name in names]
         taken = {*own, *self.features}
@@ -39,6 +43,14 @@ class _Layout:
             name: str if schema.column_name(column) in schema.categories else float
             for column, name in enumerate(self.features)
         } | dict.fromkeys(self.targets, version.task.outcome)
+        # By key. Its spellings share a column.
+        self.context, taken = {}, set(map(loose, [*taken, *self.targets]))
+        for key in reversed(keys):
+            column = key
+            while loose(column) in taken:
+                column = f"context_{column}"
+            self.context[loose(key)] = column
+        self.kinds |= dict.fromkeys(reversed(self.context.values()), str)
         self.time = "time"
         while labelled and loose(self.time) in map(loose, self.kinds):
             self.time = f"answer_{self.time}"
@@ -46,12 +58,15 @@ class _Layout:
             self.kinds[self.time] = str
         else:
             self.kinds = _FIRST | self.kinds | self.outputs | dict.fromkeys(_LAST, str)
+            self.kinds |= {_AMENDMENTS: str} if amended else {}
 
 
 def export(database: Database, model: str, version: str | None, labelled: bool, out: Path) -> int:
     with database.transaction() as connection:
         known = versions.versions_of(connection, model, version)
-    layouts = {key: _Layout(it, labelled) for key, it in known.items()}
+        keys = contexts.names(connection, known)
+        amended = connection.scalar(sa.select(sql_tables.amendments.c.key).limit(1)) is not None
+    layouts = {key: _Layout(it, labelled, keys, amended) for key, it in known.items()}
     kinds: dict[str, type] = {}
     for layout in layouts.values():
         for name, kind in layout.kinds.items():
@@ -76,6 +91,7 @@ def _lines(
             keys = [answer.key for answer in some]
             outcomes = _by_row(connection, sql_tables.outcomes, keys)
             reviews = {} if labelled else _by_row(connection, sql_tables.reviews, keys)
+            said, amended = contexts.of_answers(connection, keys), _amendments(connection, keys)
         if not some:
             break
         last, found_any = keys[-1], True
@@ -83,7 +99,9 @@ def _lines(
             layout = layouts[answer.version_key]
             reply = None if labelled else answers.decode_reply(answer.reply)
             for position, cells in enumerate(answers.decode_inputs(answer.inputs)):
-                line = dict(zip(layout.features, cells, strict=True))
+                line = dict(zip(layout.features, cells, strict=bool(cells)))  # a bad row has none
+                for key, value in said[answer.key, position].items():
+                    line[layout.context.get(loose(key), "")] = str(value)
                 line[layout.time] = timestamp(answer.time)
                 if outcome := outcomes.get((answer.key, position)):
                     truth = msgspec.json.decode(outcome.value)
@@ -92,7 +110,8 @@ def _lines(
                 if reply:
                     line |= _said(layout, answer, position, reply.predictions[position])
                     line |= _verdict(reviews.get((answer.key, position)))
-                if reply or outcome:
+                    line |= amended.get((answer.key, position), {})
+                if reply or (outcome and cells):
                     yield line
     if labelled and not found_any:
         raise DataError("No row has an outcome yet, so there are no labelled rows.")
@@ -103,6 +122,18 @@ def _by_row(
 ) -> dict[tuple[int, int], sa.Row[Any]]:
     found = connection.execute(sa.select(table).where(table.c.answer.in_(keys)))
     return {(row.answer, row.position): row for row in found}
+
+
+def _amendments(
+    connection: sa.Connection, keys: list[int]
+) -> dict[tuple[int, int], dict[str, str]]:
+    """Each row's, oldest first, as JSON."""
+    table, found = sql_tables.amendments, defaultdict(list)
+    for it in connection.execute(sa.select(table).where(table.c.answer.in_(keys)).order_by("key")):
+        found[it.answer, it.position].append(
+            {"time": timestamp(it.time), **msgspec.json.decode(it.change)}
+        )
+    return {place: {_AMENDMENTS: msgspec.json.encode(it).decode()} for place, it in found.items()}
 
 
 def _said(layout: _Layout, answer: sa.Row[Any], position: int, prediction: Any) -> dict[str, Any]:

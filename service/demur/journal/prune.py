@@ -3,9 +3,17 @@
 import sqlalchemy as sa
 
 from demur.journal.storage.database import Database
-from demur.journal.storage.sql_tables import answers, outcomes, reviews, tallies
+from demur.journal.storage.sql_tables import (
+    amendments,
+    answers,
+    contexts,
+    outcomes,
+    reviews,
+    tallies,
+)
 
 _AT_ONCE = 500
+_OF_AN_ANSWER = (outcomes, amendments, reviews, contexts)
 
 
 def prune(database: Database, before: float, dry_run: bool = False) -> tuple[int, int]:
@@ -22,7 +30,7 @@ def prune(database: Database, before: float, dry_run: bool = False) -> tuple[int
             ).all()
             keys = [key for key, waiting in old if not waiting]
             if keys and not dry_run:
-                for column in (outcomes.c.answer, reviews.c.answer, answers.c.key):
+                for column in (*(it.c.answer for it in _OF_AN_ANSWER), answers.c.key):
                     connection.execute(sa.delete(column.table).where(column.in_(keys)))
         if not old:
             break

@@ -1,7 +1,7 @@
 """Runs a stored request through a bundle again, and lists what came out differently."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,13 @@ import sqlalchemy as sa
 from demur.bundle import repository
 from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, DataError
-from demur.journal import answers, versions
+from demur.journal import answers, contexts, versions
+from demur.journal.contexts import Place
 from demur.journal.feedback.adjustments import adjust
 from demur.journal.feedback.status import timestamp
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
+from demur.pipeline.context import Context
 from demur.pipeline.ensemble import Ensemble
 
 # Members compute in float32, and the order of their sums depends on the batch and the device.
@@ -30,6 +32,7 @@ def replay(database: Database, path: Path, id: str) -> dict[str, Any]:
     with database.transaction() as connection:
         known = versions.versions_of(connection, model)
         answer = answers.find(connection, model, id)
+        said = contexts.of_answers(connection, [answer.key])
     version = known[answer.version_key]
     directory = newest if newest == path else path / version.version
     if not directory.is_dir():
@@ -42,21 +45,28 @@ def replay(database: Database, path: Path, id: str) -> dict[str, Any]:
         "rows": len(answers.undecoded_rows(answer.reply)),
         "replayed_with": str(directory),
         "same_bundle": version.is_of(ensemble),
-        "differences": _differences(answer, version, ensemble),
+        "differences": _differences(answer, said, version, ensemble),
     }
 
 
-def _differences(answer: sa.Row[Any], version: Version, ensemble: Ensemble) -> list[dict[str, Any]]:
+def _differences(
+    answer: sa.Row[Any], said: Mapping[Place, Context], version: Version, ensemble: Ensemble
+) -> list[dict[str, Any]]:
     """The breaker and the adaptive width are taken as they stood at the time."""
     stored = answers.decode_reply(answer.reply)
     now = ensemble.input.schema
     names = [now.column_name(column) for column in range(now.width)]
     given = list(map(version.input.shown, answers.decode_inputs(answer.inputs)))
-    if given[0].keys() != set(names):
+    if any(row and row.keys() != set(names) for row in given):
         raise DataError(f"{ensemble.directory} takes other features than this answer was given.")
-    rows = ensemble.input.from_cells([[row[name] for name in names] for row in given])
-    again = ensemble.reply(ensemble.predict(rows, bool(stored.predictions[0].signals)))
-    adjust(again, answer.tripped, answer.widening)
+    rows = ensemble.input.from_cells([list(map(row.get, names)) for row in given])
+    then, detail = list(enumerate(stored.predictions)), any(it.signals for it in stored.predictions)
+    # A bad row's values aren't stored, so it can only abstain again.
+    faults = {row: it.reasons[0].feature or None for row, it in then if not given[row]}
+    own = [said.get((answer.key, row), {}) for row, _ in then]
+    again = ensemble.reply(ensemble.predict(rows, detail, own, faults or None))
+    stopped = {row for row, it in then if it.gate_decision != it.decision}
+    adjust(again, answer.tripped, answer.widening, stopped)
     # Through JSON, as the stored one went.
     again = answers.decode_reply(msgspec.json.encode(again))
     found = []

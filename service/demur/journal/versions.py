@@ -1,29 +1,28 @@
 """The bundles that a journal knows, and the lock that orders all writing for each."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
-import msgspec
 import sqlalchemy as sa
 
 from demur.bundle.manifest import Manifest
 from demur.errors import NotFoundError, quoted
-from demur.journal.feedback.watch import Watch
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import versions
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.inputs import input_of
 from demur.pipeline.inputs.kind import InputKind
+from demur.pipeline.subgroups import Subgroups
 from demur.pipeline.tasks import task_of
 from demur.pipeline.tasks.task import Task
 
-_COUNTS = ("rows", "trades", "outcomes", "trades_judged", "reviews_open")
+_COUNTS = ("rows", "trades", "reviews_open")
 _COUNT = (
     versions.update()
     .where(versions.c.key == sa.bindparam("wanted"))
     .values({name: versions.c[name] + sa.bindparam(f"more_{name}") for name in _COUNTS})
-    .returning(*versions.c[(*_COUNTS, "tripped_at", "widening", "watch")])
+    .returning(*versions.c["outcomes", "tripped_at", "widening"])
 )
 
 
@@ -47,32 +46,19 @@ class Version:
     def input(self) -> InputKind:
         return input_of(self.manifest.input_schema)
 
+    @cached_property
+    def subgroups(self) -> Subgroups:
+        return Subgroups(self.manifest)
 
-def register(
-    database: Database, ensemble: Ensemble, live: bool, promoted: bool, adaptive: bool
-) -> Version:
-    """Finds or adds the bundle. Its manifest is kept, so the journal reads without it.
+    def promises(self, number: int) -> bool:
+        """Whether a promise covers the rows of this subgroup, or with 0 those in none."""
+        manifest = self.manifest
+        own = manifest.subgroups[number - 1].gate if number else not manifest.by
+        return bool(manifest.promise and own)
 
-    Only a person ends a stop. So until it is `promoted`, a bundle that is new here takes over any
-    stop of its model, or of itself under another name. One that becomes `live`, and so answers
-    callers who name no version, takes over the stop of any that has been live since it last was.
-    """
-    with database.transaction() as connection:
-        key = _known(connection, ensemble) or _add(database, connection, ensemble)
-        state = lock(connection, key)
-        watch, tripped_at = watch_of(state), state.tripped_at
-        if live:
-            since = _live_since(connection, ensemble.name, watch.live_turn)
-            watch.live_turn = (watch_of(since[-1]) if since else watch).live_turn + 1
-            stopped = [row for row in since if row.tripped_at]
-            if stopped and not (tripped_at or promoted):
-                watch.inherit(stopped[-1].model, stopped[-1].version)
-                tripped_at = stopped[-1].tripped_at
-        if promoted and watch.inherited:
-            watch, tripped_at = watch.afresh(), None
-        set_watch(connection, key, watch, tripped_at=tripped_at)
-        version = version_at(connection, key)
-    return replace(version, adaptive=adaptive and "interval" in version.task.fields)
+    def within(self, number: int) -> str:
+        """Words that name a subgroup, if this is one."""
+        return f" in the subgroup {quoted(self.subgroups.names[number])}" if number else ""
 
 
 def probe(database: Database, writing: bool) -> None:
@@ -83,48 +69,6 @@ def probe(database: Database, writing: bool) -> None:
             # SQLite doesn't write an update that changes nothing.
             for step in (1, -1):
                 lock(connection, key, rows=step)
-
-
-def set_watch(connection: sa.Connection, key: int, watch: Watch, **more: float | None) -> None:
-    update = versions.update().filter_by(key=key)
-    connection.execute(update.values(watch=msgspec.json.encode(watch), **more))
-
-
-def watch_of(row: sa.Row[Any]) -> Watch:
-    return msgspec.json.decode(row.watch, type=Watch)
-
-
-def _live_since(connection: sa.Connection, model: str, turn: int) -> list[sa.Row[Any]]:
-    """The latest last. Servers that share a journal may each have their own live version."""
-    columns = versions.c["model", "version", "tripped_at", "watch"]
-    rows = connection.execute(sa.select(*columns).filter_by(model=model))
-    later = (row for row in rows if watch_of(row).live_turn > turn)
-    return sorted(later, key=lambda row: watch_of(row).live_turn)
-
-
-def _known(connection: sa.Connection, ensemble: Ensemble) -> int | None:
-    """By content. An earlier release kept a row for each way of saving it, so a stop goes first."""
-    query = sa.select(versions.c.key).filter_by(model=ensemble.name, version=ensemble.version)
-    keys = connection.scalars(query.order_by(versions.c.tripped_at.is_(None), versions.c.key)).all()
-    return next((key for key in keys if version_at(connection, key).is_of(ensemble)), None)
-
-
-def _add(database: Database, connection: sa.Connection, ensemble: Ensemble) -> int:
-    watch, tripped_at = Watch(), None
-    stopped = sa.select(versions).where(versions.c.tripped_at.is_not(None)).order_by(versions.c.key)
-    for row in connection.execute(stopped).all():
-        if row.model == ensemble.name or version_at(connection, row.key).is_of(ensemble):
-            watch.inherit(row.model, row.version)
-            tripped_at = row.tripped_at
-    identity = {"model": ensemble.name, "version": ensemble.version, "sha256": ensemble.sha256}
-    content = {
-        "manifest": ensemble.manifest.model_dump_json(by_alias=True).encode(),
-        "watch": msgspec.json.encode(watch),
-        "tripped_at": tripped_at,
-    }
-    connection.execute(database.insert(versions).on_conflict_do_nothing(), identity | content)
-    key: int = connection.execute(sa.select(versions.c.key).filter_by(**identity)).scalar_one()
-    return key
 
 
 def versions_of(
@@ -144,8 +88,12 @@ def versions_of(
 
 def version_at(connection: sa.Connection, key: int) -> Version:
     row = connection.execute(sa.select(versions).filter_by(key=key)).one()
-    manifest = Manifest.model_validate_json(row.manifest)
-    return Version(key, row.model, row.version, row.sha256, manifest)
+    return Version(key, row.model, row.version, row.sha256, _manifest(row.manifest))
+
+
+@lru_cache(32)
+def _manifest(stored: bytes) -> Manifest:
+    return Manifest.model_validate_json(stored)
 
 
 def lock(connection: sa.Connection, key: int, **more: int) -> sa.Row[Any]:

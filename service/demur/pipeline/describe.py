@@ -6,9 +6,12 @@ from typing import Any
 from demur.engine.engine import placement
 from demur.pipeline.ensemble import Ensemble
 
+_FOR_DRIFT: Any = {"usual": True, "subgroups": {"__all__": {"usual"}}}
+
 
 def describe(ensemble: Ensemble) -> dict[str, Any]:
     manifest, engine, task = ensemble.manifest, ensemble.engine, ensemble.task
+    fitted = manifest.calibration
     return {
         "name": ensemble.name,
         "version": ensemble.version,
@@ -28,7 +31,8 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
         "interval_method": task.interval_method,
         "temperature": task.temperature,
         "variance_scale": manifest.variance_scale,
-        "calibration": manifest.calibration and manifest.calibration.model_dump(mode="json"),
+        "calibration": fitted and fitted.model_dump(mode="json", exclude=_FOR_DRIFT),
+        "context": manifest.context_columns,
         "promise": manifest.promise and manifest.promise.model_dump(mode="json"),
         "provider": engine.provider.value,
         "nodes": placement(engine),
@@ -39,7 +43,10 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
 
 def example_request(ensemble: Ensemble) -> dict[str, Any]:
     (cells,) = ensemble.input.cells(ensemble.sample[:1], ())
-    return {"instances": [ensemble.input.as_instance(list(map(_short, cells)))]}
+    request: dict[str, Any] = {"instances": [ensemble.input.as_instance(list(map(_short, cells)))]}
+    if trading := [it.name for it in ensemble.manifest.subgroups if it.gate]:
+        request["context"] = {ensemble.manifest.by: trading[0]}
+    return request
 
 
 def _short(value: float | str) -> Any:

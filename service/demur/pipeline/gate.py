@@ -9,22 +9,34 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import UNSET
 
-from demur.arrays import Array, Floats
+from demur.arrays import Array, Floats, Ints
 from demur.pipeline.replies import ABSTAIN, DECISIONS, REDUCE, REVIEW, TRADE, Prediction, Reason
 from demur.pipeline.signals.signal import Signal
+from demur.pipeline.subgroups import NONE, Numbers
 from demur.pipeline.thresholds import NO_LIMIT, as_limits
+
+NO_GATE, NO_PROMISE = "no-gate", "no-promise"
 
 
 class Verdict(NamedTuple):
     levels: Array  # (rows, columns): what each signal asks for, as an index into DECISIONS
     decisions: Array  # (rows,)
+    subgroups: Numbers
 
 
 class Gate:
-    """It judges a matrix, in which each signal has the columns `spans[name]`."""
+    """It judges a matrix, in which each signal has the columns `spans[name]`.
+
+    Where `subgroups` have thresholds of their own, no row trades but by those. `thresholds` then
+    only say which of the other rows are too strange for a person to be asked.
+    """
 
     def __init__(
-        self, thresholds: Mapping[str, Any], signals: Mapping[str, Signal], targets: Sequence[str]
+        self,
+        thresholds: Mapping[str, Any],
+        signals: Mapping[str, Signal],
+        targets: Sequence[str],
+        subgroups: Sequence[Mapping[str, Any]] = (),
     ) -> None:
         self._signals, self._several = signals, len(targets) > 1
         self.columns: list[tuple[str, str | None]] = []
@@ -33,21 +45,32 @@ class Gate:
             start = len(self.columns)
             self.columns += [(name, it) for it in targets] if signal.of_outputs else [(name, None)]
             self.spans[name] = slice(start, len(self.columns))
-        limits = as_limits(thresholds, self.columns)
-        self.is_set = bool((limits < NO_LIMIT).any())
+        stated = np.array([as_limits(it, self.columns) for it in (thresholds, *subgroups)])
+        may_trade = np.array([(it < NO_LIMIT).any() for it in stated])
+        stated[~may_trade] = stated[0]
+        may_trade[0] &= not subgroups
+        self.is_set = bool(may_trade[0])  # and the same for every row
+        self._boldest = np.where(may_trade, TRADE, REVIEW).astype(np.int8)
+        self._unset = NO_PROMISE if subgroups else NO_GATE
         # A missing threshold takes the next one's value, so that counting those passed works.
-        self._limits = np.minimum.accumulate(limits[::-1])[::-1, :, None].copy()
-        self._by_column: list[list[float]] = self._limits[..., 0].T.tolist()
-        # By column, the threshold of each decision. `trade` has none.
-        self.thresholds = [
-            [None, *(it if it < NO_LIMIT else None for it in own)] for own in self._by_column
+        limits = np.minimum.accumulate(stated[:, ::-1], axis=1)[:, ::-1]
+        self._limits = limits.transpose(1, 2, 0).copy()  # (reduce to abstain, columns, subgroups)
+        self._by_column: list[list[float]] = limits[0].T.tolist()
+        # By subgroup and column, the threshold of each decision. `trade` has none.
+        self._thresholds = [
+            [[None, *(it if it < NO_LIMIT else None for it in own)] for own in table.T.tolist()]
+            for table in limits
         ]
+        self.thresholds = self._thresholds[0]
 
-    def decide(self, signals: Floats) -> Verdict:
+    def decide(self, signals: Floats, subgroups: Numbers = NONE) -> Verdict:
         # Counting down from abstain, because NaN compares false with everything.
-        levels = np.subtract.reduce((self._limits >= signals.T).view(np.int8), 0, initial=ABSTAIN)
-        boldest = TRADE if self.is_set else REVIEW
-        return Verdict(levels.T, np.maximum.reduce(levels, 0, initial=boldest))
+        within = self._limits[..., subgroups] >= signals.T
+        levels = np.subtract.reduce(within.view(np.int8), 0, initial=ABSTAIN)
+        decisions = np.maximum.reduce(levels, 0)
+        if not self.is_set:
+            decisions = np.maximum(decisions, self._boldest[subgroups])
+        return Verdict(levels.T, decisions, subgroups)
 
     def mark(
         self, predictions: list[Prediction], rows: Floats, signals: Floats, verdict: Verdict
@@ -56,23 +79,27 @@ class Gate:
         (held,) = verdict.decisions.nonzero()
         if not len(held):
             return
-        smallest = np.fmin.reduce(self._limits[0] / signals.T, 0, initial=1.0)[held].tolist()
+        lowest, subgroups = self._limits[0][:, verdict.subgroups], verdict.subgroups
+        smallest = np.fmin.reduce(lowest / signals.T, 0, initial=1.0)[held].tolist()
         for row, decision, ratio in zip(
             held.tolist(), verdict.decisions[held].tolist(), smallest, strict=True
         ):
             _hold(predictions[row], decision, ratio)
-        levels = self._worst_targets(verdict.levels, signals) if self._several else verdict.levels
+        numbers = np.zeros(len(rows), int) if isinstance(subgroups, slice) else subgroups
+        levels = verdict.levels
+        if self._several:
+            levels = self._worst_targets(levels, signals, numbers)
         for name, span in self.spans.items():
             fired, columns = levels[:, span].nonzero()
             if len(fired):
                 columns += span.start
-                found = (columns, levels[fired, columns], signals[fired, columns])
+                found = (numbers[fired], columns, levels[fired, columns], signals[fired, columns])
                 features = self._signals[name].blame(rows, fired)
                 reasons = map(self._reason, *(it.tolist() for it in found), features)
                 for row, reason in zip(fired.tolist(), reasons, strict=True):
                     predictions[row].reasons.append(reason)
-        for prediction in () if self.is_set else predictions:
-            prediction.reasons.append(Reason("no-gate", "human-review"))
+        for row in () if self.is_set else self._boldest[numbers].nonzero()[0].tolist():
+            predictions[row].reasons.append(Reason(self._unset, "human-review"))
 
     def mark_one(self, prediction: Prediction, row: Floats, signals: list[float]) -> None:
         """`decide` and `mark` for a single row with finite signals, where the gate is set."""
@@ -81,13 +108,13 @@ class Gate:
             for column in compress(count(), levels):
                 (feature,) = self._signals[self.columns[column][0]].blame(row, [0])
                 value = signals[column]
-                prediction.reasons.append(self._reason(column, levels[column], value, feature))
+                prediction.reasons.append(self._reason(0, column, levels[column], value, feature))
                 smallest = min(smallest, self._by_column[column][0] / value)
             _hold(prediction, decision, smallest)
 
-    def _worst_targets(self, levels: Array, signals: Floats) -> Array:
+    def _worst_targets(self, levels: Array, signals: Floats, subgroups: Ints) -> Array:
         """Keeps each signal's target that is at the highest level, and furthest past it."""
-        limits = np.array(self.thresholds, float)[np.arange(len(self.columns)), levels]
+        limits = self._limits[levels - 1, np.arange(len(self.columns)), subgroups[:, None]]
         excess = np.nan_to_num(signals / limits, nan=np.inf)
         excess[~np.isfinite(signals)] = np.inf
         kept = levels.copy()
@@ -96,9 +123,12 @@ class Gate:
             kept[:, span] *= np.arange(span.stop - span.start) == worst
         return kept
 
-    def _reason(self, column: int, level: int, value: float, feature: Any) -> Reason:
+    def _reason(self, subgroup: int, column: int, level: int, value: float, feature: Any) -> Reason:
         name, target = self.columns[column]
-        finite, limit = value if value < math.inf else None, self.thresholds[column][level]
+        finite, limit = (
+            value if value < math.inf else None,
+            self._thresholds[subgroup][column][level],
+        )
         named = target if target and self._several else UNSET
         return Reason(name, DECISIONS[level], finite, limit, feature, named)
 

@@ -34,5 +34,10 @@ def _as_list(values: Any) -> list[Any]:
 def _with_gaps(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_with_gaps, value))
-    is_gap = value != value if isinstance(value, float) else type(value).__name__ == "NAType"
-    return None if is_gap else value
+    return None if is_gap(value) else value
+
+
+def is_gap(value: Any) -> bool:
+    if isinstance(value, float):
+        return value != value
+    return value is None or type(value).__name__ in ("NAType", "NaTType")

@@ -11,12 +11,18 @@ import numpy as np
 from demur.arrays import Array, Floats
 from demur.bundle.store import Bundle
 from demur.engine.engine import Engine
+from demur.pipeline import bad_rows
+from demur.pipeline.context import Contexts
 from demur.pipeline.gate import Gate, Verdict
 from demur.pipeline.inputs import input_of
+from demur.pipeline.inputs.kind import Faults
 from demur.pipeline.replies import DECISIONS, Prediction, Reason, Reply, new_id
 from demur.pipeline.signals import SIGNALS, signals_of
+from demur.pipeline.subgroups import Subgroups
 from demur.pipeline.tasks import task_of
 from demur.pipeline.tasks.task import TINY, Estimate, shown
+
+Signals = Floats | list[list[float]]  # (rows, the gate's columns)
 
 _QUICK_VALUES = 256  # in a row, and again in all members' outputs; past that numpy is quicker
 
@@ -42,8 +48,9 @@ class Answers(msgspec.Struct, gc=False):
     """A batch as callers get it, with what the metrics count."""
 
     rows: Floats
+    contexts: Contexts
     predictions: list[Prediction]
-    signals: Floats | list[list[float]]  # (rows, the gate's columns)
+    signals: Signals
     furthest: dict[int, int]  # by member, the valid rows on which it is furthest from the mean
     epistemic_share: float  # of the variance, summed over those rows
 
@@ -55,33 +62,48 @@ class Predictor:
         manifest = self.manifest = bundle.manifest
         self.name, self.version, self.engine = bundle.name, bundle.version, engine
         self.input, self.task = input_of(manifest.input_schema), task_of(manifest)
-        self.signals = signals_of(bundle)
-        self.gate = Gate(manifest.gate, self.signals, manifest.targets)
+        self.input.accept_context(manifest.context_columns)
+        self.signals, self.subgroups = signals_of(bundle), Subgroups(manifest)
+        gates = [it.gate for it in manifest.subgroups]
+        self.gate = Gate(manifest.gate, self.signals, manifest.targets, gates)
         quick = [self.gate.is_set, self.input.has_quick_path, self.task.has_quick_path]
         self._quick = all(quick) and all(it.has_quick_path for it in self.signals.values())
 
-    def answer(self, rows: Floats, detailed: Sequence[int] = ()) -> Answers:
+    def answer(
+        self, rows: Floats, detailed: Sequence[int] = (), contexts: Contexts = ()
+    ) -> Answers:
         """`detailed` holds the places of the rows that get detail."""
         self.input.check(rows)
         outputs = self.outputs(rows)
         small = len(rows) == 1 and max(rows.size, outputs.size) <= _QUICK_VALUES
         if small and self._quick and not detailed:
             try:
-                return self._answer_one(rows, outputs.ravel().tolist())
+                return self._answer_one(rows, outputs.ravel().tolist(), contexts)
             except (ValueError, OverflowError):
                 pass
-        return self._answer_all(self.judge(rows, outputs), detailed)
+        return self._answer_all(self.judge(rows, outputs, contexts), detailed, contexts)
 
-    def predict(self, rows: Floats, detail: bool = False) -> list[Prediction]:
-        return self.answer(rows, range(len(rows) * detail)).predictions
+    def predict(
+        self,
+        rows: Floats,
+        detail: bool = False,
+        contexts: Contexts = (),
+        faults: Faults | None = None,
+    ) -> list[Prediction]:
+        """With `faults`, those rows abstain, and so do any others whose values are wrong."""
+        if faults is None:
+            return self.answer(rows, range(len(rows) * detail), contexts).predictions
+        good = bad_rows.good_rows(self.input, rows, faults)
+        found = self.predict(rows[good], detail, bad_rows.only(contexts, good)) if good else []
+        return bad_rows.with_abstentions(self.task, found, faults)
 
     def reply(self, predictions: list[Prediction], id: str | None = None) -> Reply:
         task, id = self.task, new_id() if id is None else id
         return Reply(id, self.name, self.version, task.coverage, task.interval_method, predictions)
 
-    def assess(self, rows: Floats) -> Assessment:
+    def assess(self, rows: Floats, contexts: Contexts = ()) -> Assessment:
         """For rows that have been checked."""
-        return self.judge(rows, self.outputs(rows))
+        return self.judge(rows, self.outputs(rows), contexts)
 
     def outputs(self, rows: Floats) -> Array:
         """The members' raw outputs: (members, rows, values)."""
@@ -89,15 +111,21 @@ class Predictor:
 
     # An invalid output is expected now and then: it becomes NaN, and then an abstention.
     @np.errstate(all="ignore")
-    def judge(self, rows: Floats, outputs: Array) -> Assessment:
+    def judge(self, rows: Floats, outputs: Array, contexts: Contexts = ()) -> Assessment:
         estimate = self.task.estimate(outputs)
+        if self.subgroups.column:
+            estimate.subgroups = self.subgroups.of(contexts, len(rows))
         signals = {name: it.measure(rows, estimate) for name, it in self.signals.items()}
         # Each column lies in one piece, which numpy runs through several times faster.
         matrix = np.concatenate([values.T for values in signals.values()]).T
-        return Assessment(rows, estimate, signals, matrix, self.gate.decide(matrix))
+        return Assessment(
+            rows, estimate, signals, matrix, self.gate.decide(matrix, estimate.subgroups)
+        )
 
     @np.errstate(all="ignore")
-    def _answer_all(self, found: Assessment, detailed: Sequence[int]) -> Answers:
+    def _answer_all(
+        self, found: Assessment, detailed: Sequence[int], contexts: Contexts
+    ) -> Answers:
         estimate, valid = found.estimate, found.estimate.valid
         predictions = self.task.predictions(estimate)
         self.gate.mark(predictions, found.rows, found.matrix, found.verdict)
@@ -107,9 +135,9 @@ class Predictor:
             self._add_detail(predictions[row], found, row)
         furthest = dict(enumerate(np.bincount(estimate.strays.argmax(axis=0)[valid]).tolist()))
         share = (estimate.epistemic / (estimate.total + TINY))[valid].sum() / len(self.task.targets)
-        return Answers(found.rows, predictions, found.matrix, furthest, float(share))
+        return Answers(found.rows, contexts, predictions, found.matrix, furthest, float(share))
 
-    def _answer_one(self, row: Floats, outputs: list[float]) -> Answers:
+    def _answer_one(self, row: Floats, outputs: list[float], contexts: Contexts) -> Answers:
         """The same answer by the quick path, which raises at anything unusual."""
         estimate = self.task.estimate_one(outputs)
         signals = [it.measure_one(row, estimate) for it in self.signals.values()]
@@ -119,11 +147,10 @@ class Predictor:
         self.gate.mark_one(prediction, row, signals)
         furthest = estimate.strays.index(max(estimate.strays))
         share = prediction.epistemic_variance / (prediction.total_variance or 1)
-        return Answers(row, [prediction], [signals], {furthest: 1}, share)
+        return Answers(row, contexts, [prediction], [signals], {furthest: 1}, share)
 
     def _blank(self, prediction: Prediction) -> None:
-        for name in self.task.fields:
-            setattr(prediction, name, None)
+        self.task.blanked(prediction)
         spoilt = [name for name, it in self.signals.items() if it.of_outputs]
         others = (it for it in prediction.reasons if it.code not in spoilt)
         prediction.reasons = [Reason("invalid-output", "abstain"), *others]

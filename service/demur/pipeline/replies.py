@@ -22,7 +22,7 @@ _ROWS_AT_ONCE, _VALUES_IN_A_ROW = 512, 32
 
 
 class Reason(msgspec.Struct, gc=False):
-    """A signal that fired, or `invalid-output`, `no-gate` or `breaker`."""
+    """A signal that fired, or another cause, such as `invalid-row`, `no-promise` or `breaker`."""
 
     code: str
     decision: Decision

@@ -14,8 +14,9 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.errors import BusyError, DemurError, MemberLostError, as_demur_error
+from demur.pipeline.context import Contexts
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.predictor import Answers
+from demur.pipeline.predictor import Answers, Signals
 from demur.pipeline.replies import Prediction
 
 Outcome: TypeAlias = list[Prediction] | DemurError
@@ -31,9 +32,11 @@ _ROW_S, _DETAIL_ROW_S = 2e-6, 50e-6  # what follows the members
 
 class Job(Protocol):
     rows: Floats
+    contexts: Contexts
     detail: bool
     arrived: float
     finished: bool  # true already in the queue, once a deadline has passed
+    signals: Signals  # of its rows, which it is given if the batcher `keeps_signals`
 
     def resume(self, outcome: Outcome) -> None:
         """It doesn't raise."""
@@ -45,6 +48,7 @@ class Batcher:
     def __init__(self, ensemble: Ensemble, queue_s: float) -> None:
         self._ensemble = ensemble
         self.observers: list[Callable[[Answers, float], None]] = []  # with the longest wait
+        self.keeps_signals = False
         self._loop = asyncio.get_running_loop()
         # Each with its weight, which is its cost in plain rows, and the time that it joined.
         self._waiting: deque[tuple[Job, float, float]] = deque()
@@ -112,8 +116,10 @@ class Batcher:
 
     def _together(self, jobs: Sequence[Job]) -> tuple[list[Outcome], list[Answers]]:
         if len(jobs) == 1:
-            rows = jobs[0].rows
-            answers = self._ensemble.answer(rows, range(len(rows)) if jobs[0].detail else ())
+            (job,) = jobs
+            wanted = range(len(job.rows)) if job.detail else ()
+            answers = self._ensemble.answer(job.rows, wanted, job.contexts)
+            job.signals = answers.signals
             return [answers.predictions], [answers]
         detailed: list[int] = []
         spans, start = [], 0
@@ -121,7 +127,14 @@ class Batcher:
             spans.append(slice(start, start := start + len(job.rows)))
             if job.detail:
                 detailed += range(spans[-1].start, start)
-        answers = self._ensemble.answer(np.concatenate([job.rows for job in jobs]), detailed)
+        contexts: Contexts = ()
+        if any([job.contexts for job in jobs]):  # noqa: C419, since a generator is slower
+            contexts = [it for job in jobs for it in job.contexts or [{}] * len(job.rows)]
+        rows = np.concatenate([job.rows for job in jobs])
+        answers = self._ensemble.answer(rows, detailed, contexts)
+        if self.keeps_signals:
+            for job, span in zip(jobs, spans, strict=True):
+                job.signals = answers.signals[span]
         return [answers.predictions[span] for span in spans], [answers]
 
     def _deliver(self, jobs: Sequence[Job], done: tuple[list[Outcome], list[Answers]]) -> None:

@@ -15,6 +15,10 @@ import msgspec
 
 from demur.arrays import Floats
 from demur.errors import DeadlineError, DemurError, as_demur_error
+from demur.pipeline import bad_rows
+from demur.pipeline.context import Contexts
+from demur.pipeline.inputs.kind import Faults
+from demur.pipeline.predictor import Signals
 from demur.pipeline.replies import Reply
 from demur.server.monitoring.requests import Requests
 from demur.server.registry import Registry, Served
@@ -41,6 +45,8 @@ class Request(msgspec.Struct, gc=False):
     detail: bool = False
     timeout_ms: float | None = None
     bulky: bool = False
+    context: Any = None  # as it was sent
+    faults: Faults | None = None  # where bad rows abstain, `read` notes them here
 
 
 class CallerLeftError(Exception):
@@ -101,6 +107,8 @@ class Call:
     id: str | None = None
     finished: bool = False
     rows: Floats = field(init=False)
+    contexts: Contexts = ()
+    signals: Signals = field(init=False)
     detail: bool = field(init=False)
     _timeout_ms: float | None = None
     _timer: asyncio.Handle | None = None
@@ -122,19 +130,28 @@ class Call:
         rows, given = (yield self._aside(it.read)) if it.bulky else it.read()
         most_rows = _BULKY_DETAIL_ROWS if it.detail else _BULKY_ROWS
         self.rows, bulky = rows, len(rows) > most_rows or rows.size > _BULKY_VALUES
+        contexts: Contexts = ()
+        if it.context is not None or it.faults is not None or served.ensemble.input.context_columns:
+            sift = partial(self._sift, it, rows, given)
+            contexts = (yield self._aside(sift)) if bulky or it.bulky else sift()
         self._require_time()
 
         # Batch, members and gate. The metrics and any shadow see the batch before it is answered.
-        served.batcher.submit(self)
-        predictions = yield None
+        predictions, self.signals = [], []
+        if len(self.rows):
+            served.batcher.submit(self)
+            predictions = yield None
+        if it.faults:
+            predictions = bad_rows.with_abstentions(served.ensemble.task, predictions, it.faults)
+            served.metrics.count_bad_rows(len(it.faults))
         reply = served.ensemble.reply(predictions, it.id)
 
         # Stops and journal, in one transaction, so that no reply slips past a stop.
         if journal := served.journal:
-            keep = partial(journal.inputs, rows, given)
+            keep = partial(journal.inputs, rows, given, it.faults or ())
             inputs = (yield self._aside(keep)) if bulky else keep()
             self._require_time()
-            journal.record(reply, inputs, self.resume)
+            journal.record(reply, inputs, contexts, (self.signals, self.contexts), self.resume)
             reply = yield None
 
         # Reply
@@ -142,6 +159,15 @@ class Call:
         self._require_time()
         served.requests.answered(reply.id, self.arrived)
         self._end(rendered)
+
+    def _sift(self, request: Request, rows: Floats, given: Sequence[Any]) -> Contexts:
+        """Gives every row's context, and keeps for the batch only the rows that are good."""
+        kind = self.served.ensemble.input
+        self.contexts = contexts = kind.contexts(request.context, rows, given)
+        if request.faults is not None:
+            good = bad_rows.good_rows(kind, rows, request.faults)
+            self.rows, self.contexts = rows[good], bad_rows.only(contexts, good)
+        return contexts
 
     def resume(self, outcome: object) -> None:
         """Goes on from the last `yield`, or fails if given an error. It doesn't raise."""

@@ -3,18 +3,20 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeAlias, TypeVar
 
 from demur.arrays import Floats
 from demur.bundle import rollout
 from demur.errors import BusyError, DemurError, JournalError, as_demur_error
-from demur.journal import answers, versions
-from demur.journal.feedback import status
+from demur.journal import answers, registration, versions
+from demur.journal.feedback import drifts, status
 from demur.journal.storage.database import Database
+from demur.pipeline.context import Contexts
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.replies import Reply
+from demur.server.drift_feed import DriftFeed
 from demur.server.monitoring.rows import RowMetrics
 from demur.server.settings import Settings
 
@@ -27,7 +29,7 @@ _TRANSACTION_SECONDS = 8
 _WRITE_SECONDS = 10
 _WORK_SECONDS = 20
 _GLANCE_SECONDS = 2
-# In requests of the greatest size.
+# In requests of the greatest size. Each value of context weighs as much as a row.
 _MOST_WAITING = 4
 _FULL_GROUP_ROWS = 128
 
@@ -51,7 +53,9 @@ class Recorder:
 
     async def register(self, ensemble: Ensemble, live: bool) -> versions.Version:
         promoted = rollout.chose(ensemble.directory.parent, ensemble.signature)
-        return await self.run(versions.register, ensemble, live, promoted, self.settings.adaptive)
+        return await self.run(
+            registration.register, ensemble, live, promoted, self.settings.adaptive
+        )
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:
         return await _within(_WORK_SECONDS, self._workers.submit(work, self.database, *arguments))
@@ -94,36 +98,51 @@ class VersionRecorder:
     ) -> None:
         self.recorder, self.version = recorder, version
         self._input, self._metrics = ensemble.input, metrics
-        self._waiting: list[tuple[answers.Answer, End]] = []
+        self._waiting: list[tuple[answers.Answer, drifts.Seen, End]] = []
+        self._drift = (
+            DriftFeed(recorder.write, version, ensemble) if drifts.is_tested(version) else None
+        )
         self._rows_waiting = 0
         self._task: asyncio.Task[None] | None = None
 
-    def inputs(self, rows: Floats, given: Sequence[Any]) -> bytes:
-        return answers.stored_inputs(self._input, rows, given)
+    def inputs(self, rows: Floats, given: Sequence[Any], bad: Collection[int]) -> bytes:
+        return answers.stored_inputs(self._input, rows, given, bad)
 
-    def record(self, reply: Reply, stored_inputs: bytes, end: End) -> None:
+    def record(
+        self, reply: Reply, stored_inputs: bytes, contexts: Contexts, seen: drifts.Seen, end: End
+    ) -> None:
         """Calls `end` with what may be sent: this reply, an earlier one, or an error."""
         if self._rows_waiting > _MOST_WAITING * self.recorder.settings.max_rows:
             raise BusyError("The journal has fallen behind. Try again shortly.")
-        self._waiting.append((answers.Answer(reply, stored_inputs), end))
-        self._rows_waiting += len(reply.predictions)
+        self._waiting.append((answers.Answer(reply, stored_inputs, contexts), seen, end))
+        self._rows_waiting += len(reply.predictions) + (sum(map(len, contexts)) if contexts else 0)
         if self._task is None:
             self._task = asyncio.create_task(self._drain())
 
     async def status(self) -> dict[str, Any]:
-        return await self.recorder.glance(status.of_version, self.version.key)
+        await self.catch_up()
+        return await self.recorder.glance(status.of_version, self.version)
+
+    async def catch_up(self) -> None:
+        if self._drift:
+            await self._drift.catch_up()
 
     async def stopped(self) -> bool:
-        return await self.recorder.run(status.is_tripped, self.version.key)
+        return await self.recorder.run(status.is_tripped, self.version)
 
     async def _drain(self) -> None:
         try:
             while self._waiting:
                 await self._gather()
                 group, self._waiting, self._rows_waiting = self._waiting, [], 0
-                results = await self._commit([answer for answer, _ in group])
-                for (_, end), result in zip(group, results, strict=True):
+                results = await self._commit([answer for answer, _, _ in group])
+                new = []  # a retry is no further evidence
+                for (answer, seen, end), result in zip(group, results, strict=True):
                     end(result)
+                    if result is answer.reply:
+                        new.append(seen)
+                if self._drift:
+                    self._drift.offer(new)
         finally:
             self._task = None
 

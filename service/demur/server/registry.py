@@ -143,4 +143,5 @@ class Registry:
         served = Served(await self.open_ensemble(directory), self._settings, self._counters)
         if self._recorder:
             served.journal = await self._recorder.of_version(served.ensemble, served.metrics, live)
+            served.batcher.keeps_signals = True
         return served

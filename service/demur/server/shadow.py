@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 import time
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
 from demur.errors import BundleError, DemurError
+from demur.pipeline.context import Context, Contexts
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Answers
 from demur.pipeline.replies import DECISIONS
@@ -55,6 +58,7 @@ class Shadow:
         self._cells = counters.block([*pairs, *others])
         self._most = min(_WORK_S / candidate.engine.row_seconds, _MOST_VALUES / schema.width)
         self._waiting: list[tuple[Floats, list[int]]] = []
+        self._contexts: list[Context] = []  # of the waiting rows
         self._rows = 0
         self._task: asyncio.Task[None] | None = None
 
@@ -64,6 +68,7 @@ class Shadow:
             return
         decisions = [DECISIONS.index(it.decision) for it in answers.predictions]
         self._waiting.append((answers.rows, decisions))
+        self._contexts += answers.contexts or [{}] * len(answers.rows)
         self._rows += len(answers.rows)
         self._task = self._task or self._loop.create_task(self._work())
 
@@ -74,7 +79,8 @@ class Shadow:
                 await asyncio.sleep(max(_GATHER_S, _REST * spent))
                 rows, ours = map(np.concatenate, zip(*self._waiting, strict=True))
                 self._waiting, self._rows, start = [], 0, time.perf_counter()
-                theirs = await asyncio.to_thread(self._decide, rows)
+                contexts, self._contexts = self._contexts, []
+                theirs = await asyncio.to_thread(self._decide, rows, contexts)
                 spent = time.perf_counter() - start
                 cells = ours.astype(int) * len(_VERDICTS) + theirs
                 self._cells += np.bincount(cells, minlength=len(self._cells))
@@ -82,14 +88,15 @@ class Shadow:
         finally:
             self._task = None
 
-    def _decide(self, rows: Floats) -> Array:
+    def _decide(self, rows: Floats, contexts: Contexts) -> Array:
         for column, codes in self._codes.items():
             known = ~np.isnan(rows[:, column])
             rows[known, column] = codes[rows[known, column].astype(int)]
         decisions = np.full(len(rows), _VERDICTS.index("refused"))
-        whole = ~np.isnan(self.candidate.input.schema.filled(rows)).any(axis=1)
+        whole: Any = ~np.isnan(self.candidate.input.schema.filled(rows)).any(axis=1)
         with contextlib.suppress(DemurError):
             if whole.any():
                 self.candidate.input.check(rows[whole])
-                decisions[whole] = self.candidate.assess(rows[whole]).verdict.decisions
+                found = self.candidate.assess(rows[whole], list(compress(contexts, whole)))
+                decisions[whole] = found.verdict.decisions
         return decisions

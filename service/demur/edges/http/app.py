@@ -24,7 +24,7 @@ from demur.server.service import Service
 
 Counts = Callable[[], Awaitable[Iterable[Block]]]
 
-_JOURNAL_ROUTES = ("/ui", "/reviews", "/outcomes", "/overview", "/breaker/reset")
+_JOURNAL_ROUTES = ("/ui", "/reviews", "/outcomes", "/overview", "/reset")
 
 
 def create_app(service: Service, counts: Counts | None = None) -> Router:

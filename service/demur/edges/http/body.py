@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from starlette.types import Receive, Scope
 
-from demur.bundle.schema import Schema
 from demur.errors import BusyError, LimitError, UnreadableError, too_many_rows
+from demur.pipeline.inputs.kind import InputKind
 from demur.server.data_plane import BULKY_BYTES, CallerLeftError
 from demur.server.settings import Settings
 
@@ -86,7 +86,9 @@ class Bodies:
             if max(upload.size, sent) > limit:
                 raise _too_large(limit)
             if commas < 0:
-                raise too_many_rows(self.max_rows)
+                if b'"context"' not in b"".join(parts):
+                    raise too_many_rows(self.max_rows)
+                commas = math.inf  # a context's commas say nothing of the rows
             if more or upload.size > BULKY_BYTES:
                 self._make_room(upload)
         if inflater and (not inflater.eof or inflater.unused_data):
@@ -112,9 +114,11 @@ def _inflater(encoding: bytes) -> "zlib._Decompress | None":
     return zlib.decompressobj(_WINDOWS[encoding])
 
 
-def commas_in_a_row(schema: Schema) -> int:
+def commas_in_a_row(kind: InputKind) -> int:
+    schema = kind.schema
     values = [name for names in schema.categories.values() for name in names]
-    return schema.width + "".join([*(schema.features or ()), *schema.names, *values]).count(",")
+    texts = [*(schema.features or ()), *schema.names, *values, *kind.context_columns]
+    return schema.width + len(kind.context_columns) + "".join(texts).count(",")
 
 
 def _too_large(limit: int) -> LimitError:

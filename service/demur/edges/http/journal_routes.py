@@ -11,17 +11,17 @@ from demur.edges import ui
 from demur.edges.http.body import Bodies, header
 from demur.edges.http.encode import json_response
 from demur.edges.http.openapi import json_body
-from demur.edges.http.outline import Outline
+from demur.edges.http.outline import MARKS_A_CONTEXT, Outline
 from demur.edges.http.parse import parse_as
 from demur.errors import DemurError, ForbiddenError, LimitError, NotFoundError, RequestError
-from demur.journal.feedback import outcomes, status
+from demur.journal.feedback import drifts, matching, outcomes, status
 from demur.journal.reviews import cases, details
 from demur.server.data_plane import BULKY_BYTES
-from demur.server.recorder import Recorder
+from demur.server.recorder import Recorder, VersionRecorder
 from demur.server.service import Service
 
 _PAGE = 1000
-_MARKS_AN_OUTCOME = 6  # brackets and commas, besides one for each target
+_MARKS_AN_OUTCOME = 9 + MARKS_A_CONTEXT  # brackets and commas, besides one for each target
 Limit = Annotated[int, Query(ge=1, le=_PAGE)]
 After = Annotated[
     str, Query(pattern=r"^[0-9]{1,15}-[0-9]{1,9}$", description="The last page's `next`.")
@@ -29,7 +29,7 @@ After = Annotated[
 
 
 class Outcomes(msgspec.Struct, forbid_unknown_fields=True):
-    outcomes: list[outcomes.Outcome]
+    outcomes: list[matching.Outcome]
 
 
 def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
@@ -78,6 +78,7 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
     @post("/v1/models/{name}/outcomes", summary="Record outcomes", **json_body(Outcomes))
     async def record(name: str, request: Request) -> Response:
         form = 'Send {"outcomes": [{"id": ID, "row": 0, "value": VALUE}, ...]}.'
+        form += ' In place of id and row, "where" may give the context of the row.'
         most, served = service.settings.max_rows, service.registry.current.values()
         targets = max((len(it.ensemble.manifest.targets) for it in served), default=1)
         body = await body_of(request, most * (_MARKS_AN_OUTCOME + targets))
@@ -86,18 +87,34 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
             raise LimitError(f"A request may hold at most {most:,} outcomes. Send them in parts.")
         return json_response(await recorder.run(outcomes.record, name, given))
 
-    @post("/v1/models/{name}/breaker/reset", summary="Let a stopped version trade again")
-    async def reset(name: str, request: Request, version: str | None = None) -> Response:
+    async def to_reset(name: str, request: Request, version: str | None) -> VersionRecorder:
         if (await body_of(request)).strip() not in (b"", b"{}"):
             raise RequestError("A reset takes no body. Name a version with ?version=N.")
         journal = (await service.registry.find(name, version)).journal
         assert journal
-        return json_response(await recorder.run(status.reset, journal.version))
+        return journal
+
+    @post("/v1/models/{name}/breaker/reset", summary="Let a stopped version trade again")
+    async def reset(
+        name: str, request: Request, version: str | None = None, subgroup: str | None = None
+    ) -> Response:
+        journal = await to_reset(name, request, version)
+        return json_response(await recorder.run(status.reset, journal.version, subgroup))
+
+    @post("/v1/models/{name}/drift/reset", summary="Clear a warning of drift, and test afresh")
+    async def reset_drift(name: str, request: Request, version: str | None = None) -> Response:
+        journal = await to_reset(name, request, version)
+        await journal.catch_up()
+        shown = await recorder.run(drifts.reset, journal.version)
+        return json_response(
+            {"model": name, "version": journal.version.version, "had_drifted": shown}
+        )
 
     @get("/v1/overview", summary="Each model's decisions over time, live figures and breaker")
     async def overview(hours: Annotated[int, Query(ge=1, le=31 * 24)] = 24) -> Response:
-        served = [it.journal.version for it in service.registry.current.values() if it.journal]
-        models = await recorder.run(status.overview, served, hours)
+        served = [it.journal for it in service.registry.current.values() if it.journal]
+        await asyncio.gather(*(it.catch_up() for it in served))
+        models = await recorder.run(status.overview, [it.version for it in served], hours)
         return json_response({"models": models})
 
     @app.get("/ui", include_in_schema=False)

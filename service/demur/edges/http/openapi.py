@@ -25,6 +25,7 @@ _ERRORS = {
     503: "Busy, or not ready.",
     504: "No answer within timeout_ms.",
 }
+_CONTEXT = "Text or numbers about the rows, such as a symbol: one object for all, or one for each."
 _ROWS = {
     "minItems": 1,
     "items": {"type": ["array", "object", "number"]},
@@ -45,6 +46,7 @@ def document(app: FastAPI, service: Service) -> dict[str, Any]:
     _, schemas = msgspec.json.schema_components([Reply], ref_template="#/components/schemas/{name}")
     schemas |= {"Request": _schema(Body), "Error": _schema(Fault)}
     schemas["Request"]["properties"]["instances"] |= {"maxItems": settings.max_rows, **_ROWS}
+    schemas["Request"]["properties"]["context"]["description"] = _CONTEXT
     spec["components"] = {"schemas": schemas}
     for path in spec["paths"].values():
         for operation in path.values():

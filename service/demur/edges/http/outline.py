@@ -13,10 +13,12 @@ import numpy as np
 
 from demur.arrays import Array
 from demur.errors import LimitError, UnreadableError
+from demur.pipeline.context import MAX_KEYS
 from demur.pipeline.pieces import paced
 
 MAX_NESTING = 32
 MARKS_A_VALUE = 8  # its comma, and the brackets of any axes of length 1
+MARKS_A_CONTEXT = MAX_KEYS + 2
 
 _CHUNK = 2**17
 _QUOTE, _CLOSE, _COMMA, _OPEN = range(1, 5)

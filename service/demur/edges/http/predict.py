@@ -6,7 +6,7 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any
 
 import msgspec
@@ -15,10 +15,11 @@ from starlette.types import Receive, Scope
 
 from demur.arrays import Floats
 from demur.edges.http.body import Bodies, commas_in_a_row
-from demur.edges.http.outline import MARKS_A_VALUE, Outline, require_shallow
+from demur.edges.http.outline import MARKS_A_CONTEXT, MARKS_A_VALUE, Outline, require_shallow
 from demur.edges.http.parse import RepeatedKeyError, parse_as
 from demur.errors import RequestError, RowError, quoted, too_many_rows
-from demur.pipeline.inputs.kind import InputKind
+from demur.pipeline.bad_rows import OnBadRow
+from demur.pipeline.inputs.kind import Faults, InputKind
 from demur.pipeline.replies import as_json
 from demur.server.data_plane import BULKY_BYTES, MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request, Rows
 from demur.server.registry import Served
@@ -28,7 +29,10 @@ try:
 except ImportError:  # it has no wheels for the newest Pythons
     Parser = None  # type: ignore[assignment, misc]
 
-_FORM = 'Send {"instances": [ROW, ...]}, and optionally id, detail and timeout_ms.'
+_FORM = (
+    'Send {"instances": [ROW, ...]}, and optionally id, context, on_bad_row, detail and timeout_ms.'
+)
+_PART = b'{"instances":%b}'
 _KEPT = threading.local()
 _KEPT_BYTES = 2**20  # a parser keeps the memory of the largest document that it has read
 
@@ -38,6 +42,8 @@ class Body(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     id: Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)] | None = None
     detail: bool = False
     timeout_ms: Annotated[float, msgspec.Meta(gt=0, le=MAX_TIMEOUT_MS)] | None = None
+    context: dict[str, Any] | list[dict[str, Any]] | None = None
+    on_bad_row: OnBadRow = "refuse"
 
     def __post_init__(self) -> None:
         if self.id and not self.id.isprintable():
@@ -52,7 +58,7 @@ async def received(
     bodies: Bodies, scope: Scope, receive: Receive, served: Served
 ) -> AsyncIterator[Request]:
     kind, max_rows = served.ensemble.input, bodies.max_rows
-    commas = max_rows * commas_in_a_row(kind.schema) + MAX_ID_LENGTH + 3
+    commas = max_rows * commas_in_a_row(kind) + MAX_ID_LENGTH + 4
     async with bodies.received(scope, receive, commas) as body:
         if len(body) > BULKY_BYTES:
             yield await asyncio.to_thread(_large_request, body, kind, max_rows)
@@ -61,39 +67,54 @@ async def received(
 
 
 def small_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
-    it, rows = decode(body, kind, max_rows)
-    return Request(lambda: (rows, it.instances), as_json, it.id, it.detail, it.timeout_ms)
+    faults: Faults = {}
+    it, rows = decode(body, kind, max_rows, faults=faults)
+    return _request(it, lambda: (rows, it.instances), False, faults)
+
+
+def _request(it: Body, read: Callable[[], Rows], bulky: bool, faults: Faults) -> Request:
+    noted = faults if it.on_bad_row == "abstain" else None
+    return Request(read, as_json, it.id, it.detail, it.timeout_ms, bulky, it.context, noted)
 
 
 def _large_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
     """Its options are read first, so that its deadline can run while its rows are."""
-    outline = Outline(body, "instances", 2, MARKS_A_VALUE * kind.width)
-    it = _any_rows(outline.envelope, 0)
+    outline = Outline(body, "instances", 2, MARKS_A_VALUE * kind.width + max_rows * MARKS_A_CONTEXT)
+    it, faults = _any_rows(outline.envelope, 0), Faults()
+    form = b'{"instances":%b,"on_bad_row":"abstain"}' if it.on_bad_row == "abstain" else _PART
 
     def read() -> Rows:
         bodies = iter([outline.envelope])
         if outline.holds(it.instances):
-            bodies = (b'{"instances":%b}' % part for part in outline.parts(it.instances))
+            bodies = (form % part for part in outline.parts(it.instances))
         parts, given, count = [], [], 0
         for body in bodies:
-            part, rows = decode(body, kind, max_rows, count)
+            part, rows = decode(body, kind, max_rows, count, faults)
             parts.append(rows)
             count += len(rows)
             if kind.needs_given:
                 given += part.instances
         return np.concatenate(parts), given
 
-    return Request(read, as_json, it.id, it.detail, it.timeout_ms, bulky=True)
+    return _request(it, read, True, faults)
 
 
-def decode(body: bytes, kind: InputKind, max_rows: int, first: int = 0) -> tuple[Body, Floats]:
-    """The rows have the right form and types. Their values are checked a batch at a time."""
+def decode(
+    body: bytes, kind: InputKind, max_rows: int, first: int = 0, faults: Faults | None = None
+) -> tuple[Body, Floats]:
+    """The rows have the right form and types. Their values are checked a batch at a time.
+
+    If the body lets bad rows abstain, they are noted in `faults`.
+    """
     flat = _flat_rows(body, kind.width) if kind.takes_numbers and Parser is not None else None
     it = flat[0] if flat else _any_rows(body, first)
     if first + len(flat[1] if flat else it.instances) > max_rows:
         raise too_many_rows(max_rows)
     try:
-        return flat or (it, kind.read(it.instances, first))
+        return flat or (
+            it,
+            kind.read(it.instances, first, faults if it.on_bad_row == "abstain" else None),
+        )
     except (RequestError, RowError, RecursionError):
         require_shallow(body)
         raise
@@ -112,6 +133,8 @@ def _flat_rows(body: bytes, width: int) -> tuple[Body, Floats] | None:
         values = np.ndarray((len(rows), width), np.float64, rows.as_buffer(of_type="d"))
         if len(document) == 1:
             return _PLAIN, values
+        if "context" in document:  # a key in it may be repeated
+            return None
         options: Any = {key: document[key] for key in document} | {"instances": []}
         return (msgspec.convert(options, Body), values) if len(options) == len(document) else None
     except (ValueError, TypeError, KeyError, AttributeError, RuntimeError):

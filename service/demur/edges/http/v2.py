@@ -46,7 +46,7 @@ class AskedOutput(msgspec.Struct):
 class InferRequest(msgspec.Struct):
     inputs: list[InputTensor]
     id: str | None = None
-    parameters: Parameters = None
+    parameters: dict[str, Any] | None = None  # `context` may be an object or a list
     outputs: list[AskedOutput] | None = None
 
 
@@ -88,16 +88,16 @@ def add_routes(app: FastAPI, service: Service) -> None:
 async def received(
     bodies: Bodies, scope: Scope, receive: Receive, served: Served
 ) -> AsyncIterator[Request]:
-    declared, schema = header(scope, _JSON_LENGTH.encode()), served.ensemble.input.schema
+    declared, kind = header(scope, _JSON_LENGTH.encode()), served.ensemble.input
     if declared and not (declared.isdigit() and len(declared) < 12):
         raise UnreadableError(_MISCOUNTED)
-    commas = bodies.max_rows * commas_in_a_row(schema) + _OTHER_COMMAS + 8 * schema.width
+    commas = bodies.max_rows * commas_in_a_row(kind) + _OTHER_COMMAS + 8 * kind.width
     text = int(declared or sys.maxsize)
     async with bodies.received(scope, receive, commas, text) as body:
         if declared and text > len(body):
             raise UnreadableError(_MISCOUNTED)
         if min(text, len(body)) > BULKY_BYTES:
-            request = await asyncio.to_thread(_Request, body, text, schema.width)
+            request = await asyncio.to_thread(_Request, body, text, kind.width)
         else:
             request = _Request(body, text)
         it = request.fields

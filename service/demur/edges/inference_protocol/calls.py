@@ -7,10 +7,14 @@ from importlib import metadata
 from typing import Any
 
 from demur.arrays import Array
+from demur.edges.http.outline import MARKS_A_CONTEXT, Outline
+from demur.edges.http.parse import parse
 from demur.edges.inference_protocol import inputs, outputs
 from demur.edges.inference_protocol.tensors import BYTES, MAX_AXES
 from demur.errors import RequestError, listed, too_many_rows
+from demur.pipeline.bad_rows import faults_for
 from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.inputs.kind import InputKind
 from demur.pipeline.replies import Reply
 from demur.server.data_plane import BULKY_BYTES, MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request, Rows
 from demur.server.registry import Registry
@@ -84,7 +88,7 @@ def as_request(
     ensemble: Ensemble, asked: Inference, max_rows: int, render: Callable[[Answer], Any]
 ) -> Request:
     kind = ensemble.input
-    _require_rows([shape for _, shape in asked.shapes], max_rows, kind.width)
+    _require_rows([shape for _, shape in asked.shapes], max_rows, kind)
     names = [name for name, _ in asked.shapes]
     if len(set(names)) < len(names):
         raise RequestError(f"An input comes twice among {listed(names)}.")
@@ -96,6 +100,8 @@ def as_request(
     fields = outputs.chosen_outputs(ensemble.task, asked.outputs)
     timeout_ms = min(microseconds, 1000 * MAX_TIMEOUT_MS) / 1000 or None
 
+    faults = faults_for(asked.parameters.get("on_bad_row", "refuse"))
+
     def rendered(reply: Reply) -> Any:
         head = {"model_name": reply.model, "model_version": reply.version, "id": reply.id}
         tensors = {it: outputs.output_tensor(reply.predictions, it, fields[it]) for it in fields}
@@ -103,18 +109,31 @@ def as_request(
         return render(Answer(head | {"parameters": parameters}, tensors))
 
     def read() -> Rows:
-        return inputs.read_rows(dict(zip(names, asked.read(), strict=True)), kind)
+        return inputs.read_rows(dict(zip(names, asked.read(), strict=True)), kind, faults)
 
-    return Request(read, rendered, asked.id or None, False, timeout_ms, asked.size > BULKY_BYTES)
+    bulky, context = asked.size > BULKY_BYTES, _context(asked.parameters.get("context"), max_rows)
+    return Request(read, rendered, asked.id or None, False, timeout_ms, bulky, context, faults)
 
 
-def _require_rows(shapes: Sequence[Sequence[int]], max_rows: int, width: int) -> None:
+def _context(sent: Any, max_rows: int) -> Any:
+    """The protocol's parameters can't nest, so it comes as JSON text."""
+    if not isinstance(sent, str):
+        return sent
+    form = 'The parameter context is JSON text, such as {"symbol": "AMD"}.'
+    body = sent.encode(errors="surrogatepass")
+    if len(body) > BULKY_BYTES:
+        Outline(body, room=max_rows * MARKS_A_CONTEXT)
+    return parse(body, form)
+
+
+def _require_rows(shapes: Sequence[Sequence[int]], max_rows: int, kind: InputKind) -> None:
     """Before any values are read."""
     if not shapes:
         raise RequestError("inputs is empty. Send at least one tensor.")
     if any(shape and shape[0] > max_rows for shape in shapes):
         raise too_many_rows(max_rows)
-    if sum(math.prod(shape[:MAX_AXES]) for shape in shapes) > max_rows * width:
+    most = max_rows * (kind.width + len(kind.context_columns))
+    if sum(math.prod(shape[:MAX_AXES]) for shape in shapes) > most:
         raise RequestError(
-            f"The inputs' shapes don't fit the model, whose rows have {width} values."
+            f"The inputs' shapes don't fit the model, whose rows have {kind.width} values."
         )

@@ -9,7 +9,7 @@ from demur.arrays import Array
 from demur.bundle.schema import Schema
 from demur.edges.inference_protocol.tensors import BYTES
 from demur.errors import RequestError, listed, quoted
-from demur.pipeline.inputs.kind import InputKind
+from demur.pipeline.inputs.kind import Faults, InputKind
 from demur.pipeline.instances import as_instances
 from demur.pipeline.pieces import pieces
 from demur.server.data_plane import Rows
@@ -24,14 +24,14 @@ def describe_inputs(schema: Schema) -> list[dict[str, Any]]:
     return [{"name": name, "datatype": kind, "shape": [-1, *row]} for name, kind, row in tensors]
 
 
-def read_rows(tensors: Mapping[str, Array], reader: InputKind) -> Rows:
+def read_rows(tensors: Mapping[str, Array], reader: InputKind, faults: Faults | None) -> Rows:
     """The rows, and where they may hold categories, their values as they came. NaN is a gap."""
     schema = reader.schema
     if len({len(tensor) for tensor in tensors.values()}) > 1:
         raise RequestError("The inputs differ in their number of rows, which is the first axis.")
     by_feature = all(tensor.size == len(tensor) for tensor in tensors.values())
     if by_feature and tensors.keys() & set(schema.features or ()):
-        return _by_feature(tensors, reader)
+        return _by_feature(tensors, reader, faults)
     if len(tensors) == len(schema.inputs) == 1:  # then its name can't mislead
         tensors = dict(zip(schema.names, tensors.values(), strict=True))
     if schema.categories or tensors.keys() != set(schema.names):
@@ -52,12 +52,12 @@ def read_rows(tensors: Mapping[str, Array], reader: InputKind) -> Rows:
         return np.concatenate(parts, axis=1, dtype=np.float64), ()
 
 
-def _by_feature(tensors: Mapping[str, Array], reader: InputKind) -> Rows:
+def _by_feature(tensors: Mapping[str, Array], reader: InputKind, faults: Faults | None) -> Rows:
     parts, given = [], []
     for places in pieces(range(len(next(iter(tensors.values())))), reader.width):
         rows = slice(places.start, places.stop)
         instances = as_instances({name: _column(name, it[rows]) for name, it in tensors.items()})
-        parts.append(reader.read(instances, places.start))
+        parts.append(reader.read(instances, places.start, faults))
         if reader.needs_given:
             given += instances
     return np.concatenate(parts), given

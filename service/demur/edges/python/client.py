@@ -9,7 +9,7 @@ import httpx
 import msgspec
 
 from demur.errors import DeadlineError, DemurError, RequestError, UnreachableError, cause
-from demur.pipeline.instances import as_instances
+from demur.pipeline.instances import as_instances, is_gap
 from demur.pipeline.replies import Fault, Reply
 
 
@@ -35,19 +35,29 @@ class Client:
         id: str | None = None,
         detail: bool = False,
         timeout_ms: float | None = None,
+        context: Any = None,
+        on_bad_row: str = "refuse",
     ) -> Reply:
-        """`rows` is a list of rows, an array, or a data frame. The server enforces `timeout_ms`."""
-        request = {
+        """`rows` is a list of rows, an array, or a data frame. The server enforces `timeout_ms`.
+
+        `context` is one mapping for all rows, a list with one for each, or a data frame.
+        """
+        request: dict[str, Any] = {
             "instances": as_instances(rows),
             "id": id,
             "detail": detail,
             "timeout_ms": timeout_ms,
         }
+        # Only where they are used, since an earlier release's server refuses these keys.
+        if context is not None:
+            request["context"] = as_instances(context) if hasattr(context, "columns") else context
+        if on_bad_row != "refuse":
+            request["on_bad_row"] = on_bad_row
         reply: Reply = self._call(f"{_path(model, version)}/predict", request, Reply)
         return reply
 
     def record_outcomes(self, model: str, outcomes: Iterable[Mapping[str, Any]]) -> dict[str, int]:
-        """Each has `id`, `row` and `value`. The server needs a journal."""
+        """Each has a `value`, and `id` and `row` or else `where`. The server needs a journal."""
         return dict(self._call(f"{_path(model, None)}/outcomes", {"outcomes": list(outcomes)}))
 
     def review(self, model: str, id: str, row: int | None = None) -> dict[str, Any]:
@@ -112,6 +122,8 @@ def _path(model: str, version: int | str | None) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if hasattr(value, "isoformat"):
+        return None if is_gap(value) else value.isoformat()
     if not hasattr(value, "tolist"):
         raise TypeError(f"they hold a {type(value).__name__}.")
     return value.tolist()

@@ -9,6 +9,7 @@ import numpy as np
 from demur.bundle import repository
 from demur.engine.choices import EngineOptions, Fanout, Provider
 from demur.errors import ProviderError
+from demur.pipeline.bad_rows import faults_for
 from demur.pipeline.describe import describe
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.instances import as_instances
@@ -24,18 +25,26 @@ class Model:
         numbers = len(schema.inputs) == 1 and not schema.categories
         self._row_shape = schema.inputs[0].shape if numbers else None
 
-    def predict(self, rows: Any, *, detail: bool = False) -> Reply:
-        """`rows` is a list of rows as in an HTTP request, an array, or a data frame."""
-        ensemble = self._ensemble
+    def predict(
+        self, rows: Any, *, detail: bool = False, context: Any = None, on_bad_row: str = "refuse"
+    ) -> Reply:
+        """`rows` is a list of rows as in an HTTP request, an array, or a data frame.
+
+        `context` is one mapping for all rows, a list with one for each, or a data frame.
+        """
+        ensemble, kind, faults = self._ensemble, self._ensemble.input, faults_for(on_bad_row)
         numbers = isinstance(rows, np.ndarray) and rows.dtype.kind in "fiu" and rows.size
+        given: list[Any] = []
         if numbers and rows.shape[1:] == self._row_shape:
             matrix = np.asarray(rows if rows.ndim == 2 else rows.reshape(len(rows), -1), np.float64)
         else:
-            features = ensemble.input.schema.features
-            if features and set(features) <= set(getattr(rows, "columns", ())):
-                rows = {name: rows[name] for name in features}  # as in a file, others are ignored
-            matrix = ensemble.input.read(as_instances(rows))
-        return ensemble.reply(ensemble.predict(matrix, detail))
+            features, columns = kind.schema.features, set(getattr(rows, "columns", ()))
+            if features and columns.issuperset(features):  # as in a file, others are ignored
+                wanted = [*features, *columns.intersection(kind.context_columns)]
+                rows = {name: rows[name] for name in wanted}
+            matrix = kind.read(given := as_instances(rows), faults=faults)
+        contexts = kind.contexts(context, matrix, given)
+        return ensemble.reply(ensemble.predict(matrix, detail, contexts, faults))
 
     def metadata(self) -> dict[str, Any]:
         """The same as GET /v1/models/NAME."""

@@ -37,6 +37,7 @@ def calibrate(
     time_column: str | None = None,
     gap: int = 0,
     group_column: str | Sequence[str] | None = None,
+    by: str | None = None,
     decimal: str | None = None,
 ) -> Path:
     """Fits the model at `path` to held-out rows, writes its next version, and returns that.
@@ -50,7 +51,7 @@ def calibrate(
         misses = {str(name): limit for name, limit in (max_miss or {}).items()}
         limits = numbers(tolerance, "--tolerance")
         request = Request(
-            coverage, per_class, read_gate(gate), max_error, confidence, limits, misses, gap
+            coverage, per_class, read_gate(gate), max_error, confidence, limits, misses, gap, by
         )
         columns = Columns(names(target), _each(group_column), time_column, decimal)
         return steps.run(_path(path), data, request, columns)
@@ -64,6 +65,8 @@ def evaluate(
     shifted: Any = None,
     adversarial: float | None = None,
     by: str | Sequence[str] | None = None,
+    time_column: str | None = None,
+    period: str | None = None,
     tolerance: float | Sequence[float] | None = None,
     report: str | os.PathLike[str] | None = None,
     decimal: str | None = None,
@@ -72,9 +75,9 @@ def evaluate(
     with _in_keywords(evaluate):
         if report:
             reports.check(_path(report))
-        columns = Columns(names(target), _each(by), None, decimal)
+        columns = Columns(names(target), _each(by), time_column, decimal)
         limits = numbers(tolerance, "--tolerance")
-        found = evidence.evaluate(_path(path), data, columns, limits, shifted, adversarial)
+        found = evidence.evaluate(_path(path), data, columns, limits, shifted, adversarial, period)
         if report:
             reports.write(_path(report), found)
     return msgspec.json.decode(msgspec.json.encode(found), type=dict[str, Any])

@@ -7,10 +7,13 @@ const WHY = {
   risk: "The answer is too uncertain",
   novelty: "The row is unlike the training rows",
   "no-gate": "The model has no thresholds, so every row is held",
+  "no-promise": "The row names no subgroup, or one for which the model makes no promise",
 };
 
 const shownValue = (value) =>
   value == null ? "missing" : typeof value === "number" ? number(value, 7) : value;
+
+const contextLine = (context) => Object.entries(context).map(([key, value]) => `${key}: ${value}`).join(" · ");
 
 function reasonLine({ code, value, threshold, feature, target }) {
   const about = feature ? `, most of all in ${feature}` : target ? ` for ${target}` : "";
@@ -82,6 +85,7 @@ function caseEvidence(it) {
   const imputed = it.prediction.imputed ?? [];
   return [
     el("h2", {}, `${it.id}, row ${it.row}`),
+    el("p", { id: "context" }, el("strong", {}, contextLine(it.context))),
     quiet(`${it.model}, version ${it.version}, ${moment(it.time)}`),
     it.warning && el("p", { class: "bad" }, it.warning),
     el(

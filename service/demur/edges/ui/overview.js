@@ -1,21 +1,58 @@
 // Each model's recent decisions, and its live figures beside what it promised.
 
+const MOST_MOVES = 10;
+
 function figure(title, value, note, bad = false) {
   return el("div", {}, heading(title), el("p", { class: bad ? "answer bad" : "answer" }, value), quiet(note));
 }
 
-function breakerLine(model) {
-  if (!model.breaker_tripped) {
-    return quiet(model.promise ?? "It makes no promise, so no breaker watches it. See demur calibrate --max-error.");
-  }
-  const button = el("button", {}, "Reset the breaker");
+function resetButton(model, what, label, question, more = {}) {
+  const button = el("button", {}, label);
   button.onclick = guarded(async () => {
-    if (!confirm(`Let ${model.model} trade again?`)) return;
-    await api(`${modelPath(model.model)}/breaker/reset?${new URLSearchParams({ version: model.version })}`, {});
+    if (!confirm(question)) return;
+    await api(`${modelPath(model.model)}/${what}/reset?${new URLSearchParams({ version: model.version, ...more })}`, {});
     await loadOverview();
   });
-  const text = `Stopped by the breaker since ${moment(model.tripped_at)}. ${model.why_tripped} `;
-  return el("p", {}, el("span", { class: "bad", role: "alert" }, text), button);
+  return button;
+}
+
+const warning = (text, button) => el("p", {}, el("span", { class: "bad", role: "alert" }, `${text} `), button);
+const stopText = (it) => `Stopped by the breaker since ${moment(it.tripped_at)}. ${it.why_tripped}`;
+
+function breakerLines(model) {
+  if (model.wholly_stopped) {
+    return warning(stopText(model), resetButton(model, "breaker", "Reset the breaker", `Let ${model.model} trade again?`));
+  }
+  const stop = (it) =>
+    warning(stopText(it), resetButton(model, "breaker", `Reset ${it.name}`, `Let ${it.name} trade again?`, { subgroup: it.name }));
+  return [
+    quiet(model.promise ?? "It makes no promise, so no breaker watches it. See demur calibrate --max-error."),
+    model.subgroups.filter((it) => it.breaker_tripped).map(stop),
+  ];
+}
+
+function driftLine(model) {
+  const { drift } = model;
+  if (!drift) return quiet("Drift isn't tested. Calibrate the model to have it tested.");
+  if (!drift.shown) return quiet(`No drift from the calibration rows is shown, in ${count(drift.rows)} live rows.`);
+  const moves = drift.moved.slice(0, MOST_MOVES).map((it) => it.text);
+  if (drift.moved.length > MOST_MOVES) moves.push(`and ${count(drift.moved.length - MOST_MOVES)} more`);
+  const text = `Drift from the calibration rows: ${moves.join("; ")}. This stops nothing, but a promise may no longer hold.`;
+  return warning(text, resetButton(model, "drift", "Clear the warning", "Test for drift afresh?"));
+}
+
+function subgroupTable({ by, subgroups, drift }) {
+  const drifted = new Set(drift?.moved.map((it) => it.subgroup));
+  const state = (it) => (it.breaker_tripped ? "stopped" : it.may_trade ? "trading" : "never trades");
+  const line = (it) => [
+    it.name,
+    state(it) + (drifted.has(it.name) ? ", drifted" : ""),
+    count(it.rows),
+    `${count(it.trades_judged)} of ${count(it.trades)}`,
+    percent(it.live_error),
+    percent(it.live_coverage),
+  ];
+  return [heading("Subgroups"), table([by, "State", "Rows", "Trades judged", "Live error", "Live coverage"], subgroups.map(line))];
 }
 
 function modelCard(model) {
@@ -27,7 +64,8 @@ function modelCard(model) {
     "article",
     { class: "card" },
     el("h2", {}, `${model.model}, version ${model.version}`),
-    breakerLine(model),
+    breakerLines(model),
+    driftLine(model),
     el(
       "div",
       { class: "figures" },
@@ -47,6 +85,7 @@ function modelCard(model) {
       el("div", {}, heading("Decisions, of all versions"), decisionChart(periods), quiet(legend)),
       el("div", {}, heading("Mean disagreement, of all versions"), disagreementChart(periods)),
     ),
+    model.by && subgroupTable(model),
   );
 }
 

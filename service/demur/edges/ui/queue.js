@@ -38,6 +38,7 @@ function listCases() {
       "button",
       sameCase(it, queue.chosen) ? { "aria-current": "true" } : {},
       el("strong", {}, `${it.model}: ${it.prediction.reasons.map((reason) => reason.code).join(", ")}`),
+      el("span", {}, contextLine(it.context)),
       el("span", { class: "quiet" }, `row ${it.row} of ${it.id}`),
     );
     button.onclick = guarded(() => choose(it));

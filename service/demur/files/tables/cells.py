@@ -32,7 +32,10 @@ class Notation:
         styles: Iterable[str],
         evidence: Iterable[str],
         favours_point: bool,
+        forgiving: bool = False,
     ) -> None:
+        """If `forgiving`, a cell that means nothing in any style is read as infinite."""
+        self._forgiving = forgiving
         self._read = read
         self._styles = set(styles)
         self._evidence = evidence
@@ -40,7 +43,7 @@ class Notation:
 
     def column(self, cells: Sequence[str] | Floats) -> Floats:
         values = cells if isinstance(cells, np.ndarray) else self._parse(cells)
-        if len(infinite := np.flatnonzero(np.isinf(values))):
+        if not self._forgiving and len(infinite := np.flatnonzero(np.isinf(values))):
             row = int(infinite[0])
             raise CellError(row, str(cells[row]), "is infinite. Correct it or remove the row.")
         return values
@@ -66,6 +69,8 @@ class Notation:
         if cell.strip().lower() in MISSING:
             return np.nan
         readings = self._read(cell)
+        if self._forgiving and not readings:
+            return np.inf
         if len({readings[style] for style in self._styles & readings.keys()}) > 1:
             self._settle()
         self._styles &= readings.keys()

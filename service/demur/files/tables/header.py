@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from demur.files.tables.spellings import read_number
-from demur.files.tables.table import loose
+from demur.pipeline.names import loose
 
 
 class Header(NamedTuple):

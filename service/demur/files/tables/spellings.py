@@ -69,6 +69,10 @@ def read_time(cell: str) -> Readings:
     return {order: midnight + seconds for order, midnight in _read_date(text).items()}
 
 
+def is_date(cell: str) -> bool:
+    return not read_time(cell).keys().isdisjoint(_ORDERS)
+
+
 @lru_cache(maxsize=4096)
 def _read_date(text: str) -> Readings:
     parts = re.split(r"[ ,./-]+", _FILLER.sub("", text).strip(" ,."))

@@ -13,7 +13,7 @@ from demur.arrays import Floats
 from demur.errors import DataError, listed, quoted
 from demur.files.tables.cells import CellError, Notation
 from demur.files.tables.spellings import DATES, MARKS, read_number, read_time
-from demur.pipeline.tasks.class_names import folded
+from demur.pipeline.names import folded, loose
 
 Role = Literal["number", "text", "time"]
 Cells = Sequence[str] | Floats
@@ -22,10 +22,6 @@ Block = tuple[Sequence[int], Sequence[Cells]]  # each row's place in the file, a
 # What pandas calls an index that has no name.
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 _FRACTION = re.compile(r"-?\d*[.,]\d+")
-
-
-def loose(name: str) -> str:
-    return re.sub(r"[ _-]+", " ", folded(name))
 
 
 @dataclass
@@ -48,6 +44,7 @@ class Table(ABC):
 
     unit = "row"
     favours_point = True  # whether 1.234 is a fraction when no other cell says
+    forgiving = False  # whether a cell that is no number is left for the check of its row
 
     def __init__(self, path: Path, header: Sequence[str], decimal: str | None) -> None:
         self.path = path
@@ -102,7 +99,7 @@ class Table(ABC):
         wanted += [(at[name], "time") for name in times]
         # A file has one decimal mark, but each column of dates has its own order.
         evidence = self._evidence(wanted[: len(numbers)])
-        decimals = Notation(read_number, self._marks, evidence, self.favours_point)
+        decimals = Notation(read_number, self._marks, evidence, self.favours_point, self.forgiving)
         prefix = f"{self.path.name} {self.unit}"
         dates = {}
         for name in times:

@@ -1,16 +1,22 @@
 """What outcomes do to an answer: the breaker holds it back, and adaptation sizes its interval."""
 
 import math
+from collections.abc import Container
 from typing import Any
 
 from demur.pipeline.replies import Reason, Reply
 
 
-def adjust(reply: Reply, tripped: bool, widening: float | None) -> None:
-    """Changes the reply in place. `widening` is None unless intervals adapt."""
-    for prediction in reply.predictions:
+def adjust(
+    reply: Reply, tripped: bool, widening: float | None, stopped_rows: Container[int] = ()
+) -> None:
+    """Changes the reply in place. `widening` is None unless intervals adapt.
+
+    `tripped` stops every row, and `stopped_rows` are those of stopped subgroups.
+    """
+    for row, prediction in enumerate(reply.predictions):
         prediction.gate_decision = prediction.decision
-        if tripped and prediction.decision in ("trade", "reduce"):
+        if (tripped or row in stopped_rows) and prediction.decision in ("trade", "reduce"):
             prediction.decision, prediction.size = "abstain", 0.0
             prediction.reasons = [Reason("breaker", "abstain"), *prediction.reasons]
     if widening is not None:

@@ -4,29 +4,40 @@ import contextlib
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from demur.errors import DataError, DemurError, listed
 from demur.files.tables import open_table
-from demur.files.tables.table import Chunk
-from demur.journal import versions
+from demur.files.tables.table import Chunk, Table
+from demur.journal import contexts, versions
 from demur.journal.feedback import outcomes
-from demur.journal.feedback.outcomes import Outcome
+from demur.journal.feedback.matching import Outcome, Turn
 from demur.journal.storage.database import Database
+from demur.journal.versions import Version
+from demur.pipeline.context import Context, is_iso_date, key_of
+from demur.pipeline.names import loose
 
 _ROWS_AT_ONCE = 2000
 
 
-def record_file(database: Database, model: str, path: Path, decimal: str | None) -> Counter[str]:
+class Options(NamedTuple):
+    where: Sequence[str] = ()  # the columns of context that name each row
+    why: str | None = None  # makes the lines amendments
+    decimal: str | None = None
+
+
+def record_file(database: Database, model: str, path: Path, options: Options) -> Counter[str]:
     """Checks and orders the whole file. Then it writes in parts, so that answers aren't held up."""
     with database.transaction() as connection:
-        *_, newest = versions.versions_of(connection, model).values()
-    targets, as_text = list(newest.manifest.targets), newest.task.outcome is str
+        known = versions.versions_of(connection, model)
+        sent = contexts.recent(connection, known)
+    *_, newest = known.values()
     counts: Counter[str] = Counter()
     seen: outcomes.Seen = {}
-    lines: list[tuple[outcomes.Turn, str, Outcome]] = []
-    for chunk, rows, given in _read(path, targets, as_text, decimal):
+    lines: list[tuple[Turn, str, Outcome]] = []
+    for chunk, rows, given in _read(path, newest, sent, options):
         counts["empty"] += len(chunk.places) - len(given)
         places = list(map(chunk.where, rows))
         with _located(places, 0):
@@ -51,31 +62,78 @@ def _located(places: Sequence[str], recorded: int) -> Iterator[None]:
 
 
 def _read(
-    path: Path, targets: list[str], as_text: bool, decimal: str | None
+    path: Path, version: Version, sent: Context, options: Options
 ) -> Iterator[tuple[Chunk, list[int], list[Outcome]]]:
-    table = open_table(path, ["id", "row", "value", *targets], decimal=decimal)
-    if not table.find("id"):
-        raise DataError(
-            f"{path.name} needs the columns id (the reply's), row and value. "
-            f"It has {listed(table.columns)}."
-        )
-    if len(targets) == 1 and (table.find("value") or not table.find(targets[0])):
-        if targets != ["value"] and table.find(targets[0]):
-            raise DataError(f"{path.name} has both {listed(['value', *targets])}. Keep one.")
-        targets = ["value"]
-    places = ["row"] if table.find("row") else []
-    numbers, texts = (places, targets) if as_text else (places + targets, [])
-    for chunk in table.chunks(numbers, ["id", *texts], rows=_ROWS_AT_ONCE):
+    targets, as_text = list(version.manifest.targets), version.task.outcome is str
+    expected = ["id", "row", "value", *targets, *(options.where or sent)]
+    table = open_table(path, expected, decimal=options.decimal)
+    targets = _value_columns(table, targets)
+    values = [it for it in targets if table.find(it)]
+    where = options.where or _where_columns(table, sent, values)
+    # A spreadsheet writes dates in its own way.
+    dated = {loose(name) for name, it in sent.items() if is_iso_date(key_of(it))}
+    dates = [it for it in where if loose(it) in dated]
+    names = [it for it in where if it not in dates] if where else ["id"]
+    places = ["row"] if table.find("row") and not where else []
+    numbers, texts = (places, values) if as_text else (places + values, [])
+    for chunk in table.chunks(numbers, [*names, *texts], dates, rows=_ROWS_AT_ONCE):
+        keys = {it: chunk.texts[it] for it in names}
+        keys |= {it: list(map(_iso, chunk.times[it].tolist())) for it in dates}
         rows, given = [], []
         for index, cells in enumerate(chunk.numbers.tolist()):
-            value: Any = chunk.texts[targets[0]][index] if as_text else cells[len(places) :]
-            if value is None or (not as_text and all(map(math.isnan, value))):
+            own = dict(zip(values, cells[len(places) :], strict=False))
+            figures = [None if math.isnan(own.get(it, math.nan)) else own[it] for it in targets]
+            value = chunk.texts[values[0]][index] if as_text else figures
+            if value in (None, [None] * len(targets)):
                 continue
-            if (id := chunk.texts["id"][index]) is None:
-                raise DataError(f"{chunk.where(index)} has an outcome and no id.")
+            named = {name: column[index] for name, column in keys.items()}
+            if lacking := [name for name, it in named.items() if it is None]:
+                raise DataError(f"{chunk.where(index)} has an outcome and no {lacking[0]}.")
+            outcome = Outcome(
+                None if where else named["id"],
+                value,
+                _row(cells[: len(places)], chunk.where(index)),
+                named if where else None,
+                options.why is not None,
+                options.why or "",
+            )
             rows.append(index)
-            given.append(Outcome(id, value, _row(cells[: len(places)], chunk.where(index))))
+            given.append(outcome)
         yield chunk, rows, given
+
+
+def _value_columns(table: Table, targets: list[str]) -> list[str]:
+    """One for each target. Of several, the file may have only some."""
+    if len(targets) == 1 and table.find("value"):
+        if targets != ["value"] and table.find(targets[0]):
+            raise DataError(f"{table.name} has both {listed(['value', *targets])}. Keep one.")
+        return ["value"]
+    if not any(map(table.find, targets)):
+        wanted = listed(["value", *targets] if len(targets) == 1 else targets)
+        raise DataError(
+            f"{table.name} needs one of the columns {wanted}. It has {listed(table.columns)}."
+        )
+    return targets
+
+
+def _where_columns(table: Table, sent: Context, values: Sequence[str]) -> list[str]:
+    """None where it names rows by id."""
+    if table.find("id"):
+        return []
+    found = {table.find(name) for name in sent} - set(map(table.find, values))
+    if not (columns := [it for it in table.columns if it in found]):
+        context = f", or else some of the context {listed([*sent])}" if sent else ""
+        raise DataError(
+            f"{table.name} needs the columns id (the reply's) and row{context}. "
+            f"It has {listed(table.columns)}."
+        )
+    return columns
+
+
+def _iso(seconds: float) -> str | None:
+    with contextlib.suppress(ValueError, OverflowError, OSError):  # a gap, or no date at all
+        return datetime.fromtimestamp(seconds, UTC).isoformat()
+    return None
 
 
 def _row(cells: Sequence[float], where: str) -> int | None:

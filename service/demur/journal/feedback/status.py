@@ -1,4 +1,4 @@
-"""How each version stands: its live figures, its recent decisions, and its breaker."""
+"""How each version stands: its live figures, its recent decisions, its breaker and its drift."""
 
 import time
 from datetime import UTC, datetime
@@ -7,10 +7,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from demur.bundle.promise_text import promise_text
-from demur.errors import DataError
-from demur.journal import versions
+from demur.errors import DataError, NotFoundError, quoted
+from demur.journal import states, versions
 from demur.journal.answers import TALLY_COLUMNS
-from demur.journal.feedback.watch import Counts, Watch
+from demur.journal.feedback import drifts
+from demur.journal.states import State
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.storage.inserts import TALLY_SECONDS
@@ -25,38 +26,47 @@ def timestamp(seconds: float | None) -> str | None:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
-def of_version(database: Database, key: int) -> dict[str, Any]:
-    """The figures that are metrics."""
+def of_version(database: Database, version: Version) -> dict[str, Any]:
     with database.transaction() as connection:
-        state, watch = _state(connection, key)
-        return _figures(state, watch) | _backlog(connection, state.model)
+        return _summary(connection, version) | _backlog(connection, version.model)
 
 
-def is_tripped(database: Database, key: int) -> bool:
-    return bool(of_version(database, key)["breaker_tripped"])
+def is_tripped(database: Database, version: Version) -> bool:
+    return bool(of_version(database, version)["breaker_tripped"])
 
 
 def summaries(database: Database) -> list[dict[str, Any]]:
     table = sql_tables.versions
     with database.transaction() as connection:
-        keys = connection.scalars(sa.select(table.c.key).order_by(table.c.model, table.c.key)).all()
-        return [_summary(connection, versions.version_at(connection, key)) for key in keys]
+        query = sa.select(table.c.key, table.c.reviews_open).order_by(table.c.model, table.c.key)
+        return [
+            _summary(connection, versions.version_at(connection, key)) | {"reviews_open": waiting}
+            for key, waiting in connection.execute(query).all()
+        ]
 
 
 def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
-    state, watch = _state(connection, version.key)
-    promise = version.manifest.promise
-    misses = promise and promise.max_miss
+    """Its breaker counts as tripped if that of any subgroup has."""
+    own, promise = states.read(connection, version.key), version.manifest.promise
+    whole, *parts = own.values()
+    stopped = next((it for it in own.values() if it.tripped_at), whole)
+    missing = sum(max(it.missing, 0) for it in parts or [whole])
     return {
         "model": version.model,
         "version": version.version,
-        **_figures(state, watch),
+        **_figures(whole),
+        **_stop(stopped),
+        "wholly_stopped": bool(whole.tripped_at),
         "claimed_coverage": version.task.coverage,
         "promised_error": promise and promise.max_error,
         "promise": promise and promise_text(promise.model_dump()),
-        "tripped_at": timestamp(state.tripped_at),
-        "why_tripped": watch.why_tripped,
-        "missing_for_max_miss": round(max(Counts.of(state).missing, 0) * bool(misses)),
+        "missing_for_max_miss": round(missing * bool(promise and promise.max_miss)),
+        "by": version.manifest.by,
+        "subgroups": [
+            {"name": it.name, "may_trade": bool(it.gate), **_figures(state), **_stop(state)}
+            for it, state in zip(version.manifest.subgroups, parts, strict=True)
+        ],
+        "drift": drifts.facts(version, own),
     }
 
 
@@ -73,39 +83,48 @@ def overview(database: Database, served: list[Version], hours: int) -> list[dict
         ]
 
 
-def reset(database: Database, version: Version) -> dict[str, Any]:
-    """Lets a stopped version trade again, and starts its test afresh. Otherwise it does nothing."""
+def reset(database: Database, version: Version, subgroup: str | None = None) -> dict[str, Any]:
+    """Ends the version's stops, or one subgroup's, and starts those tests afresh."""
+    if subgroup is not None and not version.subgroups.number(subgroup):
+        raise NotFoundError(f"Version {version.version} has no subgroup {quoted(subgroup)}.")
     with database.transaction() as connection:
-        state = versions.lock(connection, version.key)
-        if tripped := state.tripped_at is not None:
-            watch = versions.watch_of(state)
-            versions.set_watch(connection, version.key, watch.afresh(), tripped_at=None)
-    return {"model": version.model, "version": version.version, "was_tripped": tripped}
+        versions.lock(connection, version.key)
+        own = states.read(connection, version.key)
+        meant = own.values() if subgroup is None else [own[version.subgroups.number(subgroup)]]
+        for state in (stopped := [it for it in meant if it.tripped_at]):
+            states.end_stop(connection, state)
+        states.save(connection, stopped)
+    return {"model": version.model, "version": version.version, "was_tripped": bool(stopped)}
 
 
-def reset_model(database: Database, model: str, version: str | None) -> str | None:
-    """The version that may trade again, if one had tripped."""
+def reset_model(
+    database: Database, model: str, version: str | None, subgroup: str | None = None
+) -> str | None:
+    """The version whose stop it ended, if there was one."""
     with database.transaction() as connection:
         known = versions.versions_of(connection, model, version)
-    stopped = [it for it in known.values() if is_tripped(database, it.key)]
+    stopped = [it for it in known.values() if is_tripped(database, it)]
     if len(names := sorted({it.version for it in stopped})) > 1:
         raise DataError(f"Versions {', '.join(names)} have tripped. Say which with --version.")
-    for it in stopped:
-        reset(database, it)
-    return names[0] if names else None
+    ended = [reset(database, it, subgroup)["was_tripped"] for it in stopped]
+    return names[0] if any(ended) else None
 
 
-def _state(connection: sa.Connection, key: int) -> tuple[sa.Row[Any], Watch]:
-    state = connection.execute(sa.select(sql_tables.versions).filter_by(key=key)).one()
-    return state, versions.watch_of(state)
+def _figures(state: State) -> dict[str, Any]:
+    counts = {
+        name: getattr(state, name) for name in ("rows", "outcomes", "trades", "trades_judged")
+    }
+    return counts | {
+        "live_coverage": state.watch.coverage.value,
+        "live_error": state.watch.error.value,
+    }
 
 
-def _figures(state: sa.Row[Any], watch: Watch) -> dict[str, Any]:
-    counts = ("rows", "outcomes", "trades", "trades_judged", "reviews_open")
-    return {name: getattr(state, name) for name in counts} | {
-        "live_coverage": watch.coverage.value,
-        "live_error": watch.error.value,
+def _stop(state: State) -> dict[str, Any]:
+    return {
         "breaker_tripped": state.tripped_at is not None,
+        "tripped_at": timestamp(state.tripped_at),
+        "why_tripped": state.watch.why_tripped,
     }
 
 

@@ -9,12 +9,13 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.errors import ConflictError, NotFoundError, RequestError, quoted
-from demur.journal import answers, versions
+from demur.journal import answers, contexts, versions
 from demur.journal.feedback.status import timestamp
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import reviews
 from demur.journal.versions import Version
+from demur.pipeline.context import Context
 from demur.pipeline.inputs.kind import Cells
 from demur.pipeline.replies import Prediction
 from demur.pipeline.tasks import task
@@ -39,6 +40,7 @@ class Case:
     prediction: Prediction
     resolved_at: float | None
     verdict: dict[str, Any]
+    context: Context
 
     @property
     def cells(self) -> Cells:
@@ -46,7 +48,9 @@ class Case:
 
     def described(self) -> dict[str, Any]:
         return {
-            **_entry(self.answer, self.version.version, self.position, self.prediction),
+            **_entry(
+                self.answer, self.version.version, self.position, self.prediction, self.context
+            ),
             "status": "open" if self.resolved_at is None else "resolved",
             **dict.fromkeys(("verdict", "value", "note", "reviewer")),
             **self.verdict,
@@ -78,12 +82,13 @@ def waiting(
         table = sql_tables.answers
         wanted = sa.select(*table.c["key", "id", "model", "version_key", "time", "reply"])
         wanted = wanted.where(table.c.key.in_(rows)).order_by(table.c.key)
-        entries = []
+        entries, said = [], contexts.at(connection, [(it.answer, it.position) for it in places])
         for answer in connection.execute(wanted.execution_options(yield_per=32)):
             undecoded = answers.undecoded_rows(answer.reply)
             for position in rows[answer.key]:
                 prediction = answers.decode_prediction(undecoded[position])
-                entries.append(_entry(answer, names.get(answer.version_key), position, prediction))
+                version, context = names.get(answer.version_key), said[answer.key, position]
+                entries.append(_entry(answer, version, position, prediction, context))
     return {
         "reviews": entries,
         "open": sum(it.reviews_open for it in states),
@@ -104,9 +109,16 @@ def find(database: Database, model: str, id: str, row: int | None) -> Case:
                 f"Row {position} of {quoted(id)} was answered {prediction.decision}, and only "
                 "human-review makes a case."
             )
+        context = contexts.at(connection, [(answer.key, position)])[answer.key, position]
     verdict = msgspec.json.decode(review.verdict or b"{}")
     return Case(
-        known[answer.version_key], answer, position, prediction, review.resolved_at, verdict
+        known[answer.version_key],
+        answer,
+        position,
+        prediction,
+        review.resolved_at,
+        verdict,
+        context,
     )
 
 
@@ -140,7 +152,7 @@ def _value(case: Case, resolution: Resolution) -> Any:
     if resolution.verdict == "override":
         if resolution.value is None:
             raise RequestError("An override needs a value: the reviewer's own answer.")
-        return task.shown(case.version.task.read_outcome(resolution.value))
+        return task.shown(case.version.task.read_outcome(resolution.value, whole=True))
     if resolution.value is not None:
         raise RequestError("Only an override takes a value.")
     if resolution.verdict == "reject":
@@ -149,7 +161,11 @@ def _value(case: Case, resolution: Resolution) -> Any:
 
 
 def _entry(
-    answer: sa.Row[Any], version: str | None, position: int, prediction: Prediction
+    answer: sa.Row[Any],
+    version: str | None,
+    position: int,
+    prediction: Prediction,
+    context: Context,
 ) -> dict[str, Any]:
     return {
         "id": answer.id.decode(),
@@ -157,5 +173,6 @@ def _entry(
         "model": answer.model,
         "version": version,
         "time": timestamp(answer.time),
+        "context": context,
         "prediction": prediction,
     }

@@ -2,8 +2,8 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Iterable, Iterator
+from typing import Any, Self, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
@@ -11,6 +11,9 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 from demur.errors import JournalError, quoted
 from demur.journal.storage import postgres, sql_tables, sqlite
 
+T = TypeVar("T")
+
+_VALUES_AT_ONCE = 500
 _URLS = "sqlite:///journal.db or postgresql://USER:PASSWORD@HOST/DATABASE"
 # Any number will do, so long as every replica takes the same lock.
 _FORMAT_LOCK = 0x64656D7572
@@ -117,6 +120,12 @@ class Database:
                 log.info("Began a new journal at %s. It knows of no earlier stop.", self.name)
             else:
                 raise JournalError("This database holds no journal.")
+
+
+def in_parts(values: Iterable[T]) -> Iterator[list[T]]:
+    """Few enough for an IN, in either database."""
+    every = list(values)
+    return (every[at : at + _VALUES_AT_ONCE] for at in range(0, len(every), _VALUES_AT_ONCE))
 
 
 def _format(connection: sa.Connection) -> str | None:

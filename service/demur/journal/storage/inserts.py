@@ -1,4 +1,4 @@
-"""The two inserts on every answer's path, in plain SQL.
+"""The inserts on every answer's path, in plain SQL.
 
 SQLAlchemy would build these again for each group, at a cost above that of the answers themselves.
 """
@@ -23,6 +23,8 @@ _ANSWERS = (
 _FROM_ARRAYS = _ANSWERS.format(
     "%s, %s, %s, %s, %s, %s::float8", "unnest(%b::bytea[], %b::bytea[], %b::bytea[])"
 )
+_CONTEXTS = "INSERT INTO contexts (answer, position, name, value, term, traded_in)"
+_CONTEXT_ARRAYS = "unnest(%s::int8[], %s::int4[], %s::text[], %b::bytea[], %s::int8[], %s::int4[])"
 _SQLITE_ROWS = 1000  # within its limit on parameters
 
 
@@ -44,6 +46,17 @@ def add_answers(
         statement = _ANSWERS.format("?, ?, ?, ?, ?, ?", f"(VALUES {values})")
         keys.update(connection.exec_driver_sql(statement, (*first, *itertools.chain(*some))).all())
     return keys
+
+
+def add_contexts(
+    database: Database, connection: sa.Connection, rows: list[tuple[Any, ...]]
+) -> None:
+    """Each row has the columns of `_CONTEXTS`."""
+    if database.sqlite:
+        connection.exec_driver_sql(f"{_CONTEXTS} VALUES (?, ?, ?, ?, ?, ?)", rows)
+    else:
+        arrays = tuple(map(list, zip(*rows, strict=True)))
+        connection.exec_driver_sql(f"{_CONTEXTS} SELECT * FROM {_CONTEXT_ARRAYS}", arrays)
 
 
 def add_tallies(

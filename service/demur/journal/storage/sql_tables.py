@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 # The newest revision in migrations/versions.
-FORMAT = "1"
+FORMAT = "2"
 
 metadata = sa.MetaData()
 # SQLite numbers rows by itself only in a column declared INTEGER.
@@ -18,6 +18,13 @@ def _answer_and_row() -> tuple[sa.Column[int], sa.Column[int]]:
     return (
         sa.Column("answer", _Key, primary_key=True, autoincrement=False),
         sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
+    )
+
+
+def _version_and_subgroup() -> tuple[sa.Column[int], sa.Column[int]]:
+    return (
+        sa.Column("version_key", _Key, primary_key=True, autoincrement=False),
+        sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
     )
 
 
@@ -45,6 +52,21 @@ versions = sa.Table(
     sa.UniqueConstraint("model", "version", "sha256", name="versions_once"),
 )
 
+# The same state for each subgroup of a version, under that version's lock.
+subgroups = sa.Table(
+    "subgroups",
+    metadata,
+    *_version_and_subgroup(),
+    *map(_count, ("rows", "trades", "outcomes", "trades_judged")),
+    sa.Column("tripped_at", sa.Double),
+    sa.Column("watch", sa.LargeBinary, nullable=False),
+)
+
+# The breaker's evidence. It is large, and only outcomes need it.
+bets = sa.Table(
+    "bets", metadata, *_version_and_subgroup(), sa.Column("state", sa.LargeBinary, nullable=False)
+)
+
 answers = sa.Table(
     "answers",
     metadata,
@@ -61,6 +83,18 @@ answers = sa.Table(
     sa.Column("widening", sa.Double),
     sa.UniqueConstraint("id", "model", name="answers_once"),
     sqlite_autoincrement=True,
+)
+
+contexts = sa.Table(
+    "contexts",
+    metadata,
+    *_answer_and_row(),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("value", sa.LargeBinary, nullable=False),
+    # A hash of the model, the name and the value, however they are spelled.
+    sa.Column("term", sa.BigInteger, nullable=False, index=True),
+    # The row's subgroup, or 0, if the gate traded it.
+    sa.Column("traded_in", sa.Integer),
 )
 
 reviews = sa.Table(
@@ -82,6 +116,16 @@ outcomes = sa.Table(
     *_answer_and_row(),
     sa.Column("time", sa.Double, nullable=False),
     sa.Column("value", sa.LargeBinary, nullable=False),
+)
+
+amendments = sa.Table(
+    "amendments",
+    metadata,
+    sa.Column("key", _Key, primary_key=True),
+    sa.Column("answer", _Key, nullable=False, index=True),
+    sa.Column("position", sa.Integer, nullable=False),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("change", sa.LargeBinary, nullable=False),
 )
 
 # Sums for each minute and each hour, so that an overview never reads the answers themselves.

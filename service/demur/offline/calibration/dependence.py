@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from demur.arrays import Array, Ints
-from demur.errors import CalibrationError, quoted
+from demur.bundle import manifest
 from demur.files.labelled import Labelled
+from demur.pipeline.context import key_of
 from demur.pipeline.maths.fingerprints import row_hashes
 
 _PILOT_SHARE = 0.2
@@ -17,6 +18,7 @@ _PILOT_SHARE = 0.2
 class Grouping:
     labels: Ints  # each row's group, from 0, and for times in their order
     gap: int = 0  # this many later groups depend on each one
+    column: str | None = None
 
 
 @dataclass(frozen=True)
@@ -28,20 +30,14 @@ class Dependence:
 
     @classmethod
     def of(cls, data: Labelled, gap: int) -> "Dependence":
-        groupings = []
-        for column, names in data.groups.items():
-            if unnamed := int((names == "").sum()):
-                raise CalibrationError(
-                    f"{unnamed} row(s) have no {quoted(column)}. Give every row its group."
-                )
-            groupings.append(Grouping(_labels(np.char.lower(names))))
+        groupings = [Grouping(_labels(keys(it)), 0, column) for column, it in data.groups.items()]
         if data.times is not None:
-            groupings.append(Grouping(_labels(data.times), gap))
+            groupings.append(Grouping(_labels(data.times), gap, data.time_column))
         # One that lies within another, as visits within a patient, adds nothing to it.
         for one in list(groupings):
             others = [it for it in groupings if it is not one]
             wider = [np.arange(len(data)), *(it.labels for it in others)]
-            if not one.gap and any(_lies_within(one.labels, it) for it in wider):
+            if not one.gap and any(lies_within(one.labels, it) for it in wider):
                 groupings = others
         return cls(len(data), tuple(groupings))
 
@@ -53,6 +49,17 @@ class Dependence:
     def weight(self, grouping: Grouping) -> float:
         """A group's worth. Rows linked in several ways vary by the sum of those, at most."""
         return 1 / ((grouping.gap + 1) * len(self.groupings))
+
+    def stored(self, data: Labelled) -> tuple[manifest.Grouping, ...]:
+        """For the breaker. A column that has no repeats here may well have some live."""
+        found = tuple(
+            manifest.Grouping(
+                column=it.column, largest=np.bincount(it.labels).max(), weight=self.weight(it)
+            )
+            for it in self.groupings
+        )
+        named = next(filter(None, [*data.groups, data.time_column]), None)
+        return found or ((manifest.Grouping(column=named, largest=1, weight=1),) if named else ())
 
     @property
     def independent(self) -> int:
@@ -89,13 +96,20 @@ def in_one_order(data: Labelled, gap: int) -> Labelled:
     if gap and data.times is None:
         return replace(data, times=np.arange(len(data), dtype=float))
     times = [] if data.times is None else [data.times]
-    keys = [*data.truth.reshape(len(data), -1).T, row_hashes(data.rows), *times]
-    return data.take(np.lexsort([*map(_labels, data.groups.values()), *keys]))
+    texts = map(keys, [*data.context.values(), *data.groups.values()])
+    order = [*data.truth.reshape(len(data), -1).T, row_hashes(data.rows), *times]
+    return data.take(np.lexsort([*map(_labels, texts), *order]))
+
+
+def keys(cells: Array) -> Array:
+    """Equal for spellings of one value, as they are in live rows."""
+    distinct, places = np.unique(cells, return_inverse=True)
+    return np.array(list(map(key_of, distinct.tolist())))[places]
 
 
 def _labels(values: Array) -> Ints:
     return np.unique(values, return_inverse=True)[1]
 
 
-def _lies_within(inner: Ints, outer: Ints) -> bool:
+def lies_within(inner: Ints, outer: Ints) -> bool:
     return bool(len(np.unique(inner * len(outer) + outer)) == inner.max() + 1)

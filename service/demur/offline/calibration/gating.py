@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from demur.arrays import Array, Floats, Ints
+from demur.arrays import Array, Floats
 from demur.bundle.manifest import Promise, Thresholds
 from demur.errors import CalibrationError, quoted
-from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.promise import Trials, certify_risk
 from demur.offline.calibration.request import Request
+from demur.offline.calibration.sample import Sample
 from demur.offline.tasks import scoring_of
 from demur.pipeline.gate import Gate
 from demur.pipeline.predictor import Assessment, Predictor
 from demur.pipeline.replies import REDUCE, TRADE
+from demur.pipeline.signals import SIGNALS
 from demur.pipeline.thresholds import by_target, fitted, quantile
 
 
@@ -27,15 +28,26 @@ def usual_gate(
     return fitted(signals, targets, under_promise)
 
 
+def gate_of_strangers(
+    signals: Mapping[str, Floats], targets: Sequence[str], request: Request
+) -> Thresholds:
+    """Rows with no promise go to a person, unless they are stranger than any calibration row."""
+    if request.gate is not None:
+        return dict(request.gate)
+    return {
+        name: {"abstain": by_target([quantile(it, 1.0) for it in values.T], targets)}
+        for name, values in signals.items()
+        if "abstain" in SIGNALS[name].shares
+    }
+
+
 def promised_gate(
     predictor: Predictor,
     found: Assessment,
-    truth: Array,
-    dependence: Dependence,
-    pilot: Ints,
-    test: Ints,
+    sample: Sample,
     request: Request,
 ) -> tuple[Thresholds, Promise]:
+    truth, dependence, (pilot, test) = sample.data.truth, sample.dependence, sample.split
     task, targets, classes = predictor.task, predictor.task.targets, predictor.task.classes
     tolerance = scoring_of(task).tolerance(request.tolerance)
     max_miss = request.missed_classes(classes)
@@ -82,6 +94,6 @@ def _require_found(
         if wrong[own].all():
             raise CalibrationError(
                 f"The model labels none of the {own.sum()} rows of {quoted(classes[position])} "
-                "rightly, so --max-miss could be met only by trading almost nothing. Nothing was "
-                "written. Train a model that finds this class, or give rows that hold it."
+                "rightly, so --max-miss could be met only by trading almost nothing. "
+                "Train a model that finds this class, or give rows that hold it."
             )

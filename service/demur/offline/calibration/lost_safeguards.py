@@ -4,14 +4,17 @@ from collections.abc import Iterator
 
 from demur.bundle.manifest import Manifest
 from demur.errors import listed
+from demur.pipeline.names import loose
 
 
 def lost_safeguards(old: Manifest, new: Manifest, gate_given: bool) -> Iterator[str]:
     if old.gate_source == "given" and not gate_given:
         yield "The gate that was given is replaced. To keep it, pass --gate again."
+    gates = [old.gate, *(it.gate for it in old.subgroups)]
+    had = {signal: limits for gate in gates for signal, limits in gate.items()}
     dropped = [
         f"{signal}: {', '.join(lost)}"
-        for signal, limits in old.gate.items()
+        for signal, limits in had.items()
         if (lost := [it for it in limits if it not in new.gate.get(signal, {})])
     ]
     if dropped and gate_given:
@@ -24,6 +27,13 @@ def lost_safeguards(old: Manifest, new: Manifest, gate_given: bool) -> Iterator[
     kept = new.promise.max_miss if new.promise else {}
     if old.promise and (classes := [it for it in old.promise.max_miss if it not in kept]):
         yield f"The new version doesn't bound misses of {listed(classes)}. Pass --max-miss again."
+    if lost := [
+        it for it in old.context_columns if loose(it) not in map(loose, new.context_columns)
+    ]:
+        yield (
+            f"The new version takes no account of {listed(lost)}. Pass --by, --time-column or "
+            "--group-column again."
+        )
     before, after = (bool(it.calibration and it.calibration.per_class) for it in (old, new))
     if before and not after:
         yield "The new label sets don't cover each class. Pass --per-class again."

@@ -46,12 +46,14 @@ class Trials:
         fails, starts = np.where(self.wrong, self.risk, np.inf)[chosen], start[chosen]
         groupings = []
         for grouping in self.dependence.groupings:
-            sizes, labels = np.bincount(grouping.labels, own), grouping.labels[chosen]
+            sizes, labels = np.bincount(grouping.labels, own, 1), grouping.labels[chosen]
             counts = (
                 [np.bincount(labels[it <= reach], minlength=len(sizes)) for it in (fails, starts)]
                 for reach in limits
             )
-            groupings.append(Groups.of(counts, int(sizes.max()), self.dependence.weight(grouping)))
+            groupings.append(
+                Groups.of(counts, max(int(sizes.max()), 1), self.dependence.weight(grouping))
+            )
         failures, trials = (np.sort(it).searchsorted(limits, "right") for it in (fails, starts))
         return Rate(failures, trials, limit, groupings)
 
@@ -79,8 +81,8 @@ def certify_risk(
     if region is None:
         rows = trials.dependence.independent
         raise CalibrationError(
-            f"No trade region can be certified from {rows:,} independent rows, so nothing was "
-            f"written. {search.advice(rows)}"
+            f"No trade region can be certified from {rows:,} independent rows. "
+            f"{search.advice(rows)}"
         )
     traded, errors = int(tested[0].trials[region]), int(tested[0].failures[region])
     return Certificate(float(limits[region]), traded, errors)
@@ -124,7 +126,7 @@ class _Search:
     def _passes_grown(self, growth: float) -> bool:
         # A handful of rows without an error is no sign that a region is good.
         enough = self.test[0].trials >= min(30, self.test[0].trials[-1])
-        level = (1 - self.confidence) * 0.4
+        level = (1 - self.confidence) * certify.FAVOURITE_SHARE
         return bool((certify.p_values(self.test, growth)[enough] <= level).any())
 
     def _eased(self, which: slice, limit: float) -> "_Search":

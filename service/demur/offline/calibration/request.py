@@ -19,6 +19,7 @@ class Request:
     tolerance: Sequence[float] = ()
     max_miss: Mapping[str, float] = field(default_factory=dict)
     gap: int = 0
+    by: str | None = None
 
     def __post_init__(self) -> None:
         shares = {"--coverage": self.coverage, "--confidence": self.confidence}
@@ -30,6 +31,8 @@ class Request:
                 raise CalibrationError(f"{flag} is {given}. Give a share between 0 and 1.")
         if not (isinstance(self.gap, Integral) and int(self.gap) >= 0):
             raise CalibrationError(f"--gap is {quoted(self.gap)}. Give a whole number, 0 or above.")
+        if self.by is not None and not (isinstance(self.by, str) and self.by.strip()):
+            raise CalibrationError(f"--by is {quoted(self.by)}. Name one column.")
         if (self.max_miss or self.tolerance) and self.max_error is None:
             raise CalibrationError("--max-miss and --tolerance need --max-error.")
 

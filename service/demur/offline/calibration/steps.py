@@ -6,24 +6,36 @@ from typing import Any
 import numpy as np
 
 from demur.bundle import repository, store
-from demur.bundle.manifest import CALIBRATION_ROWS_FILE, REPLAY_FILE, Calibration, Manifest, now
+from demur.bundle.manifest import (
+    CALIBRATION_ROWS_FILE,
+    FORMAT_VERSION,
+    REPLAY_FILE,
+    Calibration,
+    Manifest,
+    Subgroup,
+    now,
+)
 from demur.engine.choices import ON_CPU
-from demur.errors import CalibrationError
-from demur.files.labelled import Columns, Labelled, open_labelled
+from demur.errors import CalibrationError, quoted
+from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled
 from demur.offline.calibration import gating
-from demur.offline.calibration.dependence import Dependence, in_one_order
+from demur.offline.calibration.dependence import in_one_order
+from demur.offline.calibration.fitting import Fitter
 from demur.offline.calibration.lost_safeguards import lost_safeguards
 from demur.offline.calibration.request import Request
+from demur.offline.calibration.sample import Sample, subgroups_of
 from demur.offline.evaluation.evidence import summary
 from demur.offline.suspicions import seen_rows
 from demur.offline.tasks import scoring_of
 from demur.offline.tasks.scoring import Facts, log
+from demur.offline.unnamed_groups import unnamed_groups
 from demur.pipeline import self_check
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.gate import Gate
 from demur.pipeline.maths import fingerprints
 from demur.pipeline.maths.conformal import rows_needed
-from demur.pipeline.predictor import Predictor
+from demur.pipeline.predictor import Assessment, Predictor
+from demur.pipeline.replies import TRADE
 
 _MANY_COPIES = 0.05
 _STEADY = 5  # times the fewest rows that give a coverage at all
@@ -37,10 +49,18 @@ def run(
     scoring = scoring_of(old.task)
     scoring.check(request)
     tolerance = scoring.tolerance(request.tolerance)
-    rows = open_labelled(data, old.manifest, columns)
+    columns = columns._replace(context=[request.by] if request.by else [])
+    source = open_labelled(data, old.manifest, columns)
+    rows = read_labelled(source, old.manifest, columns)
+    for warning in unnamed_groups(source, old.manifest, columns):
+        log.warning("%s", warning)
     if states is not None:
         states["before"] = summary(old, rows.ungrouped(), tolerance)
-    written = _write_next(old, calibrate(old, rows, request))
+    try:
+        bundle = calibrate(old, rows, request)
+    except CalibrationError as refusal:
+        raise CalibrationError(f"{refusal} Nothing was written.") from None
+    written = _write_next(old, bundle)
     if states is not None:
         states["after"] = summary(Ensemble(written, ON_CPU), rows.ungrouped(), tolerance)
     return written
@@ -56,54 +76,71 @@ def calibrate(ensemble: Ensemble, data: Labelled, request: Request) -> store.Bun
     data, outputs = _valid_rows(ensemble, in_one_order(data, request.gap))
     if swapped := scoring.mislabelled(ensemble.task.estimate(outputs), data):
         if data.numbered:
-            raise CalibrationError(f"{swapped} Nothing was written.")
+            raise CalibrationError(swapped)
         log.warning("%s", swapped)
-    dependence = Dependence.of(data, request.gap)
-    _require_rows(dependence, request)
-    if not dependence.groupings:
+    everything = Sample.of(data.name, data, np.arange(len(data)), request.gap)
+    _require_rows(everything, request)
+    if not everything.dependence.groupings:
         _warn_of_copies(data)
+    parts = subgroups_of(data, request)
 
     def predictor(**changes: Any) -> Predictor:
         fields.update(changes)
         return Predictor(store.Bundle(Manifest(**fields), source.files), ensemble.engine)
 
     made = manifest.provenance.model_copy(update={"created": now()})
-    fields: dict[str, Any] = dict(manifest, calibration=None, promise=None, provenance=made)
-    fitting = np.arange(len(data))
-    if request.max_error is not None:
-        fitting, test = dependence.split(data)
-    scaled = predictor(**scoring.fit(outputs[:, fitting], data.truth[fitting]))
-    found = scaled.judge(data.rows, outputs)
-    scores = scaled.task.conformal_scores(found.estimate, data.truth)
-    limits = scoring.limits(scores, data.truth, dependence, request)
-    if request.max_error is not None:
-        gate, promise = gating.promised_gate(
-            scaled, found, data.truth, dependence, fitting, test, request
-        )
-        promise = promise.model_copy(update={"on_training_rows": bool(reused)})
-        gated = predictor(gate=gate, gate_source="certified", promise=promise)
-    elif request.gate is not None:
-        gated = predictor(gate=request.gate, gate_source="given")
+    fields: dict[str, Any] = dict(
+        manifest, format_version=FORMAT_VERSION, calibration=None, promise=None, provenance=made
+    )
+    scaling = everything.places
+    if request.max_error is not None:  # the rows that test a promise may fit nothing
+        scaling = np.concatenate([it.places[it.split[0]] for it in parts or [everything]])
+    scaled = predictor(**scoring.fit(outputs[:, scaling], data.truth[scaling]))
+    fitter = Fitter(scaled, outputs, request)
+    pooled, signals = fitter.fit(everything), fitter.assess(everything).signals
+    subgroups: list[Subgroup] = []
+    if parts:
+        subgroups, promise = fitter.subgroups(parts, pooled["scores"])
+        gate = gating.gate_of_strangers(signals, manifest.targets, request)
     else:
-        usual = gating.usual_gate(found.signals, manifest.targets)
-        gated = predictor(gate=usual, gate_source="calibrated")
+        gate, promise = fitter.gate(everything)
     calibration = Calibration(
+        **pooled,
         data=data.source,
-        independent_rows=dependence.independent,
         coverage=request.coverage,
         per_class=request.per_class,
-        scores=tuple(limits),
-        # What is usual, for alerts to compare live traffic with.
-        decisions=gated.judge(data.rows, outputs).shares,
-        disagreement=tuple(found.signals["disagreement"].mean(axis=0).tolist()),
+        decisions={},
+        disagreement=tuple(signals["disagreement"].mean(axis=0).tolist()),
+        time_column=data.time_column,
+        gap=request.gap,
+        group_columns=tuple(data.groups),
+        by=request.by,
+        subgroups=tuple(subgroups),
     )
-    final = predictor(calibration=calibration)
+    gated = predictor(
+        gate=gate,
+        gate_source="certified" if promise else "calibrated" if request.gate is None else "given",
+        promise=promise and promise.model_copy(update={"on_training_rows": bool(reused)}),
+        calibration=calibration,
+    )
+    judged = gated.judge(data.rows, outputs, data.contexts)
+    final = predictor(calibration=_with_shares(calibration, judged, parts))
     for warning in lost_safeguards(manifest, final.manifest, request.gate is not None):
         log.warning("%s", warning)
     files = dict(source.files)
     files[REPLAY_FILE] = store.pack(self_check.record(final, ensemble.sample))
     files[CALIBRATION_ROWS_FILE] = store.pack({"hashes": fingerprints.sketch(data.rows)})
     return store.Bundle(final.manifest, files)
+
+
+def _with_shares(calibration: Calibration, judged: Assessment, parts: list[Sample]) -> Calibration:
+    """What is usual, for alerts to compare live traffic with."""
+    trades = judged.verdict.decisions == TRADE
+    subgroups = tuple(
+        it.model_copy(update={"trade_share": float(trades[part.places].mean())})
+        for it, part in zip(calibration.subgroups, parts, strict=True)
+    )
+    return calibration.model_copy(update={"decisions": judged.shares, "subgroups": subgroups})
 
 
 def _write_next(ensemble: Ensemble, bundle: store.Bundle) -> Path:
@@ -124,11 +161,14 @@ def _valid_rows(ensemble: Ensemble, data: Labelled) -> tuple[Labelled, Any]:
     return data.take(valid), outputs[:, valid]
 
 
-def _require_rows(dependence: Dependence, request: Request) -> None:
+def _require_rows(sample: Sample, request: Request) -> None:
+    for column, names in sample.data.groups.items():
+        if unnamed := int((names == "").sum()):
+            raise CalibrationError(
+                f"{unnamed} row(s) have no {quoted(column)}. Give every row its group."
+            )
     needed = max(rows_needed(request.coverage), 2)
-    rows, worth = dependence.rows, dependence.effective
-    together = f"{worth} independent of {rows}, as rows of one group or time count together"
-    count = f"{rows}" if rows == worth else together
+    worth, count = sample.dependence.effective, sample.counted
     if worth < needed:
         raise CalibrationError(
             f"Too few rows: a coverage of {request.coverage:g} needs at least {needed}, and there "

@@ -54,7 +54,9 @@ def attack(predictor: Predictor, data: Labelled, epsilon: float) -> Labelled:
                 _loss(predictor, data.rows[part] + it, data.truth[part]) for it in (step, -step)
             )
             signs[part, column] = np.sign(np.nan_to_num(up - down))
-    return Labelled(data.name, data.rows + epsilon * ranges * signs, data.truth)
+    return Labelled(
+        data.name, data.rows + epsilon * ranges * signs, data.truth, context=data.context
+    )
 
 
 @np.errstate(all="ignore")

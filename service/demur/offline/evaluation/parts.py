@@ -1,6 +1,6 @@
 """Errors and coverage in parts of the rows: by decision, by true class and by group."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -35,9 +35,12 @@ class Parts:
 
     def by_group(self, groups: Array, names: Sequence[str]) -> dict[str, Facts]:
         """`groups` holds positions in `names`."""
+        return self.by_rows({name: np.flatnonzero(groups == at) for at, name in enumerate(names)})
+
+    def by_rows(self, parts: Mapping[str, Array]) -> dict[str, Facts]:
         found = {}
-        for position, name in enumerate(names):
-            if len(rows := np.flatnonzero(groups == position)):
+        for name, rows in parts.items():
+            if len(rows):
                 found[name] = self._summary(rows) | {"decisions": self.by_decision(rows)}
                 if "error" in self._means:
                     wrong, decisions = self._means["error"][rows], self._decisions[rows]

@@ -69,6 +69,8 @@ def risk_coverage(
         kept, loss = scores.risk_coverage(values, losses)
         # A missing threshold repeats the next one's, and the most cautious name is the true one.
         named = {it: name for it, name in zip(limits, DECISIONS, strict=True) if it is not None}
+        if predictor.subgroups.column:  # each has its own
+            named = {}
         curves.append(
             {
                 "signal": signal,

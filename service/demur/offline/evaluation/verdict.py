@@ -1,85 +1,119 @@
-"""Whether labelled rows bear a promise out, break it, or can't tell."""
+"""Whether labelled rows bear a promise out, break it, or can't tell: in all, and part by part."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from scipy.special import betainc, betaincinv
+import numpy as np
 
+from demur.arrays import Ints
 from demur.errors import quoted
+from demur.files.labelled import Labelled
+from demur.offline.calibration.dependence import Dependence
+from demur.offline.evaluation.claims import Claim, Judged
 from demur.offline.tasks.scoring import Facts
+from demur.pipeline.predictor import Assessment, Predictor
+from demur.pipeline.replies import TRADE
+from demur.pipeline.tasks.task import Tolerance
 
-_CHANCE = 0.05
+_MOST_NAMED = 3
 
-
-@dataclass(frozen=True)
-class _Claim:
-    what: str
-    rate: float
-    rows: int
-    limit: float
-    worth: float  # of a row, in independent ones
-
-    @property
-    def upper(self) -> float:
-        """Clopper and Pearson's bound."""
-        wrong, right = self._counts
-        return float(betaincinv(wrong + 1, right, 1 - _CHANCE)) if right else 1.0
-
-    @property
-    def broken(self) -> bool:
-        wrong, right = self._counts
-        return bool(wrong and betainc(wrong, right + 1, self.limit) < _CHANCE)
-
-    @property
-    def _counts(self) -> tuple[float, float]:
-        return self.rate * self.rows * self.worth, (1 - self.rate) * self.rows * self.worth
-
-    def __str__(self) -> str:
-        if not self.rows:
-            return f"there are no {self.what}"
-        return (
-            f"{round(self.rate * self.rows):,} of {self.rows:,} {self.what} ({self.rate:.1%}) were "
-            f"traded in error, against the promised {self.limit:.1%}"
-        )
-
-    @property
-    def bounded(self) -> str:
-        upper = math.ceil(1000 * self.upper) / 1000
-        return f"{self}, and the true share could be up to {upper:.1%} (95% bound)"
+Claims = Mapping[str, Sequence[Claim]]  # by period or subgroup
 
 
-def verdict(evidence: Facts, seen: bool) -> Facts:
+def verdict(
+    predictor: Predictor,
+    found: Assessment,
+    data: Labelled,
+    periods: Mapping[str, Ints],
+    tolerance: Tolerance,
+    seen: bool,
+) -> Facts:
     """Its `state` is none, kept, unclear or broken. `seen` rows were fitted to."""
-    promise = evidence["model"]["promise"]
+    promise = predictor.manifest.promise
     if not promise:
         return _said("none", "This version makes no promise about its errors.")
-    if list(evidence["tolerance"] or ()) != (promise["tolerance"] or []):
+    if tuple(tolerance or ()) != (promise.tolerance or ()):
         return _said("unclear", "Can't tell: the promise is about another tolerance.")
-    claims = _claims(evidence)
-    if broken := [str(it) for it in claims if it.broken]:
-        why = f"{'; '.join(broken)}. Chance is unlikely to explain it."
+    judged = _judged(predictor, found, data)
+    whole = judged.claims(np.arange(len(data)))
+    by_period = {name: judged.claims(rows, f" in {name}") for name, rows in periods.items()}
+    numbers = predictor.subgroups.of(data.contexts, len(data))
+    by_subgroup = {
+        it.name: judged.claims(np.flatnonzero(numbers == number), f" of {quoted(it.name)}")
+        for number, it in enumerate(predictor.manifest.subgroups, 1)
+        if it.gate
+    }
+    said = _overall(whole, by_period, by_subgroup, seen, _counting(judged))
+    parts = {"periods": by_period, "subgroups": by_subgroup}
+    return said | {kind: _listed(own, seen) for kind, own in parts.items() if own}
+
+
+def _judged(predictor: Predictor, found: Assessment, data: Labelled) -> Judged:
+    task, fitted, promise = (
+        predictor.task,
+        predictor.manifest.calibration,
+        predictor.manifest.promise,
+    )
+    assert fitted and promise
+    groups = {it: data.context[it] for it in fitted.group_columns if it in data.context}
+    dependence = Dependence.of(replace(data, groups=groups), fitted.gap)
+    # Groups that the file doesn't name are taken to be like those of calibration.
+    timed = data.times is not None or not (fitted.time_column or fitted.gap)
+    named = timed and len(groups) == len(fitted.group_columns) and (groups or data.time_column)
+    worth = 1.0 if named else fitted.independent_rows / fitted.data.rows
+    wrong = task.wrong(task.answers(found.estimate.mean), data.truth, promise.tolerance)
+    assert wrong is not None
+    traded = found.verdict.decisions == TRADE
+    return Judged(promise, list(task.classes), traded, wrong, data.truth, dependence, worth)
+
+
+def _overall(
+    whole: Sequence[Claim], periods: Claims, subgroups: Claims, seen: bool, counting: str
+) -> Facts:
+    parts = [it for own in (*periods.values(), *subgroups.values()) for it in own]
+    over = sum(any(it.errors > it.limit * it.rows for it in own) for own in periods.values())
+    tally = f" {over} of {len(periods)} periods are over the limit." * bool(periods)
+    broken = [it for it in whole if it.broken()]
+    if broken := broken + _worst_first([it for it in parts if it.broken(len(parts))]):
+        why = f"{_some(list(map(str, broken)))}. Chance is unlikely to explain it.{tally}"
         return _said("broken", f"These rows break the promise: {why}")
-    open_ = [it for it in claims if it.upper > it.limit]
-    figures = "; ".join(it.bounded for it in open_ or claims)
-    if claims[0].worth < 1:
-        figures += f". As in calibration, {1 / claims[0].worth:.1f} rows count as one"
+    promised = [*whole, *(it for own in subgroups.values() for it in own)]
+    open_ = [it for it in promised if it.upper > it.limit]
+    open_ += _worst_first([it for own in periods.values() for it in own if it.broken()])
+    figures = f"{_some([it.bounded for it in open_ or whole])}.{counting}{tally}"
     if seen:
-        return _said("unclear", f"Can't tell, since the model was fitted to these rows: {figures}.")
+        return _said("unclear", f"Can't tell, since the model was fitted to these rows: {figures}")
     if open_:
-        return _said("unclear", f"Can't tell from these rows whether the promise holds: {figures}.")
-    return _said("kept", f"These rows bear the promise out: {figures}.")
+        return _said("unclear", f"Can't tell from these rows whether the promise holds: {figures}")
+    return _said("kept", f"These rows bear the promise out: {figures}")
 
 
-def _claims(evidence: Facts) -> list[_Claim]:
-    promise, calibration = evidence["model"]["promise"], evidence["model"]["calibration"]
-    worth = calibration["independent_rows"] / calibration["data"]["rows"] if calibration else 1
-    trades = evidence["decisions"]["trade"]
-    claims = [_Claim("trades", trades["error"] or 0, trades["rows"], promise["max_error"], worth)]
-    for name, limit in promise["max_miss"].items():
-        own = evidence["by_class"].get(name, {"traded_wrong": 0, "rows": 0})
-        what = f"rows of the class {quoted(name)}"
-        claims.append(_Claim(what, own["traded_wrong"], own["rows"], limit, worth))
-    return claims
+def _counting(judged: Judged) -> str:
+    if judged.worth < 1:
+        return f" As in calibration, {1 / judged.worth:.1f} rows count as one."
+    if judged.dependence.groupings:
+        return f" The rows count as {judged.dependence.independent:,} independent ones."
+    return ""
+
+
+def _listed(parts: Claims, seen: bool) -> dict[str, Facts]:
+    """Each is judged as if it were the only one."""
+
+    def state(claims: Sequence[Claim]) -> str:
+        if any(it.broken() for it in claims):
+            return "broken"
+        return "unclear" if seen or any(it.upper > it.limit for it in claims) else "kept"
+
+    return {name: own[0].facts() | {"state": state(own)} for name, own in parts.items()}
+
+
+def _worst_first(claims: Sequence[Claim]) -> list[Claim]:
+    return sorted(claims, key=lambda it: it.limit - it.lower)
+
+
+def _some(texts: Sequence[str]) -> str:
+    more = len(texts) - _MOST_NAMED
+    return "; ".join(texts[:_MOST_NAMED]) + f"; and likewise for {more} more" * (more > 0)
 
 
 def _said(state: str, text: str) -> Facts:

@@ -20,6 +20,7 @@ NAMES = {
     "acted_wrong": "acted on and wrong",
 }
 _SHARES = {"accuracy", "coverage", "error", "share", "traded_wrong", "acted_wrong"}
+_MOST_MOVES = 10
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,37 @@ def groups(title: str, parts: Mapping[str, Facts]) -> Grid:
         row.append(shown(measure, trades[measure]))
     last = f"{NAMES.get(measure, measure)} in trades"
     return Grid([*grid.header, *facts["decisions"], last], grid.rows)
+
+
+def verdicts(title: str, parts: Mapping[str, Facts]) -> Grid:
+    rows = [
+        [
+            name,
+            shown("rows", it["trades"]),
+            shown("error", it["error"]),
+            f"{it['low']:.1%} to {it['high']:.1%}",
+            it["state"],
+        ]
+        for name, it in parts.items()
+    ]
+    return Grid([title, "trades", "error", "90% interval", "promise"], rows)
+
+
+def parts_of_verdict(evidence: Facts) -> list[Grid]:
+    """Without a promise to judge, periods are shown as groups are."""
+    said = evidence["verdict"]
+    grids = [verdicts(it, said[f"{it}s"]) for it in ("subgroup", "period") if f"{it}s" in said]
+    if "by_period" in evidence and "periods" not in said:
+        grids.append(groups("period", evidence["by_period"]))
+    return grids
+
+
+def drift(facts: Facts) -> str:
+    if not facts["shown"]:
+        return f"No drift from the {facts['against']} rows is shown."
+    moves = [it["text"] for it in facts["moved"]]
+    more = f"; and {len(moves) - _MOST_MOVES} more" * (len(moves) > _MOST_MOVES)
+    return f"Drift from the {facts['against']} rows: {'; '.join(moves[:_MOST_MOVES])}{more}."
 
 
 def separations(evidence: Facts) -> Grid | None:

@@ -1,6 +1,7 @@
 """How classification is fitted and scored."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -67,7 +68,8 @@ class ClassificationScoring(Scoring):
         return limits
 
     def of_members(self, estimate: Distribution, chosen: list[int]) -> Distribution:
-        return classification.decompose(estimate.members[chosen])
+        some = classification.decompose(estimate.members[chosen])
+        return replace(some, subgroups=estimate.subgroups)
 
     def scores(self, estimate: Distribution, truth: Array) -> Facts:
         mean, right = estimate.mean, self._right(estimate.mean, truth)
@@ -77,7 +79,7 @@ class ClassificationScoring(Scoring):
             "brier": scores.brier(mean, truth).mean(),
             "ece": scores.ece(mean.max(axis=1), right),
         }
-        if (sets := self.task.label_sets(mean)) is not None:
+        if (sets := self.task.label_sets(mean, estimate.subgroups)) is not None:
             facts["coverage"] = np.asarray(self.task.covered(estimate, truth)).mean()
             facts["set_size"] = sets.sum(axis=1).mean()
         return {name: float(value) for name, value in facts.items()}

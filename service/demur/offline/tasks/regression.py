@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -68,17 +69,18 @@ class RegressionScoring(Scoring):
         return radii
 
     def of_members(self, estimate: Mixture, chosen: list[int]) -> Mixture:
-        return decompose(estimate.members[chosen], estimate.variances[chosen])
+        some = decompose(estimate.members[chosen], estimate.variances[chosen])
+        return replace(some, subgroups=estimate.subgroups)
 
     @np.errstate(over="ignore")  # a member that claims a variance of 0 has an infinite NLL
     def scores(self, estimate: Mixture, truth: Array) -> Facts:
-        errors = truth - estimate.mean
+        errors, (low, high) = truth - estimate.mean, self.task.interval(estimate)
         return {
             "rmse": plain(np.sqrt((errors**2).mean(axis=0))),
             "nll": plain(scores.gaussian_nll(errors, estimate.total).mean(axis=0)),
             "crps": plain(scores.gaussian_crps(errors, estimate.total).mean(axis=0)),
             "coverage": plain(self.task.covered(estimate, truth).mean(axis=0)),
-            "width": plain(2 * (self.task.radius * estimate.risk).mean(axis=0)),
+            "width": plain((high - low).mean(axis=0)),
         }
 
     def calibration_curve(self, estimates: Sequence[Mixture], truth: Array) -> Facts:

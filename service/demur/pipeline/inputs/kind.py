@@ -10,16 +10,19 @@ import numpy as np
 from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
 from demur.errors import RequestError, RowError, quoted
+from demur.pipeline.context import Contexts, read_contexts
 from demur.pipeline.inputs.categories import Categories
 
 Cells = list[Any]  # a row as the journal keeps it
+Faults = dict[int, str | None]  # by row, the feature at fault
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class InputKind(ABC):
     takes_numbers = False  # whether a flat array of numbers is a row as it stands
-    needs_given = False  # whether `cells` needs the rows as they were sent
+    needs_given = False  # whether `cells` or `contexts` needs the rows as they were sent
+    context_columns: Sequence[str] = ()
 
     def __init__(self, schema: Schema) -> None:
         self.schema, self.width = schema, schema.width
@@ -46,10 +49,21 @@ class InputKind(ABC):
     def as_instance(self, cells: Cells) -> Any:
         """A row as a caller would send it."""
 
-    def read(self, rows: Sequence[Any], first: int = 0) -> Floats:
-        """Checks the rows' form and types, and counts them from `first`. `check` does values."""
+    def read(self, rows: Sequence[Any], first: int = 0, faults: Faults | None = None) -> Floats:
+        """Checks the rows' form and types, and counts them from `first`. `check` does values.
+
+        With `faults`, a wrong row is noted there, and is read as NaN.
+        """
         if not len(rows):
             raise RequestError("instances is empty. Send at least one row.")
+        if faults is not None:
+            matrix = np.full((len(rows), self.width), np.nan)
+            for index, row in enumerate(rows):
+                try:
+                    matrix[index] = self.read([row], first + index)
+                except RowError as error:
+                    faults[first + index] = error.feature
+            return matrix
         plain = (row.tolist() if isinstance(row, np.ndarray) else row for row in rows)
         values: list[Any] = []
         for index, row in enumerate(plain, first):
@@ -88,6 +102,20 @@ class InputKind(ABC):
         return [
             rows[:, span].astype(dtype, "C").reshape(shape) for span, dtype, shape in self._layout
         ]
+
+    def accept_context(self, columns: Sequence[str]) -> None:
+        """Lets rows hold these columns themselves, if the kind has columns."""
+        return
+
+    def contexts(self, sent: Any, rows: Floats, given: Sequence[Any]) -> Contexts:
+        """From a request's `context`, and from its rows."""
+        if sent is None and not self.context_columns:
+            return ()
+        return read_contexts(sent, len(rows), self._context_in(rows, given))
+
+    def _context_in(self, rows: Floats, given: Sequence[Any]) -> Contexts:
+        """What the rows hold for `context_columns`."""
+        return ()
 
     def cells(self, rows: Floats, given: Sequence[Any]) -> list[Cells]:
         table: list[Cells] = rows.tolist()

@@ -10,6 +10,7 @@ import numpy as np
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
 from demur.errors import RowError, quoted
+from demur.pipeline.context import Contexts
 from demur.pipeline.inputs.categories import Categories
 from demur.pipeline.inputs.kind import Cells
 from demur.pipeline.inputs.tensor import TensorInput
@@ -23,7 +24,7 @@ class TableInput(TensorInput):
         super().__init__(schema)
         self._names = schema.features or ()
         self._features, self._imputed = frozenset(self._names), frozenset(schema.imputed_columns)
-        self._required = self._features - schema.imputation.keys()
+        self._required, self._allowed = self._features - schema.imputation.keys(), self._features
         self.categories = {
             column: Categories(schema.categories[name])
             for column, name in enumerate(self._names)
@@ -40,12 +41,29 @@ class TableInput(TensorInput):
 
     def flatten(self, row: Any, index: int) -> Sequence[Any]:
         if isinstance(row, Mapping):
-            if self._required <= row.keys() <= self._features:
+            if self._required <= row.keys() <= self._allowed:
                 return list(map(row.get, self._names))
         elif self.width > 1 and not isinstance(row, list | tuple):
             message = f"Row {index} must be an array or an object. For a single row, send [row]."
             raise RowError(message, row=index)
         return super().flatten(row, index)
+
+    def accept_context(self, columns: Sequence[str]) -> None:
+        self.context_columns, self._allowed = columns, self._features.union(columns)
+        self.needs_given |= bool(columns)
+
+    def _context_in(self, rows: Floats, given: Sequence[Any]) -> Contexts:
+        columns = self.context_columns
+        found: list[dict[str, Any]] = [
+            {name: row[name] for name in columns if name in row} if isinstance(row, Mapping) else {}
+            for row in given or [()] * len(rows)
+        ]
+        for name in self._features.intersection(columns):
+            values = rows[:, self._names.index(name)].tolist()
+            names = dict(enumerate(self.schema.categories.get(name, ())))
+            for own, value in zip(found, values, strict=True):
+                own.setdefault(name, names.get(value) if names else value)
+        return found
 
     def as_instance(self, cells: Cells) -> Any:
         flat = all(len(item.shape) < 2 for item in self.schema.inputs)

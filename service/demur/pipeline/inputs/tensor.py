@@ -53,7 +53,7 @@ class TensorInput(InputKind):
 
     def _wrong_keys(self, row: Mapping[Any, Any], index: int) -> RowError:
         names = self._keys_meant(row)
-        known = set(names)
+        known = {*names, *self.context_columns}
         unknown = [str(key) for key in row if key not in known]
         lacking = (name for name in names if name not in row and name not in self.schema.imputation)
         key = unknown[0] if unknown else next(lacking)

@@ -15,6 +15,8 @@ from scipy.special import bdtr
 from demur.arrays import Array, Floats
 from demur.pipeline.maths.grouped import Groups
 
+FAVOURITE_SHARE = 0.8  # of 1 - confidence
+
 
 @dataclass(frozen=True)
 class Rate:
@@ -52,9 +54,10 @@ def shares_of_doubt(pilot: Sequence[Rate], scale: float) -> Floats:
     # With half a failure more, so that a few lucky rows don't look like proof.
     best = int(np.argmin(p_values(pilot, scale, doubt=0.5)))
     sizes = pilot[0].trials + 1.0
-    shares: Floats = 0.1 * sizes / sizes.sum()
-    shares[: best + 1] += 0.1 * sizes[: best + 1] / sizes[: best + 1].sum()
-    shares[best] += 0.8
+    rest = (1 - FAVOURITE_SHARE) / 2
+    shares: Floats = rest * sizes / sizes.sum()
+    shares[: best + 1] += rest * sizes[: best + 1] / sizes[: best + 1].sum()
+    shares[best] += FAVOURITE_SHARE
     return shares
 
 

@@ -1,9 +1,9 @@
 """Matches a target column's cells to a model's classes, however a file spells them."""
 
-import unicodedata
 from collections.abc import Collection, Sequence
 
 from demur.errors import DataError, listed
+from demur.pipeline.names import folded
 
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
@@ -28,10 +28,6 @@ def class_positions(
             f"{listed(classes)}. Check --target, or export with these names in --classes."
         )
     return found
-
-
-def folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _meaning(text: str) -> str | float:

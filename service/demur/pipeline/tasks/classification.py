@@ -15,6 +15,7 @@ from demur.bundle.heads import Head
 from demur.bundle.manifest import Manifest
 from demur.errors import DataError, RequestError, listed, quoted
 from demur.pipeline.replies import Prediction
+from demur.pipeline.subgroups import NONE, Numbers
 from demur.pipeline.tasks import task
 from demur.pipeline.tasks.class_names import class_positions
 from demur.pipeline.tasks.task import TINY, VARIANCES, Estimate, Field, RowEstimate, Task, Tolerance
@@ -84,8 +85,8 @@ class Classification(Task[Distribution]):
         super().__init__(manifest)
         self.classes = manifest.classes or ()
         self.temperature: float = manifest.temperature
-        self._members, fitted = len(manifest.members), manifest.calibration
-        self._floors = 1 - np.array(fitted.scores) - _TIE if fitted else None
+        self._members, scores = len(manifest.members), [it.scores for it in manifest.fits]
+        self._floors = 1 - np.array(scores) - _TIE if scores else None  # by subgroup
         self.fields = {"mean": Field(float, (len(self.classes),))}
         self.fields |= dict.fromkeys(VARIANCES, Field(float))
         self.fields |= {"label": Field(str), "label_set": Field(list)}
@@ -109,7 +110,7 @@ class Classification(Task[Distribution]):
         entropy, summed = (0.0 - sum([p * log(p) for p in it if p]) for it in (mean, every))
         information = max(entropy - summed / count, 0.0)
         numbers = [[aleatoric], [epistemic], [aleatoric + epistemic], [entropy], [information]]
-        (prediction,) = self._predictions(np.array([mean]), numbers)
+        (prediction,) = self._predictions(np.array([mean]), numbers, NONE)
         return RowEstimate(prediction, information, 1 - max(mean), strays)
 
     def _softmax(self, logits: list[float]) -> list[float]:
@@ -130,20 +131,22 @@ class Classification(Task[Distribution]):
         scores: Floats = 1 - estimate.mean[np.arange(len(truth)), truth]
         return scores
 
-    def label_sets(self, mean: Floats) -> Bools | None:
-        return None if self._floors is None else mean >= self._floors
+    def label_sets(self, mean: Floats, subgroups: Numbers) -> Bools | None:
+        return None if self._floors is None else mean >= self._floors[subgroups]
 
     def covered(self, estimate: Distribution, truth: Array) -> Bools | None:
-        sets = self.label_sets(estimate.mean)
+        sets = self.label_sets(estimate.mean, estimate.subgroups)
         return None if sets is None else sets[np.arange(len(truth)), truth]
 
     def predictions(self, estimate: Distribution) -> list[Prediction]:
         numbers = estimate.aleatoric, estimate.epistemic, estimate.total, estimate.entropy
         columns = [it.tolist() for it in (*numbers, estimate.disagreement[:, 0])]
-        return self._predictions(estimate.mean, columns)
+        return self._predictions(estimate.mean, columns, estimate.subgroups)
 
-    def _predictions(self, mean: Floats, numbers: list[list[float]]) -> list[Prediction]:
-        classes, sets = self.classes, self.label_sets(mean)
+    def _predictions(
+        self, mean: Floats, numbers: list[list[float]], subgroups: Numbers
+    ) -> list[Prediction]:
+        classes, sets = self.classes, self.label_sets(mean, subgroups)
         columns: list[Any] = [
             [dict(zip(classes, own, strict=True)) for own in mean.tolist()],
             *numbers[:3],
@@ -170,11 +173,11 @@ class Classification(Task[Distribution]):
     def by_member(self, estimate: Distribution) -> dict[str, Floats]:
         return {"probabilities": estimate.members}
 
-    def read_outcome(self, value: Any) -> str:
+    def read_outcome(self, value: Any, whole: bool = False) -> str:
         classes = self.classes
         with contextlib.suppress(DataError):
             if isinstance(value, str | int | float):
-                # One value can't show which way a caller counts, and an outcome is final.
+                # One value can't show which way a caller counts.
                 return classes[class_positions([str(value)], classes, by_order=False)[str(value)]]
         raise RequestError(f"The value must be one of {listed(classes)}, not {quoted(value)}.")
 

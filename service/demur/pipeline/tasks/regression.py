@@ -67,7 +67,8 @@ class Regression(Task[Mixture]):
         super().__init__(manifest)
         self._noise, self._scale = manifest.noise_variance, manifest.variance_scale
         fitted, several = manifest.calibration, len(self.targets) > 1
-        self.radius = np.array(fitted.scores if fitted else [GAUSSIAN_RADIUS])  # in units of risk
+        # By subgroup, in units of risk.
+        self._radii = np.array([it.scores for it in manifest.fits] or [(GAUSSIAN_RADIUS,)])
         if not fitted:
             self.coverage, self.interval_method = GAUSSIAN_COVERAGE, "gaussian"
         shape = (len(self.targets),) * several
@@ -88,7 +89,7 @@ class Regression(Task[Mixture]):
         strays = [(value - mean) ** 2 for value in means]
         epistemic = sum(strays) / len(means)
         total = aleatoric + epistemic
-        interval = [*_interval(mean, risk := sqrt(total), self.radius.item())]
+        interval = [*_interval(mean, risk := sqrt(total), self._radii.item(0))]
         prediction = Prediction(mean, aleatoric, epistemic, total, "trade", 1.0, [], interval)
         return RowEstimate(prediction, sqrt(epistemic), risk, strays)
 
@@ -98,18 +99,21 @@ class Regression(Task[Mixture]):
     def wrong(self, answers: Any, truth: Any, tolerance: Tolerance) -> Bools | None:
         if not tolerance:
             return None
-        return np.asarray((abs(np.subtract(truth, answers)) > tolerance).any(axis=-1))
+        return np.asarray((abs(np.asarray(truth, float) - answers) > tolerance).any(axis=-1))
 
     @np.errstate(divide="ignore", invalid="ignore")
     def conformal_scores(self, estimate: Mixture, truth: Array) -> Floats:
         errors = abs(truth - estimate.mean)
         return np.where(errors > 0, errors / estimate.risk, 0)
 
+    def interval(self, estimate: Mixture) -> tuple[Floats, Floats]:
+        return _interval(estimate.mean, estimate.risk, self._radii[estimate.subgroups])
+
     def covered(self, estimate: Mixture, truth: Array) -> Bools:
-        return ~_outside(truth, *_interval(estimate.mean, estimate.risk, self.radius))
+        return ~_outside(truth, *self.interval(estimate))
 
     def predictions(self, estimate: Mixture) -> list[Prediction]:
-        it, ends = estimate, _interval(estimate.mean, estimate.risk, self.radius)
+        it, ends = estimate, self.interval(estimate)
         table = np.array([it.mean, it.aleatoric, it.epistemic, it.total, *ends])
         table = table[..., 0] if len(self.targets) == 1 else table
         intervals = table[4:].transpose(*range(1, table.ndim), 0).tolist()
@@ -135,19 +139,21 @@ class Regression(Task[Mixture]):
     def by_member(self, estimate: Mixture) -> dict[str, Floats]:
         return {"means": estimate.members, "variances": estimate.variances}
 
-    def read_outcome(self, value: Any) -> list[float]:
+    def read_outcome(self, value: Any, whole: bool = False) -> list[float | None]:
         targets = self.targets
-        if isinstance(value, dict) and value.keys() == set(targets):
-            value = [value[target] for target in targets]
+        if isinstance(value, dict) and value.keys() <= set(targets):
+            value = list(map(value.get, targets))
         numbers = value if isinstance(value, list) else [value]
-        if len(numbers) != len(targets) or not all(map(_is_number, numbers)):
+        given = [it for it in numbers if whole or it is not None]
+        if len(numbers) != len(targets) or not given or not all(map(_is_number, given)):
             wanted = "a number" if len(targets) == 1 else f"a number for each of {listed(targets)}"
             raise RequestError(f"The value must be {wanted}, not {quoted(value)}.")
-        return [float(number) + 0.0 for number in numbers]  # so that -0.0 repeats 0.0
+        return [None if it is None else float(it) + 0.0 for it in numbers]  # -0.0 repeats 0.0
 
     def sent_miss(self, prediction: Prediction, truth: Any) -> float:
-        """The share of targets outside their interval."""
-        return float(_outside(truth, *np.array(prediction.interval, float).reshape(-1, 2).T).mean())
+        """The share of the known targets outside their interval."""
+        values, ends = np.array(truth, float), np.array(prediction.interval, float).reshape(-1, 2)
+        return float(_outside(values, *ends.T)[~np.isnan(values)].mean())
 
     def sent_disagreement(self, prediction: Prediction) -> float:
         """Of the first target."""

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
@@ -13,8 +13,10 @@ from demur.arrays import Array, Bools, Floats
 from demur.bundle.heads import Head
 from demur.bundle.manifest import Manifest
 from demur.pipeline.replies import Prediction
+from demur.pipeline.subgroups import NONE, Numbers
 
-Truth: TypeAlias = str | list[float]  # an outcome: a class, or one number for each target
+# An outcome: a class, or a number for each target, with None for one that isn't known yet.
+Truth: TypeAlias = str | list[float | None]
 Tolerance: TypeAlias = Sequence[float] | None
 
 TINY = np.finfo(np.float64).tiny
@@ -33,6 +35,8 @@ class Estimate:
     disagreement: Floats  # (rows, targets), as is risk
     risk: Floats
     strays: Floats  # (members, rows): how far each is from the mean
+    # Whose conformal limits each row gets.
+    subgroups: Numbers = field(default_factory=lambda: NONE, kw_only=True)
 
     @property
     def valid(self) -> Bools:
@@ -80,6 +84,11 @@ class Task(ABC, Generic[E]):
         ends = [f"_{it}" for it in self.targets] if len(self.targets) > 1 else [""]
         return [name + end for name in names for end in ends]
 
+    def blanked(self, prediction: Prediction) -> Prediction:
+        for name in self.fields:
+            setattr(prediction, name, None)
+        return prediction
+
     @abstractmethod
     def estimate(self, outputs: Array) -> E:
         """From (members, rows, values). Each member is calibrated first, so variances add up."""
@@ -97,7 +106,10 @@ class Task(ABC, Generic[E]):
 
     @abstractmethod
     def wrong(self, answers: Any, truth: Any, tolerance: Tolerance) -> Bools | None:
-        """For a batch or for one row. None where nothing says what an error is."""
+        """For a batch or for one row. None where nothing says what an error is.
+
+        A target that isn't known counts as right.
+        """
 
     @abstractmethod
     def conformal_scores(self, estimate: E, truth: Array) -> Floats:
@@ -122,8 +134,8 @@ class Task(ABC, Generic[E]):
         """The arrays that a bundle stores, to check itself at every load."""
 
     @abstractmethod
-    def read_outcome(self, value: Any) -> Truth:
-        """As a caller or a reviewer gives it."""
+    def read_outcome(self, value: Any, whole: bool = False) -> Truth:
+        """As a caller or a reviewer gives it. Unless it must be `whole`, it may lack targets."""
 
     @abstractmethod
     def sent_miss(self, prediction: Prediction, truth: Any) -> float | None:
@@ -150,5 +162,7 @@ def shown(values: Any) -> Any:
     """As in a reply: a class, a number or a list of several, with None for any not finite."""
     if isinstance(values, str):
         return values
-    numbers = [it if math.isfinite(it) else None for it in np.ravel(values).tolist()]
+    numbers = [
+        it if math.isfinite(it) else None for it in np.asarray(values, float).ravel().tolist()
+    ]
     return numbers[0] if len(numbers) == 1 else numbers

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from demur.pipeline.bad_rows import INVALID_ROW
 from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.gate import NO_GATE, NO_PROMISE
 from demur.pipeline.predictor import Answers
-from demur.pipeline.replies import DECISIONS, TRADE
+from demur.pipeline.replies import ABSTAIN, DECISIONS, TRADE
 from demur.pipeline.signals import SIGNALS
 from demur.server.monitoring.counters import SECONDS, Counters, Series, one_by_one
 
@@ -34,7 +36,7 @@ class RowMetrics:
             series = [Series(name, text, (*labels, (label, str(it)))) for it in values]
             return one_by_one(counters.block(series))
 
-        codes = (*SIGNALS, "invalid-output", "no-gate", "breaker")
+        codes = (*SIGNALS, "invalid-output", NO_GATE, NO_PROMISE, INVALID_ROW, "breaker")
         self._codes = {code: place for place, code in enumerate(codes)}
         members, parts = range(ensemble.engine.members), ("aleatoric", "epistemic")
         self._decisions = block("demur_decisions", "Rows by decision.", "decision", DECISIONS)
@@ -84,6 +86,11 @@ class RowMetrics:
                 start, end, finite = end, end + size, value < math.inf
                 cells[start + (bisect_left(_GRID, value) if finite else len(_GRID))] += 1
                 cells[end - 1] += value if finite else 0
+
+    def count_bad_rows(self, count: int) -> None:
+        """They join no batch."""
+        self._decisions[ABSTAIN] += self._counts_decisions * count
+        self._reasons[self._codes[INVALID_ROW]] += count
 
     def decided(self, counts: Sequence[int], by_breaker: int) -> None:
         for decision, count in enumerate(counts):

@@ -10,6 +10,7 @@ from demur.engine.engine import placement
 from demur.pipeline.ensemble import Ensemble
 from demur.server.monitoring.counters import Block, families
 
+_NAMED_SUBGROUPS = 100
 _HELP = {
     "nodes": "Graph nodes, by where they really run.",
     "gpu_passed_over": "1 if there is a GPU and the model runs on the CPU.",
@@ -26,7 +27,12 @@ _HELP = {
     "journal_trades_judged": "Of those, the rows whose outcome tells right from wrong.",
     "live_coverage": "Over about the last 1,000 outcomes.",
     "live_error": "Over about the last 1,000 judged trades.",
-    "breaker_tripped": "1 while the breaker holds back trades.",
+    "breaker_tripped": "1 while the breaker holds back trades, in any subgroup.",
+    "subgroup_live_coverage": "The same for one subgroup.",
+    "subgroup_live_error": "The same for one subgroup.",
+    "subgroup_breaker_tripped": "1 while the breaker holds back this subgroup's trades.",
+    "drift": "1 once live rows are shown to differ from the calibration rows.",
+    "drift_moved": "1 for each signal that is shown to have moved.",
     "reviews_open": "Cases that wait for a person.",
 }
 
@@ -68,6 +74,21 @@ class Scrape:
             self.gauge(f"journal_{name}", status[name], _labels(ensemble))
         for name in ("live_coverage", "live_error", "breaker_tripped", "reviews_open"):
             self.gauge(name, status[name], _labels(ensemble))
+        # Names come from the bundle, and never from a caller.
+        largest = sorted(ensemble.manifest.subgroups, key=lambda it: -it.rows)[:_NAMED_SUBGROUPS]
+        named = {it.name: _labels(ensemble) | {"subgroup": it.name} for it in largest}
+        for it in status["subgroups"]:
+            for name in ("live_coverage", "live_error", "breaker_tripped") * (it["name"] in named):
+                self.gauge(f"subgroup_{name}", it[name], named[it["name"]])
+        if drift := status["drift"]:
+            self.gauge("drift", drift["shown"], _labels(ensemble))
+            moves = {
+                (it["subgroup"] if it["subgroup"] in named else "", it["signal"], it["direction"])
+                for it in drift["moved"]
+            }
+            for subgroup, signal, direction in sorted(moves):
+                own = named.get(subgroup, _labels(ensemble))
+                self.gauge("drift_moved", 1, own | {"signal": signal, "direction": direction})
 
     def collect(self) -> Iterator[Metric]:
         yield from families(self._blocks)

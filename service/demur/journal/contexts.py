@@ -1,0 +1,120 @@
+"""Stores each row's context, and finds rows by it."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import msgspec
+import sqlalchemy as sa
+
+from demur.errors import LimitError
+from demur.journal.storage.database import in_parts
+from demur.journal.storage.sql_tables import answers, contexts
+from demur.pipeline.context import Context, Contexts, Value, key_of
+from demur.pipeline.names import loose
+
+Place: TypeAlias = tuple[int, int]  # an answer's key, and a row
+
+_COUNTED = 20_000  # rows, to tell which key names the fewest
+_MOST_FETCHED = 500_000
+_RECENT_CELLS = 10_000
+
+
+def term(model: str, name: str, key: str) -> int:
+    """Part of the journal's format, so it must never change."""
+    digest = hashlib.blake2b(f"{model}\n{loose(name)}\n{key}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+@lru_cache(4096, typed=True)
+def _stored(model: str, name: str, value: Value) -> tuple[str, bytes, int]:
+    return name, msgspec.json.encode(value), term(model, name, key_of(value))
+
+
+def as_rows(
+    model: str, answer: int, own: Contexts, traded_in: Iterable[int | None]
+) -> Iterator[tuple[Any, ...]]:
+    """For `inserts.add_contexts`."""
+    for position, (context, number) in enumerate(zip(own, traded_in, strict=True)):
+        for name, value in context.items():
+            yield answer, position, *_stored(model, name, value), number
+
+
+def of_answers(
+    connection: sa.Connection, keys: Iterable[int], *narrower: Any
+) -> dict[Place, dict[str, Value]]:
+    """A row that has none gets an empty one."""
+    found: dict[Place, dict[str, Value]] = defaultdict(dict)
+    query = sa.select(*contexts.c["answer", "position", "name", "value"]).where(*narrower)
+    for some in in_parts(keys):
+        rows = connection.execute(query.where(contexts.c.answer.in_(some)))
+        for answer, position, name, value in sorted(rows):
+            found[answer, position][name] = msgspec.json.decode(value)
+    return found
+
+
+def at(connection: sa.Connection, places: Collection[Place]) -> dict[Place, dict[str, Value]]:
+    positions = [position for _, position in places] or [0]
+    between = contexts.c.position.between(min(positions), max(positions))
+    return of_answers(connection, {answer for answer, _ in places}, between)
+
+
+def find(connection: sa.Connection, model: str, wheres: Sequence[Context]) -> list[set[Place]]:
+    """For each, the rows whose context holds all of it."""
+    wanted = [{name: _stored(model, name, it)[2] for name, it in own.items()} for own in wheres]
+    # Rows are fetched by one key, such as a date, and then narrowed by the others.
+    rarest: dict[frozenset[str], str] = {}
+    for terms in wanted:
+        if frozenset(terms) not in rarest:
+            rarest[frozenset(terms)] = min(terms, key=lambda it: _count(connection, terms[it]))
+    first, places, fetched = contexts.alias(), defaultdict(set), 0
+    same_row = (first.c.answer == contexts.c.answer) & (first.c.position == contexts.c.position)
+    query = sa.select(*contexts.c["term", "answer", "position"]).join(first, same_row)
+    for some in in_parts({terms[rarest[frozenset(terms)]] for terms in wanted}):
+        rows = connection.execute(query.where(first.c.term.in_(some)).limit(_MOST_FETCHED)).all()
+        if (fetched := fetched + len(rows)) >= _MOST_FETCHED:
+            raise LimitError("Too many rows have this context. Add a key that names fewer.")
+        for own, answer, position in rows:
+            places[own].add((answer, position))
+    return [
+        set.intersection(*sorted((places[it] for it in own.values()), key=len)) for own in wanted
+    ]
+
+
+def _count(connection: sa.Connection, wanted: int) -> int:
+    some = sa.select(contexts.c.term).filter_by(term=wanted).limit(_COUNTED).subquery()
+    return connection.scalar(sa.select(sa.func.count()).select_from(some)) or 0
+
+
+def trades_with(
+    connection: sa.Connection, terms: Iterable[int], version_key: int, number: int, since: float
+) -> dict[int, int]:
+    """By term, how many rows the version's gate traded in one subgroup."""
+    query = (
+        sa.select(contexts.c.term, sa.func.count())
+        .join(answers, answers.c.key == contexts.c.answer)
+        .where(contexts.c.traded_in == number)
+        .where(answers.c.version_key == version_key, answers.c.time >= since)
+        .group_by(contexts.c.term)
+    )
+    parts = (connection.execute(query.where(contexts.c.term.in_(it))) for it in in_parts(terms))
+    return {own: count for rows in parts for own, count in rows}
+
+
+def names(connection: sa.Connection, version_keys: Collection[int]) -> list[str]:
+    query = _of_versions(sa.select(contexts.c.name), version_keys).distinct()
+    return sorted(connection.scalars(query))
+
+
+def recent(connection: sa.Connection, version_keys: Collection[int]) -> dict[str, Value]:
+    """The keys that callers have been sending, each with its latest value."""
+    query = _of_versions(sa.select(*contexts.c["name", "value"]), version_keys)
+    rows = connection.execute(query.order_by(contexts.c.answer.desc()).limit(_RECENT_CELLS)).all()
+    return {name: msgspec.json.decode(value) for name, value in reversed(rows)}
+
+
+def _of_versions(query: sa.Select[Any], keys: Collection[int]) -> sa.Select[Any]:
+    joined = query.join(answers, answers.c.key == contexts.c.answer)
+    return joined.where(answers.c.version_key.in_(keys))

@@ -1,0 +1,133 @@
+"""The case against the promises of one version, or of one of its subgroups."""
+
+import time
+from collections.abc import Iterator
+
+import msgspec
+import sqlalchemy as sa
+
+from demur.bundle.manifest import Grouping
+from demur.journal import answers, contexts
+from demur.journal.feedback.changes import Change, Judgement
+from demur.journal.feedback.matching import Match
+from demur.journal.states import State
+from demur.journal.storage.database import Database
+from demur.journal.storage.sql_tables import bets
+from demur.journal.versions import Version
+from demur.pipeline.context import key_in
+from demur.pipeline.maths.betting import Bet, Piece, Terms
+from demur.pipeline.maths.wealth import FALSE_ALARM_CHANCE
+
+# The key of the promise about all trades. No class has an empty name.
+_ALL_TRADES = ""
+
+# By promise, a bet for each way of grouping the rows.
+_decode = msgspec.json.Decoder(dict[str, list[Bet]]).decode
+
+
+class Breaker:
+    """It lasts for one transaction, in which its version is locked."""
+
+    def __init__(self, connection: sa.Connection, version: Version, state: State) -> None:
+        manifest, promise = version.manifest, version.manifest.promise
+        assert promise
+        self.state, self._connection, self._version = state, connection, version
+        self._limits = {_ALL_TRADES: promise.max_error, **promise.max_miss}
+        self._groupings: list[Grouping | None] = [*manifest.fits[state.number].groupings] or [None]
+        self._own = {"version_key": version.key, "number": state.number}
+        self._bets = _decode(
+            connection.scalar(sa.select(bets.c.state).filter_by(**self._own)) or b"{}"
+        )
+        self._uncounted: dict[int, Piece] = {}  # new groups, by their term
+        self._now = int(time.time())
+
+    def observe(self, change: Change, before: Judgement | None, after: Judgement) -> None:
+        """`state` already counts the row."""
+        if change.match.answered_at < self.state.watch.reset_at:
+            return
+        for claim in self._limits:
+            old, new = _counts(claim, before), _counts(claim, after)
+            for grouping, bet in self._bets_on(claim) if old[0] or new[0] else ():
+                key, term = self._piece_of(change.match, grouping)
+                piece, since = bet.pieces.get(key), old
+                if piece is None:
+                    if change.amends and old[0]:
+                        continue  # what it said before is no longer kept
+                    piece = bet.pieces[key] = self._begin(claim, change.match, grouping, term)
+                    since = (0, 0)
+                piece.trials = max(piece.trials + new[0] - since[0], 0)
+                piece.errors = min(max(piece.errors + new[1] - since[1], 0), piece.trials)
+                piece.heard = self._now
+
+    def conclude(self, database: Database) -> str | None:
+        """Stores the evidence, and says why if it shows a promise to be broken."""
+        version, state, why = self._version, self.state, None
+        totals = contexts.trades_with(
+            self._connection, self._uncounted, version.key, state.number, state.watch.reset_at
+        )
+        for term, trades in totals.items():
+            self._uncounted[term].expected = trades
+        watched = len(self._limits) * max(
+            sum(bool(it.gate) for it in version.manifest.subgroups), 1
+        )
+        for claim in self._bets:
+            # A share of a class counts its rows held back too, whose outcomes may come apart from
+            # those of trades, or never. Each that is out of step is taken to speak for the model.
+            missing, least = max(state.missing, 0) if claim else None, float("inf")
+            for grouping, bet in self._bets_on(claim):
+                terms = _terms(self._limits[claim], grouping)
+                least = min(least, bet.evidence(terms, self._now, missing))
+                bet.settle(terms)
+            if least >= watched / FALSE_ALARM_CHANCE:
+                why = why or self._broken(claim)
+        insert = database.insert(bets).values(**self._own, state=msgspec.json.encode(self._bets))
+        kept = {"state": insert.excluded.state}
+        self._connection.execute(
+            insert.on_conflict_do_update(index_elements=[*self._own], set_=kept)
+        )
+        return why
+
+    def _bets_on(self, claim: str) -> Iterator[tuple[Grouping | None, Bet]]:
+        if claim not in self._bets:
+            self._bets[claim] = [Bet() for _ in self._groupings]
+        return zip(self._groupings, self._bets[claim], strict=True)
+
+    def _piece_of(self, match: Match, grouping: Grouping | None) -> tuple[str, int | None]:
+        """A row stands alone, or with its group, or if it names none with its request."""
+        if grouping is None:
+            return f"{match.answer}-{match.position}", None
+        if grouping.column and (key := key_in(match.context, grouping.column)):
+            term = contexts.term(self._version.model, grouping.column, key)
+            return f"#{term:x}", term
+        return str(match.answer), None
+
+    def _begin(
+        self, claim: str, match: Match, grouping: Grouping | None, term: int | None
+    ) -> Piece:
+        if claim:
+            return Piece(early=round(max(-self.state.missing, 0), 2))
+        piece = Piece()
+        if grouping and grouping.largest > 1:
+            if term is not None:
+                self._uncounted[term] = piece
+            else:
+                said = map(answers.decode_prediction, match.rows)
+                trades = sum(it.gate_decision == "trade" for it in said)
+                # Of those, a subgroup has an unknown part.
+                piece.expected = min(trades, grouping.largest) if self.state.number else trades
+        return piece
+
+    def _broken(self, claim: str) -> str:
+        what = f"of '{claim}' rows are traded as another class" if claim else "of trades are wrong"
+        where = self._version.within(self.state.number)
+        return f"Outcomes show that more than {self._limits[claim] * 100:g}% {what}{where}."
+
+
+def _counts(claim: str, it: Judgement | None) -> tuple[int, int]:
+    """Whether a row is a trial of this promise, and whether it is an error."""
+    trial = it is not None and (it.truth == claim if claim else it.traded)
+    return int(trial), int(trial and it is not None and it.traded and it.wrong)
+
+
+def _terms(limit: float, grouping: Grouping | None) -> Terms:
+    return Terms(limit, True, grouping.largest, grouping.weight) if grouping else Terms(limit)

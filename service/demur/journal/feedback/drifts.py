@@ -1,0 +1,73 @@
+"""Keeps the test for drift in the journal, so that all workers add to it and restarts keep it."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from demur.journal import states, versions
+from demur.journal.states import State
+from demur.journal.storage.database import Database
+from demur.journal.versions import Version
+from demur.pipeline.context import Contexts
+from demur.pipeline.drift import Drift
+from demur.pipeline.predictor import Signals
+
+Seen = tuple[Signals, Contexts]  # of one request's rows
+
+log = logging.getLogger("demur")
+
+
+def is_tested(version: Version) -> bool:
+    return any(it.usual for it in version.manifest.fits)
+
+
+def observe(
+    database: Database, version: Version, names: Sequence[str], seen: Sequence[Seen]
+) -> None:
+    """`names` are those of the signals' columns."""
+    fits, signals = version.manifest.fits, np.concatenate([it for it, _ in seen])
+    numbers = np.zeros(len(signals), int)
+    if version.manifest.by:
+        numbers = np.concatenate([version.subgroups.of(said, len(it)) for it, said in seen])
+    present = np.unique(numbers).tolist()
+    with database.transaction() as connection:
+        versions.lock(connection, version.key)
+        own = states.read(connection, version.key, present)
+        for number in present:
+            columns = dict(zip(names, signals[numbers == number].T, strict=True))
+            for move in own[number].watch.drift.observe(fits[number], columns, len(fits)):
+                text = move.facts(version.subgroups.names[number])["text"]
+                log.warning(
+                    "The rows of %s/%s have drifted: %s.", version.model, version.version, text
+                )
+        states.save(connection, (own[it] for it in present))
+
+
+def facts(version: Version, own: dict[int, State]) -> dict[str, Any] | None:
+    if not is_tested(version):
+        return None
+    names = version.subgroups.names
+    moved = [it.facts(names[at]) for at, state in own.items() for it in state.watch.drift.moved]
+    rows = sum(it.watch.drift.rows for it in own.values())
+    return {"rows": rows, "shown": bool(moved), "moved": moved}
+
+
+def reset_model(database: Database, model: str, version: str | None) -> bool:
+    with database.transaction() as connection:
+        known = versions.versions_of(connection, model, version)
+    return sum(reset(database, it) for it in known.values()) > 0
+
+
+def reset(database: Database, version: Version) -> bool:
+    """Starts the test afresh wherever it had shown drift, and says whether it had."""
+    with database.transaction() as connection:
+        versions.lock(connection, version.key)
+        drifted = [
+            it for it in states.read(connection, version.key).values() if it.watch.drift.moved
+        ]
+        for state in drifted:
+            state.watch.drift = Drift()
+        states.save(connection, drifted)
+    return bool(drifted)

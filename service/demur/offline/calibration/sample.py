@@ -1,0 +1,61 @@
+"""Calibration rows that are fitted together: all of them, or those of one subgroup."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from demur.arrays import Ints
+from demur.errors import CalibrationError, quoted
+from demur.files.labelled import Labelled
+from demur.offline.calibration.dependence import Dependence, keys
+from demur.offline.calibration.request import Request
+from demur.pipeline.maths.conformal import rows_needed
+
+MAX_SUBGROUPS = 1000
+_FEWEST_IN_A_SUBGROUP = 30  # independent rows. Quantiles of fewer are no thresholds.
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    places: Ints  # among all the rows
+    data: Labelled
+    dependence: Dependence
+
+    @classmethod
+    def of(cls, name: str, everything: Labelled, places: Ints, gap: int) -> "Sample":
+        data = everything.take(places)
+        return cls(name, places, data, Dependence.of(data, gap))
+
+    @cached_property
+    def split(self) -> tuple[Ints, Ints]:
+        return self.dependence.split(self.data)
+
+    @property
+    def counted(self) -> str:
+        rows, worth = self.dependence.rows, self.dependence.effective
+        together = f"{worth} independent of {rows}, as rows of one group or time count together"
+        return f"{rows}" if rows == worth else together
+
+    def too_small(self, request: Request) -> str | None:
+        """To be a subgroup."""
+        needed = max(rows_needed(request.coverage), _FEWEST_IN_A_SUBGROUP)
+        if self.dependence.effective >= needed:
+            return None
+        return f"It is too small: a subgroup needs {needed} rows, and it has {self.counted}."
+
+
+def subgroups_of(data: Labelled, request: Request) -> list[Sample]:
+    """A row with no value for --by is in none."""
+    if request.by is None:
+        return []
+    cells = data.context[request.by]
+    distinct, labels = np.unique(keys(cells), return_inverse=True)
+    if not 0 < (count := int((distinct != "").sum())) <= MAX_SUBGROUPS:
+        raise CalibrationError(
+            f"--by {quoted(request.by)} gives {count:,} subgroups. Choose a column with 1 to "
+            f"{MAX_SUBGROUPS:,} values, such as a site. For patients, use --group-column."
+        )
+    places = (np.flatnonzero(labels == label) for label in np.flatnonzero(distinct != ""))
+    return [Sample.of(min(cells[it].tolist()), data, it, request.gap) for it in places]

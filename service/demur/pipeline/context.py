@@ -1,0 +1,116 @@
+"""What callers say about a row beside its features, such as its symbol, patient or day."""
+
+import contextlib
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+from demur.errors import RequestError, quoted
+from demur.pipeline.instances import as_instances, is_gap
+from demur.pipeline.names import folded, loose
+
+Value: TypeAlias = str | int | float
+Context: TypeAlias = Mapping[str, Value]
+Contexts: TypeAlias = Sequence[Context]  # one for each row, or none at all
+
+MAX_KEYS, MAX_KEY_LENGTH, MAX_TEXT_LENGTH = 16, 100, 200
+
+_LARGEST_NUMBER = 1e200
+_HALF = re.compile("[\ud800-\udfff]")  # of a character, which JSON can escape and UTF-8 can't hold
+_WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")  # as a spreadsheet writes a column with gaps
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def read_contexts(given: Any, rows: int, inline: Contexts = ()) -> Contexts:
+    """From one object for all rows, or one for each. `inline` is what the rows themselves held."""
+    if given is None:
+        found: Contexts = ()
+    elif isinstance(given, Mapping):
+        found = [read_context(given)] * rows
+    else:
+        listed = isinstance(given, list | tuple) or hasattr(given, "columns")
+        if not listed or len(each := as_instances(given)) != rows:
+            raise RequestError(
+                f"context must be one object for all rows, or a list with one for each of {rows:,}."
+            )
+        found = [read_context(it, row) for row, it in enumerate(each)]
+    if any(inline):
+        own = list(map(_usable, inline))
+        found = list(map(_joined, own, found)) if found else own
+    return found if any(found) else ()
+
+
+def read_context(given: Any, row: int | None = None, what: str = "context") -> Context:
+    """Checks its limits, and leaves out the keys whose value is missing."""
+
+    def wrong(problem: str) -> RequestError:
+        whose = what if row is None else f"The {what} of row {row}"
+        return RequestError(f"{whose} {problem}.", row=row)
+
+    if not isinstance(given, Mapping) or len(given) > MAX_KEYS:
+        raise wrong(f"must be an object with {MAX_KEYS} keys at most")
+    context = {}
+    for key, sent in given.items():
+        if not (isinstance(key, str) and 0 < len(key) <= MAX_KEY_LENGTH and key.isprintable()):
+            raise wrong(f"has the key {quoted(key)}. Use up to {MAX_KEY_LENGTH} printable letters")
+        if not is_gap(sent):
+            if (value := _value(sent)) is None:
+                wanted = f"a number, or text of up to {MAX_TEXT_LENGTH} characters"
+                raise wrong(f"has {quoted(sent)} for {quoted(key)}. Send {wanted}")
+            context[key] = value
+    if len(set(map(loose, context))) < len(context):
+        raise wrong("has one key in two spellings")
+    return context
+
+
+def _value(sent: Any) -> Value | None:
+    if isinstance(sent, str):
+        return str(sent) if len(sent) <= MAX_TEXT_LENGTH and not _HALF.search(sent) else None
+    if isinstance(sent, Real) and not isinstance(sent, bool):
+        number = int(sent) if isinstance(sent, Integral) else float(sent)
+        return number if abs(number) < _LARGEST_NUMBER else None
+    return key_of(sent.isoformat()) if hasattr(sent, "isoformat") else None
+
+
+def _usable(inline: Mapping[str, Any]) -> Context:
+    """A value that is no context is left out, so that its row fails or is held back alone."""
+    values = {key: None if is_gap(it) else _value(it) for key, it in inline.items()}
+    return {key: it for key, it in values.items() if it is not None}
+
+
+def _joined(inline: Context, given: Context) -> Context:
+    stated = set(map(loose, given))
+    return {**{key: it for key, it in inline.items() if loose(key) not in stated}, **given}
+
+
+def key_of(value: Value) -> str:
+    """Equal for spellings of one value. Bundles and journals depend on it."""
+    if isinstance(value, str):
+        return _key_of_text(value.strip())
+    return str(int(value) if value == int(value) else value)
+
+
+def key_in(context: Context, column: str | None) -> str:
+    """The key of the value that a row has for a column, which is empty if it has none."""
+    if column is None:
+        return ""
+    if column in context:
+        return key_of(context[column])
+    return next((key_of(it) for key, it in context.items() if loose(key) == loose(column)), "")
+
+
+def is_iso_date(text: str) -> bool:
+    return bool(_DATE.match(text))
+
+
+@lru_cache(4096)
+def _key_of_text(text: str) -> str:
+    if is_iso_date(text):
+        with contextlib.suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(text)
+            moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment
+            return moment.isoformat().removesuffix("T00:00:00")
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else folded(text)

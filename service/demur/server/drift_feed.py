@@ -1,0 +1,65 @@
+"""Passes the signals of answered rows to the test for drift, apart from any request."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from demur.errors import as_demur_error
+from demur.journal.feedback import drifts
+from demur.journal.storage.database import Database
+from demur.journal.versions import Version
+from demur.pipeline.drift import signal_names
+from demur.pipeline.ensemble import Ensemble
+
+_GATHER_S = 0.05
+_REST = 100  # times as long as it worked, so that it takes a hundredth of a core at most
+_MOST_ROWS = 4000  # that wait. The test stays valid without the older requests.
+_CATCH_UP_S = 1
+
+
+class DriftFeed:
+    def __init__(
+        self, write: Callable[..., Awaitable[Any]], version: Version, ensemble: Ensemble
+    ) -> None:
+        self._write, self._version = write, version
+        self._names = signal_names(ensemble.gate.columns, ensemble.task.targets)
+        self._waiting: deque[drifts.Seen] = deque()
+        self._rows, self._sending = 0, asyncio.Lock()
+        self._task: asyncio.Task[None] | None = None
+
+    def offer(self, requests: list[drifts.Seen]) -> None:
+        waiting = self._waiting
+        waiting += [it for it in requests if len(it[0])]
+        self._rows += sum([len(it[0]) for it in requests])
+        while waiting and self._rows - len(waiting[0][0]) >= _MOST_ROWS:
+            self._rows -= len(waiting.popleft()[0])
+        self._task = self._task or asyncio.create_task(self._work())
+
+    async def catch_up(self) -> None:
+        """So that a figure that is asked for counts this worker's latest rows."""
+        await asyncio.wait([asyncio.ensure_future(self._send())], timeout=_CATCH_UP_S)
+
+    async def _work(self) -> None:
+        try:
+            await asyncio.sleep(_GATHER_S)
+            while self._waiting:
+                await asyncio.sleep(max(_GATHER_S, _REST * await self._send()))
+        finally:
+            self._task = None
+
+    async def _send(self) -> float:
+        """The seconds of work that it took. A failure loses these rows, and no answer."""
+        async with self._sending:
+            seen, self._waiting, self._rows = list(self._waiting), deque(), 0
+            try:
+                return float(await self._write(self._observe, seen)) if seen else 0.0
+            except Exception as error:
+                as_demur_error(error)  # which logs any that is unexpected
+                return 0.0
+
+    def _observe(self, database: Database, seen: list[drifts.Seen]) -> float:
+        start = time.thread_time()
+        drifts.observe(database, self._version, self._names, seen)
+        return time.thread_time() - start
