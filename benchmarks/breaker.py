@@ -1,23 +1,32 @@
 """The breaker on simulated outcomes, with a promise of 10%. Run: python -m benchmarks.breaker"""
 
 import math
+from bisect import bisect_left
 
 import numpy as np
 from benchmarks import harness
 
-from demur.pipeline.maths.betting import Bet
+from demur.pipeline.maths.betting import Bet, Piece, Terms
+from demur.pipeline.maths.wealth import FALSE_ALARM_CHANCE
 
 _PROMISED, _STREAM, _RUNS = 0.1, 10_000, 1000
 
 
+def first_trip(pieces: list[Piece], terms: Terms) -> float:
+    """The number of pieces up to the trip, where each comes whole."""
+    keyed = [(str(at), it) for at, it in enumerate(pieces)]
+
+    def tripped(count: int) -> bool:
+        return Bet(pieces=dict(keyed[:count])).evidence(terms) >= 1 / FALSE_ALARM_CHANCE
+
+    if not tripped(len(pieces)):
+        return math.inf
+    return bisect_left(range(len(pieces)), True, key=tripped)
+
+
 def trips_after(rates: np.ndarray, seed: int) -> float:
-    """The number of outcomes up to the trip."""
-    bet = Bet()
-    for wrong in (np.random.default_rng(seed).random(len(rates)) < rates).tolist():
-        bet.observe(wrong, _PROMISED)
-        if bet.won():
-            return bet.count
-    return math.inf
+    wrong = np.random.default_rng(seed).random(len(rates)) < rates
+    return first_trip([Piece(1, it) for it in wrong.astype(int).tolist()], Terms(_PROMISED))
 
 
 def main() -> None:
@@ -26,7 +35,7 @@ def main() -> None:
     print(f"False alarm rate: {false_trips:.1%}, in {_RUNS:,} runs of {_STREAM:,} trades each.\n")
     lines = []
     for start in (0, 1000, 5000, 9000):
-        doubled = np.r_[kept[:start], np.full(_STREAM, 2 * _PROMISED)]
+        doubled = np.r_[kept[:start], np.full(2000, 2 * _PROMISED)]
         delays = np.array([trips_after(doubled, seed) for seed in range(_RUNS)]) - start
         lines.append([f"{start:,}", *np.percentile(delays[delays > 0], [50, 90]).astype(int)])
     header = ["Trades before the error rate doubles", "Median delay", "90th percentile of delay"]

@@ -16,6 +16,7 @@ OURS, LIMIT = "Demur", "Ceiling: an ASGI handler that does nothing"
 _PEERS = Path(__file__).parent / "peers"
 _PACKAGES = {
     "fastapi": ["fastapi", "uvicorn[standard]", "msgspec"],
+    "evidently": ["evidently", "pandas<3"],  # it fails to import on later ones
     "mosec": ["mosec", "msgspec"],
     "mlserver": ["mlserver", "uvloop<0.22"],  # its workers fail on later ones
 }

@@ -83,6 +83,14 @@ class CalibrationError(DemurError):
     status, code = 422, "calibration-refused"
 
 
+class UnprovenError(CalibrationError):
+    """Rows that can't support a gate. For one subgroup of several, `why` is no refusal."""
+
+    def __init__(self, finding: str, advice: str = "") -> None:
+        super().__init__(f"{finding}, so nothing was written. {advice}")
+        self.why = f"{finding}. {advice}"
+
+
 class InferenceError(DemurError):
     status, code = 500, "inference-failed"
 

@@ -8,7 +8,7 @@ import pytest
 
 import demur
 from demur.errors import DemurError
-from support import labelled
+from support import labelled, panels
 from support.commands import run, run_json
 
 PROMISE = ("--max-error", 0.1)
@@ -96,3 +96,36 @@ def test_a_model_with_no_skill_is_advised_no_promise(model):
     with pytest.raises(DemurError, match="unlikely to help") as refused:
         calibrate(model, frame, *PROMISE)
     assert "--max-error" not in str(refused.value)
+
+
+ROWS = np.arange(600)
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "advice"),
+    [
+        ({"Stamp": panels.dates(200).repeat(3)}, [], ["--time-column 'Stamp'"]),
+        ({"when": [f"{it % 28 + 1}.03.2020" for it in ROWS]}, [], ["--time-column 'when'"]),
+        ({"PatientID": ROWS % 30}, [], ["--group-column 'PatientID'"]),
+        ({"who": [f"p{it // 4}" for it in ROWS]}, [], ["--group-column 'who'"]),
+        ({"patient": ROWS // 6, "visit_id": ROWS // 2}, ["--group-column", "patient"], []),
+        ({"date": panels.dates(600), "id": ROWS, "note": ""}, [], []),
+        ({"ward": [f"w{it % 5}" for it in ROWS], "age": ROWS % 70}, [], []),
+    ],
+)
+def test_a_date_or_id_that_repeats_unnamed_draws_a_warning(model, caplog, columns, options, advice):
+    calibrate(model, labelled.class_rows(600).assign(**columns), *options)
+    assert re.findall(r"calibrate with (.*)\.", caplog.text) == advice
+
+
+def test_a_year_of_days_that_err_together_is_certified(model):
+    def rows(days, seed):
+        frame = panels.day_rows(days, seed)
+        wild = (np.random.default_rng(seed).random(days) < 0.05).repeat(20)
+        return frame.assign(y=frame.y.mask(wild, frame.y.map({"no": "yes", "yes": "no"})))
+
+    fresh = rows(2000, 99)
+    for seed in range(3):
+        calibrate(model, rows(250, seed), "--max-error", 0.2, "--time-column", "date")
+        traded, error = trades_and_error(model, fresh)
+        assert traded > 0.5 and error < 0.2

@@ -10,6 +10,8 @@ import yaml
 
 from support import labelled
 from support.commands import run
+from support.outcomes import SURE
+from support.outcomes import send as judge
 from support.postgres import free_port
 from support.server import TLS, Server, until
 
@@ -169,26 +171,18 @@ def test_single_figures_are_of_the_present_and_choose_their_colours():
 
 @pytest.fixture
 def server(tmp_path):
-    model = labelled.regressor(tmp_path / "gauge")
+    model = labelled.regressor(tmp_path / "models/gauge")
     held = labelled.saved(
-        labelled.number_rows(3000, seed=1).assign(site="north"), tmp_path / "held.csv"
+        labelled.number_rows(3000, seed=1).assign(site="a"), tmp_path / "held.csv"
     )
-    run(
-        "calibrate",
-        model,
-        held,
-        "--target",
-        "y",
-        "--max-error",
-        0.1,
-        "--tolerance",
-        2,
-        "--by",
-        "site",
-    )
+    promise = (held, "--target", "y", "--max-error", 0.1, "--tolerance", 2)
+    run("calibrate", shutil.copytree(model, model.with_name("sites")), *promise, "--by", "site")
+    run("calibrate", model, *promise)
     run("promote", model / "2")
     run("promote", model / "1", "--shadow")
-    with Server("serve", model, "--journal", f"sqlite:///{tmp_path}/j.db", workers=2) as server:
+    with Server(
+        "serve", model.parent, "--journal", f"sqlite:///{tmp_path}/j.db", workers=2
+    ) as server:
         yield server
 
 
@@ -228,8 +222,7 @@ def query(server, tmp_path):
 def test_every_panel_has_data_and_alerts_see_shifted_traffic(server, query):
     def send(seed, stretch):
         rows = labelled.number_rows(200, seed)
-        sent = (stretch * rows[labelled.FEATURES]).values.tolist()
-        reply = server.predict("gauge", sent, context={"site": "north"}).json()
+        reply = server.predict("gauge", (stretch * rows[labelled.FEATURES]).values.tolist()).json()
         outcomes = [{"id": reply["id"], "row": row, "value": y} for row, y in enumerate(rows.y)]
         server.http.post(
             "/v1/models/gauge/outcomes", json={"outcomes": outcomes}
@@ -259,7 +252,11 @@ def test_every_panel_has_data_and_alerts_see_shifted_traffic(server, query):
 
     assert PANELS[0]["title"].startswith("Disagreement")
     until(lambda: query("sum(demur_shadow_rows_total) > 0"))
+    server.predict("sites", [SURE], id="a", context={"site": "a"})
+    judge(server, "sites", {"id": "a", "value": 3.4}).raise_for_status()
+    until(lambda: query("demur_subgroup_live_error"))
     for panel in PANELS:
         for target in panel["targets"]:
-            expression = target["expr"].replace("$model", "gauge").replace("$__rate_interval", "5m")
+            model = "sites" if "demur_subgroup" in target["expr"] else "gauge"
+            expression = target["expr"].replace("$model", model).replace("$__rate_interval", "5m")
             assert query(expression), expression

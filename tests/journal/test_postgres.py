@@ -43,14 +43,21 @@ def test_a_urls_own_options_hold_beside_the_timeouts(postgres):
     assert shown == ["7s", "5s"]
 
 
+def settled(server):
+    """Otherwise the test for drift might be the one to take the frozen connection."""
+    assert server.metric("demur_drift") == 0
+
+
 def test_frozen_backends_are_dropped_and_do_not_hold_up_the_end(models, postgres):
     url = postgres.new_database()
     with Server("serve", models / "sorter", "--journal", url, command=DEMUR) as server:
         id = server.predict("sorter", [SURE]).json()["id"]
+        settled(server)
         with postgres.frozen(url):
             refused = send(server, "sorter", {"id": id, "value": "yes"})
             assert refused.json()["code"] == "journal-unavailable"
             until(lambda: server.predict("sorter", [SURE]).status_code == 200)
+            settled(server)
             with postgres.frozen(url):
                 assert server.http.get("/health/ready").status_code == 503
                 server.process.terminate()

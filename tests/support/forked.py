@@ -4,6 +4,7 @@ It is a real process, with its own signals, files and exit status. Demur's own m
 afresh in each. Only how the interpreter starts and ends is left out.
 """
 
+import contextlib
 import multiprocessing
 import os
 import runpy
@@ -41,7 +42,8 @@ class Forked:
 
     def send_signal(self, number):
         if self.poll() is None:
-            os.kill(self.pid, number)
+            with contextlib.suppress(ProcessLookupError):  # it has just died
+                os.kill(self.pid, number)
 
     def terminate(self):
         self.send_signal(signal.SIGTERM)

@@ -71,6 +71,10 @@ class Recorder:
         with self._noting_health():
             return writing.result() if writing.done() else await _within(_WRITE_SECONDS, writing)
 
+    async def write_aside(self, work: Callable[..., T], *arguments: Any) -> T:
+        """In turn with answers. That it succeeds says nothing of whether theirs would."""
+        return await _within(_WRITE_SECONDS, self._writer.submit(work, self.database, *arguments))
+
     async def probe(self) -> None:
         """A worker that isn't ready gets no requests, so it can't wait for one to show recovery."""
         with self._noting_health():
@@ -100,7 +104,9 @@ class VersionRecorder:
         self._input, self._metrics = ensemble.input, metrics
         self._waiting: list[tuple[answers.Answer, drifts.Seen, End]] = []
         self._drift = (
-            DriftFeed(recorder.write, version, ensemble) if drifts.is_tested(version) else None
+            DriftFeed(recorder.write_aside, version, ensemble)
+            if drifts.is_tested(version)
+            else None
         )
         self._rows_waiting = 0
         self._task: asyncio.Task[None] | None = None

@@ -6,7 +6,7 @@ from typing import Any
 
 from demur.arrays import Array
 from demur.bundle.manifest import Promise, Subgroup, Thresholds
-from demur.errors import CalibrationError, listed, quoted
+from demur.errors import UnprovenError, listed, quoted
 from demur.offline.calibration import gating
 from demur.offline.calibration.request import Request
 from demur.offline.calibration.sample import Sample
@@ -64,8 +64,8 @@ class Fitter:
                 try:
                     gate, promise = strict.gate(sample)
                     promises += [promise] if promise else []
-                except CalibrationError as refusal:
-                    why = str(refusal)
+                except UnprovenError as refusal:
+                    why = refusal.why
             rows = len(sample.data)
             subgroups.append(Subgroup(name=sample.name, rows=rows, gate=gate, why_held=why, **fit))
         _require_one(subgroups, request)
@@ -76,9 +76,9 @@ def _require_one(subgroups: Sequence[Subgroup], request: Request) -> None:
     held = [it for it in subgroups if it.why_held]
     if len(held) == len(subgroups):
         largest = max(held, key=lambda it: it.rows)
-        raise CalibrationError(
-            f"No subgroup by {quoted(request.by)} can trade. Take the largest, "
-            f"{quoted(largest.name)}: {largest.why_held}"
+        raise UnprovenError(
+            f"No subgroup by {quoted(request.by)} can trade",
+            f"Take the largest, {quoted(largest.name)}: {largest.why_held}",
         )
     if held:
         log.warning(

@@ -8,7 +8,7 @@ import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.bundle.manifest import Promise, Thresholds
-from demur.errors import CalibrationError, quoted
+from demur.errors import UnprovenError, quoted
 from demur.offline.calibration.promise import Trials, certify_risk
 from demur.offline.calibration.request import Request
 from demur.offline.calibration.sample import Sample
@@ -24,7 +24,7 @@ def usual_gate(
     signals: Mapping[str, Floats], targets: Sequence[str], under_promise: bool = False
 ) -> Thresholds:
     if "novelty" in signals and not np.isfinite(signals["novelty"]).any():
-        raise CalibrationError("Every row has a category that training never held. Check the data.")
+        raise UnprovenError("Every row has a category that training never held", "Check the data.")
     return fitted(signals, targets, under_promise)
 
 
@@ -92,8 +92,9 @@ def _require_found(
     for position in max_miss:
         own = truth == position
         if wrong[own].all():
-            raise CalibrationError(
+            raise UnprovenError(
                 f"The model labels none of the {own.sum()} rows of {quoted(classes[position])} "
-                "rightly, so --max-miss could be met only by trading almost nothing. "
-                "Train a model that finds this class, or give rows that hold it."
+                "rightly",
+                "--max-miss could be met only by trading almost nothing. Train a model that finds "
+                "this class, or give rows that hold it.",
             )

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats, Ints
-from demur.errors import CalibrationError
+from demur.errors import UnprovenError
 from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.request import Request
 from demur.pipeline.maths import certify
@@ -71,7 +71,7 @@ def certify_risk(
     """The `pilot` rows pick the candidates, and only the `test` rows certify one."""
     assert request.max_error is not None
     if not np.isfinite(trials.risk[pilot]).any():
-        raise CalibrationError("The gate's other thresholds leave no row to trade. Loosen --gate.")
+        raise UnprovenError("The gate's other thresholds leave no row to trade", "Loosen --gate.")
     steps = np.arange(1, _CANDIDATES + 1) / _CANDIDATES
     limits = np.unique([quantile(trials.risk[pilot], share) for share in steps])
     proposed = trials.rates(pilot, limits, request.max_error, max_miss)
@@ -80,10 +80,8 @@ def certify_risk(
     region = search.widest()
     if region is None:
         rows = trials.dependence.independent
-        raise CalibrationError(
-            f"No trade region can be certified from {rows:,} independent rows. "
-            f"{search.advice(rows)}"
-        )
+        finding = f"No trade region can be certified from {rows:,} independent rows"
+        raise UnprovenError(finding, search.advice(rows))
     traded, errors = int(tested[0].trials[region]), int(tested[0].failures[region])
     return Certificate(float(limits[region]), traded, errors)
 

@@ -56,11 +56,7 @@ def run(
         log.warning("%s", warning)
     if states is not None:
         states["before"] = summary(old, rows.ungrouped(), tolerance)
-    try:
-        bundle = calibrate(old, rows, request)
-    except CalibrationError as refusal:
-        raise CalibrationError(f"{refusal} Nothing was written.") from None
-    written = _write_next(old, bundle)
+    written = _write_next(old, calibrate(old, rows, request))
     if states is not None:
         states["after"] = summary(Ensemble(written, ON_CPU), rows.ungrouped(), tolerance)
     return written
@@ -76,7 +72,7 @@ def calibrate(ensemble: Ensemble, data: Labelled, request: Request) -> store.Bun
     data, outputs = _valid_rows(ensemble, in_one_order(data, request.gap))
     if swapped := scoring.mislabelled(ensemble.task.estimate(outputs), data):
         if data.numbered:
-            raise CalibrationError(swapped)
+            raise CalibrationError(f"{swapped} Nothing was written.")
         log.warning("%s", swapped)
     everything = Sample.of(data.name, data, np.arange(len(data)), request.gap)
     _require_rows(everything, request)

@@ -1,0 +1,91 @@
+"""`evaluate` judges a promise part by part, and counts dependent rows together."""
+
+import numpy as np
+import pytest
+
+import demur
+from demur.errors import DemurError
+from demur.offline.evaluation.periods import periods_of
+from support import labelled, panels
+from support.commands import run
+
+
+@pytest.fixture(scope="module")
+def version(tmp_path_factory):
+    """It knows of no days."""
+    model = labelled.classifier(tmp_path_factory.mktemp("periods") / "m")
+    return demur.calibrate(model, labelled.class_rows(3000), target="y", max_error=0.15)
+
+
+def judged(version, frame, **options):
+    return demur.evaluate(version, frame, target="y", **options)
+
+
+def with_errors(version, frame, wrong):
+    labels = np.array([it.label for it in demur.load(version).predict(frame).predictions])
+    return frame.assign(y=np.where(wrong, np.where(labels == "no", "yes", "no"), labels))
+
+
+def test_good_years_do_not_hide_a_bad_one(version, tmp_path):
+    frame = panels.day_rows(1461, seed=1, size=4)
+    rates = np.where(frame.date.str.startswith("2022"), 0.3, 0.05)
+    frame = with_errors(version, frame, np.random.default_rng(0).random(len(frame)) < rates)
+    pooled = judged(version, frame)
+    assert pooled["verdict"]["state"] == "kept"
+    assert "only 1,461 different values of 'date'" in pooled["warnings"][-1]
+
+    found = judged(version, frame, time_column="date", report=tmp_path / "it.html")
+    said = found["verdict"]
+    assert said["state"] == "broken" and "'date'" not in str(found["warnings"])
+    assert "trades in 2022" in said["text"] and "1 of 4 periods" in said["text"]
+    states = {year: it["state"] for year, it in said["periods"].items()}
+    assert states == {"2020": "kept", "2021": "kept", "2022": "broken", "2023": "kept"}
+    assert '<th scope="row">2022</th>' in (tmp_path / "it.html").read_text()
+    assert judged(version, frame[::-1], time_column="date")["verdict"] == said
+    file = labelled.saved(frame, tmp_path / "rows.csv")
+    options = ["--target", "y", "--time-column", "date", "--period", "quarter"]
+    assert "2023-Q4" in run("evaluate", version, file, *options)
+
+
+def test_intervals_cover_the_true_rate_where_whole_days_err(version):
+    frame = panels.day_rows(1096, seed=2, size=10)
+    frame = with_errors(version, frame, (np.random.default_rng(0).random(1096) < 0.15).repeat(10))
+    said = judged(version, frame, time_column="date", period="month")["verdict"]
+    assert sum(it["low"] <= 0.15 <= it["high"] for it in said["periods"].values()) >= 33
+    assert said["state"] == "unclear" and "count as 1,096 independent" in said["text"]
+
+
+def test_a_bundles_own_columns_are_used_unasked(tmp_path):
+    by_day, by_site = panels.by_day(tmp_path / "days"), panels.by_site(tmp_path / "sites")
+    frame = panels.day_rows(100, seed=1)
+    assert [*judged(by_day, frame)["verdict"]["periods"]] == [f"2020-0{it}" for it in "1234"]
+    assert "20.0 rows count as one" in judged(by_day, frame.drop(columns="date"))["verdict"]["text"]
+
+    frame = panels.site_rows(2000, seed=1)
+    frame.loc[frame.site == "South", "y"] += 1.5
+    said = judged(by_site, frame)["verdict"]
+    assert said["state"] == "broken" and "trades of 'South'" in said["text"]
+    assert said["subgroups"]["North"]["state"] != "broken" and len(said["subgroups"]) == 2
+    assert "no trades" in judged(by_site, frame.drop(columns="site"))["verdict"]["text"]
+
+    shifted = frame.assign(c=frame.c - 2 * (frame.site == "North"))
+    drift = judged(by_site, frame, shifted=shifted)["shifted"]["drift"]
+    moved = {(it["subgroup"], it["signal"], it["direction"]) for it in drift["moved"]}
+    assert ("North", "risk", "lower") in moved and {it[0] for it in moved} == {"North"}
+
+
+@pytest.mark.parametrize("number", ["1", "2"])
+def test_shifted_rows_show_drift_and_sorted_ones_do_not(version, number):
+    frame, other = labelled.class_rows(500, seed=3), labelled.class_rows(2000, seed=4)
+    model = version.with_name(number)
+    assert not judged(model, frame, shifted=other.sort_values("a"))["shifted"]["drift"]["shown"]
+    drift = judged(model, frame, shifted=other.assign(c=other.c + 3))["shifted"]["drift"]
+    assert drift["against"] == {"1": "labelled", "2": "calibration"}[number]
+    assert drift["moved"][0]["text"].startswith("novelty is higher, shown after")
+
+
+def test_plain_numbers_are_cut_into_equal_parts():
+    found = periods_of(np.arange(100.0).repeat(2), None)
+    assert [*found][:2] == ["0 to 9", "10 to 19"] and set(map(len, found.values())) == {20}
+    with pytest.raises(DemurError, match="needs dates"):
+        periods_of(np.arange(100.0), "year")
