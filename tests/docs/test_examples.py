@@ -191,7 +191,12 @@ def market_files():
     rows = random.normal([0, 0.2, 0.8, 0.7, 0.8, 1, 0], [0.6, 1.2, 2, 0.1, 0.1, 0.2, 0.7], (600, 7))
     frame = pd.DataFrame(rows, columns=[*header.split(","), "next_return"])
     days = pd.date_range("2020-01-01", periods=600)
-    frame.assign(date=days, year=days.year).to_csv("returns.csv", index=False)
+    dated = frame.assign(date=days, year=days.year)
+    for name, part in (("returns", dated), ("earlier", dated[:400]), ("later", dated[400:])):
+        part.to_csv(f"{name}.csv", index=False)
+    stocks = {"AMD": frame[:300], "GE": frame[300:], "NEW": frame[:12]}
+    parts = (it.assign(symbol=name, date=days[: len(it)]) for name, it in stocks.items())
+    pd.concat(parts).to_csv("stocks.csv", index=False)
     (4 * frame).to_csv("crisis.csv", index=False)
     return {}
 
@@ -206,7 +211,7 @@ def calibrating_files():
 
 # What a page supposes that the reader already has.
 READERS_OWN = {"README.md": readme_files, "calibrating.md": calibrating_files}
-READERS_OWN |= dict.fromkeys(("evaluating.md", "python.md"), market_files)
+READERS_OWN |= dict.fromkeys(("evaluating.md", "python.md", "subgroups.md"), market_files)
 
 
 @pytest.fixture(scope="module")

@@ -18,6 +18,7 @@ TENSOR = {"name": "x", "datatype": "FP32", "shape": [2, 3], "data": ROWS}
 def guarded(repository, tmp_path_factory):
     root = shutil.copytree(repository, tmp_path_factory.mktemp("v2") / "models")
     shutil.copytree(Path(__file__).parents[1] / "bundle/samples/format-1/mixed", root / "mixed")
+    shutil.copytree(Path(__file__).parents[1] / "bundle/samples/format-2/sites", root / "sites")
     with Server("serve", root, "--grpc-port", 0, env={"DEMUR_API_KEY": KEY}, workers=2) as server:
         server.http.headers["authorization"] = f"Bearer {KEY}"
         server.grpc = re.search(r"gRPC listens on (\S+?)\.\"", server.log)[1]
@@ -113,3 +114,12 @@ def test_a_sequence_model_takes_a_tensor_of_its_own_shape(server):
     (mean,) = server.http.post("/v2/models/lstm/infer", json=body).json()["outputs"]
     expected = [it["mean"] for it in server.predict("lstm", rows.tolist()).json()["predictions"]]
     assert mean["data"] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("transport", ["http", "grpc"])
+def test_tritonclient_sends_context_as_a_parameter(guarded, transport):
+    address = guarded.grpc if transport == "grpc" else f"127.0.0.1:{guarded.port}"
+    inputs, context = {"x": ["FP32", [[0.5, 0, -1.5]] * 2]}, '[{"site": "North"}, {"site": 7}]'
+    got = clients.ask("triton", transport, address, "sites", inputs, KEY, context)["answers"]
+    assert got[0]["decision"] == ["human-review"] * 2
+    assert got[-1]["decision"] == ["trade", "human-review"]

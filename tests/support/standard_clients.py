@@ -12,8 +12,8 @@ def _plain(tensor):
     return [it.decode() if isinstance(it, bytes) else it for it in tensor.ravel().tolist()]
 
 
-def triton(transport, address, model, inputs, key):
-    """`inputs` maps names to a datatype and values."""
+def triton(transport, address, model, inputs, key, context="{}"):
+    """`inputs` maps names to a datatype and values. Only the last call has the `context`."""
     library = importlib.import_module(f"tritonclient.{transport}")
     from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 
@@ -46,6 +46,7 @@ def triton(transport, address, model, inputs, key):
         ]
     else:
         answers = [infer(), infer(compression_algorithm="gzip", client_timeout=30)]
+    answers.append(infer(parameters={"context": context, "on_bad_row": "abstain"}))
     refusals = []
     for fault in ({"model": "absent"}, {"headers": {}}, {"timeout": 1}):
         try:

@@ -54,6 +54,8 @@ class TableInput(TensorInput):
 
     def _context_in(self, rows: Floats, given: Sequence[Any]) -> Contexts:
         columns = self.context_columns
+        if not given and self._features.isdisjoint(columns):
+            return ()
         found: list[dict[str, Any]] = [
             {name: row[name] for name in columns if name in row} if isinstance(row, Mapping) else {}
             for row in given or [()] * len(rows)
