@@ -53,6 +53,8 @@ def stored_inputs(
     kind: InputKind, rows: Floats, given: Sequence[Any], bad: Collection[int] = ()
 ) -> bytes:
     """JSON, in which a gap is null, and a `bad` row is empty."""
+    if len(rows) == 1 and not bad:
+        return msgspec.json.encode(kind.cells(rows, given))
 
     def cells(some: range) -> list[Cells]:
         table = kind.cells(rows[some.start : some.stop], given[some.start : some.stop])

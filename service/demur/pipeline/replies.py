@@ -5,6 +5,7 @@ and is left out of the JSON.
 """
 
 import os
+import sys
 import time
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -89,6 +90,17 @@ def as_json(reply: Reply) -> bytes:
     return msgspec.json.encode(reply)
 
 
+_ENDINGS: list[str] = []
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_ENDINGS.clear)
+
+
 def new_id() -> str:
     """It starts with the time, so that a journal's index grows at one end."""
-    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+    try:
+        ending = _ENDINGS.pop()
+    except IndexError:
+        # Many at once, since a system call for each is a twentieth of a small request's cost.
+        ending, *others = os.urandom(10 * 256).hex(" ", 10).split()
+        _ENDINGS.extend(others)
+    return f"{time.time_ns() // 1_000_000:012x}{ending}"

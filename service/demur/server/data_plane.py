@@ -131,7 +131,7 @@ class Call:
         most_rows = _BULKY_DETAIL_ROWS if it.detail else _BULKY_ROWS
         self.rows, bulky = rows, len(rows) > most_rows or rows.size > _BULKY_VALUES
         contexts: Contexts = ()
-        if it.context is not None or it.faults is not None or served.ensemble.input.context_columns:
+        if it.faults is not None or served.ensemble.input.may_have_context(it.context, given):
             sift = partial(self._sift, it, rows, given)
             contexts = (yield self._aside(sift)) if bulky or it.bulky else sift()
         self._require_time()

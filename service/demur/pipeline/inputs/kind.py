@@ -23,6 +23,7 @@ class InputKind(ABC):
     takes_numbers = False  # whether a flat array of numbers is a row as it stands
     needs_given = False  # whether `cells` or `contexts` needs the rows as they were sent
     context_columns: Sequence[str] = ()
+    context_features: Sequence[str] = ()  # those of them that are also features
 
     def __init__(self, schema: Schema) -> None:
         self.schema, self.width = schema, schema.width
@@ -107,9 +108,12 @@ class InputKind(ABC):
         """Lets rows hold these columns themselves, if the kind has columns."""
         return
 
+    def may_have_context(self, sent: Any, given: Sequence[Any]) -> bool:
+        return sent is not None or bool(self.context_features or (given and self.context_columns))
+
     def contexts(self, sent: Any, rows: Floats, given: Sequence[Any]) -> Contexts:
         """From a request's `context`, and from its rows."""
-        if sent is None and not self.context_columns:
+        if not self.may_have_context(sent, given):
             return ()
         return read_contexts(sent, len(rows), self._context_in(rows, given))
 

@@ -18,6 +18,8 @@ from demur.pipeline.inputs.tensor import TensorInput
 _UNSEEN = "(not seen in training)"
 _HALF = re.compile("[\ud800-\udfff]")  # of a character, which JSON can escape and UTF-8 can't hold
 
+_OBJECT = (dict, Mapping)  # a dict is recognised several times faster
+
 
 class TableInput(TensorInput):
     def __init__(self, schema: Schema) -> None:
@@ -40,7 +42,7 @@ class TableInput(TensorInput):
         return bool(schema.features)
 
     def flatten(self, row: Any, index: int) -> Sequence[Any]:
-        if isinstance(row, Mapping):
+        if isinstance(row, _OBJECT):
             if self._required <= row.keys() <= self._allowed:
                 return list(map(row.get, self._names))
         elif self.width > 1 and not isinstance(row, list | tuple):
@@ -50,17 +52,16 @@ class TableInput(TensorInput):
 
     def accept_context(self, columns: Sequence[str]) -> None:
         self.context_columns, self._allowed = columns, self._features.union(columns)
+        self.context_features = [name for name in columns if name in self._features]
         self.needs_given |= bool(columns)
 
     def _context_in(self, rows: Floats, given: Sequence[Any]) -> Contexts:
-        columns = self.context_columns
-        if not given and self._features.isdisjoint(columns):
-            return ()
-        found: list[dict[str, Any]] = [
-            {name: row[name] for name in columns if name in row} if isinstance(row, Mapping) else {}
-            for row in given or [()] * len(rows)
-        ]
-        for name in self._features.intersection(columns):
+        found: list[dict[str, Any]] = [{} for _ in range(len(rows))]
+        for name in self.context_columns:
+            for own, row in zip(found, given, strict=False):
+                if isinstance(row, _OBJECT) and name in row:
+                    own[name] = row[name]
+        for name in self.context_features:
             values = rows[:, self._names.index(name)].tolist()
             names = dict(enumerate(self.schema.categories.get(name, ())))
             for own, value in zip(found, values, strict=True):
