@@ -57,6 +57,9 @@ def test_an_outcome_names_its_row_by_context_however_that_is_spelled(server, tmp
     file = tmp_path / "closes.csv"
     file.write_text("Closes\n\nDate;SYMBOL;Y;desk\n2 Mar 2020;NA;0,5;x\n2 Mar 2020;7;-1,5;x\n")
     assert "Recorded 2" in run("journal", "outcomes", "gauge", file, *server.journal)
+    file.write_text("symbol,date,value\nAMD,43893,4\n")
+    with pytest.raises(DemurError, match="line 2 has the plain number 43893 for 'date'"):
+        run("journal", "outcomes", "gauge", file, *server.journal)
     file.write_text("id,symbol,date,value\nt-1,AMD,3 March 2020,4\n")
     run("journal", "outcomes", "gauge", file, "--where", "symbol,date", *server.journal)
     table = exported(server, "gauge", tmp_path / "all.csv", "--labelled")

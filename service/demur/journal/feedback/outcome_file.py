@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from demur.errors import DataError, DemurError, listed
+from demur.errors import DataError, DemurError, listed, quoted
 from demur.files.tables import open_table
 from demur.files.tables.table import Chunk, Table
 from demur.journal import contexts, versions
@@ -20,6 +20,7 @@ from demur.pipeline.context import Context, is_iso_date, key_of
 from demur.pipeline.names import loose
 
 _ROWS_AT_ONCE = 2000
+_LARGEST_SERIAL = 80_000  # a spreadsheet's count of days since 1900
 
 
 class Options(NamedTuple):
@@ -78,7 +79,7 @@ def _read(
     numbers, texts = (places, values) if as_text else (places + values, [])
     for chunk in table.chunks(numbers, [*names, *texts], dates, rows=_ROWS_AT_ONCE):
         keys = {it: chunk.texts[it] for it in names}
-        keys |= {it: list(map(_iso, chunk.times[it].tolist())) for it in dates}
+        keys |= {it: _dates(chunk, it) for it in dates}
         rows, given = [], []
         for index, cells in enumerate(chunk.numbers.tolist()):
             own = dict(zip(values, cells[len(places) :], strict=False))
@@ -128,6 +129,17 @@ def _where_columns(table: Table, sent: Context, values: Sequence[str]) -> list[s
             f"It has {listed(table.columns)}."
         )
     return columns
+
+
+def _dates(chunk: Chunk, column: str) -> list[str | None]:
+    times = chunk.times[column].tolist()
+    for index, seconds in enumerate(times):
+        if 0 < seconds < _LARGEST_SERIAL:
+            raise DataError(
+                f"{chunk.where(index)} has the plain number {seconds:g} for {quoted(column)}, "
+                "and rows were sent with dates. Format that column as dates, and save it again."
+            )
+    return list(map(_iso, times))
 
 
 def _iso(seconds: float) -> str | None:
