@@ -65,13 +65,15 @@ def test_a_bundles_own_columns_are_used_unasked(tmp_path):
     frame.loc[frame.site == "South", "y"] += 1.5
     said = judged(by_site, frame)["verdict"]
     assert said["state"] == "broken" and "trades of 'South'" in said["text"]
-    assert said["subgroups"]["North"]["state"] != "broken" and len(said["subgroups"]) == 2
+    assert said["subgroups"]["North"]["state"] != "broken"
+    assert [said["subgroups"][it]["state"] for it in ("Wild", "Tiny")] == ["none", "none"]
     assert "no trades" in judged(by_site, frame.drop(columns="site"))["verdict"]["text"]
 
     shifted = frame.assign(c=frame.c - 2 * (frame.site == "North"))
     drift = judged(by_site, frame, shifted=shifted)["shifted"]["drift"]
     moved = {(it["subgroup"], it["signal"], it["direction"]) for it in drift["moved"]}
     assert ("North", "risk", "lower") in moved and {it[0] for it in moved} == {"North"}
+    assert "can miss even a large shift in 'Tiny'," in drift["caveat"]
 
 
 @pytest.mark.parametrize("number", ["1", "2"])
@@ -82,6 +84,14 @@ def test_shifted_rows_show_drift_and_sorted_ones_do_not(version, number):
     drift = judged(model, frame, shifted=other.assign(c=other.c + 3))["shifted"]["drift"]
     assert drift["against"] == {"1": "labelled", "2": "calibration"}[number]
     assert drift["moved"][0]["text"].startswith("novelty is higher, shown after")
+
+
+def test_dates_without_separators_are_dates():
+    times = np.array([20240131.0, 20240201, 20240229])
+    assert {k: len(it) for k, it in periods_of(times, "month").items()} == {
+        "2024-01": 1,
+        "2024-02": 2,
+    }
 
 
 def test_plain_numbers_are_cut_into_equal_parts():

@@ -59,6 +59,14 @@ def test_context_reaches_the_gate_by_every_way_in(server, pairs):
     assert [it.decision for it in reply.predictions] == expected
 
 
+def test_a_context_may_repeat_its_row_but_not_contradict_it(server):
+    rows = [dict(zip(labelled.FEATURES, CALM, strict=True)) | it for it in SITES]
+    assert decided(server.predict("sites", rows, context=SITES)) == DECISIONS
+    assert decided(server.predict("sites", rows[:1], context={"SITE": "north"})) == ["trade"]
+    refusal = server.predict("sites", rows, context=SITES[::-1])
+    assert refusal.status_code == 422 and "in the order of the rows" in refusal.text
+
+
 def test_a_tensor_for_each_column_may_hold_the_context(server):
     tensors = [
         {"name": name, "shape": [2], "datatype": "FP32", "data": [value] * 2}

@@ -36,7 +36,7 @@ def exported(server, model, path, *options):
     return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
-def test_an_outcome_names_its_row_by_context_however_that_is_spelled(server, tmp_path):
+def test_an_outcome_names_its_row_by_context_however_that_is_spelled(server, tmp_path, caplog):
     server.predict("gauge", [SURE] * 3, id="monday", context=DAY)
     server.predict("gauge", [SURE], id="tuesday", context={"symbol": "AMD", "date": "2020-03-03"})
     where = {"Symbol": "amd ", "DATE": "2020-03-02T01:00:00+01:00"}
@@ -60,7 +60,10 @@ def test_an_outcome_names_its_row_by_context_however_that_is_spelled(server, tmp
     file.write_text("symbol,date,value\nAMD,43893,4\n")
     with pytest.raises(DemurError, match="line 2 has the plain number 43893 for 'date'"):
         run("journal", "outcomes", "gauge", file, *server.journal)
-    file.write_text("id,symbol,date,value\nt-1,AMD,3 March 2020,4\n")
+    file.write_text("id,symbol,date,value\nt-1,AMD,20200303,4\n")
+    with pytest.raises(DemurError, match="no answer"):
+        run("journal", "outcomes", "gauge", file, *server.journal)
+    assert "give --where" in caplog.text
     run("journal", "outcomes", "gauge", file, "--where", "symbol,date", *server.journal)
     table = exported(server, "gauge", tmp_path / "all.csv", "--labelled")
     assert table[["symbol", "date", "y"]].values.tolist() == [
@@ -84,7 +87,7 @@ def test_a_case_and_the_export_keep_the_context_as_text(server, tmp_path):
     assert line["a"] == "1.2" and line["context_a"].startswith("nul")
 
 
-def test_targets_may_come_apart_and_an_amendment_keeps_both_values(server, tmp_path):
+def test_targets_may_come_apart_and_an_amendment_keeps_both_values(server, tmp_path, caplog):
     def figures(outcome):
         counts = send(server, "pair", {"where": {"case": 1}} | outcome).json()
         it = standing(server, "pair")
@@ -94,8 +97,13 @@ def test_targets_may_come_apart_and_an_amendment_keeps_both_values(server, tmp_p
     new = {"recorded": 1, "repeated": 0}
     assert figures({"value": {"y": 0.2}}) == (new, 1, 1, 0)
     file = tmp_path / "later.csv"
-    file.write_text("case,z\n1.0,50\n")
+    file.write_text("case,z,why\n1.0,50,0.2\n")
     run("journal", "outcomes", "pair", file, *server.journal)
+    assert "no column for 'y', which stays unknown. It has 'why'" in caplog.text
+    with demur.Client(server.url) as client:
+        partial = {"where": {"case": 1}, "value": {"y": float("nan"), "z": 50}}
+        assert client.record_outcomes("pair", [partial])["repeated"] == 1
+    assert "the keys 'case'" in send(server, "pair", {"where": {"cas": 1}, "value": 1}).text
     assert figures({"value": [0.2, None]}) == ({"recorded": 0, "repeated": 1}, 1, 1, 1)
     for fault, code in [
         ({"value": {"z": 0.05}}, "conflict"),

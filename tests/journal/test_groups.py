@@ -61,6 +61,7 @@ def test_a_terrible_day_is_one_piece_of_evidence_however_it_comes(models, dated)
         assert not tripped(server, outcomes[20::2] + outcomes[21::2], at_once=130)
         assert standing(server, "days")["live_error"] == pytest.approx(0.075)
         assert tripped(server, ask_days(server, np.ones((5, 20)), 40, dated))
+    assert server.log.count("lack the context") == (not dated)
 
 
 def test_a_day_that_was_asked_about_row_by_row_is_still_one(models):
@@ -132,6 +133,12 @@ def test_one_bad_site_stops_alone_until_a_person_says_otherwise(models, new_jour
         run("journal", "reset", "sites", "--version", 2, "--subgroup", "SOUTH", "--journal", url)
         assert decisions(server) == ["abstain", "trade"]
         assert server.http.post("/v1/models/sites/breaker/reset?subgroup=x").status_code == 404
+        assert server.http.post("/v1/models/sites/breaker/reset?site=South").status_code == 422
+        said = run(
+            "journal", "reset", "sites", "--version", 2, "--subgroup", "South", "--journal", url
+        )
+        assert "hasn't tripped in 'South'" in said
+        assert decisions(server) == ["abstain", "trade"]
         assert server.http.post("/v1/models/sites/breaker/reset").json()["was_tripped"]
         assert decisions(server) == ["trade", "trade"]
 
@@ -168,6 +175,8 @@ def test_drift_shows_by_site_without_outcomes_and_stops_nothing(models, new_jour
         assert ("risk", "lower") in [(it["signal"], it["direction"]) for it in moved]
         assert decisions(server) == ["trade", "trade"]
         assert "SHOWN: risk is lower in 'South'" in run("journal", "status", "--journal", url)
+        ask_sites(server, "Tiny", 7)
+        assert "'Tiny', for lack of" in standing(server, "sites")["drift"]["caveat"]
         spoil(server, "North")
         assert server.metric("demur_drift") == 1
         run("journal", "reset", "sites", "--drift", "--journal", url)

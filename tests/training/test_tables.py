@@ -1,11 +1,15 @@
 """From a table as it comes, through the real command, to a real server."""
 
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import demur
 from demur.errors import DemurError
+from demur_export.training.columns import Column
+from demur_export.training.doubts import about_feature
 from support.commands import run, run_json
 from support.labelled import saved
 from support.server import Server
@@ -114,6 +118,13 @@ def test_files_frames_and_the_client_agree(model, server, tmp_path):
     with demur.Client(server.url) as client:
         answers = client.predict("cost", frame[list(ROW)]).predictions
     assert [it.mean for it in answers] == pytest.approx(expected)
+
+
+def test_a_repeating_id_that_stays_a_feature_is_pointed_out():
+    visits = Counter({f"P{at}": 3 for at in range(100)})
+    assert Column("patient", visits).why_useless(named=False) is None
+    assert "may be an id" in next(about_feature(Column("patient", visits)))
+    assert not list(about_feature(Column("ward", visits)))
 
 
 def test_the_documented_example_runs(model, server):

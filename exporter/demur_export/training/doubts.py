@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from demur.errors import listed, quoted
+from demur.files.column_names import names_ids
 from demur.files.tables.cells import PLAIN_NUMBERS
 from demur.pipeline.inputs.categories import category_key
-from demur_export.training.columns import Column
+from demur_export.training.columns import FEW, Column
 
 AS_CODES = "If it holds codes, put a letter before each, so that they become categories."
 
@@ -16,6 +17,11 @@ _PUNCTUATION = " .,;:!?'\"`*\0\u200b\ufeff"
 
 def about_feature(column: Column) -> Iterator[str]:
     name = quoted(column.name)
+    if names_ids(column.name) and len(column.cells) > FEW:
+        yield (
+            f"{name} may be an id, and is used as a feature, so rows with a new one may abstain. "
+            "To leave it out, name the other columns with --features."
+        )
     if not column.holds_numbers:
         yield from _about_categories(column, column.categories())
     elif any(it.isdigit() and it[0] == "0" != it for it in column.cells):

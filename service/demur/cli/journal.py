@@ -80,7 +80,8 @@ def _drift_lines(drift: dict[str, Any] | None) -> list[str]:
     if drift is None:
         return ["  drift     not tested: calibrate the model to have it tested"]
     shown = [f"  drift     SHOWN: {it['text']}" for it in drift["moved"]]
-    return shown or [f"  drift     none shown in {drift['rows']:,} rows"]
+    caveat = [f"            {drift['caveat']}"] if drift["caveat"] else []
+    return (shown or [f"  drift     none shown in {drift['rows']:,} rows"]) + caveat
 
 
 def _subgroup(it: dict[str, Any]) -> str:
@@ -180,15 +181,16 @@ def reset(
 
     if drift and subgroup is not None:
         raise DataError("--drift clears the warnings of all subgroups. Leave out --subgroup.")
+    where = "" if subgroup is None else f" in {quoted(subgroup)}"
     with _open(journal) as database:
         if drift:
             shown = drifts.reset_model(database, _name(model), version)
-            print("The test for drift starts afresh." if shown else "No drift had been shown.")
+            afresh = "The test for drift starts afresh, where it had shown any."
+            print(afresh if shown else "No drift had been shown.")
         elif stopped := status.reset_model(database, _name(model), version, subgroup):
-            where = "" if subgroup is None else f" in {quoted(subgroup)}"
             print(f"Version {stopped} may trade again{where}.")
         else:
-            print("The breaker hasn't tripped.")
+            print(f"The breaker hasn't tripped{where}.")
 
 
 @app.command()

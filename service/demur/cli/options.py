@@ -21,11 +21,17 @@ FanoutOption = Annotated[
 Decimal = Annotated[
     str | None, Option(metavar=".|,", help="The decimal mark, where 1,234 could be read both ways.")
 ]
-Target = Annotated[str, Option(metavar="COL", help="The column(s) with the true answers.")]
+Target = Annotated[
+    str, Option(metavar="COL", help="The column with the true answers, or several as a,b.")
+]
 Out = Annotated[Path, Option(help="models/NAME. Its next version is written.")]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same members.")]
 Tolerance = Annotated[
-    str | None, Option(metavar="X", help="For regression: the distance that counts as an error.")
+    str | None,
+    Option(
+        metavar="X",
+        help="For regression: the distance that is an error, or one for each target as X,Y.",
+    ),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Devices = Annotated[

@@ -33,7 +33,10 @@ def strange_rows(predictor: Predictor, found: Assessment, name: str) -> str | No
     if novel.mean() <= _MANY_NOVEL:
         return None
     blamed = Counter(predictor.signals["novelty"].blame(found.rows, np.flatnonzero(novel)))
+    advice = "Check the columns' units and scaling."
+    if np.isinf(found.signals["novelty"][novel]).mean() > 0.5:
+        advice = "They have categories that training never held. An id should not be a feature."
     return (
         f"{novel.mean():.0%} of the rows of {name} are unlike the training rows, most of all in "
-        f"{listed([it for it, _ in blamed.most_common(3)])}. Check the columns' units and scaling."
+        f"{listed([it for it, _ in blamed.most_common(3)])}. {advice}"
     )

@@ -1,7 +1,6 @@
 """Finds a column of dates or ids that repeats, which is a sign that rows aren't independent."""
 
 import contextlib
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,16 +8,12 @@ import numpy as np
 from demur.arrays import Ints
 from demur.bundle.manifest import Manifest
 from demur.errors import DataError, quoted
+from demur.files.column_names import names_ids, names_times
 from demur.files.labelled import Columns
 from demur.files.sources import Source
 from demur.files.tables.spellings import is_date, read_number
 from demur.offline.calibration.dependence import lies_within
-from demur.pipeline.names import loose
 
-_TIME_NAME = re.compile(r"\b(date|day|time|timestamp|datetime)$")
-_ID_NAME = re.compile(
-    r"\b(id|mrn)\b|^(patient|subject|person|customer|account)( ?(id|no|number))?$"
-)
 _MOST_COLUMNS, _FIRST_ROWS = 30, 100
 _REPEATED = 0.05  # of the rows, that have the value of an earlier one
 _MANY_NAMES = 50  # fewer are more like categories than ids
@@ -52,10 +47,9 @@ def unnamed_groups(source: Source, manifest: Manifest, columns: Columns) -> Iter
 
 
 def _by_name(column: str) -> str | None:
-    words = loose(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column))
-    if _ID_NAME.search(words):
+    if names_ids(column):
         return "--group-column"
-    return "--time-column" if _TIME_NAME.search(words) else None
+    return "--time-column" if names_times(column) else None
 
 
 def _option(source: Source, column: str) -> str | None:

@@ -39,7 +39,7 @@ def read_contexts(given: Any, rows: int, inline: Contexts = ()) -> Contexts:
         found = [read_context(it, row) for row, it in enumerate(each)]
     if any(inline):
         own = list(map(_usable, inline))
-        found = list(map(_joined, own, found)) if found else own
+        found = list(map(_joined, own, found, range(rows))) if found else own
     return found if any(found) else ()
 
 
@@ -81,8 +81,16 @@ def _usable(inline: Mapping[str, Any]) -> Context:
     return {key: it for key, it in values.items() if it is not None}
 
 
-def _joined(inline: Context, given: Context) -> Context:
-    stated = set(map(loose, given))
+def _joined(inline: Context, given: Context, row: int) -> Context:
+    """They must agree, or contexts in the wrong order could take a row past its subgroup's stop."""
+    stated = {loose(key): it for key, it in given.items()}
+    for key, own in inline.items():
+        if key_of(other := stated.get(loose(key), own)) != key_of(own):
+            raise RequestError(
+                f"Row {row} has {quoted(own)} for {quoted(key)}, and its context has "
+                f"{quoted(other)}. Send the contexts in the order of the rows.",
+                row=row,
+            )
     return {**{key: it for key, it in inline.items() if loose(key) not in stated}, **given}
 
 

@@ -5,16 +5,17 @@ the next lies beyond a cut about as often as all rows so far did, which is Póly
 for the luck of a small calibration set. The test bets against the urn, in both directions.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from demur.arrays import Floats
-from demur.bundle.manifest import Fit, Tails
-from demur.errors import quoted
+from demur.bundle.manifest import Fit, Manifest, Tails
+from demur.errors import listed, quoted
 from demur.pipeline.maths.wealth import FALSE_ALARM_CHANCE, unspent, wealth_path
+from demur.pipeline.subgroups import FEWEST_IN_A_SUBGROUP
 
 _DIRECTIONS = ("higher", "lower")
 _SHARES = (0.5, 0.8, 0.95)  # of the calibration rows that lie within each cut
@@ -44,6 +45,15 @@ def usual_tails(names: Sequence[str], signals: Floats) -> dict[str, Tails]:
             cuts = tuple((signed * _SIGNS).tolist())
             found[name] = Tails(rows=len(values), cuts=cuts, beyond=tuple(beyond.tolist()))
     return found
+
+
+def caveat(manifest: Manifest, quiet: Collection[int]) -> str | None:
+    """About the subgroups, by number, that have had rows and shown no drift."""
+    own = (it for number, it in enumerate(manifest.subgroups, 1) if number in quiet)
+    if small := [it.name for it in own if it.independent_rows < FEWEST_IN_A_SUBGROUP]:
+        names = listed(small)
+        return f"The test can miss even a large shift in {names}, for lack of calibration rows."
+    return None
 
 
 class Move(msgspec.Struct):

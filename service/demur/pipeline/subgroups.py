@@ -12,6 +12,8 @@ from demur.pipeline.context import Contexts, key_in, key_of
 Numbers: TypeAlias = Ints | slice
 NONE: Numbers = slice(1)
 
+FEWEST_IN_A_SUBGROUP = 30  # independent rows. Quantiles of fewer are no thresholds.
+
 
 class Subgroups:
     def __init__(self, manifest: Manifest) -> None:

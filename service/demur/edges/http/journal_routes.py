@@ -13,7 +13,7 @@ from demur.edges.http.encode import json_response
 from demur.edges.http.openapi import json_body
 from demur.edges.http.outline import MARKS_A_CONTEXT, Outline
 from demur.edges.http.parse import parse_as
-from demur.errors import DemurError, ForbiddenError, LimitError, NotFoundError, RequestError
+from demur.errors import DemurError, ForbiddenError, LimitError, NotFoundError, RequestError, quoted
 from demur.journal.feedback import drifts, matching, outcomes, status
 from demur.journal.reviews import cases, details
 from demur.server.data_plane import BULKY_BYTES
@@ -21,6 +21,7 @@ from demur.server.recorder import Recorder, VersionRecorder
 from demur.server.service import Service
 
 _PAGE = 1000
+_RESET_QUERY = "Name a version with ?version=N, and one subgroup's stop with ?subgroup=NAME."
 _MARKS_AN_OUTCOME = 9 + MARKS_A_CONTEXT  # brackets and commas, besides one for each target
 Limit = Annotated[int, Query(ge=1, le=_PAGE)]
 After = Annotated[
@@ -89,7 +90,7 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
 
     async def to_reset(name: str, request: Request, version: str | None) -> VersionRecorder:
         if (await body_of(request)).strip() not in (b"", b"{}"):
-            raise RequestError("A reset takes no body. Name a version with ?version=N.")
+            raise RequestError(f"A reset takes no body. {_RESET_QUERY}")
         journal = (await service.registry.find(name, version)).journal
         assert journal
         return journal
@@ -99,6 +100,12 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
         name: str, request: Request, version: str | None = None, subgroup: str | None = None
     ) -> Response:
         journal = await to_reset(name, request, version)
+        # A misspelt key would otherwise end the stops of all subgroups.
+        unknown = request.query_params.keys() - {"version", "subgroup"}
+        if unknown and journal.version.manifest.by:
+            raise RequestError(
+                f"Nothing was reset: {quoted(min(unknown))} is unknown. {_RESET_QUERY}"
+            )
         return json_response(await recorder.run(status.reset, journal.version, subgroup))
 
     @post("/v1/models/{name}/drift/reset", summary="Clear a warning of drift, and test afresh")

@@ -30,7 +30,8 @@ except ImportError:  # it has no wheels for the newest Pythons
     Parser = None  # type: ignore[assignment, misc]
 
 _FORM = (
-    'Send {"instances": [ROW, ...]}, and optionally id, context, on_bad_row, detail and timeout_ms.'
+    'Send {"instances": [ROW, ...]}, and optionally id, context, detail, timeout_ms and '
+    "on_bad_row, which is refuse or abstain."
 )
 _PART = b'{"instances":%b}'
 _KEPT = threading.local()

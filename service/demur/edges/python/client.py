@@ -58,7 +58,8 @@ class Client:
 
     def record_outcomes(self, model: str, outcomes: Iterable[Mapping[str, Any]]) -> dict[str, int]:
         """Each has a `value`, and `id` and `row` or else `where`. The server needs a journal."""
-        return dict(self._call(f"{_path(model, None)}/outcomes", {"outcomes": list(outcomes)}))
+        given = {"outcomes": _with_nulls(list(outcomes))}
+        return dict(self._call(f"{_path(model, None)}/outcomes", given))
 
     def review(self, model: str, id: str, row: int | None = None) -> dict[str, Any]:
         """A held row's case. Its `verdict` is None until a person resolves it."""
@@ -119,6 +120,16 @@ class Client:
 def _path(model: str, version: int | str | None) -> str:
     path = f"/v1/models/{quote(model, safe='')}"
     return path if version is None else f"{path}/versions/{quote(str(version), safe='')}"
+
+
+def _with_nulls(value: Any) -> Any:
+    """A data frame holds NaN for a target that isn't known yet."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {key: _with_nulls(it) for key, it in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_with_nulls, value))
+    return None if is_gap(value) else value
 
 
 def _plain(value: Any) -> Any:

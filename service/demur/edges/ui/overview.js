@@ -66,6 +66,7 @@ function modelCard(model) {
     el("h2", {}, `${model.model}, version ${model.version}`),
     breakerLines(model),
     driftLine(model),
+    model.drift?.caveat && quiet(model.drift.caveat),
     el(
       "div",
       { class: "figures" },

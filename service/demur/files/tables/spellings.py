@@ -69,6 +69,14 @@ def read_time(cell: str) -> Readings:
     return {order: midnight + seconds for order, midnight in _read_date(text).items()}
 
 
+def compact_date(number: float) -> float | None:
+    """Seconds since 1970, for a date such as 20240131, which `read_time` takes for a number."""
+    if 19e6 < number < 22e6 and number == int(number):
+        with suppress(ValueError):
+            return datetime.strptime(f"{number:.0f}", "%Y%m%d").replace(tzinfo=UTC).timestamp()
+    return None
+
+
 def is_date(cell: str) -> bool:
     return not read_time(cell).keys().isdisjoint(_ORDERS)
 

@@ -1,12 +1,15 @@
 """The case against the promises of one version, or of one of its subgroups."""
 
+import logging
 import time
 from collections.abc import Iterator
+from functools import cache
 
 import msgspec
 import sqlalchemy as sa
 
 from demur.bundle.manifest import Grouping
+from demur.errors import quoted
 from demur.journal import answers, contexts
 from demur.journal.feedback.changes import Change, Judgement
 from demur.journal.feedback.matching import Match
@@ -23,6 +26,8 @@ _ALL_TRADES = ""
 
 # By promise, a bet for each way of grouping the rows.
 _decode = msgspec.json.Decoder(dict[str, list[Bet]]).decode
+
+log = logging.getLogger("demur")
 
 
 class Breaker:
@@ -99,6 +104,8 @@ class Breaker:
         if grouping.column and (key := key_in(match.context, grouping.column)):
             term = contexts.term(self._version.model, grouping.column, key)
             return f"#{term:x}", term
+        if grouping.column and grouping.largest > 1:
+            _warn_of_lack(self._version.model, grouping.column)
         return str(match.answer), None
 
     def _begin(
@@ -121,6 +128,15 @@ class Breaker:
         what = f"of '{claim}' rows are traded as another class" if claim else "of trades are wrong"
         where = self._version.within(self.state.number)
         return f"Outcomes show that more than {self._limits[claim] * 100:g}% {what}{where}."
+
+
+@cache
+def _warn_of_lack(model: str, column: str) -> None:
+    log.warning(
+        "Rows of %s lack the context %s, so its breaker counts them together by request.",
+        model,
+        quoted(column),
+    )
 
 
 def _counts(claim: str, it: Judgement | None) -> tuple[int, int]:

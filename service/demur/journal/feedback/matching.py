@@ -9,12 +9,12 @@ from typing import Annotated, Any, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
-from demur.errors import DemurError, NotFoundError, RequestError, quoted
+from demur.errors import DemurError, NotFoundError, RequestError, listed, quoted
 from demur.journal import answers, contexts
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import in_parts
 from demur.journal.versions import Version
-from demur.pipeline.context import Context, read_context
+from demur.pipeline.context import Context, is_iso_date, key_of, read_context
 from demur.pipeline.replies import Prediction
 from demur.pipeline.tasks.task import Truth
 
@@ -52,6 +52,13 @@ class Match:
         return self.answer, self.position
 
     @property
+    def name(self) -> str:
+        """As its outcome named it."""
+        if self.outcome.where:
+            return f"The row with the context {quoted(self.outcome.where, 200)}"
+        return f"Row {self.position} of {quoted(self.id)}"
+
+    @property
     def turn(self) -> Turn:
         """By the time of the answer. Its rows may have come sorted, so they are shuffled."""
         place = f"{self.answer} {self.position}".encode()
@@ -62,7 +69,7 @@ def match(
     connection: sa.Connection, known: dict[int, Version], model: str, given: Sequence[Outcome]
 ) -> list[Match]:
     """In the order given. An error's `row` is the place of the outcome at fault."""
-    table, wanted, matches = sql_tables.answers, _wanted(connection, model, given), []
+    table, wanted, matches = sql_tables.answers, _wanted(connection, known, model, given), []
     columns = [column for column in table.c if column.name != "inputs"]
     for some in in_parts(wanted):
         query = sa.select(*columns).where(table.c.key.in_(some))
@@ -81,7 +88,9 @@ def about(index: int, error: DemurError) -> DemurError:
     return error
 
 
-def _wanted(connection: sa.Connection, model: str, given: Sequence[Outcome]) -> _Wanted:
+def _wanted(
+    connection: sa.Connection, known: dict[int, Version], model: str, given: Sequence[Outcome]
+) -> _Wanted:
     wheres = {index: where for index, it in enumerate(given) if (where := _where(index, it))}
     found = dict(zip(wheres, contexts.find(connection, model, [*wheres.values()]), strict=True))
     table, keys = sql_tables.answers, dict[bytes, int]()
@@ -96,7 +105,8 @@ def _wanted(connection: sa.Connection, model: str, given: Sequence[Outcome]) -> 
         if index in found:
             places = [(a, b) for a, b in found[index] if key in (None, a) and row in (None, b)]
             if len(places) != 1:
-                raise about(index, _not_one(model, wheres[index], len(places)))
+                sent = contexts.recent(connection, known)
+                raise about(index, _not_one(model, wheres[index], len(places), sent))
             ((key, row),) = places
         assert key is not None
         wanted[key][index] = row
@@ -117,11 +127,16 @@ def _where(index: int, it: Outcome) -> Context:
     return where
 
 
-def _not_one(model: str, where: Context, rows: int) -> DemurError:
+def _not_one(model: str, where: Context, rows: int, sent: Context) -> DemurError:
     context = f"the context {quoted(where, 200)}"
-    if not rows:
-        return NotFoundError(f"The journal has no row from {quoted(model)} with {context}.")
-    return RequestError(f"{rows:,} rows have {context}. Add a key, or the answer's `id`.")
+    keys = f"Recent rows have the keys {listed([*sent])}." if sent else "No row has any context."
+    if rows:
+        return RequestError(
+            f"{rows:,} rows have {context}. Add a key, or the answer's `id`. {keys}"
+        )
+    if any(is_iso_date(key_of(it)) for it in sent.values()):
+        keys += " Their dates are written like 2024-01-31."
+    return NotFoundError(f"The journal has no row from {quoted(model)} with {context}. {keys}")
 
 
 def _rows_of(

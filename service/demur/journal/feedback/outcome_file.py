@@ -1,6 +1,7 @@
 """Takes outcomes from a CSV or Parquet file."""
 
 import contextlib
+import logging
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from demur.errors import DataError, DemurError, listed, quoted
 from demur.files.tables import open_table
+from demur.files.tables.spellings import compact_date
 from demur.files.tables.table import Chunk, Table
 from demur.journal import contexts, versions
 from demur.journal.feedback import outcomes
@@ -21,6 +23,8 @@ from demur.pipeline.names import loose
 
 _ROWS_AT_ONCE = 2000
 _LARGEST_SERIAL = 80_000  # a spreadsheet's count of days since 1900
+
+log = logging.getLogger("demur")
 
 
 class Options(NamedTuple):
@@ -76,6 +80,7 @@ def _read(
     dates = [it for it in where if loose(it) in dated]
     names = [it for it in where if it not in dates] if where else ["id"]
     places = ["row"] if table.find("row") and not where else []
+    _warn_of_unused(table, targets, [*values, *dates, *names, *places], sent)
     numbers, texts = (places, values) if as_text else (places + values, [])
     for chunk in table.chunks(numbers, [*names, *texts], dates, rows=_ROWS_AT_ONCE):
         keys = {it: chunk.texts[it] for it in names}
@@ -131,6 +136,30 @@ def _where_columns(table: Table, sent: Context, values: Sequence[str]) -> list[s
     return columns
 
 
+def _warn_of_unused(table: Table, targets: list[str], used: list[str], sent: Context) -> None:
+    """Where a column that is passed over may be the one that was meant."""
+    taken = set(map(table.find, used))
+    unused = [it for it in table.columns if it not in taken]
+    if unused and (lacking := [it for it in targets if not table.find(it)]):
+        log.warning(
+            "%s has no column for %s, which stays unknown. It has %s, which isn't used.",
+            table.name,
+            listed(lacking),
+            listed(unused),
+        )
+    if (
+        "id" in used
+        and "row" not in used
+        and (keys := [it for it in sent if table.find(it) in unused])
+    ):
+        log.warning(
+            "The column 'id' of %s is taken for the id of an answer. To name rows by their "
+            "context, give --where %s.",
+            table.name,
+            quoted(",".join(keys)),
+        )
+
+
 def _dates(chunk: Chunk, column: str) -> list[str | None]:
     times = chunk.times[column].tolist()
     for index, seconds in enumerate(times):
@@ -139,12 +168,12 @@ def _dates(chunk: Chunk, column: str) -> list[str | None]:
                 f"{chunk.where(index)} has the plain number {seconds:g} for {quoted(column)}, "
                 "and rows were sent with dates. Format that column as dates, and save it again."
             )
-    return list(map(_iso, times))
+    return [_iso(compact_date(it) or it) for it in times]
 
 
 def _iso(seconds: float) -> str | None:
     with contextlib.suppress(ValueError, OverflowError, OSError):  # a gap, or no date at all
-        return datetime.fromtimestamp(seconds, UTC).isoformat()
+        return key_of(datetime.fromtimestamp(seconds, UTC).isoformat())
     return None
 
 

@@ -21,7 +21,7 @@ from demur.pipeline.tasks.task import Truth, shown
 
 Seen: TypeAlias = dict[Place, Truth]
 
-_HOW_TO_AMEND = "To correct it, send it as an amendment, and say why."
+_HOW_TO_AMEND = 'To correct it, add "amend": true and a "why", or for a file --amend and --why.'
 
 
 def record(database: Database, model: str, given: Sequence[Outcome]) -> dict[str, int]:
@@ -68,7 +68,7 @@ def _changes(connection: sa.Connection, matches: list[Match], seen: Seen) -> lis
         change = Change.of(match, before)
         # Two amendments of one row would have no order.
         if change.amends and (not match.outcome.amend or match.place in seen):
-            row, value = f"Row {match.position} of {quoted(match.id)}", quoted(shown(before))
+            row, value = match.name, quoted(shown(before))
             advice = "Send one correction for it." if match.outcome.amend else _HOW_TO_AMEND
             conflict = ConflictError(f"{row} already has the outcome {value}. {advice}")
             raise matching.about(match.index, conflict)

@@ -24,7 +24,10 @@ def usual_gate(
     signals: Mapping[str, Floats], targets: Sequence[str], under_promise: bool = False
 ) -> Thresholds:
     if "novelty" in signals and not np.isfinite(signals["novelty"]).any():
-        raise UnprovenError("Every row has a category that training never held", "Check the data.")
+        raise UnprovenError(
+            "Every row has a category that training never held",
+            "Check the data. If a feature is an id, train again without it, by --features.",
+        )
     return fitted(signals, targets, under_promise)
 
 

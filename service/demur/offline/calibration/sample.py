@@ -11,9 +11,9 @@ from demur.files.labelled import Labelled
 from demur.offline.calibration.dependence import Dependence, keys
 from demur.offline.calibration.request import Request
 from demur.pipeline.maths.conformal import rows_needed
+from demur.pipeline.subgroups import FEWEST_IN_A_SUBGROUP
 
 MAX_SUBGROUPS = 1000
-_FEWEST_IN_A_SUBGROUP = 30  # independent rows. Quantiles of fewer are no thresholds.
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Sample:
 
     def too_small(self, request: Request) -> str | None:
         """To be a subgroup."""
-        needed = max(rows_needed(request.coverage), _FEWEST_IN_A_SUBGROUP)
+        needed = max(rows_needed(request.coverage), FEWEST_IN_A_SUBGROUP)
         if self.dependence.effective >= needed:
             return None
         return f"It is too small: a subgroup needs {needed} rows, and it has {self.counted}."

@@ -6,6 +6,7 @@ import numpy as np
 
 from demur.arrays import Floats, Ints
 from demur.errors import DataError, listed, quoted
+from demur.files.tables.spellings import compact_date
 
 # Each with its length in days, longest first.
 _PERIODS = {"year": 365, "quarter": 91, "month": 30, "week": 7, "day": 1}
@@ -21,6 +22,8 @@ def periods_of(times: Floats, period: str | None) -> dict[str, Ints]:
     if period not in (None, *_PERIODS):
         raise DataError(f"--period is {quoted(period)}. Give one of {listed([*_PERIODS])}.")
     distinct, places = np.unique(times, return_inverse=True)
+    if None not in (dates := list(map(compact_date, distinct.tolist()))):
+        distinct = np.array(dates)
     if _SECONDS[0] < abs(distinct).max() < _SECONDS[1]:
         days = (distinct[-1] - distinct[0]) / _DAY
         fitting = (name for name, length in _PERIODS.items() if days >= (_FEWEST - 0.1) * length)

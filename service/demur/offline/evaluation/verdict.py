@@ -16,6 +16,7 @@ from demur.pipeline.replies import TRADE
 from demur.pipeline.tasks.task import Tolerance
 
 _MOST_NAMED = 3
+_NEVER_TRADES = {"trades": 0, "error": None, "low": 0.0, "high": 1.0, "state": "none"}
 
 Claims = Mapping[str, Sequence[Claim]]  # by period or subgroup
 
@@ -45,7 +46,10 @@ def verdict(
     }
     said = _overall(whole, by_period, by_subgroup, seen, _counting(judged))
     parts = {"periods": by_period, "subgroups": by_subgroup}
-    return said | {kind: _listed(own, seen) for kind, own in parts.items() if own}
+    said |= {kind: _listed(own, seen) for kind, own in parts.items() if own}
+    for it in predictor.manifest.subgroups:
+        said["subgroups"].setdefault(it.name, dict(_NEVER_TRADES))
+    return said
 
 
 def _judged(predictor: Predictor, found: Assessment, data: Labelled) -> Judged:
@@ -92,7 +96,9 @@ def _counting(judged: Judged) -> str:
     if judged.worth < 1:
         return f" As in calibration, {1 / judged.worth:.1f} rows count as one."
     if judged.dependence.groupings:
-        return f" The rows count as {judged.dependence.independent:,} independent ones."
+        return (
+            f" Together, all the rows count as {judged.dependence.independent:,} independent ones."
+        )
     return ""
 
 

@@ -72,8 +72,8 @@ def verdicts(title: str, parts: Mapping[str, Facts]) -> Grid:
             name,
             shown("rows", it["trades"]),
             shown("error", it["error"]),
-            f"{it['low']:.1%} to {it['high']:.1%}",
-            it["state"],
+            f"{it['low']:.1%} to {it['high']:.1%}" if it["trades"] else "-",
+            "never trades" if it["state"] == "none" else it["state"],
         ]
         for name, it in parts.items()
     ]
@@ -90,6 +90,10 @@ def parts_of_verdict(evidence: Facts) -> list[Grid]:
 
 
 def drift(facts: Facts) -> str:
+    return " ".join(filter(None, [_moves(facts), facts["caveat"]]))
+
+
+def _moves(facts: Facts) -> str:
     if not facts["shown"]:
         return f"No drift from the {facts['against']} rows is shown."
     moves = [it["text"] for it in facts["moved"]]

@@ -59,6 +59,8 @@ class TensorInput(InputKind):
         key = unknown[0] if unknown else next(lacking)
         problem = "has the unknown key" if unknown else "lacks"
         message = f"Row {index} {problem} {quoted(key)}. The model takes {listed(names)}."
+        if unknown and self.context_columns:
+            message += f" A row may also hold the context {listed(self.context_columns)}."
         return RowError(message, row=index, feature=key[:200])
 
 
