@@ -13,7 +13,7 @@ from benchmarks import harness
 
 _ROOT = Path(__file__).parents[1]
 _LOADS = [(1, 1), (1, 64), (256, 4)]  # rows in a request, and requests at a time
-_ROUNDS, _SECONDS = 16, 1
+_STARTS, _ROUNDS, _SECONDS = 8, 4, 1
 
 
 @contextlib.contextmanager
@@ -34,11 +34,11 @@ def compared(earlier: Path, journal: bool, rows: int, connections: int) -> str:
     row = next(list(it["row"].values()) for it in cases if it["decision"] == "trade")
     body, ratios = json.dumps({"instances": [row] * rows}).encode(), []
     # One process can be lucky for its whole life, so each pair is started several times.
-    for _ in range(4):
+    for _ in range(_STARTS):
         with served(_ROOT, journal, body) as now, served(earlier, journal, body) as then:
             for url in (now, then):
                 harness.wrk(url, body, connections, _SECONDS)
-            for turn in range(_ROUNDS // 4):
+            for turn in range(_ROUNDS):
                 order = (now, then) if turn % 2 else (then, now)
                 rates = {it: harness.wrk(it, body, connections, _SECONDS) for it in order}
                 ratios.append(rates[now].per_second / rates[then].per_second)

@@ -137,10 +137,11 @@ class Call:
         self._require_time()
 
         # Batch, members and gate. The metrics and any shadow see the batch before it is answered.
-        predictions, self.signals = [], []
         if len(self.rows):
             served.batcher.submit(self)
             predictions = yield None
+        else:
+            predictions, self.signals = [], []
         if it.faults:
             predictions = bad_rows.with_abstentions(served.ensemble.task, predictions, it.faults)
             served.metrics.count_bad_rows(len(it.faults))
