@@ -38,7 +38,7 @@ def read_contexts(given: Any, rows: int, inline: Contexts = ()) -> Contexts:
             )
         found = [read_context(it, row) for row, it in enumerate(each)]
     if any(inline):
-        own = list(map(_usable, inline))
+        own = list(map(usable, inline))
         found = list(map(_joined, own, found, range(rows))) if found else own
     return found if any(found) else ()
 
@@ -75,7 +75,7 @@ def _value(sent: Any) -> Value | None:
     return key_of(sent.isoformat()) if hasattr(sent, "isoformat") else None
 
 
-def _usable(inline: Mapping[str, Any]) -> Context:
+def usable(inline: Mapping[str, Any]) -> Context:
     """A value that is no context is left out, so that its row fails or is held back alone."""
     values = {key: None if is_gap(it) else _value(it) for key, it in inline.items()}
     return {key: it for key, it in values.items() if it is not None}

@@ -10,7 +10,7 @@ import numpy as np
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
 from demur.errors import RowError, quoted
-from demur.pipeline.context import Contexts
+from demur.pipeline.context import Contexts, usable
 from demur.pipeline.inputs.categories import Categories
 from demur.pipeline.inputs.kind import Cells
 from demur.pipeline.inputs.tensor import TensorInput
@@ -65,7 +65,8 @@ class TableInput(TensorInput):
             values = rows[:, self._names.index(name)].tolist()
             names = dict(enumerate(self.schema.categories.get(name, ())))
             for own, value in zip(found, values, strict=True):
-                own.setdefault(name, names.get(value) if names else value)
+                if name not in usable(own):  # such as true, which only the feature can read
+                    own[name] = names.get(value) if names else value
         return found
 
     def as_instance(self, cells: Cells) -> Any:
