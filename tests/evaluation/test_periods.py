@@ -65,7 +65,7 @@ def test_a_bundles_own_columns_are_used_unasked(tmp_path):
     frame.loc[frame.site == "South", "y"] += 1.5
     said = judged(by_site, frame)["verdict"]
     assert said["state"] == "broken" and "trades of 'South'" in said["text"]
-    assert said["subgroups"]["North"]["state"] != "broken"
+    assert said["subgroups"]["North"]["state"] != "broken" and len(said["subgroups"]) == 4
     assert [said["subgroups"][it]["state"] for it in ("Wild", "Tiny")] == ["none", "none"]
     assert "no trades" in judged(by_site, frame.drop(columns="site"))["verdict"]["text"]
 

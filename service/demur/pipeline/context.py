@@ -110,13 +110,13 @@ def key_in(context: Context, column: str | None) -> str:
     return next((key_of(it) for key, it in context.items() if loose(key) == loose(column)), "")
 
 
-def is_iso_date(text: str) -> bool:
-    return bool(_DATE.match(text))
+def is_iso_date(value: Value) -> bool:
+    return bool(_DATE.match(key_of(value)))
 
 
 @lru_cache(4096)
 def _key_of_text(text: str) -> str:
-    if is_iso_date(text):
+    if _DATE.match(text):
         with contextlib.suppress(ValueError, OverflowError):
             moment = datetime.fromisoformat(text)
             moment = moment.astimezone(UTC).replace(tzinfo=None) if moment.tzinfo else moment

@@ -5,7 +5,7 @@ the next lies beyond a cut about as often as all rows so far did, which is Póly
 for the luck of a small calibration set. The test bets against the urn, in both directions.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -45,15 +45,6 @@ def usual_tails(names: Sequence[str], signals: Floats) -> dict[str, Tails]:
             cuts = tuple((signed * _SIGNS).tolist())
             found[name] = Tails(rows=len(values), cuts=cuts, beyond=tuple(beyond.tolist()))
     return found
-
-
-def caveat(manifest: Manifest, quiet: Collection[int]) -> str | None:
-    """About the subgroups, by number, that have had rows and shown no drift."""
-    own = (it for number, it in enumerate(manifest.subgroups, 1) if number in quiet)
-    if small := [it.name for it in own if it.independent_rows < FEWEST_IN_A_SUBGROUP]:
-        names = listed(small)
-        return f"The test can miss even a large shift in {names}, for lack of calibration rows."
-    return None
 
 
 class Move(msgspec.Struct):
@@ -107,3 +98,17 @@ class Drift(msgspec.Struct):
         self.rows, self.moved = self.rows + len(values), self.moved + new
         self.beyond, self.wealth = counts[-1].tolist(), wealth[-1].tolist()
         return new
+
+
+def findings(manifest: Manifest, tests: Mapping[int, Drift]) -> dict[str, Any]:
+    """What the tests show. They are given by the number of their subgroup."""
+    moved, weak = [], []
+    for number, test in tests.items():
+        own = manifest.subgroups[number - 1] if number else None
+        moved += [it.facts(own.name if own else None) for it in test.moved]
+        if own and own.independent_rows < FEWEST_IN_A_SUBGROUP and test.rows and not test.moved:
+            weak.append(own.name)
+    caveat = (
+        f"The test can miss even a large shift in {listed(weak)}, for lack of calibration rows."
+    )
+    return {"shown": bool(moved), "moved": moved, "caveat": caveat if weak else None}

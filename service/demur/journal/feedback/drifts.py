@@ -11,7 +11,7 @@ from demur.journal.states import State
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
 from demur.pipeline.context import Contexts
-from demur.pipeline.drift import Drift, caveat
+from demur.pipeline.drift import Drift, findings
 from demur.pipeline.predictor import Signals
 
 Seen = tuple[Signals, Contexts]  # of one request's rows
@@ -48,12 +48,8 @@ def observe(
 def facts(version: Version, own: dict[int, State]) -> dict[str, Any] | None:
     if not is_tested(version):
         return None
-    names = version.subgroups.names
-    moved = [it.facts(names[at]) for at, state in own.items() for it in state.watch.drift.moved]
-    rows = sum(it.watch.drift.rows for it in own.values())
-    quiet = {at for at, it in own.items() if it.watch.drift.rows and not it.watch.drift.moved}
-    warning = caveat(version.manifest, quiet)
-    return {"rows": rows, "shown": bool(moved), "moved": moved, "caveat": warning}
+    tests = {number: it.watch.drift for number, it in own.items()}
+    return {"rows": sum(it.rows for it in tests.values()), **findings(version.manifest, tests)}
 
 
 def reset_model(database: Database, model: str, version: str | None) -> bool:

@@ -14,7 +14,7 @@ from demur.journal import answers, contexts
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import in_parts
 from demur.journal.versions import Version
-from demur.pipeline.context import Context, is_iso_date, key_of, read_context
+from demur.pipeline.context import Context, is_iso_date, read_context
 from demur.pipeline.replies import Prediction
 from demur.pipeline.tasks.task import Truth
 
@@ -134,7 +134,7 @@ def _not_one(model: str, where: Context, rows: int, sent: Context) -> DemurError
         return RequestError(
             f"{rows:,} rows have {context}. Add a key, or the answer's `id`. {keys}"
         )
-    if any(is_iso_date(key_of(it)) for it in sent.values()):
+    if any(map(is_iso_date, sent.values())):
         keys += " Their dates are written like 2024-01-31."
     return NotFoundError(f"The journal has no row from {quoted(model)} with {context}. {keys}")
 

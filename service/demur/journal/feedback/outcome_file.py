@@ -76,11 +76,13 @@ def _read(
     values = [it for it in targets if table.find(it)]
     where = options.where or _where_columns(table, sent, values)
     # A spreadsheet writes dates in its own way.
-    dated = {loose(name) for name, it in sent.items() if is_iso_date(key_of(it))}
+    dated = {loose(name) for name, it in sent.items() if is_iso_date(it)}
     dates = [it for it in where if loose(it) in dated]
     names = [it for it in where if it not in dates] if where else ["id"]
     places = ["row"] if table.find("row") and not where else []
-    _warn_of_unused(table, targets, [*values, *dates, *names, *places], sent)
+    _warn_of_unused(table, targets, [*values, *dates, *names, *places])
+    if not (where or places):
+        _warn_of_id(table, sent, values)
     numbers, texts = (places, values) if as_text else (places + values, [])
     for chunk in table.chunks(numbers, [*names, *texts], dates, rows=_ROWS_AT_ONCE):
         keys = {it: chunk.texts[it] for it in names}
@@ -136,7 +138,7 @@ def _where_columns(table: Table, sent: Context, values: Sequence[str]) -> list[s
     return columns
 
 
-def _warn_of_unused(table: Table, targets: list[str], used: list[str], sent: Context) -> None:
+def _warn_of_unused(table: Table, targets: list[str], used: list[str]) -> None:
     """Where a column that is passed over may be the one that was meant."""
     taken = set(map(table.find, used))
     unused = [it for it in table.columns if it not in taken]
@@ -147,11 +149,12 @@ def _warn_of_unused(table: Table, targets: list[str], used: list[str], sent: Con
             listed(lacking),
             listed(unused),
         )
-    if (
-        "id" in used
-        and "row" not in used
-        and (keys := [it for it in sent if table.find(it) in unused])
-    ):
+
+
+def _warn_of_id(table: Table, sent: Context, values: Sequence[str]) -> None:
+    """A file that holds context may have an `id` of its own."""
+    taken = {None, *map(table.find, ["id", *values])}
+    if keys := [it for it in sent if table.find(it) not in taken]:
         log.warning(
             "The column 'id' of %s is taken for the id of an answer. To name rows by their "
             "context, give --where %s.",

@@ -4,7 +4,7 @@ import numpy as np
 
 from demur.bundle.manifest import Fit
 from demur.offline.tasks.scoring import Facts
-from demur.pipeline.drift import Drift, caveat, signal_names, usual_tails
+from demur.pipeline.drift import Drift, findings, signal_names, usual_tails
 from demur.pipeline.predictor import Assessment, Predictor
 
 
@@ -16,13 +16,9 @@ def drift_of(predictor: Predictor, usual: Assessment, shifted: Assessment) -> Fa
         tails = usual_tails(names, usual.matrix)
         fits, against = (Fit(independent_rows=len(usual.rows), scores=(), usual=tails),), "labelled"
     numbers = np.broadcast_to(np.arange(len(fits))[shifted.verdict.subgroups], len(shifted.rows))
-    moved, quiet = [], set()
-    for number in np.unique(numbers).tolist():
+    tests = {number: Drift() for number in np.unique(numbers).tolist()}
+    for number, test in tests.items():
         own = shifted.matrix[numbers == number]
         own = own[np.lexsort(own.T)]  # so that the file's order doesn't matter
-        moves = Drift().observe(fits[number], dict(zip(names, own.T, strict=True)), len(fits))
-        moved += [it.facts(predictor.subgroups.names[number]) for it in moves]
-        if not moves:
-            quiet.add(number)
-    warning = caveat(predictor.manifest, quiet)
-    return {"against": against, "shown": bool(moved), "moved": moved, "caveat": warning}
+        test.observe(fits[number], dict(zip(names, own.T, strict=True)), len(fits))
+    return {"against": against, **findings(predictor.manifest, tests)}
