@@ -49,7 +49,7 @@ def market_of(version: Path) -> Market:
     features = rows[list(ensemble.input.schema.features)].to_numpy()
     context = {"symbol": rows.stock.to_numpy(str)}
     data = Labelled("", features, rows[[stocks.TARGET]].to_numpy(), context=context)
-    estimate = ensemble.task.estimate(outputs := ensemble.outputs(features))
+    estimate = ensemble.judge(features, outputs := ensemble.outputs(features)).estimate
     tables = (it.reshape(-1, _STOCKS) for it in (estimate.risk, abs(estimate.mean - data.truth)))
     return Market(ensemble, data, outputs, *tables)
 

@@ -10,9 +10,11 @@ from benchmarks import harness, learning
 from skfolio.datasets import load_sp500_dataset
 
 import demur
+from demur.offline.evaluation import wording
 from demur.pipeline.replies import DECISIONS
 
 TARGET = "next_return"
+_COST = 0.05  # in percent, to open and close a position
 _CRISES = {
     "15 Sep to 30 Nov 2008": ("2008-09-15", "2008-11-30"),
     "20 Feb to 30 Apr 2020": ("2020-02-20", "2020-04-30"),
@@ -59,6 +61,7 @@ def answered(model: Path, rows: pd.DataFrame) -> pd.DataFrame:
         decision=[it.decision for it in answers],
         weight=[it.size for it in answers],
         side=np.sign([it.mean for it in answers]),
+        risk=np.sqrt([it.total_variance for it in answers]),
     )
 
 
@@ -84,7 +87,22 @@ def book(rows: pd.DataFrame, positions: pd.Series | float) -> list[str]:
     drawdown = (1 - wealth / wealth.cummax().clip(lower=1)).max()
     yearly = wealth.iloc[-1] ** (252 / len(daily)) - 1
     figures = (np.mean(np.abs(positions)), yearly, daily.std() * 252**0.5, drawdown)
-    return [f"{it:.1%}" for it in figures]
+    return [*(f"{it:.1%}" for it in figures), f"{daily.mean() / daily.std() * 252**0.5:.2f}"]
+
+
+def with_edge(model: Path, rows: pd.DataFrame) -> str:
+    """What a promise is told, and then what the report finds without one."""
+    held, test = rows.loc["2003":"2006-12-28"].reset_index(), rows.loc["2007":].reset_index()
+    options = {"target": TARGET, "time_column": "date", "edge": _COST}
+    try:
+        demur.calibrate(model, held, **options, max_error=0.49)
+        said = "A promise of 49% is certified."
+    except demur.DemurError as refusal:
+        said = str(refusal)
+    facts = demur.evaluate(demur.calibrate(model, held, **options), test, target=TARGET)
+    grid = wording.books(facts["trading"])
+    lines = [[name, *(f"{it} ({it.interval})" for it in cells)] for name, *cells in grid.rows]
+    return f"{said}\n\n{harness.table(grid.header, lines)}"
 
 
 def main() -> None:
@@ -92,6 +110,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         model, later = fitted(rows, Path(directory)), rows.loc["2007":]
         test = answered(model, later).assign(adaptive=adaptively_covered(model, later))
+        after_costs = with_edge(model, rows)
     lines = [
         [
             name,
@@ -105,14 +124,20 @@ def main() -> None:
         harness.table(["Period", "Coverage, fixed", "Coverage, adaptive", *DECISIONS], lines),
         end="\n\n",
     )
+    # At the gate's mean exposure, which only hindsight knows. It doesn't move a Sharpe ratio.
+    scaled = test.weight.mean() / test.risk / (1 / test.risk).mean()
     books = {
         "Always long": 1.0,
         "Always long, gated": test.weight,
+        "Always long, scaled by volatility": scaled,
         "Predicted direction": test.side,
         "Predicted direction, gated": test.side * test.weight,
+        "Predicted direction, scaled by volatility": test.side * scaled,
     }
     header = ["Position", "Mean exposure", "Annual return", "Volatility", "Worst drawdown"]
+    header.append("Sharpe ratio")
     print(harness.table(header, [[name, *book(test, it)] for name, it in books.items()]))
+    print(f"\n{after_costs}")
 
 
 if __name__ == "__main__":

@@ -91,6 +91,10 @@ class UnprovenError(CalibrationError):
         self.why = f"{finding}. {advice}"
 
 
+class PromiseError(DemurError):
+    status, code = 422, "check-failed"
+
+
 class InferenceError(DemurError):
     status, code = 500, "inference-failed"
 

@@ -40,6 +40,7 @@ def assemble(
         MemberFile(file=file, source=original.label)
         for file, original in zip(files, trial.conversion.originals, strict=True)
     ]
+    fields["format_version"] = 2 if fields["head"] is Head.STUDENT else 1
     fields["provenance"] = _provenance(trial.error, data)
     stored = samples.stored(schema, data.rows if data else None)
     tensors = input_of(schema).tensors

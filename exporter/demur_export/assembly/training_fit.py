@@ -36,6 +36,6 @@ def report_fit(version: Path, source: Source, targets: Sequence[str]) -> None:
             *((~valid).sum(), len(valid)),
         )
     if valid.any():
-        estimate = ensemble.task.estimate(outputs[:, valid])
+        estimate = ensemble.judge(data.rows[valid], outputs[:, valid]).estimate
         for doubt in scoring_of(ensemble.task).training_doubts(estimate, data.truth[valid]):
             log.warning("%s", doubt)

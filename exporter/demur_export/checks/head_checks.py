@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import onnx
 
-from demur.arrays import Floats
+from demur.arrays import Bools, Floats
 from demur.bundle.heads import Head
 from demur.engine.graphs import OUTPUT
 from demur.errors import ExportError
@@ -36,7 +36,15 @@ def check_head(head: Head, conversion: Conversion, answers: Floats, rows_are_rea
         elif head is Head.LOGITS:
             _check_logits(label, finite, graph)
         elif head in (Head.VARIANCE, Head.STD):
-            _check_spreads(label, finite, head, rows_are_real)
+            fix = "If that output is a log-variance, pass --head mean,logvar."
+            negative = np.split(finite, 2, axis=1)[1] < 0
+            _check_rare(f"{label} gives a negative {head.parts[1]}", negative, fix, rows_are_real)
+        elif head is Head.STUDENT:
+            _, scales, dfs = np.split(finite, 3, axis=1)
+            fix = "Return the scale itself, and not its logarithm."
+            _check_rare(f"{label} gives a scale of 0 or less", scales <= 0, fix, rows_are_real)
+            fix = "There is then no variance. Return df as 2 + softplus(x), after mean and scale."
+            _check_rare(f"{label} gives a df of 2 or less", dfs <= 2, fix, rows_are_real)
     if head is Head.LOGITS and rows_are_real and _are_shares(answers):
         log.warning(
             "The members' outputs all lie between 0 and 1, as logits seldom do. If they are "
@@ -44,14 +52,14 @@ def check_head(head: Head, conversion: Conversion, answers: Floats, rows_are_rea
         )
 
 
-def _check_spreads(label: str, values: Floats, head: Head, rows_are_real: bool) -> None:
-    negative = (values[:, values.shape[1] // 2 :] < 0).any(axis=1)
-    problem = f"{label} gives a negative {head.parts[1]} for {negative.mean():.0%} of the"
-    fix = "If that output is a log-variance, pass --head mean,logvar."
-    if negative.mean() > (0.1 if rows_are_real else 0.5):
-        raise ExportError(f"{problem} rows tried. {fix}")
-    if negative.any():
-        log.warning("%s rows tried; such rows abstain. %s", problem, fix)
+def _check_rare(fault: str, found: Bools, fix: str, rows_are_real: bool) -> None:
+    share = found.any(axis=1).mean()
+    if share > (0.1 if rows_are_real else 0.5):
+        raise ExportError(f"{fault} for {share:.0%} of the rows tried. {fix}")
+    if share:
+        log.warning(
+            "%s for %s of the rows tried; such rows abstain. %s", fault, f"{share:.0%}", fix
+        )
 
 
 def _check_logits(label: str, values: Floats, graph: bytes) -> None:

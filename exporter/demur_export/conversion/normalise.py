@@ -27,15 +27,17 @@ def output_order(label: str, head: Head, answers: Sequence[Array]) -> Ints:
         raise ExportError(f"{returned}, as {kinds}. Pick floats with --outputs.")
     if head.classifies and sizes[0] not in (1, *shapes[0]):
         raise ExportError(f"{returned}, and the head {head} needs one value for each class.")
-    if len(answers) == 2 and sizes[0] != sizes[1]:
-        raise ExportError(f"{returned}, and the head {head} needs two outputs of one shape.")
-    if len(answers) < len(head.parts):
-        if not shapes[0] or shapes[0][-1] % 2:
+    parts = len(head.parts)
+    count, pieces = ("two", "halves") if parts == 2 else ("three", "thirds")
+    if len(answers) > 1 and sizes != sizes[:1] * parts:
+        raise ExportError(f"{returned}, and the head {head} needs {count} outputs of one shape.")
+    if len(answers) < parts:
+        if not shapes[0] or shapes[0][-1] % parts:
             raise ExportError(
-                f"{returned}, and the head {head} needs two outputs, or two halves of the last "
-                "axis. For a mean alone, pass --head mean."
+                f"{returned}, and the head {head} needs {count} outputs, or {count} {pieces} of "
+                "the last axis. For a mean alone, pass --head mean."
             )
-        return order.reshape(-1, 2, shapes[0][-1] // 2).swapaxes(0, 1).ravel()
+        return order.reshape(-1, parts, shapes[0][-1] // parts).swapaxes(0, 1).ravel()
     return order
 
 

@@ -11,6 +11,7 @@ _SPELLINGS = {
     "variance": "variance variances var sigma2",
     "logvar": "logvar logvars logvariance logsigma2",
     "std": "std stds stddev sd sigma scale",
+    "df": "df dfs dof nu degreesoffreedom",
     "logstd": "logstd logsigma logscale",
     "logits": "logits logit",
     "probabilities": "probabilities probability probs prob proba outputprobability",
@@ -35,6 +36,8 @@ def choose_outputs(
     if len(names) == 1:
         return [0]
     meanings = [_PARTS.get(re.sub(r"[\W_]", "", name).lower()) for name in names]
+    if head is Head.STUDENT:
+        meanings = ["scale" if it == "std" else it for it in meanings]
     found = {part: meanings.index(part) for part in head.parts if meanings.count(part) == 1}
     if len(found) == len(head.parts):
         if len(head.parts) > 1:
@@ -56,12 +59,14 @@ def _require_no_parameters(
     others = [
         name
         for name, meaning in zip(names, meanings, strict=True)
-        if meaning in (None, Head.LOGITS, Head.PROBABILITIES) and not _ASIDES.search(name)
+        if meaning in {None, "df", Head.LOGITS, Head.PROBABILITIES} - {*head.parts}
+        and not _ASIDES.search(name)
     ]
     if others:
         raise ExportError(
             f"{label} also returns {listed(others)}, which the head {head} would drop. If the "
-            "distribution depends on that, return its whole mean and variance instead. If not, "
+            "distribution depends on that, return its whole mean and variance instead, or for "
+            f"Student's t use the head {Head.STUDENT}. If not, "
             f"pass --outputs with the name of: {', '.join(head.parts)}."
         )
 

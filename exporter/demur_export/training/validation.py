@@ -15,7 +15,8 @@ from demur.errors import DataError
 from demur.files.labelled import Labelled
 from demur.pipeline.maths import scaling, scores
 from demur.pipeline.tasks.classification import probabilities
-from demur.pipeline.tasks.regression import decompose, means_and_variances
+from demur.pipeline.tasks.mixtures import decompose
+from demur.pipeline.tasks.regression import means_and_variances
 
 _FOLDS = 5
 _ENOUGH_ROWS = 1200

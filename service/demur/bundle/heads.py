@@ -9,6 +9,7 @@ class Head(StrEnum):
     VARIANCE = "mean,variance"
     LOGVAR = "mean,logvar"
     STD = "mean,std"
+    STUDENT = "mean,scale,df"
     LOGITS = "logits"
     PROBABILITIES = "probabilities"
 

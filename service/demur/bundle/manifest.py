@@ -3,15 +3,24 @@
 import datetime
 import hashlib
 import json
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from demur.bundle.heads import Head
 from demur.bundle.schema import Record, Schema
 
-# Format 2 adds fields to `calibration` and `promise`, so an export is still of format 1.
+# Format 2 adds what calibration fits, and the head for Student's t. Other exports are of format 1.
 FORMAT_VERSION = 2
+SINCE_FORMAT_2 = {"positive", "cuts", "edge", "noise_curves", "words", "intended_use"}
+COST = "cost"  # the key of context that replaces `edge` for its row
 NOVELTY_FILE = "novelty.npz"
 REPLAY_FILE = "replay.npz"
 TRAINING_ROWS_FILE = "training_hashes.npz"
@@ -57,6 +66,23 @@ class Tails(Record):
     beyond: tuple[int, ...]
 
 
+class Cuts(Record):
+    """On the positive class's probability. Rows from the first up to the second go to a person."""
+
+    rule_out: NonNegativeFloat
+    rule_in: NonNegativeFloat
+
+
+class Curve(Record):
+    """What one input adds to the logarithm of the noise variance. See `pipeline/tasks/noise`."""
+
+    column: NonNegativeInt
+    centre: float
+    scale: PositiveFloat
+    knots: tuple[float, ...]
+    values: tuple[float, ...]
+
+
 class Fit(Record):
     """What was learned from all of the calibration rows, or from those of one subgroup."""
 
@@ -73,6 +99,7 @@ class Subgroup(Fit):
     rows: int
     trade_share: float = 0.0
     gate: Thresholds = Field(default_factory=dict)
+    cuts: Cuts | None = None
     why_held: str | None = Field(default=None, description="Why it has no gate, and never trades.")
 
 
@@ -90,7 +117,7 @@ class Calibration(Fit):
 
 
 class Promise(Record):
-    max_error: Share
+    max_error: Share | None
     confidence: Share
     tolerance: tuple[PositiveFloat, ...] | None
     max_miss: dict[str, Share]
@@ -99,6 +126,18 @@ class Promise(Record):
     errors: int
     on_training_rows: bool = False  # some of them, so that the proof doesn't hold
     by: str | None = None  # it holds in each subgroup that trades
+    positive: str | None = None
+    sensitivity: Share | None = None
+    specificity: Share | None = None
+    edge: NonNegativeFloat | None = None
+
+
+class Bound(NamedTuple):
+    """One share that a promise limits: of all trades, or of the rows of one true class."""
+
+    of_class: str | None
+    limit: float
+    counts_reduce: bool = False  # as an error, where otherwise only `trade` can be one
 
 
 class Manifest(Record):
@@ -109,8 +148,14 @@ class Manifest(Record):
     targets: tuple[str, ...] = Field(min_length=1)
     classes: tuple[str, ...] | None = None
     noise_variance: tuple[NonNegativeFloat, ...] | None = None
+    noise_curves: tuple[tuple[Curve, ...], ...] | None = None  # by target
     temperature: PositiveFloat = 1.0
     variance_scale: tuple[PositiveFloat, ...] | None = None
+    positive: str | None = None
+    cuts: Cuts | None = None
+    edge: NonNegativeFloat | None = Field(default=None, description="The cost of a trade.")
+    words: dict[str, str] = Field(default_factory=dict, description="For people, by decision.")
+    intended_use: str | None = None
     calibration: Calibration | None = None
     promise: Promise | None = None
     gate: Thresholds = Field(default_factory=dict)
@@ -127,7 +172,24 @@ class Manifest(Record):
             raise ValueError("the head mean, and no other, has a noise_variance for each target")
         if any(len(it.scores) != len(self.classes or self.targets) for it in self.fits):
             raise ValueError("calibration needs a score for each class or target")
+        two_classes = len(self.classes or ()) == 2 and self.positive in (self.classes or ())
+        if (self.positive is not None or self.cuts) and not (two_classes and self.cuts):
+            raise ValueError("positive and cuts go together, and name one of two classes")
+        if self.edge is not None and (self.classes or len(self.targets) > 1):
+            raise ValueError("edge belongs to a single number")
         return self
+
+    @property
+    def bounds(self) -> list[Bound]:
+        """All that is promised. That about trades comes first, and no class has two."""
+        if not (it := self.promise):
+            return []
+        found = [Bound(None, it.max_error)] if it.max_error else []
+        found += [Bound(name, limit) for name, limit in it.max_miss.items()]
+        others = (name for name in self.classes or () if name != it.positive)
+        for name, share in ((it.positive, it.sensitivity), (next(others, None), it.specificity)):
+            found += [Bound(name, round(1 - share, 12), True)] if share else []
+        return found
 
     @property
     def subgroups(self) -> tuple[Subgroup, ...]:
@@ -144,10 +206,15 @@ class Manifest(Record):
 
     @property
     def context_columns(self) -> list[str]:
-        """Those that `calibrate` was given, and that live rows should carry."""
+        """Those that `calibrate` was given, which live rows should carry, and any `amounts`."""
         it = self.calibration
         named = [it.by, it.time_column, *it.group_columns] if it else []
-        return list(dict.fromkeys(filter(None, named)))
+        return list(dict.fromkeys([*filter(None, named), *self.amounts]))
+
+    @property
+    def amounts(self) -> list[str]:
+        """The columns of context that hold numbers, and that a row may lack."""
+        return [] if self.edge is None else [COST]
 
     @property
     def fingerprint(self) -> str:

@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from demur.arrays import Array
 from demur.bundle import repository
-from demur.bundle.manifest import FORMAT_VERSION, REPLAY_FILE, Manifest
+from demur.bundle.manifest import FORMAT_VERSION, REPLAY_FILE, SINCE_FORMAT_2, Manifest
 from demur.errors import BundleError, cause, quoted
 
 _RESTORE = "Restore the bundle from a copy, or export it again."
@@ -80,7 +80,9 @@ def stamp(directory: Path) -> object:
 def write(bundle: Bundle, model: Path, check: Callable[[Path], object]) -> Path:
     """Adds the next version to `model`, whole or not at all, if `check` passes on the files."""
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in bundle.files.items()}
-    manifest = bundle.manifest.model_copy(update={"sha256": hashes}).model_dump_json(indent=2)
+    hashed = bundle.manifest.model_copy(update={"sha256": hashes})
+    unknown = SINCE_FORMAT_2 if hashed.format_version == 1 else None  # to the first release
+    manifest = hashed.model_dump_json(indent=2, exclude=unknown)
     files = {**bundle.files, repository.MANIFEST_FILE: f"{manifest}\n".encode()}
     staging = model.parent / f".{model.name}-{uuid.uuid4().hex}"
     try:

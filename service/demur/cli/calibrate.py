@@ -38,6 +38,33 @@ def calibrate(
         str | None,
         Option(metavar="COL", help="Give each subgroup its own thresholds, intervals and promise."),
     ] = None,
+    positive: Annotated[
+        str | None, Option(metavar="CLASS", help="Of two classes, the one to find.")
+    ] = None,
+    sensitivity: Annotated[
+        float | None, Option(metavar="S", help="Promise to find this share of that class.")
+    ] = None,
+    specificity: Annotated[
+        float | None,
+        Option(metavar="P", help="Promise no false alarm for this share of the other."),
+    ] = None,
+    threshold: Annotated[
+        float | None, Option(metavar="T", help="Flag from this probability up, with no promise.")
+    ] = None,
+    edge: Annotated[
+        float | None,
+        Option(metavar="COST", help="Trade a return, at this cost in the target's units."),
+    ] = None,
+    fit_noise: Annotated[
+        bool, Option("--fit-noise", help="Learn how the noise of a `mean` head varies.")
+    ] = False,
+    word: Annotated[
+        list[str] | None,
+        Option(metavar="DECISION=TEXT", help="What /ui and the report call a decision."),
+    ] = None,
+    intended_use: Annotated[
+        str | None, Option(metavar="TEXT", help="Your statement, for the model card.")
+    ] = None,
     decimal: Decimal = None,
 ) -> None:
     """Fit confidence, intervals and the gate to held-out rows, and write the next version."""
@@ -50,7 +77,10 @@ def calibrate(
 
     limits, misses = numbers(tolerance, "--tolerance"), dict(map(_miss, max_miss or ()))
     request = Request(
-        coverage, per_class, read_gate(gate), max_error, confidence, limits, misses, gap, by
+        *(coverage, per_class, read_gate(gate), max_error, confidence, limits, misses, gap, by),
+        *(positive, sensitivity, specificity, threshold, edge, fit_noise),
+        words=dict(map(_word, word or ())),
+        intended_use=intended_use,
     )
     columns = Columns(names(target), group_column or (), time_column, decimal)
     states: dict[str, Any] = {}
@@ -64,16 +94,17 @@ def calibrate(
 
 
 def _compare(data: str, states: dict[str, Any]) -> None:
+    from demur.bundle.words import Words
     from demur.offline.evaluation import wording
 
-    rows = states["before"]["rows"]
+    rows, words = states["before"]["rows"], Words({})
     print(f"On the {rows:,} rows of {data}, which flatter whatever was fitted to them:")
     print_grid(wording.scores({name: facts["ensemble"] for name, facts in states.items()}))
     for name, facts in states.items():
-        print_grid(wording.listing(f"decision, {name}", facts["decisions"]))
+        print_grid(wording.listing(f"decision, {name}", facts["decisions"], words))
     for name, facts in states.items():
         if "by_class" in facts:
-            print_grid(wording.listing(f"true class, {name}", facts["by_class"]))
+            print_grid(wording.listing(f"true class, {name}", facts["by_class"], words))
 
 
 def _miss(text: str) -> tuple[str, float]:
@@ -84,3 +115,8 @@ def _miss(text: str) -> tuple[str, float]:
     except ValueError:
         pass
     raise CalibrationError(f"--max-miss is {quoted(text)}. Write it as CLASS=0.05.")
+
+
+def _word(text: str) -> tuple[str, str]:
+    decision, _, word = text.partition("=")
+    return decision.strip(), word.strip()

@@ -32,8 +32,17 @@ def evaluate(
         str | None, Option(metavar="UNIT", help="year, quarter, month, week or day.")
     ] = None,
     tolerance: Tolerance = None,
+    positive: Annotated[
+        str | None, Option(metavar="CLASS", help="Of two classes, the one to report on finding.")
+    ] = None,
+    edge: Annotated[
+        float | None, Option(metavar="COST", help="Report the profit of a return, at this cost.")
+    ] = None,
     as_json: AsJson = False,
     report: Annotated[Path | None, Option(metavar="out.html", help="Write a report.")] = None,
+    check: Annotated[
+        bool, Option("--check", help="Exit with 1 if the rows break the promise, or there is none.")
+    ] = False,
     decimal: Decimal = None,
 ) -> None:
     """Measure accuracy, calibration and the gate on labelled rows."""
@@ -43,12 +52,14 @@ def evaluate(
     from demur.files.options import names, numbers
     from demur.offline.evaluation import evidence as evaluation
     from demur.offline.evaluation import report as reports
+    from demur.offline.evaluation.check import require_promise
 
     if report:
         reports.check(report)
     columns = Columns(names(target), by or (), time_column, decimal)
     limits = numbers(tolerance, "--tolerance")
-    evidence = evaluation.evaluate(model, data, columns, limits, shifted, adversarial, period)
+    options = evaluation.Options(limits, shifted, adversarial, period, positive, edge)
+    evidence = evaluation.evaluate(model, data, columns, options)
     if as_json:
         print(msgspec.json.format(msgspec.json.encode(evidence)).decode())
     else:
@@ -57,30 +68,48 @@ def evaluate(
         log.warning("%s", warning)
     if report:
         reports.write(report, evidence)
+    if check:
+        require_promise(evidence)
 
 
 def _print(evidence: dict[str, Any]) -> None:
     from demur.bundle.promise_text import promise_text
+    from demur.bundle.words import Words
     from demur.offline.evaluation import wording
 
-    model = evidence["model"]
+    model, words = evidence["model"], Words(evidence["model"]["words"])
     title = f"{model['name']} version {model['version']}, on {evidence['rows']:,} rows of"
     print(printable(f"{title} {evidence['data']}, for {' / '.join(model['targets'])}"))
     if evidence["invalid_rows"]:
         print(f"{evidence['invalid_rows']:,} got an invalid output, and count in no score.")
-    columns = {"ensemble": evidence["ensemble"], "single member": evidence["single_member"]}
-    grids = [wording.scores(columns), wording.listing("decision", evidence["decisions"])]
+    grids = [
+        *wording.quality(evidence),
+        wording.decisions(evidence, words),
+    ]
     if "by_class" in evidence:
-        grids.append(wording.listing("true class", evidence["by_class"]))
-    grids += [wording.groups(column, it) for column, it in evidence.get("by", {}).items()]
-    grids += filter(None, [wording.separations(evidence), wording.sizes(evidence["by_size"])])
-    for grid in [*grids, *wording.parts_of_verdict(evidence)]:
+        grids.append(wording.listing("true class", evidence["by_class"], words))
+    if diagnosis := evidence.get("diagnosis"):
+        grids += [
+            wording.diagnosis(diagnosis),
+            wording.confusion("decision", {"": diagnosis}, words),
+        ]
+        grids += [wording.diagnoses(name, it, diagnosis) for name, it in diagnosis["by"].items()]
+    if "trading" in evidence:
+        grids.append(wording.books(evidence["trading"]))
+    for column, groups in evidence.get("by", {}).items():
+        grids += wording.groups(column, groups, evidence["all_rows"], words)
+    tested = [it for it in ("shifted", "adversarial") if it in evidence]
+    grids += [wording.separation(it, evidence, words) for it in tested]
+    grids += [wording.sizes(evidence["by_size"]), *wording.parts_of_verdict(evidence, words)]
+    for grid in grids:
         print_grid(grid)
     print(f"\n{wording.diversity(evidence['diversity'])}")
     if "adversarial" in evidence:
-        print(wording.attack(evidence["adversarial"]))
+        print(wording.attack(evidence["adversarial"], words))
     if "shifted" in evidence:
         print(printable(wording.drift(evidence["shifted"]["drift"])))
+    for finding in evidence["findings"].values():
+        print(printable(finding["text"]))
     if model["promise"]:
-        print(printable(promise_text(model["promise"])))
+        print(printable(promise_text(model["promise"], words)))
     print(printable(evidence["verdict"]["text"]))

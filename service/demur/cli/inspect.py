@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from demur.bundle.promise_text import promise_text
+from demur.bundle.rule_text import cuts_text, rule_text
+from demur.bundle.words import Words
 from demur.cli.options import AsJson, ModelPath
 from demur.cli.terminal import printable
 from demur.engine.choices import ON_CPU
@@ -57,8 +59,13 @@ def _facts(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "target", _names(model["targets"])
     if model["classes"]:
         yield "classes", _names(model["classes"])
+    if model["intended_use"]:
+        yield "intended use", model["intended_use"]
+    if model["words"]:
+        yield "words", ", ".join(f"{name} is {word}" for name, word in model["words"].items())
     if model["noise_variance"]:
-        yield "noise", ", ".join(f"{value:.4g}" for value in model["noise_variance"])
+        varies = " on average, varying with the inputs" * model["noise_varies"]
+        yield "noise", ", ".join(f"{value:.4g}" for value in model["noise_variance"]) + varies
     if data := provenance["data"]:
         yield "data", f"{data['name']}, {data['rows']:,} rows"
     yield "conversion", f"within {provenance['export_error']:.1e} of the original members' outputs"
@@ -82,10 +89,12 @@ def _calibration(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if model["variance_scale"]:
         yield "", "variances times " + ", ".join(f"{by:.4g}" for by in model["variance_scale"])
     yield "", f"conformal coverage {it['coverage']:g}{' for each class' * it['per_class']}"
-    if model["context"]:
-        yield "context", f"live rows should carry {_names(model['context'])}"
+    if carried := list(filter(None, [it["by"], it["time_column"], *it["group_columns"]])):
+        yield "context", f"live rows should carry {_names(list(dict.fromkeys(carried)))}"
+    if rule := rule_text(model):
+        yield "rule", rule
     if promise := model["promise"]:
-        yield "promise", promise_text(promise)
+        yield "promise", promise_text(promise, Words({}))
         counts = "Of {rows:,} certifying rows, {traded:,} trade, with {errors:,} error(s)."
         yield "", counts.format_map(promise)
 
@@ -94,6 +103,8 @@ def _subgroups(calibration: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for index, it in enumerate(calibration.get("subgroups", ())):
         why = it["why_held"]
         state = f"None trades. {why}" if why else f"{it['trade_share']:.1%} of them trade."
+        if it["cuts"] and not why:
+            state += f" They are flagged {cuts_text(it['cuts'])}."
         yield "subgroups" * (not index), f"{it['name']}: {it['rows']:,} rows. {state}"
     if calibration.get("by"):
         yield "other rows", "human-review, with the reason no-promise, or else by these:"

@@ -61,12 +61,18 @@ def _in_words(it: dict[str, Any]) -> str:
         f"  rows      {it['rows']:,}, {it['outcomes']:,} with outcomes",
         f"  trades    {it['trades']:,}, {it['trades_judged']:,} judged",
         f"  error     {share('live_error')} live, {share('promised_error')} promised",
+        *(
+            f"  {name}  {share(f'live_{name}')} live, {share(f'promised_{name}')} promised"
+            for name in ("sensitivity", "specificity") * (it["positive"] is not None)
+        ),
         f"  coverage  {share('live_coverage')} live, {share('claimed_coverage')} claimed",
         f"  reviews   {it['reviews_open']:,} open",
         f"  breaker   {breaker or ('watching' if it['promise'] else 'no promise to watch')}",
     ]
     if missing := it["missing_for_max_miss"]:
-        lines.append(f"            --max-miss lacks the outcomes of {missing:,} rows held back")
+        lines.append(
+            f"            a promise about a class lacks the outcomes of {missing:,} rows held back"
+        )
     lines += _drift_lines(it["drift"])
     lines += [f"  subgroup  {_subgroup(own)}" for own in it["subgroups"]]
     return "\n".join(map(printable, lines))

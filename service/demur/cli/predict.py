@@ -45,7 +45,7 @@ def predict(
         if as_json:
             write_json(output, ensemble.reply([]), (predictions for _, predictions in parts))
         else:
-            write_csv(output, ensemble.task, kept, parts, detail)
+            write_csv(output, ensemble, kept, parts, detail)
         output.seek(0)
         sys.stdout.buffer.writelines(iter(lambda: output.buffer.read(2**20), b""))
         sys.stdout.flush()

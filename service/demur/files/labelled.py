@@ -76,6 +76,7 @@ class Columns(NamedTuple):
     time: str | None = None
     decimal: str | None = None
     context: Sequence[str] = ()
+    amounts: Sequence[str] = ()  # those of the context that hold numbers
 
 
 def open_labelled(data: Any, manifest: Manifest, columns: Columns) -> Source:
@@ -95,7 +96,8 @@ def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Label
             f"{listed(manifest.targets)}."
         )
     context = [*columns.context, *context_columns(source, manifest)]
-    data = read_rows(source, schema, classes, columns._replace(targets=targets, context=context))
+    columns = columns._replace(targets=targets, context=context, amounts=manifest.amounts)
+    data = read_rows(source, schema, classes, columns)
     if (len(targets) if classes else data.truth.shape[1]) != len(manifest.targets):
         raise DataError(
             f"--target names {listed(targets)}, and the model predicts {listed(manifest.targets)}. "
@@ -108,12 +110,13 @@ def read_rows(
     source: Source, schema: Schema, classes: Sequence[str] | None, columns: Columns
 ) -> Labelled:
     """Rows with no target are left out, with a note."""
-    targets, group_columns, time_column, _, context = columns
+    targets, group_columns, time_column, _, context, amounts = columns
     if not any(targets):
         raise DataError("--target is empty. Name the column with the true answers.")
     texts = list(dict.fromkeys([*(targets if classes else ()), *group_columns, *context]))
     times = [time_column] if time_column else []
-    chunks = list(read_chunks(source, schema, () if classes else targets, texts, times))
+    numbers = () if classes else targets
+    chunks = list(read_chunks(source, schema, numbers, texts, times, amounts=amounts))
     answerable = _answerable(chunks, schema)
     for chunk in chunks:
         if time_column and (undated := np.flatnonzero(np.isnan(chunk.times[time_column]))).size:
@@ -157,7 +160,9 @@ def read_unlabelled(
 ) -> tuple[Floats, Contexts, int]:
     """The rows, their contexts, and how many more rows the server would refuse."""
     schema, columns = manifest.input_schema, context_columns(source, manifest)
-    chunks = list(read_chunks(source, schema, texts=columns, ignore=ignore))
+    chunks = list(
+        read_chunks(source, schema, texts=columns, ignore=ignore, amounts=manifest.amounts)
+    )
     answerable = _answerable(chunks, schema)
     cells = {name: [cell for it in chunks for cell in it.texts[name]] for name in columns}
     contexts = list(compress(as_contexts(cells), answerable))

@@ -12,7 +12,7 @@ from demur.files.tables.safe_text import safe_cells, spreadsheet_safe
 from demur.pipeline.bad_rows import faults_for
 from demur.pipeline.predictor import Predictor
 from demur.pipeline.replies import Prediction, Reason, Reply
-from demur.pipeline.signals import SIGNALS
+from demur.pipeline.signals import SIGNALS, names_for
 from demur.pipeline.tasks.task import Task
 
 
@@ -26,7 +26,9 @@ def predict_chunks(
     )
     if isinstance(source, Table):
         source.forgiving = forgiving
-    for chunk in read_chunks(source, predictor.input.schema, texts=[*kept, *columns]):
+    for chunk in read_chunks(
+        source, predictor.input.schema, texts=[*kept, *columns], amounts=predictor.manifest.amounts
+    ):
         rows = chunk.numbers if forgiving else checked_rows(chunk, predictor.input)
         contexts = as_contexts({name: chunk.texts[name] for name in columns})
         yield chunk.texts, predictor.predict(rows, detail, contexts, faults_for(on_bad_row))
@@ -39,11 +41,12 @@ def kinds(task: Task[Any]) -> dict[str, type]:
     return own | {"decision": str, "size": float, "reasons": str}
 
 
-def cells(task: Task[Any], it: Prediction, detail: bool) -> list[Any]:
-    blank = ("" if kinds(task)[name] is str else None for name in task.columns)
+def cells(task: Task[Any], it: Prediction, signals: Sequence[str] = ()) -> list[Any]:
+    """`signals` are those of detail."""
+    blank = ("" if kinds(task)[name] is str else getattr(it, name, None) for name in task.columns)
     row: list[Any] = list(blank) if it.mean is None else task.cells(it)
     row += [it.decision, it.size, "; ".join(map(_reason, it.reasons))]
-    for name, value in (it.signals or dict.fromkeys(SIGNALS)).items() if detail else ():
+    for name, value in (it.signals or dict.fromkeys(signals)).items() if signals else ():
         row += value if isinstance(value, list) else [value] * len(_signal_columns(task, name))
     return row
 
@@ -57,18 +60,19 @@ def write_json(output: IO[str], empty: Reply, parts: Iterable[list[Prediction]])
 
 def write_csv(
     output: IO[str],
-    task: Task[Any],
+    predictor: Predictor,
     kept: Sequence[str],
     parts: Iterable[tuple[Mapping[str, Sequence[str | None]], list[Prediction]]],
     detail: bool,
 ) -> None:
     writer = csv.writer(output, lineterminator="\n")
-    own = [*kinds(task), *(it for name in SIGNALS if detail for it in _signal_columns(task, name))]
+    task, signals = predictor.task, names_for(predictor.manifest) if detail else []
+    own = [*kinds(task), *(it for name in signals for it in _signal_columns(task, name))]
     copied = [f"input_{name}" if name in own else name for name in kept]
     writer.writerow(map(spreadsheet_safe, [*copied, *own]))
     for texts, predictions in parts:
         for row, it in enumerate(predictions):
-            values = [*(texts[name][row] for name in kept), *cells(task, it, detail)]
+            values = [*(texts[name][row] for name in kept), *cells(task, it, signals)]
             writer.writerow(safe_cells(values))
 
 

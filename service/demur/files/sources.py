@@ -66,8 +66,12 @@ def read_chunks(
     times: Sequence[str] = (),
     *,
     ignore: Sequence[str] = (),
+    amounts: Sequence[str] = (),
 ) -> Iterator[Chunk]:
-    """Each chunk's numbers are the model's flat row, then the columns in `numbers`."""
+    """Each chunk's numbers are the model's flat row, then the columns in `numbers`.
+
+    Those of the `texts` that are `amounts` are read as numbers, and spelled as Python does.
+    """
     inputs = _input_columns(source, schema, [*numbers, *texts, *times, *ignore])
     rows = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // schema.width))
     quantities = [name for name in inputs if name not in schema.categories]
@@ -75,10 +79,14 @@ def read_chunks(
     first = {source.find(name) or name: name for name in reversed([*schema.categories, *texts])}
     read_as = {name: first[source.find(name) or name] for name in texts}
     named = list(dict.fromkeys([*schema.categories, *read_as.values()]))
-    for chunk in _with_codes(
-        source.chunks([*quantities, *numbers], named, times, rows=rows), schema
-    ):
+    figures, amounts = [*quantities, *numbers], [it for it in amounts if it in texts]
+    spelling = {source.find(name): name for name in figures} if amounts else {}
+    figures += [spelling.get(source.find(name), name) for name in amounts]
+    for chunk in _with_codes(source.chunks(figures, named, times, rows=rows), schema):
         chunk.texts |= {name: chunk.texts[same] for name, same in read_as.items()}
+        for name in reversed(amounts):
+            chunk.numbers, values = chunk.numbers[:, :-1], chunk.numbers[:, -1].tolist()
+            chunk.texts[name] = [None if math.isnan(it) else repr(it) for it in values]
         yield chunk
 
 

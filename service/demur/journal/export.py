@@ -139,7 +139,7 @@ def _amendments(
 def _said(layout: _Layout, answer: sa.Row[Any], position: int, prediction: Any) -> dict[str, Any]:
     version = layout.version
     first = (answer.id.decode(), position, timestamp(answer.time), version.version, version.sha256)
-    cells = predictions.cells(version.task, prediction, detail=False)
+    cells = predictions.cells(version.task, prediction)
     line = dict(zip([*_FIRST, *layout.outputs], [*first, *cells], strict=True))
     return line | {"gate_decision": prediction.gate_decision}
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from demur.bundle.manifest import CALIBRATION_ROWS_FILE, TRAINING_ROWS_FILE
 from demur.bundle.store import Bundle
-from demur.errors import listed
+from demur.errors import DataError, listed
 from demur.files.labelled import Labelled
 from demur.pipeline.maths.fingerprints import seen_share
 from demur.pipeline.predictor import Assessment, Predictor
+from demur.pipeline.tasks.edge import INVALID_COST
 
 _MANY_NOVEL = 0.25  # where about 0.02 is usual
 _USES = {TRAINING_ROWS_FILE: "exported or trained", CALIBRATION_ROWS_FILE: "calibrated"}
@@ -24,6 +25,12 @@ def seen_rows(bundle: Bundle, data: Labelled, training_only: bool = False) -> It
                 "with. They flatter it, and no coverage or promise follows from them. "
                 "Use held-out rows."
             )
+
+
+def require_costs(found: Assessment, name: str) -> None:
+    """Live, such a row abstains. Here it would have no profit to count."""
+    if bad := sum(it.rows.sum() for it in found.verdict.holds if it.code == INVALID_COST):
+        raise DataError(f"{bad:,} row(s) of {name} have a negative cost. Correct them.")
 
 
 def strange_rows(predictor: Predictor, found: Assessment, name: str) -> str | None:

@@ -101,13 +101,16 @@ def key_of(value: Value) -> str:
     return str(int(value) if value == int(value) else value)
 
 
+def value_in(context: Context, column: str) -> Value | None:
+    if column in context:
+        return context[column]
+    return next((it for key, it in context.items() if loose(key) == loose(column)), None)
+
+
 def key_in(context: Context, column: str | None) -> str:
     """The key of the value that a row has for a column, which is empty if it has none."""
-    if column is None:
-        return ""
-    if column in context:
-        return key_of(context[column])
-    return next((key_of(it) for key, it in context.items() if loose(key) == loose(column)), "")
+    value = None if column is None else value_in(context, column)
+    return "" if value is None else key_of(value)
 
 
 def is_iso_date(value: Value) -> bool:

@@ -13,6 +13,7 @@ from demur.arrays import Array, Floats, Ints
 from demur.pipeline.replies import ABSTAIN, DECISIONS, REDUCE, REVIEW, TRADE, Prediction, Reason
 from demur.pipeline.signals.signal import Signal
 from demur.pipeline.subgroups import NONE, Numbers
+from demur.pipeline.tasks.task import Hold
 from demur.pipeline.thresholds import NO_LIMIT, as_limits
 
 NO_GATE, NO_PROMISE = "no-gate", "no-promise"
@@ -22,6 +23,7 @@ class Verdict(NamedTuple):
     levels: Array  # (rows, columns): what each signal asks for, as an index into DECISIONS
     decisions: Array  # (rows,)
     subgroups: Numbers
+    holds: Sequence[Hold]
 
 
 class Gate:
@@ -63,14 +65,23 @@ class Gate:
         ]
         self.thresholds = self._thresholds[0]
 
-    def decide(self, signals: Floats, subgroups: Numbers = NONE) -> Verdict:
+    def decide(
+        self, signals: Floats, subgroups: Numbers = NONE, holds: Sequence[Hold] = ()
+    ) -> Verdict:
         # Counting down from abstain, because NaN compares false with everything.
         within = self._limits[..., subgroups] >= signals.T
         levels = np.subtract.reduce(within.view(np.int8), 0, initial=ABSTAIN)
         decisions = np.maximum.reduce(levels, 0)
         if not self.is_set:
             decisions = np.maximum(decisions, self._boldest[subgroups])
-        return Verdict(levels.T, decisions, subgroups)
+        for hold in holds:
+            decisions[hold.rows & (decisions < hold.level)] = hold.level
+        return Verdict(levels.T, decisions, subgroups, holds)
+
+    def sizes(self, signals: Floats, verdict: Verdict) -> Floats:
+        """For `reduce`, the square of the smallest of the thresholds over their signals."""
+        ratios = np.fmin.reduce(self._limits[0][:, verdict.subgroups] / signals.T, 0, initial=1.0)
+        return np.where(verdict.decisions <= REDUCE, ratios * ratios, 0.0)
 
     def mark(
         self, predictions: list[Prediction], rows: Floats, signals: Floats, verdict: Verdict
@@ -79,12 +90,12 @@ class Gate:
         (held,) = verdict.decisions.nonzero()
         if not len(held):
             return
-        lowest, subgroups = self._limits[0][:, verdict.subgroups], verdict.subgroups
-        smallest = np.fmin.reduce(lowest / signals.T, 0, initial=1.0)[held].tolist()
-        for row, decision, ratio in zip(
-            held.tolist(), verdict.decisions[held].tolist(), smallest, strict=True
-        ):
-            _hold(predictions[row], decision, ratio)
+        decisions, sizes = verdict.decisions[held].tolist(), self.sizes(signals, verdict)[held]
+        for row, decision, size in zip(held.tolist(), decisions, sizes.tolist(), strict=True):
+            predictions[row].decision, predictions[row].size = DECISIONS[decision], size
+        for hold in verdict.holds:
+            _give_reasons(predictions, hold)
+        subgroups = verdict.subgroups
         numbers = np.zeros(len(rows), int) if isinstance(subgroups, slice) else subgroups
         levels = verdict.levels
         if self._several:
@@ -110,7 +121,8 @@ class Gate:
                 value = signals[column]
                 prediction.reasons.append(self._reason(0, column, levels[column], value, feature))
                 smallest = min(smallest, self._by_column[column][0] / value)
-            _hold(prediction, decision, smallest)
+            prediction.decision = DECISIONS[decision]
+            prediction.size = smallest * smallest if decision == REDUCE else 0.0
 
     def _worst_targets(self, levels: Array, signals: Floats, subgroups: Ints) -> Array:
         """Keeps each signal's target that is at the highest level, and furthest past it."""
@@ -133,7 +145,8 @@ class Gate:
         return Reason(name, DECISIONS[level], finite, limit, feature, named)
 
 
-def _hold(prediction: Prediction, decision: int, ratio: float) -> None:
-    """`ratio` is the smallest of the signals' `reduce` thresholds over their values."""
-    prediction.decision = DECISIONS[decision]
-    prediction.size = ratio * ratio if decision == REDUCE else 0.0
+def _give_reasons(predictions: list[Prediction], hold: Hold) -> None:
+    numbers = np.array(np.broadcast_arrays(hold.values, hold.thresholds)).T[hold.rows].tolist()
+    for row, pair in zip(hold.rows.nonzero()[0].tolist(), numbers, strict=True):
+        value, threshold = (it if it < math.inf else None for it in pair)
+        predictions[row].reasons.append(Reason(hold.code, DECISIONS[hold.level], value, threshold))

@@ -17,10 +17,10 @@ from demur.pipeline.gate import Gate, Verdict
 from demur.pipeline.inputs import input_of
 from demur.pipeline.inputs.kind import Faults
 from demur.pipeline.replies import DECISIONS, Prediction, Reason, Reply, new_id
-from demur.pipeline.signals import SIGNALS, signals_of
-from demur.pipeline.subgroups import Subgroups
+from demur.pipeline.signals import names_for, signals_of
+from demur.pipeline.subgroups import NONE, Subgroups
 from demur.pipeline.tasks import task_of
-from demur.pipeline.tasks.task import TINY, Estimate, shown
+from demur.pipeline.tasks.task import TINY, Batch, Estimate, shown
 
 Signals = Floats | list[list[float]]  # (rows, the gate's columns)
 
@@ -112,15 +112,13 @@ class Predictor:
     # An invalid output is expected now and then: it becomes NaN, and then an abstention.
     @np.errstate(all="ignore")
     def judge(self, rows: Floats, outputs: Array, contexts: Contexts = ()) -> Assessment:
-        estimate = self.task.estimate(outputs)
-        if self.subgroups.column:
-            estimate.subgroups = self.subgroups.of(contexts, len(rows))
+        subgroups = self.subgroups.of(contexts, len(rows)) if self.subgroups.column else NONE
+        estimate = self.task.estimate(outputs, Batch(rows, contexts, subgroups))
         signals = {name: it.measure(rows, estimate) for name, it in self.signals.items()}
         # Each column lies in one piece, which numpy runs through several times faster.
         matrix = np.concatenate([values.T for values in signals.values()]).T
-        return Assessment(
-            rows, estimate, signals, matrix, self.gate.decide(matrix, estimate.subgroups)
-        )
+        verdict = self.gate.decide(matrix, subgroups, self.task.holds(estimate))
+        return Assessment(rows, estimate, signals, matrix, verdict)
 
     @np.errstate(all="ignore")
     def _answer_all(
@@ -129,6 +127,7 @@ class Predictor:
         estimate, valid = found.estimate, found.estimate.valid
         predictions = self.task.predictions(estimate)
         self.gate.mark(predictions, found.rows, found.matrix, found.verdict)
+        self.task.act(predictions, estimate)
         for row in (~valid).nonzero()[0].tolist():
             self._blank(predictions[row])
         for row in detailed:
@@ -158,7 +157,7 @@ class Predictor:
     def _add_detail(self, prediction: Prediction, found: Assessment, row: int) -> None:
         gaps = np.flatnonzero(np.isnan(found.rows[row])).tolist()
         prediction.imputed = list(map(self.input.schema.column_name, gaps))
-        prediction.signals = dict.fromkeys(SIGNALS)
+        prediction.signals = dict.fromkeys(names_for(self.manifest))
         for name, signal in self.signals.items():
             if prediction.mean is not None or not signal.of_outputs:
                 prediction.signals[name] = shown(found.signals[name][row])

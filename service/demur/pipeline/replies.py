@@ -17,6 +17,7 @@ from demur.pipeline.pieces import encoded, pieces
 Decision: TypeAlias = Literal["trade", "reduce", "human-review", "abstain"]
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
 TRADE, REDUCE, REVIEW, ABSTAIN = range(4)
+ACTED_ON = DECISIONS[:REVIEW]
 ByTarget: TypeAlias = float | list[float] | None
 
 _ROWS_AT_ONCE, _VALUES_IN_A_ROW = 512, 32
@@ -48,6 +49,8 @@ class Prediction(msgspec.Struct, gc=False):
     label_set: list[str] | UnsetType | None = UNSET
     entropy: float | UnsetType | None = UNSET
     mutual_information: float | UnsetType | None = UNSET
+    direction: int | UnsetType = UNSET
+    position: float | UnsetType = UNSET
     members: list[dict[str, Any]] | UnsetType = UNSET
     signals: dict[str, ByTarget] | UnsetType = UNSET
     imputed: list[str] | UnsetType = UNSET

@@ -15,6 +15,7 @@ from demur.pipeline.signals import SIGNALS
 
 # Stands for "no threshold": only an infinite or NaN signal gets past it.
 NO_LIMIT = sys.float_info.max
+_WITH_AN_EDGE = "Use [loss_chance] with `demur calibrate --edge` and [risk] without it"
 
 
 def as_limits(thresholds: Mapping[str, Any], columns: Sequence[tuple[str, str | None]]) -> Floats:
@@ -29,9 +30,10 @@ def as_limits(thresholds: Mapping[str, Any], columns: Sequence[tuple[str, str | 
             )
         own = {target: at for at, (name, target) in enumerate(columns) if name == signal}
         if by_decision and not own:
+            remedy = "Export with --data" if SIGNALS[signal].file else _WITH_AN_EDGE
             raise GateError(
                 f"The gate has a threshold on {signal}, which this bundle can't compute. "
-                f"Export with --data, or remove [{signal}]."
+                f"{remedy}, or remove [{signal}]."
             )
         for decision, value in by_decision.items():
             if decision not in DECISIONS[1:]:

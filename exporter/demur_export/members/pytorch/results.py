@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
-from torch.distributions import Bernoulli, Categorical, Distribution, Independent, Normal
+from torch.distributions import Bernoulli, Categorical, Distribution, Independent, Normal, StudentT
 
 from demur.bundle.heads import Head
 from demur.errors import ExportError, quoted
@@ -74,6 +74,10 @@ def _of_distribution(label: str, distribution: Distribution, head: Head) -> list
         if head is Head.STD:
             return [distribution.loc, distribution.scale]
         fix = "Pass --head mean,variance."
+    elif isinstance(distribution, StudentT):
+        if head is Head.STUDENT:
+            return [distribution.loc, distribution.scale, distribution.df]
+        fix = f"Pass --head {Head.STUDENT}."
     elif isinstance(distribution, Categorical | Bernoulli):
         if head.classifies:
             return [distribution.logits if head is Head.LOGITS else distribution.probs]

@@ -19,6 +19,7 @@ from demur.offline.calibration import steps
 from demur.offline.calibration.request import Request
 from demur.offline.evaluation import evidence
 from demur.offline.evaluation import report as reports
+from demur.offline.evaluation.check import require_promise
 from demur.offline.tasks.scoring import log
 
 
@@ -38,6 +39,14 @@ def calibrate(
     gap: int = 0,
     group_column: str | Sequence[str] | None = None,
     by: str | None = None,
+    positive: Any = None,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
+    threshold: float | None = None,
+    edge: float | None = None,
+    fit_noise: bool = False,
+    word: Mapping[str, str] | None = None,
+    intended_use: str | None = None,
     decimal: str | None = None,
 ) -> Path:
     """Fits the model at `path` to held-out rows, writes its next version, and returns that.
@@ -48,10 +57,15 @@ def calibrate(
     with _in_keywords(calibrate):
         if not isinstance(max_miss, Mapping | None):
             raise CalibrationError("--max-miss takes a share by class, as in {'yes': 0.05}.")
+        if not isinstance(word, Mapping | None):
+            raise CalibrationError("--word takes a text by decision, as in {'trade': 'act'}.")
         misses = {str(name): limit for name, limit in (max_miss or {}).items()}
         limits = numbers(tolerance, "--tolerance")
         request = Request(
-            coverage, per_class, read_gate(gate), max_error, confidence, limits, misses, gap, by
+            *(coverage, per_class, read_gate(gate), max_error, confidence, limits, misses, gap, by),
+            *(_class(positive), sensitivity, specificity, threshold, edge, bool(fit_noise)),
+            words=word or {},
+            intended_use=intended_use,
         )
         columns = Columns(names(target), _each(group_column), time_column, decimal)
         return steps.run(_path(path), data, request, columns)
@@ -68,18 +82,27 @@ def evaluate(
     time_column: str | None = None,
     period: str | None = None,
     tolerance: float | Sequence[float] | None = None,
+    positive: Any = None,
+    edge: float | None = None,
     report: str | os.PathLike[str] | None = None,
+    check: bool = False,
     decimal: str | None = None,
 ) -> dict[str, Any]:
-    """What `demur evaluate --json` prints. `data` and `shifted` are as `calibrate` takes data."""
+    """What `demur evaluate --json` prints. `data` and `shifted` are as `calibrate` takes data.
+
+    With `check`, it raises DemurError where the command would exit with 1.
+    """
     with _in_keywords(evaluate):
         if report:
             reports.check(_path(report))
         columns = Columns(names(target), _each(by), time_column, decimal)
         limits = numbers(tolerance, "--tolerance")
-        found = evidence.evaluate(_path(path), data, columns, limits, shifted, adversarial, period)
+        options = evidence.Options(limits, shifted, adversarial, period, _class(positive), edge)
+        found = evidence.evaluate(_path(path), data, columns, options)
         if report:
             reports.write(_path(report), found)
+        if check:
+            require_promise(found)
     return msgspec.json.decode(msgspec.json.encode(found), type=dict[str, Any])
 
 
@@ -87,6 +110,10 @@ def _path(given: object) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise DataError(f"{quoted(given)} is no path. Name a model's folder, or a report's file.")
     return Path(given)
+
+
+def _class(given: object) -> str | None:
+    return None if given is None else str(given)
 
 
 def _each(columns: str | Sequence[str] | None) -> list[str]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Container
 from typing import Any
 
-from demur.pipeline.replies import Reason, Reply
+from demur.pipeline.replies import ACTED_ON, Reason, Reply
 
 
 def adjust(
@@ -16,8 +16,10 @@ def adjust(
     """
     for row, prediction in enumerate(reply.predictions):
         prediction.gate_decision = prediction.decision
-        if (tripped or row in stopped_rows) and prediction.decision in ("trade", "reduce"):
+        if (tripped or row in stopped_rows) and prediction.decision in ACTED_ON:
             prediction.decision, prediction.size = "abstain", 0.0
+            if prediction.direction:
+                prediction.direction, prediction.position = 0, 0.0
             prediction.reasons = [Reason("breaker", "abstain"), *prediction.reasons]
     if widening is not None:
         reply.interval_method, factor = "adaptive", math.exp(widening)

@@ -3,12 +3,14 @@
 import logging
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 
 import msgspec
 import sqlalchemy as sa
 
-from demur.bundle.manifest import Grouping
+from demur.bundle.manifest import Bound, Grouping
+from demur.bundle.words import Words
 from demur.errors import quoted
 from demur.journal import answers, contexts
 from demur.journal.feedback.changes import Change, Judgement
@@ -34,10 +36,9 @@ class Breaker:
     """It lasts for one transaction, in which its version is locked."""
 
     def __init__(self, connection: sa.Connection, version: Version, state: State) -> None:
-        manifest, promise = version.manifest, version.manifest.promise
-        assert promise
+        manifest = version.manifest
         self.state, self._connection, self._version = state, connection, version
-        self._limits = {_ALL_TRADES: promise.max_error, **promise.max_miss}
+        self._bounds = {it.of_class or _ALL_TRADES: it for it in manifest.bounds}
         self._groupings: list[Grouping | None] = [*manifest.fits[state.number].groupings] or [None]
         self._own = {"version_key": version.key, "number": state.number}
         self._bets = _decode(
@@ -50,8 +51,8 @@ class Breaker:
         """`state` already counts the row."""
         if change.match.answered_at < self.state.watch.reset_at:
             return
-        for claim in self._limits:
-            old, new = _counts(claim, before), _counts(claim, after)
+        for claim, bound in self._bounds.items():
+            old, new = _counts(bound, before), _counts(bound, after)
             for grouping, bet in self._bets_on(claim) if old[0] or new[0] else ():
                 key, term = self._piece_of(change.match, grouping)
                 piece, since = bet.pieces.get(key), old
@@ -72,7 +73,7 @@ class Breaker:
         )
         for term, trades in totals.items():
             self._uncounted[term].expected = trades
-        watched = len(self._limits) * max(
+        watched = len(self._bounds) * max(
             sum(bool(it.gate) for it in version.manifest.subgroups), 1
         )
         for claim in self._bets:
@@ -80,7 +81,7 @@ class Breaker:
             # those of trades, or never. Each that is out of step is taken to speak for the model.
             missing, least = max(state.missing, 0) if claim else None, float("inf")
             for grouping, bet in self._bets_on(claim):
-                terms = _terms(self._limits[claim], grouping)
+                terms = self._terms(claim, grouping)
                 least = min(least, bet.evidence(terms, self._now, missing))
                 bet.settle(terms)
             if least >= watched / FALSE_ALARM_CHANCE:
@@ -124,10 +125,21 @@ class Breaker:
                 piece.expected = min(trades, grouping.largest) if self.state.number else trades
         return piece
 
+    def _terms(self, claim: str, grouping: Grouping | None) -> Terms:
+        terms = Terms(self._bounds[claim].limit, thin=self._version.manifest.edge is not None)
+        if not grouping:
+            return terms
+        return replace(terms, grouped=True, largest=grouping.largest, weight=grouping.weight)
+
     def _broken(self, claim: str) -> str:
-        what = f"of '{claim}' rows are traded as another class" if claim else "of trades are wrong"
+        bound, manifest = self._bounds[claim], self._version.manifest
+        words = Words(manifest.words)
+        what = f"{words.trades} {'are wrong' if manifest.edge is None else 'lose'}"
+        if claim:
+            how = "acted on" if bound.counts_reduce else words.traded
+            what = f"'{claim}' rows are {how} as another class"
         where = self._version.within(self.state.number)
-        return f"Outcomes show that more than {self._limits[claim] * 100:g}% {what}{where}."
+        return f"Outcomes show that more than {bound.limit * 100:g}% of {what}{where}."
 
 
 @cache
@@ -139,11 +151,11 @@ def _warn_of_lack(model: str, column: str) -> None:
     )
 
 
-def _counts(claim: str, it: Judgement | None) -> tuple[int, int]:
+def _counts(bound: Bound, it: Judgement | None) -> tuple[int, int]:
     """Whether a row is a trial of this promise, and whether it is an error."""
-    trial = it is not None and (it.truth == claim if claim else it.traded)
-    return int(trial), int(trial and it is not None and it.traded and it.wrong)
-
-
-def _terms(limit: float, grouping: Grouping | None) -> Terms:
-    return Terms(limit, True, grouping.largest, grouping.weight) if grouping else Terms(limit)
+    if it is None:
+        return 0, 0
+    trial = it.truth == bound.of_class if bound.of_class else it.traded
+    return int(trial), int(
+        trial and it.wrong and (it.acted_on if bound.counts_reduce else it.traded)
+    )

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from demur.journal.feedback.matching import Match
+from demur.pipeline.replies import ACTED_ON
 from demur.pipeline.tasks.task import Truth, shown
 
 
 class Judgement(NamedTuple):
     truth: Truth
     traded: bool  # by the gate, in a model that can be told right from wrong
+    acted_on: bool  # with `trade` or `reduce`
     wrong: bool
     miss: float | None  # of its interval or label set
 
@@ -37,9 +39,10 @@ class Change:
     def judged(self, truth: Truth) -> Judgement:
         said, version = self.match.prediction, self.match.version
         if said.mean is None:
-            return Judgement(truth, False, False, None)
+            return Judgement(truth, False, False, False, None)
         task, promise = version.task, version.manifest.promise
         tolerance = promise.tolerance if promise else None
-        wrong = task.wrong(getattr(said, task.answer), truth, tolerance)
-        traded = wrong is not None and (said.gate_decision or said.decision) == "trade"
-        return Judgement(truth, traded, bool(wrong), task.sent_miss(said, truth))
+        wrong = task.sent_error(said, truth, tolerance, self.match.context)
+        decision, miss = said.gate_decision or said.decision, task.sent_miss(said, truth)
+        traded = wrong is not None and decision == "trade"
+        return Judgement(truth, traded, decision in ACTED_ON, bool(wrong), miss)

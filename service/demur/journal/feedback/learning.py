@@ -32,6 +32,8 @@ def learn(
         before = None if change.before is None else change.judged(change.before)
         for state in {0: own[0], number: own[number]}.values():
             _count(state, before, after)
+            if (positive := version.manifest.positive) is not None:
+                _count_by_class(state, positive, before, after)
         if number in breakers:
             breakers[number].observe(change, before, after)
         if match.adaptive and coverage and not change.amends:
@@ -64,3 +66,12 @@ def _count(state: State, before: Judgement | None, after: Judgement) -> None:
     if after.miss is not None:
         earlier = None if before is None or before.miss is None else 1 - before.miss
         state.watch.coverage.observe(1 - after.miss, earlier)
+
+
+def _count_by_class(
+    state: State, positive: str, before: Judgement | None, after: Judgement
+) -> None:
+    rates = {True: state.watch.sensitivity, False: state.watch.specificity}
+    if before:
+        rates[before.truth == positive].forget(not (before.wrong and before.acted_on))
+    rates[after.truth == positive].observe(not (after.wrong and after.acted_on))

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from demur.bundle.promise_text import promise_text
+from demur.bundle.words import Words
 from demur.errors import DataError, NotFoundError, quoted
 from demur.journal import states, versions
 from demur.journal.answers import TALLY_COLUMNS
@@ -59,8 +60,12 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
         "wholly_stopped": bool(whole.tripped_at),
         "claimed_coverage": version.task.coverage,
         "promised_error": promise and promise.max_error,
-        "promise": promise and promise_text(promise.model_dump()),
-        "missing_for_max_miss": round(missing * bool(promise and promise.max_miss)),
+        "promised_sensitivity": promise and promise.sensitivity,
+        "promised_specificity": promise and promise.specificity,
+        "promise": promise and promise_text(promise.model_dump(), Words(version.manifest.words)),
+        "missing_for_max_miss": round(missing * any(it.of_class for it in version.manifest.bounds)),
+        "positive": version.manifest.positive,
+        "words": version.manifest.words,
         "by": version.manifest.by,
         "subgroups": [
             {"name": it.name, "may_trade": bool(it.gate), **_figures(state), **_stop(state)}
@@ -117,6 +122,8 @@ def _figures(state: State) -> dict[str, Any]:
     return counts | {
         "live_coverage": state.watch.coverage.value,
         "live_error": state.watch.error.value,
+        "live_sensitivity": state.watch.sensitivity.value,
+        "live_specificity": state.watch.specificity.value,
     }
 
 

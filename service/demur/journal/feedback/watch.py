@@ -13,6 +13,12 @@ class Rate(msgspec.Struct):
     count: int = 0
     value: float | None = None
 
+    def forget(self, value: float) -> None:
+        """Takes back a value that belongs to another rate."""
+        known, self.count = self.value or 0.0, max(self.count - 1, 0)
+        step = (known - value) / min(self.count or 1, _MEMORY)
+        self.value = min(max(known + step, 0.0), 1.0) if self.count else None
+
     def observe(self, value: float, instead_of: float | None = None) -> None:
         known = self.value or 0.0
         self.count += instead_of is None
@@ -23,6 +29,9 @@ class Rate(msgspec.Struct):
 class Watch(msgspec.Struct):
     coverage: Rate = msgspec.field(default_factory=Rate)
     error: Rate = msgspec.field(default_factory=Rate)
+    # With a positive class: of its rows and of the others, the share not acted on in error.
+    sensitivity: Rate = msgspec.field(default_factory=Rate)
+    specificity: Rate = msgspec.field(default_factory=Rate)
     drift: Drift = msgspec.field(default_factory=Drift)
     # Answers from before the last reset are no evidence against the version as it is now.
     reset_at: float = 0.0

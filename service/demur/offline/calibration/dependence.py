@@ -11,8 +11,6 @@ from demur.files.labelled import Labelled
 from demur.pipeline.context import key_of
 from demur.pipeline.maths.fingerprints import row_hashes
 
-_PILOT_SHARE = 0.2
-
 
 @dataclass(frozen=True)
 class Grouping:
@@ -77,7 +75,7 @@ class Dependence:
         )
         return min((math.ceil(round(it, 6)) for it in counts), default=self.rows)
 
-    def split(self, data: Labelled) -> tuple[Ints, Ints]:
+    def split(self, data: Labelled, pilot_share: float) -> tuple[Ints, Ints]:
         """The rows that propose and those that test: whole groups, and the earliest propose."""
         first = self.groupings[0] if self.groupings else Grouping(np.arange(self.rows))
         count = first.labels.max() + 1
@@ -87,7 +85,7 @@ class Dependence:
             starts = np.full(count, np.inf)
             np.minimum.at(starts, first.labels, data.times)
             order = order[np.argsort(starts[order], kind="stable")]
-        turns, proposing = np.argsort(order)[first.labels], max(1, round(_PILOT_SHARE * count))
+        turns, proposing = np.argsort(order)[first.labels], max(1, round(pilot_share * count))
         return np.flatnonzero(turns < proposing), np.flatnonzero(turns >= proposing + first.gap)
 
 

@@ -4,34 +4,54 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from demur.arrays import Array
+import numpy as np
+
+from demur.arrays import Array, Bools
 from demur.bundle.manifest import Promise, Subgroup, Thresholds
-from demur.errors import UnprovenError, listed, quoted
+from demur.errors import CalibrationError, UnprovenError, listed, quoted
 from demur.offline.calibration import gating
-from demur.offline.calibration.request import Request
+from demur.offline.calibration.cuts import fitted_cuts
+from demur.offline.calibration.draft import Draft
+from demur.offline.calibration.promise import Certificate
+from demur.offline.calibration.request import Request, positive_class
 from demur.offline.calibration.sample import Sample
-from demur.offline.tasks import scoring_of
 from demur.offline.tasks.scoring import log
 from demur.pipeline import drift
-from demur.pipeline.predictor import Assessment, Predictor
+from demur.pipeline.predictor import Assessment
+from demur.pipeline.replies import TRADE
 
 
 @dataclass(frozen=True)
 class Fitter:
-    predictor: Predictor  # with the members' outputs already scaled
-    outputs: Array  # for all the rows
+    draft: Draft  # with the members' outputs already scaled
+    outputs: Array  # for all the rows, as is `fresh`
+    fresh: Bools  # whether a row may set intervals, which it can't once the noise is fitted to it
     request: Request
 
     def assess(self, sample: Sample) -> Assessment:
-        return self.predictor.judge(sample.data.rows, self.outputs[:, sample.places])
+        data = sample.data
+        return self.draft.predictor.judge(data.rows, self.outputs[:, sample.places], data.contexts)
+
+    def with_cuts(self, sample: Sample) -> "Fitter":
+        request, classes = self.request, self.draft.predictor.task.classes
+        if request.positive is None:
+            return self
+        positive = positive_class(request.positive, classes, CalibrationError)
+        rows = sample.split[0] if request.max_error else np.arange(len(sample.data))
+        chance, truth = self.assess(sample).estimate.mean[rows, positive], sample.data.truth[rows]
+        cuts = fitted_cuts(chance, truth == positive, sample.dependence.take(rows), request)
+        return replace(self, draft=self.draft.changed(positive=classes[positive], cuts=cuts))
 
     def fit(self, sample: Sample, scores: Sequence[float] | None = None) -> dict[str, Any]:
         """The fields of a `Fit`. `scores` stand in where the rows are too few for their own."""
-        task, truth, found = self.predictor.task, sample.data.truth, self.assess(sample)
+        predictor, truth, found = self.draft.predictor, sample.data.truth, self.assess(sample)
         if scores is None:
-            own = task.conformal_scores(found.estimate, truth)
-            scores = scoring_of(task).limits(own, truth, sample.dependence, self.request)
-        names = drift.signal_names(self.predictor.gate.columns, task.targets)
+            rows = np.flatnonzero(self.fresh[sample.places])
+            own = predictor.task.conformal_scores(found.estimate, truth)[rows]
+            scores = self.draft.scoring.limits(
+                own, truth[rows], sample.dependence.take(rows), self.request
+            )
+        names = drift.signal_names(predictor.gate.columns, predictor.task.targets)
         return {
             "independent_rows": sample.dependence.independent,
             "scores": tuple(scores),
@@ -40,12 +60,39 @@ class Fitter:
         }
 
     def gate(self, sample: Sample) -> tuple[Thresholds, Promise | None]:
-        request, found = self.request, self.assess(sample)
+        request, predictor, found = self.request, self.draft.predictor, self.assess(sample)
+        if request.edge is not None:
+            gating.require_skill(found, sample, request)
         if request.max_error is not None:
-            return gating.promised_gate(self.predictor, found, sample, request)
-        if request.gate is not None:
-            return dict(request.gate), None
-        return gating.usual_gate(found.signals, self.predictor.task.targets), None
+            gate, region = gating.promised_gate(predictor, found, sample, request)
+            return gate, self._promise(len(sample.split[1]), region)
+        gate = dict(request.gate or {})
+        if request.gate is None:
+            gate = gating.usual_gate(found.signals, predictor.task.targets, request)
+        if not request.proves_cuts:
+            return gate, None
+        gated = replace(self, draft=self.draft.changed(gate=gate)).assess(sample)
+        traded = gated.verdict.decisions == TRADE
+        wrong = predictor.task.errors(gated.estimate, sample.data.truth, None)
+        counts = Certificate(np.inf, int(traded.sum()), int(np.count_nonzero(traded & wrong)))
+        return gate, self._promise(len(traded), counts)
+
+    def _promise(self, rows: int, region: Certificate) -> Promise:
+        request, manifest = self.request, self.draft.predictor.manifest
+        classes = manifest.classes or ()
+        return Promise(
+            max_error=request.max_error,
+            confidence=request.confidence,
+            tolerance=self.draft.scoring.tolerance(request.tolerance),
+            max_miss={classes[at]: it for at, it in request.missed_classes(classes).items()},
+            rows=rows,
+            traded=region.traded,
+            errors=region.errors,
+            positive=manifest.positive,
+            sensitivity=request.sensitivity,
+            specificity=request.specificity,
+            edge=request.edge,
+        )
 
     def subgroups(
         self, samples: Sequence[Sample], pooled_scores: Sequence[float]
@@ -58,16 +105,18 @@ class Fitter:
         subgroups, promises = [], []
         for sample in samples:
             gate: Thresholds = {}
-            why = sample.too_small(request)
-            fit = self.fit(sample, pooled_scores if why else None)
+            own, why = self, sample.too_small(request)
+            scores = pooled_scores if why else None
             if not why:
                 try:
-                    gate, promise = strict.gate(sample)
+                    cut = strict.with_cuts(sample)
+                    own, (gate, promise) = cut, cut.gate(sample)
                     promises += [promise] if promise else []
                 except UnprovenError as refusal:
                     why = refusal.why
-            rows = len(sample.data)
-            subgroups.append(Subgroup(name=sample.name, rows=rows, gate=gate, why_held=why, **fit))
+            fit = own.fit(sample, scores)
+            fit |= {"cuts": own.draft.fields["cuts"], "why_held": why}
+            subgroups.append(Subgroup(name=sample.name, rows=len(sample.data), gate=gate, **fit))
         _require_one(subgroups, request)
         return subgroups, _joined(promises, request) if promises else None
 

@@ -7,28 +7,42 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Array, Floats
-from demur.bundle.manifest import Promise, Thresholds
+from demur.bundle.manifest import Thresholds
 from demur.errors import UnprovenError, quoted
-from demur.offline.calibration.promise import Trials, certify_risk
+from demur.offline.calibration.promise import Certificate, Trials, certify_risk
 from demur.offline.calibration.request import Request
 from demur.offline.calibration.sample import Sample
+from demur.offline.skill import lack_of_skill
 from demur.offline.tasks import scoring_of
+from demur.offline.tasks.scoring import log
 from demur.pipeline.gate import Gate
 from demur.pipeline.predictor import Assessment, Predictor
 from demur.pipeline.replies import REDUCE, TRADE
 from demur.pipeline.signals import SIGNALS
+from demur.pipeline.signals.signal import LossChance
 from demur.pipeline.thresholds import by_target, fitted, quantile
+
+_FAR_PAST = 2  # times the highest disagreement of any row
 
 
 def usual_gate(
-    signals: Mapping[str, Floats], targets: Sequence[str], under_promise: bool = False
+    signals: Mapping[str, Floats], targets: Sequence[str], request: Request
 ) -> Thresholds:
+    """Where a promise, cuts or an edge draw the line, the signals only catch the strangest rows."""
     if "novelty" in signals and not np.isfinite(signals["novelty"]).any():
         raise UnprovenError(
             "Every row has a category that training never held",
             "Check the data. If a feature is an id, train again without it, by --features.",
         )
-    return fitted(signals, targets, under_promise)
+    ruled = (request.max_error, request.positive, request.edge) != (None, None, None)
+    gate = fitted(signals, targets, ruled)
+    if request.edge is not None:
+        # Members disagree most where they forecast most, and those are the best rows.
+        gate["disagreement"] = {"abstain": _FAR_PAST * quantile(signals["disagreement"], 1.0)}
+        chances = signals[LossChance.name]
+        if request.max_error is None and (chances < 0.5).any():
+            gate |= fitted({LossChance.name: chances[chances < 0.5, None]}, targets)
+    return {name: limits for name, limits in gate.items() if limits}
 
 
 def gate_of_strangers(
@@ -49,44 +63,50 @@ def promised_gate(
     found: Assessment,
     sample: Sample,
     request: Request,
-) -> tuple[Thresholds, Promise]:
+) -> tuple[Thresholds, Certificate]:
     truth, dependence, (pilot, test) = sample.data.truth, sample.dependence, sample.split
     task, targets, classes = predictor.task, predictor.task.targets, predictor.task.classes
     tolerance = scoring_of(task).tolerance(request.tolerance)
     max_miss = request.missed_classes(classes)
-    wrong = task.wrong(task.answers(found.estimate.mean), truth, tolerance)
+    wrong = task.errors(found.estimate, truth, tolerance)
     assert request.max_error is not None and wrong is not None
     _require_found(max_miss, truth, wrong, classes)
     gate: Thresholds = copy.deepcopy(dict(request.gate or {}))
     if request.gate is None:
-        gate = usual_gate({name: it[pilot] for name, it in found.signals.items()}, targets, True)
+        gate = usual_gate({name: it[pilot] for name, it in found.signals.items()}, targets, request)
     others = Gate(gate, predictor.signals, targets)
     allowed = others.decide(found.matrix).levels.max(axis=1) == TRADE
+    for hold in found.verdict.holds:
+        allowed &= ~hold.rows
     # Each target's risk counts against its own tolerance.
     units = np.array(tolerance if tolerance and len(targets) > 1 else [1.0])
-    risk = (found.signals["risk"] / units).max(axis=1)
+    name = "risk" if request.edge is None else LossChance.name
+    risk = (found.signals[name] / units).max(axis=1)
     trials = Trials(np.where(allowed, risk, np.inf), wrong, truth, dependence)
     region = certify_risk(trials, pilot, test, request, max_miss)
 
-    stated = np.array(others.thresholds[others.spans["risk"]], float)[:, REDUCE]
+    stated = np.array(others.thresholds[others.spans[name]], float)[:, REDUCE]
     lines = np.fmin(region.risk * units, stated).tolist()
-    gate.setdefault("risk", {})["reduce"] = by_target(lines, targets)
+    gate.setdefault(name, {})["reduce"] = by_target(lines, targets)
     if request.gate is None:
         # These lie outside the trade region, so every row may inform them.
-        review = max(region.risk, quantile(risk, (1 + np.mean(risk <= region.risk)) / 2))
-        gate["risk"]["human-review"] = by_target((review * units).tolist(), targets)
+        if "human-review" in SIGNALS[name].shares:
+            review = max(region.risk, quantile(risk, (1 + np.mean(risk <= region.risk)) / 2))
+            gate[name]["human-review"] = by_target((review * units).tolist(), targets)
         if "novelty" in gate:
             limits: Any = gate["novelty"]
             limits["abstain"] = max(limits["abstain"], quantile(found.signals["novelty"], 0.99))
-    return gate, Promise(
-        max_error=request.max_error,
-        confidence=request.confidence,
-        tolerance=tolerance,
-        max_miss={classes[position]: limit for position, limit in max_miss.items()},
-        rows=len(test),
-        traded=region.traded,
-        errors=region.errors,
-    )
+    return gate, region
+
+
+def require_skill(found: Assessment, sample: Sample, request: Request) -> None:
+    """Without a promise it only warns, so that a model can be tried on paper."""
+    estimate: Any = found.estimate
+    rows = sample.split[1] if request.max_error else np.arange(len(sample.data))
+    if why := lack_of_skill(estimate, sample.data.truth, rows, sample.dependence, request.doubt):
+        if request.max_error:
+            raise UnprovenError("The model shows no skill, and gets no certificate", why)
+        log.warning("The model shows no skill in %s, and has no certificate. %s", sample.name, why)
 
 
 def _require_found(

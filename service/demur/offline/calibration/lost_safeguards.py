@@ -22,14 +22,21 @@ def lost_safeguards(old: Manifest, new: Manifest, gate_given: bool) -> Iterator[
             f"The new gate drops these thresholds: {'; '.join(dropped)}. Rows that only they held "
             "back will now be acted on. To keep them, add them to --gate."
         )
-    if old.promise and not new.promise:
-        yield "The new version makes no promise. To make one, pass --max-error again."
+    for name in ("max_error", "sensitivity", "specificity"):
+        if getattr(old.promise, name, None) and not getattr(new.promise, name, None):
+            what = "drops a part of the promise" if new.promise else "makes no promise"
+            yield f"The new version {what}. To keep it, pass --{name.replace('_', '-')} again."
+    if old.positive is not None and new.positive is None:
+        yield "The new label is the likeliest class. To keep a cut, pass --positive again."
+    if old.edge is not None and new.edge is None:
+        yield "The new version gives no direction or position. Pass --edge again."
+    if old.noise_curves and not new.noise_curves:
+        yield "The new version has the same noise for every row. Pass --fit-noise again."
     kept = new.promise.max_miss if new.promise else {}
     if old.promise and (classes := [it for it in old.promise.max_miss if it not in kept]):
         yield f"The new version doesn't bound misses of {listed(classes)}. Pass --max-miss again."
-    if lost := [
-        it for it in old.context_columns if loose(it) not in map(loose, new.context_columns)
-    ]:
+    known = list(map(loose, [*new.context_columns, *old.amounts]))
+    if lost := [it for it in old.context_columns if loose(it) not in known]:
         yield (
             f"The new version takes no account of {listed(lost)}. Pass --by, --time-column or "
             "--group-column again."

@@ -18,6 +18,7 @@ from demur.pipeline.thresholds import quantile
 
 _CANDIDATES = 200
 _BEARABLE = [it / 200 for it in range(1, 91)]  # a promise near a half is one that a coin keeps
+_THIN = [it / 200 for it in range(1, 101)]  # but after costs, a coin loses more than half
 _GROWTHS = np.geomspace(1.1, 1000, 60).tolist()
 
 
@@ -34,11 +35,15 @@ class Trials:
         self, chosen: Ints, limits: Floats, max_error: float, max_miss: Mapping[int, float]
     ) -> list[Rate]:
         """Of the `chosen` rows, where each limit on risk makes a region."""
+        of_classes = (self.of_class(chosen, limits, *it) for it in max_miss.items())
+        return [self.of_trades(chosen, limits, max_error), *of_classes]
+
+    def of_trades(self, chosen: Ints, limits: Floats, limit: float) -> Rate:
+        return self._rate(chosen, limits, limit, np.ones_like(self.wrong), self.risk)
+
+    def of_class(self, chosen: Ints, limits: Floats, position: int, limit: float) -> Rate:
         always = np.full(len(self.risk), -np.inf)
-        rates = [self._rate(chosen, limits, max_error, np.ones_like(self.wrong), self.risk)]
-        for position, limit in max_miss.items():
-            rates.append(self._rate(chosen, limits, limit, self.truth == position, always))
-        return rates
+        return self._rate(chosen, limits, limit, self.truth == position, always)
 
     def _rate(self, chosen: Ints, limits: Floats, limit: float, own: Bools, start: Floats) -> Rate:
         """Each of its `own` rows is a trial in the regions that reach its `start`."""
@@ -76,12 +81,14 @@ def certify_risk(
     limits = np.unique([quantile(trials.risk[pilot], share) for share in steps])
     proposed = trials.rates(pilot, limits, request.max_error, max_miss)
     tested = trials.rates(test, limits, request.max_error, max_miss)
-    search = _Search(proposed, tested, len(test) / len(pilot), request.confidence)
+    search = _Search(proposed, tested, len(test) / len(pilot), 1 - request.doubt)
     region = search.widest()
     if region is None:
         rows = trials.dependence.independent
         finding = f"No trade region can be certified from {rows:,} independent rows"
-        raise UnprovenError(finding, search.advice(rows))
+        raise UnprovenError(
+            finding, search.advice(rows, _BEARABLE if request.edge is None else _THIN)
+        )
     traded, errors = int(tested[0].trials[region]), int(tested[0].failures[region])
     return Certificate(float(limits[region]), traded, errors)
 
@@ -97,16 +104,18 @@ class _Search:
         shares = certify.shares_of_doubt(self.pilot, self.scale)
         return certify.widest_certified(certify.p_values(self.test), shares, self.confidence)
 
-    def advice(self, rows: int) -> str:
+    def advice(self, rows: int, bearable: Sequence[float]) -> str:
         options = []
         for flag, which in (("--max-error", slice(1)), ("--max-miss", slice(1, None))):
-            if limit := self.test[which] and _first(_BEARABLE, partial(self._passes_at, which)):
+            if limit := self.test[which] and _first(bearable, partial(self._passes_at, which)):
                 options.append(f"These rows would certify {flag} {limit:g}.")
         if growth := _first(_GROWTHS, self._passes_grown):
             needed, unit = float(f"{rows * growth:.2g}"), "independent " * bool(self._largest)
             options.append(f"About {needed:,.0f} {unit}rows would do, if these rates hold.")
         else:
-            options.append("More rows are unlikely to help: even the surest rows err too often.")
+            options.append(
+                "More rows are unlikely to help at this limit: even the surest err too often."
+            )
         if self._largest > 1:
             options.append(
                 f"Each group or time counts as one, and the largest has {self._largest:,} rows, "

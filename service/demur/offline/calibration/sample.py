@@ -22,15 +22,16 @@ class Sample:
     places: Ints  # among all the rows
     data: Labelled
     dependence: Dependence
+    pilot_share: float
 
     @classmethod
-    def of(cls, name: str, everything: Labelled, places: Ints, gap: int) -> "Sample":
+    def of(cls, name: str, everything: Labelled, places: Ints, request: Request) -> "Sample":
         data = everything.take(places)
-        return cls(name, places, data, Dependence.of(data, gap))
+        return cls(name, places, data, Dependence.of(data, request.gap), request.pilot_share)
 
     @cached_property
     def split(self) -> tuple[Ints, Ints]:
-        return self.dependence.split(self.data)
+        return self.dependence.split(self.data, self.pilot_share)
 
     @property
     def counted(self) -> str:
@@ -40,7 +41,7 @@ class Sample:
 
     def too_small(self, request: Request) -> str | None:
         """To be a subgroup."""
-        needed = max(rows_needed(request.coverage), FEWEST_IN_A_SUBGROUP)
+        needed = max(rows_needed(request.coverage) * (1 + request.fit_noise), FEWEST_IN_A_SUBGROUP)
         if self.dependence.effective >= needed:
             return None
         return f"It is too small: a subgroup needs {needed} rows, and it has {self.counted}."
@@ -58,4 +59,4 @@ def subgroups_of(data: Labelled, request: Request) -> list[Sample]:
             f"{MAX_SUBGROUPS:,} values, such as a site. For patients, use --group-column."
         )
     places = (np.flatnonzero(labels == label) for label in np.flatnonzero(distinct != ""))
-    return [Sample.of(min(cells[it].tolist()), data, it, request.gap) for it in places]
+    return [Sample.of(min(cells[it].tolist()), data, it, request) for it in places]

@@ -6,32 +6,25 @@ from typing import Any
 import numpy as np
 
 from demur.bundle import repository, store
-from demur.bundle.manifest import (
-    CALIBRATION_ROWS_FILE,
-    FORMAT_VERSION,
-    REPLAY_FILE,
-    Calibration,
-    Manifest,
-    Subgroup,
-    now,
-)
+from demur.bundle.manifest import CALIBRATION_ROWS_FILE, REPLAY_FILE, Calibration, Subgroup
 from demur.engine.choices import ON_CPU
 from demur.errors import CalibrationError, quoted
 from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled
 from demur.offline.calibration import gating
 from demur.offline.calibration.dependence import in_one_order
+from demur.offline.calibration.draft import Draft
 from demur.offline.calibration.fitting import Fitter
 from demur.offline.calibration.lost_safeguards import lost_safeguards
 from demur.offline.calibration.request import Request
 from demur.offline.calibration.sample import Sample, subgroups_of
 from demur.offline.evaluation.evidence import summary
-from demur.offline.suspicions import seen_rows
-from demur.offline.tasks import scoring_of
+from demur.offline.hollow import as_a_constant, empty_sets
+from demur.offline.intervals import Intervals
+from demur.offline.suspicions import require_costs, seen_rows
 from demur.offline.tasks.scoring import Facts, log
 from demur.offline.unnamed_groups import unnamed_groups
 from demur.pipeline import self_check
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.gate import Gate
 from demur.pipeline.maths import fingerprints
 from demur.pipeline.maths.conformal import rows_needed
 from demur.pipeline.predictor import Assessment, Predictor
@@ -46,17 +39,17 @@ def run(
 ) -> Path:
     """Writes the next version. `states` gets the scores before, even on a refusal, and after."""
     old = Ensemble(repository.resolve(path), ON_CPU)
-    scoring = scoring_of(old.task)
-    scoring.check(request)
-    tolerance = scoring.tolerance(request.tolerance)
+    draft = Draft.of(old, request)
+    tolerance = draft.scoring.tolerance(request.tolerance)
     columns = columns._replace(context=[request.by] if request.by else [])
     source = open_labelled(data, old.manifest, columns)
-    rows = read_labelled(source, old.manifest, columns)
-    for warning in unnamed_groups(source, old.manifest, columns):
+    manifest = old.manifest.model_copy(update={"edge": request.edge})
+    rows = read_labelled(source, manifest, columns)
+    for warning in unnamed_groups(source, manifest, columns):
         log.warning("%s", warning)
     if states is not None:
         states["before"] = summary(old, rows.ungrouped(), tolerance)
-    written = _write_next(old, calibrate(old, rows, request))
+    written = _write_next(old, _fitted(draft, rows, request))
     if states is not None:
         states["after"] = summary(Ensemble(written, ON_CPU), rows.ungrouped(), tolerance)
     return written
@@ -64,35 +57,32 @@ def run(
 
 def calibrate(ensemble: Ensemble, data: Labelled, request: Request) -> store.Bundle:
     """The next version, in memory. It starts again from the members' raw outputs."""
-    source, scoring = store.read(ensemble.directory), scoring_of(ensemble.task)
-    manifest = source.manifest
-    Gate(request.gate or {}, ensemble.signals, manifest.targets)
+    return _fitted(Draft.of(ensemble, request), data, request)
+
+
+def _fitted(draft: Draft, data: Labelled, request: Request) -> store.Bundle:
+    source, manifest = draft.source, draft.source.manifest
     for warning in (reused := list(seen_rows(source, data, training_only=True))):
         log.warning("%s", warning)
-    data, outputs = _valid_rows(ensemble, in_one_order(data, request.gap))
-    if swapped := scoring.mislabelled(ensemble.task.estimate(outputs), data):
+    data, outputs = _valid_rows(draft.predictor, in_one_order(data, request.gap))
+    if swapped := draft.scoring.mislabelled(
+        draft.predictor.judge(data.rows, outputs).estimate, data
+    ):
         if data.numbered:
             raise CalibrationError(f"{swapped} Nothing was written.")
         log.warning("%s", swapped)
-    everything = Sample.of(data.name, data, np.arange(len(data)), request.gap)
+    everything = Sample.of(data.name, data, np.arange(len(data)), request)
     _require_rows(everything, request)
     if not everything.dependence.groupings:
         _warn_of_copies(data)
     parts = subgroups_of(data, request)
 
-    def predictor(**changes: Any) -> Predictor:
-        fields.update(changes)
-        return Predictor(store.Bundle(Manifest(**fields), source.files), ensemble.engine)
-
-    made = manifest.provenance.model_copy(update={"created": now()})
-    fields: dict[str, Any] = dict(
-        manifest, format_version=FORMAT_VERSION, calibration=None, promise=None, provenance=made
-    )
-    scaling = everything.places
-    if request.max_error is not None:  # the rows that test a promise may fit nothing
-        scaling = np.concatenate([it.places[it.split[0]] for it in parts or [everything]])
-    scaled = predictor(**scoring.fit(outputs[:, scaling], data.truth[scaling]))
-    fitter = Fitter(scaled, outputs, request)
+    scaling, fresh = everything.places, np.ones(len(data), bool)
+    if request.max_error or request.fit_noise:  # the rows that test those may fit nothing
+        scaling = np.sort(np.concatenate([it.places[it.split[0]] for it in parts or [everything]]))
+        fresh[scaling] = not request.fit_noise
+    scaled = draft.changed(**draft.scoring.fit(outputs[:, scaling], data.take(scaling), request))
+    fitter = Fitter(scaled, outputs, fresh, request).with_cuts(everything)
     pooled, signals = fitter.fit(everything), fitter.assess(everything).signals
     subgroups: list[Subgroup] = []
     if parts:
@@ -104,7 +94,7 @@ def calibrate(ensemble: Ensemble, data: Labelled, request: Request) -> store.Bun
         **pooled,
         data=data.source,
         coverage=request.coverage,
-        per_class=request.per_class,
+        per_class=request.covers_each_class,
         decisions={},
         disagreement=tuple(signals["disagreement"].mean(axis=0).tolist()),
         time_column=data.time_column,
@@ -113,18 +103,22 @@ def calibrate(ensemble: Ensemble, data: Labelled, request: Request) -> store.Bun
         by=request.by,
         subgroups=tuple(subgroups),
     )
-    gated = predictor(
+    gated = fitter.draft.changed(
         gate=gate,
         gate_source="certified" if promise else "calibrated" if request.gate is None else "given",
         promise=promise and promise.model_copy(update={"on_training_rows": bool(reused)}),
         calibration=calibration,
     )
-    judged = gated.judge(data.rows, outputs, data.contexts)
-    final = predictor(calibration=_with_shares(calibration, judged, parts))
-    for warning in lost_safeguards(manifest, final.manifest, request.gate is not None):
+    judged = gated.predictor.judge(data.rows, outputs, data.contexts)
+    final = gated.changed(calibration=_with_shares(calibration, judged, parts)).predictor
+    for warning in (
+        *as_a_constant(final, judged, data.truth, Intervals(everything.dependence)),
+        *empty_sets(final, judged),
+        *lost_safeguards(manifest, final.manifest, request.gate is not None),
+    ):
         log.warning("%s", warning)
     files = dict(source.files)
-    files[REPLAY_FILE] = store.pack(self_check.record(final, ensemble.sample))
+    files[REPLAY_FILE] = store.pack(self_check.record(final, draft.old.sample))
     files[CALIBRATION_ROWS_FILE] = store.pack({"hashes": fingerprints.sketch(data.rows)})
     return store.Bundle(final.manifest, files)
 
@@ -147,9 +141,11 @@ def _write_next(ensemble: Ensemble, bundle: store.Bundle) -> Path:
     return ensemble.directory.parent / written.name
 
 
-def _valid_rows(ensemble: Ensemble, data: Labelled) -> tuple[Labelled, Any]:
+def _valid_rows(ensemble: Predictor, data: Labelled) -> tuple[Labelled, Any]:
     outputs = ensemble.outputs(data.rows)
-    valid = ensemble.judge(data.rows, outputs).estimate.valid
+    found = ensemble.judge(data.rows, outputs, data.contexts)
+    valid = found.estimate.valid
+    require_costs(found, data.name)
     if not valid.any():
         raise CalibrationError(f"The members give invalid outputs for every row of {data.name}.")
     if not valid.all():
@@ -163,7 +159,7 @@ def _require_rows(sample: Sample, request: Request) -> None:
             raise CalibrationError(
                 f"{unnamed} row(s) have no {quoted(column)}. Give every row its group."
             )
-    needed = max(rows_needed(request.coverage), 2)
+    needed = max(rows_needed(request.coverage), 2) * (1 + request.fit_noise)
     worth, count = sample.dependence.effective, sample.counted
     if worth < needed:
         raise CalibrationError(

@@ -8,16 +8,21 @@ import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
+from demur.bundle.words import Words
 from demur.errors import DataError
 from demur.files.labelled import Labelled
+from demur.offline.evaluation.wording import NAMES, shown
 from demur.offline.tasks import scoring_of
+from demur.offline.tasks.scoring import Facts
 from demur.pipeline.predictor import Predictor
+from demur.pipeline.tasks.task import Batch
 
 _STEP = 1e-3  # of a value's range: well above float32's rounding, and well below any bend
 _IMAGE_VALUES = 256
 _BUDGET_VALUES = 2**31  # sent through the members, in all
 _BLOCK_VALUES = 2**22
 _MIN_ROWS = 20
+_MUCH_WORSE = 1.5
 
 
 def value_ranges(rows: Floats, schema: Schema) -> Floats:
@@ -61,4 +66,20 @@ def attack(predictor: Predictor, data: Labelled, epsilon: float) -> Labelled:
 
 @np.errstate(all="ignore")
 def _loss(predictor: Predictor, rows: Floats, truth: Array) -> Floats:
-    return scoring_of(predictor.task).loss(predictor.task.estimate(predictor.outputs(rows)), truth)
+    estimate = predictor.task.estimate(predictor.outputs(rows), Batch(rows))
+    return scoring_of(predictor.task).loss(estimate, truth)
+
+
+def lets_through(attacked: Facts, usual: Facts, words: Words) -> str | None:
+    """A warning, from the figures of both sets' trades."""
+    name = "error" if "error" in usual else "rmse"
+    if not attacked["rows"]:
+        return None
+    least = np.array(attacked["intervals"][name][0], float)
+    if not (least > _MUCH_WORSE * np.array(usual[name] or 0, float)).any():
+        return None
+    return (
+        f"The gate doesn't stop this attack: {attacked['share']:.0%} of the attacked rows are "
+        f"{words.traded}, and their {NAMES.get(name, name)} is {shown(name, attacked[name])}, "
+        f"against {shown(name, usual[name])} as usual."
+    )

@@ -9,12 +9,14 @@ import numpy as np
 from scipy.special import betainc
 
 from demur.arrays import Array, Bools, Ints
-from demur.bundle.manifest import Promise
+from demur.bundle.manifest import Manifest
+from demur.bundle.words import Words
 from demur.errors import quoted
-from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.promise import Trials
+from demur.offline.intervals import Intervals
 from demur.offline.tasks.scoring import Facts
 from demur.pipeline.maths.certify import Rate
+from demur.pipeline.replies import REDUCE, TRADE
 
 CHANCE = 0.05
 _HALVINGS = 20
@@ -23,6 +25,8 @@ _HALVINGS = 20
 @dataclass(frozen=True)
 class Claim:
     what: str
+    where: str
+    how: str  # its errors were acted on
     counts: Rate  # of a single region
     worth: float  # of a row, in independent ones, where the file doesn't name their groups
 
@@ -52,14 +56,16 @@ class Claim:
 
     def facts(self) -> Facts:
         rate = self.errors / self.rows if self.rows else None
-        return {"trades": self.rows, "error": rate, "low": self.lower, "high": self.upper}
+        ends = {"low": self.lower, "high": self.upper, "limit": self.limit}
+        return {"of": self.what, "rows": self.rows, "error": rate, **ends}
 
     def __str__(self) -> str:
         if not self.rows:
-            return f"there are no {self.what}"
+            return f"there are no {self.what}{self.where}"
         return (
-            f"{self.errors:,} of {self.rows:,} {self.what} ({self.errors / self.rows:.1%}) were "
-            f"traded in error, against the promised {self.limit:.1%}"
+            f"{self.errors:,} of {self.rows:,} {self.what}{self.where} "
+            f"({self.errors / self.rows:.1%}) were {self.how} in error, "
+            f"against the promised {self.limit:.1%}"
         )
 
     @property
@@ -94,20 +100,25 @@ def _bound(tail: Callable[[float], float]) -> float:
 class Judged:
     """Labelled rows, with what the gate did."""
 
-    promise: Promise
-    classes: list[str]
-    traded: Bools
+    manifest: Manifest
+    decisions: Array
     wrong: Bools
     truth: Array
-    dependence: Dependence
-    worth: float
+    intervals: Intervals
 
     def claims(self, rows: Ints, where: str = "") -> list[Claim]:
-        """That about all trades comes first."""
-        misses = self.promise.max_miss
-        risk = np.where(self.traded[rows], 0.0, np.inf)
-        trials = Trials(risk, self.wrong[rows], self.truth[rows], self.dependence.take(rows))
-        by_position = {self.classes.index(name): limit for name, limit in misses.items()}
-        rates = trials.rates(np.arange(len(rows)), np.zeros(1), self.promise.max_error, by_position)
-        names = ["trades", *(f"rows of the class {quoted(name)}" for name in misses)]
-        return [Claim(name + where, it, self.worth) for name, it in zip(names, rates, strict=True)]
+        """Any about all trades comes first."""
+        words, classes, found = Words(self.manifest.words), self.manifest.classes or (), []
+        dependence, everything = self.intervals.dependence.take(rows), np.arange(len(rows))
+        for name, limit, counts_reduce in self.manifest.bounds:
+            acted = self.decisions[rows] <= (REDUCE if counts_reduce else TRADE)
+            risk = np.where(acted, 0.0, np.inf)
+            trials = Trials(risk, self.wrong[rows], self.truth[rows], dependence)
+            if name is None:
+                what, rate = words.trades, trials.of_trades(everything, np.zeros(1), limit)
+            else:
+                what = f"rows of the class {quoted(name)}"
+                rate = trials.of_class(everything, np.zeros(1), classes.index(name), limit)
+            how = "acted on" if counts_reduce or "trade" in words.given else "traded"
+            found.append(Claim(what, where, how, rate, self.intervals.worth))
+        return found

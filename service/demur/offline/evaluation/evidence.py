@@ -1,7 +1,8 @@
 """All that `demur evaluate` finds, as one plain dictionary."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,101 +10,134 @@ import numpy as np
 
 from demur.arrays import Array
 from demur.bundle import repository, store
+from demur.bundle.manifest import Manifest
+from demur.bundle.words import Words
 from demur.engine.choices import ON_CPU
 from demur.errors import DataError
 from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled, read_unlabelled
 from demur.files.sources import open_source
-from demur.offline.evaluation.adversarial import attack
+from demur.offline.calibration.dependence import Dependence
+from demur.offline.calibration.request import positive_class, require_cost
+from demur.offline.evaluation.adversarial import attack, lets_through
+from demur.offline.evaluation.card import card
+from demur.offline.evaluation.diagnosis import diagnoses
 from demur.offline.evaluation.diversity import by_size, diversity, mean_scores
-from demur.offline.evaluation.parts import Parts
+from demur.offline.evaluation.findings import findings
+from demur.offline.evaluation.parts import Parts, groups_of
 from demur.offline.evaluation.periods import periods_of
 from demur.offline.evaluation.shift import drift_of
 from demur.offline.evaluation.signal_quality import risk_coverage, separation
+from demur.offline.evaluation.trading import trading
 from demur.offline.evaluation.verdict import verdict
-from demur.offline.suspicions import seen_rows, strange_rows
+from demur.offline.hollow import as_a_constant, empty_sets
+from demur.offline.intervals import Intervals
+from demur.offline.suspicions import require_costs, seen_rows, strange_rows
 from demur.offline.tasks import scoring_of
 from demur.offline.tasks.scoring import Facts
 from demur.offline.unnamed_groups import unnamed_groups
 from demur.pipeline.describe import describe
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.predictor import Predictor
+from demur.pipeline.predictor import Assessment, Predictor
 from demur.pipeline.tasks.task import Tolerance
 
-_MAX_GROUPS = 200
+
+@dataclass(frozen=True)
+class Options:
+    tolerance: Sequence[float] = ()
+    shifted: Any = None
+    adversarial: float | None = None
+    period: str | None = None
+    positive: str | None = None
+    edge: float | None = None
+
+    def check(self, manifest: Manifest, time_column: str | None) -> None:
+        size = self.adversarial
+        if size is not None and not (isinstance(size, int | float) and 0 < size < math.inf):
+            raise DataError(
+                "--adversarial must be above 0. 0.01 moves each value by 1% of its range."
+            )
+        if self.period and not time_column:
+            raise DataError("--period needs --time-column.")
+        if self.tolerance and manifest.edge is not None:
+            raise DataError(
+                "This version has an edge, so an error is a loss. Leave out --tolerance."
+            )
+        require_cost(self.edge, DataError)
+        single_number = not manifest.classes and len(manifest.targets) == 1
+        if self.edge is not None and not (single_number and time_column):
+            raise DataError("--edge is for a model of a single return, and needs --time-column.")
 
 
-def evaluate(
-    path: Path,
-    labelled: Any,
-    columns: Columns,
-    limits: list[float],
-    shifted: Any,
-    epsilon: float | None,
-    period: str | None = None,
-) -> Facts:
-    if epsilon is not None and not (isinstance(epsilon, int | float) and 0 < epsilon < math.inf):
-        raise DataError("--adversarial must be above 0. 0.01 moves each value by 1% of its range.")
+def evaluate(path: Path, labelled: Any, columns: Columns, options: Options) -> Facts:
     ensemble = Ensemble(repository.resolve(path), ON_CPU)
-    scoring, promise = scoring_of(ensemble.task), ensemble.manifest.promise
-    schema, tolerance = ensemble.input.schema, scoring.tolerance(limits)
-    tolerance = tolerance or (promise.tolerance if promise else None)
-    manifest, fitted = ensemble.manifest, ensemble.manifest.calibration
+    scoring, manifest = scoring_of(ensemble.task), ensemble.manifest
+    promise, fitted, shifted = manifest.promise, manifest.calibration, options.shifted
+    tolerance = scoring.tolerance(options.tolerance) or (promise.tolerance if promise else None)
     source = open_labelled(labelled, manifest, columns)
     if fitted and fitted.time_column and source.find(fitted.time_column):
         columns = columns._replace(time=columns.time or fitted.time_column)
-    if period and not columns.time:
-        raise DataError("--period needs --time-column.")
+    options.check(manifest, columns.time)
+    positive = _positive(manifest, options.positive)
     data = read_labelled(source, manifest, columns)
-    periods = {} if data.times is None else periods_of(data.times, period)
+    periods = {} if data.times is None else periods_of(data.times, options.period)
     if shifted is not None:
-        unfamiliar = open_source(shifted, schema.features or (), columns.decimal)
+        unfamiliar = open_source(shifted, manifest.input_schema.features or (), columns.decimal)
         ignored = [*columns.targets, *columns.groups, *filter(None, [columns.time])]
         others, contexts, refused = read_unlabelled(unfamiliar, manifest, ignored)
 
     facts: Facts = {"model": describe(ensemble), "data": data.name, "tolerance": tolerance}
-    outputs = ensemble.outputs(data.rows)
-    facts |= summary(ensemble, data, tolerance, outputs)
+    outputs, intervals = ensemble.outputs(data.rows), _intervals(manifest, data)
     everything = ensemble.judge(data.rows, outputs, data.contexts)
+    require_costs(everything, data.name)
+    facts |= summary(ensemble, data, tolerance, outputs, intervals)
     if periods:
-        facts["by_period"] = Parts(scoring, everything, data.truth, tolerance).by_rows(periods)
-    valid = data.take(everything.estimate.valid)
-    usual = ensemble.judge(valid.rows, outputs[:, everything.estimate.valid], valid.contexts)
+        parts = Parts(scoring, everything, data.truth, tolerance, intervals)
+        facts["by_period"] = parts.by_rows(periods)
+    seen = list(seen_rows(store.read(ensemble.directory), data))
+    said = verdict(ensemble, everything, data, intervals, periods, tolerance, bool(seen))
+
+    # All the rest is about the rows with a valid output.
+    places = np.flatnonzero(everything.estimate.valid)
+    valid, intervals = data.take(places), intervals.take(places)
+    usual = ensemble.judge(valid.rows, outputs[:, places], valid.contexts)
     estimate, truth = usual.estimate, valid.truth
-    singles = [scoring.of_members(estimate, [member]) for member in range(len(estimate.members))]
-    facts["calibration_curve"] = {
-        "ensemble": scoring.calibration_curve([estimate], truth),
-        "single_member": scoring.calibration_curve(singles, truth),
-    }
-    facts["risk_coverage"] = risk_coverage(ensemble, usual, truth, tolerance)
+    facts |= _quality(ensemble, usual, truth, tolerance, intervals)
     strange = strange_rows(ensemble, usual, data.name) or scoring.wrong_units(estimate, valid)
     suspicions = list(filter(None, [scoring.mislabelled(estimate, valid), strange]))
     facts["diversity"], warnings = diversity(scoring, estimate, truth, not suspicions)
-    facts["by_size"] = by_size(scoring, estimate, truth)
+    constant = list(as_a_constant(ensemble, usual, truth, intervals))
+    said["says_little"] = bool(promise and constant)
+    warnings += [*constant, *empty_sets(ensemble, usual)]
+    if positive is not None:
+        facts["diagnosis"] = diagnoses(ensemble, usual, valid, positive, intervals)
+    if valid.times is not None and (options.edge, manifest.edge) != (None, None):
+        facts["trading"] = trading(ensemble, usual, truth, valid.times, options.edge)
+    elif manifest.edge is not None:
+        warnings.append("Without --time-column, there is no profit, Sharpe ratio or drawdown.")
     if shifted is not None:
         moved = ensemble.assess(others, contexts)
         facts["shifted"] = separation(scoring, usual, moved)
         facts["shifted"] |= {"refused_rows": refused, "drift": drift_of(ensemble, usual, moved)}
-    if epsilon is not None:
-        attacked = attack(ensemble, valid, epsilon)
-        outcome = summary(ensemble, attacked, tolerance)
-        facts["adversarial"] = separation(
-            scoring, usual, ensemble.assess(attacked.rows, attacked.contexts)
-        ) | {
-            "epsilon": epsilon,
-            "ensemble": outcome["ensemble"],
-            "traded": outcome["decisions"]["trade"],
-        }
-    seen = list(seen_rows(store.read(ensemble.directory), data))
-    facts["verdict"] = verdict(ensemble, everything, data, periods, tolerance, bool(seen))
+    if options.adversarial is not None:
+        facts["adversarial"] = _attacked(ensemble, usual, valid, options.adversarial, tolerance)
+        trades = facts["adversarial"]["traded"], facts["decisions"]["trade"]
+        warnings[:0] = filter(None, [lets_through(*trades, Words(manifest.words))])
     if promise and fitted:
         named = columns._replace(groups=fitted.group_columns, context=manifest.context_columns)
         warnings += unnamed_groups(source, manifest, named)
+    advantages = list(map(intervals.mean, scoring.advantage(estimate, truth).T))
+    facts |= {"card": card(manifest, data, labelled, shifted), "verdict": said}
+    facts["findings"] = findings(facts, advantages)
     facts["warnings"] = [*_left_out(facts), *seen, *suspicions, *warnings]
     return facts
 
 
 def summary(
-    predictor: Predictor, data: Labelled, tolerance: Tolerance, outputs: Array | None = None
+    predictor: Predictor,
+    data: Labelled,
+    tolerance: Tolerance,
+    outputs: Array | None = None,
+    intervals: Intervals | None = None,
 ) -> Facts:
     """The scores, and the errors by decision, by true class and by group."""
     scoring = scoring_of(predictor.task)
@@ -114,8 +148,8 @@ def summary(
         raise DataError(f"The members give invalid outputs for every row of {data.name}.")
     known = data.take(valid)
     estimate = predictor.judge(known.rows, outputs[:, valid], known.contexts).estimate
-    truth = known.truth
-    parts = Parts(scoring, everything, data.truth, tolerance)
+    truth, intervals = known.truth, intervals or Intervals(Dependence(len(data)))
+    parts = Parts(scoring, everything, data.truth, tolerance, intervals)
     facts: Facts = {
         "rows": len(data),
         "refused_rows": data.refused,
@@ -123,20 +157,70 @@ def summary(
         "invalid_rows": int((~valid).sum()),
         "ensemble": scoring.scores(estimate, truth),
         "single_member": mean_scores(scoring, estimate, truth, zip(range(len(outputs)))),
-        "decisions": parts.by_decision(),
+        "all_rows": parts.of_rows(np.arange(len(data))),
     }
+    facts["decisions"] = facts["all_rows"]["decisions"]
     if classes := predictor.task.classes:
-        facts["by_class"] = parts.by_group(data.truth, classes)
+        facts["by_class"] = parts.by_class(classes)
     for column, cells in data.groups.items():
-        names, groups = np.unique(cells, return_inverse=True)
-        if len(names) > _MAX_GROUPS:
-            raise DataError(
-                f"--by {column} gives {len(names):,} groups. Choose a column with {_MAX_GROUPS} "
-                "at most."
-            )
-        facts["by_group"] = parts.by_group(groups, names.tolist())
+        facts["by_group"] = parts.by_rows(groups_of(column, cells))
         facts.setdefault("by", {})[column] = facts["by_group"]
     return facts
+
+
+def _positive(manifest: Manifest, given: str | None) -> int | None:
+    """By default the bundle's own, or the one class whose misses it bounds, or the second."""
+    classes = manifest.classes or ()
+    if given is None and len(classes) != 2:
+        return None
+    bounded = [it.of_class for it in manifest.bounds if it.of_class]
+    default = manifest.positive or (bounded[0] if len(bounded) == 1 else "".join(classes[1:]))
+    return positive_class(default if given is None else given, classes, DataError)
+
+
+def _intervals(manifest: Manifest, data: Labelled) -> Intervals:
+    if not (fitted := manifest.calibration):
+        return Intervals(Dependence.of(replace(data, groups={}), 0))
+    groups = {it: data.context[it] for it in fitted.group_columns if it in data.context}
+    dependence = Dependence.of(replace(data, groups=groups), fitted.gap)
+    # Groups that the file doesn't name are taken to be like those of calibration.
+    timed = data.times is not None or not (fitted.time_column or fitted.gap)
+    named = timed and len(groups) == len(fitted.group_columns) and (groups or data.time_column)
+    return Intervals(dependence, 1.0 if named else fitted.independent_rows / fitted.data.rows)
+
+
+def _quality(
+    predictor: Predictor,
+    found: Assessment,
+    truth: Array,
+    tolerance: Tolerance,
+    intervals: Intervals,
+) -> Facts:
+    scoring, estimate = scoring_of(predictor.task), found.estimate
+    singles = [scoring.of_members(estimate, [member]) for member in range(len(estimate.members))]
+    figures = scoring.figures(estimate, truth, intervals)
+    return {
+        "figures": {name: [it._asdict() for it in own] for name, own in figures.items()},
+        "calibration_curve": {
+            "ensemble": scoring.calibration_curve([estimate], truth, intervals),
+            "single_member": scoring.calibration_curve(singles, truth),
+        },
+        "risk_coverage": risk_coverage(predictor, found, truth, tolerance),
+        "by_size": by_size(scoring, estimate, truth),
+    }
+
+
+def _attacked(
+    predictor: Predictor, usual: Assessment, data: Labelled, epsilon: float, tolerance: Tolerance
+) -> Facts:
+    attacked = attack(predictor, data, epsilon)
+    outcome = summary(predictor, attacked, tolerance)
+    found = predictor.assess(attacked.rows, attacked.contexts)
+    return separation(scoring_of(predictor.task), usual, found) | {
+        "epsilon": epsilon,
+        "ensemble": outcome["ensemble"],
+        "traded": outcome["decisions"]["trade"],
+    }
 
 
 def _left_out(facts: Facts) -> Iterator[str]:

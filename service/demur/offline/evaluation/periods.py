@@ -22,9 +22,8 @@ def periods_of(times: Floats, period: str | None) -> dict[str, Ints]:
     if period not in (None, *_PERIODS):
         raise DataError(f"--period is {quoted(period)}. Give one of {listed([*_PERIODS])}.")
     distinct, places = np.unique(times, return_inverse=True)
-    if None not in (dates := list(map(compact_date, distinct.tolist()))):
-        distinct = np.array(dates)
-    if _SECONDS[0] < abs(distinct).max() < _SECONDS[1]:
+    if (seconds := _as_seconds(distinct)) is not None:
+        distinct = seconds
         days = (distinct[-1] - distinct[0]) / _DAY
         fitting = (name for name, length in _PERIODS.items() if days >= (_FEWEST - 0.1) * length)
         period = period or next(fitting, "day")
@@ -39,6 +38,18 @@ def periods_of(times: Floats, period: str | None) -> dict[str, Ints]:
         raise DataError(f"These rows span over {_MOST:,} periods. Give a longer --period.")
     of_rows = np.array(names)[places]
     return {name: np.flatnonzero(of_rows == name) for name in order}
+
+
+def years_of(distinct: Floats) -> list[float]:
+    """Times in order, as years and their fractions. Empty unless they are several dates."""
+    seconds = _as_seconds(distinct)
+    return [] if seconds is None or len(seconds) < 2 else (1970 + seconds / 365.25 / _DAY).tolist()
+
+
+def _as_seconds(distinct: Floats) -> Floats | None:
+    if None not in (dates := list(map(compact_date, distinct.tolist()))):
+        distinct = np.array(dates)
+    return distinct if _SECONDS[0] < abs(distinct).max() < _SECONDS[1] else None
 
 
 def _name(moment: datetime, period: str) -> str:

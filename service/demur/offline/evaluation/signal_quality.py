@@ -1,11 +1,11 @@
 """How well each signal finds errors, and tells shifted or attacked rows from the usual ones."""
 
-from typing import Any
-
 import numpy as np
 
 from demur.arrays import Array, Floats
+from demur.offline.calibration.dependence import Dependence
 from demur.offline.evaluation.diversity import sizes
+from demur.offline.intervals import Intervals, exact_share
 from demur.offline.tasks import scoring_of
 from demur.offline.tasks.scoring import Facts, Scoring
 from demur.pipeline.maths import scores
@@ -17,15 +17,21 @@ _BINS = 30
 
 
 def separation(scoring: Scoring, usual: Assessment, shifted: Assessment) -> Facts:
-    def auroc(signal: str) -> Any:
+    """Its intervals take all the rows as independent."""
+    strange = np.repeat([False, True], [len(usual.rows), len(shifted.rows)])
+    intervals, areas, ends = Intervals(Dependence(len(strange))), {}, {}
+    for signal in usual.signals:
         # An invalid output abstains, so it ranks above every number.
-        both = (np.nan_to_num(it.signals[signal].T, nan=np.inf) for it in (usual, shifted))
-        return shown(list(map(scores.auroc, *both)))
-
+        both = np.nan_to_num(np.vstack([it.signals[signal] for it in (usual, shifted)]), nan=np.inf)
+        by_target = [intervals.auroc(it, strange)[:3] for it in both.T]
+        areas[signal], *ends[signal] = map(shown, zip(*by_target, strict=True))
+    for name, share in shifted.shares.items():
+        ends[name] = list(exact_share(share, len(shifted.rows))[1:3])
     return {
         "rows": len(shifted.rows),
-        "auroc": {signal: auroc(signal) for signal in usual.signals},
+        "auroc": areas,
         "decisions": shifted.shares,
+        "intervals": ends,
         "entropy": _histograms(scoring, usual.estimate, shifted.estimate),
     }
 
@@ -58,7 +64,7 @@ def risk_coverage(
 ) -> list[Facts]:
     """For each signal: the error among the rows below a threshold, as that threshold rises."""
     task, gate, curves = predictor.task, predictor.gate, []
-    wrong = task.wrong(task.answers(found.estimate.mean), truth, tolerance)
+    wrong = task.errors(found.estimate, truth, tolerance)
     squares = scoring_of(task).squared_errors(found.estimate, truth) if wrong is None else None
     for (signal, target), values, limits in zip(
         gate.columns, found.matrix.T, gate.thresholds, strict=True

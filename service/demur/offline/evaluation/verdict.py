@@ -1,18 +1,16 @@
 """Whether labelled rows bear a promise out, break it, or can't tell: in all, and part by part."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from demur.arrays import Ints
 from demur.errors import quoted
 from demur.files.labelled import Labelled
-from demur.offline.calibration.dependence import Dependence
 from demur.offline.evaluation.claims import Claim, Judged
+from demur.offline.intervals import Intervals
 from demur.offline.tasks.scoring import Facts
 from demur.pipeline.predictor import Assessment, Predictor
-from demur.pipeline.replies import TRADE
 from demur.pipeline.tasks.task import Tolerance
 
 _MOST_NAMED = 3
@@ -25,6 +23,7 @@ def verdict(
     predictor: Predictor,
     found: Assessment,
     data: Labelled,
+    intervals: Intervals,
     periods: Mapping[str, Ints],
     tolerance: Tolerance,
     seen: bool,
@@ -35,7 +34,9 @@ def verdict(
         return _said("none", "This version makes no promise about its errors.")
     if tuple(tolerance or ()) != (promise.tolerance or ()):
         return _said("unclear", "Can't tell: the promise is about another tolerance.")
-    judged = _judged(predictor, found, data)
+    wrong = predictor.task.errors(found.estimate, data.truth, promise.tolerance)
+    assert wrong is not None
+    judged = Judged(predictor.manifest, found.verdict.decisions, wrong, data.truth, intervals)
     whole = judged.claims(np.arange(len(data)))
     by_period = {name: judged.claims(rows, f" in {name}") for name, rows in periods.items()}
     numbers = predictor.subgroups.of(data.contexts, len(data))
@@ -44,31 +45,12 @@ def verdict(
         for number, it in enumerate(predictor.manifest.subgroups, 1)
         if it.gate
     }
-    said = _overall(whole, by_period, by_subgroup, seen, _counting(judged))
+    said = _overall(whole, by_period, by_subgroup, seen, _counting(intervals))
     parts = {"periods": by_period, "subgroups": by_subgroup}
     said |= {kind: _listed(own, seen) for kind, own in parts.items() if own}
     for it in predictor.manifest.subgroups:
-        said["subgroups"].setdefault(it.name, dict(_NEVER_TRADES))
+        said["subgroups"].setdefault(it.name, _NEVER_TRADES | {"limits": []})
     return said
-
-
-def _judged(predictor: Predictor, found: Assessment, data: Labelled) -> Judged:
-    task, fitted, promise = (
-        predictor.task,
-        predictor.manifest.calibration,
-        predictor.manifest.promise,
-    )
-    assert fitted and promise
-    groups = {it: data.context[it] for it in fitted.group_columns if it in data.context}
-    dependence = Dependence.of(replace(data, groups=groups), fitted.gap)
-    # Groups that the file doesn't name are taken to be like those of calibration.
-    timed = data.times is not None or not (fitted.time_column or fitted.gap)
-    named = timed and len(groups) == len(fitted.group_columns) and (groups or data.time_column)
-    worth = 1.0 if named else fitted.independent_rows / fitted.data.rows
-    wrong = task.wrong(task.answers(found.estimate.mean), data.truth, promise.tolerance)
-    assert wrong is not None
-    traded = found.verdict.decisions == TRADE
-    return Judged(promise, list(task.classes), traded, wrong, data.truth, dependence, worth)
 
 
 def _overall(
@@ -92,13 +74,11 @@ def _overall(
     return _said("kept", f"These rows bear the promise out: {figures}")
 
 
-def _counting(judged: Judged) -> str:
-    if judged.worth < 1:
-        return f" As in calibration, {1 / judged.worth:.1f} rows count as one."
-    if judged.dependence.groupings:
-        return (
-            f" Together, all the rows count as {judged.dependence.independent:,} independent ones."
-        )
+def _counting(it: Intervals) -> str:
+    if it.worth < 1:
+        return f" As in calibration, {1 / it.worth:.1f} rows count as one."
+    if it.dependence.groupings:
+        return f" Together, all the rows count as {it.dependence.independent:,} independent ones."
     return ""
 
 
@@ -110,7 +90,12 @@ def _listed(parts: Claims, seen: bool) -> dict[str, Facts]:
             return "broken"
         return "unclear" if seen or any(it.upper > it.limit for it in claims) else "kept"
 
-    return {name: own[0].facts() | {"state": state(own)} for name, own in parts.items()}
+    def facts(claims: Sequence[Claim]) -> Facts:
+        limits = [it.facts() | {"state": state([it])} for it in claims]
+        first = {name: limits[0][name] for name in ("error", "low", "high")}
+        return {"trades": claims[0].rows, **first, "state": state(claims), "limits": limits}
+
+    return {name: facts(own) for name, own in parts.items()}
 
 
 def _worst_first(claims: Sequence[Claim]) -> list[Claim]:

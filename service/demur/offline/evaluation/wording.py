@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from demur.bundle.words import Words
+from demur.offline.intervals import Figure
 from demur.offline.tasks.scoring import Facts
 
 NAMES = {
@@ -16,11 +18,38 @@ NAMES = {
     "coverage": "coverage",
     "width": "interval width",
     "set_size": "labels in a set",
-    "traded_wrong": "traded and wrong",
     "acted_wrong": "acted on and wrong",
+    "mean_probability": "mean probability",
+    "ppv": "positive predictive value",
+    "npv": "negative predictive value",
+    "missed": "positives acted on as negative",
+    "false_alarms": "negatives acted on as positive",
+    "auroc": "area under the ROC curve",
+    "average_precision": "average precision",
+    "net_profit": "net profit",
+    "sharpe": "Sharpe ratio",
+    "drawdown": "worst drawdown",
+    "volatility_scaled": "volatility scaling",
+    "always_long": "always long",
 }
-_SHARES = {"accuracy", "coverage", "error", "share", "traded_wrong", "acted_wrong"}
+_SHARES = {"accuracy", "coverage", "error", "share", "traded_wrong", "acted_wrong", "prevalence"}
+_SHARES |= {
+    "mean_probability",
+    "sensitivity",
+    "specificity",
+    "ppv",
+    "npv",
+    "missed",
+    "false_alarms",
+}
 _MOST_MOVES = 10
+_ALL = "all rows "  # a group's name is stripped, so none has this one
+
+
+class Cell(str):
+    """A figure, with the interval that the report prints beneath it."""
+
+    interval = ""
 
 
 @dataclass(frozen=True)
@@ -34,9 +63,28 @@ def shown(name: str, value: Any) -> str:
         return " / ".join(shown(name, item) for item in value)
     if value is None:
         return "-"
-    if name == "rows":
-        return f"{value:,}"
-    return f"{value:.1%}" if name in _SHARES else f"{value:.4g}"
+    if name in _SHARES:
+        return f"{value:.1%}"
+    if name == "rows" or 999.95 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:.2f}" if name == "sharpe" else f"{value:.4g}"
+
+
+def span(name: str, low: Any, high: Any) -> str:
+    if isinstance(low, list):
+        return " / ".join(span(name, *it) for it in zip(low, high, strict=True))
+    return "" if low is None else f"{shown(name, low)} to {shown(name, high)}"
+
+
+def bounded(name: str, it: Figure) -> str:
+    ends = span(name, it.low, it.high)
+    return shown(name, it.value) + f" ({ends})" * bool(ends)
+
+
+def cell(name: str, value: Any, low: Any = None, high: Any = None, baseline: Any = None) -> Cell:
+    made = Cell(shown(name, value))
+    made.interval = span(name, low, high)
+    return made
 
 
 def scores(columns: Mapping[str, Facts]) -> Grid:
@@ -47,46 +95,137 @@ def scores(columns: Mapping[str, Facts]) -> Grid:
     return Grid(["", *columns], rows)
 
 
-def listing(title: str, parts: Mapping[str, Facts]) -> Grid:
-    names = [name for name in next(iter(parts.values())) if name != "decisions"]
-    rows = [[key, *(shown(name, it[name]) for name in names)] for key, it in parts.items()]
-    return Grid([title, *(NAMES.get(name, name) for name in names)], rows)
-
-
-def groups(title: str, parts: Mapping[str, Facts]) -> Grid:
-    """Each group's errors, then its share of each decision, and the error among its trades."""
-    grid = listing(title, parts)
-    for row, facts in zip(grid.rows, parts.values(), strict=True):
-        row[0] = row[0] or "(empty)"
-        trades = facts["decisions"]["trade"]
-        measure = "error" if "error" in trades else "rmse"
-        row += [shown("share", it["share"]) for it in facts["decisions"].values()]
-        row.append(shown(measure, trades[measure]))
-    last = f"{NAMES.get(measure, measure)} in trades"
-    return Grid([*grid.header, *facts["decisions"], last], grid.rows)
-
-
-def verdicts(title: str, parts: Mapping[str, Facts]) -> Grid:
+def figures(title: str, baseline: str, by_name: Mapping[str, Facts]) -> Grid:
     rows = [
         [
-            name,
-            shown("rows", it["trades"]),
-            shown("error", it["error"]),
-            f"{it['low']:.1%} to {it['high']:.1%}" if it["trades"] else "-",
-            "never trades" if it["state"] == "none" else it["state"],
+            NAMES.get(name, name),
+            shown(name, it["value"]),
+            span(name, it["low"], it["high"]) or "-",
+            shown(name, it["baseline"]),
         ]
-        for name, it in parts.items()
+        for name, it in by_name.items()
     ]
-    return Grid([title, "trades", "error", "90% interval", "promise"], rows)
+    return Grid([title, "value", "95% interval", baseline], rows)
 
 
-def parts_of_verdict(evidence: Facts) -> list[Grid]:
+def quality(evidence: Facts) -> list[Grid]:
+    """By target."""
+    targets, grids = evidence["model"]["targets"], []
+    for at, target in enumerate(targets):
+        own = {name: evidence["figures"][name][at] for name in evidence["ensemble"]}
+        grid = figures(target if len(targets) > 1 else "", "constant answer", own)
+        for row, name in zip(grid.rows, own, strict=True):
+            single = evidence["single_member"][name]
+            row.append(shown(name, single[at] if isinstance(single, list) else single))
+        grids.append(
+            Grid([grid.header[0], "ensemble", *grid.header[2:], "single member"], grid.rows)
+        )
+    return grids
+
+
+def _cell_of(part: Facts, name: str) -> Cell:
+    return cell(name, part[name], *part.get("intervals", {}).get(name, ()))
+
+
+def listing(title: str, parts: Mapping[str, Facts], words: Words) -> Grid:
+    names = [it for it in next(iter(parts.values())) if it not in ("decisions", "intervals")]
+    rows = [
+        [key or "(empty)", *(_cell_of(it, name) for name in names)] for key, it in parts.items()
+    ]
+    titles = NAMES | {"traded_wrong": f"{words.traded} and wrong"}
+    return Grid([title, *(titles.get(name, name) for name in names)], rows)
+
+
+def decisions(evidence: Facts, words: Words) -> Grid:
+    parts = {words[name]: it for name, it in evidence["decisions"].items()}
+    return listing("decision", parts | {_ALL: evidence["all_rows"] | {"share": 1.0}}, words)
+
+
+def groups(title: str, parts: Mapping[str, Facts], everything: Facts, words: Words) -> list[Grid]:
+    """Each group's errors. Then its share of each decision, and the error among its trades."""
+    parts, rows = {**parts, _ALL: everything}, []
+    for name, facts in parts.items():
+        trades = facts["decisions"]["trade"]
+        measure = "error" if "error" in trades else "rmse"
+        shares = (_cell_of(it, "share") for it in facts["decisions"].values())
+        rows.append([name or "(empty)", *shares, _cell_of(trades, measure)])
+    last = f"{NAMES.get(measure, measure)} in {words.trades}"
+    header = [title, *(words[it] for it in facts["decisions"]), last]
+    return [listing(title, parts, words), Grid(header, rows)]
+
+
+def verdicts(title: str, parts: Mapping[str, Facts], words: Words) -> Grid:
+    """A line for each share that is promised."""
+    rows = []
+    for name, part in parts.items():
+        rows += [
+            [
+                name,
+                f"{it['rows']:,} {it['of']}",
+                shown("error", it["error"]),
+                span("error", it["low"], it["high"]) if it["rows"] else "-",
+                shown("error", it["limit"]),
+                it["state"],
+            ]
+            for it in part["limits"]
+        ] or [[name, *"----", f"never {words.traded}"]]
+    return Grid([title, "judged on", "error", "90% interval", "limit", "promise"], rows)
+
+
+def parts_of_verdict(evidence: Facts, words: Words) -> list[Grid]:
     """Without a promise to judge, periods are shown as groups are."""
     said = evidence["verdict"]
-    grids = [verdicts(it, said[f"{it}s"]) for it in ("subgroup", "period") if f"{it}s" in said]
+    kinds = [it for it in ("subgroup", "period") if f"{it}s" in said]
+    grids = [verdicts(it, said[f"{it}s"], words) for it in kinds]
     if "by_period" in evidence and "periods" not in said:
-        grids.append(groups("period", evidence["by_period"]))
+        grids += groups("period", evidence["by_period"], evidence["all_rows"], words)
     return grids
+
+
+def bins(outcome: str, curve: Facts) -> Grid:
+    columns = (curve[it] for it in ("claimed", "rows", "observed", "low", "high"))
+    rows = [
+        [shown("share", claimed), shown("rows", count), cell("share", *observed)]
+        for claimed, count, *observed in zip(*columns, strict=True)
+    ]
+    return Grid(["stated", "rows", f"share {outcome}"], rows)
+
+
+def diagnosis(facts: Facts) -> Grid:
+    return figures(f"finding {facts['positive']}", "by chance", facts["figures"])
+
+
+def confusion(title: str, parts: Mapping[str, Facts], words: Words) -> Grid:
+    """`parts` are groups, or one with no name. Among groups, empty lines are left out."""
+    rows = [
+        [": ".join(filter(None, [name, words[decision]])), *(f"{it:,}" for it in counts.values())]
+        for name, part in parts.items()
+        for decision, counts in part["confusion"].items()
+        if len(parts) == 1 or any(counts.values())
+    ]
+    kinds = next(iter(parts.values()))["confusion"]["trade"]
+    return Grid([title, *(it.replace("_", " ") for it in kinds)], rows)
+
+
+def diagnoses(title: str, parts: Mapping[str, Facts], everything: Facts) -> Grid:
+    names = {"sensitivity": "", "specificity": "", "ppv": "PPV", "npv": "NPV", "auroc": "AUROC"}
+    rows = [
+        [
+            key or "(empty)",
+            f"{it['positives']:,} of {it['rows']:,}",
+            *(cell(name, **it["figures"][name]) for name in names),
+        ]
+        for key, it in {**parts, _ALL: everything}.items()
+    ]
+    return Grid([title, "positives", *(short or name for name, short in names.items())], rows)
+
+
+def books(facts: Facts) -> Grid:
+    rows = [
+        [NAMES.get(book, book), *(cell(name, **it) for name, it in own.items())]
+        for book, own in facts["books"].items()
+    ]
+    return Grid(["after costs", *(NAMES[it] for it in facts["books"]["gated"])], rows)
 
 
 def drift(facts: Facts) -> str:
@@ -101,34 +240,33 @@ def _moves(facts: Facts) -> str:
     return f"Drift from the {facts['against']} rows: {'; '.join(moves[:_MOST_MOVES])}{more}."
 
 
-def separations(evidence: Facts) -> Grid | None:
-    sets = {name: evidence[name] for name in ("shifted", "adversarial") if name in evidence}
-    if not sets:
-        return None
-    first = next(iter(sets.values()))
-    rows = [["rows", *(shown("rows", it["rows"]) for it in sets.values())]]
-    for signal in first["auroc"]:
-        rows.append(
-            [f"AUROC of {signal}", *(shown("", it["auroc"][signal]) for it in sets.values())]
-        )
-    for name in first["decisions"]:
-        rows.append([name, *(shown("share", it["decisions"][name]) for it in sets.values())])
-    return Grid(["", *sets], rows)
+def separation(kind: str, evidence: Facts, words: Words) -> Grid:
+    """Of the `shifted` or the `adversarial` rows, beside the usual ones."""
+    facts, ends = evidence[kind], evidence[kind]["intervals"]
+    rows = [["rows", shown("rows", facts["rows"]), shown("rows", evidence["rows"])]]
+    for signal, area in facts["auroc"].items():
+        rows.append([f"AUROC of {signal}", cell("", area, *ends[signal]), "0.5"])
+    for name, share in facts["decisions"].items():
+        usual = _cell_of(evidence["decisions"][name], "share")
+        rows.append([words[name], cell("share", share, *ends[name]), usual])
+    return Grid(["", kind, "usual rows"], rows)
 
 
-def attack(facts: Facts) -> str:
+def attack(facts: Facts, words: Words) -> str:
     score = "accuracy" if "accuracy" in facts["ensemble"] else "rmse"
     measure = "error" if "error" in facts["traded"] else "rmse"
+    among = Figure(facts["traded"][measure], *facts["traded"]["intervals"].get(measure, ()))
     return (
         f"Attacked by FGSM, with each value moved by {facts['epsilon']:g} of its range: "
         f"{NAMES[score]} {shown(score, facts['ensemble'][score])}, and "
-        f"{NAMES.get(measure, measure)} {shown(measure, facts['traded'][measure])} among trades."
+        f"{NAMES.get(measure, measure)} {bounded(measure, among)} among {words.trades}."
     )
 
 
 def sizes(by_size: Sequence[Facts]) -> Grid:
     kept = [name for name in ("accuracy", "rmse", "nll", "ece", "crps") if name in by_size[0]]
-    return listing("members", {str(it["members"]): {n: it[n] for n in kept} for it in by_size})
+    rows = [[str(it["members"]), *(shown(name, it[name]) for name in kept)] for it in by_size]
+    return Grid(["members", *(NAMES[it] for it in kept)], rows)
 
 
 def diversity(facts: Facts) -> str:

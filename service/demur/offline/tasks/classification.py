@@ -9,11 +9,13 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from demur.arrays import Array, Bools, Floats
+from demur.bundle.manifest import Manifest
 from demur.errors import CalibrationError, listed, quoted
 from demur.files.labelled import Labelled
 from demur.offline.calibration.dependence import Dependence
-from demur.offline.calibration.request import Request
-from demur.offline.tasks.scoring import INPUTS, Facts, Scoring, log
+from demur.offline.calibration.request import Request, positive_class
+from demur.offline.intervals import Figure, Intervals, percentiles
+from demur.offline.tasks.scoring import INPUTS, Constant, Facts, Scoring, ends, log
 from demur.pipeline.maths import scaling, scores
 from demur.pipeline.maths.conformal import conformal_quantile, rows_needed
 from demur.pipeline.tasks import classification
@@ -27,6 +29,10 @@ class ClassificationScoring(Scoring):
 
     def check(self, request: Request) -> None:
         request.missed_classes(self.task.classes)
+        if request.positive is not None:
+            positive_class(request.positive, self.task.classes, CalibrationError)
+        if request.edge is not None or request.fit_noise:
+            raise CalibrationError("--edge and --fit-noise are for regression.")
 
     def tolerance(self, given: Sequence[float]) -> None:
         if given:
@@ -34,17 +40,17 @@ class ClassificationScoring(Scoring):
                 "--tolerance is for regression. A classifier errs by a wrong label."
             )
 
-    def fit(self, outputs: Array, truth: Array) -> dict[str, Any]:
+    def fit(self, outputs: Array, data: Labelled, request: Request) -> dict[str, Any]:
         def mean(temperature: float) -> Floats:
             return np.asarray(probabilities(self.task.head, outputs, temperature).mean(axis=0))
 
-        if self._right(mean(1.0), truth).all():
+        if (mean(1.0).argmax(axis=1) == data.truth).all():
             log.warning(
                 "No row that fits the temperature has a wrong label, so any fit would claim "
                 "certainty. T stays 1. Give more rows, or harder ones."
             )
             return {"temperature": 1.0}
-        temperature = scaling.temperature(mean, truth)
+        temperature = scaling.temperature(mean, data.truth)
         if temperature in scaling.TEMPERATURES:
             log.warning("The temperature stopped at its bound, %g. Check --target.", temperature)
         return {"temperature": temperature}
@@ -53,7 +59,7 @@ class ClassificationScoring(Scoring):
         self, scores: Floats, truth: Array, rows: Dependence, request: Request
     ) -> list[float]:
         coverage = request.coverage
-        if not request.per_class:
+        if not request.covers_each_class:
             return [conformal_quantile(scores, coverage, rows.effective)] * len(self.task.classes)
         limits = []
         for position, name in enumerate(self.task.classes):
@@ -72,24 +78,83 @@ class ClassificationScoring(Scoring):
         return replace(some, subgroups=estimate.subgroups)
 
     def scores(self, estimate: Distribution, truth: Array) -> Facts:
-        mean, right = estimate.mean, self._right(estimate.mean, truth)
-        facts: Facts = {
-            "accuracy": right.mean(),
-            "nll": scores.class_nll(mean, truth).mean(),
-            "brier": scores.brier(mean, truth).mean(),
-            "ece": scores.ece(mean.max(axis=1), right),
+        facts = {name: float(it.mean()) for name, it in self._by_row(estimate, truth).items()}
+        ece = scores.ece(*_likeliest(estimate, truth))
+        return (
+            {name: facts.pop(name) for name in ("accuracy", "nll", "brier")} | {"ece": ece} | facts
+        )
+
+    def _by_row(self, estimate: Distribution, truth: Array) -> dict[str, Array]:
+        mean = estimate.mean
+        found: dict[str, Array] = {
+            "accuracy": self.task.answers(mean, estimate.subgroups) == truth,
+            "nll": scores.class_nll(mean, truth),
+            "brier": scores.brier(mean, truth),
         }
         if (sets := self.task.label_sets(mean, estimate.subgroups)) is not None:
-            facts["coverage"] = np.asarray(self.task.covered(estimate, truth)).mean()
-            facts["set_size"] = sets.sum(axis=1).mean()
-        return {name: float(value) for name, value in facts.items()}
+            found["coverage"] = np.asarray(self.task.covered(estimate, truth))
+            found["set_size"] = sets.sum(axis=1)
+        return found
 
-    def calibration_curve(self, estimates: Sequence[Distribution], truth: Array) -> Facts:
-        confidence = np.concatenate([it.mean.max(axis=1) for it in estimates])
-        right = np.concatenate([self._right(it.mean, truth) for it in estimates])
-        rows, claimed, observed = scores.reliability(confidence, right)
+    def figures(
+        self, estimate: Distribution, truth: Array, intervals: Intervals
+    ) -> dict[str, list[Figure]]:
+        """The constant answer is each class's share of these rows."""
+        shares = self._shares(truth)
+        covered = np.cumsum(np.sort(shares)[::-1])
+        size = min(int(covered.searchsorted(self.task.coverage or 0)) + 1, len(shares))
+        constant = np.broadcast_to(shares, estimate.mean.shape)
+        naive = {
+            "accuracy": shares.max(),
+            "nll": scores.class_nll(constant, truth).mean(),
+            "brier": scores.brier(constant, truth).mean(),
+            "coverage": covered[size - 1],
+            "set_size": size,
+        }
+        found = {
+            name: [
+                (intervals.share if it.dtype == bool else intervals.mean)(it).beside(naive[name])
+            ]
+            for name, it in self._by_row(estimate, truth).items()
+        }
+        sure, right = _likeliest(estimate, truth)
+        drawn = intervals.resampled(lambda weights: scores.ece(sure, right, weights))
+        return found | {"ece": [percentiles(scores.ece(sure, right), drawn).beside(0)]}
+
+    def advantage(self, estimate: Distribution, truth: Array) -> Floats:
+        constant = np.broadcast_to(self._shares(truth), estimate.mean.shape)
+        return (scores.brier(constant, truth) - scores.brier(estimate.mean, truth))[:, None]
+
+    def _shares(self, truth: Array) -> Floats:
+        return np.bincount(truth, minlength=len(self.task.classes)) / len(truth)
+
+    def constant_answer(
+        self, estimate: Distribution, truth: Array, traded: Bools, manifest: Manifest
+    ) -> Constant | None:
+        counts = np.bincount(truth)
+        commonest = self.task.classes[int(counts.argmax())]
+        if any(it.of_class not in (None, commonest) for it in manifest.bounds):
+            return None
+        return Constant(
+            f"answering {quoted(commonest)}",
+            1 - counts.max() / len(truth),
+            "all rows",
+            "To promise that a rare class is found, use --positive with --sensitivity, or "
+            "--max-miss.",
+        )
+
+    def calibration_curve(
+        self, estimates: Sequence[Distribution], truth: Array, intervals: Intervals | None = None
+    ) -> Facts:
+        pairs = [_likeliest(it, truth) for it in estimates]
+        confidence, right = map(np.concatenate, zip(*pairs, strict=True))
+        bins = scores.even_bins(confidence, len(truth))
+        rows, claimed, observed = scores.reliability(bins, confidence, right)
         counts = (rows / len(estimates)).tolist()
-        return {"claimed": claimed.tolist(), "observed": observed.tolist(), "rows": counts}
+        curve = {"claimed": claimed.tolist(), "observed": observed.tolist(), "rows": counts}
+        if intervals:
+            curve |= ends([intervals.among(right, bins == it) for it in np.unique(bins)])
+        return curve
 
     def loss(self, estimate: Distribution, truth: Array) -> Floats:
         """The log-odds of a wrong label, which rise with the NLL but don't round to 0 when sure."""
@@ -104,7 +169,7 @@ class ClassificationScoring(Scoring):
         return np.asarray(np.sqrt(np.mean(errors**2)))
 
     def diversity(self, estimate: Distribution) -> Facts:
-        pairs = combinations(self.task.answers(estimate.members), 2)
+        pairs = combinations(self.task.answers(estimate.members, estimate.subgroups), 2)
         return {"label_disagreement": float(np.mean([np.mean(a != b) for a, b in pairs]))}
 
     def mislabelled(self, estimate: Distribution, data: Labelled) -> str | None:
@@ -140,11 +205,13 @@ class ClassificationScoring(Scoring):
         doubt = f"The members are less accurate than a guess. Check --classes. {INPUTS}"
         return [doubt] if accuracy < commonest - 0.1 else []
 
-    def _right(self, mean: Floats, truth: Array) -> Bools:
-        return ~self.task.wrong(self.task.answers(mean), truth)
-
     def _confusion(self, estimate: Distribution, truth: Array) -> Floats:
-        """Rows by their true class and their label."""
+        """Rows by their true class and their likeliest one."""
         counts = np.zeros((len(self.task.classes), len(self.task.classes)))
-        np.add.at(counts, (truth, self.task.answers(estimate.mean)), 1)
+        np.add.at(counts, (truth, estimate.mean.argmax(axis=1)), 1)
         return counts
+
+
+def _likeliest(estimate: Distribution, truth: Array) -> tuple[Floats, Bools]:
+    """Each row's highest probability, and whether that class is the true one."""
+    return estimate.mean.max(axis=1), estimate.mean.argmax(axis=1) == truth

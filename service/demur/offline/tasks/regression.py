@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
-from demur.arrays import Array, Floats
+from demur.arrays import Array, Bools, Floats
 from demur.bundle.heads import Head
+from demur.bundle.manifest import Manifest
 from demur.errors import CalibrationError, listed, quoted
 from demur.files.labelled import Labelled
+from demur.offline.calibration import noise as noise_fit
 from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.request import Request
-from demur.offline.tasks.scoring import INPUTS, Facts, Scoring, log, plain
+from demur.offline.intervals import Figure, Intervals, root
+from demur.offline.tasks.scoring import INPUTS, Constant, Facts, Scoring, ends, log, plain
 from demur.pipeline.maths import scaling, scores
-from demur.pipeline.maths.conformal import conformal_quantile
-from demur.pipeline.tasks.regression import Mixture, Regression, decompose, means_and_variances
+from demur.pipeline.maths.conformal import conformal_quantile, rows_needed
+from demur.pipeline.tasks import noise
+from demur.pipeline.tasks.edge import net
+from demur.pipeline.tasks.mixtures import Mixture, StudentMixture, decompose
+from demur.pipeline.tasks.regression import Regression, means_and_variances
 
 _LEVELS = np.arange(1, 20) / 20
 _FAR_OFF = 5  # the median error over the stated risk, where about 0.7 is usual
@@ -27,11 +32,24 @@ class RegressionScoring(Scoring):
     task: Regression
 
     def check(self, request: Request) -> None:
-        if request.per_class or request.max_miss:
-            raise CalibrationError("--per-class and --max-miss are for classifiers.")
-        if request.max_error is not None and not request.tolerance:
+        if request.per_class or request.max_miss or request.positive is not None:
             raise CalibrationError(
-                "--max-error needs --tolerance, the distance from the truth that is an error."
+                "--per-class and --max-miss are for classifiers, as is --positive."
+            )
+        if request.edge is not None and (request.tolerance or len(self.task.targets) > 1):
+            raise CalibrationError(
+                "--edge is for a single return, where an error is a loss. It takes no --tolerance, "
+                "and no model with several targets."
+            )
+        if request.max_error is not None and not request.tolerance and request.edge is None:
+            raise CalibrationError(
+                "--max-error needs --tolerance, the distance from the truth that is an error. "
+                "For a return, --edge makes a loss the error instead."
+            )
+        if request.fit_noise and self.task.head is not Head.MEAN:
+            raise CalibrationError(
+                f"--fit-noise is for the head mean. With {self.task.head}, the members give the "
+                "noise themselves."
             )
 
     def tolerance(self, given: Sequence[float]) -> tuple[float, ...] | None:
@@ -45,22 +63,39 @@ class RegressionScoring(Scoring):
             )
         return tuple(given) * (count // len(given))
 
-    def fit(self, outputs: Array, truth: Array) -> dict[str, Any]:
+    def fit(self, outputs: Array, data: Labelled, request: Request) -> dict[str, Any]:
         raw = decompose(*means_and_variances(self.task.head, outputs))
-        errors = (truth - raw.mean).T
+        errors = (data.truth - raw.mean).T
+        if request.fit_noise:
+            return self._fit_noise(raw, data)
         if self.task.head is Head.MEAN:
             return {"noise_variance": tuple(map(scaling.noise_variance, errors, raw.epistemic.T))}
-        scales = tuple(map(scaling.variance_scale, errors, raw.aleatoric.T, raw.epistemic.T))
+        scales = tuple(_variance_scale(raw, data.truth, at) for at in range(len(errors)))
         if not all(0.01 < scale < 100 for scale in scales):
             log.warning(
                 "The variances were off over 100-fold. Check the head, and the target's unit."
             )
         return {"variance_scale": scales}
 
+    def _fit_noise(self, raw: Mixture, data: Labelled) -> dict[str, Any]:
+        if len(data) < noise_fit.FEWEST_ROWS:
+            raise CalibrationError(
+                f"--fit-noise learns from half of the rows, and needs {noise_fit.FEWEST_ROWS} "
+                f"there. It has {len(data)}."
+            )
+        schema, errors = self.task.schema, (data.truth - raw.mean).T
+        table = noise.inputs(schema.filled(data.rows), raw.mean)
+        curves = tuple(noise_fit.fitted_curves(table, it, schema) for it in errors)
+        factors = (noise.factors(it, table) for it in curves)
+        levels = tuple(map(scaling.noise_variance, errors, raw.epistemic.T, factors))
+        return {"noise_curves": curves, "noise_variance": levels}
+
     def limits(
         self, scores: Floats, truth: Array, rows: Dependence, request: Request
     ) -> list[float]:
         radii = [conformal_quantile(it, request.coverage, rows.effective) for it in scores.T]
+        if rows.effective < rows_needed(request.coverage):
+            raise CalibrationError("Too few independent rows are left once the noise is fitted.")
         if math.inf in radii:
             raise CalibrationError(
                 "The members claim a variance of 0 on rows where they are wrong, and no interval "
@@ -69,29 +104,80 @@ class RegressionScoring(Scoring):
         return radii
 
     def of_members(self, estimate: Mixture, chosen: list[int]) -> Mixture:
-        some = decompose(estimate.members[chosen], estimate.variances[chosen])
-        return replace(some, subgroups=estimate.subgroups)
+        return estimate.of(chosen)
 
     @np.errstate(over="ignore")  # a member that claims a variance of 0 has an infinite NLL
     def scores(self, estimate: Mixture, truth: Array) -> Facts:
+        means = {name: it.mean(axis=0) for name, it in self._by_row(estimate, truth).items()}
+        return {name: plain(it) for name, it in (means | {"rmse": np.sqrt(means["rmse"])}).items()}
+
+    def _by_row(self, estimate: Mixture, truth: Array) -> dict[str, Array]:
+        """For `rmse`, the squares."""
         errors, (low, high) = truth - estimate.mean, self.task.interval(estimate)
         return {
-            "rmse": plain(np.sqrt((errors**2).mean(axis=0))),
-            "nll": plain(scores.gaussian_nll(errors, estimate.total).mean(axis=0)),
-            "crps": plain(scores.gaussian_crps(errors, estimate.total).mean(axis=0)),
-            "coverage": plain(self.task.covered(estimate, truth).mean(axis=0)),
-            "width": plain((high - low).mean(axis=0)),
+            "rmse": errors**2,
+            "nll": _nll(estimate, truth),
+            "crps": _crps(estimate, truth),
+            "coverage": self.task.covered(estimate, truth),
+            "width": high - low,
         }
 
-    def calibration_curve(self, estimates: Sequence[Mixture], truth: Array) -> Facts:
-        within = [
-            np.mean([np.mean(abs(truth - it.mean) <= radius * it.risk) for it in estimates])
-            for radius in ndtri(0.5 + _LEVELS / 2)
-        ]
-        return {"claimed": _LEVELS.tolist(), "observed": list(map(float, within))}
+    @np.errstate(over="ignore")
+    def figures(
+        self, estimate: Mixture, truth: Array, intervals: Intervals
+    ) -> dict[str, list[Figure]]:
+        """The constant answer is a Gaussian with these rows' mean and variance."""
+        errors, variance = truth - truth.mean(axis=0), truth.var(axis=0)
+        reach = ndtri(0.5 + (self.task.coverage or 0) / 2) * np.sqrt(variance)
+        naive = {
+            "rmse": variance,
+            "nll": scores.gaussian_nll(errors, variance).mean(axis=0),
+            "crps": scores.gaussian_crps(errors, variance).mean(axis=0),
+            "coverage": (abs(errors) <= reach).mean(axis=0),
+            "width": 2 * reach,
+        }
+        found = {}
+        for name, values in self._by_row(estimate, truth).items():
+            measured = map(intervals.share if values.dtype == bool else intervals.mean, values.T)
+            found[name] = list(map(Figure.beside, measured, naive[name]))
+        return found | {"rmse": [it.through(root) for it in found["rmse"]]}
+
+    def advantage(self, estimate: Mixture, truth: Array) -> Floats:
+        return np.asarray((truth - truth.mean(axis=0)) ** 2 - self.squared_errors(estimate, truth))
+
+    def constant_answer(
+        self, estimate: Mixture, truth: Array, traded: Bools, manifest: Manifest
+    ) -> Constant:
+        truth, rows = truth[traded], "the rows that the gate lets through"
+        if manifest.edge is not None:
+            losses = [np.mean(net(it, truth, estimate.costs[traded]) < 0) for it in (1, -1)]
+            side = ("buying", "selling")[int(np.argmin(losses))]
+            return Constant(
+                side, float(min(losses)), rows, "Its edge may be only the market's drift."
+            )
+        assert manifest.promise
+        usual = np.median(truth, axis=0)
+        wrong = self.task.wrong(usual, truth, manifest.promise.tolerance)
+        return Constant(
+            "answering " + " / ".join(f"{it:.6g}" for it in usual),
+            float(np.asarray(wrong).mean()),
+            rows,
+            "So it shows only that those rows are calm. For a return, use --edge.",
+        )
+
+    @np.errstate(all="ignore")
+    def calibration_curve(
+        self, estimates: Sequence[Mixture], truth: Array, intervals: Intervals | None = None
+    ) -> Facts:
+        """Of the intervals that are served, stretched or shrunk to each coverage."""
+        stretch = self.task.radii(estimates[0]) / ndtri(0.5 + (self.task.coverage or 0) / 2)
+        radii = np.array([self.task.conformal_scores(it, truth) / stretch for it in estimates])
+        within = [(radii <= it).mean(axis=(0, 2)) for it in ndtri(0.5 + _LEVELS / 2)]
+        curve = {"claimed": _LEVELS.tolist(), "observed": [float(it.mean()) for it in within]}
+        return curve | (ends(list(map(intervals.share, within))) if intervals else {})
 
     def loss(self, estimate: Mixture, truth: Array) -> Floats:
-        return np.asarray(scores.gaussian_nll(truth - estimate.mean, estimate.total).sum(axis=1))
+        return np.asarray(_nll(estimate, truth).sum(axis=1))
 
     def entropy(self, estimate: Mixture) -> Floats:
         """That of a Gaussian with the total variance."""
@@ -131,3 +217,22 @@ class RegressionScoring(Scoring):
                 advice = "Check --head, or run `demur calibrate`."
                 doubts.append(f"The variances of {name} don't fit its errors. {advice}")
         return doubts
+
+
+def _nll(estimate: Mixture, truth: Array) -> Floats:
+    if isinstance(estimate, StudentMixture):
+        return scores.student_nll(truth - estimate.mean, estimate.scale, estimate.df)
+    return scores.gaussian_nll(truth - estimate.mean, estimate.total)
+
+
+def _crps(estimate: Mixture, truth: Array) -> Floats:
+    if isinstance(estimate, StudentMixture):
+        return scores.student_crps(truth - estimate.mean, estimate.scale, estimate.df)
+    return scores.gaussian_crps(truth - estimate.mean, estimate.total)
+
+
+def _variance_scale(raw: Mixture, truth: Array, target: int) -> float:
+    """The factor for the members' own variances. Their means, and so disagreement, stay put."""
+    if not raw.aleatoric[:, target].any():
+        return 1.0
+    return scaling.variance_scale(lambda it: _nll(raw.rescaled(it), truth)[:, target])

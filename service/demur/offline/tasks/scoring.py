@@ -3,12 +3,14 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from demur.arrays import Array, Floats
+from demur.arrays import Array, Bools, Floats
+from demur.bundle.manifest import Manifest
 from demur.files.labelled import Labelled
 from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.request import Request
+from demur.offline.intervals import Figure, Intervals
 from demur.pipeline.tasks.task import Estimate
 
 Facts = dict[str, Any]
@@ -20,6 +22,15 @@ log = logging.getLogger("demur.offline")
 
 def plain(by_target: Floats) -> Any:
     return by_target.item() if by_target.size == 1 else by_target.tolist()
+
+
+class Constant(NamedTuple):
+    """The best answer that ignores the row, in the words of a warning."""
+
+    what: str
+    error: float
+    rows: str
+    advice: str
 
 
 class Scoring(ABC):
@@ -34,7 +45,7 @@ class Scoring(ABC):
     def tolerance(self, given: Sequence[float]) -> tuple[float, ...] | None: ...
 
     @abstractmethod
-    def fit(self, outputs: Array, truth: Array) -> dict[str, Any]:
+    def fit(self, outputs: Array, data: Labelled, request: Request) -> dict[str, Any]:
         """The manifest's fields that scale the members' raw outputs."""
 
     @abstractmethod
@@ -51,8 +62,27 @@ class Scoring(ABC):
     def scores(self, estimate: Any, truth: Array) -> Facts: ...
 
     @abstractmethod
-    def calibration_curve(self, estimates: Sequence[Any], truth: Array) -> Facts:
-        """What was claimed against what happened, pooled over the estimates and the targets."""
+    def figures(self, estimate: Any, truth: Array, intervals: Intervals) -> dict[str, list[Figure]]:
+        """The scores by target, each with its interval, beside that of a constant answer."""
+
+    @abstractmethod
+    def advantage(self, estimate: Any, truth: Array) -> Floats:
+        """By row and target, how much less its squared error is than that constant answer's."""
+
+    @abstractmethod
+    def constant_answer(
+        self, estimate: Any, truth: Array, traded: Bools, manifest: Manifest
+    ) -> Constant | None:
+        """None if another part of the promise rules every constant out."""
+
+    @abstractmethod
+    def calibration_curve(
+        self, estimates: Sequence[Any], truth: Array, intervals: Intervals | None = None
+    ) -> Facts:
+        """What was claimed against what happened, pooled over the estimates and the targets.
+
+        With `intervals`, of a single estimate, it has a `low` and a `high` for each point.
+        """
 
     @abstractmethod
     def loss(self, estimate: Any, truth: Array) -> Floats:
@@ -81,3 +111,7 @@ class Scoring(ABC):
 
     def wrong_units(self, estimate: Any, data: Labelled) -> str | None:
         return None
+
+
+def ends(figures: Sequence[Figure]) -> Facts:
+    return {"low": [it.low for it in figures], "high": [it.high for it in figures]}

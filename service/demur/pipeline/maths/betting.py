@@ -24,6 +24,8 @@ PATIENCE_PIECES, PATIENCE_SECONDS = 20, 3600
 # The rises that are bet on. A group's rate is steadier than a row's, and bears bolder bets.
 _ROW_ODDS = (1.5, 2.25, 5.0)
 _GROUP_ODDS = (*_ROW_ODDS, 20.0, 100.0)
+# An edge is a few points of the share that lose, and so its end is a small rise.
+_THIN_ODDS = (1.12, 1.25)
 # Half of the stake goes on starts before so many rows, though never on fewer pieces than this.
 _HALF_SPENT_ROWS, _HALF_SPENT_PIECES = 5000, 200
 
@@ -34,11 +36,13 @@ class Terms:
     grouped: bool = False
     largest: int = 1
     weight: float = 1.0  # by Hölder's inequality, k overlapping pieces may each count 1/k
+    thin: bool = False
 
     @property
     def fractions(self) -> Floats:
         """Of the wealth, that each bet puts on an excess."""
-        rises: Floats = np.array(_GROUP_ODDS if self.largest > 1 else _ROW_ODDS) - 1
+        odds = _THIN_ODDS * self.thin + (_GROUP_ODDS if self.largest > 1 else _ROW_ODDS)
+        rises: Floats = np.array(odds) - 1
         return rises / (1 + self.promised * rises)
 
     def after_right(self, rows: Floats | float) -> Floats:

@@ -18,17 +18,14 @@ def temperature(mean: Callable[[float], Floats], labels: Ints) -> float:
 
 
 @np.errstate(over="ignore")
-def variance_scale(errors: Floats, aleatoric: Floats, epistemic: Floats) -> float:
-    """The factor for the members' own variances. Their means, and so disagreement, stay put."""
-
-    def loss(value: float) -> float:
-        return float(scores.gaussian_nll(errors, value * aleatoric + epistemic).mean())
-
-    return _best(loss, VARIANCE_SCALES) if aleatoric.any() else 1.0
+def variance_scale(nll: Callable[[float], Floats]) -> float:
+    """The factor at which the rows' `nll` is least."""
+    return _best(lambda value: float(nll(value).mean()), VARIANCE_SCALES)
 
 
-def noise_variance(errors: Floats, epistemic: Floats) -> float:
-    return max(0.0, float(np.mean(errors**2 - epistemic)))
+def noise_variance(errors: Floats, epistemic: Floats, factors: Floats | float = 1.0) -> float:
+    """Each row's noise is this times its factor."""
+    return max(0.0, float(np.mean((errors**2 - epistemic) / factors)))
 
 
 def _best(loss: Callable[[float], float], bounds: tuple[float, float]) -> float:

@@ -1,11 +1,12 @@
 """How good predictions are. Unless it says otherwise, a function gives a score for each row."""
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import betaln, ndtr, stdtr
 
 from demur.arrays import Bools, Floats, Ints
 
 BINS = 10
+_FEWEST_IN_A_BIN = 30
 _TINY = np.finfo(np.float64).tiny
 
 
@@ -21,17 +22,25 @@ def brier(probabilities: Floats, labels: Ints) -> Floats:
     return squares / 2 if classes == 2 else squares
 
 
-def reliability(confidence: Floats, right: Bools) -> tuple[Ints, Floats, Floats]:
+def even_bins(values: Floats, rows: int) -> Ints:
+    """Each value's bin. They are equally full, and few enough for so many rows to fill."""
+    count = min(max(rows // _FEWEST_IN_A_BIN, 1), BINS)
+    return np.quantile(values, np.arange(1, count) / count).searchsorted(values, "right")
+
+
+def reliability(
+    bins: Ints, confidence: Floats, right: Bools, weights: Floats | None = None
+) -> tuple[Floats, Floats, Floats]:
     """The rows, mean confidence and accuracy of each bin that has rows."""
-    bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
-    rows = np.bincount(bins)
+    weights = np.ones(len(bins)) if weights is None else weights
+    rows, sure, hits = (np.bincount(bins, weights * it) for it in (1, confidence, right))
     used = rows > 0
-    sure, hits = (np.bincount(bins, values)[used] for values in (confidence, right))
-    return rows[used], sure / rows[used], hits / rows[used]
+    return rows[used].astype(float), sure[used] / rows[used], hits[used] / rows[used]
 
 
-def ece(confidence: Floats, right: Bools) -> float:
-    rows, sure, accuracy = reliability(confidence, right)
+def ece(confidence: Floats, right: Bools, weights: Floats | None = None) -> float:
+    bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
+    rows, sure, accuracy = reliability(bins, confidence, right, weights)
     return float(np.average(abs(accuracy - sure), weights=rows))
 
 
@@ -49,6 +58,21 @@ def gaussian_crps(errors: Floats, variances: Floats) -> Floats:
     density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
     score: Floats = errors * (2 * ndtr(z) - 1) + spread * (2 * density - np.pi**-0.5)
     return score
+
+
+def student_nll(errors: Floats, scales: Floats, dfs: Floats) -> Floats:
+    tail = (dfs + 1) / 2 * np.log1p((errors / scales) ** 2 / dfs)
+    nats: Floats = np.log(scales * np.sqrt(dfs)) + betaln(0.5, dfs / 2) + tail
+    return nats
+
+
+def student_crps(errors: Floats, scales: Floats, dfs: Floats) -> Floats:
+    """The closed form of Jordan, Krüger and Lerch."""
+    z = errors / scales
+    density = np.exp(-student_nll(z, np.ones(1), dfs))
+    apart = np.sqrt(dfs) * np.exp(betaln(0.5, dfs - 0.5) - 2 * betaln(0.5, dfs / 2))
+    score: Floats = z * (2 * stdtr(dfs, z) - 1) + 2 * (density * (dfs + z**2) - apart) / (dfs - 1)
+    return scales * score
 
 
 def auroc(usual: Floats, unusual: Floats) -> float:

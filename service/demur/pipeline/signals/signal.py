@@ -1,4 +1,4 @@
-"""What every signal offers, and the two that are read straight off the task's estimate."""
+"""What every signal offers, and those that are read straight off the task's estimate."""
 
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
@@ -6,7 +6,9 @@ from typing import Any, ClassVar
 from msgspec import UNSET
 
 from demur.arrays import Floats, Ints
+from demur.bundle.manifest import Manifest
 from demur.bundle.store import Bundle
+from demur.pipeline.tasks.edge import loss_chance
 from demur.pipeline.tasks.task import Estimate, RowEstimate
 
 
@@ -24,6 +26,10 @@ class Signal(ABC):
 
     def __init__(self, bundle: Bundle) -> None:
         self.schema = bundle.manifest.input_schema
+
+    @staticmethod
+    def applies(manifest: Manifest) -> bool:
+        return True
 
     @abstractmethod
     def measure(self, rows: Floats, estimate: Estimate) -> Floats:
@@ -58,3 +64,22 @@ class Risk(_Estimated):
     name = "risk"
     shares: ClassVar = {"reduce": 0.8, "human-review": 0.95}
     shares_under_promise: ClassVar = {}
+
+    @staticmethod
+    def applies(manifest: Manifest) -> bool:
+        return not LossChance.applies(manifest)
+
+
+class LossChance(Signal):
+    """A thin edge is no case for a person. Its shares count only rows that have an edge."""
+
+    name, of_outputs = "loss_chance", True
+    shares: ClassVar = {"reduce": 0.8}
+    shares_under_promise: ClassVar = {}
+
+    @staticmethod
+    def applies(manifest: Manifest) -> bool:
+        return manifest.edge is not None
+
+    def measure(self, rows: Floats, estimate: Any) -> Floats:
+        return loss_chance(estimate)

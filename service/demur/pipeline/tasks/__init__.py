@@ -4,11 +4,13 @@ from typing import Any
 
 from demur.bundle.manifest import Manifest
 from demur.pipeline.tasks.classification import Classification
+from demur.pipeline.tasks.edge import Edge
+from demur.pipeline.tasks.operating_point import OperatingPoint
 from demur.pipeline.tasks.regression import Regression
 from demur.pipeline.tasks.task import Task
 
-TASKS: tuple[type[Task[Any]], ...] = (Regression, Classification)
+TASKS: tuple[type[Task[Any]], ...] = (Edge, Regression, OperatingPoint, Classification)
 
 
 def task_of(manifest: Manifest) -> Task[Any]:
-    return next(task for task in TASKS if manifest.head in task.heads)(manifest)
+    return next(task for task in TASKS if task.takes(manifest))(manifest)

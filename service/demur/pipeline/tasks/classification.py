@@ -18,7 +18,16 @@ from demur.pipeline.replies import Prediction
 from demur.pipeline.subgroups import NONE, Numbers
 from demur.pipeline.tasks import task
 from demur.pipeline.tasks.class_names import class_positions
-from demur.pipeline.tasks.task import TINY, VARIANCES, Estimate, Field, RowEstimate, Task, Tolerance
+from demur.pipeline.tasks.task import (
+    TINY,
+    VARIANCES,
+    Batch,
+    Estimate,
+    Field,
+    RowEstimate,
+    Task,
+    Tolerance,
+)
 
 # Loose enough for a softmax in half precision, and for a forest's sum of many votes.
 _ROUNDING = 2e-3
@@ -95,8 +104,10 @@ class Classification(Task[Distribution]):
         self.columns = ["label", "label_set", *means, *_NUMBERS]
         self.has_quick_path = self.head is Head.LOGITS
 
-    def estimate(self, outputs: Array) -> Distribution:
-        return decompose(probabilities(self.head, outputs, self.temperature))
+    def estimate(self, outputs: Array, batch: Batch) -> Distribution:
+        found = decompose(probabilities(self.head, outputs, self.temperature))
+        found.subgroups = batch.subgroups
+        return found
 
     def estimate_one(self, outputs: list[float]) -> RowEstimate:
         width = len(self.classes) if len(outputs) > self._members else 1
@@ -119,7 +130,7 @@ class Classification(Task[Distribution]):
         total = sum(weights)
         return [weight / total for weight in weights]
 
-    def answers(self, mean: Floats) -> Ints:
+    def answers(self, mean: Floats, subgroups: Numbers = NONE) -> Ints:
         """The label rule."""
         labels: Ints = mean.argmax(axis=-1)
         return labels
@@ -151,7 +162,7 @@ class Classification(Task[Distribution]):
             [dict(zip(classes, own, strict=True)) for own in mean.tolist()],
             *numbers[:3],
             *(repeat("trade"), repeat(1.0), [[] for _ in numbers[0]], repeat(UNSET)),
-            [classes[label] for label in self.answers(mean).tolist()],
+            [classes[label] for label in self.answers(mean, subgroups).tolist()],
             repeat(None) if sets is None else [[*compress(classes, it)] for it in sets.tolist()],
             *numbers[3:],
         ]
@@ -162,7 +173,8 @@ class Classification(Task[Distribution]):
         prediction.members = [dict(zip(classes, task.shown(it), strict=True)) for it in members]
         prediction.kl_disagreement = prediction.variation_ratio = None
         if prediction.mean is not None:
-            votes = np.bincount(self.answers(members))
+            own = estimate.subgroups
+            votes = np.bincount(self.answers(members, own if isinstance(own, slice) else own[row]))
             prediction.kl_disagreement = len(members) * self.sent_disagreement(prediction)
             prediction.variation_ratio = 1 - int(votes.max()) / len(members)
 

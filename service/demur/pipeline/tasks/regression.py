@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import repeat
 from math import exp, hypot, nan, sqrt
 from typing import Any
@@ -14,11 +13,14 @@ from demur.bundle.heads import Head
 from demur.bundle.manifest import Manifest
 from demur.errors import RequestError, listed, quoted
 from demur.pipeline.replies import Prediction
-from demur.pipeline.tasks import task
-from demur.pipeline.tasks.task import TINY, VARIANCES, Estimate, Field, RowEstimate, Task, Tolerance
+from demur.pipeline.subgroups import NONE, Numbers
+from demur.pipeline.tasks import noise, task
+from demur.pipeline.tasks.mixtures import Mixture, decompose
+from demur.pipeline.tasks.task import VARIANCES, Batch, Field, RowEstimate, Task, Tolerance
 
 # The interval of a model that was never calibrated.
 GAUSSIAN_COVERAGE, GAUSSIAN_RADIUS = 0.9, 1.645
+_STUDENT_RADIUS = 1.6448536269514722  # unrounded, since heavy tails magnify the difference
 
 # A member's variance, from the parts of its head that follow the mean.
 HEADS: dict[Head, Callable[..., Floats]] = {
@@ -26,6 +28,10 @@ HEADS: dict[Head, Callable[..., Floats]] = {
     Head.VARIANCE: lambda variance: np.where(variance < 0, np.nan, variance),
     Head.LOGVAR: np.exp,
     Head.STD: lambda std: np.where(std < 0, np.nan, std * std),
+    # Up to 2 degrees of freedom there is no variance.
+    Head.STUDENT: lambda scale, df: np.where(
+        (scale > 0) & (df > 2), scale**2 / (1 - 2 / df), np.nan
+    ),
 }
 # The sum of one row's variances. A head that isn't here has no quick path.
 _QUICK: dict[Head, Callable[[list[float]], float]] = {
@@ -36,28 +42,11 @@ _QUICK: dict[Head, Callable[[list[float]], float]] = {
 }
 
 
-@dataclass(slots=True)
-class Mixture(Estimate):
-    variances: Floats  # shaped like `members`
-
-
-def decompose(means: Floats, variances: Floats) -> Mixture:
-    mean = task.average(means)
-    # Subtracting first keeps a small spread beside a large mean.
-    squares = np.square(means - mean)
-    aleatoric, epistemic = task.average(variances), task.average(squares)
-    total = aleatoric + epistemic
-    # Targets differ in scale.
-    strays = squares[..., 0] if mean.shape[1] == 1 else (squares / (total + TINY)).sum(axis=2)
-    signals = np.sqrt(epistemic), np.sqrt(total)
-    return Mixture(means, mean, aleatoric, epistemic, total, *signals, strays, variances)
-
-
-def means_and_variances(head: Head, outputs: Array, noise: Any = 0.0) -> tuple[Floats, Floats]:
-    """`noise` is the variance, by target, of a head that gives only a mean."""
+def means_and_variances(head: Head, outputs: Array, noise: Any = 0.0) -> tuple[Floats, ...]:
+    """Then the degrees of freedom, if any. `noise` is the variance of a head with only a mean."""
     values, size = task.finite_or_nan(outputs), outputs.shape[2] // len(head.parts)
     means, *rest = (values[..., at : at + size] for at in range(0, outputs.shape[2], size))
-    return means, HEADS[head](*(rest or [np.full_like(means, noise)]))
+    return means, HEADS[head](*(rest or [np.full_like(means, noise)])), *rest[1:]
 
 
 class Regression(Task[Mixture]):
@@ -67,33 +56,44 @@ class Regression(Task[Mixture]):
         super().__init__(manifest)
         self._noise, self._scale = manifest.noise_variance, manifest.variance_scale
         fitted, several = manifest.calibration, len(self.targets) > 1
-        # By subgroup, in units of risk.
-        self._radii = np.array([it.scores for it in manifest.fits] or [(GAUSSIAN_RADIUS,)])
+        self._curves, self.schema = manifest.noise_curves, manifest.input_schema
+        student = self.head is Head.STUDENT
+        method, radius = (
+            ("student-t", _STUDENT_RADIUS) if student else ("gaussian", GAUSSIAN_RADIUS)
+        )
+        # By subgroup, in a Gaussian's standard deviations.
+        self._radii = np.array([it.scores for it in manifest.fits] or [(radius,)])
         if not fitted:
-            self.coverage, self.interval_method = GAUSSIAN_COVERAGE, "gaussian"
+            self.coverage, self.interval_method = GAUSSIAN_COVERAGE, method
         shape = (len(self.targets),) * several
         self.fields = dict.fromkeys(("mean", *VARIANCES), Field(float, shape))
         self.fields["interval"] = Field(float, (*shape, 2))
         self.columns = self.by_target("mean", *VARIANCES, "interval_low", "interval_high")
-        self.has_quick_path = self.head in _QUICK and not several
+        self.has_quick_path = self.head in _QUICK and not (several or self._curves)
 
-    def estimate(self, outputs: Array) -> Mixture:
-        means, variances = means_and_variances(self.head, outputs, self._noise)
-        return decompose(means, variances * self._scale if self._scale else variances)
+    def estimate(self, outputs: Array, batch: Batch) -> Mixture:
+        means, variances, *dfs = means_and_variances(self.head, outputs, self._noise)
+        if self._curves:
+            table = noise.inputs(self.schema.filled(batch.rows), task.average(means))
+            variances *= np.transpose([noise.factors(it, table) for it in self._curves])
+        found = decompose(means, variances * self._scale if self._scale else variances, *dfs)
+        found.subgroups = batch.subgroups
+        return found
 
     def estimate_one(self, outputs: list[float]) -> RowEstimate:
-        noise = self._noise
-        means, spreads = (outputs, [*noise]) if noise else (outputs[::2], outputs[1::2])
+        fixed = self._noise
+        means, spreads = (outputs, [*fixed]) if fixed else (outputs[::2], outputs[1::2])
         aleatoric = _QUICK[self.head](spreads) / len(spreads) * (self._scale or (1.0,))[0]
         mean = sum(means) / len(means)
         strays = [(value - mean) ** 2 for value in means]
         epistemic = sum(strays) / len(means)
         total = aleatoric + epistemic
-        interval = [*_interval(mean, risk := sqrt(total), self._radii.item(0))]
+        reach = self._radii.item(0) * (risk := sqrt(total))
+        interval = [mean - reach, mean + reach]
         prediction = Prediction(mean, aleatoric, epistemic, total, "trade", 1.0, [], interval)
         return RowEstimate(prediction, sqrt(epistemic), risk, strays)
 
-    def answers(self, mean: Floats) -> Floats:
+    def answers(self, mean: Floats, subgroups: Numbers = NONE) -> Floats:
         return mean
 
     def wrong(self, answers: Any, truth: Any, tolerance: Tolerance) -> Bools | None:
@@ -104,10 +104,14 @@ class Regression(Task[Mixture]):
     @np.errstate(divide="ignore", invalid="ignore")
     def conformal_scores(self, estimate: Mixture, truth: Array) -> Floats:
         errors = abs(truth - estimate.mean)
-        return np.where(errors > 0, errors / estimate.risk, 0)
+        return np.where(errors > 0, estimate.radius(errors), 0)
+
+    def radii(self, estimate: Mixture) -> Floats:
+        return self._radii[estimate.subgroups]
 
     def interval(self, estimate: Mixture) -> tuple[Floats, Floats]:
-        return _interval(estimate.mean, estimate.risk, self._radii[estimate.subgroups])
+        reach = estimate.reach(self.radii(estimate))
+        return estimate.mean - reach, estimate.mean + reach
 
     def covered(self, estimate: Mixture, truth: Array) -> Bools:
         return ~_outside(truth, *self.interval(estimate))
@@ -131,13 +135,13 @@ class Regression(Task[Mixture]):
         prediction.covariance = None if prediction.mean is None else covariance.tolist()
 
     def cells(self, prediction: Prediction) -> list[Any]:
-        *numbers, interval = (getattr(prediction, name) for name in self.fields)
+        *numbers, interval = (getattr(prediction, it) for it in ("mean", *VARIANCES, "interval"))
         if len(self.targets) == 1:
             return [*numbers, *interval]
         return [value for field in (*numbers, *zip(*interval, strict=True)) for value in field]
 
     def by_member(self, estimate: Mixture) -> dict[str, Floats]:
-        return {"means": estimate.members, "variances": estimate.variances}
+        return estimate.by_member
 
     def read_outcome(self, value: Any, whole: bool = False) -> list[float | None]:
         targets = self.targets
@@ -159,11 +163,6 @@ class Regression(Task[Mixture]):
         """Of the first target."""
         variance: Any = prediction.epistemic_variance
         return sqrt(variance[0] if isinstance(variance, list) else variance)
-
-
-def _interval(mean: Any, risk: Any, radius: Any) -> tuple[Any, Any]:
-    reach = radius * risk
-    return mean - reach, mean + reach
 
 
 def _outside(truth: Any, low: Floats, high: Floats) -> Bools:

@@ -12,6 +12,7 @@ import numpy as np
 from demur.arrays import Array, Bools, Floats
 from demur.bundle.heads import Head
 from demur.bundle.manifest import Manifest
+from demur.pipeline.context import Context, Contexts
 from demur.pipeline.replies import Prediction
 from demur.pipeline.subgroups import NONE, Numbers
 
@@ -35,7 +36,7 @@ class Estimate:
     disagreement: Floats  # (rows, targets), as is risk
     risk: Floats
     strays: Floats  # (members, rows): how far each is from the mean
-    # Whose conformal limits each row gets.
+    # Whose conformal limits and cuts each row gets.
     subgroups: Numbers = field(default_factory=lambda: NONE, kw_only=True)
 
     @property
@@ -51,6 +52,24 @@ class RowEstimate(msgspec.Struct, gc=False):
     disagreement: float
     risk: float
     strays: list[float]
+
+
+class Batch(NamedTuple):
+    """What is known of the rows, beside the members' outputs."""
+
+    rows: Floats
+    contexts: Contexts = ()
+    subgroups: Numbers = NONE
+
+
+class Hold(NamedTuple):
+    """The rows that a task's own rule holds back, whatever the signals say."""
+
+    code: str
+    level: int  # an index into DECISIONS
+    rows: Bools
+    values: Floats
+    thresholds: Floats
 
 
 class Field(NamedTuple):
@@ -72,12 +91,17 @@ class Task(ABC, Generic[E]):
     columns: list[str]  # those fields, as the columns of a table
     classes: Sequence[str] = ()
     temperature: float | None = None
+    reasons: Sequence[str] = ()  # the codes of its holds
     has_quick_path: bool
 
     def __init__(self, manifest: Manifest) -> None:
         self.head, self.targets, fitted = manifest.head, manifest.targets, manifest.calibration
         self.coverage = fitted.coverage if fitted else None
         self.interval_method = "conformal" if fitted else None
+
+    @classmethod
+    def takes(cls, manifest: Manifest) -> bool:
+        return manifest.head in cls.heads
 
     def by_target(self, *names: str) -> list[str]:
         """The columns of fields that have a value for each target."""
@@ -89,8 +113,25 @@ class Task(ABC, Generic[E]):
             setattr(prediction, name, None)
         return prediction
 
+    def errors(self, estimate: E, truth: Array, tolerance: Tolerance) -> Bools | None:
+        """This and the next are None where nothing says what an error is."""
+        return self.wrong(self.answers(estimate.mean, estimate.subgroups), truth, tolerance)
+
+    def sent_error(
+        self, said: Prediction, truth: Any, tolerance: Tolerance, context: Context, /
+    ) -> bool | None:
+        wrong = self.wrong(getattr(said, self.answer), truth, tolerance)
+        return None if wrong is None else bool(wrong)
+
+    def holds(self, estimate: E) -> Sequence[Hold]:
+        return ()
+
+    def act(self, predictions: list[Prediction], estimate: E) -> None:
+        """Fills in the fields that depend on the gate's decision."""
+        return
+
     @abstractmethod
-    def estimate(self, outputs: Array) -> E:
+    def estimate(self, outputs: Array, batch: Batch) -> E:
         """From (members, rows, values). Each member is calibrated first, so variances add up."""
 
     @abstractmethod
@@ -101,15 +142,12 @@ class Task(ABC, Generic[E]):
         """
 
     @abstractmethod
-    def answers(self, mean: Floats) -> Array:
+    def answers(self, mean: Floats, subgroups: Numbers = NONE) -> Array:
         """What a caller acts on, in the form of the truth."""
 
     @abstractmethod
     def wrong(self, answers: Any, truth: Any, tolerance: Tolerance) -> Bools | None:
-        """For a batch or for one row. None where nothing says what an error is.
-
-        A target that isn't known counts as right.
-        """
+        """For a batch or for one row. A target that isn't known counts as right."""
 
     @abstractmethod
     def conformal_scores(self, estimate: E, truth: Array) -> Floats:

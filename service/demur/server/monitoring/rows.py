@@ -11,14 +11,14 @@ from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.gate import NO_GATE, NO_PROMISE
 from demur.pipeline.predictor import Answers
 from demur.pipeline.replies import ABSTAIN, DECISIONS, TRADE
-from demur.pipeline.signals import SIGNALS
+from demur.pipeline.signals import names_for
 from demur.server.monitoring.counters import SECONDS, Counters, Series, one_by_one
 
 Labels = tuple[tuple[str, str], ...]
 
 # Every signal is counted on this grid, and a scrape shows the part around the model's own scale.
 _GRID = tuple(float(f"{m}e{power}") for power in range(-15, 16) for m in (1, 1.5, 2, 3, 5, 7))
-_ABOUT_SIGNALS = "Each row's disagreement, risk and novelty."
+_ABOUT_SIGNALS = "Each row's disagreement, risk or loss_chance, and novelty."
 _FEW_ROWS = 4  # up to so many, a loop costs less than numpy's calls
 _SIZES = tuple(float(2**power) for power in range(15))
 _DECISIONS = {decision: place for place, decision in enumerate(DECISIONS)}
@@ -36,7 +36,8 @@ class RowMetrics:
             series = [Series(name, text, (*labels, (label, str(it)))) for it in values]
             return one_by_one(counters.block(series))
 
-        codes = (*SIGNALS, "invalid-output", NO_GATE, NO_PROMISE, INVALID_ROW, "breaker")
+        own = (*names_for(ensemble.manifest), *ensemble.task.reasons)
+        codes = (*own, "invalid-output", NO_GATE, NO_PROMISE, INVALID_ROW, "breaker")
         self._codes = {code: place for place, code in enumerate(codes)}
         members, parts = range(ensemble.engine.members), ("aleatoric", "epistemic")
         self._decisions = block("demur_decisions", "Rows by decision.", "decision", DECISIONS)

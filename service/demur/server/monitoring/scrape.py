@@ -18,6 +18,8 @@ _HELP = {
     "calibration_decision_share": "Each decision's share of the calibration rows.",
     "calibration_disagreement": "The mean on the calibration rows.",
     "promised_error": "The most that the promise allows among trades.",
+    "promised_sensitivity": "The least that the promise allows.",
+    "promised_specificity": "The least that the promise allows.",
     "claimed_coverage": "Of intervals or label sets.",
     "promotion_failed": "1 if the last promotion failed.",
     "journal_up": "1 if the journal can be read and its last write succeeded.",
@@ -27,6 +29,8 @@ _HELP = {
     "journal_trades_judged": "Of those, the rows whose outcome tells right from wrong.",
     "live_coverage": "Over about the last 1,000 outcomes.",
     "live_error": "Over about the last 1,000 judged trades.",
+    "live_sensitivity": "Of about the last 1,000 positive rows, those not acted on as negative.",
+    "live_specificity": "Of about the last 1,000 negative rows, those not acted on as positive.",
     "breaker_tripped": "1 while the breaker holds back trades, in any subgroup.",
     "subgroup_live_coverage": "The same for one subgroup.",
     "subgroup_live_error": "The same for one subgroup.",
@@ -56,7 +60,10 @@ class Scrape:
         self.gauge("gpu_passed_over", fell_back, own)
         self.gauge("promotion_failed", promotion_failed, own)
         self.gauge("claimed_coverage", ensemble.task.coverage, own)
-        self.gauge("promised_error", manifest.promise.max_error if manifest.promise else None, own)
+        if promise := manifest.promise:
+            self.gauge("promised_error", promise.max_error, own)
+            self.gauge("promised_sensitivity", promise.sensitivity, own)
+            self.gauge("promised_specificity", promise.specificity, own)
         for signal, limits in manifest.gate.items():
             for decision, limit in limits.items():
                 named = own | {"signal": signal, "decision": decision}
@@ -72,7 +79,8 @@ class Scrape:
     def add_status(self, ensemble: Ensemble, status: Mapping[str, Any]) -> None:
         for name in ("rows", "outcomes", "trades", "trades_judged"):
             self.gauge(f"journal_{name}", status[name], _labels(ensemble))
-        for name in ("live_coverage", "live_error", "breaker_tripped", "reviews_open"):
+        live = (f"live_{it}" for it in ("coverage", "error", "sensitivity", "specificity"))
+        for name in (*live, "breaker_tripped", "reviews_open"):
             self.gauge(name, status[name], _labels(ensemble))
         # Names come from the bundle, and never from a caller.
         largest = sorted(ensemble.manifest.subgroups, key=lambda it: -it.rows)[:_NAMED_SUBGROUPS]

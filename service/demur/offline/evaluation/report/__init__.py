@@ -6,6 +6,8 @@ from importlib import metadata
 from pathlib import Path
 
 from demur.bundle.promise_text import promise_text
+from demur.bundle.rule_text import rule_text
+from demur.bundle.words import Words
 from demur.errors import DataError
 from demur.offline.evaluation import wording
 from demur.offline.tasks.scoring import Facts, log
@@ -25,13 +27,15 @@ def check(path: Path) -> None:
 def write(path: Path, evidence: Facts) -> None:
     import jinja2
 
-    from demur.offline.evaluation.report import charts
+    from demur.offline.evaluation.report import charts, decision_charts
 
     loader = jinja2.PackageLoader(__name__, ".")
     templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    templates.globals.update(wording=wording, charts=charts, promise_text=promise_text)
+    templates.globals.update(wording=wording, charts=charts, decision_charts=decision_charts)
+    templates.globals.update(promise_text=promise_text, rule_text=rule_text)
     made = {"today": datetime.date.today(), "version": metadata.version("demur")}
-    page = templates.get_template("report.html").render(made, it=evidence, model=evidence["model"])
+    known = {"it": evidence, "model": evidence["model"], "words": Words(evidence["model"]["words"])}
+    page = templates.get_template("report.html").render(made | known)
     try:
         path.write_text(page, encoding="utf-8")
     except OSError as error:

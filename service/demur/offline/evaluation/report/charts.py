@@ -1,126 +1,86 @@
-"""The report's pictures, as inline SVG."""
+"""The charts that any model's report has."""
 
-import io
-import math
 from collections.abc import Sequence
-from typing import Any
 
-import matplotlib
 import numpy as np
-from markupsafe import Markup
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
-from demur.offline.evaluation.wording import NAMES
+from demur.bundle.words import Words
+from demur.offline.evaluation.report.canvas import FAINT, INK, LINES, NAIVE, Charts, short
+from demur.offline.evaluation.wording import NAMES, shown
 from demur.offline.tasks.scoring import Facts
 
-_INK, _FAINT, _OTHER = "#1f4e79", "#8a94a0", "#c2571a"
-# The dashes tell them apart in black and white too.
-_LINES = {
-    "reduce": ("#a07400", ":"),
-    "human-review": ("#6a4fb3", "--"),
-    "abstain": ("#b3261e", "-."),
-}
-_STYLE: Any = {
-    "svg.fonttype": "none",
-    "text.parse_math": False,  # a user's $ is no formula
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.color": "#e6e9ed",
-    "legend.frameon": False,
-}
-_ACROSS = 3
+_THRESHOLDS = {"reduce": LINES[4], "human-review": LINES[3], "abstain": LINES[5]}
+_MOST_TARGETS = 6
 
 
-@matplotlib.rc_context(_STYLE)
-def calibration(curves: Facts) -> Markup:
-    figure, (axes,) = _panels(1, width=3.8, height=3.2)
-    classifies = "rows" in curves["ensemble"]
-    low = math.floor(10 * min(curves["ensemble"]["claimed"])) / 10 if classifies else 0
-    axes.plot([low, 1], [low, 1], color="black", linewidth=0.7, label="ideal")
-    for name, colour, dashes in (("single_member", _FAINT, "--"), ("ensemble", _INK, "-")):
-        curve = curves[name]
-        axes.plot(
-            curve["claimed"], curve["observed"], dashes, color=colour, label=name.replace("_", " ")
-        )
-    if classifies:
-        sizes = 8 + 150 * np.array(curve["rows"]) / max(curve["rows"])
-        axes.scatter(curve["claimed"], curve["observed"], sizes, color=_INK, zorder=3)
-    axes.set_xlabel("stated confidence" if classifies else "stated coverage")
-    axes.set_ylabel("share right" if classifies else "share covered")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.legend(loc="lower right")
-    return _svg(figure)
+def with_error_bars(axes: Axes, curve: Facts, label: str, colour: str = INK) -> None:
+    observed = np.array(curve["observed"])
+    reach = np.maximum([observed - curve["low"], curve["high"] - observed], 0)
+    axes.errorbar(curve["claimed"], observed, reach, fmt="o", ms=3.5, color=colour, label=label)
 
 
-@matplotlib.rc_context(_STYLE)
-def risk_coverage(curves: Sequence[Facts]) -> Markup:
-    figure, panels = _panels(len(curves), sharey=not curves[0]["target"])
-    lines = {}
-    for axes, curve in zip(panels, curves, strict=True):
-        axes.plot(curve["kept"], curve["loss"], color=_INK, marker="o" * (len(curve["kept"]) < 5))
-        for name, threshold in curve["thresholds"].items():
-            colour, dashes = _LINES[name]
-            lines[name] = axes.axvline(threshold["kept"], color=colour, linestyle=dashes)
-        axes.set_title(curve["signal"] + (f" ({curve['target']})" if curve["target"] else ""))
-        axes.set(xlim=(0, 1.02), xlabel="rows kept")
-        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        if curve["measure"] == "error":
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
-    for axes in panels:
-        axes.set_ylim(bottom=0)
-    panels[0].set_ylabel(f"{NAMES.get(curves[0]['measure'], 'errors')} among them")
-    if names := [name for name in _LINES if name in lines]:
-        labels = [f"{name} from here" for name in names]
-        figure.legend([lines[it] for it in names], labels, loc="outside lower center", ncols=3)
-    return _svg(figure)
+def calibration(evidence: Facts) -> Charts:
+    charts, model = Charts(), evidence["model"]
+    curve, single = (evidence["calibration_curve"][it] for it in ("ensemble", "single_member"))
+    names = ("Confidence in the likeliest class", "stated confidence%", "share right%")
+    if not model["classes"]:
+        names = ("Coverage of the intervals", "stated coverage%", "share covered%")
+    gap = max(abs(np.subtract(curve["claimed"], curve["observed"])))
+    with charts.add(*names, f"The largest gap from what was stated is {gap:.1%}.") as axes:
+        low = min(curve["claimed"]) if model["classes"] else 0
+        axes.plot([low, 1], [low, 1], **NAIVE, label="ideal")
+        axes.plot(single["claimed"], single["observed"], "x", color=FAINT, label="single member")
+        with_error_bars(axes, curve, "ensemble")
+        if not model["classes"]:
+            served = model["coverage"], np.mean(evidence["ensemble"]["coverage"])
+            axes.plot(*served, "o", ms=11, mfc="none", color=LINES[1]["color"], label="as served")
+    return charts
 
 
-@matplotlib.rc_context(_STYLE)
-def entropy(histograms: Facts, other: str) -> Markup:
-    figure, panels = _panels(len(histograms["by_size"]), height=1.7, sharey=True)
-    for axes, it in zip(panels, histograms["by_size"], strict=True):
-        axes.stairs(
-            it["usual"], histograms["edges"], fill=True, color="#b9cde0", label="usual rows"
-        )
-        axes.stairs(it["shifted"], histograms["edges"], color=_OTHER, linewidth=1.4, label=other)
-        axes.set(title=f"{it['members']} member(s)", xlabel="entropy, nats")
-        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
-    return _svg(figure)
+def risk_coverage(curves: Sequence[Facts], words: Words) -> Charts:
+    charts = Charts()
+    for curve in curves:
+        title = curve["signal"] + (f" ({curve['target']})" if curve["target"] else "")
+        measure, loss = curve["measure"], curve["loss"]
+        half = shown(measure, np.interp(0.5, curve["kept"], loss))
+        name = "RMSE among them" if measure == "rmse" else "errors among them%"
+        about = f"Keeping half of the rows gives {half}, and all {shown(measure, loss[-1])}."
+        with charts.add(title, "rows kept%", name, about) as axes:
+            axes.plot(curve["kept"], loss, color=INK, marker="o" * (len(loss) < 5))
+            axes.axhline(loss[-1], **NAIVE, label="no gate")
+            for decision, it in curve["thresholds"].items():
+                label = f"{short(words[decision])} above {shown('', it['value'])}"
+                axes.axvline(it["kept"], **_THRESHOLDS[decision], label=label)
+            axes.set(xlim=(0, 1.02), ylim=(0, None))
+    return charts
 
 
-@matplotlib.rc_context(_STYLE)
-def by_size(facts: Sequence[Facts]) -> Markup:
-    names = [name for name in ("accuracy", "rmse", "nll", "ece", "crps") if name in facts[0]]
-    figure, panels = _panels(len(names), height=2.0)
-    for axes, name in zip(panels, names, strict=True):
-        axes.plot([it["members"] for it in facts], [it[name] for it in facts], "o-", color=_INK)
-        better = "higher" if name == "accuracy" else "lower"
-        axes.set(title=f"{NAMES[name]} ({better} is better)", xlabel="members")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-        axes.ticklabel_format(axis="y", useOffset=False)
-    return _svg(figure)
+def entropy(histograms: Facts, other: str) -> Charts:
+    """Cumulative, since many rows with one entropy would flatten a histogram."""
+    charts, sizes, edges = Charts(), histograms["by_size"], histograms["edges"]
+    for at in sorted({0, len(sizes) // 2, len(sizes) - 1}):
+        it = sizes[at]
+        below = {"usual rows": np.cumsum([0, *it["usual"]]), other: np.cumsum([0, *it["shifted"]])}
+        medians = (f"{np.interp(0.5, own, edges):.2g} for {name}" for name, own in below.items())
+        names = f"Entropy with {it['members']} member(s)", "entropy, nats", "rows at or below it%"
+        with charts.add(*names, f"The median is about {', and '.join(medians)}.") as axes:
+            for (name, own), line in zip(below.items(), LINES, strict=False):
+                axes.plot(edges, own, **line, label=name)
+    return charts
 
 
-def _panels(
-    count: int, width: float = 2.8, height: float = 2.7, sharey: bool = False
-) -> tuple[Figure, list[Axes]]:
-    across, down = min(count, _ACROSS), math.ceil(count / _ACROSS)
-    figure = Figure((width * across, height * down), layout="constrained")
-    grid = figure.subplots(down, across, sharey=sharey, squeeze=False).ravel()
-    for spare in grid[count:]:
-        spare.remove()
-    return figure, list(grid[:count])
-
-
-def _svg(figure: Figure) -> Markup:
-    text = io.StringIO()
-    figure.savefig(
-        text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    )
-    return Markup(text.getvalue()[text.getvalue().index("<svg") :])
+def by_size(facts: Sequence[Facts], targets: Sequence[str]) -> Charts:
+    """Targets differ in scale, so each has charts of its own."""
+    charts, members = Charts(), [it["members"] for it in facts]
+    for name in (it for it in ("accuracy", "rmse", "nll") if it in facts[0]):
+        table = np.reshape([it[name] for it in facts], (len(facts), -1))
+        for target, values in zip(targets[:_MOST_TARGETS], table.T, strict=False):
+            title = NAMES[name] + f" of {target}" * (len(targets) > 1)
+            axis = "accuracy%" if name == "accuracy" else f"{NAMES[name]} (lower is better)"
+            first, last = (shown(name, values[at]) for at in (0, -1))
+            with charts.add(title, "members", axis, f"It goes from {first} to {last}.") as axes:
+                axes.plot(members, values, "o-", color=INK)
+                axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return charts

@@ -1,0 +1,158 @@
+"""What the evidence comes to, in the sentences that open a report. Each is good, unclear or bad."""
+
+from collections.abc import Iterator
+
+from scipy.special import ndtri
+
+from demur.bundle.words import Words
+from demur.errors import quoted
+from demur.offline.evaluation.wording import NAMES, bounded, shown
+from demur.offline.intervals import TAIL, Figure
+from demur.offline.tasks.scoring import Facts
+
+_NEAR = 0.02  # a coverage this close to its target is as good as met
+_FEWEST_TO_CLEAR = 300  # rows. With fewer, even a large fault in the probabilities can hide.
+_MOST_TARGETS = 5
+
+
+def findings(evidence: Facts, advantages: list[Figure]) -> dict[str, Facts]:
+    """`advantages` are over a constant answer, by target."""
+    model = evidence["model"]
+    found = {"skill": _joined(_skill(evidence, advantages))}
+    if "diagnosis" in evidence:
+        found["diagnosis"] = _diagnosis(evidence["diagnosis"])
+    if "trading" in evidence:
+        found["trading"] = _trading(evidence["trading"])
+    if model["positive"] is None:  # with cuts, false alarms are the price of finding a class
+        found["gate"] = _gate(evidence)
+    found["honesty"] = (
+        _probabilities(evidence) if model["classes"] else _joined(_coverage(evidence))
+    )
+    return found
+
+
+def _by_target(evidence: Facts, name: str) -> Iterator[tuple[str, Figure]]:
+    targets = evidence["model"]["targets"]
+    for target, it in zip(targets, evidence["figures"][name], strict=True):
+        yield f" for {target}" * (len(targets) > 1), Figure(**it)
+
+
+def _skill(evidence: Facts, advantages: list[Figure]) -> Iterator[Facts]:
+    name = "brier" if evidence["model"]["classes"] else "rmse"
+    verbs = {"good": "beats", "unclear": "is not shown to beat", "bad": "does worse than"}
+    for (where, it), advantage in zip(_by_target(evidence, name), advantages, strict=True):
+        state = _state(advantage.above(0), advantage.below(0))
+        yield _said(
+            state,
+            f"The model {verbs[state]} a constant answer{where}: its {NAMES[name]} is "
+            f"{bounded(name, it)}, against {shown(name, it.baseline)}.",
+        )
+
+
+def _diagnosis(facts: Facts) -> Facts:
+    figures = {name: Figure(**it) for name, it in facts["figures"].items()}
+    name, found, cleared = quoted(facts["positive"]), figures["sensitivity"], figures["specificity"]
+    if found.value is None or cleared.value is None:
+        return _said("unclear", "These rows hold only one class, so they can't test the label.")
+    text = (
+        f"The label finds {bounded('share', found)} of the {facts['positives']:,} rows that are "
+        f"{name}, and clears {bounded('share', cleared)} of the others. "
+        f"{bounded('share', figures['missed'])} of the first are acted on as the other class."
+    )
+    if figures["ppv"].value is not None:
+        text += (
+            f" Of the rows that it flags, {bounded('share', figures['ppv'])} are {name}, against "
+            f"{shown('share', figures['prevalence'].value)} of all rows."
+        )
+    misses_most = found.below(0.5)
+    lead = f"The model misses most rows that are {name}. " * misses_most
+    return _said(_state(found.above(0.5) and found.above(found.baseline), misses_most), lead + text)
+
+
+def _trading(facts: Facts) -> Facts:
+    gated = {name: Figure(**it) for name, it in facts["books"]["gated"].items()}
+    state = _state(gated["net_profit"].above(0), gated["net_profit"].below(0))
+    verbs = {"good": "make a profit", "unclear": "are not shown to make a profit", "bad": "lose"}
+    gain = Figure(**facts["sharpe_gain"]["volatility_scaled"])
+    versus = {"good": "is better than", "unclear": "can't be told from", "bad": "is worse than"}
+    compared = versus[_state(gain.above(0), gain.below(0))]
+    plain = facts["books"]["volatility_scaled"]["sharpe"]["value"]
+    return _said(
+        state,
+        f"After costs, the gated positions {verbs[state]}: their Sharpe ratio is "
+        f"{bounded('sharpe', gated['sharpe'])}. That {compared} "
+        f"plain volatility scaling, at {shown('sharpe', plain)}.",
+    )
+
+
+def _gate(evidence: Facts) -> Facts:
+    trades, words = evidence["decisions"]["trade"], Words(evidence["model"]["words"])
+    name = "error" if "error" in trades else "rmse"
+    if not trades["rows"]:
+        return _said("unclear", f"There are no {words.trades}.")
+    own = Figure(trades[name], *trades["intervals"][name])
+    everything, single = evidence["all_rows"][name], not isinstance(own.value, list)
+    what = "Their error rate" if name == "error" else "Their RMSE"
+    return _said(
+        _state(single and own.below(everything), single and own.above(everything)),
+        f"{shown('share', trades['share'])} of rows are {words.traded}. {what} is "
+        f"{bounded(name, own)}, against {shown(name, everything)} with no gate.",
+    )
+
+
+def _coverage(evidence: Facts) -> Iterator[Facts]:
+    claimed = evidence["model"]["coverage"]
+    for where, it in _by_target(evidence, "coverage"):
+        state = _state(it.above(claimed - _NEAR), it.below(claimed - _NEAR))
+        verbs = {
+            "good": "hold what they claim",
+            "unclear": "may be too narrow",
+            "bad": "are too narrow",
+        }
+        verb = "are wider than they need be" if it.above(claimed + _NEAR) else verbs[state]
+        yield _said(
+            state,
+            f"The {100 * claimed:g}% intervals{where} {verb}: {bounded('share', it)} of the true "
+            "values lie in them.",
+        )
+
+
+def _probabilities(evidence: Facts) -> Facts:
+    diagnosis = evidence.get("diagnosis", {})
+    curve = diagnosis.get("calibration") or evidence["calibration_curve"]["ensemble"]
+    what = f"are {quoted(diagnosis['positive'])}" if "calibration" in diagnosis else "are right"
+    bins = list(zip(*(curve[it] for it in ("claimed", "observed", "low", "high")), strict=True))
+
+    def excess(claimed: float, observed: float, low: float, high: float) -> float:
+        """The gap, in units of the interval's reach on that side."""
+        reach = high - observed if claimed > observed else observed - low
+        return abs(claimed - observed) / max(reach, 1e-12)
+
+    claimed, *worst = max(bins, key=lambda it: excess(*it))
+    # The worst of several bins strays further by luck than one does.
+    off = excess(claimed, *worst) > ndtri(TAIL / len(bins)) / ndtri(TAIL)
+    state = _state(not off and evidence["rows"] >= _FEWEST_TO_CLEAR, off)
+    lead = {
+        "good": "The stated probabilities fit what happened, within chance.",
+        "unclear": "The rows are too few to tell whether the stated probabilities are honest.",
+        "bad": "The stated probabilities don't fit what happened.",
+    }
+    return _said(
+        state,
+        f"{lead[state]} The fit is worst where the model says {shown('share', claimed)}, and "
+        f"{bounded('share', Figure(*worst))} {what}.",
+    )
+
+
+def _joined(parts: Iterator[Facts]) -> Facts:
+    """Of several targets, the worst come first."""
+    ordered = sorted(parts, key=lambda it: ("bad", "unclear", "good").index(it["state"]))
+    return _said(ordered[0]["state"], " ".join(it["text"] for it in ordered[:_MOST_TARGETS]))
+
+
+def _state(good: bool, bad: bool) -> str:
+    return "bad" if bad else "good" if good else "unclear"
+
+
+def _said(state: str, text: str) -> Facts:
+    return {"state": state, "text": text}
