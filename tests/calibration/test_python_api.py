@@ -99,5 +99,5 @@ def test_warnings_name_keywords_only_for_python(tmp_path, caplog):
     promised = demur.calibrate(model, frame, target="y", max_error=0.3)
     demur.calibrate(promised, frame, target="y")
     run("calibrate", promised, labelled.saved(frame, tmp_path / "rows.csv"), "--target", "y")
-    said = re.findall(r"To make one, pass (\S+) again", caplog.text)
+    said = re.findall(r"To keep it, pass (\S+) again", caplog.text)
     assert said == ["`max_error`", "--max-error"]

@@ -24,7 +24,8 @@ def classification(values):
 def detail(kind, estimate):
     names = tuple(map(str, range(estimate.mean.shape[1])))
     described = {"classes": names, "targets": ("y",)} if kind.outcome is str else {"targets": names}
-    task = kind(Manifest.model_construct(head=next(iter(kind.heads)), members=(), **described))
+    described |= {"head": next(iter(kind.heads)), "members": (), "input_schema": None}
+    task = kind(Manifest.model_construct(**described))
     prediction = task.predictions(estimate)[0]
     task.add_detail(prediction, estimate, 0)
     return prediction

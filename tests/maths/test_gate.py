@@ -10,6 +10,7 @@ from demur.pipeline.gate import Gate
 from demur.pipeline.replies import ABSTAIN, DECISIONS, REVIEW, Prediction
 from demur.pipeline.signals import SIGNALS
 
+NAMES = ("disagreement", "risk", "novelty")
 levels = st.floats(0, 10)
 signals = st.lists(levels, min_size=3, max_size=3)
 
@@ -17,14 +18,14 @@ signals = st.lists(levels, min_size=3, max_size=3)
 @st.composite
 def thresholds(draw):
     chosen = {}
-    for signal in SIGNALS:
+    for signal in NAMES:
         limits = sorted(draw(signals))
         pairs = zip(DECISIONS[1:], limits, strict=True)
         chosen[signal] = {decision: limit for decision, limit in pairs if draw(st.booleans())}
     return chosen
 
 
-def gate_of(limits, names=tuple(SIGNALS)):
+def gate_of(limits, names=NAMES):
     def stand_in(name):
         return SimpleNamespace(
             of_outputs=SIGNALS[name].of_outputs, blame=lambda _, it: [""] * len(it)
@@ -55,7 +56,7 @@ def test_a_higher_signal_never_gives_a_bolder_decision(limits, values, rises):
 def test_the_most_cautious_fired_threshold_wins(limits, values):
     fired = [
         DECISIONS.index(decision)
-        for signal, value in zip(SIGNALS, values, strict=True)
+        for signal, value in zip(NAMES, values, strict=True)
         for decision, limit in limits[signal].items()
         if value > limit
     ]

@@ -44,7 +44,7 @@ def test_one_label_rule_drives_the_reply_the_promise_the_report_and_the_breaker(
 ):
     model, frame = labelled.classifier(tmp_path / "m"), labelled.class_rows(900)
     usual = demur.evaluate(model, frame, target="y")["ensemble"]["accuracy"]
-    monkeypatch.setattr(Classification, "answers", lambda _, mean: mean.argmin(axis=-1))
+    monkeypatch.setattr(Classification, "answers", lambda _, mean, *__: mean.argmin(axis=-1))
     with pytest.raises(demur.DemurError, match="No trade region"):
         demur.calibrate(model, frame, target="y", max_error=0.3)
     found = demur.evaluate(model, frame, target="y")

@@ -2,10 +2,12 @@
 
 A bolder cut can only miss more rows of its class, so the cuts are tested from cautious to bold, and
 the doubt is spent once. For independent rows this is the order statistic of Tong, Feng and Li.
+One row of a rare class is a large step, so any doubt that is left over moves the cut a part of the
+way to the next row, as in Beran and Hall's interpolation.
 """
 
 import math
-from bisect import bisect_left
+from bisect import bisect_right
 
 import numpy as np
 from scipy.special import expit, logit
@@ -20,6 +22,9 @@ from demur.pipeline.maths import certify
 
 # In log-odds. Rounding differs by batch and device, and must not carry a tied row over a cut.
 _MARGIN = 1e-4
+# Interpolation is close to exact, and no more, so it spends only this much of the doubt.
+_INTERPOLATED = 0.9
+_DISTINCT = 0.9  # of the values, for them to count as continuous
 
 
 def fitted_cuts(chance: Floats, positive: Bools, rows: Dependence, request: Request) -> Cuts:
@@ -39,17 +44,24 @@ def fitted_cuts(chance: Floats, positive: Bools, rows: Dependence, request: Requ
 
 
 def _boldest(values: Floats, own: Bools, rows: Dependence, request: Request, what: str) -> float:
-    """The highest value of an `own` row, below which provably few enough of them lie."""
+    """The highest cut below which provably few enough of the `own` rows lie."""
     everything, limit = np.arange(len(values)), 1 - getattr(request, what)
     trials = Trials(values, np.ones_like(own), own.astype(int), rows)
 
-    def fails(cut: float) -> bool:
+    def tail(cut: float) -> float:
         rate = trials.of_class(everything, np.nextafter([cut], -np.inf), 1, limit)
-        return bool(certify.p_values([rate])[0] > request.doubt)
+        return float(certify.p_values([rate])[0])
 
     candidates = np.unique(values[own]).tolist()
-    if passed := bisect_left(candidates, True, key=fails):
-        return float(candidates[passed - 1])
+    if passed := bisect_right(candidates, request.doubt, key=tail):
+        cut, bolder = candidates[passed - 1], candidates[min(passed, len(candidates) - 1)]
+        spare = _INTERPOLATED * request.doubt - tail(cut)
+        # Where values repeat, the least step past one would take all the rows that share it.
+        if spare > 0 and bolder > cut and len(np.unique(values)) > _DISTINCT * len(values):
+            cut += (
+                (bolder - cut) * spare / (tail(bolder) - tail(cut)) * (np.sum(values == cut) == 1)
+            )
+        return float(cut)
     needed = math.ceil(math.log(request.doubt) / math.log(1 - limit))
     which = f"{'are' if what == 'sensitivity' else 'are not'} {quoted(request.positive)}"
     together = ", and rows of one group or time count together" * bool(rows.groupings)

@@ -75,18 +75,23 @@ class Dependence:
         )
         return min((math.ceil(round(it, 6)) for it in counts), default=self.rows)
 
-    def split(self, data: Labelled, pilot_share: float) -> tuple[Ints, Ints]:
-        """The rows that propose and those that test: whole groups, and the earliest propose."""
-        first = self.groupings[0] if self.groupings else Grouping(np.arange(self.rows))
-        count = first.labels.max() + 1
+    def turns(self, data: Labelled) -> Ints:
+        """For each row, the place of its group in an order: by time, or else at random."""
+        labels = self.groupings[0].labels if self.groupings else np.arange(self.rows)
+        count = labels.max() + 1
         # Seeded by the rows, so that no place in their order is always the pilot's.
         order = np.random.default_rng(int(row_hashes(data.rows).sum())).permutation(count)
         if data.times is not None:
             starts = np.full(count, np.inf)
-            np.minimum.at(starts, first.labels, data.times)
+            np.minimum.at(starts, labels, data.times)
             order = order[np.argsort(starts[order], kind="stable")]
-        turns, proposing = np.argsort(order)[first.labels], max(1, round(pilot_share * count))
-        return np.flatnonzero(turns < proposing), np.flatnonzero(turns >= proposing + first.gap)
+        return np.argsort(order)[labels]
+
+    def split(self, data: Labelled, pilot_share: float) -> tuple[Ints, Ints]:
+        """The rows that propose and those that test: whole groups, and the earliest propose."""
+        turns, gap = self.turns(data), self.groupings[0].gap if self.groupings else 0
+        proposing = max(1, round(pilot_share * (turns.max() + 1)))
+        return np.flatnonzero(turns < proposing), np.flatnonzero(turns >= proposing + gap)
 
 
 def in_one_order(data: Labelled, gap: int) -> Labelled:

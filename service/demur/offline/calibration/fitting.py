@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from demur.arrays import Array, Bools
+from demur.arrays import Array, Floats
 from demur.bundle.manifest import Promise, Subgroup, Thresholds
 from demur.errors import CalibrationError, UnprovenError, listed, quoted
 from demur.offline.calibration import gating
@@ -24,8 +24,8 @@ from demur.pipeline.replies import TRADE
 @dataclass(frozen=True)
 class Fitter:
     draft: Draft  # with the members' outputs already scaled
-    outputs: Array  # for all the rows, as is `fresh`
-    fresh: Bools  # whether a row may set intervals, which it can't once the noise is fitted to it
+    outputs: Array  # for all the rows, as are their conformal scores
+    scores: Floats
     request: Request
 
     def assess(self, sample: Sample) -> Assessment:
@@ -46,11 +46,8 @@ class Fitter:
         """The fields of a `Fit`. `scores` stand in where the rows are too few for their own."""
         predictor, truth, found = self.draft.predictor, sample.data.truth, self.assess(sample)
         if scores is None:
-            rows = np.flatnonzero(self.fresh[sample.places])
-            own = predictor.task.conformal_scores(found.estimate, truth)[rows]
-            scores = self.draft.scoring.limits(
-                own, truth[rows], sample.dependence.take(rows), self.request
-            )
+            own = self.scores[sample.places]
+            scores = self.draft.scoring.limits(own, truth, sample.dependence, self.request)
         names = drift.signal_names(predictor.gate.columns, predictor.task.targets)
         return {
             "independent_rows": sample.dependence.independent,

@@ -15,8 +15,6 @@ from demur.bundle.manifest import Curve
 from demur.bundle.schema import Schema
 from demur.pipeline.tasks import noise
 
-FEWEST_ROWS = 100
-
 _MOST_INPUTS, _MOST_CATEGORIES, _MOST_ROWS, _MOST_VALUES = 32, 64, 50_000, 2**24
 _KNOTS = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9, 1.0)
 _PENALTIES = (1e9, 3000.0, 1000.0, 300.0, 100.0, 30.0, 10.0, 3.0)
@@ -49,7 +47,7 @@ class _Input:
 
 
 def fitted_curves(table: Floats, errors: Floats, schema: Schema) -> tuple[Curve, ...]:
-    """`table` is from `noise.inputs`, in order of time if there is any. The factors average 1."""
+    """`table` is from `noise.inputs`, with groups together, or by time. The factors average 1."""
     step = -(-len(table) // min(_MOST_ROWS, max(_MOST_VALUES // table.shape[1], 1000)))
     table, sizes = table[::step], abs(errors[::step])
     inputs = _inputs(table, sizes, schema)
@@ -80,6 +78,8 @@ def _inputs(table: Floats, sizes: Floats, schema: Schema) -> list[_Input]:
         values = table[:, column]
         centre = float(np.median(values))
         scale = float(np.subtract(*np.quantile(values, [0.75, 0.25])) or values.std())
+        if values.min() > 0 and column not in ids:  # such as a volatility: it counts by its log
+            centre, scale = 0.0, float(np.quantile(values, 0.01))
         squashed = noise.squashed(values, centre, scale)
         knots = np.unique(squashed if column in ids else np.quantile(squashed, _KNOTS))
         if len(knots) <= _MOST_CATEGORIES:

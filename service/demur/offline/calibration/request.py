@@ -90,8 +90,8 @@ class Request:
 
     @property
     def pilot_share(self) -> float:
-        """Of the rows, that fit and propose. The others test, and so may fit nothing."""
-        return 0.5 if self.fit_noise or (self.max_error and self.proves_cuts) else 0.2
+        """Under --max-error, the rows that fit and propose. The others only test."""
+        return 0.5 if self.fit_noise or self.proves_cuts else 0.2
 
     def missed_classes(self, classes: Sequence[str]) -> dict[int, float]:
         found = (class_named("--max-miss", it, classes, CalibrationError) for it in self.max_miss)

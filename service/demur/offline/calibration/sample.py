@@ -41,7 +41,7 @@ class Sample:
 
     def too_small(self, request: Request) -> str | None:
         """To be a subgroup."""
-        needed = max(rows_needed(request.coverage) * (1 + request.fit_noise), FEWEST_IN_A_SUBGROUP)
+        needed = max(rows_needed(request.coverage), FEWEST_IN_A_SUBGROUP)
         if self.dependence.effective >= needed:
             return None
         return f"It is too small: a subgroup needs {needed} rows, and it has {self.counted}."

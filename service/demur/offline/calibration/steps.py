@@ -17,6 +17,7 @@ from demur.offline.calibration.fitting import Fitter
 from demur.offline.calibration.lost_safeguards import lost_safeguards
 from demur.offline.calibration.request import Request
 from demur.offline.calibration.sample import Sample, subgroups_of
+from demur.offline.calibration.scales import scaled
 from demur.offline.evaluation.evidence import summary
 from demur.offline.hollow import as_a_constant, empty_sets
 from demur.offline.intervals import Intervals
@@ -77,12 +78,8 @@ def _fitted(draft: Draft, data: Labelled, request: Request) -> store.Bundle:
         _warn_of_copies(data)
     parts = subgroups_of(data, request)
 
-    scaling, fresh = everything.places, np.ones(len(data), bool)
-    if request.max_error or request.fit_noise:  # the rows that test those may fit nothing
-        scaling = np.sort(np.concatenate([it.places[it.split[0]] for it in parts or [everything]]))
-        fresh[scaling] = not request.fit_noise
-    scaled = draft.changed(**draft.scoring.fit(outputs[:, scaling], data.take(scaling), request))
-    fitter = Fitter(scaled, outputs, fresh, request).with_cuts(everything)
+    draft, scores = scaled(draft, outputs, everything, parts, request)
+    fitter = Fitter(draft, outputs, scores, request).with_cuts(everything)
     pooled, signals = fitter.fit(everything), fitter.assess(everything).signals
     subgroups: list[Subgroup] = []
     if parts:
@@ -159,7 +156,7 @@ def _require_rows(sample: Sample, request: Request) -> None:
             raise CalibrationError(
                 f"{unnamed} row(s) have no {quoted(column)}. Give every row its group."
             )
-    needed = max(rows_needed(request.coverage), 2) * (1 + request.fit_noise)
+    needed = max(rows_needed(request.coverage), 2)
     worth, count = sample.dependence.effective, sample.counted
     if worth < needed:
         raise CalibrationError(

@@ -105,7 +105,7 @@ def _coverage(evidence: Facts) -> Iterator[Facts]:
     for where, it in _by_target(evidence, "coverage"):
         state = _state(it.above(claimed - _NEAR), it.below(claimed - _NEAR))
         verbs = {
-            "good": "hold what they claim",
+            "good": "are within two points of their claim",
             "unclear": "may be too narrow",
             "bad": "are too narrow",
         }

@@ -185,10 +185,10 @@ def parts_of_verdict(evidence: Facts, words: Words) -> list[Grid]:
 def bins(outcome: str, curve: Facts) -> Grid:
     columns = (curve[it] for it in ("claimed", "rows", "observed", "low", "high"))
     rows = [
-        [shown("share", claimed), shown("rows", count), cell("share", *observed)]
-        for claimed, count, *observed in zip(*columns, strict=True)
+        [shown("share", claimed), shown("rows", count), shown("share", seen), span("share", *ends)]
+        for claimed, count, seen, *ends in zip(*columns, strict=True)
     ]
-    return Grid(["stated", "rows", f"share {outcome}"], rows)
+    return Grid(["stated", "rows", f"share {outcome}", "95% interval"], rows)
 
 
 def diagnosis(facts: Facts) -> Grid:

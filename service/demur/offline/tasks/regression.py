@@ -18,7 +18,7 @@ from demur.offline.calibration.request import Request
 from demur.offline.intervals import Figure, Intervals, root
 from demur.offline.tasks.scoring import INPUTS, Constant, Facts, Scoring, ends, log, plain
 from demur.pipeline.maths import scaling, scores
-from demur.pipeline.maths.conformal import conformal_quantile, rows_needed
+from demur.pipeline.maths.conformal import conformal_quantile
 from demur.pipeline.tasks import noise
 from demur.pipeline.tasks.edge import net
 from demur.pipeline.tasks.mixtures import Mixture, StudentMixture, decompose
@@ -78,11 +78,6 @@ class RegressionScoring(Scoring):
         return {"variance_scale": scales}
 
     def _fit_noise(self, raw: Mixture, data: Labelled) -> dict[str, Any]:
-        if len(data) < noise_fit.FEWEST_ROWS:
-            raise CalibrationError(
-                f"--fit-noise learns from half of the rows, and needs {noise_fit.FEWEST_ROWS} "
-                f"there. It has {len(data)}."
-            )
         schema, errors = self.task.schema, (data.truth - raw.mean).T
         table = noise.inputs(schema.filled(data.rows), raw.mean)
         curves = tuple(noise_fit.fitted_curves(table, it, schema) for it in errors)
@@ -94,8 +89,6 @@ class RegressionScoring(Scoring):
         self, scores: Floats, truth: Array, rows: Dependence, request: Request
     ) -> list[float]:
         radii = [conformal_quantile(it, request.coverage, rows.effective) for it in scores.T]
-        if rows.effective < rows_needed(request.coverage):
-            raise CalibrationError("Too few independent rows are left once the noise is fitted.")
         if math.inf in radii:
             raise CalibrationError(
                 "The members claim a variance of 0 on rows where they are wrong, and no interval "
