@@ -23,7 +23,12 @@ def trees(rows: pd.DataFrame, directory: Path) -> Path:
     shape = [("x", FloatTensorType([None, features.shape[1]]))]
     for seed in range(5):
         member = lightgbm.LGBMRegressor(
-            learning_rate=0.02, subsample=0.5, subsample_freq=1, random_state=seed, verbose=-1
+            learning_rate=0.02,
+            subsample=0.5,
+            subsample_freq=1,
+            random_state=seed,
+            verbose=-1,
+            n_jobs=1,
         ).fit(features, rows[stocks.TARGET])
         paths.append(directory / f"{seed}.onnx")
         onnx.save(onnxmltools.convert_lightgbm(member, initial_types=shape), paths[-1])

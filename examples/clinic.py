@@ -18,6 +18,9 @@ from finishing import calibrate, write_requests
 
 TARGET = "diagnosis"
 CLASSES = ["benign", "malignant"]
+WARD = """--positive malignant --sensitivity 0.95 --specificity 0.95
+    --word trade=act --word 'reduce=act with care' --word 'human-review=ask a clinician'
+    --word 'abstain=no answer' --intended-use 'To show Demur. It is not for the care of patients.'"""
 
 
 def cases() -> pd.DataFrame:
@@ -61,6 +64,7 @@ def main(models: Path) -> None:
     members = [train(inputs, labels, seed) for seed in range(5)]
     export(members, models / "clinic", head="logits", data=training, target=TARGET, classes=CLASSES)
     calibrate(models / "clinic", held_out, f"--target {TARGET} --max-error 0.1")
+    calibrate(models / "clinic", held_out, f"--target {TARGET} {WARD}")
     for name, part in (("train", training), ("calibrate", held_out), ("test", unseen)):
         part.to_csv(models / "clinic" / f"{name}.csv", index=False)
     about = [f"case {number}, in truth {truth}" for number, truth in unseen[TARGET].items()]

@@ -1,6 +1,7 @@
 """The last steps of both demos: calibrating, and choosing the rows that `demur demo` prints."""
 
 import json
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -17,7 +18,7 @@ def calibrate(model: Path, rows: pd.DataFrame, options: str) -> None:
         data = Path(directory, "calibration.csv")
         rows.to_csv(data)
         command = [sys.executable, "-m", "demur", "calibrate", str(model), str(data)]
-        subprocess.run([*command, *options.split()], check=True)
+        subprocess.run([*command, *shlex.split(options)], check=True)
 
 
 def write_requests(model: Path, rows: pd.DataFrame, about: Sequence[str]) -> None:

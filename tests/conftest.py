@@ -45,6 +45,8 @@ LONG = [
     "journal/test_context.py",
     "http/test_rollouts.py",
     "calibration/test_promise.py",
+    "calibration/test_operating_point.py",
+    "evaluation/test_report.py",
     "export/test_one_network.py",
     "training/test_tables.py",
 ]

@@ -83,7 +83,7 @@ groups:
       # All its versions count, so that a promotion neither starts nor hides a silence.
       - alert: DemurOutcomesMissing
         expr: |
-          max by (model, version) (demur_promised_error)
+          max by (model, version) ({__name__=~"demur_promised_.*"})
           and on (model) max by (model) (increase(demur_journal_outcomes[1d])) == 0
           and on (model) max by (model) (increase(demur_journal_trades[1d])) > 100
           and on (model) max by (model) (increase(demur_journal_trades[1d] offset 1d)) > 0

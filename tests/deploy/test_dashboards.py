@@ -8,9 +8,10 @@ import httpx
 import pytest
 import yaml
 
+import demur
 from support import labelled
 from support.commands import run
-from support.outcomes import SURE
+from support.outcomes import SURE, answer_and_judge
 from support.outcomes import send as judge
 from support.postgres import free_port
 from support.server import TLS, Server, until
@@ -178,6 +179,9 @@ def server(tmp_path):
     promise = (held, "--target", "y", "--max-error", 0.1, "--tolerance", 2)
     run("calibrate", shutil.copytree(model, model.with_name("sites")), *promise, "--by", "site")
     run("calibrate", model, *promise)
+    cuts = {"positive": "yes", "sensitivity": 0.9, "specificity": 0.9}
+    ward = labelled.classifier(model.with_name("ward"))
+    demur.calibrate(ward, labelled.class_rows(1000), target="y", **cuts)
     run("promote", model / "2")
     run("promote", model / "1", "--shadow")
     with Server(
@@ -254,9 +258,11 @@ def test_every_panel_has_data_and_alerts_see_shifted_traffic(server, query):
     until(lambda: query("sum(demur_shadow_rows_total) > 0"))
     server.predict("sites", [SURE], id="a", context={"site": "a"})
     judge(server, "sites", {"id": "a", "value": 3.4}).raise_for_status()
-    until(lambda: query("demur_subgroup_live_error"))
+    answer_and_judge(server, "ward", labelled.class_rows(20))
+    until(lambda: query("demur_subgroup_live_error") and query("demur_live_specificity"))
     for panel in PANELS:
         for target in panel["targets"]:
             model = "sites" if "demur_subgroup" in target["expr"] else "gauge"
+            model = "ward" if "sensitivity" in panel["title"] else model
             expression = target["expr"].replace("$model", model).replace("$__rate_interval", "5m")
             assert query(expression), expression

@@ -3,6 +3,7 @@
 A fenced block is treated according to its first line:
 
 - `sh` is run, one command at a time. Each must succeed, and each `curl` must get status 200.
+  One that ends in `# refused` must fail instead.
 - `python` is run. The blocks of one page share a namespace.
 - `text` shows output. The block before it must have printed each of its lines.
 - One with `title="NAME"` is a file for the reader to save, and is saved under that name.
@@ -26,6 +27,7 @@ import typer
 from typer.testing import CliRunner
 
 from demur.cli.main import app
+from demur.errors import DemurError
 from support import clients
 from support.server import PATIENCE_S, Server
 
@@ -126,6 +128,10 @@ class Reader:
             return ""
         if words[0] != "demur":
             return self._in_shell(command)
+        if command.endswith("# refused"):
+            with pytest.raises(DemurError) as refusal:
+                self._in_process(words)
+            return f"error: {refusal.value}"
         if words[1] in ("serve", "demo"):
             return self._serve(words)
         if words[1] != "train":
@@ -211,15 +217,16 @@ def calibrating_files():
 
 # What a page supposes that the reader already has.
 READERS_OWN = {"README.md": readme_files, "calibrating.md": calibrating_files}
-READERS_OWN |= dict.fromkeys(("evaluating.md", "python.md", "subgroups.md"), market_files)
+READERS_OWN |= dict.fromkeys(("edge.md", "evaluating.md", "python.md", "subgroups.md"), market_files)
 
 
 @pytest.fixture(scope="module")
 def shared_server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     # Only the versions that ship, since trying the manual in this checkout may have added others.
-    later = shutil.ignore_patterns("[3-9]", "[1-9][0-9]", "rollout.json", ".*")
+    later = shutil.ignore_patterns("[4-9]", "[1-9][0-9]", "rollout.json", ".*")
     shutil.copytree(ROOT / "models", folder / "models", ignore=later)
+    shutil.rmtree(folder / "models/market/3", ignore_errors=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.syspath_prepend(folder)

@@ -74,24 +74,6 @@ def test_health(server):
     assert server.http.get("/health/ready").json() == {"live": True, "ready": True}
 
 
-def test_every_example_in_the_docs_works(server):
-    spec = server.http.get("/openapi.json").json()
-    posts = {
-        path: item["post"] for path, item in spec["paths"].items() if path.endswith("/predict")
-    }
-    assert len(posts) == 7
-    for path, operation in posts.items():
-        url = path.format(**{it["name"]: it["example"] for it in operation["parameters"]})
-        example = operation["requestBody"]["content"]["application/json"]["example"]
-        assert server.http.post(url, json=example).status_code == 200, url
-
-
-def test_the_docs_page_needs_no_other_host(server):
-    page = server.http.get("/docs").text
-    assert "swagger-ui" in page
-    assert "://" not in page
-
-
 def test_metrics_count_rows_signals_and_requests(server):
     def counts():
         ward = {"model": "ward", "version": "1"}

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from demur.arrays import Floats
 from demur.engine.engine import placement
 from demur.pipeline.ensemble import Ensemble
 
@@ -48,11 +49,15 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
 
 
 def example_request(ensemble: Ensemble) -> dict[str, Any]:
-    (cells,) = ensemble.input.cells(ensemble.sample[:1], ())
-    request: dict[str, Any] = {"instances": [ensemble.input.as_instance(list(map(_short, cells)))]}
+    request: dict[str, Any] = {"instances": [example_row(ensemble, ensemble.sample[:1])]}
     if trading := [it.name for it in ensemble.manifest.subgroups if it.gate]:
         request["context"] = {ensemble.manifest.by: trading[0]}
     return request
+
+
+def example_row(ensemble: Ensemble, row: Floats) -> Any:
+    (cells,) = ensemble.input.cells(row, ())
+    return ensemble.input.as_instance(list(map(_short, cells)))
 
 
 def _short(value: float | str) -> Any:

@@ -3,18 +3,17 @@
 import contextlib
 import functools
 from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 
 from demur import errors
-from demur.edges.http import v2
+from demur.edges.http import docs, v2
 from demur.edges.http.body import Bodies
 from demur.edges.http.encode import error_response, json_response
-from demur.edges.http.openapi import document
 from demur.edges.http.router import Router, inference_route
 from demur.errors import DemurError, as_demur_error, quoted
 from demur.server.data_plane import CallerLeftError
@@ -25,24 +24,28 @@ from demur.server.service import Service
 Counts = Callable[[], Awaitable[Iterable[Block]]]
 
 _JOURNAL_ROUTES = ("/ui", "/reviews", "/outcomes", "/overview", "/reset")
+_METRIC = 'demur_decisions_total{model="clinic",version="1",decision="trade"} 12.0'
+_AS_TEXT: Any = {
+    "response_class": Response,
+    "responses": {200: {"content": {"text/plain": {"example": _METRIC}}}},
+}
 
 
 def create_app(service: Service, counts: Counts | None = None) -> Router:
     """`counts` gives all workers' metrics, where they share no directory."""
-    app: FastAPI = FastAPIOffline(
-        redoc_url=None,
+    app = FastAPI(
+        openapi_url=None,
         redirect_slashes=False,
-        # Either default would call out: to Swagger's validator, or to an OpenTelemetry collector.
-        swagger_ui_parameters={"validatorUrl": None, "tryItOutEnabled": True},
+        # The default would call out, to an OpenTelemetry collector.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.openapi = lambda: document(app, service)  # type: ignore[method-assign]
     for kind in (DemurError, HTTPException, RequestValidationError, CallerLeftError, Exception):
         app.add_exception_handler(kind, functools.partial(_error_reply, service))
     bodies = Bodies(service.settings)
     _add_model_routes(app, service)
     _add_health_routes(app, service, counts)
     v2.add_routes(app, service)
+    docs.add_routes(app, service)
     if service.recorder:
         from demur.edges.http import journal_routes
 
@@ -80,7 +83,7 @@ def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) ->
             return error_response(error)  # a probe, and no failed request
         return json_response({"live": True, "ready": True})
 
-    @app.get("/metrics", tags=["health"], summary="Prometheus metrics", response_class=Response)
+    @app.get("/metrics", tags=["health"], summary="Prometheus metrics", **_AS_TEXT)
     async def metrics() -> Response:
         scrape = Scrape(await counts() if counts else service.counters.blocks())
         for name, served in list(service.registry.current.items()):

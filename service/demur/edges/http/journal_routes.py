@@ -9,8 +9,8 @@ from fastapi import FastAPI, Query, Request, Response
 
 from demur.edges import ui
 from demur.edges.http.body import Bodies, header
+from demur.edges.http.docs.openapi import json_body
 from demur.edges.http.encode import json_response
-from demur.edges.http.openapi import json_body
 from demur.edges.http.outline import MARKS_A_CONTEXT, Outline
 from demur.edges.http.parse import parse_as
 from demur.errors import DemurError, ForbiddenError, LimitError, NotFoundError, RequestError, quoted

@@ -8,7 +8,7 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from demur.edges.http import predict, v2
+from demur.edges.http import docs, predict, v2
 from demur.edges.http.body import Bodies, header
 from demur.edges.http.encode import error_response, headers_for
 from demur.errors import DemurError, UnauthorizedError
@@ -18,8 +18,10 @@ from demur.server.service import Service
 _INFERENCE = re.compile(r"/(v1|v2)/models/([^/]+)(?:/versions/([^/]+))?/(predict|infer)")
 _NO_KEY = "Send the API key in the header Authorization: Bearer KEY."
 _VERBS = {"v1": "predict", "v2": "infer"}
-# /ui checks the key itself, because a browser must get the page that asks for it.
-_OPEN = {"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready", "/metrics", "/ui"}
+_OPEN = {"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready", "/metrics"}
+# A browser must get the pages that ask for the key. Those that hold anything check it themselves.
+_OPEN |= {"/ui", docs.PAGE, docs.DOCUMENT}
+_OPEN |= {f"{docs.FILES}/{it}" for it in ("swagger-ui.css", "swagger-ui-bundle.js", "favicon.png")}
 
 
 def inference_route(path: str) -> re.Match[str] | None:

@@ -84,6 +84,11 @@ def repository_index(registry: Registry) -> list[dict[str, str]]:
     ]
 
 
+def head(reply: Reply, ensemble: Ensemble) -> dict[str, Any]:
+    named = {"model_name": reply.model, "model_version": reply.version, "id": reply.id}
+    return named | {"parameters": outputs.reply_parameters(reply, ensemble.manifest)}
+
+
 def as_request(
     ensemble: Ensemble, asked: Inference, max_rows: int, render: Callable[[Answer], Any]
 ) -> Request:
@@ -103,10 +108,8 @@ def as_request(
     faults = faults_for(asked.parameters.get("on_bad_row", "refuse"))
 
     def rendered(reply: Reply) -> Any:
-        head = {"model_name": reply.model, "model_version": reply.version, "id": reply.id}
         tensors = {it: outputs.output_tensor(reply.predictions, it, fields[it]) for it in fields}
-        parameters = outputs.reply_parameters(reply, ensemble.manifest)
-        return render(Answer(head | {"parameters": parameters}, tensors))
+        return render(Answer(head(reply, ensemble), tensors))
 
     def read() -> Rows:
         return inputs.read_rows(dict(zip(names, asked.read(), strict=True)), kind, faults)

@@ -24,6 +24,10 @@ const count = (value) => value.toLocaleString("en");
 const percent = (share) => (share == null ? "none yet" : `${(100 * share).toFixed(1)}%`);
 const moment = (time) => new Date(time).toLocaleString();
 
+// A bundle may give the decisions other words. These follow bundle/words.py.
+const word = (model, decision) => model.words[decision] ?? decision;
+const trades = (model) => (model.words.trade ? `rows marked "${model.words.trade}"` : "trades");
+
 function say(text, bad = false) {
   $("message").textContent = text;
   $("message").className = bad ? "bad" : "";

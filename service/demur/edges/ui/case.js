@@ -5,6 +5,8 @@ const MOST_CLASSES = 3;
 const WHY = {
   disagreement: "The members disagree",
   risk: "The answer is too uncertain",
+  loss_chance: "A position is too likely to lose",
+  "between-cuts": "The probability is too high to rule the class out, and too low to rule it in",
   novelty: "The row is unlike the training rows",
   "no-gate": "The model has no thresholds, so every row is held",
   "no-promise": "The row names no subgroup, or one for which the model makes no promise",
@@ -17,15 +19,16 @@ const contextLine = (context) => Object.entries(context).map(([key, value]) => `
 
 function reasonLine({ code, value, threshold, feature, target }) {
   const about = feature ? `, most of all in ${feature}` : target ? ` for ${target}` : "";
-  const size = value != null && threshold != null && `: ${number(value, 3)}, over the limit of ${number(threshold, 3)}`;
+  const side = code === "between-cuts" ? "under" : "over";
+  const size = value != null && threshold != null && `: ${number(value, 3)}, ${side} the limit of ${number(threshold, 3)}`;
   return el("li", {}, WHY[code] ?? code, about, size, ".");
 }
 
 function classAnswer({ prediction, members }) {
   const { label, label_set: labels, mean } = prediction;
   const likeliest = Object.keys(mean).sort((a, b) => mean[b] - mean[a]);
-  // With two classes, one picture says it all.
-  const drawn = likeliest.slice(0, likeliest.length === 2 ? 1 : MOST_CLASSES);
+  // With two classes, one picture says it all. A cut can make the label the less likely one.
+  const drawn = likeliest.length === 2 ? [label] : likeliest.slice(0, MOST_CLASSES);
   const line = (name, point, whole) => ({ name, point, ends: [0, point], whole });
   const chart = (name) => {
     const lines = members.map((member, index) => line(`member ${index}`, member[name]));
@@ -36,6 +39,7 @@ function classAnswer({ prediction, members }) {
   return {
     answer: [
       el("p", { class: "answer" }, `${label}, ${percent(mean[label])}`),
+      label !== likeliest[0] && mean[label] < 0.5 && quiet("This is the less likely class. The model flags it because of the cut that it was calibrated with."),
       labels && quiet(labels.length ? `Label set: ${labels.join(", ")}` : "The label set is empty: no class is likely enough."),
     ],
     charts: members && drawn.map(chart),

@@ -62,7 +62,8 @@ function timeChart(label, periods, top, format, draw) {
   );
 }
 
-function decisionChart(periods) {
+function decisionChart(model) {
+  const { periods } = model;
   const total = ({ decisions }) => DECISIONS.reduce((sum, name) => sum + decisions[name], 0);
   const top = 2 * Math.ceil(Math.max(1, ...periods.map(total)) / 2);
   return timeChart("Decisions over time", periods, top, count, (period, x, width, y) => {
@@ -71,7 +72,7 @@ function decisionChart(periods) {
       const rows = period.decisions[name];
       below += rows;
       const box = { class: name, x, width: width * 0.85, y: y(below), height: y(0) - y(rows) };
-      return shape("rect", box, tip(`${moment(period.start)}: ${count(rows)} ${name}`));
+      return shape("rect", box, tip(`${moment(period.start)}: ${count(rows)} ${word(model, name)}`));
     });
   });
 }

@@ -21,10 +21,10 @@ const stopText = (it) => `Stopped by the breaker since ${moment(it.tripped_at)}.
 
 function breakerLines(model) {
   if (model.wholly_stopped) {
-    return warning(stopText(model), resetButton(model, "breaker", "Reset the breaker", `Let ${model.model} trade again?`));
+    return warning(stopText(model), resetButton(model, "breaker", "Reset the breaker", `Let ${model.model} be acted on again?`));
   }
   const stop = (it) =>
-    warning(stopText(it), resetButton(model, "breaker", `Reset ${it.name}`, `Let ${it.name} trade again?`, { subgroup: it.name }));
+    warning(stopText(it), resetButton(model, "breaker", `Reset ${it.name}`, `Let ${it.name} be acted on again?`, { subgroup: it.name }));
   return [
     quiet(model.promise ?? "It makes no promise, so no breaker watches it. See demur calibrate --max-error."),
     model.subgroups.filter((it) => it.breaker_tripped).map(stop),
@@ -41,24 +41,36 @@ function driftLine(model) {
   return warning(text, resetButton(model, "drift", "Clear the warning", "Test for drift afresh?"));
 }
 
-function subgroupTable({ by, subgroups, drift }) {
+function subgroupTable(model) {
+  const { by, subgroups, drift } = model;
+  const [going, held] = model.words.trade ? ["in use", "always held"] : ["trading", "never trades"];
+  const rates = model.positive == null ? ["error"] : ["sensitivity", "specificity"];
   const drifted = new Set(drift?.moved.map((it) => it.subgroup));
-  const state = (it) => (it.breaker_tripped ? "stopped" : it.may_trade ? "trading" : "never trades");
+  const state = (it) => (it.breaker_tripped ? "stopped" : it.may_trade ? going : held);
   const line = (it) => [
     it.name,
     state(it) + (drifted.has(it.name) ? ", drifted" : ""),
     count(it.rows),
     `${count(it.trades_judged)} of ${count(it.trades)}`,
-    percent(it.live_error),
+    ...rates.map((name) => percent(it[`live_${name}`])),
     percent(it.live_coverage),
   ];
-  return [heading("Subgroups"), table([by, "State", "Rows", "Trades judged", "Live error", "Live coverage"], subgroups.map(line))];
+  const header = [by, "State", "Rows", `Judged ${trades(model)}`, ...rates.map((name) => `Live ${name}`), "Live coverage"];
+  return [heading("Subgroups"), table(header, subgroups.map(line))];
+}
+
+function classFigure(model, name) {
+  const [live, promised] = [model[`live_${name}`], model[`promised_${name}`]];
+  const which = name === "sensitivity" ? "are" : "are not";
+  const promise = promised == null ? "No promise" : `Promised: at least ${percent(promised)}`;
+  const note = `${promise}. Rows that ${which} ${model.positive}, and weren't acted on in error.`;
+  return figure(`Live ${name}`, percent(live), note, live != null && live < promised);
 }
 
 function modelCard(model) {
   const { periods, live_error: error, promised_error: promised, claimed_coverage: claimed } = model;
   const total = (name) => periods.reduce((sum, period) => sum + period.decisions[name], 0);
-  const legend = DECISIONS.map((name) => [el("span", { class: name }, "■"), ` ${name} ${count(total(name))}\u2003`]);
+  const legend = DECISIONS.map((name) => [el("span", { class: name }, "■"), ` ${word(model, name)} ${count(total(name))}\u2003`]);
   const promise = promised == null ? "No promise" : `Promised: at most ${percent(promised)}`;
   return el(
     "article",
@@ -70,10 +82,11 @@ function modelCard(model) {
     el(
       "div",
       { class: "figures" },
+      model.positive != null && [classFigure(model, "sensitivity"), classFigure(model, "specificity")],
       figure(
-        "Live error among trades",
+        `Live error among ${trades(model)}`,
         percent(error),
-        `${promise}. ${count(model.trades_judged)} of ${count(model.trades)} trades judged.`,
+        `${promise}. ${count(model.trades_judged)} of ${count(model.trades)} ${trades(model)} judged.`,
         promised != null && error > promised,
       ),
       figure("Live coverage", percent(model.live_coverage), claimed == null ? "No claim." : `Claimed: ${percent(claimed)}.`),
@@ -83,7 +96,7 @@ function modelCard(model) {
     el(
       "div",
       { class: "pair" },
-      el("div", {}, heading("Decisions, of all versions"), decisionChart(periods), quiet(legend)),
+      el("div", {}, heading("Decisions, of all versions"), decisionChart(model), quiet(legend)),
       el("div", {}, heading("Mean disagreement, of all versions"), disagreementChart(periods)),
     ),
     model.by && subgroupTable(model),

@@ -25,7 +25,7 @@ def brier(probabilities: Floats, labels: Ints) -> Floats:
 def even_bins(values: Floats, rows: int) -> Ints:
     """Each value's bin. They are equally full, and few enough for so many rows to fill."""
     count = min(max(rows // _FEWEST_IN_A_BIN, 1), BINS)
-    return np.quantile(values, np.arange(1, count) / count).searchsorted(values, "right")
+    return np.quantile(values, np.arange(1, count) / count).searchsorted(values)
 
 
 def reliability(

@@ -1,0 +1,162 @@
+"""The OpenAPI document. Predict bypasses FastAPI, so its part comes from its own types."""
+
+import tomllib
+from functools import cache
+from importlib import metadata, resources
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+
+from demur.edges.http.docs.examples import Examples
+from demur.edges.http.predict import Body
+from demur.edges.http.v2 import InferRequest
+from demur.pipeline.replies import Fault, Reply
+from demur.server.service import Service
+
+_ERRORS = {
+    400: "The body isn't JSON.",
+    401: "The API key is missing or wrong.",
+    404: "No such model or version.",
+    409: "The id was used for other rows.",
+    413: "Past a limit on bytes or rows.",
+    422: "The request or a row is wrong.",
+    500: "A member failed.",
+    503: "Busy, or not ready.",
+    504: "No answer within timeout_ms.",
+}
+_ROWS = {"minItems": 1, "items": {"type": ["array", "object", "number"]}}
+_JSON = "application/json"
+_ONE_VERSION = "/v1/models/{name}/versions/{version}/predict"
+
+
+def document(app: FastAPI, service: Service, examples: Examples) -> dict[str, Any]:
+    settings = service.settings
+    spec = get_openapi(
+        title="Demur",
+        version=metadata.version("demur"),
+        description="Serves deep ensembles, and knows when to hold back. Treat any status but 200 "
+        f"as `abstain`. A request may hold {settings.max_rows:,} rows and "
+        f"{settings.max_body_bytes:,} bytes.",
+        routes=app.routes,
+    )
+    _, schemas = msgspec.json.schema_components([Reply], ref_template="#/components/schemas/{name}")
+    schemas |= {"Request": _schema(Body), "Error": _schema(Fault)}
+    schemas["Request"]["properties"]["instances"] |= {"maxItems": settings.max_rows, **_ROWS}
+    spec["components"] = {"schemas": schemas}
+    for path in spec["paths"].values():
+        for operation in path.values():
+            operation["responses"].pop("422", None)
+            operation["responses"]["default"] = _response("An error.", "Error")
+    spec["paths"] = _paths(examples) | spec["paths"]
+    for path, operations in spec["paths"].items():
+        for method, operation in operations.items():
+            _illustrate(operation, method, path, examples)
+    if settings.api_key:
+        spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        spec["security"] = [{"key": []}]
+        spec["info"]["description"] += " To see the models, give the API key to Authorize."
+    _describe_fields(spec)
+    return spec
+
+
+def _illustrate(operation: dict[str, Any], method: str, path: str, examples: Examples) -> None:
+    blanks = {"name": examples.model, "version": examples.version}
+    for parameter in operation.get("parameters", ()):
+        if parameter["in"] == "path" and (value := blanks[parameter["name"]]):
+            parameter["example"] = value
+    if path in examples.requests and "requestBody" in operation:
+        operation["requestBody"]["content"][_JSON]["example"] = examples.requests[path]
+        if path == _ONE_VERSION and examples.is_held:
+            operation["description"] = "This example is held for review. A journal keeps its case."
+        elif path.endswith(("/reviews", "/outcomes")):
+            operation["description"] = 'Run the example of "Predict with one version" first.' + (
+                " No row was found that a model here holds for review, so there will be no case."
+                * (not examples.is_held)
+            )
+    if reply := msgspec.to_builtins(examples.replies.get(f"{method} {path}")):
+        content = operation["responses"]["200"].setdefault("content", {}).setdefault(_JSON, {})
+        content |= {"schema": content.get("schema") or _outline(reply), "example": reply}
+
+
+def _outline(value: Any) -> dict[str, Any]:
+    """A schema that names the fields of an example, and forbids nothing."""
+    if isinstance(value, dict):
+        return {"properties": {name: _outline(it) for name, it in value.items()}}
+    return {"items": _outline(value[0])} if isinstance(value, list) and value else {}
+
+
+def _describe_fields(node: Any) -> None:
+    if isinstance(node, dict):
+        for name, schema in node.get("properties", {}).items():
+            if name in _fields():
+                schema["description"] = _fields()[name]
+        node = [it for key, it in node.items() if key != "example"]
+    for it in node if isinstance(node, list) else ():
+        _describe_fields(it)
+
+
+@cache
+def _fields() -> dict[str, str]:
+    return tomllib.loads((resources.files(__package__) / "fields.toml").read_text("utf-8"))
+
+
+def _paths(examples: Examples) -> dict[str, Any]:
+    """Each model has a path of its own too, so that its example runs as it stands."""
+    paths = {f"/v1/models/{it}/predict": _predict(f"Predict with {it}") for it in examples.names}
+    for path, end, parameters in (
+        ("models/{name}", "", ["name"]),
+        ("models/{name}/versions/{version}", " with one version", ["name", "version"]),
+    ):
+        paths[f"/v1/{path}/predict"] = _predict(f"Predict{end}", *parameters)
+        infer = paths[f"/v2/{path}/infer"] = _predict(f"Infer{end}", *parameters)
+        infer["post"] |= {"tags": ["v2"], **json_body(InferRequest)["openapi_extra"]}
+        infer["post"]["responses"]["200"] = {"description": "A tensor for each field of /v1."}
+    return paths
+
+
+def json_body(kind: type) -> dict[str, Any]:
+    """A route's options, to describe a body that msgspec reads."""
+    content = {_JSON: {"schema": _schema(kind)}}
+    return {"openapi_extra": {"requestBody": {"required": True, "content": content}}}
+
+
+def _schema(kind: type) -> Any:
+    (root,), parts = msgspec.json.schema_components([kind], ref_template="{name}")
+
+    def inlined(node: Any) -> Any:
+        if isinstance(node, list):
+            return list(map(inlined, node))
+        if not isinstance(node, dict):
+            return node
+        if "$ref" in node:
+            return inlined(parts[node["$ref"]])
+        return {key: inlined(value) for key, value in node.items()}
+
+    return inlined(root)
+
+
+def _predict(summary: str, *parameters: str) -> dict[str, Any]:
+    content = {"schema": _reference("Request")}
+    errors = {str(status): _response(text, "Error") for status, text in _ERRORS.items()}
+    operation = {
+        "tags": ["predict"],
+        "summary": summary,
+        "parameters": [
+            {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+            for name in parameters
+        ],
+        "requestBody": {"required": True, "content": {_JSON: content}},
+        "responses": {"200": _response("A prediction for each row, in order.", "Reply"), **errors},
+    }
+    return {"post": operation}
+
+
+def _response(description: str, schema: str) -> dict[str, Any]:
+    content = {_JSON: {"schema": _reference(schema)}}
+    return {"description": description, "content": content}
+
+
+def _reference(schema: str) -> dict[str, str]:
+    return {"$ref": f"#/components/schemas/{schema}"}

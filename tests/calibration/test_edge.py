@@ -1,0 +1,155 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from benchmarks import edge
+from scipy.stats import norm
+
+import demur
+from support import labelled, rules
+from support import onnx_members as members
+from support.commands import run
+from support.rules import COST, EDGE, answers, codes, days
+
+
+@pytest.fixture(scope="module")
+def version(tmp_path_factory):
+    return rules.with_edge(tmp_path_factory.mktemp("edge") / "m")
+
+
+def test_the_fields_follow_their_formulas(version):
+    said = answers(version, days(100, seed=1), detail=True)
+    assert {it.decision for it in said} >= {"trade", "reduce", "abstain"}
+    for it in said:
+        gain, acted = abs(it.mean) - COST, it.decision in ("trade", "reduce")
+        assert it.signals.keys() == {"disagreement", "loss_chance", "novelty"}
+        assert it.signals["loss_chance"] == pytest.approx(norm.sf(gain / it.total_variance**0.5))
+        assert it.direction == np.sign(it.mean) * acted
+        assert it.position == pytest.approx(it.direction * it.size * gain / it.total_variance)
+        assert ("no-edge" in codes(it)) == (gain < 0)
+        assert gain > 0 or it.decision == "abstain"
+
+
+def test_the_best_rows_trade_though_the_members_disagree_most_there(version):
+    said = answers(version, days(500, seed=1))
+    best = sorted(said, key=lambda it: -abs(it.mean) / it.total_variance**0.5)[:500]
+    assert np.mean([it.decision == "trade" for it in best]) > 0.9
+    assert not any("disagreement" in codes(it) for it in best)
+    assert "disagreement" in codes(answers(version, [[20, 0, 0]])[0])
+
+
+def test_a_rows_own_cost_replaces_the_models(version):
+    costs = [{}, {"cost": 0}, {"Cost": "0.1"}, {"cost": 0.3}, {"cost": -1}, {"cost": "free"}]
+    said = answers(version, [[1, 0, 0]] * 7, context=[*costs, {"cost": "nan"}])
+    positions = [it.position * it.total_variance for it in said]
+    assert positions == pytest.approx([0.15, 0.2, 0.1, 0, 0, 0, 0], abs=1e-6)
+    assert [codes(it)[0] for it in said[3:]] == ["no-edge", *["invalid-cost"] * 3]
+
+
+def test_a_files_cost_is_read_as_its_other_numbers_are(version, tmp_path):
+    (file := tmp_path / "a.csv").write_text("a;b;c;Cost\n1,0;0;0;0,1\n1,0;0;0;\n1,0;0;0;1,250\n")
+    table = pd.read_csv(io.StringIO(run("predict", version, file, "--detail")))
+    assert (table.position * table.total_variance).tolist() == pytest.approx(
+        [0.1, 0.15, 0], abs=1e-6
+    )
+    assert table.direction.tolist() == [1, 1, 0]
+    assert "loss_chance" in table and "risk" not in table
+    with pytest.raises(demur.DemurError, match="10 row.* negative cost"):
+        demur.calibrate(version, days(1).assign(cost=-1), target="y", edge=COST)
+
+
+def test_the_promise_bounds_the_trades_that_lose_after_each_rows_cost(tmp_path):
+    def costly(count, seed):
+        return days(count, seed).assign(cost=np.resize([0.0, 0.2], 10 * count))
+
+    options = {"edge": 0, "max_error": 0.42, "time_column": "date"}
+    version = demur.calibrate(
+        rules.forecaster(tmp_path / "m"), costly(1500, 0), target="y", **options
+    )
+    said = answers(version, test := costly(4000, 1))
+    loses = [it.direction for it in said] * test.y < test.cost
+    traded = [it.decision == "trade" for it in said]
+    assert 0.35 < loses[traded].mean() < 0.42
+    found = demur.evaluate(version, test, target="y")
+    assert found["decisions"]["trade"]["error"] == pytest.approx(loses[traded].mean())
+    assert not found["decisions"]["human-review"]["share"] > 0.02
+
+
+def test_positions_earn_nearly_what_an_oracle_does():
+    own, oracle, losing = edge.Desk().run(0)
+    assert own > 0.9 * oracle and losing < 0.48
+
+
+@pytest.mark.parametrize("planted", [-EDGE, 0 * EDGE], ids=["flipped", "none"])
+def test_a_model_with_no_skill_gets_no_certificate_even_for_a_loose_limit(
+    tmp_path, planted, caplog
+):
+    model, refusals = rules.forecaster(tmp_path / "m"), []
+    options = {"target": "y", "edge": 0, "time_column": "date"}
+    for seed in range(30):
+        try:
+            demur.calibrate(model, days(200, seed, planted), **options, max_error=0.7)
+        except demur.DemurError as error:
+            refusals.append(str(error))
+    assert len(refusals) >= 27 and all("shows no skill" in it for it in refusals)
+    assert not planted.any() or all("the wrong way" in it for it in refusals)
+    assert (
+        demur.load(demur.calibrate(model, days(200, 0, planted), **options)).metadata()["promise"]
+        is None
+    )
+    assert "shows no skill" in caplog.text
+
+
+def test_winning_often_and_losing_it_all_is_no_skill(tmp_path):
+    frame = days(400)
+    crashes = np.random.default_rng(0).random(len(frame)) < 0.1
+    frame["y"] = np.sign(frame[labelled.FEATURES] @ EDGE) * np.where(crashes, -10, 1)
+    with pytest.raises(demur.DemurError, match="no skill.*which is a loss"):
+        demur.calibrate(
+            rules.forecaster(tmp_path / "m"), frame, target="y", edge=COST, max_error=0.3
+        )
+
+
+def test_a_promise_that_a_constant_would_keep_gets_a_warning(tmp_path, caplog):
+    model = rules.forecaster(tmp_path / "m", 0.1 * EDGE, drift=0.4)
+    demur.calibrate(model, days(600, 0, 0 * EDGE, 0.4), target="y", edge=COST, max_error=0.45)
+    assert "always buying is wrong on only" in caplog.text
+    demur.calibrate(model, days(600), target="y", tolerance=2, max_error=0.1)
+    assert "only that those rows are calm" in caplog.text
+
+
+def test_a_subgroup_with_no_skill_never_trades(tmp_path):
+    frame = pd.concat([days(600).assign(book="live"), days(600, 1, 0 * EDGE).assign(book="dead")])
+    options = {"edge": COST, "max_error": 0.48, "time_column": "date", "by": "book"}
+    version = demur.calibrate(rules.forecaster(tmp_path / "m"), frame, target="y", **options)
+    live, dead = answers(version, [[1, -1, 0]] * 2, context=[{"book": "live"}, {"book": "dead"}])
+    assert (live.direction, dead.direction, dead.position, codes(dead)) == (1, 0, 0, ["no-promise"])
+
+
+def test_an_invalid_output_or_row_has_no_position(tmp_path):
+    model = members.bundle(
+        [members.square_root(it) for it in (1, 1.1)], tmp_path / "m", "mean,variance"
+    )
+    x = np.random.default_rng(0).random((200, 1))
+    version = demur.calibrate(model, {"x": x, "y": x[:, 0] ** 0.5}, target="y", edge=0.1)
+    for it in answers(version, [[-1], ["a"]], on_bad_row="abstain"):
+        assert (it.decision, it.mean, it.direction, it.position) == ("abstain", None, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"edge": -1}, "0 or above"),
+        ({"edge": float("nan")}, "0 or above"),
+        ({"edge": 50, "max_error": 0.4}, "No forecast is larger than the cost"),
+        ({"edge": 0.1, "max_error": 0.4, "tolerance": 1}, "takes no `tolerance`"),
+        ({"edge": 0.1, "gate": {"risk": {"reduce": 1}}}, r"Use \[loss_chance\]"),
+        ({"gate": {"loss_chance": {"reduce": 0.4}}}, r"Use \[loss_chance\]"),
+        ({"positive": "up", "threshold": 0.5}, "for classifiers"),
+        ({"fit_noise": True}, "for the head mean"),
+    ],
+)
+def test_a_wrong_request_is_refused(version, options, words):
+    with pytest.raises(demur.DemurError, match=words):
+        demur.calibrate(version, days(50), target="y", **options)
