@@ -20,7 +20,8 @@ TARGET = "diagnosis"
 CLASSES = ["benign", "malignant"]
 WARD = """--positive malignant --sensitivity 0.95 --specificity 0.95
     --word trade=act --word 'reduce=act with care' --word 'human-review=ask a clinician'
-    --word 'abstain=no answer' --intended-use 'To show Demur. It is not for the care of patients.'"""
+    --word 'abstain=no answer'
+    --intended-use 'To show Demur. It is not for the care of patients.'"""
 
 
 def cases() -> pd.DataFrame:

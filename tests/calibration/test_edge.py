@@ -55,7 +55,7 @@ def test_a_files_cost_is_read_as_its_other_numbers_are(version, tmp_path):
     )
     assert table.direction.tolist() == [1, 1, 0]
     assert "loss_chance" in table and "risk" not in table
-    with pytest.raises(demur.DemurError, match="10 row.* negative cost"):
+    with pytest.raises(demur.DemurError, match=r"10 row.* negative cost"):
         demur.calibrate(version, days(1).assign(cost=-1), target="y", edge=COST)
 
 
@@ -105,7 +105,7 @@ def test_winning_often_and_losing_it_all_is_no_skill(tmp_path):
     frame = days(400)
     crashes = np.random.default_rng(0).random(len(frame)) < 0.1
     frame["y"] = np.sign(frame[labelled.FEATURES] @ EDGE) * np.where(crashes, -10, 1)
-    with pytest.raises(demur.DemurError, match="no skill.*which is a loss"):
+    with pytest.raises(demur.DemurError, match=r"no skill.*which is a loss"):
         demur.calibrate(
             rules.forecaster(tmp_path / "m"), frame, target="y", edge=COST, max_error=0.3
         )

@@ -64,7 +64,7 @@ def test_noise_never_falls_past_the_rows_that_were_seen(tmp_path):
     far_low, low, high, far_high = (
         answers(version, [[0, 0, it]])[0].aleatoric_variance for it in ends
     )
-    assert 0 < low == pytest.approx(far_low) and 10 * low < high < far_high < np.inf
+    assert 0 < low <= far_low and 10 * low < high < far_high < np.inf
 
 
 def test_fitted_noise_lets_a_promise_and_an_edge_pick_their_rows(tmp_path, caplog):

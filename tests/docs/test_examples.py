@@ -217,7 +217,9 @@ def calibrating_files():
 
 # What a page supposes that the reader already has.
 READERS_OWN = {"README.md": readme_files, "calibrating.md": calibrating_files}
-READERS_OWN |= dict.fromkeys(("edge.md", "evaluating.md", "python.md", "subgroups.md"), market_files)
+READERS_OWN |= dict.fromkeys(
+    ("edge.md", "evaluating.md", "python.md", "subgroups.md"), market_files
+)
 
 
 @pytest.fixture(scope="module")

@@ -88,7 +88,9 @@ def test_a_model_that_misses_a_rare_class_isnt_called_good(tmp_path):
     assert found["findings"]["diagnosis"]["text"].startswith("The model misses most")
     assert 'class="box kept"' not in (tmp_path / "r.html").read_text()
     other = demur.evaluate(version, rules.patients(3000, 1), target="y", positive="no")["diagnosis"]
-    assert other["figures"]["specificity"] == found["diagnosis"]["figures"]["sensitivity"]
+    assert other["figures"]["specificity"] == pytest.approx(
+        found["diagnosis"]["figures"]["sensitivity"]
+    )
 
 
 @pytest.mark.parametrize(

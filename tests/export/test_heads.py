@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.distributions import Normal
+from torch.distributions import Normal, StudentT
 
 import demur
 from demur.export import export
@@ -44,6 +44,25 @@ FORMS = {
 def test_every_form_of_a_gaussian_gives_the_same_moments(form, targets, out):
     head, end = FORMS[form]
     export(ending(end, targets), out, head=head, input_shape=4)
+    assert_serves(out, seeded(lambda: Mlp(targets=targets)), ROWS)
+
+
+STUDENTS = {
+    "thirds": lambda m, s, df: torch.cat([m, s, df], dim=-1),
+    "tuple": lambda m, s, df: (m, s, df),
+    "dict": lambda m, s, df: {"nu": df, "loc": m, "sigma": s},
+    "StudentT": lambda m, s, df: StudentT(df, m, s),
+}
+
+
+@pytest.mark.parametrize("targets", [1, 3])
+@pytest.mark.parametrize("form", STUDENTS)
+def test_every_form_of_students_t_gives_the_same_moments(form, targets, out):
+    def end(m, v, x):
+        df = 3 + m.abs()
+        return STUDENTS[form](m, (v * (df - 2) / df).sqrt(), df)
+
+    export(ending(end, targets), out, head="mean,scale,df", input_shape=4)
     assert_serves(out, seeded(lambda: Mlp(targets=targets)), ROWS)
 
 
@@ -100,6 +119,9 @@ def test_classifiers_average_their_probabilities(head, width, last, out):
         ("sum to 100, so divide", "probabilities", lambda m, v, x: 100 * m.softmax(dim=1)),
         ("also returns 'df'", "mean,std", lambda m, v, x: {"loc": m, "scale": v, "df": v + 2}),
         ("also returns 'nu'", "mean,std", lambda m, v, x: Student(m, v, 4.0)),
+        ("df of 2 or less", "mean,scale,df", lambda m, v, x: (m, v, 2 * m.sigmoid())),
+        ("scale of 0 or less", "mean,scale,df", lambda m, v, x: (m, -v, v + 3)),
+        ("--head mean,scale,df", GAUSSIAN, lambda m, v, x: StudentT(v + 3, m, v)),
         ("also returns 'logits'", GAUSSIAN, lambda m, v, x: {"mu": m, "var": v, "logits": m}),
         ("--head probabilities", "logits", lambda m, v, x: m.softmax(dim=1)),
         ("--head mean,logvar", GAUSSIAN, lambda m, v, x: (m, v.log() - 3)),

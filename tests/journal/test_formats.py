@@ -13,6 +13,7 @@ from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database, migrate
 from support.commands import run, run_json
 from support.outcomes import SURE, send, standing
+from support.comparison import assert_holds
 from support.server import Server
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -45,7 +46,7 @@ def test_a_journal_of_every_format_opens_whole(format, tmp_path):
     url = restored((sample / "journal.sql").read_text(), tmp_path)
     expected = json.loads((sample / "expected.json").read_text())
     (status,) = run_json("journal", "status", "--journal", url)["versions"]
-    assert status.items() >= expected["status"].items()
+    assert_holds(status, expected["status"])
     model = status["model"]
     run("journal", "export", model, "--out", tmp_path / "all.csv", "--journal", url)
     assert (tmp_path / "all.csv").read_text() == (sample / "export.csv").read_text()
