@@ -112,3 +112,10 @@ def test_rows_of_one_class_get_a_report_that_says_so(tmp_path, rows):
     found = demur.evaluate(version, frame, target="y", by="ward", report=tmp_path / "r.html")
     assert found["diagnosis"]["figures"]["sensitivity"]["value"] is None
     assert (found["verdict"]["state"], found["findings"]["diagnosis"]["state"]) == ("unclear",) * 2
+
+
+def test_the_verdicts_say_how_much_of_a_promise_rests_on_people(tmp_path):
+    version, frame = rules.with_cuts(tmp_path / "m"), rules.patients(1000, seed=1)
+    held = np.mean([it.decision == "human-review" for it in rules.answers(version, frame)])
+    text = demur.evaluate(version, frame, target="y")["findings"]["diagnosis"]["text"]
+    assert held > 0 and f"A person must decide {held:.1%} (" in text

@@ -12,8 +12,8 @@ from demur.errors import JournalError
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database, migrate
 from support.commands import run, run_json
-from support.outcomes import SURE, send, standing
 from support.comparison import assert_holds
+from support.outcomes import SURE, send, standing
 from support.server import Server
 
 SAMPLES = Path(__file__).parent / "samples"

@@ -62,7 +62,7 @@ def _in_words(it: dict[str, Any]) -> str:
         f"  trades    {it['trades']:,}, {it['trades_judged']:,} judged",
         f"  error     {share('live_error')} live, {share('promised_error')} promised",
         *(
-            f"  {name}  {share(f'live_{name}')} live, {share(f'promised_{name}')} promised"
+            f"  cuts      {name} {share(f'live_{name}')} live, {share(f'promised_{name}')} promised"
             for name in ("sensitivity", "specificity") * (it["positive"] is not None)
         ),
         f"  coverage  {share('live_coverage')} live, {share('claimed_coverage')} claimed",

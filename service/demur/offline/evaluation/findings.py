@@ -23,8 +23,10 @@ def findings(evidence: Facts, advantages: list[Figure]) -> dict[str, Facts]:
         found["diagnosis"] = _diagnosis(evidence["diagnosis"])
     if "trading" in evidence:
         found["trading"] = _trading(evidence["trading"])
-    if model["positive"] is None:  # with cuts, false alarms are the price of finding a class
+    if model["positive"] is None:
         found["gate"] = _gate(evidence)
+    else:  # false alarms are the price of finding a class, so the error rate is no verdict
+        found["diagnosis"]["text"] += _workload(evidence)
     found["honesty"] = (
         _probabilities(evidence) if model["classes"] else _joined(_coverage(evidence))
     )
@@ -67,6 +69,15 @@ def _diagnosis(facts: Facts) -> Facts:
     misses_most = found.below(0.5)
     lead = f"The model misses most rows that are {name}. " * misses_most
     return _said(_state(found.above(0.5) and found.above(found.baseline), misses_most), lead + text)
+
+
+def _workload(evidence: Facts) -> str:
+    reviewed = evidence["decisions"]["human-review"]
+    share = Figure(reviewed["share"], *reviewed["intervals"]["share"])
+    return (
+        f" A person must decide {bounded('share', share)} of all rows, which count as no error "
+        "in a promise."
+    )
 
 
 def _trading(facts: Facts) -> Facts:

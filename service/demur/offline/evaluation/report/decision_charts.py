@@ -81,5 +81,5 @@ def profits(facts: Facts) -> Charts:
     with charts.add("Profit after costs", time, "net profit so far", f"It ends at {ends}.") as axes:
         for (book, name), line in zip(names.items(), LINES, strict=False):
             axes.plot(curve["time"], curve[book], **line, linewidth=1.1, label=name)
-        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     return charts
