@@ -57,6 +57,13 @@ def test_the_verdict_on_the_profit(version, planted, state):
     assert found["findings"]["trading"]["state"] == state
 
 
+def test_a_sharpe_ratio_says_whether_it_is_yearly(version):
+    dated = days(30, 1)
+    numbered = dated.assign(date=np.arange(30).repeat(10))
+    for frame, name in ((dated, "yearly Sharpe ratio"), (numbered, "Sharpe ratio per time step")):
+        assert name in demur.evaluate(version, frame, target="y")["findings"]["trading"]["text"]
+
+
 def test_a_return_needs_times_for_its_profit(version, tmp_path):
     undated = days(30, 1).drop(columns="date")
     assert "Without --time-column" in " ".join(

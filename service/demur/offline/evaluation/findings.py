@@ -6,7 +6,7 @@ from scipy.special import ndtri
 
 from demur.bundle.words import Words
 from demur.errors import quoted
-from demur.offline.evaluation.wording import NAMES, bounded, shown
+from demur.offline.evaluation.wording import NAMES, bounded, sharpe_name, shown
 from demur.offline.intervals import TAIL, Figure
 from demur.offline.tasks.scoring import Facts
 
@@ -90,7 +90,7 @@ def _trading(facts: Facts) -> Facts:
     plain = facts["books"]["volatility_scaled"]["sharpe"]["value"]
     return _said(
         state,
-        f"After costs, the gated positions {verbs[state]}: their Sharpe ratio is "
+        f"After costs, the gated positions {verbs[state]}: their {sharpe_name(facts)} is "
         f"{bounded('sharpe', gated['sharpe'])}. That {compared} "
         f"plain volatility scaling, at {shown('sharpe', plain)}.",
     )

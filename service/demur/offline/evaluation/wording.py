@@ -27,7 +27,6 @@ NAMES = {
     "auroc": "area under the ROC curve",
     "average_precision": "average precision",
     "net_profit": "net profit",
-    "sharpe": "Sharpe ratio",
     "drawdown": "worst drawdown",
     "volatility_scaled": "volatility scaling",
     "always_long": "always long",
@@ -225,7 +224,12 @@ def books(facts: Facts) -> Grid:
         [NAMES.get(book, book), *(cell(name, **it) for name, it in own.items())]
         for book, own in facts["books"].items()
     ]
-    return Grid(["after costs", *(NAMES[it] for it in facts["books"]["gated"])], rows)
+    names = NAMES | {"sharpe": sharpe_name(facts)}
+    return Grid(["after costs", *(names[it] for it in facts["books"]["gated"])], rows)
+
+
+def sharpe_name(facts: Facts) -> str:
+    return "yearly Sharpe ratio" if facts["yearly"] else "Sharpe ratio per time step"
 
 
 def drift(facts: Facts) -> str:
