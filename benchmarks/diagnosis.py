@@ -149,7 +149,7 @@ def main() -> None:
     work = partial(support2, options.data / "clinical/support2.csv")
     found = pd.DataFrame(learning.in_parallel(work, range(options.shuffles)))
     cells = {
-        key: f"{it.mean():.3f} ({it.min():.2f} to {it.max():.2f})" for key, it in found.items()
+        key: f"{it.mean():.2%} ({it.min():.0%} to {it.max():.0%})" for key, it in found.items()
     }
     names = dict.fromkeys(name for name, _ in cells)
     lines = [[name, *(cells[name, rule] for rule in _RULES)] for name in names]

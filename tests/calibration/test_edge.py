@@ -47,13 +47,43 @@ def test_a_rows_own_cost_replaces_the_models(version):
     assert [codes(it)[0] for it in said[3:]] == ["no-edge", *["invalid-cost"] * 3]
 
 
+@pytest.mark.parametrize("cost", [None, np.nan, pd.NA])
+def test_a_cost_that_is_named_but_unknown_never_trades(version, cost):
+    row = {"a": 1, "b": 0, "c": 0}
+    said = [
+        *answers(version, [row], context={"Cost": cost}),
+        *answers(version, [row], context=[{"cost": cost}]),
+        *answers(version, [row | {"cost": cost}, row | {"cost": [1]}]),
+        *answers(version, pd.DataFrame([row | {"cost": cost}])),
+    ]
+    assert {(it.decision, codes(it)[0]) for it in said} == {("abstain", "invalid-cost")}
+
+
+def test_a_frames_misspelt_cost_is_refused(version):
+    frame = days(30).assign(Cost=5)
+    with pytest.raises(demur.DemurError, match="Cost"):
+        answers(version, frame)
+    with pytest.raises(demur.DemurError, match="Rename the column 'Cost'"):
+        demur.evaluate(version, frame, target="y")
+
+
+def test_returns_in_too_small_a_unit_are_noticed(tmp_path, caplog):
+    model, frame = rules.forecaster(tmp_path / "m"), days(100)
+    fractions = frame.assign(y=frame.y / 100)
+    with pytest.raises(demur.DemurError, match="times as large"):
+        demur.calibrate(model, fractions, target="y", edge=COST / 100)
+    assert "times as large" in " ".join(demur.evaluate(model, fractions, target="y")["warnings"])
+    for own, noticed in ((frame, False), (fractions, True)):
+        demur.calibrate(model / "1", own, target="y")
+        assert ("times as large" in caplog.text) == noticed
+
+
 def test_a_files_cost_is_read_as_its_other_numbers_are(version, tmp_path):
     (file := tmp_path / "a.csv").write_text("a;b;c;Cost\n1,0;0;0;0,1\n1,0;0;0;\n1,0;0;0;1,250\n")
     table = pd.read_csv(io.StringIO(run("predict", version, file, "--detail")))
-    assert (table.position * table.total_variance).tolist() == pytest.approx(
-        [0.1, 0.15, 0], abs=1e-6
-    )
-    assert table.direction.tolist() == [1, 1, 0]
+    assert (table.position * table.total_variance).tolist() == pytest.approx([0.1, 0, 0], abs=1e-6)
+    assert table.direction.tolist() == [1, 0, 0]
+    assert "invalid-cost" in table.reasons[1]
     assert "loss_chance" in table and "risk" not in table
     with pytest.raises(demur.DemurError, match=r"10 row.* negative cost"):
         demur.calibrate(version, days(1).assign(cost=-1), target="y", edge=COST)

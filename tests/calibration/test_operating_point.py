@@ -117,9 +117,21 @@ def test_each_subgroup_gets_its_own_cut_or_no_promise(tmp_path):
     for site, bias in (("usual", rules.RARE), ("sicker", -1)):
         test = patients(15_000, 3, bias).query("y == 'yes'").assign(site=site)
         assert 0.75 < np.mean([it.label == "yes" for it in answers(version, test)]) < 0.92
+    assert "no promise for 'few'" in demur.evaluate(version, frame, target="y")["verdict"]["text"]
     assert all(
         "no-promise" in codes(it) for it in answers(version, parts["few"].assign(site="few"))
     )
+
+
+def test_slips_in_naming_a_class_or_a_share_dont_pass_in_silence(tmp_path, caplog):
+    model, frame = rules.screen(tmp_path / "m"), patients(2000)
+    for options, words in (({"positive": 1}, "classes are"), ({"by": "Y"}, "names the target")):
+        with pytest.raises(demur.DemurError, match=words):
+            demur.calibrate(
+                model, frame, target="y", sensitivity=0.8, **{"positive": "yes"} | options
+            )
+    demur.calibrate(model, frame, target="y", positive="yes", sensitivity=0.05)
+    assert "ask for 0.95" in caplog.text
 
 
 def test_the_order_of_the_file_doesnt_move_the_cuts(tmp_path):

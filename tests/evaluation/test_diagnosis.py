@@ -117,5 +117,16 @@ def test_rows_of_one_class_get_a_report_that_says_so(tmp_path, rows):
 def test_the_verdicts_say_how_much_of_a_promise_rests_on_people(tmp_path):
     version, frame = rules.with_cuts(tmp_path / "m"), rules.patients(1000, seed=1)
     held = np.mean([it.decision == "human-review" for it in rules.answers(version, frame)])
-    text = demur.evaluate(version, frame, target="y")["findings"]["diagnosis"]["text"]
+    text = demur.evaluate(version, frame, target="y")["findings"]["gate"]["text"]
     assert held > 0 and f"A person must decide {held:.1%} (" in text
+
+
+@pytest.mark.parametrize("classes", [("survived", "died"), ("healthy", "ill")])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_missed_rare_class_is_a_concern_whichever_class_is_positive(tmp_path, classes, sign):
+    model = labelled.classifier(tmp_path / "m", ",".join(classes), 2 * sign * rules.RARE)
+    frame = labelled.class_rows(3000, 1, classes, sign * rules.RARE)
+    found = demur.evaluate(model, frame, target="y")
+    assert found["diagnosis"]["positive"] == frame.y.value_counts().idxmin()
+    common = demur.evaluate(model, frame, target="y", positive=frame.y.value_counts().idxmax())
+    assert {it["findings"]["diagnosis"]["state"] for it in (found, common)} == {"bad"}

@@ -117,3 +117,16 @@ def test_the_page_speaks_in_the_bundles_words(tmp_path):
             )
             text += page.text_content("#models")
     assert "trad" not in text.lower() and all(it in text for it in rules.WORDS.values())
+
+
+def test_a_subgroup_that_never_trades_has_no_live_sensitivity(tmp_path):
+    frame = rules.patients(3060).assign(site=["large"] * 3000 + ["small"] * 60)
+    model, url = rules.screen(tmp_path / "m"), f"sqlite:///{tmp_path}/j.db"
+    demur.calibrate(model, frame, target="y", positive="yes", sensitivity=0.8, by="site")
+    with Server("serve", model, "--journal", url) as server:
+        for site in ("large", "small"):
+            server.predict("m", [[-1, 1, 0]], id=site, context={"site": site})
+            send(server, "m", {"id": site, "value": "yes"}).raise_for_status()
+        state = standing(server, "m")
+    assert [it["live_sensitivity"] for it in (state, *state["subgroups"])] == [0, 0, None]
+    assert "sensitivity 0.0%, specificity none" in run("journal", "status", "--journal", url)

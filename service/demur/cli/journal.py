@@ -74,7 +74,9 @@ def _in_words(it: dict[str, Any]) -> str:
             f"            a promise about a class lacks the outcomes of {missing:,} rows held back"
         )
     lines += _drift_lines(it["drift"])
-    lines += [f"  subgroup  {_subgroup(own)}" for own in it["subgroups"]]
+    lines += [
+        f"  subgroup  {_subgroup(own, it['positive'] is not None)}" for own in it["subgroups"]
+    ]
     return "\n".join(map(printable, lines))
 
 
@@ -90,11 +92,13 @@ def _drift_lines(drift: dict[str, Any] | None) -> list[str]:
     return (shown or [f"  drift     none shown in {drift['rows']:,} rows"]) + caveat
 
 
-def _subgroup(it: dict[str, Any]) -> str:
+def _subgroup(it: dict[str, Any], has_cuts: bool) -> str:
+    names = (*(("sensitivity", "specificity") if has_cuts else ("error",)), "coverage")
+    rates = ", ".join(f"{name} {_share(it[f'live_{name}'])}" for name in names)
     state = ", TRIPPED" if it["tripped_at"] else "" if it["may_trade"] else ", never trades"
     return (
         f"{it['name']}: {it['rows']:,} rows, {it['trades_judged']:,} of {it['trades']:,} trades "
-        f"judged, error {_share(it['live_error'])}, coverage {_share(it['live_coverage'])}{state}"
+        f"judged, {rates}{state}"
     )
 
 

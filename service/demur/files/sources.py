@@ -19,6 +19,7 @@ from demur.files.tables import Chunk, Table, open_table
 from demur.pipeline.context import Contexts
 from demur.pipeline.inputs import input_of
 from demur.pipeline.inputs.kind import InputKind
+from demur.pipeline.names import loose
 
 Source: TypeAlias = Table | Tensors
 
@@ -70,7 +71,8 @@ def read_chunks(
 ) -> Iterator[Chunk]:
     """Each chunk's numbers are the model's flat row, then the columns in `numbers`.
 
-    Those of the `texts` that are `amounts` are read as numbers, and spelled as Python does.
+    Those of the `texts` that are `amounts` are read as numbers, and spelled as Python does: a gap
+    is nan, so that no default takes its place.
     """
     inputs = _input_columns(source, schema, [*numbers, *texts, *times, *ignore])
     rows = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // schema.width))
@@ -86,7 +88,7 @@ def read_chunks(
         chunk.texts |= {name: chunk.texts[same] for name, same in read_as.items()}
         for name in reversed(amounts):
             chunk.numbers, values = chunk.numbers[:, :-1], chunk.numbers[:, -1].tolist()
-            chunk.texts[name] = [None if math.isnan(it) else repr(it) for it in values]
+            chunk.texts[name] = list(map(repr, values))
         yield chunk
 
 
@@ -97,6 +99,10 @@ def context_columns(source: Source, manifest: Manifest) -> list[str]:
             "%s has no column %s, so no row is in a subgroup, and none trades.",
             *(source.name, quoted(manifest.by)),
         )
+    for column in source.columns:  # arrays match by exact name, and a default would step in
+        for name in manifest.amounts:
+            if loose(column) == loose(name) and not source.find(name):
+                raise DataError(f"Rename the column {quoted(column)} to {quoted(name)}.")
     return list(filter(source.find, manifest.context_columns))
 
 

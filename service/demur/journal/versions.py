@@ -50,11 +50,12 @@ class Version:
     def subgroups(self) -> Subgroups:
         return Subgroups(self.manifest)
 
+    def may_act(self, number: int) -> bool:
+        """On the rows of this subgroup, or with 0 on those in none."""
+        return bool(self.manifest.subgroups[number - 1].gate if number else not self.manifest.by)
+
     def promises(self, number: int) -> bool:
-        """Whether a promise covers the rows of this subgroup, or with 0 those in none."""
-        manifest = self.manifest
-        own = manifest.subgroups[number - 1].gate if number else not manifest.by
-        return bool(manifest.promise and own)
+        return bool(self.manifest.promise) and self.may_act(number)
 
     def within(self, number: int) -> str:
         """Words that name a subgroup, if this is one."""

@@ -18,8 +18,8 @@ def lack_of_skill(
     positions, costs = full_positions(estimate)[rows], estimate.costs[rows, 0]
     if not positions.any():
         return (
-            "No forecast is larger than the cost, so every row would abstain. Check that --edge "
-            "is in the target's units."
+            "No forecast is larger than the cost, so every row would abstain. Check that --edge, "
+            "and any column of costs, is in the target's units."
         )
     intervals, returns = Intervals(dependence.take(rows)), truth[rows, 0]
     positions = positions / abs(positions[positions != 0]).mean()

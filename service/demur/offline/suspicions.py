@@ -30,7 +30,7 @@ def seen_rows(bundle: Bundle, data: Labelled, training_only: bool = False) -> It
 def require_costs(found: Assessment, name: str) -> None:
     """Live, such a row abstains. Here it would have no profit to count."""
     if bad := sum(it.rows.sum() for it in found.verdict.holds if it.code == INVALID_COST):
-        raise DataError(f"{bad:,} row(s) of {name} have a negative cost. Correct them.")
+        raise DataError(f"{bad:,} row(s) of {name} have a missing or negative cost. Correct them.")
 
 
 def strange_rows(predictor: Predictor, found: Assessment, name: str) -> str | None:

@@ -24,21 +24,32 @@ _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")  # as a spreadsheet writes a column wi
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
-def read_contexts(given: Any, rows: int, inline: Contexts = ()) -> Contexts:
+def read_contexts(
+    given: Any, rows: int, inline: Contexts = (), amounts: Sequence[str] = ()
+) -> Contexts:
     """From one object for all rows, or one for each. `inline` is what the rows themselves held."""
+
+    def marked(context: Context, sent: Mapping[str, Any]) -> Context:
+        """An amount that is named but unknown becomes nan, so that no default takes its place."""
+        return (
+            {**{it: "nan" for it in sent if loose(it) in amounts}, **context}
+            if amounts
+            else context
+        )
+
     if given is None:
         found: Contexts = ()
     elif isinstance(given, Mapping):
-        found = [read_context(given)] * rows
+        found = [marked(read_context(given), given)] * rows
     else:
         listed = isinstance(given, list | tuple) or hasattr(given, "columns")
         if not listed or len(each := as_instances(given)) != rows:
             raise RequestError(
                 f"context must be one object for all rows, or a list with one for each of {rows:,}."
             )
-        found = [read_context(it, row) for row, it in enumerate(each)]
+        found = [marked(read_context(it, row), it) for row, it in enumerate(each)]
     if any(inline):
-        own = list(map(usable, inline))
+        own = [marked(usable(it), it) for it in inline]
         found = list(map(_joined, own, found, range(rows))) if found else own
     return found if any(found) else ()
 

@@ -13,6 +13,7 @@ from demur.pipeline.bad_rows import faults_for
 from demur.pipeline.describe import describe
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.instances import as_instances
+from demur.pipeline.names import loose
 from demur.pipeline.replies import Reply
 
 
@@ -40,7 +41,9 @@ class Model:
         else:
             features, columns = kind.schema.features, set(getattr(rows, "columns", ()))
             if features and columns.issuperset(features):  # as in a file, others are ignored
-                wanted = [*features, *columns.intersection(kind.context_columns)]
+                # A misspelt amount is kept, to be refused: its default must not step in.
+                amounts = [it for it in columns if loose(str(it)) in kind.amounts]
+                wanted = [*features, *columns.intersection(kind.context_columns), *amounts]
                 rows = {name: rows[name] for name in wanted}
             matrix = kind.read(given := as_instances(rows), faults=faults)
         contexts = kind.contexts(context, matrix, given)

@@ -46,7 +46,7 @@ function dotChart(label, lines, low, high, format) {
 
 // `draw` gets a period, its left edge and width, and the function from a value to a height.
 function timeChart(label, periods, top, format, draw) {
-  const left = 52;
+  const left = 64;
   const width = (WIDTH - left) / periods.length;
   const y = scale(0, top, 118, 8);
   return picture(

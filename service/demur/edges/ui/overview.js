@@ -63,7 +63,7 @@ function classFigure(model, name) {
   const [live, promised] = [model[`live_${name}`], model[`promised_${name}`]];
   const which = name === "sensitivity" ? "are" : "are not";
   const promise = promised == null ? "No promise" : `Promised: at least ${percent(promised)}`;
-  const note = `${promise}. Rows that ${which} ${model.positive}, and weren't acted on in error.`;
+  const note = `${promise}. Of the rows that ${which} “${model.positive}”, those not acted on in error.`;
   return figure(`Live ${name}`, percent(live), note, live != null && live < promised);
 }
 

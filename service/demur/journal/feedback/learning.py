@@ -32,7 +32,8 @@ def learn(
         before = None if change.before is None else change.judged(change.before)
         for state in {0: own[0], number: own[number]}.values():
             _count(state, before, after)
-            if (positive := version.manifest.positive) is not None:
+            # Rows that could never be acted on would only flatter these rates.
+            if (positive := version.manifest.positive) is not None and version.may_act(number):
                 _count_by_class(state, positive, before, after)
         if number in breakers:
             breakers[number].observe(change, before, after)

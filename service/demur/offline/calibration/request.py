@@ -49,10 +49,10 @@ class Request:
             raise CalibrationError(f"--gap is {quoted(self.gap)}. Give a whole number, 0 or above.")
         if self.by is not None and not (isinstance(self.by, str) and self.by.strip()):
             raise CalibrationError(f"--by is {quoted(self.by)}. Name one column.")
+        self._check_operating_point()
         if (self.max_miss or self.tolerance) and self.max_error is None:
             raise CalibrationError("--max-miss and --tolerance need --max-error.")
         require_cost(self.edge, CalibrationError)
-        self._check_operating_point()
         use = self.intended_use
         if use is not None and not (isinstance(use, str) and len(use) <= _LONGEST_USE):
             raise CalibrationError(f"--intended-use takes up to {_LONGEST_USE:,} characters.")
@@ -121,9 +121,11 @@ def require_cost(cost: object, fault: type[DemurError]) -> None:
         )
 
 
-def class_named(flag: str, name: str, classes: Sequence[str], fault: type[DemurError]) -> int:
+def class_named(
+    flag: str, name: str, classes: Sequence[str], fault: type[DemurError], by_order: bool = True
+) -> int:
     try:
-        return class_positions([name], classes)[name]
+        return class_positions([name], classes, by_order)[name]
     except DataError:
         raise fault(f"{flag} names {quoted(name)}. The classes are {listed(classes)}.") from None
 
@@ -131,4 +133,5 @@ def class_named(flag: str, name: str, classes: Sequence[str], fault: type[DemurE
 def positive_class(name: str, classes: Sequence[str], fault: type[DemurError]) -> int:
     if len(classes) != 2:
         raise fault("--positive is for a classifier with two classes.")
-    return class_named("--positive", name, classes, fault)
+    # Never by position: people write 1 for "died", which may well be the first class.
+    return class_named("--positive", name, classes, fault, by_order=False)

@@ -19,7 +19,7 @@ from demur.offline.calibration.request import Request
 from demur.offline.calibration.sample import Sample, subgroups_of
 from demur.offline.calibration.scales import scaled
 from demur.offline.evaluation.evidence import summary
-from demur.offline.hollow import as_a_constant, empty_sets
+from demur.offline.hollow import as_a_constant, empty_sets, low_aims
 from demur.offline.intervals import Intervals
 from demur.offline.suspicions import require_costs, seen_rows
 from demur.offline.tasks.scoring import Facts, log
@@ -28,6 +28,7 @@ from demur.pipeline import self_check
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.maths import fingerprints
 from demur.pipeline.maths.conformal import rows_needed
+from demur.pipeline.names import loose
 from demur.pipeline.predictor import Assessment, Predictor
 from demur.pipeline.replies import TRADE
 
@@ -42,6 +43,8 @@ def run(
     old = Ensemble(repository.resolve(path), ON_CPU)
     draft = Draft.of(old, request)
     tolerance = draft.scoring.tolerance(request.tolerance)
+    if request.by and loose(request.by) in map(loose, columns.targets):
+        raise CalibrationError("--by names the target, which a live row can't know.")
     columns = columns._replace(context=[request.by] if request.by else [])
     source = open_labelled(data, old.manifest, columns)
     manifest = old.manifest.model_copy(update={"edge": request.edge})
@@ -66,12 +69,7 @@ def _fitted(draft: Draft, data: Labelled, request: Request) -> store.Bundle:
     for warning in (reused := list(seen_rows(source, data, training_only=True))):
         log.warning("%s", warning)
     data, outputs = _valid_rows(draft.predictor, in_one_order(data, request.gap))
-    if swapped := draft.scoring.mislabelled(
-        draft.predictor.judge(data.rows, outputs).estimate, data
-    ):
-        if data.numbered:
-            raise CalibrationError(f"{swapped} Nothing was written.")
-        log.warning("%s", swapped)
+    _check_targets(draft, outputs, data)
     everything = Sample.of(data.name, data, np.arange(len(data)), request)
     _require_rows(everything, request)
     if not everything.dependence.groupings:
@@ -111,6 +109,7 @@ def _fitted(draft: Draft, data: Labelled, request: Request) -> store.Bundle:
     for warning in (
         *as_a_constant(final, judged, data.truth, Intervals(everything.dependence)),
         *empty_sets(final, judged),
+        *low_aims(request),
         *lost_safeguards(manifest, final.manifest, request.gate is not None),
     ):
         log.warning("%s", warning)
@@ -150,6 +149,20 @@ def _valid_rows(ensemble: Predictor, data: Labelled) -> tuple[Labelled, Any]:
     return data.take(valid), outputs[:, valid]
 
 
+def _check_targets(draft: Draft, outputs: Any, data: Labelled) -> None:
+    estimate = draft.predictor.judge(data.rows, outputs).estimate
+    signs = (
+        (draft.scoring.mislabelled(estimate, data), data.numbered),
+        # A variance that shrinks to fit them would multiply every position.
+        (draft.scoring.small_targets(estimate, data), draft.predictor.manifest.edge is not None),
+    )
+    for sign, fatal in signs:
+        if sign and fatal:
+            raise CalibrationError(f"{sign} Nothing was written.")
+        if sign:
+            log.warning("%s", sign)
+
+
 def _require_rows(sample: Sample, request: Request) -> None:
     for column, names in sample.data.groups.items():
         if unnamed := int((names == "").sum()):
@@ -162,6 +175,8 @@ def _require_rows(sample: Sample, request: Request) -> None:
         raise CalibrationError(
             f"Too few rows: a coverage of {request.coverage:g} needs at least {needed}, and there "
             f"are {count}. Give more rows, or a lower --coverage."
+            + " For a column with only a few values, use --by."
+            * bool(sample.data.groups)
         )
     if worth < _STEADY * needed:
         log.warning(

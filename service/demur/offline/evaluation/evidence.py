@@ -77,8 +77,8 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: Options) -> F
     if fitted and fitted.time_column and source.find(fitted.time_column):
         columns = columns._replace(time=columns.time or fitted.time_column)
     options.check(manifest, columns.time)
-    positive = _positive(manifest, options.positive)
     data = read_labelled(source, manifest, columns)
+    positive = _positive(manifest, options.positive, data.truth)
     periods = {} if data.times is None else periods_of(data.times, options.period)
     if shifted is not None:
         unfamiliar = open_source(shifted, manifest.input_schema.features or (), columns.decimal)
@@ -103,7 +103,8 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: Options) -> F
     estimate, truth = usual.estimate, valid.truth
     facts |= _quality(ensemble, usual, truth, tolerance, intervals)
     strange = strange_rows(ensemble, usual, data.name) or scoring.wrong_units(estimate, valid)
-    suspicions = list(filter(None, [scoring.mislabelled(estimate, valid), strange]))
+    signs = [scoring.mislabelled(estimate, valid), scoring.small_targets(estimate, valid), strange]
+    suspicions = list(filter(None, signs))
     facts["diversity"], warnings = diversity(scoring, estimate, truth, not suspicions)
     constant = list(as_a_constant(ensemble, usual, truth, intervals))
     said["says_little"] = bool(promise and constant)
@@ -168,14 +169,16 @@ def summary(
     return facts
 
 
-def _positive(manifest: Manifest, given: str | None) -> int | None:
-    """By default the bundle's own, or the one class whose misses it bounds, or the second."""
+def _positive(manifest: Manifest, given: str | None, truth: Array) -> int | None:
+    """By default the bundle's own, or the one class whose misses it bounds, or the rarer."""
     classes = manifest.classes or ()
     if given is None and len(classes) != 2:
         return None
     bounded = [it.of_class for it in manifest.bounds if it.of_class]
-    default = manifest.positive or (bounded[0] if len(bounded) == 1 else "".join(classes[1:]))
-    return positive_class(default if given is None else given, classes, DataError)
+    if given is None:
+        rarer = classes[int(truth.mean() <= 0.5)]
+        given = manifest.positive or (bounded[0] if len(bounded) == 1 else rarer)
+    return positive_class(given, classes, DataError)
 
 
 def _intervals(manifest: Manifest, data: Labelled) -> Intervals:

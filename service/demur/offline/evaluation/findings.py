@@ -23,10 +23,8 @@ def findings(evidence: Facts, advantages: list[Figure]) -> dict[str, Facts]:
         found["diagnosis"] = _diagnosis(evidence["diagnosis"])
     if "trading" in evidence:
         found["trading"] = _trading(evidence["trading"])
-    if model["positive"] is None:
-        found["gate"] = _gate(evidence)
-    else:  # false alarms are the price of finding a class, so the error rate is no verdict
-        found["diagnosis"]["text"] += _workload(evidence)
+    # With cuts, false alarms are the price of finding a class, so the error rate is no verdict.
+    found["gate"] = _gate(evidence) if model["positive"] is None else _workload(evidence)
     found["honesty"] = (
         _probabilities(evidence) if model["classes"] else _joined(_coverage(evidence))
     )
@@ -68,15 +66,20 @@ def _diagnosis(facts: Facts) -> Facts:
         )
     misses_most = found.below(0.5)
     lead = f"The model misses most rows that are {name}. " * misses_most
-    return _said(_state(found.above(0.5) and found.above(found.baseline), misses_most), lead + text)
+    lead += f"The model flags most rows that are not {name}. " * cleared.below(0.5)
+    good = found.above(0.5) and found.above(found.baseline)
+    return _said(_state(good, misses_most or cleared.below(0.5)), lead + text)
 
 
-def _workload(evidence: Facts) -> str:
-    reviewed = evidence["decisions"]["human-review"]
+def _workload(evidence: Facts) -> Facts:
+    reviewed, figures = evidence["decisions"]["human-review"], evidence["diagnosis"]["figures"]
     share = Figure(reviewed["share"], *reviewed["intervals"]["share"])
-    return (
-        f" A person must decide {bounded('share', share)} of all rows, which count as no error "
-        "in a promise."
+    missed, alarms = (shown("share", figures[it]["value"]) for it in ("missed", "false_alarms"))
+    return _said(
+        _state(share.below(0.5), share.above(0.5)),
+        f"A person must decide {bounded('share', share)} of all rows. A promise counts those as no "
+        f"error, and bounds only the rows that are acted on in error: here {missed} of those that "
+        f"are {quoted(evidence['diagnosis']['positive'])}, and {alarms} of the others.",
     )
 
 
@@ -87,12 +90,14 @@ def _trading(facts: Facts) -> Facts:
     gain = Figure(**facts["sharpe_gain"]["volatility_scaled"])
     versus = {"good": "is better than", "unclear": "can't be told from", "bad": "is worse than"}
     compared = versus[_state(gain.above(0), gain.below(0))]
+    costs = f"a cost of {facts['cost']:g}" + " or the row's own" * facts["own_costs"]
     plain = facts["books"]["volatility_scaled"]["sharpe"]["value"]
     return _said(
         state,
-        f"After costs, the gated positions {verbs[state]}: their {sharpe_name(facts)} is "
+        f"After {costs}, the gated positions {verbs[state]}: their {sharpe_name(facts)} is "
         f"{bounded('sharpe', gated['sharpe'])}. That {compared} "
-        f"plain volatility scaling, at {shown('sharpe', plain)}.",
+        f"plain volatility scaling, at {shown('sharpe', plain)}: the difference is "
+        f"{bounded('sharpe', gain)}.",
     )
 
 

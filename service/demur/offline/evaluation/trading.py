@@ -52,6 +52,7 @@ def trading(
     kept = np.unique(np.linspace(0, len(distinct) - 1, _MOST_POINTS).astype(int))
     return {
         "cost": predictor.manifest.edge if cost is None else cost,
+        "own_costs": bool(cost is None and np.any(costs != predictor.manifest.edge)),
         "times": len(distinct),
         "yearly": bool(years),
         "books": {

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from demur.arrays import Ints
-from demur.errors import quoted
+from demur.errors import listed, quoted
 from demur.files.labelled import Labelled
 from demur.offline.evaluation.claims import Claim, Judged
 from demur.offline.intervals import Intervals
@@ -50,6 +50,8 @@ def verdict(
     said |= {kind: _listed(own, seen) for kind, own in parts.items() if own}
     for it in predictor.manifest.subgroups:
         said["subgroups"].setdefault(it.name, _NEVER_TRADES | {"limits": []})
+    if idle := [it.name for it in predictor.manifest.subgroups if not it.gate]:
+        said["text"] += f" There is no promise for {listed(idle, _MOST_NAMED)}: all are held back."
     return said
 
 
@@ -71,7 +73,8 @@ def _overall(
         return _said("unclear", f"Can't tell, since the model was fitted to these rows: {figures}")
     if open_:
         return _said("unclear", f"Can't tell from these rows whether the promise holds: {figures}")
-    return _said("kept", f"These rows bear the promise out: {figures}")
+    luck = " Chance can explain that." * bool(over)
+    return _said("kept", f"These rows bear the promise out: {figures}{luck}")
 
 
 def _counting(it: Intervals) -> str:

@@ -26,6 +26,7 @@ from demur.pipeline.tasks.regression import Regression, means_and_variances
 
 _LEVELS = np.arange(1, 20) / 20
 _FAR_OFF = 5  # the median error over the stated risk, where about 0.7 is usual
+_TOO_LARGE, _FEWEST_TO_COMPARE = 8, 30  # times the targets' size; and rows
 
 
 class RegressionScoring(Scoring):
@@ -146,7 +147,10 @@ class RegressionScoring(Scoring):
             losses = [np.mean(net(it, truth, estimate.costs[traded]) < 0) for it in (1, -1)]
             side = ("buying", "selling")[int(np.argmin(losses))]
             return Constant(
-                side, float(min(losses)), rows, "Its edge may be only the market's drift."
+                side,
+                float(min(losses)),
+                rows,
+                "The limit may be too loose, or the edge only a drift.",
             )
         assert manifest.promise
         usual = np.median(truth, axis=0)
@@ -181,6 +185,18 @@ class RegressionScoring(Scoring):
 
     def typical_error(self, estimate: Mixture, truth: Array) -> Floats:
         return np.asarray(np.sqrt(self.squared_errors(estimate, truth).mean(axis=0)))
+
+    @np.errstate(all="ignore")
+    def small_targets(self, estimate: Mixture, data: Labelled) -> str | None:
+        expected = np.median(np.hypot(estimate.mean, estimate.risk), axis=0)
+        sizes = np.sqrt((data.truth**2).mean(axis=0))
+        times = np.where(sizes > 0, expected / sizes, 0).max()
+        if len(data) < _FEWEST_TO_COMPARE or times < _TOO_LARGE:
+            return None
+        return (
+            f"The model expects answers {times:.0f} times as large as those in {data.name}. Check "
+            "that its target is in the unit of training, such as percent and not fractions."
+        )
 
     def wrong_units(self, estimate: Mixture, data: Labelled) -> str | None:
         errors = abs(data.truth - estimate.mean)

@@ -106,7 +106,10 @@ class Scoring(ABC):
         return {}
 
     def mislabelled(self, estimate: Any, data: Labelled) -> str | None:
-        """This and the next are signs that the file, and not the model, is at fault."""
+        """This and the next two are signs that the file, and not the model, is at fault."""
+        return None
+
+    def small_targets(self, estimate: Any, data: Labelled) -> str | None:
         return None
 
     def wrong_units(self, estimate: Any, data: Labelled) -> str | None:

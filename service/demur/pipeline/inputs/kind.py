@@ -24,6 +24,7 @@ class InputKind(ABC):
     needs_given = False  # whether `cells` or `contexts` needs the rows as they were sent
     context_columns: Sequence[str] = ()
     context_features: Sequence[str] = ()  # those of them that are also features
+    amounts: Sequence[str] = ()  # keys of context that hold numbers
 
     def __init__(self, schema: Schema) -> None:
         self.schema, self.width = schema, schema.width
@@ -115,7 +116,7 @@ class InputKind(ABC):
         """From a request's `context`, and from its rows."""
         if not self.may_have_context(sent, given):
             return ()
-        return read_contexts(sent, len(rows), self._context_in(rows, given))
+        return read_contexts(sent, len(rows), self._context_in(rows, given), self.amounts)
 
     def _context_in(self, rows: Floats, given: Sequence[Any]) -> Contexts:
         """What the rows hold for `context_columns`."""
