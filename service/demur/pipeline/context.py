@@ -28,28 +28,19 @@ def read_contexts(
     given: Any, rows: int, inline: Contexts = (), amounts: Sequence[str] = ()
 ) -> Contexts:
     """From one object for all rows, or one for each. `inline` is what the rows themselves held."""
-
-    def marked(context: Context, sent: Mapping[str, Any]) -> Context:
-        """An amount that is named but unknown becomes nan, so that no default takes its place."""
-        return (
-            {**{it: "nan" for it in sent if loose(it) in amounts}, **context}
-            if amounts
-            else context
-        )
-
     if given is None:
         found: Contexts = ()
     elif isinstance(given, Mapping):
-        found = [marked(read_context(given), given)] * rows
+        found = [_with_unknown(read_context(given), given, amounts)] * rows
     else:
         listed = isinstance(given, list | tuple) or hasattr(given, "columns")
         if not listed or len(each := as_instances(given)) != rows:
             raise RequestError(
                 f"context must be one object for all rows, or a list with one for each of {rows:,}."
             )
-        found = [marked(read_context(it, row), it) for row, it in enumerate(each)]
+        found = [_with_unknown(read_context(it, row), it, amounts) for row, it in enumerate(each)]
     if any(inline):
-        own = [marked(usable(it), it) for it in inline]
+        own = [_with_unknown(usable(it), it, amounts) for it in inline]
         found = list(map(_joined, own, found, range(rows))) if found else own
     return found if any(found) else ()
 
@@ -90,6 +81,13 @@ def usable(inline: Mapping[str, Any]) -> Context:
     """A value that is no context is left out, so that its row fails or is held back alone."""
     values = {key: None if is_gap(it) else _value(it) for key, it in inline.items()}
     return {key: it for key, it in values.items() if it is not None}
+
+
+def _with_unknown(context: Context, sent: Mapping[str, Any], amounts: Sequence[str]) -> Context:
+    """An amount that is named but unknown becomes nan, so that no default takes its place."""
+    if not amounts:
+        return context
+    return {**{it: "nan" for it in sent if loose(it) in amounts}, **context}
 
 
 def _joined(inline: Context, given: Context, row: int) -> Context:

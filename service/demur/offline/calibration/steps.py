@@ -172,11 +172,10 @@ def _require_rows(sample: Sample, request: Request) -> None:
     needed = max(rows_needed(request.coverage), 2)
     worth, count = sample.dependence.effective, sample.counted
     if worth < needed:
+        advice = " For a column with only a few values, use --by." if sample.data.groups else ""
         raise CalibrationError(
             f"Too few rows: a coverage of {request.coverage:g} needs at least {needed}, and there "
-            f"are {count}. Give more rows, or a lower --coverage."
-            + " For a column with only a few values, use --by."
-            * bool(sample.data.groups)
+            f"are {count}. Give more rows, or a lower --coverage.{advice}"
         )
     if worth < _STEADY * needed:
         log.warning(

@@ -174,8 +174,8 @@ def _positive(manifest: Manifest, given: str | None, truth: Array) -> int | None
     classes = manifest.classes or ()
     if given is None and len(classes) != 2:
         return None
-    bounded = [it.of_class for it in manifest.bounds if it.of_class]
     if given is None:
+        bounded = [it.of_class for it in manifest.bounds if it.of_class]
         rarer = classes[int(truth.mean() <= 0.5)]
         given = manifest.positive or (bounded[0] if len(bounded) == 1 else rarer)
     return positive_class(given, classes, DataError)
