@@ -12,7 +12,6 @@ from demur.errors import JournalError
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database, migrate
 from support.commands import run, run_json
-from support.comparison import assert_holds
 from support.outcomes import SURE, send, standing
 from support.server import Server
 
@@ -46,7 +45,11 @@ def test_a_journal_of_every_format_opens_whole(format, tmp_path):
     url = restored((sample / "journal.sql").read_text(), tmp_path)
     expected = json.loads((sample / "expected.json").read_text())
     (status,) = run_json("journal", "status", "--journal", url)["versions"]
-    assert_holds(status, expected["status"])
+    # Later releases may add fields, also to a subgroup.
+    then = dict(expected["status"])
+    for now, own in zip(status["subgroups"], then.pop("subgroups", []), strict=True):
+        assert now.items() >= own.items()
+    assert status.items() >= then.items()
     model = status["model"]
     run("journal", "export", model, "--out", tmp_path / "all.csv", "--journal", url)
     assert (tmp_path / "all.csv").read_text() == (sample / "export.csv").read_text()
