@@ -119,6 +119,10 @@ class JournalError(DemurError):
     status, code = 503, "journal-unavailable"
 
 
+class KeysError(DemurError):
+    status, code = 503, "keys-unavailable"
+
+
 class MemberLostError(DemurError):
     status, code = 503, "member-unavailable"
 

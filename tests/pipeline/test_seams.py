@@ -12,6 +12,7 @@ from demur.engine.choices import ON_CPU
 from demur.journal import answers, registration
 from demur.journal.feedback import outcomes, status
 from demur.journal.storage.database import Database
+from demur.people import SERVER
 from demur.pipeline import inputs
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.inputs.table import TableInput
@@ -33,7 +34,9 @@ def live_error(version, frame, tmp_path):
         answers.stored_inputs(ensemble.input, rows, ()),
     )
     answers.store(database, known, [answers.Answer(reply, stored)])
-    outcomes.record(database, "m", [outcomes.Outcome("a", it, at) for at, it in enumerate(frame.y)])
+    outcomes.record(
+        database, "m", [outcomes.Outcome("a", it, at) for at, it in enumerate(frame.y)], SERVER
+    )
     found = status.of_version(database, known)["live_error"]
     database.close()
     return found

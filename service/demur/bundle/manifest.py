@@ -19,7 +19,7 @@ from demur.bundle.schema import Record, Schema
 
 # Format 2 adds what calibration fits, and the head for Student's t. Other exports are of format 1.
 FORMAT_VERSION = 2
-SINCE_FORMAT_2 = {"positive", "cuts", "edge", "noise_curves", "words", "intended_use"}
+SINCE_FORMAT_2 = {"positive", "cuts", "edge", "noise_curves", "words", "intended_use", "change"}
 COST = "cost"  # the key of context that replaces `edge` for its row
 NOVELTY_FILE = "novelty.npz"
 REPLAY_FILE = "replay.npz"
@@ -97,7 +97,7 @@ class Fit(Record):
 class Subgroup(Fit):
     name: str
     rows: int
-    trade_share: float = 0.0
+    trade_share: float | None = 0.0  # None after a change of thresholds
     gate: Thresholds = Field(default_factory=dict)
     cuts: Cuts | None = None
     why_held: str | None = Field(default=None, description="Why it has no gate, and never trades.")
@@ -132,6 +132,16 @@ class Promise(Record):
     edge: NonNegativeFloat | None = None
 
 
+class Change(Record):
+    """A person's change of thresholds, made without labelled rows."""
+
+    who: str
+    why: str
+    of_version: str
+    moves: tuple[str, ...]
+    lost_promise: str | None
+
+
 class Bound(NamedTuple):
     """One share that a promise limits: of all trades, or of the rows of one true class."""
 
@@ -160,6 +170,7 @@ class Manifest(Record):
     promise: Promise | None = None
     gate: Thresholds = Field(default_factory=dict)
     gate_source: Literal["none", "given", "provisional", "calibrated", "certified"] = "none"
+    change: Change | None = None
     members: tuple[MemberFile, ...] = Field(min_length=2)
     sha256: dict[FileName, str] = Field(default_factory=dict)
     provenance: Provenance

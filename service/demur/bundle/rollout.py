@@ -21,6 +21,8 @@ class Rollout(msgspec.Struct, frozen=True):
     request: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex)
     format_version: Literal[1] = 1
     bundle: str | None = None  # the `signature` of what a person chose, since numbers get reused
+    who: str = "unknown"
+    why: str = ""
 
 
 def signature(name: str, version: str, fingerprint: str) -> str:

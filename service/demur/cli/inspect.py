@@ -72,6 +72,11 @@ def _facts(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield from _calibration(model)
     yield "signals", ", ".join(model["signals"])
     yield "gate", _GATES[model["gate_source"]]
+    if change := model["change"]:
+        yield "changed", "from version {of_version}, by {who}: {why}".format_map(change)
+        yield from (("", it) for it in change["moves"])
+        if change["lost_promise"]:
+            yield "lost promise", change["lost_promise"]
     yield from _subgroups(model["calibration"] or {})
     for signal, limits in model["gate"].items():
         yield "", f"{signal}: " + ", ".join(f"{name} above {at}" for name, at in limits.items())
@@ -96,13 +101,15 @@ def _calibration(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if promise := model["promise"]:
         yield "promise", promise_text(promise, Words({}))
         counts = "Of {rows:,} certifying rows, {traded:,} trade, with {errors:,} error(s)."
-        yield "", counts.format_map(promise)
+        if promise["max_error"] or not model["change"]:  # else other rows trade now
+            yield "", counts.format_map(promise)
 
 
 def _subgroups(calibration: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for index, it in enumerate(calibration.get("subgroups", ())):
-        why = it["why_held"]
-        state = f"None trades. {why}" if why else f"{it['trade_share']:.1%} of them trade."
+        why, share = it["why_held"], it["trade_share"]
+        state = "Its thresholds were changed." if share is None else f"{share:.1%} of them trade."
+        state = f"None trades. {why}" if why else state
         if it["cuts"] and not why:
             state += f" They are flagged {cuts_text(it['cuts'])}."
         yield "subgroups" * (not index), f"{it['name']}: {it['rows']:,} rows. {state}"

@@ -11,7 +11,20 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from demur.cli import bench, calibrate, evaluate, export, inspect, journal, predict, promote, serve
+from demur.cli import (
+    bench,
+    calibrate,
+    evaluate,
+    export,
+    halt,
+    inspect,
+    journal,
+    keys,
+    predict,
+    promote,
+    serve,
+    thresholds,
+)
 from demur.errors import DemurError
 
 log = logging.getLogger(__name__)
@@ -41,17 +54,21 @@ for command in (
     export.train,
     export.export,
     calibrate.calibrate,
+    thresholds.thresholds,
     evaluate.evaluate,
     serve.serve,
     promote.promote,
+    halt.halt,
+    halt.resume,
     predict.predict,
     inspect.inspect,
     bench.bench,
 ):
     app.command(cls=_Command)(command)
-for subcommand in journal.app.registered_commands:
-    subcommand.cls = _Command
-app.add_typer(journal.app, name="journal")
+for name, group in (("journal", journal.app), ("keys", keys.app)):
+    for subcommand in group.registered_commands:
+        subcommand.cls = _Command
+    app.add_typer(group, name=name)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,12 +1,16 @@
 """Options that several commands share."""
 
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from demur.engine.choices import Fanout, Provider
 from demur.errors import ProviderError, quoted
+
+if TYPE_CHECKING:
+    from demur.journal.storage.database import Database
 
 ModelPath = Annotated[
     Path, Argument(help="models/NAME (its highest version) or models/NAME/VERSION.")
@@ -43,6 +47,29 @@ CudaGraphs = Annotated[
 Tf32 = Annotated[
     bool, Option("--tf32", envvar="DEMUR_TF32", help="Allow NVIDIA's less precise products.")
 ]
+JournalUrl = Annotated[
+    str, Option("--journal", envvar="DEMUR_JOURNAL", metavar="URL", help="As given to demur serve.")
+]
+ModelName = Annotated[str, Argument(help="The model's name.")]
+Where = Annotated[
+    list[str] | None,
+    Option(metavar="KEY=VALUE", help="Only the rows with this context. Repeat it to narrow."),
+]
+Who = Annotated[
+    str | None, Option(metavar="NAME", help="For the record. Default: your name on this machine.")
+]
+Why = Annotated[str, Option(metavar="TEXT", help="The reason, for the record.")]
+
+
+def open_journal(url: str) -> "closing[Database]":
+    from demur.journal.storage.database import Database
+
+    return closing(Database.open(url))
+
+
+def model_name(model: str) -> str:
+    """Other commands take models/NAME, so those that need only the name do too."""
+    return Path(model).name
 
 
 def device_list(text: str) -> tuple[int, ...]:

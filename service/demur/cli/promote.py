@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from demur.cli.options import Who, Why
+from demur.people import at_terminal, checked_why
 from demur.server import notices
 
 
@@ -14,11 +16,14 @@ def promote(
         bool, Option("--shadow", help="Only run it beside the live version, and compare decisions.")
     ] = False,
     timeout: Annotated[float, Option(min=0, help="Seconds to wait for running workers.")] = 120,
+    why: Why = "",
+    who: Who = None,
 ) -> None:
     """Make servers switch to a version, now and at every later start."""
     from demur.server import promotion
 
-    name, wanted, workers = promotion.promote(version, shadow, timeout)
+    by = at_terminal(who).name, checked_why(why, needed=False)
+    name, wanted, workers = promotion.promote(version, shadow, timeout, *by)
     state = f"shadows version {wanted.version}" if shadow else "is promoted"
     following = f"{len(workers)} worker(s) on this machine follow."
     print(f"{name} version {wanted.shadow or wanted.version} {state}. {following}")

@@ -57,6 +57,9 @@ def _settings(
     adaptive: Annotated[
         bool, Option("--adaptive", envvar="DEMUR_ADAPTIVE", help="Adapt intervals to outcomes.")
     ] = False,
+    keys: Annotated[
+        Path | None, _option("KEYS", "Demand a key from `demur keys add`.", metavar="FILE")
+    ] = None,
     grpc_port: Annotated[
         int | None, _option("GRPC_PORT", "Also serve /v2 by gRPC.", min=0, max=65535)
     ] = None,
@@ -91,6 +94,7 @@ def _settings(
         max_queue_ms=max_queue_ms,
         journal=None if journal == "off" else journal,
         adaptive=adaptive,
+        keys=keys,
         grpc_port=grpc_port,
         tls=Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
         json_logs=not as_text,
@@ -114,7 +118,7 @@ def serve(
     ),
     **options: Any,
 ) -> None:
-    """Serve every model in a repository. DEMUR_API_KEY demands a Bearer token."""
+    """Serve every model in a repository. --keys or DEMUR_API_KEY demands a Bearer token."""
     from demur.edges.processes import launch
 
     launch.serve(_settings(models, **options))
@@ -130,4 +134,5 @@ def demo(**options: Any) -> None:
     with tempfile.TemporaryDirectory(prefix="demur-demo-") as directory:
         options["journal"] = options["journal"] or f"sqlite:///{directory}/journal.db"
         settings = _settings(demo_requests.repository(), **options)
-        launch.serve(settings, lambda url: demo_requests.show(url, settings.api_key is not None))
+        with_key = bool(settings.api_key or settings.keys)
+        launch.serve(settings, lambda url: demo_requests.show(url, with_key))

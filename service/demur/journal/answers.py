@@ -11,18 +11,20 @@ import sqlalchemy as sa
 
 from demur.arrays import Floats
 from demur.errors import ConflictError, DemurError, NotFoundError, RequestError, quoted
-from demur.journal import contexts, states, versions
-from demur.journal.feedback.adjustments import adjust
-from demur.journal.storage import inserts
+from demur.journal import contexts, halts, states, versions
+from demur.journal.feedback.adjustments import adjust, halt
+from demur.journal.storage import inserts, terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, reviews
 from demur.journal.versions import Version
 from demur.pipeline.context import Contexts
 from demur.pipeline.inputs.kind import Cells, InputKind
 from demur.pipeline.pieces import encoded, pieces
-from demur.pipeline.replies import DECISIONS, Prediction, Reply, as_json
+from demur.pipeline.replies import DECISIONS, STOPS, Prediction, Reply, as_json
 
 TALLY_COLUMNS = {decision: decision.replace("-", "_") for decision in DECISIONS}
+
+REMOVED = msgspec.Raw(b"null")  # in place of the prediction of a row that was erased or pruned
 
 decode_reply = msgspec.json.Decoder(Reply).decode
 decode_inputs = msgspec.json.Decoder(list[Cells]).decode
@@ -46,7 +48,7 @@ class Stored:
 
     results: list[Reply | DemurError]
     decisions: list[int]
-    by_breaker: int
+    stops: Counter[str]  # rows, by the reason
 
 
 def stored_inputs(
@@ -81,9 +83,12 @@ def store(database: Database, version: Version, group: Sequence[Answer]) -> Stor
         rows: dict[bytes, tuple[bytes, bytes, bytes]] = {}
         ids = [answer.reply.id.encode() for answer in group]
         stopped = states.stopped_subgroups(connection, version.key) if version.manifest.by else ()
+        halted = halts.standing(connection, version.model)
         for id, answer in zip(ids, group, strict=True):
-            halted = _rows_in(stopped, version, answer) if stopped else ()
-            adjust(answer.reply, tripped, shared["widening"], halted)
+            in_stopped = _rows_in(stopped, version, answer) if stopped else ()
+            adjust(answer.reply, tripped, shared["widening"], in_stopped)
+            if halted:
+                _halt(answer.reply, halted, version, answer.contexts)
             rows.setdefault(id, (id, answer.inputs, as_json(answer.reply)))
         keys = inserts.add_answers(database, connection, shared, list(rows.values()))
         first = dict(zip(reversed(ids), reversed(group), strict=True))
@@ -92,25 +97,45 @@ def store(database: Database, version: Version, group: Sequence[Answer]) -> Stor
 
         results: list[Reply | DemurError] = []
         new: list[Prediction] = []
-        held, repeats = [], []
+        held, repeats = dict[contexts.Place, Answer](), []
         for id, answer in zip(ids, group, strict=True):
             if (key := keys.pop(id, None)) is None:
-                results.append(_repeated(connection, version, answer))
+                results.append(_repeated(connection, version, answer, halted))
                 repeats.append(answer)
                 continue
             results.append(answer.reply)
             new += answer.reply.predictions
             for position, prediction in enumerate(answer.reply.predictions):
                 if prediction.decision == "human-review":
-                    held.append({"answer": key, "position": position, "model": version.model})
+                    held[key, position] = answer
         if held:
-            connection.execute(reviews.insert(), held)
+            _open_cases(database, connection, version.model, held)
+        if halted and (unheld := sum(it.gate_decision == "human-review" for it in new) - len(held)):
+            versions.lock(connection, version.key, reviews_open=-unheld)
         if repeats:
             versions.lock(connection, version.key, **_counts(repeats, -1))
         decided = Counter(prediction.decision for prediction in new)
         inserts.add_tallies(database, connection, now, _sums(version, decided, new))
-    by_breaker = sum(it.decision != it.gate_decision for it in new) if tripped or stopped else 0
-    return Stored(results, [decided[decision] for decision in DECISIONS], by_breaker)
+    stoppable = new if tripped or stopped or halted else ()
+    stops = Counter(why.code for it in stoppable for why in it.reasons if why.code in STOPS)
+    return Stored(results, [decided[decision] for decision in DECISIONS], stops)
+
+
+def _halt(reply: Reply, halted: halts.Standing, version: Version, own: Contexts) -> None:
+    halt(reply, halts.rows_under(halted, version, own, len(reply.predictions)))
+
+
+def _open_cases(
+    database: Database, connection: sa.Connection, model: str, held: dict[contexts.Place, Answer]
+) -> None:
+    cases = [{"answer": key, "position": row, "model": model} for key, row in held]
+    connection.execute(reviews.insert(), cases)
+    found = [
+        (key, row, term)
+        for (key, row), it in held.items()
+        for term in terms.of_case(model, it.reply.id, it.contexts[row] if it.contexts else {})
+    ]
+    inserts.add_case_terms(database, connection, found)
 
 
 def _numbers(version: Version, answer: Answer) -> list[int]:
@@ -162,13 +187,21 @@ def undecoded_rows(reply: bytes) -> list[msgspec.Raw]:
     return msgspec.json.decode(reply, type=_Undecoded).predictions
 
 
-def position(answer: sa.Row[Any], row: int | None, rows: int) -> int:
-    """The row that a caller means, of an answer with so many."""
-    id = quoted(answer.id.decode())
+def remaining(reply: bytes) -> dict[int, Prediction]:
+    """By row, those that weren't removed."""
+    rows = enumerate(undecoded_rows(reply))
+    return {row: decode_prediction(it) for row, it in rows if it != REMOVED}
+
+
+def position(answer: sa.Row[Any], row: int | None, undecoded: Sequence[msgspec.Raw]) -> int:
+    """The row that a caller means."""
+    id, rows = quoted(answer.id.decode()), len(undecoded)
     if row is None and rows > 1:
         raise RequestError(f"The answer {id} has {rows:,} rows. Say which `row`, counting from 0.")
     if not 0 <= (row or 0) < rows:
         raise NotFoundError(f"The answer {id} has no row {row}. Its last is {rows - 1}.")
+    if undecoded[row or 0] == REMOVED:
+        raise removed(answer.id.decode(), row or 0)
     return row or 0
 
 
@@ -178,9 +211,20 @@ def unknown(model: str, id: str) -> NotFoundError:
     )
 
 
-def _repeated(connection: sa.Connection, version: Version, answer: Answer) -> Reply | DemurError:
-    """The stored reply, if the id was used for the same rows and context."""
+def removed(id: str, row: int) -> NotFoundError:
+    return NotFoundError(f"Row {row} of the answer {quoted(id)} was erased or pruned.")
+
+
+def _repeated(
+    connection: sa.Connection, version: Version, answer: Answer, halted: halts.Standing
+) -> Reply | DemurError:
+    """The stored reply, under any halt, if the id was used for the same rows and context."""
     before = find(connection, version.model, answer.reply.id)
+    if REMOVED in undecoded_rows(before.reply):
+        return ConflictError(
+            f"The id {quoted(answer.reply.id)} was already used, and some of that answer's rows "
+            "were since erased or pruned."
+        )
     if before.version_key == version.key:
         same = before.inputs == answer.inputs
     else:
@@ -191,7 +235,10 @@ def _repeated(connection: sa.Connection, version: Version, answer: Answer) -> Re
     then_said = contexts.of_answers(connection, [before.key])
     now_said = {(before.key, row): it for row, it in enumerate(answer.contexts) if it}
     if same and then_said == now_said:
-        return decode_reply(before.reply)
+        reply = decode_reply(before.reply)
+        if halted:
+            _halt(reply, halted, version, answer.contexts)
+        return reply
     other = "another context" if same else "other rows"
     return ConflictError(f"The id {quoted(answer.reply.id)} was already used for {other}.")
 

@@ -1,6 +1,5 @@
 """Stores each row's context, and finds rows by it."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
@@ -9,11 +8,11 @@ from typing import Any, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
-from demur.errors import LimitError
+from demur.errors import LimitError, listed
+from demur.journal.storage import terms
 from demur.journal.storage.database import in_parts
 from demur.journal.storage.sql_tables import answers, contexts
-from demur.pipeline.context import Context, Contexts, Value, key_of
-from demur.pipeline.names import loose
+from demur.pipeline.context import Context, Contexts, Value
 
 Place: TypeAlias = tuple[int, int]  # an answer's key, and a row
 
@@ -22,15 +21,21 @@ _MOST_FETCHED = 500_000
 _RECENT_CELLS = 10_000
 
 
-def term(model: str, name: str, key: str) -> int:
-    """Part of the journal's format, so it must never change."""
-    digest = hashlib.blake2b(f"{model}\n{loose(name)}\n{key}".encode(), digest_size=8).digest()
-    return int.from_bytes(digest, signed=True)
-
-
 @lru_cache(4096, typed=True)
 def _stored(model: str, name: str, value: Value) -> tuple[str, bytes, int]:
-    return name, msgspec.json.encode(value), term(model, name, key_of(value))
+    return name, msgspec.json.encode(value), terms.of_pair(model, name, value)
+
+
+def term_of(model: str, name: str, value: Value) -> int:
+    return _stored(model, name, value)[2]
+
+
+def was_sent(connection: sa.Connection, model: str, name: str, value: Value) -> bool:
+    return is_used(connection, term_of(model, name, value))
+
+
+def is_used(connection: sa.Connection, term: int) -> bool:
+    return connection.scalar(sa.select(contexts.c.term).filter_by(term=term).limit(1)) is not None
 
 
 def as_rows(
@@ -63,16 +68,16 @@ def at(connection: sa.Connection, places: Collection[Place]) -> dict[Place, dict
 
 def find(connection: sa.Connection, model: str, wheres: Sequence[Context]) -> list[set[Place]]:
     """For each, the rows whose context holds all of it."""
-    wanted = [{name: _stored(model, name, it)[2] for name, it in own.items()} for own in wheres]
+    wanted = [{name: term_of(model, name, it) for name, it in own.items()} for own in wheres]
     # Rows are fetched by one key, such as a date, and then narrowed by the others.
     rarest: dict[frozenset[str], str] = {}
-    for terms in wanted:
-        if frozenset(terms) not in rarest:
-            rarest[frozenset(terms)] = min(terms, key=lambda it: _count(connection, terms[it]))
+    for keys in wanted:
+        if frozenset(keys) not in rarest:
+            rarest[frozenset(keys)] = min(keys, key=lambda it: _count(connection, keys[it]))
     first, places, fetched = contexts.alias(), defaultdict(set), 0
     same_row = (first.c.answer == contexts.c.answer) & (first.c.position == contexts.c.position)
     query = sa.select(*contexts.c["term", "answer", "position"]).join(first, same_row)
-    for some in in_parts({terms[rarest[frozenset(terms)]] for terms in wanted}):
+    for some in in_parts({keys[rarest[frozenset(keys)]] for keys in wanted}):
         rows = connection.execute(query.where(first.c.term.in_(some)).limit(_MOST_FETCHED)).all()
         if (fetched := fetched + len(rows)) >= _MOST_FETCHED:
             raise LimitError("Too many rows have this context. Add a key that names fewer.")
@@ -89,7 +94,7 @@ def _count(connection: sa.Connection, wanted: int) -> int:
 
 
 def trades_with(
-    connection: sa.Connection, terms: Iterable[int], version_key: int, number: int, since: float
+    connection: sa.Connection, wanted: Iterable[int], version_key: int, number: int, since: float
 ) -> dict[int, int]:
     """By term, how many rows the version's gate traded in one subgroup."""
     query = (
@@ -99,7 +104,7 @@ def trades_with(
         .where(answers.c.version_key == version_key, answers.c.time >= since)
         .group_by(contexts.c.term)
     )
-    parts = (connection.execute(query.where(contexts.c.term.in_(it))) for it in in_parts(terms))
+    parts = (connection.execute(query.where(contexts.c.term.in_(it))) for it in in_parts(wanted))
     return {own: count for rows in parts for own, count in rows}
 
 
@@ -113,6 +118,10 @@ def recent(connection: sa.Connection, version_keys: Collection[int]) -> dict[str
     query = _of_versions(sa.select(*contexts.c["name", "value"]), version_keys)
     rows = connection.execute(query.order_by(contexts.c.answer.desc()).limit(_RECENT_CELLS)).all()
     return {name: msgspec.json.decode(value) for name, value in reversed(rows)}
+
+
+def keys_in_words(sent: Context) -> str:
+    return f"Recent rows have the keys {listed([*sent])}." if sent else "No row has any context."
 
 
 def _of_versions(query: sa.Select[Any], keys: Collection[int]) -> sa.Select[Any]:

@@ -1,4 +1,4 @@
-"""A model's journal as a table, with a line for each row that it answered."""
+"""The journal as a table: a line for each row that a model answered, or for each event."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,17 +11,20 @@ import sqlalchemy as sa
 from demur.errors import DataError, quoted
 from demur.files import predictions
 from demur.files.tables.write import write_table
-from demur.journal import answers, contexts, versions
-from demur.journal.feedback.status import timestamp
+from demur.journal import answers, audit, contexts, versions
+from demur.journal.reviews.cases import Verdicts
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
+from demur.journal.times import timestamp
 from demur.journal.versions import Version
 from demur.pipeline.names import loose
 
 _ANSWERS_AT_ONCE = 64
 _FIRST = {"id": str, "row": int, "time": str, "version": str, "sha256": str}
 _LAST = ("gate_decision", "verdict", "verdict_value", "note", "reviewer", "resolved_at")
-_AMENDMENTS = "amendments"
+_AMENDMENTS, _VERDICTS = "amendments", "verdict_history"
+_EVENT = ("time", "who", "via", "action", "model", "version", "why")
+_EVENTS_AT_ONCE = 1000
 
 
 class _Layout:
@@ -29,12 +32,12 @@ class _Layout:
     that nothing the model said can leak into the next one's training."""
 
     def __init__(
-        self, version: Version, labelled: bool, keys: Sequence[str], amended: bool
+        self, version: Version, labelled: bool, keys: Sequence[str], histories: Sequence[str]
     ) -> None:
         self.version, manifest = version, version.manifest
         schema = manifest.input_schema
         self.outputs = predictions.kinds(version.task)
-        own = () if labelled else {*_FIRST, *_LAST, *self.outputs, *[_AMENDMENTS] * amended}
+        own = () if labelled else {*_FIRST, *_LAST, *self.outputs, *histories}
         names = map(schema.column_name, range(schema.width))
         self.features = [f"input_{name}" if name in own else name for name in names]
         taken = {*own, *self.features}
@@ -58,15 +61,18 @@ class _Layout:
             self.kinds[self.time] = str
         else:
             self.kinds = _FIRST | self.kinds | self.outputs | dict.fromkeys(_LAST, str)
-            self.kinds |= {_AMENDMENTS: str} if amended else {}
+            self.kinds |= dict.fromkeys(histories, str)
 
 
 def export(database: Database, model: str, version: str | None, labelled: bool, out: Path) -> int:
     with database.transaction() as connection:
         known = versions.versions_of(connection, model, version)
         keys = contexts.names(connection, known)
-        amended = connection.scalar(sa.select(sql_tables.amendments.c.key).limit(1)) is not None
-    layouts = {key: _Layout(it, labelled, keys, amended) for key, it in known.items()}
+        events = sql_tables.events
+        revised = sa.select(events.c.key).filter_by(action=audit.Action.AMEND_VERDICT.value)
+        wanted = {_AMENDMENTS: sa.select(sql_tables.amendments.c.key), _VERDICTS: revised}
+        histories = [name for name, it in wanted.items() if connection.scalar(it.limit(1))]
+    layouts = {key: _Layout(it, labelled, keys, histories) for key, it in known.items()}
     kinds: dict[str, type] = {}
     for layout in layouts.values():
         for name, kind in layout.kinds.items():
@@ -76,6 +82,21 @@ def export(database: Database, model: str, version: str | None, labelled: bool, 
                     "Export each with --version."
                 )
     return write_table(out, kinds, _lines(database, layouts, labelled))
+
+
+def export_audit(database: Database, model: str | None, out: Path) -> int:
+    kinds = {"number": int, **dict.fromkeys(_EVENT, str), "details": str}
+
+    def lines() -> Iterator[dict[str, Any]]:
+        after = 0
+        while after is not None:
+            page = audit.page(database, model, (), _EVENTS_AT_ONCE, after)
+            for it in page["events"]:
+                rest = {name: value for name, value in it.items() if name not in kinds}
+                yield it | {"details": msgspec.json.encode(rest).decode()}
+            after = page["next"]
+
+    return write_table(out, kinds, lines())
 
 
 def _lines(
@@ -97,7 +118,7 @@ def _lines(
         last, found_any = keys[-1], True
         for answer in some:
             layout = layouts[answer.version_key]
-            reply = None if labelled else answers.decode_reply(answer.reply)
+            reply = {} if labelled else answers.remaining(answer.reply)
             for position, cells in enumerate(answers.decode_inputs(answer.inputs)):
                 line = dict(zip(layout.features, cells, strict=bool(cells)))  # a bad row has none
                 for key, value in said[answer.key, position].items():
@@ -107,11 +128,11 @@ def _lines(
                     truth = msgspec.json.decode(outcome.value)
                     truths = truth if isinstance(truth, list) else [truth]
                     line.update(zip(layout.targets, truths, strict=True))
-                if reply:
-                    line |= _said(layout, answer, position, reply.predictions[position])
+                if position in reply:
+                    line |= _said(layout, answer, position, reply[position])
                     line |= _verdict(reviews.get((answer.key, position)))
                     line |= amended.get((answer.key, position), {})
-                if reply or (outcome and cells):
+                if position in reply or (outcome and cells):
                     yield line
     if labelled and not found_any:
         raise DataError("No row has an outcome yet, so there are no labelled rows.")
@@ -147,7 +168,9 @@ def _said(layout: _Layout, answer: sa.Row[Any], position: int, prediction: Any) 
 def _verdict(review: sa.Row[Any] | None) -> dict[str, Any]:
     if review is None or review.verdict is None:
         return {}
-    verdict: dict[str, Any] = msgspec.json.decode(review.verdict)
-    value = verdict.pop("value")
-    text = None if value is None else str(value)
-    return verdict | {"verdict_value": text, "resolved_at": timestamp(review.resolved_at)}
+    it = Verdicts.read(review.verdict).described()
+    history = msgspec.json.encode(it["history"]).decode() if it["revision"] > 1 else None
+    return {name: it[name] for name in ("verdict", "note", "reviewer", "resolved_at")} | {
+        "verdict_value": None if it["value"] is None else str(it["value"]),
+        **({_VERDICTS: history} if history else {}),
+    }

@@ -1,20 +1,26 @@
 """Enters a loaded bundle in the journal, with any stop that it must take over."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
-from demur.journal import states, versions
+from demur.bundle.rollout import Rollout
+from demur.journal import audit, states, versions
+from demur.journal.audit import Action, Event
 from demur.journal.feedback.watch import Watch
 from demur.journal.states import State
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version, version_at
+from demur.people import BREAKER, SERVER, Person, Via
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.names import loose
 
 _TABLE = sql_tables.versions
+_UNCHOSEN = "A server started on this version, which nobody had promoted."
 
 
 def register(
@@ -32,23 +38,43 @@ def register(
         versions.lock(connection, key)
         version, own = version_at(connection, key), states.read(connection, key)
         sources = _stopped_kin(connection, ensemble) if is_new else []
+        events = []
         if live:
             turns = _live_turns(connection, ensemble.name)
             since = [it for it in sorted(turns, key=turns.__getitem__) if turns[it] > turns[key]]
             own[0].watch.live_turn = max(turns.values()) + 1
-            sources += [] if promoted else [version_at(connection, it) for it in since]
+            if since and not promoted:
+                sources += [version_at(connection, it) for it in since]
+                facts = {"version": version.version, "why": _UNCHOSEN}
+                events.append(Event(SERVER, Action.PROMOTE, version.model, facts))
         for source in reversed(sources):
-            _inherit(connection, source, version, own)
+            events += _inherit(connection, source, version, own)
         for state in own.values():
             if promoted and state.watch.inherited:
                 states.end_stop(connection, state)
         states.save(connection, own.values())
+        audit.append(database, connection, events)
     return replace(version, adaptive=adaptive and "interval" in version.task.fields)
+
+
+def note_rollout(database: Database, live: Version, wanted: Rollout) -> None:
+    """Every worker reports it, at each start, and it is recorded once."""
+    action, facts = Action.SHADOW, dict[str, Any](version=str(wanted.shadow))
+    if not wanted.shadow:
+        change = live.manifest.change
+        action, facts = (
+            Action.PROMOTE,
+            {"version": live.version, "change": change and change.model_dump()},
+        )
+    person, once = Person(wanted.who, Via.COMMAND), f"{live.model}/{wanted.request}"
+    audit.record(
+        database, Event(person, action, live.model, facts | {"why": wanted.why}, once=once)
+    )
 
 
 def _inherit(
     connection: sa.Connection, source: Version, heir: Version, own: dict[int, State]
-) -> None:
+) -> Iterator[Event]:
     """A subgroup's stop becomes one of the whole version, if that can't tell its rows apart."""
     same_column = loose(source.manifest.by or "") == loose(heir.manifest.by or "")
     for stopped in states.read(connection, source.key).values():
@@ -59,6 +85,9 @@ def _inherit(
             what = f"{source.model}/{source.version}{source.within(stopped.number)}"
             state.tripped_at, state.watch.inherited = stopped.tripped_at, True
             state.watch.why_tripped = f"{what} was stopped, and nobody has promoted this version."
+            yield Event(
+                BREAKER, Action.TRIP, heir.model, heir.facts(number, state.watch.why_tripped)
+            )
 
 
 def _live_turns(connection: sa.Connection, model: str) -> dict[int, int]:

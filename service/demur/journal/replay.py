@@ -13,12 +13,13 @@ from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, DataError
 from demur.journal import answers, contexts, versions
 from demur.journal.contexts import Place
-from demur.journal.feedback.adjustments import adjust
-from demur.journal.feedback.status import timestamp
+from demur.journal.feedback.adjustments import adjust, halt, has_reason
 from demur.journal.storage.database import Database
+from demur.journal.times import timestamp
 from demur.journal.versions import Version
 from demur.pipeline.context import Context
 from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.replies import BREAKER, HALTED
 
 # Members compute in float32, and the order of their sums depends on the batch and the device.
 _RELATIVE = 1e-4
@@ -42,7 +43,7 @@ def replay(database: Database, path: Path, id: str) -> dict[str, Any]:
         "id": id,
         "time": timestamp(answer.time),
         "version": version.version,
-        "rows": len(answers.undecoded_rows(answer.reply)),
+        "rows": len(answers.remaining(answer.reply)),
         "replayed_with": str(directory),
         "same_bundle": version.is_of(ensemble),
         "differences": _differences(answer, said, version, ensemble),
@@ -52,25 +53,26 @@ def replay(database: Database, path: Path, id: str) -> dict[str, Any]:
 def _differences(
     answer: sa.Row[Any], said: Mapping[Place, Context], version: Version, ensemble: Ensemble
 ) -> list[dict[str, Any]]:
-    """The breaker and the adaptive width are taken as they stood at the time."""
-    stored = answers.decode_reply(answer.reply)
+    """Stops and the adaptive width are taken as they stood at the time."""
+    stored, inputs = answers.remaining(answer.reply), answers.decode_inputs(answer.inputs)
     now = ensemble.input.schema
     names = [now.column_name(column) for column in range(now.width)]
-    given = list(map(version.input.shown, answers.decode_inputs(answer.inputs)))
+    given = [version.input.shown(inputs[row]) for row in stored]
     if any(row and row.keys() != set(names) for row in given):
         raise DataError(f"{ensemble.directory} takes other features than this answer was given.")
     rows = ensemble.input.from_cells([list(map(row.get, names)) for row in given])
-    then, detail = list(enumerate(stored.predictions)), any(it.signals for it in stored.predictions)
+    then, detail = list(enumerate(stored.values())), any(it.signals for it in stored.values())
     # A bad row's values aren't stored, so it can only abstain again.
-    faults = {row: it.reasons[0].feature or None for row, it in then if not given[row]}
-    own = [said.get((answer.key, row), {}) for row, _ in then]
+    faults = {row: it.reasons[-1].feature or None for row, it in then if not given[row]}
+    own = [said.get((answer.key, row), {}) for row in stored]
     again = ensemble.reply(ensemble.predict(rows, detail, own, faults or None))
-    stopped = {row for row, it in then if it.gate_decision != it.decision}
+    stopped = {row for row, it in then if has_reason(it, BREAKER)}
     adjust(again, answer.tripped, answer.widening, stopped)
+    halt(again, (row for row, it in then if has_reason(it, HALTED)))
     # Through JSON, as the stored one went.
     again = answers.decode_reply(msgspec.json.encode(again))
     found = []
-    for row, pair in enumerate(zip(stored.predictions, again.predictions, strict=True)):
+    for row, *pair in zip(stored, stored.values(), again.predictions, strict=True):
         variance = pair[0].total_variance or 0.0
         least = min(variance) if isinstance(variance, list) else variance
         then_said, now_says = map(msgspec.to_builtins, pair)

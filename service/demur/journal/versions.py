@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from demur.bundle.manifest import Manifest
-from demur.errors import NotFoundError, quoted
+from demur.errors import NotFoundError, listed, quoted
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import versions
 from demur.pipeline.ensemble import Ensemble
@@ -57,6 +57,10 @@ class Version:
     def promises(self, number: int) -> bool:
         return bool(self.manifest.promise) and self.may_act(number)
 
+    def facts(self, number: int, why: str | None) -> dict[str, Any]:
+        """For an event about it, or about one of its subgroups."""
+        return {"version": self.version, "subgroup": self.subgroups.names[number], "why": why}
+
     def within(self, number: int) -> str:
         """Words that name a subgroup, if this is one."""
         return f" in the subgroup {quoted(self.subgroups.names[number])}" if number else ""
@@ -85,6 +89,23 @@ def versions_of(
         which = f"version {quoted(version)} of " if version else ""
         raise NotFoundError(f"The journal has nothing from {which}the model {quoted(model)}.")
     return dict(sorted(found.items()))
+
+
+def models(connection: sa.Connection, only: str | None = None) -> list[str]:
+    """All their names, or else that one, which the journal must know."""
+    names = sorted(connection.scalars(sa.select(versions.c.model).distinct()))
+    if only is not None and only not in names:
+        raise NotFoundError(
+            f"The journal has nothing from the model {quoted(only)}. "
+            f"Its models are {listed(names) or 'none so far'}."
+        )
+    return names if only is None else [only]
+
+
+def open_cases(connection: sa.Connection, model: str | None) -> int:
+    """Over all versions, since a promotion resolves no case."""
+    query = sa.select(versions.c.reviews_open)
+    return sum(connection.scalars(query if model is None else query.filter_by(model=model)))
 
 
 def version_at(connection: sa.Connection, key: int) -> Version:

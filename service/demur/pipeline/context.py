@@ -8,7 +8,7 @@ from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
-from demur.errors import RequestError, quoted
+from demur.errors import RequestError, listed, quoted
 from demur.pipeline.instances import as_instances, is_gap
 from demur.pipeline.names import folded, loose
 
@@ -66,6 +66,24 @@ def read_context(given: Any, row: int | None = None, what: str = "context") -> C
     if len(set(map(loose, context))) < len(context):
         raise wrong("has one key in two spellings")
     return context
+
+
+def read_where(given: Any) -> Context:
+    """The context that names some rows. No key may drop out, since it would then name more."""
+    where = read_context(given, what="`where`")
+    if len(where) < len(given) or not all(map(key_of, where.values())):
+        raise RequestError("`where` needs a value for each key.")
+    return where
+
+
+def where_from_pairs(pairs: Sequence[str]) -> Context:
+    """As a command or a URL gives it: KEY=VALUE, once for each key."""
+    given = {key.strip(): value for key, _, value in (it.partition("=") for it in pairs)}
+    if len(given) < len(pairs) or not all(given.values()):
+        raise RequestError(
+            f"`where` is {listed(pairs)}. Write KEY=VALUE, as in symbol=AMD, once for each key."
+        )
+    return read_where(given)
 
 
 def _value(sent: Any) -> Value | None:

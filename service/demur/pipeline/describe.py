@@ -34,6 +34,7 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
         "signals": list(ensemble.signals),
         "gate": manifest.gate,
         "gate_source": manifest.gate_source,
+        "change": manifest.change and manifest.change.model_dump(mode="json"),
         "coverage": task.coverage,
         "interval_method": task.interval_method,
         "temperature": task.temperature,

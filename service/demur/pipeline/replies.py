@@ -18,6 +18,7 @@ Decision: TypeAlias = Literal["trade", "reduce", "human-review", "abstain"]
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
 TRADE, REDUCE, REVIEW, ABSTAIN = range(4)
 ACTED_ON = DECISIONS[:REVIEW]
+STOPS = BREAKER, HALTED = "breaker", "halted"  # the reasons that a journal adds
 ByTarget: TypeAlias = float | list[float] | None
 
 _ROWS_AT_ONCE, _VALUES_IN_A_ROW = 512, 32

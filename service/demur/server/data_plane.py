@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import hmac
 import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -54,14 +53,8 @@ class CallerLeftError(Exception):
 
 
 class DataPlane:
-    def __init__(self, registry: Registry, unrouted: Requests, api_key: str | None) -> None:
-        self._registry, self._unrouted, self._key = registry, unrouted, api_key and api_key.encode()
-
-    def admits(self, authorization: bytes) -> bool:
-        if not self._key:
-            return True
-        scheme, _, token = authorization.partition(b" ")
-        return hmac.compare_digest(token.strip(), self._key) and scheme.lower() == b"bearer"
+    def __init__(self, registry: Registry, unrouted: Requests) -> None:
+        self._registry, self._unrouted = registry, unrouted
 
     async def predict(
         self,

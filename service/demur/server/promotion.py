@@ -13,7 +13,7 @@ from demur.server.shadow import require_same_inputs
 
 
 def promote(
-    version: Path, shadow: bool, timeout: float
+    version: Path, shadow: bool, timeout: float, who: str, why: str
 ) -> tuple[str, rollout.Rollout, list[notices.Notice]]:
     """The model's name, what was written, and what each worker says of it."""
     directory = repository.resolve(version).absolute()
@@ -22,7 +22,7 @@ def promote(
         raise BundleError(f"{version} must be in a folder models/NAME/VERSION.")
     repository.check_name(ensemble.name)
     before, number = _state(model), int(ensemble.version)
-    wanted = rollout.Rollout(number, bundle=ensemble.signature)
+    wanted = rollout.Rollout(number, bundle=ensemble.signature, who=who, why=why)
     if shadow:
         if before is None or before.version == number:
             raise BundleError(
@@ -30,11 +30,14 @@ def promote(
             )
         live = Ensemble(model / str(before.version), ON_CPU)
         require_same_inputs(live.input.schema, ensemble.input.schema)
-        wanted = rollout.Rollout(before.version, number, bundle=before.bundle)
+        wanted = rollout.Rollout(before.version, number, bundle=before.bundle, who=who, why=why)
     workers = _roll_out(model, wanted, timeout)
     if failure := next((it.failure for it in workers if it.failure), None):
         if before:
-            back = rollout.Rollout(before.version, before.shadow, bundle=before.bundle)
+            why = f"Back to this, since a worker can't use version {number}."
+            back = rollout.Rollout(
+                before.version, before.shadow, bundle=before.bundle, who=who, why=why
+            )
             _roll_out(model, back, timeout)
         kept = f", so version {before.version} goes on serving" if before else ""
         raise BundleError(f"A worker can't use version {number}{kept}. {failure}")

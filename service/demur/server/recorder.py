@@ -136,6 +136,9 @@ class VersionRecorder:
     async def stopped(self) -> bool:
         return await self.recorder.run(status.is_tripped, self.version)
 
+    async def note_rollout(self, wanted: rollout.Rollout) -> None:
+        await self.recorder.run(registration.note_rollout, self.version, wanted)
+
     async def _drain(self) -> None:
         try:
             while self._waiting:
@@ -163,7 +166,7 @@ class VersionRecorder:
     async def _commit(self, group: list[answers.Answer]) -> Sequence[Reply | DemurError]:
         try:
             stored = await self.recorder.write(answers.store, self.version, group)
-            self._metrics.decided(stored.decisions, stored.by_breaker)
+            self._metrics.decided(stored.decisions, stored.stops)
         except Exception as error:
             return [as_demur_error(error)] * len(group)
         return stored.results

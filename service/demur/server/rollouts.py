@@ -93,6 +93,8 @@ class Rollouts:
             candidate = await registry.open_ensemble(model / str(wanted.shadow))
             shadow = Shadow(live.ensemble, candidate, self._counters)
         live.set_shadow(shadow)
+        if live.journal:
+            await live.journal.note_rollout(wanted)
 
     def _report(self, model: Path, failure: str | None) -> None:
         if failure is None:

@@ -8,6 +8,7 @@ from demur.engine.engine import Opener, open_engine
 from demur.errors import JournalError, NotReadyError
 from demur.pipeline.describe import describe
 from demur.server import notices
+from demur.server.access import Access
 from demur.server.data_plane import DataPlane
 from demur.server.monitoring.counters import Counters
 from demur.server.monitoring.requests import Requests
@@ -40,7 +41,8 @@ class Service:
         self.registry = Registry(directories, settings, self.counters, self.recorder, opener)
         self.rollouts = Rollouts(settings.repository, self.registry, self.counters, shared)
         self.unrouted = Requests(self.counters, settings.access_log)
-        self.plane = DataPlane(self.registry, self.unrouted, settings.api_key)
+        self.plane = DataPlane(self.registry, self.unrouted)
+        self.access = Access(settings.api_key, settings.keys)
 
     async def start(self) -> None:
         """Raises if the models can't be served."""

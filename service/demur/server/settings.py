@@ -30,6 +30,7 @@ class Settings:
     workers: int | None = None  # None leaves it to the models and the cores
     engine: EngineOptions = field(default_factory=EngineOptions)
     api_key: str | None = field(default_factory=_api_key, repr=False)
+    keys: Path | None = None
     max_body_bytes: int = 32 * 2**20
     max_rows: int = 10_000
     max_queue_ms: int = 2000
@@ -42,6 +43,8 @@ class Settings:
     adaptive: bool = False
 
     def __post_init__(self) -> None:
+        if self.keys is None and "DEMUR_KEYS" in os.environ:
+            raise DemurError("DEMUR_KEYS is empty. Give it a file, or unset it.")
         if self.adaptive and not self.journal:
             raise DemurError(
                 "`adaptive` learns from outcomes, so it needs --journal or DEMUR_JOURNAL."

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from importlib import resources
 from typing import Any, NoReturn
 
@@ -12,8 +12,10 @@ from google.protobuf.message_factory import GetMessageClass
 
 from demur.arrays import Array
 from demur.edges.inference_protocol import calls, tensors
-from demur.errors import DemurError, LimitError, RequestError, UnauthorizedError, as_demur_error
+from demur.errors import DemurError, LimitError, RequestError, as_demur_error
+from demur.people import Role
 from demur.pipeline.pieces import pieces
+from demur.server.access import ANY_ROLE
 from demur.server.data_plane import Request
 from demur.server.registry import Served
 from demur.server.service import Service
@@ -23,10 +25,21 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 _CALLS_AT_ONCE = 4096
 _MOST_ENTRIES = 2**14
-_OPEN = ("ServerLive", "ServerReady")
+# Any one of its roles will do, and a method with none is open. One that isn't here stops the start.
+_ROLES: dict[str, Sequence[Role]] = {
+    "ServerLive": (),
+    "ServerReady": (),
+    "ServerMetadata": ANY_ROLE,
+    "ModelReady": ANY_ROLE,
+    "ModelMetadata": ANY_ROLE,
+    "ModelConfig": ANY_ROLE,
+    "RepositoryIndex": ANY_ROLE,
+    "ModelInfer": (Role.PREDICT,),
+}
 _CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
     401: grpc.StatusCode.UNAUTHENTICATED,
+    403: grpc.StatusCode.PERMISSION_DENIED,
     404: grpc.StatusCode.NOT_FOUND,
     409: grpc.StatusCode.ALREADY_EXISTS,
     413: grpc.StatusCode.RESOURCE_EXHAUSTED,
@@ -134,15 +147,16 @@ def _response(answer: calls.Answer) -> dict[str, Any]:
 
 def _handler(service: Service, methods: _Methods, method: Any) -> Any:
     takes, gives = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
+    roles = _ROLES[method.name]
 
     async def handle(request: Any, context: Context) -> Any:
         arrived = time.perf_counter()
-        keys = (it for key, it in context.invocation_metadata() or () if key == "authorization")
+        sent = context.invocation_metadata() or ()
         try:
-            if method.name not in _OPEN and not service.plane.admits(str(next(keys, "")).encode()):
-                raise UnauthorizedError(
-                    "Send the API key as the metadata authorization: Bearer KEY."
-                )
+            if roles:
+                service.access.caller(
+                    lambda name: [str(it).encode() for key, it in sent if key == name]
+                ).require(roles)
             return gives(**await getattr(methods, method.name)(request, context))
         except grpc.aio.AbortError:
             raise

@@ -7,6 +7,7 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 
@@ -14,6 +15,7 @@ from demur import errors
 from demur.edges.http import docs, v2
 from demur.edges.http.body import Bodies
 from demur.edges.http.encode import error_response, json_response
+from demur.edges.http.roles import ANY_KEY, OPEN, caller_of
 from demur.edges.http.router import Router, inference_route
 from demur.errors import DemurError, as_demur_error, quoted
 from demur.server.data_plane import CallerLeftError
@@ -23,7 +25,15 @@ from demur.server.service import Service
 
 Counts = Callable[[], Awaitable[Iterable[Block]]]
 
-_JOURNAL_ROUTES = ("/ui", "/reviews", "/outcomes", "/overview", "/reset")
+_JOURNAL_ROUTES: tuple[str, ...] = (
+    "/ui",
+    "/reviews",
+    "/verdicts",
+    "/agreement",
+    "/outcomes",
+    "/overview",
+)
+_JOURNAL_ROUTES += ("/reset", "/halt", "/resume", "/audit")
 _METRIC = 'demur_decisions_total{model="clinic",version="1",decision="trade"} 12.0'
 _AS_TEXT: Any = {
     "response_class": Response,
@@ -42,40 +52,64 @@ def create_app(service: Service, counts: Counts | None = None) -> Router:
     for kind in (DemurError, HTTPException, RequestValidationError, CallerLeftError, Exception):
         app.add_exception_handler(kind, functools.partial(_error_reply, service))
     bodies = Bodies(service.settings)
+    _add_entrances(app, service)
     _add_model_routes(app, service)
     _add_health_routes(app, service, counts)
     v2.add_routes(app, service)
     docs.add_routes(app, service)
     if service.recorder:
-        from demur.edges.http import journal_routes
+        from demur.edges.http import journal
 
-        journal_routes.add_routes(app, service, service.recorder, bodies)
+        journal.add_routes(app, service, service.recorder, bodies)
     return Router(app, service, bodies)
 
 
+def _add_entrances(app: FastAPI, service: Service) -> None:
+    """The redirects are relative, so that they also work under a proxy's prefix."""
+
+    @app.get("/", include_in_schema=False, **OPEN)
+    async def home() -> Response:
+        return RedirectResponse("ui" if service.recorder else "docs")
+
+    @app.get("/ui/", include_in_schema=False, **OPEN)
+    async def page() -> Response:
+        return RedirectResponse("../ui")
+
+    @app.get("/v1/me", tags=["people"], summary="Who the server takes you for", **ANY_KEY)
+    async def me(request: Request) -> Response:
+        return json_response(caller_of(request).described())
+
+
 def _add_model_routes(app: FastAPI, service: Service) -> None:
-    @app.get("/v1/models", tags=["models"], summary="List the models that are being served")
+    @app.get(
+        "/v1/models", tags=["models"], summary="List the models that are being served", **ANY_KEY
+    )
     async def list_models() -> Response:
         names = list(service.registry.current)
         return json_response({"models": [await service.describe(name) for name in names]})
 
-    @app.get("/v1/models/{name}", tags=["models"], summary="Describe a model")
+    @app.get("/v1/models/{name}", tags=["models"], summary="Describe a model", **ANY_KEY)
     async def describe_model(name: str) -> Response:
         return json_response(await service.describe(name))
 
-    @app.get("/v1/models/{name}/versions/{version}", tags=["models"], summary="Describe a version")
+    @app.get(
+        "/v1/models/{name}/versions/{version}",
+        tags=["models"],
+        summary="Describe a version",
+        **ANY_KEY,
+    )
     async def describe_version(name: str, version: str) -> Response:
         return json_response(await service.describe(name, version))
 
 
 def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) -> None:
-    @app.get("/v2/health/live", tags=["v2"], summary="The same as /health/live")
-    @app.get("/health/live", tags=["health"], summary="Whether the process answers")
+    @app.get("/v2/health/live", tags=["v2"], summary="The same as /health/live", **OPEN)
+    @app.get("/health/live", tags=["health"], summary="Whether the process answers", **OPEN)
     async def live() -> Response:
         return json_response({"live": True})
 
-    @app.get("/v2/health/ready", tags=["v2"], summary="The same as /health/ready")
-    @app.get("/health/ready", tags=["health"], summary="Whether every model can answer now")
+    @app.get("/v2/health/ready", tags=["v2"], summary="The same as /health/ready", **OPEN)
+    @app.get("/health/ready", tags=["health"], summary="Whether every model can answer now", **OPEN)
     async def ready() -> Response:
         try:
             await service.require_ready()
@@ -83,7 +117,7 @@ def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) ->
             return error_response(error)  # a probe, and no failed request
         return json_response({"live": True, "ready": True})
 
-    @app.get("/metrics", tags=["health"], summary="Prometheus metrics", **_AS_TEXT)
+    @app.get("/metrics", tags=["health"], summary="Prometheus metrics", **_AS_TEXT, **OPEN)
     async def metrics() -> Response:
         scrape = Scrape(await counts() if counts else service.counters.blocks())
         for name, served in list(service.registry.current.items()):

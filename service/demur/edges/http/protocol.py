@@ -93,7 +93,7 @@ class PredictProtocol(Connection):
             return False
         name, length, authorization = _read_head(head)
         service = self.service
-        if 0 < length <= self._max_body and service.plane.admits(authorization):
+        if 0 < length <= self._max_body and service.access.may_predict(authorization):
             self._served = service.registry.current.get(name)
             self._missing, self._arrived = length, time.perf_counter()
             self._unset_keepalive_if_required()

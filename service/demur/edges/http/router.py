@@ -1,27 +1,26 @@
-"""The front of the app: checks the API key, and runs inference without FastAPI's routing."""
+"""The front of the app: finds out who calls, and runs inference without FastAPI's routing."""
 
 import functools
 import re
 import time
 from typing import Any
 
+from fastapi import FastAPI
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
-from demur.edges.http import docs, predict, v2
-from demur.edges.http.body import Bodies, header
+from demur.edges.http import predict, roles, v2
+from demur.edges.http.body import Bodies
 from demur.edges.http.encode import error_response, headers_for
-from demur.errors import DemurError, UnauthorizedError
+from demur.errors import DemurError
+from demur.people import Role
 from demur.server.data_plane import CallerLeftError
 from demur.server.service import Service
 
 _INFERENCE = re.compile(r"/(v1|v2)/models/([^/]+)(?:/versions/([^/]+))?/(predict|infer)")
-_NO_KEY = "Send the API key in the header Authorization: Bearer KEY."
 _VERBS = {"v1": "predict", "v2": "infer"}
-_OPEN = {"/health/live", "/health/ready", "/v2/health/live", "/v2/health/ready", "/metrics"}
-# A browser must get the pages that ask for the key. Those that hold anything check it themselves.
-_OPEN |= {"/ui", docs.PAGE, docs.DOCUMENT}
-_OPEN |= {f"{docs.FILES}/{it}" for it in ("swagger-ui.css", "swagger-ui-bundle.js", "favicon.png")}
+
+INFERENCE_ROLES = (Role.PREDICT,)
 
 
 def inference_route(path: str) -> re.Match[str] | None:
@@ -30,20 +29,25 @@ def inference_route(path: str) -> re.Match[str] | None:
 
 
 class Router:
-    def __init__(self, app: ASGIApp, service: Service, bodies: Bodies) -> None:
+    def __init__(self, app: FastAPI, service: Service, bodies: Bodies) -> None:
         self._app, self._service, self._bodies = app, service, bodies
+        self._open = roles.open_paths(app)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, arrived = self._service, scope.setdefault("arrived", time.perf_counter())
         route = inference_route(scope["path"]) if scope.get("method") == "POST" else None
-        admitted = scope["path"] in _OPEN or service.plane.admits(header(scope, b"authorization"))
-        if admitted and not route:
-            await self._app(scope, receive, send)
-            return
-        if not admitted or not route:
-            answer: Any = UnauthorizedError(_NO_KEY)
+        try:
+            if scope["path"] not in self._open:
+                scope["caller"] = roles.identify(service.access, scope)
+            if route:
+                scope["caller"].require(INFERENCE_ROLES)
+        except DemurError as refusal:
+            answer: Any = refusal
             service.unrouted.failed(answer, arrived)
         else:
+            if not route:
+                await self._app(scope, receive, send)
+                return
             received = predict.received if route[1] == "v1" else v2.received
             request = functools.partial(received, self._bodies, scope, receive)
             try:

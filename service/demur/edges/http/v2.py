@@ -15,6 +15,7 @@ from demur.edges.http.body import Bodies, commas_in_a_row, header
 from demur.edges.http.encode import encode, json_response
 from demur.edges.http.outline import MARKS_A_VALUE, Outline
 from demur.edges.http.parse import parse, parse_as
+from demur.edges.http.roles import ANY_KEY
 from demur.edges.inference_protocol import calls, tensors
 from demur.errors import RequestError, UnreadableError, quoted
 from demur.pipeline.pieces import encoded, pieces
@@ -53,33 +54,52 @@ class InferRequest(msgspec.Struct):
 def add_routes(app: FastAPI, service: Service) -> None:
     registry = service.registry
 
-    @app.get("/v2", tags=["v2"], summary="Describe the server")
+    @app.get("/v2", tags=["v2"], summary="Describe the server", **ANY_KEY)
     async def server_metadata() -> Response:
         return json_response(calls.server_metadata())
 
-    @app.get("/v2/models/{name}", tags=["v2"], summary="A model's input and output tensors")
-    @app.get("/v2/models/{name}/versions/{version}", tags=["v2"], summary="Those of one version")
+    @app.get(
+        "/v2/models/{name}", tags=["v2"], summary="A model's input and output tensors", **ANY_KEY
+    )
+    @app.get(
+        "/v2/models/{name}/versions/{version}",
+        tags=["v2"],
+        summary="Those of one version",
+        **ANY_KEY,
+    )
     async def model_metadata(name: str, version: str | None = None) -> Response:
         return json_response(await calls.model_metadata(registry, name, version))
 
-    @app.get("/v2/models/{name}/config", tags=["v2"], summary="The same, as Triton words it")
-    @app.get("/v2/models/{name}/versions/{version}/config", tags=["v2"], summary="For one version")
+    @app.get(
+        "/v2/models/{name}/config", tags=["v2"], summary="The same, as Triton words it", **ANY_KEY
+    )
+    @app.get(
+        "/v2/models/{name}/versions/{version}/config",
+        tags=["v2"],
+        summary="For one version",
+        **ANY_KEY,
+    )
     async def model_config(name: str, version: str | None = None) -> Response:
         max_rows = service.settings.max_rows
         return json_response(await calls.model_config(registry, name, version, max_rows))
 
-    @app.get("/v2/models/{name}/ready", tags=["v2"], summary="Whether a model is ready")
-    @app.get("/v2/models/{name}/versions/{version}/ready", tags=["v2"], summary="Or one version")
+    @app.get("/v2/models/{name}/ready", tags=["v2"], summary="Whether a model is ready", **ANY_KEY)
+    @app.get(
+        "/v2/models/{name}/versions/{version}/ready",
+        tags=["v2"],
+        summary="Or one version",
+        **ANY_KEY,
+    )
     async def model_ready(name: str, version: str | None = None) -> Response:
         await service.require_ready(name, version)
         return json_response({"name": name, "ready": True})
 
-    @app.post("/v2/repository/index", tags=["v2"], summary="List the models")
+    @app.post("/v2/repository/index", tags=["v2"], summary="List the models", **ANY_KEY)
     async def repository_index() -> Response:
         return json_response(calls.repository_index(registry))
 
-    @app.post("/v2/repository/models/{name}/load", include_in_schema=False)
-    @app.post("/v2/repository/models/{name}/unload", include_in_schema=False)
+    @app.post("/v2/repository/models/{name}/load", include_in_schema=False, **ANY_KEY)
+    @app.post("/v2/repository/models/{name}/unload", include_in_schema=False, **ANY_KEY)
     async def load(name: str) -> Response:
         raise RequestError("Callers can't load or unload models. Use `demur promote`.")
 

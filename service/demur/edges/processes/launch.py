@@ -17,7 +17,7 @@ from demur.engine.choices import Provider
 from demur.engine.cores import available_cores
 from demur.engine.providers import gpus_present
 from demur.errors import DemurError, JournalError
-from demur.server import notices
+from demur.server import key_file, notices
 from demur.server.monitoring.logs import configure_logs
 from demur.server.settings import Settings
 
@@ -73,6 +73,8 @@ def _check(settings: Settings) -> None:
     """What would otherwise fail in each worker, with a traceback."""
     if settings.grpc_port is not None and not importlib.util.find_spec("grpc"):
         raise DemurError("--grpc-port needs Demur's extra `grpc`. Run `pip install grpcio`.")
+    if settings.keys:
+        key_file.read(settings.keys)
     if tls := settings.tls:
         try:
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tls.client_ca)

@@ -67,6 +67,12 @@ class Client:
         case: dict[str, Any] = self._call(f"{_path(model, None)}/reviews?{query}")
         return case
 
+    def verdicts(self, model: str | None = None, *, after: int = 0) -> dict[str, Any]:
+        """New `verdicts` and amendments. Pass the reply's `next` as `after` the next time."""
+        query = urlencode({"after": after} if model is None else {"after": after, "model": model})
+        page: dict[str, Any] = self._call(f"/v1/verdicts?{query}")
+        return page
+
     def metadata(self, model: str, *, version: int | str | None = None) -> dict[str, Any]:
         described: dict[str, Any] = self._call(_path(model, version))
         return described

@@ -12,6 +12,7 @@ from demur.edges.ray.members import MemberHost
 from demur.edges.ray.replica import Replica, ReplicaCounts
 from demur.engine.choices import EngineOptions, Provider
 from demur.errors import DemurError
+from demur.server import key_file
 from demur.server.settings import Settings
 
 
@@ -38,10 +39,14 @@ def application(args: dict[str, Any]) -> serve.Application:
         raise DemurError("Replicas share one journal, so DEMUR_JOURNAL must be postgresql://...")
     if given.member_hosts and given.provider is Provider.AUTO:
         raise DemurError("With member_hosts, name their provider: cpu, cuda, tensorrt or webgpu.")
+    keys = Path(file).absolute() if (file := os.environ.get("DEMUR_KEYS")) else None
+    if keys:
+        key_file.read(keys)
     settings = Settings(
         repository=given.models.absolute(),
         engine=EngineOptions(given.provider, threads=given.threads),
         max_rows=given.max_rows,
+        keys=keys,
         journal=journal,
         adaptive=given.adaptive,
     )

@@ -2,6 +2,7 @@
 
 import logging
 import time
+import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -12,10 +13,11 @@ import sqlalchemy as sa
 from demur.bundle.manifest import Bound, Grouping
 from demur.bundle.words import Words
 from demur.errors import quoted
-from demur.journal import answers, contexts
+from demur.journal import answers, contexts, versions
 from demur.journal.feedback.changes import Change, Judgement
 from demur.journal.feedback.matching import Match
 from demur.journal.states import State
+from demur.journal.storage import terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import bets
 from demur.journal.versions import Version
@@ -81,9 +83,9 @@ class Breaker:
             # those of trades, or never. Each that is out of step is taken to speak for the model.
             missing, least = max(state.missing, 0) if claim else None, float("inf")
             for grouping, bet in self._bets_on(claim):
-                terms = self._terms(claim, grouping)
-                least = min(least, bet.evidence(terms, self._now, missing))
-                bet.settle(terms)
+                own = self._terms(claim, grouping)
+                least = min(least, bet.evidence(own, self._now, missing))
+                bet.settle(own)
             if least >= watched / FALSE_ALARM_CHANCE:
                 why = why or self._broken(claim)
         insert = database.insert(bets).values(**self._own, state=msgspec.json.encode(self._bets))
@@ -103,8 +105,8 @@ class Breaker:
         if grouping is None:
             return f"{match.answer}-{match.position}", None
         if grouping.column and (key := key_in(match.context, grouping.column)):
-            term = contexts.term(self._version.model, grouping.column, key)
-            return f"#{term:x}", term
+            term = terms.term(self._version.model, grouping.column, key)
+            return _name(term), term
         if grouping.column and grouping.largest > 1:
             _warn_of_lack(self._version.model, grouping.column)
         return str(match.answer), None
@@ -119,17 +121,17 @@ class Breaker:
             if term is not None:
                 self._uncounted[term] = piece
             else:
-                said = map(answers.decode_prediction, match.rows)
+                said = (answers.decode_prediction(it) for it in match.rows if it != answers.REMOVED)
                 trades = sum(it.gate_decision == "trade" for it in said)
                 # Of those, a subgroup has an unknown part.
                 piece.expected = min(trades, grouping.largest) if self.state.number else trades
         return piece
 
     def _terms(self, claim: str, grouping: Grouping | None) -> Terms:
-        terms = Terms(self._bounds[claim].limit, thin=self._version.manifest.edge is not None)
+        own = Terms(self._bounds[claim].limit, thin=self._version.manifest.edge is not None)
         if not grouping:
-            return terms
-        return replace(terms, grouped=True, largest=grouping.largest, weight=grouping.weight)
+            return own
+        return replace(own, grouped=True, largest=grouping.largest, weight=grouping.weight)
 
     def _broken(self, claim: str) -> str:
         bound, manifest = self._bounds[claim], self._version.manifest
@@ -140,6 +142,27 @@ class Breaker:
             what = f"'{claim}' rows are {how} as another class"
         where = self._version.within(self.state.number)
         return f"Outcomes show that more than {bound.limit * 100:g}% of {what}{where}."
+
+
+def unname(database: Database, model: str, erased: set[int]) -> None:
+    """A group whose rows are all gone keeps its evidence, and loses the hash of its name."""
+    by_name = {_name(it): it for it in erased}
+    with database.transaction() as connection:
+        for key in versions.versions_of(connection, model):
+            versions.lock(connection, key)
+            for row in connection.execute(sa.select(bets).filter_by(version_key=key)).all():
+                own = _decode(row.state)
+                for bet in (it for claim in own.values() for it in claim):
+                    named = bet.pieces.keys() & by_name
+                    gone = {it for it in named if not contexts.is_used(connection, by_name[it])}
+                    pieces = bet.pieces.items()
+                    bet.pieces = {uuid.uuid4().hex if at in gone else at: it for at, it in pieces}
+                update = bets.update().filter_by(version_key=key, number=row.number)
+                connection.execute(update.values(state=msgspec.json.encode(own)))
+
+
+def _name(term: int) -> str:
+    return f"#{term:x}"
 
 
 @cache

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from demur.journal import states, versions
+from demur.journal import audit, states, versions
+from demur.journal.audit import Action, Event
 from demur.journal.states import State
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
+from demur.people import Person
 from demur.pipeline.context import Contexts
 from demur.pipeline.drift import Drift, findings
 from demur.pipeline.predictor import Signals
@@ -52,13 +54,15 @@ def facts(version: Version, own: dict[int, State]) -> dict[str, Any] | None:
     return {"rows": sum(it.rows for it in tests.values()), **findings(version.manifest, tests)}
 
 
-def reset_model(database: Database, model: str, version: str | None) -> bool:
+def reset_model(
+    database: Database, model: str, version: str | None, person: Person, why: str
+) -> bool:
     with database.transaction() as connection:
         known = versions.versions_of(connection, model, version)
-    return sum(reset(database, it) for it in known.values()) > 0
+    return sum(reset(database, it, person, why) for it in known.values()) > 0
 
 
-def reset(database: Database, version: Version) -> bool:
+def reset(database: Database, version: Version, person: Person, why: str) -> bool:
     """Starts the test afresh wherever it had shown drift, and says whether it had."""
     with database.transaction() as connection:
         versions.lock(connection, version.key)
@@ -68,4 +72,7 @@ def reset(database: Database, version: Version) -> bool:
         for state in drifted:
             state.watch.drift = Drift()
         states.save(connection, drifted)
+        if drifted:
+            event = Event(person, Action.RESET_DRIFT, version.model, version.facts(0, why))
+            audit.append(database, connection, [event])
     return bool(drifted)

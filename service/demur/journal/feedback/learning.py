@@ -6,11 +6,13 @@ import time
 import sqlalchemy as sa
 
 from demur.journal import states
+from demur.journal.audit import Action, Event
 from demur.journal.feedback.breaker import Breaker
 from demur.journal.feedback.changes import Change, Judgement
 from demur.journal.states import State
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
+from demur.people import BREAKER
 from demur.pipeline.maths.adaptive import adapted
 
 log = logging.getLogger("demur")
@@ -18,8 +20,8 @@ log = logging.getLogger("demur")
 
 def learn(
     database: Database, connection: sa.Connection, changes: list[Change], widening: float
-) -> bool:
-    """Whether they trip a breaker. They are all of one version, which is locked."""
+) -> list[Event]:
+    """The trips that they cause. They are all of one version, which is locked."""
     version = changes[0].match.version
     numbers = version.subgroups.of([it.match.context for it in changes], len(changes)).tolist()
     own, coverage = states.read(connection, version.key, numbers), version.task.coverage
@@ -42,14 +44,17 @@ def learn(
             if miss is not None:
                 widening = adapted(widening, miss, coverage, outcomes - match.outcomes_seen)
 
-    trips = False
+    trips = []
     for breaker in breakers.values():
         state, why = breaker.state, breaker.conclude(database)
         if why and (state.watch.inherited or not state.tripped_at):
             state.watch.why_tripped, state.watch.inherited = why, False
         if why and not state.tripped_at:
             log.error("The breaker of %s/%s tripped. %s", version.model, version.version, why)
-            state.tripped_at, trips = time.time(), True
+            state.tripped_at = time.time()
+            trips.append(
+                Event(BREAKER, Action.TRIP, version.model, version.facts(state.number, why))
+            )
     states.save(connection, own.values())
     if any(it.match.adaptive for it in changes):
         connection.execute(

@@ -9,12 +9,13 @@ from typing import Annotated, Any, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
-from demur.errors import DemurError, NotFoundError, RequestError, listed, quoted
+from demur.errors import DemurError, NotFoundError, RequestError, quoted
 from demur.journal import answers, contexts
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import in_parts
 from demur.journal.versions import Version
-from demur.pipeline.context import Context, is_iso_date, read_context
+from demur.people import MAX_NOTE_LENGTH
+from demur.pipeline.context import Context, is_iso_date, read_where
 from demur.pipeline.replies import Prediction
 from demur.pipeline.tasks.task import Truth
 
@@ -28,7 +29,7 @@ class Outcome(msgspec.Struct, forbid_unknown_fields=True):
     row: int | None = None  # may be left out where the answer had one row
     where: dict[str, Any] | None = None
     amend: bool = False
-    why: Annotated[str, msgspec.Meta(max_length=10_000)] = ""
+    why: Annotated[str, msgspec.Meta(max_length=MAX_NOTE_LENGTH)] = ""
 
 
 @dataclass
@@ -115,8 +116,8 @@ def _wanted(
 
 def _where(index: int, it: Outcome) -> Context:
     try:
-        where = {} if it.where is None else read_context(it.where, what="`where`")
-        if it.where is not None and (not where or len(where) < len(it.where)):
+        where = {} if it.where is None else read_where(it.where)
+        if it.where is not None and not where:
             raise RequestError("`where` needs at least one key, and a value for each.")
         if it.id is None and (not where or it.row is not None):
             raise RequestError("Name the row by its answer's `id` and its `row`, or by `where`.")
@@ -129,7 +130,7 @@ def _where(index: int, it: Outcome) -> Context:
 
 def _not_one(model: str, where: Context, rows: int, sent: Context) -> DemurError:
     context = f"the context {quoted(where, 200)}"
-    keys = f"Recent rows have the keys {listed([*sent])}." if sent else "No row has any context."
+    keys = contexts.keys_in_words(sent)
     if rows:
         return RequestError(
             f"{rows:,} rows have {context}. Add a key, or the answer's `id`. {keys}"
@@ -147,7 +148,7 @@ def _rows_of(
     kept = rows if version.manifest.context_columns else ()
     for index, row in wanted.items():
         try:
-            position = answers.position(answer, row, len(rows))
+            position = answers.position(answer, row, rows)
             truth = version.task.read_outcome(given[index].value)
         except DemurError as error:
             raise about(index, error) from None

@@ -18,6 +18,7 @@ from demur.journal.feedback import outcomes
 from demur.journal.feedback.matching import Outcome, Turn
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
+from demur.people import Person
 from demur.pipeline.context import Context, is_iso_date, key_of
 from demur.pipeline.names import loose
 
@@ -28,6 +29,7 @@ log = logging.getLogger("demur")
 
 
 class Options(NamedTuple):
+    person: Person
     where: Sequence[str] = ()  # the columns of context that name each row
     why: str | None = None  # makes the lines amendments
     decimal: str | None = None
@@ -51,7 +53,8 @@ def record_file(database: Database, model: str, path: Path, options: Options) ->
     for start in range(0, len(lines), _ROWS_AT_ONCE):
         part = lines[start : start + _ROWS_AT_ONCE]
         with _located([place for _, place, _ in part], counts["recorded"]):
-            counts.update(outcomes.record(database, model, [outcome for _, _, outcome in part]))
+            given = [outcome for _, _, outcome in part]
+            counts.update(outcomes.record(database, model, given, options.person))
     return counts
 
 

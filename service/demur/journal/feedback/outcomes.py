@@ -10,13 +10,15 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.errors import ConflictError, JournalError, quoted
-from demur.journal import versions
+from demur.journal import audit, versions
+from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place
 from demur.journal.feedback import learning, matching
 from demur.journal.feedback.changes import Change
 from demur.journal.feedback.matching import Match, Outcome, Turn
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database, in_parts
+from demur.people import Person
 from demur.pipeline.tasks.task import Truth, shown
 
 Seen: TypeAlias = dict[Place, Truth]
@@ -24,24 +26,28 @@ Seen: TypeAlias = dict[Place, Truth]
 _HOW_TO_AMEND = 'To correct it, add "amend": true and a "why", or for a file --amend and --why.'
 
 
-def record(database: Database, model: str, given: Sequence[Outcome]) -> dict[str, int]:
+def record(
+    database: Database, model: str, given: Sequence[Outcome], person: Person
+) -> dict[str, int]:
     """All or none. An error's `row` is the place of the outcome at fault."""
     with database.transaction() as connection:
         matches = matching.match(connection, versions.versions_of(connection, model), model, given)
-    every, tripped = [], False
+    every, trips = [], []
     matches.sort(key=lambda it: it.version.key)
     with database.transaction() as connection:
         for key, own in groupby(matches, lambda it: it.version.key):
             widening = versions.lock(connection, key).widening
             if changes := _changes(connection, list(own), {}):
                 _store(database, connection, changes)
-                tripped |= learning.learn(database, connection, changes, widening)
+                trips += learning.learn(database, connection, changes, widening)
                 every += changes
-    if tripped:
+        amendments = [_amendment(it, person) for it in every if it.amends]
+        audit.append(database, connection, amendments + trips)
+    if trips:
         # So that the stop is in any copy of the file, even one taken after a crash.
         with contextlib.suppress(JournalError):
             database.checkpoint()
-    amended = sum(it.amends for it in every)
+    amended = len(amendments)
     counts = {"recorded": len(every) - amended, "repeated": len(given) - len(every)}
     return counts | ({"amended": amended} if any(it.amend for it in given) else {})
 
@@ -76,6 +82,15 @@ def _changes(connection: sa.Connection, matches: list[Match], seen: Seen) -> lis
             seen[match.place] = change.after
             changes.append(change)
     return changes
+
+
+def _amendment(change: Change, person: Person) -> Event:
+    it = change.match
+    facts, remark = (
+        {"version": it.version.version, "row": it.position},
+        {"id": it.id} | change.record,
+    )
+    return Event(person, Action.AMEND_OUTCOME, it.version.model, facts, remark, it.place)
 
 
 def _store(database: Database, connection: sa.Connection, changes: list[Change]) -> None:

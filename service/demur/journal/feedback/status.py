@@ -1,30 +1,23 @@
 """How each version stands: its live figures, its recent decisions, its breaker and its drift."""
 
 import time
-from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from demur.bundle.promise_text import promise_text
 from demur.bundle.words import Words
-from demur.errors import DataError, NotFoundError, quoted
-from demur.journal import states, versions
+from demur.journal import audit, halts, states, versions
 from demur.journal.answers import TALLY_COLUMNS
 from demur.journal.feedback import drifts
 from demur.journal.states import State
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.storage.inserts import TALLY_SECONDS
+from demur.journal.times import timestamp
 from demur.journal.versions import Version
 
 _MOST_HOURS_BY_MINUTE = 3
-
-
-def timestamp(seconds: float | None) -> str | None:
-    if seconds is None:
-        return None
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
 def of_version(database: Database, version: Version) -> dict[str, Any]:
@@ -58,11 +51,13 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
         **_figures(whole),
         **_stop(stopped),
         "wholly_stopped": bool(whole.tripped_at),
+        "halts": halts.described(connection, version.model),
         "claimed_coverage": version.task.coverage,
         "promised_error": promise and promise.max_error,
         "promised_sensitivity": promise and promise.sensitivity,
         "promised_specificity": promise and promise.specificity,
         "promise": promise and promise_text(promise.model_dump(), Words(version.manifest.words)),
+        "change": version.manifest.change and version.manifest.change.model_dump(),
         "missing_for_max_miss": round(missing * any(it.of_class for it in version.manifest.bounds)),
         "positive": version.manifest.positive,
         "words": version.manifest.words,
@@ -75,44 +70,19 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
     }
 
 
-def overview(database: Database, served: list[Version], hours: int) -> list[dict[str, Any]]:
+def overview(database: Database, served: list[Version], hours: int) -> dict[str, Any]:
     seconds = TALLY_SECONDS[hours > _MOST_HOURS_BY_MINUTE]
     last = int(time.time() // seconds * seconds)
     starts = range(last - hours * 3600 + seconds, last + 1, seconds)
     with database.transaction() as connection:
-        return [
+        models = [
             _summary(connection, version)
             | _backlog(connection, version.model)
             | {"periods": _periods(connection, version.model, starts)}
+            | {"events": audit.recent(connection, version.model)}
             for version in served
         ]
-
-
-def reset(database: Database, version: Version, subgroup: str | None = None) -> dict[str, Any]:
-    """Ends the version's stops, or one subgroup's, and starts those tests afresh."""
-    if subgroup is not None and not version.subgroups.number(subgroup):
-        raise NotFoundError(f"Version {version.version} has no subgroup {quoted(subgroup)}.")
-    with database.transaction() as connection:
-        versions.lock(connection, version.key)
-        own = states.read(connection, version.key)
-        meant = own.values() if subgroup is None else [own[version.subgroups.number(subgroup)]]
-        for state in (stopped := [it for it in meant if it.tripped_at]):
-            states.end_stop(connection, state)
-        states.save(connection, stopped)
-    return {"model": version.model, "version": version.version, "was_tripped": bool(stopped)}
-
-
-def reset_model(
-    database: Database, model: str, version: str | None, subgroup: str | None = None
-) -> str | None:
-    """The version whose stop it ended, if there was one."""
-    with database.transaction() as connection:
-        known = versions.versions_of(connection, model, version)
-    stopped = [it for it in known.values() if is_tripped(database, it)]
-    if len(names := sorted({it.version for it in stopped})) > 1:
-        raise DataError(f"Versions {', '.join(names)} have tripped. Say which with --version.")
-    ended = [reset(database, it, subgroup)["was_tripped"] for it in stopped]
-    return names[0] if any(ended) else None
+        return {"models": models, "open": versions.open_cases(connection, None)}
 
 
 def _figures(state: State) -> dict[str, Any]:
@@ -136,10 +106,7 @@ def _stop(state: State) -> dict[str, Any]:
 
 
 def _backlog(connection: sa.Connection, model: str) -> dict[str, int]:
-    """Over all of the model's versions, since a promotion resolves no case."""
-    table = sql_tables.versions
-    counts = connection.scalars(sa.select(table.c.reviews_open).filter_by(model=model))
-    return {"reviews_open": sum(counts)}
+    return {"reviews_open": versions.open_cases(connection, model)}
 
 
 def _periods(connection: sa.Connection, model: str, starts: range) -> list[dict[str, Any]]:

@@ -1,10 +1,11 @@
-"""What a reviewer needs beyond the stored answer. It is worked out again from the bundle."""
+"""What a reviewer needs beyond the answer itself."""
 
 from typing import Any
 
 import numpy as np
 
 from demur.arrays import Floats
+from demur.journal.reviews.cases import Case
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.inputs.kind import Cells
 from demur.pipeline.signals.novelty import Novelty
@@ -13,7 +14,26 @@ _UNUSUAL_DEVIATIONS = 2.0
 _MOST_UNUSUAL = 8
 
 
-def details(ensemble: Ensemble, cells: Cells) -> dict[str, Any]:
+def stored(case: Case) -> dict[str, Any]:
+    version, manifest = case.version, case.version.manifest
+    (number,) = version.subgroups.of([case.context], 1)
+    cuts = (number and manifest.subgroups[number - 1].cuts) or manifest.cuts
+    return {
+        "inputs": version.input.shown(case.cells),
+        "classes": manifest.classes,
+        "targets": manifest.targets,
+        "positive": manifest.positive,
+        "cuts": cuts and cuts.model_dump(),
+        "by": manifest.by,
+        "subgroup": version.subgroups.names[number],
+        "words": manifest.words,
+        "members": case.prediction.members or None,
+        "unusual": None,
+        "warning": None,
+    }
+
+
+def worked_out(ensemble: Ensemble, cells: Cells) -> dict[str, Any]:
     rows = ensemble.input.from_cells([cells])
     (prediction,) = ensemble.predict(rows, detail=True)
     return {"members": prediction.members, "unusual": _unusual(ensemble, rows, cells)}

@@ -10,6 +10,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from demur.errors import JournalError, quoted
 from demur.journal.storage import postgres, sql_tables, sqlite
+from demur.journal.storage.append_only import guard_events
 
 T = TypeVar("T")
 
@@ -78,6 +79,14 @@ class Database:
             with self._connection() as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
+    def compact(self) -> None:
+        """Writes the files anew, since deleted rows linger in their free space. Writers wait."""
+        with self._connection() as connection:
+            if self.sqlite:
+                sqlite.compact(connection)
+            else:
+                postgres.compact(connection, sql_tables.metadata.sorted_tables)
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -115,6 +124,7 @@ class Database:
                 _upgrade(connection, found)
             elif create:
                 sql_tables.metadata.create_all(connection, checkfirst=False)
+                guard_events(connection)
                 _STAMP.create(connection)
                 connection.execute(_STAMP.insert().values(version_num=sql_tables.FORMAT))
                 log.info("Began a new journal at %s. It knows of no earlier stop.", self.name)
@@ -122,10 +132,10 @@ class Database:
                 raise JournalError("This database holds no journal.")
 
 
-def in_parts(values: Iterable[T]) -> Iterator[list[T]]:
+def in_parts(values: Iterable[T], size: int = _VALUES_AT_ONCE) -> Iterator[list[T]]:
     """Few enough for an IN, in either database."""
     every = list(values)
-    return (every[at : at + _VALUES_AT_ONCE] for at in range(0, len(every), _VALUES_AT_ONCE))
+    return (every[at : at + size] for at in range(0, len(every), size))
 
 
 def _format(connection: sa.Connection) -> str | None:

@@ -25,6 +25,8 @@ _FROM_ARRAYS = _ANSWERS.format(
 )
 _CONTEXTS = "INSERT INTO contexts (answer, position, name, value, term, traded_in)"
 _CONTEXT_ARRAYS = "unnest(%s::int8[], %s::int4[], %s::text[], %b::bytea[], %s::int8[], %s::int4[])"
+_CASE_TERMS = "INSERT INTO case_terms (answer, position, term, resolved)"
+_TERM_ARRAYS = "unnest(%b::int8[], %b::int4[], %b::int8[])"
 _SQLITE_ROWS = 1000  # within its limit on parameters
 
 
@@ -57,6 +59,17 @@ def add_contexts(
     else:
         arrays = tuple(map(list, zip(*rows, strict=True)))
         connection.exec_driver_sql(f"{_CONTEXTS} SELECT * FROM {_CONTEXT_ARRAYS}", arrays)
+
+
+def add_case_terms(
+    database: Database, connection: sa.Connection, rows: list[tuple[int, int, int]]
+) -> None:
+    """Each row is an answer's key, a position and a term."""
+    if database.sqlite:
+        connection.exec_driver_sql(f"{_CASE_TERMS} VALUES (?, ?, ?, false)", rows)
+    else:
+        arrays = tuple(map(list, zip(*rows, strict=True)))
+        connection.exec_driver_sql(f"{_CASE_TERMS} SELECT *, false FROM {_TERM_ARRAYS}", arrays)
 
 
 def add_tallies(

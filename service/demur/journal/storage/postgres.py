@@ -4,12 +4,12 @@ import contextlib
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
-from demur.errors import JournalError
+from demur.errors import JournalError, cause
 
 _CONNECT_SECONDS = 5
 # Before a firewall forgets an idle connection. A ping before each use would cost a round trip.
@@ -21,6 +21,12 @@ _BEGIN = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s'; "
     "SET LOCAL idle_in_transaction_session_timeout = '30s'"
 )
+# VACUUM keeps a deleted row for as long as any transaction may see it.
+_OLDER = (
+    "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
+    "AND greatest(age(backend_xmin), age(backend_xid)) >= age(%s::xid)"
+)
+_OLDER_SECONDS = 20
 
 
 def engine(address: sa.URL) -> sa.Engine:
@@ -42,6 +48,29 @@ def engine(address: sa.URL) -> sa.Engine:
         raise JournalError("PostgreSQL needs the extra: pip install 'demur[postgres]'.") from error
     sa.event.listen(made, "begin", lambda connection: connection.exec_driver_sql(_BEGIN))
     return made
+
+
+def compact(connection: sa.Connection, tables: Sequence[sa.Table]) -> None:
+    for table in tables:
+        # The planner's statistics quote rows. This drops them, and fails for any but the owner.
+        blobs = [it.name for it in table.c if isinstance(it.type, sa.LargeBinary)]
+        with connection.begin():
+            for name in blobs:
+                connection.exec_driver_sql(f"ALTER TABLE {table.name} ALTER {name} TYPE bytea")
+            now = connection.exec_driver_sql("SELECT pg_current_xact_id()::xid::text").scalar()
+    # VACUUM runs outside a transaction, and so past SQLAlchemy, which would begin one.
+    driver: Any = connection.connection.driver_connection
+    try:
+        deadline = time.monotonic() + _OLDER_SECONDS
+        while driver.execute(_OLDER, [now]).fetchone()[0]:
+            if time.monotonic() > deadline:
+                raise JournalError("An older transaction, such as a backup, still sees the rows.")
+            time.sleep(_LOOK_SECONDS)
+        for table in tables:
+            driver.execute(f"VACUUM (FULL, ANALYZE) {table.name}")
+        driver.execute("VACUUM FULL pg_statistic")
+    except connection.dialect.loaded_dbapi.Error as error:
+        raise JournalError(f"The journal can't be compacted: {cause(error)}.") from error
 
 
 class Watchdog:

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 # The newest revision in migrations/versions.
-FORMAT = "2"
+FORMAT = "3"
 
 metadata = sa.MetaData()
 # SQLite numbers rows by itself only in a column declared INTEGER.
@@ -75,6 +75,7 @@ answers = sa.Table(
     sa.Column("id", sa.LargeBinary, nullable=False),
     sa.Column("version_key", _Key, nullable=False),
     sa.Column("time", sa.Double, nullable=False),
+    # A row that was erased or pruned keeps its place: empty here, and null in the reply.
     sa.Column("inputs", sa.LargeBinary, nullable=False),
     sa.Column("reply", sa.LargeBinary, nullable=False),
     # The version's state when it answered, for replays and for the lag of outcomes.
@@ -105,10 +106,23 @@ reviews = sa.Table(
     sa.Column("resolved_at", sa.Double),
     sa.Column("verdict", sa.LargeBinary),
 )
-_open = reviews.c.resolved_at.is_(None)
-for _name, _first in (("reviews_open", ()), ("reviews_open_by_model", (reviews.c.model,))):
-    _columns = (*_first, reviews.c.answer, reviews.c.position)
-    sa.Index(_name, *_columns, sqlite_where=_open, postgresql_where=_open)
+for _name, _which in (
+    ("reviews_open_by_model", reviews.c.resolved_at.is_(None)),
+    ("reviews_resolved", reviews.c.resolved_at.is_not(None)),
+):
+    _columns = reviews.c["model", "answer", "position"]
+    sa.Index(_name, *_columns, sqlite_where=_which, postgresql_where=_which)
+
+# What each case can be found by. Cases have their own index, since most rows are none.
+case_terms = sa.Table(
+    "case_terms",
+    metadata,
+    *_answer_and_row(),
+    sa.Column("term", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("resolved", sa.Boolean, nullable=False),
+    sa.Index("case_terms_found", "term", "resolved", "answer", "position"),
+    sqlite_with_rowid=False,
+)
 
 outcomes = sa.Table(
     "outcomes",
@@ -141,4 +155,38 @@ tallies = sa.Table(
     _count("abstain"),
     _count("measured"),
     sa.Column("disagreement", sa.Double, nullable=False, server_default="0"),
+)
+
+# The audit trail. Triggers refuse any change to it.
+events = sa.Table(
+    "events",
+    metadata,
+    sa.Column("key", _Key, primary_key=True),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("who", sa.Text, nullable=False),
+    sa.Column("via", sa.Text, nullable=False),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("facts", sa.LargeBinary, nullable=False),
+    sa.Column("model", sa.Text),
+    sa.Column("once", sa.Text),
+    sa.UniqueConstraint("once", name="events_once"),
+    sa.Index("events_by_action", "action", "key"),
+)
+
+remarks = sa.Table(
+    "remarks",
+    metadata,
+    sa.Column("event", _Key, primary_key=True, autoincrement=False),
+    sa.Column("answer", _Key, index=True),
+    sa.Column("position", sa.Integer),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+# Those in force. `terms` is JSON, with a term for each key, and is empty for a whole model.
+halts = sa.Table(
+    "halts",
+    metadata,
+    sa.Column("model", sa.Text, primary_key=True),
+    sa.Column("terms", sa.Text, primary_key=True),
+    sa.Column("event", _Key, nullable=False),
 )

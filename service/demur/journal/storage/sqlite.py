@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sqlite3
+import time
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,6 +16,7 @@ Identity: TypeAlias = tuple[int, int]
 
 _OLDEST = (3, 35)  # for RETURNING
 _LOCK_SECONDS = 5
+_CHECKPOINT_TRIES, _CHECKPOINT_PAUSE_SECONDS = 4, 0.5
 
 
 def engine(address: sa.URL) -> sa.Engine:
@@ -34,6 +36,15 @@ def engine(address: sa.URL) -> sa.Engine:
             connection.execute(f"PRAGMA {setting}")
 
     return made
+
+
+def compact(connection: sa.Connection) -> None:
+    connection.exec_driver_sql("VACUUM")
+    for _ in range(_CHECKPOINT_TRIES):
+        if not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+            return
+        time.sleep(_CHECKPOINT_PAUSE_SECONDS)
+    raise JournalError("Another program is reading the journal, so its log can't be emptied.")
 
 
 class Files:

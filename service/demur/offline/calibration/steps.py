@@ -53,7 +53,7 @@ def run(
         log.warning("%s", warning)
     if states is not None:
         states["before"] = summary(old, rows.ungrouped(), tolerance)
-    written = _write_next(old, _fitted(draft, rows, request))
+    written = write_next(old, _fitted(draft, rows, request))
     if states is not None:
         states["after"] = summary(Ensemble(written, ON_CPU), rows.ungrouped(), tolerance)
     return written
@@ -129,7 +129,7 @@ def _with_shares(calibration: Calibration, judged: Assessment, parts: list[Sampl
     return calibration.model_copy(update={"decisions": judged.shares, "subgroups": subgroups})
 
 
-def _write_next(ensemble: Ensemble, bundle: store.Bundle) -> Path:
+def write_next(ensemble: Ensemble, bundle: store.Bundle) -> Path:
     model = ensemble.directory.absolute().parent
     if model.name != repository.identity(ensemble.directory)[0]:
         raise CalibrationError(f"{ensemble.directory} must be in a folder models/NAME/VERSION.")

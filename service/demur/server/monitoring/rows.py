@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from demur.pipeline.bad_rows import INVALID_ROW
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.gate import NO_GATE, NO_PROMISE
 from demur.pipeline.predictor import Answers
-from demur.pipeline.replies import ABSTAIN, DECISIONS, TRADE
+from demur.pipeline.replies import ABSTAIN, DECISIONS, STOPS, TRADE
 from demur.pipeline.signals import names_for
 from demur.server.monitoring.counters import SECONDS, Counters, Series, one_by_one
 
@@ -37,7 +37,7 @@ class RowMetrics:
             return one_by_one(counters.block(series))
 
         own = (*names_for(ensemble.manifest), *ensemble.task.reasons)
-        codes = (*own, "invalid-output", NO_GATE, NO_PROMISE, INVALID_ROW, "breaker")
+        codes = (*own, "invalid-output", NO_GATE, NO_PROMISE, INVALID_ROW, *STOPS)
         self._codes = {code: place for place, code in enumerate(codes)}
         members, parts = range(ensemble.engine.members), ("aleatoric", "epistemic")
         self._decisions = block("demur_decisions", "Rows by decision.", "decision", DECISIONS)
@@ -93,10 +93,11 @@ class RowMetrics:
         self._decisions[ABSTAIN] += self._counts_decisions * count
         self._reasons[self._codes[INVALID_ROW]] += count
 
-    def decided(self, counts: Sequence[int], by_breaker: int) -> None:
+    def decided(self, counts: Sequence[int], stops: Mapping[str, int]) -> None:
         for decision, count in enumerate(counts):
             self._decisions[decision] += count
-        self._reasons[self._codes["breaker"]] += by_breaker
+        for code, count in stops.items():
+            self._reasons[self._codes[code]] += count
 
 
 def _signal_series(ensemble: Ensemble, labels: Labels) -> list[Series]:

@@ -32,6 +32,7 @@ _HELP = {
     "live_sensitivity": "Of about the last 1,000 positive rows, those not acted on as negative.",
     "live_specificity": "Of about the last 1,000 negative rows, those not acted on as positive.",
     "breaker_tripped": "1 while the breaker holds back trades, in any subgroup.",
+    "halts": "The halts that people have put on the model, or on some of its rows.",
     "subgroup_live_coverage": "The same for one subgroup.",
     "subgroup_live_error": "The same for one subgroup.",
     "subgroup_breaker_tripped": "1 while the breaker holds back this subgroup's trades.",
@@ -82,6 +83,7 @@ class Scrape:
         live = (f"live_{it}" for it in ("coverage", "error", "sensitivity", "specificity"))
         for name in (*live, "breaker_tripped", "reviews_open"):
             self.gauge(name, status[name], _labels(ensemble))
+        self.gauge("halts", len(status["halts"]), _labels(ensemble))
         # Names come from the bundle, and never from a caller.
         largest = sorted(ensemble.manifest.subgroups, key=lambda it: -it.rows)[:_NAMED_SUBGROUPS]
         named = {it.name: _labels(ensemble) | {"subgroup": it.name} for it in largest}

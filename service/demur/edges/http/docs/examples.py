@@ -16,11 +16,11 @@ from demur.errors import DemurError
 from demur.pipeline.describe import example_request, example_row
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.replies import REVIEW, Reply
+from demur.server.access import Caller
 from demur.server.service import Service
 
 _MOST_VALUES = 4096  # in a row that is shown
 _MOST_TRIED, _SEARCH_SECONDS = 2000, 0.5
-_TIME = "2030-01-01T09:00:00.000Z"
 
 
 @dataclass
@@ -47,7 +47,7 @@ class _Tried:
 _TRIED: WeakKeyDictionary[Ensemble, _Tried] = WeakKeyDictionary()
 
 
-async def of(service: Service) -> Examples:
+async def of(service: Service, caller: Caller) -> Examples:
     served = {name: it.ensemble for name, it in service.registry.current.items()}
     found, tried = Examples(list(served)), {}
     for name, ensemble in served.items():
@@ -60,9 +60,14 @@ async def of(service: Service) -> Examples:
     if tried:
         name = min(tried, key=lambda it: tried[it].held is None)
         _add_inference(found, served[name], tried[name])
-        _add_journal(found, served[name], tried[name])
+        found.replies["get /v1/me"] = caller.described()
         with contextlib.suppress(DemurError):
             await _add_descriptions(found, service, name)
+            if service.recorder:
+                from demur.edges.http.docs import journal_examples  # SQLAlchemy is slow to import
+
+                (held,) = tried[name].held_reply.predictions
+                await journal_examples.add(found, service.registry.current[name], held, caller)
     return found
 
 
@@ -122,26 +127,6 @@ def _add_inference(found: Examples, ensemble: Ensemble, tried: _Tried) -> None:
         found.replies[f"post /v2/{path}/infer"] = head | {"outputs": given}
 
 
-def _add_journal(found: Examples, ensemble: Ensemble, tried: _Tried) -> None:
-    """Of the example's own case, since real ones hold users' rows."""
-    (prediction,), path = tried.held_reply.predictions, "/v1/models/{name}"
-    answer, own = getattr(prediction, ensemble.task.answer), {"id": found.id, "row": 0}
-    version = {"model": found.model, "version": found.version}
-    case = own | version | {"time": _TIME, "context": {}, "prediction": prediction}
-    verdict = {"verdict": "accept", "note": "An example from /docs.", "reviewer": ""}
-    resolved = case | verdict | {"status": "resolved", "value": answer, "resolved_at": _TIME}
-    found.requests[f"{path}/reviews"] = own | verdict
-    found.requests[f"{path}/outcomes"] = {"outcomes": [own | {"value": answer}]}
-    found.replies |= {
-        "get /v1/reviews": {"reviews": [case], "open": 1, "next": None},
-        f"get {path}/reviews": {"reviews": [case], "open": 1, "next": None},
-        f"post {path}/reviews": resolved,
-        f"post {path}/outcomes": {"recorded": 1, "repeated": 0},
-        f"post {path}/breaker/reset": version | {"was_tripped": False},
-        f"post {path}/drift/reset": version | {"had_drifted": False},
-    }
-
-
 async def _add_descriptions(found: Examples, service: Service, name: str) -> None:
     registry, described = service.registry, await service.describe(name)
     config = await calls.model_config(registry, name, None, service.settings.max_rows)
@@ -155,8 +140,3 @@ async def _add_descriptions(found: Examples, service: Service, name: str) -> Non
         replies[f"get {root}/health/ready"] = {"live": True, "ready": True}
     replies["get /v1/models"], replies["get /v2"] = {"models": [described]}, calls.server_metadata()
     replies["post /v2/repository/index"] = calls.repository_index(registry)
-    if service.recorder and (journal := (await registry.find(name, None)).journal):
-        from demur.journal.feedback import status  # SQLAlchemy is slow to import
-
-        (model,) = await service.recorder.run(status.overview, [journal.version], 1)
-        replies["get /v1/overview"] = {"models": [model | {"periods": model["periods"][-1:]}]}

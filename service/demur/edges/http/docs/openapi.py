@@ -11,13 +11,17 @@ from fastapi.openapi.utils import get_openapi
 
 from demur.edges.http.docs.examples import Examples
 from demur.edges.http.predict import Body
+from demur.edges.http.roles import declared, roles_of
+from demur.edges.http.router import INFERENCE_ROLES
 from demur.edges.http.v2 import InferRequest
+from demur.people import Role
 from demur.pipeline.replies import Fault, Reply
 from demur.server.service import Service
 
 _ERRORS = {
     400: "The body isn't JSON.",
     401: "The API key is missing or wrong.",
+    403: "The key lacks the role.",
     404: "No such model or version.",
     409: "The id was used for other rows.",
     413: "Past a limit on bytes or rows.",
@@ -53,7 +57,10 @@ def document(app: FastAPI, service: Service, examples: Examples) -> dict[str, An
     for path, operations in spec["paths"].items():
         for method, operation in operations.items():
             _illustrate(operation, method, path, examples)
-    if settings.api_key:
+            if 0 < len(roles := roles_of(operation)) < len(Role):
+                needed = f"A named key needs the role {' or '.join(roles)}."
+                operation["description"] = f"{operation.get('description', '')} {needed}".strip()
+    if not service.access.is_open:
         spec["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         spec["security"] = [{"key": []}]
         spec["info"]["description"] += " To see the models, give the API key to Authorize."
@@ -111,15 +118,14 @@ def _paths(examples: Examples) -> dict[str, Any]:
     ):
         paths[f"/v1/{path}/predict"] = _predict(f"Predict{end}", *parameters)
         infer = paths[f"/v2/{path}/infer"] = _predict(f"Infer{end}", *parameters)
-        infer["post"] |= {"tags": ["v2"], **json_body(InferRequest)["openapi_extra"]}
+        infer["post"] |= {"tags": ["v2"], "requestBody": json_body(InferRequest)}
         infer["post"]["responses"]["200"] = {"description": "A tensor for each field of /v1."}
     return paths
 
 
-def json_body(kind: type) -> dict[str, Any]:
-    """A route's options, to describe a body that msgspec reads."""
-    content = {_JSON: {"schema": _schema(kind)}}
-    return {"openapi_extra": {"requestBody": {"required": True, "content": content}}}
+def json_body(kind: type, required: bool = True) -> dict[str, Any]:
+    """A `requestBody`, for one that msgspec reads."""
+    return {"required": required, "content": {_JSON: {"schema": _schema(kind)}}}
 
 
 def _schema(kind: type) -> Any:
@@ -143,6 +149,7 @@ def _predict(summary: str, *parameters: str) -> dict[str, Any]:
     operation = {
         "tags": ["predict"],
         "summary": summary,
+        **declared(INFERENCE_ROLES),
         "parameters": [
             {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
             for name in parameters

@@ -1,0 +1,59 @@
+"""`demur halt` and `demur resume`."""
+
+import logging
+from typing import Any
+
+from demur.cli.options import JournalUrl, ModelName, Where, Who, Why, model_name, open_journal
+from demur.cli.terminal import printable
+from demur.errors import NotFoundError
+from demur.people import at_terminal
+
+log = logging.getLogger("demur")
+
+
+def halt(
+    model: ModelName, why: Why, journal: JournalUrl, where: Where = None, who: Who = None
+) -> None:
+    """Make a model, or some of its rows, abstain on every server that shares the journal."""
+    from demur.journal import halts
+    from demur.pipeline.context import where_from_pairs
+
+    name, rows = model_name(model), where_from_pairs(where or ())
+    with open_journal(journal) as database:
+        halts.halt(database, name, rows, at_terminal(who), why)
+        report = halts.report(database, name, rows)
+    _show(name, report["halts"])
+    if report["warning"]:
+        log.warning("%s", report["warning"])
+
+
+def resume(
+    model: ModelName, why: Why, journal: JournalUrl, where: Where = None, who: Who = None
+) -> None:
+    """End the halt that has just this --where."""
+    from demur.journal import halts
+    from demur.pipeline.context import where_from_pairs
+
+    name, rows = model_name(model), where_from_pairs(where or ())
+    with open_journal(journal) as database:
+        ended = halts.resume(database, name, rows, at_terminal(who), why)
+        left = halts.report(database, name, {})["halts"]
+    if left and not ended:
+        others = " ".join(printable(in_words(it)) for it in left)
+        raise NotFoundError(f"No halt has just this --where, so none ended. In force: {others}")
+    print(
+        f"The halt has ended.{' Others hold:' * bool(left)}" if ended else f"{name} wasn't halted."
+    )
+    _show(name, left)
+
+
+def in_words(it: dict[str, Any]) -> str:
+    where = it["where"] or dict.fromkeys(it["keys"], "(erased)")
+    rows = " and ".join(f"{key}={value}" for key, value in where.items())
+    which = f"rows with {rows}" if rows else "all rows"
+    return f"{which}, since {it['time']}, by {it['who']}: {it['why'] or '(erased)'}"
+
+
+def _show(model: str, halts: list[dict[str, Any]]) -> None:
+    for it in halts:
+        print(printable(f"{model} is halted for {in_words(it)}"))

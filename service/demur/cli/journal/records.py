@@ -1,0 +1,136 @@
+"""The commands of `demur journal` that add to it, or read it back."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from demur.cli.options import (
+    AsJson,
+    Decimal,
+    JournalUrl,
+    ModelName,
+    Who,
+    Why,
+    model_name,
+    open_journal,
+)
+from demur.cli.terminal import printable
+from demur.errors import DataError, quoted
+from demur.people import at_terminal, checked_why
+
+OneVersion = Annotated[str | None, Option(metavar="N", help="Only this version.")]
+
+
+def outcomes(
+    model: ModelName,
+    data: Annotated[Path, Argument(help="CSV or Parquet with value, and id and row or context.")],
+    journal: JournalUrl,
+    where: Annotated[
+        str | None, Option(metavar="a,b", help="The columns of context that name each row.")
+    ] = None,
+    amend: Annotated[bool, Option("--amend", help="Correct outcomes that differ.")] = False,
+    why: Annotated[str | None, Option(metavar="TEXT", help="The reason for --amend.")] = None,
+    who: Who = None,
+    decimal: Decimal = None,
+) -> None:
+    """Record what rows turned out to be."""
+    from demur.files.options import names
+    from demur.journal.feedback.outcome_file import Options, record_file
+
+    if amend != bool(why and why.strip()):
+        raise DataError("--amend and --why go together: say why the outcomes are corrected.")
+    options = Options(
+        at_terminal(who), names(where), checked_why(why) if why and amend else None, decimal
+    )
+    with open_journal(journal) as database:
+        counts = record_file(database, model_name(model), data, options)
+    print(
+        f"Recorded {counts['recorded']:,} outcomes. {counts['repeated']:,} were already there, "
+        f"and {counts['empty']:,} lines had no value." + f" Amended {counts['amended']:,}." * amend
+    )
+
+
+def export(
+    out: Annotated[Path, Option(help="A new file, ending in .csv or .parquet.")],
+    journal: JournalUrl,
+    model: Annotated[
+        str | None, Argument(help="The model's name. With --audit, leave it out for all.")
+    ] = None,
+    labelled: Annotated[
+        bool,
+        Option("--labelled", help="Only features, outcomes, context and times."),
+    ] = False,
+    version: OneVersion = None,
+    audit: Annotated[bool, Option("--audit", help="Write the audit trail instead.")] = False,
+) -> None:
+    """Write a model's answers, outcomes and verdicts to a file, oldest first."""
+    from demur.journal import export as exporter
+
+    name = None if model is None else model_name(model)
+    if audit and (labelled or version):
+        raise DataError("--audit writes events, so leave out --labelled and --version.")
+    with open_journal(journal) as database:
+        if audit:
+            count = exporter.export_audit(database, name, out)
+        elif name is None:
+            raise DataError("Name a model, or give --audit.")
+        else:
+            count = exporter.export(database, name, version, labelled, out)
+    print(f"Wrote {count:,} {'event' if audit else 'row'}(s) to {out}.")
+
+
+def replay(
+    model: Annotated[
+        Path, Argument(help="models/NAME, or models/NAME/VERSION to try another version.")
+    ],
+    id: Annotated[str, Argument(help="The answer's id.")],
+    journal: JournalUrl,
+    as_json: AsJson = False,
+) -> None:
+    """Run a past request again, and show any difference. Exits with 1 if there is one."""
+    from demur.journal import replay as replayer
+
+    with open_journal(journal) as database:
+        result = replayer.replay(database, model, id)
+    differences = result["differences"]
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        print("Version {version} answered {rows:,} row(s) at {time}.".format_map(result))
+        bundle = "the same bundle" if result["same_bundle"] else "another bundle"
+        print(f"Replayed with {result['replayed_with']}, {bundle}.")
+        for it in differences:
+            print(printable("row {row}, {field}: {stored!r} then, {replayed!r} now".format_map(it)))
+        print(f"{len(differences):,} difference(s)." if differences else "No difference.")
+    raise Exit(bool(differences))
+
+
+def reset(
+    model: ModelName,
+    journal: JournalUrl,
+    version: OneVersion = None,
+    subgroup: Annotated[str | None, Option(metavar="NAME", help="Only this one's stop.")] = None,
+    drift: Annotated[
+        bool, Option("--drift", help="Clear a warning of drift, and no stop.")
+    ] = False,
+    why: Why = "",
+    who: Who = None,
+) -> None:
+    """Reset a model's tripped breaker, on every worker and replica."""
+    from demur.journal.feedback import drifts, resets
+
+    if drift and subgroup is not None:
+        raise DataError("--drift clears the warnings of all subgroups. Leave out --subgroup.")
+    by = at_terminal(who), checked_why(why, needed=False)
+    where = "" if subgroup is None else f" in {quoted(subgroup)}"
+    with open_journal(journal) as database:
+        if drift:
+            shown = drifts.reset_model(database, model_name(model), version, *by)
+            afresh = "The test for drift starts afresh, where it had shown any."
+            print(afresh if shown else "No drift had been shown.")
+        elif stopped := resets.reset_model(database, model_name(model), version, subgroup, *by):
+            print(f"Version {stopped} may trade again{where}.")
+        else:
+            print(f"The breaker hasn't tripped{where}.")

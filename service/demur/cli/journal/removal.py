@@ -1,0 +1,87 @@
+"""The commands of `demur journal` that take rows out of it."""
+
+import logging
+import re
+import time
+from typing import Annotated
+
+from typer import Option
+
+from demur.cli.options import JournalUrl, Who, Why, model_name, open_journal
+from demur.errors import DataError, JournalError, listed, quoted
+from demur.people import at_terminal, checked_why
+
+DryRun = Annotated[bool, Option("--dry-run", help="Only count.")]
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_LINGERING = "Traces of them may linger in the files until you run `demur journal compact`."
+
+log = logging.getLogger("demur")
+
+
+def prune(
+    older_than: Annotated[str, Option(metavar="AGE", help="Such as 90d, 12h or 30m.")],
+    journal: JournalUrl,
+    dry_run: DryRun = False,
+    why: Why = "",
+    who: Who = None,
+) -> None:
+    """Delete old rows with their outcomes and verdicts. Open cases stay."""
+    from demur.journal.removal import prune as pruner
+
+    if not (age := re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", older_than)):
+        raise DataError(
+            f"--older-than is {quoted(older_than)}. Give a whole number and s, m (minutes), h, d "
+            "or w, as in 90d."
+        )
+    before = max(time.time() - int(age[1]) * _SECONDS[age[2]], 0)
+    by = at_terminal(who), checked_why(why, needed=False)
+    with open_journal(journal) as database:
+        it = pruner.prune(database, before, *by, dry_run)
+    done = "Would delete" if dry_run else "Deleted"
+    print(f"{done} {it.answers:,} answers. {it.kept:,} as old stay, because they have open cases.")
+    if it.rows:
+        print(f"{done} the {it.rows:,} other rows of those.")
+
+
+def erase(
+    where: Annotated[
+        list[str], Option(metavar="KEY=VALUE", help="The rows' context. Repeat it to narrow.")
+    ],
+    journal: JournalUrl,
+    model: Annotated[str | None, Option(metavar="NAME", help="Only this model's rows.")] = None,
+    why: Why = "",
+    who: Who = None,
+    dry_run: DryRun = False,
+    no_compact: Annotated[
+        bool, Option("--no-compact", help="Leave `demur journal compact` for a quiet hour.")
+    ] = False,
+) -> None:
+    """Erase the rows with some context, such as one patient's, from the database's files."""
+    from demur.journal.removal import erase as eraser
+    from demur.pipeline.context import where_from_pairs
+
+    rows, by = where_from_pairs(where), (at_terminal(who), checked_why(why, needed=False))
+    with open_journal(journal) as database:
+        it = eraser.erase(database, model and model_name(model), rows, *by, dry_run)
+        for name, count in it.rows.items():
+            print(f"{'Would erase' if dry_run else 'Erased'} {count:,} row(s) of {name}.")
+        if not it.rows:
+            print("0 rows have this context. If you expected some, check its spelling.")
+        if it.telling_ids:
+            ids = listed(it.telling_ids)
+            log.warning("Ids stay while their other rows do, and these hold the value: %s.", ids)
+        if no_compact:
+            log.warning("%s", _LINGERING)
+        elif not dry_run:
+            try:
+                database.compact()
+            except JournalError as error:
+                raise JournalError(f"{error} The rows are deleted. {_LINGERING}") from error
+
+
+def compact(journal: JournalUrl) -> None:
+    """Write the database's files anew, without any trace of deleted rows. Servers must wait."""
+    with open_journal(journal) as database:
+        database.compact()
+    print("The journal's files are written anew.")

@@ -1,0 +1,56 @@
+"""`demur keys`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from demur.cli.terminal import printable
+from demur.people import Role
+
+app = Typer(help="Give out and revoke named keys.", no_args_is_help=True, rich_markup_mode=None)
+
+File = Annotated[
+    Path, Option("--keys", envvar="DEMUR_KEYS", metavar="FILE", help="As given to demur serve.")
+]
+Holder = Annotated[str, Argument(help="The person or system that holds the key.")]
+
+log = logging.getLogger("demur")
+
+
+@app.command()
+def add(
+    name: Holder,
+    role: Annotated[list[Role], Option(help="What the key may do. Repeat it for several.")],
+    keys: File,
+    user_header: Annotated[
+        str | None,
+        Option(metavar="HEADER", help="For a sign-on proxy: the header that names its user."),
+    ] = None,
+) -> None:
+    """Print a new key, and store only its hash."""
+    from demur.server import key_file
+
+    print(key_file.add(keys, name, role, user_header))
+    log.info("Only the key's hash is stored, so it can't be shown again.")
+
+
+@app.command()
+def revoke(name: Holder, keys: File) -> None:
+    """End a key. Running servers refuse it from their next request on."""
+    from demur.server import key_file
+
+    key_file.revoke(keys, name)
+    print(printable(f"The key of {name} is revoked."))
+
+
+@app.command("list")
+def list_keys(keys: File) -> None:
+    """Show each key's name and roles."""
+    from demur.server import key_file
+
+    for it in key_file.read(keys):
+        proxy = f", for the users named in {it.user_header}" if it.user_header else ""
+        ended = f", REVOKED {it.revoked}" if it.revoked else ""
+        print(printable(f"{it.name}: {' '.join(it.roles)}{proxy}, added {it.created}{ended}"))

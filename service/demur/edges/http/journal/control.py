@@ -1,0 +1,125 @@
+"""The routes by which people watch, stop and start models."""
+
+import asyncio
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import FastAPI, Query, Request, Response
+
+from demur.edges.http.body import Bodies
+from demur.edges.http.docs.openapi import json_body
+from demur.edges.http.encode import json_response
+from demur.edges.http.journal.requests import PAGE, EventNumber, Limit, Order, posted
+from demur.edges.http.parse import parse_as
+from demur.edges.http.roles import caller_of, needs
+from demur.errors import RequestError, quoted
+from demur.journal import audit, halts
+from demur.journal.feedback import drifts, resets, status
+from demur.people import Person, Role, checked_why
+from demur.pipeline.context import Context, read_where
+from demur.server.recorder import Recorder, VersionRecorder
+from demur.server.service import Service
+
+_HALT_FORM = 'Send {"why": TEXT}, and for some rows alone, "where": {KEY: VALUE}.'
+_RESET_QUERY = "Name a version with ?version=N, and one subgroup's stop with ?subgroup=NAME."
+
+
+class Halt(msgspec.Struct, forbid_unknown_fields=True):
+    why: str
+    where: dict[str, Any] | None = None
+
+
+class Reset(msgspec.Struct, forbid_unknown_fields=True):
+    why: str = ""
+
+
+def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
+    _add_halts(app, recorder, bodies)
+    _add_resets(app, service, recorder, bodies)
+    watchers = needs(Role.REVIEW, Role.OPERATE, Role.READ)
+    summary = "Each model's decisions over time, live figures and stops"
+
+    @app.get("/v1/overview", tags=["journal"], summary=summary, **watchers)
+    async def overview(hours: Annotated[int, Query(ge=1, le=31 * 24)] = 24) -> Response:
+        served = [it.journal for it in service.registry.current.values() if it.journal]
+        await asyncio.gather(*(it.catch_up() for it in served))
+        versions = [it.version for it in served]
+        return json_response(await recorder.run(status.overview, versions, hours))
+
+    @app.get("/v1/audit", tags=["people"], summary="Who did what", **needs(Role.READ))
+    async def trail(
+        model: str | None = None,
+        action: Annotated[list[audit.Action] | None, Query()] = None,
+        order: Order = "oldest",
+        limit: Limit = PAGE,
+        after: Annotated[int | None, EventNumber] = None,
+    ) -> Response:
+        wanted = (model, action or (), limit, after, order == "newest")
+        return json_response(await recorder.run(audit.page, *wanted))
+
+
+def _add_halts(app: FastAPI, recorder: Recorder, bodies: Bodies) -> None:
+    options = needs(Role.OPERATE, requestBody=json_body(Halt)) | {"tags": ["people"]}
+
+    async def asked(request: Request) -> tuple[Context, Person, str]:
+        given = parse_as(await posted(bodies, request), Halt, _HALT_FORM)
+        return read_where(given.where or {}), caller_of(request).person, given.why
+
+    @app.post(
+        "/v1/models/{name}/halt", summary="Make a model, or some of its rows, abstain", **options
+    )
+    async def halt(name: str, request: Request) -> Response:
+        where, person, why = await asked(request)
+        # In turn with answers, where no search or batch of outcomes can hold it up.
+        await recorder.write_aside(halts.halt, name, where, person, why)
+        return json_response(await recorder.run(halts.report, name, where))
+
+    @app.post("/v1/models/{name}/resume", summary="End the halt that has this `where`", **options)
+    async def resume(name: str, request: Request) -> Response:
+        ended = await recorder.write_aside(halts.resume, name, *await asked(request))
+        return json_response(await recorder.run(halts.report, name, {}) | {"was_halted": ended})
+
+
+def _add_resets(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
+    options = needs(Role.OPERATE, requestBody=json_body(Reset, required=False)) | {
+        "tags": ["journal"]
+    }
+
+    async def asked(
+        name: str, request: Request, version: str | None
+    ) -> tuple[VersionRecorder, Person, str]:
+        form = f'A reset takes no body but {{"why": TEXT}}. {_RESET_QUERY}'
+        given = parse_as((await posted(bodies, request)).strip() or b"{}", Reset, form)
+        journal = (await service.registry.find(name, version)).journal
+        assert journal
+        return journal, caller_of(request).person, checked_why(given.why, needed=False)
+
+    @app.post(
+        "/v1/models/{name}/breaker/reset", summary="Let a stopped version trade again", **options
+    )
+    async def reset(
+        name: str, request: Request, version: str | None = None, subgroup: str | None = None
+    ) -> Response:
+        journal, person, why = await asked(name, request, version)
+        # A misspelt key would otherwise end the stops of all subgroups.
+        unknown = request.query_params.keys() - {"version", "subgroup"}
+        if unknown and journal.version.manifest.by:
+            raise RequestError(
+                f"Nothing was reset: {quoted(min(unknown))} is unknown. {_RESET_QUERY}"
+            )
+        return json_response(
+            await recorder.run(resets.reset, journal.version, subgroup, person, why)
+        )
+
+    @app.post(
+        "/v1/models/{name}/drift/reset",
+        summary="Clear a warning of drift, and test afresh",
+        **options,
+    )
+    async def reset_drift(name: str, request: Request, version: str | None = None) -> Response:
+        journal, person, why = await asked(name, request, version)
+        await journal.catch_up()
+        shown = await recorder.run(drifts.reset, journal.version, person, why)
+        return json_response(
+            {"model": name, "version": journal.version.version, "had_drifted": shown}
+        )

@@ -1,0 +1,128 @@
+"""The audit trail: who did what, when and why. Events are only ever added.
+
+What an event says about one row or one context is a remark beside it, which goes with that row.
+"""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from demur.journal import versions
+from demur.journal.storage.database import Database
+from demur.journal.storage.sql_tables import events, remarks
+from demur.journal.times import timestamp
+from demur.people import Person
+
+_ORDER_LOCK = 0x6175646974
+_RECENT = 10
+
+WITH_REMARKS = sa.select(events, remarks.c.content).outerjoin(
+    remarks, remarks.c.event == events.c.key
+)
+
+
+class Action(StrEnum):
+    HALT = "halt"
+    RESUME = "resume"
+    TRIP = "trip"
+    RESET = "reset"
+    RESET_DRIFT = "reset-drift"
+    PROMOTE = "promote"
+    SHADOW = "shadow"
+    VERDICT = "verdict"
+    AMEND_VERDICT = "amend-verdict"
+    AMEND_OUTCOME = "amend-outcome"
+    ERASE = "erase"
+    PRUNE = "prune"
+
+
+_OF_SERVICE = (Action.HALT, Action.RESUME, Action.TRIP, Action.RESET, Action.PROMOTE)
+
+
+@dataclass(frozen=True)
+class Event:
+    person: Person
+    action: Action
+    model: str | None
+    facts: dict[str, Any]
+    remark: dict[str, Any] = field(default_factory=dict)
+    place: tuple[int, int] | None = None  # of the row that the remark is about
+    once: str | None = None  # names an event that every worker will report
+
+
+def append(database: Database, connection: sa.Connection, new: Sequence[Event]) -> list[int]:
+    """Their keys. Lock no version after it, or two transactions could wait on each other."""
+    if not new:
+        return []
+    take_turn(database, connection)
+    now, encode, keys = time.time(), msgspec.json.encode, list[int]()
+    insert = database.insert(events).on_conflict_do_nothing().returning(events.c.key)
+    for it in new:
+        facts = it.facts | ({"redacted": True} if it.remark else {})  # unless its remark is there
+        row = {"time": now, "who": it.person.name, "via": it.person.via.value, "model": it.model}
+        row |= {"action": it.action.value, "facts": encode(facts), "once": it.once}
+        keys += connection.scalars(insert, row)
+        if it.remark:
+            answer, position = it.place or (None, None)
+            remark = {"event": keys[-1], "answer": answer, "position": position}
+            connection.execute(remarks.insert(), remark | {"content": encode(it.remark)})
+    return keys
+
+
+def take_turn(database: Database, connection: sa.Connection) -> None:
+    """Keys then follow the order of commits, so that a reader who follows them misses none."""
+    if not database.sqlite:  # which has one writer at a time
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ORDER_LOCK)))
+
+
+def record(database: Database, event: Event) -> None:
+    with database.transaction() as connection:
+        append(database, connection, [event])
+
+
+def described(row: sa.Row[Any]) -> dict[str, Any]:
+    """Of a row of `WITH_REMARKS`."""
+    event = {"number": row.key, "time": timestamp(row.time), "who": row.who, "via": row.via}
+    event |= {"action": row.action, "model": row.model, "why": None, "redacted": False}
+    event |= msgspec.json.decode(row.facts)
+    return event | msgspec.json.decode(row.content) | {"redacted": False} if row.content else event
+
+
+def page(
+    database: Database,
+    model: str | None,
+    actions: Collection[Action],
+    limit: int,
+    after: int | None = None,
+    newest_first: bool = False,
+) -> dict[str, Any]:
+    """A model's events include those that are about all models."""
+    query = _narrowed(model, actions).order_by(
+        events.c.key.desc() if newest_first else events.c.key
+    )
+    if after is not None:
+        query = query.where(events.c.key < after if newest_first else events.c.key > after)
+    with database.transaction() as connection:
+        if model is not None:
+            versions.models(connection, model)
+        found = connection.execute(query.limit(limit + 1)).all()
+    following = found[limit - 1].key if len(found) > limit else None
+    return {"events": list(map(described, found[:limit])), "next": following}
+
+
+def recent(connection: sa.Connection, model: str) -> list[dict[str, Any]]:
+    """What last stopped, started or switched the model, newest first."""
+    query = _narrowed(model, _OF_SERVICE).order_by(events.c.time.desc(), events.c.key.desc())
+    return list(map(described, connection.execute(query.limit(_RECENT))))
+
+
+def _narrowed(model: str | None, actions: Collection[Action]) -> sa.Select[Any]:
+    query = WITH_REMARKS
+    if model is not None:
+        query = query.where((events.c.model == model) | events.c.model.is_(None))
+    return query.where(events.c.action.in_([it.value for it in actions])) if actions else query

@@ -1,0 +1,125 @@
+"""The kill switch. A halt belongs to a model's name, so it outlives restarts and promotions."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import msgspec
+import sqlalchemy as sa
+
+from demur.errors import quoted
+from demur.journal import audit, contexts, versions
+from demur.journal.audit import Action, Event
+from demur.journal.storage import terms
+from demur.journal.storage.database import Database
+from demur.journal.storage.sql_tables import events, halts
+from demur.journal.versions import Version
+from demur.people import Person, checked_why
+from demur.pipeline.context import Context, Contexts
+from demur.pipeline.names import loose
+
+# By the keys that they name, the terms of each halt's values.
+Standing: TypeAlias = Mapping[tuple[str, ...], set[tuple[int, ...]]]
+
+_OF_MODEL = sa.select(halts.c.terms).where(halts.c.model == sa.bindparam("model"))
+_SHOWN = ("time", "who", "via", "why", "keys", "where", "redacted")
+
+
+def halt(database: Database, model: str, where: Context, person: Person, why: str) -> None:
+    """Without `where`, it is of the whole model."""
+    event = _event(Action.HALT, model, where, person, why)
+    with database.transaction() as connection:
+        versions.models(connection, model)
+        (key,) = audit.append(database, connection, [event])
+        insert = database.insert(halts).values(model=model, terms=_terms(model, where), event=key)
+        connection.execute(
+            insert.on_conflict_do_update(index_elements=["model", "terms"], set_={"event": key})
+        )
+
+
+def resume(database: Database, model: str, where: Context, person: Person, why: str) -> bool:
+    """Ends the halt with just this `where`, and says whether there was one."""
+    event = _event(Action.RESUME, model, where, person, why)
+    own = {"model": model, "terms": _terms(model, where)}
+    with database.transaction() as connection:
+        versions.models(connection, model)
+        audit.take_turn(database, connection)  # first, as in `halt`
+        ended = connection.scalar(halts.delete().filter_by(**own).returning(halts.c.event))
+        if ended is None:
+            return False
+        began = connection.execute(audit.WITH_REMARKS.where(events.c.key == ended)).one()
+        if audit.described(began)["redacted"]:  # what was erased doesn't come back
+            event = replace(event, facts=event.facts | {"redacted": True}, remark={})
+        audit.append(database, connection, [event])
+    return True
+
+
+def described(connection: sa.Connection, model: str) -> list[dict[str, Any]]:
+    """Those in force, oldest first."""
+    query = audit.WITH_REMARKS.join(halts, halts.c.event == events.c.key)
+    found = connection.execute(query.where(halts.c.model == model).order_by(events.c.key))
+    return [{name: it.get(name) for name in _SHOWN} for it in map(audit.described, found)]
+
+
+def report(database: Database, model: str, halted: Context) -> dict[str, Any]:
+    """A halt that is misspelt stops nothing, so it gets a warning."""
+    warning = None
+    with database.transaction() as connection:
+        if unseen := [it for it in halted.items() if not contexts.was_sent(connection, model, *it)]:
+            sent = contexts.recent(connection, versions.versions_of(connection, model))
+            name, value = unseen[0]
+            warning = (
+                f"No row so far has had {quoted(value)} for {quoted(name)}, so check "
+                f"the spelling. {contexts.keys_in_words(sent)}"
+            )
+        return {"model": model, "halts": described(connection, model), "warning": warning}
+
+
+def standing(connection: sa.Connection, model: str) -> Standing:
+    return _standing(tuple(connection.scalars(_OF_MODEL, {"model": model})))
+
+
+def rows_under(halted: Standing, version: Version, own: Contexts, rows: int) -> set[int]:
+    """A row that lacks a key which its model expects may be one of those meant, and is halted."""
+    if () in halted:
+        return set(range(rows))
+    manifest, found = version.manifest, set()
+    expected = {loose(it) for it in manifest.context_columns if it not in manifest.amounts}
+    for row, context in enumerate(own or [{}] * rows):
+        has = {
+            loose(name): contexts.term_of(version.model, name, it) for name, it in context.items()
+        }
+        for names, values in halted.items():
+            wanted = tuple(map(has.get, names))
+            if wanted in values or (
+                None in wanted
+                and all(it in has or it in expected for it in names)
+                and any(
+                    all(a in (None, b) for a, b in zip(wanted, it, strict=True)) for it in values
+                )
+            ):
+                found.add(row)
+    return found
+
+
+def _event(action: Action, model: str, where: Context, person: Person, why: str) -> Event:
+    said = {"why": checked_why(why), "where": where}
+    # A context may name a patient, so it must be erasable.
+    facts, remark = ({}, said) if where else (said, {})
+    return Event(person, action, model, facts | {"keys": list(where)}, remark)
+
+
+def _terms(model: str, where: Context) -> str:
+    """Hashes, so that a halt holds on after its context is erased."""
+    pairs = sorted((loose(name), terms.of_pair(model, name, it)) for name, it in where.items())
+    return msgspec.json.encode(dict(pairs)).decode()
+
+
+@lru_cache(64)
+def _standing(stored: tuple[str, ...]) -> Standing:
+    found = defaultdict(set)
+    for it in map(msgspec.json.decode, stored):
+        found[tuple(it)].add(tuple(it.values()))
+    return dict(found)

@@ -1,0 +1,103 @@
+"""Erases the rows that have some context, such as one patient's, and puts that on record."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
+
+from demur.errors import NotFoundError, listed, quoted
+from demur.journal import audit, contexts, versions
+from demur.journal.audit import Action, Event
+from demur.journal.contexts import Place
+from demur.journal.feedback import breaker
+from demur.journal.removal import rows
+from demur.journal.storage import terms
+from demur.journal.storage.database import Database, in_parts
+from demur.journal.storage.sql_tables import answers, events, remarks
+from demur.people import Person
+from demur.pipeline.context import Context, key_in, key_of
+from demur.pipeline.names import loose
+
+_AT_ONCE = 20  # answers, since their version is locked meanwhile
+
+
+@dataclass
+class Erased:
+    rows: Counter[str] = field(default_factory=Counter)  # by model
+    telling_ids: list[str] = field(default_factory=list)  # that stay, and hold an erased value
+
+
+def erase(
+    database: Database, model: str | None, where: Context, person: Person, why: str, dry_run: bool
+) -> Erased:
+    """In one model or in all. `Database.compact` then clears what deletion leaves in the files."""
+    with database.transaction() as connection:
+        found = {
+            name: contexts.find(connection, name, [where])[0]
+            for name in versions.models(connection, model)
+        }
+        if not any(found.values()):
+            _require_keys(connection, list(found), where)
+    done = Erased(Counter({name: len(it) for name, it in found.items() if it}))
+    if dry_run:
+        return done
+    words = "|".join(re.escape(str(it).strip()) for it in where.values())
+    value = re.compile(rf"(?<![^\W_])(?:{words})(?![^\W_])", re.IGNORECASE)
+    facts = {"why": value.sub("[erased]", why), "keys": list(where)}
+    for name, places in found.items():
+        with database.transaction() as connection:
+            mentions = _halts_of(connection, name, where)
+            if places or mentions:
+                connection.execute(remarks.delete().where(remarks.c.event.in_(mentions)))
+                # First, so that no row goes unrecorded. A second run finishes an interrupted one.
+                event = Event(person, Action.ERASE, name, facts | {"rows": len(places)})
+                audit.append(database, connection, [event])
+        done.telling_ids += filter(value.search, _remove(database, name, where, places))
+    return done
+
+
+def _remove(database: Database, model: str, where: Context, places: set[Place]) -> list[str]:
+    """The ids of the answers that stay, for their other rows."""
+    by_answer, ids = defaultdict(set), list[bytes]()
+    for key, row in sorted(places):
+        by_answer[key].add(row)
+    with database.transaction() as connection:
+        said = contexts.at(connection, places)
+    for some in in_parts(by_answer, _AT_ONCE):
+        own = answers.c.key.in_(some)
+        with database.transaction() as connection:
+            keys = connection.execute(sa.select(*answers.c["version_key", "key"]).where(own)).all()
+            for version_key, key in sorted(keys):
+                rows.remove_rows(connection, version_key, key, by_answer[key])
+            ids += connection.scalars(sa.select(answers.c.id).where(own))
+    gone = [where, *(said[it] for it in places)]
+    breaker.unname(
+        database, model, {terms.of_pair(model, *it) for own in gone for it in own.items()}
+    )
+    return [it.decode() for it in ids]
+
+
+def _halts_of(connection: sa.Connection, model: str, where: Context) -> list[int]:
+    """The halts and resumes whose context holds all of this."""
+    query = audit.WITH_REMARKS.where(
+        events.c.action.in_([Action.HALT.value, Action.RESUME.value]), events.c.model == model
+    )
+    return [
+        it["number"]
+        for it in map(audit.described, connection.execute(query))
+        if all(key_in(it.get("where", {}), name) == key_of(own) for name, own in where.items())
+    ]
+
+
+def _require_keys(connection: sa.Connection, models: list[str], where: Context) -> None:
+    """A misspelt key must not pass for a patient of whom nothing was kept."""
+    known = [key for it in models for key in versions.versions_of(connection, it)]
+    names = contexts.names(connection, known)
+    earlier = audit.WITH_REMARKS.where(events.c.action.in_([Action.ERASE.value, Action.HALT.value]))
+    named = [key for it in connection.execute(earlier) for key in audit.described(it)["keys"]]
+    if unknown := [it for it in where if loose(it) not in map(loose, names + named)]:
+        raise NotFoundError(
+            f"No row has the key {quoted(unknown[0])} in its context, so nothing was erased. "
+            f"The keys are {listed(names) or 'none'}."
+        )

@@ -1,0 +1,115 @@
+"""Records a verdict or its amendment, and tells callers of new ones."""
+
+import time
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from demur.errors import ConflictError, RequestError, quoted
+from demur.journal import answers, audit, versions
+from demur.journal.audit import Action, Event
+from demur.journal.reviews import cases
+from demur.journal.reviews.cases import Case, Verdict
+from demur.journal.storage.database import Database
+from demur.journal.storage.sql_tables import case_terms, reviews
+from demur.people import MAX_NAME_LENGTH, MAX_NOTE_LENGTH, Person, checked_why
+from demur.pipeline.tasks import task
+
+_FOR_CALLERS = ("id", "row", "model", "verdict", "value", "reviewer", "time", "revision")
+
+_Text = Annotated[str, msgspec.Meta(max_length=MAX_NOTE_LENGTH)]
+
+
+class Resolution(msgspec.Struct, forbid_unknown_fields=True):
+    id: str
+    verdict: Literal["accept", "override", "reject"]
+    row: int | None = None
+    value: Any = None  # the reviewer's own answer, with `override`
+    note: _Text = ""
+    reviewer: Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)] = ""
+    amend: bool = False
+    why: _Text = ""
+    revision: int | None = None  # of the case that the reviewer saw
+
+
+def resolve(database: Database, model: str, given: Resolution, person: Person) -> Case:
+    why = checked_why(given.why, needed=False)
+    if given.amend != bool(why):
+        raise RequestError('An amendment needs both "amend": true and a `why`.')
+    case = cases.find(database, model, given.id, given.row)
+    said = getattr(case.prediction, case.version.task.answer)
+    reviewer = person.name if person.is_verified else given.reviewer
+    value = _value(case, given, said)
+    new = Verdict(given.verdict, value, given.note, reviewer, person.via, time.time(), why)
+    place = {"answer": case.answer.key, "position": case.position}
+    with database.transaction() as connection:
+        versions.lock(connection, case.version.key)
+        if (found := cases.verdicts_at(connection, case.answer.key, case.position)) is None:
+            raise answers.removed(given.id, case.position)
+        case.verdicts = found
+        if (given.amend or person.is_verified) and _is_retry(found.history, new):
+            return case
+        _require_turn(found.history, given)
+        found.said, found.history = said, [*found.history, new]
+        stored = {"resolved_at": found.history[0].time, "verdict": msgspec.json.encode(found)}
+        connection.execute(reviews.update().filter_by(**place).values(stored))
+        if not given.amend:
+            connection.execute(case_terms.update().filter_by(**place).values(resolved=True))
+            versions.lock(connection, case.version.key, reviews_open=-1)
+        audit.append(database, connection, [_event(case, person)])
+    return case
+
+
+def since(database: Database, model: str | None, after: int, limit: int) -> dict[str, Any]:
+    """Verdicts and amendments, in the order in which they were recorded."""
+    found = audit.page(database, model, (Action.VERDICT, Action.AMEND_VERDICT), limit, after)
+    events = found["events"]
+    return {
+        "verdicts": [
+            {name: it[name] for name in _FOR_CALLERS} for it in events if not it["redacted"]
+        ],
+        "next": events[-1]["number"] if events else after,
+        "more": found["next"] is not None,
+    }
+
+
+def _is_retry(history: list[Verdict], new: Verdict) -> bool:
+    return bool(history) and msgspec.structs.replace(history[-1], time=new.time) == new
+
+
+def _require_turn(history: list[Verdict], given: Resolution) -> None:
+    if not history:
+        if given.amend:
+            raise ConflictError("This case is open, so there is no verdict to amend.")
+    elif not given.amend or given.revision not in (None, len(history)):
+        last, done = history[-1], "amended" if len(history) > 1 else "resolved"
+        by = f" by {quoted(last.reviewer)}" if last.reviewer else ""
+        advice = "" if given.amend else ' To change it, add "amend": true and a "why".'
+        raise ConflictError(
+            f"This case was already {done}{by}, with the verdict {last.verdict}.{advice}"
+        )
+
+
+def _value(case: Case, given: Resolution, said: Any) -> Any:
+    """What the calling system may act on."""
+    if given.verdict == "override":
+        if given.value is None:
+            raise RequestError("An override needs a value: the reviewer's own answer.")
+        return task.shown(case.version.task.read_outcome(given.value, whole=True))
+    if given.value is not None:
+        raise RequestError("Only an override takes a value.")
+    return None if given.verdict == "reject" else said
+
+
+def _event(case: Case, person: Person) -> Event:
+    *earlier, it = case.verdicts.history
+    facts = {"version": case.version.version, "row": case.position, "verdict": it.verdict}
+    remark = {"id": case.answer.id.decode(), "value": it.value, "reviewer": it.reviewer}
+    return Event(
+        person,
+        Action.AMEND_VERDICT if earlier else Action.VERDICT,
+        case.version.model,
+        facts | {"revision": len(earlier) + 1},
+        remark | {"note": it.note, "why": it.why or it.note},
+        (case.answer.key, case.position),
+    )

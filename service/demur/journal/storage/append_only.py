@@ -1,0 +1,23 @@
+"""Makes the database itself refuse to change the audit trail. Part of format 3."""
+
+import sqlalchemy as sa
+
+_REFUSAL = "'The audit trail can only be added to.'"
+_STATEMENTS = {
+    "sqlite": [
+        f"CREATE TRIGGER events_no_{it.lower()} BEFORE {it} ON events "
+        f"BEGIN SELECT RAISE(ABORT, {_REFUSAL}); END"
+        for it in ("UPDATE", "DELETE")
+    ],
+    "postgresql": [
+        "CREATE OR REPLACE FUNCTION events_refusal() RETURNS trigger LANGUAGE plpgsql "
+        f"AS $$ BEGIN RAISE EXCEPTION {_REFUSAL}; END $$",
+        "CREATE TRIGGER events_append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON events "
+        "EXECUTE FUNCTION events_refusal()",
+    ],
+}
+
+
+def guard_events(connection: sa.Connection) -> None:
+    for statement in _STATEMENTS[connection.dialect.name]:
+        connection.exec_driver_sql(statement)

@@ -1,0 +1,38 @@
+"""The hashes by which rows are found. They are part of the format, so they must never change."""
+
+import hashlib
+import re
+from functools import lru_cache
+
+from demur.pipeline.context import Context, Value, is_iso_date, key_of
+from demur.pipeline.names import loose
+
+_WORD = re.compile(r"[^\W_]+")
+_MOST_WORDS = 6
+
+
+def term(model: str, name: str, key: str) -> int:
+    digest = hashlib.blake2b(f"{model}\n{loose(name)}\n{key}".encode(), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True)
+
+
+def of_pair(model: str, name: str, value: Value) -> int:
+    return term(model, name, key_of(value))
+
+
+def of_text(model: str, text: Value) -> int:
+    """Under whatever name."""
+    return of_pair(model, "", text)
+
+
+def of_case(model: str, id: str, context: Context) -> set[int]:
+    """Its id and each value, whole and by their words, and each value under its name."""
+    found = set(_of_value(model, "", id))
+    return found.union(*(_of_value(model, *pair) for pair in context.items()))
+
+
+@lru_cache(4096, typed=True)
+def _of_value(model: str, name: str, value: Value) -> tuple[int, ...]:
+    is_text = isinstance(value, str) and not is_iso_date(value)
+    words = _WORD.findall(key_of(value))[:_MOST_WORDS] if is_text else []
+    return of_pair(model, name, value), *(of_text(model, it) for it in {value, *words})

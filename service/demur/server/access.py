@@ -1,0 +1,108 @@
+"""Tells who is calling, and what they may do, for every edge."""
+
+import contextlib
+import hmac
+import logging
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from demur.errors import (
+    DemurError,
+    ForbiddenError,
+    KeysError,
+    RequestError,
+    UnauthorizedError,
+    quoted,
+)
+from demur.people import Person, Role, Via, checked_name
+from demur.server import key_file
+
+Headers: TypeAlias = Callable[[str], Sequence[bytes]]  # every value of a lower-case name
+
+ANY_ROLE = tuple(Role)
+
+_NO_KEY = "Send a valid API key in the header Authorization: Bearer KEY."
+
+log = logging.getLogger("demur")
+
+
+class Caller(NamedTuple):
+    person: Person
+    roles: Collection[Role]
+
+    def described(self) -> dict[str, object]:
+        person = self.person
+        return {"who": person.name, "via": person.via, "roles": list(self.roles)}
+
+    def require(self, roles: Collection[Role]) -> None:
+        """Any one of them will do."""
+        if not any(it in self.roles for it in roles):
+            raise ForbiddenError(
+                f"This needs the role {' or '.join(roles)}, and the key of "
+                f"{quoted(self.person.name)} has only {', '.join(self.roles)}."
+            )
+
+
+_ANYONE = Caller(Person("anonymous", Via.NO_KEY), ANY_ROLE)
+_SHARED = Caller(Person("DEMUR_API_KEY", Via.SHARED_KEY), ANY_ROLE)
+
+
+class Access:
+    def __init__(self, shared_key: str | None, keys: Path | None) -> None:
+        self.is_open = not (shared_key or keys)
+        self._shared_key, self._path = shared_key and shared_key.encode(), keys
+        self._stamp: object = None
+        self._keys: dict[str, key_file.Key] = {}
+        self._failing = False
+
+    def caller(self, headers: Headers) -> Caller:
+        """Raises unless the caller is known."""
+        if self.is_open:
+            return _ANYONE
+        scheme, _, token = next(iter(headers("authorization")), b"").partition(b" ")
+        if scheme.lower() == b"bearer":
+            if self._shared_key and hmac.compare_digest(token.strip(), self._shared_key):
+                return _SHARED
+            if self._path and (key := self._named(self._path).get(key_file.digest(token.strip()))):
+                return Caller(_holder(key, headers), key.roles)
+        raise UnauthorizedError(_NO_KEY)
+
+    def may_predict(self, authorization: bytes) -> bool:
+        """For the quick path, which leaves all refusals and proxies to the ordinary one."""
+        if self.is_open:
+            return True
+        try:
+            caller = self.caller(lambda name: [authorization] * (name == "authorization"))
+        except DemurError:
+            return False
+        return Role.PREDICT in caller.roles
+
+    def _named(self, path: Path) -> dict[str, key_file.Key]:
+        """By hash. Every request looks at the file, so that a revocation holds at once."""
+        stamp = None
+        with contextlib.suppress(OSError):
+            found = path.stat()
+            stamp = found.st_ino, found.st_ctime_ns, found.st_size
+        if stamp is None or stamp != self._stamp:
+            try:
+                self._keys = {it.sha256: it for it in key_file.read(path) if not it.revoked}
+            except KeysError as error:
+                if not self._failing:
+                    log.error("%s Named keys get 503 until it is mended.", error)
+                self._stamp, self._failing = None, True
+                raise KeysError("The server can't read its keys. Its log has the cause.") from None
+            self._stamp, self._failing = stamp, False
+        return self._keys
+
+
+def _holder(key: key_file.Key, headers: Headers) -> Person:
+    if not key.user_header:
+        return Person(key.name, Via.KEY)
+    # Two would mean that the proxy added its own to one that the user sent.
+    with contextlib.suppress(ValueError, RequestError):
+        (name,) = headers(key.user_header.lower())
+        return Person(checked_name(name.decode()), Via.PROXY)
+    raise UnauthorizedError(
+        f"The proxy {quoted(key.name)} must name its user, once, in the header {key.user_header}."
+    )

@@ -1,0 +1,104 @@
+"""The file of named keys. It holds their hashes, and never a key."""
+
+import contextlib
+import hashlib
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from filelock import FileLock
+
+from demur.bundle.manifest import now
+from demur.errors import KeysError, NotFoundError, cause, listed, quoted
+from demur.people import Role, checked_name
+
+_Header = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9-]{1,100}\Z")]
+
+
+class Key(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    name: str
+    roles: list[Role]
+    sha256: str
+    created: str
+    user_header: _Header | None = None  # in which a proxy that holds this key names its user
+    revoked: str | None = None
+
+
+class _Content(msgspec.Struct, forbid_unknown_fields=True):
+    format_version: Literal[1]
+    keys: list[Key]
+
+
+def digest(key: bytes) -> str:
+    """Keys are 256 random bits, so a slow or salted hash would add nothing."""
+    return hashlib.sha256(key).hexdigest()
+
+
+def read(path: Path) -> list[Key]:
+    try:
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_Content).keys
+    except OSError as error:
+        raise KeysError(f"Can't read the keys in {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise KeysError(
+            f"{path} isn't a file that this release's `demur keys` wrote: {cause(error)}."
+        ) from error
+
+
+def add(path: Path, name: str, roles: Sequence[Role], user_header: str | None) -> str:
+    """The new key."""
+    name, key = checked_name(name), f"demur_{secrets.token_urlsafe(32)}"
+    try:
+        msgspec.convert(user_header, _Header | None)
+    except ValueError:
+        raise KeysError(f"{quoted(user_header)} is no header, such as X-Forwarded-User.") from None
+    with _changing(path, create=True) as keys:
+        if any(it.name.casefold() == name.casefold() and not it.revoked for it in keys):
+            raise KeysError(f"{quoted(name)} already has a key. Revoke it, or use another name.")
+        own = [it for it in Role if it in roles]
+        keys.append(Key(name, own, digest(key.encode()), now(), user_header))
+    return key
+
+
+def revoke(path: Path, name: str) -> None:
+    """Its entry stays, to say what a name in the audit trail once could do."""
+    with _changing(path, create=False) as keys:
+        live = [it for it in keys if not it.revoked]
+        if not (own := [it for it in live if it.name.casefold() == name.strip().casefold()]):
+            names = listed([it.name for it in live]) or "none"
+            raise NotFoundError(f"{quoted(name)} has no key in use. Those who do are {names}.")
+        for it in own:
+            it.revoked = now()
+
+
+@contextlib.contextmanager
+def _changing(path: Path, create: bool) -> Iterator[list[Key]]:
+    """Under a lock, or one command could undo another's revocation. Servers see no half file."""
+    path = path.resolve()
+    if not (create or path.exists()):
+        raise KeysError(f"There is no file of keys at {path}.")
+    try:
+        with (
+            FileLock(path.with_name(f".{path.name}.lock")),
+            tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder,
+        ):
+            keys = read(path) if path.exists() and path.stat().st_size else []
+            yield keys
+            draft = Path(folder, path.name)
+            draft.touch(0o600)
+            with draft.open("wb") as file:
+                file.write(msgspec.json.format(msgspec.json.encode(_Content(1, keys))) + b"\n")
+                file.flush()
+                os.fsync(file.fileno())
+            if path.exists():  # a server that runs as another user must still read it
+                shutil.copymode(path, draft)
+                with contextlib.suppress(PermissionError, AttributeError):
+                    os.chown(draft, path.stat().st_uid, path.stat().st_gid)
+            draft.replace(path)
+    except OSError as error:
+        raise KeysError(f"Can't write {path}: {error.strerror}.") from error
