@@ -5,7 +5,8 @@ import hashlib
 from functools import cache
 from importlib import resources
 
-_SCRIPTS = ("base.js", "charts.js", "case.js", "queue.js", "overview.js", "keys.js", "main.js")
+# Joined into one module, in this order.
+_SCRIPTS = "base server charts reasons case queue verdict stops audit overview keys main"
 
 
 @cache
@@ -15,7 +16,7 @@ def page() -> tuple[bytes, dict[str, str]]:
     def read(name: str) -> str:
         return (resources.files(__name__) / name).read_text(encoding="utf-8")
 
-    script, style = "\n".join(map(read, _SCRIPTS)), read("page.css")
+    script, style = "\n".join(read(f"{it}.js") for it in _SCRIPTS.split()), read("page.css")
     html = read("page.html").replace("/*style*/", style).replace("/*script*/", script)
     policy = (
         f"default-src 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}; "

@@ -2,27 +2,9 @@
 
 const MOST_INPUTS = 500;
 const MOST_CLASSES = 3;
-const WHY = {
-  disagreement: "The members disagree",
-  risk: "The answer is too uncertain",
-  loss_chance: "A position is too likely to lose",
-  "between-cuts": "The probability is too high to rule the class out, and too low to rule it in",
-  novelty: "The row is unlike the training rows",
-  "no-gate": "The model has no thresholds, so every row is held",
-  "no-promise": "The row names no subgroup, or one for which the model makes no promise",
-};
 
 const shownValue = (value) =>
   value == null ? "missing" : typeof value === "number" ? number(value, 7) : value;
-
-const contextLine = (context) => Object.entries(context).map(([key, value]) => `${key}: ${value}`).join(" · ");
-
-function reasonLine({ code, value, threshold, feature, target }) {
-  const about = feature ? `, most of all in ${feature}` : target ? ` for ${target}` : "";
-  const side = code === "between-cuts" ? "under" : "over";
-  const size = value != null && threshold != null && `: ${number(value, 3)}, ${side} the limit of ${number(threshold, 3)}`;
-  return el("li", {}, WHY[code] ?? code, about, size, ".");
-}
 
 function classAnswer({ prediction, members }) {
   const { label, label_set: labels, mean } = prediction;
@@ -40,7 +22,7 @@ function classAnswer({ prediction, members }) {
     answer: [
       el("p", { class: "answer" }, `${label}, ${percent(mean[label])}`),
       label !== likeliest[0] && mean[label] < 0.5 && quiet("This is the less likely class. The model flags it because of the cut that it was calibrated with."),
-      labels && quiet(labels.length ? `Label set: ${labels.join(", ")}` : "The label set is empty: no class is likely enough."),
+      labels && quiet(labels.length ? `The classes that it finds likely: ${labels.join(", ")}.` : "No class is likely enough to stand."),
     ],
     charts: members && drawn.map(chart),
   };
@@ -66,31 +48,32 @@ function numberAnswer({ prediction, members, targets }) {
     const ends = of(prediction.interval, index).map((end) => (end == null ? "no limit" : number(end)));
     return [
       el("p", { class: "answer" }, `${target} = ${number(of(prediction.mean, index), 5)}`),
-      quiet(`Interval: ${ends.join(" to ")}`),
+      quiet(`It most likely lies from ${ends.join(" to ")}.`),
     ];
   };
   return { answer: targets.map(answer), charts: members && targets.map(chart) };
 }
 
 function unusualFeatures(unusual) {
-  if (!unusual) return quiet("The training rows aren't known.");
-  if (!unusual.length) return quiet("No single feature is far from the training rows.");
+  if (!unusual) return quiet("The typical values aren't known.");
+  if (!unusual.length) return quiet("No single input is far from its typical value.");
   const distance = (deviations) =>
     deviations == null ? "never seen" : `${number(Math.abs(deviations), 2)} SD ${deviations > 0 ? "above" : "below"}`;
-  return table(
-    ["Feature", "Value", "Typical", "Distance"],
-    unusual.map((it) => [it.feature, shownValue(it.value), it.typical == null ? "" : number(it.typical), distance(it.deviations)]),
-  );
+  const line = (it) => [it.feature, ...[shownValue(it.value), it.typical == null ? "" : number(it.typical), distance(it.deviations)].map(unbroken)];
+  return [
+    table("Unusual inputs", ["Input", "Value", "Typical", "Distance"], unusual.map(line)),
+    quiet("SD is the standard deviation among the cases that the model learned from. Most of those lie within 2 SD."),
+  ];
 }
 
 function caseEvidence(it) {
   const { answer, charts } = it.classes ? classAnswer(it) : numberAnswer(it);
-  const inputs = Object.entries(it.inputs).map(([name, value]) => [name, shownValue(value)]);
+  const inputs = Object.entries(it.inputs).map(([name, value]) => [name, unbroken(shownValue(value))]);
   const imputed = it.prediction.imputed ?? [];
   return [
-    el("h2", {}, `${it.id}, row ${it.row}`),
-    el("p", { id: "context" }, el("strong", {}, contextLine(it.context))),
-    quiet(`${it.model}, version ${it.version}, ${moment(it.time)}`),
+    el("p", { id: "context" }, contextLine(it.context)),
+    el("h2", {}, caseName(it)),
+    quiet(`${it.model}, version ${it.version}, ${moment(it.time)} · `, el("a", { href: linkTo(it) }, "Link to this case")),
     it.warning && el("p", { class: "bad" }, it.warning),
     el(
       "div",
@@ -101,8 +84,8 @@ function caseEvidence(it) {
         heading("The model's answer"),
         answer,
         heading("Why it was held"),
-        el("ul", {}, it.prediction.reasons.map(reasonLine)),
-        heading("Unusual features"),
+        el("ul", {}, reasonLines(it)),
+        heading("Unusual inputs"),
         unusualFeatures(it.unusual),
         imputed.length > 0 && quiet(`Missing, and filled in: ${imputed.join(", ")}`),
       ),
@@ -112,10 +95,26 @@ function caseEvidence(it) {
       "details",
       {},
       el("summary", {}, `All ${count(inputs.length)} inputs`),
-      table(["Feature", "Value"], inputs.slice(0, MOST_INPUTS)),
+      table("All inputs", ["Input", "Value"], inputs.slice(0, MOST_INPUTS)),
       inputs.length > MOST_INPUTS && quiet(`These are the first ${MOST_INPUTS}.`),
     ),
   ];
+}
+
+function verdictHistory(history) {
+  const entry = (it, index) => {
+    const name = it.reviewer ? `${it.reviewer}${isVerified(it) ? "" : " (name not verified)"}` : "someone unnamed";
+    const replaced = index < history.length - 1;
+    return el(
+      "li",
+      replaced ? { class: "quiet" } : {},
+      el("strong", {}, `${replaced ? "Replaced: " : ""}${it.verdict}${it.value == null ? "" : `, as ${it.value}`}`),
+      `, by ${name}, ${moment(it.time)}`,
+      it.why && el("p", { class: "prose" }, `Amended because: ${it.why}`),
+      it.note && el("p", { class: "prose" }, it.note),
+    );
+  };
+  return history.length > 0 && [heading("Verdict"), el("ul", {}, history.map(entry))];
 }
 
 function overrideFields({ classes, targets, prediction }) {

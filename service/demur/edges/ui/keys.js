@@ -4,7 +4,7 @@ const SHORTCUTS = {
   a: { usable: canJudge, run: () => propose("accept") },
   o: { usable: canJudge, run: () => propose("override") },
   r: { usable: canJudge, run: () => propose("reject") },
-  n: { usable: canJudge, run: () => $("note").focus() },
+  n: { usable: canJudge, run: focusNote },
   j: { usable: canMove, run: () => move(1) },
   k: { usable: canMove, run: () => move(-1) },
   v: { usable: () => true, run: () => (location.hash = view() === "queue" ? "overview" : "queue") },
@@ -37,7 +37,7 @@ async function onText(event) {
     await shortcut.run();
   } else if (letters !== "ignored" && canJudge()) {
     // The browser then types it there, and not into a dropdown that had the focus.
-    $("note").focus();
+    focusNote();
   } else {
     // It was meant for no case on the screen, and so is whatever follows it.
     event.preventDefault();
@@ -47,9 +47,9 @@ async function onText(event) {
 }
 
 async function onKey(event) {
-  if (event.isComposing) return;
+  if (event.isComposing || $("ask").open || !me) return;
   if (event.key === "Escape") {
-    event.target.blur();
+    if (event.target.matches("input, textarea, select")) $("desk").focus({ preventScroll: true });
     propose(null);
     takeLettersAs("shortcut");
   } else if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) {

@@ -1,72 +1,126 @@
-// Views, the API key, and what each control does.
+// Views, signing in, and what each control does.
 
 const REFRESH_MS = 5000;
-const view = () => (location.hash === "#overview" ? "overview" : "queue");
-let failure = null;
+const VIEWS = { queue: ["review", "read"], overview: ["review", "operate", "read"], audit: ["read"] };
+const latestOverview = latestOnly();
+let refreshing = 0;
+
+function view() {
+  if (!me) return "sign-in";
+  const allowed = Object.keys(VIEWS).filter((name) => may(...VIEWS[name]));
+  return allowed.find((name) => location.hash === `#${name}`) ?? allowed[0];
+}
 
 function guarded(action) {
   return async (...given) => {
     try {
       await action(...given);
     } catch (error) {
-      if (error.status === 401) return askForKey();
-      failure = error.message;
-      say(failure, true);
+      if (error.status === 401) askForKey();
+      else say($("trouble"), `${error.message} What you see may be out of date.`, true);
     }
   };
 }
 
-function show(name) {
-  for (const id of ["sign-in", "queue", "overview"]) $(id).hidden = id !== name;
-  for (const id of ["queue", "overview"]) {
-    if (id === name) $(`to-${id}`).setAttribute("aria-current", "page");
-    else $(`to-${id}`).removeAttribute("aria-current");
+function showView() {
+  for (const id of ["sign-in", ...Object.keys(VIEWS)]) $(id).hidden = id !== view();
+  for (const [id, roles] of Object.entries(VIEWS)) {
+    $(`to-${id}`).hidden = !may(...roles);
+    $(`to-${id}`).ariaCurrent = id === view() && "page";
   }
+  $("stops").hidden = !me || view() === "overview";
+  $("me").textContent = me && isVerified(me) ? `Signed in as ${me.who}` : "";
+  $("typed-name").hidden = !me || isVerified(me);
+  $("sign-out").hidden = !me || !sessionStorage.getItem("demur-key");
 }
 
 function askForKey() {
-  say(sessionStorage.getItem("demur-key") ? "That key was refused." : "", true);
+  if (sessionStorage.getItem("demur-key")) say($("trouble"), "That key was refused.", true);
   sessionStorage.removeItem("demur-key");
-  show("sign-in");
+  say($("message"), "");
+  leaveCase();
+  me = null;
+  showView();
   $("key").focus();
 }
 
+async function loadModels() {
+  const found = await latestOverview(api("overview", { hours: view() === "overview" ? $("hours").value : 1 }));
+  if (!found) return;
+  $("open-count").textContent = found.open ? count(found.open) : "";
+  const known = [...$("model").options].map((it) => it.value);
+  for (const { model } of found.models) if (!known.includes(model)) $("model").append(el("option", { value: model }, model));
+  showStops(found.models);
+  if (view() === "overview") await showOverview(found.models);
+}
+
 const refresh = guarded(async () => {
-  if ($("model").length === 1) {
-    const { models } = await api("models");
-    $("model").replaceChildren($("model")[0], ...models.map(({ name }) => el("option", { value: name }, name)));
+  refreshing += 1;
+  try {
+    if (!me) {
+      me = await api("me");
+      return await followLink();
+    }
+    showView();
+    if (!view()) return say($("trouble"), "This key has none of the roles review, operate and read.", true);
+    const loads = { queue: [loadQueue, loadCase], overview: [], audit: [loadAudit] }[view()];
+    await Promise.all([...loads, loadModels].map((load) => load()));
+    say($("trouble"), "");
+  } finally {
+    refreshing -= 1;
   }
-  show(view());
-  await (view() === "queue" ? loadQueue() : loadOverview());
-  if ($("message").textContent === failure) say("");
 });
 
-document.onkeydown = guarded(onKey);
-$("note").onfocus = () => takeLettersAs("note");
-for (const button of document.querySelectorAll("[data-verdict]")) {
-  button.onclick = () => propose(button.dataset.verdict);
+async function followLink() {
+  const [kind, query] = location.hash.split("?");
+  const { model = "", id = "", row = 0 } = Object.fromEntries(new URLSearchParams(query));
+  showView();
+  if (!form.sending) {
+    propose(null);
+    if (kind === "#case" && view() === "queue" && !isChosen({ model, id, row })) await choose({ model, id, row });
+  }
+  await refresh();
 }
-$("send").onclick = guarded(sendVerdict);
-$("sign-in").onsubmit = (event) => {
-  event.preventDefault();
+
+function onSubmit(id, action) {
+  $(id).onsubmit = guarded((event) => {
+    event.preventDefault();
+    return action();
+  });
+}
+
+document.onkeydown = guarded(onKey);
+window.onhashchange = guarded(followLink);
+onSubmit("searching", searchQueue);
+onSubmit("sign-in", () => {
   sessionStorage.setItem("demur-key", $("key").value.trim());
   $("key").value = "";
   $("key").blur();
-  say("");
-  refresh();
+  return refresh();
+});
+$("sign-out").onclick = () => {
+  sessionStorage.clear();
+  location.replace(location.pathname);
 };
-$("model").onchange = () => {
-  leaveCase();
-  queue.limit = PAGE;
-  refresh();
-};
-$("more").onclick = () => {
-  queue.limit += PAGE;
-  refresh();
-};
-$("hours").onchange = window.onhashchange = refresh;
 $("reviewer").value = localStorage.getItem("demur-reviewer") ?? "";
 $("reviewer").oninput = () => localStorage.setItem("demur-reviewer", $("reviewer").value);
 
+for (const id of ["model", "status", "order"]) $(id).onchange = guarded(filterQueue);
+$("search").oninput = guarded(() => $("search").value || !queue.search || searchQueue());
+$("more").onclick = guarded(showMore);
+$("note").onfocus = $("amend-why").onfocus = () => takeLettersAs("note");
+$("note").oninput = saveDraft;
+for (const button of document.querySelectorAll("[data-verdict]")) button.onclick = () => propose(button.dataset.verdict);
+$("amend").onclick = startAmending;
+$("send").onclick = guarded(sendVerdict);
+
+$("ask-cancel").onclick = () => $("ask").close();
+$("action").append(...Object.keys(DEEDS).map((name) => el("option", {}, name)));
+$("hours").onchange = $("action").onchange = refresh;
+$("earlier").onclick = () => {
+  trail.limit *= 2;
+  refresh();
+};
+
 refresh();
-setInterval(() => document.hidden || !$("sign-in").hidden || refresh(), REFRESH_MS);
+setInterval(() => document.hidden || refreshing || !$("sign-in").hidden || refresh(), REFRESH_MS);

@@ -1,34 +1,10 @@
 // Each model's recent decisions, and its live figures beside what it promised.
 
 const MOST_MOVES = 10;
+const MEMORY = 1000; // outcomes, as in feedback/watch.py
 
 function figure(title, value, note, bad = false) {
   return el("div", {}, heading(title), el("p", { class: bad ? "answer bad" : "answer" }, value), quiet(note));
-}
-
-function resetButton(model, what, label, question, more = {}) {
-  const button = el("button", {}, label);
-  button.onclick = guarded(async () => {
-    if (!confirm(question)) return;
-    await api(`${modelPath(model.model)}/${what}/reset?${new URLSearchParams({ version: model.version, ...more })}`, {});
-    await loadOverview();
-  });
-  return button;
-}
-
-const warning = (text, button) => el("p", {}, el("span", { class: "bad", role: "alert" }, `${text} `), button);
-const stopText = (it) => `Stopped by the breaker since ${moment(it.tripped_at)}. ${it.why_tripped}`;
-
-function breakerLines(model) {
-  if (model.wholly_stopped) {
-    return warning(stopText(model), resetButton(model, "breaker", "Reset the breaker", `Let ${model.model} be acted on again?`));
-  }
-  const stop = (it) =>
-    warning(stopText(it), resetButton(model, "breaker", `Reset ${it.name}`, `Let ${it.name} be acted on again?`, { subgroup: it.name }));
-  return [
-    quiet(model.promise ?? "It makes no promise, so no breaker watches it. See demur calibrate --max-error."),
-    model.subgroups.filter((it) => it.breaker_tripped).map(stop),
-  ];
 }
 
 function driftLine(model) {
@@ -38,7 +14,7 @@ function driftLine(model) {
   const moves = drift.moved.slice(0, MOST_MOVES).map((it) => it.text);
   if (drift.moved.length > MOST_MOVES) moves.push(`and ${count(drift.moved.length - MOST_MOVES)} more`);
   const text = `Drift from the calibration rows: ${moves.join("; ")}. This stops nothing, but a promise may no longer hold.`;
-  return warning(text, resetButton(model, "drift", "Clear the warning", "Test for drift afresh?"));
+  return warning(text, resetControl(model, "drift", "Clear the warning", "Test for drift afresh?"));
 }
 
 function subgroupTable(model) {
@@ -56,7 +32,7 @@ function subgroupTable(model) {
     percent(it.live_coverage),
   ];
   const header = [by, "State", "Rows", `Judged ${trades(model)}`, ...rates.map((name) => `Live ${name}`), "Live coverage"];
-  return [heading("Subgroups"), table(header, subgroups.map(line))];
+  return [heading("Subgroups"), table(`Subgroups of ${model.model}`, header, subgroups.map(line))];
 }
 
 function classFigure(model, name) {
@@ -67,16 +43,40 @@ function classFigure(model, name) {
   return figure(`Live ${name}`, percent(live), note, live != null && live < promised);
 }
 
-function modelCard(model) {
-  const { periods, live_error: error, promised_error: promised, claimed_coverage: claimed } = model;
+function coverageFigure({ live_coverage: live, claimed_coverage: claimed, outcomes }) {
+  const meaning = "It is the share of outcomes that the model's range or set of classes held.";
+  if (claimed == null) return figure("Live coverage", percent(live), "No claim.");
+  const short = live != null && claimed - live > 2 * Math.sqrt((claimed * (1 - claimed)) / Math.min(outcomes, MEMORY));
+  const state = short ? "Below the claim of" : live != null && live < claimed ? "Within chance of the claimed" : "Claimed:";
+  return figure("Live coverage", percent(live), `${state} ${percent(claimed)}. ${meaning}`, short);
+}
+
+function agreementTable({ model, cases, override_share: share, accept, override, reject }) {
+  if (!cases) return quiet("No case has been resolved yet.");
+  const line = (name, it, ...results) => [name, count(it.cases), count(it.judged), it.judged ? results.map(([n, text]) => `${text} in ${count(n)}`).join(", ") : "not known yet"];
+  const ofModel = (it) => [[it.model_right, "the model was right"], [it.model_wrong, "wrong"]];
+  return [
+    el("p", {}, `Reviewers overrode the model in ${count(override.cases)} of the last ${count(cases)} resolved cases (${percent(share)}).`),
+    table(`Verdicts on ${model}`, ["Verdict", "Cases", "Judged by an outcome", "Who was right"], [
+      line("accept", accept, ...ofModel(accept)),
+      line("override", override, [override.reviewer_right, "the reviewer was right"], [override.model_right, "the model"], [override.neither, "neither"]),
+      line("reject", reject, ...ofModel(reject)),
+    ]),
+  ];
+}
+
+function modelCard([model, agreement]) {
+  const { periods, live_error: error, promised_error: promised } = model;
   const total = (name) => periods.reduce((sum, period) => sum + period.decisions[name], 0);
-  const legend = DECISIONS.map((name) => [el("span", { class: name }, "■"), ` ${word(model, name)} ${count(total(name))}\u2003`]);
+  const legend = DECISIONS.map((name) => [el("span", { class: `swatch ${name}` }), ` ${word(model, name)} ${count(total(name))}\u2003`]);
   const promise = promised == null ? "No promise" : `Promised: at most ${percent(promised)}`;
   return el(
     "article",
     { class: "card" },
-    el("h2", {}, `${model.model}, version ${model.version}`),
-    breakerLines(model),
+    el("div", { class: "title" }, el("h2", {}, `${model.model}, version ${model.version}`), haltControl(model)),
+    stopsOf(model).map(([text, ending]) => warning(text, ending())),
+    quiet(model.promise ?? "It makes no promise, so no breaker watches it. See demur calibrate --max-error."),
+    model.change && el("p", { class: model.change.lost_promise ? "bad" : "quiet" }, changeText(model.change)),
     driftLine(model),
     model.drift?.caveat && quiet(model.drift.caveat),
     el(
@@ -89,7 +89,7 @@ function modelCard(model) {
         `${promise}. ${count(model.trades_judged)} of ${count(model.trades)} ${trades(model)} judged.`,
         promised != null && error > promised,
       ),
-      figure("Live coverage", percent(model.live_coverage), claimed == null ? "No claim." : `Claimed: ${percent(claimed)}.`),
+      coverageFigure(model),
       figure("Rows with outcomes", `${count(model.outcomes)} of ${count(model.rows)}`, "The rest can hide errors."),
       figure("Open cases", count(model.reviews_open), "Of all versions."),
     ),
@@ -100,10 +100,14 @@ function modelCard(model) {
       el("div", {}, heading("Mean disagreement, of all versions"), disagreementChart(periods)),
     ),
     model.by && subgroupTable(model),
+    heading("Reviewers and the model"),
+    agreementTable(agreement),
+    heading("Recent stops and changes"),
+    eventList(model.events),
   );
 }
 
-async function loadOverview() {
-  const { models } = await api(`overview?hours=${$("hours").value}`);
-  $("models").replaceChildren(...models.map(modelCard));
+async function showOverview(models) {
+  const agreements = await Promise.all(models.map((it) => api(modelPath(it.model, "agreement"))));
+  redraw($("models"), models.map((it, index) => [it, agreements[index]]), (pairs) => pairs.map(modelCard));
 }

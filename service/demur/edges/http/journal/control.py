@@ -59,7 +59,8 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
 
 
 def _add_halts(app: FastAPI, recorder: Recorder, bodies: Bodies) -> None:
-    options = needs(Role.OPERATE, requestBody=json_body(Halt)) | {"tags": ["people"]}
+    options = needs(Role.OPERATE, requestBody=json_body(Halt))
+    options["tags"] = ["people"]
 
     async def asked(request: Request) -> tuple[Context, Person, str]:
         given = parse_as(await posted(bodies, request), Halt, _HALT_FORM)

@@ -1,0 +1,154 @@
+// Choosing and sending a verdict. A choice lasts only while its case is on the screen, unchanged.
+
+const MEANINGS = {
+  accept: (it) => `The caller may act on the model's answer${it.classes ? `, “${it.prediction.label}”` : ""}.`,
+  override: () => "The caller gets your answer instead.",
+  reject: () => "The caller is told not to act.",
+};
+// After `a`, an `r` lands in the note. A line of such keys alone may be a change of mind.
+const LATE_SHORTCUTS = /^\s*[jkaor]*[aor] *(\n|$)/;
+
+// `mark` is where the note stood when the verdict was chosen, and `sent` is the last attempt.
+const form = { verdict: null, amending: false, sending: false, mark: 0, sent: null };
+
+const isOpenToMe = () => may("review") && (queue.shown?.status === "open" || form.amending);
+const canJudge = () => canMove() && isOpenToMe();
+const tell = (text, bad = true) => say($("outcome"), text, bad);
+
+// Drafts may tell of patients, so they last only as long as the tab.
+const draftKey = (it) => `demur-draft ${me.who} ${linkTo(it)}`;
+const saveDraft = () => queue.shown && sessionStorage.setItem(draftKey(queue.shown), $("note").value);
+
+function clearForm() {
+  Object.assign(form, { amending: false, sent: null });
+  $("note").value = $("amend-why").value = "";
+  tell("");
+  propose(null);
+  endNote();
+}
+
+function openForm(it) {
+  $("note").value = sessionStorage.getItem(draftKey(it)) ?? "";
+  $("override").replaceChildren(...overrideFields(it));
+  $("whose").textContent = `For ${contextLine(it.context) || caseName(it)}`;
+  drawForm();
+}
+
+function drawForm() {
+  const it = queue.shown;
+  redraw($("verdicts"), it.history, verdictHistory);
+  for (const id of ["choices", "confirming"]) $(id).hidden = !isOpenToMe();
+  $("noting").hidden = !isOpenToMe() && !$("note").value && document.activeElement !== $("note");
+  $("amend").hidden = isOpenToMe() || !may("review");
+  $("amending").hidden = !form.amending;
+}
+
+function startAmending() {
+  form.amending = true;
+  $("note").value ||= queue.shown.note;
+  tell("");
+  drawForm();
+  $("amend-why").focus();
+}
+
+// One stray key never sends a verdict: this only readies it.
+function propose(verdict) {
+  if (verdict && !canJudge()) return;
+  Object.assign(form, { verdict, mark: $("note").value.length });
+  for (const button of document.querySelectorAll("[data-verdict]")) button.ariaPressed = button.dataset.verdict === verdict;
+  $("override").hidden = verdict !== "override";
+  $("send").disabled = !verdict;
+  $("send-verdict").textContent = verdict ?? "";
+  $("meaning").textContent = MEANINGS[verdict]?.(queue.shown) ?? "";
+  if (verdict) focusNote();
+}
+
+function focusNote() {
+  $("note").focus();
+  $("note").selectionStart = $("note").value.length;
+}
+
+// The request for what is chosen, if that is complete.
+function chosenVerdict() {
+  const [it, note] = [queue.shown, $("note").value];
+  if (!form.verdict) return tell("Nothing was sent: choose a verdict first. After Esc, a, o or r does that.");
+  if (LATE_SHORTCUTS.test(note.slice(form.mark))) {
+    $("note").value = note.slice(0, form.mark) + note.slice(form.mark).replace(LATE_SHORTCUTS, "");
+    saveDraft();
+    propose(null);
+    return tell("Nothing was sent: a verdict's key went into the note. Press Esc, and choose again.");
+  }
+  const fields = form.verdict === "override" ? [...$("override").querySelectorAll("input, select")] : [];
+  if (![...fields, ...(form.amending ? [$("amend-why")] : [])].every((field) => field.reportValidity())) return null;
+  const reviewer = isVerified(me) ? me.who : $("reviewer").value;
+  const body = { id: it.id, row: it.row, verdict: form.verdict, note: note.toWellFormed(), reviewer };
+  if (fields.length) body.value = it.classes ? fields[0].value : fields.map((field) => Number(field.value));
+  return form.amending ? { ...body, amend: true, why: $("amend-why").value, revision: it.revision } : body;
+}
+
+// Whether the verdict in force is the one that we sent, perhaps without hearing back.
+function isOurs(it) {
+  const { sent } = form;
+  const sameValue = sent?.value == null || String(sent.value) === String(it.value);
+  return sent != null && sameValue && ["verdict", "note", "reviewer"].every((name) => sent[name] === it[name]);
+}
+
+// Takes in a newer state of the case on the screen, and withdraws any choice made before it.
+function noteVerdicts(it) {
+  if (form.sending || it.revision <= queue.shown.revision) return;
+  Object.assign(queue.shown, it);
+  if (isOurs(it)) {
+    if ($("note").value === it.note) $("note").value = "";
+    saveDraft();
+    tell(`Your ${it.verdict} is recorded.`, false);
+  } else {
+    const draft = $("note").value ? " Your note is kept here, unsent." : "";
+    tell(`This case was already resolved by ${it.reviewer || "someone"}, as shown above.${draft}`);
+  }
+  form.amending = false;
+  propose(null);
+  drawForm();
+}
+
+async function posted(model, body) {
+  const path = modelPath(model, "reviews");
+  form.sending = $("verdict").inert = $("list").inert = true;
+  $("desk").focus({ preventScroll: true });
+  tell("Sending…", false);
+  try {
+    return await api(path, {}, body).catch((error) => {
+      if (error.status !== 409) throw error;
+      return api(path, { id: body.id, row: body.row });
+    });
+  } finally {
+    form.sending = $("verdict").inert = $("list").inert = false;
+  }
+}
+
+async function sendVerdict() {
+  const shown = queue.shown;
+  const body = canJudge() && chosenVerdict();
+  if (!body) return;
+  form.sent = body;
+  let it;
+  try {
+    it = await posted(shown.model, body);
+  } catch (error) {
+    if (error.status === 401) throw error;
+    focusNote();
+    const refused = error.status >= 400 && error.status < 500;
+    tell(refused ? `Your verdict was refused. ${error.message}` : `${error.message} Your verdict may not have arrived. It is safe to confirm again.`);
+    return $("outcome").scrollIntoView({ block: "nearest" });
+  }
+  if (queue.shown !== shown) return;
+  tell("");
+  noteVerdicts(it);
+  if (!isOurs(it)) return refresh();
+  const link = el("a", { href: linkTo(it) }, caseName(it));
+  say($("message"), [link, `: ${it.verdict} recorded${it.value == null ? "" : `, as ${it.value}`}.`]);
+  endNote();
+  const index = queue.cases.findIndex(isChosen);
+  if (!body.amend && index >= 0 && $("status").value === "open") leaveCase();
+  await loadQueue(Math.max(index, 0));
+  await loadModels();
+}
