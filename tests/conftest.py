@@ -28,6 +28,9 @@ pytest.register_assert_rewrite("support")
 # The files that take about ten seconds or more, longest first.
 LONG = [
     "deploy/test_ray.py",
+    "journal/page/test_keyboard.py",
+    "journal/page/test_cases.py",
+    "journal/page/test_control.py",
     "release/test_release.py",
     "engine/test_gpu.py",
     "journal/test_postgres.py",
@@ -41,7 +44,9 @@ LONG = [
     "journal/test_answers.py",
     "export/test_architectures.py",
     "cli/test_demo.py",
-    "journal/test_page.py",
+    "journal/test_removal.py",
+    "journal/test_halts.py",
+    "journal/test_audit.py",
     "journal/test_context.py",
     "http/test_rollouts.py",
     "calibration/test_promise.py",

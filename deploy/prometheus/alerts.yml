@@ -59,6 +59,14 @@ groups:
           summary: "Outcomes broke the promise of {{ $labels.model }}, so it, or a subgroup of it, no longer trades."
           action: "Recalibrate and promote, or mend the cause and run `demur journal reset`."
 
+      - alert: DemurHalted
+        expr: |
+          max by (model, version) (demur_halts) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A person has halted {{ $labels.model }}, or some of its rows."
+          action: "`demur journal status` says who and why. `demur resume` ends the halt."
+
       - alert: DemurErrorAbovePromise
         expr: |
           max by (model, version) (demur_live_error) > 1.2 * max by (model, version) (demur_promised_error)

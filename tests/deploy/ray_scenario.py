@@ -18,6 +18,8 @@ from ray.serve.schema import ServeDeploySchema
 
 import demur
 from demur.cluster import application
+from support import keys
+from support.commands import run
 from support.server import raw_request, read_reply, samples, until
 
 MODELS = Path(sys.argv[1])
@@ -27,10 +29,11 @@ EXPECTED = demur.load(MODELS / "price").predict(ROWS).to_dict()["predictions"]
 PROMPT = {"health_check_period_s": 1, "graceful_shutdown_wait_loop_s": 0.1}
 ADDRESS = ("127.0.0.1", 8000)
 http = httpx.Client(base_url="http://{}:{}".format(*ADDRESS), timeout=60, trust_env=False)
+http.headers.update(keys.bearer(KEY := keys.add(os.environ["DEMUR_KEYS"], "desk", "predict")))
 
 
-def predict():
-    return http.post("/v1/models/price/predict", json={"instances": ROWS})
+def predict(headers=None):
+    return http.post("/v1/models/price/predict", json={"instances": ROWS}, headers=headers)
 
 
 def is_right(reply):
@@ -70,6 +73,7 @@ def replicas_scale_and_outlive_a_kill():
     for _ in range(20):
         assert is_right(predict())
     until(lambda: answered() == 20)
+    named_keys_hold_on_every_replica()
     assert http.get("/v2/models/price").json()["name"] == "price"
     assert http.post("/v1/models/price/predict", content=b"{").status_code == 400
 
@@ -81,7 +85,8 @@ def replicas_scale_and_outlive_a_kill():
     until(lambda: len([it for it in running("demur") if it["pid"] != victim]) == 2)
 
     # Requests that lack their last byte are load to Ray, and leave the cores to the new replica.
-    request = raw_request("price", json.dumps({"instances": ROWS}).encode())
+    body = json.dumps({"instances": ROWS}).encode()
+    request = raw_request("price", body, headers=f"Authorization: Bearer {KEY}\r\n")
     with ExitStack() as stack:
         callers = [stack.enter_context(socket.create_connection(ADDRESS, 60)) for _ in range(24)]
         for caller in callers:
@@ -93,6 +98,15 @@ def replicas_scale_and_outlive_a_kill():
     for _ in range(20):
         assert is_right(predict())
     serve.delete("demur")
+
+
+def named_keys_hold_on_every_replica():
+    file = Path(os.environ["DEMUR_KEYS"])
+    for role, status in (("predict", 200), ("read", 403)):
+        named = keys.bearer(keys.add(file, role, role))
+        assert {predict(named).status_code for _ in range(10)} == {status}
+        run("keys", "revoke", role, "--keys", file)
+        assert {predict(named).status_code for _ in range(10)} == {401}
 
 
 def a_lost_member_is_503_until_it_is_back(cluster, second):

@@ -39,6 +39,7 @@ STORIES = {
     "DemurDrift": {"drift{}": ["0+0x90", "1+0x90"]},
     "DemurGpuModelOnCpu": {"gpu_passed_over{}": ["0+0x90", "1+0x90"]},
     "DemurBreakerTripped": {"breaker_tripped{}": ["0+0x90", "1+0x90"]},
+    "DemurHalted": {"halts{}": ["0+0x90", "2+0x90"]},
     "DemurErrorAbovePromise": {
         "live_error{}": ["0.105+0x90", "0.14+0x90"],
         "promised_error{}": ["0.1+0x90"] * 2,

@@ -32,6 +32,7 @@ def test_two_nodes_give_the_same_answers_and_never_drop_a_member(tmp_path):
     with tempfile.TemporaryDirectory() as short:
         switches = {
             "HOME": str(tmp_path),
+            "DEMUR_KEYS": str(tmp_path / "keys.json"),
             "RAY_TMPDIR": short,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_worker_niceness": "0",  # at its usual 15, the other tests starve its workers

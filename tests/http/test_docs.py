@@ -23,6 +23,8 @@ MODELS = {
 def served(folder, *names):
     for name in names:
         shutil.copytree(MODELS[name], folder / "models" / name)
+        # Its promotion would be the first event of the audit trail.
+        (folder / "models" / name / "rollout.json").unlink(missing_ok=True)
     return Server("serve", folder / "models", "--journal", f"sqlite:///{folder}/j.db", env=KEY)
 
 

@@ -3,6 +3,7 @@ import json
 import sqlite3
 from pathlib import Path
 
+import psycopg
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
@@ -12,6 +13,7 @@ from demur.errors import JournalError
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database, migrate
 from support.commands import run, run_json
+from support.comparison import assert_holds
 from support.outcomes import SURE, send, standing
 from support.server import Server
 
@@ -53,11 +55,48 @@ def test_a_journal_of_every_format_opens_whole(format, tmp_path):
     model = status["model"]
     run("journal", "export", model, "--out", tmp_path / "all.csv", "--journal", url)
     assert (tmp_path / "all.csv").read_text() == (sample / "export.csv").read_text()
-    with Server("serve", BUNDLES / sample.name / model, "--journal", url) as server:
+    with Server("serve", BUNDLES / f"format-{min(format, 2)}" / model, "--journal", url) as server:
         assert server.predict(model, expected["instances"], id="kept").json() == expected["reply"]
         assert (
             server.http.get("/v1/reviews").json()["open"] == expected["status"]["reviews_open"] > 0
         )
+
+
+def test_format_3_keeps_its_trail_its_halt_and_its_search(tmp_path):
+    url = restored((SAMPLES / "format-3/journal.sql").read_text(), tmp_path)
+    expected = json.loads((SAMPLES / "format-3/expected.json").read_text())
+    with Server("serve", BUNDLES / "format-2/sites", "--journal", url) as server:
+        for path, reply in expected["replies"].items():
+            assert_holds(server.http.get(path).json(), reply)
+        reply = server.predict("sites", expected["instances"][:1], context={"ward": "east"})
+    assert reply.json()["predictions"][0]["reasons"][0]["code"] == "halted"
+
+
+def test_the_released_journal_gains_a_trail_and_its_cases_can_be_found_and_amended(
+    new_journal, tmp_path
+):
+    release, url = Path(__file__).parents[1] / "release/samples/5e05091", new_journal()
+    if url.startswith("sqlite"):
+        url = restored((release / "sqlite.sql").read_text(), tmp_path)
+    else:
+        with psycopg.connect(url) as connection:
+            connection.execute((release / "postgres.sql").read_text())
+    with Server("serve", release / "models", "--journal", url) as server:
+        get = server.http.get
+        events = get("/v1/audit?model=sorter&action=trip&action=verdict").json()["events"]
+        (case,) = get("/v1/reviews?model=sorter&status=resolved&search=kept").json()["reviews"]
+        by_action = {it["action"]: it for it in events}
+        assert by_action["trip"]["time"] == standing(server, "sorter")["tripped_at"]
+        assert [by_action["verdict"][it] for it in ("time", "reviewer", "why", "id")] == [
+            case[it] for it in ("resolved_at", "reviewer", "note", "id")
+        ]
+        for it in (waiting := get("/v1/reviews").json()["reviews"]):
+            assert it in get("/v1/reviews", params={"search": it["id"]}).json()["reviews"]
+        assert waiting and get("/v1/models/sorter/agreement").json()["cases"] == 1
+        amendment = {"id": "kept", "row": 1, "verdict": "reject", "amend": True, "why": "again"}
+        amended = server.http.post("/v1/models/sorter/reviews", json=amendment).json()
+        assert amended["history"][:1] == case["history"]
+        assert [it["revision"] for it in get("/v1/verdicts").json()["verdicts"]] == [1, 2]
 
 
 def test_rows_of_format_2_are_still_found_by_their_context(tmp_path):
@@ -66,6 +105,9 @@ def test_rows_of_format_2_are_still_found_by_their_context(tmp_path):
     assert "Recorded 1" in run(
         "journal", "outcomes", "sites", tmp_path / "new.csv", "--journal", url
     )
+    with Server("serve", BUNDLES / "format-2/sites", "--journal", url) as server:
+        (case,) = server.http.get("/v1/reviews?status=all&where=site=wild").json()["reviews"]
+    assert case["context"]["site"] == "Wild"
 
 
 @pytest.mark.parametrize(("wealth", "trips"), [(1.0, False), (19.0, True)])

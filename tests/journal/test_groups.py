@@ -189,13 +189,13 @@ def test_the_page_shows_context_subgroups_and_drift(models):
         spoil(server, "South")
         page.goto(f"{server.url}/ui")
         assert page.inner_text("#context") == "patient: <img src=x onerror=alert(1)>"
-        assert "makes no promise" in page.inner_text("#evidence")
+        assert "names none that the model was tested for" in page.inner_text("#evidence")
         page.goto(f"{server.url}/ui#overview")
         assert "stopped, drifted" in page.inner_text("tr:has-text('South')")
         assert "risk is lower in 'South'" in page.inner_text("#models")
-        page.evaluate("window.confirm = () => true")
         for button in ("Reset South", "Clear the warning"):
-            page.get_by_role("button", name=button).click()
-            page.get_by_role("button", name=button).wait_for(state="detached")
+            (control := page.locator("#models").get_by_role("button", name=button)).click()
+            page.keyboard.type("The feed is mended.\n")
+            control.wait_for(state="detached")
         assert "No drift" in page.inner_text("#models")
         assert decisions(server) == ["trade", "trade"]

@@ -29,7 +29,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def _listens(port):
+def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
@@ -96,7 +96,7 @@ class Postgres:
         )
         with subprocess.Popen([POOLER, "-q", settings], user=self._user, cwd="/") as pooler:
             try:
-                until(lambda: _listens(port))
+                until(lambda: listens(port))
                 yield url.replace(f":{self.port}/", f":{port}/")
             finally:
                 pooler.kill()

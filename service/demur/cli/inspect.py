@@ -70,13 +70,13 @@ def _facts(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "data", f"{data['name']}, {data['rows']:,} rows"
     yield "conversion", f"within {provenance['export_error']:.1e} of the original members' outputs"
     yield from _calibration(model)
-    yield "signals", ", ".join(model["signals"])
-    yield "gate", _GATES[model["gate_source"]]
     if change := model["change"]:
         yield "changed", "from version {of_version}, by {who}: {why}".format_map(change)
         yield from (("", it) for it in change["moves"])
         if change["lost_promise"]:
             yield "lost promise", change["lost_promise"]
+    yield "signals", ", ".join(model["signals"])
+    yield "gate", _GATES[model["gate_source"]]
     yield from _subgroups(model["calibration"] or {})
     for signal, limits in model["gate"].items():
         yield "", f"{signal}: " + ", ".join(f"{name} above {at}" for name, at in limits.items())

@@ -52,7 +52,7 @@ def as_limits(thresholds: Mapping[str, Any], columns: Sequence[tuple[str, str | 
         if any((np.diff(it[it < NO_LIMIT]) < 0).any() for it in limits.T[[*own.values()]]):
             raise GateError(
                 f"The gate's thresholds under [{signal}] are out of order. "
-                "They must satisfy reduce <= human-review <= abstain."
+                f"They must satisfy reduce <= human-review <= abstain, and are {dict(by_decision)}."
             )
     return limits
 

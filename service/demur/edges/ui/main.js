@@ -122,5 +122,7 @@ $("earlier").onclick = () => {
   refresh();
 };
 
+const keepFresh = () => document.hidden || refreshing || !$("sign-in").hidden || refresh();
+document.onvisibilitychange = keepFresh;
+setInterval(keepFresh, REFRESH_MS);
 refresh();
-setInterval(() => document.hidden || refreshing || !$("sign-in").hidden || refresh(), REFRESH_MS);

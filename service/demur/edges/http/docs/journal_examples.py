@@ -28,7 +28,7 @@ async def add(found: "Examples", served: Served, held: Prediction, caller: Calle
     event = {"time": time, "who": person.name, "via": person.via, "why": _NOTE, "redacted": False}
     # Of rows that no caller sends, so that trying the example stops nothing.
     halt = {"why": _NOTE, "where": {"example": found.id}}
-    halted = {
+    halted: dict[str, Any] = {
         "model": found.model,
         "halts": [event | halt | {"keys": ["example"]}],
         "warning": None,
@@ -41,7 +41,8 @@ async def add(found: "Examples", served: Served, held: Prediction, caller: Calle
     }
     overview = await journal.recorder.run(status.overview, [journal.version], 1)
     (model,) = overview["models"]
-    model |= {"periods": model["periods"][-1:], "halts": [], "events": []}
+    resumed = {"number": 3, "action": "resume", "model": found.model} | halted["halts"][0]
+    model |= {"periods": model["periods"][-1:], "halts": [], "events": [resumed]}
     judged = {"cases": 0, "judged": 0, "model_right": 0}
     recorded = {"number": 1, "action": "verdict", "note": _NOTE} | event | version | own | said
     found.replies |= {

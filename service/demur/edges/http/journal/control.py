@@ -82,9 +82,8 @@ def _add_halts(app: FastAPI, recorder: Recorder, bodies: Bodies) -> None:
 
 
 def _add_resets(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
-    options = needs(Role.OPERATE, requestBody=json_body(Reset, required=False)) | {
-        "tags": ["journal"]
-    }
+    options = needs(Role.OPERATE, requestBody=json_body(Reset, required=False))
+    options["tags"] = ["journal"]
 
     async def asked(
         name: str, request: Request, version: str | None

@@ -1,0 +1,200 @@
+"""Erasure and pruning, row by row and down to the files."""
+
+import contextlib
+import sqlite3
+import time
+from pathlib import Path
+
+import pandas as pd
+import psycopg
+import pytest
+
+import demur
+from demur.errors import DemurError
+from demur.journal.storage import postgres, sqlite, terms
+from support import labelled
+from support.commands import run, run_json
+from support.outcomes import SURE, send
+from support.server import Server
+
+UNSURE = [0.01, 0.0, 0.0]
+# By kind, what only the erased patient's rows hold, and what only the neighbour's do.
+ERASED = {"patient": "Patient-Qx7", "input": 0.0123456789, "note": "lump-Qx7", "why": "redo-Qx7"}
+KEPT = {"patient": "Patient-Zy9", "input": 0.0198765432, "note": "lump-Zy9", "why": "redo-Zy9"}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    out, rows = tmp_path_factory.mktemp("removal") / "ward", labelled.class_rows(4000)
+    rows = rows.assign(patient=rows.index // 2)
+    demur.calibrate(
+        labelled.classifier(out), rows, target="y", max_error=0.1, group_column="patient"
+    )
+    return out
+
+
+@pytest.fixture
+def server(model, new_journal):
+    url = new_journal()
+    with Server("serve", model, "--journal", url) as server:
+        server.journal = url
+        yield server
+
+
+def journal(server, *command):
+    return run("journal", *command, "--journal", server.journal)
+
+
+def files(url):
+    """The bytes of the database. PostgreSQL's write-ahead log is not a part of it."""
+    if url.startswith("sqlite"):
+        folder = Path(url.removeprefix("sqlite:///")).parent
+    else:
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute("CHECKPOINT")
+            query = "SELECT current_setting('data_directory'), oid FROM pg_database WHERE datname = current_database()"
+            folder = Path("{}/base/{}".format(*connection.execute(query).fetchone()))
+    return b"".join(it.read_bytes() for it in folder.iterdir()).lower()
+
+
+def visit(server, id, *people):
+    """Each gets a trade with an amended outcome, an amended verdict, and an open case."""
+    rows = [it for who in people for it in ([*SURE[:2], who["input"]], *[[who["input"], 0, 0]] * 2)]
+    contexts = [{"patient": who["patient"], "site": "north"} for who in people for _ in range(3)]
+    server.predict("ward", rows, id=id, context=contexts).raise_for_status()
+    for index, who in enumerate(people):
+        amend, trade = {"amend": True, "why": who["why"]}, {"id": id, "row": 3 * index}
+        send(server, "ward", trade | {"value": "no"}).raise_for_status()
+        send(server, "ward", trade | amend | {"value": "yes"}).raise_for_status()
+        case = {"id": id, "row": 3 * index + 1, "note": who["note"]}
+        for verdict in ({"verdict": "accept"}, amend | {"verdict": "reject"}):
+            server.http.post("/v1/models/ward/reviews", json=case | verdict).raise_for_status()
+    return rows, contexts
+
+
+def exported(server, file):
+    journal(server, "export", "ward", "--out", file)
+    return pd.read_parquet(file)
+
+
+def evidence(url):
+    if url.startswith("sqlite"):
+        connection = contextlib.closing(sqlite3.connect(url.removeprefix("sqlite:///")))
+    else:
+        connection = psycopg.connect(url)
+    with connection as opened:
+        return bytes(opened.execute("SELECT state FROM bets").fetchone()[0]).decode()
+
+
+def test_erasure_leaves_no_trace_in_the_files_and_all_else_as_it_was(server, model, tmp_path):
+    url = server.journal
+    for number in range(12):
+        rows, contexts = visit(server, f"shared {number}", ERASED, KEPT)
+    visit(server, "for Patient-Qx7", ERASED)
+    halt = {"why": ERASED["why"], "where": {"patient": ERASED["patient"]}}
+    server.http.post("/v1/models/ward/halt", json=halt).raise_for_status()
+    if not url.startswith("sqlite"):
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute("ANALYZE")
+    before, bets = exported(server, tmp_path / "before.parquet"), evidence(url)
+    (totals,) = run_json("journal", "status", "--journal", url)["versions"]
+    events = server.http.get("/v1/audit").json()["events"]
+    name = f"#{terms.of_pair('ward', 'patient', ERASED['patient']):x}"
+    traces, kept = (
+        [str(it).lower().encode() for it in own]
+        for own in ([*ERASED.values(), name], KEPT.values())
+    )
+    assert "Would erase 39" in journal(server, "erase", "--where=patient=Patient-Qx7", "--dry-run")
+    assert all(it in files(url) for it in traces)
+
+    erase = ("erase", "--where=Patient=patient-qx7", "--why=Patient-Qx7 asked", "--who=records")
+    assert "Erased 39 row(s) of ward." in journal(server, *erase)
+    left = files(url)
+    assert [it for it in [*traces, b"qx7"] if it in left] == []
+    assert all(it in left for it in kept)
+
+    neighbours = before[before.patient == KEPT["patient"]].reset_index(drop=True)
+    pd.testing.assert_frame_equal(exported(server, tmp_path / "after.parquet"), neighbours)
+    (now,) = run_json("journal", "status", "--journal", url)["versions"]
+    assert now | {"halts": None} == totals | {"halts": None, "reviews_open": 12}
+    assert evidence(url).replace(evidence(url).split('"pieces":{"')[1][:32], name) == bets
+    *old, erasure = server.http.get("/v1/audit").json()["events"]
+    fixed = ("number", "time", "who", "action", "model")
+    assert [[it[key] for key in fixed] for it in old] == [
+        [it[key] for key in fixed] for it in events
+    ]
+    assert [it["redacted"] for it in old] == ["Qx7" in str(it) for it in events]
+    assert [erasure[it] for it in ("action", "who", "why", "rows")] == [
+        "erase",
+        "records",
+        "[erased] asked",
+        39,
+    ]
+
+    assert "No difference" in journal(server, "replay", model, "shared 3")
+    assert send(server, "ward", {"id": "shared 3", "row": 5, "value": "no"}).is_success
+    assert (
+        "erased or pruned" in send(server, "ward", {"id": "shared 3", "row": 2, "value": "no"}).text
+    )
+    assert server.http.get("/v1/models/ward/reviews?id=shared 3&row=2").status_code == 404
+    assert server.predict("ward", rows, id="shared 11", context=contexts).status_code == 409
+    cases = server.http.get("/v1/reviews?status=all&search=north").json()["reviews"]
+    assert [it["row"] for it in cases] == [4, 5] * 12
+    assert len(server.http.get("/v1/verdicts").json()["verdicts"]) == 24
+    assert "0 rows" in journal(server, *erase)
+
+    (it,) = server.predict("ward", [SURE], context=halt["where"]).json()["predictions"]
+    assert it["reasons"][0]["code"] == "halted"
+    assert server.http.post("/v1/models/ward/resume", json=halt).json()["was_halted"]
+    assert "Qx7" not in server.http.get("/v1/audit").text
+
+
+def test_a_misspelt_key_is_an_error_and_a_telling_id_gets_a_warning(server, caplog):
+    visit(server, "patient-qx7 and more", ERASED, KEPT)
+    with pytest.raises(DemurError, match="The keys are 'patient', 'site'"):
+        journal(server, "erase", "--where=pateint=Patient-Qx7")
+    assert "0 rows" in journal(server, "erase", "--where=patient=Patient-Qx7", "--where=site=south")
+    journal(server, "erase", "--where=patient=Patient-Qx7", "--no-compact")
+    assert "'patient-qx7 and more'" in caplog.text and "journal compact" in caplog.text
+    journal(server, "compact")
+    assert ERASED["note"].lower().encode() not in files(server.journal)
+
+
+def test_erasure_says_so_when_a_reader_still_holds_the_rows(server, monkeypatch):
+    visit(server, "a", ERASED, KEPT)
+    monkeypatch.setattr(postgres, "_OLDER_SECONDS", 0.3)
+    monkeypatch.setattr(sqlite, "_LOCK_SECONDS", 0.3)
+    monkeypatch.setattr(sqlite, "_CHECKPOINT_TRIES", 1)
+    if server.journal.startswith("sqlite"):
+        reader = sqlite3.connect(server.journal.removeprefix("sqlite:///"))
+        reader.executescript("BEGIN; SELECT count(*) FROM answers")
+    else:
+        reader = psycopg.connect(server.journal, autocommit=True)
+        reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+    with contextlib.closing(reader), pytest.raises(DemurError, match="Traces of them may linger"):
+        journal(server, "erase", "--where=patient=Patient-Qx7")
+    journal(server, "compact")
+    assert b"qx7" not in files(server.journal)
+
+
+def test_open_cases_keep_only_themselves_from_pruning(server, model, tmp_path):
+    rows = [UNSURE if row % 100 == 50 else SURE for row in range(900)]
+    server.predict("ward", rows, id="batch", context=[{"patient": it} for it in range(900)])
+    time.sleep(1.1)
+    server.predict("ward", [SURE], id="new")
+    prune = ("prune", "--older-than", "1s")
+    assert "Deleted the 891 other rows" in journal(server, *prune, "--why=retention")
+    left = exported(server, tmp_path / "left.parquet").query("id == 'batch'")
+    assert list(left.row) == list(map(int, left.patient)) == list(range(50, 900, 100))
+    assert "9 row(s)" in journal(server, "replay", model, "batch")
+    (event,) = server.http.get("/v1/audit?model=ward").json()["events"]
+    assert (event["action"], event["why"], event["rows"]) == ("prune", "retention", 891)
+    for row in left.row:
+        case = server.http.get(f"/v1/models/ward/reviews?id=batch&row={row}&detail=true").json()
+        assert list(case["inputs"].values()) == UNSURE
+        verdict = {"id": "batch", "row": row, "verdict": "accept", "note": "lump-Qx7"}
+        server.http.post("/v1/models/ward/reviews", json=verdict).raise_for_status()
+    journal(server, *prune)
+    assert "batch" not in set(exported(server, tmp_path / "last.parquet").id)
+    assert "Qx7" not in server.http.get("/v1/audit").text
+    assert run_json("journal", "status", "--journal", server.journal)["versions"][0]["rows"] == 901

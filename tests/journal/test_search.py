@@ -1,0 +1,66 @@
+"""Finding cases."""
+
+import itertools
+import random
+
+import pytest
+
+from support.outcomes import SURE
+
+
+def found(server, **query):
+    cases, after = [], {}
+    while True:
+        page = server.http.get("/v1/reviews", params=query | after).raise_for_status().json()
+        cases += [(it["id"], it["row"]) for it in page["reviews"]]
+        if not page["next"]:
+            return cases
+        after = {"after": page["next"]}
+
+
+def test_every_search_agrees_with_a_plain_filter_page_by_page(server):
+    draw, cases = random.Random(0), []
+    for number in range(12):
+        model, id = draw.choice(["held", "sorter"]), f"batch{number}"
+        contexts = [{"ward": draw.randrange(2), "bed": draw.randrange(3)} for _ in range(4)]
+        server.predict(model, [[0.01, 0, 0]] * 4, id=id, context=contexts)
+        for row, context in enumerate(contexts):
+            status = draw.choice(["open", "resolved"])
+            if status == "resolved":
+                verdict = {"id": id, "row": row, "verdict": "reject"}
+                server.http.post(f"/v1/models/{model}/reviews", json=verdict).raise_for_status()
+            pairs = {f"{key}={it}" for key, it in context.items()}
+            cases.append(((id, row), model, status, pairs, {"", id, *map(str, context.values())}))
+    for model, status, where, search in itertools.product(
+        [{}, {"model": "held"}],
+        ["open", "resolved", "all"],
+        [[], ["ward=1"], ["bed=2", "ward=0"]],
+        ["", "2", "batch3"],
+    ):
+        expected = [
+            place
+            for place, own, state, pairs, texts in cases
+            if model.get("model", own) == own and status in (state, "all")
+            if pairs >= set(where) and search in texts
+        ]
+        order = draw.choice(["oldest", "newest"])
+        query = {"status": status, "where": where, "search": search, "order": order, "limit": 7}
+        assert found(server, **model, **query) == expected[:: 1 if order == "oldest" else -1], query
+
+
+def test_a_case_is_found_by_a_word_in_any_spelling_and_text_stays_text(server):
+    context = {"Unit": "Östra Wing", "day": "2024-03-02", "tag": "100%_'; --\x00"}
+    server.predict("held", [SURE], id="Case-558/b", context=context)
+    for text in ("case-558/B", "558", "ÖSTRA", " östra  wing", "2024-03-02T00:00Z", context["tag"]):
+        assert found(server, search=text) == [("Case-558/b", 0)], text
+    assert found(server, where="unit=östra wing") == [("Case-558/b", 0)]
+    for text in ("%", "55", "2024-02-03", "\x00"):
+        assert found(server, search=text) == []
+
+
+@pytest.mark.parametrize(
+    "query",
+    ["where=ward", "where=ward=", "status=closed", "order=up", "after=1", "search=" + "x" * 201],
+)
+def test_an_unclear_search_is_refused(server, query):
+    assert server.http.get(f"/v1/reviews?{query}").status_code == 422

@@ -1,0 +1,89 @@
+"""A reviewer at the page, on a network that a test can slow or break."""
+
+import uuid
+
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+MARKUP = '<img src=x onerror=alert(1)>"</script>'
+CONFIRM = "Control+Enter"
+expect.set_options(timeout=30_000)
+
+
+def case_of(server, model, id, row=0):
+    return server.http.get(f"/v1/models/{model}/reviews", params={"id": id, "row": row}).json()
+
+
+def assert_usable(page):
+    """In light and in dark, axe-core finds nothing serious, and nothing is wider than the screen."""
+    for scheme in ("dark", "light"):
+        page.emulate_media(color_scheme=scheme)
+        found = Axe().run(page).response["violations"]
+        serious = [it for it in found if it["impact"] in ("serious", "critical")]
+        assert [(it["id"], [node["html"] for node in it["nodes"]]) for it in serious] == []
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+class Desk:
+    """The page on a queue of benign cases. It can hold back the page's calls, as a slow server."""
+
+    def __init__(self, page, server, model, cases, id=None, context=None):
+        self.page, self.server, self.model, self.id = page, server, model, id or uuid.uuid4().hex
+        self.slow, self._held, self._cases = False, [], cases
+        for it in server.http.get("/v1/reviews").json()["reviews"]:
+            verdict = {"id": it["id"], "row": it["row"], "verdict": "reject"}
+            server.http.post(f"/v1/models/{it['model']}/reviews", json=verdict).raise_for_status()
+        server.predict(model, [[-1, 0, 0]] * cases, id=self.id, context=context).raise_for_status()
+        page.route(
+            "**/v1/**", lambda call: self._held.append(call) if self.slow else call.fallback()
+        )
+        page.goto(f"{server.url}/ui")
+        self.sees(0)
+
+    def refresh(self):
+        """As when the tab comes back, which spares the wait for the timer."""
+        self.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+    def click(self, name):
+        self.page.get_by_role("button", name=name).click()
+
+    def reads(self, place, text):
+        expect(self.page.locator(place)).to_contain_text(text)
+
+    def colleague(self, row, verdict, **more):
+        body = {"id": self.id, "row": row, "verdict": verdict, **more}
+        return self.server.http.post(f"/v1/models/{self.model}/reviews", json=body)
+
+    def sees(self, row):
+        expect(
+            self.page.get_by_role("heading", name=f"{self.id}, row {row}", exact=True)
+        ).to_be_visible()
+
+    def types(self, text, *keys):
+        self.page.keyboard.type(text)
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def answer_one_call(self, fail=False, lose=False, method=None):
+        """A call that fails never arrives, and one that is lost gets no reply."""
+        while not (held := [it for it in self._held if method in (None, it.request.method)]):
+            self.page.wait_for_timeout(5)
+        self._held.remove(call := held[0])
+        if lose:
+            call.fetch()
+        call.abort() if fail or lose else call.fallback()
+
+    @property
+    def is_waiting(self):
+        return bool(self._held)
+
+    def catch_up(self):
+        self.slow = False
+        while self._held:
+            self.answer_one_call()
+
+    def recorded(self):
+        cases = [case_of(self.server, self.model, self.id, row) for row in range(self._cases)]
+        return {
+            it["row"]: (it["verdict"], it["value"], it["note"]) for it in cases if it["verdict"]
+        }
