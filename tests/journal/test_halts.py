@@ -1,6 +1,8 @@
 """The kill switch."""
 
 import shutil
+import subprocess
+import sys
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -77,6 +79,11 @@ def test_no_request_that_starts_after_a_halt_trades(server):
     switch(server, "resume")
     assert (False, "trade") in seen
     assert {decision for after, decision in seen if after} == {"abstain"}
+
+
+def test_the_command_waits_for_no_numerical_library():
+    code = "import sys, demur.cli.main, demur.journal.halts; sys.exit('numpy' in sys.modules)"
+    assert subprocess.call([sys.executable, "-c", code]) == 0
 
 
 def test_rows_are_halted_by_their_context_however_it_is_spelled(server):

@@ -52,7 +52,8 @@ def files(url):
     else:
         with psycopg.connect(url, autocommit=True) as connection:
             connection.execute("CHECKPOINT")
-            query = "SELECT current_setting('data_directory'), oid FROM pg_database WHERE datname = current_database()"
+            query = "SELECT current_setting('data_directory'), oid FROM pg_database "
+            query += "WHERE datname = current_database()"
             folder = Path("{}/base/{}".format(*connection.execute(query).fetchone()))
     return b"".join(it.read_bytes() for it in folder.iterdir()).lower()
 

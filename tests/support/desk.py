@@ -15,7 +15,7 @@ def case_of(server, model, id, row=0):
 
 
 def assert_usable(page):
-    """In light and in dark, axe-core finds nothing serious, and nothing is wider than the screen."""
+    """In light and dark, axe-core finds nothing serious, and nothing is wider than the screen."""
     for scheme in ("dark", "light"):
         page.emulate_media(color_scheme=scheme)
         found = Axe().run(page).response["violations"]

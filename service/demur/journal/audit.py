@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from demur.journal import versions
+from demur.journal import models
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import events, remarks
 from demur.journal.times import timestamp
@@ -109,7 +109,7 @@ def page(
         query = query.where(events.c.key < after if newest_first else events.c.key > after)
     with database.transaction() as connection:
         if model is not None:
-            versions.models(connection, model)
+            models.names(connection, model)
         found = connection.execute(query.limit(limit + 1)).all()
     following = found[limit - 1].key if len(found) > limit else None
     return {"events": list(map(described, found[:limit])), "next": following}

@@ -4,21 +4,23 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 import sqlalchemy as sa
 
 from demur.errors import quoted
-from demur.journal import audit, contexts, versions
+from demur.journal import audit, contexts, models
 from demur.journal.audit import Action, Event
 from demur.journal.storage import terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import events, halts
-from demur.journal.versions import Version
 from demur.people import Person, checked_why
 from demur.pipeline.context import Context, Contexts
 from demur.pipeline.names import loose
+
+if TYPE_CHECKING:
+    from demur.journal.versions import Version
 
 # By the keys that they name, the terms of each halt's values.
 Standing: TypeAlias = Mapping[tuple[str, ...], set[tuple[int, ...]]]
@@ -31,7 +33,7 @@ def halt(database: Database, model: str, where: Context, person: Person, why: st
     """Without `where`, it is of the whole model."""
     event = _event(Action.HALT, model, where, person, why)
     with database.transaction() as connection:
-        versions.models(connection, model)
+        models.names(connection, model)
         (key,) = audit.append(database, connection, [event])
         insert = database.insert(halts).values(model=model, terms=_terms(model, where), event=key)
         connection.execute(
@@ -44,7 +46,7 @@ def resume(database: Database, model: str, where: Context, person: Person, why: 
     event = _event(Action.RESUME, model, where, person, why)
     own = {"model": model, "terms": _terms(model, where)}
     with database.transaction() as connection:
-        versions.models(connection, model)
+        models.names(connection, model)
         audit.take_turn(database, connection)  # first, as in `halt`
         ended = connection.scalar(halts.delete().filter_by(**own).returning(halts.c.event))
         if ended is None:
@@ -68,7 +70,7 @@ def report(database: Database, model: str, halted: Context) -> dict[str, Any]:
     warning = None
     with database.transaction() as connection:
         if unseen := [it for it in halted.items() if not contexts.was_sent(connection, model, *it)]:
-            sent = contexts.recent(connection, versions.versions_of(connection, model))
+            sent = contexts.recent(connection, models.version_keys(connection, model))
             name, value = unseen[0]
             warning = (
                 f"No row so far has had {quoted(value)} for {quoted(name)}, so check "
@@ -81,7 +83,7 @@ def standing(connection: sa.Connection, model: str) -> Standing:
     return _standing(tuple(connection.scalars(_OF_MODEL, {"model": model})))
 
 
-def rows_under(halted: Standing, version: Version, own: Contexts, rows: int) -> set[int]:
+def rows_under(halted: Standing, version: "Version", own: Contexts, rows: int) -> set[int]:
     """A row that lacks a key which its model expects may be one of those meant, and is halted."""
     if () in halted:
         return set(range(rows))

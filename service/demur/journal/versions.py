@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from demur.bundle.manifest import Manifest
-from demur.errors import NotFoundError, listed, quoted
+from demur.errors import NotFoundError, quoted
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import versions
 from demur.pipeline.ensemble import Ensemble
@@ -89,23 +89,6 @@ def versions_of(
         which = f"version {quoted(version)} of " if version else ""
         raise NotFoundError(f"The journal has nothing from {which}the model {quoted(model)}.")
     return dict(sorted(found.items()))
-
-
-def models(connection: sa.Connection, only: str | None = None) -> list[str]:
-    """All their names, or else that one, which the journal must know."""
-    names = sorted(connection.scalars(sa.select(versions.c.model).distinct()))
-    if only is not None and only not in names:
-        raise NotFoundError(
-            f"The journal has nothing from the model {quoted(only)}. "
-            f"Its models are {listed(names) or 'none so far'}."
-        )
-    return names if only is None else [only]
-
-
-def open_cases(connection: sa.Connection, model: str | None) -> int:
-    """Over all versions, since a promotion resolves no case."""
-    query = sa.select(versions.c.reviews_open)
-    return sum(connection.scalars(query if model is None else query.filter_by(model=model)))
 
 
 def version_at(connection: sa.Connection, key: int) -> Version:

@@ -1,4 +1,4 @@
-"""Each test runs on a desktop against SQLite, and on a phone against PostgreSQL with two workers."""
+"""Each test runs at desktop width on SQLite, and at phone width on PostgreSQL with two workers."""
 
 import contextlib
 

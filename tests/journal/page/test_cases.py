@@ -129,9 +129,7 @@ def test_a_failed_send_says_so_beside_the_button_and_a_retry_records_it_once(des
 
 def test_a_hung_server_gets_a_message_that_outlasts_the_refresh(desk):
     desk = desk()
-    desk.page.evaluate(
-        "const real = AbortSignal.timeout; AbortSignal.timeout = () => real.call(AbortSignal, 1500); 0"
-    )
+    desk.page.evaluate("void (AbortSignal.timeout = AbortSignal.timeout.bind(AbortSignal, 2000))")
     desk.slow = True
     desk.types("a", CONFIRM)
     desk.reads("#outcome", "Sending")
@@ -171,13 +169,14 @@ def test_every_figure_of_a_reason_comes_with_its_meaning(page, new_journal, tmp_
         said = server.predict("screen", rows, id="a").json()["predictions"]
         row = [len(it["reasons"]) for it in said].index(4)
         page.goto(f"{server.url}/ui#case?model=screen&id=a&row={row}")
-        reasons = {it["code"]: it for it in said[row]["reasons"]}
+        values = {it["code"]: it["value"] for it in said[row]["reasons"]}
+        chance, risk, novelty = (values[it] for it in ("between-cuts", "risk", "novelty"))
         for text in (
-            f"The chance of “yes” is {said[row]['mean']['yes']:.1%}. That is too high to rule it out",
-            f"the chance that “yes” is wrong at {reasons['risk']['value']:.1%}. The limit is 20.0%.",
+            f"The chance of “yes” is {chance:.1%}. That is too high to rule it out",
+            f"the chance that “yes” is wrong at {risk:.1%}. The limit is 20.0%.",
             "This alone would have meant “take care”",
             "Their chances of “yes” run from",
-            f"is {reasons['novelty']['value'] / 3:.1f} times the limit. What stands out most is c, at 4.5,",
+            f"is {novelty / 3:.1f} times the limit. What stands out most is c, at 4.5,",
         ):
             expect(page.locator("#evidence")).to_contain_text(text)
         page.get_by_text("All 3 inputs").click()

@@ -172,7 +172,8 @@ def test_random_keys_on_a_failing_network_send_only_what_was_chosen_on_screen(de
     page.on("request", note := lambda it: it.method == "POST" and sent.append(it.post_data_json))
     for _ in range(220):
         (step,) = draw.choices(
-            ["choose", "confirm", "prose", "key", "network", "colleague"], [5, 5, 4, 3, 8, 1]
+            ["choose", "confirm", "prose", "key", "click", "network", "colleague"],
+            [5, 6, 4, 2, 3, 8, 1],
         )
         if step == "choose":
             verdict = draw.choice(["accept", "override", "reject"])
@@ -185,6 +186,8 @@ def test_random_keys_on_a_failing_network_send_only_what_was_chosen_on_screen(de
             desk.types("see " + "".join(draw.choice(words) + " " for _ in range(2)))
         elif step == "key":
             desk.types("", *draw.choice([["Escape", "j"], ["Escape", "k"], ["Escape"], ["End"]]))
+        elif step == "click":
+            page.locator("#cases a").nth(draw.randrange(5)).dispatch_event("click")
         elif step == "colleague":
             desk.colleague(page.evaluate("window.onScreen") or 0, "reject", reviewer="colleague")
             desk.refresh()

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from demur.bundle.promise_text import promise_text
 from demur.bundle.words import Words
-from demur.journal import audit, halts, states, versions
+from demur.journal import audit, halts, models, states, versions
 from demur.journal.answers import TALLY_COLUMNS
 from demur.journal.feedback import drifts
 from demur.journal.states import State
@@ -75,14 +75,14 @@ def overview(database: Database, served: list[Version], hours: int) -> dict[str,
     last = int(time.time() // seconds * seconds)
     starts = range(last - hours * 3600 + seconds, last + 1, seconds)
     with database.transaction() as connection:
-        models = [
+        found = [
             _summary(connection, version)
             | _backlog(connection, version.model)
             | {"periods": _periods(connection, version.model, starts)}
             | {"events": audit.recent(connection, version.model)}
             for version in served
         ]
-        return {"models": models, "open": versions.open_cases(connection, None)}
+        return {"models": found, "open": models.open_cases(connection, None)}
 
 
 def _figures(state: State) -> dict[str, Any]:
@@ -106,7 +106,7 @@ def _stop(state: State) -> dict[str, Any]:
 
 
 def _backlog(connection: sa.Connection, model: str) -> dict[str, int]:
-    return {"reviews_open": versions.open_cases(connection, model)}
+    return {"reviews_open": models.open_cases(connection, model)}
 
 
 def _periods(connection: sa.Connection, model: str, starts: range) -> list[dict[str, Any]]:

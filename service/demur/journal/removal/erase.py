@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 
 from demur.errors import NotFoundError, listed, quoted
-from demur.journal import audit, contexts, versions
+from demur.journal import audit, contexts, models
 from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place
 from demur.journal.feedback import breaker
@@ -35,7 +35,7 @@ def erase(
     with database.transaction() as connection:
         found = {
             name: contexts.find(connection, name, [where])[0]
-            for name in versions.models(connection, model)
+            for name in models.names(connection, model)
         }
         if not any(found.values()):
             _require_keys(connection, list(found), where)
@@ -90,9 +90,9 @@ def _halts_of(connection: sa.Connection, model: str, where: Context) -> list[int
     ]
 
 
-def _require_keys(connection: sa.Connection, models: list[str], where: Context) -> None:
+def _require_keys(connection: sa.Connection, searched: list[str], where: Context) -> None:
     """A misspelt key must not pass for a patient of whom nothing was kept."""
-    known = [key for it in models for key in versions.versions_of(connection, it)]
+    known = [key for it in searched for key in models.version_keys(connection, it)]
     names = contexts.names(connection, known)
     earlier = audit.WITH_REMARKS.where(events.c.action.in_([Action.ERASE.value, Action.HALT.value]))
     named = [key for it in connection.execute(earlier) for key in audit.described(it)["keys"]]

@@ -7,7 +7,7 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.errors import NotFoundError, quoted
-from demur.journal import answers, contexts, versions
+from demur.journal import answers, contexts, models, versions
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import reviews
 from demur.journal.times import timestamp
@@ -81,7 +81,7 @@ class Case:
 
 def find(database: Database, model: str, id: str, row: int | None) -> Case:
     with database.transaction() as connection:
-        versions.models(connection, model)
+        models.names(connection, model)
         answer = answers.find(connection, model, id)
         undecoded = answers.undecoded_rows(answer.reply)
         position = answers.position(answer, row, undecoded)

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import sqlalchemy as sa
 
-from demur.journal import answers, contexts, versions
+from demur.journal import answers, contexts, models, versions
 from demur.journal.contexts import Place
 from demur.journal.reviews.cases import Case, Verdicts
 from demur.journal.storage import sql_tables, terms
@@ -35,10 +35,9 @@ class Search:
 
 def page(database: Database, search: Search) -> dict[str, Any]:
     with database.transaction() as connection:
-        models = versions.models(connection, search.model)
         places = [
             it
-            for model in models
+            for model in models.names(connection, search.model)
             for resolved in _RESOLVED[search.status]
             for it in _places(connection, search, model, resolved)
         ]
@@ -47,7 +46,7 @@ def page(database: Database, search: Search) -> dict[str, Any]:
             (it.answer.key, it.position): it.described()
             for it in _cases(connection, places[: search.limit])
         }
-        waiting = versions.open_cases(connection, search.model)
+        waiting = models.open_cases(connection, search.model)
     return {
         "reviews": [found[it] for it in places if it in found],
         "open": waiting,

@@ -1,0 +1,27 @@
+"""The models that a journal knows. It reads no manifest, so that `demur halt` starts quickly."""
+
+import sqlalchemy as sa
+
+from demur.errors import NotFoundError, listed, quoted
+from demur.journal.storage.sql_tables import versions
+
+
+def names(connection: sa.Connection, only: str | None = None) -> list[str]:
+    """All their names, or else that one, which the journal must know."""
+    known = sorted(connection.scalars(sa.select(versions.c.model).distinct()))
+    if only is not None and only not in known:
+        raise NotFoundError(
+            f"The journal has nothing from the model {quoted(only)}. "
+            f"Its models are {listed(known) or 'none so far'}."
+        )
+    return known if only is None else [only]
+
+
+def open_cases(connection: sa.Connection, model: str | None) -> int:
+    """Over all versions, since a promotion resolves no case."""
+    query = sa.select(versions.c.reviews_open)
+    return sum(connection.scalars(query if model is None else query.filter_by(model=model)))
+
+
+def version_keys(connection: sa.Connection, model: str) -> list[int]:
+    return list(connection.scalars(sa.select(versions.c.key).filter_by(model=model)))
