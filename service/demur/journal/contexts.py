@@ -18,6 +18,7 @@ Place: TypeAlias = tuple[int, int]  # an answer's key, and a row
 
 _COUNTED = 20_000  # rows, to tell which key names the fewest
 _MOST_FETCHED = 500_000
+_FEW_ROWS = 200  # that are fetched one by one, and not with the rows between them
 _RECENT_CELLS = 10_000
 
 
@@ -61,9 +62,9 @@ def of_answers(
 
 
 def at(connection: sa.Connection, places: Collection[Place]) -> dict[Place, dict[str, Value]]:
-    positions = [position for _, position in places] or [0]
-    between = contexts.c.position.between(min(positions), max(positions))
-    return of_answers(connection, {answer for answer, _ in places}, between)
+    rows, column = {row for _, row in places}, contexts.c.position
+    near = column.in_(rows) if len(rows) <= _FEW_ROWS else column.between(min(rows), max(rows))
+    return of_answers(connection, {answer for answer, _ in places}, near)
 
 
 def find(connection: sa.Connection, model: str, wheres: Sequence[Context]) -> list[set[Place]]:

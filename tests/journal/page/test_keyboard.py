@@ -12,6 +12,7 @@ WATCH = """for (const kind of ["keydown", "click"]) addEventListener(kind, () =>
   const title = document.querySelector("#case h2");
   window.onScreen = title?.checkVisibility() ? Number(title.textContent.split(" ").pop()) : null;
 }, true)"""
+STEPS = {"choose": 5, "confirm": 6, "prose": 4, "key": 2, "click": 3, "network": 8, "colleague": 1}
 
 
 def test_a_reviewer_clears_the_queue_by_keyboard_and_text_stays_text(desk):
@@ -171,10 +172,7 @@ def test_random_keys_on_a_failing_network_send_only_what_was_chosen_on_screen(de
     page.evaluate(WATCH)
     page.on("request", note := lambda it: it.method == "POST" and sent.append(it.post_data_json))
     for _ in range(220):
-        (step,) = draw.choices(
-            ["choose", "confirm", "prose", "key", "click", "network", "colleague"],
-            [5, 6, 4, 2, 3, 8, 1],
-        )
+        (step,) = draw.choices(list(STEPS), list(STEPS.values()))
         if step == "choose":
             verdict = draw.choice(["accept", "override", "reject"])
             desk.types("", "Escape", verdict[0])
