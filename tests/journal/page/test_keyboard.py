@@ -12,7 +12,7 @@ WATCH = """for (const kind of ["keydown", "click"]) addEventListener(kind, () =>
   const title = document.querySelector("#case h2");
   window.onScreen = title?.checkVisibility() ? Number(title.textContent.split(" ").pop()) : null;
 }, true)"""
-STEPS = {"choose": 5, "confirm": 6, "prose": 4, "key": 2, "click": 3, "network": 8, "colleague": 1}
+STEPS = {"choose": 9, "confirm": 9, "prose": 6, "key": 2, "click": 3, "network": 6, "colleague": 1}
 
 
 def test_a_reviewer_clears_the_queue_by_keyboard_and_text_stays_text(desk):
@@ -166,12 +166,14 @@ def test_a_search_or_a_name_is_no_shortcut(desk):
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_random_keys_on_a_failing_network_send_only_what_was_chosen_on_screen(desk, seed):
-    draw, desk = random.Random(seed), desk(cases=40)
+    draw, desk = random.Random(seed), desk(cases=50)
     page, allowed, sent, chosen = desk.page, [], [], None
     words = ["a", "or", "just", "okay", "rare", "area", "no", "very", "r", "Key:", "2.5", "é"]
     page.evaluate(WATCH)
     page.on("request", note := lambda it: it.method == "POST" and sent.append(it.post_data_json))
-    for _ in range(220):
+    for _ in range(3000):
+        if len(sent) >= 15:
+            break
         (step,) = draw.choices(list(STEPS), list(STEPS.values()))
         if step == "choose":
             verdict = draw.choice(["accept", "override", "reject"])
@@ -198,6 +200,6 @@ def test_random_keys_on_a_failing_network_send_only_what_was_chosen_on_screen(de
             desk.catch_up()
     desk.catch_up()
     page.remove_listener("request", note)
-    assert len(sent) >= 5
+    assert len(sent) >= 15
     confirmed = iter(allowed)
     assert all((it["row"], it["verdict"]) in confirmed and "amend" not in it for it in sent)
