@@ -21,7 +21,7 @@ function classAnswer({ prediction, members }) {
   return {
     answer: [
       el("p", { class: "answer" }, `${label}, ${percent(mean[label])}`),
-      label !== likeliest[0] && mean[label] < 0.5 && quiet("This is the less likely class. The model flags it because of the cut that it was calibrated with."),
+      label !== likeliest[0] && mean[label] < 0.5 && quiet("This is the less likely class. The model is set to flag it even at a low chance, so that few are missed."),
       labels && quiet(labels.length ? `The classes that it finds likely: ${labels.join(", ")}.` : "No class is likely enough to stand."),
     ],
     charts: members && drawn.map(chart),
