@@ -10,6 +10,8 @@ import demur
 from demur.errors import DemurError
 from support import labelled, panels, rules
 from support.commands import run, run_json
+from support.outcomes import standing
+from support.server import Server
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +95,16 @@ def test_a_bolder_cut_loses_its_own_half_of_the_promise(models, cut, factor, lef
     assert new["cuts"][cut] == value
     assert (new["promise"]["sensitivity"], new["promise"]["specificity"]) == left
     assert bool(new["change"]["lost_promise"]) == (None in left)
+
+
+def test_a_moved_cut_is_not_taken_for_drift(models):
+    change(models / "cuts", cuts_rule_out=0.005)
+    with Server("serve", models / "cuts", "--journal", f"sqlite:///{models.parent}/j.db") as server:
+        rows = rules.patients(3000, seed=7)[labelled.FEATURES].values
+        server.predict("cuts", rows.tolist())
+        assert standing(server, "cuts")["drift"]["moved"] == []
+        server.predict("cuts", (3 * rows).tolist())
+        assert standing(server, "cuts")["drift"]["shown"]
 
 
 def test_one_subgroup_changes_alone_and_a_held_one_stays_held(models):

@@ -112,6 +112,17 @@ def test_every_act_is_on_record_with_who_and_why(server, tmp_path):
     assert json.loads(held.details[0])["id"] == id
 
 
+def test_each_of_many_amended_outcomes_keeps_its_own_remark(server):
+    id, rows = new_case(server, 1500), range(1500)
+    after = trail(server, order="newest", limit=1)["events"]
+    send(server, "held", *({"id": id, "row": it, "value": "no"} for it in rows))
+    amended = ({"id": id, "row": it, "value": "yes", "amend": True, "why": str(it)} for it in rows)
+    assert send(server, "held", *amended).json()["amended"] == 1500
+    page = trail(server, after=after[0]["number"] if after else 0)
+    events = page["events"] + trail(server, after=page["next"])["events"]
+    assert sorted((it["row"], it["why"]) for it in events) == [(it, str(it)) for it in rows]
+
+
 def test_a_promotion_is_recorded_once_and_so_is_a_switch_that_nobody_chose(models, tmp_path):
     model = shutil.copytree(models / "sorter", tmp_path / "sorter")
 

@@ -21,6 +21,8 @@ from demur.people import Person
 _ORDER_LOCK = 0x6175646974
 _RECENT = 10
 
+_encode = msgspec.json.encode
+
 WITH_REMARKS = sa.select(events, remarks.c.content).outerjoin(
     remarks, remarks.c.event == events.c.key
 )
@@ -51,8 +53,7 @@ class Event:
     model: str | None
     facts: dict[str, Any]
     remark: dict[str, Any] = field(default_factory=dict)
-    place: tuple[int, int] | None = None  # of the row that the remark is about
-    once: str | None = None  # names an event that every worker will report
+    place: tuple[int | None, int | None] = (None, None)  # of the row that the remark is about
 
 
 def append(database: Database, connection: sa.Connection, new: Sequence[Event]) -> list[int]:
@@ -60,17 +61,20 @@ def append(database: Database, connection: sa.Connection, new: Sequence[Event]) 
     if not new:
         return []
     take_turn(database, connection)
-    now, encode, keys = time.time(), msgspec.json.encode, list[int]()
-    insert = database.insert(events).on_conflict_do_nothing().returning(events.c.key)
-    for it in new:
-        facts = it.facts | ({"redacted": True} if it.remark else {})  # unless its remark is there
-        row = {"time": now, "who": it.person.name, "via": it.person.via.value, "model": it.model}
-        row |= {"action": it.action.value, "facts": encode(facts), "once": it.once}
-        keys += connection.scalars(insert, row)
-        if it.remark:
-            answer, position = it.place or (None, None)
-            remark = {"event": keys[-1], "answer": answer, "position": position}
-            connection.execute(remarks.insert(), remark | {"content": encode(it.remark)})
+    insert = events.insert().returning(events.c.key, sort_by_parameter_order=True)
+    keys = list(connection.scalars(insert, [_row(it) for it in new]))
+    said = [
+        {
+            "event": key,
+            "answer": it.place[0],
+            "position": it.place[1],
+            "content": _encode(it.remark),
+        }
+        for key, it in zip(keys, new, strict=True)
+        if it.remark
+    ]
+    if said:
+        connection.execute(remarks.insert(), said)
     return keys
 
 
@@ -80,9 +84,12 @@ def take_turn(database: Database, connection: sa.Connection) -> None:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ORDER_LOCK)))
 
 
-def record(database: Database, event: Event) -> None:
+def record(database: Database, event: Event, once: str | None = None) -> None:
+    """One with no remark. `once` names an event that every worker will report."""
     with database.transaction() as connection:
-        append(database, connection, [event])
+        take_turn(database, connection)
+        insert = database.insert(events).on_conflict_do_nothing()
+        connection.execute(insert, _row(event) | {"once": once})
 
 
 def described(row: sa.Row[Any]) -> dict[str, Any]:
@@ -119,6 +126,18 @@ def recent(connection: sa.Connection, model: str) -> list[dict[str, Any]]:
     """What last stopped, started or switched the model, newest first."""
     query = _narrowed(model, _OF_SERVICE).order_by(events.c.time.desc(), events.c.key.desc())
     return list(map(described, connection.execute(query.limit(_RECENT))))
+
+
+def _row(event: Event) -> dict[str, Any]:
+    facts = event.facts | ({"redacted": True} if event.remark else {})  # unless the remark is there
+    return {
+        "time": time.time(),
+        "who": event.person.name,
+        "via": event.person.via.value,
+        "action": event.action.value,
+        "model": event.model,
+        "facts": _encode(facts),
+    }
 
 
 def _narrowed(model: str | None, actions: Collection[Action]) -> sa.Select[Any]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -59,17 +58,15 @@ def register(
 
 def note_rollout(database: Database, live: Version, wanted: Rollout) -> None:
     """Every worker reports it, at each start, and it is recorded once."""
-    action, facts = Action.SHADOW, dict[str, Any](version=str(wanted.shadow))
-    if not wanted.shadow:
-        change = live.manifest.change
-        action, facts = (
-            Action.PROMOTE,
-            {"version": live.version, "change": change and change.model_dump()},
-        )
-    person, once = Person(wanted.who, Via.COMMAND), f"{live.model}/{wanted.request}"
-    audit.record(
-        database, Event(person, action, live.model, facts | {"why": wanted.why}, once=once)
-    )
+    change = None if wanted.shadow else live.manifest.change
+    facts = {
+        "version": str(wanted.shadow or wanted.version),
+        "why": wanted.why,
+        "change": change and change.model_dump(),
+    }
+    action = Action.SHADOW if wanted.shadow else Action.PROMOTE
+    event = Event(Person(wanted.who, Via.COMMAND), action, live.model, facts)
+    audit.record(database, event, once=f"{live.model}/{wanted.request}")
 
 
 def _inherit(

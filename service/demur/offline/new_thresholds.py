@@ -10,7 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demur.bundle import repository, store
-from demur.bundle.manifest import FORMAT_VERSION, Change, Cuts, Manifest, Promise, Thresholds, now
+from demur.bundle.manifest import (
+    FORMAT_VERSION,
+    Calibration,
+    Change,
+    Cuts,
+    Fit,
+    Manifest,
+    Promise,
+    Thresholds,
+    now,
+)
 from demur.bundle.promise_text import promise_text
 from demur.bundle.words import Words
 from demur.engine.choices import ON_CPU
@@ -45,6 +55,10 @@ class _Rule(NamedTuple):
     gate: Thresholds
     cuts: Cuts | None
 
+    @property
+    def label_cut(self) -> float | None:
+        return self.cuts.rule_out if self.cuts else None
+
     def by_name(self) -> dict[str, Any]:
         limits = {f"{a}.{b}": it for a, own in self.gate.items() for b, it in own.items()}
         return limits | {name: getattr(self.cuts, it) for name, it in _CUTS.items() if self.cuts}
@@ -74,18 +88,25 @@ def write(path: Path, wanted: Wanted, person: Person, why: str) -> Path:
         ),
     }
     fields |= new[0]._asdict() if 0 in new else {}
-    if calibration := manifest.calibration:
-        # The shares of each decision were those of the old thresholds.
-        subgroups = tuple(
-            it.model_copy(update=new[number]._asdict() | {"trade_share": None})
-            if number in new
-            else it
-            for number, it in enumerate(manifest.subgroups, 1)
-        )
-        fields["calibration"] = calibration.model_copy(
-            update={"decisions": {}, "subgroups": subgroups}
-        )
+    if manifest.calibration:
+        fields["calibration"] = _still_true(manifest.calibration, old, new)
     return write_next(ensemble, store.Bundle(Manifest(**fields), source.files))
+
+
+def _still_true(it: Calibration, old: dict[int, _Rule], new: dict[int, _Rule]) -> Calibration:
+    """With each subgroup's new rule, and without what was measured under the old ones."""
+
+    def usual(fit: Fit, number: int) -> dict[str, Any]:
+        # Risk is the chance that the label is wrong, so new labels would pass for drift.
+        relabelled = number in new and old[number].label_cut != new[number].label_cut
+        return {"usual": {a: b for a, b in fit.usual.items() if not (relabelled and a == "risk")}}
+
+    subgroups = list(it.subgroups)
+    for number in new.keys() - {0}:
+        own = subgroups[number - 1]
+        changed = new[number]._asdict() | usual(own, number) | {"trade_share": None}
+        subgroups[number - 1] = own.model_copy(update=changed)
+    return it.model_copy(update=usual(it, 0) | {"decisions": {}, "subgroups": tuple(subgroups)})
 
 
 def _rules(manifest: Manifest, subgroup: str | None) -> dict[int, _Rule]:

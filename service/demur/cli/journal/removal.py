@@ -71,9 +71,11 @@ def erase(
         if it.telling_ids:
             ids = listed(it.telling_ids)
             log.warning("Ids stay while their other rows do, and these hold the value: %s.", ids)
+        if dry_run:
+            return
         if no_compact:
             log.warning("%s", _LINGERING)
-        elif not dry_run:
+        else:
             try:
                 database.compact()
             except JournalError as error:

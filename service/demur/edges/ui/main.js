@@ -77,7 +77,7 @@ async function followLink() {
   showView();
   if (!form.sending) {
     propose(null);
-    if (kind === "#case" && view() === "queue" && !isChosen({ model, id, row })) await choose({ model, id, row });
+    if (kind === "#case" && id && view() === "queue" && !isChosen({ model, id, row })) await choose({ model, id, row });
   }
   await refresh();
 }
