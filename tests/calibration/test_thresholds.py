@@ -97,6 +97,19 @@ def test_a_bolder_cut_loses_its_own_half_of_the_promise(models, cut, factor, lef
     assert bool(new["change"]["lost_promise"]) == (None in left)
 
 
+def test_a_second_change_and_a_promotion_still_tell_what_the_first_lost(models, caplog):
+    first = change(models / "plain", risk_reduce=0.01)["change"]
+    assert "a server that starts or restarts takes this one" in caplog.text
+    run("promote", models / "plain/2")
+    second = change(models / "plain", novelty_abstain=9)["change"]
+    assert "builds on version 3, and the promoted one is 2" in caplog.text
+    assert second["lost_promise"] == first["lost_promise"] is not None
+    assert [it.split()[0] for it in second["moves"]] == ["risk.reduce", "novelty.abstain"]
+    caplog.clear()
+    run("promote", models / "plain/4")
+    assert first["lost_promise"] in caplog.text
+
+
 def test_a_moved_cut_is_not_taken_for_drift(models):
     change(models / "cuts", cuts_rule_out=0.005)
     with Server("serve", models / "cuts", "--journal", f"sqlite:///{models.parent}/j.db") as server:
@@ -115,7 +128,7 @@ def test_one_subgroup_changes_alone_and_a_held_one_stays_held(models):
     assert by_site() == ["trade", "trade", "human-review", "human-review"]
     assert change(models / "sites", "--subgroup=south", risk_reduce=0.001)["promise"] is None
     assert by_site() == ["trade", "reduce", "human-review", "human-review"]
-    assert len(change(models / "sites", risk_reduce=0.002)["change"]["moves"]) == 2
+    assert len(change(models / "sites", risk_reduce=0.002)["change"]["moves"]) == 1 + 2
     assert by_site() == ["reduce", "reduce", "human-review", "human-review"]
     with pytest.raises(DemurError, match="Those are 'North', 'South'"):
         change(models / "sites", "--subgroup=Wild", risk_reduce=1)

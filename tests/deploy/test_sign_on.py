@@ -69,6 +69,12 @@ def test_a_verdict_through_the_proxy_carries_the_name_that_signed_on(tmp_path):
                     page.context.add_cookies([{"name": "user", "value": "ward-3", "url": url}])
                     page.goto(url)
                     page.get_by_role("button", name="Reject").click()
+                    page.context.clear_cookies()
+                    page.get_by_role("button", name="Confirm").click()
+                    expect(page.locator("#outcome")).to_contain_text(
+                        "sign on again", timeout=30_000
+                    )
+                    page.context.add_cookies([{"name": "user", "value": "ward-3", "url": url}])
                     page.get_by_role("button", name="Confirm").click()
                     expect(page.get_by_text("reject recorded")).to_be_visible(timeout=30_000)
             finally:

@@ -143,6 +143,7 @@ def test_a_lost_or_damaged_file_admits_no_named_key(server, damage):
     stored = server.file.read_bytes()
     damage(server.file)
     assert (statuses(server, server.keys["predict"]), statuses(server, "all")) == ({503}, {200})
+    assert server.http.get("/health/ready").status_code == 503
     server.file.touch(0o600)
     server.file.write_bytes(stored)
     assert statuses(server, server.keys["predict"]) == {200}

@@ -112,7 +112,7 @@ def test_rows_are_halted_by_their_context_however_it_is_spelled(server):
     assert len(switch(server, "resume")["halts"]) == 2
     assert halted(server, [{"symbol": "AMD"}, {}]) == [True, False]
     assert not switch(server, "resume", desk=7)["was_halted"]
-    with pytest.raises(DemurError, match="In force: rows with desk=7"):
+    with pytest.raises(DemurError, match="In force:\nrows with desk=7"):
         run("resume", "sorter", "--why", "all is well", "--journal", server.journal)
     switch(server, "resume", symbol="AMD")
     assert not switch(server, "resume", desk=7.0, trade_date="2024-03-02")["halts"]
@@ -145,6 +145,21 @@ def test_a_halted_row_opens_no_case_passes_no_retry_and_replays(server, models):
     assert server.predict("sorter", [SURE], id=before).json() == first
     replayed = command("journal", "replay", models / "held", during, "--journal", server.journal)
     assert "No difference" in replayed.stdout
+
+
+def test_a_where_in_the_query_ends_no_halt_and_callers_learn_of_a_verdict_under_one(server):
+    id = server.predict("held", [SURE] * 2, context=[{"desk": 1}, {"desk": 2}]).json()["id"]
+    for where in ({}, {"desk": 1}):
+        switch(server, "halt", "held", **where)
+    slip = server.http.post("/v1/models/held/resume?where=desk=1", json={"why": "one desk"})
+    assert slip.status_code == 422 and switch(server, "resume", "held")["was_halted"]
+    for row in (0, 1):
+        verdict = {"id": id, "row": row, "verdict": "accept"}
+        server.http.post("/v1/models/held/reviews", json=verdict).raise_for_status()
+    switch(server, "resume", "held", desk=1)
+    assert [it["halted"] for it in server.http.get("/v1/verdicts").json()["verdicts"]] == [1, 0]
+    for path in ("/v1/verdicts?since=9", "/v1/audit?who=x"):
+        assert server.http.get(path).status_code == 422
 
 
 def test_a_halt_takes_away_a_position_and_a_resume_leaves_the_breaker(models, tmp_path):

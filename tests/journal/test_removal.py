@@ -161,6 +161,18 @@ def test_a_misspelt_key_is_an_error_and_a_telling_id_gets_a_warning(server, capl
     assert ERASED["note"].lower().encode() not in files(server.journal)
 
 
+def test_a_halt_that_names_the_patient_another_way_gets_a_warning(server, caplog):
+    server.predict(
+        "ward", [SURE] * 2, context=[{"patient": 1, "name": "Qx7", "site": "a"}, {"site": "a"}]
+    )
+    for where in ("name=Qx7", "site=a"):
+        run("halt", "ward", "--where", where, "--why=x", "--journal", server.journal)
+    journal(server, "erase", "--where=patient=1", "--no-compact")
+    assert "{'name': 'Qx7'}" in caplog.text and "'site'" not in caplog.text
+    journal(server, "erase", "--where=name=Qx7")
+    assert b"qx7" not in files(server.journal)
+
+
 def test_erasure_says_so_when_a_reader_still_holds_the_rows(server, monkeypatch):
     visit(server, "a", ERASED, KEPT)
     monkeypatch.setattr(postgres, "_OLDER_SECONDS", 0.3)

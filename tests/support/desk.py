@@ -7,6 +7,9 @@ from playwright.sync_api import expect
 
 MARKUP = '<img src=x onerror=alert(1)>"</script>'
 CONFIRM = "Control+Enter"
+# Keys get the time that a test says, so that a busy machine adds no pause between them.
+CLOCK = """window.now = 0;
+Object.defineProperty(KeyboardEvent.prototype, "timeStamp", { get: () => now, configurable: 1 })"""
 expect.set_options(timeout=30_000)
 
 
@@ -37,6 +40,7 @@ class Desk:
         page.route(
             "**/v1/**", lambda call: self._held.append(call) if self.slow else call.fallback()
         )
+        page.add_init_script(CLOCK)
         page.goto(f"{server.url}/ui")
         self.sees(0)
 
@@ -58,11 +62,21 @@ class Desk:
         expect(
             self.page.get_by_role("heading", name=f"{self.id}, row {row}", exact=True)
         ).to_be_visible()
+        self.pauses()
 
     def types(self, text, *keys):
         self.page.keyboard.type(text)
         for key in keys:
             self.page.keyboard.press(key)
+
+    def pauses(self):
+        self.page.evaluate("now += 1000")
+
+    def chooses(self, key, note="", *keys):
+        """As a person does, who presses a key and then begins to write."""
+        self.types(key)
+        self.pauses()
+        self.types(note, *keys)
 
     def answer_one_call(self, fail=False, lose=False, method=None):
         """A call that fails never arrives, and one that is lost gets no reply."""

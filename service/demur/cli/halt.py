@@ -39,8 +39,8 @@ def resume(
         ended = halts.resume(database, name, rows, at_terminal(who), why)
         left = halts.report(database, name, {})["halts"]
     if left and not ended:
-        others = " ".join(printable(in_words(it)) for it in left)
-        raise NotFoundError(f"No halt has just this --where, so none ended. In force: {others}")
+        others = "\n".join(printable(in_words(it)) for it in left)
+        raise NotFoundError(f"No halt has just this --where, so none ended. In force:\n{others}")
     print(
         f"The halt has ended.{' Others hold:' * bool(left)}" if ended else f"{name} wasn't halted."
     )

@@ -32,7 +32,10 @@ def add(
     """Print a new key, and store only its hash."""
     from demur.server import key_file
 
+    is_new = not keys.exists()
     print(key_file.add(keys, name, role, user_header))
+    if is_new:
+        log.info("Began a new file of keys. Serve with --keys %s.", keys)
     log.info("Only the key's hash is stored, so it can't be shown again.")
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from demur.cli.options import Who, Why
+from demur.cli.thresholds import warn_of_lost_promise
 from demur.people import at_terminal, checked_why
 from demur.server import notices
 
@@ -20,6 +21,7 @@ def promote(
     who: Who = None,
 ) -> None:
     """Make servers switch to a version, now and at every later start."""
+    from demur.bundle import repository
     from demur.server import promotion
 
     by = at_terminal(who).name, checked_why(why, needed=False)
@@ -31,6 +33,7 @@ def promote(
         print(f"Servers elsewhere that read {name} do too: check GET /v1/models/{name}.")
     if not shadow and (note := _about_stops(name, workers)):
         print(note)
+    warn_of_lost_promise(repository.resolve(version))
 
 
 def _about_stops(name: str, workers: list[notices.Notice]) -> str | None:

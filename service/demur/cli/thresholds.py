@@ -25,7 +25,7 @@ def thresholds(
     who: Who = None,
 ) -> None:
     """Change thresholds without labelled rows, and write the next version."""
-    from demur.bundle import store
+    from demur.bundle import rollout, store
     from demur.bundle.gate_file import read_gate
     from demur.cli.inspect import show_written
     from demur.offline import new_thresholds
@@ -38,10 +38,29 @@ def thresholds(
     wanted = new_thresholds.Wanted(read_gate(gate), named, subgroup)
     written = new_thresholds.write(model, wanted, at_terminal(who), why)
     show_written(written)
-    print(f"\nRunning servers keep their version until you run: demur promote {written}")
-    if (change := store.read_manifest(written).change) and change.lost_promise:
+    print(f"\nTo serve it, run: demur promote {written}")
+    change, promoted = store.read_manifest(written).change, rollout.read(written.parent)
+    assert change
+    if promoted is None:
         log.warning(
-            "The change could break this promise, so the new version doesn't make it, and no "
-            "breaker watches it: %s To get it back, run `demur calibrate`.",
+            "No version has been promoted, so a server that starts or restarts takes this one. To "
+            "prevent that, promote the version that is live."
+        )
+    elif str(promoted.version) != change.of_version:
+        log.warning(
+            "This builds on version %s, and the promoted one is %d.",
+            change.of_version,
+            promoted.version,
+        )
+    warn_of_lost_promise(written)
+
+
+def warn_of_lost_promise(version: Path) -> None:
+    from demur.bundle import store
+
+    if (change := store.read_manifest(version).change) and change.lost_promise:
+        log.warning(
+            "Thresholds were changed by hand, so this version has lost a promise, which no breaker "
+            "watches now: %s To get it back, run `demur calibrate`.",
             change.lost_promise,
         )

@@ -64,12 +64,7 @@ def append(database: Database, connection: sa.Connection, new: Sequence[Event]) 
     insert = events.insert().returning(events.c.key, sort_by_parameter_order=True)
     keys = list(connection.scalars(insert, [_row(it) for it in new]))
     said = [
-        {
-            "event": key,
-            "answer": it.place[0],
-            "position": it.place[1],
-            "content": _encode(it.remark),
-        }
+        dict(zip(remarks.c.keys(), (key, *it.place, _encode(it.remark)), strict=True))
         for key, it in zip(keys, new, strict=True)
         if it.remark
     ]

@@ -44,7 +44,7 @@ def register(
             own[0].watch.live_turn = max(turns.values()) + 1
             if since and not promoted:
                 sources += [version_at(connection, it) for it in since]
-                facts = {"version": version.version, "why": _UNCHOSEN}
+                facts = {"version": version.version, "why": _UNCHOSEN, "change": version.change}
                 events.append(Event(SERVER, Action.PROMOTE, version.model, facts))
         for source in reversed(sources):
             events += _inherit(connection, source, version, own)
@@ -58,11 +58,10 @@ def register(
 
 def note_rollout(database: Database, live: Version, wanted: Rollout) -> None:
     """Every worker reports it, at each start, and it is recorded once."""
-    change = None if wanted.shadow else live.manifest.change
     facts = {
         "version": str(wanted.shadow or wanted.version),
         "why": wanted.why,
-        "change": change and change.model_dump(),
+        "change": None if wanted.shadow else live.change,
     }
     action = Action.SHADOW if wanted.shadow else Action.PROMOTE
     event = Event(Person(wanted.who, Via.COMMAND), action, live.model, facts)

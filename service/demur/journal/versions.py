@@ -50,6 +50,10 @@ class Version:
     def subgroups(self) -> Subgroups:
         return Subgroups(self.manifest)
 
+    @property
+    def change(self) -> dict[str, Any] | None:
+        return self.manifest.change.model_dump() if self.manifest.change else None
+
     def may_act(self, number: int) -> bool:
         """On the rows of this subgroup, or with 0 on those in none."""
         return bool(self.manifest.subgroups[number - 1].gate if number else not self.manifest.by)

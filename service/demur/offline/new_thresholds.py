@@ -74,23 +74,34 @@ def write(path: Path, wanted: Wanted, person: Person, why: str) -> Path:
         raise GateError(f"Version {ensemble.version} has these thresholds, so nothing was written.")
     broken = {it for at in old for it in _at_risk(old[at], new[at], columns)}
     lost = _without(manifest.promise, _CLAIMS.keys() - broken)
+    change = Change(
+        who=person.name,
+        why=why,
+        of_version=ensemble.version,
+        moves=tuple(moves),
+        lost_promise=promise_text(lost.model_dump(), Words(manifest.words)) if lost else None,
+    )
     fields: dict[str, Any] = dict(manifest) | {
         "format_version": FORMAT_VERSION,
         "gate_source": "given",
         "promise": _without(manifest.promise, broken),
         "provenance": manifest.provenance.model_copy(update={"created": now()}),
-        "change": Change(
-            who=person.name,
-            why=why,
-            of_version=ensemble.version,
-            moves=tuple(moves),
-            lost_promise=promise_text(lost.model_dump(), Words(manifest.words)) if lost else None,
-        ),
+        "change": _with_earlier(change, manifest.change),
     }
     fields |= new[0]._asdict() if 0 in new else {}
     if manifest.calibration:
         fields["calibration"] = _still_true(manifest.calibration, old, new)
     return write_next(ensemble, store.Bundle(Manifest(**fields), source.files))
+
+
+def _with_earlier(change: Change, earlier: Change | None) -> Change:
+    """All since the last calibration, or a second change would hide what the first one lost."""
+    if earlier is None:
+        return change
+    *older, last = earlier.moves
+    moves = (*older, f"{last} (up to here by {earlier.who}: {earlier.why})", *change.moves)
+    lost = " ".join(filter(None, [earlier.lost_promise, change.lost_promise])) or None
+    return change.model_copy(update={"moves": moves, "lost_promise": lost})
 
 
 def _still_true(it: Calibration, old: dict[int, _Rule], new: dict[int, _Rule]) -> Calibration:
@@ -131,11 +142,10 @@ def _changed(rule: _Rule, wanted: Wanted, columns: Columns) -> _Rule:
     for name, value in wanted.values.items():
         signal, _, decision = name.partition(".")
         if signal == "cuts":
-            if not (cuts and name in _CUTS and value is not None and 0 <= value <= 1):
-                raise GateError(
-                    "A model that was calibrated with --positive has cuts.rule-out and "
-                    f"cuts.rule-in, each from 0 to 1. {quoted(name)} can't be set so here."
-                )
+            if not cuts:
+                raise GateError("This model has no cuts. `demur calibrate --positive` fits them.")
+            if name not in _CUTS or value is None or not 0 <= value <= 1:
+                raise GateError("Set cuts.rule-out or cuts.rule-in to a probability, from 0 to 1.")
             cuts = cuts.model_copy(update={_CUTS[name]: value})
         elif value is not None:
             gate.setdefault(signal, {})[decision] = value
@@ -191,5 +201,7 @@ def read_value(text: str) -> tuple[str, float | None]:
     except ValueError:
         number = math.nan
     if not decision or not math.isfinite(number or 0):
-        raise GateError(f"--set is {quoted(text)}. Write risk.reduce=0.2, or risk.reduce=none.")
+        raise GateError(
+            f"--set is {quoted(text)}. Write SIGNAL.DECISION=X, as in novelty.abstain=8."
+        )
     return f"{signal}.{decision.replace('_', '-')}", number

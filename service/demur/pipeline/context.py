@@ -81,7 +81,8 @@ def where_from_pairs(pairs: Sequence[str]) -> Context:
     given = {key.strip(): value for key, _, value in (it.partition("=") for it in pairs)}
     if len(given) < len(pairs) or not all(given.values()):
         raise RequestError(
-            f"`where` is {listed(pairs)}. Write KEY=VALUE, as in symbol=AMD, once for each key."
+            f"`where` is {listed(pairs)}. Write KEY=VALUE, as in symbol=AMD, once for each key. "
+            "For a second value of one key, ask again."
         )
     return read_where(given)
 

@@ -68,6 +68,10 @@ class Access:
                 return Caller(_holder(key, headers), key.roles)
         raise UnauthorizedError(_NO_KEY)
 
+    def require_keys(self) -> None:
+        if self._path:
+            self._named(self._path)
+
     def may_predict(self, authorization: bytes) -> bool:
         """For the quick path, which leaves all refusals and proxies to the ordinary one."""
         if self.is_open:

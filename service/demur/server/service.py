@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from demur.engine.engine import Opener, open_engine
-from demur.errors import JournalError, NotReadyError
+from demur.errors import JournalError, KeysError, NotReadyError
 from demur.pipeline.describe import describe
 from demur.server import notices
 from demur.server.access import Access
@@ -69,8 +69,11 @@ class Service:
         if self._starting():
             raise NotReadyError("Other workers are still loading. Retry shortly.")
         try:
+            self.access.require_keys()
             if self.recorder:
                 await self.recorder.probe()
+        except KeysError as error:
+            raise NotReadyError(str(error)) from None
         except JournalError:  # it may name hosts, and probes need no key
             raise NotReadyError("The journal is unavailable, and the log has the cause.") from None
 

@@ -24,7 +24,12 @@ def test_a_case_is_found_by_id_or_context_and_linked_to_open_or_resolved(desk):
     expect(page.locator("#cases a").first).to_contain_text(desk.id)
     assert_usable(page)
     desk.colleague(2, "override", value="malignant", note="two\nlines", reviewer="ward 2")
-    for text, row in ((patients[1]["patient"].lower(), 1), ("bed = 9", 2), (desk.id, 0)):
+    for text, row in (
+        (patients[1]["patient"].lower(), 1),
+        ("bed = 9", 2),
+        ("bed: 8", 1),
+        (desk.id, 0),
+    ):
         search(desk, text)
         desk.sees(row)
         expect(page.locator("#cases a")).to_have_count(3 if text == desk.id else 1)
@@ -74,7 +79,7 @@ def test_a_draft_outlives_a_move_and_a_reload_and_a_choice_does_not(desk):
     note = desk.page.get_by_label("Note")
     desk.types("j")
     desk.sees(1)
-    desk.types("rwaiting for the lab", "Escape", "k")
+    desk.chooses("r", "waiting for the lab", "Escape", "k")
     desk.sees(0)
     expect(note).to_have_value("")
     desk.types("j")
@@ -85,7 +90,7 @@ def test_a_draft_outlives_a_move_and_a_reload_and_a_choice_does_not(desk):
     expect(note).to_have_value("waiting for the lab")
     desk.types("", CONFIRM)
     desk.reads("#outcome", "choose a verdict first")
-    desk.types("r's word", CONFIRM)
+    desk.chooses("r", "'s word", CONFIRM)
     desk.sees(2)
     assert desk.recorded() == {1: ("reject", None, "waiting for the lab's word")}
 
@@ -93,7 +98,7 @@ def test_a_draft_outlives_a_move_and_a_reload_and_a_choice_does_not(desk):
 @pytest.mark.parametrize("noticed", ["on sending", "by the refresh"])
 def test_a_lost_race_keeps_the_draft_shows_the_other_verdict_and_can_be_amended(desk, noticed):
     desk = desk()
-    desk.types("omy own view")
+    desk.chooses("o", "my own view")
     desk.colleague(0, "reject", note=f"Too little tissue.\n{MARKUP}", reviewer=MARKUP)
     desk.types("", CONFIRM) if noticed == "on sending" else desk.refresh()
     desk.reads("#outcome", f"already resolved by {MARKUP}")
@@ -115,7 +120,7 @@ def test_a_lost_race_keeps_the_draft_shows_the_other_verdict_and_can_be_amended(
 def test_a_failed_send_says_so_beside_the_button_and_a_retry_records_it_once(desk, fault):
     desk = desk()
     desk.slow = True
-    desk.types("rbad sample", CONFIRM)
+    desk.chooses("r", "bad sample", CONFIRM)
     desk.answer_one_call(method="POST", **{fault: True})
     desk.reads("#outcome", "It is safe to confirm again")
     for it in (desk.page.locator("#outcome"), desk.page.locator("#send")):
@@ -124,6 +129,8 @@ def test_a_failed_send_says_so_beside_the_button_and_a_retry_records_it_once(des
     desk.catch_up()
     desk.reads("#message", "row 0: reject recorded")
     desk.sees(1)
+    for it in ("#message", "#case h2"):
+        expect(desk.page.locator(it)).to_be_in_viewport()
     assert desk.recorded() == {0: ("reject", None, "bad sample")}
 
 

@@ -22,7 +22,7 @@ def test_a_reviewer_clears_the_queue_by_keyboard_and_text_stays_text(desk):
     expect(desk.page.locator("#case svg .mark")).to_have_count(4)
     desk.types("a", "Escape", CONFIRM, "k")
     desk.sees(0)
-    desk.types("ra jar " + MARKUP, CONFIRM)
+    desk.chooses("r", "a jar " + MARKUP, CONFIRM)
     desk.sees(1)
     desk.types("o", CONFIRM)
     desk.sees(2)
@@ -43,9 +43,9 @@ def test_a_reviewer_clears_the_queue_by_keyboard_and_text_stays_text(desk):
 
 def test_a_note_after_override_leaves_the_class_alone(desk):
     desk = desk()
-    desk.types("obiopsy shows carcinoma", CONFIRM)
+    desk.chooses("o", "biopsy shows carcinoma", CONFIRM)
     desk.sees(1)
-    desk.types("o", "Tab")
+    desk.chooses("o", "", "Tab")
     desk.types("benign is wrong", CONFIRM)
     desk.sees(2)
     assert desk.recorded() == {
@@ -56,7 +56,7 @@ def test_a_note_after_override_leaves_the_class_alone(desk):
 
 def test_among_three_classes_only_the_reviewer_chooses(desk):
     desk = desk("three")
-    desk.types("ocyst?", CONFIRM)
+    desk.chooses("o", "cyst?", CONFIRM)
     expect(desk.page.get_by_label("Your answer")).to_be_focused()
     desk.types("", "ArrowDown", "ArrowDown")
     desk.types(" carcinoma", CONFIRM)
@@ -76,7 +76,7 @@ def test_a_note_may_have_several_lines(desk, start):
 
 def test_a_note_goes_on_after_a_click_elsewhere(desk):
     desk = desk()
-    desk.types("rsample ")
+    desk.chooses("r", "sample ")
     desk.page.locator("#case h2").click()
     desk.types("appears dry", CONFIRM)
     desk.sees(1)
@@ -86,7 +86,7 @@ def test_a_note_goes_on_after_a_click_elsewhere(desk):
 @pytest.mark.parametrize("keys", ["ar", "ar\n", "ajr"])
 def test_a_second_verdict_key_never_sends_the_first_verdict(desk, keys):
     desk = desk()
-    desk.types(keys, CONFIRM)
+    desk.chooses(keys[0], keys[1:], CONFIRM)
     expect(desk.page.locator("#outcome")).to_contain_text("a verdict's key went into the note")
     desk.types("", CONFIRM, "Escape", "r", CONFIRM)
     desk.sees(1)
@@ -113,7 +113,7 @@ def test_keys_typed_before_a_case_appears_do_nothing_to_it(desk, calls_answered)
 def test_after_a_failed_send_the_note_goes_on(desk):
     desk = desk()
     desk.slow = True
-    desk.types("rbad ", CONFIRM)
+    desk.chooses("r", "bad ", CONFIRM)
     desk.answer_one_call(fail=True, method="POST")
     desk.catch_up()
     expect(desk.page.get_by_label("Note")).to_be_focused()
@@ -134,7 +134,7 @@ def test_random_prose_on_a_slow_server_records_only_what_was_chosen(desk):
         verdict, note = draw.choice(list(values)), draw.choice(words[2:]) + " " + prose()
         chosen[row], desk.slow = (verdict, values[verdict], note), True
         desk.types("", "Escape")
-        desk.types(verdict[0] + note, CONFIRM)
+        desk.chooses(verdict[0], note, CONFIRM)
         for _ in range(draw.randrange(3)):
             desk.answer_one_call()
         # The reviewer runs ahead, and the next case appears in mid-sentence.
@@ -147,10 +147,55 @@ def test_random_prose_on_a_slow_server_records_only_what_was_chosen(desk):
 
 def test_a_second_verdict_key_is_caught_after_a_draft_too(desk):
     desk = desk()
-    desk.types("sample dry", "Escape", "a", "r", CONFIRM)
+    desk.types("sample dry", "Escape")
+    desk.chooses("a", "r", CONFIRM)
     desk.reads("#outcome", "a verdict's key went into the note")
     expect(desk.page.get_by_label("Note")).to_have_value("sample dry")
     assert desk.recorded() == {}
+
+
+@pytest.mark.parametrize("note", ["ok, agree", "artefact, do not use", "reviewed", "a cyst"])
+def test_the_first_letter_of_a_note_sends_no_verdict(desk, note):
+    desk = desk()
+    desk.types(note, CONFIRM, CONFIRM)
+    desk.reads("#outcome", f"“{note[0]}” may have been the first letter of your note")
+    assert desk.recorded() == {}
+    desk.types("", "Escape", "r", CONFIRM)
+    desk.sees(1)
+    assert desk.recorded()[0][0] == "reject"
+
+
+def test_a_hasty_choice_can_be_confirmed_by_the_button_that_names_it(desk):
+    desk = desk()
+    desk.types("obiopsy shows carcinoma")
+    desk.click("Confirm override: malignant")
+    desk.sees(1)
+    assert desk.recorded() == {0: ("override", "malignant", "biopsy shows carcinoma")}
+
+
+def test_a_change_of_mind_before_a_note_sends_nothing(desk):
+    desk = desk()
+    desk.chooses("a")
+    desk.chooses("o", "malignant", CONFIRM)
+    desk.reads("#outcome", "you may have meant override")
+    desk.types("", "Escape", "a", "Backspace", CONFIRM)
+    desk.reads("#outcome", "choose a verdict first")
+    assert desk.recorded() == {}
+
+
+@pytest.mark.parametrize("note", ["just a cyst", "jaundice", "very odd area"])
+def test_the_first_letter_of_a_note_leads_to_no_other_case(desk, note):
+    desk = desk()
+    desk.types(note[0])
+    if note[0] == "j":
+        expect(desk.page.locator("#case h2:visible")).to_contain_text("row 1")
+    desk.types(note[1:], CONFIRM)
+    expect(desk.page.get_by_role("alert")).to_contain_text("keys are ignored")
+    desk.sees(0)
+    desk.click("Reject")
+    desk.click("Confirm")
+    desk.sees(1)
+    assert list(desk.recorded()) == [0]
 
 
 def test_a_search_or_a_name_is_no_shortcut(desk):
@@ -168,7 +213,21 @@ def test_a_search_or_a_name_is_no_shortcut(desk):
 def test_random_keys_on_a_failing_network_send_only_what_was_chosen_on_screen(desk, seed):
     draw, desk = random.Random(seed), desk(cases=50)
     page, allowed, sent, chosen = desk.page, [], [], None
-    words = ["a", "or", "just", "okay", "rare", "area", "no", "very", "r", "Key:", "2.5", "é"]
+    words = [
+        "a",
+        "or",
+        "just",
+        "jar",
+        "known",
+        "okay",
+        "rare",
+        "no",
+        "very",
+        "r",
+        "Key:",
+        "2.5",
+        "é",
+    ]
     page.evaluate(WATCH)
     page.on("request", note := lambda it: it.method == "POST" and sent.append(it.post_data_json))
     for _ in range(3000):
@@ -182,8 +241,8 @@ def test_random_keys_on_a_failing_network_send_only_what_was_chosen_on_screen(de
         elif step == "confirm":
             desk.types("", CONFIRM)
             allowed += [chosen] if chosen and chosen[0] == page.evaluate("onScreen") else []
-        elif step == "prose":  # whose first letter is no shortcut, and whose others mostly are
-            desk.types("see " + "".join(draw.choice(words) + " " for _ in range(2)))
+        elif step == "prose":  # whose letters are mostly shortcuts
+            desk.types("".join(draw.choice(words) + " " for _ in range(3)))
         elif step == "key":
             desk.types("", *draw.choice([["Escape", "j"], ["Escape", "k"], ["Escape"], ["End"]]))
         elif step == "click":
@@ -196,6 +255,7 @@ def test_random_keys_on_a_failing_network_send_only_what_was_chosen_on_screen(de
         else:
             desk.slow = draw.random() < 0.3
             desk.refresh()
+        desk.pauses()
         if draw.random() < 0.15:
             desk.catch_up()
     desk.catch_up()

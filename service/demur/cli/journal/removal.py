@@ -20,7 +20,7 @@ log = logging.getLogger("demur")
 
 
 def prune(
-    older_than: Annotated[str, Option(metavar="AGE", help="Such as 90d, 12h or 30m.")],
+    older_than: Annotated[str, Option(metavar="AGE", help="Such as 90d, 12h or 30m (minutes).")],
     journal: JournalUrl,
     dry_run: DryRun = False,
     why: Why = "",
@@ -28,6 +28,7 @@ def prune(
 ) -> None:
     """Delete old rows with their outcomes and verdicts. Open cases stay."""
     from demur.journal.removal import prune as pruner
+    from demur.journal.times import timestamp
 
     if not (age := re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", older_than)):
         raise DataError(
@@ -42,6 +43,7 @@ def prune(
     print(f"{done} {it.answers:,} answers. {it.kept:,} as old stay, because they have open cases.")
     if it.rows:
         print(f"{done} the {it.rows:,} other rows of those.")
+    print(f"The cutoff is {timestamp(before)}.")
 
 
 def erase(
@@ -71,6 +73,10 @@ def erase(
         if it.telling_ids:
             ids = listed(it.telling_ids)
             log.warning("Ids stay while their other rows do, and these hold the value: %s.", ids)
+        for halted in dict.fromkeys(map(str, it.telling_halts)):
+            log.warning(
+                "A halt on record names %s, which only those rows had. Erase that too.", halted
+            )
         if dry_run:
             return
         if no_compact:

@@ -147,7 +147,7 @@ async def _error_reply(service: Service, request: Request, fault: Exception) -> 
         error = errors.NotFoundError(problem)
     elif isinstance(fault, RequestValidationError):
         first = fault.errors()[0]
-        error = errors.RequestError(f"The parameter {quoted(first['loc'][-1])}: {first['msg']}.")
+        error = errors.RequestError(f"The parameter {quoted(first['loc'][1])}: {first['msg']}.")
     error = as_demur_error(error)
     service.unrouted.failed(error, request.scope["arrived"])
     response = error_response(error)

@@ -6,7 +6,7 @@ const MOST_CLASSES = 3;
 const shownValue = (value) =>
   value == null ? "missing" : typeof value === "number" ? number(value, 7) : value;
 
-function classAnswer({ prediction, members }) {
+function classAnswer({ prediction, members, positive }) {
   const { label, label_set: labels, mean } = prediction;
   const likeliest = Object.keys(mean).sort((a, b) => mean[b] - mean[a]);
   // With two classes, one picture says it all. A cut can make the label the less likely one.
@@ -22,7 +22,7 @@ function classAnswer({ prediction, members }) {
     answer: [
       el("p", { class: "answer" }, `${label}, ${percent(mean[label])}`),
       label !== likeliest[0] && mean[label] < 0.5 && quiet("This is the less likely class. The model is set to flag it even at a low chance, so that few are missed."),
-      labels && quiet(labels.length ? `The classes that it finds likely: ${labels.join(", ")}.` : "No class is likely enough to stand."),
+      labels && !positive && quiet(labels.length ? `The classes that it finds likely: ${labels.join(", ")}.` : "No class is likely enough to stand."),
     ],
     charts: members && drawn.map(chart),
   };

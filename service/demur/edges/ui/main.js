@@ -54,6 +54,12 @@ async function loadModels() {
   if (view() === "overview") await showOverview(found.models);
 }
 
+// Behind a proxy, someone else may have signed on in another tab.
+async function checkName() {
+  const { who } = await api("me");
+  if (me && who !== me.who) location.reload();
+}
+
 const refresh = guarded(async () => {
   refreshing += 1;
   try {
@@ -64,7 +70,7 @@ const refresh = guarded(async () => {
     showView();
     if (!view()) return say($("trouble"), "This key has none of the roles review, operate and read.", true);
     const loads = { queue: [loadQueue, loadCase], overview: [], audit: [loadAudit] }[view()];
-    await Promise.all([...loads, loadModels].map((load) => load()));
+    await Promise.all([...loads, loadModels, checkName].map((load) => load()));
     say($("trouble"), "");
   } finally {
     refreshing -= 1;
@@ -111,6 +117,7 @@ $("more").onclick = guarded(showMore);
 $("note").onfocus = $("amend-why").onfocus = () => takeLettersAs("note");
 $("note").oninput = saveDraft;
 for (const button of document.querySelectorAll("[data-verdict]")) button.onclick = () => propose(button.dataset.verdict);
+$("override").onchange = nameTheVerdict;
 $("amend").onclick = startAmending;
 $("send").onclick = guarded(sendVerdict);
 

@@ -11,7 +11,9 @@ const isChosen = (it) => queue.chosen != null && linkTo(it) === linkTo(queue.cho
 const canMove = () => view() === "queue" && queue.chosen && !form.sending;
 
 async function loadQueue(fallbackIndex = 0) {
-  const wanted = /^[^=]+=[^=]/.test(queue.search) ? { where: pairsIn(queue.search) } : { search: queue.search };
+  // Context may be typed as the page shows it, too.
+  const pairs = queue.search.replaceAll(": ", "=").replaceAll(" · ", ",");
+  const wanted = /^[^=]+=[^=]/.test(pairs) ? { where: pairsIn(pairs) } : { search: queue.search };
   const query = { model: $("model").value, status: $("status").value, order: $("order").value, ...wanted };
   const found = await queue.latest(listed("reviews", "reviews", query, queue.limit));
   if (!found) return;

@@ -22,7 +22,8 @@ async function api(path, query = {}, body = null) {
   });
   const content = await response.json().catch(() => null);
   if (response.ok && content) return content;
-  const error = new Error(content?.error ?? `The server's answer (${response.status}) can't be read.`);
+  const fromProxy = [401, 403].includes(response.status) ? "Reload the page to sign on again. Your note is kept." : `The server's answer (${response.status}) can't be read.`;
+  const error = new Error(content?.error ?? fromProxy);
   throw Object.assign(error, { status: response.status });
 }
 

@@ -63,5 +63,6 @@ const warning = (text, button) => el("p", {}, el("span", { class: "bad" }, `${te
 
 function showStops(models) {
   const lines = models.flatMap((model) => stopsOf(model).map(([text]) => `${model.model}: ${text}`));
+  $("stops").tabIndex = lines.length ? 0 : -1; // it may scroll
   redraw($("stops"), lines, () => lines.map((text) => warning(text)));
 }

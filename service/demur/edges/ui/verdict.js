@@ -1,15 +1,16 @@
 // Choosing and sending a verdict. A choice lasts only while its case is on the screen, unchanged.
 
 const MEANINGS = {
-  accept: (it) => `The caller may act on the model's answer${it.classes ? `, “${it.prediction.label}”` : ""}.`,
-  override: () => "The caller gets your answer instead.",
-  reject: () => "The caller is told not to act.",
+  accept: "The caller may act on the model's answer.",
+  override: "The caller gets your answer instead.",
+  reject: "The caller is told not to act.",
 };
 // After `a`, an `r` lands in the note. A line of such keys alone may be a change of mind.
 const LATE_SHORTCUTS = /^\s*[jkaor]*[aor] *(\n|$)/;
 
-// `mark` is where the note stood when the verdict was chosen, and `sent` is the last attempt.
-const form = { verdict: null, amending: false, sending: false, mark: 0, sent: null };
+// `mark` is where the note stood when the verdict was chosen, `doubt` says why that choice may have
+// been an accident of typing, and `sent` is the last attempt.
+const form = { verdict: null, doubt: null, amending: false, sending: false, mark: 0, sent: null };
 
 const isOpenToMe = () => may("review") && (queue.shown?.status === "open" || form.amending);
 const canJudge = () => canMove() && isOpenToMe();
@@ -45,7 +46,6 @@ function drawForm() {
 
 function startAmending() {
   form.amending = true;
-  $("note").value ||= queue.shown.note;
   tell("");
   drawForm();
   $("amend-why").focus();
@@ -54,13 +54,19 @@ function startAmending() {
 // One stray key never sends a verdict: this only readies it.
 function propose(verdict) {
   if (verdict && !canJudge()) return;
-  Object.assign(form, { verdict, mark: $("note").value.length });
+  Object.assign(form, { verdict, doubt: null, mark: $("note").value.length });
   for (const button of document.querySelectorAll("[data-verdict]")) button.ariaPressed = button.dataset.verdict === verdict;
   $("override").hidden = verdict !== "override";
   $("send").disabled = !verdict;
-  $("send-verdict").textContent = verdict ?? "";
-  $("meaning").textContent = MEANINGS[verdict]?.(queue.shown) ?? "";
+  nameTheVerdict();
+  $("meaning").textContent = MEANINGS[verdict] ?? "";
   if (verdict) focusNote();
+}
+
+// With the class that the caller will get, since "accept" alone doesn't say which.
+function nameTheVerdict() {
+  const value = { accept: queue.shown?.prediction.label, override: $("override").querySelector("select")?.value }[form.verdict];
+  $("send-verdict").textContent = [form.verdict, value].filter(Boolean).join(": ");
 }
 
 function focusNote() {
@@ -103,7 +109,7 @@ function noteVerdicts(it) {
     tell(`Your ${it.verdict} is recorded.`, false);
   } else {
     const draft = $("note").value ? " Your note is kept here, unsent." : "";
-    tell(`This case was already resolved by ${it.reviewer || "someone"}, as shown above.${draft}`);
+    tell(`This case was already ${it.revision > 1 ? "amended" : "resolved"} by ${it.reviewer || "someone"}, as shown above.${draft}`);
   }
   form.amending = false;
   propose(null);
@@ -146,9 +152,13 @@ async function sendVerdict() {
   if (!isOurs(it)) return refresh();
   const link = el("a", { href: linkTo(it) }, caseName(it));
   say($("message"), [link, `: ${it.verdict} recorded${it.value == null ? "" : `, as ${it.value}`}.`]);
+  say($("trouble"), "");
   endNote();
   const index = queue.cases.findIndex(isChosen);
-  if (!body.amend && index >= 0 && $("status").value === "open") leaveCase();
+  if (!body.amend && index >= 0 && $("status").value === "open") {
+    leaveCase();
+    scrollTo(0, 0); // to the receipt, and to whose case comes next
+  }
   await loadQueue(Math.max(index, 0));
   await loadModels();
 }

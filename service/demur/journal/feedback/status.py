@@ -57,7 +57,7 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
         "promised_sensitivity": promise and promise.sensitivity,
         "promised_specificity": promise and promise.specificity,
         "promise": promise and promise_text(promise.model_dump(), Words(version.manifest.words)),
-        "change": version.manifest.change and version.manifest.change.model_dump(),
+        "change": version.change,
         "missing_for_max_miss": round(missing * any(it.of_class for it in version.manifest.bounds)),
         "positive": version.manifest.positive,
         "words": version.manifest.words,

@@ -26,6 +26,7 @@ _AT_ONCE = 20  # answers, since their version is locked meanwhile
 class Erased:
     rows: Counter[str] = field(default_factory=Counter)  # by model
     telling_ids: list[str] = field(default_factory=list)  # that stay, and hold an erased value
+    telling_halts: list[Context] = field(default_factory=list)  # on what only erased rows had
 
 
 def erase(
@@ -47,23 +48,30 @@ def erase(
     facts = {"why": value.sub("[erased]", why), "keys": list(where)}
     for name, places in found.items():
         with database.transaction() as connection:
-            mentions = _halts_of(connection, name, where)
+            said, halted = contexts.at(connection, places), _halted(connection, name)
+            mentions = [at for at, it in halted.items() if _holds(it, where)]
             if places or mentions:
                 connection.execute(remarks.delete().where(remarks.c.event.in_(mentions)))
                 # First, so that no row goes unrecorded. A second run finishes an interrupted one.
                 event = Event(person, Action.ERASE, name, facts | {"rows": len(places)})
                 audit.append(database, connection, [event])
-        done.telling_ids += filter(value.search, _remove(database, name, where, places))
+        done.telling_ids += filter(value.search, _remove(database, places))
+        own = [where, *(said[it] for it in places)]
+        gone = {terms.of_pair(name, *it) for context in own for it in context.items()}
+        breaker.unname(database, name, gone)
+        with database.transaction() as connection:
+            for context in _halted(connection, name).values():
+                named = gone & {terms.of_pair(name, *it) for it in context.items()}
+                if not all(contexts.is_used(connection, it) for it in named):
+                    done.telling_halts.append(context)
     return done
 
 
-def _remove(database: Database, model: str, where: Context, places: set[Place]) -> list[str]:
+def _remove(database: Database, places: set[Place]) -> list[str]:
     """The ids of the answers that stay, for their other rows."""
     by_answer, ids = defaultdict(set), list[bytes]()
     for key, row in sorted(places):
         by_answer[key].add(row)
-    with database.transaction() as connection:
-        said = contexts.at(connection, places)
     for some in in_parts(by_answer, _AT_ONCE):
         own = answers.c.key.in_(some)
         with database.transaction() as connection:
@@ -71,23 +79,19 @@ def _remove(database: Database, model: str, where: Context, places: set[Place]) 
             for version_key, key in sorted(keys):
                 rows.remove_rows(connection, version_key, key, by_answer[key])
             ids += connection.scalars(sa.select(answers.c.id).where(own))
-    gone = [where, *(said[it] for it in places)]
-    breaker.unname(
-        database, model, {terms.of_pair(model, *it) for own in gone for it in own.items()}
-    )
     return [it.decode() for it in ids]
 
 
-def _halts_of(connection: sa.Connection, model: str, where: Context) -> list[int]:
-    """The halts and resumes whose context holds all of this."""
+def _halted(connection: sa.Connection, model: str) -> dict[int, Context]:
+    """By event, the context of each halt and resume."""
     query = audit.WITH_REMARKS.where(
         events.c.action.in_([Action.HALT.value, Action.RESUME.value]), events.c.model == model
     )
-    return [
-        it["number"]
-        for it in map(audit.described, connection.execute(query))
-        if all(key_in(it.get("where", {}), name) == key_of(own) for name, own in where.items())
-    ]
+    return {it.key: audit.described(it).get("where", {}) for it in connection.execute(query)}
+
+
+def _holds(context: Context, where: Context) -> bool:
+    return all(key_in(context, name) == key_of(it) for name, it in where.items())
 
 
 def _require_keys(connection: sa.Connection, searched: list[str], where: Context) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from demur.errors import ConflictError, RequestError, quoted
-from demur.journal import answers, audit, versions
+from demur.journal import answers, audit, halts, versions
 from demur.journal.audit import Action, Event
 from demur.journal.reviews import cases
 from demur.journal.reviews.cases import Case, Verdict
@@ -15,7 +15,7 @@ from demur.journal.storage.sql_tables import case_terms, reviews
 from demur.people import MAX_NAME_LENGTH, MAX_NOTE_LENGTH, Person, checked_why
 from demur.pipeline.tasks import task
 
-_FOR_CALLERS = ("id", "row", "model", "verdict", "value", "reviewer", "time", "revision")
+_FOR_CALLERS = ("id", "row", "model", "verdict", "value", "reviewer", "time", "revision", "halted")
 
 _Text = Annotated[str, msgspec.Meta(max_length=MAX_NOTE_LENGTH)]
 
@@ -56,7 +56,9 @@ def resolve(database: Database, model: str, given: Resolution, person: Person) -
         if not given.amend:
             connection.execute(case_terms.update().filter_by(**place).values(resolved=True))
             versions.lock(connection, case.version.key, reviews_open=-1)
-        audit.append(database, connection, [_event(case, person)])
+        stops = halts.standing(connection, model)
+        halted = bool(halts.rows_under(stops, case.version, [case.context], 1))
+        audit.append(database, connection, [_event(case, person, halted)])
     return case
 
 
@@ -101,7 +103,7 @@ def _value(case: Case, given: Resolution, said: Any) -> Any:
     return None if given.verdict == "reject" else said
 
 
-def _event(case: Case, person: Person) -> Event:
+def _event(case: Case, person: Person, halted: bool) -> Event:
     *earlier, it = case.verdicts.history
     facts = {"version": case.version.version, "row": case.position, "verdict": it.verdict}
     remark = {"id": case.answer.id.decode(), "value": it.value, "reviewer": it.reviewer}
@@ -109,7 +111,7 @@ def _event(case: Case, person: Person) -> Event:
         person,
         Action.AMEND_VERDICT if earlier else Action.VERDICT,
         case.version.model,
-        facts | {"revision": len(earlier) + 1},
+        facts | {"revision": len(earlier) + 1, "halted": halted},
         remark | {"note": it.note, "why": it.why or it.note},
         (case.answer.key, case.position),
     )

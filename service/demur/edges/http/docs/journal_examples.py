@@ -25,6 +25,7 @@ async def add(found: "Examples", served: Served, held: Prediction, caller: Calle
     listed = {"reviews": [case | Verdicts().described()], "open": 1, "next": None}
     verdict = Verdict("accept", answer, _NOTE, person.name, person.via, _TIME, "")
     said = {"verdict": "accept", "value": answer, "reviewer": person.name, "revision": 1}
+    said |= {"halted": False}
     event = {"time": time, "who": person.name, "via": person.via, "why": _NOTE, "redacted": False}
     # Of rows that no caller sends, so that trying the example stops nothing.
     halt = {"why": _NOTE, "where": {"example": found.id}}

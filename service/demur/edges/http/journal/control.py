@@ -9,10 +9,9 @@ from fastapi import FastAPI, Query, Request, Response
 from demur.edges.http.body import Bodies
 from demur.edges.http.docs.openapi import json_body
 from demur.edges.http.encode import json_response
-from demur.edges.http.journal.requests import PAGE, EventNumber, Limit, Order, posted
+from demur.edges.http.journal.requests import PAGE, EventNumber, Limit, Order, posted, require_known
 from demur.edges.http.parse import parse_as
 from demur.edges.http.roles import caller_of, needs
-from demur.errors import RequestError, quoted
 from demur.journal import audit, halts
 from demur.journal.feedback import drifts, resets, status
 from demur.people import Person, Role, checked_why
@@ -48,12 +47,14 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
 
     @app.get("/v1/audit", tags=["people"], summary="Who did what", **needs(Role.READ))
     async def trail(
+        request: Request,
         model: str | None = None,
         action: Annotated[list[audit.Action] | None, Query()] = None,
         order: Order = "oldest",
         limit: Limit = PAGE,
         after: Annotated[int | None, EventNumber] = None,
     ) -> Response:
+        require_known(request, "model", "action", "order", "limit", "after")
         wanted = (model, action or (), limit, after, order == "newest")
         return json_response(await recorder.run(audit.page, *wanted))
 
@@ -63,6 +64,7 @@ def _add_halts(app: FastAPI, recorder: Recorder, bodies: Bodies) -> None:
     options["tags"] = ["people"]
 
     async def asked(request: Request) -> tuple[Context, Person, str]:
+        require_known(request, advice=_HALT_FORM)
         given = parse_as(await posted(bodies, request), Halt, _HALT_FORM)
         return read_where(given.where or {}), caller_of(request).person, given.why
 
@@ -101,12 +103,8 @@ def _add_resets(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodi
         name: str, request: Request, version: str | None = None, subgroup: str | None = None
     ) -> Response:
         journal, person, why = await asked(name, request, version)
-        # A misspelt key would otherwise end the stops of all subgroups.
-        unknown = request.query_params.keys() - {"version", "subgroup"}
-        if unknown and journal.version.manifest.by:
-            raise RequestError(
-                f"Nothing was reset: {quoted(min(unknown))} is unknown. {_RESET_QUERY}"
-            )
+        if journal.version.manifest.by:  # else the first release's callers may send anything
+            require_known(request, "version", "subgroup", advice=_RESET_QUERY)
         return json_response(
             await recorder.run(resets.reset, journal.version, subgroup, person, why)
         )

@@ -7,7 +7,7 @@ from fastapi import Query, Request
 
 from demur.edges.http.body import Bodies
 from demur.edges.http.outline import Outline
-from demur.errors import ForbiddenError
+from demur.errors import ForbiddenError, RequestError, listed, quoted
 from demur.server.data_plane import BULKY_BYTES
 
 PAGE = 1000
@@ -24,6 +24,13 @@ async def posted(bodies: Bodies, request: Request, room: int = 0) -> bytes:
         if len(body) > BULKY_BYTES:
             await asyncio.to_thread(Outline, body, room=room)
         return body
+
+
+def require_known(request: Request, *names: str, advice: str = "") -> None:
+    """A key of the query that was ignored would make a request mean more than was asked."""
+    if unknown := request.query_params.keys() - names:
+        known = advice or f"The keys are {listed(names)}."
+        raise RequestError(f"Nothing was done: {quoted(min(unknown))} is unknown. {known}")
 
 
 def _refuse_other_sites(request: Request) -> None:

@@ -122,10 +122,11 @@ def _convert_cases(connection: sa.Connection, table: sa.Table, answer: sa.Row[An
         new = _encode({"said": said.get("label", said["mean"]), "history": history})
         connection.execute(_VERDICT, {"new": new, "answer": answer.key, "row": row})
         facts = {"version": answer.version, "row": row, "verdict": verdict.pop("verdict")}
+        facts |= {"revision": 1, "halted": False, "redacted": True}
         event = {"time": time, "who": "unknown", "via": "unknown", "action": "verdict"}
         event |= {
             "model": answer.model,
-            "facts": _encode(facts | {"revision": 1, "redacted": True}),
+            "facts": _encode(facts),
         }
         remark = verdict | {"id": id, "why": verdict["note"]}
         past.append((event, place | {"content": _encode(remark)}))
