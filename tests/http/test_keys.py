@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from demur.edges.grpc.server import _described
 from demur.edges.http import roles
 from demur.edges.http.app import create_app
 from demur.errors import DemurError
+from demur.server.key_file import TRUSTED_SECONDS
 from demur.server.service import Service
 from demur.server.settings import Settings
 from support import keys
@@ -142,6 +144,7 @@ def test_a_key_is_printed_alone_stored_hashed_and_revoked_without_a_restart(serv
 def test_a_lost_or_damaged_file_admits_no_named_key(server, damage):
     stored = server.file.read_bytes()
     damage(server.file)
+    time.sleep(TRUSTED_SECONDS)
     assert (statuses(server, server.keys["predict"]), statuses(server, "all")) == ({503}, {200})
     assert server.http.get("/health/ready").status_code == 503
     server.file.touch(0o600)

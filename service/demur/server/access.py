@@ -3,6 +3,7 @@
 import contextlib
 import hmac
 import logging
+import time
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -22,6 +23,7 @@ Headers: TypeAlias = Callable[[str], Sequence[bytes]]  # every value of a lower-
 
 ANY_ROLE = tuple(Role)
 
+_MOST_TRUSTED = 1000
 _NO_KEY = "Send a valid API key in the header Authorization: Bearer KEY."
 
 log = logging.getLogger("demur")
@@ -55,6 +57,7 @@ class Access:
         self._stamp: object = None
         self._keys: dict[str, key_file.Key] = {}
         self._failing = False
+        self._trusted: dict[bytes, float] = {}  # until when, by authorization
 
     def caller(self, headers: Headers) -> Caller:
         """Raises unless the caller is known."""
@@ -74,16 +77,22 @@ class Access:
 
     def may_predict(self, authorization: bytes) -> bool:
         """For the quick path, which leaves all refusals and proxies to the ordinary one."""
-        if self.is_open:
+        if self.is_open or self._trusted.get(authorization, 0) > (now := time.monotonic()):
             return True
         try:
             caller = self.caller(lambda name: [authorization] * (name == "authorization"))
         except DemurError:
             return False
-        return Role.PREDICT in caller.roles
+        if Role.PREDICT not in caller.roles:
+            return False
+        # A look at the file would be a quarter of a small request's cost.
+        if len(self._trusted) > _MOST_TRUSTED:
+            self._trusted.clear()
+        self._trusted[authorization] = now + key_file.TRUSTED_SECONDS
+        return True
 
     def _named(self, path: Path) -> dict[str, key_file.Key]:
-        """By hash. Every request looks at the file, so that a revocation holds at once."""
+        """By hash. It looks at the file each time, so that a revocation holds at once."""
         stamp = None
         with contextlib.suppress(OSError):
             found = path.stat()

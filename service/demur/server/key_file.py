@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -16,6 +17,8 @@ from filelock import FileLock
 from demur.bundle.manifest import now
 from demur.errors import KeysError, NotFoundError, cause, listed, quoted
 from demur.people import Role, checked_name
+
+TRUSTED_SECONDS = 0.05  # for so long, a server may go on what the file last said
 
 _Header = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9-]{1,100}\Z")]
 
@@ -74,6 +77,7 @@ def revoke(path: Path, name: str) -> None:
             raise NotFoundError(f"{quoted(name)} has no key in use. Those who do are {names}.")
         for it in own:
             it.revoked = now()
+    time.sleep(TRUSTED_SECONDS)
 
 
 @contextlib.contextmanager
