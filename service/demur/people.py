@@ -56,6 +56,11 @@ def checked_name(name: str) -> str:
     return name
 
 
+def check_amendment(amend: bool, why: str) -> None:
+    if amend != bool(why.strip()):
+        raise RequestError('An amendment needs both "amend": true and a `why`.')
+
+
 def checked_why(why: str, needed: bool = True) -> str:
     if needed and not why.strip():
         raise RequestError("Say why. The reason goes on record.")

@@ -131,7 +131,7 @@ def _open_cases(
     cases = [{"answer": key, "position": row, "model": model} for key, row in held]
     connection.execute(reviews.insert(), cases)
     found = [
-        (key, row, term)
+        (key, row, term, False)
         for (key, row), it in held.items()
         for term in terms.of_case(model, it.reply.id, it.contexts[row] if it.contexts else {})
     ]

@@ -22,6 +22,7 @@ from demur.server import key_file
 Headers: TypeAlias = Callable[[str], Sequence[bytes]]  # every value of a lower-case name
 
 ANY_ROLE = tuple(Role)
+INFERENCE_ROLES = (Role.PREDICT,)
 
 _MOST_TRUSTED = 1000
 _NO_KEY = "Send a valid API key in the header Authorization: Bearer KEY."
@@ -81,9 +82,8 @@ class Access:
             return True
         try:
             caller = self.caller(lambda name: [authorization] * (name == "authorization"))
+            caller.require(INFERENCE_ROLES)
         except DemurError:
-            return False
-        if Role.PREDICT not in caller.roles:
             return False
         # A look at the file would be a quarter of a small request's cost.
         if len(self._trusted) > _MOST_TRUSTED:

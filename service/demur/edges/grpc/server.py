@@ -15,7 +15,7 @@ from demur.edges.inference_protocol import calls, tensors
 from demur.errors import DemurError, LimitError, RequestError, as_demur_error
 from demur.people import Role
 from demur.pipeline.pieces import pieces
-from demur.server.access import ANY_ROLE
+from demur.server.access import ANY_ROLE, INFERENCE_ROLES
 from demur.server.data_plane import Request
 from demur.server.registry import Served
 from demur.server.service import Service
@@ -34,7 +34,7 @@ _ROLES: dict[str, Sequence[Role]] = {
     "ModelMetadata": ANY_ROLE,
     "ModelConfig": ANY_ROLE,
     "RepositoryIndex": ANY_ROLE,
-    "ModelInfer": (Role.PREDICT,),
+    "ModelInfer": INFERENCE_ROLES,
 }
 _CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,

@@ -13,14 +13,12 @@ from demur.edges.http import predict, roles, v2
 from demur.edges.http.body import Bodies
 from demur.edges.http.encode import error_response, headers_for
 from demur.errors import DemurError
-from demur.people import Role
+from demur.server.access import INFERENCE_ROLES
 from demur.server.data_plane import CallerLeftError
 from demur.server.service import Service
 
 _INFERENCE = re.compile(r"/(v1|v2)/models/([^/]+)(?:/versions/([^/]+))?/(predict|infer)")
 _VERBS = {"v1": "predict", "v2": "infer"}
-
-INFERENCE_ROLES = (Role.PREDICT,)
 
 
 def inference_route(path: str) -> re.Match[str] | None:

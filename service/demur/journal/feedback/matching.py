@@ -14,7 +14,7 @@ from demur.journal import answers, contexts
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import in_parts
 from demur.journal.versions import Version
-from demur.people import MAX_NOTE_LENGTH
+from demur.people import MAX_NOTE_LENGTH, check_amendment
 from demur.pipeline.context import Context, is_iso_date, read_where
 from demur.pipeline.replies import Prediction
 from demur.pipeline.tasks.task import Truth
@@ -121,8 +121,7 @@ def _where(index: int, it: Outcome) -> Context:
             raise RequestError("`where` needs at least one key, and a value for each.")
         if it.id is None and (not where or it.row is not None):
             raise RequestError("Name the row by its answer's `id` and its `row`, or by `where`.")
-        if it.amend != bool(it.why.strip()):
-            raise RequestError('An amendment needs both "amend": true and a `why`.')
+        check_amendment(it.amend, it.why)
     except DemurError as error:
         raise about(index, error) from None
     return where

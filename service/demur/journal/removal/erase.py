@@ -49,7 +49,7 @@ def erase(
     for name, places in found.items():
         with database.transaction() as connection:
             said, halted = contexts.at(connection, places), _halted(connection, name)
-            mentions = [at for at, it in halted.items() if _holds(it, where)]
+            mentions = {at for at, it in halted.items() if _holds(it, where)}
             if places or mentions:
                 connection.execute(remarks.delete().where(remarks.c.event.in_(mentions)))
                 # First, so that no row goes unrecorded. A second run finishes an interrupted one.
@@ -60,7 +60,7 @@ def erase(
         gone = {terms.of_pair(name, *it) for context in own for it in context.items()}
         breaker.unname(database, name, gone)
         with database.transaction() as connection:
-            for context in _halted(connection, name).values():
+            for context in (it for at, it in halted.items() if at not in mentions):
                 named = gone & {terms.of_pair(name, *it) for it in context.items()}
                 if not all(contexts.is_used(connection, it) for it in named):
                     done.telling_halts.append(context)

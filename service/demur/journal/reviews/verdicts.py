@@ -12,7 +12,7 @@ from demur.journal.reviews import cases
 from demur.journal.reviews.cases import Case, Verdict
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import case_terms, reviews
-from demur.people import MAX_NAME_LENGTH, MAX_NOTE_LENGTH, Person, checked_why
+from demur.people import MAX_NAME_LENGTH, MAX_NOTE_LENGTH, Person, check_amendment, checked_why
 from demur.pipeline.tasks import task
 
 _FOR_CALLERS = ("id", "row", "model", "verdict", "value", "reviewer", "time", "revision", "halted")
@@ -34,8 +34,7 @@ class Resolution(msgspec.Struct, forbid_unknown_fields=True):
 
 def resolve(database: Database, model: str, given: Resolution, person: Person) -> Case:
     why = checked_why(given.why, needed=False)
-    if given.amend != bool(why):
-        raise RequestError('An amendment needs both "amend": true and a `why`.')
+    check_amendment(given.amend, why)
     case = cases.find(database, model, given.id, given.row)
     said = getattr(case.prediction, case.version.task.answer)
     reviewer = person.name if person.is_verified else given.reviewer

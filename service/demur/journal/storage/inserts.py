@@ -26,7 +26,7 @@ _FROM_ARRAYS = _ANSWERS.format(
 _CONTEXTS = "INSERT INTO contexts (answer, position, name, value, term, traded_in)"
 _CONTEXT_ARRAYS = "unnest(%s::int8[], %s::int4[], %s::text[], %b::bytea[], %s::int8[], %s::int4[])"
 _CASE_TERMS = "INSERT INTO case_terms (answer, position, term, resolved)"
-_TERM_ARRAYS = "unnest(%b::int8[], %b::int4[], %b::int8[])"
+_TERM_ARRAYS = "unnest(%b::int8[], %b::int4[], %b::int8[], %b::bool[])"
 _SQLITE_ROWS = 1000  # within its limit on parameters
 
 
@@ -54,22 +54,28 @@ def add_contexts(
     database: Database, connection: sa.Connection, rows: list[tuple[Any, ...]]
 ) -> None:
     """Each row has the columns of `_CONTEXTS`."""
-    if database.sqlite:
-        connection.exec_driver_sql(f"{_CONTEXTS} VALUES (?, ?, ?, ?, ?, ?)", rows)
-    else:
-        arrays = tuple(map(list, zip(*rows, strict=True)))
-        connection.exec_driver_sql(f"{_CONTEXTS} SELECT * FROM {_CONTEXT_ARRAYS}", arrays)
+    _add(database, connection, _CONTEXTS, _CONTEXT_ARRAYS, rows)
 
 
 def add_case_terms(
-    database: Database, connection: sa.Connection, rows: list[tuple[int, int, int]]
+    database: Database, connection: sa.Connection, rows: list[tuple[Any, ...]]
 ) -> None:
-    """Each row is an answer's key, a position and a term."""
+    """Each row has the columns of `_CASE_TERMS`."""
+    _add(database, connection, _CASE_TERMS, _TERM_ARRAYS, rows)
+
+
+def _add(
+    database: Database,
+    connection: sa.Connection,
+    insert: str,
+    arrays: str,
+    rows: list[tuple[Any, ...]],
+) -> None:
     if database.sqlite:
-        connection.exec_driver_sql(f"{_CASE_TERMS} VALUES (?, ?, ?, false)", rows)
+        connection.exec_driver_sql(f"{insert} VALUES ({', '.join('?' * len(rows[0]))})", rows)
     else:
-        arrays = tuple(map(list, zip(*rows, strict=True)))
-        connection.exec_driver_sql(f"{_CASE_TERMS} SELECT *, false FROM {_TERM_ARRAYS}", arrays)
+        columns = tuple(map(list, zip(*rows, strict=True)))
+        connection.exec_driver_sql(f"{insert} SELECT * FROM {arrays}", columns)
 
 
 def add_tallies(

@@ -12,10 +12,10 @@ from fastapi.openapi.utils import get_openapi
 from demur.edges.http.docs.examples import Examples
 from demur.edges.http.predict import Body
 from demur.edges.http.roles import declared, roles_of
-from demur.edges.http.router import INFERENCE_ROLES
 from demur.edges.http.v2 import InferRequest
 from demur.people import Role
 from demur.pipeline.replies import Fault, Reply
+from demur.server.access import INFERENCE_ROLES
 from demur.server.service import Service
 
 _ERRORS = {
