@@ -11,7 +11,7 @@ from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.errors import ExportError, listed
 from demur.files.options import names, numbers
-from demur.files.sources import open_source
+from demur.files.pictures import Folder
 from demur_export import options
 from demur_export.assembly.assemble import assemble
 from demur_export.assembly.training_fit import report_fit
@@ -23,6 +23,7 @@ from demur_export.members.member import Member, MemberFailedError
 from demur_export.members.opening import open_members
 from demur_export.schema import labels, samples, training_data
 from demur_export.schema.inputs import plan_schemas
+from demur_export.schema.pictures import picture_schema, require_fit
 from demur_export.schema.shapes import Shapes, parse_shapes
 from demur_export.schema.training_data import TrainingData, read_training_data, target_width
 
@@ -48,6 +49,12 @@ def export(
     model_args: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
     allow_pickle: bool = False,
     decimal: str | None = None,
+    image: str | int | Sequence[int] | None = None,
+    resize: str | int | Sequence[int] | None = None,
+    interpolation: str | None = None,
+    pixel_mean: str | float | Sequence[float] | None = None,
+    pixel_std: str | float | Sequence[float] | None = None,
+    grey: bool = False,
 ) -> Path:
     """Writes the next version of the model `out`, and returns its directory.
 
@@ -75,12 +82,19 @@ def export(
             "allowed), or --data with --target to estimate it."
         )
     stated = parse_shapes(input_shape)
-    source = None if data is None else open_source(data, [*columns, *targets], decimal)
+    pictures = picture_schema(image, resize, interpolation, pixel_mean, pixel_std, grey, columns)
+    source = (
+        None if data is None else training_data.open_data(data, pictures, columns, targets, decimal)
+    )
+    if isinstance(source, Folder) and source.classes and kind.classifies:
+        targets, classes = [source.target], classes or source.classes
     if source and not columns:
         training_data.require_targets(source, targets)
 
     opened = open_members(given, models, arguments, allow_pickle)
-    schemas = plan_schemas(opened, stated, source, columns, targets)
+    if pictures:
+        require_fit(opened, pictures, stated)
+    schemas = [pictures] if pictures else plan_schemas(opened, stated, source, columns, targets)
     known = read_training_data(source, schemas[0], targets, estimates_noise) if source else None
     opened = list(way.members(opened, schemas[0], known.rows if known else None))
     schema, conversion = _convert(opened, schemas, known, kind, names(outputs), names(classes))

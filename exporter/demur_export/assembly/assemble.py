@@ -1,12 +1,10 @@
 """Puts checked members together with their gate and stored rows, as a bundle."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
-import numpy as np
-
-from demur.arrays import Floats
 from demur.bundle import manifest
 from demur.bundle.heads import Head
 from demur.bundle.manifest import Manifest, MemberFile, Provenance, now
@@ -21,9 +19,12 @@ from demur.pipeline.inputs import input_of
 from demur.pipeline.maths import fingerprints
 from demur.pipeline.predictor import Predictor
 from demur_export.assembly import fitting
+from demur_export.assembly.sharing import share
 from demur_export.checks.trial import Trial
 from demur_export.schema import samples
 from demur_export.schema.training_data import TrainingData
+
+_LATER_HEADS = (Head.STUDENT,)  # than the first release
 
 
 def assemble(
@@ -33,37 +34,48 @@ def assemble(
     gate: Mapping[str, Any] | None,
 ) -> Bundle:
     """`described` holds the manifest's fields for the head, the inputs and the outputs."""
-    fields, graphs = dict(described), trial.conversion.graphs
-    schema, targets = fields["input_schema"], fields["targets"]
-    files = {f"member_{index}.onnx": graph for index, graph in enumerate(graphs)}
-    fields["members"] = [
-        MemberFile(file=file, source=original.label)
-        for file, original in zip(files, trial.conversion.originals, strict=True)
-    ]
-    fields["format_version"] = 2 if fields["head"] is Head.STUDENT else 1
+    try:
+        return _assembled(dict(described), trial, data, gate)
+    except InferenceError as error:
+        rows = data.source.name if data else "the rows tried"
+        raise ExportError(f"The members fail on {rows}. {error}") from error
+
+
+def _assembled(
+    fields: dict[str, Any], trial: Trial, data: TrainingData | None, gate: Mapping[str, Any] | None
+) -> Bundle:
+    schema, graphs, files = fields["input_schema"], trial.conversion.graphs, {}
+    if data:
+        familiar = fitting.fit_familiar(schema, data.rows, graphs)
+        graphs, fields["likeness"] = familiar.graphs, familiar.likeness
+        files[manifest.NOVELTY_FILE] = pack(familiar.arrays)
+        files[manifest.TRAINING_ROWS_FILE] = pack({"hashes": fingerprints.sketch(data.rows)})
+    members, shared = share(graphs)
+    files |= {manifest.SHARED_FILE: shared} if shared else {}
+    fields["members"] = []
+    for index, original in enumerate(trial.conversion.originals):
+        files[file := f"member_{index}.onnx"] = members[index]
+        fields["members"].append(MemberFile(file=file, source=original.label))
+    later = fields["head"] in _LATER_HEADS or schema.image or shared or fields.get("likeness")
+    fields["format_version"] = 2 if later else 1
     fields["provenance"] = _provenance(trial.error, data)
     stored = samples.stored(schema, data.rows if data else None)
     tensors = input_of(schema).tensors
-    engine = open_engine(graphs, tensors(stored), ON_CPU)
+    engine = open_engine(graphs, tensors(stored), replace(ON_CPU, overlapping=bool(shared)))
 
     def predictor() -> Predictor:
         return Predictor(Bundle(Manifest(**fields), files), engine)
 
     if data:
-        reference, distances = fitting.fit_novelty(schema, data.rows)
-        files[manifest.NOVELTY_FILE] = pack(reference.arrays())
-        files[manifest.TRAINING_ROWS_FILE] = pack({"hashes": fingerprints.sketch(data.rows)})
         some = fitting.some_rows(data.rows)
-        try:
-            if fields["head"] is Head.MEAN and fields["noise_variance"] is None:
-                means: Floats = engine.run(tensors(data.rows[some])).astype(np.float64)
-                fields["noise_variance"] = fitting.estimate_noise(means, data.targets[some])
-            if gate is None:
-                fields["gate"] = fitting.provisional_gate(predictor(), data.rows[some], distances)
-                fields["gate_source"] = "provisional"
-        except InferenceError as error:
-            raise ExportError(f"The members fail on {data.source.name}. {error}") from error
-    if gate is not None and Gate(gate, predictor().signals, targets).is_set:
+        rows, truth = data.rows[some], data.targets[some]
+        if fields["head"] is Head.MEAN and fields["noise_variance"] is None:
+            means = engine.run(tensors(rows))[..., : len(fields["targets"])]
+            fields["noise_variance"] = fitting.estimate_noise(means.astype(float), truth)
+        if gate is None:
+            fields["gate"] = fitting.provisional_gate(predictor(), rows, familiar.distances)
+            fields["gate_source"] = "provisional"
+    if gate is not None and Gate(gate, predictor().signals, fields["targets"]).is_set:
         fields |= {"gate": gate, "gate_source": "given"}
     files[manifest.REPLAY_FILE] = pack(self_check.record(predictor(), stored))
     return Bundle(Manifest(**fields), files)

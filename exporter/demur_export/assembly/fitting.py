@@ -1,19 +1,70 @@
 """What the exporter learns from --data: the novelty reference, noise and provisional thresholds."""
 
+import logging
+from dataclasses import dataclass
+
 import numpy as np
 
-from demur.arrays import Floats, Ints
-from demur.bundle.manifest import Thresholds
+from demur.arrays import Array, Floats, Ints
+from demur.bundle.manifest import Likeness, Thresholds
 from demur.bundle.schema import Schema
 from demur.errors import ExportError
+from demur.pipeline.inputs import input_of
+from demur.pipeline.inputs.picture import PictureInput
 from demur.pipeline.predictor import Predictor
-from demur.pipeline.signals.novelty import Reference
+from demur.pipeline.signals.appearance import Appearance
+from demur.pipeline.signals.reference import Reference
 from demur.pipeline.thresholds import fitted
-from demur_export.assembly import novelty
+from demur_export.assembly import appearance, novelty
+from demur_export.assembly.folds import shuffled, usual_and_unit
+from demur_export.assembly.likeness import FEWEST_ROWS, add_likeness
+from demur_export.schema import samples
 from demur_export.schema.channels import channels, unnamed
 
 _MAX_ROWS = 20_000  # enough for a quantile
 _MAX_VALUES = 2**26
+_FEATURE_ROWS = 4000
+_LEAST_UNIT = 0.005  # of a cosine, far above its rounding
+_LEAST_REACH = 0.1
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Familiar:
+    """All that novelty needs."""
+
+    arrays: dict[str, Array]
+    graphs: list[bytes]
+    likeness: Likeness | None
+    distances: Floats  # of some rows, from fits that left them out
+
+
+def fit_familiar(schema: Schema, rows: Floats, graphs: list[bytes]) -> Familiar:
+    kind, some = input_of(schema), shuffled(len(rows), _FEATURE_ROWS)
+    reference: Reference | Appearance
+    if isinstance(kind, PictureInput):
+        pictures = (kind.brightnesses(rows[some[it]]) for it in samples.parts(len(some)))
+        reference, distances = appearance.fit(pictures)
+    else:
+        reference, distances = fit_novelty(schema, rows)
+    some = some[: len(distances)]
+    likened = add_likeness(graphs, kind, rows, some) if len(some) >= FEWEST_ROWS else None
+    if not likened:
+        if schema.image:
+            log.warning(
+                "Novelty will check only the pictures' statistics. To check their content too, it "
+                "needs %d pictures, and members with two hidden layers.",
+                FEWEST_ROWS,
+            )
+        return Familiar(reference.arrays(), graphs, None, distances)
+    # A picture's findings each have this scale. Other rows keep that of their own distance.
+    start, reach = (0.0, 1.0) if schema.image else usual_and_unit(distances, _LEAST_REACH)
+    usual, unit = usual_and_unit(likened.distances, _LEAST_UNIT)
+    gain = float(reach / unit)
+    likeness = Likeness(members=likened.deep, offset=float(start - gain * usual), gain=gain)
+    both = np.maximum(distances[: len(some)], likeness.offset + gain * likened.distances)
+    return Familiar(reference.arrays(), likened.graphs, likeness, both)
 
 
 def fit_novelty(schema: Schema, rows: Floats) -> tuple[Reference, Floats]:
@@ -32,7 +83,7 @@ def fit_novelty(schema: Schema, rows: Floats) -> tuple[Reference, Floats]:
 
 def some_rows(rows: Floats) -> Ints:
     count = min(_MAX_ROWS, max(200, _MAX_VALUES // rows.shape[1]))
-    return np.sort(np.random.default_rng(0).permutation(len(rows))[:count])
+    return np.sort(shuffled(len(rows), count))
 
 
 def estimate_noise(means: Floats, targets: Floats) -> tuple[float, ...]:

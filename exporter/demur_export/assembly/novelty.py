@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur.arrays import Floats, Ints
-from demur.pipeline.signals.novelty import Reference, replace_ids
+from demur.pipeline.signals.reference import Reference, replace_ids
+from demur_export.assembly.folds import held_out, shuffled
 
 _FULL_WIDTH = 256  # wider rows keep only their leading axes
 _LEADING_AXES = 64
-_FOLDS = 5
 
 
 @dataclass(frozen=True)
@@ -35,19 +35,16 @@ def fit(
     centre = values.mean(axis=0)
     scale = _scale(values, centre, channels)
     limit = 20_000 if len(centre) <= _FULL_WIDTH else int(np.clip(2e7 // len(centre), 100, 1500))
-    sample = np.random.default_rng(0).permutation(len(rows))[:limit]
+    sample = shuffled(len(rows), limit)
     standard = (values[sample] - centre) / scale
 
     def reference(standard_rows: Floats) -> Reference:
         return Reference(*tables, centre, scale, *_principal_axes(standard_rows))
 
-    # A fit flatters its own rows, and thresholds set on those would fire too often.
-    folds = np.arange(len(sample)) % _FOLDS
-    held_out = [
-        reference(standard[folds != fold]).distance(rows[sample[folds == fold]])
-        for fold in range(_FOLDS)
-    ]
-    return reference(standard), np.concatenate(held_out)
+    distances = held_out(
+        len(sample), lambda kept, left: reference(standard[kept]).distance(rows[sample[left]])
+    )
+    return reference(standard), distances
 
 
 def _id_tables(rows: Floats, ids: Sequence[IdColumns]) -> tuple[Ints, Ints, Floats]:

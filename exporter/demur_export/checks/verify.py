@@ -56,7 +56,7 @@ def verify_saved(
         except BundleError as error:
             raise ExportError(f"The saved members don't repeat their answers. {error}") from error
         for part in _batches(len(rows)):
-            served = ensemble.outputs(rows[part])
+            served = ensemble.heads(ensemble.outputs(rows[part]))
             for original, own_served, own in zip(originals, served, expected, strict=True):
                 _difference(original, own_served, own, part)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
+from demur.pipeline.inputs.pixels import scaled
 
 EXAMPLE_ROWS = 3  # with one row, exporters freeze the batch axis of sequence models
 _BATCH_ROWS = 33  # however narrow a row is, it may grow large inside a member
@@ -62,6 +63,9 @@ def stored(schema: Schema, data: Floats | None) -> Floats:
     """Blends of real rows, because a bundle travels and must hold no patient's record."""
     random = np.random.default_rng(2)
     count = int(np.clip(_MAX_VALUES // schema.width, 2, _STORED_ROWS))
+    if it := schema.image:  # not even a blend, in which a face or a name might still show
+        levels = random.integers(256, size=(2, *schema.inputs[0].shape))
+        return scaled(levels.astype(np.float32) / 255, it).reshape(2, -1).astype(np.float64)
     if data is None:
         return trial(schema, None)[:count].astype(np.float32).astype(np.float64)
     data = schema.filled(data)[:, : schema.width]

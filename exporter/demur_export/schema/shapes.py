@@ -26,13 +26,13 @@ def parse_shapes(given: Shapes | None) -> list[StatedInput]:
     if given is None:
         return []
     if isinstance(given, Mapping):
-        return [_parse(f"{name}={_as_text(shape)}") for name, shape in given.items()]
+        return [_parse(f"{name}={as_text(shape)}") for name, shape in given.items()]
     if not isinstance(given, list | tuple) or not all(isinstance(item, str) for item in given):
-        return [_parse(_as_text(given))]
+        return [_parse(as_text(given))]
     return [_parse(str(item)) for item in given]
 
 
-def _as_text(shape: object) -> str:
+def as_text(shape: object) -> str:
     if isinstance(shape, Iterable) and not isinstance(shape, str):
         return ",".join(map(str, shape))
     return str(shape)

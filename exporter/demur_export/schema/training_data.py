@@ -1,8 +1,10 @@
 """The rows that the members were trained on, as --data gives them."""
 
+import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +13,14 @@ from demur.bundle.manifest import DataSource
 from demur.bundle.schema import Schema
 from demur.errors import DataError, listed
 from demur.files.array_files import Tensors
-from demur.files.sources import Source, checked_rows, read_chunks
+from demur.files.pictures import picture_column
+from demur.files.sources import Source, checked_rows, open_rows, open_source, read_chunks
 from demur.pipeline.inputs import input_of
 
 _MIN_ROWS = 5
+_MOST_PICTURE_VALUES = 2**27
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -22,6 +28,25 @@ class TrainingData:
     source: DataSource
     rows: Floats
     targets: Floats  # (rows, targets), with no columns unless they were asked for
+
+
+def open_data(
+    data: Any,
+    pictures: Schema | None,
+    features: Sequence[str],
+    targets: Sequence[str],
+    decimal: str | None,
+) -> Source:
+    """Of very many pictures only some are read, since all must fit in memory as numbers."""
+    if not pictures:
+        return open_source(data, [*features, *targets], decimal)
+    source = open_rows(data, pictures, targets, decimal)
+    column = picture_column(source, pictures.names[0])
+    count = sum(len(chunk.places) for chunk in source.chunks([], [column]))
+    source.stride = math.ceil(count * pictures.width / _MOST_PICTURE_VALUES)
+    if source.stride > 1:
+        log.info("Of the %d pictures, one in %d is read.", count, source.stride)
+    return source
 
 
 def target_width(source: Source, targets: Sequence[str]) -> int | None:

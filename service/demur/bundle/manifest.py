@@ -3,7 +3,7 @@
 import datetime
 import hashlib
 import json
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     Field,
@@ -17,11 +17,16 @@ from pydantic import (
 from demur.bundle.heads import Head
 from demur.bundle.schema import Record, Schema
 
-# Format 2 adds what calibration fits, and the head for Student's t. Other exports are of format 1.
+# An export is of format 1 unless it needs something that the first release doesn't know.
 FORMAT_VERSION = 2
-SINCE_FORMAT_2 = {"positive", "cuts", "edge", "noise_curves", "words", "intended_use", "change"}
+SINCE_FORMAT_2: dict[str, Any] = {
+    **dict.fromkeys(("positive", "cuts", "edge", "noise_curves", "words", "intended_use"), True),
+    **dict.fromkeys(("change", "likeness"), True),
+    "input_schema": {"image"},
+}
 COST = "cost"  # the key of context that replaces `edge` for its row
 NOVELTY_FILE = "novelty.npz"
+SHARED_FILE = "shared.onnx"
 REPLAY_FILE = "replay.npz"
 TRAINING_ROWS_FILE = "training_hashes.npz"
 CALIBRATION_ROWS_FILE = "calibration_hashes.npz"
@@ -48,6 +53,15 @@ class Provenance(Record):
     libraries: dict[str, str]
     data: DataSource | None = None
     export_error: float = Field(description="Largest difference from the original members.")
+
+
+class Likeness(Record):
+    """Each member returns one more value. For these, it is how like the training rows a row's
+    features are, up to 1. With their mean m, novelty is at least `offset` + `gain` * (1 - m)."""
+
+    members: tuple[NonNegativeInt, ...] = Field(min_length=1)
+    offset: float
+    gain: PositiveFloat
 
 
 class Grouping(Record):
@@ -159,6 +173,7 @@ class Manifest(Record):
     classes: tuple[str, ...] | None = None
     noise_variance: tuple[NonNegativeFloat, ...] | None = None
     noise_curves: tuple[tuple[Curve, ...], ...] | None = None  # by target
+    likeness: Likeness | None = None
     temperature: PositiveFloat = 1.0
     variance_scale: tuple[PositiveFloat, ...] | None = None
     positive: str | None = None

@@ -9,9 +9,11 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 from demur.arrays import Floats
+
+Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos", "box"]
 
 
 class Record(BaseModel):
@@ -40,12 +42,24 @@ class WholeNumbers(Record):
     is_id: bool = Field(description="Whether a member looks these up in a table.")
 
 
+class Picture(Record):
+    """How a file becomes the one input, whose shape is (channels, height, width)."""
+
+    resize: tuple[PositiveInt, ...] = Field(
+        max_length=2, description="Before the middle is cut out: the shorter side, or both."
+    )
+    interpolation: Interpolation
+    mean: tuple[float, ...]  # by channel, of values from 0 to 1
+    std: tuple[PositiveFloat, ...]
+
+
 class Schema(Record):
     inputs: tuple[Input, ...] = Field(min_length=1)
     features: tuple[str, ...] | None = Field(default=None, description="One for each flat column.")
     whole_numbers: tuple[WholeNumbers, ...] = ()
     categories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     imputation: dict[str, float] = Field(default_factory=dict, description="What fills a gap.")
+    image: Picture | None = None
 
     @model_validator(mode="after")
     def _columns_exist(self) -> Self:
@@ -55,6 +69,8 @@ class Schema(Record):
             raise ValueError("whole_numbers names columns that don't exist")
         if not {*self.categories, *self.imputation} <= set(self.features or ()):
             raise ValueError("categories and imputation must name features")
+        if self.image and [it.shape[:-2] for it in self.inputs] != [(len(self.image.mean),)]:
+            raise ValueError("image belongs to one input of channels, height and width")
         return self
 
     @property
@@ -83,6 +99,8 @@ class Schema(Record):
             column = self.imputed_columns[column - self.width]
         if self.features:
             return self.features[column]
+        if self.image:
+            return self.inputs[0].name
         item, span = self.input_at(column)
         position = np.unravel_index(column - span.start, item.shape)
         return item.name + "".join(f"[{index}]" for index in position)

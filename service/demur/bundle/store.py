@@ -7,16 +7,17 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
 from demur.arrays import Array
 from demur.bundle import repository
-from demur.bundle.manifest import FORMAT_VERSION, REPLAY_FILE, SINCE_FORMAT_2, Manifest
+from demur.bundle.manifest import FORMAT_VERSION, REPLAY_FILE, SHARED_FILE, SINCE_FORMAT_2, Manifest
 from demur.errors import BundleError, cause, quoted
 
 _RESTORE = "Restore the bundle from a copy, or export it again."
@@ -33,12 +34,28 @@ class Bundle:
     version: str = ""
 
     @property
-    def graphs(self) -> list[bytes]:
-        return [self.files[member.file] for member in self.manifest.members]
+    def graphs(self) -> Sequence[bytes]:
+        own = [self.files[member.file] for member in self.manifest.members]
+        return _Whole(own, self.files[SHARED_FILE]) if SHARED_FILE in self.files else own
 
     def arrays(self, name: str) -> dict[str, Array]:
         with np.load(io.BytesIO(self.files[name]), allow_pickle=False) as archive:
             return dict(archive)
+
+
+class _Whole(Sequence[bytes]):
+    """Members with the weights that they share, one at a time, since together they may not fit."""
+
+    def __init__(self, members: Sequence[bytes], shared: bytes) -> None:
+        self._members, self._shared = members, shared
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return _Whole(self._members[at], self._shared)
+        return self._members[at] + self._shared  # protobuf reads two messages in a row as one
 
 
 def pack(arrays: Mapping[str, Array]) -> bytes:

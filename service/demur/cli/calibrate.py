@@ -13,7 +13,7 @@ from demur.errors import CalibrationError, quoted
 def calibrate(
     model: ModelPath,
     data: DataPath,
-    target: Target,
+    target: Target = None,
     coverage: Annotated[float, Option(help="Of intervals and label sets.")] = 0.9,
     per_class: Annotated[bool, Option("--per-class", help="Cover each true class.")] = False,
     gate: Annotated[Path | None, Option(help="A gate.toml, in place of fitted thresholds.")] = None,

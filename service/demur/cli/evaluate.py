@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 def evaluate(
     model: ModelPath,
     data: DataPath,
-    target: Target,
+    target: Target = None,
     shifted: Annotated[
         Path | None, Option(metavar="DATA", help="Unfamiliar rows, which need no target.")
     ] = None,

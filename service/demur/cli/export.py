@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from demur.bundle.heads import Head
-from demur.cli.options import DataPath, Decimal, Out, Seed, Target
+from demur.cli.options import DataPath, Decimal, Out, Seed
 from demur.errors import ExportError, quoted
 
 
@@ -59,6 +59,23 @@ def export(
     allow_pickle: Annotated[
         bool, Option("--allow-pickle", help="Load pickled modules, which can run any code.")
     ] = False,
+    image: Annotated[
+        str | None, Option(metavar="HxW", help="Take PNG and JPEG files, at this size in RGB.")
+    ] = None,
+    resize: Annotated[
+        str | None,
+        Option(metavar="N|HxW", help="Resize the shorter side to N, then cut out the middle."),
+    ] = None,
+    interpolation: Annotated[
+        str | None, Option(help="bilinear (the default) | bicubic | nearest | lanczos | box")
+    ] = None,
+    pixel_mean: Annotated[
+        str | None, Option(metavar="R,G,B", help="Subtracted from the values, which are 0 to 1.")
+    ] = None,
+    pixel_std: Annotated[
+        str | None, Option(metavar="R,G,B", help="What they are then divided by.")
+    ] = None,
+    grey: Annotated[bool, Option("--grey", help="Give the members one channel.")] = False,
 ) -> None:
     """Turn trained members into a bundle, checked against the originals."""
     options = dict(locals())  # each is a keyword of the Python function
@@ -86,7 +103,7 @@ def _arguments(text: str) -> dict[str, Any]:
 
 def train(
     data: DataPath,
-    target: Target,
+    target: Annotated[str, Option(metavar="COL", help="The column to predict, or several as a,b.")],
     out: Out,
     task: Annotated[
         str | None, Option(help="regression | classification. Default: by the target's values.")

@@ -50,6 +50,8 @@ def _facts(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "members", f"{model['members']} ({model['method']}), head {model['head']}"
     for item in schema["inputs"]:
         yield "input", f"{item['name']}: {item['dtype']}, rows of shape {item['shape']}"
+    if picture := schema["image"]:
+        yield "pictures", _picture(picture)
     if schema["features"]:
         yield "features", _names(schema["features"])
     for name, values in schema["categories"].items():
@@ -82,6 +84,12 @@ def _facts(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "", f"{signal}: " + ", ".join(f"{name} above {at}" for name, at in limits.items())
     if len(example := json.dumps(model["example"])) < 600:
         yield "example", example
+
+
+def _picture(it: dict[str, Any]) -> str:
+    mean, std = (",".join(f"{value:g}" for value in it[name]) for name in ("mean", "std"))
+    cut = f" to {'x'.join(map(str, it['resize']))} and cropped" if it["resize"] else ""
+    return f"PNG or JPEG, resized ({it['interpolation']}){cut}, less {mean}, over {std}"
 
 
 def _calibration(model: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 ModelPath = Annotated[
     Path, Argument(help="models/NAME (its highest version) or models/NAME/VERSION.")
 ]
-DataPath = Annotated[Path, Argument(help="CSV or Parquet, with columns matched by name, or .npz.")]
+DataPath = Annotated[
+    Path,
+    Argument(help="CSV or Parquet, with columns matched by name, .npz, or a folder of pictures."),
+]
 ProviderOption = Annotated[
     Provider, Option(envvar="DEMUR_PROVIDER", help="Where the members run. auto prefers a GPU.")
 ]
@@ -26,7 +29,8 @@ Decimal = Annotated[
     str | None, Option(metavar=".|,", help="The decimal mark, where 1,234 could be read both ways.")
 ]
 Target = Annotated[
-    str, Option(metavar="COL", help="The column with the true answers, or several as a,b.")
+    str | None,
+    Option(metavar="COL", help="The column with the true answers, or several as a,b."),
 ]
 Out = Annotated[Path, Option(help="models/NAME. Its next version is written.")]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same members.")]

@@ -29,16 +29,18 @@ def predict(
     """Predict for every row of a file, and print CSV."""
     from demur.bundle import repository
     from demur.files.options import names
+    from demur.files.pictures import FILE, Folder
     from demur.files.predictions import predict_chunks, write_csv, write_json
-    from demur.files.sources import open_source
+    from demur.files.sources import open_rows
     from demur.pipeline.ensemble import Ensemble
 
     kept = names(",".join(keep or ()) or None)
     if kept and as_json:
         raise DataError("--keep is for CSV. In JSON, predictions are in the order of the rows.")
     ensemble = Ensemble(repository.resolve(model), EngineOptions(provider, fanout))
-    schema = ensemble.manifest.input_schema
-    source = open_source(data, schema.features or (), decimal)
+    source = open_rows(data, ensemble.manifest.input_schema, (), decimal)
+    if isinstance(source, Folder):  # whose rows have no order that the user knows
+        kept = list(dict.fromkeys([FILE, *kept]))
     parts = predict_chunks(ensemble, source, kept, detail, on_bad_row)
     # Through a file, so that a bad last row can't leave output that looks whole.
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as output:

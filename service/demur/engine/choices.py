@@ -28,6 +28,7 @@ class EngineOptions:
     devices: tuple[int, ...] = (0,)
     cuda_graphs: bool = False
     tf32: bool = False
+    overlapping: bool = False  # the members have so much in common that one graph is best
 
     def __post_init__(self) -> None:
         if (self.cuda_graphs and self.provider is not Provider.CUDA) or (

@@ -69,22 +69,26 @@ class CpuEngine:
     def _open(
         self, graphs: Sequence[bytes], one_row: Sequence[Array], options: EngineOptions
     ) -> tuple[Fanout, list[Session]]:
-        fanout = options.fanout
+        fanout, large = options.fanout, False
         if fanout is Fanout.AUTO:
             largest = Session(max(graphs, key=len), 1, options)
-            if best_time(lambda: largest.run(one_row)) > _WORTH_A_THREAD_S:
-                fanout = Fanout.THREADS
-        if fanout is not Fanout.THREADS:
+            large = best_time(lambda: largest.run(one_row)) > _WORTH_A_THREAD_S
+        if fanout is not Fanout.THREADS and (options.overlapping or not large):
             try:
-                return Fanout.FUSED, [Session(fuse(graphs), len(graphs), options)]
+                graph, threads = fuse(graphs), self._share(1) if large else 1
+                return Fanout.FUSED, [Session(graph, len(graphs), options, threads)]
             except CannotFuseError:
                 if fanout is Fanout.FUSED:
                     raise
-        # With more cores than members, each member gets several.
-        share = max(1, self._threads // len(graphs))
+        share = self._share(len(graphs))
+        return Fanout.THREADS, [Session(graph, 1, options, share) for graph in graphs]
+
+    def _share(self, sessions: int) -> int:
+        """With more cores than sessions, each gets several, and so fewer run at once."""
+        share = max(1, self._threads // sessions)
         if share > 1:
             self._at_once = self._threads // share - 1
-        return Fanout.THREADS, [Session(graph, 1, options, share) for graph in graphs]
+        return share
 
 
 @functools.cache

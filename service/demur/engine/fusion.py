@@ -1,11 +1,14 @@
-"""Joins members into one graph, so that a request costs one call into the runtime."""
+"""Joins members into one graph, so that a request costs one call into the runtime.
 
-from collections.abc import Sequence
+Weights and steps that members have in common stand in it once, so a shared backbone runs once.
+"""
+
+from collections.abc import Hashable, Sequence
 
 import onnx
 from onnx import TensorProto, helper
 
-from demur.engine.graphs import OUTPUT, opsets, rename
+from demur.engine.graphs import OUTPUT, bodies, digest, opsets, rename
 from demur.engine.stacking import stack
 from demur.errors import ProviderError
 
@@ -22,26 +25,29 @@ def fuse(graphs: Sequence[bytes], stacked: bool = False) -> bytes:
 
     The members stand side by side, unless `stacked` is asked for and possible.
     """
-    if sum(map(len, graphs)) > _PROTOBUF_LIMIT:
-        raise CannotFuseError(_REFUSAL.format("together they exceed the 2 GB of one ONNX graph"))
-    members = [onnx.load_from_string(graph) for graph in graphs]
-    versions: dict[str, int] = {}
-    for member in members:
-        for domain, version in opsets(member).items():
-            if versions.setdefault(domain, version) != version:
-                raise CannotFuseError(_REFUSAL.format("they use different ONNX opsets"))
-    values = members[0].graph.output[0].type.tensor_type.shape.dim[1].dim_value
-    if stacked and (fused := stack(members)):
-        fused.graph.output[0].CopyFrom(_output(len(members), None, values))
-        return bytes(fused.SerializeToString())
-    fused = onnx.ModelProto(
-        ir_version=max(member.ir_version for member in members),
-        opset_import=[helper.make_opsetid(*item) for item in versions.items()],
-    )
+    fused, versions = onnx.ModelProto(), dict[str, int]()
+    known: dict[Hashable, Sequence[str]] = {}
+    outputs, size = [], 0
+    for index, graph in enumerate(graphs):
+        member = onnx.load_from_string(graph)
+        if any(versions.setdefault(name, it) != it for name, it in opsets(member).items()):
+            raise CannotFuseError(_REFUSAL.format("they use different ONNX opsets"))
+        size += _join(member.graph, f"{index}/", fused.graph, known)
+        if size > _PROTOBUF_LIMIT:
+            raise CannotFuseError(
+                _REFUSAL.format("together they exceed the 2 GB of one ONNX graph")
+            )
+        outputs.append(member.graph.output[0].name)
+        fused.ir_version = max(fused.ir_version, member.ir_version)
+    values = member.graph.output[0].type.tensor_type.shape.dim[1].dim_value
+    if stacked and (one := stack(list(map(onnx.load_from_string, graphs)))):
+        one.graph.output[0].CopyFrom(_output(len(graphs), None, values))
+        return bytes(one.SerializeToString())
+    fused.opset_import.extend(helper.make_opsetid(*item) for item in versions.items())
     fused.graph.name = "ensemble"
-    fused.graph.input.extend(members[0].graph.input)
+    fused.graph.input.extend(member.graph.input)
     fused.graph.output.append(_output(None, values))
-    _side_by_side(members, fused.graph)
+    fused.graph.node.append(helper.make_node("Concat", outputs, [OUTPUT], axis=0))
     return bytes(fused.SerializeToString())
 
 
@@ -49,12 +55,34 @@ def _output(*shape: int | None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, shape)
 
 
-def _side_by_side(members: Sequence[onnx.ModelProto], fused: onnx.GraphProto) -> None:
-    shared = {value.name for value in fused.input}
-    for index, member in enumerate(members):
-        rename(member.graph, lambda name, m=index: name if name in shared else f"{m}/{name}")  # type: ignore[misc]
-        fused.node.extend(member.graph.node)
-        fused.initializer.extend(member.graph.initializer)
-        fused.sparse_initializer.extend(member.graph.sparse_initializer)
-    outputs = [member.graph.output[0].name for member in members]
-    fused.node.append(helper.make_node("Concat", outputs, [OUTPUT], axis=0))
+def _join(
+    member: onnx.GraphProto,
+    prefix: str,
+    fused: onnx.GraphProto,
+    known: dict[Hashable, Sequence[str]],
+) -> int:
+    """Adds what isn't `known` yet, and returns its size. It renames the member's values."""
+    names = {value.name: value.name for value in member.input}
+
+    def name_of(own: str) -> str:
+        return own and names.get(own, prefix + own)
+
+    def is_new(key: Hashable, made: Sequence[str]) -> bool:
+        own = list(map(name_of, made))
+        names.update(zip(made, known.setdefault(key, own), strict=True))
+        return known[key] is own
+
+    def content(node: onnx.NodeProto) -> Hashable:
+        if any(bodies(node)):  # which refer to the member's values by name
+            return object()
+        settings = tuple(it.SerializeToString() for it in node.attribute)
+        wiring = tuple(map(name_of, node.input)), tuple(map(bool, node.output))
+        return node.domain, node.op_type, settings, wiring
+
+    weights = [it for it in member.initializer if is_new(digest(it), [it.name])]
+    nodes = [it for it in member.node if is_new(content(it), it.output)]
+    rename(member, name_of)
+    fused.initializer.extend(weights)
+    fused.node.extend(nodes)
+    fused.sparse_initializer.extend(member.sparse_initializer)
+    return sum(it.ByteSize() for it in (*weights, *nodes, *member.sparse_initializer))

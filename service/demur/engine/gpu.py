@@ -83,8 +83,9 @@ class GpuEngine:
     def _open(self, graphs: Sequence[bytes], sample: Sequence[Array]) -> None:
         options = self._options
         streams = self.provider is not Provider.WEBGPU and not options.cuda_graphs
-        large = streams and max(map(len, graphs)) > _LARGE_BYTES
-        apart = options.fanout is Fanout.THREADS or (options.fanout is Fanout.AUTO and large)
+        large = max(map(len, graphs)) > _LARGE_BYTES
+        gains = streams and large and not options.overlapping
+        apart = options.fanout is Fanout.THREADS or (options.fanout is Fanout.AUTO and gains)
         shares = np.array_split(np.arange(len(graphs)), min(len(options.devices), len(graphs)))
         groups = [[graphs[member] for member in share] for share in shares]
         parts = [[(graph, 1) for graph in group] for group in groups]
@@ -92,7 +93,8 @@ class GpuEngine:
         if not apart:
             forgiven = [CannotFuseError] if options.fanout is Fanout.AUTO else []
             with contextlib.suppress(*forgiven):
-                parts = [[(fuse(group, stacked=True), len(group))] for group in groups]
+                stacked = not (large and options.overlapping)
+                parts = [[(fuse(group, stacked), len(group))] for group in groups]
                 self.fanout = Fanout.FUSED
         largest = [(self.sizes[-1], *tensor.shape[1:]) for tensor in sample]
         for device, own in zip(options.devices, parts, strict=False):

@@ -3,6 +3,7 @@
 A member in a bundle takes `input_0`, `input_1`... and returns `output`, (rows, values) in float32.
 """
 
+import hashlib
 from collections.abc import Callable, Iterator
 
 import onnx
@@ -18,7 +19,7 @@ def walk(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """The graph, and the bodies of its loops and branches."""
     yield graph
     for node in graph.node:
-        for body in _bodies(node):
+        for body in bodies(node):
             yield from walk(body)
 
 
@@ -37,6 +38,14 @@ def rename(graph: onnx.GraphProto, new_name: Callable[[str], str]) -> None:
             node.output[:] = [name and new_name(name) for name in node.output]
 
 
+def digest(tensor: onnx.TensorProto) -> bytes:
+    """Equal for equal weights, whatever they are called."""
+    nameless = onnx.TensorProto()
+    nameless.CopyFrom(tensor)
+    nameless.ClearField("name")
+    return hashlib.sha256(nameless.SerializeToString()).digest()
+
+
 def opsets(model: onnx.ModelProto) -> dict[str, int]:
     return {"" if it.domain == "ai.onnx" else it.domain: it.version for it in model.opset_import}
 
@@ -50,7 +59,7 @@ def prune(graph: onnx.GraphProto) -> None:
             del graph.node[index]
             continue
         needed.update(node.input)
-        for body in _bodies(node):
+        for body in bodies(node):
             for part in walk(body):
                 needed.update(name for inner in part.node for name in inner.input)
                 needed.update(value.name for value in part.output)
@@ -59,6 +68,6 @@ def prune(graph: onnx.GraphProto) -> None:
             del graph.initializer[index]
 
 
-def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+def bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs

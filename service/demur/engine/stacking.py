@@ -18,7 +18,7 @@ _UNARY = "Abs Cast Clip Elu Erf Exp Gelu HardSigmoid HardSwish Identity LeakyRel
 _UNARY += "Reciprocal Relu Selu Sigmoid Sin Cos Softplus Softsign Sqrt Tanh"
 _BROADCASTING = "Add Sub Mul Div Pow Max Min Greater Less Where MatMul"
 _DEFAULT_AXES = {"Concat": 0, "Gather": 0, "Split": 0, "Softmax": -1, "LogSoftmax": -1}
-_AXES_INPUT = {"Squeeze": 1, "Unsqueeze": 1, "Slice": 3}
+_AXES_INPUT = {"Squeeze": 1, "Unsqueeze": 1, "Slice": 3, "ReduceMax": 1, "ReduceL2": 1}
 _FIRST_OPSET = 17
 
 

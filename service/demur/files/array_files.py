@@ -22,6 +22,9 @@ from demur.files.tables.spellings import DATES, MARKS, read_number, read_time
 class Tensors:
     """Arrays in memory."""
 
+    folder = Path()  # from which any paths among them start
+    forgiving, stride = False, 1  # as in a table
+
     def __init__(self, name: str, arrays: Mapping[str, Array]) -> None:
         self.name = name
         self._arrays = {key: array for key, array in arrays.items() if array.ndim}

@@ -12,12 +12,13 @@ from demur.arrays import Array, Bools, Floats
 from demur.bundle.manifest import DataSource, Manifest
 from demur.bundle.schema import Schema
 from demur.errors import DataError, listed, quoted
+from demur.files.pictures import Folder
 from demur.files.sources import (
     Source,
     as_contexts,
     checked_rows,
     context_columns,
-    open_source,
+    open_rows,
     read_chunks,
 )
 from demur.files.tables import Chunk
@@ -80,12 +81,11 @@ class Columns(NamedTuple):
 
 
 def open_labelled(data: Any, manifest: Manifest, columns: Columns) -> Source:
-    expected = [*(manifest.input_schema.features or ()), *columns.targets]
-    return open_source(data, expected, columns.decimal)
+    return open_rows(data, manifest.input_schema, columns.targets, columns.decimal)
 
 
 def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Labelled:
-    targets = columns.targets
+    targets = [source.target] if isinstance(source, Folder) else columns.targets
     if len(targets) > 1 and set(targets) == set(manifest.targets):
         targets = manifest.targets
     schema, classes = manifest.input_schema, manifest.classes
@@ -112,7 +112,7 @@ def read_rows(
     """Rows with no target are left out, with a note."""
     targets, group_columns, time_column, _, context, amounts = columns
     if not any(targets):
-        raise DataError("--target is empty. Name the column with the true answers.")
+        raise DataError("--target is missing or empty. Name the column with the true answers.")
     texts = list(dict.fromkeys([*(targets if classes else ()), *group_columns, *context]))
     times = [time_column] if time_column else []
     numbers = () if classes else targets

@@ -7,7 +7,6 @@ from typing import IO, Any
 import msgspec
 
 from demur.files.sources import Source, as_contexts, checked_rows, context_columns, read_chunks
-from demur.files.tables import Table
 from demur.files.tables.safe_text import safe_cells, spreadsheet_safe
 from demur.pipeline.bad_rows import faults_for
 from demur.pipeline.predictor import Predictor
@@ -24,8 +23,7 @@ def predict_chunks(
         faults_for(on_bad_row) is not None,
         context_columns(source, predictor.manifest),
     )
-    if isinstance(source, Table):
-        source.forgiving = forgiving
+    source.forgiving = forgiving
     for chunk in read_chunks(
         source, predictor.input.schema, texts=[*kept, *columns], amounts=predictor.manifest.amounts
     ):

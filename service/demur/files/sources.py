@@ -15,10 +15,12 @@ from demur.bundle.manifest import Manifest
 from demur.bundle.schema import Input, Schema
 from demur.errors import DataError, RowError, cause, listed, quoted
 from demur.files.array_files import TensorFile, Tensors
+from demur.files.pictures import Folder, add_pictures, picture_column
 from demur.files.tables import Chunk, Table, open_table
 from demur.pipeline.context import Contexts
 from demur.pipeline.inputs import input_of
 from demur.pipeline.inputs.kind import InputKind
+from demur.pipeline.inputs.picture import PictureInput
 from demur.pipeline.names import loose
 
 Source: TypeAlias = Table | Tensors
@@ -49,6 +51,15 @@ def open_source(data: Any, expect: Sequence[str] = (), decimal: str | None = Non
     return source
 
 
+def open_rows(
+    data: Any, schema: Schema, targets: Sequence[str] = (), decimal: str | None = None
+) -> Source:
+    """For a model whose inputs are known. If it takes pictures, `data` may be a folder too."""
+    if schema.image and isinstance(data, str | os.PathLike) and Path(data).is_dir():
+        return Folder(Path(data), *targets[:1])
+    return open_source(data, [*(schema.features or ()), *targets], decimal)
+
+
 def other_columns(source: Source, taken: Sequence[str]) -> list[str]:
     found = {source.find(name) for name in taken}
     if isinstance(source, Table) and (nameless := source.nameless()):
@@ -74,7 +85,10 @@ def read_chunks(
     Those of the `texts` that are `amounts` are read as numbers, and spelled as Python does: a gap
     is nan, so that no default takes its place.
     """
-    inputs = _input_columns(source, schema, [*numbers, *texts, *times, *ignore])
+    kind = input_of(schema)
+    pictures = [picture_column(source, schema.names[0])] if schema.image else []
+    inputs = [] if pictures else _input_columns(source, schema, [*numbers, *texts, *times, *ignore])
+    texts = [*texts, *pictures]
     rows = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // schema.width))
     quantities = [name for name in inputs if name not in schema.categories]
     # One column may be wanted under several spellings, as a feature and as context.
@@ -84,8 +98,11 @@ def read_chunks(
     figures, amounts = [*quantities, *numbers], [it for it in amounts if it in texts]
     spelling = {source.find(name): name for name in figures} if amounts else {}
     figures += [spelling.get(source.find(name), name) for name in amounts]
-    for chunk in _with_codes(source.chunks(figures, named, times, rows=rows), schema):
+    for chunk in _with_codes(source.chunks(figures, named, times, rows=rows * source.stride), kind):
         chunk.texts |= {name: chunk.texts[same] for name, same in read_as.items()}
+        if isinstance(kind, PictureInput):
+            chunk = chunk.take(slice(None, None, source.stride))
+            add_pictures(chunk, source, pictures[0], kind)
         for name in reversed(amounts):
             chunk.numbers, values = chunk.numbers[:, :-1], chunk.numbers[:, -1].tolist()
             chunk.texts[name] = list(map(repr, values))
@@ -112,8 +129,8 @@ def as_contexts(cells: Mapping[str, Iterable[str | None]]) -> Contexts:
     return [{name: it for name, it in zip(cells, row, strict=True) if it} for row in rows]
 
 
-def _with_codes(chunks: Iterator[Chunk], schema: Schema) -> Iterator[Chunk]:
-    categories = input_of(schema).categories
+def _with_codes(chunks: Iterator[Chunk], kind: InputKind) -> Iterator[Chunk]:
+    schema, categories = kind.schema, kind.categories
     places = [column - before for before, column in enumerate(categories)]
     for chunk in chunks:
         codes = [

@@ -35,17 +35,14 @@ class _Layout:
         self, version: Version, labelled: bool, keys: Sequence[str], histories: Sequence[str]
     ) -> None:
         self.version, manifest = version, version.manifest
-        schema = manifest.input_schema
+        inputs = version.input.columns
         self.outputs = predictions.kinds(version.task)
         own = () if labelled else {*_FIRST, *_LAST, *self.outputs, *histories}
-        names = map(schema.column_name, range(schema.width))
-        self.features = [f"input_{name}" if name in own else name for name in names]
+        self.features = [f"input_{name}" if name in own else name for name in inputs]
         taken = {*own, *self.features}
         self.targets = [f"outcome_{name}" if name in taken else name for name in manifest.targets]
-        self.kinds: dict[str, type] = {
-            name: str if schema.column_name(column) in schema.categories else float
-            for column, name in enumerate(self.features)
-        } | dict.fromkeys(self.targets, version.task.outcome)
+        self.kinds = dict(zip(self.features, inputs.values(), strict=True))
+        self.kinds |= dict.fromkeys(self.targets, version.task.outcome)
         # By key. Its spellings share a column.
         self.context, taken = {}, set(map(loose, [*taken, *self.targets]))
         for key in reversed(keys):

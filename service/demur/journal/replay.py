@@ -55,8 +55,7 @@ def _differences(
 ) -> list[dict[str, Any]]:
     """Stops and the adaptive width are taken as they stood at the time."""
     stored, inputs = answers.remaining(answer.reply), answers.decode_inputs(answer.inputs)
-    now = ensemble.input.schema
-    names = [now.column_name(column) for column in range(now.width)]
+    names = ensemble.input.columns
     given = [version.input.shown(inputs[row]) for row in stored]
     if any(row and row.keys() != set(names) for row in given):
         raise DataError(f"{ensemble.directory} takes other features than this answer was given.")

@@ -39,11 +39,15 @@ def strange_rows(predictor: Predictor, found: Assessment, name: str) -> str | No
     novel = found.verdict.levels[:, predictor.gate.spans["novelty"]].any(axis=1)
     if novel.mean() <= _MANY_NOVEL:
         return None
-    blamed = Counter(predictor.signals["novelty"].blame(found.rows, np.flatnonzero(novel)))
+    values = found.signals["novelty"][novel, 0]
+    blamed = Counter(predictor.signals["novelty"].blame(found.rows, np.flatnonzero(novel), values))
+    commonest = listed([it for it, _ in blamed.most_common(3)])
+    if predictor.input.schema.image:
+        return f"{novel.mean():.0%} of {name} is unlike the training pictures: {commonest}."
     advice = "Check the columns' units and scaling."
-    if np.isinf(found.signals["novelty"][novel]).mean() > 0.5:
+    if np.isinf(values).mean() > 0.5:
         advice = "They have categories that training never held. An id should not be a feature."
     return (
         f"{novel.mean():.0%} of the rows of {name} are unlike the training rows, most of all in "
-        f"{listed([it for it, _ in blamed.most_common(3)])}. {advice}"
+        f"{commonest}. {advice}"
     )

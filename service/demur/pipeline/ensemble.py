@@ -5,7 +5,7 @@ from pathlib import Path
 
 from demur.arrays import Floats
 from demur.bundle import rollout, store
-from demur.bundle.manifest import REPLAY_FILE
+from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE
 from demur.engine.choices import EngineOptions, Provider
 from demur.engine.engine import Engine, Opener, open_engine
 from demur.engine.providers import gpus_present
@@ -26,6 +26,7 @@ class Ensemble(Predictor):
         self.sample: Floats = stored["rows"]
         if self.sample.shape[1] != schema.width:
             raise BundleError(f"{directory} has a manifest that doesn't fit its stored rows.")
+        options = replace(options, overlapping=SHARED_FILE in bundle.files)
 
         def tested(provider: Provider) -> Engine:
             try:

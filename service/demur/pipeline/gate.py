@@ -105,7 +105,7 @@ class Gate:
             if len(fired):
                 columns += span.start
                 found = (numbers[fired], columns, levels[fired, columns], signals[fired, columns])
-                features = self._signals[name].blame(rows, fired)
+                features = self._signals[name].blame(rows, fired, found[-1])
                 reasons = map(self._reason, *(it.tolist() for it in found), features)
                 for row, reason in zip(fired.tolist(), reasons, strict=True):
                     predictions[row].reasons.append(reason)
@@ -117,8 +117,8 @@ class Gate:
         levels, smallest = list(map(bisect_left, self._by_column, signals)), 1.0
         if decision := max(levels):
             for column in compress(count(), levels):
-                (feature,) = self._signals[self.columns[column][0]].blame(row, [0])
                 value = signals[column]
+                (feature,) = self._signals[self.columns[column][0]].blame(row, [0], [value])
                 prediction.reasons.append(self._reason(0, column, levels[column], value, feature))
                 smallest = min(smallest, self._by_column[column][0] / value)
             prediction.decision = DECISIONS[decision]

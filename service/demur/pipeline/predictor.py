@@ -79,7 +79,7 @@ class Predictor:
         small = len(rows) == 1 and max(rows.size, outputs.size) <= _QUICK_VALUES
         if small and self._quick and not detailed:
             try:
-                return self._answer_one(rows, outputs.ravel().tolist(), contexts)
+                return self._answer_one(rows, outputs, contexts)
             except (ValueError, OverflowError):
                 pass
         return self._answer_all(self.judge(rows, outputs, contexts), detailed, contexts)
@@ -110,11 +110,17 @@ class Predictor:
         """The members' raw outputs: (members, rows, values)."""
         return self.engine.run(self.input.tensors(rows))
 
+    def heads(self, outputs: Array) -> Array:
+        """Without any likeness, which is the last value."""
+        return outputs[..., :-1] if self.manifest.likeness else outputs
+
     # An invalid output is expected now and then: it becomes NaN, and then an abstention.
     @np.errstate(all="ignore")
     def judge(self, rows: Floats, outputs: Array, contexts: Contexts = ()) -> Assessment:
         subgroups = self.subgroups.of(contexts, len(rows)) if self.subgroups.column else NONE
-        estimate = self.task.estimate(outputs, Batch(rows, contexts, subgroups))
+        estimate = self.task.estimate(self.heads(outputs), Batch(rows, contexts, subgroups))
+        if self.manifest.likeness:
+            estimate.likeness = outputs[..., -1].astype(np.float64)
         signals = {name: it.measure(rows, estimate) for name, it in self.signals.items()}
         # Each column lies in one piece, which numpy runs through several times faster.
         matrix = np.concatenate([values.T for values in signals.values()]).T
@@ -137,11 +143,16 @@ class Predictor:
         share = (estimate.epistemic / (estimate.total + TINY))[valid].sum() / len(self.task.targets)
         return Answers(found.rows, contexts, predictions, found.matrix, furthest, float(share))
 
-    def _answer_one(self, row: Floats, outputs: list[float], contexts: Contexts) -> Answers:
+    def _answer_one(self, row: Floats, outputs: Array, contexts: Contexts) -> Answers:
         """The same answer by the quick path, which raises at anything unusual."""
-        estimate = self.task.estimate_one(outputs)
+        values, likeness = outputs.ravel().tolist(), []
+        if self.manifest.likeness:
+            likeness = values[last := slice(outputs.shape[2] - 1, None, outputs.shape[2])]
+            del values[last]
+        estimate = self.task.estimate_one(values)
+        estimate.likeness = likeness
         signals = [it.measure_one(row, estimate) for it in self.signals.values()]
-        if not isfinite(sum(outputs) + sum(signals)):
+        if not isfinite(sum(values) + sum(likeness) + sum(signals)):
             raise ValueError
         prediction: Any = estimate.prediction
         self.gate.mark_one(prediction, row, signals)

@@ -143,7 +143,7 @@ class Call:
         # Stops and journal, in one transaction, so that no reply slips past a stop.
         if journal := served.journal:
             keep = partial(journal.inputs, rows, given, it.faults or ())
-            inputs = (yield self._aside(keep)) if bulky else keep()
+            inputs = (yield self._aside(keep)) if bulky or it.bulky else keep()
             self._require_time()
             journal.record(reply, inputs, contexts, (self.signals, self.contexts), self.resume)
             reply = yield None

@@ -26,7 +26,7 @@ _VERDICTS = (*DECISIONS, "refused")
 
 def require_same_inputs(live: Schema, candidate: Schema) -> None:
     if (
-        any(getattr(live, part) != getattr(candidate, part) for part in ("inputs", "features"))
+        any(getattr(live, it) != getattr(candidate, it) for it in ("inputs", "features", "image"))
         or live.categories.keys() != candidate.categories.keys()
     ):
         raise BundleError("A version can shadow only one that takes the same features, in order.")

@@ -68,6 +68,8 @@ async def received(
 
 
 def small_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
+    if kind.reads_slowly:
+        return _slow_request(body, kind, max_rows)
     faults: Faults = {}
     it, rows = decode(body, kind, max_rows, faults=faults)
     return _request(it, lambda: (rows, it.instances), False, faults)
@@ -80,6 +82,9 @@ def _request(it: Body, read: Callable[[], Rows], bulky: bool, faults: Faults) ->
 
 def _large_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
     """Its options are read first, so that its deadline can run while its rows are."""
+    if kind.reads_slowly:
+        Outline(body, room=2 * max_rows * MARKS_A_CONTEXT)
+        return _slow_request(body, kind, max_rows)
     outline = Outline(body, "instances", 2, MARKS_A_VALUE * kind.width + max_rows * MARKS_A_CONTEXT)
     it, faults = _any_rows(outline.envelope, 0), Faults()
     form = b'{"instances":%b,"on_bad_row":"abstain"}' if it.on_bad_row == "abstain" else _PART
@@ -98,6 +103,19 @@ def _large_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
         return np.concatenate(parts), given
 
     return _request(it, read, True, faults)
+
+
+def _slow_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
+    it, faults = _any_rows(body, 0), Faults()
+    if len(it.instances) > max_rows:
+        raise too_many_rows(max_rows)
+
+    def read() -> Rows:
+        kind.require_affordable(it.instances)
+        return kind.read(it.instances, 0, request.faults), it.instances
+
+    request = _request(it, read, True, faults)
+    return request
 
 
 def decode(

@@ -114,7 +114,8 @@ def as_request(
     def read() -> Rows:
         return inputs.read_rows(dict(zip(names, asked.read(), strict=True)), kind, faults)
 
-    bulky, context = asked.size > BULKY_BYTES, _context(asked.parameters.get("context"), max_rows)
+    bulky = asked.size > BULKY_BYTES or kind.reads_slowly
+    context = _context(asked.parameters.get("context"), max_rows)
     return Request(read, rendered, asked.id or None, False, timeout_ms, bulky, context, faults)
 
 

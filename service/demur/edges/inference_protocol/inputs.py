@@ -10,7 +10,7 @@ from demur.bundle.schema import Schema
 from demur.edges.inference_protocol.tensors import BYTES
 from demur.errors import RequestError, listed, quoted
 from demur.pipeline.inputs.kind import Faults, InputKind
-from demur.pipeline.instances import as_instances
+from demur.pipeline.instances import as_instances, as_row
 from demur.pipeline.pieces import pieces
 from demur.server.data_plane import Rows
 
@@ -21,6 +21,8 @@ def describe_inputs(schema: Schema) -> list[dict[str, Any]]:
     tensors = [(it.name, _DATATYPES[it.dtype], it.shape) for it in schema.inputs]
     if texts := schema.categories:
         tensors = [(it, BYTES if it in texts else "FP32", ()) for it in schema.features or ()]
+    if schema.image:
+        tensors = [(schema.names[0], BYTES, ())]
     return [{"name": name, "datatype": kind, "shape": [-1, *row]} for name, kind, row in tensors]
 
 
@@ -30,6 +32,15 @@ def read_rows(tensors: Mapping[str, Array], reader: InputKind, faults: Faults | 
     if len({len(tensor) for tensor in tensors.values()}) > 1:
         raise RequestError("The inputs differ in their number of rows, which is the first axis.")
     by_feature = all(tensor.size == len(tensor) for tensor in tensors.values())
+    if schema.image:
+        first = next(iter(tensors.values()))
+        if len(tensors) > 1 or not by_feature or first.dtype.kind != "O":
+            raise RequestError(
+                f"The model takes one input of type {BYTES}, with a PNG or JPEG file for each row."
+            )
+        given = list(map(_picture, first.ravel().tolist()))
+        reader.require_affordable(given)
+        return reader.read(given, 0, faults), given
     if by_feature and tensors.keys() & set(schema.features or ()):
         return _by_feature(tensors, reader, faults)
     if len(tensors) == len(schema.inputs) == 1:  # then its name can't mislead
@@ -61,6 +72,13 @@ def _by_feature(tensors: Mapping[str, Array], reader: InputKind, faults: Faults 
         if reader.needs_given:
             given += instances
     return np.concatenate(parts), given
+
+
+def _picture(value: str | bytes | None) -> dict[str, Any]:
+    """JSON holds a file as base64. Binary data holds either that or the file, never ASCII."""
+    if isinstance(value, bytes):
+        return {"b64": value.decode()} if value.isascii() else as_row(value)
+    return {"b64": value}
 
 
 def _column(name: str, tensor: Array) -> list[Any]:

@@ -12,7 +12,7 @@ from demur.errors import ProviderError
 from demur.pipeline.bad_rows import faults_for
 from demur.pipeline.describe import describe
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.instances import as_instances
+from demur.pipeline.instances import as_instances, as_picture
 from demur.pipeline.names import loose
 from demur.pipeline.replies import Reply
 
@@ -23,7 +23,7 @@ class Model:
     def __init__(self, ensemble: Ensemble) -> None:
         self._ensemble = ensemble
         schema = ensemble.input.schema
-        numbers = len(schema.inputs) == 1 and not schema.categories
+        numbers = len(schema.inputs) == 1 and not (schema.categories or schema.image)
         self._row_shape = schema.inputs[0].shape if numbers else None
 
     def predict(
@@ -45,7 +45,10 @@ class Model:
                 amounts = [it for it in columns if loose(str(it)) in kind.amounts]
                 wanted = [*features, *columns.intersection(kind.context_columns), *amounts]
                 rows = {name: rows[name] for name in wanted}
-            matrix = kind.read(given := as_instances(rows), faults=faults)
+            given = as_instances(rows)
+            if kind.schema.image:  # here, and never on a server, text is a path
+                given = [as_picture(Path(it)) if isinstance(it, str) else it for it in given]
+            matrix = kind.read(given, faults=faults)
         contexts = kind.contexts(context, matrix, given)
         return ensemble.reply(ensemble.predict(matrix, detail, contexts, faults))
 

@@ -38,6 +38,11 @@ class Chunk:
         """Where a row of this chunk is in the file, such as "data.csv line 17"."""
         return f"{self.prefix} {self.places[row]}"
 
+    def take(self, rows: slice) -> "Chunk":
+        texts = {name: cells[rows] for name, cells in self.texts.items()}
+        times = {name: cells[rows] for name, cells in self.times.items()}
+        return Chunk(self.numbers[rows], texts, times, self.prefix, self.places[rows])
+
 
 class Table(ABC):
     """A file of rows under named `columns`, which is never held in memory whole."""
@@ -45,6 +50,7 @@ class Table(ABC):
     unit = "row"
     favours_point = True  # whether 1.234 is a fraction when no other cell says
     forgiving = False  # whether a cell that is no number is left for the check of its row
+    stride = 1  # of rows that are pictures, only one in so many is read
 
     def __init__(self, path: Path, header: Sequence[str], decimal: str | None) -> None:
         self.path = path

@@ -20,6 +20,7 @@ def stored(case: Case) -> dict[str, Any]:
     cuts = (number and manifest.subgroups[number - 1].cuts) or manifest.cuts
     return {
         "inputs": version.input.shown(case.cells),
+        "picture": manifest.input_schema.names[0] if manifest.input_schema.image else None,
         "classes": manifest.classes,
         "targets": manifest.targets,
         "positive": manifest.positive,
@@ -41,7 +42,8 @@ def worked_out(ensemble: Ensemble, cells: Cells) -> dict[str, Any]:
 
 def _unusual(ensemble: Ensemble, rows: Floats, cells: Cells) -> list[dict[str, Any]] | None:
     """The features far from the training rows, furthest first. None if those are unknown."""
-    if not isinstance(novelty := ensemble.signals.get("novelty"), Novelty):
+    novelty = ensemble.signals.get("novelty")
+    if not (isinstance(novelty, Novelty) and novelty.reference):
         return None
     reference, schema = novelty.reference, ensemble.input.schema
     deviations = reference.deviations(schema.filled(rows))[0]

@@ -20,7 +20,8 @@ def scaled(
         rows = np.concatenate([it.places[it.split[0]] for it in parts or [everything]])
 
     def fitted_to(chosen: Ints) -> Draft:
-        return draft.changed(**draft.scoring.fit(outputs[:, chosen], data.take(chosen), request))
+        heads = draft.predictor.heads(outputs[:, chosen])
+        return draft.changed(**draft.scoring.fit(heads, data.take(chosen), request))
 
     def scores(own: Draft, chosen: Ints) -> Floats:
         estimate = own.predictor.judge(data.rows[chosen], outputs[:, chosen]).estimate

@@ -66,7 +66,7 @@ def attack(predictor: Predictor, data: Labelled, epsilon: float) -> Labelled:
 
 @np.errstate(all="ignore")
 def _loss(predictor: Predictor, rows: Floats, truth: Array) -> Floats:
-    estimate = predictor.task.estimate(predictor.outputs(rows), Batch(rows))
+    estimate = predictor.task.estimate(predictor.heads(predictor.outputs(rows)), Batch(rows))
     return scoring_of(predictor.task).loss(estimate, truth)
 
 

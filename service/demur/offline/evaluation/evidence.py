@@ -15,7 +15,7 @@ from demur.bundle.words import Words
 from demur.engine.choices import ON_CPU
 from demur.errors import DataError
 from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled, read_unlabelled
-from demur.files.sources import open_source
+from demur.files.sources import open_rows
 from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.request import positive_class, require_cost
 from demur.offline.evaluation.adversarial import attack, lets_through
@@ -81,7 +81,7 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: Options) -> F
     positive = _positive(manifest, options.positive, data.truth)
     periods = {} if data.times is None else periods_of(data.times, options.period)
     if shifted is not None:
-        unfamiliar = open_source(shifted, manifest.input_schema.features or (), columns.decimal)
+        unfamiliar = open_rows(shifted, manifest.input_schema, (), columns.decimal)
         ignored = [*columns.targets, *columns.groups, *filter(None, [columns.time])]
         others, contexts, refused = read_unlabelled(unfamiliar, manifest, ignored)
 

@@ -2,10 +2,11 @@
 
 from demur.bundle.schema import Schema
 from demur.pipeline.inputs.kind import InputKind
+from demur.pipeline.inputs.picture import PictureInput
 from demur.pipeline.inputs.table import TableInput
 from demur.pipeline.inputs.tensor import TensorInput
 
-KINDS: tuple[type[InputKind], ...] = (TableInput, TensorInput)
+KINDS: tuple[type[InputKind], ...] = (PictureInput, TableInput, TensorInput)
 
 
 def input_of(schema: Schema) -> InputKind:

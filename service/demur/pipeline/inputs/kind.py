@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 class InputKind(ABC):
     takes_numbers = False  # whether a flat array of numbers is a row as it stands
     needs_given = False  # whether `cells` or `contexts` needs the rows as they were sent
+    reads_slowly = False  # whether even a small request must be read off the event loop
     context_columns: Sequence[str] = ()
     context_features: Sequence[str] = ()  # those of them that are also features
     amounts: Sequence[str] = ()  # keys of context that hold numbers
@@ -66,6 +68,9 @@ class InputKind(ABC):
                 except RowError as error:
                     faults[first + index] = error.feature
             return matrix
+        return self._matrix(rows, first)
+
+    def _matrix(self, rows: Sequence[Any], first: int) -> Floats:
         plain = (row.tolist() if isinstance(row, np.ndarray) else row for row in rows)
         values: list[Any] = []
         for index, row in enumerate(plain, first):
@@ -78,6 +83,10 @@ class InputKind(ABC):
             places = enumerate(values, first * self.width)
             values = [self._number(value, *divmod(at, self.width)) for at, value in places]
         return np.array(values, np.float64).reshape(len(rows), -1)
+
+    def require_affordable(self, rows: Sequence[Any]) -> None:
+        """A server asks this of a kind that `reads_slowly`, before it reads a request's rows."""
+        return
 
     def check(self, rows: Floats) -> None:
         """Refuses what the runtime would answer wrongly: an LSTM hides NaN, and id -1 wraps."""
@@ -122,6 +131,12 @@ class InputKind(ABC):
         """What the rows hold for `context_columns`."""
         return ()
 
+    @cached_property
+    def columns(self) -> Mapping[str, type]:
+        """The name and type of each of a row's `cells`."""
+        names = map(self.schema.column_name, range(self.width))
+        return {name: str if name in self.schema.categories else float for name in names}
+
     def cells(self, rows: Floats, given: Sequence[Any]) -> list[Cells]:
         table: list[Cells] = rows.tolist()
         return table
@@ -131,7 +146,7 @@ class InputKind(ABC):
 
     def shown(self, cells: Cells) -> dict[str, Any]:
         """For a reviewer."""
-        return {self.schema.column_name(column): cell for column, cell in enumerate(cells)}
+        return dict(zip(self.columns, cells, strict=False))
 
     def _number(self, value: object, row: int, column: int) -> float:
         if value is None:

@@ -1,74 +1,26 @@
-"""Novelty: the Mahalanobis distance of a row from the training rows.
+"""Novelty: how unlike the training rows a row is, in its own values or in the members' features.
 
-Rows are flat, (rows, width). Ids are no quantities, so each is first replaced from a table: a
-token by how rare it was, and a category by 0, or by infinity if it was never seen.
+Neither is enough alone, so it is the larger of the two, which export has put on one scale.
 """
 
-import math
-from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from demur.arrays import Array, Floats, Ints
+from demur.arrays import Floats, Ints
 from demur.bundle.manifest import NOVELTY_FILE
 from demur.bundle.store import Bundle
+from demur.pipeline.inputs.picture import PictureInput
+from demur.pipeline.pieces import pieces
+from demur.pipeline.signals.appearance import FINDINGS, Appearance
+from demur.pipeline.signals.reference import Reference
 from demur.pipeline.signals.signal import Signal
 from demur.pipeline.tasks.task import Estimate, RowEstimate
 
+UNFAMILIAR = "unfamiliar content"  # to the members, where the row's own values look usual
 
-@dataclass
-class Reference:
-    id_columns: Ints
-    id_offsets: Ints  # added to a column's ids to index id_table
-    id_table: Floats
-    centre: Floats
-    scale: Floats
-    axes: Floats  # (width, kept): principal axes of the standardised rows
-    variances: Floats  # along each axis, then along every direction that they leave out
-
-    def __post_init__(self) -> None:
-        self._whiten: Floats = self.axes / self.scale[:, None] / np.sqrt(self.variances[:-1])
-        rest = 1 / self.variances[-1]
-        self._gains = self.axes * (1 / self.variances[:-1] - rest)
-        self._precisions = np.vecdot(self._gains, self.axes) + rest
-
-    def arrays(self) -> dict[str, Array]:
-        return {part.name: getattr(self, part.name) for part in fields(self)}
-
-    def distance(self, rows: Floats) -> Floats:
-        """(rows,). Infinite for a row with a category never seen."""
-        offsets = replace_ids(rows, self.id_columns, self.id_offsets, self.id_table) - self.centre
-        whitened = offsets @ self._whiten
-        squared: Floats = np.vecdot(whitened, whitened)
-        if self.axes.shape[1] < len(self.axes):
-            standard = offsets / self.scale
-            rest = np.vecdot(standard, standard) - (whitened * whitened) @ self.variances[:-1]
-            squared += np.maximum(rest, 0) / self.variances[-1]
-        if len(self.id_columns):
-            squared[np.isnan(squared)] = np.inf
-        return np.sqrt(squared)
-
-    def distance_of_one(self, row: Floats) -> float:
-        """`distance` for a single row, in fewer calls where its axes span everything."""
-        if len(self.id_columns) or self.axes.shape[1] < len(self.axes):
-            return float(self.distance(row)[0])
-        return math.hypot(*(row[0] - self.centre).dot(self._whiten).tolist())
-
-    def deviations(self, rows: Floats) -> Floats:
-        """Each value's distance from its own column's centre. Infinite for a new category."""
-        values = replace_ids(rows, self.id_columns, self.id_offsets, self.id_table)
-        return (values - self.centre) / self.scale
-
-    def blame(self, rows: Floats) -> Ints:
-        """For each row, the column whose correction alone would shorten the distance most."""
-        standard = self.deviations(rows)
-        unseen = np.isinf(standard)
-        standard[unseen] = 0
-        pull = standard @ self._gains @ self.axes.T + standard / self.variances[-1]
-        blamed: Ints = np.where(unseen, np.inf, pull * pull / self._precisions).argmax(axis=1)
-        return blamed
+_ROUNDING = 1e-6
 
 
 class Novelty(Signal):
@@ -78,23 +30,50 @@ class Novelty(Signal):
 
     def __init__(self, bundle: Bundle) -> None:
         super().__init__(bundle)
-        self.reference = Reference(**bundle.arrays(NOVELTY_FILE))
+        arrays, self._likeness = bundle.arrays(NOVELTY_FILE), bundle.manifest.likeness
+        self.reference = None if self.schema.image else Reference(**arrays)
+        if self.schema.image:
+            self._appearance, self._kind = Appearance(**arrays), PictureInput(self.schema)
         self._column_name = lru_cache(1024)(self.schema.column_name)
 
     def measure(self, rows: Floats, estimate: Estimate) -> Floats:
-        return self.reference.distance(self.schema.filled(rows))[:, None]
+        found = self._of_values(rows)
+        if (it := self._likeness) and estimate.likeness is not None:
+            # Features that are all 0 point nowhere, and are like nothing.
+            likeness = np.nan_to_num(estimate.likeness[list(it.members)], posinf=0, neginf=0)
+            found = np.maximum(found, it.offset + it.gain * (1 - likeness.mean(axis=0)))
+        return found[:, None]
 
     def measure_one(self, row: Floats, estimate: RowEstimate) -> float:
-        return self.reference.distance_of_one(row)
+        found = (
+            self.reference.distance_of_one(row) if self.reference else self._of_values(row).item()
+        )
+        if it := self._likeness:
+            likeness = sum([estimate.likeness[at] for at in it.members]) / len(it.members)
+            found = max(found, it.offset + it.gain * (1 - likeness))
+        return found
 
-    def blame(self, rows: Floats, fired: Ints | list[int]) -> list[str]:
-        columns = self.reference.blame(self.schema.filled(rows[fired]))
-        return list(map(self._column_name, columns.tolist()))
+    def blame(self, rows: Floats, fired: Ints | list[int], values: Any) -> list[str]:
+        own = rows[fired]
+        if not self.reference:
+            # The first finding that is rare in itself, or that gave the value.
+            enough = np.minimum(values, 1)[:, None] - _ROUNDING
+            found = np.column_stack([self._scores(own) >= enough, np.ones(len(own), bool)])
+            return [(*FINDINGS, UNFAMILIAR)[it] for it in found.argmax(axis=1).tolist()]
+        names = list(map(self._column_name, self.reference.blame(self.schema.filled(own)).tolist()))
+        if self._likeness and not self.schema.features:  # a table's reason always names a column
+            inner = self._of_values(own) < np.multiply(values, 1 - _ROUNDING)
+            return [UNFAMILIAR if it else name for it, name in zip(inner, names, strict=True)]
+        return names
 
+    def _of_values(self, rows: Floats) -> Floats:
+        if self.reference:
+            return self.reference.distance(self.schema.filled(rows))
+        highest: Floats = self._scores(rows).max(axis=1, initial=0)
+        return highest
 
-def replace_ids(rows: Floats, columns: Ints, offsets: Ints, table: Floats) -> Floats:
-    if not len(columns):
-        return rows
-    values = rows.copy()
-    values[:, columns] = table[rows[:, columns].astype(np.int64) + offsets]
-    return values
+    def _scores(self, rows: Floats) -> Floats:
+        parts = pieces(rows, rows.shape[1] // 32 + 1)
+        return np.concatenate(
+            [self._appearance.scores(self._kind.brightnesses(it)) for it in parts]
+        )

@@ -38,8 +38,8 @@ class Signal(ABC):
     def measure_one(self, row: Floats, estimate: RowEstimate) -> float:
         raise NotImplementedError
 
-    def blame(self, rows: Floats, fired: Ints | list[int]) -> list[Any]:
-        """The feature to name in the reason of each row that `fired`."""
+    def blame(self, rows: Floats, fired: Ints | list[int], values: Any) -> list[Any]:
+        """The feature to name in the reason of each row that `fired`, with one of the `values`."""
         return [UNSET] * len(fired)
 
 

@@ -38,6 +38,7 @@ class Estimate:
     strays: Floats  # (members, rows): how far each is from the mean
     # Whose conformal limits and cuts each row gets.
     subgroups: Numbers = field(default_factory=lambda: NONE, kw_only=True)
+    likeness: Floats | None = field(default=None, kw_only=True)  # (members, rows), for novelty
 
     @property
     def valid(self) -> Bools:
@@ -52,6 +53,7 @@ class RowEstimate(msgspec.Struct, gc=False):
     disagreement: float
     risk: float
     strays: list[float]
+    likeness: Sequence[float] = ()
 
 
 class Batch(NamedTuple):

@@ -52,7 +52,7 @@ async def of(service: Service, caller: Caller) -> Examples:
     found, tried = Examples(list(served)), {}
     for name, ensemble in served.items():
         with contextlib.suppress(DemurError):  # the page must open even if a member fails
-            if ensemble.input.width <= _MOST_VALUES:
+            if ensemble.input.schema.image or ensemble.input.width <= _MOST_VALUES:
                 own = _TRIED.get(ensemble) or await asyncio.to_thread(_try, ensemble)
                 tried[name] = _TRIED[ensemble] = own
                 found.requests[f"/v1/models/{name}/predict"] = own.request
@@ -88,7 +88,8 @@ def _try(ensemble: Ensemble) -> _Tried:
 def _doubtful_rows(ensemble: Ensemble) -> Any:
     """The stored rows are ordinary, so this looks along the lines through them."""
     sample, random = ensemble.sample, np.random.default_rng(0)
-    count = int(np.clip(_SEARCH_SECONDS / ensemble.engine.row_seconds, 1, _MOST_TRIED))
+    most = min(_MOST_TRIED, _MOST_TRIED * _MOST_VALUES // sample.shape[1])
+    count = max(int(min(_SEARCH_SECONDS / ensemble.engine.row_seconds, most)), 1)
     start, end = sample[random.integers(len(sample), size=(2, count))]
     steps = np.nan_to_num(end - start) * np.geomspace(0.01, 30, count)[:, None]
     for span in ensemble.input.schema.whole_numbers:

@@ -1,0 +1,108 @@
+"""Gives each deep member one more output: how like the training rows its own features are.
+
+That is the cosine to the nearest of some centres. Each is the mean of several rows, because a
+bundle travels, and one row's features could be turned back into a patient's record.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from demur.arrays import Array, Floats, Ints
+from demur.engine.graphs import OUTPUT, opsets, rename
+from demur.pipeline.inputs.kind import InputKind
+from demur_export.assembly import inner_features
+from demur_export.assembly.folds import held_out
+from demur_export.assembly.inner_features import Features
+from demur_export.schema import samples
+
+FEWEST_ROWS = 50
+
+_CENTRES = 16, 128
+_BYTES_A_VALUE = 32  # of the member, for each value of its centres: they add an eighth to its work
+_ROWS_A_CENTRE, _FEWEST_IN_A_CENTRE, _ROUNDS = 8, 3, 8
+
+
+@dataclass(frozen=True)
+class Likened:
+    graphs: list[bytes]
+    deep: tuple[int, ...]  # the members whose last value is a likeness
+    distances: Floats  # 1 less their mean likeness, for each row, from a fit that left it out
+
+
+def add_likeness(
+    graphs: Sequence[bytes], kind: InputKind, rows: Floats, some: Ints
+) -> Likened | None:
+    """Fitted to `some` of the rows. None where no member is deep."""
+    chosen = inner_features.find(graphs, kind.tensors(rows[:3]))
+    fits: dict[bytes, tuple[Array, Floats]] = {}
+    for graph, it in zip(graphs, chosen, strict=True):
+        if it and it.sample not in fits:
+            batches = (kind.tensors(rows[some[part]]) for part in samples.parts(len(some)))
+            most = int(np.clip(len(graph) // (_BYTES_A_VALUE * it.width), *_CENTRES))
+            fits[it.sample] = _fit(_directions(it.of(graph, batches)), most)
+    if not fits:
+        return None
+    pairs = zip(graphs, chosen, strict=True)
+    return Likened(
+        [_extended(graph, it, fits[it.sample][0] if it else None) for graph, it in pairs],
+        tuple(at for at, it in enumerate(chosen) if it),
+        1 - np.array([fits[it.sample][1] for it in chosen if it], float).mean(axis=0),
+    )
+
+
+def _fit(features: Array, most: int) -> tuple[Array, Floats]:
+    def likeness(kept: Array, left: Array) -> Array:
+        return np.asarray((features[left] @ _centres(features[kept], most).T).max(axis=1))
+
+    return _centres(features, most), held_out(len(features), likeness)
+
+
+def _centres(features: Array, most: int) -> Array:
+    """Spherical k-means. The rows come shuffled, so the first will do for a start."""
+    centres = features[: min(most, len(features) // _ROWS_A_CENTRE)]
+    for _ in range(_ROUNDS):
+        groups = np.eye(len(centres), dtype=np.float32)[(features @ centres.T).argmax(axis=1)].T
+        centres = _directions(groups[groups.sum(axis=1) >= _FEWEST_IN_A_CENTRE] @ features)
+    return centres
+
+
+@np.errstate(all="ignore")
+def _directions(vectors: Array) -> Array:
+    directions: Array = np.nan_to_num(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+    return directions
+
+
+def _extended(member: bytes, features: Features | None, centres: Array | None) -> bytes:
+    model = onnx.load_from_string(member)
+    graph = model.graph
+    rename(graph, lambda name: "head" if name == OUTPUT else name)
+
+    def constant(values: Array) -> str:
+        graph.initializer.append(numpy_helper.from_array(values, f"like{len(graph.initializer)}"))
+        return str(graph.initializer[-1].name)
+
+    def then(operator: str, *sources: str, **attributes: object) -> str:
+        name = f"likeness{len(graph.node)}"
+        graph.node.append(helper.make_node(operator, sources, [name], **attributes))  # type: ignore[arg-type]
+        return name
+
+    def reduced(operator: str, source: str, axes: Sequence[int], keep: int = 1) -> str:
+        if opsets(model)[""] < 18:
+            return then(operator, source, axes=axes, keepdims=keep)
+        return then(operator, source, constant(np.array(axes)), keepdims=keep)
+
+    if features and centres is not None:
+        own = features.name
+        own = reduced("ReduceMean", own, features.pooled, 0) if features.pooled else own
+        nearest = reduced("ReduceMax", then("MatMul", own, constant(centres.T)), [-1])
+        last = then("Div", nearest, reduced("ReduceL2", own, [-1]))
+    else:  # every member returns as many values, and this one's last is never read
+        last = then("Gather", "head", constant(np.array([0])), axis=1)
+    graph.node.append(helper.make_node("Concat", ["head", last], [OUTPUT], axis=1))
+    graph.output[0].name = OUTPUT
+    graph.output[0].type.tensor_type.shape.dim[1].dim_value += 1
+    return bytes(model.SerializeToString())

@@ -1,0 +1,91 @@
+"""How far a picture's plain statistics lie from those of the training pictures.
+
+Each finding scores 0 for the median training picture, and 1 where one in a hundred lies beyond.
+Distances between pixels would not do: an empty picture lies nearer to their mean than a real one.
+"""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from demur.arrays import Array, Floats
+
+# In the order in which they are blamed, since a dark picture has odd colours too.
+FINDINGS = (
+    *("blank", "too dark", "too bright", "low contrast", "high contrast"),
+    *("lacks colour", "too colourful", "blurred", "noisy or sharpened", "unusual colours"),
+)
+
+_LEVEL = 1 / 255
+# Brightness, red against blue, and green against both.
+_OPPONENTS = np.array([[4, 4, 4], [6, 0, -6], [-3, 6, -3]], np.float32) / 12
+_FINE, _COARSE = 2, 8  # pixels. At 1, the blocks of a JPEG would pass for detail.
+
+
+def statistics(pictures: Array) -> tuple[Floats, Floats]:
+    """Brightness, contrast, saturation and sharpness; and the mean and covariance of colours."""
+    count, _, height, width = pictures.shape
+    pixels = np.broadcast_to(pictures, (count, 3, height, width)).reshape(count, 3, -1)
+    opposed = _OPPONENTS @ pixels
+    light = opposed[:, 0].reshape(count, height, width)
+    means = opposed.mean(axis=2, dtype=np.float64)
+    offsets = opposed - means[..., None]
+    products = offsets @ offsets.swapaxes(1, 2) / (height * width) + np.eye(3) * (_LEVEL / 4) ** 2
+    variances = products[:, [0, 1, 2], [0, 1, 2]]
+    spreads = np.log(variances) / 2
+    slopes = products[:, 0, 1:] / variances[:, :1]
+    correlation = products[:, 1, 2] / np.sqrt(variances[:, 1] * variances[:, 2])
+    saturation = _log(np.ptp(pixels, axis=1).mean(axis=1, dtype=np.float64))
+    sharpness = _log(_bends(light, _FINE)) - _log(_bends(light, _COARSE))
+    plain = np.column_stack([means[:, 0], spreads[:, 0], saturation, sharpness])
+    return plain, np.column_stack([means, spreads, slopes, correlation])
+
+
+def _bends(light: Array, step: int) -> Floats:
+    """The typical second difference of brightness, between pixels so far apart."""
+    total = np.zeros(len(light))
+    for lines in (light, light.swapaxes(1, 2)):
+        if own := min(step, (lines.shape[1] - 1) // 2):
+            bends = lines[:, 2 * own :] - 2 * lines[:, own:-own] + lines[:, : -2 * own]
+            total += np.square(bends).mean(axis=(1, 2), dtype=np.float64)
+    return np.sqrt(total)
+
+
+def _log(amounts: Floats) -> Floats:
+    return np.log(amounts + _LEVEL / 4)
+
+
+@dataclass
+class Palette:
+    """A mixture of Gaussians for colours, since each class or stain has its own."""
+
+    centres: Floats  # (parts, statistics)
+    whiteners: Floats  # (parts, statistics, statistics)
+    costs: Floats  # (parts,): twice the negative log-density at each centre
+
+    def surprises(self, colours: Floats) -> Floats:
+        """(parts, rows): twice the negative log-density."""
+        whitened = (colours - self.centres[:, None]) @ self.whiteners
+        found: Floats = np.vecdot(whitened, whitened) + self.costs[:, None]
+        return found
+
+
+def departures(plain: Floats, colours: Floats, palette: Palette) -> Floats:
+    """(rows, findings), each rising with its finding, in its own units."""
+    flatness = np.maximum(np.log(_LEVEL) - plain[:, 1], 0)
+    both_ways = (plain[..., None] * [-1, 1]).reshape(len(plain), -1)
+    strangeness = np.sqrt(palette.surprises(colours).min(axis=0) - palette.costs.min())
+    return np.column_stack([flatness, both_ways, strangeness])
+
+
+@dataclass
+class Appearance(Palette):
+    usual: Floats  # by finding, the departure that scores 0
+    units: Floats
+
+    def arrays(self) -> dict[str, Array]:
+        return {part.name: getattr(self, part.name) for part in fields(self)}
+
+    def scores(self, pictures: Array) -> Floats:
+        """(rows, findings)"""
+        return (departures(*statistics(pictures), self) - self.usual) / self.units
