@@ -48,6 +48,8 @@ $(BIN)/python:
 
 .venv/developing: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e '.[dev]'
+	@# It asks for torchvision, which it never uses, and which fits only some builds of torch.
+	$(INSTALL) --no-deps torchensemble
 	@touch $@ .venv/exporting .venv/serving
 
 # These clients pin older libraries than the tests use.

@@ -8,24 +8,25 @@ from typing import Any
 from demur.bundle import store
 from demur.bundle.gate_file import read_gate
 from demur.bundle.heads import Head
-from demur.bundle.schema import Schema
 from demur.errors import ExportError, listed
 from demur.files.options import names, numbers
 from demur.files.pictures import Folder
 from demur_export import options
 from demur_export.assembly.assemble import assemble
 from demur_export.assembly.training_fit import report_fit
+from demur_export.checks.gaps import check_gaps
 from demur_export.checks.trial import try_members
-from demur_export.conversion.graphs import Conversion, convert_all
-from demur_export.conversion.ids import find_whole_numbers
 from demur_export.conversion.methods import Method
-from demur_export.members.member import Member, MemberFailedError
+from demur_export.conversion.plan import Plan
+from demur_export.conversion.units import in_own_units
 from demur_export.members.opening import open_members
-from demur_export.schema import labels, samples, training_data
+from demur_export.schema import labels, training_data
+from demur_export.schema.columns import table_schema, take_columns
 from demur_export.schema.inputs import plan_schemas
 from demur_export.schema.pictures import picture_schema, require_fit
+from demur_export.schema.scalers import read_scaler
 from demur_export.schema.shapes import Shapes, parse_shapes
-from demur_export.schema.training_data import TrainingData, read_training_data, target_width
+from demur_export.schema.training_data import read_training_data, read_with_gaps, target_width
 
 
 def export(
@@ -55,19 +56,22 @@ def export(
     pixel_mean: str | float | Sequence[float] | None = None,
     pixel_std: str | float | Sequence[float] | None = None,
     grey: bool = False,
+    members_axis: int | None = None,
+    feature_scaler: Any = None,
+    target_scaler: Any = None,
 ) -> Path:
     """Writes the next version of the model `out`, and returns its directory.
 
     `members` are PyTorch modules or paths of files. `data` is a path, an array, a data frame, or
     a mapping from input names to arrays. `count` is --members, and `augment` may hold functions.
+    A scaler is a fitted one from scikit-learn, a JSON file, or a mapping like that file's.
     The other arguments are the options of `demur export`.
     Raises DemurError, and writes nothing, unless the saved files give the members' own answers.
     """
     kind, destination = options.parse_head(head), options.model_directory(out)
     given = options.member_list(members)
     noise = numbers(noise_variance, "--noise-variance", ExportError)
-    way = Method.checked(method, count, augment, seed)
-    way.require(len(given))
+    way = Method.checked(method, count, augment, seed, members_axis)
     models = options.one_or_each(model, str, "--model", "FILE.py:CLASS (or pass loaded modules)")
     arguments = options.one_or_each(
         model_args, Mapping, "--model-args", "a mapping of names to values"
@@ -81,6 +85,9 @@ def export(
             "The head mean says nothing of the noise in the data. Give --noise-variance (0 is "
             "allowed), or --data with --target to estimate it."
         )
+    of_features = read_scaler(feature_scaler, "--feature-scaler")
+    if (of_targets := read_scaler(target_scaler, "--target-scaler")) and not kind.regresses:
+        raise ExportError(f"--target-scaler is for regression, and the head is {kind}.")
     stated = parse_shapes(input_shape)
     pictures = picture_schema(image, resize, interpolation, pixel_mean, pixel_std, grey, columns)
     source = (
@@ -91,13 +98,22 @@ def export(
     if source and not columns:
         training_data.require_targets(source, targets)
 
-    opened = open_members(given, models, arguments, allow_pickle)
+    opened = open_members(given, models, arguments, allow_pickle, way.axis)
+    way.require(len(opened))
     if pictures:
         require_fit(opened, pictures, stated)
-    schemas = [pictures] if pictures else plan_schemas(opened, stated, source, columns, targets)
-    known = read_training_data(source, schemas[0], targets, estimates_noise) if source else None
-    opened = list(way.members(opened, schemas[0], known.rows if known else None))
-    schema, conversion = _convert(opened, schemas, known, kind, names(outputs), names(classes))
+        schemas = [pictures]
+    elif take_columns(opened):
+        schemas = [table_schema(opened, source, columns, targets)]
+    else:
+        schemas = plan_schemas(opened, stated, source, columns, targets)
+    known, first_gap = None, None
+    if source:
+        schemas, known, first_gap = read_with_gaps(source, schemas, targets, estimates_noise)
+    plan = Plan(way, kind, names(outputs), names(classes), of_features)
+    schema, conversion = plan.convert(opened, schemas, known)
+    if known and first_gap:
+        check_gaps(conversion, schema, known.rows, first_gap)
     if source and schema.whole_numbers:  # again, now that the ids' ranges are known
         known = read_training_data(source, schema, targets, estimates_noise)
 
@@ -109,6 +125,8 @@ def export(
             f"With the head {kind} the members predict {len(target_names)} target(s), and the "
             f"data holds {held} in {listed(targets)}. Check --head, and name each in --target."
         )
+    if of_targets:
+        conversion = in_own_units(conversion, kind, of_targets.over_targets(target_names))
     trial = try_members(conversion, kind, schema, known.rows if known else None)
 
     described = {
@@ -124,29 +142,3 @@ def export(
     if source and target_width(source, targets):
         report_fit(written, source, targets)
     return written
-
-
-def _convert(
-    members: Sequence[Member],
-    schemas: Sequence[Schema],
-    known: TrainingData | None,
-    head: Head,
-    outputs: Sequence[str],
-    classes: Sequence[str],
-) -> tuple[Schema, Conversion]:
-    """With the first schema that the members accept, completed by the ranges of its ids."""
-    example = samples.example(schemas[0], known.rows if known else None)
-    try:
-        conversion = convert_all(members, schemas[0], example, head, outputs, classes)
-    except ExportError as error:
-        if len(schemas) > 1:
-            return _convert(members, schemas[1:], known, head, outputs, classes)
-        if known and isinstance(error, MemberFailedError):
-            read = listed(schemas[0].features or schemas[0].names, 8)
-            raise ExportError(
-                f"{error.problem} It was given {read} from {known.source.name}. Check --target, "
-                "--features and --input-shape, and that any ids are in range."
-            ) from error
-        raise
-    whole_numbers = find_whole_numbers(schemas[0], conversion.originals, example[0])
-    return schemas[0].model_copy(update={"whole_numbers": whole_numbers}), conversion

@@ -11,7 +11,7 @@ from demur.bundle.heads import Head
 from demur.errors import BundleError, ExportError, quoted
 from demur.files.options import names
 
-_MOST_MEMBERS = 200
+MOST_MEMBERS = 200
 
 
 def parse_head(head: str) -> Head:
@@ -64,6 +64,6 @@ def member_count(count: int | None, usual: int, seed: int) -> int:
     """Checks --members, and the --seed that comes with it."""
     if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
         raise ExportError(f"--seed is {quoted(seed)}. Give a whole number from 0 to 4294967295.")
-    if count is not None and not (isinstance(count, Integral) and 2 <= count <= _MOST_MEMBERS):
-        raise ExportError(f"--members is {quoted(count)}. Give from 2 to {_MOST_MEMBERS}.")
+    if count is not None and not (isinstance(count, Integral) and 2 <= count <= MOST_MEMBERS):
+        raise ExportError(f"--members is {quoted(count)}. Give from 2 to {MOST_MEMBERS}.")
     return usual if count is None else int(count)

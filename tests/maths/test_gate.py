@@ -28,7 +28,7 @@ def thresholds(draw):
 def gate_of(limits, names=NAMES):
     def stand_in(name):
         return SimpleNamespace(
-            of_outputs=SIGNALS[name].of_outputs, blame=lambda _, it: [""] * len(it)
+            of_outputs=SIGNALS[name].of_outputs, blame=lambda _, it, __: [""] * len(it)
         )
 
     return Gate(limits, {name: stand_in(name) for name in names}, ["y"])

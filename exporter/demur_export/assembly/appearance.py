@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from demur.arrays import Array, Floats
+from demur.arrays import Array, Bools, Floats
 from demur.pipeline.signals.appearance import Appearance, Palette, departures, statistics
 from demur_export.assembly.folds import held_out, usual_and_unit
 
@@ -22,7 +22,12 @@ def fit(batches: Iterable[Array]) -> tuple[Appearance, Floats]:
     )
     usual, units = usual_and_unit(found, _LEAST_UNIT)
     appearance = Appearance(**vars(_palette(colours)), usual=usual, units=units)
-    return appearance, ((found - usual) / units).max(axis=1)
+
+    def highest(kept: Bools, left: Bools) -> Floats:
+        own_usual, own_units = usual_and_unit(found[kept], _LEAST_UNIT)
+        return np.asarray(((found[left] - own_usual) / own_units).max(axis=1))
+
+    return appearance, held_out(len(found), highest)
 
 
 def _palette(colours: Floats) -> Palette:

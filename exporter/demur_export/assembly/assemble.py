@@ -24,7 +24,7 @@ from demur_export.checks.trial import Trial
 from demur_export.schema import samples
 from demur_export.schema.training_data import TrainingData
 
-_LATER_HEADS = (Head.STUDENT,)  # than the first release
+_LATER_HEADS = (Head.STUDENT, Head.MULTI_LABEL)  # than the first release
 
 
 def assemble(

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
 from demur.arrays import Array, Floats, Ints
-from demur.engine.graphs import OUTPUT, opsets, rename
+from demur.engine.graphs import opsets
 from demur.pipeline.inputs.kind import InputKind
 from demur_export.assembly import inner_features
 from demur_export.assembly.folds import held_out
 from demur_export.assembly.inner_features import Features
+from demur_export.members.steps import Steps
 from demur_export.schema import samples
 
 FEWEST_ROWS = 50
@@ -78,31 +78,21 @@ def _directions(vectors: Array) -> Array:
 
 def _extended(member: bytes, features: Features | None, centres: Array | None) -> bytes:
     model = onnx.load_from_string(member)
-    graph = model.graph
-    rename(graph, lambda name: "head" if name == OUTPUT else name)
-
-    def constant(values: Array) -> str:
-        graph.initializer.append(numpy_helper.from_array(values, f"like{len(graph.initializer)}"))
-        return str(graph.initializer[-1].name)
-
-    def then(operator: str, *sources: str, **attributes: object) -> str:
-        name = f"likeness{len(graph.node)}"
-        graph.node.append(helper.make_node(operator, sources, [name], **attributes))  # type: ignore[arg-type]
-        return name
+    steps = Steps(model.graph, "likeness")
+    head = steps.reopen()
 
     def reduced(operator: str, source: str, axes: Sequence[int], keep: int = 1) -> str:
         if opsets(model)[""] < 18:
-            return then(operator, source, axes=axes, keepdims=keep)
-        return then(operator, source, constant(np.array(axes)), keepdims=keep)
+            return steps.then(operator, source, axes=axes, keepdims=keep)
+        return steps.then(operator, source, steps.constant(axes, "int64"), keepdims=keep)
 
     if features and centres is not None:
         own = features.name
         own = reduced("ReduceMean", own, features.pooled, 0) if features.pooled else own
-        nearest = reduced("ReduceMax", then("MatMul", own, constant(centres.T)), [-1])
-        last = then("Div", nearest, reduced("ReduceL2", own, [-1]))
+        nearest = reduced("ReduceMax", steps.then("MatMul", own, steps.constant(centres.T)), [-1])
+        last = steps.then("Div", nearest, reduced("ReduceL2", own, [-1]))
     else:  # every member returns as many values, and this one's last is never read
-        last = then("Gather", "head", constant(np.array([0])), axis=1)
-    graph.node.append(helper.make_node("Concat", ["head", last], [OUTPUT], axis=1))
-    graph.output[0].name = OUTPUT
-    graph.output[0].type.tensor_type.shape.dim[1].dim_value += 1
+        last = steps.then("Gather", head, steps.constant([0], "int64"), axis=1)
+    steps.finish(steps.then("Concat", head, last, axis=1))
+    model.graph.output[0].type.tensor_type.shape.dim[1].dim_value += 1
     return bytes(model.SerializeToString())

@@ -14,8 +14,8 @@ from demur_export.conversion.graphs import Conversion
 from demur_export.members.onnx.origins import KEEPS_VALUES, origins
 
 _INDEPENDENT = (
-    "Independent sigmoids answer separate questions, so export a model for each. If exactly one "
-    "class is true, divide them by their sum inside the member."
+    "Independent sigmoids answer separate questions, so return their logits, for the head "
+    "multi-label. If exactly one class is true, divide them by their sum inside the member."
 )
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,11 @@ def check_head(head: Head, conversion: Conversion, answers: Floats, rows_are_rea
             _check_probabilities(label, finite)
         elif head is Head.LOGITS:
             _check_logits(label, finite, graph)
+        elif head is Head.MULTI_LABEL and _are_shares(finite) and _ends_in_probabilities(graph):
+            raise ExportError(
+                f"{label} returns probabilities, and the head multi-label takes a logit for each "
+                "finding. Leave out its last sigmoid."
+            )
         elif head in (Head.VARIANCE, Head.STD):
             fix = "If that output is a log-variance, pass --head mean,logvar."
             negative = np.split(finite, 2, axis=1)[1] < 0
@@ -45,10 +50,11 @@ def check_head(head: Head, conversion: Conversion, answers: Floats, rows_are_rea
             _check_rare(f"{label} gives a scale of 0 or less", scales <= 0, fix, rows_are_real)
             fix = "There is then no variance. Return df as 2 + softplus(x), after mean and scale."
             _check_rare(f"{label} gives a df of 2 or less", dfs <= 2, fix, rows_are_real)
-    if head is Head.LOGITS and rows_are_real and _are_shares(answers):
+    if head in (Head.LOGITS, Head.MULTI_LABEL) and rows_are_real and _are_shares(answers):
         log.warning(
             "The members' outputs all lie between 0 and 1, as logits seldom do. If they are "
-            "probabilities, the head logits distorts them. Check --head."
+            "probabilities, the head %s distorts them. Check --head.",
+            head,
         )
 
 

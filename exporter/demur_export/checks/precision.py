@@ -27,7 +27,7 @@ def check_inputs(
     shares = _lost_shares(rows, rounded)
     doubles = [(it, own) for it, own in zip(originals, answers, strict=True) if it.takes_float64]
     for original, own in doubles:
-        served = original(rounded)
+        served = original(schema.filled(rounded))
         if miss := worst_miss(served, own, original.tolerance):
             raise ExportError(
                 f"{original.label} answers {own[miss]:.9g} in float64, but {served[miss]:.9g} "

@@ -1,7 +1,7 @@
 """Converts all members, and keeps each original at hand to check its graph against."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from demur.errors import ExportError
 from demur.pipeline.inputs import input_of
 from demur_export.conversion.classes import Order, agree_on_classes
 from demur_export.conversion.normalise import align_opsets, as_served, normalise, output_order
+from demur_export.members.axis import split
 from demur_export.members.member import Converted, Member, Reference
 from demur_export.schema import samples
 from demur_export.schema.inputs import own_inputs
@@ -74,7 +75,7 @@ def convert_all(
     outputs: Sequence[str] | None,
     classes: Sequence[str] = (),
 ) -> Conversion:
-    drafts = [_draft(member, schema, example, head, outputs) for member in members]
+    drafts = [it for member in members for it in _drafts(member, schema, example, head, outputs)]
     first = drafts[0].original
     for other in (draft.original for draft in drafts):
         if len(other.order) != len(first.order):
@@ -83,7 +84,7 @@ def convert_all(
                 f"{len(first.order)}. All members need the same targets or classes."
             )
     classes, orders = agree_on_classes(
-        [member.label for member in members], [it.converted.classes for it in drafts], classes
+        [it.original.label for it in drafts], [it.converted.classes for it in drafts], classes
     )
     originals = [_reordered(it.original, order) for it, order in zip(drafts, orders, strict=True)]
     models = [draft.converted.graph for draft in drafts]
@@ -95,18 +96,20 @@ def convert_all(
     return Conversion([model.SerializeToString() for model in models], originals, classes)
 
 
-def _draft(
+def _drafts(
     member: Member, schema: Schema, example: Floats, head: Head, outputs: Sequence[str] | None
-) -> _Draft:
+) -> Iterator[_Draft]:
     names = [hint.name for hint in own_inputs(member, schema.names)]
     tensors = dict(zip(names, input_of(schema).tensors(example), strict=True))
-    converted = member.convert(tensors, head, outputs)
-    answers = converted.reference(tensors)
-    _require_rows(member.label, answers, len(example))
-    order, doubles = output_order(member.label, head, answers), converted.takes_float64
-    tolerance = _HALF_TOLERANCE if converted.uses_float16 else _TOLERANCE
-    original = Original(member.label, schema, names, converted.reference, order, doubles, tolerance)
-    return _Draft(original, converted, answers)
+    whole = member.convert(tensors, head, outputs)
+    for at, converted in enumerate(split(whole) or [whole]):
+        label = f"{member.label}, member {at}" if whole.members else member.label
+        answers = converted.reference(tensors)
+        _require_rows(label, answers, len(example))
+        order, doubles = output_order(label, head, answers), converted.takes_float64
+        tolerance = _HALF_TOLERANCE if converted.uses_float16 else _TOLERANCE
+        original = Original(label, schema, names, converted.reference, order, doubles, tolerance)
+        yield _Draft(original, converted, answers)
 
 
 def _reordered(original: Original, classes: Order) -> Original:
@@ -125,5 +128,6 @@ def _require_rows(label: str, answers: Sequence[Array], rows: int, same_size: bo
         shapes = " and ".join(str(list(answer.shape)) for answer in answers)
         raise ExportError(
             f"{label} returns {shapes} for {rows} rows, so its batch axis is frozen or not "
-            "first. Keep rows on the first axis, and write x.shape[0] for their number."
+            "first. Keep rows on the first axis, and write x.shape[0] for their number. "
+            "If it returns all the members, give --members-axis."
         )

@@ -9,6 +9,7 @@ from demur.arrays import Floats
 from demur.bundle.schema import Schema
 from demur.errors import ExportError, quoted
 from demur.files.options import names
+from demur_export.members.axis import Axis
 from demur_export.members.member import Member
 from demur_export.members.onnx.onnx_member import OnnxMember
 from demur_export.options import member_count
@@ -24,25 +25,31 @@ class Method:
     count: int | None
     augment: Sequence[object]
     seed: int
+    axis: Axis | None
 
     @classmethod
-    def checked(cls, name: str, count: int | None, augment: object, seed: int) -> "Method":
+    def checked(
+        cls, name: str, count: int | None, augment: object, seed: int, axis: object
+    ) -> "Method":
         if name not in _METHODS:
             raise ExportError(f"--method is {quoted(name)}. Give one of: {', '.join(_METHODS)}.")
         if augment and name != "tta":
             raise ExportError("--augment needs --method tta.")
-        if count is not None and name == "ensemble":
-            raise ExportError("--members needs --method mc-dropout or tta.")
+        if count is not None and name == "ensemble" and axis is None:
+            raise ExportError("--members needs --method mc-dropout or tta, or --members-axis.")
+        if axis is not None and name != "ensemble":
+            raise ExportError(f"--method {name} takes one network, and no --members-axis.")
         member_count(count, 2, seed)
         given = augment if isinstance(augment, list | tuple) else [augment] if augment else []
         parts = [part for it in given for part in (names(it) if isinstance(it, str) else [it])]
-        return cls(name, count, parts, seed)
+        return cls(name, count, parts, seed, Axis.checked(axis, count))
 
     def require(self, networks: int) -> None:
-        if self.name == "ensemble" and networks < 2:
+        if self.name == "ensemble" and networks < (1 if self.axis else 2):
             raise ExportError(
                 f"An ensemble needs at least two members, and {networks} came. "
-                "For one network, pass --method mc-dropout or tta."
+                "For one network, pass --method mc-dropout or tta. If it holds all the members, "
+                "give their axis in its output as --members-axis."
             )
         if self.name != "ensemble" and networks != 1:
             raise ExportError(f"--method {self.name} takes one network, and {networks} came.")

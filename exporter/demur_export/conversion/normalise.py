@@ -7,13 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 import onnx.version_converter
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from demur.arrays import Array, Floats, Ints
 from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.engine.graphs import OUTPUT, input_name, opsets, rename, walk
 from demur.errors import ExportError
+from demur_export.members.steps import Steps
 
 
 def output_order(label: str, head: Head, answers: Sequence[Array]) -> Ints:
@@ -93,22 +94,16 @@ def align_opsets(models: list[onnx.ModelProto]) -> None:
 
 
 def _join_outputs(graph: onnx.GraphProto, answers: Sequence[Array], order: Ints) -> None:
-    def then(operator: str, sources: Sequence[str], **attributes: int) -> str:
-        name = f"tail{len(graph.node)}"
-        graph.node.append(helper.make_node(operator, sources, [name], **attributes))  # type: ignore[arg-type]
-        return name
-
-    parts = []
+    steps, parts = Steps(graph, "tail"), []
     for value, answer in zip(graph.output, answers, strict=True):
         name = value.name
         if value.type.tensor_type.elem_type != TensorProto.FLOAT:
-            name = then("Cast", [name], to=TensorProto.FLOAT)
-        parts.append(name if answer.ndim == 2 else then("Flatten", [name], axis=1))
-    joined = parts[0] if len(parts) == 1 else then("Concat", parts, axis=1)
+            name = steps.then("Cast", name, to=TensorProto.FLOAT)
+        parts.append(name if answer.ndim == 2 else steps.then("Flatten", name, axis=1))
+    joined = parts[0] if len(parts) == 1 else steps.then("Concat", *parts, axis=1)
     if (order != np.arange(len(order))).any():
-        graph.initializer.append(numpy_helper.from_array(order, "order"))
-        joined = then("Gather", [joined, "order"], axis=1)
-    graph.node.append(helper.make_node("Identity", [joined], [OUTPUT]))
+        joined = steps.then("Gather", joined, steps.constant(order), axis=1)
+    steps.finish(joined)
 
 
 def _strip(model: onnx.ModelProto) -> None:

@@ -10,6 +10,8 @@ from demur.arrays import Array
 from demur.bundle.heads import Head
 from demur.errors import ExportError
 
+TEXT = "str"  # the type of an input
+
 Reference = Callable[[Mapping[str, Array]], list[Array]]
 
 
@@ -29,6 +31,7 @@ class InputHint:
     shape: tuple[int, ...] | None = None  # of one row, so without the batch axis
     dtype: str | None = None  # as numpy names it
     required: bool = True
+    texts: frozenset[str] = frozenset()  # for text, all that the member mentions
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Converted:
     takes_float64: bool = False
     uses_float16: bool = False
     classes: ClassNames | None = None
+    members: int | None = None  # where the outputs hold several, as (rows, members, ...)
 
 
 class Member(Protocol):

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from demur.errors import ExportError
+from demur_export.members.axis import Axis
 from demur_export.members.member import Member
+from demur_export.members.native import refuse_native
 from demur_export.members.onnx.onnx_member import OnnxMember
 
 
@@ -24,19 +26,23 @@ def open_members(
     models: Sequence[str],
     model_args: Sequence[Mapping[str, Any]],
     allow_pickle: bool,
+    axis: Axis | None = None,
 ) -> list[Member]:
     paths = [Path(item) if isinstance(item, str | os.PathLike) else None for item in given]
     for path in filter(None, paths):
         if not path.is_file():
             raise ExportError(f"{path} is no file. Name each member's checkpoint or ONNX file.")
+    for index, item in enumerate(given):
+        refuse_native(paths[index] or item, index)
     onnx_files = [path if path and path.suffix.lower() == ".onnx" else None for path in paths]
     others = [item for item, path in zip(given, onnx_files, strict=True) if path is None]
-    loaded: list[Member] = []
+    loaded: list[list[Member]] = []
     if others:
         require_torch("Members other than .onnx files need")
         from demur_export.members.pytorch import load_members
 
         loaded = load_members(
-            others, models=models, model_args=model_args, allow_pickle=allow_pickle
+            others, models=models, model_args=model_args, allow_pickle=allow_pickle, axis=axis
         )
-    return [OnnxMember(path) if path else loaded.pop(0) for path in onnx_files]
+    groups = [[OnnxMember(path, axis)] if path else loaded.pop(0) for path in onnx_files]
+    return [member for own in groups for member in own]

@@ -38,6 +38,8 @@ def choose_outputs(
     meanings = [_PARTS.get(re.sub(r"[\W_]", "", name).lower()) for name in names]
     if head is Head.STUDENT:
         meanings = ["scale" if it == "std" else it for it in meanings]
+    if head is Head.MULTI_LABEL:
+        meanings = [head if it == "logits" else it for it in meanings]
     found = {part: meanings.index(part) for part in head.parts if meanings.count(part) == 1}
     if len(found) == len(head.parts):
         if len(head.parts) > 1:

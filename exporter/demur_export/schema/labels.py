@@ -24,7 +24,11 @@ def name_outputs(
         if len(targets) > 1:
             raise ExportError(f"A classifier has one target, not {listed(targets)}.")
         return tuple(targets or ["label"]), tuple(classes or map(str, range(count)))
-    if classes:
+    if head is Head.MULTI_LABEL and classes:
+        if len(targets) > 1 and list(targets) != list(classes):
+            raise ExportError("--target names the findings, in output order. Leave out --classes.")
+        targets = classes
+    elif classes:
         raise ExportError(f"--classes needs the head logits or probabilities, not {head}.")
     count = values // len(head.parts)
     if len(targets) == count:

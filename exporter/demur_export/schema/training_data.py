@@ -16,6 +16,7 @@ from demur.files.array_files import Tensors
 from demur.files.pictures import picture_column
 from demur.files.sources import Source, checked_rows, open_rows, open_source, read_chunks
 from demur.pipeline.inputs import input_of
+from demur_export.schema.gaps import with_any_gaps, with_gaps_of
 
 _MIN_ROWS = 5
 _MOST_PICTURE_VALUES = 2**27
@@ -69,6 +70,20 @@ def require_targets(source: Source, targets: Sequence[str]) -> None:
             f"{source.name} has no column named {listed(missing)}. "
             f"Its columns are {listed(source.columns, 30)}."
         )
+
+
+def read_with_gaps(
+    source: Source, schemas: list[Schema], targets: Sequence[str], with_targets: bool
+) -> tuple[list[Schema], TrainingData, str | None]:
+    """Where the rows have gaps, the schemas allow those, and the text says where the first is."""
+    try:
+        return schemas, read_training_data(source, schemas[0], targets, with_targets), None
+    except DataError as error:
+        if not (lenient := with_any_gaps(schemas[0])):
+            raise
+        first_gap = str(error).removesuffix(" Send a number.").removesuffix(" Send a category.")
+    known = read_training_data(source, lenient, targets, with_targets)
+    return [with_gaps_of(lenient, known.rows)], known, first_gap
 
 
 def read_training_data(

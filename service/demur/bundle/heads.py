@@ -12,6 +12,7 @@ class Head(StrEnum):
     STUDENT = "mean,scale,df"
     LOGITS = "logits"
     PROBABILITIES = "probabilities"
+    MULTI_LABEL = "multi-label"
 
     @cached_property
     def parts(self) -> tuple[str, ...]:
@@ -19,4 +20,9 @@ class Head(StrEnum):
 
     @property
     def classifies(self) -> bool:
-        return self.parts[0] != "mean"
+        """Whether it picks one class. The findings of MULTI_LABEL are targets instead."""
+        return self in (Head.LOGITS, Head.PROBABILITIES)
+
+    @property
+    def regresses(self) -> bool:
+        return self.parts[0] == "mean"

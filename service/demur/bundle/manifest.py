@@ -21,7 +21,7 @@ from demur.bundle.schema import Record, Schema
 FORMAT_VERSION = 2
 SINCE_FORMAT_2: dict[str, Any] = {
     **dict.fromkeys(("positive", "cuts", "edge", "noise_curves", "words", "intended_use"), True),
-    **dict.fromkeys(("change", "likeness"), True),
+    **dict.fromkeys(("change", "likeness", "logit_scales"), True),
     "input_schema": {"image"},
 }
 COST = "cost"  # the key of context that replaces `edge` for its row
@@ -175,6 +175,7 @@ class Manifest(Record):
     noise_curves: tuple[tuple[Curve, ...], ...] | None = None  # by target
     likeness: Likeness | None = None
     temperature: PositiveFloat = 1.0
+    logit_scales: tuple[tuple[PositiveFloat, float], ...] | None = None  # slope and offset
     variance_scale: tuple[PositiveFloat, ...] | None = None
     positive: str | None = None
     cuts: Cuts | None = None
@@ -198,10 +199,12 @@ class Manifest(Record):
             raise ValueError("the head mean, and no other, has a noise_variance for each target")
         if any(len(it.scores) != len(self.classes or self.targets) for it in self.fits):
             raise ValueError("calibration needs a score for each class or target")
+        if self.logit_scales and len(self.logit_scales) != len(self.targets):
+            raise ValueError("logit_scales needs a slope and an offset for each finding")
         two_classes = len(self.classes or ()) == 2 and self.positive in (self.classes or ())
         if (self.positive is not None or self.cuts) and not (two_classes and self.cuts):
             raise ValueError("positive and cuts go together, and name one of two classes")
-        if self.edge is not None and (self.classes or len(self.targets) > 1):
+        if self.edge is not None and (not self.head.regresses or len(self.targets) > 1):
             raise ValueError("edge belongs to a single number")
         return self
 

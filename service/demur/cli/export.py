@@ -48,7 +48,7 @@ def export(
         str, Option(help="ensemble, or from one network: mc-dropout | tta")
     ] = "ensemble",
     count: Annotated[
-        int | None, Option("--members", metavar="M", help="How many to make from one network.")
+        int | None, Option("--members", metavar="M", help="How many one network makes or holds.")
     ] = None,
     augment: Annotated[
         list[str] | None,
@@ -76,6 +76,15 @@ def export(
         str | None, Option(metavar="R,G,B", help="What they are then divided by.")
     ] = None,
     grey: Annotated[bool, Option("--grey", help="Give the members one channel.")] = False,
+    members_axis: Annotated[
+        int | None, Option(metavar="N", help="One file returns all members, along this axis.")
+    ] = None,
+    feature_scaler: Annotated[
+        Path | None, Option(metavar="JSON_FILE", help="The mean and scale of each feature.")
+    ] = None,
+    target_scaler: Annotated[
+        Path | None, Option(metavar="JSON_FILE", help="The mean and scale of each target.")
+    ] = None,
 ) -> None:
     """Turn trained members into a bundle, checked against the originals."""
     options = dict(locals())  # each is a keyword of the Python function

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats
+from demur.bundle.heads import Head
 from demur.bundle.manifest import DataSource, Manifest
 from demur.bundle.schema import Schema
 from demur.errors import DataError, listed, quoted
@@ -85,7 +86,11 @@ def open_labelled(data: Any, manifest: Manifest, columns: Columns) -> Source:
 
 
 def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Labelled:
-    targets = [source.target] if isinstance(source, Folder) else columns.targets
+    targets = columns.targets
+    if isinstance(source, Folder):
+        if not manifest.classes:
+            raise DataError("Subfolders can only name classes. Give a table of paths and targets.")
+        targets = [source.target]
     if len(targets) > 1 and set(targets) == set(manifest.targets):
         targets = manifest.targets
     schema, classes = manifest.input_schema, manifest.classes
@@ -103,6 +108,12 @@ def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Label
             f"--target names {listed(targets)}, and the model predicts {listed(manifest.targets)}. "
             "Name a column for each, in that order."
         )
+    if manifest.head is Head.MULTI_LABEL:
+        for row, column in np.argwhere((data.truth != 0) & (data.truth != 1))[:1]:
+            raise DataError(
+                f"{source.name} has {data.truth[row, column]:g} for the finding "
+                f"{quoted(manifest.targets[column])}. Write 1 or 0, or nothing where it is unknown."
+            )
     return data
 
 

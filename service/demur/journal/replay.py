@@ -20,6 +20,7 @@ from demur.journal.versions import Version
 from demur.pipeline.context import Context
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.replies import BREAKER, HALTED
+from demur.pipeline.tasks.task import in_order
 
 # Members compute in float32, and the order of their sums depends on the batch and the device.
 _RELATIVE = 1e-4
@@ -72,7 +73,7 @@ def _differences(
     again = answers.decode_reply(msgspec.json.encode(again))
     found = []
     for row, *pair in zip(stored, stored.values(), again.predictions, strict=True):
-        variance = pair[0].total_variance or 0.0
+        variance = in_order(pair[0].total_variance) or 0.0
         least = min(variance) if isinstance(variance, list) else variance
         then_said, now_says = map(msgspec.to_builtins, pair)
         for field, before, after in _unequal("", then_said, now_says, least):

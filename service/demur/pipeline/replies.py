@@ -20,6 +20,7 @@ TRADE, REDUCE, REVIEW, ABSTAIN = range(4)
 ACTED_ON = DECISIONS[:REVIEW]
 STOPS = BREAKER, HALTED = "breaker", "halted"  # the reasons that a journal adds
 ByTarget: TypeAlias = float | list[float] | None
+ByName: TypeAlias = ByTarget | dict[str, float]  # of a class or a finding
 
 _ROWS_AT_ONCE, _VALUES_IN_A_ROW = 512, 32
 
@@ -38,10 +39,10 @@ class Reason(msgspec.Struct, gc=False):
 class Prediction(msgspec.Struct, gc=False):
     """One row's answer. Its numbers are null when a member's output was invalid."""
 
-    mean: float | list[float] | dict[str, float] | None
-    aleatoric_variance: ByTarget
-    epistemic_variance: ByTarget
-    total_variance: ByTarget
+    mean: ByName
+    aleatoric_variance: ByName
+    epistemic_variance: ByName
+    total_variance: ByName
     decision: Decision
     size: float
     reasons: list[Reason]
@@ -49,7 +50,7 @@ class Prediction(msgspec.Struct, gc=False):
     label: str | UnsetType | None = UNSET
     label_set: list[str] | UnsetType | None = UNSET
     entropy: float | UnsetType | None = UNSET
-    mutual_information: float | UnsetType | None = UNSET
+    mutual_information: float | dict[str, float] | UnsetType | None = UNSET
     direction: int | UnsetType = UNSET
     position: float | UnsetType = UNSET
     members: list[dict[str, Any]] | UnsetType = UNSET
@@ -59,6 +60,7 @@ class Prediction(msgspec.Struct, gc=False):
     kl_disagreement: float | UnsetType | None = UNSET
     variation_ratio: float | UnsetType | None = UNSET
     gate_decision: Decision | UnsetType = UNSET
+    labels: dict[str, bool] | UnsetType | None = UNSET
 
 
 class Reply(msgspec.Struct, gc=False):

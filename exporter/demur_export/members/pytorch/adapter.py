@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from demur.arrays import Array
 from demur.bundle.heads import Head
+from demur_export.members.axis import Axis
 from demur_export.members.pytorch.copies import precision
 from demur_export.members.pytorch.results import head_parts
 from demur_export.members.pytorch.signature import call
@@ -25,10 +26,12 @@ class Adapter(nn.Module):
         names: Sequence[str],
         head: Head,
         wanted: Sequence[str] | None,
+        axis: Axis | None = None,
     ) -> None:
         super().__init__()
         self.label, self.member, self.names = label, member, list(names)
-        self.head, self.wanted = head, wanted
+        self.head, self.wanted, self.axis = head, wanted, axis
+        self.layouts: list[tuple[list[int], list[int]]] = []  # by output, from the first run
         self.variation: Variation | None = None
         self.training = False
 
@@ -40,7 +43,14 @@ class Adapter(nn.Module):
         run = partial(call, self.label, self.member)
         inputs = dict(zip(self.names, tensors, strict=True))
         result = self.variation(run, inputs) if self.variation else run(inputs)
-        return tuple(head_parts(self.label, result, self.head, self.wanted))
+        parts = head_parts(self.label, result, self.head, self.wanted)
+        if self.axis is None:
+            return tuple(parts)
+        self.layouts = self.layouts or [
+            self.axis.layout(self.label, tuple(it.shape), len(tensors[0])) for it in parts
+        ]
+        pairs = zip(parts, self.layouts, strict=True)
+        return tuple(it.reshape(shape).permute(order) for it, (shape, order) in pairs)
 
     def tensors(self, rows: Mapping[str, Array]) -> tuple[Tensor, ...]:
         """Copies, because a member may change its inputs in place."""

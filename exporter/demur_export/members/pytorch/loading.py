@@ -4,6 +4,7 @@ import enum
 import logging
 import zipfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -14,8 +15,16 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from demur.errors import ExportError, cause, listed
+from demur_export.members.axis import Axis
 from demur_export.members.member import Member
-from demur_export.members.pytorch import checkpoints, model_code, programs, pt2_archive, weights
+from demur_export.members.pytorch import (
+    checkpoints,
+    model_code,
+    programs,
+    pt2_archive,
+    several,
+    weights,
+)
 from demur_export.members.pytorch.copies import private_copy, unwrapped
 from demur_export.members.pytorch.isolation import isolated
 from demur_export.members.pytorch.leftovers import leftovers
@@ -40,18 +49,19 @@ def load_members(
     models: Sequence[str] = (),
     model_args: Sequence[Mapping[str, Any]] = (),
     allow_pickle: bool = False,
-) -> list[Member]:
+    axis: Axis | None = None,
+) -> list[list[Member]]:
     """Each of `members` is a module, an exported program, or the path of a file.
 
     `models` (FILE.py:CLASS) and `model_args` build the modules that saved weights belong to.
-    Each holds one entry for all members, or one for each.
+    Each holds one entry for all members, or one for each. With an `axis`, each may hold several.
     """
     specs = _one_each(models, len(members), "--model")
     arguments = _one_each(model_args, len(members), "--model-args")
     unused: list[str] = []
     with isolated():
         loaded = [
-            _from_file(Path(given), spec, args or {}, allow_pickle, unused)
+            _from_file(Path(given), spec, args or {}, allow_pickle, unused, bool(axis))
             if isinstance(given, str | PathLike)
             else _from_memory(given, index)
             for index, (given, spec, args) in enumerate(zip(members, specs, arguments, strict=True))
@@ -62,7 +72,8 @@ def load_members(
             "or outputs, name a class that applies them with --model.",
             listed(sorted(set(unused)), 4),
         )
-    return loaded
+    # Where a file or a model held several modules, each is one member.
+    return [[replace(it, axis=axis if len(own) == 1 else None) for it in own] for own in loaded]
 
 
 def _one_each(given: Sequence[T], members: int, flag: str) -> Sequence[T | None]:
@@ -76,9 +87,9 @@ def _one_each(given: Sequence[T], members: int, flag: str) -> Sequence[T | None]
     return [given[0] if given else None] * members
 
 
-def _from_memory(given: object, index: int) -> Member:
+def _from_memory(given: object, index: int) -> list[TorchMember]:
     if isinstance(given, ExportedProgram):
-        return programs.as_member(f"member {index} (ExportedProgram)", given)
+        return [programs.as_member(f"member {index} (ExportedProgram)", given)]
     if not isinstance(given, nn.Module):
         raise ExportError(
             f"member {index} is of type {type(given).__name__}. "
@@ -89,9 +100,12 @@ def _from_memory(given: object, index: int) -> Member:
     return _from_module(f"member {index} ({name})", module)
 
 
-def _from_module(label: str, module: nn.Module) -> Member:
+def _from_module(label: str, module: nn.Module) -> list[TorchMember]:
+    if (estimators := several.estimators_of(module)) is not None:
+        parts = (_from_module(f"{label}, estimator {at}", it) for at, it in enumerate(estimators))
+        return [member for own in parts for member in own]
     module = private_copy(label, module)
-    return TorchMember(label, module, input_hints(label, module))
+    return [TorchMember(label, module, input_hints(label, module))]
 
 
 def _from_file(
@@ -100,12 +114,13 @@ def _from_file(
     arguments: Mapping[str, Any],
     allow_pickle: bool,
     unused: list[str],
-) -> Member:
+    may_hold_several: bool,
+) -> list[TorchMember]:
     """Adds to `unused` what the file holds and the module has no place for."""
     try:
         kind = _kind(path)
         if kind is Kind.PROGRAM:
-            return programs.as_member(path.name, pt2_archive.read(path, allow_pickle))
+            return [programs.as_member(path.name, pt2_archive.read(path, allow_pickle))]
         if kind is Kind.TORCHSCRIPT:
             script = torch.jit.load(path, map_location="cpu")  # type: ignore[no-untyped-call]
             return _from_module(path.name, script)
@@ -123,9 +138,14 @@ def _from_file(
                     "Name the class with --model FILE.py:CLASS."
                 )
             build = partial(code.build, path.name, arguments)
-            module, used = weights.load_strictly(path.name, code.name, build, saved)
-            unused += leftovers(saved, set(used))
-            return _from_module(path.name, module)
+            parts = several.checkpoints_in(saved, build()) if may_hold_several else [saved]
+            found = []
+            for at, part in enumerate(parts):
+                label = f"{path.name}, member {at}" if len(parts) > 1 else path.name
+                module, used = weights.load_strictly(label, code.name, build, part)
+                unused += leftovers(part, set(used))
+                found += _from_module(label, module)
+            return found
     except ExportError:
         raise
     except Exception as error:

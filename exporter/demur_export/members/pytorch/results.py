@@ -79,8 +79,8 @@ def _of_distribution(label: str, distribution: Distribution, head: Head) -> list
             return [distribution.loc, distribution.scale, distribution.df]
         fix = f"Pass --head {Head.STUDENT}."
     elif isinstance(distribution, Categorical | Bernoulli):
-        if head.classifies:
-            return [distribution.logits if head is Head.LOGITS else distribution.probs]
+        if head.classifies or (head is Head.MULTI_LABEL and isinstance(distribution, Bernoulli)):
+            return [distribution.probs if head is Head.PROBABILITIES else distribution.logits]
         fix = "Pass --head logits."
     else:
         fix = "Return its mean and variance as tensors instead."

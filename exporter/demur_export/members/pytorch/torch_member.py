@@ -10,6 +10,7 @@ from torch import nn
 from demur.arrays import Array
 from demur.bundle.heads import Head
 from demur.errors import ExportError, cause
+from demur_export.members.axis import Axis
 from demur_export.members.member import Converted, InputHint, MemberFailedError
 from demur_export.members.pytorch.adapter import Adapter, Variation
 from demur_export.members.pytorch.conversion import to_onnx
@@ -26,6 +27,7 @@ class TorchMember:
     module: nn.Module  # a private copy
     hints: list[InputHint]
     variation: Callable[[Adapter, Mapping[str, Array]], Variation] | None = None
+    axis: Axis | None = None
 
     def inputs(self) -> list[InputHint]:
         return list(self.hints)
@@ -34,7 +36,7 @@ class TorchMember:
         self, example: Mapping[str, Array], head: Head, outputs: Sequence[str] | None
     ) -> Converted:
         names = [hint.name for hint in self.hints if hint.name in example]
-        original = Adapter(self.label, self.module, names, head, outputs)
+        original = Adapter(self.label, self.module, names, head, outputs, self.axis)
         if self.variation:
             original.variation = self.variation(original, example)
         with isolated():
@@ -42,8 +44,8 @@ class TorchMember:
             _require_rows_first(self.label, example, answers)
             _require_repeatable(original, example, answers)
             _require_independent_rows(original, example, answers)
-            narrowed = Adapter(self.label, in_float32(self.module), names, head, outputs)
-            narrowed.variation = original.variation
+            narrowed = Adapter(self.label, in_float32(self.module), names, head, outputs, self.axis)
+            narrowed.variation, narrowed.layouts = original.variation, original.layouts
             graph = to_onnx(narrowed, example, answers)
 
         def reference(rows: Mapping[str, Array]) -> list[Array]:
@@ -55,7 +57,9 @@ class TorchMember:
                 for part, answer in zip(parts, answers, strict=True)
             ]
 
-        return Converted(graph, reference, takes_float64=precision(self.module) is torch.float64)
+        doubles = precision(self.module) is torch.float64
+        members = answers[0].shape[1] if self.axis else None
+        return Converted(graph, reference, doubles, members=members)
 
 
 def checked_run(adapter: Adapter, rows: Mapping[str, Array]) -> list[Array]:
@@ -81,7 +85,8 @@ def _require_rows_first(label: str, example: Mapping[str, Array], answers: list[
         if answer.shape[:1] != (rows,):
             raise ExportError(
                 f"{label} returns shape {answer.shape} for {rows} rows, but rows must come first. "
-                "Check --input-shape and --outputs, and batch_first=True in sequence layers."
+                "Check --input-shape and --outputs, and batch_first=True in sequence layers. "
+                "If it returns all the members, give --members-axis."
             )
 
 

@@ -58,7 +58,7 @@ def load_strictly(
         raise ExportError(
             f"{label} holds more than one set of weights for {model}: {places}. Save the one "
             "to serve with torch.save(model.state_dict(), path), or name the class that holds "
-            "them all with --model."
+            "them all with --model. If each is a member, give --members-axis 0."
         )
     if not loaded and any("shadow_params." in place for place in checkpoint.weights):
         raise ExportError(
@@ -71,6 +71,17 @@ def load_strictly(
             "Give the --model and --model-args that it was trained with."
         )
     return loaded[0]
+
+
+def fits(module: nn.Module, checkpoint: Checkpoint) -> bool:
+    """Whether it has a weight of the right shape for each of the module's, and no other."""
+
+    def counted(weights: Weights) -> Weights:
+        return {name: it for name, it in weights.items() if not name.endswith(_COUNTER)}
+
+    wanted = module.state_dict()
+    found = [it.weights(checkpoint) for it in _candidates(wanted.keys(), checkpoint)]
+    return sum(not _misfit(counted(wanted), counted(it)) for it in found) == 1
 
 
 def _candidates(names: Collection[str], checkpoint: Checkpoint) -> list[_Candidate]:

@@ -11,7 +11,7 @@ from demur.bundle.manifest import Manifest
 from demur.edges.inference_protocol.tensors import BYTES
 from demur.errors import RequestError, listed
 from demur.pipeline.replies import Prediction, Reply
-from demur.pipeline.tasks.task import Field, Task
+from demur.pipeline.tasks.task import Field, Task, in_order
 
 _DECISION = {"decision": str, "size": float, "reasons": list, "gate_decision": str}
 
@@ -45,9 +45,7 @@ def output_tensor(predictions: Sequence[Prediction], name: str, field: Field) ->
         return np.array([it or "" for it in values], object)
     if field.shape:
         blank = np.full(field.shape, np.nan)
-        values = [
-            blank if it is None else [*it.values()] if isinstance(it, dict) else it for it in values
-        ]
+        values = [blank if it is None else in_order(it) for it in values]
     return np.array(values, np.float64)
 
 

@@ -39,6 +39,8 @@ const number = (value, digits = 4) => String(Number(value.toPrecision(digits)));
 const count = (value) => value.toLocaleString("en");
 const percent = (share) => (share == null ? "none yet" : `${(100 * share).toFixed(1)}%`);
 const moment = (time) => new Date(time).toLocaleString();
+const findingsOf = (labels) => Object.keys(labels).filter((name) => labels[name]).join(", ") || "no finding";
+const answerText = (value) => (value?.constructor === Object ? findingsOf(value) : String(value));
 const contextLine = (context) => Object.entries(context).map(([key, value]) => `${key}: ${value}`).join(" · ");
 
 // A bundle may give the decisions other words. These follow bundle/words.py.

@@ -6,25 +6,39 @@ const MOST_CLASSES = 3;
 const shownValue = (value) =>
   value == null ? "missing" : typeof value === "number" ? number(value, 7) : value;
 
+function chanceChart(name, mean, members) {
+  const line = (name, point, whole) => ({ name, point, ends: [0, point], whole });
+  const lines = members.map((member, index) => line(`member ${index}`, member[name]));
+  const format = (share) => `${Math.round(100 * share)}%`;
+  const title = `Each member's probability of ${name}`;
+  return [quiet(title), dotChart(title, [...lines, line("together", mean[name], true)], 0, 1, format)];
+}
+
+function findingsAnswer({ prediction, members }) {
+  const { labels, label_set: kept, mean } = prediction;
+  const doubtful = Object.keys(mean).sort((a, b) => Math.abs(mean[a] - 0.5) - Math.abs(mean[b] - 0.5));
+  const state = (name) => (labels[name] ? "present" : kept?.includes(name) ? "absent, but not ruled out" : "absent");
+  return {
+    answer: [
+      el("p", { class: "answer" }, findingsOf(labels)),
+      table("Findings", ["Finding", "Chance", "Label"], Object.keys(mean).map((name) => [name, percent(mean[name]), state(name)])),
+    ],
+    charts: members && doubtful.slice(0, MOST_CLASSES).map((name) => chanceChart(name, mean, members)),
+  };
+}
+
 function classAnswer({ prediction, members, positive }) {
   const { label, label_set: labels, mean } = prediction;
   const likeliest = Object.keys(mean).sort((a, b) => mean[b] - mean[a]);
   // With two classes, one picture says it all. A cut can make the label the less likely one.
   const drawn = likeliest.length === 2 ? [label] : likeliest.slice(0, MOST_CLASSES);
-  const line = (name, point, whole) => ({ name, point, ends: [0, point], whole });
-  const chart = (name) => {
-    const lines = members.map((member, index) => line(`member ${index}`, member[name]));
-    const format = (share) => `${Math.round(100 * share)}%`;
-    const title = `Each member's probability of ${name}`;
-    return [quiet(title), dotChart(title, [...lines, line("together", mean[name], true)], 0, 1, format)];
-  };
   return {
     answer: [
       el("p", { class: "answer" }, `${label}, ${percent(mean[label])}`),
       label !== likeliest[0] && mean[label] < 0.5 && quiet("This is the less likely class. The model is set to flag it even at a low chance, so that few are missed."),
       labels && !positive && quiet(labels.length ? `The classes that it finds likely: ${labels.join(", ")}.` : "No class is likely enough to stand."),
     ],
-    charts: members && drawn.map(chart),
+    charts: members && drawn.map((name) => chanceChart(name, mean, members)),
   };
 }
 
@@ -66,8 +80,11 @@ function unusualFeatures(unusual) {
   ];
 }
 
+// Browsers tell PNG from JPEG by the content.
+const sentPicture = (it) => el("img", { src: `data:image/png;base64,${it.inputs[it.picture]}`, alt: "The picture of this case, as it was sent" });
+
 function caseEvidence(it) {
-  const { answer, charts } = it.classes ? classAnswer(it) : numberAnswer(it);
+  const { answer, charts } = (it.prediction.labels ? findingsAnswer : it.classes ? classAnswer : numberAnswer)(it);
   const inputs = Object.entries(it.inputs).map(([name, value]) => [name, unbroken(shownValue(value))]);
   const imputed = it.prediction.imputed ?? [];
   return [
@@ -81,17 +98,17 @@ function caseEvidence(it) {
       el(
         "div",
         {},
+        it.picture && sentPicture(it),
         heading("The model's answer"),
         answer,
         heading("Why it was held"),
         el("ul", {}, reasonLines(it)),
-        heading("Unusual inputs"),
-        unusualFeatures(it.unusual),
+        !it.picture && [heading("Unusual inputs"), unusualFeatures(it.unusual)],
         imputed.length > 0 && quiet(`Missing, and filled in: ${imputed.join(", ")}`),
       ),
       el("div", {}, heading("The members"), charts ?? quiet("Their answers can't be shown.")),
     ),
-    el(
+    !it.picture && el(
       "details",
       {},
       el("summary", {}, `All ${count(inputs.length)} inputs`),
@@ -108,7 +125,7 @@ function verdictHistory(history) {
     return el(
       "li",
       replaced ? { class: "quiet" } : {},
-      el("strong", {}, `${replaced ? "Replaced: " : ""}${it.verdict}${it.value == null ? "" : `, as ${it.value}`}`),
+      el("strong", {}, `${replaced ? "Replaced: " : ""}${it.verdict}${it.value == null ? "" : `, as ${answerText(it.value)}`}`),
       `, by ${name}, ${moment(it.time)}`,
       it.why && el("p", { class: "prose" }, `Amended because: ${it.why}`),
       it.note && el("p", { class: "prose" }, it.note),
@@ -118,6 +135,9 @@ function verdictHistory(history) {
 }
 
 function overrideFields({ classes, targets, prediction }) {
+  if (prediction.labels) {
+    return targets.map((name) => el("label", {}, el("input", { type: "checkbox", checked: prediction.labels[name] ? "" : null }), ` ${name}`));
+  }
   if (classes) {
     const others = classes.filter((name) => name !== prediction.label);
     const options = [...others, prediction.label].map((name) => el("option", { value: name }, name));

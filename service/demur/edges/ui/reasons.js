@@ -12,24 +12,27 @@ const BRIEFLY = {
 
 const timesTheLimit = ({ value, threshold }) => (value / threshold < 1.05 ? "just over the limit" : `${number(value / threshold, 2)} times the limit`);
 const targetOf = (reason, it) => reason.target ?? it.targets[0];
+const labelOf = (reason, it) => (it.prediction.labels ? targetOf(reason, it) : it.prediction.label);
 const limitOf = (limit) => (limit == null ? "" : ` The limit is ${limit}.`);
 const inUnits = (reason) => `about ±${number(reason.value, 3)}, in its own units.${limitOf(reason.threshold && `±${number(reason.threshold, 3)}`)}`;
 
 const EXPLANATIONS = {
   risk: (reason, it) =>
-    it.classes
-      ? `The model isn't sure. It puts the chance that “${it.prediction.label}” is wrong at ${percent(reason.value)}.${limitOf(percent(reason.threshold))}`
+    labelOf(reason, it) != null
+      ? `The model isn't sure. It puts the chance that ${it.classes ? "" : "its label for "}“${labelOf(reason, it)}” is wrong at ${percent(reason.value)}.${limitOf(percent(reason.threshold))}`
       : `The model isn't sure. It expects to miss ${targetOf(reason, it)} by ${inUnits(reason)}`,
   disagreement(reason, it) {
     const start = "The model is a panel of separately trained members, and they disagree";
-    if (!it.classes) return `${start}. They differ on ${targetOf(reason, it)} by ${inUnits(reason)}`;
-    const chances = it.members?.map((member) => member[it.prediction.label]);
-    const range = chances ? ` Their chances of “${it.prediction.label}” run from ${percent(Math.min(...chances))} to ${percent(Math.max(...chances))}.` : "";
+    if (labelOf(reason, it) == null) return `${start}. They differ on ${targetOf(reason, it)} by ${inUnits(reason)}`;
+    const chances = it.members?.map((member) => member[labelOf(reason, it)]);
+    const range = chances ? ` Their chances of “${labelOf(reason, it)}” run from ${percent(Math.min(...chances))} to ${percent(Math.max(...chances))}.` : "";
     return `${start}.${range}${reason.threshold ? ` The disagreement is ${timesTheLimit(reason)}.` : ""}`;
   },
   novelty(reason, it) {
     const start = "Taken together, the inputs are unlike those that the model learned from";
     const extent = reason.threshold ? `: their distance from a typical case is ${timesTheLimit(reason)}` : "";
+    if (it.picture) return `The picture is unlike those that the model learned from${extent.replace("their", "its")}. What stands out most: ${reason.feature}.`;
+    if (!Object.hasOwn(it.inputs, reason.feature)) return `${start}${extent}. No single input is to blame.`;
     const typical = it.unusual?.find((own) => own.feature === reason.feature)?.typical;
     const compared = typical == null ? ", given the other inputs" : `, where ${number(typical)} is typical`;
     return `${start}${extent}. What stands out most is ${reason.feature}, at ${shownValue(it.inputs[reason.feature])}${compared}.`;

@@ -88,14 +88,15 @@ function chosenVerdict() {
   if (![...fields, ...(form.amending ? [$("amend-why")] : [])].every((field) => field.reportValidity())) return null;
   const reviewer = isVerified(me) ? me.who : $("reviewer").value;
   const body = { id: it.id, row: it.row, verdict: form.verdict, note: note.toWellFormed(), reviewer };
-  if (fields.length) body.value = it.classes ? fields[0].value : fields.map((field) => Number(field.value));
+  if (fields.length && it.prediction.labels) body.value = Object.fromEntries(it.targets.map((name, at) => [name, fields[at].checked]));
+  else if (fields.length) body.value = it.classes ? fields[0].value : fields.map((field) => Number(field.value));
   return form.amending ? { ...body, amend: true, why: $("amend-why").value, revision: it.revision } : body;
 }
 
 // Whether the verdict in force is the one that we sent, perhaps without hearing back.
 function isOurs(it) {
   const { sent } = form;
-  const sameValue = sent?.value == null || String(sent.value) === String(it.value);
+  const sameValue = sent?.value == null || answerText(sent.value) === answerText(it.value);
   return sent != null && sameValue && ["verdict", "note", "reviewer"].every((name) => sent[name] === it[name]);
 }
 
@@ -151,7 +152,7 @@ async function sendVerdict() {
   noteVerdicts(it);
   if (!isOurs(it)) return refresh();
   const link = el("a", { href: linkTo(it) }, caseName(it));
-  say($("message"), [link, `: ${it.verdict} recorded${it.value == null ? "" : `, as ${it.value}`}.`]);
+  say($("message"), [link, `: ${it.verdict} recorded${it.value == null ? "" : `, as ${answerText(it.value)}`}.`]);
   say($("trouble"), "");
   endNote();
   const index = queue.cases.findIndex(isChosen);

@@ -12,7 +12,7 @@ from demur.journal.reviews.cases import Verdicts
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, outcomes, reviews
 from demur.journal.versions import Version
-from demur.pipeline.tasks.task import Truth
+from demur.pipeline.tasks.task import Truth, in_order
 
 _LATEST = 5000
 _RESULTS = {
@@ -68,6 +68,8 @@ def _result(version: Version, it: Verdicts, truth: Truth) -> str | None:
         wrong = version.task.wrong(it.said, truth, promise.tolerance if promise else None)
         return None if wrong is None else "model_wrong" if wrong else "model_right"
     model, reviewer = _distances(it.said, truth), _distances(last.value, truth)
+    if isinstance(it.said, dict) and (differ := model != reviewer).any():
+        model, reviewer = model[differ], reviewer[differ]  # most findings are left as they were
     if (reviewer < model).all():
         return "reviewer_right"
     # An override may give the model's own answer, and then the model was as right as can be told.
@@ -78,5 +80,5 @@ def _distances(answer: Any, truth: Truth) -> Any:
     """From each target that is known."""
     if isinstance(truth, str):
         return np.array([answer != truth])
-    apart = abs(np.array(truth, float) - answer)
+    apart = abs(np.array(truth, float) - in_order(answer))
     return apart[~np.isnan(apart)]

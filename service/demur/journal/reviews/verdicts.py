@@ -13,7 +13,6 @@ from demur.journal.reviews.cases import Case, Verdict
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import case_terms, reviews
 from demur.people import MAX_NAME_LENGTH, MAX_NOTE_LENGTH, Person, check_amendment, checked_why
-from demur.pipeline.tasks import task
 
 _FOR_CALLERS = ("id", "row", "model", "verdict", "value", "reviewer", "time", "revision", "halted")
 
@@ -96,7 +95,8 @@ def _value(case: Case, given: Resolution, said: Any) -> Any:
     if given.verdict == "override":
         if given.value is None:
             raise RequestError("An override needs a value: the reviewer's own answer.")
-        return task.shown(case.version.task.read_outcome(given.value, whole=True))
+        task = case.version.task
+        return task.as_answer(task.read_outcome(given.value, whole=True))
     if given.value is not None:
         raise RequestError("Only an override takes a value.")
     return None if given.verdict == "reject" else said

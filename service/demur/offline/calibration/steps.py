@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from demur.bundle import repository, store
+from demur.bundle.heads import Head
 from demur.bundle.manifest import CALIBRATION_ROWS_FILE, REPLAY_FILE, Calibration, Subgroup
 from demur.engine.choices import ON_CPU
 from demur.errors import CalibrationError, quoted
@@ -89,7 +90,7 @@ def _fitted(draft: Draft, data: Labelled, request: Request) -> store.Bundle:
         **pooled,
         data=data.source,
         coverage=request.coverage,
-        per_class=request.covers_each_class,
+        per_class=request.covers_each_class or manifest.head is Head.MULTI_LABEL,
         decisions={},
         disagreement=tuple(signals["disagreement"].mean(axis=0).tolist()),
         time_column=data.time_column,

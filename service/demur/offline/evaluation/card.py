@@ -32,5 +32,7 @@ def card(manifest: Manifest, data: Labelled, labelled: Any, shifted: Any) -> Fac
 def _file(given: Any) -> Facts:
     if not isinstance(given, str | os.PathLike):
         return {"name": "data", "sha256": None}
-    with (path := Path(given)).open("rb") as file:
+    if (path := Path(given)).is_dir():
+        return {"name": path.resolve().name, "sha256": None}
+    with path.open("rb") as file:
         return {"name": path.name, "sha256": hashlib.file_digest(file, "sha256").hexdigest()}

@@ -63,7 +63,7 @@ class Options:
                 "This version has an edge, so an error is a loss. Leave out --tolerance."
             )
         require_cost(self.edge, DataError)
-        single_number = not manifest.classes and len(manifest.targets) == 1
+        single_number = manifest.head.regresses and len(manifest.targets) == 1
         if self.edge is not None and not (single_number and time_column):
             raise DataError("--edge is for a model of a single return, and needs --time-column.")
 

@@ -25,9 +25,8 @@ def findings(evidence: Facts, advantages: list[Figure]) -> dict[str, Facts]:
         found["trading"] = _trading(evidence["trading"])
     # With cuts, false alarms are the price of finding a class, so the error rate is no verdict.
     found["gate"] = _gate(evidence) if model["positive"] is None else _workload(evidence)
-    found["honesty"] = (
-        _probabilities(evidence) if model["classes"] else _joined(_coverage(evidence))
-    )
+    regresses = model["task"] == "regression"
+    found["honesty"] = _joined(_coverage(evidence)) if regresses else _probabilities(evidence)
     return found
 
 
@@ -38,7 +37,7 @@ def _by_target(evidence: Facts, name: str) -> Iterator[tuple[str, Figure]]:
 
 
 def _skill(evidence: Facts, advantages: list[Figure]) -> Iterator[Facts]:
-    name = "brier" if evidence["model"]["classes"] else "rmse"
+    name = "brier" if "brier" in evidence["figures"] else "rmse"
     verbs = {"good": "beats", "unclear": "is not shown to beat", "bad": "does worse than"}
     for (where, it), advantage in zip(_by_target(evidence, name), advantages, strict=True):
         state = _state(advantage.above(0), advantage.below(0))

@@ -10,6 +10,8 @@ from demur.offline.tasks.scoring import Facts
 
 NAMES = {
     "accuracy": "accuracy",
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
     "nll": "NLL",
     "brier": "Brier score",
     "ece": "ECE",
@@ -60,7 +62,7 @@ class Grid:
 def shown(name: str, value: Any) -> str:
     if isinstance(value, list | tuple):
         return " / ".join(shown(name, item) for item in value)
-    if value is None:
+    if value is None or value != value:
         return "-"
     if name in _SHARES:
         return f"{value:.1%}"

@@ -3,11 +3,16 @@
 from typing import Any
 
 from demur.offline.tasks.classification import ClassificationScoring
+from demur.offline.tasks.multi_label import MultiLabelScoring
 from demur.offline.tasks.regression import RegressionScoring
 from demur.offline.tasks.scoring import Scoring
 from demur.pipeline.tasks.task import Task
 
-_SCORINGS = {"regression": RegressionScoring, "classification": ClassificationScoring}
+_SCORINGS: dict[str, type[Scoring]] = {
+    "regression": RegressionScoring,
+    "classification": ClassificationScoring,
+    "multi-label": MultiLabelScoring,
+}
 
 
 def scoring_of(task: Task[Any]) -> Scoring:

@@ -61,17 +61,10 @@ class ClassificationScoring(Scoring):
         coverage = request.coverage
         if not request.covers_each_class:
             return [conformal_quantile(scores, coverage, rows.effective)] * len(self.task.classes)
-        limits = []
-        for position, name in enumerate(self.task.classes):
-            own = rows.take(np.flatnonzero(truth == position)).effective
-            limits.append(min(conformal_quantile(scores[truth == position], coverage, own), 1.0))
-            if own < rows_needed(coverage):
-                log.warning(
-                    "The class %s has too few rows (%d of the %d needed), so every label set "
-                    "holds it.",
-                    *(quoted(name), own, rows_needed(coverage)),
-                )
-        return limits
+        return [
+            limit_of_class(name, scores, truth == position, rows, coverage)
+            for position, name in enumerate(self.task.classes)
+        ]
 
     def of_members(self, estimate: Distribution, chosen: list[int]) -> Distribution:
         some = classification.decompose(estimate.members[chosen])
@@ -210,6 +203,19 @@ class ClassificationScoring(Scoring):
         counts = np.zeros((len(self.task.classes), len(self.task.classes)))
         np.add.at(counts, (truth, estimate.mean.argmax(axis=1)), 1)
         return counts
+
+
+def limit_of_class(
+    name: str, scores: Floats, own: Bools, rows: Dependence, coverage: float
+) -> float:
+    """From its `own` rows alone, so that a rare class is covered too."""
+    count = rows.take(np.flatnonzero(own)).effective
+    if count < rows_needed(coverage):
+        log.warning(
+            "The class %s has too few rows (%d of the %d needed), so every label set holds it.",
+            *(quoted(name), count, rows_needed(coverage)),
+        )
+    return min(conformal_quantile(scores[own], coverage, count), 1.0)
 
 
 def _likeliest(estimate: Distribution, truth: Array) -> tuple[Floats, Bools]:

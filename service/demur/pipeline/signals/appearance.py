@@ -10,8 +10,7 @@ import numpy as np
 
 from demur.arrays import Array, Floats
 
-# In the order in which they are blamed, since a dark picture has odd colours too.
-FINDINGS = (
+_FINDINGS = (
     *("blank", "too dark", "too bright", "low contrast", "high contrast"),
     *("lacks colour", "too colourful", "blurred", "noisy or sharpened", "unusual colours"),
 )
@@ -39,6 +38,14 @@ def statistics(pictures: Array) -> tuple[Floats, Floats]:
     sharpness = _log(_bends(light, _FINE)) - _log(_bends(light, _COARSE))
     plain = np.column_stack([means[:, 0], spreads[:, 0], saturation, sharpness])
     return plain, np.column_stack([means, spreads, slopes, correlation])
+
+
+def finding(scores: Floats, enough: float) -> str | None:
+    """The plainest that scores `enough`: a blank picture is faint too, and a dark one off colour."""
+    for at in (0, int(scores[:-1].argmax()), -1):
+        if scores[at] >= enough:
+            return _FINDINGS[at]
+    return None
 
 
 def _bends(light: Array, step: int) -> Floats:

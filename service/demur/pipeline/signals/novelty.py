@@ -13,7 +13,7 @@ from demur.bundle.manifest import NOVELTY_FILE
 from demur.bundle.store import Bundle
 from demur.pipeline.inputs.picture import PictureInput
 from demur.pipeline.pieces import pieces
-from demur.pipeline.signals.appearance import FINDINGS, Appearance
+from demur.pipeline.signals.appearance import Appearance, finding
 from demur.pipeline.signals.reference import Reference
 from demur.pipeline.signals.signal import Signal
 from demur.pipeline.tasks.task import Estimate, RowEstimate
@@ -56,10 +56,11 @@ class Novelty(Signal):
     def blame(self, rows: Floats, fired: Ints | list[int], values: Any) -> list[str]:
         own = rows[fired]
         if not self.reference:
-            # The first finding that is rare in itself, or that gave the value.
-            enough = np.minimum(values, 1)[:, None] - _ROUNDING
-            found = np.column_stack([self._scores(own) >= enough, np.ones(len(own), bool)])
-            return [(*FINDINGS, UNFAMILIAR)[it] for it in found.argmax(axis=1).tolist()]
+            # A finding is named if it is rare in itself, or gave the value.
+            enough = np.minimum(values, 1) - _ROUNDING
+            return [
+                finding(*it) or UNFAMILIAR for it in zip(self._scores(own), enough, strict=True)
+            ]
         names = list(map(self._column_name, self.reference.blame(self.schema.filled(own)).tolist()))
         if self._likeness and not self.schema.features:  # a table's reason always names a column
             inner = self._of_values(own) < np.multiply(values, 1 - _ROUNDING)

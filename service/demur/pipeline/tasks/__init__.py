@@ -5,11 +5,12 @@ from typing import Any
 from demur.bundle.manifest import Manifest
 from demur.pipeline.tasks.classification import Classification
 from demur.pipeline.tasks.edge import Edge
+from demur.pipeline.tasks.multi_label import MultiLabel
 from demur.pipeline.tasks.operating_point import OperatingPoint
 from demur.pipeline.tasks.regression import Regression
 from demur.pipeline.tasks.task import Task
 
-TASKS: tuple[type[Task[Any]], ...] = (Edge, Regression, OperatingPoint, Classification)
+TASKS: tuple[type[Task[Any]], ...] = (Edge, Regression, OperatingPoint, Classification, MultiLabel)
 
 
 def task_of(manifest: Manifest) -> Task[Any]:

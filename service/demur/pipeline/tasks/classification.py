@@ -32,7 +32,7 @@ from demur.pipeline.tasks.task import (
 # Loose enough for a softmax in half precision, and for a forest's sum of many votes.
 _ROUNDING = 2e-3
 _NUMBERS = (*VARIANCES, "entropy", "mutual_information")
-_TIE = 1e-8  # keeps a label whose score ties with the limit in its set
+TIE = 1e-8  # keeps a label whose score ties with the limit in its set
 
 
 def is_distribution(values: Array) -> Array:
@@ -77,11 +77,11 @@ class Distribution(Estimate):
 
 def decompose(members: Floats) -> Distribution:
     mean = task.average(members)
-    squares, entropy = np.square(members - mean), _entropy(mean)
+    squares, entropy = np.square(members - mean), entropy_of(mean)
     aleatoric = task.average(members * (1 - members)).sum(axis=1)
     epistemic = task.average(squares).sum(axis=1)
     # Rounding can push this below zero when members agree.
-    information = np.maximum(entropy - task.average(_entropy(members)), 0.0)
+    information = np.maximum(entropy - task.average(entropy_of(members)), 0.0)
     signals = information[:, None], 1 - mean.max(axis=1, keepdims=True)
     total, strays = aleatoric + epistemic, squares.sum(axis=2)
     return Distribution(members, mean, aleatoric, epistemic, total, *signals, strays, entropy)
@@ -95,7 +95,7 @@ class Classification(Task[Distribution]):
         self.classes = manifest.classes or ()
         self.temperature: float = manifest.temperature
         self._members, scores = len(manifest.members), [it.scores for it in manifest.fits]
-        self._floors = 1 - np.array(scores) - _TIE if scores else None  # by subgroup
+        self._floors = 1 - np.array(scores) - TIE if scores else None  # by subgroup
         self.fields = {"mean": Field(float, (len(self.classes),))}
         self.fields |= dict.fromkeys(VARIANCES, Field(float))
         self.fields |= {"label": Field(str), "label_set": Field(list)}
@@ -201,7 +201,7 @@ class Classification(Task[Distribution]):
         return float(prediction.mutual_information)
 
 
-def _entropy(probabilities: Floats) -> Floats:
+def entropy_of(probabilities: Floats) -> Floats:
     """In nats, over the last axis, with 0 log 0 = 0."""
     nats: Floats = 0.0 - (probabilities * np.log(np.maximum(probabilities, TINY))).sum(axis=-1)
     return nats

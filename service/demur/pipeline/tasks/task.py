@@ -125,6 +125,10 @@ class Task(ABC, Generic[E]):
         wrong = self.wrong(getattr(said, self.answer), truth, tolerance)
         return None if wrong is None else bool(wrong)
 
+    def as_answer(self, truth: Truth) -> Any:
+        """In the form of the field `answer`."""
+        return shown(truth)
+
     def holds(self, estimate: E) -> Sequence[Hold]:
         return ()
 
@@ -136,12 +140,12 @@ class Task(ABC, Generic[E]):
     def estimate(self, outputs: Array, batch: Batch) -> E:
         """From (members, rows, values). Each member is calibrated first, so variances add up."""
 
-    @abstractmethod
     def estimate_one(self, outputs: list[float]) -> RowEstimate:
         """The quick path, in plain Python: on one row a numpy call costs more than its arithmetic.
 
         It leaves anything unusual to `estimate`, by NaN, ValueError or OverflowError.
         """
+        raise NotImplementedError
 
     @abstractmethod
     def answers(self, mean: Floats, subgroups: Numbers = NONE) -> Array:
@@ -196,6 +200,11 @@ def average(values: Floats) -> Floats:
     # np.mean costs several times as much on a few rows.
     total: Floats = np.add.reduce(values)
     return total / float(len(values))
+
+
+def in_order(values: Any) -> Any:
+    """A reply's values, without any names."""
+    return list(values.values()) if isinstance(values, dict) else values
 
 
 def shown(values: Any) -> Any:

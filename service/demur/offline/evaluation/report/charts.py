@@ -25,15 +25,15 @@ def calibration(evidence: Facts) -> Charts:
     charts, model = Charts(), evidence["model"]
     curve, single = (evidence["calibration_curve"][it] for it in ("ensemble", "single_member"))
     names = ("Confidence in the likeliest class", "stated confidence%", "share right%")
-    if not model["classes"]:
+    if regresses := model["task"] == "regression":
         names = ("Coverage of the intervals", "stated coverage%", "share covered%")
     gap = max(abs(np.subtract(curve["claimed"], curve["observed"])))
     with charts.add(*names, f"The largest gap from what was stated is {gap:.1%}.") as axes:
-        low = min(curve["claimed"]) if model["classes"] else 0
+        low = 0 if regresses else min(curve["claimed"])
         axes.plot([low, 1], [low, 1], **NAIVE, label="ideal")
         axes.plot(single["claimed"], single["observed"], "x", color=FAINT, label="single member")
         with_error_bars(axes, curve, "ensemble")
-        if not model["classes"]:
+        if regresses:
             served = model["coverage"], np.mean(evidence["ensemble"]["coverage"])
             axes.plot(*served, "o", ms=11, mfc="none", color=LINES[1]["color"], label="as served")
     return charts
