@@ -4,6 +4,7 @@ import shutil
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 import demur
 from demur.export import export
@@ -48,6 +49,15 @@ def test_a_folder_calibrates_and_its_training_pictures_are_recognised(cells, hel
     found = demur.evaluate(model, cells.parents[2] / "train", shifted=dark, report=report)
     assert found["model"]["promise"] and found["shifted"]["decisions"]["abstain"] == 1
     assert "100% of train is rows that this bundle was exported" in report.read_text()
+
+
+def test_a_few_odd_calibration_pictures_do_not_let_spoilt_ones_trade(cells, tmp_path):
+    model, held = shutil.copytree(cells.parent, tmp_path / "cells"), tmp_path / "held"
+    for path in sorted(pictures.folder(held, 400, 4).glob("*/*"))[::33]:
+        Image.open(path).point(lambda level: level // 2).save(path)
+    promised = demur.load(demur.calibrate(model, held, max_error=0.1))
+    dim = [it.point(lambda level: level * 3 // 4) for _, it in pictures.cells(20, 5)]
+    assert {it.decision for it in promised.predict(dim).predictions} == {"human-review"}
 
 
 def test_predict_names_each_file_and_a_broken_one_stops_it_or_abstains(cells, tmp_path, caplog):

@@ -13,8 +13,9 @@ from demur.pipeline.inputs import input_of
 from demur.pipeline.inputs.picture import PictureInput
 from demur.pipeline.predictor import Predictor
 from demur.pipeline.signals.appearance import Appearance
+from demur.pipeline.signals.novelty import Novelty
 from demur.pipeline.signals.reference import Reference
-from demur.pipeline.thresholds import fitted
+from demur.pipeline.thresholds import fitted, quantile
 from demur_export.assembly import appearance, novelty
 from demur_export.assembly.folds import shuffled, usual_and_unit
 from demur_export.assembly.likeness import FEWEST_ROWS, add_likeness
@@ -57,14 +58,23 @@ def fit_familiar(schema: Schema, rows: Floats, graphs: list[bytes]) -> Familiar:
                 "needs %d pictures, and members with two hidden layers.",
                 FEWEST_ROWS,
             )
-        return Familiar(reference.arrays(), graphs, None, distances)
+        return _familiar(reference, graphs, None, distances)
     # A picture's findings each have this scale. Other rows keep that of their own distance.
     start, reach = (0.0, 1.0) if schema.image else usual_and_unit(distances, _LEAST_REACH)
     usual, unit = usual_and_unit(likened.distances, _LEAST_UNIT)
     gain = float(reach / unit)
     likeness = Likeness(members=likened.deep, offset=float(start - gain * usual), gain=gain)
     both = np.maximum(distances[: len(some)], likeness.offset + gain * likened.distances)
-    return Familiar(reference.arrays(), likened.graphs, likeness, both)
+    return _familiar(reference, likened.graphs, likeness, both)
+
+
+def _familiar(
+    reference: Reference | Appearance, graphs: list[bytes], likeness: Likeness | None, found: Floats
+) -> Familiar:
+    arrays = reference.arrays()
+    if isinstance(reference, Appearance):
+        arrays["line"] = np.array(quantile(found, Novelty.shares_under_promise["human-review"]))
+    return Familiar(arrays, graphs, likeness, found)
 
 
 def fit_novelty(schema: Schema, rows: Floats) -> tuple[Reference, Floats]:

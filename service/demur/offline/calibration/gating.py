@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,10 +19,12 @@ from demur.pipeline.gate import Gate
 from demur.pipeline.predictor import Assessment, Predictor
 from demur.pipeline.replies import REDUCE, TRADE
 from demur.pipeline.signals import SIGNALS
+from demur.pipeline.signals.novelty import Novelty
 from demur.pipeline.signals.signal import LossChance
 from demur.pipeline.thresholds import by_target, fitted, quantile
 
 _FAR_PAST = 2  # times the highest disagreement of any row
+_SURELY_USUAL = 0.95  # of the pilot rows, however unlike the training rows they are
 
 
 def usual_gate(
@@ -74,6 +76,12 @@ def promised_gate(
     gate: Thresholds = copy.deepcopy(dict(request.gate or {}))
     if request.gate is None:
         gate = usual_gate({name: it[pilot] for name, it in found.signals.items()}, targets, request)
+        if isinstance(novelty := predictor.signals.get("novelty"), Novelty):
+            # The pilot rows are few, and one odd picture among them would let spoilt ones trade.
+            line = max(novelty.line, quantile(found.signals["novelty"][pilot], _SURELY_USUAL))
+            gate["novelty"]["human-review"] = min(
+                cast(float, gate["novelty"]["human-review"]), line
+            )
     others = Gate(gate, predictor.signals, targets)
     allowed = others.decide(found.matrix).levels.max(axis=1) == TRADE
     for hold in found.verdict.holds:

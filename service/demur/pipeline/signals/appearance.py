@@ -18,30 +18,40 @@ _FINDINGS = (
 _LEVEL = 1 / 255
 # Brightness, red against blue, and green against both.
 _OPPONENTS = np.array([[4, 4, 4], [6, 0, -6], [-3, 6, -3]], np.float32) / 12
-_FINE, _COARSE = 2, 8  # pixels. At 1, the blocks of a JPEG would pass for detail.
+_FINE, _COARSE = 3, 8  # pixels. Any nearer, the blocks of a JPEG would pass for detail.
 
 
 def statistics(pictures: Array) -> tuple[Floats, Floats]:
-    """Brightness, contrast, saturation and sharpness; and the mean and covariance of colours."""
+    """Brightness, contrast, saturation and sharpness; and then those of the colours.
+
+    These are their mean, and how they vary together over the whole picture and across its edges.
+    """
     count, _, height, width = pictures.shape
     pixels = np.broadcast_to(pictures, (count, 3, height, width)).reshape(count, 3, -1)
     opposed = _OPPONENTS @ pixels
-    light = opposed[:, 0].reshape(count, height, width)
-    means = opposed.mean(axis=2, dtype=np.float64)
-    offsets = opposed - means[..., None]
-    products = offsets @ offsets.swapaxes(1, 2) / (height * width) + np.eye(3) * (_LEVEL / 4) ** 2
-    variances = products[:, [0, 1, 2], [0, 1, 2]]
-    spreads = np.log(variances) / 2
-    slopes = products[:, 0, 1:] / variances[:, :1]
-    correlation = products[:, 1, 2] / np.sqrt(variances[:, 1] * variances[:, 2])
+    means, planes = opposed.mean(axis=2, keepdims=True), opposed.reshape(count, 3, height, width)
+    steps = [it[:, :, _FINE:] - it[:, :, :-_FINE] for it in (planes, planes.swapaxes(2, 3))]
+    overall = _covariation([opposed - means])
     saturation = _log(np.ptp(pixels, axis=1).mean(axis=1, dtype=np.float64))
-    sharpness = _log(_bends(light, _FINE)) - _log(_bends(light, _COARSE))
-    plain = np.column_stack([means[:, 0], spreads[:, 0], saturation, sharpness])
-    return plain, np.column_stack([means, spreads, slopes, correlation])
+    sharpness = _log(_bends(planes[:, 0], _FINE)) - _log(_bends(planes[:, 0], _COARSE))
+    plain = np.column_stack([means[:, 0], overall[:, 0], saturation, sharpness])
+    return plain, np.hstack([means[..., 0], overall, _covariation(steps)])
+
+
+def _covariation(offsets: list[Array]) -> Floats:
+    """Three spreads, how each tint follows the brightness, and how the tints follow each other."""
+    flat = [it.reshape(len(it), 3, it[0, 0].size) for it in offsets]
+    total = np.sum([it @ it.swapaxes(1, 2) for it in flat], axis=0, dtype=np.float64)
+    products = total / max(sum(it.shape[2] for it in flat), 1) + np.eye(3) * (_LEVEL / 4) ** 2
+    variances = products[:, [0, 1, 2], [0, 1, 2]]
+    correlation = products[:, 1, 2] / np.sqrt(variances[:, 1] * variances[:, 2])
+    return np.column_stack(
+        [np.log(variances) / 2, products[:, 0, 1:] / variances[:, :1], correlation]
+    )
 
 
 def finding(scores: Floats, enough: float) -> str | None:
-    """The plainest that scores `enough`: a blank picture is faint too, and a dark one off colour."""
+    """The plainest that scores `enough`: a blank one is faint too, and a dark one off colour."""
     for at in (0, int(scores[:-1].argmax()), -1):
         if scores[at] >= enough:
             return _FINDINGS[at]

@@ -31,6 +31,8 @@ class Novelty(Signal):
     def __init__(self, bundle: Bundle) -> None:
         super().__init__(bundle)
         arrays, self._likeness = bundle.arrays(NOVELTY_FILE), bundle.manifest.likeness
+        # For pictures, the threshold that the training rows would give under a promise.
+        self.line = float(arrays.pop("line", np.inf))
         self.reference = None if self.schema.image else Reference(**arrays)
         if self.schema.image:
             self._appearance, self._kind = Appearance(**arrays), PictureInput(self.schema)
