@@ -12,7 +12,6 @@ import numpy as np
 from benchmarks import harness, workload
 
 import demur
-from demur.bundle import store
 from demur.engine.choices import Provider
 from demur.engine.cores import available_cores
 from demur.engine.providers import open_session
@@ -27,7 +26,7 @@ def body(rows: int) -> bytes:
 
 def in_process(models: Path) -> list[Line]:
     loaded = {count: demur.load(models / f"m{count}/bench", provider="cpu") for count in (5, 10)}
-    member = open_session(store.read(models / "m5/bench/1").graphs[0], Provider.CPU)
+    member = open_session(workload.bare_graphs(workload.weights())[0], Provider.CPU)
     row = workload.rows(1)
     feed = {"input_0": row.astype(np.float32)}
     seconds = harness.interleaved(

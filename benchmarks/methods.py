@@ -6,6 +6,7 @@ Digits 0 to 6 are learnt, and 7 to 9 held out as unfamiliar classes.
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,8 @@ def contenders(data: dict[str, np.ndarray], out: Path) -> Iterator[tuple[str, Pr
     version = export(single.module, out, method="tta", augment="shift", **options)
     # The first view is the network as it is.
     bundle, views = store.read(version), Ensemble(version, ON_CPU)
+    likeness = bundle.manifest.likeness.model_copy(update={"members": (0,)})
+    bundle = replace(bundle, manifest=bundle.manifest.model_copy(update={"likeness": likeness}))
     sample = views.input.tensors(views.sample)
     yield (
         "Single network",

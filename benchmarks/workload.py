@@ -1,6 +1,7 @@
 """The benchmarks' ensemble: 32-128-128-2 ReLU members that give a mean and a log-variance."""
 
 import tempfile
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from demur.bundle import store
 from demur.export import export
 
 SIZES = (32, 128, 128, 2)
@@ -63,10 +65,16 @@ def graph(layers: Layers) -> onnx.ModelProto:
     return helper.make_model(made, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
 
 
-def bundle(members: list[Layers], out: Path) -> Path:
-    """With all three signals and provisional thresholds."""
+def bare_graphs(members: list[Layers]) -> Sequence[bytes]:
+    """Without the steps that measure novelty, for what Demur is compared with."""
+    with tempfile.TemporaryDirectory() as directory:
+        return store.read(bundle(members, Path(directory, "bare"), trained=False)).graphs
+
+
+def bundle(members: list[Layers], out: Path, trained: bool = True) -> Path:
+    """With its training rows, it has all three signals and provisional thresholds."""
     with tempfile.TemporaryDirectory() as directory:
         paths = [Path(directory) / f"{index}.onnx" for index in range(len(members))]
         for layers, path in zip(members, paths, strict=True):
             onnx.save(graph(layers), path)
-        return export(paths, out, head="mean,logvar", data=rows(5000, seed=0))
+        return export(paths, out, head="mean,logvar", data=rows(5000, seed=0) if trained else None)

@@ -53,6 +53,7 @@ LONG = [
     "calibration/test_operating_point.py",
     "evaluation/test_report.py",
     "export/test_one_network.py",
+    "pictures/test_serving.py",
     "training/test_tables.py",
 ]
 

@@ -13,7 +13,6 @@ import numpy as np
 from benchmarks import harness, workload
 from benchmarks.serving.contenders import LIMIT, OURS, Contender, contenders
 
-from demur.bundle import store
 from demur.engine.choices import Provider
 from demur.engine.cores import available_cores
 from demur.engine.fusion import fuse
@@ -97,8 +96,8 @@ def main() -> None:
     options = parser.parse_args()
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        version = workload.bundle(workload.weights(), scratch / "models/bench")
-        graph = fuse(store.read(version).graphs)
+        workload.bundle(workload.weights(), scratch / "models/bench")
+        graph = fuse(workload.bare_graphs(workload.weights()))
         (scratch / "fused.onnx").write_bytes(graph)
         everyone = list(
             contenders(scratch / "models", scratch / "fused.onnx", options.environments)

@@ -21,6 +21,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 import typer
@@ -28,7 +29,7 @@ from typer.testing import CliRunner
 
 from demur.cli.main import app
 from demur.errors import DemurError
-from support import clients
+from support import clients, onnx_members
 from support.server import PATIENCE_S, Server
 
 ROOT = Path(__file__).parents[2]
@@ -45,6 +46,7 @@ EXEMPT = {
     "docker ": "needs a container engine",
     "kubectl |serve deploy ": "needs a Kubernetes or Ray cluster",
     "python -m benchmarks|demur bench ": "is a benchmark",
+    "python examples/pictures.py": "needs torchvision, and is run by a benchmark",
     "demur serve .*--provider cuda": "needs a GPU",
     "demur serve .*postgresql://USER@HOST": "needs the reader's own database",
 }
@@ -215,8 +217,38 @@ def calibrating_files():
     return market_files()
 
 
+def picture_files():
+    """Three folders, members that were trained on the first, and what the example would write."""
+    import torch
+
+    from support import pictures
+
+    shutil.copytree(pictures.bundle(Path(), 100).parent, "my-models/pictures")
+    shutil.rmtree("models/cells")
+    for seed, name in enumerate(("held", "test"), 1):
+        pictures.folder(Path(name), 160 // seed**3, seed)
+    Path("cells.py").write_text("from support import pictures\nNet = lambda: pictures.members()[0]")
+    for number, module in enumerate(pictures.members(2)):
+        torch.save(module.state_dict(), f"cells{number}.pt")
+    return {}
+
+
+def finding_files():
+    random = np.random.default_rng(0)
+    for number, slope in enumerate((7, 9)):
+        onnx.save(onnx_members.linear(np.eye(2) * slope, [0, 0]), f"chest{number}.onnx")
+    for name in ("chest", "chest-held"):
+        rows = random.normal(size=(500, 2))
+        table = np.hstack([rows, rows + random.normal(0, 0.2, rows.shape) > 0])
+        pd.DataFrame(table, columns=["a", "b", "effusion", "mass"]).to_csv(
+            f"{name}.csv", index=False
+        )
+    return {}
+
+
 # What a page supposes that the reader already has.
 READERS_OWN = {"README.md": readme_files, "calibrating.md": calibrating_files}
+READERS_OWN |= {"pictures.md": picture_files, "findings.md": finding_files}
 READERS_OWN |= dict.fromkeys(
     ("edge.md", "evaluating.md", "python.md", "subgroups.md"), market_files
 )

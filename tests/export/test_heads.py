@@ -112,8 +112,8 @@ def test_classifiers_average_their_probabilities(head, width, last, out):
     ("words", "head", "end"),
     [
         ("--head logits", "probabilities", lambda m, v, x: m),
-        ("a model for each(?!.*logits)", "probabilities", lambda m, v, x: m.sigmoid()),
-        ("a model for each", "logits", lambda m, v, x: m.sigmoid()),
+        ("^(?!.*--head logits).*head multi-label", "probabilities", lambda m, v, x: m.sigmoid()),
+        ("head multi-label", "logits", lambda m, v, x: m.sigmoid()),
         ("--head probabilities", "logits", lambda m, v, x: m[:, :1].sigmoid()),
         ("--head probabilities", "logits", lambda m, v, x: m.softmax(dim=1)[:, 1]),
         ("sum to 100, so divide", "probabilities", lambda m, v, x: 100 * m.softmax(dim=1)),

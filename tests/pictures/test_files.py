@@ -38,6 +38,15 @@ def test_a_folder_and_any_table_of_its_paths_give_the_same_evidence(cells, held)
         assert demur.evaluate(cells, data, target="kind")["ensemble"] == found["ensemble"]
 
 
+def test_a_frame_of_paths_carries_its_subgroups(cells, held, tmp_path):
+    model = shutil.copytree(cells.parent, tmp_path / "cells")
+    frame = pd.DataFrame([(str(held / a), b) for a, b in listing(held)], columns=["path", "kind"])
+    by_site = demur.load(demur.calibrate(model, frame.assign(site="a"), target="kind", by="site"))
+    for site, trades in (("a", True), ("b", False)):
+        predictions = by_site.predict(frame.assign(site=site)).predictions
+        assert any(it.decision == "trade" for it in predictions) == trades
+
+
 def test_a_folder_calibrates_and_its_training_pictures_are_recognised(cells, held, tmp_path):
     model = shutil.copytree(cells.parent, tmp_path / "cells")
     run("calibrate", model, held, "--max-error", "0.2")

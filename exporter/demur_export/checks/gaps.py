@@ -22,8 +22,9 @@ def check_gaps(conversion: Conversion, schema: Schema, rows: Floats, first_gap: 
         looks = any(_handles_gaps(node) for it in parts for node in it.node)
         if (numbers and not looks) or not np.isfinite(original(schema.filled(tried))).all():
             raise DataError(
-                f"{first_gap} {original.label} doesn't handle such gaps, as boosted trees, imputers "
-                "and torch.nan_to_num do. Fill them inside it, or in the data and in requests."
+                f"{first_gap} {original.label} doesn't handle such gaps, as boosted trees, "
+                "imputers and torch.nan_to_num do. Fill them inside it, or in the data and in "
+                "requests."
             )
 
 

@@ -21,14 +21,14 @@ def as_instances(rows: Any) -> list[Any]:
         rows = {name: rows[name] for name in rows.columns}
     if not isinstance(rows, Mapping):
         items = _with_gaps(_as_list(rows)) if hasattr(rows, "dtype") else _as_list(rows)
-        return [it if type(it) in (list, dict) else as_picture(it) for it in items]
+        return [it if type(it) in (list, dict) else _as_picture(it) for it in items]
     columns = [_with_gaps(_as_list(column)) for column in rows.values()]
     if len({len(column) for column in columns}) > 1:
         raise RequestError("The columns differ in length. For a single row, pass [row].")
     return [dict(zip(rows, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def as_picture(row: Any) -> Any:
+def _as_picture(row: Any) -> Any:
     """A path, a file's bytes or a Pillow image, as a request holds it. Other rows stay."""
     try:
         if isinstance(row, os.PathLike):

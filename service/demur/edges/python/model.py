@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from demur.bundle import repository
+from demur.bundle.manifest import Manifest
 from demur.engine.choices import EngineOptions, Fanout, Provider
 from demur.errors import ProviderError
 from demur.pipeline.bad_rows import faults_for
 from demur.pipeline.describe import describe
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.instances import as_instances, as_picture
+from demur.pipeline.instances import as_instances
 from demur.pipeline.names import loose
 from demur.pipeline.replies import Reply
 
@@ -45,16 +46,27 @@ class Model:
                 amounts = [it for it in columns if loose(str(it)) in kind.amounts]
                 wanted = [*features, *columns.intersection(kind.context_columns), *amounts]
                 rows = {name: rows[name] for name in wanted}
-            given = as_instances(rows)
-            if kind.schema.image:  # here, and never on a server, text is a path
-                given = [as_picture(Path(it)) if isinstance(it, str) else it for it in given]
-            matrix = kind.read(given, faults=faults)
+            elif kind.schema.image:
+                rows, context = _pictures(rows, context, ensemble.manifest)
+            matrix = kind.read(given := as_instances(rows), faults=faults)
         contexts = kind.contexts(context, matrix, given)
         return ensemble.reply(ensemble.predict(matrix, detail, contexts, faults))
 
     def metadata(self) -> dict[str, Any]:
         """The same as GET /v1/models/NAME."""
         return describe(self._ensemble)
+
+
+def _pictures(rows: Any, context: Any, manifest: Manifest) -> tuple[list[Any], Any]:
+    """Here, and never on a server, text is a path. A frame may hold the context too."""
+    if hasattr(rows, "columns"):
+        from demur.files.pictures import picture_column
+        from demur.files.sources import open_source
+
+        own = [it for it in manifest.context_columns if it in rows.columns]
+        context = rows[own] if own and context is None else context
+        rows = rows[picture_column(open_source(rows), manifest.input_schema.names[0])]
+    return [Path(it) if isinstance(it, str) else it for it in as_instances(rows)], context
 
 
 def load(path: str | os.PathLike[str], *, provider: str = "auto", fanout: str = "auto") -> Model:
