@@ -40,12 +40,9 @@ def test_all_that_was_offered_is_still_there(tmp_path):
     if record := os.environ.get("RECORD_SURFACE"):
         Path(record).write_text("\n".join(surface.unimplied(facts)) + "\n")
     offered = {it for file in SAMPLES.glob("*/surface.txt") for it in file.read_text().splitlines()}
-    needing_less = {
-        it.removesuffix("its arguments") for it in facts if it.endswith("its arguments")
-    }
-    assert offered and not sorted(
-        it for it in offered - facts if not it.startswith((*needing_less,))
-    )
+    # A command that needs no option at all still works with those that it once needed.
+    freed = tuple(it.removesuffix("its arguments") for it in facts if it.endswith("its arguments"))
+    assert offered and not sorted(it for it in offered - facts if not it.startswith(freed))
 
 
 @pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda it: it.name)
