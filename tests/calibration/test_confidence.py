@@ -117,3 +117,13 @@ def test_dependent_rows_count_once(tmp_path, options, independent):
     frame = labelled.number_rows(600).assign(patient=np.arange(600) % 100, day=days)
     calibrated(labelled.regressor(tmp_path / "m"), frame, *options)
     assert run_json("inspect", tmp_path / "m")["calibration"]["independent_rows"] == independent
+
+
+def test_one_error_among_the_rows_never_makes_a_model_surer(tmp_path, caplog):
+    """Only the members' split vote kept that row's loss finite, down to the lowest temperature."""
+    graphs = [members.linear([[3.0]], [offset]) for offset in (-0.5, 0.2, 0.6)]
+    members.bundle(graphs, tmp_path / "m", "logits")
+    rows = np.array([[0.0]] + [[1.0], [-1.0]] * 40)
+    version = demur.calibrate(tmp_path / "m", {"x": rows, "y": 1 * (rows[:, 0] > 0)}, target="y")
+    assert demur.load(version).metadata()["temperature"] == 1
+    assert "too few to make the model surer" in caplog.text

@@ -81,6 +81,8 @@ def test_calibration_mends_each_finding_covers_a_rare_one_and_keeps_its_promise(
     )
     assert after["decisions"]["trade"]["error"] == pytest.approx(wrong[traded].mean())
     assert before["findings"]["honesty"]["state"] == "bad"
+    assert after["findings"]["diagnosis"]["state"] == "unclear"
+    assert after["findings"]["diagnosis"]["text"].split(". ")[0].endswith("rows with 'mass'")
     assert after["verdict"]["state"] != "broken" and "sensitivity" in report.read_text()
 
 
@@ -119,6 +121,8 @@ def test_a_reviewer_overrides_one_finding_and_outcomes_judge_it(tmp_path):
             page.goto(f"{server.url}/ui")
             expect(page.locator("#case")).to_contain_text("its label for “effusion” is wrong")
             page.get_by_role("button", name="Override").click()
+            page.locator("#send").click()  # with nothing changed, which is no override
+            expect(page.locator("#override input:invalid")).to_have_count(1)
             page.get_by_label("effusion", exact=True).uncheck()
             page.get_by_label("mass", exact=True).check()
             assert_usable(page)

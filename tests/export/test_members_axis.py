@@ -93,6 +93,17 @@ def test_tabm_keeps_and_runs_its_shared_weights_once(out):
     assert sum(len(it) for name, it in bundle.files.items() if "onnx" in name) < 2 * weights
 
 
+def test_tabm_takes_categories_beside_scaled_numbers(out):
+    module = tabm.TabM.make(n_num_features=4, cat_cardinalities=[3], d_out=1, k=2, d_block=16)
+    codes = np.arange(60)[:, None] % 3
+    options = {"data": {"x_num": 2 * ROWS, "x_cat": codes}, "members_axis": 1}
+    scaler = {"mean": [0] * 4, "scale": [2] * 4}
+    model = demur.load(export(module, out, feature_scaler=scaler, **NOISE | options))
+    expected = module.eval()(X, torch.tensor(codes)).mean(1)[:, 0].tolist()
+    served = model.predict(options["data"]).predictions
+    assert [it.mean for it in served] == pytest.approx(expected, abs=1e-5)
+
+
 def test_an_onnx_file_may_hold_all_members(tmp_path, out):
     weights = np.random.default_rng(0).normal(size=(5, 4, 1))
     graph = onnx_members.graph([("MatMul", ["x", "w"], "y")], {"w": weights}, (4,))
@@ -141,5 +152,12 @@ def test_torchensemble_gives_its_estimators_and_not_their_average(tmp_path, out)
     (tmp_path / "net.py").write_text(CODE)
     options = {"model": f"{tmp_path}/net.py:net", "members_axis": 0}
     assert_serves(export(tmp_path.glob("*.pth"), out, **options, **NOISE), expected)
-    with pytest.raises(demur.DemurError, match="parts of one sum"):
-        export(torchensemble.GradientBoostingRegressor(networks()[0], 3, cuda=False), out, **NOISE)
+    for kind in (torchensemble.GradientBoostingRegressor, torchensemble.FusionRegressor):
+        summed = kind(networks()[0], 3, cuda=False)
+        summed.estimators_.extend(networks())
+        summed.set_criterion(nn.MSELoss())
+        summed.n_outputs = 1
+        io.save(summed, str(tmp_path), summed.logger)
+        for given, own in ((summed, {}), (tmp_path.glob(f"{kind.__name__}*"), options)):
+            with pytest.raises(demur.DemurError, match="parts of one sum"):
+                export(given, out, **own, **NOISE)

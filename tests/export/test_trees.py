@@ -10,7 +10,11 @@ import pytest
 import torch
 import xgboost
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestRegressor
+from sklearn.ensemble import (
+    ExtraTreesClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestRegressor,
+)
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPRegressor
@@ -38,7 +42,7 @@ TABLE = pd.DataFrame(
 BOOSTED = {"n_estimators": 8, "subsample": 0.7, "n_jobs": 1}
 
 
-def converted(model, folder, name, rows=ROWS):
+def converted(model, folder, name, rows=WHOLE):
     """By the very lines that export prints when it is given the model as it is."""
     with pytest.raises(demur.DemurError, match="takes as ONNX") as caught:
         export([model, model], folder / "refused", head="mean", noise_variance=0)
@@ -71,7 +75,10 @@ def test_boosted_trees_a_forest_and_a_network_each_get_the_gaps(tmp_path, out):
         make_pipeline(SimpleImputer(), RandomForestRegressor(5, random_state=0)).fit(ROWS, Y),
         make_pipeline(SimpleImputer(), Ridge()).fit(ROWS, Y),
     ]
-    files, network = [converted(it, tmp_path, at) for at, it in enumerate(models)], Filling(3, 1)
+    files, network = (
+        [converted(it, tmp_path, at, ROWS) for at, it in enumerate(models)],
+        Filling(3, 1),
+    )
     version = export([*files, network], out, head="mean", data={"x": ROWS, "y": Y}, target="y")
     with warnings.catch_warnings(action="ignore"):
         expected = [it.predict(ROWS) for it in models]
@@ -157,12 +164,21 @@ def test_gaps_never_reach_a_member_that_only_hides_them(tmp_path, out):
             export([trees, other], out, head="mean", noise_variance=1, data=ROWS)
 
 
+def test_the_printed_lines_notice_a_setting_that_the_converter_ignores(tmp_path):
+    counts = HistGradientBoostingRegressor(loss="poisson", max_iter=3).fit(WHOLE, abs(Y))
+    with pytest.raises(AssertionError, match="changed the answers"):
+        converted(counts, tmp_path, "counts")
+
+
 def test_a_native_file_gets_lines_that_convert_it(tmp_path, out):
     frame = pd.DataFrame(WHOLE, columns=["a", "b", "c"])
-    light, extreme = lgbm(lightgbm.LGBMRegressor, 0), xgboost.XGBRegressor(**BOOSTED)
+    light, extreme = (
+        lgbm(lightgbm.LGBMRegressor, 0),
+        xgboost.XGBRegressor(**BOOSTED, early_stopping_rounds=2),
+    )
     light.fit(frame, Y).booster_.save_model(tmp_path / "light.txt")
     for name in ("extreme.json", "extreme.ubj"):
-        extreme.fit(frame, Y).save_model(tmp_path / name)
+        extreme.fit(frame, Y, eval_set=[(frame, -Y)], verbose=False).save_model(tmp_path / name)
     joblib.dump(forest := RandomForestRegressor(3).fit(WHOLE, Y), tmp_path / "forest.pkl")
     names = ("light.txt", "extreme.json", "extreme.ubj", "forest.pkl")
     files = [converted(tmp_path / name, tmp_path, at) for at, name in enumerate(names)]

@@ -41,7 +41,17 @@ def declaring(width, height):
 def test_every_form_of_a_row_gives_rgb_from_0_to_1_with_channels_first(model, tmp_path):
     IMAGE.save(path := tmp_path / "a.png")
     wrapped = {"b64": base64.encodebytes(saved(IMAGE)).decode()}
-    for form in (row(IMAGE), wrapped, saved(IMAGE), IMAGE, path, str(path)):
+    address = {"b64": "data:image/png;base64," + base64.urlsafe_b64encode(saved(IMAGE)).decode()}
+    for form in (
+        row(IMAGE),
+        wrapped,
+        address,
+        {"image": row(IMAGE)},
+        saved(IMAGE),
+        IMAGE,
+        path,
+        str(path),
+    ):
         assert_sees(model, form, LEVELS)
 
 
@@ -128,6 +138,7 @@ def test_a_changed_byte_gives_an_answer_or_a_refusal(model, format, place, byte)
     ("options", "why"),
     [
         ({"resize": 5}, "can't be smaller"),
+        ({"pixel_mean": 128}, "by 255"),
         ({"pixel_std": 0}, "above 0"),
         ({"pixel_mean": "1,2"}, "each of the 3"),
         ({"interpolation": "sharp"}, "bicubic"),

@@ -76,6 +76,7 @@ def test_predict_names_each_file_and_a_broken_one_stops_it_or_abstains(cells, tm
     answers = lines(run("predict", cells, tmp_path))
     assert [(it["file"], it["label"]) for it in answers] == listing(tmp_path)[::2]
     assert "'red/scan.tiff'" in caplog.text
+    assert lines(run("predict", cells, tmp_path / "red/001.png"))[0]["label"] == "red"
     (tmp_path / "blue/cut.png").write_bytes((tmp_path / "blue/000.png").read_bytes()[:200])
     with pytest.raises(demur.DemurError, match=r"'blue/cut\.png' is damaged"):
         run("predict", cells, tmp_path)
@@ -88,6 +89,7 @@ def test_predict_names_each_file_and_a_broken_one_stops_it_or_abstains(cells, tm
     [
         ("scan,kind\nblue/000.png,blue\ngone.png,red", r"line 3: 'gone\.png' is no file"),
         ("scan,mask,kind\nblue/000.png,red/001.png,blue", "several columns of pictures"),
+        ("blue/000.png,kind\nred/001.png,red", "Add a header"),
         ("size,kind\n3,blue", "no column with paths"),
     ],
 )

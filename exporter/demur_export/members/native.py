@@ -7,6 +7,7 @@ from demur.errors import ExportError
 _TOOLS = """\
 import onnxmltools
 from onnxmltools.convert.common.data_types import FloatTensorType
+inputs = [("x", FloatTensorType([None, rows.shape[1]]))]
 """
 _SAVE = 'onnxmltools.utils.save_model(graph, "member.onnx")'
 # By package: its name, what to install, how to load {file}, and how to convert `model`.
@@ -15,25 +16,26 @@ _LIBRARIES = {
         "LightGBM",
         "onnxmltools",
         "import lightgbm\nmodel = lightgbm.Booster(model_file={file})",
-        f"""{_TOOLS}booster = getattr(model, "booster_", model)
-inputs = [("x", FloatTensorType([None, booster.num_feature()]))]
-graph = onnxmltools.convert_lightgbm(model, initial_types=inputs)
-{_SAVE}""",
+        f"{_TOOLS}graph = onnxmltools.convert_lightgbm(model, initial_types=inputs)\n{_SAVE}",
     ),
     "xgboost": (
         "XGBoost",
         "onnxmltools",
-        "import xgboost\nmodel = xgboost.Booster(model_file={file})",
-        f"""{_TOOLS}booster = model.get_booster() if hasattr(model, "get_booster") else model
-booster.feature_names = None
-inputs = [("x", FloatTensorType([None, booster.num_features()]))]
-graph = onnxmltools.convert_xgboost(model, initial_types=inputs)
+        """import xgboost
+model = xgboost.Booster(model_file={file})
+model = model[: int(model.attr("best_iteration") or model.num_boosted_rounds() - 1) + 1]""",
+        f"""{_TOOLS}import copy
+nameless = copy.deepcopy(model)
+getattr(nameless, "get_booster", lambda: nameless)().feature_names = None
+graph = onnxmltools.convert_xgboost(nameless, initial_types=inputs)
 {_SAVE}""",
     ),
     "catboost": (
         "CatBoost",
         "catboost",
-        "import catboost\nmodel = catboost.CatBoost().load_model({file})",
+        """import catboost
+model = catboost.CatBoost().load_model({file})
+model = (catboost.to_classifier if len(model.classes_) else catboost.to_regressor)(model)""",
         'model.save_model("member.onnx", format="onnx")',
     ),
     "sklearn": (
@@ -41,10 +43,24 @@ graph = onnxmltools.convert_xgboost(model, initial_types=inputs)
         "skl2onnx",
         "",
         """import pathlib, skl2onnx
-graph = skl2onnx.to_onnx(model, rows[:1])  # the training rows, with numbers as float32
+graph = skl2onnx.to_onnx(model, rows[:1])  # a data frame only if it picks columns by name
 pathlib.Path("member.onnx").write_bytes(graph.SerializeToString())""",
     ),
 }
+# Converters ignore some of a model's settings in silence, and export sees only their result.
+_COMPARE = """\
+import os
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import numpy, onnxruntime, pandas
+onnxruntime.set_default_logger_severity(3)
+session = onnxruntime.InferenceSession("member.onnx")
+names = [it.name for it in session.get_inputs()]
+parts = [rows[[it]].to_numpy() for it in rows] if names[1:] else [numpy.asarray(rows, "float32")]
+converted = pandas.DataFrame(session.run(None, dict(zip(names, parts)))[-1]).to_numpy()
+ways = [it for it in ("predict_proba", "inplace_predict", "predict") if hasattr(model, it)]
+predict = getattr(model, ways[0])
+converted, own = (numpy.reshape(it, (len(rows), -1))[:, -1] for it in (converted, predict(rows)))
+assert abs(converted - own).max() < 1e-3 * own.std(), "The conversion changed the answers.\""""
 _STARTS = {
     "lightgbm": (b"tree\nversion", b"tree\r\nversion"),
     "xgboost": (b'{"learner"', b"{L\0", b"binf"),
@@ -64,10 +80,11 @@ def refuse_native(given: object, index: int) -> None:
         package = next((it for it in packages if it in _LIBRARIES), None)
     if package:
         name, needed, _, converting = _LIBRARIES[package]
-        lines = "\n".join(filter(None, [loading, converting]))
+        lines = "\n".join(filter(None, [loading, converting, _COMPARE]))
         raise ExportError(
-            f"{label} is a {name} model, which Demur takes as ONNX. With {needed} installed, run "
-            f"these lines for each member, and export the .onnx files:\n\n{lines}"
+            f"{label} is a {name} model, which Demur takes as ONNX. With {needed} installed, and "
+            "the training rows in `rows`, with numbers as float32, run these lines for each "
+            f"member. Then export the .onnx files.\n\n{lines}"
         )
 
 

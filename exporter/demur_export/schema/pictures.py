@@ -50,6 +50,11 @@ def picture_schema(
             "std": _by_channel(std, "--pixel-std", channels, 1.0, 0.0),
         }
     )
+    if not all(0 <= it <= 1 for it in picture.mean):
+        raise ExportError(
+            f"--pixel-mean is {quoted(mean)}, and a picture's values run from 0 to 1. Divide it "
+            "and --pixel-std by 255."
+        )
     item = Input(name=columns[0] if columns else "image", dtype="float32", shape=(channels, *size))
     return Schema(inputs=(item,), image=picture)
 

@@ -17,7 +17,7 @@ from demur.pipeline.names import loose
 
 _FORM = (
     'Give JSON such as {"mean": [1.5, 20], "scale": [0.5, 4]}, for (value - mean) / scale, or in '
-    "Python a fitted scaler."
+    "Python the fitted scaler itself, from inside any pipeline."
 )
 _FAR = 1e3  # in scaled units, where any clipping or curve shows
 
@@ -79,6 +79,7 @@ def read_scaler(given: Any, flag: str) -> Scaler | None:
             raise ValueError("it needs a finite mean, and a scale other than 0, for each column")
     except (OSError, ValueError, TypeError, AttributeError) as error:
         reason = getattr(error, "strerror", None) or cause(error, 200)
+        reason = "its file isn't JSON" if isinstance(error, UnicodeError) else reason
         raise ExportError(f"{flag} can't be used: {reason.rstrip('.')}. {_FORM}") from error
     return Scaler(flag, mean, scale, tuple(map(str, names)))
 

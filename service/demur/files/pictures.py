@@ -24,10 +24,16 @@ log = logging.getLogger(__name__)
 
 
 class Folder(Tensors):
-    """A table of its files, with the subfolder of each in the column `target`."""
+    """A table of its files, or of one file, with each one's subfolder in the column `target`."""
+
+    @staticmethod
+    def opens(path: Path) -> bool:
+        return path.is_dir() or (path.suffix.lower() in _SUFFIXES and path.is_file())
 
     def __init__(self, path: Path, target: str = LABEL) -> None:
-        files = sorted(it.relative_to(path) for it in _files(path))
+        self.folder, self.target = path if path.is_dir() else path.parent, target
+        found = _files(path) if path.is_dir() else [path]
+        files = sorted(it.relative_to(self.folder) for it in found)
         if others := [str(it) for it in files if it.suffix.lower() in _OTHER_FORMATS]:
             log.warning(
                 "%d file(s) are in other formats than PNG and JPEG, and are left out: %s.",
@@ -39,7 +45,6 @@ class Folder(Tensors):
         labels = [it.parts[0] if len(it.parts) > 1 else None for it in files]
         arrays = {target: np.array(labels, object), FILE: np.array(list(map(Path.as_posix, files)))}
         super().__init__(path.resolve().name, arrays)
-        self.folder, self.target = path, target
         self.classes = sorted(set(filter(None, labels)))  # in torchvision's order
 
 
@@ -54,6 +59,11 @@ def _files(folder: Path) -> Iterator[Path]:
 
 def picture_column(source: Table | Tensors, name: str) -> str:
     """The only column that holds pictures, or of several the one that has the input's `name`."""
+    if headless := [it for it in source.columns if it.lower().endswith(_SUFFIXES)]:
+        raise DataError(
+            f"{source.name} starts with the picture {quoted(headless[0])}. Add a header above it, "
+            "such as `image`."
+        )
     found = [it for it in source.columns if _holds_pictures(source, it)]
     if len(found) == 1:
         return found[0]

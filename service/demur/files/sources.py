@@ -55,7 +55,7 @@ def open_rows(
     data: Any, schema: Schema, targets: Sequence[str] = (), decimal: str | None = None
 ) -> Source:
     """For a model whose inputs are known. If it takes pictures, `data` may be a folder too."""
-    if schema.image and isinstance(data, str | os.PathLike) and Path(data).is_dir():
+    if schema.image and isinstance(data, str | os.PathLike) and Folder.opens(Path(data)):
         return Folder(Path(data), *targets[:1])
     return open_source(data, [*(schema.features or ()), *targets], decimal)
 

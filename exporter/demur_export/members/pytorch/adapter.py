@@ -1,11 +1,13 @@
 """Gives every member one form: tensors in by position, the head's parts out as a tuple."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Self
+import contextlib
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial, reduce
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from demur.arrays import Array
 from demur.bundle.heads import Head
@@ -16,6 +18,22 @@ from demur_export.members.pytorch.signature import call
 
 Run = Callable[[dict[str, Tensor]], object]
 Variation = Callable[[Run, dict[str, Tensor]], object]  # runs a network in one member's own way
+
+
+class _Promoting(TorchFunctionMode):
+    """torch joins integers with floats, as TabM does with categories, and its exporters can't."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Collection[type],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if func in (torch.column_stack, torch.hstack) and args:
+            common = reduce(torch.promote_types, [it.dtype for it in args[0]])
+            args = ([it.to(common) for it in args[0]], *args[1:])
+        return func(*args, **kwargs or {})
 
 
 class Adapter(nn.Module):
@@ -42,7 +60,9 @@ class Adapter(nn.Module):
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         run = partial(call, self.label, self.member)
         inputs = dict(zip(self.names, tensors, strict=True))
-        result = self.variation(run, inputs) if self.variation else run(inputs)
+        mixed = len({it.dtype for it in tensors}) > 1
+        with _Promoting() if mixed else contextlib.nullcontext():
+            result = self.variation(run, inputs) if self.variation else run(inputs)
         parts = head_parts(self.label, result, self.head, self.wanted)
         if self.axis is None:
             return tuple(parts)

@@ -139,6 +139,8 @@ def _from_file(
                 )
             build = partial(code.build, path.name, arguments)
             parts = several.checkpoints_in(saved, build()) if may_hold_several else [saved]
+            if len(parts) > 1:
+                several.require_independent(path.name)
             found = []
             for at, part in enumerate(parts):
                 label = f"{path.name}, member {at}" if len(parts) > 1 else path.name

@@ -9,6 +9,7 @@ from demur.errors import ExportError
 from demur_export.members.pytorch.checkpoints import Checkpoint, Weights
 from demur_export.members.pytorch.weights import fits
 
+_SUMS = re.compile(r"((Soft)?GradientBoosting|Fusion)(Classifier|Regressor)")
 _NUMBERED = re.compile(r"(?:model\.)?estimators_\.\d+\.|(?:[a-z_]+\.)?\d+\.")
 
 
@@ -17,12 +18,18 @@ def estimators_of(given: object) -> list[nn.Module] | None:
     packages = {it.__module__ for it in type(given).__mro__}
     if not any(it.startswith("torchensemble.") for it in packages):
         return None
-    if any("gradient_boosting" in it for it in packages):
-        raise ExportError(
-            "The estimators of a boosted ensemble are parts of one sum, so their disagreement "
-            "means nothing. Use a voting, bagging, snapshot or adversarial ensemble."
-        )
+    for kind in type(given).__mro__:
+        require_independent(kind.__name__)
     return list(getattr(given, "estimators_", ()))
+
+
+def require_independent(name: str) -> None:
+    """`name` is that of one of torchensemble's classes, or of a file, which it starts with that."""
+    if _SUMS.match(name):
+        raise ExportError(
+            "The estimators of a boosted or fused ensemble are trained as parts of one sum, so "
+            "their disagreement means nothing. Use a voting, bagging, snapshot or adversarial one."
+        )
 
 
 def checkpoints_in(saved: Checkpoint, module: nn.Module) -> list[Checkpoint]:

@@ -17,11 +17,12 @@ function chanceChart(name, mean, members) {
 function findingsAnswer({ prediction, members }) {
   const { labels, label_set: kept, mean } = prediction;
   const doubtful = Object.keys(mean).sort((a, b) => Math.abs(mean[a] - 0.5) - Math.abs(mean[b] - 0.5));
-  const state = (name) => (labels[name] ? "present" : kept?.includes(name) ? "absent, but not ruled out" : "absent");
+  const open = (kept ?? []).filter((name) => !labels[name]);
   return {
     answer: [
       el("p", { class: "answer" }, findingsOf(labels)),
-      table("Findings", ["Finding", "Chance", "Label"], Object.keys(mean).map((name) => [name, percent(mean[name]), state(name)])),
+      open.length > 0 && el("p", {}, `Not ruled out: ${open.join(", ")}.`),
+      table("Findings", ["Finding", "Chance", "Label"], Object.keys(mean).map((name) => [name, percent(mean[name]), labels[name] ? "present" : "absent"])),
     ],
     charts: members && doubtful.slice(0, MOST_CLASSES).map((name) => chanceChart(name, mean, members)),
   };

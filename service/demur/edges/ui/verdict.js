@@ -85,6 +85,10 @@ function chosenVerdict() {
     return tell("Nothing was sent: a verdict's key went into the note. Press Esc, and choose again.");
   }
   const fields = form.verdict === "override" ? [...$("override").querySelectorAll("input, select")] : [];
+  if (it.prediction.labels) {
+    const changed = fields.some((field) => field.checked !== field.defaultChecked);
+    fields[0]?.setCustomValidity(changed ? "" : "Change a finding, or accept the model's answer.");
+  }
   if (![...fields, ...(form.amending ? [$("amend-why")] : [])].every((field) => field.reportValidity())) return null;
   const reviewer = isVerified(me) ? me.who : $("reviewer").value;
   const body = { id: it.id, row: it.row, verdict: form.verdict, note: note.toWellFormed(), reviewer };

@@ -22,7 +22,8 @@ def open_table(path: Path, expect: Sequence[str] = (), *, decimal: str | None = 
         # A pipe is refused too: the file may have to be read twice.
         if path.exists() and not path.is_file():
             kind = "a directory" if path.is_dir() else "not a regular file"
-            raise DataError(f"{path} is {kind}. Name a CSV or Parquet file.")
+            pictures = " A folder is for a model that is exported with --image." * path.is_dir()
+            raise DataError(f"{path} is {kind}. Name a CSV or Parquet file.{pictures}")
         with path.open("rb") as file:
             magic = file.read(4)
     except OSError as error:

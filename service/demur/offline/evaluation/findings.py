@@ -21,6 +21,8 @@ def findings(evidence: Facts, advantages: list[Figure]) -> dict[str, Facts]:
     found = {"skill": _joined(_skill(evidence, advantages))}
     if "diagnosis" in evidence:
         found["diagnosis"] = _diagnosis(evidence["diagnosis"])
+    if model["task"] == "multi-label":
+        found["diagnosis"] = _joined(_sensitivities(evidence))
     if "trading" in evidence:
         found["trading"] = _trading(evidence["trading"])
     # With cuts, false alarms are the price of finding a class, so the error rate is no verdict.
@@ -68,6 +70,18 @@ def _diagnosis(facts: Facts) -> Facts:
     lead += f"The model flags most rows that are not {name}. " * cleared.below(0.5)
     good = found.above(0.5) and found.above(found.baseline)
     return _said(_state(good, misses_most or cleared.below(0.5)), lead + text)
+
+
+def _sensitivities(evidence: Facts) -> Iterator[Facts]:
+    for name, it in zip(
+        evidence["model"]["targets"], evidence["figures"]["sensitivity"], strict=True
+    ):
+        found = Figure(**it)
+        text = f"The label finds {bounded('share', found)} of the rows with {quoted(name)}."
+        unseen = f"No row has {quoted(name)}."
+        yield _said(
+            _state(found.above(0.5), found.below(0.5)), unseen if found.value is None else text
+        )
 
 
 def _workload(evidence: Facts) -> Facts:

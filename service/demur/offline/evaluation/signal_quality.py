@@ -70,6 +70,7 @@ def risk_coverage(
         gate.columns, found.matrix.T, gate.thresholds, strict=True
     ):
         measured = target or task.targets[0]
+        named_target = measured if task.head.regresses else target
         at = task.targets.index(measured)
         losses = np.asarray(wrong, float) if squares is None else squares[:, at]
         kept, loss = scores.risk_coverage(values, losses)
@@ -80,7 +81,7 @@ def risk_coverage(
         curves.append(
             {
                 "signal": signal,
-                "target": measured if len(task.targets) > 1 else None,
+                "target": named_target if len(task.targets) > 1 else None,
                 "measure": "error" if squares is None else "rmse",
                 "kept": kept.tolist(),
                 "loss": (loss if squares is None else np.sqrt(loss)).tolist(),

@@ -22,6 +22,7 @@ from demur.pipeline.tasks import classification
 from demur.pipeline.tasks.classification import Classification, Distribution, probabilities
 
 _FAR_BETTER = 0.15  # in accuracy
+_FEWEST_ERRORS = 5
 
 
 class ClassificationScoring(Scoring):
@@ -44,13 +45,21 @@ class ClassificationScoring(Scoring):
         def mean(temperature: float) -> Floats:
             return np.asarray(probabilities(self.task.head, outputs, temperature).mean(axis=0))
 
-        if (mean(1.0).argmax(axis=1) == data.truth).all():
+        errors = np.count_nonzero(mean(1.0).argmax(axis=1) != data.truth)
+        if not errors:
             log.warning(
                 "No row that fits the temperature has a wrong label, so any fit would claim "
                 "certainty. T stays 1. Give more rows, or harder ones."
             )
             return {"temperature": 1.0}
         temperature = scaling.temperature(mean, data.truth)
+        if temperature < 1 and errors < _FEWEST_ERRORS:
+            log.warning(
+                "Only %d row(s) that fit the temperature have a wrong label, which is too few to "
+                "make the model surer. T stays 1. Give more rows, or harder ones.",
+                errors,
+            )
+            return {"temperature": 1.0}
         if temperature in scaling.TEMPERATURES:
             log.warning("The temperature stopped at its bound, %g. Check --target.", temperature)
         return {"temperature": temperature}

@@ -15,10 +15,11 @@ from demur.pipeline.inputs.kind import Cells, InputKind
 from demur.pipeline.inputs.pixels import PictureError
 from demur.pipeline.instances import as_row
 
-_FORM = 'must be {"b64": "..."}, with a PNG or JPEG file in base64'
+_FORM = 'must be {"b64": "..."}, with a PNG or JPEG file in base64, or in Python a Path'
 # A small file may hold a large picture, so the size of a request's body bounds neither of these.
 _REQUEST_VALUES, _REQUEST_PIXELS = 2**24, 5 * pixels.MAX_PIXELS
 _EXAMPLE_SIZE = 8
+_PLAIN = str.maketrans("-_", "+/", " \r\n")
 
 
 class PictureInput(InputKind):
@@ -86,6 +87,10 @@ def from_base64(text: str) -> bytes:
 
 
 def _text(row: Any) -> str:
-    """Empty for a row of another form. The command `base64` breaks its lines."""
+    """In plain base64, however it was written, or empty for a row of another form."""
+    if isinstance(row, Mapping) and len(row) == 1 and "b64" not in row:
+        (row,) = row.values()  # under the input's name
     text = row.get("b64") if isinstance(row, Mapping) and len(row) == 1 else None
-    return "".join(text.split()) if isinstance(text, str) and text.isascii() else ""
+    if not (isinstance(text, str) and text.isascii()):
+        return ""
+    return text.rpartition(";base64,")[2].translate(_PLAIN)

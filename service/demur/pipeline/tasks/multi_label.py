@@ -110,7 +110,7 @@ class MultiLabel(Task[Chances]):
 
     def cells(self, prediction: Any) -> list[Any]:
         numbers = (it for name in _NUMBERS for it in getattr(prediction, name).values())
-        labels = map(float, prediction.labels.values())
+        labels = map(int, prediction.labels.values())
         return [*labels, *numbers, "|".join(prediction.label_set or ())]
 
     def by_member(self, estimate: Chances) -> dict[str, Floats]:
