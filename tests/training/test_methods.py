@@ -1,16 +1,19 @@
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
 
 import demur
+from demur.bundle import store
 from demur.bundle.heads import Head
+from demur.engine.stacking import stack
 from demur.errors import DemurError
 from demur.export import train
 from demur_export.training.networks import loop
 from demur_export.training.networks.objective import Decoder
 from demur_export.training.networks.stack import Weights
-from demur_export.training.validation import Correction
+from demur_export.training.validation import Correction, unexplained
 from support import labelled
 from support.commands import run_json
 from support.labelled import saved
@@ -55,6 +58,35 @@ def test_each_method_learns_numbers_and_classes(tmp_path, method):
     assert bool(found["model"]["noise_variance"]) == (method == "mc-dropout")
     classes = train(labelled.class_rows(600), tmp_path / "c", **options)
     assert scores(classes, labelled.class_rows(1000, 1))["ensemble"]["accuracy"] > 0.76
+
+
+def test_the_unexplained_share_runs_from_a_perfect_answer_to_a_guess():
+    truth = np.array([[-1.0], [1.0]])
+    for gain, share in ((1, 0), (0.5, 0.25), (0, 1), (-1, 1), (np.nan, 1)):
+        outputs = np.hstack([gain * truth, np.ones((2, 1))])[None]
+        assert unexplained(Head.VARIANCE, outputs, truth) == share
+    logits = np.log([[[0.75, 0.25], [0.25, 0.75]]])
+    assert unexplained(Head.LOGITS, logits, np.array([0, 1])) == pytest.approx(0.25)
+    assert unexplained(Head.LOGITS, logits, np.array([0, 0])) == 1
+
+
+@pytest.mark.parametrize(("law", "sharp"), [("floor(a) % 2", True), ("a * b", False)])
+def test_steps_get_the_sharp_network_and_a_smooth_law_does_not(tmp_path, law, sharp):
+    def rows(seed):
+        frame = labelled.number_rows(600, seed)
+        return frame.eval(f"y = {law} + y / 50").assign(c=np.where(frame.c > 0, "up", "down"))
+
+    version = train(rows(0), tmp_path / "m", target="y", members=3)
+    graphs = [onnx.load_from_string(it) for it in store.read(version).graphs]
+    assert any(it.op_type == "Max" for it in graphs[0].graph.node) == sharp
+    assert stack(graphs) is not None
+    assert scores(version, rows(1))["ensemble"]["rmse"] < 0.7 * rows(1).y.std()
+
+    def disagreement(frame):
+        answers = demur.load(version).predict(frame).predictions
+        return np.median([it.epistemic_variance for it in answers])
+
+    assert disagreement(rows(1).eval("a = a + 8")) > 5 * disagreement(rows(1))
 
 
 def test_a_seed_repeats_and_spares_the_callers_random_numbers(tmp_path, monkeypatch):

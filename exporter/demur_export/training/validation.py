@@ -69,6 +69,17 @@ def correction(head: Head, outputs: Floats, truth: Array) -> Correction:
     return Correction(float(found[:, 0].mean()), found[:, 1], found[:, 2])
 
 
+def unexplained(head: Head, outputs: Floats, truth: Array) -> float:
+    """The squared error, as a share of that of always answering with the mean. At most 1."""
+    if head is Head.LOGITS:
+        answers = probabilities(head, outputs)
+        truth = truth[:, None] == np.arange(outputs.shape[2])
+    else:
+        answers = outputs[..., : truth.shape[1]]
+    error, spread = float(np.mean((answers - truth) ** 2)), float(truth.var(axis=0).mean())
+    return error / spread if error < spread else 1.0
+
+
 def _variance_fit(errors: Floats, own: Floats, epistemic: Floats) -> tuple[float, float, float]:
     """A network grows too sure of its training rows well before its mean stops improving."""
     fits = []

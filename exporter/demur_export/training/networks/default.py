@@ -2,38 +2,48 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from demur.arrays import Floats
+
+MOST_EMBEDDED = 64  # quantities
+
 _WIDTH = 128
-_WAVES = 8  # for each quantity
-_MOST_EMBEDDED = 64
-_FREQUENCY = 1.0
+# For each quantity: how many, their typical frequency, and how much they count at first.
+_SLOW_WAVES = (8, 1.0, 0.5)
+_FAST_WAVES = (6, 10.0, 0.3)
+_RAMPS, _RAMP_GAIN = 10, 0.05
+_NARROWEST = 0.02  # standard deviations
+_BEYOND_GAIN = 1.0
+_FLAG_GAIN = 2.0  # so that a flag which splits the rows evenly varies as much as a quantity
 
 
 class _Dense(nn.Module):
     def __init__(self, inputs: int, outputs: int, gain: float = 1.0) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(inputs, outputs) * gain / math.sqrt(inputs))
-        self.bias = nn.Parameter(torch.randn(1, outputs) * gain / 10)
+        self.bias = nn.Parameter(torch.randn(outputs) * gain / 10)
 
     def forward(self, x: Tensor) -> Tensor:
-        product = torch.baddbmm if self.weight.ndim == 3 else torch.addmm
-        return product(self.bias, x, self.weight)
+        if self.weight.ndim == 3:
+            return torch.baddbmm(self.bias[:, None], x, self.weight)
+        return torch.addmm(self.bias, x, self.weight)
 
 
 class _Waves(nn.Module):
-    """Cosines of each quantity, at learnt frequencies, which let a network bend sharply."""
+    """Cosines of each quantity, at learnt frequencies. Fast ones tell near values apart."""
 
     columns: Tensor
 
-    def __init__(self, quantities: int) -> None:
+    def __init__(self, quantities: int, each: int, frequency: float, gain: float) -> None:
         super().__init__()
-        count = quantities * _WAVES
-        self.register_buffer("columns", torch.arange(count) // _WAVES, persistent=False)
-        self.frequency = nn.Parameter(torch.randn(1, count) * _FREQUENCY)
+        count = quantities * each
+        self.register_buffer("columns", torch.arange(count) // each, persistent=False)
+        self.frequency = nn.Parameter(torch.randn(1, count) * frequency)
         self.phase = nn.Parameter((2 * torch.rand(1, count) - 1) * math.pi)
-        self.mix = _Dense(count, _WIDTH, 0.5)
+        self.mix = _Dense(count, _WIDTH, gain)
 
     def forward(self, x: Tensor) -> Tensor:
         waves = torch.cos(x.index_select(-1, self.columns) * self.frequency + self.phase)
@@ -41,19 +51,99 @@ class _Waves(nn.Module):
         return mixed
 
 
-class Network(nn.Module):
-    """Its first `quantities` inputs are those, and the others are flags."""
+class _Ramps(nn.Module):
+    """A piecewise-linear embedding (Gorishniy and others, 2022), which can step as trees do.
 
-    def __init__(self, inputs: int, outputs: int, quantities: int, dropout: float) -> None:
+    Each ramp rises from -1 to 1 between two quantiles of a quantity's distinct values. Every
+    network shifts the quantiles by its own amount, so that members don't share their blind spots.
+    """
+
+    columns: Tensor
+
+    def __init__(self, distinct: list[Floats]) -> None:
         super().__init__()
-        self.first = _Dense(inputs, _WIDTH)
-        self.waves = _Waves(quantities) if 0 < quantities <= _MOST_EMBEDDED else None
-        self.second = _Dense(_WIDTH, _WIDTH)
-        self.last = _Dense(_WIDTH, outputs, 0.3)
-        self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
+        count = len(distinct) * _RAMPS
+        self.register_buffer("columns", torch.arange(count) // _RAMPS, persistent=False)
+        shares = (torch.arange(_RAMPS + 1) + torch.rand(len(distinct), 1) - 0.5) / _RAMPS
+        found = list(map(np.quantile, distinct, shares.clamp(0, 1).numpy()))
+        edges = torch.tensor(np.array(found), dtype=torch.float32)
+        slope = 2 / edges.diff().clamp(min=_NARROWEST)
+        offset = -slope * (edges[:, 1:] + edges[:, :-1]) / 2
+        self.slope = nn.Parameter(slope.view(1, count), requires_grad=False)
+        self.offset = nn.Parameter(offset.view(1, count), requires_grad=False)
+        self.mix = _Dense(count, _WIDTH, _RAMP_GAIN)
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden = self.first(x) + self.waves(x) if self.waves else self.first(x)
-        hidden = self.second(self.dropout(nn.functional.silu(hidden)))
-        outputs: Tensor = self.last(self.dropout(nn.functional.silu(hidden)))
+        ramps = (x.index_select(-1, self.columns) * self.slope + self.offset).clamp(-1, 1)
+        mixed: Tensor = self.mix(ramps)
+        return mixed
+
+
+class _Beyond(nn.Module):
+    """How far each quantity lies outside its range in training.
+
+    That is 0 for every training row, so these weights stay random, and members part ways there.
+    Ramps and waves are bounded, and would let them agree.
+    """
+
+    columns: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, distinct: list[Floats]) -> None:
+        super().__init__()
+        self.register_buffer("columns", torch.arange(len(distinct)), persistent=False)
+        self.register_buffer("low", torch.tensor([it[0] for it in distinct]), persistent=False)
+        self.register_buffer("high", torch.tensor([it[-1] for it in distinct]), persistent=False)
+        weight = torch.randn(len(distinct), _WIDTH) * _BEYOND_GAIN
+        self.weight = nn.Parameter(weight, requires_grad=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        values = x.index_select(-1, self.columns)
+        return (values - values.maximum(self.low).minimum(self.high)) @ self.weight
+
+
+class Network(nn.Module):
+    """Its first `quantities` inputs are those, and the others are flags.
+
+    It is smooth, unless it is given the `distinct` values of each quantity. Then it is sharp.
+    `dropout` is for MC dropout, whereas `thinning` is a rate of dropout in training alone.
+    """
+
+    gains: Tensor
+
+    def __init__(
+        self, inputs: int, outputs: int, quantities: int, dropout: float, distinct: list[Floats]
+    ) -> None:
+        super().__init__()
+        gains = torch.where(torch.arange(inputs) < quantities, 1.0, _FLAG_GAIN)
+        self.register_buffer("gains", gains, persistent=False)
+        self._has_flags = inputs > quantities
+        self.first = _Dense(inputs, _WIDTH)
+        self.embeddings = nn.ModuleList()
+        if distinct:
+            self.embeddings.extend(
+                [_Ramps(distinct), _Waves(quantities, *_FAST_WAVES), _Beyond(distinct)]
+            )
+        elif 0 < quantities <= MOST_EMBEDDED:
+            self.embeddings.append(_Waves(quantities, *_SLOW_WAVES))
+        self.second = _Dense(_WIDTH, _WIDTH)
+        self.last = _Dense(_WIDTH, outputs, 0.3)
+        self.activation = nn.ReLU() if distinct else nn.SiLU()
+        self.dropout = nn.Dropout(dropout) if dropout else nn.Identity()
+        self.thinning = 0.0
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.first(x * self.gains if self._has_flags else x)
+        for embedding in self.embeddings:
+            hidden = hidden + embedding(x)
+        outputs: Tensor = self.last(self._units(self.second(self._units(hidden))))
         return outputs
+
+    def _units(self, hidden: Tensor) -> Tensor:
+        units: Tensor = self.dropout(self.activation(hidden))
+        if not (self.training and self.thinning):
+            return units
+        # Masks are slow to draw, so the networks share one. Each applies it to different rows.
+        kept = torch.rand(units.shape[-2:], device=units.device) >= self.thinning
+        return units * (kept / (1 - self.thinning))

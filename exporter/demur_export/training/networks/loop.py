@@ -15,9 +15,10 @@ from demur.bundle.heads import Head
 from demur.errors import TrainingError
 from demur_export.training import validation
 from demur_export.training.networks import objective
+from demur_export.training.networks.default import Network
 from demur_export.training.networks.stack import Stack, Weights
 
-_CHECKS = 50
+_CHECKS = 50  # in a run of full length
 _PATIENCE = 15  # checks
 _NEARLY = 0.003  # nats. An ensemble gains from later, more varied members.
 _EPOCHS, _STEPS = 60, (2000, 30_000)
@@ -25,6 +26,7 @@ _RATE, _DECAY = 5e-3, 0.05
 _BETA = 0.5
 _AVERAGING = 0.97
 _DRAWS = 8
+_MOST_THINNING = 0.5
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,21 @@ class Task:
 
 
 @dataclass(frozen=True)
+class Plan:
+    held: Sequence[Ints]
+    twins: int = 1  # scouts that hold out the same rows, and are judged as an ensemble
+    checks: int = _CHECKS  # with fewer, the whole schedule takes fewer steps
+
+    @property
+    def scouts(self) -> list[Ints]:
+        return [*self.held] * self.twins
+
+
+@dataclass(frozen=True)
 class Best:
     weights: Weights
     correction: validation.Correction
-    outputs: Tensor  # the scouts', on their held-out rows
+    outputs: Tensor  # one scout's, for each held-out row
 
 
 def batch_and_steps(rows: int) -> tuple[int, int]:
@@ -49,21 +62,28 @@ def batch_and_steps(rows: int) -> tuple[int, int]:
     return batch, int(np.clip(_EPOCHS * rows / batch, *_STEPS))
 
 
-def fit(stack: Stack, task: Task, held: Sequence[Ints], random: np.random.Generator) -> Best:
-    """The stack's last networks are the scouts, one for each of `held`."""
+def fit(stack: Stack, task: Task, plan: Plan, random: np.random.Generator) -> Best:
+    """The stack's last networks are the plan's scouts. A trial has no others."""
+    held = plan.scouts
     everything, count = np.arange(len(task.rows)), len(stack.weights.trained[0]) - len(held)
     pools = [everything] * count + [np.setdiff1d(everything, rows) for rows in held]
     best, lowest, waited = None, math.inf, 0
     hidden = not sys.stderr.isatty()
-    rounds = descend(stack, task, pools, random)
-    with typer.progressbar(rounds, _CHECKS, "Training", file=sys.stderr, hidden=hidden) as bar:
+    label = "Training" if count else "Trying a network"
+    rounds = descend(stack, task, pools, random, plan.checks)
+    truth = task.truth[np.concatenate(plan.held)].cpu().numpy()
+    with typer.progressbar(rounds, plan.checks, label, file=sys.stderr, hidden=hidden) as bar:
         for average in bar:
             outputs = _answers(stack, average.take(slice(count, None)), task, held)
-            truth = task.truth[np.concatenate(held)].cpu().numpy()
-            found = validation.correction(task.head, outputs.double().numpy(), truth)
+            answers = outputs.double().numpy().reshape(-1, len(truth), outputs.shape[2])
+            found = validation.correction(task.head, answers, truth)
+            if isinstance(stack.template, Network) and not task.samples:
+                # Dropout keeps a network from learning noise, but it blurs a clean target.
+                noise = validation.unexplained(task.head, answers, truth)
+                stack.template.thinning = _MOST_THINNING * noise
             waited += 1
             if found.loss < lowest + _NEARLY:
-                best = Best(average.take(slice(count)), found, outputs)
+                best = Best(average.take(slice(count)), found, outputs[:, : len(truth)])
             if found.loss < lowest:
                 lowest, waited = found.loss, 0
             if waited >= _PATIENCE:
@@ -74,7 +94,7 @@ def fit(stack: Stack, task: Task, held: Sequence[Ints], random: np.random.Genera
 
 
 def descend(
-    stack: Stack, task: Task, pools: Sequence[Ints], random: np.random.Generator
+    stack: Stack, task: Task, pools: Sequence[Ints], random: np.random.Generator, checks: int
 ) -> Iterator[Weights]:
     """Gives a running average of the weights now and then, which is steadier than the latest."""
     batch, steps = batch_and_steps(len(task.rows))
@@ -89,11 +109,11 @@ def descend(
         _shuffles(pool, steps * batch, own)
         for pool, own in zip(pools, random.spawn(len(pools)), strict=True)
     ]
-    for check in range(_CHECKS):
+    for check in range(checks):
         stack.template.train()
         order = torch.from_numpy(np.stack([next(each) for each in orders])).to(task.rows.device)
         for step, chosen in enumerate(torch.split(order, batch, dim=1), check * steps + 1):
-            done = step / (steps * _CHECKS)
+            done = step / (steps * checks)
             rate = _RATE * min(done / 0.05, (1 + math.cos(math.pi * done)) / 2)
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
@@ -133,7 +153,8 @@ def _answers(stack: Stack, scouts: Weights, task: Task, held: Sequence[Ints]) ->
     def draw() -> Tensor:
         drawn = scouts.draw()
         raw = [stack.run(drawn, task.encode(task.rows[part])) for part in parts]
-        return objective.standard_outputs(task.head, torch.cat(raw, 1)).flatten(0, 1).cpu()
+        outputs = objective.standard_outputs(task.head, torch.cat(raw, 1), task.truth.shape[-1])
+        return outputs.flatten(0, 1).cpu()
 
     return torch.stack([draw() for _ in range(_DRAWS if task.samples else 1)])
 

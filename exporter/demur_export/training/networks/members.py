@@ -1,13 +1,13 @@
 """From examples to deterministic members, by any of the methods."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from demur.arrays import Array, Floats
+from demur.arrays import Array, Floats, Ints
 from demur.bundle.heads import Head
 from demur.errors import DemurError, TrainingError, cause, quoted
 from demur.offline.evaluation.adversarial import value_ranges
@@ -17,13 +17,15 @@ from demur_export.members.pytorch.torch_member import TorchMember
 from demur_export.training import validation
 from demur_export.training.examples import Examples
 from demur_export.training.networks import loop
-from demur_export.training.networks.default import Network
+from demur_export.training.networks.default import MOST_EMBEDDED, Network
 from demur_export.training.networks.encoder import Encoder
 from demur_export.training.networks.objective import Decoder
 from demur_export.training.networks.stack import Stack
 from demur_export.training.recipe import BAYES, ENSEMBLE, MC_DROPOUT, Recipe
 
 _DROPOUT = 0.1
+_TRIAL_CHECKS = 7  # where a full run has 50
+_SHARP_CHECKS = 18  # it learns in fewer steps, and each costs more
 _HINTS = [InputHint("x"), InputHint("gaps", required=False)]
 
 log = logging.getLogger(__name__)
@@ -75,15 +77,36 @@ class Setup:
             self.head, rows, truth, self.encoder, attack, recipe.method != ENSEMBLE
         )
 
-    def stack(self, count: int) -> Stack:
-        networks = [self._network() for _ in range(count)]
+    def choose(self, held: list[Ints], random: np.random.Generator) -> tuple[bool, loop.Plan]:
+        """Whether the network is to be sharp, as a short trial of both kinds shows.
+
+        Measured tables often have steps, but what can follow those fits a smooth law badly.
+        """
+        usual = self._recipe.factory is None and self._recipe.method == ENSEMBLE
+        if usual and 0 < self._scaler.quantity_count <= MOST_EMBEDDED:
+            # Averaging cancels much of a sharp network's error, so a lone scout would misjudge it.
+            trial = loop.Plan(held[: (len(held) + 1) // 2], twins=2, checks=_TRIAL_CHECKS)
+            smooth, sharp = (
+                loop.fit(self.stack(len(trial.scouts), it), self.task, trial, random)
+                for it in (False, True)
+            )
+            if sharp.correction.loss < smooth.correction.loss:
+                return True, replace(trial, checks=_SHARP_CHECKS)
+        return False, loop.Plan(held)
+
+    def stack(self, count: int, sharp: bool) -> Stack:
+        distinct = []
+        if sharp:
+            columns = self.encoder(self.task.rows).T[: self._scaler.quantity_count]
+            distinct = [np.unique(it) for it in columns.cpu().numpy()]
+        networks = [self._network(distinct) for _ in range(count)]
         return Stack(networks, self._recipe.method == BAYES, self.device)
 
-    def _network(self) -> nn.Module:
+    def _network(self, distinct: list[Floats]) -> nn.Module:
         recipe, inputs = self._recipe, self._scaler.width
         if recipe.factory is None:
             dropout = _DROPOUT * (recipe.method == MC_DROPOUT)
-            return Network(inputs, self._outputs, self._scaler.quantity_count, dropout)
+            return Network(inputs, self._outputs, self._scaler.quantity_count, dropout, distinct)
         network: nn.Module = recipe.factory(inputs, self._outputs).to(self.device)
         with torch.no_grad():
             shape = network.eval()(self.encoder(self.task.rows[:3])).shape
@@ -104,8 +127,10 @@ def train_members(examples: Examples, recipe: Recipe) -> Trained:
         torch.manual_seed(recipe.seed)
         setup = Setup(examples, recipe)
         try:
-            stack = setup.stack((recipe.members if recipe.method == ENSEMBLE else 1) + len(held))
-            best = loop.fit(stack, setup.task, held, random)
+            sharp, plan = setup.choose(held, random)
+            count = recipe.members if recipe.method == ENSEMBLE else 1
+            stack = setup.stack(count + len(plan.scouts), sharp)
+            best = loop.fit(stack, setup.task, plan, random)
         except Exception as error:
             if isinstance(error, DemurError) or recipe.factory is None:
                 raise
@@ -116,7 +141,8 @@ def train_members(examples: Examples, recipe: Recipe) -> Trained:
         draws = range(1 if recipe.method == MC_DROPOUT else recipe.members)
         own = recipe.method == ENSEMBLE
         networks = [stack.network(best.weights.draw(), at * own) for at in draws]
-    _report(examples, best.outputs.numpy().mean(axis=0), examples.data.truth[np.concatenate(held)])
+    truth = examples.data.truth[np.concatenate(plan.held)]
+    _report(examples, best.outputs.numpy().mean(axis=0), truth)
     decoder = Decoder(setup.head, setup.centre, setup.scale, best.correction)
     members = [
         TorchMember(f"member {at}", Predictor(setup.encoder.cpu(), it, decoder).eval(), _HINTS)

@@ -10,11 +10,11 @@ from demur_export.training.validation import Correction
 _LEAST_VARIANCE = 1e-6  # of the target's own; softplus alone reaches 0 in float32
 
 
-def standard_outputs(head: Head, raw: Tensor) -> Tensor:
+def standard_outputs(head: Head, raw: Tensor, targets: int) -> Tensor:
     """In the head's form, for the standardised target."""
     if head is not Head.VARIANCE:
         return raw
-    means, spreads = raw.chunk(2, -1)
+    means, spreads = raw.split(targets, -1)  # chunk() exports steps that can't be stacked
     return torch.cat([means, nn.functional.softplus(spreads) + _LEAST_VARIANCE], -1)
 
 
@@ -29,7 +29,7 @@ def loss(head: Head, raw: Tensor, truth: Tensor, beta: float) -> Tensor:
     elif head is Head.MEAN:
         losses = (raw - truth) ** 2
     else:
-        means, variances = standard_outputs(head, raw).chunk(2, -1)
+        means, variances = standard_outputs(head, raw, truth.shape[-1]).chunk(2, -1)
         losses = (variances.log() + (means - truth) ** 2 / variances) / 2
         losses = losses * variances.detach() ** beta
     return losses.sum() / raw.shape[1]
@@ -43,7 +43,7 @@ class Decoder(nn.Module):
 
     def __init__(self, head: Head, centre: Floats, scale: Floats, correction: Correction) -> None:
         super().__init__()
-        self.head = head
+        self.head, self.targets = head, centre.size
         gain, offset = [1 / correction.temperature], [0.0]
         if head is not Head.LOGITS:
             gain, offset = list(scale), list(centre)
@@ -54,4 +54,4 @@ class Decoder(nn.Module):
         self.register_buffer("offset", torch.tensor(offset, dtype=torch.float32))
 
     def forward(self, raw: Tensor) -> Tensor:
-        return standard_outputs(self.head, raw) * self.gain + self.offset
+        return standard_outputs(self.head, raw, self.targets) * self.gain + self.offset

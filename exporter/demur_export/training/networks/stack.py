@@ -58,10 +58,12 @@ class Stack:
         self.template = copy.deepcopy(networks[0]).to(device)
         learnt = {name for name, it in self.template.named_parameters() if it.requires_grad}
         own = [dict(it.named_parameters()) | dict(it.named_buffers()) for it in networks]
+        # The usual network's buffers are the same for all.
+        shared = dict(self.template.named_buffers()) if isinstance(self.template, Network) else {}
         stacked = {
             name: torch.stack([each[name].detach() for each in own]).to(device)
             for name in own[0]
-            if name in learnt or not isinstance(self.template, Network)
+            if name not in shared
         }
         means = {name: stacked.pop(name) for name in sorted(learnt)}
         spreads = {name: torch.full_like(it, _FIRST_LOG_SPREAD) for name, it in means.items()}
