@@ -1,13 +1,19 @@
-"""The standard regression splits, with the defaults. Run: python -m benchmarks.uci DATA"""
+"""The standard regression splits, beside CatBoost. Run: python -m benchmarks.uci DATA"""
 
 import json
 import tempfile
+import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from benchmarks import harness, learning
+from catboost import CatBoostRegressor
+
+# Otherwise it keeps its defaults, as Demur does.
+CATBOOST = {"thread_count": 1, "allow_writing_files": False, "verbose": False}
 
 # RMSE and NLL: Lakshminarayanan, Pritzel and Blundell (2017), Table 1, then the best we found.
 _PUBLISHED = {
@@ -19,15 +25,27 @@ _PUBLISHED = {
 }
 
 
-def score(folder: Path, tested: list[int]) -> tuple[float, float]:
+def seconds(work: Callable[..., object], *arguments: object) -> float:
+    start = time.process_time()
+    work(*arguments)
+    return time.process_time() - start
+
+
+def score(folder: Path, tested: list[int]) -> tuple[float, ...]:
+    """Demur's RMSE, NLL and time, which includes the export. Then CatBoost's RMSE and time."""
     rows = pd.read_csv(folder / "data.csv")
+    known, asked = rows.drop(index=tested), rows.loc[tested]
     with tempfile.TemporaryDirectory() as directory:
         model = Path(directory, "m")
-        train = learning.saved(rows.drop(index=tested), Path(directory, "train.csv"))
-        test = learning.saved(rows.loc[tested], Path(directory, "test.csv"))
-        learning.command("train", train, "--target", "y", "--task", "regression", "--out", model)
+        train = learning.saved(known, Path(directory, "train.csv"))
+        test = learning.saved(asked, Path(directory, "test.csv"))
+        options = ("--target", "y", "--task", "regression", "--out", model)
+        own_time = seconds(learning.command, "train", train, *options)
         found = learning.command("evaluate", model, test, "--target", "y", "--json")["ensemble"]
-    return found["rmse"], found["nll"]
+    trees = CatBoostRegressor(**CATBOOST)
+    their_time = seconds(trees.fit, known.drop(columns="y"), known.y)
+    errors = trees.predict(asked.drop(columns="y")) - asked.y
+    return found["rmse"], found["nll"], own_time, np.sqrt(np.mean(errors**2)), their_time
 
 
 def main() -> None:
@@ -40,6 +58,8 @@ def main() -> None:
                 "Data set",
                 "RMSE",
                 "NLL",
+                "CatBoost's RMSE",
+                "CPU seconds to train, Demur / CatBoost",
                 "Deep ensembles paper, RMSE / NLL",
                 "Best published, RMSE / NLL",
             ],
@@ -48,8 +68,15 @@ def main() -> None:
     )
     for folder in sorted((options.data / "uci").iterdir()):
         splits = json.loads((folder / "test_splits.json").read_text())[: options.splits]
-        rmse, nll = np.transpose(learning.in_parallel(partial(score, folder), splits))
-        cells = [folder.name, learning.with_error(rmse, ".3f"), learning.with_error(nll, ".2f")]
+        found = learning.in_parallel(partial(score, folder), splits)
+        rmse, nll, own_time, their_rmse, their_time = np.transpose(found)
+        cells = [
+            folder.name,
+            learning.with_error(rmse, ".3f"),
+            learning.with_error(nll, ".2f"),
+            learning.with_error(their_rmse, ".3f"),
+            f"{own_time.mean():.1f} / {their_time.mean():.1f}",
+        ]
         print("|", " | ".join([*cells, *_PUBLISHED.get(folder.name, ("", ""))]), "|", flush=True)
 
 
