@@ -55,6 +55,7 @@ class Best:
     weights: Weights
     correction: validation.Correction
     outputs: Tensor  # one scout's, for each held-out row
+    unexplained: float
 
 
 def batch_and_steps(rows: int) -> tuple[int, int]:
@@ -77,13 +78,13 @@ def fit(stack: Stack, task: Task, plan: Plan, random: np.random.Generator) -> Be
             outputs = _answers(stack, average.take(slice(count, None)), task, held)
             answers = outputs.double().numpy().reshape(-1, len(truth), outputs.shape[2])
             found = validation.correction(task.head, answers, truth)
+            noise = validation.unexplained(task.head, answers, truth)
             if isinstance(stack.template, Network) and not task.samples:
                 # Dropout keeps a network from learning noise, but it blurs a clean target.
-                noise = validation.unexplained(task.head, answers, truth)
                 stack.template.thinning = _MOST_THINNING * noise
             waited += 1
             if found.loss < lowest + _NEARLY:
-                best = Best(average.take(slice(count)), found, outputs[:, : len(truth)])
+                best = Best(average.take(slice(count)), found, outputs[:, : len(truth)], noise)
             if found.loss < lowest:
                 lowest, waited = found.loss, 0
             if waited >= _PATIENCE:

@@ -26,6 +26,7 @@ from demur_export.training.recipe import BAYES, ENSEMBLE, MC_DROPOUT, Recipe
 _DROPOUT = 0.1
 _TRIAL_CHECKS = 7  # where a full run has 50
 _SHARP_CHECKS = 18  # it learns in fewer steps, and each costs more
+_CLEAN, _CLEAR_LEAD = 0.5, 0.05  # a share of the variance, and nats
 _HINTS = [InputHint("x"), InputHint("gaps", required=False)]
 
 log = logging.getLogger(__name__)
@@ -90,7 +91,9 @@ class Setup:
                 loop.fit(self.stack(len(trial.scouts), it), self.task, trial, random)
                 for it in (False, True)
             )
-            if sharp.correction.loss < smooth.correction.loss:
+            # On a clean target the smooth one is still learning when the trial ends.
+            lead = _CLEAR_LEAD if smooth.unexplained < _CLEAN else 0
+            if sharp.correction.loss < smooth.correction.loss - lead:
                 return True, replace(trial, checks=_SHARP_CHECKS)
         return False, loop.Plan(held)
 
