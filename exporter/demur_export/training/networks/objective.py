@@ -14,7 +14,7 @@ def standard_outputs(head: Head, raw: Tensor, targets: int) -> Tensor:
     """In the head's form, for the standardised target."""
     if head is not Head.VARIANCE:
         return raw
-    means, spreads = raw.split(targets, -1)  # chunk() exports steps that can't be stacked
+    means, spreads = torch.split(raw, targets, -1)  # chunk() exports steps that can't be stacked
     return torch.cat([means, nn.functional.softplus(spreads) + _LEAST_VARIANCE], -1)
 
 
