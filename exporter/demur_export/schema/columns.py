@@ -50,10 +50,16 @@ def table_schema(
         for at, name in enumerate(columns)
         if (own := ranges.get(name))
     ]
-    row = Input(name="row" if "x" in columns else "x", dtype="float32", shape=(len(columns),))
     return Schema(
-        inputs=(row,), features=tuple(columns), categories=categories, whole_numbers=tuple(spans)
+        inputs=(row_of(columns),),
+        features=tuple(columns),
+        categories=categories,
+        whole_numbers=tuple(spans),
     )
+
+
+def row_of(columns: Sequence[str]) -> Input:
+    return Input(name="row" if "x" in columns else "x", dtype="float32", shape=(len(columns),))
 
 
 def wiring(member: Member, columns: Sequence[str], texts: Collection[str]) -> Wiring:

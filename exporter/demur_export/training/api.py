@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from demur.bundle import store
-from demur.bundle.schema import Input, Schema
 from demur.files.sources import open_source
 from demur_export.assembly.assemble import assemble
 from demur_export.checks.trial import try_members
@@ -14,6 +13,7 @@ from demur_export.conversion.graphs import convert_all
 from demur_export.members.opening import require_torch
 from demur_export.options import column_names, model_directory
 from demur_export.schema import samples
+from demur_export.schema.gaps import as_members_take
 from demur_export.schema.training_data import TrainingData
 from demur_export.training.examples import read_examples
 from demur_export.training.recipe import Factory, Recipe
@@ -52,7 +52,7 @@ def train(
     trained = train_members(examples, recipe)
     schema, rows = examples.schema, examples.data.rows
     example = schema.filled(samples.example(schema, rows))
-    conversion = convert_all(trained.members, _as_members_take(schema), example, trained.head, ())
+    conversion = convert_all(trained.members, as_members_take(schema), example, trained.head, ())
     trial = try_members(conversion, trained.head, schema, rows)
 
     described = {
@@ -65,11 +65,3 @@ def train(
     }
     known = TrainingData(examples.data.source, rows, rows[:, :0])
     return store.write(assemble(described, trial, known, None), destination, trial.verify_saved)
-
-
-def _as_members_take(schema: Schema) -> Schema:
-    """The schema of filled rows."""
-    inputs = [Input(name="x", dtype="float32", shape=schema.inputs[0].shape)]
-    if schema.imputation:
-        inputs.append(Input(name="gaps", dtype="float32", shape=(len(schema.imputation),)))
-    return Schema(inputs=tuple(inputs))

@@ -12,8 +12,8 @@ from demur.files.sources import Source
 from demur.files.tables.cells import MISSING
 from demur.files.tables.spellings import read_number, read_time
 from demur.pipeline.inputs.categories import category_key
+from demur_export.schema.columns import MAX_CATEGORIES
 
-MAX_CATEGORIES = 1000
 FEW = 20  # so few values make neither an id nor a quantity with units
 _SLIPS = 3  # so few different cells that aren't numbers are mistakes, rather than codes
 _TRUTHS = {"true", "false"}

@@ -4,17 +4,17 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
-from demur.arrays import Floats
 from demur.bundle.schema import Input, Schema, WholeNumbers
 from demur.errors import DataError, TrainingError, listed, quoted
 from demur.files.array_files import Tensors
 from demur.files.labelled import Columns, Labelled, read_rows
 from demur.files.sources import Source, other_columns
-from demur_export.training.columns import FEW, MAX_CATEGORIES, Column, survey, useful
+from demur_export.schema.columns import MAX_CATEGORIES, row_of
+from demur_export.schema.gaps import with_gaps_of
+from demur_export.training.columns import FEW, Column, survey, useful
 from demur_export.training.doubts import AS_CODES, about_classes, about_feature
 
 TASKS = ("regression", "classification")
@@ -68,7 +68,7 @@ def read_examples(
         raise DataError(f"{source.name} has {len(data)} labelled rows. Training needs {_MIN_ROWS}.")
     if not np.ptp(data.truth, axis=0).all():
         raise DataError(f"A target among {listed(targets)} never varies. Check --target.")
-    return Examples(_with_imputation(schema, data.rows), tuple(targets), classes, data)
+    return Examples(with_gaps_of(schema, data.rows), tuple(targets), classes, data)
 
 
 def _classes(column: Column, several: bool, task: str | None) -> tuple[str, ...] | None:
@@ -111,9 +111,8 @@ def _table_schema(columns: Sequence[Column]) -> Schema:
     """It lets every feature have gaps, until the rows show which do."""
     categories = {it.name: it.categories() for it in columns if not it.holds_numbers}
     features = tuple(column.name for column in columns)
-    row = Input(name="row" if "x" in features else "x", dtype="float32", shape=(len(features),))
     return Schema(
-        inputs=(row,),
+        inputs=(row_of(features),),
         features=features,
         categories=categories,
         whole_numbers=tuple(
@@ -123,20 +122,3 @@ def _table_schema(columns: Sequence[Column]) -> Schema:
         ),
         imputation=dict.fromkeys(features, 0.0),
     )
-
-
-def _with_imputation(schema: Schema, rows: Floats) -> Schema:
-    """Only where training had gaps, since the members have learnt nothing of any other."""
-    fills = {}
-    for name, values in zip(schema.features or (), rows.T, strict=False):
-        known = values[~np.isnan(values)]
-        if len(known) < len(values):
-            fills[name] = _typical(known, name in schema.categories)
-    fields: dict[str, Any] = schema.model_dump() | {"imputation": fills}
-    return Schema(**fields)
-
-
-def _typical(values: Floats, is_category: bool) -> float:
-    if not len(values):
-        return 0.0
-    return float(np.bincount(values.astype(int)).argmax() if is_category else np.median(values))

@@ -16,7 +16,7 @@ from demur.pipeline.pieces import pieces
 from demur.pipeline.signals.appearance import Appearance, finding
 from demur.pipeline.signals.reference import Reference
 from demur.pipeline.signals.signal import Signal
-from demur.pipeline.tasks.task import Estimate, RowEstimate
+from demur.pipeline.tasks.task import Estimate, RowEstimate, average
 
 UNFAMILIAR = "unfamiliar content"  # to the members, where the row's own values look usual
 
@@ -41,9 +41,10 @@ class Novelty(Signal):
     def measure(self, rows: Floats, estimate: Estimate) -> Floats:
         found = self._of_values(rows)
         if (it := self._likeness) and estimate.likeness is not None:
-            # Features that are all 0 point nowhere, and are like nothing.
-            likeness = np.nan_to_num(estimate.likeness[list(it.members)], posinf=0, neginf=0)
-            found = np.maximum(found, it.offset + it.gain * (1 - likeness.mean(axis=0)))
+            own = estimate.likeness.take(it.members, axis=0)
+            # Features that are all 0 give no number, and are like nothing.
+            likeness = average(np.where(own < np.inf, own, 0))
+            found = np.maximum(found, it.offset + it.gain * (1 - likeness))
         return found[:, None]
 
     def measure_one(self, row: Floats, estimate: RowEstimate) -> float:
