@@ -63,11 +63,12 @@ def _fit(features: Array, most: int) -> tuple[Array, Floats]:
 
 def _centres(features: Array, most: int) -> Array:
     """Spherical k-means. The rows come shuffled, so the first will do for a start."""
-    centres = features[: min(most, len(features) // _ROWS_A_CENTRE)]
+    centres = first = features[: min(most, len(features) // _ROWS_A_CENTRE)]
     for _ in range(_ROUNDS):
         groups = np.eye(len(centres), dtype=np.float32)[(features @ centres.T).argmax(axis=1)].T
         centres = _directions(groups[groups.sum(axis=1) >= _FEWEST_IN_A_CENTRE] @ features)
-    return centres
+    # Repeats fill the places of those that were dropped, so that members can be stacked on a GPU.
+    return np.resize(centres, first.shape)
 
 
 @np.errstate(all="ignore")
