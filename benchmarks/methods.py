@@ -101,10 +101,15 @@ def digits(source: Path) -> str:
         ]
         for name, predictor, seconds in found
     ]
-    novelty = found[0][1].signals["novelty"].reference.distance
+    ensemble = found[2][1]
+    novelties = {
+        "Novelty of the pixels alone": ensemble.signals["novelty"].reference.distance,
+        "Novelty, in the ensemble of 5": lambda it: ensemble.assess(it).signals["novelty"][:, 0],
+    }
     noise = np.random.default_rng(0).uniform(0, 255, test.rows.shape)
-    apart = [f"{scores.auroc(novelty(test.rows), novelty(it)):.2f}" for it in (unfamiliar, noise)]
-    lines.append(["The novelty signal, with any method", "", "", "", *apart, "", "", "", ""])
+    for name, novelty in novelties.items():
+        areas = (scores.auroc(novelty(test.rows), novelty(it)) for it in (unfamiliar, noise))
+        lines.append([name, "", "", "", *(f"{it:.2f}" for it in areas), "", "", "", ""])
     header = [
         "Method",
         "Accuracy",
