@@ -98,7 +98,11 @@ def test_erasure_leaves_no_trace_in_the_files_and_all_else_as_it_was(server, mod
         with psycopg.connect(url, autocommit=True) as connection:
             connection.execute("ANALYZE")
     before, bets = exported(server, tmp_path / "before.parquet"), evidence(url)
-    (totals,) = run_json("journal", "status", "--journal", url)["versions"]
+    for _ in range(30):  # the test for drift gets its rows after their replies
+        (totals,) = run_json("journal", "status", "--journal", url)["versions"]
+        if totals["drift"]["rows"] == len(before):
+            break
+    assert totals["drift"]["rows"] == len(before)
     events = server.http.get("/v1/audit").json()["events"]
     name = f"#{terms.of_pair('ward', 'patient', ERASED['patient']):x}"
     traces, kept = (
