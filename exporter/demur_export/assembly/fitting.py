@@ -64,7 +64,7 @@ def fit_familiar(schema: Schema, rows: Floats, graphs: list[bytes]) -> Familiar:
     usual, unit = usual_and_unit(likened.distances, _LEAST_UNIT)
     gain = float(reach / unit)
     likeness = Likeness(members=likened.deep, offset=float(start - gain * usual), gain=gain)
-    both = np.maximum(distances[: len(some)], likeness.offset + gain * likened.distances)
+    both = np.maximum(distances[: len(some)], likeness.least_novelty(likened.distances))
     return _familiar(reference, likened.graphs, likeness, both)
 
 

@@ -36,9 +36,8 @@ class Axis:
         if exists and not shape[at] % count and (shape[at] != count or len(shape) == 1):
             sizes[at : at + 1] = count, shape[at] // count
         others = [axis for axis in range(len(sizes)) if axis != at]
-        if not (2 <= count <= MOST_MEMBERS and sizes[at] == count and others):
-            others = []
-        if not others or sizes[others[0]] != rows:
+        has_members = 2 <= count <= MOST_MEMBERS and sizes[at] == count
+        if not (has_members and others and sizes[others[0]] == rows):
             raise ExportError(
                 f"{label} returns {list(shape)} for {rows} rows, which doesn't have "
                 f"{self.count or f'2 to {MOST_MEMBERS}'} members on axis {self.number}. Give 0 for "

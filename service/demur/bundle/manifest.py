@@ -3,7 +3,7 @@
 import datetime
 import hashlib
 import json
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import (
     Field,
@@ -14,8 +14,11 @@ from pydantic import (
     model_validator,
 )
 
+from demur.arrays import Floats
 from demur.bundle.heads import Head
 from demur.bundle.schema import Record, Schema
+
+_Values = TypeVar("_Values", float, Floats)
 
 # An export is of format 1 unless it needs something that the first release doesn't know.
 FORMAT_VERSION = 2
@@ -57,11 +60,15 @@ class Provenance(Record):
 
 class Likeness(Record):
     """Each member returns one more value. For these, it is how like the training rows a row's
-    features are, up to 1. With their mean m, novelty is at least `offset` + `gain` * (1 - m)."""
+    features are, up to 1."""
 
     members: tuple[NonNegativeInt, ...] = Field(min_length=1)
     offset: float
     gain: PositiveFloat
+
+    def least_novelty(self, distance: _Values) -> _Values:
+        """`distance` is 1 less the members' mean likeness."""
+        return self.offset + self.gain * distance
 
 
 class Grouping(Record):

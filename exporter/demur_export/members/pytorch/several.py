@@ -24,7 +24,7 @@ def estimators_of(given: object) -> list[nn.Module] | None:
 
 
 def require_independent(name: str) -> None:
-    """`name` is that of one of torchensemble's classes, or of a file, which it starts with that."""
+    """`name` is a torchensemble class's name, or that of its saved file, which starts the same."""
     if _SUMS.match(name):
         raise ExportError(
             "The estimators of a boosted or fused ensemble are trained as parts of one sum, so "

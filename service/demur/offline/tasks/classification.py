@@ -150,13 +150,7 @@ class ClassificationScoring(Scoring):
     ) -> Facts:
         pairs = [_likeliest(it, truth) for it in estimates]
         confidence, right = map(np.concatenate, zip(*pairs, strict=True))
-        bins = scores.even_bins(confidence, len(truth))
-        rows, claimed, observed = scores.reliability(bins, confidence, right)
-        counts = (rows / len(estimates)).tolist()
-        curve = {"claimed": claimed.tolist(), "observed": observed.tolist(), "rows": counts}
-        if intervals:
-            curve |= ends([intervals.among(right, bins == it) for it in np.unique(bins)])
-        return curve
+        return curve_of_labels(confidence, right, len(truth), len(estimates), intervals)
 
     def loss(self, estimate: Distribution, truth: Array) -> Floats:
         """The log-odds of a wrong label, which rise with the NLL but don't round to 0 when sure."""
@@ -212,6 +206,19 @@ class ClassificationScoring(Scoring):
         counts = np.zeros((len(self.task.classes), len(self.task.classes)))
         np.add.at(counts, (truth, estimate.mean.argmax(axis=1)), 1)
         return counts
+
+
+def curve_of_labels(
+    confidence: Floats, right: Bools, rows: int, estimates: int, intervals: Intervals | None
+) -> Facts:
+    """How often labels are right, by their confidence, over several estimates of the same rows."""
+    bins = scores.even_bins(confidence, rows)
+    sizes, claimed, observed = scores.reliability(bins, confidence, right)
+    counts = (sizes / estimates).tolist()
+    curve = {"claimed": claimed.tolist(), "observed": observed.tolist(), "rows": counts}
+    if intervals:
+        curve |= ends([intervals.among(right, bins == it) for it in np.unique(bins)])
+    return curve
 
 
 def limit_of_class(

@@ -14,8 +14,8 @@ from demur.files.labelled import Labelled
 from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.request import Request
 from demur.offline.intervals import Figure, Intervals
-from demur.offline.tasks.classification import limit_of_class
-from demur.offline.tasks.scoring import INPUTS, Constant, Facts, Scoring, ends, log, plain
+from demur.offline.tasks.classification import curve_of_labels, limit_of_class
+from demur.offline.tasks.scoring import INPUTS, Constant, Facts, Scoring, log, plain
 from demur.pipeline.maths import scaling, scores
 from demur.pipeline.tasks.multi_label import Chances, MultiLabel, decompose, sigmoid
 from demur.pipeline.tasks.task import TINY
@@ -121,14 +121,9 @@ class MultiLabelScoring(Scoring):
     ) -> Facts:
         sure = np.array([1 - it.risk for it in estimates])
         right = np.array([self.task.answers(it.mean) == truth for it in estimates])
-        bins = scores.even_bins(sure.ravel(), len(truth))
-        rows, claimed, observed = scores.reliability(bins, sure.ravel(), right.ravel())
-        counts = (rows / len(estimates)).tolist()
-        curve = {"claimed": claimed.tolist(), "observed": observed.tolist(), "rows": counts}
         if intervals:
-            each = intervals.take(np.repeat(np.arange(len(truth)), truth.shape[1]))
-            curve |= ends([each.among(right.ravel(), bins == it) for it in np.unique(bins)])
-        return curve
+            intervals = intervals.take(np.repeat(np.arange(len(truth)), truth.shape[1]))
+        return curve_of_labels(sure.ravel(), right.ravel(), len(truth), len(estimates), intervals)
 
     def loss(self, estimate: Chances, truth: Array) -> Floats:
         return np.asarray(_nll(estimate.mean, truth).sum(axis=1))

@@ -69,8 +69,9 @@ class PictureInput(InputKind):
 
     def cells(self, rows: Floats, given: Sequence[Any]) -> list[Cells]:
         """Without the files, there is only a small likeness, which does for an example."""
-        small = (pixels.thumbnail(it, _EXAMPLE_SIZE) for it in self.brightnesses(rows))
-        return [[_text(row)] for row in given or map(as_row, small)]
+        if not given:
+            given = [as_row(pixels.thumbnail(it, _EXAMPLE_SIZE)) for it in self.brightnesses(rows)]
+        return [[_text(row)] for row in given]
 
     def from_cells(self, table: list[Cells]) -> Floats:
         return self.read(list(map(self.as_instance, table)), faults={})

@@ -44,7 +44,7 @@ class Novelty(Signal):
             own = estimate.likeness.take(it.members, axis=0)
             # Features that are all 0 give no number, and are like nothing.
             likeness = average(np.where(own < np.inf, own, 0))
-            found = np.maximum(found, it.offset + it.gain * (1 - likeness))
+            found = np.maximum(found, it.least_novelty(1 - likeness))
         return found[:, None]
 
     def measure_one(self, row: Floats, estimate: RowEstimate) -> float:
@@ -53,7 +53,7 @@ class Novelty(Signal):
         )
         if it := self._likeness:
             likeness = sum([estimate.likeness[at] for at in it.members]) / len(it.members)
-            found = max(found, it.offset + it.gain * (1 - likeness))
+            found = max(found, it.least_novelty(1 - likeness))
         return found
 
     def blame(self, rows: Floats, fired: Ints | list[int], values: Any) -> list[str]:

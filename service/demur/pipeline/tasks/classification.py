@@ -32,7 +32,7 @@ from demur.pipeline.tasks.task import (
 # Loose enough for a softmax in half precision, and for a forest's sum of many votes.
 _ROUNDING = 2e-3
 _NUMBERS = (*VARIANCES, "entropy", "mutual_information")
-TIE = 1e-8  # keeps a label whose score ties with the limit in its set
+_TIE = 1e-8  # keeps a label whose score ties with the limit in its set
 
 
 def is_distribution(values: Array) -> Array:
@@ -87,6 +87,12 @@ def decompose(members: Floats) -> Distribution:
     return Distribution(members, mean, aleatoric, epistemic, total, *signals, strays, entropy)
 
 
+def floors_of(manifest: Manifest) -> Floats | None:
+    """The least probability that puts each label in the set, by subgroup."""
+    scores = [it.scores for it in manifest.fits]
+    return 1 - np.array(scores) - _TIE if scores else None
+
+
 class Classification(Task[Distribution]):
     name, heads, outcome, answer = "classification", HEADS, str, "label"
 
@@ -94,8 +100,7 @@ class Classification(Task[Distribution]):
         super().__init__(manifest)
         self.classes = manifest.classes or ()
         self.temperature: float = manifest.temperature
-        self._members, scores = len(manifest.members), [it.scores for it in manifest.fits]
-        self._floors = 1 - np.array(scores) - TIE if scores else None  # by subgroup
+        self._members, self._floors = len(manifest.members), floors_of(manifest)
         self.fields = {"mean": Field(float, (len(self.classes),))}
         self.fields |= dict.fromkeys(VARIANCES, Field(float))
         self.fields |= {"label": Field(str), "label_set": Field(list)}

@@ -17,7 +17,7 @@ from demur.errors import RequestError, listed, quoted
 from demur.pipeline.replies import Prediction
 from demur.pipeline.subgroups import NONE, Numbers
 from demur.pipeline.tasks import task
-from demur.pipeline.tasks.classification import TIE, entropy_of
+from demur.pipeline.tasks.classification import entropy_of, floors_of
 from demur.pipeline.tasks.task import VARIANCES, Batch, Estimate, Field, Task, Tolerance
 
 _NUMBERS = ("mean", *VARIANCES, "mutual_information")
@@ -54,8 +54,7 @@ class MultiLabel(Task[Chances]):
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
         self._slopes, self._offsets = np.transpose(manifest.logit_scales or [(1.0, 0.0)])
-        scores = [it.scores for it in manifest.fits]
-        self._floors = 1 - np.array(scores) - TIE if scores else None  # by subgroup
+        self._floors = floors_of(manifest)
         self.fields = dict.fromkeys(("labels", *_NUMBERS), Field(float, (len(self.targets),)))
         self.fields["label_set"] = Field(list)
         by_finding = (f"{name}_{it}" for name in ("label", *_NUMBERS) for it in self.targets)
