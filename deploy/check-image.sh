@@ -31,6 +31,7 @@ mapfile -t health < <(buildah inspect --type image --format '{{range .Docker.Con
 if inside "${health[@]}" 2>/dev/null; then echo "The health check passes with no server."; exit 1; fi
 
 if [ "$target" = gpu ]; then
+    inside python -c "$(cat deploy/cuda_libraries.py)"
     echo "With its own provider, the image says:"
     inside timeout 30 demur serve || true
 fi

@@ -106,6 +106,10 @@ def _prepare_nvidia(provider: Provider) -> None:
         check_installation()
         raise ProviderError("this build of onnxruntime lacks it. Install onnxruntime-gpu")
     nvidia.driver()
+    preload_cuda()
+
+
+def preload_cuda() -> None:
     # It prints what it misses; the session's own check reports that.
     with contextlib.redirect_stdout(io.StringIO()):
         ort.preload_dlls()
