@@ -15,7 +15,7 @@ from demur.server.settings import Settings
 
 
 class Job:
-    detail = finished = False
+    detail = finished = takes_tensors = False
     arrived, contexts = 0.0, ()
 
     def __init__(self, value):

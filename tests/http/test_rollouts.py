@@ -15,7 +15,8 @@ import httpx
 import pytest
 
 from demur.bundle import rollout
-from demur.edges.http.predict import small_request
+from demur.edges.http.body import ALL_TEXT
+from demur.edges.http.predict import read_request
 from demur.errors import DemurError
 from demur.journal.storage.database import Database
 from demur.server import notices
@@ -144,7 +145,7 @@ def test_a_replaced_version_leaves_memory_without_a_collection(model, tmp_path):
             "m",
             None,
             time.perf_counter(),
-            lambda it: nullcontext(small_request(body, it.ensemble.input, 10)),
+            lambda it: nullcontext(read_request(body, ALL_TEXT, it.ensemble, 10)),
         )
         assert b'"trade"' in answer
         old = weakref.ref(service.registry.current["m"].ensemble.engine)

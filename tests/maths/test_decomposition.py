@@ -26,7 +26,7 @@ def detail(kind, estimate):
     described = {"classes": names, "targets": ("y",)} if kind.outcome is str else {"targets": names}
     described |= {"head": next(iter(kind.heads)), "members": (), "input_schema": None}
     task = kind(Manifest.model_construct(**described))
-    prediction = task.predictions(estimate)[0]
+    prediction = task.predictions(task.values(estimate))[0]
     task.add_detail(prediction, estimate, 0)
     return prediction
 

@@ -38,7 +38,10 @@ def gate_of(limits, names=NAMES):
 def judge(limits, values):
     gate, matrix = gate_of(limits), np.array([values], float)
     among_many, alone = (Prediction(0.0, 0.0, 0.0, 0.0, "trade", 1.0, []) for _ in range(2))
-    gate.mark([among_many], matrix, matrix, gate.decide(matrix))
+    verdict = gate.decide(matrix)
+    among_many.decision = DECISIONS[verdict.decisions[0]]
+    among_many.size = gate.sizes(matrix, verdict).item()
+    among_many.reasons = gate.reasons(matrix, matrix, verdict, np.array([True])).get(0, [])
     if gate.is_set and np.isfinite(matrix).all():
         gate.mark_one(alone, matrix, matrix[0].tolist())
         assert alone == among_many

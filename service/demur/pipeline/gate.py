@@ -2,21 +2,33 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
-from itertools import compress, count
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, compress, count, repeat, starmap
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import UNSET
 
-from demur.arrays import Array, Floats, Ints
-from demur.pipeline.replies import ABSTAIN, DECISIONS, REDUCE, REVIEW, TRADE, Prediction, Reason
+from demur.arrays import Array, Bools, Floats, Ints
+from demur.pipeline.replies import (
+    ABSTAIN,
+    DECISIONS,
+    REDUCE,
+    REVIEW,
+    TRADE,
+    Decision,
+    Prediction,
+    Reason,
+)
 from demur.pipeline.signals.signal import Signal
 from demur.pipeline.subgroups import NONE, Numbers
 from demur.pipeline.tasks.task import Hold
 from demur.pipeline.thresholds import NO_LIMIT, as_limits
 
-NO_GATE, NO_PROMISE = "no-gate", "no-promise"
+NO_GATE, NO_PROMISE, INVALID_OUTPUT = "no-gate", "no-promise", "invalid-output"
+
+Reasons: TypeAlias = dict[int, list[Reason]]  # by row, for those that don't trade
+_Given: TypeAlias = Iterable[tuple[int, Reason]]
 
 
 class Verdict(NamedTuple):
@@ -59,11 +71,16 @@ class Gate:
         self._limits = limits.transpose(1, 2, 0).copy()  # (reduce to abstain, columns, subgroups)
         self._by_column: list[list[float]] = limits[0].T.tolist()
         # By subgroup and column, the threshold of each decision. `trade` has none.
-        self._thresholds = [
+        by_decision = [
             [[None, *(it if it < NO_LIMIT else None for it in own)] for own in table.T.tolist()]
             for table in limits
         ]
-        self.thresholds = self._thresholds[0]
+        self.thresholds = by_decision[0]
+        # By the same and by decision, what a reason says whatever its row.
+        words = [list(starmap(self._words_of, enumerate(own))) for own in by_decision]
+        self._words, self._lone_words = np.array(words, object), words[0]
+        self._ends = np.array([span.stop for span in self.spans.values()])
+        self._of_outputs = np.array([signals[name].of_outputs for name, _ in self.columns])
 
     def decide(
         self, signals: Floats, subgroups: Numbers = NONE, holds: Sequence[Hold] = ()
@@ -83,46 +100,50 @@ class Gate:
         ratios = np.fmin.reduce(self._limits[0][:, verdict.subgroups] / signals.T, 0, initial=1.0)
         return np.where(verdict.decisions <= REDUCE, ratios * ratios, 0.0)
 
-    def mark(
-        self, predictions: list[Prediction], rows: Floats, signals: Floats, verdict: Verdict
-    ) -> None:
-        """Gives each row that doesn't trade its decision, size and reasons."""
-        (held,) = verdict.decisions.nonzero()
-        if not len(held):
-            return
-        decisions, sizes = verdict.decisions[held].tolist(), self.sizes(signals, verdict)[held]
-        for row, decision, size in zip(held.tolist(), decisions, sizes.tolist(), strict=True):
-            predictions[row].decision, predictions[row].size = DECISIONS[decision], size
-        for hold in verdict.holds:
-            _give_reasons(predictions, hold)
-        subgroups = verdict.subgroups
+    def reasons(self, rows: Floats, signals: Floats, verdict: Verdict, valid: Bools) -> Reasons:
+        """A row that isn't `valid` has none from a signal of the members' outputs."""
+        subgroups, levels = verdict.subgroups, verdict.levels
         numbers = np.zeros(len(rows), int) if isinstance(subgroups, slice) else subgroups
-        levels = verdict.levels
         if self._several:
             levels = self._worst_targets(levels, signals, numbers)
-        for name, span in self.spans.items():
-            fired, columns = levels[:, span].nonzero()
-            if len(fired):
-                columns += span.start
-                found = (numbers[fired], columns, levels[fired, columns], signals[fired, columns])
-                features = self._signals[name].blame(rows, fired, found[-1])
-                reasons = map(self._reason, *(it.tolist() for it in found), features)
-                for row, reason in zip(fired.tolist(), reasons, strict=True):
-                    predictions[row].reasons.append(reason)
-        for row in () if self.is_set else self._boldest[numbers].nonzero()[0].tolist():
-            predictions[row].reasons.append(Reason(self._unset, "human-review"))
+        given = []
+        if not valid.all():
+            levels = levels * (valid[:, None] | ~self._of_outputs)
+            given.append(_alike(~valid, INVALID_OUTPUT, "abstain"))
+        given += map(_of_hold, verdict.holds)
+        given.append(self._of_signals(rows, signals, levels, numbers))
+        if not self.is_set:
+            given.append(_alike(self._boldest[numbers], self._unset, "human-review"))
+        found: Reasons = {}
+        for row, reason in chain(*given):
+            found.setdefault(row, []).append(reason)
+        return found
 
-    def mark_one(self, prediction: Prediction, row: Floats, signals: list[float]) -> None:
-        """`decide` and `mark` for a single row with finite signals, where the gate is set."""
+    def _of_signals(self, rows: Floats, signals: Floats, levels: Array, numbers: Ints) -> _Given:
+        columns, fired = levels.T.nonzero()
+        values, levels = signals[fired, columns], levels[fired, columns]
+        features: list[Any] = []
+        ends = columns.searchsorted(self._ends).tolist()
+        for signal, end in zip(self._signals.values(), ends, strict=True):
+            if (start := len(features)) < end:
+                features += signal.blame(rows, fired[start:end], values[start:end])
+        words = self._words[numbers[fired], columns, levels]
+        codes, decisions, limits, targets = words.T.tolist()
+        reasons = map(Reason, codes, decisions, _finite(values), limits, features, targets)
+        return zip(fired.tolist(), reasons, strict=True)
+
+    def mark_one(self, prediction: Prediction, row: Floats, signals: list[float]) -> int:
+        """`decide`, `sizes` and `reasons` for one row with finite signals, if the gate is set."""
         levels, smallest = list(map(bisect_left, self._by_column, signals)), 1.0
         if decision := max(levels):
             for column in compress(count(), levels):
-                value = signals[column]
-                (feature,) = self._signals[self.columns[column][0]].blame(row, [0], [value])
-                prediction.reasons.append(self._reason(0, column, levels[column], value, feature))
+                code, asked, limit, target = self._lone_words[column][levels[column]]
+                (feature,) = self._signals[code].blame(row, [0], [value := signals[column]])
+                prediction.reasons.append(Reason(code, asked, value, limit, feature, target))
                 smallest = min(smallest, self._by_column[column][0] / value)
             prediction.decision = DECISIONS[decision]
             prediction.size = smallest * smallest if decision == REDUCE else 0.0
+        return decision
 
     def _worst_targets(self, levels: Array, signals: Floats, subgroups: Ints) -> Array:
         """Keeps each signal's target that is at the highest level, and furthest past it."""
@@ -135,18 +156,21 @@ class Gate:
             kept[:, span] *= np.arange(span.stop - span.start) == worst
         return kept
 
-    def _reason(self, subgroup: int, column: int, level: int, value: float, feature: Any) -> Reason:
+    def _words_of(self, column: int, thresholds: list[float | None]) -> list[tuple[Any, ...]]:
         name, target = self.columns[column]
-        finite, limit = (
-            value if value < math.inf else None,
-            self._thresholds[subgroup][column][level],
-        )
         named = target if target and self._several else UNSET
-        return Reason(name, DECISIONS[level], finite, limit, feature, named)
+        return [(name, *it, named) for it in zip(DECISIONS, thresholds, strict=True)]
 
 
-def _give_reasons(predictions: list[Prediction], hold: Hold) -> None:
-    numbers = np.array(np.broadcast_arrays(hold.values, hold.thresholds)).T[hold.rows].tolist()
-    for row, pair in zip(hold.rows.nonzero()[0].tolist(), numbers, strict=True):
-        value, threshold = (it if it < math.inf else None for it in pair)
-        predictions[row].reasons.append(Reason(hold.code, DECISIONS[hold.level], value, threshold))
+def _of_hold(hold: Hold) -> _Given:
+    numbers = np.array(np.broadcast_arrays(hold.values, hold.thresholds))[:, hold.rows]
+    reasons = map(Reason, repeat(hold.code), repeat(DECISIONS[hold.level]), *map(_finite, numbers))
+    return zip(hold.rows.nonzero()[0].tolist(), reasons, strict=True)
+
+
+def _alike(rows: Array, code: str, decision: Decision) -> _Given:
+    return [(row, Reason(code, decision)) for row in rows.nonzero()[0].tolist()]
+
+
+def _finite(values: Floats) -> list[float | None]:
+    return [it if it < math.inf else None for it in values.tolist()]

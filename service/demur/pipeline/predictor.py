@@ -5,24 +5,22 @@ from dataclasses import dataclass
 from math import isfinite
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.bundle.store import Bundle
 from demur.engine.engine import Engine
 from demur.pipeline import bad_rows
+from demur.pipeline.answers import Answers, Columns
 from demur.pipeline.context import Contexts
 from demur.pipeline.gate import Gate, Verdict
 from demur.pipeline.inputs import input_of
 from demur.pipeline.inputs.kind import Faults
-from demur.pipeline.replies import DECISIONS, Prediction, Reason, Reply, new_id
+from demur.pipeline.replies import DECISIONS, Prediction, Reply, new_id
 from demur.pipeline.signals import names_for, signals_of
 from demur.pipeline.subgroups import NONE, Subgroups
 from demur.pipeline.tasks import task_of
 from demur.pipeline.tasks.task import TINY, Batch, Estimate, shown
-
-Signals = Floats | list[list[float]]  # (rows, the gate's columns)
 
 _QUICK_VALUES = 256  # in a row, and again in all members' outputs; past that numpy is quicker
 
@@ -42,17 +40,6 @@ class Assessment:
         """Of each decision."""
         counts = np.bincount(self.verdict.decisions, minlength=len(DECISIONS))
         return dict(zip(DECISIONS, (counts / counts.sum()).tolist(), strict=True))
-
-
-class Answers(msgspec.Struct, gc=False):
-    """A batch as callers get it, with what the metrics count."""
-
-    rows: Floats
-    contexts: Contexts
-    predictions: list[Prediction]
-    signals: Signals
-    furthest: dict[int, int]  # by member, the valid rows on which it is furthest from the mean
-    epistemic_share: float  # of the variance, summed over those rows
 
 
 class Predictor:
@@ -128,20 +115,25 @@ class Predictor:
         return Assessment(rows, estimate, signals, matrix, verdict)
 
     @np.errstate(all="ignore")
+    def columns(self, found: Assessment) -> Columns:
+        task, estimate, verdict = self.task, found.estimate, found.verdict
+        sizes, valid = self.gate.sizes(found.matrix, verdict), estimate.valid
+        acted = task.acted(estimate, verdict.decisions, sizes)
+        reasons = self.gate.reasons(found.rows, found.matrix, verdict, valid)
+        return Columns(task, task.values(estimate), acted, valid, verdict.decisions, sizes, reasons)
+
+    @np.errstate(all="ignore")
     def _answer_all(
         self, found: Assessment, detailed: Sequence[int], contexts: Contexts
     ) -> Answers:
-        estimate, valid = found.estimate, found.estimate.valid
-        predictions = self.task.predictions(estimate)
-        self.gate.mark(predictions, found.rows, found.matrix, found.verdict)
-        self.task.act(predictions, estimate)
-        for row in (~valid).nonzero()[0].tolist():
-            self._blank(predictions[row])
+        estimate, it = found.estimate, self.columns(found)
+        furthest = dict(enumerate(np.bincount(estimate.strays.argmax(axis=0)[it.valid]).tolist()))
+        shares = (estimate.epistemic / (estimate.total + TINY))[it.valid]
+        counted = it.decisions.tolist(), it.reasons, furthest, shares.sum() / len(self.task.targets)
+        answers = Answers(found.rows, contexts, found.matrix, *counted, it)
         for row in detailed:
-            self._add_detail(predictions[row], found, row)
-        furthest = dict(enumerate(np.bincount(estimate.strays.argmax(axis=0)[valid]).tolist()))
-        share = (estimate.epistemic / (estimate.total + TINY))[valid].sum() / len(self.task.targets)
-        return Answers(found.rows, contexts, predictions, found.matrix, furthest, float(share))
+            self._add_detail(answers.predictions[row], found, row)
+        return answers
 
     def _answer_one(self, row: Floats, outputs: Array, contexts: Contexts) -> Answers:
         """The same answer by the quick path, which raises at anything unusual."""
@@ -155,16 +147,11 @@ class Predictor:
         if not isfinite(sum(values) + sum(likeness) + sum(signals)):
             raise ValueError
         prediction: Any = estimate.prediction
-        self.gate.mark_one(prediction, row, signals)
+        decision = self.gate.mark_one(prediction, row, signals)
         furthest = estimate.strays.index(max(estimate.strays))
         share = prediction.epistemic_variance / (prediction.total_variance or 1)
-        return Answers(row, contexts, [prediction], [signals], {furthest: 1}, share)
-
-    def _blank(self, prediction: Prediction) -> None:
-        self.task.blanked(prediction)
-        spoilt = [name for name, it in self.signals.items() if it.of_outputs]
-        others = (it for it in prediction.reasons if it.code not in spoilt)
-        prediction.reasons = [Reason("invalid-output", "abstain"), *others]
+        counted = [decision], {0: prediction.reasons} if decision else {}, {furthest: 1}, share
+        return Answers(row, contexts, [signals], *counted, None, [prediction])
 
     def _add_detail(self, prediction: Prediction, found: Assessment, row: int) -> None:
         gaps = np.flatnonzero(np.isnan(found.rows[row])).tolist()

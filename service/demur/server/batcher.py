@@ -14,12 +14,12 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.errors import BusyError, DemurError, MemberLostError, as_demur_error
+from demur.pipeline.answers import Answers, Signals, Tensors
 from demur.pipeline.context import Contexts
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.predictor import Answers, Signals
 from demur.pipeline.replies import Prediction
 
-Outcome: TypeAlias = list[Prediction] | DemurError
+Outcome: TypeAlias = list[Prediction] | Tensors | DemurError
 
 # Longer work would hold up health checks and other models, so it goes to a thread.
 _ON_LOOP_S = 0.005
@@ -34,6 +34,7 @@ class Job(Protocol):
     rows: Floats
     contexts: Contexts
     detail: bool
+    takes_tensors: bool  # in place of predictions, where the batch has them
     arrived: float
     finished: bool  # true already in the queue, once a deadline has passed
     signals: Signals  # of its rows, which it is given if the batcher `keeps_signals`
@@ -120,7 +121,7 @@ class Batcher:
             wanted = range(len(job.rows)) if job.detail else ()
             answers = self._ensemble.answer(job.rows, wanted, job.contexts)
             job.signals = answers.signals
-            return [answers.predictions], [answers]
+            return [(job.takes_tensors and answers.tensors()) or answers.predictions], [answers]
         detailed: list[int] = []
         spans, start = [], 0
         for job in jobs:
@@ -135,7 +136,9 @@ class Batcher:
         if self.keeps_signals:
             for job, span in zip(jobs, spans, strict=True):
                 job.signals = answers.signals[span]
-        return [answers.predictions[span] for span in spans], [answers]
+        if all([job.takes_tensors for job in jobs]) and (whole := answers.tensors()):  # noqa: C419
+            return [{name: it[span] for name, it in whole.items()} for span in spans], [answers]
+        return list(map(answers.predictions.__getitem__, spans)), [answers]
 
     def _deliver(self, jobs: Sequence[Job], done: tuple[list[Outcome], list[Answers]]) -> None:
         outcomes, batches = done

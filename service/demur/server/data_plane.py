@@ -15,9 +15,9 @@ import msgspec
 from demur.arrays import Floats
 from demur.errors import DeadlineError, DemurError, as_demur_error
 from demur.pipeline import bad_rows
+from demur.pipeline.answers import Signals, Tensors
 from demur.pipeline.context import Contexts
 from demur.pipeline.inputs.kind import Faults
-from demur.pipeline.predictor import Signals
 from demur.pipeline.replies import Reply
 from demur.server.monitoring.requests import Requests
 from demur.server.registry import Registry, Served
@@ -46,6 +46,8 @@ class Request(msgspec.Struct, gc=False):
     bulky: bool = False
     context: Any = None  # as it was sent
     faults: Faults | None = None  # where bad rows abstain, `read` notes them here
+    # Spares making a prediction for each row. It is given a reply that has none.
+    render_tensors: Callable[[Tensors, Reply], Any] | None = None
 
 
 class CallerLeftError(Exception):
@@ -103,6 +105,7 @@ class Call:
     contexts: Contexts = ()
     signals: Signals = field(init=False)
     detail: bool = field(init=False)
+    takes_tensors: bool = False
     _timeout_ms: float | None = None
     _timer: asyncio.Handle | None = None
     _work: asyncio.Future[Any] | None = None
@@ -130,9 +133,13 @@ class Call:
         self._require_time()
 
         # Batch, members and gate. The metrics and any shadow see the batch before it is answered.
+        render = it.render
         if len(self.rows):
+            self.takes_tensors = it.render_tensors is not None and not (it.faults or served.journal)
             served.batcher.submit(self)
             predictions = yield None
+            if it.render_tensors and isinstance(predictions, dict):
+                render, predictions = partial(it.render_tensors, predictions), []
         else:
             predictions, self.signals = [], []
         if it.faults:
@@ -149,7 +156,7 @@ class Call:
             reply = yield None
 
         # Reply
-        rendered = (yield self._aside(it.render, reply)) if bulky else it.render(reply)
+        rendered = (yield self._aside(render, reply)) if bulky else render(reply)
         self._require_time()
         served.requests.answered(reply.id, self.arrived)
         self._end(rendered)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
@@ -11,9 +12,9 @@ import numpy as np
 from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
 from demur.errors import BundleError, DemurError
+from demur.pipeline.answers import Answers
 from demur.pipeline.context import Context, Contexts
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.predictor import Answers
 from demur.pipeline.replies import DECISIONS
 from demur.server.monitoring.counters import Counters, Series
 
@@ -57,7 +58,7 @@ class Shadow:
         ]
         self._cells = counters.block([*pairs, *others])
         self._most = min(_WORK_S / candidate.engine.row_seconds, _MOST_VALUES / schema.width)
-        self._waiting: list[tuple[Floats, list[int]]] = []
+        self._waiting: list[tuple[Floats, Sequence[int]]] = []
         self._contexts: list[Context] = []  # of the waiting rows
         self._rows = 0
         self._task: asyncio.Task[None] | None = None
@@ -66,8 +67,7 @@ class Shadow:
         if self._rows > self._most:
             self._cells[-1] += len(answers.rows)
             return
-        decisions = [DECISIONS.index(it.decision) for it in answers.predictions]
-        self._waiting.append((answers.rows, decisions))
+        self._waiting.append((answers.rows, answers.decisions))
         self._contexts += answers.contexts or [{}] * len(answers.rows)
         self._rows += len(answers.rows)
         self._task = self._task or self._loop.create_task(self._work())

@@ -16,9 +16,26 @@ from demur.pipeline.inputs.kind import InputKind
 from demur.server.data_plane import BULKY_BYTES, CallerLeftError
 from demur.server.settings import Settings
 
+# Where raw tensors follow a body's JSON, this header counts the bytes of the JSON.
+TEXT_LENGTH, ALL_TEXT = b"inference-header-content-length", sys.maxsize
+
+_MISCOUNTED = "Inference-Header-Content-Length must count the bytes of the JSON."
 _BODIES_AT_ONCE = 4  # of the largest size
 _WINDOWS = {b"gzip": 31, b"deflate": 15}
 _BUSY = "The server is receiving too many large requests. Retry."
+
+
+def text_length(declared: bytes) -> int:
+    """From the header TEXT_LENGTH. Without it, the whole body is text."""
+    if declared and not (declared.isdigit() and len(declared) < 12):
+        raise UnreadableError(_MISCOUNTED)
+    return int(declared) if declared else ALL_TEXT
+
+
+def binary_part(body: bytes, text: int) -> memoryview:
+    if len(body) < text < ALL_TEXT:
+        raise UnreadableError(_MISCOUNTED)
+    return memoryview(body)[text:]
 
 
 def header(scope: Scope, name: bytes) -> bytes:
@@ -42,7 +59,7 @@ class Bodies:
 
     @contextlib.asynccontextmanager
     async def received(
-        self, scope: Scope, receive: Receive, commas: float = math.inf, text: int = sys.maxsize
+        self, scope: Scope, receive: Receive, commas: float = math.inf, text: int = ALL_TEXT
     ) -> AsyncIterator[bytes]:
         """More than so many `commas`, in its first `text` bytes, are more rows than are allowed."""
         upload = _Upload(asyncio.timeout(None))

@@ -9,9 +9,10 @@ from http import HTTPStatus
 from typing import Any
 
 import httptools
+from starlette.responses import Response
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from demur.edges.http.encode import error_body, headers_for
+from demur.edges.http.encode import error_response
 from demur.errors import DemurError, LimitError, UnreadableError
 from demur.server.service import Service
 
@@ -100,19 +101,24 @@ class Connection(HttpToolsProtocol):
             self.transport.pause_reading()
             return
         self.service.unrouted.failed(error, time.perf_counter())
-        content = error_body(error)
-        self.transport.write(reply_head(error.status, True) % len(content) + content)
+        self.transport.write(as_bytes(error_response(error), True))
         self.transport.close()
 
 
+def as_bytes(response: Response, closing: bool) -> bytes:
+    return _head(response.status_code, response.raw_headers, closing) + response.body
+
+
 @functools.cache
-def reply_head(status: int, closing: bool) -> bytes:
-    """With a place for the content's length."""
-    headers = headers_for(status) | {"content-length": "%d"}
-    if closing:
-        headers["connection"] = "close"
-    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    return f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n{lines}\r\n".encode()
+def json_head(closing: bool) -> bytes:
+    """Of a reply with status 200, with a place for the content's length."""
+    return _head(200, [(b"content-type", b"application/json"), (b"content-length", b"%d")], closing)
+
+
+def _head(status: int, headers: list[tuple[bytes, bytes]], closing: bool) -> bytes:
+    first = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}".encode()
+    lines = [first, *map(b": ".join, headers), *[b"connection: close"] * closing]
+    return b"\r\n".join([*lines, b"\r\n"])
 
 
 def _require_short(size: int) -> None:

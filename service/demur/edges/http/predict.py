@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import AsyncIterator, Callable
+from math import inf
 from typing import Annotated, Any
 
 import msgspec
@@ -14,11 +15,21 @@ import numpy as np
 from starlette.types import Receive, Scope
 
 from demur.arrays import Floats
-from demur.edges.http.body import Bodies, commas_in_a_row
+from demur.edges.http import packed
+from demur.edges.http.body import (
+    ALL_TEXT,
+    TEXT_LENGTH,
+    Bodies,
+    binary_part,
+    commas_in_a_row,
+    header,
+    text_length,
+)
 from demur.edges.http.outline import MARKS_A_CONTEXT, MARKS_A_VALUE, Outline, require_shallow
 from demur.edges.http.parse import RepeatedKeyError, parse_as
 from demur.errors import RequestError, RowError, quoted, too_many_rows
 from demur.pipeline.bad_rows import OnBadRow
+from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.inputs.kind import Faults, InputKind
 from demur.pipeline.replies import as_json
 from demur.server.data_plane import BULKY_BYTES, MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request, Rows
@@ -58,16 +69,23 @@ _PLAIN = Body([])
 async def received(
     bodies: Bodies, scope: Scope, receive: Receive, served: Served
 ) -> AsyncIterator[Request]:
-    kind, max_rows = served.ensemble.input, bodies.max_rows
-    commas = max_rows * commas_in_a_row(kind) + MAX_ID_LENGTH + 4
-    async with bodies.received(scope, receive, commas) as body:
-        if len(body) > BULKY_BYTES:
-            yield await asyncio.to_thread(_large_request, body, kind, max_rows)
+    ensemble, max_rows = served.ensemble, bodies.max_rows
+    text = text_length(header(scope, TEXT_LENGTH))
+    commas = max_rows * commas_in_a_row(ensemble.input) + MAX_ID_LENGTH + 4
+    async with bodies.received(scope, receive, commas if text == ALL_TEXT else inf) as body:
+        if min(text, len(body)) > BULKY_BYTES:
+            yield await asyncio.to_thread(read_request, body, text, ensemble, max_rows)
         else:
-            yield small_request(body, kind, max_rows)
+            yield read_request(body, text, ensemble, max_rows)
 
 
-def small_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
+def read_request(body: bytes, text: int, ensemble: Ensemble, max_rows: int) -> Request:
+    """`text` counts the bytes of the JSON."""
+    kind = ensemble.input
+    if text != ALL_TEXT:
+        return _packed_request(body, text, kind, max_rows)
+    if len(body) > BULKY_BYTES:
+        return _large_request(body, kind, max_rows)
     if kind.reads_slowly:
         return _slow_request(body, kind, max_rows)
     faults: Faults = {}
@@ -78,6 +96,19 @@ def small_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
 def _request(it: Body, read: Callable[[], Rows], bulky: bool, faults: Faults) -> Request:
     noted = faults if it.on_bad_row == "abstain" else None
     return Request(read, as_json, it.id, it.detail, it.timeout_ms, bulky, it.context, noted)
+
+
+def _packed_request(body: bytes, text: int, kind: InputKind, max_rows: int) -> Request:
+    raw = binary_part(body, text)
+    if text > BULKY_BYTES:
+        Outline(body[:text], room=MARKS_A_VALUE * kind.width + max_rows * MARKS_A_CONTEXT)
+    it = _any_rows(body[:text], 0)
+
+    def read() -> Rows:
+        return packed.read_rows(it.instances, raw, kind, max_rows, request.faults)
+
+    request = _request(it, read, len(body) > BULKY_BYTES, Faults())
+    return request
 
 
 def _large_request(body: bytes, kind: InputKind, max_rows: int) -> Request:

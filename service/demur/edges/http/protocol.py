@@ -1,4 +1,4 @@
-"""Answers plain predict requests straight from the socket.
+"""Answers plain inference requests straight from the socket.
 
 ASGI's task, scope and messages cost as much as the answer to a small request. So a request that
 is ordinary in every way is handled here, and anything else goes to uvicorn untouched, on the same
@@ -9,19 +9,32 @@ import asyncio
 import functools
 import re
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from demur.edges.http.connection import Connection, reply_head
-from demur.edges.http.encode import error_body
-from demur.edges.http.predict import small_request
+from starlette.responses import Response
+
+from demur.edges.http import predict, v2
+from demur.edges.http.body import TEXT_LENGTH, text_length
+from demur.edges.http.connection import Connection, as_bytes, json_head
+from demur.edges.http.encode import error_response
 from demur.errors import DemurError
-from demur.server.data_plane import BULKY_BYTES, Call
+from demur.server.data_plane import BULKY_BYTES, Call, Request
 from demur.server.registry import Served
 from demur.server.service import Service
 
 _MAX_HEAD = 8192
-_HEAD = re.compile(rb"POST /v1/models/([\w.-]+)/predict HTTP/1\.1((?:\r\n[\w-]+:[\t -~]*)+)")
+_HEAD = re.compile(rb"POST /(v\d)/models/([\w.-]+)/(\w+) HTTP/1\.1((?:\r\n[\w-]+:[\t -~]*)+)")
+_READERS = {(b"v1", b"predict"): predict.read_request, (b"v2", b"infer"): v2.read_request}
 _UNUSUAL = {b"transfer-encoding", b"content-encoding", b"expect"}
+
+
+class _Head(NamedTuple):
+    model: str
+    length: int
+    authorization: bytes
+    read: Callable[..., Request]
+    text: int
 
 
 class PredictProtocol(Connection):
@@ -62,10 +75,11 @@ class PredictProtocol(Connection):
             self._parts.append(data)
             self._missing -= len(data)
             if not self._missing and self._served:
-                body, self._parts, most = b"".join(self._parts), [], self._max_rows
+                body, self._parts, head = b"".join(self._parts), [], self._head
                 if b"timeout" in body:
                     self._arrived = min(self._arrived, self.arrival())
-                parse = functools.partial(small_request, body, self._served.ensemble.input, most)
+                ensemble = self._served.ensemble
+                parse = functools.partial(head.read, body, head.text, ensemble, self._max_rows)
                 Call(self._served, self._arrived, self._send, parse)
         return None
 
@@ -91,25 +105,25 @@ class PredictProtocol(Connection):
     def _accept(self, head: bytes) -> bool:
         if self._parsing or self._uvicorn_is_answering() or self.flow.write_paused:
             return False
-        name, length, authorization = _read_head(head)
-        service = self.service
-        if 0 < length <= self._max_body and service.access.may_predict(authorization):
-            self._served = service.registry.current.get(name)
-            self._missing, self._arrived = length, time.perf_counter()
+        it, service = _read_head(head), self.service
+        if it and it.length <= self._max_body and service.access.may_predict(it.authorization):
+            self._served, self._head = service.registry.current.get(it.model), it
+            self._missing, self._arrived = it.length, time.perf_counter()
             self._unset_keepalive_if_required()
         return self._served is not None
 
     def _uvicorn_is_answering(self) -> bool:
         return self.cycle is not None and not self.cycle.response_complete
 
-    def _send(self, answer: bytes | DemurError) -> None:
+    def _send(self, answer: bytes | Response | DemurError) -> None:
         transport = self.transport
         if transport.is_closing():
             return
-        status, content = (
-            (200, answer) if isinstance(answer, bytes) else (answer.status, error_body(answer))
-        )
-        transport.write(reply_head(status, self._closing) % len(content) + content)
+        if isinstance(answer, bytes):
+            transport.write(json_head(self._closing) % len(answer) + answer)
+        else:
+            response = answer if isinstance(answer, Response) else error_response(answer)
+            transport.write(as_bytes(response, self._closing))
         if self._closing:
             transport.close()
         elif self._unread:
@@ -134,18 +148,19 @@ class PredictProtocol(Connection):
 
 
 @functools.lru_cache(256)
-def _read_head(head: bytes) -> tuple[str, int, bytes]:
-    """The model, the body's length and the authorization. The length is 0 unless all is plain."""
-    match = _HEAD.fullmatch(head)
-    lines = [line.partition(b":") for line in match[2].split(b"\r\n")[1:]] if match else []
+def _read_head(head: bytes) -> _Head | None:
+    """None unless all is plain."""
+    if not (match := _HEAD.fullmatch(head)) or not (read := _READERS.get((match[1], match[3]))):
+        return None
+    lines = [line.partition(b":") for line in match[4].split(b"\r\n")[1:]]
     headers = {name.lower(): value.strip() for name, _, value in lines}
-    length = headers.get(b"content-length", b"")
+    length, text = headers.get(b"content-length", b""), headers.get(TEXT_LENGTH, b"")
     if (
-        not match
-        or len(headers) < len(lines)
+        len(headers) < len(lines)
         or not _UNUSUAL.isdisjoint(headers)
         or b"close" in headers.get(b"connection", b"").lower()
-        or not (length.isdigit() and len(length) < 10)
+        or not all(it.isdigit() and len(it) < 10 and int(it) for it in (length, text or length))
     ):
-        return "", 0, b""
-    return match[1].decode(), int(length), headers.get(b"authorization", b"")
+        return None
+    authorization = headers.get(b"authorization", b"")
+    return _Head(match[2].decode(), int(length), authorization, read, text_length(text))

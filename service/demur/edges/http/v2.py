@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import sys
 from collections.abc import AsyncIterator, Iterable
 from typing import Annotated, Any
 
@@ -11,20 +10,26 @@ from fastapi import FastAPI, Response
 from starlette.types import Receive, Scope
 
 from demur.arrays import Array
-from demur.edges.http.body import Bodies, commas_in_a_row, header
+from demur.edges.http.body import (
+    TEXT_LENGTH,
+    Bodies,
+    binary_part,
+    commas_in_a_row,
+    header,
+    text_length,
+)
 from demur.edges.http.encode import encode, json_response
 from demur.edges.http.outline import MARKS_A_VALUE, Outline
 from demur.edges.http.parse import parse, parse_as
 from demur.edges.http.roles import ANY_KEY
 from demur.edges.inference_protocol import calls, tensors
-from demur.errors import RequestError, UnreadableError, quoted
+from demur.errors import RequestError, quoted
+from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.pieces import encoded, pieces
 from demur.server.data_plane import BULKY_BYTES, Request
 from demur.server.registry import Served
 from demur.server.service import Service
 
-_JSON_LENGTH = "inference-header-content-length"
-_MISCOUNTED = "Inference-Header-Content-Length must count the bytes of the JSON."
 _OTHER_COMMAS = 1000
 _FORM = 'Send {"inputs": [{"name", "shape", "datatype", "data"}]}.'
 
@@ -108,32 +113,33 @@ def add_routes(app: FastAPI, service: Service) -> None:
 async def received(
     bodies: Bodies, scope: Scope, receive: Receive, served: Served
 ) -> AsyncIterator[Request]:
-    declared, kind = header(scope, _JSON_LENGTH.encode()), served.ensemble.input
-    if declared and not (declared.isdigit() and len(declared) < 12):
-        raise UnreadableError(_MISCOUNTED)
-    commas = bodies.max_rows * commas_in_a_row(kind) + _OTHER_COMMAS + 8 * kind.width
-    text = int(declared or sys.maxsize)
+    text, ensemble = text_length(header(scope, TEXT_LENGTH)), served.ensemble
+    commas = bodies.max_rows * commas_in_a_row(ensemble.input)
+    commas += _OTHER_COMMAS + 8 * ensemble.input.width
     async with bodies.received(scope, receive, commas, text) as body:
-        if declared and text > len(body):
-            raise UnreadableError(_MISCOUNTED)
         if min(text, len(body)) > BULKY_BYTES:
-            request = await asyncio.to_thread(_Request, body, text, kind.width)
+            yield await asyncio.to_thread(read_request, body, text, ensemble, bodies.max_rows)
         else:
-            request = _Request(body, text)
-        it = request.fields
-        shapes = [(tensor.name, tensor.shape) for tensor in it.inputs]
-        names, parameters = [output.name for output in it.outputs or ()], it.parameters or {}
-        asked = calls.Inference(shapes, request.read, len(body), names, it.id, parameters)
-        yield calls.as_request(served.ensemble, asked, bodies.max_rows, request.render)
+            yield read_request(body, text, ensemble, bodies.max_rows)
+
+
+def read_request(body: bytes, text: int, ensemble: Ensemble, max_rows: int) -> Request:
+    sent = _Request(body, text, ensemble.input.width)
+    it = sent.fields
+    shapes = [(tensor.name, tensor.shape) for tensor in it.inputs]
+    names, parameters = [output.name for output in it.outputs or ()], it.parameters or {}
+    asked = calls.Inference(shapes, sent.read, len(body), names, it.id, parameters)
+    return calls.as_request(ensemble, asked, max_rows, sent.render)
 
 
 class _Request:
-    """With a row's `width`, the values are set aside until `read`."""
+    """In a large body, the values are set aside until `read`."""
 
-    def __init__(self, body: bytes, text: int, width: int | None = None) -> None:
-        self._binary = memoryview(body)[text:]
-        self._outline = Outline(body[:text], "data", 4, MARKS_A_VALUE * width) if width else None
-        envelope = self._outline.envelope if self._outline else body[:text]
+    def __init__(self, body: bytes, text: int, width: int) -> None:
+        self._binary, envelope, self._outline = binary_part(body, text), body[:text], None
+        if len(envelope) > BULKY_BYTES:
+            self._outline = Outline(envelope, "data", 4, MARKS_A_VALUE * width)
+            envelope = self._outline.envelope
         self.fields = parse_as(envelope, InferRequest, _FORM)
 
     def read(self) -> list[Array]:
@@ -174,7 +180,10 @@ class _Request:
         if not raw:
             return Response(head, media_type="application/json")
         return Response(
-            b"".join([head, *raw]), 200, {_JSON_LENGTH: str(len(head))}, "application/octet-stream"
+            b"".join([head, *raw]),
+            200,
+            {TEXT_LENGTH.decode(): str(len(head))},
+            "application/octet-stream",
         )
 
     def _parts(self, data: list[Any]) -> Iterable[list[Any]]:

@@ -12,6 +12,7 @@ from demur.edges.http.parse import parse
 from demur.edges.inference_protocol import inputs, outputs
 from demur.edges.inference_protocol.tensors import BYTES, MAX_AXES
 from demur.errors import RequestError, listed, too_many_rows
+from demur.pipeline.answers import Tensors
 from demur.pipeline.bad_rows import faults_for
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.inputs.kind import InputKind
@@ -93,7 +94,7 @@ def as_request(
     ensemble: Ensemble, asked: Inference, max_rows: int, render: Callable[[Answer], Any]
 ) -> Request:
     kind = ensemble.input
-    _require_rows([shape for _, shape in asked.shapes], max_rows, kind)
+    require_rows([shape for _, shape in asked.shapes], max_rows, kind)
     names = [name for name, _ in asked.shapes]
     if len(set(names)) < len(names):
         raise RequestError(f"An input comes twice among {listed(names)}.")
@@ -111,12 +112,16 @@ def as_request(
         tensors = {it: outputs.output_tensor(reply.predictions, it, fields[it]) for it in fields}
         return render(Answer(head(reply, ensemble), tensors))
 
+    def from_tensors(tensors: Tensors, reply: Reply) -> Any:
+        return render(Answer(head(reply, ensemble), outputs.chosen_tensors(tensors, fields)))
+
     def read() -> Rows:
         return inputs.read_rows(dict(zip(names, asked.read(), strict=True)), kind, faults)
 
     bulky = asked.size > BULKY_BYTES or kind.reads_slowly
     context = _context(asked.parameters.get("context"), max_rows)
-    return Request(read, rendered, asked.id or None, False, timeout_ms, bulky, context, faults)
+    id = asked.id or None
+    return Request(read, rendered, id, False, timeout_ms, bulky, context, faults, from_tensors)
 
 
 def _context(sent: Any, max_rows: int) -> Any:
@@ -130,7 +135,7 @@ def _context(sent: Any, max_rows: int) -> Any:
     return parse(body, form)
 
 
-def _require_rows(shapes: Sequence[Sequence[int]], max_rows: int, kind: InputKind) -> None:
+def require_rows(shapes: Sequence[Sequence[int]], max_rows: int, kind: InputKind) -> None:
     """Before any values are read."""
     if not shapes:
         raise RequestError("inputs is empty. Send at least one tensor.")

@@ -10,6 +10,7 @@ from demur.bundle.schema import Schema
 from demur.edges.inference_protocol.tensors import BYTES
 from demur.errors import RequestError, listed, quoted
 from demur.pipeline.inputs.kind import Faults, InputKind
+from demur.pipeline.inputs.tensor import as_floats
 from demur.pipeline.instances import as_instances, as_row
 from demur.pipeline.pieces import pieces
 from demur.server.data_plane import Rows
@@ -42,7 +43,7 @@ def read_rows(tensors: Mapping[str, Array], reader: InputKind, faults: Faults | 
         reader.require_affordable(given)
         return reader.read(given, 0, faults), given
     if by_feature and tensors.keys() & set(schema.features or ()):
-        return _by_feature(tensors, reader, faults)
+        return read_arrays({name: it.ravel() for name, it in tensors.items()}, reader, faults)
     if len(tensors) == len(schema.inputs) == 1:  # then its name can't mislead
         tensors = dict(zip(schema.names, tensors.values(), strict=True))
     if schema.categories or tensors.keys() != set(schema.names):
@@ -59,15 +60,24 @@ def read_rows(tensors: Mapping[str, Array], reader: InputKind, faults: Faults | 
                 feature=item.name,
             )
         parts.append(tensor.reshape(len(tensor), -1))
-    with np.errstate(invalid="ignore"):  # a signalling NaN
-        return np.concatenate(parts, axis=1, dtype=np.float64), ()
+    return as_floats(parts), ()
 
 
-def _by_feature(tensors: Mapping[str, Array], reader: InputKind, faults: Faults | None) -> Rows:
+def read_arrays(
+    rows: Array | Mapping[str, Array], reader: InputKind, faults: Faults | None
+) -> Rows:
+    """One array of rows, or one for each column. They mean what `as_instances` makes of them."""
+    if (matrix := reader.read_numbers(rows)) is not None:
+        return matrix, ()
     parts, given = [], []
-    for places in pieces(range(len(next(iter(tensors.values())))), reader.width):
-        rows = slice(places.start, places.stop)
-        instances = as_instances({name: _column(name, it[rows]) for name, it in tensors.items()})
+    count = len(next(iter(rows.values())) if isinstance(rows, Mapping) else rows)
+    for places in pieces(range(count), reader.width):
+        own = slice(places.start, places.stop)
+        instances = as_instances(
+            {name: _column(name, it[own]) for name, it in rows.items()}
+            if isinstance(rows, Mapping)
+            else rows[own]
+        )
         parts.append(reader.read(instances, places.start, faults))
         if reader.needs_given:
             given += instances
@@ -83,7 +93,7 @@ def _picture(value: str | bytes | None) -> dict[str, Any]:
 
 def _column(name: str, tensor: Array) -> list[Any]:
     try:
-        return [it.decode() if isinstance(it, bytes) else it for it in tensor.ravel().tolist()]
+        return [it.decode() if isinstance(it, bytes) else it for it in tensor.tolist()]
     except UnicodeDecodeError:
         raise RequestError(f"The input {quoted(name)} isn't UTF-8.", feature=name) from None
 

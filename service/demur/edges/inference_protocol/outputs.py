@@ -1,15 +1,15 @@
 """From predictions to output tensors, which carry the names of the /v1 fields."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from demur.arrays import Array
 from demur.bundle.manifest import Manifest
 from demur.edges.inference_protocol.tensors import BYTES
 from demur.errors import RequestError, listed
+from demur.pipeline.answers import Tensors, as_text
 from demur.pipeline.replies import Prediction, Reply
 from demur.pipeline.tasks.task import Field, Task, in_order
 
@@ -38,7 +38,7 @@ def output_tensor(predictions: Sequence[Prediction], name: str, field: Field) ->
     """A list is JSON text. An invalid row's numbers are NaN, and its label is empty."""
     values = [getattr(it, name) for it in predictions]
     if field.kind is list:
-        values = [msgspec.json.encode(it).decode() for it in values]
+        values = list(map(as_text, values))
     elif name == "gate_decision":
         values = [own or it.decision for own, it in zip(values, predictions, strict=True)]
     if field.kind is not float:
@@ -49,9 +49,14 @@ def output_tensor(predictions: Sequence[Prediction], name: str, field: Field) ->
     return np.array(values, np.float64)
 
 
+def chosen_tensors(tensors: Tensors, names: Iterable[str]) -> Tensors:
+    """Only a journal's stops make a decision differ from the gate's, and they need predictions."""
+    return {name: tensors["decision" if name == "gate_decision" else name] for name in names}
+
+
 def reply_parameters(reply: Reply, manifest: Manifest) -> dict[str, str | float]:
     """The protocol allows no lists here, so the classes, in the order of `mean`, are JSON."""
-    classes = msgspec.json.encode(manifest.classes).decode() if manifest.classes else None
+    classes = as_text(manifest.classes) if manifest.classes else None
     found = {
         "coverage": reply.coverage,
         "interval_method": reply.interval_method,

@@ -30,7 +30,7 @@ def from_values(
     name: str, datatype: str, shape: Sequence[int], parts: Iterable[Sequence[Any]]
 ) -> Array:
     """The values come in parts, flat or nested. Among floats and texts, None is a gap."""
-    dtype, size = _dtype(name, datatype, shape), math.prod(shape)
+    dtype, size = dtype_of(name, datatype, shape), math.prod(shape)
     arrays, count = [], 0
     for part in parts:
         arrays.append(_flat(name, datatype, dtype, part))
@@ -58,7 +58,7 @@ def _flat(name: str, datatype: str, dtype: np.dtype[Any], values: Sequence[Any])
 
 
 def from_raw(name: str, datatype: str, shape: Sequence[int], raw: bytes | memoryview) -> Array:
-    dtype, count = _dtype(name, datatype, shape), math.prod(shape)
+    dtype, count = dtype_of(name, datatype, shape), math.prod(shape)
     if datatype != BYTES:
         _require_size(name, len(raw), count * dtype.itemsize, "bytes")
         return np.frombuffer(raw, dtype).reshape(shape)
@@ -74,16 +74,18 @@ def from_raw(name: str, datatype: str, shape: Sequence[int], raw: bytes | memory
 
 def to_raw(tensor: Array) -> bytes:
     if tensor.dtype.kind != "O":
-        return tensor.astype("<f8").tobytes()
-    encoded = [text.encode() for text in tensor.ravel().tolist()]
-    return b"".join([_LENGTH.pack(len(text)) + text for text in encoded])
+        return tensor.astype("<f8", copy=False).tobytes()
+    texts = tensor.ravel().tolist()
+    # Most rows repeat a few texts.
+    raw = {text: _LENGTH.pack(len(own := text.encode())) + own for text in set(texts)}
+    return b"".join(map(raw.__getitem__, texts))
 
 
 def datatype_of(tensor: Array) -> str:
     return BYTES if tensor.dtype.kind == "O" else "FP64"
 
 
-def _dtype(name: str, datatype: str, shape: Sequence[int]) -> np.dtype[Any]:
+def dtype_of(name: str, datatype: str, shape: Sequence[int]) -> np.dtype[Any]:
     if datatype not in _TYPES:
         raise RequestError(
             f"The input {quoted(name)} is of type {quoted(datatype)}. Use {', '.join(_TYPES)}."

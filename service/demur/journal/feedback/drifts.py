@@ -12,9 +12,9 @@ from demur.journal.states import State
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
 from demur.people import Person
+from demur.pipeline.answers import Signals
 from demur.pipeline.context import Contexts
 from demur.pipeline.drift import Drift, findings
-from demur.pipeline.predictor import Signals
 
 Seen = tuple[Signals, Contexts]  # of one request's rows
 

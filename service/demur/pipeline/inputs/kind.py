@@ -70,6 +70,10 @@ class InputKind(ABC):
             return matrix
         return self._matrix(rows, first)
 
+    def read_numbers(self, rows: object) -> Floats | None:
+        """From an array, or a mapping of columns, whose form and types leave nothing to check."""
+        return None
+
     def _matrix(self, rows: Sequence[Any], first: int) -> Floats:
         plain = (row.tolist() if isinstance(row, np.ndarray) else row for row in rows)
         values: list[Any] = []

@@ -13,7 +13,7 @@ from demur.errors import RowError, quoted
 from demur.pipeline.context import Contexts, usable
 from demur.pipeline.inputs.categories import Categories
 from demur.pipeline.inputs.kind import Cells
-from demur.pipeline.inputs.tensor import TensorInput
+from demur.pipeline.inputs.tensor import TensorInput, as_floats, is_numbers
 
 _UNSEEN = "(not seen in training)"
 _HALF = re.compile("[\ud800-\udfff]")  # of a character, which JSON can escape and UTF-8 can't hold
@@ -49,6 +49,16 @@ class TableInput(TensorInput):
             message = f"Row {index} must be an array or an object. For a single row, send [row]."
             raise RowError(message, row=index)
         return super().flatten(row, index)
+
+    def read_numbers(self, rows: object) -> Floats | None:
+        if not isinstance(rows, dict):
+            return super().read_numbers(rows)
+        if self.needs_given or rows.keys() != self._features:
+            return None
+        columns = [rows[name] for name in self._names]
+        if not all(is_numbers(it) and it.shape == (len(columns[0]),) for it in columns):
+            return None
+        return as_floats([it[:, None] for it in columns])
 
     def accept_context(self, columns: Sequence[str]) -> None:
         self.context_columns, self._allowed = columns, self._features.union(columns)

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
+from demur.arrays import Array, Floats
 from demur.bundle.schema import Input, Schema
 from demur.errors import RowError, listed, quoted
 from demur.pipeline.inputs.kind import Cells, InputKind
@@ -42,6 +43,12 @@ class TensorInput(InputKind):
         pairs = zip(parts, schema.inputs, strict=True)
         return list(chain.from_iterable(_tensor(part, item, index) for part, item in pairs))
 
+    def read_numbers(self, rows: object) -> Floats | None:
+        first, *others = self.schema.inputs
+        if others or self.categories or not (is_numbers(rows) and rows.shape[1:] == first.shape):
+            return None
+        return as_floats([rows.reshape(len(rows), -1)])
+
     def as_instance(self, cells: Cells) -> Any:
         pairs = zip(self.schema.inputs, self.schema.spans, strict=True)
         return {
@@ -62,6 +69,20 @@ class TensorInput(InputKind):
         if unknown and self.context_columns:
             message += f" A row may also hold the context {listed(self.context_columns)}."
         return RowError(message, row=index, feature=key[:200])
+
+
+def is_numbers(values: object) -> TypeGuard[Array]:
+    return (
+        type(values) is np.ndarray and values.dtype.kind in "fiu" and values.ndim * values.size > 0
+    )
+
+
+def as_floats(parts: Sequence[Array]) -> Floats:
+    """Side by side."""
+    if len(parts) == 1 and parts[0].dtype == np.float64:
+        return parts[0]
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return np.concatenate(parts, axis=1, dtype=np.float64)
 
 
 def _is_nested(row: Sequence[Any]) -> bool:

@@ -27,6 +27,7 @@ from demur.pipeline.tasks.task import (
     RowEstimate,
     Task,
     Tolerance,
+    Values,
 )
 
 # Loose enough for a softmax in half precision, and for a forest's sum of many votes.
@@ -99,6 +100,7 @@ class Classification(Task[Distribution]):
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
         self.classes = manifest.classes or ()
+        self._names = np.array(self.classes, object)
         self.temperature: float = manifest.temperature
         self._members, self._floors = len(manifest.members), floors_of(manifest)
         self.fields = {"mean": Field(float, (len(self.classes),))}
@@ -106,6 +108,7 @@ class Classification(Task[Distribution]):
         self.fields |= {"label": Field(str), "label_set": Field(list)}
         self.fields |= dict.fromkeys(("entropy", "mutual_information"), Field(float))
         means = (f"mean_{name}" for name in self.classes)
+        self.tabled = ("label", "label_set", "mean", *_NUMBERS)
         self.columns = ["label", "label_set", *means, *_NUMBERS]
         self.has_quick_path = self.head is Head.LOGITS
 
@@ -126,7 +129,7 @@ class Classification(Task[Distribution]):
         entropy, summed = (0.0 - sum([p * log(p) for p in it if p]) for it in (mean, every))
         information = max(entropy - summed / count, 0.0)
         numbers = [[aleatoric], [epistemic], [aleatoric + epistemic], [entropy], [information]]
-        (prediction,) = self._predictions(np.array([mean]), numbers, NONE)
+        (prediction,) = self._predictions(self._labelled(np.array([mean]), NONE), numbers)
         return RowEstimate(prediction, information, 1 - max(mean), strays)
 
     def _softmax(self, logits: list[float]) -> list[float]:
@@ -154,20 +157,25 @@ class Classification(Task[Distribution]):
         sets = self.label_sets(estimate.mean, estimate.subgroups)
         return None if sets is None else sets[np.arange(len(truth)), truth]
 
-    def predictions(self, estimate: Distribution) -> list[Prediction]:
-        numbers = estimate.aleatoric, estimate.epistemic, estimate.total, estimate.entropy
-        columns = [it.tolist() for it in (*numbers, estimate.disagreement[:, 0])]
-        return self._predictions(estimate.mean, columns, estimate.subgroups)
+    def values(self, estimate: Distribution) -> Values:
+        it = estimate
+        numbers = it.aleatoric, it.epistemic, it.total, it.entropy, it.disagreement[:, 0]
+        return self._labelled(it.mean, it.subgroups) | dict(zip(_NUMBERS, numbers, strict=True))
 
-    def _predictions(
-        self, mean: Floats, numbers: list[list[float]], subgroups: Numbers
-    ) -> list[Prediction]:
-        classes, sets = self.classes, self.label_sets(mean, subgroups)
+    def _labelled(self, mean: Floats, subgroups: Numbers) -> Values:
+        labels = self._names[self.answers(mean, subgroups)]
+        return {"mean": mean, "label": labels, "label_set": self.label_sets(mean, subgroups)}
+
+    def predictions(self, values: Values) -> list[Prediction]:
+        return self._predictions(values, [values[name].tolist() for name in _NUMBERS])
+
+    def _predictions(self, labelled: Values, numbers: list[list[float]]) -> list[Prediction]:
+        classes, sets = self.classes, labelled["label_set"]
         columns: list[Any] = [
-            [dict(zip(classes, own, strict=True)) for own in mean.tolist()],
+            [dict(zip(classes, own, strict=True)) for own in labelled["mean"].tolist()],
             *numbers[:3],
             *(repeat("trade"), repeat(1.0), [[] for _ in numbers[0]], repeat(UNSET)),
-            [classes[label] for label in self.answers(mean, subgroups).tolist()],
+            labelled["label"].tolist(),
             repeat(None) if sets is None else [[*compress(classes, it)] for it in sets.tolist()],
             *numbers[3:],
         ]
@@ -182,10 +190,6 @@ class Classification(Task[Distribution]):
             votes = np.bincount(self.answers(members, own if isinstance(own, slice) else own[row]))
             prediction.kl_disagreement = len(members) * self.sent_disagreement(prediction)
             prediction.variation_ratio = 1 - int(votes.max()) / len(members)
-
-    def cells(self, prediction: Any) -> list[Any]:
-        labels = [prediction.label, "|".join(prediction.label_set or ())]
-        return [*labels, *prediction.mean.values(), *(getattr(prediction, it) for it in _NUMBERS)]
 
     def by_member(self, estimate: Distribution) -> dict[str, Floats]:
         return {"probabilities": estimate.members}

@@ -8,10 +8,10 @@ import numpy as np
 from demur.arrays import Array, Bools, Floats
 from demur.bundle.manifest import COST, Manifest
 from demur.pipeline.context import Context, value_in
-from demur.pipeline.replies import ABSTAIN, ACTED_ON, Prediction
+from demur.pipeline.replies import ABSTAIN, REDUCE, Prediction
 from demur.pipeline.tasks.mixtures import Mixture
 from demur.pipeline.tasks.regression import Regression
-from demur.pipeline.tasks.task import Batch, Field, Hold, Tolerance
+from demur.pipeline.tasks.task import Batch, Field, Hold, Tolerance, Values
 
 NO_EDGE, INVALID_COST = "no-edge", "invalid-cost"
 
@@ -42,6 +42,7 @@ class Edge(Regression):
         assert manifest.edge is not None
         self._cost, self.has_quick_path = manifest.edge, False
         self.fields |= dict.fromkeys(_OWN, Field(float))
+        self.tabled = (*self.tabled, *_OWN)
         self.columns += _OWN
 
     @classmethod
@@ -78,19 +79,15 @@ class Edge(Regression):
             Hold(INVALID_COST, ABSTAIN, ~known, costs, costs),
         ]
 
-    def act(self, predictions: list[Prediction], estimate: Mixture) -> None:
-        for it, position in zip(predictions, full_positions(estimate).tolist(), strict=True):
-            it.direction, it.position = 0, 0.0
-            if it.decision in ACTED_ON:
-                it.direction, it.position = 1 if position > 0 else -1, it.size * position
+    def acted(self, estimate: Mixture, decisions: Array, sizes: Floats) -> Values:
+        full, acts = full_positions(estimate), decisions <= REDUCE
+        direction = np.where(full > 0, 1, -1) * acts
+        return {"direction": direction, "position": np.where(acts, sizes * full, 0.0)}
 
     def blanked(self, prediction: Prediction) -> Prediction:
         super().blanked(prediction)
         prediction.direction, prediction.position = 0, 0.0
         return prediction
-
-    def cells(self, prediction: Prediction) -> list[Any]:
-        return [*super().cells(prediction), prediction.direction, prediction.position]
 
 
 def _loses(mean: Any, truth: Any, costs: Any) -> Bools:

@@ -18,7 +18,7 @@ from demur.pipeline.replies import Prediction
 from demur.pipeline.subgroups import NONE, Numbers
 from demur.pipeline.tasks import task
 from demur.pipeline.tasks.classification import entropy_of, floors_of
-from demur.pipeline.tasks.task import VARIANCES, Batch, Estimate, Field, Task, Tolerance
+from demur.pipeline.tasks.task import VARIANCES, Batch, Estimate, Field, Task, Tolerance, Values
 
 _NUMBERS = ("mean", *VARIANCES, "mutual_information")
 
@@ -57,6 +57,7 @@ class MultiLabel(Task[Chances]):
         self._floors = floors_of(manifest)
         self.fields = dict.fromkeys(("labels", *_NUMBERS), Field(float, (len(self.targets),)))
         self.fields["label_set"] = Field(list)
+        self.tabled = tuple(self.fields)
         by_finding = (f"{name}_{it}" for name in ("label", *_NUMBERS) for it in self.targets)
         self.columns = [*by_finding, "label_set"]
 
@@ -85,10 +86,15 @@ class MultiLabel(Task[Chances]):
     def covered(self, estimate: Chances, truth: Array) -> None:
         """Coverage is a share of the findings that are present, and not of rows."""
 
-    def predictions(self, estimate: Chances) -> list[Prediction]:
-        it, sets = estimate, self.label_sets(estimate)
-        tables = it.mean, it.aleatoric, it.epistemic, it.total, it.disagreement
-        columns = (map(self._named, own.tolist()) for own in (*tables, self.answers(it.mean)))
+    def values(self, estimate: Chances) -> Values:
+        it = estimate
+        numbers = it.mean, it.aleatoric, it.epistemic, it.total, it.disagreement
+        labelled = {"labels": self.answers(it.mean), "label_set": self.label_sets(it)}
+        return labelled | dict(zip(_NUMBERS, numbers, strict=True))
+
+    def predictions(self, values: Values) -> list[Prediction]:
+        sets = values["label_set"]
+        columns = (map(self._named, values[name].tolist()) for name in (*_NUMBERS, "labels"))
         return [
             Prediction(
                 *(mean, aleatoric, epistemic, total, "trade", 1.0, []),
@@ -106,11 +112,6 @@ class MultiLabel(Task[Chances]):
 
     def add_detail(self, prediction: Prediction, estimate: Chances, row: int) -> None:
         prediction.members = [self._named(map(task.shown, it)) for it in estimate.members[:, row]]
-
-    def cells(self, prediction: Any) -> list[Any]:
-        numbers = (it for name in _NUMBERS for it in getattr(prediction, name).values())
-        labels = map(int, prediction.labels.values())
-        return [*labels, *numbers, "|".join(prediction.label_set or ())]
 
     def by_member(self, estimate: Chances) -> dict[str, Floats]:
         return {"probabilities": estimate.members}

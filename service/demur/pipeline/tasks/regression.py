@@ -16,8 +16,9 @@ from demur.pipeline.replies import Prediction
 from demur.pipeline.subgroups import NONE, Numbers
 from demur.pipeline.tasks import noise, task
 from demur.pipeline.tasks.mixtures import Mixture, decompose
-from demur.pipeline.tasks.task import VARIANCES, Batch, Field, RowEstimate, Task, Tolerance
+from demur.pipeline.tasks.task import VARIANCES, Batch, Field, RowEstimate, Task, Tolerance, Values
 
+_FIELDS = ("mean", *VARIANCES, "interval")
 # The interval of a model that was never calibrated.
 GAUSSIAN_COVERAGE, GAUSSIAN_RADIUS = 0.9, 1.645
 _STUDENT_RADIUS = 1.6448536269514722  # unrounded, since heavy tails magnify the difference
@@ -68,6 +69,7 @@ class Regression(Task[Mixture]):
         shape = (len(self.targets),) * several
         self.fields = dict.fromkeys(("mean", *VARIANCES), Field(float, shape))
         self.fields["interval"] = Field(float, (*shape, 2))
+        self.tabled = _FIELDS
         self.columns = self.by_target("mean", *VARIANCES, "interval_low", "interval_high")
         self.has_quick_path = self.head in _QUICK and not (several or self._curves)
 
@@ -116,13 +118,16 @@ class Regression(Task[Mixture]):
     def covered(self, estimate: Mixture, truth: Array) -> Bools:
         return ~_outside(truth, *self.interval(estimate))
 
-    def predictions(self, estimate: Mixture) -> list[Prediction]:
-        it, ends = estimate, self.interval(estimate)
-        table = np.array([it.mean, it.aleatoric, it.epistemic, it.total, *ends])
-        table = table[..., 0] if len(self.targets) == 1 else table
-        intervals = table[4:].transpose(*range(1, table.ndim), 0).tolist()
+    def values(self, estimate: Mixture) -> Values:
+        it, targets = estimate, 0 if len(self.targets) == 1 else slice(None)
+        ends = np.array(self.interval(estimate)).transpose(1, 2, 0)
+        tables = it.mean, it.aleatoric, it.epistemic, it.total, ends
+        return {name: own[:, targets] for name, own in zip(_FIELDS, tables, strict=True)}
+
+    def predictions(self, values: Values) -> list[Prediction]:
+        *numbers, intervals = (values[name].tolist() for name in _FIELDS)
         verdicts: list[Any] = [repeat("trade"), repeat(1.0), [[] for _ in intervals]]
-        return list(map(Prediction, *table[:4].tolist(), *verdicts, intervals))
+        return list(map(Prediction, *numbers, *verdicts, intervals))
 
     def add_detail(self, prediction: Prediction, estimate: Mixture, row: int) -> None:
         means, variances = estimate.members[:, row], estimate.variances[:, row]
@@ -133,12 +138,6 @@ class Regression(Task[Mixture]):
         deviations = means - estimate.mean[row]
         covariance = deviations.T @ deviations / len(means) + np.diag(estimate.aleatoric[row])
         prediction.covariance = None if prediction.mean is None else covariance.tolist()
-
-    def cells(self, prediction: Prediction) -> list[Any]:
-        *numbers, interval = (getattr(prediction, it) for it in ("mean", *VARIANCES, "interval"))
-        if len(self.targets) == 1:
-            return [*numbers, *interval]
-        return [value for field in (*numbers, *zip(*interval, strict=True)) for value in field]
 
     def by_member(self, estimate: Mixture) -> dict[str, Floats]:
         return estimate.by_member

@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
@@ -19,6 +20,8 @@ from demur.pipeline.subgroups import NONE, Numbers
 # An outcome: a class, or a number for each target, with None for one that isn't known yet.
 Truth: TypeAlias = str | list[float | None]
 Tolerance: TypeAlias = Sequence[float] | None
+# A batch's fields: numbers and text as arrays, and for `label_set` None or a flag for each label.
+Values: TypeAlias = dict[str, Any]
 
 TINY = np.finfo(np.float64).tiny
 VARIANCES = ("aleatoric_variance", "epistemic_variance", "total_variance")
@@ -90,7 +93,8 @@ class Task(ABC, Generic[E]):
     outcome: ClassVar[type]  # float or str
     answer: ClassVar[str]  # the field of a prediction that a caller acts on
     fields: dict[str, Field]  # that it fills in a prediction
-    columns: list[str]  # those fields, as the columns of a table
+    tabled: Sequence[str]  # those fields, in the order of a table
+    columns: list[str]  # of that table, in which a field has one for each of its numbers
     classes: Sequence[str] = ()
     temperature: float | None = None
     reasons: Sequence[str] = ()  # the codes of its holds
@@ -132,9 +136,22 @@ class Task(ABC, Generic[E]):
     def holds(self, estimate: E) -> Sequence[Hold]:
         return ()
 
-    def act(self, predictions: list[Prediction], estimate: E) -> None:
-        """Fills in the fields that depend on the gate's decision."""
-        return
+    def acted(self, estimate: E, decisions: Array, sizes: Floats) -> Values:
+        """The fields that depend on the gate's decision."""
+        return {}
+
+    def cells(self, prediction: Prediction) -> list[Any]:
+        """A valid prediction's values for `columns`."""
+        row: list[Any] = []
+        for name in self.tabled:
+            value, (kind, shape) = in_order(getattr(prediction, name)), self.fields[name]
+            if kind is list:
+                row.append(joined(value or ()))
+            elif len(shape) > 1:
+                row += chain(*zip(*value, strict=True))
+            else:
+                row += value if shape else [value]
+        return [int(it) if type(it) is bool else it for it in row]
 
     @abstractmethod
     def estimate(self, outputs: Array, batch: Batch) -> E:
@@ -163,15 +180,15 @@ class Task(ABC, Generic[E]):
     def covered(self, estimate: E, truth: Array) -> Bools | None: ...
 
     @abstractmethod
-    def predictions(self, estimate: E) -> list[Prediction]:
-        """All `trade`, until the gate has seen them. It works a column at a time, for speed."""
+    def values(self, estimate: E) -> Values:
+        """Every field but those that are `acted`, in its `Field`'s shape for each row."""
+
+    @abstractmethod
+    def predictions(self, values: Values) -> list[Prediction]:
+        """All `trade`, until they are given the gate's decisions."""
 
     @abstractmethod
     def add_detail(self, prediction: Prediction, estimate: E, row: int) -> None: ...
-
-    @abstractmethod
-    def cells(self, prediction: Prediction) -> list[Any]:
-        """A valid prediction's values for `columns`."""
 
     @abstractmethod
     def by_member(self, estimate: E) -> dict[str, Floats]:
@@ -205,6 +222,11 @@ def average(values: Floats) -> Floats:
 def in_order(values: Any) -> Any:
     """A reply's values, without any names."""
     return list(values.values()) if isinstance(values, dict) else values
+
+
+def joined(labels: Iterable[str]) -> str:
+    """A label set in one cell."""
+    return "|".join(labels)
 
 
 def shown(values: Any) -> Any:

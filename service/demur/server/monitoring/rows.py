@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from demur.pipeline.answers import Answers
 from demur.pipeline.bad_rows import INVALID_ROW
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.gate import NO_GATE, NO_PROMISE
-from demur.pipeline.predictor import Answers
+from demur.pipeline.gate import INVALID_OUTPUT, NO_GATE, NO_PROMISE
 from demur.pipeline.replies import ABSTAIN, DECISIONS, STOPS, TRADE
 from demur.pipeline.signals import names_for
 from demur.server.monitoring.counters import SECONDS, Counters, Series, one_by_one
@@ -21,7 +21,6 @@ _GRID = tuple(float(f"{m}e{power}") for power in range(-15, 16) for m in (1, 1.5
 _ABOUT_SIGNALS = "Each row's disagreement, risk or loss_chance, and novelty."
 _FEW_ROWS = 4  # up to so many, a loop costs less than numpy's calls
 _SIZES = tuple(float(2**power) for power in range(15))
-_DECISIONS = {decision: place for place, decision in enumerate(DECISIONS)}
 
 
 class RowMetrics:
@@ -37,7 +36,7 @@ class RowMetrics:
             return one_by_one(counters.block(series))
 
         own = (*names_for(ensemble.manifest), *ensemble.task.reasons)
-        codes = (*own, "invalid-output", NO_GATE, NO_PROMISE, INVALID_ROW, *STOPS)
+        codes = (*own, INVALID_OUTPUT, NO_GATE, NO_PROMISE, INVALID_ROW, *STOPS)
         self._codes = {code: place for place, code in enumerate(codes)}
         members, parts = range(ensemble.engine.members), ("aleatoric", "epistemic")
         self._decisions = block("demur_decisions", "Rows by decision.", "decision", DECISIONS)
@@ -64,11 +63,11 @@ class RowMetrics:
         sizes[-1] += rows
         waits[bisect_left(SECONDS, waited)] += 1
         waits[-1] += waited
-        held = [it for it in answers.predictions if it.reasons]
-        self._decisions[TRADE] += self._counts_decisions * (rows - len(held))
-        for prediction in held:
-            self._decisions[_DECISIONS[prediction.decision]] += self._counts_decisions
-            for reason in prediction.reasons:
+        if self._counts_decisions:
+            self._decisions[TRADE] += rows - len(answers.reasons)
+        for row, reasons in answers.reasons.items():
+            self._decisions[answers.decisions[row]] += self._counts_decisions
+            for reason in reasons:
                 self._reasons[self._codes[reason.code]] += 1
         for member, count in answers.furthest.items():
             self._strays[member] += count
@@ -81,9 +80,9 @@ class RowMetrics:
             self._sums += np.add.reduce(signals, 1, where=np.isfinite(signals))
             return
         cells, size = self._signal_cells, self._size
-        for row in answers.signals:
+        for signals_of_row in answers.signals:
             end = 0
-            for value in row:
+            for value in signals_of_row:
                 start, end, finite = end, end + size, value < math.inf
                 cells[start + (bisect_left(_GRID, value) if finite else len(_GRID))] += 1
                 cells[end - 1] += value if finite else 0

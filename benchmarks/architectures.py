@@ -1,0 +1,89 @@
+"""Untrained members of the kinds that people really serve."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from demur.export import export
+
+
+def _dense(*sizes: int) -> nn.Module:
+    steps = [it for pair in pairwise(sizes) for it in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*steps[:-1])
+
+
+class _Recurrent(nn.Module):
+    def __init__(self, kind: type[nn.RNNBase]) -> None:
+        super().__init__()
+        self.layers, self.head = kind(16, 128, 2, batch_first=True), nn.Linear(128, 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.layers(x)[0][:, -1])
+
+
+class _Transformer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
+        self.embedding, self.head = nn.Linear(16, 128), nn.Linear(128, 2)
+        self.layers = nn.TransformerEncoder(layer, 3, enable_nested_tensor=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.layers(self.embedding(x)).mean(1))
+
+
+def _convolution(inputs: int, outputs: int, size: int, stride: int) -> nn.Module:
+    layer = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs))
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.first = _convolution(inputs, outputs, 3, stride)
+        self.second = _convolution(outputs, outputs, 3, 1)
+        self.shortcut = nn.Identity() if stride == 1 else _convolution(inputs, outputs, 1, stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.second(self.first(x).relu()) + self.shortcut(x)).relu()
+
+
+def _resnet() -> nn.Module:
+    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    stem = [_convolution(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 10)]
+    return nn.Sequential(*stem, *map(_Block, widths, widths[1:]), *head)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    make: Callable[[], nn.Module]
+    shape: tuple[int, ...]  # of a row
+    head: str = "mean,logvar"
+    training_rows: int = 1000
+
+    def members(self, count: int = 5) -> list[nn.Module]:
+        torch.manual_seed(0)
+        return [self.make().eval() for _ in range(count)]
+
+    def rows(self, count: int, seed: int = 1) -> np.ndarray:
+        return np.random.default_rng(seed).normal(size=(count, *self.shape)).astype(np.float32)
+
+    def bundle(self, out: Path) -> Path:
+        """With training rows, so that it has all its signals."""
+        return export(self.members(), out, head=self.head, data=self.rows(self.training_rows, 0))
+
+
+ARCHITECTURES = {
+    "dense": Architecture(lambda: _dense(32, 128, 128, 2), (32,)),
+    "lstm": Architecture(lambda: _Recurrent(nn.LSTM), (60, 16)),
+    "gru": Architecture(lambda: _Recurrent(nn.GRU), (60, 16)),
+    "transformer": Architecture(_Transformer, (60, 16)),
+    "resnet": Architecture(_resnet, (3, 224, 224), "logits", 64),
+}

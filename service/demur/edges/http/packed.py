@@ -1,0 +1,46 @@
+"""Rows that follow a predict request's JSON as raw numbers. Its `instances` then describe them."""
+
+import math
+from typing import Annotated, Any
+
+import msgspec
+
+from demur.arrays import Array
+from demur.edges.inference_protocol import calls, inputs, tensors
+from demur.errors import RequestError, cause
+from demur.pipeline.inputs.kind import Faults, InputKind
+from demur.server.data_plane import Rows
+
+_FORM = (
+    'With binary rows, instances holds one {"datatype", "shape"} for all the rows, or one '
+    '{"name", "datatype", "shape"} for each column.'
+)
+
+
+class _Part(msgspec.Struct, forbid_unknown_fields=True):
+    datatype: Annotated[str, msgspec.Meta(pattern=r"^(FP|U?INT)\d+$")]
+    shape: Annotated[list[Annotated[int, msgspec.Meta(le=2**40)]], msgspec.Meta(min_length=1)]
+    name: str | None = None
+
+
+def read_rows(
+    described: list[Any], raw: memoryview, kind: InputKind, max_rows: int, faults: Faults | None
+) -> Rows:
+    try:
+        parts = msgspec.convert(described, list[_Part])
+    except ValueError as error:
+        raise RequestError(f"{cause(error, 200)}. {_FORM}") from None
+    names = {it.name for it in parts}
+    are_columns = None not in names and len(names) == len(parts) > 0
+    if not (
+        all(it.shape == parts[0].shape[:1] for it in parts) if are_columns else len(parts) == 1
+    ):
+        raise RequestError(_FORM)
+    calls.require_rows([it.shape for it in parts], max_rows, kind)
+    arrays: dict[str, Array] = {}
+    for it in parts:
+        name = "instances" if it.name is None else it.name
+        size = math.prod(it.shape) * tensors.dtype_of(name, it.datatype, it.shape).itemsize
+        own, raw = (raw, raw) if it is parts[-1] else (raw[:size], raw[size:])
+        arrays[name] = tensors.from_raw(name, it.datatype, it.shape, own)
+    return inputs.read_arrays(arrays if are_columns else arrays["instances"], kind, faults)
