@@ -19,10 +19,12 @@ import httpx
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "OTEL_SDK_DISABLED": "true", "OPENBLAS_NUM_THREADS": "1"}
 DEMUR = [sys.executable, "-m", "demur"]
 JSON = {"content-type": "application/json"}
+TEXT_LENGTH = "inference-header-content-length"
 
 _SCRIPT = """
 wrk.method = "POST"
 wrk.headers["Content-Type"] = "application/json"
+wrk.headers["Inference-Header-Content-Length"] = os.getenv("TEXT")
 wrk.body = io.open(os.getenv("BODY")):read("*a")
 function done(summary, latency)
   local e = summary.errors
@@ -65,9 +67,10 @@ def started(
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def await_answer(url: str, body: bytes | None = None) -> httpx.Response:
+def await_answer(url: str, body: bytes | None = None, text: int | None = None) -> httpx.Response:
+    headers = JSON | {"connection": "close"} | ({TEXT_LENGTH: str(text)} if text else {})
     deadline = time.monotonic() + 120
-    with httpx.Client(trust_env=False, headers=JSON | {"connection": "close"}) as client:
+    with httpx.Client(trust_env=False, headers=headers) as client:
         while time.monotonic() < deadline:
             with contextlib.suppress(httpx.TransportError):
                 response = client.request("POST" if body else "GET", url, content=body)
@@ -86,15 +89,15 @@ def demur_server(*arguments: object) -> Iterator[tuple[str, int]]:
         yield f"http://127.0.0.1:{port}", process.pid
 
 
-def wrk(url: str, body: bytes, connections: int, seconds: int) -> Load:
+def wrk(url: str, body: bytes, connections: int, seconds: int, text: int | None = None) -> Load:
+    """With `text`, so many bytes of the body are JSON, and binary tensors follow."""
     with tempfile.TemporaryDirectory() as directory:
         script, payload = Path(directory, "post.lua"), Path(directory, "body.json")
         script.write_text(_SCRIPT)
         payload.write_bytes(body)
         command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s"]
-        printed = subprocess.check_output(
-            [*command, "-s", script, url], env=os.environ | {"BODY": str(payload)}, text=True
-        )
+        env = os.environ | {"BODY": str(payload)} | ({"TEXT": str(text)} if text else {})
+        printed = subprocess.check_output([*command, "-s", script, url], env=env, text=True)
     requests, micros, refused, broken, median, p99 = map(float, printed.split("RESULT")[1].split())
     rate = (requests - refused) / micros * 1e6
     return Load(rate, int(refused), int(broken), median / 1000, p99 / 1000)
@@ -122,6 +125,11 @@ def interleaved(work: Mapping[str, Callable[[], object]], seconds: float = 3) ->
                 call()
                 times[name].append(time.perf_counter() - start)
     return {name: statistics.median(values) for name, values in times.items()}
+
+
+def spread(values: Sequence[float], form: str = ".2f") -> str:
+    """The median, and the range in brackets."""
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -1,6 +1,7 @@
 """Demur beside other model servers. Run: python -m benchmarks.serving"""
 
 import argparse
+import itertools
 import json
 import statistics
 import sys
@@ -8,9 +9,11 @@ import tempfile
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import httpx
 import numpy as np
-from benchmarks import harness, workload
+from benchmarks import harness, steady, workload
 from benchmarks.serving.contenders import LIMIT, OURS, Contender, contenders
 
 from demur.engine.choices import Provider
@@ -18,8 +21,21 @@ from demur.engine.cores import available_cores
 from demur.engine.fusion import fuse
 from demur.engine.providers import open_session
 
-Load = tuple[int, int]  # rows in a request, connections
-LOADS: list[Load] = [(1, 1), (1, 64), (256, 4)]
+
+class Load(NamedTuple):
+    rows: int  # in a request
+    connections: int
+    binary: bool = False
+
+    def __str__(self) -> str:
+        form = "binary" if self.binary else "JSON"
+        return f"{self.rows}-row {form} requests, {self.connections} at a time"
+
+
+LOADS = [Load(1, 1), Load(1, 64), Load(256, 4), Load(256, 4, True)]
+RATES = (500, 2000)  # one-row requests a second
+
+Rates = dict[str, dict[Load, list[float]]]
 
 
 def body(contender: Contender, rows: np.ndarray) -> bytes:
@@ -28,39 +44,79 @@ def body(contender: Contender, rows: np.ndarray) -> bytes:
     return json.dumps(content).encode()
 
 
+def binary_body(contender: Contender, rows: np.ndarray) -> tuple[bytes, int | None]:
+    """And the length of its JSON. Demur is asked for all of its outputs, reasons included."""
+    raw = rows.astype(np.float32).tobytes()
+    if contender.name != OURS:
+        return raw, None
+    tensor = {"name": "x", "shape": rows.shape, "datatype": "FP32"}
+    tensor["parameters"] = {"binary_data_size": len(raw)}
+    text = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
+    return text + raw, len(text)
+
+
 def check(contender: Contender) -> None:
     for rows in (workload.rows(1), workload.rows(256)):
-        reply = harness.await_answer(contender.url, body(contender, rows)).json()
-        if contender.name == LIMIT:
-            return
-        for name, expected in workload.reference(workload.weights(), rows).items():
-            if contender.tensors:
-                got = next(output["data"] for output in reply["outputs"] if output["name"] == name)
-            else:
-                got = [prediction[name] for prediction in reply["predictions"]]
-            np.testing.assert_allclose(got, expected, 1e-4, 1e-5, err_msg=contender.name)
+        expected = workload.reference(workload.weights(), rows)
+        replies = []
+        if contender.takes_json:
+            replies.append(harness.await_answer(contender.url, body(contender, rows)))
+        if contender.binary_url:
+            replies.append(
+                harness.await_answer(contender.binary_url, *binary_body(contender, rows))
+            )
+        for reply in replies if contender.name != LIMIT else ():
+            got = _numbers(reply, list(expected), len(rows))
+            np.testing.assert_allclose(
+                got, [*expected.values()], 1e-4, 1e-5, err_msg=contender.name
+            )
+
+
+def _numbers(reply: httpx.Response, names: list[str], rows: int) -> Any:
+    if not reply.request.content.endswith(b"}"):  # binary replies begin with these columns
+        start = int(reply.headers.get(harness.TEXT_LENGTH, 0))
+        return np.frombuffer(reply.content, float, len(names) * rows, start).reshape(-1, rows)
+    if outputs := {it["name"]: it["data"] for it in reply.json().get("outputs", ())}:
+        return [outputs[name] for name in names]
+    return [[it[name] for it in reply.json()["predictions"]] for name in names]
 
 
 def rows_per_second(contender: Contender, load: Load, seconds: int, seed: int) -> float:
-    rows, connections = load
-    request = body(contender, workload.rows(rows, seed))
-    result = harness.wrk(contender.url, request, connections, seconds)
+    rows = workload.rows(load.rows, seed)
+    url, request, text = contender.url, body(contender, rows), None
+    if load.binary:
+        url, (request, text) = contender.binary_url, binary_body(contender, rows)
+    result = harness.wrk(url, request, load.connections, seconds, text)
     if result.refused or result.broken:
         raise SystemExit(f"{contender.name} ({contender.settings}) failed requests: {result}")
-    return rows * result.per_second
+    return load.rows * result.per_second
 
 
 def best_settings(everyone: list[Contender], load: Load) -> list[Contender]:
     """By the better of two short trials."""
-    rates = [max(rows_per_second(it, load, 1, seed) for seed in (1, 2)) for it in everyone]
-    ranked = sorted(zip(rates, everyone, strict=True), key=lambda pair: pair[0])
+    able = [it for it in everyone if (it.binary_url if load.binary else it.takes_json)]
+    rates = [max(rows_per_second(it, load, 1, seed) for seed in (1, 2)) for it in able]
+    ranked = sorted(zip(rates, able, strict=True), key=lambda pair: pair[0])
     return list({it.name: it for _, it in ranked}.values())
+
+
+def tails(chosen: list[Contender], rounds: int, seconds: int) -> list[list[str]]:
+    found: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for turn, rate, it in itertools.product(range(rounds), RATES, chosen):
+        times = steady.latencies(it.url, body(it, workload.rows(1, turn)), rate, seconds)
+        found[it.name][rate].append(1000 * float(np.quantile(times, 0.99)))
+    names = sorted(found, key=_place)
+    return [[name, *(harness.spread(found[name][rate]) for rate in RATES)] for name in names]
+
+
+def _place(name: str) -> tuple[bool, bool, str]:
+    return name != OURS, name == LIMIT, name
 
 
 def bare_graph(graph: bytes) -> list[str]:
     session = open_session(graph, Provider.CPU)
     cells = []
-    for rows, connections in LOADS:
+    for rows, connections, _ in LOADS:
         batch = max(rows, connections)
         feed = {"input_0": workload.rows(batch).astype(np.float32)}
         seconds = harness.interleaved({"run": lambda feed=feed: session.run(None, feed)}, 1)["run"]
@@ -69,22 +125,18 @@ def bare_graph(graph: bytes) -> list[str]:
     return ["Ceiling: the ONNX graph alone", *cells]
 
 
-def report(
-    rates: dict[str, dict[Load, list[float]]], settings: dict[tuple[str, Load], str]
-) -> list[list[str]]:
-    def spread(values: list[float], form: str) -> str:
-        return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+def report(rates: Rates, settings: dict[tuple[str, Load], str]) -> list[list[str]]:
+    def cell(name: str, load: Load) -> str:
+        own = rates[name][load]
+        return f"{harness.spread(own, ',.0f')}; {settings[name, load]}" if own else "not run"
 
-    names = sorted(rates, key=lambda name: (name != OURS, name == LIMIT, name))
-    rows = [
-        [name, *(f"{spread(rates[name][load], ',.0f')}; {settings[name, load]}" for load in LOADS)]
-        for name in names
-    ]
+    names = sorted(rates, key=_place)
+    rows = [[name, *(cell(name, load) for load in LOADS)] for name in names]
     ratios = ["**Demur / the best other server**"]
     for load in LOADS:
-        best = max((rates[name][load] for name in names[1:-1]), key=statistics.median)
+        best = max(filter(None, (rates[name][load] for name in names[1:-1])), key=statistics.median)
         by_round = [ours / theirs for ours, theirs in zip(rates[OURS][load], best, strict=True)]
-        ratios.append(f"**{spread(by_round, '.2f')}**")
+        ratios.append(f"**{harness.spread(by_round)}**")
     return [ratios, *rows]
 
 
@@ -107,15 +159,17 @@ def main() -> None:
             check(contender)
         print("Every server agrees with numpy. Choosing settings...", file=sys.stderr)
         chosen = [(it, load) for load in LOADS for it in best_settings(everyone, load)]
-        rates: dict[str, dict[Load, list[float]]] = defaultdict(lambda: defaultdict(list))
+        rates: Rates = defaultdict(lambda: defaultdict(list))
         for turn in range(options.rounds):
             print(f"Round {turn + 1}", file=sys.stderr)
             for contender, load in chosen:
                 rate = rows_per_second(contender, load, options.seconds, turn)
                 rates[contender.name][load].append(rate)
         rows = report(rates, {(it.name, load): it.settings for it, load in chosen})
-        header = ["Rows a second", *(f"{n}-row requests, {c} at a time" for n, c in LOADS)]
-        print(harness.table(header, [*rows, bare_graph(graph)]))
+        print(harness.table(["Rows a second", *map(str, LOADS)], [*rows, bare_graph(graph)]))
+        lone = [it for it, load in chosen if load == LOADS[0]]
+        header = ["99th percentile, ms", *(f"{rate:,} requests a second" for rate in RATES)]
+        print("\n" + harness.table(header, tails(lone, options.rounds, options.seconds)))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from benchmarks.harness import DEMUR, free_port
@@ -30,6 +30,8 @@ class Contender:
     command: list[object]
     env: dict[str, object] = field(default_factory=dict)
     tensors: bool = False  # speaks the Open Inference Protocol
+    takes_json: bool = True
+    binary_url: str | None = None
 
 
 def environment(root: Path, name: str) -> Path:
@@ -44,13 +46,19 @@ def environment(root: Path, name: str) -> Path:
 
 def contenders(models: Path, graph: Path, environments: Path) -> Iterator[Contender]:
     port = free_port()
-    url = f"http://127.0.0.1:{port}/v1/models/bench/predict"
-    yield Contender(OURS, "defaults", url, [*DEMUR, "serve", models, "--port", port])
+    url, binary = (
+        f"http://127.0.0.1:{port}/{it}"
+        for it in ("v1/models/bench/predict", "v2/models/bench/infer")
+    )
+    command = [*DEMUR, "serve", models, "--port", port]
+    yield Contender(OURS, "defaults", url, command, binary_url=binary)
     shared: dict[str, object] = {"GRAPH": graph, "PYTHONPATH": _PEERS}
     for workers in sorted({1, available_cores()}):
         yield from _fastapi(environment(environments, "fastapi"), workers, shared)
         for batch in (1, 32, 64):
             yield _mosec(environment(environments, "mosec"), workers, batch, shared)
+        raw = _mosec(environment(environments, "mosec"), workers, 1, shared | {"RAW": 1})
+        yield replace(raw, takes_json=False, binary_url=raw.url)
         for batch in (1, 64):
             yield _mlserver(environment(environments, "mlserver"), workers, batch, shared, graph)
 
@@ -71,7 +79,9 @@ def _fastapi(programs: Path, workers: int, env: dict[str, object]) -> Iterator[C
             workers,
         ]
         command += ["--no-access-log", "--no-proxy-headers", "--lifespan", "off"]
-        yield Contender(name, f"{workers}w", f"http://127.0.0.1:{port}/{path}", command, env)
+        root = f"http://127.0.0.1:{port}"
+        binary = None if path == "pydantic" else f"{root}/raw"
+        yield Contender(name, f"{workers}w", f"{root}/{path}", command, env, binary_url=binary)
 
 
 def _mosec(programs: Path, workers: int, batch: int, env: dict[str, object]) -> Contender:

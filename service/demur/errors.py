@@ -127,6 +127,10 @@ class MemberLostError(DemurError):
     status, code = 503, "member-unavailable"
 
 
+class DeviceLostError(MemberLostError):
+    code = "device-lost"
+
+
 class UnreachableError(DemurError):
     status, code = 503, "unreachable"
 

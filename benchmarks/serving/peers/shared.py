@@ -8,7 +8,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import onnxruntime
 
-MEMBERS = 5
+MEMBERS, FEATURES = 5, 32
 
 
 class Ensemble:
@@ -32,6 +32,12 @@ class Ensemble:
             "epistemic_variance": epistemic,
             "total_variance": aleatoric + epistemic,
         }
+
+    def raw(self, body: bytes) -> bytes:
+        """Bare floats in and out, with no header to read, which is the least that binary can cost."""
+        columns = self.columns(np.frombuffer(body, np.float32).reshape(-1, FEATURES))
+        trades = columns["epistemic_variance"] < 1
+        return np.array([*columns.values(), trades]).tobytes()
 
     def predictions(self, rows: Any) -> list[dict[str, Any]]:
         columns = (column.tolist() for column in self.columns(rows).values())

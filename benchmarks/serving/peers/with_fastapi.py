@@ -26,6 +26,11 @@ async def with_msgspec(request: Request) -> Response:
     return Response(encode({"predictions": predictions}), media_type="application/json")
 
 
+@app.post("/raw")
+async def with_raw(request: Request) -> Response:
+    return Response(ensemble.raw(await request.body()), media_type="application/octet-stream")
+
+
 class Body(BaseModel):
     instances: list[list[float]]
 

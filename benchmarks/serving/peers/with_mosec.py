@@ -39,8 +39,20 @@ class Predict(Worker):
         return replies
 
 
+class Raw(Predict):
+    def deserialize(self, data: bytes) -> bytes:
+        return data
+
+    serialize = deserialize
+
+    def forward(self, data: bytes) -> bytes:
+        return self._ensemble.raw(data)
+
+
 if __name__ == "__main__":
     server = Server()
     workers = int(os.environ["WORKERS"])
-    server.append_worker(Predict, num=workers, max_batch_size=BATCH, max_wait_time=1)
+    server.append_worker(
+        Raw if "RAW" in os.environ else Predict, num=workers, max_batch_size=BATCH, max_wait_time=1
+    )
     server.run()

@@ -41,4 +41,13 @@ class EngineOptions:
             raise ProviderError("--devices needs --provider cuda, tensorrt or webgpu.")
 
 
+@dataclass(frozen=True)
+class Chosen:
+    """What an engine settled on at load, beside its provider and its fan-out."""
+
+    stacked: bool = False
+    batch_sizes: tuple[int, ...] = ()  # that a GPU is given
+    rows_on_cpu: int = 0  # in the largest batch that is kept from the GPU
+
+
 ON_CPU = EngineOptions(Provider.CPU)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from demur.arrays import Array
-from demur.engine.choices import EngineOptions, Fanout, Provider
+from demur.engine.choices import Chosen, EngineOptions, Fanout, Provider
 from demur.engine.cpu import CpuEngine
 from demur.engine.gpu import GpuEngine
 
@@ -20,13 +20,20 @@ class Engine(Protocol):
     fanout: Fanout
     members: int
     row_seconds: float  # measured at load, for all members
-    quick: bool  # whether a small batch runs at once in the caller's thread
+    quick_rows: int  # so many run at once in the caller's thread
+    chosen: Chosen
 
     @property
     def sessions(self) -> Sequence[Placed]: ...
 
     def run(self, tensors: Sequence[Array]) -> Array:
         """(members, rows, values), for one row or more. Threads may call it at once."""
+
+    def check(self) -> None:
+        """Tries the device on a known row, and may wait as long as the device does."""
+
+    def require_device(self) -> None:
+        """Raises DeviceLostError, at once and for good, after a failed check or an overdue run."""
 
 
 Opener = Callable[[Sequence[bytes], Sequence[Array], EngineOptions], Engine]

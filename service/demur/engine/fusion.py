@@ -6,10 +6,9 @@ Weights and steps that members have in common stand in it once, so a shared back
 from collections.abc import Hashable, Sequence
 
 import onnx
-from onnx import TensorProto, helper
+from onnx import helper
 
-from demur.engine.graphs import OUTPUT, bodies, digest, opsets, rename
-from demur.engine.stacking import stack
+from demur.engine.graphs import OUTPUT, bodies, digest, opsets, output_of, rename
 from demur.errors import ProviderError
 
 _PROTOBUF_LIMIT = 2**31 - 2**24
@@ -20,11 +19,8 @@ class CannotFuseError(ProviderError):
     """These members can only run apart."""
 
 
-def fuse(graphs: Sequence[bytes], stacked: bool = False) -> bytes:
-    """One graph whose output, flattened, is that of each member in turn.
-
-    The members stand side by side, unless `stacked` is asked for and possible.
-    """
+def fuse(graphs: Sequence[bytes]) -> bytes:
+    """One graph, in which the members stand side by side. Its output has each one's in turn."""
     fused, versions = onnx.ModelProto(), dict[str, int]()
     known: dict[Hashable, Sequence[str]] = {}
     outputs, size = [], 0
@@ -40,19 +36,12 @@ def fuse(graphs: Sequence[bytes], stacked: bool = False) -> bytes:
         outputs.append(member.graph.output[0].name)
         fused.ir_version = max(fused.ir_version, member.ir_version)
     values = member.graph.output[0].type.tensor_type.shape.dim[1].dim_value
-    if stacked and (one := stack(list(map(onnx.load_from_string, graphs)))):
-        one.graph.output[0].CopyFrom(_output(len(graphs), None, values))
-        return bytes(one.SerializeToString())
     fused.opset_import.extend(helper.make_opsetid(*item) for item in versions.items())
     fused.graph.name = "ensemble"
     fused.graph.input.extend(member.graph.input)
-    fused.graph.output.append(_output(None, values))
+    fused.graph.output.append(output_of(None, values))
     fused.graph.node.append(helper.make_node("Concat", outputs, [OUTPUT], axis=0))
     return bytes(fused.SerializeToString())
-
-
-def _output(*shape: int | None) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, shape)
 
 
 def _join(

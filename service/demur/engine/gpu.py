@@ -1,119 +1,115 @@
-"""Members on GPUs. Batches are padded to a few sizes, which are all warm before the first request.
+"""Members on GPUs. It times its choices at load, and notices a device that is lost."""
 
-A new shape costs a GPU a search for kernels or a compilation, and memory that it never returns.
-"""
-
-import contextlib
 import functools
-import threading
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from demur.arrays import Array
-from demur.engine.buffers import FixedBuffers
-from demur.engine.choices import EngineOptions, Fanout, Provider
-from demur.engine.fusion import CannotFuseError, fuse
-from demur.engine.session import Session, best_time
-from demur.errors import ProviderError
+from demur.engine.choices import Chosen, EngineOptions, Fanout, Provider
+from demur.engine.devices import Devices
+from demur.engine.session import agree, best_time, resized
+from demur.engine.sizes import LONGEST_S, Sizes, ladder
+from demur.errors import DemurError, DeviceLostError, InferenceError, ProviderError
 
-T = TypeVar("T")
-
-_SIZES = (1, 4, 16, 64, 256, 1024, 4096)
-_MAX_VALUES = 2**22  # in the largest batch
-_LARGE_BYTES = 2**23  # such a member's kernels are long enough to overlap with another's
-# All WebGPU sessions share one queue, which takes one caller at a time.
-_WEBGPU_TURN = threading.Lock()
+_USUAL_ROWS = (1, 16, 256)  # on which fan-outs are compared
+_KNOWN_ROWS = 3
+_GARBAGE = 0.01  # beyond any rounding, TF32's included
+_PATIENCE_S = 30
 
 
 class GpuEngine:
-    quick = False  # waiting for a device must never hold up the event loop
+    quick_rows = 0  # waiting for a device must never hold up the event loop
 
     def __init__(
         self, graphs: Sequence[bytes], sample: Sequence[Array], options: EngineOptions
     ) -> None:
-        self.provider, self.members, self._options = options.provider, len(graphs), options
-        width = sum(tensor[0].size for tensor in sample)
-        self.sizes = [size for size in _SIZES if size == 1 or size * width <= _MAX_VALUES]
-        self.sessions: list[Session] = []
-        self._devices: list[Callable[[Sequence[Array]], Array]] = []
-        self._turn = _WEBGPU_TURN if self.provider is Provider.WEBGPU else threading.Lock()
-        self._threads = ThreadPoolExecutor(len(options.devices), thread_name_prefix="demur-device")
-        self._alone(lambda: self._open(graphs, sample))
-        if not any(session.nodes().keys() - {"cpu"} for session in self.sessions):
-            raise ProviderError(
-                f"The provider {self.provider} can't load this model: it has kernels for none of "
-                "its steps, which would all run on the CPU."
-            )
-        # Both ends first: without a profile, TensorRT builds again whenever the range widens.
-        seconds = {size: self._warm(sample, size) for size in (self.sizes[-1], *self.sizes[:-1])}
-        self.row_seconds = seconds[self.sizes[-1]] / self.sizes[-1]
+        self.provider, self.members = options.provider, len(graphs)
+        self._sample, self._fault = [tensor[:_KNOWN_ROWS] for tensor in sample], ""
+        self._devices, self._sizes = self._quickest(graphs, options)
+        self.fanout, self.sessions = self._devices.fanout, self._devices.sessions
+        self.row_seconds = self._sizes.row_seconds
+        self.chosen = Chosen(self._devices.stacked, tuple(self._sizes.kept))
+        self._known, self._checks = self._one_by_one(self._devices), 0
 
     def run(self, tensors: Sequence[Array]) -> Array:
-        rows, most = len(tensors[0]), self.sizes[-1]
-        if rows > most:
-            tiles = ([tensor[at : at + most] for tensor in tensors] for at in range(0, rows, most))
-            return np.concatenate([self.run(tile) for tile in tiles], axis=1)
-        size = self.sizes[bisect_left(self.sizes, rows)]
-        if size > rows:
-            # Real rows again, since zeros may be no valid input.
-            tensors = [tensor.take(np.arange(size), axis=0, mode="clip") for tensor in tensors]
-        return self._alone(lambda: self._on_all_devices(tensors))[:, :rows]
+        self.require_device()
+        parts, rows, at = [], len(tensors[0]), 0
+        try:
+            for size in self._sizes.cover(rows):
+                own = [tensor[at : at + size] for tensor in tensors]
+                padded = own if at + size <= rows else resized(own, size)
+                parts.append(self._devices.run(padded)[:, : rows - at])
+                at += size
+        except InferenceError:
+            self.check()  # whether the fault lies with the device, or with these rows
+            self.require_device()
+            raise
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
-    def _warm(self, sample: Sequence[Array], size: int) -> float:
-        tensors = [np.resize(tensor, (size, *tensor.shape[1:])) for tensor in sample]
-        return best_time(functools.partial(self.run, tensors))
+    def check(self) -> None:
+        # Another row each time, since a dead device may leave its last answer in place.
+        self._checks += 1
+        row = self._checks % len(self._sample[0])
+        try:
+            found = self._known.copy()
+            found[:, row : row + 1] = self._devices.run([it[row : row + 1] for it in self._sample])
+            if not agree(found, self._known, _GARBAGE):
+                self._fault = "It gave a wrong answer for a known row."
+        except InferenceError as error:
+            self._fault = str(error)
 
-    def _alone(self, work: Callable[[], T]) -> T:
-        if self._options.cuda_graphs:
-            return _graph_thread().submit(work).result()
-        with self._turn:
-            return work()
+    def require_device(self) -> None:
+        since = self._devices.busy_since
+        if since and time.monotonic() - since > _PATIENCE_S:
+            self._fault = f"It gave no answer within {_PATIENCE_S} seconds."
+        if self._fault:
+            raise DeviceLostError(f"The {self.provider} device is lost. {self._fault}")
 
-    def _on_all_devices(self, tensors: Sequence[Array]) -> Array:
-        if len(self._devices) == 1:
-            return self._devices[0](tensors)
-        in_turn = self._options.cuda_graphs or self.provider is Provider.WEBGPU
-        each = map if in_turn else self._threads.map
-        return np.concatenate(list(each(lambda device: device(tensors), self._devices)))
+    def _quickest(self, graphs: Sequence[bytes], options: EngineOptions) -> tuple[Devices, Sizes]:
+        fanouts = (
+            [Fanout.FUSED, Fanout.THREADS] if options.fanout is Fanout.AUTO else [options.fanout]
+        )
+        found: list[tuple[Devices, Sizes]] = []
+        for fanout in fanouts:
+            if found and (options.overlapping or len(graphs) == 1):
+                break
+            try:
+                devices = Devices(graphs, self._sample, replace(options, fanout=fanout))
+                found.append((devices, self._timed(devices)))
+            except (ProviderError, InferenceError):
+                if not found and fanout is fanouts[-1]:
+                    raise
+        return min(found, key=lambda it: _cost(it[1]))
 
-    def _open(self, graphs: Sequence[bytes], sample: Sequence[Array]) -> None:
-        options = self._options
-        streams = self.provider is not Provider.WEBGPU and not options.cuda_graphs
-        large = max(map(len, graphs)) > _LARGE_BYTES
-        gains = streams and large and not options.overlapping
-        apart = options.fanout is Fanout.THREADS or (options.fanout is Fanout.AUTO and gains)
-        shares = np.array_split(np.arange(len(graphs)), min(len(options.devices), len(graphs)))
-        groups = [[graphs[member] for member in share] for share in shares]
-        parts = [[(graph, 1) for graph in group] for group in groups]
-        self.fanout = Fanout.THREADS
-        if not apart:
-            forgiven = [CannotFuseError] if options.fanout is Fanout.AUTO else []
-            with contextlib.suppress(*forgiven):
-                stacked = not (large and options.overlapping)
-                parts = [[(fuse(group, stacked), len(group))] for group in groups]
-                self.fanout = Fanout.FUSED
-        largest = [(self.sizes[-1], *tensor.shape[1:]) for tensor in sample]
-        for device, own in zip(options.devices, parts, strict=False):
-            sessions = [
-                Session(graph, members, options, device=device, largest=largest)
-                for graph, members in own
-            ]
-            self.sessions += sessions
-            self._devices.append(self._runner(sessions, device))
+    def _timed(self, devices: Devices) -> Sizes:
+        """It also warms each size. One that fails or goes wrong is past the device's limits."""
+        if self.provider is Provider.TENSORRT:  # which builds again whenever the range widens
+            devices.run(resized(self._sample, max(ladder(self._sample))))
+        known, seconds = self._one_by_one(devices), dict[int, float]()
+        for size in ladder(self._sample):
+            run = functools.partial(devices.run, resized(self._sample, size))
+            try:
+                expected = known.take(np.arange(size), axis=1, mode="wrap")
+                if seconds and not agree(run(), expected, _GARBAGE):
+                    break
+                seconds[size] = best_time(run)
+            except DemurError:
+                if not seconds:
+                    raise
+                break
+            if seconds[size] > LONGEST_S:
+                break
+        return Sizes(seconds)
 
-    def _runner(self, sessions: list[Session], device: int) -> Callable[[Sequence[Array]], Array]:
-        if len(sessions) == 1 and not self._options.cuda_graphs:
-            return sessions[0].run
-        if self.provider is Provider.WEBGPU:
-            return lambda tensors: np.concatenate([session.run(tensors) for session in sessions])
-        return FixedBuffers(sessions, "cuda", device, self._options.cuda_graphs).run
+    def _one_by_one(self, devices: Devices) -> Array:
+        rows = range(len(self._sample[0]))
+        alone = [devices.run([it[row : row + 1] for it in self._sample]) for row in rows]
+        return np.concatenate(alone, axis=1)
 
 
-@functools.cache
-def _graph_thread() -> ThreadPoolExecutor:
-    """CUDA graphs belong to the thread that captured them, and a capture stops all other work."""
-    return ThreadPoolExecutor(1, thread_name_prefix="demur-graphs")
+def _cost(sizes: Sizes) -> float:
+    return math.prod(sizes.seconds(sizes.cover(rows)) for rows in _USUAL_ROWS)

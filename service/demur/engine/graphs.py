@@ -15,6 +15,10 @@ def input_name(index: int) -> str:
     return f"input_{index}"
 
 
+def output_of(*shape: int | None) -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info(OUTPUT, onnx.TensorProto.FLOAT, shape)
+
+
 def walk(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """The graph, and the bodies of its loops and branches."""
     yield graph

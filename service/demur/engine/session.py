@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from demur.arrays import Array
 from demur.engine.choices import EngineOptions, Provider
 from demur.engine.graphs import OUTPUT, input_name
@@ -43,6 +45,19 @@ class Session:
 
 def failure(provider: Provider, error: Exception) -> InferenceError:
     return InferenceError(f"A member failed on the provider {provider}: {cause(error)}")
+
+
+def resized(sample: Sequence[Array], rows: int) -> list[Array]:
+    """Real rows over again, since zeros may be no valid input."""
+    return [tensor.take(np.arange(rows), axis=0, mode="wrap") for tensor in sample]
+
+
+def agree(outputs: Array, expected: Array, tolerance: float = 1e-3) -> bool:
+    """But for rounding, which is judged against the largest that each value gets."""
+    scale = np.where(np.isfinite(expected), abs(expected), 0).max(axis=(0, 1))
+    return outputs.shape == expected.shape and bool(
+        np.isclose(outputs, expected, rtol=0, atol=tolerance * scale, equal_nan=True).all()
+    )
 
 
 def best_time(work: Callable[[], object]) -> float:

@@ -1,6 +1,7 @@
 """What a loaded model says about itself, for GET /v1/models/NAME and `demur inspect`."""
 
 import math
+from dataclasses import asdict
 from typing import Any
 
 from demur.arrays import Floats
@@ -45,6 +46,7 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
         "provider": engine.provider.value,
         "nodes": placement(engine),
         "fanout": engine.fanout.value,
+        "chosen": asdict(engine.chosen),
         "provenance": manifest.provenance.model_dump(mode="json"),
     }
 

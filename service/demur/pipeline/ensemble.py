@@ -9,7 +9,8 @@ from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE
 from demur.engine.choices import EngineOptions, Provider
 from demur.engine.engine import Engine, Opener, open_engine
 from demur.engine.providers import gpus_present
-from demur.errors import BundleError, GateError, InferenceError, ProviderError
+from demur.engine.split import quicker_of
+from demur.errors import BundleError, DeviceLostError, GateError, InferenceError, ProviderError
 from demur.pipeline import self_check
 from demur.pipeline.inputs import input_of
 from demur.pipeline.predictor import Predictor
@@ -28,9 +29,11 @@ class Ensemble(Predictor):
             raise BundleError(f"{directory} has a manifest that doesn't fit its stored rows.")
         options = replace(options, overlapping=SHARED_FILE in bundle.files)
 
+        kind = input_of(schema)
+
         def tested(provider: Provider) -> Engine:
             try:
-                tensors = input_of(schema).tensors(self.sample)
+                tensors = kind.tensors(self.sample)
                 engine = opener(bundle.graphs, tensors, replace(options, provider=provider))
                 self_check.check(Predictor(bundle, engine), stored, directory)
             except (GateError, InferenceError, ValueError) as error:
@@ -39,13 +42,15 @@ class Ensemble(Predictor):
 
         self.passed_over: list[str] = []  # why `auto` didn't take each provider that it prefers
         auto = options.provider is Provider.AUTO
+        engine = tested(Provider.CPU if auto else options.provider)
         for gpu in gpus_present() if auto else ():
             try:
-                engine = tested(gpu)
-                break
-            except (ProviderError, BundleError) as error:
+                engine = quicker_of(engine, tested(gpu), kind.tensors(self.sample))
+            except (ProviderError, BundleError, InferenceError, DeviceLostError) as error:
                 self.passed_over.append(str(error))
-        else:
-            engine = tested(Provider.CPU if auto else options.provider)
+                continue
+            if engine.provider is Provider.CPU:
+                self.passed_over.append(f"The CPU ran {bundle.name} faster than {gpu} did.")
+            break
         super().__init__(bundle, engine)
         self.sample_signals = self.assess(self.sample).matrix  # here, off the event loop

@@ -13,6 +13,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from demur.arrays import Floats
+from demur.engine.choices import Provider
 from demur.errors import BusyError, DemurError, MemberLostError, as_demur_error
 from demur.pipeline.answers import Answers, Signals, Tensors
 from demur.pipeline.context import Contexts
@@ -59,7 +60,8 @@ class Batcher:
         engine = ensemble.engine
         row_s = engine.row_seconds + _ROW_S
         self._detail_weight = 1 + _DETAIL_ROW_S / row_s
-        self._loop_rows = int(_ON_LOOP_S / row_s) if engine.quick else 0
+        self._loop_rows = min(int(_ON_LOOP_S / row_s), engine.quick_rows)
+        self._has_gpu = engine.provider is not Provider.CPU
         self._batch_rows = int(_BATCH_S / row_s)
         self._queue_rows = min(int(queue_s / row_s), _QUEUE_VALUES // ensemble.sample.shape[1])
 
@@ -92,8 +94,9 @@ class Batcher:
     def _take(self) -> tuple[list[Job], float]:
         """The next jobs, and their weight."""
         waiting = self._waiting
-        # Quick jobs stay quick: they aren't gathered into a batch that would need a thread.
-        quick = waiting[0][1] <= self._loop_rows
+        # Quick jobs stay quick: they aren't gathered into a batch that would need a thread,
+        # unless that would be a batch for a GPU.
+        quick = (self._waiting_weight if self._has_gpu else waiting[0][1]) <= self._loop_rows
         limit = min(self._loop_rows, _FULL_BATCH_ROWS) if quick else self._batch_rows
         jobs: list[Job] = []
         taken = 0.0

@@ -86,6 +86,10 @@ class Registry:
             return await self._other_version(name, version)
         raise self.why_not_ready(name)
 
+    def loaded(self) -> list[Served]:
+        ended = (it for it in self._others.values() if it.done() and not it.cancelled())
+        return [*self.current.values(), *(it.result() for it in ended if not it.exception())]
+
     def why_not_ready(self, name: str) -> NotReadyError:
         if name in self.failures:
             return NotReadyError(f"The model {quoted(name)} didn't load. {self.failures[name]}")

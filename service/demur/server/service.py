@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from demur.engine.engine import Opener, open_engine
-from demur.errors import JournalError, KeysError, NotReadyError
+from demur.errors import DeviceLostError, JournalError, KeysError, NotReadyError
 from demur.pipeline.describe import describe
 from demur.server import notices
 from demur.server.access import Access
 from demur.server.data_plane import DataPlane
+from demur.server.device_watch import DeviceWatch
 from demur.server.monitoring.counters import Counters
 from demur.server.monitoring.requests import Requests
 from demur.server.registry import Registry
@@ -42,6 +43,7 @@ class Service:
         self.rollouts = Rollouts(settings.repository, self.registry, self.counters, shared)
         self.unrouted = Requests(self.counters, settings.access_log)
         self.plane = DataPlane(self.registry, self.unrouted)
+        self.devices = DeviceWatch(self.registry)
         self.access = Access(settings.api_key, settings.keys)
 
     async def start(self) -> None:
@@ -58,6 +60,7 @@ class Service:
                 await asyncio.sleep(1)
         await self.rollouts.catch_up()
         self.rollouts.post()
+        self.device_lost = asyncio.create_task(self.devices.until_lost())
         self._following = asyncio.create_task(self.rollouts.follow())
 
     async def require_ready(self, name: str | None = None, version: str | None = None) -> None:
@@ -69,10 +72,11 @@ class Service:
         if self._starting():
             raise NotReadyError("Other workers are still loading. Retry shortly.")
         try:
+            self.devices.require()
             self.access.require_keys()
             if self.recorder:
                 await self.recorder.probe()
-        except KeysError as error:
+        except (DeviceLostError, KeysError) as error:
             raise NotReadyError(str(error)) from None
         except JournalError:  # it may name hosts, and probes need no key
             raise NotReadyError("The journal is unavailable, and the log has the cause.") from None

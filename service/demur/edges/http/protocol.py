@@ -24,6 +24,7 @@ from demur.server.registry import Served
 from demur.server.service import Service
 
 _MAX_HEAD = 8192
+_WORTH_A_SEARCH = 4096  # bytes. In more, it costs less to ask when they came than whether to.
 _HEAD = re.compile(rb"POST /(v\d)/models/([\w.-]+)/(\w+) HTTP/1\.1((?:\r\n[\w-]+:[\t -~]*)+)")
 _READERS = {(b"v1", b"predict"): predict.read_request, (b"v2", b"infer"): v2.read_request}
 _UNUSUAL = {b"transfer-encoding", b"content-encoding", b"expect"}
@@ -76,7 +77,7 @@ class PredictProtocol(Connection):
             self._missing -= len(data)
             if not self._missing and self._served:
                 body, self._parts, head = b"".join(self._parts), [], self._head
-                if b"timeout" in body:
+                if len(body) > _WORTH_A_SEARCH or b"timeout" in body:
                     self._arrived = min(self._arrived, self.arrival())
                 ensemble = self._served.ensemble
                 parse = functools.partial(head.read, body, head.text, ensemble, self._max_rows)

@@ -11,18 +11,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from demur.bundle import repository
+from demur.edges.processes.headcount import HANDS_OVER, default_workers, on_cpu
 from demur.edges.processes.supervisor import Supervisor
 from demur.edges.processes.worker import Loaded, Worker
-from demur.engine.choices import Provider
 from demur.engine.cores import available_cores
-from demur.engine.providers import gpus_present
 from demur.errors import DemurError, JournalError
 from demur.server import key_file, notices
 from demur.server.monitoring.logs import configure_logs
 from demur.server.settings import Settings
 
 _BACKLOG = 2048
-_SMALL_BYTES, _MOST_WORKERS = 32 * 2**20, 16
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +30,12 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
     configure_logs(settings.json_logs)
     _check(settings)
     directories = repository.models(settings.repository)
-    workers = settings.workers or default_workers(directories, settings.engine.provider)
-    engine = replace(settings.engine, threads=max(1, available_cores() // workers))
+    provider, workers = settings.engine.provider, settings.workers
+    if not workers:
+        provider, workers = default_workers(directories, provider)
+    engine = replace(
+        settings.engine, provider=provider, threads=max(1, available_cores() // workers)
+    )
     listener = _listen(settings.host, settings.port, "--port")
     url = f"{'https' if settings.tls else 'http'}://{settings.address(listener.getsockname()[1])}"
     grpc_port = settings.grpc_port
@@ -63,7 +65,8 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
     ):
         shared = Path(folder)
         notices.starting(shared).touch()
-        if workers == 1:
+        # A worker that loses its GPU ends, and only a supervisor can replace it.
+        if workers == 1 and (on_cpu(provider) or not HANDS_OVER):
             Worker(settings, directories, shared, announce).work([listener])
         else:
             Supervisor(settings, directories, announce).work(listener, shared)
@@ -113,15 +116,3 @@ def _listen(host: str, port: int, flag: str) -> socket.socket:
         raise DemurError(
             f"Can't listen on {host} port {port}: {reason}. Choose another {flag} or --host."
         ) from error
-
-
-def default_workers(directories: list[Path], provider: Provider) -> int:
-    """Small models spend their time in Python, which only processes can spread over cores.
-
-    Large ones fill the cores from threads, and each further worker would hold another copy.
-    """
-    size = sum(file.stat().st_size for path in directories for file in path.glob("*.onnx"))
-    on_cpu = provider is Provider.CPU or (provider is Provider.AUTO and not gpus_present())
-    if size > _SMALL_BYTES or not on_cpu or not hasattr(socket, "send_fds"):
-        return 1
-    return min(available_cores(), _MOST_WORKERS)

@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import functools
 import gc
+import logging
+import os
 import signal
 import socket
 import ssl
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +20,7 @@ import uvicorn
 
 from demur.edges.http.app import create_app
 from demur.edges.http.protocol import PredictProtocol
-from demur.engine.choices import Provider
+from demur.engine.choices import Chosen, Provider
 from demur.engine.providers import gpus_present
 from demur.errors import DemurError, as_demur_error
 from demur.server.registry import Registry
@@ -25,6 +28,7 @@ from demur.server.service import Service
 from demur.server.settings import Settings, Tls
 
 DRAIN_S = 25  # within the 30 s that Kubernetes allows by default
+_LAST_S = 5  # for a worker whose device is lost
 _IDLE_S = 75  # longer than the idle timeout of common load balancers
 
 
@@ -106,6 +110,16 @@ class Worker(uvicorn.Server):
         gc.freeze()
         gc.set_threshold(20_000)  # a reply's lists are gone before a collection need look at them
         self._on_loaded(_summary(self.service.registry, self.service.settings))
+        self._failure, self.should_exit = await self.service.device_lost, True
+        # A thread that waits for a hung device would keep the process alive for ever.
+        ending = threading.Timer(_LAST_S, _end_now, [self._failure])
+        ending.daemon = True
+        ending.start()
+
+
+def _end_now(failure: DemurError) -> None:
+    logging.getLogger(__name__).error("%s", failure)
+    os._exit(1)
 
 
 def _tls_options(tls: Tls | None) -> dict[str, Any]:
@@ -114,6 +128,15 @@ def _tls_options(tls: Tls | None) -> dict[str, Any]:
     options = {"ssl_certfile": tls.certificate, "ssl_keyfile": tls.key}
     clients = {"ssl_ca_certs": str(tls.client_ca), "ssl_cert_reqs": ssl.CERT_REQUIRED}
     return options | clients if tls.client_ca else options
+
+
+def _choices(it: Chosen) -> str:
+    said = " The members are stacked." * it.stacked
+    if it.batch_sizes:
+        said += f" The GPU runs batches of {', '.join(map(str, it.batch_sizes))} rows."
+    if it.rows_on_cpu:
+        said += f" Batches of up to {it.rows_on_cpu} run on the CPU, which was faster for them."
+    return said
 
 
 def _summary(registry: Registry, settings: Settings) -> Loaded:
@@ -125,7 +148,7 @@ def _summary(registry: Registry, settings: Settings) -> Loaded:
         notes += [f"--provider auto passed over a GPU. {why}" for why in ensemble.passed_over]
         notes.append(
             f"Loaded {name} version {ensemble.version}: {engine.members} members, "
-            f"provider {engine.provider}, fan-out {engine.fanout}."
+            f"provider {engine.provider}, fan-out {engine.fanout}.{_choices(engine.chosen)}"
         )
     problems = [str(registry.why_not_ready(name)) for name in registry.failures]
     return Loaded(list(dict.fromkeys(notes)), problems)

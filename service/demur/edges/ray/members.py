@@ -14,7 +14,7 @@ from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 
 from demur.arrays import Array
-from demur.engine.choices import EngineOptions, Fanout
+from demur.engine.choices import Chosen, EngineOptions, Fanout
 from demur.engine.engine import Engine, open_engine, placement
 from demur.errors import DemurError, MemberLostError
 
@@ -56,6 +56,11 @@ class MemberHost:
         except DemurError as error:
             return error
 
+    def check_health(self) -> None:
+        for engine in list(self._engines.values()):
+            engine.check()
+            engine.require_device()
+
     def _engine(self, share: _Share) -> Engine:
         with self._lock:
             # Put back last, so that the least recently used is the first to go.
@@ -69,7 +74,7 @@ class MemberHost:
 class RemoteEngine:
     """It answers with every member, or not at all."""
 
-    fanout, quick = Fanout.THREADS, False
+    fanout, quick_rows, chosen = Fanout.THREADS, 0, Chosen()
 
     def __init__(
         self,
@@ -93,6 +98,11 @@ class RemoteEngine:
     def run(self, tensors: Sequence[Array]) -> Array:
         patience = _ANSWER_SECONDS + 10 * len(tensors[0]) * self.row_seconds
         return np.concatenate(self._ask_all(tensors, patience))
+
+    def check(self) -> None:
+        """Ray checks the hosts, and replaces any that fails."""
+
+    require_device = check
 
     def _ask_all(self, tensors: Sequence[Array] | None, seconds: float) -> list[Any]:
         deadline, answers = time.monotonic() + seconds, []

@@ -47,6 +47,10 @@ class Replica:
     async def __call__(self, request: Request) -> Response:
         return _AppResponse(self._app)
 
+    async def check_health(self) -> None:
+        """Ray replaces a replica in which this raises."""
+        self._service.devices.require()
+
     async def _counts(self, wanted: bool = True) -> list[Block]:
         own = list(self._service.counters.blocks())
         try:

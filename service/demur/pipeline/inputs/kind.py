@@ -13,6 +13,7 @@ from demur.bundle.schema import Schema
 from demur.errors import RequestError, RowError, quoted
 from demur.pipeline.context import Contexts, read_contexts
 from demur.pipeline.inputs.categories import Categories
+from demur.pipeline.maths.products import sum_of_squares
 
 Cells = list[Any]  # a row as the journal keeps it
 Faults = dict[int, str | None]  # by row, the feature at fault
@@ -97,7 +98,7 @@ class InputKind(ABC):
         if self.schema.imputation:
             rows = self.schema.filled(rows)
         # The sum of squares clears almost every batch in one quick pass.
-        if not np.vdot(rows, rows) <= _FLOAT32_MAX**2:
+        if not sum_of_squares(rows) <= _FLOAT32_MAX**2:
             for row, column in np.argwhere(~(abs(rows) <= _FLOAT32_MAX))[:1].tolist():
                 if math.isfinite(value := rows[row, column]):
                     raise self._wrong(row, column, f"is {value:g}, too large for float32")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from demur.arrays import Array, Floats, Ints
+from demur.pipeline.maths.products import product
 
 
 @dataclass
@@ -34,11 +35,11 @@ class Reference:
     def distance(self, rows: Floats) -> Floats:
         """(rows,). Infinite for a row with a category never seen."""
         offsets = replace_ids(rows, self.id_columns, self.id_offsets, self.id_table) - self.centre
-        whitened = offsets @ self._whiten
+        whitened = product(offsets, self._whiten)
         squared: Floats = np.vecdot(whitened, whitened)
         if self.axes.shape[1] < len(self.axes):
             standard = offsets / self.scale
-            rest = np.vecdot(standard, standard) - (whitened * whitened) @ self.variances[:-1]
+            rest = np.vecdot(standard, standard) - np.vecdot(whitened**2, self.variances[:-1])
             squared += np.maximum(rest, 0) / self.variances[-1]
         if len(self.id_columns):
             squared[np.isnan(squared)] = np.inf
@@ -60,7 +61,7 @@ class Reference:
         standard = self.deviations(rows)
         unseen = np.isinf(standard)
         standard[unseen] = 0
-        pull = standard @ self._gains @ self.axes.T + standard / self.variances[-1]
+        pull = product(product(standard, self._gains), self.axes.T) + standard / self.variances[-1]
         blamed: Ints = np.where(unseen, np.inf, pull * pull / self._precisions).argmax(axis=1)
         return blamed
 

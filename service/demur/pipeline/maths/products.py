@@ -1,0 +1,24 @@
+"""Products that stay on the caller's thread.
+
+Past a size, numpy's BLAS wakes its own threads, which then spin and take cores from the members.
+"""
+
+import numpy as np
+
+from demur.arrays import Floats
+
+_UNTHREADED, _UNTHREADED_DOT = 2**18, 10_000  # multiplications
+
+
+def sum_of_squares(rows: Floats) -> float:
+    small = rows.size <= _UNTHREADED_DOT
+    return float(np.vdot(rows, rows) if small else np.einsum("ij,ij->", rows, rows))
+
+
+def product(rows: Floats, matrix: Floats) -> Floats:
+    step = max(_UNTHREADED // max(matrix.size, 1), 1)
+    if len(rows) <= step:
+        return rows @ matrix
+    whole = len(rows) // step * step
+    blocks = rows[:whole].reshape(whole // step, step, rows.shape[1]) @ matrix
+    return np.concatenate([*blocks, rows[whole:] @ matrix])
