@@ -113,15 +113,17 @@ def cpu_seconds(pid: int) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def interleaved(work: Mapping[str, Callable[[], object]], seconds: float = 3) -> dict[str, float]:
+def interleaved(
+    work: Mapping[str, Callable[[], object]], seconds: float = 3, turn: float = 0.01
+) -> dict[str, float]:
     """The median seconds of each call. They take turns, so that drift affects all alike."""
     times: dict[str, list[float]] = {name: [] for name in work}
     deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline:
         for name, call in work.items():
             call()
-            turn = time.perf_counter() + 0.01
-            while (start := time.perf_counter()) < turn:
+            end = time.perf_counter() + turn
+            while (start := time.perf_counter()) < end:
                 call()
                 times[name].append(time.perf_counter() - start)
     return {name: statistics.median(values) for name, values in times.items()}

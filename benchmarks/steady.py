@@ -1,4 +1,4 @@
-"""Requests at a fixed rate. Each is timed from when it was due, so a stall counts for all it delays."""
+"""Requests at a fixed rate. Each is timed from when it was due, so that no stall is hidden."""
 
 import select
 import socket

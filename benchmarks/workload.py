@@ -71,10 +71,11 @@ def bare_graphs(members: list[Layers]) -> Sequence[bytes]:
         return store.read(bundle(members, Path(directory, "bare"), trained=False)).graphs
 
 
-def bundle(members: list[Layers], out: Path, trained: bool = True) -> Path:
+def bundle(members: list[Layers], out: Path, trained: bool = True, **options: object) -> Path:
     """With its training rows, it has all three signals and provisional thresholds."""
     with tempfile.TemporaryDirectory() as directory:
         paths = [Path(directory) / f"{index}.onnx" for index in range(len(members))]
         for layers, path in zip(members, paths, strict=True):
             onnx.save(graph(layers), path)
-        return export(paths, out, head="mean,logvar", data=rows(5000, seed=0) if trained else None)
+        data = rows(5000, seed=0) if trained else None
+        return export(paths, out, head="mean,logvar", data=data, **options)

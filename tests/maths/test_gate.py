@@ -25,6 +25,9 @@ def thresholds(draw):
     return chosen
 
 
+VALID = np.array([True])
+
+
 def gate_of(limits, names=NAMES):
     def stand_in(name):
         return SimpleNamespace(
@@ -41,7 +44,7 @@ def judge(limits, values):
     verdict = gate.decide(matrix)
     among_many.decision = DECISIONS[verdict.decisions[0]]
     among_many.size = gate.sizes(matrix, verdict).item()
-    among_many.reasons = gate.reasons(matrix, matrix, verdict, np.array([True])).get(0, [])
+    among_many.reasons = [it for _, it in gate.reasons(matrix, matrix, verdict, VALID).each()]
     if gate.is_set and np.isfinite(matrix).all():
         gate.mark_one(alone, matrix, matrix[0].tolist())
         assert alone == among_many

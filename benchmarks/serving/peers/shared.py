@@ -34,7 +34,7 @@ class Ensemble:
         }
 
     def raw(self, body: bytes) -> bytes:
-        """Bare floats in and out, with no header to read, which is the least that binary can cost."""
+        """Bare floats in and out, with no header, which is the least that binary can cost."""
         columns = self.columns(np.frombuffer(body, np.float32).reshape(-1, FEATURES))
         trades = columns["epistemic_variance"] < 1
         return np.array([*columns.values(), trades]).tobytes()

@@ -22,6 +22,7 @@ from demur_export.schema import samples
 FEWEST_ROWS = 50
 
 _CENTRES = 16, 128
+_PANEL = 16  # a CPU multiplies by so many centres at a time, so 17 would cost as much as 32
 _BYTES_A_VALUE = 32  # of the member, for each value of its centres: they add an eighth to its work
 _ROWS_A_CENTRE, _FEWEST_IN_A_CENTRE, _ROUNDS = 8, 3, 8
 
@@ -42,7 +43,8 @@ def add_likeness(
     for graph, it in zip(graphs, chosen, strict=True):
         if it and it.sample not in fits:
             batches = (kind.tensors(rows[some[part]]) for part in samples.parts(len(some)))
-            most = int(np.clip(len(graph) // (_BYTES_A_VALUE * it.width), *_CENTRES))
+            panels = round(len(graph) / (_BYTES_A_VALUE * it.width * _PANEL))
+            most = int(np.clip(panels * _PANEL, *_CENTRES))
             fits[it.sample] = _fit(_directions(it.of(graph, batches)), most)
     if not fits:
         return None

@@ -2,7 +2,9 @@
 
 import sys
 import tempfile
-from typing import Annotated
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Annotated
 
 from typer import Option
 
@@ -17,11 +19,15 @@ def predict(
     as_json: Annotated[bool, Option("--json", help="Print the HTTP reply's JSON.")] = False,
     detail: Annotated[bool, Option("--detail", help="Add signals, and in JSON members.")] = False,
     keep: Annotated[
-        list[str] | None, Option(metavar="a,b", help="Columns to copy into the CSV, such as an id.")
+        list[str] | None,
+        Option(metavar="a,b", help="Columns to copy to the output, such as an id."),
     ] = None,
     on_bad_row: Annotated[
         str, Option(metavar="refuse|abstain", help="Whether a faulty row fails the whole file.")
     ] = "refuse",
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a .csv, .parquet or .json file instead.")
+    ] = None,
     decimal: Decimal = None,
     provider: ProviderOption = Provider.AUTO,
     fanout: FanoutOption = Fanout.AUTO,
@@ -30,24 +36,47 @@ def predict(
     from demur.bundle import repository
     from demur.files.options import names
     from demur.files.pictures import FILE, Folder
-    from demur.files.predictions import predict_chunks, write_csv, write_json
+    from demur.files.prediction_tables import tables
+    from demur.files.predictions import header, read_parts, write_csv, write_json
     from demur.files.sources import open_rows
+    from demur.files.tables.write import drafted, format_of, schema_of, write_parquet
     from demur.pipeline.ensemble import Ensemble
 
     kept = names(",".join(keep or ()) or None)
-    if kept and as_json:
-        raise DataError("--keep is for CSV. In JSON, predictions are in the order of the rows.")
+    form = ".json" if as_json else ".csv"
+    if out:
+        form = format_of(out, *((".json",) if as_json else (".csv", ".parquet", ".json")))
+    if kept and form == ".json":
+        raise DataError(
+            "--keep is for CSV and Parquet. In JSON, predictions are in the order of the rows."
+        )
     ensemble = Ensemble(repository.resolve(model), EngineOptions(provider, fanout))
     source = open_rows(data, ensemble.manifest.input_schema, (), decimal)
     if isinstance(source, Folder):  # whose rows have no order that the user knows
         kept = list(dict.fromkeys([FILE, *kept]))
-    parts = predict_chunks(ensemble, source, kept, detail, on_bad_row)
-    # Through a file, so that a bad last row can't leave output that looks whole.
-    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as output:
-        if as_json:
-            write_json(output, ensemble.reply([]), (predictions for _, predictions in parts))
+    parts = read_parts(ensemble, source, kept, on_bad_row)
+
+    def write(output: IO[str]) -> None:
+        if form == ".json":
+            made = (part.predictions(ensemble, detail) for part in parts)
+            write_json(output, ensemble.reply([]), made)
         else:
             write_csv(output, ensemble, kept, parts, detail)
+
+    if out and form == ".parquet":
+        schema = schema_of(header(ensemble, kept, detail))
+        write_parquet(out, schema, tables(ensemble, parts, kept, detail))
+    elif out:
+        with drafted(out) as draft, draft.open("w", encoding="utf-8", newline="") as output:
+            write(output)
+    else:
+        _print_whole(write)
+
+
+def _print_whole(write: Callable[[IO[str]], None]) -> None:
+    """Through a file, so that a bad last row can't leave output that looks whole."""
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as output:
+        write(output)
         output.seek(0)
         sys.stdout.buffer.writelines(iter(lambda: output.buffer.read(2**20), b""))
         sys.stdout.flush()

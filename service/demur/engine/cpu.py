@@ -22,6 +22,8 @@ _STACKED_BYTES, _MOST_GROWTH = 2**22, 1.5
 _TILE_ROWS = 256  # a tile's activations stay in the cache
 _TILE_S = 0.05  # bounds a large member's activations, and its hold on a thread
 
+_Work = Sequence[tuple[Session, list[Array]]]
+
 
 class CpuEngine:
     chosen = Chosen()
@@ -57,17 +59,14 @@ class CpuEngine:
         rows, step = len(tensors[0]), self._tile_rows
         if rows <= step and rows <= self.quick_rows:
             return (self._lone if rows == 1 else self.sessions[0]).run(tensors)
+        threads = 1 if rows <= self.quick_rows else self._at_once
         # As many tiles as give every thread the same work.
-        even = (
-            1
-            if rows <= self.quick_rows
-            else self._at_once // math.gcd(self._at_once, len(self.sessions))
-        )
+        even = threads // math.gcd(threads, len(self.sessions))
         step = math.ceil(rows / (math.ceil(rows / step / even) * even))
         tiles = [[tensor[at : at + step] for tensor in tensors] for at in range(0, rows, step)]
         work = [(session, tile) for session in self.sessions for tile in tiles]
-        if rows <= self.quick_rows:
-            results = [session.run(tile) for session, tile in work]
+        if rows * self.row_seconds <= threads * _WORTH_THE_POOL_S:
+            results = self._with_caller(work, threads)
         else:
             results = self._on_threads(work)
         by_session = [results[at : at + len(tiles)] for at in range(0, len(work), len(tiles))]
@@ -78,9 +77,16 @@ class CpuEngine:
 
     require_device = check
 
-    def _on_threads(self, work: Sequence[tuple[Session, list[Array]]]) -> list[Array]:
+    def _with_caller(self, work: _Work, threads: int) -> list[Array]:
+        """For short work, of which waking threads and being woken would be a good part."""
+        size = math.ceil(len(work) / threads)
+        own, *others = (work[at : at + size] for at in range(0, len(work), size))
+        futures = [_pool(self._threads).submit(_in_turn, it) for it in others]
+        return _in_turn(own) + [result for future in futures for result in future.result()]
+
+    def _on_threads(self, work: _Work) -> list[Array]:
         # Only a little is queued at a time, so that another model's work gets its turn.
-        room = threading.Semaphore(self._at_once + 1)
+        room = threading.Semaphore(self._at_once + (self._at_once == self._threads))
         futures: list[Future[Array]] = []
         for session, tile in work:
             room.acquire()
@@ -108,9 +114,12 @@ class CpuEngine:
     def _share(self, sessions: int) -> int:
         """With more cores than sessions, each gets several, and so fewer run at once."""
         share = max(1, self._threads // sessions)
-        if share > 1:
-            self._at_once = self._threads // share - 1
+        self._at_once = self._threads // share
         return share
+
+
+def _in_turn(work: _Work) -> list[Array]:
+    return [session.run(tile) for session, tile in work]
 
 
 @functools.cache

@@ -17,6 +17,7 @@ from demur.errors import DataError, cause, listed, quoted
 from demur.files.tables import Chunk
 from demur.files.tables.cells import CellError, Notation
 from demur.files.tables.spellings import DATES, MARKS, read_number, read_time
+from demur.pipeline.instances import is_gap
 
 
 class Tensors:
@@ -106,7 +107,7 @@ class Tensors:
                     "numbers. Convert it to numbers, with NaN for a missing value.",
                     feature=name,
                 )
-        return part.reshape(len(part), -1).astype(np.float64)
+        return part.reshape(len(part), -1).astype(np.float64, copy=False)
 
 
 class TensorFile(Tensors):
@@ -155,7 +156,4 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
 
 def _texts(part: Array) -> list[str | None]:
     cells = (part.astype(str) if part.dtype.kind in "MS" else part).tolist()
-    return [
-        None if cell is None or (isinstance(cell, float) and math.isnan(cell)) else str(cell)
-        for cell in cells
-    ]
+    return [None if is_gap(cell) else str(cell) for cell in cells]

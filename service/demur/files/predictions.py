@@ -2,23 +2,39 @@
 
 import csv
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import msgspec
 
+from demur.arrays import Floats
 from demur.files.sources import Source, as_contexts, checked_rows, context_columns, read_chunks
 from demur.files.tables.safe_text import safe_cells, spreadsheet_safe
 from demur.pipeline.bad_rows import faults_for
+from demur.pipeline.context import Contexts
+from demur.pipeline.inputs.kind import Faults
 from demur.pipeline.predictor import Predictor
-from demur.pipeline.replies import Prediction, Reason, Reply
+from demur.pipeline.replies import Prediction, Reply
 from demur.pipeline.signals import SIGNALS, names_for
 from demur.pipeline.tasks.task import Task
 
+BETWEEN_REASONS = "; "
 
-def predict_chunks(
-    predictor: Predictor, source: Source, kept: Sequence[str], detail: bool, on_bad_row: str
-) -> Iterator[tuple[Mapping[str, Sequence[str | None]], list[Prediction]]]:
-    """Each chunk's text, with its predictions."""
+
+class Part(NamedTuple):
+    """A chunk of rows, ready for a predictor."""
+
+    texts: Mapping[str, Sequence[str | None]]
+    rows: Floats
+    contexts: Contexts
+    faults: Faults | None
+
+    def predictions(self, predictor: Predictor, detail: bool) -> list[Prediction]:
+        return predictor.predict(self.rows, detail, self.contexts, self.faults)
+
+
+def read_parts(
+    predictor: Predictor, source: Source, kept: Sequence[str], on_bad_row: str
+) -> Iterator[Part]:
     forgiving, columns = (
         faults_for(on_bad_row) is not None,
         context_columns(source, predictor.manifest),
@@ -29,7 +45,7 @@ def predict_chunks(
     ):
         rows = chunk.numbers if forgiving else checked_rows(chunk, predictor.input)
         contexts = as_contexts({name: chunk.texts[name] for name in columns})
-        yield chunk.texts, predictor.predict(rows, detail, contexts, faults_for(on_bad_row))
+        yield Part(chunk.texts, rows, contexts, faults_for(on_bad_row))
 
 
 def kinds(task: Task[Any]) -> dict[str, type]:
@@ -39,13 +55,20 @@ def kinds(task: Task[Any]) -> dict[str, type]:
     return own | {"decision": str, "size": float, "reasons": str}
 
 
+def header(predictor: Predictor, kept: Sequence[str], detail: bool) -> dict[str, type]:
+    task, signals = predictor.task, names_for(predictor.manifest) if detail else []
+    own = kinds(task) | {it: float for name in signals for it in signal_columns(task, name)}
+    return {f"input_{name}" if name in own else name: str for name in kept} | own
+
+
 def cells(task: Task[Any], it: Prediction, signals: Sequence[str] = ()) -> list[Any]:
     """`signals` are those of detail."""
     blank = ("" if kinds(task)[name] is str else getattr(it, name, None) for name in task.columns)
     row: list[Any] = list(blank) if it.mean is None else task.cells(it)
-    row += [it.decision, it.size, "; ".join(map(_reason, it.reasons))]
+    reasons = (in_words(why.code, why.feature, why.target) for why in it.reasons)
+    row += [it.decision, it.size, BETWEEN_REASONS.join(reasons)]
     for name, value in (it.signals or dict.fromkeys(signals)).items() if signals else ():
-        row += value if isinstance(value, list) else [value] * len(_signal_columns(task, name))
+        row += value if isinstance(value, list) else [value] * len(signal_columns(task, name))
     return row
 
 
@@ -60,24 +83,22 @@ def write_csv(
     output: IO[str],
     predictor: Predictor,
     kept: Sequence[str],
-    parts: Iterable[tuple[Mapping[str, Sequence[str | None]], list[Prediction]]],
+    parts: Iterable[Part],
     detail: bool,
 ) -> None:
     writer = csv.writer(output, lineterminator="\n")
     task, signals = predictor.task, names_for(predictor.manifest) if detail else []
-    own = [*kinds(task), *(it for name in signals for it in _signal_columns(task, name))]
-    copied = [f"input_{name}" if name in own else name for name in kept]
-    writer.writerow(map(spreadsheet_safe, [*copied, *own]))
-    for texts, predictions in parts:
-        for row, it in enumerate(predictions):
-            values = [*(texts[name][row] for name in kept), *cells(task, it, signals)]
+    writer.writerow(map(spreadsheet_safe, header(predictor, kept, detail)))
+    for part in parts:
+        for row, it in enumerate(part.predictions(predictor, detail)):
+            values = [*(part.texts[name][row] for name in kept), *cells(task, it, signals)]
             writer.writerow(safe_cells(values))
 
 
-def _signal_columns(task: Task[Any], name: str) -> list[str]:
+def signal_columns(task: Task[Any], name: str) -> list[str]:
     return task.by_target(name) if SIGNALS[name].of_outputs else [name]
 
 
-def _reason(reason: Reason) -> str:
-    named = reason.feature or reason.target
-    return f"{reason.code} ({named})" if named else reason.code
+def in_words(code: str, feature: Any, target: Any) -> str:
+    """Of one reason."""
+    return f"{code} ({feature or target})" if feature or target else code

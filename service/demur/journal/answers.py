@@ -1,5 +1,6 @@
 """Stores a group of answers in one transaction, and finds them again."""
 
+import functools
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -13,7 +14,7 @@ from demur.arrays import Floats
 from demur.errors import ConflictError, DemurError, NotFoundError, RequestError, quoted
 from demur.journal import contexts, halts, states, versions
 from demur.journal.feedback.adjustments import adjust, halt
-from demur.journal.storage import inserts, terms
+from demur.journal.storage import driver, inserts, terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, reviews
 from demur.journal.versions import Version
@@ -68,11 +69,19 @@ def stored_inputs(
 
 
 def store(database: Database, version: Version, group: Sequence[Answer]) -> Stored:
-    with database.transaction() as connection:
-        # Counted as if all were new, which saves a statement. Repeats are taken off below.
-        state = versions.lock(connection, version.key, **_counts(group))
+    # All writers wait for one lock. So the answers are counted as it is taken, as if all were new
+    # and none were stopped, and the counts are corrected below.
+    hoped = _sums(version, [it for answer in group for it in answer.reply.predictions])
+    tallying = functools.partial(inserts.tallying, version.key, time.time())
+    first = (
+        versions.locking(version.key, **_counts(group)),
+        tallying(hoped),
+        halts.asking(version.model),
+    )
+    with database.transaction_after(*first) as (connection, ((locked,), _, found)):
+        state, halted = versions.Locked(*locked), halts.standing_from(found)
         now, tripped = time.time(), state.tripped_at is not None
-        shared = {
+        shared: dict[str, Any] = {
             "model": version.model,
             "version_key": version.key,
             "time": now,
@@ -83,7 +92,6 @@ def store(database: Database, version: Version, group: Sequence[Answer]) -> Stor
         rows: dict[bytes, tuple[bytes, bytes, bytes]] = {}
         ids = [answer.reply.id.encode() for answer in group]
         stopped = states.stopped_subgroups(connection, version.key) if version.manifest.by else ()
-        halted = halts.standing(connection, version.model)
         for id, answer in zip(ids, group, strict=True):
             in_stopped = _rows_in(stopped, version, answer) if stopped else ()
             adjust(answer.reply, tripped, shared["widening"], in_stopped)
@@ -91,8 +99,8 @@ def store(database: Database, version: Version, group: Sequence[Answer]) -> Stor
                 _halt(answer.reply, halted, version, answer.contexts)
             rows.setdefault(id, (id, answer.inputs, as_json(answer.reply)))
         keys = inserts.add_answers(database, connection, shared, list(rows.values()))
-        first = dict(zip(reversed(ids), reversed(group), strict=True))
-        if described := {key: first[id] for id, key in keys.items() if first[id].contexts}:
+        by_id = dict(zip(reversed(ids), reversed(group), strict=True))
+        if described := {key: by_id[id] for id, key in keys.items() if by_id[id].contexts}:
             _add_contexts(database, connection, version, described)
 
         results: list[Reply | DemurError] = []
@@ -114,11 +122,12 @@ def store(database: Database, version: Version, group: Sequence[Answer]) -> Stor
             versions.lock(connection, version.key, reviews_open=-unheld)
         if repeats:
             versions.lock(connection, version.key, **_counts(repeats, -1))
-        decided = Counter(prediction.decision for prediction in new)
-        inserts.add_tallies(database, connection, now, _sums(version, decided, new))
-    stoppable = new if tripped or stopped or halted else ()
+        stoppable = new if tripped or stopped or halted else ()
+        sums = _sums(version, new) if repeats or stoppable else hoped
+        if sums != hoped:
+            driver.run(connection, *tallying({it: sums[it] - hoped[it] for it in sums}))
     stops = Counter(why.code for it in stoppable for why in it.reasons if why.code in STOPS)
-    return Stored(results, [decided[decision] for decision in DECISIONS], stops)
+    return Stored(results, [sums[column] for column in TALLY_COLUMNS.values()], stops)
 
 
 def _halt(reply: Reply, halted: halts.Standing, version: Version, own: Contexts) -> None:
@@ -243,11 +252,8 @@ def _repeated(
     return ConflictError(f"The id {quoted(answer.reply.id)} was already used for {other}.")
 
 
-def _sums(version: Version, decided: Counter[Any], new: list[Prediction]) -> dict[str, Any]:
-    signals = [version.task.sent_disagreement(it) for it in new if it.mean is not None]
-    sums = {column: decided[decision] for decision, column in TALLY_COLUMNS.items()}
-    return sums | {
-        "version_key": version.key,
-        "measured": len(signals),
-        "disagreement": float(sum(signals)),
-    }
+def _sums(version: Version, said: list[Prediction]) -> dict[str, Any]:
+    signals = [version.task.sent_disagreement(it) for it in said if it.mean is not None]
+    decided = [it.decision for it in said]
+    sums = {column: decided.count(decision) for decision, column in TALLY_COLUMNS.items()}
+    return sums | {"measured": len(signals), "disagreement": float(sum(signals))}

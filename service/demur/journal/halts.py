@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 import sqlalchemy as sa
@@ -12,20 +12,17 @@ import sqlalchemy as sa
 from demur.errors import quoted
 from demur.journal import audit, contexts, models
 from demur.journal.audit import Action, Event
-from demur.journal.storage import terms
+from demur.journal.storage import driver, terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import events, halts
+from demur.journal.versions import Version
 from demur.people import Person, checked_why
 from demur.pipeline.context import Context, Contexts
 from demur.pipeline.names import loose
 
-if TYPE_CHECKING:
-    from demur.journal.versions import Version
-
 # By the keys that they name, the terms of each halt's values.
 Standing: TypeAlias = Mapping[tuple[str, ...], set[tuple[int, ...]]]
 
-_OF_MODEL = sa.select(halts.c.terms).where(halts.c.model == sa.bindparam("model"))
 _SHOWN = ("time", "who", "via", "why", "keys", "where", "redacted")
 
 
@@ -80,10 +77,18 @@ def report(database: Database, model: str, halted: Context) -> dict[str, Any]:
 
 
 def standing(connection: sa.Connection, model: str) -> Standing:
-    return _standing(tuple(connection.scalars(_OF_MODEL, {"model": model})))
+    return standing_from(driver.run(connection, *asking(model)))
 
 
-def rows_under(halted: Standing, version: "Version", own: Contexts, rows: int) -> set[int]:
+def asking(model: str) -> driver.Statement:
+    return "SELECT terms FROM halts WHERE model = ?", [model]
+
+
+def standing_from(found: list[tuple[str]]) -> Standing:
+    return _standing(tuple(found))
+
+
+def rows_under(halted: Standing, version: Version, own: Contexts, rows: int) -> set[int]:
     """A row that lacks a key which its model expects may be one of those meant, and is halted."""
     if () in halted:
         return set(range(rows))
@@ -120,8 +125,8 @@ def _terms(model: str, where: Context) -> str:
 
 
 @lru_cache(64)
-def _standing(stored: tuple[str, ...]) -> Standing:
+def _standing(stored: tuple[tuple[str], ...]) -> Standing:
     found = defaultdict(set)
-    for it in map(msgspec.json.decode, stored):
+    for it in (msgspec.json.decode(text) for (text,) in stored):
         found[tuple(it)].add(tuple(it.values()))
     return dict(found)

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from demur.bundle.manifest import Manifest
 from demur.errors import NotFoundError, quoted
+from demur.journal.storage import driver
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import versions
 from demur.pipeline.ensemble import Ensemble
@@ -17,13 +18,16 @@ from demur.pipeline.subgroups import Subgroups
 from demur.pipeline.tasks import task_of
 from demur.pipeline.tasks.task import Task
 
-_COUNTS = ("rows", "trades", "reviews_open")
 _COUNT = (
-    versions.update()
-    .where(versions.c.key == sa.bindparam("wanted"))
-    .values({name: versions.c[name] + sa.bindparam(f"more_{name}") for name in _COUNTS})
-    .returning(*versions.c["outcomes", "tripped_at", "widening"])
+    'UPDATE versions SET "rows" = "rows" + ?, trades = trades + ?, reviews_open = reviews_open + ? '
+    "WHERE key = ? RETURNING outcomes, tripped_at, widening"
 )
+
+
+class Locked(NamedTuple):
+    outcomes: int
+    tripped_at: float | None
+    widening: float
 
 
 @dataclass(frozen=True)
@@ -105,7 +109,10 @@ def _manifest(stored: bytes) -> Manifest:
     return Manifest.model_validate_json(stored)
 
 
-def lock(connection: sa.Connection, key: int, **more: int) -> sa.Row[Any]:
+def lock(connection: sa.Connection, key: int, **more: int) -> Locked:
     """Holds the version until the transaction ends, adds to its counts, and returns its state."""
-    counts = {f"more_{name}": more.get(name, 0) for name in _COUNTS}
-    return connection.execute(_COUNT, {"wanted": key, **counts}).one()
+    return Locked(*driver.run(connection, *locking(key, **more))[0])
+
+
+def locking(key: int, rows: int = 0, trades: int = 0, reviews_open: int = 0) -> driver.Statement:
+    return _COUNT, (rows, trades, reviews_open, key)

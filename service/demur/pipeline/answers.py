@@ -10,7 +10,7 @@ import numpy as np
 
 from demur.arrays import Array, Bools, Floats
 from demur.pipeline.context import Contexts
-from demur.pipeline.gate import Reasons
+from demur.pipeline.reasons import Reasons
 from demur.pipeline.replies import DECISIONS, Prediction, Reason
 from demur.pipeline.tasks.task import Task, Values
 
@@ -34,8 +34,9 @@ class Columns:
         made, (held,) = self.task.predictions(self.values), self.decisions.nonzero()
         verdicts = held, _DECISIONS[self.decisions[held]], self.sizes[held]
         for row, decision, size in zip(*(it.tolist() for it in verdicts), strict=True):
-            it = made[row]
-            it.decision, it.size, it.reasons = decision, size, self.reasons[row]
+            made[row].decision, made[row].size = decision, size
+        for row, reason in self.reasons.each():
+            made[row].reasons.append(reason)
         for name, column in self.acted.items():
             for it, value in zip(made, column.tolist(), strict=True):
                 setattr(it, name, value)
@@ -43,10 +44,18 @@ class Columns:
             self.task.blanked(made[row])
         return made
 
-    def arrays(
-        self, of_labels: Callable[[Any], str], of_reasons: Callable[[list[Reason]], str]
-    ) -> Tensors:
-        """Floats and text, in which the functions word lists. An invalid row has NaN, or ""."""
+    def tensors(self) -> Tensors:
+        """In which a list is JSON text."""
+        by_row: dict[int, list[Reason]] = {}
+        for row, reason in self.reasons.each():
+            by_row.setdefault(row, []).append(reason)
+        reasons = self._filled(as_text([]))
+        reasons[list(by_row)] = list(map(as_text, by_row.values()))
+        verdicts = {"decision": _DECISIONS[self.decisions], "size": self.sizes, "reasons": reasons}
+        return self.arrays(as_text) | verdicts
+
+    def arrays(self, of_labels: Callable[[Any], str]) -> Tensors:
+        """The task's fields. `of_labels` words a label set. An invalid row has NaN, or ""."""
         found, invalid = {}, (~self.valid).nonzero()[0]
         blank: object
         for name, values in self.values.items():
@@ -58,14 +67,7 @@ class Columns:
             if len(invalid):
                 own[invalid] = blank
             found[name] = own
-        reasons = self._filled(of_reasons([]))
-        reasons[list(self.reasons)] = list(map(of_reasons, self.reasons.values()))
-        found |= {name: it.astype(np.float64) for name, it in self.acted.items()}
-        return found | {
-            "decision": _DECISIONS[self.decisions],
-            "size": self.sizes,
-            "reasons": reasons,
-        }
+        return found | {name: it.astype(np.float64) for name, it in self.acted.items()}
 
     def _label_sets(self, flags: Bools | None, worded: Callable[[Any], str]) -> Array:
         if flags is None:
@@ -86,8 +88,8 @@ class Answers(msgspec.Struct, gc=False):
     rows: Floats
     contexts: Contexts
     signals: Signals
-    decisions: Sequence[int]
-    reasons: Reasons
+    decisions: bytes  # for each row, an index into DECISIONS
+    codes: Sequence[str]  # of all the rows' reasons
     furthest: dict[int, int]  # by member, the valid rows on which it is furthest from the mean
     epistemic_share: float  # of the variance, summed over those rows
     columns: Columns | None
@@ -101,8 +103,7 @@ class Answers(msgspec.Struct, gc=False):
         return self.made
 
     def tensors(self) -> Tensors | None:
-        """In which a list is JSON text."""
-        return self.columns.arrays(as_text, as_text) if self.columns else None
+        return self.columns.tensors() if self.columns else None
 
 
 def as_text(value: object) -> str:

@@ -46,10 +46,10 @@ def with_abstentions(
     task: Task[Any], predictions: list[Prediction], faults: Faults
 ) -> list[Prediction]:
     """Puts each faulty row back in its place."""
-
-    def abstention(feature: str | None) -> Prediction:
-        why = Reason(INVALID_ROW, "abstain", feature=UNSET if feature is None else feature)
-        return task.blanked(Prediction(None, None, None, None, "abstain", 0.0, [why]))
-
     good, rows = iter(predictions), range(len(predictions) + len(faults))
-    return [abstention(faults[row]) if row in faults else next(good) for row in rows]
+    return [abstention(task, faults[row]) if row in faults else next(good) for row in rows]
+
+
+def abstention(task: Task[Any], feature: str | None) -> Prediction:
+    why = Reason(INVALID_ROW, "abstain", feature=UNSET if feature is None else feature)
+    return task.blanked(Prediction(None, None, None, None, "abstain", 0.0, [why]))

@@ -1,22 +1,21 @@
 """Turns signals into decisions, and says why. Every doubt ends on the cautious side."""
 
-import math
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, compress, count, repeat, starmap
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from itertools import compress, count, starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import UNSET
 
 from demur.arrays import Array, Bools, Floats, Ints
+from demur.pipeline.reasons import Reasons, alike, finite
 from demur.pipeline.replies import (
     ABSTAIN,
     DECISIONS,
     REDUCE,
     REVIEW,
     TRADE,
-    Decision,
     Prediction,
     Reason,
 )
@@ -27,13 +26,10 @@ from demur.pipeline.thresholds import NO_LIMIT, as_limits
 
 NO_GATE, NO_PROMISE, INVALID_OUTPUT = "no-gate", "no-promise", "invalid-output"
 
-Reasons: TypeAlias = dict[int, list[Reason]]  # by row, for those that don't trade
-_Given: TypeAlias = Iterable[tuple[int, Reason]]
-
 
 class Verdict(NamedTuple):
     levels: Array  # (rows, columns): what each signal asks for, as an index into DECISIONS
-    decisions: Array  # (rows,)
+    decisions: Array  # (rows,) of int8
     subgroups: Numbers
     holds: Sequence[Hold]
 
@@ -102,24 +98,24 @@ class Gate:
 
     def reasons(self, rows: Floats, signals: Floats, verdict: Verdict, valid: Bools) -> Reasons:
         """A row that isn't `valid` has none from a signal of the members' outputs."""
-        subgroups, levels = verdict.subgroups, verdict.levels
+        found, subgroups, levels = Reasons(), verdict.subgroups, verdict.levels
+        if not np.count_nonzero(verdict.decisions):
+            return found
         numbers = np.zeros(len(rows), int) if isinstance(subgroups, slice) else subgroups
         if self._several:
             levels = self._worst_targets(levels, signals, numbers)
-        given = []
-        if not valid.all():
+        if np.count_nonzero(valid) < len(valid):
             levels = levels * (valid[:, None] | ~self._of_outputs)
-            given.append(_alike(~valid, INVALID_OUTPUT, "abstain"))
-        given += map(_of_hold, verdict.holds)
-        given.append(self._of_signals(rows, signals, levels, numbers))
+            found.add(alike(~valid, INVALID_OUTPUT, "abstain"))
+        for it in verdict.holds:
+            shown = np.broadcast_arrays(it.values, it.thresholds)
+            found.add(alike(it.rows, it.code, DECISIONS[it.level], *shown))
+        found.add(self._of_signals(rows, signals, levels, numbers))
         if not self.is_set:
-            given.append(_alike(self._boldest[numbers], self._unset, "human-review"))
-        found: Reasons = {}
-        for row, reason in chain(*given):
-            found.setdefault(row, []).append(reason)
+            found.add(alike(self._boldest[numbers], self._unset, "human-review"))
         return found
 
-    def _of_signals(self, rows: Floats, signals: Floats, levels: Array, numbers: Ints) -> _Given:
+    def _of_signals(self, rows: Floats, signals: Floats, levels: Array, numbers: Ints) -> Reasons:
         columns, fired = levels.T.nonzero()
         values, levels = signals[fired, columns], levels[fired, columns]
         features: list[Any] = []
@@ -129,8 +125,7 @@ class Gate:
                 features += signal.blame(rows, fired[start:end], values[start:end])
         words = self._words[numbers[fired], columns, levels]
         codes, decisions, limits, targets = words.T.tolist()
-        reasons = map(Reason, codes, decisions, _finite(values), limits, features, targets)
-        return zip(fired.tolist(), reasons, strict=True)
+        return Reasons(fired.tolist(), codes, decisions, finite(values), limits, features, targets)
 
     def mark_one(self, prediction: Prediction, row: Floats, signals: list[float]) -> int:
         """`decide`, `sizes` and `reasons` for one row with finite signals, if the gate is set."""
@@ -160,17 +155,3 @@ class Gate:
         name, target = self.columns[column]
         named = target if target and self._several else UNSET
         return [(name, *it, named) for it in zip(DECISIONS, thresholds, strict=True)]
-
-
-def _of_hold(hold: Hold) -> _Given:
-    numbers = np.array(np.broadcast_arrays(hold.values, hold.thresholds))[:, hold.rows]
-    reasons = map(Reason, repeat(hold.code), repeat(DECISIONS[hold.level]), *map(_finite, numbers))
-    return zip(hold.rows.nonzero()[0].tolist(), reasons, strict=True)
-
-
-def _alike(rows: Array, code: str, decision: Decision) -> _Given:
-    return [(row, Reason(code, decision)) for row in rows.nonzero()[0].tolist()]
-
-
-def _finite(values: Floats) -> list[float | None]:
-    return [it if it < math.inf else None for it in values.tolist()]

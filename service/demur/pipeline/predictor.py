@@ -22,7 +22,7 @@ from demur.pipeline.subgroups import NONE, Subgroups
 from demur.pipeline.tasks import task_of
 from demur.pipeline.tasks.task import TINY, Batch, Estimate, shown
 
-_QUICK_VALUES = 256  # in a row, and again in all members' outputs; past that numpy is quicker
+_QUICK_VALUES = 256  # in all the members' outputs; past that numpy is quicker
 
 
 @dataclass(slots=True)
@@ -63,7 +63,7 @@ class Predictor:
         """`detailed` holds the places of the rows that get detail."""
         self.input.check(rows)
         outputs = self.outputs(rows)
-        small = len(rows) == 1 and max(rows.size, outputs.size) <= _QUICK_VALUES
+        small = len(rows) == 1 and outputs.size <= _QUICK_VALUES
         if small and self._quick and not detailed:
             try:
                 return self._answer_one(rows, outputs, contexts)
@@ -129,7 +129,8 @@ class Predictor:
         estimate, it = found.estimate, self.columns(found)
         furthest = dict(enumerate(np.bincount(estimate.strays.argmax(axis=0)[it.valid]).tolist()))
         shares = (estimate.epistemic / (estimate.total + TINY))[it.valid]
-        counted = it.decisions.tolist(), it.reasons, furthest, shares.sum() / len(self.task.targets)
+        share = shares.sum() / len(self.task.targets)
+        counted = it.decisions.tobytes(), it.reasons.codes, furthest, share
         answers = Answers(found.rows, contexts, found.matrix, *counted, it)
         for row in detailed:
             self._add_detail(answers.predictions[row], found, row)
@@ -150,7 +151,8 @@ class Predictor:
         decision = self.gate.mark_one(prediction, row, signals)
         furthest = estimate.strays.index(max(estimate.strays))
         share = prediction.epistemic_variance / (prediction.total_variance or 1)
-        counted = [decision], {0: prediction.reasons} if decision else {}, {furthest: 1}, share
+        codes = [it.code for it in prediction.reasons] if decision else ()
+        counted = bytes([decision]), codes, {furthest: 1}, share
         return Answers(row, contexts, [signals], *counted, None, [prediction])
 
     def _add_detail(self, prediction: Prediction, found: Assessment, row: int) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
@@ -58,7 +57,7 @@ class Shadow:
         ]
         self._cells = counters.block([*pairs, *others])
         self._most = min(_WORK_S / candidate.engine.row_seconds, _MOST_VALUES / schema.width)
-        self._waiting: list[tuple[Floats, Sequence[int]]] = []
+        self._waiting: list[tuple[Floats, list[int]]] = []
         self._contexts: list[Context] = []  # of the waiting rows
         self._rows = 0
         self._task: asyncio.Task[None] | None = None
@@ -67,7 +66,7 @@ class Shadow:
         if self._rows > self._most:
             self._cells[-1] += len(answers.rows)
             return
-        self._waiting.append((answers.rows, answers.decisions))
+        self._waiting.append((answers.rows, list(answers.decisions)))
         self._contexts += answers.contexts or [{}] * len(answers.rows)
         self._rows += len(answers.rows)
         self._task = self._task or self._loop.create_task(self._work())

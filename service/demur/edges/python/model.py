@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from demur.bundle import repository
 from demur.bundle.manifest import Manifest
 from demur.engine.choices import EngineOptions, Fanout, Provider
@@ -23,9 +21,6 @@ class Model:
 
     def __init__(self, ensemble: Ensemble) -> None:
         self._ensemble = ensemble
-        schema = ensemble.input.schema
-        numbers = len(schema.inputs) == 1 and not (schema.categories or schema.image)
-        self._row_shape = schema.inputs[0].shape if numbers else None
 
     def predict(
         self, rows: Any, *, detail: bool = False, context: Any = None, on_bad_row: str = "refuse"
@@ -35,11 +30,8 @@ class Model:
         `context` is one mapping for all rows, a list with one for each, or a data frame.
         """
         ensemble, kind, faults = self._ensemble, self._ensemble.input, faults_for(on_bad_row)
-        numbers = isinstance(rows, np.ndarray) and rows.dtype.kind in "fiu" and rows.size
         given: list[Any] = []
-        if numbers and rows.shape[1:] == self._row_shape:
-            matrix = np.asarray(rows if rows.ndim == 2 else rows.reshape(len(rows), -1), np.float64)
-        else:
+        if (matrix := kind.read_numbers(rows)) is None:
             features, columns = kind.schema.features, set(getattr(rows, "columns", ()))
             if features and columns.issuperset(features):  # as in a file, others are ignored
                 # A misspelt amount is kept, to be refused: its default must not step in.
@@ -51,6 +43,15 @@ class Model:
             matrix = kind.read(given := as_instances(rows), faults=faults)
         contexts = kind.contexts(context, matrix, given)
         return ensemble.reply(ensemble.predict(matrix, detail, contexts, faults))
+
+    def predict_frame(self, frame: Any, *, detail: bool = False, on_bad_row: str = "refuse") -> Any:
+        """A data frame with the columns of `demur predict`, and with the index of `frame`.
+
+        `frame` holds the features and any context, by name. It is answered a part at a time.
+        """
+        from demur.edges.python.frames import predict_frame  # pyarrow is slow to import
+
+        return predict_frame(self._ensemble, frame, detail, on_bad_row)
 
     def metadata(self) -> dict[str, Any]:
         """The same as GET /v1/models/NAME."""

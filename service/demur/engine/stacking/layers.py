@@ -60,7 +60,7 @@ def by_channel(it: Builder, kind: str, inputs: Names, outputs: Names, **settings
 
 
 def recurrent(it: Builder, kind: str, inputs: Names, outputs: Names, **settings: Any) -> None:
-    """One wide layer, with zeros between members: more arithmetic, but only one run through time."""
+    """One wide layer, with zeros between members: more arithmetic, but one run through time."""
     source, entering, returning, bias, lengths, *states = [*inputs, "", ""][: max(len(inputs), 5)]
     gates, width = _GATES[kind], settings["hidden_size"] * it.members
     require(len(states) < 3 and not settings.get("layout"))

@@ -5,6 +5,7 @@ import itertools
 import logging
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,20 +23,40 @@ _CELLS_AT_ONCE = 200_000
 
 def write_table(path: Path, kinds: Mapping[str, type], rows: Iterable[Row]) -> int:
     """`kinds` gives each column's type. Returns the number of rows."""
-    write = {".csv": _csv, ".parquet": _parquet}.get(path.suffix.lower())
-    if write is None:
-        raise DataError(f"{path.name} must end in .csv or .parquet.")
+    write = _csv if format_of(path, ".csv", ".parquet") == ".csv" else _parquet
+    with drafted(path) as draft:
+        return sum(write(draft, kinds, iter(rows)))
+
+
+def format_of(path: Path, *endings: str) -> str:
+    if path.suffix.lower() not in endings:
+        raise DataError(f"{path.name} must end in {' or '.join(endings)}.")
+    return path.suffix.lower()
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A private file to write, which takes the name of `path` unless an error is raised."""
     if path.exists():
         raise DataError(f"{path} is already there. Remove it, or give another name.")
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
             draft = Path(folder, path.name)
             draft.touch(0o600)
-            count = sum(write(draft, kinds, iter(rows)))
+            yield draft
             draft.rename(path)
     except OSError as error:
         raise DataError(f"Can't write {path}: {error.strerror or error}.") from error
-    return count
+
+
+def schema_of(kinds: Mapping[str, type]) -> pa.Schema:
+    return pa.schema({name: _TYPES[kind] for name, kind in kinds.items()})
+
+
+def write_parquet(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    with drafted(path) as draft, pq.ParquetWriter(draft, schema) as writer:
+        for table in tables:
+            writer.write_table(table)
 
 
 def _csv(path: Path, kinds: Mapping[str, type], rows: Iterator[Row]) -> Iterator[int]:
@@ -56,7 +77,7 @@ def _csv(path: Path, kinds: Mapping[str, type], rows: Iterator[Row]) -> Iterator
 
 
 def _parquet(path: Path, kinds: Mapping[str, type], rows: Iterator[Row]) -> Iterator[int]:
-    schema = pa.schema({name: _TYPES[kind] for name, kind in kinds.items()})
+    schema = schema_of(kinds)
     with pq.ParquetWriter(path, schema) as writer:
         while some := list(itertools.islice(rows, _CELLS_AT_ONCE // len(kinds) + 1)):
             writer.write_table(pa.Table.from_pylist(some, schema))

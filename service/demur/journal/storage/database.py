@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from demur.errors import JournalError, quoted
-from demur.journal.storage import postgres, sql_tables, sqlite
+from demur.journal.storage import driver, postgres, sql_tables, sqlite
 from demur.journal.storage.append_only import guard_events
 
 T = TypeVar("T")
@@ -58,9 +58,18 @@ class Database:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
+        with self.transaction_after() as (connection, _):
+            yield connection
+
+    @contextlib.contextmanager
+    def transaction_after(
+        self, *opening: driver.Statement
+    ) -> Iterator[tuple[sa.Connection, list[list[Any]]]]:
+        """With the rows of its `opening` statements, which share the round trip that begins it."""
         self._require_files()
         with self._connection() as connection, connection.begin():
-            yield connection
+            begin = sqlite.begin if self.sqlite else postgres.begin
+            yield connection, begin(connection, opening)
         self._require_files()
 
     def insert(self, table: sa.Table) -> Any:
@@ -98,7 +107,7 @@ class Database:
                 self._watchdog.watching(connection) if self._watchdog else contextlib.nullcontext(),
             ):
                 yield connection
-        except (SQLAlchemyError, OSError) as error:
+        except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error, OSError) as error:
             # The first line alone: the rest may quote users' rows.
             why = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
             raise JournalError(f"The journal is unavailable: {why.rstrip('.')}.") from error

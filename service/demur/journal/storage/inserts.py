@@ -1,14 +1,12 @@
-"""The inserts on every answer's path, in plain SQL.
-
-SQLAlchemy would build these again for each group, at a cost above that of the answers themselves.
-"""
+"""The inserts on every answer's path, in plain SQL."""
 
 import itertools
-from functools import cache
+from collections.abc import Mapping
 from typing import Any
 
 import sqlalchemy as sa
 
+from demur.journal.storage import driver
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import tallies
 
@@ -27,6 +25,13 @@ _CONTEXTS = "INSERT INTO contexts (answer, position, name, value, term, traded_i
 _CONTEXT_ARRAYS = "unnest(%s::int8[], %s::int4[], %s::text[], %b::bytea[], %s::int8[], %s::int4[])"
 _CASE_TERMS = "INSERT INTO case_terms (answer, position, term, resolved)"
 _TERM_ARRAYS = "unnest(%b::int8[], %b::int4[], %b::int8[], %b::bool[])"
+_TALLY = f"({', '.join('?' * (3 + len(_SUMS)))})"
+_TALLIES = (
+    f"INSERT INTO tallies (version_key, seconds, start, {', '.join(_SUMS)}) "
+    f"VALUES {', '.join([_TALLY] * len(TALLY_SECONDS))} "
+    "ON CONFLICT (version_key, seconds, start) DO UPDATE SET "
+    + ", ".join(f"{name} = tallies.{name} + excluded.{name}" for name in _SUMS)
+)
 _SQLITE_ROWS = 1000  # within its limit on parameters
 
 
@@ -40,13 +45,13 @@ def add_answers(
     first = [shared[name] for name in _SHARED]
     if not database.sqlite:
         arrays = map(list, zip(*rows, strict=True))
-        return dict(connection.exec_driver_sql(_FROM_ARRAYS, (*first, *arrays)).all())
+        return dict(driver.run(connection, _FROM_ARRAYS, (*first, *arrays)))
     keys: dict[bytes, int] = {}
     for start in range(0, len(rows), _SQLITE_ROWS):
         some = rows[start : start + _SQLITE_ROWS]
         values = ", ".join(["(?, ?, ?)"] * len(some))
         statement = _ANSWERS.format("?, ?, ?, ?, ?, ?", f"(VALUES {values})")
-        keys.update(connection.exec_driver_sql(statement, (*first, *itertools.chain(*some))).all())
+        keys.update(driver.run(connection, statement, (*first, *itertools.chain(*some))))
     return keys
 
 
@@ -78,26 +83,7 @@ def _add(
         connection.exec_driver_sql(f"{insert} SELECT * FROM {arrays}", columns)
 
 
-def add_tallies(
-    database: Database, connection: sa.Connection, now: float, sums: dict[str, Any]
-) -> None:
-    values = []
-    for seconds in TALLY_SECONDS:
-        values += [
-            sums["version_key"],
-            seconds,
-            int(now // seconds * seconds),
-            *map(sums.get, _SUMS),
-        ]
-    connection.exec_driver_sql(_tallies("?" if database.sqlite else "%s"), tuple(values))
-
-
-@cache
-def _tallies(mark: str) -> str:
-    row = f"({', '.join([mark] * (3 + len(_SUMS)))})"
-    sums = ", ".join(f"{name} = tallies.{name} + excluded.{name}" for name in _SUMS)
-    return (
-        f"INSERT INTO tallies (version_key, seconds, start, {', '.join(_SUMS)}) "
-        f"VALUES {', '.join([row] * len(TALLY_SECONDS))} "
-        f"ON CONFLICT (version_key, seconds, start) DO UPDATE SET {sums}"
-    )
+def tallying(version_key: int, now: float, sums: Mapping[str, float]) -> driver.Statement:
+    own = [sums[name] for name in _SUMS]
+    rows = ((version_key, it, int(now // it * it), *own) for it in TALLY_SECONDS)
+    return _TALLIES, list(itertools.chain(*rows))

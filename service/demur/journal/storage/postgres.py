@@ -10,6 +10,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from demur.errors import JournalError, cause
+from demur.journal.storage.driver import Statement, driver_of, rows_of
 
 _CONNECT_SECONDS = 5
 # Before a firewall forgets an idle connection. A ping before each use would cost a round trip.
@@ -35,7 +36,7 @@ def engine(address: sa.URL) -> sa.Engine:
         "tcp_user_timeout": str(_CONNECT_SECONDS * 2000),
     }
     try:
-        made = sa.create_engine(
+        return sa.create_engine(
             address.set(drivername="postgresql+psycopg", query={**patience, **address.query}),
             # The driver sends no BEGIN of its own, and prepares nothing that a pooler would lose.
             connect_args={"autocommit": True, "prepare_threshold": None},
@@ -46,8 +47,17 @@ def engine(address: sa.URL) -> sa.Engine:
         )
     except ImportError as error:
         raise JournalError("PostgreSQL needs the extra: pip install 'demur[postgres]'.") from error
-    sa.event.listen(made, "begin", lambda connection: connection.exec_driver_sql(_BEGIN))
-    return made
+
+
+def begin(connection: sa.Connection, statements: Sequence[Statement] = ()) -> list[list[Any]]:
+    """The driver spells the statements' values out, so keep them short."""
+    from psycopg import ClientCursor
+
+    sql = "; ".join([_BEGIN, *(sql for sql, _ in statements)]).replace("?", "%s")
+    cursor = ClientCursor(driver_of(connection))
+    cursor.execute(sql, [it for _, values in statements for it in values])
+    found = [rows_of(cursor) for _ in iter(cursor.nextset, None)]
+    return found[len(found) - len(statements) :]
 
 
 def compact(connection: sa.Connection, tables: Sequence[sa.Table]) -> None:
@@ -55,11 +65,12 @@ def compact(connection: sa.Connection, tables: Sequence[sa.Table]) -> None:
         # The planner's statistics quote rows. This drops them, and fails for any but the owner.
         blobs = [it.name for it in table.c if isinstance(it.type, sa.LargeBinary)]
         with connection.begin():
+            begin(connection)
             for name in blobs:
                 connection.exec_driver_sql(f"ALTER TABLE {table.name} ALTER {name} TYPE bytea")
             now = connection.exec_driver_sql("SELECT pg_current_xact_id()::xid::text").scalar()
     # VACUUM runs outside a transaction, and so past SQLAlchemy, which would begin one.
-    driver: Any = connection.connection.driver_connection
+    driver = driver_of(connection)
     try:
         deadline = time.monotonic() + _OLDER_SECONDS
         while driver.execute(_OLDER, [now]).fetchone()[0]:
@@ -86,9 +97,8 @@ class Watchdog:
 
     @contextlib.contextmanager
     def watching(self, connection: sa.Connection) -> Iterator[None]:
-        driver: Any = connection.connection.driver_connection
         # A descriptor of our own, since the driver's number may be closed and used again.
-        with socket.socket(fileno=socket.dup(driver.fileno())) as own:
+        with socket.socket(fileno=socket.dup(driver_of(connection).fileno())) as own:
             with self._lock:
                 self._deadlines[own] = time.monotonic() + self._seconds
             try:

@@ -4,12 +4,14 @@ import contextlib
 import os
 import sqlite3
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
 from demur.errors import JournalError
+from demur.journal.storage import driver
 
 # The inode of the file, and that of its log.
 Identity: TypeAlias = tuple[int, int]
@@ -36,6 +38,11 @@ def engine(address: sa.URL) -> sa.Engine:
             connection.execute(f"PRAGMA {setting}")
 
     return made
+
+
+def begin(connection: sa.Connection, statements: Sequence[driver.Statement]) -> list[list[Any]]:
+    """The driver begins by itself, at the first change."""
+    return [driver.run(connection, *it) for it in statements]
 
 
 def compact(connection: sa.Connection) -> None:

@@ -19,6 +19,7 @@ def product(rows: Floats, matrix: Floats) -> Floats:
     step = max(_UNTHREADED // max(matrix.size, 1), 1)
     if len(rows) <= step:
         return rows @ matrix
-    whole = len(rows) // step * step
-    blocks = rows[:whole].reshape(whole // step, step, rows.shape[1]) @ matrix
-    return np.concatenate([*blocks, rows[whole:] @ matrix])
+    found = np.empty((len(rows), matrix.shape[1]))
+    for at in range(0, len(rows), step):
+        np.matmul(rows[at : at + step], matrix, out=found[at : at + step])
+    return found

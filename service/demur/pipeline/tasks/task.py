@@ -146,7 +146,7 @@ class Task(ABC, Generic[E]):
         for name in self.tabled:
             value, (kind, shape) = in_order(getattr(prediction, name)), self.fields[name]
             if kind is list:
-                row.append(joined(value or ()))
+                row.append(joined(value))
             elif len(shape) > 1:
                 row += chain(*zip(*value, strict=True))
             else:
@@ -224,9 +224,9 @@ def in_order(values: Any) -> Any:
     return list(values.values()) if isinstance(values, dict) else values
 
 
-def joined(labels: Iterable[str]) -> str:
+def joined(labels: Iterable[str] | None) -> str:
     """A label set in one cell."""
-    return "|".join(labels)
+    return "|".join(labels or ())
 
 
 def shown(values: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -63,12 +64,13 @@ class RowMetrics:
         sizes[-1] += rows
         waits[bisect_left(SECONDS, waited)] += 1
         waits[-1] += waited
-        if self._counts_decisions:
-            self._decisions[TRADE] += rows - len(answers.reasons)
-        for row, reasons in answers.reasons.items():
-            self._decisions[answers.decisions[row]] += self._counts_decisions
-            for reason in reasons:
-                self._reasons[self._codes[reason.code]] += 1
+        if not answers.codes:
+            self._decisions[TRADE] += self._counts_decisions * rows
+        else:
+            for decision in range(len(DECISIONS) * self._counts_decisions):
+                self._decisions[decision] += answers.decisions.count(decision)
+            for code, count in Counter(answers.codes).items():
+                self._reasons[self._codes[code]] += count
         for member, count in answers.furthest.items():
             self._strays[member] += count
         self._shares[0] += sum(answers.furthest.values()) - answers.epistemic_share

@@ -1,0 +1,34 @@
+"""From a data frame of rows to one of predictions. Demur itself needs neither pandas nor polars."""
+
+import sys
+from typing import Any
+
+import pyarrow as pa
+
+from demur.errors import RequestError
+from demur.files.prediction_tables import tables
+from demur.files.predictions import header, read_parts
+from demur.files.sources import open_source
+from demur.files.tables.write import schema_of
+from demur.pipeline.predictor import Predictor
+
+
+def predict_frame(predictor: Predictor, frame: Any, detail: bool, on_bad_row: str) -> Any:
+    library = next((it for it in ("pandas", "polars") if _is_frame_of(it, frame)), None)
+    if library is None:
+        raise RequestError(
+            f"predict_frame takes a pandas or polars DataFrame, not a {type(frame).__name__}. "
+            "For lists and arrays, use predict."
+        )
+    parts = read_parts(predictor, open_source(frame), (), on_bad_row) if len(frame) else ()
+    empty = schema_of(header(predictor, (), detail)).empty_table()
+    table = pa.concat_tables([empty, *tables(predictor, parts, (), detail)])
+    if library == "polars":
+        return sys.modules[library].from_arrow(table)
+    found = table.to_pandas(use_threads=False)
+    found.index = frame.index
+    return found
+
+
+def _is_frame_of(library: str, frame: Any) -> bool:
+    return library in sys.modules and isinstance(frame, sys.modules[library].DataFrame)
