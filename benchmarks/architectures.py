@@ -44,6 +44,7 @@ class Architecture:
     shape: tuple[int, ...]  # of a row
     head: str = "mean,logvar"
     training_rows: int = 1000
+    batch: int = 64  # a usual number of rows
 
     def members(self, count: int = 5) -> list[nn.Module]:
         torch.manual_seed(0)
@@ -58,9 +59,9 @@ class Architecture:
 
 
 ARCHITECTURES = {
-    "dense": Architecture(lambda: _dense(32, 128, 128, 2), (32,)),
+    "dense": Architecture(lambda: _dense(32, 128, 128, 2), (32,), batch=256),
     "lstm": Architecture(lambda: _Recurrent(nn.LSTM), (60, 16)),
     "gru": Architecture(lambda: _Recurrent(nn.GRU), (60, 16)),
     "transformer": Architecture(_Transformer, (60, 16)),
-    "resnet": Architecture(_resnet, (3, 224, 224), "logits", 64),
+    "resnet": Architecture(_resnet, (3, 224, 224), "logits", 64, 16),
 }

@@ -10,16 +10,16 @@ from demur.errors import DemurError
 
 if TYPE_CHECKING:
     from demur import export as export
-    from demur.edges.python.client import Client
+    from demur.edges.python.client import AsyncClient, Client
     from demur.edges.python.model import Model, load
     from demur.edges.python.offline import calibrate, evaluate
     from demur.pipeline.replies import Prediction, Reason, Reply
 
 __all__ = ["Client", "DemurError", "Model", "Prediction", "Reason", "Reply", "load"]
-__all__ += ["calibrate", "evaluate"]
+__all__ += ["AsyncClient", "calibrate", "evaluate"]
 
 _HOMES = {
-    "edges.python.client": ("Client",),
+    "edges.python.client": ("AsyncClient", "Client"),
     "edges.python.model": ("Model", "load"),
     "edges.python.offline": ("calibrate", "evaluate"),
     "pipeline.replies": ("Prediction", "Reason", "Reply"),

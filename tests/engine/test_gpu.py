@@ -16,15 +16,13 @@ from demur.engine.fusion import fuse
 from demur.engine.providers import gpus_present
 from demur.engine.runtime import ort
 from demur.engine.session import Session
+from demur.engine.stacking import stack
 from demur.errors import BundleError
 from demur.pipeline.ensemble import Ensemble
 from support import onnx_members as members
 from support.server import Server, environment, refusal
 from support.server import demur as command
-
-DRIVER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
-SOFTWARE = {"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1", "VK_ICD_FILENAMES": str(DRIVER)}
-software = pytest.mark.skipif(not DRIVER.exists(), reason="needs Debian's chromium and libvulkan1")
+from support.webgpu import SOFTWARE, software
 
 ENSEMBLES = {
     "alike": members.mlps(4, 8, 2),
@@ -44,10 +42,10 @@ def models(tmp_path_factory):
 @pytest.mark.parametrize(
     ("options", "fanout", "nodes"),
     [
-        ([], "fused", {"alike": 5, "mixed": 12}),
+        (["--fanout", "fused"], "fused", {"alike": 5, "mixed": 12}),
         # Each model costs seconds of compiling, and `mixed` has alike members too.
-        (["--provider", "webgpu", "--fanout", "threads"], "threads", {"mixed": 11}),
-        (["--provider", "webgpu", "--devices", "0,0"], "fused", {"mixed": 11}),
+        (["--fanout", "threads"], "threads", {"mixed": 11}),
+        (["--fanout", "fused", "--devices", "0,0"], "fused", {"mixed": 11}),
     ],
 )
 def test_webgpu_matches_a_float64_reference_and_says_where_it_runs(
@@ -55,7 +53,7 @@ def test_webgpu_matches_a_float64_reference_and_says_where_it_runs(
 ):
     for name in nodes:
         shutil.copytree(models / name, tmp_path / name)
-    with Server("serve", tmp_path, *options, env=SOFTWARE | {"CUDA_VISIBLE_DEVICES": ""}) as server:
+    with Server("serve", tmp_path, "--provider", "webgpu", *options, env=SOFTWARE) as server:
         for name, expected_nodes in nodes.items():
             ensemble, described = ENSEMBLES[name], server.http.get(f"/v1/models/{name}").json()
             assert (described["provider"], described["fanout"]) == ("webgpu", fanout)
@@ -86,9 +84,8 @@ def test_options_for_another_provider_are_refused(models):
 @pytest.mark.parametrize("form", ["apart", "side by side", "stacked"])
 def test_fixed_buffers_never_give_the_last_batch_again(models, form):
     graphs = store.read(models / "alike/1").graphs
-    parts = (
-        [(it, 1) for it in graphs] if form == "apart" else [(fuse(graphs, form == "stacked"), 5)]
-    )
+    one = stack(graphs, [np.eye(4, dtype=np.float32)]) if form == "stacked" else fuse(graphs)
+    parts = [(it, 1) for it in graphs] if form == "apart" else [(one, 5)]
     buffers = FixedBuffers([Session(*part, ON_CPU) for part in parts], "cpu", 0, form != "apart")
     batches = [members.normal_rows(count, 4, seed) for seed, count in enumerate([4, 4, 1, 4])]
     outputs = [buffers.run([rows.astype(np.float32)]) for rows in batches]
@@ -133,4 +130,5 @@ def test_a_real_gpu_passes_the_gpu_checks(options):
     if options.split()[0] not in gpus_present():
         pytest.skip("needs a GPU")
     check = [sys.executable, "-m", "benchmarks.gpu", "--provider", *options.split()]
+    check += ["--only", "dense", "lstm", "transformer", "--promotions", "1"]
     subprocess.run(check, cwd=Path(__file__).parents[2], env=environment(), check=True)

@@ -39,6 +39,10 @@ def machine(monkeypatch, tmp_path):
 
     class StandIn(ort.InferenceSession):
         def __init__(self, graph, options, providers, enable_fallback):
+            self.on_gpu = len(providers) > 1
+            if not self.on_gpu:  # where the members are stacked
+                super().__init__(graph, options, providers)
+                return
             (_, own), (_, machine.cuda) = providers
             machine.asked.append(own)
             if machine.refusal and "trt_profile_max_shapes" in own:
@@ -46,13 +50,13 @@ def machine(monkeypatch, tmp_path):
             super().__init__(graph, options, [RUNTIME_NAMES[Provider.CPU]])
 
         def get_providers(self):
-            return [NAME]
+            return [NAME] if self.on_gpu else super().get_providers()
 
         def get_provider_graph_assignment_info(self):
             return [SimpleNamespace(ep_name=NAME, get_nodes=lambda: ["engine"])]
 
         def run(self, outputs, inputs):
-            machine.batches.append(len(inputs["input_0"]))
+            machine.batches += [len(inputs["input_0"])] * self.on_gpu
             return super().run(outputs, inputs)
 
     library = SimpleNamespace(getInferLibVersion=lambda: machine.version)

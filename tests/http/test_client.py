@@ -1,9 +1,18 @@
+import asyncio
+import inspect
+import json
 import socket
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import demur
+from demur.pipeline.instances import as_instances
+
+ROWS = np.random.default_rng(0).normal(size=(40, 3))
+FRAME = pd.DataFrame(ROWS, columns=["a", "b", "c"])
+TEXT_LENGTH = "inference-header-content-length"
 
 
 @pytest.fixture
@@ -44,3 +53,123 @@ def test_a_silent_server_times_out_and_a_dead_one_is_unreachable():
     with pytest.raises(demur.DemurError) as gone:
         client.predict("price", [[0, 0, 0]])
     assert (late.value.code, gone.value.code, client.ready()) == ("deadline", "unreachable", False)
+
+
+def test_the_async_client_has_the_same_methods_and_answers(client, server):
+    def methods(kind):
+        names = (it for it in dir(kind) if not it.startswith("_"))
+        return {it: inspect.signature(getattr(kind, it)).parameters for it in names}
+
+    async def main():
+        async with demur.AsyncClient(server.url) as it:
+            with pytest.raises(demur.DemurError) as refused:
+                await it.predict("nobody", ROWS)
+            assert refused.value.code == "not-found" and await it.ready()
+            return await asyncio.gather(*(it.predict("price", ROWS, id=id) for id in "abc"))
+
+    assert methods(demur.AsyncClient) == methods(demur.Client)
+    expected = [it.mean for it in client.predict("price", ROWS).predictions]
+    for id, reply in zip("abc", asyncio.run(main()), strict=True):
+        assert (reply.id, [it.mean for it in reply.predictions]) == (id, pytest.approx(expected))
+
+
+def test_the_async_client_fails_as_the_other_does():
+    async def code(port):
+        async with demur.AsyncClient(f"http://127.0.0.1:{port}", timeout=0.05) as it:
+            with pytest.raises(demur.DemurError) as caught:
+                await it.predict("price", ROWS)
+        return caught.value.code
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert asyncio.run(code(port := silent.getsockname()[1])) == "deadline"
+    assert asyncio.run(code(port)) == "unreachable"
+
+
+def spoilt(rows, value):
+    rows = rows.copy()
+    rows[4, 1] = value
+    return rows
+
+
+def watched(client):
+    """Whether each request that it sends is binary."""
+    sent = []
+    client._http.event_hooks["request"].append(lambda it: sent.append(TEXT_LENGTH in it.headers))
+    return sent
+
+
+@pytest.mark.parametrize("on_bad_row", ["refuse", "abstain"])
+@pytest.mark.parametrize(
+    ("model", "rows"),
+    [
+        ("price", ROWS),
+        ("price", np.asfortranarray(ROWS.astype(">f4"))),
+        ("price", spoilt(ROWS, np.nan)),
+        ("price", spoilt(ROWS, 1e300)),
+        ("price", ROWS.reshape(30, 4)),
+        ("price", ROWS.ravel()),
+        ("price", np.zeros((1001, 3))),
+        ("ward", FRAME[["c", "a", "b"]].astype({"a": "int16", "b": "Float32"})),
+        ("ward", FRAME.assign(d=1.0)),
+        ("ward", FRAME.drop(columns="a")),
+        ("lookup", np.arange(80) % 12),
+    ],
+)
+def test_binary_rows_get_what_json_rows_get(client, model, rows, on_bad_row):
+    def outcome(rows):
+        try:
+            return client.predict(model, rows, id="a", detail=True, on_bad_row=on_bad_row)
+        except demur.DemurError as error:
+            return error.status, error.code, error.row, error.feature
+
+    client.predict("price", ROWS)
+    sent = watched(client)
+    assert outcome(rows) == outcome(as_instances(rows))
+    assert sent == [True, False]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        FRAME.astype({"a": "int64"}).astype({"a": "Int64"}),
+        np.ma.masked_array(ROWS),
+        FRAME.astype(object),
+    ],
+)
+def test_what_an_array_of_numbers_could_misstate_goes_as_json(client, rows):
+    sent = watched(client)
+    assert len(client.predict("price", rows).predictions) == len(ROWS)
+    assert sent == [False]
+
+
+def test_a_server_that_takes_no_binary_rows_gets_json_from_then_on(client):
+    sent = watched(client)
+    client._http.event_hooks["request"].append(lambda it: it.headers.pop(TEXT_LENGTH, None))
+    assert client.predict("price", ROWS, id="a") == client.predict("price", ROWS, id="a")
+    assert sent == [True, False, False]
+
+
+@pytest.mark.parametrize("connection", ["keep-alive", "close"])
+@pytest.mark.parametrize(
+    ("described", "size", "status"),
+    [
+        ([{"datatype": "FP32", "shape": [2, 3]}], 24, 200),
+        ([{"datatype": "FP32", "shape": [2, 3]}], 23, 422),
+        ([{"datatype": "FP32", "shape": [2, 3]}], 25, 422),
+        ([{"datatype": "FP32", "shape": [-2, -3]}], 24, 422),
+        ([{"datatype": "FP32", "shape": [1, 2**30]}], 24, 422),
+        ([{"datatype": "FP32", "shape": [1, 3]}] * 2, 24, 422),
+        ([{"datatype": "FP32", "shape": [2], "name": "a"}] * 3, 24, 422),
+        ([{"datatype": "FP32", "shape": [ord(it) - 96], "name": it} for it in "abc"], 24, 422),
+        ([{"datatype": "BYTES", "shape": [2, 3]}], 24, 422),
+        ([[1, 2, 3]], 0, 422),
+        ([], 0, 422),
+    ],
+)
+def test_binary_rows_must_fit_their_description(server, described, size, status, connection):
+    text = json.dumps({"instances": described}).encode()
+    headers = {TEXT_LENGTH: str(len(text)), "connection": connection}
+    reply = server.http.post(
+        "/v1/models/price/predict", content=text + bytes(size), headers=headers
+    )
+    assert reply.status_code == status, reply.text

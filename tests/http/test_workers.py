@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from demur.edges.processes.launch import default_workers
+from demur.edges.processes import headcount
+from demur.edges.processes.headcount import default_workers
 from demur.engine.choices import Provider
 from support.server import Server, raw_request, read_reply, until
 
@@ -41,9 +42,21 @@ def test_every_scrape_says_100_after_a_worker_is_replaced(repository):
 
 
 def test_small_models_get_a_worker_for_each_allowed_core(tmp_path, monkeypatch):
-    monkeypatch.setattr("demur.edges.processes.launch.available_cores", lambda: 3)
-    assert default_workers([tmp_path], Provider.CPU) == 3
-    assert default_workers([tmp_path], Provider.CUDA) == 1
+    monkeypatch.setattr(headcount, "available_cores", lambda: 3)
+    assert default_workers([tmp_path], Provider.CPU) == (Provider.CPU, 3)
+    assert default_workers([tmp_path], Provider.CUDA) == (Provider.CUDA, 1)
     with (tmp_path / "member_0.onnx").open("wb") as file:
         file.truncate(2**26)
-    assert default_workers([tmp_path], Provider.CPU) == 1
+    assert default_workers([tmp_path], Provider.CPU) == (Provider.CPU, 1)
+
+
+@pytest.mark.parametrize(
+    ("row_seconds", "expected"), [(1e-6, (Provider.CPU, 3)), (1e-3, (Provider.AUTO, 1))]
+)
+def test_auto_leaves_a_gpu_alone_where_one_worker_could_not_keep_up(
+    repository, monkeypatch, row_seconds, expected
+):
+    monkeypatch.setattr(headcount, "available_cores", lambda: 3)
+    monkeypatch.setattr(headcount, "gpus_present", lambda: [Provider.CUDA])
+    monkeypatch.setattr("demur.engine.cpu.best_time", lambda _: 256 * row_seconds)
+    assert default_workers([repository / "price/2"], Provider.AUTO) == expected

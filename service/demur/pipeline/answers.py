@@ -33,7 +33,7 @@ class Columns:
     def predictions(self) -> list[Prediction]:
         made, (held,) = self.task.predictions(self.values), self.decisions.nonzero()
         verdicts = held, _DECISIONS[self.decisions[held]], self.sizes[held]
-        for row, decision, size in zip(*(it.tolist() for it in verdicts), strict=True):
+        for row, decision, size in zip(*[it.tolist() for it in verdicts], strict=True):
             made[row].decision, made[row].size = decision, size
         for row, reason in self.reasons.each():
             made[row].reasons.append(reason)

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec import UNSET
+from msgspec.structs import astuple
 
 from demur.arrays import Array, Floats
 from demur.pipeline.replies import Decision, Reason
@@ -23,11 +24,11 @@ class Reasons(msgspec.Struct, gc=False):
     targets: list[Any] = []
 
     def add(self, more: "Reasons") -> None:
-        for own, others in zip(*map(msgspec.structs.astuple, (self, more)), strict=True):
+        for own, others in zip(astuple(self), astuple(more), strict=True):
             own += others
 
     def each(self) -> Iterator[tuple[int, Reason]]:
-        rows, *fields = msgspec.structs.astuple(self)
+        rows, *fields = astuple(self)
         return zip(rows, map(Reason, *fields), strict=True)
 
 

@@ -17,8 +17,8 @@ def record(predictor: Predictor, rows: Floats) -> dict[str, Array]:
 
 
 def check(predictor: Predictor, stored: dict[str, Array], where: object) -> None:
-    """Replays all the rows, then only the last: a stale buffer would repeat the first."""
-    for part in (slice(None), slice(-1, None)):
+    """Replays all the rows, then the first and the last alone, which shows a stale buffer."""
+    for part in (slice(None), slice(1), slice(-1, None)):
         answers = record(predictor, stored["rows"][part])
         for name in stored.keys() | answers.keys():
             if not (name in stored and name in answers and _agree(name, answers, stored, part)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from demur.arrays import Array, Floats
 from demur.bundle.schema import Input, Schema
 from demur.errors import RowError, listed, quoted
 from demur.pipeline.inputs.kind import Cells, InputKind
+from demur.pipeline.instances import is_numbers
 
 _LISTS = (list, tuple)
 
@@ -69,12 +70,6 @@ class TensorInput(InputKind):
         if unknown and self.context_columns:
             message += f" A row may also hold the context {listed(self.context_columns)}."
         return RowError(message, row=index, feature=key[:200])
-
-
-def is_numbers(values: object) -> TypeGuard[Array]:
-    return (
-        type(values) is np.ndarray and values.dtype.kind in "fiu" and values.ndim * values.size > 0
-    )
 
 
 def as_floats(parts: Sequence[Array]) -> Floats:

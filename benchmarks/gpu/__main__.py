@@ -1,0 +1,106 @@
+"""The GPU checks for each architecture: parity with the CPU, and speed beside PyTorch.
+
+Run: python -m benchmarks.gpu --provider cuda
+It exits with a failure if an answer or a decision differs.
+"""
+
+import argparse
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from benchmarks import harness
+from benchmarks.architectures import ARCHITECTURES, Architecture
+from benchmarks.gpu import pytorch, served
+
+from demur.bundle import store
+from demur.engine.choices import ON_CPU, EngineOptions, Fanout, Provider
+from demur.engine.engine import open_engine, placement
+from demur.errors import DemurError
+from demur.pipeline.ensemble import Ensemble
+
+_TOLERANCE = 1e-3  # of the largest that each signal, or the mean, gets
+
+
+def parity(it: Architecture, cpu: Ensemble, gpu: Ensemble) -> list[object]:
+    worst, differing = 0.0, 0
+    # Rising and falling, which would show a stale buffer.
+    for seed, size in enumerate((1, 2, 3, 17, it.batch + 1, 1)):
+        rows = it.rows(size, seed).reshape(size, -1).astype(float)
+        expected, got = cpu.assess(rows), gpu.assess(rows)
+        for ours, theirs in (
+            (got.matrix, expected.matrix),
+            (got.estimate.mean, expected.estimate.mean),
+        ):
+            error = abs(ours - theirs).max() / abs(theirs).max()
+            worst = max(worst, error) if error < _TOLERANCE else float("inf")
+        lower, higher = (cpu.gate.decide(expected.matrix * by) for by in (0.99, 1.01))
+        clear = lower.decisions == higher.decisions
+        differing += int((got.verdict.decisions != expected.verdict.decisions)[clear].sum())
+    engine = gpu.engine
+    if not worst < _TOLERANCE or differing:
+        raise SystemExit(f"{engine.fanout}: the answers are off, and {differing} decisions differ.")
+    return [engine.fanout, engine.chosen.stacked, placement(engine), f"{worst:.1e}"]
+
+
+def timings(it: Architecture, ensemble: Ensemble, options: EngineOptions) -> list[list[object]]:
+    graphs, lines = store.read(ensemble.directory).graphs, []
+    engines = {"five": ensemble.engine, "one": open_engine(graphs[:1], [it.rows(4)], options)}
+    members = [own.cuda() for own in it.members()] if torch.cuda.is_available() else []
+    for rows in map(it.rows, (1, it.batch)):
+        work = {name: partial(engine.run, [rows]) for name, engine in engines.items()}
+        if members:
+            work |= {"loop": pytorch.loop(members, rows), "graph": pytorch.graph(members, rows)}
+        seconds = harness.interleaved(work, 1)
+        five = seconds["five"]
+        others = (
+            f"{seconds[own] / five:.2f}" if members else "no CUDA" for own in ("loop", "graph")
+        )
+        lines.append([len(rows), f"{five * 1e6:,.0f}", f"{five / seconds['one']:.2f}", *others])
+    return lines
+
+
+def report(it: Architecture, version: Path, options: EngineOptions, promotions: int) -> None:
+    cpu, fanouts = Ensemble(version, ON_CPU), (Fanout.FUSED, Fanout.THREADS)
+    lines = [parity(it, cpu, Ensemble(version, replace(options, fanout=own))) for own in fanouts]
+    _show(["Fan-out", "Stacked", "Nodes", "Largest difference"], lines)
+    ensemble = Ensemble(version, options)
+    print(
+        f"It chose {ensemble.engine.fanout}, in batches of {ensemble.engine.chosen.batch_sizes}.\n"
+    )
+    header = ["Rows", "Five members, µs", "Five members / one"]
+    header += ["PyTorch's loop / five members", "PyTorch's graph / five members"]
+    _show(header, timings(it, ensemble, options))
+    del ensemble  # so that the server has the GPU to itself
+    _show(["Through a server", "Result"], served.measures(it, version, options, promotions))
+
+
+def _show(header: list[str], lines: list[list[object]]) -> None:
+    print(harness.table(header, lines), end="\n\n", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--provider", type=Provider, default=Provider.CUDA)
+    parser.add_argument("--devices", type=int, nargs="+", default=[0])
+    parser.add_argument("--cuda-graphs", action="store_true")
+    parser.add_argument("--only", nargs="+", choices=ARCHITECTURES, default=ARCHITECTURES)
+    parser.add_argument("--promotions", type=int, default=20)
+    asked = parser.parse_args()
+    options = EngineOptions(
+        asked.provider, devices=tuple(asked.devices), cuda_graphs=asked.cuda_graphs
+    )
+    for name in asked.only:
+        print(f"## {name}\n")
+        with tempfile.TemporaryDirectory() as scratch:
+            it = ARCHITECTURES[name]
+            report(it, it.bundle(Path(scratch, name)), options, asked.promotions)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except DemurError as error:
+        raise SystemExit(f"error: {error}") from None

@@ -1,0 +1,63 @@
+"""What callers get from a server on the GPU, and whether promotions leave memory behind."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+from benchmarks import harness
+from benchmarks.architectures import Architecture
+
+from demur.edges.python.packing import packed
+from demur.engine.choices import EngineOptions, Provider
+
+_PATIENCE_S = 600
+
+
+def measures(
+    it: Architecture, version: Path, options: EngineOptions, promotions: int
+) -> list[list[object]]:
+    model, lines = version.parent, []
+    flags = ["--provider", options.provider, "--devices", ",".join(map(str, options.devices))]
+    with harness.demur_server("serve", model, *flags, *["--cuda-graphs"] * options.cuda_graphs) as (
+        url,
+        pid,
+    ):
+        url = f"{url}/v1/models/{model.name}"
+        for rows, connections in (1, 1), (1, 16), (it.batch, 2):
+            load = harness.wrk(f"{url}/predict", *_body(it, rows, connections))
+            result = f"{rows * load.per_second:,.0f} rows a second, 99% within {load.p99_ms:.1f} ms"
+            failed = f", {count} failed" if (count := load.refused + load.broken) else ""
+            lines.append([f"{rows}-row requests, {connections} at a time", result + failed])
+        lines.append(["Memory at first", _memory(pid, options)])
+        for number in map(str, range(2, 2 + promotions)):
+            shutil.copytree(version, model / number, copy_function=os.link)
+            subprocess.run(
+                [*harness.DEMUR, "promote", model, number], check=True, capture_output=True
+            )
+            deadline = time.monotonic() + _PATIENCE_S
+            while (said := harness.await_answer(url).json())["version"] != number:
+                if said["promotion_error"] or time.monotonic() > deadline:
+                    raise SystemExit(f"Promotion {number} failed: {said['promotion_error']}")
+                time.sleep(0.1)
+        lines.append([f"Memory after {promotions} promotions", _memory(pid, options)])
+    return lines
+
+
+def _body(it: Architecture, count: int, connections: int) -> tuple[bytes, int, int, int | None]:
+    """As `Client` would send it, with the rest of wrk's arguments."""
+    rows = it.rows(count)
+    described, raw = packed(rows) or (rows.tolist(), b"")
+    text = json.dumps({"instances": described}).encode()
+    return text + raw, connections, 2, len(text) if raw else None
+
+
+def _memory(pid: int, options: EngineOptions) -> str:
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    said = f"{sum(map(harness.memory_mb, [pid, *map(int, children)])):,.0f} MB"
+    if options.provider in (Provider.CUDA, Provider.TENSORRT):
+        query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+        said += f", and {sum(map(int, subprocess.check_output(query).split())):,} MB on GPUs"
+    return said

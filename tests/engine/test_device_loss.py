@@ -1,0 +1,55 @@
+"""A real server on WebGPU, whose device is made to fail from within each worker's own process."""
+
+import httpx
+
+from support import onnx_members as members
+from support.server import DEMUR, Server, until
+from support.webgpu import SOFTWARE, software
+
+_FAULTS = """
+import os, pathlib, time
+from demur.edges.processes import worker
+from demur.engine import gpu, session, sizes
+
+gpu._PATIENCE_S, worker._LAST_S, sizes._MOST_ROWS = 5, 2, 1
+run, flag = session.Session.run, pathlib.Path(__file__).with_name(str(os.getpid()))
+
+def failing(self, tensors):
+    if flag.exists():
+        time.sleep(600 * (flag.read_text() == "hangs"))
+        raise session.failure(self.provider, RuntimeError("it fell off the bus"))
+    return run(self, tensors)
+
+session.Session.run = failing
+"""
+
+
+@software
+def test_a_worker_that_loses_its_device_is_unready_and_is_replaced(tmp_path):
+    model, row = tmp_path / "m", [[1, 2, 3, 4]]
+    members.bundle(members.mlps(4, 2, members=2), model, "mean,logvar")
+    (tmp_path / "sitecustomize.py").write_text(_FAULTS)
+    options, env = ["--provider", "webgpu", "--fanout", "fused"], {"PYTHONPATH": str(tmp_path)}
+    with Server("serve", model, *options, env=SOFTWARE | env, command=DEMUR) as server:
+
+        def ready():
+            try:
+                return server.http.get("/health/ready").status_code == 200
+            except httpx.TransportError:
+                return False
+
+        def assert_replaced(pid):
+            until(lambda: pid not in server.workers() and ready())
+            assert server.predict("m", row).json()["predictions"] == before
+
+        before = server.predict("m", row).json()["predictions"]
+        (tmp_path / str(first := server.workers()[0])).write_text("fails")
+        refused = server.predict("m", row)
+        assert (refused.status_code, refused.json()["code"]) == (503, "device-lost")
+        assert not ready()
+        assert_replaced(first)
+
+        # With no request to show it.
+        (tmp_path / str(second := server.workers()[0])).write_text("hangs")
+        assert_replaced(second)
+    assert "fell off the bus" in server.log and "no answer within 5 seconds" in server.log

@@ -1,0 +1,127 @@
+"""Tensors, frames and Parquet are made from columns, and must say what predictions say."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import demur
+from demur.bundle import repository
+from demur.edges.inference_protocol import outputs
+from demur.engine.choices import ON_CPU
+from demur.pipeline.ensemble import Ensemble
+from support import labelled
+from support import onnx_members as members
+from support.commands import run
+
+ROWS = pd.DataFrame(members.normal_rows(300, 3, 5) * 1.5, columns=labelled.FEATURES)
+ROWS.iloc[7] = 3e38  # which the members answer with infinities
+ROWS["site"] = np.resize(["north", "south", "unheard of"], len(ROWS))
+
+
+def plain(out, head, outputs, **options):
+    named = {"data": members.normal_rows(300, 3), "features": "a,b,c"}
+    members.bundle(members.mlps(3, 8, 8, outputs), out, head, **named, **options)
+
+
+def calibrated(make, rows, **options):
+    frame = rows(1000).assign(site=np.resize(["north", "south"], 1000))
+    return lambda out: demur.calibrate(make(out), frame, target="y", **options)
+
+
+def findings(out):
+    plain(out, "multi-label", 2, target="p,q")
+    frame = labelled.number_rows(400)
+    demur.calibrate(out, frame.assign(p=frame.a > 0, q=frame.b > 0), target="p,q")
+
+
+MODELS = {
+    "targets": lambda out: plain(out, "mean,logvar", 4, target="p,q"),
+    "classes": lambda out: plain(out, "logits", 3, classes="x,y,z"),
+    "ungated": labelled.ungated,
+    "findings": findings,
+    "subgroups": calibrated(labelled.classifier, labelled.class_rows, by="site"),
+    "edge": calibrated(labelled.regressor, labelled.number_rows, edge=0.5),
+    "cuts": calibrated(
+        labelled.classifier, labelled.class_rows, positive="yes", sensitivity=0.9, specificity=0.9
+    ),
+}
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def model(request, tmp_path_factory):
+    out = tmp_path_factory.mktemp("models") / "m"
+    MODELS[request.param](out)
+    return out
+
+
+def test_tensors_are_those_of_the_predictions(model):
+    ensemble = Ensemble(repository.resolve(model), ON_CPU)
+    contexts = [{"site": it} for it in ROWS.site]
+    answers = ensemble.answer(ROWS[labelled.FEATURES].to_numpy(), (), contexts)
+    fields = outputs.chosen_outputs(ensemble.task, ())
+    assert answers.predictions[7].mean is None
+    for name, tensor in outputs.chosen_tensors(answers.tensors(), fields).items():
+        expected = outputs.output_tensor(answers.predictions, name, fields[name])
+        np.testing.assert_array_equal(tensor, expected, name, strict=True)
+
+
+@pytest.mark.parametrize("detail", [False, True])
+def test_a_frame_and_parquet_hold_what_the_csv_does(model, tmp_path, detail):
+    rows, data, out = ROWS.copy(), tmp_path / "rows.parquet", tmp_path / "out.parquet"
+    rows.loc[[0, 99], "b"] = np.nan
+    rows.to_parquet(data)
+    command = ["predict", model, data, "--on-bad-row", "abstain", *["--detail"] * detail]
+    expected = pd.read_csv(io.StringIO(run(*command)))
+    run(*command, "--out", out, "--keep", "site")
+    stored = pd.read_parquet(out)
+    assert stored.pop("site").equals(rows.site)
+    found = demur.load(model).predict_frame(rows, detail=detail, on_bad_row="abstain")
+    pd.testing.assert_frame_equal(found, stored)
+    assert found.reasons[[0, 99]].tolist() == ["invalid-row (b)"] * 2
+    texts = found.select_dtypes(exclude="number").columns
+    expected[texts] = expected[texts].astype(object).fillna("")
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-12)
+
+
+@pytest.fixture(scope="module")
+def regressor(tmp_path_factory):
+    return labelled.regressor(tmp_path_factory.mktemp("models") / "m")
+
+
+def test_a_long_frame_keeps_its_order_and_its_index(regressor):
+    frame, model = labelled.number_rows(5000).iloc[::-1, ::-1], demur.load(regressor)
+    found, expected = model.predict_frame(frame), model.predict(frame).predictions
+    assert found.index.equals(frame.index)
+    assert found["mean"].tolist() == pytest.approx([it.mean for it in expected], abs=1e-5)
+    assert found.decision.tolist() == [it.decision for it in expected]
+    assert model.predict_frame(frame[:0]).dtypes.equals(found.dtypes)
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (ROWS.drop(columns="b"), "'b'"),
+        (ROWS.assign(b=ROWS.b.mask(ROWS.index == 5)), "row 5: 'b' is missing"),
+        (ROWS.assign(b="high"), "'high'"),
+        (ROWS.to_numpy(), "use predict"),
+    ],
+)
+def test_a_faulty_frame_is_refused(regressor, frame, message):
+    with pytest.raises(demur.DemurError, match=message):
+        demur.load(regressor).predict_frame(frame)
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet", "json"])
+def test_an_output_file_is_whole_or_absent_and_replaces_nothing(regressor, tmp_path, ending):
+    rows, out = labelled.number_rows(3000), tmp_path / f"out.{ending}"
+    good = labelled.saved(rows, tmp_path / "good.csv")
+    bad = labelled.saved(rows.assign(a=rows.a.mask(rows.index == 2999)), tmp_path / "bad.csv")
+    with pytest.raises(demur.DemurError, match="line 3001"):
+        run("predict", regressor, bad, "--out", out)
+    assert sorted(tmp_path.iterdir()) == [bad, good]
+    assert run("predict", regressor, good, "--out", out) == ""
+    assert len(getattr(pd, f"read_{ending}")(out)) == 3000
+    with pytest.raises(demur.DemurError, match="already there"):
+        run("predict", regressor, good, "--out", out)
