@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import time
 from pathlib import Path
 
 from benchmarks import harness
@@ -12,8 +11,6 @@ from benchmarks.architectures import Architecture
 
 from demur.edges.python.packing import packed
 from demur.engine.choices import EngineOptions, Provider
-
-_PATIENCE_S = 600
 
 
 def measures(
@@ -35,13 +32,9 @@ def measures(
         for number in map(str, range(2, 2 + promotions)):
             shutil.copytree(version, model / number, copy_function=os.link)
             subprocess.run(
-                [*harness.DEMUR, "promote", model, number], check=True, capture_output=True
+                [*harness.DEMUR, "promote", model / number], check=True, capture_output=True
             )
-            deadline = time.monotonic() + _PATIENCE_S
-            while (said := harness.await_answer(url).json())["version"] != number:
-                if said["promotion_error"] or time.monotonic() > deadline:
-                    raise SystemExit(f"Promotion {number} failed: {said['promotion_error']}")
-                time.sleep(0.1)
+            assert harness.await_answer(url).json()["version"] == number
         lines.append([f"Memory after {promotions} promotions", _memory(pid, options)])
     return lines
 

@@ -48,7 +48,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.model }} runs on the CPU, although there is a GPU."
+          summary: "{{ $labels.model }} runs on the CPU, because a GPU failed to load it."
           action: "The start-up log says why. Name the provider, so that this stops the start."
 
       - alert: DemurBreakerTripped

@@ -123,7 +123,7 @@ def test_auto_takes_one_provider_alone_where_it_always_wins(machine, version):
     machine.seconds["cpu"] = lambda _: 1e-6
     ensemble = Ensemble(version, AUTO)
     assert ensemble.engine.provider is Provider.CPU
-    assert ensemble.passed_over == ["The CPU ran m faster than cuda did."]
+    assert (ensemble.outran, ensemble.passed_over) == (Provider.CUDA, [])  # which would alert
 
 
 def test_rows_that_fail_on_a_sound_device_do_not_lose_it(machine, version):

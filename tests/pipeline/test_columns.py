@@ -115,13 +115,13 @@ def test_a_faulty_frame_is_refused(regressor, frame, message):
 
 @pytest.mark.parametrize("ending", ["csv", "parquet", "json"])
 def test_an_output_file_is_whole_or_absent_and_replaces_nothing(regressor, tmp_path, ending):
-    rows, out = labelled.number_rows(3000), tmp_path / f"out.{ending}"
+    rows, out = labelled.number_rows(5000), tmp_path / f"out.{ending}"
     good = labelled.saved(rows, tmp_path / "good.csv")
-    bad = labelled.saved(rows.assign(a=rows.a.mask(rows.index == 2999)), tmp_path / "bad.csv")
-    with pytest.raises(demur.DemurError, match="line 3001"):
+    bad = labelled.saved(rows.assign(a=rows.a.mask(rows.index == 4999)), tmp_path / "bad.csv")
+    with pytest.raises(demur.DemurError, match="line 5001"):
         run("predict", regressor, bad, "--out", out)
     assert sorted(tmp_path.iterdir()) == [bad, good]
     assert run("predict", regressor, good, "--out", out) == ""
-    assert len(getattr(pd, f"read_{ending}")(out)) == 3000
+    assert len(getattr(pd, f"read_{ending}")(out)) == 5000
     with pytest.raises(demur.DemurError, match="already there"):
         run("predict", regressor, good, "--out", out)

@@ -22,7 +22,7 @@ _STACKED_BYTES, _MOST_GROWTH = 2**22, 1.5
 _TILE_ROWS = 256  # a tile's activations stay in the cache
 _TILE_S = 0.05  # bounds a large member's activations, and its hold on a thread
 
-_Work = Sequence[tuple[Session, list[Array]]]
+_Task = Sequence[tuple[Session, list[Array]]]
 
 
 class CpuEngine:
@@ -65,10 +65,13 @@ class CpuEngine:
         step = math.ceil(rows / (math.ceil(rows / step / even) * even))
         tiles = [[tensor[at : at + step] for tensor in tensors] for at in range(0, rows, step)]
         work = [(session, tile) for session in self.sessions for tile in tiles]
-        if rows * self.row_seconds <= threads * _WORTH_THE_POOL_S:
-            results = self._with_caller(work, threads)
-        else:
-            results = self._on_threads(work)
+        rounds = math.ceil(rows * self.row_seconds / threads / _WORTH_THE_POOL_S)
+        size = math.ceil(len(work) / rounds / threads)
+        tasks = [work[at : at + size] for at in range(0, len(work), size)]
+        # In short work the caller takes a share, since waking threads would be a good part of it.
+        own = tasks.pop(0) if rounds == 1 else []
+        futures = self._submitted(tasks)
+        results = _in_turn(own) + [result for future in futures for result in future.result()]
         by_session = [results[at : at + len(tiles)] for at in range(0, len(work), len(tiles))]
         return np.concatenate([np.concatenate(parts, axis=1) for parts in by_session])
 
@@ -77,22 +80,15 @@ class CpuEngine:
 
     require_device = check
 
-    def _with_caller(self, work: _Work, threads: int) -> list[Array]:
-        """For short work, of which waking threads and being woken would be a good part."""
-        size = math.ceil(len(work) / threads)
-        own, *others = (work[at : at + size] for at in range(0, len(work), size))
-        futures = [_pool(self._threads).submit(_in_turn, it) for it in others]
-        return _in_turn(own) + [result for future in futures for result in future.result()]
-
-    def _on_threads(self, work: _Work) -> list[Array]:
+    def _submitted(self, tasks: Sequence[_Task]) -> list[Future[list[Array]]]:
         # Only a little is queued at a time, so that another model's work gets its turn.
         room = threading.Semaphore(self._at_once + (self._at_once == self._threads))
-        futures: list[Future[Array]] = []
-        for session, tile in work:
+        futures = []
+        for task in tasks:
             room.acquire()
-            futures.append(_pool(self._threads).submit(session.run, tile))
+            futures.append(_pool(self._threads).submit(_in_turn, task))
             futures[-1].add_done_callback(lambda _: room.release())
-        return [future.result() for future in futures]
+        return futures
 
     def _open(
         self, graphs: Sequence[bytes], sample: Sequence[Array], options: EngineOptions
@@ -118,8 +114,8 @@ class CpuEngine:
         return share
 
 
-def _in_turn(work: _Work) -> list[Array]:
-    return [session.run(tile) for session, tile in work]
+def _in_turn(task: _Task) -> list[Array]:
+    return [session.run(tile) for session, tile in task]
 
 
 @functools.cache

@@ -25,7 +25,7 @@ from demur.pipeline.names import loose
 
 Source: TypeAlias = Table | Tensors
 
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS = 4096
 _CHUNK_VALUES = 2**21
 
 log = logging.getLogger(__name__)

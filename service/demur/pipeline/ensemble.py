@@ -40,7 +40,8 @@ class Ensemble(Predictor):
                 raise BundleError(f"{directory} can't be used. {error}") from error
             return engine
 
-        self.passed_over: list[str] = []  # why `auto` didn't take each provider that it prefers
+        self.passed_over: list[str] = []  # why `auto` couldn't take each GPU provider
+        self.outran: Provider | None = None  # one that worked, and was slower than the CPU
         auto = options.provider is Provider.AUTO
         engine = tested(Provider.CPU if auto else options.provider)
         for gpu in gpus_present() if auto else ():
@@ -49,8 +50,7 @@ class Ensemble(Predictor):
             except (ProviderError, BundleError, InferenceError, DeviceLostError) as error:
                 self.passed_over.append(str(error))
                 continue
-            if engine.provider is Provider.CPU:
-                self.passed_over.append(f"The CPU ran {bundle.name} faster than {gpu} did.")
+            self.outran = gpu if engine.provider is Provider.CPU else None
             break
         super().__init__(bundle, engine)
         self.sample_signals = self.assess(self.sample).matrix  # here, off the event loop

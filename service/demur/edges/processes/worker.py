@@ -146,6 +146,8 @@ def _summary(registry: Registry, settings: Settings) -> Loaded:
     for name, served in registry.current.items():
         ensemble, engine = served.ensemble, served.ensemble.engine
         notes += [f"--provider auto passed over a GPU. {why}" for why in ensemble.passed_over]
+        if gpu := ensemble.outran:
+            notes.append(f"--provider auto chose the CPU for {name}, since {gpu} was slower.")
         notes.append(
             f"Loaded {name} version {ensemble.version}: {engine.members} members, "
             f"provider {engine.provider}, fan-out {engine.fanout}.{_choices(engine.chosen)}"

@@ -30,8 +30,8 @@ def matmul(it: Builder, kind: str, inputs: Names, outputs: Names) -> None:
 
 def gemm(it: Builder, kind: str, inputs: Names, outputs: Names, **settings: Any) -> None:
     require(not settings.get("transA") and settings.get("beta", 1) == 1)
-    weights = it.weights(inputs[1]) * settings.get("alpha", 1)
-    weights = weights.swapaxes(1, 2) if settings.get("transB") else weights
+    weights = it.weights(inputs[1]) if inputs[1] in it.varying else it.setting(inputs[1])
+    weights = settings.get("alpha", 1) * (weights.mT if settings.get("transB") else weights)
     made = it.add("MatMul", [it.aligned(inputs[0], 2), it.constant(weights)])
     for bias in filter(None, inputs[2:]):
         made = it.add("Add", [made, it.aligned(bias, 2)])

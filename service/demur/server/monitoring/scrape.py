@@ -13,7 +13,7 @@ from demur.server.monitoring.counters import Block, families
 _NAMED_SUBGROUPS = 100
 _HELP = {
     "nodes": "Graph nodes, by where they really run.",
-    "gpu_passed_over": "1 if there is a GPU and the model runs on the CPU.",
+    "gpu_passed_over": "1 if a GPU failed to load the model, which runs on the CPU.",
     "threshold": "The gate's thresholds.",
     "calibration_decision_share": "Each decision's share of the calibration rows.",
     "calibration_disagreement": "The mean on the calibration rows.",
