@@ -66,8 +66,8 @@ def throughput(journal: str) -> str:
             for _ in range(5)
         ]
     assert not any(it.refused or it.broken for turn in turns for it in turn), turns
-    ratio = statistics.median(a.per_second / b.per_second for a, b in turns)
-    return f"{ratio:.0%} ({statistics.median(a.per_second for a, _ in turns):,.0f} a second)"
+    ratio = harness.spread([a.per_second / b.per_second for a, b in turns], ".0%")
+    return f"{ratio}; {statistics.median(a.per_second for a, _ in turns):,.0f} a second"
 
 
 def _fill(url: str, rows: int) -> None:

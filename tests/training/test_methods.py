@@ -79,7 +79,8 @@ def test_steps_get_the_sharp_network_and_a_smooth_law_does_not(tmp_path, law, sh
     version = train(rows(0), tmp_path / "m", target="y", members=3)
     graphs = [onnx.load_from_string(it) for it in store.read(version).graphs]
     assert any(it.op_type == "Max" for it in graphs[0].graph.node) == sharp
-    assert stack(graphs) is not None
+    sample = [rows(1).drop(columns="y").to_numpy(np.float32)[:3]]
+    assert stack(store.read(version).graphs, sample) is not None
     assert scores(version, rows(1))["ensemble"]["rmse"] < 0.7 * rows(1).y.std()
 
     def disagreement(frame):

@@ -20,7 +20,7 @@ DataPath = Annotated[
     Argument(help="CSV or Parquet, with columns matched by name, .npz, or a folder of pictures."),
 ]
 ProviderOption = Annotated[
-    Provider, Option(envvar="DEMUR_PROVIDER", help="Where the members run. auto prefers a GPU.")
+    Provider, Option(envvar="DEMUR_PROVIDER", help="Where the members run. auto takes the faster.")
 ]
 FanoutOption = Annotated[
     Fanout, Option(envvar="DEMUR_FANOUT", help="All members in one graph, or each on a thread.")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 import sqlalchemy as sa
@@ -15,10 +15,12 @@ from demur.journal.audit import Action, Event
 from demur.journal.storage import driver, terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import events, halts
-from demur.journal.versions import Version
 from demur.people import Person, checked_why
 from demur.pipeline.context import Context, Contexts
 from demur.pipeline.names import loose
+
+if TYPE_CHECKING:
+    from demur.journal.versions import Version
 
 # By the keys that they name, the terms of each halt's values.
 Standing: TypeAlias = Mapping[tuple[str, ...], set[tuple[int, ...]]]
@@ -88,7 +90,7 @@ def standing_from(found: list[tuple[str]]) -> Standing:
     return _standing(tuple(found))
 
 
-def rows_under(halted: Standing, version: Version, own: Contexts, rows: int) -> set[int]:
+def rows_under(halted: Standing, version: "Version", own: Contexts, rows: int) -> set[int]:
     """A row that lacks a key which its model expects may be one of those meant, and is halted."""
     if () in halted:
         return set(range(rows))

@@ -24,7 +24,7 @@ Outcome: TypeAlias = list[Prediction] | Tensors | DemurError
 
 # Longer work would hold up health checks and other models, so it goes to a thread.
 _ON_LOOP_S = 0.005
-# More rows than this share no further cost, and only delay the first reply.
+# More rows than this share little further cost, and only delay the first reply.
 _FULL_BATCH_ROWS = 1024
 _BATCH_S = 0.25
 _QUEUE_VALUES = 2**24

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
 
 from demur.arrays import Floats
@@ -67,7 +67,8 @@ class Recorder:
         writing = self._writer.submit(work, self.database, *arguments)
         # The loop stands still for a quick commit. It would only fight the writer
         # for the interpreter, and what arrives meanwhile makes one batch and one group.
-        wait([writing], _STILL_SECONDS)
+        with contextlib.suppress(TimeoutError):
+            writing.exception(_STILL_SECONDS)
         with self._noting_health():
             return writing.result() if writing.done() else await _within(_WRITE_SECONDS, writing)
 
