@@ -1,6 +1,6 @@
-"""Names for the array types in signatures."""
+"""Names for the array types in signatures, and the test for one."""
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,3 +9,10 @@ Array: TypeAlias = NDArray[Any]
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Bools: TypeAlias = NDArray[np.bool_]
+
+
+def is_numbers(values: object) -> TypeGuard[Array]:
+    """A plain array of them, with at least one row. A masked one may hide gaps."""
+    if type(values) is not np.ndarray:
+        return False
+    return values.dtype.kind in "fiu" and values.ndim > 0 and values.size > 0

@@ -7,9 +7,11 @@ from torch import nn
 import demur
 from demur.bundle import store
 from demur.bundle.heads import Head
+from demur.engine.choices import ON_CPU
 from demur.engine.stacking import stack
 from demur.errors import DemurError
 from demur.export import train
+from demur.pipeline.ensemble import Ensemble
 from demur_export.training.networks import loop
 from demur_export.training.networks.objective import Decoder
 from demur_export.training.networks.stack import Weights
@@ -79,7 +81,8 @@ def test_steps_get_the_sharp_network_and_a_smooth_law_does_not(tmp_path, law, sh
     version = train(rows(0), tmp_path / "m", target="y", members=3)
     graphs = [onnx.load_from_string(it) for it in store.read(version).graphs]
     assert any(it.op_type == "Max" for it in graphs[0].graph.node) == sharp
-    sample = [rows(1).drop(columns="y").to_numpy(np.float32)[:3]]
+    ensemble = Ensemble(version, ON_CPU)
+    sample = ensemble.input.tensors(ensemble.sample)
     assert stack(store.read(version).graphs, sample) is not None
     assert scores(version, rows(1))["ensemble"]["rmse"] < 0.7 * rows(1).y.std()
 

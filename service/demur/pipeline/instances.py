@@ -5,12 +5,10 @@ import io
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
-import numpy as np
 from PIL import Image, ImageOps
 
-from demur.arrays import Array
 from demur.errors import RequestError
 
 
@@ -66,13 +64,6 @@ def as_png(image: Image.Image) -> bytes:
     file = io.BytesIO()
     image.save(file, "PNG", compress_level=1)
     return file.getvalue()
-
-
-def is_numbers(values: object) -> TypeGuard[Array]:
-    """A plain array of them, with at least one row. A masked one may hide gaps."""
-    if type(values) is not np.ndarray:
-        return False
-    return values.dtype.kind in "fiu" and values.ndim > 0 and values.size > 0
 
 
 def is_gap(value: Any) -> bool:

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from demur.arrays import Array
-from demur.pipeline.instances import is_numbers
+from demur.arrays import Array, is_numbers
 
 _FEWEST_VALUES = 64  # for fewer, JSON is as quick
 _DATATYPES = {"f": "FP", "i": "INT", "u": "UINT"}

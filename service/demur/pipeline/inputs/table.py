@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from demur.arrays import Floats
+from demur.arrays import Floats, is_numbers
 from demur.bundle.schema import Schema
 from demur.errors import RowError, quoted
 from demur.pipeline.context import Contexts, usable
 from demur.pipeline.inputs.categories import Categories
 from demur.pipeline.inputs.kind import Cells
 from demur.pipeline.inputs.tensor import TensorInput, as_floats
-from demur.pipeline.instances import is_numbers
 
 _UNSEEN = "(not seen in training)"
 _HALF = re.compile("[\ud800-\udfff]")  # of a character, which JSON can escape and UTF-8 can't hold

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from demur.arrays import Array, Floats
+from demur.arrays import Array, Floats, is_numbers
 from demur.bundle.schema import Input, Schema
 from demur.errors import RowError, listed, quoted
 from demur.pipeline.inputs.kind import Cells, InputKind
-from demur.pipeline.instances import is_numbers
 
 _LISTS = (list, tuple)
 
