@@ -142,7 +142,7 @@ def report(rates: Rates, settings: dict[tuple[str, Load], str]) -> list[list[str
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=int, default=2, help="for each server in each round")
     parser.add_argument("--environments", type=Path, default=Path("benchmarks/.environments"))
     options = parser.parse_args()

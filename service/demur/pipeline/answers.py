@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import msgspec
 import numpy as np
 
-from demur.arrays import Array, Bools, Floats
+from demur.arrays import Array, Bools, Floats, Ints
 from demur.pipeline.context import Contexts
 from demur.pipeline.reasons import Reasons
 from demur.pipeline.replies import DECISIONS, Prediction, Reason
@@ -32,17 +32,21 @@ class Columns:
 
     def predictions(self) -> list[Prediction]:
         made, (held,) = self.task.predictions(self.values), self.decisions.nonzero()
+        if len(held):
+            self._hold(made, held)
+        for name, column in self.acted.items():
+            for it, value in zip(made, column.tolist(), strict=True):
+                setattr(it, name, value)
+        return made
+
+    def _hold(self, made: list[Prediction], held: Ints) -> None:
         verdicts = held, _DECISIONS[self.decisions[held]], self.sizes[held]
         for row, decision, size in zip(*[it.tolist() for it in verdicts], strict=True):
             made[row].decision, made[row].size = decision, size
         for row, reason in self.reasons.each():
             made[row].reasons.append(reason)
-        for name, column in self.acted.items():
-            for it, value in zip(made, column.tolist(), strict=True):
-                setattr(it, name, value)
         for row in (~self.valid).nonzero()[0].tolist():
             self.task.blanked(made[row])
-        return made
 
     def tensors(self) -> Tensors:
         """In which a list is JSON text."""

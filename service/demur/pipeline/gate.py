@@ -93,6 +93,8 @@ class Gate:
 
     def sizes(self, signals: Floats, verdict: Verdict) -> Floats:
         """For `reduce`, the square of the smallest of the thresholds over their signals."""
+        if not np.count_nonzero(verdict.decisions):
+            return np.ones(len(signals))
         ratios = np.fmin.reduce(self._limits[0][:, verdict.subgroups] / signals.T, 0, initial=1.0)
         return np.where(verdict.decisions <= REDUCE, ratios * ratios, 0.0)
 

@@ -129,7 +129,7 @@ class Predictor:
         estimate, it = found.estimate, self.columns(found)
         furthest = dict(enumerate(np.bincount(estimate.strays.argmax(axis=0)[it.valid]).tolist()))
         shares = (estimate.epistemic / (estimate.total + TINY))[it.valid]
-        share = shares.sum() / len(self.task.targets)
+        share = np.add.reduce(shares, None) / len(self.task.targets)
         counted = it.decisions.tobytes(), it.reasons.codes, furthest, share
         answers = Answers(found.rows, contexts, found.matrix, *counted, it)
         for row in detailed:

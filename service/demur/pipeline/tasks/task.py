@@ -45,7 +45,7 @@ class Estimate:
 
     @property
     def valid(self) -> Bools:
-        valid: Bools = np.isfinite(self.risk.sum(axis=1))
+        valid: Bools = np.isfinite(np.add.reduce(self.risk, 1))
         return valid
 
 
