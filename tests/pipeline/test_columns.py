@@ -113,6 +113,24 @@ def test_a_faulty_frame_is_refused(regressor, frame, message):
         demur.load(regressor).predict_frame(frame)
 
 
+def test_a_refusal_gives_the_rows_position(regressor):
+    frame = labelled.number_rows(5000).set_axis(range(10, 5010))
+    frame.loc[4510, "b"] = np.nan
+    with pytest.raises(demur.DemurError) as caught:
+        demur.load(regressor).predict_frame(frame)
+    assert (caught.value.row, caught.value.feature) == (4500, "b")
+
+
+def test_text_among_numbers_abstains_and_is_never_imputed(tmp_path):
+    data = labelled.number_rows(60)
+    data.loc[:9, "b"] = np.nan
+    demur.export.train(data, tmp_path / "m", target="y", members=2)
+    frame = pd.DataFrame({"a": 0.0, "b": [0.0, "high", None, pd.NA], "c": 0.0})
+    found = demur.load(tmp_path / "m").predict_frame(frame, on_bad_row="abstain")
+    assert found["mean"].isna().tolist() == [False, True, False, False]
+    assert found.reasons[1] == "invalid-row (b)"
+
+
 @pytest.mark.parametrize("ending", ["csv", "parquet", "json"])
 def test_an_output_file_is_whole_or_absent_and_replaces_nothing(regressor, tmp_path, ending):
     rows, out = labelled.number_rows(5000), tmp_path / f"out.{ending}"

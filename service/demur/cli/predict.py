@@ -45,7 +45,9 @@ def predict(
     kept = names(",".join(keep or ()) or None)
     form = ".json" if as_json else ".csv"
     if out:
-        form = format_of(out, *((".json",) if as_json else (".csv", ".parquet", ".json")))
+        form = format_of(out, ".csv", ".parquet", ".json")
+    if as_json and form != ".json":
+        raise DataError(f"--json asks for JSON, and --out for {form}. Leave one of them out.")
     if kept and form == ".json":
         raise DataError(
             "--keep is for CSV and Parquet. In JSON, predictions are in the order of the rows."

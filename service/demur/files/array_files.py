@@ -98,6 +98,11 @@ class Tensors:
             raise DataError(f"{quoted(name)} in {self.name}: {error}", feature=name) from None
 
     def _floats(self, name: str, part: Array) -> Floats:
+        if part.dtype.kind == "O" and self.forgiving:
+            # Infinity fails its row's check, where NaN might be imputed.
+            cells = (None if is_gap(it) else it for it in part.ravel().tolist())
+            numbers = [it if isinstance(it, Real | None) else math.inf for it in cells]
+            part = np.array(numbers, np.float64).reshape(part.shape)
         if part.dtype.kind not in "fiub":
             others = [it for it in part.ravel().tolist() if not isinstance(it, Real | None)]
             if others or part.dtype.kind != "O":

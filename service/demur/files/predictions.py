@@ -39,11 +39,12 @@ def read_parts(
         faults_for(on_bad_row) is not None,
         context_columns(source, predictor.manifest),
     )
-    source.forgiving = forgiving
+    source.forgiving, first = forgiving, 0
     for chunk in read_chunks(
         source, predictor.input.schema, texts=[*kept, *columns], amounts=predictor.manifest.amounts
     ):
-        rows = chunk.numbers if forgiving else checked_rows(chunk, predictor.input)
+        rows = chunk.numbers if forgiving else checked_rows(chunk, predictor.input, first)
+        first += len(rows)
         contexts = as_contexts({name: chunk.texts[name] for name in columns})
         yield Part(chunk.texts, rows, contexts, faults_for(on_bad_row))
 

@@ -142,16 +142,15 @@ def _with_codes(chunks: Iterator[Chunk], kind: InputKind) -> Iterator[Chunk]:
         yield chunk
 
 
-def checked_rows(chunk: Chunk, reader: InputKind) -> Floats:
-    """The chunk's flat rows, or an error that gives the place in the file."""
+def checked_rows(chunk: Chunk, reader: InputKind, first: int | None = None) -> Floats:
+    """The chunk's flat rows, or an error with the place in the file. `first` numbers its `row`."""
     rows = chunk.numbers[:, : reader.schema.width]
     try:
         reader.check(rows)
     except RowError as error:
-        problem = str(error).partition(": ")[2]
-        raise DataError(
-            f"{chunk.where(error.row or 0)}: {problem}", feature=error.feature
-        ) from None
+        at, problem = error.row or 0, str(error).partition(": ")[2]
+        row = None if first is None else first + at
+        raise DataError(f"{chunk.where(at)}: {problem}", row=row, feature=error.feature) from None
     return rows
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from demur.arrays import Array
 from demur.edges.inference_protocol import calls, inputs, tensors
-from demur.errors import RequestError, cause
+from demur.errors import RequestError, cause, quoted
 from demur.pipeline.inputs.kind import Faults, InputKind
 from demur.server.data_plane import Rows
 
@@ -18,7 +18,7 @@ _FORM = (
 
 
 class _Part(msgspec.Struct, forbid_unknown_fields=True):
-    datatype: Annotated[str, msgspec.Meta(pattern=r"^(FP|U?INT)\d+$")]
+    datatype: str
     shape: Annotated[list[Annotated[int, msgspec.Meta(le=2**40)]], msgspec.Meta(min_length=1)]
     name: str | None = None
 
@@ -30,6 +30,10 @@ def read_rows(
         parts = msgspec.convert(described, list[_Part])
     except ValueError as error:
         raise RequestError(f"{cause(error, 200)}. {_FORM}") from None
+    if others := [it.datatype for it in parts if it.datatype not in tensors.NUMBERS]:
+        raise RequestError(
+            f"The datatype is {quoted(others[0])}. Use {', '.join(tensors.NUMBERS)}."
+        )
     names = {it.name for it in parts}
     are_columns = None not in names and len(names) == len(parts) > 0
     if not (

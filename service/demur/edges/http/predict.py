@@ -27,7 +27,7 @@ from demur.edges.http.body import (
 )
 from demur.edges.http.outline import MARKS_A_CONTEXT, MARKS_A_VALUE, Outline, require_shallow
 from demur.edges.http.parse import RepeatedKeyError, parse_as
-from demur.errors import RequestError, RowError, quoted, too_many_rows
+from demur.errors import RequestError, RowError, UnreadableError, quoted, too_many_rows
 from demur.pipeline.bad_rows import OnBadRow
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.inputs.kind import Faults, InputKind
@@ -102,7 +102,13 @@ def _packed_request(body: bytes, text: int, kind: InputKind, max_rows: int) -> R
     raw = binary_part(body, text)
     if text > BULKY_BYTES:
         Outline(body[:text], room=MARKS_A_VALUE * kind.width + max_rows * MARKS_A_CONTEXT)
-    it = _any_rows(body[:text], 0)
+    try:
+        it = _any_rows(body[:text], 0)
+    except UnreadableError:
+        raise UnreadableError(
+            f"The body's first {text:,} bytes aren't JSON. Inference-Header-Content-Length must "
+            "count the JSON alone."
+        ) from None
 
     def read() -> Rows:
         return packed.read_rows(it.instances, raw, kind, max_rows, request.faults)

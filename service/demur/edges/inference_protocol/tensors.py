@@ -22,6 +22,7 @@ _TYPES = {
     **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
     BYTES: "O",
 }
+NUMBERS = [name for name in _TYPES if name not in ("BOOL", BYTES)]
 _LENGTH = struct.Struct("<I")
 MAX_AXES = 16
 
@@ -101,5 +102,6 @@ def dtype_of(name: str, datatype: str, shape: Sequence[int]) -> np.dtype[Any]:
 def _require_size(name: str, found: int, expected: int, unit: str) -> None:
     if found != expected:
         raise RequestError(
-            f"The input {quoted(name)} has {found:,} {unit}, which its shape doesn't fit."
+            f"The input {quoted(name)} has {found:,} {unit}, which its shape doesn't fit. "
+            f"It needs {expected:,}."
         )

@@ -17,8 +17,8 @@ def predict_frame(predictor: Predictor, frame: Any, detail: bool, on_bad_row: st
     library = next((it for it in ("pandas", "polars") if _is_frame_of(it, frame)), None)
     if library is None:
         raise RequestError(
-            f"predict_frame takes a pandas or polars DataFrame, not a {type(frame).__name__}. "
-            "For lists and arrays, use predict."
+            f"predict_frame takes a pandas or polars DataFrame, and got {type(frame).__name__}. "
+            "Collect a lazy frame first. For lists and arrays, use predict."
         )
     parts = read_parts(predictor, open_source(frame), (), on_bad_row) if len(frame) else ()
     empty = schema_of(header(predictor, (), detail)).empty_table()

@@ -39,6 +39,8 @@ def drafted(path: Path) -> Iterator[Path]:
     """A private file to write, which takes the name of `path` unless an error is raised."""
     if path.exists():
         raise DataError(f"{path} is already there. Remove it, or give another name.")
+    if not path.parent.is_dir():
+        raise DataError(f"Can't write {path}: there is no folder {path.parent}.")
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
             draft = Path(folder, path.name)
