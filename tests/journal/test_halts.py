@@ -56,6 +56,24 @@ def test_a_halt_holds_on_every_replica_and_outlives_restarts_and_promotions(
         assert decisions(server) == TRADING
 
 
+def test_the_overview_counts_what_was_sent_and_a_repeat_only_once(server):
+    def counted():
+        (own,) = (
+            it for it in server.http.get("/v1/overview").json()["models"] if it["model"] == "sorter"
+        )
+        return [
+            sum(it["decisions"][name] for it in own["periods"]) for name in ("trade", "abstain")
+        ]
+
+    (trades, abstentions), id = counted(), uuid.uuid4().hex
+    for _ in range(2):
+        server.predict("sorter", [SURE] * 3, id=id).raise_for_status()
+    switch(server, "halt")
+    server.predict("sorter", [SURE] * 2).raise_for_status()
+    switch(server, "resume")
+    assert counted() == [trades + 3, abstentions + 2]
+
+
 def test_no_request_that_starts_after_a_halt_trades(server):
     stop, is_halted, seen = threading.Event(), threading.Event(), []
 
