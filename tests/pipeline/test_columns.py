@@ -113,6 +113,14 @@ def test_a_faulty_frame_is_refused(regressor, frame, message):
         demur.load(regressor).predict_frame(frame)
 
 
+def test_kept_columns_whose_names_would_collide_each_get_a_heading(regressor, tmp_path):
+    rows = labelled.number_rows(3).assign(mean="first", input_mean="second")
+    data = labelled.saved(rows, tmp_path / "rows.csv")
+    heading, line, *_ = run("predict", regressor, data, "--keep", "mean,input_mean").splitlines()
+    assert heading.split(",")[:3] == ["input_mean", "input_input_mean", "mean"]
+    assert line.split(",")[:2] == ["first", "second"]
+
+
 def test_a_refusal_gives_the_rows_position(regressor):
     frame = labelled.number_rows(5000).set_axis(range(10, 5010))
     frame.loc[4510, "b"] = np.nan

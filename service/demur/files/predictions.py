@@ -59,7 +59,12 @@ def kinds(task: Task[Any]) -> dict[str, type]:
 def header(predictor: Predictor, kept: Sequence[str], detail: bool) -> dict[str, type]:
     task, signals = predictor.task, names_for(predictor.manifest) if detail else []
     own = kinds(task) | {it: float for name in signals for it in signal_columns(task, name)}
-    return {f"input_{name}" if name in own else name: str for name in kept} | own
+    copied: dict[str, type] = {}
+    for name in kept:
+        while name in own or name in copied:
+            name = f"input_{name}"
+        copied[name] = str
+    return copied | own
 
 
 def cells(task: Task[Any], it: Prediction, signals: Sequence[str] = ()) -> list[Any]:
