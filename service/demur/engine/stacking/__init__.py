@@ -1,7 +1,7 @@
 """Turns members of one architecture into a single network with a leading axis for the member.
 
 A GPU spends a small model's time on launching kernels, and this launches each once for all
-members. So does a CPU on a few rows. `STEPS` has the steps that it knows.
+members. A CPU gains too, on a lone row. `STEPS` has the steps that it knows.
 """
 
 import contextlib
@@ -26,8 +26,8 @@ _TRIAL_ROWS = 4  # not among those of the survey
 def stack(graphs: Sequence[bytes], sample: Sequence[Array]) -> bytes | None:
     """Its output is (members, rows, values). It is None unless it gives the members' answers."""
     with contextlib.suppress(CannotStackError, DemurError, LookupError, ValueError):
-        rows, apart = resized(sample, _TRIAL_ROWS), fuse(graphs)
         stacked = _built(Survey(list(map(onnx.load_from_string, graphs)), sample))
+        rows, apart = resized(sample, _TRIAL_ROWS), fuse(graphs)
         ours, theirs = (Session(it, len(graphs), ON_CPU).run(rows) for it in (stacked, apart))
         if agree(ours, theirs):
             return stacked
