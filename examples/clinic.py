@@ -65,7 +65,7 @@ def main(models: Path) -> None:
     members = [train(inputs, labels, seed) for seed in range(5)]
     export(members, models / "clinic", head="logits", data=training, target=TARGET, classes=CLASSES)
     calibrate(models / "clinic", held_out, f"--target {TARGET} --max-error 0.1")
-    calibrate(models / "clinic", held_out, f"--target {TARGET} {WARD}")
+    calibrate(models / "clinic", held_out, f"--target {TARGET} --drop promise {WARD}")
     for name, part in (("train", training), ("calibrate", held_out), ("test", unseen)):
         part.to_csv(models / "clinic" / f"{name}.csv", index=False)
     about = [f"case {number}, in truth {truth}" for number, truth in unseen[TARGET].items()]

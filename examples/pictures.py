@@ -24,6 +24,7 @@ def pretrained():
     options = {
         "image": SIZE,
         "resize": int(SIZE / config["crop_pct"]),
+        "crop_mode": config["crop_mode"],
         "interpolation": config["interpolation"],
         "pixel_mean": config["mean"],
         "pixel_std": config["std"],

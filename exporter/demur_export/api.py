@@ -13,17 +13,18 @@ from demur.files.options import names, numbers
 from demur.files.pictures import Folder
 from demur_export import options
 from demur_export.assembly.assemble import assemble
-from demur_export.assembly.training_fit import report_fit
+from demur_export.assembly.training_fit import checked_on_labels, unexplained, unused_refusal
 from demur_export.checks.gaps import check_gaps
 from demur_export.checks.trial import try_members
+from demur_export.conversion.channels_last import with_channels_first
 from demur_export.conversion.methods import Method
 from demur_export.conversion.plan import Plan
 from demur_export.conversion.units import in_own_units
 from demur_export.members.opening import open_members
 from demur_export.schema import labels, training_data
-from demur_export.schema.columns import table_schema, take_columns
+from demur_export.schema.columns import name_columns, table_schema, take_columns
 from demur_export.schema.inputs import plan_schemas
-from demur_export.schema.pictures import picture_schema, require_fit
+from demur_export.schema.pictures import picture_schema, require_fit, with_crop_mode
 from demur_export.schema.scalers import read_scaler
 from demur_export.schema.shapes import Shapes, parse_shapes
 from demur_export.schema.training_data import read_training_data, read_with_gaps, target_width
@@ -52,6 +53,7 @@ def export(
     decimal: str | None = None,
     image: str | int | Sequence[int] | None = None,
     resize: str | int | Sequence[int] | None = None,
+    crop_mode: str | None = None,
     interpolation: str | None = None,
     pixel_mean: str | float | Sequence[float] | None = None,
     pixel_std: str | float | Sequence[float] | None = None,
@@ -66,7 +68,8 @@ def export(
     a mapping from input names to arrays. `count` is --members, and `augment` may hold functions.
     A scaler is a fitted one from scikit-learn, a JSON file, or a mapping like that file's.
     The other arguments are the options of `demur export`.
-    Raises DemurError, and writes nothing, unless the saved files give the members' own answers.
+    Raises DemurError, and writes nothing, unless the saved files give the members' own answers,
+    and nothing shows that they are other members than those that were trained.
     """
     kind, destination = options.parse_head(head), options.model_directory(out)
     given = options.member_list(members)
@@ -90,6 +93,8 @@ def export(
         raise ExportError(f"--target-scaler is for regression, and the head is {kind}.")
     stated = parse_shapes(input_shape)
     pictures = picture_schema(image, resize, interpolation, pixel_mean, pixel_std, grey, columns)
+    if crop_mode and not pictures:
+        raise ExportError("--crop-mode needs --image.")
     source = (
         None if data is None else training_data.open_data(data, pictures, columns, targets, decimal)
     )
@@ -99,19 +104,23 @@ def export(
         training_data.require_targets(source, targets)
 
     opened = open_members(given, models, arguments, allow_pickle, way.axis)
-    way.require(len(opened))
+    networks = opened.members
+    way.require(len(networks))
+    by_column = not pictures and (take_columns(networks) or name_columns(networks, source))
     if pictures:
-        require_fit(opened, pictures, stated)
-        schemas = [pictures]
-    elif take_columns(opened):
-        schemas = [table_schema(opened, source, columns, targets)]
+        networks = list(map(with_channels_first, networks))
+        require_fit(networks, pictures, stated)
+        schemas = [with_crop_mode(pictures, crop_mode, opened.picture_settings)]
+    elif by_column:
+        schemas = [table_schema(networks, source, columns, targets)]
     else:
-        schemas = plan_schemas(opened, stated, source, columns, targets)
+        schemas = plan_schemas(networks, stated, source, columns, targets)
     known, first_gap = None, None
     if source:
         schemas, known, first_gap = read_with_gaps(source, schemas, targets, estimates_noise)
-    plan = Plan(way, kind, names(outputs), names(classes), of_features)
-    schema, conversion = plan.convert(opened, schemas, known)
+
+    plan = Plan(way, kind, names(outputs), names(classes), of_features, by_column)
+    schema, conversion = plan.convert(networks, schemas, known)
     if known and first_gap:
         check_gaps(conversion, schema, known.rows, first_gap)
     if source and schema.whole_numbers:  # again, now that the ids' ranges are known
@@ -127,7 +136,13 @@ def export(
         )
     if of_targets:
         conversion = in_own_units(conversion, kind, of_targets.over_targets(target_names))
-    trial = try_members(conversion, kind, schema, known.rows if known else None)
+    if thresholds and not known and any(own.takes_float64 for own in conversion.originals):
+        raise ExportError(
+            "The members take float64, and a bundle rounds inputs to float32, a precision of 7 "
+            "digits. With --gate, give --data too, to show that this doesn't change their answers."
+        )
+    rows = known.rows if known else None
+    trial = try_members(conversion, kind, schema, rows, separate=way.name == "ensemble")
 
     described = {
         "method": way.name,
@@ -138,7 +153,10 @@ def export(
         "noise_variance": labels.stated_noise(kind, noise, len(target_names)),
     }
     bundle = assemble(described, trial, known, thresholds)
-    written = store.write(bundle, destination, trial.verify_saved)
+    unused = unexplained(opened.unused, bool(of_features), bool(of_targets))
     if source and target_width(source, targets):
-        report_fit(written, source, targets)
-    return written
+        scaling = of_features.over_inputs(schema) if of_features else None
+        bundle = checked_on_labels(bundle, source, targets, unused, scaling)
+    elif unused:
+        raise unused_refusal(unused, "Or give labelled --data with --target, to show the fit.")
+    return store.write(bundle, destination, trial.verify_saved)

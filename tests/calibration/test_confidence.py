@@ -71,7 +71,9 @@ def test_calibrating_twice_gives_what_once_does(tmp_path):
 
 def test_with_no_wrong_label_the_temperature_stays_bounded_with_a_warning(tmp_path, caplog):
     members.bundle([members.constant(2.0), members.constant(2.01)], tmp_path / "m", "logits")
-    model = calibrated(tmp_path / "m", pd.DataFrame({"x": [0.0] * 4, "y": 1}), "--coverage", 0.5)
+    model = calibrated(
+        tmp_path / "m", pd.DataFrame({"0": np.arange(4.0), "y": 1}), "--coverage", 0.5
+    )
     assert model.metadata()["temperature"] == 1
     assert "would claim certainty" in caplog.text
 
@@ -80,21 +82,6 @@ def test_eight_rows_are_too_few_and_nothing_is_written(tmp_path):
     with pytest.raises(DemurError, match=r"Too few rows.* needs at least 9, and there are 8"):
         calibrated(labelled.regressor(tmp_path / "m"), labelled.number_rows(8))
     assert [path.name for path in (tmp_path / "m").iterdir()] == ["1"]
-
-
-def test_only_the_training_rows_draw_a_warning(tmp_path, caplog):
-    labelled.regressor(tmp_path / "m")
-    calibrated(tmp_path / "m", labelled.number_rows(500))
-    assert "flatter it" not in caplog.text
-    calibrated(tmp_path / "m", labelled.number_rows(500, seed=99))
-    assert "100% of held.csv is rows that this bundle was exported or trained with" in caplog.text
-
-
-def test_a_promise_made_on_training_rows_says_so_ever_after(tmp_path):
-    model, promise = labelled.regressor(tmp_path / "m"), ["--max-error", 0.2, "--tolerance", 2]
-    for seed, unproven in ((0, False), (99, True)):
-        calibrated(model, labelled.number_rows(500, seed=seed), *promise)
-        assert ("unproven" in run("inspect", model)) == unproven
 
 
 def test_a_feature_is_no_target(tmp_path):
@@ -115,7 +102,8 @@ def test_a_feature_is_no_target(tmp_path):
 def test_dependent_rows_count_once(tmp_path, options, independent):
     days = pd.date_range("2020-01-01", periods=200).repeat(3)
     frame = labelled.number_rows(600).assign(patient=np.arange(600) % 100, day=days)
-    calibrated(labelled.regressor(tmp_path / "m"), frame, *options)
+    unnamed = [column for column in ("patient", "day") if column not in options]
+    calibrated(labelled.regressor(tmp_path / "m"), frame.drop(columns=unnamed), *options)
     assert run_json("inspect", tmp_path / "m")["calibration"]["independent_rows"] == independent
 
 

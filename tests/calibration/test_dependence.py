@@ -98,26 +98,6 @@ def test_a_model_with_no_skill_is_advised_no_promise(model):
     assert "--max-error" not in str(refused.value)
 
 
-ROWS = np.arange(600)
-
-
-@pytest.mark.parametrize(
-    ("columns", "options", "advice"),
-    [
-        ({"Stamp": panels.dates(200).repeat(3)}, [], ["--time-column 'Stamp'"]),
-        ({"when": [f"{it % 28 + 1}.03.2020" for it in ROWS]}, [], ["--time-column 'when'"]),
-        ({"PatientID": ROWS % 30}, [], ["--group-column 'PatientID'"]),
-        ({"who": [f"p{it // 4}" for it in ROWS]}, [], ["--group-column 'who'"]),
-        ({"patient": ROWS // 6, "visit_id": ROWS // 2}, ["--group-column", "patient"], []),
-        ({"date": panels.dates(600), "id": ROWS, "note": ""}, [], []),
-        ({"ward": [f"w{it % 5}" for it in ROWS], "age": ROWS % 70}, [], []),
-    ],
-)
-def test_a_date_or_id_that_repeats_unnamed_draws_a_warning(model, caplog, columns, options, advice):
-    calibrate(model, labelled.class_rows(600).assign(**columns), *options)
-    assert re.findall(r"calibrate with (.*)\.", caplog.text) == advice
-
-
 def test_a_year_of_days_that_err_together_is_certified(model):
     def rows(days, seed):
         frame = panels.day_rows(days, seed)

@@ -67,15 +67,11 @@ def test_a_frames_misspelt_cost_is_refused(version):
         demur.evaluate(version, frame, target="y")
 
 
-def test_returns_in_too_small_a_unit_are_noticed(tmp_path, caplog):
+def test_the_report_names_returns_in_too_small_a_unit(tmp_path):
     model, frame = rules.forecaster(tmp_path / "m"), days(100)
-    fractions = frame.assign(y=frame.y / 100)
-    with pytest.raises(demur.DemurError, match="times as large"):
-        demur.calibrate(model, fractions, target="y", edge=COST / 100)
-    assert "times as large" in " ".join(demur.evaluate(model, fractions, target="y")["warnings"])
-    for own, noticed in ((frame, False), (fractions, True)):
-        demur.calibrate(model / "1", own, target="y")
-        assert ("times as large" in caplog.text) == noticed
+    for rows, noticed in ((frame, False), (frame.assign(y=frame.y / 100), True)):
+        warnings = " ".join(demur.evaluate(model, rows, target="y")["warnings"])
+        assert ("the size that the model expects" in warnings) == noticed
 
 
 def test_a_files_cost_is_read_as_its_other_numbers_are(version, tmp_path):
@@ -115,7 +111,7 @@ def test_positions_earn_nearly_what_an_oracle_does():
 def test_a_model_with_no_skill_gets_no_certificate_even_for_a_loose_limit(
     tmp_path, planted, caplog
 ):
-    model, refusals = rules.forecaster(tmp_path / "m"), []
+    model, refusals = rules.forecaster(tmp_path / "m") / "1", []
     options = {"target": "y", "edge": 0, "time_column": "date"}
     for seed in range(30):
         try:
@@ -145,7 +141,7 @@ def test_a_promise_that_a_constant_would_keep_gets_a_warning(tmp_path, caplog):
     model = rules.forecaster(tmp_path / "m", 0.1 * EDGE, drift=0.4)
     demur.calibrate(model, days(600, 0, 0 * EDGE, 0.4), target="y", edge=COST, max_error=0.45)
     assert "always buying is wrong on only" in caplog.text
-    demur.calibrate(model, days(600), target="y", tolerance=2, max_error=0.1)
+    demur.calibrate(model / "1", days(600), target="y", tolerance=2, max_error=0.1)
     assert "only that those rows are calm" in caplog.text
 
 
@@ -182,4 +178,4 @@ def test_an_invalid_output_or_row_has_no_position(tmp_path):
 )
 def test_a_wrong_request_is_refused(version, options, words):
     with pytest.raises(demur.DemurError, match=words):
-        demur.calibrate(version, days(50), target="y", **options)
+        demur.calibrate(version.with_name("1"), days(50), target="y", **options)

@@ -26,8 +26,8 @@ def patients(count, seed):
 
 
 def exported(out, **options):
-    """Too sure of themselves, and as if trained with extra weight on what is rare."""
-    graphs = [members.linear(np.eye(3) * it, [0, 0, 0]) for it in (7.5, 8.5)]
+    """As if trained with extra weight on what is rare, and then a little too sure of themselves."""
+    graphs = [members.linear(np.eye(3) * it, OFFSETS / 3) for it in (5, 6)]
     data = patients(300, 0)
     return members.bundle(graphs, out, "multi-label", data=data, target=FINDINGS, **options)
 
@@ -98,16 +98,16 @@ def test_files_go_through_the_commands_even_with_a_finding_that_never_occurs(tmp
     assert all(float(it["label_oedema"]) == (float(it["mean_oedema"]) > 0.5) for it in lines)
     patients(200, 1).assign(mass=-1).to_csv(table, index=False)
     with pytest.raises(demur.DemurError, match="has -1 for the finding 'mass'"):
-        run("calibrate", model, table, *options[:2])
+        run("calibrate", model / "1", table, *options[:2])
 
 
-def test_sigmoids_and_findings_in_the_wrong_order_are_noticed(tmp_path, caplog):
+def test_sigmoids_and_findings_in_the_wrong_order_are_refused(tmp_path):
     nodes = [("Mul", ["x", "w"], "z"), ("Sigmoid", ["z"], "y")]
     graphs = [members.graph(nodes, {"w": it}, (3,)) for it in (1.0, 2.0)]
     with pytest.raises(demur.DemurError, match="Leave out its last sigmoid"):
         members.bundle(graphs, tmp_path / "m", "multi-label")
-    exported(tmp_path / "m", features="c,b,a")
-    assert "can hardly tell which rows have 'effusion'" in caplog.text
+    with pytest.raises(demur.DemurError, match=r"far better .*order"):
+        exported(tmp_path / "m", features="c,b,a")
 
 
 def test_a_reviewer_overrides_one_finding_and_outcomes_judge_it(tmp_path):

@@ -67,20 +67,21 @@ def test_noise_never_falls_past_the_rows_that_were_seen(tmp_path):
     assert 0 < low <= far_low and 10 * low < high < far_high < np.inf
 
 
-def test_fitted_noise_lets_a_promise_and_an_edge_pick_their_rows(tmp_path, caplog):
+def test_fitted_noise_lets_a_promise_and_an_edge_pick_their_rows(tmp_path):
     def spread(it):
         return np.exp(it.c)
 
     model, test = labelled.mean_regressor(tmp_path / "m"), rows(10_000, spread, seed=1)
     options = {"target": "y", "max_error": 0.1, "fit_noise": True}
     for rule in ({"tolerance": 1}, {"edge": 0.2}):
-        version = demur.calibrate(model, rows(4000, spread), **options, **rule)
+        version = demur.calibrate(model / "1", rows(4000, spread), **options, **rule)
         trades = demur.evaluate(version, test, target="y")["decisions"]["trade"]
         assert trades["share"] > 0.3 and trades["error"] < 0.105
     with pytest.raises(demur.DemurError, match="needs 100 rows"):
-        demur.calibrate(model, rows(99, spread), target="y", fit_noise=True)
-    demur.calibrate(version, rows(500, spread), target="y")
-    assert "Pass `fit_noise` again" in caplog.text and "Pass `edge` again" in caplog.text
+        demur.calibrate(model / "1", rows(99, spread), target="y", fit_noise=True)
+    later = demur.load(demur.calibrate(version, rows(500, spread), target="y", drop="promise"))
+    calm, wild = later.predict([[0, 0, -1], [0, 0, 1]]).predictions
+    assert wild.aleatoric_variance > 9 * calm.aleatoric_variance
 
 
 def test_noise_is_learned_by_category_and_for_each_target(tmp_path):

@@ -123,15 +123,15 @@ def test_each_subgroup_gets_its_own_cut_or_no_promise(tmp_path):
     )
 
 
-def test_slips_in_naming_a_class_or_a_share_dont_pass_in_silence(tmp_path, caplog):
+def test_slips_in_naming_a_class_or_a_share_are_refused(tmp_path):
     model, frame = rules.screen(tmp_path / "m"), patients(2000)
     for options, words in (({"positive": 1}, "classes are"), ({"by": "Y"}, "names the target")):
         with pytest.raises(demur.DemurError, match=words):
             demur.calibrate(
                 model, frame, target="y", sensitivity=0.8, **{"positive": "yes"} | options
             )
-    demur.calibrate(model, frame, target="y", positive="yes", sensitivity=0.05)
-    assert "ask for 0.95" in caplog.text
+    with pytest.raises(demur.DemurError, match=r"ask for 0\.95"):
+        demur.calibrate(model, frame, target="y", positive="yes", sensitivity=0.05)
 
 
 def test_the_order_of_the_file_doesnt_move_the_cuts(tmp_path):
@@ -147,7 +147,7 @@ def test_the_order_of_the_file_doesnt_move_the_cuts(tmp_path):
 def test_warnings_say_where_a_gate_says_little(tmp_path, caplog):
     def warned(model, frame, **options):
         caplog.clear()
-        version = demur.calibrate(model, frame, target="y", **options)
+        version = demur.calibrate(model / "1", frame, target="y", **options)
         found = demur.evaluate(version, frame.assign(c=-frame.c), target="y")
         return caplog.text, " ".join(found["warnings"])
 
@@ -192,11 +192,12 @@ def test_a_wrong_request_writes_nothing(tmp_path, options, words):
     assert not (model / "2").exists()
 
 
-def test_the_next_version_keeps_the_words_and_says_that_it_lost_the_cut(tmp_path, caplog):
+def test_the_next_version_keeps_the_words_though_the_cuts_are_dropped(tmp_path):
     version = rules.with_cuts(tmp_path / "m", word=rules.WORDS, intended_use="Adults only.")
-    later = demur.calibrate(version, patients(500), target="y", word={"reduce": "reduce"})
+    later = demur.calibrate(
+        version, patients(500), target="y", word={"reduce": "reduce"}, drop="all"
+    )
     described = demur.load(later).metadata()
     assert (described["positive"], described["intended_use"]) == (None, "Adults only.")
     assert described["words"].keys() == {"trade", "human-review", "abstain"}
-    assert "pass `positive` again" in caplog.text and "pass `sensitivity` again" in caplog.text
     assert {it.decision for it in answers(version, patients(500))} <= rules.WORDS.keys()

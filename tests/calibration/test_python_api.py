@@ -95,9 +95,10 @@ def test_dates_of_unclear_order_and_a_loaded_model_are_refused(tmp_path):
 
 
 def test_warnings_name_keywords_only_for_python(tmp_path, caplog):
-    model, frame = labelled.classifier(tmp_path / "m"), labelled.class_rows(1000)
-    promised = demur.calibrate(model, frame, target="y", max_error=0.3)
-    demur.calibrate(promised, frame, target="y")
-    run("calibrate", promised, labelled.saved(frame, tmp_path / "rows.csv"), "--target", "y")
-    said = re.findall(r"To keep it, pass (\S+) again", caplog.text)
-    assert said == ["`max_error`", "--max-error"]
+    model, frame = (
+        labelled.classifier(tmp_path / "m", bias=-9),
+        labelled.class_rows(3000, bias=-4.5),
+    )
+    demur.calibrate(model, frame, target="y", max_error=0.1)
+    run("calibrate", model, labelled.saved(frame, tmp_path / "rows.csv"), "--target", "y")
+    assert re.findall(r"with a higher (\S+),", caplog.text) == ["`coverage`", "--coverage"]

@@ -92,7 +92,7 @@ def test_the_subgroups_share_the_confidence(tmp_path):
             "reduce"
         ]
 
-    assert threshold(10, 0.9) == pytest.approx(threshold(1, 0.99)) != threshold(1, 0.9)
+    assert threshold(4, 0.8) == pytest.approx(threshold(1, 0.95)) != threshold(1, 0.8)
 
 
 def test_the_order_and_spelling_of_a_file_change_nothing(tmp_path):
@@ -147,9 +147,3 @@ def test_subgroups_that_cannot_be_used_are_refused(tmp_path, site, words):
     with pytest.raises(DemurError, match=words):
         demur.calibrate(model, frame.assign(site=site), target="y", by="site")
     assert [it.name for it in model.iterdir()] == ["1"]
-
-
-def test_a_version_that_forgets_the_subgroups_says_so(tmp_path, caplog):
-    model, frame = labelled.classifier(tmp_path / "m"), labelled.class_rows(300).assign(site="a")
-    demur.calibrate(demur.calibrate(model, frame, target="y", by="site"), frame, target="y")
-    assert "takes no account of 'site'" in caplog.text

@@ -115,10 +115,11 @@ def test_a_masked_value_counts_as_missing():
         read(np.ma.masked_equal([[1, 2], [3, -999]], -999), schema_of(x=(2,)))
 
 
-def test_a_table_for_a_model_without_names_must_have_exactly_its_columns(tmp_path, caplog):
+def test_a_table_for_a_model_without_names_must_state_each_columns_place(tmp_path):
     path = tmp_path / "rows.csv"
+    for header in ("1,0", "x[1],x[0]"):
+        path.write_text(f"{header}\n1.5,2.5\n")
+        assert read(path, schema_of(x=(2,))).tolist() == [[2.5, 1.5]]
     path.write_text("b,a\n1,2\n")
-    assert read(path, schema_of(x=(2,))).tolist() == [[1, 2]]
-    assert "column order" in caplog.text
     with pytest.raises(DataError, match="--features"):
-        read(path, schema_of(x=(1,)))
+        read(path, schema_of(x=(2,)))

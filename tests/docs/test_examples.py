@@ -27,6 +27,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from demur.bundle import store
 from demur.cli.main import app
 from demur.errors import DemurError
 from support import clients, onnx_members
@@ -139,7 +140,10 @@ class Reader:
         if words[1] != "train":
             return self._in_process(words)
         # Training is slow, and two pages open with the same command.
-        if command not in self._trained:
+        if command in self._trained:
+            model = Path(words[words.index("--out") + 1])
+            store.write(store.read(model / "1"), model, store.read)
+        else:
             self._trained[command] = self._in_process(words)
         return self._trained[command]
 

@@ -30,9 +30,10 @@ def test_good_years_do_not_hide_a_bad_one(version, tmp_path):
     frame = panels.day_rows(1461, seed=1, size=4)
     rates = np.where(frame.date.str.startswith("2022"), 0.3, 0.05)
     frame = with_errors(version, frame, np.random.default_rng(0).random(len(frame)) < rates)
-    pooled = judged(version, frame)
+    pooled = judged(version, frame.drop(columns="date").sample(frac=1, random_state=0))
     assert pooled["verdict"]["state"] == "kept"
-    assert "only 1,461 different values of 'date'" in pooled["warnings"][-1]
+    unnamed = judged(version, frame)
+    assert unnamed["verdict"]["state"] == "broken" and "'date'" in unnamed["counting"][0]
 
     found = judged(version, frame, time_column="date", report=tmp_path / "it.html")
     said = found["verdict"]
@@ -99,3 +100,26 @@ def test_plain_numbers_are_cut_into_equal_parts():
     assert [*found][:2] == ["0 to 9", "10 to 19"] and set(map(len, found.values())) == {20}
     with pytest.raises(DemurError, match="needs dates"):
         periods_of(np.arange(100.0), "year")
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_times_since_1970_are_dates_in_any_unit(version, unit):
+    frame = panels.day_rows(91, seed=1, size=3)
+    frame["date"] = frame.date.to_numpy(str).astype(f"datetime64[{unit}]").astype(np.int64)
+    said = judged(version, frame, time_column="date", period="month")["verdict"]
+    assert [*said["periods"]] == ["2020-01", "2020-02", "2020-03"]
+
+
+def test_a_stamp_belongs_to_the_day_that_it_names(version):
+    frame = panels.day_rows(31, seed=1, size=3)
+    frame["date"] += np.resize(["T00:00:00+09:00", "T00:00:00+01:00", "T00:00:00-05:00"], 93)
+    said = judged(version, frame, time_column="date", period="month")["verdict"]
+    assert [*said["periods"]] == ["2020-01"]
+
+
+def test_groups_are_told_apart_as_calibration_does(version):
+    frame = labelled.class_rows(900, seed=1)
+    frame = frame.assign(site=["North", " north", "South"] * 300, bed=np.arange(900) % 300)
+    groups = judged(version, frame, by=["site", "bed"])["by"]
+    assert [own["rows"] for own in groups["site"].values()] == [600, 300]
+    assert len(groups["bed"]) == 300

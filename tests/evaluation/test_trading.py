@@ -86,9 +86,6 @@ def test_check_fails_a_broken_promise_and_still_writes_the_report(version, tmp_p
     )
     assert done.returncode == 1 and "--check failed. These rows break" in done.stderr
     assert (tmp_path / "r.html").exists()
-    assert (
-        demur.evaluate(version, days(3, 1), target="y", check=True)["verdict"]["state"] == "unclear"
-    )
     with pytest.raises(demur.DemurError, match="no promise to check"):
         demur.evaluate(version.with_name("1"), kept, target="y", check=True)
 

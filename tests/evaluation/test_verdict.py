@@ -83,5 +83,5 @@ def test_rows_in_other_units_are_blamed_and_not_the_members(tmp_path, columns, w
     frame = labelled.number_rows(500)
     assert evaluate(tmp_path / "m", frame)["warnings"] == []
     frame[columns] *= 100 if columns == ["y"] else 10
-    (warning,) = evaluate(tmp_path / "m", frame)["warnings"]
-    assert words in warning
+    warnings = " ".join(evaluate(tmp_path / "m", frame)["warnings"])
+    assert words in warnings and "collapsed" not in warnings

@@ -164,14 +164,6 @@ def test_code_in_an_old_format_checkpoint_does_not_run(tmp_path, out):
     assert not mark.exists()
 
 
-def test_weights_left_beside_the_model_are_reported(tmp_path, out, caplog):
-    def with_scaling(member, path):
-        torch.save({"state_dict": prefixed("net.", member) | {"x_scale": torch.ones(4)}}, path)
-
-    export(saved(seeded(nets.Mlp), with_scaling, tmp_path), out, head=GAUSSIAN, **MLP)
-    assert "x_scale" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("name", "value"),
     [
@@ -181,20 +173,18 @@ def test_weights_left_beside_the_model_are_reported(tmp_path, out, caplog):
         ("y_std", 2.5),
     ],
 )
-def test_a_scaler_of_any_type_is_reported(name, value, tmp_path, out, caplog):
+def test_a_scaler_of_any_type_is_refused(name, value, tmp_path, out):
     def with_scaler(member, path):
         torch.save(member.state_dict() | {name: value}, path)
 
-    export(saved(seeded(nets.Mlp), with_scaler, tmp_path), out, head=GAUSSIAN, **MLP)
-    assert f"also hold '{name}" in caplog.text
+    assert_refused(f"also hold '{name}", saved(seeded(nets.Mlp), with_scaler, tmp_path), out, **MLP)
 
 
-def test_a_scaler_beside_a_pickled_module_is_reported(tmp_path, out, caplog):
+def test_a_scaler_beside_a_pickled_module_is_refused(tmp_path, out):
     paths = saved(
         seeded(nets.Mlp), lambda m, p: torch.save({"net": m, "stats": np.ones(4)}, p), tmp_path
     )
-    export(paths, out, head=GAUSSIAN, input_shape=4, allow_pickle=True)
-    assert "also hold 'stats', which" in caplog.text
+    assert_refused("also hold 'stats', which", paths, out, input_shape=4, allow_pickle=True)
 
 
 def test_averages_without_names_are_not_matched_by_position(tmp_path, out):

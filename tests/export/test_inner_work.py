@@ -99,6 +99,8 @@ def test_deep_members_count_beside_shallow_ones_and_calibration_keeps_them(out):
     assert store.read(version).manifest.likeness.members == (1, 2)
     rows = two_clusters(500, 1)
     mean, *_ = members.gaussian_reference(graphs, rows)
-    model = demur.load(demur.calibrate(out, {"x": rows, "y": mean + rows[:, 0] % 1}, target="y"))
+    model = demur.load(
+        demur.calibrate(out, {"x": rows, "y": mean + members.normal_rows(500, 1)[:, 0]}, target="y")
+    )
     assert [it.mean for it in model.predict(rows).predictions] == pytest.approx(mean, abs=1e-5)
     assert len(held(model, np.zeros((1, 6)))) == 1

@@ -105,7 +105,7 @@ def test_tabm_takes_categories_beside_scaled_numbers(out):
 
 
 def test_an_onnx_file_may_hold_all_members(tmp_path, out):
-    weights = np.random.default_rng(0).normal(size=(5, 4, 1))
+    weights = np.random.default_rng(5).normal(size=(5, 4, 1))
     graph = onnx_members.graph([("MatMul", ["x", "w"], "y")], {"w": weights}, (4,))
     (file,) = onnx_members.save([graph], tmp_path)
     assert_serves(

@@ -56,11 +56,10 @@ def test_answers_that_float32_would_merge_are_refused(tmp_path, out):
 @pytest.mark.parametrize(
     ("start", "data", "warns"),
     [
-        (0, None, True),
         (NOW, NOW + np.linspace(0, 3e7, 50), True),
         (0, np.linspace(0, 1, 50), False),
     ],
-    ids=["no data", "a year of seconds", "small values"],
+    ids=["a year of seconds", "small values"],
 )
 def test_float64_gets_a_warning_unless_the_data_clears_it(
     start, data, warns, tmp_path, out, caplog
@@ -104,3 +103,8 @@ def test_members_that_differ_on_one_row_have_spread(place, out):
     members = [onnx_members.graph(nodes, {"k": slope}) for slope in (1.0, 2.0)]
     onnx_members.bundle(members, out, data=rows, **MEAN)
     assert demur.load(out).predict([[1.0]]).predictions[0].epistemic_variance == 0.25
+
+
+def test_a_gate_for_float64_members_needs_data_to_clear_the_rounding(tmp_path, out):
+    with pytest.raises(demur.DemurError, match="give --data too"):
+        export(since((-1e4, 1e4), tmp_path), out, gate={"risk": {"reduce": 1}}, **MEAN)

@@ -36,10 +36,11 @@ def test_members_with_different_targets_are_refused(out):
     assert_refused("same targets", [nets.Mlp(), nets.Mlp(targets=2)], out, input_shape=4)
 
 
-def test_two_equal_members_among_others_are_reported(out, caplog):
+def test_two_equal_members_among_others_are_refused(out):
     first, second = seeded(nets.Mlp)
-    export([first, second, first], out, head=GAUSSIAN, input_shape=4)
-    assert "member 0 (Mlp) and member 2 (Mlp) give the same answers" in caplog.text
+    assert_refused(
+        "member 0 .* and member 2 .* same member", [first, second, first], out, input_shape=4
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,14 @@ ROWS = (
 PRICES = members.normal_rows(80, 2, seed=1) * [300, 0.5] + [2000, -4]
 FRAME = pd.DataFrame(ROWS, columns=["volume", "spread", "level"])
 NETWORKS = members.mlps(3, 6, 2, members=3)
+
+
+def json_by_the_docs(scaler, file):
+    """By the very lines in members.md."""
+    page = (Path(__file__).parents[2] / "docs/members.md").read_text()
+    (lines,) = re.findall(r"```python\n(import json.*?)```", page, re.DOTALL)
+    exec(lines.replace("scaler.json", str(file)), {"of_rows": scaler, "np": np})
+    return file
 
 
 def served(version, rows=ROWS):
@@ -110,3 +120,13 @@ def test_a_scaler_of_a_sequences_steps_serves_under_dropout(out):
 def test_a_scaler_that_cannot_be_followed_is_refused(out, scaler, why):
     with pytest.raises(demur.DemurError, match=why):
         members.bundle(NETWORKS, out, "mean,logvar", data=FRAME, feature_scaler=scaler)
+
+
+@pytest.mark.parametrize(
+    "scaler", [scaling.StandardScaler(with_mean=False), scaling.MinMaxScaler()]
+)
+def test_the_recipe_for_a_json_file_gives_the_scalers_own_answers(out, tmp_path, scaler):
+    file = json_by_the_docs(scaler.fit(PRICES), tmp_path / "scaler.json")
+    graphs = [members.linear([[1, 0], [slope, 0]], [0, 0]) for slope in (1, 3)]
+    version = members.bundle(graphs, out, "mean,logvar", feature_scaler=file, data=PRICES)
+    assert served(version, PRICES)[0] == pytest.approx(scaler.transform(PRICES) @ [1, 2], abs=1e-4)

@@ -24,6 +24,7 @@ from torch import nn
 
 import demur
 from demur.export import export
+from export.converters import converted, members_of
 from support import onnx_members
 
 RANDOM = np.random.default_rng(0)
@@ -40,23 +41,6 @@ TABLE = pd.DataFrame(
     }
 )
 BOOSTED = {"n_estimators": 8, "subsample": 0.7, "n_jobs": 1}
-
-
-def converted(model, folder, name, rows=WHOLE):
-    """By the very lines that export prints when it is given the model as it is."""
-    with pytest.raises(demur.DemurError, match="takes as ONNX") as caught:
-        export([model, model], folder / "refused", head="mean", noise_variance=0)
-    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(action="ignore"):
-        patch.chdir(folder)
-        exec(str(caught.value).partition("\n\n")[2], {"model": model, "rows": rows})
-    return (folder / "member.onnx").rename(folder / f"{name}.onnx")
-
-
-def members_of(version, rows):
-    predictions = demur.load(version).predict(rows, detail=True).predictions
-    return np.array([[list(own.values())[:1] for own in it.members] for it in predictions])[
-        ..., 0
-    ].T
 
 
 def lgbm(kind, seed):
@@ -96,7 +80,7 @@ def test_classifiers_of_three_libraries_stand_together(tmp_path, out, classes):
         xgboost.XGBClassifier(**BOOSTED).fit(WHOLE, truth),
         ExtraTreesClassifier(5, min_samples_leaf=5, random_state=0).fit(WHOLE, truth),
     ]
-    files = [converted(it, tmp_path, at) for at, it in enumerate(models)]
+    files = [converted(it, tmp_path, at, WHOLE) for at, it in enumerate(models)]
     version = export(files, out, head="probabilities", data=WHOLE)
     with warnings.catch_warnings(action="ignore"):
         expected = [it.predict_proba(WHOLE)[:, 0] for it in models]
@@ -106,7 +90,7 @@ def test_classifiers_of_three_libraries_stand_together(tmp_path, out, classes):
 def test_a_perceptrons_targets_come_in_one_column_and_are_parted(tmp_path, out):
     with warnings.catch_warnings(action="ignore"):
         models = [MLPRegressor(max_iter=2).fit(WHOLE, np.c_[Y, -Y]) for _ in range(2)]
-    files = [converted(it, tmp_path, at) for at, it in enumerate(models)]
+    files = [converted(it, tmp_path, at, WHOLE) for at, it in enumerate(models)]
     model = demur.load(export(files, out, head="mean", noise_variance=1))
     expected = np.mean([it.predict(WHOLE) for it in models], axis=0)
     assert [it.mean for it in model.predict(WHOLE).predictions] == pytest.approx(expected, abs=1e-5)
@@ -151,12 +135,12 @@ def test_spellings_that_a_pipeline_tells_apart_stay_apart_beside_a_network(tmp_p
 
 
 def test_gaps_never_reach_a_member_that_only_hides_them(tmp_path, out):
-    trees = converted(lgbm(lightgbm.LGBMRegressor, 0).fit(ROWS, Y), tmp_path, "trees")
+    trees = converted(lgbm(lightgbm.LGBMRegressor, 0).fit(ROWS, Y), tmp_path, "trees", WHOLE)
     nodes = [("Greater", ["x", "zero"], "up"), ("Cast", ["up"], "on", {"to": 1})]
     hiding = onnx_members.graph(
         [*nodes, ("MatMul", ["on", "w"], "y")], {"zero": 0.0, "w": np.ones((3, 1))}, (3,)
     )
-    forest = converted(RandomForestRegressor(3).fit(ROWS, Y), tmp_path, "forest")
+    forest = converted(RandomForestRegressor(3).fit(ROWS, Y), tmp_path, "forest", WHOLE)
     for other in (nn.Linear(3, 1), forest, *onnx_members.save([hiding], tmp_path)):
         with pytest.raises(
             demur.DemurError, match=r"row \d+: 'x\[0\]' is missing.* doesn't handle"
@@ -167,7 +151,7 @@ def test_gaps_never_reach_a_member_that_only_hides_them(tmp_path, out):
 def test_the_printed_lines_notice_a_setting_that_the_converter_ignores(tmp_path):
     counts = HistGradientBoostingRegressor(loss="poisson", max_iter=3).fit(WHOLE, abs(Y))
     with pytest.raises(AssertionError, match="changed the answers"):
-        converted(counts, tmp_path, "counts")
+        converted(counts, tmp_path, "counts", WHOLE)
 
 
 def test_a_native_file_gets_lines_that_convert_it(tmp_path, out):
@@ -177,11 +161,14 @@ def test_a_native_file_gets_lines_that_convert_it(tmp_path, out):
         xgboost.XGBRegressor(**BOOSTED, early_stopping_rounds=2),
     )
     light.fit(frame, Y).booster_.save_model(tmp_path / "light.txt")
-    for name in ("extreme.json", "extreme.ubj"):
-        extreme.fit(frame, Y, eval_set=[(frame, -Y)], verbose=False).save_model(tmp_path / name)
+    expected = [light.predict(frame)]
+    for seed, name in enumerate(("extreme.json", "extreme.ubj")):
+        extreme.set_params(random_state=seed).fit(frame, Y, eval_set=[(frame, -Y)], verbose=False)
+        extreme.save_model(tmp_path / name)
+        expected.append(extreme.predict(frame))
     joblib.dump(forest := RandomForestRegressor(3).fit(WHOLE, Y), tmp_path / "forest.pkl")
     names = ("light.txt", "extreme.json", "extreme.ubj", "forest.pkl")
-    files = [converted(tmp_path / name, tmp_path, at) for at, name in enumerate(names)]
+    files = [converted(tmp_path / name, tmp_path, at, WHOLE) for at, name in enumerate(names)]
     version = export(files, out, head="mean", noise_variance=1)
-    expected = [light.predict(frame), *[extreme.predict(frame)] * 2, forest.predict(WHOLE)]
+    expected.append(forest.predict(WHOLE))
     assert members_of(version, WHOLE) == pytest.approx(np.array(expected), abs=1e-4)

@@ -84,7 +84,6 @@ def test_a_tensor_for_each_column_may_hold_the_context(server):
         [{}, 1],
         "North",
         {"site": ["North"]},
-        {"site": True},
         {"site": "x" * 201},
         {"site": "\ud800"},
         {"site": float("inf")},

@@ -122,7 +122,7 @@ def test_one_bad_site_stops_alone_until_a_person_says_otherwise(models, new_jour
 
     options = {"target": "y", "max_error": 0.11, "tolerance": 2.5}
     demur.calibrate(model, panels.site_rows(2000), by="site", **options)
-    demur.calibrate(model, panels.site_rows(2000).query("site == 'North'"), **options)
+    demur.calibrate(model, panels.site_rows(2000).query("site == 'North'"), drop="by", **options)
     with serve(model, url) as server:
         assert decisions(server) == ["abstain", "abstain"], "it can't tell the sites apart"
         assert decisions(server, "sites/versions/3")[1] == "abstain"

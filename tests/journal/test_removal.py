@@ -11,7 +11,8 @@ import pytest
 
 import demur
 from demur.errors import DemurError
-from demur.journal.storage import postgres, sqlite, terms
+from demur.journal.storage import postgres as storage
+from demur.journal.storage import sqlite, terms
 from support import labelled
 from support.commands import run, run_json
 from support.outcomes import SURE, send
@@ -146,7 +147,8 @@ def test_erasure_leaves_no_trace_in_the_files_and_all_else_as_it_was(server, mod
     cases = server.http.get("/v1/reviews?status=all&search=north").json()["reviews"]
     assert [it["row"] for it in cases] == [4, 5] * 12
     assert len(server.http.get("/v1/verdicts").json()["verdicts"]) == 24
-    assert "0 rows" in journal(server, *erase)
+    with pytest.raises(DemurError, match="No row has this context"):
+        journal(server, *erase)
 
     (it,) = server.predict("ward", [SURE], context=halt["where"]).json()["predictions"]
     assert it["reasons"][0]["code"] == "halted"
@@ -154,32 +156,35 @@ def test_erasure_leaves_no_trace_in_the_files_and_all_else_as_it_was(server, mod
     assert "Qx7" not in server.http.get("/v1/audit").text
 
 
-def test_a_misspelt_key_is_an_error_and_a_telling_id_gets_a_warning(server, caplog):
+def test_a_misspelt_key_or_value_and_a_telling_id_are_errors(server, caplog):
     visit(server, "patient-qx7 and more", ERASED, KEPT)
     with pytest.raises(DemurError, match="The keys are 'patient', 'site'"):
         journal(server, "erase", "--where=pateint=Patient-Qx7")
-    assert "0 rows" in journal(server, "erase", "--where=patient=Patient-Qx7", "--where=site=south")
-    journal(server, "erase", "--where=patient=Patient-Qx7", "--no-compact")
-    assert "'patient-qx7 and more'" in caplog.text and "journal compact" in caplog.text
+    with pytest.raises(DemurError, match="No row has this context"):
+        journal(server, "erase", "--where=patient=Patient-Qx7", "--where=site=south")
+    with pytest.raises(DemurError, match=r"still names the person.*'patient-qx7 and more'"):
+        journal(server, "erase", "--where=patient=Patient-Qx7", "--no-compact")
+    assert "journal compact" in caplog.text
     journal(server, "compact")
     assert ERASED["note"].lower().encode() not in files(server.journal)
 
 
-def test_a_halt_that_names_the_patient_another_way_gets_a_warning(server, caplog):
+def test_a_halt_that_names_the_patient_another_way_is_an_error(server):
     server.predict(
         "ward", [SURE] * 2, context=[{"patient": 1, "name": "Qx7", "site": "a"}, {"site": "a"}]
     )
     for where in ("name=Qx7", "site=a"):
         run("halt", "ward", "--where", where, "--why=x", "--journal", server.journal)
-    journal(server, "erase", "--where=patient=1", "--no-compact")
-    assert "{'name': 'Qx7'}" in caplog.text and "'site'" not in caplog.text
+    with pytest.raises(DemurError, match="'name': 'Qx7'") as left:
+        journal(server, "erase", "--where=patient=1", "--no-compact")
+    assert "'site'" not in str(left.value)
     journal(server, "erase", "--where=name=Qx7")
     assert b"qx7" not in files(server.journal)
 
 
 def test_erasure_says_so_when_a_reader_still_holds_the_rows(server, monkeypatch):
     visit(server, "a", ERASED, KEPT)
-    monkeypatch.setattr(postgres, "_OLDER_SECONDS", 0.3)
+    monkeypatch.setattr(storage, "_OLDER_SECONDS", 0.3)
     monkeypatch.setattr(sqlite, "_LOCK_SECONDS", 0.3)
     monkeypatch.setattr(sqlite, "_CHECKPOINT_TRIES", 1)
     if server.journal.startswith("sqlite"):
@@ -192,6 +197,41 @@ def test_erasure_says_so_when_a_reader_still_holds_the_rows(server, monkeypatch)
         journal(server, "erase", "--where=patient=Patient-Qx7")
     journal(server, "compact")
     assert b"qx7" not in files(server.journal)
+
+
+@pytest.fixture
+def on_postgres(model, postgres):
+    url = postgres.new_database()
+    with Server("serve", model, "--journal", url) as server:
+        server.journal = url
+        visit(server, "a", ERASED, KEPT)
+        yield server
+
+
+def test_a_user_who_does_not_own_the_database_is_told_what_is_left(on_postgres):
+    url = on_postgres.journal
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("CREATE ROLE clerk LOGIN; GRANT ALL ON SCHEMA public TO clerk; ANALYZE")
+        tables = connection.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
+        for (table,) in tables.fetchall():
+            connection.execute(f"ALTER TABLE {table} OWNER TO clerk")
+    as_clerk = ("--journal", url.replace("demur@", "clerk@"))
+    with pytest.raises(DemurError, match=r"pg_statistic.*owner"):
+        run("journal", "erase", "--where=patient=Patient-Qx7", *as_clerk)
+    journal(on_postgres, "compact")
+    assert b"qx7" not in files(url)
+
+
+@pytest.mark.parametrize("slot", [False, True], ids=["streaming", "slot"])
+def test_a_standby_that_holds_the_rows_back_is_named(on_postgres, postgres, monkeypatch, slot):
+    monkeypatch.setattr(storage, "_OLDER_SECONDS", 0.3)
+    with postgres.held_back(on_postgres.journal, slot):
+        with pytest.raises(DemurError, match="hot_standby_feedback"):
+            journal(on_postgres, "erase", "--where=patient=Patient-Qx7")
+        assert b"qx7" in files(on_postgres.journal)
+    monkeypatch.undo()
+    journal(on_postgres, "compact")
+    assert b"qx7" not in files(on_postgres.journal)
 
 
 def test_open_cases_keep_only_themselves_from_pruning(server, model, tmp_path):

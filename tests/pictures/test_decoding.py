@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import demur
+from support import onnx_members
 from support.pictures import mirror, row, saved
 
 LEVELS = np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype=np.uint8)
@@ -148,3 +149,44 @@ def test_a_changed_byte_gives_an_answer_or_a_refusal(model, format, place, byte)
 def test_options_that_cannot_work_are_refused(tmp_path, options, why):
     with pytest.raises(demur.DemurError, match=why):
         mirror(tmp_path / "m", (3, 4, 6), **options)
+
+
+def test_16_bit_colour_keeps_every_bit(model):
+    deep = np.random.default_rng(0).integers(65536, size=(4, 6, 3)).astype(">u2")
+
+    def chunk(kind, content):
+        checked = kind + content
+        return struct.pack(">I", len(content)) + checked + struct.pack(">I", zlib.crc32(checked))
+
+    file = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", struct.pack(">IIBBBBB", 6, 4, 16, 2, 0, 0, 0))
+    file += chunk(b"IDAT", zlib.compress(b"".join(b"\0" + line.tobytes() for line in deep)))
+    assert_sees(model, file + chunk(b"IEND", b""), deep, 65535)
+
+
+def test_a_mistyped_exif_field_does_no_harm(model):
+    turned = struct.pack("<HHII", 0x0112, 3, 1, 3)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + turned + resolution_as_text + bytes(4)
+    plain = seen(model, saved(IMAGE, "JPEG"))
+    assert seen(model, saved(IMAGE, "JPEG", exif=exif)) == pytest.approx(plain[:, ::-1, ::-1])
+
+
+def test_squash_stretches_the_whole_picture_before_it_crops(tmp_path):
+    squashing = demur.load(mirror(tmp_path / "m", (3, 4, 4), resize=6, crop_mode="squash"))
+    expected = np.asarray(IMAGE.resize((6, 6), Image.BILINEAR))[1:5, 1:5] / 255
+    assert seen(squashing, IMAGE) == pytest.approx(expected.transpose(2, 0, 1), abs=1e-6)
+
+
+def test_border_fits_the_whole_picture_within_the_mean_colour(tmp_path):
+    options = {"resize": 6, "crop_mode": "border", "pixel_mean": 0.4, "pixel_std": 1}
+    bordering = demur.load(mirror(tmp_path / "m", (3, 6, 6), **options))
+    expected = np.pad(LEVELS / 255 - 0.4, [(1, 1), (0, 0), (0, 0)])
+    assert seen(bordering, IMAGE) == pytest.approx(expected.transpose(2, 0, 1), abs=1e-6)
+
+
+def test_members_with_channels_last_get_them_so(tmp_path):
+    nodes = [("Flatten", ["x"], "flat"), ("Add", ["flat", "b"], "y")]
+    graphs = [onnx_members.graph(nodes, {"b": [bias]}, (4, 6, 3)) for bias in (-1.0, 1.0)]
+    version = onnx_members.bundle(graphs, tmp_path / "m", "mean", noise_variance=0, image=(4, 6))
+    (prediction,) = demur.load(version).predict([IMAGE]).predictions
+    assert prediction.mean == pytest.approx(LEVELS.ravel() / 255, abs=1e-6)

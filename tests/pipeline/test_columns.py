@@ -32,7 +32,7 @@ def calibrated(make, rows, **options):
 
 def findings(out):
     plain(out, "multi-label", 2, target="p,q")
-    frame = labelled.number_rows(400)
+    frame = labelled.number_rows(400, seed=7)
     demur.calibrate(out, frame.assign(p=frame.a > 0, q=frame.b > 0), target="p,q")
 
 

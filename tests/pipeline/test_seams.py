@@ -74,7 +74,7 @@ def test_a_new_signal_reaches_the_gate_the_reply_the_metrics_and_the_report(tmp_
     monkeypatch.setitem(SIGNALS, Largest.name, Largest)
     promised = demur.calibrate(model, frame, target="y", max_error=0.3, tolerance=2)
     assert "largest" in demur.load(promised).metadata()["gate"]
-    version = demur.calibrate(model, frame, target="y")
+    version = demur.calibrate(model, frame, target="y", drop="promise")
     ensemble, counters = Ensemble(version, ON_CPU), Counters()
     answered = ensemble.answer(frame[labelled.FEATURES].to_numpy())
     RowMetrics(counters, ensemble, True).observe(answered, 0.0)

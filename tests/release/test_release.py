@@ -22,6 +22,12 @@ from support.server import Server
 
 SAMPLES = Path(__file__).parent / "samples"
 FIRST = SAMPLES / "5e05091"
+# Each has an upgrade step in CHANGELOG.md. These are now the defaults of a first calibration only.
+WITHDRAWN = {
+    "demur calibrate --confidence is 0.9",
+    "demur calibrate --coverage is 0.9",
+    "demur calibrate --gap is 0",
+}
 
 
 def in_sqlite(sample, folder):
@@ -42,7 +48,7 @@ def test_all_that_was_offered_is_still_there(tmp_path):
     offered = {it for file in SAMPLES.glob("*/surface.txt") for it in file.read_text().splitlines()}
     # A command that needs no option at all still works with those that it once needed.
     freed = tuple(it.removesuffix("its arguments") for it in facts if it.endswith("its arguments"))
-    assert offered and not sorted(it for it in offered - facts if not it.startswith(freed))
+    assert {fact for fact in offered - facts if not fact.startswith(freed)} == WITHDRAWN
 
 
 @pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda it: it.name)

@@ -20,7 +20,7 @@ POOLER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin"
 def programs():
     """The folder with initdb, which Debian keeps off the path. None if there is none."""
     if found := shutil.which("initdb"):
-        return Path(found).parent
+        return Path(found).resolve().parent
     return max((it.parent for it in Path("/usr/lib/postgresql").glob("*/bin/initdb")), default=None)
 
 
@@ -101,6 +101,32 @@ class Postgres:
             finally:
                 pooler.kill()
 
-    def _run(self, program, *arguments, check=True):
-        command = [programs() / program, "-D", self._folder / "data", *arguments]
+    @contextlib.contextmanager
+    def held_back(self, url, slot):
+        """By a query on a real standby with hot_standby_feedback, with or without a slot."""
+        port, copying = free_port(), ["-d", url, "--write-recovery-conf", "--no-sync", "-c", "fast"]
+        if slot:
+            copying += ["--create-slot", "--slot=standby"]
+        self._run("pg_basebackup", *copying, folder="standby")
+        options = f"-p {port} -h 127.0.0.1 -k '' -c hot_standby_feedback=on"
+        options += " -c wal_receiver_status_interval=1"
+        self._run("pg_ctl", "start", "-o", options, "-l", self._folder / "log2", folder="standby")
+        holding = "SELECT xmin FROM pg_replication_slots UNION "
+        holding += "SELECT backend_xmin FROM pg_stat_replication"
+        with psycopg.connect(url, autocommit=True) as primary:
+            try:
+                with psycopg.connect(url.replace(f":{self.port}/", f":{port}/")) as reader:
+                    reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+                    until(lambda: any(xmin for (xmin,) in primary.execute(holding)))
+                    yield
+            finally:
+                self._run("pg_ctl", "stop", "--mode=immediate", folder="standby")
+                shutil.rmtree(self._folder / "standby")
+                until(lambda: not primary.execute("SELECT FROM pg_stat_replication").rowcount)
+                primary.execute(
+                    "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots"
+                )
+
+    def _run(self, program, *arguments, check=True, folder="data"):
+        command = [programs() / program, "-D", self._folder / folder, *arguments]
         subprocess.run(command, user=self._user, cwd="/", check=check, stdout=subprocess.DEVNULL)

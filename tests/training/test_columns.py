@@ -35,7 +35,7 @@ def test_plain_columns_get_no_warning(read, caplog):
         "blood": ["A+", "A-", "B+"],
         "slot": ["09:30", "14:00"],
         "band": ["10-19", "20-29"],
-        "zip": each("z{}"),
+        "zip": each("z{}")[:10],
         "place": ["1st", "2nd", "3rd"],
     }
     assert read(**columns).schema.features == ("a", *columns)
@@ -69,15 +69,25 @@ def test_a_column_that_is_neither_quantity_nor_category_is_left_out(read, cells,
         ({"y": ["EU", "NA", "AS"]}, "'y' holds 'NA', which is read as a missing"),
         ({"rate": ["5%", "12%"]}, "'rate' holds numbers with a unit"),
         ({"rooms": ["1", "2", "3", "many"]}, "'rooms' holds 'many' among numbers"),
-        ({"y": ["no", "yes", "no."]}, "'y' holds both 'no' and 'no.'"),
         ({"ward": ["east", "west", "east,"]}, "'ward' holds both"),
-        ({"y": ["no", "yes"] * 29 + ["no", "yse"]}, "'y' has fewer than 5 rows of 'yse'"),
         ({"nameless": [1, 2]}, "Column 3 of t.csv has no name"),
     ],
 )
 def test_a_doubtful_reading_is_named(read, columns, words, caplog):
     read(**columns)
     assert words in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("labels", "words"),
+    [
+        (["no", "yes", "no."], "'y' holds both 'no' and 'no.'"),
+        (["no", "yes"] * 29 + ["no", "yse"], "too few rows of 'yse'"),
+    ],
+)
+def test_a_slip_among_the_labels_is_refused(read, labels, words):
+    with pytest.raises(DataError, match=words):
+        read(y=labels)
 
 
 def test_a_question_mark_is_a_gap_among_numbers_and_labels(read):

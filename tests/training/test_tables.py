@@ -9,7 +9,6 @@ import pytest
 import demur
 from demur.errors import DemurError
 from demur_export.training.columns import Column
-from demur_export.training.doubts import about_feature
 from support.commands import run, run_json
 from support.labelled import saved
 from support.server import Server
@@ -120,11 +119,13 @@ def test_files_frames_and_the_client_agree(model, server, tmp_path):
     assert [it.mean for it in answers] == pytest.approx(expected)
 
 
-def test_a_repeating_id_that_stays_a_feature_is_pointed_out():
-    visits = Counter({f"P{at}": 3 for at in range(100)})
-    assert Column("patient", visits).why_useless(named=False) is None
-    assert "may be an id" in next(about_feature(Column("patient", visits)))
-    assert not list(about_feature(Column("ward", visits)))
+@pytest.mark.parametrize(
+    ("name", "spelt", "count"),
+    [("patient", "P{}", 100), ("Surname", "s{}", 9), ("who", "p{}", 100), ("code", "7351{}", 90)],
+)
+def test_a_column_that_may_name_people_is_a_feature_only_if_named(name, spelt, count):
+    column = Column(name, Counter({spelt.format(10 + person): 6 for person in range(count)}))
+    assert column.why_useless(named=False) and column.why_useless(named=True) is None
 
 
 def test_the_documented_example_runs(model, server):

@@ -16,15 +16,14 @@ from demur.errors import ExportError, InferenceError
 from demur.pipeline import self_check
 from demur.pipeline.gate import Gate
 from demur.pipeline.inputs import input_of
-from demur.pipeline.maths import fingerprints
+from demur.pipeline.maths.fingerprints import SeenRows
 from demur.pipeline.predictor import Predictor
 from demur_export.assembly import fitting
 from demur_export.assembly.sharing import share
 from demur_export.checks.trial import Trial
 from demur_export.schema import samples
+from demur_export.schema.columns import with_flags
 from demur_export.schema.training_data import TrainingData
-
-_LATER_HEADS = (Head.STUDENT, Head.MULTI_LABEL)  # than the first release
 
 
 def assemble(
@@ -46,18 +45,18 @@ def _assembled(
 ) -> Bundle:
     schema, graphs, files = fields["input_schema"], trial.conversion.graphs, {}
     if data:
+        schema = fields["input_schema"] = with_flags(schema, data.rows)
         familiar = fitting.fit_familiar(schema, data.rows, graphs)
         graphs, fields["likeness"] = familiar.graphs, familiar.likeness
         files[manifest.NOVELTY_FILE] = pack(familiar.arrays)
-        files[manifest.TRAINING_ROWS_FILE] = pack({"hashes": fingerprints.sketch(data.rows)})
+        files[manifest.TRAINING_ROWS_FILE] = pack(SeenRows.of(data.rows).arrays())
     members, shared = share(graphs)
     files |= {manifest.SHARED_FILE: shared} if shared else {}
     fields["members"] = []
     for index, original in enumerate(trial.conversion.originals):
         files[file := f"member_{index}.onnx"] = members[index]
         fields["members"].append(MemberFile(file=file, source=original.label))
-    later = fields["head"] in _LATER_HEADS or schema.image or shared or fields.get("likeness")
-    fields["format_version"] = 2 if later else 1
+    fields["format_version"] = manifest.FORMAT_VERSION
     fields["provenance"] = _provenance(trial.error, data)
     stored = samples.stored(schema, data.rows if data else None)
     tensors = input_of(schema).tensors

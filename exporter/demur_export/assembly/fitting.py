@@ -13,12 +13,14 @@ from demur.pipeline.inputs import input_of
 from demur.pipeline.inputs.picture import PictureInput
 from demur.pipeline.predictor import Predictor
 from demur.pipeline.signals.appearance import Appearance
+from demur.pipeline.signals.close_looks import Look, as_arrays
 from demur.pipeline.signals.novelty import Novelty
 from demur.pipeline.signals.reference import Reference
 from demur.pipeline.thresholds import fitted, quantile
-from demur_export.assembly import appearance, novelty
-from demur_export.assembly.folds import shuffled, usual_and_unit
+from demur_export.assembly import appearance, close_looks, novelty
+from demur_export.assembly.folds import LEAST_REACH, shuffled, usual_and_unit
 from demur_export.assembly.likeness import FEWEST_ROWS, add_likeness
+from demur_export.checks.learnt import learnt_values
 from demur_export.schema import samples
 from demur_export.schema.channels import channels, unnamed
 
@@ -26,7 +28,6 @@ _MAX_ROWS = 20_000  # enough for a quantile
 _MAX_VALUES = 2**26
 _FEATURE_ROWS = 4000
 _LEAST_UNIT = 0.005  # of a cosine, far above its rounding
-_LEAST_REACH = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -44,11 +45,14 @@ class Familiar:
 def fit_familiar(schema: Schema, rows: Floats, graphs: list[bytes]) -> Familiar:
     kind, some = input_of(schema), shuffled(len(rows), _FEATURE_ROWS)
     reference: Reference | Appearance
+    looks: list[Look] = []
     if isinstance(kind, PictureInput):
         pictures = (kind.brightnesses(rows[some[it]]) for it in samples.parts(len(some)))
         reference, distances = appearance.fit(pictures)
     else:
         reference, distances = fit_novelty(schema, rows)
+        learnt = learnt_values(graphs, schema, rows)
+        looks, distances = close_looks.fit(schema, rows, reference, distances, learnt)
     some = some[: len(distances)]
     likened = add_likeness(graphs, kind, rows, some) if len(some) >= FEWEST_ROWS else None
     if not likened:
@@ -58,20 +62,24 @@ def fit_familiar(schema: Schema, rows: Floats, graphs: list[bytes]) -> Familiar:
                 "needs %d pictures, and members with two hidden layers.",
                 FEWEST_ROWS,
             )
-        return _familiar(reference, graphs, None, distances)
+        return _familiar(reference, looks, graphs, None, distances)
     # A picture's findings each have this scale. Other rows keep that of their own distance.
-    start, reach = (0.0, 1.0) if schema.image else usual_and_unit(distances, _LEAST_REACH)
+    start, reach = (0.0, 1.0) if schema.image else usual_and_unit(distances, LEAST_REACH)
     usual, unit = usual_and_unit(likened.distances, _LEAST_UNIT)
     gain = float(reach / unit)
     likeness = Likeness(members=likened.deep, offset=float(start - gain * usual), gain=gain)
     both = np.maximum(distances[: len(some)], likeness.least_novelty(likened.distances))
-    return _familiar(reference, likened.graphs, likeness, both)
+    return _familiar(reference, looks, likened.graphs, likeness, both)
 
 
 def _familiar(
-    reference: Reference | Appearance, graphs: list[bytes], likeness: Likeness | None, found: Floats
+    reference: Reference | Appearance,
+    looks: list[Look],
+    graphs: list[bytes],
+    likeness: Likeness | None,
+    found: Floats,
 ) -> Familiar:
-    arrays = reference.arrays()
+    arrays = reference.arrays() | as_arrays(looks)
     if isinstance(reference, Appearance):
         arrays["line"] = np.array(quantile(found, Novelty.shares_under_promise["human-review"]))
     return Familiar(arrays, graphs, likeness, found)
@@ -85,7 +93,8 @@ def fit_novelty(schema: Schema, rows: Floats) -> tuple[Reference, Floats]:
         tokens = unnamed(schema, span.start) and span.stop - span.start == item.size > 1
         columns = range(span.start, span.stop)
         groups = [columns] if tokens else [range(column, column + 1) for column in columns]
-        ids += [novelty.IdColumns(group, span.low, span.high, not tokens) for group in groups]
+        unknown = span.high if schema.column_name(span.start) in schema.categories else None
+        ids += [novelty.IdColumns(own, span.low, span.high, not tokens, unknown) for own in groups]
     # Flags of gaps count too: a row that is all gaps would otherwise look like the most usual.
     alike = np.append(channels(schema), schema.width + np.arange(len(schema.imputation)))
     return novelty.fit(schema.filled(rows), ids, alike)

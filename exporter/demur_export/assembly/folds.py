@@ -8,6 +8,7 @@ from demur.arrays import Bools, Floats, Ints
 
 _FOLDS = 5
 _RARE = 0.99
+LEAST_REACH = 0.1  # of a distance, from its median to where one row in a hundred lies
 
 
 def shuffled(rows: int, most: int) -> Ints:

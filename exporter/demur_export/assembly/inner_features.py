@@ -8,10 +8,7 @@ import numpy as np
 import onnx
 
 from demur.arrays import Array
-from demur.engine.choices import Provider
-from demur.engine.graphs import input_name
-from demur.engine.providers import open_session
-from demur.engine.session import failure
+from demur_export.members.onnx.inside import values_inside
 
 _LAYERS = dict.fromkeys(("Conv", "Einsum", "Gemm", "MatMul"), 1)
 _LAYERS |= dict.fromkeys(("GRU", "LSTM", "RNN"), 2)
@@ -27,7 +24,7 @@ class Features:
     sample: bytes  # equal for members that share them
 
     def of(self, graph: bytes, batches: Iterable[Sequence[Array]]) -> Array:
-        found = _values(onnx.load_from_string(graph), [self.name], batches)
+        found = values_inside(onnx.load_from_string(graph), [self.name], batches)
         return np.concatenate([it.mean(axis=self.pooled) for (it,) in found])
 
 
@@ -47,7 +44,7 @@ def _candidates(model: onnx.ModelProto, sample: Sequence[Array]) -> list[Feature
     names, found = _hidden(model.graph), []
     batches = ([it[:rows] for it in sample] for rows in (2, 3))
     for name, two, three in (
-        zip(names, *_values(model, names, batches), strict=True) if names else ()
+        zip(names, *values_inside(model, names, batches), strict=True) if names else ()
     ):
         if getattr(two, "dtype", None) != np.float32 or two.ndim != three.ndim:
             continue
@@ -73,15 +70,3 @@ def _hidden(graph: onnx.GraphProto) -> list[str]:
         if node.op_type in _LAYERS or not feeding.isdisjoint(node.output):
             feeding.update(filter(None, node.input))
     return [name for name, depth in depths.items() if depth >= _DEEP and name in feeding]
-
-
-def _values(
-    model: onnx.ModelProto, names: Sequence[str], batches: Iterable[Sequence[Array]]
-) -> Iterable[list[Array]]:
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
-    session = open_session(model.SerializeToString(), Provider.CPU)
-    for tensors in batches:
-        try:
-            yield session.run(list(names), {input_name(at): it for at, it in enumerate(tensors)})
-        except Exception as error:
-            raise failure(Provider.CPU, error) from error

@@ -13,6 +13,8 @@ import onnx
 from demur.arrays import Array, Floats, Ints
 from demur.engine.graphs import opsets
 from demur.pipeline.inputs.kind import InputKind
+from demur.pipeline.maths.anonymity import crowd
+from demur.pipeline.maths.fingerprints import whole_hashes
 from demur_export.assembly import inner_features
 from demur_export.assembly.folds import held_out
 from demur_export.assembly.inner_features import Features
@@ -65,12 +67,17 @@ def _fit(features: Array, most: int) -> tuple[Array, Floats]:
 
 def _centres(features: Array, most: int) -> Array:
     """Spherical k-means. The rows come shuffled, so the first will do for a start."""
-    centres = first = features[: min(most, len(features) // _ROWS_A_CENTRE)]
+    count = min(most, len(features) // _ROWS_A_CENTRE)
+    fewest = max(crowd(len(features)), _FEWEST_IN_A_CENTRE)
+    # Copies of one row are no crowd.
+    features = features[np.sort(np.unique(whole_hashes(features), return_index=True)[1])]
+    centres = features[: min(count, len(features) // _ROWS_A_CENTRE + 1)]
     for _ in range(_ROUNDS):
         groups = np.eye(len(centres), dtype=np.float32)[(features @ centres.T).argmax(axis=1)].T
-        centres = _directions(groups[groups.sum(axis=1) >= _FEWEST_IN_A_CENTRE] @ features)
+        sizes = groups.sum(axis=1)
+        centres = _directions(groups[sizes >= min(fewest, sizes.max())] @ features)
     # Repeats fill the places of those that were dropped, so that members can be stacked on a GPU.
-    return np.resize(centres, first.shape)
+    return np.resize(centres, (count, features.shape[1]))
 
 
 @np.errstate(all="ignore")

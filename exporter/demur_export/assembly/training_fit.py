@@ -1,41 +1,128 @@
-"""Compares a new bundle's answers with the training rows' targets.
+"""Compares a new bundle's answers with the training rows' targets, before it is written.
 
-A wrong column order, head or class order, or a scaler left outside the module, converts perfectly
-and then answers nonsense. Only the targets can show it.
+Every other check compares the bundle with the members as export rebuilt and feeds them, so both can
+be wrong together. Only the targets know what was trained.
 """
 
 import logging
+import re
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
 
+import numpy as np
+
+from demur.arrays import Floats
+from demur.bundle.heads import Head
+from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE
+from demur.bundle.store import Bundle
 from demur.engine.choices import ON_CPU
-from demur.errors import DataError
-from demur.files.labelled import Columns, read_labelled
+from demur.engine.engine import open_engine
+from demur.errors import DataError, ExportError, listed
+from demur.files.labelled import Columns, Labelled, read_labelled
 from demur.files.sources import Source
+from demur.offline.misfits import TRAINING, Reading, find_misfit, fits_well
 from demur.offline.tasks import scoring_of
-from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.inputs import input_of
+from demur.pipeline.predictor import Predictor
+from demur.pipeline.tasks.task import Estimate
 from demur_export.assembly.fitting import some_rows
+
+_OF_TARGETS = re.compile(r"(?<![a-z])(y|targets?|labels?|outputs?|out)(?![a-z])", re.IGNORECASE)
+_SCALES = re.compile(r"mean|mu|std|sigma|scal|shift|offset|cent|norm|min|max|prep", re.IGNORECASE)
+_FEWEST_ROWS = 100
+_TOO_SURE = 0.75  # the coverage of 90% intervals
 
 log = logging.getLogger(__name__)
 
 
-def report_fit(version: Path, source: Source, targets: Sequence[str]) -> None:
-    ensemble = Ensemble(version, ON_CPU)
+def unexplained(unused: Sequence[str], scales_features: bool, scales_targets: bool) -> list[str]:
+    """Those things beside the weights for which the user has given no scaler."""
+
+    def is_given(place: str) -> bool:
+        if not _SCALES.search(place):
+            return False
+        return scales_targets if _OF_TARGETS.search(place) else scales_features
+
+    return [place for place in unused if not is_given(place)]
+
+
+def unused_refusal(unused: Sequence[str], more: str) -> ExportError:
+    return ExportError(
+        f"The checkpoints also hold {listed(unused, 4)}, which the class doesn't use. If these "
+        "scale its inputs or outputs, give them as --feature-scaler and --target-scaler. If not, "
+        f"save only the state dict. {more}"
+    )
+
+
+def checked_on_labels(
+    bundle: Bundle,
+    source: Source,
+    targets: Sequence[str],
+    unused: Sequence[str],
+    scaling: Floats | None,
+) -> Bundle:
+    """`scaling` is that of --feature-scaler: (2, columns) of means and scales."""
+    predictor = _predictor(bundle)
     try:
-        data = read_labelled(source, ensemble.manifest, Columns(targets))
+        data = read_labelled(source, bundle.manifest, Columns(targets))
     except DataError as error:
-        log.warning("The answers weren't compared with the target. %s", error)
-        return
-    data = data.take(some_rows(data.rows))
-    outputs = ensemble.outputs(data.rows)
-    valid = ensemble.judge(data.rows, outputs).estimate.valid
+        raise ExportError(f"The answers can't be compared with the target. {error}") from error
+    data, estimate = _answered(predictor, data.take(some_rows(data.rows)))
+    suspected = () if scaling is None else _other_scalings(scaling)
+    if misfit := find_misfit(predictor, estimate, data, TRAINING, suspected=suspected):
+        raise unused_refusal(unused, misfit) if unused else ExportError(misfit)
+    if unused and not fits_well(predictor, estimate, data):
+        raise unused_refusal(unused, f"{data.name} doesn't show a good fit without them.")
+    words = scoring_of(predictor.task).fit_in_words(estimate, data.truth)
+    log.info("On the training rows, %s.", words)
+    return _without_gate(bundle) if _is_too_sure(predictor, estimate, data) else bundle
+
+
+def _predictor(bundle: Bundle) -> Predictor:
+    tensors = input_of(bundle.manifest.input_schema).tensors(bundle.arrays(REPLAY_FILE)["rows"])
+    options = replace(ON_CPU, overlapping=SHARED_FILE in bundle.files)
+    return Predictor(bundle, open_engine(bundle.graphs, tensors, options))
+
+
+def _answered(predictor: Predictor, data: Labelled) -> tuple[Labelled, Estimate]:
+    outputs = predictor.outputs(data.rows)
+    valid = predictor.judge(data.rows, outputs).estimate.valid
+    if not valid.any():
+        raise ExportError(f"The members give invalid outputs for every row of {data.name}.")
     if not valid.all():
         log.warning(
             "%d of %d training rows get an invalid output, such as a negative variance, and "
             "abstain. Check --head.",
-            *((~valid).sum(), len(valid)),
+            (~valid).sum(),
+            len(valid),
         )
-    if valid.any():
-        estimate = ensemble.judge(data.rows[valid], outputs[:, valid]).estimate
-        for doubt in scoring_of(ensemble.task).training_doubts(estimate, data.truth[valid]):
-            log.warning("%s", doubt)
+    return data.take(valid), predictor.judge(data.rows[valid], outputs[:, valid]).estimate
+
+
+def _other_scalings(scaling: Floats) -> list[Reading]:
+    mean, scale = scaling
+    advice = "Check --feature-scaler, and give --data raw values."
+    return [
+        Reading("without the scaler's mean", advice, lambda rows: rows + mean),
+        Reading("without the scaler's scale", advice, lambda rows: (rows - mean) * scale + mean),
+        Reading("without the scaler", advice, lambda rows: rows * scale + mean),
+    ]
+
+
+def _is_too_sure(predictor: Predictor, estimate: Estimate, data: Labelled) -> bool:
+    """Of members that give variances of their own."""
+    head = predictor.manifest.head
+    if not head.regresses or head is Head.MEAN or len(data) < _FEWEST_ROWS:
+        return False
+    covered = np.asarray(predictor.task.covered(estimate, data.truth))
+    return bool(covered.mean(axis=0).min() < _TOO_SURE)
+
+
+def _without_gate(bundle: Bundle) -> Bundle:
+    """Calibration mends the variances, so the bundle is written, but no row may trade till then."""
+    finding = "The members' variances are far too small for their errors. Check --head."
+    if bundle.manifest.gate_source == "given":
+        raise ExportError(f"{finding} If it is right, give --gate to `demur calibrate` instead.")
+    log.warning("%s Every row goes to a person until you run `demur calibrate`.", finding)
+    manifest = bundle.manifest.model_copy(update={"gate": {}, "gate_source": "none"})
+    return replace(bundle, manifest=manifest)

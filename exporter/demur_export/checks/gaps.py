@@ -6,10 +6,17 @@ import onnx
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
 from demur.engine.graphs import walk
-from demur.errors import DataError
+from demur.errors import DataError, quoted
+from demur.pipeline.inputs import input_of
 from demur_export.conversion.graphs import Conversion
+from demur_export.members.onnx.inside import values_inside
 
 _ROWS_A_COLUMN = 3
+_COMPARING = ("TreeEnsembleRegressor", "TreeEnsembleClassifier", "Binarizer")
+_ADVICE = (
+    "as boosted trees, imputers and torch.nan_to_num do. Fill them inside it, or in the data and "
+    "in requests."
+)
 
 
 def check_gaps(conversion: Conversion, schema: Schema, rows: Floats, first_gap: str) -> None:
@@ -21,11 +28,25 @@ def check_gaps(conversion: Conversion, schema: Schema, rows: Floats, first_gap: 
         parts = walk(onnx.load_from_string(graph).graph)
         looks = any(_handles_gaps(node) for it in parts for node in it.node)
         if (numbers and not looks) or not np.isfinite(original(schema.filled(tried))).all():
-            raise DataError(
-                f"{first_gap} {original.label} doesn't handle such gaps, as boosted trees, "
-                "imputers and torch.nan_to_num do. Fill them inside it, or in the data and in "
-                "requests."
-            )
+            raise DataError(f"{first_gap} {original.label} doesn't handle such gaps, {_ADVICE}")
+        if (column := _first_ignored(graph, schema, tried)) is not None:
+            name = quoted(schema.column_name(column))
+            raise DataError(f"{original.label} doesn't handle the gaps in {name}, {_ADVICE}")
+
+
+def _first_ignored(graph: bytes, schema: Schema, rows: Floats) -> int | None:
+    """A column whose gap gets past any imputer, to a step that takes it for a number."""
+    model = onnx.load_from_string(graph)
+    blind = [node for node in model.graph.node if node.op_type in _COMPARING]
+    names = [node.input[0] for node in blind if not _handles_gaps(node)]
+    if not names:
+        return None
+    columns = schema.imputed_columns
+    probes = np.repeat(schema.filled(rows[:1])[:, : schema.width], len(columns), axis=0)
+    probes[range(len(columns)), columns] = np.nan
+    (arriving,) = values_inside(model, names, [input_of(schema).tensors(probes)])
+    reached = np.any([np.isnan(own.reshape(len(probes), -1)).any(axis=1) for own in arriving], 0)
+    return columns[int(reached.argmax())] if reached.any() else None
 
 
 def _handles_gaps(node: onnx.NodeProto) -> bool:

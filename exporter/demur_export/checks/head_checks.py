@@ -18,6 +18,8 @@ _INDEPENDENT = (
     "multi-label. If exactly one class is true, divide them by their sum inside the member."
 )
 
+_NEAR, _CROWDING = 0.02, 0.05  # to 0 or 1; and the share of the values that lie so near
+
 log = logging.getLogger(__name__)
 
 
@@ -50,12 +52,17 @@ def check_head(head: Head, conversion: Conversion, answers: Floats, rows_are_rea
             _check_rare(f"{label} gives a scale of 0 or less", scales <= 0, fix, rows_are_real)
             fix = "There is then no variance. Return df as 2 + softplus(x), after mean and scale."
             _check_rare(f"{label} gives a df of 2 or less", dfs <= 2, fix, rows_are_real)
-    if head in (Head.LOGITS, Head.MULTI_LABEL) and rows_are_real and _are_shares(answers):
-        log.warning(
-            "The members' outputs all lie between 0 and 1, as logits seldom do. If they are "
-            "probabilities, the head %s distorts them. Check --head.",
-            head,
+    if head in (Head.LOGITS, Head.MULTI_LABEL) and rows_are_real and _press_on_a_bound(answers):
+        raise ExportError(
+            "The members' outputs reach 0 or 1 and never pass them, so they are probabilities, "
+            f"which the head {head} would distort. Pass --head probabilities, or return logits."
         )
+
+
+def _press_on_a_bound(values: Floats) -> bool:
+    """A weak model's logits may all lie between 0 and 1, but they don't crowd up to an end."""
+    near = np.mean((values < _NEAR) | (values > 1 - _NEAR))
+    return bool(_are_shares(values) and np.ptp(values) > 10 * _NEAR and near > _CROWDING)
 
 
 def _check_rare(fault: str, found: Bools, fix: str, rows_are_real: bool) -> None:

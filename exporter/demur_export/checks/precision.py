@@ -35,12 +35,6 @@ def check_inputs(
                 f"{quoted(schema.column_name(int(shares.argmax())))} loses most. {_OFFSET}"
             )
     if not real:
-        if doubles:
-            log.warning(
-                "%s takes float64, and a bundle rounds inputs to float32, a precision of 7 digits. "
-                "Give --data, so that export can tell whether that changes its answers.",
-                doubles[0][0].label,
-            )
         return
     skipped = (abs(rows) > _WHOLE) & (rows != rounded) & bool(doubles)
     for column in np.flatnonzero((shares > _COARSE) | skipped.any(axis=0))[:3].tolist():

@@ -1,7 +1,7 @@
 """Refuses an ensemble whose members never disagree."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import chain, combinations
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from demur.arrays import Floats
 from demur.bundle.heads import Head
 from demur.errors import ExportError
-from demur_export.conversion.graphs import Original
+from demur_export.conversion.graphs import Conversion
 
 _ROUNDING = 2 * float(np.finfo(np.float32).eps)
 
@@ -17,9 +17,17 @@ log = logging.getLogger(__name__)
 
 
 def check_spread(
-    head: Head, originals: Sequence[Original], answers: Floats, data: Iterable[Floats] | None
+    head: Head,
+    conversion: Conversion,
+    answers: Floats,
+    data: Iterable[Floats] | None,
+    separate: bool,
 ) -> None:
-    """Members with the same `answers` may differ on rare rows, so those go on through `data`."""
+    """Members with the same `answers` may differ on rare rows, so those go on through `data`.
+
+    `separate` members were each given as such, and not made from one network.
+    """
+    originals = conversion.originals
     pairs = combinations(range(len(originals)), 2)
     twins = [(a, b) for a, b in pairs if _alike(head, answers[a], answers[b])]
     for rows in data or ():
@@ -33,9 +41,15 @@ def check_spread(
             "The members have no spread: they all give the same answers, so disagreement would "
             f"always be 0. Train each from its own seed, and name different checkpoints.{real_rows}"
         )
+    for first, second in twins:
+        if separate and conversion.graphs[first] == conversion.graphs[second]:
+            raise ExportError(
+                f"{originals[first].label} and {originals[second].label} are the same member, "
+                "which would understate disagreement. Give it only once."
+            )
     if twins:
         log.warning(
-            "%s and %s give the same answers, which understates disagreement.",
+            "%s and %s give the same answers to these rows, so they add little to each other.",
             *(originals[at].label for at in twins[0]),
         )
 

@@ -72,4 +72,4 @@ def _require_codes(named: Sequence[tuple[str, tuple[str, ...]]], stated: Sequenc
             "Leave --classes out, or give the members' own names."
         )
     if not _are_positions(names):
-        log.warning("The classes %s are served as %s.", listed(names), listed(stated))
+        log.info("The classes %s are served as %s.", listed(names), listed(stated))

@@ -4,7 +4,6 @@ They pick its columns, put gaps back, scale numbers, and spell out categories. E
 twice, in NumPy for the original and in ONNX for the bundle, so that export checks one by the other.
 """
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,14 +15,12 @@ from demur.arrays import Array, Floats, Ints
 from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.engine.graphs import rename
-from demur.errors import ExportError, listed, quoted
+from demur.errors import ExportError, quoted
 from demur.pipeline.inputs.categories import category_key
 from demur_export.members.member import TEXT, Converted, InputHint, Member
 from demur_export.members.steps import Steps
 from demur_export.schema.columns import wiring
 from demur_export.schema.inputs import own_inputs
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -111,7 +108,7 @@ class Fronted:
         for name, rows in example.items():
             element = helper.np_dtype_to_tensor_dtype(rows.dtype)
             graph.input.append(helper.make_tensor_value_info(name, element, None))
-        return replace(converted, reference=lambda rows: converted.reference(fed(rows)))
+        return converted.fed_by(fed)
 
     def _feeds(self) -> list[_Feed]:
         schema, feeds = self.schema, []
@@ -147,11 +144,6 @@ class Fronted:
         known = {category_key(it): it for it in sorted(hint.texts, reverse=True)}
         names = self.schema.categories[column]
         found = [it if it in hint.texts else known.get(category_key(it), it) for it in names]
-        if unknown := [it for it in found if it not in hint.texts]:
-            log.warning(
-                "%s doesn't mention %s, of the column %s. Was it trained on these rows?",
-                *(self.label, listed(unknown, 5), quoted(column)),
-            )
         if column in self.schema.imputation and None not in known:
             raise ExportError(
                 f"{quoted(column)} has missing values, and {self.label} knows no text for one. "

@@ -15,6 +15,7 @@ from demur_export.conversion.classes import Order, agree_on_classes
 from demur_export.conversion.normalise import align_opsets, as_served, normalise, output_order
 from demur_export.members.axis import split
 from demur_export.members.member import Converted, Member, Reference
+from demur_export.members.onnx.encoders import forget_unused_texts
 from demur_export.schema import samples
 from demur_export.schema.inputs import own_inputs
 
@@ -34,9 +35,15 @@ class Original:
     order: Ints
     takes_float64: bool
     tolerance: float
+    labels: Reference | None = None  # runs the member's own label output
 
     def __call__(self, rows: Floats) -> Floats:
         return np.concatenate([self._answer(rows[part]) for part in samples.parts(len(rows))])
+
+    def own_labels(self, rows: Floats) -> list[str]:
+        assert self.labels
+        tensors = dict(zip(self.names, input_of(self.schema).tensors(rows), strict=True))
+        return list(map(str, self.labels(tensors)[0].ravel().tolist()))
 
     def _answer(self, rows: Floats) -> Floats:
         tensors = input_of(self.schema).tensors(rows)
@@ -89,6 +96,7 @@ def convert_all(
     originals = [_reordered(it.original, order) for it, order in zip(drafts, orders, strict=True)]
     models = [draft.converted.graph for draft in drafts]
     for model, draft, original in zip(models, drafts, originals, strict=True):
+        forget_unused_texts(model.graph)
         normalise(model, schema, original.names, draft.answers, original.order)
         if model.ByteSize() > _MAX_BYTES:
             raise ExportError(f"{original.label} is over 2 GB, the most that one member may be.")
@@ -108,7 +116,9 @@ def _drafts(
         _require_rows(label, answers, len(example))
         order, doubles = output_order(label, head, answers), converted.takes_float64
         tolerance = _HALF_TOLERANCE if converted.uses_float16 else _TOLERANCE
-        original = Original(label, schema, names, converted.reference, order, doubles, tolerance)
+        original = Original(
+            label, schema, names, converted.reference, order, doubles, tolerance, converted.labels
+        )
         yield _Draft(original, converted, answers)
 
 

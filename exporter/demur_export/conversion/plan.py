@@ -14,7 +14,6 @@ from demur_export.conversion.ids import find_whole_numbers
 from demur_export.conversion.methods import Method
 from demur_export.members.member import Member, MemberFailedError
 from demur_export.schema import samples
-from demur_export.schema.columns import take_columns
 from demur_export.schema.gaps import as_members_take
 from demur_export.schema.scalers import Scaler
 from demur_export.schema.training_data import TrainingData
@@ -27,6 +26,7 @@ class Plan:
     outputs: Sequence[str]
     classes: Sequence[str]
     scaler: Scaler | None
+    by_column: bool  # whether each member's inputs are picked from one row of a table
 
     def convert(
         self, given: list[Member], schemas: Sequence[Schema], known: TrainingData | None
@@ -55,8 +55,8 @@ class Plan:
         if scaling is not None and rows is not None:
             rows = (rows - scaling[0]) / scaling[1]
         members = self.method.members(given, schema, rows)
-        if (by_column := take_columns(given)) or self.scaler or schema.imputation:
-            members = [Fronted(it, schema, scaling, by_column) for it in members]
+        if self.by_column or self.scaler or schema.imputation:
+            members = [Fronted(member, schema, scaling, self.by_column) for member in members]
             taken = as_members_take(schema)
             example = np.pad(example, [(0, 0), (0, len(schema.imputation))])
         conversion = convert_all(members, taken, example, self.head, self.outputs, self.classes)

@@ -1,7 +1,7 @@
 """What the exporter needs from a member, whichever framework made it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import onnx
@@ -32,6 +32,7 @@ class InputHint:
     dtype: str | None = None  # as numpy names it
     required: bool = True
     texts: frozenset[str] = frozenset()  # for text, all that the member mentions
+    channels_last: bool = False  # it could be a picture, as Keras lays one out
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,16 @@ class Converted:
     uses_float16: bool = False
     classes: ClassNames | None = None
     members: int | None = None  # where the outputs hold several, as (rows, members, ...)
+    labels: Reference | None = None  # runs the original's own label output
+
+    def fed_by(self, feed: Callable[[Mapping[str, Array]], Mapping[str, Array]]) -> "Converted":
+        """For a graph that has gained steps in front, which `feed` takes for the original."""
+        reference, labels = self.reference, self.labels
+        return replace(
+            self,
+            reference=lambda rows: reference(feed(rows)),
+            labels=(lambda rows: labels(feed(rows))) if labels else None,
+        )
 
 
 class Member(Protocol):

@@ -10,13 +10,34 @@ from onnxmltools.convert.common.data_types import FloatTensorType
 inputs = [("x", FloatTensorType([None, rows.shape[1]]))]
 """
 _SAVE = 'onnxmltools.utils.save_model(graph, "member.onnx")'
+# CatBoost writes a mean and the logarithm of a spread as if they were the scores of two classes.
+_WITH_VARIANCE = """\
+if model.get_all_params()["loss_function"] == "RMSEWithUncertainty":  # for --head mean,variance
+    import onnx, onnx.parser
+    saved = onnx.load("member.onnx").graph
+    graph = onnx.parser.parse_model(f'''<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 3]>
+        member (float[N, {rows.shape[1]}] x) => (float[N, 2] y) <bool[2] is_mean = {{1, 0}}> {{
+            raw = ai.onnx.ml.TreeEnsembleRegressor <n_targets = 2> (x)
+            doubled = Add(raw, raw)  variance = Exp(doubled)  y = Where(is_mean, raw, variance)
+        }}''')
+    for setting in saved.node[0].attribute:
+        if setting.name.startswith(("nodes_", "class_", "base_values")):
+            setting.name = setting.name.replace("class_", "target_")
+            graph.graph.node[0].attribute.append(setting)
+    onnx.save(graph, "member.onnx")"""
+
 # By package: its name, what to install, how to load {file}, and how to convert `model`.
 _LIBRARIES = {
     "lightgbm": (
         "LightGBM",
         "onnxmltools",
         "import lightgbm\nmodel = lightgbm.Booster(model_file={file})",
-        f"{_TOOLS}graph = onnxmltools.convert_lightgbm(model, initial_types=inputs)\n{_SAVE}",
+        f"""{_TOOLS}assert not getattr(model, "booster_", model).pandas_categorical, (
+    "LightGBM learnt the codes of a pandas category, and not its values. "
+    "Train it on plain numbers, and name that column in categorical_feature."
+)
+graph = onnxmltools.convert_lightgbm(model, initial_types=inputs)
+{_SAVE}""",
     ),
     "xgboost": (
         "XGBoost",
@@ -36,7 +57,7 @@ graph = onnxmltools.convert_xgboost(nameless, initial_types=inputs)
         """import catboost
 model = catboost.CatBoost().load_model({file})
 model = (catboost.to_classifier if len(model.classes_) else catboost.to_regressor)(model)""",
-        'model.save_model("member.onnx", format="onnx")',
+        f'model.save_model("member.onnx", format="onnx")\n{_WITH_VARIANCE}',
     ),
     "sklearn": (
         "scikit-learn",
@@ -59,8 +80,10 @@ parts = [rows[[it]].to_numpy() for it in rows] if names[1:] else [numpy.asarray(
 converted = pandas.DataFrame(session.run(None, dict(zip(names, parts)))[-1]).to_numpy()
 ways = [it for it in ("predict_proba", "inplace_predict", "predict") if hasattr(model, it)]
 predict = getattr(model, ways[0])
-converted, own = (numpy.reshape(it, (len(rows), -1))[:, -1] for it in (converted, predict(rows)))
-assert abs(converted - own).max() < 1e-3 * own.std(), "The conversion changed the answers.\""""
+own = numpy.reshape(predict(rows), (len(rows), -1))
+off = abs(converted.reshape(len(rows), -1)[:, -own.shape[1] :] - own).max(axis=0)
+assert (off <= 1e-3 * own.std(axis=0)).all(), "The conversion changed the answers.\""""
+
 _STARTS = {
     "lightgbm": (b"tree\nversion", b"tree\r\nversion"),
     "xgboost": (b'{"learner"', b"{L\0", b"binf"),

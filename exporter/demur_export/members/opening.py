@@ -3,14 +3,25 @@
 import importlib.util
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from demur.errors import ExportError
 from demur_export.members.axis import Axis
 from demur_export.members.member import Member
 from demur_export.members.native import refuse_native
 from demur_export.members.onnx.onnx_member import OnnxMember
+
+if TYPE_CHECKING:
+    from demur_export.members.pytorch.torch_member import TorchMember
+
+
+@dataclass(frozen=True)
+class Opened:
+    members: list[Member]
+    unused: list[str]  # what their checkpoints hold beside them, and their answers may depend on
+    picture_settings: Mapping[str, Any]  # timm's, if a member carries them
 
 
 def require_torch(who_needs: str) -> None:
@@ -27,7 +38,7 @@ def open_members(
     model_args: Sequence[Mapping[str, Any]],
     allow_pickle: bool,
     axis: Axis | None = None,
-) -> list[Member]:
+) -> Opened:
     paths = [Path(item) if isinstance(item, str | os.PathLike) else None for item in given]
     for path in filter(None, paths):
         if not path.is_file():
@@ -36,7 +47,7 @@ def open_members(
         refuse_native(paths[index] or item, index)
     onnx_files = [path if path and path.suffix.lower() == ".onnx" else None for path in paths]
     others = [item for item, path in zip(given, onnx_files, strict=True) if path is None]
-    loaded: list[list[Member]] = []
+    loaded: list[list[TorchMember]] = []
     if others:
         require_torch("Members other than .onnx files need")
         from demur_export.members.pytorch import load_members
@@ -44,5 +55,12 @@ def open_members(
         loaded = load_members(
             others, models=models, model_args=model_args, allow_pickle=allow_pickle, axis=axis
         )
-    groups = [[OnnxMember(path, axis)] if path else loaded.pop(0) for path in onnx_files]
-    return [member for own in groups for member in own]
+    in_torch = [member for own in loaded for member in own]
+    members: list[Member] = []
+    for file in onnx_files:
+        members += [OnnxMember(file, axis)] if file else loaded.pop(0)
+    return Opened(
+        members,
+        unused=sorted({place for member in in_torch for place in member.unused}),
+        picture_settings=next(filter(None, (own.picture_settings for own in in_torch)), {}),
+    )

@@ -2,12 +2,18 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
+from demur.arrays import Floats
 from demur.bundle.schema import Input, Schema, WholeNumbers
 from demur.errors import ExportError, listed, quoted
+from demur.files.column_names import names_people
 from demur.files.sources import Source, other_columns
 from demur.pipeline.inputs.categories import category_key
+from demur.pipeline.maths.anonymity import crowd
 from demur_export.members.member import TEXT, InputHint, Member
 
 MAX_CATEGORIES = 1000
@@ -18,11 +24,21 @@ Wiring = list[tuple[InputHint, list[str]]]  # each of a member's inputs, with it
 
 
 def take_columns(members: Sequence[Member]) -> bool:
-    """Whether they can't all be given the same tensors."""
+    """Whether each of their inputs must be picked from a table's columns."""
     hints = list(map(_required, members))
-    by_column = any(len(own) > 1 and all(_size(it) == 1 for it in own) for own in hints)
-    text = any(it.dtype == TEXT for own in hints for it in own)
-    return text or (by_column and any(len(own) == 1 for own in hints))
+    text = any(hint.dtype == TEXT for own in hints for hint in own)
+    return text or (any(map(_is_by_column, members)) and any(len(own) == 1 for own in hints))
+
+
+def name_columns(members: Sequence[Member], source: Source | None) -> bool:
+    """Whether every input is called after one of the data's columns, as from a data frame."""
+    columns = source.columns if source else []
+    return all(_is_by_column(member) and _by_name(member, columns) for member in members)
+
+
+def _is_by_column(member: Member) -> bool:
+    hints = _required(member)
+    return len(hints) > 1 and all(_size(hint) == 1 for hint in hints)
 
 
 def table_schema(
@@ -42,7 +58,17 @@ def table_schema(
     readers = [it for it in members if any(hint.dtype == TEXT for hint in it.inputs())]
     texts = _columns_of(TEXT, [wiring(it, columns, ()) for it in readers])
     whole = _columns_of("int64", [wiring(it, columns, texts) for it in members])
-    categories = _categories(source, [it for it in columns if it in texts])
+    people = [name for name in columns if name in texts and names_people(name)]
+    if people and not features:
+        raise ExportError(
+            f"{quoted(people[0])} seems to name people, and a bundle would list its values. "
+            "Train the members without it, or if it names no one, give it in --features."
+        )
+    mentioned = [
+        {category_key(text) for hint in reader.inputs() for text in hint.texts}
+        for reader in readers
+    ]
+    categories = _categories(source, [name for name in columns if name in texts], mentioned)
     ranges = dict.fromkeys(whole, (-_WHOLE, _WHOLE))
     ranges |= {name: (0, len(own)) for name, own in categories.items()}
     spans = [
@@ -56,6 +82,16 @@ def table_schema(
         categories=categories,
         whole_numbers=tuple(spans),
     )
+
+
+def with_flags(schema: Schema, rows: Floats) -> Schema:
+    """A feature that is only ever 0 or 1 may be sent as false or true."""
+    flags = tuple(
+        name
+        for name, values in zip(schema.features or (), rows.T, strict=False)
+        if name not in schema.categories and np.isin(values[~np.isnan(values)], (0, 1)).all()
+    )
+    return schema.model_copy(update={"flags": flags})
 
 
 def row_of(columns: Sequence[str]) -> Input:
@@ -100,19 +136,28 @@ def _by_name(member: Member, columns: Sequence[str]) -> Wiring:
     return found
 
 
-def _categories(source: Source, columns: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """Each spelling stays apart, since the members may have learnt to tell them apart."""
-    cells: dict[str, set[str | None]] = {name: set() for name in columns}
+def _categories(
+    source: Source, columns: Sequence[str], mentioned: Sequence[Collection[str | None]]
+) -> dict[str, tuple[str, ...]]:
+    """Those that a crowd of rows has, and that every member mentions. Rows with others abstain.
+
+    Each spelling stays apart, since the members may have learnt to tell them apart.
+    """
+    cells = {name: Counter[str | None]() for name in columns}
     for chunk in source.chunks((), columns) if columns else ():
-        for name, own in cells.items():
-            own.update(chunk.texts[name])
+        for name, counts in cells.items():
+            counts.update(chunk.texts[name])
     found = {}
-    for name, own in cells.items():
-        found[name] = tuple(sorted(it for it in own if it and category_key(it) is not None))
+    for name, counts in cells.items():
+        fewest = crowd(counts.total())
+        keys = {text: category_key(text) for text in counts if text and counts[text] >= fewest}
+        known = (text for text, key in keys.items() if key and all(key in own for own in mentioned))
+        found[name] = tuple(sorted(known))
         if not 0 < len(found[name]) <= MAX_CATEGORIES:
             raise ExportError(
-                f"{quoted(name)} has {len(found[name]):,} different values. A column of text is "
-                f"served as categories, of which it may have 1 to {MAX_CATEGORIES:,}."
+                f"{quoted(name)} has {len(found[name]):,} different values that the members know, "
+                f"in {fewest} rows or more. A column of text is served as categories, of which it "
+                f"may have 1 to {MAX_CATEGORIES:,}."
             )
     return found
 

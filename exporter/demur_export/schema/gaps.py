@@ -1,9 +1,12 @@
 """A table's missing values. A member gets each filled in, and after the inputs a flag for it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from demur.arrays import Floats
 from demur.bundle.schema import Input, Schema
+from demur.pipeline.maths.anonymity import typical
 
 
 def with_any_gaps(schema: Schema) -> Schema | None:
@@ -26,7 +29,7 @@ def with_gaps_of(schema: Schema, rows: Floats) -> Schema:
     for name, values in zip(schema.features or (), rows.T, strict=False):
         known = values[~np.isnan(values)]
         if len(known) < len(values):
-            fills[name] = _typical(known, name in schema.categories)
+            fills[name] = _typical(known, schema.categories.get(name))
     return _changed(schema, schema.features, fills)
 
 
@@ -42,7 +45,7 @@ def _changed(schema: Schema, features: tuple[str, ...] | None, fills: dict[str, 
     return Schema.model_validate(schema.model_dump() | {"features": features, "imputation": fills})
 
 
-def _typical(values: Floats, is_category: bool) -> float:
-    if not len(values):
-        return 0.0
-    return float(np.bincount(values.astype(int)).argmax() if is_category else np.median(values))
+def _typical(values: Floats, categories: Sequence[str] | None) -> float:
+    if categories is None:
+        return typical(values)
+    return float(np.bincount(values.astype(int), minlength=1)[: len(categories)].argmax())

@@ -55,6 +55,8 @@ def plan_schemas(
     if sum(item.size for item in ids) > _MAX_WIDTH:
         raise ExportError(f"A row may hold at most {_MAX_WIDTH:,} values. Check --input-shape.")
     columns = _feature_names(quantities, features, targets, bool(arrays) or source is None)
+    if columns is None and len(ids) > 1 and all(item.size == 1 for item in ids):
+        columns = tuple(item.name for item in ids)
     variants = [quantities] if quantities == ids else [quantities, ids]
     return [Schema(inputs=tuple(inputs), features=columns) for inputs in variants]
 

@@ -1,8 +1,9 @@
 """Reads --image and the options that go with it."""
 
+import logging
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from demur.bundle.schema import Input, Interpolation, Picture, Schema
@@ -14,6 +15,9 @@ from demur_export.schema.shapes import StatedInput, as_text
 
 _SIZE = re.compile(r"([1-9]\d*)(?:[x×,]([1-9]\d*))?")  # noqa: RUF001
 _LONGEST_SIDE = 2048
+_CROP_MODES = ("center", "squash", "border")
+
+log = logging.getLogger(__name__)
 
 
 def picture_schema(
@@ -57,6 +61,23 @@ def picture_schema(
         )
     item = Input(name=columns[0] if columns else "image", dtype="float32", shape=(channels, *size))
     return Schema(inputs=(item,), image=picture)
+
+
+def with_crop_mode(schema: Schema, given: str | None, attached: Mapping[str, Any]) -> Schema:
+    """By timm's names. Where none is `given`, a member's own counts, if --resize is timm's too."""
+    picture, (_, height, _) = schema.image, schema.inputs[0].shape
+    assert picture
+    as_in_timm = picture.resize == (int(height / (attached.get("crop_pct") or 1)),)
+    mode = given or (attached.get("crop_mode") if as_in_timm else None) or "center"
+    if mode not in _CROP_MODES:
+        raise ExportError(f"--crop-mode is {quoted(mode)}. Give {listed(_CROP_MODES)}.")
+    if mode == "center":
+        return schema
+    if not given:
+        log.info("Pictures are fitted by the members' own crop_mode, %s.", mode)
+    sides = (picture.resize * 2)[:2] or schema.inputs[0].shape[1:]
+    fitted = picture.model_copy(update={"resize": sides, "border": mode == "border"})
+    return Schema(inputs=schema.inputs, image=fitted)
 
 
 def require_fit(members: Sequence[Member], schema: Schema, stated: Sequence[StatedInput]) -> None:

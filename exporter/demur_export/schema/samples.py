@@ -7,6 +7,7 @@ import numpy as np
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
 from demur.pipeline.inputs.pixels import scaled
+from demur.pipeline.maths.anonymity import crowd, rounded, without_extremes
 
 EXAMPLE_ROWS = 3  # with one row, exporters freeze the batch axis of sequence models
 _BATCH_ROWS = 33  # however narrow a row is, it may grow large inside a member
@@ -14,7 +15,7 @@ _NARROW_ROWS, _NARROW_VALUES = 512, 2**15  # a table's rows cost little, so it g
 _SEARCHED_VALUES = 2**26
 _STORED_ROWS = 8
 _MAX_VALUES = 2**19  # images get fewer rows
-_BLENDED = 10
+_MOST_CODES = 50  # a column with no more whole values than this may hold codes
 
 
 def example(schema: Schema, data: Floats | None) -> Floats:
@@ -60,21 +61,39 @@ def _trial_rows(schema: Schema) -> int:
 
 
 def stored(schema: Schema, data: Floats | None) -> Floats:
-    """Blends of real rows, because a bundle travels and must hold no patient's record."""
+    """Rows like the usual ones, made from nothing that one record holds, since a bundle travels."""
     random = np.random.default_rng(2)
     count = int(np.clip(_MAX_VALUES // schema.width, 2, _STORED_ROWS))
-    if it := schema.image:  # not even a blend, in which a face or a name might still show
+    if it := schema.image:  # noise, since a face or a name might show even in an average
         levels = random.integers(256, size=(2, *schema.inputs[0].shape))
         return scaled(levels.astype(np.float32) / 255, it).reshape(2, -1).astype(np.float64)
     if data is None:
         return trial(schema, None)[:count].astype(np.float32).astype(np.float64)
     data = schema.filled(data)[:, : schema.width]
-    blended = min(_BLENDED, len(data) - 1)
-    rows = np.array(
-        [data[random.choice(len(data), blended, replace=False)].mean(axis=0) for _ in range(count)]
-    )
-    for span in schema.whole_numbers:
-        for column in range(span.start, span.stop):
-            rows[:, column] = random.choice(data[:, column], count)
+    usual = without_extremes(data)
+    centre, spread = usual.mean(axis=0), usual.std(axis=0)
+    lower, upper = rounded(np.quantile(usual, [0.25, 0.75], axis=0), spread)
+    ends = np.where(random.random((count, schema.width)) < 0.5, lower, upper)
+    rows: Floats = centre + random.uniform(0.2, 0.8, ends.shape) * (ends - centre)
+    rows[0] = centre  # which is shown as an example
+    for column in np.flatnonzero((data == np.rint(data)).all(axis=0)).tolist():
+        if (codes := _common_codes(schema, column, data[:, column])) is not None:
+            rows[:, column] = [codes[0], *random.choice(codes, count - 1)]
     rows[-1, schema.imputed_columns] = np.nan
     return rows.astype(np.float32).astype(np.float64)
+
+
+def _common_codes(schema: Schema, column: int, values: Floats) -> Floats | None:
+    """The values that a crowd of rows holds, commonest first. None where a fraction will do."""
+    span = next((own for own in schema.whole_numbers if own.start <= column < own.stop), None)
+    if not (span or schema.features):
+        return None
+    distinct, counts = np.unique(values, return_counts=True)
+    if span and schema.column_name(column) in schema.categories:
+        counts[distinct == span.high] = 0  # the code of an unknown category
+    common = distinct[np.argsort(-counts)[: np.count_nonzero(counts >= crowd(len(values)))]]
+    if span is None:
+        return common if len(common) and len(distinct) <= _MOST_CODES else None
+    if len(common):
+        return common
+    return np.array([span.low if span.is_id else np.rint(without_extremes(values).mean())], float)

@@ -8,14 +8,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from demur.errors import DataError, listed, quoted
+from demur.files.column_names import names_ids, names_people
 from demur.files.sources import Source
 from demur.files.tables.cells import MISSING
 from demur.files.tables.spellings import read_number, read_time
 from demur.pipeline.inputs.categories import category_key
+from demur.pipeline.maths.anonymity import crowd
 from demur_export.schema.columns import MAX_CATEGORIES
 
 FEW = 20  # so few values make neither an id nor a quantity with units
 _SLIPS = 3  # so few different cells that aren't numbers are mistakes, rather than codes
+_LONG_CODE = 5  # digits
 _TRUTHS = {"true", "false"}
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|mrn)$|^(index|row|row.?(no|number))$)|[a-z](Id|ID)$")
 _AMOUNT = re.compile(
@@ -69,13 +72,28 @@ class Column:
                 names.setdefault(key, key if key in _TRUTHS or key.isdigit() else cell)
         return tuple(names[key] for key in sorted(names, key=lambda key: (_number(key), key)))
 
+    def common_categories(self) -> tuple[str, ...]:
+        """Those that a crowd of rows has. A rarer one would point to its rows, and is unlearnt."""
+        return tuple(name for name in self.categories() if name not in self.rare_categories)
+
+    @cached_property
+    def rare_categories(self) -> set[str]:
+        counts: Counter[str | None] = Counter()
+        for cell, count in self.cells.items():
+            counts[category_key(cell)] += count
+        fewest = crowd(counts.total())
+        return {name for name in self.categories() if counts[category_key(name)] < fewest}
+
     def why_useless(self, named: bool) -> str | None:
         """`named` gives a column of numbers the benefit of the doubt."""
         distinct, rows = len(self.cells), self.cells.total()
         if not self.sample:
             return "is empty"
+        if not named and distinct > 1 and names_people(self.name):
+            return "seems to name people"
         if self.holds_numbers:
-            is_id = distinct > FEW and (_ID_NAME.search(self.name) or self._counts_rows())
+            id_name = _ID_NAME.search(self.name) or names_ids(self.name)
+            is_id = distinct > FEW and (id_name or self._counts_rows() or self._holds_long_codes())
             return "looks like an id" if is_id and not named else None
         if self._holds_dates():
             return "holds dates (which --time-column takes)"
@@ -85,6 +103,10 @@ class Column:
         count = len(self.categories())
         if count > MAX_CATEGORIES or (count > FEW and count > rows / 2):
             return f"looks like an id or free text, with {count:,} values in {rows:,} rows"
+        if count > FEW and not named:
+            return f"has {count:,} different texts, which could be names (if not, use --features)"
+        if not self.common_categories():
+            return "has no value that several rows share"
         return None
 
     def _holds_dates(self) -> bool:
@@ -93,6 +115,14 @@ class Column:
         times = [read_time(it) for it in cells if not read_number(it)]
         dates = sum(bool(it) and ("clock" not in it or len(self.sample) > FEW) for it in times)
         return dates > 0.9 * len(cells)
+
+    def _holds_long_codes(self) -> bool:
+        """Whole numbers of one length that come again and again, which no measurement does."""
+        codes = [cell for cell in self.cells if cell.isdecimal() and len(cell) >= _LONG_CODE]
+        if len(codes) < len(self.cells) or len(set(map(len, codes))) > 1:
+            return False
+        round_ones = sum(code.endswith("0") for code in codes)
+        return 2 * len(codes) <= self.cells.total() and 2 * round_ones < len(codes)
 
     def _counts_rows(self) -> bool:
         if len(self.cells) < self.cells.total() or not all(map(str.isdecimal, self.cells)):

@@ -1,44 +1,40 @@
 """Says where a column may be read otherwise than its author meant."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from demur.errors import listed, quoted
-from demur.files.column_names import names_ids
+from demur.errors import DataError, listed, quoted
 from demur.files.tables.cells import PLAIN_NUMBERS
 from demur.pipeline.inputs.categories import category_key
-from demur_export.training.columns import FEW, Column
+from demur_export.training.columns import Column
 
 AS_CODES = "If it holds codes, put a letter before each, so that they become categories."
 
-_RARE_ROWS = 5
 _PUNCTUATION = " .,;:!?'\"`*\0\u200b\ufeff"
 
 
 def about_feature(column: Column) -> Iterator[str]:
     name = quoted(column.name)
-    if names_ids(column.name) and len(column.cells) > FEW:
-        yield (
-            f"{name} may be an id, and is used as a feature, so rows with a new one may abstain. "
-            "To leave it out, name the other columns with --features."
-        )
     if not column.holds_numbers:
         yield from _about_categories(column, column.categories())
+        yield from _about_punctuation(column, column.categories())
+        if column.rare_categories:
+            yield f"{name} has {len(column.rare_categories):,} rare value(s), whose rows abstain."
     elif any(it.isdigit() and it[0] == "0" != it for it in column.cells):
         yield f"{name} has leading zeros, and is read as a quantity. {AS_CODES}"
 
 
 def about_classes(column: Column, classes: Sequence[str]) -> Iterator[str]:
-    if not column.holds_numbers:
-        yield from _about_categories(column, classes)
-    counts: Counter[str | None] = Counter()
-    for cell, count in column.cells.items():
-        counts[category_key(cell)] += count
-    if rare := [it for it in classes if counts[category_key(it)] < _RARE_ROWS]:
-        yield (
-            f"{quoted(column.name)} has fewer than {_RARE_ROWS} rows of {listed(rare, 5)}, and "
-            "each is taken for a class. Correct any that is a slip."
+    """A slip among the labels would be served as a class of its own, so it is refused."""
+    if column.holds_numbers:
+        return
+    for doubt in _about_punctuation(column, classes):
+        raise DataError(doubt)
+    if rare := [name for name in classes if name in column.rare_categories]:
+        raise DataError(
+            f"{quoted(column.name)} has too few rows of {listed(rare, 5)} to learn a class from. "
+            "Correct any that is a slip, and join rare classes or leave their rows out."
         )
+    yield from _about_categories(column, classes)
 
 
 def _about_categories(column: Column, categories: Sequence[str]) -> Iterator[str]:
@@ -60,6 +56,10 @@ def _about_categories(column: Column, categories: Sequence[str]) -> Iterator[str
             f"{name} holds {listed(column.words, 3)} among numbers, and is read as "
             f"{len(categories)} categories. Is it a quantity? {PLAIN_NUMBERS}"
         )
+
+
+def _about_punctuation(column: Column, categories: Sequence[str]) -> Iterator[str]:
+    name = quoted(column.name)
     seen: dict[str | None, str] = {}
     for category in categories:
         key = category_key(category.strip(_PUNCTUATION))

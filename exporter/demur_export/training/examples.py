@@ -109,7 +109,7 @@ def _array_schema(source: Tensors, names: Sequence[str]) -> Schema:
 
 def _table_schema(columns: Sequence[Column]) -> Schema:
     """It lets every feature have gaps, until the rows show which do."""
-    categories = {it.name: it.categories() for it in columns if not it.holds_numbers}
+    categories = {own.name: own.common_categories() for own in columns if not own.holds_numbers}
     features = tuple(column.name for column in columns)
     return Schema(
         inputs=(row_of(features),),

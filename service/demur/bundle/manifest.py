@@ -3,7 +3,7 @@
 import datetime
 import hashlib
 import json
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Literal, NamedTuple, Self, TypeVar
 
 from pydantic import (
     Field,
@@ -20,13 +20,7 @@ from demur.bundle.schema import Record, Schema
 
 _Values = TypeVar("_Values", float, Floats)
 
-# An export is of format 1 unless it needs something that the first release doesn't know.
-FORMAT_VERSION = 2
-SINCE_FORMAT_2: dict[str, Any] = {
-    **dict.fromkeys(("positive", "cuts", "edge", "noise_curves", "words", "intended_use"), True),
-    **dict.fromkeys(("change", "likeness", "logit_scales"), True),
-    "input_schema": {"image"},
-}
+FORMAT_VERSION = 3
 COST = "cost"  # the key of context that replaces `edge` for its row
 NOVELTY_FILE = "novelty.npz"
 SHARED_FILE = "shared.onnx"
@@ -113,6 +107,7 @@ class Fit(Record):
     )
     groupings: tuple[Grouping, ...] = ()
     usual: dict[str, Tails] = Field(default_factory=dict, description="By signal, for drift.")
+    why_no_skill: str | None = Field(default=None, description="Why an edge runs only on paper.")
 
 
 class Subgroup(Fit):
@@ -131,10 +126,17 @@ class Calibration(Fit):
     decisions: dict[str, float] = Field(description="Their shares, on the calibration rows.")
     disagreement: tuple[float, ...] = Field(description="Its mean by target, on those rows.")
     time_column: str | None = None
+    daily: bool = Field(default=False, description="Whether a time stands for its own date.")
     gap: int = 0
+    stated_gap: int | None = Field(default=None, description="Where a larger one was measured.")
+    given_gate: Thresholds | None = Field(default=None, description="That a promise narrowed.")
     group_columns: tuple[str, ...] = ()
     by: str | None = None
     subgroups: tuple[Subgroup, ...] = ()
+
+    @property
+    def gap_as_stated(self) -> int:
+        return self.gap if self.stated_gap is None else self.stated_gap
 
 
 class Promise(Record):
@@ -145,7 +147,7 @@ class Promise(Record):
     rows: int = Field(description="That certified it. Of those, `traded` traded, with `errors`.")
     traded: int
     errors: int
-    on_training_rows: bool = False  # some of them, so that the proof doesn't hold
+    on_training_rows: bool = False  # only in formats 1 and 2, and then the proof doesn't hold
     by: str | None = None  # it holds in each subgroup that trades
     positive: str | None = None
     sensitivity: Share | None = None
@@ -172,7 +174,7 @@ class Bound(NamedTuple):
 
 
 class Manifest(Record):
-    format_version: Literal[1, 2] = 1
+    format_version: Literal[1, 2, 3] = 1
     method: str = "ensemble"
     head: Head
     input_schema: Schema
@@ -182,6 +184,7 @@ class Manifest(Record):
     noise_curves: tuple[tuple[Curve, ...], ...] | None = None  # by target
     likeness: Likeness | None = None
     temperature: PositiveFloat = 1.0
+    class_offsets: tuple[float, ...] | None = None  # added to the logits, after the temperature
     logit_scales: tuple[tuple[PositiveFloat, float], ...] | None = None  # slope and offset
     variance_scale: tuple[PositiveFloat, ...] | None = None
     positive: str | None = None
@@ -208,6 +211,8 @@ class Manifest(Record):
             raise ValueError("calibration needs a score for each class or target")
         if self.logit_scales and len(self.logit_scales) != len(self.targets):
             raise ValueError("logit_scales needs a slope and an offset for each finding")
+        if self.class_offsets and len(self.class_offsets) != len(self.classes or ()):
+            raise ValueError("class_offsets needs a number for each class")
         two_classes = len(self.classes or ()) == 2 and self.positive in (self.classes or ())
         if (self.positive is not None or self.cuts) and not (two_classes and self.cuts):
             raise ValueError("positive and cuts go together, and name one of two classes")

@@ -48,6 +48,9 @@ class Picture(Record):
     resize: tuple[PositiveInt, ...] = Field(
         max_length=2, description="Before the middle is cut out: the shorter side, or both."
     )
+    border: bool = Field(
+        default=False, description="Whether `resize` is the longer side, with the mean around it."
+    )
     interpolation: Interpolation
     mean: tuple[float, ...]  # by channel, of values from 0 to 1
     std: tuple[PositiveFloat, ...]
@@ -59,6 +62,7 @@ class Schema(Record):
     whole_numbers: tuple[WholeNumbers, ...] = ()
     categories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     imputation: dict[str, float] = Field(default_factory=dict, description="What fills a gap.")
+    flags: tuple[str, ...] = Field(default=(), description="Of 0 and 1, or false and true.")
     image: Picture | None = None
 
     @model_validator(mode="after")
@@ -67,8 +71,8 @@ class Schema(Record):
             raise ValueError(f"features must be {self.width} different names")
         if any(not 0 <= span.start < span.stop <= self.width for span in self.whole_numbers):
             raise ValueError("whole_numbers names columns that don't exist")
-        if not {*self.categories, *self.imputation} <= set(self.features or ()):
-            raise ValueError("categories and imputation must name features")
+        if not {*self.categories, *self.imputation, *self.flags} <= set(self.features or ()):
+            raise ValueError("categories, imputation and flags must name features")
         if self.image and [it.shape[:-2] for it in self.inputs] != [(len(self.image.mean),)]:
             raise ValueError("image belongs to one input of channels, height and width")
         return self

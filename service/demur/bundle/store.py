@@ -17,7 +17,7 @@ from pydantic import ValidationError
 
 from demur.arrays import Array
 from demur.bundle import repository
-from demur.bundle.manifest import FORMAT_VERSION, REPLAY_FILE, SHARED_FILE, SINCE_FORMAT_2, Manifest
+from demur.bundle.manifest import FORMAT_VERSION, REPLAY_FILE, SHARED_FILE, Manifest
 from demur.errors import BundleError, cause, quoted
 
 _RESTORE = "Restore the bundle from a copy, or export it again."
@@ -98,8 +98,7 @@ def write(bundle: Bundle, model: Path, check: Callable[[Path], object]) -> Path:
     """Adds the next version to `model`, whole or not at all, if `check` passes on the files."""
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in bundle.files.items()}
     hashed = bundle.manifest.model_copy(update={"sha256": hashes})
-    unknown = SINCE_FORMAT_2 if hashed.format_version == 1 else None  # to the first release
-    manifest = hashed.model_dump_json(indent=2, exclude=unknown)
+    manifest = hashed.model_dump_json(indent=2)
     files = {**bundle.files, repository.MANIFEST_FILE: f"{manifest}\n".encode()}
     staging = model.parent / f".{model.name}-{uuid.uuid4().hex}"
     try:

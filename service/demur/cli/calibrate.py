@@ -14,13 +14,17 @@ def calibrate(
     model: ModelPath,
     data: DataPath,
     target: Target = None,
-    coverage: Annotated[float, Option(help="Of intervals and label sets.")] = 0.9,
+    coverage: Annotated[
+        float | None, Option(help="Of intervals and label sets. At first it is 0.9.")
+    ] = None,
     per_class: Annotated[bool, Option("--per-class", help="Cover each true class.")] = False,
     gate: Annotated[Path | None, Option(help="A gate.toml, in place of fitted thresholds.")] = None,
     max_error: Annotated[
         float | None, Option(metavar="A", help="Promise at most this share of errors in trades.")
     ] = None,
-    confidence: Annotated[float, Option(help="The chance that the promise is true.")] = 0.9,
+    confidence: Annotated[
+        float | None, Option(help="The chance that the promise is true. At first it is 0.9.")
+    ] = None,
     tolerance: Tolerance = None,
     max_miss: Annotated[
         list[str] | None,
@@ -29,7 +33,9 @@ def calibrate(
     time_column: Annotated[
         str | None, Option(metavar="COL", help="Rows of one time count together.")
     ] = None,
-    gap: Annotated[int, Option(min=0, help="How many later times depend on each one.")] = 0,
+    gap: Annotated[
+        int | None, Option(min=0, help="How many later times depend on each one, at least.")
+    ] = None,
     group_column: Annotated[
         list[str] | None,
         Option(metavar="COL", help="Rows of one group, such as a patient, count together."),
@@ -65,6 +71,10 @@ def calibrate(
     intended_use: Annotated[
         str | None, Option(metavar="TEXT", help="Your statement, for the model card.")
     ] = None,
+    drop: Annotated[
+        list[str] | None,
+        Option(metavar="OPTION", help="Don't keep this from the version before, or `all`."),
+    ] = None,
     decimal: Decimal = None,
 ) -> None:
     """Fit confidence, intervals and the gate to held-out rows, and write the next version."""
@@ -73,19 +83,32 @@ def calibrate(
     from demur.files.labelled import Columns
     from demur.files.options import names, numbers
     from demur.offline.calibration import steps
-    from demur.offline.calibration.request import Request
 
-    limits, misses = numbers(tolerance, "--tolerance"), dict(map(_miss, max_miss or ()))
-    request = Request(
-        *(coverage, per_class, read_gate(gate), max_error, confidence, limits, misses, gap, by),
-        *(positive, sensitivity, specificity, threshold, edge, fit_noise),
-        words=dict(map(_word, word or ())),
-        intended_use=intended_use,
-    )
-    columns = Columns(names(target), group_column or (), time_column, decimal)
+    given = {
+        "coverage": coverage,
+        "per_class": per_class or None,
+        "gate": read_gate(gate),
+        "max_error": max_error,
+        "confidence": confidence,
+        "tolerance": numbers(tolerance, "--tolerance") or None,
+        "max_miss": dict(map(_miss, max_miss or ())),
+        "time_column": time_column,
+        "gap": gap,
+        "group_column": group_column,
+        "by": by,
+        "positive": positive,
+        "sensitivity": sensitivity,
+        "specificity": specificity,
+        "threshold": threshold,
+        "edge": edge,
+        "fit_noise": fit_noise or None,
+        "words": dict(map(_word, word or ())),
+        "intended_use": intended_use,
+    }
+    columns, dropped = Columns(names(target), decimal=decimal), names(",".join(drop or ()) or None)
     states: dict[str, Any] = {}
     try:
-        written = steps.run(model, data, request, columns, states)
+        written = steps.run(model, data, columns, given, dropped, states)
     finally:
         if states:
             _compare(data.name, states)

@@ -41,7 +41,7 @@ def evaluate(
     as_json: AsJson = False,
     report: Annotated[Path | None, Option(metavar="out.html", help="Write a report.")] = None,
     check: Annotated[
-        bool, Option("--check", help="Exit with 1 if the rows break the promise, or there is none.")
+        bool, Option("--check", help="Exit with 1 unless the rows bear a promise out.")
     ] = False,
     decimal: Decimal = None,
 ) -> None:
@@ -64,6 +64,8 @@ def evaluate(
         print(msgspec.json.format(msgspec.json.encode(evidence)).decode())
     else:
         _print(evidence)
+    for note in evidence["counting"]:
+        log.info("%s", note)
     for warning in evidence["warnings"]:
         log.warning("%s", warning)
     if report:

@@ -66,6 +66,9 @@ def export(
         str | None,
         Option(metavar="N|HxW", help="Resize the shorter side to N, then cut out the middle."),
     ] = None,
+    crop_mode: Annotated[
+        str | None, Option(help="center (the default) | squash | border, as in timm.")
+    ] = None,
     interpolation: Annotated[
         str | None, Option(help="bilinear (the default) | bicubic | nearest | lanczos | box")
     ] = None,

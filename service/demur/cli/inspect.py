@@ -13,7 +13,7 @@ from demur.cli.terminal import printable
 from demur.engine.choices import ON_CPU
 
 _GATES = {
-    "none": "none, so every row is human-review (export with --data or --gate)",
+    "none": "none, so every row is human-review (calibrate it, or export with --data or --gate)",
     "given": "as given",
     "provisional": "provisional, from quantiles of the signals on the training rows",
     "calibrated": "from quantiles of the signals on the calibration rows",
@@ -89,6 +89,8 @@ def _facts(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
 def _picture(it: dict[str, Any]) -> str:
     mean, std = (",".join(f"{value:g}" for value in it[name]) for name in ("mean", "std"))
     cut = f" to {'x'.join(map(str, it['resize']))} and cropped" if it["resize"] else ""
+    if it["border"]:
+        cut = f" to fit within {'x'.join(map(str, it['resize']))}, and cropped or bordered"
     return f"PNG or JPEG, resized ({it['interpolation']}){cut}, less {mean}, over {std}"
 
 
@@ -99,6 +101,8 @@ def _calibration(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "calibration", f"{it['data']['name']}, {rows}"
     if model["temperature"]:
         yield "", f"temperature {model['temperature']:.4f}"
+    if model["class_offsets"]:
+        yield "", "offsets " + ", ".join(f"{offset:.4f}" for offset in model["class_offsets"])
     if model["variance_scale"]:
         yield "", "variances times " + ", ".join(f"{by:.4g}" for by in model["variance_scale"])
     yield "", f"conformal coverage {it['coverage']:g}{' for each class' * it['per_class']}"
@@ -106,6 +110,8 @@ def _calibration(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "context", f"live rows should carry {_names(list(dict.fromkeys(carried)))}"
     if rule := rule_text(model):
         yield "rule", rule
+    if it["why_no_skill"]:
+        yield "on paper", f"Every row abstains, for lack of skill. {it['why_no_skill']}"
     if promise := model["promise"]:
         yield "promise", promise_text(promise, Words({}))
         counts = "Of {rows:,} certifying rows, {traded:,} trade, with {errors:,} error(s)."
@@ -118,6 +124,8 @@ def _subgroups(calibration: dict[str, Any]) -> Iterator[tuple[str, str]]:
         why, share = it["why_held"], it["trade_share"]
         state = "Its thresholds were changed." if share is None else f"{share:.1%} of them trade."
         state = f"None trades. {why}" if why else state
+        if it["why_no_skill"]:
+            state = f"They abstain, for lack of skill. {it['why_no_skill']}"
         if it["cuts"] and not why:
             state += f" They are flagged {cuts_text(it['cuts'])}."
         yield "subgroups" * (not index), f"{it['name']}: {it['rows']:,} rows. {state}"

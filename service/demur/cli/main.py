@@ -25,19 +25,18 @@ from demur.cli import (
     serve,
     thresholds,
 )
-from demur.errors import DemurError
-
-log = logging.getLogger(__name__)
+from demur.errors import DemurError, RequestError
 
 
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """An option that takes one value keeps its last, which must not pass in silence."""
+        """Refuses a second value for an option that would keep only its last."""
         given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
         for option, count in given.items():
-            if count > 1 and not option.multiple:
-                log.warning(
-                    "%s is given %d times, and only the last counts.", option.opts[0], count
+            repeats = option.multiple or getattr(option, "is_flag", False)
+            if count > 1 and not repeats:
+                raise RequestError(
+                    f"{option.opts[0]} is given {count} times, and takes one value. Give it once."
                 )
         return super().parse_args(ctx, args)
 

@@ -24,7 +24,7 @@ class Tensors:
     """Arrays in memory."""
 
     folder = Path()  # from which any paths among them start
-    forgiving, stride = False, 1  # as in a table
+    forgiving, takes_all_gaps, stride = False, False, 1  # as in a table
 
     def __init__(self, name: str, arrays: Mapping[str, Array]) -> None:
         self.name = name

@@ -1,19 +1,35 @@
-"""What a column's name suggests that it holds. It is good enough for a warning, and no more."""
+"""What a column's name suggests that it holds."""
 
 import re
 
 from demur.pipeline.names import loose
 
-_TIMES = re.compile(r"\b(date|day|time|timestamp|datetime)$")
-_IDS = re.compile(r"\b(id|mrn)\b|^(patient|subject|person|customer|account)( ?(id|no|number))?$")
+_TIMES = re.compile(r"\b(date|day|time|timestamp|datetime)$|^(t|step|period|week|month)$")
+_PERSONAL_DATES = re.compile(r"birth|\b(dob|born|dod|death|died)\b")
+_IDS = re.compile(r"\b(id|uuid|mrn)\b")
+_PEOPLE = re.compile(
+    r"(patient|pat|pt|subject|subj|person|participant|customer|client|account|user|employee)"
+    r"( ?(id|no|nr|nbr|num|number|code|key|name))?"
+    r"|(first|last|family|given|full|sur|fore) ?name"
+    r"|(pid|mrn|ssn|nhs|e ?mail|phone)( ?(address|no|number))?"
+)
+
+
+def names_people(column: str) -> bool:
+    return bool(_PEOPLE.fullmatch(_words(column)))
 
 
 def names_ids(column: str) -> bool:
-    return bool(_IDS.search(_words(column)))
+    return names_people(column) or bool(_IDS.search(_words(column)))
 
 
 def names_times(column: str) -> bool:
     return bool(_TIMES.search(_words(column)))
+
+
+def names_personal_dates(column: str) -> bool:
+    """Those say when a person was born or died, and not when a row was seen."""
+    return bool(_PERSONAL_DATES.search(_words(column)))
 
 
 def _words(column: str) -> str:

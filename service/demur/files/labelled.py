@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur.arrays import Array, Bools, Floats
+from demur.arrays import Array, Bools, Floats, Ints
 from demur.bundle.heads import Head
 from demur.bundle.manifest import DataSource, Manifest
 from demur.bundle.schema import Schema
@@ -24,6 +24,7 @@ from demur.files.sources import (
 )
 from demur.files.tables import Chunk
 from demur.files.tables.cells import MISSING
+from demur.files.times import Stamps, read_stamps
 from demur.pipeline.context import Contexts
 from demur.pipeline.inputs import input_of
 from demur.pipeline.names import loose
@@ -44,6 +45,10 @@ class Labelled:
     unlabelled: int = 0
     time_column: str | None = None
     context: Mapping[str, Array] = field(default_factory=dict)  # text, by column
+    local_times: Floats | None = None  # as each stamp's own clock shows them
+    daily: bool = False  # stamps with zones were taken for the days that they name
+    places: Ints | None = None  # among the rows of the file
+    copies: Ints | None = None  # equal for rows that are one case, where any are
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -67,7 +72,13 @@ class Labelled:
             groups={column: names[chosen] for column, names in self.groups.items()},
             context={column: cells[chosen] for column, cells in self.context.items()},
             times=None if self.times is None else self.times[chosen],
+            local_times=None if self.local_times is None else self.local_times[chosen],
+            places=None if self.places is None else self.places[chosen],
+            copies=None if self.copies is None else self.copies[chosen],
         )
+
+    def at_times(self, stamps: Stamps) -> "Labelled":
+        return replace(self, times=stamps.times, local_times=stamps.local, daily=stamps.daily)
 
 
 class Columns(NamedTuple):
@@ -124,8 +135,8 @@ def read_rows(
     targets, group_columns, time_column, _, context, amounts = columns
     if not any(targets):
         raise DataError("--target is missing or empty. Name the column with the true answers.")
-    texts = list(dict.fromkeys([*(targets if classes else ()), *group_columns, *context]))
     times = [time_column] if time_column else []
+    texts = list(dict.fromkeys([*(targets if classes else ()), *group_columns, *context, *times]))
     numbers = () if classes else targets
     chunks = list(read_chunks(source, schema, numbers, texts, times, amounts=amounts))
     answerable = _answerable(chunks, schema)
@@ -152,18 +163,22 @@ def read_rows(
             "%d row(s) of %s have no target, and are left out.", (~known).sum(), source.name
         )
     text = {column: np.array([cell or "" for cell in own]) for column, own in cells.items()}
-    return Labelled(
+    data = Labelled(
         source.name,
         table[:, : schema.width],
         truth,
-        {column: text[column] for column in group_columns},
-        np.concatenate([chunk.times[time_column] for chunk in chunks]) if time_column else None,
-        numbered,
+        groups={column: text[column] for column in group_columns},
+        numbered=numbered,
         refused=int((~answerable).sum()),
         unlabelled=int((answerable & ~known).sum()),
         time_column=time_column,
         context={column: text[column] for column in context},
-    ).take(known & answerable)
+        places=np.arange(len(table)),
+    )
+    if time_column:
+        moments = np.concatenate([chunk.times[time_column] for chunk in chunks])
+        data = data.at_times(read_stamps(moments, cells[time_column]))
+    return data.take(known & answerable)
 
 
 def read_unlabelled(

@@ -40,6 +40,7 @@ def read_parts(
         context_columns(source, predictor.manifest),
     )
     source.forgiving, first = forgiving, 0
+    source.takes_all_gaps = len(predictor.input.schema.imputation) == predictor.input.width
     for chunk in read_chunks(
         source, predictor.input.schema, texts=[*kept, *columns], amounts=predictor.manifest.amounts
     ):

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,6 +20,7 @@ from demur.pipeline.context import Contexts
 from demur.pipeline.inputs import input_of
 from demur.pipeline.inputs.kind import InputKind
 from demur.pipeline.inputs.picture import PictureInput
+from demur.pipeline.instances import as_list, frame_columns, is_arrow, is_gap
 from demur.pipeline.names import loose
 
 Source: TypeAlias = Table | Tensors
@@ -40,10 +40,8 @@ def open_source(data: Any, expect: Sequence[str] = (), decimal: str | None = Non
         if path.suffix.lower() == ".npy":
             raise DataError(f"{path.name} is one bare array. Save it with numpy.savez, as .npz.")
         return open_table(path, expect, decimal=decimal)
-    if hasattr(data, "columns"):
-        if repeated := [name for name, count in Counter(data.columns).items() if count > 1]:
-            raise DataError(f"The column {quoted(repeated[0])} comes twice in the data. Drop one.")
-        data = {name: data[name] for name in data.columns}
+    if columns := frame_columns(data):
+        data = columns
     arrays = data if isinstance(data, Mapping) else {"x": data}
     source = Tensors("data", {str(name): _array(values) for name, values in arrays.items()})
     if not source.columns:
@@ -166,14 +164,15 @@ def _input_columns(source: Source, schema: Schema, taken: Sequence[str]) -> list
     others = other_columns(source, taken)
     if len(others) >= schema.width and source.find(schema.column_name(0)):
         return [schema.column_name(column) for column in range(schema.width)]
-    if len(others) != schema.width:
-        raise DataError(
-            f"The model takes {schema.width} values a row and has no names for them, but "
-            f"{source.name} has {len(others)} columns: {listed(others)}. Give exactly the model's "
-            "columns in order, or an .npz file, or export the model with --features."
-        )
-    log.warning("The model has no feature names, so %s is read in column order.", source.name)
-    return others
+    positions = list(map(str, range(schema.width)))
+    if sorted(others) == sorted(positions):
+        return positions
+    raise DataError(
+        f"The model has no names for its {schema.width} values a row, so it can't tell which of "
+        f"the columns of {source.name} is which: {listed(others)}. Export the model with "
+        f"--features, or call the columns 0 to {schema.width - 1} in the model's order, or give "
+        "an .npz file."
+    )
 
 
 def _holds_features(source: Tensors, schema: Schema) -> bool:
@@ -214,6 +213,13 @@ def _array(values: Any) -> Array:
     try:
         if np.ma.is_masked(values):  # asarray would uncover what lies beneath the mask
             values = values.astype(np.float64).filled(np.nan)
-        return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        array = np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
     except (ValueError, TypeError) as error:
         raise DataError(f"The data is no array of numbers: {cause(error)}") from error
+    # numpy has no whole number with a gap, and no time with a zone. Python's own values do.
+    kind = str(values.type if is_arrow(values) else getattr(values, "dtype", "")).lower()
+    rounded = kind.startswith(("int", "uint")) and array.dtype.kind == "f"
+    zoned = array.dtype.kind == "M" and ("tz=" in kind or "time_zone='" in kind)
+    if rounded or zoned or (kind.startswith("bool") and array.dtype.kind == "O"):
+        return np.array([None if is_gap(cell) else cell for cell in as_list(values)], object)
+    return array

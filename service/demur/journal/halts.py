@@ -1,7 +1,7 @@
 """The kill switch. A halt belongs to a model's name, so it outlives restarts and promotions."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -16,8 +16,8 @@ from demur.journal.storage import driver, terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import events, halts
 from demur.people import Person, checked_why
-from demur.pipeline.context import Context, Contexts
-from demur.pipeline.names import loose
+from demur.pipeline.context import Context, Contexts, key_of
+from demur.pipeline.names import loose, other_spelling
 
 if TYPE_CHECKING:
     from demur.journal.versions import Version
@@ -96,7 +96,7 @@ def rows_under(halted: Standing, version: "Version", own: Contexts, rows: int) -
         return set(range(rows))
     manifest, found = version.manifest, set()
     expected = {loose(it) for it in manifest.context_columns if it not in manifest.amounts}
-    for row, context in enumerate(own or [{}] * rows):
+    for row, context in _in_each_spelling(own or [{}] * rows):
         has = {
             loose(name): contexts.term_of(version.model, name, it) for name, it in context.items()
         }
@@ -111,6 +111,15 @@ def rows_under(halted: Standing, version: "Version", own: Contexts, rows: int) -
             ):
                 found.add(row)
     return found
+
+
+def _in_each_spelling(own: Contexts) -> Iterator[tuple[int, Context]]:
+    """A halt on true also holds a row that was sent with 1, and the other way round."""
+    for row, context in enumerate(own):
+        yield row, context
+        for name, value in context.items():
+            if other := other_spelling(key_of(value)):
+                yield row, {**context, name: other}
 
 
 def _event(action: Action, model: str, where: Context, person: Person, why: str) -> Event:

@@ -7,7 +7,6 @@ import numpy as np
 from demur.arrays import Array, Bools
 from demur.bundle.words import Words
 from demur.errors import quoted
-from demur.offline.calibration.request import Request
 from demur.offline.intervals import Intervals
 from demur.offline.tasks import scoring_of
 from demur.pipeline.predictor import Assessment, Predictor
@@ -52,13 +51,4 @@ def empty_sets(predictor: Predictor, found: Assessment) -> Iterator[str]:
                 f"{empty:,} of the {traded.sum():,} {Words(manifest.words).trades} have an empty "
                 "label set: no class is likely enough to be covered, and yet the gate acts. To "
                 "mend that, calibrate with a higher --coverage, or with a stricter gate."
-            )
-
-
-def low_aims(request: Request) -> Iterator[str]:
-    for name in ("sensitivity", "specificity"):
-        if (share := getattr(request, name)) and share < 0.5:
-            yield (
-                f"A {name} of {share:g} allows an error on {1 - share:.0%} of that class. To allow "
-                f"only {share:.0%}, ask for {1 - share:g}."
             )

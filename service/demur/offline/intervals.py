@@ -52,7 +52,7 @@ class Intervals:
         """Student's, with a standard error that is robust to groups."""
         if not len(values):
             return Figure()
-        mean, variance, freedom = float(values.mean()), self.variance(values), self._effective - 1
+        mean, variance, freedom = float(values.mean()), self.variance(values), self.effective - 1
         if freedom < 1 or not math.isfinite(variance):
             return Figure(mean)
         reach = float(stdtrit(freedom, 1 - tail)) * math.sqrt(variance)
@@ -64,8 +64,8 @@ class Intervals:
             return Figure()
         share, rows = float(hits.mean()), len(hits) * self.worth
         if self.dependence.groupings:
-            variance, freedom = self.variance(hits), self._effective - 1
-            rows = min(rows, share * (1 - share) / variance if variance else self._effective)
+            variance, freedom = self.variance(hits), self.effective - 1
+            rows = min(rows, share * (1 - share) / variance if variance else self.effective)
             rows *= (ndtri(TAIL) / stdtrit(max(freedom, 1), TAIL)) ** 2
         return exact_share(share, rows)
 
@@ -100,7 +100,7 @@ class Intervals:
             yield np.prod(drawn, axis=0) + 1e-100
 
     @cached_property
-    def _effective(self) -> float:
+    def effective(self) -> float:
         return self.dependence.effective * self.worth
 
     @np.errstate(all="ignore")

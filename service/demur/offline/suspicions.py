@@ -19,7 +19,7 @@ _USES = {TRAINING_ROWS_FILE: "exported or trained", CALIBRATION_ROWS_FILE: "cali
 
 def seen_rows(bundle: Bundle, data: Labelled, training_only: bool = False) -> Iterator[str]:
     for file in [TRAINING_ROWS_FILE] if training_only else _USES:
-        if file in bundle.files and (share := seen_share(data.rows, bundle.arrays(file)["hashes"])):
+        if file in bundle.files and (share := seen_share(data.rows, bundle.arrays(file))):
             yield (
                 f"About {share:.0%} of {data.name} is rows that this bundle was {_USES[file]} "
                 "with. They flatter it, and no coverage or promise follows from them. "

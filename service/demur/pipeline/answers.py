@@ -29,6 +29,7 @@ class Columns:
     decisions: Array
     sizes: Floats
     reasons: Reasons
+    gate_decisions: Array | None = None  # for a model that runs on paper
 
     def predictions(self) -> list[Prediction]:
         made, (held,) = self.task.predictions(self.values), self.decisions.nonzero()
@@ -37,6 +38,9 @@ class Columns:
         for name, column in self.acted.items():
             for it, value in zip(made, column.tolist(), strict=True):
                 setattr(it, name, value)
+        if self.gate_decisions is not None:
+            for prediction, decision in zip(made, _DECISIONS[self.gate_decisions], strict=True):
+                prediction.gate_decision = decision
         return made
 
     def _hold(self, made: list[Prediction], held: Ints) -> None:
@@ -56,7 +60,8 @@ class Columns:
         reasons = self._filled(as_text([]))
         reasons[list(by_row)] = list(map(as_text, by_row.values()))
         verdicts = {"decision": _DECISIONS[self.decisions], "size": self.sizes, "reasons": reasons}
-        return self.arrays(as_text) | verdicts
+        gated = self.decisions if self.gate_decisions is None else self.gate_decisions
+        return self.arrays(as_text) | verdicts | {"gate_decision": _DECISIONS[gated]}
 
     def arrays(self, of_labels: Callable[[Any], str]) -> Tensors:
         """The task's fields. `of_labels` words a label set. An invalid row has NaN, or ""."""

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from demur.errors import RequestError, listed, quoted
 from demur.pipeline.instances import as_instances, is_gap
-from demur.pipeline.names import folded, loose
+from demur.pipeline.names import folded, loose, other_spelling
 
 Value: TypeAlias = str | int | float
 Context: TypeAlias = Mapping[str, Value]
@@ -22,6 +22,7 @@ _LARGEST_NUMBER = 1e200
 _HALF = re.compile("[\ud800-\udfff]")  # of a character, which JSON can escape and UTF-8 can't hold
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")  # as a spreadsheet writes a column with gaps
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_MIDNIGHT = re.compile(r".{10}[T ]00:00(:00(\.0+)?)?[Z+-]")
 
 
 def read_contexts(
@@ -60,7 +61,7 @@ def read_context(given: Any, row: int | None = None, what: str = "context") -> C
             raise wrong(f"has the key {quoted(key)}. Use up to {MAX_KEY_LENGTH} printable letters")
         if not is_gap(sent):
             if (value := _value(sent)) is None:
-                wanted = f"a number, or text of up to {MAX_TEXT_LENGTH} characters"
+                wanted = f"a number, true, false, or text of up to {MAX_TEXT_LENGTH} characters"
                 raise wrong(f"has {quoted(sent)} for {quoted(key)}. Send {wanted}")
             context[key] = value
     if len(set(map(loose, context))) < len(context):
@@ -90,10 +91,13 @@ def where_from_pairs(pairs: Sequence[str]) -> Context:
 def _value(sent: Any) -> Value | None:
     if isinstance(sent, str):
         return str(sent) if len(sent) <= MAX_TEXT_LENGTH and not _HALF.search(sent) else None
-    if isinstance(sent, Real) and not isinstance(sent, bool):
+    # NumPy's own kind goes by its name, so that `demur halt` needn't wait for that import.
+    if type(sent).__name__ in ("bool", "bool_"):
+        return "true" if sent else "false"
+    if isinstance(sent, Real):
         number = int(sent) if isinstance(sent, Integral) else float(sent)
         return number if abs(number) < _LARGEST_NUMBER else None
-    return key_of(sent.isoformat()) if hasattr(sent, "isoformat") else None
+    return sent.isoformat().removesuffix("T00:00:00") if hasattr(sent, "isoformat") else None
 
 
 def usable(inline: Mapping[str, Any]) -> Context:
@@ -113,7 +117,8 @@ def _joined(inline: Context, given: Context, row: int) -> Context:
     """They must agree, or contexts in the wrong order could take a row past its subgroup's stop."""
     stated = {loose(key): it for key, it in given.items()}
     for key, own in inline.items():
-        if key_of(other := stated.get(loose(key), own)) != key_of(own):
+        other = stated.get(loose(key), own)
+        if meaning_of(other) != meaning_of(own):
             raise RequestError(
                 f"Row {row} has {quoted(own)} for {quoted(key)}, and its context has "
                 f"{quoted(other)}. Send the contexts in the order of the rows.",
@@ -127,6 +132,23 @@ def key_of(value: Value) -> str:
     if isinstance(value, str):
         return _key_of_text(value.strip())
     return str(int(value) if value == int(value) else value)
+
+
+def meaning_of(value: Value) -> str:
+    """As `key_of`, and also equal for true and 1, and for false and 0."""
+    key = key_of(value)
+    return min(key, other_spelling(key) or key)
+
+
+def time_key(value: Value, daily: bool) -> str:
+    """As `key_of`, but the day that a stamp names, where it stands for a whole day.
+
+    Daily bars carry each exchange's own midnight or close, which are different moments.
+    """
+    text = str(value).strip()
+    if _DATE.match(text) and (daily or _MIDNIGHT.match(text)):
+        return text[: len("2024-01-31")]
+    return key_of(value)
 
 
 def value_in(context: Context, column: str) -> Value | None:

@@ -39,6 +39,7 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
         "coverage": task.coverage,
         "interval_method": task.interval_method,
         "temperature": task.temperature,
+        "class_offsets": manifest.class_offsets,
         "variance_scale": manifest.variance_scale,
         "calibration": fitted and fitted.model_dump(mode="json", exclude=_FOR_DRIFT),
         "context": manifest.context_columns,

@@ -3,13 +3,39 @@
 import base64
 import io
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
-from demur.errors import RequestError
+from demur.errors import DataError, RequestError, quoted
+
+# By EXIF's number for an orientation, the turn that undoes it.
+_TURNS = {
+    "2": Image.Transpose.FLIP_LEFT_RIGHT,
+    "3": Image.Transpose.ROTATE_180,
+    "4": Image.Transpose.FLIP_TOP_BOTTOM,
+    "5": Image.Transpose.TRANSPOSE,
+    "6": Image.Transpose.ROTATE_270,
+    "7": Image.Transpose.TRANSVERSE,
+    "8": Image.Transpose.ROTATE_90,
+}
+
+
+def frame_columns(rows: Any) -> dict[Any, Any] | None:
+    """The columns by name of a pandas or polars frame, or of a pyarrow table. Otherwise None."""
+    names = getattr(rows, "column_names" if is_arrow(rows) else "columns", None)
+    if names is None or not hasattr(rows, "__getitem__"):
+        return None
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise DataError(f"The column {quoted(repeated[0])} comes twice in the data. Drop one.")
+    return {name: rows[name] for name in names}
+
+
+def is_arrow(values: Any) -> bool:
+    return type(values).__module__.startswith("pyarrow")
 
 
 def as_instances(rows: Any) -> list[Any]:
@@ -17,12 +43,11 @@ def as_instances(rows: Any) -> list[Any]:
 
     Arrays and frames mark a gap with NaN, which becomes None.
     """
-    if hasattr(rows, "columns") and hasattr(rows, "__getitem__"):
-        rows = {name: rows[name] for name in rows.columns}
+    rows = frame_columns(rows) or rows
     if not isinstance(rows, Mapping):
-        items = _with_gaps(_as_list(rows)) if hasattr(rows, "dtype") else _as_list(rows)
+        items = _with_gaps(as_list(rows)) if hasattr(rows, "dtype") else as_list(rows)
         return [it if type(it) in (list, dict) else _as_picture(it) for it in items]
-    columns = [_with_gaps(_as_list(column)) for column in rows.values()]
+    columns = [_with_gaps(as_list(column)) for column in rows.values()]
     if len({len(column) for column in columns}) > 1:
         raise RequestError("The columns differ in length. For a single row, pass [row].")
     return [dict(zip(rows, values, strict=True)) for values in zip(*columns, strict=True)]
@@ -34,14 +59,17 @@ def _as_picture(row: Any) -> Any:
         if isinstance(row, os.PathLike):
             row = Path(row).read_bytes()
         elif isinstance(row, Image.Image):
-            row = as_png(ImageOps.exif_transpose(row))
+            row = as_png(upright(row))
     except OSError as error:
         raise RequestError(f"A picture can't be read: {error}.") from error
     return as_row(row) if isinstance(row, bytes) else row
 
 
-def _as_list(values: Any) -> list[Any]:
-    values = values.tolist() if hasattr(values, "tolist") else values
+def as_list(values: Any) -> list[Any]:
+    if is_arrow(values):
+        values = values.to_pylist()
+    elif hasattr(values, "tolist"):
+        values = values.tolist()
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise RequestError(
             "Rows must come as a list, an array or a data frame. For a single row, pass [row]. "
@@ -54,6 +82,16 @@ def _with_gaps(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_with_gaps, value))
     return None if is_gap(value) else value
+
+
+def upright(image: Image.Image, described: Image.Image | None = None) -> Image.Image:
+    """Turned as its EXIF data says, or as that of the file that it was `described` in.
+
+    Pillow's own function also writes the data anew, which fails on any mistyped field.
+    """
+    orientation = (described or image).getexif().get(ExifTags.Base.Orientation)
+    turn = _TURNS.get(str(orientation))
+    return image if turn is None else image.transpose(turn)
 
 
 def as_row(file: bytes) -> dict[str, str]:

@@ -16,7 +16,7 @@ from demur.pipeline.context import Contexts
 from demur.pipeline.gate import Gate, Verdict
 from demur.pipeline.inputs import input_of
 from demur.pipeline.inputs.kind import Faults
-from demur.pipeline.replies import DECISIONS, Prediction, Reply, new_id
+from demur.pipeline.replies import DECISIONS, REDUCE, Prediction, Reply, new_id
 from demur.pipeline.signals import names_for, signals_of
 from demur.pipeline.subgroups import NONE, Subgroups
 from demur.pipeline.tasks import task_of
@@ -120,7 +120,20 @@ class Predictor:
         sizes, valid = self.gate.sizes(found.matrix, verdict), estimate.valid
         acted = task.acted(estimate, verdict.decisions, sizes)
         reasons = self.gate.reasons(found.rows, found.matrix, verdict, valid)
-        return Columns(task, task.values(estimate), acted, valid, verdict.decisions, sizes, reasons)
+        made = Columns(task, task.values(estimate), acted, valid, verdict.decisions, sizes, reasons)
+        if task.paper_hold:
+            paper = self.on_paper(found)
+            would = task.acted(estimate, paper.decisions, self.gate.sizes(found.matrix, paper))
+            made.acted["paper_position"] = would["position"]
+            made.gate_decisions = np.where(
+                paper.decisions <= REDUCE, paper.decisions, made.decisions
+            )
+        return made
+
+    def on_paper(self, found: Assessment) -> Verdict:
+        """What the gate would have decided, had the model shown skill."""
+        holds = [hold for hold in found.verdict.holds if hold.code != self.task.paper_hold]
+        return self.gate.decide(found.matrix, found.verdict.subgroups, holds)
 
     @np.errstate(all="ignore")
     def _answer_all(

@@ -61,6 +61,7 @@ class Prediction(msgspec.Struct, gc=False):
     variation_ratio: float | UnsetType | None = UNSET
     gate_decision: Decision | UnsetType = UNSET
     labels: dict[str, bool] | UnsetType | None = UNSET
+    paper_position: float | UnsetType = UNSET
 
 
 class Reply(msgspec.Struct, gc=False):

@@ -7,6 +7,7 @@ import numpy as np
 from demur.arrays import Ints
 from demur.bundle.manifest import Manifest
 from demur.pipeline.context import Contexts, key_in, key_of
+from demur.pipeline.names import other_spelling
 
 # Indexes a table that has a line for each subgroup, to give a line for each row or one for all.
 Numbers: TypeAlias = Ints | slice
@@ -19,6 +20,8 @@ class Subgroups:
     def __init__(self, manifest: Manifest) -> None:
         self.column, self.names = manifest.by, [None, *(it.name for it in manifest.subgroups)]
         self._numbers = {key_of(name): at for at, name in enumerate(self.names) if name}
+        for key, number in list(self._numbers.items()):
+            self._numbers.setdefault(other_spelling(key) or key, number)
 
     def number(self, name: str) -> int:
         return self._numbers.get(key_of(name), 0)

@@ -1,7 +1,7 @@
 """A member that is already an ONNX file, from any framework."""
 
-import contextlib
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,23 +9,24 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.inliner
-import onnx.version_converter
 from onnx import TensorProto, helper
 
 from demur.arrays import Array
 from demur.bundle.heads import Head
 from demur.engine.choices import Provider
-from demur.engine.graphs import opsets, prune, walk
+from demur.engine.graphs import prune, walk
 from demur.engine.providers import open_session
 from demur.errors import ExportError, ProviderError, cause, quoted
 from demur_export.members.axis import Axis
 from demur_export.members.member import TEXT, Converted, InputHint, Reference
 from demur_export.members.onnx.class_names import class_names
+from demur_export.members.onnx.repairs import in_newer_opset, mend_two_class_softmax
 from demur_export.members.outputs import choose_outputs
 from demur_export.members.steps import Steps
 
+_LABELS = (TensorProto.INT64, TensorProto.INT32, TensorProto.STRING)
+_LABEL_NAME = re.compile("label|class|predict", re.IGNORECASE)
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
-_OPSET = 13  # converters of trees declare much older ones
 
 
 class OnnxMember:
@@ -34,16 +35,15 @@ class OnnxMember:
         try:
             # Weights kept in other files come inside, so that the bundle's hash covers them.
             model = onnx.load(path, format="protobuf")
-            self._model = onnx.inliner.inline_local_functions(model) if model.functions else model
+            self._given = onnx.inliner.inline_local_functions(model) if model.functions else model
         except Exception as error:
             reason = getattr(error, "strerror", None) or cause(error)
             raise ExportError(
                 f"{self.label} can't be read: {reason.rstrip('.')}. Give a whole ONNX file, with "
                 "any .data file beside it."
             ) from error
-        if opsets(self._model).get("", _OPSET) < _OPSET:
-            with contextlib.suppress(Exception):  # then only the steps that it knows can be added
-                self._model = onnx.version_converter.convert_version(self._model, _OPSET)
+        mend_two_class_softmax(self._given)
+        self._model = in_newer_opset(self._given)
         graph = self._model.graph
         weights = {tensor.name for tensor in graph.initializer}
         self._inputs = [value for value in graph.input if value.name not in weights]
@@ -60,37 +60,58 @@ class OnnxMember:
     def convert(
         self, example: Mapping[str, Array], head: Head, outputs: Sequence[str] | None
     ) -> Converted:
+        names = [value.name for value in self._model.graph.output]
+        chosen = choose_outputs(self.label, names, head, outputs, ordered=True)
+        # The reference is the file as it was given, so that a change of opset is checked too.
+        model, given = (self._with_outputs(own, chosen) for own in (self._model, self._given))
+        reference, members, classes, labels = self._reference(given), None, None, None
+        answers, rows = reference(example), len(next(iter(example.values())))
+        if model.producer_name == "skl2onnx" and answers[0].shape[:1] > (rows,):
+            # It lists a perceptron's targets in one column, row after row.
+            for graph in (model.graph, given.graph):
+                _reshape(graph, 0, [-1, answers[0].size // rows])
+            reference = self._reference(given)
+        elif self._axis:
+            for at, answer in enumerate(answers):
+                shape, order = self._axis.layout(self.label, answer.shape, rows)
+                members = shape[order[1]]
+                for graph in (model.graph, given.graph):
+                    _reshape(graph, at, shape, order)
+            reference = self._reference(given)
+        elif head.classifies:
+            values = math.prod(answers[0].shape[1:])
+            classes = class_names(self._model, names[chosen[0]], values)
+            labels = self._labels(example)
+        return Converted(
+            model,
+            reference,
+            takes_float64=any(_element(value) == TensorProto.DOUBLE for value in self._inputs),
+            uses_float16=_uses_float16(model.graph),
+            classes=classes,
+            members=members,
+            labels=labels,
+        )
+
+    def _with_outputs(self, whole: onnx.ModelProto, chosen: Sequence[int]) -> onnx.ModelProto:
         model = onnx.ModelProto()
-        model.CopyFrom(self._model)
+        model.CopyFrom(whole)
         graph = model.graph
         _unzip_maps(graph)
         declared = list(graph.output)
-        names = [value.name for value in declared]
-        chosen = choose_outputs(self.label, names, head, outputs, ordered=True)
         del graph.output[:], graph.input[:]
         graph.output.extend(declared[index] for index in chosen)
         graph.input.extend(self._inputs)
         prune(graph)
-        reference, members, classes = self._reference(model), None, None
-        answers, rows = reference(example), len(next(iter(example.values())))
-        steps = Steps(graph, "shaped/")
-        if model.producer_name == "skl2onnx" and answers[0].shape[:1] > (rows,):
-            # It lists a perceptron's targets in one column, row after row.
-            width, output = steps.constant([-1, answers[0].size // rows], "int64"), graph.output[0]
-            output.name = steps.then("Reshape", output.name, width)
-            output.type.tensor_type.ClearField("shape")
-            reference = self._reference(model)
-        elif self._axis:
-            for output, answer in zip(graph.output, answers, strict=True):
-                shape, order = self._axis.layout(self.label, answer.shape, rows)
-                apart = steps.then("Reshape", output.name, steps.constant(shape, "int64"))
-                output.name, members = steps.then("Transpose", apart, perm=order), shape[order[1]]
-                output.type.tensor_type.ClearField("shape")
-            reference = self._reference(model)
-        elif head.classifies:
-            classes = class_names(self._model, names[chosen[0]], math.prod(answers[0].shape[1:]))
-        doubles = any(it.type.tensor_type.elem_type == TensorProto.DOUBLE for it in self._inputs)
-        return Converted(model, reference, doubles, _uses_float16(graph), classes, members)
+        return model
+
+    def _labels(self, example: Mapping[str, Array]) -> Reference | None:
+        """Runs the graph's own label output, if it has one."""
+        for index, output in enumerate(self._given.graph.output):
+            if _element(output) in _LABELS and _LABEL_NAME.search(output.name):
+                reference = self._reference(self._with_outputs(self._given, [index]))
+                if reference(example)[0].size == len(next(iter(example.values()))):
+                    return reference
+        return None
 
     def _reference(self, model: onnx.ModelProto) -> Reference:
         types = {
@@ -132,7 +153,24 @@ class OnnxMember:
         shape = tuple(sizes[1:]) if sizes and all(sizes[1:]) else None
         if tensor.elem_type == TensorProto.STRING:
             return InputHint(value.name, shape, TEXT, texts=self._texts)
-        return InputHint(value.name, shape, "float32" if tensor.elem_type in _FLOATS else "int64")
+        dtype = "float32" if tensor.elem_type in _FLOATS else "int64"
+        channels_last = len(sizes) == 4 and sizes[3] in (1, 3) and sizes[1] != sizes[3]
+        return InputHint(value.name, shape, dtype, channels_last=channels_last)
+
+
+def _element(value: onnx.ValueInfoProto) -> int:
+    return int(value.type.tensor_type.elem_type)
+
+
+def _reshape(
+    graph: onnx.GraphProto, index: int, shape: Sequence[int], order: Sequence[int] = ()
+) -> None:
+    """Gives one output this shape, and then this order of axes."""
+    steps, output = Steps(graph, "shaped/"), graph.output[index]
+    output.name = steps.then("Reshape", output.name, steps.constant(shape, "int64"))
+    if order:
+        output.name = steps.then("Transpose", output.name, perm=order)
+    output.type.tensor_type.ClearField("shape")
 
 
 def _texts_in(graph: onnx.GraphProto) -> Iterator[bytes]:

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 # The second is large enough to show a loop over chunks. Capturing computes nothing, so it is cheap.
 _OTHER_SIZES = (5, 2**14 + 1)
+_TRIED_SIZES = (*range(2, 34), 2**14 + 1, 2**30)
 
 
 class CountsRowsError(Exception):
@@ -29,11 +30,26 @@ def capture(member: nn.Module, tensors: tuple[Tensor, ...]) -> ExportedProgram:
 
 def _program(member: nn.Module, tensors: tuple[Tensor, ...]) -> ExportedProgram:
     # On its own, torch.onnx.export freezes a batch axis that it can't keep free. This raises.
-    batch = torch.export.Dim("batch")
+    free = tuple({0: torch.export.Dim.DYNAMIC} for _ in tensors)
     with torch.compiler.set_stance("default"):  # torch.cond is captured by compiling it
-        return torch.export.export(
-            member, tensors, dynamic_shapes=(tuple({0: batch} for _ in tensors),), strict=False
-        )
+        program = torch.export.export(member, tensors, dynamic_shapes=(free,), strict=False)
+    if not _fits_any_batch(program):
+        raise CountsRowsError
+    return program
+
+
+def _fits_any_batch(program: ExportedProgram) -> bool:
+    """Tries the conditions that torch noted on the number of rows, some of which it can't prove."""
+    inputs = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    sizes = [value.shape[0] for value in inputs if isinstance(value, Tensor) and value.ndim]
+    rows: Any = next(size for size in sizes if isinstance(size, torch.SymInt))
+    for guard in rows.node.shape_env.guards:
+        numbers = [int(atom) for atom in guard.expr.atoms() if atom.is_Integer]
+        near = [abs(number) + step for number in numbers for step in (-1, 0, 1)]
+        for count in {*_TRIED_SIZES, *(number for number in near if number > 1)}:
+            if not guard.expr.subs(dict.fromkeys(guard.expr.free_symbols, count)):
+                return False
+    return True
 
 
 def _same(first: ExportedProgram, second: ExportedProgram) -> bool:

@@ -17,7 +17,7 @@ from demur.errors import ExportError
 
 Weights = dict[str, Any]
 Place = tuple[str, ...]
-_MAX_DEPTH = 4
+_MAX_DEPTH = 6
 
 
 @dataclass(frozen=True)

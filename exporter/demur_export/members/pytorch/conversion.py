@@ -6,12 +6,16 @@ choice and the graph gives torch's answers. Everything else goes to torch.export
 about all inputs and fails where it can't.
 """
 
+import contextlib
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import onnx
 import torch
+from torch.onnx._internal.torchscript_exporter import symbolic_opset10
+from torch.onnx.utils import register_custom_op_symbolic, unregister_custom_op_symbolic
 
 from demur.arrays import Array
 from demur.engine.choices import Provider
@@ -55,17 +59,32 @@ def _trace(
     if scripted:  # the exporter's own tracing can't enter a TorchScript submodule
         model = torch.jit.trace(model, adapter.tensors(example), check_trace=False)  # type: ignore[no-untyped-call]
     file = io.BytesIO()
-    torch.onnx.export(
-        model,
-        adapter.tensors(example),
-        file,  # type: ignore[arg-type]
-        dynamo=False,
-        opset_version=OPSET,
-        input_names=adapter.names,
-        output_names=outputs,
-        dynamic_axes={name: {0: "batch"} for name in (*adapter.names, *outputs)},
-    )
+    with _flooring():
+        torch.onnx.export(
+            model,
+            adapter.tensors(example),
+            file,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=OPSET,
+            input_names=adapter.names,
+            output_names=outputs,
+            dynamic_axes={name: {0: "batch"} for name in (*adapter.names, *outputs)},
+        )
     return onnx.load_from_string(file.getvalue())
+
+
+@contextlib.contextmanager
+def _flooring() -> Iterator[None]:
+    """The tracer would convert TorchScript's // to a division that rounds towards zero."""
+
+    def floor_divide(graph: Any, number: Any, divisor: Any) -> Any:
+        return symbolic_opset10._floor_divide(graph, number, divisor)
+
+    register_custom_op_symbolic("aten::floor_divide", floor_divide, OPSET)
+    try:
+        yield
+    finally:
+        unregister_custom_op_symbolic("aten::floor_divide", OPSET)
 
 
 def _agrees(graph: onnx.ModelProto, adapter: Adapter, example: Mapping[str, Array]) -> bool:

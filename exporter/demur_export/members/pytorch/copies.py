@@ -10,6 +10,7 @@ from torch import fx, nn
 from torch.optim.swa_utils import AveragedModel
 
 from demur.errors import ExportError, cause
+from demur_export.members.pytorch.reparametrised import fix_computed_weights
 
 _HALVES = (torch.float16, torch.bfloat16)
 _CPU = torch.device("cpu")
@@ -32,6 +33,7 @@ def private_copy(label: str, module: nn.Module) -> nn.Module:
         _convert(module, narrow=_HALVES)
         with contextlib.suppress(NotImplementedError):  # an exported graph has no modes
             module.eval()
+        fix_computed_weights(module)
     except Exception as error:
         raise ExportError(
             f"{label} can't be copied to the CPU: {cause(error).rstrip('.')}. "

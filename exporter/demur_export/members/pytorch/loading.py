@@ -1,7 +1,6 @@
 """Turns whatever the user gave, in memory or on disk, into members."""
 
 import enum
-import logging
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,9 +13,8 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 
-from demur.errors import ExportError, cause, listed
+from demur.errors import ExportError, cause
 from demur_export.members.axis import Axis
-from demur_export.members.member import Member
 from demur_export.members.pytorch import (
     checkpoints,
     model_code,
@@ -25,6 +23,7 @@ from demur_export.members.pytorch import (
     several,
     weights,
 )
+from demur_export.members.pytorch.averages import as_lightning_serves
 from demur_export.members.pytorch.copies import private_copy, unwrapped
 from demur_export.members.pytorch.isolation import isolated
 from demur_export.members.pytorch.leftovers import leftovers
@@ -32,8 +31,6 @@ from demur_export.members.pytorch.signature import input_hints
 from demur_export.members.pytorch.torch_member import TorchMember
 
 T = TypeVar("T")
-
-log = logging.getLogger(__name__)
 
 
 class Kind(enum.Enum):
@@ -50,7 +47,7 @@ def load_members(
     model_args: Sequence[Mapping[str, Any]] = (),
     allow_pickle: bool = False,
     axis: Axis | None = None,
-) -> list[list[Member]]:
+) -> list[list[TorchMember]]:
     """Each of `members` is a module, an exported program, or the path of a file.
 
     `models` (FILE.py:CLASS) and `model_args` build the modules that saved weights belong to.
@@ -58,20 +55,13 @@ def load_members(
     """
     specs = _one_each(models, len(members), "--model")
     arguments = _one_each(model_args, len(members), "--model-args")
-    unused: list[str] = []
     with isolated():
         loaded = [
-            _from_file(Path(given), spec, args or {}, allow_pickle, unused, bool(axis))
+            _from_file(Path(given), spec, args or {}, allow_pickle, bool(axis))
             if isinstance(given, str | PathLike)
             else _from_memory(given, index)
             for index, (given, spec, args) in enumerate(zip(members, specs, arguments, strict=True))
         ]
-    if unused:
-        log.warning(
-            "The checkpoints also hold %s, which the class doesn't use. If these scale its inputs "
-            "or outputs, name a class that applies them with --model.",
-            listed(sorted(set(unused)), 4),
-        )
     # Where a file or a model held several modules, each is one member.
     return [[replace(it, axis=axis if len(own) == 1 else None) for it in own] for own in loaded]
 
@@ -113,10 +103,8 @@ def _from_file(
     spec: str | None,
     arguments: Mapping[str, Any],
     allow_pickle: bool,
-    unused: list[str],
     may_hold_several: bool,
 ) -> list[TorchMember]:
-    """Adds to `unused` what the file holds and the module has no place for."""
     try:
         kind = _kind(path)
         if kind is Kind.PROGRAM:
@@ -130,13 +118,16 @@ def _from_file(
             else:
                 saved = checkpoints.read(path, allow_pickle, code.module if code else None)
             if saved.module is not None:
-                unused += leftovers(saved, ())
-                return _from_module(path.name, saved.module)
+                unused = leftovers(saved, ())
+                return [
+                    replace(own, unused=unused) for own in _from_module(path.name, saved.module)
+                ]
             if code is None:
                 raise ExportError(
                     f"{path.name} holds weights but no architecture. "
                     "Name the class with --model FILE.py:CLASS."
                 )
+            saved = as_lightning_serves(saved)
             build = partial(code.build, path.name, arguments)
             parts = several.checkpoints_in(saved, build()) if may_hold_several else [saved]
             if len(parts) > 1:
@@ -145,9 +136,16 @@ def _from_file(
             for at, part in enumerate(parts):
                 label = f"{path.name}, member {at}" if len(parts) > 1 else path.name
                 module, used = weights.load_strictly(label, code.name, build, part)
-                unused += leftovers(part, set(used))
-                found += _from_module(label, module)
-            return found
+                unused = leftovers(part, set(used))
+                found += [replace(own, unused=unused) for own in _from_module(label, module)]
+        # The file is imported anew, in case it draws something as it loads.
+        with model_code.imported(spec) as code:
+            assert code
+            build = partial(code.build, path.name, arguments)
+            build()  # in case it sets a seed as it loads, which only a first build would follow
+            twin, _ = weights.load_strictly(found[0].label, code.name, build, parts[0])
+            found[0] = replace(found[0], twin=_from_module(path.name, twin)[0].module)
+        return found
     except ExportError:
         raise
     except Exception as error:

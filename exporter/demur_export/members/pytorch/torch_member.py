@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,6 +29,14 @@ class TorchMember:
     hints: list[InputHint]
     variation: Callable[[Adapter, Mapping[str, Array]], Variation] | None = None
     axis: Axis | None = None
+    unused: Sequence[str] = ()  # what its checkpoint held beside it, and its answers may depend on
+    twin: nn.Module | None = None  # a second build, with the same weights
+
+    @property
+    def picture_settings(self) -> Mapping[str, Any]:
+        """Those that timm attaches to a pretrained network."""
+        attached = (getattr(layer, "pretrained_cfg", None) for layer in self.module.modules())
+        return next((found for found in attached if isinstance(found, Mapping)), {})
 
     def inputs(self) -> list[InputHint]:
         return list(self.hints)
@@ -44,6 +53,10 @@ class TorchMember:
             _require_rows_first(self.label, example, answers)
             _require_repeatable(original, example, answers)
             _require_independent_rows(original, example, answers)
+            if self.twin is not None:
+                builds = (self.module, self.twin)
+                first, second = (Adapter(self.label, own, names, head, outputs) for own in builds)
+                _require_same_builds(first, second, example)
             narrowed = Adapter(self.label, in_float32(self.module), names, head, outputs, self.axis)
             narrowed.variation, narrowed.layouts = original.variation, original.layouts
             graph = to_onnx(narrowed, example, answers)
@@ -105,6 +118,18 @@ def _require_repeatable(
             )
         if torch.equal(before, torch.get_rng_state()):
             return
+
+
+def _require_same_builds(first: Adapter, second: Adapter, example: Mapping[str, Array]) -> None:
+    """Otherwise the bundle would match the module that was rebuilt, and not the one trained."""
+    for one, other in zip(checked_run(first, example), checked_run(second, example), strict=True):
+        scale = np.abs(np.nan_to_num(one.astype(np.float64))).max(initial=0.0)
+        if not np.allclose(one, other, rtol=0, atol=1e-5 * scale, equal_nan=True):
+            raise ExportError(
+                f"Two builds of the class with the weights of {first.label} give different "
+                "answers, so it draws something at random that its state dict leaves out. Keep "
+                "that with register_buffer and save again, or pass the trained modules in Python."
+            )
 
 
 def _require_independent_rows(

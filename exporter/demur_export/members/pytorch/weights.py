@@ -8,7 +8,9 @@ import torch
 from torch import nn
 
 from demur.errors import ExportError, cause, quoted
+from demur_export.members.pytorch.averages import refuse_second_set
 from demur_export.members.pytorch.checkpoints import Checkpoint, Weights
+from demur_export.members.pytorch.reparametrised import plain_names, reconciled
 
 # What DataParallel, AveragedModel and torch.compile put into keys.
 _WRAPPERS = ("module", "_orig_mod")
@@ -35,15 +37,18 @@ def load_strictly(
     Torch judges what fits, since a module may rename or convert the weights that it is given.
     """
     module = build()
-    expected = module.state_dict()
-    counters = {name: value for name, value in expected.items() if name.endswith(_COUNTER)}
-    wanted = {name: value for name, value in expected.items() if name not in counters}
+    counters = {
+        name: value for name, value in module.state_dict().items() if name.endswith(_COUNTER)
+    }
     loaded, faults = [], []
-    sets: dict[frozenset[str | None], str] = {}  # of weights that would do, with their prefixes
-    for at, candidate in enumerate(_candidates(expected.keys(), checkpoint)):
-        found = candidate.weights(checkpoint)
-        needed = {name: value for name, value in found.items() if name in wanted}
+    sets: dict[frozenset[str], str] = {}  # of weights that would do, with their prefixes
+    for at, candidate in enumerate(_candidates(module.state_dict(), checkpoint)):
         module = build() if at else module  # a failed load leaves some weights behind
+        found = reconciled(label, module, candidate.weights(checkpoint))
+        wanted = {
+            name: value for name, value in module.state_dict().items() if name not in counters
+        }
+        needed = {name: value for name, value in found.items() if name in wanted}
         try:
             _load(module, counters | found, candidate.prefix, checkpoint)
         except Exception as error:
@@ -52,11 +57,12 @@ def load_strictly(
                 continue
         else:
             loaded.append((module, candidate.places.values()))
-        sets.setdefault(frozenset(map(candidate.places.get, needed or found)), candidate.prefix)
+        places = (candidate.places.get(name, candidate.prefix + name) for name in needed or found)
+        sets.setdefault(frozenset(places), candidate.prefix)
     if len(sets) > 1:
-        places = " and ".join(quoted(prefix + "*") for prefix in list(sets.values())[:2])
+        both = " and ".join(quoted(prefix + "*") for prefix in list(sets.values())[:2])
         raise ExportError(
-            f"{label} holds more than one set of weights for {model}: {places}. Save the one "
+            f"{label} holds more than one set of weights for {model}: {both}. Save the one "
             "to serve with torch.save(model.state_dict(), path), or name the class that holds "
             "them all with --model. If each is a member, give --members-axis 0."
         )
@@ -70,7 +76,9 @@ def load_strictly(
             f"{label} doesn't fit {model}: {faults[0]}. "
             "Give the --model and --model-args that it was trained with."
         )
-    return loaded[0]
+    module, used = loaded[0]
+    refuse_second_set(label, module, checkpoint, set(used))
+    return module, used
 
 
 def fits(module: nn.Module, checkpoint: Checkpoint) -> bool:
@@ -80,16 +88,20 @@ def fits(module: nn.Module, checkpoint: Checkpoint) -> bool:
         return {name: it for name, it in weights.items() if not name.endswith(_COUNTER)}
 
     wanted = module.state_dict()
-    found = [it.weights(checkpoint) for it in _candidates(wanted.keys(), checkpoint)]
+    found = [it.weights(checkpoint) for it in _candidates(wanted, checkpoint)]
     return sum(not _misfit(counted(wanted), counted(it)) for it in found) == 1
 
 
-def _candidates(names: Collection[str], checkpoint: Checkpoint) -> list[_Candidate]:
+def _candidates(names: Weights, checkpoint: Checkpoint) -> list[_Candidate]:
     """The prefixes under which most of the names are found, from the outside in."""
     saved = checkpoint.weights
     prefixes = {key[: at + 1] for key in saved for at, mark in enumerate(key) if mark == "."}
     own_names = {_bare(name): name for name in names}
-    counted = {name for name in names if not name.endswith(_COUNTER)}
+    counted = {name for name in plain_names(names) if not name.endswith(_COUNTER)}
+
+    def matched(candidate: _Candidate) -> int:
+        return len(counted & plain_names(candidate.places))
+
     by_keys: dict[frozenset[str], _Candidate] = {}
     for prefix in sorted({"", *prefixes}, key=lambda it: (it.count("."), it)):
         under = {key.removeprefix(prefix): key for key in saved if key.startswith(prefix)}
@@ -101,9 +113,9 @@ def _candidates(names: Collection[str], checkpoint: Checkpoint) -> list[_Candida
         candidate = _Candidate(prefix, bare if distinct else under)
         keys = frozenset(under.values())
         rival = by_keys.get(keys)
-        if not rival or len(counted & candidate.places.keys()) > len(counted & rival.places.keys()):
+        if not rival or matched(candidate) > matched(rival):
             by_keys[keys] = candidate
-    matches = [(len(counted & it.places.keys()), it) for it in by_keys.values()]
+    matches = [(matched(candidate), candidate) for candidate in by_keys.values()]
     most = max(count for count, _ in matches)
     return [it for count, it in matches if count == most and (most or it.prefix.count(".") < 2)]
 

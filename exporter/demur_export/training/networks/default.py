@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.arrays import Floats
+from demur.pipeline.maths.anonymity import rounded, without_extremes
 
 MOST_EMBEDDED = 64  # quantities
 
@@ -17,7 +18,19 @@ _FAST_WAVES = (6, 10.0, 0.3)
 _RAMPS, _RAMP_GAIN = 10, 0.05
 _NARROWEST = 0.02  # standard deviations
 _BEYOND_GAIN = 1.0
+_PAST_THE_CROWD, _END_STEP = 1.0, 0.25  # standard deviations
 _FLAG_GAIN = 2.0  # so that a flag which splits the rows evenly varies as much as a quantity
+
+
+def distinct_values(values: Floats) -> Floats:
+    """Of an encoded quantity, for a sharp network, which keeps their ends and some quantiles.
+
+    They are rounded, and reach only so far past a crowd of rows, so that none is one row's own.
+    """
+    usual = without_extremes(values)
+    near = values.clip(usual.min() - _PAST_THE_CROWD, usual.max() + _PAST_THE_CROWD)
+    ends = np.floor(near.min() / _END_STEP), np.ceil(near.max() / _END_STEP)
+    return np.unique([*rounded(usual, 1.0), *np.multiply(ends, _END_STEP)]).astype(values.dtype)
 
 
 class _Dense(nn.Module):

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
+from demur.pipeline.maths.anonymity import power_of_two, rounded, typical, without_extremes
 from demur_export.schema.channels import channels
 
 _SKEWED = 2.0
@@ -66,11 +67,16 @@ def _fit(values: Floats, may_be_skewed: bool) -> tuple[float, float, float, floa
     values = values[~np.isnan(values)].astype(np.float32).astype(np.float64)
     if not len(values) or not np.ptp(values):
         return 0.0, 1.0, 0.0, 0.0  # a constant teaches nothing, and novelty watches it
-    origin, spread = float(np.median(values)), float(values.std())
+    # What is fitted here stays in the members, so it must not give one row's value away.
+    usual = without_extremes(values)
+    if not np.ptp(usual):
+        return float(usual[0]), float(power_of_two(np.ptp(values))), 0.0, 1.0
+    values, origin, spread = usual, typical(usual), float(usual.std())
     distances = abs(values - origin)
     knee = _KNEE * min(spread, 1.5 * float(np.median(distances[distances > 0])))
     skew = np.mean(((values - values.mean()) / spread) ** 3)
     if may_be_skewed and skew > _SKEWED and values.min() >= 0:
         origin, knee = 0.0, float(np.quantile(values[values > 0], 0.1))
+    knee = float(rounded(knee, knee))
     squashed = np.sign(values - origin) * np.log1p(abs(values - origin) / knee)
     return origin, knee, float(squashed.mean()), 1 / float(squashed.std())

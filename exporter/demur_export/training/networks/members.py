@@ -17,7 +17,7 @@ from demur_export.members.pytorch.torch_member import TorchMember
 from demur_export.training import validation
 from demur_export.training.examples import Examples
 from demur_export.training.networks import loop
-from demur_export.training.networks.default import MOST_EMBEDDED, Network
+from demur_export.training.networks.default import MOST_EMBEDDED, Network, distinct_values
 from demur_export.training.networks.encoder import Encoder
 from demur_export.training.networks.objective import Decoder
 from demur_export.training.networks.stack import Stack
@@ -101,7 +101,7 @@ class Setup:
         distinct = []
         if sharp:
             columns = self.encoder(self.task.rows).T[: self._scaler.quantity_count]
-            distinct = [np.unique(it) for it in columns.cpu().numpy()]
+            distinct = list(map(distinct_values, columns.cpu().numpy()))
         networks = [self._network(distinct) for _ in range(count)]
         return Stack(networks, self._recipe.method == BAYES, self.device)
 

@@ -3,12 +3,13 @@
 import logging
 import re
 import time
+from collections.abc import Sequence
 from typing import Annotated
 
 from typer import Option
 
 from demur.cli.options import JournalUrl, Who, Why, model_name, open_journal
-from demur.errors import DataError, JournalError, listed, quoted
+from demur.errors import ConflictError, DataError, JournalError, NotFoundError, listed, quoted
 from demur.people import at_terminal, checked_why
 
 DryRun = Annotated[bool, Option("--dry-run", help="Only count.")]
@@ -68,14 +69,10 @@ def erase(
         it = eraser.erase(database, model and model_name(model), rows, *by, dry_run)
         for name, count in it.rows.items():
             print(f"{'Would erase' if dry_run else 'Erased'} {count:,} row(s) of {name}.")
-        if not it.rows:
-            print("0 rows have this context. If you expected some, check its spelling.")
-        if it.telling_ids:
-            ids = listed(it.telling_ids)
-            log.warning("Ids stay while their other rows do, and these hold the value: %s.", ids)
-        for halted in dict.fromkeys(map(str, it.telling_halts)):
-            log.warning(
-                "A halt on record names %s, which only those rows had. Erase that too.", halted
+        if not (it.rows or it.halts):
+            raise NotFoundError(
+                "No row has this context, so nothing was erased. Check its spelling. If an earlier "
+                "erasure failed at its last step, run `demur journal compact`."
             )
         if dry_run:
             return
@@ -86,6 +83,21 @@ def erase(
                 database.compact()
             except JournalError as error:
                 raise JournalError(f"{error} The rows are deleted. {_LINGERING}") from error
+    if left := _left_behind(it.telling_ids, it.telling_halts):
+        raise ConflictError(f"The rows are erased, but the journal still names the person. {left}")
+
+
+def _left_behind(ids: Sequence[str], halts: Sequence[object]) -> str:
+    sentences = [
+        f"A halt on record names {halted}, which only those rows had. Erase that too."
+        for halted in dict.fromkeys(map(str, halts))
+    ]
+    if ids:
+        sentences.append(
+            f"These requests' ids hold the value, and stay until their other rows are erased or "
+            f"pruned: {listed(ids)}."
+        )
+    return " ".join(sentences)
 
 
 def compact(journal: JournalUrl) -> None:

@@ -50,8 +50,7 @@ def output_tensor(predictions: Sequence[Prediction], name: str, field: Field) ->
 
 
 def chosen_tensors(tensors: Tensors, names: Iterable[str]) -> Tensors:
-    """Only a journal's stops make a decision differ from the gate's, and they need predictions."""
-    return {name: tensors["decision" if name == "gate_decision" else name] for name in names}
+    return {name: tensors[name] for name in names}
 
 
 def reply_parameters(reply: Reply, manifest: Manifest) -> dict[str, str | float]:

@@ -15,14 +15,17 @@ from demur.pipeline.predictor import Predictor
 
 def predict_frame(predictor: Predictor, frame: Any, detail: bool, on_bad_row: str) -> Any:
     library = next((it for it in ("pandas", "polars") if _is_frame_of(it, frame)), None)
-    if library is None:
+    if library is None and not isinstance(frame, pa.Table):
         raise RequestError(
-            f"predict_frame takes a pandas or polars DataFrame, and got {type(frame).__name__}. "
-            "Collect a lazy frame first. For lists and arrays, use predict."
+            "predict_frame takes a pandas or polars DataFrame or a pyarrow Table, and got "
+            f"{type(frame).__name__}. Collect a lazy frame first. For lists and arrays, use "
+            "predict."
         )
     parts = read_parts(predictor, open_source(frame), (), on_bad_row) if len(frame) else ()
     empty = schema_of(header(predictor, (), detail)).empty_table()
     table = pa.concat_tables([empty, *tables(predictor, parts, (), detail)])
+    if library is None:
+        return table
     if library == "polars":
         return sys.modules[library].from_arrow(table)
     found = table.to_pandas(use_threads=False)

@@ -11,7 +11,7 @@ from demur.errors import ProviderError
 from demur.pipeline.bad_rows import faults_for
 from demur.pipeline.describe import describe
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.instances import as_instances
+from demur.pipeline.instances import as_instances, frame_columns
 from demur.pipeline.names import loose
 from demur.pipeline.replies import Reply
 
@@ -32,12 +32,12 @@ class Model:
         ensemble, kind, faults = self._ensemble, self._ensemble.input, faults_for(on_bad_row)
         given: list[Any] = []
         if (matrix := kind.read_numbers(rows)) is None:
-            features, columns = kind.schema.features, set(getattr(rows, "columns", ()))
-            if features and columns.issuperset(features):  # as in a file, others are ignored
+            features, columns = kind.schema.features, frame_columns(rows) or {}
+            if features and columns.keys() >= set(features):  # as in a file, others are ignored
                 # A misspelt amount is kept, to be refused: its default must not step in.
-                amounts = [it for it in columns if loose(str(it)) in kind.amounts]
-                wanted = [*features, *columns.intersection(kind.context_columns), *amounts]
-                rows = {name: rows[name] for name in wanted}
+                amounts = [name for name in columns if loose(str(name)) in kind.amounts]
+                wanted = [*features, *(columns.keys() & kind.context_columns), *amounts]
+                rows = {name: columns[name] for name in wanted}
             elif kind.schema.image:
                 rows, context = _pictures(rows, context, ensemble.manifest)
             matrix = kind.read(given := as_instances(rows), faults=faults)
@@ -60,13 +60,13 @@ class Model:
 
 def _pictures(rows: Any, context: Any, manifest: Manifest) -> tuple[list[Any], Any]:
     """Here, and never on a server, text is a path. A frame may hold the context too."""
-    if hasattr(rows, "columns"):
+    if columns := frame_columns(rows):
         from demur.files.pictures import picture_column
         from demur.files.sources import open_source
 
-        own = [it for it in manifest.context_columns if it in rows.columns]
-        context = rows[own] if own and context is None else context
-        rows = rows[picture_column(open_source(rows), manifest.input_schema.names[0])]
+        own = {name: columns[name] for name in manifest.context_columns if name in columns}
+        context = as_instances(own) if own and context is None else context
+        rows = columns[picture_column(open_source(rows), manifest.input_schema.names[0])]
     return [Path(it) if isinstance(it, str) else it for it in as_instances(rows)], context
 
 

@@ -16,7 +16,6 @@ from demur.errors import CalibrationError, DataError, DemurError, quoted
 from demur.files.labelled import Columns
 from demur.files.options import names, numbers
 from demur.offline.calibration import steps
-from demur.offline.calibration.request import Request
 from demur.offline.evaluation import evidence
 from demur.offline.evaluation import report as reports
 from demur.offline.evaluation.check import require_promise
@@ -28,15 +27,15 @@ def calibrate(
     data: Any,
     *,
     target: str | Sequence[str] | None = None,
-    coverage: float = Request.coverage,
+    coverage: float | None = None,
     per_class: bool = False,
     gate: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     max_error: float | None = None,
-    confidence: float = Request.confidence,
+    confidence: float | None = None,
     tolerance: float | Sequence[float] | None = None,
     max_miss: Mapping[Any, float] | None = None,
     time_column: str | None = None,
-    gap: int = 0,
+    gap: int | None = None,
     group_column: str | Sequence[str] | None = None,
     by: str | None = None,
     positive: Any = None,
@@ -47,28 +46,43 @@ def calibrate(
     fit_noise: bool = False,
     word: Mapping[str, str] | None = None,
     intended_use: str | None = None,
+    drop: str | Sequence[str] | None = None,
     decimal: str | None = None,
 ) -> Path:
     """Fits the model at `path` to held-out rows, writes its next version, and returns that.
 
     `data` is a path, a data frame, or a mapping from names to arrays. The keywords are the options
-    of `demur calibrate`. Raises DemurError, and writes nothing, if a promise can't be certified.
+    of `demur calibrate`, and those that you leave out are kept from the version before. Raises
+    DemurError, and writes nothing, if a promise can't be certified.
     """
     with _in_keywords(calibrate):
         if not isinstance(max_miss, Mapping | None):
             raise CalibrationError("--max-miss takes a share by class, as in {'yes': 0.05}.")
         if not isinstance(word, Mapping | None):
             raise CalibrationError("--word takes a text by decision, as in {'trade': 'act'}.")
-        misses = {str(name): limit for name, limit in (max_miss or {}).items()}
-        limits = numbers(tolerance, "--tolerance")
-        request = Request(
-            *(coverage, per_class, read_gate(gate), max_error, confidence, limits, misses, gap, by),
-            *(_class(positive), sensitivity, specificity, threshold, edge, bool(fit_noise)),
-            words=word or {},
-            intended_use=intended_use,
-        )
-        columns = Columns(names(target), _each(group_column), time_column, decimal)
-        return steps.run(_path(path), data, request, columns)
+        given = {
+            "coverage": coverage,
+            "per_class": per_class or None,
+            "gate": read_gate(gate),
+            "max_error": max_error,
+            "confidence": confidence,
+            "tolerance": numbers(tolerance, "--tolerance") or None,
+            "max_miss": {str(name): limit for name, limit in (max_miss or {}).items()},
+            "time_column": time_column,
+            "gap": gap,
+            "group_column": _each(group_column),
+            "by": by,
+            "positive": _class(positive),
+            "sensitivity": sensitivity,
+            "specificity": specificity,
+            "threshold": threshold,
+            "edge": edge,
+            "fit_noise": bool(fit_noise) or None,
+            "words": word,
+            "intended_use": intended_use,
+        }
+        columns = Columns(names(target), decimal=decimal)
+        return steps.run(_path(path), data, columns, given, names(drop))
 
 
 def evaluate(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Array, is_numbers
+from demur.pipeline.instances import frame_columns
 
 _FEWEST_VALUES = 64  # for fewer, JSON is as quick
 _DATATYPES = {"f": "FP", "i": "INT", "u": "UINT"}
@@ -14,11 +15,10 @@ _DATATYPES = {"f": "FP", "i": "INT", "u": "UINT"}
 def packed(rows: Any) -> tuple[list[dict[str, Any]], bytes] | None:
     """What `instances` holds in their place, and their bytes. None unless all are plain numbers."""
     parts: list[tuple[Any, Any]] = [(None, rows)]
-    if hasattr(rows, "columns") or isinstance(rows, Mapping):
-        names = list(rows if isinstance(rows, Mapping) else rows.columns)
-        if not all(isinstance(it, str) for it in names):
+    if columns := rows if isinstance(rows, Mapping) else frame_columns(rows):
+        if not all(isinstance(name, str) for name in columns):
             return None
-        parts = [(name, _column(rows[name])) for name in names]
+        parts = [(name, _column(values)) for name, values in columns.items()]
     arrays = [it for _, it in parts if is_numbers(it) and it.itemsize <= 8]
     if len(arrays) < len(parts) or len({it.shape for it in arrays}) > 1:
         return None

@@ -18,6 +18,11 @@ from demur.files.tables.table import Block, Role, Table
 _HEAD_LINES = 100
 _OPEN_QUOTE = 'has a quote that is not closed. Close it, and write "" for one inside a cell.'
 
+_ALL_GAPS = (
+    "could be an empty line, or a row in which every value is missing. Delete the line, or write "
+    "NA in one of its cells."
+)
+
 # A column that nobody asked for may hold whole documents. The limit still bounds an open quote.
 csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
 
@@ -109,10 +114,13 @@ class DelimitedTable(Table):
         suspect = re.compile(starts, re.IGNORECASE)
         first: list[str] = []
         width, overhang, count = -1, False, 0
+        all_gaps = 0  # such a line, which is plainly empty only if no row follows it
         labelled: dict[str, tuple[int, int, list[str]]] = {}
         for line, cells in islice(self._records(), 1, None):
             if len(cells) != width or overhang or suspect.fullmatch(cells[0]):
                 if not filled_width(cells):
+                    if self.takes_all_gaps and max(len(cells), 1) >= filled_width(self._names):
+                        all_gaps = all_gaps or line
                     continue
                 first = first or cells
                 width, overhang = len(first), len(first) > len(self._names)
@@ -120,6 +128,8 @@ class DelimitedTable(Table):
                 label = next(filter(str.strip, cells))
                 if totals.is_label(label) and label not in labelled:
                     labelled[label] = count, line, cells
+            if all_gaps:
+                raise self._fault(all_gaps, _ALL_GAPS)
             count += 1
             yield line, cells
         for label, (row, line, cells) in labelled.items():

@@ -50,6 +50,7 @@ class Table(ABC):
     unit = "row"
     favours_point = True  # whether 1.234 is a fraction when no other cell says
     forgiving = False  # whether a cell that is no number is left for the check of its row
+    takes_all_gaps = False  # whether a line of empty cells could be a row
     stride = 1  # of rows that are pictures, only one in so many is read
 
     def __init__(self, path: Path, header: Sequence[str], decimal: str | None) -> None:

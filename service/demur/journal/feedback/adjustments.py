@@ -15,7 +15,7 @@ def adjust(
     `tripped` stops every row, and `stopped_rows` are those of stopped subgroups.
     """
     for row, prediction in enumerate(reply.predictions):
-        prediction.gate_decision = prediction.decision
+        prediction.gate_decision = prediction.gate_decision or prediction.decision
         if (tripped or row in stopped_rows) and prediction.decision in ACTED_ON:
             _stop(prediction, BREAKER)
     if widening is not None:

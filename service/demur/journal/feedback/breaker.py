@@ -21,7 +21,7 @@ from demur.journal.storage import terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import bets
 from demur.journal.versions import Version
-from demur.pipeline.context import key_in
+from demur.pipeline.context import key_in, time_key, value_in
 from demur.pipeline.maths.betting import Bet, Piece, Terms
 from demur.pipeline.maths.wealth import FALSE_ALARM_CHANCE
 
@@ -106,10 +106,17 @@ class Breaker:
             return f"{match.answer}-{match.position}", None
         if grouping.column and (key := key_in(match.context, grouping.column)):
             term = terms.term(self._version.model, grouping.column, key)
-            return _name(term), term
+            group = self._group_key(match, grouping.column)
+            return _name(terms.term(self._version.model, grouping.column, group)), term
         if grouping.column and grouping.largest > 1:
             _warn_of_lack(self._version.model, grouping.column)
         return str(match.answer), None
+
+    def _group_key(self, match: Match, column: str) -> str:
+        fitted, value = self._version.manifest.calibration, value_in(match.context, column)
+        if fitted and value is not None and column == fitted.time_column:
+            return time_key(value, fitted.daily)
+        return key_in(match.context, column)
 
     def _begin(
         self, claim: str, match: Match, grouping: Grouping | None, term: int | None

@@ -9,10 +9,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from demur.errors import DataError, DemurError, listed, quoted
 from demur.files.tables import open_table
 from demur.files.tables.spellings import compact_date
 from demur.files.tables.table import Chunk, Table
+from demur.files.times import as_seconds
 from demur.journal import contexts, versions
 from demur.journal.feedback import outcomes
 from demur.journal.feedback.matching import Outcome, Turn
@@ -174,7 +177,8 @@ def _dates(chunk: Chunk, column: str) -> list[str | None]:
                 f"{chunk.where(index)} has the plain number {seconds:g} for {quoted(column)}, "
                 "and rows were sent with dates. Format that column as dates, and save it again."
             )
-    return [_iso(compact_date(it) or it) for it in times]
+    seconds = as_seconds(np.array(times))
+    return [_iso(compact_date(time) or time) for time in (times if seconds is None else seconds)]
 
 
 def _iso(seconds: float) -> str | None:

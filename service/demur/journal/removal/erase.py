@@ -25,6 +25,7 @@ _AT_ONCE = 20  # answers, since their version is locked meanwhile
 @dataclass
 class Erased:
     rows: Counter[str] = field(default_factory=Counter)  # by model
+    halts: int = 0  # events that named the context, and no longer do
     telling_ids: list[str] = field(default_factory=list)  # that stay, and hold an erased value
     telling_halts: list[Context] = field(default_factory=list)  # on what only erased rows had
 
@@ -50,6 +51,7 @@ def erase(
         with database.transaction() as connection:
             said, halted = contexts.at(connection, places), _halted(connection, name)
             mentions = {at for at, it in halted.items() if _holds(it, where)}
+            done.halts += len(mentions)
             if places or mentions:
                 connection.execute(remarks.delete().where(remarks.c.event.in_(mentions)))
                 # First, so that no row goes unrecorded. A second run finishes an interrupted one.

@@ -22,11 +22,28 @@ _BEGIN = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s'; "
     "SET LOCAL idle_in_transaction_session_timeout = '30s'"
 )
-# VACUUM keeps a deleted row for as long as any transaction may see it.
-_OLDER = (
-    "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
-    "AND greatest(age(backend_xmin), age(backend_xid)) >= age(%s::xid)"
-)
+# VACUUM keeps a deleted row for as long as any of these may see it. Each query takes an xid.
+_OLDER_READERS = {
+    "An older transaction, such as a backup,": (
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() "
+        "AND greatest(age(backend_xmin), age(backend_xid)) >= age(%s::xid)"
+    ),
+    "A query on a standby with hot_standby_feedback": (
+        "SELECT count(*) FROM pg_stat_activity WHERE datname IS NULL "
+        "AND age(backend_xmin) >= age(%s::xid)"
+    ),
+    "A replication slot, such as that of a standby with hot_standby_feedback,": (
+        "SELECT count(*) FROM pg_replication_slots "
+        "WHERE greatest(age(xmin), age(catalog_xmin)) >= age(%s::xid)"
+    ),
+    "A prepared transaction": (
+        "SELECT count(*) FROM pg_prepared_xacts WHERE database = current_database() "
+        "AND age(transaction) >= age(%s::xid)"
+    ),
+}
+# VACUUM FULL freezes a table up to the oldest xid that it had to keep rows for.
+_WRITTEN_SINCE = "SELECT age(relfrozenxid) < age(%s::xid) FROM pg_class WHERE oid = %s::regclass"
+_STATISTICS = "pg_statistic"
 _OLDER_SECONDS = 20
 
 
@@ -72,16 +89,26 @@ def compact(connection: sa.Connection, tables: Sequence[sa.Table]) -> None:
     # VACUUM runs outside a transaction, and so past SQLAlchemy, which would begin one.
     driver = driver_of(connection)
     try:
-        deadline = time.monotonic() + _OLDER_SECONDS
-        while driver.execute(_OLDER, [now]).fetchone()[0]:
-            if time.monotonic() > deadline:
-                raise JournalError("An older transaction, such as a backup, still sees the rows.")
-            time.sleep(_LOOK_SECONDS)
-        for table in tables:
-            driver.execute(f"VACUUM (FULL, ANALYZE) {table.name}")
-        driver.execute("VACUUM FULL pg_statistic")
+        _await_older_readers(driver, now)
+        for name in [*(table.name for table in tables), _STATISTICS]:
+            driver.execute(f"VACUUM (FULL, ANALYZE) {name}")
+            # It succeeds even where it skips a table, or copies the deleted rows.
+            if not driver.execute(_WRITTEN_SINCE, [now, name]).fetchone()[0]:
+                raise JournalError(
+                    f"PostgreSQL didn't clear the table {name}, which may still quote deleted "
+                    "rows. Only the database's owner or a superuser can."
+                )
     except connection.dialect.loaded_dbapi.Error as error:
         raise JournalError(f"The journal can't be compacted: {cause(error)}.") from error
+
+
+def _await_older_readers(driver: Any, xid: str | None) -> None:
+    deadline = time.monotonic() + _OLDER_SECONDS
+    for reader, query in _OLDER_READERS.items():
+        while driver.execute(query, [xid]).fetchone()[0]:
+            if time.monotonic() > deadline:
+                raise JournalError(f"{reader} still sees the rows.")
+            time.sleep(_LOOK_SECONDS)
 
 
 class Watchdog:

@@ -8,7 +8,7 @@ import numpy as np
 from demur.arrays import Array, Ints
 from demur.bundle import manifest
 from demur.files.labelled import Labelled
-from demur.pipeline.context import key_of
+from demur.pipeline.context import meaning_of
 from demur.pipeline.maths.fingerprints import row_hashes
 
 
@@ -28,9 +28,11 @@ class Dependence:
 
     @classmethod
     def of(cls, data: Labelled, gap: int) -> "Dependence":
-        groupings = [Grouping(_labels(keys(it)), 0, column) for column, it in data.groups.items()]
+        groupings = [] if data.copies is None else [Grouping(labels_of(data.copies))]
+        for column, cells in data.groups.items():
+            groupings.append(Grouping(labels_of(keys(cells)), column=column))
         if data.times is not None:
-            groupings.append(Grouping(_labels(data.times), gap, data.time_column))
+            groupings.append(Grouping(labels_of(data.times), gap, data.time_column))
         # One that lies within another, as visits within a patient, adds nothing to it.
         for one in list(groupings):
             others = [it for it in groupings if it is not one]
@@ -41,7 +43,7 @@ class Dependence:
 
     def take(self, chosen: Array) -> "Dependence":
         """`chosen` holds positions."""
-        kept = (replace(it, labels=_labels(it.labels[chosen])) for it in self.groupings)
+        kept = (replace(it, labels=labels_of(it.labels[chosen])) for it in self.groupings)
         return Dependence(len(chosen), tuple(kept))
 
     def weight(self, grouping: Grouping) -> float:
@@ -94,23 +96,21 @@ class Dependence:
         return np.flatnonzero(turns < proposing), np.flatnonzero(turns >= proposing + gap)
 
 
-def in_one_order(data: Labelled, gap: int) -> Labelled:
-    """The same however the file was sorted. Only a gap with no times makes its order count."""
-    if gap and data.times is None:
-        return replace(data, times=np.arange(len(data), dtype=float))
+def one_order(data: Labelled) -> Ints:
+    """The rows' places in an order that is the same however the file was sorted."""
     times = [] if data.times is None else [data.times]
     texts = map(keys, [*data.context.values(), *data.groups.values()])
     order = [*data.truth.reshape(len(data), -1).T, row_hashes(data.rows), *times]
-    return data.take(np.lexsort([*map(_labels, texts), *order]))
+    return np.lexsort([*map(labels_of, texts), *order])
 
 
 def keys(cells: Array) -> Array:
     """Equal for spellings of one value, as they are in live rows."""
     distinct, places = np.unique(cells, return_inverse=True)
-    return np.array(list(map(key_of, distinct.tolist())))[places]
+    return np.array(list(map(meaning_of, distinct.tolist())))[places]
 
 
-def _labels(values: Array) -> Ints:
+def labels_of(values: Array) -> Ints:
     return np.unique(values, return_inverse=True)[1]
 
 

@@ -15,7 +15,7 @@ from demur.pipeline.gate import Gate
 from demur.pipeline.predictor import Predictor
 from demur.pipeline.tasks import task_of
 
-_FITTED = ("calibration", "promise", "positive", "cuts", "noise_curves", "change")
+_FITTED = ("calibration", "promise", "positive", "cuts", "noise_curves", "class_offsets", "change")
 
 
 @dataclass(frozen=True)

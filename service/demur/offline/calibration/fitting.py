@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,14 +11,23 @@ from demur.bundle.manifest import Promise, Subgroup, Thresholds
 from demur.errors import CalibrationError, UnprovenError, listed, quoted
 from demur.offline.calibration import gating
 from demur.offline.calibration.cuts import fitted_cuts
+from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.draft import Draft
+from demur.offline.calibration.latest import losing_lately, require_kept_lately
 from demur.offline.calibration.promise import Certificate
 from demur.offline.calibration.request import Request, positive_class
 from demur.offline.calibration.sample import Sample
+from demur.offline.skill import lack_of_skill
 from demur.offline.tasks.scoring import log
 from demur.pipeline import drift
 from demur.pipeline.predictor import Assessment
 from demur.pipeline.replies import TRADE
+
+
+class Gated(NamedTuple):
+    gate: Thresholds
+    promise: Promise | None
+    why_no_skill: str | None = None  # for a model with an edge, whose rows then abstain
 
 
 @dataclass(frozen=True)
@@ -26,7 +35,8 @@ class Fitter:
     draft: Draft  # with the members' outputs already scaled
     outputs: Array  # for all the rows, as are their conformal scores
     scores: Floats
-    request: Request
+    request: Request  # with the gap that was measured
+    stated_gap: int
 
     def assess(self, sample: Sample) -> Assessment:
         data = sample.data
@@ -48,18 +58,43 @@ class Fitter:
         if scores is None:
             own = self.scores[sample.places]
             scores = self.draft.scoring.limits(own, truth, sample.dependence, self.request)
+        live = Dependence.of(replace(sample.data, copies=None), self.request.gap)
         names = drift.signal_names(predictor.gate.columns, predictor.task.targets)
         return {
             "independent_rows": sample.dependence.independent,
             "scores": tuple(scores),
-            "groupings": sample.dependence.stored(sample.data),
+            "groupings": live.stored(sample.data),
             "usual": drift.usual_tails(names, found.matrix),
         }
 
-    def gate(self, sample: Sample) -> tuple[Thresholds, Promise | None]:
+    def gate(self, sample: Sample) -> Gated:
+        why_no_skill = self._lack_of_skill(sample)
+        gate, promise = self._thresholds(sample)
+        if promise:
+            gated = replace(self, draft=self.draft.changed(gate=gate, promise=promise))
+            found = gated.assess(sample)
+            require_kept_lately(gated.draft.predictor, found, sample.data, self.stated_gap)
+        return Gated(gate, promise, why_no_skill)
+
+    def _lack_of_skill(self, sample: Sample, lately_only: bool = False) -> str | None:
+        """Under a promise it is a refusal. Otherwise the model can still be run on paper."""
+        request, data = self.request, sample.data
+        if request.edge is None:
+            return None
+        found = self.assess(sample)
+        why = losing_lately(found, data, self.stated_gap)
+        if not (why or lately_only):
+            estimate: Any = found.estimate
+            rows = sample.split[1] if request.max_error else np.arange(len(data))
+            why = lack_of_skill(estimate, data.truth, rows, sample.dependence, request.doubt)
+        if why and request.max_error:
+            raise UnprovenError("The model shows no skill, and gets no certificate", why)
+        if why:
+            log.warning("The model shows no skill in %s, so its rows abstain. %s", sample.name, why)
+        return why
+
+    def _thresholds(self, sample: Sample) -> tuple[Thresholds, Promise | None]:
         request, predictor, found = self.request, self.draft.predictor, self.assess(sample)
-        if request.edge is not None:
-            gating.require_skill(found, sample, request)
         if request.max_error is not None:
             gate, region = gating.promised_gate(predictor, found, sample, request)
             return gate, self._promise(len(sample.split[1]), region)
@@ -92,28 +127,37 @@ class Fitter:
         )
 
     def subgroups(
-        self, samples: Sequence[Sample], pooled_scores: Sequence[float]
+        self, everything: Sample, samples: Sequence[Sample], pooled_scores: Sequence[float]
     ) -> tuple[list[Subgroup], Promise | None]:
         """The promise holds in all at once, so they share its doubt. Size alone says which do."""
         request = self.request
         tested = sum(not it.too_small(request) for it in samples)
         confidence = 1 - (1 - request.confidence) / max(tested, 1)
         strict = replace(self, request=replace(request, confidence=confidence))
+        dead_edge = self._lack_of_skill(everything, lately_only=True)
         subgroups, promises = [], []
         for sample in samples:
-            gate: Thresholds = {}
-            own, why = self, sample.too_small(request)
+            own, gated, why = self, Gated({}, None), sample.too_small(request)
             scores = pooled_scores if why else None
             if not why:
                 try:
                     cut = strict.with_cuts(sample)
-                    own, (gate, promise) = cut, cut.gate(sample)
-                    promises += [promise] if promise else []
+                    own, gated = cut, cut.gate(sample)
                 except UnprovenError as refusal:
                     why = refusal.why
-            fit = own.fit(sample, scores)
-            fit |= {"cuts": own.draft.fields["cuts"], "why_held": why}
-            subgroups.append(Subgroup(name=sample.name, rows=len(sample.data), gate=gate, **fit))
+            if gated.promise:
+                promises.append(gated.promise)
+            subgroups.append(
+                Subgroup(
+                    **own.fit(sample, scores),
+                    name=sample.name,
+                    rows=len(sample.data),
+                    gate=gated.gate,
+                    cuts=own.draft.fields["cuts"],
+                    why_held=why,
+                    why_no_skill=None if why else dead_edge or gated.why_no_skill,
+                )
+            )
         _require_one(subgroups, request)
         return subgroups, _joined(promises, request) if promises else None
 

@@ -12,9 +12,7 @@ from demur.errors import UnprovenError, quoted
 from demur.offline.calibration.promise import Certificate, Trials, certify_risk
 from demur.offline.calibration.request import Request
 from demur.offline.calibration.sample import Sample
-from demur.offline.skill import lack_of_skill
 from demur.offline.tasks import scoring_of
-from demur.offline.tasks.scoring import log
 from demur.pipeline.gate import Gate
 from demur.pipeline.predictor import Assessment, Predictor
 from demur.pipeline.replies import REDUCE, TRADE
@@ -105,16 +103,6 @@ def promised_gate(
             limits: Any = gate["novelty"]
             limits["abstain"] = max(limits["abstain"], quantile(found.signals["novelty"], 0.99))
     return gate, region
-
-
-def require_skill(found: Assessment, sample: Sample, request: Request) -> None:
-    """Without a promise it only warns, so that a model can be tried on paper."""
-    estimate: Any = found.estimate
-    rows = sample.split[1] if request.max_error else np.arange(len(sample.data))
-    if why := lack_of_skill(estimate, sample.data.truth, rows, sample.dependence, request.doubt):
-        if request.max_error:
-            raise UnprovenError("The model shows no skill, and gets no certificate", why)
-        log.warning("The model shows no skill in %s, and has no certificate. %s", sample.name, why)
 
 
 def _require_found(

@@ -13,6 +13,7 @@ from scipy.stats import rankdata
 from demur.arrays import Floats
 from demur.bundle.manifest import Curve
 from demur.bundle.schema import Schema
+from demur.pipeline.maths.anonymity import crowd, rounded, typical, without_extremes
 from demur.pipeline.tasks import noise
 
 _MOST_INPUTS, _MOST_CATEGORIES, _MOST_ROWS, _MOST_VALUES = 32, 64, 50_000, 2**24
@@ -75,14 +76,22 @@ def _inputs(table: Floats, sizes: Floats, schema: Schema) -> list[_Input]:
     ids = {at for it in schema.whole_numbers if it.is_id for at in range(it.start, it.stop)}
     found = []
     for column in sorted(columns[np.argsort(-strength)[:_MOST_INPUTS]].tolist()):
-        values = table[:, column]
-        centre = float(np.median(values))
+        # The curves are stored, so they must not give one row's value away.
+        values = without_extremes(table[:, column])
+        if not np.ptp(values):
+            continue
+        centre = typical(values)
         scale = float(np.subtract(*np.quantile(values, [0.75, 0.25])) or values.std())
         if values.min() > 0 and column not in ids:  # such as a volatility: it counts by its log
             centre, scale = 0.0, float(np.quantile(values, 0.01))
+        scale = float(rounded(scale, scale))
         squashed = noise.squashed(values, centre, scale)
-        knots = np.unique(squashed if column in ids else np.quantile(squashed, _KNOTS))
-        if len(knots) <= _MOST_CATEGORIES:
+        knots, counts = np.unique(squashed, return_counts=True)
+        if column in ids:
+            knots = knots[counts >= crowd(len(values))]
+        else:
+            knots = np.unique(rounded(np.quantile(squashed, _KNOTS), squashed.std()))
+        if 1 < len(knots) <= _MOST_CATEGORIES:
             found.append(_Input(column, centre, scale, knots, column in ids))
     return found
 

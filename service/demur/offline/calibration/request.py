@@ -58,6 +58,13 @@ class Request:
             raise CalibrationError(f"--intended-use takes up to {_LONGEST_USE:,} characters.")
 
     def _check_operating_point(self) -> None:
+        for name, share in (("sensitivity", self.sensitivity), ("specificity", self.specificity)):
+            if share and share < 0.5:
+                raise CalibrationError(
+                    f"A {name} of {share:g} allows an error on {1 - share:.0%} of that class. To "
+                    f"allow only {share:.0%}, ask for {1 - share:g}. To fix a cut without a "
+                    "promise, use --threshold."
+                )
         if (self.positive is not None) != bool(self.proves_cuts or self.threshold):
             raise CalibrationError(
                 "--positive names the class to find, and --sensitivity, --specificity or "

@@ -10,6 +10,7 @@ from demur.errors import CalibrationError, quoted
 from demur.files.labelled import Labelled
 from demur.offline.calibration.dependence import Dependence, keys
 from demur.offline.calibration.request import Request
+from demur.pipeline.maths.anonymity import crowd
 from demur.pipeline.maths.conformal import rows_needed
 from demur.pipeline.subgroups import FEWEST_IN_A_SUBGROUP
 
@@ -48,7 +49,7 @@ class Sample:
 
 
 def subgroups_of(data: Labelled, request: Request) -> list[Sample]:
-    """A row with no value for --by is in none."""
+    """A row with no value for --by is in none, nor is one whose value would point to it."""
     if request.by is None:
         return []
     cells = data.context[request.by]
@@ -59,4 +60,15 @@ def subgroups_of(data: Labelled, request: Request) -> list[Sample]:
             f"{MAX_SUBGROUPS:,} values, such as a site. For patients, use --group-column."
         )
     places = (np.flatnonzero(labels == label) for label in np.flatnonzero(distinct != ""))
-    return [Sample.of(min(cells[it].tolist()), data, it, request) for it in places]
+    fewest = crowd(len(data))
+    found = [
+        Sample.of(min(cells[own].tolist()), data, own, request)
+        for own in places
+        if len(own) >= fewest
+    ]
+    if not found:
+        raise CalibrationError(
+            f"--by {quoted(request.by)} gives no subgroup of even {fewest} rows. For patients, use "
+            "--group-column."
+        )
+    return found

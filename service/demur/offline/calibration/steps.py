@@ -1,60 +1,80 @@
 """Calibration from top to bottom."""
 
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from demur.arrays import Array
 from demur.bundle import repository, store
 from demur.bundle.heads import Head
 from demur.bundle.manifest import CALIBRATION_ROWS_FILE, REPLAY_FILE, Calibration, Subgroup
 from demur.engine.choices import ON_CPU
-from demur.errors import CalibrationError, quoted
+from demur.errors import CalibrationError, DemurError, quoted
 from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled
+from demur.files.sources import Source
 from demur.offline.calibration import gating
-from demur.offline.calibration.dependence import in_one_order
+from demur.offline.calibration.carry_over import Options
+from demur.offline.calibration.dependence import one_order
 from demur.offline.calibration.draft import Draft
 from demur.offline.calibration.fitting import Fitter
-from demur.offline.calibration.lost_safeguards import lost_safeguards
+from demur.offline.calibration.latest import require_kept_lately
 from demur.offline.calibration.request import Request
 from demur.offline.calibration.sample import Sample, subgroups_of
 from demur.offline.calibration.scales import scaled
 from demur.offline.evaluation.evidence import summary
-from demur.offline.hollow import as_a_constant, empty_sets, low_aims
+from demur.offline.hollow import as_a_constant, empty_sets
+from demur.offline.independence.measure import Counted, count_together
 from demur.offline.intervals import Intervals
+from demur.offline.misfits import HELD_OUT, find_misfit
 from demur.offline.suspicions import require_costs, seen_rows
 from demur.offline.tasks.scoring import Facts, log
-from demur.offline.unnamed_groups import unnamed_groups
 from demur.pipeline import self_check
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.maths import fingerprints
 from demur.pipeline.maths.conformal import rows_needed
+from demur.pipeline.maths.fingerprints import SeenRows
 from demur.pipeline.names import loose
 from demur.pipeline.predictor import Assessment, Predictor
 from demur.pipeline.replies import TRADE
 
-_MANY_COPIES = 0.05
 _STEADY = 5  # times the fewest rows that give a coverage at all
 
 
 def run(
-    path: Path, data: Any, request: Request, columns: Columns, states: Facts | None = None
+    path: Path,
+    data: Any,
+    columns: Columns,
+    given: Mapping[str, Any],
+    drop: Sequence[str] = (),
+    states: Facts | None = None,
 ) -> Path:
-    """Writes the next version. `states` gets the scores before, even on a refusal, and after."""
+    """Writes the next version. `states` gets the scores before, even on a refusal, and after.
+
+    `given` holds the other options by their keywords, and `columns` the target and decimal mark.
+    """
     old = Ensemble(repository.resolve(path), ON_CPU)
-    draft = Draft.of(old, request)
-    tolerance = draft.scoring.tolerance(request.tolerance)
-    if request.by and loose(request.by) in map(loose, columns.targets):
-        raise CalibrationError("--by names the target, which a live row can't know.")
-    columns = columns._replace(context=[request.by] if request.by else [])
     source = open_labelled(data, old.manifest, columns)
-    manifest = old.manifest.model_copy(update={"edge": request.edge})
-    rows = read_labelled(source, manifest, columns)
-    for warning in unnamed_groups(source, manifest, columns):
-        log.warning("%s", warning)
-    if states is not None:
-        states["before"] = summary(old, rows.ungrouped(), tolerance)
-    written = write_next(old, _fitted(draft, rows, request))
+    options = Options.of(given, drop, old.manifest, source)
+    with _explained([options.note]):
+        request = options.request
+        draft = Draft.of(old, request)
+        tolerance = draft.scoring.tolerance(request.tolerance)
+        if request.by and loose(request.by) in map(loose, columns.targets):
+            raise CalibrationError("--by names the target, which a live row can't know.")
+        columns = columns._replace(
+            groups=options.group_columns,
+            time=options.time_column,
+            context=[request.by] if request.by else [],
+        )
+        rows = read_labelled(source, draft.predictor.manifest, columns)
+        options.require_subgroups(old.manifest.subgroups, subgroups_of(rows, request))
+        if states is not None:
+            states["before"] = summary(old, rows.ungrouped(), tolerance)
+        taken = [*columns.targets, *rows.context]
+        written = write_next(old, _fitted(draft, rows, request, source, taken))
     if states is not None:
         states["after"] = summary(Ensemble(written, ON_CPU), rows.ungrouped(), tolerance)
     return written
@@ -65,36 +85,68 @@ def calibrate(ensemble: Ensemble, data: Labelled, request: Request) -> store.Bun
     return _fitted(Draft.of(ensemble, request), data, request)
 
 
-def _fitted(draft: Draft, data: Labelled, request: Request) -> store.Bundle:
-    source, manifest = draft.source, draft.source.manifest
-    for warning in (reused := list(seen_rows(source, data, training_only=True))):
-        log.warning("%s", warning)
-    data, outputs = _valid_rows(draft.predictor, in_one_order(data, request.gap))
-    _check_targets(draft, outputs, data)
+@contextlib.contextmanager
+def _explained(notes: Sequence[str | None]) -> Iterator[None]:
+    """What the user didn't ask for may be the cause of a refusal, so a refusal says it too."""
+    said = " ".join(filter(None, notes))
+    try:
+        yield
+    except DemurError as error:
+        error.args = (f"{error} {said}".strip(),)
+        raise
+    if said:
+        log.info("%s", said)
+
+
+def _fitted(
+    draft: Draft,
+    data: Labelled,
+    request: Request,
+    source: Source | None = None,
+    taken: Sequence[str] = (),
+) -> store.Bundle:
+    """Checks that the rows are a fair test, and counts them, before it fits anything."""
+    _require_unseen(draft.source, data)
+    data, outputs = _valid_rows(draft.predictor, data)
+    found = draft.predictor.judge(data.rows, outputs, data.contexts)
+    tolerance = draft.scoring.tolerance(request.tolerance)
+    stated = Counted(data, request.gap, request.by)
+    counted = count_together(draft.predictor, found, stated, tolerance, source, taken)
+    worth = counted.dependence.effective / len(data)
+    if misfit := find_misfit(draft.predictor, found.estimate, data, HELD_OUT, worth):
+        raise CalibrationError(f"{misfit} Nothing was written.")
+    order = one_order(counted.data)
+    with _explained(counted.notes):
+        return _gated(draft, counted.data.take(order), outputs[:, order], request, counted.gap)
+
+
+def _gated(draft: Draft, data: Labelled, outputs: Array, stated: Request, gap: int) -> store.Bundle:
+    manifest, request = draft.source.manifest, replace(stated, gap=gap)
     everything = Sample.of(data.name, data, np.arange(len(data)), request)
     _require_rows(everything, request)
-    if not everything.dependence.groupings:
-        _warn_of_copies(data)
     parts = subgroups_of(data, request)
-
     draft, scores = scaled(draft, outputs, everything, parts, request)
-    fitter = Fitter(draft, outputs, scores, request).with_cuts(everything)
+    fitter = Fitter(draft, outputs, scores, request, stated.gap).with_cuts(everything)
     pooled, signals = fitter.fit(everything), fitter.assess(everything).signals
     subgroups: list[Subgroup] = []
     if parts:
-        subgroups, promise = fitter.subgroups(parts, pooled["scores"])
-        gate = gating.gate_of_strangers(signals, manifest.targets, request)
+        subgroups, promise = fitter.subgroups(everything, parts, pooled["scores"])
+        gate, why_no_skill = gating.gate_of_strangers(signals, manifest.targets, request), None
     else:
-        gate, promise = fitter.gate(everything)
+        gate, promise, why_no_skill = fitter.gate(everything)
     calibration = Calibration(
         **pooled,
+        why_no_skill=why_no_skill,
         data=data.source,
         coverage=request.coverage,
         per_class=request.covers_each_class or manifest.head is Head.MULTI_LABEL,
         decisions={},
         disagreement=tuple(signals["disagreement"].mean(axis=0).tolist()),
         time_column=data.time_column,
-        gap=request.gap,
+        daily=data.daily,
+        gap=gap,
+        stated_gap=None if gap == stated.gap else stated.gap,
+        given_gate=dict(request.gate) if promise and request.gate is not None else None,
         group_columns=tuple(data.groups),
         by=request.by,
         subgroups=tuple(subgroups),
@@ -102,22 +154,26 @@ def _fitted(draft: Draft, data: Labelled, request: Request) -> store.Bundle:
     gated = fitter.draft.changed(
         gate=gate,
         gate_source="certified" if promise else "calibrated" if request.gate is None else "given",
-        promise=promise and promise.model_copy(update={"on_training_rows": bool(reused)}),
+        promise=promise,
         calibration=calibration,
     )
     judged = gated.predictor.judge(data.rows, outputs, data.contexts)
+    if parts:  # all the subgroups together may show what none does alone
+        require_kept_lately(gated.predictor, judged, data, stated.gap)
     final = gated.changed(calibration=_with_shares(calibration, judged, parts)).predictor
     for warning in (
         *as_a_constant(final, judged, data.truth, Intervals(everything.dependence)),
         *empty_sets(final, judged),
-        *low_aims(request),
-        *lost_safeguards(manifest, final.manifest, request.gate is not None),
     ):
         log.warning("%s", warning)
-    files = dict(source.files)
+    return store.Bundle(final.manifest, _files(draft, final, data))
+
+
+def _files(draft: Draft, final: Predictor, data: Labelled) -> dict[str, bytes]:
+    files = dict(draft.source.files)
     files[REPLAY_FILE] = store.pack(self_check.record(final, draft.old.sample))
-    files[CALIBRATION_ROWS_FILE] = store.pack({"hashes": fingerprints.sketch(data.rows)})
-    return store.Bundle(final.manifest, files)
+    files[CALIBRATION_ROWS_FILE] = store.pack(SeenRows.of(data.rows).arrays())
+    return files
 
 
 def _with_shares(calibration: Calibration, judged: Assessment, parts: list[Sample]) -> Calibration:
@@ -150,18 +206,10 @@ def _valid_rows(ensemble: Predictor, data: Labelled) -> tuple[Labelled, Any]:
     return data.take(valid), outputs[:, valid]
 
 
-def _check_targets(draft: Draft, outputs: Any, data: Labelled) -> None:
-    estimate = draft.predictor.judge(data.rows, outputs).estimate
-    signs = (
-        (draft.scoring.mislabelled(estimate, data), data.numbered),
-        # A variance that shrinks to fit them would multiply every position.
-        (draft.scoring.small_targets(estimate, data), draft.predictor.manifest.edge is not None),
-    )
-    for sign, fatal in signs:
-        if sign and fatal:
-            raise CalibrationError(f"{sign} Nothing was written.")
-        if sign:
-            log.warning("%s", sign)
+def _require_unseen(bundle: store.Bundle, data: Labelled) -> None:
+    """Members are too sure of their own training rows, so nothing that is fitted there holds."""
+    for finding in seen_rows(bundle, data, training_only=True):
+        raise CalibrationError(f"{finding} Nothing was written.")
 
 
 def _require_rows(sample: Sample, request: Request) -> None:
@@ -183,16 +231,4 @@ def _require_rows(sample: Sample, request: Request) -> None:
             "With so few rows (%s), the most extreme ones set the intervals or label sets, which "
             "may be many times too wide. Give at least %d independent rows.",
             *(count, _STEADY * needed),
-        )
-
-
-def _warn_of_copies(data: Labelled) -> None:
-    """No refusal, since with a few coarse features different cases have the same row."""
-    copies = len(data) - len(np.unique(fingerprints.row_hashes(data.rows)))
-    if copies > _MANY_COPIES * len(data):
-        log.warning(
-            "%s of %s rows repeat another row's features, and each counts as new evidence. If "
-            "they are the same cases again, no coverage or promise follows from them: remove the "
-            "copies, or name each row's case with --group-column.",
-            *(f"{copies:,}", f"{len(data):,}"),
         )

@@ -30,11 +30,12 @@ from demur.offline.evaluation.signal_quality import risk_coverage, separation
 from demur.offline.evaluation.trading import trading
 from demur.offline.evaluation.verdict import verdict
 from demur.offline.hollow import as_a_constant, empty_sets
+from demur.offline.independence.measure import Counted, count_together
 from demur.offline.intervals import Intervals
+from demur.offline.misfits import HELD_OUT, find_misfit
 from demur.offline.suspicions import require_costs, seen_rows, strange_rows
 from demur.offline.tasks import scoring_of
 from demur.offline.tasks.scoring import Facts
-from demur.offline.unnamed_groups import unnamed_groups
 from demur.pipeline.describe import describe
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Assessment, Predictor
@@ -79,32 +80,49 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: Options) -> F
     options.check(manifest, columns.time)
     data = read_labelled(source, manifest, columns)
     positive = _positive(manifest, options.positive, data.truth)
-    periods = {} if data.times is None else periods_of(data.times, options.period)
+    periods = {} if data.local_times is None else periods_of(data.local_times, options.period)
     if shifted is not None:
         unfamiliar = open_rows(shifted, manifest.input_schema, (), columns.decimal)
         ignored = [*columns.targets, *columns.groups, *filter(None, [columns.time])]
         others, contexts, refused = read_unlabelled(unfamiliar, manifest, ignored)
 
     facts: Facts = {"model": describe(ensemble), "data": data.name, "tolerance": tolerance}
-    outputs, intervals = ensemble.outputs(data.rows), _intervals(manifest, data)
+    outputs = ensemble.outputs(data.rows)
     everything = ensemble.judge(data.rows, outputs, data.contexts)
     require_costs(everything, data.name)
+    taken = [*columns.targets, *filter(None, [manifest.by]), *manifest.amounts]
+    stated = _stated(manifest, data)
+    counted = count_together(ensemble, everything, stated, tolerance, source, taken)
+    if counted.data.time_column and not periods:  # a column of dates that the user didn't name
+        assert counted.data.local_times is not None
+        periods = periods_of(counted.data.local_times, None)
+    intervals = Intervals(counted.dependence, _worth(manifest, counted.data))
     facts |= summary(ensemble, data, tolerance, outputs, intervals)
     if periods:
         parts = Parts(scoring, everything, data.truth, tolerance, intervals)
         facts["by_period"] = parts.by_rows(periods)
-    seen = list(seen_rows(store.read(ensemble.directory), data))
-    said = verdict(ensemble, everything, data, intervals, periods, tolerance, bool(seen))
-
     # All the rest is about the rows with a valid output.
     places = np.flatnonzero(everything.estimate.valid)
-    valid, intervals = data.take(places), intervals.take(places)
+    valid, of_all_rows, intervals = data.take(places), intervals, intervals.take(places)
     usual = ensemble.judge(valid.rows, outputs[:, places], valid.contexts)
     estimate, truth = usual.estimate, valid.truth
     facts |= _quality(ensemble, usual, truth, tolerance, intervals)
-    strange = strange_rows(ensemble, usual, data.name) or scoring.wrong_units(estimate, valid)
-    signs = [scoring.mislabelled(estimate, valid), scoring.small_targets(estimate, valid), strange]
-    suspicions = list(filter(None, signs))
+    seen = list(seen_rows(store.read(ensemble.directory), data))
+    worth = intervals.effective / len(valid)
+    misfit = find_misfit(ensemble, estimate, valid, HELD_OUT, worth)
+    strange = strange_rows(ensemble, usual, data.name) or scoring.far_off(estimate, valid)
+    suspicions = list(filter(None, [misfit, strange]))
+    unfair = "the model was fitted to these rows" if seen else None
+    if misfit and not unfair:
+        unfair = "these rows don't fit the model"
+    said = verdict(ensemble, everything, data, of_all_rows, periods, tolerance, unfair)
+    if periods and counted.gap > stated.gap:
+        # A bad period looks like dependence, which must not excuse it.
+        plain = Intervals(
+            replace(counted, gap=stated.gap).dependence, _worth(manifest, counted.data)
+        )
+        sharper = verdict(ensemble, everything, data, plain, periods, tolerance, unfair)
+        said = sharper if sharper["state"] == "broken" else said
     facts["diversity"], warnings = diversity(scoring, estimate, truth, not suspicions)
     constant = list(as_a_constant(ensemble, usual, truth, intervals))
     said["says_little"] = bool(promise and constant)
@@ -123,13 +141,11 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: Options) -> F
         facts["adversarial"] = _attacked(ensemble, usual, valid, options.adversarial, tolerance)
         trades = facts["adversarial"]["traded"], facts["decisions"]["trade"]
         warnings[:0] = filter(None, [lets_through(*trades, Words(manifest.words))])
-    if promise and fitted:
-        named = columns._replace(groups=fitted.group_columns, context=manifest.context_columns)
-        warnings += unnamed_groups(source, manifest, named)
     advantages = list(map(intervals.mean, scoring.advantage(estimate, truth).T))
     facts |= {"card": card(manifest, data, labelled, shifted), "verdict": said}
     facts["findings"] = findings(facts, advantages)
     facts["warnings"] = [*_left_out(facts), *seen, *suspicions, *warnings]
+    facts["counting"] = list(counted.notes)
     return facts
 
 
@@ -181,15 +197,22 @@ def _positive(manifest: Manifest, given: str | None, truth: Array) -> int | None
     return positive_class(given, classes, DataError)
 
 
-def _intervals(manifest: Manifest, data: Labelled) -> Intervals:
+def _stated(manifest: Manifest, data: Labelled) -> Counted:
+    """The groups of calibration, where the file has them. Those of --by only split the figures."""
+    fitted = manifest.calibration
+    named = fitted.group_columns if fitted else ()
+    groups = {column: data.context[column] for column in named if column in data.context}
+    gap = fitted.gap if fitted and data.times is not None else 0
+    return Counted(replace(data, groups=groups), gap, manifest.by)
+
+
+def _worth(manifest: Manifest, data: Labelled) -> float:
+    """Of a row. Groups that the file doesn't name are taken to be like those of calibration."""
     if not (fitted := manifest.calibration):
-        return Intervals(Dependence.of(replace(data, groups={}), 0))
-    groups = {it: data.context[it] for it in fitted.group_columns if it in data.context}
-    dependence = Dependence.of(replace(data, groups=groups), fitted.gap)
-    # Groups that the file doesn't name are taken to be like those of calibration.
-    timed = data.times is not None or not (fitted.time_column or fitted.gap)
-    named = timed and len(groups) == len(fitted.group_columns) and (groups or data.time_column)
-    return Intervals(dependence, 1.0 if named else fitted.independent_rows / fitted.data.rows)
+        return 1.0
+    lacks_times = data.times is None and bool(fitted.time_column or fitted.gap)
+    lacks_groups = not data.groups.keys() >= set(fitted.group_columns)
+    return fitted.independent_rows / fitted.data.rows if lacks_times or lacks_groups else 1.0
 
 
 def _quality(

@@ -6,13 +6,13 @@ import numpy as np
 
 from demur.arrays import Array, Ints
 from demur.errors import DataError
+from demur.offline.calibration.dependence import keys
+from demur.offline.calibration.sample import MAX_SUBGROUPS
 from demur.offline.intervals import Figure, Intervals, root
 from demur.offline.tasks.scoring import Facts, Scoring
 from demur.pipeline.predictor import Assessment
 from demur.pipeline.replies import DECISIONS, REDUCE, TRADE
 from demur.pipeline.tasks.task import Tolerance
-
-_MAX_GROUPS = 200
 
 
 def groups_of(column: str, cells: Array) -> dict[str, Ints]:
@@ -24,13 +24,15 @@ def groups_of(column: str, cells: Array) -> dict[str, Ints]:
         except ValueError:
             return np.inf, name
 
-    names = sorted(set(cells.tolist()), key=place)
-    if len(names) > _MAX_GROUPS:
+    spellings, labels = np.unique(keys(cells), return_inverse=True)
+    if len(spellings) > MAX_SUBGROUPS:
         raise DataError(
-            f"--by {column} gives {len(names):,} groups. Choose a column with {_MAX_GROUPS} "
-            "at most."
+            f"--by {column} gives {len(spellings):,} groups. Choose a column with "
+            f"{MAX_SUBGROUPS:,} at most."
         )
-    return {name: np.flatnonzero(cells == name) for name in names}
+    places = (np.flatnonzero(labels == label) for label in range(len(spellings)))
+    groups = {min(cells[rows].tolist()): rows for rows in places}
+    return {name: groups[name] for name in sorted(groups, key=place)}
 
 
 class Parts:

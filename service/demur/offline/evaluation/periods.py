@@ -6,15 +6,12 @@ import numpy as np
 
 from demur.arrays import Floats, Ints
 from demur.errors import DataError, listed, quoted
-from demur.files.tables.spellings import compact_date
+from demur.files.times import DAY, as_seconds
 
 # Each with its length in days, longest first.
 _PERIODS = {"year": 365, "quarter": 91, "month": 30, "week": 7, "day": 1}
 _FORMS = {"year": "%Y", "month": "%Y-%m", "week": "%G-W%V", "day": "%Y-%m-%d"}
 _FEWEST, _MOST, _EQUAL_PARTS = 3, 1000, 10
-_DAY = 86_400
-# A file's dates are read as seconds since 1970. Times that never get so large are plain numbers.
-_SECONDS = (1e8, 3e10)
 
 
 def periods_of(times: Floats, period: str | None) -> dict[str, Ints]:
@@ -22,9 +19,9 @@ def periods_of(times: Floats, period: str | None) -> dict[str, Ints]:
     if period not in (None, *_PERIODS):
         raise DataError(f"--period is {quoted(period)}. Give one of {listed([*_PERIODS])}.")
     distinct, places = np.unique(times, return_inverse=True)
-    if (seconds := _as_seconds(distinct)) is not None:
+    if (seconds := as_seconds(distinct)) is not None:
         distinct = seconds
-        days = (distinct[-1] - distinct[0]) / _DAY
+        days = (distinct[-1] - distinct[0]) / DAY
         fitting = (name for name, length in _PERIODS.items() if days >= (_FEWEST - 0.1) * length)
         period = period or next(fitting, "day")
         names = [_name(datetime.fromtimestamp(it, UTC), period) for it in distinct.tolist()]
@@ -42,14 +39,8 @@ def periods_of(times: Floats, period: str | None) -> dict[str, Ints]:
 
 def years_of(distinct: Floats) -> list[float]:
     """Times in order, as years and their fractions. Empty unless they are several dates."""
-    seconds = _as_seconds(distinct)
-    return [] if seconds is None or len(seconds) < 2 else (1970 + seconds / 365.25 / _DAY).tolist()
-
-
-def _as_seconds(distinct: Floats) -> Floats | None:
-    if None not in (dates := list(map(compact_date, distinct.tolist()))):
-        distinct = np.array(dates)
-    return distinct if _SECONDS[0] < abs(distinct).max() < _SECONDS[1] else None
+    seconds = as_seconds(distinct)
+    return [] if seconds is None or len(seconds) < 2 else (1970 + seconds / 365.25 / DAY).tolist()
 
 
 def _name(moment: datetime, period: str) -> str:

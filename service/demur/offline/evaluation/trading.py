@@ -7,6 +7,7 @@ import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.offline.evaluation.periods import years_of
+from demur.offline.independence.measure import measured_gap
 from demur.offline.intervals import RESAMPLES, percentiles
 from demur.offline.tasks.scoring import Facts
 from demur.pipeline.predictor import Assessment, Predictor
@@ -24,7 +25,7 @@ def trading(
     costs, side = estimate.costs[:, 0] if cost is None else cost, np.sign(estimate.mean[:, 0])
     full = full_positions(estimate) if isinstance(predictor.task, Edge) else side
     books = {
-        "gated": predictor.gate.sizes(found.matrix, found.verdict) * full,
+        "gated": predictor.gate.sizes(found.matrix, predictor.on_paper(found)) * full,
         "ungated": side,
         "volatility_scaled": side / estimate.risk[:, 0],
         "always_long": np.ones(len(side)),
@@ -36,7 +37,8 @@ def trading(
         for name, it in books.items()
     }
     fitted, years = predictor.manifest.calibration, years_of(distinct)
-    overlap = (fitted.gap if fitted else 0) + 1
+    # Only the returns' own overlap shortens the year. Runs of wild days don't.
+    overlap = measured_gap(times, truth - estimate.mean, fitted.gap_as_stated if fitted else 0) + 1
     scale = math.sqrt(((len(distinct) - 1) / (years[-1] - years[0]) if years else 1) / overlap)
     resamples = _resamples(len(distinct), overlap)
     figures = {name: _figures(it, scale) for name, it in profits.items()}

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from demur.arrays import Ints
+from demur.bundle.words import Words
 from demur.errors import listed, quoted
 from demur.files.labelled import Labelled
 from demur.offline.evaluation.claims import Claim, Judged
 from demur.offline.intervals import Intervals
 from demur.offline.tasks.scoring import Facts
 from demur.pipeline.predictor import Assessment, Predictor
+from demur.pipeline.replies import TRADE
 from demur.pipeline.tasks.task import Tolerance
 
 _MOST_NAMED = 3
@@ -26,9 +28,9 @@ def verdict(
     intervals: Intervals,
     periods: Mapping[str, Ints],
     tolerance: Tolerance,
-    seen: bool,
+    unfair: str | None,
 ) -> Facts:
-    """Its `state` is none, kept, unclear or broken. `seen` rows were fitted to."""
+    """Its `state` is none, kept, unclear or broken. `unfair` says why the rows prove nothing."""
     promise = predictor.manifest.promise
     if not promise:
         return _said("none", "This version makes no promise about its errors.")
@@ -45,9 +47,11 @@ def verdict(
         for number, it in enumerate(predictor.manifest.subgroups, 1)
         if it.gate
     }
-    said = _overall(whole, by_period, by_subgroup, seen, _counting(intervals))
+    if not (unfair or (found.verdict.decisions == TRADE).any()):
+        unfair = f"none of these rows is {Words(predictor.manifest.words).traded}"
+    said = _overall(whole, by_period, by_subgroup, unfair, _counting(intervals))
     parts = {"periods": by_period, "subgroups": by_subgroup}
-    said |= {kind: _listed(own, seen) for kind, own in parts.items() if own}
+    said |= {kind: _listed(own, bool(unfair)) for kind, own in parts.items() if own}
     for it in predictor.manifest.subgroups:
         said["subgroups"].setdefault(it.name, _NEVER_TRADES | {"limits": []})
     if idle := [it.name for it in predictor.manifest.subgroups if not it.gate]:
@@ -56,7 +60,7 @@ def verdict(
 
 
 def _overall(
-    whole: Sequence[Claim], periods: Claims, subgroups: Claims, seen: bool, counting: str
+    whole: Sequence[Claim], periods: Claims, subgroups: Claims, unfair: str | None, counting: str
 ) -> Facts:
     parts = [it for own in (*periods.values(), *subgroups.values()) for it in own]
     over = sum(any(it.errors > it.limit * it.rows for it in own) for own in periods.values())
@@ -69,8 +73,8 @@ def _overall(
     open_ = [it for it in promised if it.upper > it.limit]
     open_ += _worst_first([it for own in periods.values() for it in own if it.broken()])
     figures = f"{_some([it.bounded for it in open_ or whole])}.{counting}{tally}"
-    if seen:
-        return _said("unclear", f"Can't tell, since the model was fitted to these rows: {figures}")
+    if unfair:
+        return _said("unclear", f"Can't tell, since {unfair}: {figures}")
     if open_:
         return _said("unclear", f"Can't tell from these rows whether the promise holds: {figures}")
     luck = " Chance can explain that." * bool(over)
@@ -85,13 +89,13 @@ def _counting(it: Intervals) -> str:
     return ""
 
 
-def _listed(parts: Claims, seen: bool) -> dict[str, Facts]:
+def _listed(parts: Claims, unfair: bool) -> dict[str, Facts]:
     """Each is judged as if it were the only one."""
 
     def state(claims: Sequence[Claim]) -> str:
         if any(it.broken() for it in claims):
             return "broken"
-        return "unclear" if seen or any(it.upper > it.limit for it in claims) else "kept"
+        return "unclear" if unfair or any(it.upper > it.limit for it in claims) else "kept"
 
     def facts(claims: Sequence[Claim]) -> Facts:
         limits = [it.facts() | {"state": state([it])} for it in claims]

@@ -7,21 +7,27 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
+from scipy.special import log_softmax
+from scipy.stats import rankdata
 
-from demur.arrays import Array, Bools, Floats
+from demur.arrays import Array, Bools, Floats, Ints
 from demur.bundle.manifest import Manifest
 from demur.errors import CalibrationError, listed, quoted
 from demur.files.labelled import Labelled
 from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.request import Request, positive_class
 from demur.offline.intervals import Figure, Intervals, percentiles
-from demur.offline.tasks.scoring import INPUTS, Constant, Facts, Scoring, ends, log
+from demur.offline.tasks.scoring import Constant, Facts, Scoring, ends, log
 from demur.pipeline.maths import scaling, scores
 from demur.pipeline.maths.conformal import conformal_quantile, rows_needed
 from demur.pipeline.tasks import classification
 from demur.pipeline.tasks.classification import Classification, Distribution, probabilities
+from demur.pipeline.tasks.task import Tolerance
 
-_FAR_BETTER = 0.15  # in accuracy
+_FAR_BETTER = 0.1  # in the area under the ROC curve
+_SURE = 3.5  # standard errors
+_SUREST = 1e-3  # so that a few rows can't decide a score
+_WEIGHTINGS = (0.0, 0.5, 1.0, 1.5)  # of the classes in training: 0 is none, and 1 is balanced
 _FEWEST_ERRORS = 5
 
 
@@ -52,17 +58,23 @@ class ClassificationScoring(Scoring):
                 "certainty. T stays 1. Give more rows, or harder ones."
             )
             return {"temperature": 1.0}
+        lowest = 1.0 if errors < _FEWEST_ERRORS else scaling.TEMPERATURES[0]
         temperature = scaling.temperature(mean, data.truth)
-        if temperature < 1 and errors < _FEWEST_ERRORS:
+        if temperature < lowest:
             log.warning(
                 "Only %d row(s) that fit the temperature have a wrong label, which is too few to "
                 "make the model surer. T stays 1. Give more rows, or harder ones.",
                 errors,
             )
-            return {"temperature": 1.0}
-        if temperature in scaling.TEMPERATURES:
-            log.warning("The temperature stopped at its bound, %g. Check --target.", temperature)
-        return {"temperature": temperature}
+            temperature = lowest
+        if not scaling.shares_differ(mean(temperature), data.truth):
+            return {"temperature": temperature}
+        # As after training with class weights, or on rows that were drawn evenly from the classes.
+        members = probabilities(self.task.head, outputs)
+        temperature, offsets = scaling.temperature_and_offsets(
+            members, data.truth, temperature, lowest
+        )
+        return {"temperature": temperature, "class_offsets": tuple(offsets.tolist())}
 
     def limits(
         self, scores: Floats, truth: Array, rows: Dependence, request: Request
@@ -168,44 +180,76 @@ class ClassificationScoring(Scoring):
         pairs = combinations(self.task.answers(estimate.members, estimate.subgroups), 2)
         return {"label_disagreement": float(np.mean([np.mean(a != b) for a, b in pairs]))}
 
-    def mislabelled(self, estimate: Distribution, data: Labelled) -> str | None:
-        classes, counts = self.task.classes, self._confusion(estimate, data.truth)
-        given, meant = linear_sum_assignment(counts + np.eye(len(classes)) / 2, maximize=True)
-        now, best, rows = counts.trace(), counts[given, meant].sum(), len(data)
-        if best - now < max(_FAR_BETTER * rows, 3 * np.sqrt(rows * (len(classes) - 1))):
+    def outcomes(self, truth: Array) -> Floats:
+        return np.asarray(truth[:, None] == np.arange(len(self.task.classes)), float)
+
+    def error_series(self, estimate: Distribution, truth: Array, tolerance: Tolerance) -> Floats:
+        """Whether the likeliest class is wrong, and the surprise in the commonest class."""
+        commonest = np.bincount(truth).argmax()
+        surprise = (truth == commonest) - estimate.mean[:, commonest]
+        return np.column_stack([surprise, estimate.mean.argmax(axis=1) != truth])
+
+    def proper_losses(self, mean: Floats, truth: Array, temperatures: Sequence[float]) -> Floats:
+        return lenient_nll(mean, truth, temperatures)[:, None]
+
+    def constant_losses(self, truth: Array) -> Floats:
+        return constant_nll(truth, len(self.task.classes))[:, None]
+
+    def wrong_order(self, estimate: Distribution, data: Labelled, worth: float) -> str | None:
+        classes = self.task.classes
+        outputs = better_outputs(estimate.mean, self.outcomes(data.truth) == 1, worth)
+        if outputs is None:
             return None
-        moved = [(a, b) for a, b in zip(given, meant, strict=True) if a != b and counts[a].any()]
-        names = range(len(classes)) if data.numbered else classes
-        other = ", ".join(f"{quoted(names[a])} meant {quoted(classes[b])}" for a, b in moved[:6])
+        order = [classes[position] for position in np.argsort(outputs)]
+        advice = "Export again with --classes in that order, or correct the labels."
+        if data.numbered:
+            advice = f"Write the classes' names in the file. {advice}"
         return (
-            f"The model gets {now / rows:.0%} of the labels in {data.name} right, and would get "
-            f"{best / rows:.0%} if {other}. Write the classes' names in the file, and check the "
-            "order of --classes at export."
+            f"The labels in {data.name} fit the members' outputs far better in the order "
+            f"{listed(order)} than as {listed(classes)}. {advice}"
         )
 
-    def training_doubts(self, estimate: Distribution, truth: Array) -> list[str]:
-        counts = self._confusion(estimate, truth).T / len(truth)
-        accuracy, commonest = counts.trace(), counts.sum(axis=0).max()
-        log.info(
-            "On the training rows, accuracy is %.1f%% (always guessing the commonest class: "
-            "%.1f%%).",
-            *(100 * accuracy, 100 * commonest),
+    def fit_in_words(self, estimate: Distribution, truth: Array) -> str:
+        accuracy = np.mean(estimate.mean.argmax(axis=1) == truth)
+        return (
+            f"accuracy is {accuracy:.1%} (always guessing the commonest class: "
+            f"{self._shares(truth).max():.1%})"
         )
-        order = counts.argmax(axis=1)
-        if len(set(order)) == len(order) and counts.max(axis=1).sum() > accuracy + 0.1:
-            better = listed([self.task.classes[at] for at in order])
-            return [
-                f"The outputs fit the target better as {better}. "
-                "Give --classes in the order of the members' outputs."
-            ]
-        doubt = f"The members are less accurate than a guess. Check --classes. {INPUTS}"
-        return [doubt] if accuracy < commonest - 0.1 else []
 
-    def _confusion(self, estimate: Distribution, truth: Array) -> Floats:
-        """Rows by their true class and their likeliest one."""
-        counts = np.zeros((len(self.task.classes), len(self.task.classes)))
-        np.add.at(counts, (truth, estimate.mean.argmax(axis=1)), 1)
-        return counts
+
+def lenient_nll(mean: Floats, truth: Array, temperatures: Sequence[float]) -> Floats:
+    """By row, after the best allowance for class weights in training, and for overconfidence."""
+    shares = (np.bincount(truth, minlength=mean.shape[1]) + 0.5) / len(truth)
+    logs, rows = np.log(np.clip(np.nan_to_num(mean), _SUREST, 1)), np.arange(len(truth))
+    tried = (
+        -log_softmax(logs / temperature + weighting * np.log(shares), axis=1)[rows, truth]
+        for temperature in temperatures
+        for weighting in _WEIGHTINGS
+    )
+    return np.asarray(min(tried, key=np.sum))
+
+
+def constant_nll(truth: Array, classes: int) -> Floats:
+    """Of the rows' own shares. Rows of one class can't say what is usual, so of equal ones."""
+    shares = np.bincount(truth) / len(truth)
+    return -np.log(shares[truth]) if shares.max() < 1 else np.full(len(truth), np.log(classes))
+
+
+def better_outputs(chances: Floats, present: Bools, worth: float) -> Ints | None:
+    """For each class or finding, the output that tells it best, if that order is surely better.
+
+    It goes by ranks, which neither class weights nor a rare class can fool.
+    """
+    rows, counts = len(present), present.sum(axis=0)
+    pairs = np.maximum(counts * (rows - counts), 1)[:, None]
+    ranks = rankdata(chances, axis=0) - (rows + 1) / 2
+    areas = 0.5 + present.T @ ranks / pairs
+    own = np.arange(len(areas))
+    outputs: Ints = linear_sum_assignment(areas + _FAR_BETTER * np.eye(len(own)), maximize=True)[1]
+    moved = (outputs != own) & (counts > 0) & (counts < rows)
+    gains = (areas[own, outputs] - areas[own, own])[moved]
+    by_chance = 2 * np.sqrt((rows + 1) / (12 * pairs[moved, 0] * worth))
+    return outputs if (gains > _SURE * by_chance).any() else None
 
 
 def curve_of_labels(

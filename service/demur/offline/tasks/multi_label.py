@@ -14,11 +14,17 @@ from demur.files.labelled import Labelled
 from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.request import Request
 from demur.offline.intervals import Figure, Intervals
-from demur.offline.tasks.classification import curve_of_labels, limit_of_class
-from demur.offline.tasks.scoring import INPUTS, Constant, Facts, Scoring, log, plain
-from demur.pipeline.maths import scaling, scores
+from demur.offline.tasks.classification import (
+    better_outputs,
+    constant_nll,
+    curve_of_labels,
+    lenient_nll,
+    limit_of_class,
+)
+from demur.offline.tasks.scoring import Constant, Facts, Scoring, log, plain
+from demur.pipeline.maths import scaling
 from demur.pipeline.tasks.multi_label import Chances, MultiLabel, decompose, sigmoid
-from demur.pipeline.tasks.task import TINY
+from demur.pipeline.tasks.task import TINY, Tolerance
 
 _FEWEST = 5  # rows with a finding, and rows without it, for its probability to be fitted
 
@@ -134,18 +140,29 @@ class MultiLabelScoring(Scoring):
     def typical_error(self, estimate: Chances, truth: Array) -> Floats:
         return np.asarray(np.sqrt(np.mean((truth - estimate.mean) ** 2, axis=0)))
 
-    def training_doubts(self, estimate: Chances, truth: Array) -> list[str]:
-        right = (self.task.answers(estimate.mean) == truth).mean()
-        log.info("On the training rows, %.1f%% of the labels are right.", 100 * right)
-        # By rank, since a finding that was trained with extra weight is labelled too often.
-        columns = zip(self.task.targets, estimate.mean.T, truth.T == 1, strict=True)
-        blind = [
-            name
-            for name, chances, present in columns
-            if 0 < present.mean() < 1 and scores.auroc(chances[~present], chances[present]) < 0.6
-        ]
-        doubt = f"The members can hardly tell which rows have {listed(blind)}. Check that --target"
-        return [f"{doubt} is in the order of their outputs. {INPUTS}"] if blind else []
+    def error_series(self, estimate: Chances, truth: Array, tolerance: Tolerance) -> Floats:
+        wrong = self.task.errors(estimate, truth, None)
+        return np.column_stack([truth - estimate.mean, np.asarray(wrong)])
+
+    def proper_losses(self, mean: Floats, truth: Array, temperatures: Sequence[float]) -> Floats:
+        both = np.stack([1 - mean.T, mean.T], axis=-1)
+        pairs = zip(both, truth.T.astype(int), strict=True)
+        return np.transpose([lenient_nll(own, present, temperatures) for own, present in pairs])
+
+    def constant_losses(self, truth: Array) -> Floats:
+        return np.transpose([constant_nll(present, 2) for present in truth.T.astype(int)])
+
+    def wrong_order(self, estimate: Chances, data: Labelled, worth: float) -> str | None:
+        if (outputs := better_outputs(estimate.mean, data.truth == 1, worth)) is None:
+            return None
+        order = [self.task.targets[position] for position in np.argsort(outputs)]
+        return (
+            f"The findings in {data.name} fit the members' outputs far better in the order "
+            f"{listed(order)}. Give --target in the order of the outputs."
+        )
+
+    def fit_in_words(self, estimate: Chances, truth: Array) -> str:
+        return f"{np.mean(self.task.answers(estimate.mean) == truth):.1%} of the labels are right"
 
 
 def _nll(chances: Floats, truth: Array) -> Floats:

@@ -16,17 +16,23 @@ from demur.offline.calibration import noise as noise_fit
 from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.request import Request
 from demur.offline.intervals import Figure, Intervals, root
-from demur.offline.tasks.scoring import INPUTS, Constant, Facts, Scoring, ends, log, plain
+from demur.offline.tasks.scoring import Constant, Facts, Scoring, ends, plain
 from demur.pipeline.maths import scaling, scores
 from demur.pipeline.maths.conformal import conformal_quantile
 from demur.pipeline.tasks import noise
-from demur.pipeline.tasks.edge import net
+from demur.pipeline.tasks.edge import Edge, net
 from demur.pipeline.tasks.mixtures import Mixture, StudentMixture, decompose
 from demur.pipeline.tasks.regression import Regression, means_and_variances
+from demur.pipeline.tasks.task import Tolerance
 
 _LEVELS = np.arange(1, 20) / 20
 _FAR_OFF = 5  # the median error over the stated risk, where about 0.7 is usual
-_TOO_LARGE, _FEWEST_TO_COMPARE = 8, 30  # times the targets' size; and rows
+_FEWEST_TO_COMPARE = 30  # rows
+_TELLING = 0.6  # a correlation of forecasts with the truth
+# Calm years are a third the size of wild ones. Members that overfit understate the size further.
+_OTHER_SLOPE, _OTHER_SIZE = 2.5, 3.5
+_USUAL_SQUARE = 0.455  # the median square of a standard normal value
+_CALM = 0.8  # of the rows, by their risk
 
 
 class RegressionScoring(Scoring):
@@ -72,10 +78,6 @@ class RegressionScoring(Scoring):
         if self.task.head is Head.MEAN:
             return {"noise_variance": tuple(map(scaling.noise_variance, errors, raw.epistemic.T))}
         scales = tuple(_variance_scale(raw, data.truth, at) for at in range(len(errors)))
-        if not all(0.01 < scale < 100 for scale in scales):
-            log.warning(
-                "The variances were off over 100-fold. Check the head, and the target's unit."
-            )
         return {"variance_scale": scales}
 
     def _fit_noise(self, raw: Mixture, data: Labelled) -> dict[str, Any]:
@@ -186,19 +188,41 @@ class RegressionScoring(Scoring):
     def typical_error(self, estimate: Mixture, truth: Array) -> Floats:
         return np.asarray(np.sqrt(self.squared_errors(estimate, truth).mean(axis=0)))
 
-    @np.errstate(all="ignore")
-    def small_targets(self, estimate: Mixture, data: Labelled) -> str | None:
-        expected = np.median(np.hypot(estimate.mean, estimate.risk), axis=0)
-        sizes = np.sqrt((data.truth**2).mean(axis=0))
-        times = np.where(sizes > 0, expected / sizes, 0).max()
-        if len(data) < _FEWEST_TO_COMPARE or times < _TOO_LARGE:
-            return None
-        return (
-            f"The model expects answers {times:.0f} times as large as those in {data.name}. Check "
-            "that its target is in the unit of training, such as percent and not fractions."
-        )
+    def error_series(self, estimate: Mixture, truth: Array, tolerance: Tolerance) -> Floats:
+        """The errors with their signs, and whatever a promise would count."""
+        unit = np.where(estimate.aleatoric > 0, estimate.risk, 1.0)
+        series = [(truth - estimate.mean) / unit]
+        if isinstance(self.task, Edge):
+            series.append(np.sign(estimate.mean) * truth / unit)
+        elif tolerance:  # the wildest rows are held back, and no promise is about them
+            risk = (estimate.risk / tolerance).max(axis=1)
+            wrong = np.asarray(self.task.errors(estimate, truth, tolerance))
+            series.append((wrong & (risk <= np.nanquantile(risk, _CALM)))[:, None])
+        return np.hstack(series)
 
-    def wrong_units(self, estimate: Mixture, data: Labelled) -> str | None:
+    def proper_losses(self, mean: Floats, truth: Array, temperatures: Sequence[float]) -> Floats:
+        return np.asarray((truth - mean) ** 2)
+
+    def constant_losses(self, truth: Array) -> Floats:
+        return np.asarray((truth - truth.mean(axis=0)) ** 2)
+
+    @np.errstate(all="ignore")
+    def wrong_scale(self, estimate: Mixture, data: Labelled) -> str | None:
+        if len(data) < _FEWEST_TO_COMPARE:
+            return None
+        for target, truth in enumerate(data.truth.T):
+            mean = estimate.mean[:, target]
+            times = _times_expected(truth, mean, estimate.aleatoric[:, target])
+            if times is not None:
+                how = f"{times:.2g} times" if times > 1 else f"1/{1 / times:.3g} of"
+                return (
+                    f"The values of {quoted(self.task.targets[target])} in {data.name} are about "
+                    f"{how} the size that the model expects. Give them in the unit of training, "
+                    "such as percent and not fractions, or export with the --target-scaler."
+                )
+        return None
+
+    def far_off(self, estimate: Mixture, data: Labelled) -> str | None:
         errors = abs(data.truth - estimate.mean)
         far = (errors > _FAR_OFF * estimate.risk) & (estimate.aleatoric > 0)
         if (far.mean(axis=0) > 0.5).any():
@@ -208,24 +232,35 @@ class RegressionScoring(Scoring):
             )
         return None
 
-    def training_doubts(self, estimate: Mixture, truth: Array) -> list[str]:
-        doubts, rmses = [], self.typical_error(estimate, truth)
+    def fit_in_words(self, estimate: Mixture, truth: Array) -> str:
+        rmses, spreads = self.typical_error(estimate, truth), truth.std(axis=0)
         shares = self.task.covered(estimate, truth).mean(axis=0)
-        columns = (rmses, shares, np.median(estimate.risk, axis=0), truth.std(axis=0))
-        for name, rmse, covered, risk, std in zip(
-            map(quoted, self.task.targets), *columns, strict=True
-        ):
-            log.info(
-                "On the training rows, %s has RMSE %.4g (always guessing its mean: %.4g), and 90%% "
-                "intervals cover %.0f%%.",
-                *(name, rmse, std, 100 * covered),
-            )
-            if rmse > 1.2 * std > 0:
-                doubts.append(f"The members predict {name} worse than its mean would. {INPUTS}")
-            elif len(truth) >= 100 and (covered < 0.8 or risk > 3 * rmse):
-                advice = "Check --head, or run `demur calibrate`."
-                doubts.append(f"The variances of {name} don't fit its errors. {advice}")
-        return doubts
+        columns = zip(self.task.targets, rmses, spreads, shares, strict=True)
+        return "; ".join(
+            f"{quoted(name)} has RMSE {rmse:.4g} (always guessing its mean: {spread:.4g}), and 90% "
+            f"intervals cover {covered:.0%}"
+            for name, rmse, spread, covered in columns
+        )
+
+
+def _times_expected(truth: Floats, mean: Floats, noise: Floats) -> float | None:
+    """The size of one target over that which the members expect, where that shows another unit.
+
+    Forecasts that explain much show it by their slope. Weak ones can't, but their variances do.
+    """
+    if not truth.std():
+        return None
+    slope = np.cov(truth, mean)[0, 1] / mean.var(ddof=1)
+    if abs(np.corrcoef(truth, mean)[0, 1]) > _TELLING:
+        return float(slope) if slope > 0 and not 1 / _OTHER_SLOPE < slope < _OTHER_SLOPE else None
+    # Members that state no noise say nothing of the size of a return.
+    if not noise.all():
+        return None
+    squares = truth**2 / (mean**2 + noise)
+    size = float(np.sqrt(squares.mean()))
+    # A few wild rows raise the mean, but another unit moves the usual row too.
+    usual_size = np.sqrt(np.median(squares) / _USUAL_SQUARE)
+    return size if size < 1 / _OTHER_SIZE or usual_size > _OTHER_SIZE**2 else None
 
 
 def _nll(estimate: Mixture, truth: Array) -> Floats:

@@ -11,11 +11,10 @@ from demur.files.labelled import Labelled
 from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.request import Request
 from demur.offline.intervals import Figure, Intervals
-from demur.pipeline.tasks.task import Estimate
+from demur.pipeline.tasks.task import Estimate, Tolerance
 
 Facts = dict[str, Any]
 
-INPUTS = "Check that --features are in training order, and that any scaling is inside the module."
 
 log = logging.getLogger("demur.offline")
 
@@ -96,8 +95,23 @@ class Scoring(ABC):
         """The unit in which members' answers are compared."""
 
     @abstractmethod
-    def training_doubts(self, estimate: Any, truth: Array) -> list[str]:
-        """Logs the fit to the training rows, and says where it looks like a mistake at export."""
+    def error_series(self, estimate: Any, truth: Array, tolerance: Tolerance) -> Floats:
+        """(rows, any): measures of each row's error, in which dependent rows are alike."""
+
+    @abstractmethod
+    def proper_losses(self, mean: Floats, truth: Array, temperatures: Sequence[float]) -> Floats:
+        """(rows, targets) of a proper score. Probabilities get the best of the `temperatures`."""
+
+    @abstractmethod
+    def constant_losses(self, truth: Array) -> Floats:
+        """The same for the best answer that ignores the row."""
+
+    @abstractmethod
+    def fit_in_words(self, estimate: Any, truth: Array) -> str: ...
+
+    def outcomes(self, truth: Array) -> Floats:
+        """The truth in the form of an estimate's mean."""
+        return truth.astype(float)
 
     def squared_errors(self, estimate: Any, truth: Array) -> Floats | None:
         return None
@@ -105,14 +119,17 @@ class Scoring(ABC):
     def diversity(self, estimate: Any) -> Facts:
         return {}
 
-    def mislabelled(self, estimate: Any, data: Labelled) -> str | None:
-        """This and the next two are signs that the file, and not the model, is at fault."""
+    def wrong_order(self, estimate: Any, data: Labelled, worth: float) -> str | None:
+        """This and the next two are signs that the rows and the members don't belong together.
+
+        `worth` is that of a row, in independent ones.
+        """
         return None
 
-    def small_targets(self, estimate: Any, data: Labelled) -> str | None:
+    def wrong_scale(self, estimate: Any, data: Labelled) -> str | None:
         return None
 
-    def wrong_units(self, estimate: Any, data: Labelled) -> str | None:
+    def far_off(self, estimate: Any, data: Labelled) -> str | None:
         return None
 
 

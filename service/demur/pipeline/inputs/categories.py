@@ -5,6 +5,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from demur.pipeline.names import other_spelling
+
 # Unlike in a column of numbers, "none" is an answer here.
 _GAPS = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null"}
 _NUMBER = re.compile(r"(-?\d+)(?:[.,]0{1,2}|([.,]\d+))")
@@ -23,6 +25,8 @@ class Categories:
     def __init__(self, names: Sequence[str]) -> None:
         self.unknown = float(len(names))
         self._codes = {category_key(name): float(code) for code, name in enumerate(names)}
+        for key, code in list(self._codes.items()):
+            self._codes.setdefault(other_spelling(key or "") or key, code)
         self._codes[None] = math.nan
         # A stored bundle may hold two forms of one accent as categories of their own.
         self._exact = {name: float(code) for code, name in enumerate(names)}

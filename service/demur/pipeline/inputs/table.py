@@ -75,7 +75,7 @@ class TableInput(TensorInput):
             values = rows[:, self._names.index(name)].tolist()
             names = dict(enumerate(self.schema.categories.get(name, ())))
             for own, value in zip(found, values, strict=True):
-                if name not in usable(own):  # such as true, which only the feature can read
+                if name not in usable(own):
                     own[name] = names.get(value) if names else value
         return found
 
@@ -110,6 +110,8 @@ class TableInput(TensorInput):
                 return math.nan
             if isinstance(value, float) and math.isnan(value):
                 raise self._wrong(row, column, "is NaN. For a missing value, send null")
+        if isinstance(value, bool | np.bool_) and self._names[column] in self.schema.flags:
+            return float(value)
         if value is None or column not in self.categories:
             return super()._number(value, row, column)
         if isinstance(value, str | int | float | np.generic) and not _HALF.search(str(value)):

@@ -1,37 +1,83 @@
-"""Recognises rows that a model has seen, from a sample of their hashes."""
+"""Recognises a file of rows that a model has seen, without telling of any one row.
+
+A list of hashes would let anyone who knows a patient's row prove that it was there. So each row's
+hash only picks one mark in a table. A tenth of the rows find theirs unset, and a third of all the
+marks are set anyway. One match proves nothing, but many rows together show their share.
+"""
+
+import hashlib
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import bdtrc
 
-from demur.arrays import Array, Floats
+from demur.arrays import Array, Bools, Floats
 
-_KEPT = 2048
-_SUSPICIOUS = 0.1
-
-
-def sketch(rows: Floats) -> Array:
-    """The smallest hashes, repeats included. Any set of rows can be sampled by the same rule."""
-    return np.sort(row_hashes(rows))[:_KEPT]
+_OF_SEEN, _OF_OTHERS = 0.9, 1 / 3  # the chance that a row finds its mark set
+_MARKS_A_ROW, _FEWEST_MARKS = 4, 4096
+_SUSPICIOUS = 0.05  # of the rows, beyond those that match by having the same values
+_BY_CHANCE = 1e-3
+_LISTED = 2048  # formats 1 and 2 list so many hashes, the smallest
 
 
-def seen_share(rows: Floats, stored: Array) -> float:
-    """The share of `rows` among the sketched ones, or 0 if chance could explain it."""
-    hashes = row_hashes(rows)
-    sample = hashes[hashes <= stored[-1]] if len(stored) == _KEPT else hashes
-    share = float(np.isin(sample, stored).mean()) if len(sample) else 0.0
-    # With few possible values, new rows match old ones as often as old ones match each other.
-    _, counts = np.unique(stored, return_counts=True)
-    return share if share > 1 - (counts == 1).sum() / len(stored) + _SUSPICIOUS else 0.0
+@dataclass(frozen=True)
+class SeenRows:
+    marks: Bools
+    repeated: float  # the share of the rows that have a twin, as new rows will too
+
+    @classmethod
+    def of(cls, rows: Floats) -> "SeenRows":
+        hashes, counts = np.unique(row_hashes(rows), return_counts=True)
+        # Only someone who has all the rows can repeat these draws.
+        random = np.random.default_rng(list(hashlib.sha256(hashes.tobytes()).digest()))
+        marks = np.zeros(8 * (max(_MARKS_A_ROW * len(hashes), _FEWEST_MARKS) // 8), bool)
+        kept = random.random(len(hashes)) < (_OF_SEEN - _OF_OTHERS) / (1 - _OF_OTHERS)
+        marks[hashes[kept] % len(marks)] = True
+        spare = round(_OF_OTHERS * len(marks)) - marks.sum()
+        marks[random.choice(np.flatnonzero(~marks), spare, replace=False)] = True
+        return cls(marks, round(float(counts[counts > 1].sum() / len(rows)), 2))
+
+    def arrays(self) -> dict[str, Array]:
+        return {"marks": np.packbits(self.marks), "repeated": np.array(self.repeated)}
+
+
+def seen_share(rows: Floats, stored: dict[str, Array]) -> float:
+    """The share of `rows` among the stored ones, or 0 if chance could explain it."""
+    hashes = np.unique(row_hashes(rows))
+    if "hashes" in stored:
+        return _listed_share(hashes, stored["hashes"])
+    marks = np.unpackbits(stored["marks"])
+    # Rows that share a mark are one trial.
+    found = marks[np.unique(hashes % len(marks))]
+    innocent = min(float(stored["repeated"]) + _SUSPICIOUS, 1)
+    chance = _OF_OTHERS + innocent * (_OF_SEEN - _OF_OTHERS)
+    if not found.any() or bdtrc(int(found.sum()) - 1, len(found), chance) > _BY_CHANCE:
+        return 0.0
+    share = (marks[hashes % len(marks)].mean() - _OF_OTHERS) / (_OF_SEEN - _OF_OTHERS)
+    return float(np.clip(share, _SUSPICIOUS, 1))
+
+
+def _listed_share(hashes: Array, listed: Array) -> float:
+    sample = hashes[hashes <= listed[-1]] if len(listed) == _LISTED else hashes
+    share = float(np.isin(sample, listed).mean()) if len(sample) else 0.0
+    _, counts = np.unique(listed, return_counts=True)
+    return share if share > counts[counts > 1].sum() / len(listed) + 2 * _SUSPICIOUS else 0.0
 
 
 def row_hashes(rows: Floats) -> Array:
     """Part of the bundle's format, so it must never change."""
+    hashes: Array = (whole_hashes(rows) >> np.uint64(32)).astype(np.uint32)
+    return hashes
+
+
+def whole_hashes(rows: Floats) -> Array:
+    """Of 64 bits, so that even among millions of rows only equal ones share a hash."""
     salts = np.arange(rows.shape[1], dtype=np.uint64) << np.uint64(32)
     totals = []
     for part in np.array_split(rows, rows.size // 2**20 + 1):
         values = np.nan_to_num(part.astype(np.float32) + np.float32(0), nan=np.inf)
         totals.append(_mixed(values.view(np.uint32) + salts).sum(axis=1))
-    hashes: Array = (_mixed(np.concatenate(totals)) >> np.uint64(32)).astype(np.uint32)
-    return hashes
+    return _mixed(np.concatenate(totals))
 
 
 def _mixed(values: Array) -> Array:

@@ -13,7 +13,9 @@ from demur.bundle.manifest import NOVELTY_FILE
 from demur.bundle.store import Bundle
 from demur.pipeline.inputs.picture import PictureInput
 from demur.pipeline.pieces import pieces
+from demur.pipeline.signals import close_looks
 from demur.pipeline.signals.appearance import Appearance, finding
+from demur.pipeline.signals.close_looks import Look, OneInput
 from demur.pipeline.signals.reference import Reference
 from demur.pipeline.signals.signal import Signal
 from demur.pipeline.tasks.task import Estimate, RowEstimate, average
@@ -33,6 +35,8 @@ class Novelty(Signal):
         arrays, self._likeness = bundle.arrays(NOVELTY_FILE), bundle.manifest.likeness
         # For pictures, the threshold that the training rows would give under a promise.
         self.line = float(arrays.pop("line", np.inf))
+        of_looks = {name: arrays.pop(name) for name in list(arrays) if "." in name}
+        self._looks = close_looks.from_arrays(of_looks)
         self.reference = None if self.schema.image else Reference(**arrays)
         if self.schema.image:
             self._appearance, self._kind = Appearance(**arrays), PictureInput(self.schema)
@@ -48,9 +52,10 @@ class Novelty(Signal):
         return found[:, None]
 
     def measure_one(self, row: Floats, estimate: RowEstimate) -> float:
-        found = (
-            self.reference.distance_of_one(row) if self.reference else self._of_values(row).item()
-        )
+        if self.reference and not self._looks:
+            found = self.reference.distance_of_one(row)
+        else:
+            found = self._of_values(row).item()
         if it := self._likeness:
             likeness = sum([estimate.likeness[at] for at in it.members]) / len(it.members)
             found = max(found, it.least_novelty(1 - likeness))
@@ -64,7 +69,7 @@ class Novelty(Signal):
             return [
                 finding(*it) or UNFAMILIAR for it in zip(self._scores(own), enough, strict=True)
             ]
-        names = list(map(self._column_name, self.reference.blame(self.schema.filled(own)).tolist()))
+        names = list(map(self._column_name, self._blamed(self.reference, own).tolist()))
         if self._likeness and not self.schema.features:  # a table's reason always names a column
             inner = self._of_values(own) < np.multiply(values, 1 - _ROUNDING)
             return [UNFAMILIAR if it else name for it, name in zip(inner, names, strict=True)]
@@ -72,9 +77,29 @@ class Novelty(Signal):
 
     def _of_values(self, rows: Floats) -> Floats:
         if self.reference:
-            return self.reference.distance(self.schema.filled(rows))
+            found = self.reference.distance(self.schema.filled(rows))
+            for look in self._looks:
+                found = np.fmax(found, look.novelty(self._seen_by(look, rows)))
+            return found
         highest: Floats = self._scores(rows).max(axis=1, initial=0)
         return highest
+
+    def _blamed(self, reference: Reference, rows: Floats) -> Ints:
+        """For each row, the column that stands out in whichever measure is highest."""
+        filled = self.schema.filled(rows)
+        columns = reference.blame(filled)
+        highest = reference.distance(filled) if self._looks else np.inf
+        for look in self._looks:
+            values = self._seen_by(look, rows)
+            own = look.novelty(values)
+            columns = np.where(own > highest, look.columns[look.blame(values)], columns)
+            highest = np.fmax(highest, own)
+        return columns
+
+    def _seen_by(self, look: Look, rows: Floats) -> Floats:
+        if self.reference and isinstance(look, OneInput):
+            rows = self.reference.without_ids(self.schema.filled(rows))
+        return rows[:, look.columns]
 
     def _scores(self, rows: Floats) -> Floats:
         parts = pieces(rows, rows.shape[1] // 32 + 1)

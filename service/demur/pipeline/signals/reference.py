@@ -32,9 +32,12 @@ class Reference:
     def arrays(self) -> dict[str, Array]:
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
+    def without_ids(self, rows: Floats) -> Floats:
+        return replace_ids(rows, self.id_columns, self.id_offsets, self.id_table)
+
     def distance(self, rows: Floats) -> Floats:
         """(rows,). Infinite for a row with a category never seen."""
-        offsets = replace_ids(rows, self.id_columns, self.id_offsets, self.id_table) - self.centre
+        offsets = self.without_ids(rows) - self.centre
         whitened = product(offsets, self._whiten)
         squared: Floats = np.vecdot(whitened, whitened)
         if self.axes.shape[1] < len(self.axes):
@@ -53,8 +56,7 @@ class Reference:
 
     def deviations(self, rows: Floats) -> Floats:
         """Each value's distance from its own column's centre. Infinite for a new category."""
-        values = replace_ids(rows, self.id_columns, self.id_offsets, self.id_table)
-        return (values - self.centre) / self.scale
+        return (self.without_ids(rows) - self.centre) / self.scale
 
     def blame(self, rows: Floats) -> Ints:
         """For each row, the column whose correction alone would shorten the distance most."""

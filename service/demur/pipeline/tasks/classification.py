@@ -1,7 +1,7 @@
 """Classification: each member gives a probability for each class."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress, repeat
 from math import exp, log
@@ -63,8 +63,12 @@ HEADS: dict[Head, Callable[[Floats, float], Floats]] = {
 }
 
 
-def probabilities(head: Head, outputs: Array, temperature: float = 1.0) -> Floats:
+def probabilities(
+    head: Head, outputs: Array, temperature: float = 1.0, offsets: Sequence[float] | None = None
+) -> Floats:
     weights = HEADS[head](task.finite_or_nan(outputs), temperature)
+    if offsets:
+        weights *= np.exp(offsets)
     weights /= weights.sum(axis=2, keepdims=True)
     return weights
 
@@ -102,6 +106,7 @@ class Classification(Task[Distribution]):
         self.classes = manifest.classes or ()
         self._names = np.array(self.classes, object)
         self.temperature: float = manifest.temperature
+        self._offsets = manifest.class_offsets
         self._members, self._floors = len(manifest.members), floors_of(manifest)
         self.fields = {"mean": Field(float, (len(self.classes),))}
         self.fields |= dict.fromkeys(VARIANCES, Field(float))
@@ -113,7 +118,7 @@ class Classification(Task[Distribution]):
         self.has_quick_path = self.head is Head.LOGITS
 
     def estimate(self, outputs: Array, batch: Batch) -> Distribution:
-        found = decompose(probabilities(self.head, outputs, self.temperature))
+        found = decompose(probabilities(self.head, outputs, self.temperature, self._offsets))
         found.subgroups = batch.subgroups
         return found
 
@@ -135,6 +140,8 @@ class Classification(Task[Distribution]):
     def _softmax(self, logits: list[float]) -> list[float]:
         top, temperature = max(logits), self.temperature
         weights = [exp((logit - top) / temperature) for logit in logits]
+        if self._offsets:
+            weights = [own * exp(by) for own, by in zip(weights, self._offsets, strict=True)]
         total = sum(weights)
         return [weight / total for weight in weights]
 

@@ -13,9 +13,7 @@ from demur.pipeline.tasks.mixtures import Mixture
 from demur.pipeline.tasks.regression import Regression
 from demur.pipeline.tasks.task import Batch, Field, Hold, Tolerance, Values
 
-NO_EDGE, INVALID_COST = "no-edge", "invalid-cost"
-
-_OWN = ("direction", "position")
+NO_EDGE, NO_SKILL, INVALID_COST = "no-edge", "no-skill", "invalid-cost"
 
 
 def net(positions: Any, returns: Any, costs: Any) -> Floats:
@@ -35,15 +33,20 @@ def full_positions(estimate: Mixture) -> Floats:
 
 
 class Edge(Regression):
-    reasons = (NO_EDGE, INVALID_COST)
+    reasons = (NO_EDGE, NO_SKILL, INVALID_COST)
 
     def __init__(self, manifest: Manifest) -> None:
         super().__init__(manifest)
         assert manifest.edge is not None
         self._cost, self.has_quick_path = manifest.edge, False
-        self.fields |= dict.fromkeys(_OWN, Field(float))
-        self.tabled = (*self.tabled, *_OWN)
-        self.columns += _OWN
+        self._unskilled = np.array([bool(fit.why_no_skill) for fit in manifest.fits] or [False])
+        own = ["direction", "position"]
+        if self._unskilled.any():
+            self.paper_hold = NO_SKILL
+            own.append("paper_position")
+        self.fields |= dict.fromkeys(own, Field(float))
+        self.tabled = (*self.tabled, *own)
+        self.columns += own
 
     @classmethod
     def takes(cls, manifest: Manifest) -> bool:
@@ -74,7 +77,10 @@ class Edge(Regression):
     def holds(self, estimate: Mixture) -> list[Hold]:
         gross, costs = abs(estimate.mean[:, 0]), estimate.costs[:, 0]
         known = np.isfinite(costs)
+        unskilled = np.broadcast_to(self._unskilled[estimate.subgroups], gross.shape)
+        no_number = np.full_like(gross, np.nan)
         return [
+            Hold(NO_SKILL, ABSTAIN, unskilled, no_number, no_number),
             Hold(NO_EDGE, ABSTAIN, known & (gross <= costs), gross, costs),
             Hold(INVALID_COST, ABSTAIN, ~known, costs, costs),
         ]
@@ -87,6 +93,8 @@ class Edge(Regression):
     def blanked(self, prediction: Prediction) -> Prediction:
         super().blanked(prediction)
         prediction.direction, prediction.position = 0, 0.0
+        if self.paper_hold:
+            prediction.paper_position = 0.0
         return prediction
 
 

@@ -98,6 +98,7 @@ class Task(ABC, Generic[E]):
     classes: Sequence[str] = ()
     temperature: float | None = None
     reasons: Sequence[str] = ()  # the codes of its holds
+    paper_hold: str | None = None  # the one of those that leaves readable what it held back
     has_quick_path: bool
 
     def __init__(self, manifest: Manifest) -> None:

@@ -1,0 +1,138 @@
+"""Does sound work get past the refusals? Run: python -m benchmarks.sound_work DATA"""
+
+import json
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import pandas as pd
+from benchmarks import clinical, harness, learning, stocks, workload
+
+import demur
+from demur.errors import UnprovenError
+from demur.export import export, train
+
+_FEATURES = ["a", "b", "c", "d"]
+_WEAK_EDGE = np.array([0.04, -0.02, 0.0, 0.0])
+_TRAINING_DAYS, _HELD_DAYS = 1500, 750
+_STOCKS, _WINDOWS, _WINDOW_STEP = 20, 10, 650
+
+
+class Result(NamedTuple):
+    refusal: str | None = None
+    together: bool = False  # some rows were found to depend on each other
+
+
+def _result(make: Callable[[Path], Path], held: pd.DataFrame, promise: dict, **options) -> Result:
+    """Calibrates without the promise and with it. Too little proof for it is no false alarm."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            model = make(Path(folder))
+            fitted = demur.load(demur.calibrate(model, held, **options)).metadata()["calibration"]
+        except demur.DemurError as refusal:
+            return Result(str(refusal))
+        together = fitted["independent_rows"] < fitted["rows"]
+        try:
+            demur.calibrate(model, held, **options, **promise)
+        except demur.DemurError as refusal:
+            if "latest" in str(refusal) or not isinstance(refusal, UnprovenError):
+                return Result(str(refusal), together)
+    return Result(None, together)
+
+
+def table_model(rows: pd.DataFrame, target: str, task: str, held: Sequence[int]) -> Result:
+    """Both parts keep the file's own order."""
+    promise = {"max_error": 0.2}
+    if task == "regression":
+        promise["tolerance"] = rows[target].std()
+
+    def make(folder: Path) -> Path:
+        return train(rows.drop(index=held), folder / "m", target=target, task=task)
+
+    return _result(make, rows.loc[sorted(held)], promise, target=target)
+
+
+def returns_model(training: pd.DataFrame, held: pd.DataFrame) -> Result:
+    """Each member is a ridge regression on its own resample, with the noise that it leaves."""
+    features = training.drop(columns=["y", "date"])
+
+    def make(folder: Path) -> Path:
+        random, paths = np.random.default_rng(0), [folder / f"{own}.onnx" for own in range(5)]
+        for path in paths:
+            drawn = random.integers(len(training), size=len(training))
+            rows, returns = features.to_numpy()[drawn], training.y.to_numpy()[drawn]
+            squares = rows.T @ rows
+            slopes = np.linalg.solve(squares + 0.1 * np.diag(np.diag(squares)), rows.T @ returns)
+            weight = np.stack([slopes, np.zeros_like(slopes)], axis=1)
+            bias = np.array([0, np.log(np.var(returns - rows @ slopes))])
+            onnx.save(workload.graph([(weight.astype("f"), bias.astype("f"))]), path)
+        data = training.drop(columns="date")
+        return export(paths, folder / "m", head="mean,logvar", data=data, target="y")
+
+    promise = {"max_error": 0.2, "tolerance": 1.5 * held.y.std()}
+    return _result(make, held, promise, target="y", time_column="date")
+
+
+def simulated_returns(seed: int) -> Result:
+    """With heavy tails, and volatility that clusters as in a GARCH(1, 1) process."""
+    random, days = np.random.default_rng(seed), _TRAINING_DAYS + _HELD_DAYS
+    variance, noise = 1.0, []
+    for shock in random.standard_t(5, days) * 0.6**0.5:
+        noise.append(shock * variance**0.5)
+        variance = 0.05 + 0.07 * noise[-1] ** 2 + 0.88 * variance
+    rows = pd.DataFrame(random.normal(size=(days, len(_FEATURES))), columns=_FEATURES)
+    rows = rows.assign(y=rows @ _WEAK_EDGE + noise, date=pd.bdate_range("2010", periods=days))
+    return returns_model(rows[:_TRAINING_DAYS], rows[_TRAINING_DAYS:])
+
+
+@cache
+def _by_stock() -> list[pd.DataFrame]:
+    rows = stocks.daily_rows().rename(columns={stocks.TARGET: "y"})
+    return [own.drop(columns="stock").reset_index() for _, own in rows.groupby("stock")]
+
+
+def real_returns(run: int) -> Result:
+    window, stock = divmod(run, _STOCKS)
+    rows = _by_stock()[stock][window * _WINDOW_STEP :]
+    return returns_model(rows[:_TRAINING_DAYS], rows[_TRAINING_DAYS:][:_HELD_DAYS])
+
+
+def _trials(data: Path, splits: int) -> Iterator[tuple[str, Callable[..., Result], Sequence]]:
+    yield "Simulated weak models of returns", simulated_returns, range(_STOCKS * _WINDOWS)
+    yield "Weak models of real stocks", real_returns, range(_STOCKS * _WINDOWS)
+    for folder in sorted((data / "uci").iterdir()):
+        held = json.loads((folder / "test_splits.json").read_text())[:splits]
+        rows = pd.read_csv(folder / "data.csv")
+        yield f"UCI {folder.name}", partial(table_model, rows, "y", "regression"), held
+    support2 = pd.read_csv(data / "clinical/support2.csv")
+    tables = {
+        "SUPPORT2": (support2[[*clinical.FEATURES.split(","), clinical.TARGET]], clinical.TARGET),
+        "Heart disease": (pd.read_csv(data / "clinical/heart_disease.csv"), "disease"),
+    }
+    for name, (rows, target) in tables.items():
+        held = [rows.sample(frac=0.3, random_state=seed).index.tolist() for seed in range(splits)]
+        yield name, partial(table_model, rows, target, "classification"), held
+
+
+def main() -> None:
+    parser = learning.data_parser(__doc__)
+    parser.add_argument("--splits", type=int, default=5)
+    parser.add_argument("--only", default="", help="a part of a line's name")
+    options, refusals = parser.parse_args(), []
+    print(harness.table(["Work", "Runs", "Refused", "Some rows counted together"], []))
+    for name, trial, runs in _trials(options.data, options.splits):
+        if options.only in name:
+            found = learning.in_parallel(trial, runs)
+            own = [f"{name}: {result.refusal}" for result in found if result.refusal]
+            together = sum(result.together for result in found)
+            print(f"| {name} | {len(found)} | {len(own)} | {together} |", flush=True)
+            refusals += own
+    print("", *refusals, sep="\n")
+
+
+if __name__ == "__main__":
+    main()

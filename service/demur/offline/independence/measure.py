@@ -1,0 +1,174 @@
+"""From the groups and the gap that the user stated to those that the rows show."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from demur.arrays import Bools, Floats
+from demur.errors import quoted
+from demur.files.labelled import Labelled
+from demur.files.sources import Source
+from demur.offline.calibration.dependence import Dependence, keys, labels_of, lies_within
+from demur.offline.independence import unnamed_columns
+from demur.offline.independence.copies import find_copies
+from demur.offline.independence.overlap import autocorrelations, centred_ranks, overlap_of
+from demur.offline.independence.unnamed_columns import Column
+from demur.offline.tasks import scoring_of
+from demur.pipeline.predictor import Assessment, Predictor
+from demur.pipeline.tasks.task import Tolerance
+
+_BEYOND_STATED = 1.5  # times the stated overlap, since a measured one is rough
+_SUCCESSIVE = 0.2  # the correlation of each line's errors with those of the next
+_SORTED_RUNS = 10
+_MOST_CUTS, _FEWEST_IN_A_PART = 4, 100
+_LEAST_PART = 0.1  # of the lines
+
+
+@dataclass(frozen=True)
+class Counted:
+    """Rows with all that makes them count together."""
+
+    data: Labelled
+    gap: int
+    by: str | None = None  # the column of subgroups, each of which is judged alone
+    notes: tuple[str, ...] = ()  # a sentence for each thing that the user didn't state
+
+    @property
+    def dependence(self) -> Dependence:
+        return Dependence.of(self.data, self.gap)
+
+    @property
+    def largest_subgroup(self) -> Bools:
+        """Differences between subgroups are no dependence, so that is measured within one."""
+        if self.by not in self.data.context:
+            return np.ones(len(self.data), bool)
+        labels = labels_of(keys(self.data.context[self.by or ""]))
+        return np.asarray(labels == np.bincount(labels).argmax())
+
+    def noting(self, note: str, data: Labelled) -> "Counted":
+        return replace(self, data=data, notes=(*self.notes, note))
+
+
+def count_together(
+    predictor: Predictor,
+    found: Assessment,
+    stated: Counted,
+    tolerance: Tolerance,
+    source: Source | None = None,
+    taken: Sequence[str] = (),
+) -> Counted:
+    """The rows are in the file's order. `taken` are those columns of `source` that have a use."""
+    scoring, data, counted = scoring_of(predictor.task), stated.data, stated
+    with np.errstate(all="ignore"):
+        errors = np.nan_to_num(scoring.error_series(found.estimate, data.truth, tolerance))
+        outcomes = scoring.outcomes(data.truth)
+        misses = np.nan_to_num(outcomes - found.estimate.mean)
+    if source and data.places is not None:
+        named = [*taken, *data.groups, *filter(None, [data.time_column])]
+        features = predictor.manifest.input_schema.features or ()
+        columns = unnamed_columns.read_columns(source, data.places, named, features)
+        counted = _with_times(counted, source, columns, errors)
+        counted = _with_groups(counted, columns, np.hstack([errors, abs(errors)]))
+    counted = _with_copies(counted, outcomes, misses)
+    if counted.data.times is None:
+        counted = _in_file_order(counted, errors, is_return=predictor.manifest.edge is not None)
+    return _with_overlap(counted, errors)
+
+
+def measured_gap(times: Floats, errors: Floats, stated: int) -> int:
+    """How many later times depend on each one. `errors` is (rows, any)."""
+    overlap = max(overlap_of(times, series) for series in errors.T)
+    return overlap - 1 if overlap > _BEYOND_STATED * (stated + 1) else stated
+
+
+def _with_times(counted: Counted, source: Source, columns: list[Column], errors: Floats) -> Counted:
+    data = counted.data
+    if data.times is not None or data.places is None:
+        return counted
+    if not (found := unnamed_columns.time_column(source, data.places, columns)):
+        return counted
+    column, stamps = found
+    columns.remove(column)
+    data = data.at_times(stamps)
+    shared = len(np.unique(stamps.times)) < len(data) and (column.repeats or stamps.daily)
+    if not (shared or measured_gap(stamps.times, errors, counted.gap)):
+        return replace(counted, data=data)  # they order the rows, and live rows needn't name them
+    note = f"The column {quoted(column.name)} is taken for the rows' times, as by --time-column."
+    return counted.noting(note, replace(data, time_column=column.name))
+
+
+def _with_groups(counted: Counted, columns: list[Column], errors: Floats) -> Counted:
+    """The widest first, so that visits add nothing to their patients."""
+    for column in sorted(columns, key=lambda column: column.count):
+        data = counted.data
+        known = [labels_of(cells) for cells in data.groups.values()]
+        known += [] if data.times is None else [labels_of(data.times)]
+        if any(lies_within(column.labels, labels) for labels in known):
+            continue
+        if unnamed_columns.names_groups(column, errors, data.times):
+            groups = {**data.groups, column.name: column.cells.astype(str)}
+            counted = counted.noting(
+                f"Rows with one value of {quoted(column.name)} count together, as by "
+                f"--group-column: the {len(data):,} rows have {column.count:,} values. If new rows "
+                "will have the same few values, use --by or remove the column.",
+                replace(data, groups=groups),
+            )
+    return counted
+
+
+def _with_copies(counted: Counted, outcomes: Floats, misses: Floats) -> Counted:
+    data = counted.data
+    copies = find_copies(data.rows, outcomes, misses)
+    if copies is None or any(
+        lies_within(copies, grouping.labels) for grouping in counted.dependence.groupings
+    ):
+        return counted
+    note = (
+        f"The {len(data):,} rows are copies or near copies of {copies.max() + 1:,} cases, and "
+        "those of one case count together."
+    )
+    return counted.noting(note, replace(data, copies=copies))
+
+
+def _in_file_order(counted: Counted, errors: Floats, is_return: bool) -> Counted:
+    """Takes each line for a time, where that order means something."""
+    data = counted.data
+    steps = np.diff(data.truth.reshape(len(data), -1)[:, 0])
+    is_sorted = min((steps < 0).sum(), (steps > 0).sum()) <= _SORTED_RUNS
+    if not counted.gap:
+        if is_sorted or counted.dependence.groupings:
+            return counted
+        own = errors[counted.largest_subgroup]
+        if not is_return and (_successive(own) < _SUCCESSIVE or _is_in_a_few_parts(own)):
+            return counted
+    return replace(counted, data=replace(data, times=np.arange(len(data), dtype=float)))
+
+
+def _successive(errors: Floats) -> float:
+    return float(max(autocorrelations(series)[1:2].sum() for series in centred_ranks(errors).T))
+
+
+def _is_in_a_few_parts(errors: Floats) -> bool:
+    """Whether the lines only seem to go together, as they do where one site follows another."""
+    part = errors
+    for _ in range(_MOST_CUTS):
+        cut = int(abs(centred_ranks(part).cumsum(axis=0)).max(axis=1).argmax()) + 1
+        part = max(part[:cut], part[cut:], key=len)
+        if len(part) < max(_LEAST_PART * len(errors), _FEWEST_IN_A_PART):
+            return False
+        if _successive(part) < _SUCCESSIVE / 2:
+            return True
+    return False
+
+
+def _with_overlap(counted: Counted, errors: Floats) -> Counted:
+    data, own = counted.data, counted.largest_subgroup
+    if data.times is None:
+        return counted
+    gap = measured_gap(data.times[own], errors[own], counted.gap)
+    if gap == counted.gap:
+        return counted
+    unit = "times" if data.time_column else "lines"
+    note = f"The errors of about {gap + 1} successive {unit} go together, as by --gap {gap}."
+    return replace(counted, gap=gap).noting(note, data)

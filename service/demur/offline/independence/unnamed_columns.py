@@ -1,0 +1,162 @@
+"""Finds the dates and ids among the columns that the user didn't name."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+from scipy.stats import rankdata
+
+from demur.arrays import Array, Floats, Ints
+from demur.errors import DataError
+from demur.files import column_names
+from demur.files.sources import Source
+from demur.files.tables.cells import MISSING
+from demur.files.tables.spellings import is_date, read_number
+from demur.files.times import Stamps, as_seconds, read_stamps
+from demur.offline.calibration.dependence import keys
+
+_MOST_COLUMNS, _FIRST_ROWS = 40, 100
+_REPEATED = 0.05  # of the rows, that have the value of an earlier one
+_FEW_VALUES = 20  # so few are categories, such as wards, which new rows will have too
+_LARGE_GROUP = 100  # rows, on average. Such a group is a category too, unless its name says not.
+_IN_ORDER = 0.9  # of the steps from row to row, for plain numbers to be times
+_NEIGHBOURS = 4  # successive numbers, among which a measurement's effect hardly changes
+_SURE, _ALIKE = 3.5, 1.2  # standard errors; and the variance between groups over that by chance
+
+
+class Kind(Enum):
+    DATES = auto()
+    TEXT = auto()
+    WHOLE_NUMBERS = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    name: str
+    kind: Kind
+    cells: Array  # in which every blank has a text of its own
+    labels: Ints  # from 0, and for numbers in their order
+
+    @property
+    def count(self) -> int:
+        return int(self.labels.max()) + 1
+
+    @property
+    def repeats(self) -> bool:
+        return 1 < self.count < (1 - _REPEATED) * len(self.labels)
+
+
+def read_columns(
+    source: Source, places: Ints, taken: Collection[str], features: Collection[str]
+) -> list[Column]:
+    """For the rows at `places`. A feature counts only if its name says that it is an id."""
+    passed_over = set(map(source.find, taken))
+    passed_over |= {source.find(name) for name in features if not column_names.names_ids(name)}
+    names = [name for name in source.columns if name not in passed_over]
+    names.sort(key=lambda name: not column_names.names_ids(name))
+    kinds = dict(list(_kinds(source, names))[:_MOST_COLUMNS])
+    codes: dict[str, dict[str, int]] = {name: {} for name in kinds}
+    parts: dict[str, list[Ints]] = {name: [] for name in kinds}
+    for chunk in source.chunks([], list(kinds)) if kinds else ():
+        for name, seen in codes.items():
+            cells = chunk.texts[name]
+            parts[name].append(np.array([seen.setdefault(cell or "", len(seen)) for cell in cells]))
+    return [
+        _column(name, kind, list(codes[name]), np.concatenate(parts[name])[places])
+        for name, kind in kinds.items()
+    ]
+
+
+def _kinds(source: Source, names: list[str]) -> Iterator[tuple[str, Kind]]:
+    """Judging by each column's first cells. Fractions are measurements."""
+    for name in names:
+        with contextlib.suppress(DataError):  # it doesn't hold single values
+            first = next(source.chunks([], [name], rows=_FIRST_ROWS)).texts[name]
+            cells = [cell for cell in first if cell and cell.lower() not in MISSING]
+            numbers = [min(read_number(cell).values(), default=None) for cell in cells]
+            if cells and all(map(is_date, cells)):
+                yield name, Kind.DATES
+            elif None in numbers or column_names.names_ids(name):
+                yield name, Kind.TEXT
+            elif all(number is not None and number.is_integer() for number in numbers):
+                yield name, Kind.WHOLE_NUMBERS
+
+
+def _column(name: str, kind: Kind, texts: list[str], codes: Ints) -> Column:
+    blank = np.array([text.lower() in MISSING for text in texts])[codes]
+    values = np.unique(keys(np.array(texts)), return_inverse=True)[1].astype(float)
+    if kind is Kind.WHOLE_NUMBERS:  # by rank, in which long ids that floats would merge stay apart
+        numbers = [min(read_number(text).values(), default=np.inf) for text in texts]
+        values = np.unique(np.c_[numbers, values], axis=0, return_inverse=True)[1].astype(float)
+    own = np.where(blank, len(texts) + np.arange(len(codes)), values[codes])
+    cells = np.array(texts, object)[codes]
+    cells[blank] = [f"blank {row}" for row in np.flatnonzero(blank)]
+    return Column(name, kind, cells, np.unique(own, return_inverse=True)[1])
+
+
+def time_column(
+    source: Source, places: Ints, columns: list[Column]
+) -> tuple[Column, Stamps] | None:
+    """The column that says when each row was seen, if one plainly does."""
+    for column in sorted(columns, key=lambda column: not column_names.names_times(column.name)):
+        is_dated = column.kind is Kind.DATES and not column_names.names_personal_dates(column.name)
+        is_counted = column.kind is Kind.WHOLE_NUMBERS and column_names.names_times(column.name)
+        if column.count <= _FEW_VALUES or not (is_dated or is_counted):
+            continue
+        try:
+            chunks = source.chunks([], [], [column.name])
+            moments = np.concatenate([chunk.times[column.name] for chunk in chunks])[places]
+        except DataError:  # its dates can still be told apart, as text
+            continue
+        if np.isnan(moments).any():
+            continue
+        in_order = np.mean(np.diff(moments) >= 0) >= _IN_ORDER
+        if is_dated or in_order or as_seconds(np.unique(moments)) is not None:
+            return column, read_stamps(moments, column.cells.tolist())
+    return None
+
+
+def names_groups(column: Column, errors: Floats, times: Floats | None) -> bool:
+    """Whether rows with one value must count together. `errors` is (rows, any)."""
+    if not column.repeats:
+        return False
+    if column_names.names_people(column.name):
+        return True
+    if column.kind is Kind.DATES:
+        return _err_together(column, errors)
+    size = len(column.labels) / column.count
+    distinct_times = 0 if times is None else len(np.unique(times))
+    at_most_times = distinct_times > _FEW_VALUES and 2 * size >= distinct_times  # as symbols are
+    if column.count <= _FEW_VALUES or at_most_times:
+        return False
+    if column_names.names_ids(column.name):
+        return True
+    return size <= _LARGE_GROUP and _err_together(column, errors)
+
+
+def _err_together(column: Column, errors: Floats) -> bool:
+    """An analysis of variance, on ranks.
+
+    Rows with one length of stay err alike, but so do those with the next length. An id means
+    nothing to its neighbours, so a number is compared only with those.
+    """
+    sizes = np.bincount(column.labels)
+    width = _NEIGHBOURS if column.kind is Kind.WHOLE_NUMBERS else len(sizes)
+    windows = np.arange(len(sizes)) // width
+    rows, groups, of_rows = (
+        np.bincount(windows, sizes),
+        np.bincount(windows),
+        windows[column.labels],
+    )
+    freedom = np.maximum(rows - 1, 1)
+    for ranks in rankdata(errors, axis=0).T:
+        rest = ranks - (np.bincount(of_rows, ranks) / rows)[of_rows]
+        squares = np.bincount(of_rows, rest**2)
+        between = (np.bincount(column.labels, rest) ** 2 / sizes).sum()
+        expected = (squares * (groups - 1) / freedom).sum()
+        variance = (2 * squares**2 * (groups - 1) * (rows - groups) / freedom**2 / (rows + 1)).sum()
+        if between > max(_ALIKE * expected, expected + _SURE * np.sqrt(variance), 0):
+            return True
+    return False

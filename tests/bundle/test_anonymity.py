@@ -1,0 +1,154 @@
+"""Plants one person's values and words in training rows, and searches every file for them."""
+
+import io
+import json
+import zipfile
+
+import numpy as np
+import onnx
+import pytest
+import skl2onnx
+from onnx import numpy_helper
+from PIL import Image
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+import demur
+from demur.bundle import store
+from demur.export import export, train
+from demur.pipeline.maths.fingerprints import SeenRows, row_hashes, seen_share
+from support import labelled, pictures
+from support import onnx_members as members
+
+WORD, HIGH, LOW = "Zyxwort", 7.654321, -6.543219
+
+
+def files_of(version):
+    for path in version.iterdir():
+        if path.suffix == ".npz":
+            with zipfile.ZipFile(path) as archive:
+                yield from ((name, archive.read(name)) for name in archive.namelist())
+        else:
+            yield path.name, path.read_bytes()
+
+
+def numbers_in(version):
+    found = []
+    for name, content in files_of(version):
+        if name.endswith(".npy"):
+            found.append(np.load(io.BytesIO(content)))
+        elif name.endswith(".json"):
+            json.loads(content, parse_float=found.append)
+        else:
+            graph = onnx.load_from_string(content).graph
+            settings = [setting for node in graph.node for setting in node.attribute]
+            tensors = [*graph.initializer, *(own.t for own in settings if own.HasField("t"))]
+            found += [*map(numpy_helper.to_array, tensors), *(list(own.floats) for own in settings)]
+    arrays = (np.ravel(float(own) if isinstance(own, str) else own) for own in found)
+    return np.concatenate([own for own in arrays if own.dtype.kind == "f"])
+
+
+def assert_holds_none(version, values):
+    stored = numbers_in(version)
+    assert len(stored) > 20
+    assert [value for value in values if np.isclose(stored, value, rtol=2e-7, atol=0).any()] == []
+    assert [name for name, own in files_of(version) if WORD.lower().encode() in own.lower()] == []
+
+
+def test_the_search_finds_what_is_there(tmp_path):
+    graphs = [members.linear([[slope]], [0.0]) for slope in (HIGH, 1)]
+    version = members.bundle(graphs, tmp_path / "m", "mean", noise_variance=LOW**2, features=WORD)
+    for values in ([HIGH], [LOW**2], []):
+        with pytest.raises(AssertionError):
+            assert_holds_none(version, values)
+
+
+def table(count, seed):
+    rows = labelled.number_rows(count, seed).assign(ward=np.resize(["north", "south"], count))
+    rows.loc[0, ["a", "b", "ward"]] = HIGH, LOW, WORD
+    rows.loc[1:10, "c"] = np.nan
+    return rows
+
+
+def test_a_trained_table_and_its_calibration(tmp_path):
+    training, held = table(201, seed=1), table(401, seed=2)
+    training["surname"] = np.resize([f"{WORD}{person}" for person in range(10)], 201)
+    training["ref"] = np.resize([f"{WORD}-{person}" for person in range(40)], 201)
+    training["code"] = np.resize(73_519_461 + 7 * np.arange(30), 201)
+    first = train(training, tmp_path / "m", target="y", members=2)
+    assert demur.load(first).metadata()["schema"]["features"] == ["a", "b", "c", "ward"]
+    held["patient"] = [f"{WORD}{row // 2}" for row in range(401)]
+    second = demur.calibrate(first, held, target="y", by="ward", group_column="patient")
+    for version in (first, second):
+        assert_holds_none(version, [HIGH, LOW, training.c.median(), held.c.min(), held.c.max()])
+
+
+def test_the_curves_of_a_fitted_noise(tmp_path):
+    held = labelled.number_rows(401)
+    held.loc[0, ["a", "b"]] = HIGH, LOW
+    model = labelled.mean_regressor(tmp_path / "m")
+    version = demur.calibrate(model, held, target="y", fit_noise=True)
+    assert_holds_none(version, held[labelled.FEATURES].to_numpy().ravel())
+
+
+def test_a_pipelines_rare_categories(tmp_path):
+    rows, graphs = table(200, seed=1).drop(columns="c"), []
+    for strength in (1, 30):
+        encoder = make_column_transformer((OneHotEncoder(), ["ward"]), remainder="passthrough")
+        features = rows.drop(columns="y").astype({"a": "f", "b": "f"})
+        model = make_pipeline(encoder, Ridge(strength)).fit(features, rows.y)
+        graphs.append(skl2onnx.to_onnx(model, features))
+    version = members.bundle(graphs, tmp_path / "m", "mean", data=rows, target="y")
+    assert_holds_none(version, [HIGH, LOW])
+
+
+def test_sequences_of_vitals(tmp_path):
+    vitals = np.random.default_rng(0).normal([80, 95], [9, 2], (101, 3, 2)).astype(np.float32)
+    vitals[0] *= 3
+    vitals[50:, 2] = 0
+    graphs = [members.lstm(seed) for seed in range(2)]
+    version = members.bundle(graphs, tmp_path / "m", "mean,logvar", data=vitals)
+    assert_holds_none(version, vitals[vitals > 0])
+
+
+def test_a_rare_token_leaves_the_same_files_as_another(tmp_path):
+    nodes = [
+        ("Gather", ["table", "x"], "all"),
+        ("ReduceMean", ["all", "axes"], "y", {"keepdims": 0}),
+    ]
+    tables = np.random.default_rng(0).normal(size=(2, 50, 2))
+    tables[:, 41] = tables[:, 40]  # so that only the bundle's own files could tell them apart
+    graphs = [
+        members.graph(nodes, {"table": own, "axes": [1]}, (6,), onnx.TensorProto.INT64)
+        for own in tables
+    ]
+    notes, found = np.random.default_rng(0).integers(20, size=(200, 6)), []
+    for rare in (40, 41):
+        notes[0] = rare
+        bundle = store.read(members.bundle(graphs, tmp_path / "m", "mean,logvar", data=notes))
+        found.append(bundle.arrays("novelty.npz") | bundle.arrays("replay.npz"))
+    np.testing.assert_equal(*found)
+
+
+def test_a_picture_and_its_file_name(tmp_path):
+    folder = pictures.folder(tmp_path / "train", 40, 0)
+    marked = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)
+    Image.fromarray(marked).save(folder / "red" / f"{WORD}.png")
+    version = export(pictures.members(2), tmp_path / "m", head="logits", data=folder, image=32)
+    assert_holds_none(version, [])
+    bundle = store.read(version)
+    for array in (bundle.arrays("novelty.npz") | bundle.arrays("replay.npz")).values():
+        for own in array.reshape(-1, marked.size) if array.size % marked.size == 0 else ():
+            assert abs(np.corrcoef(own, marked.transpose(2, 0, 1).ravel())[0, 1]) < 0.1
+
+
+def test_the_marks_tell_of_a_file_and_not_of_one_row():
+    seen, others = np.split(members.normal_rows(4000, 3), 2)
+    stored = SeenRows.of(seen)
+    for rows, share in ((seen, 0.9), (others, 1 / 3)):
+        marked = stored.marks[row_hashes(rows) % len(stored.marks)]
+        assert marked.mean() == pytest.approx(share, abs=0.03)
+    assert seen_share(seen[:1], stored.arrays()) == seen_share(others, stored.arrays()) == 0
+    assert seen_share(seen[:100], stored.arrays()) > 0.8
