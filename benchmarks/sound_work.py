@@ -35,7 +35,7 @@ def _result(make: Callable[[Path], Path], held: pd.DataFrame, promise: dict, **o
             fitted = demur.load(demur.calibrate(model, held, **options)).metadata()["calibration"]
         except demur.DemurError as refusal:
             return Result(str(refusal))
-        together = fitted["independent_rows"] < fitted["rows"]
+        together = fitted["independent_rows"] < fitted["data"]["rows"]
         try:
             demur.calibrate(model, held, **options, **promise)
         except demur.DemurError as refusal:
@@ -79,7 +79,7 @@ def returns_model(training: pd.DataFrame, held: pd.DataFrame) -> Result:
 
 def simulated_returns(seed: int) -> Result:
     """With heavy tails, and volatility that clusters as in a GARCH(1, 1) process."""
-    random, days = np.random.default_rng(seed), _TRAINING_DAYS + _HELD_DAYS
+    random, days = np.random.default_rng([1, seed]), _TRAINING_DAYS + _HELD_DAYS
     variance, noise = 1.0, []
     for shock in random.standard_t(5, days) * 0.6**0.5:
         noise.append(shock * variance**0.5)

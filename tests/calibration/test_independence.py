@@ -57,6 +57,12 @@ def test_visits_with_no_id_show_themselves_by_their_order(model):
     assert 150 <= fitted(model, visits)["independent_rows"] <= 480
 
 
+def test_a_file_that_is_sorted_by_class_in_places_loses_nothing(model):
+    rows = labelled.class_rows(600)
+    parts = [rows[:150], rows[150:300].sort_values("y"), rows[300:450].sort_values("y"), rows[450:]]
+    assert fitted(model, pd.concat(parts))["independent_rows"] == 600
+
+
 @pytest.mark.parametrize("by", [None, "site"])
 def test_a_file_that_lists_one_site_after_another_loses_nothing(tmp_path, by):
     rows = panels.site_rows(500)

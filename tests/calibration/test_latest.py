@@ -30,8 +30,8 @@ def test_without_a_promise_a_dead_edge_runs_on_paper(forecaster):
 
 
 def test_labels_that_went_wrong_lately_are_refused(tmp_path):
-    rows = panels.day_rows(300)
-    rows["y"] = rows.y.mask(rows.index >= 20 * 280, labelled.class_rows(6000, seed=1).y)
+    rows = panels.day_rows(1200, size=5)
+    rows["y"] = rows.y.mask(rows.index >= 5 * 1160, labelled.class_rows(6000, seed=1).y)
     with pytest.raises(DemurError, match="The latest rows break the promise"):
         demur.calibrate(labelled.classifier(tmp_path / "m"), rows, target="y", max_error=0.25)
 

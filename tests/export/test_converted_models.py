@@ -51,7 +51,9 @@ def test_scores_must_agree_with_the_graphs_own_label(tmp_path, out, cut):
         ("Gemm", ["x", "w", "cut"], "shifted"),
         ("ArgMax", ["shifted"], "label", {"axis": 1, "keepdims": 0}),
     ]
-    graphs = [onnx_members.graph(nodes, {"w": [[-own, own]], "cut": [cut, 0]}) for own in (2.0, 3)]
+    graphs = [
+        onnx_members.graph(nodes, {"w": [[-own, own]], "cut": [cut, 0]}) for own in (2.0, 3.0)
+    ]
     for model in graphs:
         model.graph.output.append(helper.make_tensor_value_info("label", TensorProto.INT64, None))
     files, options = onnx_members.save(graphs, tmp_path), {"head": "logits", "outputs": "y"}

@@ -1,4 +1,4 @@
-"""Whatever a release offered or stored still works. This folder only grows.
+"""Whatever a release offered or stored still works, unless it is listed as withdrawn.
 
 samples/RELEASE holds what that release itself wrote: never make it again. For a new release, add a
 folder. RECORD_SURFACE=FILE writes today's facts, of which the new ones go into its surface.txt.

@@ -15,7 +15,8 @@ from demur.pipeline.tasks.edge import full_positions, net
 
 _STRETCHES = (0.025, 0.05, 0.1, 0.2, 0.35)  # of the times
 _FEWEST_TIMES = 10  # independent ones
-_SURE = 3.0  # standard errors. Over all the stretches, that is about one false alarm in a hundred.
+# In standard errors: worse than before, allowing for all the stretches; and over a promise's limit.
+_SURE, _SURELY_OVER = 3.0, 1.645
 
 
 def require_kept_lately(predictor: Predictor, found: Assessment, data: Labelled, gap: int) -> None:
@@ -32,7 +33,8 @@ def require_kept_lately(predictor: Predictor, found: Assessment, data: Labelled,
             trials = data.truth == predictor.task.classes.index(bound.of_class)
             what = f"rows of {quoted(bound.of_class)}"
         errors = trials & acted & wrong
-        if (start := _start_of_harm(data.times, errors - bound.limit * trials, gap)) is not None:
+        start = _start_of_harm(data.times, errors - bound.limit * trials, gap, _SURELY_OVER)
+        if start is not None:
             latest = data.times >= start
             raise UnprovenError(
                 "The latest rows break the promise",
@@ -57,8 +59,8 @@ def losing_lately(found: Assessment, data: Labelled, gap: int) -> str | None:
     )
 
 
-def _start_of_harm(times: Floats, harm: Floats, gap: int) -> float | None:
-    """The start of a last stretch whose harm is above 0, and surely above that of the rest."""
+def _start_of_harm(times: Floats, harm: Floats, gap: int, margin: float = 0.0) -> float | None:
+    """The start of a last stretch whose harm is above 0 by `margin`, and surely above the rest."""
     totals, strongest, start = totals_by_time(times, harm), _SURE, None
     distinct = np.unique(times)
     for share in _STRETCHES:
@@ -69,7 +71,8 @@ def _start_of_harm(times: Floats, harm: Floats, gap: int) -> float | None:
         # Measured on the earlier times alone, or a change would pass for dependence.
         before = times < distinct[-length]
         overlap = max(gap + 1, overlap_of(times[before], harm[before]))
-        if length < _FEWEST_TIMES * overlap:
+        is_harmful = latest.mean() > margin * np.sqrt(overlap * latest.var() / length)
+        if length < _FEWEST_TIMES * overlap or not is_harmful:
             continue
         variance = max(latest.var(), earlier.var()) / length + earlier.var() / len(earlier)
         strength = (latest.mean() - earlier.mean()) / max(np.sqrt(overlap * variance), 1e-12)

@@ -72,7 +72,9 @@ def count_together(
         counted = _with_groups(counted, columns, np.hstack([errors, abs(errors)]))
     counted = _with_copies(counted, outcomes, misses)
     if counted.data.times is None:
-        counted = _in_file_order(counted, errors, is_return=predictor.manifest.edge is not None)
+        # Files are often sorted by class in places, so only wrong labels tell of a classifier's.
+        telling = errors if predictor.manifest.head.regresses else errors[:, -1:]
+        counted = _in_file_order(counted, telling, is_return=predictor.manifest.edge is not None)
     return _with_overlap(counted, errors)
 
 

@@ -184,7 +184,7 @@ class ClassificationScoring(Scoring):
         return np.asarray(truth[:, None] == np.arange(len(self.task.classes)), float)
 
     def error_series(self, estimate: Distribution, truth: Array, tolerance: Tolerance) -> Floats:
-        """Whether the likeliest class is wrong, and the surprise in the commonest class."""
+        """The surprise in the commonest class, and whether the likeliest class is wrong."""
         commonest = np.bincount(truth).argmax()
         surprise = (truth == commonest) - estimate.mean[:, commonest]
         return np.column_stack([surprise, estimate.mean.argmax(axis=1) != truth])

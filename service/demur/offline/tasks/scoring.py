@@ -96,7 +96,10 @@ class Scoring(ABC):
 
     @abstractmethod
     def error_series(self, estimate: Any, truth: Array, tolerance: Tolerance) -> Floats:
-        """(rows, any): measures of each row's error, in which dependent rows are alike."""
+        """(rows, any): measures of each row's error, in which dependent rows are alike.
+
+        For labels, the last is whether the row is wrong.
+        """
 
     @abstractmethod
     def proper_losses(self, mean: Floats, truth: Array, temperatures: Sequence[float]) -> Floats:
