@@ -99,7 +99,7 @@ def one_calibration(version: Path, count: int, run: int) -> dict[str, np.ndarray
     days = random.integers(len(market.risk), size=count)
     traded = {
         "Demur, `--time-column`": with_demur(market, days, dated=True),
-        "Demur, as if rows were independent": with_demur(market, days, dated=False),
+        "Demur, with no dates": with_demur(market, days, dated=False),
         "MAPIE, on all rows": with_mapie(market, days, slice(None)),
         "MAPIE, on one row a day": with_mapie(market, days, random.integers(_STOCKS, size=count)),
         "Demur, `--time-column --by symbol`": with_demur(market, days, dated=True, by="symbol"),

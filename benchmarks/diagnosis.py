@@ -131,7 +131,7 @@ _WARDS = {
     "A model with no skill": (Ward(skill=False), True),
     "Three unlike sites, `--by site`": (Ward(sites=3), True),
     "Repeat visits, `--group-column patient`": (Ward(visits=True), True),
-    "Repeat visits, as if independent": (Ward(visits=True, named=False), True),
+    "Repeat visits, with no id": (Ward(visits=True, named=False), True),
 }
 
 

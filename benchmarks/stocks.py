@@ -99,7 +99,9 @@ def with_edge(model: Path, rows: pd.DataFrame) -> str:
         said = "A promise of 49% is certified."
     except demur.DemurError as refusal:
         said = str(refusal)
-    facts = demur.evaluate(demur.calibrate(model, held, **options), test, target=TARGET)
+    facts = demur.evaluate(
+        demur.calibrate(model, held, **options, drop="promise"), test, target=TARGET
+    )
     grid = wording.books(facts["trading"])
     lines = [[name, *(f"{it} ({it.interval})" for it in cells)] for name, *cells in grid.rows]
     return f"{said}\n\n{harness.table(grid.header, lines)}"
