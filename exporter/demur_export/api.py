@@ -8,13 +8,14 @@ from typing import Any
 from demur.bundle import store
 from demur.bundle.gate_file import read_gate
 from demur.bundle.heads import Head
-from demur.errors import ExportError, listed
+from demur.errors import DataError, ExportError, listed
 from demur.files.options import names, numbers
 from demur.files.pictures import Folder
 from demur_export import options
 from demur_export.assembly.assemble import assemble
 from demur_export.assembly.training_fit import checked_on_labels, unexplained, unused_refusal
 from demur_export.checks.gaps import check_gaps
+from demur_export.checks.saved_names import check_order
 from demur_export.checks.trial import try_members
 from demur_export.conversion.channels_last import with_channels_first
 from demur_export.conversion.methods import Method
@@ -117,7 +118,12 @@ def export(
         schemas = plan_schemas(networks, stated, source, columns, targets)
     known, first_gap = None, None
     if source:
-        schemas, known, first_gap = read_with_gaps(source, schemas, targets, estimates_noise)
+        try:
+            schemas, known, first_gap = read_with_gaps(source, schemas, targets, estimates_noise)
+        except DataError as error:
+            if error.feature and not columns:
+                error.args = (f"{error} If it is no feature, name those that are in --features.",)
+            raise
 
     plan = Plan(way, kind, names(outputs), names(classes), of_features, by_column)
     schema, conversion = plan.convert(networks, schemas, known)
@@ -128,6 +134,9 @@ def export(
 
     values = len(conversion.originals[0].order)
     target_names, class_names = labels.name_outputs(kind, values, targets, conversion.classes)
+    check_order("--features", schema.features, opened.name_lists)
+    check_order("--classes", class_names, opened.name_lists)
+    check_order("--target", target_names, opened.name_lists)
     held = target_width(source, targets) if source and not kind.classifies else None
     if held not in (None, len(target_names)):
         raise ExportError(

@@ -83,6 +83,13 @@ class CalibrationError(DemurError):
     status, code = 422, "calibration-refused"
 
 
+class UnfairRowsError(CalibrationError):
+    """Rows that are no test of the members, whatever the options."""
+
+    def __init__(self, finding: str) -> None:
+        super().__init__(f"{finding} Nothing was written.")
+
+
 class UnprovenError(CalibrationError):
     """Rows that can't support a gate. For one subgroup of several, `why` is no refusal."""
 

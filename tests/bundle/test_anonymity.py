@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 import skl2onnx
+import torch
 from onnx import numpy_helper
 from PIL import Image
 from sklearn.compose import make_column_transformer
@@ -18,7 +19,7 @@ from sklearn.preprocessing import OneHotEncoder
 import demur
 from demur.bundle import store
 from demur.export import export, train
-from demur.pipeline.maths.fingerprints import SeenRows, row_hashes, seen_share
+from demur.pipeline.maths.fingerprints import SeenRows, seen_share
 from support import labelled, pictures
 from support import onnx_members as members
 
@@ -85,6 +86,16 @@ def test_a_trained_table_and_its_calibration(tmp_path):
         assert_holds_none(version, [HIGH, LOW, training.c.median(), held.c.min(), held.c.max()])
 
 
+def test_one_patients_many_visits_are_no_crowd(tmp_path):
+    rows = table(400, seed=1).assign(patient=lambda own: own.index // 8)
+    rows.loc[rows.patient == 0, "ward"] = WORD
+    linear = {"members": 2, "model": torch.nn.Linear}
+    assert_holds_none(train(rows, tmp_path / "trained", target="y", **linear), [])
+    model = labelled.regressor(tmp_path / "m")
+    version = demur.calibrate(model, rows.dropna(), target="y", by="ward", group_column="patient")
+    assert_holds_none(version, [])
+
+
 def test_the_curves_of_a_fitted_noise(tmp_path):
     held = labelled.number_rows(401)
     held.loc[0, ["a", "b"]] = HIGH, LOW
@@ -148,7 +159,7 @@ def test_the_marks_tell_of_a_file_and_not_of_one_row():
     seen, others = np.split(members.normal_rows(4000, 3), 2)
     stored = SeenRows.of(seen)
     for rows, share in ((seen, 0.9), (others, 1 / 3)):
-        marked = stored.marks[row_hashes(rows) % len(stored.marks)]
+        marked = stored.marks[stored.grid.hashes(rows) % len(stored.marks)]
         assert marked.mean() == pytest.approx(share, abs=0.03)
     assert seen_share(seen[:1], stored.arrays()) == seen_share(others, stored.arrays()) == 0
     assert seen_share(seen[:100], stored.arrays()) > 0.8

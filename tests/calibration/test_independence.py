@@ -78,6 +78,7 @@ def test_a_file_that_lists_one_site_after_another_loses_nothing(tmp_path, by):
         ({"when": [f"{row % 28 + 1}.03.2020" for row in ROWS]}, {}, 28),
         ({"patient": ROWS // 6, "visit_id": ROWS // 2}, {}, 100),
         ({"patient": ROWS // 6, "visit_id": ROWS // 2}, {"group_column": "visit_id"}, 100),
+        ({"ward_id": ROWS % 24}, {}, 600),
         ({"date": panels.dates(600), "id": ROWS, "note": ""}, {}, 600),
         ({"ward": [f"w{row % 5}" for row in ROWS], "age": ROWS % 70}, {}, 600),
     ],

@@ -38,7 +38,8 @@ def test_labels_that_went_wrong_lately_are_refused(tmp_path):
 
 def test_a_model_with_no_skill_abstains_and_says_what_it_would_have_done(forecaster):
     noise = rules.days(300, edge=0 * rules.EDGE)
-    on_paper = demur.load(demur.calibrate(forecaster, noise, target="y", edge=rules.COST))
+    version = demur.calibrate(forecaster, noise, target="y", edge=rules.COST)
+    on_paper = demur.load(version)
     rows = rules.days(20, seed=1)
     said = on_paper.predict(rows).predictions
     assert {(own.decision, own.size, own.position) for own in said} == {("abstain", 0, 0)}
@@ -51,3 +52,5 @@ def test_a_model_with_no_skill_abstains_and_says_what_it_would_have_done(forecas
     positions = [own.paper_position for own in said]
     assert on_paper.predict_frame(rows).paper_position.tolist() == pytest.approx(positions)
     assert on_paper.predict(rows[:1]).predictions[0].paper_position == pytest.approx(positions[0])
+    facts = demur.evaluate(version, rows, target="y")
+    assert "on paper" in facts["findings"]["trading"]["text"]

@@ -57,6 +57,12 @@ def test_a_weak_model_goes_through(tmp_path, edge):
         assert demur.calibrate(model, rows, target="y", time_column="date").exists()
 
 
+def test_calm_rows_are_not_taken_for_training_rows(tmp_path):
+    model, rows = labelled.regressor(tmp_path / "m"), labelled.number_rows(60_000)
+    calm = rows[(abs(rows[labelled.FEATURES]) < 0.5).all(axis=1)]
+    assert demur.calibrate(model, calm, target="y").exists()
+
+
 def test_a_small_clean_file_goes_through(tmp_path):
     model = labelled.classifier(tmp_path / "m")
     for seed in range(10):
@@ -64,11 +70,19 @@ def test_a_small_clean_file_goes_through(tmp_path):
         assert fitted.metadata()["calibration"]["independent_rows"] == 30
 
 
+@pytest.mark.parametrize("share", [1, 0.3])
+def test_a_feature_in_another_unit_does_not_become_the_usual(tmp_path, share):
+    rows = labelled.class_rows(600)
+    rows["c"] = rows.c.mask(rows.index < share * 600, 1.8 * rows.c + 61)
+    assert_refused("'c' lies over 20 standard", labelled.classifier(tmp_path / "m"), rows)
+
+
+@pytest.mark.parametrize("digits", [16, 6, 2])
 @pytest.mark.parametrize("fresh", [0, 1000])
-def test_training_rows_get_no_promise(tmp_path, fresh):
+def test_training_rows_get_no_promise_however_they_were_saved(tmp_path, fresh, digits):
     model, training = labelled.classifier(tmp_path / "m"), labelled.class_rows(500, seed=99)
     rows = labelled.class_rows(500 + fresh)
-    rows.iloc[:500] = training
+    rows.iloc[:500] = training.round(digits)
     assert_refused("rows that this bundle was exported or trained with", model, rows, max_error=0.2)
 
 

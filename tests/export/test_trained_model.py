@@ -191,3 +191,17 @@ def test_statistics_beside_the_weights_need_a_scaler_or_a_good_fit(tmp_path, out
     export(paths, out, head=GAUSSIAN, **options, data={"x": rows, "y": fitting})
     export(paths, out, head=GAUSSIAN, **MLP, feature_scaler={"mean": [0] * 4, "scale": [1] * 4})
     assert_serves(out, members, ROWS)
+
+
+@pytest.mark.parametrize(
+    ("names", "right", "wrong"),
+    [
+        ({"config": {"columns": [*"abcd"]}}, {"features": "a,b,c,d"}, {"features": "a,c,b,d"}),
+        ({"class_to_idx": {"y": 1, "x": 0, "z": 2}}, {"classes": "x,y,z"}, {"classes": "y,x,z"}),
+    ],
+)
+def test_the_order_that_a_checkpoint_records_counts(names, right, wrong, tmp_path, out):
+    paths = saved(seeded(nets.classifier), tmp_path, lambda own: {"net": own.state_dict(), **names})
+    options = {"model": f"{MODELS}:classifier", "head": "logits", "input_shape": 4}
+    assert_refused("in another order", paths, out, **options, **wrong)
+    assert export(paths, out, **options, **right).exists()

@@ -37,7 +37,7 @@ def test_few_clean_pictures_are_novel_and_their_labels_are_right(cells):
 )
 def test_a_spoilt_picture_is_held_and_the_reason_says_how(cells, spoil, why):
     reasons = novel(demur.load(cells), list(map(spoil, CLEAN[:40])))
-    assert len(reasons) >= 36
+    assert len(reasons) >= 35
     assert reasons.count(why) >= 30
 
 

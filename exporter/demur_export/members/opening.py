@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 class Opened:
     members: list[Member]
     unused: list[str]  # what their checkpoints hold beside them, and their answers may depend on
+    name_lists: list[Mapping[str, tuple[str, ...]]]  # of each checkpoint, by their places in it
     picture_settings: Mapping[str, Any]  # timm's, if a member carries them
 
 
@@ -62,5 +63,6 @@ def open_members(
     return Opened(
         members,
         unused=sorted({place for member in in_torch for place in member.unused}),
+        name_lists=[member.name_lists for member in in_torch],
         picture_settings=next(filter(None, (own.picture_settings for own in in_torch)), {}),
     )

@@ -15,6 +15,7 @@ from demur.files.sources import Source, other_columns
 from demur.pipeline.inputs.categories import category_key
 from demur.pipeline.maths.anonymity import crowd
 from demur_export.members.member import TEXT, InputHint, Member
+from demur_export.schema.rare_texts import held_by_few_people
 
 MAX_CATEGORIES = 1000
 
@@ -147,9 +148,11 @@ def _categories(
     for chunk in source.chunks((), columns) if columns else ():
         for name, counts in cells.items():
             counts.update(chunk.texts[name])
-    found = {}
+    found, personal = {}, held_by_few_people(source, columns)
     for name, counts in cells.items():
         fewest = crowd(counts.total())
+        for text in personal.get(name, ()):
+            del counts[text]
         keys = {text: category_key(text) for text in counts if text and counts[text] >= fewest}
         known = (text for text, key in keys.items() if key and all(key in own for own in mentioned))
         found[name] = tuple(sorted(known))

@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from demur.errors import DataError, listed, quoted
@@ -15,6 +15,7 @@ from demur.files.tables.spellings import read_number, read_time
 from demur.pipeline.inputs.categories import category_key
 from demur.pipeline.maths.anonymity import crowd
 from demur_export.schema.columns import MAX_CATEGORIES
+from demur_export.schema.rare_texts import held_by_few_people
 
 FEW = 20  # so few values make neither an id nor a quantity with units
 _SLIPS = 3  # so few different cells that aren't numbers are mistakes, rather than codes
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 class Column:
     name: str
     cells: Counter[str]  # those that aren't empty
+    personal: Collection[str | None] = ()  # the keys of categories that only a few people have
 
     @cached_property
     def sample(self) -> list[str]:
@@ -82,7 +84,8 @@ class Column:
         for cell, count in self.cells.items():
             counts[category_key(cell)] += count
         fewest = crowd(counts.total())
-        return {name for name in self.categories() if counts[category_key(name)] < fewest}
+        keys = {name: category_key(name) for name in self.categories()}
+        return {name for name, key in keys.items() if counts[key] < fewest or key in self.personal}
 
     def why_useless(self, named: bool) -> str | None:
         """`named` gives a column of numbers the benefit of the doubt."""
@@ -136,7 +139,9 @@ def survey(source: Source, names: Sequence[str]) -> list[Column]:
     for chunk in source.chunks((), names):
         for column in columns:
             column.cells.update(filter(None, chunk.texts[column.name]))
-    return columns
+    texts = [column.name for column in columns if not column.holds_numbers]
+    personal = held_by_few_people(source, texts, category_key)
+    return [replace(column, personal=personal.get(column.name, ())) for column in columns]
 
 
 def useful(columns: Sequence[Column], named: bool) -> list[Column]:

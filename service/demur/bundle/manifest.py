@@ -242,6 +242,11 @@ class Manifest(Record):
         return (self.calibration, *self.subgroups) if self.calibration else ()
 
     @property
+    def on_paper(self) -> bool:
+        """Whether any of its rows abstain for lack of skill."""
+        return any(fit.why_no_skill for fit in self.fits)
+
+    @property
     def by(self) -> str | None:
         return self.calibration.by if self.calibration else None
 

@@ -7,13 +7,15 @@ import numpy as np
 
 from demur.bundle.manifest import CALIBRATION_ROWS_FILE, TRAINING_ROWS_FILE
 from demur.bundle.store import Bundle
-from demur.errors import DataError, listed
+from demur.errors import DataError, listed, quoted
 from demur.files.labelled import Labelled
 from demur.pipeline.maths.fingerprints import seen_share
 from demur.pipeline.predictor import Assessment, Predictor
+from demur.pipeline.signals.novelty import Novelty
 from demur.pipeline.tasks.edge import INVALID_COST
 
 _MANY_NOVEL = 0.25  # where about 0.02 is usual
+_FAR_OUT, _MOST_ROWS = 20, 2000  # standard deviations of the training rows. A crisis reaches ten.
 _USES = {TRAINING_ROWS_FILE: "exported or trained", CALIBRATION_ROWS_FILE: "calibrated"}
 
 
@@ -31,6 +33,26 @@ def require_costs(found: Assessment, name: str) -> None:
     """Live, such a row abstains. Here it would have no profit to count."""
     if bad := sum(it.rows.sum() for it in found.verdict.holds if it.code == INVALID_COST):
         raise DataError(f"{bad:,} row(s) of {name} have a missing or negative cost. Correct them.")
+
+
+def far_feature(predictor: Predictor, data: Labelled) -> str | None:
+    """A calibration would take its size for usual, and then pass rows that it knows nothing of."""
+    novelty = predictor.signals.get("novelty")
+    if not isinstance(novelty, Novelty) or novelty.reference is None:
+        return None
+    schema = predictor.manifest.input_schema
+    rows = data.rows[:: len(data) // _MOST_ROWS + 1]
+    distances = abs(novelty.reference.deviations(schema.filled(rows)))[:, : schema.width]
+    # An unknown category is infinitely far, and abstains whatever the thresholds are.
+    shares = np.mean(np.isfinite(distances) & (distances > _FAR_OUT), axis=0)
+    if shares.max() <= _MANY_NOVEL:
+        return None
+    return (
+        f"In {shares.max():.0%} of the rows of {data.name}, "
+        f"{quoted(schema.column_name(int(shares.argmax())))} lies over {_FAR_OUT} standard "
+        "deviations from the training rows. Give it in the unit of training. If it is right, the "
+        "members know nothing of such rows, so train them on some."
+    )
 
 
 def strange_rows(predictor: Predictor, found: Assessment, name: str) -> str | None:

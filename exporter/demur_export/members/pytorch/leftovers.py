@@ -1,6 +1,7 @@
 """Finds what a checkpoint holds beside the member, and its answers may depend on."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection
 
 from demur_export.members.pytorch.checkpoints import Checkpoint
@@ -39,3 +40,19 @@ def _may_scale(place: str, value: object) -> bool:
     kind = f"{type(value).__module__}.{type(value).__name__}"
     fitted = _FITTED.search(kind) and not _NUMPY_NUMBER.match(kind) and not _RECORDS.search(place)
     return bool(fitted or _SCALING.search(place))
+
+
+def name_lists(checkpoint: Checkpoint) -> dict[str, tuple[str, ...]]:
+    """By place, each list of texts, and each mapping such as class_to_idx, in its order."""
+    found = defaultdict[str, dict[int, str]](dict)
+    for place, value in checkpoint.others.items():
+        owner, _, key = place.rpartition(".")
+        if isinstance(value, str) and key.isdecimal():
+            found[owner][int(key)] = value
+        elif type(value) is int:
+            found[owner][value] = key
+    return {
+        owner: tuple(names[at] for at in range(len(names)))
+        for owner, names in found.items()
+        if names.keys() == set(range(len(names)))
+    }

@@ -2,7 +2,7 @@
 
 import enum
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -26,7 +26,7 @@ from demur_export.members.pytorch import (
 from demur_export.members.pytorch.averages import as_lightning_serves
 from demur_export.members.pytorch.copies import private_copy, unwrapped
 from demur_export.members.pytorch.isolation import isolated
-from demur_export.members.pytorch.leftovers import leftovers
+from demur_export.members.pytorch.leftovers import leftovers, name_lists
 from demur_export.members.pytorch.signature import input_hints
 from demur_export.members.pytorch.torch_member import TorchMember
 
@@ -98,6 +98,14 @@ def _from_module(label: str, module: nn.Module) -> list[TorchMember]:
     return [TorchMember(label, module, input_hints(label, module))]
 
 
+def _beside(
+    members: list[TorchMember], saved: checkpoints.Checkpoint, used: Collection[str]
+) -> list[TorchMember]:
+    """Notes what else their checkpoint holds."""
+    unused, names = leftovers(saved, used), name_lists(saved)
+    return [replace(member, unused=unused, name_lists=names) for member in members]
+
+
 def _from_file(
     path: Path,
     spec: str | None,
@@ -118,10 +126,7 @@ def _from_file(
             else:
                 saved = checkpoints.read(path, allow_pickle, code.module if code else None)
             if saved.module is not None:
-                unused = leftovers(saved, ())
-                return [
-                    replace(own, unused=unused) for own in _from_module(path.name, saved.module)
-                ]
+                return _beside(_from_module(path.name, saved.module), saved, ())
             if code is None:
                 raise ExportError(
                     f"{path.name} holds weights but no architecture. "
@@ -136,8 +141,7 @@ def _from_file(
             for at, part in enumerate(parts):
                 label = f"{path.name}, member {at}" if len(parts) > 1 else path.name
                 module, used = weights.load_strictly(label, code.name, build, part)
-                unused = leftovers(part, set(used))
-                found += [replace(own, unused=unused) for own in _from_module(label, module)]
+                found += _beside(_from_module(label, module), part, set(used))
         # The file is imported anew, in case it draws something as it loads.
         with model_code.imported(spec) as code:
             assert code

@@ -1,7 +1,7 @@
 """A PyTorch member: checks that it is fit to serve, then converts it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ class TorchMember:
     variation: Callable[[Adapter, Mapping[str, Array]], Variation] | None = None
     axis: Axis | None = None
     unused: Sequence[str] = ()  # what its checkpoint held beside it, and its answers may depend on
+    name_lists: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # in its checkpoint
     twin: nn.Module | None = None  # a second build, with the same weights
 
     @property

@@ -38,6 +38,10 @@ def _in_words(it: dict[str, Any]) -> str:
         f"  reviews   {it['reviews_open']:,} open",
         f"  breaker   {breaker or ('watching' if it['promise'] else 'no promise to watch')}",
     ]
+    if it["on_paper"]:
+        lines.append(
+            "  on paper  Rows abstain for lack of skill, and count as they would have been."
+        )
     if missing := it["missing_for_max_miss"]:
         lines.append(
             f"            a promise about a class lacks the outcomes of {missing:,} rows held back"

@@ -76,6 +76,7 @@ function modelCard([model, agreement]) {
     el("div", { class: "title" }, el("h2", {}, `${model.model}, version ${model.version}`), haltControl(model)),
     stopsOf(model).map(([text, ending]) => warning(text, ending())),
     quiet(model.promise ?? "It makes no promise, so no breaker watches it. See demur calibrate --max-error."),
+    model.on_paper && quiet("It runs on paper: its rows abstain for lack of skill, and the figures count what it would have done."),
     model.change && el("p", { class: model.change.lost_promise ? "bad" : "quiet" }, changeText(model.change)),
     driftLine(model),
     model.drift?.caveat && quiet(model.drift.caveat),

@@ -57,6 +57,7 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
         "promised_sensitivity": promise and promise.sensitivity,
         "promised_specificity": promise and promise.specificity,
         "promise": promise and promise_text(promise.model_dump(), Words(version.manifest.words)),
+        "on_paper": version.manifest.on_paper,
         "change": version.change,
         "missing_for_max_miss": round(missing * any(it.of_class for it in version.manifest.bounds)),
         "positive": version.manifest.positive,

@@ -55,7 +55,8 @@ def losing_lately(found: Assessment, data: Labelled, gap: int) -> str | None:
         return None
     return (
         f"In the latest {(data.times >= start).sum():,} rows, its positions lose after costs. That "
-        "is worse than before, beyond chance."
+        "is worse than before, beyond chance. Train the model again, on rows that include the "
+        "change."
     )
 
 

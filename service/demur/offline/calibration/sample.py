@@ -7,6 +7,7 @@ import numpy as np
 
 from demur.arrays import Ints
 from demur.errors import CalibrationError, quoted
+from demur.files.column_names import names_people
 from demur.files.labelled import Labelled
 from demur.offline.calibration.dependence import Dependence, keys
 from demur.offline.calibration.request import Request
@@ -64,11 +65,17 @@ def subgroups_of(data: Labelled, request: Request) -> list[Sample]:
     found = [
         Sample.of(min(cells[own].tolist()), data, own, request)
         for own in places
-        if len(own) >= fewest
+        if _people_among(data, own) >= fewest
     ]
     if not found:
         raise CalibrationError(
-            f"--by {quoted(request.by)} gives no subgroup of even {fewest} rows. For patients, use "
-            "--group-column."
+            f"--by {quoted(request.by)} gives no subgroup of even {fewest} people. For patients, "
+            "use --group-column."
         )
     return found
+
+
+def _people_among(data: Labelled, rows: Ints) -> int:
+    """One patient's many visits are no crowd."""
+    own = (cells[rows] for column, cells in data.groups.items() if names_people(column))
+    return min((len(np.unique(keys(cells))) for cells in own), default=len(rows))

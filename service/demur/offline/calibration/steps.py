@@ -13,7 +13,7 @@ from demur.bundle import repository, store
 from demur.bundle.heads import Head
 from demur.bundle.manifest import CALIBRATION_ROWS_FILE, REPLAY_FILE, Calibration, Subgroup
 from demur.engine.choices import ON_CPU
-from demur.errors import CalibrationError, DemurError, quoted
+from demur.errors import CalibrationError, DemurError, UnfairRowsError, quoted
 from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled
 from demur.files.sources import Source
 from demur.offline.calibration import gating
@@ -30,7 +30,7 @@ from demur.offline.hollow import as_a_constant, empty_sets
 from demur.offline.independence.measure import Counted, count_together
 from demur.offline.intervals import Intervals
 from demur.offline.misfits import HELD_OUT, find_misfit
-from demur.offline.suspicions import require_costs, seen_rows
+from demur.offline.suspicions import far_feature, require_costs, seen_rows
 from demur.offline.tasks.scoring import Facts, log
 from demur.pipeline import self_check
 from demur.pipeline.ensemble import Ensemble
@@ -91,6 +91,8 @@ def _explained(notes: Sequence[str | None]) -> Iterator[None]:
     said = " ".join(filter(None, notes))
     try:
         yield
+    except UnfairRowsError:
+        raise
     except DemurError as error:
         error.args = (f"{error} {said}".strip(),)
         raise
@@ -107,6 +109,8 @@ def _fitted(
 ) -> store.Bundle:
     """Checks that the rows are a fair test, and counts them, before it fits anything."""
     _require_unseen(draft.source, data)
+    if finding := far_feature(draft.predictor, data):
+        raise UnfairRowsError(finding)
     data, outputs = _valid_rows(draft.predictor, data)
     found = draft.predictor.judge(data.rows, outputs, data.contexts)
     tolerance = draft.scoring.tolerance(request.tolerance)
@@ -114,7 +118,7 @@ def _fitted(
     counted = count_together(draft.predictor, found, stated, tolerance, source, taken)
     worth = counted.dependence.effective / len(data)
     if misfit := find_misfit(draft.predictor, found.estimate, data, HELD_OUT, worth):
-        raise CalibrationError(f"{misfit} Nothing was written.")
+        raise UnfairRowsError(misfit)
     order = one_order(counted.data)
     with _explained(counted.notes):
         return _gated(draft, counted.data.take(order), outputs[:, order], request, counted.gap)
@@ -209,7 +213,7 @@ def _valid_rows(ensemble: Predictor, data: Labelled) -> tuple[Labelled, Any]:
 def _require_unseen(bundle: store.Bundle, data: Labelled) -> None:
     """Members are too sure of their own training rows, so nothing that is fitted there holds."""
     for finding in seen_rows(bundle, data, training_only=True):
-        raise CalibrationError(f"{finding} Nothing was written.")
+        raise UnfairRowsError(finding)
 
 
 def _require_rows(sample: Sample, request: Request) -> None:

@@ -14,6 +14,10 @@ _NEAR = 0.02  # a coverage this close to its target is as good as met
 _FEWEST_TO_CLEAR = 300  # rows. With fewer, even a large fault in the probabilities can hide.
 _MOST_TARGETS = 5
 
+_ON_PAPER = (
+    " These are positions on paper: the model showed no skill in calibration, so its rows abstain."
+)
+
 
 def findings(evidence: Facts, advantages: list[Figure]) -> dict[str, Facts]:
     """`advantages` are over a constant answer, by target."""
@@ -104,13 +108,14 @@ def _trading(facts: Facts) -> Facts:
     versus = {"good": "is better than", "unclear": "can't be told from", "bad": "is worse than"}
     compared = versus[_state(gain.above(0), gain.below(0))]
     costs = f"a cost of {facts['cost']:g}" + " or the row's own" * facts["own_costs"]
+    paper = _ON_PAPER if facts["on_paper"] else ""
     plain = facts["books"]["volatility_scaled"]["sharpe"]["value"]
     return _said(
         state,
         f"After {costs}, the gated positions {verbs[state]}: their {sharpe_name(facts)} is "
         f"{bounded('sharpe', gated['sharpe'])}. That {compared} "
         f"plain volatility scaling, at {shown('sharpe', plain)}: the difference is "
-        f"{bounded('sharpe', gain)}.",
+        f"{bounded('sharpe', gain)}.{paper}",
     )
 
 

@@ -55,6 +55,7 @@ def trading(
     return {
         "cost": predictor.manifest.edge if cost is None else cost,
         "own_costs": bool(cost is None and np.any(costs != predictor.manifest.edge)),
+        "on_paper": predictor.manifest.on_paper,
         "times": len(distinct),
         "yearly": bool(years),
         "books": {

@@ -20,7 +20,8 @@ from demur.offline.calibration.dependence import keys
 _MOST_COLUMNS, _FIRST_ROWS = 40, 100
 _REPEATED = 0.05  # of the rows, that have the value of an earlier one
 _FEW_VALUES = 20  # so few are categories, such as wards, which new rows will have too
-_LARGE_GROUP = 100  # rows, on average. Such a group is a category too, unless its name says not.
+# Rows, on average. A large group is a category too, unless its name says not.
+_SMALL_GROUP, _LARGE_GROUP = 10, 100
 _IN_ORDER = 0.9  # of the steps from row to row, for plain numbers to be times
 _NEIGHBOURS = 4  # successive numbers, among which a measurement's effect hardly changes
 _SURE, _ALIKE = 3.5, 1.2  # standard errors; and the variance between groups over that by chance
@@ -132,18 +133,19 @@ def names_groups(column: Column, errors: Floats, times: Floats | None) -> bool:
     if column.count <= _FEW_VALUES or at_most_times:
         return False
     if column_names.names_ids(column.name):
-        return True
+        # Larger groups, such as wards, show plainly whether their rows err together.
+        return size <= _SMALL_GROUP or _err_together(column, errors, in_order=False)
     return size <= _LARGE_GROUP and _err_together(column, errors)
 
 
-def _err_together(column: Column, errors: Floats) -> bool:
+def _err_together(column: Column, errors: Floats, in_order: bool = True) -> bool:
     """An analysis of variance, on ranks.
 
     Rows with one length of stay err alike, but so do those with the next length. An id means
-    nothing to its neighbours, so a number is compared only with those.
+    nothing to its neighbours, so numbers that may be `in_order` are compared only with those.
     """
     sizes = np.bincount(column.labels)
-    width = _NEIGHBOURS if column.kind is Kind.WHOLE_NUMBERS else len(sizes)
+    width = _NEIGHBOURS if in_order and column.kind is Kind.WHOLE_NUMBERS else len(sizes)
     windows = np.arange(len(sizes)) // width
     rows, groups, of_rows = (
         np.bincount(windows, sizes),

@@ -41,7 +41,7 @@ class Edge(Regression):
         self._cost, self.has_quick_path = manifest.edge, False
         self._unskilled = np.array([bool(fit.why_no_skill) for fit in manifest.fits] or [False])
         own = ["direction", "position"]
-        if self._unskilled.any():
+        if manifest.on_paper:
             self.paper_hold = NO_SKILL
             own.append("paper_position")
         self.fields |= dict.fromkeys(own, Field(float))
