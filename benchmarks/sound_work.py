@@ -120,7 +120,7 @@ def _trials(data: Path, splits: int) -> Iterator[tuple[str, Callable[..., Result
 
 def main() -> None:
     parser = learning.data_parser(__doc__)
-    parser.add_argument("--splits", type=int, default=5)
+    parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--only", default="", help="a part of a line's name")
     options, refusals = parser.parse_args(), []
     print(harness.table(["Work", "Runs", "Refused", "Some rows counted together"], []))

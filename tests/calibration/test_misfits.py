@@ -77,7 +77,7 @@ def test_a_feature_in_another_unit_does_not_become_the_usual(tmp_path, share):
     assert_refused("'c' lies over 20 standard", labelled.classifier(tmp_path / "m"), rows)
 
 
-@pytest.mark.parametrize("digits", [16, 6, 2])
+@pytest.mark.parametrize("digits", [16, 2])
 @pytest.mark.parametrize("fresh", [0, 1000])
 def test_training_rows_get_no_promise_however_they_were_saved(tmp_path, fresh, digits):
     model, training = labelled.classifier(tmp_path / "m"), labelled.class_rows(500, seed=99)

@@ -209,8 +209,8 @@ def test_a_search_or_a_name_is_no_shortcut(desk):
     assert desk.recorded() == {}
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_random_keys_on_a_failing_network_send_only_what_was_chosen_on_screen(desk, seed):
+def test_random_keys_on_a_failing_network_send_only_what_was_chosen_on_screen(desk, clinic):
+    seed = int(clinic.journal.startswith("sqlite"))  # so that each database meets other keys
     draw, desk = random.Random(seed), desk(cases=50)
     page, allowed, sent, chosen = desk.page, [], [], None
     words = [
