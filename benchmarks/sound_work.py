@@ -44,14 +44,18 @@ def _result(make: Callable[[Path], Path], held: pd.DataFrame, promise: dict, **o
     return Result(None, together)
 
 
-def table_model(rows: pd.DataFrame, target: str, task: str, held: Sequence[int]) -> Result:
-    """Both parts keep the file's own order."""
+def table_model(
+    rows: pd.DataFrame, target: str, task: str, held: Sequence[int], features: str | None = None
+) -> Result:
+    """Both parts keep all the file's columns, and its own order."""
     promise = {"max_error": 0.2}
     if task == "regression":
         promise["tolerance"] = rows[target].std()
 
     def make(folder: Path) -> Path:
-        return train(rows.drop(index=held), folder / "m", target=target, task=task)
+        return train(
+            rows.drop(index=held), folder / "m", target=target, task=task, features=features
+        )
 
     return _result(make, rows.loc[sorted(held)], promise, target=target)
 
@@ -108,14 +112,13 @@ def _trials(data: Path, splits: int) -> Iterator[tuple[str, Callable[..., Result
         held = json.loads((folder / "test_splits.json").read_text())[:splits]
         rows = pd.read_csv(folder / "data.csv")
         yield f"UCI {folder.name}", partial(table_model, rows, "y", "regression"), held
-    support2 = pd.read_csv(data / "clinical/support2.csv")
-    tables = {
-        "SUPPORT2": (support2[[*clinical.FEATURES.split(","), clinical.TARGET]], clinical.TARGET),
-        "Heart disease": (pd.read_csv(data / "clinical/heart_disease.csv"), "disease"),
-    }
-    for name, (rows, target) in tables.items():
+    for name, file, target, features in (
+        ("SUPPORT2", "support2.csv", clinical.TARGET, clinical.FEATURES),
+        ("Heart disease", "heart_disease.csv", "disease", None),
+    ):
+        rows = pd.read_csv(data / "clinical" / file)
         held = [rows.sample(frac=0.3, random_state=seed).index.tolist() for seed in range(splits)]
-        yield name, partial(table_model, rows, target, "classification"), held
+        yield name, partial(table_model, rows, target, "classification", features=features), held
 
 
 def main() -> None:

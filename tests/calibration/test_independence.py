@@ -88,6 +88,15 @@ def test_only_dates_and_ids_that_repeat_are_taken_up(model, columns, options, wo
     assert fitted(model, rows, **options)["independent_rows"] == worth
 
 
+def test_what_was_noted_after_the_outcome_is_no_id(model):
+    rows, random = labelled.class_rows(2000), np.random.default_rng(0)
+    ill = rows.y == "yes"
+    rows["grade"] = pd.Series(np.where(ill, "poor", "fair")).mask(random.random(2000) < 0.15)
+    early = ill & (random.random(2000) < 0.15)
+    rows["days"] = np.where(early, random.integers(1, 3, 2000), 2 + random.geometric(0.03, 2000))
+    assert fitted(model, rows)["independent_rows"] == 2000
+
+
 def test_ids_that_floats_would_merge_stay_apart(model):
     ids = pd.array([None, *(2**60 + ROWS[1:] // 2)], "Int64")
     rows = labelled.class_rows(600).assign(patient=ids)

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
+from scipy.special import gammaincc
 from scipy.stats import rankdata
 
-from demur.arrays import Array, Floats, Ints
+from demur.arrays import Array, Bools, Floats, Ints
 from demur.errors import DataError
 from demur.files import column_names
 from demur.files.sources import Source
 from demur.files.tables.cells import MISSING
 from demur.files.tables.spellings import is_date, read_number
 from demur.files.times import Stamps, as_seconds, read_stamps
-from demur.offline.calibration.dependence import keys
+from demur.offline.calibration.dependence import keys, labels_of
 
 _MOST_COLUMNS, _FIRST_ROWS = 40, 100
 _REPEATED = 0.05  # of the rows, that have the value of an earlier one
@@ -23,8 +24,10 @@ _FEW_VALUES = 20  # so few are categories, such as wards, which new rows will ha
 # Rows, on average. A large group is a category too, unless its name says not.
 _SMALL_GROUP, _LARGE_GROUP = 10, 100
 _IN_ORDER = 0.9  # of the steps from row to row, for plain numbers to be times
+_CROWDED = 0.5  # of the rows, in a quarter of the different numbers
 _NEIGHBOURS = 4  # successive numbers, among which a measurement's effect hardly changes
-_SURE, _ALIKE = 3.5, 1.2  # standard errors; and the variance between groups over that by chance
+_ALIKE = 1.2  # the variance between groups, over that by chance
+_BY_CHANCE = 1e-5  # since a wide file has many columns, and each is tried in several ways
 
 
 class Kind(Enum):
@@ -39,6 +42,7 @@ class Column:
     kind: Kind
     cells: Array  # in which every blank has a text of its own
     labels: Ints  # from 0, and for numbers in their order
+    filled: Bools  # the rows that aren't blank
 
     @property
     def count(self) -> int:
@@ -94,7 +98,7 @@ def _column(name: str, kind: Kind, texts: list[str], codes: Ints) -> Column:
     own = np.where(blank, len(texts) + np.arange(len(codes)), values[codes])
     cells = np.array(texts, object)[codes]
     cells[blank] = [f"blank {row}" for row in np.flatnonzero(blank)]
-    return Column(name, kind, cells, np.unique(own, return_inverse=True)[1])
+    return Column(name, kind, cells, labels_of(own), ~blank)
 
 
 def time_column(
@@ -125,40 +129,56 @@ def names_groups(column: Column, errors: Floats, times: Floats | None) -> bool:
         return False
     if column_names.names_people(column.name):
         return True
+    labels, errors = labels_of(column.labels[column.filled]), errors[column.filled]
+    if not len(labels):
+        return False
     if column.kind is Kind.DATES:
-        return _err_together(column, errors)
-    size = len(column.labels) / column.count
+        return _err_together(labels, errors)
+    # That of the average row's group, so that a few large ones make a category.
+    size = (np.bincount(labels) ** 2).sum() / len(labels)
     distinct_times = 0 if times is None else len(np.unique(times))
     at_most_times = distinct_times > _FEW_VALUES and 2 * size >= distinct_times  # as symbols are
-    if column.count <= _FEW_VALUES or at_most_times:
+    if len(labels) / size <= _FEW_VALUES or at_most_times:
         return False
     if column_names.names_ids(column.name):
         # Larger groups, such as wards, show plainly whether their rows err together.
-        return size <= _SMALL_GROUP or _err_together(column, errors, in_order=False)
-    return size <= _LARGE_GROUP and _err_together(column, errors)
+        return size <= _SMALL_GROUP or _err_together(labels, errors)
+    if size > _LARGE_GROUP:
+        return False
+    if column.kind is Kind.WHOLE_NUMBERS:
+        return _numbers_are_ids(labels, errors)
+    return _err_together(labels, errors)
 
 
-def _err_together(column: Column, errors: Floats, in_order: bool = True) -> bool:
-    """An analysis of variance, on ranks.
+def _numbers_are_ids(labels: Ints, errors: Floats) -> bool:
+    """Rows with one length of stay err alike, but so do those with the next length.
 
-    Rows with one length of stay err alike, but so do those with the next length. An id means
-    nothing to its neighbours, so numbers that may be `in_order` are compared only with those.
+    An id means nothing to its neighbours, so numbers are compared only with those. Nor do ids
+    crowd into one part of their range, as counts of days do, whose neighbours may differ sharply.
     """
-    sizes = np.bincount(column.labels)
-    width = _NEIGHBOURS if in_order and column.kind is Kind.WHOLE_NUMBERS else len(sizes)
-    windows = np.arange(len(sizes)) // width
+    quarters = np.bincount(4 * labels // (labels.max() + 1)) / len(labels)
+    return quarters.max() <= _CROWDED and _err_together(labels, errors, _NEIGHBOURS)
+
+
+def _err_together(labels: Ints, errors: Floats, neighbours: int | None = None) -> bool:
+    """An analysis of variance on ranks, among all the groups or among so many `neighbours`."""
+    sizes = np.bincount(labels)
+    windows = np.arange(len(sizes)) // (neighbours or len(sizes))
     rows, groups, of_rows = (
         np.bincount(windows, sizes),
         np.bincount(windows),
-        windows[column.labels],
+        windows[labels],
     )
     freedom = np.maximum(rows - 1, 1)
     for ranks in rankdata(errors, axis=0).T:
         rest = ranks - (np.bincount(of_rows, ranks) / rows)[of_rows]
         squares = np.bincount(of_rows, rest**2)
-        between = (np.bincount(column.labels, rest) ** 2 / sizes).sum()
+        between = (np.bincount(labels, rest) ** 2 / sizes).sum()
         expected = (squares * (groups - 1) / freedom).sum()
         variance = (2 * squares**2 * (groups - 1) * (rows - groups) / freedom**2 / (rows + 1)).sum()
-        if between > max(_ALIKE * expected, expected + _SURE * np.sqrt(variance), 0):
-            return True
+        if variance > 0 and between > _ALIKE * expected:
+            # By chance it is skewed, like a gamma variable with that mean and variance.
+            rate = expected / variance
+            if gammaincc(rate * expected, rate * between) < _BY_CHANCE:
+                return True
     return False
