@@ -40,3 +40,11 @@ def test_a_constant_column_allows_rounding_and_nothing_else():
     reference, distances = novelty.fit(rows)
     same, other = reference.distance(np.array([[0, 0, 5000, np.float32(0.1)], [0, 0, 5000, 0.11]]))
     assert same < distances.max() < other
+
+
+def test_a_flag_that_few_rows_have_is_as_far_out_as_its_rarity_says():
+    rows = np.random.default_rng(0).normal(size=(400, 4))
+    rows[:, 3] = np.arange(400) < 3
+    reference, _ = novelty.fit(rows)
+    (distance,) = reference.distance(np.array([[0.0, 0, 0, 1]]))
+    assert distance == pytest.approx(1 / rows[:, 3].std(), rel=0.45)

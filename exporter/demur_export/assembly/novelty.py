@@ -37,9 +37,9 @@ def fit(
     values = replace_ids(rows, columns, offsets, np.where(np.isinf(table), 0, table))
     usual = without_extremes(values)
     centre = usual.mean(axis=0)
-    scale = _scale(values, usual, channels)
     limit = 20_000 if len(centre) <= _FULL_WIDTH else int(np.clip(2e7 // len(centre), 100, 1500))
     sample = shuffled(len(rows), limit)
+    scale = _scale(values, usual, channels, _shrinkage(len(sample), len(centre)))
     standard = (usual[sample] - centre) / scale
 
     def distance(kept: Bools, left: Bools) -> Floats:
@@ -70,7 +70,7 @@ def _id_tables(rows: Floats, ids: Sequence[IdColumns]) -> tuple[Ints, Ints, Floa
     return np.array(columns, np.int64), np.array(offsets, np.int64), table
 
 
-def _scale(values: Floats, usual: Floats, channels: Ints | None) -> Floats:
+def _scale(values: Floats, usual: Floats, channels: Ints | None, shrinkage: float) -> Floats:
     """`usual` are the `values` without their extremes."""
     centre, variance = usual.mean(axis=0), usual.var(axis=0)
     if channels is not None:
@@ -80,7 +80,9 @@ def _scale(values: Floats, usual: Floats, channels: Ints | None) -> Floats:
     deviation = np.sqrt(variance)
     # Where only a few rows differ from the rest, a rough size is all that may be kept of them.
     few_differ = (deviation <= 1e-9 * abs(centre)) & (np.ptp(values, axis=0) > 0)
-    deviation = np.where(few_differ, power_of_two(values.std(axis=0)), deviation)
+    # The axes see no variance there but the shrinkage, which would put those rows far too far out.
+    rough = power_of_two(np.sqrt(2 * values.var(axis=0) / shrinkage))
+    deviation = np.where(few_differ, rough, deviation)
     # In a constant column any other value is far away, but rounding to float32 is not.
     constant = deviation <= 1e-9 * abs(centre)
     return np.where(constant, 1e-6 * np.where(centre == 0, 1, abs(centre)), deviation)
@@ -96,7 +98,11 @@ def _principal_axes(standard: Floats) -> tuple[Floats, Floats]:
     kept = min(len(variances), width if width <= _FULL_WIDTH else _LEADING_AXES)
     kept = min(kept, max(count // crowd(count), 1))  # as many axes as rows would span those rows
     rest = variances[kept:].sum() / max(width - kept, 1)
-    # Shrinking towards independence keeps collinear columns and few rows from blowing up.
-    shrinkage = float(np.clip(width / (count + width), 0.01, 0.5))
+    shrinkage = _shrinkage(count, width)
     shrunk = (1 - shrinkage) * np.append(variances[:kept], rest) + shrinkage
     return directions[:kept].T.copy(), shrunk
+
+
+def _shrinkage(count: int, width: int) -> float:
+    """Shrinking towards independence keeps collinear columns and few rows from blowing up."""
+    return float(np.clip(width / (count + width), 0.01, 0.5))
