@@ -126,6 +126,38 @@ def test_overlapping_returns_get_their_gap(forecaster, dates):
     assert 3 <= found["gap"] <= 8 and found["independent_rows"] <= 375
 
 
+@pytest.mark.parametrize("link", ["copies", "patient"])
+def test_a_few_linked_rows_do_not_hide_the_order_of_the_lines(forecaster, link):
+    rows = five_day_returns(0).drop(columns="date").reset_index(drop=True)
+    if link == "copies":
+        rows = pd.concat([rows, rows[:100]])
+    else:
+        rows["patient"] = rows.index % 1400
+    assert 3 <= fitted(forecaster, rows)["gap"] <= 8
+
+
+def test_groups_that_stand_in_runs_are_not_counted_again_by_their_order(model):
+    for cases in (12, 30, 150):
+        visits = repeated(cases, 8, noise=0.3).sort_values("case")
+        found = fitted(model, visits, group_column="case", coverage=0.8)
+        assert (found["independent_rows"], found["gap"]) == (cases, 0)
+
+
+def with_stale_days(stale):
+    """250 days, the last of which repeat the first under new dates."""
+    rows = rules.days(250)
+    values = rows.columns.drop("date")
+    rows.loc[rows.index[-10 * stale :], values] = rows[values][: 10 * stale].to_numpy()
+    return rows
+
+
+def test_days_that_a_feed_repeats_cost_evidence_in_proportion(forecaster):
+    options = {"max_error": 0.04, "tolerance": 2.5, "time_column": "date"}
+    assert fitted(forecaster, with_stale_days(10), **options)["decisions"]["trade"] > 0.5
+    with pytest.raises(demur.DemurError, match="copies of 1,250 cases"):
+        fitted(forecaster, with_stale_days(125), **options)
+
+
 def test_returns_of_one_day_get_none(forecaster):
     for seed in range(5):
         assert fitted(forecaster, rules.days(300, seed), time_column="date")["gap"] == 0

@@ -17,6 +17,7 @@ class Grouping:
     labels: Ints  # each row's group, from 0, and for times in their order
     gap: int = 0  # this many later groups depend on each one
     column: str | None = None
+    adds: float = 1.0  # of a whole grouping's variance, to that of the others
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Dependence:
 
     @classmethod
     def of(cls, data: Labelled, gap: int) -> "Dependence":
-        groupings = [] if data.copies is None else [Grouping(labels_of(data.copies))]
+        copies = None if data.copies is None else Grouping(labels_of(data.copies))
+        groupings = [copies] if copies else []
         for column, cells in data.groups.items():
             groupings.append(Grouping(labels_of(keys(cells)), column=column))
         if data.times is not None:
@@ -39,6 +41,9 @@ class Dependence:
             wider = [np.arange(len(data)), *(it.labels for it in others)]
             if not one.gap and any(lies_within(one.labels, it) for it in wider):
                 groupings = others
+        if len(groupings) > 1 and groupings[0] is copies:
+            # Copies multiply a variance by their size, so a few of them add little to it.
+            groupings[0] = replace(copies, adds=min(usual_size(copies.labels) - 1, 1))
         return cls(len(data), tuple(groupings))
 
     def take(self, chosen: Array) -> "Dependence":
@@ -48,7 +53,7 @@ class Dependence:
 
     def weight(self, grouping: Grouping) -> float:
         """A group's worth. Rows linked in several ways vary by the sum of those, at most."""
-        return 1 / ((grouping.gap + 1) * len(self.groupings))
+        return 1 / ((grouping.gap + 1) * sum(it.adds for it in self.groupings))
 
     def stored(self, data: Labelled) -> tuple[manifest.Grouping, ...]:
         """For the breaker. A column that has no repeats here may well have some live."""
@@ -112,6 +117,11 @@ def keys(cells: Array) -> Array:
 
 def labels_of(values: Array) -> Ints:
     return np.unique(values, return_inverse=True)[1]
+
+
+def usual_size(labels: Ints) -> float:
+    """The rows in the group of the average row."""
+    return float((np.bincount(labels) ** 2).sum() / len(labels))
 
 
 def lies_within(inner: Ints, outer: Ints) -> bool:

@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from demur.arrays import Array, Floats, Ints
+from demur.offline.calibration.dependence import usual_size
 from demur.pipeline.maths.fingerprints import whole_hashes
 
 _HARMLESS = 1.05  # rows in the cluster of the average row
@@ -31,14 +32,10 @@ def find_copies(rows: Floats, outcomes: Floats, errors: Floats) -> Ints | None:
     near = _near_clusters(distinct)
     if near is not None and _share_outcomes(near[exact], outcomes, errors):
         return near[exact]
-    many = _design_effect(exact) > _HARMLESS
+    many = usual_size(exact) > _HARMLESS
     if many and _share_outcomes(exact, outcomes, errors) and not _meet_by_chance(distinct):
         return exact
     return _repeated_whole(np.hstack([rows, outcomes]))
-
-
-def _design_effect(labels: Ints) -> float:
-    return float((np.bincount(labels) ** 2).sum() / len(labels))
 
 
 def _share_outcomes(labels: Ints, outcomes: Floats, errors: Floats) -> bool:

@@ -1,5 +1,6 @@
 """From the groups and the gap that the user stated to those that the rows show."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,7 +13,7 @@ from demur.files.sources import Source
 from demur.offline.calibration.dependence import Dependence, keys, labels_of, lies_within
 from demur.offline.independence import unnamed_columns
 from demur.offline.independence.copies import find_copies
-from demur.offline.independence.overlap import autocorrelations, centred_ranks, overlap_of
+from demur.offline.independence.overlap import SURE, autocorrelations, centred_ranks, overlap_of
 from demur.offline.independence.unnamed_columns import Column
 from demur.offline.tasks import scoring_of
 from demur.pipeline.predictor import Assessment, Predictor
@@ -139,12 +140,24 @@ def _in_file_order(counted: Counted, errors: Floats, is_return: bool) -> Counted
     steps = np.diff(data.truth.reshape(len(data), -1)[:, 0])
     is_sorted = min((steps < 0).sum(), (steps > 0).sum()) <= _SORTED_RUNS
     if not counted.gap:
-        if is_sorted or counted.dependence.groupings:
-            return counted
-        own = errors[counted.largest_subgroup]
-        if not is_return and (_successive(own) < _SUCCESSIVE or _is_in_a_few_parts(own)):
+        # Alone, the lines of a return are its days.
+        are_days = is_return and not counted.dependence.groupings
+        if is_sorted or not (are_days or _lines_go_together(counted, errors)):
             return counted
     return replace(counted, data=replace(data, times=np.arange(len(data), dtype=float)))
+
+
+def _lines_go_together(counted: Counted, errors: Floats) -> bool:
+    """Beyond what their groups explain, so a run of one group's lines is heard once."""
+    heard, groupings = counted.largest_subgroup, counted.dependence.groupings
+    for grouping in groupings:
+        heard = heard & (np.diff(grouping.labels, prepend=-1) != 0)
+    own = errors[heard]
+    # Few runs can seem to go together, and the gap would then count their groups over again.
+    by_chance = SURE / math.sqrt(max(len(own), 1)) if groupings else 0
+    if by_chance >= 1:
+        return False
+    return _successive(own) >= max(_SUCCESSIVE, by_chance) and not _is_in_a_few_parts(own)
 
 
 def _successive(errors: Floats) -> float:

@@ -13,7 +13,7 @@ from demur.arrays import Floats
 
 _FEWEST_TIMES = 30
 _FEWEST_STRETCHES = 10  # of the overlap's length. A longer one can't be told from a trend.
-_SURE = 3.5  # standard errors
+SURE = 3.5  # standard errors
 _ROUNDED_UP_FROM = 0.3
 
 
@@ -53,7 +53,7 @@ def _shows_dependence(correlations: Floats, count: int) -> bool:
     length = 2
     while length <= count // _FEWEST_STRETCHES:
         weights = 1 - np.arange(1, length) / length
-        if weights @ correlations[1:length] > _SURE * math.sqrt(weights @ weights / count):
+        if weights @ correlations[1:length] > SURE * math.sqrt(weights @ weights / count):
             return True
         length *= 2
     return False

@@ -16,7 +16,7 @@ from demur.files.sources import Source
 from demur.files.tables.cells import MISSING
 from demur.files.tables.spellings import is_date, read_number
 from demur.files.times import Stamps, as_seconds, read_stamps
-from demur.offline.calibration.dependence import keys, labels_of
+from demur.offline.calibration.dependence import keys, labels_of, usual_size
 
 _MOST_COLUMNS, _FIRST_ROWS = 40, 100
 _REPEATED = 0.05  # of the rows, that have the value of an earlier one
@@ -134,8 +134,7 @@ def names_groups(column: Column, errors: Floats, times: Floats | None) -> bool:
         return False
     if column.kind is Kind.DATES:
         return _err_together(labels, errors)
-    # That of the average row's group, so that a few large ones make a category.
-    size = (np.bincount(labels) ** 2).sum() / len(labels)
+    size = usual_size(labels)  # so that a few large groups make a category
     distinct_times = 0 if times is None else len(np.unique(times))
     at_most_times = distinct_times > _FEW_VALUES and 2 * size >= distinct_times  # as symbols are
     if len(labels) / size <= _FEW_VALUES or at_most_times:
