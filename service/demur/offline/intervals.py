@@ -93,7 +93,7 @@ class Intervals:
     def _weights(self) -> Iterator[Floats]:
         """The Bayesian bootstrap of whole groups. No weight is 0, so no class ever drops out."""
         random, groupings = np.random.default_rng(0), self.dependence.groupings
-        ways = [(it.labels, self.worth / (it.gap + 1) / it.adds) for it in groupings]
+        ways = [(grouping.labels, self.worth / grouping.variance_factor) for grouping in groupings]
         ways = ways or [(np.arange(self.dependence.rows), self.worth)]
         for _ in range(RESAMPLES):
             drawn = [random.gamma(worth, size=labels.max() + 1)[labels] for labels, worth in ways]
@@ -107,9 +107,9 @@ class Intervals:
     def variance(self, values: Array) -> float:
         """Of their mean, and never less than if they were independent."""
         rest, grouped = values - values.mean(), 0.0
-        for it in self.dependence.groupings:
-            sums = np.bincount(it.labels, rest)
-            grouped += it.adds * (it.gap + 1) * (sums @ sums) * len(sums) / max(len(sums) - 1, 1)
+        for grouping in self.dependence.groupings:
+            sums = np.bincount(grouping.labels, rest)
+            grouped += grouping.variance_factor * (sums @ sums) * len(sums) / max(len(sums) - 1, 1)
         alone = rest @ rest * len(rest) / max(len(rest) - 1, 1)
         return float(max(grouped, alone) / self.worth / len(rest) ** 2)
 

@@ -17,7 +17,17 @@ class Grouping:
     labels: Ints  # each row's group, from 0, and for times in their order
     gap: int = 0  # this many later groups depend on each one
     column: str | None = None
-    adds: float = 1.0  # of a whole grouping's variance, to that of the others
+    share: float = 1.0  # of its variance, that comes on top of the other groupings'
+
+    @property
+    def span(self) -> int:
+        """The successive groups that are together worth one."""
+        return self.gap + 1
+
+    @property
+    def variance_factor(self) -> float:
+        """Turns the variance of its groups' sums into what it adds to the whole."""
+        return self.share * self.span
 
 
 @dataclass(frozen=True)
@@ -43,7 +53,8 @@ class Dependence:
                 groupings = others
         if len(groupings) > 1 and groupings[0] is copies:
             # Copies multiply a variance by their size, so a few of them add little to it.
-            groupings[0] = replace(copies, adds=min(usual_size(copies.labels) - 1, 1))
+            extra_copies = usual_size(copies.labels) - 1
+            groupings[0] = replace(copies, share=min(extra_copies, 1))
         return cls(len(data), tuple(groupings))
 
     def take(self, chosen: Array) -> "Dependence":
@@ -53,7 +64,8 @@ class Dependence:
 
     def weight(self, grouping: Grouping) -> float:
         """A group's worth. Rows linked in several ways vary by the sum of those, at most."""
-        return 1 / ((grouping.gap + 1) * sum(it.adds for it in self.groupings))
+        ways_linked = sum(other.share for other in self.groupings)
+        return 1 / (grouping.span * ways_linked)
 
     def stored(self, data: Labelled) -> tuple[manifest.Grouping, ...]:
         """For the breaker. A column that has no repeats here may well have some live."""
@@ -69,16 +81,19 @@ class Dependence:
     @property
     def independent(self) -> int:
         counts = (
-            math.ceil((it.labels.max(initial=-1) + 1) / (it.gap + 1)) for it in self.groupings
+            math.ceil((grouping.labels.max(initial=-1) + 1) / grouping.span)
+            for grouping in self.groupings
         )
         return min(counts, default=self.rows)
 
     @property
     def effective(self) -> int:
         """The independent rows whose mean is as steady. Unequal groups are worth fewer."""
+        if not self.rows:
+            return 0
         counts = (
-            self.weight(it) * self.rows**2 / max((np.bincount(it.labels) ** 2).sum(), 1)
-            for it in self.groupings
+            self.weight(grouping) * self.rows / usual_size(grouping.labels)
+            for grouping in self.groupings
         )
         return min((math.ceil(round(it, 6)) for it in counts), default=self.rows)
 

@@ -152,12 +152,14 @@ def _lines_go_together(counted: Counted, errors: Floats) -> bool:
     heard, groupings = counted.largest_subgroup, counted.dependence.groupings
     for grouping in groupings:
         heard = heard & (np.diff(grouping.labels, prepend=-1) != 0)
-    own = errors[heard]
-    # Few runs can seem to go together, and the gap would then count their groups over again.
-    by_chance = SURE / math.sqrt(max(len(own), 1)) if groupings else 0
-    if by_chance >= 1:
-        return False
-    return _successive(own) >= max(_SUCCESSIVE, by_chance) and not _is_in_a_few_parts(own)
+    own, least_correlation = errors[heard], _SUCCESSIVE
+    if groupings:
+        # Few runs can seem to go together, and the gap would then count their groups over again.
+        by_chance = SURE / math.sqrt(max(len(own), 1))
+        if by_chance >= 1:
+            return False
+        least_correlation = max(least_correlation, by_chance)
+    return _successive(own) >= least_correlation and not _is_in_a_few_parts(own)
 
 
 def _successive(errors: Floats) -> float:
