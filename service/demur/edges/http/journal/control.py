@@ -1,7 +1,7 @@
-"""The routes by which people watch, stop and start models."""
+"""The routes by which people watch models, and reset their breakers and tests for drift."""
 
 import asyncio
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from fastapi import FastAPI, Query, Request, Response
@@ -9,23 +9,17 @@ from fastapi import FastAPI, Query, Request, Response
 from demur.edges.http.body import Bodies
 from demur.edges.http.docs.openapi import json_body
 from demur.edges.http.encode import json_response
+from demur.edges.http.journal import halts
 from demur.edges.http.journal.requests import PAGE, EventNumber, Limit, Order, posted, require_known
 from demur.edges.http.parse import parse_as
 from demur.edges.http.roles import caller_of, needs
-from demur.journal import audit, halts
+from demur.journal import audit
 from demur.journal.feedback import drifts, resets, status
 from demur.people import Person, Role, checked_why
-from demur.pipeline.context import Context, read_where
 from demur.server.recorder import Recorder, VersionRecorder
 from demur.server.service import Service
 
-_HALT_FORM = 'Send {"why": TEXT}, and for some rows alone, "where": {KEY: VALUE}.'
 _RESET_QUERY = "Name a version with ?version=N, and one subgroup's stop with ?subgroup=NAME."
-
-
-class Halt(msgspec.Struct, forbid_unknown_fields=True):
-    why: str
-    where: dict[str, Any] | None = None
 
 
 class Reset(msgspec.Struct, forbid_unknown_fields=True):
@@ -33,7 +27,7 @@ class Reset(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
-    _add_halts(app, recorder, bodies)
+    halts.add_routes(app, recorder, bodies)
     _add_resets(app, service, recorder, bodies)
     watchers = needs(Role.REVIEW, Role.OPERATE, Role.READ)
     summary = "Each model's decisions over time, live figures and stops"
@@ -57,30 +51,6 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
         require_known(request, "model", "action", "order", "limit", "after")
         wanted = (model, action or (), limit, after, order == "newest")
         return json_response(await recorder.run(audit.page, *wanted))
-
-
-def _add_halts(app: FastAPI, recorder: Recorder, bodies: Bodies) -> None:
-    options = needs(Role.OPERATE, requestBody=json_body(Halt))
-    options["tags"] = ["people"]
-
-    async def asked(request: Request) -> tuple[Context, Person, str]:
-        require_known(request, advice=_HALT_FORM)
-        given = parse_as(await posted(bodies, request), Halt, _HALT_FORM)
-        return read_where(given.where or {}), caller_of(request).person, given.why
-
-    @app.post(
-        "/v1/models/{name}/halt", summary="Make a model, or some of its rows, abstain", **options
-    )
-    async def halt(name: str, request: Request) -> Response:
-        where, person, why = await asked(request)
-        # In turn with answers, where no search or batch of outcomes can hold it up.
-        await recorder.write_aside(halts.halt, name, where, person, why)
-        return json_response(await recorder.run(halts.report, name, where))
-
-    @app.post("/v1/models/{name}/resume", summary="End the halt that has this `where`", **options)
-    async def resume(name: str, request: Request) -> Response:
-        ended = await recorder.write_aside(halts.resume, name, *await asked(request))
-        return json_response(await recorder.run(halts.report, name, {}) | {"was_halted": ended})
 
 
 def _add_resets(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
