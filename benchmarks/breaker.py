@@ -17,7 +17,7 @@ def first_trip(pieces: list[Piece], terms: Terms) -> float:
     keyed = [(str(at), it) for at, it in enumerate(pieces)]
 
     def tripped(count: int) -> bool:
-        return Bet(pieces=dict(keyed[:count])).evidence(terms) >= 1 / FALSE_ALARM_CHANCE
+        return Bet([terms], dict(keyed[:count])).evidence() >= 1 / FALSE_ALARM_CHANCE
 
     if not tripped(len(pieces)):
         return math.inf

@@ -144,13 +144,13 @@ def in_halves(traded: np.ndarray, wrong: np.ndarray, seed: int) -> bool:
     """Whether it trips, if a random half of each day's outcomes comes long after the other."""
     early = traded & (np.random.default_rng(seed).random(traded.shape) < 0.5)
     halves = np.transpose([it.sum(1) for it in (early, early & wrong, traded, traded & wrong)])
-    bet, terms, days = Bet(), Terms(_PROMISED, True, _STOCKS), halves.tolist()
+    bet, days = Bet([Terms(_PROMISED, True, _STOCKS)]), halves.tolist()
     for day, (trials, errors, expected, _) in enumerate(days):
         now = day * 86_400
         bet.pieces[str(day)] = Piece(trials, errors, expected, now)
         if day >= _LATE_DAYS:
             bet.pieces[str(day - _LATE_DAYS)] = Piece(*days[day - _LATE_DAYS][2:])
-        if bet.evidence(terms, now) >= 1 / FALSE_ALARM_CHANCE:
+        if bet.evidence(now) >= 1 / FALSE_ALARM_CHANCE:
             return True
     return False
 
@@ -171,7 +171,7 @@ def one_stream(version: Path, seed: int) -> list[float]:
         for it in random.permuted(np.where(traded, usual, -1)[days], axis=1).ravel()
         if it >= 0
     ]
-    singly = Bet(pieces={str(at): it for at, it in enumerate(rows)}).evidence(Terms(_PROMISED))
+    singly = Bet([Terms(_PROMISED)], {str(at): row for at, row in enumerate(rows)}).evidence()
     later = trip(np.concatenate([usual[days[:_YEAR]], doubled[days[_YEAR:]]])) - _YEAR
     return [
         trip(usual[days]) < math.inf,

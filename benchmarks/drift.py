@@ -14,7 +14,7 @@ from benchmarks import harness, learning
 from benchmarks.serving.contenders import environment
 
 import demur
-from demur.bundle import store
+from demur.bundle.manifest_file import read_manifest
 from demur.pipeline.drift import Drift
 
 _TARGET, _KNOWN = "disease", ["cleveland", "hungary"]
@@ -27,7 +27,7 @@ _QUIET = {"DO_NOT_TRACK": "1", "EVIDENTLY_DISABLE_TELEMETRY": "1"}
 def first_alarm(version: Path, rows: pd.DataFrame) -> float:
     """Among the rows sent, one at a time. A row that is refused counts too, and shows nothing."""
     said = demur.load(version).predict(rows, detail=True, on_bad_row="abstain").predictions
-    drift, fit = Drift(), store.read_manifest(version).calibration
+    drift, fit = Drift(), read_manifest(version).calibration
     # The order of rows that are drawn alike can't matter, so long streams go all at once.
     for part in np.array_split(np.arange(len(said)), 1 if len(said) == _LONG else len(said)):
         if signals := [said[at].signals for at in part if said[at].signals]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from demur.bundle import repository
 from demur.bundle.heads import Head
+from demur.bundle.manifest_file import MANIFEST_FILE
 from demur.errors import BundleError, ExportError, quoted
 from demur.files.options import names
 
@@ -27,9 +28,9 @@ def model_directory(out: str | os.PathLike[str]) -> Path:
         repository.check_name(path.name)
     except BundleError as error:
         raise ExportError(str(error)) from None
-    if path.is_file() or (path / repository.MANIFEST_FILE).exists():
+    if path.is_file() or (path / MANIFEST_FILE).exists():
         raise ExportError(f"--out {path} is a file or one version. Give models/NAME.")
-    if any(path.glob(f"*/*/{repository.MANIFEST_FILE}")):
+    if any(path.glob(f"*/*/{MANIFEST_FILE}")):
         raise ExportError(f"--out {path} is a repository of models. Give {path / 'NAME'}.")
     return path
 

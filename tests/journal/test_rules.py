@@ -94,7 +94,7 @@ def test_the_bets_on_a_thin_edge_are_valid_and_notice_a_small_rise(rate, fewest,
     random, terms, trips = np.random.default_rng(0), Terms(0.48, thin=True), 0
     for _ in range(100):
         pieces = {str(at): Piece(1, int(it)) for at, it in enumerate(random.random(2500) < rate)}
-        trips += Bet(pieces=pieces).evidence(terms) >= 20
+        trips += Bet([terms], pieces).evidence() >= 20
     assert fewest <= trips <= most
 
 

@@ -10,8 +10,8 @@ from demur.pipeline.maths.adaptive import adapted
 from demur.pipeline.maths.betting import KEPT_PIECES, PATIENCE_SECONDS, Bet, Piece, Terms
 
 
-def bet_on(*pieces):
-    return Bet(pieces={str(at): it for at, it in enumerate(pieces)})
+def bet_on(terms, *pieces):
+    return Bet([terms], {str(at): piece for at, piece in enumerate(pieces)})
 
 
 def rows(wrong):
@@ -21,7 +21,7 @@ def rows(wrong):
 @given(st.lists(st.booleans(), min_size=1, max_size=60), st.floats(0.001, 0.9))
 def test_the_evidence_is_a_fair_bet_at_the_promised_rate(history, promised):
     def after(*more):
-        return bet_on(*rows([*history, *more])).evidence(Terms(promised), missing=0)
+        return bet_on(Terms(promised), *rows([*history, *more])).evidence(missing=0)
 
     expected = promised * after(True) + (1 - promised) * after(False)
     assert expected == pytest.approx(after()) or after(True) > 1e90
@@ -32,7 +32,7 @@ def test_the_bet_on_groups_is_fair_where_only_the_large_ones_err():
     # One group in 109 has 12 rows, all wrong, and the others one right row: 10% of rows.
     terms, history = Terms(0.1, True, 12), [Piece(12, 12), Piece(1, 0), Piece(5, 1)]
     now, large, small = (
-        bet_on(*history, *more).evidence(terms, missing=0)
+        bet_on(terms, *history, *more).evidence(missing=0)
         for more in ([], [Piece(12, 12)], [Piece(1, 0)])
     )
     assert (large + 108 * small) / 109 == pytest.approx(now)
@@ -44,27 +44,27 @@ def test_outcomes_that_are_awaited_can_only_add_to_the_evidence(groups):
     terms = Terms(0.1, True, 20)
     known = [Piece(first, first, first + later + right) for first, later, right in groups]
     whole = [Piece(first + later + right, first + later) for first, later, right in groups]
-    assert bet_on(*known).evidence(terms) <= bet_on(*whole).evidence(terms) * (1 + 1e-9)
+    assert bet_on(terms, *known).evidence() <= bet_on(terms, *whole).evidence() * (1 + 1e-9)
 
 
 def test_outcomes_that_never_come_are_given_up_on():
-    bet, terms = bet_on(*(Piece(2, 1, expected=20) for _ in range(100))), Terms(0.1, True, 20)
-    assert bet.evidence(terms, now=PATIENCE_SECONDS - 1) < 1
-    assert bet.evidence(terms, now=PATIENCE_SECONDS + 1) > 20
+    bet = bet_on(Terms(0.1, True, 20), *(Piece(2, 1, expected=20) for _ in range(100)))
+    assert bet.evidence(now=PATIENCE_SECONDS - 1) < 1
+    assert bet.evidence(now=PATIENCE_SECONDS + 1) > 20
 
 
 def test_a_long_good_run_does_not_dull_the_breaker():
-    random, bet, terms = np.random.default_rng(0), Bet(), Terms(0.1)
+    random, bet = np.random.default_rng(0), Bet([Terms(0.1)])
     for part in range(20):
         good = rows(random.random(1000) < 0.05)
         bet.pieces |= {f"{part} {at}": it for at, it in enumerate(good)}
-        assert bet.evidence(terms) < 20
-        before = bet.evidence(terms, missing=0)
-        bet.settle(terms)
-        assert bet.evidence(terms, missing=0) == pytest.approx(before)
+        assert bet.evidence() < 20
+        before = bet.evidence(missing=0)
+        bet.settle()
+        assert bet.evidence(missing=0) == pytest.approx(before)
     assert len(bet.pieces) == KEPT_PIECES
-    bet.pieces |= bet_on(*rows(random.random(600) < 0.2)).pieces
-    assert bet.evidence(terms) > 20
+    bet.pieces |= bet_on(Terms(0.1), *rows(random.random(600) < 0.2)).pieces
+    assert bet.evidence() > 20
 
 
 @pytest.mark.parametrize("lag", [0, 50, 1000])

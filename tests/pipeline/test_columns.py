@@ -57,7 +57,7 @@ def model(request, tmp_path_factory):
 
 
 def test_tensors_are_those_of_the_predictions(model):
-    ensemble = Ensemble(repository.resolve(model), ON_CPU)
+    ensemble = Ensemble(repository.current(model), ON_CPU)
     contexts = [{"site": it} for it in ROWS.site]
     answers = ensemble.answer(ROWS[labelled.FEATURES].to_numpy(), (), contexts)
     fields = outputs.chosen_outputs(ensemble.task, ())

@@ -11,6 +11,7 @@ import demur
 from demur.engine.choices import ON_CPU
 from demur.journal import answers, registration
 from demur.journal.feedback import outcomes, status
+from demur.journal.stops import Guard
 from demur.journal.storage.database import Database
 from demur.people import SERVER
 from demur.pipeline import inputs
@@ -33,7 +34,7 @@ def live_error(version, frame, tmp_path):
         ensemble.reply(ensemble.predict(rows), "a"),
         answers.stored_inputs(ensemble.input, rows, ()),
     )
-    answers.store(database, known, [answers.Answer(reply, stored)])
+    answers.store(database, Guard(known), [answers.Answer(reply, stored)])
     outcomes.record(
         database, "m", [outcomes.Outcome("a", it, at) for at, it in enumerate(frame.y)], SERVER
     )

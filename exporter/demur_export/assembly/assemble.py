@@ -11,6 +11,7 @@ from demur.bundle.manifest import Manifest, MemberFile, Provenance, now
 from demur.bundle.store import Bundle, pack
 from demur.engine.choices import ON_CPU
 from demur.engine.engine import open_engine
+from demur.engine.graphs import weights_digest
 from demur.engine.runtime import ort
 from demur.errors import ExportError, InferenceError
 from demur.pipeline import self_check
@@ -55,7 +56,8 @@ def _assembled(
     fields["members"] = []
     for index, original in enumerate(trial.conversion.originals):
         files[file := f"member_{index}.onnx"] = members[index]
-        fields["members"].append(MemberFile(file=file, source=original.label))
+        weights = weights_digest(trial.conversion.graphs[index])
+        fields["members"].append(MemberFile(file=file, source=original.label, weights=weights))
     fields["format_version"] = manifest.FORMAT_VERSION
     fields["provenance"] = _provenance(trial.error, data)
     stored = samples.stored(schema, data.rows if data else None)

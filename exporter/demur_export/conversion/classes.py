@@ -4,8 +4,8 @@ import logging
 from collections.abc import Sequence
 
 from demur.errors import DataError, ExportError, listed
-from demur.files.tables.spellings import read_number
 from demur.pipeline.tasks.class_names import class_positions
+from demur.spellings import read_number
 from demur_export.members.member import ClassNames
 
 Order = list[int] | None  # where a member has each of the ensemble's classes; None for as it is

@@ -38,6 +38,7 @@ Thresholds = dict[str, dict[str, float | dict[str, float]]]
 class MemberFile(Record):
     file: FileName
     source: str
+    weights: str | None = Field(default=None, description="A hash that a new export keeps.")
 
 
 class DataSource(Record):
@@ -119,6 +120,13 @@ class Subgroup(Fit):
     why_held: str | None = Field(default=None, description="Why it has no gate, and never trades.")
 
 
+class Repeats(Record):
+    """How often a sound row may come again under a later time. Beyond that it is stale."""
+
+    allowed: NonNegativeInt
+    among: PositiveInt = Field(description="The latest rows, with which a row is compared.")
+
+
 class Calibration(Fit):
     data: DataSource
     coverage: Share
@@ -127,6 +135,7 @@ class Calibration(Fit):
     disagreement: tuple[float, ...] = Field(description="Its mean by target, on those rows.")
     time_column: str | None = None
     daily: bool = Field(default=False, description="Whether a time stands for its own date.")
+    repeats: Repeats | None = Field(default=None, description="None where no row is ever stale.")
     gap: int = 0
     stated_gap: int | None = Field(default=None, description="Where a larger one was measured.")
     given_gate: Thresholds | None = Field(default=None, description="That a promise narrowed.")
@@ -249,6 +258,21 @@ class Manifest(Record):
     @property
     def by(self) -> str | None:
         return self.calibration.by if self.calibration else None
+
+    @property
+    def time_column(self) -> str | None:
+        return self.calibration.time_column if self.calibration else None
+
+    @property
+    def repeats(self) -> Repeats | None:
+        return self.calibration.repeats if self.calibration else None
+
+    @property
+    def member_marks(self) -> frozenset[str]:
+        """Two versions have a member in common if they share one of these. Stops store them."""
+        shared = self.sha256.get(SHARED_FILE, "")[:16]
+        files = (self.sha256[member.file][:16] + shared for member in self.members)
+        return frozenset([*files, *(member.weights for member in self.members if member.weights)])
 
     @property
     def context_columns(self) -> list[str]:

@@ -3,8 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from demur.bundle.manifest import Manifest
 from demur.bundle.words import Words
 from demur.errors import quoted
+
+
+def promise_of(manifest: Manifest) -> str | None:
+    if manifest.promise is None:
+        return None
+    return promise_text(manifest.promise.model_dump(), Words(manifest.words))
 
 
 def promise_text(promise: Mapping[str, Any], words: Words) -> str:

@@ -1,14 +1,14 @@
 """Finds models and versions in a repository laid out as NAME/VERSION/."""
 
 import logging
+import math
 import os
 import re
 from pathlib import Path
 
-from demur.bundle import rollout
+from demur.bundle import promises, rollout
+from demur.bundle.manifest_file import MANIFEST_FILE, read_manifest
 from demur.errors import BundleError, NotFoundError, quoted
-
-MANIFEST_FILE = "manifest.json"
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 _VERSION = re.compile(r"[1-9][0-9]{0,8}")
@@ -25,8 +25,26 @@ def versions(model: Path) -> list[int]:
         raise BundleError(f"Can't read {model}: {error.strerror}.") from error
 
 
-def resolve(path: Path) -> Path:
-    """The version that `path` means: itself, or a model's highest."""
+def current(path: Path) -> Path:
+    """The version that `path` means to a server, to a command that reads it and to `demur.load`.
+
+    A version means itself. A model means its promoted version, or else its highest that lacks no
+    promise which an earlier one made.
+    """
+    newest = highest(path)
+    if newest == path:
+        return path
+    if promoted := rollout.read(path):
+        chosen, why = promoted_version(path, promoted), "it is the promoted one"
+    else:
+        chosen, why = unpromoted_choice(path), "every later one lacks an earlier promise"
+    if chosen != newest:
+        log.info("Using %s and not version %s, since %s.", chosen, newest.name, why)
+    return chosen
+
+
+def highest(path: Path) -> Path:
+    """The version that `path` means to a command that builds on it, or promotes it."""
     if _is_bundle(path):
         return path
     if found := versions(path):
@@ -36,17 +54,52 @@ def resolve(path: Path) -> Path:
     )
 
 
+def promoted_version(model: Path, promoted: rollout.Rollout) -> Path:
+    """A number can be used again, so another bundle in its place must keep the promises."""
+    directory = model / str(promoted.version)
+    try:
+        manifest = read_manifest(directory)
+    except BundleError:
+        return directory  # which fails to load, and says why
+    if promoted.is_of(manifest.fingerprint):
+        return directory
+    lacks_earlier = unpromoted_choice(model, up_to=promoted.version) != directory
+    if lacks_earlier or not promises.kinds(manifest).issuperset(promoted.promises):
+        raise BundleError(
+            f"{directory} is no longer the bundle that was promoted, and it lacks a promise. "
+            "Run `demur promote` on the version to serve."
+        )
+    return directory
+
+
+def unpromoted_choice(model: Path, up_to: float = math.inf) -> Path:
+    """The highest version that lacks no promise which an earlier one made."""
+    numbers = [number for number in versions(model) if number <= up_to]
+    chosen, made, unknown = model / str(numbers[-1]), set[str](), False
+    for directory in filter(_is_bundle, (model / str(number) for number in numbers)):
+        try:
+            own = promises.kinds(read_manifest(directory))
+        except BundleError:
+            # It may have made a promise, so only a version with one can take its place.
+            chosen, unknown = directory, True
+            continue
+        if own >= made and (own or not unknown):
+            chosen = directory
+        made |= own
+    return chosen
+
+
 def models(repository: Path) -> list[Path]:
-    """The version to serve of every model. A path to one model or version means that alone."""
+    """The current version of every model. A path to one model or version means that alone."""
     if not repository.is_dir():
         raise NotFoundError(f"{repository} is no directory. Give the one that holds your models.")
     if any(_is_bundle(repository / str(it)) for it in versions(repository)):
-        found = [_to_serve(repository)]
+        found = [current(repository)]
     elif _is_bundle(repository):
         found = [repository]
     else:
         entries = sorted(entry for entry in repository.iterdir() if entry.name[0] != ".")
-        found = [_to_serve(entry) for entry in entries if _is_model(entry)]
+        found = [current(entry) for entry in entries if _is_model(entry)]
     if not found:
         raise NotFoundError(
             f"{repository} holds no models. Add one with `demur export ... --out "
@@ -87,11 +140,6 @@ def _is_model(entry: Path) -> bool:
         if is_name(entry.name):
             log.warning("%s Any model in it isn't served.", error)
         return False
-
-
-def _to_serve(model: Path) -> Path:
-    promoted = rollout.read(model)
-    return model / str(promoted.version) if promoted else resolve(model)
 
 
 def _is_version(path: Path) -> bool:

@@ -23,6 +23,25 @@ class Rollout(msgspec.Struct, frozen=True):
     bundle: str | None = None  # the `signature` of what a person chose, since numbers get reused
     who: str = "unknown"
     why: str = ""
+    promises: tuple[str, ...] = ()  # the kinds that this bundle makes
+    dropped: tuple[str, ...] = ()  # those that the person gave up with it
+    promotes: bool = True  # false where it only leaves the live version in its place
+
+    def again(self, shadow: int | None, who: str, why: str) -> "Rollout":
+        """A new request that leaves the same version live."""
+        return Rollout(
+            self.version,
+            shadow,
+            bundle=self.bundle,
+            who=who,
+            why=why,
+            promises=self.promises,
+            promotes=False,
+        )
+
+    def is_of(self, fingerprint: str) -> bool:
+        """A file that names no bundle means whichever has its number."""
+        return self.bundle is None or self.bundle.rpartition("/")[2] == fingerprint
 
 
 def signature(name: str, version: str, fingerprint: str) -> str:

@@ -3,7 +3,6 @@
 import errno
 import hashlib
 import io
-import json
 import os
 import shutil
 import uuid
@@ -13,14 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from demur.arrays import Array
 from demur.bundle import repository
-from demur.bundle.manifest import FORMAT_VERSION, REPLAY_FILE, SHARED_FILE, Manifest
-from demur.errors import BundleError, cause, quoted
-
-_RESTORE = "Restore the bundle from a copy, or export it again."
+from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE, Manifest
+from demur.bundle.manifest_file import MANIFEST_FILE, RESTORE, parse_manifest, read_file
+from demur.errors import BundleError
 
 
 @dataclass(frozen=True)
@@ -65,30 +62,25 @@ def pack(arrays: Mapping[str, Array]) -> bytes:
 
 
 def read(directory: Path) -> Bundle:
-    stored = _read_file(directory / repository.MANIFEST_FILE)
-    manifest = _parse_manifest(stored, directory / repository.MANIFEST_FILE)
+    stored = read_file(directory / MANIFEST_FILE)
+    manifest = parse_manifest(stored, directory / MANIFEST_FILE)
     files = {}
     for name in [*(member.file for member in manifest.members), REPLAY_FILE, *manifest.sha256]:
         if name not in files:
-            files[name] = _read_file(directory / name)
+            files[name] = read_file(directory / name)
             if hashlib.sha256(files[name]).hexdigest() != manifest.sha256.get(name):
                 raise BundleError(
                     f"{directory / name} doesn't match its hash in the manifest: it was cut "
-                    f"short, replaced or edited. {_RESTORE}"
+                    f"short, replaced or edited. {RESTORE}"
                 )
     name, version = repository.identity(directory)
     return Bundle(manifest, files, hashlib.sha256(stored).hexdigest(), name, version)
 
 
-def read_manifest(directory: Path) -> Manifest:
-    path = directory / repository.MANIFEST_FILE
-    return _parse_manifest(_read_file(path), path)
-
-
 def stamp(directory: Path) -> object:
     """Changes when a version is made anew, and costs no reading."""
     try:
-        found = (directory / repository.MANIFEST_FILE).stat()
+        found = (directory / MANIFEST_FILE).stat()
     except OSError:
         return None
     return found.st_ino, found.st_mtime_ns, found.st_size
@@ -99,7 +91,7 @@ def write(bundle: Bundle, model: Path, check: Callable[[Path], object]) -> Path:
     hashes = {name: hashlib.sha256(data).hexdigest() for name, data in bundle.files.items()}
     hashed = bundle.manifest.model_copy(update={"sha256": hashes})
     manifest = hashed.model_dump_json(indent=2)
-    files = {**bundle.files, repository.MANIFEST_FILE: f"{manifest}\n".encode()}
+    files = {**bundle.files, MANIFEST_FILE: f"{manifest}\n".encode()}
     staging = model.parent / f".{model.name}-{uuid.uuid4().hex}"
     try:
         staging.mkdir(parents=True)
@@ -126,28 +118,3 @@ def _publish(staging: Path, model: Path) -> Path:
             # Another writer took this number first.
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
-
-
-def _read_file(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise BundleError(f"Can't read {path}: {error.strerror}. {_RESTORE}") from error
-
-
-def _parse_manifest(stored: bytes, path: Path) -> Manifest:
-    try:
-        content = json.loads(stored)
-        version = content.get("format_version") if isinstance(content, dict) else None
-        if version not in range(1, FORMAT_VERSION + 1):
-            raise BundleError(
-                f"{path} has format_version {quoted(version)}, and this Demur reads up to "
-                f"{FORMAT_VERSION}. If a later release wrote it, upgrade Demur."
-            )
-        return Manifest.model_validate(content)
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "the top"
-        raise BundleError(f"{path} is wrong at {where}: {first['msg']}. {_RESTORE}") from error
-    except ValueError as error:
-        raise BundleError(f"{path} isn't JSON: {cause(error)}. {_RESTORE}") from error

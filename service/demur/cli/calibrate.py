@@ -5,13 +5,13 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from demur.cli.options import DataPath, Decimal, ModelPath, Target, Tolerance
+from demur.cli.options import DataPath, Decimal, HighestPath, Target, Tolerance
 from demur.cli.terminal import print_grid
 from demur.errors import CalibrationError, quoted
 
 
 def calibrate(
-    model: ModelPath,
+    model: HighestPath,
     data: DataPath,
     target: Target = None,
     coverage: Annotated[

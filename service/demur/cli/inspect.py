@@ -36,7 +36,7 @@ def _describe(path: Path) -> dict[str, Any]:
     from demur.pipeline.describe import describe, example_request
     from demur.pipeline.ensemble import Ensemble
 
-    ensemble = Ensemble(repository.resolve(path), ON_CPU)
+    ensemble = Ensemble(repository.current(path), ON_CPU)
     return describe(ensemble) | {"example": example_request(ensemble)}
 
 
@@ -108,6 +108,8 @@ def _calibration(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "", f"conformal coverage {it['coverage']:g}{' for each class' * it['per_class']}"
     if carried := list(filter(None, [it["by"], it["time_column"], *it["group_columns"]])):
         yield "context", f"live rows should carry {_names(list(dict.fromkeys(carried)))}"
+    if it["time_column"]:
+        yield "stale rows", _stale_rows(it["repeats"])
     if rule := rule_text(model):
         yield "rule", rule
     if it["why_no_skill"]:
@@ -117,6 +119,13 @@ def _calibration(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
         counts = "Of {rows:,} certifying rows, {traded:,} trade, with {errors:,} error(s)."
         if promise["max_error"] or not model["change"]:  # else other rows trade now
             yield "", counts.format_map(promise)
+
+
+def _stale_rows(repeats: dict[str, int] | None) -> str:
+    if repeats is None:
+        return "not held, since calibration didn't show that sound rows never repeat"
+    which = ("first", "second", "third", "fourth")[repeats["allowed"]]
+    return f"held from their {which} repeat, among the latest {repeats['among']:,} rows"
 
 
 def _subgroups(calibration: dict[str, Any]) -> Iterator[tuple[str, str]]:

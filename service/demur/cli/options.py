@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from demur.journal.storage.database import Database
 
 ModelPath = Annotated[
+    Path, Argument(help="models/NAME (its current version) or models/NAME/VERSION.")
+]
+HighestPath = Annotated[
     Path, Argument(help="models/NAME (its highest version) or models/NAME/VERSION.")
 ]
 DataPath = Annotated[

@@ -28,12 +28,17 @@ def predict(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write a .csv, .parquet or .json file instead.")
     ] = None,
+    journal: Annotated[
+        str | None,
+        Option(envvar="DEMUR_JOURNAL", metavar="URL", help="Obey this journal's stops and halts."),
+    ] = None,
     decimal: Decimal = None,
     provider: ProviderOption = Provider.AUTO,
     fanout: FanoutOption = Fanout.AUTO,
 ) -> None:
     """Predict for every row of a file, and print CSV."""
     from demur.bundle import repository
+    from demur.edges.python.guard import LocalGuard
     from demur.files.options import names
     from demur.files.pictures import FILE, Folder
     from demur.files.prediction_tables import tables
@@ -52,11 +57,11 @@ def predict(
         raise DataError(
             "--keep is for CSV and Parquet. In JSON, predictions are in the order of the rows."
         )
-    ensemble = Ensemble(repository.resolve(model), EngineOptions(provider, fanout))
+    ensemble = Ensemble(repository.current(model), EngineOptions(provider, fanout))
     source = open_rows(data, ensemble.manifest.input_schema, (), decimal)
     if isinstance(source, Folder):  # whose rows have no order that the user knows
         kept = list(dict.fromkeys([FILE, *kept]))
-    parts = read_parts(ensemble, source, kept, on_bad_row)
+    parts = read_parts(ensemble, source, kept, on_bad_row, LocalGuard(ensemble, journal))
 
     def write(output: IO[str]) -> None:
         if form == ".json":

@@ -1,14 +1,16 @@
 """`demur promote`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from demur.cli.options import Who, Why
-from demur.cli.thresholds import warn_of_lost_promise
 from demur.people import at_terminal, checked_why
 from demur.server import notices
+
+if TYPE_CHECKING:
+    from demur.server.promotion import Promotion
 
 
 def promote(
@@ -16,34 +18,57 @@ def promote(
     shadow: Annotated[
         bool, Option("--shadow", help="Only run it beside the live version, and compare decisions.")
     ] = False,
+    drop_promise: Annotated[
+        bool,
+        Option("--drop-promise", help="Serve it though it lacks a promise. This needs --why."),
+    ] = False,
     timeout: Annotated[float, Option(min=0, help="Seconds to wait for running workers.")] = 120,
     why: Why = "",
     who: Who = None,
 ) -> None:
     """Make servers switch to a version, now and at every later start."""
-    from demur.bundle import repository
     from demur.server import promotion
 
-    by = at_terminal(who).name, checked_why(why, needed=False)
-    name, wanted, workers = promotion.promote(version, shadow, timeout, *by)
+    order = promotion.Order(
+        who=at_terminal(who).name,
+        why=checked_why(why, needed=False),
+        shadow=shadow,
+        drop_promise=drop_promise,
+        timeout=timeout,
+    )
+    done = promotion.promote(version, order)
+    name, wanted = done.name, done.rollout
     state = f"shadows version {wanted.version}" if shadow else "is promoted"
-    following = f"{len(workers)} worker(s) on this machine follow."
+    following = f"{len(done.workers)} worker(s) on this machine follow."
     print(f"{name} version {wanted.shadow or wanted.version} {state}. {following}")
-    if not workers:
+    if not done.workers:
         print(f"Servers elsewhere that read {name} do too: check GET /v1/models/{name}.")
-    if not shadow and (note := _about_stops(name, workers)):
-        print(note)
-    warn_of_lost_promise(repository.resolve(version))
+    if not shadow:
+        for note in filter(None, [_about_promises(done), _about_stops(name, done.workers)]):
+            print(note)
+
+
+def _about_promises(done: "Promotion") -> str | None:
+    from demur.bundle.promise_text import promise_of
+
+    before = done.replaced and promise_of(done.replaced)
+    after = promise_of(done.manifest)
+    if not before or before == after:
+        return None
+    return f"The promise changes.\n  Before: {before}\n  Now:    {after or 'There is none.'}"
 
 
 def _about_stops(name: str, workers: list[notices.Notice]) -> str | None:
     if not workers:
-        return f"If the breaker has stopped another version of {name}, this ends that stop."
-    if any(it.stopped_after for it in workers):
         return (
-            "The breaker has stopped this version, or a subgroup of it, so that doesn't trade. "
-            f"`demur journal reset {name}` ends the stop."
+            f"If the breaker has stopped {name}, this ends that stop only if the members are new "
+            "and have a promise of their own."
         )
-    if any(it.stopped_before for it in workers):
+    if any(worker.stopped_after for worker in workers):
+        return (
+            "The breaker's stop holds for this version, or for a subgroup of it, so that doesn't "
+            f"trade. `demur journal reset {name}` ends the stop."
+        )
+    if any(worker.stopped_before for worker in workers):
         return f"This ends a stop: the breaker had stopped {name}, and now it can trade again."
     return None

@@ -1,20 +1,17 @@
 """`demur thresholds`."""
 
-import logging
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from demur.cli.options import ModelPath, Who, Why
+from demur.cli.options import HighestPath, Who, Why
 from demur.errors import GateError
 from demur.people import at_terminal
 
-log = logging.getLogger("demur")
-
 
 def thresholds(
-    model: ModelPath,
+    model: HighestPath,
     why: Why,
     values: Annotated[
         list[str] | None,
@@ -25,7 +22,6 @@ def thresholds(
     who: Who = None,
 ) -> None:
     """Change thresholds without labelled rows, and write the next version."""
-    from demur.bundle import rollout, store
     from demur.bundle.gate_file import read_gate
     from demur.cli.inspect import show_written
     from demur.offline import new_thresholds
@@ -38,29 +34,25 @@ def thresholds(
     wanted = new_thresholds.Wanted(read_gate(gate), named, subgroup)
     written = new_thresholds.write(model, wanted, at_terminal(who), why)
     show_written(written)
-    print(f"\nTo serve it, run: demur promote {written}")
-    change, promoted = store.read_manifest(written).change, rollout.read(written.parent)
-    assert change
-    if promoted is None:
-        log.warning(
-            "No version has been promoted, so a server that starts or restarts takes this one. To "
-            "prevent that, promote the version that is live."
-        )
-    elif str(promoted.version) != change.of_version:
-        log.warning(
-            "This builds on version %s, and the promoted one is %d.",
-            change.of_version,
-            promoted.version,
-        )
-    warn_of_lost_promise(written)
+    print(f"\n{_next_step(written)}")
 
 
-def warn_of_lost_promise(version: Path) -> None:
-    from demur.bundle import store
+def _next_step(written: Path) -> str:
+    from demur.bundle import promises, repository
+    from demur.bundle.manifest_file import read_manifest
 
-    if (change := store.read_manifest(version).change) and change.lost_promise:
-        log.warning(
-            "Thresholds were changed by hand, so this version has lost a promise, which no breaker "
-            "watches now: %s To get it back, run `demur calibrate`.",
-            change.lost_promise,
+    manifest, live = read_manifest(written), repository.current(written.parent)
+    if live == written:
+        return (
+            "No version has been promoted, so a server takes this one when it starts. To switch "
+            f"those that are running, run: demur promote {written}"
         )
+    sentences = []
+    if manifest.change and manifest.change.of_version != live.name:
+        built_on = manifest.change.of_version
+        sentences.append(f"This builds on version {built_on}, and the current one is {live.name}.")
+    command = f"demur promote {written}"
+    if lost := promises.kinds(read_manifest(live)) - promises.kinds(manifest):
+        sentences.append(f"It lacks {promises.in_words(lost)}, which `demur calibrate` restores.")
+        command += ' --drop-promise --why "..."'
+    return " ".join([*sentences, f"To serve it, run: {command}"])

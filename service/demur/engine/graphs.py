@@ -4,11 +4,13 @@ A member in a bundle takes `input_0`, `input_1`... and returns `output`, (rows, 
 """
 
 import hashlib
+from array import array
 from collections.abc import Callable, Iterator
 
 import onnx
 
 OUTPUT = "output"
+_NO_WEIGHTS = (onnx.TensorProto.UNDEFINED, onnx.TensorProto.INT64)
 
 
 def input_name(index: int) -> str:
@@ -48,6 +50,19 @@ def digest(tensor: onnx.TensorProto) -> bytes:
     nameless.CopyFrom(tensor)
     nameless.ClearField("name")
     return hashlib.sha256(nameless.SerializeToString()).digest()
+
+
+def weights_digest(graph: bytes) -> str | None:
+    """Equal where the numbers are, however the graph was written. None if it holds none."""
+    found = set()
+    for part in walk(onnx.load_from_string(graph).graph):
+        attributes = [attribute for node in part.node for attribute in node.attribute]
+        tensors = [*part.initializer, *(attribute.t for attribute in attributes)]
+        # Integers of 64 bits are shapes and axes, which an exporter adds as it likes.
+        found |= {digest(tensor) for tensor in tensors if tensor.data_type not in _NO_WEIGHTS}
+        lists = (attribute.floats for attribute in attributes if attribute.floats)
+        found |= {hashlib.sha256(array("f", values)).digest() for values in lists}
+    return hashlib.sha256(b"".join(sorted(found))).hexdigest()[:16] if found else None
 
 
 def opsets(model: onnx.ModelProto) -> dict[str, int]:

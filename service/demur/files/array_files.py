@@ -16,8 +16,8 @@ from demur.arrays import Array, Floats
 from demur.errors import DataError, cause, listed, quoted
 from demur.files.tables import Chunk
 from demur.files.tables.cells import CellError, Notation
-from demur.files.tables.spellings import DATES, MARKS, read_number, read_time
 from demur.pipeline.instances import is_gap
+from demur.spellings import DATES, MARKS, read_number, read_time
 
 
 class Tensors:

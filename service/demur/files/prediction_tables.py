@@ -15,7 +15,7 @@ from demur.pipeline import bad_rows
 from demur.pipeline.context import Contexts
 from demur.pipeline.predictor import Predictor
 from demur.pipeline.reasons import Reasons
-from demur.pipeline.replies import DECISIONS
+from demur.pipeline.replies import DECISIONS, Prediction
 from demur.pipeline.signals import names_for
 from demur.pipeline.tasks.task import joined
 
@@ -29,7 +29,9 @@ def tables(
     """A number that is missing is null."""
     own, whole = (schema_of(header(predictor, it, detail)) for it in ((), kept))
     for part in parts:
-        if part.faults is None:
+        if part.stopped:
+            table = _of_predictions(predictor, part.predictions(predictor, detail), detail, own)
+        elif not part.faults:
             table = _table(_columns(predictor, part.rows, part.contexts, detail), own)
         else:
             table = _with_faults(predictor, part, detail, own)
@@ -43,10 +45,17 @@ def _with_faults(predictor: Predictor, part: Part, detail: bool, schema: pa.Sche
         contexts = bad_rows.only(part.contexts, good)
         found.append(_table(_columns(predictor, part.rows[good], contexts, detail), schema))
     if faults:
-        signals = names_for(predictor.manifest) if detail else []
-        lines = (cells(task, bad_rows.abstention(task, it), signals) for it in faults.values())
-        found.append(_table(zip(*lines, strict=True), schema))
+        abstentions = [bad_rows.abstention(task, feature) for feature in faults.values()]
+        found.append(_of_predictions(predictor, abstentions, detail, schema))
     return pa.concat_tables(found).take(np.argsort([*good, *faults]))
+
+
+def _of_predictions(
+    predictor: Predictor, predictions: list[Prediction], detail: bool, schema: pa.Schema
+) -> pa.Table:
+    signals = names_for(predictor.manifest) if detail else []
+    lines = (cells(predictor.task, prediction, signals) for prediction in predictions)
+    return _table(zip(*lines, strict=True), schema)
 
 
 def _columns(predictor: Predictor, rows: Floats, contexts: Contexts, detail: bool) -> list[Any]:

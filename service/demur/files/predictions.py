@@ -1,23 +1,27 @@
 """Predicts for a file a chunk at a time, and writes predictions as table rows, CSV or JSON."""
 
 import csv
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import msgspec
 
 from demur.arrays import Floats
-from demur.files.sources import Source, as_contexts, checked_rows, context_columns, read_chunks
+from demur.files.sources import Source, as_contexts, context_columns, located, read_chunks
 from demur.files.tables.safe_text import safe_cells, spreadsheet_safe
-from demur.pipeline.bad_rows import faults_for
-from demur.pipeline.context import Contexts
+from demur.pipeline.bad_rows import faults_for, good_rows
+from demur.pipeline.context import UNKNOWN, Contexts
 from demur.pipeline.inputs.kind import Faults
 from demur.pipeline.predictor import Predictor
 from demur.pipeline.replies import Prediction, Reply
 from demur.pipeline.signals import SIGNALS, names_for
+from demur.pipeline.stops import Stopped
 from demur.pipeline.tasks.task import Task
 
 BETWEEN_REASONS = "; "
+
+# Given rows, their contexts and the places of the bad ones.
+FindStopped: TypeAlias = Callable[[Floats, Contexts, Container[int]], Stopped]
 
 
 class Part(NamedTuple):
@@ -27,27 +31,38 @@ class Part(NamedTuple):
     rows: Floats
     contexts: Contexts
     faults: Faults | None
+    stopped: Stopped
 
     def predictions(self, predictor: Predictor, detail: bool) -> list[Prediction]:
-        return predictor.predict(self.rows, detail, self.contexts, self.faults)
+        predictions = predictor.predict(self.rows, detail, self.contexts, self.faults)
+        self.stopped.hold_back(predictions)
+        return predictions
 
 
 def read_parts(
-    predictor: Predictor, source: Source, kept: Sequence[str], on_bad_row: str
+    predictor: Predictor,
+    source: Source,
+    kept: Sequence[str],
+    on_bad_row: str,
+    find_stopped: FindStopped,
 ) -> Iterator[Part]:
-    forgiving, columns = (
-        faults_for(on_bad_row) is not None,
-        context_columns(source, predictor.manifest),
-    )
-    source.forgiving, first = forgiving, 0
-    source.takes_all_gaps = len(predictor.input.schema.imputation) == predictor.input.width
-    for chunk in read_chunks(
-        source, predictor.input.schema, texts=[*kept, *columns], amounts=predictor.manifest.amounts
-    ):
-        rows = chunk.numbers if forgiving else checked_rows(chunk, predictor.input, first)
+    kind, columns = predictor.input, context_columns(source, predictor.manifest)
+    source.forgiving, first = faults_for(on_bad_row) is not None, 0
+    source.takes_all_gaps = len(kind.schema.imputation) == kind.width
+    for chunk in read_chunks(source, kind.schema, texts=[*kept, *columns], amounts=kind.amounts):
+        rows, faults = chunk.numbers, faults_for(on_bad_row)
+        texts = {name: chunk.texts[name] for name in columns}
+        if kind.time_column in texts:
+            texts[kind.time_column] = [cell or UNKNOWN for cell in texts[kind.time_column]]
+        contexts = as_contexts(texts)
+        with located(chunk, first):
+            if faults is None:
+                kind.check(rows)
+            else:
+                good_rows(kind, rows, faults)
+            kind.check_times(contexts, faults)
         first += len(rows)
-        contexts = as_contexts({name: chunk.texts[name] for name in columns})
-        yield Part(chunk.texts, rows, contexts, faults_for(on_bad_row))
+        yield Part(chunk.texts, rows, contexts, faults, find_stopped(rows, contexts, faults or ()))
 
 
 def kinds(task: Task[Any]) -> dict[str, type]:

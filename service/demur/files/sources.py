@@ -1,5 +1,6 @@
 """Opens DATA in any of its forms, and reads it as a model's flat rows."""
 
+import contextlib
 import logging
 import math
 import os
@@ -143,13 +144,20 @@ def _with_codes(chunks: Iterator[Chunk], kind: InputKind) -> Iterator[Chunk]:
 def checked_rows(chunk: Chunk, reader: InputKind, first: int | None = None) -> Floats:
     """The chunk's flat rows, or an error with the place in the file. `first` numbers its `row`."""
     rows = chunk.numbers[:, : reader.schema.width]
-    try:
+    with located(chunk, first):
         reader.check(rows)
+    return rows
+
+
+@contextlib.contextmanager
+def located(chunk: Chunk, first: int | None) -> Iterator[None]:
+    """Gives the fault of one of the chunk's rows its place in the file."""
+    try:
+        yield
     except RowError as error:
         at, problem = error.row or 0, str(error).partition(": ")[2]
         row = None if first is None else first + at
         raise DataError(f"{chunk.where(at)}: {problem}", row=row, feature=error.feature) from None
-    return rows
 
 
 def _input_columns(source: Source, schema: Schema, taken: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from demur.arrays import Floats
-from demur.files.tables.spellings import compact_date
+from demur.spellings import compact_date
 
 DAY = 86_400
 

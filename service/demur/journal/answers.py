@@ -12,8 +12,9 @@ import sqlalchemy as sa
 
 from demur.arrays import Floats
 from demur.errors import ConflictError, DemurError, NotFoundError, RequestError, quoted
-from demur.journal import contexts, halts, states, versions
-from demur.journal.feedback.adjustments import adjust, halt
+from demur.journal import contexts, recent_rows, states, versions
+from demur.journal.feedback.widening import widen
+from demur.journal.stops import WHOLE, Guard, InForce
 from demur.journal.storage import driver, inserts, terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, reviews
@@ -22,6 +23,7 @@ from demur.pipeline.context import Contexts
 from demur.pipeline.inputs.kind import Cells, InputKind
 from demur.pipeline.pieces import encoded, pieces
 from demur.pipeline.replies import DECISIONS, STOPS, Prediction, Reply, as_json
+from demur.pipeline.stale import Sighting
 
 TALLY_COLUMNS = {decision: decision.replace("-", "_") for decision in DECISIONS}
 
@@ -41,6 +43,7 @@ class Answer:
     reply: Reply
     inputs: bytes
     contexts: Contexts = ()
+    sightings: Sequence[Sighting] = ()
 
 
 @dataclass
@@ -68,70 +71,84 @@ def stored_inputs(
     return msgspec.json.encode(encoded(map(cells, pieces(range(len(rows)), kind.width))))
 
 
-def store(database: Database, version: Version, group: Sequence[Answer]) -> Stored:
+def store(database: Database, guard: Guard, group: Sequence[Answer]) -> Stored:
+    version = guard.version
+    gated = [prediction for answer in group for prediction in answer.reply.predictions]
+    note_gate_decisions(gated)
     # All writers wait for one lock. So the answers are counted as it is taken, as if all were new
     # and none were stopped, and the counts are corrected below.
-    hoped = _sums(version, [it for answer in group for it in answer.reply.predictions])
+    hoped_counts, hoped_sums = _counts(version, gated), _sums(version, gated)
     tallying = functools.partial(inserts.tallying, version.key, time.time())
-    first = (
-        versions.locking(version.key, **_counts(group)),
-        tallying(hoped),
-        halts.asking(version.model),
-    )
-    with database.transaction_after(*first) as (connection, ((locked,), _, found)):
-        state, halted = versions.Locked(*locked), halts.standing_from(found)
-        now, tripped = time.time(), state.tripped_at is not None
-        shared: dict[str, Any] = {
+    first = (versions.locking(version.key, **hoped_counts), tallying(hoped_sums), *guard.queries)
+    with database.transaction_after(*first) as (connection, ((locked,), _, *found)):
+        state, now = versions.Locked(*locked), time.time()
+        in_force = guard.in_force(connection, found)
+        sightings = [answer.sightings for answer in group]
+        stale = recent_rows.stale_rows(database, connection, version, sightings, now)
+        widening = state.widening if version.adaptive else None
+        for answer, own in zip(group, stale, strict=True):
+            if in_force or own:
+                _hold_back(answer.reply, in_force, answer.contexts, own)
+            widen(answer.reply, widening)
+        shared = {
             "model": version.model,
             "version_key": version.key,
             "time": now,
             "outcomes_seen": state.outcomes,
-            "tripped": tripped,
-            "widening": state.widening if version.adaptive else None,
+            "tripped": WHOLE in in_force.subgroups,
+            "widening": widening,
         }
-        rows: dict[bytes, tuple[bytes, bytes, bytes]] = {}
-        ids = [answer.reply.id.encode() for answer in group]
-        stopped = states.stopped_subgroups(connection, version.key) if version.manifest.by else ()
-        for id, answer in zip(ids, group, strict=True):
-            in_stopped = _rows_in(stopped, version, answer) if stopped else ()
-            adjust(answer.reply, tripped, shared["widening"], in_stopped)
-            if halted:
-                _halt(answer.reply, halted, version, answer.contexts)
-            rows.setdefault(id, (id, answer.inputs, as_json(answer.reply)))
-        keys = inserts.add_answers(database, connection, shared, list(rows.values()))
-        by_id = dict(zip(reversed(ids), reversed(group), strict=True))
-        if described := {key: by_id[id] for id, key in keys.items() if by_id[id].contexts}:
-            _add_contexts(database, connection, version, described)
-
-        results: list[Reply | DemurError] = []
-        new: list[Prediction] = []
-        held, repeats = dict[contexts.Place, Answer](), []
-        for id, answer in zip(ids, group, strict=True):
-            if (key := keys.pop(id, None)) is None:
-                results.append(_repeated(connection, version, answer, halted))
-                repeats.append(answer)
-                continue
-            results.append(answer.reply)
-            new += answer.reply.predictions
-            for position, prediction in enumerate(answer.reply.predictions):
-                if prediction.decision == "human-review":
-                    held[key, position] = answer
-        if held:
-            _open_cases(database, connection, version.model, held)
-        if halted and (unheld := sum(it.gate_decision == "human-review" for it in new) - len(held)):
-            versions.lock(connection, version.key, reviews_open=-unheld)
-        if repeats:
-            versions.lock(connection, version.key, **_counts(repeats, -1))
-        stoppable = new if tripped or stopped or halted else ()
-        sums = _sums(version, new) if repeats or stoppable else hoped
-        if sums != hoped:
-            driver.run(connection, *tallying({it: sums[it] - hoped[it] for it in sums}))
-    stops = Counter(why.code for it in stoppable for why in it.reasons if why.code in STOPS)
+        results, new = _add(database, connection, shared, in_force, group)
+        sums, stops = hoped_sums, Counter[str]()
+        if in_force or any(stale) or len(new) < len(gated):
+            sums = _sums(version, new)
+            versions.lock(connection, version.key, **_less(_counts(version, new), hoped_counts))
+            driver.run(connection, *tallying(_less(sums, hoped_sums)))
+            stops.update(why.code for said in new for why in said.reasons if why.code in STOPS)
     return Stored(results, [sums[column] for column in TALLY_COLUMNS.values()], stops)
 
 
-def _halt(reply: Reply, halted: halts.Standing, version: Version, own: Contexts) -> None:
-    halt(reply, halts.rows_under(halted, version, own, len(reply.predictions)))
+def note_gate_decisions(predictions: Sequence[Prediction]) -> None:
+    """Before any stop has its say."""
+    for prediction in predictions:
+        prediction.gate_decision = prediction.gate_decision or prediction.decision
+
+
+def _hold_back(reply: Reply, in_force: InForce, own: Contexts, stale: Collection[int] = ()) -> None:
+    in_force.rows(own, len(reply.predictions), stale).hold_back(reply.predictions)
+
+
+def _add(
+    database: Database,
+    connection: sa.Connection,
+    shared: dict[str, Any],
+    in_force: InForce,
+    group: Sequence[Answer],
+) -> tuple[list[Reply | DemurError], list[Prediction]]:
+    """What to send for each answer, and the predictions of those whose ids were new."""
+    version, by_id = in_force.version, dict[bytes, Answer]()
+    for answer in group:
+        by_id.setdefault(answer.reply.id.encode(), answer)
+    rows = [(id, answer.inputs, as_json(answer.reply)) for id, answer in by_id.items()]
+    keys = inserts.add_answers(database, connection, shared, rows)
+    if described := {key: by_id[id] for id, key in keys.items() if by_id[id].contexts}:
+        _add_contexts(database, connection, version, described)
+
+    results: list[Reply | DemurError] = []
+    new: list[Prediction] = []
+    held, for_a_person = dict[contexts.Place, Answer](), version.for_a_person
+    for answer in group:
+        if (key := keys.pop(answer.reply.id.encode(), None)) is None:
+            results.append(_repeated(connection, in_force, answer))
+            continue
+        results.append(answer.reply)
+        new += answer.reply.predictions
+        for position, prediction in enumerate(answer.reply.predictions):
+            if prediction.decision in for_a_person:
+                held[key, position] = answer
+    if held:
+        _open_cases(database, connection, version.model, held)
+    return results, new
 
 
 def _open_cases(
@@ -155,10 +172,6 @@ def _numbers(version: Version, answer: Answer) -> list[int]:
     return numbers
 
 
-def _rows_in(subgroups: Collection[int], version: Version, answer: Answer) -> set[int]:
-    return {row for row, number in enumerate(_numbers(version, answer)) if number in subgroups}
-
-
 def _add_contexts(
     database: Database, connection: sa.Connection, version: Version, new: dict[int, Answer]
 ) -> None:
@@ -175,13 +188,17 @@ def _add_contexts(
     states.count(connection, version.key, rows, trades)
 
 
-def _counts(group: Sequence[Answer], sign: int = 1) -> dict[str, int]:
-    gated = [it.gate_decision or it.decision for answer in group for it in answer.reply.predictions]
+def _counts(version: Version, said: Sequence[Prediction]) -> dict[str, int]:
+    decided = [prediction.decision for prediction in said]
     return {
-        "rows": sign * len(gated),
-        "trades": sign * gated.count("trade"),
-        "reviews_open": sign * gated.count("human-review"),
+        "rows": len(said),
+        "trades": [prediction.gate_decision for prediction in said].count("trade"),
+        "reviews_open": sum(map(decided.count, version.for_a_person)),
     }
+
+
+def _less(counts: dict[str, Any], counted: dict[str, Any]) -> dict[str, Any]:
+    return {name: count - counted[name] for name, count in counts.items()}
 
 
 def find(connection: sa.Connection, model: str, id: str) -> sa.Row[Any]:
@@ -224,10 +241,9 @@ def removed(id: str, row: int) -> NotFoundError:
     return NotFoundError(f"Row {row} of the answer {quoted(id)} was erased or pruned.")
 
 
-def _repeated(
-    connection: sa.Connection, version: Version, answer: Answer, halted: halts.Standing
-) -> Reply | DemurError:
-    """The stored reply, under any halt, if the id was used for the same rows and context."""
+def _repeated(connection: sa.Connection, in_force: InForce, answer: Answer) -> Reply | DemurError:
+    """The stored reply, under today's stops, if the id was used for the same rows and context."""
+    version, standing = in_force.version, [in_force]
     before = find(connection, version.model, answer.reply.id)
     if REMOVED in undecoded_rows(before.reply):
         return ConflictError(
@@ -239,14 +255,15 @@ def _repeated(
     else:
         # The other version may take the same features in another order.
         earlier = versions.version_at(connection, before.version_key)
+        standing.append(Guard(earlier).in_force(connection))  # its members may be stopped alone
         then = map(earlier.input.shown, decode_inputs(before.inputs))
         same = list(then) == list(map(version.input.shown, decode_inputs(answer.inputs)))
     then_said = contexts.of_answers(connection, [before.key])
     now_said = {(before.key, row): it for row, it in enumerate(answer.contexts) if it}
     if same and then_said == now_said:
         reply = decode_reply(before.reply)
-        if halted:
-            _halt(reply, halted, version, answer.contexts)
+        for own in standing:
+            _hold_back(reply, own, answer.contexts)
         return reply
     other = "another context" if same else "other rows"
     return ConflictError(f"The id {quoted(answer.reply.id)} was already used for {other}.")

@@ -75,16 +75,21 @@ def append(database: Database, connection: sa.Connection, new: Sequence[Event]) 
 
 def take_turn(database: Database, connection: sa.Connection) -> None:
     """Keys then follow the order of commits, so that a reader who follows them misses none."""
-    if not database.sqlite:  # which has one writer at a time
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_ORDER_LOCK)))
+    database.take_turn(connection, _ORDER_LOCK)
 
 
-def record(database: Database, event: Event, once: str | None = None) -> None:
-    """One with no remark. `once` names an event that every worker will report."""
+def append_once(database: Database, connection: sa.Connection, event: Event, name: str) -> bool:
+    """For an event that every worker reports, with its model locked. Says whether it was new."""
+    take_turn(database, connection)
+    if connection.scalar(sa.select(events.c.key).filter_by(once=name)) is not None:
+        return False
+    connection.execute(events.insert(), _row(event) | {"once": name})
+    return True
+
+
+def record(database: Database, event: Event) -> None:
     with database.transaction() as connection:
-        take_turn(database, connection)
-        insert = database.insert(events).on_conflict_do_nothing()
-        connection.execute(insert, _row(event) | {"once": once})
+        append(database, connection, [event])
 
 
 def described(row: sa.Row[Any]) -> dict[str, Any]:

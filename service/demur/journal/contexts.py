@@ -95,18 +95,18 @@ def _count(connection: sa.Connection, wanted: int) -> int:
 
 
 def trades_with(
-    connection: sa.Connection, wanted: Iterable[int], version_key: int, number: int, since: float
-) -> dict[int, int]:
-    """By term, how many rows the version's gate traded in one subgroup."""
+    connection: sa.Connection, wanted: Iterable[int], since: float
+) -> Iterator[tuple[int, int, int, int]]:
+    """A term, a version's key, a subgroup's number, and how many such rows the gate traded."""
+    grouped = contexts.c.term, answers.c.version_key, contexts.c.traded_in
     query = (
-        sa.select(contexts.c.term, sa.func.count())
+        sa.select(*grouped, sa.func.count())
         .join(answers, answers.c.key == contexts.c.answer)
-        .where(contexts.c.traded_in == number)
-        .where(answers.c.version_key == version_key, answers.c.time >= since)
-        .group_by(contexts.c.term)
+        .where(contexts.c.traded_in.is_not(None), answers.c.time >= since)
+        .group_by(*grouped)
     )
-    parts = (connection.execute(query.where(contexts.c.term.in_(it))) for it in in_parts(wanted))
-    return {own: count for rows in parts for own, count in rows}
+    for some in in_parts(wanted):
+        yield from connection.execute(query.where(contexts.c.term.in_(some))).tuples().all()
 
 
 def names(connection: sa.Connection, version_keys: Collection[int]) -> list[str]:

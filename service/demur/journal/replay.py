@@ -13,13 +13,14 @@ from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, DataError
 from demur.journal import answers, contexts, versions
 from demur.journal.contexts import Place
-from demur.journal.feedback.adjustments import adjust, halt, has_reason
+from demur.journal.feedback.widening import widen
 from demur.journal.storage.database import Database
 from demur.journal.times import timestamp
 from demur.journal.versions import Version
 from demur.pipeline.context import Context
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.replies import BREAKER, HALTED
+from demur.pipeline.replies import BREAKER, HALTED, STALE
+from demur.pipeline.stops import Stopped, has_reason
 from demur.pipeline.tasks.task import in_order
 
 # Members compute in float32, and the order of their sums depends on the batch and the device.
@@ -29,7 +30,7 @@ _OF_A_DEVIATION = 1e-4
 
 def replay(database: Database, path: Path, id: str) -> dict[str, Any]:
     """`path` is a model, which stands for the version that answered, or one of its versions."""
-    newest = repository.resolve(path)
+    newest = repository.highest(path)
     model = repository.identity(newest)[0]
     with database.transaction() as connection:
         known = versions.versions_of(connection, model)
@@ -66,9 +67,14 @@ def _differences(
     faults = {row: it.reasons[-1].feature or None for row, it in then if not given[row]}
     own = [said.get((answer.key, row), {}) for row in stored]
     again = ensemble.reply(ensemble.predict(rows, detail, own, faults or None))
-    stopped = {row for row, it in then if has_reason(it, BREAKER)}
-    adjust(again, answer.tripped, answer.widening, stopped)
-    halt(again, (row for row, it in then if has_reason(it, HALTED)))
+
+    def rows_with(code: str) -> list[int]:
+        return [row for row, prediction in then if has_reason(prediction, code)]
+
+    breaker = range(len(then)) if answer.tripped else rows_with(BREAKER)
+    answers.note_gate_decisions(again.predictions)
+    Stopped(rows_with(STALE), breaker, rows_with(HALTED)).hold_back(again.predictions)
+    widen(again, answer.widening)
     # Through JSON, as the stored one went.
     again = answers.decode_reply(msgspec.json.encode(again))
     found = []

@@ -1,6 +1,5 @@
 """How a version and each of its subgroups stand. Only the holder of its lock may save them."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,9 +7,9 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.journal.feedback.watch import Watch
-from demur.journal.storage.sql_tables import bets, subgroups, versions
+from demur.journal.storage.sql_tables import subgroups, versions
 
-_KEPT = ("rows", "trades", "outcomes", "trades_judged", "tripped_at", "watch")
+_KEPT = ("rows", "trades", "outcomes", "trades_judged", "watch")
 _OWN = subgroups.c.version_key == sa.bindparam("own"), subgroups.c.number == sa.bindparam("which")
 _SAVE = subgroups.update().where(*_OWN)
 _COUNT = _SAVE.values(
@@ -26,7 +25,6 @@ class State:
     trades: int
     outcomes: int
     trades_judged: int
-    tripped_at: float | None
     watch: Watch
 
     @property
@@ -48,8 +46,8 @@ def read(
     elif wanted := set(numbers) - {0}:
         rows += connection.execute(parts.where(subgroups.c.number.in_(wanted)))
     return {
-        number: State(key, number, rows, trades, outcomes, judged, tripped_at, _watch(watch))
-        for number, rows, trades, outcomes, judged, tripped_at, watch in rows
+        number: State(key, number, rows, trades, outcomes, judged, _watch(watch))
+        for number, rows, trades, outcomes, judged, watch in rows
     }
 
 
@@ -83,13 +81,12 @@ def count(
         connection.execute(_COUNT, more)
 
 
-def stopped_subgroups(connection: sa.Connection, key: int) -> set[int]:
-    query = sa.select(subgroups.c.number).filter_by(version_key=key)
-    return set(connection.scalars(query.where(subgroups.c.tripped_at.is_not(None))))
+def live_turns(connection: sa.Connection, model: str) -> dict[int, int]:
+    """By version's key. Servers that share a journal may each have their own live version."""
+    query = sa.select(*versions.c["key", "watch"]).filter_by(model=model)
+    return {key: _watch(watch).live_turn for key, watch in connection.execute(query)}
 
 
-def end_stop(connection: sa.Connection, state: State) -> None:
-    """Its breaker starts afresh. The state still has to be saved."""
-    state.tripped_at = state.watch.why_tripped = None
-    state.watch.inherited, state.watch.reset_at = False, time.time()
-    connection.execute(bets.delete().filter_by(version_key=state.version_key, number=state.number))
+def live_key(connection: sa.Connection, model: str) -> int:
+    """Of the version that was last made live, or where that is unknown, last loaded."""
+    return max((turn, key) for key, turn in live_turns(connection, model).items())[1]

@@ -14,19 +14,20 @@ from demur.journal.storage.sql_tables import versions
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.inputs import input_of
 from demur.pipeline.inputs.kind import InputKind
+from demur.pipeline.replies import Decision
 from demur.pipeline.subgroups import Subgroups
 from demur.pipeline.tasks import task_of
 from demur.pipeline.tasks.task import Task
 
 _COUNT = (
     'UPDATE versions SET "rows" = "rows" + ?, trades = trades + ?, reviews_open = reviews_open + ? '
-    "WHERE key = ? RETURNING outcomes, tripped_at, widening"
+    "WHERE key = ? RETURNING outcomes, widening"
 )
+_FIRST_KEY = sa.select(sa.func.min(versions.c.key)).where(versions.c.model == sa.bindparam("model"))
 
 
 class Locked(NamedTuple):
     outcomes: int
-    tripped_at: float | None
     widening: float
 
 
@@ -38,6 +39,11 @@ class Version:
     sha256: str
     manifest: Manifest
     adaptive: bool = False
+
+    @classmethod
+    def unregistered(cls, ensemble: Ensemble) -> "Version":
+        """For asking about stops, which know a version by its name and its members."""
+        return cls(0, ensemble.name, ensemble.version, ensemble.sha256, ensemble.manifest)
 
     def is_of(self, ensemble: Ensemble) -> bool:
         return self.manifest.fingerprint == ensemble.manifest.fingerprint
@@ -57,6 +63,12 @@ class Version:
     @property
     def change(self) -> dict[str, Any] | None:
         return self.manifest.change.model_dump() if self.manifest.change else None
+
+    @cached_property
+    def for_a_person(self) -> tuple[Decision, ...]:
+        """The decisions that open a case. Sensitivity counts a held row as found, so all do."""
+        promise = self.manifest.promise
+        return ("human-review", "abstain") if promise and promise.sensitivity else ("human-review",)
 
     def may_act(self, number: int) -> bool:
         """On the rows of this subgroup, or with 0 on those in none."""
@@ -112,6 +124,11 @@ def _manifest(stored: bytes) -> Manifest:
 def lock(connection: sa.Connection, key: int, **more: int) -> Locked:
     """Holds the version until the transaction ends, adds to its counts, and returns its state."""
     return Locked(*driver.run(connection, *locking(key, **more))[0])
+
+
+def lock_model(connection: sa.Connection, model: str) -> None:
+    """Holds what belongs to the name. Take it before the lock of any version."""
+    lock(connection, connection.execute(_FIRST_KEY, {"model": model}).scalar_one())
 
 
 def locking(key: int, rows: int = 0, trades: int = 0, reviews_open: int = 0) -> driver.Statement:

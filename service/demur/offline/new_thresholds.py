@@ -65,7 +65,7 @@ class _Rule(NamedTuple):
 
 
 def write(path: Path, wanted: Wanted, person: Person, why: str) -> Path:
-    why, ensemble = checked_why(why), Ensemble(repository.resolve(path), ON_CPU)
+    why, ensemble = checked_why(why), Ensemble(repository.highest(path), ON_CPU)
     source, columns = store.read(ensemble.directory), ensemble.gate.columns
     manifest, names = source.manifest, Subgroups(source.manifest).names
     old = _rules(manifest, wanted.subgroup)

@@ -16,7 +16,7 @@ from demur.pipeline.ensemble import Ensemble
 def measure(
     model: Path, ways: Iterable[EngineOptions], batch: int, seconds: float
 ) -> dict[str, Any]:
-    directory = repository.resolve(model)
+    directory = repository.current(model)
     store.read(directory)  # a damaged file is no provider's fault
     results, unavailable = [], []
     for options in ways:

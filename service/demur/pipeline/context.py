@@ -1,6 +1,7 @@
 """What callers say about a row beside its features, such as its symbol, patient or day."""
 
 import contextlib
+import math
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -11,12 +12,14 @@ from typing import Any, TypeAlias
 from demur.errors import RequestError, listed, quoted
 from demur.pipeline.instances import as_instances, is_gap
 from demur.pipeline.names import folded, loose, other_spelling
+from demur.spellings import read_time
 
 Value: TypeAlias = str | int | float
 Context: TypeAlias = Mapping[str, Value]
 Contexts: TypeAlias = Sequence[Context]  # one for each row, or none at all
 
 MAX_KEYS, MAX_KEY_LENGTH, MAX_TEXT_LENGTH = 16, 100, 200
+UNKNOWN = "nan"
 
 _LARGEST_NUMBER = 1e200
 _HALF = re.compile("[\ud800-\udfff]")  # of a character, which JSON can escape and UTF-8 can't hold
@@ -26,22 +29,25 @@ _MIDNIGHT = re.compile(r".{10}[T ]00:00(:00(\.0+)?)?[Z+-]")
 
 
 def read_contexts(
-    given: Any, rows: int, inline: Contexts = (), amounts: Sequence[str] = ()
+    given: Any, rows: int, inline: Contexts = (), needed: Sequence[str] = ()
 ) -> Contexts:
-    """From one object for all rows, or one for each. `inline` is what the rows themselves held."""
+    """From one object for all rows, or one for each. `inline` is what the rows themselves held.
+
+    The `needed` keys, in loose spelling, become UNKNOWN where they are named and have no value.
+    """
     if given is None:
         found: Contexts = ()
     elif isinstance(given, Mapping):
-        found = [_with_unknown(read_context(given), given, amounts)] * rows
+        found = [_with_unknown(read_context(given), given, needed)] * rows
     else:
         listed = isinstance(given, list | tuple) or hasattr(given, "columns")
         if not listed or len(each := as_instances(given)) != rows:
             raise RequestError(
                 f"context must be one object for all rows, or a list with one for each of {rows:,}."
             )
-        found = [_with_unknown(read_context(it, row), it, amounts) for row, it in enumerate(each)]
+        found = [_with_unknown(read_context(it, row), it, needed) for row, it in enumerate(each)]
     if any(inline):
-        own = [_with_unknown(usable(it), it, amounts) for it in inline]
+        own = [_with_unknown(usable(it), it, needed) for it in inline]
         found = list(map(_joined, own, found, range(rows))) if found else own
     return found if any(found) else ()
 
@@ -106,11 +112,11 @@ def usable(inline: Mapping[str, Any]) -> Context:
     return {key: it for key, it in values.items() if it is not None}
 
 
-def _with_unknown(context: Context, sent: Mapping[str, Any], amounts: Sequence[str]) -> Context:
-    """An amount that is named but unknown becomes nan, so that no default takes its place."""
-    if not amounts:
+def _with_unknown(context: Context, sent: Mapping[str, Any], needed: Sequence[str]) -> Context:
+    """So that no default takes the place of a cost, and no row passes for one without a time."""
+    if not needed:
         return context
-    return {**{it: "nan" for it in sent if loose(it) in amounts}, **context}
+    return {**{key: UNKNOWN for key in sent if loose(key) in needed}, **context}
 
 
 def _joined(inline: Context, given: Context, row: int) -> Context:
@@ -149,6 +155,16 @@ def time_key(value: Value, daily: bool) -> str:
     if _DATE.match(text) and (daily or _MIDNIGHT.match(text)):
         return text[: len("2024-01-31")]
     return key_of(value)
+
+
+@lru_cache(4096, typed=True)
+def moment_of(value: Value, daily: bool = False) -> float:
+    """A number that puts times in their order. NaN for a value that is no time."""
+    key = time_key(value, daily)
+    if key in ("true", "false"):
+        return math.nan
+    readings = read_time(key).values()
+    return min(filter(math.isfinite, readings), default=math.nan)
 
 
 def value_in(context: Context, column: str) -> Value | None:

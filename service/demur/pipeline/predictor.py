@@ -50,7 +50,7 @@ class Predictor:
         self.name, self.version, self.engine = bundle.name, bundle.version, engine
         self.input, self.task = input_of(manifest.input_schema), task_of(manifest)
         self.input.accept_context(manifest.context_columns)
-        self.input.amounts = manifest.amounts
+        self.input.amounts, self.input.time_column = manifest.amounts, manifest.time_column
         self.signals, self.subgroups = signals_of(bundle), Subgroups(manifest)
         gates = [it.gate for it in manifest.subgroups]
         self.gate = Gate(manifest.gate, self.signals, manifest.targets, gates)

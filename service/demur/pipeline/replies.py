@@ -18,7 +18,7 @@ Decision: TypeAlias = Literal["trade", "reduce", "human-review", "abstain"]
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
 TRADE, REDUCE, REVIEW, ABSTAIN = range(4)
 ACTED_ON = DECISIONS[:REVIEW]
-STOPS = BREAKER, HALTED = "breaker", "halted"  # the reasons that a journal adds
+STOPS = STALE, BREAKER, HALTED = "stale", "breaker", "halted"  # reasons that follow the gate
 ByTarget: TypeAlias = float | list[float] | None
 ByName: TypeAlias = ByTarget | dict[str, float]  # of a class or a finding
 

@@ -135,7 +135,8 @@ class Call:
         # Batch, members and gate. The metrics and any shadow see the batch before it is answered.
         render = it.render
         if len(self.rows):
-            self.takes_tensors = it.render_tensors is not None and not (it.faults or served.journal)
+            as_gated = not (it.faults or served.journal or served.memory)
+            self.takes_tensors = it.render_tensors is not None and as_gated
             served.batcher.submit(self)
             predictions = yield None
             if it.render_tensors and isinstance(predictions, dict):
@@ -149,11 +150,16 @@ class Call:
 
         # Stops and journal, in one transaction, so that no reply slips past a stop.
         if journal := served.journal:
-            keep = partial(journal.inputs, rows, given, it.faults or ())
-            inputs = (yield self._aside(keep)) if bulky or it.bulky else keep()
+            keep = partial(journal.answer, reply, rows, given, contexts, it.faults or ())
+            answer = (yield self._aside(keep)) if bulky or it.bulky else keep()
             self._require_time()
-            journal.record(reply, inputs, contexts, (self.signals, self.contexts), self.resume)
+            journal.record(answer, (self.signals, self.contexts), self.resume)
             reply = yield None
+        elif served.memory:
+            find = partial(served.memory.stopped, served.ensemble, rows, contexts, it.faults or ())
+            stopped = (yield self._aside(find)) if bulky else find()
+            stopped.hold_back(predictions)
+            served.metrics.count_final(predictions, stale=len(stopped.stale))
 
         # Reply
         rendered = (yield self._aside(render, reply)) if bulky else render(reply)
@@ -164,7 +170,7 @@ class Call:
     def _sift(self, request: Request, rows: Floats, given: Sequence[Any]) -> Contexts:
         """Gives every row's context, and keeps for the batch only the rows that are good."""
         kind = self.served.ensemble.input
-        self.contexts = contexts = kind.contexts(request.context, rows, given)
+        self.contexts = contexts = kind.contexts(request.context, rows, given, request.faults)
         if request.faults is not None:
             good = bad_rows.good_rows(kind, rows, request.faults)
             self.rows, self.contexts = rows[good], bad_rows.only(contexts, good)

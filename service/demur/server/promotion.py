@@ -2,55 +2,113 @@
 
 import contextlib
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
-from demur.bundle import repository, rollout
+from demur.bundle import promises, repository, rollout
+from demur.bundle.manifest import Manifest
+from demur.bundle.manifest_file import read_manifest
 from demur.engine.choices import ON_CPU
-from demur.errors import BundleError
+from demur.errors import BundleError, PromiseError
 from demur.pipeline.ensemble import Ensemble
 from demur.server import notices
 from demur.server.shadow import require_same_inputs
 
 
-def promote(
-    version: Path, shadow: bool, timeout: float, who: str, why: str
-) -> tuple[str, rollout.Rollout, list[notices.Notice]]:
-    """The model's name, what was written, and what each worker says of it."""
-    directory = repository.resolve(version).absolute()
+@dataclass(frozen=True)
+class Order:
+    who: str
+    why: str
+    shadow: bool
+    drop_promise: bool
+    timeout: float
+
+
+@dataclass(frozen=True)
+class Promotion:
+    name: str
+    rollout: rollout.Rollout
+    workers: list[notices.Notice]  # what each says of it
+    manifest: Manifest
+    replaced: Manifest | None
+
+
+def promote(version: Path, order: Order) -> Promotion:
+    directory = repository.highest(version).absolute()
     model, ensemble = directory.parent, Ensemble(directory, ON_CPU)
     if model.name != ensemble.name:
         raise BundleError(f"{version} must be in a folder models/NAME/VERSION.")
     repository.check_name(ensemble.name)
-    before, number = _state(model), int(ensemble.version)
-    wanted = rollout.Rollout(number, bundle=ensemble.signature, who=who, why=why)
-    if shadow:
-        if before is None or before.version == number:
+    before, number = _last_promotion(model) or _as_served(model), int(ensemble.version)
+    replaced = _manifest(model / str(before.version))
+    if order.shadow:
+        if before.version == number:
             raise BundleError(
                 "--shadow needs another version to be live. Run `demur promote` on that one first."
             )
         live = Ensemble(model / str(before.version), ON_CPU)
         require_same_inputs(live.input.schema, ensemble.input.schema)
-        wanted = rollout.Rollout(before.version, number, bundle=before.bundle, who=who, why=why)
-    workers = _roll_out(model, wanted, timeout)
-    if failure := next((it.failure for it in workers if it.failure), None):
-        if before:
+        wanted = before.again(shadow=number, who=order.who, why=order.why)
+    else:
+        kept = promises.kinds(ensemble.manifest)
+        lost = _promised(model, before) - kept
+        _require_consent(directory, lost, order)
+        wanted = rollout.Rollout(
+            number,
+            bundle=ensemble.signature,
+            who=order.who,
+            why=order.why,
+            promises=tuple(sorted(kept)),
+            dropped=tuple(sorted(lost)),
+        )
+    workers = _roll_out(model, wanted, order.timeout)
+    if failure := next((worker.failure for worker in workers if worker.failure), None):
+        goes_on = ""
+        if before.version != number:
             why = f"Back to this, since a worker can't use version {number}."
-            back = rollout.Rollout(
-                before.version, before.shadow, bundle=before.bundle, who=who, why=why
-            )
-            _roll_out(model, back, timeout)
-        kept = f", so version {before.version} goes on serving" if before else ""
-        raise BundleError(f"A worker can't use version {number}{kept}. {failure}")
-    return ensemble.name, wanted, workers
+            _roll_out(model, before.again(before.shadow, order.who, why), order.timeout)
+            goes_on = f", so version {before.version} goes on serving"
+        raise BundleError(f"A worker can't use version {number}{goes_on}. {failure}")
+    return Promotion(ensemble.name, wanted, workers, ensemble.manifest, replaced)
 
 
-def _state(model: Path) -> rollout.Rollout | None:
-    """What was last promoted, or else what running workers chose at start-up."""
+def _last_promotion(model: Path) -> rollout.Rollout | None:
     with contextlib.suppress(BundleError):  # a damaged file is about to be replaced
-        if promoted := rollout.read(model):
-            return promoted
-    served = {it.version for it in notices.of_running_workers(model) if it.version}
-    return rollout.Rollout(int(served.pop())) if len(served) == 1 else None
+        return rollout.read(model)
+    return None
+
+
+def _as_served(model: Path) -> rollout.Rollout:
+    """What running workers chose at start-up, or else would choose now."""
+    served = {worker.version for worker in notices.of_running_workers(model) if worker.version}
+    number = served.pop() if len(served) == 1 else repository.unpromoted_choice(model).name
+    return rollout.Rollout(int(number))
+
+
+def _promised(model: Path, before: rollout.Rollout) -> set[str]:
+    """The kinds of promise that callers rely on, now or after a restart."""
+    relied_on = [model / str(before.version)]
+    if _last_promotion(model) is None:
+        relied_on.append(repository.unpromoted_choice(model))
+    manifests = filter(None, map(_manifest, relied_on))
+    return set(before.promises).union(*map(promises.kinds, manifests))
+
+
+def _manifest(directory: Path) -> Manifest | None:
+    """A damaged version must not block the promotion that replaces it."""
+    try:
+        return read_manifest(directory)
+    except BundleError:
+        return None
+
+
+def _require_consent(directory: Path, lost: set[str], order: Order) -> None:
+    if lost and not (order.drop_promise and order.why):
+        raise PromiseError(
+            f"Version {directory.name} lacks {promises.in_words(lost)}, which the current version "
+            "makes. Run `demur calibrate` to certify it, or to serve it without, give both "
+            "--drop-promise and --why."
+        )
 
 
 def _roll_out(model: Path, wanted: rollout.Rollout, timeout: float) -> list[notices.Notice]:

@@ -12,10 +12,12 @@ from demur.bundle import rollout
 from demur.errors import BusyError, DemurError, JournalError, as_demur_error
 from demur.journal import answers, registration, versions
 from demur.journal.feedback import drifts, status
+from demur.journal.stops import Guard
 from demur.journal.storage.database import Database
 from demur.pipeline.context import Contexts
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.replies import Reply
+from demur.pipeline.stale import sightings_of
 from demur.server.drift_feed import DriftFeed
 from demur.server.monitoring.rows import RowMetrics
 from demur.server.settings import Settings
@@ -102,6 +104,7 @@ class VersionRecorder:
         self, recorder: Recorder, ensemble: Ensemble, version: versions.Version, metrics: RowMetrics
     ) -> None:
         self.recorder, self.version = recorder, version
+        self._guard = Guard(version)
         self._input, self._metrics = ensemble.input, metrics
         self._waiting: list[tuple[answers.Answer, drifts.Seen, End]] = []
         self._drift = (
@@ -112,17 +115,25 @@ class VersionRecorder:
         self._rows_waiting = 0
         self._task: asyncio.Task[None] | None = None
 
-    def inputs(self, rows: Floats, given: Sequence[Any], bad: Collection[int]) -> bytes:
-        return answers.stored_inputs(self._input, rows, given, bad)
+    def answer(
+        self,
+        reply: Reply,
+        rows: Floats,
+        given: Sequence[Any],
+        contexts: Contexts,
+        bad: Collection[int],
+    ) -> answers.Answer:
+        """As it will be stored."""
+        inputs = answers.stored_inputs(self._input, rows, given, bad)
+        sightings = sightings_of(self.version.manifest, rows, contexts, bad)
+        return answers.Answer(reply, inputs, contexts, sightings)
 
-    def record(
-        self, reply: Reply, stored_inputs: bytes, contexts: Contexts, seen: drifts.Seen, end: End
-    ) -> None:
+    def record(self, answer: answers.Answer, seen: drifts.Seen, end: End) -> None:
         """Calls `end` with what may be sent: this reply, an earlier one, or an error."""
         if self._rows_waiting > _MOST_WAITING * self.recorder.settings.max_rows:
             raise BusyError("The journal has fallen behind. Try again shortly.")
-        self._waiting.append((answers.Answer(reply, stored_inputs, contexts), seen, end))
-        self._rows_waiting += len(reply.predictions) + (sum(map(len, contexts)) if contexts else 0)
+        self._waiting.append((answer, seen, end))
+        self._rows_waiting += len(answer.reply.predictions) + sum(map(len, answer.contexts))
         if self._task is None:
             self._task = asyncio.create_task(self._drain())
 
@@ -166,7 +177,7 @@ class VersionRecorder:
 
     async def _commit(self, group: list[answers.Answer]) -> Sequence[Reply | DemurError]:
         try:
-            stored = await self.recorder.write(answers.store, self.version, group)
+            stored = await self.recorder.write(answers.store, self._guard, group)
             self._metrics.decided(stored.decisions, stored.stops)
         except Exception as error:
             return [as_demur_error(error)] * len(group)

@@ -2,14 +2,17 @@
 
 import asyncio
 import logging
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from demur.bundle import repository, store
+from demur.bundle.manifest_file import read_manifest
 from demur.bundle.rollout import signature
 from demur.engine.engine import Opener
 from demur.errors import BundleError, DemurError, NotFoundError, NotReadyError, listed, quoted
 from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.stale import LocalMemory
 from demur.server.batcher import Batcher
 from demur.server.monitoring.counters import Counters
 from demur.server.monitoring.requests import Requests
@@ -28,10 +31,13 @@ log = logging.getLogger(__name__)
 class Served:
     """One loaded version, with its queue, its metrics and its place in the journal."""
 
-    def __init__(self, ensemble: Ensemble, settings: Settings, counters: Counters) -> None:
+    def __init__(
+        self, ensemble: Ensemble, settings: Settings, counters: Counters, memory: LocalMemory | None
+    ) -> None:
         self.ensemble = ensemble
+        self.memory = memory  # of recent rows, where they are watched and there is no journal
         self.requests = Requests(counters, settings.access_log, ensemble.name, ensemble.version)
-        self.metrics = RowMetrics(counters, ensemble, settings.journal is None)
+        self.metrics = RowMetrics(counters, ensemble, not (settings.journal or memory))
         self.batcher = Batcher(ensemble, settings.max_queue_ms / 1000)
         self.journal: VersionRecorder | None = None
         self.set_shadow(None)
@@ -51,9 +57,10 @@ class Registry:
         counters: Counters,
         recorder: "Recorder | None",
         opener: Opener,
+        shared: Path | None,
     ) -> None:
         self._settings, self._counters, self._recorder = settings, counters, recorder
-        self._opener = opener
+        self._opener, self._shared = opener, shared
         self.directories = {repository.identity(path)[0]: path for path in directories}
         self.current: dict[str, Served] = {}
         self.failures: dict[str, DemurError] = {}
@@ -110,7 +117,7 @@ class Registry:
         """Requests under way hold the old version, and finish on it."""
         name, version = repository.identity(directory)
         # By content, since a version can be deleted and its number used again.
-        stored = await asyncio.to_thread(store.read_manifest, directory)
+        stored = await asyncio.to_thread(read_manifest, directory)
         served = self.current.get(name)
         if served and served.ensemble.signature == signature(name, version, stored.fingerprint):
             if self._recorder:  # it may have been served unchosen, under another's stop
@@ -144,8 +151,15 @@ class Registry:
         return await asyncio.to_thread(Ensemble, directory, self._settings.engine, self._opener)
 
     async def open(self, directory: Path, live: bool) -> Served:
-        served = Served(await self.open_ensemble(directory), self._settings, self._counters)
+        ensemble = await self.open_ensemble(directory)
+        memory = self._memory if ensemble.manifest.repeats and not self._recorder else None
+        served = Served(ensemble, self._settings, self._counters, memory)
         if self._recorder:
             served.journal = await self._recorder.of_version(served.ensemble, served.metrics, live)
             served.batcher.keeps_signals = True
         return served
+
+    @cached_property
+    def _memory(self) -> LocalMemory:
+        """One for all versions and workers, so that no row gets past by reaching another."""
+        return LocalMemory(self._shared and self._shared / "recent-rows.db")

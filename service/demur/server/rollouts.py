@@ -86,7 +86,7 @@ class Rollouts:
     async def _apply(self, model: Path, wanted: rollout.Rollout, notice: Notice) -> None:
         registry = self._registry
         notice.stopped_before = await _stopped(registry.current.get(model.name))
-        live = await registry.promote(model / str(wanted.version))
+        live = await registry.promote(repository.promoted_version(model, wanted))
         notice.stopped_after = await _stopped(live)
         shadow = None
         if wanted.shadow:

@@ -39,7 +39,9 @@ class Service:
             self.recorder = recorder.Recorder(settings)
         if shared:
             directories = notices.as_siblings_serve(shared, directories)
-        self.registry = Registry(directories, settings, self.counters, self.recorder, opener)
+        self.registry = Registry(
+            directories, settings, self.counters, self.recorder, opener, shared
+        )
         self.rollouts = Rollouts(settings.repository, self.registry, self.counters, shared)
         self.unrouted = Requests(self.counters, settings.access_log)
         self.plane = DataPlane(self.registry, self.unrouted)

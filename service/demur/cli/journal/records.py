@@ -123,14 +123,21 @@ def reset(
 
     if drift and subgroup is not None:
         raise DataError("--drift clears the warnings of all subgroups. Leave out --subgroup.")
-    by = at_terminal(who), checked_why(why, needed=False)
-    where = "" if subgroup is None else f" in {quoted(subgroup)}"
+    name, person, why = model_name(model), at_terminal(who), checked_why(why, needed=False)
     with open_journal(journal) as database:
         if drift:
-            shown = drifts.reset_model(database, model_name(model), version, *by)
+            shown = drifts.reset_model(database, name, version, person, why)
             afresh = "The test for drift starts afresh, where it had shown any."
             print(afresh if shown else "No drift had been shown.")
-        elif stopped := resets.reset_model(database, model_name(model), version, subgroup, *by):
-            print(f"Version {stopped} may trade again{where}.")
-        else:
-            print(f"The breaker hasn't tripped{where}.")
+            return
+        done = resets.reset_model(database, name, version, resets.Request(person, why, subgroup))
+    where = "" if subgroup is None else f" in {quoted(subgroup)}"
+    if done.ended:
+        print(f"Version {done.version} may trade again{where}.")
+    else:
+        print(f"The breaker hasn't tripped{where} for version {done.version}, so nothing changed.")
+    if done.still_stopped:
+        print(
+            f"A stop still holds for version {', '.join(done.still_stopped)}, in whole or in "
+            "part. `demur journal status` says why, and --version names another version."
+        )

@@ -1,19 +1,22 @@
 """From a data frame of rows to one of predictions. Demur itself needs neither pandas nor polars."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 
 from demur.errors import RequestError
 from demur.files.prediction_tables import tables
-from demur.files.predictions import header, read_parts
+from demur.files.predictions import FindStopped, Part, header, read_parts
 from demur.files.sources import open_source
 from demur.files.tables.write import schema_of
 from demur.pipeline.predictor import Predictor
 
 
-def predict_frame(predictor: Predictor, frame: Any, detail: bool, on_bad_row: str) -> Any:
+def predict_frame(
+    predictor: Predictor, frame: Any, detail: bool, on_bad_row: str, find_stopped: FindStopped
+) -> Any:
     library = next((it for it in ("pandas", "polars") if _is_frame_of(it, frame)), None)
     if library is None and not isinstance(frame, pa.Table):
         raise RequestError(
@@ -21,7 +24,9 @@ def predict_frame(predictor: Predictor, frame: Any, detail: bool, on_bad_row: st
             f"{type(frame).__name__}. Collect a lazy frame first. For lists and arrays, use "
             "predict."
         )
-    parts = read_parts(predictor, open_source(frame), (), on_bad_row) if len(frame) else ()
+    parts: Iterable[Part] = ()
+    if len(frame):
+        parts = read_parts(predictor, open_source(frame), (), on_bad_row, find_stopped)
     empty = schema_of(header(predictor, (), detail)).empty_table()
     table = pa.concat_tables([empty, *tables(predictor, parts, (), detail)])
     if library is None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from demur.bundle import repository
 from demur.bundle.manifest import Manifest
+from demur.edges.python.guard import LocalGuard
 from demur.engine.choices import EngineOptions, Fanout, Provider
 from demur.errors import ProviderError
 from demur.pipeline.bad_rows import faults_for
@@ -19,8 +20,8 @@ from demur.pipeline.replies import Reply
 class Model:
     """A loaded bundle, as `load` returns it. Threads may share it."""
 
-    def __init__(self, ensemble: Ensemble) -> None:
-        self._ensemble = ensemble
+    def __init__(self, ensemble: Ensemble, journal: str | None = None) -> None:
+        self._ensemble, self._find_stopped = ensemble, LocalGuard(ensemble, journal)
 
     def predict(
         self, rows: Any, *, detail: bool = False, context: Any = None, on_bad_row: str = "refuse"
@@ -41,8 +42,10 @@ class Model:
             elif kind.schema.image:
                 rows, context = _pictures(rows, context, ensemble.manifest)
             matrix = kind.read(given := as_instances(rows), faults=faults)
-        contexts = kind.contexts(context, matrix, given)
-        return ensemble.reply(ensemble.predict(matrix, detail, contexts, faults))
+        contexts = kind.contexts(context, matrix, given, faults)
+        predictions = ensemble.predict(matrix, detail, contexts, faults)
+        self._find_stopped(matrix, contexts, faults or ()).hold_back(predictions)
+        return ensemble.reply(predictions)
 
     def predict_frame(self, frame: Any, *, detail: bool = False, on_bad_row: str = "refuse") -> Any:
         """A data frame with the columns of `demur predict`, and with the index of `frame`.
@@ -51,7 +54,7 @@ class Model:
         """
         from demur.edges.python.frames import predict_frame  # pyarrow is slow to import
 
-        return predict_frame(self._ensemble, frame, detail, on_bad_row)
+        return predict_frame(self._ensemble, frame, detail, on_bad_row, self._find_stopped)
 
     def metadata(self) -> dict[str, Any]:
         """The same as GET /v1/models/NAME."""
@@ -70,10 +73,20 @@ def _pictures(rows: Any, context: Any, manifest: Manifest) -> tuple[list[Any], A
     return [Path(it) if isinstance(it, str) else it for it in as_instances(rows)], context
 
 
-def load(path: str | os.PathLike[str], *, provider: str = "auto", fanout: str = "auto") -> Model:
-    """Loads models/NAME (its highest version) or models/NAME/VERSION."""
+def load(
+    path: str | os.PathLike[str],
+    *,
+    provider: str = "auto",
+    fanout: str = "auto",
+    journal: str | None = None,
+) -> Model:
+    """Loads models/NAME (its current version) or models/NAME/VERSION.
+
+    It obeys the stops and halts of the `journal`, which is by default that in DEMUR_JOURNAL.
+    """
     for value, choices in ((provider, Provider), (fanout, Fanout)):
         if value not in list(choices):
             raise ProviderError(f"{value!r} is none of: {', '.join(choices)}.")
     options = EngineOptions(Provider(provider), Fanout(fanout))
-    return Model(Ensemble(repository.resolve(Path(path)), options))
+    ensemble = Ensemble(repository.current(Path(path)), options)
+    return Model(ensemble, journal or os.environ.get("DEMUR_JOURNAL"))

@@ -7,7 +7,7 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.errors import quoted
-from demur.files.tables.spellings import MARKS, Readings, read_number
+from demur.spellings import MARKS, Readings, read_number
 
 MISSING = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "+nan", "nat", "null", "none"}
 PLAIN_NUMBERS = "Write a plain number, with no unit or symbol, and leave a missing value empty."

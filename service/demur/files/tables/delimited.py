@@ -12,8 +12,8 @@ from demur.errors import DataError, cause, quoted
 from demur.files.tables import totals
 from demur.files.tables.header import filled_width, find_header
 from demur.files.tables.header_checks import first_row_fault, header_fault
-from demur.files.tables.spellings import read_number
 from demur.files.tables.table import Block, Role, Table
+from demur.spellings import read_number
 
 _HEAD_LINES = 100
 _OPEN_QUOTE = 'has a quote that is not closed. Close it, and write "" for one inside a cell.'

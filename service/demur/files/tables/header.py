@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from demur.files.tables.spellings import read_number
 from demur.pipeline.names import loose
+from demur.spellings import read_number
 
 
 class Header(NamedTuple):

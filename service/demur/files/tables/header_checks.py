@@ -5,7 +5,7 @@ from itertools import pairwise, zip_longest
 
 from demur.errors import listed
 from demur.files.tables.cells import MISSING
-from demur.files.tables.spellings import read_number, read_time
+from demur.spellings import read_number, read_time
 
 Rows = Sequence[Sequence[str]]
 

@@ -12,8 +12,8 @@ import numpy as np
 from demur.arrays import Floats
 from demur.errors import DataError, listed, quoted
 from demur.files.tables.cells import CellError, Notation
-from demur.files.tables.spellings import DATES, MARKS, read_number, read_time
 from demur.pipeline.names import folded, loose
+from demur.spellings import DATES, MARKS, read_number, read_time
 
 Role = Literal["number", "text", "time"]
 Cells = Sequence[str] | Floats

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
 
-from demur.files.tables.spellings import MARKS, read_number, read_time
+from demur.spellings import MARKS, read_number, read_time
 
 LABEL = r"(?:(?:grand |sub[ -]?)?totals?(?: ?\(.*\))?|sum|summe|gesamt|average|mean) ?:?"
 

@@ -1,171 +1,262 @@
-"""The case against the promises of one version, or of one of its subgroups."""
+"""Tests a model's promises on outcomes, each trade by the promise under which it was made."""
 
+import copy
 import logging
 import time
 import uuid
-from collections.abc import Iterator
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 
-import msgspec
 import sqlalchemy as sa
 
 from demur.bundle.manifest import Bound, Grouping
 from demur.bundle.words import Words
 from demur.errors import quoted
-from demur.journal import answers, contexts, versions
+from demur.journal import answers, contexts, states, stops, versions
+from demur.journal.audit import Action, Event
+from demur.journal.feedback import evidence
 from demur.journal.feedback.changes import Change, Judgement
+from demur.journal.feedback.evidence import ALL_TRADES, Claim, Evidence
 from demur.journal.feedback.matching import Match
 from demur.journal.states import State
 from demur.journal.storage import terms
 from demur.journal.storage.database import Database
-from demur.journal.storage.sql_tables import bets
 from demur.journal.versions import Version
+from demur.people import BREAKER
+from demur.pipeline import replies
 from demur.pipeline.context import key_in, time_key, value_in
 from demur.pipeline.maths.betting import Bet, Piece, Terms
 from demur.pipeline.maths.wealth import FALSE_ALARM_CHANCE
-
-# The key of the promise about all trades. No class has an empty name.
-_ALL_TRADES = ""
-
-# By promise, a bet for each way of grouping the rows.
-_decode = msgspec.json.Decoder(dict[str, list[Bet]]).decode
+from demur.pipeline.stops import has_reason
 
 log = logging.getLogger("demur")
 
 
-class Breaker:
-    """It lasts for one transaction, in which its version is locked."""
+@dataclass
+class _Heard:
+    """What this transaction's outcomes added to one scope."""
 
-    def __init__(self, connection: sa.Connection, version: Version, state: State) -> None:
-        manifest = version.manifest
-        self.state, self._connection, self._version = state, connection, version
-        self._bounds = {it.of_class or _ALL_TRADES: it for it in manifest.bounds}
-        self._groupings: list[Grouping | None] = [*manifest.fits[state.number].groupings] or [None]
-        self._own = {"version_key": version.key, "number": state.number}
-        self._bets = _decode(
-            connection.scalar(sa.select(bets.c.state).filter_by(**self._own)) or b"{}"
-        )
-        self._uncounted: dict[int, Piece] = {}  # new groups, by their term
+    number: int  # of the subgroup, in `version`
+    version: Version  # the latest that they were about
+    bounds: dict[str, Bound] = field(default_factory=dict)  # by claim
+    version_keys: set[int] = field(default_factory=set)
+    # New groups, whose trades are yet to be counted, by their term.
+    uncounted: dict[int, list[Piece]] = field(default_factory=lambda: defaultdict(list))
+
+
+class Breaker:
+    """One model's. It lasts for one transaction, in which that model is locked."""
+
+    def __init__(self, connection: sa.Connection, model: str, known: dict[int, Version]) -> None:
+        self._connection, self._model, self._known = connection, model, known
+        self._stops = stops.read(connection).values()
+        self._stakes = evidence.read_stakes(connection, model)
+        self._evidence: dict[int, Evidence] = {}
+        self._heard: dict[int, _Heard] = {}
         self._now = int(time.time())
 
-    def observe(self, change: Change, before: Judgement | None, after: Judgement) -> None:
-        """`state` already counts the row."""
-        if change.match.answered_at < self.state.watch.reset_at:
+    def watched(self, version: Version, numbers: set[int]) -> dict[int, int]:
+        """The scopes of those of its subgroups that have a promise and aren't stopped already."""
+        stopped = stops.by_subgroup(self._stops, version)
+        scopes = {
+            number: evidence.scope_of(version, number)
+            for number in numbers
+            if version.promises(number) and not stopped.keys() & {stops.WHOLE, number}
+        }
+        unread = set(scopes.values()) - self._evidence.keys()
+        self._evidence |= {scope: Evidence() for scope in unread}
+        self._evidence |= evidence.read(self._connection, self._model, unread)
+        return scopes
+
+    def observe(
+        self, scope: int, state: State, change: Change, before: Judgement | None, after: Judgement
+    ) -> None:
+        """`state` is that of the row's subgroup in its own version, and already counts the row."""
+        own, match, version = self._evidence[scope], change.match, change.match.version
+        if match.answered_at < own.since or has_reason(match.prediction, replies.BREAKER):
             return
-        for claim, bound in self._bounds.items():
+        heard = self._heard.setdefault(scope, _Heard(state.number, version))
+        heard.number, heard.version = state.number, version
+        heard.version_keys.add(version.key)
+        own.missing[version.key] = max(state.missing, 0)
+        for bound in version.manifest.bounds:
+            name = bound.of_class or ALL_TRADES
+            heard.bounds[name] = bound
             old, new = _counts(bound, before), _counts(bound, after)
-            for grouping, bet in self._bets_on(claim) if old[0] or new[0] else ():
-                key, term = self._piece_of(change.match, grouping)
+            if not (old[0] or new[0]):
+                continue
+            claim = own.claims.setdefault(name, Claim())
+            beyond = (new[1] - old[1]) - bound.limit * (new[0] - old[0])
+            claim.excess[version.key] = claim.excess.get(version.key, 0.0) + beyond
+            for grouping, bet in _bets(claim, version.manifest.fits[state.number].groupings):
+                key, term = _piece_of(match, grouping)
                 piece, since = bet.pieces.get(key), old
                 if piece is None:
                     if change.amends and old[0]:
                         continue  # what it said before is no longer kept
-                    piece = bet.pieces[key] = self._begin(claim, change.match, grouping, term)
-                    since = (0, 0)
-                piece.trials = max(piece.trials + new[0] - since[0], 0)
-                piece.errors = min(max(piece.errors + new[1] - since[1], 0), piece.trials)
+                    share = self._stakes.share(version, scope, name)
+                    piece, since = bet.begin(key, _terms(version, bound, grouping, share)), (0, 0)
+                    if bound.of_class:
+                        piece.early = round(max(-state.missing, 0), 2)
+                    elif grouping and grouping.largest > 1:
+                        _expect_trades(piece, heard, match, grouping, term)
+                bet.count(piece, new[0] - since[0], new[1] - since[1], promised=bound.limit)
                 piece.heard = self._now
 
-    def conclude(self, database: Database) -> str | None:
-        """Stores the evidence, and says why if it shows a promise to be broken."""
-        version, state, why = self._version, self.state, None
-        totals = contexts.trades_with(
-            self._connection, self._uncounted, version.key, state.number, state.watch.reset_at
+    def conclude(self, database: Database) -> list[Event]:
+        """Stores the evidence, and stops whatever it shows to break a promise."""
+        self._count_trades()
+        trips = []
+        for scope, heard in self._heard.items():
+            broken = [name for name in heard.bounds if self._is_broken(scope, name)]
+            if broken:
+                trips.append(self._trip(scope, heard, broken[0]))
+        if self._heard:
+            changed = {scope: self._evidence[scope] for scope in self._heard}
+            evidence.save(database, self._connection, self._model, changed)
+            evidence.save_stakes(database, self._connection, self._model, self._stakes)
+        return trips
+
+    def _count_trades(self) -> None:
+        """A group's trades, by whichever version, count as right until their outcomes come."""
+        by_start = defaultdict[float, set[int]](set)
+        for scope, heard in self._heard.items():
+            by_start[self._evidence[scope].since].update(heard.uncounted)
+        for since, wanted in by_start.items():
+            for term, key, number, trades in contexts.trades_with(self._connection, wanted, since):
+                scope = evidence.scope_of(self._version(key), number)
+                if scope in self._heard and self._evidence[scope].since == since:
+                    for piece in self._heard[scope].uncounted.get(term, ()):
+                        piece.expected += trades
+
+    def _is_broken(self, scope: int, name: str) -> bool:
+        own = self._evidence[scope]
+        if name not in own.claims:
+            return False
+        # A share of a class counts its rows held back too, whose outcomes may come apart from
+        # those of trades, or never. Each that is out of step is taken to speak for the model.
+        missing = None if name == ALL_TRADES else sum(own.missing.values())
+        bets = own.claims[name].bets
+        least = min(bet.evidence(self._now, missing) for bet in bets)
+        for bet in bets:
+            bet.settle()
+        if any(bet.pieces for bet in bets):
+            self._stakes.note_unspent(scope, name, max(bet.unspent() for bet in bets))
+        return least >= 1 / FALSE_ALARM_CHANCE
+
+    def _trip(self, scope: int, heard: _Heard, name: str) -> Event:
+        own, version, now = self._evidence[scope], heard.version, time.time()
+        why = _broken(version, heard.number, heard.bounds[name])
+        # The live version was promoted before the trip, so that promotion can't end it.
+        blamed = heard.version_keys | {states.live_key(self._connection, self._model)}
+        blamed |= {key for key, excess in own.claims[name].excess.items() if excess > 0}
+        marks = (self._version(key).manifest.member_marks for key in blamed)
+        stop = stops.Stop(
+            model=self._model,
+            version=version.version,
+            time=now,
+            why=why,
+            members=frozenset().union(*marks),
+            by=version.manifest.by,
+            subgroup=version.subgroups.names[heard.number],
         )
-        for term, trades in totals.items():
-            self._uncounted[term].expected = trades
-        watched = len(self._bounds) * max(
-            sum(bool(it.gate) for it in version.manifest.subgroups), 1
-        )
-        for claim in self._bets:
-            # A share of a class counts its rows held back too, whose outcomes may come apart from
-            # those of trades, or never. Each that is out of step is taken to speak for the model.
-            missing, least = max(state.missing, 0) if claim else None, float("inf")
-            for grouping, bet in self._bets_on(claim):
-                own = self._terms(claim, grouping)
-                least = min(least, bet.evidence(own, self._now, missing))
-                bet.settle(own)
-            if least >= watched / FALSE_ALARM_CHANCE:
-                why = why or self._broken(claim)
-        insert = database.insert(bets).values(**self._own, state=msgspec.json.encode(self._bets))
-        kept = {"state": insert.excluded.state}
-        self._connection.execute(
-            insert.on_conflict_do_update(index_elements=[*self._own], set_=kept)
-        )
-        return why
+        stops.add(self._connection, stop)
+        self._stakes.renew(scope, own.claims)
+        self._evidence[scope] = Evidence(since=now)
+        log.error("The breaker of %s/%s tripped. %s", self._model, version.version, why)
+        return Event(BREAKER, Action.TRIP, self._model, version.facts(heard.number, why))
 
-    def _bets_on(self, claim: str) -> Iterator[tuple[Grouping | None, Bet]]:
-        if claim not in self._bets:
-            self._bets[claim] = [Bet() for _ in self._groupings]
-        return zip(self._groupings, self._bets[claim], strict=True)
+    def _version(self, key: int) -> Version:
+        """It may have been loaded since the outcomes were matched."""
+        return self._known.get(key) or versions.version_at(self._connection, key)
 
-    def _piece_of(self, match: Match, grouping: Grouping | None) -> tuple[str, int | None]:
-        """A row stands alone, or with its group, or if it names none with its request."""
-        if grouping is None:
-            return f"{match.answer}-{match.position}", None
-        if grouping.column and (key := key_in(match.context, grouping.column)):
-            term = terms.term(self._version.model, grouping.column, key)
-            group = self._group_key(match, grouping.column)
-            return _name(terms.term(self._version.model, grouping.column, group)), term
-        if grouping.column and grouping.largest > 1:
-            _warn_of_lack(self._version.model, grouping.column)
-        return str(match.answer), None
 
-    def _group_key(self, match: Match, column: str) -> str:
-        fitted, value = self._version.manifest.calibration, value_in(match.context, column)
-        if fitted and value is not None and column == fitted.time_column:
-            return time_key(value, fitted.daily)
-        return key_in(match.context, column)
+def _bets(claim: Claim, groupings: Sequence[Grouping]) -> Iterator[tuple[Grouping | None, Bet]]:
+    """Versions may group their rows in more ways or fewer, and every bet must run on."""
+    ways: list[Grouping | None] = [*groupings] or [None]
+    while len(claim.bets) < len(ways):
+        claim.bets.append(copy.deepcopy(claim.bets[0]) if claim.bets else Bet())
+    for place, bet in enumerate(claim.bets):
+        yield ways[min(place, len(ways) - 1)], bet
 
-    def _begin(
-        self, claim: str, match: Match, grouping: Grouping | None, term: int | None
-    ) -> Piece:
-        if claim:
-            return Piece(early=round(max(-self.state.missing, 0), 2))
-        piece = Piece()
-        if grouping and grouping.largest > 1:
-            if term is not None:
-                self._uncounted[term] = piece
-            else:
-                said = (answers.decode_prediction(it) for it in match.rows if it != answers.REMOVED)
-                trades = sum(it.gate_decision == "trade" for it in said)
-                # Of those, a subgroup has an unknown part.
-                piece.expected = min(trades, grouping.largest) if self.state.number else trades
-        return piece
 
-    def _terms(self, claim: str, grouping: Grouping | None) -> Terms:
-        own = Terms(self._bounds[claim].limit, thin=self._version.manifest.edge is not None)
-        if not grouping:
-            return own
-        return replace(own, grouped=True, largest=grouping.largest, weight=grouping.weight)
+def _terms(version: Version, bound: Bound, grouping: Grouping | None, share: float) -> Terms:
+    return Terms(
+        bound.limit,
+        grouped=grouping is not None,
+        largest=grouping.largest if grouping else 1,
+        weight=grouping.weight if grouping else 1.0,
+        thin=version.manifest.edge is not None,
+        share=share,
+    )
 
-    def _broken(self, claim: str) -> str:
-        bound, manifest = self._bounds[claim], self._version.manifest
-        words = Words(manifest.words)
-        what = f"{words.trades} {'are wrong' if manifest.edge is None else 'lose'}"
-        if claim:
-            how = "acted on" if bound.counts_reduce else words.traded
-            what = f"'{claim}' rows are {how} as another class"
-        where = self._version.within(self.state.number)
-        return f"Outcomes show that more than {bound.limit * 100:g}% of {what}{where}."
+
+def _piece_of(match: Match, grouping: Grouping | None) -> tuple[str, int | None]:
+    """A row stands alone, or with its group, or if it names none with its request."""
+    model = match.version.model
+    if grouping is None:
+        return f"{match.answer}-{match.position}", None
+    if grouping.column and (key := key_in(match.context, grouping.column)):
+        group = terms.term(model, grouping.column, _group_key(match, grouping.column))
+        return _name(group), terms.term(model, grouping.column, key)
+    if grouping.column and grouping.largest > 1:
+        _warn_of_lack(model, grouping.column)
+    return str(match.answer), None
+
+
+def _group_key(match: Match, column: str) -> str:
+    fitted, value = match.version.manifest.calibration, value_in(match.context, column)
+    if fitted and value is not None and column == fitted.time_column:
+        return time_key(value, fitted.daily)
+    return key_in(match.context, column)
+
+
+def _expect_trades(
+    piece: Piece, heard: _Heard, match: Match, grouping: Grouping, term: int | None
+) -> None:
+    if term is not None:
+        heard.uncounted[term].append(piece)
+        return
+    said = (answers.decode_prediction(row) for row in match.rows if row != answers.REMOVED)
+    trades = sum(prediction.gate_decision == "trade" for prediction in said)
+    # Of its request's trades, a subgroup has an unknown part.
+    piece.expected = min(trades, grouping.largest) if heard.number else trades
+
+
+def _counts(bound: Bound, judged: Judgement | None) -> tuple[int, int]:
+    """Whether a row is a trial of this promise, and whether it is an error."""
+    if judged is None:
+        return 0, 0
+    trial = judged.truth == bound.of_class if bound.of_class else judged.traded
+    acted = judged.acted_on if bound.counts_reduce else judged.traded
+    return int(trial), int(trial and judged.wrong and acted)
+
+
+def _broken(version: Version, number: int, bound: Bound) -> str:
+    words = Words(version.manifest.words)
+    what = f"{words.trades} {'are wrong' if version.manifest.edge is None else 'lose'}"
+    if bound.of_class:
+        how = "acted on" if bound.counts_reduce else words.traded
+        what = f"'{bound.of_class}' rows are {how} as another class"
+    return f"Outcomes show that more than {bound.limit * 100:g}% of {what}{version.within(number)}."
 
 
 def unname(database: Database, model: str, erased: set[int]) -> None:
     """A group whose rows are all gone keeps its evidence, and loses the hash of its name."""
-    by_name = {_name(it): it for it in erased}
+    by_name = {_name(term): term for term in erased}
     with database.transaction() as connection:
-        for key in versions.versions_of(connection, model):
-            versions.lock(connection, key)
-            for row in connection.execute(sa.select(bets).filter_by(version_key=key)).all():
-                own = _decode(row.state)
-                for bet in (it for claim in own.values() for it in claim):
-                    named = bet.pieces.keys() & by_name
-                    gone = {it for it in named if not contexts.is_used(connection, by_name[it])}
-                    pieces = bet.pieces.items()
-                    bet.pieces = {uuid.uuid4().hex if at in gone else at: it for at, it in pieces}
-                update = bets.update().filter_by(version_key=key, number=row.number)
-                connection.execute(update.values(state=msgspec.json.encode(own)))
+        versions.lock_model(connection, model)
+        by_scope = evidence.read(connection, model)
+        claims = (claim for own in by_scope.values() for claim in own.claims.values())
+        for bet in (bet for claim in claims for bet in claim.bets):
+            named = bet.pieces.keys() & by_name
+            gone = {key for key in named if not contexts.is_used(connection, by_name[key])}
+            bet.pieces = {
+                uuid.uuid4().hex if key in gone else key: piece for key, piece in bet.pieces.items()
+            }
+        evidence.save(database, connection, model, by_scope)
 
 
 def _name(term: int) -> str:
@@ -178,14 +269,4 @@ def _warn_of_lack(model: str, column: str) -> None:
         "Rows of %s lack the context %s, so its breaker counts them together by request.",
         model,
         quoted(column),
-    )
-
-
-def _counts(bound: Bound, it: Judgement | None) -> tuple[int, int]:
-    """Whether a row is a trial of this promise, and whether it is an error."""
-    if it is None:
-        return 0, 0
-    trial = it.truth == bound.of_class if bound.of_class else it.traded
-    return int(trial), int(
-        trial and it.wrong and (it.acted_on if bound.counts_reduce else it.traded)
     )

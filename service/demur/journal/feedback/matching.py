@@ -16,7 +16,7 @@ from demur.journal.storage.database import in_parts
 from demur.journal.versions import Version
 from demur.people import MAX_NOTE_LENGTH, check_amendment
 from demur.pipeline.context import Context, is_iso_date, read_where
-from demur.pipeline.replies import Prediction
+from demur.pipeline.replies import ACTED_ON, Prediction
 from demur.pipeline.tasks.task import Truth
 
 Turn: TypeAlias = tuple[int, bytes]  # sorts outcomes into the order in which they count
@@ -47,6 +47,12 @@ class Match:
     rows: Sequence[msgspec.Raw]  # all of its answer's predictions, if the breaker needs them
     prediction: Prediction
     context: Context = field(default_factory=dict)
+    has_case: bool = False  # looked up only for a model with a positive class
+
+    @property
+    def reached_someone(self) -> bool:
+        """Whether the caller could act on it, or it was put before a reviewer."""
+        return self.has_case or self.prediction.decision in ACTED_ON
 
     @property
     def place(self) -> contexts.Place:
@@ -81,7 +87,17 @@ def match(
         stored = contexts.at(connection, [it.place for it in described])
         for it in described:
             it.context = stored[it.place]
+    _note_cases(connection, [own for own in matches if own.version.manifest.positive is not None])
     return sorted(matches, key=lambda it: it.index)
+
+
+def _note_cases(connection: sa.Connection, matches: list[Match]) -> None:
+    table, opened = sql_tables.reviews, set[contexts.Place]()
+    for some in in_parts({own.answer for own in matches}):
+        query = sa.select(table.c.answer, table.c.position).where(table.c.answer.in_(some))
+        opened.update(map(tuple, connection.execute(query)))
+    for own in matches:
+        own.has_case = own.place in opened
 
 
 def about(index: int, error: DemurError) -> DemurError:

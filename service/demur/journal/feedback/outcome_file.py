@@ -13,7 +13,6 @@ import numpy as np
 
 from demur.errors import DataError, DemurError, listed, quoted
 from demur.files.tables import open_table
-from demur.files.tables.spellings import compact_date
 from demur.files.tables.table import Chunk, Table
 from demur.files.times import as_seconds
 from demur.journal import contexts, versions
@@ -24,6 +23,7 @@ from demur.journal.versions import Version
 from demur.people import Person
 from demur.pipeline.context import Context, is_iso_date, key_of
 from demur.pipeline.names import loose
+from demur.spellings import compact_date
 
 _ROWS_AT_ONCE = 2000
 _LARGEST_SERIAL = 80_000  # a spreadsheet's count of days since 1900

@@ -14,6 +14,7 @@ from demur.journal import audit, versions
 from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place
 from demur.journal.feedback import learning, matching
+from demur.journal.feedback.breaker import Breaker
 from demur.journal.feedback.changes import Change
 from demur.journal.feedback.matching import Match, Outcome, Turn
 from demur.journal.storage import sql_tables
@@ -31,16 +32,20 @@ def record(
 ) -> dict[str, int]:
     """All or none. An error's `row` is the place of the outcome at fault."""
     with database.transaction() as connection:
-        matches = matching.match(connection, versions.versions_of(connection, model), model, given)
-    every, trips = [], []
+        known = versions.versions_of(connection, model)
+        matches = matching.match(connection, known, model, given)
+    every = []
     matches.sort(key=lambda it: it.version.key)
     with database.transaction() as connection:
+        versions.lock_model(connection, model)
+        breaker = Breaker(connection, model, known)
         for key, own in groupby(matches, lambda it: it.version.key):
             widening = versions.lock(connection, key).widening
             if changes := _changes(connection, list(own), {}):
                 _store(database, connection, changes)
-                trips += learning.learn(database, connection, changes, widening)
+                learning.learn(connection, breaker, changes, widening)
                 every += changes
+        trips = breaker.conclude(database)
         amendments = [_amendment(it, person) for it in every if it.amends]
         audit.append(database, connection, amendments + trips)
     if trips:

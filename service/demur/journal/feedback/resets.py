@@ -1,48 +1,78 @@
-"""A person's end to the breaker's stop."""
+"""Resets a tripped breaker, on a person's word."""
 
-from typing import Any
+from dataclasses import dataclass
 
-from demur.errors import DataError, NotFoundError, quoted
-from demur.journal import audit, states, versions
+import msgspec
+
+from demur.errors import ConflictError, NotFoundError, quoted
+from demur.journal import audit, states, stops, versions
 from demur.journal.audit import Action, Event
-from demur.journal.feedback.status import is_tripped
 from demur.journal.storage.database import Database
+from demur.journal.times import timestamp
 from demur.journal.versions import Version
 from demur.people import Person
 
 
-def reset(
-    database: Database, version: Version, subgroup: str | None, person: Person, why: str
-) -> dict[str, Any]:
-    """Ends the version's stops, or one subgroup's, and starts those tests afresh."""
-    if subgroup is not None and not version.subgroups.number(subgroup):
-        raise NotFoundError(f"Version {version.version} has no subgroup {quoted(subgroup)}.")
+@dataclass(frozen=True)
+class Request:
+    person: Person
+    why: str
+    subgroup: str | None = None
+    tripped_at: str | None = None  # of the latest stop that the person saw
+
+
+@dataclass(frozen=True)
+class Reset:
+    version: str
+    ended: bool
+    still_stopped: list[str]  # the model's versions, in whole or in part
+
+
+def reset(database: Database, version: Version, request: Request) -> bool:
+    """Ends the stops that hold for this version or its subgroup, and says whether any did."""
+    wanted = None if request.subgroup is None else version.subgroups.number(request.subgroup)
+    if wanted == stops.WHOLE:
+        raise NotFoundError(
+            f"Version {version.version} has no subgroup {quoted(request.subgroup)}."
+        )
     with database.transaction() as connection:
-        versions.lock(connection, version.key)
-        own = states.read(connection, version.key)
-        meant = own.values() if subgroup is None else [own[version.subgroups.number(subgroup)]]
-        for state in (stopped := [it for it in meant if it.tripped_at]):
-            states.end_stop(connection, state)
-        states.save(connection, stopped)
-        facts = (version.facts(it.number, why) for it in stopped)
-        events = [Event(person, Action.RESET, version.model, it) for it in facts]
+        versions.lock_model(connection, version.model)
+        audit.take_turn(database, connection)  # a stop may be another model's too
+        events = []
+        for key, stop in stops.read(connection).items():
+            number = stop.number_in(version)
+            if number is None or wanted not in (None, number):
+                continue
+            _require_seen(stop, request)
+            if stop.model == version.model:
+                stops.remove(connection, key)
+            else:
+                names = stop.reset_for | {version.model}
+                stops.change(connection, key, msgspec.structs.replace(stop, reset_for=names))
+            facts = version.facts(number, request.why)
+            events.append(Event(request.person, Action.RESET, version.model, facts))
         audit.append(database, connection, events)
-    return {"model": version.model, "version": version.version, "was_tripped": bool(stopped)}
+    return bool(events)
 
 
-def reset_model(
-    database: Database,
-    model: str,
-    version: str | None,
-    subgroup: str | None,
-    person: Person,
-    why: str,
-) -> str | None:
-    """The version whose stop it ended, if there was one."""
+def reset_model(database: Database, model: str, number: str | None, request: Request) -> Reset:
+    """For the version with this number, or else the live one."""
     with database.transaction() as connection:
-        known = versions.versions_of(connection, model, version)
-    stopped = [it for it in known.values() if is_tripped(database, it)]
-    if len(names := sorted({it.version for it in stopped})) > 1:
-        raise DataError(f"Versions {', '.join(names)} have tripped. Say which with --version.")
-    ended = [reset(database, it, subgroup, person, why)["was_tripped"] for it in stopped]
-    return names[0] if any(ended) else None
+        if number is None:
+            versions.versions_of(connection, model)
+            meant = [versions.version_at(connection, states.live_key(connection, model))]
+        else:  # several bundles may have had this number
+            meant = list(versions.versions_of(connection, model, number).values())
+    ended = [reset(database, version, request) for version in meant]
+    with database.transaction() as connection:
+        left, known = stops.read(connection).values(), versions.versions_of(connection, model)
+    stopped = {version.version for version in known.values() if stops.by_subgroup(left, version)}
+    return Reset(meant[0].version, any(ended), sorted(stopped, key=int))
+
+
+def _require_seen(stop: stops.Stop, request: Request) -> None:
+    tripped_at = timestamp(stop.time) or ""
+    if request.tripped_at is not None and tripped_at > request.tripped_at:
+        raise ConflictError(
+            f"The breaker tripped again at {tripped_at}, so nothing was reset. {stop.why}"
+        )

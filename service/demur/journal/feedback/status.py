@@ -5,9 +5,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from demur.bundle.promise_text import promise_text
-from demur.bundle.words import Words
-from demur.journal import audit, halts, models, states, versions
+from demur.bundle.promise_text import promise_of
+from demur.journal import audit, halts, models, states, stops, versions
 from demur.journal.answers import TALLY_COLUMNS
 from demur.journal.feedback import drifts
 from demur.journal.states import State
@@ -26,7 +25,8 @@ def of_version(database: Database, version: Version) -> dict[str, Any]:
 
 
 def is_tripped(database: Database, version: Version) -> bool:
-    return bool(of_version(database, version)["breaker_tripped"])
+    with database.transaction() as connection:
+        return bool(stops.by_subgroup(stops.read(connection).values(), version))
 
 
 def summaries(database: Database) -> list[dict[str, Any]]:
@@ -43,20 +43,21 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
     """Its breaker counts as tripped if that of any subgroup has."""
     own, promise = states.read(connection, version.key), version.manifest.promise
     whole, *parts = own.values()
-    stopped = next((it for it in own.values() if it.tripped_at), whole)
+    stopped = stops.by_subgroup(stops.read(connection).values(), version)
+    latest = max(stopped.values(), key=lambda stop: stop.time, default=None)
     missing = sum(max(it.missing, 0) for it in parts or [whole])
     return {
         "model": version.model,
         "version": version.version,
         **_figures(whole),
-        **_stop(stopped),
-        "wholly_stopped": bool(whole.tripped_at),
+        **_stop(latest, version),
+        "wholly_stopped": stops.WHOLE in stopped,
         "halts": halts.described(connection, version.model),
         "claimed_coverage": version.task.coverage,
         "promised_error": promise and promise.max_error,
         "promised_sensitivity": promise and promise.sensitivity,
         "promised_specificity": promise and promise.specificity,
-        "promise": promise and promise_text(promise.model_dump(), Words(version.manifest.words)),
+        "promise": promise_of(version.manifest),
         "on_paper": version.manifest.on_paper,
         "change": version.change,
         "missing_for_max_miss": round(missing * any(it.of_class for it in version.manifest.bounds)),
@@ -64,7 +65,12 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
         "words": version.manifest.words,
         "by": version.manifest.by,
         "subgroups": [
-            {"name": it.name, "may_trade": bool(it.gate), **_figures(state), **_stop(state)}
+            {
+                "name": it.name,
+                "may_trade": bool(it.gate),
+                **_figures(state),
+                **_stop(stopped.get(state.number), version),
+            }
             for it, state in zip(version.manifest.subgroups, parts, strict=True)
         ],
         "drift": drifts.facts(version, own),
@@ -98,11 +104,11 @@ def _figures(state: State) -> dict[str, Any]:
     }
 
 
-def _stop(state: State) -> dict[str, Any]:
+def _stop(stop: stops.Stop | None, version: Version) -> dict[str, Any]:
     return {
-        "breaker_tripped": state.tripped_at is not None,
-        "tripped_at": timestamp(state.tripped_at),
-        "why_tripped": state.watch.why_tripped,
+        "breaker_tripped": stop is not None,
+        "tripped_at": timestamp(stop.time) if stop else None,
+        "why_tripped": stop.why_for(version) if stop else None,
     }
 
 

@@ -29,13 +29,10 @@ class Rate(msgspec.Struct):
 class Watch(msgspec.Struct):
     coverage: Rate = msgspec.field(default_factory=Rate)
     error: Rate = msgspec.field(default_factory=Rate)
-    # With a positive class: of its rows and of the others, the share not acted on in error.
+    # With a positive class: of its rows, the share that reached someone as positive or as a
+    # case, and of the others, the share not acted on in error.
     sensitivity: Rate = msgspec.field(default_factory=Rate)
     specificity: Rate = msgspec.field(default_factory=Rate)
     drift: Drift = msgspec.field(default_factory=Drift)
-    # Answers from before the last reset are no evidence against the version as it is now.
-    reset_at: float = 0.0
-    why_tripped: str | None = None
-    inherited: bool = False  # its stop is another version's, and its own outcomes show nothing
     # Counts up each time that a server makes a version of the model its live one. 0 for never.
     live_turn: int = 0

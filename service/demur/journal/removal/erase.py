@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 
 from demur.errors import NotFoundError, listed, quoted
-from demur.journal import audit, contexts, models
+from demur.journal import audit, contexts, models, recent_rows
 from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place
 from demur.journal.feedback import breaker
@@ -57,6 +57,7 @@ def erase(
                 # First, so that no row goes unrecorded. A second run finishes an interrupted one.
                 event = Event(person, Action.ERASE, name, facts | {"rows": len(places)})
                 audit.append(database, connection, [event])
+        recent_rows.forget_answers(database, name, {key for key, _ in places})
         done.telling_ids += filter(value.search, _remove(database, places))
         own = [where, *(said[it] for it in places)]
         gone = {terms.of_pair(name, *it) for context in own for it in context.items()}

@@ -89,7 +89,7 @@ def find(database: Database, model: str, id: str, row: int | None) -> Case:
         if (verdicts := verdicts_at(connection, answer.key, position)) is None:
             raise NotFoundError(
                 f"Row {position} of {quoted(id)} was answered {prediction.decision}, and only "
-                "human-review makes a case."
+                "human-review makes a case, or abstain under a promise of sensitivity."
             )
         context = contexts.at(connection, [(answer.key, position)])[answer.key, position]
         version = versions.version_at(connection, answer.version_key)

@@ -35,6 +35,8 @@ def stored(case: Case) -> dict[str, Any]:
 
 
 def worked_out(ensemble: Ensemble, cells: Cells) -> dict[str, Any]:
+    if not cells:  # a bad row's values aren't stored
+        return {}
     rows = ensemble.input.from_cells([cells])
     (prediction,) = ensemble.predict(rows, detail=True)
     return {"members": prediction.members, "unusual": _unusual(ensemble, rows, cells)}

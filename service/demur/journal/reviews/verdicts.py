@@ -99,6 +99,8 @@ def _value(case: Case, given: Resolution, said: Any) -> Any:
         return task.as_answer(task.read_outcome(given.value, whole=True))
     if given.value is not None:
         raise RequestError("Only an override takes a value.")
+    if given.verdict == "accept" and said is None:
+        raise RequestError("The model gave no answer for this row. Override it, or reject it.")
     return None if given.verdict == "reject" else said
 
 

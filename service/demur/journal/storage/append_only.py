@@ -1,4 +1,4 @@
-"""Makes the database itself refuse to change the audit trail. Part of format 3."""
+"""Makes the database itself refuse to change the audit trail. Migrations depend on it."""
 
 import sqlalchemy as sa
 
@@ -21,3 +21,13 @@ _STATEMENTS = {
 def guard_events(connection: sa.Connection) -> None:
     for statement in _STATEMENTS[connection.dialect.name]:
         connection.exec_driver_sql(statement)
+
+
+def guard_against_replacing(connection: sa.Connection) -> None:
+    """In SQLite, INSERT OR REPLACE deletes a row without firing the trigger for deletions."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql(
+            "CREATE TRIGGER events_no_replace BEFORE INSERT ON events "
+            "WHEN EXISTS (SELECT 1 FROM events WHERE key = NEW.key OR once = NEW.once) "
+            f"BEGIN SELECT RAISE(ABORT, {_REFUSAL}); END"
+        )

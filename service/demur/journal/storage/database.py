@@ -10,7 +10,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from demur.errors import JournalError, quoted
 from demur.journal.storage import driver, postgres, sql_tables, sqlite
-from demur.journal.storage.append_only import guard_events
+from demur.journal.storage.append_only import guard_against_replacing, guard_events
 
 T = TypeVar("T")
 
@@ -82,6 +82,11 @@ class Database:
 
         return postgresql.insert(table)
 
+    def take_turn(self, connection: sa.Connection, lock: int) -> None:
+        """Waits for any other transaction that took this number, and holds it to the end."""
+        if not self.sqlite:  # which has one writer at a time
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(lock)))
+
     def checkpoint(self) -> None:
         """Moves SQLite's log into its file, which then is whole and holds no deleted row."""
         if self.sqlite:
@@ -134,6 +139,7 @@ class Database:
             elif create:
                 sql_tables.metadata.create_all(connection, checkfirst=False)
                 guard_events(connection)
+                guard_against_replacing(connection)
                 _STAMP.create(connection)
                 connection.execute(_STAMP.insert().values(version_num=sql_tables.FORMAT))
                 log.info("Began a new journal at %s. It knows of no earlier stop.", self.name)

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 # The newest revision in migrations/versions.
-FORMAT = "3"
+FORMAT = "4"
 
 metadata = sa.MetaData()
 # SQLite numbers rows by itself only in a column declared INTEGER.
@@ -32,7 +32,8 @@ def _version_and_subgroup() -> tuple[sa.Column[int], sa.Column[int]]:
 # PostgreSQL's text refuses some characters.
 
 # One row for each bundle served. Whoever writes for a version locks its row first, which puts
-# answers, outcomes and the breaker in one order across workers and replicas.
+# answers and outcomes in one order across workers and replicas. The row of a model's first version
+# is also the lock on what belongs to its name: its stops, its evidence and its stakes.
 versions = sa.Table(
     "versions",
     metadata,
@@ -46,7 +47,6 @@ versions = sa.Table(
     _count("outcomes"),
     _count("trades_judged"),
     _count("reviews_open"),
-    sa.Column("tripped_at", sa.Double),
     sa.Column("widening", sa.Double, nullable=False, server_default="0"),
     sa.Column("watch", sa.LargeBinary, nullable=False),
     sa.UniqueConstraint("model", "version", "sha256", name="versions_once"),
@@ -58,13 +58,46 @@ subgroups = sa.Table(
     metadata,
     *_version_and_subgroup(),
     *map(_count, ("rows", "trades", "outcomes", "trades_judged")),
-    sa.Column("tripped_at", sa.Double),
     sa.Column("watch", sa.LargeBinary, nullable=False),
 )
 
-# The breaker's evidence. It is large, and only outcomes need it.
-bets = sa.Table(
-    "bets", metadata, *_version_and_subgroup(), sa.Column("state", sa.LargeBinary, nullable=False)
+# The breaker's stops. A row is never updated, and a key is never used again.
+stops = sa.Table(
+    "stops",
+    metadata,
+    sa.Column("key", _Key, primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+# The breaker's evidence. `scope` is the term of a subgroup, or 0 for all of a model's rows.
+evidence = sa.Table(
+    "evidence",
+    metadata,
+    sa.Column("model", sa.Text, primary_key=True),
+    sa.Column("scope", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("state", sa.LargeBinary, nullable=False),
+)
+
+# How each model's tests divide its chance of a false trip.
+stakes = sa.Table(
+    "stakes",
+    metadata,
+    sa.Column("model", sa.Text, primary_key=True),
+    sa.Column("state", sa.LargeBinary, nullable=False),
+)
+
+# By which pipeline/stale.py knows a row again. `seen_at` is the time of its latest answer.
+recent_rows = sa.Table(
+    "recent_rows",
+    metadata,
+    sa.Column("model", sa.Text, primary_key=True),
+    sa.Column("hash", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("times", sa.Text, nullable=False),
+    sa.Column("turn", sa.BigInteger, nullable=False),
+    sa.Column("seen_at", sa.Double, nullable=False),
+    sa.Index("recent_rows_by_turn", "model", "turn"),
+    sqlite_with_rowid=False,
 )
 
 answers = sa.Table(

@@ -22,6 +22,7 @@ from demur.offline.calibration.dependence import one_order
 from demur.offline.calibration.draft import Draft
 from demur.offline.calibration.fitting import Fitter
 from demur.offline.calibration.latest import require_kept_lately
+from demur.offline.calibration.repeats import learn_repeats
 from demur.offline.calibration.request import Request
 from demur.offline.calibration.sample import Sample, subgroups_of
 from demur.offline.calibration.scales import scaled
@@ -55,7 +56,7 @@ def run(
 
     `given` holds the other options by their keywords, and `columns` the target and decimal mark.
     """
-    old = Ensemble(repository.resolve(path), ON_CPU)
+    old = Ensemble(repository.highest(path), ON_CPU)
     source = open_labelled(data, old.manifest, columns)
     options = Options.of(given, drop, old.manifest, source)
     with _explained([options.note]):
@@ -148,6 +149,7 @@ def _gated(draft: Draft, data: Labelled, outputs: Array, stated: Request, gap: i
         disagreement=tuple(signals["disagreement"].mean(axis=0).tolist()),
         time_column=data.time_column,
         daily=data.daily,
+        repeats=learn_repeats(manifest.input_schema, data),
         gap=gap,
         stated_gap=None if gap == stated.gap else stated.gap,
         given_gate=dict(request.gate) if promise and request.gate is not None else None,

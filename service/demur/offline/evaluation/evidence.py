@@ -70,7 +70,7 @@ class Options:
 
 
 def evaluate(path: Path, labelled: Any, columns: Columns, options: Options) -> Facts:
-    ensemble = Ensemble(repository.resolve(path), ON_CPU)
+    ensemble = Ensemble(repository.current(path), ON_CPU)
     scoring, manifest = scoring_of(ensemble.task), ensemble.manifest
     promise, fitted, shifted = manifest.promise, manifest.calibration, options.shifted
     tolerance = scoring.tolerance(options.tolerance) or (promise.tolerance if promise else None)

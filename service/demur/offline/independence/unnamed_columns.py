@@ -14,9 +14,9 @@ from demur.errors import DataError
 from demur.files import column_names
 from demur.files.sources import Source
 from demur.files.tables.cells import MISSING
-from demur.files.tables.spellings import is_date, read_number
 from demur.files.times import Stamps, as_seconds, read_stamps
 from demur.offline.calibration.dependence import keys, labels_of, usual_size
+from demur.spellings import is_date, read_number
 
 _MOST_COLUMNS, _FIRST_ROWS = 40, 100
 _REPEATED = 0.05  # of the rows, that have the value of an earlier one

@@ -11,9 +11,10 @@ import numpy as np
 from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
 from demur.errors import RequestError, RowError, quoted
-from demur.pipeline.context import Contexts, read_contexts
+from demur.pipeline.context import UNKNOWN, Contexts, moment_of, read_contexts, value_in
 from demur.pipeline.inputs.categories import Categories
 from demur.pipeline.maths.products import sum_of_squares
+from demur.pipeline.names import loose
 
 Cells = list[Any]  # a row as the journal keeps it
 Faults = dict[int, str | None]  # by row, the feature at fault
@@ -28,6 +29,7 @@ class InputKind(ABC):
     context_columns: Sequence[str] = ()
     context_features: Sequence[str] = ()  # those of them that are also features
     amounts: Sequence[str] = ()  # keys of context that hold numbers
+    time_column: str | None = None
 
     def __init__(self, schema: Schema) -> None:
         self.schema, self.width = schema, schema.width
@@ -126,11 +128,30 @@ class InputKind(ABC):
     def may_have_context(self, sent: Any, given: Sequence[Any]) -> bool:
         return sent is not None or bool(self.context_features or (given and self.context_columns))
 
-    def contexts(self, sent: Any, rows: Floats, given: Sequence[Any]) -> Contexts:
+    def contexts(
+        self, sent: Any, rows: Floats, given: Sequence[Any], faults: Faults | None = None
+    ) -> Contexts:
         """From a request's `context`, and from its rows."""
         if not self.may_have_context(sent, given):
             return ()
-        return read_contexts(sent, len(rows), self._context_in(rows, given), self.amounts)
+        needed = [*self.amounts, loose(self.time_column)] if self.time_column else self.amounts
+        contexts = read_contexts(sent, len(rows), self._context_in(rows, given), needed)
+        self.check_times(contexts, faults)
+        return contexts
+
+    def check_times(self, contexts: Contexts, faults: Faults | None) -> None:
+        """A row may lack its time, but one that names it must hold a time there."""
+        if (column := self.time_column) is None:
+            return
+        for row, context in enumerate(contexts):
+            value = value_in(context, column)
+            if value is None or not math.isnan(moment_of(value)):
+                continue
+            if faults is None:
+                said = "missing" if value == UNKNOWN else f"{quoted(value)}, which is no time"
+                problem = f"is {said}. Send a time such as 2024-01-31 or 2024-01-31T09:30:00Z"
+                raise RowError(f"Row {row}: {quoted(column)} {problem}.", row=row, feature=column)
+            faults.setdefault(row, column)
 
     def _context_in(self, rows: Floats, given: Sequence[Any]) -> Contexts:
         """What the rows hold for `context_columns`."""

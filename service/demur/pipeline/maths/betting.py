@@ -5,10 +5,10 @@ A piece of evidence is a row, or a group of rows that depend on each other. Its 
 holds over rows. The divisor can't be the group's own size, since large groups may err more.
 
 The latest pieces are kept, and the wealth is worked out anew from them. So a group counts once
-however its outcomes are split up, and an outcome can be corrected.
+however its outcomes are split up, and an outcome can be corrected. Each piece has the terms of
+the version that answered it, so one test runs through all of a model's versions.
 """
 
-from dataclasses import dataclass
 from itertools import islice
 
 import msgspec
@@ -21,33 +21,50 @@ KEPT_PIECES = 1000
 # A group waits for its other outcomes until both so many later groups and so long have passed.
 PATIENCE_PIECES, PATIENCE_SECONDS = 20, 3600
 
-# The rises that are bet on. A group's rate is steadier than a row's, and bears bolder bets.
-_ROW_ODDS = (1.5, 2.25, 5.0)
-_GROUP_ODDS = (*_ROW_ODDS, 20.0, 100.0)
-# An edge is a few points of the share that lose, and so its end is a small rise.
-_THIN_ODDS = (1.12, 1.25)
+# The rises that are bet on, as odds. An edge is a few points of the share that lose, and so its end
+# is a small rise. A group's rate is steadier than a row's, and bears bolder bets.
+_THIN_ODDS, _ROW_ODDS, _BOLD_ODDS = (1.12, 1.25), (1.5, 2.25, 5.0), (20.0, 100.0)
+_ODDS = (*_THIN_ODDS, *_ROW_ODDS, *_BOLD_ODDS)
+_RISES = np.array(_ODDS) - 1
 # Half of the stake goes on starts before so many rows, though never on fewer pieces than this.
 _HALF_SPENT_ROWS, _HALF_SPENT_PIECES = 5000, 200
 
 
-@dataclass(frozen=True)
-class Terms:
+class Terms(msgspec.Struct, frozen=True):
     promised: float
     grouped: bool = False
     largest: int = 1
     weight: float = 1.0  # by Hölder's inequality, k overlapping pieces may each count 1/k
     thin: bool = False
+    share: float = 1.0  # of the stake that all of a model's tests divide
 
     @property
-    def fractions(self) -> Floats:
-        """Of the wealth, that each bet puts on an excess."""
-        odds = _THIN_ODDS * self.thin + (_GROUP_ODDS if self.largest > 1 else _ROW_ODDS)
-        rises: Floats = np.array(odds) - 1
-        return rises / (1 + self.promised * rises)
+    def step(self) -> float:
+        """How far a piece moves its bet's `progress`."""
+        return 1 / max(_HALF_SPENT_ROWS / self.largest, _HALF_SPENT_PIECES)
 
-    def after_right(self, rows: Floats | float) -> Floats:
-        """The part of each bet's wealth that so many right rows leave."""
-        return (1 - self.fractions * self.promised / self.largest) ** (self.weight * rows)
+    @property
+    def spread(self) -> Floats:
+        """How a piece's stake is divided among the odds."""
+        chosen = [*_ROW_ODDS]
+        if self.thin:
+            chosen += _THIN_ODDS
+        if self.largest > 1:
+            chosen += _BOLD_ODDS
+        return np.array([odds in chosen for odds in _ODDS]) / len(chosen)
+
+    @property
+    def after_right_row(self) -> Floats:
+        """The part of the wealth at each odds that one right row leaves."""
+        lost = _fractions(self.promised) * self.promised / self.largest
+        kept: Floats = (1 - lost) ** self.weight
+        return kept
+
+
+def _fractions(promised: Floats | float) -> Floats:
+    """Of the wealth at each odds, that is put on an excess."""
+    fractions: Floats = _RISES / (1 + promised * _RISES)
+    return fractions
 
 
 class Piece(msgspec.Struct, array_like=True, gc=False):
@@ -56,42 +73,83 @@ class Piece(msgspec.Struct, array_like=True, gc=False):
     expected: int = 0  # trials in all. While it waits, those to come count as right.
     heard: int = 0  # when its last outcome came, in seconds
     early: float = 0.0  # rows that came out of turn. A bet that starts here pays for them.
+    terms: int = 0  # their place in its bet's list
+    leeway: float = 0.0  # the further errors that its trials under another promise may have
 
 
 class Bet(msgspec.Struct):
     """The evidence so far against one promise."""
 
-    count: int = 0  # of the pieces that are no longer kept
-    wealth: list[float] = []  # that those left, by bet
+    terms: list[Terms] = []
     pieces: dict[str, Piece] = {}
+    progress: float = 0.0  # of the pieces that are no longer kept. At 1, half the stake is spent.
+    wealth: list[float] = []  # that those left, by odds
 
-    def evidence(self, terms: Terms, now: float = 0.0, missing: float | None = None) -> float:
+    def begin(self, key: str, terms: Terms) -> Piece:
+        if terms not in self.terms:
+            self.terms.append(terms)
+        piece = self.pieces[key] = Piece(terms=self.terms.index(terms))
+        return piece
+
+    def count(self, piece: Piece, trials: int, errors: int, promised: float) -> None:
+        """A correction takes some away."""
+        trials = max(trials, -piece.trials)
+        piece.trials += trials
+        piece.errors = min(max(piece.errors + errors, 0), piece.trials)
+        piece.leeway += trials * (promised - self.terms[piece.terms].promised)
+
+    def evidence(self, now: float = 0.0, missing: float | None = None) -> float:
         """The most that it has been. Or with `missing`, what is left if so many rows are right."""
         if not self.pieces:
             return 0.0
-        wealth, left = self._path(terms, now)
-        if missing is not None:
-            return float((wealth[-1] * terms.after_right(missing)).mean() + left[-1])
-        return float((wealth.mean(axis=1) + left).max())
+        wealth, left = self._path(now)
+        if missing is None:
+            return float((wealth.sum(axis=1) + left).max())
+        kept = np.min([terms.after_right_row for terms in self.terms], axis=0) ** missing
+        return float((wealth[-1] * kept).sum() + left[-1])
 
-    def settle(self, terms: Terms) -> None:
+    def unspent(self) -> float:
+        """The part of its stake that is kept for later pieces."""
+        return float(unspent(self._progress()[-1:], half_spent=1)[0])
+
+    def settle(self) -> None:
         """Lets the oldest pieces go. A group may return, so the bets that started there end."""
-        if (surplus := len(self.pieces) - KEPT_PIECES) > 0:
-            if not terms.grouped:
-                self.wealth = self._path(terms, 0.0)[0][surplus - 1].tolist()
-            self.count += surplus
-            self.pieces = dict(islice(self.pieces.items(), surplus, None))
+        if (surplus := len(self.pieces) - KEPT_PIECES) <= 0:
+            return
+        leaving = islice(self.pieces.values(), surplus)
+        grouped = any(self.terms[piece.terms].grouped for piece in leaving)
+        self.wealth = [] if grouped else self._path(0.0)[0][surplus - 1].tolist()
+        self.progress = float(self._progress()[surplus])
+        self.pieces = dict(islice(self.pieces.items(), surplus, None))
+        used = sorted({piece.terms for piece in self.pieces.values()})
+        if len(used) < len(self.terms):
+            self.terms = [self.terms[place] for place in used]
+            for piece in self.pieces.values():
+                piece.terms = used.index(piece.terms)
 
-    def _path(self, terms: Terms, now: float) -> tuple[Floats, Floats]:
-        """After each piece: each bet's wealth, and the stake that is left."""
+    def _progress(self) -> Floats:
+        """Before each piece, and after the last."""
+        steps = [terms.step for terms in self.terms]
+        return np.cumsum([self.progress, *(steps[piece.terms] for piece in self.pieces.values())])
+
+    def _path(self, now: float) -> tuple[Floats, Floats]:
+        """After each piece: the wealth at each odds, and the stake that is left."""
         table = np.array(list(map(msgspec.structs.astuple, self.pieces.values())), float)
-        trials, errors, expected, heard, early = table.T
+        trials, errors, expected, heard, early, places, leeway = table.T
+
+        def by_piece(name: str) -> Floats:
+            values: Floats = np.array([getattr(terms, name) for terms in self.terms])
+            return values[places.astype(np.intp)]
+
+        promised = by_piece("promised") + leeway / np.maximum(trials, 1)
         waits = heard > now - PATIENCE_SECONDS
         waits[-PATIENCE_PIECES:] = True
         trials = np.maximum(trials, expected * waits)
-        excess = (errors - terms.promised * trials) / np.maximum(trials, terms.largest)
-        gains = terms.weight * np.log1p(excess[:, None] * terms.fractions)
-        steps = np.arange(self.count, self.count + len(table) + 1.0)
-        left = unspent(steps, max(_HALF_SPENT_ROWS / terms.largest, _HALF_SPENT_PIECES))
-        stakes = -np.diff(left)[:, None] * terms.after_right(early[:, None])
-        return wealth_path(np.array(self.wealth or [0.0]), stakes, gains), left[1:]
+        excess = (errors - promised * trials) / np.maximum(trials, by_piece("largest"))
+        growth = np.log1p(excess[:, None] * _fractions(promised[:, None]))
+        gains = by_piece("weight")[:, None] * growth
+
+        left, shares = unspent(self._progress(), half_spent=1), by_piece("share")
+        stakes = (shares * -np.diff(left))[:, None] * by_piece("spread")
+        stakes *= by_piece("after_right_row") ** early[:, None]
+        return wealth_path(np.array(self.wealth or [0.0]), stakes, gains), shares * left[1:]

@@ -10,7 +10,7 @@ import numpy as np
 
 from demur.arrays import Floats
 
-# The chance of ever raising an alarm about a version for which nothing has changed.
+# The chance of ever raising an alarm about a model for which nothing has changed.
 FALSE_ALARM_CHANCE = 0.05
 # Far past any threshold, and far from overflow.
 _MOST_LOG_WEALTH = 230.0

@@ -11,7 +11,7 @@ from demur.pipeline.answers import Answers
 from demur.pipeline.bad_rows import INVALID_ROW
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.gate import INVALID_OUTPUT, NO_GATE, NO_PROMISE
-from demur.pipeline.replies import ABSTAIN, DECISIONS, STOPS, TRADE
+from demur.pipeline.replies import ABSTAIN, DECISIONS, STALE, STOPS, TRADE, Prediction
 from demur.pipeline.signals import names_for
 from demur.server.monitoring.counters import SECONDS, Counters, Series, one_by_one
 
@@ -25,7 +25,7 @@ _SIZES = tuple(float(2**power) for power in range(15))
 
 
 class RowMetrics:
-    """With a journal, decisions are counted once they are stored: the breaker may change them."""
+    """Where a stop may change decisions, they are counted after it, and not with their batch."""
 
     def __init__(self, counters: Counters, ensemble: Ensemble, counts_decisions: bool) -> None:
         labels = (("model", ensemble.name), ("version", ensemble.version))
@@ -93,6 +93,10 @@ class RowMetrics:
         """They join no batch."""
         self._decisions[ABSTAIN] += self._counts_decisions * count
         self._reasons[self._codes[INVALID_ROW]] += count
+
+    def count_final(self, predictions: Sequence[Prediction], stale: int) -> None:
+        decided = [prediction.decision for prediction in predictions]
+        self.decided(list(map(decided.count, DECISIONS)), {STALE: stale})
 
     def decided(self, counts: Sequence[int], stops: Mapping[str, int]) -> None:
         for decision, count in enumerate(counts):

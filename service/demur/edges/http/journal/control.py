@@ -1,6 +1,7 @@
 """The routes by which people watch models, and reset their breakers and tests for drift."""
 
 import asyncio
+from dataclasses import replace
 from typing import Annotated
 
 import msgspec
@@ -15,7 +16,7 @@ from demur.edges.http.parse import parse_as
 from demur.edges.http.roles import caller_of, needs
 from demur.journal import audit
 from demur.journal.feedback import drifts, resets, status
-from demur.people import Person, Role, checked_why
+from demur.people import Role, checked_why
 from demur.server.recorder import Recorder, VersionRecorder
 from demur.server.service import Service
 
@@ -24,6 +25,7 @@ _RESET_QUERY = "Name a version with ?version=N, and one subgroup's stop with ?su
 
 class Reset(msgspec.Struct, forbid_unknown_fields=True):
     why: str = ""
+    tripped_at: str | None = None  # as the overview gave it. A later trip then gets 409.
 
 
 def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
@@ -59,12 +61,13 @@ def _add_resets(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodi
 
     async def asked(
         name: str, request: Request, version: str | None
-    ) -> tuple[VersionRecorder, Person, str]:
-        form = f'A reset takes no body but {{"why": TEXT}}. {_RESET_QUERY}'
+    ) -> tuple[VersionRecorder, resets.Request]:
+        form = f'The body of a reset has only "why" and "tripped_at". {_RESET_QUERY}'
         given = parse_as((await posted(bodies, request)).strip() or b"{}", Reset, form)
         journal = (await service.registry.find(name, version)).journal
         assert journal
-        return journal, caller_of(request).person, checked_why(given.why, needed=False)
+        why = checked_why(given.why, needed=False)
+        return journal, resets.Request(caller_of(request).person, why, tripped_at=given.tripped_at)
 
     @app.post(
         "/v1/models/{name}/breaker/reset", summary="Let a stopped version trade again", **options
@@ -72,11 +75,12 @@ def _add_resets(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodi
     async def reset(
         name: str, request: Request, version: str | None = None, subgroup: str | None = None
     ) -> Response:
-        journal, person, why = await asked(name, request, version)
-        if journal.version.manifest.by:  # else the first release's callers may send anything
-            require_known(request, "version", "subgroup", advice=_RESET_QUERY)
+        journal, wanted = await asked(name, request, version)
+        ended = await recorder.run(
+            resets.reset, journal.version, replace(wanted, subgroup=subgroup)
+        )
         return json_response(
-            await recorder.run(resets.reset, journal.version, subgroup, person, why)
+            {"model": name, "version": journal.version.version, "was_tripped": ended}
         )
 
     @app.post(
@@ -85,9 +89,9 @@ def _add_resets(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodi
         **options,
     )
     async def reset_drift(name: str, request: Request, version: str | None = None) -> Response:
-        journal, person, why = await asked(name, request, version)
+        journal, wanted = await asked(name, request, version)
         await journal.catch_up()
-        shown = await recorder.run(drifts.reset, journal.version, person, why)
+        shown = await recorder.run(drifts.reset, journal.version, wanted.person, wanted.why)
         return json_response(
             {"model": name, "version": journal.version.version, "had_drifted": shown}
         )

@@ -1,0 +1,54 @@
+"""The journal's memory of recent rows, which all workers, replicas and restarts share."""
+
+import functools
+from collections.abc import Collection, Sequence
+
+import sqlalchemy as sa
+
+from demur.journal import models
+from demur.journal.storage import driver, terms
+from demur.journal.storage.database import Database, in_parts
+from demur.journal.storage.sql_tables import answers, recent_rows
+from demur.journal.versions import Version
+from demur.pipeline.stale import Sighting, find_stale
+
+
+def stale_rows(
+    database: Database,
+    connection: sa.Connection,
+    version: Version,
+    requests: Sequence[Sequence[Sighting]],
+    now: float,
+) -> Sequence[Collection[int]]:
+    """Of each request. `now` is the time under which their answers are stored."""
+    repeats = version.manifest.repeats
+    if not (repeats and any(requests)):
+        return [() for _ in requests]
+    _take_turn(database, connection, version.model)
+    run = functools.partial(driver.run, connection)
+    return find_stale(run, version.model, repeats, requests, now)
+
+
+def forget_answers(database: Database, model: str, keys: Collection[int]) -> None:
+    """A hash would confirm a row to someone who knows it. Rows committed with these go too."""
+    for some in in_parts(keys):
+        times = sa.select(answers.c.time).where(answers.c.key.in_(some))
+        _forget(database, model, recent_rows.c.seen_at.in_(times))
+
+
+def forget_before(database: Database, time: float) -> None:
+    with database.transaction() as connection:
+        names = models.names(connection)
+    for model in names:
+        _forget(database, model, recent_rows.c.seen_at < time)
+
+
+def _forget(database: Database, model: str, which: sa.ColumnElement[bool]) -> None:
+    with database.transaction() as connection:
+        _take_turn(database, connection, model)
+        connection.execute(recent_rows.delete().filter_by(model=model).where(which))
+
+
+def _take_turn(database: Database, connection: sa.Connection, model: str) -> None:
+    """A version's lock doesn't keep the model's other versions out."""
+    database.take_turn(connection, terms.term(model, "", "recent rows"))

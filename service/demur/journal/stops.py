@@ -1,0 +1,145 @@
+"""The breaker's stops, and which rows they and the halts hold for.
+
+A stop holds for every version of its model until new members with a promise of their own are
+promoted. It holds for the members that caused it, under any name, until a person resets it.
+"""
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from demur.errors import quoted
+from demur.journal import halts
+from demur.journal.storage import driver
+from demur.journal.storage.database import Database
+from demur.journal.storage.sql_tables import stops
+from demur.journal.versions import Version
+from demur.pipeline.context import Contexts
+from demur.pipeline.names import loose
+from demur.pipeline.stops import Stopped
+
+WHOLE = 0  # in place of a subgroup's number
+
+_KEYS: driver.Statement = ("SELECT key FROM stops ORDER BY key", ())
+
+
+class Stop(msgspec.Struct, frozen=True):
+    model: str
+    version: str  # whose outcomes tripped the breaker
+    time: float
+    why: str
+    members: frozenset[str]  # by `Manifest.member_marks`
+    by: str | None = None
+    subgroup: str | None = None
+    replaced: bool = False  # new members have been promoted since
+    reset_for: frozenset[str] = frozenset()  # other names, under which its members may trade
+
+    def number_in(self, version: Version) -> int | None:
+        """The subgroup that it stops in this version, or WHOLE. None if it stops nothing there."""
+        if not (self.covers_name(version.model) or self.covers_members(version)):
+            return None
+        if self.subgroup is None or loose(self.by or "") != loose(version.manifest.by or ""):
+            return WHOLE  # a version with another column can't tell the subgroup's rows apart
+        # Where the subgroup is unknown, it has no promise and never trades.
+        return version.subgroups.number(self.subgroup) or None
+
+    def covers_name(self, model: str) -> bool:
+        return model == self.model and not self.replaced
+
+    def covers_members(self, version: Version) -> bool:
+        shares_one = not self.members.isdisjoint(version.manifest.member_marks)
+        return shares_one and version.model not in self.reset_for
+
+    def why_for(self, version: Version) -> str:
+        if (self.model, self.version) == (version.model, version.version):
+            return self.why
+        within = "" if self.subgroup is None else f" in {quoted(self.subgroup)}"
+        stopped = f"{self.model}/{self.version} was stopped{within}"
+        if self.covers_members(version):
+            return f"{stopped}, and that holds for these members. {self.why}"
+        return f"{stopped}, and no new members with a promise have been promoted. {self.why}"
+
+
+def read(connection: sa.Connection) -> dict[int, Stop]:
+    """All of the journal's, by key, oldest first."""
+    rows = connection.execute(sa.select(stops).order_by(stops.c.key))
+    return {row.key: _decoded(row.content) for row in rows}
+
+
+@lru_cache(1024)
+def _decoded(content: bytes) -> Stop:
+    return msgspec.json.decode(content, type=Stop)
+
+
+def by_subgroup(known: Collection[Stop], version: Version) -> dict[int, Stop]:
+    """The latest stop of each of the version's stopped subgroups, and under WHOLE its own."""
+    numbered = ((stop.number_in(version), stop) for stop in sorted(known, key=_time))
+    return {number: stop for number, stop in numbered if number is not None}
+
+
+def _time(stop: Stop) -> float:
+    return stop.time
+
+
+def add(connection: sa.Connection, stop: Stop) -> None:
+    connection.execute(stops.insert().values(content=msgspec.json.encode(stop)))
+
+
+def remove(connection: sa.Connection, key: int) -> None:
+    connection.execute(stops.delete().filter_by(key=key))
+
+
+def change(connection: sa.Connection, key: int, changed: Stop) -> None:
+    """Under a new key, so that the keys alone tell a `Guard` whether anything has changed."""
+    remove(connection, key)
+    add(connection, changed)
+
+
+class Guard:
+    """Says which rows of one version are stopped or halted. Every answer asks one."""
+
+    def __init__(self, version: Version) -> None:
+        self.version = version
+        self._known: tuple[list[int], Collection[int]] = ([], ())  # keys, and what they stop
+
+    @property
+    def queries(self) -> tuple[driver.Statement, driver.Statement]:
+        """For the round trip that begins a transaction. `in_force` takes their rows."""
+        return _KEYS, halts.asking(self.version.model)
+
+    def in_force(
+        self, connection: sa.Connection, found: Sequence[list[Any]] | None = None
+    ) -> "InForce":
+        stop_rows, halt_rows = found or [driver.run(connection, *query) for query in self.queries]
+        keys, numbers = self._known
+        if [key for (key,) in stop_rows] != keys:
+            known = read(connection)
+            numbers = by_subgroup(known.values(), self.version).keys()
+            self._known = list(known), numbers
+        return InForce(self.version, numbers, halts.standing_from(halt_rows))
+
+    def ask(self, database: Database) -> "InForce":
+        with database.transaction_after(*self.queries) as (connection, found):
+            return self.in_force(connection, found)
+
+
+class InForce(msgspec.Struct, frozen=True):
+    version: Version
+    subgroups: Collection[int]  # that the breaker has stopped
+    halted: halts.Standing
+
+    def __bool__(self) -> bool:
+        return bool(self.subgroups or self.halted)
+
+    def rows(self, contexts: Contexts, count: int, stale: Collection[int] = ()) -> Stopped:
+        breaker: Collection[int] = ()
+        if WHOLE in self.subgroups:
+            breaker = range(count)
+        elif self.subgroups:
+            numbers = self.version.subgroups.of(contexts, count).tolist()
+            breaker = [row for row, number in enumerate(numbers) if number in self.subgroups]
+        halted = halts.rows_under(self.halted, self.version, contexts, count) if self.halted else ()
+        return Stopped(stale, breaker, halted)

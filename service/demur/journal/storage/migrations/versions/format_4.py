@@ -1,0 +1,214 @@
+"""Format 4: stops and evidence belong to a model's name. Once released it never changes."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+from demur.bundle.manifest import Manifest
+from demur.journal.storage import terms
+from demur.journal.storage.append_only import guard_against_replacing
+from demur.pipeline.context import meaning_of
+
+revision = "4"
+down_revision = "3"
+
+_KEY = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_STATES = sa.text(
+    "SELECT v.key, v.model, v.version, 0 AS number, v.tripped_at, v.watch FROM versions v "
+    "UNION ALL SELECT v.key, v.model, v.version, s.number, s.tripped_at, s.watch "
+    "FROM subgroups s JOIN versions v ON v.key = s.version_key ORDER BY 1, 4"
+)
+
+
+@dataclass
+class _State:
+    """Of one version, or of one of its subgroups, in format 3."""
+
+    key: int
+    version: str
+    number: int
+    manifest: Manifest
+    scope: int
+    tripped_at: float | None
+    watch: dict[str, Any]
+    bets: dict[str, list[dict[str, Any]]]  # by claim, one for each grouping
+
+
+def _required(**kinds: Any) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, nullable=False) for name, kind in kinds.items()]
+
+
+def upgrade() -> None:
+    text, blob, whole, connection = sa.Text, sa.LargeBinary, sa.BigInteger, op.get_bind()
+    stops = op.create_table(
+        "stops",
+        sa.Column("key", _KEY, primary_key=True),
+        *_required(content=blob),
+        sqlite_autoincrement=True,
+    )
+    evidence = op.create_table(
+        "evidence",
+        *_required(model=text, scope=whole, state=blob),
+        sa.PrimaryKeyConstraint("model", "scope"),
+    )
+    stakes = op.create_table(
+        "stakes", *_required(model=text, state=blob), sa.PrimaryKeyConstraint("model")
+    )
+    op.create_table(
+        "recent_rows",
+        *_required(model=text, hash=whole, times=text, turn=whole, seen_at=sa.Double),
+        sa.PrimaryKeyConstraint("model", "hash"),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("recent_rows_by_turn", "recent_rows", ["model", "turn"])
+    guard_against_replacing(connection)
+
+    for model, states in _read(connection).items():
+        for stop in _stops(model, states):
+            connection.execute(stops.insert().values(content=_encode(stop)))
+        by_scope, by_test = _evidence(states)
+        for scope, own in by_scope.items():
+            row = {"model": model, "scope": scope, "state": _encode(own)}
+            connection.execute(evidence.insert().values(row))
+        connection.execute(stakes.insert().values(model=model, state=_encode({"by_test": by_test})))
+
+    op.drop_table("bets")
+    op.drop_column("versions", "tripped_at")
+    op.drop_column("subgroups", "tripped_at")
+
+
+def _encode(value: object) -> bytes:
+    return json.dumps(value).encode()
+
+
+def _read(connection: sa.Connection) -> dict[str, list[_State]]:
+    """By model, with the versions in the order in which they were first loaded."""
+    stored = connection.execute(sa.text("SELECT key, manifest FROM versions"))
+    manifests = {key: Manifest.model_validate_json(bytes(content)) for key, content in stored}
+    stored = connection.execute(sa.text("SELECT version_key, number, state FROM bets"))
+    bets = {(key, number): json.loads(bytes(state)) for key, number, state in stored}
+    found = defaultdict(list)
+    for row in connection.execute(_STATES).all():
+        manifest = manifests[row.key]
+        state = _State(
+            key=row.key,
+            version=row.version,
+            number=row.number,
+            manifest=manifest,
+            scope=_scope(row.model, manifest, row.number),
+            tripped_at=row.tripped_at,
+            watch=json.loads(bytes(row.watch)),
+            bets=bets.get((row.key, row.number), {}),
+        )
+        found[row.model].append(state)
+    return found
+
+
+def _scope(model: str, manifest: Manifest, number: int) -> int:
+    if not number:
+        return 0
+    return terms.term(model, manifest.by or "", meaning_of(manifest.subgroups[number - 1].name))
+
+
+def _stops(model: str, states: list[_State]) -> list[dict[str, Any]]:
+    """A stop was replaced if the version that was live last didn't have it."""
+    turns = {state.key: state.watch.get("live_turn", 0) for state in states if not state.number}
+    # Format 1 didn't record which was live, so then any may be.
+    live = {key for key, turn in turns.items() if turn == max(turns.values())}
+    # A version that inherited a stop has the same time.
+    by_time = defaultdict(list)
+    for state in states:
+        if state.tripped_at is not None:
+            by_time[state.tripped_at].append(state)
+    found = []
+    for time, stopped in sorted(by_time.items()):
+        causes = [state for state in stopped if not state.watch.get("inherited")]
+        replaced = live.isdisjoint(state.key for state in stopped)
+        if replaced and not causes:
+            continue
+        for state in causes or stopped:
+            subgroups = state.manifest.subgroups
+            stop = {
+                "model": model,
+                "version": state.version,
+                "time": time,
+                "why": state.watch.get("why_tripped") or "",
+                "members": sorted(state.manifest.member_marks) if causes else [],
+                "by": state.manifest.by,
+                "subgroup": subgroups[state.number - 1].name if state.number else None,
+                "replaced": replaced,
+            }
+            found.append(stop)
+    return found
+
+
+def _evidence(states: list[_State]) -> tuple[dict[int, Any], dict[str, list[float]]]:
+    """Joins the versions' evidence end to end, from the last trip or reset on."""
+    by_scope: dict[int, Any] = {}
+    for state in states:
+        own = by_scope.setdefault(state.scope, {"since": 0.0, "claims": {}})
+        ended = state.tripped_at or state.watch.get("reset_at", 0.0)
+        if ended > own["since"] and not state.watch.get("inherited"):
+            own["since"], own["claims"] = ended, {}
+        if state.tripped_at is None:
+            for name, bets in state.bets.items():
+                _join(own["claims"].setdefault(name, {"bets": [], "excess": {}}), state, name, bets)
+    tests = {
+        f"{state.scope} {bound.of_class or ''}"
+        for state in states
+        if _may_act(state)
+        for bound in state.manifest.bounds
+    }
+    by_test = {test: [1 / len(tests), 1.0] for test in sorted(tests)}
+    for scope, own in by_scope.items():
+        for name, claim in own["claims"].items():
+            share = by_test[f"{scope} {name}"][0]
+            for bet in claim["bets"]:
+                # Format 3 kept the mean of the bets' wealth, before its division among tests.
+                bet["wealth"] = [wealth * share for wealth in bet["wealth"]]
+                bet["terms"] = [own_terms | {"share": share} for own_terms in bet["terms"]]
+    return by_scope, by_test
+
+
+def _may_act(state: _State) -> bool:
+    if state.number:
+        return bool(state.manifest.subgroups[state.number - 1].gate)
+    return not state.manifest.by
+
+
+def _join(claim: dict[str, Any], state: _State, name: str, bets: list[dict[str, Any]]) -> None:
+    limit = next(bound.limit for bound in state.manifest.bounds if (bound.of_class or "") == name)
+    groupings = state.manifest.fits[state.number].groupings
+    while len(claim["bets"]) < len(bets):
+        fresh = {"progress": 0.0, "wealth": [], "terms": [], "pieces": {}}
+        claim["bets"].append(json.loads(json.dumps(claim["bets"][0])) if claim["bets"] else fresh)
+    for place, joined in enumerate(claim["bets"]):
+        way = min(place, len(bets) - 1)
+        own = {"promised": limit, "thin": state.manifest.edge is not None, "largest": 1}
+        if groupings:
+            own |= {"largest": groupings[way].largest, "weight": groupings[way].weight}
+            own["grouped"] = True
+        _append(joined, bets[way], own)
+    pieces = bets[0].get("pieces", {}).values()
+    claim["excess"][state.key] = sum(piece[1] - limit * piece[0] for piece in pieces)
+
+
+def _append(joined: dict[str, Any], bet: dict[str, Any], own_terms: dict[str, Any]) -> None:
+    if count := bet.get("count", 0):  # its own pieces fill all the room that a bet has
+        half_spent = max(5000 / own_terms["largest"], 200)
+        joined |= {"progress": count / half_spent, "pieces": {}, "wealth": []}
+        if wealth := bet.get("wealth"):  # which only a bet on single rows has
+            thin, rows = wealth[:-3] or [0.0, 0.0], wealth[-3:]
+            joined["wealth"] = [value / len(wealth) for value in (*thin, *rows, 0.0, 0.0)]
+    joined["terms"].append(own_terms)
+    for key, piece in bet.get("pieces", {}).items():
+        if earlier := joined["pieces"].get(key):  # a group that both versions answered
+            leeway = own_terms["promised"] - joined["terms"][earlier[5]]["promised"]
+            earlier[:3] = [sum(pair) for pair in zip(earlier[:3], piece[:3], strict=True)]
+            earlier[6] += leeway * piece[0]
+        else:
+            joined["pieces"][key] = [*piece, len(joined["terms"]) - 1, 0.0]

@@ -1,0 +1,162 @@
+"""Finds rows that repeat an earlier live row under a later time, as a frozen feed's do.
+
+The latest rows are remembered by their hashes, in one SQL table. A journal has that table, and
+without a journal it is in SQLite: in a file that a server's workers share, or in memory.
+"""
+
+import contextlib
+import itertools
+import sqlite3
+import threading
+import time
+from bisect import bisect_left, insort
+from collections.abc import Callable, Container, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+import numpy as np
+
+from demur.arrays import Array, Floats
+from demur.bundle.manifest import Manifest, Repeats
+from demur.bundle.schema import Schema
+from demur.errors import NotReadyError, cause
+from demur.pipeline.context import Contexts, moment_of, value_in
+from demur.pipeline.maths.fingerprints import whole_hashes
+from demur.pipeline.names import loose
+from demur.pipeline.predictor import Predictor
+from demur.pipeline.stops import Stopped
+
+# Runs a statement in which ? marks each value, and gives its rows.
+RunSql: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
+
+_ROWS_AT_ONCE = 1000  # within SQLite's limit on parameters
+_LOCK_SECONDS = 5
+_TABLE = """
+CREATE TABLE IF NOT EXISTS recent_rows (
+    model TEXT, hash INTEGER, times TEXT, turn INTEGER, seen_at REAL, PRIMARY KEY (model, hash)
+) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS recent_rows_by_turn ON recent_rows (model, turn);
+"""
+_REMEMBER = (
+    "INSERT INTO recent_rows (model, hash, times, turn, seen_at) VALUES {} "
+    "ON CONFLICT (model, hash) DO UPDATE "
+    "SET times = excluded.times, turn = excluded.turn, seen_at = excluded.seen_at"
+)
+
+_decode_times = msgspec.json.Decoder(list[float]).decode
+
+
+class Sighting(NamedTuple):
+    time: float
+    hash: int
+    row: int  # its place in its request
+
+
+def compared_columns(schema: Schema, time_column: str, rows: Floats) -> Floats:
+    """Without the time, which may be a feature too."""
+    names = enumerate(schema.features or ())
+    own = [column for column, name in names if loose(name) == loose(time_column)]
+    return np.delete(rows, own, axis=1) if own else rows
+
+
+def hashes_of(schema: Schema, time_column: str, rows: Floats) -> Array:
+    """Signed, as SQL's integers are."""
+    return whole_hashes(compared_columns(schema, time_column, rows)).view(np.int64)
+
+
+def sightings_of(
+    manifest: Manifest, rows: Floats, contexts: Contexts, bad: Container[int]
+) -> list[Sighting]:
+    """Of the rows that carry a time, if calibration found that this model's rows don't repeat."""
+    fitted = manifest.calibration
+    if not (contexts and fitted and fitted.repeats and fitted.time_column):
+        return []
+    hashes = hashes_of(manifest.input_schema, fitted.time_column, rows).tolist()
+    found = []
+    for row, context in enumerate(contexts):
+        value = value_in(context, fitted.time_column)
+        if value is not None and row not in bad:
+            found.append(Sighting(moment_of(value, fitted.daily), hashes[row], row))
+    return found
+
+
+def find_stale(
+    run: RunSql, model: str, repeats: Repeats, requests: Sequence[Sequence[Sighting]], now: float
+) -> list[set[int]]:
+    """Each request's stale rows. The caller holds a lock on the model's remembered rows."""
+    ((latest,),) = run("SELECT coalesce(max(turn), 0) FROM recent_rows WHERE model = ?", [model])
+    run("DELETE FROM recent_rows WHERE model = ? AND turn <= ?", [model, latest - repeats.among])
+    # By hash, the earliest times. One more than are allowed is enough to tell.
+    earliest = _recall(run, model, [seen.hash for request in requests for seen in request])
+    found = []
+    for request in requests:
+        stale = set()
+        for seen in sorted(request):
+            times = earliest[seen.hash]
+            if bisect_left(times, seen.time) > repeats.allowed:
+                stale.add(seen.row)
+            elif seen.time not in times:
+                insort(times, seen.time)
+                del times[repeats.allowed + 1 :]
+        found.append(stale)
+    lines = [
+        (model, row_hash, msgspec.json.encode(times).decode(), turn, now)
+        for turn, (row_hash, times) in enumerate(earliest.items(), latest + 1)
+    ]
+    for some in _in_parts(lines):
+        marks = ", ".join("(?, ?, ?, ?, ?)" for _ in some)
+        run(_REMEMBER.format(marks), list(itertools.chain.from_iterable(some)))
+    return found
+
+
+def _recall(run: RunSql, model: str, hashes: list[int]) -> dict[int, list[float]]:
+    found: dict[int, list[float]] = {row_hash: [] for row_hash in hashes}
+    for some in _in_parts(list(found)):
+        marks = ", ".join("?" for _ in some)
+        query = f"SELECT hash, times FROM recent_rows WHERE model = ? AND hash IN ({marks})"
+        for row_hash, times in run(query, [model, *some]):
+            found[row_hash] = _decode_times(times)
+    return found
+
+
+def _in_parts(values: list[Any]) -> Iterator[list[Any]]:
+    return (values[at : at + _ROWS_AT_ONCE] for at in range(0, len(values), _ROWS_AT_ONCE))
+
+
+class LocalMemory:
+    """Stands in for a journal's table. Threads may share it, and processes its `file`."""
+
+    def __init__(self, file: Path | None = None) -> None:
+        self._lock = threading.Lock()
+        self._connection = sqlite3.connect(
+            file or ":memory:", _LOCK_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        # It lasts only as long as its server, so nothing need reach the disk.
+        self._connection.executescript(f"PRAGMA synchronous=OFF; {_TABLE}")
+
+    def stopped(
+        self, predictor: Predictor, rows: Floats, contexts: Contexts, bad: Container[int]
+    ) -> Stopped:
+        repeats = predictor.manifest.repeats
+        sightings = sightings_of(predictor.manifest, rows, contexts, bad)
+        if not (repeats and sightings):
+            return Stopped()
+        with self._transaction():
+            (stale,) = find_stale(self._run, predictor.name, repeats, [sightings], time.time())
+        return Stopped(stale)
+
+    def __del__(self) -> None:
+        self._connection.close()
+
+    def _run(self, sql: str, values: Sequence[Any]) -> list[Any]:
+        return self._connection.execute(sql, values).fetchall()
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[None]:
+        try:
+            with self._lock, self._connection:
+                self._connection.execute("BEGIN IMMEDIATE")
+                yield
+        except sqlite3.Error as error:
+            raise NotReadyError(f"Rows can't be checked for repeats: {cause(error)}.") from error
