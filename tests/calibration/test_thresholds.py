@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import demur
+from demur.bundle import repository
 from demur.errors import DemurError
 from support import labelled, panels, rules
 from support.commands import run, run_json
@@ -32,7 +33,7 @@ def models(stock, tmp_path):
 def change(model, *options, **values):
     named = [f"--set={key.replace('_', '.', 1)}={it}" for key, it in values.items()]
     run("thresholds", model, *named, *options, "--why", "fewer reviews", "--who", "risk desk")
-    return run_json("inspect", model.parent if model.name.isdigit() else model)
+    return run_json("inspect", repository.highest(model.parent if model.name.isdigit() else model))
 
 
 def decisions(version, rows):
@@ -40,7 +41,7 @@ def decisions(version, rows):
 
 
 @pytest.mark.parametrize("limit", [0.01, 0.3])
-def test_moving_the_line_of_trades_either_way_loses_the_promise_and_says_so(models, limit, caplog):
+def test_moving_the_line_of_trades_either_way_loses_the_promise_and_says_so(models, limit):
     model, rows = models / "plain", labelled.class_rows(500, seed=5)
     old, new = (
         run_json("inspect", model),
@@ -53,7 +54,7 @@ def test_moving_the_line_of_trades_either_way_loses_the_promise_and_says_so(mode
         "fewer reviews",
         "2",
     ]
-    for text in (new["change"]["lost_promise"], caplog.text, run("inspect", model)):
+    for text in (new["change"]["lost_promise"], run("inspect", model / "3")):
         assert "at most 10% of trades have a wrong label" in text
     risks = [it.signals["risk"] for it in demur.load(model).predict(rows, detail=True).predictions]
     assert 0.9 * limit < np.array(risks)[decisions(model, rows) == "trade"].max() <= limit
@@ -97,17 +98,15 @@ def test_a_bolder_cut_loses_its_own_half_of_the_promise(models, cut, factor, lef
     assert bool(new["change"]["lost_promise"]) == (None in left)
 
 
-def test_a_second_change_and_a_promotion_still_tell_what_the_first_lost(models, caplog):
-    first = change(models / "plain", risk_reduce=0.01)["change"]
-    assert "a server that starts or restarts takes this one" in caplog.text
-    run("promote", models / "plain/2")
-    second = change(models / "plain", novelty_abstain=9)["change"]
-    assert "builds on version 3, and the promoted one is 2" in caplog.text
+def test_a_second_change_and_a_promotion_still_tell_what_the_first_lost(models):
+    model = models / "plain"
+    first = change(model, risk_reduce=0.01)["change"]
+    said = run("thresholds", model, "--set=novelty.abstain=9", "--why=calm")
+    assert "builds on version 3, and the current one is 2" in said and "--drop-promise" in said
+    second = run_json("inspect", model / "4")["change"]
     assert second["lost_promise"] == first["lost_promise"] is not None
-    assert [it.split()[0] for it in second["moves"]] == ["risk.reduce", "novelty.abstain"]
-    caplog.clear()
-    run("promote", models / "plain/4")
-    assert first["lost_promise"] in caplog.text
+    assert [move.split()[0] for move in second["moves"]] == ["risk.reduce", "novelty.abstain"]
+    assert first["lost_promise"] in run("promote", model / "4", "--drop-promise", "--why=calm")
 
 
 def test_a_moved_cut_is_not_taken_for_drift(models):

@@ -156,7 +156,7 @@ def test_bad_rows_of_a_file_abstain_only_when_asked_to(version, tmp_path):
 
 
 def test_a_shadow_gets_the_context(server, version):
-    run("promote", version.with_name("1"))
+    run("promote", version.with_name("1"), "--drop-promise", "--why=a trial")
     run("promote", version, "--shadow")
     server.predict("sites", [CALM] * 2, context=SITES)
     until(lambda: server.metric("demur_shadow_rows_total") == 2)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sqlite3
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -68,7 +69,7 @@ def test_every_act_is_on_record_with_who_and_why(server, tmp_path):
     run(
         "thresholds", server.models / "sorter", "--set=risk.reduce=0.01", "--why=calm", "--who=risk"
     )
-    run("promote", server.models / "sorter/3", "--why=agreed", "--who=release")
+    run("promote", server.models / "sorter/3", "--drop-promise", "--why=agreed", "--who=release")
     id = server.predict("held", [SURE], context={"patient": "P-17"}).json()["id"]
     judge(server, id, "accept", "ward 1", note="clear")
     judge(server, id, "reject", "ward 2", amend=True, why="wrong slide")
@@ -92,6 +93,7 @@ def test_every_act_is_on_record_with_who_and_why(server, tmp_path):
         ("amend-verdict", "held", "ward 2", "key", "wrong slide"),
         ("amend-outcome", "held", "DEMUR_API_KEY", "shared-key", "second biopsy"),
     ]
+    assert events[4]["dropped_promises"] == ["wrong trades"]
     assert sorted(times := [it["time"] for it in events]) == times
     assert (events[2]["where"], events[4]["change"]["who"]) == ({"site": "north"}, "risk")
     assert "10% of trades" in events[4]["change"]["lost_promise"]
@@ -246,3 +248,15 @@ def test_outcomes_tell_who_was_right(models, tmp_path, task):
             },
             "reject": {"cases": 1, "judged": 1, "model_right": 1, "model_wrong": 0},
         }
+
+
+@pytest.mark.parametrize("clash", ["key, once", "key + 1, once"])
+def test_sqlite_refuses_to_replace_an_event(tmp_path, clash):
+    Database.open(f"sqlite:///{tmp_path}/j.db", create=True).close()
+    into = "INTO events (key, once, time, who, via, action, facts)"
+    with closing(sqlite3.connect(tmp_path / "j.db")) as connection:
+        connection.execute(f"INSERT {into} VALUES (1, 'a', 0, 'desk', 'key', 'promote', x'7b7d')")
+        forged = f"SELECT {clash}, time, 'nobody', via, action, facts FROM events"
+        with pytest.raises(sqlite3.IntegrityError, match="can only be added to"):
+            connection.execute(f"INSERT OR REPLACE {into} {forged}")
+        assert connection.execute("SELECT who FROM events").fetchall() == [("desk",)]

@@ -38,7 +38,8 @@ def ask_days(server, wrong, first=0, dated=True):
     """`wrong` is (days, 20). Gives each row's outcome."""
     outcomes = []
     for date, own in zip(panels.dates(len(wrong), first), wrong, strict=True):
-        server.predict("days", [SURE] * 20, id=date, context={"date": date} if dated else None)
+        fresh = SURE + np.random.default_rng(list(date.encode())).normal(0, 0.01, (20, 3))
+        server.predict("days", fresh.tolist(), id=date, context={"date": date} if dated else None)
         outcomes += [
             {"id": date, "row": row, "value": "no" if it else "yes"} for row, it in enumerate(own)
         ]
@@ -124,10 +125,9 @@ def test_one_bad_site_stops_alone_until_a_person_says_otherwise(models, new_jour
     demur.calibrate(model, panels.site_rows(2000), by="site", **options)
     demur.calibrate(model, panels.site_rows(2000).query("site == 'North'"), drop="by", **options)
     with serve(model, url) as server:
-        assert decisions(server) == ["abstain", "abstain"], "it can't tell the sites apart"
-        assert decisions(server, "sites/versions/3")[1] == "abstain"
+        assert decisions(server, "sites/versions/4") == ["abstain"] * 2, "it can't tell them apart"
         run("promote", model / "3")
-        assert decisions(server) == ["trade", "trade"]
+        assert decisions(server) == ["trade", "abstain"]
         run("promote", model / "2")
         spoil(server, "North")
         run("journal", "reset", "sites", "--version", 2, "--subgroup", "SOUTH", "--journal", url)

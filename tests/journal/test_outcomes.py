@@ -89,7 +89,7 @@ def test_outcomes_come_from_a_file_as_people_save_it(server, tmp_path):
     assert send(server, "gauge", {"id": "007", "row": 2, "value": -0.25}).json()["repeated"] == 1
 
 
-def test_the_breaker_stops_every_replica_until_a_reset_or_a_new_version(
+def test_the_breaker_stops_every_replica_until_a_reset_or_new_members(
     models, new_journal, tmp_path
 ):
     model = shutil.copytree(models / "sorter", tmp_path / "sorter")
@@ -120,7 +120,7 @@ def test_the_breaker_stops_every_replica_until_a_reset_or_a_new_version(
         assert decisions(server) == TRADING
         answer_and_judge(server, "sorter", bad)
         assert decisions(server) == STOPPED
-        run("promote", shutil.copytree(model / "2", model / "3"))
+        run("promote", labelled.promised(model, seed=1))
         until(lambda: decisions(server) == TRADING)
         run("promote", model / "2")
         until(lambda: decisions(server) == STOPPED)

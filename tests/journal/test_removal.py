@@ -85,7 +85,7 @@ def evidence(url):
     else:
         connection = psycopg.connect(url)
     with connection as opened:
-        return bytes(opened.execute("SELECT state FROM bets").fetchone()[0]).decode()
+        return bytes(opened.execute("SELECT state FROM evidence").fetchone()[0]).decode()
 
 
 def test_erasure_leaves_no_trace_in_the_files_and_all_else_as_it_was(server, model, tmp_path):

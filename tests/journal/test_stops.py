@@ -1,5 +1,6 @@
 """A stop outlives anything short of a person's decision, and only evidence causes one."""
 
+import io
 import json
 import shutil
 import sqlite3
@@ -8,11 +9,21 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import demur
 from demur.errors import JournalError
 from demur.journal.storage.database import Database
 from support import labelled
 from support.commands import run, run_json
-from support.outcomes import STOPPED, SURE, TRADING, decisions, send, standing, trip
+from support.outcomes import (
+    STOPPED,
+    SURE,
+    TRADING,
+    answer_and_judge,
+    decisions,
+    send,
+    standing,
+    trip,
+)
 from support.server import DEMUR, Server, refusal, until
 
 
@@ -59,44 +70,107 @@ def test_a_stop_follows_a_bundle_that_is_saved_again_renamed_or_remade(model, tm
         assert server.http.get("/v1/models/sorter").json()["version"] == "3"
         for name in ("sorter", "sorter/versions/2", "renamed"):
             assert decisions(server, name) == STOPPED
-        assert "This ends a stop" in run("promote", model / "3")
+        assert "doesn't trade" in run("promote", model / "3")
+        assert "sorter/2 was stopped" in standing(server, "renamed")["why_tripped"]
+        assert server.http.post("/v1/models/renamed/breaker/reset").json()["was_tripped"]
+        assert (decisions(server, "renamed"), decisions(server)) == (TRADING, STOPPED)
+
+
+def test_the_same_members_stay_stopped_however_they_come_back(model, tmp_path):
+    with serve(model, tmp_path / "j.db") as server:
+        stored = server.predict("sorter", [SURE], id="order").json()["predictions"]
+        assert stored[0]["decision"] == "trade"
+        trip(server)
+        assert retried(server) == ("abstain", 0, "breaker")
+        run("thresholds", model, "--set=novelty.abstain=99", "--why=calm")
+        assert "doesn't trade" in run("promote", model / "3")
+        run("promote", model / "1", "--drop-promise", "--why=the raw export")
+        assert decisions(server) == STOPPED
+
+        # Exported anew from the bundle's own files, which writes other bytes.
+        files = sorted((model / "2").glob("member_*.onnx"))
+        options = {"head": "logits", "classes": "no,yes", "features": labelled.FEATURES}
+        again = demur.export.export(files, model, data=labelled.class_rows(500, 9), **options)
+        assert (again / files[0].name).read_bytes() != files[0].read_bytes()
+        calibrate(model, "--max-error", 0.1)
+        assert "doesn't trade" in run("promote", model / "5")
+        assert decisions(server) == STOPPED
+        run("journal", "reset", "sorter", "--journal", f"sqlite:///{tmp_path}/j.db")
+        assert (decisions(server), retried(server)) == (TRADING, ("trade", 1))
+
+
+def retried(server):
+    (said,) = server.predict("sorter", [SURE], id="order").json()["predictions"]
+    return said["decision"], said["size"], *(reason["code"] for reason in said["reasons"])
+
+
+def test_only_the_promotion_of_new_members_with_a_promise_ends_a_stop(model, tmp_path):
+    url = f"sqlite:///{tmp_path}/j.db"
+    with serve(model, tmp_path / "j.db") as server:
+        retried(server)
+        trip(server)
+    retrained = labelled.promised(model, seed=1)
+    with serve(model, tmp_path / "j.db") as server:
+        assert (standing(server, "sorter")["version"], decisions(server)) == ("4", STOPPED)
+        run("promote", model / "3", "--drop-promise", "--why=new members, and no promise")
+        run("promote", retrained, "--shadow")
+        assert decisions(server) == decisions(server, "sorter/versions/4") == STOPPED
+        assert "This ends a stop" in run("promote", retrained)
+        labelled.promised(model, seed=2)
+        assert decisions(server) == decisions(server, "sorter/versions/6") == TRADING
+
+        assert retried(server)[0] == "abstain", "the stopped members gave that answer"
+        # What the stopped members go on saying is no evidence against the new ones.
+        answer_and_judge(server, "sorter", labelled.class_rows(600, seed=5, bias=-3), version=2)
+        said = run("journal", "reset", "sorter", "--journal", url)
+        assert "nothing changed" in said and "still holds for version 2," in said
         assert decisions(server) == TRADING
         assert "doesn't trade" in run("promote", model / "2")
-        assert decisions(server) == STOPPED
-        calibrate(model, "--max-error", 0.11)
-        assert "This ends a stop" in run("promote", model / "4")
-        assert "stop" not in run("promote", model / "3")
-
-
-def test_a_restart_on_a_version_that_was_tried_before_keeps_the_stop(model, tmp_path):
-    with serve(model, tmp_path / "j.db") as server:
-        calibrate(model, "--max-error", 0.12)
-        tried = {it: decisions(server, f"sorter/versions/{it}") for it in (1, 3)}
+        run("promote", retrained)
         trip(server)
-        assert decisions(server, "sorter/versions/3") == tried[3] == TRADING
     with serve(model, tmp_path / "j.db") as server:
-        assert decisions(server) == STOPPED
-        assert decisions(server, "sorter/versions/1") == tried[1] != STOPPED
-    for version in ("2", "3"):
-        shutil.rmtree(model / version)
-    with serve(model, tmp_path / "j.db") as server:
-        assert "sorter/3 was stopped" in standing(server, "sorter")["why_tripped"]
-        server.http.post("/v1/models/sorter/breaker/reset").raise_for_status()
-    with serve(model, tmp_path / "j.db") as server:
-        assert decisions(server) == tried[1]
+        assert decisions(server) == STOPPED, "a restart is no second promotion"
 
 
-def test_a_restart_keeps_the_stop_though_another_server_started_later(model, tmp_path):
+def test_late_outcomes_stop_the_version_that_was_promoted_meanwhile(model, tmp_path):
     with serve(model, tmp_path / "j.db") as server:
-        calibrate(model, "--max-error", 0.12)
-        assert decisions(server, "sorter/versions/3") == TRADING
-        with Server("serve", model / "1", "--journal", f"sqlite:///{tmp_path}/j.db") as pinned:
-            trip(server)
-            assert decisions(pinned) != STOPPED
-    with serve(model, tmp_path / "j.db") as server:
+        id = server.predict("sorter", [SURE] * 50).json()["id"]
+        run("promote", retrained := labelled.promised(model, seed=1))
+        send(server, "sorter", *({"id": id, "row": row, "value": "no"} for row in range(50)))
+        assert "doesn't trade" in run("promote", retrained)
         assert decisions(server) == STOPPED
-        assert "This ends a stop" in run("promote", model / "3")
-        assert decisions(server) == TRADING
+
+
+def test_a_reset_ends_no_stop_that_its_sender_has_not_seen(model, tmp_path):
+    with serve(model, tmp_path / "j.db") as server:
+        trip(server)
+        seen = {"tripped_at": standing(server, "sorter")["tripped_at"]}
+        assert server.http.post("/v1/models/sorter/breaker/reset", json=seen).json()["was_tripped"]
+        trip(server)
+        assert server.http.post("/v1/models/sorter/breaker/reset", json=seen).status_code == 409
+        assert decisions(server) == STOPPED
+
+
+def test_a_model_in_process_obeys_the_journal_that_it_is_given(model, tmp_path, monkeypatch):
+    url, frame = f"sqlite:///{tmp_path}/j.db", pd.DataFrame([SURE], columns=labelled.FEATURES)
+    file = labelled.saved(frame, tmp_path / "rows.csv")
+
+    def said():
+        (prediction,) = loaded.predict([SURE]).predictions
+        printed = pd.read_csv(io.StringIO(run("predict", model, file)))
+        tables = pd.concat([loaded.predict_frame(frame), printed]).fillna({"reasons": ""})
+        reasons = "; ".join(reason.code for reason in prediction.reasons)
+        return {(prediction.decision, reasons), *zip(tables.decision, tables.reasons, strict=True)}
+
+    with serve(model, tmp_path / "j.db") as server:
+        monkeypatch.setenv("DEMUR_JOURNAL", url)
+        loaded = demur.load(model)
+        assert said() == {("trade", "")}
+        trip(server)
+        assert said() == {("abstain", "breaker")}
+        run("journal", "reset", "sorter")
+        run("halt", "sorter", "--why=a drill")
+        assert said() == {("abstain", "halted")}
 
 
 @pytest.mark.parametrize("lost", ["j.db", "j.db-wal"])

@@ -4,14 +4,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+import demur
 from support import onnx_members as members
 
 FEATURES = ["a", "b", "c"]
 SIGNAL = np.array([2.0, -1.0, 0.0])
 
 
-def _perturbed(ideal, bias):
-    random = np.random.default_rng(0)
+def _perturbed(ideal, bias, seed=0):
+    random = np.random.default_rng(seed)
     return [members.linear(ideal + random.normal(0, 0.1, ideal.shape), bias) for _ in range(4)]
 
 
@@ -21,9 +22,15 @@ def _export(graphs, out, head, **options):
     return out
 
 
-def classifier(out, classes="no,yes", bias=0.0):
-    """Its logits are twice too large."""
-    return _export(_perturbed(2 * SIGNAL[:, None], [bias]), out, "logits", classes=classes)
+def classifier(out, classes="no,yes", bias=0.0, seed=0):
+    """Its logits are twice too large. Another `seed` gives other members."""
+    return _export(_perturbed(2 * SIGNAL[:, None], [bias], seed), out, "logits", classes=classes)
+
+
+def promised(model, seed, **options):
+    """Exports members, and gives the next version, which promises 10% error."""
+    classifier(model, seed=seed)
+    return demur.calibrate(model, class_rows(1500, 1), target="y", **{"max_error": 0.1} | options)
 
 
 def regressor(out):

@@ -16,8 +16,9 @@ def standing(server, model):
     )
 
 
-def answer_and_judge(server, model, rows):
-    reply = server.predict(model, rows[labelled.FEATURES].values.tolist()).json()
+def answer_and_judge(server, model, rows, version=None):
+    path = model if version is None else f"{model}/versions/{version}"
+    reply = server.predict(path, rows[labelled.FEATURES].values.tolist()).json()
     outcomes = [{"id": reply["id"], "row": row, "value": y} for row, y in enumerate(rows.y)]
     assert send(server, model, *outcomes[::-1]).json() == {"recorded": len(rows), "repeated": 0}
     return reply["predictions"]

@@ -1,14 +1,16 @@
 """A promise in words."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from demur.bundle.manifest import Manifest
 from demur.bundle.words import Words
 from demur.errors import quoted
 
+if TYPE_CHECKING:
+    from demur.bundle.manifest import Manifest
 
-def promise_of(manifest: Manifest) -> str | None:
+
+def promise_of(manifest: "Manifest") -> str | None:
     if manifest.promise is None:
         return None
     return promise_text(manifest.promise.model_dump(), Words(manifest.words))

@@ -1,7 +1,7 @@
 """The breaker's stops, and which rows they and the halts hold for.
 
 A stop holds for every version of its model until new members with a promise of their own are
-promoted. It holds for the members that caused it, under any name, until a person resets it.
+promoted. It holds for the members that caused it, copies included, until a person resets it.
 """
 
 from collections.abc import Collection, Sequence
@@ -35,7 +35,9 @@ class Stop(msgspec.Struct, frozen=True):
     by: str | None = None
     subgroup: str | None = None
     replaced: bool = False  # new members have been promoted since
-    reset_for: frozenset[str] = frozenset()  # other names, under which its members may trade
+    spared: frozenset[str] = (
+        frozenset()
+    )  # other names, that were reset or have a promise of their own
 
     def number_in(self, version: Version) -> int | None:
         """The subgroup that it stops in this version, or WHOLE. None if it stops nothing there."""
@@ -51,7 +53,7 @@ class Stop(msgspec.Struct, frozen=True):
 
     def covers_members(self, version: Version) -> bool:
         shares_one = not self.members.isdisjoint(version.manifest.member_marks)
-        return shares_one and version.model not in self.reset_for
+        return shares_one and version.model not in self.spared
 
     def why_for(self, version: Version) -> str:
         if (self.model, self.version) == (version.model, version.version):

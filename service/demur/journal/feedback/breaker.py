@@ -11,10 +11,10 @@ from functools import cache
 
 import sqlalchemy as sa
 
-from demur.bundle.manifest import Bound, Grouping
+from demur.bundle.manifest import Bound, Grouping, Manifest
 from demur.bundle.words import Words
 from demur.errors import quoted
-from demur.journal import answers, contexts, states, stops, versions
+from demur.journal import answers, contexts, models, states, stops, versions
 from demur.journal.audit import Action, Event
 from demur.journal.feedback import evidence
 from demur.journal.feedback.changes import Change, Judgement
@@ -152,13 +152,14 @@ class Breaker:
         # The live version was promoted before the trip, so that promotion can't end it.
         blamed = heard.version_keys | {states.live_key(self._connection, self._model)}
         blamed |= {key for key, excess in own.claims[name].excess.items() if excess > 0}
-        marks = (self._version(key).manifest.member_marks for key in blamed)
+        manifests = [self._version(key).manifest for key in blamed]
         stop = stops.Stop(
             model=self._model,
             version=version.version,
             time=now,
             why=why,
-            members=frozenset().union(*marks),
+            members=frozenset().union(*(manifest.member_marks for manifest in manifests)),
+            spared=self._watched_apart(manifests),
             by=version.manifest.by,
             subgroup=version.subgroups.names[heard.number],
         )
@@ -167,6 +168,16 @@ class Breaker:
         self._evidence[scope] = Evidence(since=now)
         log.error("The breaker of %s/%s tripped. %s", self._model, version.version, why)
         return Event(BREAKER, Action.TRIP, self._model, version.facts(heard.number, why))
+
+    def _watched_apart(self, stopped: list[Manifest]) -> frozenset[str]:
+        """Other models with a promise of their own, which may use the same members elsewhere."""
+        copies, found = {manifest.fingerprint for manifest in stopped}, set()
+        for name in set(models.names(self._connection)) - {self._model}:
+            live = self._version(states.live_key(self._connection, name)).manifest
+            shares = any(live.member_marks & manifest.member_marks for manifest in stopped)
+            if shares and live.promise and live.fingerprint not in copies:
+                found.add(name)
+        return frozenset(found)
 
     def _version(self, key: int) -> Version:
         """It may have been loaded since the outcomes were matched."""

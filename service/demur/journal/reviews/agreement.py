@@ -64,6 +64,8 @@ def of_model(database: Database, model: str) -> dict[str, Any]:
 def _result(version: Version, it: Verdicts, truth: Truth) -> str | None:
     """None where nothing says what an error is."""
     last, promise = it.history[-1], version.manifest.promise
+    if it.said is None:
+        return None  # the model gave no answer
     if last.verdict != "override":
         wrong = version.task.wrong(it.said, truth, promise.tolerance if promise else None)
         return None if wrong is None else "model_wrong" if wrong else "model_right"

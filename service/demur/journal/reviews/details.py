@@ -50,14 +50,19 @@ def _unusual(ensemble: Ensemble, rows: Floats, cells: Cells) -> list[dict[str, A
     reference, schema = novelty.reference, ensemble.input.schema
     deviations = reference.deviations(schema.filled(rows))[0]
     far = np.argsort(-abs(deviations), kind="stable")[:_MOST_UNUSUAL].tolist()
-    return [
-        {
-            "feature": schema.column_name(column),
-            "value": cells[column],
-            "typical": None if column in reference.id_columns else float(reference.centre[column]),
-            # Null for a category that training never saw.
-            "deviations": float(deviations[column]),
+    found: dict[str, dict[str, Any]] = {}
+    for column in far:
+        if abs(deviations[column]) < _UNUSUAL_DEVIATIONS:
+            break
+        # After the features come the flags of their gaps, each of which stands for its feature.
+        is_flag = column >= schema.width
+        own = schema.imputed_columns[column - schema.width] if is_flag else column
+        is_number = not is_flag and column not in reference.id_columns
+        unusual = {
+            "feature": schema.column_name(own),
+            "value": cells[own],
+            "typical": float(reference.centre[column]) if is_number else None,
+            "deviations": float(deviations[column]),  # null for a category that training never saw
         }
-        for column in far
-        if abs(deviations[column]) >= _UNUSUAL_DEVIATIONS
-    ]
+        found.setdefault(schema.column_name(own), unusual)
+    return list(found.values())

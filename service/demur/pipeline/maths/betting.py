@@ -51,7 +51,8 @@ class Terms(msgspec.Struct, frozen=True):
             chosen += _THIN_ODDS
         if self.largest > 1:
             chosen += _BOLD_ODDS
-        return np.array([odds in chosen for odds in _ODDS]) / len(chosen)
+        parts: Floats = np.isin(_ODDS, chosen) / len(chosen)
+        return parts
 
     @property
     def after_right_row(self) -> Floats:
@@ -130,7 +131,9 @@ class Bet(msgspec.Struct):
     def _progress(self) -> Floats:
         """Before each piece, and after the last."""
         steps = [terms.step for terms in self.terms]
-        return np.cumsum([self.progress, *(steps[piece.terms] for piece in self.pieces.values())])
+        by_piece = [steps[piece.terms] for piece in self.pieces.values()]
+        progress: Floats = np.cumsum([self.progress, *by_piece])
+        return progress
 
     def _path(self, now: float) -> tuple[Floats, Floats]:
         """After each piece: the wealth at each odds, and the stake that is left."""

@@ -67,8 +67,11 @@ def upgrade() -> None:
     op.create_index("recent_rows_by_turn", "recent_rows", ["model", "turn"])
     guard_against_replacing(connection)
 
-    for model, states in _read(connection).items():
+    by_model = _read(connection)
+    for model, states in by_model.items():
         for stop in _stops(model, states):
+            # Each other name has its own stops, and one that was trading goes on.
+            stop["spared"] = sorted(by_model.keys() - {model})
             connection.execute(stops.insert().values(content=_encode(stop)))
         by_scope, by_test = _evidence(states)
         for scope, own in by_scope.items():

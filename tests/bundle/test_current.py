@@ -1,0 +1,103 @@
+"""One current version, for the server, the commands and Python, which keeps every promise."""
+
+import json
+import shutil
+
+import pytest
+
+import demur
+from demur.errors import DemurError
+from support import labelled
+from support.commands import run, run_json
+from support.outcomes import SURE
+from support.server import Server
+
+
+@pytest.fixture(scope="module")
+def stock(tmp_path_factory):
+    """Version 2 has a promise, and 3 is a retrained export whose certificate was refused."""
+    model = tmp_path_factory.mktemp("current") / "m"
+    labelled.promised(model, seed=0)
+    labelled.classifier(model, seed=1)
+    with pytest.raises(DemurError):
+        demur.calibrate(model, labelled.class_rows(300), target="y", max_error=0.001)
+    return model
+
+
+@pytest.fixture
+def model(stock, tmp_path):
+    return shutil.copytree(stock, tmp_path / "models/m")
+
+
+def loaded(model):
+    return demur.load(model).metadata()["version"]
+
+
+def everywhere(model):
+    file = labelled.saved(labelled.class_rows(100, seed=8), model.parents[1] / "rows.csv")
+    with Server("serve", model.parent) as server:
+        served = server.predict("m", [SURE]).json()["version"]
+    commands = [run_json("inspect", model), run_json("predict", model, file)]
+    evaluated = demur.evaluate(model, file, target="y")["model"]
+    return {served, loaded(model), *(said["version"] for said in [*commands, evaluated])}
+
+
+def calibrate(model, **options):
+    return demur.calibrate(model, labelled.class_rows(1500, 1), target="y", **options)
+
+
+def test_an_export_with_no_promise_does_not_take_over_and_nothing_is_written(model):
+    def files():
+        return {path: path.stat().st_mtime_ns for path in [model, *model.rglob("*")]}
+
+    before = files()
+    model.chmod(0o555)
+    assert everywhere(model) == {"2"}
+    assert files() == before
+
+
+def test_a_rollback_counts_everywhere_and_new_versions_build_on_the_highest(model):
+    run("promote", calibrate(model, max_error=0.1))
+    run("promote", model / "2")
+    assert everywhere(model) == {"2"}
+    built = calibrate(model)
+    assert (built / "member_0.onnx").read_bytes() == (model / "3/member_0.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("options", [[], ["--drop-promise"], ["--why=wanted"]])
+def test_a_promise_is_dropped_only_with_consent_and_a_reason(model, options):
+    with pytest.raises(DemurError, match=r"about wrong trades.*--drop-promise and --why"):
+        run("promote", model / "3", *options)
+    assert loaded(model) == "2"
+    assert "There is none" in run("promote", model / "3", "--drop-promise", "--why=wanted")
+    assert loaded(model) == "3"
+
+
+def test_another_limit_is_pointed_out_and_another_kind_is_no_substitute(model):
+    calibrate(model, max_error=0.1, max_miss={"yes": 0.2})
+    looser = calibrate(model, max_error=0.2, drop="max_miss")
+    assert loaded(model) == "4"
+    with pytest.raises(DemurError, match="'yes' rows"):
+        run("promote", looser)
+    run("promote", model / "2", "--drop-promise", "--why=back")
+    before, now = run("promote", looser).splitlines()[3:5]
+    assert "at most 10% of trades" in before and "at most 20% of trades" in now
+
+
+def test_an_export_under_the_promoted_number_is_not_taken_for_that_promotion(model):
+    run("promote", model / "2")
+    shutil.rmtree(model / "2")
+    (model / "3").rename(model / "2")
+    with pytest.raises(DemurError, match="no longer the bundle that was promoted"):
+        loaded(model)
+    with pytest.raises(DemurError, match="--drop-promise"):
+        run("promote", model / "2")
+
+
+def test_a_version_that_cannot_be_read_may_have_made_a_promise(model):
+    manifest = model / "2/manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
+    with pytest.raises(DemurError, match="format_version"):
+        loaded(model)
+    calibrate(model, max_error=0.1)
+    assert loaded(model) == "4"
