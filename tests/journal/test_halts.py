@@ -105,7 +105,7 @@ def test_the_command_waits_for_no_numerical_library():
 
 
 def test_rows_are_halted_by_their_context_however_it_is_spelled(server):
-    assert "check the spelling" in switch(server, "halt", symbol="AMD")["warning"]
+    switch(server, "halt", symbol="AMD")
     run(
         "halt",
         "sorter",
@@ -135,6 +135,32 @@ def test_rows_are_halted_by_their_context_however_it_is_spelled(server):
     switch(server, "resume", symbol="AMD")
     assert not switch(server, "resume", desk=7.0, trade_date="2024-03-02")["halts"]
     assert halted(server, rows[True]) == [False] * 2
+
+
+def test_a_halt_that_has_matched_no_row_says_so_until_one_comes(server):
+    nothing = "Nothing is affected so far: no row has had 'NVDAA' for 'symbol'."
+    halted(server, [{"symbol": "NVDA", "urgent": 1}])
+    said = run("halt", "sorter", "--where=symbol=NVDAA", "--why=x", "--journal", server.journal)
+    reply = switch(server, "halt", symbol="NVDAA")
+    assert nothing in said and nothing in run("journal", "status", "--journal", server.journal)
+    assert nothing in reply["warning"] and reply["halts"][0]["warning"] == nothing
+    assert halted(server, [{"symbol": "NVDAA"}]) == [True]
+    assert standing(server, "sorter")["halts"][0]["warning"] is None
+    assert switch(server, "halt", urgent=True)["warning"] is None
+    switch(server, "resume", urgent=True)
+    switch(server, "resume", symbol="NVDAA")
+
+
+def test_a_resume_that_names_a_halt_ends_no_newer_one(server):
+    def resume(halt):
+        body = {"why": "mended", "halted_at": halt["time"]}
+        return server.http.post("/v1/models/sorter/resume", json=body)
+
+    (seen,), (newer,) = switch(server, "halt")["halts"], switch(server, "halt")["halts"]
+    refused = resume(seen)
+    assert refused.status_code == 409 and newer["time"] in refused.json()["error"]
+    assert halted(server, [{}]) == [True]
+    assert [resume(newer).json()["was_halted"] for _ in range(2)] == [True, False]
 
 
 def test_a_row_that_lacks_a_key_which_its_model_expects_is_halted(tmp_path):

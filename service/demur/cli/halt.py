@@ -47,13 +47,16 @@ def resume(
     _show(name, left)
 
 
-def in_words(it: dict[str, Any]) -> str:
-    where = it["where"] or dict.fromkeys(it["keys"], "(erased)")
+def in_words(in_force: dict[str, Any]) -> str:
+    where = in_force["where"] or dict.fromkeys(in_force["keys"], "(erased)")
     rows = " and ".join(f"{key}={value}" for key, value in where.items())
     which = f"rows with {rows}" if rows else "all rows"
-    return f"{which}, since {it['time']}, by {it['who']}: {it['why'] or '(erased)'}"
+    said = (
+        f"{which}, since {in_force['time']}, by {in_force['who']}: {in_force['why'] or '(erased)'}"
+    )
+    return f"{said} ({in_force['warning']})" if in_force["warning"] else said
 
 
 def _show(model: str, halts: list[dict[str, Any]]) -> None:
-    for it in halts:
-        print(printable(f"{model} is halted for {in_words(it)}"))
+    for in_force in halts:
+        print(printable(f"{model} is halted for {in_words(in_force)}"))

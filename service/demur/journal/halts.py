@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
-from demur.errors import quoted
+from demur.errors import ConflictError, quoted
 from demur.journal import audit, contexts, models
 from demur.journal.audit import Action, Event
 from demur.journal.storage import driver, terms
@@ -40,42 +40,70 @@ def halt(database: Database, model: str, where: Context, person: Person, why: st
         )
 
 
-def resume(database: Database, model: str, where: Context, person: Person, why: str) -> bool:
-    """Ends the halt with just this `where`, and says whether there was one."""
+def resume(
+    database: Database,
+    model: str,
+    where: Context,
+    person: Person,
+    why: str,
+    halted_at: str | None = None,
+) -> bool:
+    """Ends the halt with just this `where`, and says whether there was one.
+
+    `halted_at` is the time of the halt that the person saw. No other halt ends in its place.
+    """
     event = _event(Action.RESUME, model, where, person, why)
     own = {"model": model, "terms": _terms(model, where)}
     with database.transaction() as connection:
         models.names(connection, model)
         audit.take_turn(database, connection)  # first, as in `halt`
-        ended = connection.scalar(halts.delete().filter_by(**own).returning(halts.c.event))
-        if ended is None:
+        key = connection.scalar(sa.select(halts.c.event).filter_by(**own))
+        if key is None:
             return False
-        began = connection.execute(audit.WITH_REMARKS.where(events.c.key == ended)).one()
-        if audit.described(began)["redacted"]:  # what was erased doesn't come back
+        query = audit.WITH_REMARKS.where(events.c.key == key)
+        in_force = audit.described(connection.execute(query).one())
+        if halted_at not in (None, in_force["time"]):
+            raise ConflictError(
+                "Nothing was resumed: the halt in force isn't the one that you saw. "
+                f"{quoted(in_force['who'])} halted these rows at {in_force['time']}. "
+                "Read why before you resume."
+            )
+        connection.execute(halts.delete().filter_by(**own))
+        if in_force["redacted"]:  # what was erased doesn't come back
             event = replace(event, facts=event.facts | {"redacted": True}, remark={})
         audit.append(database, connection, [event])
     return True
 
 
 def described(connection: sa.Connection, model: str) -> list[dict[str, Any]]:
-    """Those in force, oldest first."""
+    """Those in force, oldest first. One that has matched no row so far has a `warning`."""
     query = audit.WITH_REMARKS.join(halts, halts.c.event == events.c.key)
-    found = connection.execute(query.where(halts.c.model == model).order_by(events.c.key))
-    return [{name: it.get(name) for name in _SHOWN} for it in map(audit.described, found)]
+    rows = connection.execute(query.where(halts.c.model == model).order_by(events.c.key)).all()
+    found = []
+    for event in map(audit.described, rows):
+        shown = {name: event.get(name) for name in _SHOWN}
+        found.append(shown | {"warning": _unmatched(connection, model, shown["where"] or {})})
+    return found
 
 
 def report(database: Database, model: str, halted: Context) -> dict[str, Any]:
-    """A halt that is misspelt stops nothing, so it gets a warning."""
-    warning = None
+    """The halts in force, with advice if the `halted` context looks misspelt."""
     with database.transaction() as connection:
-        if unseen := [it for it in halted.items() if not contexts.was_sent(connection, model, *it)]:
+        if warning := _unmatched(connection, model, halted):
             sent = contexts.recent(connection, models.version_keys(connection, model))
-            name, value = unseen[0]
-            warning = (
-                f"No row so far has had {quoted(value)} for {quoted(name)}, so check "
-                f"the spelling. {contexts.keys_in_words(sent)}"
+            warning += (
+                " The halt holds for any such row to come, but check the spelling. "
+                + contexts.keys_in_words(sent)
             )
         return {"model": model, "halts": described(connection, model), "warning": warning}
+
+
+def _unmatched(connection: sa.Connection, model: str, where: Context) -> str | None:
+    for name, value in where.items():
+        spellings = [value, other_spelling(key_of(value)) or value]
+        if not any(contexts.was_sent(connection, model, name, sent) for sent in spellings):
+            return f"Nothing is affected so far: no row has had {quoted(value)} for {quoted(name)}."
+    return None
 
 
 def standing(connection: sa.Connection, model: str) -> Standing:

@@ -1,6 +1,6 @@
 """The routes by which people halt models and let them go on."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from fastapi import FastAPI, Request, Response
@@ -12,8 +12,8 @@ from demur.edges.http.journal.requests import posted, require_known
 from demur.edges.http.parse import parse_as
 from demur.edges.http.roles import caller_of, needs
 from demur.journal import halts
-from demur.people import Person, Role
-from demur.pipeline.context import Context, read_where
+from demur.people import Role
+from demur.pipeline.context import read_where
 from demur.server.recorder import Recorder
 
 _HALT_FORM = 'Send {"why": TEXT}, and for some rows alone, "where": {KEY: VALUE}.'
@@ -24,25 +24,38 @@ class Halt(msgspec.Struct, forbid_unknown_fields=True):
     where: dict[str, Any] | None = None
 
 
+class Resumption(Halt, forbid_unknown_fields=True):
+    halted_at: str | None = None  # the `time` of the halt that the person saw
+
+
+Body = TypeVar("Body", bound=Halt)
+
+
 def add_routes(app: FastAPI, recorder: Recorder, bodies: Bodies) -> None:
-    options = needs(Role.OPERATE, requestBody=json_body(Halt))
-    options["tags"] = ["people"]
+    def options(body: type[Halt]) -> dict[str, Any]:
+        return needs(Role.OPERATE, requestBody=json_body(body)) | {"tags": ["people"]}
 
-    async def asked(request: Request) -> tuple[Context, Person, str]:
+    async def asked(request: Request, body: type[Body]) -> Body:
         require_known(request, advice=_HALT_FORM)
-        given = parse_as(await posted(bodies, request), Halt, _HALT_FORM)
-        return read_where(given.where or {}), caller_of(request).person, given.why
+        return parse_as(await posted(bodies, request), body, _HALT_FORM)
 
-    @app.post(
-        "/v1/models/{name}/halt", summary="Make a model, or some of its rows, abstain", **options
-    )
+    summary = "Make a model, or some of its rows, abstain"
+
+    @app.post("/v1/models/{name}/halt", summary=summary, **options(Halt))
     async def halt(name: str, request: Request) -> Response:
-        where, person, why = await asked(request)
+        given = await asked(request, Halt)
+        where, person = read_where(given.where or {}), caller_of(request).person
         # In turn with answers, where no search or batch of outcomes can hold it up.
-        await recorder.write_aside(halts.halt, name, where, person, why)
+        await recorder.write_aside(halts.halt, name, where, person, given.why)
         return json_response(await recorder.run(halts.report, name, where))
 
-    @app.post("/v1/models/{name}/resume", summary="End the halt that has this `where`", **options)
+    summary = "End the halt that has this `where`"
+
+    @app.post("/v1/models/{name}/resume", summary=summary, **options(Resumption))
     async def resume(name: str, request: Request) -> Response:
-        ended = await recorder.write_aside(halts.resume, name, *await asked(request))
+        given = await asked(request, Resumption)
+        where, person = read_where(given.where or {}), caller_of(request).person
+        ended = await recorder.write_aside(
+            halts.resume, name, where, person, given.why, given.halted_at
+        )
         return json_response(await recorder.run(halts.report, name, {}) | {"was_halted": ended})
