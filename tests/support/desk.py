@@ -6,15 +6,17 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 MARKUP = '<img src=x onerror=alert(1)>"</script>'
-CONFIRM = "Control+Enter"
-# Keys get the time that a test says, so that a busy machine adds no pause between them.
-CLOCK = """window.now = 0;
-Object.defineProperty(KeyboardEvent.prototype, "timeStamp", { get: () => now, configurable: 1 })"""
+CONFIRM, NEXT, PREVIOUS = "Control+Enter", "Alt+j", "Alt+k"
 expect.set_options(timeout=30_000)
 
 
 def case_of(server, model, id, row=0):
     return server.http.get(f"/v1/models/{model}/reviews", params={"id": id, "row": row}).json()
+
+
+def expect_text(page, place, *texts):
+    for text in texts:
+        expect(page.locator(place)).to_contain_text(text)
 
 
 def assert_usable(page):
@@ -40,7 +42,6 @@ class Desk:
         page.route(
             "**/v1/**", lambda call: self._held.append(call) if self.slow else call.fallback()
         )
-        page.add_init_script(CLOCK)
         page.goto(f"{server.url}/ui")
         self.sees(0)
 
@@ -52,7 +53,7 @@ class Desk:
         self.page.get_by_role("button", name=name).click()
 
     def reads(self, place, text):
-        expect(self.page.locator(place)).to_contain_text(text)
+        expect_text(self.page, place, text)
 
     def colleague(self, row, verdict, **more):
         body = {"id": self.id, "row": row, "verdict": verdict, **more}
@@ -62,20 +63,17 @@ class Desk:
         expect(
             self.page.get_by_role("heading", name=f"{self.id}, row {row}", exact=True)
         ).to_be_visible()
-        self.pauses()
 
     def types(self, text, *keys):
         self.page.keyboard.type(text)
         for key in keys:
             self.page.keyboard.press(key)
 
-    def pauses(self):
-        self.page.evaluate("now += 1000")
+    def presses(self, *keys):
+        self.types("", *keys)
 
-    def chooses(self, key, note="", *keys):
-        """As a person does, who presses a key and then begins to write."""
-        self.types(key)
-        self.pauses()
+    def chooses(self, verdict, note="", *keys):
+        self.presses(f"Alt+{verdict[0]}")
         self.types(note, *keys)
 
     def answer_one_call(self, fail=False, lose=False, method=None):
@@ -88,8 +86,9 @@ class Desk:
         call.abort() if fail or lose else call.fallback()
 
     @property
-    def is_waiting(self):
-        return bool(self._held)
+    def waiting(self):
+        """The method of each call that is held back."""
+        return [call.request.method for call in self._held]
 
     def catch_up(self):
         self.slow = False

@@ -1,4 +1,4 @@
-"""Each test runs at desktop width on SQLite, and at phone width on PostgreSQL with two workers."""
+"""A desk runs at desktop width on SQLite, and at phone width on PostgreSQL with two workers."""
 
 import contextlib
 
@@ -44,6 +44,7 @@ def desk(page, clinic):
         def open_desk(model="two", cases=3, **options):
             desk = Desk(page, clinic, model, cases, **options)
             opened.callback(page.unroute, "**/v1/**")
+            opened.callback(page.unroute, "**/reviews?*")
             opened.callback(desk.catch_up)
             return desk
 

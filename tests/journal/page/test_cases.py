@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from support import rules
 from support.commands import run
-from support.desk import CONFIRM, MARKUP, assert_usable, case_of
+from support.desk import CONFIRM, MARKUP, NEXT, PREVIOUS, assert_usable, case_of
 from support.server import Server
 
 
@@ -58,7 +58,7 @@ def test_the_1110th_case_is_within_reach(desk):
     expect(desk.page.locator("#cases a")).to_have_count(1110)
     desk.page.locator("#cases a").last.click()
     desk.sees(1109)
-    desk.types("n", "Escape", "k")
+    desk.presses(PREVIOUS)
     desk.sees(1108)
 
     run(
@@ -77,20 +77,20 @@ def test_the_1110th_case_is_within_reach(desk):
 def test_a_draft_outlives_a_move_and_a_reload_and_a_choice_does_not(desk):
     desk = desk()
     note = desk.page.get_by_label("Note")
-    desk.types("j")
+    desk.presses(NEXT)
     desk.sees(1)
-    desk.chooses("r", "waiting for the lab", "Escape", "k")
+    desk.chooses("reject", "waiting for the lab", PREVIOUS)
     desk.sees(0)
     expect(note).to_have_value("")
-    desk.types("j")
+    desk.presses(NEXT)
     desk.sees(1)
-    desk.types("a")
+    desk.chooses("accept")
     desk.page.reload()
     desk.sees(1)
     expect(note).to_have_value("waiting for the lab")
-    desk.types("", CONFIRM)
+    desk.presses(CONFIRM)
     desk.reads("#outcome", "choose a verdict first")
-    desk.chooses("r", "'s word", CONFIRM)
+    desk.chooses("reject", "'s word", CONFIRM)
     desk.sees(2)
     assert desk.recorded() == {1: ("reject", None, "waiting for the lab's word")}
 
@@ -98,16 +98,16 @@ def test_a_draft_outlives_a_move_and_a_reload_and_a_choice_does_not(desk):
 @pytest.mark.parametrize("noticed", ["on sending", "by the refresh"])
 def test_a_lost_race_keeps_the_draft_shows_the_other_verdict_and_can_be_amended(desk, noticed):
     desk = desk()
-    desk.chooses("o", "my own view")
+    desk.chooses("override", "my own view")
     desk.colleague(0, "reject", note=f"Too little tissue.\n{MARKUP}", reviewer=MARKUP)
-    desk.types("", CONFIRM) if noticed == "on sending" else desk.refresh()
+    desk.presses(CONFIRM) if noticed == "on sending" else desk.refresh()
     desk.reads("#outcome", f"already resolved by {MARKUP}")
     desk.reads("#verdicts", f"Too little tissue.\n{MARKUP}")
     expect(desk.page.get_by_label("Note")).to_have_value("my own view")
-    desk.types("", CONFIRM, "Escape", "o", CONFIRM, "Escape")
+    desk.presses(CONFIRM, "Alt+o", CONFIRM)
     desk.click("Amend this verdict")
     desk.click("Override")
-    desk.types("", CONFIRM)
+    desk.presses(CONFIRM)
     expect(desk.page.get_by_label("Reason for the amendment")).to_be_focused()
     assert case_of(desk.server, "two", desk.id)["revision"] == 1
     desk.types("a rare stain", CONFIRM)
@@ -120,12 +120,12 @@ def test_a_lost_race_keeps_the_draft_shows_the_other_verdict_and_can_be_amended(
 def test_a_failed_send_says_so_beside_the_button_and_a_retry_records_it_once(desk, fault):
     desk = desk()
     desk.slow = True
-    desk.chooses("r", "bad sample", CONFIRM)
+    desk.chooses("reject", "bad sample", CONFIRM)
     desk.answer_one_call(method="POST", **{fault: True})
     desk.reads("#outcome", "It is safe to confirm again")
     for it in (desk.page.locator("#outcome"), desk.page.locator("#send")):
         expect(it).to_be_in_viewport()
-    desk.types("", CONFIRM)
+    desk.presses(CONFIRM)
     desk.catch_up()
     desk.reads("#message", "row 0: reject recorded")
     desk.sees(1)
@@ -138,13 +138,13 @@ def test_a_hung_server_gets_a_message_that_outlasts_the_refresh(desk):
     desk = desk()
     desk.page.evaluate("void (AbortSignal.timeout = AbortSignal.timeout.bind(AbortSignal, 2000))")
     desk.slow = True
-    desk.types("a", CONFIRM)
+    desk.chooses("accept", "", CONFIRM)
     desk.reads("#outcome", "Sending")
     desk.refresh()
     desk.reads("#outcome", "didn't answer in time")
     desk.reads("#trouble", "may be out of date")
     assert_usable(desk.page)
-    while desk.is_waiting:
+    while desk.waiting:
         desk.answer_one_call(fail=True)
     desk.catch_up()
     desk.refresh()
@@ -163,7 +163,7 @@ def test_the_focus_outlives_a_refresh_and_a_filter(desk):
         expect(page.locator("#open-count")).to_have_text(str(count))
         expect(place).to_be_focused()
     page.get_by_label("First").focus()
-    desk.types("", "ArrowDown")
+    desk.presses("ArrowDown")
     expect(page.locator("#case h2")).not_to_contain_text(desk.id)
     expect(page.get_by_label("First")).to_be_focused()
 
@@ -192,3 +192,50 @@ def test_every_figure_of_a_reason_comes_with_its_meaning(page, new_journal, tmp_
         )
         assert set(lines) == {1}
         assert_usable(page)
+
+
+def abstaining(desk, reasons, prediction=None, **fields):
+    """Shows the desk's cases again, as rows that abstained for these reasons."""
+
+    def rewrite(call):
+        reply = call.fetch().json()
+        for case in reply.get("reviews", [reply]):
+            held = [{"decision": "abstain"} | reason for reason in reasons]
+            case["prediction"] |= {"decision": "abstain", "reasons": held, **(prediction or {})}
+            case |= fields
+        call.fulfill(json=reply)
+
+    desk.page.route("**/reviews?*", rewrite)
+    desk.page.reload()
+    desk.sees(0)
+
+
+def test_a_row_that_abstained_says_why_in_words(desk):
+    desk = desk()
+    unseen = {"code": "novelty", "value": None, "threshold": 3, "feature": "a"}
+    abstaining(desk, [{"code": "breaker"}, {"code": "halted"}, {"code": "stale"}, unseen])
+    desk.reads("#cases", "model stopped, halted, repeats an earlier row")
+    for words in ("had stopped", "had halted", "frozen feed", "far beyond", "nobody has acted"):
+        desk.reads("#evidence", words)
+    expect(desk.page.get_by_role("button", name="Accept")).to_be_visible()
+
+
+def test_a_faulty_row_has_no_answer_to_accept(desk):
+    desk = desk()
+    numbers = ("mean", "aleatoric_variance", "epistemic_variance", "total_variance", "entropy")
+    blank = dict.fromkeys([*numbers, "label", "label_set", "mutual_information"])
+    faulty = [{"code": "invalid-row", "feature": "b"}]
+    abstaining(desk, faulty, blank, inputs={}, members=None, unusual=None)
+    desk.reads("#cases", "faulty row")
+    for words in ("It gave no answer.", "The row was faulty in b", "inputs weren't kept"):
+        desk.reads("#evidence", words)
+    expect(desk.page.get_by_role("button", name="Accept")).to_be_hidden()
+    desk.chooses("accept", "", CONFIRM)
+    desk.chooses("override", "", CONFIRM)
+    answer = desk.page.get_by_label("Your answer")
+    expect(answer.locator("option")).to_have_text(["Choose a class", "benign", "malignant"])
+    assert desk.recorded() == {}
+    answer.select_option("benign")
+    desk.presses(CONFIRM)
+    desk.sees(1)
+    assert desk.recorded() == {0: ("override", "benign", "")}

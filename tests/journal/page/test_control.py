@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from support import keys
 from support.commands import run
-from support.desk import CONFIRM, MARKUP, assert_usable, case_of
+from support.desk import CONFIRM, MARKUP, assert_usable, case_of, expect_text
 from support.outcomes import send
 from support.server import Server
 
@@ -30,21 +30,16 @@ def sign_in(page, key):
     page.keyboard.press("Enter")
 
 
-def shows(page, place, *texts):
-    for text in texts:
-        expect(page.locator(place)).to_contain_text(text)
-
-
 def test_a_reviewer_signs_in_overrides_a_number_and_learns_who_was_right(page, server):
     page.goto(server.url)
     sign_in(page, "wrong")
     expect(page.get_by_text("That key was refused.")).to_be_visible()
     assert_usable(page)
     sign_in(page, server.keys["feed"])
-    shows(page, "#trouble", "none of the roles")
+    expect_text(page, "#trouble", "none of the roles")
     page.get_by_role("button", name="Sign out").click()
     sign_in(page, server.keys["ward 1"])
-    shows(page, "#case", "What stands out most is c")
+    expect_text(page, "#case", "What stands out most is c")
     expect(page.get_by_label("Reviewer", exact=True)).to_be_hidden()
     row = int(page.locator("#case h2").inner_text().split()[-1])
     page.get_by_role("button", name="Override").click()
@@ -55,13 +50,13 @@ def test_a_reviewer_signs_in_overrides_a_number_and_learns_who_was_right(page, s
     page.get_by_label("Your y").fill("-2.5")
     assert_usable(page)
     page.get_by_role("button", name="Confirm").click()
-    shows(page, "#message", "override recorded")
+    expect_text(page, "#message", "override recorded")
     case = case_of(server, "gauge", "batch", row)
     assert (case["value"], case["note"], case["reviewer"]) == (-2.5, "2", "ward 1")
     expect(page.get_by_text("No case is waiting.")).to_be_visible()
     send(server, "gauge", {"id": "batch", "row": row, "value": -2})
-    page.keyboard.press("v")
-    shows(
+    page.keyboard.press("Alt+v")
+    expect_text(
         page, "#models", "in 1 of the last 1 resolved cases (100.0%)", "the reviewer was right in 1"
     )
     expect(page.locator("#models button")).to_have_count(0)
@@ -89,36 +84,37 @@ def test_an_operator_sees_a_trip_resets_it_halts_and_resumes(page, server):
     send(server, "gauge", *({"id": "batch", "row": row, "value": 50} for row in range(20)))
     page.goto(f"{server.url}/ui")
     sign_in(page, server.keys["chief"])
-    shows(page, "#stops", "gauge: Stopped by the breaker")
+    expect_text(page, "#stops", "gauge: Stopped by the breaker")
     expect(page.locator("#case")).to_be_visible()
     expect(page.get_by_role("button", name="Accept")).to_be_hidden()
     page.get_by_role("link", name="Overview").click()
-    shows(
+    expect_text(
         page, "#models", "100.0%", "Promised: at most 10.0%", "20 of 90", "Below the claim of 90.0%"
     )
+    expect(page.locator("#stops")).to_be_visible()
     expect(page.locator("#models .answer.bad")).to_have_count(2)
     expect(page.locator("#models rect.trade")).to_have_count(1)
     expect(page.locator("#models circle")).to_have_count(1)
     assert_usable(page)
 
     act("Reset the breaker", "a jar of " + MARKUP)
-    shows(page, "#models", "breaker tripped on version 2", "chief reset the breaker", MARKUP)
+    expect_text(page, "#models", "breaker tripped on version 2", "chief reset the breaker", MARKUP)
     assert reasons() == [[], []]
     act("Halt", "earnings", "symbol")
-    shows(page, "#ask-problem", "Write key=value")
+    expect_text(page, "#ask-problem", "Write key=value")
     assert_usable(page)
     page.get_by_role("button", name="Cancel").click()
     act("Halt", "earnings", "symbol=AMD, desk=7")
-    shows(page, "#models", "Halted for rows with symbol: AMD · desk: 7")
+    expect_text(page, "#models", "Halted for rows with symbol: AMD · desk: 7")
     assert reasons() == [["halted"], []]
     page.get_by_role("link", name="Audit").click()
-    shows(page, "#stops", "by chief. earnings")
-    shows(page, "#events", "chief halted rows with symbol: AMD", "Why: earnings", MARKUP)
+    expect_text(page, "#stops", "by chief. earnings")
+    expect_text(page, "#events", "chief halted rows with symbol: AMD", "Why: earnings", MARKUP)
     assert_usable(page)
     page.get_by_role("link", name="Overview").click()
     act("Resume", "over")
-    shows(page, "#models", "chief resumed rows with")
+    expect_text(page, "#models", "chief resumed rows with")
     assert reasons() == [[], []]
     act("Halt", "drill")
-    shows(page, "#models", "Halted for all rows")
+    expect_text(page, "#models", "Halted for all rows")
     assert reasons() == [["halted"]] * 2

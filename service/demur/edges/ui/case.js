@@ -6,6 +6,10 @@ const MOST_CLASSES = 3;
 const shownValue = (value) =>
   value == null ? "missing" : typeof value === "number" ? number(value, 7) : value;
 
+// A faulty row has no numbers and no label, but it keeps the fields of its kind of model.
+const hasAnswer = ({ prediction }) => prediction.mean != null;
+const hasFindings = ({ prediction }) => "labels" in prediction;
+
 function chanceChart(name, mean, members) {
   const line = (name, point, whole) => ({ name, point, ends: [0, point], whole });
   const lines = members.map((member, index) => line(`member ${index}`, member[name]));
@@ -69,6 +73,12 @@ function numberAnswer({ prediction, members, targets }) {
   return { answer: targets.map(answer), charts: members && targets.map(chart) };
 }
 
+function answerOf(shown) {
+  if (!hasAnswer(shown)) return { answer: el("p", { class: "answer" }, "It gave no answer.") };
+  if (hasFindings(shown)) return findingsAnswer(shown);
+  return shown.classes ? classAnswer(shown) : numberAnswer(shown);
+}
+
 function unusualFeatures(unusual) {
   if (!unusual) return quiet("The typical values aren't known.");
   if (!unusual.length) return quiet("No single input is far from its typical value.");
@@ -85,8 +95,9 @@ function unusualFeatures(unusual) {
 const sentPicture = (it) => el("img", { src: `data:image/png;base64,${it.inputs[it.picture]}`, alt: "The picture of this case, as it was sent" });
 
 function caseEvidence(it) {
-  const { answer, charts } = (it.prediction.labels ? findingsAnswer : it.classes ? classAnswer : numberAnswer)(it);
-  const inputs = Object.entries(it.inputs).map(([name, value]) => [name, unbroken(shownValue(value))]);
+  const { answer, charts } = answerOf(it);
+  const inputs = Object.entries(it.inputs ?? {}).map(([name, value]) => [name, unbroken(shownValue(value))]);
+  const hasColumns = !it.picture && inputs.length > 0;
   const imputed = it.prediction.imputed ?? [];
   return [
     el("p", { id: "context" }, contextLine(it.context)),
@@ -99,17 +110,19 @@ function caseEvidence(it) {
       el(
         "div",
         {},
-        it.picture && sentPicture(it),
+        it.inputs?.[it.picture] && sentPicture(it),
         heading("The model's answer"),
         answer,
         heading("Why it was held"),
         el("ul", {}, reasonLines(it)),
-        !it.picture && [heading("Unusual inputs"), unusualFeatures(it.unusual)],
+        it.prediction.decision === "abstain" && quiet(`The caller was told “${word(it, "abstain")}”, so nobody has acted on this case.`),
+        inputs.length === 0 && quiet("Its inputs weren't kept. Look them up by its id or context."),
+        hasColumns && hasAnswer(it) && [heading("Unusual inputs"), unusualFeatures(it.unusual)],
         imputed.length > 0 && quiet(`Missing, and filled in: ${imputed.join(", ")}`),
       ),
-      el("div", {}, heading("The members"), charts ?? quiet("Their answers can't be shown.")),
+      hasAnswer(it) && el("div", {}, heading("The members"), charts ?? quiet("Their answers can't be shown.")),
     ),
-    !it.picture && el(
+    hasColumns && el(
       "details",
       {},
       el("summary", {}, `All ${count(inputs.length)} inputs`),
@@ -136,12 +149,13 @@ function verdictHistory(history) {
 }
 
 function overrideFields({ classes, targets, prediction }) {
-  if (prediction.labels) {
-    return targets.map((name) => el("label", {}, el("input", { type: "checkbox", checked: prediction.labels[name] ? "" : null }), ` ${name}`));
+  if (hasFindings({ prediction })) {
+    return targets.map((name) => el("label", {}, el("input", { type: "checkbox", checked: prediction.labels?.[name] ? "" : null }), ` ${name}`));
   }
   if (classes) {
     const others = classes.filter((name) => name !== prediction.label);
-    const options = [...others, prediction.label].map((name) => el("option", { value: name }, name));
+    const own = classes.filter((name) => name === prediction.label);
+    const options = [...others, ...own].map((name) => el("option", { value: name }, name));
     // Only where there is one other class does an override say which.
     const unchosen = others.length > 1 && el("option", { value: "" }, "Choose a class");
     return [el("label", {}, "Your answer ", el("select", { required: "" }, unchosen, options))];

@@ -28,7 +28,7 @@ function showView() {
     $(`to-${id}`).hidden = !may(...roles);
     $(`to-${id}`).ariaCurrent = id === view() && "page";
   }
-  $("stops").hidden = !me || view() === "overview";
+  $("stops").hidden = !me;
   $("me").textContent = me && isVerified(me) ? `Signed in as ${me.who}` : "";
   $("typed-name").hidden = !me || isVerified(me);
   $("sign-out").hidden = !me || !sessionStorage.getItem("demur-key");
@@ -95,6 +95,7 @@ function onSubmit(id, action) {
   });
 }
 
+for (const key of document.querySelectorAll(".chord")) key.prepend(CHORD);
 document.onkeydown = guarded(onKey);
 window.onhashchange = guarded(followLink);
 onSubmit("searching", searchQueue);
@@ -114,7 +115,6 @@ $("reviewer").oninput = () => localStorage.setItem("demur-reviewer", $("reviewer
 for (const id of ["model", "status", "order"]) $(id).onchange = guarded(filterQueue);
 $("search").oninput = guarded(() => $("search").value || !queue.search || searchQueue());
 $("more").onclick = guarded(showMore);
-$("note").onfocus = $("amend-why").onfocus = () => takeLettersAs("note");
 $("note").oninput = saveDraft;
 for (const button of document.querySelectorAll("[data-verdict]")) button.onclick = () => propose(button.dataset.verdict);
 $("override").onchange = nameTheVerdict;

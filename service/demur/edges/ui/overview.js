@@ -2,6 +2,8 @@
 
 const MOST_MOVES = 10;
 const MEMORY = 1000; // outcomes, as in feedback/watch.py
+// Named as in the report, which also gives the label's own sensitivity and specificity.
+const LIVE_RATES = { error: "Live error", sensitivity: "Live sensitivity with review", specificity: "Live specificity with review" };
 
 function figure(title, value, note, bad = false) {
   return el("div", {}, heading(title), el("p", { class: bad ? "answer bad" : "answer" }, value), quiet(note));
@@ -14,24 +16,22 @@ function driftLine(model) {
   const moves = drift.moved.slice(0, MOST_MOVES).map((it) => it.text);
   if (drift.moved.length > MOST_MOVES) moves.push(`and ${count(drift.moved.length - MOST_MOVES)} more`);
   const text = `Drift from the calibration rows: ${moves.join("; ")}. This stops nothing, but a promise may no longer hold.`;
-  return warning(text, resetControl(model, "drift", "Clear the warning", "Test for drift afresh?"));
+  return warning(text, driftControl(model));
 }
 
 function subgroupTable(model) {
   const { by, subgroups, drift } = model;
-  const [going, held] = model.words.trade ? ["in use", "always held"] : ["trading", "never trades"];
   const rates = model.positive == null ? ["error"] : ["sensitivity", "specificity"];
   const drifted = new Set(drift?.moved.map((it) => it.subgroup));
-  const state = (it) => (it.breaker_tripped ? "stopped" : it.may_trade ? going : held);
   const line = (it) => [
     it.name,
-    state(it) + (drifted.has(it.name) ? ", drifted" : ""),
+    subgroupState(model, it) + (drifted.has(it.name) ? ", drifted" : ""),
     count(it.rows),
     `${count(it.trades_judged)} of ${count(it.trades)}`,
     ...rates.map((name) => percent(it[`live_${name}`])),
     percent(it.live_coverage),
   ];
-  const header = [by, "State", "Rows", `Judged ${trades(model)}`, ...rates.map((name) => `Live ${name}`), "Live coverage"];
+  const header = [by, "State", "Rows", `Judged ${trades(model)}`, ...rates.map((name) => LIVE_RATES[name]), "Live coverage"];
   return [heading("Subgroups"), table(`Subgroups of ${model.model}`, header, subgroups.map(line))];
 }
 
@@ -39,8 +39,8 @@ function classFigure(model, name) {
   const [live, promised] = [model[`live_${name}`], model[`promised_${name}`]];
   const which = name === "sensitivity" ? "are" : "are not";
   const promise = promised == null ? "No promise" : `Promised: at least ${percent(promised)}`;
-  const note = `${promise}. Of the rows that ${which} “${model.positive}”, those not acted on in error.`;
-  return figure(`Live ${name}`, percent(live), note, live != null && live < promised);
+  const note = `${promise}. Of the rows that ${which} “${model.positive}”, those not acted on in error. A row that is held back counts as no error.`;
+  return figure(LIVE_RATES[name], percent(live), note, live != null && live < promised);
 }
 
 function coverageFigure({ live_coverage: live, claimed_coverage: claimed, outcomes }) {

@@ -8,9 +8,19 @@ const BRIEFLY = {
   "between-cuts": "neither ruled out nor in",
   "no-gate": "always reviewed",
   "no-promise": "no promise for this group",
+  breaker: "model stopped",
+  halted: "halted",
+  stale: "repeats an earlier row",
+  "invalid-row": "faulty row",
+  "invalid-output": "model failed",
 };
 
-const timesTheLimit = ({ value, threshold }) => (value / threshold < 1.05 ? "just over the limit" : `${number(value / threshold, 2)} times the limit`);
+function timesTheLimit({ value, threshold }) {
+  // JSON has no infinity, which is the novelty of a category that training never saw.
+  if (value == null) return "far beyond the limit";
+  return value / threshold < 1.05 ? "just over the limit" : `${number(value / threshold, 2)} times the limit`;
+}
+
 const targetOf = (reason, it) => reason.target ?? it.targets[0];
 const labelOf = (reason, it) => (it.prediction.labels ? targetOf(reason, it) : it.prediction.label);
 const limitOf = (limit) => (limit == null ? "" : ` The limit is ${limit}.`);
@@ -46,6 +56,11 @@ const EXPLANATIONS = {
     it.subgroup
       ? `The model hasn't been shown to be reliable for the ${it.by} “${it.subgroup}”, so a person sees every such case.`
       : `The model's reliability depends on the ${it.by}, and this case names none that the model was tested for.`,
+  breaker: () => "The breaker had stopped the model, because outcomes broke its promise. Its answer may not be reliable.",
+  halted: () => "A person had halted the model for this row. Its answer may not be reliable.",
+  stale: () => "The inputs repeat those of an earlier row under a later time, as from a frozen feed. They may be out of date, and so may the answer.",
+  "invalid-row": (reason) => `The row was faulty${reason.feature ? ` in ${reason.feature}` : ""}, so the model couldn't answer it.`,
+  "invalid-output": () => "A member of the model gave an output that is no valid number.",
 };
 
 function reasonLines(it) {

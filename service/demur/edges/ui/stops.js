@@ -1,29 +1,42 @@
 // What has stopped a model, and the controls that stop and start it. Each asks for a reason.
 
-function control(model, label, question, act, withRows = false) {
+// `act` takes the reason, and gives the `text` of what came of it, which is `bad` if it did nothing.
+function control(model, { label, question, about = "", withRows = false, act }) {
   if (!may("operate")) return null;
   const button = el("button", { "data-place": `${model.model} ${question}` }, label);
   button.onclick = () => {
+    if ($("ask-do").disabled) return;
     $("ask-form").reset();
     $("ask-title").textContent = question;
+    $("ask-about").textContent = about;
     $("ask-do").textContent = label;
     $("ask-rows").hidden = !withRows;
     say($("ask-problem"), "");
-    $("ask-form").onsubmit = async (event) => {
-      event.preventDefault();
-      say($("ask-problem"), "Sending…");
-      try {
-        const { warning } = await act($("ask-why").value);
-        say($("message"), warning ?? `${model.model}: done.`, Boolean(warning));
-      } catch (error) {
-        return say($("ask-problem"), `${error.message} It is safe to try again.`, true);
-      }
-      $("ask").close();
-      await refresh();
-    };
+    onSubmit("ask-form", () => carryOut(model, act));
     $("ask").showModal();
   };
   return button;
+}
+
+async function carryOut(model, act) {
+  // So that a double click, or a second Enter, acts once.
+  $("ask-do").disabled = true;
+  say($("ask-problem"), "Sending…");
+  let result;
+  try {
+    result = await act($("ask-why").value);
+  } catch (error) {
+    // After a conflict, the person must first see what has changed.
+    const canRetry = error.status !== 409 && $("ask").open;
+    if (canRetry) return say($("ask-problem"), `${error.message} It is safe to try again.`, true);
+    result = { text: error.message, bad: true };
+  } finally {
+    $("ask-do").disabled = false;
+  }
+  $("ask").close();
+  say($("message"), `${model.model}: ${result.text}`, result.bad);
+  await refresh();
+  $("message").scrollIntoView({ block: "nearest" });
 }
 
 function typedRows() {
@@ -33,30 +46,92 @@ function typedRows() {
   return where;
 }
 
-function haltControl(model) {
-  const act = (why) => api(modelPath(model.model, "halt"), {}, { why, where: typedRows() });
-  return control(model, "Halt", `Halt ${model.model}?`, act, true);
-}
-
-function resetControl(model, what, label, question, subgroup) {
-  const act = (why) => api(modelPath(model.model, `${what}/reset`), { version: model.version, subgroup }, { why });
-  return control(model, label, question, act);
-}
-
 const haltedRows = (it) => (it.keys.length ? `rows with ${it.where ? contextLine(it.where) : `an erased ${it.keys.join(" and ")}`}` : "all rows");
+const nothingAffected = (why) => ({ text: `Nothing was affected: ${why}.`, bad: true });
+
+function haltText(halt) {
+  const text = `Halted for ${haltedRows(halt)} since ${moment(halt.time)}, by ${halt.who}. ${halt.why ?? "To end it, use demur resume."}`;
+  return halt.warning ? `${text} (${halt.warning})` : text;
+}
+
+// `stopped` is a model, or one of its subgroups.
+const tripText = (stopped) =>
+  `Stopped by the breaker${stopped.name ? ` for ${stopped.name}` : ""} since ${moment(stopped.tripped_at)}. ${stopped.why_tripped}`;
+
+function haltControl(model) {
+  async function act(why) {
+    const where = typedRows();
+    const { warning } = await api(modelPath(model.model, "halt"), {}, { why, where });
+    return warning ? { text: warning, bad: true } : { text: `Halted for ${haltedRows({ keys: Object.keys(where), where })}.` };
+  }
+  return control(model, { label: "Halt", question: `Halt ${model.model}?`, withRows: true, act });
+}
+
+function resumeControl(model, halt) {
+  async function act(why) {
+    const reply = await api(modelPath(model.model, "resume"), {}, { why, where: halt.where, halted_at: halt.time });
+    if (!reply.was_halted) return nothingAffected("that halt had already ended");
+    return { text: `The halt of ${haltedRows(halt)} has ended.${reply.halts.length ? " Other halts still hold." : ""}` };
+  }
+  return halt.where && control(model, { label: "Resume", question: `Resume ${haltedRows(halt)}?`, about: haltText(halt), act });
+}
+
+function breakerControl(model, stopped) {
+  const subgroup = stopped.name;
+  async function act(why) {
+    const body = { why };
+    const reply = await api(modelPath(model.model, "breaker/reset"), { version: model.version, subgroup }, body);
+    return reply.was_tripped ? { text: "The breaker is reset." } : nothingAffected(`${subgroup ?? "the model"} wasn't stopped`);
+  }
+  return control(model, {
+    label: `Reset ${subgroup ?? "the breaker"}`,
+    question: `Let ${subgroup ?? model.model} be acted on again?`,
+    about: `${tripText(stopped)} The stop holds for every version with the same members.`,
+    act,
+  });
+}
+
+function driftControl(model) {
+  async function act(why) {
+    const reply = await api(modelPath(model.model, "drift/reset"), { version: model.version }, { why });
+    return reply.had_drifted ? { text: "The warning of drift is cleared." } : nothingAffected("there was no warning of drift");
+  }
+  return control(model, { label: "Clear the warning", question: "Test for drift afresh?", act });
+}
 
 // Each is a sentence, and a function that gives the control which ends it.
 function stopsOf(model) {
-  const halt = (it) => [
-    `Halted for ${haltedRows(it)} since ${moment(it.time)}, by ${it.who}. ${it.why ?? "To end it, use demur resume."}`,
-    () => it.where && control(model, "Resume", `Resume ${haltedRows(it)}?`, (why) => api(modelPath(model.model, "resume"), {}, { why, where: it.where })),
+  const tripped = model.wholly_stopped ? [model] : model.subgroups.filter((subgroup) => subgroup.breaker_tripped);
+  return [
+    ...model.halts.map((halt) => [haltText(halt), () => resumeControl(model, halt)]),
+    ...tripped.map((stopped) => [tripText(stopped), () => breakerControl(model, stopped)]),
   ];
-  const trip = (it) => [
-    `Stopped by the breaker since ${moment(it.tripped_at)}. ${it.why_tripped}`,
-    () => resetControl(model, "breaker", it.name ? `Reset ${it.name}` : "Reset the breaker", `Let ${it.name ?? model.model} be acted on again?`, it.name),
-  ];
-  const tripped = model.wholly_stopped ? [model] : model.subgroups.filter((it) => it.breaker_tripped);
-  return [...model.halts.map(halt), ...tripped.map(trip)];
+}
+
+// Equal for spellings of one key or value. These follow pipeline/names.py and pipeline/context.py.
+const folded = (text) => String(text).normalize("NFKC").toLowerCase().trim().replace(/\s+/g, " ");
+const looseKey = (key) => folded(key).replace(/[ _-]+/g, " ");
+const looseValue = (value) => folded(value).replace(/^true$/, "1").replace(/^false$/, "0").replace(/^(-?\d+)[.,]0{1,2}$/, "$1");
+
+// How many of a subgroup's rows a halt covers: "all", "some" or "none".
+function haltedShare(halt, by, subgroup) {
+  if (!halt.keys.length) return "all";
+  const key = halt.where && halt.keys.find((name) => looseKey(name) === looseKey(by));
+  if (key && looseValue(halt.where[key]) !== looseValue(subgroup.name)) return "none";
+  if (key && halt.keys.length === 1) return "all";
+  return halt.warning ? "none" : "some";
+}
+
+function subgroupState(model, subgroup) {
+  const shares = model.halts.map((halt) => haltedShare(halt, model.by, subgroup));
+  const stops = [];
+  if (shares.includes("all")) stops.push("halted");
+  if (model.wholly_stopped || subgroup.breaker_tripped) stops.push("stopped");
+  if (stops.length) return stops.join(" and ");
+  const [going, held] = model.words.trade ? ["in use", "always held"] : ["trading", "never trades"];
+  if (!subgroup.may_trade) return held;
+  if (model.on_paper) return "on paper";
+  return shares.includes("some") ? `${going}, except for halted rows` : going;
 }
 
 const warning = (text, button) => el("p", {}, el("span", { class: "bad" }, `${text} `), button);

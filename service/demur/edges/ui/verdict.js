@@ -5,12 +5,9 @@ const MEANINGS = {
   override: "The caller gets your answer instead.",
   reject: "The caller is told not to act.",
 };
-// After `a`, an `r` lands in the note. A line of such keys alone may be a change of mind.
-const LATE_SHORTCUTS = /^\s*[jkaor]*[aor] *(\n|$)/;
 
-// `mark` is where the note stood when the verdict was chosen, `doubt` says why that choice may have
-// been an accident of typing, and `sent` is the last attempt.
-const form = { verdict: null, doubt: null, amending: false, sending: false, mark: 0, sent: null };
+// `sent` is the last attempt.
+const form = { verdict: null, amending: false, sending: false, sent: null };
 
 const isOpenToMe = () => may("review") && (queue.shown?.status === "open" || form.amending);
 const canJudge = () => canMove() && isOpenToMe();
@@ -25,11 +22,11 @@ function clearForm() {
   $("note").value = $("amend-why").value = "";
   tell("");
   propose(null);
-  endNote();
 }
 
 function openForm(it) {
   $("note").value = sessionStorage.getItem(draftKey(it)) ?? "";
+  $("accept").hidden = !hasAnswer(it);
   $("override").replaceChildren(...overrideFields(it));
   $("whose").textContent = `For ${contextLine(it.context) || caseName(it)}`;
   drawForm();
@@ -54,13 +51,16 @@ function startAmending() {
 // One stray key never sends a verdict: this only readies it.
 function propose(verdict) {
   if (verdict && !canJudge()) return;
-  Object.assign(form, { verdict, doubt: null, mark: $("note").value.length });
+  if (verdict === "accept" && !hasAnswer(queue.shown)) return tell("The model gave no answer, so there is none to accept.");
+  form.verdict = verdict;
   for (const button of document.querySelectorAll("[data-verdict]")) button.ariaPressed = button.dataset.verdict === verdict;
   $("override").hidden = verdict !== "override";
   $("send").disabled = !verdict;
   nameTheVerdict();
   $("meaning").textContent = MEANINGS[verdict] ?? "";
-  if (verdict) focusNote();
+  if (!verdict) return;
+  tell("");
+  focusNote();
 }
 
 // With the class that the caller will get, since "accept" alone doesn't say which.
@@ -77,13 +77,7 @@ function focusNote() {
 // The request for what is chosen, if that is complete.
 function chosenVerdict() {
   const [it, note] = [queue.shown, $("note").value];
-  if (!form.verdict) return tell("Nothing was sent: choose a verdict first. After Esc, a, o or r does that.");
-  if (LATE_SHORTCUTS.test(note.slice(form.mark))) {
-    $("note").value = note.slice(0, form.mark) + note.slice(form.mark).replace(LATE_SHORTCUTS, "");
-    saveDraft();
-    propose(null);
-    return tell("Nothing was sent: a verdict's key went into the note. Press Esc, and choose again.");
-  }
+  if (!form.verdict) return tell("Nothing was sent: choose a verdict first.");
   const fields = form.verdict === "override" ? [...$("override").querySelectorAll("input, select")] : [];
   if (it.prediction.labels) {
     const changed = fields.some((field) => field.checked !== field.defaultChecked);
@@ -92,7 +86,7 @@ function chosenVerdict() {
   if (![...fields, ...(form.amending ? [$("amend-why")] : [])].every((field) => field.reportValidity())) return null;
   const reviewer = isVerified(me) ? me.who : $("reviewer").value;
   const body = { id: it.id, row: it.row, verdict: form.verdict, note: note.toWellFormed(), reviewer };
-  if (fields.length && it.prediction.labels) body.value = Object.fromEntries(it.targets.map((name, at) => [name, fields[at].checked]));
+  if (fields.length && hasFindings(it)) body.value = Object.fromEntries(it.targets.map((name, at) => [name, fields[at].checked]));
   else if (fields.length) body.value = it.classes ? fields[0].value : fields.map((field) => Number(field.value));
   return form.amending ? { ...body, amend: true, why: $("amend-why").value, revision: it.revision } : body;
 }
@@ -158,7 +152,6 @@ async function sendVerdict() {
   const link = el("a", { href: linkTo(it) }, caseName(it));
   say($("message"), [link, `: ${it.verdict} recorded${it.value == null ? "" : `, as ${answerText(it.value)}`}.`]);
   say($("trouble"), "");
-  endNote();
   const index = queue.cases.findIndex(isChosen);
   if (!body.amend && index >= 0 && $("status").value === "open") {
     leaveCase();
