@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from demur.arrays import Array, Ints
+from demur.arrays import Array, Bools, Ints
 from demur.bundle import manifest
 from demur.files.labelled import Labelled
+from demur.files.tables.cells import MISSING
 from demur.pipeline.context import meaning_of
 from demur.pipeline.maths.fingerprints import row_hashes
 
@@ -42,7 +43,7 @@ class Dependence:
         copies = None if data.copies is None else Grouping(labels_of(data.copies))
         groupings = [copies] if copies else []
         for column, cells in data.groups.items():
-            groupings.append(Grouping(labels_of(keys(cells)), column=column))
+            groupings.append(Grouping(group_labels(cells, data.places), column=column))
         if data.times is not None:
             groupings.append(Grouping(labels_of(data.times), gap, data.time_column))
         # One that lies within another, as visits within a patient, adds nothing to it.
@@ -128,6 +129,25 @@ def keys(cells: Array) -> Array:
     """Equal for spellings of one value, as they are in live rows."""
     distinct, places = np.unique(cells, return_inverse=True)
     return np.array(list(map(meaning_of, distinct.tolist())))[places]
+
+
+def blanks(cells: Array) -> Bools:
+    """The cells that are empty, or hold a mark for a missing value."""
+    distinct, places = np.unique(cells, return_inverse=True)
+    return np.array([text.strip().lower() in MISSING for text in distinct.tolist()], bool)[places]
+
+
+def group_labels(ids: Array, lines: Ints | None) -> Ints:
+    """Each row's group. A blank is no id and may hide any, so its row joins the id above it.
+
+    `lines` are the rows' places in their file, where a patient's visits usually stand together.
+    """
+    order = np.arange(len(ids)) if lines is None else np.argsort(lines)
+    is_filled = ~blanks(ids)[order]
+    last_filled = np.maximum.accumulate(
+        np.where(is_filled, np.arange(len(ids)), is_filled.argmax())
+    )
+    return labels_of(keys(ids)[order][last_filled])[np.argsort(order)]
 
 
 def labels_of(values: Array) -> Ints:

@@ -9,7 +9,7 @@ from demur.arrays import Ints
 from demur.errors import CalibrationError, quoted
 from demur.files.column_names import names_people
 from demur.files.labelled import Labelled
-from demur.offline.calibration.dependence import Dependence, keys
+from demur.offline.calibration.dependence import Dependence, blanks, keys
 from demur.offline.calibration.request import Request
 from demur.pipeline.maths.anonymity import crowd
 from demur.pipeline.maths.conformal import rows_needed
@@ -78,4 +78,4 @@ def subgroups_of(data: Labelled, request: Request) -> list[Sample]:
 def _people_among(data: Labelled, rows: Ints) -> int:
     """One patient's many visits are no crowd."""
     own = (cells[rows] for column, cells in data.groups.items() if names_people(column))
-    return min((len(np.unique(keys(cells))) for cells in own), default=len(rows))
+    return min((len(np.unique(keys(cells)[~blanks(cells)])) for cells in own), default=len(rows))

@@ -18,7 +18,7 @@ from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled
 from demur.files.sources import Source
 from demur.offline.calibration import gating
 from demur.offline.calibration.carry_over import Options
-from demur.offline.calibration.dependence import one_order
+from demur.offline.calibration.dependence import blanks, one_order
 from demur.offline.calibration.draft import Draft
 from demur.offline.calibration.fitting import Fitter
 from demur.offline.calibration.latest import require_kept_lately
@@ -113,6 +113,7 @@ def _fitted(
     if finding := far_feature(draft.predictor, data):
         raise UnfairRowsError(finding)
     data, outputs = _valid_rows(draft.predictor, data)
+    _require_ids(data)
     found = draft.predictor.judge(data.rows, outputs, data.contexts)
     tolerance = draft.scoring.tolerance(request.tolerance)
     stated = Counted(data, request.gap, request.by)
@@ -218,12 +219,17 @@ def _require_unseen(bundle: store.Bundle, data: Labelled) -> None:
         raise UnfairRowsError(finding)
 
 
-def _require_rows(sample: Sample, request: Request) -> None:
-    for column, names in sample.data.groups.items():
-        if unnamed := int((names == "").sum()):
+def _require_ids(data: Labelled) -> None:
+    """In the columns that the user named as groups."""
+    for column, cells in data.groups.items():
+        if unnamed := int(blanks(cells).sum()):
             raise CalibrationError(
-                f"{unnamed} row(s) have no {quoted(column)}. Give every row its group."
+                f"{unnamed} row(s) have no {quoted(column)}: the cell is empty, or a mark such as "
+                "NA. Give every row its group."
             )
+
+
+def _require_rows(sample: Sample, request: Request) -> None:
     needed = max(rows_needed(request.coverage), 2)
     worth, count = sample.dependence.effective, sample.counted
     if worth < needed:

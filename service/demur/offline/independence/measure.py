@@ -10,7 +10,14 @@ from demur.arrays import Bools, Floats
 from demur.errors import quoted
 from demur.files.labelled import Labelled
 from demur.files.sources import Source
-from demur.offline.calibration.dependence import Dependence, keys, labels_of, lies_within
+from demur.offline.calibration.dependence import (
+    Dependence,
+    blanks,
+    group_labels,
+    keys,
+    labels_of,
+    lies_within,
+)
 from demur.offline.independence import unnamed_columns
 from demur.offline.independence.copies import find_copies
 from demur.offline.independence.overlap import SURE, autocorrelations, centred_ranks, overlap_of
@@ -71,7 +78,7 @@ def count_together(
         columns = unnamed_columns.read_columns(source, data.places, named, features)
         counted = _with_times(counted, source, columns, errors)
         counted = _with_groups(counted, columns, np.hstack([errors, abs(errors)]))
-    counted = _with_copies(counted, outcomes, misses)
+    counted = _with_copies(_noting_blanks(counted), outcomes, misses)
     if counted.data.times is None:
         # Files are often sorted by class in places, so only wrong labels tell of a classifier's.
         telling = errors if predictor.manifest.head.regresses else errors[:, -1:]
@@ -105,7 +112,7 @@ def _with_groups(counted: Counted, columns: list[Column], errors: Floats) -> Cou
     """The widest first, so that visits add nothing to their patients."""
     for column in sorted(columns, key=lambda column: column.count):
         data = counted.data
-        known = [labels_of(cells) for cells in data.groups.values()]
+        known = [group_labels(cells, data.places) for cells in data.groups.values()]
         known += [] if data.times is None else [labels_of(data.times)]
         if any(lies_within(column.labels, labels) for labels in known):
             continue
@@ -117,6 +124,17 @@ def _with_groups(counted: Counted, columns: list[Column], errors: Floats) -> Cou
                 "will have the same few values, use --by or remove the column.",
                 replace(data, groups=groups),
             )
+    return counted
+
+
+def _noting_blanks(counted: Counted) -> Counted:
+    for column, cells in counted.data.groups.items():
+        if count := int(blanks(cells).sum()):
+            note = (
+                f"{count:,} row(s) have no {quoted(column)}. A blank is no id, so each of them "
+                "counts together with the nearest id above it. Fill them in to have them count."
+            )
+            counted = counted.noting(note, counted.data)
     return counted
 
 

@@ -15,7 +15,7 @@ from demur.files import column_names
 from demur.files.sources import Source
 from demur.files.tables.cells import MISSING
 from demur.files.times import Stamps, as_seconds, read_stamps
-from demur.offline.calibration.dependence import keys, labels_of, usual_size
+from demur.offline.calibration.dependence import blanks, keys, labels_of, usual_size
 from demur.spellings import is_date, read_number
 
 _MOST_COLUMNS, _FIRST_ROWS = 40, 100
@@ -40,17 +40,18 @@ class Kind(Enum):
 class Column:
     name: str
     kind: Kind
-    cells: Array  # in which every blank has a text of its own
-    labels: Ints  # from 0, and for numbers in their order
+    cells: Array
+    labels: Ints  # from 0, and for numbers in their order. Each blank has its own, after the rest.
     filled: Bools  # the rows that aren't blank
 
     @property
     def count(self) -> int:
-        return int(self.labels.max()) + 1
+        """Its different values, of which a blank is none."""
+        return int(self.labels[self.filled].max(initial=-1)) + 1
 
     @property
     def repeats(self) -> bool:
-        return 1 < self.count < (1 - _REPEATED) * len(self.labels)
+        return self.count > 1 and int(self.filled.sum()) - self.count > _REPEATED * len(self.labels)
 
 
 def read_columns(
@@ -90,15 +91,13 @@ def _kinds(source: Source, names: list[str]) -> Iterator[tuple[str, Kind]]:
 
 
 def _column(name: str, kind: Kind, texts: list[str], codes: Ints) -> Column:
-    blank = np.array([text.lower() in MISSING for text in texts])[codes]
+    blank = blanks(np.array(texts))[codes]
     values = np.unique(keys(np.array(texts)), return_inverse=True)[1].astype(float)
     if kind is Kind.WHOLE_NUMBERS:  # by rank, in which long ids that floats would merge stay apart
         numbers = [min(read_number(text).values(), default=np.inf) for text in texts]
         values = np.unique(np.c_[numbers, values], axis=0, return_inverse=True)[1].astype(float)
     own = np.where(blank, len(texts) + np.arange(len(codes)), values[codes])
-    cells = np.array(texts, object)[codes]
-    cells[blank] = [f"blank {row}" for row in np.flatnonzero(blank)]
-    return Column(name, kind, cells, labels_of(own), ~blank)
+    return Column(name, kind, np.array(texts, object)[codes], labels_of(own), ~blank)
 
 
 def time_column(
@@ -130,8 +129,6 @@ def names_groups(column: Column, errors: Floats, times: Floats | None) -> bool:
     if column_names.names_people(column.name):
         return True
     labels, errors = labels_of(column.labels[column.filled]), errors[column.filled]
-    if not len(labels):
-        return False
     if column.kind is Kind.DATES:
         return _err_together(labels, errors)
     size = usual_size(labels)  # so that a few large groups make a category
