@@ -42,6 +42,10 @@ class Claim:
     def limit(self) -> float:
         return self.counts.limit
 
+    @property
+    def is_over(self) -> bool:
+        return self.errors > self.limit * self.rows
+
     @cached_property
     def upper(self) -> float:
         return _bound(lambda rate: self._tail(self.counts, rate))

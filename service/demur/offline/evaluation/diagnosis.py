@@ -73,6 +73,7 @@ def _of(cases: Cases, curves: bool) -> Facts:
 def _figures(cases: Cases) -> dict[str, Figure]:
     flagged, actual, among = cases.flagged, cases.actual, cases.intervals.among
     acted, alarms, prevalence = cases.decisions <= REDUCE, flagged.mean(), actual.mean()
+    missed, false_alarms = acted & ~flagged, acted & flagged
     return {
         "prevalence": cases.intervals.share(actual),
         "mean_probability": cases.intervals.mean(cases.chance).beside(prevalence),
@@ -80,8 +81,11 @@ def _figures(cases: Cases) -> dict[str, Figure]:
         "specificity": among(~flagged, ~actual).beside(1 - alarms),
         "ppv": among(actual, flagged).beside(prevalence),
         "npv": among(~actual, ~flagged).beside(1 - prevalence),
-        "missed": among(acted & ~flagged, actual).beside((acted & ~flagged).mean()),
-        "false_alarms": among(acted & flagged, ~actual).beside((acted & flagged).mean()),
+        "missed": among(missed, actual).beside(missed.mean()),
+        "false_alarms": among(false_alarms, ~actual).beside(false_alarms.mean()),
+        # What a promise of sensitivity or specificity is about: a held row is no error.
+        "sensitivity_with_review": among(~missed, actual).beside(1 - missed.mean()),
+        "specificity_with_review": among(~false_alarms, ~actual).beside(1 - false_alarms.mean()),
     }
 
 

@@ -23,12 +23,13 @@ from demur.offline.evaluation.card import card
 from demur.offline.evaluation.diagnosis import diagnoses
 from demur.offline.evaluation.diversity import by_size, diversity, mean_scores
 from demur.offline.evaluation.findings import findings
+from demur.offline.evaluation.miscalibration import forecasts_of, worst_calibration
 from demur.offline.evaluation.parts import Parts, groups_of
 from demur.offline.evaluation.periods import periods_of
 from demur.offline.evaluation.shift import drift_of
 from demur.offline.evaluation.signal_quality import risk_coverage, separation
 from demur.offline.evaluation.trading import trading
-from demur.offline.evaluation.verdict import verdict
+from demur.offline.evaluation.verdict import groups_over_limit, verdict
 from demur.offline.hollow import as_a_constant, empty_sets
 from demur.offline.independence.measure import Counted, count_together
 from demur.offline.intervals import Intervals
@@ -143,7 +144,13 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: Options) -> F
         warnings[:0] = filter(None, [lets_through(*trades, Words(manifest.words))])
     advantages = list(map(intervals.mean, scoring.advantage(estimate, truth).T))
     facts |= {"card": card(manifest, data, labelled, shifted), "verdict": said}
-    facts["findings"] = findings(facts, advantages)
+    calibration = None
+    if not manifest.head.regresses:
+        forecasts = forecasts_of(manifest, estimate.mean, truth, positive)
+        calibration = worst_calibration(forecasts, intervals)
+    facts["findings"] = findings(facts, advantages, calibration)
+    if over_limit := groups_over_limit(ensemble, everything, data, of_all_rows):
+        facts["findings"] = {"groups": over_limit, **facts["findings"]}
     facts["warnings"] = [*_left_out(facts), *seen, *suspicions, *warnings]
     facts["counting"] = list(counted.notes)
     return facts

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from scipy.special import ndtri
-
 from demur.bundle.words import Words
 from demur.errors import quoted
+from demur.offline.evaluation.miscalibration import Calibration
 from demur.offline.evaluation.wording import NAMES, bounded, sharpe_name, shown
-from demur.offline.intervals import TAIL, Figure
+from demur.offline.intervals import Figure
 from demur.offline.tasks.scoring import Facts
 
 _NEAR = 0.02  # a coverage this close to its target is as good as met
@@ -19,8 +18,10 @@ _ON_PAPER = (
 )
 
 
-def findings(evidence: Facts, advantages: list[Figure]) -> dict[str, Facts]:
-    """`advantages` are over a constant answer, by target."""
+def findings(
+    evidence: Facts, advantages: list[Figure], calibration: Calibration | None
+) -> dict[str, Facts]:
+    """`advantages` are over a constant answer, by target. Regression has no `calibration`."""
     model = evidence["model"]
     found = {"skill": _joined(_skill(evidence, advantages))}
     if "diagnosis" in evidence:
@@ -31,8 +32,10 @@ def findings(evidence: Facts, advantages: list[Figure]) -> dict[str, Facts]:
         found["trading"] = _trading(evidence["trading"])
     # With cuts, false alarms are the price of finding a class, so the error rate is no verdict.
     found["gate"] = _gate(evidence) if model["positive"] is None else _workload(evidence)
-    regresses = model["task"] == "regression"
-    found["honesty"] = _joined(_coverage(evidence)) if regresses else _probabilities(evidence)
+    if calibration:
+        found["honesty"] = _probabilities(calibration, evidence["rows"])
+    else:
+        found["honesty"] = _joined(_coverage(evidence))
     return found
 
 
@@ -61,7 +64,8 @@ def _diagnosis(facts: Facts) -> Facts:
         return _said("unclear", "These rows hold only one class, so they can't test the label.")
     text = (
         f"The label finds {bounded('share', found)} of the {facts['positives']:,} rows that are "
-        f"{name}, and clears {bounded('share', cleared)} of the others. "
+        f"{name}, and clears {bounded('share', cleared)} of the others: those are the label "
+        "sensitivity and the label specificity. "
         f"{bounded('share', figures['missed'])} of the first are acted on as the other class."
     )
     if figures["ppv"].value is not None:
@@ -91,12 +95,15 @@ def _sensitivities(evidence: Facts) -> Iterator[Facts]:
 def _workload(evidence: Facts) -> Facts:
     reviewed, figures = evidence["decisions"]["human-review"], evidence["diagnosis"]["figures"]
     share = Figure(reviewed["share"], *reviewed["intervals"]["share"])
-    missed, alarms = (shown("share", figures[it]["value"]) for it in ("missed", "false_alarms"))
+    sensitivity, specificity = (
+        shown(name, figures[name]["value"])
+        for name in ("sensitivity_with_review", "specificity_with_review")
+    )
     return _said(
         _state(share.below(0.5), share.above(0.5)),
         f"A person must decide {bounded('share', share)} of all rows. A promise counts those as no "
-        f"error, and bounds only the rows that are acted on in error: here {missed} of those that "
-        f"are {quoted(evidence['diagnosis']['positive'])}, and {alarms} of the others.",
+        f"error, so it is about the sensitivity with review, here {sensitivity}, and the "
+        f"specificity with review, here {specificity}.",
     )
 
 
@@ -136,45 +143,39 @@ def _gate(evidence: Facts) -> Facts:
 
 def _coverage(evidence: Facts) -> Iterator[Facts]:
     claimed = evidence["model"]["coverage"]
-    for where, it in _by_target(evidence, "coverage"):
-        state = _state(it.above(claimed - _NEAR), it.below(claimed - _NEAR))
-        verbs = {
-            "good": "are within two points of their claim",
-            "unclear": "may be too narrow",
-            "bad": "are too narrow",
-        }
-        verb = "are wider than they need be" if it.above(claimed + _NEAR) else verbs[state]
+    for where, coverage in _by_target(evidence, "coverage"):
+        assert coverage.value is not None
+        excess = coverage.value - claimed
+        state = _state(coverage.above(claimed - _NEAR), coverage.below(claimed - _NEAR))
+        if state == "bad":
+            verb = "are too narrow"
+        elif state == "unclear":
+            verb = "may be too narrow" if excess < 0 else "are not shown to keep their claim"
+        elif excess <= _NEAR:
+            verb = "are close to their claim"
+        else:
+            verb = f"{'are' if coverage.above(claimed) else 'may be'} wider than they need be"
         yield _said(
             state,
-            f"The {100 * claimed:g}% intervals{where} {verb}: {bounded('share', it)} of the true "
-            "values lie in them.",
+            f"The {100 * claimed:g}% intervals{where} {verb}: {bounded('share', coverage)} of the "
+            f"true values lie in them, which is {100 * abs(excess):.1f} points "
+            f"{'under' if excess < 0 else 'over'}.",
         )
 
 
-def _probabilities(evidence: Facts) -> Facts:
-    diagnosis = evidence.get("diagnosis", {})
-    curve = diagnosis.get("calibration") or evidence["calibration_curve"]["ensemble"]
-    what = f"are {quoted(diagnosis['positive'])}" if "calibration" in diagnosis else "are right"
-    bins = list(zip(*(curve[it] for it in ("claimed", "observed", "low", "high")), strict=True))
-
-    def excess(claimed: float, observed: float, low: float, high: float) -> float:
-        """The gap, in units of the interval's reach on that side."""
-        reach = high - observed if claimed > observed else observed - low
-        return abs(claimed - observed) / max(reach, 1e-12)
-
-    claimed, *worst = max(bins, key=lambda it: excess(*it))
-    # The worst of several bins strays further by luck than one does.
-    off = excess(claimed, *worst) > ndtri(TAIL / len(bins)) / ndtri(TAIL)
-    state = _state(not off and evidence["rows"] >= _FEWEST_TO_CLEAR, off)
+def _probabilities(calibration: Calibration, rows: int) -> Facts:
+    state = _state(rows >= _FEWEST_TO_CLEAR, calibration.is_off)
     lead = {
         "good": "The stated probabilities fit what happened, within chance.",
         "unclear": "The rows are too few to tell whether the stated probabilities are honest.",
-        "bad": "The stated probabilities don't fit what happened.",
+        "bad": "The model is miscalibrated: its stated probabilities don't fit what happened.",
     }
     return _said(
         state,
-        f"{lead[state]} The fit is worst where the model says {shown('share', claimed)}, and "
-        f"{bounded('share', Figure(*worst))} {what}.",
+        f"{lead[state]} In total they predict {calibration.expected:,.0f} rows that "
+        f"{calibration.event}, and there are {calibration.observed:,}. The fit is worst where the "
+        f"model says {shown('share', calibration.stated_in_worst_bin)}, and "
+        f"{bounded('share', calibration.share_in_worst_bin)} {calibration.event}.",
     )
 
 

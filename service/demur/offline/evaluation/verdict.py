@@ -9,8 +9,10 @@ from demur.bundle.words import Words
 from demur.errors import listed, quoted
 from demur.files.labelled import Labelled
 from demur.offline.evaluation.claims import Claim, Judged
+from demur.offline.evaluation.parts import groups_of
 from demur.offline.intervals import Intervals
 from demur.offline.tasks.scoring import Facts
+from demur.pipeline.names import loose
 from demur.pipeline.predictor import Assessment, Predictor
 from demur.pipeline.replies import TRADE
 from demur.pipeline.tasks.task import Tolerance
@@ -36,17 +38,10 @@ def verdict(
         return _said("none", "This version makes no promise about its errors.")
     if tuple(tolerance or ()) != (promise.tolerance or ()):
         return _said("unclear", "Can't tell: the promise is about another tolerance.")
-    wrong = predictor.task.errors(found.estimate, data.truth, promise.tolerance)
-    assert wrong is not None
-    judged = Judged(predictor.manifest, found.verdict.decisions, wrong, data.truth, intervals)
+    judged = _judged(predictor, found, data, intervals)
     whole = judged.claims(np.arange(len(data)))
     by_period = {name: judged.claims(rows, f" in {name}") for name, rows in periods.items()}
-    numbers = predictor.subgroups.of(data.contexts, len(data))
-    by_subgroup = {
-        it.name: judged.claims(np.flatnonzero(numbers == number), f" of {quoted(it.name)}")
-        for number, it in enumerate(predictor.manifest.subgroups, 1)
-        if it.gate
-    }
+    by_subgroup = _by_subgroup(predictor, judged, data)
     if not (unfair or (found.verdict.decisions == TRADE).any()):
         unfair = f"none of these rows is {Words(predictor.manifest.words).traded}"
     said = _overall(whole, by_period, by_subgroup, unfair, _counting(intervals))
@@ -59,11 +54,58 @@ def verdict(
     return said
 
 
+def groups_over_limit(
+    predictor: Predictor, found: Assessment, data: Labelled, intervals: Intervals
+) -> Facts | None:
+    """A finding on the subgroups and the groups of --by that are over a promised limit, if any."""
+    manifest = predictor.manifest
+    if not manifest.promise:
+        return None
+    judged = _judged(predictor, found, data, intervals)
+    claims = [claim for own in _by_subgroup(predictor, judged, data).values() for claim in own]
+    others = [column for column in data.groups if loose(column) != loose(manifest.by or "")]
+    for column in others:
+        for name, rows in groups_of(column, data.groups[column]).items():
+            claims += judged.claims(rows, f" where {column} is {quoted(name) if name else 'empty'}")
+    if not (over := _worst_first([claim for claim in claims if claim.is_over])):
+        return None
+    if broken := [claim for claim in over if claim.broken(len(claims))]:
+        state, named, luck = "bad", broken, "Chance is unlikely to explain it."
+    else:
+        state, named, luck = "unclear", over, "These rows can't tell that from chance."
+    text = f"A group is over the limit: {_some(list(map(str, named)))}. {luck}"
+    if others:
+        text += f" To promise for each value of {listed(others)}, calibrate with --by."
+    return _said(state, text)
+
+
+def _judged(
+    predictor: Predictor, found: Assessment, data: Labelled, intervals: Intervals
+) -> Judged:
+    promise = predictor.manifest.promise
+    assert promise
+    wrong = predictor.task.errors(found.estimate, data.truth, promise.tolerance)
+    assert wrong is not None
+    return Judged(predictor.manifest, found.verdict.decisions, wrong, data.truth, intervals)
+
+
+def _by_subgroup(predictor: Predictor, judged: Judged, data: Labelled) -> Claims:
+    """Of those that have a promise."""
+    numbers = predictor.subgroups.of(data.contexts, len(data))
+    return {
+        subgroup.name: judged.claims(
+            np.flatnonzero(numbers == number), f" of {quoted(subgroup.name)}"
+        )
+        for number, subgroup in enumerate(predictor.manifest.subgroups, 1)
+        if subgroup.gate
+    }
+
+
 def _overall(
     whole: Sequence[Claim], periods: Claims, subgroups: Claims, unfair: str | None, counting: str
 ) -> Facts:
     parts = [it for own in (*periods.values(), *subgroups.values()) for it in own]
-    over = sum(any(it.errors > it.limit * it.rows for it in own) for own in periods.values())
+    over = sum(any(claim.is_over for claim in own) for own in periods.values())
     tally = f" {over} of {len(periods)} periods are over the limit." * bool(periods)
     broken = [it for it in whole if it.broken()]
     if broken := broken + _worst_first([it for it in parts if it.broken(len(parts))]):

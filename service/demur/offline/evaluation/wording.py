@@ -10,8 +10,10 @@ from demur.offline.tasks.scoring import Facts
 
 NAMES = {
     "accuracy": "accuracy",
-    "sensitivity": "sensitivity",
-    "specificity": "specificity",
+    "sensitivity": "label sensitivity",
+    "specificity": "label specificity",
+    "sensitivity_with_review": "sensitivity with review",
+    "specificity_with_review": "specificity with review",
     "nll": "NLL",
     "brier": "Brier score",
     "ece": "ECE",
@@ -38,6 +40,8 @@ _SHARES |= {
     "mean_probability",
     "sensitivity",
     "specificity",
+    "sensitivity_with_review",
+    "specificity_with_review",
     "ppv",
     "npv",
     "missed",
@@ -218,7 +222,9 @@ def diagnoses(title: str, parts: Mapping[str, Facts], everything: Facts) -> Grid
         ]
         for key, it in {**parts, _ALL: everything}.items()
     ]
-    return Grid([title, "positives", *(short or name for name, short in names.items())], rows)
+    return Grid(
+        [title, "positives", *(short or NAMES[name] for name, short in names.items())], rows
+    )
 
 
 def books(facts: Facts) -> Grid:

@@ -23,7 +23,9 @@ def diagnosis(parts: Mapping[str, Facts], positive: str) -> Charts:
         values = (f"{shown(figure, _value(it, figure))} for {name}" for name, it, _ in drawn)
         return f"The {NAMES.get(figure, figure)} is {', '.join(values)}."
 
-    with charts.add("ROC curve", "1 - specificity%", "sensitivity%", each("auroc")) as axes:
+    with charts.add(
+        "ROC curve", "1 - label specificity%", "label sensitivity%", each("auroc")
+    ) as axes:
         for name, it, line in drawn:
             alarms = np.subtract(1, [1, *it["roc"]["specificity"]])
             axes.plot(alarms, [0, *it["roc"]["sensitivity"]], **line, label=name)
@@ -31,7 +33,7 @@ def diagnosis(parts: Mapping[str, Facts], positive: str) -> Charts:
             axes.plot(*point, "o", color=line["color"])
         axes.plot([0, 1], [0, 1], **NAIVE, label="by chance")
         axes.plot([], [], "o", color="black", label="the label")
-    names = "Precision and recall", "sensitivity%", "positive predictive value%"
+    names = "Precision and recall", "label sensitivity%", "positive predictive value%"
     with charts.add(*names, each("average_precision")) as axes:
         for name, it, line in drawn:
             curve = it["precision_recall"]
