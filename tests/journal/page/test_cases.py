@@ -215,7 +215,7 @@ def test_a_row_that_abstained_says_why_in_words(desk):
     unseen = {"code": "novelty", "value": None, "threshold": 3, "feature": "a"}
     abstaining(desk, [{"code": "breaker"}, {"code": "halted"}, {"code": "stale"}, unseen])
     desk.reads("#cases", "model stopped, halted, repeats an earlier row")
-    for words in ("had stopped", "had halted", "frozen feed", "far beyond", "nobody has acted"):
+    for words in ("had stopped", "had halted", "frozen feed", "far beyond", "not to act"):
         desk.reads("#evidence", words)
     expect(desk.page.get_by_role("button", name="Accept")).to_be_visible()
 

@@ -94,33 +94,33 @@ function unusualFeatures(unusual) {
 // Browsers tell PNG from JPEG by the content.
 const sentPicture = (it) => el("img", { src: `data:image/png;base64,${it.inputs[it.picture]}`, alt: "The picture of this case, as it was sent" });
 
-function caseEvidence(it) {
-  const { answer, charts } = answerOf(it);
-  const inputs = Object.entries(it.inputs ?? {}).map(([name, value]) => [name, unbroken(shownValue(value))]);
-  const hasColumns = !it.picture && inputs.length > 0;
-  const imputed = it.prediction.imputed ?? [];
+function caseEvidence(shown) {
+  const { answer, charts } = answerOf(shown);
+  const inputs = Object.entries(shown.inputs ?? {}).map(([name, value]) => [name, unbroken(shownValue(value))]);
+  const hasColumns = !shown.picture && inputs.length > 0;
+  const imputed = shown.prediction.imputed ?? [];
   return [
-    el("p", { id: "context" }, contextLine(it.context)),
-    el("h2", {}, caseName(it)),
-    quiet(`${it.model}, version ${it.version}, ${moment(it.time)} · `, el("a", { href: linkTo(it) }, "Link to this case")),
-    it.warning && el("p", { class: "bad" }, it.warning),
+    el("p", { id: "context" }, contextLine(shown.context)),
+    el("h2", {}, caseName(shown)),
+    quiet(`${shown.model}, version ${shown.version}, ${moment(shown.time)} · `, el("a", { href: linkTo(shown) }, "Link to this case")),
+    shown.warning && el("p", { class: "bad" }, shown.warning),
     el(
       "div",
       { class: "pair" },
       el(
         "div",
         {},
-        it.inputs?.[it.picture] && sentPicture(it),
+        shown.inputs?.[shown.picture] && sentPicture(shown),
         heading("The model's answer"),
         answer,
         heading("Why it was held"),
-        el("ul", {}, reasonLines(it)),
-        it.prediction.decision === "abstain" && quiet(`The caller was told “${word(it, "abstain")}”, so nobody has acted on this case.`),
+        el("ul", {}, reasonLines(shown)),
+        shown.prediction.decision === "abstain" && quiet(`The caller was told “${word(shown, "abstain")}”, which means not to act.`),
         inputs.length === 0 && quiet("Its inputs weren't kept. Look them up by its id or context."),
-        hasColumns && hasAnswer(it) && [heading("Unusual inputs"), unusualFeatures(it.unusual)],
+        hasColumns && hasAnswer(shown) && [heading("Unusual inputs"), unusualFeatures(shown.unusual)],
         imputed.length > 0 && quiet(`Missing, and filled in: ${imputed.join(", ")}`),
       ),
-      hasAnswer(it) && el("div", {}, heading("The members"), charts ?? quiet("Their answers can't be shown.")),
+      hasAnswer(shown) && el("div", {}, heading("The members"), charts ?? quiet("Their answers can't be shown.")),
     ),
     hasColumns && el(
       "details",

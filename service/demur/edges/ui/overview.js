@@ -23,13 +23,13 @@ function subgroupTable(model) {
   const { by, subgroups, drift } = model;
   const rates = model.positive == null ? ["error"] : ["sensitivity", "specificity"];
   const drifted = new Set(drift?.moved.map((it) => it.subgroup));
-  const line = (it) => [
-    it.name,
-    subgroupState(model, it) + (drifted.has(it.name) ? ", drifted" : ""),
-    count(it.rows),
-    `${count(it.trades_judged)} of ${count(it.trades)}`,
-    ...rates.map((name) => percent(it[`live_${name}`])),
-    percent(it.live_coverage),
+  const line = (subgroup) => [
+    subgroup.name,
+    subgroupState(model, subgroup) + (drifted.has(subgroup.name) ? ", drifted" : ""),
+    count(subgroup.rows),
+    `${count(subgroup.trades_judged)} of ${count(subgroup.trades)}`,
+    ...rates.map((name) => percent(subgroup[`live_${name}`])),
+    percent(subgroup.live_coverage),
   ];
   const header = [by, "State", "Rows", `Judged ${trades(model)}`, ...rates.map((name) => LIVE_RATES[name]), "Live coverage"];
   return [heading("Subgroups"), table(`Subgroups of ${model.model}`, header, subgroups.map(line))];

@@ -40,13 +40,13 @@ async function carryOut(model, act) {
 }
 
 function typedRows() {
-  const pairs = pairsIn($("ask-where").value).map((it) => it.match(/^([^=]+?)\s*=\s*(.+)$/)?.slice(1));
+  const pairs = pairsIn($("ask-where").value).map((pair) => pair.match(/^([^=]+?)\s*=\s*(.+)$/)?.slice(1));
   const where = pairs.includes(undefined) ? {} : Object.fromEntries(pairs);
   if (Object.keys(where).length < pairs.length) throw new Error("Write key=value, such as symbol=AMD, once for each key.");
   return where;
 }
 
-const haltedRows = (it) => (it.keys.length ? `rows with ${it.where ? contextLine(it.where) : `an erased ${it.keys.join(" and ")}`}` : "all rows");
+const haltedRows = (halt) => (halt.keys.length ? `rows with ${halt.where ? contextLine(halt.where) : `an erased ${halt.keys.join(" and ")}`}` : "all rows");
 const nothingAffected = (why) => ({ text: `Nothing was affected: ${why}.`, bad: true });
 
 function haltText(halt) {

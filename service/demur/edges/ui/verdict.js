@@ -24,11 +24,11 @@ function clearForm() {
   propose(null);
 }
 
-function openForm(it) {
-  $("note").value = sessionStorage.getItem(draftKey(it)) ?? "";
-  $("accept").hidden = !hasAnswer(it);
-  $("override").replaceChildren(...overrideFields(it));
-  $("whose").textContent = `For ${contextLine(it.context) || caseName(it)}`;
+function openForm(shown) {
+  $("note").value = sessionStorage.getItem(draftKey(shown)) ?? "";
+  $("accept").hidden = !hasAnswer(shown);
+  $("override").replaceChildren(...overrideFields(shown));
+  $("whose").textContent = `For ${contextLine(shown.context) || caseName(shown)}`;
   drawForm();
 }
 
@@ -76,19 +76,19 @@ function focusNote() {
 
 // The request for what is chosen, if that is complete.
 function chosenVerdict() {
-  const [it, note] = [queue.shown, $("note").value];
+  const [shown, note] = [queue.shown, $("note").value];
   if (!form.verdict) return tell("Nothing was sent: choose a verdict first.");
   const fields = form.verdict === "override" ? [...$("override").querySelectorAll("input, select")] : [];
-  if (it.prediction.labels) {
+  if (shown.prediction.labels) {
     const changed = fields.some((field) => field.checked !== field.defaultChecked);
     fields[0]?.setCustomValidity(changed ? "" : "Change a finding, or accept the model's answer.");
   }
   if (![...fields, ...(form.amending ? [$("amend-why")] : [])].every((field) => field.reportValidity())) return null;
   const reviewer = isVerified(me) ? me.who : $("reviewer").value;
-  const body = { id: it.id, row: it.row, verdict: form.verdict, note: note.toWellFormed(), reviewer };
-  if (fields.length && hasFindings(it)) body.value = Object.fromEntries(it.targets.map((name, at) => [name, fields[at].checked]));
-  else if (fields.length) body.value = it.classes ? fields[0].value : fields.map((field) => Number(field.value));
-  return form.amending ? { ...body, amend: true, why: $("amend-why").value, revision: it.revision } : body;
+  const body = { id: shown.id, row: shown.row, verdict: form.verdict, note: note.toWellFormed(), reviewer };
+  if (fields.length && hasFindings(shown)) body.value = Object.fromEntries(shown.targets.map((name, at) => [name, fields[at].checked]));
+  else if (fields.length) body.value = shown.classes ? fields[0].value : fields.map((field) => Number(field.value));
+  return form.amending ? { ...body, amend: true, why: $("amend-why").value, revision: shown.revision } : body;
 }
 
 // Whether the verdict in force is the one that we sent, perhaps without hearing back.
