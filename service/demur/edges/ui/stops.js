@@ -79,7 +79,7 @@ function resumeControl(model, halt) {
 function breakerControl(model, stopped) {
   const subgroup = stopped.name;
   async function act(why) {
-    const body = { why };
+    const body = { why, tripped_at: stopped.tripped_at };
     const reply = await api(modelPath(model.model, "breaker/reset"), { version: model.version, subgroup }, body);
     return reply.was_tripped ? { text: "The breaker is reset." } : nothingAffected(`${subgroup ?? "the model"} wasn't stopped`);
   }
