@@ -36,7 +36,8 @@ def change(model, *options, **values):
     return run_json("inspect", repository.highest(model.parent if model.name.isdigit() else model))
 
 
-def decisions(version, rows):
+def decisions(model, rows):
+    version = repository.highest(model)
     return np.array([it.decision for it in demur.load(version).predict(rows).predictions])
 
 

@@ -113,6 +113,8 @@ def test_blanks_are_no_ids(promised, blank):
     assert "have 300 values" in found["counting"][0] and "600 row(s)" in found["counting"][1]
     version = demur.calibrate(promised, rows, target="y", max_error=0.2)
     assert demur.load(version).metadata()["calibration"]["independent_rows"] == 300
+    again = demur.calibrate(version, rows, target="y")
+    assert demur.load(again).metadata()["calibration"]["independent_rows"] == 300
     with pytest.raises(DemurError, match=r"600 row\(s\) have no 'patient'"):
         demur.calibrate(promised, rows, target="y", group_column="patient")
 

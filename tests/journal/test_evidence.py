@@ -37,7 +37,7 @@ def journal(new_journal):
 def trade_a_day(journal, day, errors, count=20):
     """Says whether the model is stopped afterwards."""
     rows = SURE + np.random.default_rng([day, count, errors]).normal(0, 0.01, (count, 3))
-    id = journal.ask(rows, {"date": str(panels.dates(1, day)[0])}).id
+    id = journal.ask(rows, [{"date": str(panels.dates(1, day)[0])}] * count).id
     journal.tell(id, ["no" if row < errors else "yes" for row in range(count)])
     return journal.is_stopped()
 

@@ -47,10 +47,11 @@ def test_a_journal_of_every_format_opens_whole(format, tmp_path):
     url = restored((sample / "journal.sql").read_text(), tmp_path)
     expected = json.loads((sample / "expected.json").read_text())
     (status,) = run_json("journal", "status", "--journal", url)["versions"]
-    # Later releases may add fields, also to a subgroup.
+    # Later releases may add fields, also to a subgroup or a halt.
     then = dict(expected["status"])
-    for now, own in zip(status["subgroups"], then.pop("subgroups", []), strict=True):
-        assert now.items() >= own.items()
+    for part in ("subgroups", "halts"):
+        for now, own in zip(status[part], then.pop(part, []), strict=True):
+            assert now.items() >= own.items()
     assert status.items() >= then.items()
     model = status["model"]
     run("journal", "export", model, "--out", tmp_path / "all.csv", "--journal", url)

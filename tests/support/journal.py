@@ -33,8 +33,7 @@ class LocalJournal:
         self.version = registration.register(self.database, self.ensemble, True, True, False)
         registration.note_rollout(self.database, self.version, Rollout(int(directory.name)))
 
-    def ask(self, rows, context):
-        contexts = [context] * len(rows)
+    def ask(self, rows, contexts):
         reply = self.ensemble.reply(self.ensemble.predict(rows, contexts=contexts))
         inputs = answers.stored_inputs(self.ensemble.input, rows, ())
         answer = answers.Answer(reply, inputs, contexts)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from demur.files.column_names import names_people
 from demur.files.sources import Source
+from demur.files.tables.cells import MISSING
 from demur.pipeline.maths.anonymity import crowd
 
 
@@ -22,8 +23,8 @@ def held_by_few_people(
     people = {name: defaultdict[str | None, set[object]](set) for name in others}
     everyone = set[object]()
     for chunk in source.chunks((), [person, *others]):
-        # A row that names no one is a person of its own.
-        named = [who or object() for who in chunk.texts[person]]
+        # Rows that name no one may all be one person's, so together they count as one.
+        named = [None if (who or "").lower() in MISSING else who for who in chunk.texts[person]]
         everyone.update(named)
         for name in others:
             for text, who in zip(chunk.texts[name], named, strict=True):

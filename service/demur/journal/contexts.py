@@ -106,7 +106,8 @@ def trades_with(
         .group_by(*grouped)
     )
     for some in in_parts(wanted):
-        yield from connection.execute(query.where(contexts.c.term.in_(some))).tuples().all()
+        rows = connection.execute(query.where(contexts.c.term.in_(some))).all()
+        yield from ((term, key, number, trades) for term, key, number, trades in rows)
 
 
 def names(connection: sa.Connection, version_keys: Collection[int]) -> list[str]:

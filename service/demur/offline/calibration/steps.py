@@ -71,6 +71,7 @@ def run(
             context=[request.by] if request.by else [],
         )
         rows = read_labelled(source, draft.predictor.manifest, columns)
+        _require_ids(rows, options.given.get("group_column", ()))
         options.require_subgroups(old.manifest.subgroups, subgroups_of(rows, request))
         if states is not None:
             states["before"] = summary(old, rows.ungrouped(), tolerance)
@@ -113,7 +114,6 @@ def _fitted(
     if finding := far_feature(draft.predictor, data):
         raise UnfairRowsError(finding)
     data, outputs = _valid_rows(draft.predictor, data)
-    _require_ids(data)
     found = draft.predictor.judge(data.rows, outputs, data.contexts)
     tolerance = draft.scoring.tolerance(request.tolerance)
     stated = Counted(data, request.gap, request.by)
@@ -219,10 +219,10 @@ def _require_unseen(bundle: store.Bundle, data: Labelled) -> None:
         raise UnfairRowsError(finding)
 
 
-def _require_ids(data: Labelled) -> None:
+def _require_ids(data: Labelled, named: Sequence[str]) -> None:
     """In the columns that the user named as groups."""
     for column, cells in data.groups.items():
-        if unnamed := int(blanks(cells).sum()):
+        if loose(column) in map(loose, named) and (unnamed := int(blanks(cells).sum())):
             raise CalibrationError(
                 f"{unnamed} row(s) have no {quoted(column)}: the cell is empty, or a mark such as "
                 "NA. Give every row its group."
