@@ -25,7 +25,8 @@ _OVERLOAD, _SECONDS = 10, 30
 async def _offer(url: str, body: bytes, rate: float, pid: int) -> None:
     """Requests go out on schedule, answered or not, and are timed from when they were due."""
     head = (
-        f"POST /v1/models/wide/predict HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n"
+        "POST /v1/models/wide/predict HTTP/1.1\r\nHost: localhost\r\n"
+        f"Content-Length: {len(body)}\r\n\r\n"
     )
     idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
     waits: dict[int, list[float]] = defaultdict(list)

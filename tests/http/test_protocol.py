@@ -10,7 +10,7 @@ import pytest
 
 from support.server import raw_request, read_reply
 
-HEALTH = b"GET /health/live HTTP/1.1\r\nHost: x\r\n\r\n"
+HEALTH = b"GET /health/live HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 
 def request(name, rows="[[0, 0, 0]]", headers=""):

@@ -146,10 +146,10 @@ def samples(text, name, **labels):
     ]
 
 
-def raw_request(model, body, length=None, headers=""):
+def raw_request(model, body, length=None, headers="", host="localhost"):
     size = len(body) if length is None else length
-    head = f"POST /v1/models/{model}/predict HTTP/1.1\r\nHost: x\r\nContent-Length: {size}\r\n"
-    return f"{head}{headers}\r\n".encode() + body
+    head = f"POST /v1/models/{model}/predict HTTP/1.1\r\nHost: {host}\r\n"
+    return f"{head}Content-Length: {size}\r\n{headers}\r\n".encode() + body
 
 
 def read_reply(file):

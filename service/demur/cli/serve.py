@@ -28,7 +28,9 @@ def _option(name: str, text: str, **limits: Any) -> Any:
 
 def _settings(
     repository: Path,
-    host: Annotated[str, _option("HOST", "The address to listen on.")] = Settings.host,
+    host: Annotated[
+        str, _option("HOST", "The address to listen on. Beyond loopback, it needs a key.")
+    ] = Settings.host,
     port: Annotated[int, _option("PORT", "0 takes a free one.", min=0, max=65535)] = Settings.port,
     workers: Annotated[
         int | None,
@@ -60,6 +62,9 @@ def _settings(
     keys: Annotated[
         Path | None, _option("KEYS", "Demand a key from `demur keys add`.", metavar="FILE")
     ] = None,
+    no_keys: Annotated[
+        bool, Option("--no-keys", envvar="DEMUR_NO_KEYS", help="Need no key beyond loopback.")
+    ] = False,
     grpc_port: Annotated[
         int | None, _option("GRPC_PORT", "Also serve /v2 by gRPC.", min=0, max=65535)
     ] = None,
@@ -95,6 +100,7 @@ def _settings(
         journal=None if journal == "off" else journal,
         adaptive=adaptive,
         keys=keys,
+        no_keys=no_keys,
         grpc_port=grpc_port,
         tls=Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
         json_logs=not as_text,
@@ -134,5 +140,4 @@ def demo(**options: Any) -> None:
     with tempfile.TemporaryDirectory(prefix="demur-demo-") as directory:
         options["journal"] = options["journal"] or f"sqlite:///{directory}/journal.db"
         settings = _settings(demo_requests.repository(), **options)
-        with_key = bool(settings.api_key or settings.keys)
-        launch.serve(settings, lambda url: demo_requests.show(url, with_key))
+        launch.serve(settings, lambda url: demo_requests.show(url, settings.has_keys))

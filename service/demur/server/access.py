@@ -18,6 +18,8 @@ from demur.errors import (
 )
 from demur.people import Person, Role, Via, checked_name
 from demur.server import key_file
+from demur.server.loopback import is_foreign
+from demur.server.settings import Settings
 
 Headers: TypeAlias = Callable[[str], Sequence[bytes]]  # every value of a lower-case name
 
@@ -52,13 +54,28 @@ _SHARED = Caller(Person("DEMUR_API_KEY", Via.SHARED_KEY), ANY_ROLE)
 
 
 class Access:
-    def __init__(self, shared_key: str | None, keys: Path | None) -> None:
-        self.is_open = not (shared_key or keys)
-        self._shared_key, self._path = shared_key and shared_key.encode(), keys
+    def __init__(self, settings: Settings) -> None:
+        self.is_open = not settings.has_keys
+        self._checks_host = self.is_open and settings.loopback_only
+        self._shared_key = settings.api_key and settings.api_key.encode()
+        self._path = settings.keys
         self._stamp: object = None
         self._keys: dict[str, key_file.Key] = {}
         self._failing = False
         self._trusted: dict[bytes, float] = {}  # until when, by authorization
+
+    def require_host(self, headers: Headers) -> None:
+        """Any site can point its name at loopback, and so let its page call a keyless server."""
+        if not self._checks_host:
+            return
+        for host in headers("host"):
+            if is_foreign(host):
+                raise ForbiddenError(
+                    "This server has no key, so it answers only to localhost and loopback "
+                    f"addresses, and the Host header names {quoted(host.decode('latin-1'))}. Call "
+                    "it at localhost, or start it with DEMUR_API_KEY or --keys. A proxy that "
+                    "checks its callers itself may send Host: localhost."
+                )
 
     def caller(self, headers: Headers) -> Caller:
         """Raises unless the caller is known."""
@@ -76,9 +93,11 @@ class Access:
         if self._path:
             self._named(self._path)
 
-    def may_predict(self, authorization: bytes) -> bool:
+    def may_predict(self, host: bytes, authorization: bytes) -> bool:
         """For the quick path, which leaves all refusals and proxies to the ordinary one."""
-        if self.is_open or self._trusted.get(authorization, 0) > (now := time.monotonic()):
+        if self.is_open:
+            return not (self._checks_host and is_foreign(host))
+        if self._trusted.get(authorization, 0) > (now := time.monotonic()):
             return True
         try:
             caller = self.caller(lambda name: [authorization] * (name == "authorization"))

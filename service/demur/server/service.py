@@ -46,7 +46,7 @@ class Service:
         self.unrouted = Requests(self.counters, settings.access_log)
         self.plane = DataPlane(self.registry, self.unrouted)
         self.devices = DeviceWatch(self.registry)
-        self.access = Access(settings.api_key, settings.keys)
+        self.access = Access(settings)
 
     async def start(self) -> None:
         """Raises if the models can't be served."""

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from demur.engine.choices import EngineOptions
-from demur.errors import DemurError
+from demur.errors import DemurError, quoted
+from demur.server.loopback import is_loopback
 
 
 def _api_key() -> str | None:
     key = os.environ.get("DEMUR_API_KEY")
     if key is not None and not key.strip():
-        raise DemurError("DEMUR_API_KEY is empty. Give it a value, or unset it to serve openly.")
+        raise DemurError("DEMUR_API_KEY is empty. Give it a value, or unset it.")
     return key and key.strip()
 
 
@@ -31,6 +32,7 @@ class Settings:
     engine: EngineOptions = field(default_factory=EngineOptions)
     api_key: str | None = field(default_factory=_api_key, repr=False)
     keys: Path | None = None
+    no_keys: bool = False  # lets it listen beyond loopback with neither kind of key
     max_body_bytes: int = 32 * 2**20
     max_rows: int = 10_000
     max_queue_ms: int = 2000
@@ -43,12 +45,27 @@ class Settings:
     adaptive: bool = False
 
     def __post_init__(self) -> None:
-        if self.keys is None and "DEMUR_KEYS" in os.environ:
+        if self.keys is None and os.environ.get("DEMUR_KEYS") == "":
             raise DemurError("DEMUR_KEYS is empty. Give it a file, or unset it.")
+        if not (self.loopback_only or self.has_keys or self.no_keys):
+            raise DemurError(
+                f"The host {quoted(self.host)} isn't loopback, so without a key anyone who can "
+                "reach it could read cases and end stops. Set DEMUR_API_KEY, or give --keys "
+                "(DEMUR_KEYS) a file from `demur keys add`. If something else keeps strangers "
+                "out, give --no-keys (DEMUR_NO_KEYS=1)."
+            )
         if self.adaptive and not self.journal:
             raise DemurError(
                 "`adaptive` learns from outcomes, so it needs --journal or DEMUR_JOURNAL."
             )
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self.api_key or self.keys)
+
+    @property
+    def loopback_only(self) -> bool:
+        return is_loopback(self.host)
 
     def address(self, port: int) -> str:
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"

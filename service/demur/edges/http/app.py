@@ -5,14 +5,14 @@ import functools
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 
 from demur import errors
-from demur.edges.http import docs, v2
+from demur.edges.http import docs, query, v2
 from demur.edges.http.body import Bodies
 from demur.edges.http.encode import error_response, json_response
 from demur.edges.http.roles import ANY_KEY, OPEN, caller_of
@@ -46,6 +46,7 @@ def create_app(service: Service, counts: Counts | None = None) -> Router:
     app = FastAPI(
         openapi_url=None,
         redirect_slashes=False,
+        dependencies=[Depends(query.require_declared)],
         # The default would call out, to an OpenTelemetry collector.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )

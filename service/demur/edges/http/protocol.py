@@ -33,6 +33,7 @@ _UNUSUAL = {b"transfer-encoding", b"content-encoding", b"expect"}
 class _Head(NamedTuple):
     model: str
     length: int
+    host: bytes
     authorization: bytes
     read: Callable[..., Request]
     text: int
@@ -106,10 +107,12 @@ class PredictProtocol(Connection):
     def _accept(self, head: bytes) -> bool:
         if self._parsing or self._uvicorn_is_answering() or self.flow.write_paused:
             return False
-        it, service = _read_head(head), self.service
-        if it and it.length <= self._max_body and service.access.may_predict(it.authorization):
-            self._served, self._head = service.registry.current.get(it.model), it
-            self._missing, self._arrived = it.length, time.perf_counter()
+        plain, service = _read_head(head), self.service
+        if plain is None or plain.length > self._max_body:
+            return False
+        if service.access.may_predict(plain.host, plain.authorization):
+            self._served, self._head = service.registry.current.get(plain.model), plain
+            self._missing, self._arrived = plain.length, time.perf_counter()
             self._unset_keepalive_if_required()
         return self._served is not None
 
@@ -163,5 +166,11 @@ def _read_head(head: bytes) -> _Head | None:
         or not all(it.isdigit() and len(it) < 10 and int(it) for it in (length, text or length))
     ):
         return None
-    authorization = headers.get(b"authorization", b"")
-    return _Head(match[2].decode(), int(length), authorization, read, text_length(text))
+    return _Head(
+        model=match[2].decode(),
+        length=int(length),
+        host=headers.get(b"host", b""),
+        authorization=headers.get(b"authorization", b""),
+        read=read,
+        text=text_length(text),
+    )

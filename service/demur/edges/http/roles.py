@@ -7,7 +7,7 @@ from fastapi import Depends, FastAPI, Request
 from starlette.types import Scope
 
 from demur.people import Role
-from demur.server.access import ANY_ROLE, Access, Caller
+from demur.server.access import ANY_ROLE, Access, Caller, Headers
 
 _DECLARED = "x-roles"
 
@@ -46,7 +46,11 @@ def open_paths(app: FastAPI) -> set[str]:
 
 
 def identify(access: Access, scope: Scope) -> Caller:
-    return access.caller(lambda name: [it for key, it in scope["headers"] if key == name.encode()])
+    return access.caller(headers_of(scope))
+
+
+def headers_of(scope: Scope) -> Headers:
+    return lambda name: [value for key, value in scope["headers"] if key == name.encode()]
 
 
 def caller_of(request: Request) -> Caller:

@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from demur.edges.http import predict, roles, v2
+from demur.edges.http import predict, query, roles, v2
 from demur.edges.http.body import Bodies
 from demur.edges.http.encode import error_response, headers_for
 from demur.errors import DemurError
@@ -35,10 +35,12 @@ class Router:
         service, arrived = self._service, scope.setdefault("arrived", time.perf_counter())
         route = inference_route(scope["path"]) if scope.get("method") == "POST" else None
         try:
+            service.access.require_host(roles.headers_of(scope))
             if scope["path"] not in self._open:
                 scope["caller"] = roles.identify(service.access, scope)
             if route:
                 scope["caller"].require(INFERENCE_ROLES)
+                query.require_empty(scope["query_string"])
         except DemurError as refusal:
             answer: Any = refusal
             service.unrouted.failed(answer, arrived)

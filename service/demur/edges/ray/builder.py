@@ -4,14 +4,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, PositiveInt, TypeAdapter, ValidationError
 from ray import serve
 
 from demur.bundle import repository
 from demur.edges.ray.members import MemberHost
 from demur.edges.ray.replica import Replica, ReplicaCounts
 from demur.engine.choices import EngineOptions, Provider
-from demur.errors import DemurError
+from demur.errors import DemurError, quoted
 from demur.server import key_file
 from demur.server.settings import Settings
 
@@ -47,6 +47,7 @@ def application(args: dict[str, Any]) -> serve.Application:
         engine=EngineOptions(given.provider, threads=given.threads),
         max_rows=given.max_rows,
         keys=keys,
+        no_keys=_no_keys(),
         journal=journal,
         adaptive=given.adaptive,
     )
@@ -61,6 +62,14 @@ def application(args: dict[str, Any]) -> serve.Application:
     directories = repository.models(settings.repository)
     bound: serve.Application = replicas.bind(settings, directories, tally, hosts)
     return bound
+
+
+def _no_keys() -> bool:
+    given = os.environ.get("DEMUR_NO_KEYS") or "0"
+    try:
+        return TypeAdapter(bool).validate_python(given)
+    except ValidationError:
+        raise DemurError(f"DEMUR_NO_KEYS is {quoted(given)}. Set it to 1, or unset it.") from None
 
 
 def _deployment(kind: type, name: str, **options: Any) -> Any:

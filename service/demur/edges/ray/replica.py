@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import functools
 import uuid
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ray.exceptions import RayError
+from ray.serve.context import _get_global_client
 from ray.serve.exceptions import RayServeException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -34,6 +36,9 @@ class Replica:
         self, settings: Settings, directories: list[Path], tally: Any, hosts: list[Any]
     ) -> None:
         configure_logs(settings.json_logs)
+        if not settings.has_keys:
+            # Ray's proxy does the listening, and may start only after the application is built.
+            settings = replace(settings, host=await asyncio.to_thread(_proxy_host))
         if settings.journal:
             Database.open(settings.journal, create=True).close()
         opener: Opener = functools.partial(RemoteEngine, hosts) if hosts else open_engine
@@ -66,6 +71,13 @@ class Replica:
             await asyncio.sleep(_REPORT_SECONDS)
             with contextlib.suppress(NotReadyError):
                 await self._counts(wanted=False)
+
+
+def _proxy_host() -> str:
+    """Ray has no public call for it. An empty host stands for every address."""
+    client = _get_global_client()
+    assert client
+    return str(client.http_config.host or "")
 
 
 class _AppResponse(Response):

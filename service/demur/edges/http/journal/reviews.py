@@ -10,15 +10,7 @@ from fastapi import Depends, FastAPI, Query, Request, Response
 from demur.edges.http.body import Bodies
 from demur.edges.http.docs.openapi import json_body
 from demur.edges.http.encode import json_response
-from demur.edges.http.journal.requests import (
-    NEXT,
-    PAGE,
-    EventNumber,
-    Limit,
-    Order,
-    posted,
-    require_known,
-)
+from demur.edges.http.journal.requests import NEXT, PAGE, EventNumber, Limit, Order, posted
 from demur.edges.http.parse import parse_as
 from demur.edges.http.roles import caller_of, needs
 from demur.errors import DemurError, NotFoundError
@@ -90,12 +82,10 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
 
     @get("/v1/verdicts", summary="The verdicts since you last asked", **needs(*_SEE_VERDICTS))
     async def new_verdicts(
-        request: Request,
         model: str | None = None,
         after: Annotated[int, EventNumber] = 0,
         limit: Limit = PAGE,
     ) -> Response:
-        require_known(request, "model", "after", "limit")
         return json_response(await recorder.run(verdicts.since, model, after, limit))
 
     summary = "How often reviewers override, and who was right"
