@@ -36,7 +36,7 @@ def exported(server, model, path, *options):
     return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
-def test_an_outcome_names_its_row_by_context_however_that_is_spelled(server, tmp_path, caplog):
+def test_an_outcome_names_its_row_by_context_however_that_is_spelled(server, tmp_path):
     server.predict("gauge", [SURE] * 3, id="monday", context=DAY)
     server.predict("gauge", [SURE], id="tuesday", context={"symbol": "AMD", "date": "2020-03-03"})
     where = {"Symbol": "amd ", "DATE": "2020-03-02T01:00:00+01:00"}
@@ -61,9 +61,8 @@ def test_an_outcome_names_its_row_by_context_however_that_is_spelled(server, tmp
     with pytest.raises(DemurError, match="line 2 has the plain number 43893 for 'date'"):
         run("journal", "outcomes", "gauge", file, *server.journal)
     file.write_text("id,symbol,date,value\nt-1,AMD,20200303,4\n")
-    with pytest.raises(DemurError, match="no answer"):
+    with pytest.raises(DemurError, match=r"no answer.*--where"):
         run("journal", "outcomes", "gauge", file, *server.journal)
-    assert "give --where" in caplog.text
     run("journal", "outcomes", "gauge", file, "--where", "symbol,date", *server.journal)
     table = exported(server, "gauge", tmp_path / "all.csv", "--labelled")
     assert table[["symbol", "date", "y"]].values.tolist() == [

@@ -1,9 +1,11 @@
 """The commands of `demur journal` that take rows out of it."""
 
+import calendar
 import logging
 import re
 import time
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Annotated
 
 from typer import Option
@@ -14,14 +16,21 @@ from demur.people import at_terminal, checked_why
 
 DryRun = Annotated[bool, Option("--dry-run", help="Only count.")]
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_SECONDS = {
+    **dict.fromkeys(("s", "second", "seconds"), 1),
+    **dict.fromkeys(("min", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
+}
+_MONTHS = ("mo", "month", "months")
 _LINGERING = "Traces of them may linger in the files until you run `demur journal compact`."
 
 log = logging.getLogger("demur")
 
 
 def prune(
-    older_than: Annotated[str, Option(metavar="AGE", help="Such as 90d, 12h or 30m (minutes).")],
+    older_than: Annotated[str, Option(metavar="AGE", help="Such as 30min, 12h, 90d or 6mo.")],
     journal: JournalUrl,
     dry_run: DryRun = False,
     why: Why = "",
@@ -31,12 +40,7 @@ def prune(
     from demur.journal.removal import prune as pruner
     from demur.journal.times import timestamp
 
-    if not (age := re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", older_than)):
-        raise DataError(
-            f"--older-than is {quoted(older_than)}. Give a whole number and s, m (minutes), h, d "
-            "or w, as in 90d."
-        )
-    before = max(time.time() - int(age[1]) * _SECONDS[age[2]], 0)
+    before = _cutoff(older_than, time.time())
     by = at_terminal(who), checked_why(why, needed=False)
     with open_journal(journal) as database:
         it = pruner.prune(database, before, *by, dry_run)
@@ -45,6 +49,35 @@ def prune(
     if it.rows:
         print(f"{done} the {it.rows:,} other rows of those.")
     print(f"The cutoff is {timestamp(before)}.")
+
+
+def _cutoff(age: str, now: float) -> float:
+    """In seconds since 1970, like `now`."""
+    given = re.fullmatch(r"([0-9]{1,9}) ?([a-zA-Z]+)", age)
+    count, unit = (int(given[1]), given[2]) if given else (0, "")
+    if unit in _SECONDS:
+        return max(now - count * _SECONDS[unit], 0)
+    if unit in _MONTHS:
+        return _months_before(now, count)
+    if unit.lower() == "m":
+        raise DataError(
+            f"--older-than is {quoted(age)}, which could mean minutes or months. "
+            f"Write {count}min or {count}mo."
+        )
+    raise DataError(
+        f"--older-than is {quoted(age)}. Give a whole number and s, min, h, d, w or mo, as in 90d."
+    )
+
+
+def _months_before(now: float, count: int) -> float:
+    """The same day of that month, or its last if it is too short."""
+    today = datetime.fromtimestamp(now, UTC)
+    year, months_into_year = divmod(today.year * 12 + today.month - 1 - count, 12)
+    if year < 1970:
+        return 0
+    month = months_into_year + 1
+    _, last_day = calendar.monthrange(year, month)
+    return today.replace(year=year, month=month, day=min(today.day, last_day)).timestamp()
 
 
 def erase(

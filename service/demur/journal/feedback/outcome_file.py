@@ -1,6 +1,7 @@
 """Takes outcomes from a CSV or Parquet file."""
 
 import contextlib
+import functools
 import logging
 import math
 from collections import Counter
@@ -18,6 +19,7 @@ from demur.files.times import as_seconds
 from demur.journal import contexts, versions
 from demur.journal.feedback import outcomes
 from demur.journal.feedback.matching import Outcome, Turn
+from demur.journal.feedback.stated_context import StatedContext
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
 from demur.people import Person
@@ -38,6 +40,12 @@ class Options(NamedTuple):
     decimal: str | None = None
 
 
+class _Part(NamedTuple):
+    chunk: Chunk
+    outcomes: dict[int, Outcome]  # by row of the chunk, which may have none
+    stated: StatedContext
+
+
 def record_file(database: Database, model: str, path: Path, options: Options) -> Counter[str]:
     """Checks and orders the whole file. Then it writes in parts, so that answers aren't held up."""
     with database.transaction() as connection:
@@ -47,10 +55,13 @@ def record_file(database: Database, model: str, path: Path, options: Options) ->
     counts: Counter[str] = Counter()
     seen: outcomes.Seen = {}
     lines: list[tuple[Turn, str, Outcome]] = []
-    for chunk, rows, given in _read(path, newest, sent, options):
-        counts["empty"] += len(chunk.places) - len(given)
-        places = list(map(chunk.where, rows))
+    for chunk, by_row, stated in _read(path, newest, sent, options):
+        counts["empty"] += len(chunk.places) - len(by_row)
+        places, given = list(map(chunk.where, by_row)), list(by_row.values())
         with _located(places, 0):
+            if stated.keys and given:
+                with database.transaction() as connection:
+                    stated.require_agreement(connection, model, chunk, by_row)
             lines += zip(outcomes.check(database, model, given, seen), places, given, strict=True)
     lines.sort(key=lambda line: line[0])
     for start in range(0, len(lines), _ROWS_AT_ONCE):
@@ -72,9 +83,7 @@ def _located(places: Sequence[str], recorded: int) -> Iterator[None]:
         raise DataError(f"{places[error.row]}: {error} {done} recorded.") from None
 
 
-def _read(
-    path: Path, version: Version, sent: Context, options: Options
-) -> Iterator[tuple[Chunk, list[int], list[Outcome]]]:
+def _read(path: Path, version: Version, sent: Context, options: Options) -> Iterator[_Part]:
     targets, as_text = list(version.manifest.targets), version.task.outcome is str
     expected = ["id", "row", "value", *targets, *(options.where or sent)]
     table = open_table(path, expected, decimal=options.decimal)
@@ -86,14 +95,16 @@ def _read(
     dates = [it for it in where if loose(it) in dated]
     names = [it for it in where if it not in dates] if where else ["id"]
     places = ["row"] if table.find("row") and not where else []
-    _warn_of_unused(table, targets, [*values, *dates, *names, *places])
-    if not (where or places):
-        _warn_of_id(table, sent, values)
+    used = [*values, *dates, *names, *places]
+    read_dates = functools.cache(functools.partial(_dates_by_line, table))
+    # Context that names the rows can't disagree with them.
+    stated = StatedContext(table, {} if where else sent, used, read_dates)
+    _warn_of_unused(table, targets, [*used, *stated.keys])
     numbers, texts = (places, values) if as_text else (places + values, [])
-    for chunk in table.chunks(numbers, [*names, *texts], dates, rows=_ROWS_AT_ONCE):
+    for chunk in table.chunks(numbers, [*names, *texts, *stated.keys], dates, rows=_ROWS_AT_ONCE):
         keys = {it: chunk.texts[it] for it in names}
         keys |= {it: _dates(chunk, it) for it in dates}
-        rows, given = [], []
+        by_row = {}
         for index, cells in enumerate(chunk.numbers.tolist()):
             own = dict(zip(values, cells[len(places) :], strict=False))
             figures = [None if math.isnan(own.get(it, math.nan)) else own[it] for it in targets]
@@ -103,7 +114,7 @@ def _read(
             named = {name: column[index] for name, column in keys.items()}
             if lacking := [name for name, it in named.items() if it is None]:
                 raise DataError(f"{chunk.where(index)} has an outcome and no {lacking[0]}.")
-            outcome = Outcome(
+            by_row[index] = Outcome(
                 None if where else named["id"],
                 value,
                 _row(cells[: len(places)], chunk.where(index)),
@@ -111,9 +122,7 @@ def _read(
                 options.why is not None,
                 options.why or "",
             )
-            rows.append(index)
-            given.append(outcome)
-        yield chunk, rows, given
+        yield _Part(chunk, by_row, stated)
 
 
 def _value_columns(table: Table, targets: list[str]) -> list[str]:
@@ -157,16 +166,12 @@ def _warn_of_unused(table: Table, targets: list[str], used: list[str]) -> None:
         )
 
 
-def _warn_of_id(table: Table, sent: Context, values: Sequence[str]) -> None:
-    """A file that holds context may have an `id` of its own."""
-    taken = {None, *map(table.find, ["id", *values])}
-    if keys := [it for it in sent if table.find(it) not in taken]:
-        log.warning(
-            "The column 'id' of %s is taken for the id of an answer. To name rows by their "
-            "context, give --where %s.",
-            table.name,
-            quoted(",".join(keys)),
-        )
+def _dates_by_line(table: Table, column: str) -> dict[str, str | None]:
+    return {
+        chunk.where(index): date
+        for chunk in table.chunks([], [], [column])
+        for index, date in enumerate(_dates(chunk, column))
+    }
 
 
 def _dates(chunk: Chunk, column: str) -> list[str | None]:
