@@ -52,7 +52,12 @@ def test_the_first_request_in_the_readme_gets_the_reply_that_it_shows():
     shown = json.loads(readme.partition("```json")[2].partition("```")[0])["predictions"][0]
     with Server("demo") as server:
         _, url, _, body = shlex.split(request.replace("\\\n", ""))
-        got = server.http.post(url.partition(":8000")[2], content=body).json()["predictions"][0]
+        path = url.partition(":8000")[2]
+        got = server.http.post(path, content=body).json()["predictions"][0]
+        # The README also sends people to /docs, and the demo's journal is no real one.
+        example = server.http.get("/openapi.json").json()["paths"][path]["post"]["requestBody"]
+        body = example["content"]["application/json"]["example"]
+        assert server.http.post(path, json=body).status_code == 200
     for field in ("mean", "total_variance", "interval", "decision", "size"):
         assert got[field] == pytest.approx(shown[field], abs=0.006)
 

@@ -1,12 +1,15 @@
 """/docs, as a program and as a person in a browser meet it."""
 
+import contextlib
+import json
 import shutil
+import sqlite3
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from support import rules
+from support import keys, rules
 from support.browser import browser_page
 from support.server import Server
 
@@ -20,12 +23,13 @@ MODELS = {
 }
 
 
-def served(folder, *names):
+def served(folder, *names, options=()):
     for name in names:
         shutil.copytree(MODELS[name], folder / "models" / name)
         # Its promotion would be the first event of the audit trail.
         (folder / "models" / name / "rollout.json").unlink(missing_ok=True)
-    return Server("serve", folder / "models", "--journal", f"sqlite:///{folder}/j.db", env=KEY)
+    journal = f"sqlite:///{folder}/j.db"
+    return Server("serve", folder / "models", "--journal", journal, *options, env=KEY)
 
 
 def shape(value):
@@ -36,26 +40,62 @@ def shape(value):
     return [shape(value[0])] if isinstance(value, list) and value else None
 
 
+def examples(server):
+    """Each operation with the request that Execute sends."""
+    for path, operations in server.http.get("/openapi.json").json()["paths"].items():
+        for method, operation in operations.items():
+            parameters = operation.get("parameters", ())
+            blanks = {own["name"]: own["example"] for own in parameters if own["in"] == "path"}
+            content = operation.get("requestBody", {}).get("content")
+            body = content and content["application/json"]["example"]
+            yield operation, method, path.format(**blanks), body
+
+
+def stored(folder):
+    with contextlib.closing(sqlite3.connect(folder / "j.db")) as connection:
+        return list(connection.iterdump())
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_every_example_works_and_is_answered_as_shown(tmp_path, name):
+def test_every_example_changes_nothing_until_edited_and_is_then_answered_as_shown(tmp_path, name):
     with served(tmp_path, name) as server:
         server.http.headers["authorization"] = "Bearer sesame"
-        for path, operations in server.http.get("/openapi.json").json()["paths"].items():
-            for method, it in operations.items():
-                blanks = {
-                    own["name"]: own["example"]
-                    for own in it.get("parameters", ())
-                    if own["in"] == "path"
-                }
-                body = (
-                    it.get("requestBody")
-                    and it["requestBody"]["content"]["application/json"]["example"]
-                )
-                reply = server.http.request(method, path.format(**blanks), json=body)
-                assert reply.status_code == 200, (path, reply.text)
-                shown = it["responses"]["200"]["content"]
-                if path != "/metrics":
-                    assert shape(shown["application/json"]["example"]) == shape(reply.json()), path
+        for operation, method, path, body in examples(server):
+            if body:
+                before = stored(tmp_path)
+                refused = server.http.request(method, path, json=body)
+                assert refused.status_code == 422 and "from /docs" in refused.text, path
+                assert stored(tmp_path) == before, path
+                del body[next(iter(body))]
+            reply = server.http.request(method, path, json=body)
+            assert reply.status_code == 200, (path, reply.text)
+            shown = operation["responses"]["200"]["content"]
+            if path != "/metrics":
+                assert shape(shown["application/json"]["example"]) == shape(reply.json()), path
+
+
+def test_predictions_run_as_they_stand_where_no_journal_keeps_them(server):
+    requests = [(path, body) for _, _, path, body in examples(server) if body]
+    assert len(requests) > 4
+    for path, body in requests:
+        assert server.http.post(path, json=body).status_code == 200, path
+
+
+def test_a_key_is_shown_no_reply_of_a_route_that_it_may_not_call(tmp_path):
+    file = tmp_path / "keys.json"
+    by_role = {role: keys.add(file, role, role) for role in ("predict", "outcomes", "read")}
+    with served(tmp_path, "market", options=("--keys", file)) as server:
+
+        def document(role):
+            return server.http.get("/openapi.json", headers=keys.bearer(by_role[role])).json()
+
+        before = {role: document(role) for role in by_role}
+        server.http.headers["authorization"] = "Bearer sesame"
+        server.predict("market", [[0] * 6] * 7).raise_for_status()
+        for role in by_role:
+            shown = [spec["paths"]["/v1/overview"] for spec in (before[role], document(role))]
+            assert (shown[0] != shown[1]) == (role == "read")
+            assert ("live_error" in json.dumps(shown)) == (role == "read")
 
 
 def test_every_field_of_a_request_and_a_prediction_is_described(tmp_path):
@@ -89,7 +129,11 @@ def test_the_page_asks_for_the_key_and_then_leads_to_a_resolved_case(tmp_path):
         ):
             block = page.locator(".opblock", has_text=summary).first
             block.locator(".opblock-summary-control").click()
+            live, body = block.locator(".live-responses-table tbody"), block.locator("textarea")
             block.get_by_role("button", name="Execute").click()
-            live = block.locator(".live-responses-table tbody")
+            expect(live).to_contain_text("Nothing was done", timeout=30_000)
+            brace, _guard, *rest = body.input_value().splitlines()
+            body.fill("\n".join([brace, *rest]))
+            block.get_by_role("button", name="Execute").click()
             expect(live.locator(".response-col_status")).to_have_text("200", timeout=30_000)
             expect(live).to_contain_text(said)

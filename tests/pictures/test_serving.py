@@ -65,6 +65,7 @@ def test_the_examples_in_the_docs_run(server):
     paths = server.http.get("/openapi.json").json()["paths"]
     for path in ("/v1/models/{name}/predict", "/v2/models/{name}/infer"):
         body = paths[path]["post"]["requestBody"]["content"]["application/json"]["example"]
+        del body[next(iter(body))]  # the line that keeps an example out of the journal
         assert server.http.post(path.format(name="cells"), json=body).status_code == 200
 
 

@@ -4,6 +4,7 @@ import inspect
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -138,6 +139,9 @@ def demo(**options: Any) -> None:
 
     options["workers"] = options["workers"] or 1
     with tempfile.TemporaryDirectory(prefix="demur-demo-") as directory:
-        options["journal"] = options["journal"] or f"sqlite:///{directory}/journal.db"
+        is_temporary = not options["journal"]
+        if is_temporary:
+            options["journal"] = f"sqlite:///{directory}/journal.db"
         settings = _settings(demo_requests.repository(), **options)
+        settings = replace(settings, journal_is_temporary=is_temporary)
         launch.serve(settings, lambda url: demo_requests.show(url, settings.has_keys))

@@ -42,6 +42,7 @@ class Settings:
     access_log: bool = False
     journal: str | None = field(default=None, repr=False)  # it may hold a password
     journal_identity: tuple[int, int] | None = None  # of the SQLite files that were opened first
+    journal_is_temporary: bool = False  # the demo's, which ends with the server
     adaptive: bool = False
 
     def __post_init__(self) -> None:

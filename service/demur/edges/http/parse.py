@@ -11,6 +11,9 @@ from demur.errors import RequestError, UnreadableError, cause, quoted
 
 T = TypeVar("T")
 
+# The first key of each example in /docs that would change a journal. No body may have it.
+EXAMPLE_GUARD = "DELETE THIS LINE to send the request for real"
+
 _NESTS = (dict, list)
 
 
@@ -41,7 +44,13 @@ def parse(body: bytes, form: str, lenient: bool = False) -> Any:
 
 def parse_as(body: bytes, kind: type[T], form: str, lenient: bool = False) -> T:
     try:
-        return msgspec.convert(parse(body, form, lenient), kind)
+        content = parse(body, form, lenient)
+        if type(content) is dict and EXAMPLE_GUARD in content:
+            raise RequestError(
+                "Nothing was done: this is an example from /docs, and it would change this "
+                f"server's journal. Edit it, and remove its key {quoted(EXAMPLE_GUARD)}."
+            )
+        return msgspec.convert(content, kind)
     except ValueError as error:
         require_shallow(body)
         raise RequestError(f"{cause(error, 200)}. {form}") from None

@@ -1,8 +1,9 @@
-"""Requests that run as they stand, and the replies that the served models give to them."""
+"""Examples of requests, and the replies that the served models give to them."""
 
 import asyncio
 import contextlib
 import uuid
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,6 +14,7 @@ import numpy as np
 from demur.edges.inference_protocol import calls, inputs, outputs
 from demur.edges.inference_protocol.tensors import datatype_of
 from demur.errors import DemurError
+from demur.people import Role
 from demur.pipeline.describe import example_request, example_row
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.replies import REVIEW, Reply
@@ -28,6 +30,7 @@ class Examples:
     """Requests and replies are by path. `model` and `version` fill the paths' blanks."""
 
     names: list[str] = field(default_factory=list)
+    roles: Collection[Role] = ()  # of the reader
     model: str | None = None
     version: str | None = None
     id: str | None = None  # of the answer that one example makes, and that others are about
@@ -49,7 +52,7 @@ _TRIED: WeakKeyDictionary[Ensemble, _Tried] = WeakKeyDictionary()
 
 async def of(service: Service, caller: Caller) -> Examples:
     served = {name: it.ensemble for name, it in service.registry.current.items()}
-    found, tried = Examples(list(served)), {}
+    found, tried = Examples(list(served), caller.roles), {}
     for name, ensemble in served.items():
         with contextlib.suppress(DemurError):  # the page must open even if a member fails
             if ensemble.input.schema.image or ensemble.input.width <= _MOST_VALUES:

@@ -1,6 +1,7 @@
 """The OpenAPI document. Predict bypasses FastAPI, so its part comes from its own types."""
 
 import tomllib
+from collections.abc import Collection
 from functools import cache
 from importlib import metadata, resources
 from typing import Any
@@ -10,6 +11,7 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
 from demur.edges.http.docs.examples import Examples
+from demur.edges.http.parse import EXAMPLE_GUARD
 from demur.edges.http.predict import Body
 from demur.edges.http.roles import declared, roles_of
 from demur.edges.http.v2 import InferRequest
@@ -17,6 +19,7 @@ from demur.people import Role
 from demur.pipeline.replies import Fault, Reply
 from demur.server.access import INFERENCE_ROLES
 from demur.server.service import Service
+from demur.server.settings import Settings
 
 _ERRORS = {
     400: "The body isn't JSON.",
@@ -56,7 +59,11 @@ def document(app: FastAPI, service: Service, examples: Examples) -> dict[str, An
     spec["paths"] = _paths(examples) | spec["paths"]
     for path, operations in spec["paths"].items():
         for method, operation in operations.items():
-            _illustrate(operation, method, path, examples)
+            _illustrate_request(operation, path, examples)
+            if _changes_real_state(operation, settings):
+                _guard_example(operation)
+            if _may_call(operation, examples.roles):
+                _illustrate_reply(operation, examples.replies.get(f"{method} {path}"))
             if 0 < len(roles := roles_of(operation)) < len(Role):
                 needed = f"A named key needs the role {' or '.join(roles)}."
                 operation["description"] = f"{operation.get('description', '')} {needed}".strip()
@@ -68,7 +75,7 @@ def document(app: FastAPI, service: Service, examples: Examples) -> dict[str, An
     return spec
 
 
-def _illustrate(operation: dict[str, Any], method: str, path: str, examples: Examples) -> None:
+def _illustrate_request(operation: dict[str, Any], path: str, examples: Examples) -> None:
     blanks = {"name": examples.model, "version": examples.version}
     for parameter in operation.get("parameters", ()):
         if parameter["in"] == "path" and (value := blanks[parameter["name"]]):
@@ -78,11 +85,34 @@ def _illustrate(operation: dict[str, Any], method: str, path: str, examples: Exa
         if path == _ONE_VERSION and examples.is_held:
             operation["description"] = "This example is held for review. A journal keeps its case."
         elif path.endswith(("/reviews", "/outcomes")):
-            operation["description"] = 'Run the example of "Predict with one version" first.' + (
+            operation["description"] = 'Send the example of "Predict with one version" first.' + (
                 " No row was found that a model here holds for review, so there will be no case."
                 * (not examples.is_held)
             )
-    if reply := msgspec.to_builtins(examples.replies.get(f"{method} {path}")):
+
+
+def _changes_real_state(operation: dict[str, Any], settings: Settings) -> bool:
+    """A journal keeps predictions too: they open cases, and count towards drift."""
+    if "requestBody" not in operation or not settings.journal:
+        return False
+    is_inference = roles_of(operation) == list(INFERENCE_ROLES)
+    return not (is_inference and settings.journal_is_temporary)
+
+
+def _guard_example(operation: dict[str, Any]) -> None:
+    """Also where there is no example, since the page would make one up from the schema."""
+    content = operation["requestBody"]["content"][_JSON]
+    content["example"] = {EXAMPLE_GUARD: True} | content.get("example", {})
+
+
+def _may_call(operation: dict[str, Any], held: Collection[Role]) -> bool:
+    """A reply's example may hold live figures, so it is only for those who could ask for them."""
+    needed = roles_of(operation)
+    return not needed or any(role in held for role in needed)
+
+
+def _illustrate_reply(operation: dict[str, Any], example: Any) -> None:
+    if reply := msgspec.to_builtins(example):
         content = operation["responses"]["200"].setdefault("content", {}).setdefault(_JSON, {})
         content |= {"schema": content.get("schema") or _outline(reply), "example": reply}
 
@@ -110,7 +140,7 @@ def _fields() -> dict[str, str]:
 
 
 def _paths(examples: Examples) -> dict[str, Any]:
-    """Each model has a path of its own too, so that its example runs as it stands."""
+    """Each model has a path of its own too, so that its example fits it."""
     paths = {f"/v1/models/{it}/predict": _predict(f"Predict with {it}") for it in examples.names}
     for path, end, parameters in (
         ("models/{name}", "", ["name"]),
