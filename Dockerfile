@@ -14,7 +14,7 @@ RUN /opt/demur/bin/pip install --no-cache-dir -c constraints.txt '.[cuda,grpc,po
 FROM ${BASE} AS runtime
 RUN useradd --uid 10001 --no-create-home demur \
     && install -d /models \
-    && install -d -o demur -g demur /journal
+    && install -d -o demur -g demur /journal /key
 ENV PATH=/opt/demur/bin:/usr/local/bin:/usr/bin:/bin \
     ORT_DISABLE_TELEMETRY=1 \
     DEMUR_HOST=0.0.0.0 \

@@ -1,12 +1,31 @@
 name: demur
 
 x-demur: &demur
+  # Without DEMUR_API_KEY, the first start makes a random key, and the volume `key` keeps it.
+  entrypoint:
+    - sh
+    - -ec
+    - |
+      if [ -z "$$DEMUR_API_KEY" ]; then
+        (
+          umask 077
+          flock 9 # the GPU's service shares the key
+          [ -s /key/api.key ] || python -c 'import secrets; print(secrets.token_urlsafe(32))' >/key/api.key
+        ) 9</key
+        DEMUR_API_KEY=$$(cat /key/api.key)
+        export DEMUR_API_KEY
+        echo "To see the API key, run: docker compose exec demur cat /key/api.key" >&2
+      fi
+      exec demur "$$@"
+    - demur
+  command: [serve]
   environment:
     DEMUR_JOURNAL: sqlite:////journal/journal.db
     DEMUR_API_KEY: # passed on only if you set it
   volumes:
     - ./models:/models:ro
     - journal:/journal
+    - key:/key
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -66,4 +85,5 @@ services:
 
 volumes:
   journal:
+  key:
   prometheus:

@@ -30,6 +30,7 @@ spec:
               secretKeyRef: {name: demur, key: journal, optional: true}
         readinessProbe:
           httpGet: {path: /v2/health/ready, port: 8000}
+          periodSeconds: 5  # Knative refuses a timeout without it
           timeoutSeconds: 3  # it asks the journal, for up to 2
         resources:
           requests: {cpu: "2", memory: 1Gi}

@@ -1,6 +1,6 @@
 # serve deploy deploy/ray/serve.yaml
 http_options:
-  host: 127.0.0.1 # 0.0.0.0 takes calls from other machines. Set DEMUR_API_KEY first.
+  host: 127.0.0.1 # 0.0.0.0 takes calls from other machines, and needs DEMUR_API_KEY or DEMUR_KEYS.
   port: 8000
 applications:
   - name: demur

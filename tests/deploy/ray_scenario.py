@@ -1,5 +1,6 @@
 """Two Ray nodes on loopback. test_ray.py runs this in a network namespace of its own."""
 
+import asyncio
 import json
 import os
 import socket
@@ -7,6 +8,7 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import pytest
@@ -18,6 +20,8 @@ from ray.serve.schema import ServeDeploySchema
 
 import demur
 from demur.cluster import application
+from demur.edges.ray.replica import Replica
+from demur.server.settings import Settings
 from support import keys
 from support.commands import run
 from support.server import raw_request, read_reply, samples, until
@@ -111,16 +115,27 @@ def named_keys_hold_on_every_replica():
 
 def a_lost_member_is_503_until_it_is_back(cluster, second):
     hosts = [{"num_cpus": 0, "resources": {side: 1}} for side in ("first", "second")]
+    del os.environ["DEMUR_KEYS"]
     serve.run(
         application({"models": MODELS, "provider": "cpu", "member_hosts": hosts}), name="demur"
     )
     assert running("members-0")[0]["node_id"] != running("members-1")[0]["node_id"]
     assert is_right(predict())
+    without_a_key_replicas_keep_to_loopback()
     cluster.remove_node(second)
     lost = until(lambda: (it := predict()).status_code == 503 and "member" in it.text and it)
     assert lost.json()["code"] == "member-unavailable" and "[3, 4]" in lost.json()["error"]
     add_node(cluster, "second")
     assert is_right(until(lambda: (it := predict()).status_code == 200 and it))
+
+
+def without_a_key_replicas_keep_to_loopback():
+    assert predict({"host": "rebound.test"}).status_code == 403
+    assert http.get("/v1/models?verison=1").status_code == 422
+    # In this process, since Ray would take seconds to move its proxy and to give up on a replica.
+    proxy = serve.context._get_global_client().http_config
+    with mock.patch.object(proxy, "host", "0.0.0.0"), pytest.raises(demur.DemurError, match="keys"):
+        asyncio.run(Replica.__init__(mock.Mock(), Settings(MODELS), [], None, []))
 
 
 def add_node(cluster, name):

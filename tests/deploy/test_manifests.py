@@ -81,6 +81,12 @@ def test_the_inference_service_has_the_secrets_and_the_scrape_of_the_deployment(
     assert annotations["serving.kserve.io/enable-prometheus-scraping"] == "false"
 
 
+def test_the_inference_service_s_probe_has_the_period_that_knative_needs_with_a_timeout():
+    (container,) = yaml.safe_load(KSERVE.read_text())["spec"]["predictor"]["containers"]
+    probe = container["readinessProbe"]
+    assert probe["periodSeconds"] >= probe["timeoutSeconds"]
+
+
 def test_the_inference_service_fits_kserves_models():
     service = yaml.safe_load(KSERVE.read_text())
     assert clients.ask("kserve_schema", service) == service
