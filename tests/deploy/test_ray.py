@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -41,7 +42,7 @@ def test_two_nodes_give_the_same_answers_and_never_drop_a_member(tmp_path):
             "RAY_task_events_report_interval_ms": "0",
             "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "600000",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "PYTHONPATH": str(here.parent),
+            "PYTHONPATH": os.pathsep.join([str(here.parent), os.environ.get("PYTHONPATH", "")]),
         }
         scenario = [sys.executable, here / "ray_scenario.py", tmp_path / "models"]
         done = subprocess.run(
