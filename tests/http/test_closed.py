@@ -8,6 +8,7 @@ import pytest
 
 from demur.edges.processes import launch
 from demur.errors import DemurError
+from demur.server.access import Access
 from demur.server.settings import Settings
 from support import keys
 from support.commands import run
@@ -91,7 +92,9 @@ def test_beyond_loopback_a_server_without_a_key_does_not_start(command, host, mo
         run(command, "--host", host, "--grpc-port", 0)
 
 
-def test_either_kind_of_key_or_the_waiver_lets_it_start(tmp_path, monkeypatch):
+def test_either_kind_of_key_or_the_waiver_lets_it_start_and_answer_to_any_name(
+    tmp_path, monkeypatch
+):
     started: list[Settings] = []
     monkeypatch.setattr(launch, "serve", started.append)
     keys.add(file := tmp_path / "keys.json", "desk", "predict")
@@ -100,4 +103,7 @@ def test_either_kind_of_key_or_the_waiver_lets_it_start(tmp_path, monkeypatch):
         with monkeypatch.context() as variables:
             variables.setenv(name, str(value))
             run("serve", "--host", "0.0.0.0")
-    assert [settings.loopback_only for settings in started] == [False] * 4
+    run("serve", "--keys", file)  # as behind a proxy on the same machine
+    assert len(started) == 5
+    for settings in started:
+        Access(settings).require_host(lambda _: [b"demur.ward.test"])
