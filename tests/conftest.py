@@ -28,6 +28,7 @@ pytest.register_assert_rewrite("support")
 # The files that take about ten seconds or more, longest first.
 LONG = [
     "deploy/test_ray.py",
+    "journal/test_life.py",
     "journal/page/test_keyboard.py",
     "journal/page/test_cases.py",
     "journal/page/test_control.py",
@@ -41,6 +42,8 @@ LONG = [
     "journal/test_groups.py",
     "journal/test_outcomes.py",
     "journal/test_stops.py",
+    "journal/page/test_stops_shown.py",
+    "journal/test_stale.py",
     "deploy/test_dashboards.py",
     "journal/test_chaos.py",
     "journal/test_answers.py",

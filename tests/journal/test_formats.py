@@ -9,7 +9,10 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from demur.bundle.manifest_file import read_manifest
 from demur.errors import JournalError
+from demur.journal import stops
+from demur.journal.feedback import evidence
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database, migrate
 from support.commands import run, run_json
@@ -57,6 +60,7 @@ def test_a_journal_of_every_format_opens_whole(format, tmp_path):
     run("journal", "export", model, "--out", tmp_path / "all.csv", "--journal", url)
     assert (tmp_path / "all.csv").read_text() == (sample / "export.csv").read_text()
     with Server("serve", BUNDLES / f"format-{min(format, 2)}" / model, "--journal", url) as server:
+        server.http.post(f"/v1/models/{model}/breaker/reset")  # a stop would hold the retry back
         assert server.predict(model, expected["instances"], id="kept").json() == expected["reply"]
         assert (
             server.http.get("/v1/reviews").json()["open"] == expected["status"]["reviews_open"] > 0
@@ -71,6 +75,20 @@ def test_format_3_keeps_its_trail_its_halt_and_its_search(tmp_path):
             assert_holds(server.http.get(path).json(), reply)
         reply = server.predict("sites", expected["instances"][:1], context={"ward": "east"})
     assert reply.json()["predictions"][0]["reasons"][0]["code"] == "halted"
+
+
+def test_format_4_keeps_its_stop_and_its_evidence(tmp_path):
+    url = restored((SAMPLES / "format-4/journal.sql").read_text(), tmp_path)
+    with contextlib.closing(Database.open(url)) as database, database.transaction() as connection:
+        (stop,) = stops.read(connection).values()
+        claims = [
+            own.claims[""] for own in evidence.read(connection, "sites").values() if own.claims
+        ]
+        stakes = evidence.read_stakes(connection, "sites").by_test.values()
+    assert stop.subgroup == "South"
+    assert stop.members == read_manifest(BUNDLES / "format-2/sites/2").member_marks
+    assert [sum(piece.errors for piece in own.bets[0].pieces.values()) for own in claims] == [4]
+    assert [stake.share for stake in stakes] == [0.5, 0.5]
 
 
 def test_the_released_journal_gains_a_trail_and_its_cases_can_be_found_and_amended(

@@ -67,3 +67,12 @@ def test_a_case_whose_row_has_a_missing_value_opens(server):
         assert case["inputs"] == {"dose": None, "ward": row[1]}
         assert case["members"] and case["warning"] is None
         assert {"feature": "dose", "value": None}.items() <= case["unusual"][0].items()
+
+
+def test_a_page_from_another_site_opens_no_case(server):
+    before, body = waiting(server, "ward"), {"instances": [STRANGE]}
+    headers = {"origin": "https://elsewhere.example"}
+    assert (
+        server.http.post("/v1/models/ward/predict", json=body, headers=headers).status_code == 403
+    )
+    assert waiting(server, "ward") == before

@@ -17,11 +17,13 @@ import pytest
 
 from release import surface
 from release.surface import ROW, printed
+from support.commands import run
 from support.comparison import assert_holds
+from support.outcomes import STOPPED, SURE, TRADING, decisions, send, standing
 from support.server import Server
 
 SAMPLES = Path(__file__).parent / "samples"
-FIRST = SAMPLES / "5e05091"
+FIRST, SECOND = SAMPLES / "5e05091", SAMPLES / "51f4a8c"
 # Each has an upgrade step in CHANGELOG.md. These are now the defaults of a first calibration only.
 WITHDRAWN = {
     "demur calibrate --confidence is 0.9",
@@ -51,17 +53,20 @@ def test_all_that_was_offered_is_still_there(tmp_path):
     assert {fact for fact in offered - facts if not fact.startswith(freed)} == WITHDRAWN
 
 
-@pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda it: it.name)
-@pytest.mark.parametrize("database", ["sqlite", "postgres"])
-def test_a_stored_journal_keeps_its_answers_its_cases_and_its_stop(
-    sample, database, request, tmp_path
-):
+def restored(sample, database, request, folder):
     if database == "sqlite":
-        journal = in_sqlite(sample, tmp_path)
-    else:
-        journal = request.getfixturevalue("postgres").new_database()
-        with psycopg.connect(journal) as connection:
-            connection.execute((sample / "postgres.sql").read_text())
+        return in_sqlite(sample, folder)
+    journal = request.getfixturevalue("postgres").new_database()
+    with psycopg.connect(journal) as connection:
+        connection.execute((sample / "postgres.sql").read_text())
+    return journal
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_the_first_releases_journal_keeps_its_answers_its_cases_and_its_stop(
+    database, request, tmp_path
+):
+    sample, journal = FIRST, restored(FIRST, database, request, tmp_path)
     then = json.loads((sample / f"{database}.json").read_text())
 
     status = json.loads(printed("journal", "status", "--journal", journal, "--json"))
@@ -83,3 +88,43 @@ def test_a_stored_journal_keeps_its_answers_its_cases_and_its_stop(
             assert_holds(stored, kept["reply"])
             afresh = server.predict(model, kept["instances"]).json()
             assert_holds(afresh["predictions"], kept["reply"]["predictions"])
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_the_second_releases_journal_keeps_its_record_its_stops_and_its_evidence(
+    database, request, tmp_path
+):
+    """After a trip, `same` got a change of thresholds and `retrained` new members. `days` was
+    wrong on two days with each of two versions, and `sites` is stopped in the South."""
+    journal = restored(SECOND, database, request, tmp_path)
+    models = shutil.copytree(SECOND / "models", tmp_path / "models")
+    then = json.loads((SECOND / f"{database}.json").read_text())
+
+    status = json.loads(printed("journal", "status", "--journal", journal, "--json"))["versions"]
+    for now, before in zip(status, then["status"], strict=True):
+        if (now["model"], now["version"]) == ("same", "3"):
+            assert now["breaker_tripped"] and not before["breaker_tripped"]
+        else:
+            assert_holds(now, before)
+    printed("journal", "export", "sites", "--out", tmp_path / "now.csv", "--journal", journal)
+    assert (tmp_path / "now.csv").read_text() == then["export"]
+
+    with Server("serve", models, "--journal", journal) as server:
+        for path, reply in then["replies"].items():
+            assert_holds(server.http.get(path).json(), reply)
+        context = {"site": "North", "patient": "P-1"}
+        kept = server.predict("sites", [SURE, [0, 0, 0]], id="kept", context=context).json()
+        assert_holds(kept, then["kept"])
+        contexts = [context, {"site": "South"}, context | {"patient": "P-2"}]
+        said = server.predict("sites", [SURE] * 3, context=contexts).json()["predictions"]
+        codes = [[reason["code"] for reason in own["reasons"]] for own in said]
+        assert codes == [[], ["breaker"], ["halted"]]
+
+        assert (decisions(server, "same"), decisions(server, "retrained")) == (STOPPED, TRADING)
+        run("promote", models / "retrained/2")
+        assert decisions(server, "retrained") == STOPPED
+
+        assert not standing(server, "days")["breaker_tripped"]
+        id = server.predict("days", [SURE] * 20, context={"date": "2020-01-05"}).json()["id"]
+        send(server, "days", *({"id": id, "row": row, "value": "no"} for row in range(20)))
+        assert standing(server, "days")["breaker_tripped"], "one version alone needs five days"

@@ -27,7 +27,7 @@ _MAX_HEAD = 8192
 _WORTH_A_SEARCH = 4096  # bytes. In more, it costs less to ask when they came than whether to.
 _HEAD = re.compile(rb"POST /(v\d)/models/([\w.-]+)/(\w+) HTTP/1\.1((?:\r\n[\w-]+:[\t -~]*)+)")
 _READERS = {(b"v1", b"predict"): predict.read_request, (b"v2", b"infer"): v2.read_request}
-_UNUSUAL = {b"transfer-encoding", b"content-encoding", b"expect"}
+_UNUSUAL = {b"transfer-encoding", b"content-encoding", b"expect", b"origin"}
 
 
 class _Head(NamedTuple):

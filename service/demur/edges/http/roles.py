@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import Depends, FastAPI, Request
 from starlette.types import Scope
 
+from demur.errors import ForbiddenError
 from demur.people import Role
 from demur.server.access import ANY_ROLE, Access, Caller, Headers
 
@@ -47,6 +48,18 @@ def open_paths(app: FastAPI) -> set[str]:
 
 def identify(access: Access, scope: Scope) -> Caller:
     return access.caller(headers_of(scope))
+
+
+def require_own_site(scope: Scope) -> None:
+    """With no key, or a proxy's, any page in a reviewer's browser could otherwise post here."""
+    headers = dict(scope["headers"])
+    site, origin = headers.get(b"sec-fetch-site"), headers.get(b"origin")
+    if site is not None:
+        ours = site in (b"same-origin", b"none")
+    else:
+        ours = origin is None or origin.partition(b"://")[2] == headers.get(b"host")
+    if not ours:
+        raise ForbiddenError("A page from another site may not change the journal.")
 
 
 def headers_of(scope: Scope) -> Headers:

@@ -41,6 +41,8 @@ class Router:
             if route:
                 scope["caller"].require(INFERENCE_ROLES)
                 query.require_empty(scope["query_string"])
+                if service.recorder:
+                    roles.require_own_site(scope)
         except DemurError as refusal:
             answer: Any = refusal
             service.unrouted.failed(answer, arrived)

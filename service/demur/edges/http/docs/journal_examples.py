@@ -31,7 +31,7 @@ async def add(found: "Examples", served: Served, held: Prediction, caller: Calle
     halt = {"why": _NOTE, "where": {"example": found.id}}
     halted: dict[str, Any] = {
         "model": found.model,
-        "halts": [event | halt | {"keys": ["example"]}],
+        "halts": [event | halt | {"keys": ["example"], "warning": None}],
         "warning": None,
     }
     found.requests |= {
@@ -42,7 +42,8 @@ async def add(found: "Examples", served: Served, held: Prediction, caller: Calle
     }
     overview = await journal.recorder.run(status.overview, [journal.version], 1)
     (model,) = overview["models"]
-    resumed = {"number": 3, "action": "resume", "model": found.model} | halted["halts"][0]
+    resumed = {"number": 3, "action": "resume", "model": found.model} | event | halt
+    resumed |= {"keys": ["example"]}
     model |= {"periods": model["periods"][-1:], "halts": [], "events": [resumed]}
     judged = {"cases": 0, "judged": 0, "model_right": 0}
     recorded = {"number": 1, "action": "verdict", "note": _NOTE} | event | version | own | said

@@ -11,7 +11,7 @@ from demur.edges.http.body import Bodies
 from demur.edges.http.docs.openapi import json_body
 from demur.edges.http.encode import json_response
 from demur.edges.http.journal import halts
-from demur.edges.http.journal.requests import PAGE, EventNumber, Limit, Order, posted, require_known
+from demur.edges.http.journal.requests import PAGE, EventNumber, Limit, Order, posted
 from demur.edges.http.parse import parse_as
 from demur.edges.http.roles import caller_of, needs
 from demur.journal import audit
@@ -43,14 +43,12 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
 
     @app.get("/v1/audit", tags=["people"], summary="Who did what", **needs(Role.READ))
     async def trail(
-        request: Request,
         model: str | None = None,
         action: Annotated[list[audit.Action] | None, Query()] = None,
         order: Order = "oldest",
         limit: Limit = PAGE,
         after: Annotated[int | None, EventNumber] = None,
     ) -> Response:
-        require_known(request, "model", "action", "order", "limit", "after")
         wanted = (model, action or (), limit, after, order == "newest")
         return json_response(await recorder.run(audit.page, *wanted))
 

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request, Response
 from demur.edges.http.body import Bodies
 from demur.edges.http.docs.openapi import json_body
 from demur.edges.http.encode import json_response
-from demur.edges.http.journal.requests import posted, require_known
+from demur.edges.http.journal.requests import posted
 from demur.edges.http.parse import parse_as
 from demur.edges.http.roles import caller_of, needs
 from demur.journal import halts
@@ -36,7 +36,6 @@ def add_routes(app: FastAPI, recorder: Recorder, bodies: Bodies) -> None:
         return needs(Role.OPERATE, requestBody=json_body(body)) | {"tags": ["people"]}
 
     async def asked(request: Request, body: type[Body]) -> Body:
-        require_known(request, advice=_HALT_FORM)
         return parse_as(await posted(bodies, request), body, _HALT_FORM)
 
     summary = "Make a model, or some of its rows, abstain"
