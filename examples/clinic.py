@@ -14,7 +14,7 @@ from sklearn.datasets import load_breast_cancer
 from torch import Tensor, nn
 
 from demur.export import export
-from finishing import calibrate, write_requests
+from finishing import calibrate, promote, write_requests
 
 TARGET = "diagnosis"
 CLASSES = ["benign", "malignant"]
@@ -66,6 +66,7 @@ def main(models: Path) -> None:
     export(members, models / "clinic", head="logits", data=training, target=TARGET, classes=CLASSES)
     calibrate(models / "clinic", held_out, f"--target {TARGET} --max-error 0.1")
     calibrate(models / "clinic", held_out, f"--target {TARGET} --drop promise {WARD}")
+    promote(models / "clinic", "The cuts bound the misses, which matter more than the error rate.")
     for name, part in (("train", training), ("calibrate", held_out), ("test", unseen)):
         part.to_csv(models / "clinic" / f"{name}.csv", index=False)
     about = [f"case {number}, in truth {truth}" for number, truth in unseen[TARGET].items()]

@@ -21,6 +21,12 @@ def calibrate(model: Path, rows: pd.DataFrame, options: str) -> None:
         subprocess.run([*command, *shlex.split(options)], check=True)
 
 
+def promote(model: Path, why: str) -> None:
+    """For a highest version that makes another promise than the one before it."""
+    options = ["--drop-promise", "--who", "the demo", "--why", why]
+    subprocess.run([sys.executable, "-m", "demur", "promote", str(model), *options], check=True)
+
+
 def write_requests(model: Path, rows: pd.DataFrame, about: Sequence[str]) -> None:
     """One real row for each decision that occurs."""
     predictions = demur.load(model).predict(rows).predictions

@@ -57,7 +57,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Outcomes broke the promise of {{ $labels.model }}, so it, or a subgroup of it, no longer trades."
-          action: "Recalibrate and promote, or mend the cause and run `demur journal reset`."
+          action: "Promote retrained members with a promise, or mend the cause and run `demur journal reset`."
 
       - alert: DemurHalted
         expr: |

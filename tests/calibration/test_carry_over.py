@@ -59,7 +59,7 @@ def test_rows_that_cannot_keep_the_promise_are_refused_with_the_way_out(promised
 def test_only_what_is_dropped_goes(promised, tmp_path):
     file = labelled.saved(visits(1), tmp_path / "held.csv")
     run("calibrate", promised, file, "--target", "y", "--drop", "max-miss")
-    promise = run_json("inspect", promised)["promise"]
+    promise = run_json("inspect", promised / "3")["promise"]
     assert (promise["max_error"], promise["max_miss"]) == (0.15, {})
     without = again(promised, visits(1), drop="promise")
     assert (without["promise"], without["calibration"]["coverage"]) == (None, 0.8)

@@ -57,9 +57,11 @@ def test_moving_the_line_of_trades_either_way_loses_the_promise_and_says_so(mode
     ]
     for text in (new["change"]["lost_promise"], run("inspect", model / "3")):
         assert "at most 10% of trades have a wrong label" in text
-    risks = [it.signals["risk"] for it in demur.load(model).predict(rows, detail=True).predictions]
+    risks = [
+        it.signals["risk"] for it in demur.load(model / "3").predict(rows, detail=True).predictions
+    ]
     assert 0.9 * limit < np.array(risks)[decisions(model, rows) == "trade"].max() <= limit
-    assert demur.evaluate(model, rows, target="y")["model"]["promise"] is None
+    assert demur.evaluate(model / "3", rows, target="y")["model"]["promise"] is None
     demur.calibrate(model, labelled.class_rows(3000), target="y", max_error=0.1)
     assert run_json("inspect", model)["change"] is None
 
@@ -103,7 +105,7 @@ def test_a_second_change_and_a_promotion_still_tell_what_the_first_lost(models):
     model = models / "plain"
     first = change(model, risk_reduce=0.01)["change"]
     said = run("thresholds", model, "--set=novelty.abstain=9", "--why=calm")
-    assert "builds on version 3, and the current one is 2" in said and "--drop-promise" in said
+    assert "is still 2. This one builds on version 3." in said and "--drop-promise" in said
     second = run_json("inspect", model / "4")["change"]
     assert second["lost_promise"] == first["lost_promise"] is not None
     assert [move.split()[0] for move in second["moves"]] == ["risk.reduce", "novelty.abstain"]

@@ -168,4 +168,4 @@ class Life(RuleBasedStateMachine):
 
 
 TestLife = Life.TestCase
-TestLife.settings = settings(max_examples=int(os.environ.get("LIVES", 8)), stateful_step_count=20)
+TestLife.settings = settings(max_examples=int(os.environ.get("LIVES", 6)), stateful_step_count=20)

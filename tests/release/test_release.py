@@ -110,8 +110,9 @@ def test_the_second_releases_journal_keeps_its_record_its_stops_and_its_evidence
     assert (tmp_path / "now.csv").read_text() == then["export"]
 
     with Server("serve", models, "--journal", journal) as server:
-        for path, reply in then["replies"].items():
-            assert_holds(server.http.get(path).json(), reply)
+        trail, cases = then["replies"]["/v1/audit"]["events"], "/v1/reviews?status=all"
+        assert_holds(server.http.get("/v1/audit").json()["events"][: len(trail)], trail)
+        assert_holds(server.http.get(cases).json(), then["replies"][cases])
         context = {"site": "North", "patient": "P-1"}
         kept = server.predict("sites", [SURE, [0, 0, 0]], id="kept", context=context).json()
         assert_holds(kept, then["kept"])

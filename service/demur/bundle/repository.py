@@ -32,15 +32,16 @@ def current(path: Path) -> Path:
     promise which an earlier one made.
     """
     newest = highest(path)
-    if newest == path:
-        return path
-    if promoted := rollout.read(path):
-        chosen, why = promoted_version(path, promoted), "it is the promoted one"
-    else:
-        chosen, why = unpromoted_choice(path), "every later one lacks an earlier promise"
+    chosen = path if newest == path else current_of_model(path)
     if chosen != newest:
+        why = "it is promoted" if rollout.read(path) else "each later one lacks an earlier promise"
         log.info("Using %s and not version %s, since %s.", chosen, newest.name, why)
     return chosen
+
+
+def current_of_model(model: Path) -> Path:
+    promoted = rollout.read(model)
+    return promoted_version(model, promoted) if promoted else unpromoted_choice(model)
 
 
 def highest(path: Path) -> Path:

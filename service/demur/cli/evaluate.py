@@ -52,8 +52,10 @@ def evaluate(
     from demur.files.options import names, numbers
     from demur.offline.evaluation import evidence as evaluation
     from demur.offline.evaluation import report as reports
-    from demur.offline.evaluation.check import require_promise
+    from demur.offline.evaluation.check import require_one_meaning, require_promise
 
+    if check:
+        require_one_meaning(model)
     if report:
         reports.check(report)
     columns = Columns(names(target), by or (), time_column, decimal)

@@ -11,6 +11,7 @@ from demur.bundle.words import Words
 from demur.cli.options import AsJson, ModelPath
 from demur.cli.terminal import printable
 from demur.engine.choices import ON_CPU
+from demur.errors import BundleError
 
 _GATES = {
     "none": "none, so every row is human-review (calibrate it, or export with --data or --gate)",
@@ -29,6 +30,33 @@ def inspect(model: ModelPath, as_json: AsJson = False) -> None:
 
 def show_written(version: Path) -> None:
     print(f"Wrote {version}\n\n{_text(_describe(version))}")
+    if version.name != "1":
+        print(f"\n{_how_to_serve(version)}")
+
+
+def _how_to_serve(written: Path) -> str:
+    from demur.bundle import promises, repository
+    from demur.bundle.manifest_file import read_manifest
+
+    command, manifest = f"demur promote {written}", read_manifest(written)
+    try:
+        current = repository.current_of_model(written.parent)
+        lost = promises.kinds(read_manifest(current)) - promises.kinds(manifest)
+    except BundleError:  # which a promotion mends
+        return f"To serve it, run: {command}"
+    if current == written:
+        return f"It is now the current version. To switch a running server to it, run: {command}"
+    sentences = [f"The current version is still {current.name}."]
+    if manifest.change and manifest.change.of_version != current.name:
+        sentences.append(f"This one builds on version {manifest.change.of_version}.")
+    if lost:
+        sentences.append(
+            f"It lacks {promises.in_words(lost)}, which `demur calibrate` can certify."
+        )
+        sentences.append(f'To serve it without, run: {command} --drop-promise --why "..."')
+    else:
+        sentences.append(f"To serve it, run: {command}")
+    return " ".join(sentences)
 
 
 def _describe(path: Path) -> dict[str, Any]:

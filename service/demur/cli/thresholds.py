@@ -32,27 +32,4 @@ def thresholds(
     if len(named) < len(values or ()):
         raise GateError("--set names one threshold twice.")
     wanted = new_thresholds.Wanted(read_gate(gate), named, subgroup)
-    written = new_thresholds.write(model, wanted, at_terminal(who), why)
-    show_written(written)
-    print(f"\n{_next_step(written)}")
-
-
-def _next_step(written: Path) -> str:
-    from demur.bundle import promises, repository
-    from demur.bundle.manifest_file import read_manifest
-
-    manifest, live = read_manifest(written), repository.current(written.parent)
-    if live == written:
-        return (
-            "No version has been promoted, so a server takes this one when it starts. To switch "
-            f"those that are running, run: demur promote {written}"
-        )
-    sentences = []
-    if manifest.change and manifest.change.of_version != live.name:
-        built_on = manifest.change.of_version
-        sentences.append(f"This builds on version {built_on}, and the current one is {live.name}.")
-    command = f"demur promote {written}"
-    if lost := promises.kinds(read_manifest(live)) - promises.kinds(manifest):
-        sentences.append(f"It lacks {promises.in_words(lost)}, which `demur calibrate` restores.")
-        command += ' --drop-promise --why "..."'
-    return " ".join([*sentences, f"To serve it, run: {command}"])
+    show_written(new_thresholds.write(model, wanted, at_terminal(who), why))

@@ -32,7 +32,11 @@ class Served:
     """One loaded version, with its queue, its metrics and its place in the journal."""
 
     def __init__(
-        self, ensemble: Ensemble, settings: Settings, counters: Counters, memory: LocalMemory | None
+        self,
+        ensemble: Ensemble,
+        settings: Settings,
+        counters: Counters,
+        memory: LocalMemory | None = None,
     ) -> None:
         self.ensemble = ensemble
         self.memory = memory  # of recent rows, where they are watched and there is no journal

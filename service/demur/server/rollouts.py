@@ -87,7 +87,6 @@ class Rollouts:
         registry = self._registry
         notice.stopped_before = await _stopped(registry.current.get(model.name))
         live = await registry.promote(repository.promoted_version(model, wanted))
-        notice.stopped_after = await _stopped(live)
         shadow = None
         if wanted.shadow:
             candidate = await registry.open_ensemble(model / str(wanted.shadow))
@@ -95,6 +94,7 @@ class Rollouts:
         live.set_shadow(shadow)
         if live.journal:
             await live.journal.note_rollout(wanted)
+        notice.stopped_after = await _stopped(live)
 
     def _report(self, model: Path, failure: str | None) -> None:
         if failure is None:

@@ -18,7 +18,7 @@ from demur.files.options import names, numbers
 from demur.offline.calibration import steps
 from demur.offline.evaluation import evidence
 from demur.offline.evaluation import report as reports
-from demur.offline.evaluation.check import require_promise
+from demur.offline.evaluation.check import require_one_meaning, require_promise
 from demur.offline.tasks.scoring import log
 
 
@@ -107,6 +107,8 @@ def evaluate(
     With `check`, it raises DemurError where the command would exit with 1.
     """
     with _in_keywords(evaluate):
+        if check:
+            require_one_meaning(_path(path))
         if report:
             reports.check(_path(report))
         columns = Columns(names(target), _each(by), time_column, decimal)

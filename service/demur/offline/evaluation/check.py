@@ -1,5 +1,8 @@
 """`--check`: whether a release pipeline may go on."""
 
+from pathlib import Path
+
+from demur.bundle import repository
 from demur.errors import PromiseError
 from demur.offline.tasks.scoring import Facts
 
@@ -14,3 +17,13 @@ def require_promise(evidence: Facts) -> None:
         )
     if verdict["state"] != "kept":
         raise PromiseError(f"--check failed. {verdict['text']}")
+
+
+def require_one_meaning(path: Path) -> None:
+    """Or a pipeline would pass the current version, and then promote the highest untested."""
+    newest = repository.highest(path)
+    if newest != path and (current := repository.current_of_model(path)) != newest:
+        raise PromiseError(
+            f"--check needs to be told which version: {current} is the current one, and {newest} "
+            "the highest."
+        )
