@@ -104,7 +104,7 @@ def test_a_version_that_cannot_be_read_may_have_made_a_promise(model):
 
 
 def test_a_check_does_not_pass_the_current_version_for_the_highest(model):
-    file = labelled.saved(labelled.class_rows(3000, seed=8), model.parents[1] / "rows.csv")
+    file = labelled.saved(labelled.class_rows(20_000, seed=8), model.parents[1] / "rows.csv")
     with pytest.raises(DemurError, match=r"m/2 is the current one, and .*m/3 the highest"):
         run("evaluate", model, file, "--target=y", "--check")
     with pytest.raises(DemurError, match="which version"):

@@ -58,7 +58,8 @@ def test_moving_the_line_of_trades_either_way_loses_the_promise_and_says_so(mode
     for text in (new["change"]["lost_promise"], run("inspect", model / "3")):
         assert "at most 10% of trades have a wrong label" in text
     risks = [
-        it.signals["risk"] for it in demur.load(model / "3").predict(rows, detail=True).predictions
+        own.signals["risk"]
+        for own in demur.load(model / "3").predict(rows, detail=True).predictions
     ]
     assert 0.9 * limit < np.array(risks)[decisions(model, rows) == "trade"].max() <= limit
     assert demur.evaluate(model / "3", rows, target="y")["model"]["promise"] is None

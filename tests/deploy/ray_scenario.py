@@ -138,6 +138,24 @@ def without_a_key_replicas_keep_to_loopback():
         asyncio.run(Replica.__init__(mock.Mock(), Settings(MODELS), [], None, []))
 
 
+async def a_replica_obeys_its_journal():
+    """In this process, since PostgreSQL, which a cluster needs, doesn't start in this namespace."""
+    url, replica = f"sqlite:///{MODELS.parent}/journal.db", Replica.__new__(Replica)
+    settings = Settings(MODELS, api_key=KEY, journal=url)
+    await replica.__init__(settings, [MODELS / "price/1"], mock.AsyncMock(), [])
+    transport = httpx.ASGITransport(await replica(None))
+    async with httpx.AsyncClient(transport=transport, headers=http.headers) as client:
+
+        async def is_halted():
+            address = "http://localhost/v1/models/price/predict"
+            reply = await client.post(address, json={"instances": ROWS})
+            return '"halted"' in reply.raise_for_status().text
+
+        assert not await is_halted()
+        run("halt", "price", "--why=a drill", "--journal", url)
+        assert await is_halted()
+
+
 def add_node(cluster, name):
     options = {"object_store_memory": 100 * 2**20, "include_dashboard": False, "no_monitor": True}
     return cluster.add_node(num_cpus=2, resources={name: 1, "TPU": 0}, **options)
@@ -153,6 +171,7 @@ if __name__ == "__main__":
         serve.start(http_options={"host": "127.0.0.1"}, proxy_location="HeadOnly")
         replicas_scale_and_outlive_a_kill()
         a_lost_member_is_503_until_it_is_back(cluster, second)
+        asyncio.run(a_replica_obeys_its_journal())
         print("Both scenarios passed.")
     finally:
         ray.shutdown()

@@ -62,6 +62,7 @@ def test_every_example_changes_nothing_until_edited_and_is_then_answered_as_show
         server.http.headers["authorization"] = "Bearer sesame"
         for operation, method, path, body in examples(server):
             if body:
+                server.http.get("/v1/overview")  # which waits for the test for drift to catch up
                 before = stored(tmp_path)
                 refused = server.http.request(method, path, json=body)
                 assert refused.status_code == 422 and "from /docs" in refused.text, path

@@ -76,3 +76,16 @@ def test_a_page_from_another_site_opens_no_case(server):
         server.http.post("/v1/models/ward/predict", json=body, headers=headers).status_code == 403
     )
     assert waiting(server, "ward") == before
+
+
+def test_a_retry_that_is_held_back_opens_one_case(server):
+    context, before = {"bed": 7}, waiting(server, "ward")
+    server.http.post("/v1/models/ward/resume", json={"why": "The drill is over"})
+    server.predict("ward", [CLEAR], id="lost", context=context)
+    assert waiting(server, "ward") == before
+    run("halt", "ward", "--where=bed=7", "--why=a loose sensor", "--journal", server.journal)
+    for _ in range(2):
+        server.predict("ward", [CLEAR], id="lost", context=context).raise_for_status()
+    assert waiting(server, "ward") == [*before, ("lost", 0)]
+    case = server.http.get("/v1/models/ward/reviews?id=lost&detail=true").json()
+    assert "asked again" in case["warning"]

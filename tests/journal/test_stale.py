@@ -10,6 +10,7 @@ import pytest
 
 import demur
 from demur.errors import DemurError
+from demur.journal.storage.database import Database
 from support import labelled, panels, rules
 from support.commands import run, run_json
 from support.outcomes import SURE, send, standing
@@ -81,13 +82,26 @@ def test_a_rows_hash_goes_with_the_row(model, tmp_path, removal):
 
 
 def test_files_frames_and_lists_agree_in_any_order_and_spelling(model, tmp_path):
-    frame, expected = frozen(["2024-03-15", "2024-03-13", "2024-03-14"]), [0, 1, 0]
-    file = labelled.saved(frozen(["15/03/2024", "13/03/2024", "14/03/2024"]), tmp_path / "a.csv")
+    frame, expected = frozen(["2024-03-15", "2024-03-05", "2024-03-14"]), [0, 1, 0]
+    file = labelled.saved(frozen(["15/03/2024", "05/03/2024", "14/03/2024"]), tmp_path / "a.csv")
     assert pd.read_csv(io.StringIO(run("predict", model, file)))["size"].tolist() == expected
     loaded = demur.load(model)
     for _ in range(2):  # asking again is no repeat
         assert loaded.predict_frame(frame).reasons.tolist() == ["stale", "", "stale"]
         assert [own.size for own in loaded.predict(frame).predictions] == expected
+
+
+@pytest.mark.parametrize("later", ["20210611", 20210611, "11/06/2021", "01/07/2021", "1 Jul 2021"])
+def test_no_spelling_of_a_later_date_passes_for_an_earlier_one(model, later):
+    context = [{"date": "2021-06-10"}, {"date": later}]
+    predictions = demur.load(model).predict([SURE] * 2, context=context).predictions
+    assert list(map(rules.codes, predictions)) == [[], ["stale"]]
+
+
+def test_daily_runs_of_predict_remember_through_a_journal(model, new_journal, tmp_path):
+    Database.open(url := new_journal(), create=True).close()
+    files = [labelled.saved(frozen([day]), tmp_path / f"{day}.csv") for day in panels.dates(2)]
+    assert ["stale" in run("predict", model, file, "--journal", url) for file in files] == [0, 1]
 
 
 def test_a_stale_row_holds_no_position_even_on_paper(tmp_path):

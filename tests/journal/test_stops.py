@@ -2,14 +2,18 @@
 
 import io
 import json
+import re
 import shutil
 import sqlite3
 
+import grpc
 import numpy as np
 import pandas as pd
 import pytest
+from google.protobuf.message_factory import GetMessageClass
 
 import demur
+from demur.edges.grpc.server import _described
 from demur.errors import JournalError
 from demur.journal.storage.database import Database
 from support import labelled
@@ -95,7 +99,8 @@ def test_the_same_members_stay_stopped_however_they_come_back(model, tmp_path):
         calibrate(model, "--max-error", 0.1)
         assert "doesn't trade" in run("promote", model / "5")
         assert decisions(server) == STOPPED
-        run("journal", "reset", "sorter", "--journal", f"sqlite:///{tmp_path}/j.db")
+        said = run("journal", "reset", "sorter", "--journal", f"sqlite:///{tmp_path}/j.db")
+        assert "for all of: sorter/1, sorter/2, sorter/3, sorter/5." in said
         assert (decisions(server), retried(server)) == (TRADING, ("trade", 1))
 
 
@@ -149,6 +154,30 @@ def test_a_reset_ends_no_stop_that_its_sender_has_not_seen(model, tmp_path):
         trip(server)
         assert server.http.post("/v1/models/sorter/breaker/reset", json=seen).status_code == 409
         assert decisions(server) == STOPPED
+
+
+def test_every_transport_is_stopped(model, tmp_path):
+    url, tensor = f"sqlite:///{tmp_path}/j.db", {"name": "x", "datatype": "FP64", "shape": [1, 3]}
+
+    def by_v2():
+        body = {"inputs": [tensor | {"data": SURE}], "outputs": [{"name": "size"}]}
+        return server.http.post("/v2/models/sorter/infer", json=body).json()["outputs"][0]["data"]
+
+    def by_grpc():
+        method = _described().methods_by_name["ModelInfer"]
+        request, reply = map(GetMessageClass, (method.input_type, method.output_type))
+        inputs = [tensor | {"contents": {"fp64_contents": SURE}}]
+        sent = request(model_name="sorter", inputs=inputs, outputs=[{"name": "size"}])
+        address = re.search(r'gRPC listens on (\S+?)\."', server.log)[1]
+        with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+            call = channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")
+            said = reply.FromString(call(sent.SerializeToString(), timeout=60))
+        return np.frombuffer(said.raw_output_contents[0]).tolist()
+
+    with Server("serve", model, "--journal", url, "--grpc-port", 0) as server:
+        assert by_v2() == by_grpc() == [1]
+        trip(server)
+        assert by_v2() == by_grpc() == [0]
 
 
 def test_a_model_in_process_obeys_the_journal_that_it_is_given(model, tmp_path, monkeypatch):

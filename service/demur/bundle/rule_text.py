@@ -15,8 +15,10 @@ def rule_text(model: Mapping[str, Any]) -> str | None:
         )
     if model["positive"] is None:
         return None
-    said = f"The label is {quoted(model['positive'])} {cuts_text(model['cuts'])}."
-    return said + " Each subgroup has cuts of its own." * bool(model["calibration"]["by"])
+    label = f"label is {quoted(model['positive'])} {cuts_text(model['cuts'])}."
+    if model["calibration"]["by"]:
+        return f"Each subgroup has cuts of its own. For any other row, the {label}"
+    return f"The {label}"
 
 
 def cuts_text(cuts: Mapping[str, float]) -> str:

@@ -41,9 +41,10 @@ def resume(
     if left and not ended:
         others = "\n".join(printable(in_words(it)) for it in left)
         raise NotFoundError(f"No halt has just this --where, so none ended. In force:\n{others}")
-    print(
-        f"The halt has ended.{' Others hold:' * bool(left)}" if ended else f"{name} wasn't halted."
-    )
+    if not ended:
+        print(f"{name} wasn't halted. A stop by the breaker is ended by `demur journal reset`.")
+    else:
+        print("The halt has ended. Others hold:" if left else "The halt has ended.")
     _show(name, left)
 
 

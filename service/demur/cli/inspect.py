@@ -50,8 +50,10 @@ def _how_to_serve(written: Path) -> str:
     if manifest.change and manifest.change.of_version != current.name:
         sentences.append(f"This one builds on version {manifest.change.of_version}.")
     if lost:
+        sentences.append(f"It lacks {promises.in_words(lost)}.")
         sentences.append(
-            f"It lacks {promises.in_words(lost)}, which `demur calibrate` can certify."
+            "To keep that, run `demur calibrate` on this version with the options of that "
+            f"promise, which `demur inspect {current}` shows."
         )
         sentences.append(f'To serve it without, run: {command} --drop-promise --why "..."')
     else:

@@ -66,8 +66,8 @@ def _about_stops(name: str, workers: list[notices.Notice]) -> str | None:
         )
     if any(worker.stopped_after for worker in workers):
         return (
-            "The breaker's stop holds for this version, or for a subgroup of it, so that doesn't "
-            f"trade. `demur journal reset {name}` ends the stop."
+            "The breaker's stop still holds, so what it covers doesn't trade. To end it, promote "
+            f"new members with a promise, or run: demur journal reset {name} --journal URL"
         )
     if any(worker.stopped_before for worker in workers):
         return f"This ends a stop: the breaker had stopped {name}, and now it can trade again."

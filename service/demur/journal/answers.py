@@ -4,7 +4,7 @@ import functools
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -139,7 +139,7 @@ def _add(
     held, for_a_person = dict[contexts.Place, Answer](), version.for_a_person
     for answer in group:
         if (key := keys.pop(answer.reply.id.encode(), None)) is None:
-            results.append(_repeated(connection, in_force, answer))
+            results.append(_repeated(database, connection, in_force, answer))
             continue
         results.append(answer.reply)
         new += answer.reply.predictions
@@ -241,9 +241,12 @@ def removed(id: str, row: int) -> NotFoundError:
     return NotFoundError(f"Row {row} of the answer {quoted(id)} was erased or pruned.")
 
 
-def _repeated(connection: sa.Connection, in_force: InForce, answer: Answer) -> Reply | DemurError:
+def _repeated(
+    database: Database, connection: sa.Connection, in_force: InForce, answer: Answer
+) -> Reply | DemurError:
     """The stored reply, under today's stops, if the id was used for the same rows and context."""
-    version, standing = in_force.version, [in_force]
+    version = earlier = in_force.version
+    standing = [in_force]
     before = find(connection, version.model, answer.reply.id)
     if REMOVED in undecoded_rows(before.reply):
         return ConflictError(
@@ -264,9 +267,26 @@ def _repeated(connection: sa.Connection, in_force: InForce, answer: Answer) -> R
         reply = decode_reply(before.reply)
         for own in standing:
             _hold_back(reply, own, answer.contexts)
+        if any(standing):
+            _open_late_cases(
+                database, connection, earlier, before.key, replace(answer, reply=reply)
+            )
         return reply
     other = "another context" if same else "other rows"
     return ConflictError(f"The id {quoted(answer.reply.id)} was already used for {other}.")
+
+
+def _open_late_cases(
+    database: Database, connection: sa.Connection, version: Version, key: int, retry: Answer
+) -> None:
+    """The first reply may have been lost, and then this one is what holds the patient back."""
+    said = enumerate(retry.reply.predictions)
+    if rows := {row for row, prediction in said if prediction.decision in version.for_a_person}:
+        versions.lock(connection, version.key)
+        rows -= set(connection.scalars(sa.select(reviews.c.position).filter_by(answer=key)))
+    if rows:
+        _open_cases(database, connection, version.model, {(key, row): retry for row in rows})
+        versions.lock(connection, version.key, reviews_open=len(rows))
 
 
 def _sums(version: Version, said: list[Prediction]) -> dict[str, Any]:

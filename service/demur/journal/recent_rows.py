@@ -18,9 +18,9 @@ def stale_rows(
     connection: sa.Connection,
     version: Version,
     requests: Sequence[Sequence[Sighting]],
-    now: float,
+    now: float | None,
 ) -> Sequence[Collection[int]]:
-    """Of each request. `now` is the time under which their answers are stored."""
+    """Of each request. `now` is the time under which their answers are stored, if they are."""
     repeats = version.manifest.repeats
     if not (repeats and any(requests)):
         return [() for _ in requests]
@@ -30,10 +30,13 @@ def stale_rows(
 
 
 def forget_answers(database: Database, model: str, keys: Collection[int]) -> None:
-    """A hash would confirm a row to someone who knows it. Rows committed with these go too."""
+    """A hash would confirm a row to someone who knows it.
+
+    The hashes of rows that were committed with these go too, and those of no stored answer.
+    """
     for some in in_parts(keys):
         times = sa.select(answers.c.time).where(answers.c.key.in_(some))
-        _forget(database, model, recent_rows.c.seen_at.in_(times))
+        _forget(database, model, recent_rows.c.seen_at.in_(times) | recent_rows.c.seen_at.is_(None))
 
 
 def forget_before(database: Database, time: float) -> None:

@@ -12,13 +12,14 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.errors import quoted
-from demur.journal import halts
+from demur.journal import halts, recent_rows
 from demur.journal.storage import driver
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import stops
 from demur.journal.versions import Version
 from demur.pipeline.context import Contexts
 from demur.pipeline.names import loose
+from demur.pipeline.stale import Sighting
 from demur.pipeline.stops import Stopped
 
 WHOLE = 0  # in place of a subgroup's number
@@ -123,9 +124,13 @@ class Guard:
             self._known = list(known), numbers
         return InForce(self.version, numbers, halts.standing_from(halt_rows))
 
-    def ask(self, database: Database) -> "InForce":
+    def stopped(
+        self, database: Database, contexts: Contexts, count: int, sightings: Sequence[Sighting]
+    ) -> Stopped:
+        """For rows whose answers won't be stored."""
         with database.transaction_after(*self.queries) as (connection, found):
-            return self.in_force(connection, found)
+            (stale,) = recent_rows.stale_rows(database, connection, self.version, [sightings], None)
+            return self.in_force(connection, found).rows(contexts, count, stale)
 
 
 class InForce(msgspec.Struct, frozen=True):

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from demur.errors import RequestError, listed, quoted
 from demur.pipeline.instances import as_instances, is_gap
 from demur.pipeline.names import folded, loose, other_spelling
-from demur.spellings import read_time
+from demur.spellings import Readings, compact_date, read_time
 
 Value: TypeAlias = str | int | float
 Context: TypeAlias = Mapping[str, Value]
@@ -45,9 +45,11 @@ def read_contexts(
             raise RequestError(
                 f"context must be one object for all rows, or a list with one for each of {rows:,}."
             )
-        found = [_with_unknown(read_context(it, row), it, needed) for row, it in enumerate(each)]
+        found = [
+            _with_unknown(read_context(sent, row), sent, needed) for row, sent in enumerate(each)
+        ]
     if any(inline):
-        own = [_with_unknown(usable(it), it, needed) for it in inline]
+        own = [_with_unknown(usable(held), held, needed) for held in inline]
         found = list(map(_joined, own, found, range(rows))) if found else own
     return found if any(found) else ()
 
@@ -158,13 +160,13 @@ def time_key(value: Value, daily: bool) -> str:
 
 
 @lru_cache(4096, typed=True)
-def moment_of(value: Value, daily: bool = False) -> float:
-    """A number that puts times in their order. NaN for a value that is no time."""
+def moments_of(value: Value, daily: bool = False) -> Readings:
+    """By each way of reading it, a number that puts times in order. Empty for what is no time."""
     key = time_key(value, daily)
     if key in ("true", "false"):
-        return math.nan
-    readings = read_time(key).values()
-    return min(filter(math.isfinite, readings), default=math.nan)
+        return {}
+    finite = {way: number for way, number in read_time(key).items() if math.isfinite(number)}
+    return {way: compact_date(number) or number for way, number in finite.items()}
 
 
 def value_in(context: Context, column: str) -> Value | None:

@@ -8,8 +8,7 @@ import contextlib
 import itertools
 import sqlite3
 import threading
-import time
-from bisect import bisect_left, insort
+from bisect import insort
 from collections.abc import Callable, Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -21,7 +20,7 @@ from demur.arrays import Array, Floats
 from demur.bundle.manifest import Manifest, Repeats
 from demur.bundle.schema import Schema
 from demur.errors import NotReadyError, cause
-from demur.pipeline.context import Contexts, moment_of, value_in
+from demur.pipeline.context import Contexts, Value, moments_of, value_in
 from demur.pipeline.maths.fingerprints import whole_hashes
 from demur.pipeline.names import loose
 from demur.pipeline.predictor import Predictor
@@ -38,6 +37,8 @@ CREATE TABLE IF NOT EXISTS recent_rows (
 ) WITHOUT ROWID;
 CREATE INDEX IF NOT EXISTS recent_rows_by_turn ON recent_rows (model, turn);
 """
+_LATEST_TURN = "SELECT coalesce(max(turn), 0) FROM recent_rows WHERE model = ?"
+_FORGET_OLDEST = f"DELETE FROM recent_rows WHERE model = ? AND turn <= ({_LATEST_TURN}) - ?"
 _REMEMBER = (
     "INSERT INTO recent_rows (model, hash, times, turn, seen_at) VALUES {} "
     "ON CONFLICT (model, hash) DO UPDATE "
@@ -48,6 +49,7 @@ _decode_times = msgspec.json.Decoder(list[float]).decode
 
 
 class Sighting(NamedTuple):
+    latest: float  # that its time could mean, where the day and the month could be swapped
     time: float
     hash: int
     row: int  # its place in its request
@@ -73,20 +75,34 @@ def sightings_of(
     if not (contexts and fitted and fitted.repeats and fitted.time_column):
         return []
     hashes = hashes_of(manifest.input_schema, fitted.time_column, rows).tolist()
-    found = []
-    for row, context in enumerate(contexts):
-        value = value_in(context, fitted.time_column)
-        if value is not None and row not in bad:
-            found.append(Sighting(moment_of(value, fitted.daily), hashes[row], row))
+    values = [value_in(context, fitted.time_column) for context in contexts]
+    timed = {row: value for row, value in enumerate(values) if value is not None and row not in bad}
+    spans = _spans(set(timed.values()), fitted.daily)
+    return [Sighting(*spans[value], hashes[row], row) for row, value in timed.items()]
+
+
+def _spans(values: set[Value], daily: bool) -> dict[Value, tuple[float, float]]:
+    """The latest and the earliest that each can mean. 13/07 tells how to read 01/07 beside it."""
+    readings = {value: moments_of(value, daily) for value in values}
+    fit_all = set.intersection(*map(set, readings.values())) if values else set()
+    found = {}
+    for value, own in readings.items():
+        moments = [own[way] for way in fit_all or own]
+        found[value] = max(moments), min(moments)
     return found
 
 
 def find_stale(
-    run: RunSql, model: str, repeats: Repeats, requests: Sequence[Sequence[Sighting]], now: float
+    run: RunSql,
+    model: str,
+    repeats: Repeats,
+    requests: Sequence[Sequence[Sighting]],
+    answered_at: float | None,
 ) -> list[set[int]]:
     """Each request's stale rows. The caller holds a lock on the model's remembered rows."""
-    ((latest,),) = run("SELECT coalesce(max(turn), 0) FROM recent_rows WHERE model = ?", [model])
-    run("DELETE FROM recent_rows WHERE model = ? AND turn <= ?", [model, latest - repeats.among])
+    # A change comes first, since that is what begins a transaction in SQLite.
+    run(_FORGET_OLDEST, [model, model, repeats.among])
+    ((latest,),) = run(_LATEST_TURN, [model])
     # By hash, the earliest times. One more than are allowed is enough to tell.
     earliest = _recall(run, model, [seen.hash for request in requests for seen in request])
     found = []
@@ -94,14 +110,14 @@ def find_stale(
         stale = set()
         for seen in sorted(request):
             times = earliest[seen.hash]
-            if bisect_left(times, seen.time) > repeats.allowed:
+            if sum(time < seen.latest and time != seen.time for time in times) > repeats.allowed:
                 stale.add(seen.row)
             elif seen.time not in times:
                 insort(times, seen.time)
                 del times[repeats.allowed + 1 :]
         found.append(stale)
     lines = [
-        (model, row_hash, msgspec.json.encode(times).decode(), turn, now)
+        (model, row_hash, msgspec.json.encode(times).decode(), turn, answered_at)
         for turn, (row_hash, times) in enumerate(earliest.items(), latest + 1)
     ]
     for some in _in_parts(lines):
@@ -143,7 +159,7 @@ class LocalMemory:
         if not (repeats and sightings):
             return Stopped()
         with self._transaction():
-            (stale,) = find_stale(self._run, predictor.name, repeats, [sightings], time.time())
+            (stale,) = find_stale(self._run, predictor.name, repeats, [sightings], None)
         return Stopped(stale)
 
     def __del__(self) -> None:

@@ -134,6 +134,8 @@ def reset(
     where = "" if subgroup is None else f" in {quoted(subgroup)}"
     if done.ended:
         print(f"Version {done.version} may trade again{where}.")
+        if len(done.freed) > 1:
+            print(f"The stop has ended for all of: {', '.join(done.freed)}.")
     else:
         print(f"The breaker hasn't tripped{where} for version {done.version}, so nothing changed.")
     if done.still_stopped:

@@ -6,16 +6,16 @@ from collections.abc import Container
 from demur.arrays import Floats
 from demur.pipeline.context import Contexts
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.stale import LocalMemory
+from demur.pipeline.stale import LocalMemory, sightings_of
 from demur.pipeline.stops import Stopped
 
 
 class LocalGuard:
-    """With a journal it obeys the stops and halts there, and writes nothing to it."""
+    """With a journal it obeys the stops and halts there, and shares its memory of rows."""
 
     def __init__(self, ensemble: Ensemble, journal: str | None) -> None:
         self._ensemble, self._database = ensemble, None
-        self._memory = LocalMemory() if ensemble.manifest.repeats else None
+        self._memory = LocalMemory() if ensemble.manifest.repeats and not journal else None
         if journal:
             # SQLAlchemy is slow to import.
             from demur.journal.stops import Guard
@@ -27,9 +27,9 @@ class LocalGuard:
             weakref.finalize(self, self._database.close)
 
     def __call__(self, rows: Floats, contexts: Contexts, bad: Container[int]) -> Stopped:
-        stopped = Stopped()
-        if self._memory:
-            stopped = self._memory.stopped(self._ensemble, rows, contexts, bad)
         if self._database:
-            stopped = self._guard.ask(self._database).rows(contexts, len(rows), stopped.stale)
-        return stopped
+            sightings = sightings_of(self._ensemble.manifest, rows, contexts, bad)
+            return self._guard.stopped(self._database, contexts, len(rows), sightings)
+        if self._memory:
+            return self._memory.stopped(self._ensemble, rows, contexts, bad)
+        return Stopped()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 
 from demur.errors import ConflictError, NotFoundError, quoted
-from demur.journal import audit, states, stops, versions
+from demur.journal import audit, models, states, stops, versions
 from demur.journal.audit import Action, Event
 from demur.journal.storage.database import Database
 from demur.journal.times import timestamp
@@ -25,6 +25,7 @@ class Request:
 class Reset:
     version: str
     ended: bool
+    freed: list[str]  # each NAME/VERSION for which a stop ended, copies included
     still_stopped: list[str]  # the model's versions, in whole or in part
 
 
@@ -63,11 +64,29 @@ def reset_model(database: Database, model: str, number: str | None, request: Req
             meant = [versions.version_at(connection, states.live_key(connection, model))]
         else:  # several bundles may have had this number
             meant = list(versions.versions_of(connection, model, number).values())
+    before = _stopped(database)
     ended = [reset(database, version, request) for version in meant]
+    after = _stopped(database)
+    freed = sorted({(name, version) for name, version, _ in before - after})
+    left = sorted({version for name, version, _ in after if name == model})
+    return Reset(
+        version=meant[0].version,
+        ended=any(ended),
+        freed=[f"{name}/{version}" for name, version in freed],
+        still_stopped=list(map(str, left)),
+    )
+
+
+def _stopped(database: Database) -> set[tuple[str, int, int]]:
+    """The model, version and subgroup of all that is stopped."""
     with database.transaction() as connection:
-        left, known = stops.read(connection).values(), versions.versions_of(connection, model)
-    stopped = {version.version for version in known.values() if stops.by_subgroup(left, version)}
-    return Reset(meant[0].version, any(ended), sorted(stopped, key=int))
+        known = stops.read(connection).values()
+        return {
+            (name, int(version.version), number)
+            for name in models.names(connection)
+            for version in versions.versions_of(connection, name).values()
+            for number in stops.by_subgroup(known, version)
+        }
 
 
 def _require_seen(stop: stops.Stop, request: Request) -> None:

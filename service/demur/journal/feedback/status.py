@@ -33,10 +33,11 @@ def summaries(database: Database) -> list[dict[str, Any]]:
     table = sql_tables.versions
     with database.transaction() as connection:
         query = sa.select(table.c.key, table.c.reviews_open).order_by(table.c.model, table.c.key)
-        return [
+        found = [
             _summary(connection, versions.version_at(connection, key)) | {"reviews_open": waiting}
             for key, waiting in connection.execute(query).all()
         ]
+    return sorted(found, key=lambda summary: (summary["model"], int(summary["version"])))
 
 
 def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:

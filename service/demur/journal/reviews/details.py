@@ -8,10 +8,15 @@ from demur.arrays import Floats
 from demur.journal.reviews.cases import Case
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.inputs.kind import Cells
+from demur.pipeline.replies import ACTED_ON
 from demur.pipeline.signals.novelty import Novelty
 
 _UNUSUAL_DEVIATIONS = 2.0
 _MOST_UNUSUAL = 8
+_HELD_ON_RETRY = (
+    "The gate let this row through, but a halt or a stop held it back when the caller asked again. "
+    "The caller may never have got the first answer."
+)
 
 
 def stored(case: Case) -> dict[str, Any]:
@@ -30,7 +35,7 @@ def stored(case: Case) -> dict[str, Any]:
         "words": manifest.words,
         "members": case.prediction.members or None,
         "unusual": None,
-        "warning": None,
+        "warning": _HELD_ON_RETRY if case.prediction.decision in ACTED_ON else None,
     }
 
 

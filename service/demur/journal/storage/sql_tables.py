@@ -87,7 +87,8 @@ stakes = sa.Table(
     sa.Column("state", sa.LargeBinary, nullable=False),
 )
 
-# By which pipeline/stale.py knows a row again. `seen_at` is the time of its latest answer.
+# By which pipeline/stale.py knows a row again. `seen_at` is the time of its latest answer, or null
+# if that was given in a caller's own process, and so isn't stored.
 recent_rows = sa.Table(
     "recent_rows",
     metadata,
@@ -95,7 +96,7 @@ recent_rows = sa.Table(
     sa.Column("hash", sa.BigInteger, primary_key=True, autoincrement=False),
     sa.Column("times", sa.Text, nullable=False),
     sa.Column("turn", sa.BigInteger, nullable=False),
-    sa.Column("seen_at", sa.Double, nullable=False),
+    sa.Column("seen_at", sa.Double),
     sa.Index("recent_rows_by_turn", "model", "turn"),
     sqlite_with_rowid=False,
 )

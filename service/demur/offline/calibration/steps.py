@@ -13,7 +13,7 @@ from demur.bundle import repository, store
 from demur.bundle.heads import Head
 from demur.bundle.manifest import CALIBRATION_ROWS_FILE, REPLAY_FILE, Calibration, Subgroup
 from demur.engine.choices import ON_CPU
-from demur.errors import CalibrationError, DemurError, UnfairRowsError, quoted
+from demur.errors import BundleError, CalibrationError, DemurError, UnfairRowsError, quoted
 from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled
 from demur.files.sources import Source
 from demur.offline.calibration import gating
@@ -93,7 +93,7 @@ def _explained(notes: Sequence[str | None]) -> Iterator[None]:
     said = " ".join(filter(None, notes))
     try:
         yield
-    except UnfairRowsError:
+    except (UnfairRowsError, BundleError):
         raise
     except DemurError as error:
         error.args = (f"{error} {said}".strip(),)

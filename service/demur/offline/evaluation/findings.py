@@ -99,11 +99,14 @@ def _workload(evidence: Facts) -> Facts:
         shown(name, figures[name]["value"])
         for name in ("sensitivity_with_review", "specificity_with_review")
     )
+    abstaining = ""
+    if abstained := evidence["decisions"]["abstain"]["share"]:
+        abstaining = f", and the further {shown('share', abstained)} that get no answer"
     return _said(
         _state(share.below(0.5), share.above(0.5)),
-        f"A person must decide {bounded('share', share)} of all rows. A promise counts those as no "
-        f"error, so it is about the sensitivity with review, here {sensitivity}, and the "
-        f"specificity with review, here {specificity}.",
+        f"A person must decide {bounded('share', share)} of all rows{abstaining}. A promise counts "
+        f"those as no error, so it is about the sensitivity with review, here {sensitivity}, "
+        f"and the specificity with review, here {specificity}.",
     )
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
 from demur.errors import RequestError, RowError, quoted
-from demur.pipeline.context import UNKNOWN, Contexts, moment_of, read_contexts, value_in
+from demur.pipeline.context import UNKNOWN, Contexts, moments_of, read_contexts, value_in
 from demur.pipeline.inputs.categories import Categories
 from demur.pipeline.maths.products import sum_of_squares
 from demur.pipeline.names import loose
@@ -145,7 +145,7 @@ class InputKind(ABC):
             return
         for row, context in enumerate(contexts):
             value = value_in(context, column)
-            if value is None or not math.isnan(moment_of(value)):
+            if value is None or moments_of(value):
                 continue
             if faults is None:
                 said = "missing" if value == UNKNOWN else f"{quoted(value)}, which is no time"

@@ -141,8 +141,9 @@ class Bet(msgspec.Struct):
         trials, errors, expected, heard, early, places, leeway = table.T
 
         def by_piece(name: str) -> Floats:
-            values: Floats = np.array([getattr(terms, name) for terms in self.terms])
-            return values[places.astype(np.intp)]
+            by_terms = np.array([getattr(terms, name) for terms in self.terms])
+            values: Floats = by_terms[places.astype(int)]
+            return values
 
         promised = by_piece("promised") + leeway / np.maximum(trials, 1)
         waits = heard > now - PATIENCE_SECONDS

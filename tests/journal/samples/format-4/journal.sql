@@ -171,7 +171,7 @@ CREATE TABLE recent_rows (
 	hash BIGINT NOT NULL, 
 	times TEXT NOT NULL, 
 	turn BIGINT NOT NULL, 
-	seen_at DOUBLE NOT NULL, 
+	seen_at DOUBLE, 
 	PRIMARY KEY (model, hash)
 )
  WITHOUT ROWID

@@ -60,7 +60,8 @@ def upgrade() -> None:
     )
     op.create_table(
         "recent_rows",
-        *_required(model=text, hash=whole, times=text, turn=whole, seen_at=sa.Double),
+        *_required(model=text, hash=whole, times=text, turn=whole),
+        sa.Column("seen_at", sa.Double),
         sa.PrimaryKeyConstraint("model", "hash"),
         sqlite_with_rowid=False,
     )
