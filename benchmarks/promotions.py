@@ -13,6 +13,7 @@ from tests.support.journal import LocalJournal
 
 import demur
 from demur.bundle import store
+from demur.bundle.manifest import Grouping
 
 _MONTH, _YEARS_DAYS, _STOCKS, _TOLERANCE = 21, 3 * 252, 20, 2.5
 _LIMITS, _USUAL_LIMIT = (0.07, 0.1, 0.13), 0.1
@@ -25,7 +26,10 @@ def version_at_its_limit(certified: Path, limit: float, rise: float = 1) -> Path
     traded = oracle(market.risk, market.wrong, limit)
     tolerance = _TOLERANCE if rise == 1 else np.quantile(market.off[traded], 1 - rise * limit)
     promise = {"max_error": limit, "tolerance": (float(tolerance),)}
+    # Days that are drawn at random are independent, so each counts in full. That is the hard case.
+    days = (Grouping(column="date", largest=_STOCKS, weight=1.0),)
     changes = {
+        "calibration": bundle.manifest.calibration.model_copy(update={"groupings": days}),
         "gate": {"risk": {"reduce": float(market.risk[traded].max())}},
         "promise": bundle.manifest.promise.model_copy(update=promise),
     }
