@@ -10,8 +10,8 @@ import sqlalchemy as sa
 
 from demur.errors import LimitError, listed
 from demur.journal.storage import terms
-from demur.journal.storage.database import in_parts
 from demur.journal.storage.sql_tables import answers, contexts
+from demur.parts import in_parts
 from demur.pipeline.context import Context, Contexts, Value
 
 Place: TypeAlias = tuple[int, int]  # an answer's key, and a row

@@ -7,9 +7,10 @@ import sqlalchemy as sa
 
 from demur.journal import models
 from demur.journal.storage import driver, terms
-from demur.journal.storage.database import Database, in_parts
+from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, recent_rows
 from demur.journal.versions import Version
+from demur.parts import in_parts
 from demur.pipeline.stale import Sighting, find_stale
 
 

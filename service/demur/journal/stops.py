@@ -6,6 +6,7 @@ promoted. It holds for the members that caused it, copies included, until a pers
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -36,9 +37,8 @@ class Stop(msgspec.Struct, frozen=True):
     by: str | None = None
     subgroup: str | None = None
     replaced: bool = False  # new members have been promoted since
-    spared: frozenset[str] = (
-        frozenset()
-    )  # other names, that were reset or have a promise of their own
+    # Other names, that were reset or that serve these members under a promise of their own.
+    spared: frozenset[str] = frozenset()
 
     def number_in(self, version: Version) -> int | None:
         """The subgroup that it stops in this version, or WHOLE. None if it stops nothing there."""
@@ -79,12 +79,8 @@ def _decoded(content: bytes) -> Stop:
 
 def by_subgroup(known: Collection[Stop], version: Version) -> dict[int, Stop]:
     """The latest stop of each of the version's stopped subgroups, and under WHOLE its own."""
-    numbered = ((stop.number_in(version), stop) for stop in sorted(known, key=_time))
+    numbered = ((stop.number_in(version), stop) for stop in sorted(known, key=attrgetter("time")))
     return {number: stop for number, stop in numbered if number is not None}
-
-
-def _time(stop: Stop) -> float:
-    return stop.time
 
 
 def add(connection: sa.Connection, stop: Stop) -> None:

@@ -20,6 +20,7 @@ from demur.arrays import Array, Floats
 from demur.bundle.manifest import Manifest, Repeats
 from demur.bundle.schema import Schema
 from demur.errors import NotReadyError, cause
+from demur.parts import in_parts
 from demur.pipeline.context import Contexts, Value, moments_of, value_in
 from demur.pipeline.maths.fingerprints import whole_hashes
 from demur.pipeline.names import loose
@@ -29,7 +30,6 @@ from demur.pipeline.stops import Stopped
 # Runs a statement in which ? marks each value, and gives its rows.
 RunSql: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
 
-_ROWS_AT_ONCE = 1000  # within SQLite's limit on parameters
 _LOCK_SECONDS = 5
 _TABLE = """
 CREATE TABLE IF NOT EXISTS recent_rows (
@@ -120,7 +120,7 @@ def find_stale(
         (model, row_hash, msgspec.json.encode(times).decode(), turn, answered_at)
         for turn, (row_hash, times) in enumerate(earliest.items(), latest + 1)
     ]
-    for some in _in_parts(lines):
+    for some in in_parts(lines):
         marks = ", ".join("(?, ?, ?, ?, ?)" for _ in some)
         run(_REMEMBER.format(marks), list(itertools.chain.from_iterable(some)))
     return found
@@ -128,16 +128,12 @@ def find_stale(
 
 def _recall(run: RunSql, model: str, hashes: list[int]) -> dict[int, list[float]]:
     found: dict[int, list[float]] = {row_hash: [] for row_hash in hashes}
-    for some in _in_parts(list(found)):
+    for some in in_parts(list(found)):
         marks = ", ".join("?" for _ in some)
         query = f"SELECT hash, times FROM recent_rows WHERE model = ? AND hash IN ({marks})"
         for row_hash, times in run(query, [model, *some]):
             found[row_hash] = _decode_times(times)
     return found
-
-
-def _in_parts(values: list[Any]) -> Iterator[list[Any]]:
-    return (values[at : at + _ROWS_AT_ONCE] for at in range(0, len(values), _ROWS_AT_ONCE))
 
 
 class LocalMemory:

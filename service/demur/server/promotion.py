@@ -39,7 +39,8 @@ def promote(version: Path, order: Order) -> Promotion:
     if model.name != ensemble.name:
         raise BundleError(f"{version} must be in a folder models/NAME/VERSION.")
     repository.check_name(ensemble.name)
-    before, number = _last_promotion(model) or _as_served(model), int(ensemble.version)
+    last, number = _last_promotion(model), int(ensemble.version)
+    before = last or _as_served(model)
     replaced = _manifest(model / str(before.version))
     if order.shadow:
         if before.version == number:
@@ -51,7 +52,10 @@ def promote(version: Path, order: Order) -> Promotion:
         wanted = before.again(shadow=number, who=order.who, why=order.why)
     else:
         kept = promises.kinds(ensemble.manifest)
-        lost = _promised(model, before) - kept
+        relied_on = [replaced]
+        if last is None:  # a restart may then choose another version than the workers did
+            relied_on.append(_manifest(repository.unpromoted_choice(model)))
+        lost = set(before.promises).union(*map(promises.kinds, filter(None, relied_on))) - kept
         _require_consent(directory, lost, order)
         wanted = rollout.Rollout(
             number,
@@ -83,15 +87,6 @@ def _as_served(model: Path) -> rollout.Rollout:
     served = {worker.version for worker in notices.of_running_workers(model) if worker.version}
     number = served.pop() if len(served) == 1 else repository.unpromoted_choice(model).name
     return rollout.Rollout(int(number))
-
-
-def _promised(model: Path, before: rollout.Rollout) -> set[str]:
-    """The kinds of promise that callers rely on, now or after a restart."""
-    relied_on = [model / str(before.version)]
-    if _last_promotion(model) is None:
-        relied_on.append(repository.unpromoted_choice(model))
-    manifests = filter(None, map(_manifest, relied_on))
-    return set(before.promises).union(*map(promises.kinds, manifests))
 
 
 def _manifest(directory: Path) -> Manifest | None:

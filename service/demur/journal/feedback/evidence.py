@@ -10,9 +10,10 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.journal.storage import terms
-from demur.journal.storage.database import Database, in_parts
+from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import evidence, stakes
 from demur.journal.versions import Version
+from demur.parts import in_parts
 from demur.pipeline.context import meaning_of
 from demur.pipeline.maths.betting import Bet
 

@@ -12,8 +12,8 @@ import sqlalchemy as sa
 from demur.errors import DemurError, NotFoundError, RequestError, quoted
 from demur.journal import answers, contexts
 from demur.journal.storage import sql_tables
-from demur.journal.storage.database import in_parts
 from demur.journal.versions import Version
+from demur.parts import in_parts
 from demur.people import MAX_NOTE_LENGTH, check_amendment
 from demur.pipeline.context import Context, is_iso_date, read_where
 from demur.pipeline.replies import ACTED_ON, Prediction

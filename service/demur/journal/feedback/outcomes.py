@@ -18,7 +18,8 @@ from demur.journal.feedback.breaker import Breaker
 from demur.journal.feedback.changes import Change
 from demur.journal.feedback.matching import Match, Outcome, Turn
 from demur.journal.storage import sql_tables
-from demur.journal.storage.database import Database, in_parts
+from demur.journal.storage.database import Database
+from demur.parts import in_parts
 from demur.people import Person
 from demur.pipeline.tasks.task import Truth, shown
 

@@ -60,7 +60,7 @@ def reset_model(database: Database, model: str, number: str | None, request: Req
     """For the version with this number, or else the live one."""
     with database.transaction() as connection:
         if number is None:
-            versions.versions_of(connection, model)
+            models.names(connection, model)  # which refuses an unknown one
             meant = [versions.version_at(connection, states.live_key(connection, model))]
         else:  # several bundles may have had this number
             meant = list(versions.versions_of(connection, model, number).values())

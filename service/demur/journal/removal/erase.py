@@ -13,8 +13,9 @@ from demur.journal.contexts import Place
 from demur.journal.feedback import breaker
 from demur.journal.removal import rows
 from demur.journal.storage import terms
-from demur.journal.storage.database import Database, in_parts
+from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, events, remarks
+from demur.parts import in_parts
 from demur.people import Person
 from demur.pipeline.context import Context, key_in, key_of
 from demur.pipeline.names import loose

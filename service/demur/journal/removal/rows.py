@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from demur.journal import answers, versions
 from demur.journal.storage import sql_tables as tables
-from demur.journal.storage.database import in_parts
+from demur.parts import in_parts
 
 # Remarks come last, so that one made meanwhile for a verdict goes too.
 _OF_A_ROW = (

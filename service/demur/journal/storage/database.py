@@ -2,8 +2,8 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable, Iterator
-from typing import Any, Self, TypeVar
+from collections.abc import Iterator
+from typing import Any, Self
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
@@ -12,9 +12,6 @@ from demur.errors import JournalError, quoted
 from demur.journal.storage import driver, postgres, sql_tables, sqlite
 from demur.journal.storage.append_only import guard_against_replacing, guard_events
 
-T = TypeVar("T")
-
-_VALUES_AT_ONCE = 500
 _URLS = "sqlite:///journal.db or postgresql://USER:PASSWORD@HOST/DATABASE"
 # Any number will do, so long as every replica takes the same lock.
 _FORMAT_LOCK = 0x64656D7572
@@ -132,8 +129,7 @@ class Database:
             # Replicas may start together, so look again under a lock.
             if self.sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_FORMAT_LOCK)))
+            self.take_turn(connection, _FORMAT_LOCK)
             if found := _format(connection):
                 _upgrade(connection, found)
             elif create:
@@ -145,12 +141,6 @@ class Database:
                 log.info("Began a new journal at %s. It knows of no earlier stop.", self.name)
             else:
                 raise JournalError("This database holds no journal.")
-
-
-def in_parts(values: Iterable[T], size: int = _VALUES_AT_ONCE) -> Iterator[list[T]]:
-    """Few enough for an IN, in either database."""
-    every = list(values)
-    return (every[at : at + size] for at in range(0, len(every), size))
 
 
 def _format(connection: sa.Connection) -> str | None:
