@@ -129,3 +129,7 @@ def test_the_second_releases_journal_keeps_its_record_its_stops_and_its_evidence
         id = server.predict("days", [SURE] * 20, context={"date": "2020-01-05"}).json()["id"]
         send(server, "days", *({"id": id, "row": row, "value": "no"} for row in range(20)))
         assert standing(server, "days")["breaker_tripped"], "one version alone needs five days"
+
+        copy = shutil.copytree(models / "same/2", models / "sites/3")
+        run("promote", copy, "--drop-promise", "--why=stopped members, under a name that was known")
+        assert decisions(server, "sites") == STOPPED

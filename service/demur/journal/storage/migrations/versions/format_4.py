@@ -71,8 +71,8 @@ def upgrade() -> None:
     by_model = _read(connection)
     for model, states in by_model.items():
         for stop in _stops(model, states):
-            # Each other name has its own stops, and one that was trading goes on.
-            stop["spared"] = sorted(by_model.keys() - {model})
+            # A name that already served these members has stops of its own, or else goes on.
+            stop["spared"] = sorted(_names_with(stop["members"], by_model) - {model})
             connection.execute(stops.insert().values(content=_encode(stop)))
         by_scope, by_test = _evidence(states)
         for scope, own in by_scope.items():
@@ -83,6 +83,14 @@ def upgrade() -> None:
     op.drop_table("bets")
     op.drop_column("versions", "tripped_at")
     op.drop_column("subgroups", "tripped_at")
+
+
+def _names_with(members: list[str], by_model: dict[str, list[_State]]) -> set[str]:
+    return {
+        model
+        for model, states in by_model.items()
+        if any(not state.manifest.member_marks.isdisjoint(members) for state in states)
+    }
 
 
 def _encode(value: object) -> bytes:
