@@ -62,8 +62,8 @@ def test_a_reviewer_signs_in_overrides_a_number_and_learns_who_was_right(page, s
     expect(page.locator("#models button")).to_have_count(0)
     expect(page.get_by_role("link", name="Audit")).to_be_hidden()
 
+    # The page's next refresh finds this out, so a click might no longer find its target.
     run("keys", "revoke", "ward 1", "--keys", server.file)
-    page.get_by_role("link", name="Queue").click()
     expect(page.get_by_label("API key")).to_be_visible()
     assert "batch" not in page.inner_text("body")
 
