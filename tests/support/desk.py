@@ -76,11 +76,18 @@ class Desk:
         self.presses(f"Alt+{verdict[0]}")
         self.types(note, *keys)
 
+    def take_call(self, method=None):
+        """The first that is held back. It is then the test's to answer."""
+        while True:
+            for call in self._held:
+                if method in (None, call.request.method):
+                    self._held.remove(call)
+                    return call
+            self.page.wait_for_timeout(5)
+
     def answer_one_call(self, fail=False, lose=False, method=None):
         """A call that fails never arrives, and one that is lost gets no reply."""
-        while not (held := [it for it in self._held if method in (None, it.request.method)]):
-            self.page.wait_for_timeout(5)
-        self._held.remove(call := held[0])
+        call = self.take_call(method)
         if lose:
             call.fetch()
         call.abort() if fail or lose else call.fallback()

@@ -134,6 +134,21 @@ def test_a_failed_send_says_so_beside_the_button_and_a_retry_records_it_once(des
     assert desk.recorded() == {0: ("reject", None, "bad sample")}
 
 
+def test_the_next_case_follows_also_when_a_refresh_overtakes_the_reply_to_a_verdict(desk):
+    desk = desk()
+    desk.presses(NEXT)
+    desk.sees(1)
+    desk.slow = True
+    desk.chooses("reject", "", CONFIRM)
+    verdict = desk.take_call("POST")
+    reply = verdict.fetch()
+    desk.catch_up()
+    desk.refresh()
+    expect(desk.page.locator("#cases a")).to_have_count(2)
+    verdict.fulfill(response=reply)
+    desk.sees(2)
+
+
 def test_a_hung_server_gets_a_message_that_outlasts_the_refresh(desk):
     desk = desk()
     desk.page.evaluate("void (AbortSignal.timeout = AbortSignal.timeout.bind(AbortSignal, 2000))")

@@ -3,7 +3,8 @@
 const PAGE = 50;
 
 // `chosen` is the case asked for, and `shown` the same once its evidence is on the screen.
-const queue = { cases: [], more: false, limit: PAGE, search: "", chosen: null, shown: null, latest: latestOnly() };
+// `place` is where it was last listed, since a refresh takes it off the list once it is resolved.
+const queue = { cases: [], more: false, limit: PAGE, search: "", chosen: null, shown: null, place: null, latest: latestOnly() };
 
 const linkTo = ({ model, id, row }) => `#case?${new URLSearchParams({ model, id, row })}`;
 const caseName = (it) => `${it.id}, row ${it.row}`;
@@ -41,12 +42,13 @@ function listCases() {
     });
     return el("li", {}, link);
   };
+  if (queue.cases.some(isChosen)) queue.place = queue.cases.findIndex(isChosen);
   redraw($("cases"), queue.cases, (cases) => cases.map(item));
   $("cases").querySelectorAll("a").forEach((link, index) => (link.ariaCurrent = isChosen(queue.cases[index])));
 }
 
 function leaveCase() {
-  Object.assign(queue, { chosen: null, shown: null });
+  Object.assign(queue, { chosen: null, shown: null, place: null });
   clearForm();
   // A hidden field would keep the focus, and take keys, until the next frame.
   if ($("case").contains(document.activeElement)) $("desk").focus({ preventScroll: true });

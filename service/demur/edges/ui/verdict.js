@@ -152,11 +152,11 @@ async function sendVerdict() {
   const link = el("a", { href: linkTo(it) }, caseName(it));
   say($("message"), [link, `: ${it.verdict} recorded${it.value == null ? "" : `, as ${answerText(it.value)}`}.`]);
   say($("trouble"), "");
-  const index = queue.cases.findIndex(isChosen);
-  if (!body.amend && index >= 0 && $("status").value === "open") {
+  const { place } = queue;
+  if (!body.amend && place !== null && $("status").value === "open") {
     leaveCase();
     scrollTo(0, 0); // to the receipt, and to whose case comes next
   }
-  await loadQueue(Math.max(index, 0));
+  await loadQueue(place ?? 0);
   await loadModels();
 }
