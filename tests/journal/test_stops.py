@@ -80,6 +80,21 @@ def test_a_stop_follows_a_bundle_that_is_saved_again_renamed_or_remade(model, tm
         assert (decisions(server, "renamed"), decisions(server)) == (TRADING, STOPPED)
 
 
+def test_a_model_that_shares_the_members_goes_on_only_with_the_bundle_that_it_had(model, tmp_path):
+    other = shutil.copytree(model, model.with_name("other"))
+    calibrate(other, "--max-error", 0.12)
+    with serve(model, tmp_path / "j.db") as server:
+        trip(server)
+        assert decisions(server, "other") == TRADING
+        assert decisions(server, "other/versions/2") == STOPPED
+        assert "doesn't trade" in run("promote", shutil.copytree(model / "2", other / "4"))
+        assert decisions(server, "other") == STOPPED
+        assert "doesn't trade" in run("promote", shutil.copytree(other / "3", model / "3"))
+        assert decisions(server) == STOPPED
+        run("promote", other / "3")
+        assert decisions(server, "other") == TRADING
+
+
 def test_the_same_members_stay_stopped_however_they_come_back(model, tmp_path):
     with serve(model, tmp_path / "j.db") as server:
         stored = server.predict("sorter", [SURE], id="order").json()["predictions"]

@@ -37,8 +37,9 @@ class Stop(msgspec.Struct, frozen=True):
     by: str | None = None
     subgroup: str | None = None
     replaced: bool = False  # new members have been promoted since
-    # Other names, that were reset or that serve these members under a promise of their own.
-    spared: frozenset[str] = frozenset()
+    reset_for: frozenset[str] = frozenset()  # the names of copies that a person has freed
+    # The name and fingerprint of each bundle that already served these members as another model.
+    spared: frozenset[tuple[str, str]] = frozenset()
 
     def number_in(self, version: Version) -> int | None:
         """The subgroup that it stops in this version, or WHOLE. None if it stops nothing there."""
@@ -53,8 +54,11 @@ class Stop(msgspec.Struct, frozen=True):
         return model == self.model and not self.replaced
 
     def covers_members(self, version: Version) -> bool:
-        shares_one = not self.members.isdisjoint(version.manifest.member_marks)
-        return shares_one and version.model not in self.spared
+        if version.model in self.reset_for or self.members.isdisjoint(
+            version.manifest.member_marks
+        ):
+            return False
+        return (version.model, version.manifest.fingerprint) not in self.spared
 
     def why_for(self, version: Version) -> str:
         if (self.model, self.version) == (version.model, version.version):

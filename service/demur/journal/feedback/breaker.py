@@ -169,14 +169,14 @@ class Breaker:
         log.error("The breaker of %s/%s tripped. %s", self._model, version.version, why)
         return Event(BREAKER, Action.TRIP, self._model, version.facts(heard.number, why))
 
-    def _watched_apart(self, stopped: list[Manifest]) -> frozenset[str]:
-        """Other models with a promise of their own, which may use the same members elsewhere."""
+    def _watched_apart(self, stopped: list[Manifest]) -> frozenset[tuple[str, str]]:
+        """Other models' live bundles that use these members under a promise of their own."""
         copies, found = {manifest.fingerprint for manifest in stopped}, set()
         for name in set(models.names(self._connection)) - {self._model}:
             live = self._version(states.live_key(self._connection, name)).manifest
             shares = any(live.member_marks & manifest.member_marks for manifest in stopped)
             if shares and live.promise and live.fingerprint not in copies:
-                found.add(name)
+                found.add((name, live.fingerprint))
         return frozenset(found)
 
     def _version(self, key: int) -> Version:

@@ -48,8 +48,8 @@ def reset(database: Database, version: Version, request: Request) -> bool:
             if stop.model == version.model:
                 stops.remove(connection, key)
             else:
-                names = stop.spared | {version.model}
-                stops.change(connection, key, msgspec.structs.replace(stop, spared=names))
+                names = stop.reset_for | {version.model}
+                stops.change(connection, key, msgspec.structs.replace(stop, reset_for=names))
             facts = version.facts(number, request.why)
             events.append(Event(request.person, Action.RESET, version.model, facts))
         audit.append(database, connection, events)

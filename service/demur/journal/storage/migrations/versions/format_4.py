@@ -71,8 +71,8 @@ def upgrade() -> None:
     by_model = _read(connection)
     for model, states in by_model.items():
         for stop in _stops(model, states):
-            # A name that already served these members has stops of its own, or else goes on.
-            stop["spared"] = sorted(_names_with(stop["members"], by_model) - {model})
+            # What already served these members elsewhere has stops of its own, or else goes on.
+            stop["spared"] = sorted(_bundles_elsewhere(stop, by_model))
             connection.execute(stops.insert().values(content=_encode(stop)))
         by_scope, by_test = _evidence(states)
         for scope, own in by_scope.items():
@@ -85,11 +85,16 @@ def upgrade() -> None:
     op.drop_column("subgroups", "tripped_at")
 
 
-def _names_with(members: list[str], by_model: dict[str, list[_State]]) -> set[str]:
+def _bundles_elsewhere(
+    stop: dict[str, Any], by_model: dict[str, list[_State]]
+) -> set[tuple[str, str]]:
+    """The name and fingerprint of each bundle that has a stopped member under another name."""
     return {
-        model
+        (model, state.manifest.fingerprint)
         for model, states in by_model.items()
-        if any(not state.manifest.member_marks.isdisjoint(members) for state in states)
+        if model != stop["model"]
+        for state in states
+        if not state.manifest.member_marks.isdisjoint(stop["members"])
     }
 
 
