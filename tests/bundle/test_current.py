@@ -84,8 +84,10 @@ def test_another_limit_is_pointed_out_and_another_kind_is_no_substitute(model):
     assert "at most 10% of trades" in before and "at most 20% of trades" in now
 
 
-def test_an_export_under_the_promoted_number_is_not_taken_for_that_promotion(model):
-    run("promote", model / "2")
+@pytest.mark.parametrize("promoted", [["2"], ["3", "--shadow"]])
+def test_an_export_under_the_live_number_is_not_taken_for_what_was_live(model, promoted):
+    number, *options = promoted
+    run("promote", model / number, *options)
     shutil.rmtree(model / "2")
     (model / "3").rename(model / "2")
     with pytest.raises(DemurError, match="no longer the bundle that was promoted"):

@@ -62,15 +62,15 @@ def promoted_version(model: Path, promoted: rollout.Rollout) -> Path:
         manifest = read_manifest(directory)
     except BundleError:
         return directory  # which fails to load, and says why
-    if promoted.is_of(manifest.fingerprint):
-        return directory
-    lacks_earlier = unpromoted_choice(model, up_to=promoted.version) != directory
-    if lacks_earlier or not promises.kinds(manifest).issuperset(promoted.promises):
-        raise BundleError(
-            f"{directory} is no longer the bundle that was promoted, and it lacks a promise. "
-            "Run `demur promote` on the version to serve."
-        )
-    return directory
+    if promises.kinds(manifest).issuperset(promoted.promises):
+        if promoted.is_of(manifest.fingerprint):
+            return directory
+        if unpromoted_choice(model, up_to=promoted.version) == directory:
+            return directory
+    raise BundleError(
+        f"{directory} is no longer the bundle that was promoted, and it lacks a promise. "
+        "Run `demur promote` on the version to serve."
+    )
 
 
 def unpromoted_choice(model: Path, up_to: float = math.inf) -> Path:

@@ -86,7 +86,9 @@ def _as_served(model: Path) -> rollout.Rollout:
     """What running workers chose at start-up, or else would choose now."""
     served = {worker.version for worker in notices.of_running_workers(model) if worker.version}
     number = served.pop() if len(served) == 1 else repository.unpromoted_choice(model).name
-    return rollout.Rollout(int(number))
+    manifest = _manifest(model / number)
+    made = promises.kinds(manifest) if manifest else set()
+    return rollout.Rollout(int(number), promises=tuple(sorted(made)))
 
 
 def _manifest(directory: Path) -> Manifest | None:
