@@ -3,10 +3,15 @@
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import psycopg
 import pytest
 
+from demur.journal import versions
 from demur.journal.storage.database import Database
+from support import rules
+from support.commands import run, run_json
+from support.journal import LocalJournal
 from support.outcomes import SURE, send, standing
 from support.postgres import POOLER
 from support.server import DEMUR, Server, until
@@ -33,6 +38,32 @@ def test_a_pooler_and_a_stricter_default_isolation_lose_no_request(models, postg
     ):
         list(pool.map(answer_and_tell, range(100)))
         assert standing(server, "sorter")["outcomes"] == 100
+
+
+def test_a_retry_that_opens_an_older_versions_case_does_not_deadlock(postgres, tmp_path):
+    def is_retry_waiting():
+        with journal.database.transaction() as connection:
+            return connection.exec_driver_sql(
+                "SELECT count(*) FROM pg_stat_activity "
+                "WHERE datname = current_database() AND wait_event_type = 'Lock'"
+            ).scalar()
+
+    url, patient = postgres.new_database(), np.array([[-1.0, 1.0, 0.0]])
+    with LocalJournal(url) as journal, ThreadPoolExecutor(1) as pool:
+        journal.promote(rules.with_cuts(tmp_path / "ward"))
+        older = journal.version
+        journal.ask(patient, (), id="lost")
+        run("thresholds", tmp_path / "ward", "--set=novelty.abstain=99", "--why=a newer version")
+        journal.promote(tmp_path / "ward/3")
+        run("halt", "ward", "--why=a drill", "--journal", url)
+        with journal.database.transaction() as connection:  # in the order of a batch of outcomes
+            versions.lock(connection, older.key)
+            retry = pool.submit(journal.ask, patient, (), id="lost")
+            until(is_retry_waiting)
+            versions.lock(connection, journal.version.key)
+        assert retry.result().predictions[0].decision == "abstain"
+    status = run_json("journal", "status", "--journal", url)
+    assert [version["reviews_open"] for version in status["versions"]] == [1, 0]
 
 
 def test_a_urls_own_options_hold_beside_the_timeouts(postgres):

@@ -33,8 +33,8 @@ class LocalJournal:
         self.version = registration.register(self.database, self.ensemble, True, True, False)
         registration.note_rollout(self.database, self.version, Rollout(int(directory.name)))
 
-    def ask(self, rows, contexts):
-        reply = self.ensemble.reply(self.ensemble.predict(rows, contexts=contexts))
+    def ask(self, rows, contexts, id=None):
+        reply = self.ensemble.reply(self.ensemble.predict(rows, contexts=contexts), id)
         inputs = answers.stored_inputs(self.ensemble.input, rows, ())
         answer = answers.Answer(reply, inputs, contexts)
         return answers.store(self.database, Guard(self.version), [answer]).results[0]

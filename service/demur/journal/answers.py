@@ -4,7 +4,7 @@ import functools
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -55,6 +55,16 @@ class Stored:
     stops: Counter[str]  # rows, by the reason
 
 
+@dataclass
+class _HeldRetry:
+    """A retry with rows for a person. `version` and `key` are those of the stored answer."""
+
+    version: Version
+    key: int
+    answer: Answer
+    rows: set[int]
+
+
 def stored_inputs(
     kind: InputKind, rows: Floats, given: Sequence[Any], bad: Collection[int] = ()
 ) -> bytes:
@@ -98,13 +108,15 @@ def store(database: Database, guard: Guard, group: Sequence[Answer]) -> Stored:
             "tripped": WHOLE in in_force.subgroups,
             "widening": widening,
         }
-        results, new = _add(database, connection, shared, in_force, group)
+        results, new, held_retries = _add(database, connection, shared, in_force, group)
         sums, stops = hoped_sums, Counter[str]()
         if in_force or any(stale) or len(new) < len(gated):
             sums = _sums(version, new)
             versions.lock(connection, version.key, **_less(_counts(version, new), hoped_counts))
             driver.run(connection, *tallying(_less(sums, hoped_sums)))
             stops.update(why.code for said in new for why in said.reasons if why.code in STOPS)
+    for retry in held_retries:
+        _open_late_cases(database, retry)
     return Stored(results, [sums[column] for column in TALLY_COLUMNS.values()], stops)
 
 
@@ -124,8 +136,8 @@ def _add(
     shared: dict[str, Any],
     in_force: InForce,
     group: Sequence[Answer],
-) -> tuple[list[Reply | DemurError], list[Prediction]]:
-    """What to send for each answer, and the predictions of those whose ids were new."""
+) -> tuple[list[Reply | DemurError], list[Prediction], list[_HeldRetry]]:
+    """What to send for each answer, the predictions of the new ones, and the retries now held."""
     version, by_id = in_force.version, dict[bytes, Answer]()
     for answer in group:
         by_id.setdefault(answer.reply.id.encode(), answer)
@@ -136,10 +148,11 @@ def _add(
 
     results: list[Reply | DemurError] = []
     new: list[Prediction] = []
+    held_retries: list[_HeldRetry] = []
     held, for_a_person = dict[contexts.Place, Answer](), version.for_a_person
     for answer in group:
         if (key := keys.pop(answer.reply.id.encode(), None)) is None:
-            results.append(_repeated(database, connection, in_force, answer))
+            results.append(_repeated(connection, in_force, answer, held_retries))
             continue
         results.append(answer.reply)
         new += answer.reply.predictions
@@ -148,7 +161,7 @@ def _add(
                 held[key, position] = answer
     if held:
         _open_cases(database, connection, version.model, held)
-    return results, new
+    return results, new, held_retries
 
 
 def _open_cases(
@@ -242,9 +255,12 @@ def removed(id: str, row: int) -> NotFoundError:
 
 
 def _repeated(
-    database: Database, connection: sa.Connection, in_force: InForce, answer: Answer
+    connection: sa.Connection, in_force: InForce, answer: Answer, held: list[_HeldRetry]
 ) -> Reply | DemurError:
-    """The stored reply, under today's stops, if the id was used for the same rows and context."""
+    """The stored reply, under today's stops, if the id was used for the same rows and context.
+
+    It is added to `held` if those stops may send a row to a person.
+    """
     version = earlier = in_force.version
     standing = [in_force]
     before = find(connection, version.model, answer.reply.id)
@@ -267,26 +283,30 @@ def _repeated(
         reply = decode_reply(before.reply)
         for own in standing:
             _hold_back(reply, own, answer.contexts)
-        if any(standing):
-            _open_late_cases(
-                database, connection, earlier, before.key, replace(answer, reply=reply)
-            )
+        said = enumerate(reply.predictions)
+        rows = {row for row, prediction in said if prediction.decision in earlier.for_a_person}
+        if rows and any(standing):
+            held.append(_HeldRetry(earlier, before.key, answer, rows))
         return reply
     other = "another context" if same else "other rows"
     return ConflictError(f"The id {quoted(answer.reply.id)} was already used for {other}.")
 
 
-def _open_late_cases(
-    database: Database, connection: sa.Connection, version: Version, key: int, retry: Answer
-) -> None:
-    """The first reply may have been lost, and then this one is what holds the patient back."""
-    said = enumerate(retry.reply.predictions)
-    if rows := {row for row, prediction in said if prediction.decision in version.for_a_person}:
+def _open_late_cases(database: Database, retry: _HeldRetry) -> None:
+    """The first reply may have been lost, and then this one is what holds the patient back.
+
+    It has a transaction of its own, since one that locked a newer version first could deadlock.
+    """
+    version, key = retry.version, retry.key
+    with database.transaction() as connection:
         versions.lock(connection, version.key)
-        rows -= set(connection.scalars(sa.select(reviews.c.position).filter_by(answer=key)))
-    if rows:
-        _open_cases(database, connection, version.model, {(key, row): retry for row in rows})
-        versions.lock(connection, version.key, reviews_open=len(rows))
+        stored = connection.scalar(sa.select(answers.c.reply).filter_by(key=key))
+        unerased = remaining(stored).keys() if stored else set()
+        with_a_case = connection.scalars(sa.select(reviews.c.position).filter_by(answer=key))
+        if rows := retry.rows.intersection(unerased).difference(with_a_case):
+            held = {(key, row): retry.answer for row in rows}
+            _open_cases(database, connection, version.model, held)
+            versions.lock(connection, version.key, reviews_open=len(rows))
 
 
 def _sums(version: Version, said: list[Prediction]) -> dict[str, Any]:
