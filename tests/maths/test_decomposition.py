@@ -79,3 +79,15 @@ def test_one_impossible_output_spoils_the_total(head, values):
 @pytest.mark.parametrize("values", [[0.5, 0.6], [-0.1, 1.1], [1.5]])
 def test_what_is_no_distribution_becomes_nan(values):
     assert np.isnan(classes.probabilities(Head.PROBABILITIES, np.array([[values]]))).all()
+
+
+@pytest.mark.parametrize("width", [2, 3, 7, 8])
+def test_a_row_has_the_same_estimate_alone_and_among_many(width):
+    logits = 4 * np.random.default_rng(width).normal(size=(5, 600, width))
+    logits[2, 0, -1] = np.inf
+    together = classification(logits)
+    for row in range(20):
+        alone = classification(logits[:, [row]])
+        for name in ("mean", "aleatoric", "epistemic", "entropy", "disagreement", "risk"):
+            np.testing.assert_allclose(getattr(together, name)[[row]], getattr(alone, name), 1e-12)
+    assert np.isnan(together.mean[0]).all()

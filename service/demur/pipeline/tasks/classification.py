@@ -1,6 +1,7 @@
 """Classification: each member gives a probability for each class."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress, repeat
@@ -34,6 +35,17 @@ from demur.pipeline.tasks.task import (
 _ROUNDING = 2e-3
 _NUMBERS = (*VARIANCES, "entropy", "mutual_information")
 _TIE = 1e-8  # keeps a label whose score ties with the limit in its set
+_FEW_CLASSES, _MANY_VALUES = 7, 1000
+
+
+def over_classes(operation: np.ufunc, values: Floats) -> Floats:
+    """Reduces the last axis. numpy would take many short rows one by one, which is slow."""
+    reduced: Floats
+    if values.shape[-1] <= _FEW_CLASSES and values.size >= _MANY_VALUES:
+        reduced = functools.reduce(operation, np.moveaxis(values, -1, 0))
+    else:
+        reduced = operation.reduce(values, axis=-1)
+    return reduced
 
 
 def is_distribution(values: Array) -> Array:
@@ -45,7 +57,8 @@ def is_distribution(values: Array) -> Array:
 def _from_logits(values: Floats, temperature: float) -> Floats:
     if values.shape[2] == 1:
         values = np.concatenate([np.zeros_like(values), values], axis=2)
-    weights: Floats = np.exp((values - values.max(axis=2, keepdims=True)) / temperature)
+    highest = over_classes(np.maximum, values)
+    weights: Floats = np.exp((values - highest[..., None]) / temperature)
     return weights
 
 
@@ -69,7 +82,7 @@ def probabilities(
     weights = HEADS[head](task.finite_or_nan(outputs), temperature)
     if offsets:
         weights *= np.exp(offsets)
-    weights /= weights.sum(axis=2, keepdims=True)
+    weights /= over_classes(np.add, weights)[..., None]
     return weights
 
 
@@ -83,12 +96,12 @@ class Distribution(Estimate):
 def decompose(members: Floats) -> Distribution:
     mean = task.average(members)
     squares, entropy = np.square(members - mean), entropy_of(mean)
-    aleatoric = task.average(members * (1 - members)).sum(axis=1)
-    epistemic = task.average(squares).sum(axis=1)
+    aleatoric = over_classes(np.add, task.average(members * (1 - members)))
+    epistemic = over_classes(np.add, task.average(squares))
     # Rounding can push this below zero when members agree.
     information = np.maximum(entropy - task.average(entropy_of(members)), 0.0)
-    signals = information[:, None], 1 - mean.max(axis=1, keepdims=True)
-    total, strays = aleatoric + epistemic, squares.sum(axis=2)
+    signals = information[:, None], 1 - over_classes(np.maximum, mean)[:, None]
+    total, strays = aleatoric + epistemic, over_classes(np.add, squares)
     return Distribution(members, mean, aleatoric, epistemic, total, *signals, strays, entropy)
 
 
@@ -219,5 +232,4 @@ class Classification(Task[Distribution]):
 
 def entropy_of(probabilities: Floats) -> Floats:
     """In nats, over the last axis, with 0 log 0 = 0."""
-    nats: Floats = 0.0 - (probabilities * np.log(np.maximum(probabilities, TINY))).sum(axis=-1)
-    return nats
+    return 0.0 - over_classes(np.add, probabilities * np.log(np.maximum(probabilities, TINY)))
