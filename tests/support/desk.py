@@ -21,9 +21,14 @@ def expect_text(page, place, *texts):
 
 def assert_usable(page):
     """In light and dark, axe-core finds nothing serious, and nothing is wider than the screen."""
-    for scheme in ("dark", "light"):
+    # The schemes differ only in their colours, so the other rules are run once.
+    for scheme, rules in (("dark", {"runOnly": ["cat.color"]}), ("light", {})):
         page.emulate_media(color_scheme=scheme)
-        found = Axe().run(page).response["violations"]
+        results = Axe().run(page, options={"resultTypes": ["violations"], **rules}).response
+        assert "color-contrast" in [
+            rule["id"] for rule in results["passes"] + results["violations"]
+        ]
+        found = results["violations"]
         serious = [it for it in found if it["impact"] in ("serious", "critical")]
         assert [(it["id"], [node["html"] for node in it["nodes"]]) for it in serious] == []
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

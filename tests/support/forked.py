@@ -1,10 +1,11 @@
-"""Starts `demur` as a fork of a process that has imported its libraries, most of a start's cost.
+"""Starts `demur` as a fork of a process that has done the imports, most of a start's cost.
 
-It is a real process, with its own signals, files and exit status. Demur's own modules are imported
-afresh in each. Only how the interpreter starts and ends is left out.
+It is a real process, with its own signals, files and exit status. Only how the interpreter starts
+and ends is left out.
 """
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import runpy
@@ -18,6 +19,8 @@ _context.set_forkserver_preload(
         *("alembic.command", "sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.sqlite"),
         *("fastapi", "fastapi_offline", "pydantic.v1", "typer", "uvicorn"),
         *("msgspec", "onnx", "onnxruntime", "prometheus_client", "psycopg", "scipy.special"),
+        *("demur.cli.main", "demur.edges.processes.launch", "demur.edges.processes.worker"),
+        *("demur.edges.http.journal", "demur.server.recorder"),
         __name__,
     ]
 )
@@ -53,6 +56,7 @@ class Forked:
 
 
 def _main(arguments, env, stdout, stderr):
+    gc.freeze()  # a collection would copy every page that holds an imported object
     for descriptor, path in ((1, stdout), (2, stderr)):
         with path.open("ab") as file:
             os.dup2(file.fileno(), descriptor)
