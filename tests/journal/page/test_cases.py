@@ -149,6 +149,19 @@ def test_the_next_case_follows_also_when_a_refresh_overtakes_the_reply_to_a_verd
     desk.sees(2)
 
 
+def test_the_next_case_follows_also_when_a_refresh_overtakes_the_new_list(desk):
+    desk = desk()
+    desk.presses(NEXT)
+    desk.sees(1)
+    desk.slow = True
+    desk.chooses("reject", "", CONFIRM)
+    desk.answer_one_call(method="POST")
+    desk.reads("#message", "reject recorded")
+    desk.refresh()
+    desk.catch_up()
+    desk.sees(2)
+
+
 def test_a_hung_server_gets_a_message_that_outlasts_the_refresh(desk):
     desk = desk()
     desk.page.evaluate("void (AbortSignal.timeout = AbortSignal.timeout.bind(AbortSignal, 2000))")

@@ -11,7 +11,7 @@ const caseName = (it) => `${it.id}, row ${it.row}`;
 const isChosen = (it) => queue.chosen != null && linkTo(it) === linkTo(queue.chosen);
 const canMove = () => view() === "queue" && queue.chosen && !form.sending;
 
-async function loadQueue(fallbackIndex = 0) {
+async function loadQueue() {
   // Context may be typed as the page shows it, too.
   const pairs = queue.search.replaceAll(": ", "=").replaceAll(" · ", ",");
   const wanted = /^[^=]+=[^=]/.test(pairs) ? { where: pairsIn(pairs) } : { search: queue.search };
@@ -22,7 +22,7 @@ async function loadQueue(fallbackIndex = 0) {
   $("more").hidden = !found.more;
   listCases();
   // A refresh never swaps the case under a reviewer's hands.
-  if (!queue.chosen) await choose(queue.cases[Math.min(fallbackIndex, queue.cases.length - 1)]);
+  if (!queue.chosen) await choose(queue.cases[Math.min(queue.place ?? 0, queue.cases.length - 1)]);
 }
 
 function listCases() {
@@ -53,6 +53,13 @@ function leaveCase() {
   // A hidden field would keep the focus, and take keys, until the next frame.
   if ($("case").contains(document.activeElement)) $("desk").focus({ preventScroll: true });
   $("case").hidden = true;
+}
+
+// Whichever list arrives next, ours or a refresh's, puts the case that then has its place on the screen.
+function leaveCaseForTheNext() {
+  const { place } = queue;
+  leaveCase();
+  queue.place = place;
 }
 
 async function choose(wanted) {

@@ -152,11 +152,10 @@ async function sendVerdict() {
   const link = el("a", { href: linkTo(it) }, caseName(it));
   say($("message"), [link, `: ${it.verdict} recorded${it.value == null ? "" : `, as ${answerText(it.value)}`}.`]);
   say($("trouble"), "");
-  const { place } = queue;
-  if (!body.amend && place !== null && $("status").value === "open") {
-    leaveCase();
+  if (!body.amend && queue.place !== null && $("status").value === "open") {
+    leaveCaseForTheNext();
     scrollTo(0, 0); // to the receipt, and to whose case comes next
   }
-  await loadQueue(place ?? 0);
+  await loadQueue();
   await loadModels();
 }
