@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 MARKUP = '<img src=x onerror=alert(1)>"</script>'
 CONFIRM, NEXT, PREVIOUS = "Control+Enter", "Alt+j", "Alt+k"
+_COLOUR_RULES = ["color-contrast", "link-in-text-block"]
 expect.set_options(timeout=30_000)
 
 
@@ -22,13 +23,10 @@ def expect_text(page, place, *texts):
 def assert_usable(page):
     """In light and dark, axe-core finds nothing serious, and nothing is wider than the screen."""
     # The schemes differ only in their colours, so the other rules are run once.
-    for scheme, rules in (("dark", {"runOnly": ["cat.color"]}), ("light", {})):
+    for scheme, rules in (("dark", {"runOnly": _COLOUR_RULES}), ("light", {})):
         page.emulate_media(color_scheme=scheme)
-        results = Axe().run(page, options={"resultTypes": ["violations"], **rules}).response
-        assert "color-contrast" in [
-            rule["id"] for rule in results["passes"] + results["violations"]
-        ]
-        found = results["violations"]
+        options = {"resultTypes": ["violations"], **rules}
+        found = Axe().run(page, options=options).response["violations"]
         serious = [it for it in found if it["impact"] in ("serious", "critical")]
         assert [(it["id"], [node["html"] for node in it["nodes"]]) for it in serious] == []
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

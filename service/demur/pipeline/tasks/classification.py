@@ -42,7 +42,7 @@ def over_classes(operation: np.ufunc, values: Floats) -> Floats:
     """Reduces the last axis. numpy would take many short rows one by one, which is slow."""
     reduced: Floats
     if values.shape[-1] <= _FEW_CLASSES and values.size >= _MANY_VALUES:
-        reduced = functools.reduce(operation, np.moveaxis(values, -1, 0))
+        reduced = np.asarray(functools.reduce(operation, np.moveaxis(values, -1, 0)))
     else:
         reduced = operation.reduce(values, axis=-1)
     return reduced
