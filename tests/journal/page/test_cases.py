@@ -248,6 +248,13 @@ def test_a_row_that_abstained_says_why_in_words(desk):
     expect(desk.page.get_by_role("button", name="Accept")).to_be_visible()
 
 
+def test_a_row_that_was_held_only_on_a_retry_says_so(desk):
+    desk = desk()
+    abstaining(desk, [], {"decision": "trade"})
+    desk.reads("#cases", "held on a retry")
+    desk.reads("#evidence li", "A halt or a stop")
+
+
 def test_a_faulty_row_has_no_answer_to_accept(desk):
     desk = desk()
     numbers = ("mean", "aleatoric_variance", "epistemic_variance", "total_variance", "entropy")

@@ -27,7 +27,7 @@ async function loadQueue() {
 
 function listCases() {
   const item = (it) => {
-    const state = it.verdict ? `Resolved: ${it.verdict}` : it.prediction.reasons.map(({ code }) => BRIEFLY[code] ?? code).join(", ");
+    const state = it.verdict ? `Resolved: ${it.verdict}` : briefReasons(it);
     const link = el(
       "a",
       { href: linkTo(it), "data-place": linkTo(it) },

@@ -63,7 +63,13 @@ const EXPLANATIONS = {
   "invalid-output": () => "A member of the model gave an output that is no valid number.",
 };
 
+// A case with no reason was let through at first, and held when the caller asked again.
+function briefReasons(it) {
+  return it.prediction.reasons.map(({ code }) => BRIEFLY[code] ?? code).join(", ") || "held on a retry";
+}
+
 function reasonLines(it) {
+  if (!it.prediction.reasons.length) return el("li", {}, "A halt or a stop was in force when the caller asked again.");
   const line = (reason) => {
     const lesser = reason.decision === "reduce" && ` This alone would have meant “${word(it, "reduce")}”, and no review.`;
     return el("li", {}, EXPLANATIONS[reason.code]?.(reason, it) ?? reason.code, lesser);
