@@ -70,5 +70,7 @@ def _about_stops(name: str, workers: list[notices.Notice]) -> str | None:
             f"new members with a promise, or run: demur journal reset {name} --journal URL"
         )
     if any(worker.stopped_before for worker in workers):
-        return f"This ends a stop: the breaker had stopped {name}, and now it can trade again."
+        return (
+            f"This ends a stop: the version of {name} that was live couldn't trade, and this can."
+        )
     return None

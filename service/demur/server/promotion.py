@@ -103,8 +103,8 @@ def _require_consent(directory: Path, lost: set[str], order: Order) -> None:
     if lost and not (order.drop_promise and order.why):
         raise PromiseError(
             f"Version {directory.name} lacks {promises.in_words(lost)}, which the current version "
-            "makes. Run `demur calibrate` to certify it, or to serve it without, give both "
-            "--drop-promise and --why."
+            "makes. To certify it, run `demur calibrate` with the options of that promise, such as "
+            "--max-error or --sensitivity. To serve it without, give both --drop-promise and --why."
         )
 
 
