@@ -1,7 +1,10 @@
 """One current version, for the server, the commands and Python, which keeps every promise."""
 
+import functools
 import json
+import os
 import shutil
+import signal
 
 import pytest
 
@@ -10,7 +13,7 @@ from demur.errors import DemurError
 from support import labelled
 from support.commands import run, run_json
 from support.outcomes import SURE
-from support.server import Server
+from support.server import Server, until
 
 
 @pytest.fixture(scope="module")
@@ -84,16 +87,66 @@ def test_another_limit_is_pointed_out_and_another_kind_is_no_substitute(model):
     assert "at most 10% of trades" in before and "at most 20% of trades" in now
 
 
+def replace_by_an_export(model):
+    shutil.rmtree(model / "2")
+    (model / "3").rename(model / "2")
+
+
 @pytest.mark.parametrize("promoted", [["2"], ["3", "--shadow"]])
 def test_an_export_under_the_live_number_is_not_taken_for_what_was_live(model, promoted):
     number, *options = promoted
     run("promote", model / number, *options)
-    shutil.rmtree(model / "2")
-    (model / "3").rename(model / "2")
-    with pytest.raises(DemurError, match="no longer the bundle that was promoted"):
+    replace_by_an_export(model)
+    with pytest.raises(DemurError, match="no longer the bundle that was chosen"):
         loaded(model)
     with pytest.raises(DemurError, match="--drop-promise"):
         run("promote", model / "2")
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [
+        (replace_by_an_export, "lacks a promise"),
+        (lambda model: shutil.rmtree(model / "2"), "m/2/manifest.json"),
+        (lambda model: (model / "rollout.json").write_text("{"), "rollout.json"),
+    ],
+    ids=["replaced", "missing", "unreadable"],
+)
+def test_a_model_with_no_current_version_spares_the_others_and_can_be_mended(model, harm, cause):
+    run("promote", model / "2")
+    other = shutil.copytree(model, model.with_name("other"))
+    harm(model)
+    with Server("serve", model.parent) as server:
+        assert server.predict("other", [SURE]).status_code == 200
+        for reply in (server.predict("m", [SURE]), server.http.get("/health/ready")):
+            assert reply.status_code == 503 and cause in reply.json()["error"]
+        run("promote", shutil.copytree(other / "2", model / "4"))
+        assert server.predict("m", [SURE]).json()["version"] == "4"
+        assert server.http.get("/health/ready").status_code == 200
+
+
+def test_new_workers_do_not_load_an_export_that_took_the_live_number(model):
+    unpromoted = shutil.copytree(model, model.with_name("unpromoted"))
+    shutil.rmtree(unpromoted / "1")
+    shutil.copytree(unpromoted / "2", unpromoted / "1")
+    shutil.copytree(model, model.with_name("other"))
+    run("promote", model / "2")
+
+    def once_loaded(name):
+        path, headers = f"/v1/models/{name}/predict", {"connection": "close"}
+        reply = server.http.post(path, json={"instances": [SURE]}, headers=headers)
+        return None if "still loading" in reply.text else reply
+
+    with Server("serve", model.parent, workers=2) as server:
+        replace_by_an_export(model)
+        replace_by_an_export(unpromoted)
+        for worker in server.workers():
+            os.kill(worker, signal.SIGKILL)
+        until(lambda: server.log.count("Starting another") == 2)
+        assert until(lambda: once_loaded("other")).status_code == 200
+        for name in ("m", "unpromoted"):
+            reply = until(functools.partial(once_loaded, name))
+            assert reply.status_code == 503 and "lacks a promise" in reply.text
 
 
 def test_a_version_that_cannot_be_read_may_have_made_a_promise(model):

@@ -1,5 +1,6 @@
 """Finds models and versions in a repository laid out as NAME/VERSION/."""
 
+import contextlib
 import logging
 import math
 import os
@@ -67,9 +68,24 @@ def promoted_version(model: Path, promoted: rollout.Rollout) -> Path:
             return directory
         if unpromoted_choice(model, up_to=promoted.version) == directory:
             return directory
-    raise BundleError(
-        f"{directory} is no longer the bundle that was promoted, and it lacks a promise. "
-        "Run `demur promote` on the version to serve."
+    raise _replaced(directory)
+
+
+def require_promises_kept(directory: Path) -> None:
+    """For a worker that loads a version, perhaps long after it was chosen."""
+    model, number = directory.parent, int(directory.name)
+    promoted = rollout.read(model)
+    if promoted is None:
+        if _is_bundle(directory) and unpromoted_choice(model, up_to=number) != directory:
+            raise _replaced(directory)
+    elif promoted.version == number:
+        promoted_version(model, promoted)
+
+
+def _replaced(directory: Path) -> BundleError:
+    return BundleError(
+        f"{directory} is no longer the bundle that was chosen to be served, and it lacks a "
+        "promise. Run `demur promote` on the version to serve."
     )
 
 
@@ -100,7 +116,7 @@ def models(repository: Path) -> list[Path]:
         found = [repository]
     else:
         entries = sorted(entry for entry in repository.iterdir() if entry.name[0] != ".")
-        found = [current(entry) for entry in entries if _is_model(entry)]
+        found = [_current_or_refused(entry) for entry in entries if _is_model(entry)]
     if not found:
         raise NotFoundError(
             f"{repository} holds no models. Add one with `demur export ... --out "
@@ -111,10 +127,22 @@ def models(repository: Path) -> list[Path]:
     return found
 
 
+def _current_or_refused(model: Path) -> Path:
+    """One model mustn't keep the others from starting. `require_promises_kept` refuses it later."""
+    with contextlib.suppress(BundleError):
+        return current(model)
+    with contextlib.suppress(BundleError):
+        if promoted := rollout.read(model):
+            return model / str(promoted.version)
+    return highest(model)
+
+
 def identity(version: Path) -> tuple[str, str]:
     """The model's name and version. A bundle copied out of its repository counts as version 1."""
     path = version.absolute()
-    return (path.parent.name, path.name) if _is_version(path) else (path.name, "1")
+    if _VERSION.fullmatch(path.name):  # also if its folder is gone
+        return path.parent.name, path.name
+    return path.name, "1"
 
 
 def is_name(name: str) -> bool:

@@ -79,6 +79,8 @@ class Registry:
         loaded = {}
         for name, directory in self.directories.items():
             try:
+                if not self.pinned(name):
+                    await asyncio.to_thread(repository.require_promises_kept, directory)
                 loaded[name] = await self.open(directory, live=True)
             except BundleError as error:
                 self.failures[name] = error
