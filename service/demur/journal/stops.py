@@ -54,11 +54,10 @@ class Stop(msgspec.Struct, frozen=True):
         return model == self.model and not self.replaced
 
     def covers_members(self, version: Version) -> bool:
-        if version.model in self.reset_for or self.members.isdisjoint(
-            version.manifest.member_marks
-        ):
+        manifest = version.manifest
+        if self.members.isdisjoint(manifest.member_marks) or version.model in self.reset_for:
             return False
-        return (version.model, version.manifest.fingerprint) not in self.spared
+        return (version.model, manifest.fingerprint) not in self.spared
 
     def why_for(self, version: Version) -> str:
         if (self.model, self.version) == (version.model, version.version):

@@ -134,12 +134,16 @@ def test_a_failed_send_says_so_beside_the_button_and_a_retry_records_it_once(des
     assert desk.recorded() == {0: ("reject", None, "bad sample")}
 
 
-def test_the_next_case_follows_also_when_a_refresh_overtakes_the_reply_to_a_verdict(desk):
-    desk = desk()
+def reject_the_second_case_on_a_slow_network(desk):
     desk.presses(NEXT)
     desk.sees(1)
     desk.slow = True
     desk.chooses("reject", "", CONFIRM)
+
+
+def test_the_next_case_follows_also_when_a_refresh_overtakes_the_reply_to_a_verdict(desk):
+    desk = desk()
+    reject_the_second_case_on_a_slow_network(desk)
     verdict = desk.take_call("POST")
     reply = verdict.fetch()
     desk.catch_up()
@@ -151,10 +155,7 @@ def test_the_next_case_follows_also_when_a_refresh_overtakes_the_reply_to_a_verd
 
 def test_the_next_case_follows_also_when_a_refresh_overtakes_the_new_list(desk):
     desk = desk()
-    desk.presses(NEXT)
-    desk.sees(1)
-    desk.slow = True
-    desk.chooses("reject", "", CONFIRM)
+    reject_the_second_case_on_a_slow_network(desk)
     desk.answer_one_call(method="POST")
     desk.reads("#message", "reject recorded")
     desk.refresh()
