@@ -150,13 +150,12 @@ def test_a_replaced_version_leaves_memory_without_a_collection(model, tmp_path):
         assert b'"trade"' in answer
         old = weakref.ref(service.registry.current["m"].ensemble.engine)
         rollout.write(model, rollout.Rollout(2))
-        await service.rollouts.catch_up()
-        await asyncio.sleep(0)
-        return old()
+        await asyncio.to_thread(until, lambda: old() is None)
+        return service.registry.current["m"].ensemble.version
 
     gc.disable()  # the server freezes what it loads first, so no collection would find it
     try:
-        assert asyncio.run(replaced()) is None
+        assert asyncio.run(replaced()) == "2"
     finally:
         gc.enable()
 
