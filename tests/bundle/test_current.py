@@ -9,6 +9,7 @@ import signal
 import pytest
 
 import demur
+from demur.bundle import repository
 from demur.errors import DemurError
 from support import labelled
 from support.commands import run, run_json
@@ -123,6 +124,11 @@ def test_a_model_with_no_current_version_spares_the_others_and_can_be_mended(mod
         run("promote", shutil.copytree(other / "2", model / "4"))
         assert server.predict("m", [SURE]).json()["version"] == "4"
         assert server.http.get("/health/ready").status_code == 200
+
+
+def test_an_unreadable_rollout_hands_later_workers_no_export_without_a_promise(model):
+    (model / "rollout.json").write_text("{")
+    assert repository.models(model.parent) == [model / "2"]
 
 
 def test_new_workers_do_not_load_an_export_that_took_the_live_number(model):

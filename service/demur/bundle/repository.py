@@ -134,7 +134,7 @@ def _current_or_refused(model: Path) -> Path:
     with contextlib.suppress(BundleError):
         if promoted := rollout.read(model):
             return model / str(promoted.version)
-    return highest(model)
+    return unpromoted_choice(model)
 
 
 def identity(version: Path) -> tuple[str, str]:
