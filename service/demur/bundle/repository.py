@@ -63,23 +63,26 @@ def promoted_version(model: Path, promoted: rollout.Rollout) -> Path:
         manifest = read_manifest(directory)
     except BundleError:
         return directory  # which fails to load, and says why
-    if promises.kinds(manifest).issuperset(promoted.promises):
-        if promoted.is_of(manifest.fingerprint):
-            return directory
-        if unpromoted_choice(model, up_to=promoted.version) == directory:
-            return directory
-    raise _replaced(directory)
+    if not promises.kinds(manifest).issuperset(promoted.promises):
+        raise _replaced(directory)
+    if not promoted.is_of(manifest.fingerprint):
+        _require_earlier_promises(directory)
+    return directory
 
 
 def require_promises_kept(directory: Path) -> None:
     """For a worker that loads a version, perhaps long after it was chosen."""
-    model, number = directory.parent, int(directory.name)
-    promoted = rollout.read(model)
+    promoted = rollout.read(directory.parent)
     if promoted is None:
-        if _is_bundle(directory) and unpromoted_choice(model, up_to=number) != directory:
-            raise _replaced(directory)
-    elif promoted.version == number:
-        promoted_version(model, promoted)
+        if _is_bundle(directory):
+            _require_earlier_promises(directory)
+    elif promoted.version == int(directory.name):
+        promoted_version(directory.parent, promoted)
+
+
+def _require_earlier_promises(directory: Path) -> None:
+    if unpromoted_choice(directory.parent, up_to=int(directory.name)) != directory:
+        raise _replaced(directory)
 
 
 def _replaced(directory: Path) -> BundleError:

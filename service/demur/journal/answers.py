@@ -283,10 +283,10 @@ def _repeated(
         reply = decode_reply(before.reply)
         for own in standing:
             _hold_back(reply, own, answer.contexts)
-        said = enumerate(reply.predictions)
-        rows = {row for row, prediction in said if prediction.decision in earlier.for_a_person}
-        if rows and any(standing):
-            held.append(_HeldRetry(earlier, before.key, answer, rows))
+        if any(standing):
+            said = enumerate(reply.predictions)
+            if rows := {row for row, own in said if own.decision in earlier.for_a_person}:
+                held.append(_HeldRetry(earlier, before.key, answer, rows))
         return reply
     other = "another context" if same else "other rows"
     return ConflictError(f"The id {quoted(answer.reply.id)} was already used for {other}.")

@@ -128,7 +128,7 @@ def find_stale(
 
 def _recall(run: RunSql, model: str, hashes: list[int]) -> dict[int, list[float]]:
     found: dict[int, list[float]] = {row_hash: [] for row_hash in hashes}
-    for some in in_parts(list(found)):
+    for some in in_parts(found):
         marks = ", ".join("?" for _ in some)
         query = f"SELECT hash, times FROM recent_rows WHERE model = ? AND hash IN ({marks})"
         for row_hash, times in run(query, [model, *some]):

@@ -52,10 +52,10 @@ def promote(version: Path, order: Order) -> Promotion:
         wanted = before.again(shadow=number, who=order.who, why=order.why)
     else:
         kept = promises.kinds(ensemble.manifest)
-        relied_on = [replaced]
+        relied_on = set(before.promises) | _promised_by(replaced)
         if last is None:  # a restart may then choose another version than the workers did
-            relied_on.append(_manifest(repository.unpromoted_choice(model)))
-        lost = set(before.promises).union(*map(promises.kinds, filter(None, relied_on))) - kept
+            relied_on |= _promised_by(_manifest(repository.unpromoted_choice(model)))
+        lost = relied_on - kept
         _require_consent(directory, lost, order)
         wanted = rollout.Rollout(
             number,
@@ -86,9 +86,12 @@ def _as_served(model: Path) -> rollout.Rollout:
     """What running workers chose at start-up, or else would choose now."""
     served = {worker.version for worker in notices.of_running_workers(model) if worker.version}
     number = served.pop() if len(served) == 1 else repository.unpromoted_choice(model).name
-    manifest = _manifest(model / number)
-    made = promises.kinds(manifest) if manifest else set()
+    made = _promised_by(_manifest(model / number))
     return rollout.Rollout(int(number), promises=tuple(sorted(made)))
+
+
+def _promised_by(manifest: Manifest | None) -> set[str]:
+    return promises.kinds(manifest) if manifest else set()
 
 
 def _manifest(directory: Path) -> Manifest | None:
