@@ -65,8 +65,6 @@ class Load:
         model, rows, expected = chance.choice(REQUESTS)
         body = {"instances": rows, "id": id} | chance.choice([{}, {}, {"timeout_ms": 200}])
         connection.sendall(raw_request(model, json.dumps(body).encode()))
-        if not file.peek(1):
-            raise ConnectionError
         status, content = read_reply(file)
         self.exchanges.append(Exchange(id, model, expected, status, json.loads(content)))
 

@@ -153,11 +153,20 @@ def raw_request(model, body, length=None, headers="", host="localhost"):
 
 
 def read_reply(file):
-    """The status and body of the next reply in a socket's file."""
-    status = int(file.readline().split()[1])
+    """The status and body of the next reply in a socket's file. It must come whole."""
+
+    def next_line():
+        line = file.readline()
+        if not line.endswith(b"\r\n"):
+            raise ConnectionError("the connection closed before the reply's head had come")
+        return line.lower()
+
+    status = int(next_line().split()[1])
     length = 0
-    while (line := file.readline().lower()) != b"\r\n":
-        assert line, "the connection closed"
+    while (line := next_line()) != b"\r\n":
         if line.startswith(b"content-length:"):
             length = int(line.partition(b":")[2])
-    return status, file.read(length)
+    body = file.read(length)
+    if len(body) < length:
+        raise ConnectionError("the connection closed before the reply's body had come")
+    return status, body
