@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import psycopg
@@ -234,11 +235,13 @@ def test_a_standby_that_holds_the_rows_back_is_named(on_postgres, postgres, monk
     assert b"qx7" not in files(on_postgres.journal)
 
 
-def test_open_cases_keep_only_themselves_from_pruning(server, model, tmp_path):
+def test_open_cases_keep_only_themselves_from_pruning(server, model, tmp_path, monkeypatch):
     rows = [UNSURE if row % 100 == 50 else SURE for row in range(900)]
     server.predict("ward", rows, id="batch", context=[{"patient": it} for it in range(900)])
-    time.sleep(1.1)
+    cutoff = time.time()
     server.predict("ward", [SURE], id="new")
+    # The command's clock stands still, so that "new" can't grow old on a slow machine.
+    monkeypatch.setattr("demur.cli.journal.removal.time", SimpleNamespace(time=lambda: cutoff + 1))
     prune = ("prune", "--older-than", "1s")
     assert "Deleted the 891 other rows" in journal(server, *prune, "--why=retention")
     left = exported(server, tmp_path / "left.parquet").query("id == 'batch'")
