@@ -88,6 +88,21 @@ def test_another_limit_is_pointed_out_and_another_kind_is_no_substitute(model):
     assert "at most 10% of trades" in before and "at most 20% of trades" in now
 
 
+@pytest.mark.parametrize("lost", ["rollout.json", "2"])
+def test_promote_does_not_guess_what_was_promised_before(model, lost):
+    looser = calibrate(model, max_error=0.2)
+    run("promote", model / "2")
+    kept = shutil.copytree(model / "2", model / "5")
+    calibrate(model, max_error=0.3)
+    if lost == "rollout.json":
+        (model / lost).write_text("{")
+    else:
+        shutil.rmtree(model / lost)
+        shutil.copytree(looser, model / lost)
+    said = run("promote", kept)
+    assert "Before" not in said and "at most 10% of trades" in said
+
+
 def replace_by_an_export(model):
     shutil.rmtree(model / "2")
     (model / "3").rename(model / "2")
@@ -108,7 +123,7 @@ def test_an_export_under_the_live_number_is_not_taken_for_what_was_live(model, p
     ("harm", "cause"),
     [
         (replace_by_an_export, "lacks a promise"),
-        (lambda model: shutil.rmtree(model / "2"), "m/2/manifest.json"),
+        (lambda model: shutil.rmtree(model / "2"), "m/2 is promoted, but it is gone"),
         (lambda model: (model / "rollout.json").write_text("{"), "rollout.json"),
     ],
     ids=["replaced", "missing", "unreadable"],
@@ -119,11 +134,25 @@ def test_a_model_with_no_current_version_spares_the_others_and_can_be_mended(mod
     harm(model)
     with Server("serve", model.parent) as server:
         assert server.predict("other", [SURE]).status_code == 200
-        for reply in (server.predict("m", [SURE]), server.http.get("/health/ready")):
+        by_name, by_number = (server.predict(path, [SURE]) for path in ("m", "m/versions/2"))
+        for reply in (by_name, by_number, server.http.get("/health/ready")):
             assert reply.status_code == 503 and cause in reply.json()["error"]
+        assert server.predict("m/versions/1", [SURE]).status_code == 200
         run("promote", shutil.copytree(other / "2", model / "4"))
         assert server.predict("m", [SURE]).json()["version"] == "4"
         assert server.http.get("/health/ready").status_code == 200
+
+
+def test_a_server_that_could_not_follow_a_promotion_refuses_its_number_too(model, tmp_path):
+    elsewhere = shutil.copytree(model, tmp_path / "elsewhere/m")
+    run("promote", elsewhere / "2")
+    shutil.copytree(model / "2", model / "4")
+    with Server("serve", model.parent) as server:
+        replace_by_an_export(model)
+        (elsewhere / "rollout.json").replace(model / "rollout.json")
+        reply = server.predict("m/versions/2", [SURE])
+        assert reply.status_code == 503 and "lacks a promise" in reply.text
+        assert server.predict("m", [SURE]).json()["version"] == "4"
 
 
 def test_an_unreadable_rollout_hands_later_workers_no_export_without_a_promise(model):
@@ -150,7 +179,7 @@ def test_new_workers_do_not_load_an_export_that_took_the_live_number(model):
             os.kill(worker, signal.SIGKILL)
         until(lambda: server.log.count("Starting another") == 2)
         assert until(lambda: once_loaded("other")).status_code == 200
-        for name in ("m", "unpromoted"):
+        for name in ("m", "m/versions/2", "unpromoted", "unpromoted/versions/2"):
             reply = until(functools.partial(once_loaded, name))
             assert reply.status_code == 503 and "lacks a promise" in reply.text
 

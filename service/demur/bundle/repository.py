@@ -62,7 +62,12 @@ def promoted_version(model: Path, promoted: rollout.Rollout) -> Path:
     try:
         manifest = read_manifest(directory)
     except BundleError:
-        return directory  # which fails to load, and says why
+        if promoted.version in versions(model):
+            return directory  # which fails to load, and says why
+        raise BundleError(
+            f"{directory} is promoted, but it is gone. Restore it from a copy, or run "
+            "`demur promote` on the version to serve."
+        ) from None
     if not promises.kinds(manifest).issuperset(promoted.promises):
         raise _replaced(directory)
     if not promoted.is_of(manifest.fingerprint):
@@ -72,11 +77,16 @@ def promoted_version(model: Path, promoted: rollout.Rollout) -> Path:
 
 def require_promises_kept(directory: Path) -> None:
     """For a worker that loads a version, perhaps long after it was chosen."""
-    promoted = rollout.read(directory.parent)
-    if promoted is None:
-        if _is_bundle(directory):
-            _require_earlier_promises(directory)
-    elif promoted.version == int(directory.name):
+    if rollout.read(directory.parent):
+        require_not_replaced(directory)
+    elif _is_bundle(directory):
+        _require_earlier_promises(directory)
+
+
+def require_not_replaced(directory: Path) -> None:
+    """Under the promoted number, only a bundle that keeps that promotion's promises is served."""
+    promoted = rollout.read_if_sound(directory.parent)
+    if promoted and promoted.version == int(directory.name):
         promoted_version(directory.parent, promoted)
 
 
@@ -134,9 +144,8 @@ def _current_or_refused(model: Path) -> Path:
     """One model mustn't keep the others from starting. `require_promises_kept` refuses it later."""
     with contextlib.suppress(BundleError):
         return current(model)
-    with contextlib.suppress(BundleError):
-        if promoted := rollout.read(model):
-            return model / str(promoted.version)
+    if promoted := rollout.read_if_sound(model):
+        return model / str(promoted.version)
     return unpromoted_choice(model)
 
 

@@ -50,16 +50,13 @@ def signature(name: str, version: str, fingerprint: str) -> str:
 
 def chose(model: Path, signed: str) -> bool:
     """Whether the last promotion was of the bundle with this signature."""
-    try:
-        promoted = read(model)
-    except BundleError:
-        return False
+    promoted = read_if_sound(model)
     return promoted is not None and promoted.bundle == signed
 
 
 def models_in(repository: Path) -> list[Path]:
     """Those that have been promoted, among the folders that can be read."""
-    return [it for it in repository.iterdir() if os.access(it / _FILE, os.F_OK)]
+    return list(filter(exists, repository.iterdir()))
 
 
 def read(model: Path) -> Rollout | None:
@@ -71,6 +68,17 @@ def read(model: Path) -> Rollout | None:
         raise BundleError(
             f"Can't read {model / _FILE}: {cause(error)}. Run `demur promote` again."
         ) from error
+
+
+def read_if_sound(model: Path) -> Rollout | None:
+    try:
+        return read(model)
+    except BundleError:
+        return None
+
+
+def exists(model: Path) -> bool:
+    return os.access(model / _FILE, os.F_OK)
 
 
 def write(model: Path, rollout: Rollout) -> None:

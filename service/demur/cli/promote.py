@@ -53,7 +53,9 @@ def _about_promises(done: "Promotion") -> str | None:
 
     before = done.replaced and promise_of(done.replaced)
     after = promise_of(done.manifest)
-    if not before or before == after:
+    if not before:
+        return after
+    if before == after:
         return None
     return f"The promise changes.\n  Before: {before}\n  Now:    {after or 'There is none.'}"
 
@@ -61,8 +63,8 @@ def _about_promises(done: "Promotion") -> str | None:
 def _about_stops(name: str, workers: list[notices.Notice]) -> str | None:
     if not workers:
         return (
-            f"If the breaker has stopped {name}, this ends that stop only if the members are new "
-            "and have a promise of their own."
+            f"If the breaker has stopped {name}, this ends that stop if the version has a promise "
+            "and none of the stopped members, also in a rollback. Otherwise the stop holds."
         )
     if any(worker.stopped_after for worker in workers):
         return (

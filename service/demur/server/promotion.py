@@ -1,6 +1,5 @@
 """Names the version to serve, and waits for this machine's workers to follow."""
 
-import contextlib
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +29,7 @@ class Promotion:
     rollout: rollout.Rollout
     workers: list[notices.Notice]  # what each says of it
     manifest: Manifest
-    replaced: Manifest | None
+    replaced: Manifest | None  # None where nothing tells what was live
 
 
 def promote(version: Path, order: Order) -> Promotion:
@@ -39,7 +38,8 @@ def promote(version: Path, order: Order) -> Promotion:
     if model.name != ensemble.name:
         raise BundleError(f"{version} must be in a folder models/NAME/VERSION.")
     repository.check_name(ensemble.name)
-    last, number = _last_promotion(model), int(ensemble.version)
+    last, number = rollout.read_if_sound(model), int(ensemble.version)
+    damaged = last is None and rollout.exists(model)
     before = last or _as_served(model)
     replaced = _manifest(model / str(before.version))
     if order.shadow:
@@ -73,13 +73,9 @@ def promote(version: Path, order: Order) -> Promotion:
             _roll_out(model, before.again(before.shadow, order.who, why), order.timeout)
             goes_on = f", so version {before.version} goes on serving"
         raise BundleError(f"A worker can't use version {number}{goes_on}. {failure}")
+    if damaged or (replaced and not before.is_of(replaced.fingerprint)):
+        replaced = None
     return Promotion(ensemble.name, wanted, workers, ensemble.manifest, replaced)
-
-
-def _last_promotion(model: Path) -> rollout.Rollout | None:
-    with contextlib.suppress(BundleError):  # a damaged file is about to be replaced
-        return rollout.read(model)
-    return None
 
 
 def _as_served(model: Path) -> rollout.Rollout:
@@ -105,9 +101,10 @@ def _manifest(directory: Path) -> Manifest | None:
 def _require_consent(directory: Path, lost: set[str], order: Order) -> None:
     if lost and not (order.drop_promise and order.why):
         raise PromiseError(
-            f"Version {directory.name} lacks {promises.in_words(lost)}, which the current version "
-            "makes. To certify it, run `demur calibrate` with the options of that promise, such as "
-            "--max-error or --sensitivity. To serve it without, give both --drop-promise and --why."
+            f"Version {directory.name} lacks {promises.in_words(lost)}, which this model has made "
+            "so far. To certify it, run `demur calibrate` with the options of that promise, such "
+            "as --max-error or --sensitivity. To serve it without, give both --drop-promise and "
+            "--why."
         )
 
 

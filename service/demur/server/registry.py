@@ -95,7 +95,8 @@ class Registry:
         served = self.current.get(name)
         if served and version in (None, served.ensemble.version):
             return served
-        if version is not None and self.current:
+        # What was refused under the model's name isn't served under its number either.
+        if version is not None and version != self.directories[name].name and self.current:
             return await self._other_version(name, version)
         raise self.why_not_ready(name)
 
@@ -143,7 +144,7 @@ class Registry:
         directory = self.directories[name].parent / version
         key = directory, store.stamp(directory)
         # Put back last, so that the least recently used is the first to go.
-        task = self._others.pop(key, None) or asyncio.create_task(self.open(directory, live=False))
+        task = self._others.pop(key, None) or asyncio.create_task(self._open_other(directory))
         self._others[key] = task
         if len(self._others) > _OTHER_VERSIONS:
             del self._others[next(iter(self._others))]
@@ -152,6 +153,10 @@ class Registry:
         except Exception:
             self._others.pop(key, None)
             raise
+
+    async def _open_other(self, directory: Path) -> Served:
+        await asyncio.to_thread(repository.require_not_replaced, directory)
+        return await self.open(directory, live=False)
 
     async def open_ensemble(self, directory: Path) -> Ensemble:
         return await asyncio.to_thread(Ensemble, directory, self._settings.engine, self._opener)
