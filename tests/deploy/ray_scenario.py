@@ -72,7 +72,10 @@ def replicas_scale_and_outlive_a_kill():
         "look_back_period_s": 2,
     }
     serve.context._get_global_client().deploy_apps(ServeDeploySchema(**config))
-    until(lambda: getattr(serve.status().applications.get("demur"), "status", None) == "RUNNING")
+    until(
+        lambda: getattr(serve.status().applications.get("demur"), "status", None) == "RUNNING",
+        patience_s=180,  # Ray starts several processes in turn, and each imports everything
+    )
     assert len({it["node_id"] for it in running("demur")}) == 2
     for _ in range(20):
         assert is_right(predict())

@@ -59,11 +59,11 @@ def refusal(*arguments, env=None, start=demur):
     return done.stderr.strip().splitlines()[-1]
 
 
-def until(condition):
+def until(condition, patience_s=PATIENCE_S):
     start = time.monotonic()
     while not (result := condition()):
         waited = time.monotonic() - start
-        assert waited < PATIENCE_S, "it never happened"
+        assert waited < patience_s, "it never happened"
         # Asking often would take the processor from what is awaited.
         time.sleep(min(0.02 + waited / 20, 0.5))
     return result
