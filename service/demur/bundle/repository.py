@@ -77,16 +77,21 @@ def promoted_version(model: Path, promoted: rollout.Rollout) -> Path:
 
 def require_promises_kept(directory: Path) -> None:
     """For a worker that loads a version, perhaps long after it was chosen."""
-    if rollout.read(directory.parent):
-        require_not_replaced(directory)
+    if promoted := rollout.read(directory.parent):
+        _require_as_promoted(directory, promoted)
     elif _is_bundle(directory):
         _require_earlier_promises(directory)
 
 
 def require_not_replaced(directory: Path) -> None:
+    """For a version that is asked for by its number, which needs no readable rollout."""
+    if promoted := rollout.read_if_sound(directory.parent):
+        _require_as_promoted(directory, promoted)
+
+
+def _require_as_promoted(directory: Path, promoted: rollout.Rollout) -> None:
     """Under the promoted number, only a bundle that keeps that promotion's promises is served."""
-    promoted = rollout.read_if_sound(directory.parent)
-    if promoted and promoted.version == int(directory.name):
+    if promoted.version == int(directory.name):
         promoted_version(directory.parent, promoted)
 
 

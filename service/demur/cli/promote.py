@@ -63,8 +63,8 @@ def _about_promises(done: "Promotion") -> str | None:
 def _about_stops(name: str, workers: list[notices.Notice]) -> str | None:
     if not workers:
         return (
-            f"If the breaker has stopped {name}, this ends that stop if the version has a promise "
-            "and none of the stopped members, also in a rollback. Otherwise the stop holds."
+            f"If the breaker has stopped {name}, this ends that stop if the version has a proven "
+            "promise and none of the stopped members, also in a rollback. Otherwise the stop holds."
         )
     if any(worker.stopped_after for worker in workers):
         return (
