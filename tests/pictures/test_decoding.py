@@ -1,6 +1,5 @@
 import base64
 import struct
-import zlib
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from PIL import Image
 
 import demur
 from support import onnx_members
-from support.pictures import mirror, row, saved
+from support.pictures import mirror, png, row, saved
 
 LEVELS = np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype=np.uint8)
 IMAGE = Image.fromarray(LEVELS)
@@ -29,14 +28,6 @@ def seen(model, picture):
 def assert_sees(model, picture, levels, top=255):
     expected = np.broadcast_to(np.atleast_3d(levels).transpose(2, 0, 1) / top, (3, 4, 6))
     assert seen(model, picture) == pytest.approx(expected, abs=1e-6)
-
-
-def declaring(width, height):
-    """A PNG file that claims a size, and holds no such pixels."""
-    file = bytearray(saved(IMAGE))
-    file[16:24] = struct.pack(">II", width, height)
-    file[29:33] = struct.pack(">I", zlib.crc32(file[12:29]))
-    return bytes(file)
 
 
 def test_every_form_of_a_row_gives_rgb_from_0_to_1_with_channels_first(model, tmp_path):
@@ -82,8 +73,12 @@ def test_the_shorter_side_is_resized_and_the_middle_cut_out_and_normalised(tmp_p
     levels = np.asarray(tall.resize((5, 9), Image.BICUBIC))[2:6, :4]
     expected = (levels / 255 - [0.1, 0.2, 0.3]) / 2
     assert seen(model, tall) == pytest.approx(expected.transpose(2, 0, 1), abs=1e-6)
+
+
+def test_a_picture_that_resizing_would_make_too_large_is_refused(tmp_path):
+    model = demur.load(mirror(tmp_path / "m", (3, 4, 4), resize=30))
     with pytest.raises(demur.DemurError, match="too long and thin"):
-        model.predict([Image.new("1", (1, 3_000_000))])
+        model.predict([png(1, 60_000)])
 
 
 def test_grey_members_get_one_channel(tmp_path):
@@ -107,9 +102,11 @@ def see_through():
         (saved(IMAGE, "GIF"), "no PNG or JPEG"),
         (saved(IMAGE)[:70], "cut short"),
         (saved(IMAGE, "JPEG")[:-20], "cut short"),
-        (declaring(8000, 7000), "more than 50,000,000 pixels"),
-        (declaring(10_000, 10_000), "more than 50,000,000 pixels"),
-        (declaring(60_000, 60_000), "more than 50,000,000 pixels"),
+        (png(8000, 7000), "more than 50,000,000 pixels"),
+        (png(10_000, 10_000), "more than 50,000,000 pixels"),
+        (png(60_000, 60_000), "more than 50,000,000 pixels"),
+        (png(49_000_000, 1), "a side of more than 100,000"),
+        (png(1, 100_001), "a side of more than 100,000"),
         ({"b64": "not base64!"}, "must be"),
         ({"b64": 7}, "must be"),
         (LEVELS.tolist(), "must be"),
@@ -153,14 +150,8 @@ def test_options_that_cannot_work_are_refused(tmp_path, options, why):
 
 def test_16_bit_colour_keeps_every_bit(model):
     deep = np.random.default_rng(0).integers(65536, size=(4, 6, 3)).astype(">u2")
-
-    def chunk(kind, content):
-        checked = kind + content
-        return struct.pack(">I", len(content)) + checked + struct.pack(">I", zlib.crc32(checked))
-
-    file = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", struct.pack(">IIBBBBB", 6, 4, 16, 2, 0, 0, 0))
-    file += chunk(b"IDAT", zlib.compress(b"".join(b"\0" + line.tobytes() for line in deep)))
-    assert_sees(model, file + chunk(b"IEND", b""), deep, 65535)
+    lines = b"".join(b"\0" + line.tobytes() for line in deep)
+    assert_sees(model, png(6, 4, bits=16, lines=lines), deep, 65535)
 
 
 def test_a_mistyped_exif_field_does_no_harm(model):

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import struct
+import zlib
 
 import numpy as np
 import torch
@@ -39,6 +41,18 @@ def folder(path, count, seed):
 def saved(image, format="PNG", **options):
     image.save(file := io.BytesIO(), format, **options)
     return file.getvalue()
+
+
+def png(width, height, bits=8, colour=True, lines=b""):
+    """Without its `lines`, it only claims a size."""
+
+    def chunk(kind, content):
+        checked = kind + content
+        return struct.pack(">I", len(content)) + checked + struct.pack(">I", zlib.crc32(checked))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, bits, 2 * colour, 0, 0, 0))
+    body = chunk(b"IDAT", zlib.compress(lines))
+    return b"\x89PNG\r\n\x1a\n" + header + body + chunk(b"IEND", b"")
 
 
 def row(file):

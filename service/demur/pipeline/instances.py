@@ -59,7 +59,8 @@ def _as_picture(row: Any) -> Any:
         if isinstance(row, os.PathLike):
             row = Path(row).read_bytes()
         elif isinstance(row, Image.Image):
-            row = as_png(upright(row))
+            turn = turn_of(row)
+            row = as_png(row if turn is None else row.transpose(turn))
     except OSError as error:
         raise RequestError(f"A picture can't be read: {error}.") from error
     return as_row(row) if isinstance(row, bytes) else row
@@ -84,14 +85,12 @@ def _with_gaps(value: Any) -> Any:
     return None if is_gap(value) else value
 
 
-def upright(image: Image.Image, described: Image.Image | None = None) -> Image.Image:
-    """Turned as its EXIF data says, or as that of the file that it was `described` in.
+def turn_of(image: Image.Image) -> Image.Transpose | None:
+    """What sets it upright, by its EXIF data.
 
     Pillow's own function also writes the data anew, which fails on any mistyped field.
     """
-    orientation = (described or image).getexif().get(ExifTags.Base.Orientation)
-    turn = _TURNS.get(str(orientation))
-    return image if turn is None else image.transpose(turn)
+    return _TURNS.get(str(image.getexif().get(ExifTags.Base.Orientation)))
 
 
 def as_row(file: bytes) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Rows that are PNG or JPEG files. The journal keeps each file, as base64."""
 
 import base64
-import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,12 +11,13 @@ from demur.bundle.schema import Schema
 from demur.errors import LimitError
 from demur.pipeline.inputs import pixels
 from demur.pipeline.inputs.kind import Cells, InputKind
-from demur.pipeline.inputs.pixels import PictureError
+from demur.pipeline.inputs.picture_file import MAX_PIXELS, PictureError
 from demur.pipeline.instances import as_row
 
 _FORM = 'must be {"b64": "..."}, with a PNG or JPEG file in base64, or in Python a Path'
-# A small file may hold a large picture, so the size of a request's body bounds neither of these.
-_REQUEST_VALUES, _REQUEST_PIXELS = 2**24, 5 * pixels.MAX_PIXELS
+# A small file may hold a large picture, so the size of a request's body bounds none of these.
+_REQUEST_VALUES, _REQUEST_PIXELS, _REQUEST_MEMORY = 2**24, 5 * MAX_PIXELS, 350_000_000
+_TEXT_PIECE = 2**20  # of base64, whose decoder keeps the interpreter
 _EXAMPLE_SIZE = 8
 _PLAIN = str.maketrans("-_", "+/", " \r\n")
 
@@ -49,20 +49,32 @@ class PictureInput(InputKind):
             raise self._wrong(index, 0, str(error)) from None
 
     def _matrix(self, rows: Sequence[Any], first: int) -> Floats:
-        return np.array([self.flatten(row, at) for at, row in enumerate(rows, first)], np.float64)
+        matrix = np.empty((len(rows), self.width))
+        for index, row in enumerate(rows):
+            matrix[index] = self.flatten(row, first + index)
+        return matrix
 
     def require_affordable(self, rows: Sequence[Any]) -> None:
         if len(rows) > (most := max(_REQUEST_VALUES // self.width, 1)):
             raise LimitError(f"A request may hold at most {most:,} pictures. Send them in parts.")
-        total = 0
-        for row in rows:
-            with contextlib.suppress(PictureError):  # reading will name it
-                total += pixels.pixel_count(from_base64(_text(row)))
-        if total > _REQUEST_PIXELS:
-            raise LimitError(
-                f"A request's pictures may have at most {_REQUEST_PIXELS:,} pixels in all. "
-                "Send them in parts."
-            )
+        total, memory_of_rows = 0, 8 * self.width * len(rows)
+        for index, row in enumerate(rows):
+            try:
+                cost = pixels.cost(from_base64(_text(row)), self._picture, self._input.shape)
+            except PictureError:
+                continue  # reading will name it
+            total += cost.pixels
+            if total > _REQUEST_PIXELS:
+                raise LimitError(
+                    f"A request's pictures may have at most {_REQUEST_PIXELS:,} pixels in all, "
+                    "before or after resizing. Send them in parts."
+                )
+            if (memory := memory_of_rows + cost.memory) > _REQUEST_MEMORY:
+                raise LimitError(
+                    f"Decoding would take {memory / 1e6:,.0f} MB at row {index}, and a request may "
+                    f"take {_REQUEST_MEMORY / 1e6:.0f} MB. Send fewer pictures with that one, make "
+                    "it smaller, or save it as a baseline JPEG or an 8-bit PNG."
+                )
 
     def as_instance(self, cells: Cells) -> Any:
         return {"b64": cells[0]}
@@ -78,8 +90,9 @@ class PictureInput(InputKind):
 
 
 def from_base64(text: str) -> bytes:
+    pieces = (text[start : start + _TEXT_PIECE] for start in range(0, len(text), _TEXT_PIECE))
     try:
-        file = base64.b64decode(text, validate=True)
+        file = b"".join(base64.b64decode(piece, validate=True) for piece in pieces)
     except ValueError:
         file = b""
     if not file:
@@ -94,4 +107,8 @@ def _text(row: Any) -> str:
     text = row.get("b64") if isinstance(row, Mapping) and len(row) == 1 else None
     if not (isinstance(text, str) and text.isascii()):
         return ""
-    return text.rpartition(";base64,")[2].translate(_PLAIN)
+    if ";" in text:
+        text = text.rpartition(";base64,")[2]
+    if any(chr(code) in text for code in _PLAIN):  # or else a large file is spared a slow copy
+        text = text.translate(_PLAIN)
+    return text

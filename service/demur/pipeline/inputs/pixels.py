@@ -1,50 +1,49 @@
 """From a PNG or JPEG file to the values that members take, by the same steps as torchvision."""
 
-import contextlib
-import io
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
-from PIL.ImageFile import ImageFile
+from PIL import Image
 
 from demur.arrays import Array
 from demur.bundle.schema import Picture
-from demur.errors import cause
-from demur.pipeline.instances import as_png, upright
+from demur.pipeline.inputs.picture_file import MAX_PIXELS, PictureError, PictureFile, opened
+from demur.pipeline.instances import as_png
 
-MAX_PIXELS = 50_000_000
+# Past this, a picture's channels are resized in turn: that is slower, in a quarter of the room.
+_WHOLE_PIXELS = 2**24
 
-_TOO_LARGE = f"has more than {MAX_PIXELS:,} pixels. Send a smaller one"
-_DEEP_GREY = "I;16"
-# By Pillow's name for a PNG's layout: one that reads the low bytes, and their bands for R, G and B.
-_LOW_BYTES = {
-    "RGB;16B": ("RGB;16L", [0, 1, 2]),
-    "RGBA;16B": ("RGBA;16L", [0, 1, 2]),
-    "LA;16B": ("RGBA", [1, 1, 1]),
-}
-_BRIGHTNESS = np.array([0.299, 0.587, 0.114], np.float32)  # as in Pillow's conversion to grey
+_Size = tuple[int, int]  # width and height, as in Pillow
 
 
-class PictureError(Exception):
-    """Its text follows the picture's name in a sentence."""
+class Cost(NamedTuple):
+    """Of decoding a picture."""
+
+    pixels: int  # its own, or those that resizing it makes, if they are more
+    memory: int  # the most bytes at any one time
 
 
-def pixel_count(file: bytes) -> int:
+def cost(file: bytes, picture: Picture, shape: tuple[int, ...]) -> Cost:
     """From the header alone."""
-    with _opened(file) as image:
-        return image.width * image.height
+    with opened(file) as source:
+        made = _pixels_made(source, picture, shape)
+        plane_bytes = 1 if _is_large(source, made) and not source.is_deep else 4
+        resizing = plane_bytes * (source.pixels + made)
+        memory = source.decoded_bytes + max(source.decoder_bytes, resizing)
+        return Cost(pixels=max(source.pixels, made), memory=memory)
 
 
 def decode(file: bytes, picture: Picture, shape: tuple[int, ...]) -> Array:
     """`shape` is (channels, height, width)."""
-    with _opened(file) as image:
-        planes = _planes(image, file, grey=shape[0] == 1)
-        # Pillow's own conversion would turn nearly every 16-bit value white.
-        top = np.float32(65535 if planes[0].mode == "F" else 255)
-        fitted = [_fitted(upright(plane, image), picture, shape[2], shape[1]) for plane in planes]
-        values = np.dstack([np.asarray(plane, np.float32) for plane in fitted]).transpose(2, 0, 1)
-    values = np.broadcast_to(values.clip(0, top) / top, (shape[0], *values.shape[1:]))
+    fitted = []
+    with opened(file) as source:
+        by_channel = _is_large(source, _pixels_made(source, picture, shape))
+        for plane in source.planes(grey=shape[0] == 1, by_channel=by_channel):
+            fitted.append(np.asarray(_fitted(plane, picture, shape)))
+            plane.close()  # before the next is made
+    top = np.float32(65535 if source.is_deep else 255)
+    values = np.dstack(fitted).astype(np.float32).transpose(2, 0, 1).clip(0, top) / top
+    values = np.broadcast_to(values, (shape[0], *values.shape[1:]))
     return scaled(_bordered(values, picture, shape), picture)
 
 
@@ -67,67 +66,38 @@ def thumbnail(values: Array, size: int) -> bytes:
     return as_png(image.resize((size, size)))
 
 
-@contextlib.contextmanager
-def _opened(file: bytes) -> Iterator[ImageFile]:
-    try:
-        with Image.open(io.BytesIO(file), formats=("PNG", "JPEG")) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise PictureError(_TOO_LARGE)
-            yield image
-    except PictureError:
-        raise
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise PictureError(_TOO_LARGE) from None
-    except UnidentifiedImageError:
-        raise PictureError("is no PNG or JPEG file") from None
-    except Exception as error:  # a damaged file raises errors of many kinds
-        raise PictureError(f"is damaged or cut short: {cause(error).rstrip('.')}") from None
+def _is_large(source: PictureFile, pixels_made: int) -> bool:
+    return source.pixels + pixels_made > _WHOLE_PIXELS
 
 
-def _planes(opened: ImageFile, file: bytes, grey: bool) -> list[Image.Image]:
-    """One opaque picture, or at 16 bits one for each channel."""
-    image: Image.Image = opened
-    if image.mode == "CMYK":
-        raise PictureError("is in CMYK, whose colours depend on a printer. Save it as RGB")
-    if image.format == "PNG" and getattr(image, "is_animated", False):
-        raise PictureError("is an animation. Send one of its frames")
-    layout = str(opened.tile[0].args) if image.format == "PNG" and opened.tile else ""
-    if image.has_transparency_data:
-        if image.mode == _DEEP_GREY or np.asarray(image.convert("RGBA"))[..., 3].min() < 255:
-            raise PictureError("has transparent pixels. Put it on the background used in training")
-        image = image.convert("RGBA")
-    if layout in _LOW_BYTES:
-        return _deep_planes(image, file, layout, grey)
-    return [image.convert("F" if image.mode == _DEEP_GREY else "L" if grey else "RGB")]
+def _pixels_made(source: PictureFile, picture: Picture, shape: tuple[int, ...]) -> int:
+    """By resizing, across and then down. A header may not tell which way up the picture goes."""
+    counts = []
+    for width, height in (source.size, source.size[::-1]):
+        new_width, new_height = _resized_size((width, height), picture, shape)
+        counts.append(new_width * (height + new_height))
+    return max(counts)
 
 
-def _deep_planes(image: Image.Image, file: bytes, layout: str, grey: bool) -> list[Image.Image]:
-    """Pillow keeps only the high byte of these values, so a second reading takes the low one."""
-    other_layout, bands = _LOW_BYTES[layout]
-    with Image.open(io.BytesIO(file), formats=("PNG",)) as again:
-        again.tile = [again.tile[0]._replace(args=other_layout)]
-        low = np.asarray(again)[..., bands]
-    values = np.float32(256) * np.asarray(image)[..., :3] + low
-    if grey:
-        values = values @ _BRIGHTNESS
-    return [Image.fromarray(plane) for plane in np.atleast_3d(values).transpose(2, 0, 1)]
-
-
-def _fitted(image: Image.Image, picture: Picture, width: int, height: int) -> Image.Image:
-    """Resized, and cut to the middle. With a border, it may be smaller than the model's size."""
-    size = (width, height)
+def _resized_size(own: _Size, picture: Picture, shape: tuple[int, ...]) -> _Size:
+    (width, height), size = own, (shape[2], shape[1])
     if picture.border:
         most_height, most_width = (picture.resize * 2)[:2]
-        ratio = max(image.width / most_width, image.height / most_height)
-        size = (max(round(image.width / ratio), 1), max(round(image.height / ratio), 1))
+        ratio = max(width / most_width, height / most_height)
+        size = (max(round(width / ratio), 1), max(round(height / ratio), 1))
     elif len(picture.resize) == 2:
         size = (picture.resize[1], picture.resize[0])
     elif picture.resize:
-        short = min(image.size)
-        size = (picture.resize[0] * image.width // short, picture.resize[0] * image.height // short)
+        size = (picture.resize[0] * width // min(own), picture.resize[0] * height // min(own))
     if size[0] * size[1] > MAX_PIXELS:
         raise PictureError("is too long and thin to be resized")
-    width, height = min(width, size[0]), min(height, size[1])
+    return size
+
+
+def _fitted(image: Image.Image, picture: Picture, shape: tuple[int, ...]) -> Image.Image:
+    """Resized, and cut to the middle. With a border, it may be smaller than the model's size."""
+    size = _resized_size(image.size, picture, shape)
+    width, height = min(shape[2], size[0]), min(shape[1], size[1])
     left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
     resized = image.resize(size, Image.Resampling[picture.interpolation.upper()])
     return resized.crop((left, top, left + width, top + height))
