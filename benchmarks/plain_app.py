@@ -13,7 +13,7 @@ from demur.server.service import Service
 from demur.server.settings import Settings
 
 _settings = Settings(repository=Path(os.environ["MODELS"]), engine=EngineOptions(threads=1))
-_service = Service(_settings, repository.models(_settings.repository), None)
+_service = Service(_settings, repository.models(_settings.repository))
 _app = create_app(_service)
 
 Protocol = functools.partial(PredictProtocol, _service)

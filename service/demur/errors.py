@@ -122,6 +122,10 @@ class NotReadyError(DemurError):
     status, code = 503, "not-ready"
 
 
+class HungError(NotReadyError):
+    """A thread of this worker has stopped making progress."""
+
+
 class JournalError(DemurError):
     status, code = 503, "journal-unavailable"
 

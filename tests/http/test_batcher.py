@@ -8,9 +8,11 @@ from demur.engine.choices import ON_CPU
 from demur.errors import RowError
 from demur.pipeline.ensemble import Ensemble
 from demur.server.batcher import Batcher
+from demur.server.budget import Budget
+from demur.server.commons import Commons
+from demur.server.costs import RowCosts
 from demur.server.data_plane import Call, Request
-from demur.server.monitoring.counters import Counters
-from demur.server.registry import Served
+from demur.server.served import Served
 from demur.server.settings import Settings
 
 
@@ -24,11 +26,17 @@ class Job:
         self.resume = self.outcome.set_result
 
 
+def served_alone(ensemble, costs=None, budget=None):
+    settings = Settings(repository=ensemble.directory, max_queue_ms=60_000)
+    costs, budget = costs or RowCosts.measured(ensemble, False), budget or Budget(2**29, 60)
+    return Served(ensemble, costs, settings, Commons(), budget)
+
+
 def run_together(repository, values):
     async def main():
         sizes = []
         ensemble = Ensemble(repository / "price" / "2", ON_CPU)
-        batcher = Batcher(ensemble, 1)
+        batcher = Batcher(ensemble, RowCosts.measured(ensemble, False), 1)
         batcher.observers.append(lambda answers, _: sizes.append(len(answers.rows)))
         jobs = [Job(value) for value in values]
         for job in jobs:
@@ -60,7 +68,7 @@ def test_a_step_that_raises_costs_only_its_own_request_its_answer(repository, fa
 
     async def main():
         ensemble, outcomes = Ensemble(repository / "price/2", ON_CPU), []
-        served = Served(ensemble, Settings(repository=repository), Counters(None))
+        served = served_alone(ensemble)
         rows = np.zeros((2000 if bulky else 1, 3))
         for index in range(6):
             render = functools.partial(step, "render", index)
@@ -82,7 +90,7 @@ def test_a_step_that_raises_costs_only_its_own_request_its_answer(repository, fa
 def test_requests_that_share_a_fault_each_get_their_own_id(repository):
     async def main():
         ensemble, outcomes = Ensemble(repository / "price/2", ON_CPU), asyncio.Queue()
-        served = Served(ensemble, Settings(repository=repository), Counters(None))
+        served = served_alone(ensemble)
         served.batcher.observers.append(lambda *_: 1 / 0)
         for id in "abc":
             request = Request(lambda: (np.zeros((1, 3)), ()), str, id)

@@ -65,7 +65,7 @@ def statuses(server, key):
 
 
 def test_every_route_admits_just_its_roles(server, repository):
-    app = create_app(Service(Settings(repository, journal=server.journal), [], None))._app
+    app = create_app(Service(Settings(repository, journal=server.journal), []))._app
     routes = {(method, it.path) for it in app.routes for method in it.methods}
     described = server.http.get("/openapi.json", headers=bearer("all")).json()["paths"]
     routes |= {(it.upper(), path) for path in described for it in described[path] if "{" in path}

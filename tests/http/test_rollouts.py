@@ -1,15 +1,15 @@
 import asyncio
 import gc
 import itertools
-import os
 import shutil
+import signal
 import sys
-import tempfile
 import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from pathlib import Path
 
 import httpx
 import pytest
@@ -19,12 +19,11 @@ from demur.edges.http.body import ALL_TEXT
 from demur.edges.http.predict import read_request
 from demur.errors import DemurError
 from demur.journal.storage.database import Database
-from demur.server import notices
 from demur.server.service import Service
 from demur.server.settings import Settings
 from support import onnx_members as members
 from support.commands import run
-from support.server import DEMUR, TLS, Server, raw_request, read_reply, until
+from support.server import DEMUR, TLS, Server, raw_request, read_reply, samples, until
 
 
 @pytest.fixture
@@ -138,7 +137,7 @@ def test_a_replaced_version_leaves_memory_without_a_collection(model, tmp_path):
     async def replaced():
         settings = Settings(repository=model.parent, journal=f"sqlite:///{tmp_path}/j.db")
         Database.open(f"sqlite:///{tmp_path}/j.db", create=True).close()
-        service = Service(settings, [model / "1"], None)
+        service = Service(settings, [model / "1"])
         await service.start()
         body = b'{"instances": [[0], [1]], "timeout_ms": 60000}'
         answer = await service.plane.predict(
@@ -196,19 +195,54 @@ def accepts(server):
     return True
 
 
-def test_workers_are_found_though_another_server_stops_in_mid_search(tmp_path, monkeypatch):
-    ours, other = (tmp_path / f"{notices.SHARED_PREFIX}{it}" for it in "ab")
-    notice, scandir = notices.Notice(str(tmp_path / "m"), os.getpid()), os.scandir
-    for folder in (ours, other):
-        folder.mkdir()
-    notices.post(ours, [notice])
+def test_nothing_depends_on_the_temporary_folder(model, tmp_path):
+    """It is cleaned, then it goes for good, and `demur promote` has another in any case."""
+    theirs = tmp_path / "tmp"
+    theirs.mkdir()
+    with Server("serve", model.parent, workers=2, env={"TMPDIR": str(theirs)}) as server:
+        assert server.predict("m", [[0]]).status_code == 200
+        for path in list(theirs.glob("*.notice")):
+            path.unlink()
+        until(lambda: len(list(theirs.glob("*.notice"))) == 2)
+        shutil.rmtree(theirs)
+        for version in "21":
+            run("promote", model / version)
+            assert served_by(server) == {version}
+        assert server.metric("demur_decisions_total") == 1
 
-    def too_late(path):
-        if str(path) == str(other):
-            other.rmdir()
-        return scandir(path)
 
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(os, "scandir", too_late)
-    assert notices.of_running_workers(tmp_path / "m") == [notice]
-    assert not other.exists()
+def test_promote_fails_while_a_server_that_it_has_no_notice_of_stays_behind(model, tmp_path):
+    theirs = tmp_path / "tmp"
+    theirs.mkdir()
+    with Server("serve", model.parent, env={"TMPDIR": str(theirs)}) as server:
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(DemurError, match="still answers with version 1"):
+                run("promote", model / "2", "--timeout", 0.2)
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+    assert not list(theirs.iterdir())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.parametrize("workers", [1, 2])
+def test_promotions_leave_no_descriptors_or_series_behind(model, workers):
+    def promoted(version):
+        run("promote", shutil.copytree(model / "2", model / str(version)))
+        assert server.predict("m", [[0]]).json()["version"] == str(version)
+
+    def counted_versions():
+        found = samples(server.http.get("/metrics").text, "demur_decisions_total")
+        return {sample.labels["version"] for sample in found if sample.value}
+
+    def descriptors():
+        pids = {server.process.pid, *server.workers()}
+        return sum(len(list(Path(f"/proc/{pid}/fd").iterdir())) for pid in pids)
+
+    with Server("serve", model.parent, workers=workers) as server:
+        promoted(4)
+        before = descriptors()
+        for version in range(5, 11):
+            promoted(version)
+        until(lambda: counted_versions() == {"9", "10"})
+        until(lambda: descriptors() <= before)

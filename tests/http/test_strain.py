@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from demur.errors import NotReadyError
-from demur.server import notices
+from demur.server.commons import Commons, Roster
 from demur.server.service import Service
 from demur.server.settings import Settings
 from support.postgres import free_port
@@ -77,15 +77,15 @@ def test_a_server_that_is_warming_up_is_live_and_not_ready(repository, tmp_path)
             process.kill()
 
 
-def test_no_worker_is_ready_until_all_are(repository, tmp_path):
+def test_no_worker_is_ready_until_all_are(repository):
     async def main():
-        service = Service(Settings(repository=repository), [repository / "price/1"], tmp_path)
-        notices.starting(tmp_path).touch()
+        commons = Commons(Roster(starting=True))
+        service = Service(Settings(repository=repository), [repository / "price/1"], commons)
         await service.start()
         for name in (None, "price"):
             with pytest.raises(NotReadyError, match="Other workers"):
                 await service.require_ready(name)
-        notices.starting(tmp_path).unlink()
+        commons.roster.note_started()
         await service.require_ready()
 
     asyncio.run(main())

@@ -43,7 +43,7 @@ def input_kind(side, resize):
 
 
 def require_affordable(files):
-    input_kind(224, resize=256).require_affordable(list(map(row, files)))
+    input_kind(224, resize=256).weigh(list(map(row, files)))
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

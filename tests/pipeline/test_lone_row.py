@@ -11,8 +11,9 @@ from demur.bundle.manifest import Calibration
 from demur.engine.choices import ON_CPU
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Predictor
-from demur.server.monitoring.counters import Counters, families
+from demur.server.monitoring.counters import Counters
 from demur.server.monitoring.rows import RowMetrics
+from demur.server.monitoring.series import families
 from support import onnx_members as members
 
 # Far rows overflow exp, make variances negative and make classes certain.
@@ -56,7 +57,7 @@ def test_one_row_alone_equals_the_general_path(tmp_path, head, values, calibrate
         bundle = store.Bundle(bundle.manifest.model_copy(update=changes), bundle.files)
     quick, general = (Predictor(bundle, ensemble.engine) for _ in range(2))
     general._quick = False
-    counters, decisions = (Counters(), Counters()), set()
+    counters, decisions = (Counters.alone(), Counters.alone()), set()
     quick_metrics, general_metrics = (RowMetrics(it, ensemble, True) for it in counters)
     for row in ROWS[:, None]:
         with mock.patch.object(quick, "judge", wraps=quick.judge) as fallback:
@@ -77,7 +78,7 @@ def test_an_invalid_row_counts_once_for_each_reason_that_it_is_given(tmp_path):
     ensemble = Ensemble(
         members.bundle(members.mlps(3, 6, 2), tmp_path / "m", "mean,logvar"), ON_CPU
     )
-    counters, answers = Counters(), ensemble.answer(ROWS * 10)
+    counters, answers = Counters.alone(), ensemble.answer(ROWS * 10)
     RowMetrics(counters, ensemble, True).observe(answers, 0.0)
     (family,) = (it for it in families(counters.blocks()) if it.name == "demur_reasons")
     invalid = sum(it.mean is None for it in answers.predictions)

@@ -20,8 +20,9 @@ from demur.pipeline.inputs.table import TableInput
 from demur.pipeline.signals import SIGNALS
 from demur.pipeline.signals.signal import Signal
 from demur.pipeline.tasks.classification import Classification
-from demur.server.monitoring.counters import Counters, families
+from demur.server.monitoring.counters import Counters
 from demur.server.monitoring.rows import RowMetrics
+from demur.server.monitoring.series import families
 from support import labelled
 from support.commands import run
 
@@ -76,7 +77,7 @@ def test_a_new_signal_reaches_the_gate_the_reply_the_metrics_and_the_report(tmp_
     promised = demur.calibrate(model, frame, target="y", max_error=0.3, tolerance=2)
     assert "largest" in demur.load(promised).metadata()["gate"]
     version = demur.calibrate(model, frame, target="y", drop="promise")
-    ensemble, counters = Ensemble(version, ON_CPU), Counters()
+    ensemble, counters = Ensemble(version, ON_CPU), Counters.alone()
     answered = ensemble.answer(frame[labelled.FEATURES].to_numpy())
     RowMetrics(counters, ensemble, True).observe(answered, 0.0)
     samples = [it for family in families(counters.blocks()) for it in family.samples]

@@ -48,6 +48,9 @@ def _settings(
     max_body_mb: Annotated[
         int, _option("MAX_BODY_MB", "MiB in one request.", min=1)
     ] = Settings.max_body_bytes >> 20,
+    request_memory_mb: Annotated[
+        int, _option("REQUEST_MEMORY_MB", "MiB that a worker spends on answering.", min=1)
+    ] = Settings.request_memory_bytes >> 20,
     max_queue_ms: Annotated[
         int, _option("MAX_QUEUE_MS", "Work that may wait for a model, before 503.", min=1)
     ] = Settings.max_queue_ms,
@@ -97,6 +100,7 @@ def _settings(
         engine=EngineOptions(provider, fanout, None, device_list(devices), cuda_graphs, tf32),
         max_rows=max_rows,
         max_body_bytes=max_body_mb * 2**20,
+        request_memory_bytes=request_memory_mb * 2**20,
         max_queue_ms=max_queue_ms,
         journal=None if journal == "off" else journal,
         adaptive=adaptive,

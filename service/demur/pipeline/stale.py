@@ -1,16 +1,14 @@
 """Finds rows that repeat an earlier live row under a later time, as a frozen feed's do.
 
 The latest rows are remembered by their hashes, in one SQL table. A journal has that table, and
-without a journal it is in SQLite: in a file that a server's workers share, or in memory.
+without a journal it is in SQLite, in memory.
 """
 
-import contextlib
 import itertools
 import sqlite3
 import threading
 from bisect import insort
-from collections.abc import Callable, Container, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -19,7 +17,6 @@ import numpy as np
 from demur.arrays import Array, Floats
 from demur.bundle.manifest import Manifest, Repeats
 from demur.bundle.schema import Schema
-from demur.errors import NotReadyError, cause
 from demur.parts import in_parts
 from demur.pipeline.context import Contexts, Value, moments_of, value_in
 from demur.pipeline.maths.fingerprints import whole_hashes
@@ -30,7 +27,6 @@ from demur.pipeline.stops import Stopped
 # Runs a statement in which ? marks each value, and gives its rows.
 RunSql: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
 
-_LOCK_SECONDS = 5
 _TABLE = """
 CREATE TABLE IF NOT EXISTS recent_rows (
     model TEXT, hash INTEGER, times TEXT, turn INTEGER, seen_at REAL, PRIMARY KEY (model, hash)
@@ -137,26 +133,17 @@ def _recall(run: RunSql, model: str, hashes: list[int]) -> dict[int, list[float]
 
 
 class LocalMemory:
-    """Stands in for a journal's table. Threads may share it, and processes its `file`."""
+    """Stands in for a journal's table. Threads may share it."""
 
-    def __init__(self, file: Path | None = None) -> None:
+    def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._connection = sqlite3.connect(
-            file or ":memory:", _LOCK_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        # It lasts only as long as its server, so nothing need reach the disk.
-        self._connection.executescript(f"PRAGMA synchronous=OFF; {_TABLE}")
+        self._connection = sqlite3.connect(":memory:", check_same_thread=False)
+        self._connection.executescript(f"PRAGMA temp_store=MEMORY; {_TABLE}")
 
-    def stopped(
-        self, predictor: Predictor, rows: Floats, contexts: Contexts, bad: Container[int]
-    ) -> Stopped:
-        repeats = predictor.manifest.repeats
-        sightings = sightings_of(predictor.manifest, rows, contexts, bad)
-        if not (repeats and sightings):
-            return Stopped()
-        with self._transaction():
-            (stale,) = find_stale(self._run, predictor.name, repeats, [sightings], None)
-        return Stopped(stale)
+    def stale_rows(self, model: str, repeats: Repeats, sightings: Sequence[Sighting]) -> set[int]:
+        with self._lock, self._connection:
+            (stale,) = find_stale(self._run, model, repeats, [sightings], None)
+        return stale
 
     def __del__(self) -> None:
         self._connection.close()
@@ -164,11 +151,12 @@ class LocalMemory:
     def _run(self, sql: str, values: Sequence[Any]) -> list[Any]:
         return self._connection.execute(sql, values).fetchall()
 
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator[None]:
-        try:
-            with self._lock, self._connection:
-                self._connection.execute("BEGIN IMMEDIATE")
-                yield
-        except sqlite3.Error as error:
-            raise NotReadyError(f"Rows can't be checked for repeats: {cause(error)}.") from error
+
+def stopped_as_stale(
+    memory: LocalMemory, predictor: Predictor, rows: Floats, contexts: Contexts, bad: Container[int]
+) -> Stopped:
+    repeats = predictor.manifest.repeats
+    sightings = sightings_of(predictor.manifest, rows, contexts, bad)
+    if not (repeats and sightings):
+        return Stopped()
+    return Stopped(memory.stale_rows(predictor.name, repeats, sightings))

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import time
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,26 +13,27 @@ from typing import Any, TypeAlias
 import msgspec
 
 from demur.arrays import Floats
-from demur.errors import DeadlineError, DemurError, as_demur_error
+from demur.errors import DeadlineError, DemurError, LimitError, as_demur_error
 from demur.pipeline import bad_rows
 from demur.pipeline.answers import Signals, Tensors
 from demur.pipeline.context import Contexts
 from demur.pipeline.inputs.kind import Faults
 from demur.pipeline.replies import Reply
+from demur.pipeline.stale import stopped_as_stale
+from demur.server.budget import UNCOUNTED_BYTES, Claim
+from demur.server.lanes import Lane
 from demur.server.monitoring.requests import Requests
-from demur.server.registry import Registry, Served
+from demur.server.registry import Registry
+from demur.server.served import Served
 
 MAX_ID_LENGTH = 200
 MAX_TIMEOUT_MS = 3_600_000
 # Past any of these, a request's steps would hold up the loop, and so its neighbours' deadlines.
-BULKY_BYTES = 2**18
-_BULKY_VALUES, _BULKY_ROWS, _BULKY_DETAIL_ROWS = 2**15, 1024, 256
+_BULKY_VALUES, _BULKY_ROWS, _BULKY_DETAIL_ROWS, _BULKY_MEMORY = 2**15, 1024, 256, 2**23
+_BODY_COPIES = 3  # as it is parsed, kept and stored
 
 # The rows, and the same as they were sent, where the input kind needs that.
 Rows: TypeAlias = tuple[Floats, Sequence[Any]]
-
-# One thread, since each further one would take turns at the interpreter from the loop.
-_BULK = ThreadPoolExecutor(1, "bulk")
 
 
 class Request(msgspec.Struct, gc=False):
@@ -48,6 +49,11 @@ class Request(msgspec.Struct, gc=False):
     faults: Faults | None = None  # where bad rows abstain, `read` notes them here
     # Spares making a prediction for each row. It is given a reply that has none.
     render_tensors: Callable[[Tensors, Reply], Any] | None = None
+    size: int = 0  # of the body, in bytes
+    rows: int = 1  # that `read` will give
+    rows_are_a_bound: bool = False  # where only reading can count them
+    # Refuses what would take too long to read, and gives the bytes that reading takes.
+    weigh: Callable[[], int] | None = None
 
 
 class CallerLeftError(Exception):
@@ -108,7 +114,8 @@ class Call:
     takes_tensors: bool = False
     _timeout_ms: float | None = None
     _timer: asyncio.Handle | None = None
-    _work: asyncio.Future[Any] | None = None
+    _work: Future[Any] | None = None
+    _claim: Claim | None = None
     _steps: Generator[object, Any, None] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -123,9 +130,18 @@ class Call:
         self.id, self.detail, self._timeout_ms = it.id, it.detail, it.timeout_ms
         if it.timeout_ms is not None:
             self._timer = asyncio.get_running_loop().call_later(self._seconds_left(), self._expire)
-        rows, given = (yield self._aside(it.read)) if it.bulky else it.read()
+        reading = (yield self._wait_on(served.options_lane, it.weigh)) if it.weigh else 0
+        memory = max(self._memory(it, it.rows), reading + it.size)
+        if memory > UNCOUNTED_BYTES and not self._ask_for(memory, it.rows_are_a_bound):
+            yield None
+        rows, given = (yield self._wait_on(served.rows_lane, it.read)) if it.bulky else it.read()
+        if self._claim and (reading or it.rows_are_a_bound):
+            memory = self._memory(it, len(rows))
+            self._require_affordable(memory)
+            served.budget.lower(self._claim, min(memory, self._claim.size))
         most_rows = _BULKY_DETAIL_ROWS if it.detail else _BULKY_ROWS
-        self.rows, bulky = rows, len(rows) > most_rows or rows.size > _BULKY_VALUES
+        self.rows = rows
+        bulky = len(rows) > most_rows or rows.size > _BULKY_VALUES or memory > _BULKY_MEMORY
         contexts: Contexts = ()
         if it.faults is not None or served.ensemble.input.may_have_context(it.context, given):
             sift = partial(self._sift, it, rows, given)
@@ -137,6 +153,8 @@ class Call:
         if len(self.rows):
             as_gated = not (it.faults or served.journal or served.memory)
             self.takes_tensors = it.render_tensors is not None and as_gated
+            if served.batcher.goes_in_slices(self):
+                yield self._aside(served.ensemble.input.check, self.rows)
             served.batcher.submit(self)
             predictions = yield None
             if it.render_tensors and isinstance(predictions, dict):
@@ -156,7 +174,9 @@ class Call:
             journal.record(answer, (self.signals, self.contexts), self.resume)
             reply = yield None
         elif served.memory:
-            find = partial(served.memory.stopped, served.ensemble, rows, contexts, it.faults or ())
+            find = partial(
+                stopped_as_stale, served.memory, served.ensemble, rows, contexts, it.faults or ()
+            )
             stopped = (yield self._aside(find)) if bulky else find()
             stopped.hold_back(predictions)
             served.metrics.count_final(predictions, stale=len(stopped.stale))
@@ -188,15 +208,42 @@ class Call:
             except Exception as error:
                 self._fail(error)
 
+    def _memory(self, request: Request, rows: int) -> int:
+        return rows * self.served.costs.of(request.detail).bytes + _BODY_COPIES * request.size
+
+    def _ask_for(self, memory: int, is_a_bound: bool) -> bool:
+        """Whether it is granted at once. Otherwise the call is resumed when it is."""
+        budget = self.served.budget
+        if not is_a_bound:
+            self._require_affordable(memory)
+        self._claim = budget.ask(self.served.ensemble.name, min(memory, budget.most), self.resume)
+        return self._claim.granted
+
+    def _require_affordable(self, memory: int) -> None:
+        if memory > (most := self.served.budget.most):
+            raise LimitError(
+                f"This request would take about {memory >> 20:,} MiB of memory, and one may take "
+                f"{most >> 20:,}. Send fewer rows at a time, or raise --request-memory-mb."
+            )
+
+    def _wait_on(self, lane: Lane, work: Callable[[], Any]) -> object:
+        """For a first step, which is refused if it waits for too long."""
+        return self._follow(lane.submit(work, queue_s=self.served.queue_s))
+
     def _aside(self, work: Callable[..., Any], *arguments: Any) -> object:
-        self._work = asyncio.wrap_future(_BULK.submit(work, *arguments))
-        self._work.add_done_callback(self._worked)
-        return self._work
+        return self._follow(self.served.rows_lane.submit(partial(work, *arguments)))
+
+    def _follow(self, work: Future[Any]) -> object:
+        self._work = work
+        asyncio.wrap_future(work).add_done_callback(self._worked)
+        return work
 
     def _worked(self, work: asyncio.Future[Any]) -> None:
         self._work = None
         if not work.cancelled():
             self.resume(work.exception() or work.result())
+        if self.finished:
+            self._release()
 
     def _fail(self, fault: Exception) -> None:
         # A copy, since a whole batch may share an error, and each gets its caller's id.
@@ -210,9 +257,18 @@ class Call:
         self.finished = True
         if self._timer is not None:
             self._timer.cancel()
-        if self._work is not None:
-            self._work.cancel()
-        self.respond(outcome)
+        try:
+            self.respond(outcome)
+        finally:
+            if self._work is not None:
+                self._work.cancel()  # work that has begun keeps its memory until `_worked`
+            elif self._claim is not None:
+                self._release()
+
+    def _release(self) -> None:
+        claim, self._claim = self._claim, None
+        if claim is not None:
+            self.served.budget.release(claim)
 
     def _require_time(self) -> None:
         # A trader can't use a late answer, even when it is the timer that came late.

@@ -1,15 +1,26 @@
-"""What each worker serves, posted for its siblings and for `demur promote` on the same machine."""
+"""How `demur promote` sees what this machine's workers serve.
+
+A worker holds a lock on each live version's folder, which shows even from another container or
+user. It also posts a notice in the temporary folder, with details that promote can do without.
+"""
 
 import contextlib
-import glob
+import errno
 import os
+import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
-SHARED_PREFIX = "demur-server-"
+if sys.platform != "win32":
+    import fcntl
+
+_NAME = "demur-worker-{}.notice"
+# Worth another try, unlike a missing folder or a file system with no locks.
+_PASSING = (errno.EWOULDBLOCK, errno.EMFILE, errno.ENFILE)
 
 
 class Notice(msgspec.Struct):
@@ -22,40 +33,84 @@ class Notice(msgspec.Struct):
     stopped_after: bool = False
 
 
-def starting(shared: Path) -> Path:
-    """A file that is there until all of a server's first workers have loaded."""
-    return shared / "starting"
+class Board:
+    """One worker's locks and notices. Where the system refuses, it raises OSError."""
+
+    def __init__(self) -> None:
+        self._name = _NAME.format(uuid.uuid4().hex)
+        self._posted: Path | None = None
+        self._locks = contextlib.ExitStack()
+
+    def hold(self, live: list[Path]) -> None:
+        """Locks these versions' folders, and lets go of any others."""
+        with self._locks:
+            self._locks = contextlib.ExitStack()
+            for folder in live:
+                try:
+                    self._locks.enter_context(_locked(folder, shared=True))
+                except OSError as error:
+                    if error.errno in _PASSING:
+                        raise
+
+    def post(self, notices: list[Notice]) -> None:
+        descriptor, draft = tempfile.mkstemp(prefix=self._name)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(msgspec.json.encode(notices))
+            self._posted = Path(draft).replace(Path(draft).with_name(self._name))
+        finally:
+            Path(draft).unlink(missing_ok=True)
+
+    def is_posted(self) -> bool:
+        """A cleaner of the temporary folder may have taken it."""
+        return self._posted is not None and os.access(self._posted, os.F_OK)
+
+    def withdraw(self) -> None:
+        self._locks.close()
+        if self._posted:
+            self._posted.unlink(missing_ok=True)
 
 
-def post(shared: Path, notices: list[Notice]) -> None:
-    path = shared / f"{os.getpid()}.notice"
-    path.with_suffix(".draft").write_bytes(msgspec.json.encode(notices))
-    path.with_suffix(".draft").replace(path)
+def is_live(version: Path) -> bool:
+    """Whether a worker still answers with it under its model's name."""
+    try:
+        with _locked(version, shared=False):
+            return False
+    except OSError as error:  # any other is of a file system with no such locks
+        return isinstance(error, BlockingIOError)
 
 
-def as_siblings_serve(shared: Path, directories: list[Path]) -> list[Path]:
-    """A worker that replaces another must not go back to the versions of start-up."""
-    newest_last = sorted(shared.glob("*.notice"), key=lambda path: path.stat().st_mtime)
-    served = {it.model: it.version for it in _read(newest_last)}
-    return [
-        path.with_name(served.get(str(path.parent.resolve())) or path.name) for path in directories
-    ]
+@contextlib.contextmanager
+def _locked(folder: Path, shared: bool) -> Iterator[None]:
+    """A folder needs no right to write, so this works in a read-only repository."""
+    if sys.platform == "win32":
+        yield
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def of_running_workers(model: Path) -> list[Notice]:
-    root = Path(tempfile.gettempdir())
-    # Path.glob raises if any server stops, and removes its folder, in the middle of the search.
-    names = glob.glob(f"{SHARED_PREFIX}*/*.notice", root_dir=root)  # noqa: PTH207
-    running = [it for it in _read(root / name for name in names) if _runs(it.pid)]
+    running = list(_read())
     # A worker that has yet to find the model has posted only its repository.
     places = str(model.parent.resolve()), str(model.resolve())
-    return list({it.pid: it for place in places for it in running if it.model == place}.values())
+    by_pid = {own.pid: own for place in places for own in running if own.model == place}
+    return list(by_pid.values())
 
 
-def _read(paths: Iterable[Path]) -> Iterator[Notice]:
-    for path in paths:
+def _read() -> Iterator[Notice]:
+    """It removes those that killed workers left."""
+    for path in Path(tempfile.gettempdir()).glob(_NAME.format("*")):
         with contextlib.suppress(OSError, ValueError):  # its server has just stopped
-            yield from msgspec.json.decode(path.read_bytes(), type=list[Notice])
+            notices = msgspec.json.decode(path.read_bytes(), type=list[Notice])
+            if all(_runs(notice.pid) for notice in notices):
+                yield from notices
+            else:
+                path.unlink()
 
 
 def _runs(pid: int) -> bool:

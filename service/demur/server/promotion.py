@@ -113,11 +113,24 @@ def _roll_out(model: Path, wanted: rollout.Rollout, timeout: float) -> list[noti
     deadline = time.monotonic() + timeout
     while True:
         workers = notices.of_running_workers(model)
-        if not (late := [str(it.pid) for it in workers if it.request != wanted.request]):
+        if not (awaited := _not_yet_switched(model, wanted, workers)):
             return workers
         if time.monotonic() > deadline:
             raise BundleError(
-                f"Version {wanted.version} is named, but after {timeout:g} s the worker(s) with "
-                f"process id {', '.join(late)} haven't switched. See the server's log."
+                f"Version {wanted.version} is named, but after {timeout:g} s {awaited}. "
+                "See the server's log."
             )
         time.sleep(0.02)
+
+
+def _not_yet_switched(
+    model: Path, wanted: rollout.Rollout, workers: list[notices.Notice]
+) -> str | None:
+    if late := [str(worker.pid) for worker in workers if worker.request != wanted.request]:
+        return f"the worker(s) with process id {', '.join(late)} haven't switched"
+    if any(worker.failure for worker in workers):
+        return None
+    for version in repository.versions(model):
+        if version != wanted.version and notices.is_live(model / str(version)):
+            return f"a server still answers with version {version}"
+    return None

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,43 +11,18 @@ from demur.bundle.rollout import signature
 from demur.engine.engine import Opener
 from demur.errors import BundleError, DemurError, NotFoundError, NotReadyError, listed, quoted
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.stale import LocalMemory
-from demur.server.batcher import Batcher
-from demur.server.monitoring.counters import Counters
-from demur.server.monitoring.requests import Requests
-from demur.server.monitoring.rows import RowMetrics
+from demur.server.budget import Budget
+from demur.server.commons import Commons
+from demur.server.costs import RowCosts
+from demur.server.served import Served
 from demur.server.settings import Settings
-from demur.server.shadow import Shadow
 
 if TYPE_CHECKING:
-    from demur.server.recorder import Recorder, VersionRecorder
+    from demur.server.recorder import Recorder
 
 _OTHER_VERSIONS = 8  # kept loaded, beside each model's current one
 
 log = logging.getLogger(__name__)
-
-
-class Served:
-    """One loaded version, with its queue, its metrics and its place in the journal."""
-
-    def __init__(
-        self,
-        ensemble: Ensemble,
-        settings: Settings,
-        counters: Counters,
-        memory: LocalMemory | None = None,
-    ) -> None:
-        self.ensemble = ensemble
-        self.memory = memory  # of recent rows, where they are watched and there is no journal
-        self.requests = Requests(counters, settings.access_log, ensemble.name, ensemble.version)
-        self.metrics = RowMetrics(counters, ensemble, not (settings.journal or memory))
-        self.batcher = Batcher(ensemble, settings.max_queue_ms / 1000)
-        self.journal: VersionRecorder | None = None
-        self.set_shadow(None)
-
-    def set_shadow(self, shadow: Shadow | None) -> None:
-        self.shadow = shadow
-        self.batcher.observers = [self.metrics.observe, *([shadow.offer] if shadow else [])]
 
 
 class Registry:
@@ -58,13 +32,13 @@ class Registry:
         self,
         directories: list[Path],
         settings: Settings,
-        counters: Counters,
+        commons: Commons,
         recorder: "Recorder | None",
         opener: Opener,
-        shared: Path | None,
     ) -> None:
-        self._settings, self._counters, self._recorder = settings, counters, recorder
-        self._opener, self._shared = opener, shared
+        self._settings, self._commons, self._recorder = settings, commons, recorder
+        self._opener = opener
+        self.budget = Budget(settings.request_memory_bytes, settings.max_queue_ms / 1000)
         self.directories = {repository.identity(path)[0]: path for path in directories}
         self.current: dict[str, Served] = {}
         self.failures: dict[str, DemurError] = {}
@@ -163,14 +137,9 @@ class Registry:
 
     async def open(self, directory: Path, live: bool) -> Served:
         ensemble = await self.open_ensemble(directory)
-        memory = self._memory if ensemble.manifest.repeats and not self._recorder else None
-        served = Served(ensemble, self._settings, self._counters, memory)
+        costs = await asyncio.to_thread(RowCosts.measured, ensemble, bool(self._recorder))
+        served = Served(ensemble, costs, self._settings, self._commons, self.budget)
         if self._recorder:
             served.journal = await self._recorder.of_version(served.ensemble, served.metrics, live)
             served.batcher.keeps_signals = True
         return served
-
-    @cached_property
-    def _memory(self) -> LocalMemory:
-        """One for all versions and workers, so that no row gets past by reaching another."""
-        return LocalMemory(self._shared and self._shared / "recent-rows.db")

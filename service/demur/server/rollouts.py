@@ -8,11 +8,11 @@ import os
 from pathlib import Path
 
 from demur.bundle import repository, rollout
-from demur.errors import BundleError, JournalError, as_demur_error
-from demur.server import notices
-from demur.server.monitoring.counters import Counters
-from demur.server.notices import Notice
-from demur.server.registry import Registry, Served
+from demur.errors import BundleError, JournalError, NotReadyError, as_demur_error
+from demur.server.commons import Commons
+from demur.server.notices import Board, Notice
+from demur.server.registry import Registry
+from demur.server.served import Served
 from demur.server.shadow import Shadow
 
 _POLL_S = 0.1
@@ -23,10 +23,9 @@ log = logging.getLogger(__name__)
 
 
 class Rollouts:
-    def __init__(
-        self, root: Path, registry: Registry, counters: Counters, shared: Path | None
-    ) -> None:
-        self._root, self._registry, self._counters, self._shared = root, registry, counters, shared
+    def __init__(self, root: Path, registry: Registry, commons: Commons) -> None:
+        self._root, self._registry = root, registry
+        self._counters, self._roster, self._board = commons.counters, commons.roster, Board()
         self._models: dict[Path, Notice] = {}
         for name, path in registry.directories.items():
             if not registry.pinned(name):
@@ -35,9 +34,14 @@ class Rollouts:
         self.failures: dict[str, str] = {}
 
     async def follow(self) -> None:
-        while True:
-            await asyncio.sleep(_POLL_S)
-            await self.catch_up()
+        try:
+            while True:
+                await asyncio.sleep(_POLL_S)
+                with contextlib.suppress(NotReadyError):  # the supervisor has gone
+                    await self.catch_up()
+                    self._counters.close_dropped()
+        finally:
+            self.withdraw()
 
     async def catch_up(self) -> None:
         with contextlib.suppress(OSError):
@@ -53,19 +57,27 @@ class Rollouts:
                     self._report(model, str(as_demur_error(error)))
                 if not isinstance(error, BundleError):
                     await asyncio.sleep(_RETRY_S)
-        if self._unposted:
+        if self._unposted or not self._board.is_posted():
             self.post()
 
     def post(self) -> None:
+        """Tells the supervisor and `demur promote` what is served."""
+        current, directories = self._registry.current, self._registry.directories
+        names = [model.name for model in self._models]
+        versions = {name: current[name].ensemble.version for name in names if name in current}
+        self._roster.note_serving(versions)
         for model, notice in self._models.items():
-            served = self._registry.current.get(model.name)
-            notice.version = served.ensemble.version if served else None
+            notice.version = versions.get(model.name)
         self._unposted = True
         with contextlib.suppress(OSError):  # a full disk must not end the rollouts
-            if self._shared:
-                root = Notice(str(self._root.resolve()), os.getpid())
-                notices.post(self._shared, [root, *self._models.values()])
+            self._board.hold([directories[name] for name in names if name in directories])
+            root = Notice(str(self._root.resolve()), os.getpid())
+            self._board.post([root, *self._models.values()])
             self._unposted = False
+
+    def withdraw(self) -> None:
+        with contextlib.suppress(OSError):
+            self._board.withdraw()
 
     def _watch(self, model: Path) -> None:
         self._models.setdefault(model, Notice(str(model.resolve()), os.getpid()))

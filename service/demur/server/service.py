@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 from demur.engine.engine import Opener, open_engine
 from demur.errors import DeviceLostError, JournalError, KeysError, NotReadyError
 from demur.pipeline.describe import describe
-from demur.server import notices
 from demur.server.access import Access
+from demur.server.commons import Commons
 from demur.server.data_plane import DataPlane
-from demur.server.device_watch import DeviceWatch
-from demur.server.monitoring.counters import Counters
+from demur.server.held_bodies import HeldBodies
 from demur.server.monitoring.requests import Requests
 from demur.server.registry import Registry
 from demur.server.rollouts import Rollouts
 from demur.server.settings import Settings
+from demur.server.vitals import Vitals
 
 if TYPE_CHECKING:
     from demur.server.recorder import Recorder
@@ -26,26 +26,24 @@ class Service:
         self,
         settings: Settings,
         directories: list[Path],
-        shared: Path | None,
+        commons: Commons | None = None,
         opener: Opener = open_engine,
     ) -> None:
-        """`shared` is a directory for the metrics and notices of a server's workers."""
-        self.settings, self._shared = settings, shared
-        self.counters = Counters(shared)
+        """`commons` is what it shares with its server's other workers, if there are any."""
+        self._is_replacement = commons is not None and not commons.roster.is_starting()
+        commons = commons or Commons()
+        self.settings, self.counters, self._roster = settings, commons.counters, commons.roster
         self.recorder: Recorder | None = None
         if settings.journal:
             from demur.server import recorder  # SQLAlchemy is slow to import
 
             self.recorder = recorder.Recorder(settings)
-        if shared:
-            directories = notices.as_siblings_serve(shared, directories)
-        self.registry = Registry(
-            directories, settings, self.counters, self.recorder, opener, shared
-        )
-        self.rollouts = Rollouts(settings.repository, self.registry, self.counters, shared)
+        self.registry = Registry(directories, settings, commons, self.recorder, opener)
+        self.rollouts = Rollouts(settings.repository, self.registry, commons)
         self.unrouted = Requests(self.counters, settings.access_log)
         self.plane = DataPlane(self.registry, self.unrouted)
-        self.devices = DeviceWatch(self.registry)
+        self.bodies = HeldBodies(settings.max_body_bytes)
+        self.vitals = Vitals(self.registry)
         self.access = Access(settings)
 
     async def start(self) -> None:
@@ -57,12 +55,12 @@ class Service:
                 break
             except JournalError:
                 # A worker that replaces another answers 503 until the journal is back.
-                if not self._shared or self._starting():
+                if not self._is_replacement:
                     raise
                 await asyncio.sleep(1)
         await self.rollouts.catch_up()
         self.rollouts.post()
-        self.device_lost = asyncio.create_task(self.devices.until_lost())
+        self._watching = asyncio.create_task(self.vitals.watch())
         self._following = asyncio.create_task(self.rollouts.follow())
 
     async def require_ready(self, name: str | None = None, version: str | None = None) -> None:
@@ -71,10 +69,10 @@ class Service:
             self.registry.require_ready()
         else:
             await self.registry.find(name, version)
-        if self._starting():
+        if self._roster.is_starting():
             raise NotReadyError("Other workers are still loading. Retry shortly.")
         try:
-            self.devices.require()
+            self.vitals.require()
             self.access.require_keys()
             if self.recorder:
                 await self.recorder.probe()
@@ -82,9 +80,6 @@ class Service:
             raise NotReadyError(str(error)) from None
         except JournalError:  # it may name hosts, and probes need no key
             raise NotReadyError("The journal is unavailable, and the log has the cause.") from None
-
-    def _starting(self) -> bool:
-        return self._shared is not None and notices.starting(self._shared).exists()
 
     async def describe(self, name: str, version: str | None = None) -> dict[str, Any]:
         served = await self.registry.find(name, version)

@@ -34,6 +34,7 @@ class Settings:
     keys: Path | None = None
     no_keys: bool = False  # lets it listen beyond loopback with neither kind of key
     max_body_bytes: int = 32 * 2**20
+    request_memory_bytes: int = 512 * 2**20
     max_rows: int = 10_000
     max_queue_ms: int = 2000
     grpc_port: int | None = None

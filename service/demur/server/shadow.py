@@ -15,7 +15,8 @@ from demur.pipeline.answers import Answers
 from demur.pipeline.context import Context, Contexts
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.replies import DECISIONS
-from demur.server.monitoring.counters import Counters, Series
+from demur.server.monitoring.counters import Counters
+from demur.server.monitoring.series import Series
 
 _GATHER_S = 0.1
 _WORK_S = 0.05  # for one round; rows beyond it are skipped

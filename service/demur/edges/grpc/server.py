@@ -1,6 +1,7 @@
 """The Open Inference Protocol over gRPC. Every worker listens on the same port."""
 
 import contextlib
+import functools
 import time
 from collections.abc import AsyncIterator, Sequence
 from importlib import resources
@@ -8,22 +9,37 @@ from typing import Any, NoReturn
 
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool
+from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from demur.arrays import Array
+from demur.edges.grpc.intake import Intake
 from demur.edges.inference_protocol import calls, tensors
-from demur.errors import DemurError, LimitError, RequestError, as_demur_error
+from demur.errors import (
+    DemurError,
+    HungError,
+    LimitError,
+    RequestError,
+    UnreadableError,
+    as_demur_error,
+)
 from demur.people import Role
 from demur.pipeline.pieces import pieces
 from demur.server.access import ANY_ROLE, INFERENCE_ROLES
+from demur.server.budget import UNCOUNTED_BYTES
 from demur.server.data_plane import Request
-from demur.server.registry import Served
+from demur.server.held_bodies import BULKY_BYTES
+from demur.server.served import Served
 from demur.server.service import Service
 from demur.server.settings import Tls
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
-_CALLS_AT_ONCE = 4096
+_CALLS_AT_ONCE = 2048
+# Left to tune itself, gRPC would take in megabytes of each message before it is asked for.
+_FLOW_CONTROL = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", UNCOUNTED_BYTES)]
+# Ends the calls of a caller that has frozen, which frees their replies.
+_KEEPALIVE = [("grpc.keepalive_time_ms", 30_000), ("grpc.keepalive_timeout_ms", 20_000)]
 _MOST_ENTRIES = 2**14
 # Any one of its roles will do, and a method with none is open. One that isn't here stops the start.
 _ROLES: dict[str, Sequence[Role]] = {
@@ -51,10 +67,14 @@ _CODES = {
 
 async def start(service: Service) -> grpc.aio.Server:
     settings, methods, described = service.settings, _Methods(service), _described()
-    handlers = {it.name: _handler(service, methods, it) for it in described.methods}
+    intake = Intake(settings.max_queue_ms / 1000)
+    handlers = {
+        method.name: _handler(service, intake, methods, method) for method in described.methods
+    }
+    largest = ("grpc.max_receive_message_length", min(settings.max_body_bytes, 2**31 - 1))
     server = grpc.aio.server(
         handlers=[grpc.method_handlers_generic_handler(described.full_name, handlers)],
-        options=[("grpc.max_receive_message_length", min(settings.max_body_bytes, 2**31 - 1))],
+        options=[largest, *_FLOW_CONTROL, *_KEEPALIVE],
         maximum_concurrent_rpcs=_CALLS_AT_ONCE,
     )
     address = settings.address(settings.grpc_port or 0)
@@ -81,6 +101,10 @@ class _Methods:
         self._service, self._registry = service, service.registry
 
     async def ServerLive(self, request: Any, context: Context) -> dict[str, Any]:
+        try:
+            self._service.vitals.require_not_hung()
+        except HungError:
+            return {"live": False}
         return {"live": True}
 
     async def ServerReady(self, request: Any, context: Context) -> dict[str, Any]:
@@ -118,10 +142,22 @@ class _Methods:
 
         @contextlib.asynccontextmanager
         async def received(served: Served) -> AsyncIterator[Request]:
-            yield calls.as_request(served.ensemble, asked, max_rows, _response)
+            bodies = self._service.bodies
+            with bodies.holding(served.ensemble.name) as body:
+                bodies.grow(body, asked.size)
+                read = functools.partial(
+                    calls.as_request, served.ensemble, asked, max_rows, _response
+                )
+                yield await served.parse_aside(read) if asked.size > BULKY_BYTES else read()
 
         answer = await self._service.plane.predict(request.model_name, version, arrived, received)
-        return await _abort(context, answer) if isinstance(answer, DemurError) else answer
+        if isinstance(answer, DemurError):
+            await _abort(context, answer)
+        if (size := sum(map(len, answer["raw_output_contents"]))) > UNCOUNTED_BYTES:
+            budget = self._registry.budget
+            unsent = budget.count_unsent(size)
+            context.add_done_callback(lambda _: budget.release(unsent))  # type: ignore[arg-type]
+        return answer
 
     async def _is_ready(self, name: str | None, version: str | None) -> dict[str, Any]:
         try:
@@ -145,11 +181,23 @@ def _response(answer: calls.Answer) -> dict[str, Any]:
     }
 
 
-def _handler(service: Service, methods: _Methods, method: Any) -> Any:
+def _handler(service: Service, intake: Intake, methods: _Methods, method: Any) -> Any:
     takes, gives = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
     roles = _ROLES[method.name]
 
-    async def handle(request: Any, context: Context) -> Any:
+    async def received(context: Context) -> Any:
+        async def read() -> bytes:
+            message = await context.read()
+            if not isinstance(message, bytes):
+                raise UnreadableError("The call holds no message.")
+            return message
+
+        try:
+            return takes.FromString(await intake.message(context.peer(), read))
+        except DecodeError:
+            raise UnreadableError(f"The message isn't a {method.input_type.name}.") from None
+
+    async def handle(_: object, context: Context) -> Any:
         arrived = time.perf_counter()
         sent = context.invocation_metadata() or ()
         try:
@@ -157,7 +205,7 @@ def _handler(service: Service, methods: _Methods, method: Any) -> Any:
                 service.access.caller(
                     lambda name: [str(it).encode() for key, it in sent if key == name]
                 ).require(roles)
-            return gives(**await getattr(methods, method.name)(request, context))
+            return gives(**await getattr(methods, method.name)(await received(context), context))
         except grpc.aio.AbortError:
             raise
         except Exception as fault:
@@ -165,7 +213,8 @@ def _handler(service: Service, methods: _Methods, method: Any) -> Any:
         service.unrouted.failed(error, arrived)
         return await _abort(context, error)
 
-    return grpc.unary_unary_rpc_method_handler(handle, takes.FromString, gives.SerializeToString)
+    # On the wire it is the same as a unary call, whose message gRPC would read unasked.
+    return grpc.stream_unary_rpc_method_handler(handle, None, gives.SerializeToString)
 
 
 async def _abort(context: Context, error: DemurError) -> NoReturn:

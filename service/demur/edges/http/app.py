@@ -19,8 +19,8 @@ from demur.edges.http.roles import ANY_KEY, OPEN, caller_of
 from demur.edges.http.router import Router, inference_route
 from demur.errors import DemurError, as_demur_error, quoted
 from demur.server.data_plane import CallerLeftError
-from demur.server.monitoring.counters import Block
 from demur.server.monitoring.scrape import Scrape
+from demur.server.monitoring.series import Block
 from demur.server.service import Service
 
 Counts = Callable[[], Awaitable[Iterable[Block]]]
@@ -42,7 +42,7 @@ _AS_TEXT: Any = {
 
 
 def create_app(service: Service, counts: Counts | None = None) -> Router:
-    """`counts` gives all workers' metrics, where they share no directory."""
+    """`counts` gives all workers' metrics, where they have no supervisor to ask."""
     app = FastAPI(
         openapi_url=None,
         redirect_slashes=False,
@@ -52,7 +52,7 @@ def create_app(service: Service, counts: Counts | None = None) -> Router:
     )
     for kind in (DemurError, HTTPException, RequestValidationError, CallerLeftError, Exception):
         app.add_exception_handler(kind, functools.partial(_error_reply, service))
-    bodies = Bodies(service.settings)
+    bodies = Bodies(service.settings, service.bodies)
     _add_entrances(app, service)
     _add_model_routes(app, service)
     _add_health_routes(app, service, counts)
@@ -107,6 +107,10 @@ def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) ->
     @app.get("/v2/health/live", tags=["v2"], summary="The same as /health/live", **OPEN)
     @app.get("/health/live", tags=["health"], summary="Whether the process answers", **OPEN)
     async def live() -> Response:
+        try:
+            service.vitals.require_not_hung()
+        except errors.HungError as error:
+            return error_response(error)
         return json_response({"live": True})
 
     @app.get("/v2/health/ready", tags=["v2"], summary="The same as /health/ready", **OPEN)

@@ -1,5 +1,6 @@
 """uvicorn's HTTP/1.1 connection, with what it lacks for a server that answers every request."""
 
+import asyncio
 import functools
 import socket
 import struct
@@ -14,10 +15,13 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from demur.edges.http.encode import error_response
 from demur.errors import DemurError, LimitError, UnreadableError
+from demur.server.budget import Claim
 from demur.server.service import Service
 
 _MAX_HEAD = 2**16
 _SINCE_DATA = struct.Struct("52xI")  # tcpi_last_data_recv, in Linux's tcp_info
+# A caller must take this much of a waiting reply in so many seconds, or it is cut off.
+_LEAST_TAKEN, _TAKEN_WITHIN_S = 2**20, 30
 _TICK_MS = 10  # by which that may be too high
 
 
@@ -26,6 +30,20 @@ class Connection(HttpToolsProtocol):
         super().__init__(**uvicorn_arguments)
         self.service = service
         self._unparsed = 0  # bytes since the parser last passed anything on
+        self._unsent: tuple[Claim, asyncio.TimerHandle] | None = None
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._forget_unsent()
+        super().connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        """The rest of a reply waits in memory, so it counts against the budget."""
+        super().pause_writing()
+        self._count_unsent()
+
+    def resume_writing(self) -> None:
+        self._forget_unsent()
+        super().resume_writing()
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
@@ -76,6 +94,24 @@ class Connection(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_message_complete()
+
+    def _count_unsent(self) -> None:
+        self._forget_unsent()
+        size = self.transport.get_write_buffer_size()
+        timer = self.loop.call_later(_TAKEN_WITHIN_S, self._require_taken, size)
+        self._unsent = self.service.registry.budget.count_unsent(size), timer
+
+    def _require_taken(self, size_before: int) -> None:
+        if self.transport.get_write_buffer_size() > size_before - _LEAST_TAKEN:
+            self.transport.abort()
+        else:
+            self._count_unsent()
+
+    def _forget_unsent(self) -> None:
+        if self._unsent:
+            (claim, timer), self._unsent = self._unsent, None
+            timer.cancel()
+            self.service.registry.budget.release(claim)
 
     def _feed(self, data: bytes) -> bytes:
         """Returns what must be fed again.

@@ -6,10 +6,9 @@ from typing import Annotated, Any
 import msgspec
 
 from demur.arrays import Array
-from demur.edges.inference_protocol import calls, inputs, tensors
+from demur.edges.inference_protocol import calls, tensors
 from demur.errors import RequestError, cause, quoted
-from demur.pipeline.inputs.kind import Faults, InputKind
-from demur.server.data_plane import Rows
+from demur.pipeline.inputs.kind import InputKind
 
 _FORM = (
     'With binary rows, instances holds one {"datatype", "shape"} for all the rows, or one '
@@ -23,9 +22,10 @@ class _Part(msgspec.Struct, forbid_unknown_fields=True):
     name: str | None = None
 
 
-def read_rows(
-    described: list[Any], raw: memoryview, kind: InputKind, max_rows: int, faults: Faults | None
-) -> Rows:
+def arrays(
+    described: list[Any], raw: memoryview, kind: InputKind, max_rows: int
+) -> Array | dict[str, Array]:
+    """One of all the rows, or one for each column. Nothing is copied."""
     try:
         parts = msgspec.convert(described, list[_Part])
     except ValueError as error:
@@ -41,10 +41,10 @@ def read_rows(
     ):
         raise RequestError(_FORM)
     calls.require_rows([it.shape for it in parts], max_rows, kind)
-    arrays: dict[str, Array] = {}
+    found: dict[str, Array] = {}
     for it in parts:
         name = "instances" if it.name is None else it.name
         size = math.prod(it.shape) * tensors.dtype_of(name, it.datatype, it.shape).itemsize
         own, raw = (raw, raw) if it is parts[-1] else (raw[:size], raw[size:])
-        arrays[name] = tensors.from_raw(name, it.datatype, it.shape, own)
-    return inputs.read_arrays(arrays if are_columns else arrays["instances"], kind, faults)
+        found[name] = tensors.from_raw(name, it.datatype, it.shape, own)
+    return found if are_columns else found["instances"]

@@ -3,8 +3,8 @@
 `_flat_rows` is the quick way. It leaves every fault to `_any_rows`, which is the authority.
 """
 
-import asyncio
 import contextlib
+import functools
 import threading
 from collections.abc import AsyncIterator, Callable
 from math import inf
@@ -27,13 +27,15 @@ from demur.edges.http.body import (
 )
 from demur.edges.http.outline import MARKS_A_CONTEXT, MARKS_A_VALUE, Outline, require_shallow
 from demur.edges.http.parse import RepeatedKeyError, parse_as
+from demur.edges.inference_protocol import inputs
 from demur.errors import RequestError, RowError, UnreadableError, quoted, too_many_rows
 from demur.pipeline.bad_rows import OnBadRow
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.inputs.kind import Faults, InputKind
 from demur.pipeline.replies import as_json
-from demur.server.data_plane import BULKY_BYTES, MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request, Rows
-from demur.server.registry import Served
+from demur.server.data_plane import MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request, Rows
+from demur.server.held_bodies import BULKY_BYTES
+from demur.server.served import Served
 
 try:
     from simdjson import Parser
@@ -71,12 +73,12 @@ async def received(
 ) -> AsyncIterator[Request]:
     ensemble, max_rows = served.ensemble, bodies.max_rows
     text = text_length(header(scope, TEXT_LENGTH))
-    commas = max_rows * commas_in_a_row(ensemble.input) + MAX_ID_LENGTH + 4
-    async with bodies.received(scope, receive, commas if text == ALL_TEXT else inf) as body:
-        if min(text, len(body)) > BULKY_BYTES:
-            yield await asyncio.to_thread(read_request, body, text, ensemble, max_rows)
-        else:
-            yield read_request(body, text, ensemble, max_rows)
+    commas: float = max_rows * commas_in_a_row(ensemble.input) + MAX_ID_LENGTH + 4
+    if text != ALL_TEXT:
+        commas = inf
+    async with bodies.received(scope, receive, ensemble.name, commas) as body:
+        parse = functools.partial(read_request, body, text, ensemble, max_rows)
+        yield await served.parse_aside(parse) if min(text, len(body)) > BULKY_BYTES else parse()
 
 
 def read_request(body: bytes, text: int, ensemble: Ensemble, max_rows: int) -> Request:
@@ -90,12 +92,22 @@ def read_request(body: bytes, text: int, ensemble: Ensemble, max_rows: int) -> R
         return _slow_request(body, kind, max_rows)
     faults: Faults = {}
     it, rows = decode(body, kind, max_rows, faults=faults)
-    return _request(it, lambda: (rows, it.instances), False, faults)
+    return _request(it, lambda: (rows, it.instances), faults, len(body), len(rows))
 
 
-def _request(it: Body, read: Callable[[], Rows], bulky: bool, faults: Faults) -> Request:
-    noted = faults if it.on_bad_row == "abstain" else None
-    return Request(read, as_json, it.id, it.detail, it.timeout_ms, bulky, it.context, noted)
+def _request(it: Body, read: Callable[[], Rows], faults: Faults, size: int, rows: int) -> Request:
+    return Request(
+        read,
+        as_json,
+        id=it.id,
+        detail=it.detail,
+        timeout_ms=it.timeout_ms,
+        bulky=size > BULKY_BYTES,
+        context=it.context,
+        faults=faults if it.on_bad_row == "abstain" else None,
+        size=size,
+        rows=rows,
+    )
 
 
 def _packed_request(body: bytes, text: int, kind: InputKind, max_rows: int) -> Request:
@@ -109,11 +121,13 @@ def _packed_request(body: bytes, text: int, kind: InputKind, max_rows: int) -> R
             f"The body's first {text:,} bytes aren't JSON. Inference-Header-Content-Length must "
             "count the JSON alone."
         ) from None
+    arrays = packed.arrays(it.instances, raw, kind, max_rows)
+    rows = len(next(iter(arrays.values())) if isinstance(arrays, dict) else arrays)
 
     def read() -> Rows:
-        return packed.read_rows(it.instances, raw, kind, max_rows, request.faults)
+        return inputs.read_arrays(arrays, kind, request.faults)
 
-    request = _request(it, read, len(body) > BULKY_BYTES, Faults())
+    request = _request(it, read, Faults(), len(body), rows)
     return request
 
 
@@ -139,7 +153,10 @@ def _large_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
                 given += part.instances
         return np.concatenate(parts), given
 
-    return _request(it, read, True, faults)
+    # A value takes a digit and a comma, at the least.
+    request = _request(it, read, faults, len(body), min(len(body) // (2 * kind.width), max_rows))
+    request.rows_are_a_bound = True
+    return request
 
 
 def _slow_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
@@ -148,10 +165,10 @@ def _slow_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
         raise too_many_rows(max_rows)
 
     def read() -> Rows:
-        kind.require_affordable(it.instances)
         return kind.read(it.instances, 0, request.faults), it.instances
 
-    request = _request(it, read, True, faults)
+    request = _request(it, read, faults, len(body), len(it.instances))
+    request.bulky, request.weigh = True, functools.partial(kind.weigh, it.instances)
     return request
 
 

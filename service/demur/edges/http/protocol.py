@@ -19,8 +19,9 @@ from demur.edges.http.body import TEXT_LENGTH, text_length
 from demur.edges.http.connection import Connection, as_bytes, json_head
 from demur.edges.http.encode import error_response
 from demur.errors import DemurError
-from demur.server.data_plane import BULKY_BYTES, Call, Request
-from demur.server.registry import Served
+from demur.server.data_plane import Call, Request
+from demur.server.held_bodies import BULKY_BYTES
+from demur.server.served import Served
 from demur.server.service import Service
 
 _MAX_HEAD = 8192

@@ -1,7 +1,7 @@
 """The Open Inference Protocol over REST, with JSON and binary tensors."""
 
-import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Iterable
 from typing import Annotated, Any
 
@@ -26,8 +26,9 @@ from demur.edges.inference_protocol import calls, tensors
 from demur.errors import RequestError, quoted
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.pieces import encoded, pieces
-from demur.server.data_plane import BULKY_BYTES, Request
-from demur.server.registry import Served
+from demur.server.data_plane import Request
+from demur.server.held_bodies import BULKY_BYTES
+from demur.server.served import Served
 from demur.server.service import Service
 
 _OTHER_COMMAS = 1000
@@ -116,11 +117,9 @@ async def received(
     text, ensemble = text_length(header(scope, TEXT_LENGTH)), served.ensemble
     commas = bodies.max_rows * commas_in_a_row(ensemble.input)
     commas += _OTHER_COMMAS + 8 * ensemble.input.width
-    async with bodies.received(scope, receive, commas, text) as body:
-        if min(text, len(body)) > BULKY_BYTES:
-            yield await asyncio.to_thread(read_request, body, text, ensemble, bodies.max_rows)
-        else:
-            yield read_request(body, text, ensemble, bodies.max_rows)
+    async with bodies.received(scope, receive, ensemble.name, commas, text) as body:
+        read = functools.partial(read_request, body, text, ensemble, bodies.max_rows)
+        yield await served.parse_aside(read) if min(text, len(body)) > BULKY_BYTES else read()
 
 
 def read_request(body: bytes, text: int, ensemble: Ensemble, max_rows: int) -> Request:

@@ -17,7 +17,8 @@ from demur.pipeline.bad_rows import faults_for
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.inputs.kind import InputKind
 from demur.pipeline.replies import Reply
-from demur.server.data_plane import BULKY_BYTES, MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request, Rows
+from demur.server.data_plane import MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request, Rows
+from demur.server.held_bodies import BULKY_BYTES
 from demur.server.registry import Registry
 
 _PLATFORM = "onnx_onnxv1"
@@ -115,13 +116,29 @@ def as_request(
     def from_tensors(tensors: Tensors, reply: Reply) -> Any:
         return render(Answer(head(reply, ensemble), outputs.chosen_tensors(tensors, fields)))
 
-    def read() -> Rows:
-        return inputs.read_rows(dict(zip(names, asked.read(), strict=True)), kind, faults)
+    def sent() -> dict[str, Array]:
+        return dict(zip(names, asked.read(), strict=True))
 
-    bulky = asked.size > BULKY_BYTES or kind.reads_slowly
-    context = _context(asked.parameters.get("context"), max_rows)
-    id = asked.id or None
-    return Request(read, rendered, id, False, timeout_ms, bulky, context, faults, from_tensors)
+    def read() -> Rows:
+        return inputs.read_rows(sent(), kind, faults)
+
+    def weigh() -> int:
+        return kind.weigh(inputs.pictures(sent()))
+
+    first_shape = asked.shapes[0][1]
+    return Request(
+        read,
+        rendered,
+        id=asked.id or None,
+        timeout_ms=timeout_ms,
+        bulky=asked.size > BULKY_BYTES or kind.reads_slowly,
+        context=_context(asked.parameters.get("context"), max_rows),
+        faults=faults,
+        render_tensors=from_tensors,
+        size=asked.size,
+        rows=first_shape[0] if first_shape else 1,
+        weigh=weigh if kind.reads_slowly else None,
+    )
 
 
 def _context(sent: Any, max_rows: int) -> Any:

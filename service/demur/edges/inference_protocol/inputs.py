@@ -32,16 +32,10 @@ def read_rows(tensors: Mapping[str, Array], reader: InputKind, faults: Faults | 
     schema = reader.schema
     if len({len(tensor) for tensor in tensors.values()}) > 1:
         raise RequestError("The inputs differ in their number of rows, which is the first axis.")
-    by_feature = all(tensor.size == len(tensor) for tensor in tensors.values())
     if schema.image:
-        first = next(iter(tensors.values()))
-        if len(tensors) > 1 or not by_feature or first.dtype.kind != "O":
-            raise RequestError(
-                f"The model takes one input of type {BYTES}, with a PNG or JPEG file for each row."
-            )
-        given = list(map(_picture, first.ravel().tolist()))
-        reader.require_affordable(given)
+        given = pictures(tensors)
         return reader.read(given, 0, faults), given
+    by_feature = all(tensor.size == len(tensor) for tensor in tensors.values())
     if by_feature and tensors.keys() & set(schema.features or ()):
         return read_arrays({name: it.ravel() for name, it in tensors.items()}, reader, faults)
     if len(tensors) == len(schema.inputs) == 1:  # then its name can't mislead
@@ -82,6 +76,16 @@ def read_arrays(
         if reader.needs_given:
             given += instances
     return np.concatenate(parts), given
+
+
+def pictures(tensors: Mapping[str, Array]) -> list[dict[str, Any]]:
+    """As rows of a predict request."""
+    first = next(iter(tensors.values()))
+    if len(tensors) > 1 or first.size != len(first) or first.dtype.kind != "O":
+        raise RequestError(
+            f"The model takes one input of type {BYTES}, with a PNG or JPEG file for each row."
+        )
+    return list(map(_picture, first.ravel().tolist()))
 
 
 def _picture(value: str | bytes | None) -> dict[str, Any]:

@@ -5,10 +5,8 @@ import importlib.util
 import logging
 import socket
 import ssl
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from demur.bundle import repository
 from demur.edges.processes.headcount import HANDS_OVER, default_workers, on_cpu
@@ -16,7 +14,8 @@ from demur.edges.processes.supervisor import Supervisor
 from demur.edges.processes.worker import Loaded, Worker
 from demur.engine.cores import available_cores
 from demur.errors import DemurError, JournalError
-from demur.server import key_file, notices
+from demur.server import key_file
+from demur.server.commons import Commons, Roster
 from demur.server.monitoring.logs import configure_logs
 from demur.server.settings import Settings
 
@@ -45,8 +44,10 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
             grpc_port = probe.getsockname()[1]
     settings = replace(settings, workers=workers, engine=engine, grpc_port=grpc_port)
 
+    roster = Roster(starting=True)
+
     def announce(loaded: Loaded) -> None:
-        notices.starting(shared).unlink()
+        roster.note_started()
         for note in loaded.notes:
             log.info("%s", note)
         for problem in loaded.problems:
@@ -58,18 +59,12 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
         if on_ready:
             on_ready(url)
 
-    with (
-        listener,
-        _journal_held(settings) as settings,
-        tempfile.TemporaryDirectory(prefix=notices.SHARED_PREFIX) as folder,
-    ):
-        shared = Path(folder)
-        notices.starting(shared).touch()
+    with listener, _journal_held(settings) as settings:
         # A worker that loses its GPU ends, and only a supervisor can replace it.
         if workers == 1 and (on_cpu(provider) or not HANDS_OVER):
-            Worker(settings, directories, shared, announce).work([listener])
+            Worker(settings, directories, Commons(roster), announce).work([listener])
         else:
-            Supervisor(settings, directories, announce).work(listener, shared)
+            Supervisor(settings, directories, roster, announce).work(listener)
 
 
 def _check(settings: Settings) -> None:

@@ -22,14 +22,17 @@ from demur.edges.http.app import create_app
 from demur.edges.http.protocol import PredictProtocol
 from demur.engine.choices import Chosen, Provider
 from demur.engine.providers import gpus_present
-from demur.errors import DemurError, as_demur_error
+from demur.errors import DemurError, HungError, as_demur_error
+from demur.server.commons import Commons
 from demur.server.registry import Registry
 from demur.server.service import Service
 from demur.server.settings import Settings, Tls
 
 DRAIN_S = 25  # within the 30 s that Kubernetes allows by default
-_LAST_S = 5  # for a worker whose device is lost
+_LAST_S = 5  # for a worker that has hung, or whose device is lost
 _IDLE_S = 75  # longer than the idle timeout of common load balancers
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,16 @@ class Loaded:
 class Worker(uvicorn.Server):
     """It listens before it loads, so that health checks can tell warming up from dead."""
 
+    is_replaceable = False
+
     def __init__(
         self,
         settings: Settings,
         directories: list[Path],
-        shared: Path,
+        commons: Commons,
         on_loaded: Callable[[Loaded], None],
     ) -> None:
-        self.service = Service(settings, directories, shared)
+        self.service = Service(settings, directories, commons)
         config = uvicorn.Config(
             create_app(self.service),
             http=functools.partial(PredictProtocol, self.service),  # type: ignore[arg-type]
@@ -76,6 +81,7 @@ class Worker(uvicorn.Server):
         # A thread that is busy with one request holds the loop up for this long at each turn.
         sys.setswitchinterval(0.001)
         self.run(listeners)
+        self.service.rollouts.withdraw()
         if recorder := self.service.recorder:
             recorder.database.close()
         if self._failure:
@@ -110,15 +116,19 @@ class Worker(uvicorn.Server):
         gc.freeze()
         gc.set_threshold(20_000)  # a reply's lists are gone before a collection need look at them
         self._on_loaded(_summary(self.service.registry, self.service.settings))
-        self._failure, self.should_exit = await self.service.device_lost, True
-        # A thread that waits for a hung device would keep the process alive for ever.
+        failure = await self.service.vitals.failures.get()
+        while isinstance(failure, HungError) and not self.is_replaceable:
+            log.error("%s /health/live gives 503 until that work ends.", failure)
+            failure = await self.service.vitals.failures.get()
+        self._failure, self.should_exit = failure, True
+        # A thread that has hung would keep the process alive for ever.
         ending = threading.Timer(_LAST_S, _end_now, [self._failure])
         ending.daemon = True
         ending.start()
 
 
 def _end_now(failure: DemurError) -> None:
-    logging.getLogger(__name__).error("%s", failure)
+    log.error("%s", failure)
     os._exit(1)
 
 

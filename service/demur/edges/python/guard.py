@@ -6,7 +6,7 @@ from collections.abc import Container
 from demur.arrays import Floats
 from demur.pipeline.context import Contexts
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.stale import LocalMemory, sightings_of
+from demur.pipeline.stale import LocalMemory, sightings_of, stopped_as_stale
 from demur.pipeline.stops import Stopped
 
 
@@ -31,5 +31,5 @@ class LocalGuard:
             sightings = sightings_of(self._ensemble.manifest, rows, contexts, bad)
             return self._guard.stopped(self._database, contexts, len(rows), sightings)
         if self._memory:
-            return self._memory.stopped(self._ensemble, rows, contexts, bad)
+            return stopped_as_stale(self._memory, self._ensemble, rows, contexts, bad)
         return Stopped()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import time
 import uuid
 from dataclasses import replace
 from pathlib import Path
@@ -15,18 +16,20 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from demur.arrays import Floats
 from demur.edges.http.app import create_app
 from demur.edges.ray.members import RemoteEngine
 from demur.engine.engine import Opener, open_engine
 from demur.errors import NotReadyError
 from demur.journal.storage.database import Database
-from demur.server.monitoring.counters import Block
 from demur.server.monitoring.logs import configure_logs
+from demur.server.monitoring.series import Block, Layout
 from demur.server.service import Service
 from demur.server.settings import Settings
 
 _REPORT_SECONDS = 2
 _TALLY_SECONDS = 5
+_FORGOTTEN_AFTER_SECONDS = 300
 
 
 class Replica:
@@ -42,7 +45,7 @@ class Replica:
         if settings.journal:
             Database.open(settings.journal, create=True).close()
         opener: Opener = functools.partial(RemoteEngine, hosts) if hosts else open_engine
-        self._service = Service(settings, directories, None, opener)
+        self._service = Service(settings, directories, opener=opener)
         self._tally, self._name = tally, uuid.uuid4().hex
         await self._service.start()
         self._service.registry.require_ready()
@@ -54,10 +57,10 @@ class Replica:
 
     async def check_health(self) -> None:
         """Ray replaces a replica in which this raises."""
-        self._service.devices.require()
+        self._service.vitals.require()
 
     async def _counts(self, wanted: bool = True) -> list[Block]:
-        own = list(self._service.counters.blocks())
+        own = self._service.counters.blocks()
         try:
             async with asyncio.timeout(_TALLY_SECONDS):
                 blocks: list[Block] = await self._tally.exchange.remote(self._name, own, wanted)
@@ -96,9 +99,18 @@ class ReplicaCounts:
     """Keeps every replica's counts, so that a scrape is whole whichever replica answers it."""
 
     def __init__(self) -> None:
-        # A replica's last report outlives it, so that no counter falls.
-        self._reports: dict[str, list[Block]] = {}
+        # A replica's last counts outlive it, so that no counter falls.
+        self._counts: dict[Layout, dict[str, Floats]] = {}
+        self._reported_at: dict[Layout, float] = {}
 
     async def exchange(self, replica: str, own: list[Block], wanted: bool) -> list[Block]:
-        self._reports[replica] = own
-        return [block for blocks in self._reports.values() for block in blocks] if wanted else []
+        now = time.monotonic()
+        for layout, cells in own:
+            self._counts.setdefault(layout, {})[replica] = cells
+            self._reported_at[layout] = now
+        for layout, reported_at in list(self._reported_at.items()):
+            if now - reported_at > _FORGOTTEN_AFTER_SECONDS:  # no replica has that version now
+                del self._counts[layout], self._reported_at[layout]
+        if not wanted:
+            return []
+        return [(layout, cells) for layout, each in self._counts.items() for cells in each.values()]

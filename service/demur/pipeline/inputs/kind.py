@@ -91,9 +91,12 @@ class InputKind(ABC):
             values = [self._number(value, *divmod(at, self.width)) for at, value in places]
         return np.array(values, np.float64).reshape(len(rows), -1)
 
-    def require_affordable(self, rows: Sequence[Any]) -> None:
-        """A server asks this of a kind that `reads_slowly`, before it reads a request's rows."""
-        return
+    def weigh(self, rows: Sequence[Any]) -> int:
+        """The bytes that `read` will take. It raises LimitError for more than a request may ask.
+
+        A server asks this of a kind that `reads_slowly`, before it reads a request's rows.
+        """
+        return 8 * self.width * len(rows)
 
     def check(self, rows: Floats) -> None:
         """Refuses what the runtime would answer wrongly: an LSTM hides NaN, and id -1 wraps."""

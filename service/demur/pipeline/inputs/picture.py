@@ -54,10 +54,11 @@ class PictureInput(InputKind):
             matrix[index] = self.flatten(row, first + index)
         return matrix
 
-    def require_affordable(self, rows: Sequence[Any]) -> None:
+    def weigh(self, rows: Sequence[Any]) -> int:
         if len(rows) > (most := max(_REQUEST_VALUES // self.width, 1)):
             raise LimitError(f"A request may hold at most {most:,} pictures. Send them in parts.")
-        total, memory_of_rows = 0, 8 * self.width * len(rows)
+        total = 0
+        peak = memory_of_rows = super().weigh(rows)
         for index, row in enumerate(rows):
             try:
                 cost = pixels.cost(from_base64(_text(row)), self._picture, self._input.shape)
@@ -69,12 +70,14 @@ class PictureInput(InputKind):
                     f"A request's pictures may have at most {_REQUEST_PIXELS:,} pixels in all, "
                     "before or after resizing. Send them in parts."
                 )
-            if (memory := memory_of_rows + cost.memory) > _REQUEST_MEMORY:
+            peak = max(peak, memory_of_rows + cost.memory)
+            if peak > _REQUEST_MEMORY:
                 raise LimitError(
-                    f"Decoding would take {memory / 1e6:,.0f} MB at row {index}, and a request may "
+                    f"Decoding would take {peak / 1e6:,.0f} MB at row {index}, and a request may "
                     f"take {_REQUEST_MEMORY / 1e6:.0f} MB. Send fewer pictures with that one, make "
                     "it smaller, or save it as a baseline JPEG or an 8-bit PNG."
                 )
+        return peak
 
     def as_instance(self, cells: Cells) -> Any:
         return {"b64": cells[0]}

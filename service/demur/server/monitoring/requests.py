@@ -6,7 +6,8 @@ from bisect import bisect_left
 
 from demur.errors import DemurError
 from demur.pipeline.replies import new_id
-from demur.server.monitoring.counters import SECONDS, Counters, Series, one_by_one
+from demur.server.monitoring.counters import Counters, one_by_one
+from demur.server.monitoring.series import SECONDS, Series
 
 _STATUSES = (200, 400, 401, 403, 404, 405, 409, 413, 422, 500, 503, 504)
 _PLACES = {status: place for place, status in enumerate(_STATUSES)}

@@ -13,7 +13,8 @@ from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.gate import INVALID_OUTPUT, NO_GATE, NO_PROMISE
 from demur.pipeline.replies import ABSTAIN, DECISIONS, STALE, STOPS, TRADE, Prediction
 from demur.pipeline.signals import names_for
-from demur.server.monitoring.counters import SECONDS, Counters, Series, one_by_one
+from demur.server.monitoring.counters import Counters, one_by_one
+from demur.server.monitoring.series import SECONDS, Series
 
 Labels = tuple[tuple[str, str], ...]
 

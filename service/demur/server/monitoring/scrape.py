@@ -8,7 +8,7 @@ from prometheus_client.metrics_core import Metric
 
 from demur.engine.engine import placement
 from demur.pipeline.ensemble import Ensemble
-from demur.server.monitoring.counters import Block, families
+from demur.server.monitoring.series import Block, families
 
 _NAMED_SUBGROUPS = 100
 _HELP = {

@@ -7,7 +7,7 @@ from demur.journal.reviews.cases import Verdict, Verdicts
 from demur.journal.times import timestamp
 from demur.pipeline.replies import Prediction
 from demur.server.access import Caller
-from demur.server.registry import Served
+from demur.server.served import Served
 
 if TYPE_CHECKING:
     from demur.edges.http.docs.examples import Examples

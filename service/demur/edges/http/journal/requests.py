@@ -8,7 +8,7 @@ from fastapi import Query, Request
 from demur.edges.http.body import Bodies
 from demur.edges.http.outline import Outline
 from demur.edges.http.roles import require_own_site
-from demur.server.data_plane import BULKY_BYTES
+from demur.server.held_bodies import BULKY_BYTES
 
 PAGE = 1000
 NEXT = "The last page's `next`."

@@ -1,0 +1,119 @@
+"""The memory that a worker spends on answering requests, shared out among its models."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from demur.errors import BusyError
+
+UNCOUNTED_BYTES = 2**16  # no more than its connection takes
+_SMALL_BYTES = 2**21
+_MOST_WAITING = 64  # for each account
+_BUSY = "The server has no memory free for a request of this size. Retry."
+
+
+def most_for_one(limit: int) -> int:
+    return limit * 3 // 4
+
+
+def is_fair(limit: int, total: int, own: int, small: bool) -> bool:
+    """Whether one model's requests of one size may hold `own` bytes, when all hold `total`.
+
+    Some is always left for the other models, and some for small requests.
+    """
+    return own <= most_for_one(limit) and total <= (limit if small else limit * 15 // 16)
+
+
+class _Account(NamedTuple):
+    model: str
+    small: bool
+
+
+@dataclass(eq=False, slots=True)
+class Claim:
+    account: _Account
+    size: int
+    granted: bool = False
+    resume: Callable[[BusyError | None], None] | None = None
+    timer: asyncio.TimerHandle | None = None
+
+
+class Budget:
+    """Lives on the event loop. A request waits here for up to `queue_s`."""
+
+    def __init__(self, limit: int, queue_s: float) -> None:
+        self._limit, self._queue_s = limit, queue_s
+        self.most = most_for_one(limit)
+        self._total = 0
+        self._held: Counter[_Account] = Counter()
+        self._waiting: dict[_Account, deque[Claim]] = {}
+
+    def ask(self, model: str, size: int, resume: Callable[[BusyError | None], None]) -> Claim:
+        """Unless the claim is `granted` at once, `resume` is called when it is, or is refused."""
+        claim = Claim(_Account(model, size <= _SMALL_BYTES), size)
+        if claim.account not in self._waiting and self._fits(claim):
+            self._grant(claim)
+            return claim
+        queue = self._waiting.setdefault(claim.account, deque())
+        if len(queue) >= _MOST_WAITING:
+            raise BusyError(_BUSY)
+        claim.resume = resume
+        claim.timer = asyncio.get_running_loop().call_later(self._queue_s, self._refuse, claim)
+        queue.append(claim)
+        return claim
+
+    def count_unsent(self, size: int) -> Claim:
+        """For a reply that its caller has yet to take. That memory is already spent."""
+        claim = Claim(_Account(model="", small=False), size)
+        self._grant(claim)
+        return claim
+
+    def lower(self, claim: Claim, size: int) -> None:
+        """Of one that is granted."""
+        freed, claim.size = claim.size - size, size
+        self._total -= freed
+        self._held[claim.account] -= freed
+        self._admit()
+
+    def release(self, claim: Claim) -> None:
+        if claim.granted:
+            self.lower(claim, 0)
+        elif claim.timer:
+            self._dequeue(claim)
+            self._admit()
+
+    def _fits(self, claim: Claim) -> bool:
+        own = self._held[claim.account] + claim.size
+        return is_fair(self._limit, self._total + claim.size, own, claim.account.small)
+
+    def _grant(self, claim: Claim) -> None:
+        claim.granted = True
+        self._total += claim.size
+        self._held[claim.account] += claim.size
+
+    def _admit(self) -> None:
+        """Each account's requests go in order, and the account that holds the least goes first."""
+        while self._waiting:
+            fitting = [queue[0] for queue in self._waiting.values() if self._fits(queue[0])]
+            if not fitting:
+                return
+            claim = min(fitting, key=lambda waiting: self._held[waiting.account])
+            resume = self._dequeue(claim)
+            self._grant(claim)
+            asyncio.get_running_loop().call_soon(resume, None)
+
+    def _refuse(self, claim: Claim) -> None:
+        self._dequeue(claim)(BusyError(_BUSY))
+        self._admit()
+
+    def _dequeue(self, claim: Claim) -> Callable[[BusyError | None], None]:
+        timer, resume = claim.timer, claim.resume
+        assert timer and resume
+        timer.cancel()
+        claim.timer = claim.resume = None
+        self._waiting[claim.account].remove(claim)
+        if not self._waiting[claim.account]:
+            del self._waiting[claim.account]
+        return resume

@@ -1,0 +1,42 @@
+"""What a server's workers share. None of it is in a file, which could be cleaned away or fill up.
+
+A lone worker has it to itself. Otherwise it lives in the supervisor, and workers call it there.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from demur.pipeline.stale import LocalMemory
+from demur.server.monitoring.counters import Counters
+
+
+class Roster:
+    """How far the workers have come, and which versions they serve."""
+
+    def __init__(self, starting: bool = False) -> None:
+        self._starting = starting
+        self._versions: dict[str, str] = {}
+
+    def is_starting(self) -> bool:
+        """Until all of the server's first workers have loaded."""
+        return self._starting
+
+    def note_started(self) -> None:
+        self._starting = False
+
+    def note_serving(self, versions: dict[str, str]) -> None:
+        self._versions |= versions
+
+    def as_served(self, directories: list[Path]) -> list[Path]:
+        """A worker that replaces another must not go back to the versions of start-up."""
+        return [
+            path.with_name(self._versions.get(path.parent.name, path.name)) for path in directories
+        ]
+
+
+@dataclass(frozen=True)
+class Commons:
+    roster: Roster = field(default_factory=Roster)
+    counters: Counters = field(default_factory=Counters.alone)
+    # One for all versions and workers, so that no stale row gets past by reaching another.
+    recent_rows: LocalMemory = field(default_factory=LocalMemory)

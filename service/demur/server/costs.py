@@ -1,0 +1,46 @@
+"""What a model's rows cost beyond its members, judged by the size of one row and its answer."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from demur.pipeline.ensemble import Ensemble
+
+_VALUE_BYTES = 16  # a float64, and the copy that reading or batching makes
+_REASONS_BYTES = 300  # of JSON, which the sample's answer may lack
+# An answer's objects, and its JSON in pieces, whole, and on its way to the journal and the socket.
+_ANSWER_COPIES, _STORED_COPIES = 7, 4
+_LEAST_S, _LEAST_DETAIL_S = 2e-6, 50e-6
+_ANSWER_BYTE_S = 5e-9
+
+
+@dataclass(frozen=True)
+class RowCost:
+    seconds: float  # with the members'
+    bytes: int
+
+
+@dataclass(frozen=True)
+class RowCosts:
+    plain: RowCost
+    detailed: RowCost
+
+    @classmethod
+    def measured(cls, ensemble: Ensemble, stored: bool) -> "RowCosts":
+        """`stored` says whether there is a journal."""
+        row = ensemble.sample[:1]
+        input_bytes = _VALUE_BYTES * row.size
+        if stored:
+            input_bytes += _STORED_COPIES * len(msgspec.json.encode(ensemble.input.cells(row, ())))
+
+        def cost(detail: bool, least_s: float) -> RowCost:
+            answer_bytes = len(msgspec.json.encode(ensemble.predict(row, detail)))
+            return RowCost(
+                seconds=ensemble.engine.row_seconds + max(least_s, _ANSWER_BYTE_S * answer_bytes),
+                bytes=input_bytes + _ANSWER_COPIES * (answer_bytes + _REASONS_BYTES),
+            )
+
+        return cls(plain=cost(False, _LEAST_S), detailed=cost(True, _LEAST_DETAIL_S))
+
+    def of(self, detail: bool) -> RowCost:
+        return self.detailed if detail else self.plain

@@ -1,0 +1,79 @@
+"""The request bodies that a worker holds, whichever transport brought them."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from demur.errors import BusyError
+from demur.server.budget import UNCOUNTED_BYTES, is_fair, most_for_one
+
+TOO_MANY = "The server is receiving too many large requests. Retry."
+# Past this, a request's steps would hold up the loop, and so its neighbours' deadlines.
+BULKY_BYTES = 2**18
+
+_AT_ONCE = 4  # of the largest size
+
+
+@dataclass(eq=False)
+class HeldBody:
+    model: str
+    give_up: Callable[[], None] | None = None  # ends the upload, for as long as it is arriving
+    size: int = 0
+    heard: float = 0.0
+
+    @property
+    def small(self) -> bool:
+        return self.size <= BULKY_BYTES
+
+
+class HeldBodies:
+    """Lives on the event loop. A body as small as a halt's is never refused."""
+
+    def __init__(self, max_body_bytes: int) -> None:
+        self._limit, self._total = _AT_ONCE * max_body_bytes, 0
+        self._bodies: set[HeldBody] = set()
+
+    @contextlib.contextmanager
+    def holding(self, model: str, give_up: Callable[[], None] | None = None) -> Iterator[HeldBody]:
+        body = HeldBody(model, give_up)
+        self._bodies.add(body)
+        try:
+            yield body
+        finally:
+            self._drop(body)
+
+    def grow(self, body: HeldBody, size: int) -> None:
+        """To make room, it gives up on the uploads that have held the most in silence."""
+        if body not in self._bodies:
+            raise BusyError(TOO_MANY)
+        body.size, body.heard = body.size + size, time.monotonic()
+        self._total += size
+        while body.size > UNCOUNTED_BYTES and self._total > most_for_one(self._limit):
+            alike = [
+                other
+                for other in self._bodies
+                if (other.model, other.small) == (body.model, body.small)
+            ]
+            own = sum(other.size for other in alike)
+            if is_fair(self._limit, self._total, own, body.small):
+                return
+            self._give_up_on_one(body, alike if own > most_for_one(self._limit) else self._bodies)
+
+    def _give_up_on_one(self, spared: HeldBody, among: list[HeldBody] | set[HeldBody]) -> None:
+        arriving = [
+            other
+            for other in among
+            if other.give_up and other.size > UNCOUNTED_BYTES and other is not spared
+        ]
+        if not arriving:
+            raise BusyError(TOO_MANY)
+        stalled = max(arriving, key=lambda other: other.size * (spared.heard - other.heard))
+        self._drop(stalled)
+        assert stalled.give_up
+        stalled.give_up()
+
+    def _drop(self, body: HeldBody) -> None:
+        if body in self._bodies:
+            self._bodies.remove(body)
+            self._total -= body.size
