@@ -136,4 +136,8 @@ def spread(values: Sequence[float], form: str = ".2f") -> str:
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+    return "\n".join(map(table_line, lines))
+
+
+def table_line(cells: Sequence[object]) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"

@@ -19,6 +19,7 @@ from demur.pipeline.inputs import input_of
 LOADS = [(1, 1), (1, 64), (256, 2), (256, 4)]  # rows in a request, connections
 WORKERS = ["--workers", available_cores()]
 APP = "benchmarks.plain_app"
+STOCK_COUNTERS = [sys.executable, "-m", "benchmarks.stock_counters"]
 UVICORN = [sys.executable, "-m", "uvicorn", f"{APP}:app", *WORKERS, "--no-access-log"]
 UVICORN += ["--no-proxy-headers", "--no-server-header", "--no-date-header"]
 GRANIAN = [sys.executable, "-m", "granian", f"{APP}:app", *WORKERS, "--interface", "asgi"]
@@ -33,14 +34,16 @@ def main() -> None:
         workload.bundle(workload.weights(), models / "bench")
         commands = {
             "Demur": [*harness.DEMUR, "serve", models],
+            "Demur's workers, with prometheus-client": [*STOCK_COUNTERS, "serve", models],
             "uvicorn's workers, with Demur's HTTP": [*UVICORN, "--http", f"{APP}:Protocol"],
             "uvicorn's workers, through ASGI": UVICORN,
             "Granian's workers, through ASGI": GRANIAN,
         }
-        urls = {}
+        counts = stack.enter_context(tempfile.TemporaryDirectory())
+        urls, env = {}, {"MODELS": models, "PROMETHEUS_MULTIPROC_DIR": counts}
         for name, command in commands.items():
             port = harness.free_port()
-            stack.enter_context(harness.started([*command, "--port", port], {"MODELS": models}))
+            stack.enter_context(harness.started([*command, "--port", port], env))
             urls[name] = f"http://127.0.0.1:{port}/v1/models/bench/predict"
             harness.await_answer(urls[name], body(1))
         rates = defaultdict(list)

@@ -8,12 +8,9 @@ from demur.engine.choices import ON_CPU
 from demur.errors import RowError
 from demur.pipeline.ensemble import Ensemble
 from demur.server.batcher import Batcher
-from demur.server.budget import Budget
-from demur.server.commons import Commons
-from demur.server.costs import RowCosts
+from demur.server.costs import RowCost, RowCosts
 from demur.server.data_plane import Call, Request
-from demur.server.served import Served
-from demur.server.settings import Settings
+from support.data_plane import answer, served_alone
 
 
 class Job:
@@ -24,12 +21,6 @@ class Job:
         self.rows = np.full((2, 3), value, float)
         self.outcome = asyncio.get_running_loop().create_future()
         self.resume = self.outcome.set_result
-
-
-def served_alone(ensemble, costs=None, budget=None):
-    settings = Settings(repository=ensemble.directory, max_queue_ms=60_000)
-    costs, budget = costs or RowCosts.measured(ensemble, False), budget or Budget(2**29, 60)
-    return Served(ensemble, costs, settings, Commons(), budget)
 
 
 def run_together(repository, values):
@@ -98,3 +89,40 @@ def test_requests_that_share_a_fault_each_get_their_own_id(repository):
         return [await outcomes.get() for _ in "abc"]
 
     assert [error.request_id for error in asyncio.run(main())] == ["a", "b", "c"]
+
+
+SLOW = RowCosts(plain=RowCost(seconds=0.025, bytes=1), detailed=RowCost(seconds=0.05, bytes=1))
+
+
+@pytest.mark.parametrize("detail", [False, True])
+def test_a_large_request_goes_in_slices_and_a_lone_row_gets_between(repository, detail):
+    ensemble = Ensemble(repository / "price/2", ON_CPU)
+    rows, sizes = np.random.default_rng(0).normal(size=(35, 3)), []
+
+    async def main():
+        served, lone = served_alone(ensemble, SLOW), []
+
+        def observe(answers, waited):
+            sizes.append(len(answers.rows))
+            if len(sizes) == 1:
+                lone.append(answer(served, rows[:1]))
+
+        served.batcher.observers.append(observe)
+        reply = await answer(served, rows, detail=detail)
+        assert lone[0].done()
+        return reply.predictions
+
+    found, whole = asyncio.run(main()), ensemble.predict(rows, detail)
+    assert [said.mean for said in found] == pytest.approx([said.mean for said in whole], abs=1e-5)
+    assert all(bool(said.members) == detail for said in found)
+    assert sum(sizes) == 36 and max(sizes) == (5 if detail else 10)
+
+
+def test_a_fault_in_a_later_slice_has_its_own_row(repository):
+    async def main():
+        rows = np.zeros((35, 3))
+        rows[27, 1] = np.inf
+        return await answer(served_alone(Ensemble(repository / "price/2", ON_CPU), SLOW), rows)
+
+    error = asyncio.run(main())
+    assert error.row == 27 and "Row 27" in str(error)

@@ -11,7 +11,7 @@ import grpc
 import pytest
 from fastapi import FastAPI
 
-from demur.edges.grpc.server import _described
+from demur.edges.grpc.server import described_service
 from demur.edges.http import roles
 from demur.edges.http.app import create_app
 from demur.errors import DemurError
@@ -95,7 +95,7 @@ def test_an_app_with_a_route_that_declares_no_role_is_refused():
 
 
 def test_every_grpc_method_admits_just_its_roles(server):
-    address, service = re.search(r"gRPC listens on (\S+?)\.\"", server.log)[1], _described()
+    address, service = re.search(r"gRPC listens on (\S+?)\.\"", server.log)[1], described_service()
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
 
         def code(method, key):

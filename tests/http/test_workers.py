@@ -1,16 +1,28 @@
+import asyncio
 import os
 import re
+import signal
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 
+import httpx
+import numpy as np
 import pytest
 
+from demur.edges.http.app import create_app
 from demur.edges.processes import headcount
 from demur.edges.processes.headcount import default_workers
 from demur.engine.choices import Provider
+from demur.server import batcher, vitals
+from demur.server.service import Service
+from demur.server.settings import Settings
+from support.data_plane import answer
 from support.server import Server, raw_request, read_reply, until
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs Linux's /proc")
+
+PROBES = ("live", "ready")
 
 
 def sockets_of(pid):
@@ -60,3 +72,47 @@ def test_auto_leaves_a_gpu_alone_where_one_worker_could_not_keep_up(
     monkeypatch.setattr(headcount, "gpus_present", lambda: [Provider.CUDA])
     monkeypatch.setattr("demur.engine.cpu.best_time", lambda _: 256 * row_seconds)
     assert default_workers([repository / "price/2"], Provider.AUTO) == expected
+
+
+def test_a_frozen_worker_gets_no_connections_and_is_replaced_with_its_counts(repository):
+    with Server("serve", repository / "price", workers=2) as server:
+        server.http.headers["connection"] = "close"
+        for _ in range(4):
+            assert server.predict("price", [[0, 0, 0]]).status_code == 200
+        os.kill(frozen := server.workers()[0], signal.SIGSTOP)
+        until(lambda: ") T " in Path(f"/proc/{frozen}/stat").read_text())
+        for _ in range(4):
+            assert server.predict("price", [[0, 0, 0]]).status_code == 200
+        until(lambda: "A worker hung" in server.log)
+        until(lambda: len(set(server.workers()) - {frozen}) == 2 and frozen not in server.workers())
+        assert server.metric("demur_decisions_total") == 8
+
+
+def test_hung_members_fail_their_requests_and_the_probes_until_they_return(repository, monkeypatch):
+    monkeypatch.setattr(batcher, "_HUNG_S", 0)
+    monkeypatch.setattr(batcher, "_ON_LOOP_S", 0)
+    monkeypatch.setattr(vitals, "_EVERY_S", 0.01)
+    freed = threading.Event()
+
+    async def main():
+        service = Service(Settings(repository=repository), [repository / "price/1"])
+        await service.start()
+        served = service.registry.current["price"]
+        run = served.ensemble.engine.run
+        served.ensemble.engine.run = lambda tensors: freed.wait() and run(tensors)
+        transport = httpx.ASGITransport(create_app(service))
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as http:
+
+            async def probes():
+                return [(await http.get(f"/health/{name}")).status_code for name in PROBES]
+
+            try:
+                assert (await answer(served, np.zeros((2, 3)))).status == 503
+                assert await probes() == [503, 503]
+                assert "hung" in str(await service.vitals.failures.get())
+            finally:
+                freed.set()
+            await asyncio.to_thread(until, lambda: not served.batcher.lane.hung)
+            assert await probes() == [200, 200]
+
+    asyncio.run(main())

@@ -13,7 +13,7 @@ import pytest
 from google.protobuf.message_factory import GetMessageClass
 
 import demur
-from demur.edges.grpc.server import _described
+from demur.edges.grpc.server import described_service
 from demur.errors import JournalError
 from demur.journal.storage.database import Database
 from support import labelled
@@ -179,7 +179,7 @@ def test_every_transport_is_stopped(model, tmp_path):
         return server.http.post("/v2/models/sorter/infer", json=body).json()["outputs"][0]["data"]
 
     def by_grpc():
-        method = _described().methods_by_name["ModelInfer"]
+        method = described_service().methods_by_name["ModelInfer"]
         request, reply = map(GetMessageClass, (method.input_type, method.output_type))
         inputs = [tensor | {"contents": {"fp64_contents": SURE}}]
         sent = request(model_name="sorter", inputs=inputs, outputs=[{"name": "size"}])

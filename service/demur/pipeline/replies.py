@@ -22,7 +22,7 @@ STOPS = STALE, BREAKER, HALTED = "stale", "breaker", "halted"  # reasons that fo
 ByTarget: TypeAlias = float | list[float] | None
 ByName: TypeAlias = ByTarget | dict[str, float]  # of a class or a finding
 
-_ROWS_AT_ONCE, _VALUES_IN_A_ROW = 512, 32
+_FEW_ROWS, _VALUES_AT_ONCE, _VALUES_IN_A_ROW = 16, 2**14, 32
 
 
 class Reason(msgspec.Struct, gc=False):
@@ -91,10 +91,21 @@ class Fault(msgspec.Struct):
 
 
 def as_json(reply: Reply) -> bytes:
-    if len(reply.predictions) > _ROWS_AT_ONCE:
-        parts = encoded(pieces(reply.predictions, _VALUES_IN_A_ROW))
-        reply = msgspec.structs.replace(reply, predictions=parts)
+    predictions = reply.predictions
+    if len(predictions) > _FEW_ROWS:
+        values = _values_in_a_row(predictions)
+        if len(predictions) * values > _VALUES_AT_ONCE:
+            reply = msgspec.structs.replace(reply, predictions=encoded(pieces(predictions, values)))
     return msgspec.json.encode(reply)
+
+
+def _values_in_a_row(predictions: list[Prediction]) -> int:
+    """Roughly. It grows with the classes or targets, and with detail, the members too."""
+    for prediction in predictions:
+        if prediction.mean is not None:
+            width = len(prediction.mean) if isinstance(prediction.mean, list | dict) else 1
+            return max(width * (1 + len(prediction.members or ())), _VALUES_IN_A_ROW)
+    return _VALUES_IN_A_ROW
 
 
 _ENDINGS: list[str] = []

@@ -36,7 +36,7 @@ _BODY_COPIES = 3  # as it is parsed, kept and stored
 Rows: TypeAlias = tuple[Floats, Sequence[Any]]
 
 
-class Request(msgspec.Struct, gc=False):
+class Request(msgspec.Struct):
     """What an edge makes of its caller's bytes."""
 
     read: Callable[[], Rows]
@@ -84,9 +84,17 @@ class DataPlane:
         except CallerLeftError:
             raise
         except Exception as fault:
-            error = as_demur_error(fault)
+            error = for_one_caller(fault)
         requests.failed(error, arrived)
         return error
+
+
+def for_one_caller(fault: Exception) -> DemurError:
+    """A copy, since a whole batch may share an error, and each gets its caller's id.
+
+    It has no traceback, whose frames would keep the request's body until a collection.
+    """
+    return copy.copy(as_demur_error(fault))
 
 
 def _settle(future: asyncio.Future[Any], outcome: object) -> None:
@@ -246,8 +254,7 @@ class Call:
             self._release()
 
     def _fail(self, fault: Exception) -> None:
-        # A copy, since a whole batch may share an error, and each gets its caller's id.
-        error = copy.copy(as_demur_error(fault))
+        error = for_one_caller(fault)
         self._steps.close()
         if not self.finished:
             self.served.requests.failed(error, self.arrived, self.id)

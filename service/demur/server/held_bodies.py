@@ -60,6 +60,11 @@ class HeldBodies:
                 return
             self._give_up_on_one(body, alike if own > most_for_one(self._limit) else self._bodies)
 
+    def assign(self, body: HeldBody, model: str) -> None:
+        """For a body that itself says which model it is for."""
+        body.model = model
+        self.grow(body, 0)
+
     def _give_up_on_one(self, spared: HeldBody, among: list[HeldBody] | set[HeldBody]) -> None:
         arriving = [
             other

@@ -5,7 +5,7 @@ import functools
 import time
 from collections.abc import AsyncIterator, Sequence
 from importlib import resources
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool
@@ -21,14 +21,13 @@ from demur.errors import (
     LimitError,
     RequestError,
     UnreadableError,
-    as_demur_error,
 )
 from demur.people import Role
 from demur.pipeline.pieces import pieces
 from demur.server.access import ANY_ROLE, INFERENCE_ROLES
 from demur.server.budget import UNCOUNTED_BYTES
-from demur.server.data_plane import Request
-from demur.server.held_bodies import BULKY_BYTES
+from demur.server.data_plane import Request, for_one_caller
+from demur.server.held_bodies import HeldBody
 from demur.server.served import Served
 from demur.server.service import Service
 from demur.server.settings import Tls
@@ -66,7 +65,7 @@ _CODES = {
 
 
 async def start(service: Service) -> grpc.aio.Server:
-    settings, methods, described = service.settings, _Methods(service), _described()
+    settings, methods, described = service.settings, _Methods(service), described_service()
     intake = Intake(settings.max_queue_ms / 1000)
     handlers = {
         method.name: _handler(service, intake, methods, method) for method in described.methods
@@ -86,12 +85,18 @@ async def start(service: Service) -> grpc.aio.Server:
     return server
 
 
-def _described() -> Any:
+def described_service() -> Any:
     """In a pool of its own, so that a client's copy of the protocol can't clash with it."""
     compiled = (resources.files(__package__) / "inference.binpb").read_bytes()
     pool = descriptor_pool.DescriptorPool()
     pool.Add(descriptor_pb2.FileDescriptorSet.FromString(compiled).file[0])
     return pool.FindServiceByName("inference.GRPCInferenceService")
+
+
+class _Call(NamedTuple):
+    request: Any
+    body: HeldBody
+    context: Context
 
 
 class _Methods:
@@ -100,34 +105,38 @@ class _Methods:
     def __init__(self, service: Service) -> None:
         self._service, self._registry = service, service.registry
 
-    async def ServerLive(self, request: Any, context: Context) -> dict[str, Any]:
+    async def ServerLive(self, call: _Call) -> dict[str, Any]:
         try:
             self._service.vitals.require_not_hung()
         except HungError:
             return {"live": False}
         return {"live": True}
 
-    async def ServerReady(self, request: Any, context: Context) -> dict[str, Any]:
+    async def ServerReady(self, call: _Call) -> dict[str, Any]:
         return await self._is_ready(None, None)
 
-    async def ServerMetadata(self, request: Any, context: Context) -> dict[str, Any]:
+    async def ServerMetadata(self, call: _Call) -> dict[str, Any]:
         return calls.server_metadata()
 
-    async def ModelReady(self, request: Any, context: Context) -> dict[str, Any]:
-        return await self._is_ready(request.name, request.version or None)
+    async def ModelReady(self, call: _Call) -> dict[str, Any]:
+        return await self._is_ready(call.request.name, call.request.version or None)
 
-    async def ModelMetadata(self, request: Any, context: Context) -> dict[str, Any]:
-        return await calls.model_metadata(self._registry, request.name, request.version or None)
+    async def ModelMetadata(self, call: _Call) -> dict[str, Any]:
+        return await calls.model_metadata(
+            self._registry, call.request.name, call.request.version or None
+        )
 
-    async def ModelConfig(self, request: Any, context: Context) -> dict[str, Any]:
-        version, max_rows = request.version or None, self._service.settings.max_rows
-        return {"config": await calls.model_config(self._registry, request.name, version, max_rows)}
+    async def ModelConfig(self, call: _Call) -> dict[str, Any]:
+        version, max_rows = call.request.version or None, self._service.settings.max_rows
+        return {
+            "config": await calls.model_config(self._registry, call.request.name, version, max_rows)
+        }
 
-    async def RepositoryIndex(self, request: Any, context: Context) -> dict[str, Any]:
+    async def RepositoryIndex(self, call: _Call) -> dict[str, Any]:
         return {"models": calls.repository_index(self._registry)}
 
-    async def ModelInfer(self, request: Any, context: Context) -> Any:
-        arrived = time.perf_counter()
+    async def ModelInfer(self, call: _Call) -> dict[str, Any]:
+        request, context, arrived = call.request, call.context, time.perf_counter()
         if len(request.inputs) + len(request.outputs) + len(request.parameters) > _MOST_ENTRIES:
             raise LimitError(f"A request may name {_MOST_ENTRIES:,} tensors and parameters.")
         parameters = {key: _only(it, 0) or 0 for key, it in request.parameters.items()}
@@ -136,23 +145,21 @@ class _Methods:
         shapes = [(it.name, it.shape) for it in request.inputs]
         names = [it.name for it in request.outputs]
         asked = calls.Inference(
-            shapes, lambda: _tensors(request), request.ByteSize(), names, request.id, parameters
+            shapes, lambda: _tensors(request), call.body.size, names, request.id, parameters
         )
         version, max_rows = request.model_version or None, self._service.settings.max_rows
 
         @contextlib.asynccontextmanager
         async def received(served: Served) -> AsyncIterator[Request]:
-            bodies = self._service.bodies
-            with bodies.holding(served.ensemble.name) as body:
-                bodies.grow(body, asked.size)
-                read = functools.partial(
-                    calls.as_request, served.ensemble, asked, max_rows, _response
-                )
-                yield await served.parse_aside(read) if asked.size > BULKY_BYTES else read()
+            self._service.bodies.assign(call.body, served.ensemble.name)
+            read = functools.partial(calls.as_request, served.ensemble, asked, max_rows, _response)
+            yield read() if call.body.small else await served.parse_aside(read)
 
-        answer = await self._service.plane.predict(request.model_name, version, arrived, received)
+        answer: dict[str, Any] | DemurError = await self._service.plane.predict(
+            request.model_name, version, arrived, received
+        )
         if isinstance(answer, DemurError):
-            await _abort(context, answer)
+            return _failed(context, answer)
         if (size := sum(map(len, answer["raw_output_contents"]))) > UNCOUNTED_BYTES:
             budget = self._registry.budget
             unsent = budget.count_unsent(size)
@@ -185,15 +192,17 @@ def _handler(service: Service, intake: Intake, methods: _Methods, method: Any) -
     takes, gives = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
     roles = _ROLES[method.name]
 
-    async def received(context: Context) -> Any:
+    async def received(context: Context, body: HeldBody) -> _Call:
         async def read() -> bytes:
             message = await context.read()
             if not isinstance(message, bytes):
                 raise UnreadableError("The call holds no message.")
             return message
 
+        message = await intake.message(context.peer(), read)
+        service.bodies.grow(body, len(message))
         try:
-            return takes.FromString(await intake.message(context.peer(), read))
+            return _Call(takes.FromString(message), body, context)
         except DecodeError:
             raise UnreadableError(f"The message isn't a {method.input_type.name}.") from None
 
@@ -205,20 +214,23 @@ def _handler(service: Service, intake: Intake, methods: _Methods, method: Any) -
                 service.access.caller(
                     lambda name: [str(it).encode() for key, it in sent if key == name]
                 ).require(roles)
-            return gives(**await getattr(methods, method.name)(await received(context), context))
-        except grpc.aio.AbortError:
-            raise
+            with service.bodies.holding(model="") as body:
+                call = await received(context, body)
+                return gives(**await getattr(methods, method.name)(call))
         except Exception as fault:
-            error = as_demur_error(fault)
+            error = for_one_caller(fault)
         service.unrouted.failed(error, arrived)
-        return await _abort(context, error)
+        return gives(**_failed(context, error))
 
     # On the wire it is the same as a unary call, whose message gRPC would read unasked.
     return grpc.stream_unary_rpc_method_handler(handle, None, gives.SerializeToString)
 
 
-async def _abort(context: Context, error: DemurError) -> NoReturn:
-    await context.abort(_CODES.get(error.status, grpc.StatusCode.INTERNAL), str(error))
+def _failed(context: Context, error: DemurError) -> dict[str, Any]:
+    """Not `abort`, whose exception would keep the request until a collection."""
+    context.set_code(_CODES.get(error.status, grpc.StatusCode.INTERNAL))
+    context.set_details(str(error))
+    return {}
 
 
 def _tensors(request: Any) -> list[Array]:

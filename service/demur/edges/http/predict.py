@@ -63,6 +63,10 @@ class Body(msgspec.Struct, forbid_unknown_fields=True, gc=False):
         if self.id and not self.id.isprintable():
             raise ValueError("id must be printable text")
 
+    def noting(self, faults: Faults | None) -> Faults | None:
+        """Where to gather the faults of rows, unless the first is to be raised."""
+        return faults if self.on_bad_row == "abstain" else None
+
 
 _PLAIN = Body([])
 
@@ -104,7 +108,7 @@ def _request(it: Body, read: Callable[[], Rows], faults: Faults, size: int, rows
         timeout_ms=it.timeout_ms,
         bulky=size > BULKY_BYTES,
         context=it.context,
-        faults=faults if it.on_bad_row == "abstain" else None,
+        faults=it.noting(faults),
         size=size,
         rows=rows,
     )
@@ -123,12 +127,9 @@ def _packed_request(body: bytes, text: int, kind: InputKind, max_rows: int) -> R
         ) from None
     arrays = packed.arrays(it.instances, raw, kind, max_rows)
     rows = len(next(iter(arrays.values())) if isinstance(arrays, dict) else arrays)
-
-    def read() -> Rows:
-        return inputs.read_arrays(arrays, kind, request.faults)
-
-    request = _request(it, read, Faults(), len(body), rows)
-    return request
+    faults = Faults()
+    read = functools.partial(inputs.read_arrays, arrays, kind, it.noting(faults))
+    return _request(it, read, faults, len(body), rows)
 
 
 def _large_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
@@ -165,7 +166,7 @@ def _slow_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
         raise too_many_rows(max_rows)
 
     def read() -> Rows:
-        return kind.read(it.instances, 0, request.faults), it.instances
+        return kind.read(it.instances, 0, it.noting(faults)), it.instances
 
     request = _request(it, read, faults, len(body), len(it.instances))
     request.bulky, request.weigh = True, functools.partial(kind.weigh, it.instances)
@@ -186,7 +187,7 @@ def decode(
     try:
         return flat or (
             it,
-            kind.read(it.instances, first, faults if it.on_bad_row == "abstain" else None),
+            kind.read(it.instances, first, it.noting(faults)),
         )
     except (RequestError, RowError, RecursionError):
         require_shallow(body)

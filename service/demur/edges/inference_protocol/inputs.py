@@ -11,7 +11,7 @@ from demur.edges.inference_protocol.tensors import BYTES
 from demur.errors import RequestError, listed, quoted
 from demur.pipeline.inputs.kind import Faults, InputKind
 from demur.pipeline.inputs.tensor import as_floats
-from demur.pipeline.instances import as_instances, as_row
+from demur.pipeline.instances import as_instances
 from demur.pipeline.pieces import pieces
 from demur.server.data_plane import Rows
 
@@ -78,8 +78,8 @@ def read_arrays(
     return np.concatenate(parts), given
 
 
-def pictures(tensors: Mapping[str, Array]) -> list[dict[str, Any]]:
-    """As rows of a predict request."""
+def pictures(tensors: Mapping[str, Array]) -> list[dict[str, Any] | bytes]:
+    """As the input kind reads them."""
     first = next(iter(tensors.values()))
     if len(tensors) > 1 or first.size != len(first) or first.dtype.kind != "O":
         raise RequestError(
@@ -88,10 +88,10 @@ def pictures(tensors: Mapping[str, Array]) -> list[dict[str, Any]]:
     return list(map(_picture, first.ravel().tolist()))
 
 
-def _picture(value: str | bytes | None) -> dict[str, Any]:
+def _picture(value: str | bytes | None) -> dict[str, Any] | bytes:
     """JSON holds a file as base64. Binary data holds either that or the file, never ASCII."""
     if isinstance(value, bytes):
-        return {"b64": value.decode()} if value.isascii() else as_row(value)
+        return {"b64": value.decode()} if value.isascii() else value
     return {"b64": value}
 
 

@@ -44,7 +44,7 @@ class PictureInput(InputKind):
 
     def flatten(self, row: Any, index: int) -> Any:
         try:
-            return self.decode(from_base64(_text(row)))
+            return self.decode(_file(row))
         except PictureError as error:
             raise self._wrong(index, 0, str(error)) from None
 
@@ -61,7 +61,7 @@ class PictureInput(InputKind):
         peak = memory_of_rows = super().weigh(rows)
         for index, row in enumerate(rows):
             try:
-                cost = pixels.cost(from_base64(_text(row)), self._picture, self._input.shape)
+                cost = pixels.cost(_file(row), self._picture, self._input.shape)
             except PictureError:
                 continue  # reading will name it
             total += cost.pixels
@@ -103,8 +103,17 @@ def from_base64(text: str) -> bytes:
     return file
 
 
+def _file(row: Any) -> bytes:
+    """Only a binary tensor gives the file itself."""
+    return row if isinstance(row, bytes) else from_base64(_text(row))
+
+
 def _text(row: Any) -> str:
     """In plain base64, however it was written, or empty for a row of another form."""
+    if isinstance(row, bytes):
+        step = 3 * _TEXT_PIECE // 4
+        starts = range(0, len(row), step)
+        return "".join(base64.b64encode(row[start : start + step]).decode() for start in starts)
     if isinstance(row, Mapping) and len(row) == 1 and "b64" not in row:
         (row,) = row.values()  # under the input's name
     text = row.get("b64") if isinstance(row, Mapping) and len(row) == 1 else None
