@@ -130,7 +130,9 @@ def _not_yet_switched(
         return f"the worker(s) with process id {', '.join(late)} haven't switched"
     if any(worker.failure for worker in workers):
         return None
+    named = (model / str(wanted.version)).resolve()  # one version may be a link to another
     for version in repository.versions(model):
-        if version != wanted.version and notices.is_live(model / str(version)):
+        folder = model / str(version)
+        if folder.resolve() != named and notices.is_live(folder):
             return f"a server still answers with version {version}"
     return None

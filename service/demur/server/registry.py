@@ -9,7 +9,15 @@ from demur.bundle import repository, store
 from demur.bundle.manifest_file import read_manifest
 from demur.bundle.rollout import signature
 from demur.engine.engine import Opener
-from demur.errors import BundleError, DemurError, NotFoundError, NotReadyError, listed, quoted
+from demur.errors import (
+    BundleError,
+    BusyError,
+    DemurError,
+    NotFoundError,
+    NotReadyError,
+    listed,
+    quoted,
+)
 from demur.pipeline.ensemble import Ensemble
 from demur.server.budget import Budget
 from demur.server.commons import Commons
@@ -21,6 +29,7 @@ if TYPE_CHECKING:
     from demur.server.recorder import Recorder
 
 _OTHER_VERSIONS = 8  # kept loaded, beside each model's current one
+_OTHERS_LOADING = 2  # at once, so that a promotion always finds a thread
 
 log = logging.getLogger(__name__)
 
@@ -38,11 +47,12 @@ class Registry:
     ) -> None:
         self._settings, self._commons, self._recorder = settings, commons, recorder
         self._opener = opener
-        self.budget = Budget(settings.request_memory_bytes, settings.max_queue_ms / 1000)
+        self.budget = Budget(settings.request_memory_bytes, settings.queue_s)
         self.directories = {repository.identity(path)[0]: path for path in directories}
         self.current: dict[str, Served] = {}
         self.failures: dict[str, DemurError] = {}
         self._others: dict[tuple[Path, object], asyncio.Task[Served]] = {}
+        self._others_loading = asyncio.Semaphore(_OTHERS_LOADING)
 
     def require_ready(self) -> None:
         if waiting := [name for name in self.directories if name not in self.current]:
@@ -129,8 +139,16 @@ class Registry:
             raise
 
     async def _open_other(self, directory: Path) -> Served:
-        await asyncio.to_thread(repository.require_not_replaced, directory)
-        return await self.open(directory, live=False)
+        try:
+            async with asyncio.timeout(self._settings.queue_s):
+                await self._others_loading.acquire()
+        except TimeoutError:
+            raise BusyError("The server is loading other versions. Retry.") from None
+        try:
+            await asyncio.to_thread(repository.require_not_replaced, directory)
+            return await self.open(directory, live=False)
+        finally:
+            self._others_loading.release()
 
     async def open_ensemble(self, directory: Path) -> Ensemble:
         return await asyncio.to_thread(Ensemble, directory, self._settings.engine, self._opener)

@@ -31,7 +31,7 @@ class Served:
         budget: Budget,
     ) -> None:
         self.ensemble, self.costs, self.budget = ensemble, costs, budget
-        self.queue_s = settings.max_queue_ms / 1000
+        self.queue_s = settings.queue_s
         # Of recent rows, where they are watched and there is no journal.
         watched = ensemble.manifest.repeats and not settings.journal
         self.memory = commons.recent_rows if watched else None

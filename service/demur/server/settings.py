@@ -62,6 +62,10 @@ class Settings:
             )
 
     @property
+    def queue_s(self) -> float:
+        return self.max_queue_ms / 1000
+
+    @property
     def has_keys(self) -> bool:
         return bool(self.api_key or self.keys)
 

@@ -66,7 +66,7 @@ _CODES = {
 
 async def start(service: Service) -> grpc.aio.Server:
     settings, methods, described = service.settings, _Methods(service), described_service()
-    intake = Intake(settings.max_queue_ms / 1000)
+    intake = Intake(settings.queue_s)
     handlers = {
         method.name: _handler(service, intake, methods, method) for method in described.methods
     }

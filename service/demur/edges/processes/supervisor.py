@@ -126,7 +126,8 @@ class Supervisor:
     def _fill(self) -> None:
         for slot in list(self._slots):
             if not slot.alive and time.monotonic() > slot.started + _RESTART_PAUSE_S:
-                slot.process.kill()  # and not awaited, since one that is stuck in a driver lingers
+                slot.process.kill()
+                slot.process.join(_TICK_S)  # one that is stuck in a driver lingers
                 self._slots.remove(slot)
         while len(self._slots) < (self._settings.workers or 1):
             slot = _Slot(self._settings, self._roster.as_served(self._directories))
