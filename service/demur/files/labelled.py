@@ -1,7 +1,8 @@
 """Rows with their true answers, in memory."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -64,7 +65,10 @@ class Labelled:
     def ungrouped(self) -> "Labelled":
         return Labelled(self.name, self.rows, self.truth, context=self.context)
 
-    def take(self, chosen: Array) -> "Labelled":
+    def take(self, chosen: Array | slice) -> "Labelled":
+        """A mask that keeps every row makes no copy."""
+        if not isinstance(chosen, slice) and chosen.dtype == bool and chosen.all():
+            return self
         return replace(
             self,
             rows=self.rows[chosen],
@@ -138,23 +142,19 @@ def read_rows(
     times = [time_column] if time_column else []
     texts = list(dict.fromkeys([*(targets if classes else ()), *group_columns, *context, *times]))
     numbers = () if classes else targets
-    chunks = list(read_chunks(source, schema, numbers, texts, times, amounts=amounts))
-    answerable = _answerable(chunks, schema)
-    for chunk in chunks:
-        if time_column and (undated := np.flatnonzero(np.isnan(chunk.times[time_column]))).size:
-            raise DataError(
-                f"{chunk.where(undated[0])} has no {time_column!r}. Every row needs it."
-            )
-    table = np.concatenate([chunk.numbers for chunk in chunks])
-    cells = {name: [cell for chunk in chunks for cell in chunk.texts[name]] for name in texts}
-    truth: Array = table[:, schema.width :]
+    read = _gather(read_chunks(source, schema, numbers, texts, times, amounts=amounts), schema)
+    if time_column and read.first_undated:
+        raise DataError(f"{read.first_undated} has no {time_column!r}. Every row needs it.")
+    answerable, text = read.answerable, read.texts
+    truth: Array = read.numbers
     numbered = False
     if classes:
         gaps = MISSING - {name.lower() for name in classes}
-        labels = [cell or "" for cell in cells[targets[0]]]
-        positions = class_positions({it for it in labels if it.lower() not in gaps}, classes)
+        labels = text[targets[0]]
+        named = {label for label in set(labels) if label.lower() not in gaps}
+        positions = class_positions(named, classes)
         numbered = _note_numbering(positions, classes, targets[0])
-        truth = np.array([positions.get(label, -1) for label in labels])
+        truth = np.fromiter((positions.get(label, -1) for label in labels), int, len(labels))
     known: Any = truth >= 0 if classes else np.isfinite(truth).all(axis=1)
     if not (known & answerable).any():
         raise DataError(f"{source.name} has no values in {listed(targets)}.")
@@ -162,10 +162,9 @@ def read_rows(
         log.warning(
             "%d row(s) of %s have no target, and are left out.", (~known).sum(), source.name
         )
-    text = {column: np.array([cell or "" for cell in own]) for column, own in cells.items()}
     data = Labelled(
         source.name,
-        table[:, : schema.width],
+        read.rows,
         truth,
         groups={column: text[column] for column in group_columns},
         numbered=numbered,
@@ -173,11 +172,10 @@ def read_rows(
         unlabelled=int((answerable & ~known).sum()),
         time_column=time_column,
         context={column: text[column] for column in context},
-        places=np.arange(len(table)),
+        places=np.arange(len(truth)),
     )
     if time_column:
-        moments = np.concatenate([chunk.times[time_column] for chunk in chunks])
-        data = data.at_times(read_stamps(moments, cells[time_column]))
+        data = data.at_times(read_stamps(read.moments, text[time_column]))
     return data.take(known & answerable)
 
 
@@ -186,14 +184,10 @@ def read_unlabelled(
 ) -> tuple[Floats, Contexts, int]:
     """The rows, their contexts, and how many more rows the server would refuse."""
     schema, columns = manifest.input_schema, context_columns(source, manifest)
-    chunks = list(
-        read_chunks(source, schema, texts=columns, ignore=ignore, amounts=manifest.amounts)
-    )
-    answerable = _answerable(chunks, schema)
-    cells = {name: [cell for it in chunks for cell in it.texts[name]] for name in columns}
-    contexts = list(compress(as_contexts(cells), answerable))
-    rows = np.concatenate([it.numbers for it in chunks])[answerable]
-    return rows, contexts, int((~answerable).sum())
+    chunks = read_chunks(source, schema, texts=columns, ignore=ignore, amounts=manifest.amounts)
+    read = _gather(chunks, schema)
+    contexts = as_contexts({name: read.texts[name][read.answerable] for name in columns})
+    return read.rows[read.answerable], contexts, int((~read.answerable).sum())
 
 
 def _note_numbering(positions: Mapping[str, int], classes: Sequence[str], column: str) -> bool:
@@ -207,22 +201,54 @@ def _note_numbering(positions: Mapping[str, int], classes: Sequence[str], column
     return False
 
 
-def _answerable(chunks: Sequence[Chunk], schema: Schema) -> Bools:
+class _Gathered(NamedTuple):
+    """All of a file's rows."""
+
+    rows: Floats
+    numbers: Floats  # the other columns of numbers
+    texts: dict[str, Array]
+    moments: Floats  # of its column of times, if one was read
+    first_undated: str  # where in the file, or empty
+    answerable: Bools
+
+
+def _gather(chunks: Iterable[Chunk], schema: Schema) -> _Gathered:
     """A row with a gap that the model can't fill would be refused live, so it says nothing."""
-    reader, kept, first = input_of(schema), [], ""
+    reader, kept, first_gap, first_undated = input_of(schema), [], "", ""
+    # These grow in place, where joining the chunks would hold every row twice.
+    rows, numbers, moments = bytearray(), bytearray(), bytearray()
+    texts: defaultdict[str, list[str]] = defaultdict(list)
+    spellings: dict[str | None, str] = {None: ""}  # so that equal cells are one object
     for chunk in chunks:
-        gaps = np.isnan(schema.filled(chunk.numbers[:, : schema.width]))
+        features = chunk.numbers[:, : schema.width]
+        gaps = np.isnan(schema.filled(features))
         kept.append(np.asarray(~gaps.any(axis=1)))
         places = list(compress(chunk.places, kept[-1]))
         checked_rows(replace(chunk, numbers=chunk.numbers[kept[-1]], places=places), reader)
-        for row, column in np.argwhere(gaps)[: not first]:
-            first = f"{chunk.where(row)} lacks {quoted(schema.column_name(column))}"
+        if gaps.any() and not first_gap:
+            row, column = np.argwhere(gaps)[0]
+            first_gap = f"{chunk.where(row)} lacks {quoted(schema.column_name(column))}"
+        rows += features.astype(np.float64, copy=False).tobytes()
+        numbers += chunk.numbers[:, schema.width :].astype(np.float64, copy=False).tobytes()
+        for name, cells in chunk.texts.items():
+            texts[name] += [spellings.setdefault(cell, cell or "") for cell in cells]
+        for times in chunk.times.values():
+            moments += times.astype(np.float64, copy=False).tobytes()
+            if np.isnan(times).any() and not first_undated:
+                first_undated = chunk.where(int(np.isnan(times).argmax()))
     answerable = np.concatenate(kept)
     if not answerable.any():
-        raise DataError(f"Every row has a gap that the model can't fill: {first}.")
-    if first:
+        raise DataError(f"Every row has a gap that the model can't fill: {first_gap}.")
+    if first_gap:
         lost = (~answerable).sum()
         log.warning(
-            "%d row(s) have a gap that the model can't fill, and are left out: %s.", lost, first
+            "%d row(s) have a gap that the model can't fill, and are left out: %s.", lost, first_gap
         )
-    return answerable
+    return _Gathered(
+        rows=np.frombuffer(rows).reshape(len(answerable), -1),
+        numbers=np.frombuffer(numbers).reshape(len(answerable), -1),
+        texts={name: np.array(cells, object) for name, cells in texts.items()},
+        moments=np.frombuffer(moments),
+        first_undated=first_undated,
+        answerable=answerable,
+    )

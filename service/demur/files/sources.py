@@ -1,6 +1,7 @@
 """Opens DATA in any of its forms, and reads it as a model's flat rows."""
 
 import contextlib
+import functools
 import logging
 import math
 import os
@@ -17,7 +18,7 @@ from demur.errors import DataError, RowError, cause, listed, quoted
 from demur.files.array_files import TensorFile, Tensors
 from demur.files.pictures import Folder, add_pictures, picture_column
 from demur.files.tables import Chunk, Table, open_table
-from demur.pipeline.context import Contexts
+from demur.pipeline.context import Context, Contexts
 from demur.pipeline.inputs import input_of
 from demur.pipeline.inputs.kind import InputKind
 from demur.pipeline.inputs.picture import PictureInput
@@ -123,9 +124,13 @@ def context_columns(source: Source, manifest: Manifest) -> list[str]:
 
 
 def as_contexts(cells: Mapping[str, Iterable[str | None]]) -> Contexts:
-    """From the text of some columns."""
-    rows = zip(*cells.values(), strict=True)
-    return [{name: it for name, it in zip(cells, row, strict=True) if it} for row in rows]
+    """From the text of some columns. Rows that have the same cells share one context."""
+
+    @functools.cache
+    def context(row: tuple[str | None, ...]) -> Context:
+        return {name: cell for name, cell in zip(cells, row, strict=True) if cell}
+
+    return list(map(context, zip(*cells.values(), strict=True)))
 
 
 def _with_codes(chunks: Iterator[Chunk], kind: InputKind) -> Iterator[Chunk]:

@@ -1,12 +1,11 @@
 """What a column of times means: which numbers are dates, and which day each stamp names."""
 
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from demur.arrays import Floats
+from demur.arrays import Array, Floats
 from demur.spellings import compact_date
 
 DAY = 86_400
@@ -23,10 +22,10 @@ class Stamps(NamedTuple):
     daily: bool  # whether stamps with zones were taken for the days that they name
 
 
-def read_stamps(moments: Floats, texts: Sequence[str | None]) -> Stamps:
+def read_stamps(moments: Floats, texts: Array) -> Stamps:
     """Daily bars carry each exchange's own midnight or close, and are still bars of one day."""
     known = {text: _zone_seconds(text or "") for text in set(texts)}
-    zones = np.array([known[text] for text in texts], float)
+    zones = np.fromiter(map(known.__getitem__, texts), float, len(texts))
     if not zones.any():
         return Stamps(moments, moments, daily=False)
     local = moments + zones

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
@@ -120,21 +121,26 @@ class Dependence:
 def one_order(data: Labelled) -> Ints:
     """The rows' places in an order that is the same however the file was sorted."""
     times = [] if data.times is None else [data.times]
-    texts = map(keys, [*data.context.values(), *data.groups.values()])
+    texts = map(labels_by_meaning, [*data.context.values(), *data.groups.values()])
     order = [*data.truth.reshape(len(data), -1).T, row_hashes(data.rows), *times]
-    return np.lexsort([*map(labels_of, texts), *order])
+    return np.lexsort([*texts, *order])
 
 
-def keys(cells: Array) -> Array:
-    """Equal for spellings of one value, as they are in live rows."""
-    distinct, places = np.unique(cells, return_inverse=True)
-    return np.array(list(map(meaning_of, distinct.tolist())))[places]
+def labels_by_meaning(cells: Array) -> Ints:
+    """From 0, in sorted order. They are equal for spellings of one value, as in live rows."""
+    spellings = sorted(set(cells), key=meaning_of)
+    labels = {
+        spelling: label
+        for label, (_, alike) in enumerate(groupby(spellings, key=meaning_of))
+        for spelling in alike
+    }
+    return np.fromiter(map(labels.__getitem__, cells), int, len(cells))
 
 
 def blanks(cells: Array) -> Bools:
     """The cells that are empty, or hold a mark for a missing value."""
-    distinct, places = np.unique(cells, return_inverse=True)
-    return np.array([text.strip().lower() in MISSING for text in distinct.tolist()], bool)[places]
+    marks = {text for text in set(cells) if text.strip().lower() in MISSING}
+    return np.fromiter(map(marks.__contains__, cells), bool, len(cells))
 
 
 def group_labels(ids: Array, lines: Ints | None) -> Ints:
@@ -147,7 +153,7 @@ def group_labels(ids: Array, lines: Ints | None) -> Ints:
     last_filled = np.maximum.accumulate(
         np.where(is_filled, np.arange(len(ids)), is_filled.argmax())
     )
-    return labels_of(keys(ids)[order][last_filled])[np.argsort(order)]
+    return labels_of(labels_by_meaning(ids)[order][last_filled])[np.argsort(order)]
 
 
 def labels_of(values: Array) -> Ints:

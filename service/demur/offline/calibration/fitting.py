@@ -9,6 +9,7 @@ import numpy as np
 from demur.arrays import Array, Floats
 from demur.bundle.manifest import Promise, Subgroup, Thresholds
 from demur.errors import CalibrationError, UnprovenError, listed, quoted
+from demur.offline import blocks
 from demur.offline.calibration import gating
 from demur.offline.calibration.cuts import fitted_cuts
 from demur.offline.calibration.dependence import Dependence
@@ -39,32 +40,31 @@ class Fitter:
     stated_gap: int
 
     def assess(self, sample: Sample) -> Assessment:
-        data = sample.data
-        return self.draft.predictor.judge(data.rows, self.outputs[:, sample.places], data.contexts)
+        return blocks.assess(self.draft.predictor, sample.everything, self.outputs, sample.places)
 
     def with_cuts(self, sample: Sample) -> "Fitter":
         request, classes = self.request, self.draft.predictor.task.classes
         if request.positive is None:
             return self
         positive = positive_class(request.positive, classes, CalibrationError)
-        rows = sample.split[0] if request.max_error else np.arange(len(sample.data))
+        rows = sample.split[0] if request.max_error else np.arange(len(sample.places))
         chance, truth = self.assess(sample).estimate.mean[rows, positive], sample.data.truth[rows]
         cuts = fitted_cuts(chance, truth == positive, sample.dependence.take(rows), request)
         return replace(self, draft=self.draft.changed(positive=classes[positive], cuts=cuts))
 
     def fit(self, sample: Sample, scores: Sequence[float] | None = None) -> dict[str, Any]:
         """The fields of a `Fit`. `scores` stand in where the rows are too few for their own."""
-        predictor, truth, found = self.draft.predictor, sample.data.truth, self.assess(sample)
+        predictor, data = self.draft.predictor, sample.data
         if scores is None:
             own = self.scores[sample.places]
-            scores = self.draft.scoring.limits(own, truth, sample.dependence, self.request)
-        live = Dependence.of(replace(sample.data, copies=None), self.request.gap)
+            scores = self.draft.scoring.limits(own, data.truth, sample.dependence, self.request)
+        live = Dependence.of(replace(data, copies=None), self.request.gap)
         names = drift.signal_names(predictor.gate.columns, predictor.task.targets)
         return {
             "independent_rows": sample.dependence.independent,
             "scores": tuple(scores),
-            "groupings": live.stored(sample.data),
-            "usual": drift.usual_tails(names, found.matrix),
+            "groupings": live.stored(data),
+            "usual": drift.usual_tails(names, self.assess(sample).matrix),
         }
 
     def gate(self, sample: Sample) -> Gated:
@@ -75,6 +75,10 @@ class Fitter:
             found = gated.assess(sample)
             require_kept_lately(gated.draft.predictor, found, sample.data, self.stated_gap)
         return Gated(gate, promise, why_no_skill)
+
+    def gate_of_strangers(self, everything: Sample) -> Thresholds:
+        signals, targets = self.assess(everything).signals, self.draft.predictor.task.targets
+        return gating.gate_of_strangers(signals, targets, self.request)
 
     def _lack_of_skill(self, sample: Sample, lately_only: bool = False) -> str | None:
         """Under a promise it is a refusal. Otherwise the model can still be run on paper."""
@@ -151,7 +155,7 @@ class Fitter:
                 Subgroup(
                     **own.fit(sample, scores),
                     name=sample.name,
-                    rows=len(sample.data),
+                    rows=len(sample.places),
                     gate=gated.gate,
                     cuts=own.draft.fields["cuts"],
                     why_held=why,

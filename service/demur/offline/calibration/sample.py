@@ -9,8 +9,9 @@ from demur.arrays import Ints
 from demur.errors import CalibrationError, quoted
 from demur.files.column_names import names_people
 from demur.files.labelled import Labelled
-from demur.offline.calibration.dependence import Dependence, blanks, keys
+from demur.offline.calibration.dependence import Dependence, blanks, labels_by_meaning
 from demur.offline.calibration.request import Request
+from demur.pipeline.context import meaning_of
 from demur.pipeline.maths.anonymity import crowd
 from demur.pipeline.maths.conformal import rows_needed
 from demur.pipeline.subgroups import FEWEST_IN_A_SUBGROUP
@@ -21,15 +22,20 @@ MAX_SUBGROUPS = 1000
 @dataclass(frozen=True)
 class Sample:
     name: str
-    places: Ints  # among all the rows
-    data: Labelled
+    everything: Labelled
+    places: Ints  # of its own rows, in their order
     dependence: Dependence
     pilot_share: float
 
     @classmethod
     def of(cls, name: str, everything: Labelled, places: Ints, request: Request) -> "Sample":
-        data = everything.take(places)
-        return cls(name, places, data, Dependence.of(data, request.gap), request.pilot_share)
+        dependence = Dependence.of(_rows_at(everything, places), request.gap)
+        return cls(name, everything, places, dependence, request.pilot_share)
+
+    @property
+    def data(self) -> Labelled:
+        """Made when asked, or the subgroups together would hold every row a second time."""
+        return _rows_at(self.everything, self.places)
 
     @cached_property
     def split(self) -> tuple[Ints, Ints]:
@@ -49,18 +55,24 @@ class Sample:
         return f"It is too small: a subgroup needs {needed} rows, and it has {self.counted}."
 
 
+def _rows_at(everything: Labelled, places: Ints) -> Labelled:
+    return everything if len(places) == len(everything) else everything.take(places)
+
+
 def subgroups_of(data: Labelled, request: Request) -> list[Sample]:
     """A row with no value for --by is in none, nor is one whose value would point to it."""
     if request.by is None:
         return []
     cells = data.context[request.by]
-    distinct, labels = np.unique(keys(cells), return_inverse=True)
-    if not 0 < (count := int((distinct != "").sum())) <= MAX_SUBGROUPS:
+    labels = labels_by_meaning(cells)
+    _, firsts = np.unique(labels, return_index=True)
+    named = [label for label, cell in enumerate(cells[firsts]) if meaning_of(cell)]
+    if not 0 < (count := len(named)) <= MAX_SUBGROUPS:
         raise CalibrationError(
             f"--by {quoted(request.by)} gives {count:,} subgroups. Choose a column with 1 to "
             f"{MAX_SUBGROUPS:,} values, such as a site. For patients, use --group-column."
         )
-    places = (np.flatnonzero(labels == label) for label in np.flatnonzero(distinct != ""))
+    places = (np.flatnonzero(labels == label) for label in named)
     fewest = crowd(len(data))
     found = [
         Sample.of(min(cells[own].tolist()), data, own, request)
@@ -78,4 +90,7 @@ def subgroups_of(data: Labelled, request: Request) -> list[Sample]:
 def _people_among(data: Labelled, rows: Ints) -> int:
     """One patient's many visits are no crowd."""
     own = (cells[rows] for column, cells in data.groups.items() if names_people(column))
-    return min((len(np.unique(keys(cells)[~blanks(cells)])) for cells in own), default=len(rows))
+    return min(
+        (len(np.unique(labels_by_meaning(cells)[~blanks(cells)])) for cells in own),
+        default=len(rows),
+    )

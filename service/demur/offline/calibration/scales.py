@@ -4,6 +4,7 @@ import numpy as np
 
 from demur.arrays import Array, Floats, Ints
 from demur.errors import CalibrationError
+from demur.offline.blocks import blocks, values_each
 from demur.offline.calibration.draft import Draft
 from demur.offline.calibration.request import Request
 from demur.offline.calibration.sample import Sample
@@ -15,20 +16,25 @@ def scaled(
     draft: Draft, outputs: Array, everything: Sample, parts: list[Sample], request: Request
 ) -> tuple[Draft, Floats]:
     """With each row's conformal score."""
-    data, rows = everything.data, everything.places
+    data = everything.data
+    rows: Ints | slice = slice(None)  # which copies nothing
     if request.max_error:  # the rows that test it may fit nothing
         rows = np.concatenate([it.places[it.split[0]] for it in parts or [everything]])
 
-    def fitted_to(chosen: Ints) -> Draft:
+    def fitted_to(chosen: Ints | slice) -> Draft:
         heads = draft.predictor.heads(outputs[:, chosen])
         return draft.changed(**draft.scoring.fit(heads, data.take(chosen), request))
 
     def scores(own: Draft, chosen: Ints) -> Floats:
-        estimate = own.predictor.judge(data.rows[chosen], outputs[:, chosen]).estimate
-        return own.predictor.task.conformal_scores(estimate, data.truth[chosen])
+        def of_block(block: slice) -> Floats:
+            places, predictor = chosen[block], own.predictor
+            estimate = predictor.judge(data.rows[places], outputs[:, places]).estimate
+            return predictor.task.conformal_scores(estimate, data.truth[places])
 
-    folds = _folds(everything, rows) if request.fit_noise else []
-    whole = fitted_to(np.concatenate(folds or [rows]))
+        return np.concatenate([*map(of_block, blocks(len(chosen), values_each(data, outputs)))])
+
+    folds = _folds(everything, everything.places[rows]) if request.fit_noise else []
+    whole = fitted_to(np.concatenate(folds) if folds else rows)
     found = scores(whole, everything.places)
     # Curves flatter the rows that they were fitted to, so each is scored by a fit without it.
     for at, fold in enumerate(folds):

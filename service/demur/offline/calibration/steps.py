@@ -16,7 +16,7 @@ from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, CalibrationError, DemurError, UnfairRowsError, quoted
 from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled
 from demur.files.sources import Source
-from demur.offline.calibration import gating
+from demur.offline import blocks
 from demur.offline.calibration.carry_over import Options
 from demur.offline.calibration.dependence import blanks, one_order
 from demur.offline.calibration.draft import Draft
@@ -76,7 +76,11 @@ def run(
         if states is not None:
             states["before"] = summary(old, rows.ungrouped(), tolerance)
         taken = [*columns.targets, *rows.context]
-        written = write_next(old, _fitted(draft, rows, request, source, taken))
+        counted, outputs = _counted(draft, rows, request, source, taken)
+        if len(counted.data) == len(rows):
+            rows = counted.data  # the same in another order, and they needn't be held twice
+        written = write_next(old, _fitted(draft, counted, outputs, request))
+        del outputs  # the summary makes its own
     if states is not None:
         states["after"] = summary(Ensemble(written, ON_CPU), rows.ungrouped(), tolerance)
     return written
@@ -84,7 +88,8 @@ def run(
 
 def calibrate(ensemble: Ensemble, data: Labelled, request: Request) -> store.Bundle:
     """The next version, in memory. It starts again from the members' raw outputs."""
-    return _fitted(Draft.of(ensemble, request), data, request)
+    draft = Draft.of(ensemble, request)
+    return _fitted(draft, *_counted(draft, data, request), request)
 
 
 @contextlib.contextmanager
@@ -102,28 +107,37 @@ def _explained(notes: Sequence[str | None]) -> Iterator[None]:
         log.info("%s", said)
 
 
-def _fitted(
+def _counted(
     draft: Draft,
     data: Labelled,
     request: Request,
     source: Source | None = None,
     taken: Sequence[str] = (),
-) -> store.Bundle:
-    """Checks that the rows are a fair test, and counts them, before it fits anything."""
+) -> tuple[Counted, Array]:
+    """Checks that the rows are a fair test, and counts them, before anything is fitted.
+
+    It gives the valid ones in `one_order`, with the members' outputs for them.
+    """
     _require_unseen(draft.source, data)
     if finding := far_feature(draft.predictor, data):
         raise UnfairRowsError(finding)
     data, outputs = _valid_rows(draft.predictor, data)
-    found = draft.predictor.judge(data.rows, outputs, data.contexts)
+    found = blocks.assess(draft.predictor, data, outputs)
     tolerance = draft.scoring.tolerance(request.tolerance)
     stated = Counted(data, request.gap, request.by)
     counted = count_together(draft.predictor, found, stated, tolerance, source, taken)
     worth = counted.dependence.effective / len(data)
     if misfit := find_misfit(draft.predictor, found.estimate, data, HELD_OUT, worth):
         raise UnfairRowsError(misfit)
+    del found  # to make room for the rows in their new order
     order = one_order(counted.data)
+    outputs = outputs[:, order]
+    return replace(counted, data=counted.data.take(order)), outputs
+
+
+def _fitted(draft: Draft, counted: Counted, outputs: Array, request: Request) -> store.Bundle:
     with _explained(counted.notes):
-        return _gated(draft, counted.data.take(order), outputs[:, order], request, counted.gap)
+        return _gated(draft, counted.data, outputs, request, counted.gap)
 
 
 def _gated(draft: Draft, data: Labelled, outputs: Array, stated: Request, gap: int) -> store.Bundle:
@@ -133,13 +147,14 @@ def _gated(draft: Draft, data: Labelled, outputs: Array, stated: Request, gap: i
     parts = subgroups_of(data, request)
     draft, scores = scaled(draft, outputs, everything, parts, request)
     fitter = Fitter(draft, outputs, scores, request, stated.gap).with_cuts(everything)
-    pooled, signals = fitter.fit(everything), fitter.assess(everything).signals
+    pooled = fitter.fit(everything)
     subgroups: list[Subgroup] = []
     if parts:
         subgroups, promise = fitter.subgroups(everything, parts, pooled["scores"])
-        gate, why_no_skill = gating.gate_of_strangers(signals, manifest.targets, request), None
+        gate, why_no_skill = fitter.gate_of_strangers(everything), None
     else:
         gate, promise, why_no_skill = fitter.gate(everything)
+    disagreement = fitter.assess(everything).signals["disagreement"].mean(axis=0)
     calibration = Calibration(
         **pooled,
         why_no_skill=why_no_skill,
@@ -147,7 +162,7 @@ def _gated(draft: Draft, data: Labelled, outputs: Array, stated: Request, gap: i
         coverage=request.coverage,
         per_class=request.covers_each_class or manifest.head is Head.MULTI_LABEL,
         decisions={},
-        disagreement=tuple(signals["disagreement"].mean(axis=0).tolist()),
+        disagreement=tuple(disagreement.tolist()),
         time_column=data.time_column,
         daily=data.daily,
         repeats=learn_repeats(manifest.input_schema, data),
@@ -164,7 +179,7 @@ def _gated(draft: Draft, data: Labelled, outputs: Array, stated: Request, gap: i
         promise=promise,
         calibration=calibration,
     )
-    judged = gated.predictor.judge(data.rows, outputs, data.contexts)
+    judged = blocks.assess(gated.predictor, data, outputs)
     if parts:  # all the subgroups together may show what none does alone
         require_kept_lately(gated.predictor, judged, data, stated.gap)
     final = gated.changed(calibration=_with_shares(calibration, judged, parts)).predictor
@@ -173,6 +188,7 @@ def _gated(draft: Draft, data: Labelled, outputs: Array, stated: Request, gap: i
         *empty_sets(final, judged),
     ):
         log.warning("%s", warning)
+    del judged  # to make room for the rows' hashes
     return store.Bundle(final.manifest, _files(draft, final, data))
 
 
@@ -202,14 +218,15 @@ def write_next(ensemble: Ensemble, bundle: store.Bundle) -> Path:
 
 
 def _valid_rows(ensemble: Predictor, data: Labelled) -> tuple[Labelled, Any]:
-    outputs = ensemble.outputs(data.rows)
-    found = ensemble.judge(data.rows, outputs, data.contexts)
+    outputs = blocks.outputs_of(ensemble, data.rows)
+    found = blocks.assess(ensemble, data, outputs)
     valid = found.estimate.valid
     require_costs(found, data.name)
     if not valid.any():
         raise CalibrationError(f"The members give invalid outputs for every row of {data.name}.")
-    if not valid.all():
-        log.warning("%d row(s) get an invalid output, abstain, and are left out.", (~valid).sum())
+    if valid.all():
+        return data, outputs
+    log.warning("%d row(s) get an invalid output, abstain, and are left out.", (~valid).sum())
     return data.take(valid), outputs[:, valid]
 
 

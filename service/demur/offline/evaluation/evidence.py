@@ -16,6 +16,7 @@ from demur.engine.choices import ON_CPU
 from demur.errors import DataError
 from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled, read_unlabelled
 from demur.files.sources import open_rows
+from demur.offline import blocks
 from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.request import positive_class, require_cost
 from demur.offline.evaluation.adversarial import attack, lets_through
@@ -88,8 +89,8 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: Options) -> F
         others, contexts, refused = read_unlabelled(unfamiliar, manifest, ignored)
 
     facts: Facts = {"model": describe(ensemble), "data": data.name, "tolerance": tolerance}
-    outputs = ensemble.outputs(data.rows)
-    everything = ensemble.judge(data.rows, outputs, data.contexts)
+    outputs = blocks.outputs_of(ensemble, data.rows)
+    everything = blocks.assess(ensemble, data, outputs, by_member=True)
     require_costs(everything, data.name)
     taken = [*columns.targets, *filter(None, [manifest.by]), *manifest.amounts]
     stated = _stated(manifest, data)
@@ -98,14 +99,14 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: Options) -> F
         assert counted.data.local_times is not None
         periods = periods_of(counted.data.local_times, None)
     intervals = Intervals(counted.dependence, _worth(manifest, counted.data))
-    facts |= summary(ensemble, data, tolerance, outputs, intervals)
+    valid, usual = _valid_rows(ensemble, data, outputs, everything)
+    facts |= _summary(ensemble, data, tolerance, everything, usual, intervals)
     if periods:
         parts = Parts(scoring, everything, data.truth, tolerance, intervals)
         facts["by_period"] = parts.by_rows(periods)
     # All the rest is about the rows with a valid output.
     places = np.flatnonzero(everything.estimate.valid)
-    valid, of_all_rows, intervals = data.take(places), intervals, intervals.take(places)
-    usual = ensemble.judge(valid.rows, outputs[:, places], valid.contexts)
+    of_all_rows, intervals = intervals, intervals.take(places)
     estimate, truth = usual.estimate, valid.truth
     facts |= _quality(ensemble, usual, truth, tolerance, intervals)
     seen = list(seen_rows(store.read(ensemble.directory), data))
@@ -156,33 +157,49 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: Options) -> F
     return facts
 
 
-def summary(
-    predictor: Predictor,
-    data: Labelled,
-    tolerance: Tolerance,
-    outputs: Array | None = None,
-    intervals: Intervals | None = None,
-) -> Facts:
-    """The scores, and the errors by decision, by true class and by group."""
-    scoring = scoring_of(predictor.task)
-    outputs = predictor.outputs(data.rows) if outputs is None else outputs
-    everything = predictor.judge(data.rows, outputs, data.contexts)
+def summary(predictor: Predictor, data: Labelled, tolerance: Tolerance) -> Facts:
+    """The ensemble's scores, and the errors by decision, by true class and by group."""
+    outputs = blocks.outputs_of(predictor, data.rows)
+    everything = blocks.assess(predictor, data, outputs)
+    usual = _valid_rows(predictor, data, outputs, everything)[1]
+    intervals = Intervals(Dependence(len(data)))
+    return _summary(predictor, data, tolerance, everything, usual, intervals)
+
+
+def _valid_rows(
+    predictor: Predictor, data: Labelled, outputs: Array, everything: Assessment
+) -> tuple[Labelled, Assessment]:
     valid = everything.estimate.valid
     if not valid.any():
         raise DataError(f"The members give invalid outputs for every row of {data.name}.")
-    known = data.take(valid)
-    estimate = predictor.judge(known.rows, outputs[:, valid], known.contexts).estimate
-    truth, intervals = known.truth, intervals or Intervals(Dependence(len(data)))
-    parts = Parts(scoring, everything, data.truth, tolerance, intervals)
+    if valid.all():
+        return data, everything
+    known, by_member = data.take(valid), bool(len(everything.estimate.members))
+    return known, blocks.assess(predictor, known, outputs[:, valid], by_member=by_member)
+
+
+def _summary(
+    predictor: Predictor,
+    data: Labelled,
+    tolerance: Tolerance,
+    everything: Assessment,
+    usual: Assessment,
+    intervals: Intervals,
+) -> Facts:
+    """`usual` is of the valid rows. If it has the members, a single member is scored too."""
+    scoring, valid = scoring_of(predictor.task), everything.estimate.valid
+    estimate, truth = usual.estimate, data.truth[valid]
     facts: Facts = {
         "rows": len(data),
         "refused_rows": data.refused,
         "unlabelled_rows": data.unlabelled,
         "invalid_rows": int((~valid).sum()),
         "ensemble": scoring.scores(estimate, truth),
-        "single_member": mean_scores(scoring, estimate, truth, zip(range(len(outputs)))),
-        "all_rows": parts.of_rows(np.arange(len(data))),
     }
+    if members := len(estimate.members):
+        facts["single_member"] = mean_scores(scoring, estimate, truth, zip(range(members)))
+    parts = Parts(scoring, everything, data.truth, tolerance, intervals)
+    facts["all_rows"] = parts.of_rows(np.arange(len(data)))
     facts["decisions"] = facts["all_rows"]["decisions"]
     if classes := predictor.task.classes:
         facts["by_class"] = parts.by_class(classes)

@@ -6,7 +6,7 @@ import numpy as np
 
 from demur.arrays import Array, Ints
 from demur.errors import DataError
-from demur.offline.calibration.dependence import keys
+from demur.offline.calibration.dependence import labels_by_meaning
 from demur.offline.calibration.sample import MAX_SUBGROUPS
 from demur.offline.intervals import Figure, Intervals, root
 from demur.offline.tasks.scoring import Facts, Scoring
@@ -24,13 +24,13 @@ def groups_of(column: str, cells: Array) -> dict[str, Ints]:
         except ValueError:
             return np.inf, name
 
-    spellings, labels = np.unique(keys(cells), return_inverse=True)
-    if len(spellings) > MAX_SUBGROUPS:
+    labels = labels_by_meaning(cells)
+    count = int(labels.max(initial=-1)) + 1
+    if count > MAX_SUBGROUPS:
         raise DataError(
-            f"--by {column} gives {len(spellings):,} groups. Choose a column with "
-            f"{MAX_SUBGROUPS:,} at most."
+            f"--by {column} gives {count:,} groups. Choose a column with {MAX_SUBGROUPS:,} at most."
         )
-    places = (np.flatnonzero(labels == label) for label in range(len(spellings)))
+    places = (np.flatnonzero(labels == label) for label in range(count))
     groups = {min(cells[rows].tolist()): rows for rows in places}
     return {name: groups[name] for name in sorted(groups, key=place)}
 

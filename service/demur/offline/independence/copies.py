@@ -4,12 +4,15 @@ With a few coarse features, different cases have the same row too. Those show th
 different outcomes, or by how often such rows would meet by chance.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from demur.arrays import Array, Floats, Ints
+from demur.offline.blocks import blocks
 from demur.offline.calibration.dependence import usual_size
 from demur.pipeline.maths.fingerprints import whole_hashes
 
@@ -22,20 +25,20 @@ _FEWEST_COUNTS = 8  # different rows, for a common factor of their counts to be 
 _RADII, _ROOM = (0.1, 0.03, 0.01), 2
 _STILL_APART = 0.8  # of the clusters, at that wider radius
 _LARGEST_CLUSTER = 0.05  # of the rows. More is a dense region.
-_DIMENSIONS, _NEIGHBOURS, _BLOCK_ROWS = 12, 12, 20_000
+_DIMENSIONS, _NEIGHBOURS, _SLICE_ROWS = 12, 12, 20_000
 
 
 def find_copies(rows: Floats, outcomes: Floats, errors: Floats) -> Ints | None:
     """A label that copies share, or None. `outcomes` and `errors` are (rows, any), in one unit."""
     _, firsts, exact = np.unique(whole_hashes(rows), return_index=True, return_inverse=True)
-    distinct = np.nan_to_num(rows[firsts])
-    near = _near_clusters(distinct)
+    near = _near_clusters(rows, firsts)
     if near is not None and _share_outcomes(near[exact], outcomes, errors):
         return near[exact]
     many = usual_size(exact) > _HARMLESS
-    if many and _share_outcomes(exact, outcomes, errors) and not _meet_by_chance(distinct):
+    are_cases = many and _share_outcomes(exact, outcomes, errors)
+    if are_cases and not _meet_by_chance(np.nan_to_num(rows[firsts], copy=False)):
         return exact
-    return _repeated_whole(np.hstack([rows, outcomes]))
+    return _repeated_whole(rows, outcomes)
 
 
 def _share_outcomes(labels: Ints, outcomes: Floats, errors: Floats) -> bool:
@@ -56,9 +59,11 @@ def _meet_by_chance(distinct: Floats) -> bool:
     return bool(met > _CROWDED and (has_few_values or len(distinct) < _FEWEST_COUNTS))
 
 
-def _repeated_whole(table: Floats) -> Ints | None:
+def _repeated_whole(rows: Floats, outcomes: Floats) -> Ints | None:
     """Of a file that is several copies of a smaller one, however coarse its features."""
-    _, kinds, counts = np.unique(whole_hashes(table), return_inverse=True, return_counts=True)
+    tables = (np.hstack([rows[block], outcomes[block]]) for block in blocks(*rows.shape))
+    hashes = np.concatenate(list(map(whole_hashes, tables)))
+    _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     factor = int(np.gcd.reduce(counts))
     if factor == 1 or len(counts) < _FEWEST_COUNTS:
         return None
@@ -66,24 +71,45 @@ def _repeated_whole(table: Floats) -> Ints | None:
     return labels
 
 
-def _near_clusters(distinct: Floats) -> Ints | None:
-    spreads = distinct.std(axis=0)
-    points = distinct[:, spreads > 0] / spreads[spreads > 0]
-    if points.shape[1] < 2 or len(points) <= _NEIGHBOURS:
+def _near_clusters(rows: Floats, distinct: Ints) -> Ints | None:
+    """Of the rows at the places `distinct`. Their points are made as needed, to save a copy."""
+    parts = [distinct[block] for block in blocks(len(distinct), rows.shape[1])]
+    spreads = np.sqrt(_variances(lambda places: np.nan_to_num(rows[places]), parts))
+    varied = spreads > 0
+    if varied.sum() < 2 or len(distinct) <= _NEIGHBOURS:
         return None
     # A random projection keeps distances, and a search in many dimensions is slow.
-    if points.shape[1] > _DIMENSIONS:
-        points = points @ np.random.default_rng(0).normal(size=(points.shape[1], _DIMENSIONS))
-    points = points / np.sqrt(2 * points.var(axis=0).sum())
+    projection = None
+    if varied.sum() > _DIMENSIONS:
+        projection = np.random.default_rng(0).normal(size=(varied.sum(), _DIMENSIONS))
+
+    def points(places: Ints) -> Floats:
+        standard: Floats = np.nan_to_num(rows[places])[:, varied] / spreads[varied]
+        return standard if projection is None else standard @ projection
+
+    unit = np.sqrt(2 * _variances(points, parts).sum())
+
+    def neighbours(among: Ints, reach: float) -> _Neighbours:
+        return _Neighbours(points(distinct[among]) / unit, reach)
+
     # Slices along one axis keep neighbours together, and the time in proportion to the rows.
-    blocks = np.array_split(np.argsort(points.sum(axis=1)), -(-len(points) // _BLOCK_ROWS))
-    radius = _radius_of_copies(_Neighbours(points[blocks[len(blocks) // 2]], _ROOM * max(_RADII)))
+    along = np.concatenate([(points(places) / unit).sum(axis=1) for places in parts])
+    slices = np.array_split(np.argsort(along), -(-len(distinct) // _SLICE_ROWS))
+    radius = _radius_of_copies(neighbours(slices[len(slices) // 2], _ROOM * max(_RADII)))
     if radius is None:
         return None
-    labels = np.zeros(len(points), int)
-    for block in blocks:
-        labels[block] = labels.max() + 1 + _Neighbours(points[block], radius).clusters(radius)
+    labels = np.zeros(len(distinct), int)
+    for among in slices:
+        labels[among] = labels.max() + 1 + neighbours(among, radius).clusters(radius)
     return np.unique(labels, return_inverse=True)[1]
+
+
+def _variances(values_at: Callable[[Ints], Floats], parts: list[Ints]) -> Floats:
+    """By column, over all the parts."""
+    count = sum(map(len, parts))
+    mean = sum(values_at(places).sum(axis=0) for places in parts) / count
+    squares = sum(np.square(values_at(places) - mean).sum(axis=0) for places in parts)
+    return np.asarray(squares / count)
 
 
 class _Neighbours:

@@ -14,7 +14,7 @@ from demur.offline.calibration.dependence import (
     Dependence,
     blanks,
     group_labels,
-    keys,
+    labels_by_meaning,
     labels_of,
     lies_within,
 )
@@ -51,7 +51,7 @@ class Counted:
         """Differences between subgroups are no dependence, so that is measured within one."""
         if self.by not in self.data.context:
             return np.ones(len(self.data), bool)
-        labels = labels_of(keys(self.data.context[self.by or ""]))
+        labels = labels_by_meaning(self.data.context[self.by or ""])
         return np.asarray(labels == np.bincount(labels).argmax())
 
     def noting(self, note: str, data: Labelled) -> "Counted":
@@ -117,7 +117,7 @@ def _with_groups(counted: Counted, columns: list[Column], errors: Floats) -> Cou
         if any(lies_within(column.labels, labels) for labels in known):
             continue
         if unnamed_columns.names_groups(column, errors, data.times):
-            groups = {**data.groups, column.name: column.cells.astype(str)}
+            groups = {**data.groups, column.name: column.cells}
             counted = counted.noting(
                 f"Rows with one value of {quoted(column.name)} count together, as by "
                 f"--group-column: the {len(data):,} rows have {column.count:,} values. If new rows "

@@ -15,7 +15,7 @@ from demur.files import column_names
 from demur.files.sources import Source
 from demur.files.tables.cells import MISSING
 from demur.files.times import Stamps, as_seconds, read_stamps
-from demur.offline.calibration.dependence import blanks, keys, labels_of, usual_size
+from demur.offline.calibration.dependence import blanks, labels_by_meaning, labels_of, usual_size
 from demur.spellings import is_date, read_number
 
 _MOST_COLUMNS, _FIRST_ROWS = 40, 100
@@ -66,13 +66,18 @@ def read_columns(
     codes: dict[str, dict[str, int]] = {name: {} for name in kinds}
     parts: dict[str, list[Ints]] = {name: [] for name in kinds}
     for chunk in source.chunks([], list(kinds)) if kinds else ():
-        for name, seen in codes.items():
-            cells = chunk.texts[name]
-            parts[name].append(np.array([seen.setdefault(cell or "", len(seen)) for cell in cells]))
-    return [
-        _column(name, kind, list(codes[name]), np.concatenate(parts[name])[places])
-        for name, kind in kinds.items()
-    ]
+        for name in kinds:
+            parts[name].append(_coded(chunk.texts[name], codes[name]))
+    columns = []
+    for name, kind in kinds.items():
+        texts = np.fromiter(codes.pop(name), object)
+        columns.append(_column(name, kind, texts, np.concatenate(parts.pop(name))[places]))
+    return columns
+
+
+def _coded(cells: list[str | None], codes: dict[str, int]) -> Ints:
+    """It adds a code for each new text."""
+    return np.array([codes.setdefault(cell or "", len(codes)) for cell in cells])
 
 
 def _kinds(source: Source, names: list[str]) -> Iterator[tuple[str, Kind]]:
@@ -90,14 +95,17 @@ def _kinds(source: Source, names: list[str]) -> Iterator[tuple[str, Kind]]:
                 yield name, Kind.WHOLE_NUMBERS
 
 
-def _column(name: str, kind: Kind, texts: list[str], codes: Ints) -> Column:
-    blank = blanks(np.array(texts))[codes]
-    values = np.unique(keys(np.array(texts)), return_inverse=True)[1].astype(float)
+def _column(name: str, kind: Kind, texts: Array, codes: Ints) -> Column:
+    blank, values = blanks(texts)[codes], labels_by_meaning(texts)
     if kind is Kind.WHOLE_NUMBERS:  # by rank, in which long ids that floats would merge stay apart
-        numbers = [min(read_number(text).values(), default=np.inf) for text in texts]
-        values = np.unique(np.c_[numbers, values], axis=0, return_inverse=True)[1].astype(float)
+        numbers = np.fromiter(map(_least_reading, texts), float, len(texts))
+        values = np.unique(np.c_[numbers, values], axis=0, return_inverse=True)[1]
     own = np.where(blank, len(texts) + np.arange(len(codes)), values[codes])
-    return Column(name, kind, np.array(texts, object)[codes], labels_of(own), ~blank)
+    return Column(name, kind, texts[codes], labels_of(own), ~blank)
+
+
+def _least_reading(text: str) -> float:
+    return min(read_number(text).values(), default=np.inf)
 
 
 def time_column(
@@ -118,7 +126,7 @@ def time_column(
             continue
         in_order = np.mean(np.diff(moments) >= 0) >= _IN_ORDER
         if is_dated or in_order or as_seconds(np.unique(moments)) is not None:
-            return column, read_stamps(moments, column.cells.tolist())
+            return column, read_stamps(moments, column.cells)
     return None
 
 

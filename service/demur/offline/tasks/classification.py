@@ -1,6 +1,6 @@
 """How classification is fitted and scored."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -14,6 +14,7 @@ from demur.arrays import Array, Bools, Floats, Ints
 from demur.bundle.manifest import Manifest
 from demur.errors import CalibrationError, listed, quoted
 from demur.files.labelled import Labelled
+from demur.offline.blocks import blocks_of, by_block
 from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.request import Request, positive_class
 from demur.offline.intervals import Figure, Intervals, percentiles
@@ -48,8 +49,14 @@ class ClassificationScoring(Scoring):
             )
 
     def fit(self, outputs: Array, data: Labelled, request: Request) -> dict[str, Any]:
+        def members(block: slice, temperature: float = 1.0) -> Floats:
+            return probabilities(self.task.head, outputs[:, block], temperature)
+
         def mean(temperature: float) -> Floats:
-            return np.asarray(probabilities(self.task.head, outputs, temperature).mean(axis=0))
+            return by_block(outputs, lambda block: members(block, temperature).mean(axis=0))
+
+        def parts() -> Iterator[tuple[Floats, Ints]]:
+            return ((members(block), data.truth[block]) for block in blocks_of(outputs))
 
         errors = np.count_nonzero(mean(1.0).argmax(axis=1) != data.truth)
         if not errors:
@@ -70,10 +77,8 @@ class ClassificationScoring(Scoring):
         if not scaling.shares_differ(mean(temperature), data.truth):
             return {"temperature": temperature}
         # As after training with class weights, or on rows that were drawn evenly from the classes.
-        members = probabilities(self.task.head, outputs)
-        temperature, offsets = scaling.temperature_and_offsets(
-            members, data.truth, temperature, lowest
-        )
+        classes = len(self.task.classes)
+        temperature, offsets = scaling.temperature_and_offsets(parts, classes, temperature, lowest)
         return {"temperature": temperature, "class_offsets": tuple(offsets.tolist())}
 
     def limits(
@@ -242,7 +247,9 @@ def better_outputs(chances: Floats, present: Bools, worth: float) -> Ints | None
     """
     rows, counts = len(present), present.sum(axis=0)
     pairs = np.maximum(counts * (rows - counts), 1)[:, None]
-    ranks = rankdata(chances, axis=0) - (rows + 1) / 2
+    ranks = np.empty(chances.shape)
+    for output, column in enumerate(chances.T):  # ranking takes several times their room
+        ranks[:, output] = rankdata(column) - (rows + 1) / 2
     areas = 0.5 + present.T @ ranks / pairs
     own = np.arange(len(areas))
     outputs: Ints = linear_sum_assignment(areas + _FAR_BETTER * np.eye(len(own)), maximize=True)[1]

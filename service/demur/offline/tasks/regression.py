@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from demur.bundle.heads import Head
 from demur.bundle.manifest import Manifest
 from demur.errors import CalibrationError, listed, quoted
 from demur.files.labelled import Labelled
+from demur.offline.blocks import blocks_of, by_block
 from demur.offline.calibration import noise as noise_fit
 from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.request import Request
@@ -71,21 +73,24 @@ class RegressionScoring(Scoring):
         return tuple(given) * (count // len(given))
 
     def fit(self, outputs: Array, data: Labelled, request: Request) -> dict[str, Any]:
-        raw = decompose(*means_and_variances(self.task.head, outputs))
-        errors = (data.truth - raw.mean).T
+        head = self.task.head
+        if head is not Head.MEAN:
+            targets = range(data.truth.shape[1])
+            scales = (_variance_scale(head, outputs, data.truth, target) for target in targets)
+            return {"variance_scale": tuple(scales)}
+        mean = by_block(outputs, lambda block: _unscaled(head, outputs[:, block]).mean)
+        epistemic = by_block(outputs, lambda block: _unscaled(head, outputs[:, block]).epistemic)
         if request.fit_noise:
-            return self._fit_noise(raw, data)
-        if self.task.head is Head.MEAN:
-            return {"noise_variance": tuple(map(scaling.noise_variance, errors, raw.epistemic.T))}
-        scales = tuple(_variance_scale(raw, data.truth, at) for at in range(len(errors)))
-        return {"variance_scale": scales}
+            return self._fit_noise(mean, epistemic, data)
+        errors = (data.truth - mean).T
+        return {"noise_variance": tuple(map(scaling.noise_variance, errors, epistemic.T))}
 
-    def _fit_noise(self, raw: Mixture, data: Labelled) -> dict[str, Any]:
-        schema, errors = self.task.schema, (data.truth - raw.mean).T
-        table = noise.inputs(schema.filled(data.rows), raw.mean)
+    def _fit_noise(self, mean: Floats, epistemic: Floats, data: Labelled) -> dict[str, Any]:
+        schema, errors = self.task.schema, (data.truth - mean).T
+        table = noise.inputs(schema.filled(data.rows), mean)
         curves = tuple(noise_fit.fitted_curves(table, it, schema) for it in errors)
         factors = (noise.factors(it, table) for it in curves)
-        levels = tuple(map(scaling.noise_variance, errors, raw.epistemic.T, factors))
+        levels = tuple(map(scaling.noise_variance, errors, epistemic.T, factors))
         return {"noise_curves": curves, "noise_variance": levels}
 
     def limits(
@@ -275,8 +280,20 @@ def _crps(estimate: Mixture, truth: Array) -> Floats:
     return scores.gaussian_crps(truth - estimate.mean, estimate.total)
 
 
-def _variance_scale(raw: Mixture, truth: Array, target: int) -> float:
+def _unscaled(head: Head, outputs: Array) -> Mixture:
+    return decompose(*means_and_variances(head, outputs))
+
+
+def _variance_scale(head: Head, outputs: Array, truth: Array, target: int) -> float:
     """The factor for the members' own variances. Their means, and so disagreement, stay put."""
-    if not raw.aleatoric[:, target].any():
+    if not any(
+        _unscaled(head, outputs[:, block]).aleatoric[:, target].any()
+        for block in blocks_of(outputs)
+    ):
         return 1.0
-    return scaling.variance_scale(lambda it: _nll(raw.rescaled(it), truth)[:, target])
+
+    def nll(factor: float, block: slice) -> Floats:
+        means, variances, *dfs = means_and_variances(head, outputs[:, block])
+        return _nll(decompose(means, variances * factor, *dfs), truth[block])[:, target]
+
+    return scaling.variance_scale(lambda factor: by_block(outputs, partial(nll, factor)))

@@ -48,7 +48,8 @@ class Grid:
     def hashes(self, rows: Floats) -> Array:
         if not len(self.steps):
             return row_hashes(rows)
-        return row_hashes(np.floor(rows[:, self.columns] / self.steps + _OFF_ROUND_NUMBERS))
+        cells = (part[:, self.columns] / self.steps + _OFF_ROUND_NUMBERS for part in _parts(rows))
+        return np.concatenate([row_hashes(np.floor(part)) for part in cells])
 
 
 @dataclass(frozen=True)
@@ -117,10 +118,14 @@ def whole_hashes(rows: Floats) -> Array:
     """Of 64 bits, so that even among millions of rows only equal ones share a hash."""
     salts = np.arange(rows.shape[1], dtype=np.uint64) << np.uint64(32)
     totals = []
-    for part in np.array_split(rows, rows.size // 2**20 + 1):
+    for part in _parts(rows):
         values = np.nan_to_num(part.astype(np.float32) + np.float32(0), nan=np.inf)
         totals.append(_mixed(values.view(np.uint32) + salts).sum(axis=1))
     return _mixed(np.concatenate(totals))
+
+
+def _parts(rows: Floats) -> list[Floats]:
+    return np.array_split(rows, rows.size // 2**18 + 1)
 
 
 def _mixed(values: Array) -> Array:

@@ -1,6 +1,6 @@
 """The single numbers that fit an ensemble's confidence to its errors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
@@ -38,28 +38,32 @@ def shares_differ(mean: Floats, labels: Ints) -> bool:
 
 
 def temperature_and_offsets(
-    members: Floats, labels: Ints, start: float, lowest: float
+    parts: Callable[[], Iterable[tuple[Floats, Ints]]], classes: int, start: float, lowest: float
 ) -> tuple[float, Floats]:
     """Those at which the average of softmax(z / T + offsets) has the least NLL.
 
-    `members` is (members, rows, classes) of probabilities, and `lowest` the least T allowed.
+    Each of the rows' `parts` is (members, rows, classes) of probabilities, with the rows' labels.
+    `lowest` is the least T allowed.
     """
-    logits = np.log(np.maximum(members, 1e-300))
-    chosen = labels[:, None] == np.arange(members.shape[2])
 
     def loss_and_slopes(fit: Floats) -> tuple[float, Floats]:
         sharpness, offsets = fit[0], fit[1:]
-        logs = log_softmax(sharpness * logits + offsets, axis=2)
-        of_truth = logs[:, chosen]
-        together = logsumexp(of_truth, axis=0)
-        # A row that every member rules out can't be helped, and must not set the temperature.
-        helped = members[:, chosen].any(axis=0)
-        pulls = (np.exp(of_truth - together) * helped)[..., None] * (np.exp(logs) - chosen)
-        slopes = np.append((pulls * logits).sum(), pulls.sum(axis=(0, 1)) + _RIDGE * offsets)
-        return _RIDGE * offsets @ offsets / 2 - together[helped].sum(), slopes
+        loss, slopes = _RIDGE * offsets @ offsets / 2, np.append(0, _RIDGE * offsets)
+        for members, labels in parts():
+            logits = np.log(np.maximum(members, 1e-300))
+            chosen = labels[:, None] == np.arange(classes)
+            logs = log_softmax(sharpness * logits + offsets, axis=2)
+            of_truth = logs[:, chosen]
+            together = logsumexp(of_truth, axis=0)
+            # A row that every member rules out can't be helped, and must not set the temperature.
+            helped = members[:, chosen].any(axis=0)
+            pulls = (np.exp(of_truth - together) * helped)[..., None] * (np.exp(logs) - chosen)
+            slopes += np.append((pulls * logits).sum(), pulls.sum(axis=(0, 1)))
+            loss -= together[helped].sum()
+        return loss, slopes
 
-    bounds = [(1 / TEMPERATURES[1], 1 / lowest), *[(-_FARTHEST, _FARTHEST)] * members.shape[2]]
-    first = np.append(1 / start, np.zeros(members.shape[2]))
+    bounds = [(1 / TEMPERATURES[1], 1 / lowest), *[(-_FARTHEST, _FARTHEST)] * classes]
+    first = np.append(1 / start, np.zeros(classes))
     fit = minimize(loss_and_slopes, first, jac=True, bounds=bounds).x
     return float(1 / fit[0]), fit[1:]
 

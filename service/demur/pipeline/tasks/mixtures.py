@@ -14,6 +14,8 @@ from demur.pipeline.tasks.task import TINY, Estimate
 class Mixture(Estimate):
     """A Gaussian with the members' mean and total variance."""
 
+    fields_by_member = (*Estimate.fields_by_member, "variances")
+
     variances: Floats  # shaped like `members`
     costs: Any = field(default=0.0, kw_only=True)  # of a trade, by row, for a model with an edge
 
@@ -21,10 +23,6 @@ class Mixture(Estimate):
         """What only these members would say."""
         some = decompose(self.members[chosen], *(it[chosen] for it in self._spreads))
         return replace(some, subgroups=self.subgroups, costs=self.costs)
-
-    def rescaled(self, factor: Any) -> "Mixture":
-        variances, *others = self._spreads
-        return decompose(self.members, variances * factor, *others)
 
     def reach(self, radius: Any) -> Floats:
         """Half the width of the interval that holds as much as `radius` standard deviations do."""
@@ -49,6 +47,9 @@ class Mixture(Estimate):
 @dataclass(slots=True)
 class StudentMixture(Mixture):
     """One t. If the members' `dfs` are equal, its variance is the total variance."""
+
+    fields_by_member = (*Mixture.fields_by_member, "dfs")
+    needs_members = True
 
     dfs: Floats
 

@@ -31,6 +31,9 @@ VARIANCES = ("aleatoric_variance", "epistemic_variance", "total_variance")
 class Estimate:
     """What the members say about a batch. An output that its head can't have is NaN."""
 
+    fields_by_member: ClassVar[Collection[str]] = ("members", "strays", "likeness")
+    needs_members: ClassVar[bool] = False  # whether its intervals are worked out from those
+
     members: Floats  # (members, rows, targets or classes)
     mean: Floats
     aleatoric: Floats
