@@ -3,9 +3,6 @@
 import errno
 import hashlib
 import io
-import os
-import shutil
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from demur import staging
 from demur.arrays import Array
 from demur.bundle import repository
 from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE, Manifest
@@ -92,28 +90,27 @@ def write(bundle: Bundle, model: Path, check: Callable[[Path], object]) -> Path:
     hashed = bundle.manifest.model_copy(update={"sha256": hashes})
     manifest = hashed.model_dump_json(indent=2)
     files = {**bundle.files, MANIFEST_FILE: f"{manifest}\n".encode()}
-    staging = model.parent / f".{model.name}-{uuid.uuid4().hex}"
     try:
-        staging.mkdir(parents=True)
-        for name, data in files.items():
-            with (staging / name).open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-        check(staging)
-        return _publish(staging, model)
+        model.parent.mkdir(parents=True, exist_ok=True)
+        with staging.workspace(model.parent) as folder:
+            draft = folder / "draft"
+            draft.mkdir()
+            for name, data in files.items():
+                (draft / name).write_bytes(data)
+            check(draft)
+            return _publish(draft, model)
     except OSError as error:
         raise BundleError(f"Can't write to {model}: {error.strerror}.") from error
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
 
 
-def _publish(staging: Path, model: Path) -> Path:
+def _publish(draft: Path, model: Path) -> Path:
     model.mkdir(exist_ok=True)
+    staging.sync(model.parent)
     while True:
         version = model / str(max(repository.versions(model), default=0) + 1)
         try:
-            return staging.rename(version)
+            staging.publish(draft, version)
+            return version
         except OSError as error:
             # Another writer took this number first.
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):

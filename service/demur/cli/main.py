@@ -1,5 +1,6 @@
 """The `demur` command."""
 
+import errno
 import io
 import logging
 import os
@@ -26,6 +27,8 @@ from demur.cli import (
     thresholds,
 )
 from demur.errors import DemurError, RequestError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _Command(TyperCommand):
@@ -104,6 +107,8 @@ def main() -> None:
     except DemurError as error:
         sys.exit(f"error: {error}")
     except OSError as error:
+        if error.errno in _NO_ROOM:
+            sys.exit(f"error: Can't write {error.filename or 'the output'}: {error.strerror}.")
         if error.filename is None:
             raise
         sys.exit(f"error: Can't use {error.filename}: {error.strerror}.")

@@ -3,7 +3,6 @@
 import csv
 import itertools
 import logging
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from demur import staging
 from demur.errors import DataError
 from demur.files.tables.safe_text import safe_cells
 
@@ -42,11 +42,11 @@ def drafted(path: Path) -> Iterator[Path]:
     if not path.parent.is_dir():
         raise DataError(f"Can't write {path}: there is no folder {path.parent}.")
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-            draft = Path(folder, path.name)
+        with staging.workspace(path.parent) as folder:
+            draft = folder / path.name
             draft.touch(0o600)
             yield draft
-            draft.rename(path)
+            staging.publish(draft, path)
     except OSError as error:
         raise DataError(f"Can't write {path}: {error.strerror or error}.") from error
 

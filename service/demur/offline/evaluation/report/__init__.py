@@ -5,6 +5,7 @@ import importlib.util
 from importlib import metadata
 from pathlib import Path
 
+from demur import staging
 from demur.bundle.promise_text import promise_text
 from demur.bundle.rule_text import rule_text
 from demur.bundle.words import Words
@@ -37,7 +38,7 @@ def write(path: Path, evidence: Facts) -> None:
     known = {"it": evidence, "model": evidence["model"], "words": Words(evidence["model"]["words"])}
     page = templates.get_template("report.html").render(made | known)
     try:
-        path.write_text(page, encoding="utf-8")
+        staging.write_file(path.resolve(), page.encode())
     except OSError as error:
         raise DataError(f"Can't write {path}: {error.strerror}.") from error
     log.info("Wrote %s", path)
