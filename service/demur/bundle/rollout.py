@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from demur import staging
 from demur.errors import BundleError, cause
 
 _FILE = "rollout.json"
@@ -82,12 +83,7 @@ def exists(model: Path) -> bool:
 
 
 def write(model: Path, rollout: Rollout) -> None:
-    staging = model / f".{rollout.request}"
     try:
-        with staging.open("wb") as file:
-            file.write(msgspec.json.encode(rollout) + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-        staging.replace(model / _FILE)
+        staging.write_file(model / _FILE, msgspec.json.encode(rollout) + b"\n")
     except OSError as error:
         raise BundleError(f"Can't write to {model}: {error.strerror}.") from error

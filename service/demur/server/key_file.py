@@ -5,7 +5,6 @@ import hashlib
 import os
 import secrets
 import shutil
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Annotated, Literal
 import msgspec
 from filelock import FileLock
 
+from demur import staging
 from demur.bundle.manifest import now
 from demur.errors import KeysError, NotFoundError, cause, listed, quoted
 from demur.people import Role, checked_name
@@ -89,20 +89,17 @@ def _changing(path: Path, create: bool) -> Iterator[list[Key]]:
     try:
         with (
             FileLock(path.with_name(f".{path.name}.lock")),
-            tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder,
+            staging.workspace(path.parent) as folder,
         ):
             keys = read(path) if path.exists() and path.stat().st_size else []
             yield keys
             draft = Path(folder, path.name)
             draft.touch(0o600)
-            with draft.open("wb") as file:
-                file.write(msgspec.json.format(msgspec.json.encode(_Content(1, keys))) + b"\n")
-                file.flush()
-                os.fsync(file.fileno())
+            draft.write_bytes(msgspec.json.format(msgspec.json.encode(_Content(1, keys))) + b"\n")
             if path.exists():  # a server that runs as another user must still read it
                 shutil.copymode(path, draft)
                 with contextlib.suppress(PermissionError, AttributeError):
                     os.chown(draft, path.stat().st_uid, path.stat().st_gid)
-            draft.replace(path)
+            staging.publish(draft, path)
     except OSError as error:
         raise KeysError(f"Can't write {path}: {error.strerror}.") from error
