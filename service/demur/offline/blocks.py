@@ -95,7 +95,7 @@ class _Gathered:
                 wholes[field.name] = self.put(field.name, block, kept, axis=1)
             else:
                 wholes[field.name] = self.put(field.name, block, values)
-        return replace(part, **wholes)  # type: ignore[arg-type]
+        return replace(part, **wholes)
 
     def verdict(self, block: slice, part: Verdict, estimate: Estimate) -> Verdict:
         holds = [

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import groupby
 
 import numpy as np
 
@@ -128,12 +127,9 @@ def one_order(data: Labelled) -> Ints:
 
 def labels_by_meaning(cells: Array) -> Ints:
     """From 0, in sorted order. They are equal for spellings of one value, as in live rows."""
-    spellings = sorted(set(cells), key=meaning_of)
-    labels = {
-        spelling: label
-        for label, (_, alike) in enumerate(groupby(spellings, key=meaning_of))
-        for spelling in alike
-    }
+    spellings = list(dict.fromkeys(cells))
+    meanings = np.fromiter(map(meaning_of, spellings), object, len(spellings))
+    labels = dict(zip(spellings, labels_of(meanings).tolist(), strict=True))
     return np.fromiter(map(labels.__getitem__, cells), int, len(cells))
 
 

@@ -162,6 +162,7 @@ def summary(predictor: Predictor, data: Labelled, tolerance: Tolerance) -> Facts
     outputs = blocks.outputs_of(predictor, data.rows)
     everything = blocks.assess(predictor, data, outputs)
     usual = _valid_rows(predictor, data, outputs, everything)[1]
+    del outputs  # to make room for each row's scores
     intervals = Intervals(Dependence(len(data)))
     return _summary(predictor, data, tolerance, everything, usual, intervals)
 

@@ -60,7 +60,7 @@ def temperature_and_offsets(
             pulls = (np.exp(of_truth - together) * helped)[..., None] * (np.exp(logs) - chosen)
             slopes += np.append((pulls * logits).sum(), pulls.sum(axis=(0, 1)))
             loss -= together[helped].sum()
-        return loss, slopes
+        return float(loss), slopes
 
     bounds = [(1 / TEMPERATURES[1], 1 / lowest), *[(-_FARTHEST, _FARTHEST)] * classes]
     first = np.append(1 / start, np.zeros(classes))
