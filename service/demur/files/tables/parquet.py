@@ -41,6 +41,7 @@ class ParquetTable(Table):
                 columns = [self._cells(batch, self._fields[at], role) for at, role in wanted]
                 yield range(start, start + batch.num_rows), columns
                 start += batch.num_rows
+        pa.default_memory_pool().release_unused()  # which numpy couldn't otherwise use
 
     def _cells(self, batch: pa.RecordBatch, name: str, role: Role) -> Cells:
         column = batch.column(name)

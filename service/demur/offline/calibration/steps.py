@@ -28,7 +28,7 @@ from demur.offline.calibration.sample import Sample, subgroups_of
 from demur.offline.calibration.scales import scaled
 from demur.offline.evaluation.evidence import summary
 from demur.offline.hollow import as_a_constant, empty_sets
-from demur.offline.independence.measure import Counted, count_together
+from demur.offline.independence.measure import Counted, Errors, count_together
 from demur.offline.intervals import Intervals
 from demur.offline.misfits import HELD_OUT, find_misfit
 from demur.offline.suspicions import far_feature, require_costs, seen_rows
@@ -40,6 +40,7 @@ from demur.pipeline.maths.fingerprints import SeenRows
 from demur.pipeline.names import loose
 from demur.pipeline.predictor import Assessment, Predictor
 from demur.pipeline.replies import TRADE
+from demur.pipeline.tasks.task import Estimate
 
 _STEADY = 5  # times the fewest rows that give a coverage at all
 
@@ -118,18 +119,23 @@ def _counted(
 
     It gives the valid ones in `one_order`, with the members' outputs for them.
     """
+    predictor, tolerance = draft.predictor, draft.scoring.tolerance(request.tolerance)
     _require_unseen(draft.source, data)
-    if finding := far_feature(draft.predictor, data):
+    if finding := far_feature(predictor, data):
         raise UnfairRowsError(finding)
-    data, outputs = _valid_rows(draft.predictor, data)
-    found = blocks.assess(draft.predictor, data, outputs)
-    tolerance = draft.scoring.tolerance(request.tolerance)
+    data, outputs = _valid_rows(predictor, data)
+
+    def estimate() -> Estimate:
+        """Made anew for each step, since it is as large as the rows and quick to make."""
+        return blocks.assess(predictor, data, outputs).estimate
+
     stated = Counted(data, request.gap, request.by)
-    counted = count_together(draft.predictor, found, stated, tolerance, source, taken)
+    counted = count_together(
+        predictor, Errors.of(predictor, estimate(), data.truth, tolerance), stated, source, taken
+    )
     worth = counted.dependence.effective / len(data)
-    if misfit := find_misfit(draft.predictor, found.estimate, data, HELD_OUT, worth):
+    if misfit := find_misfit(predictor, estimate(), data, HELD_OUT, worth):
         raise UnfairRowsError(misfit)
-    del found  # to make room for the rows in their new order
     order = one_order(counted.data)
     outputs = outputs[:, order]
     return replace(counted, data=counted.data.take(order)), outputs

@@ -32,7 +32,7 @@ from demur.offline.evaluation.signal_quality import risk_coverage, separation
 from demur.offline.evaluation.trading import trading
 from demur.offline.evaluation.verdict import groups_over_limit, verdict
 from demur.offline.hollow import as_a_constant, empty_sets
-from demur.offline.independence.measure import Counted, count_together
+from demur.offline.independence.measure import Counted, Errors, count_together
 from demur.offline.intervals import Intervals
 from demur.offline.misfits import HELD_OUT, find_misfit
 from demur.offline.suspicions import require_costs, seen_rows, strange_rows
@@ -94,7 +94,8 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: Options) -> F
     require_costs(everything, data.name)
     taken = [*columns.targets, *filter(None, [manifest.by]), *manifest.amounts]
     stated = _stated(manifest, data)
-    counted = count_together(ensemble, everything, stated, tolerance, source, taken)
+    errors = Errors.of(ensemble, everything.estimate, data.truth, tolerance)
+    counted = count_together(ensemble, errors, stated, source, taken)
     if counted.data.time_column and not periods:  # a column of dates that the user didn't name
         assert counted.data.local_times is not None
         periods = periods_of(counted.data.local_times, None)

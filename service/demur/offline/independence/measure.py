@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from demur.arrays import Bools, Floats
+from demur.arrays import Array, Bools, Floats
 from demur.errors import quoted
 from demur.files.labelled import Labelled
 from demur.files.sources import Source
@@ -23,8 +24,8 @@ from demur.offline.independence.copies import find_copies
 from demur.offline.independence.overlap import SURE, autocorrelations, centred_ranks, overlap_of
 from demur.offline.independence.unnamed_columns import Column
 from demur.offline.tasks import scoring_of
-from demur.pipeline.predictor import Assessment, Predictor
-from demur.pipeline.tasks.task import Tolerance
+from demur.pipeline.predictor import Predictor
+from demur.pipeline.tasks.task import Estimate, Tolerance
 
 _BEYOND_STATED = 1.5  # times the stated overlap, since a measured one is rough
 _SUCCESSIVE = 0.2  # the correlation of each line's errors with those of the next
@@ -58,27 +59,40 @@ class Counted:
         return replace(self, data=data, notes=(*self.notes, note))
 
 
+class Errors(NamedTuple):
+    """All that counting needs of the members' answers. Each is (rows, any)."""
+
+    series: Floats
+    outcomes: Floats
+    misses: Floats
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(
+        cls, predictor: Predictor, estimate: Estimate, truth: Array, tolerance: Tolerance
+    ) -> "Errors":
+        scoring = scoring_of(predictor.task)
+        series, outcomes = scoring.error_series(estimate, truth, tolerance), scoring.outcomes(truth)
+        return cls(np.nan_to_num(series), outcomes, np.nan_to_num(outcomes - estimate.mean))
+
+
 def count_together(
     predictor: Predictor,
-    found: Assessment,
+    found: Errors,
     stated: Counted,
-    tolerance: Tolerance,
     source: Source | None = None,
     taken: Sequence[str] = (),
 ) -> Counted:
     """The rows are in the file's order. `taken` are those columns of `source` that have a use."""
-    scoring, data, counted = scoring_of(predictor.task), stated.data, stated
-    with np.errstate(all="ignore"):
-        errors = np.nan_to_num(scoring.error_series(found.estimate, data.truth, tolerance))
-        outcomes = scoring.outcomes(data.truth)
-        misses = np.nan_to_num(outcomes - found.estimate.mean)
+    data, counted, errors = stated.data, stated, found.series
     if source and data.places is not None:
         named = [*taken, *data.groups, *filter(None, [data.time_column])]
         features = predictor.manifest.input_schema.features or ()
         columns = unnamed_columns.read_columns(source, data.places, named, features)
         counted = _with_times(counted, source, columns, errors)
         counted = _with_groups(counted, columns, np.hstack([errors, abs(errors)]))
-    counted = _with_copies(_noting_blanks(counted), outcomes, misses)
+        del columns  # to make room for the search for copies
+    counted = _with_copies(_noting_blanks(counted), found.outcomes, found.misses)
     if counted.data.times is None:
         # Files are often sorted by class in places, so only wrong labels tell of a classifier's.
         telling = errors if predictor.manifest.head.regresses else errors[:, -1:]

@@ -14,7 +14,7 @@ from demur.arrays import Array, Bools, Floats, Ints
 from demur.bundle.manifest import Manifest
 from demur.errors import CalibrationError, listed, quoted
 from demur.files.labelled import Labelled
-from demur.offline.blocks import blocks_of, by_block
+from demur.offline.blocks import blocks, blocks_of, by_block
 from demur.offline.calibration.dependence import Dependence
 from demur.offline.calibration.request import Request, positive_class
 from demur.offline.intervals import Figure, Intervals, percentiles
@@ -225,9 +225,14 @@ class ClassificationScoring(Scoring):
 def lenient_nll(mean: Floats, truth: Array, temperatures: Sequence[float]) -> Floats:
     """By row, after the best allowance for class weights in training, and for overconfidence."""
     shares = (np.bincount(truth, minlength=mean.shape[1]) + 0.5) / len(truth)
-    logs, rows = np.log(np.clip(np.nan_to_num(mean), _SUREST, 1)), np.arange(len(truth))
+
+    def nll(temperature: float, weighting: float, block: slice) -> Floats:
+        logs, own = np.log(np.clip(np.nan_to_num(mean[block]), _SUREST, 1)), truth[block]
+        allowed = log_softmax(logs / temperature + weighting * np.log(shares), axis=1)
+        return np.asarray(-allowed[np.arange(len(own)), own])
+
     tried = (
-        -log_softmax(logs / temperature + weighting * np.log(shares), axis=1)[rows, truth]
+        np.concatenate([nll(temperature, weighting, block) for block in blocks(*mean.shape)])
         for temperature in temperatures
         for weighting in _WEIGHTINGS
     )
