@@ -41,9 +41,10 @@ def usual_tails(names: Sequence[str], signals: Floats) -> dict[str, Tails]:
             sides = [np.quantile(it, _SHARES, method="higher") for it in (finite, -finite)]
             signed = np.concatenate(sides)
             signed += _ROUNDING[0] * abs(signed) + _ROUNDING[1]
-            beyond = (values[:, None] * _SIGNS > signed).sum(axis=0)
+            lines = zip(_SIGNS, signed, strict=True)
+            beyond = [int(np.count_nonzero(values * sign > line)) for sign, line in lines]
             cuts = tuple((signed * _SIGNS).tolist())
-            found[name] = Tails(rows=len(values), cuts=cuts, beyond=tuple(beyond.tolist()))
+            found[name] = Tails(rows=len(values), cuts=cuts, beyond=tuple(beyond))
     return found
 
 
