@@ -6,7 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 from demur.bundle.schema import Input, Picture, Schema
 from demur.errors import LimitError
@@ -142,3 +142,20 @@ def test_a_jpeg_of_endless_scans_is_refused_unless_they_are_metadata():
 def test_base64_of_several_pieces_is_read_whole():
     file = np.random.default_rng(0).bytes(2_000_000)
     assert from_base64(row(file)["b64"]) == file
+
+
+def with_texts(count, zip=False):
+    notes = PngImagePlugin.PngInfo()
+    for number in range(count):
+        notes.add_text(f"note{number}", "", zip)
+    return saved(NOISE, pnginfo=notes)
+
+
+def test_endless_metadata_is_refused_before_it_is_read():
+    plain = saved(NOISE, "JPEG")
+    for file in (with_texts(2001), plain[:2] + b"\xff\xe5\x00\x02" * 2001 + plain[2:]):
+        with pytest.raises(picture_file.PictureError, match="pieces of metadata"):
+            pixels.decode(file, RESIZING, (3, 32, 32))
+    pixels.decode(with_texts(1000), RESIZING, (3, 32, 32))
+    with pytest.raises(LimitError, match="compressed profiles"):
+        require_affordable([with_texts(1900, zip=True)] * 7)

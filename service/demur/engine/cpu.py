@@ -20,6 +20,7 @@ _WORTH_A_THREAD_S = 250e-6
 _WORTH_THE_POOL_S = 5e-3
 _STACKED_BYTES, _MOST_GROWTH = 2**22, 1.5
 _TILE_ROWS = 256  # a tile's activations stay in the cache
+_TILE_BYTES = 2**24  # of inputs. The runtime never gives back the memory of its largest run.
 _TILE_S = 0.05  # bounds a large member's activations, and its hold on a thread
 
 _Task = Sequence[tuple[Session, list[Array]]]
@@ -41,11 +42,12 @@ class CpuEngine:
 
         one = in_turn(one_row)
         # Enough rows that the fixed cost of a call doesn't blur the cost of a row.
-        rows = max(2, min(_TILE_ROWS, int(_TILE_S / one)))
+        fitting = _TILE_BYTES // sum(tensor.nbytes for tensor in one_row)
+        rows = max(2, min(_TILE_ROWS, int(_TILE_S / one), fitting))
         many = in_turn(resized(sample, rows))
         self.row_seconds = many / rows
         affordable = math.ceil(_TILE_S * len(self.sessions) / self.row_seconds)
-        self._tile_rows = min(_TILE_ROWS, affordable)
+        self._tile_rows = min(_TILE_ROWS, affordable, max(fitting, 1))
         quick = self.fanout is Fanout.FUSED and one < _WORTH_THE_POOL_S
         self.quick_rows = int(_WORTH_THE_POOL_S / self.row_seconds) if quick else 0
         # A lone row's time goes on the count of steps. Recurrent layers would grow when stacked.

@@ -201,7 +201,8 @@ class Call:
         self.contexts = contexts = kind.contexts(request.context, rows, given, request.faults)
         if request.faults is not None:
             good = bad_rows.good_rows(kind, rows, request.faults)
-            self.rows, self.contexts = rows[good], bad_rows.only(contexts, good)
+            if request.faults:
+                self.rows, self.contexts = rows[good], bad_rows.only(contexts, good)
         return contexts
 
     def resume(self, outcome: object) -> None:

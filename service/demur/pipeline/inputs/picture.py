@@ -11,12 +11,13 @@ from demur.bundle.schema import Schema
 from demur.errors import LimitError
 from demur.pipeline.inputs import pixels
 from demur.pipeline.inputs.kind import Cells, InputKind
-from demur.pipeline.inputs.picture_file import MAX_PIXELS, PictureError
+from demur.pipeline.inputs.picture_file import MAX_PIXELS, PictureError, count_packed_notes
 from demur.pipeline.instances import as_row
 
 _FORM = 'must be {"b64": "..."}, with a PNG or JPEG file in base64, or in Python a Path'
 # A small file may hold a large picture, so the size of a request's body bounds none of these.
 _REQUEST_VALUES, _REQUEST_PIXELS, _REQUEST_MEMORY = 2**24, 5 * MAX_PIXELS, 350_000_000
+_REQUEST_PACKED_NOTES = 12_000
 _TEXT_PIECE = 2**20  # of base64, whose decoder keeps the interpreter
 _EXAMPLE_SIZE = 8
 _PLAIN = str.maketrans("-_", "+/", " \r\n")
@@ -57,11 +58,18 @@ class PictureInput(InputKind):
     def weigh(self, rows: Sequence[Any]) -> int:
         if len(rows) > (most := max(_REQUEST_VALUES // self.width, 1)):
             raise LimitError(f"A request may hold at most {most:,} pictures. Send them in parts.")
-        total = 0
+        total = packed_notes = 0
         peak = memory_of_rows = super().weigh(rows)
         for index, row in enumerate(rows):
             try:
-                cost = pixels.cost(_file(row), self._picture, self._input.shape)
+                file = _file(row)
+                packed_notes += count_packed_notes(file)
+                if packed_notes > _REQUEST_PACKED_NOTES:
+                    raise LimitError(
+                        f"A request's pictures may hold at most {_REQUEST_PACKED_NOTES:,} "
+                        "compressed profiles and texts. Send them in parts."
+                    )
+                cost = pixels.cost(file, self._picture, self._input.shape)
             except PictureError:
                 continue  # reading will name it
             total += cost.pixels

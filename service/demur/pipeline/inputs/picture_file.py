@@ -9,6 +9,7 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -23,6 +24,7 @@ MAX_SIDE = 100_000  # resizing takes up to 50 bytes for each pixel along a side
 
 _TOO_LARGE = f"has more than {MAX_PIXELS:,} pixels. Send a smaller one"
 _MAX_SCANS = 50  # each is a pass over a whole JPEG, in a few bytes. Encoders write about ten.
+_MAX_NOTES = 2000  # chunks or segments that hold no pixels. Pillow keeps each as objects.
 _STRIP_PIXELS = 2**19
 _DEEP_GREY = "I;16"
 _GREY_MODES = ("1", "L", "LA")
@@ -37,6 +39,8 @@ _BRIGHTNESS = np.array([0.299, 0.587, 0.114], np.float32)  # as in Pillow's conv
 _TURN = Image.Transpose
 _ROWS_BECOME_COLUMNS = (_TURN.TRANSPOSE, _TURN.TRANSVERSE, _TURN.ROTATE_90, _TURN.ROTATE_270)
 _TOP_COMES_LAST = (_TURN.FLIP_TOP_BOTTOM, _TURN.ROTATE_180, _TURN.TRANSVERSE, _TURN.ROTATE_270)
+_PNG_START, _JPEG_START = b"\x89PNG\r\n\x1a\n", b"\xff\xd8"
+_PACKED_NOTES = (b"iCCP", b"zTXt", b"iTXt")
 _JPEG_SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 _START_OF_SCAN, _END_OF_JPEG = b"\xff\xda", b"\xff\xd9"
 
@@ -51,6 +55,8 @@ class PictureError(Exception):
 @contextlib.contextmanager
 def opened(file: bytes) -> Iterator["PictureFile"]:
     """Reads only the header. Whatever goes wrong within becomes a PictureError."""
+    if sum(1 for _ in islice(_notes(file), _MAX_NOTES + 1)) > _MAX_NOTES:
+        raise PictureError(f"has more than {_MAX_NOTES:,} pieces of metadata. Save it without")
     try:
         # Pillow's own `with` would leave the pixels in memory.
         with contextlib.closing(Image.open(io.BytesIO(file), formats=("PNG", "JPEG"))) as image:
@@ -169,13 +175,35 @@ class PictureFile:
             yield 0, top, width, min(top + step, height)
 
 
-def _count_scans(jpeg: bytes) -> int:
-    """Steps over each segment by its length, since metadata may hold a JPEG of its own."""
-    scans = place = 0
+def count_packed_notes(file: bytes) -> int:
+    """A PNG's compressed profiles and texts, each of which may unpack to a megabyte."""
+    return sum(kind in _PACKED_NOTES for kind in islice(_notes(file), _MAX_NOTES))
+
+
+def _notes(file: bytes) -> Iterator[bytes]:
+    if file.startswith(_PNG_START):
+        return (kind for kind in _png_chunks(file) if kind not in (b"IDAT", b"fdAT", b"fcTL"))
+    return _jpeg_segments(file) if file.startswith(_JPEG_START) else iter(())
+
+
+def _png_chunks(png: bytes) -> Iterator[bytes]:
+    """Each is its length, its kind, its content and a checksum."""
+    place = len(_PNG_START)
+    while (kind := png[place + 4 : place + 8]) and kind != b"IEND":
+        yield kind
+        place += 12 + int.from_bytes(png[place : place + 4], "big")
+
+
+def _jpeg_segments(jpeg: bytes) -> Iterator[bytes]:
+    """Steps over each by its length, since metadata may hold a JPEG of its own."""
+    place = 0
     while (found := _JPEG_SEGMENT.search(jpeg, place)) and found[0] != _END_OF_JPEG:
-        if found[0] == _START_OF_SCAN:
-            scans += 1
-        if scans > _MAX_SCANS:
-            raise PictureError(f"has more than {_MAX_SCANS} scans. Save it as a baseline JPEG")
+        yield found[0]
         place = found.end() + int.from_bytes(jpeg[found.end() : found.end() + 2], "big")
+
+
+def _count_scans(jpeg: bytes) -> int:
+    scans = list(_jpeg_segments(jpeg)).count(_START_OF_SCAN)
+    if scans > _MAX_SCANS:
+        raise PictureError(f"has more than {_MAX_SCANS} scans. Save it as a baseline JPEG")
     return scans
