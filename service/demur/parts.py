@@ -1,6 +1,6 @@
-"""Cuts values into lists that are short enough for one SQL statement."""
+"""Cuts values into lists that are short enough for one SQL statement or one transaction."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -12,3 +12,18 @@ def in_parts(values: Iterable[T], size: int = _VALUES_AT_ONCE) -> Iterator[list[
     """Few enough for an IN, in either database."""
     every = list(values)
     return (every[at : at + size] for at in range(0, len(every), size))
+
+
+def by_weight(values: Iterable[T], weight: Callable[[T], int], most: int) -> Iterator[list[T]]:
+    """In order. A value that weighs more than the `most` is alone in its list."""
+    part: list[T] = []
+    total = 0
+    for value in values:
+        own = weight(value)
+        if part and total + own > most:
+            yield part
+            part, total = [], 0
+        part.append(value)
+        total += own
+    if part:
+        yield part

@@ -19,8 +19,8 @@ def _loaded(directory):
 
 
 class LocalJournal:
-    def __init__(self, url):
-        self.database = Database.open(url, create=True)
+    def __init__(self, url, kind=Database):
+        self.database = kind.open(url, create=True)
 
     def __enter__(self):
         return self

@@ -4,7 +4,7 @@ What an event says about one row or one context is a remark beside it, which goe
 """
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from demur.journal import models
 from demur.journal.storage.database import Database
+from demur.journal.storage.lookups import walking
 from demur.journal.storage.sql_tables import events, remarks
 from demur.journal.times import timestamp
 from demur.people import Person
@@ -109,23 +110,18 @@ def page(
     newest_first: bool = False,
 ) -> dict[str, Any]:
     """A model's events include those that are about all models."""
-    query = _narrowed(model, actions).order_by(
-        events.c.key.desc() if newest_first else events.c.key
-    )
-    if after is not None:
-        query = query.where(events.c.key < after if newest_first else events.c.key > after)
     with database.transaction() as connection:
         if model is not None:
             models.names(connection, model)
-        found = connection.execute(query.limit(limit + 1)).all()
+        found = _first(connection, model, actions, limit + 1, after, newest_first)
     following = found[limit - 1].key if len(found) > limit else None
     return {"events": list(map(described, found[:limit])), "next": following}
 
 
 def recent(connection: sa.Connection, model: str) -> list[dict[str, Any]]:
     """What last stopped, started or switched the model, newest first."""
-    query = _narrowed(model, _OF_SERVICE).order_by(events.c.time.desc(), events.c.key.desc())
-    return list(map(described, connection.execute(query.limit(_RECENT))))
+    found = _first(connection, model, _OF_SERVICE, _RECENT, after=None, newest_first=True)
+    return list(map(described, found))
 
 
 def _row(event: Event) -> dict[str, Any]:
@@ -140,8 +136,43 @@ def _row(event: Event) -> dict[str, Any]:
     }
 
 
-def _narrowed(model: str | None, actions: Collection[Action]) -> sa.Select[Any]:
-    query = WITH_REMARKS
-    if model is not None:
-        query = query.where((events.c.model == model) | events.c.model.is_(None))
-    return query.where(events.c.action.in_([it.value for it in actions])) if actions else query
+def _first(
+    connection: sa.Connection,
+    model: str | None,
+    actions: Collection[Action],
+    limit: int,
+    after: int | None,
+    newest_first: bool,
+) -> Sequence[sa.Row[Any]]:
+    """The first of each kind are merged, so that no search passes over years of verdicts."""
+
+    def in_order(*columns: Any) -> list[Any]:
+        return [column.desc() if newest_first else column for column in columns]
+
+    onward = sa.select(events.c.key).limit(limit)
+    if after is not None:
+        onward = onward.where(events.c.key < after if newest_first else events.c.key > after)
+    walks = [
+        sa.select(onward.where(*kind).order_by(*in_order(*leading, events.c.key)).subquery())
+        for kind, leading in _kinds(connection, model, actions)
+    ]
+    # One statement sees one moment, so no event that commits meanwhile is skipped for a later one.
+    keys = sorted(connection.scalars(sa.union_all(*walks)), reverse=newest_first)[:limit]
+    remark = sa.select(remarks.c.content).where(remarks.c.event == events.c.key).label("content")
+    query = sa.select(events, remark).where(events.c.key.in_(keys))
+    return connection.execute(query.order_by(*in_order(events.c.key))).all()
+
+
+def _kinds(
+    connection: sa.Connection, model: str | None, actions: Collection[Action]
+) -> Iterator[tuple[list[Any], list[Any]]]:
+    """The conditions for each part of an index that holds such events, and what orders it."""
+    if model is None and not actions:
+        yield [], []
+        return
+    for action in set(actions or Action):
+        if model is None:
+            yield [walking(connection, events.c.action, action.value)], [events.c.action]
+            continue
+        for whose in (walking(connection, events.c.model, model), events.c.model.is_(None)):
+            yield [events.c.action == action.value, whose], [events.c.model]

@@ -1,25 +1,30 @@
-"""Stores each row's context, and finds rows by it."""
+"""Stores each row's context, and reads it back."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import sqlalchemy as sa
 
-from demur.errors import LimitError, listed
-from demur.journal.storage import terms
+from demur.errors import listed
+from demur.journal.storage import lookups, terms
 from demur.journal.storage.sql_tables import answers, contexts
 from demur.parts import in_parts
-from demur.pipeline.context import Context, Contexts, Value
+from demur.pipeline.context import Context, Contexts, Value, key_in, key_of
 
-Place: TypeAlias = tuple[int, int]  # an answer's key, and a row
+Place: TypeAlias = lookups.Place
 
-_COUNTED = 20_000  # rows, to tell which key names the fewest
-_MOST_FETCHED = 500_000
-_FEW_ROWS = 200  # that are fetched one by one, and not with the rows between them
-_RECENT_CELLS = 10_000
+_RECENT_ANSWERS, _RECENT_CELLS = 1000, 10_000
+
+
+class Trades(NamedTuple):
+    """The rows of one version and subgroup that have some term, and that the gate traded."""
+
+    version_key: int
+    subgroup: int
+    rows: int
 
 
 @lru_cache(4096, typed=True)
@@ -36,7 +41,8 @@ def was_sent(connection: sa.Connection, model: str, name: str, value: Value) -> 
 
 
 def is_used(connection: sa.Connection, term: int) -> bool:
-    return connection.scalar(sa.select(contexts.c.term).filter_by(term=term).limit(1)) is not None
+    query = sa.select(contexts.c.term).where(lookups.walking(connection, contexts.c.term, term))
+    return connection.scalar(query.order_by(contexts.c.term).limit(1)) is not None
 
 
 def as_rows(
@@ -48,84 +54,73 @@ def as_rows(
             yield answer, position, *_stored(model, name, value), number
 
 
-def of_answers(
-    connection: sa.Connection, keys: Iterable[int], *narrower: Any
-) -> dict[Place, dict[str, Value]]:
+def of_answers(connection: sa.Connection, keys: Iterable[int]) -> dict[Place, dict[str, Value]]:
     """A row that has none gets an empty one."""
+    query = sa.select(*contexts.c["answer", "position", "name", "value"])
+    parts = (query.where(contexts.c.answer.in_(some)) for some in in_parts(keys))
+    return _by_place(cell for part in parts for cell in connection.execute(part))
+
+
+def at(connection: sa.Connection, places: Iterable[Place]) -> dict[Place, dict[str, Value]]:
+    """A row that has none gets an empty one."""
+    return _by_place(lookups.at_places(connection, contexts, ("name", "value"), places))
+
+
+def _by_place(cells: Iterable[Any]) -> dict[Place, dict[str, Value]]:
     found: dict[Place, dict[str, Value]] = defaultdict(dict)
-    query = sa.select(*contexts.c["answer", "position", "name", "value"]).where(*narrower)
-    for some in in_parts(keys):
-        rows = connection.execute(query.where(contexts.c.answer.in_(some)))
-        for answer, position, name, value in sorted(rows):
-            found[answer, position][name] = msgspec.json.decode(value)
+    for answer, position, name, value in sorted(cells):
+        found[answer, position][name] = msgspec.json.decode(value)
     return found
 
 
-def at(connection: sa.Connection, places: Collection[Place]) -> dict[Place, dict[str, Value]]:
-    rows, column = {row for _, row in places}, contexts.c.position
-    near = column.in_(rows) if len(rows) <= _FEW_ROWS else column.between(min(rows), max(rows))
-    return of_answers(connection, {answer for answer, _ in places}, near)
-
-
-def find(connection: sa.Connection, model: str, wheres: Sequence[Context]) -> list[set[Place]]:
-    """For each, the rows whose context holds all of it."""
-    wanted = [{name: term_of(model, name, it) for name, it in own.items()} for own in wheres]
-    # Rows are fetched by one key, such as a date, and then narrowed by the others.
-    rarest: dict[frozenset[str], str] = {}
-    for keys in wanted:
-        if frozenset(keys) not in rarest:
-            rarest[frozenset(keys)] = min(keys, key=lambda it: _count(connection, keys[it]))
-    first, places, fetched = contexts.alias(), defaultdict(set), 0
-    same_row = (first.c.answer == contexts.c.answer) & (first.c.position == contexts.c.position)
-    query = sa.select(*contexts.c["term", "answer", "position"]).join(first, same_row)
-    for some in in_parts({keys[rarest[frozenset(keys)]] for keys in wanted}):
-        rows = connection.execute(query.where(first.c.term.in_(some)).limit(_MOST_FETCHED)).all()
-        if (fetched := fetched + len(rows)) >= _MOST_FETCHED:
-            raise LimitError("Too many rows have this context. Add a key that names fewer.")
-        for own, answer, position in rows:
-            places[own].add((answer, position))
-    return [
-        set.intersection(*sorted((places[it] for it in own.values()), key=len)) for own in wanted
-    ]
-
-
-def _count(connection: sa.Connection, wanted: int) -> int:
-    some = sa.select(contexts.c.term).filter_by(term=wanted).limit(_COUNTED).subquery()
-    return connection.scalar(sa.select(sa.func.count()).select_from(some)) or 0
+def holds(context: Context, where: Context) -> bool:
+    return all(key_in(context, name) == key_of(value) for name, value in where.items())
 
 
 def trades_with(
-    connection: sa.Connection, wanted: Iterable[int], since: float
-) -> Iterator[tuple[int, int, int, int]]:
-    """A term, a version's key, a subgroup's number, and how many such rows the gate traded."""
-    grouped = contexts.c.term, answers.c.version_key, contexts.c.traded_in
-    query = (
-        sa.select(*grouped, sa.func.count())
-        .join(answers, answers.c.key == contexts.c.answer)
-        .where(contexts.c.traded_in.is_not(None), answers.c.time >= since)
-        .group_by(*grouped)
-    )
+    connection: sa.Connection, wanted: Collection[int], since: float
+) -> dict[int, list[Trades]]:
+    """By term."""
+    found: dict[int, list[Trades]] = {term: [] for term in wanted}
     for some in in_parts(wanted):
-        rows = connection.execute(query.where(contexts.c.term.in_(some))).all()
-        yield from ((term, key, number, trades) for term, key, number, trades in rows)
+        grouped = contexts.c["term", "answer", "traded_in"]
+        by_answer = (
+            sa.select(*grouped, sa.func.count().label("trades"))
+            .where(contexts.c.term.in_(some), contexts.c.traded_in.is_not(None))
+            .group_by(*grouped)
+            .subquery()
+        )
+        # As a value and not by a join, for which PostgreSQL may read every answer.
+        own_version = sa.select(answers.c.version_key).where(
+            answers.c.key == by_answer.c.answer, answers.c.time >= since
+        )
+        by_version = by_answer.c.term, own_version.label("version_key"), by_answer.c.traded_in
+        query = sa.select(*by_version, sa.func.sum(by_answer.c.trades)).group_by(*by_version)
+        for term, version_key, subgroup, rows in connection.execute(query):
+            if version_key is not None:
+                found[term].append(Trades(version_key, subgroup, int(rows)))
+    return found
 
 
 def names(connection: sa.Connection, version_keys: Collection[int]) -> list[str]:
-    query = _of_versions(sa.select(contexts.c.name), version_keys).distinct()
-    return sorted(connection.scalars(query))
+    """Every key that was ever sent. It reads all the context that the journal has."""
+    query = sa.select(contexts.c.name).join(answers, answers.c.key == contexts.c.answer)
+    return sorted(
+        connection.scalars(query.where(answers.c.version_key.in_(version_keys)).distinct())
+    )
 
 
-def recent(connection: sa.Connection, version_keys: Collection[int]) -> dict[str, Value]:
+def recent(connection: sa.Connection, model: str) -> dict[str, Value]:
     """The keys that callers have been sending, each with its latest value."""
-    query = _of_versions(sa.select(*contexts.c["name", "value"]), version_keys)
-    rows = connection.execute(query.order_by(contexts.c.answer.desc()).limit(_RECENT_CELLS)).all()
+    latest = sa.select(answers.c.key).filter_by(model=model).order_by(answers.c.time.desc())
+    query = (
+        sa.select(*contexts.c["name", "value"])
+        .where(contexts.c.answer.in_(connection.scalars(latest.limit(_RECENT_ANSWERS)).all()))
+        .order_by(contexts.c.answer.desc())
+    )
+    rows = connection.execute(query.limit(_RECENT_CELLS)).all()
     return {name: msgspec.json.decode(value) for name, value in reversed(rows)}
 
 
 def keys_in_words(sent: Context) -> str:
     return f"Recent rows have the keys {listed([*sent])}." if sent else "No row has any context."
-
-
-def _of_versions(query: sa.Select[Any], keys: Collection[int]) -> sa.Select[Any]:
-    joined = query.join(answers, answers.c.key == contexts.c.answer)
-    return joined.where(answers.c.version_key.in_(keys))

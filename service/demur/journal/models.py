@@ -19,8 +19,10 @@ def names(connection: sa.Connection, only: str | None = None) -> list[str]:
 
 def open_cases(connection: sa.Connection, model: str | None) -> int:
     """Over all versions, since a promotion resolves no case."""
-    query = sa.select(versions.c.reviews_open)
-    return sum(connection.scalars(query if model is None else query.filter_by(model=model)))
+    query = sa.select(sa.func.sum(versions.c.reviews_open))
+    if model is not None:
+        query = query.where(versions.c.model == model)
+    return int(connection.scalar(query) or 0)
 
 
 def version_keys(connection: sa.Connection, model: str) -> list[int]:

@@ -33,10 +33,10 @@ def replay(database: Database, path: Path, id: str) -> dict[str, Any]:
     newest = repository.highest(path)
     model = repository.identity(newest)[0]
     with database.transaction() as connection:
-        known = versions.versions_of(connection, model)
+        versions.keys_of(connection, model)  # which refuses an unknown one
         answer = answers.find(connection, model, id)
         said = contexts.of_answers(connection, [answer.key])
-    version = known[answer.version_key]
+        version = versions.version_at(connection, answer.version_key)
     directory = newest if newest == path else path / version.version
     if not directory.is_dir():
         raise BundleError(f"Version {version.version} gave this answer, and {directory} is gone.")

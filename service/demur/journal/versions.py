@@ -19,6 +19,7 @@ from demur.pipeline.subgroups import Subgroups
 from demur.pipeline.tasks import task_of
 from demur.pipeline.tasks.task import Task
 
+_VERSIONS_KEPT = 32
 _COUNT = (
     'UPDATE versions SET "rows" = "rows" + ?, trades = trades + ?, reviews_open = reviews_open + ? '
     "WHERE key = ? RETURNING outcomes, widening"
@@ -46,7 +47,11 @@ class Version:
         return cls(0, ensemble.name, ensemble.version, ensemble.sha256, ensemble.manifest)
 
     def is_of(self, ensemble: Ensemble) -> bool:
-        return self.manifest.fingerprint == ensemble.manifest.fingerprint
+        return self.fingerprint == ensemble.manifest.fingerprint
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.manifest.fingerprint
 
     @cached_property
     def task(self) -> Task[Any]:
@@ -99,26 +104,32 @@ def probe(database: Database, writing: bool) -> None:
 def versions_of(
     connection: sa.Connection, model: str, version: str | None = None
 ) -> dict[int, Version]:
-    """By key, oldest first. A model that the journal has never seen is an error."""
-    found = {}
+    """By key, oldest first. It reads every manifest, so daily work uses `version_at`."""
+    return {key: version_at(connection, key) for key in keys_of(connection, model, version)}
+
+
+def keys_of(connection: sa.Connection, model: str, version: str | None = None) -> list[int]:
+    """Oldest first. A model that the journal has never seen is an error."""
+    found = []
     # Matched here, because PostgreSQL refuses some of the text that a URL can hold.
     for row in connection.execute(sa.select(*versions.c["key", "model", "version"])).all():
         if row.model == model and version in (None, row.version):
-            found[row.key] = version_at(connection, row.key)
+            found.append(row.key)
     if not found:
         which = f"version {quoted(version)} of " if version else ""
         raise NotFoundError(f"The journal has nothing from {which}the model {quoted(model)}.")
-    return dict(sorted(found.items()))
+    return sorted(found)
 
 
 def version_at(connection: sa.Connection, key: int) -> Version:
     row = connection.execute(sa.select(versions).filter_by(key=key)).one()
-    return Version(key, row.model, row.version, row.sha256, _manifest(row.manifest))
+    return _version(key, row.model, row.version, row.sha256, row.manifest)
 
 
-@lru_cache(32)
-def _manifest(stored: bytes) -> Manifest:
-    return Manifest.model_validate_json(stored)
+@lru_cache(_VERSIONS_KEPT)
+def _version(key: int, model: str, version: str, sha256: str, manifest: bytes) -> Version:
+    """Kept whole, with all that it works out from its manifest."""
+    return Version(key, model, version, sha256, Manifest.model_validate_json(manifest))
 
 
 def lock(connection: sa.Connection, key: int, **more: int) -> Locked:

@@ -3,18 +3,18 @@
 import copy
 import logging
 import time
-import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
+from itertools import groupby
 
 import sqlalchemy as sa
 
-from demur.bundle.manifest import Bound, Grouping, Manifest
+from demur.bundle.manifest import Bound, Grouping
 from demur.bundle.words import Words
 from demur.errors import quoted
-from demur.journal import answers, contexts, models, states, stops, versions
+from demur.journal import contexts, models, states, stops, versions
 from demur.journal.audit import Action, Event
 from demur.journal.feedback import evidence
 from demur.journal.feedback.changes import Change, Judgement
@@ -25,11 +25,9 @@ from demur.journal.storage import terms
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
 from demur.people import BREAKER
-from demur.pipeline import replies
 from demur.pipeline.context import key_in, time_key, value_in
 from demur.pipeline.maths.betting import Bet, Piece, Terms
 from demur.pipeline.maths.wealth import FALSE_ALARM_CHANCE
-from demur.pipeline.stops import has_reason
 
 log = logging.getLogger("demur")
 
@@ -46,11 +44,26 @@ class _Heard:
     uncounted: dict[int, list[Piece]] = field(default_factory=lambda: defaultdict(list))
 
 
+class TradeCounts:
+    """Each group's trades, counted once for a request, however many slices it is written in."""
+
+    def __init__(self) -> None:
+        self._by_start: dict[float, dict[int, list[contexts.Trades]]] = defaultdict(dict)
+
+    def of(
+        self, connection: sa.Connection, wanted: set[int], since: float
+    ) -> dict[int, list[contexts.Trades]]:
+        known = self._by_start[since]
+        known |= contexts.trades_with(connection, wanted - known.keys(), since)
+        return {term: known[term] for term in wanted}
+
+
 class Breaker:
     """One model's. It lasts for one transaction, in which that model is locked."""
 
-    def __init__(self, connection: sa.Connection, model: str, known: dict[int, Version]) -> None:
-        self._connection, self._model, self._known = connection, model, known
+    def __init__(self, connection: sa.Connection, model: str, counts: TradeCounts) -> None:
+        self._connection, self._model, self._counts = connection, model, counts
+        self._version = cache(partial(versions.version_at, connection))
         self._stops = stops.read(connection).values()
         self._stakes = evidence.read_stakes(connection, model)
         self._evidence: dict[int, Evidence] = {}
@@ -70,12 +83,32 @@ class Breaker:
         self._evidence |= evidence.read(self._connection, self._model, unread)
         return scopes
 
-    def observe(
-        self, scope: int, state: State, change: Change, before: Judgement | None, after: Judgement
-    ) -> None:
+    def count_ahead(self, changes: Sequence[Change]) -> None:
+        """Counts the trades of the groups that these will begin. It alone needs no lock."""
+        wanted = defaultdict[float, set[int]](set)
+        for _, run in groupby(changes, lambda change: change.match.version.key):
+            traded = [change.match for change in run if change.judged_after.traded]
+            grouped = [(match, way) for match in traded for way in _ways_of(match)]
+            if not grouped:
+                continue
+            scopes = self.watched(traded[0].version, {match.subgroup for match in traded})
+            for match, grouping in grouped:
+                if match.subgroup not in scopes:
+                    continue
+                own, (key, term) = (
+                    self._evidence[scopes[match.subgroup]],
+                    _piece_of(match, grouping),
+                )
+                bets = own.claims[ALL_TRADES].bets if ALL_TRADES in own.claims else []
+                if term is not None and not any(key in bet.pieces for bet in bets):
+                    wanted[own.since].add(term)
+        for since, own_terms in wanted.items():
+            self._counts.of(self._connection, own_terms, since)
+
+    def observe(self, scope: int, state: State, change: Change) -> None:
         """`state` is that of the row's subgroup in its own version, and already counts the row."""
         own, match, version = self._evidence[scope], change.match, change.match.version
-        if match.answered_at < own.since or has_reason(match.prediction, replies.BREAKER):
+        if match.answered_at < own.since or match.was_stopped:
             return
         heard = self._heard.setdefault(scope, _Heard(state.number, version))
         heard.number, heard.version = state.number, version
@@ -84,7 +117,7 @@ class Breaker:
         for bound in version.manifest.bounds:
             name = bound.of_class or ALL_TRADES
             heard.bounds[name] = bound
-            old, new = _counts(bound, before), _counts(bound, after)
+            old, new = _counts(bound, change.judged_before), _counts(bound, change.judged_after)
             if not (old[0] or new[0]):
                 continue
             claim = own.claims.setdefault(name, Claim())
@@ -105,12 +138,17 @@ class Breaker:
                 bet.count(piece, new[0] - since[0], new[1] - since[1], promised=bound.limit)
                 piece.heard = self._now
 
-    def conclude(self, database: Database) -> list[Event]:
-        """Stores the evidence, and stops whatever it shows to break a promise."""
+    def conclude(self, database: Database, unfinished: Container[int]) -> list[Event]:
+        """Stores the evidence, and stops whatever it shows to break a promise.
+
+        The `unfinished` scopes have more outcomes to come in this request.
+        """
         self._count_trades()
         trips = []
         for scope, heard in self._heard.items():
-            broken = [name for name in heard.bounds if self._is_broken(scope, name)]
+            broken = [
+                name for name in heard.bounds if self._is_broken(scope, name, scope in unfinished)
+            ]
             if broken:
                 trips.append(self._trip(scope, heard, broken[0]))
         if self._heard:
@@ -124,14 +162,16 @@ class Breaker:
         by_start = defaultdict[float, set[int]](set)
         for scope, heard in self._heard.items():
             by_start[self._evidence[scope].since].update(heard.uncounted)
+        scope_at = cache(lambda key, number: evidence.scope_of(self._version(key), number))
         for since, wanted in by_start.items():
-            for term, key, number, trades in contexts.trades_with(self._connection, wanted, since):
-                scope = evidence.scope_of(self._version(key), number)
-                if scope in self._heard and self._evidence[scope].since == since:
-                    for piece in self._heard[scope].uncounted.get(term, ()):
-                        piece.expected += trades
+            for term, counted in self._counts.of(self._connection, wanted, since).items():
+                for trades in counted:
+                    scope = scope_at(trades.version_key, trades.subgroup)
+                    if scope in self._heard and self._evidence[scope].since == since:
+                        for piece in self._heard[scope].uncounted.get(term, ()):
+                            piece.expected += trades.rows
 
-    def _is_broken(self, scope: int, name: str) -> bool:
+    def _is_broken(self, scope: int, name: str, unfinished: bool) -> bool:
         own = self._evidence[scope]
         if name not in own.claims:
             return False
@@ -141,7 +181,9 @@ class Breaker:
         bets = own.claims[name].bets
         least = min(bet.evidence(self._now, missing) for bet in bets)
         for bet in bets:
-            bet.settle()
+            # A group that was let go, and came again in the next slice, would count twice.
+            if not (unfinished and any(own_terms.grouped for own_terms in bet.terms)):
+                bet.settle()
         if any(bet.pieces for bet in bets):
             self._stakes.note_unspent(scope, name, max(bet.unspent() for bet in bets))
         return least >= 1 / FALSE_ALARM_CHANCE
@@ -152,14 +194,14 @@ class Breaker:
         # The live version was promoted before the trip, so that promotion can't end it.
         blamed = heard.version_keys | {states.live_key(self._connection, self._model)}
         blamed |= {key for key, excess in own.claims[name].excess.items() if excess > 0}
-        manifests = [self._version(key).manifest for key in blamed]
+        stopped = list(map(self._version, blamed))
         stop = stops.Stop(
             model=self._model,
             version=version.version,
             time=now,
             why=why,
-            members=frozenset().union(*(manifest.member_marks for manifest in manifests)),
-            spared=self._watched_apart(manifests),
+            members=frozenset().union(*(culprit.manifest.member_marks for culprit in stopped)),
+            spared=self._watched_apart(stopped),
             by=version.manifest.by,
             subgroup=version.subgroups.names[heard.number],
         )
@@ -169,19 +211,23 @@ class Breaker:
         log.error("The breaker of %s/%s tripped. %s", self._model, version.version, why)
         return Event(BREAKER, Action.TRIP, self._model, version.facts(heard.number, why))
 
-    def _watched_apart(self, stopped: list[Manifest]) -> frozenset[tuple[str, str]]:
+    def _watched_apart(self, stopped: list[Version]) -> frozenset[tuple[str, str]]:
         """Other models' live bundles that use these members under a promise of their own."""
-        copies, found = {manifest.fingerprint for manifest in stopped}, set()
+        found = set()
         for name in set(models.names(self._connection)) - {self._model}:
-            live = self._version(states.live_key(self._connection, name)).manifest
-            shares = any(live.member_marks & manifest.member_marks for manifest in stopped)
-            if shares and live.promise and live.fingerprint not in copies:
+            live = self._version(states.live_key(self._connection, name))
+            shares = any(live.manifest.member_marks & own.manifest.member_marks for own in stopped)
+            if not (shares and live.manifest.promise):
+                continue
+            if all(live.fingerprint != own.fingerprint for own in stopped):
                 found.add((name, live.fingerprint))
         return frozenset(found)
 
-    def _version(self, key: int) -> Version:
-        """It may have been loaded since the outcomes were matched."""
-        return self._known.get(key) or versions.version_at(self._connection, key)
+
+def _ways_of(match: Match) -> list[Grouping]:
+    """Those in which its trade can have others beside it."""
+    fits = match.version.manifest.fits
+    return [way for way in fits[match.subgroup].groupings if way.largest > 1] if fits else []
 
 
 def _bets(claim: Claim, groupings: Sequence[Grouping]) -> Iterator[tuple[Grouping | None, Bet]]:
@@ -211,7 +257,7 @@ def _piece_of(match: Match, grouping: Grouping | None) -> tuple[str, int | None]
         return f"{match.answer}-{match.position}", None
     if grouping.column and (key := key_in(match.context, grouping.column)):
         group = terms.term(model, grouping.column, _group_key(match, grouping.column))
-        return _name(group), terms.term(model, grouping.column, key)
+        return evidence.group_name(group), terms.term(model, grouping.column, key)
     if grouping.column and grouping.largest > 1:
         _warn_of_lack(model, grouping.column)
     return str(match.answer), None
@@ -230,9 +276,8 @@ def _expect_trades(
     if term is not None:
         heard.uncounted[term].append(piece)
         return
-    said = (answers.decode_prediction(row) for row in match.rows if row != answers.REMOVED)
-    trades = sum(prediction.gate_decision == "trade" for prediction in said)
     # Of its request's trades, a subgroup has an unknown part.
+    trades = match.trades_beside
     piece.expected = min(trades, grouping.largest) if heard.number else trades
 
 
@@ -252,26 +297,6 @@ def _broken(version: Version, number: int, bound: Bound) -> str:
         how = "acted on" if bound.counts_reduce else words.traded
         what = f"'{bound.of_class}' rows are {how} as another class"
     return f"Outcomes show that more than {bound.limit * 100:g}% of {what}{version.within(number)}."
-
-
-def unname(database: Database, model: str, erased: set[int]) -> None:
-    """A group whose rows are all gone keeps its evidence, and loses the hash of its name."""
-    by_name = {_name(term): term for term in erased}
-    with database.transaction() as connection:
-        versions.lock_model(connection, model)
-        by_scope = evidence.read(connection, model)
-        claims = (claim for own in by_scope.values() for claim in own.claims.values())
-        for bet in (bet for claim in claims for bet in claim.bets):
-            named = bet.pieces.keys() & by_name
-            gone = {key for key in named if not contexts.is_used(connection, by_name[key])}
-            bet.pieces = {
-                uuid.uuid4().hex if key in gone else key: piece for key, piece in bet.pieces.items()
-            }
-        evidence.save(database, connection, model, by_scope)
-
-
-def _name(term: int) -> str:
-    return f"#{term:x}"
 
 
 @cache

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from demur.journal import answers
 from demur.journal.feedback.matching import Match
-from demur.pipeline.replies import ACTED_ON
+from demur.pipeline.replies import ACTED_ON, Prediction
 from demur.pipeline.tasks.task import Truth, shown
 
 
@@ -22,27 +23,37 @@ class Change:
     before: Truth | None
     after: Truth
     amends: bool  # it contradicts what was known
+    judged_before: Judgement | None
+    judged_after: Judgement
+    miss: float | None  # by this outcome alone, where others gave the row's other targets
 
     @classmethod
     def of(cls, match: Match, before: Truth | None) -> "Change":
-        given = match.truth
-        if not (isinstance(before, list) and isinstance(given, list)):
-            return cls(match, before, given, before not in (None, given))
-        pairs = list(zip(before, given, strict=True))
-        after = [old if new is None else new for old, new in pairs]
-        return cls(match, before, after, any(None not in it and it[0] != it[1] for it in pairs))
+        """It is judged at once, so that none of that work is left for when the model is locked."""
+        given, said = match.truth, answers.decode_prediction(match.said)
+        if isinstance(before, list) and isinstance(given, list):
+            pairs = list(zip(before, given, strict=True))
+            after: Truth = [old if new is None else new for old, new in pairs]
+            amends = any(None not in pair and pair[0] != pair[1] for pair in pairs)
+        else:
+            after, amends = given, before not in (None, given)
+        judged = _judged(match, said, after)
+        if before is None:
+            return cls(match, before, after, amends, None, judged, judged.miss)
+        earlier, alone = _judged(match, said, before), _judged(match, said, given)
+        return cls(match, before, after, amends, earlier, judged, alone.miss)
 
     @property
     def record(self) -> dict[str, Any]:
         return {"from": shown(self.before), "to": shown(self.after), "why": self.match.outcome.why}
 
-    def judged(self, truth: Truth) -> Judgement:
-        said, version = self.match.prediction, self.match.version
-        if said.mean is None:
-            return Judgement(truth, False, False, False, None)
-        task, promise = version.task, version.manifest.promise
-        tolerance = promise.tolerance if promise else None
-        wrong = task.sent_error(said, truth, tolerance, self.match.context)
-        decision, miss = said.gate_decision or said.decision, task.sent_miss(said, truth)
-        traded = wrong is not None and decision == "trade"
-        return Judgement(truth, traded, decision in ACTED_ON, bool(wrong), miss)
+
+def _judged(match: Match, said: Prediction, truth: Truth) -> Judgement:
+    if said.mean is None:
+        return Judgement(truth, False, False, False, None)
+    task, promise = match.version.task, match.version.manifest.promise
+    tolerance = promise.tolerance if promise else None
+    wrong = task.sent_error(said, truth, tolerance, match.context)
+    decision, miss = said.gate_decision or said.decision, task.sent_miss(said, truth)
+    traded = wrong is not None and decision == "trade"
+    return Judgement(truth, traded, decision in ACTED_ON, bool(wrong), miss)

@@ -73,6 +73,16 @@ def scope_of(version: Version, number: int) -> int:
     return terms.term(version.model, column, meaning_of(name)) if name and column else 0
 
 
+def group_name(term: int) -> str:
+    """The key of a group's piece."""
+    return f"#{term:x}"
+
+
+def scopes(connection: sa.Connection, model: str) -> list[int]:
+    """Those that have any evidence."""
+    return list(connection.scalars(sa.select(evidence.c.scope).filter_by(model=model)))
+
+
 def _test(scope: int, claim: str) -> str:
     return f"{scope} {claim}"
 

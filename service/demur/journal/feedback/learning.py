@@ -16,24 +16,21 @@ def learn(
 ) -> None:
     """They are all of one version, which is locked."""
     version = changes[0].match.version
-    numbers = version.subgroups.of([it.match.context for it in changes], len(changes)).tolist()
+    numbers = [change.match.subgroup for change in changes]
     own, coverage = states.read(connection, version.key, numbers), version.task.coverage
     scopes = breaker.watched(version, set(numbers))
     outcomes = own[0].outcomes + sum(it.before is None for it in changes)
     for change, number in zip(changes, numbers, strict=True):
-        match, after = change.match, change.judged(change.after)
-        before = None if change.before is None else change.judged(change.before)
+        match, before, after = change.match, change.judged_before, change.judged_after
         for state in {0: own[0], number: own[number]}.values():
             _count(state, before, after)
             # Rows that could never be acted on would only flatter these rates.
             if (positive := version.manifest.positive) is not None and version.may_act(number):
                 _count_by_class(state, positive, before, after, match.reached_someone)
         if number in scopes:
-            breaker.observe(scopes[number], own[number], change, before, after)
-        if match.adaptive and coverage and not change.amends:
-            miss = change.judged(match.truth).miss if before else after.miss
-            if miss is not None:
-                widening = adapted(widening, miss, coverage, outcomes - match.outcomes_seen)
+            breaker.observe(scopes[number], own[number], change)
+        if match.adaptive and coverage and not change.amends and change.miss is not None:
+            widening = adapted(widening, change.miss, coverage, outcomes - match.outcomes_seen)
 
     states.save(connection, own.values())
     if any(it.match.adaptive for it in changes):

@@ -2,25 +2,30 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
 from typing import Annotated, Any, TypeAlias
 
 import msgspec
 import sqlalchemy as sa
 
 from demur.errors import DemurError, NotFoundError, RequestError, quoted
-from demur.journal import answers, contexts
-from demur.journal.storage import sql_tables
+from demur.journal import answers, contexts, finding, versions
+from demur.journal.storage import lookups, sql_tables
 from demur.journal.versions import Version
-from demur.parts import in_parts
+from demur.parts import by_weight, in_parts
 from demur.people import MAX_NOTE_LENGTH, check_amendment
-from demur.pipeline.context import Context, is_iso_date, read_where
-from demur.pipeline.replies import ACTED_ON, Prediction
+from demur.pipeline import replies
+from demur.pipeline.context import Context, is_iso_date, key_in, read_where
+from demur.pipeline.stops import has_reason
 from demur.pipeline.tasks.task import Truth
 
 Turn: TypeAlias = tuple[int, bytes]  # sorts outcomes into the order in which they count
 _Wanted: TypeAlias = dict[int, dict[int, int | None]]  # by answer and outcome, the row
+
+_REPLY_BYTES_AT_ONCE = 8 * 2**20
+_MOST_COUNTED = 1000  # rows that fit a `where`, for the error that says so
 
 
 class Outcome(msgspec.Struct, forbid_unknown_fields=True):
@@ -44,15 +49,22 @@ class Match:
     answered_at: float
     outcomes_seen: int
     adaptive: bool
-    rows: Sequence[msgspec.Raw]  # all of its answer's predictions, if the breaker needs them
-    prediction: Prediction
+    reply_bytes: int  # of its answer, which shrinks whenever a row is removed
+    said: bytes  # its prediction, which takes many times the room once it is decoded
+    decision: replies.Decision
+    was_stopped: bool  # by the breaker
     context: Context = field(default_factory=dict)
     has_case: bool = False  # looked up only for a model with a positive class
+    trades_beside: int = 0  # in its whole request. Counted only where that is its group.
 
     @property
     def reached_someone(self) -> bool:
         """Whether the caller could act on it, or it was put before a reviewer."""
-        return self.has_case or self.prediction.decision in ACTED_ON
+        return self.has_case or self.decision in replies.ACTED_ON
+
+    @cached_property
+    def subgroup(self) -> int:
+        return int(self.version.subgroups.of([self.context], 1)[0])
 
     @property
     def place(self) -> contexts.Place:
@@ -65,37 +77,83 @@ class Match:
             return f"The row with the context {quoted(self.outcome.where, 200)}"
         return f"Row {self.position} of {quoted(self.id)}"
 
-    @property
+    @cached_property
     def turn(self) -> Turn:
         """By the time of the answer. Its rows may have come sorted, so they are shuffled."""
         place = f"{self.answer} {self.position}".encode()
         return self.answer, hashlib.blake2b(place, digest_size=8).digest()
 
 
-def match(
-    connection: sa.Connection, known: dict[int, Version], model: str, given: Sequence[Outcome]
-) -> list[Match]:
+def match(connection: sa.Connection, model: str, given: Sequence[Outcome]) -> list[Match]:
     """In the order given. An error's `row` is the place of the outcome at fault."""
-    table, wanted, matches = sql_tables.answers, _wanted(connection, known, model, given), []
-    columns = [column for column in table.c if column.name != "inputs"]
-    for some in in_parts(wanted):
-        query = sa.select(*columns).where(table.c.key.in_(some))
-        with connection.execute(query.execution_options(yield_per=32)) as found:
-            for answer in found:
-                matches += _rows_of(answer, known[answer.version_key], given, wanted[answer.key])
-    if described := [it for it in matches if it.version.manifest.context_columns]:
-        stored = contexts.at(connection, [it.place for it in described])
-        for it in described:
-            it.context = stored[it.place]
+    versions.keys_of(connection, model)  # which refuses an unknown one
+    table, wanted, matches = sql_tables.answers, _wanted(connection, model, given), []
+    version_at = cache(partial(versions.version_at, connection))
+    query = sa.select(*(column for column in table.c if column.name != "inputs"))
+    for keys in _few_at_once(connection, wanted):
+        found = {row.key: row for row in connection.execute(query.where(table.c.key.in_(keys)))}
+        some = []
+        for key in keys:
+            if key not in found:
+                raise about(min(wanted[key]), NotFoundError("This row was just erased or pruned."))
+            some += _rows_of(found[key], version_at(found[key].version_key), given, wanted[key])
+        _note_contexts(connection, [own for own in some if own.version.manifest.context_columns])
+        _note_trades_beside(some, found)
+        matches += some
     _note_cases(connection, [own for own in matches if own.version.manifest.positive is not None])
-    return sorted(matches, key=lambda it: it.index)
+    return sorted(matches, key=lambda own: own.index)
+
+
+def require_present(connection: sa.Connection, matches: Sequence[Match]) -> None:
+    """With their versions locked. An outcome must not outlive a row that was erased meanwhile."""
+    table, sizes = sql_tables.answers, _reply_bytes(connection, {own.answer for own in matches})
+
+    @cache
+    def rows_left(key: int) -> set[int]:
+        reply = connection.scalar(sa.select(table.c.reply).filter_by(key=key))
+        rows = answers.undecoded_rows(reply) if reply else []
+        return {position for position, row in enumerate(rows) if row != answers.REMOVED}
+
+    for own in matches:
+        if sizes.get(own.answer) != own.reply_bytes and own.position not in rows_left(own.answer):
+            raise about(own.index, answers.removed(own.id, own.position))
+
+
+def _reply_bytes(connection: sa.Connection, keys: Iterable[int]) -> dict[int, int]:
+    size = "SELECT length(reply) FROM answers WHERE key = wanted.answer"
+    query, asked = f"SELECT answer, ({size}) FROM wanted", [(key,) for key in keys]
+    return {key: size or 0 for key, size in lookups.for_each(connection, query, ["answer"], asked)}
+
+
+def _few_at_once(connection: sa.Connection, keys: Iterable[int]) -> Iterator[list[int]]:
+    """A symbol's outcomes may be about a thousand answers, of thousands of rows each."""
+    for some in in_parts(sorted(keys)):
+        yield from by_weight(some, _reply_bytes(connection, some).__getitem__, _REPLY_BYTES_AT_ONCE)
+
+
+def _note_contexts(connection: sa.Connection, matches: list[Match]) -> None:
+    stored = contexts.at(connection, [own.place for own in matches])
+    for own in matches:
+        own.context = stored[own.place]
+
+
+def _note_trades_beside(matches: list[Match], by_key: dict[int, sa.Row[Any]]) -> None:
+    @cache
+    def trades_in(key: int) -> int:
+        rows = answers.undecoded_rows(by_key[key].reply)
+        said = (answers.decode_prediction(row) for row in rows if row != answers.REMOVED)
+        return sum(prediction.gate_decision == "trade" for prediction in said)
+
+    for own in matches:
+        fits = own.version.manifest.fits
+        groupings = fits[own.subgroup].groupings if fits else ()
+        if any(way.largest > 1 and not key_in(own.context, way.column) for way in groupings):
+            own.trades_beside = trades_in(own.answer)
 
 
 def _note_cases(connection: sa.Connection, matches: list[Match]) -> None:
-    table, opened = sql_tables.reviews, set[contexts.Place]()
-    for some in in_parts({own.answer for own in matches}):
-        query = sa.select(table.c.answer, table.c.position).where(table.c.answer.in_(some))
-        opened.update(map(tuple, connection.execute(query)))
+    places = [own.place for own in matches]
+    opened = set(lookups.at_places(connection, sql_tables.reviews, (), places))
     for own in matches:
         own.has_case = own.place in opened
 
@@ -105,29 +163,58 @@ def about(index: int, error: DemurError) -> DemurError:
     return error
 
 
-def _wanted(
-    connection: sa.Connection, known: dict[int, Version], model: str, given: Sequence[Outcome]
-) -> _Wanted:
-    wheres = {index: where for index, it in enumerate(given) if (where := _where(index, it))}
-    found = dict(zip(wheres, contexts.find(connection, model, [*wheres.values()]), strict=True))
-    table, keys = sql_tables.answers, dict[bytes, int]()
-    for some in in_parts({it.id.encode() for it in given if it.id is not None}):
-        query = sa.select(table.c.id, table.c.key).filter_by(model=model)
-        keys |= {it.id: it.key for it in connection.execute(query.where(table.c.id.in_(some)))}
+def _wanted(connection: sa.Connection, model: str, given: Sequence[Outcome]) -> _Wanted:
+    wheres = [_where(index, outcome) for index, outcome in enumerate(given)]
+    keys = _keys_by_id(connection, model, {own.id for own in given if own.id is not None})
+    searches = {
+        index: finding.Search(where, None if outcome.id is None else keys.get(outcome.id))
+        for index, (outcome, where) in enumerate(zip(given, wheres, strict=True))
+        if where and outcome.row is None
+    }
+    # Two rows are enough to tell that a `where` doesn't name one.
+    places = finding.find(connection, model, [*searches.values()], most=2)
+    found = dict(zip(searches, places, strict=True))
+    found |= _named_twice(connection, given, wheres, keys)
     wanted: _Wanted = defaultdict(dict)
-    for index, it in enumerate(given):
-        if it.id is not None and it.id.encode() not in keys:
-            raise about(index, answers.unknown(model, it.id))
-        key, row = None if it.id is None else keys[it.id.encode()], it.row
-        if index in found:
-            places = [(a, b) for a, b in found[index] if key in (None, a) and row in (None, b)]
-            if len(places) != 1:
-                sent = contexts.recent(connection, known)
-                raise about(index, _not_one(model, wheres[index], len(places), sent))
-            ((key, row),) = places
-        assert key is not None
-        wanted[key][index] = row
+    for index, outcome in enumerate(given):
+        if outcome.id is not None and outcome.id not in keys:
+            raise about(index, answers.unknown(model, outcome.id))
+        if index not in found:
+            assert outcome.id is not None
+            wanted[keys[outcome.id]][index] = outcome.row
+        elif len(found[index]) == 1:
+            ((key, row),) = found[index]
+            wanted[key][index] = row
+        elif found[index]:
+            raise about(index, _several(connection, model, searches[index]))
+        else:
+            raise about(index, _none(connection, model, wheres[index]))
     return wanted
+
+
+def _keys_by_id(connection: sa.Connection, model: str, ids: set[str]) -> dict[str, int]:
+    # The model is matched here, or the planner might read all of its answers by their time.
+    table, keys = sql_tables.answers, dict[str, int]()
+    for some in in_parts(map(str.encode, ids)):
+        query = sa.select(*table.c["id", "model", "key"]).where(table.c.id.in_(some))
+        keys |= {id.decode(): key for id, name, key in connection.execute(query) if name == model}
+    return keys
+
+
+def _named_twice(
+    connection: sa.Connection, given: Sequence[Outcome], wheres: list[Context], keys: dict[str, int]
+) -> dict[int, list[contexts.Place]]:
+    """For each outcome with an id, a row and a `where`: that row, if it has that context."""
+    named = {
+        index: (keys[outcome.id], outcome.row)
+        for index, outcome in enumerate(given)
+        if wheres[index] and outcome.id in keys and outcome.row is not None
+    }
+    stored = contexts.at(connection, [place for place in named.values() if 0 <= place[1] < 2**31])
+    return {
+        index: [place] if contexts.holds(stored[place], wheres[index]) else []
+        for index, place in named.items()
+    }
 
 
 def _where(index: int, it: Outcome) -> Context:
@@ -143,31 +230,55 @@ def _where(index: int, it: Outcome) -> Context:
     return where
 
 
-def _not_one(model: str, where: Context, rows: int, sent: Context) -> DemurError:
-    context = f"the context {quoted(where, 200)}"
+def _several(connection: sa.Connection, model: str, search: finding.Search) -> DemurError:
+    (places,) = finding.find(connection, model, [search], _MOST_COUNTED + 1)
+    count = f"Over {_MOST_COUNTED:,}" if len(places) > _MOST_COUNTED else f"{len(places):,}"
+    keys = contexts.keys_in_words(contexts.recent(connection, model))
+    return RequestError(
+        f"{count} rows have the context {quoted(search.where, 200)}. "
+        f"Add a key, or the answer's `id`. {keys}"
+    )
+
+
+def _none(connection: sa.Connection, model: str, where: Context) -> DemurError:
+    sent = contexts.recent(connection, model)
     keys = contexts.keys_in_words(sent)
-    if rows:
-        return RequestError(
-            f"{rows:,} rows have {context}. Add a key, or the answer's `id`. {keys}"
-        )
     if any(map(is_iso_date, sent.values())):
         keys += " Their dates are written like 2024-01-31."
-    return NotFoundError(f"The journal has no row from {quoted(model)} with {context}. {keys}")
+    return NotFoundError(
+        f"The journal has no row from {quoted(model)} with the context {quoted(where, 200)}. {keys}"
+    )
 
 
 def _rows_of(
     answer: sa.Row[Any], version: Version, given: Sequence[Outcome], wanted: dict[int, int | None]
 ) -> list[Match]:
     rows, matches = answers.undecoded_rows(answer.reply), []
-    state = (answer.time, answer.outcomes_seen, answer.widening is not None)
-    kept = rows if version.manifest.context_columns else ()
+    id, key, reply_bytes = answer.id.decode(), answer.key, len(answer.reply)
+    answered_at, outcomes_seen = answer.time, answer.outcomes_seen
+    adaptive = answer.widening is not None
     for index, row in wanted.items():
         try:
             position = answers.position(answer, row, rows)
             truth = version.task.read_outcome(given[index].value)
         except DemurError as error:
             raise about(index, error) from None
-        place, said = (answer.key, position), answers.decode_prediction(rows[position])
-        own = (index, given[index], truth, version, answer.id.decode())
-        matches.append(Match(*own, *place, *state, kept, said))
+        prediction = answers.decode_prediction(rows[position])
+        own = Match(
+            index=index,
+            outcome=given[index],
+            truth=truth,
+            version=version,
+            id=id,
+            answer=key,
+            position=position,
+            answered_at=answered_at,
+            outcomes_seen=outcomes_seen,
+            adaptive=adaptive,
+            reply_bytes=reply_bytes,
+            said=bytes(rows[position]),
+            decision=prediction.decision,
+            was_stopped=has_reason(prediction, replies.BREAKER),
+        )
+        matches.append(own)
     return matches

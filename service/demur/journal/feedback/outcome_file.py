@@ -18,7 +18,8 @@ from demur.files.tables.table import Chunk, Table
 from demur.files.times import as_seconds
 from demur.journal import contexts, versions
 from demur.journal.feedback import outcomes
-from demur.journal.feedback.matching import Outcome, Turn
+from demur.journal.feedback.matching import Outcome
+from demur.journal.feedback.spool import Line, spooling
 from demur.journal.feedback.stated_context import StatedContext
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
@@ -28,6 +29,7 @@ from demur.pipeline.names import loose
 from demur.spellings import compact_date
 
 _ROWS_AT_ONCE = 2000
+_RECORDED_AT_ONCE = 10_000
 _LARGEST_SERIAL = 80_000  # a spreadsheet's count of days since 1900
 
 log = logging.getLogger("demur")
@@ -47,40 +49,39 @@ class _Part(NamedTuple):
 
 
 def record_file(database: Database, model: str, path: Path, options: Options) -> Counter[str]:
-    """Checks and orders the whole file. Then it writes in parts, so that answers aren't held up."""
+    """Checks and orders the whole file, before it records any of it."""
     with database.transaction() as connection:
-        known = versions.versions_of(connection, model)
-        sent = contexts.recent(connection, known)
-    *_, newest = known.values()
+        newest = versions.version_at(connection, versions.keys_of(connection, model)[-1])
+        sent = contexts.recent(connection, model)
     counts: Counter[str] = Counter()
-    seen: outcomes.Seen = {}
-    lines: list[tuple[Turn, str, Outcome]] = []
-    for chunk, by_row, stated in _read(path, newest, sent, options):
-        counts["empty"] += len(chunk.places) - len(by_row)
-        places, given = list(map(chunk.where, by_row)), list(by_row.values())
-        with _located(places, 0):
-            if stated.keys and given:
-                with database.transaction() as connection:
-                    stated.require_agreement(connection, model, chunk, by_row)
-            lines += zip(outcomes.check(database, model, given, seen), places, given, strict=True)
-    lines.sort(key=lambda line: line[0])
-    for start in range(0, len(lines), _ROWS_AT_ONCE):
-        part = lines[start : start + _ROWS_AT_ONCE]
-        with _located([place for _, place, _ in part], counts["recorded"]):
-            given = [outcome for _, _, outcome in part]
-            counts.update(outcomes.record(database, model, given, options.person))
+    with spooling() as spool:
+        for chunk, by_row, stated in _read(path, newest, sent, options):
+            counts["empty"] += len(chunk.places) - len(by_row)
+            places, given = list(map(chunk.where, by_row)), list(by_row.values())
+            with _located(places, " Nothing was recorded."):
+                if stated.keys and given:
+                    with database.transaction() as connection:
+                        stated.require_agreement(connection, model, chunk, by_row)
+                turns = outcomes.check(database, model, given, spool)
+            spool.add(turns, list(map(Line, places, given)))
+        for lines in spool.in_turn(_RECORDED_AT_ONCE):
+            given, earlier = (
+                [line.outcome for line in lines],
+                counts["recorded"] + counts["amended"],
+            )
+            with _located([line.place for line in lines]):
+                counts.update(outcomes.record(database, model, given, options.person, earlier))
     return counts
 
 
 @contextlib.contextmanager
-def _located(places: Sequence[str], recorded: int) -> Iterator[None]:
+def _located(places: Sequence[str], ending: str = "") -> Iterator[None]:
     try:
         yield
     except DemurError as error:
         if error.row is None:
             raise
-        done = f"{recorded:,} outcomes were" if recorded else "Nothing was"
-        raise DataError(f"{places[error.row]}: {error} {done} recorded.") from None
+        raise DataError(f"{places[error.row]}: {error}{ending}") from None
 
 
 def _read(path: Path, version: Version, sent: Context, options: Options) -> Iterator[_Part]:

@@ -2,84 +2,143 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
-from itertools import groupby
-from typing import TypeAlias
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, groupby
+from typing import Protocol, TypeAlias
 
 import msgspec
 import sqlalchemy as sa
 
-from demur.errors import ConflictError, JournalError, quoted
+from demur.errors import ConflictError, DemurError, JournalError, quoted
 from demur.journal import audit, versions
 from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place
 from demur.journal.feedback import learning, matching
-from demur.journal.feedback.breaker import Breaker
+from demur.journal.feedback.breaker import Breaker, TradeCounts
 from demur.journal.feedback.changes import Change
 from demur.journal.feedback.matching import Match, Outcome, Turn
-from demur.journal.storage import sql_tables
+from demur.journal.feedback.slices import Slice, in_slices
+from demur.journal.storage import driver, lookups, sql_tables
 from demur.journal.storage.database import Database
-from demur.parts import in_parts
+from demur.journal.storage.stretches import Stretches
 from demur.people import Person
 from demur.pipeline.tasks.task import Truth, shown
 
-Seen: TypeAlias = dict[Place, Truth]
+_Stored: TypeAlias = dict[Place, Truth]
 
 _HOW_TO_AMEND = 'To correct it, add "amend": true and a "why", or for a file --amend and --why.'
+_UPSERT = (
+    "INSERT INTO outcomes (answer, position, time, value) VALUES {} "
+    "ON CONFLICT (answer, position) DO UPDATE SET value = excluded.value"
+)
+
+
+class Seen(Protocol):
+    """What each row will be known as, once the outcomes that were checked so far are written."""
+
+    def get(self, place: Place, /) -> Truth | None: ...
+
+    def __setitem__(self, place: Place, truth: Truth, /) -> None: ...
 
 
 def record(
-    database: Database, model: str, given: Sequence[Outcome], person: Person
+    database: Database, model: str, given: Sequence[Outcome], person: Person, earlier: int = 0
 ) -> dict[str, int]:
-    """All or none. An error's `row` is the place of the outcome at fault."""
-    with database.transaction() as connection:
-        known = versions.versions_of(connection, model)
-        matches = matching.match(connection, known, model, given)
-    every = []
-    matches.sort(key=lambda it: it.version.key)
-    with database.transaction() as connection:
-        versions.lock_model(connection, model)
-        breaker = Breaker(connection, model, known)
-        for key, own in groupby(matches, lambda it: it.version.key):
-            widening = versions.lock(connection, key).widening
-            if changes := _changes(connection, list(own), {}):
-                _store(database, connection, changes)
-                learning.learn(connection, breaker, changes, widening)
-                every += changes
-        trips = breaker.conclude(database)
-        amendments = [_amendment(it, person) for it in every if it.amends]
-        audit.append(database, connection, amendments + trips)
-    if trips:
+    """Checks them all, and then writes them in slices. What a retry repeats counts once.
+
+    An error's `row` is the place of the outcome at fault. It tells of any that were recorded before
+    it, with the `earlier` ones of the same file.
+    """
+    writer = _Writer(database, model, person)
+    with writer.noting_what_is_done(earlier):
+        with database.transaction() as connection:
+            matches = matching.match(connection, model, given)
+            changes = _changes(matches, _stored(connection, matches), seen={})
+        for part in in_slices(changes):
+            writer.write(part)
+    if writer.done["trips"]:
         # So that the stop is in any copy of the file, even one taken after a crash.
         with contextlib.suppress(JournalError):
             database.checkpoint()
-    amended = len(amendments)
-    counts = {"recorded": len(every) - amended, "repeated": len(given) - len(every)}
-    return counts | ({"amended": amended} if any(it.amend for it in given) else {})
+    recorded, amended = writer.done["recorded"], writer.done["amended"]
+    counts = {"recorded": recorded, "repeated": len(given) - recorded - amended}
+    return counts | ({"amended": amended} if any(own.amend for own in given) else {})
 
 
 def check(database: Database, model: str, given: Sequence[Outcome], seen: Seen) -> list[Turn]:
     """Raises what `record` would, and writes nothing. `seen` gathers what earlier calls checked."""
     with database.transaction() as connection:
-        matches = matching.match(connection, versions.versions_of(connection, model), model, given)
-        _changes(connection, matches, seen)
+        matches = matching.match(connection, model, given)
+        _changes(matches, _stored(connection, matches), seen)
     return [match.turn for match in matches]
 
 
-def _changes(connection: sa.Connection, matches: list[Match], seen: Seen) -> list[Change]:
+class _Writer:
+    """Of one request. A slice's outcomes and all that they teach are committed together."""
+
+    def __init__(self, database: Database, model: str, person: Person) -> None:
+        self._database, self._model, self._person = database, model, person
+        self._stretches, self._trades = Stretches(database), TradeCounts()
+        self.done = Counter[str]()
+
+    def write(self, part: Slice) -> None:
+        with self._database.transaction() as connection:
+            Breaker(connection, self._model, self._trades).count_ahead(part.changes)
+        written: list[Change] = []
+        with self._stretches.transaction() as connection:
+            versions.lock_model(connection, self._model)
+            breaker = Breaker(connection, self._model, self._trades)
+            for key, planned in groupby(part.changes, lambda change: change.match.version.key):
+                widening = versions.lock(connection, key).widening
+                if changes := _as_things_stand(connection, list(planned)):
+                    _store(connection, changes)
+                    learning.learn(connection, breaker, changes, widening)
+                    written += changes
+            trips = breaker.conclude(self._database, part.unfinished)
+            amendments = [_amendment(change, self._person) for change in written if change.amends]
+            audit.append(self._database, connection, amendments + trips)
+        amended = len(amendments)
+        self.done.update(recorded=len(written) - amended, amended=amended, trips=len(trips))
+
+    @contextlib.contextmanager
+    def noting_what_is_done(self, earlier: int) -> Iterator[None]:
+        """For a failure, or a row that someone else changed, between two slices."""
+        try:
+            yield
+        except DemurError as error:
+            if not (done := earlier + self.done["recorded"] + self.done["amended"]):
+                raise
+            note = f"By then {done:,} outcomes were recorded. It is safe to send them again."
+            raise type(error)(f"{error} {note}", row=error.row) from error
+
+
+def _stored(connection: sa.Connection, matches: Sequence[Match]) -> _Stored:
+    places = [match.place for match in matches]
+    rows = lookups.at_places(connection, sql_tables.outcomes, ["value"], places)
+    return {(answer, position): msgspec.json.decode(value) for answer, position, value in rows}
+
+
+def _as_things_stand(connection: sa.Connection, planned: list[Change]) -> list[Change]:
+    """They were worked out without the lock, and another request may have come first."""
+    matches = [change.match for change in planned]
+    matching.require_present(connection, matches)
+    stored = _stored(connection, matches)
+    assumed = {change.match.place: change.before for change in reversed(planned)}
+    if all(stored.get(place) == before for place, before in assumed.items()):
+        return planned
+    return _changes(matches, stored, seen={})
+
+
+def _changes(matches: Sequence[Match], stored: _Stored, seen: Seen) -> list[Change]:
     """Without repeats, and each in its turn, so that no sorted list can sway the test."""
-    table, stored = sql_tables.outcomes, dict[Place, bytes]()
-    for some in in_parts({match.answer for match in matches}):
-        rows = connection.execute(sa.select(table).where(table.c.answer.in_(some)))
-        stored |= {(row.answer, row.position): row.value for row in rows}
     changes = []
-    for match in sorted(matches, key=lambda it: it.turn):
-        before = seen.get(match.place)
-        if before is None and match.place in stored:
-            before = msgspec.json.decode(stored[match.place])
+    for match in sorted(matches, key=lambda own: own.turn):
+        just_given = seen.get(match.place)
+        before = stored.get(match.place) if just_given is None else just_given
         change = Change.of(match, before)
         # Two amendments of one row would have no order.
-        if change.amends and (not match.outcome.amend or match.place in seen):
+        if change.amends and (not match.outcome.amend or just_given is not None):
             row, value = match.name, quoted(shown(before))
             advice = "Send one correction for it." if match.outcome.amend else _HOW_TO_AMEND
             conflict = ConflictError(f"{row} already has the outcome {value}. {advice}")
@@ -99,17 +158,16 @@ def _amendment(change: Change, person: Person) -> Event:
     return Event(person, Action.AMEND_OUTCOME, it.version.model, facts, remark, it.place)
 
 
-def _store(database: Database, connection: sa.Connection, changes: list[Change]) -> None:
+def _store(connection: sa.Connection, changes: list[Change]) -> None:
     now, encode = time.time(), msgspec.json.encode
-
-    def row(it: Change, **more: bytes) -> dict[str, object]:
-        return {"answer": it.match.answer, "position": it.match.position, "time": now, **more}
-
-    latest = {it.match.place: row(it, value=encode(it.after)) for it in changes}
-    insert = database.insert(sql_tables.outcomes)
-    upsert = insert.on_conflict_do_update(
-        index_elements=["answer", "position"], set_={"value": insert.excluded.value}
-    )
-    connection.execute(upsert, list(latest.values()))
-    if amended := [row(it, change=encode(it.record)) for it in changes if it.amends]:
-        connection.execute(sql_tables.amendments.insert(), amended)
+    latest = {change.match.place: change.after for change in changes}
+    rows = [(*place, now, encode(truth)) for place, truth in latest.items()]
+    # In one statement, since after each the driver must wait its turn for the interpreter.
+    driver.run(connection, _UPSERT.format(", ".join(["(?, ?, ?, ?)"] * len(rows))), [*chain(*rows)])
+    amended = [
+        {"answer": own.match.answer, "position": own.match.position, "change": encode(own.record)}
+        for own in changes
+        if own.amends
+    ]
+    if amended:
+        connection.execute(sql_tables.amendments.insert().values(time=now), amended)

@@ -80,7 +80,8 @@ def reset_model(database: Database, model: str, number: str | None, request: Req
 def _stopped(database: Database) -> set[tuple[str, int, int]]:
     """The model, version and subgroup of all that is stopped."""
     with database.transaction() as connection:
-        known = stops.read(connection).values()
+        if not (known := stops.read(connection).values()):
+            return set()
         return {
             (name, int(version.version), number)
             for name in models.names(connection)

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from demur.errors import DataError, NotFoundError, listed, quoted
 from demur.files.tables.table import Chunk, Table
-from demur.journal import contexts, versions
+from demur.journal import contexts
 from demur.journal.feedback import matching
 from demur.journal.feedback.matching import Outcome
 from demur.pipeline.context import Context, Value, is_iso_date, meaning_of, time_key, value_in
@@ -46,9 +46,8 @@ class StatedContext:
         outcomes: Mapping[int, Outcome],
     ) -> None:
         """`outcomes` are by row of the chunk. An error's `row` is a place among them."""
-        known = versions.versions_of(connection, model)
         try:
-            matches = matching.match(connection, known, model, list(outcomes.values()))
+            matches = matching.match(connection, model, list(outcomes.values()))
         except NotFoundError as error:
             raise DataError(f"{error} {self._advice()}", row=error.row) from None
         stored = contexts.at(connection, [match.place for match in matches])

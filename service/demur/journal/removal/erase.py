@@ -2,25 +2,27 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
-from demur.errors import NotFoundError, listed, quoted
-from demur.journal import audit, contexts, models, recent_rows
+from demur.errors import LimitError, NotFoundError, listed, quoted
+from demur.journal import audit, contexts, finding, models, recent_rows, versions
 from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place
-from demur.journal.feedback import breaker
 from demur.journal.removal import rows
+from demur.journal.removal.unnaming import unname
 from demur.journal.storage import terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, events, remarks
+from demur.journal.storage.stretches import Stretches
 from demur.parts import in_parts
 from demur.people import Person
-from demur.pipeline.context import Context, key_in, key_of
+from demur.pipeline.context import Context
 from demur.pipeline.names import loose
 
-_AT_ONCE = 20  # answers, since their version is locked meanwhile
+_MOST_ROWS = 500_000
 
 
 @dataclass
@@ -36,10 +38,7 @@ def erase(
 ) -> Erased:
     """In one model or in all. `Database.compact` then clears what deletion leaves in the files."""
     with database.transaction() as connection:
-        found = {
-            name: contexts.find(connection, name, [where])[0]
-            for name in models.names(connection, model)
-        }
+        found = {name: _find(connection, name, where) for name in models.names(connection, model)}
         if not any(found.values()):
             _require_keys(connection, list(found), where)
     done = Erased(Counter({name: len(it) for name, it in found.items() if it}))
@@ -48,21 +47,24 @@ def erase(
     words = "|".join(re.escape(str(it).strip()) for it in where.values())
     value = re.compile(rf"(?<![^\W_])(?:{words})(?![^\W_])", re.IGNORECASE)
     facts = {"why": value.sub("[erased]", why), "keys": list(where)}
+    stretches = Stretches(database)
     for name, places in found.items():
         with database.transaction() as connection:
-            said, halted = contexts.at(connection, places), _halted(connection, name)
-            mentions = {at for at, it in halted.items() if _holds(it, where)}
+            halted = _halted(connection, name)
+            gone = _terms_kept_elsewhere(connection, name, places, [where, *halted.values()])
+            gone |= {terms.of_pair(name, *pair) for pair in where.items()}
+            mentions = {at for at, context in halted.items() if contexts.holds(context, where)}
             done.halts += len(mentions)
             if places or mentions:
                 connection.execute(remarks.delete().where(remarks.c.event.in_(mentions)))
                 # First, so that no row goes unrecorded. A second run finishes an interrupted one.
                 event = Event(person, Action.ERASE, name, facts | {"rows": len(places)})
                 audit.append(database, connection, [event])
-        recent_rows.forget_answers(database, name, {key for key, _ in places})
-        done.telling_ids += filter(value.search, _remove(database, places))
-        own = [where, *(said[it] for it in places)]
-        gone = {terms.of_pair(name, *it) for context in own for it in context.items()}
-        breaker.unname(database, name, gone)
+        keys = {key for key, _ in places}
+        recent_rows.forget_answers(database, name, keys)
+        rows.take(stretches, _steps(database, places))
+        done.telling_ids += filter(value.search, _ids_left(database, keys))
+        unname(stretches, name, gone)
         with database.transaction() as connection:
             for context in (it for at, it in halted.items() if at not in mentions):
                 named = gone & {terms.of_pair(name, *it) for it in context.items()}
@@ -71,19 +73,48 @@ def erase(
     return done
 
 
-def _remove(database: Database, places: set[Place]) -> list[str]:
-    """The ids of the answers that stay, for their other rows."""
-    by_answer, ids = defaultdict(set), list[bytes]()
-    for key, row in sorted(places):
+def _find(connection: sa.Connection, model: str, where: Context) -> list[Place]:
+    (places,) = finding.find(connection, model, [finding.Search(where)], _MOST_ROWS + 1)
+    if len(places) > _MOST_ROWS:
+        raise LimitError("Too many rows have this context. Add a key that names fewer.")
+    return sorted(places)
+
+
+def _terms_kept_elsewhere(
+    connection: sa.Connection, model: str, places: list[Place], named: list[Context]
+) -> set[int]:
+    """Of those rows' values, for the keys that are `named` or by which the breaker groups rows."""
+    if not places:
+        return set()
+    keys, found = {loose(key) for context in named for key in context}, set[int]()
+    for version in versions.versions_of(connection, model).values():
+        keys.update(map(loose, version.manifest.context_columns))
+    for some in in_parts(places):
+        for context in contexts.at(connection, some).values():
+            found |= {
+                terms.of_pair(model, *own) for own in context.items() if loose(own[0]) in keys
+            }
+    return found
+
+
+def _steps(database: Database, places: list[Place]) -> Iterator[rows.Step]:
+    by_answer = defaultdict(set)
+    for key, row in places:
         by_answer[key].add(row)
-    for some in in_parts(by_answer, _AT_ONCE):
-        own = answers.c.key.in_(some)
+    for key, going in by_answer.items():
         with database.transaction() as connection:
-            keys = connection.execute(sa.select(*answers.c["version_key", "key"]).where(own)).all()
-            for version_key, key in sorted(keys):
-                rows.remove_rows(connection, version_key, key, by_answer[key])
-            ids += connection.scalars(sa.select(answers.c.id).where(own))
-    return [it.decode() for it in ids]
+            answer = connection.execute(sa.select(*rows.STORED).where(answers.c.key == key)).first()
+            records = rows.records_by_row(connection, key, going)
+        if answer:
+            yield from rows.steps_for_rows(rows.Stored(*answer), going, records, spare_open=False)
+
+
+def _ids_left(database: Database, keys: set[int]) -> Iterator[str]:
+    """Of the answers that stay, for their other rows."""
+    for some in in_parts(sorted(keys)):
+        with database.transaction() as connection:
+            ids = connection.scalars(sa.select(answers.c.id).where(answers.c.key.in_(some))).all()
+        yield from map(bytes.decode, ids)
 
 
 def _halted(connection: sa.Connection, model: str) -> dict[int, Context]:
@@ -94,12 +125,11 @@ def _halted(connection: sa.Connection, model: str) -> dict[int, Context]:
     return {it.key: audit.described(it).get("where", {}) for it in connection.execute(query)}
 
 
-def _holds(context: Context, where: Context) -> bool:
-    return all(key_in(context, name) == key_of(it) for name, it in where.items())
-
-
 def _require_keys(connection: sa.Connection, searched: list[str], where: Context) -> None:
     """A misspelt key must not pass for a patient of whom nothing was kept."""
+    lately = {loose(key) for model in searched for key in contexts.recent(connection, model)}
+    if lately.issuperset(map(loose, where)):
+        return
     known = [key for it in searched for key in models.version_keys(connection, it)]
     names = contexts.names(connection, known)
     earlier = audit.WITH_REMARKS.where(events.c.action.in_([Action.ERASE.value, Action.HALT.value]))

@@ -1,19 +1,25 @@
 """Deletes old rows, a few at a time, so that a running server is never held up for long."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from demur.journal import answers, audit, recent_rows
+from demur.journal import answers, audit, models, recent_rows
 from demur.journal.audit import Action, Event
 from demur.journal.removal import rows
-from demur.journal.storage import sql_tables
+from demur.journal.removal.rows import Stored
+from demur.journal.storage import room, sql_tables
 from demur.journal.storage.database import Database
+from demur.journal.storage.inserts import TALLY_SECONDS
 from demur.journal.storage.sql_tables import reviews, tallies
+from demur.journal.storage.stretches import Stretches
 from demur.journal.times import timestamp
+from demur.parts import by_weight, in_parts
 from demur.people import Person
 
-_AT_ONCE = 500
+_AT_ONCE = 500  # answers that are read
 
 
 @dataclass
@@ -24,44 +30,95 @@ class Pruned:
 
 
 def prune(database: Database, before: float, person: Person, why: str, dry_run: bool) -> Pruned:
-    table, done, last = sql_tables.answers, Pruned(), 0
-    is_open = sa.exists().where(reviews.c.answer == table.c.key, reviews.c.resolved_at.is_(None))
-    query = sa.select(table.c.key, is_open).where(table.c.time < before).order_by(table.c.key)
+    pruner = _Pruner(database, dry_run)
+    done = pruner.done
+    with database.transaction() as connection:
+        names = models.names(connection)
     try:
-        while True:
-            with database.transaction() as connection:
-                old = connection.execute(query.where(table.c.key > last).limit(_AT_ONCE)).all()
-                keys = [key for key, waiting in old if not waiting]
-                if keys and not dry_run:
-                    rows.remove_answers(connection, keys)
-            if not old:
-                break
-            done.answers, last = done.answers + len(keys), old[-1].key
-            for key in (key for key, waiting in old if waiting):
-                done.kept += 1
-                done.rows += _trim(database, key, dry_run)
+        for model in names:
+            for old in _older(database, model, before):
+                pruner.remove(old)
     finally:  # what went before an interruption is on record too
         if (done.answers or done.rows) and not dry_run:
             facts = {"before": timestamp(before), "answers": done.answers, "rows": done.rows}
             audit.record(database, Event(person, Action.PRUNE, None, facts | {"why": why}))
     if not dry_run:
-        with database.transaction() as connection:
-            connection.execute(tallies.delete().where(tallies.c.start + tallies.c.seconds < before))
+        _remove_tallies(pruner.stretches, before)
         recent_rows.forget_before(database, before)
+        room.give_back(pruner.stretches)
         database.checkpoint()
     return done
 
 
-def _trim(database: Database, key: int, dry_run: bool) -> int:
-    """Leaves an answer only its open cases, and says how many rows went."""
-    query = sa.select(*sql_tables.answers.c["version_key", "reply"]).filter_by(key=key)
-    with database.transaction() as connection:
-        if (answer := connection.execute(query).first()) is None:
-            return 0
-        stored = enumerate(answers.undecoded_rows(answer.reply))
-        going = {row for row, it in stored if it != answers.REMOVED} - rows.open_rows(
-            connection, key
-        )
-        if going and not dry_run:
-            rows.remove_rows(connection, answer.version_key, key, going)
-    return len(going)
+def _older(database: Database, model: str, before: float) -> Iterator[list[Stored]]:
+    table = sql_tables.answers
+    order = table.c["time", "key"]
+    query = sa.select(table.c.time, *rows.STORED).where(
+        table.c.model == model, table.c.time < before
+    )
+    page = query = query.order_by(*order).limit(_AT_ONCE)
+    while True:
+        with database.transaction() as connection:
+            found = connection.execute(page).all()
+        if not found:
+            return
+        yield [Stored(*columns) for _, *columns in found]
+        page = query.where(sa.tuple_(*order) > (found[-1].time, found[-1].key))
+
+
+class _Pruner:
+    def __init__(self, database: Database, dry_run: bool) -> None:
+        self._database, self._dry_run = database, dry_run
+        self.stretches, self.done = Stretches(database), Pruned()
+
+    def remove(self, old: list[Stored]) -> None:
+        cases = sa.select(reviews.c.answer, sa.func.count() - sa.func.count(reviews.c.resolved_at))
+        cases = cases.where(reviews.c.answer.in_([answer.key for answer in old]))
+        with self._database.transaction() as connection:
+            counted = connection.execute(cases.group_by(reviews.c.answer))
+            waiting = {key for key, still_open in counted if still_open}
+            going = [answer for answer in old if answer.key not in waiting]
+            weights = rows.weights(connection, going)
+        light = [answer for answer in going if weights[answer.key] <= rows.MOST_AT_ONCE]
+        for some in by_weight(light, lambda answer: weights[answer.key], rows.MOST_AT_ONCE):
+            if not self._dry_run:
+                rows.take(self.stretches, [rows.step_for_answers(some)])
+            self.done.answers += len(some)
+        for answer in old:
+            if answer.key in waiting:
+                self.done.kept += 1
+                self.done.rows += self._trim(answer)
+            elif weights[answer.key] > rows.MOST_AT_ONCE:
+                self._trim(answer)
+                self.done.answers += 1
+
+    def _trim(self, answer: Stored) -> int:
+        """Leaves an answer only its open cases, and says how many rows went."""
+        query = sa.select(sql_tables.answers.c.reply).filter_by(key=answer.key)
+        with self._database.transaction() as connection:
+            if (reply := connection.scalar(query)) is None:
+                return 0
+            spared = rows.open_rows(connection, answer.key)
+            records = rows.records_by_row(connection, answer.key)
+        said = enumerate(answers.undecoded_rows(reply))
+        present = {row for row, prediction in said if prediction != answers.REMOVED}
+        # An interrupted run may have left records of rows that are gone from the answer.
+        if (going := (present | records.keys()) - spared) and not self._dry_run:
+            rows.take(self.stretches, rows.steps_for_rows(answer, going, records, spare_open=True))
+        return len(present - spared)
+
+
+def _remove_tallies(stretches: Stretches, before: float) -> None:
+    with stretches.database.transaction() as connection:
+        keys = connection.scalars(sa.select(sql_tables.versions.c.key)).all()
+    for key in keys:
+        for seconds in TALLY_SECONDS:
+            own = tallies.c.version_key == key, tallies.c.seconds == seconds
+            old = sa.select(tallies.c.start).where(
+                *own, tallies.c.start < math.ceil(before) - seconds
+            )
+            with stretches.database.transaction() as connection:
+                starts = connection.scalars(old.order_by(tallies.c.start)).all()
+            for some in in_parts(starts, rows.MOST_AT_ONCE):
+                with stretches.transaction() as connection:
+                    connection.execute(tallies.delete().where(*own, tallies.c.start <= some[-1]))

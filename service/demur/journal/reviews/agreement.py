@@ -37,8 +37,10 @@ def of_model(database: Database, model: str) -> dict[str, Any]:
     version = sa.select(answers.c.version_key).filter_by(key=latest.c.answer)
     query = sa.select(latest.c.verdict, truth.scalar_subquery(), version.scalar_subquery())
     with database.transaction() as connection:
-        known = versions.versions_of(connection, model)
+        versions.keys_of(connection, model)  # which refuses an unknown one
         rows = connection.execute(query).all()
+        judged = {key for _, outcome, key in rows if outcome and key is not None}
+        known = {key: versions.version_at(connection, key) for key in judged}
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for stored, outcome, key in rows:
         it = Verdicts.read(stored)

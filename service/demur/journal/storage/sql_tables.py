@@ -117,6 +117,7 @@ answers = sa.Table(
     sa.Column("tripped", sa.Boolean, nullable=False),
     sa.Column("widening", sa.Double),
     sa.UniqueConstraint("id", "model", name="answers_once"),
+    sa.Index("answers_by_time", "model", "time", "key"),
     sqlite_autoincrement=True,
 )
 
@@ -127,9 +128,10 @@ contexts = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("value", sa.LargeBinary, nullable=False),
     # A hash of the model, the name and the value, however they are spelled.
-    sa.Column("term", sa.BigInteger, nullable=False, index=True),
+    sa.Column("term", sa.BigInteger, nullable=False),
     # The row's subgroup, or 0, if the gate traded it.
     sa.Column("traded_in", sa.Integer),
+    sa.Index("contexts_found", "term", "answer", "position"),
 )
 
 reviews = sa.Table(
@@ -205,6 +207,7 @@ events = sa.Table(
     sa.Column("once", sa.Text),
     sa.UniqueConstraint("once", name="events_once"),
     sa.Index("events_by_action", "action", "key"),
+    sa.Index("events_by_model", "action", "model", "key"),
 )
 
 remarks = sa.Table(

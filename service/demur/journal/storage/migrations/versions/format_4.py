@@ -84,6 +84,11 @@ def upgrade() -> None:
     op.drop_column("versions", "tripped_at")
     op.drop_column("subgroups", "tripped_at")
 
+    op.drop_index("ix_contexts_term")
+    op.create_index("contexts_found", "contexts", ["term", "answer", "position"])
+    op.create_index("answers_by_time", "answers", ["model", "time", "key"])
+    op.create_index("events_by_model", "events", ["action", "model", "key"])
+
 
 def _bundles_elsewhere(
     stop: dict[str, Any], by_model: dict[str, list[_State]]
