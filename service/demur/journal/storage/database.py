@@ -68,6 +68,8 @@ class Database:
             begin = sqlite.begin if self.sqlite else postgres.begin
             yield connection, begin(connection, opening)
         self._require_files()
+        if self._files:
+            self._files.reserve.keep()
 
     def insert(self, table: sa.Table) -> Any:
         """An INSERT that can say what to do on a conflict."""

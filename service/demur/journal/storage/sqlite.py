@@ -12,12 +12,15 @@ import sqlalchemy as sa
 
 from demur.errors import JournalError
 from demur.journal.storage import driver
+from demur.journal.storage.reserve import Reserve
 
 # The inode of the file, and that of its log.
 Identity: TypeAlias = tuple[int, int]
 
 _OLDEST = (3, 35)  # for RETURNING
 _LOCK_SECONDS = 5
+# So that pruning can give room back. It takes effect in a new file, or at the next VACUUM.
+_SHRINKABLE = "PRAGMA auto_vacuum=INCREMENTAL"
 _CHECKPOINT_TRIES, _CHECKPOINT_PAUSE_SECONDS = 4, 0.5
 
 
@@ -33,6 +36,8 @@ def engine(address: sa.URL) -> sa.Engine:
 
     @sa.event.listens_for(made, "connect")
     def configure(connection: Any, _: Any) -> None:
+        if not connection.execute("PRAGMA page_count").fetchone()[0]:
+            connection.execute(_SHRINKABLE)
         # Readers don't hold up the writer, a commit is on the disk, and pruned rows are erased.
         for setting in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON"):
             connection.execute(f"PRAGMA {setting}")
@@ -46,6 +51,7 @@ def begin(connection: sa.Connection, statements: Sequence[driver.Statement]) -> 
 
 
 def compact(connection: sa.Connection) -> None:
+    connection.exec_driver_sql(_SHRINKABLE)
     connection.exec_driver_sql("VACUUM")
     for _ in range(_CHECKPOINT_TRIES):
         if not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
@@ -59,6 +65,7 @@ class Files:
 
     def __init__(self, path: str) -> None:
         self._path, self._log = Path(path), Path(f"{os.path.realpath(path)}-wal")
+        self.reserve = Reserve(path)
 
     def require(self, create: bool) -> None:
         if os.path.exists(self._path):  # noqa: PTH110, which would raise in a closed folder
