@@ -90,7 +90,7 @@ def report(database: Database, model: str, halted: Context) -> dict[str, Any]:
     """The halts in force, with advice if the `halted` context looks misspelt."""
     with database.transaction() as connection:
         if warning := _unmatched(connection, model, halted):
-            sent = contexts.recent(connection, models.version_keys(connection, model))
+            sent = contexts.recent(connection, model)
             warning += (
                 " The halt holds for any such row to come, but check the spelling. "
                 + contexts.keys_in_words(sent)

@@ -9,6 +9,7 @@ from demur.journal import models
 from demur.journal.storage import driver, terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, recent_rows
+from demur.journal.storage.stretches import Stretches
 from demur.journal.versions import Version
 from demur.parts import in_parts
 from demur.pipeline.stale import Sighting, find_stale
@@ -48,9 +49,13 @@ def forget_before(database: Database, time: float) -> None:
 
 
 def _forget(database: Database, model: str, which: sa.ColumnElement[bool]) -> None:
+    own, stretches = (recent_rows.c.model == model, which), Stretches(database)
     with database.transaction() as connection:
-        _take_turn(database, connection, model)
-        connection.execute(recent_rows.delete().filter_by(model=model).where(which))
+        hashes = connection.scalars(sa.select(recent_rows.c.hash).where(*own)).all()
+    for some in in_parts(sorted(hashes)):
+        with stretches.transaction() as connection:
+            _take_turn(database, connection, model)
+            connection.execute(recent_rows.delete().where(*own, recent_rows.c.hash.in_(some)))
 
 
 def _take_turn(database: Database, connection: sa.Connection, model: str) -> None:
