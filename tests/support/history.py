@@ -17,7 +17,7 @@ from demur.people import SERVER
 from support import labelled, panels
 
 _ROWS_READ = (
-    "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::int8 FROM pg_class "
+    "SELECT coalesce(sum(pg_stat_get_xact_tuples_returned(oid)), 0)::int8 FROM pg_class "
     "WHERE relnamespace = 'public'::regnamespace",
     (),
 )

@@ -1,0 +1,93 @@
+"""What a day costs doesn't depend on the journal's age. Work is counted, and never timed."""
+
+import numpy as np
+import pytest
+
+from demur.errors import DemurError
+from demur.journal import finding, versions
+from demur.journal.feedback import outcomes
+from demur.journal.feedback.matching import Outcome
+from demur.people import SERVER
+from support import history, labelled, panels
+from support.journal import LocalJournal
+
+SYMBOLS, MONTHS = 60, 40
+
+
+@pytest.fixture(scope="module")
+def bundles(tmp_path_factory):
+    root = tmp_path_factory.mktemp("age")
+    return panels.by_day(root / "desk"), labelled.ungated(root / "quiet") / "1"
+
+
+def work_of_a_day(url, bundles, days):
+    with LocalJournal(url, history.Metered) as journal:
+        desk, work = history.Desk(journal, *bundles, SYMBOLS), {}
+        desk.begin(days, MONTHS)
+        for name, do in desk.daily_work(day=1).items():
+            journal.database.work.clear()
+            do()
+            work[name] = sum(journal.database.work)
+    return work
+
+
+def test_no_daily_work_grows_with_the_rows_answers_cases_or_events(new_journal, bundles):
+    young, old = (work_of_a_day(new_journal(), bundles, days) for days in (100, 500))
+    assert sum(young.values()) > 0
+    grown = {name: (young[name], old[name]) for name in old if old[name] > 1.2 * young[name] + 100}
+    assert grown == {}
+
+
+def test_a_days_work_reads_no_manifest_of_an_earlier_version(bundles, tmp_path):
+    with LocalJournal(f"sqlite:///{tmp_path}/j.db") as journal:
+        desk = history.Desk(journal, *bundles, SYMBOLS)
+        desk.begin(copies=1, months=MONTHS)
+        with journal.database.transaction() as connection:
+            connection.exec_driver_sql("UPDATE versions SET manifest = x'00' WHERE key > 2")
+            with pytest.raises(ValueError, match="Manifest"):
+                versions.versions_of(connection, "desk")
+        for name, do in desk.daily_work(day=1).items():
+            if name != "erase":  # which asks each version how it groups its rows
+                do()
+
+
+def test_rows_are_found_as_by_reading_them_all(new_journal, bundles):
+    """Days come again and out of order, so that terms overlap in every way."""
+    random = np.random.default_rng(0)
+
+    def context(keys):
+        return {key: int(random.integers(12 if key == "symbol" else 4)) for key in keys}
+
+    with LocalJournal(new_journal()) as journal:
+        journal.promote(bundles[1])
+        sent = {}
+        for answer in range(1, 31):
+            day = {"day": answer // 4 + int(random.integers(3))}
+            contexts = [day | context(["symbol", "site"][: random.integers(3)]) for _ in range(20)]
+            journal.ask(np.zeros((20, 3)), contexts)
+            sent |= {(answer, row): own for row, own in enumerate(contexts)}
+        searches = [
+            finding.Search(context(random.permutation(["day", "symbol", "site"])[:keys]), answer)
+            for keys in (1, 2, 3)
+            for answer in (None, None, None, 2, 9) * 10
+        ]
+        with journal.database.transaction() as connection:
+            found = finding.find(connection, "quiet", searches, most=1000)
+        for search, places in zip(searches, found, strict=True):
+            holding = [place for place, own in sent.items() if own.items() >= search.where.items()]
+            assert sorted(places) == [own for own in holding if search.answer in (None, own[0])]
+        assert {0, 1, 2} <= set(map(len, found))
+
+        def tell(**named):
+            return outcomes.record(
+                journal.database, "quiet", [Outcome(value="no", **named)], SERVER
+            )
+
+        count = sum(own["day"] == 3 for own in sent.values())
+        with pytest.raises(DemurError, match=f"^{count} rows have the context"):
+            tell(where={"day": 3})
+        journal.ask(np.zeros((2, 3)), [{"day": 3, "site": "a"}, {"day": 3}], id="twice")
+        assert tell(id="twice", row=1, where={"DAY": "3"})["recorded"] == 1
+        for row in (1, -1, 2**70):
+            with pytest.raises(DemurError, match="has no row"):
+                tell(id="twice", row=row, where={"site": "a"})

@@ -1,0 +1,252 @@
+"""Long work writes in slices, comes to the same end as in one piece, and survives interruption."""
+
+import contextlib
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import sqlalchemy as sa
+
+import demur
+from demur.errors import ConflictError, DataError, JournalError, NotFoundError
+from demur.journal import states
+from demur.journal.feedback import evidence, outcome_file, outcomes, slices
+from demur.journal.feedback.matching import Outcome
+from demur.journal.models import open_cases
+from demur.journal.removal import erase, prune, rows
+from demur.journal.storage import reserve, stretches
+from demur.people import SERVER
+from demur.pipeline.maths import betting
+from support import labelled
+from support.commands import run
+from support.journal import LocalJournal
+
+SITES, ROWS = 4, 240
+FAR_AHEAD = 1e11
+OF_ROWS = ("answers", "contexts", "outcomes", "reviews", "case_terms")
+
+
+def visits(count, seed):
+    """Each patient has three rows, at one site."""
+    patient = np.arange(count) // 3
+    return labelled.class_rows(count, seed).assign(patient=patient, site=patient % SITES)
+
+
+@pytest.fixture(scope="module")
+def ward(tmp_path_factory):
+    model = labelled.classifier(tmp_path_factory.mktemp("stretches") / "ward")
+    options = {"max_error": 0.15, "by": "site", "group_column": "patient"}
+    return demur.calibrate(model, visits(8000, 1), target="y", **options)
+
+
+@pytest.fixture(autouse=True)
+def small_slices(monkeypatch):
+    monkeypatch.setattr(slices, "_MOST_OUTCOMES", 50)
+    monkeypatch.setattr(slices, "_MOST_TESTS", 2)
+    monkeypatch.setattr(rows, "MOST_AT_ONCE", 250)
+
+
+@contextlib.contextmanager
+def asked(url, ward):
+    """A journal with one answer, and the outcomes of its rows."""
+    frame = visits(ROWS, 2)
+    contexts = frame[["patient", "site"]].assign(unit="A").to_dict("records")
+    with LocalJournal(url) as journal:
+        journal.promote(ward)
+        journal.ask(frame[labelled.FEATURES].to_numpy(), contexts, "all")
+        yield journal, [Outcome("all", truth, row) for row, truth in enumerate(frame.y)]
+
+
+@contextlib.contextmanager
+def between_stretches(do):
+    """Calls it before each stretch, with that one's number."""
+    real, numbers = stretches.Stretches.transaction, iter(range(10**6))
+
+    def transaction(self):
+        do(next(numbers))
+        return real(self)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stretches.Stretches, "transaction", transaction)
+        yield
+
+
+def failing_at(when):
+    def fail(number):
+        if number == when:
+            raise JournalError("The journal is unavailable.")
+
+    return between_stretches(fail)
+
+
+def counts(journal, *tables):
+    with journal.database.transaction() as connection:
+        count = sa.select(sa.func.count())
+        return [connection.scalar(count.select_from(sa.table(name))) for name in tables]
+
+
+def learnt(journal):
+    """By subgroup, its counts and live error. By scope, its pieces of evidence in order."""
+    with journal.database.transaction() as connection:
+        _, *parts = states.read(connection, journal.version.key).values()
+        by_scope = evidence.read(connection, "ward")
+    pieces = {
+        scope: [
+            (name, piece.trials, piece.errors, piece.expected)
+            for name, piece in own.claims[""].bets[0].pieces.items()
+        ]
+        for scope, own in by_scope.items()
+    }
+    return [(own.outcomes, own.trades_judged, own.watch.error) for own in parts], pieces
+
+
+def record(journal, given):
+    return outcomes.record(journal.database, "ward", given, SERVER)
+
+
+def test_slices_are_small_and_teach_what_one_transaction_would(new_journal, ward, monkeypatch):
+    monkeypatch.setattr(betting, "KEPT_PIECES", 5)  # so that a patient could be let go midway
+    with asked(new_journal(), ward) as (journal, given):
+        seen = []
+
+        def look(_):
+            seen.append([judged for judged, *_ in learnt(journal)[0]])
+
+        with between_stretches(look):
+            record(journal, given)
+        look(None)
+        in_slices = learnt(journal)
+    added = np.diff(seen, axis=0)
+    assert added.sum() == ROWS
+    assert added.sum(axis=1).max() <= 50 and np.count_nonzero(added, axis=1).max() == 2
+
+    monkeypatch.setattr(slices, "_MOST_OUTCOMES", ROWS)
+    monkeypatch.setattr(slices, "_MOST_TESTS", SITES)
+    with asked(new_journal(), ward) as (journal, given):
+        record(journal, given)
+        assert learnt(journal) == in_slices
+    assert [len(pieces) for pieces in in_slices[1].values()] == [5] * SITES
+
+
+def test_a_fault_in_the_last_outcome_writes_none_and_a_retry_finishes_a_failure(new_journal, ward):
+    with asked(new_journal(), ward) as (journal, given):
+        with pytest.raises(ConflictError):
+            record(journal, [*given, *(Outcome("all", value, 0) for value in ("yes", "no"))])
+        assert counts(journal, "outcomes") == [0]
+        with failing_at(2), pytest.raises(JournalError, match="By then 100 outcomes were recorded"):
+            record(journal, given)
+        assert record(journal, given) == {"recorded": ROWS - 100, "repeated": 100}
+        retried = learnt(journal)
+    with asked(new_journal(), ward) as (journal, given):
+        record(journal, given)
+        assert learnt(journal) == retried
+
+
+def test_what_others_do_between_the_check_and_the_writing_is_heeded(new_journal, ward):
+    with asked(new_journal(), ward) as (journal, given):
+
+        def first(do):
+            return between_stretches(lambda number: number or do())
+
+        with first(lambda: record(journal, given[:5])):
+            assert record(journal, given[:10]) == {"recorded": 5, "repeated": 5}
+        with (
+            first(lambda: record(journal, [Outcome("all", "no", 10)])),
+            pytest.raises(ConflictError),
+        ):
+            record(journal, [Outcome("all", "yes", 10)])
+        erasure = (journal.database, None, {"patient": 10}, SERVER, "", False)
+        with first(lambda: erase.erase(*erasure)), pytest.raises(NotFoundError, match="erased"):
+            record(journal, given[30:31])
+        assert counts(journal, "outcomes") == [11]
+        assert sum(judged for judged, *_ in learnt(journal)[0]) == 11
+
+
+def test_a_file_is_checked_across_its_parts_and_counts_in_turn(ward, tmp_path, monkeypatch):
+    monkeypatch.setattr(outcome_file, "_ROWS_AT_ONCE", 70)
+    monkeypatch.setattr(outcome_file, "_RECORDED_AT_ONCE", 70)
+    file, options = tmp_path / "outcomes.csv", outcome_file.Options(SERVER)
+    with asked(f"sqlite:///{tmp_path}/file.db", ward) as (journal, given):
+        lines = [{"id": own.id, "row": own.row, "value": own.value} for own in given]
+        contrary = lines[0] | {"value": "no" if given[0].value == "yes" else "yes"}
+        pd.DataFrame([*lines, contrary]).to_csv(file, index=False)
+        with pytest.raises(DataError, match=r"line 242.*already has.*Nothing was recorded"):
+            outcome_file.record_file(journal.database, "ward", file, options)
+        assert counts(journal, "outcomes") == [0]
+        pd.DataFrame(lines[::-1]).to_csv(file, index=False)
+        outcome_file.record_file(journal.database, "ward", file, options)
+        from_file = learnt(journal)
+    with asked(f"sqlite:///{tmp_path}/request.db", ward) as (journal, given):
+        record(journal, given)
+        assert learnt(journal) == from_file
+
+
+@pytest.mark.parametrize("way", ["erase", "prune"])
+def test_removal_takes_few_records_at_once_and_a_second_run_finishes_it(new_journal, ward, way):
+    with asked(new_journal(), ward) as (journal, given):
+        record(journal, given)
+        database, left = journal.database, []
+        (cases,) = counts(journal, "reviews")
+        assert cases
+
+        def remove():
+            if way == "erase":
+                return erase.erase(database, None, {"unit": "A"}, SERVER, "", dry_run=False)
+            return prune.prune(database, FAR_AHEAD, SERVER, "", dry_run=False)
+
+        with failing_at(3), pytest.raises(JournalError):
+            remove()
+        with between_stretches(lambda _: left.append(sum(counts(journal, *OF_ROWS)))):
+            remove()
+        at_once = -np.diff([*left, sum(counts(journal, *OF_ROWS))])
+        assert at_once.max() <= rows.MOST_AT_ONCE < at_once.sum()
+        kept = cases if way == "prune" else 0
+        assert counts(journal, *OF_ROWS[:4]) == [bool(kept), 3 * kept, kept, kept]
+        with database.transaction() as connection:
+            assert open_cases(connection, "ward") == kept
+
+
+def test_a_stretch_is_followed_by_a_pause_as_long(tmp_path, monkeypatch):
+    now, pauses = [0.0], []
+    clock = SimpleNamespace(monotonic=lambda: now[0], sleep=pauses.append)
+    monkeypatch.setattr(stretches, "time", clock)
+    with LocalJournal(f"sqlite:///{tmp_path}/j.db") as journal:
+        own = stretches.Stretches(journal.database)
+        for seconds in (0.04, 5, 0):
+            with own.transaction():
+                now[0] += seconds
+    assert pauses == pytest.approx([0, 0.04, 0.1], abs=0.005)
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    mount = ["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", tmp_path]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("it needs the right to mount a file system")
+    yield tmp_path
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+@pytest.mark.parametrize("is_serving", [True, False])
+def test_pruning_frees_a_full_disk(small_disk, models, monkeypatch, is_serving):
+    monkeypatch.setattr(reserve, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(rows, "MOST_AT_ONCE", 1500)
+    url, sure = f"sqlite:///{small_disk}/j.db", np.tile([3.0, -1, 0], (2000, 1))
+    journal = LocalJournal(url)
+    journal.promote(models / "sorter/2")
+    with pytest.raises(JournalError, match="full"):
+        while True:
+            journal.ask(sure, ())
+    if not is_serving:
+        journal.database.close()
+    with pytest.raises(OSError, match="No space"), (small_disk / "other").open("wb", 0) as other:
+        while True:
+            other.write(bytes(2**16))
+    with contextlib.closing(journal.database):
+        run("journal", "prune", "--older-than", "0s", "--journal", url)
+        assert shutil.disk_usage(small_disk).free > 16 * 2**20
+        if is_serving:
+            assert len(journal.ask(sure, ()).predictions) == len(sure)
