@@ -224,3 +224,18 @@ halts = sa.Table(
     sa.Column("terms", sa.Text, primary_key=True),
     sa.Column("event", _Key, nullable=False),
 )
+
+# Large answers whose rows of `contexts` and `case_terms` are being written ahead of them. Readers
+# pass over those rows. `touched_at` is the time of the latest slice, or null once it is given up.
+drafts = sa.Table(
+    "drafts",
+    metadata,
+    sa.Column("answer", _Key, primary_key=True, autoincrement=False),
+    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("touched_at", sa.Double),
+)
+
+
+def not_drafted(answer: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
+    return answer.not_in(sa.select(drafts.c.answer))

@@ -66,6 +66,12 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_index("recent_rows_by_turn", "recent_rows", ["model", "turn"])
+    op.create_table(
+        "drafts",
+        sa.Column("answer", _KEY, primary_key=True, autoincrement=False),
+        *_required(model=text, time=sa.Double),
+        sa.Column("touched_at", sa.Double),
+    )
     guard_against_replacing(connection)
 
     by_model = _read(connection)
