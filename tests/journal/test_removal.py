@@ -13,7 +13,7 @@ import pytest
 import demur
 from demur.errors import DemurError
 from demur.journal.storage import postgres as storage
-from demur.journal.storage import sqlite, terms
+from demur.journal.storage import sqlite, terms, write_lock
 from support import labelled
 from support.commands import run, run_json
 from support.outcomes import SURE, send
@@ -186,7 +186,7 @@ def test_a_halt_that_names_the_patient_another_way_is_an_error(server):
 def test_erasure_says_so_when_a_reader_still_holds_the_rows(server, monkeypatch):
     visit(server, "a", ERASED, KEPT)
     monkeypatch.setattr(storage, "_OLDER_SECONDS", 0.3)
-    monkeypatch.setattr(sqlite, "_LOCK_SECONDS", 0.3)
+    monkeypatch.setattr(write_lock, "LOCK_SECONDS", 0.3)
     monkeypatch.setattr(sqlite, "_CHECKPOINT_TRIES", 1)
     if server.journal.startswith("sqlite"):
         reader = sqlite3.connect(server.journal.removeprefix("sqlite:///"))

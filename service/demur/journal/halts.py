@@ -1,7 +1,8 @@
 """The kill switch. A halt belongs to a model's name, so it outlives restarts and promotions."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -16,14 +17,14 @@ from demur.journal.storage import driver, terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import events, halts
 from demur.people import Person, checked_why
-from demur.pipeline.context import Context, Contexts, key_of
+from demur.pipeline.context import Context, Contexts, Value, key_of
 from demur.pipeline.names import loose, other_spelling
 
 if TYPE_CHECKING:
     from demur.journal.versions import Version
 
-# By the keys that they name, the terms of each halt's values.
-Standing: TypeAlias = Mapping[tuple[str, ...], set[tuple[int, ...]]]
+Terms: TypeAlias = tuple[int, ...]  # of one halt's values
+Standing: TypeAlias = Mapping[tuple[str, ...], frozenset[Terms]]  # by the keys that they name
 
 _SHOWN = ("time", "who", "via", "why", "keys", "where", "redacted")
 
@@ -123,31 +124,35 @@ def rows_under(halted: Standing, version: "Version", own: Contexts, rows: int) -
     if () in halted:
         return set(range(rows))
     manifest, found = version.manifest, set()
-    expected = {loose(it) for it in manifest.context_columns if it not in manifest.amounts}
-    for row, context in _in_each_spelling(own or [{}] * rows):
-        has = {
-            loose(name): contexts.term_of(version.model, name, it) for name, it in context.items()
+    expected = {loose(name) for name in manifest.context_columns if name not in manifest.amounts}
+    named = {name for names in halted for name in names}
+    for row, context in enumerate(own or [{}] * rows):
+        sent = {
+            loose(name): _spellings(version.model, name, value)
+            for name, value in context.items()
+            if loose(name) in named
         }
         for names, values in halted.items():
-            wanted = tuple(map(has.get, names))
-            if wanted in values or (
-                None in wanted
-                and all(it in has or it in expected for it in names)
-                and any(
-                    all(a in (None, b) for a, b in zip(wanted, it, strict=True)) for it in values
-                )
-            ):
-                found.add(row)
+            if all(name in sent or name in expected for name in names):
+                places = tuple(place for place, name in enumerate(names) if name in sent)
+                ways = itertools.product(*(sent[names[place]] for place in places))
+                if not _narrowed(values, places).isdisjoint(ways):
+                    found.add(row)
+                    break
     return found
 
 
-def _in_each_spelling(own: Contexts) -> Iterator[tuple[int, Context]]:
-    """A halt on true also holds a row that was sent with 1, and the other way round."""
-    for row, context in enumerate(own):
-        yield row, context
-        for name, value in context.items():
-            if other := other_spelling(key_of(value)):
-                yield row, {**context, name: other}
+@lru_cache(4096, typed=True)
+def _spellings(model: str, name: str, value: Value) -> tuple[int, ...]:
+    """Their terms. A halt on true also holds a row that was sent with 1, and the reverse."""
+    other = other_spelling(key_of(value))
+    return tuple(terms.of_pair(model, name, way) for way in ([value, other] if other else [value]))
+
+
+@lru_cache(256)
+def _narrowed(values: frozenset[Terms], places: tuple[int, ...]) -> frozenset[Terms]:
+    """To the keys that a row has, so that one look tells whether any halt holds for it."""
+    return frozenset(tuple(own[place] for place in places) for own in values)
 
 
 def _event(action: Action, model: str, where: Context, person: Person, why: str) -> Event:
@@ -168,4 +173,4 @@ def _standing(stored: tuple[tuple[str], ...]) -> Standing:
     found = defaultdict(set)
     for it in (msgspec.json.decode(text) for (text,) in stored):
         found[tuple(it)].add(tuple(it.values()))
-    return dict(found)
+    return {names: frozenset(values) for names, values in found.items()}

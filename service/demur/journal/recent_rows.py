@@ -1,7 +1,8 @@
 """The journal's memory of recent rows, which all workers, replicas and restarts share."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
 
 import sqlalchemy as sa
 
@@ -12,6 +13,8 @@ from demur.journal.storage.sql_tables import answers, recent_rows
 from demur.journal.versions import Version
 from demur.parts import in_parts
 from demur.pipeline.stale import Sighting, find_stale
+
+SLICE_SIGHTINGS = 1000  # each is read, written and, in time, forgotten
 
 
 def stale_rows(
@@ -28,6 +31,37 @@ def stale_rows(
     _take_turn(database, connection, version.model)
     run = functools.partial(driver.run, connection)
     return find_stale(run, version.model, repeats, requests, now)
+
+
+def stale_rows_by_slice(
+    database: Database,
+    a_slice: Callable[[], AbstractContextManager[sa.Connection]],
+    version: Version,
+    sightings: Sequence[Sighting],
+    now: float | None,
+) -> Iterator[set[int]]:
+    """Of one large request. Together, they are what `stale_rows` would have found."""
+    if not (repeats := version.manifest.repeats):
+        return
+    for number, some in enumerate(in_parts(sorted(sightings), SLICE_SIGHTINGS)):
+        # The request's earlier slices must not push out the rows that its later ones repeat.
+        wider = repeats.model_copy(update={"among": repeats.among + number * SLICE_SIGHTINGS})
+        with a_slice() as connection:
+            _take_turn(database, connection, version.model)
+            run = functools.partial(driver.run, connection)
+            (stale,) = find_stale(run, version.model, wider, [some], now)
+        yield stale
+
+
+def disown(database: Database, connection: sa.Connection, model: str, time: float) -> None:
+    """The answer of that time won't be stored. Its rows were seen all the same."""
+    _take_turn(database, connection, model)
+    own = recent_rows.update().filter_by(model=model, seen_at=time)
+    connection.execute(own.values(seen_at=None))
+
+
+def forget_unstored(database: Database, model: str) -> None:
+    _forget(database, model, recent_rows.c.seen_at.is_(None))
 
 
 def forget_answers(database: Database, model: str, keys: Collection[int]) -> None:

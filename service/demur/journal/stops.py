@@ -127,9 +127,14 @@ class Guard:
         self, database: Database, contexts: Contexts, count: int, sightings: Sequence[Sighting]
     ) -> Stopped:
         """For rows whose answers won't be stored."""
+        is_large = len(sightings) > recent_rows.SLICE_SIGHTINGS
+        a_slice = database.slice if is_large else database.transaction
+        stale = set[int]().union(
+            *recent_rows.stale_rows_by_slice(database, a_slice, self.version, sightings, None)
+        )
         with database.transaction_after(*self.queries) as (connection, found):
-            (stale,) = recent_rows.stale_rows(database, connection, self.version, [sightings], None)
-            return self.in_force(connection, found).rows(contexts, count, stale)
+            in_force = self.in_force(connection, found)
+        return in_force.rows(contexts, count, stale)
 
 
 class InForce(msgspec.Struct, frozen=True):

@@ -3,37 +3,44 @@
 import asyncio
 import contextlib
 import logging
+import math
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from demur.arrays import Floats
 from demur.bundle import rollout
 from demur.errors import BusyError, DemurError, JournalError, as_demur_error
-from demur.journal import answers, registration, versions
+from demur.journal import answers, large_answers, registration, versions
 from demur.journal.feedback import drifts, status
 from demur.journal.stops import Guard
-from demur.journal.storage.database import Database
+from demur.journal.storage.database import SLICE_ROWS, Database
 from demur.pipeline.context import Contexts
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.replies import Reply
 from demur.pipeline.stale import sightings_of
 from demur.server.drift_feed import DriftFeed
+from demur.server.journal_queue import End, LargeRoom, SmallAnswers, Weighed, fallen_behind, weigh
 from demur.server.monitoring.rows import RowMetrics
 from demur.server.settings import Settings
 
 log = logging.getLogger("demur")
 T = TypeVar("T")
-End: TypeAlias = Callable[[Reply | DemurError], None]
 
 _STILL_SECONDS = 0.01
 _TRANSACTION_SECONDS = 8
 _WRITE_SECONDS = 10
 _WORK_SECONDS = 20
 _GLANCE_SECONDS = 2
-# In requests of the greatest size. Each value of context weighs as much as a row.
-_MOST_WAITING = 4
+_PROBE_SECONDS = 3  # in which a frozen replica loses its locks
+_PROOF_SECONDS = 1  # for which a commit shows that the next would succeed
 _FULL_GROUP_ROWS = 128
+_LARGE_AT_ONCE = 2  # for each version, so that a batch needn't wait out a far larger one
+
+
+class NoThreadError(BusyError, JournalError):
+    """The work never began, which says nothing of the journal's health."""
 
 
 class Recorder:
@@ -44,9 +51,19 @@ class Recorder:
         self.database = Database(settings.journal, settings.journal_identity, _TRANSACTION_SECONDS)
         self.settings = settings
         self.healthy = True
-        self._writer = ThreadPoolExecutor(1, "journal-write")
+        self.large_room = LargeRoom()
+        # Together they are fewer than the database's connections, so none waits for one.
+        # A version has one group at a time among the writers, and so versions take turns.
+        self._writers = ThreadPoolExecutor(3, "journal-write")
+        self._slicer = ThreadPoolExecutor(1, "journal-slice")
+        self._halters = ThreadPoolExecutor(2, "journal-halt")
         self._workers = ThreadPoolExecutor(4, "journal-work")
         self._glances = ThreadPoolExecutor(2, "journal-glance")
+        self._prober = ThreadPoolExecutor(1, "journal-probe")
+        self._probing: Future[None] | None = None
+        self._stuck: set[Future[Any]] = set()  # writes that are still running past their time
+        self._committed_at = -math.inf
+        self._last_failed: int | None = None  # the key of a version
 
     async def of_version(
         self, ensemble: Ensemble, metrics: RowMetrics, live: bool
@@ -65,32 +82,71 @@ class Recorder:
     async def glance(self, work: Callable[..., T], *arguments: Any) -> T:
         return await _within(_GLANCE_SECONDS, self._glances.submit(work, self.database, *arguments))
 
-    async def write(self, work: Callable[..., T], *arguments: Any) -> T:
-        writing = self._writer.submit(work, self.database, *arguments)
+    async def halt_or_resume(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Where no answer, search or batch of outcomes can hold it up."""
+        return await _within(_WRITE_SECONDS, self._halters.submit(work, self.database, *arguments))
+
+    async def write_aside(self, work: Callable[..., T], *arguments: Any) -> T:
+        """In turn with slices. That it succeeds says nothing of whether answers would."""
+        return await self._written(self._slicer.submit(work, self.database, *arguments))
+
+    async def store(
+        self, guard: Guard, group: Sequence[answers.Answer], gives_way: bool
+    ) -> answers.Stored:
+        writing = self._writers.submit(answers.store, self.database, guard, group, gives_way)
         # The loop stands still for a quick commit. It would only fight the writer
         # for the interpreter, and what arrives meanwhile makes one batch and one group.
         with contextlib.suppress(TimeoutError):
             writing.exception(_STILL_SECONDS)
-        with self._noting_health():
-            return writing.result() if writing.done() else await _within(_WRITE_SECONDS, writing)
+        with self._noting_health(guard.version.key):
+            stored = writing.result() if writing.done() else await self._written(writing)
+        self._committed_at = time.monotonic()
+        return stored
 
-    async def write_aside(self, work: Callable[..., T], *arguments: Any) -> T:
-        """In turn with answers. That it succeeds says nothing of whether theirs would."""
-        return await _within(_WRITE_SECONDS, self._writer.submit(work, self.database, *arguments))
+    async def store_large(self, guard: Guard, answer: answers.Answer) -> answers.Stored:
+        """A step at a time, so that all large answers share one thread evenly."""
+        steps = large_answers.store(self.database, guard, answer)
+        with self._noting_health(guard.version.key):
+            while True:
+                if stored := await self._written(self._slicer.submit(_next_step, steps)):
+                    return stored
 
     async def probe(self) -> None:
-        """A worker that isn't ready gets no requests, so it can't wait for one to show recovery."""
-        with self._noting_health():
-            await self.glance(versions.probe, not self.healthy)
+        """Raises unless an answer could be stored now.
+
+        A worker that isn't ready gets no requests, so it can't wait for one to show recovery.
+        """
+        with self._noting_health(self._last_failed):
+            if any(not writing.done() for writing in self._stuck):
+                raise JournalError(f"A write to the journal has taken over {_WRITE_SECONDS} s.")
+            # Callers share one, so that no number of them makes a queue.
+            if self._probing is None or self._probing.done():
+                is_proven = self.healthy and time.monotonic() - self._committed_at < _PROOF_SECONDS
+                self._probing = self._prober.submit(self._probe, is_proven)
+            await _within(_PROBE_SECONDS, self._probing, is_shared=True)
+
+    def _probe(self, is_proven: bool) -> None:
+        versions.probe(self.database, writing=not is_proven, key=self._last_failed)
+        if not is_proven:
+            self._committed_at = time.monotonic()
+
+    async def _written(self, writing: Future[T]) -> T:
+        try:
+            return await _within(_WRITE_SECONDS, writing)
+        except JournalError:
+            self._stuck = {own for own in (*self._stuck, writing) if not own.done()}
+            raise
 
     @contextlib.contextmanager
-    def _noting_health(self) -> Iterator[None]:
+    def _noting_health(self, version_key: int | None) -> Iterator[None]:
         try:
             yield
+        except NoThreadError:
+            raise
         except JournalError as error:
             if self.healthy:
                 log.error("%s Requests get 503 until it is back.", error)
-            self.healthy = False
+            self.healthy, self._last_failed = False, version_key
             raise
         if not self.healthy:
             log.info("The journal is back.")
@@ -106,14 +162,17 @@ class VersionRecorder:
         self.recorder, self.version = recorder, version
         self._guard = Guard(version)
         self._input, self._metrics = ensemble.input, metrics
-        self._waiting: list[tuple[answers.Answer, drifts.Seen, End]] = []
         self._drift = (
             DriftFeed(recorder.write_aside, version, ensemble)
             if drifts.is_tested(version)
             else None
         )
-        self._rows_waiting = 0
+        self._queue_s = recorder.settings.max_queue_ms / 1000
+        self._most_bytes = max(answers.MOST_BYTES, 2 * recorder.settings.max_body_bytes)
+        self._small = SmallAnswers(self._queue_s)
         self._task: asyncio.Task[None] | None = None
+        self._large: set[asyncio.Task[None]] = set()
+        self._large_turns = asyncio.Semaphore(_LARGE_AT_ONCE)
 
     def answer(
         self,
@@ -122,18 +181,22 @@ class VersionRecorder:
         given: Sequence[Any],
         contexts: Contexts,
         bad: Collection[int],
-    ) -> answers.Answer:
+    ) -> Weighed:
         """As it will be stored."""
-        inputs = answers.stored_inputs(self._input, rows, given, bad)
+        inputs = answers.stored_inputs(self._input, rows, given, bad, self._most_bytes)
         sightings = sightings_of(self.version.manifest, rows, contexts, bad)
-        return answers.Answer(reply, inputs, contexts, sightings)
+        answer = answers.Answer(reply, inputs, contexts, sightings)
+        return weigh(self.version, answer, self._most_bytes)
 
-    def record(self, answer: answers.Answer, seen: drifts.Seen, end: End) -> None:
+    def record(self, weighed: Weighed, seen: drifts.Seen, end: End) -> None:
         """Calls `end` with what may be sent: this reply, an earlier one, or an error."""
-        if self._rows_waiting > _MOST_WAITING * self.recorder.settings.max_rows:
-            raise BusyError("The journal has fallen behind. Try again shortly.")
-        self._waiting.append((answer, seen, end))
-        self._rows_waiting += len(answer.reply.predictions) + sum(map(len, answer.contexts))
+        if weighed.is_large:
+            self.recorder.large_room.take(weighed.size, has_others=bool(self._large))
+            task = asyncio.create_task(self._record_large(weighed, seen, end))
+            self._large.add(task)
+            task.add_done_callback(self._large.discard)
+            return
+        self._small.add(weighed, seen, end)
         if self._task is None:
             self._task = asyncio.create_task(self._drain())
 
@@ -153,15 +216,20 @@ class VersionRecorder:
 
     async def _drain(self) -> None:
         try:
-            while self._waiting:
+            while self._small:
                 await self._gather()
-                group, self._waiting, self._rows_waiting = self._waiting, [], 0
-                results = await self._commit([answer for answer, _, _ in group])
+                group = self._small.take_group()
+                is_heavy = sum([one.weighed.rows for one in group]) > SLICE_ROWS
+                said = [one.weighed.answer for one in group]
+                try:
+                    results = self._counted(await self.recorder.store(self._guard, said, is_heavy))
+                except Exception as error:
+                    results = [as_demur_error(error)] * len(group)
                 new = []  # a retry is no further evidence
-                for (answer, seen, end), result in zip(group, results, strict=True):
-                    end(result)
-                    if result is answer.reply:
-                        new.append(seen)
+                for one, result in zip(group, results, strict=True):
+                    one.end(result)
+                    if result is one.weighed.answer.reply:
+                        new.append(one.seen)
                 if self._drift:
                     self._drift.offer(new)
         finally:
@@ -170,23 +238,54 @@ class VersionRecorder:
     async def _gather(self) -> None:
         """Lets in the requests that are already at the door, since a commit costs many answers."""
         before = 0
-        while before < self._rows_waiting < _FULL_GROUP_ROWS:
-            before = self._rows_waiting
+        while before < self._small.rows < _FULL_GROUP_ROWS:
+            before = self._small.rows
             for _ in ("read", "run"):
                 await asyncio.sleep(0)
 
-    async def _commit(self, group: list[answers.Answer]) -> Sequence[Reply | DemurError]:
+    async def _record_large(self, weighed: Weighed, seen: drifts.Seen, end: End) -> None:
         try:
-            stored = await self.recorder.write(answers.store, self._guard, group)
-            self._metrics.decided(stored.decisions, stored.stops)
+            (result,) = self._counted(await self._store_in_turn(weighed.answer))
         except Exception as error:
-            return [as_demur_error(error)] * len(group)
+            result = as_demur_error(error)
+        finally:
+            self.recorder.large_room.give_back(weighed.size)
+        end(result)
+        if self._drift and result is weighed.answer.reply:
+            self._drift.offer([seen])
+
+    async def _store_in_turn(self, answer: answers.Answer) -> answers.Stored:
+        try:
+            async with asyncio.timeout(self._queue_s):
+                await self._large_turns.acquire()
+        except TimeoutError:
+            raise fallen_behind() from None
+        try:
+            return await self.recorder.store_large(self._guard, answer)
+        finally:
+            self._large_turns.release()
+
+    def _counted(self, stored: answers.Stored) -> list[Reply | DemurError]:
+        self._metrics.decided(stored.decisions, stored.stops)
         return stored.results
 
 
-async def _within(seconds: float, work: Future[T]) -> T:
+def _next_step(steps: large_answers.Storing) -> answers.Stored | None:
+    try:
+        next(steps)
+    except StopIteration as end:
+        stored: answers.Stored = end.value
+        return stored
+    return None
+
+
+async def _within(seconds: float, work: Future[T], is_shared: bool = False) -> T:
+    """Work that hasn't begun by then is dropped, unless others wait for it too."""
     try:
         async with asyncio.timeout(seconds):
-            return await asyncio.wrap_future(work)
+            waiting = asyncio.wrap_future(work)
+            return await (asyncio.shield(waiting) if is_shared else waiting)
     except TimeoutError:
+        if not is_shared and work.cancel():
+            raise NoThreadError("The journal is busy with other work. Retry.") from None
         raise JournalError(f"The journal didn't answer within {seconds} seconds.") from None

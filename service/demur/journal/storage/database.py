@@ -9,8 +9,11 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from demur.errors import JournalError, quoted
-from demur.journal.storage import driver, postgres, sql_tables, sqlite
+from demur.journal.storage import driver, postgres, sql_tables, sqlite, write_lock
 from demur.journal.storage.append_only import guard_against_replacing, guard_events
+
+# The most that one transaction of large work writes. Each row may change a page of its own.
+SLICE_ROWS = 2500
 
 _URLS = "sqlite:///journal.db or postgresql://USER:PASSWORD@HOST/DATABASE"
 # Any number will do, so long as every replica takes the same lock.
@@ -36,7 +39,7 @@ class Database:
         self.identity = identity
         self._engine = sqlite.engine(address) if self.sqlite else postgres.engine(address)
         self._files = sqlite.Files(str(address.database)) if self.sqlite else None
-        self._watchdog = postgres.Watchdog(patience_s) if patience_s and not self.sqlite else None
+        self._watchdog = None if self.sqlite else postgres.Watchdog(self._engine, patience_s)
 
     @classmethod
     def open(cls, url: str, create: bool = False) -> Self:
@@ -47,7 +50,7 @@ class Database:
         try:
             database._prepare(create)
         except JournalError as error:
-            database._engine.dispose()
+            database.close()
             raise JournalError(f"{database.name}: {error}") from error
         # The log lasts for as long as the pool holds a connection, which is until `close`.
         database.identity = database._files.identity() if database._files else None
@@ -60,14 +63,25 @@ class Database:
 
     @contextlib.contextmanager
     def transaction_after(
-        self, *opening: driver.Statement
+        self, *opening: driver.Statement, gives_way: bool = False
     ) -> Iterator[tuple[sa.Connection, list[list[Any]]]]:
-        """With the rows of its `opening` statements, which share the round trip that begins it."""
+        """With the rows of its `opening` statements, which share the round trip that begins it.
+
+        One that `gives_way` lets SQLite's waiting writers in first. PostgreSQL keeps a queue.
+        """
         self._require_files()
         with self._connection() as connection, connection.begin():
+            if gives_way and self.sqlite:
+                write_lock.take_after_others(driver.driver_of(connection))
             begin = sqlite.begin if self.sqlite else postgres.begin
             yield connection, begin(connection, opening)
         self._require_files()
+
+    @contextlib.contextmanager
+    def slice(self) -> Iterator[sa.Connection]:
+        """One of the many short transactions of large work. Other writers get in before it."""
+        with self.transaction_after(gives_way=True) as (connection, _):
+            yield connection
 
     def insert(self, table: sa.Table) -> Any:
         """An INSERT that can say what to do on a conflict."""
@@ -81,7 +95,9 @@ class Database:
 
     def take_turn(self, connection: sa.Connection, lock: int) -> None:
         """Waits for any other transaction that took this number, and holds it to the end."""
-        if not self.sqlite:  # which has one writer at a time
+        if self.sqlite:  # which has one writer at a time
+            write_lock.take(driver.driver_of(connection))
+        else:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(lock)))
 
     def checkpoint(self) -> None:
@@ -127,10 +143,10 @@ class Database:
                 return
         with self.transaction() as connection:
             # Replicas may start together, so look again under a lock.
-            if self.sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
             self.take_turn(connection, _FORMAT_LOCK)
             if found := _format(connection):
+                if not self.sqlite:
+                    postgres.take_as_long_as_needed(connection)
                 _upgrade(connection, found)
             elif create:
                 sql_tables.metadata.create_all(connection, checkfirst=False)

@@ -8,12 +8,17 @@ from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
+from demur.journal.storage import write_lock
+
 Statement: TypeAlias = tuple[str, Sequence[Any]]
 
 
 def run(connection: sa.Connection, sql: str, values: Sequence[Any]) -> list[Any]:
     if connection.dialect.name == "sqlite":
-        return list(driver_of(connection).execute(sql, values))
+        driver = driver_of(connection)
+        if not sql.startswith("SELECT"):
+            write_lock.take(driver)
+        return list(driver.execute(sql, values))
     return rows_of(driver_of(connection).execute(sql.replace("?", "%s"), values))
 
 

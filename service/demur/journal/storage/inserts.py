@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from demur.journal.storage import driver
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import tallies
+from demur.parts import in_parts
 
 TALLY_SECONDS = (60, 3600)
 
@@ -25,6 +26,8 @@ _CONTEXTS = "INSERT INTO contexts (answer, position, name, value, term, traded_i
 _CONTEXT_ARRAYS = "unnest(%s::int8[], %s::int4[], %s::text[], %b::bytea[], %s::int8[], %s::int4[])"
 _CASE_TERMS = "INSERT INTO case_terms (answer, position, term, resolved)"
 _TERM_ARRAYS = "unnest(%b::int8[], %b::int4[], %b::int8[], %b::bool[])"
+_CASES = "INSERT INTO reviews (answer, position, model)"
+_CASE_ARRAYS = "unnest(%b::int8[], %b::int4[], %s::text[])"
 _TALLY = f"({', '.join('?' * (3 + len(_SUMS)))})"
 _TALLIES = (
     f"INSERT INTO tallies (version_key, seconds, start, {', '.join(_SUMS)}) "
@@ -55,6 +58,19 @@ def add_answers(
     return keys
 
 
+def add_drafted_answer(connection: sa.Connection, row: dict[str, Any]) -> bool:
+    """Under the key that it holds. Says whether its id was new."""
+    marks = ", ".join("?" * len(row))
+    insert = f"INSERT INTO answers ({', '.join(row)}) VALUES ({marks})"
+    statement = f"{insert} ON CONFLICT DO NOTHING RETURNING key"
+    return bool(driver.run(connection, statement, list(row.values())))
+
+
+def add_cases(database: Database, connection: sa.Connection, rows: list[tuple[Any, ...]]) -> None:
+    """Each row has the columns of `_CASES`."""
+    _add(database, connection, _CASES, _CASE_ARRAYS, rows)
+
+
 def add_contexts(
     database: Database, connection: sa.Connection, rows: list[tuple[Any, ...]]
 ) -> None:
@@ -76,8 +92,14 @@ def _add(
     arrays: str,
     rows: list[tuple[Any, ...]],
 ) -> None:
+    if not rows:
+        return
     if database.sqlite:
-        connection.exec_driver_sql(f"{insert} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+        # Many to a statement, since after each one the thread may wait for the interpreter.
+        marks = f"({', '.join('?' * len(rows[0]))})"
+        for some in in_parts(rows, _SQLITE_ROWS):
+            values = list(itertools.chain.from_iterable(some))
+            driver.run(connection, f"{insert} VALUES {', '.join([marks] * len(some))}", values)
     else:
         columns = tuple(map(list, zip(*rows, strict=True)))
         connection.exec_driver_sql(f"{insert} SELECT * FROM {arrays}", columns)

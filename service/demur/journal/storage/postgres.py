@@ -1,13 +1,16 @@
 """A journal in PostgreSQL, reached directly or through a pooler."""
 
 import contextlib
+import logging
+import math
 import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.exc import SQLAlchemyError
 
 from demur.errors import JournalError, cause
 from demur.journal.storage.driver import Statement, driver_of, rows_of
@@ -17,11 +20,25 @@ _CONNECT_SECONDS = 5
 _RECYCLE_SECONDS = 120
 _LOOK_SECONDS = 0.25
 # Said anew for each transaction, since a pooler shares out connections and takes no `options`.
-# The lock on a version needs READ COMMITTED, and a frozen replica must not keep it for ever.
+# The lock on a version needs READ COMMITTED. The last timeout is for where `_EVICT` has no right.
 _BEGIN = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s'; "
     "SET LOCAL idle_in_transaction_session_timeout = '30s'"
 )
+_OUR_NAME = "demur"
+_SUSPECT_SECONDS, _SILENT_SECONDS = 1, 2
+# Ends our connections that hold up another while their own process says nothing. PostgreSQL's
+# timeout on idle transactions can't serve for this. It would also end a long reader that is in
+# nobody's way, and it stands still while a client is in the middle of a statement.
+_EVICT = f"""
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE application_name = '{_OUR_NAME}' AND wait_event_type = 'Client'
+AND state_change < clock_timestamp() - interval '{_SILENT_SECONDS} s'
+AND pid IN (
+    SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity
+    WHERE datname = current_database() AND wait_event_type = 'Lock'
+)
+"""
 # VACUUM keeps a deleted row for as long as any of these may see it. Each query takes an xid.
 _OLDER_READERS = {
     "An older transaction, such as a backup,": (
@@ -46,11 +63,14 @@ _WRITTEN_SINCE = "SELECT age(relfrozenxid) < age(%s::xid) FROM pg_class WHERE oi
 _STATISTICS = "pg_statistic"
 _OLDER_SECONDS = 20
 
+log = logging.getLogger("demur")
+
 
 def engine(address: sa.URL) -> sa.Engine:
     patience = {
         "connect_timeout": str(_CONNECT_SECONDS),
         "tcp_user_timeout": str(_CONNECT_SECONDS * 2000),
+        "application_name": _OUR_NAME,
     }
     try:
         return sa.create_engine(
@@ -75,6 +95,11 @@ def begin(connection: sa.Connection, statements: Sequence[Statement] = ()) -> li
     cursor.execute(sql, [it for _, values in statements for it in values])
     found = [rows_of(cursor) for _ in iter(cursor.nextset, None)]
     return found[len(found) - len(statements) :]
+
+
+def take_as_long_as_needed(connection: sa.Connection) -> None:
+    """Under another name, no replica that waits for this transaction takes it for frozen."""
+    connection.exec_driver_sql(f"SET LOCAL application_name = '{_OUR_NAME} migration'")
 
 
 def compact(connection: sa.Connection, tables: Sequence[sa.Table]) -> None:
@@ -112,33 +137,66 @@ def _await_older_readers(driver: Any, xid: str | None) -> None:
 
 
 class Watchdog:
-    """Cuts a connection whose transaction takes too long, which makes the pool drop them all.
+    """Looks into transactions that last long, in case something is frozen.
 
-    A frozen backend enforces no timeout, and its kernel goes on acknowledging what it is sent.
+    If that is another replica, which holds a lock, PostgreSQL is told to end its transaction.
+    If it is our backend, which then enforces no timeout while its kernel goes on acknowledging,
+    the connection is cut after `patience_s`. That makes the pool drop them all.
     """
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._lock = seconds, threading.Lock()
-        self._deadlines: dict[socket.socket, float] = {}
-        threading.Thread(target=self._watch, name="journal-watchdog", daemon=True).start()
+    def __init__(self, engine: sa.Engine, patience_s: float | None) -> None:
+        self._engine, self._patience_s = engine, patience_s or math.inf
+        self._lock = threading.Lock()
+        self._began: dict[socket.socket, float] = {}
+        self._watcher: threading.Thread | None = None
+        self._evictor: threading.Thread | None = None
 
     @contextlib.contextmanager
     def watching(self, connection: sa.Connection) -> Iterator[None]:
         # A descriptor of our own, since the driver's number may be closed and used again.
         with socket.socket(fileno=socket.dup(driver_of(connection).fileno())) as own:
             with self._lock:
-                self._deadlines[own] = time.monotonic() + self._seconds
+                self._began[own] = time.monotonic()
+                self._watcher = self._watcher or _started(self._watch)
             try:
                 yield
             finally:
                 with self._lock:
-                    del self._deadlines[own]
+                    del self._began[own]
 
     def _watch(self) -> None:
+        """It ends when there is nothing to watch, so a journal that is dropped leaves no thread."""
         while True:
             time.sleep(_LOOK_SECONDS)
             with self._lock:
-                for own, deadline in self._deadlines.items():
-                    if deadline < time.monotonic():
+                if not self._began:
+                    self._watcher = None
+                    return
+                now = time.monotonic()
+                for own, began in self._began.items():
+                    if now - began > self._patience_s:
                         with contextlib.suppress(OSError):
                             own.shutdown(socket.SHUT_RDWR)
+                longest = now - min(self._began.values())
+            # On a thread of its own, since its backend may be frozen too.
+            if longest > _SUSPECT_SECONDS and not (self._evictor and self._evictor.is_alive()):
+                self._evictor = _started(self._evict)
+
+    def _evict(self) -> None:
+        with (
+            contextlib.suppress(SQLAlchemyError, OSError),
+            self._engine.connect() as connection,
+            self.watching(connection),
+        ):
+            if connection.exec_driver_sql(_EVICT).all():
+                log.warning(
+                    "Another process held a lock in the journal and was silent for %s seconds, "
+                    "so its transaction was ended.",
+                    _SILENT_SECONDS,
+                )
+
+
+def _started(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, name="journal-watchdog", daemon=True)
+    thread.start()
+    return thread

@@ -11,13 +11,12 @@ from typing import Any, TypeAlias
 import sqlalchemy as sa
 
 from demur.errors import JournalError
-from demur.journal.storage import driver
+from demur.journal.storage import driver, write_lock
 
 # The inode of the file, and that of its log.
 Identity: TypeAlias = tuple[int, int]
 
 _OLDEST = (3, 35)  # for RETURNING
-_LOCK_SECONDS = 5
 _CHECKPOINT_TRIES, _CHECKPOINT_PAUSE_SECONDS = 4, 0.5
 
 
@@ -29,7 +28,8 @@ def engine(address: sa.URL) -> sa.Engine:
         )
     if not address.database or address.database == ":memory:":
         raise JournalError("A journal in SQLite needs a file, such as sqlite:///journal.db.")
-    made = sa.create_engine(address, connect_args={"timeout": _LOCK_SECONDS}, hide_parameters=True)
+    patience = {"timeout": write_lock.LOCK_SECONDS}
+    made = sa.create_engine(address, connect_args=patience, hide_parameters=True)
 
     @sa.event.listens_for(made, "connect")
     def configure(connection: Any, _: Any) -> None:
@@ -41,7 +41,7 @@ def engine(address: sa.URL) -> sa.Engine:
 
 
 def begin(connection: sa.Connection, statements: Sequence[driver.Statement]) -> list[list[Any]]:
-    """The driver begins by itself, at the first change."""
+    """The transaction only begins at its first change, so that reading takes no lock."""
     return [driver.run(connection, *it) for it in statements]
 
 

@@ -9,6 +9,7 @@ from demur.pipeline.names import loose
 
 _WORD = re.compile(r"[^\W_]+")
 _MOST_WORDS = 6
+MOST_OF_A_VALUE = 2 + _MOST_WORDS  # of the terms by which a case is found
 
 
 def term(model: str, name: str, key: str) -> int:

@@ -44,9 +44,8 @@ def add_routes(app: FastAPI, recorder: Recorder, bodies: Bodies) -> None:
     async def halt(name: str, request: Request) -> Response:
         given = await asked(request, Halt)
         where, person = read_where(given.where or {}), caller_of(request).person
-        # In turn with answers, where no search or batch of outcomes can hold it up.
-        await recorder.write_aside(halts.halt, name, where, person, given.why)
-        return json_response(await recorder.run(halts.report, name, where))
+        await recorder.halt_or_resume(halts.halt, name, where, person, given.why)
+        return json_response(await recorder.halt_or_resume(halts.report, name, where))
 
     summary = "End the halt that has this `where`"
 
@@ -54,7 +53,8 @@ def add_routes(app: FastAPI, recorder: Recorder, bodies: Bodies) -> None:
     async def resume(name: str, request: Request) -> Response:
         given = await asked(request, Resumption)
         where, person = read_where(given.where or {}), caller_of(request).person
-        ended = await recorder.write_aside(
+        ended = await recorder.halt_or_resume(
             halts.resume, name, where, person, given.why, given.halted_at
         )
-        return json_response(await recorder.run(halts.report, name, {}) | {"was_halted": ended})
+        report = await recorder.halt_or_resume(halts.report, name, {})
+        return json_response(report | {"was_halted": ended})

@@ -1,0 +1,121 @@
+"""Large answers whose contexts and case terms are being written, ahead of the answer itself.
+
+A draft holds a key of `answers` that has no row yet. Readers pass over what is stored under such a
+key, so all of it appears at once, in the transaction that stores the answer and ends the draft.
+"""
+
+import contextlib
+import math
+import secrets
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import sqlalchemy as sa
+
+from demur.errors import BusyError
+from demur.journal import recent_rows
+from demur.journal.storage import sql_tables
+from demur.journal.storage.database import SLICE_ROWS, Database
+from demur.journal.storage.sql_tables import answers, drafts
+from demur.journal.versions import Version
+
+# Work that pauses after each transaction, so that its thread can take turns at other work.
+Steps: TypeAlias = Iterator[None]
+
+_DRAFTED = (sql_tables.case_terms, sql_tables.contexts)
+# A server that is alive adds a slice far more often.
+_SILENT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Draft:
+    answer: int  # the key that it will have
+    model: str
+    time: float  # that it will have
+
+
+def begin(database: Database, version: Version) -> Draft:
+    now = time.time()
+    # The key of a row that is deleted at once, since neither database gives a key twice.
+    blank = {"inputs": b"", "reply": b"", "outcomes_seen": 0, "tripped": False}
+    reserving = answers.insert().values(
+        model=version.model, version_key=version.key, id=secrets.token_bytes(), time=now, **blank
+    )
+    with database.slice() as connection:
+        key = connection.execute(reserving.returning(answers.c.key)).scalar_one()
+        connection.execute(answers.delete().filter_by(key=key))
+        connection.execute(
+            drafts.insert().values(answer=key, model=version.model, time=now, touched_at=now)
+        )
+    return Draft(key, version.model, now)
+
+
+@contextlib.contextmanager
+def adding_to(database: Database, draft: Draft) -> Iterator[sa.Connection]:
+    """A slice, during which nobody can discard the draft."""
+    touching = drafts.update().filter_by(answer=draft.answer).values(touched_at=time.time())
+    with database.slice() as connection:
+        if not connection.execute(touching.where(drafts.c.touched_at.is_not(None))).rowcount:
+            raise BusyError(
+                "The journal gave this request up while it was being stored, as it does when "
+                "rows are erased. Retry."
+            )
+        yield connection
+
+
+def end(connection: sa.Connection, draft: Draft) -> None:
+    connection.execute(drafts.delete().filter_by(answer=draft.answer))
+
+
+def discard(database: Database, draft: Draft) -> Steps:
+    """Unless its answer has been stored. If this is interrupted, `sweep` finishes it."""
+    closing = drafts.update().filter_by(answer=draft.answer).values(touched_at=None)
+    with database.slice() as connection:
+        if not connection.execute(closing).rowcount:
+            return
+        recent_rows.disown(database, connection, draft.model, draft.time)
+    for table in _DRAFTED:
+        while _delete_a_slice(database, table, draft):
+            yield
+    with database.slice() as connection:
+        end(connection, draft)
+
+
+def sweep(database: Database) -> Steps:
+    """Discards what was left by servers that crashed or gave up."""
+    for draft in _untouched_since(database, time.time() - _SILENT_SECONDS):
+        yield from discard(database, draft)
+
+
+def erase(database: Database, model: str | None) -> None:
+    """Any draft may hold a person's rows. A request that is still being stored gets 503."""
+    for draft in _untouched_since(database, math.inf):
+        if model in (None, draft.model):
+            finish(discard(database, draft))
+            recent_rows.forget_unstored(database, draft.model)
+
+
+def finish(steps: Steps) -> None:
+    for _ in steps:
+        pass
+
+
+def _untouched_since(database: Database, since: float) -> list[Draft]:
+    with database.transaction() as connection:
+        return [
+            Draft(row.answer, row.model, row.time)
+            for row in connection.execute(sa.select(drafts)).all()
+            if row.touched_at is None or row.touched_at < since
+        ]
+
+
+def _delete_a_slice(database: Database, table: sa.Table, draft: Draft) -> bool:
+    """Says whether more is left."""
+    own, position = table.c.answer == draft.answer, table.c.position
+    with database.slice() as connection:
+        beyond = sa.select(position).where(own).order_by(position).offset(SLICE_ROWS).limit(1)
+        last = connection.scalar(beyond)
+        connection.execute(table.delete().where(own if last is None else own & (position <= last)))
+    return last is not None

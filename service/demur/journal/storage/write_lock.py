@@ -1,0 +1,59 @@
+"""Takes SQLite's one lock for writing, in such a way that urgent writers go first.
+
+SQLite keeps no queue. Left to itself, a writer tries less often the longer it has waited, and so
+loses to every newcomer. Here an urgent one tries often, and a slice of large work seldom.
+"""
+
+import sqlite3
+import time
+from collections.abc import Callable
+
+LOCK_SECONDS = 5
+
+_URGENT_PAUSE_SECONDS, _SLICE_PAUSE_SECONDS = 0.001, 0.02
+_GAP_SECONDS = 0.004  # in which an urgent writer tries several times
+_PATIENT_SECONDS = 2  # after which a slice is urgent too, so that it doesn't starve
+
+
+def take(connection: sqlite3.Connection) -> None:
+    """Until the transaction ends."""
+    if not connection.in_transaction:
+        _keep_trying(connection, _URGENT_PAUSE_SECONDS, _begin)
+
+
+def take_after_others(connection: sqlite3.Connection) -> None:
+    time.sleep(_GAP_SECONDS)
+    _keep_trying(connection, _SLICE_PAUSE_SECONDS, _begin_after_checkpoint)
+
+
+def _begin(connection: sqlite3.Connection) -> bool:
+    try:
+        connection.execute("BEGIN IMMEDIATE")
+    except sqlite3.OperationalError as error:
+        if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+            raise
+        return False
+    return True
+
+
+def _begin_after_checkpoint(connection: sqlite3.Connection) -> bool:
+    """The log only starts afresh if all of it was copied. Slices that overlap would swell it."""
+    ((another_is_at_it, _, _),) = connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+    return not another_is_at_it and _begin(connection)
+
+
+def _keep_trying(
+    connection: sqlite3.Connection, pause: float, begin: Callable[[sqlite3.Connection], bool]
+) -> None:
+    began = time.monotonic()
+    connection.execute("PRAGMA busy_timeout = 0")
+    try:
+        while not begin(connection):
+            waited = time.monotonic() - began
+            if waited > LOCK_SECONDS:
+                raise sqlite3.OperationalError(
+                    f"another process has kept it locked for {LOCK_SECONDS} seconds"
+                )
+            time.sleep(pause if waited < _PATIENT_SECONDS else _URGENT_PAUSE_SECONDS)
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {LOCK_SECONDS * 1000:.0f}")
