@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from demur.errors import LimitError, listed
 from demur.journal.storage import terms
-from demur.journal.storage.sql_tables import answers, contexts
+from demur.journal.storage.sql_tables import answers, contexts, not_drafted
 from demur.parts import in_parts
 from demur.pipeline.context import Context, Contexts, Value
 
@@ -78,6 +78,7 @@ def find(connection: sa.Connection, model: str, wheres: Sequence[Context]) -> li
     first, places, fetched = contexts.alias(), defaultdict(set), 0
     same_row = (first.c.answer == contexts.c.answer) & (first.c.position == contexts.c.position)
     query = sa.select(*contexts.c["term", "answer", "position"]).join(first, same_row)
+    query = query.where(not_drafted(first.c.answer))
     for some in in_parts({keys[rarest[frozenset(keys)]] for keys in wanted}):
         rows = connection.execute(query.where(first.c.term.in_(some)).limit(_MOST_FETCHED)).all()
         if (fetched := fetched + len(rows)) >= _MOST_FETCHED:

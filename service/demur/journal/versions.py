@@ -86,14 +86,14 @@ class Version:
         return f" in the subgroup {quoted(self.subgroups.names[number])}" if number else ""
 
 
-def probe(database: Database, writing: bool) -> None:
-    """Raises unless the journal can be read, and if `writing`, written."""
+def probe(database: Database, writing: bool, key: int | None) -> None:
+    """Raises unless the journal can be read, and if `writing`, that version or else the newest."""
     with database.transaction() as connection:
-        key = connection.scalar(sa.select(sa.func.max(versions.c.key)))
-        if writing and key is not None:
+        newest = connection.scalar(sa.select(sa.func.max(versions.c.key)))
+        if writing and newest is not None:
             # SQLite doesn't write an update that changes nothing.
             for step in (1, -1):
-                lock(connection, key, rows=step)
+                lock(connection, key or newest, rows=step)
 
 
 def versions_of(

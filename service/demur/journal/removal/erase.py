@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 
 from demur.errors import NotFoundError, listed, quoted
-from demur.journal import audit, contexts, models, recent_rows
+from demur.journal import audit, contexts, drafts, models, recent_rows
 from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place
 from demur.journal.feedback import breaker
@@ -35,6 +35,8 @@ def erase(
     database: Database, model: str | None, where: Context, person: Person, why: str, dry_run: bool
 ) -> Erased:
     """In one model or in all. `Database.compact` then clears what deletion leaves in the files."""
+    if not dry_run:
+        drafts.erase(database, model)
     with database.transaction() as connection:
         found = {
             name: contexts.find(connection, name, [where])[0]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from demur.journal import answers, audit, recent_rows
+from demur.journal import answers, audit, drafts, recent_rows
 from demur.journal.audit import Action, Event
 from demur.journal.removal import rows
 from demur.journal.storage import sql_tables
@@ -47,6 +47,7 @@ def prune(database: Database, before: float, person: Person, why: str, dry_run: 
     if not dry_run:
         with database.transaction() as connection:
             connection.execute(tallies.delete().where(tallies.c.start + tallies.c.seconds < before))
+        drafts.finish(drafts.sweep(database))
         recent_rows.forget_before(database, before)
         database.checkpoint()
     return done

@@ -64,6 +64,7 @@ def _places(connection: sa.Connection, search: Search, model: str, resolved: boo
         if len(wanted) > 1:
             wanted.sort(key=partial(_count, connection, resolved))
         query = query.filter_by(term=wanted[0], resolved=resolved)
+        query = query.where(sql_tables.not_drafted(case_terms.c.answer))
         for it in wanted[1:]:
             # As a value and not by EXISTS, which PostgreSQL may turn into a join of every row.
             other = case_terms.alias()
