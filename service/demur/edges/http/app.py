@@ -1,6 +1,5 @@
 """The FastAPI app: every route but those of inference, which `Router` takes first."""
 
-import contextlib
 import functools
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
@@ -124,10 +123,11 @@ def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) ->
         for name, served in list(service.registry.current.items()):
             scrape.add_model(served.ensemble, name in service.rollouts.failures)
             if served.journal:
-                up = False
-                with contextlib.suppress(errors.JournalError):
+                try:
                     scrape.add_status(served.ensemble, await served.journal.status())
                     up = served.journal.recorder.healthy
+                except errors.JournalError as error:
+                    up = isinstance(error, errors.BusyError) and served.journal.recorder.healthy
                 scrape.gauge("journal_up", up, {"model": name, "version": served.ensemble.version})
         return Response(scrape.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
