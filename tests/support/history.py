@@ -33,10 +33,10 @@ class Metered(Database):
         self.work = []
 
     @contextlib.contextmanager
-    def transaction_after(self, *opening):
+    def transaction_after(self, *opening, **options):
         if self.sqlite:
             ticks = []
-            with super().transaction_after() as (connection, _):
+            with super().transaction_after(**options) as (connection, _):
                 raw = driver.driver_of(connection)
                 raw.set_progress_handler(lambda: ticks.append(None), _STEPS_AT_ONCE)
                 try:
@@ -44,7 +44,10 @@ class Metered(Database):
                 finally:
                     self.work.append(len(ticks) * _STEPS_AT_ONCE)
             return
-        with super().transaction_after(_ROWS_READ, *opening) as (connection, (before, *found)):
+        with super().transaction_after(_ROWS_READ, *opening, **options) as (
+            connection,
+            (before, *found),
+        ):
             try:
                 yield connection, found
             finally:
@@ -131,7 +134,7 @@ class Desk:
                 )
                 for value in ("yes", "no")
             ],
-            "readiness": lambda: versions.probe(database, writing=True),
+            "readiness": lambda: versions.probe(database, writing=True, key=version.key),
             "status": lambda: status.of_version(database, version),
             "overview": lambda: status.overview(database, [version], hours=24),
             "open cases": search(),

@@ -25,6 +25,7 @@ _END = (
 )
 _SPANS = f"SELECT term, {_END.format('ASC')}, {_END.format('DESC')} FROM wanted"
 _IN_SPAN = "FROM contexts own WHERE own.term = wanted.term AND own.answer BETWEEN low AND high"
+_NOT_DRAFTED = "own.answer NOT IN (SELECT drafts.answer FROM drafts)"
 # As a value and not by EXISTS, which PostgreSQL may turn into a join of every row.
 _ALSO = (
     " AND (SELECT 1 FROM contexts other WHERE other.term = wanted.{} "
@@ -109,7 +110,7 @@ def _places(
     joined = "group_concat" if lookups.is_sqlite(connection) else "string_agg"
     for count, asked in by_count.items():
         columns = [f"other_{number}" for number in range(count)]
-        rows = f"SELECT answer, position {_IN_SPAN}"
+        rows = f"SELECT answer, position {_IN_SPAN} AND {_NOT_DRAFTED}"
         rows += f"{''.join(map(_ALSO.format, columns))} LIMIT {most:d}"
         places = f"SELECT {joined}(answer || ' ' || position, ' ') FROM ({rows}) found"
         query = f"SELECT number, ({places}) FROM wanted"

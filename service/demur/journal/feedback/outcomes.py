@@ -21,7 +21,6 @@ from demur.journal.feedback.matching import Match, Outcome, Turn
 from demur.journal.feedback.slices import Slice, in_slices
 from demur.journal.storage import driver, lookups, sql_tables
 from demur.journal.storage.database import Database
-from demur.journal.storage.stretches import Stretches
 from demur.people import Person
 from demur.pipeline.tasks.task import Truth, shown
 
@@ -79,14 +78,14 @@ class _Writer:
 
     def __init__(self, database: Database, model: str, person: Person) -> None:
         self._database, self._model, self._person = database, model, person
-        self._stretches, self._trades = Stretches(database), TradeCounts()
+        self._trades = TradeCounts()
         self.done = Counter[str]()
 
     def write(self, part: Slice) -> None:
         with self._database.transaction() as connection:
             Breaker(connection, self._model, self._trades).count_ahead(part.changes)
         written: list[Change] = []
-        with self._stretches.transaction() as connection:
+        with self._database.slice() as connection:
             versions.lock_model(connection, self._model)
             breaker = Breaker(connection, self._model, self._trades)
             for key, planned in groupby(part.changes, lambda change: change.match.version.key):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 
 from demur.errors import LimitError, NotFoundError, listed, quoted
-from demur.journal import audit, contexts, finding, models, recent_rows, versions
+from demur.journal import audit, contexts, drafts, finding, models, recent_rows, versions
 from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place
 from demur.journal.removal import rows
@@ -16,7 +16,6 @@ from demur.journal.removal.unnaming import unname
 from demur.journal.storage import terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, events, remarks
-from demur.journal.storage.stretches import Stretches
 from demur.parts import in_parts
 from demur.people import Person
 from demur.pipeline.context import Context
@@ -37,6 +36,8 @@ def erase(
     database: Database, model: str | None, where: Context, person: Person, why: str, dry_run: bool
 ) -> Erased:
     """In one model or in all. `Database.compact` then clears what deletion leaves in the files."""
+    if not dry_run:
+        drafts.erase(database, model)
     with database.transaction() as connection:
         found = {name: _find(connection, name, where) for name in models.names(connection, model)}
         if not any(found.values()):
@@ -47,7 +48,6 @@ def erase(
     words = "|".join(re.escape(str(it).strip()) for it in where.values())
     value = re.compile(rf"(?<![^\W_])(?:{words})(?![^\W_])", re.IGNORECASE)
     facts = {"why": value.sub("[erased]", why), "keys": list(where)}
-    stretches = Stretches(database)
     for name, places in found.items():
         with database.transaction() as connection:
             halted = _halted(connection, name)
@@ -62,9 +62,9 @@ def erase(
                 audit.append(database, connection, [event])
         keys = {key for key, _ in places}
         recent_rows.forget_answers(database, name, keys)
-        rows.take(stretches, _steps(database, places))
+        rows.take(database, _steps(database, places))
         done.telling_ids += filter(value.search, _ids_left(database, keys))
-        unname(stretches, name, gone)
+        unname(database, name, gone)
         with database.transaction() as connection:
             for context in (it for at, it in halted.items() if at not in mentions):
                 named = gone & {terms.of_pair(name, *it) for it in context.items()}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from demur.journal import answers, audit, models, recent_rows
+from demur.journal import answers, audit, drafts, models, recent_rows
 from demur.journal.audit import Action, Event
 from demur.journal.removal import rows
 from demur.journal.removal.rows import Stored
@@ -14,7 +14,6 @@ from demur.journal.storage import room, sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.storage.inserts import TALLY_SECONDS
 from demur.journal.storage.sql_tables import reviews, tallies
-from demur.journal.storage.stretches import Stretches
 from demur.journal.times import timestamp
 from demur.parts import by_weight, in_parts
 from demur.people import Person
@@ -43,9 +42,10 @@ def prune(database: Database, before: float, person: Person, why: str, dry_run: 
             facts = {"before": timestamp(before), "answers": done.answers, "rows": done.rows}
             audit.record(database, Event(person, Action.PRUNE, None, facts | {"why": why}))
     if not dry_run:
-        _remove_tallies(pruner.stretches, before)
+        _remove_tallies(database, before)
+        drafts.finish(drafts.sweep(database))
         recent_rows.forget_before(database, before)
-        room.give_back(pruner.stretches)
+        room.give_back(database)
         database.checkpoint()
     return done
 
@@ -69,7 +69,7 @@ def _older(database: Database, model: str, before: float) -> Iterator[list[Store
 class _Pruner:
     def __init__(self, database: Database, dry_run: bool) -> None:
         self._database, self._dry_run = database, dry_run
-        self.stretches, self.done = Stretches(database), Pruned()
+        self.done = Pruned()
 
     def remove(self, old: list[Stored]) -> None:
         cases = sa.select(reviews.c.answer, sa.func.count() - sa.func.count(reviews.c.resolved_at))
@@ -82,7 +82,7 @@ class _Pruner:
         light = [answer for answer in going if weights[answer.key] <= rows.MOST_AT_ONCE]
         for some in by_weight(light, lambda answer: weights[answer.key], rows.MOST_AT_ONCE):
             if not self._dry_run:
-                rows.take(self.stretches, [rows.step_for_answers(some)])
+                rows.take(self._database, [rows.step_for_answers(some)])
             self.done.answers += len(some)
         for answer in old:
             if answer.key in waiting:
@@ -104,12 +104,12 @@ class _Pruner:
         present = {row for row, prediction in said if prediction != answers.REMOVED}
         # An interrupted run may have left records of rows that are gone from the answer.
         if (going := (present | records.keys()) - spared) and not self._dry_run:
-            rows.take(self.stretches, rows.steps_for_rows(answer, going, records, spare_open=True))
+            rows.take(self._database, rows.steps_for_rows(answer, going, records, spare_open=True))
         return len(present - spared)
 
 
-def _remove_tallies(stretches: Stretches, before: float) -> None:
-    with stretches.database.transaction() as connection:
+def _remove_tallies(database: Database, before: float) -> None:
+    with database.transaction() as connection:
         keys = connection.scalars(sa.select(sql_tables.versions.c.key)).all()
     for key in keys:
         for seconds in TALLY_SECONDS:
@@ -117,8 +117,8 @@ def _remove_tallies(stretches: Stretches, before: float) -> None:
             old = sa.select(tallies.c.start).where(
                 *own, tallies.c.start < math.ceil(before) - seconds
             )
-            with stretches.database.transaction() as connection:
+            with database.transaction() as connection:
                 starts = connection.scalars(old.order_by(tallies.c.start)).all()
             for some in in_parts(starts, rows.MOST_AT_ONCE):
-                with stretches.transaction() as connection:
+                with database.slice() as connection:
                     connection.execute(tallies.delete().where(*own, tallies.c.start <= some[-1]))

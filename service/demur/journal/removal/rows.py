@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from demur.journal import answers, versions
 from demur.journal.storage import lookups
 from demur.journal.storage import sql_tables as tables
-from demur.journal.storage.stretches import Stretches
+from demur.journal.storage.database import Database
 from demur.parts import by_weight
 
 # Work is weighed in records. Each may have a page of an index to itself, which must be written.
@@ -52,9 +52,9 @@ class Step(NamedTuple):
     take: Callable[[sa.Connection], None]
 
 
-def take(stretches: Stretches, steps: Iterable[Step]) -> None:
+def take(database: Database, steps: Iterable[Step]) -> None:
     for some in by_weight(steps, lambda step: step.weight, MOST_AT_ONCE):
-        with stretches.transaction() as connection:
+        with database.slice() as connection:
             for key in sorted({key for step in some for key in step.version_keys}):
                 versions.lock(connection, key)
             for step in some:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from demur.journal import contexts, versions
 from demur.journal.feedback import evidence
 from demur.journal.feedback.evidence import Evidence
-from demur.journal.storage.stretches import Stretches
+from demur.journal.storage.database import Database
 from demur.pipeline.maths.betting import Bet
 
 
-def unname(stretches: Stretches, model: str, erased: set[int]) -> None:
+def unname(database: Database, model: str, erased: set[int]) -> None:
     """`erased` has the terms of the rows that went. Other rows may still have some of them."""
-    database, by_name = stretches.database, {evidence.group_name(term): term for term in erased}
+    by_name = {evidence.group_name(term): term for term in erased}
     with database.transaction() as connection:
         scopes = evidence.scopes(connection, model)
     for scope in scopes:
@@ -22,7 +22,7 @@ def unname(stretches: Stretches, model: str, erased: set[int]) -> None:
             gone = {name for name in named if not contexts.is_used(connection, by_name[name])}
         if not gone:
             continue
-        with stretches.transaction() as connection:
+        with database.slice() as connection:
             versions.lock_model(connection, model)
             by_scope = evidence.read(connection, model, [scope])
             for bet in _bets(by_scope[scope]):

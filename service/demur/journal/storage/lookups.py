@@ -37,7 +37,8 @@ def for_each(
             source = f"SELECT * FROM unnest({', '.join(['?::int8[]'] * len(names))})"
             values = [f"{{{','.join(map(str, column))}}}" for column in zip(*some, strict=True)]
         statement = f"WITH wanted ({', '.join(names)}) AS ({source}) {query}"
-        yield from driver.run(connection, statement, values)
+        # `driver.run` takes the lock for writing unless a statement begins with SELECT.
+        yield from driver.run(connection, f"SELECT * FROM ({statement}) result", values)
 
 
 def at_places(

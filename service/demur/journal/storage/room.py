@@ -6,8 +6,8 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError
 
 from demur.journal.storage import driver
+from demur.journal.storage.database import Database
 from demur.journal.storage.reserve import Reserve
-from demur.journal.storage.stretches import Stretches
 
 _PAGES_AT_ONCE = 500
 _INCREMENTAL = 2  # as `PRAGMA auto_vacuum` says it
@@ -21,17 +21,17 @@ def make(url: str) -> None:
             Reserve(address.database).release()
 
 
-def give_back(stretches: Stretches) -> None:
+def give_back(database: Database) -> None:
     """A file that an earlier release began only reuses its room, until it has been compacted."""
-    if not stretches.database.sqlite:
+    if not database.sqlite:
         return
-    with stretches.database.transaction() as connection:
-        ((mode,),) = driver.run(connection, "PRAGMA auto_vacuum", ())
-        ((free_pages,),) = driver.run(connection, "PRAGMA freelist_count", ())
+    with database.transaction() as connection:
+        mode = connection.exec_driver_sql("PRAGMA auto_vacuum").scalar_one()
+        free_pages = connection.exec_driver_sql("PRAGMA freelist_count").scalar_one()
     if mode != _INCREMENTAL:
         return
     for _ in range(0, free_pages, _PAGES_AT_ONCE):
-        with stretches.transaction() as connection:
+        with database.slice() as connection:
             # As a script, since the driver would otherwise stop after the first page.
             driver.driver_of(connection).executescript(
                 f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})"

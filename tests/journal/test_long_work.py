@@ -2,8 +2,8 @@
 
 import contextlib
 import shutil
+import sqlite3
 import subprocess
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,13 +11,14 @@ import pytest
 import sqlalchemy as sa
 
 import demur
-from demur.errors import ConflictError, DataError, JournalError, NotFoundError
+from demur.errors import ConflictError, DataError, JournalError, NotFoundError, RequestError
 from demur.journal import states
 from demur.journal.feedback import evidence, outcome_file, outcomes, slices
 from demur.journal.feedback.matching import Outcome
 from demur.journal.models import open_cases
 from demur.journal.removal import erase, prune, rows
-from demur.journal.storage import reserve, stretches
+from demur.journal.storage import reserve
+from demur.journal.storage.database import Database
 from demur.people import SERVER
 from demur.pipeline.maths import betting
 from support import labelled
@@ -37,7 +38,7 @@ def visits(count, seed):
 
 @pytest.fixture(scope="module")
 def ward(tmp_path_factory):
-    model = labelled.classifier(tmp_path_factory.mktemp("stretches") / "ward")
+    model = labelled.classifier(tmp_path_factory.mktemp("long-work") / "ward")
     options = {"max_error": 0.15, "by": "site", "group_column": "patient"}
     return demur.calibrate(model, visits(8000, 1), target="y", **options)
 
@@ -61,16 +62,16 @@ def asked(url, ward):
 
 
 @contextlib.contextmanager
-def between_stretches(do):
-    """Calls it before each stretch, with that one's number."""
-    real, numbers = stretches.Stretches.transaction, iter(range(10**6))
+def before_each_slice(do):
+    """Calls it with each slice's number."""
+    real, numbers = Database.slice, iter(range(10**6))
 
-    def transaction(self):
+    def watched(self):
         do(next(numbers))
         return real(self)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(stretches.Stretches, "transaction", transaction)
+        patch.setattr(Database, "slice", watched)
         yield
 
 
@@ -79,7 +80,7 @@ def failing_at(when):
         if number == when:
             raise JournalError("The journal is unavailable.")
 
-    return between_stretches(fail)
+    return before_each_slice(fail)
 
 
 def counts(journal, *tables):
@@ -115,7 +116,7 @@ def test_slices_are_small_and_teach_what_one_transaction_would(new_journal, ward
         def look(_):
             seen.append([judged for judged, *_ in learnt(journal)[0]])
 
-        with between_stretches(look):
+        with before_each_slice(look):
             record(journal, given)
         look(None)
         in_slices = learnt(journal)
@@ -149,7 +150,7 @@ def test_what_others_do_between_the_check_and_the_writing_is_heeded(new_journal,
     with asked(new_journal(), ward) as (journal, given):
 
         def first(do):
-            return between_stretches(lambda number: number or do())
+            return before_each_slice(lambda number: number or do())
 
         with first(lambda: record(journal, given[:5])):
             assert record(journal, given[:10]) == {"recorded": 5, "repeated": 5}
@@ -199,7 +200,7 @@ def test_removal_takes_few_records_at_once_and_a_second_run_finishes_it(new_jour
 
         with failing_at(3), pytest.raises(JournalError):
             remove()
-        with between_stretches(lambda _: left.append(sum(counts(journal, *OF_ROWS)))):
+        with before_each_slice(lambda _: left.append(sum(counts(journal, *OF_ROWS)))):
             remove()
         at_once = -np.diff([*left, sum(counts(journal, *OF_ROWS))])
         assert at_once.max() <= rows.MOST_AT_ONCE < at_once.sum()
@@ -209,16 +210,16 @@ def test_removal_takes_few_records_at_once_and_a_second_run_finishes_it(new_jour
             assert open_cases(connection, "ward") == kept
 
 
-def test_a_stretch_is_followed_by_a_pause_as_long(tmp_path, monkeypatch):
-    now, pauses = [0.0], []
-    clock = SimpleNamespace(monotonic=lambda: now[0], sleep=pauses.append)
-    monkeypatch.setattr(stretches, "time", clock)
-    with LocalJournal(f"sqlite:///{tmp_path}/j.db") as journal:
-        own = stretches.Stretches(journal.database)
-        for seconds in (0.04, 5, 0):
-            with own.transaction():
-                now[0] += seconds
-    assert pauses == pytest.approx([0, 0.04, 0.1], abs=0.005)
+def test_outcomes_are_checked_while_another_holds_the_lock(ward, tmp_path):
+    with (
+        asked(f"sqlite:///{tmp_path}/j.db", ward) as (journal, given),
+        contextlib.closing(sqlite3.connect(tmp_path / "j.db")) as other,
+    ):
+        other.execute("BEGIN IMMEDIATE")
+        given.append(Outcome(value="yes", where={"patient": 1, "unit": "A"}))
+        with pytest.raises(RequestError, match="3 rows have"):
+            record(journal, given)
+        assert len(outcomes.check(journal.database, "ward", given[:-1], seen={})) == ROWS
 
 
 @pytest.fixture
