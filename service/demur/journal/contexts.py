@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from demur.errors import listed
 from demur.journal.storage import lookups, terms
-from demur.journal.storage.sql_tables import answers, contexts
+from demur.journal.storage.sql_tables import BY_TIME, answers, contexts
 from demur.parts import in_parts
 from demur.pipeline.context import Context, Contexts, Value, key_in, key_of
 
@@ -112,10 +112,11 @@ def names(connection: sa.Connection, version_keys: Collection[int]) -> list[str]
 
 def recent(connection: sa.Connection, model: str) -> dict[str, Value]:
     """The keys that callers have been sending, each with its latest value."""
-    latest = sa.select(answers.c.key).filter_by(model=model).order_by(answers.c.time.desc())
+    own = sa.select(answers.c.key).where(answers.c.model == model, BY_TIME)
+    latest = connection.scalars(own.order_by(answers.c.time.desc()).limit(_RECENT_ANSWERS)).all()
     query = (
         sa.select(*contexts.c["name", "value"])
-        .where(contexts.c.answer.in_(connection.scalars(latest.limit(_RECENT_ANSWERS)).all()))
+        .where(contexts.c.answer.in_(latest))
         .order_by(contexts.c.answer.desc())
     )
     rows = connection.execute(query.limit(_RECENT_CELLS)).all()

@@ -193,11 +193,11 @@ def _wanted(connection: sa.Connection, model: str, given: Sequence[Outcome]) -> 
 
 
 def _keys_by_id(connection: sa.Connection, model: str, ids: set[str]) -> dict[str, int]:
-    # The model is matched here, or the planner might read all of its answers by their time.
     table, keys = sql_tables.answers, dict[str, int]()
+    query = sa.select(table.c.id, table.c.key).filter_by(model=model)
     for some in in_parts(map(str.encode, ids)):
-        query = sa.select(*table.c["id", "model", "key"]).where(table.c.id.in_(some))
-        keys |= {id.decode(): key for id, name, key in connection.execute(query) if name == model}
+        found = connection.execute(query.where(table.c.id.in_(some)))
+        keys |= {id.decode(): key for id, key in found}
     return keys
 
 

@@ -54,7 +54,7 @@ def _older(database: Database, model: str, before: float) -> Iterator[list[Store
     table = sql_tables.answers
     order = table.c["time", "key"]
     query = sa.select(table.c.time, *rows.STORED).where(
-        table.c.model == model, table.c.time < before
+        table.c.model == model, sql_tables.BY_TIME, table.c.time < before
     )
     page = query = query.order_by(*order).limit(_AT_ONCE)
     while True:

@@ -135,8 +135,9 @@ class _Removal:
         if waiting := len(open_rows(connection, key, rows)):
             versions.lock(connection, self._answer.version_key, reviews_open=-waiting)
         for table in _OF_A_ROW:
-            own = table.c.answer == key, table.c.position.in_(rows)
-            connection.execute(table.delete().where(*own))
+            # Given only a long list, SQLite would rather read all of the answer's records.
+            near = table.c.answer == key, table.c.position.between(some[0], some[-1])
+            connection.execute(table.delete().where(*near, table.c.position.in_(rows)))
         if is_last and self._is_emptied:
             _remove_answers({key}, connection)
 

@@ -117,8 +117,16 @@ answers = sa.Table(
     sa.Column("tripped", sa.Boolean, nullable=False),
     sa.Column("widening", sa.Double),
     sa.UniqueConstraint("id", "model", name="answers_once"),
-    sa.Index("answers_by_time", "model", "time", "key"),
     sqlite_autoincrement=True,
+)
+# It holds for every answer, and a query must say it to be served by the index. Otherwise PostgreSQL
+# would look for an id among all the answers of a model that is newer than its statistics.
+BY_TIME = answers.c.time > sa.literal_column("0")
+sa.Index(
+    "answers_by_time",
+    *answers.c["model", "time", "key"],
+    sqlite_where=BY_TIME,
+    postgresql_where=BY_TIME,
 )
 
 contexts = sa.Table(

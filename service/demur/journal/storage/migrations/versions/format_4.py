@@ -92,7 +92,10 @@ def upgrade() -> None:
 
     op.drop_index("ix_contexts_term")
     op.create_index("contexts_found", "contexts", ["term", "answer", "position"])
-    op.create_index("answers_by_time", "answers", ["model", "time", "key"])
+    timed, columns = sa.text("time > 0"), ["model", "time", "key"]
+    op.create_index(
+        "answers_by_time", "answers", columns, sqlite_where=timed, postgresql_where=timed
+    )
     op.create_index("events_by_model", "events", ["action", "model", "key"])
 
 
