@@ -23,7 +23,9 @@ _LOOK_SECONDS = 0.25
 # The lock on a version needs READ COMMITTED. The last timeout is for where `_EVICT` has no right.
 _BEGIN = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s'; "
-    "SET LOCAL idle_in_transaction_session_timeout = '30s'"
+    "SET LOCAL idle_in_transaction_session_timeout = '30s'; "
+    # The planner's guesses grow with a table, until it spends half a second preparing a lookup.
+    "SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0"
 )
 _OUR_NAME = "demur"
 _SUSPECT_SECONDS, _SILENT_SECONDS = 1, 2
