@@ -24,6 +24,12 @@ _SYMBOLS, _MONTH, _FIVE_YEARS = 1000, 21, 1260
 _CALIBRATION_DAYS = 300
 _EARLY_DAY, _NEIGHBOURS = 10, 4  # on either side, whose median stands for a day
 _PATH = "/v1/models/desk"
+_TIMES = {
+    "A day": "whole_s",
+    "Its predictions": "predict_s",
+    "Its outcomes": "outcomes_s",
+    "The server's CPU": "cpu_s",
+}
 _DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 
 
@@ -31,6 +37,7 @@ _DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 class Day:
     predict_s: float
     outcomes_s: float
+    cpu_s: float  # the server's, without PostgreSQL's
 
     @property
     def whole_s(self) -> float:
@@ -59,16 +66,17 @@ def next_version(version: Path) -> Path:
     return store.write(store.Bundle(manifest, bundle.files), version.parent, check=lambda _: None)
 
 
-def live_a_day(http: httpx.Client, day: int) -> Day:
+def live_a_day(http: httpx.Client, pid: int, day: int) -> Day:
     rows = labelled.class_rows(_SYMBOLS, seed=1000 + day)
     (date,) = panels.dates(1, _CALIBRATION_DAYS + day).tolist()
     contexts = [{"symbol": f"S{number}", "date": date} for number in range(_SYMBOLS)]
     asked = {"instances": rows[labelled.FEATURES].to_numpy().tolist(), "context": contexts}
     told = [{"where": where, "value": truth} for where, truth in zip(contexts, rows.y, strict=True)]
+    cpu_before = harness.cpu_seconds(pid)
     predict_s, _ = _post(http, "predict", asked)
     outcomes_s, reply = _post(http, "outcomes", {"outcomes": told})
     assert reply.json()["recorded"] == _SYMBOLS
-    return Day(predict_s, outcomes_s)
+    return Day(predict_s, outcomes_s, harness.cpu_seconds(pid) - cpu_before)
 
 
 def _post(http: httpx.Client, route: str, body: object) -> tuple[float, httpx.Response]:
@@ -94,7 +102,7 @@ def measure(journal: str, model: Path, days: int) -> Iterator[list[str]]:
     ):
         _promote(version)
         for day in range(1, days + 1):
-            lived.append(live_a_day(http, day))
+            lived.append(live_a_day(http, pid, day))
             if day in (_EARLY_DAY, days):
                 footprints.append(footprint(http, pid))
             if day % _MONTH == 0 and day < days:
@@ -106,11 +114,7 @@ def measure(journal: str, model: Path, days: int) -> Iterator[list[str]]:
 
     around_early = lived[_EARLY_DAY - 1 - _NEIGHBOURS : _EARLY_DAY + _NEIGHBOURS]
     windows = around_early, lived[-len(around_early) :]
-    for name, figure in (
-        ("A day", "whole_s"),
-        ("Predictions", "predict_s"),
-        ("Outcomes", "outcomes_s"),
-    ):
+    for name, figure in _TIMES.items():
         medians = [statistics.median(getattr(day, figure) for day in own) for own in windows]
         yield _line(f"{name}, ms", *(1000 * seconds for seconds in medians))
     early, late = footprints

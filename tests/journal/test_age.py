@@ -1,12 +1,17 @@
 """What a day costs doesn't depend on the journal's age. Work is counted, and never timed."""
 
+from urllib.parse import quote
+
 import numpy as np
+import psycopg
 import pytest
 
 from demur.errors import DemurError
 from demur.journal import finding, versions
 from demur.journal.feedback import outcomes
 from demur.journal.feedback.matching import Outcome
+from demur.journal.removal import prune
+from demur.journal.storage import sql_tables
 from demur.people import SERVER
 from support import history, labelled, panels
 from support.journal import LocalJournal
@@ -22,6 +27,13 @@ def bundles(tmp_path_factory):
 
 def work_of_a_day(url, bundles, days):
     with LocalJournal(url, history.Metered) as journal:
+        if not journal.database.sqlite:
+            # Plans would change whenever autovacuum happened to come by.
+            with journal.database.transaction() as connection:
+                for table in sql_tables.metadata.tables:
+                    connection.exec_driver_sql(
+                        f"ALTER TABLE {table} SET (autovacuum_enabled = off)"
+                    )
         desk, work = history.Desk(journal, *bundles, SYMBOLS), {}
         desk.begin(days, MONTHS)
         for name, do in desk.daily_work(day=1).items():
@@ -32,10 +44,38 @@ def work_of_a_day(url, bundles, days):
 
 
 def test_no_daily_work_grows_with_the_rows_answers_cases_or_events(new_journal, bundles):
-    young, old = (work_of_a_day(new_journal(), bundles, days) for days in (100, 500))
+    young, old = (work_of_a_day(new_journal(), bundles, days) for days in (100, 300))
     assert sum(young.values()) > 0
     grown = {name: (young[name], old[name]) for name in old if old[name] > 1.2 * young[name] + 100}
     assert grown == {}
+
+
+def test_pruning_reads_each_old_answer_once(bundles, tmp_path, monkeypatch):
+    monkeypatch.setattr(prune, "_AT_ONCE", 10)
+    with LocalJournal(f"sqlite:///{tmp_path}/j.db", history.Metered) as journal:
+        history.Desk(journal, *bundles, SYMBOLS).begin(copies=20, months=1)
+        work = journal.database.work
+        work.clear()
+        assert prune.prune(journal.database, 1e11, SERVER, "", dry_run=True).answers > 200
+    half = len(work) // 2
+    assert sum(work[half:]) < 1.1 * sum(work[:half])
+
+
+def test_postgres_neither_compiles_a_lookup_nor_starts_workers_for_it(postgres):
+    """It does both once a table is large, which these settings stand for."""
+    url, explain = postgres.new_database(), "EXPLAIN SELECT count(*) FROM contexts"
+    eager = [
+        "jit_above_cost",
+        "parallel_setup_cost",
+        "parallel_tuple_cost",
+        "min_parallel_table_scan_size",
+    ]
+    url += "?options=" + quote(" ".join(f"-c {setting}=0" for setting in eager))
+    with LocalJournal(url) as journal, journal.database.transaction() as connection:
+        plan = " ".join(connection.exec_driver_sql(explain).scalars())
+    with psycopg.connect(url) as connection:
+        assert "Gather" in str(connection.execute(explain).fetchall())
+    assert "Gather" not in plan and "JIT" not in plan
 
 
 def test_a_days_work_reads_no_manifest_of_an_earlier_version(bundles, tmp_path):

@@ -121,7 +121,7 @@ answers = sa.Table(
 )
 # It holds for every answer, and a query must say it to be served by the index. Otherwise PostgreSQL
 # would look for an id among all the answers of a model that is newer than its statistics.
-BY_TIME = answers.c.time > sa.literal_column("0")
+BY_TIME = answers.c.version_key > sa.literal_column("0")
 sa.Index(
     "answers_by_time",
     *answers.c["model", "time", "key"],

@@ -92,9 +92,9 @@ def upgrade() -> None:
 
     op.drop_index("ix_contexts_term")
     op.create_index("contexts_found", "contexts", ["term", "answer", "position"])
-    timed, columns = sa.text("time > 0"), ["model", "time", "key"]
+    every, columns = sa.text("version_key > 0"), ["model", "time", "key"]
     op.create_index(
-        "answers_by_time", "answers", columns, sqlite_where=timed, postgresql_where=timed
+        "answers_by_time", "answers", columns, sqlite_where=every, postgresql_where=every
     )
     op.create_index("events_by_model", "events", ["action", "model", "key"])
 
