@@ -1,5 +1,6 @@
 """Keeps the test for drift in the journal, so that all workers add to it and restarts keep it."""
 
+import copy
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -34,17 +35,31 @@ def observe(
     if version.manifest.by:
         numbers = np.concatenate([version.subgroups.of(said, len(it)) for it, said in seen])
     present = np.unique(numbers).tolist()
+
+    def continued(before: Drift, number: int) -> Drift:
+        after = copy.copy(before)
+        columns = dict(zip(names, signals[numbers == number].T, strict=True))
+        after.observe(fits[number], columns, len(fits))
+        return after
+
+    # Worked out ahead of the lock, and again under it only where another worker came between.
+    with database.transaction() as connection:
+        earlier = states.read(connection, version.key, present)
+    hoped = {number: continued(earlier[number].watch.drift, number) for number in present}
+    moves = []
     with database.transaction() as connection:
         versions.lock(connection, version.key)
         own = states.read(connection, version.key, present)
         for number in present:
-            columns = dict(zip(names, signals[numbers == number].T, strict=True))
-            for move in own[number].watch.drift.observe(fits[number], columns, len(fits)):
-                text = move.facts(version.subgroups.names[number])["text"]
-                log.warning(
-                    "The rows of %s/%s have drifted: %s.", version.model, version.version, text
-                )
-        states.save(connection, (own[it] for it in present))
+            watch = own[number].watch
+            before = watch.drift
+            is_unchanged = before == earlier[number].watch.drift
+            watch.drift = hoped[number] if is_unchanged else continued(before, number)
+            name = version.subgroups.names[number]
+            moves += [move.facts(name)["text"] for move in watch.drift.moved[len(before.moved) :]]
+        states.save(connection, (own[number] for number in present))
+    for text in moves:
+        log.warning("The rows of %s/%s have drifted: %s.", version.model, version.version, text)
 
 
 def facts(version: Version, own: dict[int, State]) -> dict[str, Any] | None:
