@@ -1,8 +1,11 @@
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+from demur.journal.storage import sql_tables
+from demur.journal.storage.database import Database
 from support import labelled
 from support.commands import run
 from support.server import Server
@@ -14,6 +17,20 @@ def new_journal(request, tmp_path_factory):
     if request.param == "sqlite":
         return lambda: f"sqlite:///{tmp_path_factory.mktemp('journal')}/journal.db"
     return request.getfixturevalue("postgres").new_database
+
+
+@pytest.fixture(scope="module")
+def emptied_journal(new_journal):
+    """Gives one URL again and again, with only its audit trail left. That is far quicker."""
+    url = new_journal()
+
+    def emptied():
+        with closing(Database.open(url, create=True)) as database, database.slice() as connection:
+            for table in set(sql_tables.metadata.sorted_tables) - {sql_tables.events}:
+                connection.execute(table.delete())
+        return url
+
+    return emptied
 
 
 @pytest.fixture(scope="session")

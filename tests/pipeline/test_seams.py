@@ -9,7 +9,7 @@ import pytest
 
 import demur
 from demur.engine.choices import ON_CPU
-from demur.journal import answers, registration
+from demur.journal import answers, registration, small_answers
 from demur.journal.feedback import outcomes, status
 from demur.journal.stops import Guard
 from demur.journal.storage.database import Database
@@ -34,7 +34,7 @@ def live_error(version, frame, tmp_path):
         ensemble.reply(ensemble.predict(rows), "a"),
         answers.stored_inputs(ensemble.input, rows, ()),
     )
-    answers.store(database, Guard(known), [answers.Answer(reply, stored)])
+    small_answers.store(database, Guard(known), [answers.Answer(reply, stored)])
     outcomes.record(
         database, "m", [outcomes.Outcome("a", it, at) for at, it in enumerate(frame.y)], SERVER
     )

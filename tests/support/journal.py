@@ -4,7 +4,7 @@ import functools
 
 from demur.bundle.rollout import Rollout
 from demur.engine.choices import ON_CPU
-from demur.journal import answers, registration
+from demur.journal import answers, registration, small_answers
 from demur.journal.feedback import outcomes, status
 from demur.journal.feedback.matching import Outcome
 from demur.journal.stops import Guard
@@ -37,7 +37,7 @@ class LocalJournal:
         reply = self.ensemble.reply(self.ensemble.predict(rows, contexts=contexts), id)
         inputs = answers.stored_inputs(self.ensemble.input, rows, ())
         answer = answers.Answer(reply, inputs, contexts)
-        return answers.store(self.database, Guard(self.version), [answer]).results[0]
+        return small_answers.store(self.database, Guard(self.version), [answer]).results[0]
 
     def tell(self, id, values):
         given = [Outcome(id, value, row) for row, value in enumerate(values)]

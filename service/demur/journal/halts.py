@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
@@ -126,17 +126,25 @@ def rows_under(halted: Standing, version: "Version", own: Contexts, rows: int) -
     manifest, found = version.manifest, set()
     expected = {loose(name) for name in manifest.context_columns if name not in manifest.amounts}
     named = {name for names in halted for name in names}
+
+    @cache
+    def narrowed(names: tuple[str, ...], places: tuple[int, ...]) -> frozenset[Terms]:
+        """To the keys that a row has, so that one look tells whether any halt holds for it."""
+        if len(places) == len(names):
+            return halted[names]
+        return frozenset(tuple(values[place] for place in places) for values in halted[names])
+
     for row, context in enumerate(own or [{}] * rows):
         sent = {
             loose(name): _spellings(version.model, name, value)
             for name, value in context.items()
             if loose(name) in named
         }
-        for names, values in halted.items():
+        for names in halted:
             if all(name in sent or name in expected for name in names):
                 places = tuple(place for place, name in enumerate(names) if name in sent)
                 ways = itertools.product(*(sent[names[place]] for place in places))
-                if not _narrowed(values, places).isdisjoint(ways):
+                if not narrowed(names, places).isdisjoint(ways):
                     found.add(row)
                     break
     return found
@@ -147,12 +155,6 @@ def _spellings(model: str, name: str, value: Value) -> tuple[int, ...]:
     """Their terms. A halt on true also holds a row that was sent with 1, and the reverse."""
     other = other_spelling(key_of(value))
     return tuple(terms.of_pair(model, name, way) for way in ([value, other] if other else [value]))
-
-
-@lru_cache(256)
-def _narrowed(values: frozenset[Terms], places: tuple[int, ...]) -> frozenset[Terms]:
-    """To the keys that a row has, so that one look tells whether any halt holds for it."""
-    return frozenset(tuple(own[place] for place in places) for own in values)
 
 
 def _event(action: Action, model: str, where: Context, person: Person, why: str) -> Event:

@@ -17,7 +17,7 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.errors import BusyError
-from demur.journal import answers, drafts, recent_rows, states, versions
+from demur.journal import answers, drafts, indexing, recent_rows, retries, versions
 from demur.journal.answers import Answer, Stored
 from demur.journal.drafts import Draft, Steps
 from demur.journal.feedback.widening import widen
@@ -53,9 +53,9 @@ class _IdTakenError(Exception):
 
 
 def store(database: Database, guard: Guard, answer: Answer) -> Storing:
-    """As `answers.store`. Steps that are never finished leave a draft, which is swept later."""
+    """Steps that are never finished leave a draft, which is swept later."""
     with database.transaction() as connection:
-        is_retry = answers.used_ids(connection, guard.version.model, [answer])
+        is_retry = retries.used_ids(connection, guard.version.model, [answer])
     if not is_retry:
         yield from drafts.sweep(database)
         draft = drafts.begin(database, guard.version)
@@ -66,7 +66,7 @@ def store(database: Database, guard: Guard, answer: Answer) -> Storing:
         except BusyError:
             yield from drafts.discard(database, draft)
             raise
-    result = yield from answers.repeat(database, guard, answer)
+    result = yield from retries.repeat(database, guard, answer)
     return Stored([result], [0] * len(answers.TALLY_COLUMNS), Counter())
 
 
@@ -80,8 +80,8 @@ def _store_new(database: Database, guard: Guard, answer: Answer, draft: Draft) -
         yield
     answers.note_gate_decisions(answer.reply.predictions)
     Stopped(stale).hold_back(answer.reply.predictions)
-    by_subgroup = answers.BySubgroup()
-    cells = answers.context_rows(version, draft.answer, answer, by_subgroup)
+    by_subgroup = indexing.BySubgroup()
+    cells = indexing.context_rows(version, draft.answer, answer, by_subgroup)
     yield from _add(database, draft, inserts.add_contexts, cells)
 
     indexed = set[int]()
@@ -90,7 +90,7 @@ def _store_new(database: Database, guard: Guard, answer: Answer, draft: Draft) -
         yield
         yield from _drop_case_terms(database, draft, answer, indexed.difference(decided.held))
         lacking = [row for row in decided.held if row not in indexed]
-        found = answers.case_term_rows(version.model, draft.answer, answer, lacking)
+        found = indexing.case_term_rows(version.model, draft.answer, answer, lacking)
         yield from _add(database, draft, inserts.add_case_terms, found)
         indexed = set(decided.held)
         try:
@@ -114,7 +114,7 @@ def _drop_case_terms(
     database: Database, draft: Draft, answer: Answer, rows: Collection[int]
 ) -> Steps:
     own = case_terms.delete().filter_by(answer=draft.answer)
-    for some in answers.cases_by_slice(answer, rows):
+    for some in indexing.cases_by_slice(answer, rows):
         with drafts.adding_to(database, draft) as connection:
             connection.execute(own.where(case_terms.c.position.in_(some)))
         yield
@@ -129,9 +129,9 @@ def _decide(database: Database, guard: Guard, answer: Answer) -> _Decided:
         in_force = guard.in_force(connection)
     predictions = list(map(copy.copy, answer.reply.predictions))
     reply = msgspec.structs.replace(answer.reply, predictions=predictions)
-    in_force.rows(answer.contexts, len(predictions)).hold_back(predictions)
+    answers.hold_back(reply, in_force, answer.contexts)
     widen(reply, state.widening if version.adaptive else None)
-    return _Decided(reply, in_force, state, answers.held_rows(version, reply))
+    return _Decided(reply, in_force, state, indexing.held_rows(version, reply))
 
 
 def _commit(
@@ -140,7 +140,7 @@ def _commit(
     answer: Answer,
     draft: Draft,
     decided: _Decided,
-    by_subgroup: answers.BySubgroup,
+    by_subgroup: indexing.BySubgroup,
 ) -> Stored:
     version, reply = guard.version, decided.reply
     counts = answers.counts_of(version, reply.predictions)
@@ -163,6 +163,6 @@ def _commit(
         if guard.in_force(connection) != decided.in_force:
             raise _StopsChangedError
         driver.run(connection, *inserts.tallying(version.key, draft.time, sums))
-        states.count(connection, version.key, by_subgroup.rows, by_subgroup.trades)
+        by_subgroup.count(connection, version)
         drafts.end(connection, draft)
     return Stored([reply], answers.decisions_in(sums), answers.stops_in(reply.predictions))

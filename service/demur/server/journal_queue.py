@@ -9,7 +9,7 @@ from typing import TypeAlias
 import msgspec
 
 from demur.errors import BusyError, DemurError
-from demur.journal import answers
+from demur.journal import answers, indexing
 from demur.journal.answers import Answer
 from demur.journal.feedback.drifts import Seen
 from demur.journal.storage.database import SLICE_ROWS
@@ -21,6 +21,7 @@ End: TypeAlias = Callable[[Reply | DemurError], None]
 # What may join the oldest answer in a group. An answer of twice as much is stored by slices.
 _GROUP_ROWS, _GROUP_BYTES = SLICE_ROWS, 2**21
 _MOST_SMALL_BYTES = 2**25  # for each version
+_LIGHT_BYTES = 2**14
 _MOST_LARGE_BYTES = 2**28  # for each worker
 _BYTES_OF_A_VALUE = 300  # of context, in memory, at its longest
 _BYTES_OF_A_LONE_REPLY = 500  # as a rule. To measure it would slow the commonest request.
@@ -46,7 +47,7 @@ def weigh(version: Version, answer: Answer, most_bytes: int) -> Weighed:
     if stored > most_bytes:
         raise answers.too_large_to_store(most_bytes)
     size = stored + _BYTES_OF_A_VALUE * sum(map(len, answer.contexts))
-    return Weighed(answer, answers.rows_to_write(version, answer), size)
+    return Weighed(answer, indexing.rows_to_write(version, answer), size)
 
 
 def fallen_behind() -> BusyError:
@@ -67,16 +68,19 @@ class SmallAnswers:
         self._queue_s = queue_s
         self._waiting: list[Waiting] = []
         self.rows = self._size = 0
+        self._moved_at = 0.0  # when a group was last taken, or a first answer came
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
     def add(self, weighed: Weighed, seen: Seen, end: End) -> None:
         now = time.monotonic()
-        if self._waiting and now - self._waiting[0].since > self._queue_s:
+        if not self._waiting:
+            self._moved_at = now
+        elif now - self._moved_at > self._queue_s:
             raise fallen_behind()
         # The last of the room is kept for the light ones.
-        room = _MOST_SMALL_BYTES if weighed.size < 2**14 else _MOST_SMALL_BYTES - _GROUP_BYTES
+        room = _MOST_SMALL_BYTES - (_GROUP_BYTES if weighed.size > _LIGHT_BYTES else 0)
         if self._size + weighed.size > room:
             raise fallen_behind()
         self._keep(Waiting(weighed, seen, end, now))
@@ -88,6 +92,7 @@ class SmallAnswers:
         """
         waiting, all_fit = self._waiting, self.rows <= _GROUP_ROWS and self._size <= _GROUP_BYTES
         self._waiting, self.rows, self._size = [], 0, 0
+        self._moved_at = time.monotonic()
         if all_fit:
             return waiting
         group, left, rows, size = waiting[:1], [], 0, 0
@@ -98,7 +103,7 @@ class SmallAnswers:
             else:
                 left.append(one)
         for one in sorted(left, key=attrgetter("since")):
-            if time.monotonic() - one.since > self._queue_s:
+            if self._moved_at - one.since > self._queue_s:
                 one.end(fallen_behind())
             else:
                 self._keep(one)

@@ -12,7 +12,13 @@ from typing import Any, TypeVar
 from demur.arrays import Floats
 from demur.bundle import rollout
 from demur.errors import BusyError, DemurError, JournalError, as_demur_error
-from demur.journal import answers, large_answers, registration, versions
+from demur.journal import (
+    answers,
+    large_answers,
+    registration,
+    small_answers,
+    versions,
+)
 from demur.journal.feedback import drifts, status
 from demur.journal.stops import Guard
 from demur.journal.storage.database import SLICE_ROWS, Database
@@ -60,7 +66,7 @@ class Recorder:
         self._workers = ThreadPoolExecutor(4, "journal-work")
         self._glances = ThreadPoolExecutor(2, "journal-glance")
         self._prober = ThreadPoolExecutor(1, "journal-probe")
-        self._probing: Future[None] | None = None
+        self._probing: asyncio.Task[JournalError | None] | None = None
         self._stuck: set[Future[Any]] = set()  # writes that are still running past their time
         self._committed_at = -math.inf
         self._last_failed: int | None = None  # the key of a version
@@ -93,7 +99,7 @@ class Recorder:
     async def store(
         self, guard: Guard, group: Sequence[answers.Answer], gives_way: bool
     ) -> answers.Stored:
-        writing = self._writers.submit(answers.store, self.database, guard, group, gives_way)
+        writing = self._writers.submit(small_answers.store, self.database, guard, group, gives_way)
         # The loop stands still for a quick commit. It would only fight the writer
         # for the interpreter, and what arrives meanwhile makes one batch and one group.
         with contextlib.suppress(TimeoutError):
@@ -116,19 +122,26 @@ class Recorder:
 
         A worker that isn't ready gets no requests, so it can't wait for one to show recovery.
         """
-        with self._noting_health(self._last_failed):
-            if any(not writing.done() for writing in self._stuck):
-                raise JournalError(f"A write to the journal has taken over {_WRITE_SECONDS} s.")
-            # Callers share one, so that no number of them makes a queue.
-            if self._probing is None or self._probing.done():
-                is_proven = self.healthy and time.monotonic() - self._committed_at < _PROOF_SECONDS
-                self._probing = self._prober.submit(self._probe, is_proven)
-            await _within(_PROBE_SECONDS, self._probing, is_shared=True)
+        # Callers share one, so that no number of them makes a queue.
+        if self._probing is None or self._probing.done():
+            self._probing = asyncio.create_task(self._trouble())
+        if error := await asyncio.shield(self._probing):
+            raise error
 
-    def _probe(self, is_proven: bool) -> None:
-        versions.probe(self.database, writing=not is_proven, key=self._last_failed)
+    async def _trouble(self) -> JournalError | None:
+        key = self._last_failed
+        is_proven = self.healthy and time.monotonic() - self._committed_at < _PROOF_SECONDS
+        try:
+            with self._noting_health(key):
+                if any(not writing.done() for writing in self._stuck):
+                    raise JournalError(f"A write to the journal has taken over {_WRITE_SECONDS} s.")
+                probing = self._prober.submit(versions.probe, self.database, not is_proven, key)
+                await _within(_PROBE_SECONDS, probing)
+        except JournalError as error:
+            return error
         if not is_proven:
             self._committed_at = time.monotonic()
+        return None
 
     async def _written(self, writing: Future[T]) -> T:
         try:
@@ -279,13 +292,12 @@ def _next_step(steps: large_answers.Storing) -> answers.Stored | None:
     return None
 
 
-async def _within(seconds: float, work: Future[T], is_shared: bool = False) -> T:
-    """Work that hasn't begun by then is dropped, unless others wait for it too."""
+async def _within(seconds: float, work: Future[T]) -> T:
+    """Work that hasn't begun by then is dropped."""
     try:
         async with asyncio.timeout(seconds):
-            waiting = asyncio.wrap_future(work)
-            return await (asyncio.shield(waiting) if is_shared else waiting)
+            return await asyncio.wrap_future(work)
     except TimeoutError:
-        if not is_shared and work.cancel():
+        if work.cancel():
             raise NoThreadError("The journal is busy with other work. Retry.") from None
         raise JournalError(f"The journal didn't answer within {seconds} seconds.") from None

@@ -125,6 +125,8 @@ class Database:
                 self._watchdog.watching(connection) if self._watchdog else contextlib.nullcontext(),
             ):
                 yield connection
+                if connection.info.get(driver.SWOLLEN):
+                    connection.invalidate()
         except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error, OSError) as error:
             # The first line alone: the rest may quote users' rows.
             why = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]

@@ -12,14 +12,25 @@ from demur.journal.storage import write_lock
 
 Statement: TypeAlias = tuple[str, Sequence[Any]]
 
+SWOLLEN = "swollen"  # in the `info` of a connection that must not be used again
+
+_CHANGES = ("INSERT", "UPDATE", "DELETE")
+_SWELLING_BYTES = 2**22
+
 
 def run(connection: sa.Connection, sql: str, values: Sequence[Any]) -> list[Any]:
     if connection.dialect.name == "sqlite":
         driver = driver_of(connection)
-        if not sql.startswith("SELECT"):
+        if sql.startswith(_CHANGES):
             write_lock.take(driver)
         return list(driver.execute(sql, values))
     return rows_of(driver_of(connection).execute(sql.replace("?", "%s"), values))
+
+
+def note_size(connection: sa.Connection, size: int) -> None:
+    """PostgreSQL's driver keeps, for each connection, room for the most that it ever carried."""
+    if size > _SWELLING_BYTES and connection.dialect.name != "sqlite":
+        connection.info[SWOLLEN] = True
 
 
 def driver_of(connection: sa.Connection) -> Any:

@@ -60,6 +60,7 @@ def add_answers(
 
 def add_drafted_answer(connection: sa.Connection, row: dict[str, Any]) -> bool:
     """Under the key that it holds. Says whether its id was new."""
+    driver.note_size(connection, len(row["inputs"]) + len(row["reply"]))
     marks = ", ".join("?" * len(row))
     insert = f"INSERT INTO answers ({', '.join(row)}) VALUES ({marks})"
     statement = f"{insert} ON CONFLICT DO NOTHING RETURNING key"

@@ -30,10 +30,10 @@ _SUSPECT_SECONDS, _SILENT_SECONDS = 1, 2
 # Ends our connections that hold up another while their own process says nothing. PostgreSQL's
 # timeout on idle transactions can't serve for this. It would also end a long reader that is in
 # nobody's way, and it stands still while a client is in the middle of a statement.
-_EVICT = f"""
+_EVICT = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-WHERE application_name = '{_OUR_NAME}' AND wait_event_type = 'Client'
-AND state_change < clock_timestamp() - interval '{_SILENT_SECONDS} s'
+WHERE application_name = %s AND wait_event_type = 'Client'
+AND state_change < clock_timestamp() - make_interval(secs => %s)
 AND pid IN (
     SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity
     WHERE datname = current_database() AND wait_event_type = 'Lock'
@@ -188,7 +188,7 @@ class Watchdog:
             self._engine.connect() as connection,
             self.watching(connection),
         ):
-            if connection.exec_driver_sql(_EVICT).all():
+            if connection.exec_driver_sql(_EVICT, (_OUR_NAME, _SILENT_SECONDS)).all():
                 log.warning(
                     "Another process held a lock in the journal and was silent for %s seconds, "
                     "so its transaction was ended.",

@@ -1,0 +1,87 @@
+"""What is stored beside an answer, so that its rows and cases can be found."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import sqlalchemy as sa
+
+from demur.journal import contexts, states
+from demur.journal.answers import Answer
+from demur.journal.storage import terms
+from demur.journal.storage.database import SLICE_ROWS
+from demur.journal.versions import Version
+from demur.parts import in_parts
+from demur.pipeline.replies import Reply
+
+
+@dataclass
+class BySubgroup:
+    """The subgroup's number of each row, and of each that the gate traded."""
+
+    rows: list[int] = field(default_factory=list)
+    trades: list[int] = field(default_factory=list)
+
+    def add(self, other: "BySubgroup") -> None:
+        self.rows += other.rows
+        self.trades += other.trades
+
+    def count(self, connection: sa.Connection, version: Version) -> None:
+        states.count(connection, version.key, Counter(self.rows), Counter(self.trades))
+
+
+def rows_to_write(version: Version, answer: Answer) -> int:
+    """At most, over all tables, and whatever the stops will be."""
+    predictions, own = answer.reply.predictions, answer.contexts
+    rows = len(predictions) + len(answer.sightings) + sum(map(len, own))
+    # A stop makes a row abstain, which opens a case only where every abstention does.
+    all_may_be_held = "abstain" in version.for_a_person
+    for row, prediction in enumerate(predictions):
+        if all_may_be_held or prediction.decision in version.for_a_person:
+            rows += _rows_of_a_case(len(own[row]) if own else 0)
+    return rows
+
+
+def _rows_of_a_case(keys: int) -> int:
+    """At most. It is found by its id, and by each value of its context."""
+    return 1 + (1 + keys) * terms.MOST_OF_A_VALUE
+
+
+def held_rows(version: Version, reply: Reply) -> list[int]:
+    """Those that open a case."""
+    for_a_person = version.for_a_person
+    return [row for row, said in enumerate(reply.predictions) if said.decision in for_a_person]
+
+
+def context_rows(
+    version: Version, key: int, answer: Answer, by_subgroup: BySubgroup
+) -> Iterable[tuple[Any, ...]]:
+    """For `inserts.add_contexts`. It adds the answer to the counts `by_subgroup`."""
+    if not answer.contexts:
+        return ()
+    predictions = answer.reply.predictions
+    numbers = version.subgroups.of(answer.contexts, len(predictions)).tolist()
+    traded_in = [
+        number if prediction.gate_decision == "trade" else None
+        for number, prediction in zip(numbers, predictions, strict=True)
+    ]
+    by_subgroup.rows += numbers
+    by_subgroup.trades += filter(None, traded_in)
+    return contexts.as_rows(version.model, key, answer.contexts, traded_in)
+
+
+def case_term_rows(
+    model: str, key: int, answer: Answer, rows: Iterable[int]
+) -> Iterator[tuple[Any, ...]]:
+    """For `inserts.add_case_terms`."""
+    for row in rows:
+        context = answer.contexts[row] if answer.contexts else {}
+        for term in terms.of_case(model, answer.reply.id, context):
+            yield key, row, term, False
+
+
+def cases_by_slice(answer: Answer, rows: Iterable[int]) -> Iterator[list[int]]:
+    """As many of these rows at a time as one slice can take the cases of."""
+    most_keys = max(map(len, answer.contexts), default=0)
+    return in_parts(sorted(rows), SLICE_ROWS // _rows_of_a_case(most_keys))
