@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from demur.errors import DemurError, NotFoundError, RequestError, quoted
 from demur.journal import answers, contexts, finding, versions
-from demur.journal.storage import lookups, sql_tables
+from demur.journal.storage import driver, lookups, sql_tables
 from demur.journal.versions import Version
 from demur.parts import by_weight, in_parts
 from demur.people import MAX_NOTE_LENGTH, check_amendment
@@ -24,7 +24,7 @@ from demur.pipeline.tasks.task import Truth
 Turn: TypeAlias = tuple[int, bytes]  # sorts outcomes into the order in which they count
 _Wanted: TypeAlias = dict[int, dict[int, int | None]]  # by answer and outcome, the row
 
-_REPLY_BYTES_AT_ONCE = 8 * 2**20
+_REPLY_BYTES_AT_ONCE = 4 * 2**20
 _MOST_COUNTED = 1000  # rows that fit a `where`, for the error that says so
 
 
@@ -92,6 +92,7 @@ def match(connection: sa.Connection, model: str, given: Sequence[Outcome]) -> li
     query = sa.select(*(column for column in table.c if column.name != "inputs"))
     for keys in _few_at_once(connection, wanted):
         found = {row.key: row for row in connection.execute(query.where(table.c.key.in_(keys)))}
+        driver.note_size(connection, sum(len(answer.reply) for answer in found.values()))
         some = []
         for key in keys:
             if key not in found:

@@ -37,8 +37,7 @@ def for_each(
             source = f"SELECT * FROM unnest({', '.join(['?::int8[]'] * len(names))})"
             values = [f"{{{','.join(map(str, column))}}}" for column in zip(*some, strict=True)]
         statement = f"WITH wanted ({', '.join(names)}) AS ({source}) {query}"
-        # `driver.run` takes the lock for writing unless a statement begins with SELECT.
-        yield from driver.run(connection, f"SELECT * FROM ({statement}) result", values)
+        yield from driver.run(connection, statement, values)
 
 
 def at_places(
