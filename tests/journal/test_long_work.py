@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import sqlite3
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -17,13 +18,14 @@ from demur.journal.feedback import evidence, outcome_file, outcomes, slices
 from demur.journal.feedback.matching import Outcome
 from demur.journal.models import open_cases
 from demur.journal.removal import erase, prune, rows
-from demur.journal.storage import reserve
+from demur.journal.storage import reserve, write_lock
 from demur.journal.storage.database import Database
 from demur.people import SERVER
 from demur.pipeline.maths import betting
 from support import labelled
 from support.commands import run
 from support.journal import LocalJournal
+from support.server import PATIENCE_S
 
 SITES, ROWS = 4, 240
 FAR_AHEAD = 1e11
@@ -220,6 +222,18 @@ def test_outcomes_are_checked_while_another_holds_the_lock(ward, tmp_path):
         with pytest.raises(RequestError, match="3 rows have"):
             record(journal, given)
         assert len(outcomes.check(journal.database, "ward", given[:-1], seen={})) == ROWS
+
+
+def test_pruning_does_not_keep_writers_waiting_for_a_backup(ward, tmp_path, monkeypatch):
+    monkeypatch.setattr(write_lock, "LOCK_SECONDS", 10 * PATIENCE_S)
+    with (
+        asked(f"sqlite:///{tmp_path}/j.db", ward) as (journal, _),
+        ThreadPoolExecutor() as pool,
+        contextlib.closing(sqlite3.connect(tmp_path / "j.db")) as backup,
+    ):
+        backup.executescript("BEGIN; SELECT count(*) FROM answers")
+        pruning = pool.submit(prune.prune, journal.database, FAR_AHEAD, SERVER, "", dry_run=False)
+        assert pruning.result(PATIENCE_S).rows
 
 
 @pytest.fixture

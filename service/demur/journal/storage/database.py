@@ -106,7 +106,7 @@ class Database:
         """Moves SQLite's log into its file, which then is whole and holds no deleted row."""
         if self.sqlite:
             with self._connection() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+                sqlite.checkpoint(connection)
 
     def compact(self) -> None:
         """Writes the files anew, since deleted rows linger in their free space. Writers wait."""

@@ -21,6 +21,7 @@ _OLDEST = (3, 35)  # for RETURNING
 # So that pruning can give room back. It takes effect in a new file, or at the next VACUUM.
 _SHRINKABLE = "PRAGMA auto_vacuum=INCREMENTAL"
 _CHECKPOINT_TRIES, _CHECKPOINT_PAUSE_SECONDS = 4, 0.5
+_CHECKPOINT_WAIT_MS = 100
 
 
 def engine(address: sa.URL) -> sa.Engine:
@@ -48,6 +49,17 @@ def engine(address: sa.URL) -> sa.Engine:
 def begin(connection: sa.Connection, statements: Sequence[driver.Statement]) -> list[list[Any]]:
     """The transaction only begins at its first change, so that reading takes no lock."""
     return [driver.run(connection, *it) for it in statements]
+
+
+def checkpoint(connection: sa.Connection) -> None:
+    """Writers wait for as long as it waits for a reader, such as a backup, so it soon gives up."""
+    connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()  # which holds nobody up
+    usual = connection.exec_driver_sql("PRAGMA busy_timeout").scalar()
+    connection.exec_driver_sql(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
+    try:
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {usual}")
 
 
 def compact(connection: sa.Connection) -> None:
