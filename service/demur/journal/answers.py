@@ -1,7 +1,5 @@
-"""Stores a group of answers in one transaction, and finds them again."""
+"""An answer as the journal stores it, what it adds to the totals, and how it is found again."""
 
-import functools
-import time
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -11,21 +9,22 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.arrays import Floats
-from demur.errors import ConflictError, DemurError, NotFoundError, RequestError, quoted
-from demur.journal import contexts, recent_rows, states, versions
-from demur.journal.feedback.widening import widen
-from demur.journal.stops import WHOLE, Guard, InForce
-from demur.journal.storage import driver, inserts, terms
-from demur.journal.storage.database import Database
-from demur.journal.storage.sql_tables import answers, reviews
+from demur.errors import DemurError, LimitError, NotFoundError, RequestError, quoted
+from demur.journal import versions
+from demur.journal.stops import WHOLE, InForce
+from demur.journal.storage import driver
+from demur.journal.storage.sql_tables import answers
 from demur.journal.versions import Version
 from demur.pipeline.context import Contexts
 from demur.pipeline.inputs.kind import Cells, InputKind
 from demur.pipeline.pieces import encoded, pieces
-from demur.pipeline.replies import DECISIONS, STOPS, Prediction, Reply, as_json
+from demur.pipeline.replies import DECISIONS, STOPS, Prediction, Reply
 from demur.pipeline.stale import Sighting
 
 TALLY_COLUMNS = {decision: decision.replace("-", "_") for decision in DECISIONS}
+
+# Of rows and reply, which are written in one piece while SQLite's other writers wait.
+MOST_BYTES = 64 * 2**20
 
 REMOVED = msgspec.Raw(b"null")  # in place of the prediction of a row that was erased or pruned
 
@@ -55,18 +54,12 @@ class Stored:
     stops: Counter[str]  # rows, by the reason
 
 
-@dataclass
-class _HeldRetry:
-    """A retry with rows for a person. `version` and `key` are those of the stored answer."""
-
-    version: Version
-    key: int
-    answer: Answer
-    rows: set[int]
-
-
 def stored_inputs(
-    kind: InputKind, rows: Floats, given: Sequence[Any], bad: Collection[int] = ()
+    kind: InputKind,
+    rows: Floats,
+    given: Sequence[Any],
+    bad: Collection[int] = (),
+    most_bytes: int = MOST_BYTES,
 ) -> bytes:
     """JSON, in which a gap is null, and a `bad` row is empty."""
     if len(rows) == 1 and not bad:
@@ -78,46 +71,33 @@ def stored_inputs(
             [it * (row not in bad) for row, it in zip(some, table, strict=True)] if bad else table
         )
 
-    return msgspec.json.encode(encoded(map(cells, pieces(range(len(rows)), kind.width))))
+    parts, size = [], 0
+    for some in pieces(range(len(rows)), kind.width):
+        parts += encoded([cells(some)])
+        size += len(parts[-1])
+        if size > most_bytes:
+            raise too_large_to_store(most_bytes)
+    return msgspec.json.encode(parts)
 
 
-def store(database: Database, guard: Guard, group: Sequence[Answer]) -> Stored:
-    version = guard.version
-    gated = [prediction for answer in group for prediction in answer.reply.predictions]
-    note_gate_decisions(gated)
-    # All writers wait for one lock. So the answers are counted as it is taken, as if all were new
-    # and none were stopped, and the counts are corrected below.
-    hoped_counts, hoped_sums = _counts(version, gated), _sums(version, gated)
-    tallying = functools.partial(inserts.tallying, version.key, time.time())
-    first = (versions.locking(version.key, **hoped_counts), tallying(hoped_sums), *guard.queries)
-    with database.transaction_after(*first) as (connection, ((locked,), _, *found)):
-        state, now = versions.Locked(*locked), time.time()
-        in_force = guard.in_force(connection, found)
-        sightings = [answer.sightings for answer in group]
-        stale = recent_rows.stale_rows(database, connection, version, sightings, now)
-        widening = state.widening if version.adaptive else None
-        for answer, own in zip(group, stale, strict=True):
-            if in_force or own:
-                _hold_back(answer.reply, in_force, answer.contexts, own)
-            widen(answer.reply, widening)
-        shared = {
-            "model": version.model,
-            "version_key": version.key,
-            "time": now,
-            "outcomes_seen": state.outcomes,
-            "tripped": WHOLE in in_force.subgroups,
-            "widening": widening,
-        }
-        results, new, held_retries = _add(database, connection, shared, in_force, group)
-        sums, stops = hoped_sums, Counter[str]()
-        if in_force or any(stale) or len(new) < len(gated):
-            sums = _sums(version, new)
-            versions.lock(connection, version.key, **_less(_counts(version, new), hoped_counts))
-            driver.run(connection, *tallying(_less(sums, hoped_sums)))
-            stops.update(why.code for said in new for why in said.reasons if why.code in STOPS)
-    for retry in held_retries:
-        _open_late_cases(database, retry)
-    return Stored(results, [sums[column] for column in TALLY_COLUMNS.values()], stops)
+def too_large_to_store(most_bytes: int) -> LimitError:
+    return LimitError(
+        f"The journal stores at most {most_bytes:,} bytes of one request's rows and reply, which "
+        "it keeps as JSON. Send the rows in parts."
+    )
+
+
+def circumstances(in_force: InForce, state: versions.Locked, now: float) -> dict[str, Any]:
+    """The columns of `answers` that say by whom, when and in what state it was given."""
+    version = in_force.version
+    return {
+        "model": version.model,
+        "version_key": version.key,
+        "time": now,
+        "outcomes_seen": state.outcomes,
+        "tripped": WHOLE in in_force.subgroups,
+        "widening": state.widening if version.adaptive else None,
+    }
 
 
 def note_gate_decisions(predictions: Sequence[Prediction]) -> None:
@@ -126,82 +106,14 @@ def note_gate_decisions(predictions: Sequence[Prediction]) -> None:
         prediction.gate_decision = prediction.gate_decision or prediction.decision
 
 
-def _hold_back(reply: Reply, in_force: InForce, own: Contexts, stale: Collection[int] = ()) -> None:
-    in_force.rows(own, len(reply.predictions), stale).hold_back(reply.predictions)
+def hold_back(reply: Reply, in_force: InForce, own: Contexts, stale: Collection[int] = ()) -> bool:
+    """Says whether any row is stopped."""
+    stopped = in_force.rows(own, len(reply.predictions), stale)
+    stopped.hold_back(reply.predictions)
+    return bool(stopped)
 
 
-def _add(
-    database: Database,
-    connection: sa.Connection,
-    shared: dict[str, Any],
-    in_force: InForce,
-    group: Sequence[Answer],
-) -> tuple[list[Reply | DemurError], list[Prediction], list[_HeldRetry]]:
-    """What to send for each answer, the predictions of the new ones, and the retries now held."""
-    version, by_id = in_force.version, dict[bytes, Answer]()
-    for answer in group:
-        by_id.setdefault(answer.reply.id.encode(), answer)
-    rows = [(id, answer.inputs, as_json(answer.reply)) for id, answer in by_id.items()]
-    keys = inserts.add_answers(database, connection, shared, rows)
-    if described := {key: by_id[id] for id, key in keys.items() if by_id[id].contexts}:
-        _add_contexts(database, connection, version, described)
-
-    results: list[Reply | DemurError] = []
-    new: list[Prediction] = []
-    held_retries: list[_HeldRetry] = []
-    held, for_a_person = dict[contexts.Place, Answer](), version.for_a_person
-    for answer in group:
-        if (key := keys.pop(answer.reply.id.encode(), None)) is None:
-            results.append(_repeated(connection, in_force, answer, held_retries))
-            continue
-        results.append(answer.reply)
-        new += answer.reply.predictions
-        for position, prediction in enumerate(answer.reply.predictions):
-            if prediction.decision in for_a_person:
-                held[key, position] = answer
-    if held:
-        _open_cases(database, connection, version.model, held)
-    return results, new, held_retries
-
-
-def _open_cases(
-    database: Database, connection: sa.Connection, model: str, held: dict[contexts.Place, Answer]
-) -> None:
-    cases = [{"answer": key, "position": row, "model": model} for key, row in held]
-    connection.execute(reviews.insert(), cases)
-    found = [
-        (key, row, term, False)
-        for (key, row), it in held.items()
-        for term in terms.of_case(model, it.reply.id, it.contexts[row] if it.contexts else {})
-    ]
-    inserts.add_case_terms(database, connection, found)
-
-
-def _numbers(version: Version, answer: Answer) -> list[int]:
-    """Each row's subgroup."""
-    numbers: list[int] = version.subgroups.of(
-        answer.contexts, len(answer.reply.predictions)
-    ).tolist()
-    return numbers
-
-
-def _add_contexts(
-    database: Database, connection: sa.Connection, version: Version, new: dict[int, Answer]
-) -> None:
-    cells: list[tuple[Any, ...]] = []
-    rows, trades = Counter[int](), Counter[int]()
-    for key, answer in new.items():
-        numbers, said = _numbers(version, answer), answer.reply.predictions
-        pairs = zip(numbers, said, strict=True)
-        traded_in = [number if it.gate_decision == "trade" else None for number, it in pairs]
-        cells += contexts.as_rows(version.model, key, answer.contexts, traded_in)
-        rows.update(numbers)
-        trades.update(filter(None, traded_in))
-    inserts.add_contexts(database, connection, cells)
-    states.count(connection, version.key, rows, trades)
-
-
-def _counts(version: Version, said: Sequence[Prediction]) -> dict[str, int]:
+def counts_of(version: Version, said: Sequence[Prediction]) -> dict[str, int]:
     decided = [prediction.decision for prediction in said]
     return {
         "rows": len(said),
@@ -210,14 +122,26 @@ def _counts(version: Version, said: Sequence[Prediction]) -> dict[str, int]:
     }
 
 
-def _less(counts: dict[str, Any], counted: dict[str, Any]) -> dict[str, Any]:
-    return {name: count - counted[name] for name, count in counts.items()}
+def sums_of(version: Version, said: list[Prediction]) -> dict[str, Any]:
+    signals = [version.task.sent_disagreement(it) for it in said if it.mean is not None]
+    decided = [it.decision for it in said]
+    sums = {column: decided.count(decision) for decision, column in TALLY_COLUMNS.items()}
+    return sums | {"measured": len(signals), "disagreement": float(sum(signals))}
+
+
+def decisions_in(sums: dict[str, Any]) -> list[int]:
+    return [sums[column] for column in TALLY_COLUMNS.values()]
+
+
+def stops_in(predictions: Sequence[Prediction]) -> Counter[str]:
+    return Counter(why.code for said in predictions for why in said.reasons if why.code in STOPS)
 
 
 def find(connection: sa.Connection, model: str, id: str) -> sa.Row[Any]:
     found = connection.execute(sa.select(answers).filter_by(id=id.encode(), model=model)).first()
     if found is None:
         raise unknown(model, id)
+    driver.note_size(connection, len(found.inputs) + len(found.reply))
     return found
 
 
@@ -252,65 +176,3 @@ def unknown(model: str, id: str) -> NotFoundError:
 
 def removed(id: str, row: int) -> NotFoundError:
     return NotFoundError(f"Row {row} of the answer {quoted(id)} was erased or pruned.")
-
-
-def _repeated(
-    connection: sa.Connection, in_force: InForce, answer: Answer, held: list[_HeldRetry]
-) -> Reply | DemurError:
-    """The stored reply, under today's stops, if the id was used for the same rows and context.
-
-    It is added to `held` if those stops may send a row to a person.
-    """
-    version = earlier = in_force.version
-    standing = [in_force]
-    before = find(connection, version.model, answer.reply.id)
-    if REMOVED in undecoded_rows(before.reply):
-        return ConflictError(
-            f"The id {quoted(answer.reply.id)} was already used, and some of that answer's rows "
-            "were since erased or pruned."
-        )
-    if before.version_key == version.key:
-        same = before.inputs == answer.inputs
-    else:
-        # The other version may take the same features in another order.
-        earlier = versions.version_at(connection, before.version_key)
-        standing.append(Guard(earlier).in_force(connection))  # its members may be stopped alone
-        then = map(earlier.input.shown, decode_inputs(before.inputs))
-        same = list(then) == list(map(version.input.shown, decode_inputs(answer.inputs)))
-    then_said = contexts.of_answers(connection, [before.key])
-    now_said = {(before.key, row): it for row, it in enumerate(answer.contexts) if it}
-    if same and then_said == now_said:
-        reply = decode_reply(before.reply)
-        for own in standing:
-            _hold_back(reply, own, answer.contexts)
-        if any(standing):
-            said = enumerate(reply.predictions)
-            if rows := {row for row, own in said if own.decision in earlier.for_a_person}:
-                held.append(_HeldRetry(earlier, before.key, answer, rows))
-        return reply
-    other = "another context" if same else "other rows"
-    return ConflictError(f"The id {quoted(answer.reply.id)} was already used for {other}.")
-
-
-def _open_late_cases(database: Database, retry: _HeldRetry) -> None:
-    """The first reply may have been lost, and then this one is what holds the patient back.
-
-    It has a transaction of its own, since one that locked a newer version first could deadlock.
-    """
-    version, key = retry.version, retry.key
-    with database.transaction() as connection:
-        versions.lock(connection, version.key)
-        stored = connection.scalar(sa.select(answers.c.reply).filter_by(key=key))
-        unerased = remaining(stored).keys() if stored else set()
-        with_a_case = connection.scalars(sa.select(reviews.c.position).filter_by(answer=key))
-        if rows := retry.rows.intersection(unerased).difference(with_a_case):
-            held = {(key, row): retry.answer for row in rows}
-            _open_cases(database, connection, version.model, held)
-            versions.lock(connection, version.key, reviews_open=len(rows))
-
-
-def _sums(version: Version, said: list[Prediction]) -> dict[str, Any]:
-    signals = [version.task.sent_disagreement(it) for it in said if it.mean is not None]
-    decided = [it.decision for it in said]
-    sums = {column: decided.count(decision) for decision, column in TALLY_COLUMNS.items()}
-    return sums | {"measured": len(signals), "disagreement": float(sum(signals))}

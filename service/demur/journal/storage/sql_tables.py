@@ -119,6 +119,15 @@ answers = sa.Table(
     sa.UniqueConstraint("id", "model", name="answers_once"),
     sqlite_autoincrement=True,
 )
+# It holds for every answer, and a query must say it to be served by the index. Otherwise PostgreSQL
+# would look for an id among all the answers of a model that is newer than its statistics.
+BY_TIME = answers.c.version_key > sa.literal_column("0")
+sa.Index(
+    "answers_by_time",
+    *answers.c["model", "time", "key"],
+    sqlite_where=BY_TIME,
+    postgresql_where=BY_TIME,
+)
 
 contexts = sa.Table(
     "contexts",
@@ -127,9 +136,10 @@ contexts = sa.Table(
     sa.Column("name", sa.Text, primary_key=True),
     sa.Column("value", sa.LargeBinary, nullable=False),
     # A hash of the model, the name and the value, however they are spelled.
-    sa.Column("term", sa.BigInteger, nullable=False, index=True),
+    sa.Column("term", sa.BigInteger, nullable=False),
     # The row's subgroup, or 0, if the gate traded it.
     sa.Column("traded_in", sa.Integer),
+    sa.Index("contexts_found", "term", "answer", "position"),
 )
 
 reviews = sa.Table(
@@ -205,6 +215,7 @@ events = sa.Table(
     sa.Column("once", sa.Text),
     sa.UniqueConstraint("once", name="events_once"),
     sa.Index("events_by_action", "action", "key"),
+    sa.Index("events_by_model", "action", "model", "key"),
 )
 
 remarks = sa.Table(
@@ -224,3 +235,18 @@ halts = sa.Table(
     sa.Column("terms", sa.Text, primary_key=True),
     sa.Column("event", _Key, nullable=False),
 )
+
+# Large answers whose rows of `contexts` and `case_terms` are being written ahead of them. Readers
+# pass over those rows. `touched_at` is the time of the latest slice, or null once it is given up.
+drafts = sa.Table(
+    "drafts",
+    metadata,
+    sa.Column("answer", _Key, primary_key=True, autoincrement=False),
+    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("touched_at", sa.Double),
+)
+
+
+def not_drafted(answer: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
+    return answer.not_in(sa.select(drafts.c.answer))

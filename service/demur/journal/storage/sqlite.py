@@ -11,14 +11,17 @@ from typing import Any, TypeAlias
 import sqlalchemy as sa
 
 from demur.errors import JournalError
-from demur.journal.storage import driver
+from demur.journal.storage import driver, write_lock
+from demur.journal.storage.reserve import Reserve
 
 # The inode of the file, and that of its log.
 Identity: TypeAlias = tuple[int, int]
 
 _OLDEST = (3, 35)  # for RETURNING
-_LOCK_SECONDS = 5
+# So that pruning can give room back. It takes effect in a new file, or at the next VACUUM.
+_SHRINKABLE = "PRAGMA auto_vacuum=INCREMENTAL"
 _CHECKPOINT_TRIES, _CHECKPOINT_PAUSE_SECONDS = 4, 0.5
+_CHECKPOINT_WAIT_MS = 100
 
 
 def engine(address: sa.URL) -> sa.Engine:
@@ -29,10 +32,13 @@ def engine(address: sa.URL) -> sa.Engine:
         )
     if not address.database or address.database == ":memory:":
         raise JournalError("A journal in SQLite needs a file, such as sqlite:///journal.db.")
-    made = sa.create_engine(address, connect_args={"timeout": _LOCK_SECONDS}, hide_parameters=True)
+    patience = {"timeout": write_lock.LOCK_SECONDS}
+    made = sa.create_engine(address, connect_args=patience, hide_parameters=True)
 
     @sa.event.listens_for(made, "connect")
     def configure(connection: Any, _: Any) -> None:
+        if not connection.execute("PRAGMA page_count").fetchone()[0]:
+            connection.execute(_SHRINKABLE)
         # Readers don't hold up the writer, a commit is on the disk, and pruned rows are erased.
         for setting in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON"):
             connection.execute(f"PRAGMA {setting}")
@@ -41,11 +47,23 @@ def engine(address: sa.URL) -> sa.Engine:
 
 
 def begin(connection: sa.Connection, statements: Sequence[driver.Statement]) -> list[list[Any]]:
-    """The driver begins by itself, at the first change."""
+    """The transaction only begins at its first change, so that reading takes no lock."""
     return [driver.run(connection, *it) for it in statements]
 
 
+def checkpoint(connection: sa.Connection) -> None:
+    """Writers wait for as long as it waits for a reader, such as a backup, so it soon gives up."""
+    connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()  # which holds nobody up
+    usual = connection.exec_driver_sql("PRAGMA busy_timeout").scalar()
+    connection.exec_driver_sql(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
+    try:
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {usual}")
+
+
 def compact(connection: sa.Connection) -> None:
+    connection.exec_driver_sql(_SHRINKABLE)
     connection.exec_driver_sql("VACUUM")
     for _ in range(_CHECKPOINT_TRIES):
         if not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
@@ -59,6 +77,7 @@ class Files:
 
     def __init__(self, path: str) -> None:
         self._path, self._log = Path(path), Path(f"{os.path.realpath(path)}-wal")
+        self.reserve = Reserve(path)
 
     def require(self, create: bool) -> None:
         if os.path.exists(self._path):  # noqa: PTH110, which would raise in a closed folder

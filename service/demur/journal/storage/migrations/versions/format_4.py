@@ -66,6 +66,12 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_index("recent_rows_by_turn", "recent_rows", ["model", "turn"])
+    op.create_table(
+        "drafts",
+        sa.Column("answer", _KEY, primary_key=True, autoincrement=False),
+        *_required(model=text, time=sa.Double),
+        sa.Column("touched_at", sa.Double),
+    )
     guard_against_replacing(connection)
 
     by_model = _read(connection)
@@ -83,6 +89,14 @@ def upgrade() -> None:
     op.drop_table("bets")
     op.drop_column("versions", "tripped_at")
     op.drop_column("subgroups", "tripped_at")
+
+    op.drop_index("ix_contexts_term")
+    op.create_index("contexts_found", "contexts", ["term", "answer", "position"])
+    every, columns = sa.text("version_key > 0"), ["model", "time", "key"]
+    op.create_index(
+        "answers_by_time", "answers", columns, sqlite_where=every, postgresql_where=every
+    )
+    op.create_index("events_by_model", "events", ["action", "model", "key"])
 
 
 def _bundles_elsewhere(
