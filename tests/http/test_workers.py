@@ -89,7 +89,7 @@ def test_a_frozen_worker_gets_no_connections_and_is_replaced_with_its_counts(rep
 
 
 def test_hung_members_fail_their_requests_and_the_probes_until_they_return(repository, monkeypatch):
-    monkeypatch.setattr(batcher, "_HUNG_S", 0)
+    monkeypatch.setattr(batcher, "HUNG_S", 0)
     monkeypatch.setattr(batcher, "_ON_LOOP_S", 0)
     monkeypatch.setattr(vitals, "_EVERY_S", 0.01)
     freed = threading.Event()

@@ -33,7 +33,7 @@ _BATCH_S = 0.25
 _QUEUE_VALUES = 2**24
 _BUSY = "The model has more rows waiting than it can answer soon. Retry."
 # A batch has hung once it has run for this long, beyond ten times what it should take.
-_HUNG_S = 8
+HUNG_S = 8
 
 
 class Job(Protocol):
@@ -162,7 +162,7 @@ class Batcher:
             self._deliver(jobs, self._compute(jobs))
         else:
             self._running = jobs
-            patience_s = _HUNG_S + 10 * weight * self._row_s
+            patience_s = HUNG_S + 10 * weight * self._row_s
             work = self.lane.submit(functools.partial(self._compute, jobs), patience_s=patience_s)
             future = asyncio.wrap_future(work)
             future.add_done_callback(lambda done: self._deliver(jobs, done.result()))

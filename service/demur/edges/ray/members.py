@@ -17,10 +17,12 @@ from demur.arrays import Array
 from demur.engine.choices import Chosen, EngineOptions, Fanout
 from demur.engine.engine import Engine, open_engine, placement
 from demur.errors import DemurError, MemberLostError
+from demur.server.batcher import HUNG_S
 
 _ENGINES_KEPT = 16
 _LOAD_SECONDS = 600
-_ANSWER_SECONDS = 10  # beyond ten times what the rows should take
+# Beyond ten times what the rows should take. A lost host must not pass for a hang of this replica.
+_ANSWER_SECONDS = HUNG_S - 2
 
 
 @dataclass(frozen=True)
