@@ -117,6 +117,8 @@ class Database:
                 postgres.compact(connection, sql_tables.metadata.sorted_tables)
 
     def close(self) -> None:
+        if self._watchdog:
+            self._watchdog.finish()
         self._engine.dispose()
 
     @contextlib.contextmanager

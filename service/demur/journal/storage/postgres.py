@@ -18,7 +18,7 @@ from demur.journal.storage.driver import Statement, driver_of, rows_of
 _CONNECT_SECONDS = 5
 # Before a firewall forgets an idle connection. A ping before each use would cost a round trip.
 _RECYCLE_SECONDS = 120
-_LOOK_SECONDS = 0.25
+_LOOK_SECONDS, _FINISH_SECONDS = 0.25, 2
 # Said anew for each transaction, since a pooler shares out connections and takes no `options`.
 # The lock on a version needs READ COMMITTED. The last timeout is for where `_EVICT` has no right.
 _BEGIN = (
@@ -166,6 +166,11 @@ class Watchdog:
                 with self._lock:
                     del self._began[own]
 
+    def finish(self) -> None:
+        """Before the pool is closed, since a connection that is still in use would stay open."""
+        if self._evictor:
+            self._evictor.join(_FINISH_SECONDS)
+
     def _watch(self) -> None:
         """It ends when there is nothing to watch, so a journal that is dropped leaves no thread."""
         while True:
@@ -180,9 +185,9 @@ class Watchdog:
                         with contextlib.suppress(OSError):
                             own.shutdown(socket.SHUT_RDWR)
                 longest = now - min(self._began.values())
-            # On a thread of its own, since its backend may be frozen too.
-            if longest > _SUSPECT_SECONDS and not (self._evictor and self._evictor.is_alive()):
-                self._evictor = _started(self._evict)
+                # On a thread of its own, since its backend may be frozen too.
+                if longest > _SUSPECT_SECONDS and not (self._evictor and self._evictor.is_alive()):
+                    self._evictor = _started(self._evict)
 
     def _evict(self) -> None:
         with (
