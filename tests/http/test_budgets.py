@@ -81,6 +81,26 @@ def test_a_model_that_has_taken_its_share_leaves_room_and_its_next_request_gets_
     asyncio.run(main())
 
 
+def test_outcomes_wait_for_memory_and_give_it_back_however_they_end():
+    async def record(budget):
+        async with budget.claimed("desk", 2 * budget.most):
+            return "recorded"
+
+    async def main():
+        budget = Budget(64 * MB, 0.01)
+        others = budget.ask("desk", budget.most, None)
+        with pytest.raises(BusyError):
+            await record(budget)
+        left = asyncio.create_task(record(budget))
+        await asyncio.sleep(0)
+        budget.release(others)
+        left.cancel()  # just as its turn has come
+        await asyncio.wait([left])
+        assert await record(budget) == "recorded"
+
+    asyncio.run(main())
+
+
 def test_one_models_bodies_leave_room_for_another_and_for_a_halt():
     bodies = HeldBodies(8 * MB)
     with contextlib.ExitStack() as held:

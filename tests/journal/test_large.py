@@ -17,6 +17,7 @@ from demur.journal import (
     large_answers,
     recent_rows,
     small_answers,
+    stored_answers,
 )
 from demur.journal.feedback import outcomes
 from demur.journal.feedback.matching import Outcome
@@ -258,3 +259,34 @@ def test_the_bound_on_an_answers_rows_covers_what_is_written(journal):
 def test_rows_that_are_too_large_to_store_are_refused(journal):
     with pytest.raises(LimitError, match="in parts"):
         answers.stored_inputs(journal.ensemble.input, np.ones((100, 3)), (), most_bytes=1000)
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_a_page_of_large_cases_ends_early_and_the_next_goes_on(journal, monkeypatch, newest_first):
+    def page(after=None):
+        search = queue.Search("days", 1000, after, newest_first=newest_first)
+        return queue.page(journal.database, search)
+
+    for id in "abc":
+        result_of(steps_of(journal, id=id))
+    whole = page()["reviews"]
+    monkeypatch.setattr(queue, "_PAGE_BYTES", 5000)
+    monkeypatch.setattr(stored_answers, "_BYTES_AT_ONCE", 1)
+    pages = [page()]
+    while after := pages[-1]["next"]:
+        pages.append(page(tuple(map(int, after.split("-")))))
+    assert len(pages) > 3 and len(whole) == 3 * ROWS // 2
+    assert [case for one in pages for case in one["reviews"]] == whole
+
+
+def test_a_fault_in_reading_a_large_answer_lets_the_next_reader_in(journal, monkeypatch):
+    result_of(steps_of(journal))
+    monkeypatch.setattr(stored_answers, "_BYTES_AT_ONCE", 1)
+    with (
+        journal.database.transaction() as connection,
+        stored_answers.with_id(connection, "days", "large"),
+    ):
+        assert stored_answers._READING_A_LARGE_ONE.locked()
+    with pytest.raises(NotFoundError, match="has no row"):
+        outcomes.record(journal.database, "days", [Outcome("large", "no", ROWS)], SERVER)
+    assert not stored_answers._READING_A_LARGE_ONE.locked()

@@ -44,7 +44,7 @@ class Worker:
     def __init__(self, journal, **settings):
         self.ensemble = journal.ensemble
         self.recorder = recorder.Recorder(Settings(None, journal=journal.url, **settings))
-        metrics = RowMetrics(Counters(None), self.ensemble, counts_decisions=False)
+        metrics = RowMetrics(Counters.alone(), self.ensemble, counts_decisions=False)
         self.way_in = recorder.VersionRecorder(
             self.recorder, self.ensemble, journal.version, metrics
         )
@@ -135,6 +135,27 @@ def test_an_idle_worker_is_not_ready_while_it_could_read_and_not_write(journal, 
         await worker.recorder.probe()
 
     monkeypatch.setattr(storage, "_SUSPECT_SECONDS", PATIENCE_S)
+    worker.run(story)
+
+
+def test_each_model_has_one_long_turn_and_some_threads_stay_free(journal, monkeypatch):
+    worker = Worker(journal)
+    monkeypatch.setattr(recorder, "_WORK_SECONDS", 0.05)
+
+    async def is_refused(model):
+        with contextlib.suppress(BusyError):
+            async with worker.recorder.long_turn(model):
+                return False
+        return True
+
+    async def story():
+        async with worker.recorder.long_turn("first"):
+            assert await is_refused("first")
+            async with worker.recorder.long_turn("second"):
+                assert await is_refused("third")
+            assert not await is_refused("third")
+        assert not await is_refused("first")
+
     worker.run(story)
 
 

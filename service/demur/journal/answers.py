@@ -1,4 +1,4 @@
-"""An answer as the journal stores it, what it adds to the totals, and how it is found again."""
+"""An answer as the journal stores it, and what it adds to the totals."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -6,14 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-import sqlalchemy as sa
 
 from demur.arrays import Floats
-from demur.errors import DemurError, LimitError, NotFoundError, RequestError, quoted
+from demur.errors import DemurError, LimitError, NotFoundError, quoted
 from demur.journal import versions
 from demur.journal.stops import WHOLE, InForce
-from demur.journal.storage import driver
-from demur.journal.storage.sql_tables import answers
 from demur.journal.versions import Version
 from demur.pipeline.context import Contexts
 from demur.pipeline.inputs.kind import Cells, InputKind
@@ -30,6 +27,7 @@ REMOVED = msgspec.Raw(b"null")  # in place of the prediction of a row that was e
 
 decode_reply = msgspec.json.Decoder(Reply).decode
 decode_inputs = msgspec.json.Decoder(list[Cells]).decode
+decode_cells = msgspec.json.Decoder(Cells).decode
 decode_prediction = msgspec.json.Decoder(Prediction).decode
 
 
@@ -137,35 +135,20 @@ def stops_in(predictions: Sequence[Prediction]) -> Counter[str]:
     return Counter(why.code for said in predictions for why in said.reasons if why.code in STOPS)
 
 
-def find(connection: sa.Connection, model: str, id: str) -> sa.Row[Any]:
-    found = connection.execute(sa.select(answers).filter_by(id=id.encode(), model=model)).first()
-    if found is None:
-        raise unknown(model, id)
-    driver.note_size(connection, len(found.inputs) + len(found.reply))
-    return found
-
-
 def undecoded_rows(reply: bytes) -> list[msgspec.Raw]:
     """For `decode_prediction`. A reply may hold thousands, of which few are wanted."""
     return msgspec.json.decode(reply, type=_Undecoded).predictions
+
+
+def undecoded_inputs(inputs: bytes) -> list[msgspec.Raw]:
+    """For `decode_cells`. All at once, they would take many times the room of their JSON."""
+    return msgspec.json.decode(inputs, type=list[msgspec.Raw])
 
 
 def remaining(reply: bytes) -> dict[int, Prediction]:
     """By row, those that weren't removed."""
     rows = enumerate(undecoded_rows(reply))
     return {row: decode_prediction(it) for row, it in rows if it != REMOVED}
-
-
-def position(answer: sa.Row[Any], row: int | None, undecoded: Sequence[msgspec.Raw]) -> int:
-    """The row that a caller means."""
-    id, rows = quoted(answer.id.decode()), len(undecoded)
-    if row is None and rows > 1:
-        raise RequestError(f"The answer {id} has {rows:,} rows. Say which `row`, counting from 0.")
-    if not 0 <= (row or 0) < rows:
-        raise NotFoundError(f"The answer {id} has no row {row}. Its last is {rows - 1}.")
-    if undecoded[row or 0] == REMOVED:
-        raise removed(answer.id.decode(), row or 0)
-    return row or 0
 
 
 def unknown(model: str, id: str) -> NotFoundError:

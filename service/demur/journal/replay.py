@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import sqlalchemy as sa
 
 from demur.bundle import repository
 from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, DataError
-from demur.journal import answers, contexts, versions
+from demur.journal import answers, contexts, stored_answers, versions
 from demur.journal.contexts import Place
 from demur.journal.feedback.widening import widen
 from demur.journal.storage.database import Database
+from demur.journal.stored_answers import StoredAnswer
 from demur.journal.times import timestamp
 from demur.journal.versions import Version
 from demur.pipeline.context import Context
@@ -34,9 +34,9 @@ def replay(database: Database, path: Path, id: str) -> dict[str, Any]:
     model = repository.identity(newest)[0]
     with database.transaction() as connection:
         versions.keys_of(connection, model)  # which refuses an unknown one
-        answer = answers.find(connection, model, id)
-        said = contexts.of_answers(connection, [answer.key])
-        version = versions.version_at(connection, answer.version_key)
+        with stored_answers.with_id(connection, model, id) as answer:
+            said = contexts.of_answers(connection, [answer.key])
+            version = versions.version_at(connection, answer.version_key)
     directory = newest if newest == path else path / version.version
     if not directory.is_dir():
         raise BundleError(f"Version {version.version} gave this answer, and {directory} is gone.")
@@ -53,7 +53,7 @@ def replay(database: Database, path: Path, id: str) -> dict[str, Any]:
 
 
 def _differences(
-    answer: sa.Row[Any], said: Mapping[Place, Context], version: Version, ensemble: Ensemble
+    answer: StoredAnswer, said: Mapping[Place, Context], version: Version, ensemble: Ensemble
 ) -> list[dict[str, Any]]:
     """Stops and the adaptive width are taken as they stood at the time."""
     stored, inputs = answers.remaining(answer.reply), answers.decode_inputs(answer.inputs)

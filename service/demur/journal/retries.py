@@ -3,22 +3,19 @@
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
-import msgspec
 import sqlalchemy as sa
 
 from demur.errors import ConflictError, DemurError, NotFoundError, quoted
-from demur.journal import answers, contexts, indexing, versions
+from demur.journal import answers, contexts, indexing, stored_answers, versions
 from demur.journal.answers import Answer
 from demur.journal.stops import Guard
 from demur.journal.storage import driver, inserts, sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import reviews
+from demur.journal.stored_answers import StoredAnswer
 from demur.journal.versions import Version
 from demur.parts import in_parts
-from demur.pipeline.inputs.kind import Cells
 from demur.pipeline.replies import Reply
-
-_decode_cells = msgspec.json.Decoder(Cells).decode
 
 
 def used_ids(connection: sa.Connection, model: str, group: Sequence[Answer]) -> set[bytes]:
@@ -38,8 +35,10 @@ def repeat(
     """
     version = earlier = guard.version
     try:
-        with database.transaction() as connection:
-            before = answers.find(connection, version.model, answer.reply.id)
+        with (
+            database.transaction() as connection,
+            stored_answers.with_id(connection, version.model, answer.reply.id) as before,
+        ):
             if before.version_key != version.key:
                 earlier = versions.version_at(connection, before.version_key)
         _require_same_rows(before, earlier, answer, version)
@@ -47,7 +46,7 @@ def repeat(
     except NotFoundError:
         return _partly_removed(answer)
     except ConflictError as error:
-        return error
+        return error.with_traceback(None)  # whose frames would keep the stored answer
     # The other version's members may be stopped alone.
     guards = [guard] if earlier is version else [guard, Guard(earlier)]
     with_a_case: set[int] = set()
@@ -65,7 +64,7 @@ def repeat(
 
 
 def _require_same_rows(
-    before: sa.Row[Any], earlier: Version, answer: Answer, version: Version
+    before: StoredAnswer, earlier: Version, answer: Answer, version: Version
 ) -> None:
     stored = answers.undecoded_rows(before.reply)
     if answers.REMOVED in stored:
@@ -81,13 +80,12 @@ def _require_same_rows(
 
 
 def _shown(version: Version, inputs: bytes) -> Iterator[dict[str, Any]]:
-    """A row at a time, since all at once they would take many times the room of their JSON."""
-    for row in msgspec.json.decode(inputs, type=list[msgspec.Raw]):
-        yield version.input.shown(_decode_cells(row))
+    for row in answers.undecoded_inputs(inputs):
+        yield version.input.shown(answers.decode_cells(row))
 
 
 def _require_same_contexts(
-    database: Database, before: sa.Row[Any], answer: Answer
+    database: Database, before: StoredAnswer, answer: Answer
 ) -> Iterator[None]:
     for rows in in_parts(range(len(answer.reply.predictions))):
         places = [(before.key, row) for row in rows]
@@ -108,7 +106,7 @@ def _partly_removed(answer: Answer) -> ConflictError:
 
 
 def _open_late_cases(
-    database: Database, version: Version, before: sa.Row[Any], answer: Answer, held: set[int]
+    database: Database, version: Version, before: StoredAnswer, answer: Answer, held: set[int]
 ) -> Iterator[None]:
     """The first reply may have been lost, and then this one is what holds the patient back."""
     key, size, unerased = before.key, len(before.reply), held

@@ -1,8 +1,9 @@
 """The memory that a worker spends on answering requests, shared out among its models."""
 
 import asyncio
+import contextlib
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -64,6 +65,19 @@ class Budget:
         claim.timer = asyncio.get_running_loop().call_later(self._queue_s, self._refuse, claim)
         queue.append(claim)
         return claim
+
+    @contextlib.asynccontextmanager
+    async def claimed(self, model: str, size: int) -> AsyncIterator[None]:
+        """For work that is no prediction. It may take the most that one request may."""
+        turn: asyncio.Future[BusyError | None] = asyncio.Future()
+        claim = self.ask(model, min(size, self.most), turn.set_result)
+        try:
+            # Shielded, since a turn may be on its way when the caller stops waiting.
+            if not claim.granted and (refusal := await asyncio.shield(turn)):
+                raise refusal
+            yield
+        finally:
+            self.release(claim)
 
     def count_unsent(self, size: int) -> Claim:
         """For a reply that its caller has yet to take. That memory is already spent."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 
+from demur.bundle.manifest import Manifest
 from demur.pipeline.ensemble import Ensemble
 
 _VALUE_BYTES = 16  # a float64, and the copy that reading or batching makes
@@ -12,6 +13,8 @@ _REASONS_BYTES = 300  # of JSON, which the sample's answer may lack
 _ANSWER_COPIES, _STORED_COPIES = 7, 4
 _LEAST_S, _LEAST_DETAIL_S = 2e-6, 50e-6
 _ANSWER_BYTE_S = 5e-9
+_OUTCOME_BYTES, _MEAN_BYTES, _OUTCOME_BODY_COPIES = 4000, 40, 8
+_SHORTEST_OUTCOME_BYTES = len('{"id":"a","value":1},')
 
 
 @dataclass(frozen=True)
@@ -44,3 +47,14 @@ class RowCosts:
 
     def of(self, detail: bool) -> RowCost:
         return self.detailed if detail else self.plain
+
+
+def outcome_width(manifest: Manifest) -> int:
+    """The values in an outcome, or in the mean that it is judged against."""
+    return max(len(manifest.targets), len(manifest.classes or ()))
+
+
+def of_outcomes(body_bytes: int, most: int, width: int) -> int:
+    """The bytes that recording a body of outcomes may take, of which there are the `most`."""
+    count = min(body_bytes // _SHORTEST_OUTCOME_BYTES, most)
+    return _OUTCOME_BODY_COPIES * body_bytes + count * (_OUTCOME_BYTES + _MEAN_BYTES * width)

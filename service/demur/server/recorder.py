@@ -5,7 +5,8 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+import weakref
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -43,6 +44,8 @@ _PROBE_SECONDS = 3  # in which a frozen replica loses its locks
 _PROOF_SECONDS = 1  # for which a commit shows that the next would succeed
 _FULL_GROUP_ROWS = 128
 _LARGE_AT_ONCE = 2  # for each version, so that a batch needn't wait out a far larger one
+_LONG_AT_ONCE = 2
+_OTHER_WORK = "The journal is busy with other work. Retry."
 
 
 class NoThreadError(BusyError, JournalError):
@@ -66,6 +69,8 @@ class Recorder:
         self._workers = ThreadPoolExecutor(4, "journal-work")
         self._glances = ThreadPoolExecutor(2, "journal-glance")
         self._prober = ThreadPoolExecutor(1, "journal-probe")
+        self._long_turns = weakref.WeakValueDictionary[str, asyncio.Lock]()  # by model
+        self._long_runs = asyncio.Semaphore(_LONG_AT_ONCE)
         self._probing: asyncio.Task[JournalError | None] | None = None
         self._stuck: set[Future[Any]] = set()  # writes that are still running past their time
         self._committed_at = -math.inf
@@ -84,6 +89,19 @@ class Recorder:
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:
         return await _within(_WORK_SECONDS, self._workers.submit(work, self.database, *arguments))
+
+    @contextlib.asynccontextmanager
+    async def long_turn(self, model: str) -> AsyncIterator[None]:
+        """Around a `run` of seconds, so that no model's can take all of the threads."""
+        own = self._long_turns.setdefault(model, asyncio.Lock())
+        async with contextlib.AsyncExitStack() as turns:
+            try:
+                async with asyncio.timeout(_WORK_SECONDS):
+                    await turns.enter_async_context(own)
+                    await turns.enter_async_context(self._long_runs)
+            except TimeoutError:
+                raise NoThreadError(_OTHER_WORK) from None
+            yield
 
     async def glance(self, work: Callable[..., T], *arguments: Any) -> T:
         return await _within(_GLANCE_SECONDS, self._glances.submit(work, self.database, *arguments))
@@ -299,5 +317,5 @@ async def _within(seconds: float, work: Future[T]) -> T:
             return await asyncio.wrap_future(work)
     except TimeoutError:
         if work.cancel():
-            raise NoThreadError("The journal is busy with other work. Retry.") from None
+            raise NoThreadError(_OTHER_WORK) from None
         raise JournalError(f"The journal didn't answer within {seconds} seconds.") from None

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Annotated, Any, TypeAlias
@@ -11,10 +11,11 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.errors import DemurError, NotFoundError, RequestError, quoted
-from demur.journal import answers, contexts, finding, versions
-from demur.journal.storage import driver, lookups, sql_tables
+from demur.journal import answers, contexts, finding, stored_answers, versions
+from demur.journal.storage import lookups, sql_tables
+from demur.journal.stored_answers import Portion, StoredAnswer
 from demur.journal.versions import Version
-from demur.parts import by_weight, in_parts
+from demur.parts import in_parts
 from demur.people import MAX_NOTE_LENGTH, check_amendment
 from demur.pipeline import replies
 from demur.pipeline.context import Context, is_iso_date, key_in, read_where
@@ -24,7 +25,6 @@ from demur.pipeline.tasks.task import Truth
 Turn: TypeAlias = tuple[int, bytes]  # sorts outcomes into the order in which they count
 _Wanted: TypeAlias = dict[int, dict[int, int | None]]  # by answer and outcome, the row
 
-_REPLY_BYTES_AT_ONCE = 4 * 2**20
 _MOST_COUNTED = 1000  # rows that fit a `where`, for the error that says so
 
 
@@ -87,27 +87,34 @@ class Match:
 def match(connection: sa.Connection, model: str, given: Sequence[Outcome]) -> list[Match]:
     """In the order given. An error's `row` is the place of the outcome at fault."""
     versions.keys_of(connection, model)  # which refuses an unknown one
-    table, wanted, matches = sql_tables.answers, _wanted(connection, model, given), []
+    wanted, matches = _wanted(connection, model, given), []
     version_at = cache(partial(versions.version_at, connection))
-    query = sa.select(*(column for column in table.c if column.name != "inputs"))
-    for keys in _few_at_once(connection, wanted):
-        found = {row.key: row for row in connection.execute(query.where(table.c.key.in_(keys)))}
-        driver.note_size(connection, sum(len(answer.reply) for answer in found.values()))
+
+    def matches_in(portion: Portion) -> list[Match]:
         some = []
-        for key in keys:
-            if key not in found:
-                raise about(min(wanted[key]), NotFoundError("This row was just erased or pruned."))
-            some += _rows_of(found[key], version_at(found[key].version_key), given, wanted[key])
-        _note_contexts(connection, [own for own in some if own.version.manifest.context_columns])
-        _note_trades_beside(some, found)
-        matches += some
+        with stored_answers.reading(connection, portion) as found:
+            for key in portion.keys:
+                if key not in found:
+                    gone = NotFoundError("This row was just erased or pruned.")
+                    raise about(min(wanted[key]), gone)
+                some += _rows_of(found[key], version_at(found[key].version_key), given, wanted[key])
+            _note_contexts(
+                connection, [own for own in some if own.version.manifest.context_columns]
+            )
+            _note_trades_beside(some, found)
+        return some
+
+    # A symbol's outcomes may be about a thousand answers, of thousands of rows each.
+    for portion in stored_answers.portions(connection, sorted(wanted)):
+        matches += matches_in(portion)
     _note_cases(connection, [own for own in matches if own.version.manifest.positive is not None])
     return sorted(matches, key=lambda own: own.index)
 
 
 def require_present(connection: sa.Connection, matches: Sequence[Match]) -> None:
     """With their versions locked. An outcome must not outlive a row that was erased meanwhile."""
-    table, sizes = sql_tables.answers, _reply_bytes(connection, {own.answer for own in matches})
+    table = sql_tables.answers
+    sizes = stored_answers.reply_bytes(connection, {own.answer for own in matches})
 
     @cache
     def rows_left(key: int) -> set[int]:
@@ -120,25 +127,13 @@ def require_present(connection: sa.Connection, matches: Sequence[Match]) -> None
             raise about(own.index, answers.removed(own.id, own.position))
 
 
-def _reply_bytes(connection: sa.Connection, keys: Iterable[int]) -> dict[int, int]:
-    size = "SELECT length(reply) FROM answers WHERE key = wanted.answer"
-    query, asked = f"SELECT answer, ({size}) FROM wanted", [(key,) for key in keys]
-    return {key: size or 0 for key, size in lookups.for_each(connection, query, ["answer"], asked)}
-
-
-def _few_at_once(connection: sa.Connection, keys: Iterable[int]) -> Iterator[list[int]]:
-    """A symbol's outcomes may be about a thousand answers, of thousands of rows each."""
-    for some in in_parts(sorted(keys)):
-        yield from by_weight(some, _reply_bytes(connection, some).__getitem__, _REPLY_BYTES_AT_ONCE)
-
-
 def _note_contexts(connection: sa.Connection, matches: list[Match]) -> None:
     stored = contexts.at(connection, [own.place for own in matches])
     for own in matches:
         own.context = stored[own.place]
 
 
-def _note_trades_beside(matches: list[Match], by_key: dict[int, sa.Row[Any]]) -> None:
+def _note_trades_beside(matches: list[Match], by_key: dict[int, StoredAnswer]) -> None:
     @cache
     def trades_in(key: int) -> int:
         rows = answers.undecoded_rows(by_key[key].reply)
@@ -252,7 +247,7 @@ def _none(connection: sa.Connection, model: str, where: Context) -> DemurError:
 
 
 def _rows_of(
-    answer: sa.Row[Any], version: Version, given: Sequence[Outcome], wanted: dict[int, int | None]
+    answer: StoredAnswer, version: Version, given: Sequence[Outcome], wanted: dict[int, int | None]
 ) -> list[Match]:
     rows, matches = answers.undecoded_rows(answer.reply), []
     id, key, reply_bytes = answer.id.decode(), answer.key, len(answer.reply)
@@ -260,7 +255,7 @@ def _rows_of(
     adaptive = answer.widening is not None
     for index, row in wanted.items():
         try:
-            position = answers.position(answer, row, rows)
+            position = answer.position(row, rows)
             truth = version.task.read_outcome(given[index].value)
         except DemurError as error:
             raise about(index, error) from None
@@ -277,9 +272,23 @@ def _rows_of(
             outcomes_seen=outcomes_seen,
             adaptive=adaptive,
             reply_bytes=reply_bytes,
-            said=bytes(rows[position]),
+            said=_to_judge(prediction),
             decision=prediction.decision,
             was_stopped=has_reason(prediction, replies.BREAKER),
         )
         matches.append(own)
     return matches
+
+
+def _to_judge(prediction: replies.Prediction) -> bytes:
+    """Without its bulk, such as each member's view of each class, which judges no outcome."""
+    kept = msgspec.structs.replace(
+        prediction,
+        aleatoric_variance=None,
+        epistemic_variance=None,
+        total_variance=None,
+        members=msgspec.UNSET,
+        signals=msgspec.UNSET,
+        covariance=msgspec.UNSET,
+    )
+    return msgspec.json.encode(kept)

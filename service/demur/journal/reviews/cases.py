@@ -1,15 +1,17 @@
 """One row that was held for a person, with any verdicts on it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
 from demur.errors import NotFoundError, quoted
-from demur.journal import answers, contexts, models, versions
+from demur.journal import answers, contexts, models, stored_answers, versions
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import reviews
+from demur.journal.stored_answers import StoredAnswer
 from demur.journal.times import timestamp
 from demur.journal.versions import Version
 from demur.pipeline.context import Context
@@ -56,23 +58,44 @@ class Verdicts(msgspec.Struct):
 @dataclass
 class Case:
     version: Version
-    answer: sa.Row[Any]
+    answer: int  # its key
     position: int
+    id: str
+    time: float
     prediction: Prediction
     verdicts: Verdicts
     context: Context
+    cells: Cells = field(default_factory=list)  # left out of a list of cases
 
-    @property
-    def cells(self) -> Cells:
-        return answers.decode_inputs(self.answer.inputs)[self.position]
+    @classmethod
+    def of(
+        cls,
+        version: Version,
+        answer: StoredAnswer,
+        position: int,
+        undecoded: Sequence[msgspec.Raw],
+        verdicts: Verdicts,
+        context: Context,
+    ) -> "Case":
+        """It keeps nothing of the answer's other rows."""
+        return cls(
+            version=version,
+            answer=answer.key,
+            position=position,
+            id=answer.id.decode(),
+            time=answer.time,
+            prediction=answers.decode_prediction(undecoded[position]),
+            verdicts=verdicts,
+            context=context,
+        )
 
     def described(self) -> dict[str, Any]:
         return {
-            "id": self.answer.id.decode(),
+            "id": self.id,
             "row": self.position,
             "model": self.version.model,
             "version": self.version.version,
-            "time": timestamp(self.answer.time),
+            "time": timestamp(self.time),
             "context": self.context,
             "prediction": self.prediction,
             **self.verdicts.described(),
@@ -82,18 +105,24 @@ class Case:
 def find(database: Database, model: str, id: str, row: int | None) -> Case:
     with database.transaction() as connection:
         models.names(connection, model)
-        answer = answers.find(connection, model, id)
-        undecoded = answers.undecoded_rows(answer.reply)
-        position = answers.position(answer, row, undecoded)
-        prediction = answers.decode_prediction(undecoded[position])
-        if (verdicts := verdicts_at(connection, answer.key, position)) is None:
-            raise NotFoundError(
-                f"Row {position} of {quoted(id)} was answered {prediction.decision}, and only "
-                "human-review makes a case, or abstain under a promise of sensitivity."
-            )
-        context = contexts.at(connection, [(answer.key, position)])[answer.key, position]
-        version = versions.version_at(connection, answer.version_key)
-    return Case(version, answer, position, prediction, verdicts, context)
+        with stored_answers.with_id(connection, model, id) as answer:
+            return _in_answer(connection, answer, row)
+
+
+def _in_answer(connection: sa.Connection, answer: StoredAnswer, row: int | None) -> Case:
+    undecoded = answers.undecoded_rows(answer.reply)
+    position = answer.position(row, undecoded)
+    if (verdicts := verdicts_at(connection, answer.key, position)) is None:
+        decision = answers.decode_prediction(undecoded[position]).decision
+        raise NotFoundError(
+            f"Row {position} of {quoted(answer.id.decode())} was answered {decision}, and only "
+            "human-review makes a case, or abstain under a promise of sensitivity."
+        )
+    context = contexts.at(connection, [(answer.key, position)])[answer.key, position]
+    version = versions.version_at(connection, answer.version_key)
+    case = Case.of(version, answer, position, undecoded, verdicts, context)
+    case.cells = answers.decode_cells(answers.undecoded_inputs(answer.inputs)[position])
+    return case
 
 
 def verdicts_at(connection: sa.Connection, answer: int, position: int) -> Verdicts | None:

@@ -1,25 +1,26 @@
 """Lists and searches cases. Each query walks one index in order, until its page is full."""
 
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import groupby
 from typing import Any, Literal, TypeAlias
 
 import sqlalchemy as sa
 
-from demur.journal import answers, contexts, models, versions
+from demur.journal import answers, contexts, models, stored_answers, versions
 from demur.journal.contexts import Place
 from demur.journal.reviews.cases import Case, Verdicts
-from demur.journal.storage import sql_tables, terms
+from demur.journal.storage import lookups, sql_tables, terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import case_terms, reviews
+from demur.journal.stored_answers import Portion, StoredAnswer
 from demur.pipeline.context import Context
 
 Status: TypeAlias = Literal["open", "resolved", "all"]
 
 _RESOLVED = {"open": [False], "resolved": [True], "all": [False, True]}
 _COUNTED = 1000  # cases, to tell which term names the fewest
+_PAGE_BYTES = 4 * 2**20  # of predictions, which may each hold hundreds of classes
 
 
 @dataclass(frozen=True)
@@ -42,15 +43,16 @@ def page(database: Database, search: Search) -> dict[str, Any]:
             for it in _places(connection, search, model, resolved)
         ]
         places = sorted(set(places), reverse=search.newest_first)
-        found = {
-            (it.answer.key, it.position): it.described()
-            for it in _cases(connection, places[: search.limit])
-        }
+        shown = places[: search.limit]
+        found = _Page(connection, shown)
         waiting = models.open_cases(connection, search.model)
+    if found.is_full:
+        last = found.cases[-1]
+        shown = shown[: shown.index((last.answer, last.position)) + 1]
     return {
-        "reviews": [found[it] for it in places if it in found],
+        "reviews": [case.described() for case in found.cases],
         "open": waiting,
-        "next": "{}-{}".format(*places[search.limit - 1]) if len(places) > search.limit else None,
+        "next": "{}-{}".format(*shown[-1]) if len(shown) < len(places) else None,
     }
 
 
@@ -87,29 +89,41 @@ def _count(connection: sa.Connection, resolved: bool, term: int) -> int:
     return connection.scalar(sa.select(sa.func.count()).select_from(some.subquery())) or 0
 
 
-def _cases(connection: sa.Connection, places: list[Place]) -> Iterator[Case]:
-    rows = {key: [it for _, it in own] for key, own in groupby(places, lambda it: it[0])}
-    said, version_at = (
-        contexts.at(connection, places),
-        cache(partial(versions.version_at, connection)),
-    )
-    query = sa.select(*reviews.c["answer", "position", "verdict"]).where(
-        reviews.c.answer.in_(rows), reviews.c.position.in_({it for _, it in places})
-    )
-    stored = {
-        (answer, position): verdict for answer, position, verdict in connection.execute(query)
-    }
-    table = sql_tables.answers
-    wanted = sa.select(*table.c["key", "id", "version_key", "time", "reply"])
-    wanted = wanted.where(table.c.key.in_(rows)).execution_options(yield_per=32)
-    with connection.execute(wanted) as found:
-        for answer in found:
-            undecoded, version = (
-                answers.undecoded_rows(answer.reply),
-                version_at(answer.version_key),
-            )
-            for row in rows[answer.key]:
-                if undecoded[row] != answers.REMOVED:  # just now
-                    prediction, place = answers.decode_prediction(undecoded[row]), (answer.key, row)
-                    verdicts = Verdicts.read(stored.get(place))
-                    yield Case(version, answer, row, prediction, verdicts, said[place])
+class _Page:
+    """The cases at some places, in their order, until their predictions fill it."""
+
+    def __init__(self, connection: sa.Connection, places: list[Place]) -> None:
+        self._connection = connection
+        self._rows = defaultdict[int, list[int]](list)
+        for answer, row in places:
+            self._rows[answer].append(row)
+        self._contexts = contexts.at(connection, places)
+        found = lookups.at_places(connection, reviews, ["verdict"], places)
+        self._verdicts = {(answer, row): verdict for answer, row, verdict in found}
+        self._version_at = cache(partial(versions.version_at, connection))
+        self._room = _PAGE_BYTES
+        self.cases: list[Case] = []
+        for portion in stored_answers.portions(connection, self._rows):
+            if not self.is_full:
+                self._add_portion(portion)
+
+    @property
+    def is_full(self) -> bool:
+        return self._room <= 0
+
+    def _add_portion(self, portion: Portion) -> None:
+        with stored_answers.reading(self._connection, portion) as found:
+            for key in portion.keys:
+                if key in found:
+                    self._add_answer(found[key])
+
+    def _add_answer(self, answer: StoredAnswer) -> None:
+        undecoded = answers.undecoded_rows(answer.reply)
+        version = self._version_at(answer.version_key)
+        for row in self._rows[answer.key]:
+            if self.is_full or undecoded[row] == answers.REMOVED:  # just now
+                continue
+            verdicts = Verdicts.read(self._verdicts.get((answer.key, row)))
+            context = self._contexts[answer.key, row]
+            self.cases.append(Case.of(version, answer, row, undecoded, verdicts, context))
+            self._room -= len(undecoded[row])

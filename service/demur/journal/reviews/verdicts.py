@@ -39,10 +39,10 @@ def resolve(database: Database, model: str, given: Resolution, person: Person) -
     reviewer = person.name if person.is_verified else given.reviewer
     value = _value(case, given, said)
     new = Verdict(given.verdict, value, given.note, reviewer, person.via, time.time(), why)
-    place = {"answer": case.answer.key, "position": case.position}
+    place = {"answer": case.answer, "position": case.position}
     with database.transaction() as connection:
         versions.lock(connection, case.version.key)
-        if (found := cases.verdicts_at(connection, case.answer.key, case.position)) is None:
+        if (found := cases.verdicts_at(connection, case.answer, case.position)) is None:
             raise answers.removed(given.id, case.position)
         case.verdicts = found
         if (given.amend or person.is_verified) and _is_retry(found.history, new):
@@ -107,12 +107,12 @@ def _value(case: Case, given: Resolution, said: Any) -> Any:
 def _event(case: Case, person: Person, halted: bool) -> Event:
     *earlier, it = case.verdicts.history
     facts = {"version": case.version.version, "row": case.position, "verdict": it.verdict}
-    remark = {"id": case.answer.id.decode(), "value": it.value, "reviewer": it.reviewer}
+    remark = {"id": case.id, "value": it.value, "reviewer": it.reviewer}
     return Event(
         person,
         Action.AMEND_VERDICT if earlier else Action.VERDICT,
         case.version.model,
         facts | {"revision": len(earlier) + 1, "halted": halted},
         remark | {"note": it.note, "why": it.why or it.note},
-        (case.answer.key, case.position),
+        (case.answer, case.position),
     )

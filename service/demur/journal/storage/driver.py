@@ -27,6 +27,13 @@ def run(connection: sa.Connection, sql: str, values: Sequence[Any]) -> list[Any]
     return rows_of(driver_of(connection).execute(sql.replace("?", "%s"), values))
 
 
+def read_blobs(connection: sa.Connection, query: str, values: Sequence[Any]) -> list[Any]:
+    """As `run`. PostgreSQL would otherwise send each byte as two letters."""
+    if connection.dialect.name == "sqlite":
+        return run(connection, query, values)
+    return rows_of(driver_of(connection).execute(query.replace("?", "%s"), values, binary=True))
+
+
 def note_size(connection: sa.Connection, size: int) -> None:
     """PostgreSQL's driver keeps, for each connection, room for the most that it ever carried."""
     if size > _SWELLING_BYTES and connection.dialect.name != "sqlite":

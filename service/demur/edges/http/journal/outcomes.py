@@ -1,6 +1,7 @@
 """The route that takes outcomes."""
 
 import asyncio
+import contextlib
 
 import msgspec
 from fastapi import FastAPI, Request, Response
@@ -8,17 +9,23 @@ from fastapi import FastAPI, Request, Response
 from demur.edges.http.body import Bodies
 from demur.edges.http.docs.openapi import json_body
 from demur.edges.http.encode import json_response
-from demur.edges.http.journal.requests import posted
-from demur.edges.http.outline import MARKS_A_CONTEXT
+from demur.edges.http.outline import MARKS_A_CONTEXT, Outline
 from demur.edges.http.parse import parse_as
-from demur.edges.http.roles import caller_of, needs
+from demur.edges.http.roles import caller_of, needs, require_own_site
 from demur.errors import LimitError
 from demur.journal.feedback import matching, outcomes
 from demur.people import Role
+from demur.server import costs
+from demur.server.budget import UNCOUNTED_BYTES
+from demur.server.held_bodies import BULKY_BYTES
 from demur.server.recorder import Recorder
 from demur.server.service import Service
 
 _MARKS_AN_OUTCOME = 9 + MARKS_A_CONTEXT  # brackets and commas, besides one for each target
+_FORM = (
+    'Send {"outcomes": [{"id": ID, "row": 0, "value": VALUE}, ...]}. '
+    'In place of id and row, "where" may give the context of the row.'
+)
 
 
 class Outcomes(msgspec.Struct, forbid_unknown_fields=True):
@@ -30,13 +37,26 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
 
     @app.post("/v1/models/{name}/outcomes", tags=["journal"], summary="Record outcomes", **options)
     async def record(name: str, request: Request) -> Response:
-        form = 'Send {"outcomes": [{"id": ID, "row": 0, "value": VALUE}, ...]}.'
-        form += ' In place of id and row, "where" may give the context of the row.'
+        require_own_site(request.scope)
         most, served = service.settings.max_rows, service.registry.current.values()
-        targets = max((len(it.ensemble.manifest.targets) for it in served), default=1)
-        body = await posted(bodies, request, most * (_MARKS_AN_OUTCOME + targets))
-        given = (await asyncio.to_thread(parse_as, body, Outcomes, form)).outcomes
-        if len(given) > most:
-            raise LimitError(f"A request may hold at most {most:,} outcomes. Send them in parts.")
-        person = caller_of(request).person
-        return json_response(await recorder.run(outcomes.record, name, given, person))
+        # The widest of any model's, since this one's may no longer be served.
+        width = max((costs.outcome_width(own.ensemble.manifest) for own in served), default=1)
+        async with contextlib.AsyncExitStack() as held:
+            receiving = bodies.received(request.scope, request.receive, name)
+            body = await held.enter_async_context(receiving)
+            if len(body) > UNCOUNTED_BYTES:
+                await held.enter_async_context(recorder.long_turn(name))
+                memory = costs.of_outcomes(len(body), most, width)
+                await held.enter_async_context(service.registry.budget.claimed(name, memory))
+            given = await asyncio.to_thread(_read, body, most, width)
+            person = caller_of(request).person
+            return json_response(await recorder.run(outcomes.record, name, given, person))
+
+
+def _read(body: bytes, most: int, width: int) -> list[matching.Outcome]:
+    if len(body) > BULKY_BYTES:
+        Outline(body, room=most * (_MARKS_AN_OUTCOME + width))
+    given = parse_as(body, Outcomes, _FORM).outcomes
+    if len(given) > most:
+        raise LimitError(f"A request may hold at most {most:,} outcomes. Send them in parts.")
+    return given

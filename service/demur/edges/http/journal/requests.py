@@ -18,9 +18,9 @@ Order = Literal["oldest", "newest"]
 EventNumber = Query(ge=0, lt=2**62, description=NEXT)
 
 
-async def posted(bodies: Bodies, request: Request, room: int = 0) -> bytes:
+async def posted(bodies: Bodies, request: Request) -> bytes:
     require_own_site(request.scope)
     async with bodies.received(request.scope, request.receive) as body:
         if len(body) > BULKY_BYTES:
-            await asyncio.to_thread(Outline, body, room=room)
+            await asyncio.to_thread(Outline, body)
         return body
