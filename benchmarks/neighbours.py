@@ -19,10 +19,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import harness, worst_requests
+from benchmarks import harness, journals, worst_requests
 from benchmarks.worst_requests import Kind
 from tests.support import grpc_calls
-from tests.support.postgres import Postgres
 
 _LONE_ROW = json.dumps({"instances": [worst_requests.ROWS["trade"]]}).encode()
 _WHY = json.dumps({"why": "a drill"}).encode()
@@ -48,7 +47,8 @@ class Server:
     ) -> http.client.HTTPConnection:
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
         with contextlib.suppress(ConnectionError):  # a refusal may come before the body's end
-            connection.request("POST", f"/v1/models/{model}/{route}", body, headers)
+            method = "POST" if body else "GET"
+            connection.request(method, f"/v1/models/{model}/{route}", body, headers)
         return connection
 
     def send(self, kind: Kind, body: bytes) -> int | str:
@@ -95,8 +95,8 @@ def _seconds(work: Callable[..., object], *arguments: object) -> float:
 
 
 def beside(server: Server, kind: Kind, callers: int) -> list[object]:
-    if kind.route == "outcomes":
-        assert server.post("desk", "predict", worst_requests.day_of_trades(kind.most)) == 200
+    for stored in kind.stored():
+        assert server.post(kind.model, "predict", stored) == 200
     size, body = _largest_legal(server, kind)
     stop, statuses, unread = threading.Event(), list[int | str](), contextlib.ExitStack()
 
@@ -166,31 +166,27 @@ def hang(models: Path, journal: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="Part of the name of a kind.")
-    parser.add_argument("--database", choices=["sqlite", "postgres"], action="append")
+    journals.add_option(parser)
     parser.add_argument("--callers", type=int, default=16)
     parser.add_argument("--workers", type=int, default=1)
     asked = parser.parse_args()
     kinds = [kind for kind in worst_requests.kinds() if asked.only in kind.name]
-    with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
+    header = ["Request", "Size", "Replies", "Lone row, s", "Halt by route, s"]
+    header += ["Halt by command, s", "Peak, MB"]
+    with tempfile.TemporaryDirectory() as folder:
         models = Path(folder, "models")
         worst_requests.make_models(models)
-
-        @contextlib.contextmanager
-        def journal(database: str) -> Iterator[str]:
-            with tempfile.TemporaryDirectory() as own:
-                yield f"sqlite:///{own}/j.db" if database == "sqlite" else postgres.new_database()
-
-        header = ["Request", "Size", "Replies", "Lone row, s", "Halt by route, s"]
-        header += ["Halt by command, s", "Peak, MB"]
-        for database in asked.database or ["sqlite", "postgres"]:
-            print(f"\n{database}\n\n{harness.table(header, [])}")
+        for database in asked.database:
+            print(f"\n{journals.NAMES[database]}\n\n{harness.table(header, [])}")
             for kind in kinds:
-                with journal(database) as url, _served(models, url, asked.workers) as server:
-                    line = beside(server, kind, asked.callers)
-                print(harness.table_line(line), flush=True)
+                with (
+                    journals.of_kind(database) as new_journal,
+                    _served(models, new_journal(), asked.workers) as server,
+                ):
+                    print(harness.table_line(beside(server, kind, asked.callers)), flush=True)
             if not asked.only:
-                with journal(database) as url:
-                    print(f"\n{hang(models, url)}")
+                with journals.of_kind(database) as new_journal:
+                    print(f"\n{hang(models, new_journal())}")
 
 
 if __name__ == "__main__":

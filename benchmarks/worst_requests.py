@@ -5,7 +5,7 @@ import gzip
 import io
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,6 +20,7 @@ _CASES = json.loads((_MARKET / "requests.json").read_text())
 ROWS = {case["decision"]: list(case["row"].values()) for case in _CASES}
 
 _WIDTH, _CLASSES, _SIDE = 1000, 500, 224
+_OUTCOMES, _HUGE_ANSWERS, _HUGE_ROWS = 10_000, 12, 500
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,10 @@ class Kind:
     model: str
     most: int  # the size to try first. It is lowered until the server no longer gives 413.
     body: Callable[[int], bytes]
-    route: str = "predict"  # or "outcomes", or "grpc"
+    route: str = "predict"  # or another of the model's, or "grpc". An empty body makes it a GET.
     headers: dict[str, str] = field(default_factory=dict)
     reads_replies: bool = True
+    stored: Callable[[], Iterable[bytes]] = tuple  # the predictions that it is about
 
 
 def make_models(root: Path) -> None:
@@ -79,22 +81,53 @@ def kinds() -> list[Kind]:
             lambda side: grpc_calls.of_files("pictures", [_noise(side)]),
             route="grpc",
         ),
-        Kind("Outcomes by symbol and date", "desk", 10_000, _outcomes, route="outcomes"),
+        _outcomes_by("symbol and date", _symbol_and_date),
+        _outcomes_by("16 long keys", _long_keys),
+        Kind("Outcomes for 500 classes", "classes", 6000, _labels, "outcomes", stored=_huge_cases),
+        Kind("A page of the largest cases", "classes", 1, _nothing, "reviews", stored=_huge_cases),
+        Kind(
+            "One of them, with detail",
+            "classes",
+            1,
+            _nothing,
+            "reviews?id=0&row=0&detail=true",
+            stored=_huge_cases,
+        ),
     ]
 
 
-def day_of_trades(rows: int) -> bytes:
-    """The rows that the outcomes are for."""
-    return _json([ROWS["trade"]] * rows, context=_symbols(rows))
+def _outcomes_by(name: str, context_of: Callable[[int], dict[str, str]]) -> Kind:
+    def stored() -> Iterator[bytes]:
+        yield _json([ROWS["trade"]] * _OUTCOMES, context=list(map(context_of, range(_OUTCOMES))))
+
+    def body(rows: int) -> bytes:
+        outcomes = [{"where": context_of(row), "value": 0.1} for row in range(rows)]
+        return json.dumps({"outcomes": outcomes}).encode()
+
+    return Kind(f"Outcomes by {name}", "desk", _OUTCOMES, body, "outcomes", stored=stored)
 
 
-def _symbols(rows: int) -> list[dict[str, str]]:
-    return [{"symbol": f"S{number}", "date": "2024-01-31"} for number in range(rows)]
+def _symbol_and_date(row: int) -> dict[str, str]:
+    return {"symbol": f"S{row}", "date": "2024-01-31"}
 
 
-def _outcomes(rows: int) -> bytes:
-    outcomes = [{"where": where, "value": 0.1} for where in _symbols(rows)]
+def _long_keys(row: int) -> dict[str, str]:
+    return {f"key{key}": f"{key} {row} ".ljust(190, "x") for key in range(16)}
+
+
+def _huge_cases() -> Iterator[bytes]:
+    for id in range(_HUGE_ANSWERS):
+        yield _json([ROWS["trade"]] * _HUGE_ROWS, id=str(id), detail=True)
+
+
+def _labels(rows: int) -> bytes:
+    places = (divmod(number, _HUGE_ROWS) for number in range(rows))
+    outcomes = [{"id": str(id), "row": row, "value": "class0"} for id, row in places]
     return json.dumps({"outcomes": outcomes}).encode()
+
+
+def _nothing(_: int) -> bytes:
+    return b""
 
 
 def _held_with_context(rows: int) -> bytes:

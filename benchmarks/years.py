@@ -1,7 +1,6 @@
 """What a day of a thousand symbols costs as the journal ages. Run: python -m benchmarks.years"""
 
 import argparse
-import contextlib
 import json
 import statistics
 import subprocess
@@ -12,9 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
-from benchmarks import harness
+from benchmarks import harness, journals
 from tests.support import labelled, panels
-from tests.support.postgres import Postgres
 
 import demur
 from demur.bundle import store
@@ -30,7 +28,6 @@ _TIMES = {
     "Its outcomes": "outcomes_s",
     "The server's CPU": "cpu_s",
 }
-_DATABASES = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
 
 
 @dataclass(frozen=True)
@@ -132,27 +129,18 @@ def _line(name: str, early: float, late: float) -> list[str]:
     return [name, f"{early:,.0f}", f"{late:,.0f}", f"{late / early:.2f}"]
 
 
-@contextlib.contextmanager
-def _new_journal(database: str, folder: str) -> Iterator[str]:
-    if database == "sqlite":
-        yield f"sqlite:///{folder}/journal.db"
-        return
-    with Postgres() as postgres:
-        yield postgres.new_database()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--days", type=int, default=_FIVE_YEARS)
-    parser.add_argument("--database", choices=_DATABASES, help="Only this one.")
+    journals.add_option(parser)
     options = parser.parse_args()
     if options.days <= _EARLY_DAY + _NEIGHBOURS:
         parser.error(f"--days must be over {_EARLY_DAY + _NEIGHBOURS}.")
     lines = []
-    for database in [options.database] if options.database else _DATABASES:
-        with tempfile.TemporaryDirectory() as folder, _new_journal(database, folder) as journal:
-            figures = measure(journal, Path(folder, "models/desk"), options.days)
-            lines += [[_DATABASES[database], *line] for line in figures]
+    for database in options.database:
+        with tempfile.TemporaryDirectory() as folder, journals.of_kind(database) as new_journal:
+            figures = measure(new_journal(), Path(folder, "models/desk"), options.days)
+            lines += [[journals.NAMES[database], *line] for line in figures]
     header = ["Database", "Figure", f"Day {_EARLY_DAY}", f"Day {options.days:,}", "Ratio"]
     print(harness.table(header, lines))
 

@@ -14,7 +14,8 @@ from demur.journal.reviews import cases, queue, verdicts
 from demur.journal.storage import driver, sql_tables
 from demur.journal.storage.database import Database
 from demur.people import SERVER
-from support import labelled, panels
+
+from . import labelled, panels
 
 _ROWS_READ = (
     "SELECT coalesce(sum(pg_stat_get_xact_tuples_returned(oid)), 0)::int8 FROM pg_class "
@@ -84,6 +85,11 @@ class Desk:
         ]
         assert outcomes.record(self.database, self.name, given, SERVER)["recorded"] == len(given)
 
+    def amend(self, day):
+        for value in ("yes", "no"):
+            amendment = Outcome(str(day), value, row=0, amend=True, why="a correction")
+            outcomes.record(self.database, self.name, [amendment], SERVER)
+
     def review(self):
         for case in queue.page(self.database, queue.Search(self.name, limit=self.symbols))[
             "reviews"
@@ -95,6 +101,7 @@ class Desk:
         """Lives one day, and copies all that the journal holds of it, under other dates."""
         self.ask(0)
         self.tell(0)
+        self.amend(0)
         self.review()
         with self.database.transaction() as connection:
             times = sa.select(sa.func.max(sql_tables.answers.c.time))
@@ -128,12 +135,7 @@ class Desk:
             "a lone outcome": lambda: self.tell(day, slice(-1, None)),
             "outcomes": lambda: self.tell(day, slice(0, -1, 2)),
             "outcomes with the keys reversed": lambda: self.tell(day, slice(1, -1, 2), reversed),
-            "an amendment by id": lambda: [
-                outcomes.record(
-                    database, name, [Outcome(str(day), value, 0, None, True, "x")], SERVER
-                )
-                for value in ("yes", "no")
-            ],
+            "an amendment by id": lambda: self.amend(day),
             "readiness": lambda: versions.probe(database, writing=True, key=version.key),
             "status": lambda: status.of_version(database, version),
             "overview": lambda: status.overview(database, [version], hours=24),
@@ -162,9 +164,9 @@ class Desk:
 
 def copying(connection, version, copies, months):
     """Statements that copy a model's day so many times, and its version once for each month."""
-    answers, events = (
+    answers, events, amendments = (
         connection.exec_driver_sql(f"SELECT max(key) FROM {table}").scalar()
-        for table in ("answers", "events")
+        for table in ("answers", "events", "amendments")
     )
     own = (
         f"answer IN (SELECT key FROM answers WHERE model = '{version.model}' AND key <= {answers})"
@@ -203,9 +205,10 @@ def copying(connection, version, copies, months):
     is_date = "term IN (SELECT term FROM contexts WHERE name = 'date' AND answer <= {})"
     yield copy("case_terms", f"{own} AND NOT {is_date.format(answers)}", **moved)
     yield copy("outcomes", own, **moved)
+    yield copy("amendments", own, key=f"key + n * {amendments}", **moved)
     yield copy("reviews", own, **moved)
-    yield copy("events", "action = 'verdict'", key=f"key + n * {events}")
+    yield copy("events", "action IN ('verdict', 'amend-outcome')", key=f"key + n * {events}")
     yield copy("remarks", own, event=f"event + n * {events}", **moved)
     if connection.dialect.name != "sqlite":
-        for table in ("versions", "answers", "events"):
+        for table in ("versions", "answers", "events", "amendments"):
             yield f"SELECT setval('{table}_key_seq', (SELECT max(key) FROM {table}))"

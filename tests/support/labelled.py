@@ -5,7 +5,8 @@ import pandas as pd
 from scipy.special import expit
 
 import demur
-from support import onnx_members as members
+
+from . import onnx_members as members
 
 FEATURES = ["a", "b", "c"]
 SIGNAL = np.array([2.0, -1.0, 0.0])

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 import demur
-from support import labelled
+
+from . import labelled
 
 SITES = ("North", "South", "Wild", "Tiny")
 
