@@ -58,9 +58,15 @@ class Server:
             status = grpc_calls.infer(channel, body)
         return _GRPC_STATUSES.get(status, status)
 
-    def command(self, action: str, model: str) -> None:
-        command = [*harness.DEMUR, action, model, "--why", "a drill", "--journal", self.journal]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    def halt_by_command(self, model: str) -> float:
+        """The seconds until it says that the model is halted."""
+        command = [*harness.DEMUR, "halt", model, "--why", "a drill", "--journal", self.journal]
+        unbuffered, start = os.environ | {"PYTHONUNBUFFERED": "1"}, time.monotonic()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env=unbuffered) as halting:
+            assert b"is halted" in halting.stdout.readline()
+            seconds = time.monotonic() - start
+        assert halting.returncode == 0
+        return seconds
 
     def workers(self) -> list[int]:
         children = Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()
@@ -131,7 +137,7 @@ def beside(server: Server, kind: Kind, callers: int) -> list[object]:
                 by_route.append(_seconds(answered, kind.model, "halt", _WHY))
                 answered(kind.model, "resume", _WHY)
                 time.sleep(1)
-                by_command.append(_seconds(server.command, "halt", kind.model))
+                by_command.append(server.halt_by_command(kind.model))
                 answered(kind.model, "resume", _WHY)
         finally:
             stop.set()

@@ -7,6 +7,7 @@ import json
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -57,6 +58,7 @@ def kinds() -> list[Kind]:
     packed = {harness.TEXT_LENGTH: "100"}
     return [
         Kind("Held rows, each with 16 wordy keys", "desk", 10_000, _held_with_context),
+        Kind("Rows, each with 16 long keys", "desk", 10_000, partial(_with_context, _long_keys)),
         Kind("Rows with detail", "desk", 10_000, _with_detail),
         Kind("The same, never read", "desk", 10_000, _with_detail, reads_replies=False),
         Kind("500 classes with detail", "classes", 10_000, _with_detail),
@@ -98,13 +100,17 @@ def kinds() -> list[Kind]:
 
 def _outcomes_by(name: str, context_of: Callable[[int], dict[str, str]]) -> Kind:
     def stored() -> Iterator[bytes]:
-        yield _json([ROWS["trade"]] * _OUTCOMES, context=list(map(context_of, range(_OUTCOMES))))
+        yield _with_context(context_of, _OUTCOMES)
 
     def body(rows: int) -> bytes:
         outcomes = [{"where": context_of(row), "value": 0.1} for row in range(rows)]
         return json.dumps({"outcomes": outcomes}).encode()
 
     return Kind(f"Outcomes by {name}", "desk", _OUTCOMES, body, "outcomes", stored=stored)
+
+
+def _with_context(context_of: Callable[[int], dict[str, str]], rows: int) -> bytes:
+    return _json([ROWS["trade"]] * rows, context=list(map(context_of, range(rows))))
 
 
 def _symbol_and_date(row: int) -> dict[str, str]:

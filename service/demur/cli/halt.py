@@ -1,6 +1,9 @@
 """`demur halt` and `demur resume`."""
 
+import contextlib
+import gc
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 from demur.cli.options import JournalUrl, ModelName, Where, Who, Why, model_name, open_journal
@@ -15,13 +18,14 @@ def halt(
     model: ModelName, why: Why, journal: JournalUrl, where: Where = None, who: Who = None
 ) -> None:
     """Make a model, or some of its rows, abstain on every server that shares the journal."""
-    from demur.journal import halts
-    from demur.pipeline.context import where_from_pairs
+    with _without_collections():
+        from demur.journal import halts
+        from demur.pipeline.context import where_from_pairs
 
-    name, rows = model_name(model), where_from_pairs(where or ())
-    with open_journal(journal) as database:
-        halts.halt(database, name, rows, at_terminal(who), why)
-        report = halts.report(database, name, rows)
+        name, rows = model_name(model), where_from_pairs(where or ())
+        with open_journal(journal) as database:
+            halts.halt(database, name, rows, at_terminal(who), why)
+            report = halts.report(database, name, rows)
     _show(name, report["halts"])
     if report["warning"]:
         log.warning("%s", report["warning"])
@@ -56,6 +60,16 @@ def in_words(in_force: dict[str, Any]) -> str:
         f"{which}, since {in_force['time']}, by {in_force['who']}: {in_force['why'] or '(erased)'}"
     )
     return f"{said} ({in_force['warning']})" if in_force["warning"] else said
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Those that imports set off would delay a halt by a sixth."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _show(model: str, halts: list[dict[str, Any]]) -> None:

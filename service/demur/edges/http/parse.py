@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from demur.edges.http.outline import require_shallow
+from demur.edges.http.outline import Outline, require_shallow
 from demur.errors import RequestError, UnreadableError, cause, quoted
 
 T = TypeVar("T")
@@ -43,13 +43,25 @@ def parse(body: bytes, form: str, lenient: bool = False) -> Any:
 
 
 def parse_as(body: bytes, kind: type[T], form: str, lenient: bool = False) -> T:
+    return _converted(parse(body, form, lenient), body, kind, form)
+
+
+def parse_in_parts(outline: Outline, key: str, kind: type[T], form: str) -> T:
+    """As `parse_as`, but other threads can run between the parts of the array of `key`."""
+    content = parse(outline.envelope, form)
+    if type(content) is dict and type(array := content.get(key)) is list and outline.holds(array):
+        parts = outline.parts(array)
+        content[key] = [item for part in parts for item in parse(part, form)]
+    return _converted(content, outline.envelope, kind, form)
+
+
+def _converted(content: Any, body: bytes, kind: type[T], form: str) -> T:
+    if type(content) is dict and EXAMPLE_GUARD in content:
+        raise RequestError(
+            "Nothing was done: this is an example from /docs, and it would change this "
+            f"server's journal. Edit it, and remove its key {quoted(EXAMPLE_GUARD)}."
+        )
     try:
-        content = parse(body, form, lenient)
-        if type(content) is dict and EXAMPLE_GUARD in content:
-            raise RequestError(
-                "Nothing was done: this is an example from /docs, and it would change this "
-                f"server's journal. Edit it, and remove its key {quoted(EXAMPLE_GUARD)}."
-            )
         return msgspec.convert(content, kind)
     except ValueError as error:
         require_shallow(body)

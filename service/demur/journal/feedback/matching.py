@@ -26,6 +26,10 @@ Turn: TypeAlias = tuple[int, bytes]  # sorts outcomes into the order in which th
 _Wanted: TypeAlias = dict[int, dict[int, int | None]]  # by answer and outcome, the row
 
 _MOST_COUNTED = 1000  # rows that fit a `where`, for the error that says so
+_DETAIL = ("members", "signals", "covariance")
+_NO_VARIANCES = dict.fromkeys(("aleatoric_variance", "epistemic_variance", "total_variance"))
+
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Outcome(msgspec.Struct, forbid_unknown_fields=True):
@@ -259,7 +263,8 @@ def _rows_of(
             truth = version.task.read_outcome(given[index].value)
         except DemurError as error:
             raise about(index, error) from None
-        prediction = answers.decode_prediction(rows[position])
+        said = _without_bulk(rows[position])
+        prediction = answers.decode_prediction(said)
         own = Match(
             index=index,
             outcome=given[index],
@@ -272,7 +277,7 @@ def _rows_of(
             outcomes_seen=outcomes_seen,
             adaptive=adaptive,
             reply_bytes=reply_bytes,
-            said=_to_judge(prediction),
+            said=said,
             decision=prediction.decision,
             was_stopped=has_reason(prediction, replies.BREAKER),
         )
@@ -280,15 +285,8 @@ def _rows_of(
     return matches
 
 
-def _to_judge(prediction: replies.Prediction) -> bytes:
-    """Without its bulk, such as each member's view of each class, which judges no outcome."""
-    kept = msgspec.structs.replace(
-        prediction,
-        aleatoric_variance=None,
-        epistemic_variance=None,
-        total_variance=None,
-        members=msgspec.UNSET,
-        signals=msgspec.UNSET,
-        covariance=msgspec.UNSET,
-    )
-    return msgspec.json.encode(kept)
+def _without_bulk(prediction: msgspec.Raw) -> bytes:
+    """What judges no outcome may hold each member's view of each class, so it isn't decoded."""
+    fields = _decode_fields(prediction)
+    kept = {name: value for name, value in fields.items() if name not in _DETAIL}
+    return msgspec.json.encode(kept | _NO_VARIANCES)

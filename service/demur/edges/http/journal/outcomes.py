@@ -10,7 +10,7 @@ from demur.edges.http.body import Bodies
 from demur.edges.http.docs.openapi import json_body
 from demur.edges.http.encode import json_response
 from demur.edges.http.outline import MARKS_A_CONTEXT, Outline
-from demur.edges.http.parse import parse_as
+from demur.edges.http.parse import parse_as, parse_in_parts
 from demur.edges.http.roles import caller_of, needs, require_own_site
 from demur.errors import LimitError
 from demur.journal.feedback import matching, outcomes
@@ -55,8 +55,12 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
 
 def _read(body: bytes, most: int, width: int) -> list[matching.Outcome]:
     if len(body) > BULKY_BYTES:
-        Outline(body, room=most * (_MARKS_AN_OUTCOME + width))
-    given = parse_as(body, Outcomes, _FORM).outcomes
+        room = most * (_MARKS_AN_OUTCOME + width)
+        Outline(body, room=room)  # since all the parts are kept, their total is limited too
+        outline = Outline(body, "outcomes", depth=2, room=room)
+        given = parse_in_parts(outline, "outcomes", Outcomes, _FORM).outcomes
+    else:
+        given = parse_as(body, Outcomes, _FORM).outcomes
     if len(given) > most:
         raise LimitError(f"A request may hold at most {most:,} outcomes. Send them in parts.")
     return given
