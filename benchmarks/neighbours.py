@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import http.client
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -14,19 +15,30 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
 from pathlib import Path
 
+import numpy as np
 from benchmarks import harness, journals, worst_requests
 from benchmarks.worst_requests import Kind
 from tests.support import grpc_calls
 
 _LONE_ROW = json.dumps({"instances": [worst_requests.ROWS["trade"]]}).encode()
+_VALUES = np.array([worst_requests.ROWS["trade"]], "<f4")
+_LONE_MESSAGE = grpc_calls.message("neighbour", "FP32", _VALUES.shape, _VALUES.tobytes())
 _WHY = json.dumps({"why": "a drill"}).encode()
 _GRPC_STATUSES = {"OK": 200, "RESOURCE_EXHAUSTED": 413, "UNAVAILABLE": 503}
 _RETRY_AFTER_S, _HALTS = 1, 3
+# For four models, since one may take only part of a worker's memory.
+_MIXED = (
+    "Rows, each with 16 long keys",
+    "1,000 features as JSON",
+    "A noisy PNG by gRPC, by its side",
+    "A page of the largest cases",
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,9 @@ class Server:
             reply = connection.getresponse()
             reply.read()
             return reply.status
+
+    def require(self, model: str, route: str, body: bytes) -> None:
+        assert (status := self.post(model, route, body)) == 200, f"{route} got {status}"
 
     def sent(
         self, model: str, route: str, body: bytes, headers: dict[str, str]
@@ -87,6 +102,8 @@ def _served(models: Path, journal: str, workers: int) -> Iterator[Server]:
 
 
 def _largest_legal(server: Server, kind: Kind) -> tuple[int, bytes]:
+    for stored in kind.stored():
+        server.require(kind.model, "predict", stored)
     size = kind.most
     while (status := server.send(kind, body := kind.body(size))) == 413:
         size = min(size - 1, int(size * 0.9))
@@ -100,13 +117,11 @@ def _seconds(work: Callable[..., object], *arguments: object) -> float:
     return time.monotonic() - start
 
 
-def beside(server: Server, kind: Kind, callers: int) -> list[object]:
-    for stored in kind.stored():
-        assert server.post(kind.model, "predict", stored) == 200
-    size, body = _largest_legal(server, kind)
+def _flood(server: Server, kind: Kind, body: bytes, callers: int, parent: Connection) -> None:
+    """Until the parent says so. It then gets the statuses."""
     stop, statuses, unread = threading.Event(), list[int | str](), contextlib.ExitStack()
 
-    def flood() -> None:
+    def keep_sending() -> None:
         while not stop.is_set():
             if not kind.reads_replies:
                 connection = server.sent(kind.model, kind.route, body, kind.headers)
@@ -118,38 +133,84 @@ def beside(server: Server, kind: Kind, callers: int) -> list[object]:
             if status != 200:
                 stop.wait(_RETRY_AFTER_S)
 
-    def answered(model: str, route: str, sent: bytes) -> None:
-        assert (status := server.post(model, route, sent)) == 200, f"{route} got {status}"
-
-    def longest_wait() -> float:
-        waits = []
-        while not stop.wait(0.02):
-            waits.append(_seconds(answered, "neighbour", "predict", _LONE_ROW))
-        return max(waits)
-
-    by_route, by_command = [], []
-    with unread, ThreadPoolExecutor(callers + 1) as pool:
-        lone_rows = pool.submit(longest_wait)
-        floods = [pool.submit(flood) for _ in range(callers)]
+    with unread, ThreadPoolExecutor(callers) as pool:
+        sending = [pool.submit(keep_sending) for _ in range(callers)]
         try:
-            for _ in range(_HALTS):
-                time.sleep(1)
-                by_route.append(_seconds(answered, kind.model, "halt", _WHY))
-                answered(kind.model, "resume", _WHY)
-                time.sleep(1)
-                by_command.append(server.halt_by_command(kind.model))
-                answered(kind.model, "resume", _WHY)
+            parent.send("begun")
+            parent.recv()
         finally:
             stop.set()
-        for each in floods:
+        for each in sending:
             each.result()
+    parent.send(statuses)
+
+
+@contextlib.contextmanager
+def flooded(server: Server, kind: Kind, body: bytes, callers: int) -> Iterator[Counter[str]]:
+    """From another process, whose threads can't hold up those that measure.
+
+    The statuses are counted when the last request has ended, at the end of the block.
+    """
+    spawn, statuses = multiprocessing.get_context("spawn"), Counter[str]()
+    ours, theirs = spawn.Pipe()
+    portable = replace(kind, body=bytes, stored=tuple)
+    process = spawn.Process(target=_flood, args=(server, portable, body, callers, theirs))
+    process.start()
+    theirs.close()
+    ours.recv()
+    try:
+        yield statuses
+    finally:
+        ours.send("stop")
+        statuses.update(map(str, ours.recv()))
+        process.join()
+
+
+@contextlib.contextmanager
+def lone_rows(server: Server) -> Iterator[list[float]]:
+    """The waits of another model's rows, by HTTP and gRPC in turn, for as long as the block."""
+    stop, waits = threading.Event(), list[float]()
+
+    def by_grpc() -> None:
+        assert (status := grpc_calls.infer(channel, _LONE_MESSAGE)) == "OK", f"gRPC got {status}"
+
+    def keep_asking() -> None:
+        while not stop.wait(0.02):
+            waits.append(_seconds(server.require, "neighbour", "predict", _LONE_ROW))
+            waits.append(_seconds(by_grpc))
+
+    with grpc_calls.channel(server.grpc_port) as channel, ThreadPoolExecutor(1) as pool:
+        by_grpc()
+        asking = pool.submit(keep_asking)
+        try:
+            yield waits
+        finally:
+            stop.set()
+        asking.result()
+
+
+def beside(server: Server, kinds: Sequence[Kind], callers: int) -> list[str]:
+    """The figures of a line, with so many callers for each kind."""
+    largest = [_largest_legal(server, kind) for kind in kinds]
+    model, by_route, by_command = kinds[0].model, [], []
+    with lone_rows(server) as waits, contextlib.ExitStack() as floods:
+        counts = [
+            floods.enter_context(flooded(server, kind, body, callers))
+            for kind, (_, body) in zip(kinds, largest, strict=True)
+        ]
+        for _ in range(_HALTS):
+            time.sleep(1)
+            by_route.append(_seconds(server.require, model, "halt", _WHY))
+            server.require(model, "resume", _WHY)
+            time.sleep(1)
+            by_command.append(server.halt_by_command(model))
+            server.require(model, "resume", _WHY)
     peak = max(harness.memory_mb(pid, "VmHWM") for pid in server.workers())
-    counted = sorted(Counter(map(str, statuses)).items())
+    statuses = sum(counts, Counter[str]())
     return [
-        kind.name,
-        f"{size:,}",
-        ", ".join(f"{count} x {status}" for status, count in counted),
-        *(f"{seconds:.2f}" for seconds in (lone_rows.result(), max(by_route), max(by_command))),
+        f"{largest[0][0]:,}" if len(kinds) == 1 else "",
+        ", ".join(f"{count} x {status}" for status, count in sorted(statuses.items())),
+        *(f"{max(seconds):.2f}" for seconds in (waits, by_route, by_command)),
         f"{peak:.0f}",
     ]
 
@@ -161,7 +222,7 @@ def hang(models: Path, journal: str) -> str:
         start, waits = time.monotonic(), []
         while frozen in server.workers():
             sent = time.monotonic()
-            assert server.post("neighbour", "predict", _LONE_ROW) == 200
+            server.require("neighbour", "predict", _LONE_ROW)
             waits.append(time.monotonic() - sent)
         return (
             f"A frozen worker was killed after {time.monotonic() - start:.1f} s. Meanwhile all "
@@ -176,7 +237,10 @@ def main() -> None:
     parser.add_argument("--callers", type=int, default=16)
     parser.add_argument("--workers", type=int, default=1)
     asked = parser.parse_args()
-    kinds = [kind for kind in worst_requests.kinds() if asked.only in kind.name]
+    kinds = worst_requests.kinds()
+    trials = {kind.name: [kind] for kind in kinds}
+    trials["Four kinds at once"] = [kind for kind in kinds if kind.name in _MIXED]
+    trials = {name: own for name, own in trials.items() if asked.only in name}
     header = ["Request", "Size", "Replies", "Lone row, s", "Halt by route, s"]
     header += ["Halt by command, s", "Peak, MB"]
     with tempfile.TemporaryDirectory() as folder:
@@ -184,12 +248,13 @@ def main() -> None:
         worst_requests.make_models(models)
         for database in asked.database:
             print(f"\n{journals.NAMES[database]}\n\n{harness.table(header, [])}")
-            for kind in kinds:
+            for name, own in trials.items():
                 with (
                     journals.of_kind(database) as new_journal,
                     _served(models, new_journal(), asked.workers) as server,
                 ):
-                    print(harness.table_line(beside(server, kind, asked.callers)), flush=True)
+                    figures = beside(server, own, asked.callers // len(own))
+                print(harness.table_line([name, *figures]), flush=True)
             if not asked.only:
                 with journals.of_kind(database) as new_journal:
                     print(f"\n{hang(models, new_journal())}")

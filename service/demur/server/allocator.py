@@ -8,11 +8,13 @@ import asyncio
 import ctypes
 import platform
 
+_WORTH_A_TRIM_BYTES = 2**24
+
 _trim = ctypes.CDLL(None).malloc_trim if platform.libc_ver()[0] == "glibc" else None
 
 
-def trim_soon() -> None:
-    """On a thread, once the frames of the request that is ending have gone."""
-    if _trim:
+def note_freed(size: int) -> None:
+    """If it is much, it is handed back on a thread, once the caller's frames have gone."""
+    if _trim and size > _WORTH_A_TRIM_BYTES:
         loop = asyncio.get_running_loop()
         loop.call_soon(loop.run_in_executor, None, _trim, 0)

@@ -11,7 +11,7 @@ from demur.errors import BusyError
 from demur.server import allocator
 
 UNCOUNTED_BYTES = 2**16  # no more than its connection takes
-_SMALL_BYTES, _WORTH_A_TRIM_BYTES = 2**21, 2**25
+_SMALL_BYTES = 2**21
 _MOST_WAITING = 64  # for each account
 _BUSY = "The server has no memory free for a request of this size. Retry."
 
@@ -90,8 +90,7 @@ class Budget:
         freed, claim.size = claim.size - size, size
         self._total -= freed
         self._held[claim.account] -= freed
-        if freed > _WORTH_A_TRIM_BYTES:
-            allocator.trim_soon()
+        allocator.note_freed(freed)
         self._admit()
 
     def release(self, claim: Claim) -> None:

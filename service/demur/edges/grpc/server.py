@@ -24,6 +24,7 @@ from demur.errors import (
 )
 from demur.people import Role
 from demur.pipeline.pieces import pieces
+from demur.server import allocator
 from demur.server.access import ANY_ROLE, INFERENCE_ROLES
 from demur.server.budget import UNCOUNTED_BYTES
 from demur.server.data_plane import Request, for_one_caller
@@ -200,6 +201,7 @@ def _handler(service: Service, intake: Intake, methods: _Methods, method: Any) -
             return message
 
         message = await intake.message(context.peer(), read)
+        allocator.note_freed(len(message))  # in gRPC's own threads
         service.bodies.grow(body, len(message))
         try:
             return _Call(takes.FromString(message), body, context)
