@@ -235,10 +235,10 @@ def test_only_four_grpc_messages_arrive_at_once_and_a_small_sender_goes_first():
             return await intake.message(peer, functools.partial(read, peer))
 
         await call("desk")
-        await asyncio.gather(*map(call, [*"abcdefghij", "desk"]))
+        await asyncio.gather(*map(call, [*"abcdefghij", "desk", "desk"]))
         return order
 
-    assert asyncio.run(main()) == ["desk", *"abcd", "desk", *"efghij"]
+    assert asyncio.run(main()) == ["desk", *"abc", "desk", "desk", *"defghij"]
 
 
 def test_grpc_calls_whose_message_never_comes_keep_out_no_other(tight):
