@@ -286,7 +286,7 @@ def test_a_fault_in_reading_a_large_answer_lets_the_next_reader_in(journal, monk
         journal.database.transaction() as connection,
         stored_answers.with_id(connection, "days", "large"),
     ):
-        assert stored_answers._READING_A_LARGE_ONE.locked()
+        assert stored_answers._CARRYING_A_LARGE_ONE.locked()
     with pytest.raises(NotFoundError, match="has no row"):
         outcomes.record(journal.database, "days", [Outcome("large", "no", ROWS)], SERVER)
-    assert not stored_answers._READING_A_LARGE_ONE.locked()
+    assert not stored_answers._CARRYING_A_LARGE_ONE.locked()

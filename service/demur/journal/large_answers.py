@@ -17,7 +17,7 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.errors import BusyError
-from demur.journal import answers, drafts, indexing, recent_rows, retries, versions
+from demur.journal import answers, drafts, indexing, recent_rows, retries, stored_answers, versions
 from demur.journal.answers import Answer, Stored
 from demur.journal.drafts import Draft, Steps
 from demur.journal.feedback.widening import widen
@@ -145,14 +145,17 @@ def _commit(
     version, reply = guard.version, decided.reply
     counts = answers.counts_of(version, reply.predictions)
     sums = answers.sums_of(version, reply.predictions)
-    row = {
+    row: dict[str, Any] = {
         "key": draft.answer,
         "id": reply.id.encode(),
         "inputs": answer.inputs,
         "reply": as_json(reply),
         **answers.circumstances(decided.in_force, decided.state, draft.time),
     }
-    with drafts.adding_to(database, draft) as connection:
+    with (
+        stored_answers.turn_to_carry(len(row["inputs"]) + len(row["reply"])),
+        drafts.adding_to(database, draft) as connection,
+    ):
         # The bulk comes first, while PostgreSQL can still let the version's other writers by.
         if not inserts.add_drafted_answer(connection, row):
             raise _IdTakenError

@@ -1,4 +1,4 @@
-"""Reads answers back. One may hold 64 MiB, so a process reads only one large one at a time."""
+"""Reads answers back. One may hold 64 MiB, so a process carries one large one at a time."""
 
 import contextlib
 import threading
@@ -14,7 +14,7 @@ from demur.journal.storage import driver, lookups, sql_tables
 from demur.parts import by_weight, in_parts
 
 _BYTES_AT_ONCE = 4 * 2**20
-_READING_A_LARGE_ONE = threading.Lock()
+_CARRYING_A_LARGE_ONE = threading.Lock()
 
 
 class StoredAnswer(NamedTuple):
@@ -64,6 +64,11 @@ def reply_bytes(connection: sa.Connection, keys: Iterable[int]) -> dict[int, int
     return {key: size or 0 for key, size in lookups.for_each(connection, query, ["answer"], asked)}
 
 
+def turn_to_carry(size: int) -> contextlib.AbstractContextManager[object]:
+    """To the database or from it, which takes several copies. Hold no lock of the database yet."""
+    return _CARRYING_A_LARGE_ONE if size > _BYTES_AT_ONCE else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def reading(
     connection: sa.Connection, portion: Portion, with_inputs: bool = False
@@ -72,7 +77,7 @@ def reading(
     columns = [name for name in StoredAnswer._fields if with_inputs or name != "inputs"]
     marks = ", ".join("?" * len(portion.keys))
     query = f"SELECT {', '.join(columns)} FROM answers WHERE key IN ({marks})"
-    with _READING_A_LARGE_ONE if portion.size > _BYTES_AT_ONCE else contextlib.nullcontext():
+    with turn_to_carry(portion.size):
         driver.note_size(connection, portion.size)
         rows = driver.read_blobs(connection, query, portion.keys)
         yield {answer.key: answer for answer in (StoredAnswer(*row) for row in rows)}

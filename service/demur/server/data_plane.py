@@ -31,6 +31,7 @@ MAX_TIMEOUT_MS = 3_600_000
 # Past any of these, a request's steps would hold up the loop, and so its neighbours' deadlines.
 _BULKY_VALUES, _BULKY_ROWS, _BULKY_DETAIL_ROWS, _BULKY_MEMORY = 2**15, 1024, 256, 2**23
 _BODY_COPIES = 3  # as it is parsed, kept and stored
+_TEXT_COPIES = 7  # of a body that is mostly pictures or context, which a row's cost leaves out
 
 # The rows, and the same as they were sent, where the input kind needs that.
 Rows: TypeAlias = tuple[Floats, Sequence[Any]]
@@ -218,7 +219,8 @@ class Call:
                 self._fail(error)
 
     def _memory(self, request: Request, rows: int) -> int:
-        return rows * self.served.costs.of(request.detail).bytes + _BODY_COPIES * request.size
+        of_rows = rows * self.served.costs.of(request.detail).bytes
+        return max(of_rows + _BODY_COPIES * request.size, _TEXT_COPIES * request.size)
 
     def _ask_for(self, memory: int, is_a_bound: bool) -> bool:
         """Whether it is granted at once. Otherwise the call is resumed when it is."""

@@ -35,12 +35,20 @@ class _Mark(NamedTuple):
 
 
 class Outline:
-    """`envelope` is the body without the arrays of `key` that open at `depth`.
+    """`envelope` is the body without the arrays of `key` and of `whole` that open at `depth`.
 
     `room` is for brackets and commas, in the envelope and in any one item, beyond a fair amount.
+    The items of `whole` are all kept once they are parsed, so they count with the envelope.
     """
 
-    def __init__(self, body: bytes, key: str | None = None, depth: int = 1, room: int = 0) -> None:
+    def __init__(
+        self,
+        body: bytes,
+        key: str | None = None,
+        depth: int = 1,
+        room: int = 0,
+        whole: str | None = None,
+    ) -> None:
         self._body, self._most = body, 2 * _CHUNK + room
         self._arrays: list[list[_Mark]] = []
         edges, marks = self._edges(depth)
@@ -48,22 +56,28 @@ class Outline:
         for edge in edges:
             run.append(edge)
             if body[edge.at] in b"]}":
-                if key and self._is_array_of(key, run[0].at, edge.at):
-                    place = f'["{_ASIDE}",{len(self._arrays)}]'.encode()
+                is_rows = self._is_array_of(key, run[0].at, edge.at)
+                if is_rows or self._is_array_of(whole, run[0].at, edge.at):
+                    place = f'[{{"{_ASIDE}":{len(self._arrays)}}}]'.encode()
                     kept += [body[end : run[0].at], place]
-                    end, marks = edge.at + 1, marks - (edge.number - run[0].number)
+                    end = edge.at + 1
                     self._arrays.append(run)
+                if is_rows:
+                    marks -= edge.number - run[0].number
                 run = []
         self._require_few(marks)
         self.envelope = b"".join([*kept, body[end:]])
 
-    def holds(self, array: list[Any]) -> bool:
-        """Whether this array, from the parsed envelope, stands for one that was set aside."""
-        return array[:1] == [_ASIDE]
+    def holds(self, value: Any) -> bool:
+        """Whether this value, from the parsed envelope, stands for an array that was set aside."""
+        match value:
+            case [dict(place)]:
+                return _ASIDE in place
+        return False
 
     def parts(self, array: list[Any]) -> Iterator[bytes]:
         """JSON arrays of its items, in order."""
-        cuts = self._arrays[array[1]]
+        cuts = self._arrays[array[0][_ASIDE]]
         for start, stop in paced(itertools.pairwise(cuts)):
             self._require_few(stop.number - start.number)
             items = self._body[start.at + 1 : stop.at]
@@ -85,7 +99,9 @@ class Outline:
             raise UnreadableError("The body isn't JSON: its brackets don't match.")
         return edges, marks
 
-    def _is_array_of(self, key: str, start: int, stop: int) -> bool:
+    def _is_array_of(self, key: str | None, start: int, stop: int) -> bool:
+        if key is None:
+            return False
         body = self._body
         before = body[max(start - 256, 0) : start].rstrip(b": \t\r\n")
         return bytes([body[start], body[stop]]) == b"[]" and before.endswith(f'"{key}"'.encode())

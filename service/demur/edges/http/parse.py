@@ -47,12 +47,17 @@ def parse_as(body: bytes, kind: type[T], form: str, lenient: bool = False) -> T:
 
 
 def parse_in_parts(outline: Outline, key: str, kind: type[T], form: str) -> T:
-    """As `parse_as`, but other threads can run between the parts of the array of `key`."""
+    """As `parse_as`, for a body whose array of `key` may have been set aside."""
     content = parse(outline.envelope, form)
-    if type(content) is dict and type(array := content.get(key)) is list and outline.holds(array):
-        parts = outline.parts(array)
-        content[key] = [item for part in parts for item in parse(part, form)]
+    if type(content) is dict:
+        put_back(outline, content.get(key), form)
     return _converted(content, outline.envelope, kind, form)
+
+
+def put_back(outline: Outline, value: Any, form: str, lenient: bool = False) -> None:
+    """Fills a value that stands for an array with its items. Other threads run meanwhile."""
+    if outline.holds(value):
+        value[:] = [item for part in outline.parts(value) for item in parse(part, form, lenient)]
 
 
 def _converted(content: Any, body: bytes, kind: type[T], form: str) -> T:

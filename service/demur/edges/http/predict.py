@@ -26,7 +26,7 @@ from demur.edges.http.body import (
     text_length,
 )
 from demur.edges.http.outline import MARKS_A_CONTEXT, MARKS_A_VALUE, Outline, require_shallow
-from demur.edges.http.parse import RepeatedKeyError, parse_as
+from demur.edges.http.parse import RepeatedKeyError, parse_as, put_back
 from demur.edges.inference_protocol import inputs
 from demur.errors import RequestError, RowError, UnreadableError, quoted, too_many_rows
 from demur.pipeline.bad_rows import OnBadRow
@@ -137,11 +137,13 @@ def _large_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
     if kind.reads_slowly:
         Outline(body, room=2 * max_rows * MARKS_A_CONTEXT)
         return _slow_request(body, kind, max_rows)
-    outline = Outline(body, "instances", 2, MARKS_A_VALUE * kind.width + max_rows * MARKS_A_CONTEXT)
+    room = MARKS_A_VALUE * kind.width + max_rows * MARKS_A_CONTEXT
+    outline = Outline(body, "instances", depth=2, room=room, whole="context")
     it, faults = _any_rows(outline.envelope, 0), Faults()
     form = b'{"instances":%b,"on_bad_row":"abstain"}' if it.on_bad_row == "abstain" else _PART
 
     def read() -> Rows:
+        put_back(outline, it.context, _FORM, lenient=True)
         bodies = iter([outline.envelope])
         if outline.holds(it.instances):
             bodies = (form % part for part in outline.parts(it.instances))

@@ -56,8 +56,7 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
 def _read(body: bytes, most: int, width: int) -> list[matching.Outcome]:
     if len(body) > BULKY_BYTES:
         room = most * (_MARKS_AN_OUTCOME + width)
-        Outline(body, room=room)  # since all the parts are kept, their total is limited too
-        outline = Outline(body, "outcomes", depth=2, room=room)
+        outline = Outline(body, whole="outcomes", depth=2, room=room)
         given = parse_in_parts(outline, "outcomes", Outcomes, _FORM).outcomes
     else:
         given = parse_as(body, Outcomes, _FORM).outcomes
