@@ -20,6 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from benchmarks import harness, journals, worst_requests
@@ -189,15 +190,20 @@ def lone_rows(server: Server) -> Iterator[list[float]]:
         asking.result()
 
 
-def beside(server: Server, kinds: Sequence[Kind], callers: int) -> list[str]:
-    """The figures of a line, with so many callers for each kind."""
-    largest = [_largest_legal(server, kind) for kind in kinds]
-    model, by_route, by_command = kinds[0].model, [], []
+class Strain(NamedTuple):
+    """The waits are the longest, in seconds."""
+
+    lone_row: float
+    halt_by_route: float
+    halt_by_command: float
+    statuses: Counter[str]
+
+
+def beside(server: Server, loads: Sequence[tuple[Kind, bytes]], callers: int) -> Strain:
+    """With so many callers for each kind."""
+    model, by_route, by_command = loads[0][0].model, [], []
     with lone_rows(server) as waits, contextlib.ExitStack() as floods:
-        counts = [
-            floods.enter_context(flooded(server, kind, body, callers))
-            for kind, (_, body) in zip(kinds, largest, strict=True)
-        ]
+        counts = [floods.enter_context(flooded(server, *load, callers)) for load in loads]
         for _ in range(_HALTS):
             time.sleep(1)
             by_route.append(_seconds(server.require, model, "halt", _WHY))
@@ -205,14 +211,27 @@ def beside(server: Server, kinds: Sequence[Kind], callers: int) -> list[str]:
             time.sleep(1)
             by_command.append(server.halt_by_command(model))
             server.require(model, "resume", _WHY)
+    return Strain(max(waits), max(by_route), max(by_command), sum(counts, Counter[str]()))
+
+
+def figures(server: Server, kinds: Sequence[Kind], callers: int) -> list[str]:
+    """Those of one caller for each kind, and then those of all the callers."""
+    sizes, bodies = zip(*(_largest_legal(server, kind) for kind in kinds), strict=True)
+    loads = list(zip(kinds, bodies, strict=True))
+    one, many = beside(server, loads, 1), beside(server, loads, callers // len(kinds))
     peak = max(harness.memory_mb(pid, "VmHWM") for pid in server.workers())
-    statuses = sum(counts, Counter[str]())
     return [
-        f"{largest[0][0]:,}" if len(kinds) == 1 else "",
-        ", ".join(f"{count} x {status}" for status, count in sorted(statuses.items())),
-        *(f"{max(seconds):.2f}" for seconds in (waits, by_route, by_command)),
+        f"{sizes[0]:,}" if len(kinds) == 1 else "",
+        f"{one.lone_row:.2f}, {many.lone_row:.2f}",
+        f"{one.halt_by_route:.2f}, {many.halt_by_route:.2f}",
+        f"{one.halt_by_command:.2f}, {many.halt_by_command:.2f}",
+        *(_in_words(strain.statuses) for strain in (one, many)),
         f"{peak:.0f}",
     ]
+
+
+def _in_words(statuses: Counter[str]) -> str:
+    return ", ".join(f"{count} x {status}" for status, count in sorted(statuses.items()))
 
 
 def hang(models: Path, journal: str) -> str:
@@ -241,8 +260,8 @@ def main() -> None:
     trials = {kind.name: [kind] for kind in kinds}
     trials["Four kinds at once"] = [kind for kind in kinds if kind.name in _MIXED]
     trials = {name: own for name, own in trials.items() if asked.only in name}
-    header = ["Request", "Size", "Replies", "Lone row, s", "Halt by route, s"]
-    header += ["Halt by command, s", "Peak, MB"]
+    header = ["Request", "Size", "Lone row, s", "Halt by route, s", "Halt by command, s"]
+    header += ["Replies to one", "Replies to all", "Peak, MiB"]
     with tempfile.TemporaryDirectory() as folder:
         models = Path(folder, "models")
         worst_requests.make_models(models)
@@ -253,8 +272,8 @@ def main() -> None:
                     journals.of_kind(database) as new_journal,
                     _served(models, new_journal(), asked.workers) as server,
                 ):
-                    figures = beside(server, own, asked.callers // len(own))
-                print(harness.table_line([name, *figures]), flush=True)
+                    line = [name, *figures(server, own, asked.callers)]
+                print(harness.table_line(line), flush=True)
             if not asked.only:
                 with journals.of_kind(database) as new_journal:
                     print(f"\n{hang(models, new_journal())}")
