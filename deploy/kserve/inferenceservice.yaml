@@ -34,4 +34,4 @@ spec:
           timeoutSeconds: 3  # it asks the journal, for up to 2
         resources:
           requests: {cpu: "2", memory: 1Gi}
-          limits: {cpu: "2", memory: 2Gi}
+          limits: {cpu: "2", memory: 2560Mi}

@@ -81,6 +81,23 @@ def test_every_form_of_many_rows_gets_the_answers_of_few(roomy):
         assert means(path, body) == pytest.approx(few, abs=1e-5)
 
 
+def test_contexts_and_outcomes_that_are_read_in_parts_keep_their_rows(roomy):
+    def tell(given):
+        return roomy.http.post("/v1/models/price/outcomes", json={"outcomes": given})
+
+    contexts = [{"order": f"{row} at 09:30 ".ljust(190, "x")} for row in range(1500)]
+    body = {"id": "orders", "context": contexts, "instances": ROWS[:1500]}
+    assert roomy.http.post(V1, json=body).status_code == 200
+    told = [
+        {"id": "orders", "row": row, "where": where, "value": 0}
+        for row, where in enumerate(contexts)
+    ]
+    assert tell(told).json()["recorded"] == 1500
+    assert "outcomes[1500]" in tell([*told, {"valu": 0}]).json()["error"]
+    contexts[1400] = {"order": []}
+    assert roomy.http.post(V1, json=body).json()["row"] == 1400
+
+
 @pytest.mark.parametrize(
     "wrong", ['[0, "1", 0]', "[0, NaN, 0]", '{"a": 0, "b": 0, "c": 0, "b": 1}']
 )

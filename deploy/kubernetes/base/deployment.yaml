@@ -47,7 +47,7 @@ spec:
               exec: {command: [sleep, "5"]}
           resources:
             requests: {cpu: "2", memory: 1Gi}
-            limits: {cpu: "2", memory: 2Gi} # Demur sizes its workers by the CPU limit
+            limits: {cpu: "2", memory: 2560Mi} # Demur sizes its workers by the CPU limit
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
