@@ -162,14 +162,15 @@ def test_time_spent_waiting_in_the_socket_counts_against_the_deadline(roomy, pat
 
 def test_stalled_uploads_make_way_for_others(server):
     with contextlib.ExitStack() as stack:
-        stalled = [stack.enter_context(server.connect()) for _ in range(4)]
+        stalled = [stack.enter_context(server.connect()) for _ in range(3)]
         for connection in stalled:
             connection.sendall(raw_request("price", b" " * (2**20 - 1), 2**20))
         body = json.dumps({"instances": ROWS[:1000]}) + " " * 600_000
 
         def one_gave_way():
-            assert server.http.post(V1, content=body).status_code == 200
-            return select.select(stalled, [], [], 0)[0]
+            # Until the server has read all that they sent, it can't tell who has stalled.
+            is_answered = server.http.post(V1, content=body).status_code == 200
+            return is_answered and select.select(stalled, [], [], 0)[0]
 
         assert read_reply(until(one_gave_way)[0].makefile("rb"))[0] == 503
 

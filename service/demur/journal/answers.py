@@ -121,8 +121,8 @@ def counts_of(version: Version, said: Sequence[Prediction]) -> dict[str, int]:
 
 
 def sums_of(version: Version, said: list[Prediction]) -> dict[str, Any]:
-    signals = [version.task.sent_disagreement(it) for it in said if it.mean is not None]
-    decided = [it.decision for it in said]
+    signals = [version.task.sent_disagreement(one) for one in said if one.mean is not None]
+    decided = [one.decision for one in said]
     sums = {column: decided.count(decision) for decision, column in TALLY_COLUMNS.items()}
     return sums | {"measured": len(signals), "disagreement": float(sum(signals))}
 
