@@ -53,6 +53,7 @@ LONG = [
     "journal/test_halts.py",
     "journal/test_audit.py",
     "journal/test_context.py",
+    "http/test_workers.py",
     "http/test_rollouts.py",
     "calibration/test_promise.py",
     "calibration/test_operating_point.py",

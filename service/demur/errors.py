@@ -151,7 +151,9 @@ class DeadlineError(DemurError):
 
 
 def too_many_rows(max_rows: int) -> LimitError:
-    return LimitError(f"A request may hold at most {max_rows:,} rows. Send them in parts.")
+    return LimitError(
+        f"A request may hold at most {max_rows:,} rows. Send them in parts, or raise --max-rows."
+    )
 
 
 def as_demur_error(error: Exception) -> DemurError:

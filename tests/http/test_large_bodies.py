@@ -93,7 +93,9 @@ def test_contexts_and_outcomes_that_are_read_in_parts_keep_their_rows(roomy):
         for row, where in enumerate(contexts)
     ]
     assert tell(told).json()["recorded"] == 1500
-    assert "outcomes[1500]" in tell([*told, {"valu": 0}]).json()["error"]
+    assert tell([*told, {"valu": 0}]).json()["row"] == 1500
+    twice = json.dumps(body).replace('{"order": "1300 ', '{"order": 1, "order": "1300 ')
+    assert roomy.http.post(V1, content=twice).json()["row"] == 1300
     contexts[1400] = {"order": []}
     assert roomy.http.post(V1, json=body).json()["row"] == 1400
 

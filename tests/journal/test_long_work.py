@@ -265,3 +265,11 @@ def test_pruning_frees_a_full_disk(small_disk, models, monkeypatch, is_serving):
         assert shutil.disk_usage(small_disk).free > 16 * 2**20
         if is_serving:
             assert len(journal.ask(sure, ()).predictions) == len(sure)
+
+
+def test_a_row_that_one_request_names_twice_is_not_said_to_have_an_outcome(ward, tmp_path):
+    with asked(f"sqlite:///{tmp_path}/j.db", ward) as (journal, _):
+        both = [Outcome("all", "yes", 0), Outcome("all", "no", 0)]
+        with pytest.raises(ConflictError, match="is named twice"):
+            outcomes.record(journal.database, "ward", both, SERVER)
+        assert outcomes.record(journal.database, "ward", both[1:], SERVER)["recorded"] == 1

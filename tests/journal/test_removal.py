@@ -243,7 +243,7 @@ def test_open_cases_keep_only_themselves_from_pruning(server, model, tmp_path, m
     # The command's clock stands still, so that "new" can't grow old on a slow machine.
     monkeypatch.setattr("demur.cli.journal.removal.time", SimpleNamespace(time=lambda: cutoff + 1))
     prune = ("prune", "--older-than", "1s")
-    assert "Deleted the 891 other rows" in journal(server, *prune, "--why=retention")
+    assert "Deleted 891 of their rows" in journal(server, *prune, "--why=retention")
     left = exported(server, tmp_path / "left.parquet").query("id == 'batch'")
     assert list(left.row) == list(map(int, left.patient)) == list(range(50, 900, 100))
     assert "9 row(s)" in journal(server, "replay", model, "batch")

@@ -40,9 +40,9 @@ def promote(
     name, wanted = done.name, done.rollout
     state = f"shadows version {wanted.version}" if shadow else "is promoted"
     following = f"{len(done.workers)} worker(s) on this machine follow."
-    print(f"{name} version {wanted.shadow or wanted.version} {state}. {following}")
     if not done.workers:
-        print(f"Servers elsewhere that read {name} do too: check GET /v1/models/{name}.")
+        following = f"Any server that reads {name} follows: check GET /v1/models/{name}."
+    print(f"{name} version {wanted.shadow or wanted.version} {state}. {following}")
     if not shadow:
         for note in filter(None, [_about_promises(done), _about_stops(name, done.workers)]):
             print(note)

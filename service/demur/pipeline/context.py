@@ -40,11 +40,11 @@ def read_contexts(
     elif isinstance(given, Mapping):
         found = [_with_unknown(read_context(given), given, needed)] * rows
     else:
-        listed = isinstance(given, list | tuple) or hasattr(given, "columns")
-        if not listed or len(each := as_instances(given)) != rows:
-            raise RequestError(
-                f"context must be one object for all rows, or a list with one for each of {rows:,}."
-            )
+        form = f"context must be one object for all rows, or a list with one for each of {rows:,}"
+        if not (isinstance(given, list | tuple) or hasattr(given, "columns")):
+            raise RequestError(f"{form} rows.")
+        if len(each := as_instances(given)) != rows:
+            raise RequestError(f"{form} rows. It has {len(each):,}.")
         found = [
             _with_unknown(read_context(sent, row), sent, needed) for row, sent in enumerate(each)
         ]
@@ -73,7 +73,7 @@ def read_context(given: Any, row: int | None = None, what: str = "context") -> C
                 raise wrong(f"has {quoted(sent)} for {quoted(key)}. Send {wanted}")
             context[key] = value
     if len(set(map(loose, context))) < len(context):
-        raise wrong("has one key in two spellings")
+        raise wrong(f"has one key in two spellings, among {listed([*context])}")
     return context
 
 

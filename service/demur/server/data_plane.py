@@ -234,7 +234,8 @@ class Call:
         if memory > (most := self.served.budget.most):
             raise LimitError(
                 f"This request would take about {memory >> 20:,} MiB of memory, and one may take "
-                f"{most >> 20:,}. Send fewer rows at a time, or raise --request-memory-mb."
+                f"{most >> 20:,}, which is three quarters of --request-memory-mb. Send fewer rows "
+                "at a time, or raise that option."
             )
 
     def _wait_on(self, lane: Lane, work: Callable[[], Any]) -> object:

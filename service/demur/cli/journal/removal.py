@@ -48,9 +48,11 @@ def prune(
     with open_journal(journal) as database:
         it = pruner.prune(database, before, *by, dry_run)
     done = "Would delete" if dry_run else "Deleted"
-    print(f"{done} {it.answers:,} answers. {it.kept:,} as old stay, because they have open cases.")
+    print(f"{done} {it.answers:,} answers, each with all the rows of its request.")
+    if it.kept:
+        print(f"{it.kept:,} more are as old, and stay because they have open cases.")
     if it.rows:
-        print(f"{done} the {it.rows:,} other rows of those.")
+        print(f"{done} {it.rows:,} of their rows, which have no open case.")
     print(f"The cutoff is {timestamp(before)}.")
 
 

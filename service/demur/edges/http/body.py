@@ -109,7 +109,8 @@ class Bodies:
     def _require_within_limit(self, size: int) -> None:
         if size > (limit := self._settings.max_body_bytes):
             raise LimitError(
-                f"A request's body may hold at most {limit:,} bytes. Send it in parts."
+                f"A request's body may hold at most {limit:,} bytes. Send it in parts, or raise "
+                "--max-body-mb."
             )
 
 

@@ -1,6 +1,7 @@
 """Parses JSON. A repeated key is refused, since one of its values would be lost in silence."""
 
 import json
+import re
 from collections import Counter
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ T = TypeVar("T")
 EXAMPLE_GUARD = "DELETE THIS LINE to send the request for real"
 
 _NESTS = (dict, list)
+_AT_AN_OUTCOME = re.compile(r"`\$\.outcomes\[(\d+)\][^`]*`$")  # as msgspec says where
 
 
 class RepeatedKeyError(RequestError):
@@ -23,6 +25,14 @@ class RepeatedKeyError(RequestError):
     key: str
     holder: dict[str, Any]
     content: Any
+
+    def place_in(self, items: Any) -> int | None:
+        """That of the item which has the key, itself or in one of its values."""
+        for place, item in enumerate(items if type(items) is list else ()):
+            own = [item, *item.values()] if type(item) is dict else []
+            if any(value is self.holder for value in own):
+                return place
+        return None
 
 
 def parse(body: bytes, form: str, lenient: bool = False) -> Any:
@@ -50,14 +60,25 @@ def parse_in_parts(outline: Outline, key: str, kind: type[T], form: str) -> T:
     """As `parse_as`, for a body whose array of `key` may have been set aside."""
     content = parse(outline.envelope, form)
     if type(content) is dict:
-        put_back(outline, content.get(key), form)
+        put_back(outline, content.get(key), key, form)
     return _converted(content, outline.envelope, kind, form)
 
 
-def put_back(outline: Outline, value: Any, form: str, lenient: bool = False) -> None:
-    """Fills a value that stands for an array with its items. Other threads run meanwhile."""
-    if outline.holds(value):
-        value[:] = [item for part in outline.parts(value) for item in parse(part, form, lenient)]
+def put_back(outline: Outline, value: Any, key: str, form: str, lenient: bool = False) -> None:
+    """Fills a value that stands for the array of `key` with its items, a part at a time."""
+    if not outline.holds(value):
+        return
+    items: list[Any] = []
+    for part in outline.parts(value):
+        try:
+            items += parse(part, form, lenient)
+        except RepeatedKeyError as error:
+            if (place := error.place_in(error.content)) is None:
+                raise
+            row = len(items) + place
+            message = f"Item {row} of {key} has the key {quoted(error.key)} twice. Send it once."
+            raise RequestError(message, row=row) from None
+    value[:] = items
 
 
 def _converted(content: Any, body: bytes, kind: type[T], form: str) -> T:
@@ -70,7 +91,9 @@ def _converted(content: Any, body: bytes, kind: type[T], form: str) -> T:
         return msgspec.convert(content, kind)
     except ValueError as error:
         require_shallow(body)
-        raise RequestError(f"{cause(error, 200)}. {form}") from None
+        outcome = _AT_AN_OUTCOME.search(str(error))
+        row = int(outcome[1]) if outcome else None
+        raise RequestError(f"{cause(error, 200)}. {form}", row=row) from None
 
 
 def _keys(content: Any) -> int:

@@ -143,7 +143,7 @@ def _large_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
     form = b'{"instances":%b,"on_bad_row":"abstain"}' if it.on_bad_row == "abstain" else _PART
 
     def read() -> Rows:
-        put_back(outline, it.context, _FORM, lenient=True)
+        put_back(outline, it.context, "context", _FORM, lenient=True)
         bodies = iter([outline.envelope])
         if outline.holds(it.instances):
             bodies = (form % part for part in outline.parts(it.instances))
@@ -228,8 +228,7 @@ def _any_rows(body: bytes, first: int) -> Body:
         return parse_as(body, Body, _FORM, lenient=True)
     except RepeatedKeyError as error:
         rows = error.content.get("instances") if isinstance(error.content, dict) else None
-        for index, row in enumerate(rows if isinstance(rows, list) else (), first):
-            if row is error.holder:
-                message = f"Row {index} has the key {quoted(error.key)} twice. Send it once."
-                raise RowError(message, row=index, feature=error.key) from None
-        raise
+        if (place := error.place_in(rows)) is None:
+            raise
+        message = f"Row {first + place} has the key {quoted(error.key)} twice. Send it once."
+        raise RowError(message, row=first + place, feature=error.key) from None

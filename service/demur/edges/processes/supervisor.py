@@ -168,7 +168,10 @@ class Supervisor:
         for slot in self._alive:
             if slot.hung:
                 slot.process.kill()
-                self._dismiss(slot, DemurError(f"A worker hung for {slot.silent_s:.0f} seconds."))
+                hang = (
+                    f"A worker hung for {slot.silent_s:.0f} seconds (process {slot.process.pid})."
+                )
+                self._dismiss(slot, DemurError(hang))
             elif slot not in self._fittest():
                 for connection in slot.take_back():
                     self._deal(connection)

@@ -138,10 +138,11 @@ def _changes(matches: Sequence[Match], stored: _Stored, seen: Seen) -> list[Chan
         change = Change.of(match, before)
         # Two amendments of one row would have no order.
         if change.amends and (not match.outcome.amend or just_given is not None):
-            row, value = match.name, quoted(shown(before))
-            advice = "Send one correction for it." if match.outcome.amend else _HOW_TO_AMEND
-            conflict = ConflictError(f"{row} already has the outcome {value}. {advice}")
-            raise matching.about(match.index, conflict)
+            value = quoted(shown(before))
+            problem = f"already has the outcome {value}. {_HOW_TO_AMEND}"
+            if just_given is not None:
+                problem = f"is named twice, and the other outcome is {value}. Send one of them."
+            raise matching.about(match.index, ConflictError(f"{match.name} {problem}"))
         if change.after != before:
             seen[match.place] = change.after
             changes.append(change)
