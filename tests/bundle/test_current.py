@@ -84,7 +84,7 @@ def test_another_limit_is_pointed_out_and_another_kind_is_no_substitute(model):
     with pytest.raises(DemurError, match="'yes' rows"):
         run("promote", looser)
     run("promote", model / "2", "--drop-promise", "--why=back")
-    before, now = run("promote", looser).splitlines()[3:5]
+    before, now = run("promote", looser).splitlines()[2:4]
     assert "at most 10% of trades" in before and "at most 20% of trades" in now
 
 

@@ -176,7 +176,7 @@ def test_a_file_is_checked_across_its_parts_and_counts_in_turn(ward, tmp_path, m
         lines = [{"id": own.id, "row": own.row, "value": own.value} for own in given]
         contrary = lines[0] | {"value": "no" if given[0].value == "yes" else "yes"}
         pd.DataFrame([*lines, contrary]).to_csv(file, index=False)
-        with pytest.raises(DataError, match=r"line 242.*already has.*Nothing was recorded"):
+        with pytest.raises(DataError, match=r"line 242.*named twice.*Nothing was recorded"):
             outcome_file.record_file(journal.database, "ward", file, options)
         assert counts(journal, "outcomes") == [0]
         pd.DataFrame(lines[::-1]).to_csv(file, index=False)
