@@ -20,7 +20,8 @@ from demur.bundle.manifest import now
 
 _SYMBOLS, _MONTH, _FIVE_YEARS = 1000, 21, 1260
 _CALIBRATION_DAYS = 300
-_EARLY_DAY, _NEIGHBOURS = 10, 4  # on either side, whose median stands for a day
+_EARLY_DAY, _NEIGHBOURS = 10, 4  # on either side, whose mean stands for a day
+_PROMOTED_DAY = _MONTH + _EARLY_DAY
 _PATH = "/v1/models/desk"
 _TIMES = {
     "A day": "whole_s",
@@ -100,7 +101,7 @@ def measure(journal: str, model: Path, days: int) -> Iterator[list[str]]:
         _promote(version)
         for day in range(1, days + 1):
             lived.append(live_a_day(http, pid, day))
-            if day in (_EARLY_DAY, days):
+            if day in (_EARLY_DAY, _PROMOTED_DAY, days):
                 footprints.append(footprint(http, pid))
             if day % _MONTH == 0 and day < days:
                 version = next_version(version)
@@ -112,12 +113,14 @@ def measure(journal: str, model: Path, days: int) -> Iterator[list[str]]:
     around_early = lived[_EARLY_DAY - 1 - _NEIGHBOURS : _EARLY_DAY + _NEIGHBOURS]
     windows = around_early, lived[-len(around_early) :]
     for name, figure in _TIMES.items():
-        medians = [statistics.median(getattr(day, figure) for day in own) for own in windows]
-        yield _line(f"{name}, ms", *(1000 * seconds for seconds in medians))
-    early, late = footprints
+        # A median would hide the days on which SQLite copies its log.
+        means = [statistics.mean(getattr(day, figure) for day in own) for own in windows]
+        yield _line(f"{name}, ms", *(1000 * seconds for seconds in means))
+    early, promoted, late = footprints
     yield _line("Descriptors", early.descriptors, late.descriptors)
     yield _line("/metrics, bytes", early.metrics_bytes, late.metrics_bytes)
-    yield _line("Resident memory, MB", early.memory_mb, late.memory_mb)
+    yield _line(f"The same, from day {_PROMOTED_DAY}", promoted.metrics_bytes, late.metrics_bytes)
+    yield _line("Resident memory, MiB", early.memory_mb, late.memory_mb)
 
 
 def _promote(version: Path) -> None:
@@ -134,8 +137,8 @@ def main() -> None:
     parser.add_argument("--days", type=int, default=_FIVE_YEARS)
     journals.add_option(parser)
     options = parser.parse_args()
-    if options.days <= _EARLY_DAY + _NEIGHBOURS:
-        parser.error(f"--days must be over {_EARLY_DAY + _NEIGHBOURS}.")
+    if options.days <= _PROMOTED_DAY:
+        parser.error(f"--days must be over {_PROMOTED_DAY}.")
     lines = []
     for database in options.database:
         with tempfile.TemporaryDirectory() as folder, journals.of_kind(database) as new_journal:

@@ -18,7 +18,7 @@ from demur.journal.feedback import evidence, outcome_file, outcomes, slices
 from demur.journal.feedback.matching import Outcome
 from demur.journal.models import open_cases
 from demur.journal.removal import erase, prune, rows
-from demur.journal.storage import reserve, write_lock
+from demur.journal.storage import log_length, reserve, write_lock
 from demur.journal.storage.database import Database
 from demur.people import SERVER
 from demur.pipeline.maths import betting
@@ -245,6 +245,12 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", tmp_path], check=True)
 
 
+def fill(disk):
+    with pytest.raises(OSError, match="No space"), (disk / "other").open("wb", 0) as other:
+        while True:
+            other.write(bytes(2**16))
+
+
 @pytest.mark.parametrize("is_serving", [True, False])
 def test_pruning_frees_a_full_disk(small_disk, models, monkeypatch, is_serving):
     monkeypatch.setattr(reserve, "_LOOK_SECONDS", 0)
@@ -257,14 +263,29 @@ def test_pruning_frees_a_full_disk(small_disk, models, monkeypatch, is_serving):
             journal.ask(sure, ())
     if not is_serving:
         journal.database.close()
-    with pytest.raises(OSError, match="No space"), (small_disk / "other").open("wb", 0) as other:
-        while True:
-            other.write(bytes(2**16))
+    fill(small_disk)
     with contextlib.closing(journal.database):
         run("journal", "prune", "--older-than", "0s", "--journal", url)
         assert shutil.disk_usage(small_disk).free > 16 * 2**20
         if is_serving:
             assert len(journal.ask(sure, ()).predictions) == len(sure)
+
+
+def test_pruning_frees_a_disk_that_another_program_filled_beside_a_long_log(
+    small_disk, models, monkeypatch
+):
+    monkeypatch.setattr(reserve, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(log_length, "_ROOM_BYTES", 0)
+    url, sure = f"sqlite:///{small_disk}/j.db", np.tile([3.0, -1, 0], (2000, 1))
+    with LocalJournal(url) as journal:
+        journal.promote(models / "sorter/2")
+        for _ in range(8):
+            journal.ask(sure, ())
+        assert (small_disk / "j.db-wal").stat().st_size > 10 * (small_disk / "j.db").stat().st_size
+        fill(small_disk)
+        assert run("journal", "prune", "--older-than", "0s", "--journal", url).startswith(
+            "Deleted 8"
+        )
 
 
 def test_a_row_that_one_request_names_twice_is_not_said_to_have_an_outcome(ward, tmp_path):

@@ -71,8 +71,11 @@ class Database:
         """
         self._require_files()
         with self._connection() as connection, connection.begin():
-            if gives_way and self.sqlite:
-                write_lock.take_after_others(driver.driver_of(connection))
+            if self._files:
+                self._files.log_length.tell(connection)
+            if self._files and gives_way:
+                checkpoint = not self._files.log_length.may_grow()
+                write_lock.take_after_others(driver.driver_of(connection), checkpoint=checkpoint)
             begin = sqlite.begin if self.sqlite else postgres.begin
             yield connection, begin(connection, opening)
         self._require_files()

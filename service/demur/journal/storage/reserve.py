@@ -16,7 +16,7 @@ _LOOK_SECONDS = 1
 class Reserve:
     def __init__(self, journal: str) -> None:
         self._journal = Path(os.path.realpath(journal))
-        self._file = Path(f"{self._journal}-reserve")
+        self._file, self._log = Path(f"{self._journal}-reserve"), Path(f"{self._journal}-wal")
         self._looked_at = float("-inf")
 
     def keep(self) -> None:
@@ -25,7 +25,8 @@ class Reserve:
             return
         self._looked_at = time.monotonic()
         with contextlib.suppress(OSError):  # a journal works without it
-            wanted = min(2 * self._journal.stat().st_size // _SMALLEST * _SMALLEST, _LARGEST)
+            stored = self._journal.stat().st_size + self._log.stat().st_size
+            wanted = min(2 * stored // _SMALLEST * _SMALLEST, _LARGEST)
             kept = self._file.stat().st_size if self._file.exists() else 0
             # Twice the room must be free, or a server would take back what `release` has freed.
             if kept < wanted and self._free() >= 2 * wanted:

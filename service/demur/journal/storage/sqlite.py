@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from demur.errors import JournalError
 from demur.journal.storage import driver, write_lock
+from demur.journal.storage.log_length import LONG_LOG_BYTES, LogLength
 from demur.journal.storage.reserve import Reserve
 
 # The inode of the file, and that of its log.
@@ -22,6 +23,13 @@ _OLDEST = (3, 35)  # for RETURNING
 _SHRINKABLE = "PRAGMA auto_vacuum=INCREMENTAL"
 _CHECKPOINT_TRIES, _CHECKPOINT_PAUSE_SECONDS = 4, 0.5
 _CHECKPOINT_WAIT_MS = 100
+_SETTINGS = (
+    "journal_mode=WAL",  # readers don't hold up the writer
+    "synchronous=FULL",  # a commit is on the disk
+    "secure_delete=ON",  # pruned rows are erased
+    "cache_size=-8000",  # in KiB, for the pages that a day of a thousand symbols changes
+    f"journal_size_limit={LONG_LOG_BYTES}",
+)
 
 
 def engine(address: sa.URL) -> sa.Engine:
@@ -33,14 +41,16 @@ def engine(address: sa.URL) -> sa.Engine:
     if not address.database or address.database == ":memory:":
         raise JournalError("A journal in SQLite needs a file, such as sqlite:///journal.db.")
     patience = {"timeout": write_lock.LOCK_SECONDS}
-    made = sa.create_engine(address, connect_args=patience, hide_parameters=True)
+    # The connection that was used last is the one whose cache is still good.
+    made = sa.create_engine(
+        address, connect_args=patience, hide_parameters=True, pool_use_lifo=True
+    )
 
     @sa.event.listens_for(made, "connect")
     def configure(connection: Any, _: Any) -> None:
         if not connection.execute("PRAGMA page_count").fetchone()[0]:
             connection.execute(_SHRINKABLE)
-        # Readers don't hold up the writer, a commit is on the disk, and pruned rows are erased.
-        for setting in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON"):
+        for setting in _SETTINGS:
             connection.execute(f"PRAGMA {setting}")
 
     return made
@@ -78,6 +88,7 @@ class Files:
     def __init__(self, path: str) -> None:
         self._path, self._log = Path(path), Path(f"{os.path.realpath(path)}-wal")
         self.reserve = Reserve(path)
+        self.log_length = LogLength(self._log)
 
     def require(self, create: bool) -> None:
         if os.path.exists(self._path):  # noqa: PTH110, which would raise in a closed folder

@@ -21,9 +21,11 @@ def take(connection: sqlite3.Connection) -> None:
         _keep_trying(connection, _URGENT_PAUSE_SECONDS, _begin)
 
 
-def take_after_others(connection: sqlite3.Connection) -> None:
+def take_after_others(connection: sqlite3.Connection, *, checkpoint: bool) -> None:
     time.sleep(_GAP_SECONDS)
-    _keep_trying(connection, _SLICE_PAUSE_SECONDS, _begin_after_checkpoint)
+    _keep_trying(
+        connection, _SLICE_PAUSE_SECONDS, _begin_after_checkpoint if checkpoint else _begin
+    )
 
 
 def _begin(connection: sqlite3.Connection) -> bool:
