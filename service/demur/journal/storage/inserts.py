@@ -35,7 +35,7 @@ _TALLIES = (
     "ON CONFLICT (version_key, seconds, start) DO UPDATE SET "
     + ", ".join(f"{name} = tallies.{name} + excluded.{name}" for name in _SUMS)
 )
-_SQLITE_ROWS = 1000  # within its limit on parameters
+_SQLITE_ROWS = 250  # each connection keeps its latest statements, at over 100 bytes for each value
 
 
 def add_answers(

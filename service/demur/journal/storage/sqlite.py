@@ -27,7 +27,7 @@ _SETTINGS = (
     "journal_mode=WAL",  # readers don't hold up the writer
     "synchronous=FULL",  # a commit is on the disk
     "secure_delete=ON",  # pruned rows are erased
-    "cache_size=-8000",  # in KiB, for the pages that a day of a thousand symbols changes
+    "cache_size=-6000",  # in KiB, for the pages that a day of a thousand symbols changes
     f"journal_size_limit={LONG_LOG_BYTES}",
 )
 
