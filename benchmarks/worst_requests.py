@@ -85,7 +85,7 @@ def kinds() -> list[Kind]:
         ),
         _outcomes_by("symbol and date", _symbol_and_date),
         _outcomes_by("16 long keys", _long_keys),
-        Kind("Outcomes for 500 classes", "classes", 6000, _labels, "outcomes", stored=_huge_cases),
+        Kind("Outcomes for 500 classes", "classes", 3000, _labels, "outcomes", stored=_huge_cases),
         Kind("A page of the largest cases", "classes", 1, _nothing, "reviews", stored=_huge_cases),
         Kind(
             "One of them, with detail",

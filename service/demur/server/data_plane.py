@@ -31,7 +31,7 @@ MAX_TIMEOUT_MS = 3_600_000
 # Past any of these, a request's steps would hold up the loop, and so its neighbours' deadlines.
 _BULKY_VALUES, _BULKY_ROWS, _BULKY_DETAIL_ROWS, _BULKY_MEMORY = 2**15, 1024, 256, 2**23
 _BODY_COPIES = 3  # as it is parsed, kept and stored
-_TEXT_COPIES = 7  # of a body that is mostly pictures or context, which a row's cost leaves out
+_TEXT_COPIES = 8  # of a body that is mostly pictures or context, which a row's cost leaves out
 
 # The rows, and the same as they were sent, where the input kind needs that.
 Rows: TypeAlias = tuple[Floats, Sequence[Any]]

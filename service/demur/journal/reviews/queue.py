@@ -20,7 +20,7 @@ Status: TypeAlias = Literal["open", "resolved", "all"]
 
 _RESOLVED = {"open": [False], "resolved": [True], "all": [False, True]}
 _COUNTED = 1000  # cases, to tell which term names the fewest
-_PAGE_BYTES = 4 * 2**20  # of predictions, which may each hold hundreds of classes
+_PAGE_BYTES = 2**20  # of predictions, which may each hold hundreds of classes
 
 
 @dataclass(frozen=True)
