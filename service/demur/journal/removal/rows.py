@@ -120,7 +120,7 @@ class _Removal:
         rows, said = self._rows, answers.undecoded_rows(stored.reply)
         left = [answers.REMOVED if row in rows else own for row, own in enumerate(said)]
         self._is_emptied = all(own == answers.REMOVED for own in left)
-        inputs = msgspec.json.decode(stored.inputs, type=list[msgspec.Raw])
+        inputs = answers.undecoded_inputs(stored.inputs)
         reply = msgspec.json.decode(stored.reply, type=dict[str, msgspec.Raw])
         kept_inputs = [[] if row in rows else cells for row, cells in enumerate(inputs)]
         kept = {
