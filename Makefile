@@ -31,7 +31,7 @@ demos: .venv/developing
 	$(BIN)/python examples/clinic.py models
 
 protos: .venv/developing
-	cd service/demur/edges/grpc && $(CURDIR)/$(BIN)/python -m grpc_tools.protoc -I. -oinference.binpb inference.proto
+	cd service/demur/transports/grpc && $(CURDIR)/$(BIN)/python -m grpc_tools.protoc -I. -oinference.binpb inference.proto
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Demur needs Python 3.11 or later. Try: make PYTHON=python3.11")'

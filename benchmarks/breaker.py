@@ -6,8 +6,8 @@ from bisect import bisect_left
 import numpy as np
 from benchmarks import harness
 
-from demur.pipeline.maths.betting import Bet, Piece, Terms
-from demur.pipeline.maths.wealth import FALSE_ALARM_CHANCE
+from demur.core.maths.betting import Bet, Piece, Terms
+from demur.core.maths.wealth import FALSE_ALARM_CHANCE
 
 _PROMISED, _STREAM, _RUNS = 0.1, 10_000, 1000
 

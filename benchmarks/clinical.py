@@ -12,7 +12,7 @@ from mapie.risk_control import BinaryClassificationController
 from sklearn.metrics import roc_auc_score
 
 import demur
-from demur.pipeline.replies import DECISIONS
+from demur.core.replies import DECISIONS
 
 TARGET = "hospdead"
 FEATURES = (

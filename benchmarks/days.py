@@ -13,16 +13,16 @@ from benchmarks import harness, learning, stocks
 from benchmarks.breaker import first_trip
 from mapie.risk_control import BinaryClassificationController
 
+from demur.calibration.request import Request
+from demur.calibration.steps import calibrate
+from demur.core.maths.betting import Bet, Piece, Terms
+from demur.core.maths.wealth import FALSE_ALARM_CHANCE
+from demur.core.replies import TRADE
 from demur.engine.choices import ON_CPU
 from demur.errors import CalibrationError
 from demur.files.labelled import Labelled
-from demur.offline.calibration.request import Request
-from demur.offline.calibration.steps import calibrate
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.maths.betting import Bet, Piece, Terms
-from demur.pipeline.maths.wealth import FALSE_ALARM_CHANCE
 from demur.pipeline.predictor import Predictor
-from demur.pipeline.replies import TRADE
 
 _MAX_ERROR, _TOLERANCE, _STOCKS = 0.07, 2.5, 20
 _PROMISED, _YEAR, _STREAMS, _LATE_DAYS = 0.1, 252, 1000, 30

@@ -12,15 +12,15 @@ from benchmarks import clinical, harness, learning, workload
 from scipy.special import expit
 
 import demur
+from demur.calibration.request import Request
+from demur.calibration.steps import calibrate
+from demur.core.replies import REDUCE, REVIEW
 from demur.engine.choices import ON_CPU
 from demur.errors import CalibrationError
 from demur.export import export
 from demur.files.labelled import Labelled
-from demur.offline.calibration.request import Request
-from demur.offline.calibration.steps import calibrate
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Predictor
-from demur.pipeline.replies import REDUCE, REVIEW
 
 SENSITIVITY, SPECIFICITY = 0.8, 0.9
 _SIGNAL, _BIAS, _ROWS = np.array([1.5, -1.0, 0.5, 0.0]), -4.6, 2000

@@ -13,14 +13,14 @@ import numpy as np
 from benchmarks import harness, learning
 
 from demur.bundle import store
+from demur.core.maths import scores
 from demur.engine.choices import ON_CPU
 from demur.engine.engine import open_engine
+from demur.evaluation.adversarial import attack
 from demur.export import export, train
 from demur.files.labelled import Labelled
 from demur.files.sources import open_source
-from demur.offline.evaluation.adversarial import attack
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.maths import scores
 from demur.pipeline.predictor import Predictor
 from demur_export.training.examples import read_examples
 from demur_export.training.networks.members import train_members

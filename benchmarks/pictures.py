@@ -22,13 +22,13 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 import demur
+from demur.core.instances import as_instances
+from demur.core.maths.scores import auroc
+from demur.core.replies import ACTED_ON
 from demur.engine.choices import EngineOptions, Provider
 from demur.engine.providers import open_session
 from demur.export import export
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.instances import as_instances
-from demur.pipeline.maths.scores import auroc
-from demur.pipeline.replies import ACTED_ON
 
 _PHOTOGRAPHS = "astronaut chelsea coffee hubble_deep_field immunohistochemistry retina rocket"
 

@@ -6,11 +6,11 @@ import os
 from pathlib import Path
 
 from demur.bundle import repository
-from demur.edges.http.app import create_app
-from demur.edges.http.protocol import PredictProtocol
 from demur.engine.choices import EngineOptions
 from demur.server.service import Service
 from demur.server.settings import Settings
+from demur.transports.http.app import create_app
+from demur.transports.http.protocol import PredictProtocol
 
 _settings = Settings(repository=Path(os.environ["MODELS"]), engine=EngineOptions(threads=1))
 _service = Service(_settings, repository.models(_settings.repository))

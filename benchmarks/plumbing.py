@@ -11,10 +11,10 @@ from pathlib import Path
 from benchmarks import harness, workload
 
 from demur.bundle.schema import Input, Schema
-from demur.edges.http.parse import parse
-from demur.edges.http.predict import decode
 from demur.engine.cores import available_cores
-from demur.pipeline.inputs import input_of
+from demur.inputs import input_of
+from demur.transports.http.parse import parse
+from demur.transports.http.predict import decode
 
 LOADS = [(1, 1), (1, 64), (256, 2), (256, 4)]  # rows in a request, connections
 WORKERS = ["--workers", available_cores()]

@@ -14,15 +14,15 @@ import onnx
 from benchmarks import harness, workload
 from scipy.special import expit, ndtr
 
+from demur.calibration.request import Request
+from demur.calibration.steps import calibrate
+from demur.core.replies import TRADE
 from demur.engine.choices import ON_CPU
 from demur.errors import CalibrationError
 from demur.export import export
 from demur.files.labelled import Labelled
-from demur.offline.calibration.request import Request
-from demur.offline.calibration.steps import calibrate
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Predictor
-from demur.pipeline.replies import TRADE
 
 MAX_ERROR, CONFIDENCE, TOLERANCE = 0.1, 0.9, 1.5
 _SIGNAL = np.array([1.5, -1.0, 0.5, 0.0])

@@ -11,8 +11,8 @@ import numpy as np
 from prometheus_client import Counter, Histogram
 
 from demur.cli.main import main
+from demur.core.replies import DECISIONS
 from demur.pipeline.answers import Answers
-from demur.pipeline.replies import DECISIONS
 from demur.server.monitoring.requests import Requests
 from demur.server.monitoring.rows import RowMetrics
 from demur.server.monitoring.series import SECONDS

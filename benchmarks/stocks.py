@@ -10,8 +10,8 @@ from benchmarks import harness, learning
 from skfolio.datasets import load_sp500_dataset
 
 import demur
-from demur.offline.evaluation import wording
-from demur.pipeline.replies import DECISIONS
+from demur.core.replies import DECISIONS
+from demur.evaluation import wording
 
 TARGET = "next_return"
 _COST = 0.05  # in percent, to open and close a position

@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks import harness
 from benchmarks.architectures import Architecture
 
-from demur.edges.python.packing import packed
 from demur.engine.choices import EngineOptions, Provider
+from demur.transports.python.packing import packed
 
 
 def measures(

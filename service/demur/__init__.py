@@ -10,19 +10,19 @@ from demur.errors import DemurError
 
 if TYPE_CHECKING:
     from demur import export as export
-    from demur.edges.python.client import AsyncClient, Client
-    from demur.edges.python.model import Model, load
-    from demur.edges.python.offline import calibrate, evaluate
-    from demur.pipeline.replies import Prediction, Reason, Reply
+    from demur.core.replies import Prediction, Reason, Reply
+    from demur.transports.python.client import AsyncClient, Client
+    from demur.transports.python.model import Model, load
+    from demur.transports.python.offline import calibrate, evaluate
 
 __all__ = ["Client", "DemurError", "Model", "Prediction", "Reason", "Reply", "load"]
 __all__ += ["AsyncClient", "calibrate", "evaluate"]
 
 _HOMES = {
-    "edges.python.client": ("AsyncClient", "Client"),
-    "edges.python.model": ("Model", "load"),
-    "edges.python.offline": ("calibrate", "evaluate"),
-    "pipeline.replies": ("Prediction", "Reason", "Reply"),
+    "transports.python.client": ("AsyncClient", "Client"),
+    "transports.python.model": ("Model", "load"),
+    "transports.python.offline": ("calibrate", "evaluate"),
+    "core.replies": ("Prediction", "Reason", "Reply"),
 }
 
 if not TYPE_CHECKING:

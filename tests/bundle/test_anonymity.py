@@ -18,8 +18,8 @@ from sklearn.preprocessing import OneHotEncoder
 
 import demur
 from demur.bundle import store
+from demur.core.maths.fingerprints import SeenRows, seen_share
 from demur.export import export, train
-from demur.pipeline.maths.fingerprints import SeenRows, seen_share
 from support import labelled, pictures
 from support import onnx_members as members
 

@@ -5,9 +5,9 @@ from benchmarks import diagnosis
 from scipy.stats import binom
 
 import demur
-from demur.offline.calibration.cuts import fitted_cuts
-from demur.offline.calibration.dependence import Dependence
-from demur.offline.calibration.request import Request
+from demur.calibration.cuts import fitted_cuts
+from demur.calibration.dependence import Dependence
+from demur.calibration.request import Request
 from support import labelled, rules
 from support.commands import run
 from support.rules import answers, codes, patients

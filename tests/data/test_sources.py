@@ -7,7 +7,7 @@ import pytest
 from demur.bundle.schema import Input, Schema
 from demur.errors import DataError
 from demur.files.sources import checked_rows, open_source, read_chunks
-from demur.pipeline.inputs import input_of
+from demur.inputs import input_of
 
 X = np.arange(30_000.0).reshape(5000, 2, 3)
 

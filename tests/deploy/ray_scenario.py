@@ -20,8 +20,8 @@ from ray.serve.schema import ServeDeploySchema
 
 import demur
 from demur.cluster import application
-from demur.edges.ray.replica import Replica
 from demur.server.settings import Settings
+from demur.transports.ray.replica import Replica
 from support import keys
 from support.commands import run
 from support.server import raw_request, read_reply, samples, until

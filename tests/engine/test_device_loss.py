@@ -8,7 +8,7 @@ from support.webgpu import SOFTWARE, software
 
 _FAULTS = """
 import os, pathlib, time
-from demur.edges.processes import worker
+from demur.transports.processes import worker
 from demur.engine import gpu, session, sizes
 
 gpu._PATIENCE_S, worker._LAST_S, sizes._MOST_ROWS = 5, 2, 1

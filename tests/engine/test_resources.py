@@ -18,7 +18,7 @@ from demur.engine import cores
 
 os.sched_getaffinity = lambda _: range(64)
 cores._groups = lambda *_: [cores.Path(sys.argv[1])]
-from demur.edges.python.model import load
+from demur.transports.python.model import load
 
 before = len(os.listdir("/proc/self/task"))
 for fanout in ("threads", "fused"):

@@ -5,10 +5,10 @@ import pytest
 from scipy.special import expit
 
 import demur
+from demur.calibration.dependence import Dependence, Grouping, group_labels
 from demur.errors import DemurError
-from demur.offline.calibration.dependence import Dependence, Grouping, group_labels
-from demur.offline.evaluation import wording
-from demur.offline.evaluation.miscalibration import Forecast, worst_calibration
+from demur.evaluation import wording
+from demur.evaluation.miscalibration import Forecast, worst_calibration
 from demur.offline.intervals import Intervals
 from support import labelled, panels, rules
 from support import onnx_members as members

@@ -5,7 +5,7 @@ import pytest
 
 import demur
 from demur.errors import DemurError
-from demur.offline.evaluation.periods import periods_of
+from demur.evaluation.periods import periods_of
 from support import labelled, panels
 from support.commands import run
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import demur
-from demur.offline.calibration.dependence import Dependence, Grouping
+from demur.calibration.dependence import Dependence, Grouping
 from demur.offline.intervals import Intervals
 from support import labelled, rules
 from support.commands import run

@@ -17,8 +17,6 @@ import grpc
 import numpy as np
 import pytest
 
-from demur.edges.grpc.intake import Intake
-from demur.edges.http.predict import read_request
 from demur.engine.choices import ON_CPU
 from demur.errors import BusyError
 from demur.pipeline.ensemble import Ensemble
@@ -27,6 +25,8 @@ from demur.server.costs import RowCost, RowCosts
 from demur.server.held_bodies import HeldBodies
 from demur.server.service import Service
 from demur.server.settings import Settings
+from demur.transports.grpc.intake import Intake
+from demur.transports.http.predict import read_request
 from support import grpc_calls
 from support.data_plane import answer, served_alone
 from support.server import Server, raw_request, read_reply, until

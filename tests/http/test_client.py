@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import demur
-from demur.pipeline.instances import as_instances
+from demur.core.instances import as_instances
 
 ROWS = np.random.default_rng(0).normal(size=(40, 3))
 FRAME = pd.DataFrame(ROWS, columns=["a", "b", "c"])

@@ -6,10 +6,10 @@ import socket
 
 import pytest
 
-from demur.edges.processes import launch
 from demur.errors import DemurError
 from demur.server.access import Access
 from demur.server.settings import Settings
+from demur.transports.processes import launch
 from support import keys
 from support.commands import run
 from support.server import Server, raw_request, read_reply

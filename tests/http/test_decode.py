@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from demur.bundle.schema import Input, Schema
-from demur.edges.http import predict
 from demur.errors import DemurError
-from demur.pipeline.inputs import input_of
+from demur.inputs import input_of
+from demur.transports.http import predict
 
 READER = input_of(Schema(inputs=[Input(name="x", dtype="float32", shape=(2,))]))
 

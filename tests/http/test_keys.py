@@ -11,13 +11,13 @@ import grpc
 import pytest
 from fastapi import FastAPI
 
-from demur.edges.grpc.server import described_service
-from demur.edges.http import roles
-from demur.edges.http.app import create_app
 from demur.errors import DemurError
 from demur.server.key_file import TRUSTED_SECONDS
 from demur.server.service import Service
 from demur.server.settings import Settings
+from demur.transports.grpc.server import described_service
+from demur.transports.http import roles
+from demur.transports.http.app import create_app
 from support import keys
 from support.commands import run
 from support.keys import bearer

@@ -15,8 +15,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from demur.edges.http import outline
 from demur.errors import UnreadableError
+from demur.transports.http import outline
 from support.server import Server, raw_request, read_reply, until
 
 V1, V2 = "/v1/models/price/predict", "/v2/models/price/infer"

@@ -4,7 +4,7 @@ from importlib import resources
 
 from support import clients
 
-FOLDER = resources.files("demur.edges.grpc")
+FOLDER = resources.files("demur.transports.grpc")
 
 
 def test_the_compiled_messages_are_those_of_the_proto_file_and_of_the_protocol(tmp_path):

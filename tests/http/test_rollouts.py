@@ -15,12 +15,12 @@ import httpx
 import pytest
 
 from demur.bundle import rollout
-from demur.edges.http.body import ALL_TEXT
-from demur.edges.http.predict import read_request
 from demur.errors import DemurError
 from demur.journal.storage.database import Database
 from demur.server.service import Service
 from demur.server.settings import Settings
+from demur.transports.http.body import ALL_TEXT
+from demur.transports.http.predict import read_request
 from support import onnx_members as members
 from support.commands import run
 from support.server import DEMUR, TLS, Server, raw_request, read_reply, samples, until

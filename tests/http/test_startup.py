@@ -89,7 +89,7 @@ class Watch:
             os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 sys.meta_path.insert(0, Watch())
-import demur, demur.cli.main, demur.edges.processes.launch
+import demur, demur.cli.main, demur.transports.processes.launch
 demur.load(sys.argv[1]).predict([[0, 0, 0]])
 print("torch" in sys.modules)
 """

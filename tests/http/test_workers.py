@@ -10,13 +10,13 @@ import httpx
 import numpy as np
 import pytest
 
-from demur.edges.http.app import create_app
-from demur.edges.processes import headcount
-from demur.edges.processes.headcount import default_workers
 from demur.engine.choices import Provider
 from demur.server import batcher, vitals
 from demur.server.service import Service
 from demur.server.settings import Settings
+from demur.transports.http.app import create_app
+from demur.transports.processes import headcount
+from demur.transports.processes.headcount import default_workers
 from support.data_plane import answer
 from support.server import Server, raw_request, read_reply, until
 

@@ -12,6 +12,7 @@ import pytest
 import sqlalchemy as sa
 
 import demur
+from demur.core.maths import betting
 from demur.errors import ConflictError, DataError, JournalError, NotFoundError, RequestError
 from demur.journal import states
 from demur.journal.feedback import evidence, outcome_file, outcomes, slices
@@ -21,7 +22,6 @@ from demur.journal.removal import erase, prune, rows
 from demur.journal.storage import log_length, reserve, write_lock
 from demur.journal.storage.database import Database
 from demur.people import SERVER
-from demur.pipeline.maths import betting
 from support import labelled
 from support.commands import run
 from support.journal import LocalJournal

@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 import demur
-from demur.pipeline.maths.betting import Bet, Piece, Terms
+from demur.core.maths.betting import Bet, Piece, Terms
 from support import labelled, rules
 from support.browser import browser_page
 from support.commands import run

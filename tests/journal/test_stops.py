@@ -13,9 +13,9 @@ import pytest
 from google.protobuf.message_factory import GetMessageClass
 
 import demur
-from demur.edges.grpc.server import described_service
 from demur.errors import JournalError
 from demur.journal.storage.database import Database
+from demur.transports.grpc.server import described_service
 from support import labelled
 from support.commands import run, run_json
 from support.outcomes import (

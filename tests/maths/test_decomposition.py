@@ -6,8 +6,8 @@ from hypothesis.extra.numpy import arrays
 
 from demur.bundle.heads import Head
 from demur.bundle.manifest import Manifest
-from demur.pipeline.tasks import classification as classes
-from demur.pipeline.tasks import regression as numbers
+from demur.heads import classification as classes
+from demur.heads import regression as numbers
 
 shapes = st.tuples(st.integers(2, 7), st.integers(1, 4), st.sampled_from([2, 4, 6]))
 outputs = arrays(np.float32, shapes, elements=st.floats(-30, 30, width=32))

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from demur.core.replies import ABSTAIN, DECISIONS, REVIEW, Prediction
 from demur.errors import GateError
 from demur.pipeline.gate import Gate
-from demur.pipeline.replies import ABSTAIN, DECISIONS, REVIEW, Prediction
-from demur.pipeline.signals import SIGNALS
+from demur.signals import SIGNALS
 
 NAMES = ("disagreement", "risk", "novelty")
 levels = st.floats(0, 10)

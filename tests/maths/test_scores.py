@@ -9,10 +9,10 @@ from scipy import integrate, stats
 from sklearn import metrics
 
 from demur.bundle.heads import Head
-from demur.pipeline.maths import certify, scaling, scores
-from demur.pipeline.maths.conformal import conformal_quantile
-from demur.pipeline.maths.grouped import Groups
-from demur.pipeline.tasks.classification import probabilities
+from demur.core.maths import certify, scaling, scores
+from demur.core.maths.conformal import conformal_quantile
+from demur.core.maths.grouped import Groups
+from demur.heads.classification import probabilities
 
 
 def test_nll_of_a_perfect_mean_with_variance_four():

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from demur.pipeline.maths.adaptive import adapted
-from demur.pipeline.maths.betting import KEPT_PIECES, PATIENCE_SECONDS, Bet, Piece, Terms
+from demur.core.maths.adaptive import adapted
+from demur.core.maths.betting import KEPT_PIECES, PATIENCE_SECONDS, Bet, Piece, Terms
 
 
 def bet_on(terms, *pieces):

@@ -10,8 +10,8 @@ from PIL import Image, ImageOps, PngImagePlugin
 
 from demur.bundle.schema import Input, Picture, Schema
 from demur.errors import LimitError
-from demur.pipeline.inputs import picture_file, pixels
-from demur.pipeline.inputs.picture import PictureInput, from_base64
+from demur.inputs import picture_file, pixels
+from demur.inputs.picture import PictureInput, from_base64
 from support.pictures import png, row, saved
 
 RESIZING = Picture(resize=(32,), interpolation="bicubic", mean=(0,), std=(1,))

@@ -8,9 +8,9 @@ import pytest
 
 import demur
 from demur.bundle import repository
-from demur.edges.inference_protocol import outputs
 from demur.engine.choices import ON_CPU
 from demur.pipeline.ensemble import Ensemble
+from demur.transports.inference_protocol import outputs
 from support import labelled
 from support import onnx_members as members
 from support.commands import run

@@ -2,11 +2,11 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from demur.pipeline.replies import new_id
+from demur.core.replies import new_id
 
 FORKS = """
 import os
-from demur.pipeline.replies import new_id
+from demur.core.replies import new_id
 new_id()
 child = os.fork()
 os.write(1, f"{new_id()}\\n".encode())

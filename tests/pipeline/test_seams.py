@@ -8,21 +8,21 @@ import numpy as np
 import pytest
 
 import demur
+from demur import inputs
 from demur.engine.choices import ON_CPU
+from demur.heads.classification import Classification
+from demur.inputs.table import TableInput
 from demur.journal import answers, registration, small_answers
 from demur.journal.feedback import outcomes, status
 from demur.journal.stops import Guard
 from demur.journal.storage.database import Database
 from demur.people import SERVER
-from demur.pipeline import inputs
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.inputs.table import TableInput
-from demur.pipeline.signals import SIGNALS
-from demur.pipeline.signals.signal import Signal
-from demur.pipeline.tasks.classification import Classification
 from demur.server.monitoring.counters import Counters
 from demur.server.monitoring.rows import RowMetrics
 from demur.server.monitoring.series import families
+from demur.signals import SIGNALS
+from demur.signals.signal import Signal
 from support import labelled
 from support.commands import run
 

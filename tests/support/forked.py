@@ -19,8 +19,12 @@ _context.set_forkserver_preload(
         *("alembic.command", "sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.sqlite"),
         *("fastapi", "fastapi_offline", "pydantic.v1", "typer", "uvicorn"),
         *("msgspec", "onnx", "onnxruntime", "prometheus_client", "psycopg", "scipy.special"),
-        *("demur.cli.main", "demur.edges.processes.launch", "demur.edges.processes.worker"),
-        *("demur.edges.http.journal", "demur.server.recorder"),
+        *(
+            "demur.cli.main",
+            "demur.transports.processes.launch",
+            "demur.transports.processes.worker",
+        ),
+        *("demur.transports.http.journal", "demur.server.recorder"),
         __name__,
     ]
 )

@@ -5,7 +5,7 @@ import struct
 import grpc
 from google.protobuf.message_factory import GetMessageClass
 
-from demur.edges.grpc.server import described_service
+from demur.transports.grpc.server import described_service
 
 INFER = "/inference.GRPCInferenceService/ModelInfer"
 

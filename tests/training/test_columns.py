@@ -6,9 +6,9 @@ import pytest
 
 from demur.errors import DataError
 from demur.files.sources import open_source
-from demur.pipeline.inputs import input_of
-from demur.pipeline.inputs.categories import Categories
-from demur.pipeline.tasks.class_names import class_positions
+from demur.heads.class_names import class_positions
+from demur.inputs import input_of
+from demur.inputs.categories import Categories
 from demur_export.training.examples import read_examples
 
 ROWS = 60

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats
-from demur.pipeline.signals.appearance import Appearance, Palette, departures, statistics
+from demur.signals.appearance import Appearance, Palette, departures, statistics
 from demur_export.assembly.folds import held_out, usual_and_unit
 
 _MOST_PARTS, _ROWS_A_PART, _ROUNDS = 5, 150, 30

@@ -9,15 +9,15 @@ from demur.bundle import manifest
 from demur.bundle.heads import Head
 from demur.bundle.manifest import Manifest, MemberFile, Provenance, now
 from demur.bundle.store import Bundle, pack
+from demur.core.maths.fingerprints import SeenRows
 from demur.engine.choices import ON_CPU
 from demur.engine.engine import open_engine
 from demur.engine.graphs import weights_digest
 from demur.engine.runtime import ort
 from demur.errors import ExportError, InferenceError
+from demur.inputs import input_of
 from demur.pipeline import self_check
 from demur.pipeline.gate import Gate
-from demur.pipeline.inputs import input_of
-from demur.pipeline.maths.fingerprints import SeenRows
 from demur.pipeline.predictor import Predictor
 from demur_export.assembly import fitting
 from demur_export.assembly.sharing import share

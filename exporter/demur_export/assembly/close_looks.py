@@ -6,9 +6,9 @@ import numpy as np
 
 from demur.arrays import Floats, Ints
 from demur.bundle.schema import Input, Schema
-from demur.pipeline.maths.anonymity import crowd, rounded
-from demur.pipeline.signals.close_looks import LearntValues, Look, OneInput, WorstStep
-from demur.pipeline.signals.reference import Reference
+from demur.core.maths.anonymity import crowd, rounded
+from demur.signals.close_looks import LearntValues, Look, OneInput, WorstStep
+from demur.signals.reference import Reference
 from demur_export.assembly import novelty
 from demur_export.assembly.folds import LEAST_REACH, shuffled, usual_and_unit
 from demur_export.schema.channels import channels, unnamed

@@ -9,14 +9,14 @@ from demur.arrays import Array, Floats, Ints
 from demur.bundle.manifest import Likeness, Thresholds
 from demur.bundle.schema import Schema
 from demur.errors import ExportError
-from demur.pipeline.inputs import input_of
-from demur.pipeline.inputs.picture import PictureInput
+from demur.inputs import input_of
+from demur.inputs.picture import PictureInput
 from demur.pipeline.predictor import Predictor
-from demur.pipeline.signals.appearance import Appearance
-from demur.pipeline.signals.close_looks import Look, as_arrays
-from demur.pipeline.signals.novelty import Novelty
-from demur.pipeline.signals.reference import Reference
 from demur.pipeline.thresholds import fitted, quantile
+from demur.signals.appearance import Appearance
+from demur.signals.close_looks import Look, as_arrays
+from demur.signals.novelty import Novelty
+from demur.signals.reference import Reference
 from demur_export.assembly import appearance, close_looks, novelty
 from demur_export.assembly.folds import LEAST_REACH, shuffled, usual_and_unit
 from demur_export.assembly.likeness import FEWEST_ROWS, add_likeness

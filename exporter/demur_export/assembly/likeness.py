@@ -11,10 +11,10 @@ import numpy as np
 import onnx
 
 from demur.arrays import Array, Floats, Ints
+from demur.core.maths.anonymity import crowd
+from demur.core.maths.fingerprints import whole_hashes
 from demur.engine.graphs import opsets
-from demur.pipeline.inputs.kind import InputKind
-from demur.pipeline.maths.anonymity import crowd
-from demur.pipeline.maths.fingerprints import whole_hashes
+from demur.inputs.kind import InputKind
 from demur_export.assembly import inner_features
 from demur_export.assembly.folds import held_out
 from demur_export.assembly.inner_features import Features

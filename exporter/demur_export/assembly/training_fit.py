@@ -20,11 +20,11 @@ from demur.engine.engine import open_engine
 from demur.errors import DataError, ExportError, listed
 from demur.files.labelled import Columns, Labelled, read_labelled
 from demur.files.sources import Source
+from demur.heads.task import Estimate
+from demur.inputs import input_of
 from demur.offline.misfits import TRAINING, Reading, find_misfit, fits_well
 from demur.offline.tasks import scoring_of
-from demur.pipeline.inputs import input_of
 from demur.pipeline.predictor import Predictor
-from demur.pipeline.tasks.task import Estimate
 from demur_export.assembly.fitting import some_rows
 
 _OF_TARGETS = re.compile(r"(?<![a-z])(y|targets?|labels?|outputs?|out)(?![a-z])", re.IGNORECASE)

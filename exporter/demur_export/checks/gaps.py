@@ -7,7 +7,7 @@ from demur.arrays import Floats
 from demur.bundle.schema import Schema
 from demur.engine.graphs import walk
 from demur.errors import DataError, quoted
-from demur.pipeline.inputs import input_of
+from demur.inputs import input_of
 from demur_export.conversion.graphs import Conversion
 from demur_export.members.onnx.inside import values_inside
 

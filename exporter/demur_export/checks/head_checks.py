@@ -9,7 +9,7 @@ from demur.arrays import Bools, Floats
 from demur.bundle.heads import Head
 from demur.engine.graphs import OUTPUT
 from demur.errors import ExportError
-from demur.pipeline.tasks.classification import is_distribution
+from demur.heads.classification import is_distribution
 from demur_export.conversion.graphs import Conversion
 from demur_export.members.onnx.origins import KEEPS_VALUES, origins
 

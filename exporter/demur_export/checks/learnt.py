@@ -8,8 +8,8 @@ import onnx
 
 from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
-from demur.pipeline.inputs import input_of
-from demur.pipeline.inputs.categories import category_key
+from demur.inputs import input_of
+from demur.inputs.categories import category_key
 from demur_export.members.onnx.encoders import learnt_keys
 from demur_export.members.onnx.inside import values_inside
 from demur_export.schema import samples

@@ -7,7 +7,7 @@ import numpy as np
 from demur.arrays import Floats
 from demur.bundle.heads import Head
 from demur.errors import ExportError
-from demur.pipeline.tasks.classification import probabilities
+from demur.heads.classification import probabilities
 from demur_export.conversion.graphs import Conversion, Original
 
 _CLEAR_LEAD = 0.1  # in probability. Rounding, or a calibration of its own, may tip a closer row.

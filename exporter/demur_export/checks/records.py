@@ -5,9 +5,9 @@ import onnx
 from onnx import numpy_helper
 
 from demur.arrays import Floats
+from demur.core.maths.fingerprints import whole_hashes
 from demur.engine.graphs import walk
 from demur.errors import ExportError
-from demur.pipeline.maths.fingerprints import whole_hashes
 from demur_export.conversion.graphs import Conversion
 
 _FEWEST_ROWS = 5

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from demur.core.names import loose
 from demur.errors import ExportError, listed, quoted
-from demur.pipeline.names import loose
 
 
 def check_order(

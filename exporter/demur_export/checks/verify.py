@@ -12,8 +12,8 @@ from demur.engine.fusion import CannotFuseError
 from demur.engine.graphs import input_name
 from demur.engine.providers import open_session
 from demur.errors import BundleError, ExportError, ProviderError, cause
+from demur.inputs import input_of
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.inputs import input_of
 from demur_export.conversion.graphs import Conversion, Original
 from demur_export.schema import samples
 

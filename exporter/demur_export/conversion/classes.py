@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from demur.errors import DataError, ExportError, listed
-from demur.pipeline.tasks.class_names import class_positions
+from demur.heads.class_names import class_positions
 from demur.spellings import read_number
 from demur_export.members.member import ClassNames
 

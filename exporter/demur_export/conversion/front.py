@@ -16,7 +16,7 @@ from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.engine.graphs import rename
 from demur.errors import ExportError, quoted
-from demur.pipeline.inputs.categories import category_key
+from demur.inputs.categories import category_key
 from demur_export.members.member import TEXT, Converted, InputHint, Member
 from demur_export.members.steps import Steps
 from demur_export.schema.columns import wiring

@@ -10,7 +10,7 @@ from demur.arrays import Array, Floats, Ints
 from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.errors import ExportError
-from demur.pipeline.inputs import input_of
+from demur.inputs import input_of
 from demur_export.conversion.classes import Order, agree_on_classes
 from demur_export.conversion.normalise import align_opsets, as_served, normalise, output_order
 from demur_export.members.axis import split

@@ -9,11 +9,11 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.bundle.schema import Input, Schema, WholeNumbers
+from demur.core.maths.anonymity import crowd
 from demur.errors import ExportError, listed, quoted
 from demur.files.column_names import names_people
 from demur.files.sources import Source, other_columns
-from demur.pipeline.inputs.categories import category_key
-from demur.pipeline.maths.anonymity import crowd
+from demur.inputs.categories import category_key
 from demur_export.members.member import TEXT, InputHint, Member
 from demur_export.schema.rare_texts import held_by_few_people
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.bundle.schema import Input, Schema
-from demur.pipeline.maths.anonymity import typical
+from demur.core.maths.anonymity import typical
 
 
 def with_any_gaps(schema: Schema) -> Schema | None:

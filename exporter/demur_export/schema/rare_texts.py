@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+from demur.core.maths.anonymity import crowd
 from demur.files.column_names import names_people
 from demur.files.sources import Source
 from demur.files.tables.cells import MISSING
-from demur.pipeline.maths.anonymity import crowd
 
 
 def held_by_few_people(

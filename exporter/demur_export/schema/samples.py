@@ -6,8 +6,8 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
-from demur.pipeline.inputs.pixels import scaled
-from demur.pipeline.maths.anonymity import crowd, rounded, without_extremes
+from demur.core.maths.anonymity import crowd, rounded, without_extremes
+from demur.inputs.pixels import scaled
 
 EXAMPLE_ROWS = 3  # with one row, exporters freeze the batch axis of sequence models
 _BATCH_ROWS = 33  # however narrow a row is, it may grow large inside a member

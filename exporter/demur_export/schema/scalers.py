@@ -12,8 +12,8 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
+from demur.core.names import loose
 from demur.errors import ExportError, cause, listed
-from demur.pipeline.names import loose
 
 _FORM = (
     'Give JSON such as {"mean": [1.5, 20], "scale": [0.5, 4]}, for (value - mean) / scale, or in '

@@ -15,7 +15,7 @@ from demur.errors import DataError, listed
 from demur.files.array_files import Tensors
 from demur.files.pictures import picture_column
 from demur.files.sources import Source, checked_rows, open_rows, open_source, read_chunks
-from demur.pipeline.inputs import input_of
+from demur.inputs import input_of
 from demur_export.schema.gaps import with_any_gaps, with_gaps_of
 
 _MIN_ROWS = 5

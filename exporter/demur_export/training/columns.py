@@ -7,12 +7,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from demur.core.maths.anonymity import crowd
 from demur.errors import DataError, listed, quoted
 from demur.files.column_names import names_ids, names_people
 from demur.files.sources import Source
 from demur.files.tables.cells import MISSING
-from demur.pipeline.inputs.categories import category_key
-from demur.pipeline.maths.anonymity import crowd
+from demur.inputs.categories import category_key
 from demur.spellings import read_number, read_time
 from demur_export.schema.columns import MAX_CATEGORIES
 from demur_export.schema.rare_texts import held_by_few_people

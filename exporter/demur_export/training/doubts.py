@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from demur.errors import DataError, listed, quoted
 from demur.files.tables.cells import PLAIN_NUMBERS
-from demur.pipeline.inputs.categories import category_key
+from demur.inputs.categories import category_key
 from demur_export.training.columns import Column
 
 AS_CODES = "If it holds codes, put a letter before each, so that they become categories."

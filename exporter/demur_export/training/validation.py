@@ -11,12 +11,12 @@ import numpy as np
 
 from demur.arrays import Array, Floats, Ints
 from demur.bundle.heads import Head
+from demur.core.maths import scaling, scores
 from demur.errors import DataError
 from demur.files.labelled import Labelled
-from demur.pipeline.maths import scaling, scores
-from demur.pipeline.tasks.classification import probabilities
-from demur.pipeline.tasks.mixtures import decompose
-from demur.pipeline.tasks.regression import means_and_variances
+from demur.heads.classification import probabilities
+from demur.heads.mixtures import decompose
+from demur.heads.regression import means_and_variances
 
 _FOLDS = 5
 _ENOUGH_ROWS = 1200

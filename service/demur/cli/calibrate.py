@@ -79,10 +79,10 @@ def calibrate(
 ) -> None:
     """Fit confidence, intervals and the gate to held-out rows, and write the next version."""
     from demur.bundle.gate_file import read_gate
+    from demur.calibration import steps
     from demur.cli.inspect import show_written
     from demur.files.labelled import Columns
     from demur.files.options import names, numbers
-    from demur.offline.calibration import steps
 
     given = {
         "coverage": coverage,
@@ -118,7 +118,7 @@ def calibrate(
 
 def _compare(data: str, states: dict[str, Any]) -> None:
     from demur.bundle.words import Words
-    from demur.offline.evaluation import wording
+    from demur.evaluation import wording
 
     rows, words = states["before"]["rows"], Words({})
     print(f"On the {rows:,} rows of {data}, which flatter whatever was fitted to them:")

@@ -48,11 +48,11 @@ def evaluate(
     """Measure accuracy, calibration and the gate on labelled rows."""
     import msgspec
 
+    from demur.evaluation import evidence as evaluation
+    from demur.evaluation import report as reports
+    from demur.evaluation.check import require_one_meaning, require_promise
     from demur.files.labelled import Columns
     from demur.files.options import names, numbers
-    from demur.offline.evaluation import evidence as evaluation
-    from demur.offline.evaluation import report as reports
-    from demur.offline.evaluation.check import require_one_meaning, require_promise
 
     if check:
         require_one_meaning(model)
@@ -79,7 +79,7 @@ def evaluate(
 def _print(evidence: dict[str, Any]) -> None:
     from demur.bundle.promise_text import promise_text
     from demur.bundle.words import Words
-    from demur.offline.evaluation import wording
+    from demur.evaluation import wording
 
     model, words = evidence["model"], Words(evidence["model"]["words"])
     title = f"{model['name']} version {model['version']}, on {evidence['rows']:,} rows of"

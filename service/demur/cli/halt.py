@@ -19,8 +19,8 @@ def halt(
 ) -> None:
     """Make a model, or some of its rows, abstain on every server that shares the journal."""
     with _without_collections():
+        from demur.core.context import where_from_pairs
         from demur.journal import halts
-        from demur.pipeline.context import where_from_pairs
 
         name, rows = model_name(model), where_from_pairs(where or ())
         with open_journal(journal) as database:
@@ -35,8 +35,8 @@ def resume(
     model: ModelName, why: Why, journal: JournalUrl, where: Where = None, who: Who = None
 ) -> None:
     """End the halt that has just this --where."""
+    from demur.core.context import where_from_pairs
     from demur.journal import halts
-    from demur.pipeline.context import where_from_pairs
 
     name, rows = model_name(model), where_from_pairs(where or ())
     with open_journal(journal) as database:

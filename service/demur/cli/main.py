@@ -27,6 +27,7 @@ from demur.cli import (
     thresholds,
 )
 from demur.errors import DemurError, RequestError
+from demur.flags import with_flags
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -42,6 +43,19 @@ class _Command(TyperCommand):
                     f"{option.opts[0]} is given {count} times, and takes one value. Give it once."
                 )
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        """Runs the command, and spells the options in any refusal as flags."""
+        try:
+            return super().invoke(ctx)
+        except DemurError as error:
+            error.args = (with_flags(str(error)),)
+            raise
+
+
+class _TerminalFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return with_flags(super().format(record))
 
 
 app = typer.Typer(
@@ -91,7 +105,9 @@ def options(
 def _log_to_terminal() -> None:
     logging.addLevelName(logging.WARNING, "warning")
     logging.addLevelName(logging.INFO, "note")
-    logging.basicConfig(format="%(levelname)s: %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_TerminalFormatter("%(levelname)s: %(message)s"))
+    logging.basicConfig(handlers=[handler])
     for package in ("demur", "demur_export"):
         logging.getLogger(package).setLevel(logging.INFO)
 

@@ -38,7 +38,6 @@ def predict(
 ) -> None:
     """Predict for every row of a file, and print CSV."""
     from demur.bundle import repository
-    from demur.edges.python.guard import LocalGuard
     from demur.files.options import names
     from demur.files.pictures import FILE, Folder
     from demur.files.prediction_tables import tables
@@ -46,6 +45,7 @@ def predict(
     from demur.files.sources import open_rows
     from demur.files.tables.write import drafted, format_of, schema_of, write_parquet
     from demur.pipeline.ensemble import Ensemble
+    from demur.transports.python.guard import LocalGuard
 
     kept = names(",".join(keep or ()) or None)
     form = ".json" if as_json else ".csv"

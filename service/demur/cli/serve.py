@@ -130,7 +130,7 @@ def serve(
     **options: Any,
 ) -> None:
     """Serve every model in a repository. --keys or DEMUR_API_KEY demands a Bearer token."""
-    from demur.edges.processes import launch
+    from demur.transports.processes import launch
 
     launch.serve(_settings(models, **options))
 
@@ -139,7 +139,7 @@ def serve(
 def demo(**options: Any) -> None:
     """Serve the two bundled models, with a journal that lasts as long, and print requests."""
     from demur.cli import demo_requests
-    from demur.edges.processes import launch
+    from demur.transports.processes import launch
 
     options["workers"] = options["workers"] or 1
     with tempfile.TemporaryDirectory(prefix="demur-demo-") as directory:

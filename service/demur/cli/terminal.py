@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from demur.offline.evaluation.wording import Grid
+    from demur.evaluation.wording import Grid
 
 
 def printable(text: str) -> str:

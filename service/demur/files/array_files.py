@@ -13,10 +13,10 @@ import numpy as np
 from numpy.lib import format as npy
 
 from demur.arrays import Array, Floats
+from demur.core.instances import is_gap
 from demur.errors import DataError, cause, listed, quoted
 from demur.files.tables import Chunk
 from demur.files.tables.cells import CellError, Notation
-from demur.pipeline.instances import is_gap
 from demur.spellings import DATES, MARKS, read_number, read_time
 
 

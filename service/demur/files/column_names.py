@@ -2,7 +2,7 @@
 
 import re
 
-from demur.pipeline.names import loose
+from demur.core.names import loose
 
 _TIMES = re.compile(r"\b(date|day|time|timestamp|datetime)$|^(t|step|period|week|month)$")
 _PERSONAL_DATES = re.compile(r"birth|\b(dob|born|dod|death|died)\b")

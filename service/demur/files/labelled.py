@@ -13,6 +13,8 @@ from demur.arrays import Array, Bools, Floats, Ints
 from demur.bundle.heads import Head
 from demur.bundle.manifest import DataSource, Manifest
 from demur.bundle.schema import Schema
+from demur.core.context import Contexts
+from demur.core.names import loose
 from demur.errors import DataError, listed, quoted
 from demur.files.pictures import Folder
 from demur.files.sources import (
@@ -26,10 +28,8 @@ from demur.files.sources import (
 from demur.files.tables import Chunk
 from demur.files.tables.cells import MISSING
 from demur.files.times import Stamps, read_stamps
-from demur.pipeline.context import Contexts
-from demur.pipeline.inputs import input_of
-from demur.pipeline.names import loose
-from demur.pipeline.tasks.class_names import class_positions
+from demur.heads.class_names import class_positions
+from demur.inputs import input_of
 
 log = logging.getLogger(__name__)
 

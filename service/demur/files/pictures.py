@@ -10,8 +10,8 @@ import numpy as np
 from demur.errors import DataError, cause, listed, quoted
 from demur.files.array_files import Tensors
 from demur.files.tables import Chunk, Table
-from demur.pipeline.inputs.picture import PictureInput, from_base64
-from demur.pipeline.inputs.picture_file import PictureError
+from demur.inputs.picture import PictureInput, from_base64
+from demur.inputs.picture_file import PictureError
 
 FILE, LABEL = "file", "label"
 

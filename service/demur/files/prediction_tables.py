@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from demur.arrays import Floats
+from demur.core.context import Contexts
+from demur.core.reasons import Reasons
+from demur.core.replies import DECISIONS, Prediction
 from demur.files.predictions import BETWEEN_REASONS, Part, cells, header, in_words, signal_columns
 from demur.files.tables.write import schema_of
+from demur.heads.task import joined
 from demur.pipeline import bad_rows
-from demur.pipeline.context import Contexts
 from demur.pipeline.predictor import Predictor
-from demur.pipeline.reasons import Reasons
-from demur.pipeline.replies import DECISIONS, Prediction
-from demur.pipeline.signals import names_for
-from demur.pipeline.tasks.task import joined
+from demur.signals import names_for
 
 _DECISIONS = pa.array(DECISIONS)
 _in_words = functools.lru_cache(1024)(in_words)

@@ -7,16 +7,16 @@ from typing import IO, Any, NamedTuple, TypeAlias
 import msgspec
 
 from demur.arrays import Floats
+from demur.core.context import UNKNOWN, Contexts
+from demur.core.replies import Prediction, Reply
 from demur.files.sources import Source, as_contexts, context_columns, located, read_chunks
 from demur.files.tables.safe_text import safe_cells, spreadsheet_safe
+from demur.heads.task import Task
+from demur.inputs.kind import Faults
 from demur.pipeline.bad_rows import faults_for, good_rows
-from demur.pipeline.context import UNKNOWN, Contexts
-from demur.pipeline.inputs.kind import Faults
 from demur.pipeline.predictor import Predictor
-from demur.pipeline.replies import Prediction, Reply
-from demur.pipeline.signals import SIGNALS, names_for
 from demur.pipeline.stops import Stopped
-from demur.pipeline.tasks.task import Task
+from demur.signals import SIGNALS, names_for
 
 BETWEEN_REASONS = "; "
 

@@ -14,16 +14,16 @@ import numpy as np
 from demur.arrays import Array, Floats
 from demur.bundle.manifest import Manifest
 from demur.bundle.schema import Input, Schema
+from demur.core.context import Context, Contexts
+from demur.core.instances import as_list, frame_columns, is_arrow, is_gap
+from demur.core.names import loose
 from demur.errors import DataError, RowError, cause, listed, quoted
 from demur.files.array_files import TensorFile, Tensors
 from demur.files.pictures import Folder, add_pictures, picture_column
 from demur.files.tables import Chunk, Table, open_table
-from demur.pipeline.context import Context, Contexts
-from demur.pipeline.inputs import input_of
-from demur.pipeline.inputs.kind import InputKind
-from demur.pipeline.inputs.picture import PictureInput
-from demur.pipeline.instances import as_list, frame_columns, is_arrow, is_gap
-from demur.pipeline.names import loose
+from demur.inputs import input_of
+from demur.inputs.kind import InputKind
+from demur.inputs.picture import PictureInput
 
 Source: TypeAlias = Table | Tensors
 

@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 
 from demur.arrays import Floats
+from demur.core.context import Contexts
+from demur.core.pieces import encoded, pieces
+from demur.core.replies import DECISIONS, STOPS, Prediction, Reply
 from demur.errors import DemurError, LimitError, NotFoundError, quoted
+from demur.inputs.kind import Cells, InputKind
 from demur.journal import versions
 from demur.journal.stops import WHOLE, InForce
 from demur.journal.versions import Version
-from demur.pipeline.context import Contexts
-from demur.pipeline.inputs.kind import Cells, InputKind
-from demur.pipeline.pieces import encoded, pieces
-from demur.pipeline.replies import DECISIONS, STOPS, Prediction, Reply
 from demur.pipeline.stale import Sighting
 
 TALLY_COLUMNS = {decision: decision.replace("-", "_") for decision in DECISIONS}

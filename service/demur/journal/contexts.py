@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
+from demur.core.context import Context, Contexts, Value, key_in, key_of
 from demur.errors import listed
 from demur.journal.storage import lookups, terms
 from demur.journal.storage.sql_tables import BY_TIME, answers, contexts
 from demur.parts import in_parts
-from demur.pipeline.context import Context, Contexts, Value, key_in, key_of
 
 Place: TypeAlias = lookups.Place
 

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from demur.core.names import loose
 from demur.errors import DataError, quoted
 from demur.files import predictions
 from demur.files.tables.write import write_table
@@ -17,7 +18,6 @@ from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.times import timestamp
 from demur.journal.versions import Version
-from demur.pipeline.names import loose
 
 _ANSWERS_AT_ONCE = 64
 _FIRST = {"id": str, "row": int, "time": str, "version": str, "sha256": str}

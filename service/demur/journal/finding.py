@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from demur.core.context import Context
 from demur.journal import contexts
 from demur.journal.storage import lookups
 from demur.journal.storage.lookups import Place
-from demur.pipeline.context import Context
 
 # Terms are counted up to each of these in turn, until one of a search's falls short.
 _COUNTED = (4, 32, 256, 2048, 16_384)

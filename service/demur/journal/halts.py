@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
+from demur.core.context import Context, Contexts, Value, key_of
+from demur.core.names import loose, other_spelling
 from demur.errors import ConflictError, quoted
 from demur.journal import audit, contexts, models
 from demur.journal.audit import Action, Event
@@ -17,8 +19,6 @@ from demur.journal.storage import driver, terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import events, halts
 from demur.people import Person, checked_why
-from demur.pipeline.context import Context, Contexts, Value, key_of
-from demur.pipeline.names import loose, other_spelling
 
 if TYPE_CHECKING:
     from demur.journal.versions import Version

@@ -7,13 +7,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from demur.core.replies import Reply
 from demur.journal import contexts, states
 from demur.journal.answers import Answer
 from demur.journal.storage import terms
 from demur.journal.storage.database import SLICE_ROWS
 from demur.journal.versions import Version
 from demur.parts import in_parts
-from demur.pipeline.replies import Reply
 
 
 @dataclass

@@ -16,6 +16,7 @@ from typing import Any, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
+from demur.core.replies import Reply, as_json
 from demur.errors import BusyError
 from demur.journal import answers, drafts, indexing, recent_rows, retries, stored_answers, versions
 from demur.journal.answers import Answer, Stored
@@ -25,7 +26,6 @@ from demur.journal.stops import Guard, InForce
 from demur.journal.storage import driver, inserts, sql_tables
 from demur.journal.storage.database import SLICE_ROWS, Database
 from demur.journal.storage.sql_tables import case_terms
-from demur.pipeline.replies import Reply, as_json
 from demur.pipeline.stops import Stopped
 
 Storing: TypeAlias = Generator[None, None, Stored]  # steps, as those of a draft

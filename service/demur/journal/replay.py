@@ -8,8 +8,11 @@ from typing import Any
 import msgspec
 
 from demur.bundle import repository
+from demur.core.context import Context
+from demur.core.replies import BREAKER, HALTED, STALE
 from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, DataError
+from demur.heads.task import in_order
 from demur.journal import answers, contexts, stored_answers, versions
 from demur.journal.contexts import Place
 from demur.journal.feedback.widening import widen
@@ -17,11 +20,8 @@ from demur.journal.storage.database import Database
 from demur.journal.stored_answers import StoredAnswer
 from demur.journal.times import timestamp
 from demur.journal.versions import Version
-from demur.pipeline.context import Context
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.replies import BREAKER, HALTED, STALE
 from demur.pipeline.stops import Stopped, has_reason
-from demur.pipeline.tasks.task import in_order
 
 # Members compute in float32, and the order of their sums depends on the batch and the device.
 _RELATIVE = 1e-4

@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from demur.core.replies import Reply
 from demur.errors import ConflictError, DemurError, NotFoundError, quoted
 from demur.journal import answers, contexts, indexing, stored_answers, versions
 from demur.journal.answers import Answer
@@ -15,7 +16,6 @@ from demur.journal.storage.sql_tables import reviews
 from demur.journal.stored_answers import StoredAnswer
 from demur.journal.versions import Version
 from demur.parts import in_parts
-from demur.pipeline.replies import Reply
 
 
 def used_ids(connection: sa.Connection, model: str, group: Sequence[Answer]) -> set[bytes]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from demur.core.replies import Reply, as_json
 from demur.errors import DemurError
 from demur.journal import answers, indexing, recent_rows, retries, versions
 from demur.journal.answers import Answer, Stored
@@ -19,7 +20,6 @@ from demur.journal.stops import Guard
 from demur.journal.storage import driver, inserts
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
-from demur.pipeline.replies import Reply, as_json
 from demur.pipeline.stale import Sighting
 
 

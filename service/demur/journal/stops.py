@@ -12,14 +12,14 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from demur.core.context import Contexts
+from demur.core.names import loose
 from demur.errors import quoted
 from demur.journal import halts, recent_rows
 from demur.journal.storage import driver
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import stops
 from demur.journal.versions import Version
-from demur.pipeline.context import Contexts
-from demur.pipeline.names import loose
 from demur.pipeline.stale import Sighting
 from demur.pipeline.stops import Stopped
 

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from demur.bundle.manifest import Manifest
+from demur.core.replies import Decision
+from demur.core.subgroups import Subgroups
 from demur.errors import NotFoundError, quoted
+from demur.heads import task_of
+from demur.heads.task import Task
+from demur.inputs import input_of
+from demur.inputs.kind import InputKind
 from demur.journal.storage import driver
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import versions
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.inputs import input_of
-from demur.pipeline.inputs.kind import InputKind
-from demur.pipeline.replies import Decision
-from demur.pipeline.subgroups import Subgroups
-from demur.pipeline.tasks import task_of
-from demur.pipeline.tasks.task import Task
 
 _VERSIONS_KEPT = 32
 _COUNT = (

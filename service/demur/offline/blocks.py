@@ -7,9 +7,9 @@ import numpy as np
 
 from demur.arrays import Array, Ints
 from demur.files.labelled import Labelled
+from demur.heads.task import Estimate
 from demur.pipeline.gate import Verdict
 from demur.pipeline.predictor import Assessment, Predictor
-from demur.pipeline.tasks.task import Estimate
 
 _VALUES, _FEWEST_ROWS = 2**18, 64
 

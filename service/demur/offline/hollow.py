@@ -6,13 +6,13 @@ import numpy as np
 
 from demur.arrays import Array, Bools
 from demur.bundle.words import Words
+from demur.core.replies import TRADE
 from demur.errors import quoted
+from demur.heads.classification import Classification
+from demur.heads.operating_point import OperatingPoint
 from demur.offline.intervals import Intervals
 from demur.offline.tasks import scoring_of
 from demur.pipeline.predictor import Assessment, Predictor
-from demur.pipeline.replies import TRADE
-from demur.pipeline.tasks.classification import Classification
-from demur.pipeline.tasks.operating_point import OperatingPoint
 
 
 def as_a_constant(

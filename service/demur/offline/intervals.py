@@ -11,8 +11,8 @@ from scipy.special import betaincinv, ndtri, stdtrit
 from scipy.stats import rankdata
 
 from demur.arrays import Array, Floats, Ints
-from demur.offline.calibration.dependence import Dependence
-from demur.pipeline.maths import scores
+from demur.calibration.dependence import Dependence
+from demur.core.maths import scores
 
 TAIL = 0.025
 RESAMPLES = 400

@@ -17,9 +17,9 @@ from demur.arrays import Floats, Ints
 from demur.bundle.schema import Schema
 from demur.errors import InferenceError, quoted
 from demur.files.labelled import Labelled
+from demur.heads.task import Batch, Estimate
 from demur.offline.tasks import scoring_of
 from demur.pipeline.predictor import Predictor
-from demur.pipeline.tasks.task import Batch, Estimate
 
 _SURE, _SURE_OF_BEST = 3.0, 4.0  # standard errors; and for the best of many readings
 _CLEARLY = 0.9  # a loss, over the one that it beats

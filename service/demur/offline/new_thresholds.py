@@ -23,12 +23,12 @@ from demur.bundle.manifest import (
 )
 from demur.bundle.promise_text import promise_text
 from demur.bundle.words import Words
+from demur.calibration.steps import write_next
+from demur.core.subgroups import Subgroups
 from demur.engine.choices import ON_CPU
 from demur.errors import GateError, listed, quoted
-from demur.offline.calibration.steps import write_next
 from demur.people import Person, checked_why
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.subgroups import Subgroups
 from demur.pipeline.thresholds import as_limits
 
 _CUTS = {"cuts.rule-out": "rule_out", "cuts.rule-in": "rule_in"}

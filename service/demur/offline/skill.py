@@ -3,10 +3,10 @@
 import numpy as np
 
 from demur.arrays import Array, Ints
-from demur.offline.calibration.dependence import Dependence
+from demur.calibration.dependence import Dependence
+from demur.heads.edge import full_positions, net
+from demur.heads.mixtures import Mixture
 from demur.offline.intervals import Intervals
-from demur.pipeline.tasks.edge import full_positions, net
-from demur.pipeline.tasks.mixtures import Mixture
 
 _MOST_DOUBT = 0.05
 

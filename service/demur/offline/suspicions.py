@@ -7,12 +7,12 @@ import numpy as np
 
 from demur.bundle.manifest import CALIBRATION_ROWS_FILE, TRAINING_ROWS_FILE
 from demur.bundle.store import Bundle
+from demur.core.maths.fingerprints import seen_share
 from demur.errors import DataError, listed, quoted
 from demur.files.labelled import Labelled
-from demur.pipeline.maths.fingerprints import seen_share
+from demur.heads.edge import INVALID_COST
 from demur.pipeline.predictor import Assessment, Predictor
-from demur.pipeline.signals.novelty import Novelty
-from demur.pipeline.tasks.edge import INVALID_COST
+from demur.signals.novelty import Novelty
 
 _MANY_NOVEL = 0.25  # where about 0.02 is usual
 _FAR_OUT, _MOST_ROWS = 20, 2000  # standard deviations of the training rows. A crisis reaches ten.

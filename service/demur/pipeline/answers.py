@@ -9,10 +9,10 @@ import msgspec
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats, Ints
-from demur.pipeline.context import Contexts
-from demur.pipeline.reasons import Reasons
-from demur.pipeline.replies import DECISIONS, Prediction, Reason
-from demur.pipeline.tasks.task import Task, Values
+from demur.core.context import Contexts
+from demur.core.reasons import Reasons
+from demur.core.replies import DECISIONS, Prediction, Reason
+from demur.heads.task import Task, Values
 
 Signals: TypeAlias = Floats | list[list[float]]  # (rows, the gate's columns)
 Tensors: TypeAlias = dict[str, Array]  # by field, with the rows on the first axis

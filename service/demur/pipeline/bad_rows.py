@@ -6,10 +6,10 @@ from typing import Any, Literal, TypeAlias, TypeVar, get_args
 from msgspec import UNSET
 
 from demur.arrays import Floats
+from demur.core.replies import Prediction, Reason
 from demur.errors import RequestError, RowError, quoted
-from demur.pipeline.inputs.kind import Faults, InputKind
-from demur.pipeline.replies import Prediction, Reason
-from demur.pipeline.tasks.task import Task
+from demur.heads.task import Task
+from demur.inputs.kind import Faults, InputKind
 
 T = TypeVar("T")
 OnBadRow: TypeAlias = Literal["refuse", "abstain"]

@@ -13,9 +13,9 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.bundle.manifest import Fit, Manifest, Tails
+from demur.core.maths.wealth import FALSE_ALARM_CHANCE, unspent, wealth_path
+from demur.core.subgroups import FEWEST_IN_A_SUBGROUP
 from demur.errors import listed, quoted
-from demur.pipeline.maths.wealth import FALSE_ALARM_CHANCE, unspent, wealth_path
-from demur.pipeline.subgroups import FEWEST_IN_A_SUBGROUP
 
 _DIRECTIONS = ("higher", "lower")
 _SHARES = (0.5, 0.8, 0.95)  # of the calibration rows that lie within each cut

@@ -11,8 +11,8 @@ from demur.engine.engine import Engine, Opener, open_engine
 from demur.engine.providers import gpus_present
 from demur.engine.split import quicker_of
 from demur.errors import BundleError, DeviceLostError, GateError, InferenceError, ProviderError
+from demur.inputs import input_of
 from demur.pipeline import self_check
-from demur.pipeline.inputs import input_of
 from demur.pipeline.predictor import Predictor
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from msgspec import UNSET
 
 from demur.arrays import Array, Bools, Floats, Ints
-from demur.pipeline.reasons import Reasons, alike, finite
-from demur.pipeline.replies import (
+from demur.core.reasons import Reasons, alike, finite
+from demur.core.replies import (
     ABSTAIN,
     DECISIONS,
     REDUCE,
@@ -19,10 +19,10 @@ from demur.pipeline.replies import (
     Prediction,
     Reason,
 )
-from demur.pipeline.signals.signal import Signal
-from demur.pipeline.subgroups import NONE, Numbers
-from demur.pipeline.tasks.task import Hold
+from demur.core.subgroups import NONE, Numbers
+from demur.heads.task import Hold
 from demur.pipeline.thresholds import NO_LIMIT, as_limits
+from demur.signals.signal import Signal
 
 NO_GATE, NO_PROMISE, INVALID_OUTPUT = "no-gate", "no-promise", "invalid-output"
 

@@ -9,18 +9,18 @@ import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.bundle.store import Bundle
+from demur.core.context import Contexts
+from demur.core.replies import DECISIONS, REDUCE, Prediction, Reply, new_id
+from demur.core.subgroups import NONE, Subgroups
 from demur.engine.engine import Engine
+from demur.heads import task_of
+from demur.heads.task import TINY, Batch, Estimate, shown
+from demur.inputs import input_of
+from demur.inputs.kind import Faults
 from demur.pipeline import bad_rows
 from demur.pipeline.answers import Answers, Columns
-from demur.pipeline.context import Contexts
 from demur.pipeline.gate import Gate, Verdict
-from demur.pipeline.inputs import input_of
-from demur.pipeline.inputs.kind import Faults
-from demur.pipeline.replies import DECISIONS, REDUCE, Prediction, Reply, new_id
-from demur.pipeline.signals import names_for, signals_of
-from demur.pipeline.subgroups import NONE, Subgroups
-from demur.pipeline.tasks import task_of
-from demur.pipeline.tasks.task import TINY, Batch, Estimate, shown
+from demur.signals import names_for, signals_of
 
 _QUICK_VALUES = 256  # in all the members' outputs; past that numpy is quicker
 

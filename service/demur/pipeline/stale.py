@@ -17,10 +17,10 @@ import numpy as np
 from demur.arrays import Array, Floats
 from demur.bundle.manifest import Manifest, Repeats
 from demur.bundle.schema import Schema
+from demur.core.context import Contexts, Value, moments_of, value_in
+from demur.core.maths.fingerprints import whole_hashes
+from demur.core.names import loose
 from demur.parts import in_parts
-from demur.pipeline.context import Contexts, Value, moments_of, value_in
-from demur.pipeline.maths.fingerprints import whole_hashes
-from demur.pipeline.names import loose
 from demur.pipeline.predictor import Predictor
 from demur.pipeline.stops import Stopped
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec import UNSET
 
-from demur.pipeline.replies import ACTED_ON, BREAKER, HALTED, STALE, Prediction, Reason
+from demur.core.replies import ACTED_ON, BREAKER, HALTED, STALE, Prediction, Reason
 
 
 @dataclass(frozen=True, slots=True)

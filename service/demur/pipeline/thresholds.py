@@ -9,9 +9,9 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.bundle.manifest import Thresholds
+from demur.core.replies import DECISIONS
 from demur.errors import GateError, quoted
-from demur.pipeline.replies import DECISIONS
-from demur.pipeline.signals import SIGNALS
+from demur.signals import SIGNALS
 
 # Stands for "no threshold": only an infinite or NaN signal gets past it.
 NO_LIMIT = sys.float_info.max

@@ -14,12 +14,12 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from demur.arrays import Floats
+from demur.core.context import Contexts
+from demur.core.replies import Prediction
 from demur.engine.choices import Provider
 from demur.errors import BusyError, DemurError, MemberLostError, as_demur_error
 from demur.pipeline.answers import Answers, Signals, Tensors
-from demur.pipeline.context import Contexts
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.replies import Prediction
 from demur.server.costs import RowCosts
 from demur.server.lanes import Lane
 

@@ -13,12 +13,12 @@ from typing import Any, TypeAlias
 import msgspec
 
 from demur.arrays import Floats
+from demur.core.context import Contexts
+from demur.core.replies import Reply
 from demur.errors import DeadlineError, DemurError, LimitError, as_demur_error
+from demur.inputs.kind import Faults
 from demur.pipeline import bad_rows
 from demur.pipeline.answers import Signals, Tensors
-from demur.pipeline.context import Contexts
-from demur.pipeline.inputs.kind import Faults
-from demur.pipeline.replies import Reply
 from demur.pipeline.stale import stopped_as_stale
 from demur.server.budget import UNCOUNTED_BYTES, Claim
 from demur.server.lanes import Lane

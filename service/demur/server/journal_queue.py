@@ -8,13 +8,13 @@ from typing import TypeAlias
 
 import msgspec
 
+from demur.core.replies import Reply
 from demur.errors import BusyError, DemurError
 from demur.journal import answers, indexing
 from demur.journal.answers import Answer
 from demur.journal.feedback.drifts import Seen
 from demur.journal.storage.database import SLICE_ROWS
 from demur.journal.versions import Version
-from demur.pipeline.replies import Reply
 
 End: TypeAlias = Callable[[Reply | DemurError], None]
 

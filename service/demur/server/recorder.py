@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 from demur.arrays import Floats
 from demur.bundle import rollout
+from demur.core.context import Contexts
+from demur.core.replies import Reply
 from demur.errors import BusyError, DemurError, JournalError, as_demur_error
 from demur.journal import (
     answers,
@@ -23,9 +25,7 @@ from demur.journal import (
 from demur.journal.feedback import drifts, status
 from demur.journal.stops import Guard
 from demur.journal.storage.database import SLICE_ROWS, Database
-from demur.pipeline.context import Contexts
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.replies import Reply
 from demur.pipeline.stale import sightings_of
 from demur.server.drift_feed import DriftFeed
 from demur.server.journal_queue import End, LargeRoom, SmallAnswers, Weighed, fallen_behind, weigh

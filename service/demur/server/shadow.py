@@ -10,11 +10,11 @@ import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
+from demur.core.context import Context, Contexts
+from demur.core.replies import DECISIONS
 from demur.errors import BundleError, DemurError
 from demur.pipeline.answers import Answers
-from demur.pipeline.context import Context, Contexts
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.replies import DECISIONS
 from demur.server.monitoring.counters import Counters
 from demur.server.monitoring.series import Series
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from demur.arrays import Floats
-from demur.pipeline.maths.anonymity import rounded, without_extremes
+from demur.core.maths.anonymity import rounded, without_extremes
 
 MOST_EMBEDDED = 64  # quantities
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
-from demur.pipeline.maths.anonymity import power_of_two, rounded, typical, without_extremes
+from demur.core.maths.anonymity import power_of_two, rounded, typical, without_extremes
 from demur_export.schema.channels import channels
 
 _SKEWED = 2.0

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from demur.arrays import Array, Floats, Ints
 from demur.bundle.heads import Head
 from demur.errors import DemurError, TrainingError, cause, quoted
-from demur.offline.evaluation.adversarial import value_ranges
+from demur.evaluation.adversarial import value_ranges
 from demur_export.members.member import InputHint
 from demur_export.members.pytorch.dropout import dropout_members
 from demur_export.members.pytorch.torch_member import TorchMember

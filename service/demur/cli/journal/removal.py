@@ -99,8 +99,8 @@ def erase(
     ] = False,
 ) -> None:
     """Erase the rows with some context, such as one patient's, from the database's files."""
+    from demur.core.context import where_from_pairs
     from demur.journal.removal import erase as eraser
-    from demur.pipeline.context import where_from_pairs
 
     rows, by = where_from_pairs(where), (at_terminal(who), checked_why(why, needed=False))
     with open_journal(journal) as database:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from demur.pipeline.names import loose
+from demur.core.names import loose
 from demur.spellings import read_number
 
 

@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 
 from demur.arrays import Floats
+from demur.core.names import folded, loose
 from demur.errors import DataError, listed, quoted
 from demur.files.tables.cells import CellError, Notation
-from demur.pipeline.names import folded, loose
 from demur.spellings import DATES, MARKS, read_number, read_time
 
 Role = Literal["number", "text", "time"]

@@ -13,6 +13,9 @@ import sqlalchemy as sa
 
 from demur.bundle.manifest import Bound, Grouping
 from demur.bundle.words import Words
+from demur.core.context import key_in, time_key, value_in
+from demur.core.maths.betting import Bet, Piece, Terms
+from demur.core.maths.wealth import FALSE_ALARM_CHANCE
 from demur.errors import quoted
 from demur.journal import contexts, models, states, stops, versions
 from demur.journal.audit import Action, Event
@@ -25,9 +28,6 @@ from demur.journal.storage import terms
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
 from demur.people import BREAKER
-from demur.pipeline.context import key_in, time_key, value_in
-from demur.pipeline.maths.betting import Bet, Piece, Terms
-from demur.pipeline.maths.wealth import FALSE_ALARM_CHANCE
 
 log = logging.getLogger("demur")
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from demur.core.replies import ACTED_ON, Prediction
+from demur.heads.task import Truth, shown
 from demur.journal import answers
 from demur.journal.feedback.matching import Match
-from demur.pipeline.replies import ACTED_ON, Prediction
-from demur.pipeline.tasks.task import Truth, shown
 
 
 class Judgement(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from demur.core.context import Contexts
 from demur.journal import audit, states, versions
 from demur.journal.audit import Action, Event
 from demur.journal.states import State
@@ -14,7 +15,6 @@ from demur.journal.storage.database import Database
 from demur.journal.versions import Version
 from demur.people import Person
 from demur.pipeline.answers import Signals
-from demur.pipeline.context import Contexts
 from demur.pipeline.drift import Drift, findings
 
 Seen = tuple[Signals, Contexts]  # of one request's rows

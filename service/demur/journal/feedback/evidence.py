@@ -9,13 +9,13 @@ from collections.abc import Iterable
 import msgspec
 import sqlalchemy as sa
 
+from demur.core.context import meaning_of
+from demur.core.maths.betting import Bet
 from demur.journal.storage import terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import evidence, stakes
 from demur.journal.versions import Version
 from demur.parts import in_parts
-from demur.pipeline.context import meaning_of
-from demur.pipeline.maths.betting import Bet
 
 # The key of the promise about all trades. No class has an empty name.
 ALL_TRADES = ""

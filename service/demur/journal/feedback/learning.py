@@ -2,13 +2,13 @@
 
 import sqlalchemy as sa
 
+from demur.core.maths.adaptive import adapted
 from demur.journal import states
 from demur.journal.feedback.breaker import Breaker
 from demur.journal.feedback.changes import Change, Judgement
 from demur.journal.feedback.watch import Rate
 from demur.journal.states import State
 from demur.journal.storage import sql_tables
-from demur.pipeline.maths.adaptive import adapted
 
 
 def learn(

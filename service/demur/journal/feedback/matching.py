@@ -10,17 +10,17 @@ from typing import Annotated, Any, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
+from demur.core import replies
+from demur.core.context import Context, is_iso_date, key_in, read_where
 from demur.errors import DemurError, NotFoundError, RequestError, quoted
+from demur.heads.task import Truth
 from demur.journal import answers, contexts, finding, stored_answers, versions
 from demur.journal.storage import lookups, sql_tables
 from demur.journal.stored_answers import Portion, StoredAnswer
 from demur.journal.versions import Version
 from demur.parts import in_parts
 from demur.people import MAX_NOTE_LENGTH, check_amendment
-from demur.pipeline import replies
-from demur.pipeline.context import Context, is_iso_date, key_in, read_where
 from demur.pipeline.stops import has_reason
-from demur.pipeline.tasks.task import Truth
 
 Turn: TypeAlias = tuple[int, bytes]  # sorts outcomes into the order in which they count
 _Wanted: TypeAlias = dict[int, dict[int, int | None]]  # by answer and outcome, the row

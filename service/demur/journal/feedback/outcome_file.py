@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from demur.core.context import Context, is_iso_date, key_of
+from demur.core.names import loose
 from demur.errors import DataError, DemurError, listed, quoted
 from demur.files.tables import open_table
 from demur.files.tables.table import Chunk, Table
@@ -24,8 +26,6 @@ from demur.journal.feedback.stated_context import StatedContext
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
 from demur.people import Person
-from demur.pipeline.context import Context, is_iso_date, key_of
-from demur.pipeline.names import loose
 from demur.spellings import compact_date
 
 _ROWS_AT_ONCE = 2000

@@ -11,6 +11,7 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.errors import ConflictError, DemurError, JournalError, quoted
+from demur.heads.task import Truth, shown
 from demur.journal import audit, versions
 from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place
@@ -22,7 +23,6 @@ from demur.journal.feedback.slices import Slice, in_slices
 from demur.journal.storage import driver, lookups, sql_tables
 from demur.journal.storage.database import Database
 from demur.people import Person
-from demur.pipeline.tasks.task import Truth, shown
 
 _Stored: TypeAlias = dict[Place, Truth]
 

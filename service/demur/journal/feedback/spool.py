@@ -8,9 +8,9 @@ from typing import NamedTuple
 import msgspec
 
 from demur.errors import DataError, cause
+from demur.heads.task import Truth
 from demur.journal.contexts import Place
 from demur.journal.feedback.matching import Outcome, Turn
-from demur.pipeline.tasks.task import Truth
 
 _TABLES = """
 PRAGMA cache_size = -65536;

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 import sqlalchemy as sa
 
+from demur.core.context import Context, Value, is_iso_date, meaning_of, time_key, value_in
 from demur.errors import DataError, NotFoundError, listed, quoted
 from demur.files.tables.table import Chunk, Table
 from demur.journal import contexts
 from demur.journal.feedback import matching
 from demur.journal.feedback.matching import Outcome
-from demur.pipeline.context import Context, Value, is_iso_date, meaning_of, time_key, value_in
 
 _ROUNDING = 1e-6  # of a fraction, by a spreadsheet or a float32
 

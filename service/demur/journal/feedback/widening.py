@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from demur.pipeline.replies import Reply
+from demur.core.replies import Reply
 
 
 def widen(reply: Reply, widening: float | None) -> None:

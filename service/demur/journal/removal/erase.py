@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
+from demur.core.context import Context
+from demur.core.names import loose
 from demur.errors import LimitError, NotFoundError, listed, quoted
 from demur.journal import audit, contexts, drafts, finding, models, recent_rows, versions
 from demur.journal.audit import Action, Event
@@ -18,8 +20,6 @@ from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, events, remarks
 from demur.parts import in_parts
 from demur.people import Person
-from demur.pipeline.context import Context
-from demur.pipeline.names import loose
 
 _MOST_ROWS = 500_000
 

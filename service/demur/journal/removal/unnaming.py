@@ -3,11 +3,11 @@
 import uuid
 from collections.abc import Iterator
 
+from demur.core.maths.betting import Bet
 from demur.journal import contexts, versions
 from demur.journal.feedback import evidence
 from demur.journal.feedback.evidence import Evidence
 from demur.journal.storage.database import Database
-from demur.pipeline.maths.betting import Bet
 
 
 def unname(database: Database, model: str, erased: set[int]) -> None:

@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
+from demur.heads.task import Truth, in_order
 from demur.journal import versions
 from demur.journal.reviews.cases import Verdicts
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, outcomes, reviews
 from demur.journal.versions import Version
-from demur.pipeline.tasks.task import Truth, in_order
 
 _LATEST = 5000
 _RESULTS = {

@@ -7,16 +7,16 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from demur.core.context import Context
+from demur.core.replies import Prediction
 from demur.errors import NotFoundError, quoted
+from demur.inputs.kind import Cells
 from demur.journal import answers, contexts, models, stored_answers, versions
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import reviews
 from demur.journal.stored_answers import StoredAnswer
 from demur.journal.times import timestamp
 from demur.journal.versions import Version
-from demur.pipeline.context import Context
-from demur.pipeline.inputs.kind import Cells
-from demur.pipeline.replies import Prediction
 
 _CURRENT = ("verdict", "value", "note", "reviewer")
 

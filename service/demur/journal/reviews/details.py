@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Floats
+from demur.core.replies import ACTED_ON
+from demur.inputs.kind import Cells
 from demur.journal.reviews.cases import Case
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.inputs.kind import Cells
-from demur.pipeline.replies import ACTED_ON
-from demur.pipeline.signals.novelty import Novelty
+from demur.signals.novelty import Novelty
 
 _UNUSUAL_DEVIATIONS = 2.0
 _MOST_UNUSUAL = 8

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import sqlalchemy as sa
 
+from demur.core.context import Context
 from demur.journal import answers, contexts, models, stored_answers, versions
 from demur.journal.contexts import Place
 from demur.journal.reviews.cases import Case, Verdicts
@@ -14,7 +15,6 @@ from demur.journal.storage import lookups, sql_tables, terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import case_terms, reviews
 from demur.journal.stored_answers import Portion, StoredAnswer
-from demur.pipeline.context import Context
 
 Status: TypeAlias = Literal["open", "resolved", "all"]
 

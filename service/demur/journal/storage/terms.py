@@ -4,8 +4,8 @@ import hashlib
 import re
 from functools import lru_cache
 
-from demur.pipeline.context import Context, Value, is_iso_date, key_of
-from demur.pipeline.names import loose
+from demur.core.context import Context, Value, is_iso_date, key_of
+from demur.core.names import loose
 
 _WORD = re.compile(r"[^\W_]+")
 _MOST_WORDS = 6

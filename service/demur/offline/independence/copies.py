@@ -12,9 +12,9 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from demur.arrays import Array, Floats, Ints
+from demur.calibration.dependence import usual_size
+from demur.core.maths.fingerprints import whole_hashes
 from demur.offline.blocks import blocks
-from demur.offline.calibration.dependence import usual_size
-from demur.pipeline.maths.fingerprints import whole_hashes
 
 _HARMLESS = 1.05  # rows in the cluster of the average row
 _OWN_OUTCOMES = 0.5  # the variance of outcomes within clusters, over that of all the errors

@@ -8,10 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats
-from demur.errors import quoted
-from demur.files.labelled import Labelled
-from demur.files.sources import Source
-from demur.offline.calibration.dependence import (
+from demur.calibration.dependence import (
     Dependence,
     blanks,
     group_labels,
@@ -19,13 +16,16 @@ from demur.offline.calibration.dependence import (
     labels_of,
     lies_within,
 )
+from demur.errors import quoted
+from demur.files.labelled import Labelled
+from demur.files.sources import Source
+from demur.heads.task import Estimate, Tolerance
 from demur.offline.independence import unnamed_columns
 from demur.offline.independence.copies import find_copies
 from demur.offline.independence.overlap import SURE, autocorrelations, centred_ranks, overlap_of
 from demur.offline.independence.unnamed_columns import Column
 from demur.offline.tasks import scoring_of
 from demur.pipeline.predictor import Predictor
-from demur.pipeline.tasks.task import Estimate, Tolerance
 
 _BEYOND_STATED = 1.5  # times the stated overlap, since a measured one is rough
 _SUCCESSIVE = 0.2  # the correlation of each line's errors with those of the next

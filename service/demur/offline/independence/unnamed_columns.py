@@ -10,12 +10,12 @@ from scipy.special import gammaincc
 from scipy.stats import rankdata
 
 from demur.arrays import Array, Bools, Floats, Ints
+from demur.calibration.dependence import blanks, labels_by_meaning, labels_of, usual_size
 from demur.errors import DataError
 from demur.files import column_names
 from demur.files.sources import Source
 from demur.files.tables.cells import MISSING
 from demur.files.times import Stamps, as_seconds, read_stamps
-from demur.offline.calibration.dependence import blanks, labels_by_meaning, labels_of, usual_size
 from demur.spellings import is_date, read_number
 
 _MOST_COLUMNS, _FIRST_ROWS = 40, 100

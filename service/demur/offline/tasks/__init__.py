@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from demur.heads.task import Task
 from demur.offline.tasks.classification import ClassificationScoring
 from demur.offline.tasks.multi_label import MultiLabelScoring
 from demur.offline.tasks.regression import RegressionScoring
 from demur.offline.tasks.scoring import Scoring
-from demur.pipeline.tasks.task import Task
 
 _SCORINGS: dict[str, type[Scoring]] = {
     "regression": RegressionScoring,

@@ -12,18 +12,18 @@ from scipy.stats import rankdata
 
 from demur.arrays import Array, Bools, Floats, Ints
 from demur.bundle.manifest import Manifest
+from demur.calibration.dependence import Dependence
+from demur.calibration.request import Request, positive_class
+from demur.core.maths import scaling, scores
+from demur.core.maths.conformal import conformal_quantile, rows_needed
 from demur.errors import CalibrationError, listed, quoted
 from demur.files.labelled import Labelled
+from demur.heads import classification
+from demur.heads.classification import Classification, Distribution, probabilities
+from demur.heads.task import Tolerance
 from demur.offline.blocks import blocks, blocks_of, by_block
-from demur.offline.calibration.dependence import Dependence
-from demur.offline.calibration.request import Request, positive_class
 from demur.offline.intervals import Figure, Intervals, percentiles
 from demur.offline.tasks.scoring import Constant, Facts, Scoring, ends, log
-from demur.pipeline.maths import scaling, scores
-from demur.pipeline.maths.conformal import conformal_quantile, rows_needed
-from demur.pipeline.tasks import classification
-from demur.pipeline.tasks.classification import Classification, Distribution, probabilities
-from demur.pipeline.tasks.task import Tolerance
 
 _FAR_BETTER = 0.1  # in the area under the ROC curve
 _SURE = 3.5  # standard errors

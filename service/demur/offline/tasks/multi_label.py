@@ -9,10 +9,13 @@ from scipy.optimize import minimize
 
 from demur.arrays import Array, Bools, Floats
 from demur.bundle.manifest import Manifest
+from demur.calibration.dependence import Dependence
+from demur.calibration.request import Request
+from demur.core.maths import scaling
 from demur.errors import CalibrationError, listed
 from demur.files.labelled import Labelled
-from demur.offline.calibration.dependence import Dependence
-from demur.offline.calibration.request import Request
+from demur.heads.multi_label import Chances, MultiLabel, decompose, sigmoid
+from demur.heads.task import TINY, Tolerance
 from demur.offline.intervals import Figure, Intervals
 from demur.offline.tasks.classification import (
     better_outputs,
@@ -22,9 +25,6 @@ from demur.offline.tasks.classification import (
     limit_of_class,
 )
 from demur.offline.tasks.scoring import Constant, Facts, Scoring, log, plain
-from demur.pipeline.maths import scaling
-from demur.pipeline.tasks.multi_label import Chances, MultiLabel, decompose, sigmoid
-from demur.pipeline.tasks.task import TINY, Tolerance
 
 _FEWEST = 5  # rows with a finding, and rows without it, for its probability to be fitted
 

@@ -11,21 +11,21 @@ from scipy.special import ndtri
 from demur.arrays import Array, Bools, Floats
 from demur.bundle.heads import Head
 from demur.bundle.manifest import Manifest
+from demur.calibration import noise as noise_fit
+from demur.calibration.dependence import Dependence
+from demur.calibration.request import Request
+from demur.core.maths import scaling, scores
+from demur.core.maths.conformal import conformal_quantile
 from demur.errors import CalibrationError, listed, quoted
 from demur.files.labelled import Labelled
+from demur.heads import noise
+from demur.heads.edge import Edge, net
+from demur.heads.mixtures import Mixture, StudentMixture, decompose
+from demur.heads.regression import Regression, means_and_variances
+from demur.heads.task import Tolerance
 from demur.offline.blocks import blocks_of, by_block
-from demur.offline.calibration import noise as noise_fit
-from demur.offline.calibration.dependence import Dependence
-from demur.offline.calibration.request import Request
 from demur.offline.intervals import Figure, Intervals, root
 from demur.offline.tasks.scoring import Constant, Facts, Scoring, ends, plain
-from demur.pipeline.maths import scaling, scores
-from demur.pipeline.maths.conformal import conformal_quantile
-from demur.pipeline.tasks import noise
-from demur.pipeline.tasks.edge import Edge, net
-from demur.pipeline.tasks.mixtures import Mixture, StudentMixture, decompose
-from demur.pipeline.tasks.regression import Regression, means_and_variances
-from demur.pipeline.tasks.task import Tolerance
 
 _LEVELS = np.arange(1, 20) / 20
 _FAR_OFF = 5  # the median error over the stated risk, where about 0.7 is usual

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from demur.arrays import Array, Bools, Floats
 from demur.bundle.manifest import Manifest
+from demur.calibration.dependence import Dependence
+from demur.calibration.request import Request
 from demur.files.labelled import Labelled
-from demur.offline.calibration.dependence import Dependence
-from demur.offline.calibration.request import Request
+from demur.heads.task import Estimate, Tolerance
 from demur.offline.intervals import Figure, Intervals
-from demur.pipeline.tasks.task import Estimate, Tolerance
 
 Facts = dict[str, Any]
 

@@ -6,6 +6,8 @@ import logging
 import traceback
 from typing import Any
 
+from demur.flags import with_flags
+
 
 class _Formatter(logging.Formatter):
     def __init__(self, as_json: bool) -> None:
@@ -17,7 +19,7 @@ class _Formatter(logging.Formatter):
         lead = {
             "time": moment.isoformat(timespec="milliseconds"),
             "level": logging.getLevelName(record.levelno).lower().replace("note", "info"),
-            "message": record.getMessage(),
+            "message": with_flags(record.getMessage()),
         }
         fields: dict[str, Any] = dict(getattr(record, "fields", {}))
         if record.exc_info and record.exc_info[0]:

@@ -4,8 +4,8 @@ import logging
 import time
 from bisect import bisect_left
 
+from demur.core.replies import new_id
 from demur.errors import DemurError
-from demur.pipeline.replies import new_id
 from demur.server.monitoring.counters import Counters, one_by_one
 from demur.server.monitoring.series import SECONDS, Series
 

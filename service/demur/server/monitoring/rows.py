@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from demur.core.replies import ABSTAIN, DECISIONS, STALE, STOPS, TRADE, Prediction
 from demur.pipeline.answers import Answers
 from demur.pipeline.bad_rows import INVALID_ROW
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.gate import INVALID_OUTPUT, NO_GATE, NO_PROMISE
-from demur.pipeline.replies import ABSTAIN, DECISIONS, STALE, STOPS, TRADE, Prediction
-from demur.pipeline.signals import names_for
 from demur.server.monitoring.counters import Counters, one_by_one
 from demur.server.monitoring.series import SECONDS, Series
+from demur.signals import names_for
 
 Labels = tuple[tuple[str, str], ...]
 

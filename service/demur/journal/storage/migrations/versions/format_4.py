@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from alembic import op
 
 from demur.bundle.manifest import Manifest
+from demur.core.context import meaning_of
 from demur.journal.storage import terms
 from demur.journal.storage.append_only import guard_against_replacing
-from demur.pipeline.context import meaning_of
 
 revision = "4"
 down_revision = "3"

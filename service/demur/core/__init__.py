@@ -1,0 +1,1 @@
+"""What every other part speaks of: rows, their context, replies, and plain mathematics."""

@@ -1,0 +1,90 @@
+"""The single numbers that fit an ensemble's confidence to its errors."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import chdtri, log_softmax, logsumexp
+
+from demur.arrays import Floats, Ints
+from demur.core.maths import scores
+
+TEMPERATURES = (0.05, 20.0)
+VARIANCE_SCALES = (1e-8, 1e8)
+
+_NO_GAIN = 1e-9
+_BY_CHANCE = 0.01
+_RIDGE, _FARTHEST = 0.1, 20.0  # keep the offset of a class with no rows finite
+
+
+def temperature(mean: Callable[[float], Floats], labels: Ints) -> float:
+    """The T at which `mean(T)`, the average of the members' softmax(z / T), has the least NLL."""
+
+    def loss(value: float) -> float:
+        return float(scores.class_nll(mean(value), labels).mean())
+
+    best = _best(loss, TEMPERATURES)
+    # No temperature changes members that answer only 0 or 1.
+    return best if loss(best) < loss(1.0) - _NO_GAIN else 1.0
+
+
+def shares_differ(mean: Floats, labels: Ints) -> bool:
+    """Whether the classes' shares differ from the predicted ones by more than chance explains."""
+    classes = mean.shape[1]
+    observed = np.bincount(labels, minlength=classes)
+    variances = np.maximum((mean * (1 - mean)).sum(axis=0), 1.0)
+    surprise = ((observed - mean.sum(axis=0)) ** 2 / variances).sum() * (classes - 1) / classes
+    return bool(np.count_nonzero(observed) > 1 and surprise > chdtri(classes - 1, _BY_CHANCE))
+
+
+def temperature_and_offsets(
+    parts: Callable[[], Iterable[tuple[Floats, Ints]]], classes: int, start: float, lowest: float
+) -> tuple[float, Floats]:
+    """Those at which the average of softmax(z / T + offsets) has the least NLL.
+
+    Each of the rows' `parts` is (members, rows, classes) of probabilities, with the rows' labels.
+    `lowest` is the least T allowed.
+    """
+
+    def loss_and_slopes(fit: Floats) -> tuple[float, Floats]:
+        sharpness, offsets = fit[0], fit[1:]
+        loss, slopes = _RIDGE * offsets @ offsets / 2, np.append(0, _RIDGE * offsets)
+        for members, labels in parts():
+            logits = np.log(np.maximum(members, 1e-300))
+            chosen = labels[:, None] == np.arange(classes)
+            logs = log_softmax(sharpness * logits + offsets, axis=2)
+            of_truth = logs[:, chosen]
+            together = logsumexp(of_truth, axis=0)
+            # A row that every member rules out can't be helped, and must not set the temperature.
+            helped = members[:, chosen].any(axis=0)
+            pulls = (np.exp(of_truth - together) * helped)[..., None] * (np.exp(logs) - chosen)
+            slopes += np.append((pulls * logits).sum(), pulls.sum(axis=(0, 1)))
+            loss -= together[helped].sum()
+        return float(loss), slopes
+
+    bounds = [(1 / TEMPERATURES[1], 1 / lowest), *[(-_FARTHEST, _FARTHEST)] * classes]
+    first = np.append(1 / start, np.zeros(classes))
+    fit = minimize(loss_and_slopes, first, jac=True, bounds=bounds).x
+    return float(1 / fit[0]), fit[1:]
+
+
+@np.errstate(over="ignore")
+def variance_scale(nll: Callable[[float], Floats]) -> float:
+    """The factor at which the rows' `nll` is least."""
+    return _best(lambda value: float(nll(value).mean()), VARIANCE_SCALES)
+
+
+def noise_variance(errors: Floats, epistemic: Floats, factors: Floats | float = 1.0) -> float:
+    """Each row's noise is this times its factor."""
+    return max(0.0, float(np.mean((errors**2 - epistemic) / factors)))
+
+
+def _best(loss: Callable[[float], float], bounds: tuple[float, float]) -> float:
+    """A grid first, because the loss of a mixture can have several dips."""
+    grid = np.geomspace(*bounds, 33)
+    at = int(np.argmin([loss(value) for value in grid]))
+    if at in (0, len(grid) - 1):
+        return bounds[bool(at)]
+    around = np.log(grid[[at - 1, at + 1]])
+    found = minimize_scalar(lambda it: loss(np.exp(it)), bounds=around, options={"xatol": 1e-7})
+    return float(np.exp(found.x))

@@ -1,0 +1,209 @@
+"""A PNG or JPEG file: what its header says, and its pixels, upright and opaque.
+
+Pillow holds a whole decoded picture. All else is done to a strip at a time, so that there is no
+second copy, and no call keeps the interpreter for long.
+"""
+
+import contextlib
+import io
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+from PIL.ImageFile import ImageFile
+from PIL.JpegImagePlugin import JpegImageFile
+
+from demur.core.instances import turn_of
+from demur.errors import cause
+
+MAX_PIXELS = 50_000_000
+MAX_SIDE = 100_000  # resizing takes up to 50 bytes for each pixel along a side
+
+_TOO_LARGE = f"has more than {MAX_PIXELS:,} pixels. Send a smaller one"
+_MAX_SCANS = 50  # each is a pass over a whole JPEG, in a few bytes. Encoders write about ten.
+_MAX_NOTES = 2000  # chunks or segments that hold no pixels. Pillow keeps each as objects.
+_STRIP_PIXELS = 2**19
+_DEEP_GREY = "I;16"
+_GREY_MODES = ("1", "L", "LA")
+_BYTES_BY_MODE = {"1": 1, "L": 1, "P": 1, _DEEP_GREY: 2}  # Pillow gives any other pixel four
+# By Pillow's name for a PNG's layout: one that reads the low bytes, and their bands for R, G and B.
+_LOW_BYTES = {
+    "RGB;16B": ("RGB;16L", [0, 1, 2]),
+    "RGBA;16B": ("RGBA;16L", [0, 1, 2]),
+    "LA;16B": ("RGBA", [1, 1, 1]),
+}
+_BRIGHTNESS = np.array([0.299, 0.587, 0.114], np.float32)  # as in Pillow's conversion to grey
+_TURN = Image.Transpose
+_ROWS_BECOME_COLUMNS = (_TURN.TRANSPOSE, _TURN.TRANSVERSE, _TURN.ROTATE_90, _TURN.ROTATE_270)
+_TOP_COMES_LAST = (_TURN.FLIP_TOP_BOTTOM, _TURN.ROTATE_180, _TURN.TRANSVERSE, _TURN.ROTATE_270)
+_PNG_START, _JPEG_START = b"\x89PNG\r\n\x1a\n", b"\xff\xd8"
+_PACKED_NOTES = (b"iCCP", b"zTXt", b"iTXt")
+_JPEG_SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+_START_OF_SCAN, _END_OF_JPEG = b"\xff\xda", b"\xff\xd9"
+
+_Box = tuple[int, int, int, int]
+_ReadStrip = Callable[[_Box], Image.Image]
+
+
+class PictureError(Exception):
+    """Its text follows the picture's name in a sentence."""
+
+
+@contextlib.contextmanager
+def opened(file: bytes) -> Iterator["PictureFile"]:
+    """Reads only the header. Whatever goes wrong within becomes a PictureError."""
+    if sum(1 for _ in islice(_notes(file), _MAX_NOTES + 1)) > _MAX_NOTES:
+        raise PictureError(f"has more than {_MAX_NOTES:,} pieces of metadata. Save it without")
+    try:
+        # Pillow's own `with` would leave the pixels in memory.
+        with contextlib.closing(Image.open(io.BytesIO(file), formats=("PNG", "JPEG"))) as image:
+            yield PictureFile(file, image)
+    except PictureError:
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise PictureError(_TOO_LARGE) from None
+    except UnidentifiedImageError:
+        raise PictureError("is no PNG or JPEG file") from None
+    except Exception as error:  # a damaged file raises errors of many kinds
+        raise PictureError(f"is damaged or cut short: {cause(error).rstrip('.')}") from None
+
+
+class PictureFile:
+    def __init__(self, file: bytes, image: ImageFile) -> None:
+        self._file, self._image = file, image
+        self.size, self.pixels = image.size, image.width * image.height
+        if self.pixels > MAX_PIXELS:
+            raise PictureError(_TOO_LARGE)
+        if max(self.size) > MAX_SIDE:
+            raise PictureError(f"has a side of more than {MAX_SIDE:,} pixels. Send a shorter one")
+        if image.mode == "CMYK":
+            raise PictureError("is in CMYK, whose colours depend on a printer. Save it as RGB")
+        is_png = image.format == "PNG"
+        if is_png and getattr(image, "is_animated", False):
+            raise PictureError("is an animation. Send one of its frames")
+        self._scans = 1 if is_png else _count_scans(file)
+        self._low_bytes = _LOW_BYTES.get(str(image.tile[0].args)) if is_png and image.tile else None
+        self.is_deep = image.mode == _DEEP_GREY or self._low_bytes is not None
+
+    @property
+    def decoded_bytes(self) -> int:
+        readings = 2 if self._low_bytes else 1
+        return readings * self.pixels * _BYTES_BY_MODE.get(self._image.mode, 4)
+
+    @property
+    def decoder_bytes(self) -> int:
+        """Until a JPEG's last scan is read, each of its samples takes two bytes more."""
+        image = self._image
+        if not isinstance(image, JpegImageFile):
+            return 0
+        if self._scans == 1 and not image.info.get("progressive"):
+            return 0
+        samples = [across * down for _, across, down, _ in image.layer]
+        return 2 * self.pixels * sum(samples) // max(samples)
+
+    def planes(self, grey: bool, by_channel: bool) -> Iterator[Image.Image]:
+        """The picture whole, or else its channels in turn, which 16 bits always need."""
+        image = self._image
+        if image.has_transparency_data and not self._is_opaque():
+            raise PictureError("has transparent pixels. Put it on the background used in training")
+        image.load()  # a PNG's EXIF data may follow its pixels
+        if self._low_bytes:
+            yield from self._deep_planes(grey, *self._low_bytes)
+            return
+        mode = "RGB"
+        if image.mode == _DEEP_GREY:
+            mode = "F"  # Pillow's own conversion would turn nearly every 16-bit value white
+        elif grey or image.mode in _GREY_MODES:
+            mode = "L"
+
+        def channel(name: str, box: _Box) -> Image.Image:
+            return self._strip(mode, box).getchannel(name)
+
+        if mode == "RGB" and by_channel:
+            for name in "RGB":
+                yield self._upright("L", partial(channel, name))
+        elif image.mode == mode and turn_of(image) is None:
+            yield image
+        else:
+            yield self._upright(mode, partial(self._strip, mode))
+
+    def _deep_planes(self, grey: bool, layout: str, bands: list[int]) -> Iterator[Image.Image]:
+        """Pillow keeps only the high byte of these values, so a second reading takes the low."""
+        with contextlib.closing(Image.open(io.BytesIO(self._file), formats=("PNG",))) as again:
+            again.tile = [again.tile[0]._replace(args=layout)]
+
+            def channel(index: int, box: _Box) -> Image.Image:
+                high, low = np.asarray(self._image.crop(box)), np.asarray(again.crop(box))
+                if grey:
+                    values = np.float32(256) * high[..., :3] + low[..., bands]
+                    return Image.fromarray(values @ _BRIGHTNESS)
+                return Image.fromarray(np.float32(256) * high[..., index] + low[..., bands[index]])
+
+            for index in range(1 if grey else 3):
+                yield self._upright("F", partial(channel, index))
+
+    def _is_opaque(self) -> bool:
+        if self._image.mode == _DEEP_GREY:
+            return False
+        alphas = (self._strip("RGBA", box).getchannel("A") for box in self._boxes())
+        return all(alpha.getextrema() == (255, 255) for alpha in alphas)
+
+    def _strip(self, mode: str, box: _Box) -> Image.Image:
+        strip = self._image.crop(box)
+        if strip.has_transparency_data and strip.mode != "RGBA":
+            strip = strip.convert("RGBA")
+        return strip if strip.mode == mode else strip.convert(mode)
+
+    def _upright(self, mode: str, read: _ReadStrip) -> Image.Image:
+        turn, (width, height) = turn_of(self._image), self.size
+        sideways = turn in _ROWS_BECOME_COLUMNS
+        plane = Image.new(mode, (height, width) if sideways else (width, height), None)
+        for box in self._boxes():
+            strip = read(box) if turn is None else read(box).transpose(turn)
+            _, top, _, bottom = box
+            start = height - bottom if turn in _TOP_COMES_LAST else top
+            plane.paste(strip, (start, 0) if sideways else (0, start))
+        return plane
+
+    def _boxes(self) -> Iterator[_Box]:
+        width, height = self.size
+        step = max(_STRIP_PIXELS // width, 1)
+        for top in range(0, height, step):
+            yield 0, top, width, min(top + step, height)
+
+
+def count_packed_notes(file: bytes) -> int:
+    """A PNG's compressed profiles and texts, each of which may unpack to a megabyte."""
+    return sum(kind in _PACKED_NOTES for kind in islice(_notes(file), _MAX_NOTES))
+
+
+def _notes(file: bytes) -> Iterator[bytes]:
+    if file.startswith(_PNG_START):
+        return (kind for kind in _png_chunks(file) if kind not in (b"IDAT", b"fdAT", b"fcTL"))
+    return _jpeg_segments(file) if file.startswith(_JPEG_START) else iter(())
+
+
+def _png_chunks(png: bytes) -> Iterator[bytes]:
+    """Each is its length, its kind, its content and a checksum."""
+    place = len(_PNG_START)
+    while (kind := png[place + 4 : place + 8]) and kind != b"IEND":
+        yield kind
+        place += 12 + int.from_bytes(png[place : place + 4], "big")
+
+
+def _jpeg_segments(jpeg: bytes) -> Iterator[bytes]:
+    """Steps over each by its length, since metadata may hold a JPEG of its own."""
+    place = 0
+    while (found := _JPEG_SEGMENT.search(jpeg, place)) and found[0] != _END_OF_JPEG:
+        yield found[0]
+        place = found.end() + int.from_bytes(jpeg[found.end() : found.end() + 2], "big")
+
+
+def _count_scans(jpeg: bytes) -> int:
+    scans = list(_jpeg_segments(jpeg)).count(_START_OF_SCAN)
+    if scans > _MAX_SCANS:
+        raise PictureError(f"has more than {_MAX_SCANS} scans. Save it as a baseline JPEG")
+    return scans

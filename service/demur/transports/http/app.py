@@ -1,0 +1,160 @@
+"""The FastAPI app: every route but those of inference, which `Router` takes first."""
+
+import functools
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.exceptions import HTTPException
+
+from demur import errors
+from demur.errors import DemurError, as_demur_error, quoted
+from demur.server.data_plane import CallerLeftError
+from demur.server.monitoring.scrape import Scrape
+from demur.server.monitoring.series import Block
+from demur.server.service import Service
+from demur.transports.http import docs, query, v2
+from demur.transports.http.body import Bodies
+from demur.transports.http.encode import error_response, json_response
+from demur.transports.http.roles import ANY_KEY, OPEN, caller_of
+from demur.transports.http.router import Router, inference_route
+
+Counts = Callable[[], Awaitable[Iterable[Block]]]
+
+_JOURNAL_ROUTES: tuple[str, ...] = (
+    "/ui",
+    "/reviews",
+    "/verdicts",
+    "/agreement",
+    "/outcomes",
+    "/overview",
+)
+_JOURNAL_ROUTES += ("/reset", "/halt", "/resume", "/audit")
+_METRIC = 'demur_decisions_total{model="clinic",version="1",decision="trade"} 12.0'
+_AS_TEXT: Any = {
+    "response_class": Response,
+    "responses": {200: {"content": {"text/plain": {"example": _METRIC}}}},
+}
+
+
+def create_app(service: Service, counts: Counts | None = None) -> Router:
+    """`counts` gives all workers' metrics, where they have no supervisor to ask."""
+    app = FastAPI(
+        openapi_url=None,
+        redirect_slashes=False,
+        dependencies=[Depends(query.require_declared)],
+        # The default would call out, to an OpenTelemetry collector.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    for kind in (DemurError, HTTPException, RequestValidationError, CallerLeftError, Exception):
+        app.add_exception_handler(kind, functools.partial(_error_reply, service))
+    bodies = Bodies(service.settings, service.bodies)
+    _add_entrances(app, service)
+    _add_model_routes(app, service)
+    _add_health_routes(app, service, counts)
+    v2.add_routes(app, service)
+    docs.add_routes(app, service)
+    if service.recorder:
+        from demur.transports.http import journal
+
+        journal.add_routes(app, service, service.recorder, bodies)
+    return Router(app, service, bodies)
+
+
+def _add_entrances(app: FastAPI, service: Service) -> None:
+    """The redirects are relative, so that they also work under a proxy's prefix."""
+
+    @app.get("/", include_in_schema=False, **OPEN)
+    async def home() -> Response:
+        return RedirectResponse("ui" if service.recorder else "docs")
+
+    @app.get("/ui/", include_in_schema=False, **OPEN)
+    async def page() -> Response:
+        return RedirectResponse("../ui")
+
+    @app.get("/v1/me", tags=["people"], summary="Who the server takes you for", **ANY_KEY)
+    async def me(request: Request) -> Response:
+        return json_response(caller_of(request).described())
+
+
+def _add_model_routes(app: FastAPI, service: Service) -> None:
+    @app.get(
+        "/v1/models", tags=["models"], summary="List the models that are being served", **ANY_KEY
+    )
+    async def list_models() -> Response:
+        names = list(service.registry.current)
+        return json_response({"models": [await service.describe(name) for name in names]})
+
+    @app.get("/v1/models/{name}", tags=["models"], summary="Describe a model", **ANY_KEY)
+    async def describe_model(name: str) -> Response:
+        return json_response(await service.describe(name))
+
+    @app.get(
+        "/v1/models/{name}/versions/{version}",
+        tags=["models"],
+        summary="Describe a version",
+        **ANY_KEY,
+    )
+    async def describe_version(name: str, version: str) -> Response:
+        return json_response(await service.describe(name, version))
+
+
+def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) -> None:
+    @app.get("/v2/health/live", tags=["v2"], summary="The same as /health/live", **OPEN)
+    @app.get("/health/live", tags=["health"], summary="Whether the process answers", **OPEN)
+    async def live() -> Response:
+        try:
+            service.vitals.require_not_hung()
+        except errors.HungError as error:
+            return error_response(error)
+        return json_response({"live": True})
+
+    @app.get("/v2/health/ready", tags=["v2"], summary="The same as /health/ready", **OPEN)
+    @app.get("/health/ready", tags=["health"], summary="Whether every model can answer now", **OPEN)
+    async def ready() -> Response:
+        try:
+            await service.require_ready()
+        except errors.NotReadyError as error:
+            return error_response(error)  # a probe, and no failed request
+        return json_response({"live": True, "ready": True})
+
+    @app.get("/metrics", tags=["health"], summary="Prometheus metrics", **_AS_TEXT, **OPEN)
+    async def metrics() -> Response:
+        scrape = Scrape(await counts() if counts else service.counters.blocks())
+        for name, served in list(service.registry.current.items()):
+            scrape.add_model(served.ensemble, name in service.rollouts.failures)
+            if served.journal:
+                try:
+                    scrape.add_status(served.ensemble, await served.journal.status())
+                    up = served.journal.recorder.healthy
+                except errors.JournalError as error:
+                    up = isinstance(error, errors.BusyError) and served.journal.recorder.healthy
+                scrape.gauge("journal_up", up, {"model": name, "version": served.ensemble.version})
+        return Response(scrape.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+async def _error_reply(service: Service, request: Request, fault: Exception) -> Response:
+    if isinstance(fault, CallerLeftError):
+        return Response(status_code=400)
+    path, headers = request.scope["path"], {}
+    route, error = f"{request.method} {quoted(path, 200)}", fault
+    if isinstance(fault, HTTPException) and (fault.status_code == 405 or inference_route(path)):
+        headers = dict(fault.headers or {"Allow": "POST"})
+        advice = f"Use {headers['Allow']}, or see /docs for the routes."
+        error = errors.MethodError(f"{route} isn't allowed. {advice}")
+    elif isinstance(fault, HTTPException):
+        problem = f"There is no route {route}. /docs lists the routes."
+        if not service.recorder and path.endswith(_JOURNAL_ROUTES):
+            problem = f"{route} needs a journal. Start the server with --journal URL."
+        error = errors.NotFoundError(problem)
+    elif isinstance(fault, RequestValidationError):
+        first = fault.errors()[0]
+        error = errors.RequestError(f"The parameter {quoted(first['loc'][1])}: {first['msg']}.")
+    error = as_demur_error(error)
+    service.unrouted.failed(error, request.scope["arrived"])
+    response = error_response(error)
+    response.headers.update(headers)
+    return response

@@ -1,0 +1,162 @@
+"""uvicorn's HTTP/1.1 connection, with what it lacks for a server that answers every request."""
+
+import asyncio
+import functools
+import socket
+import struct
+import sys
+import time
+from http import HTTPStatus
+from typing import Any
+
+import httptools
+from starlette.responses import Response
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from demur.errors import DemurError, LimitError, UnreadableError
+from demur.server.budget import Claim
+from demur.server.service import Service
+from demur.transports.http.encode import error_response
+
+_MAX_HEAD = 2**16
+_SINCE_DATA = struct.Struct("52xI")  # tcpi_last_data_recv, in Linux's tcp_info
+# A caller must take this much of a waiting reply in so many seconds, or it is cut off.
+_LEAST_TAKEN, _TAKEN_WITHIN_S = 2**20, 30
+_TICK_MS = 10  # by which that may be too high
+
+
+class Connection(HttpToolsProtocol):
+    def __init__(self, service: Service, **uvicorn_arguments: Any) -> None:
+        super().__init__(**uvicorn_arguments)
+        self.service = service
+        self._unparsed = 0  # bytes since the parser last passed anything on
+        self._unsent: tuple[Claim, asyncio.TimerHandle] | None = None
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._forget_unsent()
+        super().connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        """The rest of a reply waits in memory, so it counts against the budget."""
+        super().pause_writing()
+        self._count_unsent()
+
+    def resume_writing(self) -> None:
+        self._forget_unsent()
+        super().resume_writing()
+
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        self._unparsed += len(data)
+        try:
+            while data:
+                data = self._feed(data)
+            _require_short(self._unparsed)
+        except (httptools.HttpParserError, LimitError) as error:
+            limit = next((it for it in (error, error.__context__) if type(it) is LimitError), None)
+            self._refuse(limit or UnreadableError("The request isn't valid HTTP/1.1."))
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A caller that has stopped sending may still be listening. TLS can't be half closed."""
+        return self.close_after_reply() and self.scheme == "http"
+
+    def close_after_reply(self) -> bool:
+        """Whether a whole request is waiting for one."""
+        if owed := bool(self.cycle and not (self.cycle.response_complete or self.cycle.more_body)):
+            self.cycle.keep_alive = False
+        return owed
+
+    def arrival(self) -> float:
+        """When the last bytes came. They may have waited in the socket while the loop was busy."""
+        now = time.perf_counter()
+        if sys.platform != "linux" or self.transport.is_closing():
+            return now
+        own = self.transport.get_extra_info("socket")
+        (ms,) = _SINCE_DATA.unpack(
+            own.getsockopt(socket.SOL_TCP, socket.TCP_INFO, _SINCE_DATA.size)
+        )
+        return now - max(int(ms) - _TICK_MS, 0) / 1000
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self.scope["arrived"] = self.arrival()  # type: ignore[typeddict-unknown-key]
+
+    def on_headers_complete(self) -> None:
+        _require_short(len(self.url) + sum(len(name) + len(it) for name, it in self.headers))
+        self._unparsed = 0
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._unparsed = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def _count_unsent(self) -> None:
+        self._forget_unsent()
+        size = self.transport.get_write_buffer_size()
+        timer = self.loop.call_later(_TAKEN_WITHIN_S, self._require_taken, size)
+        self._unsent = self.service.registry.budget.count_unsent(size), timer
+
+    def _require_taken(self, size_before: int) -> None:
+        if self.transport.get_write_buffer_size() > size_before - _LEAST_TAKEN:
+            self.transport.abort()
+        else:
+            self._count_unsent()
+
+    def _forget_unsent(self) -> None:
+        if self._unsent:
+            (claim, timer), self._unsent = self._unsent, None
+            timer.cancel()
+            self.service.registry.budget.release(claim)
+
+    def _feed(self, data: bytes) -> bytes:
+        """Returns what must be fed again.
+
+        At an offer of another protocol, such as Java's client makes of HTTP/2, the parser skips
+        the body. So the offer is declined by reading the request again without it.
+        """
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as offer:
+            method, version = self.parser.get_method(), self.parser.get_http_version()
+            if method == b"CONNECT":
+                raise httptools.HttpParserError from None
+            lines = [b"%b %b HTTP/%b" % (method, self.url, version.encode())]
+            lines += [b"%b: %b" % pair for pair in self.headers if pair[0] != b"upgrade"]
+            self.parser = httptools.HttpRequestParser(self)
+            self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+            return b"\r\n".join([*lines, b"", data[offer.args[0] :]])
+        return b""
+
+    def _refuse(self, error: DemurError) -> None:
+        if self.close_after_reply():  # an earlier request's, for which this would be mistaken
+            self.transport.pause_reading()
+            return
+        self.service.unrouted.failed(error, time.perf_counter())
+        self.transport.write(as_bytes(error_response(error), True))
+        self.transport.close()
+
+
+def as_bytes(response: Response, closing: bool) -> bytes:
+    return _head(response.status_code, response.raw_headers, closing) + response.body
+
+
+@functools.cache
+def json_head(closing: bool) -> bytes:
+    """Of a reply with status 200, with a place for the content's length."""
+    return _head(200, [(b"content-type", b"application/json"), (b"content-length", b"%d")], closing)
+
+
+def _head(status: int, headers: list[tuple[bytes, bytes]], closing: bool) -> bytes:
+    first = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}".encode()
+    lines = [first, *map(b": ".join, headers), *[b"connection: close"] * closing]
+    return b"\r\n".join([*lines, b"\r\n"])
+
+
+def _require_short(size: int) -> None:
+    if size > _MAX_HEAD:
+        raise LimitError(f"A request's address and headers may hold at most {_MAX_HEAD:,} bytes.")

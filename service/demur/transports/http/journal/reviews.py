@@ -1,0 +1,106 @@
+"""The routes of cases and verdicts."""
+
+import asyncio
+import functools
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, FastAPI, Query, Request, Response
+
+from demur.core.context import MAX_TEXT_LENGTH, where_from_pairs
+from demur.errors import DemurError, NotFoundError
+from demur.journal.reviews import agreement, cases, details, queue, verdicts
+from demur.people import Role
+from demur.server.recorder import Recorder
+from demur.server.service import Service
+from demur.transports.http.body import Bodies
+from demur.transports.http.docs.openapi import json_body
+from demur.transports.http.encode import json_response
+from demur.transports.http.journal.requests import NEXT, PAGE, EventNumber, Limit, Order, posted
+from demur.transports.http.parse import parse_as
+from demur.transports.http.roles import caller_of, needs
+
+_SEE_CASES = (Role.REVIEW, Role.READ)
+_SEE_VERDICTS = (Role.PREDICT, *_SEE_CASES)
+
+_After = Query(pattern=r"^[0-9]{1,15}-[0-9]{1,9}$", description=NEXT)
+_Text = Query(max_length=MAX_TEXT_LENGTH, description="An id or a value of context, or its word.")
+
+
+@dataclass
+class _Listing:
+    status: queue.Status = "open"
+    search: Annotated[str, _Text] = ""
+    where: Annotated[list[str] | None, Query(description="KEY=VALUE, of the context.")] = None
+    order: Order = "oldest"
+    limit: Limit = PAGE
+    after: Annotated[str | None, _After] = None
+
+    def of(self, model: str | None) -> queue.Search:
+        answer, _, row = (self.after or "").partition("-")
+        after, where = (int(answer), int(row)) if row else None, where_from_pairs(self.where or ())
+        newest_first = self.order == "newest"
+        return queue.Search(model, self.limit, after, self.status, self.search, where, newest_first)
+
+
+Listing = Annotated[_Listing, Depends()]
+
+
+def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
+    get = functools.partial(app.get, tags=["reviews"])
+    path = "/v1/models/{name}/reviews"
+
+    @get("/v1/reviews", summary="List or search the cases", **needs(*_SEE_CASES))
+    async def list_cases(listing: Listing, model: str | None = None) -> Response:
+        return json_response(await recorder.run(queue.page, listing.of(model)))
+
+    @get(path, summary="With `id`, one case and its verdict", **needs(*_SEE_VERDICTS))
+    async def one_case(
+        name: str,
+        request: Request,
+        listing: Listing,
+        id: str | None = None,
+        row: int | None = None,
+        detail: bool = False,
+    ) -> Response:
+        """To list cases, or for `detail`, the role predict isn't enough."""
+        if id is None or detail:
+            caller_of(request).require(_SEE_CASES)
+        if id is None:
+            return json_response(await recorder.run(queue.page, listing.of(name)))
+        case = await recorder.run(cases.find, name, id, row)
+        return json_response(case.described() | (await _detail(service, case) if detail else {}))
+
+    options = needs(Role.REVIEW, requestBody=json_body(verdicts.Resolution))
+
+    @app.post(path, tags=["reviews"], summary="Resolve a case, or amend its verdict", **options)
+    async def resolve(name: str, request: Request) -> Response:
+        form = 'Send {"id", "row", "verdict"}. The verdict is accept, override or reject.'
+        given = parse_as(await posted(bodies, request), verdicts.Resolution, form)
+        case = await recorder.run(verdicts.resolve, name, given, caller_of(request).person)
+        return json_response(case.described())
+
+    @get("/v1/verdicts", summary="The verdicts since you last asked", **needs(*_SEE_VERDICTS))
+    async def new_verdicts(
+        model: str | None = None,
+        after: Annotated[int, EventNumber] = 0,
+        limit: Limit = PAGE,
+    ) -> Response:
+        return json_response(await recorder.run(verdicts.since, model, after, limit))
+
+    summary = "How often reviewers override, and who was right"
+
+    @get("/v1/models/{name}/agreement", summary=summary, **needs(Role.OPERATE, *_SEE_CASES))
+    async def how_often(name: str) -> Response:
+        return json_response(await recorder.run(agreement.of_model, name))
+
+
+async def _detail(service: Service, case: cases.Case) -> dict[str, Any]:
+    version, detail = case.version, details.stored(case)
+    try:
+        ensemble = (await service.registry.find(version.model, version.version)).ensemble
+        if not version.is_of(ensemble):
+            raise NotFoundError(f"The files of version {version.version} have changed since.")
+        return detail | await asyncio.to_thread(details.worked_out, ensemble, case.cells)
+    except DemurError as error:
+        return detail | {"warning": f"The bundle that answered isn't at hand. {error}"}

@@ -1,0 +1,123 @@
+"""Parses JSON. A repeated key is refused, since one of its values would be lost in silence."""
+
+import json
+import re
+from collections import Counter
+from typing import Any, TypeVar
+
+import msgspec
+
+from demur.errors import RequestError, UnreadableError, cause, quoted
+from demur.transports.http.outline import Outline, require_shallow
+
+T = TypeVar("T")
+
+# The first key of each example in /docs that would change a journal. No body may have it.
+EXAMPLE_GUARD = "DELETE THIS LINE to send the request for real"
+
+_NESTS = (dict, list)
+_AT_AN_OUTCOME = re.compile(r"`\$\.outcomes\[(\d+)\][^`]*`$")  # as msgspec says where
+
+
+class RepeatedKeyError(RequestError):
+    """`holder` is the object that has it, within `content`."""
+
+    key: str
+    holder: dict[str, Any]
+    content: Any
+
+    def place_in(self, items: Any) -> int | None:
+        """That of the item which has the key, itself or in one of its values."""
+        for place, item in enumerate(items if type(items) is list else ()):
+            own = [item, *item.values()] if type(item) is dict else []
+            if any(value is self.holder for value in own):
+                return place
+        return None
+
+
+def parse(body: bytes, form: str, lenient: bool = False) -> Any:
+    """`form` says what to send. `lenient` lets NaN and 1e999 by, for a check that can name them."""
+    try:
+        try:
+            content = msgspec.json.decode(body)
+            if body.count(b":") == _keys(content):  # a repeat leaves a colon over
+                return content
+        except ValueError:
+            if not lenient:
+                raise
+        return _parse_slowly(body, form)
+    except (ValueError, RecursionError) as error:
+        require_shallow(body)
+        kind = RequestError if isinstance(error, msgspec.ValidationError) else UnreadableError
+        raise kind(f"The body isn't JSON: {cause(error, 200)}. {form}") from None
+
+
+def parse_as(body: bytes, kind: type[T], form: str, lenient: bool = False) -> T:
+    return _converted(parse(body, form, lenient), body, kind, form)
+
+
+def parse_in_parts(outline: Outline, key: str, kind: type[T], form: str) -> T:
+    """As `parse_as`, for a body whose array of `key` may have been set aside."""
+    content = parse(outline.envelope, form)
+    if type(content) is dict:
+        put_back(outline, content.get(key), key, form)
+    return _converted(content, outline.envelope, kind, form)
+
+
+def put_back(outline: Outline, value: Any, key: str, form: str, lenient: bool = False) -> None:
+    """Fills a value that stands for the array of `key` with its items, a part at a time."""
+    if not outline.holds(value):
+        return
+    items: list[Any] = []
+    for part in outline.parts(value):
+        try:
+            items += parse(part, form, lenient)
+        except RepeatedKeyError as error:
+            if (place := error.place_in(error.content)) is None:
+                raise
+            row = len(items) + place
+            message = f"Item {row} of {key} has the key {quoted(error.key)} twice. Send it once."
+            raise RequestError(message, row=row) from None
+    value[:] = items
+
+
+def _converted(content: Any, body: bytes, kind: type[T], form: str) -> T:
+    if type(content) is dict and EXAMPLE_GUARD in content:
+        raise RequestError(
+            "Nothing was done: this is an example from /docs, and it would change this "
+            f"server's journal. Edit it, and remove its key {quoted(EXAMPLE_GUARD)}."
+        )
+    try:
+        return msgspec.convert(content, kind)
+    except ValueError as error:
+        require_shallow(body)
+        outcome = _AT_AN_OUTCOME.search(str(error))
+        row = int(outcome[1]) if outcome else None
+        raise RequestError(f"{cause(error, 200)}. {form}", row=row) from None
+
+
+def _keys(content: Any) -> int:
+    """It may miss some, which costs only a second parse."""
+    if type(content) is dict:
+        return len(content) + sum([_keys(it) for it in content.values() if type(it) in _NESTS])
+    if type(content) is list and content and type(content[0]) is dict:
+        return sum(map(_keys, content))
+    return 0
+
+
+def _parse_slowly(body: bytes, form: str) -> Any:
+    faults: list[RepeatedKeyError] = []
+
+    def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        content = dict(pairs)
+        if len(content) < len(pairs) and not faults:
+            ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+            faults.append(RepeatedKeyError(f"The body has the key {quoted(key)} twice. {form}"))
+            faults[0].key, faults[0].holder = key, content
+        return content
+
+    content = json.loads(body, object_pairs_hook=as_object)
+    if faults:
+        faults[0].content = content
+        raise faults[0]
+    return content

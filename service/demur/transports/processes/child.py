@@ -1,0 +1,98 @@
+"""A worker under a supervisor, which hands it connections instead of a listening socket."""
+
+import asyncio
+import contextlib
+import mmap
+import os
+import socket
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
+from pathlib import Path
+
+from demur.errors import DemurError
+from demur.pipeline.stale import LocalMemory
+from demur.server.commons import Commons, Roster
+from demur.server.monitoring.counters import Counters
+from demur.server.monitoring.ledger import MEMORY_BYTES, Ledger
+from demur.server.monitoring.logs import configure_logs
+from demur.server.settings import Settings
+from demur.transports.processes.calls import Caller
+from demur.transports.processes.worker import Worker
+
+
+@dataclass(frozen=True)
+class Lines:
+    """A worker's ends of its connections with the supervisor."""
+
+    handoff: socket.socket  # callers' connections come in by it, and heartbeats go out
+    reports: Connection  # for what it loaded, or why it can't serve
+    calls: Connection
+
+
+class _Child(Worker):
+    handoff: socket.socket
+    is_replaceable = True
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._opening: set[asyncio.Task[None]] = set()
+        self.handoff.setblocking(False)
+        asyncio.get_running_loop().add_reader(self.handoff, self._take)
+
+    async def on_tick(self, counter: int) -> bool:
+        """uvicorn calls it ten times a second, from the event loop, until it begins to stop."""
+        with contextlib.suppress(OSError):
+            self.handoff.send(b".")
+        return await super().on_tick(counter)
+
+    def _take(self) -> None:
+        try:
+            marker, descriptors, _, _ = socket.recv_fds(self.handoff, 1, 1)
+        except BlockingIOError:  # the supervisor took it back, for a quicker worker
+            return
+        except ConnectionResetError:  # it left heartbeats unread
+            marker, descriptors = b"", []
+        if not marker:  # the supervisor is stopping, or dead
+            asyncio.get_running_loop().remove_reader(self.handoff)
+            self.should_exit = True
+        for descriptor in descriptors:
+            task = asyncio.create_task(self._open(socket.socket(fileno=descriptor)))
+            self._opening.add(task)
+            task.add_done_callback(self._opening.discard)
+
+    async def _open(self, connection: socket.socket) -> None:
+        def protocol() -> asyncio.Protocol:
+            return self.config.http_protocol_class(  # type: ignore[call-arg]
+                config=self.config, server_state=self.server_state, app_state={}
+            )
+
+        try:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            await asyncio.get_running_loop().connect_accepted_socket(
+                protocol, connection, ssl=self.config.ssl
+            )
+        except OSError:  # the caller has already gone
+            connection.close()
+
+
+def run_child(settings: Settings, directories: list[Path], lines: Lines) -> None:
+    configure_logs(settings.json_logs)
+    try:
+        child = _Child(settings, directories, _commons(lines.calls), lines.reports.send)
+        child.handoff = lines.handoff
+        child.work([])
+    except DemurError as error:
+        lines.reports.send(error)
+
+
+def _commons(calls: Connection) -> Commons:
+    descriptor = recv_handle(calls)
+    memory = mmap.mmap(descriptor, MEMORY_BYTES)
+    os.close(descriptor)
+    caller = Caller(calls)
+    return Commons(
+        roster=caller.proxy(Roster),
+        counters=Counters(caller.proxy(Ledger), memory),
+        recent_rows=caller.proxy(LocalMemory),
+    )

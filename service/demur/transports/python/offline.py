@@ -1,0 +1,158 @@
+"""Calibration and evaluation, for a program or a notebook."""
+
+import contextlib
+import logging
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from demur.bundle.gate_file import read_gate
+from demur.calibration import steps
+from demur.errors import CalibrationError, DataError, DemurError, quoted
+from demur.evaluation import evidence
+from demur.evaluation import report as reports
+from demur.evaluation.check import require_one_meaning, require_promise
+from demur.files.labelled import Columns
+from demur.files.options import names, numbers
+from demur.offline.tasks.scoring import log
+
+
+def calibrate(
+    path: str | os.PathLike[str],
+    data: Any,
+    *,
+    target: str | Sequence[str] | None = None,
+    coverage: float | None = None,
+    per_class: bool = False,
+    gate: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    max_error: float | None = None,
+    confidence: float | None = None,
+    tolerance: float | Sequence[float] | None = None,
+    max_miss: Mapping[Any, float] | None = None,
+    time_column: str | None = None,
+    gap: int | None = None,
+    group_column: str | Sequence[str] | None = None,
+    by: str | None = None,
+    positive: Any = None,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
+    threshold: float | None = None,
+    edge: float | None = None,
+    fit_noise: bool = False,
+    word: Mapping[str, str] | None = None,
+    intended_use: str | None = None,
+    drop: str | Sequence[str] | None = None,
+    decimal: str | None = None,
+) -> Path:
+    """Fits the model at `path` to held-out rows, writes its next version, and returns that.
+
+    `data` is a path, a data frame, or a mapping from names to arrays. The keywords are the options
+    of `demur calibrate`, and those that you leave out are kept from the version before. Raises
+    DemurError, and writes nothing, if a promise can't be certified.
+    """
+    with _in_keywords(calibrate):
+        if not isinstance(max_miss, Mapping | None):
+            raise CalibrationError("--max-miss takes a share by class, as in {'yes': 0.05}.")
+        if not isinstance(word, Mapping | None):
+            raise CalibrationError("--word takes a text by decision, as in {'trade': 'act'}.")
+        given = {
+            "coverage": coverage,
+            "per_class": per_class or None,
+            "gate": read_gate(gate),
+            "max_error": max_error,
+            "confidence": confidence,
+            "tolerance": numbers(tolerance, "--tolerance") or None,
+            "max_miss": {str(name): limit for name, limit in (max_miss or {}).items()},
+            "time_column": time_column,
+            "gap": gap,
+            "group_column": _each(group_column),
+            "by": by,
+            "positive": _class(positive),
+            "sensitivity": sensitivity,
+            "specificity": specificity,
+            "threshold": threshold,
+            "edge": edge,
+            "fit_noise": bool(fit_noise) or None,
+            "words": word,
+            "intended_use": intended_use,
+        }
+        columns = Columns(names(target), decimal=decimal)
+        return steps.run(_path(path), data, columns, given, names(drop))
+
+
+def evaluate(
+    path: str | os.PathLike[str],
+    data: Any,
+    *,
+    target: str | Sequence[str] | None = None,
+    shifted: Any = None,
+    adversarial: float | None = None,
+    by: str | Sequence[str] | None = None,
+    time_column: str | None = None,
+    period: str | None = None,
+    tolerance: float | Sequence[float] | None = None,
+    positive: Any = None,
+    edge: float | None = None,
+    report: str | os.PathLike[str] | None = None,
+    check: bool = False,
+    decimal: str | None = None,
+) -> dict[str, Any]:
+    """What `demur evaluate --json` prints. `data` and `shifted` are as `calibrate` takes data.
+
+    With `check`, it raises DemurError where the command would exit with 1.
+    """
+    with _in_keywords(evaluate):
+        if check:
+            require_one_meaning(_path(path))
+        if report:
+            reports.check(_path(report))
+        columns = Columns(names(target), _each(by), time_column, decimal)
+        limits = numbers(tolerance, "--tolerance")
+        options = evidence.Options(limits, shifted, adversarial, period, _class(positive), edge)
+        found = evidence.evaluate(_path(path), data, columns, options)
+        if report:
+            reports.write(_path(report), found)
+        if check:
+            require_promise(found)
+    return msgspec.json.decode(msgspec.json.encode(found), type=dict[str, Any])
+
+
+def _path(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise DataError(f"{quoted(given)} is no path. Name a model's folder, or a report's file.")
+    return Path(given)
+
+
+def _class(given: object) -> str | None:
+    return None if given is None else str(given)
+
+
+def _each(columns: str | Sequence[str] | None) -> list[str]:
+    return [columns] if isinstance(columns, str) else names(columns)
+
+
+@contextlib.contextmanager
+def _in_keywords(function: Callable[..., Any]) -> Iterator[None]:
+    """Lower layers name an option as the command does. Its caller here knows it as a keyword."""
+    keywords = {f"--{it.replace('_', '-')}": f"`{it}`" for it in signature(function).parameters}
+
+    def reworded(text: str) -> str:
+        return re.sub(r"--[a-z-]+", lambda flag: keywords.get(flag[0], flag[0]), text)
+
+    def reword(record: logging.LogRecord) -> bool:
+        record.msg, record.args = reworded(record.getMessage()), ()
+        return True
+
+    log.addFilter(reword)
+    try:
+        yield
+    except DemurError as error:
+        error.args = (reworded(str(error)),)
+        raise
+    finally:
+        log.removeFilter(reword)

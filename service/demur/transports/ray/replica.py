@@ -1,0 +1,116 @@
+"""One replica: the same app that a worker runs."""
+
+import asyncio
+import contextlib
+import functools
+import time
+import uuid
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ray.exceptions import RayError
+from ray.serve.context import _get_global_client
+from ray.serve.exceptions import RayServeException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from demur.arrays import Floats
+from demur.engine.engine import Opener, open_engine
+from demur.errors import NotReadyError
+from demur.journal.storage.database import Database
+from demur.server.monitoring.logs import configure_logs
+from demur.server.monitoring.series import Block, Layout
+from demur.server.service import Service
+from demur.server.settings import Settings
+from demur.transports.http.app import create_app
+from demur.transports.ray.members import RemoteEngine
+
+_REPORT_SECONDS = 2
+_TALLY_SECONDS = 5
+_FORGOTTEN_AFTER_SECONDS = 300
+
+
+class Replica:
+    """Ray awaits `__init__`, and sends no request until it is done."""
+
+    async def __init__(  # type: ignore[misc]
+        self, settings: Settings, directories: list[Path], tally: Any, hosts: list[Any]
+    ) -> None:
+        configure_logs(settings.json_logs)
+        if not settings.has_keys:
+            # Ray's proxy does the listening, and may start only after the application is built.
+            settings = replace(settings, host=await asyncio.to_thread(_proxy_host))
+        if settings.journal:
+            Database.open(settings.journal, create=True).close()
+        opener: Opener = functools.partial(RemoteEngine, hosts) if hosts else open_engine
+        self._service = Service(settings, directories, opener=opener)
+        self._tally, self._name = tally, uuid.uuid4().hex
+        await self._service.start()
+        self._service.registry.require_ready()
+        self._app = create_app(self._service, self._counts)
+        self._reporting = asyncio.create_task(self._keep_reporting())
+
+    async def __call__(self, request: Request) -> Response:
+        return _AppResponse(self._app)
+
+    async def check_health(self) -> None:
+        """Ray replaces a replica in which this raises."""
+        self._service.vitals.require()
+
+    async def _counts(self, wanted: bool = True) -> list[Block]:
+        own = self._service.counters.blocks()
+        try:
+            async with asyncio.timeout(_TALLY_SECONDS):
+                blocks: list[Block] = await self._tally.exchange.remote(self._name, own, wanted)
+        except (TimeoutError, RayError, RayServeException) as error:
+            # One replica's counts would look like all of them falling.
+            raise NotReadyError("The replicas' counts can't be gathered. Retry.") from error
+        return blocks
+
+    async def _keep_reporting(self) -> None:
+        while True:
+            await asyncio.sleep(_REPORT_SECONDS)
+            with contextlib.suppress(NotReadyError):
+                await self._counts(wanted=False)
+
+
+def _proxy_host() -> str:
+    """Ray has no public call for it. An empty host stands for every address."""
+    client = _get_global_client()
+    assert client
+    return str(client.http_config.host or "")
+
+
+class _AppResponse(Response):
+    """Ray calls a response as an ASGI app, with the body still unread."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        super().__init__()
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        root = scope.get("root_path", "")
+        await self._app({**scope, "path": scope["path"].removeprefix(root)}, receive, send)
+
+
+class ReplicaCounts:
+    """Keeps every replica's counts, so that a scrape is whole whichever replica answers it."""
+
+    def __init__(self) -> None:
+        # A replica's last counts outlive it, so that no counter falls.
+        self._counts: dict[Layout, dict[str, Floats]] = {}
+        self._reported_at: dict[Layout, float] = {}
+
+    async def exchange(self, replica: str, own: list[Block], wanted: bool) -> list[Block]:
+        now = time.monotonic()
+        for layout, cells in own:
+            self._counts.setdefault(layout, {})[replica] = cells
+            self._reported_at[layout] = now
+        for layout, reported_at in list(self._reported_at.items()):
+            if now - reported_at > _FORGOTTEN_AFTER_SECONDS:  # no replica has that version now
+                del self._counts[layout], self._reported_at[layout]
+        if not wanted:
+            return []
+        return [(layout, cells) for layout, each in self._counts.items() for cells in each.values()]
