@@ -1,4 +1,4 @@
-"""Runs every member on a batch, wherever they were placed."""
+"""The interface of an engine, which runs every member on a batch, wherever they were placed."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,23 +11,30 @@ from demur.engine.gpu import GpuEngine
 
 
 class Placed(Protocol):
+    """A graph that is open on a device, in this process or in another."""
+
     def nodes(self) -> Counter[str]:
-        """How many nodes each provider really got."""
+        """Counts the nodes that each provider really got."""
 
 
 class Engine(Protocol):
+    """Runs an ensemble's members on a CPU, on GPUs or on a cluster."""
+
     provider: Provider
     fanout: Fanout
     members: int
-    row_seconds: float  # measured at load, for all members
-    quick_rows: int  # so many run at once in the caller's thread
+    row_seconds: float  # the time that all members take for one row, measured at load
+    quick_rows: int  # a batch of up to this many rows runs at once, in the caller's thread
     chosen: Chosen
 
     @property
     def sessions(self) -> Sequence[Placed]: ...
 
     def run(self, tensors: Sequence[Array]) -> Array:
-        """(members, rows, values), for one row or more. Threads may call it at once."""
+        """Returns the members' outputs for one row or more, as (members, rows, values).
+
+        Several threads may call it at once.
+        """
 
     def check(self) -> None:
         """Tries the device on a known row, and may wait as long as the device does."""
@@ -40,11 +47,15 @@ Opener = Callable[[Sequence[bytes], Sequence[Array], EngineOptions], Engine]
 
 
 def open_engine(graphs: Sequence[bytes], sample: Sequence[Array], options: EngineOptions) -> Engine:
-    """`sample` holds a few valid rows of each input, for warming up and timing."""
-    kind = CpuEngine if options.provider is Provider.CPU else GpuEngine
-    return kind(graphs, sample, options)
+    """Loads the members' ONNX graphs on the provider that `options` names.
+
+    `sample` holds a few valid rows of each input, for warming up and timing.
+    """
+    if options.provider is Provider.CPU:
+        return CpuEngine(graphs, sample, options)
+    return GpuEngine(graphs, sample, options)
 
 
 def placement(engine: Engine) -> dict[str, int]:
-    """How many nodes run on each provider."""
+    """Counts the nodes that run on each provider."""
     return dict(sum((session.nodes() for session in engine.sessions), Counter()))
