@@ -11,15 +11,22 @@ from demur.engine.choices import EngineOptions, Fanout, Provider
 
 def bench(
     model: ModelPath,
-    provider: Annotated[Provider | None, Option(help="Only this one. Default: each.")] = None,
-    batch: Annotated[int, Option(min=1, max=100_000, help="Rows, for throughput.")] = 256,
-    seconds: Annotated[float, Option(min=0.01, max=600, help="For each measurement.")] = 1.0,
+    provider: Annotated[Provider | None, Option(help="Measure only this provider.")] = None,
+    batch: Annotated[
+        int, Option(min=1, max=100_000, help="The rows in a batch, for the throughput.")
+    ] = 256,
+    seconds: Annotated[
+        float, Option(min=0.01, max=600, help="How long each measurement lasts.")
+    ] = 1.0,
     devices: Devices = "0",
     cuda_graphs: CudaGraphs = False,
     tf32: Tf32 = False,
     as_json: AsJson = False,
 ) -> None:
-    """Measure latency and throughput in process, for each provider and fan-out."""
+    """Measure latency and throughput in process, for each provider and fan-out.
+
+    The times run from checking the rows to making the decision, and leave out HTTP.
+    """
     from demur.offline.speed import measure
 
     ways = (

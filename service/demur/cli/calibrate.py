@@ -15,69 +15,143 @@ def calibrate(
     data: DataPath,
     target: Target = None,
     coverage: Annotated[
-        float | None, Option(help="Of intervals and label sets. At first it is 0.9.")
+        float | None,
+        Option(
+            help="The share of true values that intervals and label sets cover. A first "
+            "calibration takes 0.9."
+        ),
     ] = None,
-    per_class: Annotated[bool, Option("--per-class", help="Cover each true class.")] = False,
-    gate: Annotated[Path | None, Option(help="A gate.toml, in place of fitted thresholds.")] = None,
+    per_class: Annotated[
+        bool, Option("--per-class", help="Make label sets reach the coverage for each true class.")
+    ] = False,
+    gate: Annotated[
+        Path | None,
+        Option(help="Take the thresholds from this gate.toml. A promise can only narrow them."),
+    ] = None,
     max_error: Annotated[
-        float | None, Option(metavar="A", help="Promise at most this share of errors in trades.")
+        float | None,
+        Option(metavar="A", help="Promise that at most this share of the trades are errors."),
     ] = None,
     confidence: Annotated[
-        float | None, Option(help="The chance that the promise is true. At first it is 0.9.")
+        float | None,
+        Option(
+            help="The confidence level of all the promises together. A first calibration takes 0.9."
+        ),
     ] = None,
     tolerance: Tolerance = None,
     max_miss: Annotated[
         list[str] | None,
-        Option(metavar="CLASS=R", help="At most this share of the class is traded wrongly."),
+        Option(
+            metavar="CLASS=R",
+            help="Also promise that at most a share R of this class's rows are traded under a "
+            "wrong label.",
+        ),
     ] = None,
     time_column: Annotated[
-        str | None, Option(metavar="COL", help="Rows of one time count together.")
+        str | None,
+        Option(
+            metavar="COL",
+            help="The column of times. Rows of one time count as one piece of evidence.",
+        ),
     ] = None,
     gap: Annotated[
-        int | None, Option(min=0, help="How many later times depend on each one, at least.")
+        int | None,
+        Option(
+            min=0,
+            help="How many later times depend on each one, at least: 4 for a forecast of five "
+            "days.",
+        ),
     ] = None,
     group_column: Annotated[
         list[str] | None,
-        Option(metavar="COL", help="Rows of one group, such as a patient, count together."),
+        Option(
+            metavar="COL",
+            help="A column of ids. Rows of one group, such as a patient, count as one piece of "
+            "evidence.",
+        ),
     ] = None,
     by: Annotated[
         str | None,
-        Option(metavar="COL", help="Give each subgroup its own thresholds, intervals and promise."),
+        Option(
+            metavar="COL",
+            help="Give each value of this column its own thresholds, intervals and promise.",
+        ),
     ] = None,
     positive: Annotated[
-        str | None, Option(metavar="CLASS", help="Of two classes, the one to find.")
+        str | None,
+        Option(
+            metavar="CLASS",
+            help="Of two classes, the one to find. It needs --sensitivity, --specificity or "
+            "--threshold.",
+        ),
     ] = None,
     sensitivity: Annotated[
-        float | None, Option(metavar="S", help="Promise to find this share of that class.")
+        float | None,
+        Option(
+            metavar="S",
+            help="Promise that at most a share 1 - S of the positive rows are acted on as "
+            "negative. This sets the rule-out cut.",
+        ),
     ] = None,
     specificity: Annotated[
         float | None,
-        Option(metavar="P", help="Promise no false alarm for this share of the other."),
+        Option(
+            metavar="P",
+            help="Promise that at most a share 1 - P of the negative rows are acted on as "
+            "positive. This sets the rule-in cut.",
+        ),
     ] = None,
     threshold: Annotated[
-        float | None, Option(metavar="T", help="Flag from this probability up, with no promise.")
+        float | None,
+        Option(
+            metavar="T",
+            help="Flag the positive class from this probability up, with no promise. It can't go "
+            "with --sensitivity or --specificity.",
+        ),
     ] = None,
     edge: Annotated[
         float | None,
-        Option(metavar="COST", help="Trade a return, at this cost in the target's units."),
+        Option(
+            metavar="COST",
+            help="Trade a return only where it beats this cost of a round trip, in the target's "
+            "units.",
+        ),
     ] = None,
     fit_noise: Annotated[
-        bool, Option("--fit-noise", help="Learn how the noise of a `mean` head varies.")
+        bool,
+        Option(
+            "--fit-noise", help="Learn how the noise varies, for members that give only a mean."
+        ),
     ] = False,
     word: Annotated[
         list[str] | None,
-        Option(metavar="DECISION=TEXT", help="What /ui and the report call a decision."),
+        Option(
+            metavar="DECISION=TEXT",
+            help="What /ui and the report call a decision, in up to 40 characters.",
+        ),
     ] = None,
     intended_use: Annotated[
-        str | None, Option(metavar="TEXT", help="Your statement, for the model card.")
+        str | None,
+        Option(
+            metavar="TEXT",
+            help="Your statement of what the model is for, which the report's model card quotes.",
+        ),
     ] = None,
     drop: Annotated[
         list[str] | None,
-        Option(metavar="OPTION", help="Don't keep this from the version before, or `all`."),
+        Option(
+            metavar="OPTION",
+            help="Go without this option of the version before. It may also be `promise`, "
+            "`subgroups` or `all`.",
+        ),
     ] = None,
     decimal: Decimal = None,
 ) -> None:
-    """Fit confidence, intervals and the gate to held-out rows, and write the next version."""
+    """Fit confidence, intervals and the gate to held-out rows, and write the next version.
+
+    Options that you leave out are kept from the version before. If a promise can't be proved on
+    these rows, nothing is written.
+    """
     from demur.bundle.gate_file import read_gate
     from demur.calibration import steps
     from demur.cli.inspect import show_written

@@ -34,7 +34,7 @@ def halt(
 def resume(
     model: ModelName, why: Why, journal: JournalUrl, where: Where = None, who: Who = None
 ) -> None:
-    """End the halt that has just this --where."""
+    """End the halt that has the same --where, or without one, the halt of the whole model."""
     from demur.core.context import where_from_pairs
     from demur.journal import halts
 

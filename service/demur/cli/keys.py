@@ -12,7 +12,13 @@ from demur.people import Role
 app = Typer(help="Give out and revoke named keys.", no_args_is_help=True, rich_markup_mode=None)
 
 File = Annotated[
-    Path, Option("--keys", envvar="DEMUR_KEYS", metavar="FILE", help="As given to demur serve.")
+    Path,
+    Option(
+        "--keys",
+        envvar="DEMUR_KEYS",
+        metavar="FILE",
+        help="The file of keys, as given to `demur serve`.",
+    ),
 ]
 Holder = Annotated[str, Argument(help="The person or system that holds the key.")]
 
@@ -41,7 +47,7 @@ def add(
 
 @app.command()
 def revoke(name: Holder, keys: File) -> None:
-    """End a key. Running servers refuse it from their next request on."""
+    """Revoke a key. Running servers refuse it from their next request on."""
     from demur.server import key_file
 
     key_file.revoke(keys, name)

@@ -23,10 +23,18 @@ DataPath = Annotated[
     Argument(help="CSV or Parquet, with columns matched by name, .npz, or a folder of pictures."),
 ]
 ProviderOption = Annotated[
-    Provider, Option(envvar="DEMUR_PROVIDER", help="Where the members run. auto takes the faster.")
+    Provider,
+    Option(
+        envvar="DEMUR_PROVIDER",
+        help="Where the members run. auto uses a GPU only where it is faster than the CPU.",
+    ),
 ]
 FanoutOption = Annotated[
-    Fanout, Option(envvar="DEMUR_FANOUT", help="All members in one graph, or each on a thread.")
+    Fanout,
+    Option(
+        envvar="DEMUR_FANOUT",
+        help="How the members run: fused into one graph, or each on a thread of its own.",
+    ),
 ]
 Decimal = Annotated[
     str | None, Option(metavar=".|,", help="The decimal mark, where 1,234 could be read both ways.")
@@ -35,7 +43,9 @@ Target = Annotated[
     str | None,
     Option(metavar="COL", help="The column with the true answers, or several as a,b."),
 ]
-Out = Annotated[Path, Option(help="models/NAME. Its next version is written.")]
+Out = Annotated[
+    Path, Option(help="The model's folder, as in models/NAME. Its next version is written.")
+]
 Seed = Annotated[int, Option(metavar="N", help="The same seed gives the same members.")]
 Tolerance = Annotated[
     str | None,
@@ -46,16 +56,38 @@ Tolerance = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Devices = Annotated[
-    str, Option(envvar="DEMUR_DEVICES", metavar="0,1", help="The GPUs to spread members over.")
+    str,
+    Option(
+        envvar="DEMUR_DEVICES",
+        metavar="0,1",
+        help="The GPUs to divide the members among. This needs a GPU as --provider.",
+    ),
 ]
 CudaGraphs = Annotated[
-    bool, Option("--cuda-graphs", envvar="DEMUR_CUDA_GRAPHS", help="Replay captured CUDA graphs.")
+    bool,
+    Option(
+        "--cuda-graphs",
+        envvar="DEMUR_CUDA_GRAPHS",
+        help="Replay captured CUDA graphs, with the provider cuda.",
+    ),
 ]
 Tf32 = Annotated[
-    bool, Option("--tf32", envvar="DEMUR_TF32", help="Allow NVIDIA's less precise products.")
+    bool,
+    Option(
+        "--tf32",
+        envvar="DEMUR_TF32",
+        help="Allow NVIDIA's less precise TF32 products, whose rounding can swamp a small "
+        "disagreement between members.",
+    ),
 ]
 JournalUrl = Annotated[
-    str, Option("--journal", envvar="DEMUR_JOURNAL", metavar="URL", help="As given to demur serve.")
+    str,
+    Option(
+        "--journal",
+        envvar="DEMUR_JOURNAL",
+        metavar="URL",
+        help="The journal's URL, as given to `demur serve`.",
+    ),
 ]
 ModelName = Annotated[str, Argument(help="The model's name.")]
 Where = Annotated[
@@ -63,7 +95,11 @@ Where = Annotated[
     Option(metavar="KEY=VALUE", help="Only the rows with this context. Repeat it to narrow."),
 ]
 Who = Annotated[
-    str | None, Option(metavar="NAME", help="For the record. Default: your name on this machine.")
+    str | None,
+    Option(
+        metavar="NAME",
+        help="The name that goes on record. By default it is your name on this machine.",
+    ),
 ]
 Why = Annotated[str, Option(metavar="TEXT", help="The reason, for the record.")]
 

@@ -17,16 +17,32 @@ def predict(
     model: ModelPath,
     data: DataPath,
     as_json: Annotated[bool, Option("--json", help="Print the HTTP reply's JSON.")] = False,
-    detail: Annotated[bool, Option("--detail", help="Add signals, and in JSON members.")] = False,
+    detail: Annotated[
+        bool, Option("--detail", help="Add the signals, and in JSON each member's answer too.")
+    ] = False,
     keep: Annotated[
         list[str] | None,
-        Option(metavar="a,b", help="Columns to copy to the output, such as an id."),
+        Option(
+            metavar="a,b",
+            help="Copy these columns to the CSV or Parquet, as text. One with the name of a "
+            "column of Demur's gets the prefix input_.",
+        ),
     ] = None,
     on_bad_row: Annotated[
-        str, Option(metavar="refuse|abstain", help="Whether a faulty row fails the whole file.")
+        str,
+        Option(
+            metavar="refuse|abstain",
+            help="Whether a faulty row fails the whole file, or abstains. A line with the wrong "
+            "number of cells always fails it.",
+        ),
     ] = "refuse",
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a .csv, .parquet or .json file instead.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Write a new .csv, .parquet or .json file instead, which only you may read. "
+            "Parquet is much the quickest.",
+        ),
     ] = None,
     journal: Annotated[
         str | None,

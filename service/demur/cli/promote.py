@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 
 def promote(
-    version: Annotated[Path, Argument(help="models/NAME/VERSION. An older one is the rollback.")],
+    version: Annotated[
+        Path, Argument(help="models/NAME/VERSION. To roll back, name an older one.")
+    ],
     shadow: Annotated[
         bool, Option("--shadow", help="Only run it beside the live version, and compare decisions.")
     ] = False,
@@ -22,7 +24,9 @@ def promote(
         bool,
         Option("--drop-promise", help="Serve it though it lacks a promise. This needs --why."),
     ] = False,
-    timeout: Annotated[float, Option(min=0, help="Seconds to wait for running workers.")] = 120,
+    timeout: Annotated[
+        float, Option(min=0, help="The seconds to wait for this machine's servers to switch.")
+    ] = 120,
     why: Why = "",
     who: Who = None,
 ) -> None:

@@ -32,10 +32,17 @@ def _settings(
     host: Annotated[
         str, _option("HOST", "The address to listen on. Beyond loopback, it needs a key.")
     ] = Settings.host,
-    port: Annotated[int, _option("PORT", "0 takes a free one.", min=0, max=65535)] = Settings.port,
+    port: Annotated[
+        int, _option("PORT", "The port. With 0, the server takes a free one.", min=0, max=65535)
+    ] = Settings.port,
     workers: Annotated[
         int | None,
-        _option("WORKERS", "Default: one a core for small models on the CPU, else 1.", min=1),
+        _option(
+            "WORKERS",
+            "The number of worker processes. By default there is one for each core, up to "
+            "16, but only one on a GPU or if the members total over 32 MiB.",
+            min=1,
+        ),
     ] = None,
     provider: ProviderOption = Provider.AUTO,
     fanout: FanoutOption = Fanout.AUTO,
@@ -43,45 +50,98 @@ def _settings(
     cuda_graphs: CudaGraphs = False,
     tf32: Tf32 = False,
     max_rows: Annotated[
-        int, _option("MAX_ROWS", "Rows in one request.", min=1)
+        int, _option("MAX_ROWS", "The most rows, or outcomes, in one request.", min=1)
     ] = Settings.max_rows,
     max_body_mb: Annotated[
-        int, _option("MAX_BODY_MB", "MiB in one request.", min=1)
+        int,
+        _option(
+            "MAX_BODY_MB",
+            "The most MiB in one request, also after gzip or deflate is undone.",
+            min=1,
+        ),
     ] = Settings.max_body_bytes >> 20,
     request_memory_mb: Annotated[
-        int, _option("REQUEST_MEMORY_MB", "MiB that a worker spends on answering.", min=1)
+        int,
+        _option(
+            "REQUEST_MEMORY_MB",
+            "The MiB that a worker may spend on answering. One request may take three "
+            "quarters of it.",
+            min=1,
+        ),
     ] = Settings.request_memory_bytes >> 20,
     max_queue_ms: Annotated[
-        int, _option("MAX_QUEUE_MS", "Work that may wait for a model, before 503.", min=1)
+        int,
+        _option(
+            "MAX_QUEUE_MS",
+            "The milliseconds that a request may wait in any one queue, before it gets 503.",
+            min=1,
+        ),
     ] = Settings.max_queue_ms,
     journal: Annotated[
         str | None,
         _option(
-            "JOURNAL", "Store every answer: sqlite:///FILE, postgresql://... or off.", metavar="URL"
+            "JOURNAL",
+            "Store every answer in this journal: sqlite:///FILE, postgresql://... or off.",
+            metavar="URL",
         ),
     ] = None,
     adaptive: Annotated[
-        bool, Option("--adaptive", envvar="DEMUR_ADAPTIVE", help="Adapt intervals to outcomes.")
+        bool,
+        Option(
+            "--adaptive",
+            envvar="DEMUR_ADAPTIVE",
+            help="Adapt intervals to the outcomes that you report. This needs a journal.",
+        ),
     ] = False,
     keys: Annotated[
-        Path | None, _option("KEYS", "Demand a key from `demur keys add`.", metavar="FILE")
+        Path | None,
+        _option(
+            "KEYS",
+            "Require one of the named keys in this file, which `demur keys add` writes.",
+            metavar="FILE",
+        ),
     ] = None,
     no_keys: Annotated[
-        bool, Option("--no-keys", envvar="DEMUR_NO_KEYS", help="Need no key beyond loopback.")
+        bool,
+        Option(
+            "--no-keys",
+            envvar="DEMUR_NO_KEYS",
+            help="Start without a key beyond loopback, where something else keeps strangers out.",
+        ),
     ] = False,
     grpc_port: Annotated[
-        int | None, _option("GRPC_PORT", "Also serve /v2 by gRPC.", min=0, max=65535)
+        int | None,
+        _option(
+            "GRPC_PORT", "Also serve the /v2 protocol by gRPC, on this port.", min=0, max=65535
+        ),
     ] = None,
-    tls_cert: Annotated[Path | None, _option("TLS_CERT", "A PEM certificate chain.")] = None,
-    tls_key: Annotated[Path | None, _option("TLS_KEY", "Its PEM key.")] = None,
+    tls_cert: Annotated[
+        Path | None,
+        _option("TLS_CERT", "Turn on TLS for HTTP and gRPC, with this certificate chain in PEM."),
+    ] = None,
+    tls_key: Annotated[
+        Path | None, _option("TLS_KEY", "The private key of --tls-cert, in PEM.")
+    ] = None,
     tls_client_ca: Annotated[
-        Path | None, _option("TLS_CLIENT_CA", "Demand client certificates from it.")
+        Path | None,
+        _option(
+            "TLS_CLIENT_CA", "Require client certificates from the authority in this PEM file."
+        ),
     ] = None,
     log_format: Annotated[
-        LogFormat, _option("LOG_FORMAT", "auto is text on a terminal, else JSON.")
+        LogFormat,
+        _option(
+            "LOG_FORMAT", "The form of the log. auto is text on a terminal, and JSON elsewhere."
+        ),
     ] = LogFormat.AUTO,
     access_log: Annotated[
-        bool, Option("--access-log", envvar="DEMUR_ACCESS_LOG", help="Log answered requests too.")
+        bool,
+        Option(
+            "--access-log",
+            envvar="DEMUR_ACCESS_LOG",
+            help="Log every request with its id. Otherwise only failed ones are logged, up to "
+            "100 a second.",
+        ),
     ] = False,
     api_key: Annotated[str | None, Option(hidden=True)] = None,
 ) -> Settings:
@@ -124,12 +184,16 @@ def _with_server_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @_with_server_options
 def serve(
-    models: Annotated[Path, Argument(envvar="DEMUR_MODELS", help="Holds NAME/VERSION/.")] = Path(
-        "models"
-    ),
+    models: Annotated[
+        Path,
+        Argument(envvar="DEMUR_MODELS", help="The folder that holds NAME/VERSION/, or one model."),
+    ] = Path("models"),
     **options: Any,
 ) -> None:
-    """Serve every model in a repository. --keys or DEMUR_API_KEY demands a Bearer token."""
+    """Serve every model in a folder, each at its current version.
+
+    With --keys, or with a key in the variable DEMUR_API_KEY, callers need a Bearer token.
+    """
     from demur.transports.processes import launch
 
     launch.serve(_settings(models, **options))
@@ -137,7 +201,10 @@ def serve(
 
 @_with_server_options
 def demo(**options: Any) -> None:
-    """Serve the two bundled models, with a journal that lasts as long, and print requests."""
+    """Serve the two demo models, and print requests to try.
+
+    Unless you name a journal, the demo keeps a temporary one until it stops.
+    """
     from demur.cli import demo_requests
     from demur.transports.processes import launch
 

@@ -15,13 +15,29 @@ def thresholds(
     why: Why,
     values: Annotated[
         list[str] | None,
-        Option("--set", metavar="NAME=X", help="Such as risk.reduce=0.2 or cuts.rule-out=0.1."),
+        Option(
+            "--set",
+            metavar="NAME=X",
+            help="Set one threshold, such as risk.reduce=0.2 or cuts.rule-out=0.1. The value "
+            "`none` removes a signal's threshold.",
+        ),
     ] = None,
-    gate: Annotated[Path | None, Option(help="A gate.toml, in place of every threshold.")] = None,
-    subgroup: Annotated[str | None, Option(metavar="NAME", help="Only for this one.")] = None,
+    gate: Annotated[
+        Path | None, Option(help="Replace every signal's thresholds with those of this gate.toml.")
+    ] = None,
+    subgroup: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Change only this subgroup. By default, all that have thresholds change.",
+        ),
+    ] = None,
     who: Who = None,
 ) -> None:
-    """Change thresholds without labelled rows, and write the next version."""
+    """Change thresholds without labelled rows, and write the next version.
+
+    The new version loses each promise that the change could break.
+    """
     from demur.bundle.gate_file import read_gate
     from demur.cli.inspect import show_written
     from demur.offline import new_thresholds
