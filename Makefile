@@ -4,7 +4,7 @@ BIN = .venv/bin
 INSTALL_INTO = $(BIN)/python -m pip --python $(1)/bin/python install --quiet --disable-pip-version-check
 INSTALL = $(call INSTALL_INTO,.venv) -c constraints.txt
 
-.PHONY: run test environments lint install demos protos
+.PHONY: run test environments lint install demos protos surface
 
 # Serving needs no torch, so this installs little. Options go in the environment: DEMUR_PORT=9000.
 run: .venv/serving
@@ -32,6 +32,10 @@ demos: .venv/developing
 
 protos: .venv/developing
 	cd service/demur/transports/grpc && $(CURDIR)/$(BIN)/python -m grpc_tools.protoc -I. -oinference.binpb inference.proto
+
+# Records the documented surface again, after a change to it on purpose.
+surface: .venv/developing
+	RECORD_SURFACE=1 $(BIN)/python -m pytest -q tests/release -k snapshot
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Demur needs Python 3.11 or later. Try: make PYTHON=python3.11")'

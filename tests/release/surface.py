@@ -1,10 +1,12 @@
-"""What a user's program can rely on, seen from outside, as one fact a line."""
+"""Lists what a user's program can rely on, seen from outside, as one fact a line."""
 
+import functools
 import inspect
 import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 import pandas as pd
@@ -16,6 +18,7 @@ from support import labelled
 from support.server import demur as command
 
 ROW, UNSURE, FAR = [1.2, -1.0, 0.0], [0.01, 0.0, 0.0], [9.0, 9.0, 0.0]
+NOT_ABOUT_JSON = {"architecture.md", "commands.md", "evidence.md", "python.md"}
 _KINDS = {bool: "boolean", int: "number", float: "number", str: "text"}
 
 
@@ -25,10 +28,21 @@ def printed(*arguments):
     return done.stdout
 
 
+@functools.cache
+def documented_words():
+    """Returns the words that the manual's pages for users set in backticks."""
+    pages = (Path(__file__).parents[2] / "docs").rglob("*.md")
+    text = "\n".join(page.read_text() for page in pages if page.name not in NOT_ABOUT_JSON)
+    spans = re.findall(r"`([^`\n]+)`", text)
+    return set(re.findall(r"[\w-]+", " ".join(spans)))
+
+
 def fields(place, value):
+    """Yields the path and the type of each field of some JSON that the manual names."""
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from fields(f"{place}.{key}", item)
+            if key in documented_words():
+                yield from fields(f"{place}.{key}", item)
     elif isinstance(value, list):
         for item in value:
             yield from fields(f"{place}[]", item)
@@ -39,26 +53,29 @@ def fields(place, value):
 
 def unimplied(facts):
     """Without the lines that only say that a field is there, where another says more of it."""
-    implied = {it[: mark.start()] for it in facts for mark in re.finditer(r" is |\.|\[", it)}
-    return sorted(it for it in facts if it not in implied)
+    implied = {fact[: mark.start()] for fact in facts for mark in re.finditer(r" is |\.|\[", fact)}
+    return sorted(facts - implied)
 
 
 def commands(*words):
-    name, text = " ".join(("demur", *words)), printed(*words, "--help")
-    own, _, below = text.partition("\nCommands:\n")
+    name = " ".join(("demur", *words))
+    usage, _, subcommands = printed(*words, "--help").partition("\nCommands:\n")
     needed = []
-    for entry in re.split(r"\n  (?=\S)", own.partition("\nOptions:")[2])[1:]:
+    for entry in re.split(r"\n  (?=\S)", usage.partition("\nOptions:")[2])[1:]:
         entry = " ".join(entry.split())
         flag = re.search(r"--[\w-]+", entry)[0]
         yield f"{name} {flag}"
-        yield from (f"{name} {flag} reads {it}" for it in re.findall(r"var: (DEMUR_\w+)", entry))
-        yield from (f"{name} {flag} is {it}" for it in re.findall(r"default: ([^];]+)", entry))
+        for variable in re.findall(r"var: (DEMUR_\w+)", entry):
+            yield f"{name} {flag} reads {variable}"
+        for default in re.findall(r"default: ([^];]+)", entry):
+            yield f"{name} {flag} is {default}"
         for choices in re.findall(r"<(\w+(?:\|\w+)+)>", entry):
-            yield from (f"{name} {flag} {it}" for it in choices.split("|"))
-        needed += [flag] * entry.endswith("required]")
+            yield from (f"{name} {flag} {choice}" for choice in choices.split("|"))
+        if entry.endswith("required]"):
+            needed.append(flag)
     yield f"{name} needs only {' '.join(sorted(needed)) or 'its arguments'}"
-    yield from (f"{name} reads {it}" for it in re.findall(r"DEMUR_\w+", own))
-    for word in re.findall(r"^  (\w+)", below, re.MULTILINE):
+    yield from (f"{name} reads {variable}" for variable in re.findall(r"DEMUR_\w+", usage))
+    for word in re.findall(r"^  (\w+)", subcommands, re.MULTILINE):
         yield from commands(*words, word)
 
 
@@ -66,22 +83,26 @@ def python():
     # In a process of its own, because Ray's import is loud.
     subprocess.run([sys.executable, "-c", "from demur.cluster import application"], check=True)
     yield "demur.cluster:application"
-    found = {}
+    public = {}
     for module in (demur, demur.export):
-        found |= {f"{module.__name__}.{it}": getattr(module, it) for it in module.__all__}
-    for name, kind in list(found.items()):
+        public |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
+    for name, kind in list(public.items()):
         if inspect.isclass(kind):
-            found |= {f"{name}.{it}": getattr(kind, it) for it in vars(kind) if it[0] != "_"}
-    for name, value in found.items():
+            attributes = [attribute for attribute in vars(kind) if not attribute.startswith("_")]
+            public |= {f"{name}.{attribute}": getattr(kind, attribute) for attribute in attributes}
+    for name, value in public.items():
         yield name
         if inspect.isfunction(value) or value in (demur.Client, demur.DemurError):
             parameters = inspect.signature(value).parameters.values()
-            for place, it in enumerate(parameters):
-                default = "" if it.default is it.empty else f"={it.default!r}"
-                yield f"{name} takes {it.name}{default}"
-                if it.kind is it.POSITIONAL_OR_KEYWORD:
-                    yield f"{name} takes {it.name} at {place}"
-            needed = [it.name for it in parameters if it.default is it.empty]
+            needed = []
+            for place, parameter in enumerate(parameters):
+                if parameter.default is parameter.empty:
+                    needed.append(parameter.name)
+                    yield f"{name} takes {parameter.name}"
+                else:
+                    yield f"{name} takes {parameter.name}={parameter.default!r}"
+                if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+                    yield f"{name} takes {parameter.name} at {place}"
             yield f"{name} needs only {needed}"
 
 
@@ -92,7 +113,9 @@ def http(server):
         name = f"{method} {path}{about}: {reply.status_code}"
         yield name
         yield from (
-            f"{name} has {it}" for it in ("allow", "www-authenticate") if it in reply.headers
+            f"{name} has {header}"
+            for header in ("allow", "www-authenticate")
+            if header in reply.headers
         )
         if reply.headers["content-type"] == "application/json" and path != "/openapi.json":
             yield from fields(f"{name} body", reply.json())
@@ -111,14 +134,16 @@ def http(server):
                 yield from ask("GET", route)
         for tensors, listed in server.http.get(f"/v2/models/{model}").json().items():
             if tensors in ("inputs", "outputs"):
-                yield from (f"{model} {tensors} {json.dumps(it, sort_keys=True)}" for it in listed)
+                yield from (
+                    f"{model} {tensors} {json.dumps(one, sort_keys=True)}" for one in listed
+                )
         outcomes = {"outcomes": [{"id": "seen", "row": 0, "value": value}]}
         yield from ask("POST", f"/v1/models/{model}/outcomes", outcomes)
     sorter, verdict = "/v1/models/sorter", {"id": "seen", "row": 1, "verdict": "override"}
     verdict |= {"value": "no", "note": "a note", "reviewer": "a name"}
     for path in (
         *("/v1/models", "/v2", "/docs", "/openapi.json", "/ui", "/metrics", "/nowhere"),
-        *(f"{root}/health/{it}" for root in ("", "/v2") for it in ("live", "ready")),
+        *(f"{root}/health/{probe}" for root in ("", "/v2") for probe in ("live", "ready")),
         *("/v1/reviews?model=sorter&limit=1&after=0-0", "/v1/overview?hours=2"),
         *(f"{sorter}/reviews?id=seen&row=1&detail=true", f"{sorter}/reviews", f"{sorter}/predict"),
     ):
@@ -157,16 +182,16 @@ def outputs(models, journal, folder):
         data = labelled.saved(rows.assign(ward="east"), folder / f"{model}.csv")
         more = ["--target", "y", "--by", "ward", "--shifted", data, "--adversarial", 0.01]
         for name, *arguments in (["inspect"], ["predict", data], ["evaluate", data, *more]):
-            found = json.loads(printed(name, models / model / "2", *arguments, "--json"))
-            yield from fields(f"{name} {model}", found)
+            output = json.loads(printed(name, models / model / "2", *arguments, "--json"))
+            yield from fields(f"{name} {model}", output)
         header = printed("predict", models / model / "2", data, "--detail").partition("\n")[0]
-        yield from (f"predict {model} column {it}" for it in header.split(","))
+        yield from (f"predict {model} column {column}" for column in header.split(","))
     for options in ([], ["--labelled"]):
         out = folder / f"{len(options)}.parquet"
         printed("journal", "export", "sorter", "--out", out, "--journal", journal, *options)
-        yield from (f"journal export {options} column {it}" for it in pd.read_parquet(out))
+        yield from (f"journal export {options} column {column}" for column in pd.read_parquet(out))
     for name, *arguments in (["status"], ["replay", models / "gauge", "kept"]):
-        found = json.loads(printed("journal", name, *arguments, "--journal", journal, "--json"))
-        yield from fields(f"journal {name}", found)
+        output = json.loads(printed("journal", name, *arguments, "--journal", journal, "--json"))
+        yield from fields(f"journal {name}", output)
     bench = printed("bench", models / "gauge", "--provider", "cpu", "--seconds", 0.01, "--json")
     yield from fields("bench", json.loads(bench))

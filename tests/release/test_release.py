@@ -1,7 +1,10 @@
-"""Whatever a release offered or stored still works, unless it is listed as withdrawn.
+"""What the manual shows is what the program offers, and what a release stored still opens.
+
+surface.txt is a snapshot of the commands, routes, fields, metrics and Python names. After a change
+on purpose, `make surface` writes it again, and CHANGELOG.md gets a line.
 
 samples/RELEASE holds what that release itself wrote: never make it again. For a new release, add a
-folder. RECORD_SURFACE=FILE writes today's facts, of which the new ones go into its surface.txt.
+folder.
 """
 
 import contextlib
@@ -24,12 +27,7 @@ from support.server import Server
 
 SAMPLES = Path(__file__).parent / "samples"
 FIRST, SECOND = SAMPLES / "5e05091", SAMPLES / "51f4a8c"
-# Each has an upgrade step in CHANGELOG.md. These are now the defaults of a first calibration only.
-WITHDRAWN = {
-    "demur calibrate --confidence is 0.9",
-    "demur calibrate --coverage is 0.9",
-    "demur calibrate --gap is 0",
-}
+SNAPSHOT = Path(__file__).parent / "surface.txt"
 
 
 def in_sqlite(sample, folder):
@@ -38,19 +36,21 @@ def in_sqlite(sample, folder):
     return f"sqlite:///{folder}/journal.db"
 
 
-def test_all_that_was_offered_is_still_there(tmp_path):
+def test_the_surface_matches_its_snapshot(tmp_path):
     models, journal = shutil.copytree(FIRST / "models", tmp_path / "m"), in_sqlite(FIRST, tmp_path)
     shutil.copytree(models / "gauge/2", models / "gauge/3")
     facts = {*surface.commands(), *surface.python(), *surface.outputs(models, journal, tmp_path)}
     with Server("serve", models, "--journal", journal, env={"DEMUR_API_KEY": "key"}) as server:
         server.http.headers["authorization"] = "Bearer key"
         facts |= {*surface.http(server), *surface.metrics(server, models)}
-    if record := os.environ.get("RECORD_SURFACE"):
-        Path(record).write_text("\n".join(surface.unimplied(facts)) + "\n")
-    offered = {it for file in SAMPLES.glob("*/surface.txt") for it in file.read_text().splitlines()}
-    # A command that needs no option at all still works with those that it once needed.
-    freed = tuple(it.removesuffix("its arguments") for it in facts if it.endswith("its arguments"))
-    assert {fact for fact in offered - facts if not fact.startswith(freed)} == WITHDRAWN
+    offered = surface.unimplied(facts)
+    if os.environ.get("RECORD_SURFACE"):
+        SNAPSHOT.write_text("\n".join(offered) + "\n")
+    recorded = set(SNAPSHOT.read_text().splitlines())
+    changes = [f"- {fact}" for fact in sorted(recorded.difference(offered))]
+    changes += [f"+ {fact}" for fact in offered if fact not in recorded]
+    advice = "If this is meant, run `make surface`, and tell users in CHANGELOG.md."
+    assert not changes, "\n".join([advice, *changes])
 
 
 def restored(sample, database, request, folder):
@@ -73,7 +73,7 @@ def test_the_first_releases_journal_keeps_its_answers_its_cases_and_its_stop(
     assert_holds(status["versions"], then["status"])
     printed("journal", "export", "sorter", "--out", tmp_path / "now.csv", "--journal", journal)
     (tmp_path / "then.csv").write_text(then["export"])
-    now, before = (pd.read_csv(tmp_path / f"{it}.csv", dtype=str) for it in ("now", "then"))
+    now, before = (pd.read_csv(tmp_path / f"{name}.csv", dtype=str) for name in ("now", "then"))
     pd.testing.assert_frame_equal(now[before.columns], before)
 
     with Server("serve", sample / "models", "--journal", journal) as server:
@@ -117,8 +117,8 @@ def test_the_second_releases_journal_keeps_its_record_its_stops_and_its_evidence
         kept = server.predict("sites", [SURE, [0, 0, 0]], id="kept", context=context).json()
         assert_holds(kept, then["kept"])
         contexts = [context, {"site": "South"}, context | {"patient": "P-2"}]
-        said = server.predict("sites", [SURE] * 3, context=contexts).json()["predictions"]
-        codes = [[reason["code"] for reason in own["reasons"]] for own in said]
+        predictions = server.predict("sites", [SURE] * 3, context=contexts).json()["predictions"]
+        codes = [[reason["code"] for reason in row["reasons"]] for row in predictions]
         assert codes == [[], ["breaker"], ["halted"]]
 
         assert (decisions(server, "same"), decisions(server, "retrained")) == (STOPPED, TRADING)
