@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from demur.transports.python.model import Model, load
     from demur.transports.python.offline import calibrate, evaluate
 
+    __version__: str
+
 __all__ = ["Client", "DemurError", "Model", "Prediction", "Reason", "Reply", "load"]
 __all__ += ["AsyncClient", "calibrate", "evaluate"]
 
@@ -28,6 +30,8 @@ _HOMES = {
 if not TYPE_CHECKING:
     # Imported on first use, so that a client doesn't pay for onnxruntime.
     def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("demur")
         if name == "export":
             return importlib.import_module("demur.export")
         for home, names in _HOMES.items():

@@ -1,4 +1,4 @@
-"""What docs/architecture.md promises: a rule stands once, and an addition touches one place."""
+"""What the architecture page promises: a rule stands once, and an addition touches one place."""
 
 import base64
 import json
