@@ -19,7 +19,7 @@ from demur.journal.feedback import evidence, outcome_file, outcomes, slices
 from demur.journal.feedback.matching import Outcome
 from demur.journal.models import open_cases
 from demur.journal.removal import erase, prune, rows
-from demur.journal.storage import log_length, reserve, write_lock
+from demur.journal.storage import disk_space, write_lock
 from demur.journal.storage.database import Database
 from demur.people import SERVER
 from support import labelled
@@ -253,7 +253,7 @@ def fill(disk):
 
 @pytest.mark.parametrize("is_serving", [True, False])
 def test_pruning_frees_a_full_disk(small_disk, models, monkeypatch, is_serving):
-    monkeypatch.setattr(reserve, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(disk_space, "_LOOK_SECONDS", 0)
     monkeypatch.setattr(rows, "MOST_AT_ONCE", 1500)
     url, sure = f"sqlite:///{small_disk}/j.db", np.tile([3.0, -1, 0], (2000, 1))
     journal = LocalJournal(url)
@@ -274,8 +274,8 @@ def test_pruning_frees_a_full_disk(small_disk, models, monkeypatch, is_serving):
 def test_pruning_frees_a_disk_that_another_program_filled_beside_a_long_log(
     small_disk, models, monkeypatch
 ):
-    monkeypatch.setattr(reserve, "_LOOK_SECONDS", 0)
-    monkeypatch.setattr(log_length, "_ROOM_BYTES", 0)
+    monkeypatch.setattr(disk_space, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(disk_space, "_ROOM_BYTES", 0)
     url, sure = f"sqlite:///{small_disk}/j.db", np.tile([3.0, -1, 0], (2000, 1))
     with LocalJournal(url) as journal:
         journal.promote(models / "sorter/2")

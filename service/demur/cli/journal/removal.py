@@ -38,13 +38,13 @@ def prune(
 ) -> None:
     """Delete old rows with their outcomes and verdicts. Open cases stay."""
     from demur.journal.removal import prune as pruner
-    from demur.journal.storage import room
+    from demur.journal.storage import disk_space
     from demur.journal.times import timestamp
 
     before = _cutoff(older_than, time.time())
     by = at_terminal(who), checked_why(why, needed=False)
     if not dry_run:
-        room.make(journal)
+        disk_space.release_reserve(journal)
     with open_journal(journal) as database:
         it = pruner.prune(database, before, *by, dry_run)
     done = "Would delete" if dry_run else "Deleted"

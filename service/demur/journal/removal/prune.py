@@ -10,7 +10,7 @@ from demur.journal import answers, audit, drafts, models, recent_rows
 from demur.journal.audit import Action, Event
 from demur.journal.removal import rows
 from demur.journal.removal.rows import Stored
-from demur.journal.storage import room, sql_tables
+from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.storage.inserts import TALLY_SECONDS
 from demur.journal.storage.sql_tables import reviews, tallies
@@ -45,7 +45,7 @@ def prune(database: Database, before: float, person: Person, why: str, dry_run: 
         _remove_tallies(database, before)
         drafts.finish(drafts.sweep(database))
         recent_rows.forget_before(database, before)
-        room.give_back(database)
+        database.shrink()
         database.checkpoint()
     return done
 

@@ -5,9 +5,9 @@ import sqlalchemy as sa
 _REFUSAL = "'The audit trail can only be added to.'"
 _STATEMENTS = {
     "sqlite": [
-        f"CREATE TRIGGER events_no_{it.lower()} BEFORE {it} ON events "
+        f"CREATE TRIGGER events_no_{change.lower()} BEFORE {change} ON events "
         f"BEGIN SELECT RAISE(ABORT, {_REFUSAL}); END"
-        for it in ("UPDATE", "DELETE")
+        for change in ("UPDATE", "DELETE")
     ],
     "postgresql": [
         "CREATE OR REPLACE FUNCTION events_refusal() RETURNS trigger LANGUAGE plpgsql "
@@ -19,12 +19,13 @@ _STATEMENTS = {
 
 
 def guard_events(connection: sa.Connection) -> None:
+    """Adds the triggers that refuse to update or delete an event."""
     for statement in _STATEMENTS[connection.dialect.name]:
         connection.exec_driver_sql(statement)
 
 
 def guard_against_replacing(connection: sa.Connection) -> None:
-    """In SQLite, INSERT OR REPLACE deletes a row without firing the trigger for deletions."""
+    """Adds a trigger against SQLite's INSERT OR REPLACE, which fires none for deletions."""
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql(
             "CREATE TRIGGER events_no_replace BEFORE INSERT ON events "

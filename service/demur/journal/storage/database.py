@@ -1,4 +1,4 @@
-"""Opens a journal's database, brings its format up to date, and words its failures."""
+"""Opens a journal's database, upgrades its format, and runs its transactions."""
 
 import contextlib
 import logging
@@ -15,10 +15,11 @@ from demur.journal.storage.append_only import guard_against_replacing, guard_eve
 # The most that one transaction of large work writes. Each row may change a page of its own.
 SLICE_ROWS = 2500
 
+_PAGES_AT_ONCE = 500  # that a slice gives back to the disk
 _URLS = "sqlite:///journal.db or postgresql://USER:PASSWORD@HOST/DATABASE"
 # Any number will do, so long as every replica takes the same lock.
 _FORMAT_LOCK = 0x64656D7572
-_STAMP = sa.Table(
+_FORMAT_TABLE = sa.Table(
     "alembic_version", sa.MetaData(), sa.Column("version_num", sa.String(32), primary_key=True)
 )
 
@@ -26,6 +27,8 @@ log = logging.getLogger("demur")
 
 
 class Database:
+    """A pool of connections to one journal. Any failure of the database is a `JournalError`."""
+
     def __init__(
         self, url: str, identity: sqlite.Identity | None = None, patience_s: float | None = None
     ) -> None:
@@ -33,7 +36,7 @@ class Database:
 
         A transaction in PostgreSQL is cut off after `patience_s`.
         """
-        address = _address(url)
+        address = _parse_url(url)
         self.name = address.set(query={}).render_as_string(hide_password=True)
         self.sqlite = address.get_backend_name() == "sqlite"
         self.identity = identity
@@ -43,7 +46,7 @@ class Database:
 
     @classmethod
     def open(cls, url: str, create: bool = False) -> Self:
-        """Without `create`, a journal that isn't there is an error and nothing is made."""
+        """Opens a journal and upgrades its format. Only with `create` is a missing one made."""
         database = cls(url)
         if database._files:
             database._files.require(create)
@@ -65,14 +68,15 @@ class Database:
     def transaction_after(
         self, *opening: driver.Statement, gives_way: bool = False
     ) -> Iterator[tuple[sa.Connection, list[list[Any]]]]:
-        """With the rows of its `opening` statements, which share the round trip that begins it.
+        """Begins a transaction, and also yields the rows of each of its `opening` statements.
 
-        One that `gives_way` lets SQLite's waiting writers in first. PostgreSQL keeps a queue.
+        Those share the round trip that begins it. A transaction that `gives_way` lets SQLite's
+        waiting writers in first. PostgreSQL keeps a queue of its own.
         """
         self._require_files()
         with self._connection() as connection, connection.begin():
             if self._files:
-                self._files.log_length.tell(connection)
+                self._files.log_length.apply_to(connection)
             if self._files and gives_way:
                 checkpoint = not self._files.log_length.may_grow()
                 write_lock.take_after_others(driver.driver_of(connection), checkpoint=checkpoint)
@@ -84,12 +88,12 @@ class Database:
 
     @contextlib.contextmanager
     def slice(self) -> Iterator[sa.Connection]:
-        """One of the many short transactions of large work. Other writers get in before it."""
+        """Begins one of the many short transactions of large work. Other writers go first."""
         with self.transaction_after(gives_way=True) as (connection, _):
             yield connection
 
     def insert(self, table: sa.Table) -> Any:
-        """An INSERT that can say what to do on a conflict."""
+        """Returns the dialect's own INSERT, which can say what to do on a conflict."""
         if self.sqlite:
             from sqlalchemy.dialects.sqlite import insert
 
@@ -99,7 +103,7 @@ class Database:
         return postgresql.insert(table)
 
     def take_turn(self, connection: sa.Connection, lock: int) -> None:
-        """Waits for any other transaction that took this number, and holds it to the end."""
+        """Takes the lock with this number, and holds it until the transaction ends."""
         if self.sqlite:  # which has one writer at a time
             write_lock.take(driver.driver_of(connection))
         else:
@@ -111,8 +115,18 @@ class Database:
             with self._connection() as connection:
                 sqlite.checkpoint(connection)
 
+    def shrink(self) -> None:
+        """Gives SQLite's free pages back to the disk, a slice at a time."""
+        if not self.sqlite:
+            return
+        with self.transaction() as connection:
+            free_pages = sqlite.releasable_pages(connection)
+        for _ in range(0, free_pages, _PAGES_AT_ONCE):
+            with self.slice() as connection:
+                sqlite.release_pages(connection, _PAGES_AT_ONCE)
+
     def compact(self) -> None:
-        """Writes the files anew, since deleted rows linger in their free space. Writers wait."""
+        """Rewrites the files, since deleted rows linger in their free space. Writers wait."""
         with self._connection() as connection:
             if self.sqlite:
                 sqlite.compact(connection)
@@ -147,39 +161,41 @@ class Database:
             )
 
     def _prepare(self, create: bool) -> None:
+        """Upgrades the journal to the newest format, or with `create` begins a new one."""
         with self.transaction() as connection:
-            if _format(connection) == sql_tables.FORMAT:
+            if _read_format(connection) == sql_tables.FORMAT:
                 return
         with self.transaction() as connection:
             # Replicas may start together, so look again under a lock.
             self.take_turn(connection, _FORMAT_LOCK)
-            if found := _format(connection):
+            stored_format = _read_format(connection)
+            if stored_format:
                 if not self.sqlite:
                     postgres.take_as_long_as_needed(connection)
-                _upgrade(connection, found)
+                _upgrade(connection, stored_format)
             elif create:
                 sql_tables.metadata.create_all(connection, checkfirst=False)
                 guard_events(connection)
                 guard_against_replacing(connection)
-                _STAMP.create(connection)
-                connection.execute(_STAMP.insert().values(version_num=sql_tables.FORMAT))
+                _FORMAT_TABLE.create(connection)
+                connection.execute(_FORMAT_TABLE.insert().values(version_num=sql_tables.FORMAT))
                 log.info("Began a new journal at %s. It knows of no earlier stop.", self.name)
             else:
                 raise JournalError("This database holds no journal.")
 
 
-def _format(connection: sa.Connection) -> str | None:
-    if not sa.inspect(connection).has_table(_STAMP.name):
+def _read_format(connection: sa.Connection) -> str | None:
+    if not sa.inspect(connection).has_table(_FORMAT_TABLE.name):
         return None
-    found: str | None = connection.scalar(sa.select(_STAMP.c.version_num))
-    return found
+    stored_format: str | None = connection.scalar(sa.select(_FORMAT_TABLE.c.version_num))
+    return stored_format
 
 
-def _upgrade(connection: sa.Connection, found: str) -> None:
-    if not found.isdecimal() or int(found) > int(sql_tables.FORMAT):
+def _upgrade(connection: sa.Connection, stored_format: str) -> None:
+    if not stored_format.isdecimal() or int(stored_format) > int(sql_tables.FORMAT):
         raise JournalError(
-            f"It has format {quoted(found)}, and this Demur reads up to {sql_tables.FORMAT}. "
-            "Upgrade Demur, or give the journal a database of its own."
+            f"It has format {quoted(stored_format)}, and this Demur reads up to "
+            f"{sql_tables.FORMAT}. Upgrade Demur, or give the journal a database of its own."
         )
     migrate(connection)
 
@@ -194,7 +210,7 @@ def migrate(connection: sa.Connection) -> None:
     command.upgrade(config, "head")
 
 
-def _address(url: str) -> sa.URL:
+def _parse_url(url: str) -> sa.URL:
     try:
         address = sa.make_url(url)
     except (ArgumentError, ValueError):

@@ -1,6 +1,6 @@
-"""Plain SQL, straight to the driver. SQLAlchemy's steps would cost more than a group's answers.
+"""Runs plain SQL on the driver, since SQLAlchemy's steps would cost more than storing answers.
 
-In either database, ? marks a value. Each statement gives the rows that it returns, if any.
+In either database, ? marks a value.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from demur.journal.storage import write_lock
 
-Statement: TypeAlias = tuple[str, Sequence[Any]]
+Statement: TypeAlias = tuple[str, Sequence[Any]]  # the SQL and its values
 
 SWOLLEN = "swollen"  # in the `info` of a connection that must not be used again
 
@@ -19,6 +19,7 @@ _SWELLING_BYTES = 2**22
 
 
 def run(connection: sa.Connection, sql: str, values: Sequence[Any]) -> list[Any]:
+    """Runs one statement, and returns its rows, if it has any."""
     if connection.dialect.name == "sqlite":
         driver = driver_of(connection)
         if sql.startswith(_CHANGES):
@@ -28,22 +29,26 @@ def run(connection: sa.Connection, sql: str, values: Sequence[Any]) -> list[Any]
 
 
 def read_blobs(connection: sa.Connection, query: str, values: Sequence[Any]) -> list[Any]:
-    """As `run`. PostgreSQL would otherwise send each byte as two letters."""
+    """Runs a query for binary columns. PostgreSQL would otherwise send each byte as two letters."""
     if connection.dialect.name == "sqlite":
         return run(connection, query, values)
     return rows_of(driver_of(connection).execute(query.replace("?", "%s"), values, binary=True))
 
 
 def note_size(connection: sa.Connection, size: int) -> None:
-    """PostgreSQL's driver keeps, for each connection, room for the most that it ever carried."""
+    """Marks a connection that carries much, so that it is closed and not pooled.
+
+    PostgreSQL's driver keeps, for each connection, room for the most that it ever carried.
+    """
     if size > _SWELLING_BYTES and connection.dialect.name != "sqlite":
         connection.info[SWOLLEN] = True
 
 
 def driver_of(connection: sa.Connection) -> Any:
+    """Returns the sqlite3 or psycopg connection beneath SQLAlchemy's."""
     return connection.connection.driver_connection
 
 
 def rows_of(cursor: Any) -> list[Any]:
-    """Of PostgreSQL's."""
+    """Returns a psycopg cursor's rows, or none if its statement has no result."""
     return cursor.fetchall() if cursor.pgresult.nfields else []

@@ -1,4 +1,7 @@
-"""The inserts on every answer's path, in plain SQL."""
+"""The inserts on every answer's path, in plain SQL.
+
+PostgreSQL gets each column as one array. SQLite gets many rows in each statement.
+"""
 
 import itertools
 from collections.abc import Mapping
@@ -11,7 +14,7 @@ from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import tallies
 from demur.parts import in_parts
 
-TALLY_SECONDS = (60, 3600)
+TALLY_SECONDS = (60, 3600)  # the lengths of the periods that are summed
 
 _SHARED = ("model", "version_key", "time", "outcomes_seen", "tripped", "widening")
 _SUMS = [column.name for column in tallies.c if not column.primary_key]
@@ -44,22 +47,24 @@ def add_answers(
     shared: dict[str, Any],
     rows: list[tuple[bytes, bytes, bytes]],
 ) -> dict[bytes, int]:
-    """A row is an id, inputs and a reply. Returns the keys of those whose ids were new."""
-    first = [shared[name] for name in _SHARED]
+    """Inserts answers, and returns the keys of those whose ids were new, by id.
+
+    Each row is an id, its inputs and its reply. `shared` has the columns that they have in common.
+    """
+    shared_values = [shared[name] for name in _SHARED]
     if not database.sqlite:
         arrays = map(list, zip(*rows, strict=True))
-        return dict(driver.run(connection, _FROM_ARRAYS, (*first, *arrays)))
+        return dict(driver.run(connection, _FROM_ARRAYS, (*shared_values, *arrays)))
     keys: dict[bytes, int] = {}
-    for start in range(0, len(rows), _SQLITE_ROWS):
-        some = rows[start : start + _SQLITE_ROWS]
-        values = ", ".join(["(?, ?, ?)"] * len(some))
+    for part in in_parts(rows, _SQLITE_ROWS):
+        values = ", ".join(["(?, ?, ?)"] * len(part))
         statement = _ANSWERS.format("?, ?, ?, ?, ?, ?", f"(VALUES {values})")
-        keys.update(driver.run(connection, statement, (*first, *itertools.chain(*some))))
+        keys.update(driver.run(connection, statement, (*shared_values, *itertools.chain(*part))))
     return keys
 
 
 def add_drafted_answer(connection: sa.Connection, row: dict[str, Any]) -> bool:
-    """Under the key that it holds. Says whether its id was new."""
+    """Inserts an answer under its draft's key, and says whether its id was new."""
     driver.note_size(connection, len(row["inputs"]) + len(row["reply"]))
     marks = ", ".join("?" * len(row))
     insert = f"INSERT INTO answers ({', '.join(row)}) VALUES ({marks})"
@@ -68,21 +73,21 @@ def add_drafted_answer(connection: sa.Connection, row: dict[str, Any]) -> bool:
 
 
 def add_cases(database: Database, connection: sa.Connection, rows: list[tuple[Any, ...]]) -> None:
-    """Each row has the columns of `_CASES`."""
+    """Inserts open cases. Each row is (answer, position, model)."""
     _add(database, connection, _CASES, _CASE_ARRAYS, rows)
 
 
 def add_contexts(
     database: Database, connection: sa.Connection, rows: list[tuple[Any, ...]]
 ) -> None:
-    """Each row has the columns of `_CONTEXTS`."""
+    """Inserts context. Each row is (answer, position, name, value, term, traded_in)."""
     _add(database, connection, _CONTEXTS, _CONTEXT_ARRAYS, rows)
 
 
 def add_case_terms(
     database: Database, connection: sa.Connection, rows: list[tuple[Any, ...]]
 ) -> None:
-    """Each row has the columns of `_CASE_TERMS`."""
+    """Inserts cases' search terms. Each row is (answer, position, term, resolved)."""
     _add(database, connection, _CASE_TERMS, _TERM_ARRAYS, rows)
 
 
@@ -98,15 +103,19 @@ def _add(
     if database.sqlite:
         # Many to a statement, since after each one the thread may wait for the interpreter.
         marks = f"({', '.join('?' * len(rows[0]))})"
-        for some in in_parts(rows, _SQLITE_ROWS):
-            values = list(itertools.chain.from_iterable(some))
-            driver.run(connection, f"{insert} VALUES {', '.join([marks] * len(some))}", values)
+        for part in in_parts(rows, _SQLITE_ROWS):
+            values = list(itertools.chain.from_iterable(part))
+            driver.run(connection, f"{insert} VALUES {', '.join([marks] * len(part))}", values)
     else:
         columns = tuple(map(list, zip(*rows, strict=True)))
         connection.exec_driver_sql(f"{insert} SELECT * FROM {arrays}", columns)
 
 
 def tallying(version_key: int, now: float, sums: Mapping[str, float]) -> driver.Statement:
-    own = [sums[name] for name in _SUMS]
-    rows = ((version_key, it, int(now // it * it), *own) for it in TALLY_SECONDS)
-    return _TALLIES, list(itertools.chain(*rows))
+    """Returns the statement that adds `sums` to the tallies of this minute and this hour."""
+    amounts = [sums[name] for name in _SUMS]
+    values: list[float] = []
+    for seconds in TALLY_SECONDS:
+        start = int(now // seconds * seconds)
+        values += [version_key, seconds, start, *amounts]
+    return _TALLIES, values

@@ -1,4 +1,4 @@
-"""Reads that cost what they find, however large the table and whatever the planner believes."""
+"""Index lookups whose cost stays the same however large the table, whatever the planner guesses."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from demur.journal.storage import driver
 from demur.parts import in_parts
 
-Place: TypeAlias = tuple[int, int]  # an answer's key, and a row
+Place: TypeAlias = tuple[int, int]  # an answer's key, and a row's position in that answer
 
 
 def is_sqlite(connection: sa.Connection) -> bool:
@@ -17,7 +17,7 @@ def is_sqlite(connection: sa.Connection) -> bool:
 
 
 def walking(connection: sa.Connection, column: sa.Column[Any], value: Any) -> Any:
-    """`column == value`, for a query that is ordered by that column first.
+    """Returns the condition `column == value`, for a query that is ordered by that column first.
 
     PostgreSQL drops a constant from the order, and may then walk the primary key instead, past
     years of other rows. A range leaves it only the index that begins with this column.
@@ -28,14 +28,17 @@ def walking(connection: sa.Connection, column: sa.Column[Any], value: Any) -> An
 def for_each(
     connection: sa.Connection, query: str, names: Sequence[str], wanted: Iterable[Sequence[int]]
 ) -> Iterator[Any]:
-    """The rows of a query that reads the table `wanted`, whose columns have these `names`."""
-    for some in in_parts(wanted):
+    """Runs a query that reads a table called `wanted`, and yields its rows.
+
+    That table is made of the `wanted` rows of whole numbers, and its columns have these `names`.
+    """
+    for part in in_parts(wanted):
         if is_sqlite(connection):
-            source = "VALUES " + ", ".join([f"({', '.join('?' * len(names))})"] * len(some))
-            values: list[Any] = list(chain.from_iterable(some))
+            source = "VALUES " + ", ".join([f"({', '.join('?' * len(names))})"] * len(part))
+            values: list[Any] = list(chain.from_iterable(part))
         else:
             source = f"SELECT * FROM unnest({', '.join(['?::int8[]'] * len(names))})"
-            values = [f"{{{','.join(map(str, column))}}}" for column in zip(*some, strict=True)]
+            values = [f"{{{','.join(map(str, column))}}}" for column in zip(*part, strict=True)]
         statement = f"WITH wanted ({', '.join(names)}) AS ({source}) {query}"
         yield from driver.run(connection, statement, values)
 
@@ -43,7 +46,7 @@ def for_each(
 def at_places(
     connection: sa.Connection, table: sa.Table, columns: Sequence[str], places: Iterable[Place]
 ) -> Iterator[Any]:
-    """The answer, the position and these columns, of what a table holds about those rows."""
+    """Yields (answer, position, *columns) for each record that a table has at these places."""
     selected = ", ".join(f"own.{name}" for name in ("answer", "position", *columns))
     within = "own.answer = wanted.answer AND own.position BETWEEN wanted.low AND wanted.high"
     # Each is its database's way to say that the index is searched once for each run of rows.
@@ -56,7 +59,7 @@ def at_places(
 
 
 def _runs(places: Iterable[Place]) -> list[list[int]]:
-    """An answer's key, with the first and the last of some rows that follow each other."""
+    """Joins neighbouring rows into runs, each as [answer, first position, last position]."""
     runs: list[list[int]] = []
     for answer, position in sorted(set(places)):
         if runs and runs[-1][0] == answer and runs[-1][2] == position - 1:

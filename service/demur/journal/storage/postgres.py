@@ -18,7 +18,8 @@ from demur.journal.storage.driver import Statement, driver_of, rows_of
 _CONNECT_SECONDS = 5
 # Before a firewall forgets an idle connection. A ping before each use would cost a round trip.
 _RECYCLE_SECONDS = 120
-_LOOK_SECONDS, _FINISH_SECONDS = 0.25, 2
+_LOOK_SECONDS = 0.25
+_FINISH_SECONDS = 2
 # Said anew for each transaction, since a pooler shares out connections and takes no `options`.
 # The lock on a version needs READ COMMITTED. The last timeout is for where `_EVICT` has no right.
 _BEGIN = (
@@ -28,7 +29,8 @@ _BEGIN = (
     "SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0"
 )
 _OUR_NAME = "demur"
-_SUSPECT_SECONDS, _SILENT_SECONDS = 1, 2
+_SUSPECT_SECONDS = 1  # after which a transaction may be waiting for a frozen replica
+_SILENT_SECONDS = 2  # after which a replica that holds a lock counts as frozen
 # Ends our connections that hold up another while their own process says nothing. PostgreSQL's
 # timeout on idle transactions can't serve for this. It would also end a long reader that is in
 # nobody's way, and it stands still while a client is in the middle of a statement.
@@ -69,14 +71,14 @@ log = logging.getLogger("demur")
 
 
 def engine(address: sa.URL) -> sa.Engine:
-    patience = {
+    defaults = {
         "connect_timeout": str(_CONNECT_SECONDS),
         "tcp_user_timeout": str(_CONNECT_SECONDS * 2000),
         "application_name": _OUR_NAME,
     }
     try:
         return sa.create_engine(
-            address.set(drivername="postgresql+psycopg", query={**patience, **address.query}),
+            address.set(drivername="postgresql+psycopg", query={**defaults, **address.query}),
             # The driver sends no BEGIN of its own, and prepares nothing that a pooler would lose.
             connect_args={"autocommit": True, "prepare_threshold": None},
             use_native_hstore=False,
@@ -89,38 +91,42 @@ def engine(address: sa.URL) -> sa.Engine:
 
 
 def begin(connection: sa.Connection, statements: Sequence[Statement] = ()) -> list[list[Any]]:
-    """The driver spells the statements' values out, so keep them short."""
+    """Begins a transaction and runs `statements` in one round trip. Returns the rows of each.
+
+    The driver spells the statements' values out, so keep them short.
+    """
     from psycopg import ClientCursor
 
     sql = "; ".join([_BEGIN, *(sql for sql, _ in statements)]).replace("?", "%s")
     cursor = ClientCursor(driver_of(connection))
-    cursor.execute(sql, [it for _, values in statements for it in values])
-    found = [rows_of(cursor) for _ in iter(cursor.nextset, None)]
-    return found[len(found) - len(statements) :]
+    cursor.execute(sql, [value for _, values in statements for value in values])
+    results = [rows_of(cursor) for _ in iter(cursor.nextset, None)]
+    return results[len(results) - len(statements) :]
 
 
 def take_as_long_as_needed(connection: sa.Connection) -> None:
-    """Under another name, no replica that waits for this transaction takes it for frozen."""
+    """Renames this transaction, so that no replica that waits for it takes it for frozen."""
     connection.exec_driver_sql(f"SET LOCAL application_name = '{_OUR_NAME} migration'")
 
 
 def compact(connection: sa.Connection, tables: Sequence[sa.Table]) -> None:
+    """Rewrites the tables and the planner's statistics, so that no deleted row is left in them."""
     for table in tables:
         # The planner's statistics quote rows. This drops them, and fails for any but the owner.
-        blobs = [it.name for it in table.c if isinstance(it.type, sa.LargeBinary)]
+        blobs = [column.name for column in table.c if isinstance(column.type, sa.LargeBinary)]
         with connection.begin():
             begin(connection)
             for name in blobs:
                 connection.exec_driver_sql(f"ALTER TABLE {table.name} ALTER {name} TYPE bytea")
-            now = connection.exec_driver_sql("SELECT pg_current_xact_id()::xid::text").scalar()
+            xid = connection.exec_driver_sql("SELECT pg_current_xact_id()::xid::text").scalar()
     # VACUUM runs outside a transaction, and so past SQLAlchemy, which would begin one.
     driver = driver_of(connection)
     try:
-        _await_older_readers(driver, now)
+        _await_older_readers(driver, xid)
         for name in [*(table.name for table in tables), _STATISTICS]:
             driver.execute(f"VACUUM (FULL, ANALYZE) {name}")
             # It succeeds even where it skips a table, or copies the deleted rows.
-            if not driver.execute(_WRITTEN_SINCE, [now, name]).fetchone()[0]:
+            if not driver.execute(_WRITTEN_SINCE, [xid, name]).fetchone()[0]:
                 raise JournalError(
                     f"PostgreSQL didn't clear the table {name}, which may still quote deleted "
                     "rows. Only the database's owner or a superuser can."
@@ -130,6 +136,7 @@ def compact(connection: sa.Connection, tables: Sequence[sa.Table]) -> None:
 
 
 def _await_older_readers(driver: Any, xid: str | None) -> None:
+    """Waits until nothing that began before the transaction `xid` can still see deleted rows."""
     deadline = time.monotonic() + _OLDER_SECONDS
     for reader, query in _OLDER_READERS.items():
         while driver.execute(query, [xid]).fetchone()[0]:
@@ -147,7 +154,8 @@ class Watchdog:
     """
 
     def __init__(self, engine: sa.Engine, patience_s: float | None) -> None:
-        self._engine, self._patience_s = engine, patience_s or math.inf
+        self._engine = engine
+        self._patience_s = patience_s or math.inf
         self._lock = threading.Lock()
         self._began: dict[socket.socket, float] = {}
         self._watcher: threading.Thread | None = None
@@ -155,24 +163,26 @@ class Watchdog:
 
     @contextlib.contextmanager
     def watching(self, connection: sa.Connection) -> Iterator[None]:
+        """Watches a connection for as long as the block lasts."""
         # A descriptor of our own, since the driver's number may be closed and used again.
-        with socket.socket(fileno=socket.dup(driver_of(connection).fileno())) as own:
+        with socket.socket(fileno=socket.dup(driver_of(connection).fileno())) as duplicate:
             with self._lock:
-                self._began[own] = time.monotonic()
-                self._watcher = self._watcher or _started(self._watch)
+                self._began[duplicate] = time.monotonic()
+                if self._watcher is None:
+                    self._watcher = _start_thread(self._watch)
             try:
                 yield
             finally:
                 with self._lock:
-                    del self._began[own]
+                    del self._began[duplicate]
 
     def finish(self) -> None:
-        """Before the pool is closed, since a connection that is still in use would stay open."""
+        """Waits for an eviction. Call it before closing the pool, or its connection stays open."""
         if self._evictor:
             self._evictor.join(_FINISH_SECONDS)
 
     def _watch(self) -> None:
-        """It ends when there is nothing to watch, so a journal that is dropped leaves no thread."""
+        """Loops only while there is something to watch, so a dropped journal leaves no thread."""
         while True:
             time.sleep(_LOOK_SECONDS)
             with self._lock:
@@ -180,16 +190,18 @@ class Watchdog:
                     self._watcher = None
                     return
                 now = time.monotonic()
-                for own, began in self._began.items():
+                for duplicate, began in self._began.items():
                     if now - began > self._patience_s:
                         with contextlib.suppress(OSError):
-                            own.shutdown(socket.SHUT_RDWR)
+                            duplicate.shutdown(socket.SHUT_RDWR)
                 longest = now - min(self._began.values())
-                # On a thread of its own, since its backend may be frozen too.
-                if longest > _SUSPECT_SECONDS and not (self._evictor and self._evictor.is_alive()):
-                    self._evictor = _started(self._evict)
+                is_evicting = self._evictor is not None and self._evictor.is_alive()
+                if longest > _SUSPECT_SECONDS and not is_evicting:
+                    # On a thread of its own, since its backend may be frozen too.
+                    self._evictor = _start_thread(self._evict)
 
     def _evict(self) -> None:
+        """Ends the transactions of other replicas that hold a lock and have fallen silent."""
         with (
             contextlib.suppress(SQLAlchemyError, OSError),
             self._engine.connect() as connection,
@@ -203,7 +215,7 @@ class Watchdog:
                 )
 
 
-def _started(work: Callable[[], None]) -> threading.Thread:
+def _start_thread(work: Callable[[], None]) -> threading.Thread:
     thread = threading.Thread(target=work, name="journal-watchdog", daemon=True)
     thread.start()
     return thread

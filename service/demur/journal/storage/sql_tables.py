@@ -87,8 +87,8 @@ stakes = sa.Table(
     sa.Column("state", sa.LargeBinary, nullable=False),
 )
 
-# By which pipeline/stale.py knows a row again. `seen_at` is the time of its latest answer, or null
-# if that was given in a caller's own process, and so isn't stored.
+# Hashes of recent rows, by which a stale row is recognised. `seen_at` is the time of its latest
+# answer, or null if that was given in a caller's own process, and so isn't stored.
 recent_rows = sa.Table(
     "recent_rows",
     metadata,
@@ -101,6 +101,7 @@ recent_rows = sa.Table(
     sqlite_with_rowid=False,
 )
 
+# One row for each request that was answered.
 answers = sa.Table(
     "answers",
     metadata,
@@ -119,7 +120,9 @@ answers = sa.Table(
     sa.UniqueConstraint("id", "model", name="answers_once"),
     sqlite_autoincrement=True,
 )
-# It holds for every answer, and a query must say it to be served by the index. Otherwise PostgreSQL
+# The bytes that reading or rewriting an answer must carry.
+ANSWER_BYTES = sa.func.length(answers.c.inputs) + sa.func.length(answers.c.reply)
+# True of every answer, but only a query that says it is served by this index. Otherwise PostgreSQL
 # would look for an id among all the answers of a model that is newer than its statistics.
 BY_TIME = answers.c.version_key > sa.literal_column("0")
 sa.Index(
@@ -129,6 +132,7 @@ sa.Index(
     postgresql_where=BY_TIME,
 )
 
+# One row for each value in each answered row's context.
 contexts = sa.Table(
     "contexts",
     metadata,
@@ -142,6 +146,7 @@ contexts = sa.Table(
     sa.Index("contexts_found", "term", "answer", "position"),
 )
 
+# The cases: rows that were held for a person, with their verdicts once they are resolved.
 reviews = sa.Table(
     "reviews",
     metadata,
@@ -168,6 +173,7 @@ case_terms = sa.Table(
     sqlite_with_rowid=False,
 )
 
+# What each row turned out to be.
 outcomes = sa.Table(
     "outcomes",
     metadata,
@@ -176,6 +182,7 @@ outcomes = sa.Table(
     sa.Column("value", sa.LargeBinary, nullable=False),
 )
 
+# Corrections of outcomes.
 amendments = sa.Table(
     "amendments",
     metadata,
@@ -218,6 +225,7 @@ events = sa.Table(
     sa.Index("events_by_model", "action", "model", "key"),
 )
 
+# The part of an event that is about one row or one context, and can be erased with it.
 remarks = sa.Table(
     "remarks",
     metadata,
@@ -227,7 +235,7 @@ remarks = sa.Table(
     sa.Column("content", sa.LargeBinary, nullable=False),
 )
 
-# Those in force. `terms` is JSON, with a term for each key, and is empty for a whole model.
+# The halts in force. `terms` is JSON, with a term for each key, and is empty for a whole model.
 halts = sa.Table(
     "halts",
     metadata,
@@ -249,4 +257,5 @@ drafts = sa.Table(
 
 
 def not_drafted(answer: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
+    """Returns the condition that an answer's key isn't that of an unfinished draft."""
     return answer.not_in(sa.select(drafts.c.answer))

@@ -12,8 +12,7 @@ import sqlalchemy as sa
 
 from demur.errors import JournalError
 from demur.journal.storage import driver, write_lock
-from demur.journal.storage.log_length import LONG_LOG_BYTES, LogLength
-from demur.journal.storage.reserve import Reserve
+from demur.journal.storage.disk_space import LONG_LOG_BYTES, LogLength, Reserve
 
 # The inode of the file, and that of its log.
 Identity: TypeAlias = tuple[int, int]
@@ -21,7 +20,9 @@ Identity: TypeAlias = tuple[int, int]
 _OLDEST = (3, 35)  # for RETURNING
 # So that pruning can give room back. It takes effect in a new file, or at the next VACUUM.
 _SHRINKABLE = "PRAGMA auto_vacuum=INCREMENTAL"
-_CHECKPOINT_TRIES, _CHECKPOINT_PAUSE_SECONDS = 4, 0.5
+_INCREMENTAL = 2  # as `PRAGMA auto_vacuum` reports that mode
+_CHECKPOINT_TRIES = 4
+_CHECKPOINT_PAUSE_SECONDS = 0.5
 _CHECKPOINT_WAIT_MS = 100
 _SETTINGS = (
     "journal_mode=WAL",  # readers don't hold up the writer
@@ -42,37 +43,44 @@ def engine(address: sa.URL) -> sa.Engine:
         raise JournalError("A journal in SQLite needs a file, such as sqlite:///journal.db.")
     patience = {"timeout": write_lock.LOCK_SECONDS}
     # The connection that was used last is the one whose cache is still good.
-    made = sa.create_engine(
+    new_engine = sa.create_engine(
         address, connect_args=patience, hide_parameters=True, pool_use_lifo=True
     )
 
-    @sa.event.listens_for(made, "connect")
+    @sa.event.listens_for(new_engine, "connect")
     def configure(connection: Any, _: Any) -> None:
         if not connection.execute("PRAGMA page_count").fetchone()[0]:
             connection.execute(_SHRINKABLE)
         for setting in _SETTINGS:
             connection.execute(f"PRAGMA {setting}")
 
-    return made
+    return new_engine
 
 
 def begin(connection: sa.Connection, statements: Sequence[driver.Statement]) -> list[list[Any]]:
-    """The transaction only begins at its first change, so that reading takes no lock."""
-    return [driver.run(connection, *it) for it in statements]
+    """Runs a transaction's opening statements, and returns the rows of each.
+
+    The transaction only begins at its first change, so that reading takes no lock.
+    """
+    return [driver.run(connection, sql, values) for sql, values in statements]
 
 
 def checkpoint(connection: sa.Connection) -> None:
-    """Writers wait for as long as it waits for a reader, such as a backup, so it soon gives up."""
+    """Copies the log into the file, and empties it unless a reader is in the way.
+
+    Writers wait for as long as this waits for a reader, such as a backup, so it soon gives up.
+    """
     connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()  # which holds nobody up
-    usual = connection.exec_driver_sql("PRAGMA busy_timeout").scalar()
+    usual_timeout = connection.exec_driver_sql("PRAGMA busy_timeout").scalar()
     connection.exec_driver_sql(f"PRAGMA busy_timeout = {_CHECKPOINT_WAIT_MS}")
     try:
         connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
     finally:
-        connection.exec_driver_sql(f"PRAGMA busy_timeout = {usual}")
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {usual_timeout}")
 
 
 def compact(connection: sa.Connection) -> None:
+    """Rewrites the file and empties the log, so that no deleted row is left in either."""
     connection.exec_driver_sql(_SHRINKABLE)
     connection.exec_driver_sql("VACUUM")
     for _ in range(_CHECKPOINT_TRIES):
@@ -82,15 +90,35 @@ def compact(connection: sa.Connection) -> None:
     raise JournalError("Another program is reading the journal, so its log can't be emptied.")
 
 
+def releasable_pages(connection: sa.Connection) -> int:
+    """Counts the free pages that can be given back to the disk.
+
+    A file that an earlier release began only reuses its room, until it has been compacted.
+    """
+    mode = connection.exec_driver_sql("PRAGMA auto_vacuum").scalar_one()
+    free_pages: int = connection.exec_driver_sql("PRAGMA freelist_count").scalar_one()
+    return free_pages if mode == _INCREMENTAL else 0
+
+
+def release_pages(connection: sa.Connection, count: int) -> None:
+    # As a script, since the driver would otherwise stop after the first page.
+    driver.driver_of(connection).executescript(f"PRAGMA incremental_vacuum({count})")
+
+
 class Files:
-    """SQLite would go on committing to a deleted file, and would start afresh beside its log."""
+    """The journal's file and its log, which must stay in place while they are in use.
+
+    SQLite would go on committing to a deleted file, and would start afresh beside its log.
+    """
 
     def __init__(self, path: str) -> None:
-        self._path, self._log = Path(path), Path(f"{os.path.realpath(path)}-wal")
+        self._path = Path(path)
+        self._log = Path(f"{os.path.realpath(path)}-wal")
         self.reserve = Reserve(path)
         self.log_length = LogLength(self._log)
 
     def require(self, create: bool) -> None:
+        """Raises unless the file exists, or with `create` can safely be made."""
         if os.path.exists(self._path):  # noqa: PTH110, which would raise in a closed folder
             return
         if not create:
@@ -110,6 +138,7 @@ class Files:
             ) from error
 
     def identity(self) -> Identity | None:
+        """Returns the inodes of the file and the log, or None if either is missing."""
         with contextlib.suppress(OSError):
             return self._path.stat().st_ino, self._log.stat().st_ino
         return None

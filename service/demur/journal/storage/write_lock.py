@@ -10,18 +10,20 @@ from collections.abc import Callable
 
 LOCK_SECONDS = 5
 
-_URGENT_PAUSE_SECONDS, _SLICE_PAUSE_SECONDS = 0.001, 0.02
+_URGENT_PAUSE_SECONDS = 0.001
+_SLICE_PAUSE_SECONDS = 0.02
 _GAP_SECONDS = 0.004  # in which an urgent writer tries several times
 _PATIENT_SECONDS = 2  # after which a slice is urgent too, so that it doesn't starve
 
 
 def take(connection: sqlite3.Connection) -> None:
-    """Until the transaction ends."""
+    """Takes the lock as an urgent writer, and holds it until the transaction ends."""
     if not connection.in_transaction:
         _keep_trying(connection, _URGENT_PAUSE_SECONDS, _begin)
 
 
 def take_after_others(connection: sqlite3.Connection, *, checkpoint: bool) -> None:
+    """Takes the lock for a slice of large work, after a pause that lets urgent writers in."""
     time.sleep(_GAP_SECONDS)
     _keep_trying(
         connection, _SLICE_PAUSE_SECONDS, _begin_after_checkpoint if checkpoint else _begin
@@ -29,6 +31,7 @@ def take_after_others(connection: sqlite3.Connection, *, checkpoint: bool) -> No
 
 
 def _begin(connection: sqlite3.Connection) -> bool:
+    """Tries once to take the lock, and says whether it could."""
     try:
         connection.execute("BEGIN IMMEDIATE")
     except sqlite3.OperationalError as error:
@@ -39,9 +42,12 @@ def _begin(connection: sqlite3.Connection) -> bool:
 
 
 def _begin_after_checkpoint(connection: sqlite3.Connection) -> bool:
-    """The log only starts afresh if all of it was copied. Slices that overlap would swell it."""
-    ((another_is_at_it, _, _),) = connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
-    return not another_is_at_it and _begin(connection)
+    """Copies the log into the file, and then tries once to take the lock.
+
+    The log only starts afresh if all of it was copied, so slices that overlap would swell it.
+    """
+    ((is_busy, _, _),) = connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+    return not is_busy and _begin(connection)
 
 
 def _keep_trying(

@@ -17,7 +17,8 @@ def _required(**kinds: Any) -> list[sa.Column[Any]]:
 
 
 def upgrade() -> None:
-    blob, counts = sa.LargeBinary, ("rows", "trades", "outcomes", "trades_judged")
+    blob = sa.LargeBinary
+    counts = ("rows", "trades", "outcomes", "trades_judged")
     op.create_table(
         "subgroups",
         *_required(version_key=_KEY, number=sa.Integer, watch=blob),
@@ -47,6 +48,7 @@ def upgrade() -> None:
     # The breaker's evidence moves out of each version's watch.
     connection = op.get_bind()
     for key, watch in connection.execute(sa.text("SELECT key, watch FROM versions")).all():
-        if earlier := json.loads(bytes(watch)).get("bets"):
+        earlier = json.loads(bytes(watch)).get("bets")
+        if earlier:
             state = json.dumps({claim: [bet] for claim, bet in earlier.items()}).encode()
             connection.execute(bets.insert().values(version_key=key, number=0, state=state))

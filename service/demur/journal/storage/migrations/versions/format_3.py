@@ -44,7 +44,8 @@ def _required(**kinds: Any) -> list[sa.Column[Any]]:
 
 
 def upgrade() -> None:
-    text, blob, connection = sa.Text, sa.LargeBinary, op.get_bind()
+    text, blob = sa.Text, sa.LargeBinary
+    connection = op.get_bind()
     events = op.create_table(
         "events",
         sa.Column("key", _KEY, primary_key=True),
@@ -86,7 +87,7 @@ def upgrade() -> None:
     for answer in _answers_with_cases(connection):
         past += _convert_cases(connection, case_terms, answer)
     op.create_index("case_terms_found", "case_terms", ["term", "resolved", "answer", "position"])
-    for event, remark in sorted(past, key=lambda it: it[0]["time"]):
+    for event, remark in sorted(past, key=lambda entry: entry[0]["time"]):
         key = connection.scalar(events.insert().returning(events.c.key), event)
         if remark:
             connection.execute(remarks.insert(), remark | {"event": key})
@@ -101,34 +102,47 @@ def _stops(connection: sa.Connection) -> Iterator[_Past]:
 
 def _answers_with_cases(connection: sa.Connection) -> Iterator[sa.Row[Any]]:
     last = 0
-    while some := connection.execute(_ANSWERS, {"last": last}).all():
-        yield from some
-        last = some[-1].key
+    while page := connection.execute(_ANSWERS, {"last": last}).all():
+        yield from page
+        last = page[-1].key
 
 
 def _convert_cases(connection: sa.Connection, table: sa.Table, answer: sa.Row[Any]) -> list[_Past]:
-    id, found = bytes(answer.id).decode(), list[dict[str, Any]]()
-    predictions, past = json.loads(bytes(answer.reply))["predictions"], list[_Past]()
+    """Indexes an answer's cases, gives each verdict a history, and returns their events."""
+    id = bytes(answer.id).decode()
+    predictions = json.loads(bytes(answer.reply))["predictions"]
+    term_rows: list[dict[str, Any]] = []
+    past: list[_Past] = []
     rows = connection.execute(_CASES, {"answer": answer.key}).all()
-    for (row, time, stored), cells in groupby(rows, lambda it: tuple(it[:3])):
+    for (row, time, stored), cells in groupby(rows, lambda cell: tuple(cell[:3])):
         place = {"answer": answer.key, "position": row}
-        context = {it.name: json.loads(bytes(it.value)) for it in cells if it.name}
-        own = terms.of_case(answer.model, id, context)
-        found += [place | {"term": it, "resolved": time is not None} for it in own]
+        context = {cell.name: json.loads(bytes(cell.value)) for cell in cells if cell.name}
+        for term in terms.of_case(answer.model, id, context):
+            term_rows.append(place | {"term": term, "resolved": time is not None})
         if time is None:
             continue
-        verdict, said = json.loads(bytes(stored)), predictions[row]
+        verdict = json.loads(bytes(stored))
+        model_answer = predictions[row].get("label", predictions[row]["mean"])
         history = [verdict | {"via": "unknown", "time": time, "why": ""}]
-        new = _encode({"said": said.get("label", said["mean"]), "history": history})
+        new = _encode({"said": model_answer, "history": history})
         connection.execute(_VERDICT, {"new": new, "answer": answer.key, "row": row})
-        facts = {"version": answer.version, "row": row, "verdict": verdict.pop("verdict")}
-        facts |= {"revision": 1, "halted": False, "redacted": True}
-        event = {"time": time, "who": "unknown", "via": "unknown", "action": "verdict"}
-        event |= {
+        facts = {
+            "version": answer.version,
+            "row": row,
+            "verdict": verdict.pop("verdict"),
+            "revision": 1,
+            "halted": False,
+            "redacted": True,
+        }
+        event = {
+            "time": time,
+            "who": "unknown",
+            "via": "unknown",
+            "action": "verdict",
             "model": answer.model,
             "facts": _encode(facts),
         }
         remark = verdict | {"id": id, "why": verdict["note"]}
         past.append((event, place | {"content": _encode(remark)}))
-    connection.execute(table.insert(), found)
+    connection.execute(table.insert(), term_rows)
     return past

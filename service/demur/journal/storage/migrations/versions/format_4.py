@@ -26,7 +26,7 @@ _STATES = sa.text(
 
 @dataclass
 class _State:
-    """Of one version, or of one of its subgroups, in format 3."""
+    """The breaker's state for one version, or one of its subgroups, as format 3 kept it."""
 
     key: int
     version: str
@@ -43,7 +43,8 @@ def _required(**kinds: Any) -> list[sa.Column[Any]]:
 
 
 def upgrade() -> None:
-    text, blob, whole, connection = sa.Text, sa.LargeBinary, sa.BigInteger, op.get_bind()
+    text, blob, whole = sa.Text, sa.LargeBinary, sa.BigInteger
+    connection = op.get_bind()
     stops = op.create_table(
         "stops",
         sa.Column("key", _KEY, primary_key=True),
@@ -81,8 +82,8 @@ def upgrade() -> None:
             stop["spared"] = sorted(_bundles_elsewhere(stop, by_model))
             connection.execute(stops.insert().values(content=_encode(stop)))
         by_scope, by_test = _evidence(states)
-        for scope, own in by_scope.items():
-            row = {"model": model, "scope": scope, "state": _encode(own)}
+        for scope, scope_evidence in by_scope.items():
+            row = {"model": model, "scope": scope, "state": _encode(scope_evidence)}
             connection.execute(evidence.insert().values(row))
         connection.execute(stakes.insert().values(model=model, state=_encode({"by_test": by_test})))
 
@@ -92,7 +93,8 @@ def upgrade() -> None:
 
     op.drop_index("ix_contexts_term")
     op.create_index("contexts_found", "contexts", ["term", "answer", "position"])
-    every, columns = sa.text("version_key > 0"), ["model", "time", "key"]
+    every = sa.text("version_key > 0")
+    columns = ["model", "time", "key"]
     op.create_index(
         "answers_by_time", "answers", columns, sqlite_where=every, postgresql_where=every
     )
@@ -102,7 +104,7 @@ def upgrade() -> None:
 def _bundles_elsewhere(
     stop: dict[str, Any], by_model: dict[str, list[_State]]
 ) -> set[tuple[str, str]]:
-    """The name and fingerprint of each bundle that has a stopped member under another name."""
+    """Returns the name and fingerprint of other models' bundles that have a stopped member."""
     return {
         (model, state.manifest.fingerprint)
         for model, states in by_model.items()
@@ -117,12 +119,12 @@ def _encode(value: object) -> bytes:
 
 
 def _read(connection: sa.Connection) -> dict[str, list[_State]]:
-    """By model, with the versions in the order in which they were first loaded."""
+    """Reads each model's states, with its versions in the order in which they were first loaded."""
     stored = connection.execute(sa.text("SELECT key, manifest FROM versions"))
     manifests = {key: Manifest.model_validate_json(bytes(content)) for key, content in stored}
     stored = connection.execute(sa.text("SELECT version_key, number, state FROM bets"))
     bets = {(key, number): json.loads(bytes(state)) for key, number, state in stored}
-    found = defaultdict(list)
+    by_model = defaultdict(list)
     for row in connection.execute(_STATES).all():
         manifest = manifests[row.key]
         state = _State(
@@ -135,8 +137,8 @@ def _read(connection: sa.Connection) -> dict[str, list[_State]]:
             watch=json.loads(bytes(row.watch)),
             bets=bets.get((row.key, row.number), {}),
         )
-        found[row.model].append(state)
-    return found
+        by_model[row.model].append(state)
+    return by_model
 
 
 def _scope(model: str, manifest: Manifest, number: int) -> int:
@@ -146,7 +148,7 @@ def _scope(model: str, manifest: Manifest, number: int) -> int:
 
 
 def _stops(model: str, states: list[_State]) -> list[dict[str, Any]]:
-    """A stop was replaced if the version that was live last didn't have it."""
+    """Converts a model's trips. A stop was replaced if the last live version didn't have it."""
     turns = {state.key: state.watch.get("live_turn", 0) for state in states if not state.number}
     # Format 1 didn't record which was live, so then any may be.
     live = {key for key, turn in turns.items() if turn == max(turns.values())}
@@ -155,7 +157,7 @@ def _stops(model: str, states: list[_State]) -> list[dict[str, Any]]:
     for state in states:
         if state.tripped_at is not None:
             by_time[state.tripped_at].append(state)
-    found = []
+    stops = []
     for time, stopped in sorted(by_time.items()):
         causes = [state for state in stopped if not state.watch.get("inherited")]
         replaced = live.isdisjoint(state.key for state in stopped)
@@ -173,21 +175,26 @@ def _stops(model: str, states: list[_State]) -> list[dict[str, Any]]:
                 "subgroup": subgroups[state.number - 1].name if state.number else None,
                 "replaced": replaced,
             }
-            found.append(stop)
-    return found
+            stops.append(stop)
+    return stops
 
 
 def _evidence(states: list[_State]) -> tuple[dict[int, Any], dict[str, list[float]]]:
     """Joins the versions' evidence end to end, from the last trip or reset on."""
     by_scope: dict[int, Any] = {}
     for state in states:
-        own = by_scope.setdefault(state.scope, {"since": 0.0, "claims": {}})
+        evidence = by_scope.setdefault(state.scope, {"since": 0.0, "claims": {}})
         ended = state.tripped_at or state.watch.get("reset_at", 0.0)
-        if ended > own["since"] and not state.watch.get("inherited"):
-            own["since"], own["claims"] = ended, {}
+        if ended > evidence["since"] and not state.watch.get("inherited"):
+            evidence["since"], evidence["claims"] = ended, {}
         if state.tripped_at is None:
             for name, bets in state.bets.items():
-                _join(own["claims"].setdefault(name, {"bets": [], "excess": {}}), state, name, bets)
+                _join(
+                    evidence["claims"].setdefault(name, {"bets": [], "excess": {}}),
+                    state,
+                    name,
+                    bets,
+                )
     tests = {
         f"{state.scope} {bound.of_class or ''}"
         for state in states
@@ -195,13 +202,13 @@ def _evidence(states: list[_State]) -> tuple[dict[int, Any], dict[str, list[floa
         for bound in state.manifest.bounds
     }
     by_test = {test: [1 / len(tests), 1.0] for test in sorted(tests)}
-    for scope, own in by_scope.items():
-        for name, claim in own["claims"].items():
+    for scope, evidence in by_scope.items():
+        for name, claim in evidence["claims"].items():
             share = by_test[f"{scope} {name}"][0]
             for bet in claim["bets"]:
                 # Format 3 kept the mean of the bets' wealth, before its division among tests.
                 bet["wealth"] = [wealth * share for wealth in bet["wealth"]]
-                bet["terms"] = [own_terms | {"share": share} for own_terms in bet["terms"]]
+                bet["terms"] = [bet_terms | {"share": share} for bet_terms in bet["terms"]]
     return by_scope, by_test
 
 
@@ -212,6 +219,7 @@ def _may_act(state: _State) -> bool:
 
 
 def _join(claim: dict[str, Any], state: _State, name: str, bets: list[dict[str, Any]]) -> None:
+    """Adds one version's bets on a claim to those of the model's earlier versions."""
     limit = next(bound.limit for bound in state.manifest.bounds if (bound.of_class or "") == name)
     groupings = state.manifest.fits[state.number].groupings
     while len(claim["bets"]) < len(bets):
@@ -219,26 +227,26 @@ def _join(claim: dict[str, Any], state: _State, name: str, bets: list[dict[str, 
         claim["bets"].append(json.loads(json.dumps(claim["bets"][0])) if claim["bets"] else fresh)
     for place, joined in enumerate(claim["bets"]):
         way = min(place, len(bets) - 1)
-        own = {"promised": limit, "thin": state.manifest.edge is not None, "largest": 1}
+        bet_terms = {"promised": limit, "thin": state.manifest.edge is not None, "largest": 1}
         if groupings:
-            own |= {"largest": groupings[way].largest, "weight": groupings[way].weight}
-            own["grouped"] = True
-        _append(joined, bets[way], own)
+            bet_terms |= {"largest": groupings[way].largest, "weight": groupings[way].weight}
+            bet_terms["grouped"] = True
+        _append(joined, bets[way], bet_terms)
     pieces = bets[0].get("pieces", {}).values()
     claim["excess"][state.key] = sum(piece[1] - limit * piece[0] for piece in pieces)
 
 
-def _append(joined: dict[str, Any], bet: dict[str, Any], own_terms: dict[str, Any]) -> None:
+def _append(joined: dict[str, Any], bet: dict[str, Any], bet_terms: dict[str, Any]) -> None:
     if count := bet.get("count", 0):  # its own pieces fill all the room that a bet has
-        half_spent = max(5000 / own_terms["largest"], 200)
+        half_spent = max(5000 / bet_terms["largest"], 200)
         joined |= {"progress": count / half_spent, "pieces": {}, "wealth": []}
         if wealth := bet.get("wealth"):  # which only a bet on single rows has
             thin, rows = wealth[:-3] or [0.0, 0.0], wealth[-3:]
             joined["wealth"] = [value / len(wealth) for value in (*thin, *rows, 0.0, 0.0)]
-    joined["terms"].append(own_terms)
+    joined["terms"].append(bet_terms)
     for key, piece in bet.get("pieces", {}).items():
         if earlier := joined["pieces"].get(key):  # a group that both versions answered
-            leeway = own_terms["promised"] - joined["terms"][earlier[5]]["promised"]
+            leeway = bet_terms["promised"] - joined["terms"][earlier[5]]["promised"]
             earlier[:3] = [sum(pair) for pair in zip(earlier[:3], piece[:3], strict=True)]
             earlier[6] += leeway * piece[0]
         else:
