@@ -150,12 +150,6 @@ class DeadlineError(DemurError):
     status, code = 504, "deadline"
 
 
-def too_many_rows(max_rows: int) -> LimitError:
-    return LimitError(
-        f"A request may hold at most {max_rows:,} rows. Send them in parts, or raise --max-rows."
-    )
-
-
 def as_demur_error(error: Exception) -> DemurError:
     """Anything else is a bug: its details go to the log, and not to the caller."""
     if isinstance(error, DemurError):

@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from demur.errors import UnreadableError
-from demur.transports.http import outline
+from demur.transports.http import large_json
 from support.server import Server, raw_request, read_reply, until
 
 V1, V2 = "/v1/models/price/predict", "/v2/models/price/infer"
@@ -45,15 +45,15 @@ def tensor(data, shape, name="x"):
 def test_an_array_is_whole_wherever_the_chunks_end(items, other, chunk):
     body = json.dumps({"before": other, "rows": items, "after": [other]}).encode()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(outline, "_CHUNK", chunk)
-        found = outline.Outline(body, "rows", 2, room=10_000)
+        patch.setattr(large_json, "_CHUNK", chunk)
+        found = large_json.LargeJson(body, "rows", 2, room=10_000)
     rest = json.loads(found.envelope)
     assert [it for part in found.parts(rest.pop("rows")) for it in json.loads(part)] == items
     assert rest == {"before": other, "after": [other]}
 
 
 def test_a_comma_too_many_is_not_lost_between_parts():
-    found = outline.Outline(b'{"rows": [1, 2,]}', "rows", 2)
+    found = large_json.LargeJson(b'{"rows": [1, 2,]}', "rows", 2)
     with pytest.raises(UnreadableError):
         list(found.parts(json.loads(found.envelope)["rows"]))
 

@@ -13,9 +13,9 @@ import httpx
 import pytest
 
 from demur.errors import NotReadyError
-from demur.server.commons import Commons, Roster
 from demur.server.service import Service
 from demur.server.settings import Settings
+from demur.server.shared_state import Roster, SharedState
 from support.postgres import free_port
 from support.server import DEMUR, Server, environment, refusal, samples, until
 
@@ -79,13 +79,13 @@ def test_a_server_that_is_warming_up_is_live_and_not_ready(repository, tmp_path)
 
 def test_no_worker_is_ready_until_all_are(repository):
     async def main():
-        commons = Commons(Roster(starting=True))
-        service = Service(Settings(repository=repository), [repository / "price/1"], commons)
+        shared = SharedState(Roster(starting=True))
+        service = Service(Settings(repository=repository), [repository / "price/1"], shared)
         await service.start()
         for name in (None, "price"):
             with pytest.raises(NotReadyError, match="Other workers"):
                 await service.require_ready(name)
-        commons.roster.note_started()
+        shared.roster.note_started()
         await service.require_ready()
 
     asyncio.run(main())

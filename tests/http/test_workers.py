@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from demur.engine.choices import Provider
-from demur.server import batcher, vitals
+from demur.server import batcher, health
 from demur.server.service import Service
 from demur.server.settings import Settings
 from demur.transports.http.app import create_app
@@ -91,7 +91,7 @@ def test_a_frozen_worker_gets_no_connections_and_is_replaced_with_its_counts(rep
 def test_hung_members_fail_their_requests_and_the_probes_until_they_return(repository, monkeypatch):
     monkeypatch.setattr(batcher, "HUNG_S", 0)
     monkeypatch.setattr(batcher, "_ON_LOOP_S", 0)
-    monkeypatch.setattr(vitals, "_EVERY_S", 0.01)
+    monkeypatch.setattr(health, "_EVERY_S", 0.01)
     freed = threading.Event()
 
     async def main():
@@ -109,7 +109,7 @@ def test_hung_members_fail_their_requests_and_the_probes_until_they_return(repos
             try:
                 assert (await answer(served, np.zeros((2, 3)))).status == 503
                 assert await probes() == [503, 503]
-                assert "hung" in str(await service.vitals.failures.get())
+                assert "hung" in str(await service.health.failures.get())
             finally:
                 freed.set()
             await asyncio.to_thread(until, lambda: not served.batcher.lane.hung)

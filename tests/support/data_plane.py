@@ -4,17 +4,17 @@ import asyncio
 import time
 
 from demur.server.budget import Budget
-from demur.server.commons import Commons
 from demur.server.costs import RowCosts
 from demur.server.data_plane import Call, Request
 from demur.server.served import Served
 from demur.server.settings import Settings
+from demur.server.shared_state import SharedState
 
 
 def served_alone(ensemble, costs=None, budget=None, max_queue_ms=60_000):
     settings = Settings(repository=ensemble.directory, max_queue_ms=max_queue_ms)
     costs, budget = costs or RowCosts.measured(ensemble, False), budget or Budget(2**29, 60)
-    return Served(ensemble, costs, settings, Commons(), budget)
+    return Served(ensemble, costs, settings, SharedState(), budget)
 
 
 def answer(served, rows, read=None, **options):

@@ -2,18 +2,33 @@
 
 import asyncio
 import contextlib
+import ctypes
+import platform
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from demur.errors import BusyError
-from demur.server import allocator
 
 UNCOUNTED_BYTES = 2**16  # no more than its connection takes
 _SMALL_BYTES = 2**21
 _MOST_WAITING = 64  # for each account
 _BUSY = "The server has no memory free for a request of this size. Retry."
+_WORTH_A_TRIM_BYTES = 2**24
+
+_malloc_trim = ctypes.CDLL(None).malloc_trim if platform.libc_ver()[0] == "glibc" else None
+
+
+def return_to_system(freed_bytes: int) -> None:
+    """Hands a large amount of freed memory back, on a thread, once the caller's frames have gone.
+
+    glibc keeps what each thread frees for that thread alone, so the peaks of a worker's threads
+    would add up, though they came one after another.
+    """
+    if _malloc_trim and freed_bytes > _WORTH_A_TRIM_BYTES:
+        loop = asyncio.get_running_loop()
+        loop.call_soon(loop.run_in_executor, None, _malloc_trim, 0)
 
 
 def most_for_one(limit: int) -> int:
@@ -34,7 +49,7 @@ class _Account(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Claim:
+class MemoryClaim:
     account: _Account
     size: int
     granted: bool = False
@@ -50,11 +65,11 @@ class Budget:
         self.most = most_for_one(limit)
         self._total = 0
         self._held: Counter[_Account] = Counter()
-        self._waiting: dict[_Account, deque[Claim]] = {}
+        self._waiting: dict[_Account, deque[MemoryClaim]] = {}
 
-    def ask(self, model: str, size: int, resume: Callable[[BusyError | None], None]) -> Claim:
+    def ask(self, model: str, size: int, resume: Callable[[BusyError | None], None]) -> MemoryClaim:
         """Unless the claim is `granted` at once, `resume` is called when it is, or is refused."""
-        claim = Claim(_Account(model, size <= _SMALL_BYTES), size)
+        claim = MemoryClaim(_Account(model, size <= _SMALL_BYTES), size)
         if claim.account not in self._waiting and self._fits(claim):
             self._grant(claim)
             return claim
@@ -79,32 +94,32 @@ class Budget:
         finally:
             self.release(claim)
 
-    def count_unsent(self, size: int) -> Claim:
+    def count_unsent(self, size: int) -> MemoryClaim:
         """For a reply that its caller has yet to take. That memory is already spent."""
-        claim = Claim(_Account(model="", small=False), size)
+        claim = MemoryClaim(_Account(model="", small=False), size)
         self._grant(claim)
         return claim
 
-    def lower(self, claim: Claim, size: int) -> None:
+    def lower(self, claim: MemoryClaim, size: int) -> None:
         """Of one that is granted."""
         freed, claim.size = claim.size - size, size
         self._total -= freed
         self._held[claim.account] -= freed
-        allocator.note_freed(freed)
+        return_to_system(freed)
         self._admit()
 
-    def release(self, claim: Claim) -> None:
+    def release(self, claim: MemoryClaim) -> None:
         if claim.granted:
             self.lower(claim, 0)
         elif claim.timer:
             self._dequeue(claim)
             self._admit()
 
-    def _fits(self, claim: Claim) -> bool:
+    def _fits(self, claim: MemoryClaim) -> bool:
         own = self._held[claim.account] + claim.size
         return is_fair(self._limit, self._total + claim.size, own, claim.account.small)
 
-    def _grant(self, claim: Claim) -> None:
+    def _grant(self, claim: MemoryClaim) -> None:
         claim.granted = True
         self._total += claim.size
         self._held[claim.account] += claim.size
@@ -120,11 +135,11 @@ class Budget:
             self._grant(claim)
             asyncio.get_running_loop().call_soon(resume, None)
 
-    def _refuse(self, claim: Claim) -> None:
+    def _refuse(self, claim: MemoryClaim) -> None:
         self._dequeue(claim)(BusyError(_BUSY))
         self._admit()
 
-    def _dequeue(self, claim: Claim) -> Callable[[BusyError | None], None]:
+    def _dequeue(self, claim: MemoryClaim) -> Callable[[BusyError | None], None]:
         timer, resume = claim.timer, claim.resume
         assert timer and resume
         timer.cancel()

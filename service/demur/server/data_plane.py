@@ -20,7 +20,7 @@ from demur.inputs.kind import Faults
 from demur.pipeline import bad_rows
 from demur.pipeline.answers import Signals, Tensors
 from demur.pipeline.stale import stopped_as_stale
-from demur.server.budget import UNCOUNTED_BYTES, Claim
+from demur.server.budget import UNCOUNTED_BYTES, MemoryClaim
 from demur.server.lanes import Lane
 from demur.server.monitoring.requests import Requests
 from demur.server.registry import Registry
@@ -124,7 +124,7 @@ class Call:
     _timeout_ms: float | None = None
     _timer: asyncio.Handle | None = None
     _work: Future[Any] | None = None
-    _claim: Claim | None = None
+    _claim: MemoryClaim | None = None
     _steps: Generator[object, Any, None] = field(init=False)
 
     def __post_init__(self) -> None:

@@ -20,10 +20,10 @@ from demur.errors import (
 )
 from demur.pipeline.ensemble import Ensemble
 from demur.server.budget import Budget
-from demur.server.commons import Commons
 from demur.server.costs import RowCosts
 from demur.server.served import Served
 from demur.server.settings import Settings
+from demur.server.shared_state import SharedState
 
 if TYPE_CHECKING:
     from demur.server.recorder import Recorder
@@ -41,11 +41,11 @@ class Registry:
         self,
         directories: list[Path],
         settings: Settings,
-        commons: Commons,
+        shared: SharedState,
         recorder: "Recorder | None",
         opener: Opener,
     ) -> None:
-        self._settings, self._commons, self._recorder = settings, commons, recorder
+        self._settings, self._shared, self._recorder = settings, shared, recorder
         self._opener = opener
         self.budget = Budget(settings.request_memory_bytes, settings.queue_s)
         self.directories = {repository.identity(path)[0]: path for path in directories}
@@ -156,7 +156,7 @@ class Registry:
     async def open(self, directory: Path, live: bool) -> Served:
         ensemble = await self.open_ensemble(directory)
         costs = await asyncio.to_thread(RowCosts.measured, ensemble, bool(self._recorder))
-        served = Served(ensemble, costs, self._settings, self._commons, self.budget)
+        served = Served(ensemble, costs, self._settings, self._shared, self.budget)
         if self._recorder:
             served.journal = await self._recorder.of_version(served.ensemble, served.metrics, live)
             served.batcher.keeps_signals = True

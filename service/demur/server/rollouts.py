@@ -9,11 +9,11 @@ from pathlib import Path
 
 from demur.bundle import repository, rollout
 from demur.errors import BundleError, JournalError, NotReadyError, as_demur_error
-from demur.server.commons import Commons
 from demur.server.notices import Board, Notice
 from demur.server.registry import Registry
 from demur.server.served import Served
 from demur.server.shadow import Shadow
+from demur.server.shared_state import SharedState
 
 _POLL_S = 0.1
 _RETRY_S = 1
@@ -23,9 +23,9 @@ log = logging.getLogger(__name__)
 
 
 class Rollouts:
-    def __init__(self, root: Path, registry: Registry, commons: Commons) -> None:
+    def __init__(self, root: Path, registry: Registry, shared: SharedState) -> None:
         self._root, self._registry = root, registry
-        self._counters, self._roster, self._board = commons.counters, commons.roster, Board()
+        self._counters, self._roster, self._board = shared.counters, shared.roster, Board()
         self._models: dict[Path, Notice] = {}
         for name, path in registry.directories.items():
             if not registry.pinned(name):

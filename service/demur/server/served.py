@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, TypeVar
 from demur.pipeline.ensemble import Ensemble
 from demur.server.batcher import Batcher
 from demur.server.budget import Budget
-from demur.server.commons import Commons
 from demur.server.costs import RowCosts
 from demur.server.lanes import Lane
 from demur.server.monitoring.requests import Requests
 from demur.server.monitoring.rows import RowMetrics
 from demur.server.settings import Settings
 from demur.server.shadow import Shadow
+from demur.server.shared_state import SharedState
 
 if TYPE_CHECKING:
     from demur.server.recorder import VersionRecorder
@@ -27,15 +27,15 @@ class Served:
         ensemble: Ensemble,
         costs: RowCosts,
         settings: Settings,
-        commons: Commons,
+        shared: SharedState,
         budget: Budget,
     ) -> None:
         self.ensemble, self.costs, self.budget = ensemble, costs, budget
         self.queue_s = settings.queue_s
         # Of recent rows, where they are watched and there is no journal.
         watched = ensemble.manifest.repeats and not settings.journal
-        self.memory = commons.recent_rows if watched else None
-        counters = commons.counters
+        self.memory = shared.recent_rows if watched else None
+        counters = shared.counters
         self.requests = Requests(counters, settings.access_log, ensemble.name, ensemble.version)
         self.metrics = RowMetrics(counters, ensemble, not (settings.journal or watched))
         self.batcher = Batcher(ensemble, costs, self.queue_s)

@@ -8,14 +8,14 @@ from demur.engine.engine import Opener, open_engine
 from demur.errors import DeviceLostError, JournalError, KeysError, NotReadyError
 from demur.pipeline.describe import describe
 from demur.server.access import Access
-from demur.server.commons import Commons
 from demur.server.data_plane import DataPlane
+from demur.server.health import HealthMonitor
 from demur.server.held_bodies import HeldBodies
 from demur.server.monitoring.requests import Requests
 from demur.server.registry import Registry
 from demur.server.rollouts import Rollouts
 from demur.server.settings import Settings
-from demur.server.vitals import Vitals
+from demur.server.shared_state import SharedState
 
 if TYPE_CHECKING:
     from demur.server.recorder import Recorder
@@ -26,24 +26,24 @@ class Service:
         self,
         settings: Settings,
         directories: list[Path],
-        commons: Commons | None = None,
+        shared: SharedState | None = None,
         opener: Opener = open_engine,
     ) -> None:
-        """`commons` is what it shares with its server's other workers, if there are any."""
-        self._is_replacement = commons is not None and not commons.roster.is_starting()
-        commons = commons or Commons()
-        self.settings, self.counters, self._roster = settings, commons.counters, commons.roster
+        """`shared` is what it shares with its server's other workers, if there are any."""
+        self._is_replacement = shared is not None and not shared.roster.is_starting()
+        shared = shared or SharedState()
+        self.settings, self.counters, self._roster = settings, shared.counters, shared.roster
         self.recorder: Recorder | None = None
         if settings.journal:
             from demur.server import recorder  # SQLAlchemy is slow to import
 
             self.recorder = recorder.Recorder(settings)
-        self.registry = Registry(directories, settings, commons, self.recorder, opener)
-        self.rollouts = Rollouts(settings.repository, self.registry, commons)
+        self.registry = Registry(directories, settings, shared, self.recorder, opener)
+        self.rollouts = Rollouts(settings.repository, self.registry, shared)
         self.unrouted = Requests(self.counters, settings.access_log)
         self.plane = DataPlane(self.registry, self.unrouted)
         self.bodies = HeldBodies(settings.max_body_bytes)
-        self.vitals = Vitals(self.registry)
+        self.health = HealthMonitor(self.registry)
         self.access = Access(settings)
 
     async def start(self) -> None:
@@ -60,7 +60,7 @@ class Service:
                 await asyncio.sleep(1)
         await self.rollouts.catch_up()
         self.rollouts.post()
-        self._watching = asyncio.create_task(self.vitals.watch())
+        self._watching = asyncio.create_task(self.health.watch())
         self._following = asyncio.create_task(self.rollouts.follow())
 
     async def require_ready(self, name: str | None = None, version: str | None = None) -> None:
@@ -72,7 +72,7 @@ class Service:
         if self._roster.is_starting():
             raise NotReadyError("Other workers are still loading. Retry shortly.")
         try:
-            self.vitals.require()
+            self.health.require()
             self.access.require_keys()
             if self.recorder:
                 await self.recorder.probe()

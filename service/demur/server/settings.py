@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from demur.engine.choices import EngineOptions
-from demur.errors import DemurError, quoted
+from demur.errors import DemurError, LimitError, quoted
 from demur.server.loopback import is_loopback
 
 
@@ -75,3 +75,10 @@ class Settings:
 
     def address(self, port: int) -> str:
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
+
+
+def too_many_rows(max_rows: int) -> LimitError:
+    """Returns the refusal of a request that holds more rows than `Settings.max_rows`."""
+    return LimitError(
+        f"A request may hold at most {max_rows:,} rows. Send them in parts, or raise --max-rows."
+    )

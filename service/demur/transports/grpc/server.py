@@ -22,9 +22,8 @@ from demur.errors import (
     UnreadableError,
 )
 from demur.people import Role
-from demur.server import allocator
 from demur.server.access import ANY_ROLE, INFERENCE_ROLES
-from demur.server.budget import UNCOUNTED_BYTES
+from demur.server.budget import UNCOUNTED_BYTES, return_to_system
 from demur.server.data_plane import Request, for_one_caller
 from demur.server.held_bodies import HeldBody
 from demur.server.served import Served
@@ -108,7 +107,7 @@ class _Methods:
 
     async def ServerLive(self, call: _Call) -> dict[str, Any]:
         try:
-            self._service.vitals.require_not_hung()
+            self._service.health.require_not_hung()
         except HungError:
             return {"live": False}
         return {"live": True}
@@ -201,7 +200,7 @@ def _handler(service: Service, intake: Intake, methods: _Methods, method: Any) -
             return message
 
         message = await intake.message(context.peer(), read)
-        allocator.note_freed(len(message))  # in gRPC's own threads
+        return_to_system(len(message))  # in gRPC's own threads
         service.bodies.grow(body, len(message))
         try:
             return _Call(takes.FromString(message), body, context)

@@ -107,7 +107,7 @@ def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) ->
     @app.get("/health/live", tags=["health"], summary="Whether the process answers", **OPEN)
     async def live() -> Response:
         try:
-            service.vitals.require_not_hung()
+            service.health.require_not_hung()
         except errors.HungError as error:
             return error_response(error)
         return json_response({"live": True})

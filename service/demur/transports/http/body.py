@@ -9,11 +9,11 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from starlette.types import Receive, Scope
 
-from demur.errors import BusyError, LimitError, UnreadableError, too_many_rows
+from demur.errors import BusyError, LimitError, UnreadableError
 from demur.inputs.kind import InputKind
 from demur.server.data_plane import CallerLeftError
 from demur.server.held_bodies import TOO_MANY, HeldBodies, HeldBody
-from demur.server.settings import Settings
+from demur.server.settings import Settings, too_many_rows
 
 # Where raw tensors follow a body's JSON, this header counts the bytes of the JSON.
 TEXT_LENGTH, ALL_TEXT = b"inference-header-content-length", sys.maxsize

@@ -14,7 +14,7 @@ from starlette.responses import Response
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from demur.errors import DemurError, LimitError, UnreadableError
-from demur.server.budget import Claim
+from demur.server.budget import MemoryClaim
 from demur.server.service import Service
 from demur.transports.http.encode import error_response
 
@@ -30,7 +30,7 @@ class Connection(HttpToolsProtocol):
         super().__init__(**uvicorn_arguments)
         self.service = service
         self._unparsed = 0  # bytes since the parser last passed anything on
-        self._unsent: tuple[Claim, asyncio.TimerHandle] | None = None
+        self._unsent: tuple[MemoryClaim, asyncio.TimerHandle] | None = None
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._forget_unsent()

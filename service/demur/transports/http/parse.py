@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from demur.errors import RequestError, UnreadableError, cause, quoted
-from demur.transports.http.outline import Outline, require_shallow
+from demur.transports.http.large_json import LargeJson, require_shallow
 
 T = TypeVar("T")
 
@@ -56,20 +56,20 @@ def parse_as(body: bytes, kind: type[T], form: str, lenient: bool = False) -> T:
     return _converted(parse(body, form, lenient), body, kind, form)
 
 
-def parse_in_parts(outline: Outline, key: str, kind: type[T], form: str) -> T:
+def parse_in_parts(large_json: LargeJson, key: str, kind: type[T], form: str) -> T:
     """As `parse_as`, for a body whose array of `key` may have been set aside."""
-    content = parse(outline.envelope, form)
+    content = parse(large_json.envelope, form)
     if type(content) is dict:
-        put_back(outline, content.get(key), key, form)
-    return _converted(content, outline.envelope, kind, form)
+        put_back(large_json, content.get(key), key, form)
+    return _converted(content, large_json.envelope, kind, form)
 
 
-def put_back(outline: Outline, value: Any, key: str, form: str, lenient: bool = False) -> None:
+def put_back(large_json: LargeJson, value: Any, key: str, form: str, lenient: bool = False) -> None:
     """Fills a value that stands for the array of `key` with its items, a part at a time."""
-    if not outline.holds(value):
+    if not large_json.holds(value):
         return
     items: list[Any] = []
-    for part in outline.parts(value):
+    for part in large_json.parts(value):
         try:
             items += parse(part, form, lenient)
         except RepeatedKeyError as error:

@@ -16,13 +16,14 @@ from starlette.types import Receive, Scope
 
 from demur.arrays import Floats
 from demur.core.replies import as_json
-from demur.errors import RequestError, RowError, UnreadableError, quoted, too_many_rows
+from demur.errors import RequestError, RowError, UnreadableError, quoted
 from demur.inputs.kind import Faults, InputKind
 from demur.pipeline.bad_rows import OnBadRow
 from demur.pipeline.ensemble import Ensemble
 from demur.server.data_plane import MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request, Rows
 from demur.server.held_bodies import BULKY_BYTES
 from demur.server.served import Served
+from demur.server.settings import too_many_rows
 from demur.transports.http import packed
 from demur.transports.http.body import (
     ALL_TEXT,
@@ -33,7 +34,12 @@ from demur.transports.http.body import (
     header,
     text_length,
 )
-from demur.transports.http.outline import MARKS_A_CONTEXT, MARKS_A_VALUE, Outline, require_shallow
+from demur.transports.http.large_json import (
+    MARKS_A_CONTEXT,
+    MARKS_A_VALUE,
+    LargeJson,
+    require_shallow,
+)
 from demur.transports.http.parse import RepeatedKeyError, parse_as, put_back
 from demur.transports.inference_protocol import inputs
 
@@ -117,7 +123,7 @@ def _request(it: Body, read: Callable[[], Rows], faults: Faults, size: int, rows
 def _packed_request(body: bytes, text: int, kind: InputKind, max_rows: int) -> Request:
     raw = binary_part(body, text)
     if text > BULKY_BYTES:
-        Outline(body[:text], room=MARKS_A_VALUE * kind.width + max_rows * MARKS_A_CONTEXT)
+        LargeJson(body[:text], room=MARKS_A_VALUE * kind.width + max_rows * MARKS_A_CONTEXT)
     try:
         it = _any_rows(body[:text], 0)
     except UnreadableError:
@@ -135,18 +141,18 @@ def _packed_request(body: bytes, text: int, kind: InputKind, max_rows: int) -> R
 def _large_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
     """Its options are read first, so that its deadline can run while its rows are."""
     if kind.reads_slowly:
-        Outline(body, room=2 * max_rows * MARKS_A_CONTEXT)
+        LargeJson(body, room=2 * max_rows * MARKS_A_CONTEXT)
         return _slow_request(body, kind, max_rows)
     room = MARKS_A_VALUE * kind.width + max_rows * MARKS_A_CONTEXT
-    outline = Outline(body, "instances", depth=2, room=room, whole="context")
-    it, faults = _any_rows(outline.envelope, 0), Faults()
+    large_json = LargeJson(body, "instances", depth=2, room=room, whole="context")
+    it, faults = _any_rows(large_json.envelope, 0), Faults()
     form = b'{"instances":%b,"on_bad_row":"abstain"}' if it.on_bad_row == "abstain" else _PART
 
     def read() -> Rows:
-        put_back(outline, it.context, "context", _FORM, lenient=True)
-        bodies = iter([outline.envelope])
-        if outline.holds(it.instances):
-            bodies = (form % part for part in outline.parts(it.instances))
+        put_back(large_json, it.context, "context", _FORM, lenient=True)
+        bodies = iter([large_json.envelope])
+        if large_json.holds(it.instances):
+            bodies = (form % part for part in large_json.parts(it.instances))
         parts, given, count = [], [], 0
         for body in bodies:
             part, rows = decode(body, kind, max_rows, count, faults)

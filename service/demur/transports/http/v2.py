@@ -26,7 +26,7 @@ from demur.transports.http.body import (
     text_length,
 )
 from demur.transports.http.encode import encode, json_response
-from demur.transports.http.outline import MARKS_A_VALUE, Outline
+from demur.transports.http.large_json import MARKS_A_VALUE, LargeJson
 from demur.transports.http.parse import parse, parse_as
 from demur.transports.http.roles import ANY_KEY
 from demur.transports.inference_protocol import calls, tensors
@@ -135,10 +135,10 @@ class _Request:
     """In a large body, the values are set aside until `read`."""
 
     def __init__(self, body: bytes, text: int, width: int) -> None:
-        self._binary, envelope, self._outline = binary_part(body, text), body[:text], None
+        self._binary, envelope, self._large_json = binary_part(body, text), body[:text], None
         if len(envelope) > BULKY_BYTES:
-            self._outline = Outline(envelope, "data", 4, MARKS_A_VALUE * width)
-            envelope = self._outline.envelope
+            self._large_json = LargeJson(envelope, "data", 4, MARKS_A_VALUE * width)
+            envelope = self._large_json.envelope
         self.fields = parse_as(envelope, InferRequest, _FORM)
 
     def read(self) -> list[Array]:
@@ -186,6 +186,6 @@ class _Request:
         )
 
     def _parts(self, data: list[Any]) -> Iterable[list[Any]]:
-        if self._outline and self._outline.holds(data):
-            return (parse(part, _FORM) for part in self._outline.parts(data))
+        if self._large_json and self._large_json.holds(data):
+            return (parse(part, _FORM) for part in self._large_json.parts(data))
         return [data]

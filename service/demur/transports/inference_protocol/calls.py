@@ -8,7 +8,7 @@ from typing import Any
 
 from demur.arrays import Array
 from demur.core.replies import Reply
-from demur.errors import RequestError, listed, too_many_rows
+from demur.errors import RequestError, listed
 from demur.inputs.kind import InputKind
 from demur.pipeline.answers import Tensors
 from demur.pipeline.bad_rows import faults_for
@@ -16,7 +16,8 @@ from demur.pipeline.ensemble import Ensemble
 from demur.server.data_plane import MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request, Rows
 from demur.server.held_bodies import BULKY_BYTES
 from demur.server.registry import Registry
-from demur.transports.http.outline import MARKS_A_CONTEXT, Outline
+from demur.server.settings import too_many_rows
+from demur.transports.http.large_json import MARKS_A_CONTEXT, LargeJson
 from demur.transports.http.parse import parse
 from demur.transports.inference_protocol import inputs, outputs
 from demur.transports.inference_protocol.tensors import BYTES, MAX_AXES
@@ -148,7 +149,7 @@ def _context(sent: Any, max_rows: int) -> Any:
     form = 'The parameter context is JSON text, such as {"symbol": "AMD"}.'
     body = sent.encode(errors="surrogatepass")
     if len(body) > BULKY_BYTES:
-        Outline(body, room=max_rows * MARKS_A_CONTEXT)
+        LargeJson(body, room=max_rows * MARKS_A_CONTEXT)
     return parse(body, form)
 
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from demur.errors import DemurError
 from demur.pipeline.stale import LocalMemory
-from demur.server.commons import Commons, Roster
 from demur.server.monitoring.counters import Counters
 from demur.server.monitoring.ledger import MEMORY_BYTES, Ledger
 from demur.server.monitoring.logs import configure_logs
 from demur.server.settings import Settings
+from demur.server.shared_state import Roster, SharedState
 from demur.transports.processes.calls import Caller
 from demur.transports.processes.worker import Worker
 
@@ -79,19 +79,19 @@ class _Child(Worker):
 def run_child(settings: Settings, directories: list[Path], lines: Lines) -> None:
     configure_logs(settings.json_logs)
     try:
-        child = _Child(settings, directories, _commons(lines.calls), lines.reports.send)
+        child = _Child(settings, directories, _shared(lines.calls), lines.reports.send)
         child.handoff = lines.handoff
         child.work([])
     except DemurError as error:
         lines.reports.send(error)
 
 
-def _commons(calls: Connection) -> Commons:
+def _shared(calls: Connection) -> SharedState:
     descriptor = recv_handle(calls)
     memory = mmap.mmap(descriptor, MEMORY_BYTES)
     os.close(descriptor)
     caller = Caller(calls)
-    return Commons(
+    return SharedState(
         roster=caller.proxy(Roster),
         counters=Counters(caller.proxy(Ledger), memory),
         recent_rows=caller.proxy(LocalMemory),

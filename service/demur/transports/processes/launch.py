@@ -12,9 +12,9 @@ from demur.bundle import repository
 from demur.engine.cores import available_cores
 from demur.errors import DemurError, JournalError
 from demur.server import key_file
-from demur.server.commons import Commons, Roster
 from demur.server.monitoring.logs import configure_logs
 from demur.server.settings import Settings
+from demur.server.shared_state import Roster, SharedState
 from demur.transports.processes.headcount import HANDS_OVER, default_workers, on_cpu
 from demur.transports.processes.supervisor import Supervisor
 from demur.transports.processes.worker import Loaded, Worker
@@ -62,7 +62,7 @@ def serve(settings: Settings, on_ready: Callable[[str], None] | None = None) -> 
     with listener, _journal_held(settings) as settings:
         # A worker that loses its GPU ends, and only a supervisor can replace it.
         if workers == 1 and (on_cpu(provider) or not HANDS_OVER):
-            Worker(settings, directories, Commons(roster), announce).work([listener])
+            Worker(settings, directories, SharedState(roster), announce).work([listener])
         else:
             Supervisor(settings, directories, roster, announce).work(listener)
 

@@ -22,9 +22,9 @@ from typing import BinaryIO
 
 from demur.errors import DemurError
 from demur.pipeline.stale import LocalMemory
-from demur.server.commons import Roster
 from demur.server.monitoring.ledger import MEMORY_BYTES, Ledger
 from demur.server.settings import Settings
+from demur.server.shared_state import Roster
 from demur.transports.processes.calls import answer_calls
 from demur.transports.processes.child import Lines, run_child
 from demur.transports.processes.worker import DRAIN_S, Loaded
@@ -133,10 +133,10 @@ class Supervisor:
             slot = _Slot(self._settings, self._roster.as_served(self._directories))
             self._slots.append(slot)
             threading.Thread(
-                target=self._serve_commons, args=(slot.process.pid, slot.calls), daemon=True
+                target=self._serve_shared, args=(slot.process.pid, slot.calls), daemon=True
             ).start()
 
-    def _serve_commons(self, pid: int, calls: Connection) -> None:
+    def _serve_shared(self, pid: int, calls: Connection) -> None:
         with calls:
             with _nameless_file() as file:
                 file.truncate(MEMORY_BYTES)

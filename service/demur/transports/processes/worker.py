@@ -21,10 +21,10 @@ import uvicorn
 from demur.engine.choices import Chosen, Provider
 from demur.engine.providers import gpus_present
 from demur.errors import DemurError, HungError, as_demur_error
-from demur.server.commons import Commons
 from demur.server.registry import Registry
 from demur.server.service import Service
 from demur.server.settings import Settings, Tls
+from demur.server.shared_state import SharedState
 from demur.transports.http.app import create_app
 from demur.transports.http.protocol import PredictProtocol
 
@@ -52,10 +52,10 @@ class Worker(uvicorn.Server):
         self,
         settings: Settings,
         directories: list[Path],
-        commons: Commons,
+        shared: SharedState,
         on_loaded: Callable[[Loaded], None],
     ) -> None:
-        self.service = Service(settings, directories, commons)
+        self.service = Service(settings, directories, shared)
         config = uvicorn.Config(
             create_app(self.service),
             http=functools.partial(PredictProtocol, self.service),  # type: ignore[arg-type]
@@ -116,10 +116,10 @@ class Worker(uvicorn.Server):
         gc.freeze()
         gc.set_threshold(20_000)  # a reply's lists are gone before a collection need look at them
         self._on_loaded(_summary(self.service.registry, self.service.settings))
-        failure = await self.service.vitals.failures.get()
+        failure = await self.service.health.failures.get()
         while isinstance(failure, HungError) and not self.is_replaceable:
             log.error("%s /health/live gives 503 until that work ends.", failure)
-            failure = await self.service.vitals.failures.get()
+            failure = await self.service.health.failures.get()
         self._failure, self.should_exit = failure, True
         # A thread that has hung would keep the process alive for ever.
         ending = threading.Timer(_LAST_S, _end_now, [self._failure])

@@ -57,7 +57,7 @@ class Replica:
 
     async def check_health(self) -> None:
         """Ray replaces a replica in which this raises."""
-        self._service.vitals.require()
+        self._service.health.require()
 
     async def _counts(self, wanted: bool = True) -> list[Block]:
         own = self._service.counters.blocks()

@@ -17,7 +17,7 @@ from demur.server.service import Service
 from demur.transports.http.body import Bodies
 from demur.transports.http.docs.openapi import json_body
 from demur.transports.http.encode import json_response
-from demur.transports.http.outline import MARKS_A_CONTEXT, Outline
+from demur.transports.http.large_json import MARKS_A_CONTEXT, LargeJson
 from demur.transports.http.parse import parse_as, parse_in_parts
 from demur.transports.http.roles import caller_of, needs, require_own_site
 
@@ -56,8 +56,8 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
 def _read(body: bytes, most: int, width: int) -> list[matching.Outcome]:
     if len(body) > BULKY_BYTES:
         room = most * (_MARKS_AN_OUTCOME + width)
-        outline = Outline(body, whole="outcomes", depth=2, room=room)
-        given = parse_in_parts(outline, "outcomes", Outcomes, _FORM).outcomes
+        large_json = LargeJson(body, whole="outcomes", depth=2, room=room)
+        given = parse_in_parts(large_json, "outcomes", Outcomes, _FORM).outcomes
     else:
         given = parse_as(body, Outcomes, _FORM).outcomes
     if len(given) > most:

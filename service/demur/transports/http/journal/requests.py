@@ -7,7 +7,7 @@ from fastapi import Query, Request
 
 from demur.server.held_bodies import BULKY_BYTES
 from demur.transports.http.body import Bodies
-from demur.transports.http.outline import Outline
+from demur.transports.http.large_json import LargeJson
 from demur.transports.http.roles import require_own_site
 
 PAGE = 1000
@@ -22,5 +22,5 @@ async def posted(bodies: Bodies, request: Request) -> bytes:
     require_own_site(request.scope)
     async with bodies.received(request.scope, request.receive) as body:
         if len(body) > BULKY_BYTES:
-            await asyncio.to_thread(Outline, body)
+            await asyncio.to_thread(LargeJson, body)
         return body

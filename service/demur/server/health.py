@@ -10,7 +10,7 @@ from demur.server.registry import Registry
 _EVERY_S = 0.5
 
 
-class Vitals:
+class HealthMonitor:
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         # What `watch` has found, each as it began.

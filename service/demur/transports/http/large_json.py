@@ -34,7 +34,7 @@ class _Mark(NamedTuple):
     number: int
 
 
-class Outline:
+class LargeJson:
     """`envelope` is the body without the arrays of `key` and of `whole` that open at `depth`.
 
     `room` is for brackets and commas, in the envelope and in any one item, beyond a fair amount.

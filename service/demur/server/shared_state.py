@@ -35,7 +35,7 @@ class Roster:
 
 
 @dataclass(frozen=True)
-class Commons:
+class SharedState:
     roster: Roster = field(default_factory=Roster)
     counters: Counters = field(default_factory=Counters.alone)
     # One for all versions and workers, so that no stale row gets past by reaching another.
