@@ -1,4 +1,4 @@
-"""The exporter from top to bottom: open, convert, check, fit, write."""
+"""Exports trained members as a bundle: opens, converts, checks, fits and writes them."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,27 +8,40 @@ from typing import Any
 from demur.bundle import store
 from demur.bundle.gate_file import read_gate
 from demur.bundle.heads import Head
+from demur.bundle.schema import Schema
 from demur.errors import DataError, ExportError, listed
 from demur.files.options import names, numbers
 from demur.files.pictures import Folder
+from demur.files.sources import Source
 from demur_export import options
-from demur_export.assembly.assemble import assemble
-from demur_export.assembly.training_fit import checked_on_labels, unexplained, unused_refusal
-from demur_export.checks.gaps import check_gaps
-from demur_export.checks.saved_names import check_order
+from demur_export.assembly.assemble import ModelDescription, assemble
+from demur_export.assembly.training_fit import (
+    checked_on_labels,
+    unused_refusal,
+    without_given_scalers,
+)
+from demur_export.checks.missing_values import check_gaps
 from demur_export.checks.trial import try_members
-from demur_export.conversion.channels_last import with_channels_first
-from demur_export.conversion.methods import Method
-from demur_export.conversion.plan import Plan
-from demur_export.conversion.units import in_own_units
-from demur_export.members.opening import open_members
-from demur_export.schema import labels, training_data
-from demur_export.schema.columns import name_columns, table_schema, take_columns
-from demur_export.schema.inputs import plan_schemas
-from demur_export.schema.pictures import picture_schema, require_fit, with_crop_mode
+from demur_export.conversion.graphs import in_target_units
+from demur_export.conversion.input_steps import with_channels_first
+from demur_export.conversion.plan import ConversionPlan, Method
+from demur_export.members.opening import OpenedMembers, open_members
+from demur_export.schema import output_names, training_data
+from demur_export.schema.inputs import Shapes, parse_shapes, plan_schemas
+from demur_export.schema.output_names import check_saved_order
+from demur_export.schema.pictures import picture_schema, require_picture_inputs, with_crop_mode
 from demur_export.schema.scalers import read_scaler
-from demur_export.schema.shapes import Shapes, parse_shapes
-from demur_export.schema.training_data import read_training_data, read_with_gaps, target_width
+from demur_export.schema.table_columns import (
+    are_named_after_columns,
+    pick_table_columns,
+    table_schema,
+)
+from demur_export.schema.training_data import (
+    TrainingData,
+    read_training_data,
+    read_with_gaps,
+    target_width,
+)
 
 
 def export(
@@ -63,109 +76,204 @@ def export(
     feature_scaler: Any = None,
     target_scaler: Any = None,
 ) -> Path:
-    """Writes the next version of the model `out`, and returns its directory.
+    """Turns trained members into the next version of a model, checked against the originals.
 
-    `members` are PyTorch modules or paths of files. `data` is a path, an array, a data frame, or
-    a mapping from input names to arrays. `count` is --members, and `augment` may hold functions.
-    A scaler is a fitted one from scikit-learn, a JSON file, or a mapping like that file's.
-    The other arguments are the options of `demur export`.
-    Raises DemurError, and writes nothing, unless the saved files give the members' own answers,
-    and nothing shows that they are other members than those that were trained.
+    An option that takes several values takes a sequence, or one text with commas between them.
+
+    Args:
+        members: PyTorch modules, or the paths of state dicts, safetensors, TorchScript, .pt2 or
+            .onnx files. An ensemble needs at least two, unless one holds them all.
+        out: The model's directory, such as `models/NAME`.
+        head: What a member returns: `"mean"`, `"mean,variance"`, `"mean,logvar"`, `"mean,std"`,
+            `"mean,scale,df"`, `"logits"`, `"probabilities"` or `"multi-label"`.
+        data: The training rows, as a path, an array, a data frame, or a mapping from input names
+            to arrays. They give the features' names, novelty and provisional thresholds.
+        target: The name of each target's column. Where `data` holds the targets, the bundle's
+            answers are compared with them.
+        features: The features' columns, in training order. By default, all but the targets.
+        classes: The names of the classes, in the order of the outputs.
+        input_shape: The shape of one row, without the batch axis, such as `(30, 8)`. For several
+            inputs, a mapping such as `{"prices": (30, 8), "sector": "scalar:int64"}`. It is needed
+            only where neither the members nor the data show it.
+        outputs: The name or position of each of the head's parts among a member's outputs.
+        noise_variance: For the head `"mean"`, the variance of the noise in the data: one number,
+            or one for each target. By default it is estimated from `data` and `target`.
+        gate: Thresholds in place of the provisional ones: the path of a gate.toml, or a mapping
+            like that file's.
+        method: `"ensemble"`, or a way to make members from one PyTorch network: `"mc-dropout"`,
+            or `"tta"` for test-time augmentation.
+        count: How many members one network makes, or holds along `members_axis`, from 2 to 200.
+        augment: For `"tta"`, one or more of `"flip"`, `"vflip"`, `"shift[:STEPS]"`,
+            `"noise[:SHARE]"`, `"FILE.py:FUNCTION"` or a function.
+        seed: Fixes the dropout masks and the augmentations. The same seed gives the same members.
+        model: For saved weights, the class or function that builds the network, as
+            `"FILE.py:CLASS"`: one for all members, or one for each.
+        model_args: The keyword arguments of `model`: one mapping for all members, or one for each.
+        allow_pickle: Whether to load pickled modules, which can run any code.
+        decimal: The decimal mark of a CSV file, `"."` or `","`, where 1,234 could be read both
+            ways.
+        image: The height and width that the members take, such as `(224, 224)`. The model then
+            takes PNG and JPEG files.
+        resize: The size to which a picture is resized before its middle is cut out: a height and
+            a width, or the length of the shorter side.
+        crop_mode: How a picture is fitted, as in timm: `"center"`, `"squash"` or `"border"`. By
+            default `"center"`, unless a timm member carries a mode of its own.
+        interpolation: How a picture is resized: `"bilinear"` (the default), `"bicubic"`,
+            `"nearest"`, `"lanczos"` or `"box"`.
+        pixel_mean: What is subtracted from a picture's values, which run from 0 to 1: one number,
+            or one for each channel.
+        pixel_std: What they are then divided by: one number, or one for each channel.
+        grey: Whether the members take one channel in place of red, green and blue.
+        members_axis: For a module or file that returns all the members, the axis of its output
+            along which they lie.
+        feature_scaler: How the features were scaled in training: a fitted scaler from
+            scikit-learn, a mapping such as `{"mean": [1.5, 20], "scale": [0.5, 4]}`, or the path of
+            such a JSON file. The bundle then takes raw values.
+        target_scaler: How the targets were scaled in training, in the same forms. The bundle then
+            answers in the targets' own units.
+
+    Returns:
+        The directory of the new version.
+
+    Raises:
+        DemurError: An option or the data can't be used, the saved files don't give the members'
+            own answers, or something shows that these aren't the members that were trained.
+            Nothing is written then.
     """
-    kind, destination = options.parse_head(head), options.model_directory(out)
-    given = options.member_list(members)
-    noise = numbers(noise_variance, "--noise-variance", ExportError)
-    way = Method.checked(method, count, augment, seed, members_axis)
-    models = options.one_or_each(model, str, "--model", "FILE.py:CLASS (or pass loaded modules)")
+    # Read the options, so that a slip shows before anything slow is loaded.
+    parsed_head = options.parse_head(head)
+    destination = options.model_directory(out)
+    given_members = options.member_list(members)
+    noise = numbers(noise_variance, "`noise_variance=`", ExportError)
+    export_method = Method.checked(method, count, augment, seed, members_axis)
+    models = options.one_or_each(model, str, "`model=`", "FILE.py:CLASS (or pass loaded modules)")
     arguments = options.one_or_each(
-        model_args, Mapping, "--model-args", "a mapping of names to values"
+        model_args, Mapping, "`model_args=`", "a mapping of names to values"
     )
     thresholds = read_gate(gate)
-    targets = options.column_names(target, "--target")
-    columns = options.column_names(features, "--features")
-    estimates_noise = kind is Head.MEAN and not noise
+    targets = options.column_names(target, "`target=`")
+    columns = options.column_names(features, "`features=`")
+    estimates_noise = parsed_head is Head.MEAN and not noise
     if estimates_noise and (data is None or not targets):
         raise ExportError(
-            "The head mean says nothing of the noise in the data. Give --noise-variance (0 is "
-            "allowed), or --data with --target to estimate it."
+            "The head mean says nothing of the noise in the data. Give `noise_variance=` (0 is "
+            "allowed), or `data=` with `target=` to estimate it."
         )
-    of_features = read_scaler(feature_scaler, "--feature-scaler")
-    if (of_targets := read_scaler(target_scaler, "--target-scaler")) and not kind.regresses:
-        raise ExportError(f"--target-scaler is for regression, and the head is {kind}.")
-    stated = parse_shapes(input_shape)
+    input_scaler = read_scaler(feature_scaler, "`feature_scaler=`")
+    output_scaler = read_scaler(target_scaler, "`target_scaler=`")
+    if output_scaler and not parsed_head.regresses:
+        raise ExportError(f"`target_scaler=` is for regression, and the head is {parsed_head}.")
+    stated_inputs = parse_shapes(input_shape)
     pictures = picture_schema(image, resize, interpolation, pixel_mean, pixel_std, grey, columns)
     if crop_mode and not pictures:
-        raise ExportError("--crop-mode needs --image.")
-    source = (
-        None if data is None else training_data.open_data(data, pictures, columns, targets, decimal)
-    )
-    if isinstance(source, Folder) and source.classes and kind.classifies:
-        targets, classes = [source.target], classes or source.classes
+        raise ExportError("`crop_mode=` needs `image=`.")
+
+    # Open the data and the members.
+    source = None
+    if data is not None:
+        source = training_data.open_data(data, pictures, columns, targets, decimal)
+    if isinstance(source, Folder) and source.classes and parsed_head.classifies:
+        targets = [source.target]
+        classes = classes or source.classes
     if source and not columns:
         training_data.require_targets(source, targets)
-
-    opened = open_members(given, models, arguments, allow_pickle, way.axis)
+    opened = open_members(given_members, models, arguments, allow_pickle, export_method.axis)
     networks = opened.members
-    way.require(len(networks))
-    by_column = not pictures and (take_columns(networks) or name_columns(networks, source))
+    export_method.require_networks(len(networks))
+
+    # Work out which inputs the members may take, and read the training rows as those.
+    by_column = False
     if pictures:
-        networks = list(map(with_channels_first, networks))
-        require_fit(networks, pictures, stated)
+        networks = [with_channels_first(network) for network in networks]
+        require_picture_inputs(networks, pictures, stated_inputs)
         schemas = [with_crop_mode(pictures, crop_mode, opened.picture_settings)]
-    elif by_column:
+    elif pick_table_columns(networks) or are_named_after_columns(networks, source):
+        by_column = True
         schemas = [table_schema(networks, source, columns, targets)]
     else:
-        schemas = plan_schemas(networks, stated, source, columns, targets)
-    known, first_gap = None, None
+        schemas = plan_schemas(networks, stated_inputs, source, columns, targets)
+    training: TrainingData | None = None
     if source:
         try:
-            schemas, known, first_gap = read_with_gaps(source, schemas, targets, estimates_noise)
+            schemas, training = read_with_gaps(source, schemas, targets, estimates_noise)
         except DataError as error:
             if error.feature and not columns:
-                error.args = (f"{error} If it is no feature, name those that are in --features.",)
+                error.args = (f"{error} If it is no feature, name those that are in `features=`.",)
             raise
 
-    plan = Plan(way, kind, names(outputs), names(classes), of_features, by_column)
-    schema, conversion = plan.convert(networks, schemas, known)
-    if known and first_gap:
-        check_gaps(conversion, schema, known.rows, first_gap)
-    if source and schema.whole_numbers:  # again, now that the ids' ranges are known
-        known = read_training_data(source, schema, targets, estimates_noise)
+    # Convert the members.
+    plan = ConversionPlan(
+        method=export_method,
+        head=parsed_head,
+        outputs=names(outputs),
+        classes=names(classes),
+        scaler=input_scaler,
+        by_column=by_column,
+    )
+    schema, conversion = plan.convert(networks, schemas, training)
+    if training and training.first_gap:
+        check_gaps(conversion, schema, training.rows, training.first_gap)
+    if source and schema.whole_numbers:  # read again, now that the ids' ranges are known
+        training = read_training_data(source, schema, targets, estimates_noise)
 
-    values = len(conversion.originals[0].order)
-    target_names, class_names = labels.name_outputs(kind, values, targets, conversion.classes)
-    check_order("--features", schema.features, opened.name_lists)
-    check_order("--classes", class_names, opened.name_lists)
-    check_order("--target", target_names, opened.name_lists)
-    held = target_width(source, targets) if source and not kind.classifies else None
-    if held not in (None, len(target_names)):
-        raise ExportError(
-            f"With the head {kind} the members predict {len(target_names)} target(s), and the "
-            f"data holds {held} in {listed(targets)}. Check --head, and name each in --target."
-        )
-    if of_targets:
-        conversion = in_own_units(conversion, kind, of_targets.over_targets(target_names))
-    if thresholds and not known and any(own.takes_float64 for own in conversion.originals):
+    # Name their outputs.
+    output_width = len(conversion.originals[0].order)
+    target_names, class_names = output_names.name_outputs(
+        parsed_head, output_width, targets, conversion.classes
+    )
+    _check_saved_orders(opened, schema, target_names, class_names)
+    if source and not parsed_head.classifies:
+        _check_target_width(parsed_head, source, targets, len(target_names))
+    if output_scaler:
+        target_scaling = output_scaler.over_targets(target_names)
+        conversion = in_target_units(conversion, parsed_head, target_scaling)
+
+    # Check the graphs against the originals.
+    takes_float64 = any(original.takes_float64 for original in conversion.originals)
+    if thresholds and not training and takes_float64:
         raise ExportError(
             "The members take float64, and a bundle rounds inputs to float32, a precision of 7 "
-            "digits. With --gate, give --data too, to show that this doesn't change their answers."
+            "digits. With `gate=`, give `data=` too, to show that this doesn't change their "
+            "answers."
         )
-    rows = known.rows if known else None
-    trial = try_members(conversion, kind, schema, rows, separate=way.name == "ensemble")
+    rows = training.rows if training else None
+    separate = export_method.name == "ensemble"
+    trial = try_members(conversion, parsed_head, schema, rows, separate=separate)
 
-    described = {
-        "method": way.name,
-        "head": kind,
-        "input_schema": schema,
-        "targets": target_names,
-        "classes": class_names,
-        "noise_variance": labels.stated_noise(kind, noise, len(target_names)),
-    }
-    bundle = assemble(described, trial, known, thresholds)
-    unused = unexplained(opened.unused, bool(of_features), bool(of_targets))
+    # Assemble the bundle, check it against the targets, and write it.
+    description = ModelDescription(
+        method=export_method.name,
+        head=parsed_head,
+        input_schema=schema,
+        targets=target_names,
+        classes=class_names,
+        noise_variance=output_names.stated_noise(parsed_head, noise, len(target_names)),
+    )
+    bundle = assemble(description, trial, training, thresholds)
+    unused = without_given_scalers(
+        opened.unused, scales_features=bool(input_scaler), scales_targets=bool(output_scaler)
+    )
     if source and target_width(source, targets):
-        scaling = of_features.over_inputs(schema) if of_features else None
-        bundle = checked_on_labels(bundle, source, targets, unused, scaling)
+        input_scaling = input_scaler.over_inputs(schema) if input_scaler else None
+        bundle = checked_on_labels(bundle, source, targets, unused, input_scaling)
     elif unused:
-        raise unused_refusal(unused, "Or give labelled --data with --target, to show the fit.")
+        raise unused_refusal(unused, "Or give labelled `data=` with `target=`, to show the fit.")
     return store.write(bundle, destination, trial.verify_saved)
+
+
+def _check_saved_orders(
+    opened: OpenedMembers, schema: Schema, targets: Sequence[str], classes: Sequence[str] | None
+) -> None:
+    check_saved_order("`features=`", schema.features, opened.name_lists)
+    check_saved_order("`classes=`", classes, opened.name_lists)
+    check_saved_order("`target=`", targets, opened.name_lists)
+
+
+def _check_target_width(head: Head, source: Source, targets: Sequence[str], predicted: int) -> None:
+    """Refuses data that holds more or fewer targets than the members predict."""
+    in_data = target_width(source, targets)
+    if in_data not in (None, predicted):
+        raise ExportError(
+            f"With the head {head} the members predict {predicted} target(s), and the "
+            f"data holds {in_data} in {listed(targets)}. Check `head=`, and name each in `target=`."
+        )

@@ -19,52 +19,59 @@ def parse_head(head: str) -> Head:
     try:
         return Head(str(head).replace(" ", "").lower())
     except ValueError:
-        raise ExportError(f"--head is {quoted(head)}. Give one of: {' | '.join(Head)}.") from None
+        raise ExportError(f"`head=` is {quoted(head)}. Give one of: {' | '.join(Head)}.") from None
 
 
 def model_directory(out: str | os.PathLike[str]) -> Path:
+    """Returns `out` as a path, and refuses one that can't be a model's directory."""
     path = Path(out)
     try:
         repository.check_name(path.name)
     except BundleError as error:
         raise ExportError(str(error)) from None
     if path.is_file() or (path / MANIFEST_FILE).exists():
-        raise ExportError(f"--out {path} is a file or one version. Give models/NAME.")
+        raise ExportError(f'`out="{path}"` is a file or one version. Give models/NAME.')
     if any(path.glob(f"*/*/{MANIFEST_FILE}")):
-        raise ExportError(f"--out {path} is a repository of models. Give {path / 'NAME'}.")
+        model = path / "NAME"
+        raise ExportError(f'`out="{path}"` is a repository of models. Give {model}.')
     return path
 
 
-def column_names(given: str | Iterable[object] | None, flag: str) -> list[str]:
-    values = getattr(given, "dtype", None)
-    if values is not None and "float" in str(values):
+def column_names(given: str | Iterable[object] | None, option: str) -> list[str]:
+    """Reads the names that `option` gives, and refuses an array of values in their place."""
+    dtype = getattr(given, "dtype", None)
+    if dtype is not None and "float" in str(dtype):
         raise ExportError(
-            f"{flag} takes names, not values. Put the values into the data, as in "
+            f"{option} takes names, not values. Put the values into the data, as in "
             "data={'x': rows, 'y': values}, target='y'."
         )
     return names(given)
 
 
-def one_or_each(given: Any, single: type, flag: str, form: str) -> list[Any]:
-    items = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+def one_or_each(given: Any, single: type, option: str, form: str) -> list[Any]:
+    """Reads an option that is given once for all members, or once for each."""
+    if given is None:
+        return []
+    items = list(given) if isinstance(given, list | tuple) else [given]
     if not all(isinstance(item, single) for item in items):
-        raise ExportError(f"{flag} is {quoted(given)}. Give {form}, for all members or for each.")
+        raise ExportError(f"{option} is {quoted(given)}. Give {form}, for all members or for each.")
     return items
 
 
 def member_list(members: object) -> list[object]:
+    """Returns the members as a list, whether one was given or several."""
     # One nn.Sequential can be iterated too, and its layers would pass for members.
     is_network = callable(members) and all(
-        c.__name__ != "ModuleList" for c in type(members).__mro__
+        base.__name__ != "ModuleList" for base in type(members).__mro__
     )
     several = not is_network and not isinstance(members, str)
     return list(members) if several and isinstance(members, Iterable) else [members]
 
 
-def member_count(count: int | None, usual: int, seed: int) -> int:
-    """Checks --members, and the --seed that comes with it."""
+def member_count(count: int | None, default: int, seed: int, option: str) -> int:
+    """Checks the number of members, which `option` gives, and the seed that comes with it."""
     if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
-        raise ExportError(f"--seed is {quoted(seed)}. Give a whole number from 0 to 4294967295.")
+        raise ExportError(f"`seed=` is {quoted(seed)}. Give a whole number from 0 to 4294967295.")
     if count is not None and not (isinstance(count, Integral) and 2 <= count <= MOST_MEMBERS):
-        raise ExportError(f"--members is {quoted(count)}. Give from 2 to {MOST_MEMBERS}.")
-    return usual if count is None else int(count)
+        raise ExportError(f"{option} is {quoted(count)}. Give from 2 to {MOST_MEMBERS}.")
+    return default if count is None else int(count)

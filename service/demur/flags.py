@@ -8,9 +8,14 @@ import re
 
 _KEYWORD = re.compile(r"`(?P<name>[a-z][a-z0-9_]*)=(?P<value>[^`]*)`")
 
+# The keywords whose flag has another name.
+_FLAG_NAMES = {
+    "count": "members",  # in `export`, where `members` are the networks themselves
+}
+
 
 def with_flags(message: str) -> str:
-    """Rewrites each keyword in a message as the flag of the same name.
+    """Rewrites each keyword in a message as its flag.
 
     >>> with_flags('`max_error=` needs `tolerance=0.5`, or `head="mean"` and `fit_noise=True`.')
     '--max-error needs --tolerance 0.5, or --head mean and --fit-noise.'
@@ -19,7 +24,8 @@ def with_flags(message: str) -> str:
 
 
 def _as_flag(keyword: re.Match[str]) -> str:
-    name, value = keyword["name"].replace("_", "-"), keyword["value"].strip("\"'")
+    name = _FLAG_NAMES.get(keyword["name"], keyword["name"]).replace("_", "-")
+    value = keyword["value"].strip("\"'")
     if value in ("", "True"):
         return f"--{name}"
     if value == "False":

@@ -257,7 +257,7 @@ def test_two_sets_of_weights_are_not_chosen_between(second, tmp_path, out):
         ("lacks 'body.1.weight'", {"model": f"{MODELS}:BatchNormMlp"}),
         (r"shape \(8, 4\), not \(3, 4\)", {"model_args": {"hidden": 3}}),
         ("--model-args", {"model_args": {"depth": 3}}),
-        ("--model-args", {"model_args": '{"hidden": 8}'}),
+        ("`model_args=`", {"model_args": '{"hidden": 8}'}),
         ("--model FILE.py:CLASS", {"model": None}),
         ("FILE.py:CLASS", {"model": nets.Mlp}),
         ("no class or function 'Mpl'.*Mlp", {"model": f"{MODELS}:Mpl"}),

@@ -102,6 +102,6 @@ def test_names_that_clash_are_refused(words, first, second, classes, tmp_path, o
 def test_a_member_that_shows_no_order_needs_classes(form, order, tmp_path, out):
     members = [classifier("map", ["buy", "sell"], -3), classifier(form, ["sell", "buy"], 4)]
     paths = onnx_members.save(members, tmp_path)
-    assert_refused("member1.onnx doesn't show.*--classes", paths, out, head="probabilities")
+    assert_refused("member1.onnx doesn't show.*`classes=`", paths, out, head="probabilities")
     export(paths, out, head="probabilities", classes=order)
     assert demur.load(out).predict([[-1.0]]).predictions[0].mean["sell"] > 0.99

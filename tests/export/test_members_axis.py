@@ -70,7 +70,7 @@ def test_three_members_are_told_from_the_examples_three_rows(out, join, options)
 @pytest.mark.parametrize(
     ("join", "options", "why"),
     [
-        (torch.stack, {}, "--members-axis"),
+        (torch.stack, {}, "`members_axis=`"),
         (torch.stack, {"members_axis": 2}, "members on axis 2"),
         (torch.stack, {"members_axis": 5}, "members on axis 5"),
         (torch.stack, {"members_axis": 1}, "other rows"),

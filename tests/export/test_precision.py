@@ -106,5 +106,5 @@ def test_members_that_differ_on_one_row_have_spread(place, out):
 
 
 def test_a_gate_for_float64_members_needs_data_to_clear_the_rounding(tmp_path, out):
-    with pytest.raises(demur.DemurError, match="give --data too"):
+    with pytest.raises(demur.DemurError, match="give `data=` too"):
         export(since((-1e4, 1e4), tmp_path), out, gate={"risk": {"reduce": 1}}, **MEAN)

@@ -186,7 +186,7 @@ def test_statistics_beside_the_weights_need_a_scaler_or_a_good_fit(tmp_path, out
     members, rows = seeded(nets.Mlp), normal(300, 4)
     paths, fitting = saved(members, tmp_path, with_statistics), answers(members, rows)[:, 0].mean(0)
     options = {"model": MLP["model"], "target": "y"}
-    assert_refused("'x_mean', 'x_std'.*--feature-scaler", paths, out, **MLP)
+    assert_refused("'x_mean', 'x_std'.*`feature_scaler=`", paths, out, **MLP)
     assert_refused("'x_mean'", paths, out, **options, data={"x": 40 + 9 * rows, "y": fitting})
     export(paths, out, head=GAUSSIAN, **options, data={"x": rows, "y": fitting})
     export(paths, out, head=GAUSSIAN, **MLP, feature_scaler={"mean": [0] * 4, "scale": [1] * 4})

@@ -192,7 +192,7 @@ def test_a_column_never_goes_past_the_input_of_its_name(out):
 def test_a_variance_is_not_taken_for_a_second_target(out):
     members = ending(lambda m, v, x: torch.cat([m, v], dim=1))
     options = {"head": "mean", "noise_variance": 0, "data": FRAME, "target": "y"}
-    assert_refused("predict 2 target.*--head", members, out, **options)
+    assert_refused("predict 2 target.*`head=`", members, out, **options)
 
 
 @pytest.mark.parametrize(
@@ -200,8 +200,8 @@ def test_a_variance_is_not_taken_for_a_second_target(out):
     [
         ("no column named 'Y2'", {"data": "csv", "target": "Y2"}),
         ("'Y2'", {"data": FRAME[NAMES], "target": "Y2"}),
-        ("--target", {"data": "csv"}),
-        ("--target", {"data": FRAME}),
+        ("`target=`", {"data": "csv"}),
+        ("`target=`", {"data": FRAME}),
         ("'weight'", {"data": FRAME, "features": "pulse,age,sodium,weight"}),
         ("row 0: 'age' is missing", {"data": FRAME[NAMES].assign(age=np.nan)}),
         ("'age' .* not numbers", {"data": FRAME[NAMES].assign(age="old")}),

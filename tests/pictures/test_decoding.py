@@ -140,7 +140,7 @@ def test_a_changed_byte_gives_an_answer_or_a_refusal(model, format, place, byte)
         ({"pixel_std": 0}, "above 0"),
         ({"pixel_mean": "1,2"}, "each of the 3"),
         ({"interpolation": "sharp"}, "bicubic"),
-        ({"grey": True}, r"shape \[3, 4, 6\].*--grey"),
+        ({"grey": True}, r"shape \[3, 4, 6\].*`grey=True`"),
     ],
 )
 def test_options_that_cannot_work_are_refused(tmp_path, options, why):

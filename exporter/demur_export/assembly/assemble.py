@@ -1,13 +1,17 @@
 """Puts checked members together with their gate and stored rows, as a bundle."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any
 
+import numpy as np
+
+from demur.arrays import Floats
 from demur.bundle import manifest
 from demur.bundle.heads import Head
-from demur.bundle.manifest import Manifest, MemberFile, Provenance, now
+from demur.bundle.manifest import Manifest, MemberFile, Provenance, Thresholds, now
+from demur.bundle.schema import Schema
 from demur.bundle.store import Bundle, pack
 from demur.core.maths.fingerprints import SeenRows
 from demur.engine.choices import ON_CPU
@@ -19,67 +23,123 @@ from demur.inputs import input_of
 from demur.pipeline import self_check
 from demur.pipeline.gate import Gate
 from demur.pipeline.predictor import Predictor
-from demur_export.assembly import fitting
-from demur_export.assembly.sharing import share
+from demur.pipeline.thresholds import fitted
+from demur_export.assembly.folds import scoring_sample
+from demur_export.assembly.novelty import fit_novelty
+from demur_export.assembly.shared_weights import share_weights
 from demur_export.checks.trial import Trial
 from demur_export.schema import samples
-from demur_export.schema.columns import with_flags
+from demur_export.schema.table_columns import with_boolean_features
 from demur_export.schema.training_data import TrainingData
 
 
+@dataclass(frozen=True)
+class ModelDescription:
+    """The fields of a manifest that say what the members take and return."""
+
+    method: str
+    head: Head
+    input_schema: Schema
+    targets: tuple[str, ...]
+    classes: tuple[str, ...] | None
+    noise_variance: tuple[float, ...] | None  # for the head mean, None asks for an estimate
+
+
 def assemble(
-    described: Mapping[str, Any],
+    description: ModelDescription,
     trial: Trial,
     data: TrainingData | None,
     gate: Mapping[str, Any] | None,
 ) -> Bundle:
-    """`described` holds the manifest's fields for the head, the inputs and the outputs."""
+    """Builds a bundle in memory. With `data` it gets novelty, and thresholds if none are given."""
     try:
-        return _assembled(dict(described), trial, data, gate)
+        return _assemble(description, trial, data, gate)
     except InferenceError as error:
         rows = data.source.name if data else "the rows tried"
         raise ExportError(f"The members fail on {rows}. {error}") from error
 
 
-def _assembled(
-    fields: dict[str, Any], trial: Trial, data: TrainingData | None, gate: Mapping[str, Any] | None
+def _assemble(
+    description: ModelDescription,
+    trial: Trial,
+    data: TrainingData | None,
+    gate: Mapping[str, Any] | None,
 ) -> Bundle:
-    schema, graphs, files = fields["input_schema"], trial.conversion.graphs, {}
+    # The manifest's fields and the bundle's files grow as each part is fitted.
+    fields: dict[str, Any] = dict(vars(description))
+    files: dict[str, bytes] = {}
+    schema = description.input_schema
+    graphs = trial.conversion.graphs
     if data:
-        schema = fields["input_schema"] = with_flags(schema, data.rows)
-        familiar = fitting.fit_familiar(schema, data.rows, graphs)
-        graphs, fields["likeness"] = familiar.graphs, familiar.likeness
-        files[manifest.NOVELTY_FILE] = pack(familiar.arrays)
+        schema = with_boolean_features(schema, data.rows)
+        novelty = fit_novelty(schema, data.rows, graphs)
+        graphs = novelty.graphs
+        fields["input_schema"] = schema
+        fields["likeness"] = novelty.likeness
+        files[manifest.NOVELTY_FILE] = pack(novelty.arrays)
         files[manifest.TRAINING_ROWS_FILE] = pack(SeenRows.of(data.rows).arrays())
-    members, shared = share(graphs)
-    files |= {manifest.SHARED_FILE: shared} if shared else {}
+
+    member_graphs, shared_weights = share_weights(graphs)
+    if shared_weights:
+        files[manifest.SHARED_FILE] = shared_weights
     fields["members"] = []
     for index, original in enumerate(trial.conversion.originals):
-        files[file := f"member_{index}.onnx"] = members[index]
+        file = f"member_{index}.onnx"
+        files[file] = member_graphs[index]
         weights = weights_digest(trial.conversion.graphs[index])
         fields["members"].append(MemberFile(file=file, source=original.label, weights=weights))
     fields["format_version"] = manifest.FORMAT_VERSION
     fields["provenance"] = _provenance(trial.error, data)
-    stored = samples.stored(schema, data.rows if data else None)
+
+    replay_rows = samples.replay_rows(schema, data.rows if data else None)
     tensors = input_of(schema).tensors
-    engine = open_engine(graphs, tensors(stored), replace(ON_CPU, overlapping=bool(shared)))
+    engine_options = replace(ON_CPU, overlapping=bool(shared_weights))
+    engine = open_engine(graphs, tensors(replay_rows), engine_options)
 
     def predictor() -> Predictor:
+        """Returns a predictor for the bundle as it stands so far."""
         return Predictor(Bundle(Manifest(**fields), files), engine)
 
     if data:
-        some = fitting.some_rows(data.rows)
-        rows, truth = data.rows[some], data.targets[some]
-        if fields["head"] is Head.MEAN and fields["noise_variance"] is None:
-            means = engine.run(tensors(rows))[..., : len(fields["targets"])]
-            fields["noise_variance"] = fitting.estimate_noise(means.astype(float), truth)
+        sample = scoring_sample(data.rows)
+        rows = data.rows[sample]
+        if description.head is Head.MEAN and description.noise_variance is None:
+            means = engine.run(tensors(rows))[..., : len(description.targets)]
+            fields["noise_variance"] = _estimate_noise(means.astype(float), data.targets[sample])
         if gate is None:
-            fields["gate"] = fitting.provisional_gate(predictor(), rows, familiar.distances)
+            fields["gate"] = _provisional_gate(predictor(), rows, novelty.distances)
             fields["gate_source"] = "provisional"
-    if gate is not None and Gate(gate, predictor().signals, fields["targets"]).is_set:
-        fields |= {"gate": gate, "gate_source": "given"}
-    files[manifest.REPLAY_FILE] = pack(self_check.record(predictor(), stored))
+    if gate is not None and Gate(gate, predictor().signals, description.targets).is_set:
+        fields["gate"] = gate
+        fields["gate_source"] = "given"
+    files[manifest.REPLAY_FILE] = pack(self_check.record(predictor(), replay_rows))
     return Bundle(Manifest(**fields), files)
+
+
+def _estimate_noise(means: Floats, targets: Floats) -> tuple[float, ...]:
+    """Estimates each target's noise variance: the squared error, less the members' disagreement.
+
+    `means` is (members, rows, targets). Rows with no target or no answer are left out.
+    """
+    excess = (targets - means.mean(axis=0)) ** 2 - means.var(axis=0)
+    known = np.isfinite(excess)
+    if not known.any(axis=0).all():
+        raise ExportError("The target has no values. Give labelled rows, or `noise_variance=`.")
+    return tuple(np.maximum(excess.mean(axis=0, where=known), 0).tolist())
+
+
+def _provisional_gate(predictor: Predictor, rows: Floats, distances: Floats) -> Thresholds:
+    """Sets thresholds at quantiles of the training rows' signals."""
+    assessment = predictor.assess(rows)
+    valid = assessment.estimate.valid
+    if valid.mean() < 0.5:
+        raise ExportError(
+            f"The members give invalid outputs for {1 - valid.mean():.0%} of the data. "
+            "Check `head=`, and that the data is scaled as it was in training."
+        )
+    signals = {name: values[valid] for name, values in assessment.signals.items()}
+    # The reference flatters its own rows, so novelty's are those of fits that left them out.
+    return fitted(signals | {"novelty": distances[:, None]}, predictor.task.targets)
 
 
 def _provenance(export_error: float, data: TrainingData | None) -> Provenance:

@@ -4,7 +4,8 @@ That is the cosine to the nearest of some centres. Each is the mean of several r
 bundle travels, and one row's features could be turned back into a patient's record.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,63 +16,100 @@ from demur.core.maths.anonymity import crowd
 from demur.core.maths.fingerprints import whole_hashes
 from demur.engine.graphs import opsets
 from demur.inputs.kind import InputKind
-from demur_export.assembly import inner_features
 from demur_export.assembly.folds import held_out
-from demur_export.assembly.inner_features import Features
+from demur_export.members.onnx.inside import values_inside
 from demur_export.members.steps import Steps
 from demur_export.schema import samples
 
 FEWEST_ROWS = 50
 
-_CENTRES = 16, 128
+_FEWEST_CENTRES = 16
+_MOST_CENTRES = 128
 _PANEL = 16  # a CPU multiplies by so many centres at a time, so 17 would cost as much as 32
-_BYTES_A_VALUE = 32  # of the member, for each value of its centres: they add an eighth to its work
-_ROWS_A_CENTRE, _FEWEST_IN_A_CENTRE, _ROUNDS = 8, 3, 8
+_BYTES_PER_VALUE = (
+    32  # of the member, for each value of its centres: that adds an eighth to its work
+)
+_ROWS_PER_CENTRE = 8
+_FEWEST_IN_A_CENTRE = 3
+_ROUNDS = 8
+
+
+# How many layers each operator counts for.
+_LAYERS = {"Conv": 1, "Einsum": 1, "Gemm": 1, "MatMul": 1, "GRU": 2, "LSTM": 2, "RNN": 2}
+_DEEP = 2  # layers before the features. After only one, they say little that the inputs don't.
+_WIDTHS = range(8, 4097)
 
 
 @dataclass(frozen=True)
-class Likened:
+class InnerFeatures:
+    """A value inside a member's graph that may serve as its features."""
+
+    name: str
+    pooled: tuple[int, ...]  # the axes to average over, which leaves (rows, width)
+    width: int
+    fingerprint: bytes  # its values for a few rows, which are equal for members that share it
+
+    def compute(self, graph: bytes, batches: Iterable[Sequence[Array]]) -> Array:
+        """Runs the member on the batches, and returns its features as (rows, width)."""
+        results = values_inside(onnx.load_from_string(graph), [self.name], batches)
+        return np.concatenate([values.mean(axis=self.pooled) for (values,) in results])
+
+
+@dataclass(frozen=True)
+class GraphsWithLikeness:
+    """The members' graphs, each with one more value in its output."""
+
     graphs: list[bytes]
     deep: tuple[int, ...]  # the members whose last value is a likeness
     distances: Floats  # 1 less their mean likeness, for each row, from a fit that left it out
 
 
 def add_likeness(
-    graphs: Sequence[bytes], kind: InputKind, rows: Floats, some: Ints
-) -> Likened | None:
-    """Fitted to `some` of the rows. None where no member is deep."""
-    chosen = inner_features.find(graphs, kind.tensors(rows[:3]))
-    fits: dict[bytes, tuple[Array, Floats]] = {}
-    for graph, it in zip(graphs, chosen, strict=True):
-        if it and it.sample not in fits:
-            batches = (kind.tensors(rows[some[part]]) for part in samples.parts(len(some)))
-            panels = round(len(graph) / (_BYTES_A_VALUE * it.width * _PANEL))
-            most = int(np.clip(panels * _PANEL, *_CENTRES))
-            fits[it.sample] = _fit(_directions(it.of(graph, batches)), most)
-    if not fits:
+    graphs: Sequence[bytes], kind: InputKind, rows: Floats, sample: Ints
+) -> GraphsWithLikeness | None:
+    """Fits the centres to the `sample` of the rows. Returns None where no member is deep."""
+    chosen = _find_features(graphs, kind.tensors(rows[:3]))
+    # By fingerprint, so that members with a common backbone share one fit.
+    centres: dict[bytes, Array] = {}
+    likenesses: dict[bytes, Floats] = {}
+    for graph, features in zip(graphs, chosen, strict=True):
+        if features is None or features.fingerprint in centres:
+            continue
+        batches = (kind.tensors(rows[sample[part]]) for part in samples.batch_slices(len(sample)))
+        directions = _directions(features.compute(graph, batches))
+        panels = round(len(graph) / (_BYTES_PER_VALUE * features.width * _PANEL))
+        most = int(np.clip(panels * _PANEL, _FEWEST_CENTRES, _MOST_CENTRES))
+        centres[features.fingerprint] = _centres(directions, most)
+        likenesses[features.fingerprint] = _held_out_likeness(directions, most)
+    if not centres:
         return None
-    pairs = zip(graphs, chosen, strict=True)
-    return Likened(
-        [_extended(graph, it, fits[it.sample][0] if it else None) for graph, it in pairs],
-        tuple(at for at, it in enumerate(chosen) if it),
-        1 - np.array([fits[it.sample][1] for it in chosen if it], float).mean(axis=0),
+    by_member = [likenesses[features.fingerprint] for features in chosen if features]
+    return GraphsWithLikeness(
+        graphs=[
+            _with_likeness_output(
+                graph, features, centres[features.fingerprint] if features else None
+            )
+            for graph, features in zip(graphs, chosen, strict=True)
+        ],
+        deep=tuple(index for index, features in enumerate(chosen) if features),
+        distances=1 - np.array(by_member, float).mean(axis=0),
     )
 
 
-def _fit(features: Array, most: int) -> tuple[Array, Floats]:
-    def likeness(kept: Array, left: Array) -> Array:
-        return np.asarray((features[left] @ _centres(features[kept], most).T).max(axis=1))
+def _held_out_likeness(features: Array, most: int) -> Floats:
+    def likeness(kept: Array, left_out: Array) -> Array:
+        return np.asarray((features[left_out] @ _centres(features[kept], most).T).max(axis=1))
 
-    return _centres(features, most), held_out(len(features), likeness)
+    return held_out(len(features), likeness)
 
 
 def _centres(features: Array, most: int) -> Array:
-    """Spherical k-means. The rows come shuffled, so the first will do for a start."""
-    count = min(most, len(features) // _ROWS_A_CENTRE)
+    """Clusters by spherical k-means. The rows come shuffled, so the first do for a start."""
+    count = min(most, len(features) // _ROWS_PER_CENTRE)
     fewest = max(crowd(len(features)), _FEWEST_IN_A_CENTRE)
     # Copies of one row are no crowd.
     features = features[np.sort(np.unique(whole_hashes(features), return_index=True)[1])]
-    centres = features[: min(count, len(features) // _ROWS_A_CENTRE + 1)]
+    centres = features[: min(count, len(features) // _ROWS_PER_CENTRE + 1)]
     for _ in range(_ROUNDS):
         groups = np.eye(len(centres), dtype=np.float32)[(features @ centres.T).argmax(axis=1)].T
         sizes = groups.sum(axis=1)
@@ -86,7 +124,9 @@ def _directions(vectors: Array) -> Array:
     return directions
 
 
-def _extended(member: bytes, features: Features | None, centres: Array | None) -> bytes:
+def _with_likeness_output(
+    member: bytes, features: InnerFeatures | None, centres: Array | None
+) -> bytes:
     model = onnx.load_from_string(member)
     steps = Steps(model.graph, "likeness")
     head = steps.reopen()
@@ -97,14 +137,73 @@ def _extended(member: bytes, features: Features | None, centres: Array | None) -
         return steps.then(operator, source, steps.constant(axes, "int64"), keepdims=keep)
 
     if features and centres is not None:
-        own = features.name
-        own = reduced("ReduceMean", own, features.pooled, 0) if features.pooled else own
-        nearest = reduced("ReduceMax", steps.then("MatMul", own, steps.constant(centres.T)), [-1])
+        vector = features.name
+        if features.pooled:
+            vector = reduced("ReduceMean", vector, features.pooled, keep=0)
+        nearest = reduced(
+            "ReduceMax", steps.then("MatMul", vector, steps.constant(centres.T)), [-1]
+        )
         # The runtime's ReduceL2 takes twice as long as these three steps.
-        length = steps.then("Sqrt", reduced("ReduceSum", steps.then("Mul", own, own), [-1]))
+        length = steps.then("Sqrt", reduced("ReduceSum", steps.then("Mul", vector, vector), [-1]))
         last = steps.then("Div", nearest, length)
     else:  # every member returns as many values, and this one's last is never read
         last = steps.then("Gather", head, steps.constant([0], "int64"), axis=1)
     steps.finish(steps.then("Concat", head, last, axis=1))
     model.graph.output[0].type.tensor_type.shape.dim[1].dim_value += 1
     return bytes(model.SerializeToString())
+
+
+def _find_features(graphs: Sequence[bytes], tensors: Sequence[Array]) -> list[InnerFeatures | None]:
+    """Picks each member's widest inner vector, which has lost least. A shallow member has none.
+
+    Of equals, it picks one that all members share, or else the last.
+    """
+    by_member = [_candidates(onnx.load_from_string(graph), tensors) for graph in graphs]
+    holders: Counter[bytes] = Counter()
+    for candidates in by_member:
+        holders.update({candidate.fingerprint for candidate in candidates})
+
+    def merit(candidate: InnerFeatures) -> tuple[bool, int, bool]:
+        return not candidate.pooled, candidate.width, holders[candidate.fingerprint] == len(graphs)
+
+    return [max(reversed(candidates), key=merit, default=None) for candidates in by_member]
+
+
+def _candidates(model: onnx.ModelProto, tensors: Sequence[Array]) -> list[InnerFeatures]:
+    """Lists the hidden values that hold a vector for each row."""
+    names = _hidden_values(model.graph)
+    if not names:
+        return []
+    # Two batch sizes show which axis holds the rows.
+    batches = ([tensor[:rows] for tensor in tensors] for rows in (2, 3))
+    for_two_rows, for_three_rows = values_inside(model, names, batches)
+    candidates = []
+    for name, two, three in zip(names, for_two_rows, for_three_rows, strict=True):
+        if getattr(two, "dtype", None) != np.float32 or two.ndim != three.ndim:
+            continue
+        sizes = list(zip(two.shape, three.shape, strict=True))
+        if [(before, after) for before, after in sizes if before != after] != [(2, 3)]:
+            continue
+        row_axis = sizes.index((2, 3))
+        channel_axis = 1 if two.ndim > 3 and row_axis == 0 else two.ndim - 1
+        width = two.shape[channel_axis]
+        if row_axis < channel_axis and width in _WIDTHS:
+            pooled = tuple(axis for axis in range(two.ndim) if axis not in (row_axis, channel_axis))
+            fingerprint = three.mean(pooled).tobytes()
+            candidates.append(
+                InnerFeatures(name=name, pooled=pooled, width=width, fingerprint=fingerprint)
+            )
+    return candidates
+
+
+def _hidden_values(graph: onnx.GraphProto) -> list[str]:
+    """Names the values that lie deep enough, and have a layer still to come."""
+    depths: Counter[str] = Counter()
+    for node in graph.node:
+        depth = max((depths[name] for name in node.input), default=0) + _LAYERS.get(node.op_type, 0)
+        depths.update(dict.fromkeys(filter(None, node.output), depth))
+    feeding: set[str] = set()
+    for node in reversed(graph.node):
+        if node.op_type in _LAYERS or not feeding.isdisjoint(node.output):
+            feeding.update(filter(None, node.input))
+    return [name for name, depth in depths.items() if depth >= _DEEP and name in feeding]

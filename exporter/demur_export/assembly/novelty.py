@@ -1,108 +1,111 @@
-"""Fits the reference that novelty is measured from."""
+"""Fits the novelty signal to the training rows, from the parts in the neighbouring modules."""
 
-from collections.abc import Sequence
+import logging
 from dataclasses import dataclass
 
 import numpy as np
 
-from demur.arrays import Bools, Floats, Ints
-from demur.core.maths.anonymity import crowd, power_of_two, without_extremes
-from demur.signals.reference import Reference, replace_ids
-from demur_export.assembly.folds import held_out, shuffled
+from demur.arrays import Array, Floats
+from demur.bundle.manifest import Likeness
+from demur.bundle.schema import Schema
+from demur.inputs import input_of
+from demur.inputs.picture import PictureInput
+from demur.pipeline.thresholds import quantile
+from demur.signals.appearance import Appearance
+from demur.signals.close_looks import Look, as_arrays
+from demur.signals.novelty import Novelty
+from demur.signals.reference import Reference
+from demur_export.assembly import appearance, close_looks
+from demur_export.assembly.close_looks import learnt_values
+from demur_export.assembly.folds import LEAST_REACH, shuffled, usual_and_unit
+from demur_export.assembly.likeness import FEWEST_ROWS, add_likeness
+from demur_export.assembly.reference import IdColumns, fit_reference
+from demur_export.schema import samples
+from demur_export.schema.inputs import channels, unnamed
 
-_FULL_WIDTH = 256  # wider rows keep only their leading axes
-_LEADING_AXES = 64
+_FEATURE_ROWS = 4000
+_LEAST_UNIT = 0.005  # of a cosine, far above its rounding
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class IdColumns:
-    """Columns that share the ids from `low` to `high`."""
+class FittedNovelty:
+    """All that a bundle needs for the novelty signal."""
 
-    columns: range
-    low: int
-    high: int
-    is_category: bool
-    unknown: int | None = None  # the id that stands for any other category
-
-
-def fit(
-    rows: Floats, ids: Sequence[IdColumns] = (), channels: Ints | None = None
-) -> tuple[Reference, Floats]:
-    """The reference, and the distances of some of the rows from a fit that left them out.
-
-    Columns with one number in `channels` measure the same thing, as the pixels of an image do.
-    """
-    columns, offsets, table = _id_tables(rows, ids)
-    # A rare category abstains, and says nothing of the other values in its row.
-    values = replace_ids(rows, columns, offsets, np.where(np.isinf(table), 0, table))
-    usual = without_extremes(values)
-    centre = usual.mean(axis=0)
-    limit = 20_000 if len(centre) <= _FULL_WIDTH else int(np.clip(2e7 // len(centre), 100, 1500))
-    sample = shuffled(len(rows), limit)
-    scale = _scale(values, usual, channels, _shrinkage(len(sample), len(centre)))
-    standard = (usual[sample] - centre) / scale
-
-    def distance(kept: Bools, left: Bools) -> Floats:
-        axes = _principal_axes(standard[kept])
-        return Reference(*_id_tables(rows, ()), centre, scale, *axes).distance(values[sample[left]])
-
-    reference = Reference(columns, offsets, table, centre, scale, *_principal_axes(standard))
-    return reference, held_out(len(sample), distance)
+    arrays: dict[str, Array]  # the contents of its novelty file
+    graphs: list[bytes]  # the members, with an output for likeness where they are deep
+    likeness: Likeness | None
+    distances: Floats  # of a sample of the rows, from fits that left them out
 
 
-def _id_tables(rows: Floats, ids: Sequence[IdColumns]) -> tuple[Ints, Ints, Floats]:
-    columns: list[int] = []
-    offsets: list[int] = []
-    table = np.empty(0)
-    for group in ids:
-        seen = np.sort(rows[:, group.columns].astype(np.int64) - group.low, axis=1)
-        size = group.high - group.low + 1
-        once_a_row = seen[np.diff(seen, axis=1, prepend=-1) > 0]
-        # An id that only a few rows hold would point to them, so it counts as never seen.
-        is_common = np.bincount(once_a_row, minlength=size) >= crowd(len(rows))
-        if group.unknown is not None:
-            is_common[group.unknown - group.low] = False
-        counts = np.bincount(seen.ravel(), minlength=size) * is_common
-        columns += group.columns
-        offsets += [len(table) - group.low] * len(group.columns)
-        rarity = -np.log((counts + 0.5) / seen.size)
-        table = np.append(table, np.where(counts, 0, np.inf) if group.is_category else rarity)
-    return np.array(columns, np.int64), np.array(offsets, np.int64), table
+def fit_novelty(schema: Schema, rows: Floats, graphs: list[bytes]) -> FittedNovelty:
+    """Fits the usual inputs, and then the usual features inside any deep members."""
+    kind = input_of(schema)
+    sample = shuffled(len(rows), _FEATURE_ROWS)
+    reference: Reference | Appearance
+    looks: list[Look] = []
+    if isinstance(kind, PictureInput):
+        batches = samples.batch_slices(len(sample))
+        pictures = (kind.brightnesses(rows[sample[batch]]) for batch in batches)
+        reference, distances = appearance.fit(pictures)
+    else:
+        reference, distances = _fit_row_reference(schema, rows)
+        learnt = learnt_values(graphs, schema, rows)
+        looks, distances = close_looks.fit(schema, rows, reference, distances, learnt)
+
+    sample = sample[: len(distances)]
+    extended = add_likeness(graphs, kind, rows, sample) if len(sample) >= FEWEST_ROWS else None
+    likeness = None
+    if extended:
+        # A picture's findings each have this scale. Other rows keep that of their own distance.
+        start, reach = (0.0, 1.0) if schema.image else usual_and_unit(distances, LEAST_REACH)
+        usual, unit = usual_and_unit(extended.distances, _LEAST_UNIT)
+        gain = float(reach / unit)
+        likeness = Likeness(members=extended.deep, offset=float(start - gain * usual), gain=gain)
+        distances = np.maximum(distances[: len(sample)], likeness.least_novelty(extended.distances))
+        graphs = extended.graphs
+    elif schema.image:
+        log.warning(
+            "Novelty will check only the pictures' statistics. To check their content too, it "
+            "needs %d pictures, and members with two hidden layers.",
+            FEWEST_ROWS,
+        )
+
+    arrays = reference.arrays() | as_arrays(looks)
+    if isinstance(reference, Appearance):
+        share = Novelty.shares_under_promise["human-review"]
+        arrays["line"] = np.array(quantile(distances, share))
+    return FittedNovelty(arrays=arrays, graphs=graphs, likeness=likeness, distances=distances)
 
 
-def _scale(values: Floats, usual: Floats, channels: Ints | None, shrinkage: float) -> Floats:
-    """`usual` are the `values` without their extremes."""
-    centre, variance = usual.mean(axis=0), usual.var(axis=0)
-    if channels is not None:
-        # A corner pixel that hardly varies must not outweigh the whole image.
-        pooled = np.bincount(channels, variance) / np.maximum(np.bincount(channels), 1)
-        variance = np.maximum(variance, pooled[channels] / 4)
-    deviation = np.sqrt(variance)
-    # Where only a few rows differ from the rest, a rough size is all that may be kept of them.
-    few_differ = (deviation <= 1e-9 * abs(centre)) & (np.ptp(values, axis=0) > 0)
-    # The axes see no variance there but the shrinkage, which would put those rows far too far out.
-    rough = power_of_two(np.sqrt(2 * values.var(axis=0) / shrinkage))
-    deviation = np.where(few_differ, rough, deviation)
-    # In a constant column any other value is far away, but rounding to float32 is not.
-    constant = deviation <= 1e-9 * abs(centre)
-    return np.where(constant, 1e-6 * np.where(centre == 0, 1, abs(centre)), deviation)
+def _fit_row_reference(schema: Schema, rows: Floats) -> tuple[Reference, Floats]:
+    # Flags of gaps count too: a row that is all gaps would otherwise look like the most usual.
+    gap_channels = schema.width + np.arange(len(schema.imputation))
+    all_channels = np.append(channels(schema), gap_channels)
+    return fit_reference(schema.filled(rows), _id_columns(schema), all_channels)
 
 
-def _principal_axes(standard: Floats) -> tuple[Floats, Floats]:
-    count, width = standard.shape
-    # One far row would get an axis of its own, which would be that row.
-    lengths = np.linalg.norm(standard, axis=1, keepdims=True)
-    standard = standard * np.minimum(without_extremes(lengths) / np.maximum(lengths, 1e-300), 1)
-    _, singular, directions = np.linalg.svd(standard, full_matrices=False)
-    variances = singular**2 / count
-    kept = min(len(variances), width if width <= _FULL_WIDTH else _LEADING_AXES)
-    kept = min(kept, max(count // crowd(count), 1))  # as many axes as rows would span those rows
-    rest = variances[kept:].sum() / max(width - kept, 1)
-    shrinkage = _shrinkage(count, width)
-    shrunk = (1 - shrinkage) * np.append(variances[:kept], rest) + shrinkage
-    return directions[:kept].T.copy(), shrunk
-
-
-def _shrinkage(count: int, width: int) -> float:
-    """Shrinking towards independence keeps collinear columns and few rows from blowing up."""
-    return float(np.clip(width / (count + width), 0.01, 0.5))
+def _id_columns(schema: Schema) -> list[IdColumns]:
+    """Groups the columns of ids: a text's tokens together, and each category alone."""
+    ids = []
+    for span in schema.whole_numbers:
+        if not span.is_id:
+            continue
+        item, _ = schema.input_at(span.start)
+        # A text is full of rare tokens. One rare ward or sector is another matter.
+        are_tokens = unnamed(schema, span.start) and span.stop - span.start == item.size > 1
+        columns = range(span.start, span.stop)
+        groups = [columns] if are_tokens else [range(column, column + 1) for column in columns]
+        unknown = span.high if schema.column_name(span.start) in schema.categories else None
+        ids += [
+            IdColumns(
+                columns=group,
+                low=span.low,
+                high=span.high,
+                is_category=not are_tokens,
+                unknown=unknown,
+            )
+            for group in groups
+        ]
+    return ids

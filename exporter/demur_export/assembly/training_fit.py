@@ -25,7 +25,7 @@ from demur.inputs import input_of
 from demur.offline.misfits import TRAINING, Reading, find_misfit, fits_well
 from demur.offline.tasks import scoring_of
 from demur.pipeline.predictor import Predictor
-from demur_export.assembly.fitting import some_rows
+from demur_export.assembly.folds import scoring_sample
 
 _OF_TARGETS = re.compile(r"(?<![a-z])(y|targets?|labels?|outputs?|out)(?![a-z])", re.IGNORECASE)
 _SCALES = re.compile(r"mean|mu|std|sigma|scal|shift|offset|cent|norm|min|max|prep", re.IGNORECASE)
@@ -35,8 +35,10 @@ _TOO_SURE = 0.75  # the coverage of 90% intervals
 log = logging.getLogger(__name__)
 
 
-def unexplained(unused: Sequence[str], scales_features: bool, scales_targets: bool) -> list[str]:
-    """Those things beside the weights for which the user has given no scaler."""
+def without_given_scalers(
+    unused: Sequence[str], *, scales_features: bool, scales_targets: bool
+) -> list[str]:
+    """Returns the checkpoints' unused entries, less those that a given scaler accounts for."""
 
     def is_given(place: str) -> bool:
         if not _SCALES.search(place):
@@ -46,11 +48,12 @@ def unexplained(unused: Sequence[str], scales_features: bool, scales_targets: bo
     return [place for place in unused if not is_given(place)]
 
 
-def unused_refusal(unused: Sequence[str], more: str) -> ExportError:
+def unused_refusal(unused: Sequence[str], advice: str) -> ExportError:
+    """Builds the error for checkpoints that hold more than the model's class uses."""
     return ExportError(
         f"The checkpoints also hold {listed(unused, 4)}, which the class doesn't use. If these "
-        "scale its inputs or outputs, give them as --feature-scaler and --target-scaler. If not, "
-        f"save only the state dict. {more}"
+        "scale its inputs or outputs, give them as `feature_scaler=` and `target_scaler=`. If not, "
+        f"save only the state dict. {advice}"
     )
 
 
@@ -61,13 +64,17 @@ def checked_on_labels(
     unused: Sequence[str],
     scaling: Floats | None,
 ) -> Bundle:
-    """`scaling` is that of --feature-scaler: (2, columns) of means and scales."""
+    """Refuses a bundle that misfits its training rows, and drops the gate of one too sure.
+
+    `unused` names what the checkpoints hold beside the weights. `scaling` is that of the feature
+    scaler: (2, columns) of means and scales.
+    """
     predictor = _predictor(bundle)
     try:
         data = read_labelled(source, bundle.manifest, Columns(targets))
     except DataError as error:
         raise ExportError(f"The answers can't be compared with the target. {error}") from error
-    data, estimate = _answered(predictor, data.take(some_rows(data.rows)))
+    data, estimate = _answered(predictor, data.take(scoring_sample(data.rows)))
     suspected = () if scaling is None else _other_scalings(scaling)
     if misfit := find_misfit(predictor, estimate, data, TRAINING, suspected=suspected):
         raise unused_refusal(unused, misfit) if unused else ExportError(misfit)
@@ -85,6 +92,7 @@ def _predictor(bundle: Bundle) -> Predictor:
 
 
 def _answered(predictor: Predictor, data: Labelled) -> tuple[Labelled, Estimate]:
+    """Returns the rows that get a valid output, and the estimate for them."""
     outputs = predictor.outputs(data.rows)
     valid = predictor.judge(data.rows, outputs).estimate.valid
     if not valid.any():
@@ -92,7 +100,7 @@ def _answered(predictor: Predictor, data: Labelled) -> tuple[Labelled, Estimate]
     if not valid.all():
         log.warning(
             "%d of %d training rows get an invalid output, such as a negative variance, and "
-            "abstain. Check --head.",
+            "abstain. Check `head=`.",
             (~valid).sum(),
             len(valid),
         )
@@ -100,8 +108,9 @@ def _answered(predictor: Predictor, data: Labelled) -> tuple[Labelled, Estimate]
 
 
 def _other_scalings(scaling: Floats) -> list[Reading]:
+    """Lists the ways in which a feature scaler may have been misapplied."""
     mean, scale = scaling
-    advice = "Check --feature-scaler, and give --data raw values."
+    advice = "Check `feature_scaler=`, and give `data=` raw values."
     return [
         Reading("without the scaler's mean", advice, lambda rows: rows + mean),
         Reading("without the scaler's scale", advice, lambda rows: (rows - mean) * scale + mean),
@@ -110,7 +119,7 @@ def _other_scalings(scaling: Floats) -> list[Reading]:
 
 
 def _is_too_sure(predictor: Predictor, estimate: Estimate, data: Labelled) -> bool:
-    """Of members that give variances of their own."""
+    """Tells whether the members give variances of their own that cover far too few targets."""
     head = predictor.manifest.head
     if not head.regresses or head is Head.MEAN or len(data) < _FEWEST_ROWS:
         return False
@@ -119,10 +128,10 @@ def _is_too_sure(predictor: Predictor, estimate: Estimate, data: Labelled) -> bo
 
 
 def _without_gate(bundle: Bundle) -> Bundle:
-    """Calibration mends the variances, so the bundle is written, but no row may trade till then."""
-    finding = "The members' variances are far too small for their errors. Check --head."
+    """Removes the thresholds, so that no row trades until calibration mends the variances."""
+    finding = "The members' variances are far too small for their errors. Check `head=`."
     if bundle.manifest.gate_source == "given":
-        raise ExportError(f"{finding} If it is right, give --gate to `demur calibrate` instead.")
+        raise ExportError(f"{finding} If it is right, give `gate=` to `demur calibrate` instead.")
     log.warning("%s Every row goes to a person until you run `demur calibrate`.", finding)
     manifest = bundle.manifest.model_copy(update={"gate": {}, "gate_source": "none"})
     return replace(bundle, manifest=manifest)

@@ -1,6 +1,7 @@
 """Refuses members whose answers are not what the head says."""
 
 import logging
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -9,8 +10,8 @@ from demur.arrays import Bools, Floats
 from demur.bundle.heads import Head
 from demur.engine.graphs import OUTPUT
 from demur.errors import ExportError
-from demur.heads.classification import is_distribution
-from demur_export.conversion.graphs import Conversion
+from demur.heads.classification import is_distribution, probabilities
+from demur_export.conversion.graphs import Conversion, Original
 from demur_export.members.onnx.origins import KEEPS_VALUES, origins
 
 _INDEPENDENT = (
@@ -18,20 +19,29 @@ _INDEPENDENT = (
     "multi-label. If exactly one class is true, divide them by their sum inside the member."
 )
 
-_NEAR, _CROWDING = 0.02, 0.05  # to 0 or 1; and the share of the values that lie so near
+_NEAR = 0.02  # to 0 or 1
+_CROWDING = 0.05  # the share of the values that lie so near
+
+
+_CLEAR_LEAD = 0.1  # in probability. Rounding, or a calibration of its own, may tip a closer row.
+_TOLERATED = 0.02  # of the rows
+
 
 log = logging.getLogger(__name__)
 
 
 @np.errstate(all="ignore")
 def check_head(head: Head, conversion: Conversion, answers: Floats, rows_are_real: bool) -> None:
-    """`answers` is (members, rows, values)."""
-    for original, graph, own in zip(conversion.originals, conversion.graphs, answers, strict=True):
-        label, finite = original.label, own[np.isfinite(own).all(axis=1)]
+    """Refuses answers that the head can't mean. `answers` is (members, rows, values)."""
+    for original, graph, answer in zip(
+        conversion.originals, conversion.graphs, answers, strict=True
+    ):
+        label = original.label
+        finite = answer[np.isfinite(answer).all(axis=1)]
         if not len(finite):
             raise ExportError(
                 f"{label} answers NaN or infinity to every row tried. Check its weights, and "
-                "give --data, so that it is tried on real rows."
+                "give `data=`, so that it is tried on real rows."
             )
         if head is Head.PROBABILITIES:
             _check_probabilities(label, finite)
@@ -43,7 +53,7 @@ def check_head(head: Head, conversion: Conversion, answers: Floats, rows_are_rea
                 "finding. Leave out its last sigmoid."
             )
         elif head in (Head.VARIANCE, Head.STD):
-            fix = "If that output is a log-variance, pass --head mean,logvar."
+            fix = 'If that output is a log-variance, pass `head="mean,logvar"`.'
             negative = np.split(finite, 2, axis=1)[1] < 0
             _check_rare(f"{label} gives a negative {head.parts[1]}", negative, fix, rows_are_real)
         elif head is Head.STUDENT:
@@ -55,18 +65,22 @@ def check_head(head: Head, conversion: Conversion, answers: Floats, rows_are_rea
     if head in (Head.LOGITS, Head.MULTI_LABEL) and rows_are_real and _press_on_a_bound(answers):
         raise ExportError(
             "The members' outputs reach 0 or 1 and never pass them, so they are probabilities, "
-            f"which the head {head} would distort. Pass --head probabilities, or return logits."
+            f'which the head {head} would distort. Pass `head="probabilities"`, or return logits.'
         )
 
 
 def _press_on_a_bound(values: Floats) -> bool:
-    """A weak model's logits may all lie between 0 and 1, but they don't crowd up to an end."""
+    """Tells whether the values crowd up to 0 or 1 and never pass them.
+
+    A weak model's logits may all lie between 0 and 1, but they don't crowd up to an end.
+    """
     near = np.mean((values < _NEAR) | (values > 1 - _NEAR))
     return bool(_are_shares(values) and np.ptp(values) > 10 * _NEAR and near > _CROWDING)
 
 
-def _check_rare(fault: str, found: Bools, fix: str, rows_are_real: bool) -> None:
-    share = found.any(axis=1).mean()
+def _check_rare(fault: str, faulty: Bools, fix: str, rows_are_real: bool) -> None:
+    """Refuses a fault that many rows show, and warns of one that a few do."""
+    share = faulty.any(axis=1).mean()
     if share > (0.1 if rows_are_real else 0.5):
         raise ExportError(f"{fault} for {share:.0%} of the rows tried. {fix}")
     if share:
@@ -78,7 +92,7 @@ def _check_rare(fault: str, found: Bools, fix: str, rows_are_real: bool) -> None
 def _check_logits(label: str, values: Floats, graph: bytes) -> None:
     sum_to_one = values.shape[1] > 1 and is_distribution(values).all()
     if sum_to_one or (_are_shares(values) and _ends_in_probabilities(graph)):
-        fix = "Pass --head probabilities." if sum_to_one or values.shape[1] == 1 else _INDEPENDENT
+        fix = 'Pass `head="probabilities"`.' if sum_to_one or values.shape[1] == 1 else _INDEPENDENT
         raise ExportError(
             f"{label} returns probabilities, and the head logits would distort them. {fix}"
         )
@@ -97,7 +111,7 @@ def _check_probabilities(label: str, values: Floats) -> None:
     elif wrong.mean() < 0.1 and values.shape[1] > 1:
         fix = "Most of its rows are, so clip and rescale the others inside the member."
     else:
-        fix = "If it ends without a softmax or sigmoid, or in log_softmax, pass --head logits."
+        fix = 'If it ends without a softmax or sigmoid, or in log_softmax, pass `head="logits"`.'
     shown = ", ".join(f"{value:.3g}" for value in values[wrong][0, :5])
     raise ExportError(
         f"{label} returns [{shown}], which are no probabilities of classes: those lie between 0 "
@@ -106,12 +120,12 @@ def _check_probabilities(label: str, values: Floats) -> None:
 
 
 def _are_shares(values: Floats) -> bool:
-    """Whether each could be the probability of something."""
+    """Tells whether each value could be the probability of something."""
     return bool(is_distribution(np.stack([1 - values, values], axis=-1)).all())
 
 
 def _ends_in_probabilities(graph: bytes) -> bool:
-    """Small logits may lie between 0 and 1 too, so only the last step can tell."""
+    """Tells whether the last step is a sigmoid or softmax, since small logits look alike."""
     last = origins(onnx.load_from_string(graph).graph, OUTPUT, KEEPS_VALUES).values()
     return all(
         node is not None
@@ -121,3 +135,47 @@ def _ends_in_probabilities(graph: bytes) -> bool:
         )
         for node in last
     )
+
+
+def check_labels(head: Head, conversion: Conversion, rows: Floats, answers: Floats) -> None:
+    """Compares the likeliest class with a classifier's own label, where its graph gives one.
+
+    `answers` are those of the originals to `rows`: (members, rows, values).
+    """
+    for original, answer in zip(conversion.originals, answers, strict=True):
+        if original.labels:
+            (chances,) = probabilities(head, answer[None])
+            _require_agreement(original, rows, chances, conversion.classes)
+
+
+def _require_agreement(
+    original: Original, rows: Floats, chances: Floats, classes: tuple[str, ...]
+) -> None:
+    second, first = np.sort(chances, axis=1)[:, -2:].T
+    clear = first - second > _CLEAR_LEAD
+    labels = np.array(original.own_labels(rows))[clear].tolist()
+    pairs = Counter(zip(labels, chances.argmax(axis=1)[clear].tolist(), strict=True))
+    meant = _outputs_by_label(pairs, classes, chances.shape[1])
+    differing = sum(count for (label, place), count in pairs.items() if meant.get(label) != place)
+    if differing > _TOLERATED * len(rows):
+        raise ExportError(
+            f"{original.label} gives another label than the class with its highest score, for "
+            f"{differing / len(rows):.0%} of the rows tried. So those scores aren't what `head=` "
+            "says, or it has a cut of its own. Convert a model that gives probabilities, and set "
+            "any cut with `demur calibrate --threshold`."
+        )
+
+
+def _outputs_by_label(
+    pairs: Counter[tuple[str, int]], classes: tuple[str, ...], count: int
+) -> dict[str, int]:
+    """Finds the output that each label stands for: by name, as a position, or by best fit."""
+    for names in (classes, map(str, range(count))):
+        places = {name: place for place, name in enumerate(names)}
+        if all(label in places for label, _ in pairs):
+            return places
+    places = {}
+    for (label, place), _ in pairs.most_common():
+        if label not in places and place not in places.values():
+            places[label] = place
+    return places

@@ -1,6 +1,9 @@
 """Tries converted members on rows, and puts their answers through every check."""
 
+import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain, combinations
 from pathlib import Path
 
 import numpy as np
@@ -8,19 +11,28 @@ import numpy as np
 from demur.arrays import Floats
 from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
-from demur_export.checks import head_checks, own_labels, precision, records, spread, verify
+from demur.errors import ExportError
+from demur_export.checks import head_checks, stored_rows, verify
 from demur_export.conversion.graphs import Conversion
 from demur_export.schema import samples
+
+_ROUNDING = 2 * float(np.finfo(np.float32).eps)
+
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Trial:
+    """Converted members that have passed the checks, with the rows that they were tried on."""
+
     conversion: Conversion
     rows: Floats
     answers: Floats  # of the originals: (members, rows, values)
     error: float  # the graphs' largest difference from those
 
     def verify_saved(self, directory: Path) -> None:
+        """Runs the bundle saved in `directory` against the original members."""
         verify.verify_saved(directory, self.conversion.originals, self.rows, self.answers)
 
 
@@ -28,15 +40,69 @@ def try_members(
     conversion: Conversion, head: Head, schema: Schema, data: Floats | None, separate: bool = False
 ) -> Trial:
     """Raises unless the members make an honest ensemble, and their graphs answer as they do."""
-    originals, rows, real = conversion.originals, samples.trial(schema, data), data is not None
+    originals = conversion.originals
+    rows = samples.trial_rows(schema, data)
+    rows_are_real = data is not None
     filled = schema.filled(rows)
     answers = np.array([original(filled) for original in originals])
-    head_checks.check_head(head, conversion, answers, real)
+    head_checks.check_head(head, conversion, answers, rows_are_real)
     if head.classifies:
-        own_labels.check_labels(head, conversion, filled, answers)
-    records.check_no_records(conversion, data)
-    precision.check_inputs(schema, originals, rows, answers, real)
-    precision.check_outputs(head, answers, real)
+        head_checks.check_labels(head, conversion, filled, answers)
+    stored_rows.check_no_stored_rows(conversion, data)
+    verify.check_input_precision(schema, originals, rows, answers, rows_are_real)
+    verify.check_output_precision(head, answers, rows_are_real)
     rest = None if data is None else map(schema.filled, samples.batches(schema, data))
-    spread.check_spread(head, conversion, answers, rest, separate)
-    return Trial(conversion, rows, answers, verify.verify_graphs(conversion, schema, rows, answers))
+    check_spread(head, conversion, answers, rest, separate)
+    error = verify.verify_graphs(conversion, schema, rows, answers)
+    return Trial(conversion=conversion, rows=rows, answers=answers, error=error)
+
+
+def check_spread(
+    head: Head,
+    conversion: Conversion,
+    answers: Floats,
+    data: Iterable[Floats] | None,
+    separate: bool,
+) -> None:
+    """Refuses an ensemble whose members never disagree, or that has one member twice.
+
+    Members with the same `answers` may differ on rare rows, so those go on through `data`.
+    `separate` members were each given as such, and not made from one network.
+    """
+    originals = conversion.originals
+    pairs = combinations(range(len(originals)), 2)
+    twins = [(a, b) for a, b in pairs if _alike(head, answers[a], answers[b])]
+    for rows in data or ():
+        if not twins:
+            break
+        more = {index: originals[index](rows) for index in set(chain(*twins))}
+        twins = [(a, b) for a, b in twins if _alike(head, more[a], more[b])]
+    if sum(first == 0 for first, _ in twins) == len(originals) - 1:
+        real_rows = " If they differ on real rows, give `data=`." if data is None else ""
+        raise ExportError(
+            "The members have no spread: they all give the same answers, so disagreement would "
+            f"always be 0. Train each from its own seed, and name different checkpoints.{real_rows}"
+        )
+    for first, second in twins:
+        if separate and conversion.graphs[first] == conversion.graphs[second]:
+            raise ExportError(
+                f"{originals[first].label} and {originals[second].label} are the same member, "
+                "which would understate disagreement. Give it only once."
+            )
+    if twins:
+        log.warning(
+            "%s and %s give the same answers to these rows, so they add little to each other.",
+            *(originals[index].label for index in twins[0]),
+        )
+
+
+@np.errstate(all="ignore")
+def _alike(head: Head, first: Floats, second: Floats) -> bool:
+    """Tells whether two members' answers differ by no more than rounding."""
+    values = np.array([first, second])[..., : first.shape[1] // len(head.parts)]
+    size = abs(values).max(axis=0)
+    if head is Head.LOGITS and values.shape[2] > 1:
+        # Adding a constant to every logit changes nothing.
+        size = size.max(axis=1, keepdims=True)
+        values = values - values.mean(axis=2, keepdims=True)
+    return not (abs(values[0] - values[1]) > _ROUNDING * size).any()

@@ -1,31 +1,44 @@
-"""Runs a saved bundle as the service will, against the original members."""
+"""Checks that graphs and saved bundles answer as the original members do, in float32."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from demur.arrays import Array, Floats
+from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.engine.choices import EngineOptions, Fanout, Provider
 from demur.engine.fusion import CannotFuseError
 from demur.engine.graphs import input_name
 from demur.engine.providers import open_session
-from demur.errors import BundleError, ExportError, ProviderError, cause
+from demur.errors import BundleError, ExportError, ProviderError, cause, quoted
 from demur.inputs import input_of
 from demur.pipeline.ensemble import Ensemble
 from demur_export.conversion.graphs import Conversion, Original
 from demur_export.schema import samples
 
-# None is the example's size: a frozen axis passes at that one.
+# The example's size isn't among these, since a frozen axis passes at that one.
 _BATCH_SIZES = (1, 2, 7)
 _ABSOLUTE = 1e-6
 
 
+_WHOLE = 2**24  # past this, float32 skips whole numbers
+_COARSE = 0.1  # of a column's standard deviation
+_OFFSET = "Subtract a fixed offset from it, both in training and in requests."
+
+
+log = logging.getLogger(__name__)
+
+
 def verify_graphs(conversion: Conversion, schema: Schema, rows: Floats, expected: Floats) -> float:
     """Tries each member alone, so that a fault has a name. Returns the largest difference."""
-    kind, largest = input_of(schema), 0.0
-    for graph, original, own in zip(conversion.graphs, conversion.originals, expected, strict=True):
+    kind = input_of(schema)
+    largest = 0.0
+    for graph, original, answers in zip(
+        conversion.graphs, conversion.originals, expected, strict=True
+    ):
         try:
             session = open_session(graph, Provider.CPU)
         except ProviderError as error:
@@ -36,16 +49,19 @@ def verify_graphs(conversion: Conversion, schema: Schema, rows: Floats, expected
         for part in _batches(len(rows)):
             tensors = kind.tensors(rows[part])
             try:
-                (served,) = session.run(None, {input_name(i): t for i, t in enumerate(tensors)})
+                (served,) = session.run(
+                    None, {input_name(index): tensor for index, tensor in enumerate(tensors)}
+                )
             except Exception as error:
                 raise _frozen(original.label, len(tensors[0]), cause(error, 160)) from error
-            largest = max(largest, _difference(original, served, own, part))
+            largest = max(largest, _difference(original, served, answers, part))
     return largest
 
 
 def verify_saved(
     directory: Path, originals: Sequence[Original], rows: Floats, expected: Floats
 ) -> None:
+    """Runs a saved bundle as the service will, both fused and on threads."""
     for fanout in (Fanout.THREADS, Fanout.FUSED):
         try:
             ensemble = Ensemble(directory, EngineOptions(Provider.CPU, fanout))
@@ -57,15 +73,18 @@ def verify_saved(
             raise ExportError(f"The saved members don't repeat their answers. {error}") from error
         for part in _batches(len(rows)):
             served = ensemble.heads(ensemble.outputs(rows[part]))
-            for original, own_served, own in zip(originals, served, expected, strict=True):
-                _difference(original, own_served, own, part)
+            for original, member_served, answers in zip(originals, served, expected, strict=True):
+                _difference(original, member_served, answers, part)
 
 
 @np.errstate(all="ignore")
 def worst_miss(
     served: Array, expected: Floats, tolerance: float, part: slice = slice(None)
 ) -> tuple[np.intp, ...] | None:
-    """The place in `served`, the answers to `part` of the rows, that is furthest out of bounds."""
+    """Finds the place in `served` that is furthest out of bounds, or None if all are within.
+
+    `served` holds the answers to `part` of the rows that `expected` covers.
+    """
     sizes = np.where(np.isfinite(expected), abs(expected), 0).max(axis=0)
     # Rounding in a shared layer reaches every output, so a small one gets some of the largest's.
     allowed = tolerance * np.maximum(sizes, min(sizes.max(), 1.0) / 10) + _ABSOLUTE * sizes.max()
@@ -75,7 +94,7 @@ def worst_miss(
 
 
 def _batches(rows: int) -> list[slice]:
-    return [*samples.parts(rows), *(slice(rows - size, rows) for size in _BATCH_SIZES)]
+    return [*samples.batch_slices(rows), *(slice(rows - size, rows) for size in _BATCH_SIZES)]
 
 
 @np.errstate(all="ignore")
@@ -84,6 +103,7 @@ def _differences(served: Array, expected: Floats) -> Floats:
 
 
 def _difference(original: Original, served: Array, all_expected: Floats, part: slice) -> float:
+    """Returns the largest difference from the original, and refuses one beyond its tolerance."""
     label, expected = original.label, all_expected[part]
     if served.shape != expected.shape:
         raise _frozen(label, len(expected), f"it returns {list(served.shape)}")
@@ -102,3 +122,75 @@ def _frozen(label: str, rows: int, reason: str) -> ExportError:
         f"{label} fails as ONNX on {rows} rows ({reason.rstrip('.')}): its batch axis is frozen. "
         "In forward, write x.shape[0] for len(x); trace or export it with a dynamic batch."
     )
+
+
+def check_input_precision(
+    schema: Schema,
+    originals: Sequence[Original],
+    rows: Floats,
+    answers: Floats,
+    rows_are_real: bool,
+) -> None:
+    """Refuses or warns where rounding the inputs to float32 loses what the members tell apart.
+
+    `answers` are those of the originals to `rows`.
+    """
+    rounded = _as_served(schema, rows)
+    shares = _lost_shares(rows, rounded)
+    for original, expected in zip(originals, answers, strict=True):
+        if not original.takes_float64:
+            continue
+        served = original(schema.filled(rounded))
+        if miss := worst_miss(served, expected, original.tolerance):
+            raise ExportError(
+                f"{original.label} answers {expected[miss]:.9g} in float64, but {served[miss]:.9g} "
+                "once its inputs are rounded to the float32 precision of a bundle. "
+                f"{quoted(schema.column_name(int(shares.argmax())))} loses most. {_OFFSET}"
+            )
+    if not rows_are_real:
+        return
+    takes_float64 = any(original.takes_float64 for original in originals)
+    skipped = (abs(rows) > _WHOLE) & (rows != rounded) & takes_float64
+    for column in np.flatnonzero((shares > _COARSE) | skipped.any(axis=0))[:3].tolist():
+        log.warning(
+            "%s changes by up to %.3g when it is rounded to the float32 precision of a bundle. %s",
+            quoted(schema.column_name(column)),
+            np.nanmax(abs(rows - rounded)[:, column]),
+            _OFFSET,
+        )
+
+
+def check_output_precision(head: Head, answers: Floats, rows_are_real: bool) -> None:
+    """Refuses answers that vary too little for float32. They are (members, rows, values)."""
+    means = answers.reshape(-1, answers.shape[2])[:, : answers.shape[2] // len(head.parts)]
+    shares = _lost_shares(means, _rounded(means))
+    if head is not Head.PROBABILITIES and shares.max() > _COARSE:
+        fix = "Train them on the target less a fixed offset"
+        if not rows_are_real:
+            fix += ", or give `data=`, so that they are tried on real rows"
+        raise ExportError(
+            f"The members' answers near {np.nanmedian(means[:, shares.argmax()]):.9g} differ by "
+            f"too little for the float32 precision of a bundle. {fix}."
+        )
+
+
+def _as_served(schema: Schema, rows: Floats) -> Floats:
+    whole = np.repeat(
+        [item.dtype == "int64" for item in schema.inputs], [item.size for item in schema.inputs]
+    )
+    return np.where(whole, rows, _rounded(rows))
+
+
+@np.errstate(all="ignore")
+def _rounded(values: Floats) -> Floats:
+    return values.astype(np.float32).astype(np.float64)
+
+
+@np.errstate(all="ignore")
+def _lost_shares(values: Floats, rounded: Floats) -> Floats:
+    """Returns each column's largest rounding over its standard deviation, or 0 for a constant."""
+    known = np.ma.masked_where(~np.isfinite(rounded), values)
+    spread = known.std(axis=0)
+    varies = spread > 1e-13 * abs(known).max(axis=0)
+    shares: Floats = (varies * abs(known - rounded).max(axis=0) / spread).filled(0)
+    return shares

@@ -1,27 +1,31 @@
 """Converts all members, and keeps each original at hand to check its graph against."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+import onnx
 
 from demur.arrays import Array, Floats, Ints
 from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.errors import ExportError
 from demur.inputs import input_of
-from demur_export.conversion.classes import Order, agree_on_classes
+from demur_export.conversion.class_order import Order, agree_on_classes
 from demur_export.conversion.normalise import align_opsets, as_served, normalise, output_order
 from demur_export.members.axis import split
 from demur_export.members.member import Converted, Member, Reference
 from demur_export.members.onnx.encoders import forget_unused_texts
+from demur_export.members.steps import Steps
 from demur_export.schema import samples
 from demur_export.schema.inputs import own_inputs
 
 _MAX_BYTES = 2**31 - 2**20
 # The share of an output's size by which a graph may differ from its original.
-_TOLERANCE, _HALF_TOLERANCE = 1e-4, 1e-2
+_TOLERANCE = 1e-4
+_HALF_TOLERANCE = 1e-2  # for members that use float16
 
 
 @dataclass(frozen=True)
@@ -30,17 +34,20 @@ class Original:
 
     label: str
     schema: Schema
-    names: Sequence[str]
+    names: Sequence[str]  # the member's own, for the schema's inputs
     reference: Reference
-    order: Ints
+    order: Ints  # where each of the bundle's values lies among the member's outputs
     takes_float64: bool
     tolerance: float
     labels: Reference | None = None  # runs the member's own label output
 
     def __call__(self, rows: Floats) -> Floats:
-        return np.concatenate([self._answer(rows[part]) for part in samples.parts(len(rows))])
+        return np.concatenate(
+            [self._answer(rows[part]) for part in samples.batch_slices(len(rows))]
+        )
 
     def own_labels(self, rows: Floats) -> list[str]:
+        """Returns the labels that the member itself gives to the rows."""
         assert self.labels
         tensors = dict(zip(self.names, input_of(self.schema).tensors(rows), strict=True))
         return list(map(str, self.labels(tensors)[0].ravel().tolist()))
@@ -60,13 +67,15 @@ class Original:
 
 @dataclass(frozen=True)
 class Conversion:
+    """The members' graphs, each beside the original that it must agree with."""
+
     graphs: list[bytes]
     originals: list[Original]
     classes: tuple[str, ...]  # empty where neither the user nor a member names them
 
 
 @dataclass(frozen=True)
-class _Draft:
+class _RawGraph:
     """A member's graph, before it gets the bundle's interface."""
 
     original: Original
@@ -82,44 +91,57 @@ def convert_all(
     outputs: Sequence[str] | None,
     classes: Sequence[str] = (),
 ) -> Conversion:
-    drafts = [it for member in members for it in _drafts(member, schema, example, head, outputs)]
-    first = drafts[0].original
-    for other in (draft.original for draft in drafts):
+    """Converts each member to a graph with the bundle's interface, and one order of classes."""
+    raw_graphs = [
+        raw for member in members for raw in _raw_graphs(member, schema, example, head, outputs)
+    ]
+    first = raw_graphs[0].original
+    for other in (raw.original for raw in raw_graphs):
         if len(other.order) != len(first.order):
             raise ExportError(
                 f"{other.label} returns {len(other.order)} values a row, and {first.label} "
                 f"{len(first.order)}. All members need the same targets or classes."
             )
     classes, orders = agree_on_classes(
-        [it.original.label for it in drafts], [it.converted.classes for it in drafts], classes
+        [raw.original.label for raw in raw_graphs],
+        [raw.converted.classes for raw in raw_graphs],
+        classes,
     )
-    originals = [_reordered(it.original, order) for it, order in zip(drafts, orders, strict=True)]
-    models = [draft.converted.graph for draft in drafts]
-    for model, draft, original in zip(models, drafts, originals, strict=True):
+    originals = [
+        _reordered(raw.original, order) for raw, order in zip(raw_graphs, orders, strict=True)
+    ]
+    models = [raw.converted.graph for raw in raw_graphs]
+    for model, raw, original in zip(models, raw_graphs, originals, strict=True):
         forget_unused_texts(model.graph)
-        normalise(model, schema, original.names, draft.answers, original.order)
+        normalise(model, schema, original.names, raw.answers, original.order)
         if model.ByteSize() > _MAX_BYTES:
             raise ExportError(f"{original.label} is over 2 GB, the most that one member may be.")
     align_opsets(models)
     return Conversion([model.SerializeToString() for model in models], originals, classes)
 
 
-def _drafts(
+def _raw_graphs(
     member: Member, schema: Schema, example: Floats, head: Head, outputs: Sequence[str] | None
-) -> Iterator[_Draft]:
+) -> Iterator[_RawGraph]:
+    """Converts one member, which gives several graphs if it holds members along an axis."""
     names = [hint.name for hint in own_inputs(member, schema.names)]
     tensors = dict(zip(names, input_of(schema).tensors(example), strict=True))
     whole = member.convert(tensors, head, outputs)
-    for at, converted in enumerate(split(whole) or [whole]):
-        label = f"{member.label}, member {at}" if whole.members else member.label
+    for index, converted in enumerate(split(whole) or [whole]):
+        label = f"{member.label}, member {index}" if whole.members else member.label
         answers = converted.reference(tensors)
         _require_rows(label, answers, len(example))
-        order, doubles = output_order(label, head, answers), converted.takes_float64
-        tolerance = _HALF_TOLERANCE if converted.uses_float16 else _TOLERANCE
         original = Original(
-            label, schema, names, converted.reference, order, doubles, tolerance, converted.labels
+            label=label,
+            schema=schema,
+            names=names,
+            reference=converted.reference,
+            order=output_order(label, head, answers),
+            takes_float64=converted.takes_float64,
+            tolerance=_HALF_TOLERANCE if converted.uses_float16 else _TOLERANCE,
+            labels=converted.labels,
         )
-        yield _Draft(original, converted, answers)
+        yield _RawGraph(original=original, converted=converted, answers=answers)
 
 
 def _reordered(original: Original, classes: Order) -> Original:
@@ -128,7 +150,7 @@ def _reordered(original: Original, classes: Order) -> Original:
     if len(original.order) == 1:
         raise ExportError(
             f"{original.label} returns one value, and has its two classes the other way round. "
-            "Give all members, and any --classes, the same order."
+            "Give all members, and any `classes=`, the same order."
         )
     return replace(original, order=original.order[classes])
 
@@ -139,5 +161,42 @@ def _require_rows(label: str, answers: Sequence[Array], rows: int, same_size: bo
         raise ExportError(
             f"{label} returns {shapes} for {rows} rows, so its batch axis is frozen or not "
             "first. Keep rows on the first axis, and write x.shape[0] for their number. "
-            "If it returns all the members, give --members-axis."
+            "If it returns all the members, give `members_axis=`."
         )
+
+
+def in_target_units(conversion: Conversion, head: Head, scaling: Floats) -> Conversion:
+    """Adds steps after members that were trained on a scaled target, to restore its units.
+
+    `scaling` is (2, targets): the means and the scales.
+    """
+    mean, scale = scaling
+    zero = np.zeros_like(mean)
+    one = np.ones_like(mean)
+    size = abs(scale)
+    # The gain and the offset of each part of a head.
+    by_part = {
+        "mean": (scale, mean),
+        "variance": (size**2, zero),
+        "logvar": (one, 2 * np.log(size)),
+        "std": (size, zero),
+        "scale": (size, zero),
+        "df": (one, zero),
+    }
+    gain, offset = np.concatenate([by_part[part] for part in head.parts], axis=1)
+
+    def graph(member: bytes) -> bytes:
+        model = onnx.load_from_string(member)
+        steps = Steps(model.graph, "units")
+        stretched = steps.then("Mul", steps.reopen(), steps.constant(gain, np.float32))
+        steps.finish(steps.then("Add", stretched, steps.constant(offset, np.float32)))
+        return bytes(model.SerializeToString())
+
+    def answer(original: Original, rows: Mapping[str, Array]) -> list[Array]:
+        return [as_served(original.reference(rows), original.order) * gain + offset]
+
+    originals = [
+        replace(original, reference=partial(answer, original), order=np.arange(len(gain)))
+        for original in conversion.originals
+    ]
+    return replace(conversion, graphs=list(map(graph, conversion.graphs)), originals=originals)

@@ -18,14 +18,14 @@ from demur_export.members.steps import Steps
 
 
 def output_order(label: str, head: Head, answers: Sequence[Array]) -> Ints:
-    """Where each of the bundle's values lies among the member's outputs, flattened and joined."""
+    """Finds each of the bundle's values among the member's outputs, flattened and joined."""
     shapes = [answer.shape[1:] for answer in answers]
     sizes = [math.prod(shape) for shape in shapes]
     order = np.arange(sum(sizes))
     returned = f"{label} returns {' and '.join(str(list(shape)) for shape in shapes)} for each row"
     if not all(sizes) or any(answer.dtype.kind != "f" for answer in answers):
         kinds = " and ".join(str(answer.dtype) for answer in answers)
-        raise ExportError(f"{returned}, as {kinds}. Pick floats with --outputs.")
+        raise ExportError(f"{returned}, as {kinds}. Pick floats with `outputs=`.")
     if head.classifies and sizes[0] not in (1, *shapes[0]):
         raise ExportError(f"{returned}, and the head {head} needs one value for each class.")
     parts = len(head.parts)
@@ -36,14 +36,14 @@ def output_order(label: str, head: Head, answers: Sequence[Array]) -> Ints:
         if not shapes[0] or shapes[0][-1] % parts:
             raise ExportError(
                 f"{returned}, and the head {head} needs {count} outputs, or {count} {pieces} of "
-                "the last axis. For a mean alone, pass --head mean."
+                'the last axis. For a mean alone, pass `head="mean"`.'
             )
         return order.reshape(-1, parts, shapes[0][-1] // parts).swapaxes(0, 1).ravel()
     return order
 
 
 def as_served(answers: Sequence[Array], order: Ints) -> Floats:
-    """A member's own outputs, laid out as its normalised graph gives them."""
+    """Lays out a member's own outputs as its normalised graph gives them."""
     flat = np.hstack([answer.reshape(len(answer), -1) for answer in answers])
     return flat[:, order].astype(np.float64)
 
@@ -55,19 +55,25 @@ def normalise(
     answers: Sequence[Array],
     order: Ints,
 ) -> None:
-    """In place. `own_names` are the graph's names for the schema's inputs."""
+    """Gives a graph the bundle's inputs and its one output, in place.
+
+    `own_names` are the graph's names for the schema's inputs.
+    """
     graph = model.graph
     own_types = {value.name: value.type.tensor_type.elem_type for value in graph.input}
     # Numbers for names: those of layers can hold anything, paths included.
     names: dict[str, str] = {}
-    casts, inputs = [], []
-    for index, (item, own) in enumerate(zip(schema.inputs, own_names, strict=True)):
+    casts = []
+    inputs = []
+    for index, (item, own_name) in enumerate(zip(schema.inputs, own_names, strict=True)):
         element = helper.np_dtype_to_tensor_dtype(np.dtype(item.dtype))
         name = input_name(index)
         inputs.append(helper.make_tensor_value_info(name, element, ["batch", *item.shape]))
-        names[own] = name if own_types[own] == element else f"{name}_cast"
-        if names[own] != name:
-            casts.append(helper.make_node("Cast", [name], [names[own]], to=own_types[own]))
+        names[own_name] = name if own_types[own_name] == element else f"{name}_cast"
+        if names[own_name] != name:
+            casts.append(
+                helper.make_node("Cast", [name], [names[own_name]], to=own_types[own_name])
+            )
     rename(graph, lambda name: names.setdefault(name, f"v{len(names)}"))
     for cast in casts:
         graph.node.insert(0, cast)
@@ -83,7 +89,10 @@ def normalise(
 
 
 def align_opsets(models: list[onnx.ModelProto]) -> None:
-    """Members can share one graph only at one opset. Those that won't convert run on threads."""
+    """Converts the graphs to the newest opset among them, in place.
+
+    Members can share one graph only at one opset. Those that won't convert run on threads.
+    """
     newest = max(opsets(model)[""] for model in models)
     for index, model in enumerate(models):
         if opsets(model)[""] < newest:
@@ -94,7 +103,8 @@ def align_opsets(models: list[onnx.ModelProto]) -> None:
 
 
 def _join_outputs(graph: onnx.GraphProto, answers: Sequence[Array], order: Ints) -> None:
-    steps, parts = Steps(graph, "tail"), []
+    steps = Steps(graph, "tail")
+    parts = []
     for value, answer in zip(graph.output, answers, strict=True):
         name = value.name
         if value.type.tensor_type.elem_type != TensorProto.FLOAT:
@@ -107,7 +117,7 @@ def _join_outputs(graph: onnx.GraphProto, answers: Sequence[Array], order: Ints)
 
 
 def _strip(model: onnx.ModelProto) -> None:
-    """Exporters leave stack traces, paths and source lines in all of these."""
+    """Removes the fields in which exporters leave stack traces, paths and source lines."""
     for field in ("doc_string", "metadata_props", "domain", "training_info", "producer_version"):
         model.ClearField(field)
     model.producer_name = "demur"

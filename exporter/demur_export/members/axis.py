@@ -15,14 +15,14 @@ from demur_export.options import MOST_MEMBERS
 
 
 @dataclass(frozen=True)
-class Axis:
+class MembersAxis:
     """With a `count`, the axis may hold more too: the first member's rows or values come first."""
 
     number: int
     count: int | None
 
     @classmethod
-    def checked(cls, number: object, count: int | None) -> "Axis | None":
+    def checked(cls, number: object, count: int | None) -> "MembersAxis | None":
         if number is not None and (not isinstance(number, Integral) or isinstance(number, bool)):
             raise ExportError(f"--members-axis is {quoted(number)}. Give a number, such as 0.")
         return None if number is None else cls(int(number), count)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from demur.errors import ExportError
-from demur_export.members.axis import Axis
+from demur_export.members.axis import MembersAxis
 from demur_export.members.member import Member
 from demur_export.members.native import refuse_native
 from demur_export.members.onnx.onnx_member import OnnxMember
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedMembers:
     members: list[Member]
     unused: list[str]  # what their checkpoints hold beside them, and their answers may depend on
     name_lists: list[Mapping[str, tuple[str, ...]]]  # of each checkpoint, by their places in it
@@ -38,8 +38,8 @@ def open_members(
     models: Sequence[str],
     model_args: Sequence[Mapping[str, Any]],
     allow_pickle: bool,
-    axis: Axis | None = None,
-) -> Opened:
+    axis: MembersAxis | None = None,
+) -> OpenedMembers:
     paths = [Path(item) if isinstance(item, str | os.PathLike) else None for item in given]
     for path in filter(None, paths):
         if not path.is_file():
@@ -60,7 +60,7 @@ def open_members(
     members: list[Member] = []
     for file in onnx_files:
         members += [OnnxMember(file, axis)] if file else loaded.pop(0)
-    return Opened(
+    return OpenedMembers(
         members,
         unused=sorted({place for member in in_torch for place in member.unused}),
         name_lists=[member.name_lists for member in in_torch],

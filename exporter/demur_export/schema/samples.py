@@ -18,8 +18,11 @@ _MAX_VALUES = 2**19  # images get fewer rows
 _MOST_CODES = 50  # a column with no more whole values than this may hold codes
 
 
-def example(schema: Schema, data: Floats | None) -> Floats:
-    """Without data: values that are valid also where a member takes them for ids or lengths."""
+def example_rows(schema: Schema, data: Floats | None) -> Floats:
+    """Returns the few rows with which members are converted.
+
+    Without data, their values are valid also where a member takes them for ids or lengths.
+    """
     if data is not None:
         return data[[0, len(data) // 2, -1]]
     rows = np.random.default_rng(0).uniform(0.1, 0.9, (EXAMPLE_ROWS, schema.width))
@@ -29,8 +32,10 @@ def example(schema: Schema, data: Floats | None) -> Floats:
     return rows
 
 
-def trial(schema: Schema, data: Floats | None) -> Floats:
-    random, count = np.random.default_rng(1), _trial_rows(schema)
+def trial_rows(schema: Schema, data: Floats | None) -> Floats:
+    """Returns the rows on which members are checked: a sample of the data, or random ones."""
+    random = np.random.default_rng(1)
+    count = _trial_size(schema)
     if data is not None:
         return data[np.resize(random.permutation(len(data)), count)]
     rows = random.normal(size=(count, schema.width))
@@ -44,31 +49,36 @@ def trial(schema: Schema, data: Floats | None) -> Floats:
 
 
 def batches(schema: Schema, data: Floats) -> Iterator[Floats]:
-    """All of a table, or as many images as can be tried in good time."""
+    """Yields all of a table, or as many images as can be tried in good time."""
     order = np.random.default_rng(3).permutation(len(data))[: _SEARCHED_VALUES // schema.width]
-    size = _trial_rows(schema)
-    return (data[order[at : at + size]] for at in range(0, len(order), size))
+    size = _trial_size(schema)
+    return (data[order[start : start + size]] for start in range(0, len(order), size))
 
 
-def parts(rows: int) -> list[slice]:
-    """The batches in which so many rows go through a member."""
-    return [slice(at, at + _BATCH_ROWS) for at in range(0, rows, _BATCH_ROWS)]
+def batch_slices(rows: int) -> list[slice]:
+    """Cuts so many rows into the batches in which they go through a member."""
+    return [slice(start, start + _BATCH_ROWS) for start in range(0, rows, _BATCH_ROWS)]
 
 
-def _trial_rows(schema: Schema) -> int:
+def _trial_size(schema: Schema) -> int:
     wide = int(np.clip(_MAX_VALUES // schema.width, 8, _BATCH_ROWS))
     return max(wide, min(_NARROW_VALUES // schema.width, _NARROW_ROWS))
 
 
-def stored(schema: Schema, data: Floats | None) -> Floats:
-    """Rows like the usual ones, made from nothing that one record holds, since a bundle travels."""
+def replay_rows(schema: Schema, data: Floats | None) -> Floats:
+    """Returns the rows that a bundle stores, to check its own answers whenever it is loaded.
+
+    They are like the usual ones, but made from nothing that one record holds, since a bundle
+    travels.
+    """
     random = np.random.default_rng(2)
     count = int(np.clip(_MAX_VALUES // schema.width, 2, _STORED_ROWS))
-    if it := schema.image:  # noise, since a face or a name might show even in an average
+    if schema.image:  # noise, since a face or a name might show even in an average
         levels = random.integers(256, size=(2, *schema.inputs[0].shape))
-        return scaled(levels.astype(np.float32) / 255, it).reshape(2, -1).astype(np.float64)
+        pixels = scaled(levels.astype(np.float32) / 255, schema.image)
+        return pixels.reshape(2, -1).astype(np.float64)
     if data is None:
-        return trial(schema, None)[:count].astype(np.float32).astype(np.float64)
+        return trial_rows(schema, None)[:count].astype(np.float32).astype(np.float64)
     data = schema.filled(data)[:, : schema.width]
     usual = without_extremes(data)
     centre, spread = usual.mean(axis=0), usual.std(axis=0)
@@ -77,15 +87,20 @@ def stored(schema: Schema, data: Floats | None) -> Floats:
     rows: Floats = centre + random.uniform(0.2, 0.8, ends.shape) * (ends - centre)
     rows[0] = centre  # which is shown as an example
     for column in np.flatnonzero((data == np.rint(data)).all(axis=0)).tolist():
-        if (codes := _common_codes(schema, column, data[:, column])) is not None:
+        codes = _common_codes(schema, column, data[:, column])
+        if codes is not None:
             rows[:, column] = [codes[0], *random.choice(codes, count - 1)]
     rows[-1, schema.imputed_columns] = np.nan
     return rows.astype(np.float32).astype(np.float64)
 
 
 def _common_codes(schema: Schema, column: int, values: Floats) -> Floats | None:
-    """The values that a crowd of rows holds, commonest first. None where a fraction will do."""
-    span = next((own for own in schema.whole_numbers if own.start <= column < own.stop), None)
+    """Returns the values that a crowd of rows holds, commonest first, or None if a fraction will
+    do.
+    """
+    span = next(
+        (whole for whole in schema.whole_numbers if whole.start <= column < whole.stop), None
+    )
     if not (span or schema.features):
         return None
     distinct, counts = np.unique(values, return_counts=True)

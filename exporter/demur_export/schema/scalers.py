@@ -1,4 +1,4 @@
-"""Reads --feature-scaler and --target-scaler. A scaled value is (value - mean) / scale."""
+"""Reads the scalers of features and of targets. A scaled value is (value - mean) / scale."""
 
 import json
 import os
@@ -24,67 +24,82 @@ _FAR = 1e3  # in scaled units, where any clipping or curve shows
 
 @dataclass(frozen=True)
 class Scaler:
-    flag: str
+    """The mean and the scale of some columns."""
+
+    option: str  # how messages name it
     mean: Floats
     scale: Floats
     names: tuple[str, ...] = ()
 
     def over(self, columns: Sequence[str], what: str) -> Floats:
-        """(2, columns): the mean and the scale of each. One that it doesn't name has 0 and 1."""
-        found, keys = np.outer([0.0, 1.0], np.ones(len(columns))), list(map(loose, columns))
-        places = [keys.index(loose(it)) for it in self.names if loose(it) in keys]
+        """Returns (2, columns): each column's mean and scale, or 0 and 1 if it isn't named."""
+        scaling = _unscaled(len(columns))
+        keys = list(map(loose, columns))
+        places = [keys.index(loose(name)) for name in self.names if loose(name) in keys]
         if len(places) < len(self.names) or not (self.names or len(self.mean) == len(columns)):
-            own = listed(self.names) if self.names else f"{len(self.mean)} column(s)"
+            scaled = listed(self.names) if self.names else f"{len(self.mean)} column(s)"
             raise ExportError(
-                f"{self.flag} scales {own}, and the {len(columns)} {what} are {listed(columns)}."
+                f"{self.option} scales {scaled}, and the {len(columns)} {what} are "
+                f"{listed(columns)}."
             )
         if places != sorted(places):
             raise ExportError(
-                f"{self.flag} has {listed(self.names)}, and the {what} are in the order "
+                f"{self.option} has {listed(self.names)}, and the {what} are in the order "
                 f"{listed(columns)}. Give both in the order that the members were trained with."
             )
-        found[:, places or slice(None)] = self.mean, self.scale
-        return found
+        scaling[:, places or slice(None)] = self.mean, self.scale
+        return scaling
 
     def over_targets(self, targets: Sequence[str]) -> Floats:
-        """A single one needn't have the name that the scaler knew it by."""
+        """Returns the targets' scaling. A single target needn't have the scaler's name for it."""
         return (replace(self, names=()) if len(targets) == 1 else self).over(targets, "targets")
 
     def over_inputs(self, schema: Schema) -> Floats:
-        """The same for a flat row. Ids and categories are never scaled."""
+        """Returns the scaling of a flat row. Ids and categories are never scaled."""
         pairs = zip(schema.inputs, schema.spans, strict=True)
-        floats = [(it, span) for it, span in pairs if it.dtype == "float32"]
-        names = {at: schema.column_name(at) for _, it in floats for at in range(it.start, it.stop)}
-        columns = [at for at, name in names.items() if name not in schema.categories]
-        found = np.outer([0.0, 1.0], np.ones(schema.width))
-        sequences = [span for it, span in floats if it.shape[1:] == (len(self.mean),)]
+        floats = [(item, span) for item, span in pairs if item.dtype == "float32"]
+        names = {
+            column: schema.column_name(column)
+            for _, span in floats
+            for column in range(span.start, span.stop)
+        }
+        columns = [column for column, name in names.items() if name not in schema.categories]
+        scaling = _unscaled(schema.width)
+        sequences = [span for item, span in floats if item.shape[1:] == (len(self.mean),)]
         if len(sequences) == 1 and len(self.mean) != len(columns):  # fitted to its steps
             steps = (sequences[0].stop - sequences[0].start) // len(self.mean)
-            found[:, sequences[0]] = np.tile([self.mean, self.scale], steps)
+            scaling[:, sequences[0]] = np.tile([self.mean, self.scale], steps)
         else:
-            own = self if schema.features else replace(self, names=())
-            found[:, columns] = own.over([names[at] for at in columns], "features")
-        return found
+            scaler = self if schema.features else replace(self, names=())
+            scaling[:, columns] = scaler.over([names[column] for column in columns], "features")
+        return scaling
 
 
-def read_scaler(given: Any, flag: str) -> Scaler | None:
+def _unscaled(width: int) -> Floats:
+    return np.array([np.zeros(width), np.ones(width)])
+
+
+def read_scaler(given: Any, option: str) -> Scaler | None:
+    """Reads a JSON file, a mapping like that file's, or a fitted scaler from scikit-learn."""
     if given is None:
         return None
     try:
         if isinstance(given, str | os.PathLike):
             given = json.loads(Path(given).read_text(encoding="utf-8-sig"))
         names, *numbers = _stated(given) if isinstance(given, Mapping) else _fitted(given)
-        mean, scale = (np.asarray(it, float).ravel() for it in numbers)
+        mean, scale = (np.asarray(values, float).ravel() for values in numbers)
         if len(mean) != len(scale) or not np.isfinite([mean, scale]).all() or not scale.all():
             raise ValueError("it needs a finite mean, and a scale other than 0, for each column")
     except (OSError, ValueError, TypeError, AttributeError) as error:
         reason = getattr(error, "strerror", None) or cause(error, 200)
-        reason = "its file isn't JSON" if isinstance(error, UnicodeError) else reason
-        raise ExportError(f"{flag} can't be used: {reason.rstrip('.')}. {_FORM}") from error
-    return Scaler(flag, mean, scale, tuple(map(str, names)))
+        if isinstance(error, UnicodeError):
+            reason = "its file isn't JSON"
+        raise ExportError(f"{option} can't be used: {reason.rstrip('.')}. {_FORM}") from error
+    return Scaler(option=option, mean=mean, scale=scale, names=tuple(map(str, names)))
 
 
 def _stated(given: Mapping[str, Any]) -> tuple[Sequence[str], Any, Any]:
+    """Returns the names, the means and the scales that a mapping holds."""
     if given.keys() not in ({"mean", "scale"}, {"mean", "std"}):
         raise ValueError(f"it has {listed(list(given))}")
     mean, scale = given["mean"], given.get("scale", given.get("std"))
@@ -93,11 +108,11 @@ def _stated(given: Mapping[str, Any]) -> tuple[Sequence[str], Any, Any]:
     names = list(mean.keys())
     if set(scale.keys()) != set(names):
         raise ValueError("mean and scale name different columns")
-    return names, [mean[it] for it in names], [scale[it] for it in names]
+    return names, [mean[name] for name in names], [scale[name] for name in names]
 
 
 def _fitted(scaler: Any) -> tuple[Sequence[str], Any, Any]:
-    """By asking it, so that every kind and option of scaler is understood, or else refused."""
+    """Finds a scaler's names, means and scales by trying it, which works for every kind."""
     name = type(scaler).__name__
     if not hasattr(scaler, "inverse_transform") or not hasattr(scaler, "n_features_in_"):
         raise ValueError(f"this {name} is no fitted scaler")

@@ -1,34 +1,41 @@
-"""The rows that the members were trained on, as --data gives them."""
+"""Reads the rows that the members were trained on, and finds where they have missing values.
+
+A member gets each gap filled in, and after its inputs a flag for it.
+"""
 
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from demur.arrays import Floats
 from demur.bundle.manifest import DataSource
-from demur.bundle.schema import Schema
+from demur.bundle.schema import Input, Schema
+from demur.core.maths.anonymity import typical
 from demur.errors import DataError, listed
 from demur.files.array_files import Tensors
 from demur.files.pictures import picture_column
 from demur.files.sources import Source, checked_rows, open_rows, open_source, read_chunks
 from demur.inputs import input_of
-from demur_export.schema.gaps import with_any_gaps, with_gaps_of
 
 _MIN_ROWS = 5
 _MOST_PICTURE_VALUES = 2**27
+
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class TrainingData:
+    """The rows that the members were trained on, as flat numbers."""
+
     source: DataSource
     rows: Floats
     targets: Floats  # (rows, targets), with no columns unless they were asked for
+    first_gap: str | None = None  # says where the first missing value is, if there is one
 
 
 def open_data(
@@ -38,7 +45,7 @@ def open_data(
     targets: Sequence[str],
     decimal: str | None,
 ) -> Source:
-    """Of very many pictures only some are read, since all must fit in memory as numbers."""
+    """Opens the training data. Of very many pictures only some are read, to fit in memory."""
     if not pictures:
         return open_source(data, [*features, *targets], decimal)
     source = open_rows(data, pictures, targets, decimal)
@@ -51,7 +58,7 @@ def open_data(
 
 
 def target_width(source: Source, targets: Sequence[str]) -> int | None:
-    """The values that a row holds for these targets, or None where the data lacks them."""
+    """Counts the values that a row holds for the targets, or returns None if it lacks them."""
     if not targets or not all(map(source.find, targets)):
         return None
     if isinstance(source, Tensors):
@@ -60,7 +67,7 @@ def target_width(source: Source, targets: Sequence[str]) -> int | None:
 
 
 def require_targets(source: Source, targets: Sequence[str]) -> None:
-    """Where every other column is a feature, a misspelt target would become one."""
+    """Refuses data that lacks a target, since a misspelt one would become a feature."""
     if isinstance(source, Tensors) and (
         len(source.columns) == 1 or any(map(source.row_shape, source.columns))
     ):
@@ -74,21 +81,23 @@ def require_targets(source: Source, targets: Sequence[str]) -> None:
 
 def read_with_gaps(
     source: Source, schemas: list[Schema], targets: Sequence[str], with_targets: bool
-) -> tuple[list[Schema], TrainingData, str | None]:
-    """Where the rows have gaps, the schemas allow those, and the text says where the first is."""
+) -> tuple[list[Schema], TrainingData]:
+    """Reads the training rows. Where they have gaps, it returns a schema that allows those."""
     try:
-        return schemas, read_training_data(source, schemas[0], targets, with_targets), None
+        return schemas, read_training_data(source, schemas[0], targets, with_targets)
     except DataError as error:
-        if not (lenient := with_any_gaps(schemas[0])):
+        lenient = with_any_gaps(schemas[0])
+        if not lenient:
             raise
         first_gap = str(error).removesuffix(" Send a number.").removesuffix(" Send a category.")
-    known = read_training_data(source, lenient, targets, with_targets)
-    return [with_gaps_of(lenient, known.rows)], known, first_gap
+    data = read_training_data(source, lenient, targets, with_targets)
+    return [with_gaps_of(lenient, data.rows)], replace(data, first_gap=first_gap)
 
 
 def read_training_data(
     source: Source, schema: Schema, targets: Sequence[str], with_targets: bool
 ) -> TrainingData:
+    """Reads every row, and refuses any that the schema doesn't allow."""
     reader = input_of(schema)
     parts = []
     for chunk in read_chunks(source, schema, targets if with_targets else (), ignore=targets):
@@ -100,5 +109,54 @@ def read_training_data(
             f"{source.name} has {len(table)} rows, and novelty needs at least {_MIN_ROWS}. "
             "Give the rows that the members were trained on."
         )
-    rows, known = np.hsplit(table, [schema.width])
-    return TrainingData(DataSource(name=source.name, rows=len(table)), rows, known)
+    rows, truth = np.hsplit(table, [schema.width])
+    return TrainingData(
+        source=DataSource(name=source.name, rows=len(table)), rows=rows, targets=truth
+    )
+
+
+def with_any_gaps(schema: Schema) -> Schema | None:
+    """Lets every feature have gaps, to read the rows that will show which of them do.
+
+    It returns None unless the schema is a table's.
+    """
+    if schema.image or any(len(item.shape) > 1 for item in schema.inputs):
+        return None
+    names = tuple(map(schema.column_name, range(schema.width)))
+    counts = {span.start for span in schema.whole_numbers if not span.is_id}
+    may_have_gaps = (
+        name
+        for index, name in enumerate(names)
+        if index not in counts and schema.input_at(index)[0].dtype == "float32"
+    )
+    return _with_fills(schema, names, dict.fromkeys(may_have_gaps, 0.0))
+
+
+def with_gaps_of(schema: Schema, rows: Floats) -> Schema:
+    """Allows gaps only where training had them, since the members have learnt of no others."""
+    fills = {}
+    for name, values in zip(schema.features or (), rows.T, strict=False):
+        known = values[~np.isnan(values)]
+        if len(known) < len(values):
+            fills[name] = _typical(known, schema.categories.get(name))
+    return _with_fills(schema, schema.features, fills)
+
+
+def as_members_take(schema: Schema) -> Schema:
+    """Returns the schema of filled rows, which has a last input with a flag for each gap."""
+    inputs = list(schema.inputs)
+    if schema.imputation:
+        inputs.append(Input(name="gaps", dtype="float32", shape=(len(schema.imputation),)))
+    return Schema(inputs=tuple(inputs))
+
+
+def _with_fills(
+    schema: Schema, features: tuple[str, ...] | None, fills: dict[str, float]
+) -> Schema:
+    return Schema.model_validate(schema.model_dump() | {"features": features, "imputation": fills})
+
+
+def _typical(values: Floats, categories: Sequence[str] | None) -> float:
+    if categories is None:
+        return typical(values)
+    return float(np.bincount(values.astype(int), minlength=1)[: len(categories)].argmax())

@@ -7,14 +7,13 @@ from typing import Any
 
 from demur.bundle import store
 from demur.files.sources import open_source
-from demur_export.assembly.assemble import assemble
+from demur_export.assembly.assemble import ModelDescription, assemble
 from demur_export.checks.trial import try_members
 from demur_export.conversion.graphs import convert_all
 from demur_export.members.opening import require_torch
 from demur_export.options import column_names, model_directory
 from demur_export.schema import samples
-from demur_export.schema.gaps import as_members_take
-from demur_export.schema.training_data import TrainingData
+from demur_export.schema.training_data import TrainingData, as_members_take
 from demur_export.training.examples import read_examples
 from demur_export.training.recipe import Factory, Recipe
 
@@ -51,17 +50,17 @@ def train(
 
     trained = train_members(examples, recipe)
     schema, rows = examples.schema, examples.data.rows
-    example = schema.filled(samples.example(schema, rows))
+    example = schema.filled(samples.example_rows(schema, rows))
     conversion = convert_all(trained.members, as_members_take(schema), example, trained.head, ())
     trial = try_members(conversion, trained.head, schema, rows)
 
-    described = {
-        "method": recipe.method,
-        "head": trained.head,
-        "input_schema": schema,
-        "targets": examples.targets,
-        "classes": examples.classes,
-        "noise_variance": trained.noise_variance,
-    }
+    description = ModelDescription(
+        method=recipe.method,
+        head=trained.head,
+        input_schema=schema,
+        targets=examples.targets,
+        classes=examples.classes,
+        noise_variance=trained.noise_variance,
+    )
     known = TrainingData(examples.data.source, rows, rows[:, :0])
-    return store.write(assemble(described, trial, known, None), destination, trial.verify_saved)
+    return store.write(assemble(description, trial, known, None), destination, trial.verify_saved)

@@ -14,8 +14,7 @@ from demur.files.sources import Source
 from demur.files.tables.cells import MISSING
 from demur.inputs.categories import category_key
 from demur.spellings import read_number, read_time
-from demur_export.schema.columns import MAX_CATEGORIES
-from demur_export.schema.rare_texts import held_by_few_people
+from demur_export.schema.table_columns import MAX_CATEGORIES, held_by_few_people
 
 FEW = 20  # so few values make neither an id nor a quantity with units
 _SLIPS = 3  # so few different cells that aren't numbers are mistakes, rather than codes

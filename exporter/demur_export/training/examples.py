@@ -12,8 +12,8 @@ from demur.errors import DataError, TrainingError, listed, quoted
 from demur.files.array_files import Tensors
 from demur.files.labelled import Columns, Labelled, read_rows
 from demur.files.sources import Source, other_columns
-from demur_export.schema.columns import MAX_CATEGORIES, row_of
-from demur_export.schema.gaps import with_gaps_of
+from demur_export.schema.table_columns import MAX_CATEGORIES, row_of
+from demur_export.schema.training_data import with_gaps_of
 from demur_export.training.columns import FEW, Column, survey, useful
 from demur_export.training.doubts import AS_CODES, about_classes, about_feature
 

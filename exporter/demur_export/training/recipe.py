@@ -34,5 +34,5 @@ class Recipe:
                 "model must be a function that builds a new module, as in "
                 "lambda inputs, outputs: torch.nn.Linear(inputs, outputs)."
             )
-        count = member_count(members, 5 if method == ENSEMBLE else 20, seed)
+        count = member_count(members, 5 if method == ENSEMBLE else 20, seed, "`members=`")
         return cls(method, count, seed, epsilon, factory)

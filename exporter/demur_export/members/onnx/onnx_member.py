@@ -17,7 +17,7 @@ from demur.engine.choices import Provider
 from demur.engine.graphs import prune, walk
 from demur.engine.providers import open_session
 from demur.errors import ExportError, ProviderError, cause, quoted
-from demur_export.members.axis import Axis
+from demur_export.members.axis import MembersAxis
 from demur_export.members.member import TEXT, Converted, InputHint, Reference
 from demur_export.members.onnx.class_names import class_names
 from demur_export.members.onnx.repairs import in_newer_opset, mend_two_class_softmax
@@ -30,7 +30,7 @@ _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 
 
 class OnnxMember:
-    def __init__(self, path: Path, axis: Axis | None = None) -> None:
+    def __init__(self, path: Path, axis: MembersAxis | None = None) -> None:
         self.label, self._axis = path.name, axis
         try:
             # Weights kept in other files come inside, so that the bundle's hash covers them.

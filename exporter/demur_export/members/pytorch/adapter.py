@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from demur.arrays import Array
 from demur.bundle.heads import Head
-from demur_export.members.axis import Axis
+from demur_export.members.axis import MembersAxis
 from demur_export.members.pytorch.copies import precision
 from demur_export.members.pytorch.results import head_parts
 from demur_export.members.pytorch.signature import call
@@ -44,7 +44,7 @@ class Adapter(nn.Module):
         names: Sequence[str],
         head: Head,
         wanted: Sequence[str] | None,
-        axis: Axis | None = None,
+        axis: MembersAxis | None = None,
     ) -> None:
         super().__init__()
         self.label, self.member, self.names = label, member, list(names)

@@ -14,7 +14,7 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from demur.errors import ExportError, cause
-from demur_export.members.axis import Axis
+from demur_export.members.axis import MembersAxis
 from demur_export.members.pytorch import (
     checkpoints,
     model_code,
@@ -46,7 +46,7 @@ def load_members(
     models: Sequence[str] = (),
     model_args: Sequence[Mapping[str, Any]] = (),
     allow_pickle: bool = False,
-    axis: Axis | None = None,
+    axis: MembersAxis | None = None,
 ) -> list[list[TorchMember]]:
     """Each of `members` is a module, an exported program, or the path of a file.
 

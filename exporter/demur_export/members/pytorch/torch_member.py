@@ -11,7 +11,7 @@ from torch import nn
 from demur.arrays import Array
 from demur.bundle.heads import Head
 from demur.errors import ExportError, cause
-from demur_export.members.axis import Axis
+from demur_export.members.axis import MembersAxis
 from demur_export.members.member import Converted, InputHint, MemberFailedError
 from demur_export.members.pytorch.adapter import Adapter, Variation
 from demur_export.members.pytorch.conversion import to_onnx
@@ -28,7 +28,7 @@ class TorchMember:
     module: nn.Module  # a private copy
     hints: list[InputHint]
     variation: Callable[[Adapter, Mapping[str, Array]], Variation] | None = None
-    axis: Axis | None = None
+    axis: MembersAxis | None = None
     unused: Sequence[str] = ()  # what its checkpoint held beside it, and its answers may depend on
     name_lists: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # in its checkpoint
     twin: nn.Module | None = None  # a second build, with the same weights

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
 from demur.core.maths.anonymity import power_of_two, rounded, typical, without_extremes
-from demur_export.schema.channels import channels
+from demur_export.schema.inputs import channels
 
 _SKEWED = 2.0
 _KNEE = 3.0  # standard deviations; nearer values stay almost in proportion

@@ -19,13 +19,15 @@ from demur.errors import ExportError, quoted
 from demur.inputs.categories import category_key
 from demur_export.members.member import TEXT, Converted, InputHint, Member
 from demur_export.members.steps import Steps
-from demur_export.schema.columns import wiring
 from demur_export.schema.inputs import own_inputs
+from demur_export.schema.table_columns import wiring
+
+_TO_LAST = (0, 2, 3, 1)
 
 
 @dataclass(frozen=True)
 class _Feed:
-    """One input of a member. Its arrays have the shape of one row of it."""
+    """Makes one input of a member from a bundle's inputs. Its arrays have the shape of one row."""
 
     name: str
     source: int  # among the bundle's inputs
@@ -37,6 +39,7 @@ class _Feed:
     texts: Array | None = None  # by the value that is left once `mean` is taken off
 
     def values(self, tensors: Sequence[Array]) -> Array:
+        """Computes the input in NumPy, for the original member."""
         given = tensors[self.source]
         values = given if self.places is None else given[:, self.places]
         if given.dtype.kind != "f":
@@ -51,7 +54,9 @@ class _Feed:
         return self.texts.take(values.astype(np.int64), mode="clip")
 
     def build(self, steps: Steps, names: Sequence[str]) -> str:
-        value, single = names[self.source], np.float32
+        """Adds the same computation to a graph, and returns the name of its result."""
+        value = names[self.source]
+        single = np.float32
         if self.places is not None:
             value = steps.then("Gather", value, steps.constant(self.places), axis=1)
         if (self.flags >= 0).any():
@@ -59,7 +64,8 @@ class _Feed:
             gaps = steps.then("Greater", flags, steps.constant(self.flags < 0, single))
             value = steps.then("Where", gaps, steps.constant(self.fill, single), value)
         # In two parts, since float32 may round a large mean by much of its scale.
-        for part in (rounded := self.mean.astype(single), self.mean - rounded):
+        rounded = self.mean.astype(single)
+        for part in (rounded, self.mean - rounded):
             if (np.abs(part) > 1e-7 * np.abs(self.scale)).any():
                 value = steps.then("Sub", value, steps.constant(part, single))
         if (self.scale != 1).any():
@@ -71,7 +77,9 @@ class _Feed:
 
 
 @dataclass(frozen=True)
-class Fronted:
+class MemberWithInputSteps:
+    """A member that takes a bundle's row, through steps that make its own inputs from that."""
+
     member: Member
     schema: Schema
     scaling: Floats | None  # (2, columns): means and scales
@@ -83,7 +91,7 @@ class Fronted:
 
     def inputs(self) -> list[InputHint]:
         count = len(self.schema.inputs) + bool(self.schema.imputation)
-        return [InputHint(f"given/{at}") for at in range(count)]
+        return [InputHint(f"given/{index}") for index in range(count)]
 
     def convert(
         self, example: Mapping[str, Array], head: Head, outputs: Sequence[str] | None
@@ -91,16 +99,17 @@ class Fronted:
         feeds = self._feeds()
 
         def fed(rows: Mapping[str, Array]) -> dict[str, Array]:
-            return {it.name: it.values(list(rows.values())) for it in feeds}
+            return {feed.name: feed.values(list(rows.values())) for feed in feeds}
 
         converted = self.member.convert(fed(example), head, outputs)
-        graph, front = converted.graph.graph, onnx.GraphProto()
-        types = {it.name: it.type.tensor_type.elem_type for it in graph.input}
+        graph = converted.graph.graph
+        front = onnx.GraphProto()
+        types = {value.name: value.type.tensor_type.elem_type for value in graph.input}
         rename(graph, lambda name: f"inner/{name}")
         for feed in feeds:
             value = feed.build(Steps(front, "front/"), list(example))
-            own = [f"inner/{feed.name}"]
-            front.node.append(helper.make_node("Cast", [value], own, to=types[feed.name]))
+            inner = [f"inner/{feed.name}"]
+            front.node.append(helper.make_node("Cast", [value], inner, to=types[feed.name]))
         for node in reversed(front.node):
             graph.node.insert(0, node)
         graph.initializer.extend(front.initializer)
@@ -111,7 +120,8 @@ class Fronted:
         return converted.fed_by(fed)
 
     def _feeds(self) -> list[_Feed]:
-        schema, feeds = self.schema, []
+        schema = self.schema
+        feeds = []
         if self.by_column:
             features = schema.features or ()
             for hint, names in wiring(self.member, features, schema.categories):
@@ -119,9 +129,11 @@ class Fronted:
                 columns = np.reshape(list(map(features.index, names)), shape)
                 feeds.append(self._feed(hint, 0, columns))
             return feeds
-        for at, hint in enumerate(own_inputs(self.member, schema.names)):
-            columns = np.arange(schema.width)[schema.spans[at]].reshape(schema.inputs[at].shape)
-            feeds.append(replace(self._feed(hint, at, columns), places=None))
+        for index, hint in enumerate(own_inputs(self.member, schema.names)):
+            columns = np.arange(schema.width)[schema.spans[index]].reshape(
+                schema.inputs[index].shape
+            )
+            feeds.append(replace(self._feed(hint, index, columns), places=None))
         return feeds
 
     def _feed(self, hint: InputHint, source: int, columns: Ints) -> _Feed:
@@ -129,25 +141,73 @@ class Fronted:
         flags[self.schema.imputed_columns] = range(len(self.schema.imputation))
         plain = np.array([np.zeros(columns.shape), np.ones(columns.shape)])
         mean, scale = plain if self.scaling is None else self.scaling[:, columns]
-        feed = _Feed(hint.name, source, columns, flags[columns], mean * np.nan, mean, scale)
+        feed = _Feed(
+            name=hint.name,
+            source=source,
+            places=columns,
+            flags=flags[columns],
+            fill=np.full_like(mean, np.nan),
+            mean=mean,
+            scale=scale,
+        )
         if hint.dtype != TEXT:
             return feed
         # All its columns share one list of texts, so each has an offset into it.
-        own = [self._spellings(hint, self.schema.column_name(int(it))) for it in columns.flat]
-        sizes = np.reshape(list(map(len, own)), columns.shape)
+        by_column = [
+            self._spellings(hint, self.schema.column_name(int(column))) for column in columns.flat
+        ]
+        sizes = np.reshape(list(map(len, by_column)), columns.shape)
         starts = np.cumsum(sizes).reshape(columns.shape) - sizes
-        texts = np.array([text for each in own for text in each], object)
+        texts = np.array([text for spellings in by_column for text in spellings], object)
         return replace(feed, fill=sizes - 1.0, mean=-1.0 * starts, texts=texts)
 
     def _spellings(self, hint: InputHint, column: str) -> list[str]:
-        """The member's own for each category, then for an unknown one, and then for a gap."""
-        known = {category_key(it): it for it in sorted(hint.texts, reverse=True)}
+        """Returns the member's text for each category, then for an unknown one, then for a gap."""
+        known = {category_key(text): text for text in sorted(hint.texts, reverse=True)}
         names = self.schema.categories[column]
-        found = [it if it in hint.texts else known.get(category_key(it), it) for it in names]
+        texts = [
+            name if name in hint.texts else known.get(category_key(name), name) for name in names
+        ]
         if column in self.schema.imputation and None not in known:
             raise ExportError(
                 f"{quoted(column)} has missing values, and {self.label} knows no text for one. "
                 "Fill them with a word, such as 'missing', both in training and in requests."
             )
         # A row with an unknown category abstains, and some encoders would fail its whole batch.
-        return [*found, found[0], known.get(None, "")]
+        return [*texts, texts[0], known.get(None, "")]
+
+
+def with_channels_first(member: Member) -> Member:
+    """Wraps a member that takes pictures as (height, width, channels), as those of Keras do."""
+    hints = member.inputs()
+    return _ChannelsLast(member) if len(hints) == 1 and hints[0].channels_last else member
+
+
+@dataclass(frozen=True)
+class _ChannelsLast:
+    member: Member
+
+    @property
+    def label(self) -> str:
+        return self.member.label
+
+    def inputs(self) -> list[InputHint]:
+        (hint,) = self.member.inputs()
+        shape = (hint.shape[2], *hint.shape[:2]) if hint.shape else hint.shape
+        return [replace(hint, shape=shape, channels_last=False)]
+
+    def convert(
+        self, example: Mapping[str, Array], head: Head, outputs: Sequence[str] | None
+    ) -> Converted:
+        (name,) = example
+
+        def turned(rows: Mapping[str, Array]) -> dict[str, Array]:
+            return {name: rows[name].transpose(_TO_LAST).copy()}
+
+        converted = self.member.convert(turned(example), head, outputs)
+        graph = converted.graph.graph
+        inner = f"{name}/channels_last"
+        rename(graph, lambda value: inner if value == name else value)
+        graph.node.insert(0, helper.make_node("Transpose", [name], [inner], perm=_TO_LAST))
+        graph.input[0].name = name
+        return converted.fed_by(turned)

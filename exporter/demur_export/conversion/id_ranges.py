@@ -13,7 +13,7 @@ from demur.arrays import Floats
 from demur.bundle.schema import Schema, WholeNumbers
 from demur.errors import ExportError
 
-Answer = Callable[[Floats], Floats]
+RunMember = Callable[[Floats], Floats]
 Range = tuple[int, int]
 
 _FAR = 2**24  # beyond any table, and still exact in float32
@@ -21,40 +21,50 @@ _ANY: Range = (-(2**53), 2**53)
 
 
 def find_whole_numbers(
-    schema: Schema, members: Sequence[Answer], valid_row: Floats
+    schema: Schema, members: Sequence[RunMember], valid_row: Floats
 ) -> tuple[WholeNumbers, ...]:
+    """Finds the runs of columns that hold whole numbers, and the range that all members accept."""
     spans = []
     for item, span in zip(schema.inputs, schema.spans, strict=True):
         columns = range(span.start, span.stop)
-        found = dict.fromkeys(columns if item.dtype == "int64" else (), _ANY)
+        ranges = dict.fromkeys(columns if item.dtype == "int64" else (), _ANY)
         for member in members:
             for column, (low, high) in _Probe(member, valid_row).ranges(columns).items():
-                before = found.get(column, _ANY)
-                found[column] = max(low, before[0]), min(high, before[1])
-        for limits, group in groupby(columns if found else (), found.get):
+                before = ranges.get(column, _ANY)
+                ranges[column] = max(low, before[0]), min(high, before[1])
+        for limits, group in groupby(columns if ranges else (), ranges.get):
             if limits:
-                run, (low, high) = list(group), limits
-                start, stop, is_id = run[0], run[-1] + 1, high < _FAR
-                spans.append(WholeNumbers(start=start, stop=stop, low=low, high=high, is_id=is_id))
+                run = list(group)
+                low, high = limits
+                spans.append(
+                    WholeNumbers(
+                        start=run[0], stop=run[-1] + 1, low=low, high=high, is_id=high < _FAR
+                    )
+                )
     return tuple(spans)
 
 
 class _Probe:
-    def __init__(self, member: Answer, valid_row: Floats) -> None:
-        self._member, self._row = member, valid_row
+    """Changes the values of one valid row, to see which of them a member refuses."""
+
+    def __init__(self, member: RunMember, valid_row: Floats) -> None:
+        self._member = member
+        self._row = valid_row
 
     def ranges(self, columns: range) -> dict[int, Range]:
-        found: dict[int, Range] = {}
+        """Returns the range of ids in each of the columns that holds some."""
+        ranges: dict[int, Range] = {}
         last: Range | None = None
         for column in self._failing(columns):
             # Tokens share one table, so the last column's range saves a search.
             if last is None or not self._ends_at(column, last):
                 last = self._search(column)
             if last:
-                found[column] = last
-        return found
+                ranges[column] = last
+        return ranges
 
     def _answer(self, columns: int | range, value: float) -> Floats | None:
+        """Returns the member's answer with `value` in the columns, or None if it fails."""
         rows = np.array([self._row, self._row])
         rows[:, columns] = value
         try:
@@ -64,6 +74,7 @@ class _Probe:
             return None
 
     def _failing(self, columns: range) -> list[int]:
+        """Finds by bisection the columns in which a huge value makes the member fail."""
         if self._answer(columns, _FAR) is not None:
             return []
         if len(columns) == 1:
@@ -72,6 +83,7 @@ class _Probe:
         return self._failing(columns[:half]) + self._failing(columns[half:])
 
     def _ends_at(self, column: int, limits: Range) -> bool:
+        """Tells whether a column's ids have just these limits."""
         low, high = limits
         return (
             self._answer(column, high + 1) is None
@@ -85,6 +97,7 @@ class _Probe:
         return one is not None and other is not None and np.array_equal(one, other, equal_nan=True)
 
     def _search(self, column: int) -> Range | None:
+        """Finds the range of ids in a column by bisection."""
         start = int(self._row[column])
         high = self._last_accepted(column, start, _FAR)
         if not self._same(column, high, high + 0.25):

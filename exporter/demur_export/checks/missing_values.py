@@ -11,7 +11,7 @@ from demur.inputs import input_of
 from demur_export.conversion.graphs import Conversion
 from demur_export.members.onnx.inside import values_inside
 
-_ROWS_A_COLUMN = 3
+_ROWS_PER_COLUMN = 3
 _COMPARING = ("TreeEnsembleRegressor", "TreeEnsembleClassifier", "Binarizer")
 _ADVICE = (
     "as boosted trees, imputers and torch.nan_to_num do. Fill them inside it, or in the data and "
@@ -20,22 +20,30 @@ _ADVICE = (
 
 
 def check_gaps(conversion: Conversion, schema: Schema, rows: Floats, first_gap: str) -> None:
-    """A finite answer isn't enough: some layers turn NaN into a number that means nothing."""
+    """Refuses members that mishandle missing values. `first_gap` says where the data has one.
+
+    A finite answer isn't enough: some layers turn NaN into a number that means nothing.
+    """
     columns = schema.imputed_columns
-    tried = np.concatenate([rows[np.isnan(rows[:, at])][:_ROWS_A_COLUMN] for at in columns])
-    numbers = not schema.imputation.keys() <= schema.categories.keys()
+    tried = np.concatenate(
+        [rows[np.isnan(rows[:, column])][:_ROWS_PER_COLUMN] for column in columns]
+    )
+    gaps_in_numbers = not schema.imputation.keys() <= schema.categories.keys()
     for graph, original in zip(conversion.graphs, conversion.originals, strict=True):
         parts = walk(onnx.load_from_string(graph).graph)
-        looks = any(_handles_gaps(node) for it in parts for node in it.node)
-        if (numbers and not looks) or not np.isfinite(original(schema.filled(tried))).all():
+        looks_for_gaps = any(_handles_gaps(node) for part in parts for node in part.node)
+        if (gaps_in_numbers and not looks_for_gaps) or not np.isfinite(
+            original(schema.filled(tried))
+        ).all():
             raise DataError(f"{first_gap} {original.label} doesn't handle such gaps, {_ADVICE}")
-        if (column := _first_ignored(graph, schema, tried)) is not None:
+        column = _first_ignored(graph, schema, tried)
+        if column is not None:
             name = quoted(schema.column_name(column))
             raise DataError(f"{original.label} doesn't handle the gaps in {name}, {_ADVICE}")
 
 
 def _first_ignored(graph: bytes, schema: Schema, rows: Floats) -> int | None:
-    """A column whose gap gets past any imputer, to a step that takes it for a number."""
+    """Finds a column whose gap gets past any imputer, to a step that takes it for a number."""
     model = onnx.load_from_string(graph)
     blind = [node for node in model.graph.node if node.op_type in _COMPARING]
     names = [node.input[0] for node in blind if not _handles_gaps(node)]
@@ -45,17 +53,20 @@ def _first_ignored(graph: bytes, schema: Schema, rows: Floats) -> int | None:
     probes = np.repeat(schema.filled(rows[:1])[:, : schema.width], len(columns), axis=0)
     probes[range(len(columns)), columns] = np.nan
     (arriving,) = values_inside(model, names, [input_of(schema).tensors(probes)])
-    reached = np.any([np.isnan(own.reshape(len(probes), -1)).any(axis=1) for own in arriving], 0)
+    reached = np.any(
+        [np.isnan(values.reshape(len(probes), -1)).any(axis=1) for values in arriving], 0
+    )
     return columns[int(reached.argmax())] if reached.any() else None
 
 
 def _handles_gaps(node: onnx.NodeProto) -> bool:
-    """scikit-learn's forests learn a side for each gap, and their converter forgets it.
+    """Tells whether a step looks for missing values.
 
+    scikit-learn's forests learn a side for each gap, and their converter forgets it.
     CatBoost's trees alone ask whether a value is greater, and always take a gap for the least.
     """
     return node.op_type in ("Imputer", "IsNaN") or any(
-        (it.name == "nodes_missing_value_tracks_true" and any(it.ints))
-        or (it.name == "nodes_modes" and b"BRANCH_GT" in it.strings)
-        for it in node.attribute
+        (setting.name == "nodes_missing_value_tracks_true" and any(setting.ints))
+        or (setting.name == "nodes_modes" and b"BRANCH_GT" in setting.strings)
+        for setting in node.attribute
     )
