@@ -7,7 +7,7 @@ import psycopg
 import pytest
 
 from demur.errors import DemurError
-from demur.journal import finding, versions
+from demur.journal import context_search, versions
 from demur.journal.feedback import outcomes
 from demur.journal.feedback.matching import Outcome
 from demur.journal.removal import prune
@@ -107,12 +107,14 @@ def test_rows_are_found_as_by_reading_them_all(new_journal, bundles):
             journal.ask(np.zeros((20, 3)), contexts)
             sent |= {(answer, row): own for row, own in enumerate(contexts)}
         searches = [
-            finding.Search(context(random.permutation(["day", "symbol", "site"])[:keys]), answer)
+            context_search.ContextSearch(
+                context(random.permutation(["day", "symbol", "site"])[:keys]), answer
+            )
             for keys in (1, 2, 3)
             for answer in (None, None, None, 2, 9) * 10
         ]
         with journal.database.transaction() as connection:
-            found = finding.find(connection, "quiet", searches, most=1000)
+            found = context_search.find(connection, "quiet", searches, most=1000)
         for search, places in zip(searches, found, strict=True):
             holding = [place for place, own in sent.items() if own.items() >= search.where.items()]
             assert sorted(places) == [own for own in holding if search.answer in (None, own[0])]

@@ -105,7 +105,7 @@ def content(journal):
 
 
 def cases(journal, text=""):
-    page = queue.page(journal.database, queue.Search(None, ROWS, text=text))
+    page = queue.page(journal.database, queue.CaseSearch(None, ROWS, text=text))
     assert page["next"] is None
     return [case["row"] for case in page["reviews"]]
 
@@ -136,7 +136,7 @@ def test_no_step_writes_more_than_a_slice_and_none_shows_half_an_answer(journal)
 
     def look():
         written.append(count(journal, "contexts") + count(journal, "case_terms"))
-        assert not queue.page(journal.database, queue.Search(None, 1, text="lee"))["next"]
+        assert not queue.page(journal.database, queue.CaseSearch(None, 1, text="lee"))["next"]
         with pytest.raises(NotFoundError):
             outcomes.record(journal.database, "days", [outcome], SERVER)
 
@@ -264,7 +264,7 @@ def test_rows_that_are_too_large_to_store_are_refused(journal):
 @pytest.mark.parametrize("newest_first", [False, True])
 def test_a_page_of_large_cases_ends_early_and_the_next_goes_on(journal, monkeypatch, newest_first):
     def page(after=None):
-        search = queue.Search("days", 1000, after, newest_first=newest_first)
+        search = queue.CaseSearch("days", 1000, after, newest_first=newest_first)
         return queue.page(journal.database, search)
 
     for id in "abc":

@@ -15,7 +15,7 @@ import demur
 from demur.core.maths import betting
 from demur.errors import ConflictError, DataError, JournalError, NotFoundError, RequestError
 from demur.journal import states
-from demur.journal.feedback import evidence, outcome_file, outcomes, slices
+from demur.journal.feedback import changes, evidence, outcome_file, outcomes
 from demur.journal.feedback.matching import Outcome
 from demur.journal.models import open_cases
 from demur.journal.removal import erase, prune, rows
@@ -47,8 +47,8 @@ def ward(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def small_slices(monkeypatch):
-    monkeypatch.setattr(slices, "_MOST_OUTCOMES", 50)
-    monkeypatch.setattr(slices, "_MOST_TESTS", 2)
+    monkeypatch.setattr(changes, "_MOST_OUTCOMES", 50)
+    monkeypatch.setattr(changes, "_MOST_TESTS", 2)
     monkeypatch.setattr(rows, "MOST_AT_ONCE", 250)
 
 
@@ -126,8 +126,8 @@ def test_slices_are_small_and_teach_what_one_transaction_would(new_journal, ward
     assert added.sum() == ROWS
     assert added.sum(axis=1).max() <= 50 and np.count_nonzero(added, axis=1).max() == 2
 
-    monkeypatch.setattr(slices, "_MOST_OUTCOMES", ROWS)
-    monkeypatch.setattr(slices, "_MOST_TESTS", SITES)
+    monkeypatch.setattr(changes, "_MOST_OUTCOMES", ROWS)
+    monkeypatch.setattr(changes, "_MOST_TESTS", SITES)
     with asked(new_journal(), ward) as (journal, given):
         record(journal, given)
         assert learnt(journal) == in_slices
@@ -171,7 +171,7 @@ def test_what_others_do_between_the_check_and_the_writing_is_heeded(new_journal,
 def test_a_file_is_checked_across_its_parts_and_counts_in_turn(ward, tmp_path, monkeypatch):
     monkeypatch.setattr(outcome_file, "_ROWS_AT_ONCE", 70)
     monkeypatch.setattr(outcome_file, "_RECORDED_AT_ONCE", 70)
-    file, options = tmp_path / "outcomes.csv", outcome_file.Options(SERVER)
+    file, options = tmp_path / "outcomes.csv", outcome_file.OutcomeFileOptions(SERVER)
     with asked(f"sqlite:///{tmp_path}/file.db", ward) as (journal, given):
         lines = [{"id": own.id, "row": own.row, "value": own.value} for own in given]
         contrary = lines[0] | {"value": "no" if given[0].value == "yes" else "yes"}

@@ -91,7 +91,7 @@ class Desk:
             outcomes.record(self.database, self.name, [amendment], SERVER)
 
     def review(self):
-        for case in queue.page(self.database, queue.Search(self.name, limit=self.symbols))[
+        for case in queue.page(self.database, queue.CaseSearch(self.name, limit=self.symbols))[
             "reviews"
         ]:
             verdict = verdicts.Resolution(case["id"], "reject", case["row"])
@@ -115,7 +115,7 @@ class Desk:
         one, today = self.contexts(day)[-1], {"date": self.contexts(day)[0]["date"]}
 
         def search(**options):
-            return lambda: queue.page(database, queue.Search(name, limit=5, **options))
+            return lambda: queue.page(database, queue.CaseSearch(name, limit=5, **options))
 
         def trail(model, *actions, **options):
             return lambda: audit.page(database, model, actions, limit=5, **options)
@@ -126,7 +126,7 @@ class Desk:
             halts.resume(database, model, where, SERVER, "a drill")
 
         def one_case():
-            case = queue.page(database, queue.Search(name, limit=1))["reviews"][0]
+            case = queue.page(database, queue.CaseSearch(name, limit=1))["reviews"][0]
             cases.find(database, name, case["id"], case["row"])
 
         return {
@@ -152,7 +152,7 @@ class Desk:
             "all halts": trail(None, Action.HALT),
             "a halt": lambda: halt(name, {"symbol": "S1"}),
             "a misspelt halt of a quiet model": lambda: halt(self.quiet, {"symbl": "S1"}),
-            "a reset": lambda: resets.reset(database, version, resets.Request(SERVER, "x")),
+            "a reset": lambda: resets.reset(database, version, resets.ResetRequest(SERVER, "x")),
             "a reset of drift": lambda: drifts.reset(database, version, SERVER, "x"),
             "a promotion": lambda: self.journal.promote(self.model),
             "replay": lambda: replay.replay(database, self.model, str(day)),

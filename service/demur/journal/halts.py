@@ -23,8 +23,8 @@ from demur.people import Person, checked_why
 if TYPE_CHECKING:
     from demur.journal.versions import Version
 
-Terms: TypeAlias = tuple[int, ...]  # of one halt's values
-Standing: TypeAlias = Mapping[tuple[str, ...], frozenset[Terms]]  # by the keys that they name
+HaltTerms: TypeAlias = tuple[int, ...]  # of one halt's values
+Standing: TypeAlias = Mapping[tuple[str, ...], frozenset[HaltTerms]]  # by the keys that they name
 
 _SHOWN = ("time", "who", "via", "why", "keys", "where", "redacted")
 
@@ -128,7 +128,7 @@ def rows_under(halted: Standing, version: "Version", own: Contexts, rows: int) -
     named = {name for names in halted for name in names}
 
     @cache
-    def narrowed(names: tuple[str, ...], places: tuple[int, ...]) -> frozenset[Terms]:
+    def narrowed(names: tuple[str, ...], places: tuple[int, ...]) -> frozenset[HaltTerms]:
         """To the keys that a row has, so that one look tells whether any halt holds for it."""
         if len(places) == len(names):
             return halted[names]

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from demur.bundle.rollout import Rollout
 from demur.journal import audit, states, stops, versions
 from demur.journal.audit import Action, Event
-from demur.journal.feedback.watch import Watch
+from demur.journal.states import Watch
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version, version_at

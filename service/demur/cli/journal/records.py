@@ -37,11 +37,11 @@ def outcomes(
 ) -> None:
     """Record what rows turned out to be."""
     from demur.files.options import names
-    from demur.journal.feedback.outcome_file import Options, record_file
+    from demur.journal.feedback.outcome_file import OutcomeFileOptions, record_file
 
     if amend != bool(why and why.strip()):
         raise DataError("--amend and --why go together: say why the outcomes are corrected.")
-    options = Options(
+    options = OutcomeFileOptions(
         at_terminal(who), names(where), checked_why(why) if why and amend else None, decimal
     )
     with open_journal(journal) as database:
@@ -130,7 +130,9 @@ def reset(
             afresh = "The test for drift starts afresh, where it had shown any."
             print(afresh if shown else "No drift had been shown.")
             return
-        done = resets.reset_model(database, name, version, resets.Request(person, why, subgroup))
+        done = resets.reset_model(
+            database, name, version, resets.ResetRequest(person, why, subgroup)
+        )
     where = "" if subgroup is None else f" in {quoted(subgroup)}"
     if done.ended:
         print(f"Version {done.version} may trade again{where}.")

@@ -1,15 +1,24 @@
-"""What one outcome adds to what was known of its row."""
+"""Works out what each outcome changes, and cuts the changes into slices for writing."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from demur.core.replies import ACTED_ON, Prediction
 from demur.heads.task import Truth, shown
 from demur.journal import answers
+from demur.journal.feedback import evidence
 from demur.journal.feedback.matching import Match
+
+_MOST_OUTCOMES = 500
+_MOST_TESTS = 12
+_AMENDMENT_WEIGHT = 4  # in outcomes, since it is an event too
+_LETTERS_AN_OUTCOME = 500  # of an amendment's reason
 
 
 class Judgement(NamedTuple):
+    """How a prediction fared against what its row turned out to be."""
+
     truth: Truth
     traded: bool  # by the gate, in a model that can be told right from wrong
     acted_on: bool  # with `trade` or `reduce`
@@ -18,7 +27,9 @@ class Judgement(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Change:
+class OutcomeChange:
+    """What one outcome adds to what was known of its row, or corrects in it."""
+
     match: Match
     before: Truth | None
     after: Truth
@@ -28,32 +39,113 @@ class Change:
     miss: float | None  # by this outcome alone, where others gave the row's other targets
 
     @classmethod
-    def of(cls, match: Match, before: Truth | None) -> "Change":
-        """It is judged at once, so that none of that work is left for when the model is locked."""
-        given, said = match.truth, answers.decode_prediction(match.said)
-        if isinstance(before, list) and isinstance(given, list):
+    def of(cls, match: Match, before: Truth | None) -> "OutcomeChange":
+        """Judges an outcome at once, so that no such work is left for when the model is locked."""
+        given = match.truth
+        after: Truth
+        if isinstance(before, list) and isinstance(given, list):  # either may lack some targets
             pairs = list(zip(before, given, strict=True))
-            after: Truth = [old if new is None else new for old, new in pairs]
-            amends = any(None not in pair and pair[0] != pair[1] for pair in pairs)
+            after = [old if new is None else new for old, new in pairs]
+            amends = any(old is not None and new is not None and old != new for old, new in pairs)
         else:
-            after, amends = given, before not in (None, given)
-        judged = _judged(match, said, after)
-        if before is None:
-            return cls(match, before, after, amends, None, judged, judged.miss)
-        earlier, alone = _judged(match, said, before), _judged(match, said, given)
-        return cls(match, before, after, amends, earlier, judged, alone.miss)
+            after = given
+            amends = before not in (None, given)
+        prediction = answers.decode_prediction(match.prediction_json)
+        judged_after = _judge(match, prediction, after)
+        judged_before = None
+        miss = judged_after.miss
+        if before is not None:
+            judged_before = _judge(match, prediction, before)
+            miss = _judge(match, prediction, given).miss
+        return cls(
+            match=match,
+            before=before,
+            after=after,
+            amends=amends,
+            judged_before=judged_before,
+            judged_after=judged_after,
+            miss=miss,
+        )
 
     @property
     def record(self) -> dict[str, Any]:
+        """The amendment, as it is stored and shown in the audit trail."""
         return {"from": shown(self.before), "to": shown(self.after), "why": self.match.outcome.why}
 
 
-def _judged(match: Match, said: Prediction, truth: Truth) -> Judgement:
-    if said.mean is None:
-        return Judgement(truth, False, False, False, None)
+def _judge(match: Match, prediction: Prediction, truth: Truth) -> Judgement:
+    if prediction.mean is None:  # the model gave no answer
+        return Judgement(truth=truth, traded=False, acted_on=False, wrong=False, miss=None)
     task, promise = match.version.task, match.version.manifest.promise
     tolerance = promise.tolerance if promise else None
-    wrong = task.sent_error(said, truth, tolerance, match.context)
-    decision, miss = said.gate_decision or said.decision, task.sent_miss(said, truth)
-    traded = wrong is not None and decision == "trade"
-    return Judgement(truth, traded, decision in ACTED_ON, bool(wrong), miss)
+    wrong = task.sent_error(prediction, truth, tolerance, match.context)
+    decision = prediction.gate_decision or prediction.decision
+    return Judgement(
+        truth=truth,
+        traded=wrong is not None and decision == "trade",
+        acted_on=decision in ACTED_ON,
+        wrong=bool(wrong),
+        miss=task.sent_miss(prediction, truth),
+    )
+
+
+class Slice(NamedTuple):
+    """Some of a request's outcomes, which are written in one short transaction."""
+
+    changes: list[OutcomeChange]  # by version, which is the order in which those are locked
+    unfinished: set[int]  # the scopes that have more in later slices
+
+
+def in_slices(changes: list[OutcomeChange]) -> Iterator[Slice]:
+    """Cuts changes, which come in the order in which they count, into slices.
+
+    A slice costs something for each outcome, and much more for each test whose evidence it must
+    work out anew. So it takes the earliest outcomes of a few subgroups. Within a subgroup they keep
+    their order, which is all that its tests depend on.
+    """
+    waiting = sorted(changes, key=lambda change: change.match.version.key)
+    one_of_each = {_subgroup_of(change.match): change.match for change in changes}
+    scopes = {
+        key: evidence.scope_of(match.version, match.subgroup) for key, match in one_of_each.items()
+    }
+    while waiting:
+        taken, waiting = _take(waiting)
+        yield Slice(taken, {scopes[_subgroup_of(change.match)] for change in waiting})
+
+
+def _take(waiting: list[OutcomeChange]) -> tuple[list[OutcomeChange], list[OutcomeChange]]:
+    """Splits the waiting changes into the next slice and the rest."""
+    taken: list[OutcomeChange] = []
+    passed: list[OutcomeChange] = []
+    chosen: set[tuple[int, int]] = set()
+    outcomes = tests = 0
+    for number, change in enumerate(waiting):
+        if outcomes >= _MOST_OUTCOMES:
+            return taken, passed + waiting[number:]
+        if _subgroup_of(change.match) not in chosen:
+            if tests >= _MOST_TESTS:
+                passed.append(change)
+                continue
+            chosen.add(_subgroup_of(change.match))
+            tests += _tests(change.match)
+        taken.append(change)
+        outcomes += _weight(change)
+    return taken, passed
+
+
+def _subgroup_of(match: Match) -> tuple[int, int]:
+    return match.version.key, match.subgroup
+
+
+def _tests(match: Match) -> int:
+    """Counts the tests in a row's subgroup: one for each promise, in each grouping of the rows."""
+    manifest = match.version.manifest
+    if not manifest.bounds:
+        return 1  # its live figures
+    return len(manifest.bounds) * max(len(manifest.fits[match.subgroup].groupings), 1)
+
+
+def _weight(change: OutcomeChange) -> int:
+    if change.amends:
+        return _AMENDMENT_WEIGHT + len(change.match.outcome.why) // _LETTERS_AN_OUTCOME
+    return 1

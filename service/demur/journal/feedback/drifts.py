@@ -10,7 +10,7 @@ import numpy as np
 from demur.core.context import Contexts
 from demur.journal import audit, states, versions
 from demur.journal.audit import Action, Event
-from demur.journal.states import State
+from demur.journal.states import VersionState
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
 from demur.people import Person
@@ -23,17 +23,21 @@ log = logging.getLogger("demur")
 
 
 def is_tested(version: Version) -> bool:
-    return any(it.usual for it in version.manifest.fits)
+    """Says whether a version's calibration recorded the signals that drift is measured from."""
+    return any(fit.usual for fit in version.manifest.fits)
 
 
 def observe(
     database: Database, version: Version, names: Sequence[str], seen: Sequence[Seen]
 ) -> None:
-    """`names` are those of the signals' columns."""
-    fits, signals = version.manifest.fits, np.concatenate([it for it, _ in seen])
+    """Adds live rows to the test, and logs any new drift. `names` name the signals' columns."""
+    fits = version.manifest.fits
+    signals = np.concatenate([rows for rows, _ in seen])
     numbers = np.zeros(len(signals), int)
     if version.manifest.by:
-        numbers = np.concatenate([version.subgroups.of(said, len(it)) for it, said in seen])
+        numbers = np.concatenate(
+            [version.subgroups.of(contexts, len(rows)) for rows, contexts in seen]
+        )
     present = np.unique(numbers).tolist()
 
     def continued(before: Drift, number: int) -> Drift:
@@ -49,32 +53,35 @@ def observe(
     moves = []
     with database.transaction() as connection:
         versions.lock(connection, version.key)
-        own = states.read(connection, version.key, present)
+        current = states.read(connection, version.key, present)
         for number in present:
-            watch = own[number].watch
+            watch = current[number].watch
             before = watch.drift
             is_unchanged = before == earlier[number].watch.drift
             watch.drift = hoped[number] if is_unchanged else continued(before, number)
             name = version.subgroups.names[number]
             moves += [move.facts(name)["text"] for move in watch.drift.moved[len(before.moved) :]]
-        states.save(connection, (own[number] for number in present))
+        states.save(connection, (current[number] for number in present))
     for text in moves:
         log.warning("The rows of %s/%s have drifted: %s.", version.model, version.version, text)
 
 
-def facts(version: Version, own: dict[int, State]) -> dict[str, Any] | None:
+def facts(version: Version, by_subgroup: dict[int, VersionState]) -> dict[str, Any] | None:
+    """Describes a version's drift for its status, or returns None if it isn't tested."""
     if not is_tested(version):
         return None
-    tests = {number: it.watch.drift for number, it in own.items()}
-    return {"rows": sum(it.rows for it in tests.values()), **findings(version.manifest, tests)}
+    tests = {number: state.watch.drift for number, state in by_subgroup.items()}
+    return {"rows": sum(test.rows for test in tests.values()), **findings(version.manifest, tests)}
 
 
 def reset_model(
     database: Database, model: str, version: str | None, person: Person, why: str
 ) -> bool:
+    """Resets the test in one version of a model, or in all. Says whether any had shown drift."""
     with database.transaction() as connection:
         known = versions.versions_of(connection, model, version)
-    return sum(reset(database, it, person, why) for it in known.values()) > 0
+    had_drifted = [reset(database, bundle, person, why) for bundle in known.values()]
+    return any(had_drifted)
 
 
 def reset(database: Database, version: Version, person: Person, why: str) -> bool:
@@ -82,7 +89,9 @@ def reset(database: Database, version: Version, person: Person, why: str) -> boo
     with database.transaction() as connection:
         versions.lock(connection, version.key)
         drifted = [
-            it for it in states.read(connection, version.key).values() if it.watch.drift.moved
+            state
+            for state in states.read(connection, version.key).values()
+            if state.watch.drift.moved
         ]
         for state in drifted:
             state.watch.drift = Drift()

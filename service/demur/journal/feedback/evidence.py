@@ -21,92 +21,99 @@ from demur.parts import in_parts
 ALL_TRADES = ""
 
 
-class Claim(msgspec.Struct):
+class ClaimEvidence(msgspec.Struct):
+    """The evidence against one promise."""
+
     bets: list[Bet] = []  # one for each way of grouping the rows
     excess: dict[int, float] = {}  # by version's key, its errors beyond those that it promised
 
 
-class Evidence(msgspec.Struct):
-    """Of a whole model, or of one subgroup."""
+class BreakerEvidence(msgspec.Struct):
+    """The evidence against all the promises of a whole model, or of one subgroup."""
 
     since: float = 0.0  # the last trip. Earlier answers are no evidence.
-    claims: dict[str, Claim] = {}
-    missing: dict[int, float] = {}  # by version's key, as `State.missing`
+    claims: dict[str, ClaimEvidence] = {}
+    missing: dict[int, float] = {}  # by version's key, as `VersionState.missing`
 
 
 class Stake(msgspec.Struct, array_like=True):
+    """One test's part of the model's chance of a false trip."""
+
     share: float  # by which its bets are multiplied
     unspent: float = 1.0
 
 
 class Stakes(msgspec.Struct):
+    """How a model's tests divide its chance of a false trip."""
+
     by_test: dict[str, Stake] = {}
 
     def share(self, version: Version, scope: int, claim: str) -> float:
-        if _test(scope, claim) not in self.by_test:
+        """Returns a test's share, after admitting the version's tests if this one is new."""
+        if _test_name(scope, claim) not in self.by_test:
             self._admit(version)
-        return self.by_test[_test(scope, claim)].share
+        return self.by_test[_test_name(scope, claim)].share
 
     def note_unspent(self, scope: int, claim: str, unspent: float) -> None:
-        self.by_test[_test(scope, claim)].unspent = unspent
+        self.by_test[_test_name(scope, claim)].unspent = unspent
 
     def renew(self, scope: int, claims: Iterable[str]) -> None:
-        """After a trip, its tests start afresh."""
+        """Starts a scope's tests afresh, after a trip."""
         for claim in claims:
-            self.by_test[_test(scope, claim)] = Stake(share=1 / len(self.by_test))
+            self.by_test[_test_name(scope, claim)] = Stake(share=1 / len(self.by_test))
 
     def _admit(self, version: Version) -> None:
-        """New tests can take only from what the earlier ones haven't spent."""
+        """Adds a version's tests, which can take only from what earlier ones haven't spent."""
         left = [stake.share * stake.unspent for stake in self.by_test.values()]
         pool = sum(left) if left else 1.0
         for number in filter(version.promises, range(len(version.subgroups.names))):
             for bound in version.manifest.bounds:
-                test = _test(scope_of(version, number), bound.of_class or ALL_TRADES)
+                test = _test_name(scope_of(version, number), bound.of_class or ALL_TRADES)
                 self.by_test.setdefault(test, Stake(share=0.0))
         for stake in self.by_test.values():
             stake.share = pool / len(self.by_test) / stake.unspent
 
 
 def scope_of(version: Version, number: int) -> int:
-    """The same for one subgroup in every version, whatever its number there. 0 for all rows."""
+    """Returns a subgroup's scope, which is the same in every version. It is 0 for all rows."""
     name, column = version.subgroups.names[number], version.manifest.by
     return terms.term(version.model, column, meaning_of(name)) if name and column else 0
 
 
 def group_name(term: int) -> str:
-    """The key of a group's piece."""
+    """Returns the key of a group's piece in a bet."""
     return f"#{term:x}"
 
 
 def scopes(connection: sa.Connection, model: str) -> list[int]:
-    """Those that have any evidence."""
+    """Lists a model's scopes that have any evidence."""
     return list(connection.scalars(sa.select(evidence.c.scope).filter_by(model=model)))
 
 
-def _test(scope: int, claim: str) -> str:
+def _test_name(scope: int, claim: str) -> str:
     return f"{scope} {claim}"
 
 
 def read(
     connection: sa.Connection, model: str, scopes: Iterable[int] | None = None
-) -> dict[int, Evidence]:
-    """By scope, for those that have any."""
+) -> dict[int, BreakerEvidence]:
+    """Reads a model's evidence by scope, for these scopes or for all."""
     query = sa.select(*evidence.c["scope", "state"]).filter_by(model=model)
     queries = [query]
     if scopes is not None:
-        queries = [query.where(evidence.c.scope.in_(some)) for some in in_parts(scopes)]
-    rows = (row for part in queries for row in connection.execute(part))
-    return {scope: msgspec.json.decode(state, type=Evidence) for scope, state in rows}
+        queries = [query.where(evidence.c.scope.in_(part)) for part in in_parts(scopes)]
+    rows = (row for statement in queries for row in connection.execute(statement))
+    return {scope: msgspec.json.decode(state, type=BreakerEvidence) for scope, state in rows}
 
 
 def save(
-    database: Database, connection: sa.Connection, model: str, by_scope: dict[int, Evidence]
+    database: Database, connection: sa.Connection, model: str, by_scope: dict[int, BreakerEvidence]
 ) -> None:
     rows = [
-        {"model": model, "scope": scope, "state": msgspec.json.encode(own)}
-        for scope, own in by_scope.items()
+        {"model": model, "scope": scope, "state": msgspec.json.encode(scope_evidence)}
+        for scope, scope_evidence in by_scope.items()
     ]
-    _put(database, connection, evidence, rows)
+    _upsert(database, connection, evidence, rows)
 
 
 def read_stakes(connection: sa.Connection, model: str) -> Stakes:
@@ -114,11 +121,15 @@ def read_stakes(connection: sa.Connection, model: str) -> Stakes:
     return msgspec.json.decode(stored or b"{}", type=Stakes)
 
 
-def save_stakes(database: Database, connection: sa.Connection, model: str, own: Stakes) -> None:
-    _put(database, connection, stakes, [{"model": model, "state": msgspec.json.encode(own)}])
+def save_stakes(
+    database: Database, connection: sa.Connection, model: str, model_stakes: Stakes
+) -> None:
+    _upsert(
+        database, connection, stakes, [{"model": model, "state": msgspec.json.encode(model_stakes)}]
+    )
 
 
-def _put(
+def _upsert(
     database: Database, connection: sa.Connection, table: sa.Table, rows: list[dict[str, object]]
 ) -> None:
     if rows:

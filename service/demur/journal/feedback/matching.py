@@ -14,7 +14,7 @@ from demur.core import replies
 from demur.core.context import Context, is_iso_date, key_in, read_where
 from demur.errors import DemurError, NotFoundError, RequestError, quoted
 from demur.heads.task import Truth
-from demur.journal import answers, contexts, finding, stored_answers, versions
+from demur.journal import answers, context_search, contexts, stored_answers, versions
 from demur.journal.storage import lookups, sql_tables
 from demur.journal.stored_answers import Portion, StoredAnswer
 from demur.journal.versions import Version
@@ -33,6 +33,8 @@ _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Outcome(msgspec.Struct, forbid_unknown_fields=True):
+    """What one row turned out to be, as a caller sends it."""
+
     id: str | None = None
     value: Any = None
     row: int | None = None  # may be left out where the answer had one row
@@ -43,6 +45,8 @@ class Outcome(msgspec.Struct, forbid_unknown_fields=True):
 
 @dataclass
 class Match:
+    """An outcome, with the stored row that it is about."""
+
     index: int  # among the outcomes given
     outcome: Outcome
     truth: Truth
@@ -54,7 +58,7 @@ class Match:
     outcomes_seen: int
     adaptive: bool
     reply_bytes: int  # of its answer, which shrinks whenever a row is removed
-    said: bytes  # its prediction, which takes many times the room once it is decoded
+    prediction_json: bytes  # which takes many times the room once it is decoded
     decision: replies.Decision
     was_stopped: bool  # by the breaker
     context: Context = field(default_factory=dict)
@@ -76,49 +80,51 @@ class Match:
 
     @property
     def name(self) -> str:
-        """As its outcome named it."""
+        """The row, in the words in which its outcome named it."""
         if self.outcome.where:
             return f"The row with the context {quoted(self.outcome.where, 200)}"
         return f"Row {self.position} of {quoted(self.id)}"
 
     @cached_property
     def turn(self) -> Turn:
-        """By the time of the answer. Its rows may have come sorted, so they are shuffled."""
+        """Orders outcomes by answer, and shuffles an answer's rows, which may have come sorted."""
         place = f"{self.answer} {self.position}".encode()
         return self.answer, hashlib.blake2b(place, digest_size=8).digest()
 
 
 def match(connection: sa.Connection, model: str, given: Sequence[Outcome]) -> list[Match]:
-    """In the order given. An error's `row` is the place of the outcome at fault."""
+    """Matches outcomes, in the order given. An error's `row` is the index of the one at fault."""
     versions.keys_of(connection, model)  # which refuses an unknown one
-    wanted, matches = _wanted(connection, model, given), []
+    wanted = _locate(connection, model, given)
     version_at = cache(partial(versions.version_at, connection))
 
     def matches_in(portion: Portion) -> list[Match]:
-        some = []
-        with stored_answers.reading(connection, portion) as found:
+        matches = []
+        with stored_answers.reading(connection, portion) as by_key:
             for key in portion.keys:
-                if key not in found:
+                if key not in by_key:
                     gone = NotFoundError("This row was just erased or pruned.")
                     raise about(min(wanted[key]), gone)
-                some += _rows_of(found[key], version_at(found[key].version_key), given, wanted[key])
-            _note_contexts(
-                connection, [own for own in some if own.version.manifest.context_columns]
-            )
-            _note_trades_beside(some, found)
-        return some
+                version = version_at(by_key[key].version_key)
+                matches += _matches_in_answer(by_key[key], version, given, wanted[key])
+            _note_contexts(connection, matches)
+            _note_trades_beside(matches, by_key)
+        return matches
 
     # A symbol's outcomes may be about a thousand answers, of thousands of rows each.
-    for portion in stored_answers.portions(connection, sorted(wanted)):
-        matches += matches_in(portion)
-    _note_cases(connection, [own for own in matches if own.version.manifest.positive is not None])
-    return sorted(matches, key=lambda own: own.index)
+    portions = stored_answers.portions(connection, sorted(wanted))
+    matches = [matched for portion in portions for matched in matches_in(portion)]
+    _note_cases(connection, matches)
+    return sorted(matches, key=lambda matched: matched.index)
 
 
 def require_present(connection: sa.Connection, matches: Sequence[Match]) -> None:
-    """With their versions locked. An outcome must not outlive a row that was erased meanwhile."""
+    """Raises if a row was removed since it was matched. Call it with the versions locked.
+
+    An outcome must not outlive its row.
+    """
     table = sql_tables.answers
-    sizes = stored_answers.reply_bytes(connection, {own.answer for own in matches})
+    sizes = stored_answers.reply_bytes(connection, {matched.answer for matched in matches})
 
     @cache
     def rows_left(key: int) -> set[int]:
@@ -126,85 +132,100 @@ def require_present(connection: sa.Connection, matches: Sequence[Match]) -> None
         rows = answers.undecoded_rows(reply) if reply else []
         return {position for position, row in enumerate(rows) if row != answers.REMOVED}
 
-    for own in matches:
-        if sizes.get(own.answer) != own.reply_bytes and own.position not in rows_left(own.answer):
-            raise about(own.index, answers.removed(own.id, own.position))
+    for matched in matches:
+        if sizes.get(matched.answer) != matched.reply_bytes and matched.position not in rows_left(
+            matched.answer
+        ):
+            raise about(matched.index, answers.removed(matched.id, matched.position))
 
 
 def _note_contexts(connection: sa.Connection, matches: list[Match]) -> None:
-    stored = contexts.at(connection, [own.place for own in matches])
-    for own in matches:
-        own.context = stored[own.place]
+    """Reads the context of the rows whose version has a use for it."""
+    matches = [matched for matched in matches if matched.version.manifest.context_columns]
+    stored = contexts.at(connection, [matched.place for matched in matches])
+    for matched in matches:
+        matched.context = stored[matched.place]
 
 
 def _note_trades_beside(matches: list[Match], by_key: dict[int, StoredAnswer]) -> None:
+    """Counts a request's trades, for the rows that name no group and so are grouped by request."""
+
     @cache
     def trades_in(key: int) -> int:
         rows = answers.undecoded_rows(by_key[key].reply)
-        said = (answers.decode_prediction(row) for row in rows if row != answers.REMOVED)
-        return sum(prediction.gate_decision == "trade" for prediction in said)
+        predictions = (answers.decode_prediction(row) for row in rows if row != answers.REMOVED)
+        return sum(prediction.gate_decision == "trade" for prediction in predictions)
 
-    for own in matches:
-        fits = own.version.manifest.fits
-        groupings = fits[own.subgroup].groupings if fits else ()
-        if any(way.largest > 1 and not key_in(own.context, way.column) for way in groupings):
-            own.trades_beside = trades_in(own.answer)
+    for matched in matches:
+        fits = matched.version.manifest.fits
+        groupings = fits[matched.subgroup].groupings if fits else ()
+        if any(way.largest > 1 and not key_in(matched.context, way.column) for way in groupings):
+            matched.trades_beside = trades_in(matched.answer)
 
 
 def _note_cases(connection: sa.Connection, matches: list[Match]) -> None:
-    places = [own.place for own in matches]
+    """Looks up which rows opened a case, where their version has a positive class."""
+    matches = [matched for matched in matches if matched.version.manifest.positive is not None]
+    places = [matched.place for matched in matches]
     opened = set(lookups.at_places(connection, sql_tables.reviews, (), places))
-    for own in matches:
-        own.has_case = own.place in opened
+    for matched in matches:
+        matched.has_case = matched.place in opened
 
 
 def about(index: int, error: DemurError) -> DemurError:
+    """Marks an error as being about the outcome with this index."""
     error.row = index
     return error
 
 
-def _wanted(connection: sa.Connection, model: str, given: Sequence[Outcome]) -> _Wanted:
-    wheres = [_where(index, outcome) for index, outcome in enumerate(given)]
-    keys = _keys_by_id(connection, model, {own.id for own in given if own.id is not None})
+def _locate(connection: sa.Connection, model: str, given: Sequence[Outcome]) -> _Wanted:
+    """Resolves each outcome's id or `where` to an answer's key and a row."""
+    wheres = [_checked_where(index, outcome) for index, outcome in enumerate(given)]
+    keys = _keys_by_id(
+        connection, model, {outcome.id for outcome in given if outcome.id is not None}
+    )
     searches = {
-        index: finding.Search(where, None if outcome.id is None else keys.get(outcome.id))
+        index: context_search.ContextSearch(
+            where, None if outcome.id is None else keys.get(outcome.id)
+        )
         for index, (outcome, where) in enumerate(zip(given, wheres, strict=True))
         if where and outcome.row is None
     }
     # Two rows are enough to tell that a `where` doesn't name one.
-    places = finding.find(connection, model, [*searches.values()], most=2)
-    found = dict(zip(searches, places, strict=True))
-    found |= _named_twice(connection, given, wheres, keys)
+    places = context_search.find(connection, model, [*searches.values()], most=2)
+    candidates = dict(zip(searches, places, strict=True))
+    candidates |= _named_twice(connection, given, wheres, keys)
     wanted: _Wanted = defaultdict(dict)
     for index, outcome in enumerate(given):
         if outcome.id is not None and outcome.id not in keys:
             raise about(index, answers.unknown(model, outcome.id))
-        if index not in found:
+        if index not in candidates:
             assert outcome.id is not None
             wanted[keys[outcome.id]][index] = outcome.row
-        elif len(found[index]) == 1:
-            ((key, row),) = found[index]
+        elif len(candidates[index]) == 1:
+            ((key, row),) = candidates[index]
             wanted[key][index] = row
-        elif found[index]:
-            raise about(index, _several(connection, model, searches[index]))
+        elif candidates[index]:
+            raise about(index, _ambiguous_context(connection, model, searches[index]))
         else:
-            raise about(index, _none(connection, model, wheres[index]))
+            raise about(index, _unknown_context(connection, model, wheres[index]))
     return wanted
 
 
 def _keys_by_id(connection: sa.Connection, model: str, ids: set[str]) -> dict[str, int]:
-    table, keys = sql_tables.answers, dict[str, int]()
+    table = sql_tables.answers
+    keys: dict[str, int] = {}
     query = sa.select(table.c.id, table.c.key).filter_by(model=model)
-    for some in in_parts(map(str.encode, ids)):
-        found = connection.execute(query.where(table.c.id.in_(some)))
-        keys |= {id.decode(): key for id, key in found}
+    for part in in_parts(map(str.encode, ids)):
+        rows = connection.execute(query.where(table.c.id.in_(part)))
+        keys |= {id.decode(): key for id, key in rows}
     return keys
 
 
 def _named_twice(
     connection: sa.Connection, given: Sequence[Outcome], wheres: list[Context], keys: dict[str, int]
 ) -> dict[int, list[contexts.Place]]:
-    """For each outcome with an id, a row and a `where`: that row, if it has that context."""
+    """Checks outcomes that have an id, a row and a `where`: that row must have that context."""
     named = {
         index: (keys[outcome.id], outcome.row)
         for index, outcome in enumerate(given)
@@ -217,21 +238,23 @@ def _named_twice(
     }
 
 
-def _where(index: int, it: Outcome) -> Context:
+def _checked_where(index: int, outcome: Outcome) -> Context:
     try:
-        where = {} if it.where is None else read_where(it.where)
-        if it.where is not None and not where:
+        where = {} if outcome.where is None else read_where(outcome.where)
+        if outcome.where is not None and not where:
             raise RequestError("`where` needs at least one key, and a value for each.")
-        if it.id is None and (not where or it.row is not None):
+        if outcome.id is None and (not where or outcome.row is not None):
             raise RequestError("Name the row by its answer's `id` and its `row`, or by `where`.")
-        check_amendment(it.amend, it.why)
+        check_amendment(outcome.amend, outcome.why)
     except DemurError as error:
         raise about(index, error) from None
     return where
 
 
-def _several(connection: sa.Connection, model: str, search: finding.Search) -> DemurError:
-    (places,) = finding.find(connection, model, [search], _MOST_COUNTED + 1)
+def _ambiguous_context(
+    connection: sa.Connection, model: str, search: context_search.ContextSearch
+) -> DemurError:
+    (places,) = context_search.find(connection, model, [search], _MOST_COUNTED + 1)
     count = f"Over {_MOST_COUNTED:,}" if len(places) > _MOST_COUNTED else f"{len(places):,}"
     keys = contexts.keys_in_words(contexts.recent(connection, model))
     return RequestError(
@@ -240,7 +263,7 @@ def _several(connection: sa.Connection, model: str, search: finding.Search) -> D
     )
 
 
-def _none(connection: sa.Connection, model: str, where: Context) -> DemurError:
+def _unknown_context(connection: sa.Connection, model: str, where: Context) -> DemurError:
     sent = contexts.recent(connection, model)
     keys = contexts.keys_in_words(sent)
     if any(map(is_iso_date, sent.values())):
@@ -250,43 +273,42 @@ def _none(connection: sa.Connection, model: str, where: Context) -> DemurError:
     )
 
 
-def _rows_of(
+def _matches_in_answer(
     answer: StoredAnswer, version: Version, given: Sequence[Outcome], wanted: dict[int, int | None]
 ) -> list[Match]:
-    rows, matches = answers.undecoded_rows(answer.reply), []
-    id, key, reply_bytes = answer.id.decode(), answer.key, len(answer.reply)
-    answered_at, outcomes_seen = answer.time, answer.outcomes_seen
-    adaptive = answer.widening is not None
+    rows = answers.undecoded_rows(answer.reply)
+    id = answer.id.decode()
+    matches = []
     for index, row in wanted.items():
         try:
             position = answer.position(row, rows)
             truth = version.task.read_outcome(given[index].value)
         except DemurError as error:
             raise about(index, error) from None
-        said = _without_bulk(rows[position])
-        prediction = answers.decode_prediction(said)
-        own = Match(
+        prediction_json = _without_bulk(rows[position])
+        prediction = answers.decode_prediction(prediction_json)
+        matched = Match(
             index=index,
             outcome=given[index],
             truth=truth,
             version=version,
             id=id,
-            answer=key,
+            answer=answer.key,
             position=position,
-            answered_at=answered_at,
-            outcomes_seen=outcomes_seen,
-            adaptive=adaptive,
-            reply_bytes=reply_bytes,
-            said=said,
+            answered_at=answer.time,
+            outcomes_seen=answer.outcomes_seen,
+            adaptive=answer.widening is not None,
+            reply_bytes=len(answer.reply),
+            prediction_json=prediction_json,
             decision=prediction.decision,
             was_stopped=has_reason(prediction, replies.BREAKER),
         )
-        matches.append(own)
+        matches.append(matched)
     return matches
 
 
 def _without_bulk(prediction: msgspec.Raw) -> bytes:
-    """What judges no outcome may hold each member's view of each class, so it isn't decoded."""
+    """Drops the fields that judge no outcome, such as each member's view of each class."""
     fields = _decode_fields(prediction)
     kept = {name: value for name, value in fields.items() if name not in _DETAIL}
     return msgspec.json.encode(kept | _NO_VARIANCES)

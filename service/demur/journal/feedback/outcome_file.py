@@ -1,28 +1,29 @@
-"""Takes outcomes from a CSV or Parquet file."""
+"""Records outcomes from a CSV or Parquet file."""
 
 import contextlib
+import difflib
 import functools
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import sqlalchemy as sa
 
-from demur.core.context import Context, is_iso_date, key_of
+from demur.core.context import Context, Value, is_iso_date, key_of, meaning_of, time_key, value_in
 from demur.core.names import loose
-from demur.errors import DataError, DemurError, listed, quoted
+from demur.errors import DataError, DemurError, NotFoundError, listed, quoted
 from demur.files.tables import open_table
 from demur.files.tables.table import Chunk, Table
 from demur.files.times import as_seconds
 from demur.journal import contexts, versions
-from demur.journal.feedback import outcomes
+from demur.journal.feedback import matching, outcomes
 from demur.journal.feedback.matching import Outcome
-from demur.journal.feedback.spool import Line, spooling
-from demur.journal.feedback.stated_context import StatedContext
+from demur.journal.feedback.spool import OutcomeLine, spooling
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
 from demur.people import Person
@@ -34,48 +35,51 @@ _LARGEST_SERIAL = 80_000  # a spreadsheet's count of days since 1900
 
 log = logging.getLogger("demur")
 
+_ROUNDING = 1e-6  # of a fraction, by a spreadsheet or a float32
 
-class Options(NamedTuple):
+
+class OutcomeFileOptions(NamedTuple):
     person: Person
     where: Sequence[str] = ()  # the columns of context that name each row
     why: str | None = None  # makes the lines amendments
     decimal: str | None = None
 
 
-class _Part(NamedTuple):
-    chunk: Chunk
-    outcomes: dict[int, Outcome]  # by row of the chunk, which may have none
-    stated: StatedContext
+def record_file(
+    database: Database, model: str, path: Path, options: OutcomeFileOptions
+) -> Counter[str]:
+    """Checks and orders a whole file, and then records it.
 
-
-def record_file(database: Database, model: str, path: Path, options: Options) -> Counter[str]:
-    """Checks and orders the whole file, before it records any of it."""
+    Returns how many lines were recorded, repeated, amended and empty.
+    """
     with database.transaction() as connection:
         newest = versions.version_at(connection, versions.keys_of(connection, model)[-1])
         sent = contexts.recent(connection, model)
+    file = _OutcomeFile(path, newest, sent, options)
     counts: Counter[str] = Counter()
     with spooling() as spool:
-        for chunk, by_row, stated in _read(path, newest, sent, options):
+        for chunk in file.chunks():
+            by_row = file.outcomes_in(chunk)
             counts["empty"] += len(chunk.places) - len(by_row)
-            places, given = list(map(chunk.where, by_row)), list(by_row.values())
-            with _located(places, " Nothing was recorded."):
-                if stated.keys and given:
+            places = [chunk.where(row) for row in by_row]
+            given = list(by_row.values())
+            with _naming_the_line(places, f"{file.misspellings} Nothing was recorded."):
+                if file.stated.keys and given:
                     with database.transaction() as connection:
-                        stated.require_agreement(connection, model, chunk, by_row)
+                        file.stated.require_agreement(connection, model, chunk, by_row)
                 turns = outcomes.check(database, model, given, spool)
-            spool.add(turns, list(map(Line, places, given)))
+            spool.add(turns, list(map(OutcomeLine, places, given)))
         for lines in spool.in_turn(_RECORDED_AT_ONCE):
-            given, earlier = (
-                [line.outcome for line in lines],
-                counts["recorded"] + counts["amended"],
-            )
-            with _located([line.place for line in lines]):
+            given = [line.outcome for line in lines]
+            earlier = counts["recorded"] + counts["amended"]
+            with _naming_the_line([line.place for line in lines]):
                 counts.update(outcomes.record(database, model, given, options.person, earlier))
     return counts
 
 
 @contextlib.contextmanager
-def _located(places: Sequence[str], ending: str = "") -> Iterator[None]:
+def _naming_the_line(places: Sequence[str], ending: str = "") -> Iterator[None]:
+    """Puts the file's line before any error that is about one outcome."""
     try:
         yield
     except DemurError as error:
@@ -84,50 +88,109 @@ def _located(places: Sequence[str], ending: str = "") -> Iterator[None]:
         raise DataError(f"{places[error.row]}: {error}{ending}") from None
 
 
-def _read(path: Path, version: Version, sent: Context, options: Options) -> Iterator[_Part]:
-    targets, as_text = list(version.manifest.targets), version.task.outcome is str
-    expected = ["id", "row", "value", *targets, *(options.where or sent)]
-    table = open_table(path, expected, decimal=options.decimal)
-    targets = _value_columns(table, targets)
-    values = [it for it in targets if table.find(it)]
-    where = options.where or _where_columns(table, sent, values)
-    # A spreadsheet writes dates in its own way.
-    dated = {loose(name) for name, it in sent.items() if is_iso_date(it)}
-    dates = [it for it in where if loose(it) in dated]
-    names = [it for it in where if it not in dates] if where else ["id"]
-    places = ["row"] if table.find("row") and not where else []
-    used = [*values, *dates, *names, *places]
-    read_dates = functools.cache(functools.partial(_dates_by_line, table))
-    # Context that names the rows can't disagree with them.
-    stated = StatedContext(table, {} if where else sent, used, read_dates)
-    _warn_of_unused(table, targets, [*used, *stated.keys])
-    numbers, texts = (places, values) if as_text else (places + values, [])
-    for chunk in table.chunks(numbers, [*names, *texts, *stated.keys], dates, rows=_ROWS_AT_ONCE):
-        keys = {it: chunk.texts[it] for it in names}
-        keys |= {it: _dates(chunk, it) for it in dates}
+class _OutcomeFile:
+    """Finds out what a file's columns are for, and reads its lines as outcomes.
+
+    A file names each row by its answer's `id` and its `row`, or else by its context.
+    """
+
+    def __init__(
+        self, path: Path, version: Version, sent: Context, options: OutcomeFileOptions
+    ) -> None:
+        """`sent` has the keys of context that callers have been sending, with a value of each."""
+        self._why = options.why
+        self._has_labels = version.task.outcome is str
+        targets = list(version.manifest.targets)
+        expected = ["id", "row", "value", *targets, *(options.where or sent)]
+        table = self._table = open_table(path, expected, decimal=options.decimal)
+        self._targets = _value_columns(table, targets)
+        self._values = [target for target in self._targets if table.find(target)]
+        self._where = options.where or _where_columns(table, sent, self._values)
+        # A spreadsheet writes dates in its own way, so they aren't read as text.
+        dated = {loose(key) for key, value in sent.items() if is_iso_date(value)}
+        self._date_keys = [key for key in self._where if loose(key) in dated]
+        if self._where:
+            self._text_keys = [key for key in self._where if key not in self._date_keys]
+            self._row_column = []
+        else:
+            self._text_keys = ["id"]
+            self._row_column = ["row"] if table.find("row") else []
+        used = [*self._values, *self._date_keys, *self._text_keys, *self._row_column]
+        # Context that names the rows can't disagree with them.
+        self.stated = _StatedContext(table, {} if self._where else sent, used)
+        taken = {table.find(name) for name in [*used, *self.stated.keys]}
+        unused = [column for column in table.columns if column not in taken]
+        _warn_of_missing_targets(table, self._targets, unused)
+        # Sentences for the end of an error about a line.
+        self.misspellings = _misspellings(table, expected, unused)
+
+    def chunks(self) -> Iterable[Chunk]:
+        if self._has_labels:
+            numbers, labels = self._row_column, self._values
+        else:
+            numbers, labels = self._row_column + self._values, []
+        texts = [*self._text_keys, *labels, *self.stated.keys]
+        return self._table.chunks(numbers, texts, self._date_keys, rows=_ROWS_AT_ONCE)
+
+    def outcomes_in(self, chunk: Chunk) -> dict[int, Outcome]:
+        """Returns a chunk's outcomes by its rows. A line that has no value is left out."""
+        keys = {key: chunk.texts[key] for key in self._text_keys}
+        keys |= {key: _dates(chunk, key) for key in self._date_keys}
+        first_value = len(self._row_column)
         by_row = {}
-        for index, cells in enumerate(chunk.numbers.tolist()):
-            own = dict(zip(values, cells[len(places) :], strict=False))
-            figures = [None if math.isnan(own.get(it, math.nan)) else own[it] for it in targets]
-            value = chunk.texts[values[0]][index] if as_text else figures
-            if value in (None, [None] * len(targets)):
+        for index, numbers in enumerate(chunk.numbers.tolist()):
+            value: str | list[float | None] | None
+            if self._has_labels:
+                value = chunk.texts[self._values[0]][index]
+            else:
+                value = self._by_target(numbers[first_value:])
+            if value is None:
                 continue
-            named = {name: column[index] for name, column in keys.items()}
-            if lacking := [name for name, it in named.items() if it is None]:
+            named = {key: column[index] for key, column in keys.items()}
+            if lacking := [key for key, cell in named.items() if cell is None]:
                 raise DataError(f"{chunk.where(index)} has an outcome and no {lacking[0]}.")
             by_row[index] = Outcome(
-                None if where else named["id"],
-                value,
-                _row(cells[: len(places)], chunk.where(index)),
-                named if where else None,
-                options.why is not None,
-                options.why or "",
+                id=None if self._where else named["id"],
+                value=value,
+                row=_row(numbers[:first_value], chunk.where(index)),
+                where=named if self._where else None,
+                amend=self._why is not None,
+                why=self._why or "",
             )
-        yield _Part(chunk, by_row, stated)
+        return by_row
+
+    def _by_target(self, numbers: list[float]) -> list[float | None] | None:
+        """Lists a line's values with None for each unknown target, or returns None if all are."""
+        cells = zip(self._values, numbers, strict=True)
+        known = {target: number for target, number in cells if not math.isnan(number)}
+        return [known.get(target) for target in self._targets] if known else None
+
+
+def _warn_of_missing_targets(table: Table, targets: list[str], unused: list[str]) -> None:
+    """Warns where a column that is passed over may be the target that was meant."""
+    missing = [target for target in targets if not table.find(target)]
+    if unused and missing:
+        log.warning(
+            "%s has no column for %s, which stays unknown. It has %s, which isn't used.",
+            table.name,
+            listed(missing),
+            listed(unused),
+        )
+
+
+def _misspellings(table: Table, expected: list[str], unused: list[str]) -> str:
+    """Names each unused column that looks like an expected one which the file lacks."""
+    missing = {loose(name): name for name in expected if not table.find(name)}
+    sentences = ""
+    for column in unused:
+        for alike in difflib.get_close_matches(loose(column), missing, n=1):
+            meant = quoted(missing[alike])
+            sentences += f" The column {quoted(column)} isn't used: did you mean {meant}?"
+    return sentences
 
 
 def _value_columns(table: Table, targets: list[str]) -> list[str]:
-    """One for each target. Of several, the file may have only some."""
+    """Returns the name of each target's column. Of several targets, a file may have only some."""
     if len(targets) == 1 and table.find("value"):
         if targets != ["value"] and table.find(targets[0]):
             raise DataError(f"{table.name} has both {listed(['value', *targets])}. Keep one.")
@@ -141,30 +204,17 @@ def _value_columns(table: Table, targets: list[str]) -> list[str]:
 
 
 def _where_columns(table: Table, sent: Context, values: Sequence[str]) -> list[str]:
-    """None where it names rows by id."""
+    """Returns the columns of context that name the rows, or none if the file has ids."""
     if table.find("id"):
         return []
-    found = {table.find(name) for name in sent} - set(map(table.find, values))
-    if not (columns := [it for it in table.columns if it in found]):
+    keys = {table.find(name) for name in sent} - set(map(table.find, values))
+    if not (columns := [column for column in table.columns if column in keys]):
         context = f", or else some of the context {listed([*sent])}" if sent else ""
         raise DataError(
             f"{table.name} needs the columns id (the reply's) and row{context}. "
             f"It has {listed(table.columns)}."
         )
     return columns
-
-
-def _warn_of_unused(table: Table, targets: list[str], used: list[str]) -> None:
-    """Where a column that is passed over may be the one that was meant."""
-    taken = set(map(table.find, used))
-    unused = [it for it in table.columns if it not in taken]
-    if unused and (lacking := [it for it in targets if not table.find(it)]):
-        log.warning(
-            "%s has no column for %s, which stays unknown. It has %s, which isn't used.",
-            table.name,
-            listed(lacking),
-            listed(unused),
-        )
 
 
 def _dates_by_line(table: Table, column: str) -> dict[str, str | None]:
@@ -176,6 +226,7 @@ def _dates_by_line(table: Table, column: str) -> dict[str, str | None]:
 
 
 def _dates(chunk: Chunk, column: str) -> list[str | None]:
+    """Reads a column of dates or times as the ISO text in which context is compared."""
     times = chunk.times[column].tolist()
     for index, seconds in enumerate(times):
         if 0 < seconds < _LARGEST_SERIAL:
@@ -199,3 +250,89 @@ def _row(cells: Sequence[float], where: str) -> int | None:
     if not cells[0].is_integer():
         raise DataError(f"{where}: the row must be a whole number, counted from 0.")
     return int(cells[0])
+
+
+class _StatedContext:
+    """Checks a file's columns of context against the rows that its ids name.
+
+    A hospital's or a desk's own `id` can equal the id of some other row's answer.
+    """
+
+    def __init__(self, table: Table, sent: Context, taken: Sequence[str]) -> None:
+        """`taken` are the file's columns that have another use."""
+        others = set(map(table.find, taken))
+        self._read_dates = functools.cache(functools.partial(_dates_by_line, table))
+        self.keys: dict[str, str] = {}  # by column
+        for key in sent:
+            # An export renames a key that is spelled like another of its columns.
+            column = table.find(f"context_{key}") or table.find(key)
+            if column and column not in others:
+                self.keys[column] = key
+
+    def require_agreement(
+        self,
+        connection: sa.Connection,
+        model: str,
+        chunk: Chunk,
+        by_row: Mapping[int, Outcome],
+    ) -> None:
+        """Raises if a line's context isn't that of its row.
+
+        `by_row` has the outcomes by row of the chunk. An error's `row` is an index among them.
+        """
+        try:
+            matches = matching.match(connection, model, list(by_row.values()))
+        except NotFoundError as error:
+            raise DataError(f"{error} {self._advice()}", row=error.row) from None
+        stored = contexts.at(connection, [match.place for match in matches])
+        for row, match in zip(by_row, matches, strict=True):
+            for column, key in self.keys.items():
+                cell = chunk.texts[column][row]
+                stored_value = value_in(stored[match.place], key)
+                if cell is None:
+                    continue
+                if stored_value is None:
+                    agrees = not contexts.was_sent(connection, model, key, cell)
+                else:
+                    agrees = self._is_same(stored_value, cell, column, chunk.where(row))
+                if not agrees:
+                    shown = "none" if stored_value is None else quoted(stored_value)
+                    raise DataError(
+                        f"The file has {quoted(cell)} for {quoted(column)}, but the row with the "
+                        f"id {quoted(match.id)} has {shown}. "
+                        f"{self._advice()} Otherwise correct or remove that column.",
+                        row=match.index,
+                    )
+
+    def _is_same(self, stored_value: Value, cell: str, column: str, line: str) -> bool:
+        if meaning_of(stored_value) == meaning_of(cell):
+            return True
+        if is_iso_date(stored_value):
+            # A spreadsheet writes dates in its own way, and may drop the time of day.
+            date = cell if is_iso_date(cell) else self._read_dates(column)[line]
+            return date is not None and _is_same_time(stored_value, date)
+        return (
+            isinstance(stored_value, float)
+            and not stored_value.is_integer()
+            and _is_near(stored_value, cell)
+        )
+
+    def _advice(self) -> str:
+        return (
+            "If the column 'id' holds ids of your own, name the rows by their context, with "
+            f"`where=` and some of {listed([*self.keys])}."
+        )
+
+
+def _is_same_time(stored: Value, date: str) -> bool:
+    """Compares two times, to the day if either has no more than that."""
+    times = (stored, date)
+    daily = any(time_key(time, daily=False) == time_key(time, daily=True) for time in times)
+    return time_key(stored, daily) == time_key(date, daily)
+
+
+def _is_near(stored: float, cell: str) -> bool:
+    try:
+        return math.isclose(stored, float(cell.replace(",", ".")), rel_tol=_ROUNDING)
+    except ValueError:
+        return False

@@ -1,4 +1,7 @@
-"""Takes in what rows turned out to be: for the first time, in further parts, or as corrections."""
+"""Records what rows turned out to be: for the first time, in further parts, or as corrections.
+
+Each outcome also moves its version's live figures, its model's breaker and its intervals' width.
+"""
 
 import contextlib
 import time
@@ -10,30 +13,34 @@ from typing import Protocol, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
+from demur.core.maths.adaptive import adapted
 from demur.errors import ConflictError, DemurError, JournalError, quoted
 from demur.heads.task import Truth, shown
-from demur.journal import audit, versions
+from demur.journal import audit, states, versions
 from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place
-from demur.journal.feedback import learning, matching
+from demur.journal.feedback import matching
 from demur.journal.feedback.breaker import Breaker, TradeCounts
-from demur.journal.feedback.changes import Change
+from demur.journal.feedback.changes import Judgement, OutcomeChange, Slice, in_slices
 from demur.journal.feedback.matching import Match, Outcome, Turn
-from demur.journal.feedback.slices import Slice, in_slices
+from demur.journal.states import FadingRate, VersionState
 from demur.journal.storage import driver, lookups, sql_tables
 from demur.journal.storage.database import Database
 from demur.people import Person
 
 _Stored: TypeAlias = dict[Place, Truth]
 
-_HOW_TO_AMEND = 'To correct it, add "amend": true and a "why", or for a file --amend and --why.'
+_HOW_TO_AMEND = (
+    'To correct it, add "amend": true and a "why", or for a file run '
+    "`demur journal outcomes --amend --why TEXT`."
+)
 _UPSERT = (
     "INSERT INTO outcomes (answer, position, time, value) VALUES {} "
     "ON CONFLICT (answer, position) DO UPDATE SET value = excluded.value"
 )
 
 
-class Seen(Protocol):
+class CheckedTruths(Protocol):
     """What each row will be known as, once the outcomes that were checked so far are written."""
 
     def get(self, place: Place, /) -> Truth | None: ...
@@ -44,10 +51,10 @@ class Seen(Protocol):
 def record(
     database: Database, model: str, given: Sequence[Outcome], person: Person, earlier: int = 0
 ) -> dict[str, int]:
-    """Checks them all, and then writes them in slices. What a retry repeats counts once.
+    """Checks all the outcomes, and then writes them in slices. What a retry repeats counts once.
 
-    An error's `row` is the place of the outcome at fault. It tells of any that were recorded before
-    it, with the `earlier` ones of the same file.
+    An error's `row` is the index of the outcome at fault. Its message tells how many were recorded
+    before it, counting the `earlier` ones of the same file.
     """
     writer = _Writer(database, model, person)
     with writer.noting_what_is_done(earlier):
@@ -62,11 +69,18 @@ def record(
             database.checkpoint()
     recorded, amended = writer.done["recorded"], writer.done["amended"]
     counts = {"recorded": recorded, "repeated": len(given) - recorded - amended}
-    return counts | ({"amended": amended} if any(own.amend for own in given) else {})
+    if any(outcome.amend for outcome in given):
+        counts["amended"] = amended
+    return counts
 
 
-def check(database: Database, model: str, given: Sequence[Outcome], seen: Seen) -> list[Turn]:
-    """Raises what `record` would, and writes nothing. `seen` gathers what earlier calls checked."""
+def check(
+    database: Database, model: str, given: Sequence[Outcome], seen: CheckedTruths
+) -> list[Turn]:
+    """Raises what `record` would, writes nothing, and returns the turn of each outcome.
+
+    `seen` gathers what was checked, from one call to the next.
+    """
     with database.transaction() as connection:
         matches = matching.match(connection, model, given)
         _changes(matches, _stored(connection, matches), seen)
@@ -74,52 +88,61 @@ def check(database: Database, model: str, given: Sequence[Outcome], seen: Seen) 
 
 
 class _Writer:
-    """Of one request. A slice's outcomes and all that they teach are committed together."""
+    """Writes one request's slices. Their outcomes and all that they teach commit together."""
 
     def __init__(self, database: Database, model: str, person: Person) -> None:
-        self._database, self._model, self._person = database, model, person
+        self._database = database
+        self._model = model
+        self._person = person
         self._trades = TradeCounts()
         self.done = Counter[str]()
 
     def write(self, part: Slice) -> None:
         with self._database.transaction() as connection:
             Breaker(connection, self._model, self._trades).count_ahead(part.changes)
-        written: list[Change] = []
+        written: list[OutcomeChange] = []
         with self._database.slice() as connection:
             versions.lock_model(connection, self._model)
             breaker = Breaker(connection, self._model, self._trades)
             for key, planned in groupby(part.changes, lambda change: change.match.version.key):
                 widening = versions.lock(connection, key).widening
-                if changes := _as_things_stand(connection, list(planned)):
+                changes = _as_things_stand(connection, list(planned))
+                if changes:
                     _store(connection, changes)
-                    learning.learn(connection, breaker, changes, widening)
+                    _learn(connection, breaker, changes, widening)
                     written += changes
             trips = breaker.conclude(self._database, part.unfinished)
-            amendments = [_amendment(change, self._person) for change in written if change.amends]
+            amendments = [
+                _amendment_event(change, self._person) for change in written if change.amends
+            ]
             audit.append(self._database, connection, amendments + trips)
         amended = len(amendments)
         self.done.update(recorded=len(written) - amended, amended=amended, trips=len(trips))
 
     @contextlib.contextmanager
     def noting_what_is_done(self, earlier: int) -> Iterator[None]:
-        """For a failure, or a row that someone else changed, between two slices."""
+        """Adds to an error between two slices how many outcomes were recorded before it."""
         try:
             yield
         except DemurError as error:
-            if not (done := earlier + self.done["recorded"] + self.done["amended"]):
+            done = earlier + self.done["recorded"] + self.done["amended"]
+            if not done:
                 raise
             note = f"By then {done:,} outcomes were recorded. It is safe to send them again."
             raise type(error)(f"{error} {note}", row=error.row) from error
 
 
 def _stored(connection: sa.Connection, matches: Sequence[Match]) -> _Stored:
+    """Reads the outcomes that these rows already have."""
     places = [match.place for match in matches]
     rows = lookups.at_places(connection, sql_tables.outcomes, ["value"], places)
     return {(answer, position): msgspec.json.decode(value) for answer, position, value in rows}
 
 
-def _as_things_stand(connection: sa.Connection, planned: list[Change]) -> list[Change]:
-    """They were worked out without the lock, and another request may have come first."""
+def _as_things_stand(
+    connection: sa.Connection, planned: list[OutcomeChange]
+) -> list[OutcomeChange]:
+    """Plans the changes again if another request came first, since they were planned unlocked."""
     matches = [change.match for change in planned]
     matching.require_present(connection, matches)
     stored = _stored(connection, matches)
@@ -129,13 +152,13 @@ def _as_things_stand(connection: sa.Connection, planned: list[Change]) -> list[C
     return _changes(matches, stored, seen={})
 
 
-def _changes(matches: Sequence[Match], stored: _Stored, seen: Seen) -> list[Change]:
-    """Without repeats, and each in its turn, so that no sorted list can sway the test."""
+def _changes(matches: Sequence[Match], stored: _Stored, seen: CheckedTruths) -> list[OutcomeChange]:
+    """Works out the changes, without repeats, and in turn, so that no sorted list sways a test."""
     changes = []
-    for match in sorted(matches, key=lambda own: own.turn):
+    for match in sorted(matches, key=lambda match: match.turn):
         just_given = seen.get(match.place)
         before = stored.get(match.place) if just_given is None else just_given
-        change = Change.of(match, before)
+        change = OutcomeChange.of(match, before)
         # Two amendments of one row would have no order.
         if change.amends and (not match.outcome.amend or just_given is not None):
             value = quoted(shown(before))
@@ -149,25 +172,99 @@ def _changes(matches: Sequence[Match], stored: _Stored, seen: Seen) -> list[Chan
     return changes
 
 
-def _amendment(change: Change, person: Person) -> Event:
-    it = change.match
-    facts, remark = (
-        {"version": it.version.version, "row": it.position},
-        {"id": it.id} | change.record,
+def _amendment_event(change: OutcomeChange, person: Person) -> Event:
+    match = change.match
+    return Event(
+        person=person,
+        action=Action.AMEND_OUTCOME,
+        model=match.version.model,
+        facts={"version": match.version.version, "row": match.position},
+        remark={"id": match.id} | change.record,
+        place=match.place,
     )
-    return Event(person, Action.AMEND_OUTCOME, it.version.model, facts, remark, it.place)
 
 
-def _store(connection: sa.Connection, changes: list[Change]) -> None:
-    now, encode = time.time(), msgspec.json.encode
+def _store(connection: sa.Connection, changes: list[OutcomeChange]) -> None:
+    now = time.time()
+    encode = msgspec.json.encode
     latest = {change.match.place: change.after for change in changes}
     rows = [(*place, now, encode(truth)) for place, truth in latest.items()]
     # In one statement, since after each the driver must wait its turn for the interpreter.
     driver.run(connection, _UPSERT.format(", ".join(["(?, ?, ?, ?)"] * len(rows))), [*chain(*rows)])
     amended = [
-        {"answer": own.match.answer, "position": own.match.position, "change": encode(own.record)}
-        for own in changes
-        if own.amends
+        {
+            "answer": change.match.answer,
+            "position": change.match.position,
+            "change": encode(change.record),
+        }
+        for change in changes
+        if change.amends
     ]
     if amended:
         connection.execute(sql_tables.amendments.insert().values(time=now), amended)
+
+
+def _learn(
+    connection: sa.Connection, breaker: Breaker, changes: list[OutcomeChange], widening: float
+) -> None:
+    """Updates the live figures, the breaker and the widening of one version, which is locked."""
+    version = changes[0].match.version
+    numbers = [change.match.subgroup for change in changes]
+    by_subgroup = states.read(connection, version.key, numbers)
+    coverage = version.task.coverage
+    positive = version.manifest.positive
+    scopes = breaker.watched(version, set(numbers))
+    outcomes = by_subgroup[0].outcomes + sum(change.before is None for change in changes)
+    for change, number in zip(changes, numbers, strict=True):
+        match = change.match
+        before, after = change.judged_before, change.judged_after
+        for counted_in in {0, number}:  # the whole version, and the row's subgroup
+            state = by_subgroup[counted_in]
+            _count(state, before, after)
+            # Rows that could never be acted on would only flatter these rates.
+            if positive is not None and version.may_act(number):
+                _count_by_class(state, positive, before, after, match.reached_someone)
+        if number in scopes:
+            breaker.observe(scopes[number], by_subgroup[number], change)
+        if match.adaptive and coverage and not change.amends and change.miss is not None:
+            widening = adapted(widening, change.miss, coverage, outcomes - match.outcomes_seen)
+
+    states.save(connection, by_subgroup.values())
+    if any(change.match.adaptive for change in changes):
+        connection.execute(
+            sql_tables.versions.update().filter_by(key=version.key).values(widening=widening)
+        )
+
+
+def _count(state: VersionState, before: Judgement | None, after: Judgement) -> None:
+    """Counts an outcome in the live error and coverage, in place of any that it amends."""
+    if before is None:
+        state.outcomes += 1
+        state.trades_judged += after.traded
+    if after.traded:
+        state.watch.error.observe(after.wrong, before.wrong if before else None)
+    if after.miss is not None:
+        earlier = None if before is None or before.miss is None else 1 - before.miss
+        state.watch.coverage.observe(1 - after.miss, earlier)
+
+
+def _count_by_class(
+    state: VersionState,
+    positive: str,
+    before: Judgement | None,
+    after: Judgement,
+    reached_someone: bool,
+) -> None:
+    """Counts an outcome in the live sensitivity or specificity."""
+
+    def rate_and_value(judged: Judgement) -> tuple[FadingRate, bool]:
+        no_error = not (judged.wrong and judged.acted_on)
+        if judged.truth == positive:
+            return state.watch.sensitivity, no_error and reached_someone
+        return state.watch.specificity, no_error
+
+    if before:
+        rate, value = rate_and_value(before)
+        rate.forget(value)
+    rate, value = rate_and_value(after)
+    rate.observe(value)

@@ -1,4 +1,4 @@
-"""Resets a tripped breaker, on a person's word."""
+"""Resets a tripped circuit breaker."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,9 @@ from demur.people import Person
 
 
 @dataclass(frozen=True)
-class Request:
+class ResetRequest:
+    """Who resets a breaker and why, and which of its stops they mean."""
+
     person: Person
     why: str
     subgroup: str | None = None
@@ -22,14 +24,16 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Reset:
+class ResetResult:
+    """What a reset changed, and what is still stopped."""
+
     version: str
     ended: bool
     freed: list[str]  # each NAME/VERSION for which a stop ended, copies included
     still_stopped: list[str]  # the model's versions, in whole or in part
 
 
-def reset(database: Database, version: Version, request: Request) -> bool:
+def reset(database: Database, version: Version, request: ResetRequest) -> bool:
     """Ends the stops that hold for this version or its subgroup, and says whether any did."""
     wanted = None if request.subgroup is None else version.subgroups.number(request.subgroup)
     if wanted == stops.WHOLE:
@@ -56,8 +60,10 @@ def reset(database: Database, version: Version, request: Request) -> bool:
     return bool(events)
 
 
-def reset_model(database: Database, model: str, number: str | None, request: Request) -> Reset:
-    """For the version with this number, or else the live one."""
+def reset_model(
+    database: Database, model: str, number: str | None, request: ResetRequest
+) -> ResetResult:
+    """Resets the breaker for the version with this number, or else for the live one."""
     with database.transaction() as connection:
         if number is None:
             models.names(connection, model)  # which refuses an unknown one
@@ -69,7 +75,7 @@ def reset_model(database: Database, model: str, number: str | None, request: Req
     after = _stopped(database)
     freed = sorted({(name, version) for name, version, _ in before - after})
     left = sorted({version for name, version, _ in after if name == model})
-    return Reset(
+    return ResetResult(
         version=meant[0].version,
         ended=any(ended),
         freed=[f"{name}/{version}" for name, version in freed],
@@ -78,9 +84,10 @@ def reset_model(database: Database, model: str, number: str | None, request: Req
 
 
 def _stopped(database: Database) -> set[tuple[str, int, int]]:
-    """The model, version and subgroup of all that is stopped."""
+    """Returns the model, version and subgroup of all that is stopped."""
     with database.transaction() as connection:
-        if not (known := stops.read(connection).values()):
+        known = stops.read(connection).values()
+        if not known:
             return set()
         return {
             (name, int(version.version), number)
@@ -90,7 +97,8 @@ def _stopped(database: Database) -> set[tuple[str, int, int]]:
         }
 
 
-def _require_seen(stop: stops.Stop, request: Request) -> None:
+def _require_seen(stop: stops.Stop, request: ResetRequest) -> None:
+    """Refuses to end a stop that is newer than the one that the person saw."""
     tripped_at = timestamp(stop.time) or ""
     if request.tripped_at is not None and tripped_at > request.tripped_at:
         raise ConflictError(

@@ -22,34 +22,37 @@ CREATE TABLE seen (
 """
 
 
-class Line(NamedTuple):
+class OutcomeLine(NamedTuple):
+    """An outcome, with the line of the file that it came from."""
+
     place: str  # in the file
     outcome: Outcome
 
 
 _encode = msgspec.msgpack.encode
-_decode_line = msgspec.msgpack.Decoder(Line).decode
+_decode_line = msgspec.msgpack.Decoder(OutcomeLine).decode
 
 
 class Spool:
-    """It also stands for `outcomes.Seen`."""
+    """A temporary database of a file's outcomes. It also serves as `outcomes.CheckedTruths`."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
 
-    def add(self, turns: Sequence[Turn], lines: Sequence[Line]) -> None:
+    def add(self, turns: Sequence[Turn], lines: Sequence[OutcomeLine]) -> None:
         rows = [(*turn, _encode(line)) for turn, line in zip(turns, lines, strict=True)]
         self._connection.executemany("INSERT INTO lines VALUES (?, ?, ?)", rows)
 
-    def in_turn(self, at_once: int) -> Iterator[list[Line]]:
-        found = self._connection.execute("SELECT line FROM lines ORDER BY answer, shuffled, rowid")
-        while rows := found.fetchmany(at_once):
+    def in_turn(self, at_once: int) -> Iterator[list[OutcomeLine]]:
+        """Yields the lines in the order in which they count, so many at a time."""
+        cursor = self._connection.execute("SELECT line FROM lines ORDER BY answer, shuffled, rowid")
+        while rows := cursor.fetchmany(at_once):
             yield [_decode_line(line) for (line,) in rows]
 
     def get(self, place: Place) -> Truth | None:
         query = "SELECT truth FROM seen WHERE answer = ? AND position = ?"
-        found = self._connection.execute(query, place).fetchone()
-        return msgspec.msgpack.decode(found[0]) if found else None
+        row = self._connection.execute(query, place).fetchone()
+        return msgspec.msgpack.decode(row[0]) if row else None
 
     def __setitem__(self, place: Place, truth: Truth) -> None:
         self._connection.execute("REPLACE INTO seen VALUES (?, ?, ?)", (*place, _encode(truth)))
@@ -57,7 +60,7 @@ class Spool:
 
 @contextlib.contextmanager
 def spooling() -> Iterator[Spool]:
-    """A database without a name stays in memory while it is small, and never leaves a file."""
+    """Opens a spool, which stays in memory while it is small, and never leaves a file."""
     try:
         with contextlib.closing(sqlite3.connect("")) as connection:
             connection.executescript(_TABLES)

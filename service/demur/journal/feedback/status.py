@@ -9,7 +9,7 @@ from demur.bundle.promise_text import promise_of
 from demur.journal import audit, halts, models, states, stops, versions
 from demur.journal.answers import TALLY_COLUMNS
 from demur.journal.feedback import drifts
-from demur.journal.states import State
+from demur.journal.states import VersionState
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.storage.inserts import TALLY_SECONDS
@@ -20,33 +20,39 @@ _MOST_HOURS_BY_MINUTE = 3
 
 
 def of_version(database: Database, version: Version) -> dict[str, Any]:
+    """Describes one version, with the open cases of its whole model."""
     with database.transaction() as connection:
         return _summary(connection, version) | _backlog(connection, version.model)
 
 
 def is_tripped(database: Database, version: Version) -> bool:
+    """Says whether the breaker has stopped a version, or any of its subgroups."""
     with database.transaction() as connection:
         return bool(stops.by_subgroup(stops.read(connection).values(), version))
 
 
 def summaries(database: Database) -> list[dict[str, Any]]:
+    """Describes every version in the journal, each with its own open cases."""
     table = sql_tables.versions
     with database.transaction() as connection:
         query = sa.select(table.c.key, table.c.reviews_open).order_by(table.c.model, table.c.key)
-        found = [
+        described = [
             _summary(connection, versions.version_at(connection, key)) | {"reviews_open": waiting}
             for key, waiting in connection.execute(query).all()
         ]
-    return sorted(found, key=lambda summary: (summary["model"], int(summary["version"])))
+    return sorted(described, key=lambda summary: (summary["model"], int(summary["version"])))
 
 
 def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
-    """Its breaker counts as tripped if that of any subgroup has."""
-    own, promise = states.read(connection, version.key), version.manifest.promise
-    whole, *parts = own.values()
+    """Describes a version. Its breaker counts as tripped if that of any subgroup has."""
+    promise = version.manifest.promise
+    by_subgroup = states.read(connection, version.key)
+    whole, *parts = by_subgroup.values()
     stopped = stops.by_subgroup(stops.read(connection).values(), version)
     latest = max(stopped.values(), key=lambda stop: stop.time, default=None)
-    missing = sum(max(it.missing, 0) for it in parts or [whole])
+    missing = 0.0
+    if any(bound.of_class for bound in version.manifest.bounds):
+        missing = sum(max(state.missing, 0) for state in parts or [whole])
     return {
         "model": version.model,
         "version": version.version,
@@ -55,49 +61,52 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
         "wholly_stopped": stops.WHOLE in stopped,
         "halts": halts.described(connection, version.model),
         "claimed_coverage": version.task.coverage,
-        "promised_error": promise and promise.max_error,
-        "promised_sensitivity": promise and promise.sensitivity,
-        "promised_specificity": promise and promise.specificity,
+        "promised_error": promise.max_error if promise else None,
+        "promised_sensitivity": promise.sensitivity if promise else None,
+        "promised_specificity": promise.specificity if promise else None,
         "promise": promise_of(version.manifest),
         "on_paper": version.manifest.on_paper,
         "change": version.change,
-        "missing_for_max_miss": round(missing * any(it.of_class for it in version.manifest.bounds)),
+        "missing_for_max_miss": round(missing),
         "positive": version.manifest.positive,
         "words": version.manifest.words,
         "by": version.manifest.by,
         "subgroups": [
             {
-                "name": it.name,
-                "may_trade": bool(it.gate),
+                "name": subgroup.name,
+                "may_trade": bool(subgroup.gate),
                 **_figures(state),
                 **_stop(stopped.get(state.number), version),
             }
-            for it, state in zip(version.manifest.subgroups, parts, strict=True)
+            for subgroup, state in zip(version.manifest.subgroups, parts, strict=True)
         ],
-        "drift": drifts.facts(version, own),
+        "drift": drifts.facts(version, by_subgroup),
     }
 
 
 def overview(database: Database, served: list[Version], hours: int) -> dict[str, Any]:
-    seconds = TALLY_SECONDS[hours > _MOST_HOURS_BY_MINUTE]
+    """Describes the served versions, with their decisions in the last `hours` and latest events."""
+    minute, hour = TALLY_SECONDS
+    seconds = hour if hours > _MOST_HOURS_BY_MINUTE else minute
     last = int(time.time() // seconds * seconds)
     starts = range(last - hours * 3600 + seconds, last + 1, seconds)
     with database.transaction() as connection:
-        found = [
+        described = [
             _summary(connection, version)
             | _backlog(connection, version.model)
             | {"periods": _periods(connection, version.model, starts)}
             | {"events": audit.recent(connection, version.model)}
             for version in served
         ]
-        return {"models": found, "open": models.open_cases(connection, None)}
+        return {"models": described, "open": models.open_cases(connection, None)}
 
 
-def _figures(state: State) -> dict[str, Any]:
-    counts = {
-        name: getattr(state, name) for name in ("rows", "outcomes", "trades", "trades_judged")
-    }
-    return counts | {
+def _figures(state: VersionState) -> dict[str, Any]:
+    return {
+        "rows": state.rows,
+        "outcomes": state.outcomes,
+        "trades": state.trades,
+        "trades_judged": state.trades_judged,
         "live_coverage": state.watch.coverage.value,
         "live_error": state.watch.error.value,
         "live_sensitivity": state.watch.sensitivity.value,
@@ -118,20 +127,20 @@ def _backlog(connection: sa.Connection, model: str) -> dict[str, int]:
 
 
 def _periods(connection: sa.Connection, model: str, starts: range) -> list[dict[str, Any]]:
-    """Over all of the model's versions, with the quiet periods too."""
+    """Sums the decisions of all a model's versions in each period, the quiet ones too."""
     tallies = sql_tables.tallies
     summed = [*TALLY_COLUMNS.values(), "measured", "disagreement"]
-    own = sa.select(sql_tables.versions.c.key).filter_by(model=model)
+    version_keys = sa.select(sql_tables.versions.c.key).filter_by(model=model)
     query = (
         sa.select(tallies.c.start, *(sa.func.sum(tallies.c[name]) for name in summed))
-        .where(tallies.c.version_key.in_(own))
+        .where(tallies.c.version_key.in_(version_keys))
         .where(tallies.c.seconds == starts.step, tallies.c.start >= starts.start)
         .group_by(tallies.c.start)
     )
-    found = {start: sums for start, *sums in connection.execute(query)}
+    by_start = {start: sums for start, *sums in connection.execute(query)}
     periods = []
     for start in starts:
-        *decisions, measured, disagreement = found.get(start, [0] * len(summed))
+        *decisions, measured, disagreement = by_start.get(start, [0] * len(summed))
         counts = dict(zip(TALLY_COLUMNS, map(int, decisions), strict=True))
         mean = disagreement / int(measured) if measured else None
         periods.append({"start": timestamp(start), "decisions": counts, "disagreement": mean})

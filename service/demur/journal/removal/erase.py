@@ -1,6 +1,7 @@
 """Erases the rows that have some context, such as one patient's, and puts that on record."""
 
 import re
+import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,13 +9,15 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 
 from demur.core.context import Context
+from demur.core.maths.betting import Bet
 from demur.core.names import loose
 from demur.errors import LimitError, NotFoundError, listed, quoted
-from demur.journal import audit, contexts, drafts, finding, models, recent_rows, versions
+from demur.journal import audit, context_search, contexts, drafts, models, recent_rows, versions
 from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place
+from demur.journal.feedback import evidence
+from demur.journal.feedback.evidence import BreakerEvidence
 from demur.journal.removal import rows
-from demur.journal.removal.unnaming import unname
 from demur.journal.storage import terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, events, remarks
@@ -64,7 +67,7 @@ def erase(
         recent_rows.forget_answers(database, name, keys)
         rows.take(database, _steps(database, places))
         done.telling_ids += filter(value.search, _ids_left(database, keys))
-        unname(database, name, gone)
+        _anonymise_groups(database, name, gone)
         with database.transaction() as connection:
             for context in (it for at, it in halted.items() if at not in mentions):
                 named = gone & {terms.of_pair(name, *it) for it in context.items()}
@@ -74,7 +77,9 @@ def erase(
 
 
 def _find(connection: sa.Connection, model: str, where: Context) -> list[Place]:
-    (places,) = finding.find(connection, model, [finding.Search(where)], _MOST_ROWS + 1)
+    (places,) = context_search.find(
+        connection, model, [context_search.ContextSearch(where)], _MOST_ROWS + 1
+    )
     if len(places) > _MOST_ROWS:
         raise LimitError("Too many rows have this context. Add a key that names fewer.")
     return sorted(places)
@@ -97,16 +102,20 @@ def _terms_kept_elsewhere(
     return found
 
 
-def _steps(database: Database, places: list[Place]) -> Iterator[rows.Step]:
+def _steps(database: Database, places: list[Place]) -> Iterator[rows.RemovalStep]:
     by_answer = defaultdict(set)
     for key, row in places:
         by_answer[key].add(row)
     for key, going in by_answer.items():
         with database.transaction() as connection:
-            answer = connection.execute(sa.select(*rows.STORED).where(answers.c.key == key)).first()
+            answer = connection.execute(
+                sa.select(*rows.SIZED_COLUMNS).where(answers.c.key == key)
+            ).first()
             records = rows.records_by_row(connection, key, going)
         if answer:
-            yield from rows.steps_for_rows(rows.Stored(*answer), going, records, spare_open=False)
+            yield from rows.steps_for_rows(
+                rows.SizedAnswer(*answer), going, records, spare_open=False
+            )
 
 
 def _ids_left(database: Database, keys: set[int]) -> Iterator[str]:
@@ -139,3 +148,30 @@ def _require_keys(connection: sa.Connection, searched: list[str], where: Context
             f"No row has the key {quoted(unknown[0])} in its context, so nothing was erased. "
             f"The keys are {listed(names) or 'none'}."
         )
+
+
+def _anonymise_groups(database: Database, model: str, erased: set[int]) -> None:
+    """`erased` has the terms of the rows that went. Other rows may still have some of them."""
+    by_name = {evidence.group_name(term): term for term in erased}
+    with database.transaction() as connection:
+        scopes = evidence.scopes(connection, model)
+    for scope in scopes:
+        with database.transaction() as connection:
+            bets = _bets(evidence.read(connection, model, [scope])[scope])
+            named = {name for bet in bets for name in bet.pieces if name in by_name}
+            gone = {name for name in named if not contexts.is_used(connection, by_name[name])}
+        if not gone:
+            continue
+        with database.slice() as connection:
+            versions.lock_model(connection, model)
+            by_scope = evidence.read(connection, model, [scope])
+            for bet in _bets(by_scope[scope]):
+                bet.pieces = {
+                    uuid.uuid4().hex if name in gone else name: piece
+                    for name, piece in bet.pieces.items()
+                }
+            evidence.save(database, connection, model, by_scope)
+
+
+def _bets(own: BreakerEvidence) -> Iterator[Bet]:
+    return (bet for claim in own.claims.values() for bet in claim.bets)

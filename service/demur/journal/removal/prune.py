@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from demur.journal import answers, audit, drafts, models, recent_rows
 from demur.journal.audit import Action, Event
 from demur.journal.removal import rows
-from demur.journal.removal.rows import Stored
+from demur.journal.removal.rows import SizedAnswer
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.storage.inserts import TALLY_SECONDS
@@ -50,10 +50,10 @@ def prune(database: Database, before: float, person: Person, why: str, dry_run: 
     return done
 
 
-def _older(database: Database, model: str, before: float) -> Iterator[list[Stored]]:
+def _older(database: Database, model: str, before: float) -> Iterator[list[SizedAnswer]]:
     table = sql_tables.answers
     order = table.c["time", "key"]
-    query = sa.select(table.c.time, *rows.STORED).where(
+    query = sa.select(table.c.time, *rows.SIZED_COLUMNS).where(
         table.c.model == model, sql_tables.BY_TIME, table.c.time < before
     )
     page = query = query.order_by(*order).limit(_AT_ONCE)
@@ -62,7 +62,7 @@ def _older(database: Database, model: str, before: float) -> Iterator[list[Store
             found = connection.execute(page).all()
         if not found:
             return
-        yield [Stored(*columns) for _, *columns in found]
+        yield [SizedAnswer(*columns) for _, *columns in found]
         page = query.where(sa.tuple_(*order) > (found[-1].time, found[-1].key))
 
 
@@ -71,7 +71,7 @@ class _Pruner:
         self._database, self._dry_run = database, dry_run
         self.done = Pruned()
 
-    def remove(self, old: list[Stored]) -> None:
+    def remove(self, old: list[SizedAnswer]) -> None:
         cases = sa.select(reviews.c.answer, sa.func.count() - sa.func.count(reviews.c.resolved_at))
         cases = cases.where(reviews.c.answer.in_([answer.key for answer in old]))
         with self._database.transaction() as connection:
@@ -92,7 +92,7 @@ class _Pruner:
                 self._trim(answer)
                 self.done.answers += 1
 
-    def _trim(self, answer: Stored) -> int:
+    def _trim(self, answer: SizedAnswer) -> int:
         """Leaves an answer only its open cases, and says how many rows went."""
         query = sa.select(sql_tables.answers.c.reply).filter_by(key=answer.key)
         with self._database.transaction() as connection:

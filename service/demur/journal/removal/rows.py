@@ -34,8 +34,8 @@ _OF_A_ROW = (
 )
 
 
-class Stored(NamedTuple):
-    """An answer, with the columns of `STORED`."""
+class SizedAnswer(NamedTuple):
+    """An answer, with the columns of `SIZED_COLUMNS`."""
 
     key: int
     version_key: int
@@ -43,16 +43,16 @@ class Stored(NamedTuple):
 
 
 _SIZE = sa.func.length(tables.answers.c.inputs) + sa.func.length(tables.answers.c.reply)
-STORED = (tables.answers.c.key, tables.answers.c.version_key, _SIZE)
+SIZED_COLUMNS = (tables.answers.c.key, tables.answers.c.version_key, _SIZE)
 
 
-class Step(NamedTuple):
+class RemovalStep(NamedTuple):
     weight: int
     version_keys: set[int]  # that must be locked
     take: Callable[[sa.Connection], None]
 
 
-def take(database: Database, steps: Iterable[Step]) -> None:
+def take(database: Database, steps: Iterable[RemovalStep]) -> None:
     for some in by_weight(steps, lambda step: step.weight, MOST_AT_ONCE):
         with database.slice() as connection:
             for key in sorted({key for step in some for key in step.version_keys}):
@@ -61,7 +61,7 @@ def take(database: Database, steps: Iterable[Step]) -> None:
                 step.take(connection)
 
 
-def weights(connection: sa.Connection, stored: Collection[Stored]) -> dict[int, int]:
+def weights(connection: sa.Connection, stored: Collection[SizedAnswer]) -> dict[int, int]:
     """By key. Above the most that goes at once, they aren't exact."""
     counts = " + ".join(
         f"(SELECT count(*) FROM (SELECT 1 FROM {table.name} WHERE answer = wanted.answer "
@@ -73,10 +73,10 @@ def weights(connection: sa.Connection, stored: Collection[Stored]) -> dict[int, 
     return {own.key: 1 + records[own.key] + own.size // _BYTES_A_RECORD for own in stored}
 
 
-def step_for_answers(stored: Collection[Stored]) -> Step:
+def step_for_answers(stored: Collection[SizedAnswer]) -> RemovalStep:
     """For those that are light enough to go whole, and together."""
     keys, locked = {answer.key for answer in stored}, {answer.version_key for answer in stored}
-    return Step(MOST_AT_ONCE, locked, partial(_remove_answers, keys))
+    return RemovalStep(MOST_AT_ONCE, locked, partial(_remove_answers, keys))
 
 
 def records_by_row(connection: sa.Connection, key: int, rows: Collection[int] = ()) -> Counter[int]:
@@ -92,21 +92,21 @@ def records_by_row(connection: sa.Connection, key: int, rows: Collection[int] = 
 
 
 def steps_for_rows(
-    answer: Stored, rows: set[int], records: Counter[int], spare_open: bool
-) -> Iterator[Step]:
+    answer: SizedAnswer, rows: set[int], records: Counter[int], spare_open: bool
+) -> Iterator[RemovalStep]:
     """The others keep their places. An answer goes with its last row."""
     removal, locked = _Removal(answer, rows, spare_open), {answer.version_key}
-    yield Step(_A_STEP + 2 * answer.size // _BYTES_A_RECORD, locked, removal.blank)
+    yield RemovalStep(_A_STEP + 2 * answer.size // _BYTES_A_RECORD, locked, removal.blank)
     parts = list(by_weight(sorted(rows), lambda row: 1 + records[row], MOST_AT_ONCE - _A_STEP))
     for some in parts:
         weight = _A_STEP + sum(1 + records[row] for row in some)
-        yield Step(weight, locked, partial(removal.clear, some, some is parts[-1]))
+        yield RemovalStep(weight, locked, partial(removal.clear, some, some is parts[-1]))
 
 
 class _Removal:
     """Of some rows of one answer. They leave the answer first, so that nothing is added to them."""
 
-    def __init__(self, answer: Stored, rows: set[int], spare_open: bool) -> None:
+    def __init__(self, answer: SizedAnswer, rows: set[int], spare_open: bool) -> None:
         self._answer, self._rows, self._spare_open = answer, rows, spare_open
         self._is_emptied = False
 

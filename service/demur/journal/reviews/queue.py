@@ -24,7 +24,7 @@ _PAGE_BYTES = 2**20  # of predictions, which may each hold hundreds of classes
 
 
 @dataclass(frozen=True)
-class Search:
+class CaseSearch:
     model: str | None
     limit: int
     after: Place | None = None
@@ -34,7 +34,7 @@ class Search:
     newest_first: bool = False
 
 
-def page(database: Database, search: Search) -> dict[str, Any]:
+def page(database: Database, search: CaseSearch) -> dict[str, Any]:
     with database.transaction() as connection:
         places = [
             it
@@ -56,7 +56,9 @@ def page(database: Database, search: Search) -> dict[str, Any]:
     }
 
 
-def _places(connection: sa.Connection, search: Search, model: str, resolved: bool) -> list[Place]:
+def _places(
+    connection: sa.Connection, search: CaseSearch, model: str, resolved: bool
+) -> list[Place]:
     wanted = [terms.of_pair(model, *it) for it in search.where.items()]
     wanted += [terms.of_text(model, search.text)] if search.text.strip() else []
     table = case_terms if wanted else reviews

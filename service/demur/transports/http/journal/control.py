@@ -59,13 +59,15 @@ def _add_resets(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodi
 
     async def asked(
         name: str, request: Request, version: str | None
-    ) -> tuple[VersionRecorder, resets.Request]:
+    ) -> tuple[VersionRecorder, resets.ResetRequest]:
         form = f'The body of a reset has only "why" and "tripped_at". {_RESET_QUERY}'
         given = parse_as((await posted(bodies, request)).strip() or b"{}", Reset, form)
         journal = (await service.registry.find(name, version)).journal
         assert journal
         why = checked_why(given.why, needed=False)
-        return journal, resets.Request(caller_of(request).person, why, tripped_at=given.tripped_at)
+        return journal, resets.ResetRequest(
+            caller_of(request).person, why, tripped_at=given.tripped_at
+        )
 
     @app.post(
         "/v1/models/{name}/breaker/reset", summary="Let a stopped version trade again", **options

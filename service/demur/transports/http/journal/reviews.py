@@ -36,11 +36,13 @@ class _Listing:
     limit: Limit = PAGE
     after: Annotated[str | None, _After] = None
 
-    def of(self, model: str | None) -> queue.Search:
+    def of(self, model: str | None) -> queue.CaseSearch:
         answer, _, row = (self.after or "").partition("-")
         after, where = (int(answer), int(row)) if row else None, where_from_pairs(self.where or ())
         newest_first = self.order == "newest"
-        return queue.Search(model, self.limit, after, self.status, self.search, where, newest_first)
+        return queue.CaseSearch(
+            model, self.limit, after, self.status, self.search, where, newest_first
+        )
 
 
 Listing = Annotated[_Listing, Depends()]

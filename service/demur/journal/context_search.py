@@ -33,7 +33,7 @@ _ALSO = (
 )
 
 
-class Search(NamedTuple):
+class ContextSearch(NamedTuple):
     where: Context
     answer: int | None = None  # the key of the only answer that is meant
 
@@ -45,7 +45,7 @@ class _Narrowed(NamedTuple):
 
 
 def find(
-    connection: sa.Connection, model: str, searches: Sequence[Search], most: int
+    connection: sa.Connection, model: str, searches: Sequence[ContextSearch], most: int
 ) -> list[list[Place]]:
     """For each, the rows whose context holds all of its `where`, or the `most` of them."""
     wanted = [
@@ -65,7 +65,7 @@ def find(
 
 
 def _narrowed(
-    search: Search, terms: tuple[int, ...], spans: dict[int, tuple[int, int]]
+    search: ContextSearch, terms: tuple[int, ...], spans: dict[int, tuple[int, int]]
 ) -> _Narrowed | None:
     """None if no answer can have them all."""
     if any(term not in spans for term in terms):
