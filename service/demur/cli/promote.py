@@ -33,14 +33,14 @@ def promote(
     """Make servers switch to a version, now and at every later start."""
     from demur.server import promotion
 
-    order = promotion.Order(
+    options = promotion.PromotionOptions(
         who=at_terminal(who).name,
         why=checked_why(why, needed=False),
         shadow=shadow,
         drop_promise=drop_promise,
         timeout=timeout,
     )
-    done = promotion.promote(version, order)
+    done = promotion.promote(version, options)
     name, wanted = done.name, done.rollout
     state = f"shadows version {wanted.version}" if shadow else "is promoted"
     following = f"{len(done.workers)} worker(s) on this machine follow."

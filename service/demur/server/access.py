@@ -1,10 +1,12 @@
-"""Tells who is calling, and what they may do, for every edge."""
+"""Tells who is calling, and what they may do, for every transport."""
 
 import contextlib
 import hmac
 import logging
+import re
 import time
 from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -18,8 +20,7 @@ from demur.errors import (
 )
 from demur.people import Person, Role, Via, checked_name
 from demur.server import key_file
-from demur.server.loopback import is_foreign
-from demur.server.settings import Settings
+from demur.server.settings import Settings, is_loopback
 
 Headers: TypeAlias = Callable[[str], Sequence[bytes]]  # every value of a lower-case name
 
@@ -27,12 +28,15 @@ ANY_ROLE = tuple(Role)
 INFERENCE_ROLES = (Role.PREDICT,)
 
 _MOST_TRUSTED = 1000
+_HOST_HEADER = re.compile(rb"(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<name>[\w.-]+))(?::[0-9]*)?")
 _NO_KEY = "Send a valid API key in the header Authorization: Bearer KEY."
 
 log = logging.getLogger("demur")
 
 
 class Caller(NamedTuple):
+    """An authenticated person or program, with the roles that their key grants."""
+
     person: Person
     roles: Collection[Role]
 
@@ -41,8 +45,8 @@ class Caller(NamedTuple):
         return {"who": person.name, "via": person.via, "roles": list(self.roles)}
 
     def require(self, roles: Collection[Role]) -> None:
-        """Any one of them will do."""
-        if not any(it in self.roles for it in roles):
+        """Raises ForbiddenError unless the caller has at least one of these roles."""
+        if not any(role in self.roles for role in roles):
             raise ForbiddenError(
                 f"This needs the role {' or '.join(roles)}, and the key of "
                 f"{quoted(self.person.name)} has only {', '.join(self.roles)}."
@@ -54,22 +58,27 @@ _SHARED = Caller(Person("DEMUR_API_KEY", Via.SHARED_KEY), ANY_ROLE)
 
 
 class Access:
+    """Authenticates requests, by the shared API key or by the file of named keys."""
+
     def __init__(self, settings: Settings) -> None:
         self.is_open = not settings.has_keys
         self._checks_host = self.is_open and settings.loopback_only
-        self._shared_key = settings.api_key and settings.api_key.encode()
-        self._path = settings.keys
-        self._stamp: object = None
+        self._shared_key = settings.api_key.encode() if settings.api_key else None
+        self._keys_path = settings.keys
+        self._file_stamp: object = None
         self._keys: dict[str, key_file.Key] = {}
-        self._failing = False
-        self._trusted: dict[bytes, float] = {}  # until when, by authorization
+        self._file_is_unreadable = False
+        self._trusted_until: dict[bytes, float] = {}  # by the Authorization header
 
     def require_host(self, headers: Headers) -> None:
-        """Any site can point its name at loopback, and so let its page call a keyless server."""
+        """Refuses a request to a keyless server whose Host header isn't loopback.
+
+        Any site can point its name at loopback, and so let its page call such a server.
+        """
         if not self._checks_host:
             return
         for host in headers("host"):
-            if is_foreign(host):
+            if _is_foreign(host):
                 raise ForbiddenError(
                     "This server has no key, so it answers only to localhost and loopback "
                     f"addresses, and the Host header names {quoted(host.decode('latin-1'))}. Call "
@@ -78,60 +87,81 @@ class Access:
                 )
 
     def caller(self, headers: Headers) -> Caller:
-        """Raises unless the caller is known."""
+        """Returns who sent these headers. Raises UnauthorizedError unless they are known."""
         if self.is_open:
             return _ANYONE
         scheme, _, token = next(iter(headers("authorization")), b"").partition(b" ")
-        if scheme.lower() == b"bearer":
-            if self._shared_key and hmac.compare_digest(token.strip(), self._shared_key):
-                return _SHARED
-            if self._path and (key := self._named(self._path).get(key_file.digest(token.strip()))):
+        if scheme.lower() != b"bearer":
+            raise UnauthorizedError(_NO_KEY)
+        token = token.strip()
+        if self._shared_key and hmac.compare_digest(token, self._shared_key):
+            return _SHARED
+        if self._keys_path:
+            key = self._keys_by_hash(self._keys_path).get(key_file.digest(token))
+            if key:
                 return Caller(_holder(key, headers), key.roles)
         raise UnauthorizedError(_NO_KEY)
 
     def require_keys(self) -> None:
-        if self._path:
-            self._named(self._path)
+        """Raises KeysError if there is a file of keys, and it can't be read."""
+        if self._keys_path:
+            self._keys_by_hash(self._keys_path)
 
     def may_predict(self, host: bytes, authorization: bytes) -> bool:
-        """For the quick path, which leaves all refusals and proxies to the ordinary one."""
+        """Returns whether a request may take the quick path.
+
+        That path leaves all refusals and proxies to the ordinary one.
+        """
         if self.is_open:
-            return not (self._checks_host and is_foreign(host))
-        if self._trusted.get(authorization, 0) > (now := time.monotonic()):
+            return not (self._checks_host and _is_foreign(host))
+        now = time.monotonic()
+        if self._trusted_until.get(authorization, 0) > now:
             return True
         try:
-            caller = self.caller(lambda name: [authorization] * (name == "authorization"))
+            caller = self.caller(lambda name: [authorization] if name == "authorization" else [])
             caller.require(INFERENCE_ROLES)
         except DemurError:
             return False
         # A look at the file would be a quarter of a small request's cost.
-        if len(self._trusted) > _MOST_TRUSTED:
-            self._trusted.clear()
-        self._trusted[authorization] = now + key_file.TRUSTED_SECONDS
+        if len(self._trusted_until) > _MOST_TRUSTED:
+            self._trusted_until.clear()
+        self._trusted_until[authorization] = now + key_file.TRUSTED_SECONDS
         return True
 
-    def _named(self, path: Path) -> dict[str, key_file.Key]:
-        """By hash. It looks at the file each time, so that a revocation holds at once."""
+    def _keys_by_hash(self, path: Path) -> dict[str, key_file.Key]:
+        """Returns the keys in use. It checks the file each time, so a revocation holds at once."""
         stamp = None
         with contextlib.suppress(OSError):
-            found = path.stat()
-            stamp = found.st_ino, found.st_ctime_ns, found.st_size
-        if stamp is None or stamp != self._stamp:
+            stat = path.stat()
+            stamp = stat.st_ino, stat.st_ctime_ns, stat.st_size
+        if stamp is None or stamp != self._file_stamp:
             try:
-                self._keys = {it.sha256: it for it in key_file.read(path) if not it.revoked}
+                self._keys = {key.sha256: key for key in key_file.read(path) if not key.revoked}
             except KeysError as error:
-                if not self._failing:
+                if not self._file_is_unreadable:
                     log.error("%s Named keys get 503 until it is mended.", error)
-                self._stamp, self._failing = None, True
+                self._file_stamp = None
+                self._file_is_unreadable = True
                 raise KeysError("The server can't read its keys. Its log has the cause.") from None
-            self._stamp, self._failing = stamp, False
+            self._file_stamp = stamp
+            self._file_is_unreadable = False
         return self._keys
 
 
+@lru_cache(64)
+def _is_foreign(host_header: bytes) -> bool:
+    """Returns whether a Host header names anything but loopback. Only programs leave it out."""
+    if not host_header:
+        return False
+    parts = _HOST_HEADER.fullmatch(host_header.strip())
+    return parts is None or not is_loopback((parts["ipv6"] or parts["name"]).decode())
+
+
 def _holder(key: key_file.Key, headers: Headers) -> Person:
+    """Returns the key's owner or, for a proxy's key, the user whom the proxy names."""
     if not key.user_header:
         return Person(key.name, Via.KEY)
-    # Two would mean that the proxy added its own to one that the user sent.
+    # Two such headers would mean that the proxy added its own to one that the user sent.
     with contextlib.suppress(ValueError, RequestError):
         (name,) = headers(key.user_header.lower())
         return Person(checked_name(name.decode()), Via.PROXY)

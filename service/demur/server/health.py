@@ -11,13 +11,16 @@ _EVERY_S = 0.5
 
 
 class HealthMonitor:
+    """Watches one worker's devices and threads, for its probes and its supervisor."""
+
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        # What `watch` has found, each as it began.
+        # `watch` puts each failure here once, when it begins.
         self.failures: asyncio.Queue[DeviceLostError | HungError] = asyncio.Queue()
         self._failing: type | None = None
 
     def require(self) -> None:
+        """Raises if a GPU has been lost or a thread has hung."""
         for engine in self._gpu_engines():
             engine.require_device()
         self.require_not_hung()
@@ -25,9 +28,10 @@ class HealthMonitor:
     def require_not_hung(self) -> None:
         for served in self._registry.loaded():
             if any(lane.hung for lane in served.lanes):
-                raise _hung(served.ensemble.name)
+                raise _hung_error(served.ensemble.name)
 
     async def watch(self) -> None:
+        """Checks the GPUs and the threads until it is cancelled."""
         checks: list[asyncio.Future[None]] = []
         while True:
             # A check isn't awaited, since it hangs if its device does.
@@ -41,11 +45,12 @@ class HealthMonitor:
         return [loop.run_in_executor(None, engine.check) for engine in self._gpu_engines()]
 
     def _tick(self) -> None:
+        """Ages the work on every thread, fails a hung batch, and reports any new failure."""
         for served in self._registry.loaded():
             for lane in served.lanes:
                 lane.tick(_EVERY_S)
             if served.batcher.lane.hung:
-                served.batcher.give_up(_hung(served.ensemble.name))
+                served.batcher.give_up(_hung_error(served.ensemble.name))
         try:
             self.require()
         except (DeviceLostError, HungError) as error:
@@ -60,5 +65,5 @@ class HealthMonitor:
         return [engine for engine in engines if engine.provider is not Provider.CPU]
 
 
-def _hung(model: str) -> HungError:
+def _hung_error(model: str) -> HungError:
     return HungError(f"Work for the model {quoted(model)} has hung in this worker.")

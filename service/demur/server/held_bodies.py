@@ -12,15 +12,17 @@ TOO_MANY = "The server is receiving too many large requests. Retry."
 # Past this, a request's steps would hold up the loop, and so its neighbours' deadlines.
 BULKY_BYTES = 2**18
 
-_AT_ONCE = 4  # of the largest size
+_LARGEST_AT_ONCE = 4  # there is room for so many bodies of the largest size
 
 
 @dataclass(eq=False)
 class HeldBody:
+    """One request's body, from its first byte until it has been answered."""
+
     model: str
     give_up: Callable[[], None] | None = None  # ends the upload, for as long as it is arriving
     size: int = 0
-    heard: float = 0.0
+    last_heard: float = 0.0  # when its latest bytes came
 
     @property
     def small(self) -> bool:
@@ -28,14 +30,19 @@ class HeldBody:
 
 
 class HeldBodies:
-    """Lives on the event loop. A body as small as a halt's is never refused."""
+    """Limits the bytes of all the bodies in memory. One as small as a halt's is never refused.
+
+    Only the event loop's thread may use it.
+    """
 
     def __init__(self, max_body_bytes: int) -> None:
-        self._limit, self._total = _AT_ONCE * max_body_bytes, 0
+        self._limit = _LARGEST_AT_ONCE * max_body_bytes
+        self._total = 0
         self._bodies: set[HeldBody] = set()
 
     @contextlib.contextmanager
     def holding(self, model: str, give_up: Callable[[], None] | None = None) -> Iterator[HeldBody]:
+        """Counts a new, empty body for as long as the block runs."""
         body = HeldBody(model, give_up)
         self._bodies.add(body)
         try:
@@ -44,10 +51,14 @@ class HeldBodies:
             self._drop(body)
 
     def grow(self, body: HeldBody, size: int) -> None:
-        """To make room, it gives up on the uploads that have held the most in silence."""
+        """Counts `size` more bytes of a body, or raises BusyError.
+
+        To make room, it gives up on the uploads that have held the most in silence.
+        """
         if body not in self._bodies:
             raise BusyError(TOO_MANY)
-        body.size, body.heard = body.size + size, time.monotonic()
+        body.size += size
+        body.last_heard = time.monotonic()
         self._total += size
         while body.size > UNCOUNTED_BYTES and self._total > most_for_one(self._limit):
             alike = [
@@ -55,13 +66,14 @@ class HeldBodies:
                 for other in self._bodies
                 if (other.model, other.small) == (body.model, body.small)
             ]
-            own = sum(other.size for other in alike)
-            if is_fair(self._limit, self._total, own, body.small):
+            held = sum(other.size for other in alike)
+            if is_fair(self._limit, self._total, held, body.small):
                 return
-            self._give_up_on_one(body, alike if own > most_for_one(self._limit) else self._bodies)
+            over_their_share = held > most_for_one(self._limit)
+            self._give_up_on_one(body, among=alike if over_their_share else self._bodies)
 
     def assign(self, body: HeldBody, model: str) -> None:
-        """For a body that itself says which model it is for."""
+        """Charges a body to a model, where only the body itself says which one it is for."""
         body.model = model
         self.grow(body, 0)
 
@@ -73,7 +85,9 @@ class HeldBodies:
         ]
         if not arriving:
             raise BusyError(TOO_MANY)
-        stalled = max(arriving, key=lambda other: other.size * (spared.heard - other.heard))
+        stalled = max(
+            arriving, key=lambda other: other.size * (spared.last_heard - other.last_heard)
+        )
         self._drop(stalled)
         assert stalled.give_up
         stalled.give_up()

@@ -24,6 +24,8 @@ _Header = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9-]{1,100}\Z")]
 
 
 class Key(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """One entry in the file: a key's hash, its holder's name and its roles."""
+
     name: str
     roles: list[Role]
     sha256: str
@@ -32,19 +34,20 @@ class Key(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     revoked: str | None = None
 
 
-class _Content(msgspec.Struct, forbid_unknown_fields=True):
+class _KeyFile(msgspec.Struct, forbid_unknown_fields=True):
     format_version: Literal[1]
     keys: list[Key]
 
 
 def digest(key: bytes) -> str:
-    """Keys are 256 random bits, so a slow or salted hash would add nothing."""
+    """Hashes a key. Keys are 256 random bits, so a slow or salted hash would add nothing."""
     return hashlib.sha256(key).hexdigest()
 
 
 def read(path: Path) -> list[Key]:
+    """Returns every entry in the file, including the revoked ones."""
     try:
-        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_Content).keys
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=_KeyFile).keys
     except OSError as error:
         raise KeysError(f"Can't read the keys in {path}: {error.strerror}.") from error
     except ValueError as error:
@@ -54,35 +57,50 @@ def read(path: Path) -> list[Key]:
 
 
 def add(path: Path, name: str, roles: Sequence[Role], user_header: str | None) -> str:
-    """The new key."""
-    name, key = checked_name(name), f"demur_{secrets.token_urlsafe(32)}"
+    """Makes a key for a name that has none, stores its hash, and returns the key."""
+    name = checked_name(name)
+    secret = f"demur_{secrets.token_urlsafe(32)}"
     try:
         msgspec.convert(user_header, _Header | None)
     except ValueError:
         raise KeysError(f"{quoted(user_header)} is no header, such as X-Forwarded-User.") from None
     with _changing(path, create=True) as keys:
-        if any(it.name.casefold() == name.casefold() and not it.revoked for it in keys):
+        if any(key.name.casefold() == name.casefold() and not key.revoked for key in keys):
             raise KeysError(f"{quoted(name)} already has a key. Revoke it, or use another name.")
-        own = [it for it in Role if it in roles]
-        keys.append(Key(name, own, digest(key.encode()), now(), user_header))
-    return key
+        keys.append(
+            Key(
+                name=name,
+                roles=[role for role in Role if role in roles],
+                sha256=digest(secret.encode()),
+                created=now(),
+                user_header=user_header,
+            )
+        )
+    return secret
 
 
 def revoke(path: Path, name: str) -> None:
-    """Its entry stays, to say what a name in the audit trail once could do."""
+    """Revokes a name's key, and returns once no server can still trust it.
+
+    The entry stays, to say what a name in the audit trail once could do.
+    """
     with _changing(path, create=False) as keys:
-        live = [it for it in keys if not it.revoked]
-        if not (own := [it for it in live if it.name.casefold() == name.strip().casefold()]):
-            names = listed([it.name for it in live]) or "none"
+        in_use = [key for key in keys if not key.revoked]
+        matching = [key for key in in_use if key.name.casefold() == name.strip().casefold()]
+        if not matching:
+            names = listed([key.name for key in in_use]) or "none"
             raise NotFoundError(f"{quoted(name)} has no key in use. Those who do are {names}.")
-        for it in own:
-            it.revoked = now()
+        for key in matching:
+            key.revoked = now()
     time.sleep(TRUSTED_SECONDS)
 
 
 @contextlib.contextmanager
 def _changing(path: Path, create: bool) -> Iterator[list[Key]]:
-    """Under a lock, or one command could undo another's revocation. Servers see no half file."""
+    """Yields the file's entries, and writes them back in one step, so servers see no half file.
+
+    It holds a lock meanwhile, or one command could undo another's revocation.
+    """
     path = path.resolve()
     if not (create or path.exists()):
         raise KeysError(f"There is no file of keys at {path}.")
@@ -95,7 +113,8 @@ def _changing(path: Path, create: bool) -> Iterator[list[Key]]:
             yield keys
             draft = Path(folder, path.name)
             draft.touch(0o600)
-            draft.write_bytes(msgspec.json.format(msgspec.json.encode(_Content(1, keys))) + b"\n")
+            content = msgspec.json.encode(_KeyFile(format_version=1, keys=keys))
+            draft.write_bytes(msgspec.json.format(content) + b"\n")
             if path.exists():  # a server that runs as another user must still read it
                 shutil.copymode(path, draft)
                 with contextlib.suppress(PermissionError, AttributeError):

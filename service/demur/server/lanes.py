@@ -16,13 +16,14 @@ _PATIENCE_S = 60  # for reading or writing one request, which takes a few second
 
 @dataclass(slots=True)
 class _Running:
-    patience_s: float  # that is left
+    patience_s: float  # the seconds left until this work counts as hung
 
 
 class Lane:
-    """One thread, since each further one would take turns at the interpreter from the loop.
+    """Runs work in order on one thread, and notices when it hangs.
 
-    The thread starts with the first work, and ends with the lane.
+    Each further thread would take turns at the interpreter from the event loop. The thread starts
+    with the first work, and ends with the lane.
     """
 
     def __init__(self, name: str) -> None:
@@ -32,11 +33,18 @@ class Lane:
     def submit(
         self, work: Callable[[], T], *, queue_s: float = math.inf, patience_s: float = _PATIENCE_S
     ) -> Future[T]:
-        """It is refused if its turn comes after `queue_s`, and has hung after `patience_s`."""
+        """Queues work, and returns its future.
+
+        The work is refused with BusyError if it waits for longer than `queue_s`, and counts as hung
+        once it has run for `patience_s`.
+        """
         return self._thread.submit(self._run, work, time.monotonic() + queue_s, patience_s)
 
     def tick(self, seconds: float) -> None:
-        """Time is counted in ticks, so that a pause of the whole process isn't taken for a hang."""
+        """Charges these seconds to the running work.
+
+        Time is counted in ticks, so that a pause of the whole process isn't taken for a hang.
+        """
         if running := self._running:
             running.patience_s -= seconds
 

@@ -18,12 +18,14 @@ import msgspec
 if sys.platform != "win32":
     import fcntl
 
-_NAME = "demur-worker-{}.notice"
+_FILE_NAME = "demur-worker-{}.notice"
 # Worth another try, unlike a missing folder or a file system with no locks.
-_PASSING = (errno.EWOULDBLOCK, errno.EMFILE, errno.ENFILE)
+_TRANSIENT_ERRORS = (errno.EWOULDBLOCK, errno.EMFILE, errno.ENFILE)
 
 
 class Notice(msgspec.Struct):
+    """What one worker tells `demur promote` about one model."""
+
     model: str  # its directory, resolved; or a repository's, in which any model may be promoted
     pid: int
     version: str | None = None
@@ -33,11 +35,11 @@ class Notice(msgspec.Struct):
     stopped_after: bool = False
 
 
-class Board:
-    """One worker's locks and notices. Where the system refuses, it raises OSError."""
+class NoticeBoard:
+    """Holds one worker's locks and notices. Its methods raise OSError if the system refuses."""
 
     def __init__(self) -> None:
-        self._name = _NAME.format(uuid.uuid4().hex)
+        self._name = _FILE_NAME.format(uuid.uuid4().hex)
         self._posted: Path | None = None
         self._locks = contextlib.ExitStack()
 
@@ -49,10 +51,11 @@ class Board:
                 try:
                     self._locks.enter_context(_locked(folder, shared=True))
                 except OSError as error:
-                    if error.errno in _PASSING:
+                    if error.errno in _TRANSIENT_ERRORS:
                         raise
 
     def post(self, notices: list[Notice]) -> None:
+        """Replaces this worker's notices in one step, so that no reader sees half a file."""
         descriptor, draft = tempfile.mkstemp(prefix=self._name)
         try:
             with os.fdopen(descriptor, "wb") as file:
@@ -62,17 +65,18 @@ class Board:
             Path(draft).unlink(missing_ok=True)
 
     def is_posted(self) -> bool:
-        """A cleaner of the temporary folder may have taken it."""
+        """Returns whether the file is still there: a cleaner of the folder may have taken it."""
         return self._posted is not None and os.access(self._posted, os.F_OK)
 
     def withdraw(self) -> None:
+        """Releases the locks and removes the notices."""
         self._locks.close()
         if self._posted:
             self._posted.unlink(missing_ok=True)
 
 
 def is_live(version: Path) -> bool:
-    """Whether a worker still answers with it under its model's name."""
+    """Returns whether a worker still answers with this version under its model's name."""
     try:
         with _locked(version, shared=False):
             return False
@@ -82,7 +86,7 @@ def is_live(version: Path) -> bool:
 
 @contextlib.contextmanager
 def _locked(folder: Path, shared: bool) -> Iterator[None]:
-    """A folder needs no right to write, so this works in a read-only repository."""
+    """Locks a folder, which needs no right to write and so works in a read-only repository."""
     if sys.platform == "win32":
         yield
         return
@@ -95,25 +99,26 @@ def _locked(folder: Path, shared: bool) -> Iterator[None]:
 
 
 def of_running_workers(model: Path) -> list[Notice]:
-    running = list(_read())
+    """Returns one notice about a model from each of this machine's running workers."""
+    running = list(_read_notices())
     # A worker that has yet to find the model has posted only its repository.
     places = str(model.parent.resolve()), str(model.resolve())
-    by_pid = {own.pid: own for place in places for own in running if own.model == place}
+    by_pid = {notice.pid: notice for place in places for notice in running if notice.model == place}
     return list(by_pid.values())
 
 
-def _read() -> Iterator[Notice]:
-    """It removes those that killed workers left."""
-    for path in Path(tempfile.gettempdir()).glob(_NAME.format("*")):
+def _read_notices() -> Iterator[Notice]:
+    """Yields the notices of running workers, and removes those that killed workers left."""
+    for path in Path(tempfile.gettempdir()).glob(_FILE_NAME.format("*")):
         with contextlib.suppress(OSError, ValueError):  # its server has just stopped
             notices = msgspec.json.decode(path.read_bytes(), type=list[Notice])
-            if all(_runs(notice.pid) for notice in notices):
+            if all(_is_running(notice.pid) for notice in notices):
                 yield from notices
             else:
                 path.unlink()
 
 
-def _runs(pid: int) -> bool:
+def _is_running(pid: int) -> bool:
     if os.name == "nt":  # there, signal 0 is Ctrl-C
         return True
     try:

@@ -15,7 +15,9 @@ from demur.server.shadow import require_same_inputs
 
 
 @dataclass(frozen=True)
-class Order:
+class PromotionOptions:
+    """Who asks for a promotion and why, with the options of `demur promote`."""
+
     who: str
     why: str
     shadow: bool
@@ -25,6 +27,8 @@ class Order:
 
 @dataclass(frozen=True)
 class Promotion:
+    """A promotion that has taken effect."""
+
     name: str
     rollout: rollout.Rollout
     workers: list[notices.Notice]  # what each says of it
@@ -32,88 +36,113 @@ class Promotion:
     replaced: Manifest | None  # None where nothing tells what was live
 
 
-def promote(version: Path, order: Order) -> Promotion:
+def promote(version: Path, options: PromotionOptions) -> Promotion:
+    """Makes a version live, or the live one's shadow. It rolls back if a worker can't use it."""
     directory = repository.highest(version).absolute()
-    model, ensemble = directory.parent, Ensemble(directory, ON_CPU)
-    if model.name != ensemble.name:
+    model = directory.parent
+    candidate = Ensemble(directory, ON_CPU)
+    if model.name != candidate.name:
         raise BundleError(f"{version} must be in a folder models/NAME/VERSION.")
-    repository.check_name(ensemble.name)
-    last, number = rollout.read_if_sound(model), int(ensemble.version)
-    damaged = last is None and rollout.exists(model)
-    before = last or _as_served(model)
-    replaced = _manifest(model / str(before.version))
-    if order.shadow:
-        if before.version == number:
-            raise BundleError(
-                "--shadow needs another version to be live. Run `demur promote` on that one first."
-            )
-        live = Ensemble(model / str(before.version), ON_CPU)
-        require_same_inputs(live.input.schema, ensemble.input.schema)
-        wanted = before.again(shadow=number, who=order.who, why=order.why)
+    repository.check_name(candidate.name)
+
+    recorded = rollout.read_if_sound(model)
+    record_is_damaged = recorded is None and rollout.exists(model)
+    before = recorded or _as_served(model)
+    replaced = _manifest_if_sound(model / str(before.version))
+    if options.shadow:
+        wanted = _shadow_rollout(model, candidate, before, options)
     else:
-        kept = promises.kinds(ensemble.manifest)
         relied_on = set(before.promises) | _promised_by(replaced)
-        if last is None:  # a restart may then choose another version than the workers did
-            relied_on |= _promised_by(_manifest(repository.unpromoted_choice(model)))
-        lost = relied_on - kept
-        _require_consent(directory, lost, order)
-        wanted = rollout.Rollout(
-            number,
-            bundle=ensemble.signature,
-            who=order.who,
-            why=order.why,
-            promises=tuple(sorted(kept)),
-            dropped=tuple(sorted(lost)),
-        )
-    workers = _roll_out(model, wanted, order.timeout)
-    if failure := next((worker.failure for worker in workers if worker.failure), None):
-        goes_on = ""
+        if recorded is None:  # a restart may then choose another version than the workers did
+            relied_on |= _promised_by(_manifest_if_sound(repository.unpromoted_choice(model)))
+        wanted = _live_rollout(directory, candidate, relied_on, options)
+
+    workers = _roll_out(model, wanted, options.timeout)
+    failures = [worker.failure for worker in workers if worker.failure]
+    if failures:
+        number = int(candidate.version)
+        problem = f"A worker can't use version {number}"
         if before.version != number:
             why = f"Back to this, since a worker can't use version {number}."
-            _roll_out(model, before.again(before.shadow, order.who, why), order.timeout)
-            goes_on = f", so version {before.version} goes on serving"
-        raise BundleError(f"A worker can't use version {number}{goes_on}. {failure}")
-    if damaged or (replaced and not before.is_of(replaced.fingerprint)):
+            _roll_out(model, before.again(before.shadow, options.who, why), options.timeout)
+            problem += f", so version {before.version} goes on serving"
+        raise BundleError(f"{problem}. {failures[0]}")
+    if record_is_damaged or (replaced and not before.is_of(replaced.fingerprint)):
         replaced = None
-    return Promotion(ensemble.name, wanted, workers, ensemble.manifest, replaced)
+    return Promotion(
+        name=candidate.name,
+        rollout=wanted,
+        workers=workers,
+        manifest=candidate.manifest,
+        replaced=replaced,
+    )
 
 
-def _as_served(model: Path) -> rollout.Rollout:
-    """What running workers chose at start-up, or else would choose now."""
-    served = {worker.version for worker in notices.of_running_workers(model) if worker.version}
-    number = served.pop() if len(served) == 1 else repository.unpromoted_choice(model).name
-    made = _promised_by(_manifest(model / number))
-    return rollout.Rollout(int(number), promises=tuple(sorted(made)))
+def _shadow_rollout(
+    model: Path, candidate: Ensemble, before: rollout.Rollout, options: PromotionOptions
+) -> rollout.Rollout:
+    """Returns the rollout that keeps the live version, and runs the candidate beside it."""
+    number = int(candidate.version)
+    if before.version == number:
+        raise BundleError(
+            "--shadow needs another version to be live. Run `demur promote` on that one first."
+        )
+    live = Ensemble(model / str(before.version), ON_CPU)
+    require_same_inputs(live.input.schema, candidate.input.schema)
+    return before.again(shadow=number, who=options.who, why=options.why)
 
 
-def _promised_by(manifest: Manifest | None) -> set[str]:
-    return promises.kinds(manifest) if manifest else set()
-
-
-def _manifest(directory: Path) -> Manifest | None:
-    """A damaged version must not block the promotion that replaces it."""
-    try:
-        return read_manifest(directory)
-    except BundleError:
-        return None
-
-
-def _require_consent(directory: Path, lost: set[str], order: Order) -> None:
-    if lost and not (order.drop_promise and order.why):
+def _live_rollout(
+    directory: Path, candidate: Ensemble, relied_on: set[str], options: PromotionOptions
+) -> rollout.Rollout:
+    """Returns the rollout that makes the candidate live. Dropping a promise needs consent."""
+    kept = promises.kinds(candidate.manifest)
+    lost = relied_on - kept
+    if lost and not (options.drop_promise and options.why):
         raise PromiseError(
             f"Version {directory.name} lacks {promises.in_words(lost)}, which this model has made "
             "so far. To certify it, run `demur calibrate` with the options of that promise, such "
             "as --max-error or --sensitivity. To serve it without, give both --drop-promise and "
             "--why."
         )
+    return rollout.Rollout(
+        version=int(candidate.version),
+        bundle=candidate.signature,
+        who=options.who,
+        why=options.why,
+        promises=tuple(sorted(kept)),
+        dropped=tuple(sorted(lost)),
+    )
+
+
+def _as_served(model: Path) -> rollout.Rollout:
+    """Returns the rollout that running workers chose at start-up, or else would choose now."""
+    served = {worker.version for worker in notices.of_running_workers(model) if worker.version}
+    number = served.pop() if len(served) == 1 else repository.unpromoted_choice(model).name
+    promised = _promised_by(_manifest_if_sound(model / number))
+    return rollout.Rollout(int(number), promises=tuple(sorted(promised)))
+
+
+def _promised_by(manifest: Manifest | None) -> set[str]:
+    return promises.kinds(manifest) if manifest else set()
+
+
+def _manifest_if_sound(directory: Path) -> Manifest | None:
+    """Returns None for a damaged version, which must not block the promotion that replaces it."""
+    try:
+        return read_manifest(directory)
+    except BundleError:
+        return None
 
 
 def _roll_out(model: Path, wanted: rollout.Rollout, timeout: float) -> list[notices.Notice]:
+    """Writes the rollout, waits for the workers to act on it, and returns their notices."""
     rollout.write(model, wanted)
     deadline = time.monotonic() + timeout
     while True:
         workers = notices.of_running_workers(model)
-        if not (awaited := _not_yet_switched(model, wanted, workers)):
+        awaited = _not_yet_switched(model, wanted, workers)
+        if not awaited:
             return workers
         if time.monotonic() > deadline:
             raise BundleError(
@@ -126,6 +155,7 @@ def _roll_out(model: Path, wanted: rollout.Rollout, timeout: float) -> list[noti
 def _not_yet_switched(
     model: Path, wanted: rollout.Rollout, workers: list[notices.Notice]
 ) -> str | None:
+    """Says what the rollout still waits for, or returns None if it is over."""
     if late := [str(worker.pid) for worker in workers if worker.request != wanted.request]:
         return f"the worker(s) with process id {', '.join(late)} haven't switched"
     if any(worker.failure for worker in workers):

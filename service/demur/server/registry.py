@@ -35,7 +35,10 @@ log = logging.getLogger(__name__)
 
 
 class Registry:
-    """`directories` are the versions to serve, chosen once so that all workers agree."""
+    """Loads and finds versions: each model's current one, and others that callers ask for.
+
+    `directories` are the versions to serve, chosen once so that all workers agree.
+    """
 
     def __init__(
         self,
@@ -45,7 +48,9 @@ class Registry:
         recorder: "Recorder | None",
         opener: Opener,
     ) -> None:
-        self._settings, self._shared, self._recorder = settings, shared, recorder
+        self._settings = settings
+        self._shared = shared
+        self._recorder = recorder
         self._opener = opener
         self.budget = Budget(settings.request_memory_bytes, settings.queue_s)
         self.directories = {repository.identity(path)[0]: path for path in directories}
@@ -55,11 +60,15 @@ class Registry:
         self._others_loading = asyncio.Semaphore(_OTHERS_LOADING)
 
     def require_ready(self) -> None:
+        """Raises NotReadyError unless every model has loaded."""
         if waiting := [name for name in self.directories if name not in self.current]:
             raise self.why_not_ready(next(iter(self.failures), waiting[0]))
 
     async def load(self) -> None:
-        """Raises if the provider fails or no model loads. A damaged bundle spares the others."""
+        """Loads every model. A damaged bundle spares the others.
+
+        Raises if the provider fails, or if no model loads.
+        """
         loaded = {}
         for name, directory in self.directories.items():
             try:
@@ -73,6 +82,7 @@ class Registry:
         self.current.update(loaded)
 
     async def find(self, name: str, version: str | None = None) -> Served:
+        """Returns a model's current version, or the one that is named, loading it if need be."""
         if name not in self.directories:
             known = listed(list(self.directories))
             raise NotFoundError(f"There is no model {quoted(name)}. This server has {known}.")
@@ -85,8 +95,13 @@ class Registry:
         raise self.why_not_ready(name)
 
     def loaded(self) -> list[Served]:
-        ended = (it for it in self._others.values() if it.done() and not it.cancelled())
-        return [*self.current.values(), *(it.result() for it in ended if not it.exception())]
+        """Returns every version that is in memory, current or not."""
+        others = [
+            task.result()
+            for task in self._others.values()
+            if task.done() and not task.cancelled() and not task.exception()
+        ]
+        return [*self.current.values(), *others]
 
     def why_not_ready(self, name: str) -> NotReadyError:
         if name in self.failures:
@@ -94,7 +109,7 @@ class Registry:
         return NotReadyError(f"The model {quoted(name)} is still loading. Retry shortly.")
 
     def pinned(self, name: str) -> bool:
-        """Whether the server was given this one version, and not a model with versions."""
+        """Returns whether the server was given this one version, not a model with versions."""
         directory = self.directories[name]
         return directory == self._settings.repository or not directory.name.isdigit()
 
@@ -105,7 +120,7 @@ class Registry:
         return [str(version) for version in repository.versions(directory.parent)]
 
     async def promote(self, directory: Path) -> Served:
-        """Requests under way hold the old version, and finish on it."""
+        """Makes a version its model's current one. Requests under way finish on the old one."""
         name, version = repository.identity(directory)
         # By content, since a version can be deleted and its number used again.
         stored = await asyncio.to_thread(read_manifest, directory)
@@ -121,14 +136,17 @@ class Registry:
         return served
 
     async def _other_version(self, name: str, version: str) -> Served:
-        if version not in (known := self.versions(name)):
+        known = self.versions(name)
+        if version not in known:
             raise NotFoundError(
                 f"The model {quoted(name)} has no version {quoted(version)}, only {listed(known)}."
             )
         directory = self.directories[name].parent / version
         key = directory, store.stamp(directory)
         # Put back last, so that the least recently used is the first to go.
-        task = self._others.pop(key, None) or asyncio.create_task(self._open_other(directory))
+        task = self._others.pop(key, None)
+        if task is None:
+            task = asyncio.create_task(self._open_other(directory))
         self._others[key] = task
         if len(self._others) > _OTHER_VERSIONS:
             del self._others[next(iter(self._others))]
@@ -154,6 +172,7 @@ class Registry:
         return await asyncio.to_thread(Ensemble, directory, self._settings.engine, self._opener)
 
     async def open(self, directory: Path, live: bool) -> Served:
+        """Loads a version, measures what its rows cost, and registers it with any journal."""
         ensemble = await self.open_ensemble(directory)
         costs = await asyncio.to_thread(RowCosts.measured, ensemble, bool(self._recorder))
         served = Served(ensemble, costs, self._settings, self._shared, self.budget)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from demur.bundle import repository, rollout
 from demur.errors import BundleError, JournalError, NotReadyError, as_demur_error
-from demur.server.notices import Board, Notice
+from demur.server.notices import Notice, NoticeBoard
 from demur.server.registry import Registry
 from demur.server.served import Served
 from demur.server.shadow import Shadow
@@ -23,17 +23,23 @@ log = logging.getLogger(__name__)
 
 
 class Rollouts:
+    """Polls each model's rollout file, switches versions, and reports how that went."""
+
     def __init__(self, root: Path, registry: Registry, shared: SharedState) -> None:
-        self._root, self._registry = root, registry
-        self._counters, self._roster, self._board = shared.counters, shared.roster, Board()
-        self._models: dict[Path, Notice] = {}
+        self._root = root
+        self._registry = registry
+        self._counters = shared.counters
+        self._roster = shared.roster
+        self._board = NoticeBoard()
+        self._notices: dict[Path, Notice] = {}  # by the directory of each model that is watched
         for name, path in registry.directories.items():
             if not registry.pinned(name):
                 self._watch(path.parent)
-        self._unposted = True
-        self.failures: dict[str, str] = {}
+        self._needs_posting = True
+        self.failures: dict[str, str] = {}  # why a model's last promotion failed, by its name
 
     async def follow(self) -> None:
+        """Keeps up with promotions until it is cancelled."""
         try:
             while True:
                 await asyncio.sleep(_POLL_S)
@@ -44,45 +50,48 @@ class Rollouts:
             self.withdraw()
 
     async def catch_up(self) -> None:
+        """Acts on every promotion that is new, including a new model's first."""
         with contextlib.suppress(OSError):
             for model in rollout.models_in(self._root):
                 if repository.is_name(model.name) and model.name not in self._registry.directories:
                     self._watch(model)
-        for model, notice in self._models.items():
+        for model, notice in self._notices.items():
             try:
-                await self._follow(model, notice)
+                await self._catch_up_model(model, notice)
                 self._report(model, notice.failure)
             except Exception as error:  # no fault of the version's, so it is tried again
                 if not _is_shortage(error):
                     self._report(model, str(as_demur_error(error)))
                 if not isinstance(error, BundleError):
                     await asyncio.sleep(_RETRY_S)
-        if self._unposted or not self._board.is_posted():
+        if self._needs_posting or not self._board.is_posted():
             self.post()
 
     def post(self) -> None:
         """Tells the supervisor and `demur promote` what is served."""
-        current, directories = self._registry.current, self._registry.directories
-        names = [model.name for model in self._models]
+        current = self._registry.current
+        directories = self._registry.directories
+        names = [model.name for model in self._notices]
         versions = {name: current[name].ensemble.version for name in names if name in current}
         self._roster.note_serving(versions)
-        for model, notice in self._models.items():
+        for model, notice in self._notices.items():
             notice.version = versions.get(model.name)
-        self._unposted = True
+        self._needs_posting = True
         with contextlib.suppress(OSError):  # a full disk must not end the rollouts
             self._board.hold([directories[name] for name in names if name in directories])
-            root = Notice(str(self._root.resolve()), os.getpid())
-            self._board.post([root, *self._models.values()])
-            self._unposted = False
+            root = Notice(model=str(self._root.resolve()), pid=os.getpid())
+            self._board.post([root, *self._notices.values()])
+            self._needs_posting = False
 
     def withdraw(self) -> None:
         with contextlib.suppress(OSError):
             self._board.withdraw()
 
     def _watch(self, model: Path) -> None:
-        self._models.setdefault(model, Notice(str(model.resolve()), os.getpid()))
+        self._notices.setdefault(model, Notice(model=str(model.resolve()), pid=os.getpid()))
 
-    async def _follow(self, model: Path, notice: Notice) -> None:
+    async def _catch_up_model(self, model: Path, notice: Notice) -> None:
+        """Applies a new rollout. A fault of the version's goes in the notice; others are raised."""
         wanted = rollout.read(model)
         if wanted is None or wanted.request == notice.request:
             return
@@ -93,11 +102,13 @@ class Rollouts:
             if isinstance(error, JournalError) or _is_shortage(error):
                 raise
             failure = str(as_demur_error(error))
-        notice.request, notice.failure, self._unposted = wanted.request, failure, True
+        notice.request = wanted.request
+        notice.failure = failure
+        self._needs_posting = True
 
     async def _apply(self, model: Path, wanted: rollout.Rollout, notice: Notice) -> None:
         registry = self._registry
-        notice.stopped_before = await _stopped(registry.current.get(model.name))
+        notice.stopped_before = await _is_stopped(registry.current.get(model.name))
         live = await registry.promote(repository.promoted_version(model, wanted))
         shadow = None
         if wanted.shadow:
@@ -106,9 +117,10 @@ class Rollouts:
         live.set_shadow(shadow)
         if live.journal:
             await live.journal.note_rollout(wanted)
-        notice.stopped_after = await _stopped(live)
+        notice.stopped_after = await _is_stopped(live)
 
     def _report(self, model: Path, failure: str | None) -> None:
+        """Remembers or clears a model's failure, and logs each failure once."""
         if failure is None:
             self.failures.pop(model.name, None)
         elif self.failures.get(model.name) != failure:
@@ -116,11 +128,12 @@ class Rollouts:
             self.failures[model.name] = failure
 
 
-async def _stopped(served: Served | None) -> bool:
+async def _is_stopped(served: Served | None) -> bool:
     return bool(served and served.journal and await served.journal.stopped())
 
 
 def _is_shortage(error: BaseException | None) -> bool:
+    """Returns whether an error comes from a passing lack of files, memory or the like."""
     while error and not isinstance(error, OSError):
         error = error.__cause__
     return isinstance(error, OSError) and error.errno in _SHORTAGES

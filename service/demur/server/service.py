@@ -1,4 +1,4 @@
-"""All that one worker's edges share."""
+"""One worker's models, journal, limits and access control, which all its transports share."""
 
 import asyncio
 from pathlib import Path
@@ -22,6 +22,12 @@ if TYPE_CHECKING:
 
 
 class Service:
+    """Everything that a transport needs in order to answer a request.
+
+    `directories` are the bundles to serve. `shared` is the state that the worker has in common with
+    its server's other workers, if there are any.
+    """
+
     def __init__(
         self,
         settings: Settings,
@@ -29,10 +35,11 @@ class Service:
         shared: SharedState | None = None,
         opener: Opener = open_engine,
     ) -> None:
-        """`shared` is what it shares with its server's other workers, if there are any."""
         self._is_replacement = shared is not None and not shared.roster.is_starting()
         shared = shared or SharedState()
-        self.settings, self.counters, self._roster = settings, shared.counters, shared.roster
+        self.settings = settings
+        self.counters = shared.counters
+        self._roster = shared.roster
         self.recorder: Recorder | None = None
         if settings.journal:
             from demur.server import recorder  # SQLAlchemy is slow to import
@@ -47,7 +54,7 @@ class Service:
         self.access = Access(settings)
 
     async def start(self) -> None:
-        """Raises if the models can't be served."""
+        """Loads the models and starts the background tasks. Raises if they can't be served."""
         self.rollouts.post()
         while True:
             try:
@@ -64,7 +71,7 @@ class Service:
         self._following = asyncio.create_task(self.rollouts.follow())
 
     async def require_ready(self, name: str | None = None, version: str | None = None) -> None:
-        """Whether any worker would answer now, for one model or for all."""
+        """Raises unless any worker would answer now, for the named model or else for all."""
         if name is None:
             self.registry.require_ready()
         else:
@@ -82,12 +89,13 @@ class Service:
             raise NotReadyError("The journal is unavailable, and the log has the cause.") from None
 
     async def describe(self, name: str, version: str | None = None) -> dict[str, Any]:
+        """Returns a model's description, with its versions and the state of its rollout."""
         served = await self.registry.find(name, version)
         shadow = served.shadow
         adaptive = served.journal and served.journal.version.adaptive
         return describe(served.ensemble) | {
             "interval_method": "adaptive" if adaptive else served.ensemble.task.interval_method,
             "versions": self.registry.versions(name),
-            "shadow": shadow and shadow.candidate.version,
+            "shadow": shadow.candidate.version if shadow else None,
             "promotion_error": self.rollouts.failures.get(name),
         }

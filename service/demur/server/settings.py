@@ -1,23 +1,38 @@
 """How a server runs. The command line, its variables and Ray all take their defaults from here."""
 
+import ipaddress
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from demur.engine.choices import EngineOptions
 from demur.errors import DemurError, LimitError, quoted
-from demur.server.loopback import is_loopback
 
 
-def _api_key() -> str | None:
+def is_loopback(host: str) -> bool:
+    """Returns whether only this machine can reach a host.
+
+    No name is looked up, since whoever owns a name decides where it leads.
+    """
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().removesuffix(".") == "localhost"
+
+
+def _api_key_from_environment() -> str | None:
     key = os.environ.get("DEMUR_API_KEY")
-    if key is not None and not key.strip():
+    if key is None:
+        return None
+    if not key.strip():
         raise DemurError("DEMUR_API_KEY is empty. Give it a value, or unset it.")
-    return key and key.strip()
+    return key.strip()
 
 
 @dataclass(frozen=True)
 class Tls:
+    """The PEM files for TLS. With `client_ca`, every caller must show a certificate from it."""
+
     certificate: Path
     key: Path
     client_ca: Path | None = None
@@ -25,12 +40,14 @@ class Tls:
 
 @dataclass(frozen=True)
 class Settings:
+    """A server's settings. Those that would be unsafe together are refused."""
+
     repository: Path
     host: str = "127.0.0.1"
     port: int = 8000
     workers: int | None = None  # None leaves it to the models and the cores
     engine: EngineOptions = field(default_factory=EngineOptions)
-    api_key: str | None = field(default_factory=_api_key, repr=False)
+    api_key: str | None = field(default_factory=_api_key_from_environment, repr=False)
     keys: Path | None = None
     no_keys: bool = False  # lets it listen beyond loopback with neither kind of key
     max_body_bytes: int = 32 * 2**20
@@ -74,6 +91,7 @@ class Settings:
         return is_loopback(self.host)
 
     def address(self, port: int) -> str:
+        """Returns the host with this port, as a URL spells them."""
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
 
 

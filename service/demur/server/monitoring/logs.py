@@ -16,7 +16,7 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         moment = datetime.datetime.fromtimestamp(record.created, datetime.UTC)
-        lead = {
+        heading = {
             "time": moment.isoformat(timespec="milliseconds"),
             "level": logging.getLevelName(record.levelno).lower().replace("note", "info"),
             "message": with_flags(record.getMessage()),
@@ -26,15 +26,15 @@ class _Formatter(logging.Formatter):
             # Not the exception's message, which may quote its input.
             frames = traceback.extract_tb(record.exc_info[2])
             fields["exception"] = record.exc_info[0].__name__
-            fields["stack"] = [f"{it.filename}:{it.lineno} {it.name}" for it in frames]
+            fields["stack"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
         if self._as_json:
-            return json.dumps(lead | fields)
-        return " ".join(
-            [*lead.values(), *(f"{name}={json.dumps(it)}" for name, it in fields.items())]
-        )
+            return json.dumps(heading | fields)
+        pairs = [f"{name}={json.dumps(value)}" for name, value in fields.items()]
+        return " ".join([*heading.values(), *pairs])
 
 
 def configure_logs(as_json: bool) -> None:
+    """Sends all of this process's logs to standard error, as JSON or as plain lines."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json))
     logging.basicConfig(handlers=[handler], force=True)

@@ -6,11 +6,24 @@ from typing import Any
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric
 
+from demur.bundle.manifest import Manifest
 from demur.engine.engine import placement
 from demur.pipeline.ensemble import Ensemble
 from demur.server.monitoring.series import Block, families
 
-_NAMED_SUBGROUPS = 100
+_NAMED_SUBGROUPS = 100  # only so many of the largest get series of their own
+# Keys of a journal's status.
+_JOURNAL_COUNTS = ("rows", "outcomes", "trades", "trades_judged")
+_STATUS_GAUGES = (
+    "live_coverage",
+    "live_error",
+    "live_sensitivity",
+    "live_specificity",
+    "breaker_tripped",
+    "reviews_open",
+)
+_SUBGROUP_GAUGES = ("live_coverage", "live_error", "breaker_tripped")
+
 _HELP = {
     "nodes": "Graph nodes, by where they really run.",
     "gpu_passed_over": "1 if a GPU failed to load the model, which runs on the CPU.",
@@ -43,62 +56,57 @@ _HELP = {
 
 
 class Scrape:
+    """Gathers one reply to GET /metrics. prometheus_client reads it through `collect`."""
+
     def __init__(self, blocks: Iterable[Block]) -> None:
         self._blocks = blocks
         self._gauges: dict[str, Metric] = {}
 
     def gauge(self, name: str, value: float | None, labels: Mapping[str, str]) -> None:
+        """Adds a sample to the gauge demur_NAME, unless there is no value."""
         if value is not None:
             family = self._gauges.setdefault(name, Metric(f"demur_{name}", _HELP[name], "gauge"))
             family.add_sample(family.name, dict(labels), float(value))
 
     def add_model(self, ensemble: Ensemble, promotion_failed: bool) -> None:
-        own, manifest = _labels(ensemble), ensemble.manifest
-        several = len(manifest.targets) > 1
+        """Adds where a version runs, and what its bundle claims."""
+        labels = _labels(ensemble)
         for provider, count in placement(ensemble.engine).items():
-            self.gauge("nodes", count, own | {"provider": provider})
+            self.gauge("nodes", count, labels | {"provider": provider})
         fell_back = bool(ensemble.passed_over) and ensemble.engine.provider == "cpu"
-        self.gauge("gpu_passed_over", fell_back, own)
-        self.gauge("promotion_failed", promotion_failed, own)
-        self.gauge("claimed_coverage", ensemble.task.coverage, own)
-        if promise := manifest.promise:
-            self.gauge("promised_error", promise.max_error, own)
-            self.gauge("promised_sensitivity", promise.sensitivity, own)
-            self.gauge("promised_specificity", promise.specificity, own)
-        for signal, limits in manifest.gate.items():
-            for decision, limit in limits.items():
-                named = own | {"signal": signal, "decision": decision}
-                for target, value in limit.items() if isinstance(limit, dict) else [("", limit)]:
-                    self.gauge("threshold", value, named | ({"target": target} if target else {}))
-        if usual := manifest.calibration:
-            for decision, share in usual.decisions.items():
-                self.gauge("calibration_decision_share", share, own | {"decision": decision})
-            for target, mean in zip(manifest.targets, usual.disagreement, strict=True):
-                named = own | ({"target": target} if several else {})
-                self.gauge("calibration_disagreement", mean, named)
+        self.gauge("gpu_passed_over", fell_back, labels)
+        self.gauge("promotion_failed", promotion_failed, labels)
+        self.gauge("claimed_coverage", ensemble.task.coverage, labels)
+        if promise := ensemble.manifest.promise:
+            self.gauge("promised_error", promise.max_error, labels)
+            self.gauge("promised_sensitivity", promise.sensitivity, labels)
+            self.gauge("promised_specificity", promise.specificity, labels)
+        self._add_thresholds(ensemble.manifest, labels)
+        self._add_calibration(ensemble.manifest, labels)
 
     def add_status(self, ensemble: Ensemble, status: Mapping[str, Any]) -> None:
-        for name in ("rows", "outcomes", "trades", "trades_judged"):
-            self.gauge(f"journal_{name}", status[name], _labels(ensemble))
-        live = (f"live_{it}" for it in ("coverage", "error", "sensitivity", "specificity"))
-        for name in (*live, "breaker_tripped", "reviews_open"):
-            self.gauge(name, status[name], _labels(ensemble))
-        self.gauge("halts", len(status["halts"]), _labels(ensemble))
+        """Adds what the journal knows of a version."""
+        labels = _labels(ensemble)
+        for name in _JOURNAL_COUNTS:
+            self.gauge(f"journal_{name}", status[name], labels)
+        for name in _STATUS_GAUGES:
+            self.gauge(name, status[name], labels)
+        self.gauge("halts", len(status["halts"]), labels)
+
         # Names come from the bundle, and never from a caller.
-        largest = sorted(ensemble.manifest.subgroups, key=lambda it: -it.rows)[:_NAMED_SUBGROUPS]
-        named = {it.name: _labels(ensemble) | {"subgroup": it.name} for it in largest}
-        for it in status["subgroups"]:
-            for name in ("live_coverage", "live_error", "breaker_tripped") * (it["name"] in named):
-                self.gauge(f"subgroup_{name}", it[name], named[it["name"]])
-        if drift := status["drift"]:
-            self.gauge("drift", drift["shown"], _labels(ensemble))
-            moves = {
-                (it["subgroup"] if it["subgroup"] in named else "", it["signal"], it["direction"])
-                for it in drift["moved"]
-            }
-            for subgroup, signal, direction in sorted(moves):
-                own = named.get(subgroup, _labels(ensemble))
-                self.gauge("drift_moved", 1, own | {"signal": signal, "direction": direction})
+        by_size = sorted(ensemble.manifest.subgroups, key=lambda subgroup: -subgroup.rows)
+        subgroup_labels = {
+            subgroup.name: labels | {"subgroup": subgroup.name}
+            for subgroup in by_size[:_NAMED_SUBGROUPS]
+        }
+        for subgroup in status["subgroups"]:
+            if subgroup["name"] in subgroup_labels:
+                for name in _SUBGROUP_GAUGES:
+                    self.gauge(
+                        f"subgroup_{name}", subgroup[name], subgroup_labels[subgroup["name"]]
+                    )
+        if status["drift"]:
+            self._add_drift(status["drift"], labels, subgroup_labels)
 
     def collect(self) -> Iterator[Metric]:
         yield from families(self._blocks)
@@ -106,6 +114,42 @@ class Scrape:
 
     def text(self) -> bytes:
         return generate_latest(self)
+
+    def _add_thresholds(self, manifest: Manifest, labels: dict[str, str]) -> None:
+        for signal, limits in manifest.gate.items():
+            for decision, limit in limits.items():
+                limit_labels = labels | {"signal": signal, "decision": decision}
+                if isinstance(limit, dict):
+                    for target, value in limit.items():
+                        self.gauge("threshold", value, limit_labels | {"target": target})
+                else:
+                    self.gauge("threshold", limit, limit_labels)
+
+    def _add_calibration(self, manifest: Manifest, labels: dict[str, str]) -> None:
+        calibration = manifest.calibration
+        if not calibration:
+            return
+        for decision, share in calibration.decisions.items():
+            self.gauge("calibration_decision_share", share, labels | {"decision": decision})
+        for target, mean in zip(manifest.targets, calibration.disagreement, strict=True):
+            target_labels = labels | {"target": target} if len(manifest.targets) > 1 else labels
+            self.gauge("calibration_disagreement", mean, target_labels)
+
+    def _add_drift(
+        self,
+        drift: Mapping[str, Any],
+        labels: dict[str, str],
+        subgroup_labels: Mapping[str, dict[str, str]],
+    ) -> None:
+        """Adds the signals that moved. A subgroup with no labels counts as the whole model."""
+        self.gauge("drift", drift["shown"], labels)
+        moves = set()
+        for move in drift["moved"]:
+            subgroup = move["subgroup"] if move["subgroup"] in subgroup_labels else ""
+            moves.add((subgroup, move["signal"], move["direction"]))
+        for subgroup, signal, direction in sorted(moves):
+            where = subgroup_labels.get(subgroup, labels)
+            self.gauge("drift_moved", 1, where | {"signal": signal, "direction": direction})
 
 
 def _labels(ensemble: Ensemble) -> dict[str, str]:

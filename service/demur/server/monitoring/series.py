@@ -11,7 +11,10 @@ from demur.arrays import Floats
 
 
 class Series(msgspec.Struct, frozen=True):
-    """A counter has one cell. A histogram has one for each edge, one beyond them, and its sum."""
+    """A Prometheus counter, or a histogram if it has `edges`, with its labels.
+
+    A counter has one cell. A histogram has one for each edge, one beyond them, and one for its sum.
+    """
 
     name: str
     help: str
@@ -24,24 +27,26 @@ class Series(msgspec.Struct, frozen=True):
         return len(self.edges) + 2 if self.edges else 1
 
 
-Layout = tuple[Series, ...]
-Block = tuple[Layout, Floats]
+Layout = tuple[Series, ...]  # series whose cells lie one after another
+Block = tuple[Layout, Floats]  # a layout with its cells
 
-SECONDS = tuple(float(f"{m}e{power}") for power in range(-4, 2) for m in (1, 2.5, 5))
+# The edges of a histogram of durations, from 0.1 ms to 50 s.
+SECONDS = tuple(float(f"{step}e{power}") for power in range(-4, 2) for step in (1, 2.5, 5))
 
 
 def families(blocks: Iterable[Block]) -> Iterator[Metric]:
+    """Sums each series over the blocks, and returns them as Prometheus's metric families."""
     totals: dict[Series, Floats] = {}
     for layout, cells in blocks:
         parts = np.split(cells, np.cumsum([series.cells for series in layout])[:-1])
         for series, part in zip(layout, parts, strict=True):
             totals[series] = totals.get(series, 0) + part
-    found: dict[str, Metric] = {}
+    by_name: dict[str, Metric] = {}
     for series, cells in totals.items():
         kind = "histogram" if series.edges else "counter"
-        family = found.setdefault(series.name, Metric(series.name, series.help, kind))
+        family = by_name.setdefault(series.name, Metric(series.name, series.help, kind))
         _add_samples(family, series, cells)
-    return iter(found.values())
+    return iter(by_name.values())
 
 
 def _add_samples(family: Metric, series: Series, cells: Floats) -> None:
@@ -50,8 +55,9 @@ def _add_samples(family: Metric, series: Series, cells: Floats) -> None:
         family.add_sample(f"{series.name}_total", labels, cells[0])
         return
     *below, count = np.cumsum(cells[:-1]).tolist()
+    lowest, highest = series.shown
     for edge, value in zip(series.edges, below, strict=True):
-        if series.shown[0] <= edge <= series.shown[1]:
+        if lowest <= edge <= highest:
             bound = floatToGoString(edge)  # type: ignore[no-untyped-call]
             family.add_sample(f"{series.name}_bucket", labels | {"le": bound}, value)
     family.add_sample(f"{series.name}_bucket", labels | {"le": "+Inf"}, count)

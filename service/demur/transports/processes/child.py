@@ -12,8 +12,7 @@ from pathlib import Path
 
 from demur.errors import DemurError
 from demur.pipeline.stale import LocalMemory
-from demur.server.monitoring.counters import Counters
-from demur.server.monitoring.ledger import MEMORY_BYTES, Ledger
+from demur.server.monitoring.counters import MEMORY_BYTES, Counters, Ledger
 from demur.server.monitoring.logs import configure_logs
 from demur.server.settings import Settings
 from demur.server.shared_state import Roster, SharedState

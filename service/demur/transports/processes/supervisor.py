@@ -22,7 +22,7 @@ from typing import BinaryIO
 
 from demur.errors import DemurError
 from demur.pipeline.stale import LocalMemory
-from demur.server.monitoring.ledger import MEMORY_BYTES, Ledger
+from demur.server.monitoring.counters import MEMORY_BYTES, Ledger
 from demur.server.settings import Settings
 from demur.server.shared_state import Roster
 from demur.transports.processes.calls import answer_calls
