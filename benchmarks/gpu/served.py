@@ -10,7 +10,7 @@ from benchmarks import harness
 from benchmarks.architectures import Architecture
 
 from demur.engine.choices import EngineOptions, Provider
-from demur.transports.python.packing import packed
+from demur.transports.python.calls import as_binary_rows
 
 
 def measures(
@@ -42,7 +42,7 @@ def measures(
 def _body(it: Architecture, count: int, connections: int) -> tuple[bytes, int, int, int | None]:
     """As `Client` would send it, with the rest of wrk's arguments."""
     rows = it.rows(count)
-    described, raw = packed(rows) or (rows.tolist(), b"")
+    described, raw = as_binary_rows(rows) or (rows.tolist(), b"")
     text = json.dumps({"instances": described}).encode()
     return text + raw, connections, 2, len(text) if raw else None
 

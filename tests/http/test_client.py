@@ -122,7 +122,6 @@ def test_binary_rows_get_what_json_rows_get(client, model, rows, on_bad_row):
         except demur.DemurError as error:
             return error.status, error.code, error.row, error.feature
 
-    client.predict("price", ROWS)
     sent = watched(client)
     assert outcome(rows) == outcome(as_instances(rows))
     assert sent == [True, False]
@@ -142,11 +141,14 @@ def test_what_an_array_of_numbers_could_misstate_goes_as_json(client, rows):
     assert sent == [False]
 
 
-def test_a_server_that_takes_no_binary_rows_gets_json_from_then_on(client):
+def test_binary_rows_that_are_refused_are_not_sent_again(client):
     sent = watched(client)
-    client._http.event_hooks["request"].append(lambda it: it.headers.pop(TEXT_LENGTH, None))
-    assert client.predict("price", ROWS, id="a") == client.predict("price", ROWS, id="a")
-    assert sent == [True, False, False]
+    hooks = client._http.event_hooks["request"]
+    hooks.append(lambda request: request.headers.pop(TEXT_LENGTH, None))
+    with pytest.raises(demur.DemurError) as refusal:
+        client.predict("price", ROWS)
+    assert refusal.value.status == 400
+    assert sent == [True]
 
 
 @pytest.mark.parametrize("connection", ["keep-alive", "close"])

@@ -1,170 +1,194 @@
 """What a client says to a server, and makes of its replies.
 
-Each call is a generator that yields requests and is sent responses, so both clients can run it.
+Nothing here touches the network, so the blocking client and the asyncio one share all of it.
 """
 
 import json
-from collections.abc import Callable, Generator, Iterable, Mapping
-from typing import Any, Generic, TypeAlias, TypeVar
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
 import httpx
 import msgspec
+import numpy as np
 
-from demur.core.instances import as_instances, is_gap
+from demur.arrays import Array, is_numbers
+from demur.core.instances import as_instances, frame_columns, is_gap
 from demur.core.replies import Fault, Reply
 from demur.errors import DeadlineError, DemurError, RequestError, UnreachableError, cause
-from demur.transports.python.packing import packed
 
 T = TypeVar("T")
-Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
-Call: TypeAlias = Generator[httpx.Request, httpx.Response, T]
 
-_NOT_JSON = (400, 413)  # what a server that takes no binary rows makes of them
+_FEWEST_BINARY_VALUES = 64  # for fewer, JSON is as quick
+_DATATYPES = {"f": "FP", "i": "INT", "u": "UINT"}  # by numpy's kind
 
 
-class Connection(Generic[Http]):
-    _opener: Callable[..., Http]
+@dataclass(frozen=True)
+class ApiCall(Generic[T]):
+    """One request to the HTTP API. It is a POST if it has `content`, and otherwise a GET."""
 
-    def __init__(self, url: str, *, api_key: str | None = None, timeout: float = 10.0) -> None:
-        headers = {"content-type": "application/json"}
-        if api_key:
-            headers["authorization"] = f"Bearer {api_key}"
-        self._http: Http = self._opener(base_url=url, headers=headers, timeout=timeout)
-        self._takes_binary: bool | None = None  # until the server has shown it
+    path: str
+    reply_type: type[T]
+    content: object = None  # sent as JSON
+    binary_rows: bytes = b""  # sent after the JSON
+
+    def request(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
+        if self.content is None:
+            return http.build_request("GET", self.path)
+        try:
+            # msgspec would write NaN and infinity as null, which may mean "impute".
+            text = json.dumps(self.content, default=_as_json_value).encode()
+        except TypeError as error:
+            raise RequestError(f"The rows can't be sent as JSON: {error}") from error
+        request = http.build_request("POST", self.path, content=text + self.binary_rows)
+        if self.binary_rows:
+            request.headers["content-type"] = "application/octet-stream"
+            request.headers["inference-header-content-length"] = str(len(text))
+        return request
+
+    def result(self, response: httpx.Response, server: httpx.URL) -> T:
+        """Returns the decoded reply, or raises the server's refusal as a DemurError."""
+        try:
+            if response.status_code == 200:
+                return msgspec.json.decode(response.content, type=self.reply_type)
+            fault = msgspec.json.decode(response.content, type=Fault)
+        except ValueError as error:
+            raise UnreachableError(
+                f"{_without_password(server)} answered {response.status_code}, and not as Demur "
+                "does. Check the URL."
+            ) from error
+        refusal = DemurError(fault.error, row=fault.row, feature=fault.feature)
+        refusal.status = response.status_code
+        refusal.code = fault.code
+        refusal.request_id = fault.id
+        raise refusal
+
+
+def default_headers(api_key: str | None) -> dict[str, str]:
+    headers = {"content-type": "application/json"}
+    if api_key:
+        headers["authorization"] = f"Bearer {api_key}"
+    return headers
+
+
+def network_error(error: httpx.HTTPError, server: httpx.URL) -> DemurError:
+    """Translates httpx's error for a request that got no response."""
+    if isinstance(error, httpx.TimeoutException):
+        return DeadlineError(f"{_without_password(server)} didn't answer within the timeout.")
+    return UnreachableError(f"Can't reach {_without_password(server)}: {cause(error)}")
+
+
+MODELS: ApiCall[dict[str, Any]] = ApiCall("/v1/models", dict)
+READY: ApiCall[dict[str, Any]] = ApiCall("/health/ready", dict)
 
 
 def predict(
-    self: Connection[Any],
     model: str,
     rows: Any,
     *,
-    version: int | str | None = None,
-    id: str | None = None,
-    detail: bool = False,
-    timeout_ms: float | None = None,
-    context: Any = None,
-    on_bad_row: str = "refuse",
-) -> Call[Reply]:
-    """`rows` is a list of rows, an array, or a data frame. The server enforces `timeout_ms`.
-
-    `context` is one mapping for all rows, a list with one for each, or a data frame.
-    """
-    path = f"{_path(model, version)}/predict"
-    options: dict[str, Any] = {"id": id, "detail": detail, "timeout_ms": timeout_ms}
-    # Only where they are used, since an earlier release's server refuses these keys.
-    if context is not None:
+    version: int | str | None,
+    id: str | None,
+    detail: bool,
+    timeout_ms: float | None,
+    context: Any,
+    on_bad_row: str,
+) -> ApiCall[Reply]:
+    path = f"{_model_path(model, version)}/predict"
+    options = {"id": id, "detail": detail, "timeout_ms": timeout_ms, "on_bad_row": on_bad_row}
+    if context is not None:  # even a null one would keep the server from its quickest reader
         options["context"] = as_instances(context) if hasattr(context, "columns") else context
-    if on_bad_row != "refuse":
-        options["on_bad_row"] = on_bad_row
-    binary = None if self._takes_binary is False else packed(rows)
-    if binary:
-        try:
-            reply = yield from _call(
-                self, path, Reply, {"instances": binary[0]} | options, binary[1]
-            )
-            self._takes_binary = True
-            return reply
-        except DemurError as error:
-            if self._takes_binary or error.status not in _NOT_JSON:
-                raise
-    reply = yield from _call(self, path, Reply, {"instances": as_instances(rows)} | options)
-    if binary:
-        self._takes_binary = False
-    return reply
+    if binary := as_binary_rows(rows):
+        content = {"instances": binary.descriptions, **options}
+        return ApiCall(path, Reply, content, binary_rows=binary.data)
+    return ApiCall(path, Reply, {"instances": as_instances(rows), **options})
 
 
-def record_outcomes(
-    self: Connection[Any], model: str, outcomes: Iterable[Mapping[str, Any]]
-) -> Call[dict[str, int]]:
-    """Each has a `value`, and `id` and `row` or else `where`. The server needs a journal."""
-    given = {"outcomes": _with_nulls(list(outcomes))}
-    return _call(self, f"{_path(model, None)}/outcomes", dict, given)
+def record_outcomes(model: str, outcomes: Iterable[Mapping[str, Any]]) -> ApiCall[dict[str, int]]:
+    content = {"outcomes": _gaps_as_null(list(outcomes))}
+    return ApiCall(f"{_model_path(model)}/outcomes", dict, content)
 
 
-def review(
-    self: Connection[Any], model: str, id: str, row: int | None = None
-) -> Call[dict[str, Any]]:
-    """A held row's case. Its `verdict` is None until a person resolves it."""
-    query = urlencode({"id": id} if row is None else {"id": id, "row": row})
-    return _call(self, f"{_path(model, None)}/reviews?{query}", dict)
+def review(model: str, id: str, row: int | None) -> ApiCall[dict[str, Any]]:
+    query = {"id": id} if row is None else {"id": id, "row": row}
+    return ApiCall(f"{_model_path(model)}/reviews?{urlencode(query)}", dict)
 
 
-def verdicts(
-    self: Connection[Any], model: str | None = None, *, after: int = 0
-) -> Call[dict[str, Any]]:
-    """New `verdicts` and amendments. Pass the reply's `next` as `after` the next time."""
-    query = urlencode({"after": after} if model is None else {"after": after, "model": model})
-    return _call(self, f"/v1/verdicts?{query}", dict)
+def verdicts(model: str | None, after: int) -> ApiCall[dict[str, Any]]:
+    query = {"after": after} if model is None else {"after": after, "model": model}
+    return ApiCall(f"/v1/verdicts?{urlencode(query)}", dict)
 
 
-def metadata(
-    self: Connection[Any], model: str, *, version: int | str | None = None
-) -> Call[dict[str, Any]]:
-    return _call(self, _path(model, version), dict)
+def metadata(model: str, version: int | str | None) -> ApiCall[dict[str, Any]]:
+    return ApiCall(_model_path(model, version), dict)
 
 
-def models(self: Connection[Any]) -> Call[list[dict[str, Any]]]:
-    return list((yield from _call(self, "/v1/models", dict))["models"])
+class BinaryRows(NamedTuple):
+    """Rows as raw bytes, which spares both ends the spelling of each number."""
+
+    descriptions: list[dict[str, Any]]  # of each array. They take the rows' place in `instances`.
+    data: bytes
 
 
-def ready(self: Connection[Any]) -> Call[bool]:
-    try:
-        yield from _call(self, "/health/ready", dict)
-    except DemurError:
-        return False
-    return True
+def as_binary_rows(rows: Any) -> BinaryRows | None:
+    """Packs an array or a frame. Returns None unless it holds many values, all plain numbers."""
+    columns = rows if isinstance(rows, Mapping) else frame_columns(rows)
+    arrays: dict[str | None, Any]
+    if not columns:
+        arrays = {None: rows}
+    elif all(isinstance(name, str) for name in columns):
+        arrays = {name: _column_as_array(values) for name, values in columns.items()}
+    else:
+        return None
+    if not all(is_numbers(array) and array.itemsize <= 8 for array in arrays.values()):
+        return None
+    if len({array.shape for array in arrays.values()}) > 1:
+        return None
+    if sum(array.size for array in arrays.values()) < _FEWEST_BINARY_VALUES:
+        return None
+
+    descriptions, parts = [], []
+    for name, array in arrays.items():
+        datatype = f"{_DATATYPES[array.dtype.kind]}{8 * array.itemsize}"
+        descriptions.append({"name": name, "datatype": datatype, "shape": array.shape})
+        parts.append(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
+    return BinaryRows(descriptions, b"".join(parts))
 
 
-def _call(
-    to: Connection[Any], path: str, kind: type[T], content: object = None, raw: bytes = b""
-) -> Call[T]:
-    try:
-        # msgspec would write NaN and infinity as null, which may mean "impute".
-        text = b"" if content is None else json.dumps(content, default=_plain).encode()
-    except TypeError as error:
-        raise RequestError(f"The rows can't be sent as JSON: {error}") from error
-    request = to._http.build_request("POST" if text else "GET", path, content=text + raw)
-    if raw:
-        request.headers["content-type"] = "application/octet-stream"
-        request.headers["inference-header-content-length"] = str(len(text))
-    server = to._http.base_url.copy_with(userinfo=b"")
-    try:
-        response = yield request
-    except httpx.TimeoutException as error:
-        raise DeadlineError(f"{server} didn't answer within the timeout.") from error
-    except httpx.HTTPError as error:
-        raise UnreachableError(f"Can't reach {server}: {cause(error)}") from error
-    try:
-        if response.status_code == 200:
-            return msgspec.json.decode(response.content, type=kind)
-        fault = msgspec.json.decode(response.content, type=Fault)
-    except ValueError as error:
-        raise UnreachableError(
-            f"{server} answered {response.status_code}, and not as Demur does. Check the URL."
-        ) from error
-    refusal = DemurError(fault.error, row=fault.row, feature=fault.feature)
-    refusal.status, refusal.code = response.status_code, fault.code
-    refusal.request_id = fault.id
-    raise refusal
+def _column_as_array(values: Any) -> Array | None:
+    """Returns None for a column that an array would misstate.
+
+    numpy would make floats of whole numbers that may have gaps, and those may be names.
+    """
+    dtype = getattr(values, "dtype", None)
+    is_plain = isinstance(dtype, np.dtype) or str(dtype).startswith("Float")
+    if is_plain and np.ndim(values) == 1 and not np.ma.isMA(values):
+        return np.asarray(values)
+    return None
 
 
-def _path(model: str, version: int | str | None) -> str:
+def _model_path(model: str, version: int | str | None = None) -> str:
     path = f"/v1/models/{quote(model, safe='')}"
     return path if version is None else f"{path}/versions/{quote(str(version), safe='')}"
 
 
-def _with_nulls(value: Any) -> Any:
-    """A data frame holds NaN for a target that isn't known yet."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+def _without_password(url: httpx.URL) -> httpx.URL:
+    return url.copy_with(userinfo=b"")
+
+
+def _gaps_as_null(value: Any) -> Any:
+    """Replaces each NaN, which a data frame holds for a target that isn't known yet."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     if isinstance(value, Mapping):
-        return {key: _with_nulls(it) for key, it in value.items()}
+        return {key: _gaps_as_null(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_with_nulls, value))
+        return [_gaps_as_null(item) for item in value]
     return None if is_gap(value) else value
 
 
-def _plain(value: Any) -> Any:
+def _as_json_value(value: Any) -> Any:
+    """Converts a date or a numpy value, which `json` can't write."""
     if hasattr(value, "isoformat"):
         return None if is_gap(value) else value.isoformat()
     if not hasattr(value, "tolist"):
