@@ -8,17 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from demur.engine import gpu
+from demur.engine.batch_sizes import BatchSizes
 from demur.engine.choices import EngineOptions, Fanout, Provider
 from demur.engine.fusion import fuse
 from demur.engine.session import Session
-from demur.engine.sizes import Sizes
 from demur.errors import DeviceLostError, InferenceError, ProviderError
 from demur.pipeline.describe import describe
 from demur.pipeline.ensemble import Ensemble
 from support import onnx_members as members
 
 MEMBERS = members.mlps(4, 8, 2)
-AUTO, CUDA = EngineOptions(), EngineOptions(Provider.CUDA)
+AUTO = EngineOptions()
+CUDA = EngineOptions(Provider.CUDA)
 
 
 @pytest.fixture(scope="module")
@@ -31,47 +32,53 @@ def version(tmp_path_factory):
 def machine(monkeypatch):
     """`seconds` gives the time of a batch by its place: the CPU, or a fan-out on the GPU."""
     seconds = {"cpu": lambda rows: 1e-5 * rows, "fused": lambda _: 1e-4, "threads": lambda _: 2e-4}
-    it = SimpleNamespace(seconds=seconds, batches=[], spoil=lambda outputs: outputs)
+    machine = SimpleNamespace(seconds=seconds, batches=[], spoil=lambda outputs: outputs)
 
     class Devices:
-        stacked, busy_since = False, None
+        stacked = False
+        busy_since = None
 
         def __init__(self, graphs, sample, options):
             if options.fanout not in seconds:
                 raise ProviderError("It doesn't fit.")
-            self.fanout, self.sessions = options.fanout, []
+            self.fanout = options.fanout
+            self.sessions = []
             self._session = Session(fuse(graphs), len(graphs), EngineOptions(Provider.CPU))
 
         def run(self, tensors):
-            it.batches.append((self.fanout, len(tensors[0])))
-            return it.spoil(self._session.run(tensors))
+            machine.batches.append((self.fanout, len(tensors[0])))
+            return machine.spoil(self._session.run(tensors))
 
     def best_time(work):
-        it.batches.clear()
+        machine.batches.clear()
         rows = work().shape[1]
-        return sum(seconds[place](size) for place, size in it.batches or [("cpu", rows)])
+        if not machine.batches:
+            return seconds["cpu"](rows)
+        return sum(seconds[place](size) for place, size in machine.batches)
 
     monkeypatch.setattr(gpu, "Devices", Devices)
     monkeypatch.setattr(gpu, "best_time", best_time)
     monkeypatch.setattr("demur.engine.split.best_time", best_time)
     monkeypatch.setattr("demur.pipeline.ensemble.gpus_present", lambda: [Provider.CUDA])
-    return it
+    return machine
 
 
 def sizes_run(machine, ensemble, count):
     machine.batches.clear()
     rows = members.normal_rows(count, 4)
-    np.testing.assert_allclose(ensemble.outputs(rows), [it(rows) for it in MEMBERS], atol=1e-5)
+    np.testing.assert_allclose(
+        ensemble.outputs(rows), [member(rows) for member in MEMBERS], atol=1e-5
+    )
     return [size for _, size in machine.batches]
 
 
 @given(st.lists(st.floats(1e-5, 1), min_size=1, max_size=13), st.integers(1, 9000))
 def test_a_cover_holds_every_row_and_is_no_slower_than_padding(times, rows):
-    sizes = Sizes({2**power: it for power, it in enumerate(times)})
+    sizes = BatchSizes({2**power: seconds for power, seconds in enumerate(times)})
     cover = sizes.cover(rows)
     assert set(cover) <= set(sizes.kept)
     assert sum(cover[:-1]) < rows <= sum(cover)
-    for padded in [it for it in sizes.kept if it >= rows][:1]:
+    for padded in [size for size in sizes.kept if size >= rows][:1]:
         assert sizes.seconds(cover) <= sizes.seconds([padded])
 
 
@@ -111,7 +118,8 @@ def test_the_quicker_fanout_is_taken_unless_one_is_named(machine, version, quick
 
 
 def test_auto_keeps_small_batches_on_the_cpu_and_a_named_provider_does_not(machine, version):
-    auto, named = Ensemble(version, AUTO), Ensemble(version, CUDA)
+    auto = Ensemble(version, AUTO)
+    named = Ensemble(version, CUDA)
     assert (describe(auto)["provider"], auto.engine.chosen.rows_on_cpu) == ("cuda", 8)
     assert [bool(sizes_run(machine, auto, rows)) for rows in (1, 8, 9)] == [False, False, True]
     assert sizes_run(machine, named, 1) == [1]

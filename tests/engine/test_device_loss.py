@@ -9,14 +9,18 @@ from support.webgpu import SOFTWARE, software
 _FAULTS = """
 import os, pathlib, time
 from demur.transports.processes import worker
-from demur.engine import gpu, session, sizes
+from demur.engine import batch_sizes, gpu, session
 
-gpu._PATIENCE_S, worker._LAST_S, sizes._MOST_ROWS = 5, 2, 1
-run, flag = session.Session.run, pathlib.Path(__file__).with_name(str(os.getpid()))
+gpu._PATIENCE_S = 5
+worker._LAST_S = 2
+batch_sizes._MOST_ROWS = 1
+run = session.Session.run
+flag = pathlib.Path(__file__).with_name(str(os.getpid()))
 
 def failing(self, tensors):
     if flag.exists():
-        time.sleep(600 * (flag.read_text() == "hangs"))
+        if flag.read_text() == "hangs":
+            time.sleep(600)
         raise session.failure(self.provider, RuntimeError("it fell off the bus"))
     return run(self, tensors)
 
@@ -26,10 +30,12 @@ session.Session.run = failing
 
 @software
 def test_a_worker_that_loses_its_device_is_unready_and_is_replaced(tmp_path):
-    model, row = tmp_path / "m", [[1, 2, 3, 4]]
+    model = tmp_path / "m"
+    row = [[1, 2, 3, 4]]
     members.bundle(members.mlps(4, 2, members=2), model, "mean,logvar")
     (tmp_path / "sitecustomize.py").write_text(_FAULTS)
-    options, env = ["--provider", "webgpu", "--fanout", "fused"], {"PYTHONPATH": str(tmp_path)}
+    options = ["--provider", "webgpu", "--fanout", "fused"]
+    env = {"PYTHONPATH": str(tmp_path)}
     with Server("serve", model, *options, env=SOFTWARE | env, command=DEMUR) as server:
 
         def ready():
@@ -43,13 +49,15 @@ def test_a_worker_that_loses_its_device_is_unready_and_is_replaced(tmp_path):
             assert server.predict("m", row).json()["predictions"] == before
 
         before = server.predict("m", row).json()["predictions"]
-        (tmp_path / str(first := server.workers()[0])).write_text("fails")
+        first = server.workers()[0]
+        (tmp_path / str(first)).write_text("fails")
         refused = server.predict("m", row)
         assert (refused.status_code, refused.json()["code"]) == (503, "device-lost")
         assert not ready()
         assert_replaced(first)
 
         # With no request to show it.
-        (tmp_path / str(second := server.workers()[0])).write_text("hangs")
+        second = server.workers()[0]
+        (tmp_path / str(second)).write_text("hangs")
         assert_replaced(second)
     assert "fell off the bus" in server.log and "no answer within 5 seconds" in server.log

@@ -28,8 +28,8 @@ def test_both_fanouts_match_a_float64_reference(version, fanout, count):
     rows = members.normal_rows(count, 8)
     model = demur.load(version, provider="cpu", fanout=fanout)
     got = [
-        (p.mean, p.aleatoric_variance, p.epistemic_variance)
-        for p in model.predict(rows).predictions
+        (answer.mean, answer.aleatoric_variance, answer.epistemic_variance)
+        for answer in model.predict(rows).predictions
     ]
     assert model.metadata()["fanout"] == fanout
     expected = members.gaussian_reference(MIXED, rows)

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from demur.bundle import store
-from demur.engine.buffers import FixedBuffers
 from demur.engine.choices import ON_CPU
+from demur.engine.devices import FixedBuffers
 from demur.engine.fusion import fuse
 from demur.engine.providers import gpus_present
 from demur.engine.runtime import ort
@@ -55,16 +55,16 @@ def test_webgpu_matches_a_float64_reference_and_says_where_it_runs(
         shutil.copytree(models / name, tmp_path / name)
     with Server("serve", tmp_path, "--provider", "webgpu", *options, env=SOFTWARE) as server:
         for name, expected_nodes in nodes.items():
-            ensemble, described = ENSEMBLES[name], server.http.get(f"/v1/models/{name}").json()
+            ensemble = ENSEMBLES[name]
+            described = server.http.get(f"/v1/models/{name}").json()
             assert (described["provider"], described["fanout"]) == ("webgpu", fanout)
             assert described["nodes"] == {"webgpu": expected_nodes}
             assert server.metric("demur_nodes", model=name, provider="webgpu") == expected_nodes
             for seed, count in enumerate([1, 3, 1, 64, 65, 4100]):
                 rows = members.normal_rows(count, 4, seed)
                 answers = server.predict(name, rows.tolist()).json()["predictions"]
-                got = [
-                    [p["mean"], p["aleatoric_variance"], p["epistemic_variance"]] for p in answers
-                ]
+                fields = ("mean", "aleatoric_variance", "epistemic_variance")
+                got = [[answer[field] for field in fields] for answer in answers]
                 expected = members.gaussian_reference(ensemble, rows)
                 np.testing.assert_allclose(np.transpose(got), expected, rtol=1e-4, atol=1e-5)
 
@@ -81,34 +81,51 @@ def test_options_for_another_provider_are_refused(models):
     assert "--cuda-graphs needs --provider cuda" in refusal("serve", models, "--cuda-graphs")
 
 
+def assert_alike_members_give(output, rows):
+    np.testing.assert_allclose(output, [member(rows) for member in ENSEMBLES["alike"]], atol=1e-5)
+
+
 @pytest.mark.parametrize("form", ["apart", "side by side", "stacked"])
 def test_fixed_buffers_never_give_the_last_batch_again(models, form):
     graphs = store.read(models / "alike/1").graphs
-    one = stack(graphs, [np.eye(4, dtype=np.float32)]) if form == "stacked" else fuse(graphs)
-    parts = [(it, 1) for it in graphs] if form == "apart" else [(one, 5)]
-    buffers = FixedBuffers([Session(*part, ON_CPU) for part in parts], "cpu", 0, form != "apart")
+    if form == "apart":
+        sessions = [Session(graph, 1, ON_CPU) for graph in graphs]
+    elif form == "stacked":
+        sessions = [Session(stack(graphs, [np.eye(4, dtype=np.float32)]), 5, ON_CPU)]
+    else:
+        sessions = [Session(fuse(graphs), 5, ON_CPU)]
+    buffers = FixedBuffers(sessions, "cpu", 0, cuda_graphs=form != "apart")
     batches = [members.normal_rows(count, 4, seed) for seed, count in enumerate([4, 4, 1, 4])]
     outputs = [buffers.run([rows.astype(np.float32)]) for rows in batches]
     for rows, output in zip(batches, outputs, strict=True):
-        np.testing.assert_allclose(output, [it(rows) for it in ENSEMBLES["alike"]], atol=1e-5)
+        assert_alike_members_give(output, rows)
 
 
 @pytest.mark.parametrize("count", [1, 3, 32, 33])
 def test_each_member_writes_to_an_address_that_tensorrt_accepts(models, count, monkeypatch):
-    bind, addresses = ort.IOBinding.bind_output, []
-    monkeypatch.setattr(
-        ort.IOBinding, "bind_output", lambda *given: (addresses.append(given[-1]), bind(*given))
-    )
-    sessions = [Session(it, 1, ON_CPU) for it in store.read(models / "alike/1").graphs]
+    bind_output = ort.IOBinding.bind_output
+    addresses = []
+
+    def note_address(*arguments):
+        addresses.append(arguments[-1])
+        bind_output(*arguments)
+
+    monkeypatch.setattr(ort.IOBinding, "bind_output", note_address)
+    sessions = [Session(graph, 1, ON_CPU) for graph in store.read(models / "alike/1").graphs]
     rows = members.normal_rows(count, 4)
-    output = FixedBuffers(sessions, "cpu", 0, False).run([rows.astype(np.float32)])
+    output = FixedBuffers(sessions, "cpu", 0, cuda_graphs=False).run([rows.astype(np.float32)])
     assert [address % 256 for address in addresses] == [0] * 5
-    np.testing.assert_allclose(output, [it(rows) for it in ENSEMBLES["alike"]], atol=1e-5)
+    assert_alike_members_give(output, rows)
 
 
 def test_the_check_at_load_catches_an_engine_that_repeats_itself(models, monkeypatch):
-    run, first = Session.run, {}
-    monkeypatch.setattr(Session, "run", lambda it, x: first.setdefault((it, len(x[0])), run(it, x)))
+    run = Session.run
+    first_outputs = {}
+
+    def repeat_first_output(session, tensors):
+        return first_outputs.setdefault((session, len(tensors[0])), run(session, tensors))
+
+    monkeypatch.setattr(Session, "run", repeat_first_output)
     with pytest.raises(BundleError, match="stored rows"):
         Ensemble(models / "alike/1", ON_CPU)
 
@@ -118,9 +135,9 @@ def test_bench_measures_each_fanout_and_names_what_it_could_not(models):
         "bench", models / "alike", "--json", "--seconds", 0.01, env={"CUDA_VISIBLE_DEVICES": ""}
     )
     report = json.loads(done.stdout)
-    on_cpu = [it for it in report["results"] if it["provider"] == "cpu"]
-    assert [it["fanout"] for it in on_cpu] == ["fused", "threads"]
-    assert all(0 < it["median_ms"] <= it["p99_ms"] for it in on_cpu)
+    on_cpu = [result for result in report["results"] if result["provider"] == "cpu"]
+    assert [result["fanout"] for result in on_cpu] == ["fused", "threads"]
+    assert all(0 < result["median_ms"] <= result["p99_ms"] for result in on_cpu)
     assert any("provider cuda" in line for line in report["unavailable"])
 
 

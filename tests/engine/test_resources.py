@@ -42,7 +42,8 @@ def test_ten_members_stay_within_a_two_core_quota(root):
 
 
 def test_nothing_is_kept_for_each_request_or_batch_size(root):
-    model, rows = demur.load(root / "m", provider="cpu"), members.normal_rows(64, 4)
+    model = demur.load(root / "m", provider="cpu")
+    rows = members.normal_rows(64, 4)
     sizes = np.random.default_rng(0).integers(1, 65, 4000)
     tracemalloc.start()
     try:

@@ -13,7 +13,7 @@ from demur.engine.fusion import fuse
 from demur.engine.graphs import output_of
 from demur.engine.session import Session
 from demur.engine.stacking import stack
-from demur.engine.stacking.builder import Builder
+from demur.engine.stacking.builder import StackBuilder
 from demur.export import export, train
 from support import labelled
 from support import torch_members as nets
@@ -31,7 +31,8 @@ class Scaled(nn.Module):
         self.layers = nn.Sequential(
             nn.Linear(4, 3, bias=False), self.norm, nn.SiLU(), nn.Linear(3, 2)
         )
-        nn.init.normal_(self.norm.weight), nn.init.normal_(self.norm.bias)
+        nn.init.normal_(self.norm.weight)
+        nn.init.normal_(self.norm.bias)
 
     def forward(self, x):
         out = self.layers((x - self.centre) * self.gain)
@@ -62,7 +63,8 @@ class Residual(nets.Mlp):
 class Causal(nets.Mlp):
     def __init__(self):
         super().__init__(hidden=3)
-        self.first, self.second = nn.Conv1d(5, 3, 2), nn.Conv1d(3, 3, 2, dilation=2)
+        self.first = nn.Conv1d(5, 3, 2)
+        self.second = nn.Conv1d(3, 3, 2, dilation=2)
 
     def forward(self, x):
         return self.head(self.second(nn.functional.pad(self.first(x).tanh(), (2, 0)))[..., -1])
@@ -73,7 +75,8 @@ class Summarised(nets.Transformer):
 
     def __init__(self):
         super().__init__()
-        self.token, self.places = (nn.Parameter(torch.randn(1, it, 4)) for it in (1, 6))
+        self.token = nn.Parameter(torch.randn(1, 1, 4))
+        self.places = nn.Parameter(torch.randn(1, 6, 4))
 
     def forward(self, x):
         x = torch.cat([self.token.expand(x.shape[0], -1, -1), x], 1) + self.places
@@ -99,8 +102,8 @@ ARCHITECTURES = {
     "transformer": (nets.Transformer, (5, 4)),
     "resnet": (Residual, (2, 6, 6)),
 }
-VARIANTS = [(it, (4,)) for it in (nets.Mlp, Scaled, Sliced)]
-VARIANTS += [(it, (5, 4)) for it in (nets.Conv1d, Causal, Summarised, Primed)]
+VARIANTS = [(make, (4,)) for make in (nets.Mlp, Scaled, Sliced)]
+VARIANTS += [(make, (5, 4)) for make in (nets.Conv1d, Causal, Summarised, Primed)]
 VARIANTS += [(nets.Conv2d, (1, 6, 6))]
 
 
@@ -177,7 +180,7 @@ def test_a_shape_that_the_rows_set_is_never_taken_from_the_sample():
             helper.make_node("Mul", ["mean", "gain"], ["output"]),
         ]
         values = {"hundred": np.float32(100), "gain": np.float32(gain), "zero": [0], "one": [1]}
-        weights = [numpy_helper.from_array(np.array(it), name) for name, it in values.items()]
+        weights = [numpy_helper.from_array(np.array(value), name) for name, value in values.items()]
         rows = helper.make_tensor_value_info("input_0", TensorProto.FLOAT, [None, 4])
         graph = helper.make_graph(steps, "member", [rows], [output_of(None, 1)], weights)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
@@ -188,30 +191,33 @@ def test_a_shape_that_the_rows_set_is_never_taken_from_the_sample():
 
 
 def test_a_stacked_graph_with_other_answers_is_dropped(models, monkeypatch):
-    graphs, sample = store.read(models / "dense/1").graphs, [draw(2, (4,))]
-    weights = Builder.weights
-    monkeypatch.setattr(Builder, "weights", lambda *given: weights(*given)[::-1])
+    graphs = store.read(models / "dense/1").graphs
+    sample = [draw(2, (4,))]
+    weights = StackBuilder.weights
+    monkeypatch.setattr(StackBuilder, "weights", lambda *given: weights(*given)[::-1])
     assert stack(graphs, sample) is None
 
 
 @software
 def test_each_architecture_gives_the_same_on_webgpu_and_leaves_the_cpu_no_step(models):
     options = ["--provider", "webgpu", "--fanout", "fused"]
-    with Server("serve", models, *options, env=SOFTWARE) as server, demur.Client(server.url) as it:
+    with (
+        Server("serve", models, *options, env=SOFTWARE) as server,
+        demur.Client(server.url) as client,
+    ):
         for name, shape in SHAPES.items():
-            described, on_cpu = it.metadata(name), demur.load(models / name, provider="cpu")
+            described = client.metadata(name)
+            on_cpu = demur.load(models / name, provider="cpu")
             assert described["chosen"]["stacked"], name
             assert described["nodes"].keys() == {"webgpu"}, name
             for rows in (draw(count, shape) for count in (1, 17, 3)):
-                ours, theirs = (
-                    it.predict(name, rows, detail=True),
-                    on_cpu.predict(rows, detail=True),
-                )
-                np.testing.assert_allclose(numbers(ours), numbers(theirs), 1e-3, 1e-4, err_msg=name)
+                served = numbers(client.predict(name, rows, detail=True))
+                expected = numbers(on_cpu.predict(rows, detail=True))
+                np.testing.assert_allclose(served, expected, 1e-3, 1e-4, err_msg=name)
 
 
 def numbers(reply):
     return [
-        [it.signals["novelty"], *(value for member in it.members for value in member.values())]
-        for it in reply.predictions
+        [row.signals["novelty"], *(value for member in row.members for value in member.values())]
+        for row in reply.predictions
     ]

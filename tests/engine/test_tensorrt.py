@@ -43,9 +43,9 @@ def machine(monkeypatch, tmp_path):
             if not self.on_gpu:  # where the members are stacked
                 super().__init__(graph, options, providers)
                 return
-            (_, own), (_, machine.cuda) = providers
-            machine.asked.append(own)
-            if machine.refusal and "trt_profile_max_shapes" in own:
+            (_, tensorrt_options), (_, machine.cuda) = providers
+            machine.asked.append(tensorrt_options)
+            if machine.refusal and "trt_profile_max_shapes" in tensorrt_options:
                 raise RuntimeError(f"EP_FAIL\n{machine.refusal}")
             super().__init__(graph, options, [RUNTIME_NAMES[Provider.CPU]])
 
@@ -56,7 +56,8 @@ def machine(monkeypatch, tmp_path):
             return [SimpleNamespace(ep_name=NAME, get_nodes=lambda: ["engine"])]
 
         def run(self, outputs, inputs):
-            machine.batches += [len(inputs["input_0"])] * self.on_gpu
+            if self.on_gpu:
+                machine.batches.append(len(inputs["input_0"]))
             return super().run(outputs, inputs)
 
     library = SimpleNamespace(getInferLibVersion=lambda: machine.version)
@@ -71,23 +72,24 @@ def machine(monkeypatch, tmp_path):
 
 def opened(graph, largest=((256, 4),), **options):
     asked = EngineOptions(Provider.TENSORRT, **options)
-    return open_session(graph, asked.provider, asked=asked, device=1, largest=largest)
+    return open_session(graph, asked.provider, options=asked, device=1, largest=largest)
 
 
 def test_options_keep_full_precision_and_cover_every_padded_size(machine, graphs):
     opened(graphs[0], [(256, 30, 8), (256,)])
-    (own,), cuda = machine.asked, machine.cuda
+    (asked,) = machine.asked
+    cuda = machine.cuda
     assert (cuda["use_tf32"], cuda["enable_cuda_graph"], cuda["device_id"]) == (0, 0, 1)
-    assert (own["device_id"], os.environ["NVIDIA_TF32_OVERRIDE"]) == (1, "0")
-    assert own["trt_profile_min_shapes"] == "input_0:1x30x8,input_1:1"
-    assert own["trt_profile_max_shapes"] == "input_0:256x30x8,input_1:256"
+    assert (asked["device_id"], os.environ["NVIDIA_TF32_OVERRIDE"]) == (1, "0")
+    assert asked["trt_profile_min_shapes"] == "input_0:1x30x8,input_1:1"
+    assert asked["trt_profile_max_shapes"] == "input_0:256x30x8,input_1:256"
 
 
 def test_the_installed_provider_knows_our_options_and_says_what_we_listen_for(machine, graphs):
     opened(graphs[0])
     library = LIBRARY.read_bytes()
     words = [*machine.asked[0], SPLIT, "libnvinfer.so.10", "libcudart.so.13"]
-    assert [it for it in words if it.encode() not in library] == []
+    assert [word for word in words if word.encode() not in library] == []
 
 
 def test_a_split_graph_gets_its_whole_range_from_the_first_two_sizes(machine, graphs):

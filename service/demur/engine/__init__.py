@@ -1,1 +1,1 @@
-"""Runs the members: providers, fan-out and threads."""
+"""Runs an ensemble's members with onnxruntime, on the CPU or on GPUs. Start at engine.py."""

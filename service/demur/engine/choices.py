@@ -7,6 +7,8 @@ from demur.errors import ProviderError
 
 
 class Provider(StrEnum):
+    """The onnxruntime execution provider on which members run. `auto` takes the quickest."""
+
     AUTO = "auto"
     CPU = "cpu"
     CUDA = "cuda"
@@ -15,6 +17,8 @@ class Provider(StrEnum):
 
 
 class Fanout(StrEnum):
+    """How a batch reaches the members: all in one graph, or each on a thread."""
+
     AUTO = "auto"
     FUSED = "fused"
     THREADS = "threads"
@@ -22,6 +26,8 @@ class Fanout(StrEnum):
 
 @dataclass(frozen=True)
 class EngineOptions:
+    """Where and how the members run. Options that don't suit the provider are refused."""
+
     provider: Provider = Provider.AUTO
     fanout: Fanout = Fanout.AUTO
     threads: int | None = None  # for computing on the CPU; by default, the cores allowed
@@ -31,14 +37,15 @@ class EngineOptions:
     overlapping: bool = False  # the members have so much in common that one graph is best
 
     def __post_init__(self) -> None:
-        if (self.cuda_graphs and self.provider is not Provider.CUDA) or (
-            self.tf32 and self.provider not in (Provider.CUDA, Provider.TENSORRT)
-        ):
+        stray_graphs = self.cuda_graphs and self.provider is not Provider.CUDA
+        stray_tf32 = self.tf32 and self.provider not in (Provider.CUDA, Provider.TENSORRT)
+        if stray_graphs or stray_tf32:
             raise ProviderError(
-                "--cuda-graphs needs --provider cuda, and --tf32 needs cuda or tensorrt."
+                '`cuda_graphs=True` needs `provider="cuda"`, and `tf32=True` needs cuda or '
+                "tensorrt."
             )
         if self.devices != (0,) and self.provider in (Provider.AUTO, Provider.CPU):
-            raise ProviderError("--devices needs --provider cuda, tensorrt or webgpu.")
+            raise ProviderError('`devices=` needs `provider="cuda"`, tensorrt or webgpu.')
 
 
 @dataclass(frozen=True)
@@ -46,8 +53,8 @@ class Chosen:
     """What an engine settled on at load, beside its provider and its fan-out."""
 
     stacked: bool = False
-    batch_sizes: tuple[int, ...] = ()  # that a GPU is given
-    rows_on_cpu: int = 0  # in the largest batch that is kept from the GPU
+    batch_sizes: tuple[int, ...] = ()  # the only sizes that a GPU is given
+    rows_on_cpu: int = 0  # a batch of up to this many rows is kept from the GPU
 
 
 ON_CPU = EngineOptions(Provider.CPU)

@@ -1,4 +1,7 @@
-"""Members on the CPU: inside one graph when they are small, on threads when they are large."""
+"""Runs members on the CPU: inside one graph when they are small, on threads when they are large.
+
+A large batch is cut into tiles of rows. One session's run on one tile is the unit of work.
+"""
 
 import functools
 import math
@@ -12,115 +15,151 @@ from demur.arrays import Array
 from demur.engine.choices import Chosen, EngineOptions, Fanout
 from demur.engine.cores import available_cores
 from demur.engine.fusion import CannotFuseError, fuse
-from demur.engine.session import Session, best_time, resized
+from demur.engine.session import Session, best_time, resized, slice_rows
 from demur.engine.stacking import simplified, stack
+from demur.parts import in_parts
 
-# Handing work to a thread costs about a fifth of this.
-_WORTH_A_THREAD_S = 250e-6
+_WORTH_A_THREAD_S = 250e-6  # handing work to a thread costs about a fifth of this
 _WORTH_THE_POOL_S = 5e-3
-_STACKED_BYTES, _MOST_GROWTH = 2**22, 1.5
+_MOST_BYTES_TO_STACK = 2**22
+_MOST_STACKED_GROWTH = 1.5  # recurrent layers grow when they are stacked
 _TILE_ROWS = 256  # a tile's activations stay in the cache
 _TILE_BYTES = 2**24  # of inputs. The runtime never gives back the memory of its largest run.
 _TILE_S = 0.05  # bounds a large member's activations, and its hold on a thread
 
+# What one thread runs in turn: sessions, each with a tile's tensors.
 _Task = Sequence[tuple[Session, list[Array]]]
 
 
 class CpuEngine:
+    """Times the members at load, and from that chooses the fan-out and the size of a tile."""
+
     chosen = Chosen()
 
     def __init__(
         self, graphs: Sequence[bytes], sample: Sequence[Array], options: EngineOptions
     ) -> None:
-        self.provider, self.members = options.provider, len(graphs)
-        self._threads = self._at_once = options.threads or available_cores()
-        one_row = [tensor[:1] for tensor in sample]
+        self.provider = options.provider
+        self.members = len(graphs)
+        self._threads = options.threads or available_cores()
+        self._tasks_at_once = self._threads
         self.fanout, self.sessions = self._open(graphs, sample, options)
 
-        def in_turn(tensors: Sequence[Array]) -> float:
-            return best_time(lambda: [session.run(tensors) for session in self.sessions])
-
-        one = in_turn(one_row)
+        lone_row = slice_rows(sample, 0, 1)
+        lone_row_seconds = self._seconds_for(lone_row)
+        rows_that_fit = _TILE_BYTES // sum(tensor.nbytes for tensor in lone_row)
         # Enough rows that the fixed cost of a call doesn't blur the cost of a row.
-        fitting = _TILE_BYTES // sum(tensor.nbytes for tensor in one_row)
-        rows = max(2, min(_TILE_ROWS, int(_TILE_S / one), fitting))
-        many = in_turn(resized(sample, rows))
-        self.row_seconds = many / rows
-        affordable = math.ceil(_TILE_S * len(self.sessions) / self.row_seconds)
-        self._tile_rows = min(_TILE_ROWS, affordable, max(fitting, 1))
-        quick = self.fanout is Fanout.FUSED and one < _WORTH_THE_POOL_S
-        self.quick_rows = int(_WORTH_THE_POOL_S / self.row_seconds) if quick else 0
-        # A lone row's time goes on the count of steps. Recurrent layers would grow when stacked.
-        size = sum(map(len, graphs))
-        stacked = stack(graphs, sample) if quick and size < _STACKED_BYTES else None
-        self._lone = self.sessions[0]
-        if stacked and len(stacked) < _MOST_GROWTH * size:
-            self._lone = Session(stacked, self.members, options)
+        timed_rows = max(2, min(_TILE_ROWS, int(_TILE_S / lone_row_seconds), rows_that_fit))
+        self.row_seconds = self._seconds_for(resized(sample, timed_rows)) / timed_rows
+        rows_in_time = math.ceil(_TILE_S * len(self.sessions) / self.row_seconds)
+        self._tile_rows = min(_TILE_ROWS, rows_in_time, max(rows_that_fit, 1))
+
+        self.quick_rows = 0
+        self._lone_row_session = self.sessions[0]
+        if self.fanout is Fanout.FUSED and lone_row_seconds < _WORTH_THE_POOL_S:
+            self.quick_rows = int(_WORTH_THE_POOL_S / self.row_seconds)
+            # A lone row's time goes on the count of steps, and a stacked graph has the fewest.
+            if stacked := _stacked_if_small(graphs, sample):
+                self._lone_row_session = Session(stacked, self.members, options)
 
     def run(self, tensors: Sequence[Array]) -> Array:
-        rows, step = len(tensors[0]), self._tile_rows
-        if rows <= step and rows <= self.quick_rows:
-            return (self._lone if rows == 1 else self.sessions[0]).run(tensors)
-        threads = 1 if rows <= self.quick_rows else self._at_once
-        # As many tiles as give every thread the same work.
-        even = threads // math.gcd(threads, len(self.sessions))
-        step = math.ceil(rows / (math.ceil(rows / step / even) * even))
-        tiles = [[tensor[at : at + step] for tensor in tensors] for at in range(0, rows, step)]
-        work = [(session, tile) for session in self.sessions for tile in tiles]
-        rounds = math.ceil(rows * self.row_seconds / threads / _WORTH_THE_POOL_S)
-        size = math.ceil(len(work) / rounds / threads)
-        tasks = [work[at : at + size] for at in range(0, len(work), size)]
-        # In short work the caller takes a share, since waking threads would be a good part of it.
-        own = tasks.pop(0) if rounds == 1 else []
-        futures = self._submitted(tasks)
-        results = _in_turn(own) + [result for future in futures for result in future.result()]
-        by_session = [results[at : at + len(tiles)] for at in range(0, len(work), len(tiles))]
-        return np.concatenate([np.concatenate(parts, axis=1) for parts in by_session])
+        rows = len(tensors[0])
+        if rows <= self._tile_rows and rows <= self.quick_rows:
+            session = self._lone_row_session if rows == 1 else self.sessions[0]
+            return session.run(tensors)
+        return self._run_in_tiles(tensors)
 
     def check(self) -> None:
-        """A CPU isn't lost."""
+        """Does nothing, since a CPU can't be lost."""
 
-    require_device = check
+    def require_device(self) -> None:
+        """Does nothing, since a CPU can't be lost."""
 
-    def _submitted(self, tasks: Sequence[_Task]) -> list[Future[list[Array]]]:
+    def _run_in_tiles(self, tensors: Sequence[Array]) -> Array:
+        rows = len(tensors[0])
+        threads = 1 if rows <= self.quick_rows else self._tasks_at_once
+        tiles = self._tiles(tensors, threads)
+        runs = [(session, tile) for session in self.sessions for tile in tiles]
+        rounds = math.ceil(rows * self.row_seconds / threads / _WORTH_THE_POOL_S)
+        tasks = list(in_parts(runs, math.ceil(len(runs) / rounds / threads)))
+        # In short work the caller takes a share, since waking threads would be a good part of it.
+        callers_task = tasks.pop(0) if rounds == 1 else []
+        futures = self._start_tasks(tasks)
+        outputs = _run_task(callers_task)
+        for future in futures:
+            outputs += future.result()
+        by_session = in_parts(outputs, len(tiles))
+        return np.concatenate([np.concatenate(parts, axis=1) for parts in by_session])
+
+    def _tiles(self, tensors: Sequence[Array], threads: int) -> list[list[Array]]:
+        """Cuts a batch into as many tiles as give every thread the same work."""
+        rows = len(tensors[0])
+        multiple = threads // math.gcd(threads, len(self.sessions))
+        count = math.ceil(rows / self._tile_rows / multiple) * multiple
+        tile_rows = math.ceil(rows / count)
+        return [slice_rows(tensors, start, tile_rows) for start in range(0, rows, tile_rows)]
+
+    def _start_tasks(self, tasks: Sequence[_Task]) -> list[Future[list[Array]]]:
         # Only a little is queued at a time, so that another model's work gets its turn.
-        room = threading.Semaphore(self._at_once + (self._at_once == self._threads))
+        queued = 1 if self._tasks_at_once == self._threads else 0
+        room = threading.Semaphore(self._tasks_at_once + queued)
         futures = []
         for task in tasks:
             room.acquire()
-            futures.append(_pool(self._threads).submit(_in_turn, task))
-            futures[-1].add_done_callback(lambda _: room.release())
+            future = _pool(self._threads).submit(_run_task, task)
+            future.add_done_callback(lambda _: room.release())
+            futures.append(future)
         return futures
+
+    def _seconds_for(self, tensors: Sequence[Array]) -> float:
+        return best_time(lambda: [session.run(tensors) for session in self.sessions])
 
     def _open(
         self, graphs: Sequence[bytes], sample: Sequence[Array], options: EngineOptions
     ) -> tuple[Fanout, list[Session]]:
-        fanout, large = options.fanout, False
-        if fanout is Fanout.AUTO:
-            largest = Session(max(graphs, key=len), 1, options)
-            large = best_time(lambda: largest.run([it[:1] for it in sample])) > _WORTH_A_THREAD_S
-        if fanout is not Fanout.THREADS and (options.overlapping or not large):
+        """Opens one session for all members, or else one for each."""
+        large = options.fanout is Fanout.AUTO and _is_worth_threads(graphs, sample, options)
+        if options.fanout is not Fanout.THREADS and (options.overlapping or not large):
             try:
-                graph, threads = fuse(graphs), self._share(1) if large else 1
-                return Fanout.FUSED, [Session(graph, len(graphs), options, threads)]
+                fused = fuse(graphs)
             except CannotFuseError:
-                if fanout is Fanout.FUSED:
+                if options.fanout is Fanout.FUSED:
                     raise
-        share = self._share(len(graphs))
-        return Fanout.THREADS, [Session(simplified(it, sample), 1, options, share) for it in graphs]
+            else:
+                threads = self._divide_threads(sessions=1) if large else 1
+                return Fanout.FUSED, [Session(fused, len(graphs), options, threads)]
+        threads = self._divide_threads(sessions=len(graphs))
+        sessions = [Session(simplified(graph, sample), 1, options, threads) for graph in graphs]
+        return Fanout.THREADS, sessions
 
-    def _share(self, sessions: int) -> int:
-        """With more cores than sessions, each gets several, and so fewer run at once."""
-        share = max(1, self._threads // sessions)
-        self._at_once = self._threads // share
-        return share
+    def _divide_threads(self, sessions: int) -> int:
+        """Returns the threads that each session gets. If that is several, fewer run at once."""
+        threads_each = max(1, self._threads // sessions)
+        self._tasks_at_once = self._threads // threads_each
+        return threads_each
 
 
-def _in_turn(task: _Task) -> list[Array]:
+def _is_worth_threads(
+    graphs: Sequence[bytes], sample: Sequence[Array], options: EngineOptions
+) -> bool:
+    """Tells whether the largest member takes long enough on one row to repay a thread."""
+    largest = Session(max(graphs, key=len), 1, options)
+    return best_time(lambda: largest.run(slice_rows(sample, 0, 1))) > _WORTH_A_THREAD_S
+
+
+def _stacked_if_small(graphs: Sequence[bytes], sample: Sequence[Array]) -> bytes | None:
+    size = sum(map(len, graphs))
+    if size >= _MOST_BYTES_TO_STACK:
+        return None
+    stacked = stack(graphs, sample)
+    return stacked if stacked and len(stacked) < _MOST_STACKED_GROWTH * size else None
+
+
+def _run_task(task: _Task) -> list[Array]:
     return [session.run(tile) for session, tile in task]
 
 
 @functools.cache
 def _pool(threads: int) -> ThreadPoolExecutor:
-    """Shared between models, so that together they stay within the allowed cores."""
+    """Returns the pool that all models share, so that together they stay within the cores."""
     return ThreadPoolExecutor(threads, thread_name_prefix="demur-compute")

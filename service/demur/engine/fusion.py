@@ -11,8 +11,8 @@ from onnx import helper
 from demur.engine.graphs import OUTPUT, bodies, digest, opsets, output_of, rename
 from demur.errors import ProviderError
 
-_PROTOBUF_LIMIT = 2**31 - 2**24
-_REFUSAL = "The members can't be fused: {}. Use --fanout threads."
+_PROTOBUF_LIMIT_BYTES = 2**31 - 2**24
+_REFUSAL = """The members can't be fused: {}. Use `fanout="threads"`."""
 
 
 class CannotFuseError(ProviderError):
@@ -20,23 +20,31 @@ class CannotFuseError(ProviderError):
 
 
 def fuse(graphs: Sequence[bytes]) -> bytes:
-    """One graph, in which the members stand side by side. Its output has each one's in turn."""
-    fused, versions = onnx.ModelProto(), dict[str, int]()
-    known: dict[Hashable, Sequence[str]] = {}
-    outputs, size = [], 0
+    """Builds one graph in which the members stand side by side.
+
+    Its output is (members x rows, values), with all of the first member's rows first.
+    """
+    fused = onnx.ModelProto()
+    versions: dict[str, int] = {}
+    names_by_content: dict[Hashable, Sequence[str]] = {}
+    outputs = []
+    size = 0
     for index, graph in enumerate(graphs):
         member = onnx.load_from_string(graph)
-        if any(versions.setdefault(name, it) != it for name, it in opsets(member).items()):
-            raise CannotFuseError(_REFUSAL.format("they use different ONNX opsets"))
-        size += _join(member.graph, f"{index}/", fused.graph, known)
-        if size > _PROTOBUF_LIMIT:
+        for domain, version in opsets(member).items():
+            if versions.setdefault(domain, version) != version:
+                raise CannotFuseError(_REFUSAL.format("they use different ONNX opsets"))
+        size += _add_member(member.graph, f"{index}/", fused.graph, names_by_content)
+        if size > _PROTOBUF_LIMIT_BYTES:
             raise CannotFuseError(
                 _REFUSAL.format("together they exceed the 2 GB of one ONNX graph")
             )
         outputs.append(member.graph.output[0].name)
         fused.ir_version = max(fused.ir_version, member.ir_version)
+
     values = member.graph.output[0].type.tensor_type.shape.dim[1].dim_value
-    fused.opset_import.extend(helper.make_opsetid(*item) for item in versions.items())
+    for domain, version in versions.items():
+        fused.opset_import.append(helper.make_opsetid(domain, version))
     fused.graph.name = "ensemble"
     fused.graph.input.extend(member.graph.input)
     fused.graph.output.append(output_of(None, values))
@@ -44,34 +52,43 @@ def fuse(graphs: Sequence[bytes]) -> bytes:
     return bytes(fused.SerializeToString())
 
 
-def _join(
+def _add_member(
     member: onnx.GraphProto,
     prefix: str,
     fused: onnx.GraphProto,
-    known: dict[Hashable, Sequence[str]],
+    names_by_content: dict[Hashable, Sequence[str]],
 ) -> int:
-    """Adds what isn't `known` yet, and returns its size. It renames the member's values."""
-    names = {value.name: value.name for value in member.input}
+    """Adds the weights and nodes that `fused` doesn't hold yet, and returns their size in bytes.
 
-    def name_of(own: str) -> str:
-        return own and names.get(own, prefix + own)
+    `names_by_content` gives the names of what it holds. The member's values are renamed in place.
+    """
+    fused_names = {value.name: value.name for value in member.input}
 
-    def is_new(key: Hashable, made: Sequence[str]) -> bool:
-        own = list(map(name_of, made))
-        names.update(zip(made, known.setdefault(key, own), strict=True))
-        return known[key] is own
+    def fused_name(name: str) -> str:
+        if not name:  # an optional value that is left out
+            return name
+        return fused_names.get(name, prefix + name)
 
-    def content(node: onnx.NodeProto) -> Hashable:
-        if any(bodies(node)):  # which refer to the member's values by name
+    def register(content: Hashable, results: Sequence[str]) -> bool:
+        """Names the results as those of any equal content, and tells whether this is the first."""
+        is_first = content not in names_by_content
+        if is_first:
+            names_by_content[content] = [fused_name(name) for name in results]
+        fused_names.update(zip(results, names_by_content[content], strict=True))
+        return is_first
+
+    def content_of(node: onnx.NodeProto) -> Hashable:
+        if any(bodies(node)):  # they refer to the member's values by name, so none equals another
             return object()
-        settings = tuple(it.SerializeToString() for it in node.attribute)
-        wiring = tuple(map(name_of, node.input)), tuple(map(bool, node.output))
-        return node.domain, node.op_type, settings, wiring
+        attributes = tuple(attribute.SerializeToString() for attribute in node.attribute)
+        inputs = tuple(map(fused_name, node.input))
+        outputs_used = tuple(map(bool, node.output))
+        return node.domain, node.op_type, attributes, inputs, outputs_used
 
-    weights = [it for it in member.initializer if is_new(digest(it), [it.name])]
-    nodes = [it for it in member.node if is_new(content(it), it.output)]
-    rename(member, name_of)
+    weights = [weight for weight in member.initializer if register(digest(weight), [weight.name])]
+    nodes = [node for node in member.node if register(content_of(node), node.output)]
+    rename(member, fused_name)
     fused.initializer.extend(weights)
     fused.node.extend(nodes)
     fused.sparse_initializer.extend(member.sparse_initializer)
-    return sum(it.ByteSize() for it in (*weights, *nodes, *member.sparse_initializer))
+    return sum(part.ByteSize() for part in (*weights, *nodes, *member.sparse_initializer))

@@ -18,11 +18,12 @@ def input_name(index: int) -> str:
 
 
 def output_of(*shape: int | None) -> onnx.ValueInfoProto:
+    """Declares a graph's output. None is an axis of any length."""
     return onnx.helper.make_tensor_value_info(OUTPUT, onnx.TensorProto.FLOAT, shape)
 
 
 def walk(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """The graph, and the bodies of its loops and branches."""
+    """Yields the graph, and the bodies of its loops and branches."""
     yield graph
     for node in graph.node:
         for body in bodies(node):
@@ -40,12 +41,12 @@ def rename(graph: onnx.GraphProto, new_name: Callable[[str], str]) -> None:
         for node in part.node:
             node.ClearField("name")
             # An empty name marks an optional value that is left out.
-            node.input[:] = [name and new_name(name) for name in node.input]
-            node.output[:] = [name and new_name(name) for name in node.output]
+            node.input[:] = [new_name(name) if name else "" for name in node.input]
+            node.output[:] = [new_name(name) if name else "" for name in node.output]
 
 
 def digest(tensor: onnx.TensorProto) -> bytes:
-    """Equal for equal weights, whatever they are called."""
+    """Hashes a tensor without its name, so that equal weights have equal digests."""
     nameless = onnx.TensorProto()
     nameless.CopyFrom(tensor)
     nameless.ClearField("name")
@@ -53,20 +54,24 @@ def digest(tensor: onnx.TensorProto) -> bytes:
 
 
 def weights_digest(graph: bytes) -> str | None:
-    """Equal where the numbers are, however the graph was written. None if it holds none."""
-    found = set()
+    """Hashes a graph's weights, however it was written. Returns None if it holds none."""
+    digests = set()
     for part in walk(onnx.load_from_string(graph).graph):
         attributes = [attribute for node in part.node for attribute in node.attribute]
         tensors = [*part.initializer, *(attribute.t for attribute in attributes)]
         # Integers of 64 bits are shapes and axes, which an exporter adds as it likes.
-        found |= {digest(tensor) for tensor in tensors if tensor.data_type not in _NO_WEIGHTS}
+        digests |= {digest(tensor) for tensor in tensors if tensor.data_type not in _NO_WEIGHTS}
         lists = (attribute.floats for attribute in attributes if attribute.floats)
-        found |= {hashlib.sha256(array("f", values)).digest() for values in lists}
-    return hashlib.sha256(b"".join(sorted(found))).hexdigest()[:16] if found else None
+        digests |= {hashlib.sha256(array("f", values)).digest() for values in lists}
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16] if digests else None
 
 
 def opsets(model: onnx.ModelProto) -> dict[str, int]:
-    return {"" if it.domain == "ai.onnx" else it.domain: it.version for it in model.opset_import}
+    """Returns each domain's opset version. ONNX's own domain is the empty string."""
+    return {
+        "" if opset.domain == "ai.onnx" else opset.domain: opset.version
+        for opset in model.opset_import
+    }
 
 
 def prune(graph: onnx.GraphProto) -> None:
@@ -88,5 +93,9 @@ def prune(graph: onnx.GraphProto) -> None:
 
 
 def bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    """Yields the graphs inside a node, such as a loop's body or the branches of an If."""
     for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
+        if attribute.HasField("g"):
+            yield attribute.g
+        else:
+            yield from attribute.graphs

@@ -1,4 +1,4 @@
-"""What NVIDIA's driver says, which onnxruntime doesn't pass on."""
+"""Asks NVIDIA's driver for what onnxruntime doesn't pass on."""
 
 import ctypes
 import sys
@@ -7,6 +7,7 @@ from demur.errors import ProviderError
 
 
 def driver() -> ctypes.CDLL:
+    """Loads and starts the driver, or raises ProviderError with the reason why it can't."""
     try:
         library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
@@ -17,8 +18,10 @@ def driver() -> ctypes.CDLL:
 
 
 def gpu_name(index: int) -> str:
-    library, device, name = driver(), ctypes.c_int(), ctypes.create_string_buffer(256)
+    library = driver()
+    device = ctypes.c_int()
+    name = ctypes.create_string_buffer(256)
     if library.cuDeviceGet(ctypes.byref(device), index):
-        raise ProviderError(f"--devices names {index}, and the NVIDIA driver has no such GPU")
+        raise ProviderError(f"`devices=` names {index}, and the NVIDIA driver has no such GPU")
     library.cuDeviceGetName(name, len(name), device)
     return name.value.decode()

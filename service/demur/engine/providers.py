@@ -25,20 +25,25 @@ def open_session(
     graph: bytes,
     provider: Provider,
     threads: int = 1,
-    asked: EngineOptions | None = None,
+    options: EngineOptions | None = None,
     device: int = 0,
     largest: Sequence[tuple[int, ...]] = (),
 ) -> Any:
-    """`largest` is each input's shape in the largest batch, which TensorRT builds for."""
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = _FATAL_ONLY  # errors reach us as exceptions
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    """Returns an onnxruntime InferenceSession on this provider, or raises ProviderError.
+
+    `largest` is each input's shape in the largest batch, which TensorRT builds for.
+    """
+    session_options = ort.SessionOptions()
+    session_options.intra_op_num_threads = threads
+    session_options.log_severity_level = _FATAL_ONLY  # errors reach us as exceptions
+    session_options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session_options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     # It would keep a memory plan for every batch size that it ever saw.
-    options.enable_mem_pattern = provider is not Provider.CPU
+    session_options.enable_mem_pattern = provider is not Provider.CPU
+    if options is None:
+        options = EngineOptions()
     try:
-        session = _open(graph, provider, options, asked or EngineOptions(), device, largest)
+        session = _open(graph, provider, session_options, options, device, largest)
         if session.get_providers()[0] != RUNTIME_NAMES[provider]:
             raise ProviderError(f"its libraries didn't load. It needs {_libraries(provider)}")
     except Exception as error:
@@ -50,49 +55,55 @@ def open_session(
 
 @functools.cache
 def gpus_present() -> list[Provider]:
-    """The providers for `auto` to try, best first."""
-    found = []
+    """Lists the GPU providers for `auto` to try, best first."""
+    providers = []
     with contextlib.suppress(ProviderError):
         nvidia.driver()
-        found.append(Provider.CUDA)
+        providers.append(Provider.CUDA)
     with contextlib.suppress(ProviderError):
         _webgpu_device()
-        found.append(Provider.WEBGPU)
-    return found
+        providers.append(Provider.WEBGPU)
+    return providers
 
 
 def _open(
     graph: bytes,
     provider: Provider,
-    options: Any,
-    asked: EngineOptions,
+    session_options: Any,
+    options: EngineOptions,
     device: int,
     largest: Sequence[tuple[int, ...]],
 ) -> Any:
-    def on(*providers: str | tuple[str, dict[str, Any]]) -> Any:
+    def open_on(providers: list[str | tuple[str, dict[str, Any]]] | None) -> Any:
         # With its fallback on, onnxruntime moves to the CPU in silence, even in mid-run.
-        return ort.InferenceSession(graph, options, list(providers) or None, enable_fallback=False)
+        return ort.InferenceSession(graph, session_options, providers, enable_fallback=False)
 
     name = RUNTIME_NAMES[provider]
     if provider is Provider.CPU:
-        return on(name)
+        return open_on([name])
     if provider is Provider.WEBGPU:
-        options.add_provider_for_devices([_webgpu_device(device)], {})
-        return on()
+        session_options.add_provider_for_devices([_webgpu_device(device)], {})
+        return open_on(None)
     _prepare_nvidia(provider)
-    cuda = (RUNTIME_NAMES[Provider.CUDA], _cuda_options(asked, device))
+    cuda = (RUNTIME_NAMES[Provider.CUDA], _cuda_options(options, device))
     if provider is Provider.CUDA:
-        return on(cuda)
-    return tensorrt.open_with(lambda own: on((name, own), cuda), graph, device, largest, asked.tf32)
+        return open_on([cuda])
+    return tensorrt.open_with(
+        lambda provider_options: open_on([(name, provider_options), cuda]),
+        graph,
+        device=device,
+        largest=largest,
+        tf32=options.tf32,
+    )
 
 
-def _cuda_options(asked: EngineOptions, device: int) -> dict[str, Any]:
+def _cuda_options(options: EngineOptions, device: int) -> dict[str, Any]:
     return {
         "device_id": device,
         # TF32 keeps 10 bits of each number, which can swamp a small disagreement.
-        "use_tf32": int(asked.tf32),
+        "use_tf32": int(options.tf32),
         "cudnn_conv_algo_search": "HEURISTIC",
-        "enable_cuda_graph": int(asked.cuda_graphs),
+        "enable_cuda_graph": int(options.cuda_graphs),
     }
 
 
@@ -110,6 +121,7 @@ def _prepare_nvidia(provider: Provider) -> None:
 
 
 def preload_cuda() -> None:
+    """Loads the CUDA and cuDNN libraries, from NVIDIA's pip packages where those are there."""
     # It prints what it misses; the session's own check reports that.
     with contextlib.redirect_stdout(io.StringIO()):
         ort.preload_dlls()
@@ -126,9 +138,10 @@ def _register_webgpu() -> None:
 
 def _webgpu_device(index: int = 0) -> Any:
     _register_webgpu()
-    found = [it for it in ort.get_ep_devices() if it.ep_name == RUNTIME_NAMES[Provider.WEBGPU]]
-    if not found:
+    name = RUNTIME_NAMES[Provider.WEBGPU]
+    gpus = [device for device in ort.get_ep_devices() if device.ep_name == name]
+    if not gpus:
         raise ProviderError("it finds no GPU. On Linux it needs a Vulkan driver and libvulkan1")
-    if index >= len(found):
-        raise ProviderError(f"--devices names {index}, and it finds {len(found)}, counted from 0")
-    return found[index]
+    if index >= len(gpus):
+        raise ProviderError(f"`devices=` names {index}, and it finds {len(gpus)}, counted from 0")
+    return gpus[index]

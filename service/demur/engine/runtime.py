@@ -18,7 +18,8 @@ ort.disable_telemetry_events()
 def check_installation() -> None:
     """Explains a missing CUDA provider, where the CPU wheel has overwritten the GPU wheel."""
     try:
-        metadata.version("onnxruntime"), metadata.version("onnxruntime-gpu")
+        metadata.version("onnxruntime")
+        metadata.version("onnxruntime-gpu")
     except metadata.PackageNotFoundError:
         return
     raise ProviderError(

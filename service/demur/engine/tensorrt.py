@@ -27,41 +27,47 @@ log = logging.getLogger(__name__)
 def open_with(
     opener: Callable[[dict[str, Any]], Any],
     graph: bytes,
+    *,
     device: int,
     largest: Sequence[tuple[int, ...]],
     tf32: bool,
 ) -> Any:
-    """`opener` makes a session from the provider's options."""
+    """Opens a graph on TensorRT, through an `opener` that takes the provider's options."""
     if not tf32:
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # the provider has no option for it
     build = (_load_libraries(), ort.__version__, nvidia.gpu_name(device), largest, tf32)
 
-    def opened(profile: dict[str, str]) -> Any:
-        return opener({"device_id": device} | profile | _cache(graph, (*build, profile)))
+    def open_for(profile: dict[str, str]) -> Any:
+        return opener({"device_id": device} | profile | _cache_options(graph, (*build, profile)))
 
     try:
-        return opened(_profile(largest))
+        return open_for(_profile(largest))
     except Exception as error:
         if _LACKS_PROFILES not in str(error):
             raise
     # The graph was split around steps that TensorRT lacks, and only the runtime knows the inner
     # inputs. Given no profile at all, it makes one for each input from the batches of the warm-up.
-    return opened({})
+    return open_for({})
 
 
 def _profile(largest: Sequence[tuple[int, ...]]) -> dict[str, str]:
-    most = largest[0][0]
+    """Returns the options that tell TensorRT the smallest, the usual and the largest batch."""
+
+    def shapes_for(rows: int) -> str:
+        """Spells them as in "input_0:64x30x8,input_1:64"."""
+        shapes = ("x".join(map(str, (rows, *shape[1:]))) for shape in largest)
+        return ",".join(f"{input_name(index)}:{shape}" for index, shape in enumerate(shapes))
+
+    most_rows = largest[0][0]
     return {
-        f"trt_profile_{bound}_shapes": ",".join(
-            f"{input_name(at)}:{'x'.join(map(str, (rows, *shape[1:])))}"
-            for at, shape in enumerate(largest)
-        )
-        for bound, rows in (("min", 1), ("opt", min(most, _USUAL_ROWS)), ("max", most))
+        "trt_profile_min_shapes": shapes_for(1),
+        "trt_profile_opt_shapes": shapes_for(min(most_rows, _USUAL_ROWS)),
+        "trt_profile_max_shapes": shapes_for(most_rows),
     }
 
 
-def _cache(graph: bytes, build: object) -> dict[str, Any]:
-    """A folder for each graph and each way to build it.
+def _cache_options(graph: bytes, build: object) -> dict[str, Any]:
+    """Returns the options that cache engines in a folder for this graph and this build alone.
 
     onnxruntime tells engines apart by names, not weights. In one folder, every member of one
     architecture would get the first one's engine.
@@ -80,7 +86,7 @@ def _cache(graph: bytes, build: object) -> dict[str, Any]:
 
 
 def _load_libraries() -> int:
-    """Returns TensorRT's version."""
+    """Loads TensorRT's libraries, and returns its version."""
     version = _load("nvinfer").getInferLibVersion()
     with contextlib.suppress(ProviderError):  # onnxruntime can do without it
         _load("nvinfer_plugin")
@@ -89,12 +95,13 @@ def _load_libraries() -> int:
 
 
 def _load(name: str) -> ctypes.CDLL:
-    """NVIDIA's pip package comes first. The system's loader doesn't search it."""
+    """Loads a library, first from NVIDIA's pip package, which the system doesn't search."""
     file = f"{name}_10.dll" if sys.platform == "win32" else f"lib{name}.so.10"
     package = importlib.util.find_spec("tensorrt_libs")
-    folders = (package and package.submodule_search_locations) or ()
-    found = [str(path) for folder in folders if (path := Path(folder, file)).exists()]
+    folders = package.submodule_search_locations if package else None
+    packaged = [Path(folder, file) for folder in folders or ()]
+    library = next((str(path) for path in packaged if path.exists()), file)
     try:
-        return ctypes.CDLL(found[0] if found else file, ctypes.RTLD_GLOBAL, winmode=0)
+        return ctypes.CDLL(library, ctypes.RTLD_GLOBAL, winmode=0)
     except OSError:
         raise ProviderError(f"{file} didn't load. It needs {NEEDS}") from None
