@@ -7,6 +7,7 @@ from typer import Option
 
 from demur.cli.options import AsJson, CudaGraphs, Devices, ModelPath, Tf32, device_list
 from demur.engine.choices import EngineOptions, Fanout, Provider
+from demur.flags import with_flags
 
 
 def bench(
@@ -29,21 +30,25 @@ def bench(
     """
     from demur.offline.speed import measure
 
+    providers = [provider] if provider else [each for each in Provider if each is not Provider.AUTO]
     ways = (
-        EngineOptions(it, fanout, None, device_list(devices), cuda_graphs, tf32)
-        for it in ([provider] if provider else list(Provider)[1:])
+        EngineOptions(
+            each, fanout, devices=device_list(devices), cuda_graphs=cuda_graphs, tf32=tf32
+        )
+        for each in providers
         for fanout in (Fanout.FUSED, Fanout.THREADS)
     )
-    found = measure(model, ways, batch, seconds)
+    report = measure(model, ways, batch, seconds)
+    report["unavailable"] = [with_flags(reason) for reason in report["unavailable"]]
     if as_json:
-        print(json.dumps(found, indent=2))
+        print(json.dumps(report, indent=2))
         return
     print(f"{'provider':10}{'fan-out':9}{'1 row, median':>15}{'1 row, p99':>13}  rows/s at {batch}")
-    for it in found["results"]:
+    for result in report["results"]:
         print(
-            f"{it['provider']:10}{it['fanout']:9}{it['median_ms']:12.3f} ms{it['p99_ms']:10.3f} ms"
-            f"  {it['rows_per_second']:,.0f}"
+            f"{result['provider']:10}{result['fanout']:9}{result['median_ms']:12.3f} ms"
+            f"{result['p99_ms']:10.3f} ms  {result['rows_per_second']:,.0f}"
         )
-    print(
-        "\nFrom checking the rows to the decision, without HTTP.", *found["unavailable"], sep="\n"
-    )
+    print("\nFrom checking the rows to the decision, without HTTP.")
+    for reason in report["unavailable"]:
+        print(reason)
