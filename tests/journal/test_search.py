@@ -64,3 +64,9 @@ def test_a_case_is_found_by_a_word_in_any_spelling_and_text_stays_text(server):
 )
 def test_an_unclear_search_is_refused(server, query):
     assert server.http.get(f"/v1/reviews?{query}").status_code == 422
+
+
+def test_a_bad_cursor_is_told_what_a_cursor_is(server):
+    reply = server.http.get("/v1/reviews?after=first")
+    assert reply.status_code == 422
+    assert "'after' is 'first'. Give the last page's `next`" in reply.text

@@ -70,6 +70,15 @@ def test_a_file_whose_id_and_context_agree_is_taken_as_is_the_export(server, tmp
     assert not caplog.text
 
 
+def test_a_misspelt_column_is_named_in_the_error_that_it_causes(server, tmp_path):
+    contexts = [{"unit": "icu", "symbol": symbol} for symbol in "AB"]
+    server.predict("gauge", [SURE] * 2, id="pair", context=contexts).raise_for_status()
+    with pytest.raises(DemurError, match=r"Say which `row`.*'rwo' isn't used: did you mean 'row'"):
+        record(server, tmp_path, "id,rwo,value\npair,0,5\n")
+    with pytest.raises(DemurError, match=r"2 rows have.*'symbl' isn't used: did you mean 'symbol'"):
+        record(server, tmp_path, "unit,symbl,value\nicu,A,5\n")
+
+
 @pytest.mark.parametrize("age", ["3m", "3M", "3 m"])
 def test_prune_does_not_guess_between_minutes_and_months(server, age):
     with pytest.raises(DemurError, match=r"minutes or months.*3min.*3mo"):

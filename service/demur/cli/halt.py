@@ -18,11 +18,12 @@ def halt(
     model: ModelName, why: Why, journal: JournalUrl, where: Where = None, who: Who = None
 ) -> None:
     """Make a model, or some of its rows, abstain on every server that shares the journal."""
-    with _without_collections():
+    with _without_garbage_collection():
         from demur.core.context import where_from_pairs
         from demur.journal import halts
 
-        name, rows = model_name(model), where_from_pairs(where or ())
+        name = model_name(model)
+        rows = where_from_pairs(where or ())
         with open_journal(journal) as database:
             halts.halt(database, name, rows, at_terminal(who), why)
             report = halts.report(database, name, rows)
@@ -38,12 +39,13 @@ def resume(
     from demur.core.context import where_from_pairs
     from demur.journal import halts
 
-    name, rows = model_name(model), where_from_pairs(where or ())
+    name = model_name(model)
+    rows = where_from_pairs(where or ())
     with open_journal(journal) as database:
         ended = halts.resume(database, name, rows, at_terminal(who), why)
         left = halts.report(database, name, {})["halts"]
     if left and not ended:
-        others = "\n".join(printable(in_words(it)) for it in left)
+        others = "\n".join(printable(in_words(in_force)) for in_force in left)
         raise NotFoundError(f"No halt has just this --where, so none ended. In force:\n{others}")
     if not ended:
         print(f"{name} wasn't halted. A stop by the breaker is ended by `demur journal reset`.")
@@ -53,18 +55,20 @@ def resume(
 
 
 def in_words(in_force: dict[str, Any]) -> str:
+    """Describes a halt: its rows, and when, by whom and why it was made."""
     where = in_force["where"] or dict.fromkeys(in_force["keys"], "(erased)")
-    rows = " and ".join(f"{key}={value}" for key, value in where.items())
-    which = f"rows with {rows}" if rows else "all rows"
-    said = (
-        f"{which}, since {in_force['time']}, by {in_force['who']}: {in_force['why'] or '(erased)'}"
-    )
-    return f"{said} ({in_force['warning']})" if in_force["warning"] else said
+    pairs = " and ".join(f"{key}={value}" for key, value in where.items())
+    rows = f"rows with {pairs}" if pairs else "all rows"
+    why = in_force["why"] or "(erased)"
+    text = f"{rows}, since {in_force['time']}, by {in_force['who']}: {why}"
+    if in_force["warning"]:
+        text += f" ({in_force['warning']})"
+    return text
 
 
 @contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Those that imports set off would delay a halt by a sixth."""
+def _without_garbage_collection() -> Iterator[None]:
+    """Pauses the garbage collector, whose runs during imports would delay a halt by a sixth."""
     gc.disable()
     try:
         yield

@@ -59,7 +59,7 @@ def list_keys(keys: File) -> None:
     """Show each key's name and roles."""
     from demur.server import key_file
 
-    for it in key_file.read(keys):
-        proxy = f", for the users named in {it.user_header}" if it.user_header else ""
-        ended = f", REVOKED {it.revoked}" if it.revoked else ""
-        print(printable(f"{it.name}: {' '.join(it.roles)}{proxy}, added {it.created}{ended}"))
+    for key in key_file.read(keys):
+        proxy = f", for the users named in {key.user_header}" if key.user_header else ""
+        ended = f", REVOKED {key.revoked}" if key.revoked else ""
+        print(printable(f"{key.name}: {' '.join(key.roles)}{proxy}, added {key.created}{ended}"))

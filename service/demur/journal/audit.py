@@ -30,6 +30,8 @@ WITH_REMARKS = sa.select(events, remarks.c.content).outerjoin(
 
 
 class Action(StrEnum):
+    """The kinds of event in the audit trail."""
+
     HALT = "halt"
     RESUME = "resume"
     TRIP = "trip"
@@ -44,11 +46,13 @@ class Action(StrEnum):
     PRUNE = "prune"
 
 
-_OF_SERVICE = (Action.HALT, Action.RESUME, Action.TRIP, Action.RESET, Action.PROMOTE)
+_SERVICE_ACTIONS = (Action.HALT, Action.RESUME, Action.TRIP, Action.RESET, Action.PROMOTE)
 
 
 @dataclass(frozen=True)
 class Event:
+    """An entry for the audit trail. Its `facts` stay for good, and its `remark` can be erased."""
+
     person: Person
     action: Action
     model: str | None
@@ -58,47 +62,62 @@ class Event:
 
 
 def append(database: Database, connection: sa.Connection, new: Sequence[Event]) -> list[int]:
-    """Their keys. Lock no version after it, or two transactions could wait on each other."""
+    """Adds events to the trail, and returns their keys.
+
+    Lock no version after this, or two transactions could wait on each other.
+    """
     if not new:
         return []
     take_turn(database, connection)
     insert = events.insert().returning(events.c.key, sort_by_parameter_order=True)
-    keys = list(connection.scalars(insert, [_row(it) for it in new]))
-    said = [
-        dict(zip(remarks.c.keys(), (key, *it.place, _encode(it.remark)), strict=True))
-        for key, it in zip(keys, new, strict=True)
-        if it.remark
-    ]
-    if said:
-        connection.execute(remarks.insert(), said)
+    keys = list(connection.scalars(insert, [_event_row(event) for event in new]))
+    keyed = zip(keys, new, strict=True)
+    remark_rows = [_remark_row(key, event) for key, event in keyed if event.remark]
+    if remark_rows:
+        connection.execute(remarks.insert(), remark_rows)
     return keys
 
 
 def take_turn(database: Database, connection: sa.Connection) -> None:
-    """Keys then follow the order of commits, so that a reader who follows them misses none."""
+    """Locks the trail, so that keys follow the order of commits and a reader misses none."""
     database.take_turn(connection, _ORDER_LOCK)
 
 
 def append_once(database: Database, connection: sa.Connection, event: Event, name: str) -> bool:
-    """For an event that every worker reports, with its model locked. Says whether it was new."""
+    """Adds an event that every worker reports, and says whether its `name` was new.
+
+    Call it with the event's model locked.
+    """
     take_turn(database, connection)
     if connection.scalar(sa.select(events.c.key).filter_by(once=name)) is not None:
         return False
-    connection.execute(events.insert(), _row(event) | {"once": name})
+    connection.execute(events.insert(), _event_row(event) | {"once": name})
     return True
 
 
 def record(database: Database, event: Event) -> None:
+    """Adds one event, in a transaction of its own."""
     with database.transaction() as connection:
         append(database, connection, [event])
 
 
 def described(row: sa.Row[Any]) -> dict[str, Any]:
-    """Of a row of `WITH_REMARKS`."""
-    event = {"number": row.key, "time": timestamp(row.time), "who": row.who, "via": row.via}
-    event |= {"action": row.action, "model": row.model, "why": None, "redacted": False}
+    """Turns a row of `WITH_REMARKS` into the event that the API shows."""
+    event = {
+        "number": row.key,
+        "time": timestamp(row.time),
+        "who": row.who,
+        "via": row.via,
+        "action": row.action,
+        "model": row.model,
+        "why": None,
+        "redacted": False,
+    }
     event |= msgspec.json.decode(row.facts)
-    return event | msgspec.json.decode(row.content) | {"redacted": False} if row.content else event
+    if row.content:
+        event |= msgspec.json.decode(row.content)
+        event["redacted"] = False
+    return event
 
 
 def page(
@@ -109,23 +128,27 @@ def page(
     after: int | None = None,
     newest_first: bool = False,
 ) -> dict[str, Any]:
-    """A model's events include those that are about all models."""
+    """Returns a page of events. A model's events include those that are about all models."""
     with database.transaction() as connection:
         if model is not None:
             models.names(connection, model)
-        found = _first(connection, model, actions, limit + 1, after, newest_first)
-    following = found[limit - 1].key if len(found) > limit else None
-    return {"events": list(map(described, found[:limit])), "next": following}
+        rows = _first_events(connection, model, actions, limit + 1, after, newest_first)
+    following = rows[limit - 1].key if len(rows) > limit else None
+    return {"events": list(map(described, rows[:limit])), "next": following}
 
 
 def recent(connection: sa.Connection, model: str) -> list[dict[str, Any]]:
-    """What last stopped, started or switched the model, newest first."""
-    found = _first(connection, model, _OF_SERVICE, _RECENT, after=None, newest_first=True)
-    return list(map(described, found))
+    """Returns the events that last stopped, started or switched a model, newest first."""
+    rows = _first_events(
+        connection, model, _SERVICE_ACTIONS, _RECENT, after=None, newest_first=True
+    )
+    return list(map(described, rows))
 
 
-def _row(event: Event) -> dict[str, Any]:
-    facts = event.facts | ({"redacted": True} if event.remark else {})  # unless the remark is there
+def _event_row(event: Event) -> dict[str, Any]:
+    facts = event.facts
+    if event.remark:
+        facts = facts | {"redacted": True}  # which `described` undoes while the remark is there
     return {
         "time": time.time(),
         "who": event.person.name,
@@ -136,7 +159,12 @@ def _row(event: Event) -> dict[str, Any]:
     }
 
 
-def _first(
+def _remark_row(key: int, event: Event) -> dict[str, Any]:
+    answer, position = event.place
+    return {"event": key, "answer": answer, "position": position, "content": _encode(event.remark)}
+
+
+def _first_events(
     connection: sa.Connection,
     model: str | None,
     actions: Collection[Action],
@@ -144,7 +172,10 @@ def _first(
     after: int | None,
     newest_first: bool,
 ) -> Sequence[sa.Row[Any]]:
-    """The first of each kind are merged, so that no search passes over years of verdicts."""
+    """Finds the first events that fit.
+
+    It merges the first few of each kind, so that no search passes over years of verdicts.
+    """
 
     def in_order(*columns: Any) -> list[Any]:
         return [column.desc() if newest_first else column for column in columns]
@@ -154,7 +185,7 @@ def _first(
         onward = onward.where(events.c.key < after if newest_first else events.c.key > after)
     walks = [
         sa.select(onward.where(*kind).order_by(*in_order(*leading, events.c.key)).subquery())
-        for kind, leading in _kinds(connection, model, actions)
+        for kind, leading in _index_ranges(connection, model, actions)
     ]
     # One statement sees one moment, so no event that commits meanwhile is skipped for a later one.
     keys = sorted(connection.scalars(sa.union_all(*walks)), reverse=newest_first)[:limit]
@@ -163,10 +194,10 @@ def _first(
     return connection.execute(query.order_by(*in_order(events.c.key))).all()
 
 
-def _kinds(
+def _index_ranges(
     connection: sa.Connection, model: str | None, actions: Collection[Action]
 ) -> Iterator[tuple[list[Any], list[Any]]]:
-    """The conditions for each part of an index that holds such events, and what orders it."""
+    """Yields the conditions for each part of an index that holds such events, and its order."""
     if model is None and not actions:
         yield [], []
         return

@@ -34,11 +34,15 @@ _ALSO = (
 
 
 class ContextSearch(NamedTuple):
+    """Asks for the rows whose context has all the values of `where`."""
+
     where: Context
     answer: int | None = None  # the key of the only answer that is meant
 
 
 class _Narrowed(NamedTuple):
+    """A search, with the range of answers in which all its terms can be."""
+
     terms: tuple[int, ...]
     low: int  # the keys of the first and last answers that can have them all
     high: int
@@ -47,39 +51,43 @@ class _Narrowed(NamedTuple):
 def find(
     connection: sa.Connection, model: str, searches: Sequence[ContextSearch], most: int
 ) -> list[list[Place]]:
-    """For each, the rows whose context holds all of its `where`, or the `most` of them."""
+    """Returns the places of the rows that each search finds, up to the `most` for each."""
     wanted = [
         tuple(contexts.term_of(model, *pair) for pair in search.where.items())
         for search in searches
     ]
-    distinct = [(term,) for term in {term for own in wanted for term in own}]
+    distinct = [(term,) for term in {term for terms in wanted for term in terms}]
     spans = {
         term: (low, high)
         for term, low, high in lookups.for_each(connection, _SPANS, ["term"], distinct)
         if low is not None and high is not None
     }
-    narrowed = [_narrowed(search, own, spans) for search, own in zip(searches, wanted, strict=True)]
+    narrowed = [
+        _narrowed(search, terms, spans) for search, terms in zip(searches, wanted, strict=True)
+    ]
     rarest = _rarest_terms(connection, {search for search in narrowed if search})
-    found = _places(connection, rarest, most)
-    return [found[search] if search else [] for search in narrowed]
+    places = _places(connection, rarest, most)
+    return [places[search] if search else [] for search in narrowed]
 
 
 def _narrowed(
     search: ContextSearch, terms: tuple[int, ...], spans: dict[int, tuple[int, int]]
 ) -> _Narrowed | None:
-    """None if no answer can have them all."""
+    """Narrows a search by where its terms occur, or returns None if no answer has them all."""
     if any(term not in spans for term in terms):
         return None
-    own = [spans[term] for term in terms]
+    ranges = [spans[term] for term in terms]
     if search.answer is not None:
-        own.append((search.answer, search.answer))
-    low, high = max(low for low, _ in own), min(high for _, high in own)
+        ranges.append((search.answer, search.answer))
+    low = max(first for first, _ in ranges)
+    high = min(last for _, last in ranges)
     return _Narrowed(terms, low, high) if low <= high else None
 
 
 def _rarest_terms(
     connection: sa.Connection, searches: Collection[_Narrowed]
 ) -> dict[_Narrowed, int]:
+    """Picks each search's rarest term, counting no further than it takes to tell."""
     rarest = {search: search.terms[0] for search in searches}
     undecided = [search for search in searches if len(search.terms) > 1]
     for limit in _COUNTED:
@@ -90,8 +98,8 @@ def _rarest_terms(
         counts = {(term, low, high): count for term, low, high, count in rows}
         common = []
         for search in undecided:
-            own = ((counts[term, search.low, search.high], term) for term in search.terms)
-            fewest, rarest[search] = min(own)
+            by_rarity = ((counts[term, search.low, search.high], term) for term in search.terms)
+            fewest, rarest[search] = min(by_rarity)
             if fewest == limit:
                 common.append(search)
         undecided = common
@@ -101,7 +109,9 @@ def _rarest_terms(
 def _places(
     connection: sa.Connection, rarest: dict[_Narrowed, int], most: int
 ) -> dict[_Narrowed, list[Place]]:
-    searches, found = list(rarest), {}
+    """Reads the rows of each search's rarest term, and keeps those that have its other terms."""
+    searches = list(rarest)
+    by_search = {}
     by_count = defaultdict(list)  # of the other terms, each of which is a column
     for number, search in enumerate(searches):
         others = set(search.terms) - {rarest[search]}
@@ -117,5 +127,5 @@ def _places(
         names = ("number", "term", "low", "high", *columns)
         for number, text in lookups.for_each(connection, query, names, asked):
             figures = list(map(int, (text or "").split()))
-            found[searches[number]] = list(zip(figures[::2], figures[1::2], strict=True))
-    return found
+            by_search[searches[number]] = list(zip(figures[::2], figures[1::2], strict=True))
+    return by_search

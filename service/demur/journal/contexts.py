@@ -16,11 +16,12 @@ from demur.parts import in_parts
 
 Place: TypeAlias = lookups.Place
 
-_RECENT_ANSWERS, _RECENT_CELLS = 1000, 10_000
+_RECENT_ANSWERS = 1000
+_RECENT_CELLS = 10_000
 
 
 class Trades(NamedTuple):
-    """The rows of one version and subgroup that have some term, and that the gate traded."""
+    """How many rows with some term the gate traded, in one version and subgroup."""
 
     version_key: int
     subgroup: int
@@ -29,6 +30,7 @@ class Trades(NamedTuple):
 
 @lru_cache(4096, typed=True)
 def _stored(model: str, name: str, value: Value) -> tuple[str, bytes, int]:
+    """Returns the columns `name`, `value` and `term` for one value of context."""
     return name, msgspec.json.encode(value), terms.of_pair(model, name, value)
 
 
@@ -37,73 +39,76 @@ def term_of(model: str, name: str, value: Value) -> int:
 
 
 def was_sent(connection: sa.Connection, model: str, name: str, value: Value) -> bool:
+    """Says whether any stored row of the model has this value for this key."""
     return is_used(connection, term_of(model, name, value))
 
 
 def is_used(connection: sa.Connection, term: int) -> bool:
+    """Says whether any stored row has this term."""
     query = sa.select(contexts.c.term).where(lookups.walking(connection, contexts.c.term, term))
     return connection.scalar(query.order_by(contexts.c.term).limit(1)) is not None
 
 
 def as_rows(
-    model: str, answer: int, own: Contexts, traded_in: Iterable[int | None]
+    model: str, answer: int, by_row: Contexts, traded_in: Iterable[int | None]
 ) -> Iterator[tuple[Any, ...]]:
-    """For `inserts.add_contexts`."""
-    for position, (context, number) in enumerate(zip(own, traded_in, strict=True)):
+    """Yields an answer's context as the rows that `inserts.add_contexts` takes."""
+    for position, (context, number) in enumerate(zip(by_row, traded_in, strict=True)):
         for name, value in context.items():
             yield answer, position, *_stored(model, name, value), number
 
 
 def of_answers(connection: sa.Connection, keys: Iterable[int]) -> dict[Place, dict[str, Value]]:
-    """A row that has none gets an empty one."""
+    """Reads the context of every row of these answers. A row without any gets an empty one."""
     query = sa.select(*contexts.c["answer", "position", "name", "value"])
-    parts = (query.where(contexts.c.answer.in_(some)) for some in in_parts(keys))
-    return _by_place(cell for part in parts for cell in connection.execute(part))
+    statements = (query.where(contexts.c.answer.in_(part)) for part in in_parts(keys))
+    return _by_place(cell for statement in statements for cell in connection.execute(statement))
 
 
 def at(connection: sa.Connection, places: Iterable[Place]) -> dict[Place, dict[str, Value]]:
-    """A row that has none gets an empty one."""
+    """Reads the context of these rows. A row without any gets an empty one."""
     return _by_place(lookups.at_places(connection, contexts, ("name", "value"), places))
 
 
 def _by_place(cells: Iterable[Any]) -> dict[Place, dict[str, Value]]:
-    found: dict[Place, dict[str, Value]] = defaultdict(dict)
+    by_place: dict[Place, dict[str, Value]] = defaultdict(dict)
     for answer, position, name, value in sorted(cells):
-        found[answer, position][name] = msgspec.json.decode(value)
-    return found
+        by_place[answer, position][name] = msgspec.json.decode(value)
+    return by_place
 
 
 def holds(context: Context, where: Context) -> bool:
+    """Says whether a context has all the values of `where`, however they are spelled."""
     return all(key_in(context, name) == key_of(value) for name, value in where.items())
 
 
 def trades_with(
     connection: sa.Connection, wanted: Collection[int], since: float
 ) -> dict[int, list[Trades]]:
-    """By term."""
-    found: dict[int, list[Trades]] = {term: [] for term in wanted}
-    for some in in_parts(wanted):
+    """Counts, for each term, the rows with it that were traded since that time."""
+    by_term: dict[int, list[Trades]] = {term: [] for term in wanted}
+    for part in in_parts(wanted):
         grouped = contexts.c["term", "answer", "traded_in"]
         by_answer = (
             sa.select(*grouped, sa.func.count().label("trades"))
-            .where(contexts.c.term.in_(some), contexts.c.traded_in.is_not(None))
+            .where(contexts.c.term.in_(part), contexts.c.traded_in.is_not(None))
             .group_by(*grouped)
             .subquery()
         )
         # As a value and not by a join, for which PostgreSQL may read every answer.
-        own_version = sa.select(answers.c.version_key).where(
+        version_key_of = sa.select(answers.c.version_key).where(
             answers.c.key == by_answer.c.answer, answers.c.time >= since
         )
-        by_version = by_answer.c.term, own_version.label("version_key"), by_answer.c.traded_in
+        by_version = by_answer.c.term, version_key_of.label("version_key"), by_answer.c.traded_in
         query = sa.select(*by_version, sa.func.sum(by_answer.c.trades)).group_by(*by_version)
         for term, version_key, subgroup, rows in connection.execute(query):
             if version_key is not None:
-                found[term].append(Trades(version_key, subgroup, int(rows)))
-    return found
+                by_term[term].append(Trades(version_key, subgroup, int(rows)))
+    return by_term
 
 
 def names(connection: sa.Connection, version_keys: Collection[int]) -> list[str]:
-    """Every key that was ever sent. It reads all the context that the journal has."""
+    """Lists every key that these versions were ever sent. It reads all the journal's context."""
     query = sa.select(contexts.c.name).join(answers, answers.c.key == contexts.c.answer)
     return sorted(
         connection.scalars(query.where(answers.c.version_key.in_(version_keys)).distinct())
@@ -111,9 +116,11 @@ def names(connection: sa.Connection, version_keys: Collection[int]) -> list[str]
 
 
 def recent(connection: sa.Connection, model: str) -> dict[str, Value]:
-    """The keys that callers have been sending, each with its latest value."""
-    own = sa.select(answers.c.key).where(answers.c.model == model, BY_TIME)
-    latest = connection.scalars(own.order_by(answers.c.time.desc()).limit(_RECENT_ANSWERS)).all()
+    """Returns the keys that callers have been sending, each with its latest value."""
+    of_model = sa.select(answers.c.key).where(answers.c.model == model, BY_TIME)
+    latest = connection.scalars(
+        of_model.order_by(answers.c.time.desc()).limit(_RECENT_ANSWERS)
+    ).all()
     query = (
         sa.select(*contexts.c["name", "value"])
         .where(contexts.c.answer.in_(latest))
@@ -124,4 +131,5 @@ def recent(connection: sa.Connection, model: str) -> dict[str, Value]:
 
 
 def keys_in_words(sent: Context) -> str:
+    """Returns a sentence that lists the keys, for an error."""
     return f"Recent rows have the keys {listed([*sent])}." if sent else "No row has any context."

@@ -30,12 +30,14 @@ _SHOWN = ("time", "who", "via", "why", "keys", "where", "redacted")
 
 
 def halt(database: Database, model: str, where: Context, person: Person, why: str) -> None:
-    """Without `where`, it is of the whole model."""
+    """Halts the rows whose context has `where`, or the whole model if that is empty."""
     event = _event(Action.HALT, model, where, person, why)
     with database.transaction() as connection:
         models.names(connection, model)
         (key,) = audit.append(database, connection, [event])
-        insert = database.insert(halts).values(model=model, terms=_terms(model, where), event=key)
+        insert = database.insert(halts).values(
+            model=model, terms=_encode_terms(model, where), event=key
+        )
         connection.execute(
             insert.on_conflict_do_update(index_elements=["model", "terms"], set_={"event": key})
         )
@@ -54,11 +56,11 @@ def resume(
     `halted_at` is the time of the halt that the person saw. No other halt ends in its place.
     """
     event = _event(Action.RESUME, model, where, person, why)
-    own = {"model": model, "terms": _terms(model, where)}
+    identity = {"model": model, "terms": _encode_terms(model, where)}
     with database.transaction() as connection:
         models.names(connection, model)
         audit.take_turn(database, connection)  # first, as in `halt`
-        key = connection.scalar(sa.select(halts.c.event).filter_by(**own))
+        key = connection.scalar(sa.select(halts.c.event).filter_by(**identity))
         if key is None:
             return False
         query = audit.WITH_REMARKS.where(events.c.key == key)
@@ -69,7 +71,7 @@ def resume(
                 f"{quoted(in_force['who'])} halted these rows at {in_force['time']}. "
                 "Read why before you resume."
             )
-        connection.execute(halts.delete().filter_by(**own))
+        connection.execute(halts.delete().filter_by(**identity))
         if in_force["redacted"]:  # what was erased doesn't come back
             event = replace(event, facts=event.facts | {"redacted": True}, remark={})
         audit.append(database, connection, [event])
@@ -77,20 +79,21 @@ def resume(
 
 
 def described(connection: sa.Connection, model: str) -> list[dict[str, Any]]:
-    """Those in force, oldest first. One that has matched no row so far has a `warning`."""
+    """Lists a model's halts, oldest first. One that has matched no row so far has a `warning`."""
     query = audit.WITH_REMARKS.join(halts, halts.c.event == events.c.key)
     rows = connection.execute(query.where(halts.c.model == model).order_by(events.c.key)).all()
-    found = []
+    in_force = []
     for event in map(audit.described, rows):
         shown = {name: event.get(name) for name in _SHOWN}
-        found.append(shown | {"warning": _unmatched(connection, model, shown["where"] or {})})
-    return found
+        in_force.append(shown | {"warning": _unmatched(connection, model, shown["where"] or {})})
+    return in_force
 
 
 def report(database: Database, model: str, halted: Context) -> dict[str, Any]:
-    """The halts in force, with advice if the `halted` context looks misspelt."""
+    """Lists a model's halts, with advice if the context that was just `halted` looks misspelt."""
     with database.transaction() as connection:
-        if warning := _unmatched(connection, model, halted):
+        warning = _unmatched(connection, model, halted)
+        if warning:
             sent = contexts.recent(connection, model)
             warning += (
                 " The halt holds for any such row to come, but check the spelling. "
@@ -100,6 +103,7 @@ def report(database: Database, model: str, halted: Context) -> dict[str, Any]:
 
 
 def _unmatched(connection: sa.Connection, model: str, where: Context) -> str | None:
+    """Returns a warning if no stored row has one of the values of `where`."""
     for name, value in where.items():
         spellings = [value, other_spelling(key_of(value)) or value]
         if not any(contexts.was_sent(connection, model, name, sent) for sent in spellings):
@@ -108,33 +112,40 @@ def _unmatched(connection: sa.Connection, model: str, where: Context) -> str | N
 
 
 def standing(connection: sa.Connection, model: str) -> Standing:
+    """Reads a model's halts, in the form that `rows_under` takes."""
     return standing_from(driver.run(connection, *asking(model)))
 
 
 def asking(model: str) -> driver.Statement:
+    """Returns the query for a model's halts, to be run along with others."""
     return "SELECT terms FROM halts WHERE model = ?", [model]
 
 
-def standing_from(found: list[tuple[str]]) -> Standing:
-    return _standing(tuple(found))
+def standing_from(rows: list[tuple[str]]) -> Standing:
+    """Turns the result of `asking` into the form that `rows_under` takes."""
+    return _standing(tuple(rows))
 
 
-def rows_under(halted: Standing, version: "Version", own: Contexts, rows: int) -> set[int]:
-    """A row that lacks a key which its model expects may be one of those meant, and is halted."""
+def rows_under(halted: Standing, version: "Version", row_contexts: Contexts, rows: int) -> set[int]:
+    """Returns the rows that some halt holds for.
+
+    A row that lacks a key which its model expects may be one of those meant, and is halted.
+    """
     if () in halted:
         return set(range(rows))
-    manifest, found = version.manifest, set()
+    manifest = version.manifest
+    halted_rows = set()
     expected = {loose(name) for name in manifest.context_columns if name not in manifest.amounts}
     named = {name for names in halted for name in names}
 
     @cache
     def narrowed(names: tuple[str, ...], places: tuple[int, ...]) -> frozenset[HaltTerms]:
-        """To the keys that a row has, so that one look tells whether any halt holds for it."""
+        """Cuts the halts down to the keys that a row has, so one look tells if any holds."""
         if len(places) == len(names):
             return halted[names]
         return frozenset(tuple(values[place] for place in places) for values in halted[names])
 
-    for row, context in enumerate(own or [{}] * rows):
+    for row, context in enumerate(row_contexts or [{}] * rows):
         sent = {
             loose(name): _spellings(version.model, name, value)
             for name, value in context.items()
@@ -145,34 +156,37 @@ def rows_under(halted: Standing, version: "Version", own: Contexts, rows: int) -
                 places = tuple(place for place, name in enumerate(names) if name in sent)
                 ways = itertools.product(*(sent[names[place]] for place in places))
                 if not narrowed(names, places).isdisjoint(ways):
-                    found.add(row)
+                    halted_rows.add(row)
                     break
-    return found
+    return halted_rows
 
 
 @lru_cache(4096, typed=True)
 def _spellings(model: str, name: str, value: Value) -> tuple[int, ...]:
-    """Their terms. A halt on true also holds a row that was sent with 1, and the reverse."""
+    """Returns a value's terms. A halt on true also holds a row sent with 1, and the reverse."""
     other = other_spelling(key_of(value))
     return tuple(terms.of_pair(model, name, way) for way in ([value, other] if other else [value]))
 
 
 def _event(action: Action, model: str, where: Context, person: Person, why: str) -> Event:
-    said = {"why": checked_why(why), "where": where}
-    # A context may name a patient, so it must be erasable.
-    facts, remark = ({}, said) if where else (said, {})
-    return Event(person, action, model, facts | {"keys": list(where)}, remark)
+    details = {"why": checked_why(why), "where": where}
+    keys = {"keys": list(where)}
+    if where:  # which may name a patient, and so must be erasable
+        return Event(person, action, model, facts=keys, remark=details)
+    return Event(person, action, model, facts=details | keys)
 
 
-def _terms(model: str, where: Context) -> str:
-    """Hashes, so that a halt holds on after its context is erased."""
-    pairs = sorted((loose(name), terms.of_pair(model, name, it)) for name, it in where.items())
+def _encode_terms(model: str, where: Context) -> str:
+    """Encodes `where` as hashes, so that a halt holds on after its context is erased."""
+    pairs = sorted(
+        (loose(name), terms.of_pair(model, name, value)) for name, value in where.items()
+    )
     return msgspec.json.encode(dict(pairs)).decode()
 
 
 @lru_cache(64)
 def _standing(stored: tuple[tuple[str], ...]) -> Standing:
-    found = defaultdict(set)
-    for it in (msgspec.json.decode(text) for (text,) in stored):
-        found[tuple(it)].add(tuple(it.values()))
-    return {names: frozenset(values) for names, values in found.items()}
+    by_keys = defaultdict(set)
+    for by_name in (msgspec.json.decode(text) for (text,) in stored):
+        by_keys[tuple(by_name)].add(tuple(by_name.values()))
+    return {names: frozenset(values) for names, values in by_keys.items()}

@@ -1,4 +1,4 @@
-"""What is stored beside an answer, so that its rows and cases can be found."""
+"""Works out what is stored beside an answer, so that its rows and cases can be found."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -32,32 +32,37 @@ class BySubgroup:
 
 
 def rows_to_write(version: Version, answer: Answer) -> int:
-    """At most, over all tables, and whatever the stops will be."""
-    predictions, own = answer.reply.predictions, answer.contexts
-    rows = len(predictions) + len(answer.sightings) + sum(map(len, own))
+    """Bounds the records that storing an answer writes, in all tables and under any stops."""
+    predictions = answer.reply.predictions
+    row_contexts = answer.contexts
+    rows = len(predictions) + len(answer.sightings) + sum(map(len, row_contexts))
     # A stop makes a row abstain, which opens a case only where every abstention does.
     all_may_be_held = "abstain" in version.for_a_person
     for row, prediction in enumerate(predictions):
         if all_may_be_held or prediction.decision in version.for_a_person:
-            rows += _rows_of_a_case(len(own[row]) if own else 0)
+            rows += _rows_of_a_case(len(row_contexts[row]) if row_contexts else 0)
     return rows
 
 
 def _rows_of_a_case(keys: int) -> int:
-    """At most. It is found by its id, and by each value of its context."""
+    """Bounds one case's records. It is found by its id, and by each value of its context."""
     return 1 + (1 + keys) * terms.MOST_OF_A_VALUE
 
 
 def held_rows(version: Version, reply: Reply) -> list[int]:
-    """Those that open a case."""
+    """Returns the rows that open a case."""
     for_a_person = version.for_a_person
-    return [row for row, said in enumerate(reply.predictions) if said.decision in for_a_person]
+    return [
+        row
+        for row, prediction in enumerate(reply.predictions)
+        if prediction.decision in for_a_person
+    ]
 
 
 def context_rows(
     version: Version, key: int, answer: Answer, by_subgroup: BySubgroup
 ) -> Iterable[tuple[Any, ...]]:
-    """For `inserts.add_contexts`. It adds the answer to the counts `by_subgroup`."""
+    """Returns the rows for `inserts.add_contexts`, and adds the answer to `by_subgroup`."""
     if not answer.contexts:
         return ()
     predictions = answer.reply.predictions
@@ -74,7 +79,7 @@ def context_rows(
 def case_term_rows(
     model: str, key: int, answer: Answer, rows: Iterable[int]
 ) -> Iterator[tuple[Any, ...]]:
-    """For `inserts.add_case_terms`."""
+    """Yields the rows for `inserts.add_case_terms`."""
     for row in rows:
         context = answer.contexts[row] if answer.contexts else {}
         for term in terms.of_case(model, answer.reply.id, context):
@@ -82,6 +87,6 @@ def case_term_rows(
 
 
 def cases_by_slice(answer: Answer, rows: Iterable[int]) -> Iterator[list[int]]:
-    """As many of these rows at a time as one slice can take the cases of."""
+    """Cuts rows into groups whose cases fit in one slice."""
     most_keys = max(map(len, answer.contexts), default=0)
     return in_parts(sorted(rows), SLICE_ROWS // _rows_of_a_case(most_keys))

@@ -7,7 +7,7 @@ from demur.journal.storage.sql_tables import versions
 
 
 def names(connection: sa.Connection, only: str | None = None) -> list[str]:
-    """All their names, or else that one, which the journal must know."""
+    """Lists the models' names, or checks that the journal knows the `only` one and lists that."""
     known = sorted(connection.scalars(sa.select(versions.c.model).distinct()))
     if only is not None and only not in known:
         raise NotFoundError(
@@ -18,7 +18,7 @@ def names(connection: sa.Connection, only: str | None = None) -> list[str]:
 
 
 def open_cases(connection: sa.Connection, model: str | None) -> int:
-    """Over all versions, since a promotion resolves no case."""
+    """Counts the open cases of one model or all, over all versions: a promotion resolves none."""
     query = sa.select(sa.func.sum(versions.c.reviews_open))
     if model is not None:
         query = query.where(versions.c.model == model)

@@ -24,7 +24,10 @@ def stale_rows(
     requests: Sequence[Sequence[Sighting]],
     now: float | None,
 ) -> Sequence[Collection[int]]:
-    """Of each request. `now` is the time under which their answers are stored, if they are."""
+    """Remembers each request's rows, and returns those of each that are stale.
+
+    `now` is the time under which their answers are stored, or None if they aren't.
+    """
     repeats = version.manifest.repeats
     if not (repeats and any(requests)):
         return [() for _ in requests]
@@ -40,37 +43,39 @@ def stale_rows_by_slice(
     sightings: Sequence[Sighting],
     now: float | None,
 ) -> Iterator[set[int]]:
-    """Of one large request. Together, they are what `stale_rows` would have found."""
-    if not (repeats := version.manifest.repeats):
+    """Does the work of `stale_rows` for one large request, and yields each slice's stale rows."""
+    repeats = version.manifest.repeats
+    if not repeats:
         return
-    for number, some in enumerate(in_parts(sorted(sightings), SLICE_SIGHTINGS)):
+    for number, part in enumerate(in_parts(sorted(sightings), SLICE_SIGHTINGS)):
         # The request's earlier slices must not push out the rows that its later ones repeat.
         wider = repeats.model_copy(update={"among": repeats.among + number * SLICE_SIGHTINGS})
         with a_slice() as connection:
             _take_turn(database, connection, version.model)
             run = functools.partial(driver.run, connection)
-            (stale,) = find_stale(run, version.model, wider, [some], now)
+            (stale,) = find_stale(run, version.model, wider, [part], now)
         yield stale
 
 
 def disown(database: Database, connection: sa.Connection, model: str, time: float) -> None:
-    """The answer of that time won't be stored. Its rows were seen all the same."""
+    """Unlinks rows from the answer of that time, which won't be stored. They stay seen."""
     _take_turn(database, connection, model)
-    own = recent_rows.update().filter_by(model=model, seen_at=time)
-    connection.execute(own.values(seen_at=None))
+    of_answer = recent_rows.update().filter_by(model=model, seen_at=time)
+    connection.execute(of_answer.values(seen_at=None))
 
 
 def forget_unstored(database: Database, model: str) -> None:
+    """Forgets the hashes of rows that belong to no stored answer."""
     _forget(database, model, recent_rows.c.seen_at.is_(None))
 
 
 def forget_answers(database: Database, model: str, keys: Collection[int]) -> None:
-    """A hash would confirm a row to someone who knows it.
+    """Forgets these answers' hashes, since one would confirm a row to someone who knows it.
 
     The hashes of rows that were committed with these go too, and those of no stored answer.
     """
-    for some in in_parts(keys):
-        times = sa.select(answers.c.time).where(answers.c.key.in_(some))
+    for part in in_parts(keys):
+        times = sa.select(answers.c.time).where(answers.c.key.in_(part))
         _forget(database, model, recent_rows.c.seen_at.in_(times) | recent_rows.c.seen_at.is_(None))
 
 
@@ -82,15 +87,17 @@ def forget_before(database: Database, time: float) -> None:
 
 
 def _forget(database: Database, model: str, which: sa.ColumnElement[bool]) -> None:
-    own = recent_rows.c.model == model, which
+    conditions = recent_rows.c.model == model, which
     with database.transaction() as connection:
-        hashes = connection.scalars(sa.select(recent_rows.c.hash).where(*own)).all()
-    for some in in_parts(sorted(hashes)):
+        hashes = connection.scalars(sa.select(recent_rows.c.hash).where(*conditions)).all()
+    for part in in_parts(sorted(hashes)):
         with database.slice() as connection:
             _take_turn(database, connection, model)
-            connection.execute(recent_rows.delete().where(*own, recent_rows.c.hash.in_(some)))
+            connection.execute(
+                recent_rows.delete().where(*conditions, recent_rows.c.hash.in_(part))
+            )
 
 
 def _take_turn(database: Database, connection: sa.Connection, model: str) -> None:
-    """A version's lock doesn't keep the model's other versions out."""
+    """Locks the model's recent rows. A version's lock doesn't keep its other versions out."""
     database.take_turn(connection, terms.term(model, "", "recent rows"))

@@ -27,18 +27,23 @@ def register(
     A version is `live` if it answers callers who name none.
     """
     with database.transaction() as connection:
-        key = _known(connection, ensemble) or _add(database, connection, ensemble)
+        key = _find_key(connection, ensemble)
+        if key is None:
+            key = _add(database, connection, ensemble)
         version = version_at(connection, key)
-        if live and _make_live(connection, version) and not promoted:
+        takes_over = _make_live(connection, version) if live else False
+        if takes_over and not promoted:
             facts = {"version": version.version, "why": _UNCHOSEN, "change": version.change}
-            audit.append(
-                database, connection, [Event(SERVER, Action.PROMOTE, version.model, facts)]
-            )
+            event = Event(SERVER, Action.PROMOTE, version.model, facts)
+            audit.append(database, connection, [event])
     return replace(version, adaptive=adaptive and "interval" in version.task.fields)
 
 
 def note_rollout(database: Database, live: Version, wanted: Rollout) -> None:
-    """Every worker reports it, at each start. It takes effect once, so it ends no later stop."""
+    """Records a promotion or the start of a shadow.
+
+    Every worker reports it, at each start. It takes effect once, so it ends no later stop.
+    """
     facts = {
         "version": str(wanted.shadow or wanted.version),
         "why": wanted.why,
@@ -56,6 +61,7 @@ def note_rollout(database: Database, live: Version, wanted: Rollout) -> None:
 
 
 def _replace_stopped_members(connection: sa.Connection, promoted: Version) -> None:
+    """Lifts the stops on a model's name, if new members with a sound promise were promoted."""
     promise = promoted.manifest.promise
     if promise is None or promise.on_training_rows:
         return
@@ -65,7 +71,7 @@ def _replace_stopped_members(connection: sa.Connection, promoted: Version) -> No
 
 
 def _make_live(connection: sa.Connection, version: Version) -> bool:
-    """Says whether it takes the place of another version."""
+    """Marks a version as the live one, and says whether it takes the place of another."""
     versions.lock(connection, version.key)
     turns = states.live_turns(connection, version.model)
     state = states.read(connection, version.key, ())[0]
@@ -74,8 +80,8 @@ def _make_live(connection: sa.Connection, version: Version) -> bool:
     return turns[version.key] < max(turns.values())
 
 
-def _known(connection: sa.Connection, ensemble: Ensemble) -> int | None:
-    """By content, however its manifest was saved."""
+def _find_key(connection: sa.Connection, ensemble: Ensemble) -> int | None:
+    """Finds a bundle's key by its content, however its manifest was saved."""
     query = sa.select(_TABLE.c.key).filter_by(model=ensemble.name, version=ensemble.version)
     keys = connection.scalars(query.order_by(_TABLE.c.key)).all()
     return next((key for key in keys if version_at(connection, key).is_of(ensemble)), None)

@@ -18,6 +18,8 @@ _CARRYING_A_LARGE_ONE = threading.Lock()
 
 
 class StoredAnswer(NamedTuple):
+    """A row of the table `answers`, with its reply and inputs still as JSON."""
+
     key: int
     id: bytes
     version_key: int
@@ -29,17 +31,19 @@ class StoredAnswer(NamedTuple):
     inputs: bytes = b""  # unless they were asked for
 
     def position(self, row: int | None, undecoded: Sequence[msgspec.Raw]) -> int:
-        """The row that a caller means."""
-        id, rows = quoted(self.id.decode()), len(undecoded)
+        """Checks the `row` that a caller names, which may be left out of a one-row answer."""
+        id = quoted(self.id.decode())
+        rows = len(undecoded)
+        position = row or 0
         if row is None and rows > 1:
             raise RequestError(
                 f"The answer {id} has {rows:,} rows. Say which `row`, counting from 0."
             )
-        if not 0 <= (row or 0) < rows:
+        if not 0 <= position < rows:
             raise NotFoundError(f"The answer {id} has no row {row}. Its last is {rows - 1}.")
-        if undecoded[row or 0] == answers.REMOVED:
-            raise answers.removed(self.id.decode(), row or 0)
-        return row or 0
+        if undecoded[position] == answers.REMOVED:
+            raise answers.removed(self.id.decode(), position)
+        return position
 
 
 class Portion(NamedTuple):
@@ -50,22 +54,26 @@ class Portion(NamedTuple):
 
 
 def portions(connection: sa.Connection, keys: Iterable[int]) -> Iterator[Portion]:
-    """In the order given, for reading without their inputs."""
-    for some in in_parts(keys):
-        sizes = reply_bytes(connection, some)
-        for few in by_weight(some, sizes.__getitem__, _BYTES_AT_ONCE):
-            yield Portion(few, sum(sizes[key] for key in few))
+    """Groups answers, in the order given, into portions for reading without their inputs."""
+    for part in in_parts(keys):
+        sizes = reply_bytes(connection, part)
+        for portion_keys in by_weight(part, sizes.__getitem__, _BYTES_AT_ONCE):
+            yield Portion(portion_keys, sum(sizes[key] for key in portion_keys))
 
 
 def reply_bytes(connection: sa.Connection, keys: Iterable[int]) -> dict[int, int]:
-    """0 for an answer that is gone."""
+    """Returns the size of each answer's reply, or 0 for an answer that is gone."""
     size = "SELECT length(reply) FROM answers WHERE key = wanted.answer"
-    query, asked = f"SELECT answer, ({size}) FROM wanted", [(key,) for key in keys]
+    query = f"SELECT answer, ({size}) FROM wanted"
+    asked = [(key,) for key in keys]
     return {key: size or 0 for key, size in lookups.for_each(connection, query, ["answer"], asked)}
 
 
 def turn_to_carry(size: int) -> contextlib.AbstractContextManager[object]:
-    """To the database or from it, which takes several copies. Hold no lock of the database yet."""
+    """Waits for the process's one turn to move a large answer to or from the database.
+
+    That takes several copies of it. Hold no lock of the database while you wait.
+    """
     return _CARRYING_A_LARGE_ONE if size > _BYTES_AT_ONCE else contextlib.nullcontext()
 
 
@@ -73,7 +81,10 @@ def turn_to_carry(size: int) -> contextlib.AbstractContextManager[object]:
 def reading(
     connection: sa.Connection, portion: Portion, with_inputs: bool = False
 ) -> Iterator[dict[int, StoredAnswer]]:
-    """By key, those that are still there. Keep only what you need of them beyond the block."""
+    """Reads those of a portion's answers that are still there, by key.
+
+    Keep only what you need of them beyond the block.
+    """
     columns = [name for name in StoredAnswer._fields if with_inputs or name != "inputs"]
     marks = ", ".join("?" * len(portion.keys))
     query = f"SELECT {', '.join(columns)} FROM answers WHERE key IN ({marks})"
@@ -85,13 +96,12 @@ def reading(
 
 @contextlib.contextmanager
 def with_id(connection: sa.Connection, model: str, id: str) -> Iterator[StoredAnswer]:
-    """As `reading`, for one answer and its inputs."""
-    table = sql_tables.answers
-    size = sa.func.length(table.c.inputs) + sa.func.length(table.c.reply)
-    query = sa.select(table.c.key, size.label("size")).filter_by(id=id.encode(), model=model)
-    if (wanted := connection.execute(query).first()) is None:
+    """Reads one answer with its inputs. Keep only what you need of it beyond the block."""
+    query = sa.select(sql_tables.answers.c.key, sql_tables.ANSWER_BYTES.label("size"))
+    wanted = connection.execute(query.filter_by(id=id.encode(), model=model)).first()
+    if wanted is None:
         raise answers.unknown(model, id)
-    with reading(connection, Portion([wanted.key], wanted.size), with_inputs=True) as found:
-        if wanted.key not in found:  # pruned just now
+    with reading(connection, Portion([wanted.key], wanted.size), with_inputs=True) as by_key:
+        if wanted.key not in by_key:  # pruned just now
             raise answers.unknown(model, id)
-        yield found[wanted.key]
+        yield by_key[wanted.key]

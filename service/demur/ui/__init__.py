@@ -11,12 +11,13 @@ _SCRIPTS = "base server charts reasons case queue verdict stops audit overview k
 
 @cache
 def page() -> tuple[bytes, dict[str, str]]:
-    """Its bytes and headers. It is in one piece because a browser sends no API key for parts."""
+    """Returns the page and its headers. It is one piece: a browser sends no API key for parts."""
 
     def read(name: str) -> str:
         return (resources.files(__name__) / name).read_text(encoding="utf-8")
 
-    script, style = "\n".join(read(f"{it}.js") for it in _SCRIPTS.split()), read("page.css")
+    script = "\n".join(read(f"{name}.js") for name in _SCRIPTS.split())
+    style = read("page.css")
     html = read("page.html").replace("/*style*/", style).replace("/*script*/", script)
     policy = (
         f"default-src 'none'; script-src {_allowed(script)}; style-src {_allowed(style)}; "
@@ -32,4 +33,5 @@ def page() -> tuple[bytes, dict[str, str]]:
 
 
 def _allowed(source: str) -> str:
+    """Returns the hash by which a content security policy allows this script or style."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"

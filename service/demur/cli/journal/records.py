@@ -42,14 +42,20 @@ def outcomes(
     if amend != bool(why and why.strip()):
         raise DataError("--amend and --why go together: say why the outcomes are corrected.")
     options = OutcomeFileOptions(
-        at_terminal(who), names(where), checked_why(why) if why and amend else None, decimal
+        person=at_terminal(who),
+        where=names(where),
+        why=checked_why(why) if why and amend else None,
+        decimal=decimal,
     )
     with open_journal(journal) as database:
         counts = record_file(database, model_name(model), data, options)
-    print(
+    summary = (
         f"Recorded {counts['recorded']:,} outcomes. {counts['repeated']:,} were already there, "
-        f"and {counts['empty']:,} lines had no value." + f" Amended {counts['amended']:,}." * amend
+        f"and {counts['empty']:,} lines had no value."
     )
+    if amend:
+        summary += f" Amended {counts['amended']:,}."
+    print(summary)
 
 
 def export(
@@ -101,8 +107,9 @@ def replay(
         print("Version {version} answered {rows:,} row(s) at {time}.".format_map(result))
         bundle = "the same bundle" if result["same_bundle"] else "another bundle"
         print(f"Replayed with {result['replayed_with']}, {bundle}.")
-        for it in differences:
-            print(printable("row {row}, {field}: {stored!r} then, {replayed!r} now".format_map(it)))
+        for difference in differences:
+            line = "row {row}, {field}: {stored!r} then, {replayed!r} now".format_map(difference)
+            print(printable(line))
         print(f"{len(differences):,} difference(s)." if differences else "No difference.")
     raise Exit(bool(differences))
 
@@ -123,15 +130,19 @@ def reset(
 
     if drift and subgroup is not None:
         raise DataError("--drift clears the warnings of all subgroups. Leave out --subgroup.")
-    name, person, why = model_name(model), at_terminal(who), checked_why(why, needed=False)
+    name = model_name(model)
+    person = at_terminal(who)
+    why = checked_why(why, needed=False)
     with open_journal(journal) as database:
         if drift:
             shown = drifts.reset_model(database, name, version, person, why)
-            afresh = "The test for drift starts afresh, where it had shown any."
-            print(afresh if shown else "No drift had been shown.")
+            if shown:
+                print("The test for drift starts afresh, where it had shown any.")
+            else:
+                print("No drift had been shown.")
             return
         done = resets.reset_model(
-            database, name, version, resets.ResetRequest(person, why, subgroup)
+            database, name, version, resets.ResetRequest(person, why, subgroup=subgroup)
         )
     where = "" if subgroup is None else f" in {quoted(subgroup)}"
     if done.ended:

@@ -42,22 +42,23 @@ def prune(
     from demur.journal.times import timestamp
 
     before = _cutoff(older_than, time.time())
-    by = at_terminal(who), checked_why(why, needed=False)
+    person = at_terminal(who)
+    why = checked_why(why, needed=False)
     if not dry_run:
         disk_space.release_reserve(journal)
     with open_journal(journal) as database:
-        it = pruner.prune(database, before, *by, dry_run)
+        pruned = pruner.prune(database, before, person, why, dry_run)
     done = "Would delete" if dry_run else "Deleted"
-    print(f"{done} {it.answers:,} answers, each with all the rows of its request.")
-    if it.kept:
-        print(f"{it.kept:,} more are as old, and stay because they have open cases.")
-    if it.rows:
-        print(f"{done} {it.rows:,} of their rows, which have no open case.")
+    print(f"{done} {pruned.answers:,} answers, each with all the rows of its request.")
+    if pruned.kept:
+        print(f"{pruned.kept:,} more are as old, and stay because they have open cases.")
+    if pruned.rows:
+        print(f"{done} {pruned.rows:,} of their rows, which have no open case.")
     print(f"The cutoff is {timestamp(before)}.")
 
 
 def _cutoff(age: str, now: float) -> float:
-    """In seconds since 1970, like `now`."""
+    """Returns the time that lies an `age` such as 90d before `now`, in seconds since 1970."""
     given = re.fullmatch(r"([0-9]{1,9}) ?([a-zA-Z]+)", age)
     count, unit = (int(given[1]), given[2]) if given else (0, "")
     if unit in _SECONDS:
@@ -75,7 +76,7 @@ def _cutoff(age: str, now: float) -> float:
 
 
 def _months_before(now: float, count: int) -> float:
-    """The same day of that month, or its last if it is too short."""
+    """Returns the same day of an earlier month, or that month's last if it is too short."""
     today = datetime.fromtimestamp(now, UTC)
     year, months_into_year = divmod(today.year * 12 + today.month - 1 - count, 12)
     if year < 1970:
@@ -102,12 +103,15 @@ def erase(
     from demur.core.context import where_from_pairs
     from demur.journal.removal import erase as eraser
 
-    rows, by = where_from_pairs(where), (at_terminal(who), checked_why(why, needed=False))
+    context = where_from_pairs(where)
+    person = at_terminal(who)
+    why = checked_why(why, needed=False)
+    only_model = model_name(model) if model else model
     with open_journal(journal) as database:
-        it = eraser.erase(database, model and model_name(model), rows, *by, dry_run)
-        for name, count in it.rows.items():
+        erased = eraser.erase(database, only_model, context, person, why, dry_run)
+        for name, count in erased.rows.items():
             print(f"{'Would erase' if dry_run else 'Erased'} {count:,} row(s) of {name}.")
-        if not (it.rows or it.halts):
+        if not (erased.rows or erased.halts):
             raise NotFoundError(
                 "No row has this context, so nothing was erased. Check its spelling. If an earlier "
                 "erasure failed at its last step, run `demur journal compact`."
@@ -121,11 +125,12 @@ def erase(
                 database.compact()
             except JournalError as error:
                 raise JournalError(f"{error} The rows are deleted. {_LINGERING}") from error
-    if left := _left_behind(it.telling_ids, it.telling_halts):
+    if left := _left_behind(erased.telling_ids, erased.telling_halts):
         raise ConflictError(f"The rows are erased, but the journal still names the person. {left}")
 
 
 def _left_behind(ids: Sequence[str], halts: Sequence[object]) -> str:
+    """Says in sentences what still names an erased person."""
     sentences = [
         f"A halt on record names {halted}, which only those rows had. Erase that too."
         for halted in dict.fromkeys(map(str, halts))

@@ -7,6 +7,8 @@ from demur.cli import halt
 from demur.cli.options import AsJson, JournalUrl, open_journal
 from demur.cli.terminal import printable
 
+_RATES_OF_CUTS = ("sensitivity", "specificity")
+
 
 def status(journal: JournalUrl, as_json: AsJson = False) -> None:
     """Show each version's counts, live figures, breaker and halts."""
@@ -20,38 +22,44 @@ def status(journal: JournalUrl, as_json: AsJson = False) -> None:
         print("\n".join(map(_in_words, summaries)) or "The journal is empty.")
 
 
-def _in_words(it: dict[str, Any]) -> str:
-    def share(name: str) -> str:
-        return _share(it[name])
+def _in_words(summary: dict[str, Any]) -> str:
+    def live_and_promised(rate: str) -> str:
+        live, promised = summary[f"live_{rate}"], summary[f"promised_{rate}"]
+        return f"{_share(live)} live, {_share(promised)} promised"
 
-    breaker = f"TRIPPED at {it['tripped_at']}. {it['why_tripped']}" if it["tripped_at"] else ""
+    has_cuts = summary["positive"] is not None
     lines = [
-        f"{it['model']}/{it['version']}",
-        f"  rows      {it['rows']:,}, {it['outcomes']:,} with outcomes",
-        f"  trades    {it['trades']:,}, {it['trades_judged']:,} judged",
-        f"  error     {share('live_error')} live, {share('promised_error')} promised",
-        *(
-            f"  cuts      {name} {share(f'live_{name}')} live, {share(f'promised_{name}')} promised"
-            for name in ("sensitivity", "specificity") * (it["positive"] is not None)
-        ),
-        f"  coverage  {share('live_coverage')} live, {share('claimed_coverage')} claimed",
-        f"  reviews   {it['reviews_open']:,} open",
-        f"  breaker   {breaker or ('watching' if it['promise'] else 'no promise to watch')}",
+        f"{summary['model']}/{summary['version']}",
+        f"  rows      {summary['rows']:,}, {summary['outcomes']:,} with outcomes",
+        f"  trades    {summary['trades']:,}, {summary['trades_judged']:,} judged",
+        f"  error     {live_and_promised('error')}",
     ]
-    if it["on_paper"]:
+    if has_cuts:
+        lines += [f"  cuts      {rate} {live_and_promised(rate)}" for rate in _RATES_OF_CUTS]
+    coverage, claimed = _share(summary["live_coverage"]), _share(summary["claimed_coverage"])
+    lines += [
+        f"  coverage  {coverage} live, {claimed} claimed",
+        f"  reviews   {summary['reviews_open']:,} open",
+        f"  breaker   {_breaker(summary)}",
+    ]
+    if summary["on_paper"]:
         lines.append(
             "  on paper  Rows abstain for lack of skill, and count as they would have been."
         )
-    if missing := it["missing_for_max_miss"]:
+    if missing := summary["missing_for_max_miss"]:
         lines.append(
             f"            a promise about a class lacks the outcomes of {missing:,} rows held back"
         )
-    lines += [f"  HALTED    {halt.in_words(own)}" for own in it["halts"]]
-    lines += _drift_lines(it["drift"])
-    lines += [
-        f"  subgroup  {_subgroup(own, it['positive'] is not None)}" for own in it["subgroups"]
-    ]
+    lines += [f"  HALTED    {halt.in_words(in_force)}" for in_force in summary["halts"]]
+    lines += _drift_lines(summary["drift"])
+    lines += [f"  subgroup  {_subgroup(subgroup, has_cuts)}" for subgroup in summary["subgroups"]]
     return "\n".join(map(printable, lines))
+
+
+def _breaker(summary: dict[str, Any]) -> str:
+    if summary["tripped_at"]:
+        return f"TRIPPED at {summary['tripped_at']}. {summary['why_tripped']}"
+    return "watching" if summary["promise"] else "no promise to watch"
 
 
 def _share(value: float | None) -> str:
@@ -61,16 +69,24 @@ def _share(value: float | None) -> str:
 def _drift_lines(drift: dict[str, Any] | None) -> list[str]:
     if drift is None:
         return ["  drift     not tested: calibrate the model to have it tested"]
-    shown = [f"  drift     SHOWN: {it['text']}" for it in drift["moved"]]
-    caveat = [f"            {drift['caveat']}"] if drift["caveat"] else []
-    return (shown or [f"  drift     none shown in {drift['rows']:,} rows"]) + caveat
+    if drift["moved"]:
+        lines = [f"  drift     SHOWN: {move['text']}" for move in drift["moved"]]
+    else:
+        lines = [f"  drift     none shown in {drift['rows']:,} rows"]
+    if drift["caveat"]:
+        lines.append(f"            {drift['caveat']}")
+    return lines
 
 
-def _subgroup(it: dict[str, Any], has_cuts: bool) -> str:
-    names = (*(("sensitivity", "specificity") if has_cuts else ("error",)), "coverage")
-    rates = ", ".join(f"{name} {_share(it[f'live_{name}'])}" for name in names)
-    state = ", TRIPPED" if it["tripped_at"] else "" if it["may_trade"] else ", never trades"
-    return (
-        f"{it['name']}: {it['rows']:,} rows, {it['trades_judged']:,} of {it['trades']:,} trades "
-        f"judged, {rates}{state}"
-    )
+def _subgroup(subgroup: dict[str, Any], has_cuts: bool) -> str:
+    rates = [*_RATES_OF_CUTS, "coverage"] if has_cuts else ["error", "coverage"]
+    parts = [
+        f"{subgroup['rows']:,} rows",
+        f"{subgroup['trades_judged']:,} of {subgroup['trades']:,} trades judged",
+        *(f"{rate} {_share(subgroup[f'live_{rate}'])}" for rate in rates),
+    ]
+    if subgroup["tripped_at"]:
+        parts.append("TRIPPED")
+    elif not subgroup["may_trade"]:
+        parts.append("never trades")
+    return f"{subgroup['name']}: {', '.join(parts)}"

@@ -3,12 +3,12 @@
 import re
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import sqlalchemy as sa
 
-from demur.core.context import Context
+from demur.core.context import Context, Value
 from demur.core.maths.betting import Bet
 from demur.core.names import loose
 from demur.errors import LimitError, NotFoundError, listed, quoted
@@ -29,6 +29,8 @@ _MOST_ROWS = 500_000
 
 @dataclass
 class Erased:
+    """What an erasure removed, and what still tells of the person."""
+
     rows: Counter[str] = field(default_factory=Counter)  # by model
     halts: int = 0  # events that named the context, and no longer do
     telling_ids: list[str] = field(default_factory=list)  # that stay, and hold an erased value
@@ -38,42 +40,65 @@ class Erased:
 def erase(
     database: Database, model: str | None, where: Context, person: Person, why: str, dry_run: bool
 ) -> Erased:
-    """In one model or in all. `Database.compact` then clears what deletion leaves in the files."""
+    """Erases the rows whose context has `where`, in one model or in all.
+
+    `Database.compact` then clears what deletion leaves in the files.
+    """
     if not dry_run:
         drafts.erase(database, model)
     with database.transaction() as connection:
-        found = {name: _find(connection, name, where) for name in models.names(connection, model)}
-        if not any(found.values()):
-            _require_keys(connection, list(found), where)
-    done = Erased(Counter({name: len(it) for name, it in found.items() if it}))
+        names = models.names(connection, model)
+        by_model = {name: _find(connection, name, where) for name in names}
+        if not any(by_model.values()):
+            _require_keys(connection, names, where)
+    done = Erased(rows=Counter({name: len(places) for name, places in by_model.items() if places}))
     if dry_run:
         return done
-    words = "|".join(re.escape(str(it).strip()) for it in where.values())
-    value = re.compile(rf"(?<![^\W_])(?:{words})(?![^\W_])", re.IGNORECASE)
-    facts = {"why": value.sub("[erased]", why), "keys": list(where)}
-    for name, places in found.items():
+    any_value = _as_whole_words(where.values())
+    facts = {"why": any_value.sub("[erased]", why), "keys": list(where)}
+    for name, places in by_model.items():
         with database.transaction() as connection:
             halted = _halted(connection, name)
             gone = _terms_kept_elsewhere(connection, name, places, [where, *halted.values()])
-            gone |= {terms.of_pair(name, *pair) for pair in where.items()}
-            mentions = {at for at, context in halted.items() if contexts.holds(context, where)}
+            gone |= _terms_of(name, where)
+            mentions = {key for key, context in halted.items() if contexts.holds(context, where)}
             done.halts += len(mentions)
             if places or mentions:
                 connection.execute(remarks.delete().where(remarks.c.event.in_(mentions)))
                 # First, so that no row goes unrecorded. A second run finishes an interrupted one.
                 event = Event(person, Action.ERASE, name, facts | {"rows": len(places)})
                 audit.append(database, connection, [event])
-        keys = {key for key, _ in places}
-        recent_rows.forget_answers(database, name, keys)
+        answer_keys = {key for key, _ in places}
+        recent_rows.forget_answers(database, name, answer_keys)
         rows.take(database, _steps(database, places))
-        done.telling_ids += filter(value.search, _ids_left(database, keys))
+        done.telling_ids += filter(any_value.search, _ids_left(database, answer_keys))
         _anonymise_groups(database, name, gone)
-        with database.transaction() as connection:
-            for context in (it for at, it in halted.items() if at not in mentions):
-                named = gone & {terms.of_pair(name, *it) for it in context.items()}
-                if not all(contexts.is_used(connection, it) for it in named):
-                    done.telling_halts.append(context)
+        other_halts = [context for key, context in halted.items() if key not in mentions]
+        done.telling_halts += _telling_halts(database, name, other_halts, gone)
     return done
+
+
+def _as_whole_words(values: Iterable[Value]) -> re.Pattern[str]:
+    """Matches any of the values, in any case, where no letter or digit touches it."""
+    words = "|".join(re.escape(str(value).strip()) for value in values)
+    return re.compile(rf"(?<![^\W_])(?:{words})(?![^\W_])", re.IGNORECASE)
+
+
+def _terms_of(model: str, context: Context) -> set[int]:
+    return {terms.of_pair(model, key, value) for key, value in context.items()}
+
+
+def _telling_halts(
+    database: Database, model: str, halted: list[Context], erased: set[int]
+) -> list[Context]:
+    """Returns those contexts of halts that name a value which only the erased rows had."""
+    telling = []
+    with database.transaction() as connection:
+        for context in halted:
+            named = erased & _terms_of(model, context)
+            if not all(contexts.is_used(connection, term) for term in named):
+                telling.append(context)
+    return telling
 
 
 def _find(connection: sa.Connection, model: str, where: Context) -> list[Place]:
@@ -88,18 +113,21 @@ def _find(connection: sa.Connection, model: str, where: Context) -> list[Place]:
 def _terms_kept_elsewhere(
     connection: sa.Connection, model: str, places: list[Place], named: list[Context]
 ) -> set[int]:
-    """Of those rows' values, for the keys that are `named` or by which the breaker groups rows."""
+    """Returns those of the rows' terms that halts or the breaker's evidence may also hold.
+
+    They are the terms of the keys that are `named`, and of those by which the breaker groups rows.
+    """
     if not places:
         return set()
-    keys, found = {loose(key) for context in named for key in context}, set[int]()
+    keys = {loose(key) for context in named for key in context}
     for version in versions.versions_of(connection, model).values():
         keys.update(map(loose, version.manifest.context_columns))
-    for some in in_parts(places):
-        for context in contexts.at(connection, some).values():
-            found |= {
-                terms.of_pair(model, *own) for own in context.items() if loose(own[0]) in keys
-            }
-    return found
+    kept: set[int] = set()
+    for part in in_parts(places):
+        for context in contexts.at(connection, part).values():
+            relevant = {key: value for key, value in context.items() if loose(key) in keys}
+            kept |= _terms_of(model, relevant)
+    return kept
 
 
 def _steps(database: Database, places: list[Place]) -> Iterator[rows.RemovalStep]:
@@ -114,36 +142,36 @@ def _steps(database: Database, places: list[Place]) -> Iterator[rows.RemovalStep
             records = rows.records_by_row(connection, key, going)
         if answer:
             yield from rows.steps_for_rows(
-                rows.SizedAnswer(*answer), going, records, spare_open=False
+                rows.SizedAnswer.from_row(answer), going, records, spare_open=False
             )
 
 
 def _ids_left(database: Database, keys: set[int]) -> Iterator[str]:
-    """Of the answers that stay, for their other rows."""
-    for some in in_parts(sorted(keys)):
+    """Yields the ids of those answers that stay, for the sake of their other rows."""
+    for part in in_parts(sorted(keys)):
         with database.transaction() as connection:
-            ids = connection.scalars(sa.select(answers.c.id).where(answers.c.key.in_(some))).all()
+            ids = connection.scalars(sa.select(answers.c.id).where(answers.c.key.in_(part))).all()
         yield from map(bytes.decode, ids)
 
 
 def _halted(connection: sa.Connection, model: str) -> dict[int, Context]:
-    """By event, the context of each halt and resume."""
+    """Returns the context of each halt and resumption, by its event's key."""
     query = audit.WITH_REMARKS.where(
         events.c.action.in_([Action.HALT.value, Action.RESUME.value]), events.c.model == model
     )
-    return {it.key: audit.described(it).get("where", {}) for it in connection.execute(query)}
+    return {row.key: audit.described(row).get("where", {}) for row in connection.execute(query)}
 
 
 def _require_keys(connection: sa.Connection, searched: list[str], where: Context) -> None:
-    """A misspelt key must not pass for a patient of whom nothing was kept."""
+    """Refuses a misspelt key, which must not pass for a patient of whom nothing was kept."""
     lately = {loose(key) for model in searched for key in contexts.recent(connection, model)}
     if lately.issuperset(map(loose, where)):
         return
-    known = [key for it in searched for key in models.version_keys(connection, it)]
+    known = [key for model in searched for key in models.version_keys(connection, model)]
     names = contexts.names(connection, known)
     earlier = audit.WITH_REMARKS.where(events.c.action.in_([Action.ERASE.value, Action.HALT.value]))
-    named = [key for it in connection.execute(earlier) for key in audit.described(it)["keys"]]
-    if unknown := [it for it in where if loose(it) not in map(loose, names + named)]:
+    named = [key for row in connection.execute(earlier) for key in audit.described(row)["keys"]]
+    if unknown := [key for key in where if loose(key) not in map(loose, names + named)]:
         raise NotFoundError(
             f"No row has the key {quoted(unknown[0])} in its context, so nothing was erased. "
             f"The keys are {listed(names) or 'none'}."
@@ -151,7 +179,10 @@ def _require_keys(connection: sa.Connection, searched: list[str], where: Context
 
 
 def _anonymise_groups(database: Database, model: str, erased: set[int]) -> None:
-    """`erased` has the terms of the rows that went. Other rows may still have some of them."""
+    """Gives a random name to each group in the breaker's evidence whose rows are all erased.
+
+    `erased` has the terms of the rows that went. Other rows may still have some of them.
+    """
     by_name = {evidence.group_name(term): term for term in erased}
     with database.transaction() as connection:
         scopes = evidence.scopes(connection, model)
@@ -173,5 +204,5 @@ def _anonymise_groups(database: Database, model: str, erased: set[int]) -> None:
             evidence.save(database, connection, model, by_scope)
 
 
-def _bets(own: BreakerEvidence) -> Iterator[Bet]:
-    return (bet for claim in own.claims.values() for bet in claim.bets)
+def _bets(scope_evidence: BreakerEvidence) -> Iterator[Bet]:
+    return (bet for claim in scope_evidence.claims.values() for bet in claim.bets)

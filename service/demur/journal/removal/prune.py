@@ -23,12 +23,15 @@ _AT_ONCE = 500  # answers that are read
 
 @dataclass
 class Pruned:
+    """What pruning deleted, or would delete."""
+
     answers: int = 0  # that went whole
     kept: int = 0  # answers with a case that a person has yet to see
     rows: int = 0  # that went from those
 
 
 def prune(database: Database, before: float, person: Person, why: str, dry_run: bool) -> Pruned:
+    """Deletes the rows that were answered `before` a time, apart from those with an open case."""
     pruner = _Pruner(database, dry_run)
     done = pruner.done
     with database.transaction() as connection:
@@ -51,27 +54,31 @@ def prune(database: Database, before: float, person: Person, why: str, dry_run: 
 
 
 def _older(database: Database, model: str, before: float) -> Iterator[list[SizedAnswer]]:
+    """Yields a model's old answers, oldest first, a page at a time."""
     table = sql_tables.answers
     order = table.c["time", "key"]
     query = sa.select(table.c.time, *rows.SIZED_COLUMNS).where(
         table.c.model == model, sql_tables.BY_TIME, table.c.time < before
     )
-    page = query = query.order_by(*order).limit(_AT_ONCE)
+    query = query.order_by(*order).limit(_AT_ONCE)
+    page = query
     while True:
         with database.transaction() as connection:
-            found = connection.execute(page).all()
-        if not found:
+            stored = connection.execute(page).all()
+        if not stored:
             return
-        yield [SizedAnswer(*columns) for _, *columns in found]
-        page = query.where(sa.tuple_(*order) > (found[-1].time, found[-1].key))
+        yield [SizedAnswer.from_row(row) for row in stored]
+        page = query.where(sa.tuple_(*order) > (stored[-1].time, stored[-1].key))
 
 
 class _Pruner:
     def __init__(self, database: Database, dry_run: bool) -> None:
-        self._database, self._dry_run = database, dry_run
+        self._database = database
+        self._dry_run = dry_run
         self.done = Pruned()
 
     def remove(self, old: list[SizedAnswer]) -> None:
+        """Removes a page of old answers: light ones together, and the others row by row."""
         cases = sa.select(reviews.c.answer, sa.func.count() - sa.func.count(reviews.c.resolved_at))
         cases = cases.where(reviews.c.answer.in_([answer.key for answer in old]))
         with self._database.transaction() as connection:
@@ -80,10 +87,10 @@ class _Pruner:
             going = [answer for answer in old if answer.key not in waiting]
             weights = rows.weights(connection, going)
         light = [answer for answer in going if weights[answer.key] <= rows.MOST_AT_ONCE]
-        for some in by_weight(light, lambda answer: weights[answer.key], rows.MOST_AT_ONCE):
+        for part in by_weight(light, lambda answer: weights[answer.key], rows.MOST_AT_ONCE):
             if not self._dry_run:
-                rows.take(self._database, [rows.step_for_answers(some)])
-            self.done.answers += len(some)
+                rows.take(self._database, [rows.step_for_answers(part)])
+            self.done.answers += len(part)
         for answer in old:
             if answer.key in waiting:
                 self.done.kept += 1
@@ -96,14 +103,16 @@ class _Pruner:
         """Leaves an answer only its open cases, and says how many rows went."""
         query = sa.select(sql_tables.answers.c.reply).filter_by(key=answer.key)
         with self._database.transaction() as connection:
-            if (reply := connection.scalar(query)) is None:
+            reply = connection.scalar(query)
+            if reply is None:
                 return 0
             spared = rows.open_rows(connection, answer.key)
             records = rows.records_by_row(connection, answer.key)
-        said = enumerate(answers.undecoded_rows(reply))
-        present = {row for row, prediction in said if prediction != answers.REMOVED}
+        predictions = enumerate(answers.undecoded_rows(reply))
+        present = {row for row, prediction in predictions if prediction != answers.REMOVED}
         # An interrupted run may have left records of rows that are gone from the answer.
-        if (going := (present | records.keys()) - spared) and not self._dry_run:
+        going = (present | records.keys()) - spared
+        if going and not self._dry_run:
             rows.take(self._database, rows.steps_for_rows(answer, going, records, spare_open=True))
         return len(present - spared)
 
@@ -113,12 +122,14 @@ def _remove_tallies(database: Database, before: float) -> None:
         keys = connection.scalars(sa.select(sql_tables.versions.c.key)).all()
     for key in keys:
         for seconds in TALLY_SECONDS:
-            own = tallies.c.version_key == key, tallies.c.seconds == seconds
+            of_series = tallies.c.version_key == key, tallies.c.seconds == seconds
             old = sa.select(tallies.c.start).where(
-                *own, tallies.c.start < math.ceil(before) - seconds
+                *of_series, tallies.c.start < math.ceil(before) - seconds
             )
             with database.transaction() as connection:
                 starts = connection.scalars(old.order_by(tallies.c.start)).all()
-            for some in in_parts(starts, rows.MOST_AT_ONCE):
+            for part in in_parts(starts, rows.MOST_AT_ONCE):
                 with database.slice() as connection:
-                    connection.execute(tallies.delete().where(*own, tallies.c.start <= some[-1]))
+                    connection.execute(
+                        tallies.delete().where(*of_series, tallies.c.start <= part[-1])
+                    )

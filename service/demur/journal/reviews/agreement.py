@@ -23,7 +23,7 @@ _RESULTS = {
 
 
 def of_model(database: Database, model: str) -> dict[str, Any]:
-    """Over its latest resolved cases, each by the verdict that is in force."""
+    """Sums up a model's latest resolved cases, each by the verdict that is in force."""
     latest = (
         sa.select(*reviews.c["answer", "position", "verdict"])
         .where(reviews.c.model == model, reviews.c.resolved_at.is_not(None))
@@ -43,15 +43,13 @@ def of_model(database: Database, model: str) -> dict[str, Any]:
         known = {key: versions.version_at(connection, key) for key in judged}
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for stored, outcome, key in rows:
-        it = Verdicts.read(stored)
-        own = counts[it.history[-1].verdict]
-        own["cases"] += 1
-        if (
-            outcome
-            and key in known
-            and (result := _result(known[key], it, msgspec.json.decode(outcome)))
-        ):
-            own.update(("judged", result))
+        verdicts = Verdicts.read(stored)
+        tally = counts[verdicts.history[-1].verdict]
+        tally["cases"] += 1
+        if outcome and key in known:
+            result = _who_was_right(known[key], verdicts, msgspec.json.decode(outcome))
+            if result:
+                tally.update(("judged", result))
     return {
         "model": model,
         "cases": len(rows),
@@ -63,16 +61,20 @@ def of_model(database: Database, model: str) -> dict[str, Any]:
     }
 
 
-def _result(version: Version, it: Verdicts, truth: Truth) -> str | None:
-    """None where nothing says what an error is."""
-    last, promise = it.history[-1], version.manifest.promise
-    if it.said is None:
+def _who_was_right(version: Version, verdicts: Verdicts, truth: Truth) -> str | None:
+    """Returns one of `_RESULTS`, or None where nothing says what an error is."""
+    if verdicts.said is None:
         return None  # the model gave no answer
-    if last.verdict != "override":
-        wrong = version.task.wrong(it.said, truth, promise.tolerance if promise else None)
-        return None if wrong is None else "model_wrong" if wrong else "model_right"
-    model, reviewer = _distances(it.said, truth), _distances(last.value, truth)
-    if isinstance(it.said, dict) and (differ := model != reviewer).any():
+    in_force = verdicts.history[-1]
+    if in_force.verdict != "override":
+        promise = version.manifest.promise
+        wrong = version.task.wrong(verdicts.said, truth, promise.tolerance if promise else None)
+        if wrong is None:
+            return None
+        return "model_wrong" if wrong else "model_right"
+    model, reviewer = _distances(verdicts.said, truth), _distances(in_force.value, truth)
+    differ = model != reviewer
+    if isinstance(verdicts.said, dict) and differ.any():
         model, reviewer = model[differ], reviewer[differ]  # most findings are left as they were
     if (reviewer < model).all():
         return "reviewer_right"
@@ -81,7 +83,7 @@ def _result(version: Version, it: Verdicts, truth: Truth) -> str | None:
 
 
 def _distances(answer: Any, truth: Truth) -> Any:
-    """From each target that is known."""
+    """Returns an answer's distance from each target whose truth is known."""
     if isinstance(truth, str):
         return np.array([answer != truth])
     apart = abs(np.array(truth, float) - in_order(answer))

@@ -1,4 +1,4 @@
-"""One row that was held for a person, with any verdicts on it."""
+"""Reads a case: one row that was held for a person, with any verdicts on it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -22,22 +22,24 @@ _CURRENT = ("verdict", "value", "note", "reviewer")
 
 
 class Verdict(msgspec.Struct):
+    """What a reviewer decided about a case."""
+
     verdict: str
     value: Any
     note: str
     reviewer: str
     via: str
     time: float
-    why: str  # it replaces the one before
+    why: str  # for an amendment, the reason that it replaces the one before
 
     def described(self) -> dict[str, Any]:
         return msgspec.structs.asdict(self) | {"time": timestamp(self.time)}
 
 
 class Verdicts(msgspec.Struct):
-    """As stored. The last is in force."""
+    """A case's verdicts, as they are stored. The last one is in force."""
 
-    said: Any = None  # by the model
+    said: Any = None  # the model's own answer
     history: list[Verdict] = []
 
     @classmethod
@@ -45,7 +47,7 @@ class Verdicts(msgspec.Struct):
         return msgspec.json.decode(stored or b"{}", type=cls)
 
     def described(self) -> dict[str, Any]:
-        history = [it.described() for it in self.history]
+        history = [verdict.described() for verdict in self.history]
         return {
             "status": "resolved" if history else "open",
             **{name: history[-1][name] if history else None for name in _CURRENT},
@@ -57,6 +59,8 @@ class Verdicts(msgspec.Struct):
 
 @dataclass
 class Case:
+    """A row that was held for a person, with its prediction, context and verdicts."""
+
     version: Version
     answer: int  # its key
     position: int
@@ -77,7 +81,7 @@ class Case:
         verdicts: Verdicts,
         context: Context,
     ) -> "Case":
-        """It keeps nothing of the answer's other rows."""
+        """Takes one row out of a stored answer, and keeps nothing of the other rows."""
         return cls(
             version=version,
             answer=answer.key,
@@ -103,6 +107,7 @@ class Case:
 
 
 def find(database: Database, model: str, id: str, row: int | None) -> Case:
+    """Reads the case of one row of the answer with this id, with the row's inputs."""
     with database.transaction() as connection:
         models.names(connection, model)
         with stored_answers.with_id(connection, model, id) as answer:
@@ -112,7 +117,8 @@ def find(database: Database, model: str, id: str, row: int | None) -> Case:
 def _in_answer(connection: sa.Connection, answer: StoredAnswer, row: int | None) -> Case:
     undecoded = answers.undecoded_rows(answer.reply)
     position = answer.position(row, undecoded)
-    if (verdicts := verdicts_at(connection, answer.key, position)) is None:
+    verdicts = verdicts_at(connection, answer.key, position)
+    if verdicts is None:
         decision = answers.decode_prediction(undecoded[position]).decision
         raise NotFoundError(
             f"Row {position} of {quoted(answer.id.decode())} was answered {decision}, and only "
@@ -126,7 +132,7 @@ def _in_answer(connection: sa.Connection, answer: StoredAnswer, row: int | None)
 
 
 def verdicts_at(connection: sa.Connection, answer: int, position: int) -> Verdicts | None:
-    """None where there is no case."""
+    """Reads a row's verdicts, or returns None if it has no case."""
     query = sa.select(reviews.c.verdict).filter_by(answer=answer, position=position)
-    found = connection.execute(query).first()
-    return found and Verdicts.read(found.verdict)
+    review = connection.execute(query).first()
+    return None if review is None else Verdicts.read(review.verdict)

@@ -20,16 +20,19 @@ _HELD_ON_RETRY = (
 
 
 def stored(case: Case) -> dict[str, Any]:
+    """Returns the details of a case that the journal alone can give."""
     version, manifest = case.version, case.version.manifest
     (number,) = version.subgroups.of([case.context], 1)
-    cuts = (number and manifest.subgroups[number - 1].cuts) or manifest.cuts
+    cuts = manifest.cuts
+    if number and manifest.subgroups[number - 1].cuts:
+        cuts = manifest.subgroups[number - 1].cuts
     return {
         "inputs": version.input.shown(case.cells),
         "picture": manifest.input_schema.names[0] if manifest.input_schema.image else None,
         "classes": manifest.classes,
         "targets": manifest.targets,
         "positive": manifest.positive,
-        "cuts": cuts and cuts.model_dump(),
+        "cuts": cuts.model_dump() if cuts else None,
         "by": manifest.by,
         "subgroup": version.subgroups.names[number],
         "words": manifest.words,
@@ -40,6 +43,7 @@ def stored(case: Case) -> dict[str, Any]:
 
 
 def worked_out(ensemble: Ensemble, cells: Cells) -> dict[str, Any]:
+    """Runs a case's row again, for each member's view of it and for its unusual features."""
     if not cells:  # a bad row's values aren't stored
         return {}
     rows = ensemble.input.from_cells([cells])
@@ -48,26 +52,26 @@ def worked_out(ensemble: Ensemble, cells: Cells) -> dict[str, Any]:
 
 
 def _unusual(ensemble: Ensemble, rows: Floats, cells: Cells) -> list[dict[str, Any]] | None:
-    """The features far from the training rows, furthest first. None if those are unknown."""
+    """Lists the features far from the training rows, furthest first. None if those are unknown."""
     novelty = ensemble.signals.get("novelty")
     if not (isinstance(novelty, Novelty) and novelty.reference):
         return None
     reference, schema = novelty.reference, ensemble.input.schema
     deviations = reference.deviations(schema.filled(rows))[0]
     far = np.argsort(-abs(deviations), kind="stable")[:_MOST_UNUSUAL].tolist()
-    found: dict[str, dict[str, Any]] = {}
+    by_feature: dict[str, dict[str, Any]] = {}
     for column in far:
         if abs(deviations[column]) < _UNUSUAL_DEVIATIONS:
             break
         # After the features come the flags of their gaps, each of which stands for its feature.
         is_flag = column >= schema.width
-        own = schema.imputed_columns[column - schema.width] if is_flag else column
+        feature = schema.imputed_columns[column - schema.width] if is_flag else column
         is_number = not is_flag and column not in reference.id_columns
         unusual = {
-            "feature": schema.column_name(own),
-            "value": cells[own],
+            "feature": schema.column_name(feature),
+            "value": cells[feature],
             "typical": float(reference.centre[column]) if is_number else None,
             "deviations": float(deviations[column]),  # null for a category that training never saw
         }
-        found.setdefault(schema.column_name(own), unusual)
-    return list(found.values())
+        by_feature.setdefault(schema.column_name(feature), unusual)
+    return list(by_feature.values())

@@ -20,6 +20,8 @@ _Text = Annotated[str, msgspec.Meta(max_length=MAX_NOTE_LENGTH)]
 
 
 class Resolution(msgspec.Struct, forbid_unknown_fields=True):
+    """A verdict, or the amendment of one, as a reviewer sends it."""
+
     id: str
     verdict: Literal["accept", "override", "reject"]
     row: int | None = None
@@ -32,44 +34,55 @@ class Resolution(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def resolve(database: Database, model: str, given: Resolution, person: Person) -> Case:
+    """Records a verdict on a case, or amends the one in force, and returns the case."""
     why = checked_why(given.why, needed=False)
     check_amendment(given.amend, why)
     case = cases.find(database, model, given.id, given.row)
-    said = getattr(case.prediction, case.version.task.answer)
-    reviewer = person.name if person.is_verified else given.reviewer
-    value = _value(case, given, said)
-    new = Verdict(given.verdict, value, given.note, reviewer, person.via, time.time(), why)
+    model_answer = getattr(case.prediction, case.version.task.answer)
+    new = Verdict(
+        verdict=given.verdict,
+        value=_value(case, given, model_answer),
+        note=given.note,
+        reviewer=person.name if person.is_verified else given.reviewer,
+        via=person.via,
+        time=time.time(),
+        why=why,
+    )
     place = {"answer": case.answer, "position": case.position}
     with database.transaction() as connection:
         versions.lock(connection, case.version.key)
-        if (found := cases.verdicts_at(connection, case.answer, case.position)) is None:
+        verdicts = cases.verdicts_at(connection, case.answer, case.position)
+        if verdicts is None:
             raise answers.removed(given.id, case.position)
-        case.verdicts = found
-        if (given.amend or person.is_verified) and _is_retry(found.history, new):
+        case.verdicts = verdicts
+        if (given.amend or person.is_verified) and _is_retry(verdicts.history, new):
             return case
-        _require_turn(found.history, given)
-        found.said, found.history = said, [*found.history, new]
-        stored = {"resolved_at": found.history[0].time, "verdict": msgspec.json.encode(found)}
+        _require_turn(verdicts.history, given)
+        verdicts.said = model_answer
+        verdicts.history.append(new)
+        stored = {"resolved_at": verdicts.history[0].time, "verdict": msgspec.json.encode(verdicts)}
         connection.execute(reviews.update().filter_by(**place).values(stored))
         if not given.amend:
             connection.execute(case_terms.update().filter_by(**place).values(resolved=True))
             versions.lock(connection, case.version.key, reviews_open=-1)
-        stops = halts.standing(connection, model)
-        halted = bool(halts.rows_under(stops, case.version, [case.context], 1))
+        standing = halts.standing(connection, model)
+        halted = bool(halts.rows_under(standing, case.version, [case.context], 1))
         audit.append(database, connection, [_event(case, person, halted)])
     return case
 
 
 def since(database: Database, model: str | None, after: int, limit: int) -> dict[str, Any]:
-    """Verdicts and amendments, in the order in which they were recorded."""
-    found = audit.page(database, model, (Action.VERDICT, Action.AMEND_VERDICT), limit, after)
-    events = found["events"]
+    """Returns a page of verdicts and amendments, in the order in which they were recorded."""
+    page = audit.page(database, model, (Action.VERDICT, Action.AMEND_VERDICT), limit, after)
+    events = page["events"]
     return {
         "verdicts": [
-            {name: it[name] for name in _FOR_CALLERS} for it in events if not it["redacted"]
+            {name: event[name] for name in _FOR_CALLERS}
+            for event in events
+            if not event["redacted"]
         ],
         "next": events[-1]["number"] if events else after,
-        "more": found["next"] is not None,
+        "more": page["next"] is not None,
     }
 
 
@@ -78,11 +91,13 @@ def _is_retry(history: list[Verdict], new: Verdict) -> bool:
 
 
 def _require_turn(history: list[Verdict], given: Resolution) -> None:
+    """Refuses a second verdict, and an amendment of any verdict but the one in force."""
     if not history:
         if given.amend:
             raise ConflictError("This case is open, so there is no verdict to amend.")
     elif not given.amend or given.revision not in (None, len(history)):
-        last, done = history[-1], "amended" if len(history) > 1 else "resolved"
+        last = history[-1]
+        done = "amended" if len(history) > 1 else "resolved"
         by = f" by {quoted(last.reviewer)}" if last.reviewer else ""
         advice = "" if given.amend else ' To change it, add "amend": true and a "why".'
         raise ConflictError(
@@ -90,8 +105,8 @@ def _require_turn(history: list[Verdict], given: Resolution) -> None:
         )
 
 
-def _value(case: Case, given: Resolution, said: Any) -> Any:
-    """What the calling system may act on."""
+def _value(case: Case, given: Resolution, model_answer: Any) -> Any:
+    """Returns the answer that the calling system may act on."""
     if given.verdict == "override":
         if given.value is None:
             raise RequestError("An override needs a value: the reviewer's own answer.")
@@ -99,20 +114,30 @@ def _value(case: Case, given: Resolution, said: Any) -> Any:
         return task.as_answer(task.read_outcome(given.value, whole=True))
     if given.value is not None:
         raise RequestError("Only an override takes a value.")
-    if given.verdict == "accept" and said is None:
+    if given.verdict == "accept" and model_answer is None:
         raise RequestError("The model gave no answer for this row. Override it, or reject it.")
-    return None if given.verdict == "reject" else said
+    return None if given.verdict == "reject" else model_answer
 
 
 def _event(case: Case, person: Person, halted: bool) -> Event:
-    *earlier, it = case.verdicts.history
-    facts = {"version": case.version.version, "row": case.position, "verdict": it.verdict}
-    remark = {"id": case.id, "value": it.value, "reviewer": it.reviewer}
+    *earlier, latest = case.verdicts.history
     return Event(
-        person,
-        Action.AMEND_VERDICT if earlier else Action.VERDICT,
-        case.version.model,
-        facts | {"revision": len(earlier) + 1, "halted": halted},
-        remark | {"note": it.note, "why": it.why or it.note},
-        (case.answer, case.position),
+        person=person,
+        action=Action.AMEND_VERDICT if earlier else Action.VERDICT,
+        model=case.version.model,
+        facts={
+            "version": case.version.version,
+            "row": case.position,
+            "verdict": latest.verdict,
+            "revision": len(earlier) + 1,
+            "halted": halted,
+        },
+        remark={
+            "id": case.id,
+            "value": latest.value,
+            "reviewer": latest.reviewer,
+            "note": latest.note,
+            "why": latest.why or latest.note,
+        },
+        place=(case.answer, case.position),
     )

@@ -1,13 +1,13 @@
-"""The routes by which people watch models, and reset their breakers and tests for drift."""
+"""The routes by which people watch models, halt and resume them, and reset their tests."""
 
 import asyncio
-from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from fastapi import FastAPI, Query, Request, Response
 
-from demur.journal import audit
+from demur.core.context import read_where
+from demur.journal import audit, halts
 from demur.journal.feedback import drifts, resets, status
 from demur.people import Role, checked_why
 from demur.server.recorder import Recorder, VersionRecorder
@@ -15,12 +15,24 @@ from demur.server.service import Service
 from demur.transports.http.body import Bodies
 from demur.transports.http.docs.openapi import json_body
 from demur.transports.http.encode import json_response
-from demur.transports.http.journal import halts
 from demur.transports.http.journal.requests import PAGE, EventNumber, Limit, Order, posted
 from demur.transports.http.parse import parse_as
 from demur.transports.http.roles import caller_of, needs
 
-_RESET_QUERY = "Name a version with ?version=N, and one subgroup's stop with ?subgroup=NAME."
+_HALT_FORM = 'Send {"why": TEXT}, and for some rows alone, "where": {KEY: VALUE}.'
+_RESET_FORM = (
+    'The body of a reset has only "why" and "tripped_at". '
+    "Name a version with ?version=N, and one subgroup's stop with ?subgroup=NAME."
+)
+
+
+class Halt(msgspec.Struct, forbid_unknown_fields=True):
+    why: str
+    where: dict[str, Any] | None = None
+
+
+class Resumption(Halt, forbid_unknown_fields=True):
+    halted_at: str | None = None  # the `time` of the halt that the person saw
 
 
 class Reset(msgspec.Struct, forbid_unknown_fields=True):
@@ -29,16 +41,103 @@ class Reset(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
-    halts.add_routes(app, recorder, bodies)
+    _add_halts(app, recorder, bodies)
     _add_resets(app, service, recorder, bodies)
-    watchers = needs(Role.REVIEW, Role.OPERATE, Role.READ)
-    summary = "Each model's decisions over time, live figures and stops"
+    _add_views(app, service, recorder)
 
-    @app.get("/v1/overview", tags=["journal"], summary=summary, **watchers)
+
+def _add_halts(app: FastAPI, recorder: Recorder, bodies: Bodies) -> None:
+    @app.post(
+        "/v1/models/{name}/halt",
+        tags=["people"],
+        summary="Make a model, or some of its rows, abstain",
+        **needs(Role.OPERATE, requestBody=json_body(Halt)),
+    )
+    async def halt(name: str, request: Request) -> Response:
+        given = parse_as(await posted(bodies, request), Halt, _HALT_FORM)
+        where = read_where(given.where or {})
+        person = caller_of(request).person
+        await recorder.halt_or_resume(halts.halt, name, where, person, given.why)
+        return json_response(await recorder.halt_or_resume(halts.report, name, where))
+
+    @app.post(
+        "/v1/models/{name}/resume",
+        tags=["people"],
+        summary="End the halt that has this `where`",
+        **needs(Role.OPERATE, requestBody=json_body(Resumption)),
+    )
+    async def resume(name: str, request: Request) -> Response:
+        given = parse_as(await posted(bodies, request), Resumption, _HALT_FORM)
+        where = read_where(given.where or {})
+        person = caller_of(request).person
+        ended = await recorder.halt_or_resume(
+            halts.resume, name, where, person, given.why, given.halted_at
+        )
+        report = await recorder.halt_or_resume(halts.report, name, {})
+        return json_response(report | {"was_halted": ended})
+
+
+def _add_resets(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
+    operators = needs(Role.OPERATE, requestBody=json_body(Reset, required=False))
+
+    async def read_reset(
+        name: str, request: Request, version: str | None, subgroup: str | None = None
+    ) -> tuple[VersionRecorder, resets.ResetRequest]:
+        body = (await posted(bodies, request)).strip()
+        given = parse_as(body or b"{}", Reset, _RESET_FORM)
+        journal = (await service.registry.find(name, version)).journal
+        assert journal
+        wanted = resets.ResetRequest(
+            person=caller_of(request).person,
+            why=checked_why(given.why, needed=False),
+            subgroup=subgroup,
+            tripped_at=given.tripped_at,
+        )
+        return journal, wanted
+
+    @app.post(
+        "/v1/models/{name}/breaker/reset",
+        tags=["journal"],
+        summary="Let a stopped version trade again",
+        **operators,
+    )
+    async def reset(
+        name: str, request: Request, version: str | None = None, subgroup: str | None = None
+    ) -> Response:
+        journal, wanted = await read_reset(name, request, version, subgroup)
+        ended = await recorder.run(resets.reset, journal.version, wanted)
+        return json_response(
+            {"model": name, "version": journal.version.version, "was_tripped": ended}
+        )
+
+    @app.post(
+        "/v1/models/{name}/drift/reset",
+        tags=["journal"],
+        summary="Clear a warning of drift, and test afresh",
+        **operators,
+    )
+    async def reset_drift(name: str, request: Request, version: str | None = None) -> Response:
+        journal, wanted = await read_reset(name, request, version)
+        await journal.catch_up()
+        shown = await recorder.run(drifts.reset, journal.version, wanted.person, wanted.why)
+        return json_response(
+            {"model": name, "version": journal.version.version, "had_drifted": shown}
+        )
+
+
+def _add_views(app: FastAPI, service: Service, recorder: Recorder) -> None:
+    @app.get(
+        "/v1/overview",
+        tags=["journal"],
+        summary="Each model's decisions over time, live figures and stops",
+        **needs(Role.REVIEW, Role.OPERATE, Role.READ),
+    )
     async def overview(hours: Annotated[int, Query(ge=1, le=31 * 24)] = 24) -> Response:
-        served = [it.journal for it in service.registry.current.values() if it.journal]
-        await asyncio.gather(*(it.catch_up() for it in served))
-        versions = [it.version for it in served]
+        journals = [
+            served.journal for served in service.registry.current.values() if served.journal
+        ]
+        await asyncio.gather(*(journal.catch_up() for journal in journals))
+        versions = [journal.version for journal in journals]
         return json_response(await recorder.run(status.overview, versions, hours))
 
     @app.get("/v1/audit", tags=["people"], summary="Who did what", **needs(Role.READ))
@@ -49,49 +148,6 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
         limit: Limit = PAGE,
         after: Annotated[int | None, EventNumber] = None,
     ) -> Response:
-        wanted = (model, action or (), limit, after, order == "newest")
-        return json_response(await recorder.run(audit.page, *wanted))
-
-
-def _add_resets(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
-    options = needs(Role.OPERATE, requestBody=json_body(Reset, required=False))
-    options["tags"] = ["journal"]
-
-    async def asked(
-        name: str, request: Request, version: str | None
-    ) -> tuple[VersionRecorder, resets.ResetRequest]:
-        form = f'The body of a reset has only "why" and "tripped_at". {_RESET_QUERY}'
-        given = parse_as((await posted(bodies, request)).strip() or b"{}", Reset, form)
-        journal = (await service.registry.find(name, version)).journal
-        assert journal
-        why = checked_why(given.why, needed=False)
-        return journal, resets.ResetRequest(
-            caller_of(request).person, why, tripped_at=given.tripped_at
-        )
-
-    @app.post(
-        "/v1/models/{name}/breaker/reset", summary="Let a stopped version trade again", **options
-    )
-    async def reset(
-        name: str, request: Request, version: str | None = None, subgroup: str | None = None
-    ) -> Response:
-        journal, wanted = await asked(name, request, version)
-        ended = await recorder.run(
-            resets.reset, journal.version, replace(wanted, subgroup=subgroup)
-        )
-        return json_response(
-            {"model": name, "version": journal.version.version, "was_tripped": ended}
-        )
-
-    @app.post(
-        "/v1/models/{name}/drift/reset",
-        summary="Clear a warning of drift, and test afresh",
-        **options,
-    )
-    async def reset_drift(name: str, request: Request, version: str | None = None) -> Response:
-        journal, wanted = await asked(name, request, version)
-        await journal.catch_up()
-        shown = await recorder.run(drifts.reset, journal.version, wanted.person, wanted.why)
-        return json_response(
-            {"model": name, "version": journal.version.version, "had_drifted": shown}
-        )
+        newest_first = order == "newest"
+        page = await recorder.run(audit.page, model, action or (), limit, after, newest_first)
+        return json_response(page)

@@ -38,9 +38,11 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
     @app.post("/v1/models/{name}/outcomes", tags=["journal"], summary="Record outcomes", **options)
     async def record(name: str, request: Request) -> Response:
         require_own_site(request.scope)
-        most, served = service.settings.max_rows, service.registry.current.values()
+        most = service.settings.max_rows
+        all_served = service.registry.current.values()
         # The widest of any model's, since this one's may no longer be served.
-        width = max((costs.outcome_width(own.ensemble.manifest) for own in served), default=1)
+        widths = [costs.outcome_width(served.ensemble.manifest) for served in all_served]
+        width = max(widths, default=1)
         async with contextlib.AsyncExitStack() as held:
             receiving = bodies.received(request.scope, request.receive, name)
             body = await held.enter_async_context(receiving)

@@ -19,6 +19,7 @@ EventNumber = Query(ge=0, lt=2**62, description=NEXT)
 
 
 async def posted(bodies: Bodies, request: Request) -> bytes:
+    """Reads a body that would change the journal, and refuses another site's or a bloated one."""
     require_own_site(request.scope)
     async with bodies.received(request.scope, request.receive) as body:
         if len(body) > BULKY_BYTES:

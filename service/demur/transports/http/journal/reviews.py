@@ -23,12 +23,14 @@ from demur.transports.http.roles import caller_of, needs
 _SEE_CASES = (Role.REVIEW, Role.READ)
 _SEE_VERDICTS = (Role.PREDICT, *_SEE_CASES)
 
-_After = Query(pattern=r"^[0-9]{1,15}-[0-9]{1,9}$", description=NEXT)
+_After = Query(description=NEXT)
 _Text = Query(max_length=MAX_TEXT_LENGTH, description="An id or a value of context, or its word.")
 
 
 @dataclass
 class _Listing:
+    """The query parameters of a list of cases."""
+
     status: queue.Status = "open"
     search: Annotated[str, _Text] = ""
     where: Annotated[list[str] | None, Query(description="KEY=VALUE, of the context.")] = None
@@ -37,11 +39,14 @@ class _Listing:
     after: Annotated[str | None, _After] = None
 
     def of(self, model: str | None) -> queue.CaseSearch:
-        answer, _, row = (self.after or "").partition("-")
-        after, where = (int(answer), int(row)) if row else None, where_from_pairs(self.where or ())
-        newest_first = self.order == "newest"
         return queue.CaseSearch(
-            model, self.limit, after, self.status, self.search, where, newest_first
+            model=model,
+            limit=self.limit,
+            after=None if self.after is None else queue.place_after(self.after),
+            status=self.status,
+            text=self.search,
+            where=where_from_pairs(self.where or ()),
+            newest_first=self.order == "newest",
         )
 
 
@@ -71,7 +76,10 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
         if id is None:
             return json_response(await recorder.run(queue.page, listing.of(name)))
         case = await recorder.run(cases.find, name, id, row)
-        return json_response(case.described() | (await _detail(service, case) if detail else {}))
+        described = case.described()
+        if detail:
+            described |= await _detail(service, case)
+        return json_response(described)
 
     options = needs(Role.REVIEW, requestBody=json_body(verdicts.Resolution))
 
@@ -98,7 +106,9 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
 
 
 async def _detail(service: Service, case: cases.Case) -> dict[str, Any]:
-    version, detail = case.version, details.stored(case)
+    """Returns a case's details, with those that take its bundle if that is still at hand."""
+    version = case.version
+    detail = details.stored(case)
     try:
         ensemble = (await service.registry.find(version.model, version.version)).ensemble
         if not version.is_of(ensemble):
