@@ -42,7 +42,7 @@ class SizedAnswer(NamedTuple):
     size: int  # of its inputs and its reply, in bytes
 
     @classmethod
-    def from_row(cls, row: sa.Row[Any]) -> "SizedAnswer":
+    def from_row(cls, row: Any) -> "SizedAnswer":
         return cls(key=row.key, version_key=row.version_key, size=row.size)
 
 

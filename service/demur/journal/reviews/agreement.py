@@ -63,18 +63,20 @@ def of_model(database: Database, model: str) -> dict[str, Any]:
 
 def _who_was_right(version: Version, verdicts: Verdicts, truth: Truth) -> str | None:
     """Returns one of `_RESULTS`, or None where nothing says what an error is."""
-    if verdicts.said is None:
+    if verdicts.model_answer is None:
         return None  # the model gave no answer
     in_force = verdicts.history[-1]
     if in_force.verdict != "override":
         promise = version.manifest.promise
-        wrong = version.task.wrong(verdicts.said, truth, promise.tolerance if promise else None)
+        tolerance = promise.tolerance if promise else None
+        wrong = version.task.wrong(verdicts.model_answer, truth, tolerance)
         if wrong is None:
             return None
         return "model_wrong" if wrong else "model_right"
-    model, reviewer = _distances(verdicts.said, truth), _distances(in_force.value, truth)
+    model = _distances(verdicts.model_answer, truth)
+    reviewer = _distances(in_force.value, truth)
     differ = model != reviewer
-    if isinstance(verdicts.said, dict) and differ.any():
+    if isinstance(verdicts.model_answer, dict) and differ.any():
         model, reviewer = model[differ], reviewer[differ]  # most findings are left as they were
     if (reviewer < model).all():
         return "reviewer_right"

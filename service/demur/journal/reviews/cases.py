@@ -39,7 +39,7 @@ class Verdict(msgspec.Struct):
 class Verdicts(msgspec.Struct):
     """A case's verdicts, as they are stored. The last one is in force."""
 
-    said: Any = None  # the model's own answer
+    model_answer: Any = msgspec.field(default=None, name="said")
     history: list[Verdict] = []
 
     @classmethod

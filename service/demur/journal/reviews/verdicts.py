@@ -58,7 +58,7 @@ def resolve(database: Database, model: str, given: Resolution, person: Person) -
         if (given.amend or person.is_verified) and _is_retry(verdicts.history, new):
             return case
         _require_turn(verdicts.history, given)
-        verdicts.said = model_answer
+        verdicts.model_answer = model_answer
         verdicts.history.append(new)
         stored = {"resolved_at": verdicts.history[0].time, "verdict": msgspec.json.encode(verdicts)}
         connection.execute(reviews.update().filter_by(**place).values(stored))
