@@ -21,6 +21,6 @@ def converted(model, folder, name, rows):
 
 def members_of(version, rows):
     predictions = demur.load(version).predict(rows, detail=True).predictions
-    return np.array([[list(own.values())[:1] for own in it.members] for it in predictions])[
-        ..., 0
-    ].T
+    return np.array(
+        [[list(member.values())[:1] for member in prediction.members] for prediction in predictions]
+    )[..., 0].T

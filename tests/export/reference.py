@@ -33,7 +33,8 @@ class Ending(nn.Module):
 
     def __init__(self, end, targets=1):
         super().__init__()
-        self.mlp, self.end = torch_members.Mlp(targets=targets), end
+        self.mlp = torch_members.Mlp(targets=targets)
+        self.end = end
 
     def forward(self, x):
         return self.end(*self.mlp(x), x)
@@ -67,7 +68,8 @@ def assert_moments(reply, means, variances):
 
 def assert_serves(bundle, members, *inputs, rows=None):
     """`members` return a mean and a variance. Rows are asked together, and the first alone."""
-    model, expected = demur.load(bundle, provider="cpu"), answers(members, *inputs)
+    model = demur.load(bundle, provider="cpu")
+    expected = answers(members, *inputs)
     rows = inputs[0] if rows is None else rows
     assert_moments(model.predict(rows), expected[:, 0], expected[:, 1])
     assert_moments(model.predict(rows[:1]), expected[:, 0, :1], expected[:, 1, :1])

@@ -175,7 +175,9 @@ class Packed(nets.Lstm):
 
 
 def test_packed_sequences_end_at_their_own_lengths(out):
-    members, x, lengths = seeded(Packed), normal(30, 5, 4), np.arange(30) % 5 + 1
+    members = seeded(Packed)
+    x = normal(30, 5, 4)
+    lengths = np.arange(30) % 5 + 1
     export(members, out, head=GAUSSIAN, data={"x": x, "lengths": lengths})
     rows = [{"x": row, "lengths": length} for row, length in zip(x, lengths, strict=True)]
     assert_serves(out, members, x, lengths, rows=rows)

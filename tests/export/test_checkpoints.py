@@ -132,7 +132,7 @@ def test_each_member_may_have_its_own_class_and_arguments(tmp_path, out):
 def test_a_pickled_module_loads_only_when_allowed(tmp_path, out):
     members = seeded(nets.Mlp)
     paths = saved(members, torch.save, tmp_path)
-    assert_refused("--allow-pickle", paths, out, **MLP)
+    assert_refused("`allow_pickle=True`", paths, out, **MLP)
     export(paths, out, head=GAUSSIAN, input_shape=4, allow_pickle=True)
     assert_serves(out, members, ROWS)
 
@@ -146,7 +146,8 @@ class WritesAFile:
 
 
 def test_code_in_a_checkpoint_does_not_run(tmp_path, out):
-    members, mark = seeded(nets.Mlp), tmp_path / "ran"
+    members = seeded(nets.Mlp)
+    mark = tmp_path / "ran"
     paths = saved(
         members, lambda m, p: torch.save({"w": m.state_dict(), "x": WritesAFile(mark)}, p), tmp_path
     )
@@ -158,9 +159,10 @@ def test_code_in_a_checkpoint_does_not_run(tmp_path, out):
 
 
 def test_code_in_an_old_format_checkpoint_does_not_run(tmp_path, out):
-    mark, path = tmp_path / "ran", tmp_path / "old.pt"
+    mark = tmp_path / "ran"
+    path = tmp_path / "old.pt"
     torch.save(WritesAFile(mark), path, _use_new_zipfile_serialization=False)
-    assert_refused("--allow-pickle", [path, path], out, **MLP)
+    assert_refused("`allow_pickle=True`", [path, path], out, **MLP)
     assert not mark.exists()
 
 
@@ -207,9 +209,10 @@ def test_batch_norm_needs_no_counter(tmp_path, out):
 
 
 def test_an_averaged_model_in_memory_keeps_its_inputs(out):
-    members, sector = seeded(nets.Embedded), np.arange(9)
+    members = seeded(nets.Embedded)
+    sector = np.arange(9)
     export(map(AveragedModel, members), out, head=GAUSSIAN, input_shape=["x=4", "sector=scalar"])
-    rows = [{"x": x, "sector": it} for x, it in zip(ROWS, sector, strict=True)]
+    rows = [{"x": x, "sector": code} for x, code in zip(ROWS, sector, strict=True)]
     assert_serves(out, members, ROWS, sector, rows=rows)
 
 
@@ -236,7 +239,8 @@ def test_a_class_converts_its_older_weights_and_no_others(version, tmp_path, out
         torch.save({"model": weights}, path)
 
     (tmp_path / "net.py").write_text(MIGRATING)
-    members, options = seeded(nets.Mlp), MLP | {"model": f"{tmp_path}/net.py:Net"}
+    members = seeded(nets.Mlp)
+    options = MLP | {"model": f"{tmp_path}/net.py:Net"}
     export(saved(members, save, tmp_path), out, head=GAUSSIAN, **options)
     assert_serves(out, members, ROWS)
 
@@ -256,9 +260,9 @@ def test_two_sets_of_weights_are_not_chosen_between(second, tmp_path, out):
     [
         ("lacks 'body.1.weight'", {"model": f"{MODELS}:BatchNormMlp"}),
         (r"shape \(8, 4\), not \(3, 4\)", {"model_args": {"hidden": 3}}),
-        ("--model-args", {"model_args": {"depth": 3}}),
+        ("`model_args=`", {"model_args": {"depth": 3}}),
         ("`model_args=`", {"model_args": '{"hidden": 8}'}),
-        ("--model FILE.py:CLASS", {"model": None}),
+        ('`model="FILE.py:CLASS"`', {"model": None}),
         ("FILE.py:CLASS", {"model": nets.Mlp}),
         ("no class or function 'Mpl'.*Mlp", {"model": f"{MODELS}:Mpl"}),
         ("no such file", {"model": "absent.py:Mlp"}),

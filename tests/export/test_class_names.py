@@ -17,7 +17,8 @@ def classifier(form, names, slope):
     words = isinstance(names[0], str)
     element = TensorProto.STRING if words else TensorProto.INT64
     slopes = slope * np.linspace(-1, 1, len(names), dtype=np.float32)
-    node, label = helper.make_node, helper.make_tensor_value_info("label", element, None)
+    node = helper.make_node
+    label = helper.make_tensor_value_info("label", element, None)
     nodes = [node("MatMul", ["x", "w"], ["z"]), node("Softmax", ["z"], ["p"])]
     outputs = [helper.make_value_info("probabilities", FLOATS), label]
     last = node("Identity", ["p"], ["probabilities"])

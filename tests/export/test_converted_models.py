@@ -33,7 +33,7 @@ MEANS = {"head": "mean", "noise_variance": 1}
 
 
 def files_of(models, folder, rows=ROWS):
-    return [converted(model, folder, at, rows) for at, model in enumerate(models)]
+    return [converted(model, folder, index, rows) for index, model in enumerate(models)]
 
 
 def test_a_two_class_discriminant_gives_its_own_probabilities(tmp_path, out):
@@ -52,11 +52,12 @@ def test_scores_must_agree_with_the_graphs_own_label(tmp_path, out, cut):
         ("ArgMax", ["shifted"], "label", {"axis": 1, "keepdims": 0}),
     ]
     graphs = [
-        onnx_members.graph(nodes, {"w": [[-own, own]], "cut": [cut, 0]}) for own in (2.0, 3.0)
+        onnx_members.graph(nodes, {"w": [[-slope, slope]], "cut": [cut, 0]}) for slope in (2.0, 3.0)
     ]
     for model in graphs:
         model.graph.output.append(helper.make_tensor_value_info("label", TensorProto.INT64, None))
-    files, options = onnx_members.save(graphs, tmp_path), {"head": "logits", "outputs": "y"}
+    files = onnx_members.save(graphs, tmp_path)
+    options = {"head": "logits", "outputs": "y"}
     if cut:
         assert_refused("another label", files, out, **options)
     else:
@@ -134,8 +135,8 @@ def test_an_old_opset_answers_as_the_file_that_was_given(out, mode):
     ]
     weights = RANDOM.normal(size=(2, 16, 1))
     graphs = [
-        onnx_members.graph(nodes, {"scales": [1.0, 1, 2, 2], "w": own}, (1, 2, 2))
-        for own in weights
+        onnx_members.graph(nodes, {"scales": [1.0, 1, 2, 2], "w": weights}, (1, 2, 2))
+        for weights in weights
     ]
     for model in graphs:
         model.opset_import[0].version = 9

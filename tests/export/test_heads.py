@@ -68,7 +68,7 @@ def test_every_form_of_students_t_gives_the_same_moments(form, targets, out):
 
 def test_unclear_outputs_are_refused_until_picked(out):
     members = ending(lambda m, v, x: {"b": v, "a": m})
-    assert_refused("--outputs", members, out, input_shape=4)
+    assert_refused("`outputs=`", members, out, input_shape=4)
     export(members, out, head=GAUSSIAN, input_shape=4, outputs="a,b")
     assert_serves(out, seeded(Mlp), ROWS)
 
@@ -105,7 +105,7 @@ def test_classifiers_average_their_probabilities(head, width, last, out):
     served = [[mean[name] for name in classes] for mean in field(reply, "mean")]
     np.testing.assert_allclose(served, each.mean(axis=0), atol=1e-6)
     np.testing.assert_allclose(field(reply, "epistemic_variance"), each.var(0).sum(1), atol=1e-6)
-    assert list(field(reply, "label")) == [classes[at] for at in each.mean(0).argmax(1)]
+    assert list(field(reply, "label")) == [classes[index] for index in each.mean(0).argmax(1)]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_classifiers_average_their_probabilities(head, width, last, out):
         ("also returns 'nu'", "mean,std", lambda m, v, x: Student(m, v, 4.0)),
         ("df of 2 or less", "mean,scale,df", lambda m, v, x: (m, v, 2 * m.sigmoid())),
         ("scale of 0 or less", "mean,scale,df", lambda m, v, x: (m, -v, v + 3)),
-        ("--head mean,scale,df", GAUSSIAN, lambda m, v, x: StudentT(v + 3, m, v)),
+        ('`head="mean,scale,df"`', GAUSSIAN, lambda m, v, x: StudentT(v + 3, m, v)),
         ("also returns 'logits'", GAUSSIAN, lambda m, v, x: {"mu": m, "var": v, "logits": m}),
         ('`head="probabilities"`', "logits", lambda m, v, x: m.softmax(dim=1)),
         ('`head="mean,logvar"`', GAUSSIAN, lambda m, v, x: (m, v.log() - 3)),

@@ -24,7 +24,7 @@ def backbone():
 
 def products(bundle):
     nodes = onnx.load_from_string(fuse(bundle.graphs)).graph.node
-    return sum(it.op_type == "Gemm" for it in nodes)
+    return sum(node.op_type == "Gemm" for node in nodes)
 
 
 def test_heads_on_copies_of_one_backbone_keep_and_run_it_once(out):
@@ -33,12 +33,15 @@ def test_heads_on_copies_of_one_backbone_keep_and_run_it_once(out):
     version = export(heads, out, data=ROWS, **NOISE)
     bundle = store.read(version)
     assert products(bundle) == 2 + 5
-    weights = sum(4 * it.numel() for it in heads[0].parameters())
-    assert sum(len(it) for name, it in bundle.files.items() if "onnx" in name) < 1.2 * weights
-    expected = torch.stack([it(torch.tensor(ROWS)) for it in heads]).mean(0)[:, 0].tolist()
+    weights = sum(4 * weight.numel() for weight in heads[0].parameters())
+    assert (
+        sum(len(content) for name, content in bundle.files.items() if "onnx" in name)
+        < 1.2 * weights
+    )
+    expected = torch.stack([head(torch.tensor(ROWS)) for head in heads]).mean(0)[:, 0].tolist()
     for fanout in ("auto", "threads"):
         model = demur.load(version, fanout=fanout)
-        assert [it.mean for it in model.predict(ROWS).predictions] == pytest.approx(
+        assert [prediction.mean for prediction in model.predict(ROWS).predictions] == pytest.approx(
             expected, abs=1e-5
         )
     assert demur.load(version).metadata()["fanout"] == "fused"
@@ -51,8 +54,11 @@ def test_under_dropout_all_weights_are_kept_once_and_what_precedes_it_runs_once(
     network = nn.Sequential(backbone(), nn.Dropout(), nn.Linear(256, 256), nn.Linear(256, 1))
     bundle = store.read(export(network, out, method="mc-dropout", count=6, data=ROWS, **NOISE))
     assert products(bundle) == 2 + 6 * 2
-    weights = sum(4 * it.numel() for it in network.parameters())
-    assert sum(len(it) for name, it in bundle.files.items() if "onnx" in name) < 1.2 * weights
+    weights = sum(4 * weight.numel() for weight in network.parameters())
+    assert (
+        sum(len(content) for name, content in bundle.files.items() if "onnx" in name)
+        < 1.2 * weights
+    )
 
 
 def test_one_differing_weight_ends_the_sharing_of_all_that_follows_it(out):
@@ -62,7 +68,13 @@ def test_one_differing_weight_ends_the_sharing_of_all_that_follows_it(out):
         second[0][0].bias[7] += 1
     version = export([first, second], out, input_shape=6, **NOISE)
     assert products(store.read(version)) == 6
-    assert max(it.epistemic_variance for it in demur.load(version).predict(ROWS).predictions) > 0
+    assert (
+        max(
+            prediction.epistemic_variance
+            for prediction in demur.load(version).predict(ROWS).predictions
+        )
+        > 0
+    )
 
 
 def two_clusters(count, seed):
@@ -71,8 +83,13 @@ def two_clusters(count, seed):
 
 
 def held(model, rows):
-    found = (model.predict([row]).predictions[0] for row in rows.tolist())
-    return [reason for it in found for reason in it.reasons if reason.code == "novelty"]
+    predictions = (model.predict([row]).predictions[0] for row in rows.tolist())
+    return [
+        reason
+        for prediction in predictions
+        for reason in prediction.reasons
+        if reason.code == "novelty"
+    ]
 
 
 @pytest.mark.parametrize("features", [None, list("abcdef")])
@@ -82,14 +99,16 @@ def test_a_row_between_two_clusters_is_novel_though_it_lies_at_their_mean(tmp_pa
         demur.load(members.bundle(members.mlps(*sizes), tmp_path / "m", "mean,logvar", **options))
         for sizes in [(6, 32, 32, 2), (6, 32, 2)]
     )
-    between, usual = members.normal_rows(100, 6, 1) / 8, two_clusters(1000, 2)
+    between = members.normal_rows(100, 6, 1) / 8
+    usual = two_clusters(1000, 2)
     assert not held(shallow, between)
-    assert len(reasons := held(deep, between)) == 100
-    assert {it.feature for it in reasons} <= set(features or ["unfamiliar content"])
+    reasons = held(deep, between)
+    assert len(reasons) == 100
+    assert {reason.feature for reason in reasons} <= set(features or ["unfamiliar content"])
     assert 5 <= len(held(deep, usual)) <= 40
     batch = deep.predict(between, detail=True).predictions
-    assert [it.value for it in reasons] == pytest.approx(
-        [it.signals["novelty"] for it in batch], 1e-4
+    assert [reason.value for reason in reasons] == pytest.approx(
+        [prediction.signals["novelty"] for prediction in batch], 1e-4
     )
 
 
@@ -102,5 +121,7 @@ def test_deep_members_count_beside_shallow_ones_and_calibration_keeps_them(out):
     model = demur.load(
         demur.calibrate(out, {"x": rows, "y": mean + members.normal_rows(500, 1)[:, 0]}, target="y")
     )
-    assert [it.mean for it in model.predict(rows).predictions] == pytest.approx(mean, abs=1e-5)
+    assert [prediction.mean for prediction in model.predict(rows).predictions] == pytest.approx(
+        mean, abs=1e-5
+    )
     assert len(held(model, np.zeros((1, 6)))) == 1

@@ -25,7 +25,9 @@ def net():
 
 def means_of(version):
     predictions = demur.load(version).predict(ROWS, detail=True).predictions
-    return np.array([[own["mean"] for own in it.members] for it in predictions]).swapaxes(0, 1)
+    return np.array(
+        [[member["mean"] for member in prediction.members] for prediction in predictions]
+    ).swapaxes(0, 1)
 
 
 def assert_serves(version, expected):
@@ -33,32 +35,34 @@ def assert_serves(version, expected):
 
 
 def networks():
-    exec(CODE, found := {})
-    made = [found["net"]() for _ in range(3)]
-    for it in made:
-        it(X * torch.rand(4))  # so that BatchNorm has statistics of its own
-    return [it.eval() for it in made]
+    namespace = {}
+    exec(CODE, namespace)
+    members = [namespace["net"]() for _ in range(3)]
+    for member in members:
+        member(X * torch.rand(4))  # so that BatchNorm has statistics of its own
+    return [member.eval() for member in members]
 
 
 class Together(nn.Module):
     def __init__(self, join):
         super().__init__()
-        self.parts, self.join = nn.ModuleList(networks()), join
+        self.parts = nn.ModuleList(networks())
+        self.join = join
 
     def forward(self, x):
-        return self.join([it(x) for it in self.parts])
+        return self.join([member(x) for member in self.parts])
 
     def expected(self):
-        return torch.stack([it(X)[:, 0] for it in self.parts])
+        return torch.stack([member(X)[:, 0] for member in self.parts])
 
 
 @pytest.mark.parametrize(
     ("join", "options"),
     [
         (torch.stack, {"members_axis": 0}),
-        (lambda it: torch.stack(it, 1), {"members_axis": 1}),
-        (lambda it: torch.stack(it, 2), {"members_axis": -1}),
-        (lambda it: torch.cat(it, 1), {"members_axis": 1}),
+        (lambda outputs: torch.stack(outputs, 1), {"members_axis": 1}),
+        (lambda outputs: torch.stack(outputs, 2), {"members_axis": -1}),
+        (lambda outputs: torch.cat(outputs, 1), {"members_axis": 1}),
         (torch.cat, {"members_axis": 0, "count": 3}),  # as packed and batch ensembles do
     ],
 )
@@ -74,8 +78,12 @@ def test_three_members_are_told_from_the_examples_three_rows(out, join, options)
         (torch.stack, {"members_axis": 2}, "members on axis 2"),
         (torch.stack, {"members_axis": 5}, "members on axis 5"),
         (torch.stack, {"members_axis": 1}, "other rows"),
-        (torch.cat, {"members_axis": 0}, "--members"),
-        (lambda it: torch.cat(it, 1).view(-1, 1), {"members_axis": 0, "count": 3}, "other rows"),
+        (torch.cat, {"members_axis": 0}, "`count=`"),
+        (
+            lambda outputs: torch.cat(outputs, 1).view(-1, 1),
+            {"members_axis": 0, "count": 3},
+            "other rows",
+        ),
     ],
 )
 def test_a_wrong_axis_is_refused(out, join, options, why):
@@ -88,9 +96,12 @@ def test_tabm_keeps_and_runs_its_shared_weights_once(out):
     module = tabm.TabM.make(n_num_features=4, d_out=2, k=6, d_block=96).eval()
     version = export(module, out, head="mean,logvar", data=ROWS, members_axis=1)
     assert_serves(version, module(X)[..., 0].T)
-    bundle, weights = store.read(version), sum(4 * it.numel() for it in module.parameters())
+    bundle = store.read(version)
+    weights = sum(4 * weight.numel() for weight in module.parameters())
     assert bundle.manifest.likeness
-    assert sum(len(it) for name, it in bundle.files.items() if "onnx" in name) < 2 * weights
+    assert (
+        sum(len(content) for name, content in bundle.files.items() if "onnx" in name) < 2 * weights
+    )
 
 
 def test_tabm_takes_categories_beside_scaled_numbers(out):
@@ -101,7 +112,7 @@ def test_tabm_takes_categories_beside_scaled_numbers(out):
     model = demur.load(export(module, out, feature_scaler=scaler, **NOISE | options))
     expected = module.eval()(X, torch.tensor(codes)).mean(1)[:, 0].tolist()
     served = model.predict(options["data"]).predictions
-    assert [it.mean for it in served] == pytest.approx(expected, abs=1e-5)
+    assert [prediction.mean for prediction in served] == pytest.approx(expected, abs=1e-5)
 
 
 def test_an_onnx_file_may_hold_all_members(tmp_path, out):
@@ -117,28 +128,31 @@ def test_an_onnx_file_may_hold_all_members(tmp_path, out):
 
 @pytest.mark.parametrize("form", ["pair", "merged", "list"])
 def test_a_checkpoint_may_hold_all_members(tmp_path, out, form):
-    made = networks()
-    weights, buffers = stack_module_state(made)
+    originals = networks()
+    weights, buffers = stack_module_state(originals)
     forms = {"pair": (weights, buffers), "merged": weights | buffers}
-    torch.save(forms.get(form, [it.state_dict() for it in made]), tmp_path / "all.pt")
+    torch.save(
+        forms.get(form, [network.state_dict() for network in originals]), tmp_path / "all.pt"
+    )
     (tmp_path / "net.py").write_text(CODE)
     run(
         *("export", tmp_path / "all.pt", "--model", f"{tmp_path}/net.py:net", "--out", out),
         *("--members-axis", 0, "--head", "mean", "--noise-variance", 1, "--input-shape", 4),
     )
-    assert_serves(out, torch.stack([it(X)[:, 0] for it in made]))
+    assert_serves(out, torch.stack([network(X)[:, 0] for network in originals]))
 
 
 def test_stacked_weights_under_vmap(out):
-    made = [nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 1)) for _ in range(4)]
-    weights, base = stack_module_state(made)[0], copy.deepcopy(made[0])
+    originals = [nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 1)) for _ in range(4)]
+    weights = stack_module_state(originals)[0]
+    base = copy.deepcopy(originals[0])
 
     class Mapped(nn.Module):
         def forward(self, x):
-            return torch.vmap(lambda own: functional_call(base, own, x))(weights)
+            return torch.vmap(lambda parameters: functional_call(base, parameters, x))(weights)
 
     version = export(Mapped(), out, members_axis=0, **NOISE)
-    assert_serves(version, torch.stack([it(X)[:, 0] for it in made]))
+    assert_serves(version, torch.stack([network(X)[:, 0] for network in originals]))
 
 
 def test_torchensemble_gives_its_estimators_and_not_their_average(tmp_path, out):
@@ -146,7 +160,7 @@ def test_torchensemble_gives_its_estimators_and_not_their_average(tmp_path, out)
     voting.set_optimizer("Adam", lr=0.1)
     loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(X, X[:, :1]), 20, True)
     voting.fit(loader, epochs=1, save_model=False)
-    expected = torch.stack([it.eval()(X)[:, 0] for it in voting.estimators_])
+    expected = torch.stack([estimator.eval()(X)[:, 0] for estimator in voting.estimators_])
     assert_serves(export(voting, out, **NOISE), expected)
     io.save(voting, str(tmp_path), voting.logger)
     (tmp_path / "net.py").write_text(CODE)
@@ -158,6 +172,6 @@ def test_torchensemble_gives_its_estimators_and_not_their_average(tmp_path, out)
         summed.set_criterion(nn.MSELoss())
         summed.n_outputs = 1
         io.save(summed, str(tmp_path), summed.logger)
-        for given, own in ((summed, {}), (tmp_path.glob(f"{kind.__name__}*"), options)):
+        for given, keywords in ((summed, {}), (tmp_path.glob(f"{kind.__name__}*"), options)):
             with pytest.raises(demur.DemurError, match="parts of one sum"):
-                export(given, out, **own, **NOISE)
+                export(given, out, **keywords, **NOISE)

@@ -17,8 +17,10 @@ ROWS = np.random.default_rng(0).normal(size=(50, 6, 6))
 
 def answers(model, rows):
     """(members, rows)"""
-    found = demur.load(model).predict(rows, detail=True).predictions
-    return np.array([[member["mean"] for member in it.members] for it in found]).T
+    predictions = demur.load(model).predict(rows, detail=True).predictions
+    return np.array(
+        [[member["mean"] for member in prediction.members] for prediction in predictions]
+    ).T
 
 
 def exported(tmp_path, network, rows=ROWS, **options):
@@ -68,7 +70,9 @@ class Sequence(nn.Module):
 def test_hidden_and_functional_sites_are_covered_or_named(tmp_path, caplog):
     rows = ROWS[:, :3]  # torch's exporter unrolls each step, for each member
     model = exported(tmp_path, Sequence(), rows, method="mc-dropout", count=2)
-    covered, missed = (it.getMessage() for it in caplog.records if "Dropout sites" in it.msg)
+    covered, missed = (
+        record.getMessage() for record in caplog.records if "Dropout sites" in record.msg
+    )
     for site in ("lstm.between_layers", "block.dropout1", "forward"):
         assert site in covered
     assert "block.self_attn" in missed
@@ -105,7 +109,7 @@ def test_the_command_takes_noise_and_the_users_function(tmp_path):
     ("options", "message"),
     [
         ({"method": "mc-dropout"}, "has no dropout"),
-        ({"method": "tta"}, "needs --augment"),
+        ({"method": "tta"}, "needs `augment=`"),
         ({"method": "tta", "augment": "flip"}, "Flips are for images"),
         ({"method": "tta", "augment": lambda x, _: x + torch.randn_like(x)}, "different answers"),
         ({}, "For one network"),

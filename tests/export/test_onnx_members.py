@@ -53,7 +53,9 @@ def test_an_old_operator_keeps_its_old_meaning(tmp_path, out):
     x = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["n", 2, 2])
     nodes = [helper.make_node("Mul", ["x", "w"], ["z"]), helper.make_node("Softmax", ["z"], ["y"])]
     w = {"w": np.ones(1, np.float32)}
-    export([write(tmp_path / f"{at}.onnx", nodes, x, w, at) for at in (11, 17)], out, **MEAN)
+    export(
+        [write(tmp_path / f"{opset}.onnx", nodes, x, w, opset) for opset in (11, 17)], out, **MEAN
+    )
     odds = np.exp(ROWS.reshape(-1, 2, 2))
     means = np.array([odds / odds.sum(axes, keepdims=True) for axes in ((1, 2), 2)])
     assert_moments(demur.load(out).predict(ROWS.reshape(-1, 2, 2)), means, np.ones_like(means))
@@ -113,7 +115,8 @@ def test_id_minus_one_does_not_read_the_last_row(element, tmp_path, out):
     nodes = [helper.make_node("Gather", ["w", "ward"], ["y"])]
     paths = [write(tmp_path / f"{s}.onnx", nodes, x, {"w": weights(s)}) for s in (1, 2)]
     export(paths, out, **MEAN)
-    means, model = np.array([weights(1), weights(2)]), demur.load(out)
+    means = np.array([weights(1), weights(2)])
+    model = demur.load(out)
     assert_moments(model.predict([[0], [1], [2], [3]]), means, np.ones_like(means))
     for wrong in (-1, 4, 2**32):
         with pytest.raises(demur.DemurError, match=r"Row 0: 'ward' .* from 0 to 3"):

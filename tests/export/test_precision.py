@@ -20,14 +20,18 @@ def typed(dtype, nodes, width=1, **weights):
     model.graph.output[0].type.tensor_type.elem_type = model.graph.input[
         0
     ].type.tensor_type.elem_type
-    arrays = (numpy_helper.from_array(np.array(it, dtype), name) for name, it in weights.items())
+    arrays = (
+        numpy_helper.from_array(np.array(values, dtype), name) for name, values in weights.items()
+    )
     model.graph.initializer.extend(arrays)
     return model
 
 
 def since(starts, folder):
     nodes = [("Sub", ["x", "start"], "y")]
-    return onnx_members.save([typed(np.dtype(float), nodes, start=it) for it in starts], folder)
+    return onnx_members.save(
+        [typed(np.dtype(float), nodes, start=start) for start in starts], folder
+    )
 
 
 class Since(nn.Module):
@@ -70,18 +74,23 @@ def test_float64_gets_a_warning_unless_the_data_clears_it(
 
 @pytest.mark.parametrize("fanout", ["fused", "threads"])
 def test_float16_members_are_served_within_their_own_rounding(fanout, out):
-    half, rows = np.dtype(np.float16), normal(60, 4)
+    half = np.dtype(np.float16)
+    rows = normal(60, 4)
     nodes = [("MatMul", ["x", "w"], "h"), ("Tanh", ["h"], "t"), ("MatMul", ["t", "v"], "y")]
-    weights = [{"w": normal(4, 8, seed=it), "v": normal(8, 1, seed=it + 5)} for it in (1, 2)]
-    onnx_members.bundle([typed(half, nodes, 4, **it) for it in weights], out, data=rows, **MEAN)
-    expected = np.mean([np.tanh(rows @ it["w"]) @ it["v"] for it in weights], axis=0).ravel()
+    weights = [{"w": normal(4, 8, seed=seed), "v": normal(8, 1, seed=seed + 5)} for seed in (1, 2)]
+    onnx_members.bundle(
+        [typed(half, nodes, 4, **layers) for layers in weights], out, data=rows, **MEAN
+    )
+    expected = np.mean(
+        [np.tanh(rows @ layers["w"]) @ layers["v"] for layers in weights], axis=0
+    ).ravel()
     served = field(demur.load(out, fanout=fanout).predict(rows), "mean")
     np.testing.assert_allclose(served, expected, atol=0.01)
 
 
 def test_float16_is_no_excuse_for_mixing_rows(tmp_path, out):
     nodes = [("Mul", ["x", "w"], "z"), ("Softmax", ["z"], "y", {"axis": 0})]
-    members = [typed(np.dtype(np.float16), nodes, w=it) for it in (1, 2)]
+    members = [typed(np.dtype(np.float16), nodes, w=weight) for weight in (1, 2)]
     assert_refused("other rows", onnx_members.save(members, tmp_path), out, **MEAN)
 
 

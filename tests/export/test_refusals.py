@@ -61,7 +61,7 @@ def test_what_is_no_list_of_members_is_refused(words, members, out):
     ("words", "options"),
     [
         ('`input_shape="30,8"`', {"input_shape": None}),
-        ("--input-shape", {"input_shape": 5}),
+        ("`input_shape=`", {"input_shape": 5}),
         ("`input_shape=`", {"input_shape": "-1,4"}),
         ("`input_shape=`", {"input_shape": 4.5}),
         ("4 values a row, but there are 2", {"features": "a,b"}),
@@ -72,7 +72,7 @@ def test_what_is_no_list_of_members_is_refused(words, members, out):
         ("is for the head mean", {"noise_variance": 1}),
         ("`noise_variance=`", {"head": "mean", "outputs": [0], "noise_variance": -1}),
         ("`noise_variance=`", {"head": "mean", "outputs": [0], "noise_variance": "low"}),
-        ("--outputs asks", {"outputs": "0,2"}),
+        ("`outputs=` asks", {"outputs": "0,2"}),
         ("novelty", {"gate": {"novelty": {"abstain": 3}}}),
         ("absent.toml", {"gate": "absent.toml"}),
     ],

@@ -34,7 +34,7 @@ def json_by_the_docs(scaler, file):
 def served(version, rows=ROWS):
     names = ("mean", "aleatoric_variance", "epistemic_variance")
     predictions = demur.load(version).predict(rows).predictions
-    return np.array([[getattr(it, name) for it in predictions] for name in names])
+    return np.array([[getattr(prediction, name) for prediction in predictions] for name in names])
 
 
 @pytest.mark.parametrize(
@@ -51,10 +51,12 @@ def served(version, rows=ROWS):
 def test_callers_send_raw_values_and_get_the_targets_units(out, scaler):
     of_target = scaling.StandardScaler().fit(PRICES[:, :1])
     options = {"feature_scaler": scaler.fit(FRAME), "target_scaler": of_target, "data": FRAME}
-    graphs = [members.linear([[1, 0], [it, 0], [1e-3, 0]], [0, it]) for it in (1, 2)]
+    graphs = [members.linear([[1, 0], [slope, 0], [1e-3, 0]], [0, slope]) for slope in (1, 2)]
     version = members.bundle(graphs, out, "mean,logvar", **options)
     scaled = scaler.transform(FRAME)
-    means = np.array([of_target.inverse_transform(scaled @ [[1], [it], [1e-3]]) for it in (1, 2)])
+    means = np.array(
+        [of_target.inverse_transform(scaled @ [[1], [slope], [1e-3]]) for slope in (1, 2)]
+    )
     noise = np.full(80, (np.e + np.e**2) / 2 * of_target.var_[0])
     mean, aleatoric, epistemic = served(version)
     assert [mean, aleatoric] == pytest.approx(np.array([means.mean(0)[:, 0], noise]), rel=1e-5)
@@ -70,7 +72,7 @@ def test_callers_send_raw_values_and_get_the_targets_units(out, scaler):
     ],
 )
 def test_each_head_and_each_target_has_its_own_units(out, head, outputs, variance):
-    graphs = [members.constant(it, it, *outputs) for it in (0, 2)]
+    graphs = [members.constant(value, value, *outputs) for value in (0, 2)]
     scaler = {"mean": [100, -4], "scale": [10, -0.5]}
     version = members.bundle(graphs, out, head, target_scaler=scaler)
     expected = [[110, -4.5], [100 * variance, variance / 4], [100, 0.25]]

@@ -37,7 +37,8 @@ def test_neither_exporter_leaves_paths_or_source_or_prints(tmp_path, out, capfd,
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
 def test_the_callers_modules_and_settings_are_left_alone(dtype, out):
     members = [member.to(dtype).train() for member in seeded(nets.BatchNormMlp)]
-    before, random = copy.deepcopy(members), torch.get_rng_state()
+    before = copy.deepcopy(members)
+    random = torch.get_rng_state()
 
     export(members, out, head=GAUSSIAN, input_shape=4)
 

@@ -69,7 +69,9 @@ UNNAMED = {
     "list": lambda member: {"ema": average(member)},
     "shadow": lambda member: {"ema": {"decay": 0.99, "shadow_params": average(member)}},
     "optimizer": lambda member: {
-        "optimizer": {"state": {at: {"ax": own} for at, own in enumerate(average(member))}}
+        "optimizer": {
+            "state": {index: {"ax": weight} for index, weight in enumerate(average(member))}
+        }
     },
     "vector": lambda member: {"swa": nn.utils.parameters_to_vector(average(member))},
 }
@@ -78,7 +80,9 @@ UNNAMED = {
 @pytest.mark.parametrize("form", UNNAMED)
 def test_an_average_without_names_is_refused(form, tmp_path, out):
     paths = saved(
-        seeded(nets.Mlp), tmp_path, lambda own: {"model": own.state_dict(), **UNNAMED[form](own)}
+        seeded(nets.Mlp),
+        tmp_path,
+        lambda member: {"model": member.state_dict(), **UNNAMED[form](member)},
     )
     assert_refused("more than one set", paths, out, **MLP)
 
@@ -138,14 +142,16 @@ ORTHOGONAL, PRUNED = (
 )
 def test_computed_weights_are_served_in_either_spelling(trained, built, tmp_path, out):
     (tmp_path / "net.py").write_text(REPARAMETRISED)
-    exec(REPARAMETRISED, code := {})
-    members, plain = seeded(lambda: code["build"](trained)), seeded(nets.Mlp)
+    code = {}
+    exec(REPARAMETRISED, code)
+    members = seeded(lambda: code["build"](trained))
+    plain = seeded(nets.Mlp)
     with torch.no_grad():
-        for member, own in zip(members, plain, strict=True):
+        for member, plain_member in zip(members, plain, strict=True):
             member.train()(torch.ones(2, 4))  # a step of the spectral norm's iteration
             member.eval()(torch.ones(2, 4))
-            own.load_state_dict(member.state_dict(), strict=False)
-            own.body[0].weight.copy_(member.body[0].weight)
+            plain_member.load_state_dict(member.state_dict(), strict=False)
+            plain_member.body[0].weight.copy_(member.body[0].weight)
     options = {"model": f"{tmp_path}/net.py:build", "model_args": {"way": built}}
     export(saved(members, tmp_path), out, head=GAUSSIAN, **MLP | options)
     assert_serves(out, plain, ROWS)
@@ -171,7 +177,8 @@ class Flooring(nets.Mlp):
 
 
 def test_torchscript_divides_downwards(tmp_path, out):
-    members, paths = seeded(Flooring), [tmp_path / "a.pt", tmp_path / "b.pt"]
+    members = seeded(Flooring)
+    paths = [tmp_path / "a.pt", tmp_path / "b.pt"]
     for member, path in zip(members, paths, strict=True):
         torch.jit.script(member).save(path)
     export(paths, out, head=GAUSSIAN, data=abs(ROWS))
@@ -183,8 +190,10 @@ def with_statistics(member):
 
 
 def test_statistics_beside_the_weights_need_a_scaler_or_a_good_fit(tmp_path, out):
-    members, rows = seeded(nets.Mlp), normal(300, 4)
-    paths, fitting = saved(members, tmp_path, with_statistics), answers(members, rows)[:, 0].mean(0)
+    members = seeded(nets.Mlp)
+    rows = normal(300, 4)
+    paths = saved(members, tmp_path, with_statistics)
+    fitting = answers(members, rows)[:, 0].mean(0)
     options = {"model": MLP["model"], "target": "y"}
     assert_refused("'x_mean', 'x_std'.*`feature_scaler=`", paths, out, **MLP)
     assert_refused("'x_mean'", paths, out, **options, data={"x": 40 + 9 * rows, "y": fitting})
@@ -201,7 +210,9 @@ def test_statistics_beside_the_weights_need_a_scaler_or_a_good_fit(tmp_path, out
     ],
 )
 def test_the_order_that_a_checkpoint_records_counts(names, right, wrong, tmp_path, out):
-    paths = saved(seeded(nets.classifier), tmp_path, lambda own: {"net": own.state_dict(), **names})
+    paths = saved(
+        seeded(nets.classifier), tmp_path, lambda member: {"net": member.state_dict(), **names}
+    )
     options = {"model": f"{MODELS}:classifier", "head": "logits", "input_shape": 4}
     assert_refused("in another order", paths, out, **options, **wrong)
     assert export(paths, out, **options, **right).exists()

@@ -65,7 +65,8 @@ def test_data_gives_names_novelty_and_provisional_thresholds(form, tmp_path, out
 
 @pytest.mark.parametrize("form", ["csv", "frame"])
 def test_features_pick_and_order_the_columns(form, tmp_path, out):
-    members, order = seeded(nets.Mlp), ["y", "sodium", "pulse", "age"]
+    members = seeded(nets.Mlp)
+    order = ["y", "sodium", "pulse", "age"]
     export(members, out, head=GAUSSIAN, data=given_as(form, tmp_path)["data"], features=order)
     assert_serves(out, members, FRAME[order].to_numpy(copy=True), rows=FRAME[order[::-1]])
 
@@ -129,7 +130,8 @@ def test_members_that_agree_far_from_the_data_still_abstain(data, out):
 
 
 def test_sequences_take_their_shape_from_the_data(tmp_path, out):
-    members, x = seeded(nets.Lstm), normal(200, 5, 4)
+    members = seeded(nets.Lstm)
+    x = normal(200, 5, 4)
     np.savez(tmp_path / "train.npz", x=x, y=x[:, 0, 0])
     export(members, out, head=GAUSSIAN, data=tmp_path / "train.npz", target="y", features=NAMES)
     assert_serves(out, members, x)
@@ -144,9 +146,11 @@ class SequenceAndSector(nets.Embedded):
 
 @pytest.mark.parametrize(("features", "id_name"), [(NAMES, "sector"), (["ward", *NAMES], "ward")])
 def test_a_sequence_beside_an_id_gets_names_for_its_last_axis(features, id_name, out):
-    members, x, sector = seeded(SequenceAndSector), normal(200, 5, 4), np.arange(200) % 9
+    members = seeded(SequenceAndSector)
+    x = normal(200, 5, 4)
+    sector = np.arange(200) % 9
     export(members, out, head=GAUSSIAN, data={"x": x, "sector": sector}, features=features)
-    rows = [{"x": row, "sector": it} for row, it in zip(x, sector, strict=True)]
+    rows = [{"x": row, "sector": code} for row, code in zip(x, sector, strict=True)]
     assert_serves(out, members, sector, x, rows=rows)
     x[0, 3, 1] = 500
     far, unseen = demur.load(out).predict([rows[0], rows[1] | {"sector": 9}]).predictions
@@ -160,7 +164,8 @@ def test_features_that_fit_no_last_axis_are_refused(out):
 
 
 def test_an_id_never_seen_in_training_abstains(out):
-    members, sector = seeded(nets.Embedded), np.array([0, 1, 2, 4] * 100)
+    members = seeded(nets.Embedded)
+    sector = np.array([0, 1, 2, 4] * 100)
     export(members, out, head=GAUSSIAN, data={"sector": sector, "x": X})
     rows = [{"x": [0, 0, 0, 0], "sector": sector} for sector in (2, 3)]
     seen, unseen = demur.load(out).predict(rows).predictions
@@ -181,7 +186,8 @@ def test_data_with_an_id_outside_the_table_is_refused(row, words, out):
 
 
 def test_a_column_never_goes_past_the_input_of_its_name(out):
-    members, shapes = seeded(nets.Embedded), ["x=4", "sector=scalar"]
+    members = seeded(nets.Embedded)
+    shapes = ["x=4", "sector=scalar"]
     data = FRAME[NAMES].abs().astype(int).assign(sector=np.arange(400) % 10)
     options = {"data": data[["sector", *NAMES]], "input_shape": shapes}
     assert_refused("'sodium' would go to the input 'sector'", members, out, **options)

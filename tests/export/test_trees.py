@@ -33,7 +33,7 @@ Y = WHOLE @ [2, -1, 0.5] + RANDOM.normal(0, 0.1, 200)
 ROWS = np.where((np.arange(3) == 0) & (WHOLE[:, :1] > 0.8), np.nan, WHOLE).astype(np.float32)
 TABLE = pd.DataFrame(
     {
-        "record": [f"r{at}" for at in range(200)],
+        "record": [f"r{index}" for index in range(200)],
         "blood.pressure": ROWS[:, 0],
         "ward": RANDOM.choice([" north", "south", "South", "east"], 200).astype(object),
         "visits": RANDOM.integers(5, size=200),
@@ -60,12 +60,12 @@ def test_boosted_trees_a_forest_and_a_network_each_get_the_gaps(tmp_path, out):
         make_pipeline(SimpleImputer(), Ridge()).fit(ROWS, Y),
     ]
     files, network = (
-        [converted(it, tmp_path, at, ROWS) for at, it in enumerate(models)],
+        [converted(fitted, tmp_path, index, ROWS) for index, fitted in enumerate(models)],
         Filling(3, 1),
     )
     version = export([*files, network], out, head="mean", data={"x": ROWS, "y": Y}, target="y")
     with warnings.catch_warnings(action="ignore"):
-        expected = [it.predict(ROWS) for it in models]
+        expected = [fitted.predict(ROWS) for fitted in models]
     expected.append(network(torch.tensor(ROWS)).detach().numpy()[:, 0])
     assert members_of(version, ROWS) == pytest.approx(np.array(expected), abs=1e-4)
     with pytest.raises(demur.DemurError, match=r"'x\[1\]' is null"):
@@ -80,40 +80,46 @@ def test_classifiers_of_three_libraries_stand_together(tmp_path, out, classes):
         xgboost.XGBClassifier(**BOOSTED).fit(WHOLE, truth),
         ExtraTreesClassifier(5, min_samples_leaf=5, random_state=0).fit(WHOLE, truth),
     ]
-    files = [converted(it, tmp_path, at, WHOLE) for at, it in enumerate(models)]
+    files = [converted(fitted, tmp_path, index, WHOLE) for index, fitted in enumerate(models)]
     version = export(files, out, head="probabilities", data=WHOLE)
     with warnings.catch_warnings(action="ignore"):
-        expected = [it.predict_proba(WHOLE)[:, 0] for it in models]
+        expected = [fitted.predict_proba(WHOLE)[:, 0] for fitted in models]
     assert members_of(version, WHOLE) == pytest.approx(np.array(expected), abs=1e-5)
 
 
 def test_a_perceptrons_targets_come_in_one_column_and_are_parted(tmp_path, out):
     with warnings.catch_warnings(action="ignore"):
         models = [MLPRegressor(max_iter=2).fit(WHOLE, np.c_[Y, -Y]) for _ in range(2)]
-    files = [converted(it, tmp_path, at, WHOLE) for at, it in enumerate(models)]
+    files = [converted(fitted, tmp_path, index, WHOLE) for index, fitted in enumerate(models)]
     model = demur.load(export(files, out, head="mean", noise_variance=1))
-    expected = np.mean([it.predict(WHOLE) for it in models], axis=0)
-    assert [it.mean for it in model.predict(WHOLE).predictions] == pytest.approx(expected, abs=1e-5)
+    expected = np.mean([fitted.predict(WHOLE) for fitted in models], axis=0)
+    assert [prediction.mean for prediction in model.predict(WHOLE).predictions] == pytest.approx(
+        expected, abs=1e-5
+    )
 
 
 def pipelines(table, truth, folder):
-    rows, models = table.drop(columns="record"), []
+    rows = table.drop(columns="record")
+    models = []
     for strength in (0.1, 10):
         numbers = make_pipeline(SimpleImputer(), StandardScaler())
         columns = make_column_transformer(
             (numbers, [0, 3]), (OneHotEncoder(), [1]), (OneHotEncoder(), [2])
         )
         models.append(make_pipeline(columns, LogisticRegression(C=strength)).fit(rows, truth))
-    return models, [converted(it, folder, at, rows) for at, it in enumerate(models)]
+    return models, [
+        converted(pipeline, folder, index, rows) for index, pipeline in enumerate(models)
+    ]
 
 
 def test_a_pipeline_takes_text_counts_and_gaps_by_name(tmp_path, out):
     table = TABLE.replace({"ward": {"South": "west"}})
     truth = np.where(Y + 2 * (table.ward == " north") > 1, "ill", "well")
     models, files = pipelines(table, truth, tmp_path)
-    table.assign(state=truth).iloc[:, ::-1].to_csv(path := tmp_path / "t.csv", index=False)
+    path = tmp_path / "t.csv"
+    table.assign(state=truth).iloc[:, ::-1].to_csv(path, index=False)
     version = export(files, out, head="probabilities", data=path, target="state")
-    expected = [it.predict_proba(table.drop(columns="record"))[:, 0] for it in models]
+    expected = [pipeline.predict_proba(table.drop(columns="record"))[:, 0] for pipeline in models]
     assert members_of(version, table) == pytest.approx(np.array(expected), abs=1e-5)
     usual = table.drop(columns="record").dropna().iloc[0].to_dict() | {"ward": "NORTH"}
     known, unknown = demur.load(version).predict([usual, usual | {"ward": "moon"}]).predictions
@@ -128,7 +134,7 @@ def test_spellings_that_a_pipeline_tells_apart_stay_apart_beside_a_network(tmp_p
     rows = table.drop(columns="record")
     both = nn.Sequential(nn.Linear(3, 2), nn.Softmax(1))
     version = export([*files, both], out, head="probabilities", data=rows)
-    expected = [it.predict_proba(rows)[:, 0] for it in models]
+    expected = [pipeline.predict_proba(rows)[:, 0] for pipeline in models]
     numbers = torch.tensor(rows.drop(columns="ward").to_numpy(np.float32))
     expected.append(both(numbers).detach().numpy()[:, 0])
     assert members_of(version, rows) == pytest.approx(np.array(expected), abs=1e-5)
@@ -166,9 +172,10 @@ def test_a_native_file_gets_lines_that_convert_it(tmp_path, out):
         extreme.set_params(random_state=seed).fit(frame, Y, eval_set=[(frame, -Y)], verbose=False)
         extreme.save_model(tmp_path / name)
         expected.append(extreme.predict(frame))
-    joblib.dump(forest := RandomForestRegressor(3).fit(WHOLE, Y), tmp_path / "forest.pkl")
+    forest = RandomForestRegressor(3).fit(WHOLE, Y)
+    joblib.dump(forest, tmp_path / "forest.pkl")
     names = ("light.txt", "extreme.json", "extreme.ubj", "forest.pkl")
-    files = [converted(tmp_path / name, tmp_path, at, WHOLE) for at, name in enumerate(names)]
+    files = [converted(tmp_path / name, tmp_path, index, WHOLE) for index, name in enumerate(names)]
     version = export(files, out, head="mean", noise_variance=1)
     expected.append(forest.predict(WHOLE))
     assert members_of(version, WHOLE) == pytest.approx(np.array(expected), abs=1e-4)

@@ -12,7 +12,8 @@ from demur.inputs.categories import Categories
 from demur_export.training.examples import read_examples
 
 ROWS = 60
-JOINED, SPLIT = "Z\u00fcrich", "Zu\u0308rich"
+JOINED = "Z\u00fcrich"
+SPLIT = "Zu\u0308rich"
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def read(tmp_path):
 
 
 def each(pattern):
-    return [pattern.format(7 * at + 10) for at in range(ROWS // 2)]
+    return [pattern.format(7 * row + 10) for row in range(ROWS // 2)]
 
 
 def test_plain_columns_get_no_warning(read, caplog):
@@ -48,7 +49,7 @@ def test_plain_columns_get_no_warning(read, caplog):
         (each("{}%"), "numbers with a unit"),
         (each("${}.50"), "numbers with a unit"),
         (each("{} kg")[:10] + each("{}"), "numbers with a unit"),
-        ([f"{'' if at % 4 else 'PC '}{17000 + 31 * at}" for at in range(ROWS)], "an id"),
+        ([f"{'' if row % 4 else 'PC '}{17000 + 31 * row}" for row in range(ROWS)], "an id"),
         (["2026-03-01T09:00:00+00:00"], "dates"),
         (["2026-03-01T09:00:00.123Z", "2026-03-02T10:00:00.456Z", "NA"], "dates"),
         (["1 Mar 2026", "2 Mar 2026"], "dates"),

@@ -17,6 +17,6 @@ def test_a_feature_that_is_true_or_false_names_its_rows_subgroup(tmp_path):
     rows = [{"age": 0.1, "smoker": True}]
     with pytest.raises(DemurError, match="in the order of the rows"):
         model.predict(rows, context={"smoker": "false"})
-    (said,) = model.predict(rows).predictions
-    assert "no-promise" not in [it.code for it in said.reasons]
-    assert [said] == model.predict(rows, context={"smoker": "true"}).predictions
+    (prediction,) = model.predict(rows).predictions
+    assert "no-promise" not in [reason.code for reason in prediction.reasons]
+    assert [prediction] == model.predict(rows, context={"smoker": "true"}).predictions

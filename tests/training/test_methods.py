@@ -44,20 +44,20 @@ def test_the_kl_term_is_that_of_torchs_distributions():
     mean, log_spread = torch.randn(2, 2, 5, generator=torch.Generator().manual_seed(0))
     normal = torch.distributions.Normal
     expected = torch.distributions.kl_divergence(normal(mean, log_spread.exp()), normal(0, 0.5))
-    found = Weights({"w": mean}, {"w": log_spread}, {}).divergence()
-    assert float(found) == pytest.approx(float(expected.sum()), rel=1e-5)
+    divergence = Weights({"w": mean}, {"w": log_spread}, {}).divergence()
+    assert float(divergence) == pytest.approx(float(expected.sum()), rel=1e-5)
 
 
 @pytest.mark.parametrize("method", ["ensemble", "mc-dropout", "bayes-by-backprop"])
 def test_each_method_learns_numbers_and_classes(tmp_path, method):
     options = {"target": "y", "method": method, "members": 4}
     numbers = train(labelled.number_rows(600), tmp_path / "n", **options)
-    found = scores(numbers, labelled.number_rows(1000, 1))
-    assert found["model"]["method"] == method
-    assert found["ensemble"]["rmse"] < 1.5  # the noise is 1.28, and guessing gives 2.6
-    assert found["ensemble"]["coverage"] == pytest.approx(0.9, abs=0.06)
-    assert found["diversity"]["epistemic_share"] > 0
-    assert bool(found["model"]["noise_variance"]) == (method == "mc-dropout")
+    report = scores(numbers, labelled.number_rows(1000, 1))
+    assert report["model"]["method"] == method
+    assert report["ensemble"]["rmse"] < 1.5  # the noise is 1.28, and guessing gives 2.6
+    assert report["ensemble"]["coverage"] == pytest.approx(0.9, abs=0.06)
+    assert report["diversity"]["epistemic_share"] > 0
+    assert bool(report["model"]["noise_variance"]) == (method == "mc-dropout")
     classes = train(labelled.class_rows(600), tmp_path / "c", **options)
     assert scores(classes, labelled.class_rows(1000, 1))["ensemble"]["accuracy"] > 0.76
 
@@ -79,8 +79,8 @@ def test_steps_get_the_sharp_network_and_a_smooth_law_does_not(tmp_path, law, sh
         return frame.eval(f"y = {law} + y / 50").assign(c=np.where(frame.c > 0, "up", "down"))
 
     version = train(rows(0), tmp_path / "m", target="y", members=3)
-    graphs = [onnx.load_from_string(it) for it in store.read(version).graphs]
-    assert any(it.op_type == "Max" for it in graphs[0].graph.node) == sharp
+    graphs = [onnx.load_from_string(graph) for graph in store.read(version).graphs]
+    assert any(node.op_type == "Max" for node in graphs[0].graph.node) == sharp
     ensemble = Ensemble(version, ON_CPU)
     sample = ensemble.input.tensors(ensemble.sample)
     assert stack(store.read(version).graphs, sample) is not None
@@ -88,7 +88,7 @@ def test_steps_get_the_sharp_network_and_a_smooth_law_does_not(tmp_path, law, sh
 
     def disagreement(frame):
         answers = demur.load(version).predict(frame).predictions
-        return np.median([it.epistemic_variance for it in answers])
+        return np.median([prediction.epistemic_variance for prediction in answers])
 
     assert disagreement(rows(1).eval("a = a + 8")) > 5 * disagreement(rows(1))
 
@@ -98,7 +98,10 @@ def test_a_seed_repeats_and_spares_the_callers_random_numbers(tmp_path, monkeypa
 
     def means(seed):
         model = train(labelled.number_rows(60), tmp_path / "m", target="y", members=2, seed=seed)
-        return [it.mean for it in demur.load(model).predict(labelled.number_rows(5, 1)).predictions]
+        return [
+            prediction.mean
+            for prediction in demur.load(model).predict(labelled.number_rows(5, 1)).predictions
+        ]
 
     before = torch.get_rng_state()
     assert means(1) == means(1) != means(2)
@@ -136,5 +139,5 @@ def test_images_train_from_arrays(tmp_path):
     images = np.random.default_rng(0).random((300, 4, 4))
     data = {"image": images, "label": (images[:, 0].sum(axis=1) > 2).astype(int)}
     model = demur.load(train(data, tmp_path / "m", target="label", members=2))
-    labels = [int(it.label) for it in model.predict(images).predictions]
+    labels = [int(prediction.label) for prediction in model.predict(images).predictions]
     assert np.mean(labels == data["label"]) > 0.9

@@ -8,7 +8,7 @@ import pytest
 
 import demur
 from demur.errors import DemurError
-from demur_export.training.columns import Column
+from demur_export.training.column_profiles import ColumnProfile
 from support.commands import run, run_json
 from support.labelled import saved
 from support.server import Server
@@ -58,21 +58,21 @@ def server(model):
 
 
 def test_it_learns_in_the_targets_units_from_all_rows(model, tmp_path):
-    found = run_json(
+    report = run_json(
         "evaluate", model, saved(table(500, 1), tmp_path / "t.csv"), "--target", "cost"
     )
-    assert found["ensemble"]["rmse"] < 5  # the noise and the gaps alone leave 3.7
-    assert found["ensemble"]["coverage"] == pytest.approx(0.9, abs=0.06)
-    assert found["model"]["schema"]["features"] == list(ROW)
-    assert found["model"]["provenance"]["data"]["rows"] == 600
-    assert found["model"]["gate_source"] == "provisional"
+    assert report["ensemble"]["rmse"] < 5  # the noise and the gaps alone leave 3.7
+    assert report["ensemble"]["coverage"] == pytest.approx(0.9, abs=0.06)
+    assert report["model"]["schema"]["features"] == list(ROW)
+    assert report["model"]["provenance"]["data"]["rows"] == 600
+    assert report["model"]["gate_source"] == "provisional"
 
 
 def test_callers_send_raw_named_values_in_any_spelling(server):
     rows = [ROW, ROW | {"ward": " EAST ", "smoker": "false"}, list(ROW.values())]
     first, *others = server.predict("cost", [*rows, ROW | {"ward": "none"}]).json()["predictions"]
     assert first["mean"] == pytest.approx(1050 + 5 * np.log(20), abs=3)
-    assert [it["mean"] for it in others[:2]] == pytest.approx([first["mean"]] * 2)
+    assert [prediction["mean"] for prediction in others[:2]] == pytest.approx([first["mean"]] * 2)
     assert others[2]["mean"] == pytest.approx(first["mean"] - 20, abs=3)
 
 
@@ -81,7 +81,7 @@ def test_a_gap_is_imputed_only_where_training_had_gaps(server):
     whole, *gaps = server.predict(
         "cost", [ROW, absent, ROW | {"enzyme": None}], detail=True
     ).json()["predictions"]
-    assert [it["imputed"] for it in (whole, *gaps)] == [[], ["enzyme"], ["enzyme"]]
+    assert [prediction["imputed"] for prediction in (whole, *gaps)] == [[], ["enzyme"], ["enzyme"]]
     assert gaps[0]["total_variance"] > 3 * whole["total_variance"]
     for name in ("age", "ward"):
         refused = server.predict("cost", [ROW, ROW | {name: None}])
@@ -108,15 +108,15 @@ def test_a_new_category_or_a_changed_constant_abstains_for_that_row(server, chan
 
 def test_files_frames_and_the_client_agree(model, server, tmp_path):
     frame = table(40, 2)
-    expected = [it.mean for it in demur.load(model).predict(frame).predictions]
+    expected = [prediction.mean for prediction in demur.load(model).predict(frame).predictions]
     frame.to_parquet(tmp_path / "rows.parquet")
     frame.to_csv(tmp_path / "rows.csv", sep=";", decimal=",", na_rep="NA")
     for name in ("rows.parquet", "rows.csv"):
         answers = run_json("predict", model, tmp_path / name)["predictions"]
-        assert [it["mean"] for it in answers] == pytest.approx(expected)
+        assert [prediction["mean"] for prediction in answers] == pytest.approx(expected)
     with demur.Client(server.url) as client:
         answers = client.predict("cost", frame[list(ROW)]).predictions
-    assert [it.mean for it in answers] == pytest.approx(expected)
+    assert [prediction.mean for prediction in answers] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_files_frames_and_the_client_agree(model, server, tmp_path):
     [("patient", "P{}", 100), ("Surname", "s{}", 9), ("who", "p{}", 100), ("code", "7351{}", 90)],
 )
 def test_a_column_that_may_name_people_is_a_feature_only_if_named(name, spelt, count):
-    column = Column(name, Counter({spelt.format(10 + person): 6 for person in range(count)}))
+    column = ColumnProfile(name, Counter({spelt.format(10 + person): 6 for person in range(count)}))
     assert column.why_useless(named=False) and column.why_useless(named=True) is None
 
 
@@ -147,7 +147,7 @@ def test_the_documented_example_runs(model, server):
     ],
 )
 def test_a_wrong_table_or_option_is_named(tmp_path, options, message):
-    data = saved(table(60).assign(name=[f"p-{at}" for at in range(60)]), tmp_path / "train.csv")
+    data = saved(table(60).assign(name=[f"p-{row}" for row in range(60)]), tmp_path / "train.csv")
     with pytest.raises(DemurError, match=message):
         run("train", data, "--out", tmp_path / "m", *options)
     assert not (tmp_path / "m").exists()

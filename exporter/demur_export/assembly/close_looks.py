@@ -15,8 +15,7 @@ from demur.signals.close_looks import LearntValues, Look, OneInput, WorstStep
 from demur.signals.reference import Reference
 from demur_export.assembly.folds import LEAST_REACH, shuffled, usual_and_unit
 from demur_export.assembly.reference import fit_reference
-from demur_export.members.onnx.encoders import learnt_keys
-from demur_export.members.onnx.inside import values_inside
+from demur_export.members.onnx.inspection import learnt_keys, values_inside
 from demur_export.schema import samples
 from demur_export.schema.inputs import channels, unnamed
 

@@ -17,8 +17,8 @@ from demur.core.maths.fingerprints import whole_hashes
 from demur.engine.graphs import opsets
 from demur.inputs.kind import InputKind
 from demur_export.assembly.folds import held_out
-from demur_export.members.onnx.inside import values_inside
-from demur_export.members.steps import Steps
+from demur_export.members.graph_steps import Steps
+from demur_export.members.onnx.inspection import values_inside
 from demur_export.schema import samples
 
 FEWEST_ROWS = 50

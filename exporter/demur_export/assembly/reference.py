@@ -75,7 +75,8 @@ def _id_tables(rows: Floats, ids: Sequence[IdColumns]) -> tuple[Ints, Ints, Floa
 
 def _scale(values: Floats, usual: Floats, channels: Ints | None, shrinkage: float) -> Floats:
     """Returns each column's unit of distance. `usual` are the `values` without extremes."""
-    centre, variance = usual.mean(axis=0), usual.var(axis=0)
+    centre = usual.mean(axis=0)
+    variance = usual.var(axis=0)
     if channels is not None:
         # A corner pixel that hardly varies must not outweigh the whole image.
         pooled = np.bincount(channels, variance) / np.maximum(np.bincount(channels), 1)

@@ -12,7 +12,7 @@ from demur.engine.graphs import OUTPUT
 from demur.errors import ExportError
 from demur.heads.classification import is_distribution, probabilities
 from demur_export.conversion.graphs import Conversion, Original
-from demur_export.members.onnx.origins import KEEPS_VALUES, origins
+from demur_export.members.onnx.inspection import KEEPS_VALUES, origins
 
 _INDEPENDENT = (
     "Independent sigmoids answer separate questions, so return their logits, for the head "

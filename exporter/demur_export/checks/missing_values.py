@@ -9,7 +9,7 @@ from demur.engine.graphs import walk
 from demur.errors import DataError, quoted
 from demur.inputs import input_of
 from demur_export.conversion.graphs import Conversion
-from demur_export.members.onnx.inside import values_inside
+from demur_export.members.onnx.inspection import values_inside
 
 _ROWS_PER_COLUMN = 3
 _COMPARING = ("TreeEnsembleRegressor", "TreeEnsembleClassifier", "Binarizer")

@@ -104,7 +104,8 @@ def _differences(served: Array, expected: Floats) -> Floats:
 
 def _difference(original: Original, served: Array, all_expected: Floats, part: slice) -> float:
     """Returns the largest difference from the original, and refuses one beyond its tolerance."""
-    label, expected = original.label, all_expected[part]
+    label = original.label
+    expected = all_expected[part]
     if served.shape != expected.shape:
         raise _frozen(label, len(expected), f"it returns {list(served.shape)}")
     if miss := worst_miss(served, all_expected, original.tolerance, part):

@@ -15,10 +15,10 @@ from demur.errors import ExportError
 from demur.inputs import input_of
 from demur_export.conversion.class_order import Order, agree_on_classes
 from demur_export.conversion.normalise import align_opsets, as_served, normalise, output_order
-from demur_export.members.axis import split
+from demur_export.members.axis import split_members
+from demur_export.members.graph_steps import Steps
 from demur_export.members.member import Converted, Member, Reference
-from demur_export.members.onnx.encoders import forget_unused_texts
-from demur_export.members.steps import Steps
+from demur_export.members.onnx.inspection import forget_unused_texts
 from demur_export.schema import samples
 from demur_export.schema.inputs import own_inputs
 
@@ -127,7 +127,7 @@ def _raw_graphs(
     names = [hint.name for hint in own_inputs(member, schema.names)]
     tensors = dict(zip(names, input_of(schema).tensors(example), strict=True))
     whole = member.convert(tensors, head, outputs)
-    for index, converted in enumerate(split(whole) or [whole]):
+    for index, converted in enumerate(split_members(whole) or [whole]):
         label = f"{member.label}, member {index}" if whole.members else member.label
         answers = converted.reference(tensors)
         _require_rows(label, answers, len(example))

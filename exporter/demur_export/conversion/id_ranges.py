@@ -93,7 +93,8 @@ class _Probe:
         )
 
     def _same(self, column: int, first: float, second: float) -> bool:
-        one, other = self._answer(column, first), self._answer(column, second)
+        one = self._answer(column, first)
+        other = self._answer(column, second)
         return one is not None and other is not None and np.array_equal(one, other, equal_nan=True)
 
     def _search(self, column: int) -> Range | None:

@@ -17,8 +17,8 @@ from demur.bundle.schema import Schema
 from demur.engine.graphs import rename
 from demur.errors import ExportError, quoted
 from demur.inputs.categories import category_key
+from demur_export.members.graph_steps import Steps
 from demur_export.members.member import TEXT, Converted, InputHint, Member
-from demur_export.members.steps import Steps
 from demur_export.schema.inputs import own_inputs
 from demur_export.schema.table_columns import wiring
 

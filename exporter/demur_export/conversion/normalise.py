@@ -14,7 +14,7 @@ from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.engine.graphs import OUTPUT, input_name, opsets, rename, walk
 from demur.errors import ExportError
-from demur_export.members.steps import Steps
+from demur_export.members.graph_steps import Steps
 
 
 def output_order(label: str, head: Head, answers: Sequence[Array]) -> Ints:

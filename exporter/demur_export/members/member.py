@@ -12,6 +12,7 @@ from demur.errors import ExportError
 
 TEXT = "str"  # the type of an input
 
+# Runs an original member on its inputs by name, and returns its outputs.
 Reference = Callable[[Mapping[str, Array]], list[Array]]
 
 
@@ -61,8 +62,9 @@ class Converted:
     labels: Reference | None = None  # runs the original's own label output
 
     def fed_by(self, feed: Callable[[Mapping[str, Array]], Mapping[str, Array]]) -> "Converted":
-        """For a graph that has gained steps in front, which `feed` takes for the original."""
-        reference, labels = self.reference, self.labels
+        """Returns a copy whose original gets its inputs through `feed`, as the graph now does."""
+        reference = self.reference
+        labels = self.labels
         return replace(
             self,
             reference=lambda rows: reference(feed(rows)),
@@ -71,14 +73,19 @@ class Converted:
 
 
 class Member(Protocol):
+    """A trained network or other model that can be converted to ONNX."""
+
     @property
     def label(self) -> str:
         """Names the member in messages and in the manifest, so it holds no directory."""
 
     def inputs(self) -> list[InputHint]:
-        """The inputs, in the order in which the member takes them."""
+        """Describes the inputs, in the order in which the member takes them."""
 
     def convert(
         self, example: Mapping[str, Array], head: Head, outputs: Sequence[str] | None
     ) -> Converted:
-        """`example` has three rows of each input. `outputs` picks among the member's outputs."""
+        """Converts the member to ONNX.
+
+        `example` has three rows of each input. `outputs` picks among the member's outputs.
+        """

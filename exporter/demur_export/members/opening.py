@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from demur.errors import ExportError
 from demur_export.members.axis import MembersAxis
 from demur_export.members.member import Member
-from demur_export.members.native import refuse_native
+from demur_export.members.native_models import refuse_native
 from demur_export.members.onnx.onnx_member import OnnxMember
 
 if TYPE_CHECKING:
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class OpenedMembers:
+    """The members, with what their files say beside the weights."""
+
     members: list[Member]
     unused: list[str]  # what their checkpoints hold beside them, and their answers may depend on
     name_lists: list[Mapping[str, tuple[str, ...]]]  # of each checkpoint, by their places in it
@@ -26,6 +28,7 @@ class OpenedMembers:
 
 
 def require_torch(who_needs: str) -> None:
+    """Refuses to go on without PyTorch. `who_needs` starts the message: "Training needs"."""
     if not all(map(importlib.util.find_spec, ("torch", "onnxscript", "safetensors"))):
         raise ExportError(
             f"{who_needs} Demur's extra `export`. Run `make install` in a clone, or "
@@ -40,6 +43,7 @@ def open_members(
     allow_pickle: bool,
     axis: MembersAxis | None = None,
 ) -> OpenedMembers:
+    """Opens each ONNX file, PyTorch file or module, and keeps their order."""
     paths = [Path(item) if isinstance(item, str | os.PathLike) else None for item in given]
     for path in filter(None, paths):
         if not path.is_file():
@@ -56,7 +60,7 @@ def open_members(
         loaded = load_members(
             others, models=models, model_args=model_args, allow_pickle=allow_pickle, axis=axis
         )
-    in_torch = [member for own in loaded for member in own]
+    in_torch = [member for group in loaded for member in group]
     members: list[Member] = []
     for file in onnx_files:
         members += [OnnxMember(file, axis)] if file else loaded.pop(0)
@@ -64,5 +68,5 @@ def open_members(
         members,
         unused=sorted({place for member in in_torch for place in member.unused}),
         name_lists=[member.name_lists for member in in_torch],
-        picture_settings=next(filter(None, (own.picture_settings for own in in_torch)), {}),
+        picture_settings=next(filter(None, (member.picture_settings for member in in_torch)), {}),
     )

@@ -27,7 +27,7 @@ _ASIDES = re.compile(
 def choose_outputs(
     label: str, names: Sequence[str], head: Head, wanted: Sequence[str] | None, *, ordered: bool
 ) -> list[int]:
-    """Positions in `names` of the head's parts, or of the one output that holds both.
+    """Returns the positions in `names` of the head's parts, or of the one output that holds all.
 
     `ordered` says that position carries meaning, as in a tuple and unlike in a dict.
     """
@@ -37,27 +37,28 @@ def choose_outputs(
         return [0]
     meanings = [_PARTS.get(re.sub(r"[\W_]", "", name).lower()) for name in names]
     if head is Head.STUDENT:
-        meanings = ["scale" if it == "std" else it for it in meanings]
+        meanings = ["scale" if meaning == "std" else meaning for meaning in meanings]
     if head is Head.MULTI_LABEL:
-        meanings = [head if it == "logits" else it for it in meanings]
-    found = {part: meanings.index(part) for part in head.parts if meanings.count(part) == 1}
-    if len(found) == len(head.parts):
+        meanings = [head if meaning == "logits" else meaning for meaning in meanings]
+    positions = {part: meanings.index(part) for part in head.parts if meanings.count(part) == 1}
+    if len(positions) == len(head.parts):
         if len(head.parts) > 1:
             _require_no_parameters(label, names, meanings, head)
-        return list(found.values())
+        return list(positions.values())
     unnamed = [index for index, meaning in enumerate(meanings) if meaning is None]
-    fits = len(names) == len(head.parts) == len(found) + len(unnamed)
-    if fits and (ordered or found):
-        return [found[part] if part in found else unnamed.pop(0) for part in head.parts]
+    fits = len(names) == len(head.parts) == len(positions) + len(unnamed)
+    if fits and (ordered or positions):
+        return [positions[part] if part in positions else unnamed.pop(0) for part in head.parts]
     raise ExportError(
         f"{label} returns {listed(names)}, and it is unclear how these make the head {head}. "
-        f"Check --head, or pass --outputs with the name or position of: {', '.join(head.parts)}."
+        f"Check `head=`, or pass `outputs=` with the name or position of: {', '.join(head.parts)}."
     )
 
 
 def _require_no_parameters(
     label: str, names: Sequence[str], meanings: Sequence[str | None], head: Head
 ) -> None:
+    """Refuses further outputs that may be parameters of the distribution."""
     others = [
         name
         for name, meaning in zip(names, meanings, strict=True)
@@ -69,7 +70,7 @@ def _require_no_parameters(
             f"{label} also returns {listed(others)}, which the head {head} would drop. If the "
             "distribution depends on that, return its whole mean and variance instead, or for "
             f"Student's t use the head {Head.STUDENT}. If not, "
-            f"pass --outputs with the name of: {', '.join(head.parts)}."
+            f"pass `outputs=` with the name of: {', '.join(head.parts)}."
         )
 
 
@@ -79,7 +80,7 @@ def _as_asked(label: str, names: Sequence[str], head: Head, wanted: Sequence[str
     chosen = [positions[name] for name in wanted if name in positions]
     if len(set(chosen)) != len(wanted) or len(wanted) > len(head.parts):
         raise ExportError(
-            f"--outputs asks for {listed(wanted)}, but {label} returns {listed(names)}. "
+            f"`outputs=` asks for {listed(wanted)}, but {label} returns {listed(names)}. "
             f"Give one name or position for each of: {', '.join(head.parts)}."
         )
     return chosen

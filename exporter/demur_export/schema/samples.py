@@ -11,7 +11,8 @@ from demur.inputs.pixels import scaled
 
 EXAMPLE_ROWS = 3  # with one row, exporters freeze the batch axis of sequence models
 _BATCH_ROWS = 33  # however narrow a row is, it may grow large inside a member
-_NARROW_ROWS, _NARROW_VALUES = 512, 2**15  # a table's rows cost little, so it gets more
+_NARROW_ROWS = 512  # a table's rows cost little, so it gets more
+_NARROW_VALUES = 2**15
 _SEARCHED_VALUES = 2**26
 _STORED_ROWS = 8
 _MAX_VALUES = 2**19  # images get fewer rows
@@ -81,7 +82,8 @@ def replay_rows(schema: Schema, data: Floats | None) -> Floats:
         return trial_rows(schema, None)[:count].astype(np.float32).astype(np.float64)
     data = schema.filled(data)[:, : schema.width]
     usual = without_extremes(data)
-    centre, spread = usual.mean(axis=0), usual.std(axis=0)
+    centre = usual.mean(axis=0)
+    spread = usual.std(axis=0)
     lower, upper = rounded(np.quantile(usual, [0.25, 0.75], axis=0), spread)
     ends = np.where(random.random((count, schema.width)) < 0.5, lower, upper)
     rows: Floats = centre + random.uniform(0.2, 0.8, ends.shape) * (ends - centre)

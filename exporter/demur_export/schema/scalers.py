@@ -102,7 +102,8 @@ def _stated(given: Mapping[str, Any]) -> tuple[Sequence[str], Any, Any]:
     """Returns the names, the means and the scales that a mapping holds."""
     if given.keys() not in ({"mean", "scale"}, {"mean", "std"}):
         raise ValueError(f"it has {listed(list(given))}")
-    mean, scale = given["mean"], given.get("scale", given.get("std"))
+    mean = given["mean"]
+    scale = given.get("scale", given.get("std"))
     if not hasattr(mean, "keys"):
         return (), mean, scale
     names = list(mean.keys())

@@ -1,4 +1,4 @@
-"""Training from top to bottom: read, fit, convert, check, write."""
+"""Trains a bundle from a table: reads, fits, converts, checks and writes it."""
 
 import os
 from collections.abc import Sequence
@@ -33,23 +33,51 @@ def train(
     model: Factory | None = None,
     decimal: str | None = None,
 ) -> Path:
-    """Trains the next version of the model `out`, and returns its directory.
+    """Trains members from a table, and writes them as the next version of a model.
 
-    `data` is a path, a data frame, or a mapping from names to arrays. `model(inputs, outputs)`
-    builds a new PyTorch module, in place of the usual network. The other arguments are the options
-    of `demur train`. Raises DemurError, and writes nothing, if it can't.
+    An option that takes several names takes a sequence, or one text with commas between them.
+
+    Args:
+        data: The labelled rows, as a path, a data frame, or a mapping from names to arrays.
+        out: The model's directory, such as `models/NAME`.
+        target: The column to predict. Regression may have several.
+        task: `"regression"` or `"classification"`. By default the target's values decide.
+        features: The columns to learn from. By default, all the others but ids, dates and free
+            text.
+        method: `"ensemble"`, `"mc-dropout"` or `"bayes-by-backprop"`.
+        members: How many members to make, from 2 to 200. By default 5 for an ensemble, and 20 for
+            the other methods.
+        adversarial: The step of adversarial training by FGSM, as a share of each feature's range,
+            such as 0.01. By default there is none.
+        time_column: A column of times. The latest rows are then held out for validation, in place
+            of random ones.
+        seed: Fixes the first weights and the order of the rows. The same seed gives the same
+            members.
+        model: A function that builds a new PyTorch module from its numbers of inputs and outputs,
+            in place of the usual network.
+        decimal: The decimal mark of a CSV file, `"."` or `","`, where 1,234 could be read both
+            ways.
+
+    Returns:
+        The directory of the new version.
+
+    Raises:
+        DemurError: An option or the data can't be used, or training fails. Nothing is written
+            then.
     """
     destination = model_directory(out)
     recipe = Recipe.checked(method, members, seed, adversarial, model)
-    targets, columns = column_names(target, "--target"), column_names(features, "--features")
+    targets = column_names(target, "`target=`")
+    columns = column_names(features, "`features=`")
     require_torch("Training needs")
     source = open_source(data, [*columns, *targets], decimal)
     examples = read_examples(source, targets, columns, task, time_column)
 
-    from demur_export.training.networks.members import train_members
+    from demur_export.training.networks.members import train_members  # which imports torch
 
     trained = train_members(examples, recipe)
-    schema, rows = examples.schema, examples.data.rows
+    schema = examples.schema
+    rows = examples.data.rows
     example = schema.filled(samples.example_rows(schema, rows))
     conversion = convert_all(trained.members, as_members_take(schema), example, trained.head, ())
     trial = try_members(conversion, trained.head, schema, rows)
@@ -62,5 +90,6 @@ def train(
         classes=examples.classes,
         noise_variance=trained.noise_variance,
     )
-    known = TrainingData(examples.data.source, rows, rows[:, :0])
-    return store.write(assemble(description, trial, known, None), destination, trial.verify_saved)
+    training = TrainingData(source=examples.data.source, rows=rows, targets=rows[:, :0])
+    bundle = assemble(description, trial, training, gate=None)
+    return store.write(bundle, destination, trial.verify_saved)

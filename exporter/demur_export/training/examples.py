@@ -1,4 +1,4 @@
-"""Reads DATA as labelled rows, and works out their schema and the task."""
+"""Reads the labelled rows to train on, and works out their schema and the task."""
 
 import logging
 from collections.abc import Sequence
@@ -14,8 +14,15 @@ from demur.files.labelled import Columns, Labelled, read_rows
 from demur.files.sources import Source, other_columns
 from demur_export.schema.table_columns import MAX_CATEGORIES, row_of
 from demur_export.schema.training_data import with_gaps_of
-from demur_export.training.columns import FEW, Column, survey, useful
-from demur_export.training.doubts import AS_CODES, about_classes, about_feature
+from demur_export.training.column_profiles import (
+    AS_CODES,
+    FEW,
+    ColumnProfile,
+    class_warnings,
+    feature_warnings,
+    profile_columns,
+    useful_columns,
+)
 
 TASKS = ("regression", "classification")
 _MIN_ROWS = 20
@@ -25,7 +32,9 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Examples:
+class TrainingSet:
+    """Labelled rows, with the schema that reads them. `classes` is None for regression."""
+
     schema: Schema
     targets: tuple[str, ...]
     classes: tuple[str, ...] | None
@@ -38,40 +47,46 @@ def read_examples(
     features: Sequence[str],
     task: str | None,
     time_column: str | None,
-) -> Examples:
+) -> TrainingSet:
+    """Reads the rows, and warns of each column that is left out or may be misread."""
     if task not in (None, *TASKS):
-        raise TrainingError(f"--task is {quoted(task)}. Give regression or classification.")
+        raise TrainingError(f"`task=` is {quoted(task)}. Give regression or classification.")
     if not targets:
-        raise TrainingError("Name the column to predict with --target.")
+        raise TrainingError("Name the column to predict with `target=`.")
     given = [source.find(name) or name for name in (*targets, *features)]
     if repeated := [name for name in given if given.count(name) > 1]:
-        raise TrainingError(f"{quoted(repeated[0])} comes twice among --features and --target.")
-    target, *more_targets = survey(source, targets)
+        raise TrainingError(f"{quoted(repeated[0])} comes twice among `features=` and `target=`.")
+    target, *more_targets = profile_columns(source, targets)
     classes = _classes(target, bool(more_targets), task)
-    doubts = list(about_classes(target, classes)) if classes else []
+    doubts = list(class_warnings(target, classes)) if classes else []
     columns = []
     names = features or other_columns(source, [*targets, *filter(None, [time_column])])
-    if isinstance(source, Tensors) and any(source.find(n) and source.row_shape(n) for n in names):
+    if isinstance(source, Tensors) and any(
+        source.find(name) and source.row_shape(name) for name in names
+    ):
         schema = _array_schema(source, names)
     else:
-        columns = useful(survey(source, names) if names else [], bool(features))
+        columns = useful_columns(profile_columns(source, names) if names else [], bool(features))
         schema = _table_schema(columns)
-    for doubt in chain(doubts, *map(about_feature, columns)):
+    for doubt in chain(doubts, *map(feature_warnings, columns)):
         log.warning("%s", doubt)
     try:
         data = read_rows(source, schema, classes, Columns(targets, time=time_column))
     except DataError as error:
-        if any(it.name == error.feature and it.words for it in columns):
+        if any(column.name == error.feature and column.words for column in columns):
             raise DataError(f"{error} {AS_CODES}", feature=error.feature) from error
         raise
     if len(data) < _MIN_ROWS:
         raise DataError(f"{source.name} has {len(data)} labelled rows. Training needs {_MIN_ROWS}.")
     if not np.ptp(data.truth, axis=0).all():
-        raise DataError(f"A target among {listed(targets)} never varies. Check --target.")
-    return Examples(with_gaps_of(schema, data.rows), tuple(targets), classes, data)
+        raise DataError(f"A target among {listed(targets)} never varies. Check `target=`.")
+    return TrainingSet(
+        schema=with_gaps_of(schema, data.rows), targets=tuple(targets), classes=classes, data=data
+    )
 
 
-def _classes(column: Column, several: bool, task: str | None) -> tuple[str, ...] | None:
+def _classes(column: ColumnProfile, several: bool, task: str | None) -> tuple[str, ...] | None:
+    """Returns the target's classes, or None if the task is regression."""
     if task == "regression" or (task is None and several):
         return None
     if several:
@@ -84,16 +99,22 @@ def _classes(column: Column, several: bool, task: str | None) -> tuple[str, ...]
         counted = names == tuple(map(str, range(min(len(names), _COUNTED_CLASSES))))
         classifies = len(names) == 2 or (counted and len(names) > 2)
         if 2 < len(names) <= 2 * _COUNTED_CLASSES:
+            taken = "classification" if classifies else "regression"
+            other = "regression" if classifies else "classification"
             log.warning(
-                "%s holds only %d different numbers, and is taken for %s. If not, pass --task %s.",
-                *(quoted(column.name), len(names), TASKS[classifies], TASKS[not classifies]),
+                "%s holds only %d different numbers, and is taken for %s. If not, pass "
+                '`task="%s"`.',
+                quoted(column.name),
+                len(names),
+                taken,
+                other,
             )
         if not classifies:
             return None
     if len(names) > min(MAX_CATEGORIES, max(_MIN_ROWS, column.cells.total() / 2)):
         raise DataError(
             f"The target {quoted(column.name)} has {len(names):,} different values, too many for "
-            "classes. Check --target and --task."
+            "classes. Check `target=` and `task=`."
         )
     return names or None
 
@@ -102,22 +123,24 @@ def _array_schema(source: Tensors, names: Sequence[str]) -> Schema:
     if len(names) > 1:
         raise DataError(
             f"{source.name} holds {listed(names)} beside the target. Name the one array to learn "
-            "from with --features."
+            "from with `features=`."
         )
     return Schema(inputs=(Input(name=names[0], dtype="float32", shape=source.row_shape(names[0])),))
 
 
-def _table_schema(columns: Sequence[Column]) -> Schema:
-    """It lets every feature have gaps, until the rows show which do."""
-    categories = {own.name: own.common_categories() for own in columns if not own.holds_numbers}
+def _table_schema(columns: Sequence[ColumnProfile]) -> Schema:
+    """Describes a table's row. Every feature may have gaps, until the rows show which do."""
+    categories = {
+        column.name: column.common_categories() for column in columns if not column.holds_numbers
+    }
     features = tuple(column.name for column in columns)
     return Schema(
         inputs=(row_of(features),),
         features=features,
         categories=categories,
         whole_numbers=tuple(
-            WholeNumbers(start=at, stop=at + 1, low=0, high=len(categories[name]), is_id=True)
-            for at, name in enumerate(features)
+            WholeNumbers(start=index, stop=index + 1, low=0, high=len(categories[name]), is_id=True)
+            for index, name in enumerate(features)
             if name in categories
         ),
         imputation=dict.fromkeys(features, 0.0),

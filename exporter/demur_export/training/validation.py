@@ -1,4 +1,4 @@
-"""Which rows the scouts hold out, and what their answers on those rows show.
+"""Picks the rows that the scouts hold out, and judges their answers on those rows.
 
 Members train on every row, so nothing is left to tell them when to stop, or how sure to be. Scouts
 are further networks, trained in step with them on all but some rows, and then thrown away.
@@ -37,7 +37,7 @@ class Correction:
 
 
 def held_out(data: Labelled, random: np.random.Generator) -> list[Ints]:
-    """The rows of each scout. With times, all get the latest ones."""
+    """Returns the rows that each scout holds out. With times, all get the latest ones."""
     size = min(len(data) // _FOLDS, _MOST_ROWS)
     if data.times is None:
         scouts = int(np.clip(math.ceil(_ENOUGH_ROWS / size), 2, _FOLDS))
@@ -45,13 +45,16 @@ def held_out(data: Labelled, random: np.random.Generator) -> list[Ints]:
     latest = np.flatnonzero(data.times > np.sort(data.times)[-size - 1])
     if len(latest) < size / 4:
         raise DataError(
-            "Too many rows share the latest time to hold some out. Check --time-column."
+            "Too many rows share the latest time to hold some out. Check `time_column=`."
         )
     return [latest, latest]
 
 
 def correction(head: Head, outputs: Floats, truth: Array) -> Correction:
-    """The best one, and the loss that it leaves. `outputs` is (draws, rows, values)."""
+    """Fits the best correction, with the loss that it leaves.
+
+    `outputs` is (draws, rows, values).
+    """
     if not np.isfinite(outputs).all():
         return Correction(math.inf)
     if head is Head.LOGITS:
@@ -65,27 +68,36 @@ def correction(head: Head, outputs: Floats, truth: Array) -> Correction:
     if head is Head.MEAN:
         noise = np.array(list(map(scaling.noise_variance, errors, estimate.epistemic.T)))
         return Correction(float(np.log(np.mean(errors**2, axis=1)).mean() / 2), floor=noise)
-    found = np.array(list(map(_variance_fit, errors, estimate.aleatoric.T, estimate.epistemic.T)))
-    return Correction(float(found[:, 0].mean()), found[:, 1], found[:, 2])
+    fits = np.array(list(map(_variance_fit, errors, estimate.aleatoric.T, estimate.epistemic.T)))
+    loss, scale, floor = fits.T
+    return Correction(loss=float(loss.mean()), scale=scale, floor=floor)
 
 
 def unexplained(head: Head, outputs: Floats, truth: Array) -> float:
-    """The squared error, as a share of that of always answering with the mean. At most 1."""
+    """Returns the squared error as a share of that of always answering the mean, at most 1."""
     if head is Head.LOGITS:
         answers = probabilities(head, outputs)
         truth = truth[:, None] == np.arange(outputs.shape[2])
     else:
         answers = outputs[..., : truth.shape[1]]
-    error, spread = float(np.mean((answers - truth) ** 2)), float(truth.var(axis=0).mean())
+    error = float(np.mean((answers - truth) ** 2))
+    spread = float(truth.var(axis=0).mean())
     return error / spread if error < spread else 1.0
 
 
-def _variance_fit(errors: Floats, own: Floats, epistemic: Floats) -> tuple[float, float, float]:
-    """A network grows too sure of its training rows well before its mean stops improving."""
+def _variance_fit(
+    errors: Floats, aleatoric: Floats, epistemic: Floats
+) -> tuple[float, float, float]:
+    """Returns the least loss for one target, with the scale and the floor that give it.
+
+    A network grows too sure of its training rows well before its mean stops improving.
+    """
     fits = []
     for share in _FLOOR_SHARES:
-        variances = np.outer(_SCALES, (1 - share) * own + share * own.mean()) + epistemic
+        variances = (
+            np.outer(_SCALES, (1 - share) * aleatoric + share * aleatoric.mean()) + epistemic
+        )
         losses = scores.gaussian_nll(errors, variances).mean(axis=1)
         best = _SCALES[losses.argmin()]
-        fits.append((losses.min(), best * (1 - share), best * share * own.mean()))
+        fits.append((losses.min(), best * (1 - share), best * share * aleatoric.mean()))
     return min(fits)

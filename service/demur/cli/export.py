@@ -14,45 +14,100 @@ from demur.errors import ExportError, quoted
 
 def export(
     members: Annotated[
-        list[Path], Argument(help="State dicts, safetensors, TorchScript, .pt2 or .onnx files.")
+        list[Path],
+        Argument(help="The members' files: state dicts, safetensors, TorchScript, .pt2 or .onnx."),
     ],
     head: Annotated[str, Option(help=f"What a member returns: {' | '.join(Head)}.")],
     out: Out,
     model: Annotated[
         list[str] | None,
-        Option(metavar="FILE.py:CLASS", help="For saved weights: once, or once for each member."),
+        Option(
+            metavar="FILE.py:CLASS",
+            help="The class or function that builds the network for saved weights. Give it once, "
+            "or once for each member.",
+        ),
     ] = None,
     model_args: Annotated[
-        list[str] | None, Option(metavar="JSON", help="The class's arguments, likewise.")
+        list[str] | None,
+        Option(
+            metavar="JSON",
+            help="The arguments of --model, as a JSON object. Give it once, or once for each "
+            "member.",
+        ),
     ] = None,
     input_shape: Annotated[
         list[str] | None,
-        Option(metavar="[NAME=]30,8[:int64]", help="One row's shape. Repeat for each input."),
+        Option(
+            metavar="[NAME=]30,8[:int64]",
+            help="The shape of one row, where neither the members nor --data show it. Repeat it "
+            "for each input.",
+        ),
     ] = None,
     data: Annotated[
-        Path | None, Option(help="The training rows: gives names, novelty and thresholds.")
+        Path | None,
+        Option(
+            help="The training rows. They give the features' names, novelty and provisional "
+            "thresholds.",
+        ),
     ] = None,
-    target: Annotated[str | None, Option(metavar="COL", help="The target column(s).")] = None,
+    target: Annotated[
+        str | None,
+        Option(
+            metavar="COL",
+            help="The target's column, or several as a,b. If --data holds them, the bundle's "
+            "answers are compared with them.",
+        ),
+    ] = None,
     features: Annotated[
-        str | None, Option(metavar="a,b", help="In training order. Default: all but the target.")
+        str | None,
+        Option(
+            metavar="a,b",
+            help="The features' columns, in training order. Default: all but the target.",
+        ),
     ] = None,
-    classes: Annotated[str | None, Option(metavar="no,yes", help="In output order.")] = None,
+    classes: Annotated[
+        str | None,
+        Option(metavar="no,yes", help="The names of the classes, in the order of the outputs."),
+    ] = None,
     outputs: Annotated[
-        str | None, Option(metavar="a,b", help="Names or positions of the head's parts.")
+        str | None,
+        Option(
+            metavar="a,b",
+            help="The name or position of each of the head's parts among a member's outputs.",
+        ),
     ] = None,
     noise_variance: Annotated[
-        str | None, Option(metavar="V", help="For the head mean: one, or one for each target.")
+        str | None,
+        Option(
+            metavar="V",
+            help="For the head mean, the variance of the noise: one, or one for each target. "
+            "Default: estimated from --data and --target.",
+        ),
     ] = None,
-    gate: Annotated[Path | None, Option(help="A gate.toml with thresholds.")] = None,
+    gate: Annotated[
+        Path | None, Option(help="A gate.toml with thresholds, in place of the provisional ones.")
+    ] = None,
     method: Annotated[
-        str, Option(help="ensemble, or from one network: mc-dropout | tta")
+        str,
+        Option(
+            help="How the members come about: ensemble, or from one PyTorch network by "
+            "mc-dropout or tta (test-time augmentation).",
+        ),
     ] = "ensemble",
     count: Annotated[
-        int | None, Option("--members", metavar="M", help="How many one network makes or holds.")
+        int | None,
+        Option(
+            "--members",
+            metavar="M",
+            help="How many members one network makes, or holds along --members-axis: 2 to 200.",
+        ),
     ] = None,
     augment: Annotated[
         list[str] | None,
-        Option(help="For tta: flip, vflip, shift[:STEPS], noise[:SHARE] or FILE.py:FUNCTION."),
+        Option(
+            help="An augmentation for --method tta: flip, vflip, shift[:STEPS], noise[:SHARE] or "
+            "FILE.py:FUNCTION. Repeat it for several.",
+        ),
     ] = None,
     seed: Seed = 0,
     decimal: Decimal = None,
@@ -60,33 +115,76 @@ def export(
         bool, Option("--allow-pickle", help="Load pickled modules, which can run any code.")
     ] = False,
     image: Annotated[
-        str | None, Option(metavar="HxW", help="Take PNG and JPEG files, at this size in RGB.")
+        str | None,
+        Option(
+            metavar="HxW",
+            help="Take PNG and JPEG files, and give them to the members at this height and width.",
+        ),
     ] = None,
     resize: Annotated[
         str | None,
-        Option(metavar="N|HxW", help="Resize the shorter side to N, then cut out the middle."),
+        Option(
+            metavar="N|HxW",
+            help="Resize a picture to HxW, or its shorter side to N, before --image is cut from "
+            "its middle.",
+        ),
     ] = None,
     crop_mode: Annotated[
-        str | None, Option(help="center (the default) | squash | border, as in timm.")
+        str | None,
+        Option(
+            help="How a picture is fitted, as in timm: center | squash | border. Default: "
+            "center, or a timm member's own.",
+        ),
     ] = None,
     interpolation: Annotated[
-        str | None, Option(help="bilinear (the default) | bicubic | nearest | lanczos | box")
+        str | None,
+        Option(
+            help="How a picture is resized: bilinear (the default) | bicubic | nearest | lanczos "
+            "| box.",
+        ),
     ] = None,
     pixel_mean: Annotated[
-        str | None, Option(metavar="R,G,B", help="Subtracted from the values, which are 0 to 1.")
+        str | None,
+        Option(
+            metavar="R,G,B",
+            help="What is subtracted from a picture's values, which run from 0 to 1: one number, "
+            "or one for each channel.",
+        ),
     ] = None,
     pixel_std: Annotated[
-        str | None, Option(metavar="R,G,B", help="What they are then divided by.")
+        str | None,
+        Option(
+            metavar="R,G,B",
+            help="What a picture's values are divided by, after --pixel-mean: one number, or one "
+            "for each channel.",
+        ),
     ] = None,
-    grey: Annotated[bool, Option("--grey", help="Give the members one channel.")] = False,
+    grey: Annotated[
+        bool, Option("--grey", help="Give the members one channel in place of red, green and blue.")
+    ] = False,
     members_axis: Annotated[
-        int | None, Option(metavar="N", help="One file returns all members, along this axis.")
+        int | None,
+        Option(
+            metavar="N",
+            help="For one file that returns all the members: the axis of its output along which "
+            "they lie.",
+        ),
     ] = None,
     feature_scaler: Annotated[
-        Path | None, Option(metavar="JSON_FILE", help="The mean and scale of each feature.")
+        Path | None,
+        Option(
+            metavar="JSON_FILE",
+            help="The mean and scale of each feature in training. The bundle then takes raw "
+            "values.",
+        ),
     ] = None,
     target_scaler: Annotated[
-        Path | None, Option(metavar="JSON_FILE", help="The mean and scale of each target.")
+        Path | None,
+        Option(
+            metavar="JSON_FILE",
+            help="The mean and scale of each target in training. The bundle then answers in the "
+            "targets' own units.",
+        ),
     ] = None,
 ) -> None:
     """Turn trained members into a bundle, checked against the originals."""
@@ -94,14 +192,14 @@ def export(
     from demur.cli.inspect import show_written
     from demur_export import api
 
-    options["model_args"] = list(map(_arguments, model_args or ()))
+    options["model_args"] = [_parse_model_args(text) for text in model_args or ()]
     show_written(api.export(**options))
     print(
         f"\nNext: demur serve {out.parent}, or first: demur calibrate {out} HELD_OUT --target COL"
     )
 
 
-def _arguments(text: str) -> dict[str, Any]:
+def _parse_model_args(text: str) -> dict[str, Any]:
     try:
         arguments = json.loads(text)
     except ValueError:
@@ -118,20 +216,41 @@ def train(
     target: Annotated[str, Option(metavar="COL", help="The column to predict, or several as a,b.")],
     out: Out,
     task: Annotated[
-        str | None, Option(help="regression | classification. Default: by the target's values.")
+        str | None,
+        Option(help="What to learn: regression | classification. Default: by the target's values."),
     ] = None,
     features: Annotated[
-        str | None, Option(metavar="a,b", help="Default: all other columns but ids and dates.")
+        str | None,
+        Option(
+            metavar="a,b",
+            help="The columns to learn from. Default: all the others but ids, dates and free text.",
+        ),
     ] = None,
-    method: Annotated[str, Option(help="ensemble | mc-dropout | bayes-by-backprop")] = "ensemble",
+    method: Annotated[
+        str, Option(help="How the members are trained: ensemble | mc-dropout | bayes-by-backprop.")
+    ] = "ensemble",
     members: Annotated[
-        int | None, Option(metavar="M", help="Default: 5 for an ensemble, else 20.")
+        int | None,
+        Option(
+            metavar="M",
+            help="How many members to make: 2 to 200. Default: 5 for an ensemble, else 20.",
+        ),
     ] = None,
     adversarial: Annotated[
-        float | None, Option(metavar="EPS", help="Train on FGSM too: a share of each range.")
+        float | None,
+        Option(
+            metavar="EPS",
+            help="Also train on adversarial rows (FGSM), moved by this share of each feature's "
+            "range, such as 0.01.",
+        ),
     ] = None,
     time_column: Annotated[
-        str | None, Option(metavar="COL", help="Validate on the latest rows by this column.")
+        str | None,
+        Option(
+            metavar="COL",
+            help="A column of times. The latest rows are then held out for validation, in place "
+            "of random ones.",
+        ),
     ] = None,
     seed: Seed = 0,
     decimal: Decimal = None,
@@ -143,5 +262,6 @@ def train(
 
     show_written(api.train(**options))
     command = ["demur", "calibrate", str(out), "HELD_OUT.csv", "--target", target]
-    command += ["--time-column", time_column] if time_column else []
+    if time_column:
+        command += ["--time-column", time_column]
     print(f"\nNext, with rows that it wasn't trained on:\n  {shlex.join(command)}")

@@ -9,14 +9,15 @@ from demur.engine.choices import Provider
 from demur.engine.graphs import prune
 from demur.engine.providers import open_session
 from demur_export.members.member import ClassNames
-from demur_export.members.onnx.origins import KEEPS_COLUMNS, origins
+from demur_export.members.onnx.inspection import KEEPS_COLUMNS, origins
 
 _SURE = 9.0  # decides the class, whether it is read as a probability or as a logit
 
 
 def class_names(model: onnx.ModelProto, output: str, values: int) -> ClassNames | None:
-    """For the graph's `output`, which holds `values` scores for each row."""
-    graph, count = model.graph, max(values, 2)
+    """Finds the classes of the graph's `output`, which holds `values` scores for each row."""
+    graph = model.graph
+    count = max(values, 2)
     source = origins(graph, output, KEEPS_COLUMNS | {"ZipMap"})
     ((scores, maker),) = source.items()
     listing = [node for node in graph.node if len(_listed(node)) == count]
@@ -26,31 +27,33 @@ def class_names(model: onnx.ModelProto, output: str, values: int) -> ClassNames 
         if node.op_type == "ZipMap"
         and origins(graph, node.input[0], KEEPS_COLUMNS).keys() == source.keys()
     ]
-    own = _listed(maker) if maker in listing and maker else []
+    of_maker = _listed(maker) if maker in listing and maker else []
     given = _labels_given(model, scores, maker, values) if maker else []
     # A map of positions may stand beside a label that has the real names.
-    found = [names for names in (*maps, *given, own) if len(set(names)) == len(names) == count]
-    if found:
-        named = (it for it in found if it != list(range(count)))
-        return ClassNames(tuple(map(str, next(named, found[0]))), in_order=True)
+    candidates = [
+        names for names in (*maps, *given, of_maker) if len(set(names)) == len(names) == count
+    ]
+    if candidates:
+        named = (names for names in candidates if names != list(range(count)))
+        return ClassNames(tuple(map(str, next(named, candidates[0]))), in_order=True)
     if listing:
         return ClassNames(tuple(map(str, _listed(listing[-1]))), in_order=False)
     return None
 
 
 def _listed(node: onnx.NodeProto) -> list[str | int]:
-    """The classes of a ZipMap, or of a tree, linear or support vector classifier."""
+    """Returns the classes of a ZipMap, or of a tree, linear or support vector classifier."""
     names: list[str | int] = []
     for attribute in node.attribute:
         if attribute.name.startswith("classlabels_"):
-            names += [it.decode(errors="replace") for it in attribute.strings] or attribute.ints
+            names += [text.decode(errors="replace") for text in attribute.strings] or attribute.ints
     return names
 
 
 def _labels_given(
     model: onnx.ModelProto, scores: str, maker: onnx.NodeProto, values: int
 ) -> list[list[str | int]]:
-    """What each output that follows from the scores alone says as each class wins in turn."""
+    """Lets each class win in turn, and notes what each label output then says."""
     wins = _SURE * (np.eye(values) if values > 1 else np.array([[-1], [1]]))
     labels = []
     for output in model.graph.output:
@@ -66,7 +69,9 @@ def _labels_given(
 
 def _type_of(model: onnx.ModelProto, name: str) -> np.dtype[np.generic]:
     graph = onnx.shape_inference.infer_shapes(model).graph
-    types = {it.name: it.type.tensor_type.elem_type for it in (*graph.value_info, *graph.output)}
+    types = {
+        value.name: value.type.tensor_type.elem_type for value in (*graph.value_info, *graph.output)
+    }
     return helper.tensor_dtype_to_np_dtype(types.get(name) or onnx.TensorProto.FLOAT)
 
 
@@ -83,7 +88,9 @@ def _output_given(
     graph.node.remove(maker)
     del graph.input[:], graph.output[:], graph.value_info[:]
     graph.output.append(output)
-    graph.initializer.extend(numpy_helper.from_array(it, name) for name, it in fixed.items())
+    graph.initializer.extend(
+        numpy_helper.from_array(values, name) for name, values in fixed.items()
+    )
     prune(graph)
     try:
         (labels,) = open_session(rest.SerializeToString(), Provider.CPU).run(None, {})

@@ -1,5 +1,6 @@
-"""A member that is already an ONNX file, from any framework."""
+"""Opens a member that is an ONNX file, and mends what well-known converters get wrong."""
 
+import contextlib
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,29 +10,37 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.inliner
+import onnx.version_converter
 from onnx import TensorProto, helper
 
 from demur.arrays import Array
 from demur.bundle.heads import Head
 from demur.engine.choices import Provider
-from demur.engine.graphs import prune, walk
+from demur.engine.graphs import opsets, prune, walk
 from demur.engine.providers import open_session
 from demur.errors import ExportError, ProviderError, cause, quoted
 from demur_export.members.axis import MembersAxis
+from demur_export.members.graph_steps import Steps
 from demur_export.members.member import TEXT, Converted, InputHint, Reference
 from demur_export.members.onnx.class_names import class_names
-from demur_export.members.onnx.repairs import in_newer_opset, mend_two_class_softmax
+from demur_export.members.onnx.inspection import settings_of
 from demur_export.members.outputs import choose_outputs
-from demur_export.members.steps import Steps
 
 _LABELS = (TensorProto.INT64, TensorProto.INT32, TensorProto.STRING)
 _LABEL_NAME = re.compile("label|class|predict", re.IGNORECASE)
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 
 
+_OPSET = 13  # converters of trees declare much older ones
+_CENTRED_RESIZING = 11  # the opset from which Resize takes the middle of a pixel by default
+
+
 class OnnxMember:
+    """A member read from an ONNX file."""
+
     def __init__(self, path: Path, axis: MembersAxis | None = None) -> None:
-        self.label, self._axis = path.name, axis
+        self.label = path.name
+        self._axis = axis
         try:
             # Weights kept in other files come inside, so that the bundle's hash covers them.
             model = onnx.load(path, format="protobuf")
@@ -52,7 +61,7 @@ class OnnxMember:
 
     @cached_property
     def _texts(self) -> frozenset[str]:
-        return frozenset(it.decode(errors="replace") for it in _texts_in(self._model.graph))
+        return frozenset(text.decode(errors="replace") for text in _texts_in(self._model.graph))
 
     def inputs(self) -> list[InputHint]:
         return [self._hint(value) for value in self._inputs]
@@ -63,20 +72,23 @@ class OnnxMember:
         names = [value.name for value in self._model.graph.output]
         chosen = choose_outputs(self.label, names, head, outputs, ordered=True)
         # The reference is the file as it was given, so that a change of opset is checked too.
-        model, given = (self._with_outputs(own, chosen) for own in (self._model, self._given))
-        reference, members, classes, labels = self._reference(given), None, None, None
-        answers, rows = reference(example), len(next(iter(example.values())))
+        model = self._with_outputs(self._model, chosen)
+        given = self._with_outputs(self._given, chosen)
+        reference = self._reference(given)
+        answers = reference(example)
+        rows = len(next(iter(example.values())))
+        members = classes = labels = None
         if model.producer_name == "skl2onnx" and answers[0].shape[:1] > (rows,):
             # It lists a perceptron's targets in one column, row after row.
             for graph in (model.graph, given.graph):
                 _reshape(graph, 0, [-1, answers[0].size // rows])
             reference = self._reference(given)
         elif self._axis:
-            for at, answer in enumerate(answers):
-                shape, order = self._axis.layout(self.label, answer.shape, rows)
-                members = shape[order[1]]
+            for index, answer in enumerate(answers):
+                layout = self._axis.layout(self.label, answer.shape, rows)
+                members = layout.members
                 for graph in (model.graph, given.graph):
-                    _reshape(graph, at, shape, order)
+                    _reshape(graph, index, layout.shape, layout.order)
             reference = self._reference(given)
         elif head.classifies:
             values = math.prod(answers[0].shape[1:])
@@ -93,6 +105,7 @@ class OnnxMember:
         )
 
     def _with_outputs(self, whole: onnx.ModelProto, chosen: Sequence[int]) -> onnx.ModelProto:
+        """Returns a copy of the graph that computes only the chosen outputs."""
         model = onnx.ModelProto()
         model.CopyFrom(whole)
         graph = model.graph
@@ -105,7 +118,7 @@ class OnnxMember:
         return model
 
     def _labels(self, example: Mapping[str, Array]) -> Reference | None:
-        """Runs the graph's own label output, if it has one."""
+        """Returns a function that runs the graph's own label output, if it has one."""
         for index, output in enumerate(self._given.graph.output):
             if _element(output) in _LABELS and _LABEL_NAME.search(output.name):
                 reference = self._reference(self._with_outputs(self._given, [index]))
@@ -135,7 +148,7 @@ class OnnxMember:
                 count = len(next(iter(rows.values())))
                 raise ExportError(
                     f"{self.label} fails on {count} rows: {cause(error, 200).rstrip('.')}. Check "
-                    "--input-shape, and that the graph's batch axis isn't frozen at one size."
+                    "`input_shape=`, and that the graph's batch axis isn't frozen at one size."
                 ) from error
 
         return reference
@@ -166,7 +179,8 @@ def _reshape(
     graph: onnx.GraphProto, index: int, shape: Sequence[int], order: Sequence[int] = ()
 ) -> None:
     """Gives one output this shape, and then this order of axes."""
-    steps, output = Steps(graph, "shaped/"), graph.output[index]
+    steps = Steps(graph, "shaped/")
+    output = graph.output[index]
     output.name = steps.then("Reshape", output.name, steps.constant(shape, "int64"))
     if order:
         output.name = steps.then("Transpose", output.name, perm=order)
@@ -175,20 +189,29 @@ def _reshape(
 
 def _texts_in(graph: onnx.GraphProto) -> Iterator[bytes]:
     for part in walk(graph):
-        attributes = [it for node in part.node for it in node.attribute]
-        yield from (text for it in attributes for text in (*it.strings, *it.t.string_data))
-        yield from (text for it in part.initializer for text in it.string_data)
+        attributes = [attribute for node in part.node for attribute in node.attribute]
+        yield from (
+            text
+            for attribute in attributes
+            for text in (*attribute.strings, *attribute.t.string_data)
+        )
+        yield from (text for tensor in part.initializer for text in tensor.string_data)
 
 
 def _uses_float16(graph: onnx.GraphProto) -> bool:
     types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
     for part in walk(graph):
-        types |= {it.i for node in part.node for it in node.attribute if it.name == "to"}
+        types |= {
+            attribute.i
+            for node in part.node
+            for attribute in node.attribute
+            if attribute.name == "to"
+        }
     return TensorProto.FLOAT16 in types
 
 
 def _unzip_maps(graph: onnx.GraphProto) -> None:
-    """scikit-learn's converter wraps probabilities in a map by label. The tensor is wanted."""
+    """Removes the maps by label in which scikit-learn's converter wraps its probabilities."""
     for node in graph.node:
         if node.op_type == "ZipMap":
             node.CopyFrom(helper.make_node("Identity", node.input, node.output))
@@ -197,3 +220,46 @@ def _unzip_maps(graph: onnx.GraphProto) -> None:
                     value.CopyFrom(
                         helper.make_tensor_value_info(value.name, TensorProto.FLOAT, None)
                     )
+
+
+def in_newer_opset(given: onnx.ModelProto) -> onnx.ModelProto:
+    """Converts a graph to a newer opset, or returns it as it is if that fails.
+
+    Then only the steps that its own opset knows can be added.
+    """
+    opset = opsets(given).get("", _OPSET)
+    if opset >= _OPSET:
+        return given
+    with contextlib.suppress(Exception):
+        model = onnx.version_converter.convert_version(given, _OPSET)
+        if opset < _CENTRED_RESIZING:
+            nodes = [node for graph in walk(model.graph) for node in graph.node]
+            for node in nodes:
+                if node.op_type == "Resize":
+                    _set(node, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+        return model
+    return given
+
+
+def mend_two_class_softmax(model: onnx.ModelProto) -> None:
+    """Corrects, in place, the probabilities that skl2onnx gives a linear discriminant.
+
+    It turns the score z into softmax(-z, z). That is sigmoid(2z), where the model itself gives
+    sigmoid(z).
+    """
+    if model.producer_name != "skl2onnx":
+        return
+    for node in model.graph.node:
+        settings = settings_of(node) if node.op_type == "LinearClassifier" else {}
+        if len(settings.get("intercepts", ())) != 2:
+            continue
+        mirrored = not np.reshape(settings["coefficients"], (2, -1)).sum(axis=0).any()
+        if mirrored and settings["post_transform"] == b"SOFTMAX" and not settings["multi_class"]:
+            _set(node, post_transform="LOGISTIC")
+
+
+def _set(node: onnx.NodeProto, **settings: str) -> None:
+    kept = [attribute for attribute in node.attribute if attribute.name not in settings]
+    kept += [helper.make_attribute(name, value) for name, value in settings.items()]
+    del node.attribute[:]
+    node.attribute.extend(kept)

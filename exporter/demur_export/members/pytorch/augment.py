@@ -26,9 +26,11 @@ Change = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Augmentations:
+    """The ways in which the members' views of the input differ."""
+
     flips: list[int]  # axes
-    shift: int
-    noise: float
+    shift: int  # the most steps or pixels
+    noise: float  # as a share of each column's standard deviation
     custom: list[Custom]
 
     @property
@@ -37,8 +39,10 @@ class Augmentations:
 
 
 def parse(given: Sequence[object]) -> Augmentations:
+    """Reads the augmentations that the user names, or gives as functions."""
     custom: list[Any] = []
-    flips, amounts = set(), dict.fromkeys(_AMOUNTS, 0.0)
+    flips = set()
+    amounts = dict.fromkeys(_AMOUNTS, 0.0)
     for item in given:
         name, _, amount = str(item).partition(":")
         if callable(item):
@@ -48,33 +52,39 @@ def parse(given: Sequence[object]) -> Augmentations:
         elif name in _AMOUNTS and _is_amount(name, amount):
             amounts[name] = float(amount or _AMOUNTS[name])
         elif ".py:" in str(item):
-            with model_code.imported(str(item), "--augment") as code:
-                custom += [code.factory] if code else []
+            with model_code.imported(str(item), "`augment=`") as code:
+                if code:
+                    custom.append(code.factory)
         else:
-            raise ExportError(f"--augment has {quoted(item)}. Give {_FORMS}.")
+            raise ExportError(f"`augment=` has {quoted(item)}. Give {_FORMS}.")
     if not given:
-        raise ExportError(f"--method tta needs --augment: {_FORMS}.")
-    return Augmentations(sorted(flips), int(amounts["shift"]), amounts["noise"], custom)
+        raise ExportError(f'`method="tta"` needs `augment=`: {_FORMS}.')
+    return Augmentations(
+        flips=sorted(flips), shift=int(amounts["shift"]), noise=amounts["noise"], custom=custom
+    )
 
 
 def augmented_members(
     member: TorchMember, asked: Augmentations, count: int, seed: int, spreads: Floats | None
 ) -> list[TorchMember]:
-    """The first sees the input as it is. `spreads` is the unit of noise for each flat column."""
+    """Makes `count` members from one, of which the first sees the input as it is.
+
+    `spreads` is the unit of noise for each flat column.
+    """
 
     def variation(index: int, adapter: Adapter, example: Mapping[str, Array]) -> Variation:
         start = 0
         for name, rows in example.items():
             if rows.dtype.kind == "f":
-                own = 1.0 if spreads is None else spreads[start : start + rows[0].size]
-                steps = _changes(asked, rows.shape[1:], own, seed, index)
+                noise_units = 1.0 if spreads is None else spreads[start : start + rows[0].size]
+                steps = _changes(asked, rows.shape[1:], noise_units, seed, index)
                 return partial(_vary, name, steps)
             start += rows[0].size
         raise ExportError(f"{member.label} takes only whole numbers, which can't be augmented.")
 
     views = [
-        replace(member, label=f"{member.label}, view {at}", variation=partial(variation, at))
-        for at in range(1, count)
+        replace(member, label=f"{member.label}, view {view}", variation=partial(variation, view))
+        for view in range(1, count)
     ]
     return [member, *views]
 
@@ -89,6 +99,7 @@ def _vary(name: str, changes: Sequence[Change], run: Run, inputs: dict[str, Tens
 def _changes(
     asked: Augmentations, shape: tuple[int, ...], spreads: Floats | float, seed: int, index: int
 ) -> list[Change]:
+    """Returns the steps that make the view of the member with this index."""
     is_image = len(shape) > 2 or (len(shape) == 2 and shape[0] == shape[1])
     if (asked.flips and not is_image) or (asked.shift and len(shape) < 2):
         raise ExportError(
@@ -111,13 +122,13 @@ def _changes(
         changes.append(
             partial(torch.add, other=torch.tensor(asked.noise * noise).float().reshape(shape))
         )
-    for at, function in enumerate(asked.custom):
-        changes.append(partial(_call, function, [seed, index, at]))
+    for position, function in enumerate(asked.custom):
+        changes.append(partial(_call, function, [seed, index, position]))
     return changes
 
 
 def _call(function: Custom, seed: list[int], x: Tensor) -> Tensor:
-    """A fresh generator each time, so that a member's view never changes."""
+    """Calls the user's function with a fresh generator, so that a member's view never changes."""
     return function(x, np.random.default_rng(seed))
 
 

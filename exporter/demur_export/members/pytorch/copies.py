@@ -17,7 +17,7 @@ _CPU = torch.device("cpu")
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
-    """The module inside DataParallel, AveragedModel and torch.compile, however stacked."""
+    """Returns the module inside DataParallel, AveragedModel and torch.compile, however stacked."""
     parallel = isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel)
     # A subclass may have a forward of its own.
     if parallel or type(module) is AveragedModel:
@@ -27,7 +27,10 @@ def unwrapped(module: nn.Module) -> nn.Module:
 
 
 def private_copy(label: str, module: nn.Module) -> nn.Module:
-    """Half precision is widened, which loses nothing; float64 stays."""
+    """Copies a module to the CPU, in eval mode.
+
+    Half precision is widened, which loses nothing. float64 stays.
+    """
     try:
         module = _deep_copy(unwrapped(module))
         _convert(module, narrow=_HALVES)
@@ -37,13 +40,13 @@ def private_copy(label: str, module: nn.Module) -> nn.Module:
     except Exception as error:
         raise ExportError(
             f"{label} can't be copied to the CPU: {cause(error).rstrip('.')}. "
-            "Save its state dict, and export that file with --model."
+            "Save its state dict, and export that file with `model=`."
         ) from error
     return module
 
 
 def precision(module: nn.Module) -> torch.dtype:
-    """The type of the floats that it takes."""
+    """Returns the type of the floats that a module takes."""
     weights: list[torch.Tensor] = list(module.parameters())
     weights = weights or [*module.buffers(), *_loose_tensors(module)]
     types = {weight.dtype for weight in weights if weight.is_floating_point()}
@@ -51,6 +54,7 @@ def precision(module: nn.Module) -> torch.dtype:
 
 
 def in_float32(module: nn.Module) -> nn.Module:
+    """Returns a float32 copy of a float64 module, and any other module as it is."""
     if precision(module) is torch.float64:
         module = _deep_copy(module)
         _convert(module, narrow=(torch.float64,))
@@ -63,7 +67,8 @@ def _deep_copy(module: nn.Module) -> nn.Module:
         id(tensor): tensor.detach().clone() for tensor in _loose_tensors(module)
     }
     for layer in module.modules():
-        if (inner := unwrapped(layer)) is not layer:
+        inner = unwrapped(layer)
+        if inner is not layer:
             memo[id(layer)] = _deep_copy(inner)
     return copy.deepcopy(module, memo)
 
@@ -95,6 +100,6 @@ def _convert_graph(module: fx.GraphModule, converted: Callable[[Any], Any]) -> N
 
 
 def _loose_tensors(module: nn.Module) -> Iterator[torch.Tensor]:
-    """Tensors held as plain attributes, so neither parameters nor buffers."""
+    """Yields the tensors held as plain attributes, which are neither parameters nor buffers."""
     for layer in module.modules():
         yield from (value for value in vars(layer).values() if isinstance(value, torch.Tensor))

@@ -16,7 +16,7 @@ from torch.distributions import Distribution
 
 @contextlib.contextmanager
 def isolated() -> Iterator[None]:
-    """Changes settings of the whole process while it lasts, so it is not for threads."""
+    """Runs torch quietly and plainly. It changes the whole process, so it is not for threads."""
     with (
         _silent(),
         torch.random.fork_rng(devices=[]),
@@ -48,7 +48,7 @@ def _silent() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _muted(descriptor: int) -> Iterator[None]:
-    """Torch's C++ side prints whole graphs straight to the descriptors."""
+    """Mutes a file descriptor, to which torch's C++ side prints whole graphs."""
     sys.stdout.flush()
     kept = os.dup(descriptor)
     null = os.open(os.devnull, os.O_WRONLY)
@@ -63,7 +63,7 @@ def _muted(descriptor: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _plain_attention() -> Iterator[None]:
-    """The fused Transformer kernel has no ONNX form, and unlike training it zeroes padding."""
+    """Turns off the fused Transformer kernel, which has no ONNX form and zeroes padding."""
     enabled = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
@@ -73,7 +73,7 @@ def _plain_attention() -> Iterator[None]:
 
 
 def _uncompiled() -> contextlib.AbstractContextManager[object]:
-    """A forward under @torch.compile would take half a minute and a C++ compiler."""
+    """Turns off @torch.compile, which would take half a minute and a C++ compiler."""
     if "torch._dynamo" not in sys.modules:  # then nothing is compiled, and importing it is slow
         return contextlib.nullcontext()
     stance: contextlib.AbstractContextManager[object] = torch.compiler.set_stance("force_eager")
@@ -81,7 +81,10 @@ def _uncompiled() -> contextlib.AbstractContextManager[object]:
 
 
 def _unvalidated_distributions() -> contextlib.AbstractContextManager[object]:
-    """Validation branches on values, and torch's own switch yields to `validate_args=True`."""
+    """Turns off the validation of distributions, which branches on values.
+
+    torch's own switch won't do, since it yields to validate_args=True.
+    """
     construct = Distribution.__init__
 
     def unvalidated(self: Distribution, *args: Any, **kwargs: Any) -> None:

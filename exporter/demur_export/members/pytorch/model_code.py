@@ -1,4 +1,4 @@
-"""Imports the class that --model names, and builds it from --model-args."""
+"""Imports the class or function that builds a member's network, and calls it."""
 
 import contextlib
 import importlib
@@ -13,12 +13,14 @@ from torch import nn
 
 from demur.errors import ExportError, cause, quoted
 
-# A --model file is imported into this package, so its own name can't collide with anything.
+# The user's file is imported into this package, so its own name can't collide with anything.
 _PACKAGE = "_demur_model"
 
 
 @dataclass(frozen=True)
 class ModelCode:
+    """A class or function of the user's, with the Python module that defines it."""
+
     name: str
     module: ModuleType
     factory: Callable[..., object]
@@ -29,37 +31,39 @@ class ModelCode:
         except Exception as error:
             raise ExportError(
                 f"Building {self.name} for {label} failed: {cause(error).rstrip('.')}. "
-                "Pass its arguments as a JSON object with --model-args."
+                "Pass its arguments as a JSON object with `model_args=`."
             ) from error
         if not isinstance(built, nn.Module):
             raise ExportError(
                 f"{self.name} gave {type(built).__name__} for {label}. "
-                "--model must name a torch.nn.Module class, or a function that returns a module."
+                "`model=` must name a torch.nn.Module class, or a function that returns a module."
             )
         return built
 
 
 @contextlib.contextmanager
-def imported(spec: str | None, flag: str = "--model") -> Iterator[ModelCode | None]:
-    """The code named by FILE.py:CLASS or package.module:CLASS, with its siblings importable."""
+def imported(spec: str | None, option: str = "`model=`") -> Iterator[ModelCode | None]:
+    """Imports FILE.py:CLASS or package.module:CLASS, with its siblings importable meanwhile."""
     if spec is None:
         yield None
         return
     source, _, name = spec.rpartition(":")
     if not source or not name:
-        raise ExportError(f"{flag} is {quoted(spec)}. Write it as FILE.py:CLASS.")
+        raise ExportError(f"{option} is {quoted(spec)}. Write it as FILE.py:CLASS.")
     file = Path(source).expanduser().absolute() if source.endswith(".py") else None
     if file and not file.is_file():
-        raise ExportError(f"{flag} names {source}, and there is no such file.")
-    shown = f"{flag}: {Path(source).name}"
+        raise ExportError(f"{option} names {source}, and there is no such file.")
+    shown = f"{option}: {Path(source).name}"
     with _importable(file.parent if file else None):
         module = _import(f"{_PACKAGE}.{file.stem}" if file else source, shown)
-        yield ModelCode(name, module, _factory(module, name, shown))
+        yield ModelCode(name=name, module=module, factory=_factory(module, name, shown))
 
 
 @contextlib.contextmanager
 def _importable(folder: Path | None) -> Iterator[None]:
-    search_path, before = sys.path[:], set(sys.modules)
+    """Puts a folder on the import path, and afterwards forgets what was imported from it."""
+    search_path = sys.path[:]
+    before = set(sys.modules)
     sys.path.insert(0, str(Path.cwd()))
     if folder:
         sys.path.insert(0, str(folder))

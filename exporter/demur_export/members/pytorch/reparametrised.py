@@ -31,14 +31,17 @@ class _Weight(NamedTuple):
 
 
 def reconciled(label: str, module: nn.Module, saved: Weights) -> Weights:
-    """The saved weights as `module` takes them. It may lose reparametrisations of its own."""
-    own, theirs = _parts_by_weight(module.state_dict()), _parts_by_weight(saved)
-    layers, weights = dict(module.named_modules()), dict(saved)
-    for weight in {**own, **theirs}:
-        layer, parts = layers.get(weight.layer.removesuffix(".")), theirs.get(weight, {})
+    """Returns the saved weights as `module` takes them. It may lose its reparametrisations."""
+    in_module = _parts_by_weight(module.state_dict())
+    in_checkpoint = _parts_by_weight(saved)
+    layers = dict(module.named_modules())
+    weights = dict(saved)
+    for weight in in_module | in_checkpoint:
+        layer = layers.get(weight.layer.removesuffix("."))
         if layer is None or not hasattr(layer, weight.name):
             continue
-        if parts.keys() == own.get(weight, {}).keys() or not (parts or weight.key in saved):
+        parts = in_checkpoint.get(weight, {})
+        if parts.keys() == in_module.get(weight, {}).keys() or not (parts or weight.key in saved):
             continue
         if parts:
             tensors = {part: weights.pop(key) for part, key in parts.items()}
@@ -48,14 +51,14 @@ def reconciled(label: str, module: nn.Module, saved: Weights) -> Weights:
 
 
 def plain_names(weights: Weights) -> set[str]:
-    """The keys as they would be with no reparametrisation."""
-    found = _parts_by_weight(weights)
-    parts = {key for own in found.values() for key in own.values()}
-    return (weights.keys() - parts) | {weight.key for weight in found}
+    """Returns the keys as they would be with no reparametrisation."""
+    by_weight = _parts_by_weight(weights)
+    parts = {key for keys in by_weight.values() for key in keys.values()}
+    return (weights.keys() - parts) | {weight.key for weight in by_weight}
 
 
 def fix_computed_weights(module: nn.Module) -> None:
-    """In place. Some of the steps that compute a weight have no ONNX form, and none is needed."""
+    """Replaces computed weights by their values, since some of those steps have no ONNX form."""
     for layer in list(module.modules()):
         if parametrize.is_parametrized(layer):
             values = {name: getattr(layer, name).detach() for name in layer.parametrizations}  # type: ignore[union-attr]
@@ -67,14 +70,14 @@ def fix_computed_weights(module: nn.Module) -> None:
 
 
 def _parts_by_weight(weights: Weights) -> dict[_Weight, dict[str, str]]:
-    """For each computed weight, the key of each part."""
-    found: dict[_Weight, dict[str, str]] = {}
+    """Returns, for each computed weight, the key of each of its parts."""
+    by_weight: dict[_Weight, dict[str, str]] = {}
     for weight, part, key in _spelt(weights):
-        found.setdefault(weight, {})[part] = key
+        by_weight.setdefault(weight, {})[part] = key
     # A layer may well have a `weight_mask` or a `bias_v` of its own.
     return {
         weight: parts
-        for weight, parts in found.items()
+        for weight, parts in by_weight.items()
         if parts.keys() >= {"g", "v"} or any(part.startswith("orig") for part in parts)
     }
 
@@ -86,10 +89,11 @@ def _spelt(weights: Weights) -> Iterator[tuple[_Weight, str, str]]:
 
 
 def _computed(label: str, weight: _Weight, layer: nn.Module, parts: dict[str, Tensor]) -> Tensor:
-    """The weight that these parts give in eval mode."""
+    """Returns the weight that these parts give in eval mode."""
     match sorted(parts):
         case [("g" | "original0") as length, ("v" | "original1") as direction]:
-            lengths, directions = parts[length], parts[direction]
+            lengths = parts[length]
+            directions = parts[direction]
             axes = [
                 axis for axis in range(directions.ndim) if lengths.shape[axis:][:1] in ((), (1,))
             ]
@@ -104,8 +108,10 @@ def _computed(label: str, weight: _Weight, layer: nn.Module, parts: dict[str, Te
         ]:
             matrix = parts[raw].transpose(0, int(isinstance(layer, _TRANSPOSED))).flatten(1)
             return parts[raw] / (parts[left] @ matrix @ parts[right])
-        case ["0.base", "original"] if (found := _orthogonal(parts)) is not None:
-            return found
+        case ["0.base", "original"]:
+            orthogonal = _orthogonal(parts)
+            if orthogonal is not None:
+                return orthogonal
     raise ExportError(
         f"{label} computes {quoted(weight.key)} by a function that a checkpoint doesn't name. "
         "Register it inside the class, or call parametrize.remove_parametrizations before saving."
@@ -113,7 +119,10 @@ def _computed(label: str, weight: _Weight, layer: nn.Module, parts: dict[str, Te
 
 
 def _orthogonal(parts: dict[str, Tensor]) -> Tensor | None:
-    """By torch's default map. Only Householder's leaves a mark, so a square one stays unknown."""
+    """Computes an orthogonal weight by torch's default map.
+
+    Only Householder's map leaves a mark, so a square weight stays unknown.
+    """
     raw = parts["original"]
     if raw.shape[-1] == raw.shape[-2] or not (raw.diagonal(dim1=-2, dim2=-1).abs() > 0.5).all():
         return None

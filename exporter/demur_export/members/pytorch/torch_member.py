@@ -14,9 +14,9 @@ from demur.errors import ExportError, cause
 from demur_export.members.axis import MembersAxis
 from demur_export.members.member import Converted, InputHint, MemberFailedError
 from demur_export.members.pytorch.adapter import Adapter, Variation
-from demur_export.members.pytorch.conversion import to_onnx
 from demur_export.members.pytorch.copies import in_float32, precision
 from demur_export.members.pytorch.isolation import isolated
+from demur_export.members.pytorch.to_onnx import to_onnx
 
 # Light dropout in a small layer often drops nothing, so one repeat would miss it.
 _RANDOM_REPEATS = 100
@@ -24,6 +24,8 @@ _RANDOM_REPEATS = 100
 
 @dataclass(frozen=True)
 class TorchMember:
+    """A member that is a PyTorch module."""
+
     label: str
     module: nn.Module  # a private copy
     hints: list[InputHint]
@@ -35,9 +37,9 @@ class TorchMember:
 
     @property
     def picture_settings(self) -> Mapping[str, Any]:
-        """Those that timm attaches to a pretrained network."""
+        """The settings that timm attaches to a pretrained network."""
         attached = (getattr(layer, "pretrained_cfg", None) for layer in self.module.modules())
-        return next((found for found in attached if isinstance(found, Mapping)), {})
+        return next((settings for settings in attached if isinstance(settings, Mapping)), {})
 
     def inputs(self) -> list[InputHint]:
         return list(self.hints)
@@ -55,11 +57,12 @@ class TorchMember:
             _require_repeatable(original, example, answers)
             _require_independent_rows(original, example, answers)
             if self.twin is not None:
-                builds = (self.module, self.twin)
-                first, second = (Adapter(self.label, own, names, head, outputs) for own in builds)
+                first = Adapter(self.label, self.module, names, head, outputs)
+                second = Adapter(self.label, self.twin, names, head, outputs)
                 _require_same_builds(first, second, example)
             narrowed = Adapter(self.label, in_float32(self.module), names, head, outputs, self.axis)
-            narrowed.variation, narrowed.layouts = original.variation, original.layouts
+            narrowed.variation = original.variation
+            narrowed.layouts = original.layouts
             graph = to_onnx(narrowed, example, answers)
 
         def reference(rows: Mapping[str, Array]) -> list[Array]:
@@ -71,12 +74,16 @@ class TorchMember:
                 for part, answer in zip(parts, answers, strict=True)
             ]
 
-        doubles = precision(self.module) is torch.float64
-        members = answers[0].shape[1] if self.axis else None
-        return Converted(graph, reference, doubles, members=members)
+        return Converted(
+            graph=graph,
+            reference=reference,
+            takes_float64=precision(self.module) is torch.float64,
+            members=answers[0].shape[1] if self.axis else None,
+        )
 
 
 def checked_run(adapter: Adapter, rows: Mapping[str, Array]) -> list[Array]:
+    """Runs the member, and turns any failure into an error that says what it was given."""
     try:
         return adapter.run(rows)
     except ExportError:
@@ -88,7 +95,7 @@ def checked_run(adapter: Adapter, rows: Mapping[str, Array]) -> list[Array]:
         reason = str(error).strip().splitlines()[-1][:200] if scripted else cause(error, 200)
         raise MemberFailedError(
             f"{adapter.label} fails on {given}: {reason.rstrip('.')}.",
-            "Check --input-shape, which is that of one row, and that forward takes any number "
+            "Check `input_shape=`, which is that of one row, and that forward takes any number "
             "of rows.",
         ) from error
 
@@ -99,22 +106,22 @@ def _require_rows_first(label: str, example: Mapping[str, Array], answers: list[
         if answer.shape[:1] != (rows,):
             raise ExportError(
                 f"{label} returns shape {answer.shape} for {rows} rows, but rows must come first. "
-                "Check --input-shape and --outputs, and batch_first=True in sequence layers. "
-                "If it returns all the members, give --members-axis."
+                "Check `input_shape=` and `outputs=`, and batch_first=True in sequence layers. "
+                "If it returns all the members, give `members_axis=`."
             )
 
 
 def _require_repeatable(
     adapter: Adapter, example: Mapping[str, Array], answers: list[Array]
 ) -> None:
-    """The runtime drops random layers in silence, which would serve another model."""
+    """Refuses random layers, which the runtime drops in silence, to serve another model."""
     before = torch.get_rng_state()
     for _ in range(_RANDOM_REPEATS):
         pairs = zip(checked_run(adapter, example), answers, strict=True)
         if not all(np.array_equal(again, first, equal_nan=True) for again, first in pairs):
             raise ExportError(
                 f"{adapter.label} gives different answers to the same rows in eval mode. Give "
-                "F.dropout `training=self.training`, and sample or keep state only in training. "
+                "F.dropout training=self.training, and sample or keep state only in training. "
                 "Trace TorchScript after model.eval()."
             )
         if torch.equal(before, torch.get_rng_state()):
@@ -122,7 +129,7 @@ def _require_repeatable(
 
 
 def _require_same_builds(first: Adapter, second: Adapter, example: Mapping[str, Array]) -> None:
-    """Otherwise the bundle would match the module that was rebuilt, and not the one trained."""
+    """Refuses a class whose builds differ, since the bundle wouldn't be the one trained."""
     for one, other in zip(checked_run(first, example), checked_run(second, example), strict=True):
         scale = np.abs(np.nan_to_num(one.astype(np.float64))).max(initial=0.0)
         if not np.allclose(one, other, rtol=0, atol=1e-5 * scale, equal_nan=True):
@@ -136,7 +143,7 @@ def _require_same_builds(first: Adapter, second: Adapter, example: Mapping[str, 
 def _require_independent_rows(
     adapter: Adapter, example: Mapping[str, Array], answers: list[Array]
 ) -> None:
-    """Requests share batches, so a row's answer must not depend on its neighbours."""
+    """Refuses an answer that depends on a row's neighbours, since requests share batches."""
     clones = {name: np.repeat(rows[-1:], len(rows), axis=0) for name, rows in example.items()}
     for among_clones, answer in zip(checked_run(adapter, clones), answers, strict=True):
         scale = np.abs(np.nan_to_num(answer.astype(np.float64))).max(initial=0.0)
@@ -146,5 +153,5 @@ def _require_independent_rows(
             raise ExportError(
                 f"{adapter.label} gives a row an answer that depends on the other rows in its "
                 "batch. Use batch_first=True in sequence layers and BatchNorm's running "
-                "statistics, and reduce over no batch axis. Check --input-shape too."
+                "statistics, and reduce over no batch axis. Check `input_shape=` too."
             )

@@ -33,10 +33,12 @@ _SYNONYMS: dict[str, Callable[..., Any]] = {
 
 
 class UntraceableError(Exception):
-    pass
+    """The tracer would record a step of the member wrongly."""
 
 
 class Guarded(torch.nn.Module):
+    """Wraps a module, so that tracing it raises at the first untraceable step."""
+
     def __init__(self, inner: torch.nn.Module) -> None:
         super().__init__()
         self.inner = inner
@@ -48,7 +50,10 @@ class Guarded(torch.nn.Module):
 
 
 class _Guard(TorchFunctionMode):
-    """While tracing, sizes are tensors too, so len(x) and `if x.sum() > 0` show up alike."""
+    """Watches each call of torch for a value that leaves the graph, or a write to a view.
+
+    While tracing, sizes are tensors too, so len(x) and `if x.sum() > 0` show up alike.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -83,7 +88,7 @@ class _Guard(TorchFunctionMode):
 
 
 def _name(func: Callable[..., Any]) -> str:
-    """A property such as `data` arrives as its descriptor's __get__."""
+    """Names a call. A property such as `data` arrives as its descriptor's __get__."""
     name = getattr(func, "__name__", "")
     return getattr(func.__self__, "__name__", name) if name == "__get__" else name  # type: ignore[attr-defined]
 
@@ -100,7 +105,10 @@ def _leaves_the_graph(name: str, result: object) -> bool:
 
 
 def _called_by_a_torch_layer() -> bool:
-    """Those read sizes and masks only to check them, or to choose among equal kernels."""
+    """Tells whether the caller is one of torch's own layers.
+
+    Those read sizes and masks only to check them, or to choose among equal kernels.
+    """
     frame = inspect.currentframe()
     while frame and frame.f_code.co_filename in _RELAYS:
         frame = frame.f_back

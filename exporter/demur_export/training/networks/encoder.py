@@ -1,4 +1,6 @@
-"""From raw values to what a network learns well from. It becomes part of every member."""
+"""Scales raw values into what a network learns well from, as a part of every member."""
+
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +13,15 @@ from demur_export.schema.inputs import channels
 
 _SKEWED = 2.0
 _KNEE = 3.0  # standard deviations; nearer values stay almost in proportion
+
+
+class _Squashing(NamedTuple):
+    """One quantity's encoding: (signed log of (value - origin) / knee, less centre) * gain."""
+
+    origin: float
+    knee: float
+    centre: float
+    gain: float
 
 
 class Encoder(nn.Module):
@@ -30,24 +41,29 @@ class Encoder(nn.Module):
 
     def __init__(self, schema: Schema, rows: Floats) -> None:
         super().__init__()
-        flags = [(it.start, code) for it in schema.whole_numbers for code in range(it.high)]
-        flags += [(schema.width + at, 1) for at in range(len(schema.imputation))]
+        flags = [(span.start, code) for span in schema.whole_numbers for code in range(span.high)]
+        flags += [(schema.width + index, 1) for index in range(len(schema.imputation))]
         quantities = np.setdiff1d(np.arange(schema.width), [column for column, _ in flags])
         values = rows[:, quantities].T
         if schema.features:
             fits = [_fit(column, may_be_skewed=True) for column in values]
         else:
             groups = channels(schema)
-            by_group = {it: _fit(values[groups == it].ravel(), False) for it in np.unique(groups)}
-            fits = [by_group[it] for it in groups]
-        for name, fitted in zip(
-            ("origin", "knee", "centre", "gain"), np.reshape(fits, (-1, 4)).T, strict=True
-        ):
+            by_group = {
+                group: _fit(values[groups == group].ravel(), may_be_skewed=False)
+                for group in np.unique(groups)
+            }
+            fits = [by_group[group] for group in groups]
+        for name in _Squashing._fields:
+            fitted = [getattr(fit, name) for fit in fits]
             self.register_buffer(name, torch.tensor(fitted, dtype=torch.float32))
         self.register_buffer("quantities", torch.tensor(quantities))
-        self.register_buffer("flagged", torch.tensor([it for it, _ in flags], dtype=torch.int64))
+        self.register_buffer(
+            "flagged", torch.tensor([column for column, _ in flags], dtype=torch.int64)
+        )
         self.register_buffer("codes", torch.tensor([float(code) for _, code in flags]))
-        self.quantity_count, self.width = len(quantities), len(quantities) + len(flags)
+        self.quantity_count = len(quantities)
+        self.width = len(quantities) + len(flags)
 
     def forward(self, rows: Tensor) -> Tensor:
         parts = []
@@ -63,20 +79,27 @@ class Encoder(nn.Module):
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
 
-def _fit(values: Floats, may_be_skewed: bool) -> tuple[float, float, float, float]:
+def _fit(values: Floats, may_be_skewed: bool) -> _Squashing:
     values = values[~np.isnan(values)].astype(np.float32).astype(np.float64)
     if not len(values) or not np.ptp(values):
-        return 0.0, 1.0, 0.0, 0.0  # a constant teaches nothing, and novelty watches it
+        # A constant teaches nothing, and novelty watches it.
+        return _Squashing(origin=0.0, knee=1.0, centre=0.0, gain=0.0)
     # What is fitted here stays in the members, so it must not give one row's value away.
     usual = without_extremes(values)
     if not np.ptp(usual):
-        return float(usual[0]), float(power_of_two(np.ptp(values))), 0.0, 1.0
-    values, origin, spread = usual, typical(usual), float(usual.std())
+        knee = float(power_of_two(np.ptp(values)))
+        return _Squashing(origin=float(usual[0]), knee=knee, centre=0.0, gain=1.0)
+    values = usual
+    origin = typical(values)
+    spread = float(values.std())
     distances = abs(values - origin)
     knee = _KNEE * min(spread, 1.5 * float(np.median(distances[distances > 0])))
     skew = np.mean(((values - values.mean()) / spread) ** 3)
     if may_be_skewed and skew > _SKEWED and values.min() >= 0:
-        origin, knee = 0.0, float(np.quantile(values[values > 0], 0.1))
+        origin = 0.0
+        knee = float(np.quantile(values[values > 0], 0.1))
     knee = float(rounded(knee, knee))
     squashed = np.sign(values - origin) * np.log1p(abs(values - origin) / knee)
-    return origin, knee, float(squashed.mean()), 1 / float(squashed.std())
+    return _Squashing(
+        origin=origin, knee=knee, centre=float(squashed.mean()), gain=1 / float(squashed.std())
+    )

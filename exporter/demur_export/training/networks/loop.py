@@ -15,22 +15,26 @@ from demur.bundle.heads import Head
 from demur.errors import TrainingError
 from demur_export.training import validation
 from demur_export.training.networks import objective
-from demur_export.training.networks.default import Network
+from demur_export.training.networks.network import Network
 from demur_export.training.networks.stack import Stack, Weights
 
 _CHECKS = 50  # in a run of full length
 _PATIENCE = 15  # checks
 _NEARLY = 0.003  # nats. An ensemble gains from later, more varied members.
-_EPOCHS, _STEPS = 60, (2000, 30_000)
-_RATE, _DECAY = 5e-3, 0.05
-_BETA = 0.5
+_EPOCHS = 60
+_STEPS = (2000, 30_000)  # the fewest and the most
+_LEARNING_RATE = 5e-3
+_WEIGHT_DECAY = 0.05
+_BETA = 0.5  # of the beta-NLL loss
 _AVERAGING = 0.97
 _DRAWS = 8
 _MOST_THINNING = 0.5
 
 
 @dataclass(frozen=True)
-class Task:
+class Problem:
+    """What the networks learn from, on the device that trains them."""
+
     head: Head
     rows: Tensor  # filled, and still in their own units
     truth: Tensor  # standardised
@@ -40,7 +44,9 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ScoutPlan:
+    """Which rows the scouts hold out, and how long they train."""
+
     held: Sequence[Ints]
     twins: int = 1  # scouts that hold out the same rows, and are judged as an ensemble
     checks: int = _CHECKS  # with fewer, the whole schedule takes fewer steps
@@ -51,7 +57,9 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Best:
+class BestWeights:
+    """The members' weights when the scouts did best, and what the scouts showed then."""
+
     weights: Weights
     correction: validation.Correction
     outputs: Tensor  # one scout's, for each held-out row
@@ -63,30 +71,44 @@ def batch_and_steps(rows: int) -> tuple[int, int]:
     return batch, int(np.clip(_EPOCHS * rows / batch, *_STEPS))
 
 
-def fit(stack: Stack, task: Task, plan: Plan, random: np.random.Generator) -> Best:
-    """The stack's last networks are the plan's scouts. A trial has no others."""
+def fit(
+    stack: Stack, problem: Problem, plan: ScoutPlan, random: np.random.Generator
+) -> BestWeights:
+    """Trains until the scouts stop improving.
+
+    The stack's last networks are the plan's scouts. A trial of a network has no others.
+    """
     held = plan.scouts
-    everything, count = np.arange(len(task.rows)), len(stack.weights.trained[0]) - len(held)
+    everything = np.arange(len(problem.rows))
+    count = len(stack.weights.trained[0]) - len(held)
     pools = [everything] * count + [np.setdiff1d(everything, rows) for rows in held]
-    best, lowest, waited = None, math.inf, 0
+    best = None
+    lowest = math.inf
+    waited = 0
     hidden = not sys.stderr.isatty()
     label = "Training" if count else "Trying a network"
-    rounds = descend(stack, task, pools, random, plan.checks)
-    truth = task.truth[np.concatenate(plan.held)].cpu().numpy()
+    rounds = descend(stack, problem, pools, random, plan.checks)
+    truth = problem.truth[np.concatenate(plan.held)].cpu().numpy()
     with typer.progressbar(rounds, plan.checks, label, file=sys.stderr, hidden=hidden) as bar:
         for average in bar:
-            outputs = _answers(stack, average.take(slice(count, None)), task, held)
+            outputs = _answers(stack, average.take(slice(count, None)), problem, held)
             answers = outputs.double().numpy().reshape(-1, len(truth), outputs.shape[2])
-            found = validation.correction(task.head, answers, truth)
-            noise = validation.unexplained(task.head, answers, truth)
-            if isinstance(stack.template, Network) and not task.samples:
+            correction = validation.correction(problem.head, answers, truth)
+            noise = validation.unexplained(problem.head, answers, truth)
+            if isinstance(stack.template, Network) and not problem.samples:
                 # Dropout keeps a network from learning noise, but it blurs a clean target.
                 stack.template.thinning = _MOST_THINNING * noise
             waited += 1
-            if found.loss < lowest + _NEARLY:
-                best = Best(average.take(slice(count)), found, outputs[:, : len(truth)], noise)
-            if found.loss < lowest:
-                lowest, waited = found.loss, 0
+            if correction.loss < lowest + _NEARLY:
+                best = BestWeights(
+                    weights=average.take(slice(count)),
+                    correction=correction,
+                    outputs=outputs[:, : len(truth)],
+                    unexplained=noise,
+                )
+            if correction.loss < lowest:
+                lowest = correction.loss
+                waited = 0
             if waited >= _PATIENCE:
                 break
     if best is None:
@@ -95,30 +117,39 @@ def fit(stack: Stack, task: Task, plan: Plan, random: np.random.Generator) -> Be
 
 
 def descend(
-    stack: Stack, task: Task, pools: Sequence[Ints], random: np.random.Generator, checks: int
+    stack: Stack, problem: Problem, pools: Sequence[Ints], random: np.random.Generator, checks: int
 ) -> Iterator[Weights]:
-    """Gives a running average of the weights now and then, which is steadier than the latest."""
-    batch, steps = batch_and_steps(len(task.rows))
+    """Runs AdamW, and yields a running average of the weights at each check.
+
+    The average is steadier than the latest weights. `pools` holds each network's rows.
+    """
+    batch, steps = batch_and_steps(len(problem.rows))
     steps //= _CHECKS
-    weights, bayesian = stack.weights, bool(stack.weights.log_spreads)
+    weights = stack.weights
+    bayesian = bool(weights.log_spreads)
     optimiser = torch.optim.AdamW(
-        weights.trained, betas=(0.9, 0.98), weight_decay=0 if bayesian else _DECAY, fused=True
+        weights.trained,
+        betas=(0.9, 0.98),
+        weight_decay=0 if bayesian else _WEIGHT_DECAY,
+        fused=True,
     )
     start = weights.take(slice(None))
-    average = Weights(start.means, start.log_spreads, weights.fixed)
+    average = Weights(means=start.means, log_spreads=start.log_spreads, fixed=weights.fixed)
     orders = [
-        _shuffles(pool, steps * batch, own)
-        for pool, own in zip(pools, random.spawn(len(pools)), strict=True)
+        _shuffles(pool, steps * batch, generator)
+        for pool, generator in zip(pools, random.spawn(len(pools)), strict=True)
     ]
     for check in range(checks):
         stack.template.train()
-        order = torch.from_numpy(np.stack([next(each) for each in orders])).to(task.rows.device)
+        order = torch.from_numpy(np.stack([next(shuffles) for shuffles in orders])).to(
+            problem.rows.device
+        )
         for step, chosen in enumerate(torch.split(order, batch, dim=1), check * steps + 1):
             done = step / (steps * checks)
-            rate = _RATE * min(done / 0.05, (1 + math.cos(math.pi * done)) / 2)
+            rate = _LEARNING_RATE * min(done / 0.05, (1 + math.cos(math.pi * done)) / 2)
             optimiser.param_groups[0]["lr"] = rate
             optimiser.zero_grad()
-            _loss(stack, task, chosen).backward()  # type: ignore[no-untyped-call]
+            _loss(stack, problem, chosen).backward()  # type: ignore[no-untyped-call]
             optimiser.step()
             with torch.no_grad():
                 torch._foreach_lerp_(
@@ -127,41 +158,45 @@ def descend(
         yield average
 
 
-def _loss(stack: Stack, task: Task, chosen: Tensor) -> Tensor:
-    drawn, rows, truth = stack.weights.draw(), task.rows[chosen], task.truth[chosen]
+def _loss(stack: Stack, problem: Problem, chosen: Tensor) -> Tensor:
+    drawn = stack.weights.draw()
+    rows = problem.rows[chosen]
+    truth = problem.truth[chosen]
     beta = 0.0 if stack.weights.log_spreads else _BETA  # the ELBO needs the true likelihood
 
-    def on(values: Tensor) -> Tensor:
-        return objective.loss(task.head, stack.run(drawn, task.encode(values)), truth, beta)
+    def loss_on(values: Tensor) -> Tensor:
+        return objective.loss(problem.head, stack.run(drawn, problem.encode(values)), truth, beta)
 
-    total = on(rows.requires_grad_(task.attack is not None))
-    if task.attack is not None:
+    total = loss_on(rows.requires_grad_(problem.attack is not None))
+    if problem.attack is not None:
         (slope,) = torch.autograd.grad(total, rows, retain_graph=True)
-        total = (total + on(rows.detach() + task.attack * slope.sign())) / 2
+        total = (total + loss_on(rows.detach() + problem.attack * slope.sign())) / 2
     # Each row bears its share of the KL, so that an epoch's batches add up to the whole.
-    return total + stack.weights.divergence() / len(task.rows)
+    return total + stack.weights.divergence() / len(problem.rows)
 
 
 @torch.no_grad()
-def _answers(stack: Stack, scouts: Weights, task: Task, held: Sequence[Ints]) -> Tensor:
-    """(draws, rows, values)"""
+def _answers(stack: Stack, scouts: Weights, problem: Problem, held: Sequence[Ints]) -> Tensor:
+    """Returns the scouts' answers to their held-out rows, as (draws, rows, values)."""
     stack.template.eval()
     for layer in stack.template.modules():
         if isinstance(layer, torch.nn.modules.dropout._DropoutNd):
-            layer.train(task.samples and not scouts.log_spreads)
+            layer.train(problem.samples and not scouts.log_spreads)
     parts = torch.split(torch.from_numpy(np.stack(held)), 512, dim=1)
 
     def draw() -> Tensor:
         drawn = scouts.draw()
-        raw = [stack.run(drawn, task.encode(task.rows[part])) for part in parts]
-        outputs = objective.standard_outputs(task.head, torch.cat(raw, 1), task.truth.shape[-1])
+        raw = [stack.run(drawn, problem.encode(problem.rows[part])) for part in parts]
+        outputs = objective.standard_outputs(
+            problem.head, torch.cat(raw, 1), problem.truth.shape[-1]
+        )
         return outputs.flatten(0, 1).cpu()
 
-    return torch.stack([draw() for _ in range(_DRAWS if task.samples else 1)])
+    return torch.stack([draw() for _ in range(_DRAWS if problem.samples else 1)])
 
 
 def _shuffles(pool: Ints, size: int, random: np.random.Generator) -> Iterator[Ints]:
-    """Epoch after epoch, cut into parts of `size` rows."""
+    """Yields the pool's rows in shuffled order, epoch after epoch, `size` at a time."""
     left = pool[:0]
     while True:
         epochs = math.ceil(max(size - len(left), 0) / len(pool))

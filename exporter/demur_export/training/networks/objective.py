@@ -11,7 +11,7 @@ _LEAST_VARIANCE = 1e-6  # of the target's own; softplus alone reaches 0 in float
 
 
 def standard_outputs(head: Head, raw: Tensor, targets: int) -> Tensor:
-    """In the head's form, for the standardised target."""
+    """Puts raw outputs into the head's form, for the standardised target."""
     if head is not Head.VARIANCE:
         return raw
     means, spreads = torch.split(raw, targets, -1)  # chunk() exports steps that can't be stacked
@@ -19,7 +19,7 @@ def standard_outputs(head: Head, raw: Tensor, targets: int) -> Tensor:
 
 
 def loss(head: Head, raw: Tensor, truth: Tensor, beta: float) -> Tensor:
-    """Summed over networks, so that none affects another, and averaged over rows.
+    """Returns the loss, averaged over rows and summed over networks, so none affects another.
 
     Weighting Gaussian NLL by the variance to the power `beta` (Seitzer and others, 2022) keeps
     a network from giving up on hard rows by calling them noisy.
@@ -36,17 +36,20 @@ def loss(head: Head, raw: Tensor, truth: Tensor, beta: float) -> Tensor:
 
 
 class Decoder(nn.Module):
-    """From raw outputs to corrected answers in the target's own units."""
+    """Turns raw outputs into corrected answers in the target's own units."""
 
     gain: Tensor
     offset: Tensor
 
     def __init__(self, head: Head, centre: Floats, scale: Floats, correction: Correction) -> None:
         super().__init__()
-        self.head, self.targets = head, centre.size
-        gain, offset = [1 / correction.temperature], [0.0]
+        self.head = head
+        self.targets = centre.size
+        gain = [1 / correction.temperature]
+        offset = [0.0]
         if head is not Head.LOGITS:
-            gain, offset = list(scale), list(centre)
+            gain = list(scale)
+            offset = list(centre)
         if correction.scale is not None and correction.floor is not None:
             gain += list(correction.scale * scale**2)
             offset += list(correction.floor * scale**2)

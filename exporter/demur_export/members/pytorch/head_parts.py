@@ -15,7 +15,10 @@ from demur_export.members.outputs import choose_outputs
 def head_parts(
     label: str, result: object, head: Head, wanted: Sequence[str] | None
 ) -> list[Tensor]:
-    """`wanted` may reach into nested results with dots: "0.1" is result[0][1]."""
+    """Picks the head's parts out of what forward returned.
+
+    `wanted` may reach into nested results with dots: "0.1" is result[0][1].
+    """
     entries = _entries(result) or {"0": result}
     if wanted and any("." in name for name in wanted):
         entries |= dict(_nested(entries))
@@ -39,13 +42,14 @@ def head_parts(
             hint = f" Inside it are {', '.join(inside[:6])}." if inside else ""
             raise ExportError(
                 f"Output {quoted(name)} of {label} is of type {type(value).__name__}, not a "
-                f"tensor. Check --head, or pick the outputs for {head} with --outputs.{hint}"
+                f"tensor. Check `head=`, or pick the outputs for {head} with `outputs=`.{hint}"
             )
         parts.append(value)
     return parts
 
 
 def _entries(result: object) -> dict[str, object]:
+    """Names the items of a mapping, tuple or dataclass. Anything else has none."""
     if isinstance(result, Mapping):
         return {str(key): value for key, value in result.items()}
     if isinstance(result, tuple | list):
@@ -64,6 +68,7 @@ def _nested(entries: Mapping[str, object]) -> Iterator[tuple[str, object]]:
 
 
 def _of_distribution(label: str, distribution: Distribution, head: Head) -> list[Tensor]:
+    """Returns a distribution's parameters as the head's parts."""
     while isinstance(distribution, Independent):
         distribution = distribution.base_dist
     if isinstance(distribution, Normal):
@@ -73,15 +78,15 @@ def _of_distribution(label: str, distribution: Distribution, head: Head) -> list
             return [distribution.loc, 2 * torch.log(distribution.scale)]
         if head is Head.STD:
             return [distribution.loc, distribution.scale]
-        fix = "Pass --head mean,variance."
+        fix = 'Pass `head="mean,variance"`.'
     elif isinstance(distribution, StudentT):
         if head is Head.STUDENT:
             return [distribution.loc, distribution.scale, distribution.df]
-        fix = f"Pass --head {Head.STUDENT}."
+        fix = f'Pass `head="{Head.STUDENT}"`.'
     elif isinstance(distribution, Categorical | Bernoulli):
         if head.classifies or (head is Head.MULTI_LABEL and isinstance(distribution, Bernoulli)):
             return [distribution.probs if head is Head.PROBABILITIES else distribution.logits]
-        fix = "Pass --head logits."
+        fix = 'Pass `head="logits"`.'
     else:
         fix = "Return its mean and variance as tensors instead."
     raise ExportError(

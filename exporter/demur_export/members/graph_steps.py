@@ -10,12 +10,17 @@ from demur.engine.graphs import OUTPUT, rename
 
 
 class Steps:
-    """Each call returns the name of the value that it made, which starts with `prefix`."""
+    """Appends nodes to a graph.
+
+    Each call returns the name of the value that it made, which starts with `prefix`.
+    """
 
     def __init__(self, graph: onnx.GraphProto, prefix: str) -> None:
-        self._graph, self._prefix = graph, prefix
+        self._graph = graph
+        self._prefix = prefix
 
     def then(self, operator: str, *sources: str, **attributes: Any) -> str:
+        """Applies an ONNX operator to the values named in `sources`."""
         name = f"{self._prefix}{len(self._graph.node)}"
         self._graph.node.append(helper.make_node(operator, sources, [name], **attributes))
         return name
@@ -26,11 +31,12 @@ class Steps:
         return name
 
     def reopen(self) -> str:
-        """For a bundle's member: its output until now, which `finish` replaces."""
+        """Renames the output of a bundle's member, so that more steps can follow until `finish`."""
         earlier = f"{self._prefix}_head"
         rename(self._graph, lambda name: earlier if name == OUTPUT else name)
         self._graph.output[0].name = OUTPUT
         return earlier
 
     def finish(self, value: str) -> None:
+        """Makes `value` the output of a bundle's member."""
         self._graph.node.append(helper.make_node("Identity", [value], [OUTPUT]))

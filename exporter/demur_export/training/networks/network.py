@@ -12,18 +12,17 @@ from demur.core.maths.anonymity import rounded, without_extremes
 MOST_EMBEDDED = 64  # quantities
 
 _WIDTH = 128
-# For each quantity: how many, their typical frequency, and how much they count at first.
-_SLOW_WAVES = (8, 1.0, 0.5)
-_FAST_WAVES = (6, 10.0, 0.3)
-_RAMPS, _RAMP_GAIN = 10, 0.05
+_RAMPS = 10  # for each quantity
+_RAMP_GAIN = 0.05
 _NARROWEST = 0.02  # standard deviations
 _BEYOND_GAIN = 1.0
-_PAST_THE_CROWD, _END_STEP = 1.0, 0.25  # standard deviations
+_PAST_THE_CROWD = 1.0  # standard deviations
+_END_STEP = 0.25  # standard deviations
 _FLAG_GAIN = 2.0  # so that a flag which splits the rows evenly varies as much as a quantity
 
 
 def distinct_values(values: Floats) -> Floats:
-    """Of an encoded quantity, for a sharp network, which keeps their ends and some quantiles.
+    """Returns an encoded quantity's values, whose ends and quantiles a sharp network keeps.
 
     They are rounded, and reach only so far past a crowd of rows, so that none is one row's own.
     """
@@ -34,6 +33,8 @@ def distinct_values(values: Floats) -> Floats:
 
 
 class _Dense(nn.Module):
+    """A linear layer whose weights may have a leading axis of networks."""
+
     def __init__(self, inputs: int, outputs: int, gain: float = 1.0) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(inputs, outputs) * gain / math.sqrt(inputs))
@@ -46,7 +47,11 @@ class _Dense(nn.Module):
 
 
 class _Waves(nn.Module):
-    """Cosines of each quantity, at learnt frequencies. Fast ones tell near values apart."""
+    """Cosines of each quantity, at learnt frequencies. Fast ones tell near values apart.
+
+    `each` is how many a quantity gets, `frequency` their typical one, and `gain` how much they
+    count at first.
+    """
 
     columns: Tensor
 
@@ -78,8 +83,8 @@ class _Ramps(nn.Module):
         count = len(distinct) * _RAMPS
         self.register_buffer("columns", torch.arange(count) // _RAMPS, persistent=False)
         shares = (torch.arange(_RAMPS + 1) + torch.rand(len(distinct), 1) - 0.5) / _RAMPS
-        found = list(map(np.quantile, distinct, shares.clamp(0, 1).numpy()))
-        edges = torch.tensor(np.array(found), dtype=torch.float32)
+        quantiles = list(map(np.quantile, distinct, shares.clamp(0, 1).numpy()))
+        edges = torch.tensor(np.array(quantiles), dtype=torch.float32)
         slope = 2 / edges.diff().clamp(min=_NARROWEST)
         offset = -slope * (edges[:, 1:] + edges[:, :-1]) / 2
         self.slope = nn.Parameter(slope.view(1, count), requires_grad=False)
@@ -106,8 +111,12 @@ class _Beyond(nn.Module):
     def __init__(self, distinct: list[Floats]) -> None:
         super().__init__()
         self.register_buffer("columns", torch.arange(len(distinct)), persistent=False)
-        self.register_buffer("low", torch.tensor([it[0] for it in distinct]), persistent=False)
-        self.register_buffer("high", torch.tensor([it[-1] for it in distinct]), persistent=False)
+        self.register_buffer(
+            "low", torch.tensor([values[0] for values in distinct]), persistent=False
+        )
+        self.register_buffer(
+            "high", torch.tensor([values[-1] for values in distinct]), persistent=False
+        )
         weight = torch.randn(len(distinct), _WIDTH) * _BEYOND_GAIN
         self.weight = nn.Parameter(weight, requires_grad=False)
 
@@ -117,7 +126,7 @@ class _Beyond(nn.Module):
 
 
 class Network(nn.Module):
-    """Its first `quantities` inputs are those, and the others are flags.
+    """A perceptron with two hidden layers. Its inputs are `quantities` numbers, and then flags.
 
     It is smooth, unless it is given the `distinct` values of each quantity. Then it is sharp.
     `dropout` is for MC dropout, whereas `thinning` is a rate of dropout in training alone.
@@ -135,11 +144,11 @@ class Network(nn.Module):
         self.first = _Dense(inputs, _WIDTH)
         self.embeddings = nn.ModuleList()
         if distinct:
-            self.embeddings.extend(
-                [_Ramps(distinct), _Waves(quantities, *_FAST_WAVES), _Beyond(distinct)]
-            )
+            self.embeddings.append(_Ramps(distinct))
+            self.embeddings.append(_Waves(quantities, each=6, frequency=10.0, gain=0.3))
+            self.embeddings.append(_Beyond(distinct))
         elif 0 < quantities <= MOST_EMBEDDED:
-            self.embeddings.append(_Waves(quantities, *_SLOW_WAVES))
+            self.embeddings.append(_Waves(quantities, each=8, frequency=1.0, gain=0.5))
         self.second = _Dense(_WIDTH, _WIDTH)
         self.last = _Dense(_WIDTH, outputs, 0.3)
         self.activation = nn.ReLU() if distinct else nn.SiLU()

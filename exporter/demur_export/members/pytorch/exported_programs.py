@@ -1,6 +1,12 @@
-"""Makes a member of an ExportedProgram, whose mode and sizes were fixed when it was saved."""
+"""Makes a member of an ExportedProgram or a .pt2 file, whose mode and sizes are fixed."""
 
+import ast
+import io
+import json
+import re
+import zipfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +18,14 @@ from demur.errors import ExportError, quoted
 from demur_export.members.member import InputHint
 from demur_export.members.pytorch.copies import private_copy
 from demur_export.members.pytorch.torch_member import TorchMember
+
+_GRAPH = "models/model.json"
+_SAMPLES = "data/sample_inputs/model.pt"
+_CONFIGS = ("data/weights/model_weights_config.json", "data/constants/model_constants_config.json")
+_PLAIN = re.compile(
+    r"archive_format|archive_version|byteorder|\.data/\w+"
+    r"|data/weights/weight_\d+|data/constants/tensor_\d+"
+)
 
 
 class Program(nn.Module):
@@ -41,10 +55,11 @@ class Program(nn.Module):
 
 
 def as_member(label: str, program: ExportedProgram) -> TorchMember:
+    """Makes a member of a program, unless it was saved in train mode or for one batch size."""
     if layer := next(_layers_in_training(program), None):
         raise ExportError(
             f"{label} was saved in train mode, with {layer} active. Call model.eval() before "
-            "torch.export.export and save it again; give F.dropout `training=self.training`."
+            "torch.export.export and save it again; give F.dropout training=self.training."
         )
     placeholders = program.graph.find_nodes(op="placeholder")
     inputs = {
@@ -82,7 +97,9 @@ def _fixed(size: int | torch.SymInt) -> int | None:
 
 def _layers_in_training(program: ExportedProgram) -> Iterator[str]:
     for module in program.graph_module.modules():
-        for node in module.graph.nodes if isinstance(module, fx.GraphModule) else ():
+        if not isinstance(module, fx.GraphModule):
+            continue
+        for node in module.graph.nodes:
             schema = getattr(node.target, "_schema", None)
             if schema is None:
                 continue
@@ -91,3 +108,69 @@ def _layers_in_training(program: ExportedProgram) -> Iterator[str]:
             dropping = given.get("p", given.get("dropout", 1)) != 0
             if (given.get("train") or given.get("training")) and dropping:
                 yield schema.name.removeprefix("aten::")
+
+
+class _CodeError(Exception):
+    """The archive can't be read without running something in it."""
+
+
+def read_archive(path: Path, allow_pickle: bool) -> ExportedProgram:
+    """Reads a .pt2 file without its pickles.
+
+    `torch.export.load` unpickles sample inputs and some weights, evaluates size expressions and
+    guards as Python, and loads compiled libraries. So it is handed a copy that has none of those.
+    """
+    try:
+        return torch.export.load(_plain_copy(path))
+    except _CodeError as error:
+        if not allow_pickle:
+            raise ExportError(
+                f"{path.name} holds {error}, and loading it could run code. Export the model's "
+                "state dict with `model=` instead, or pass `allow_pickle=True` if you trust the "
+                "file."
+            ) from None
+    with path.open("rb") as file:
+        return torch.export.load(file)
+
+
+def _plain_copy(path: Path) -> io.BytesIO:
+    copy = io.BytesIO()
+    with zipfile.ZipFile(path) as source, zipfile.ZipFile(copy, "w") as target:
+        entries = {entry.split("/", 1)[-1]: entry for entry in source.namelist()}
+        if not entries.keys() >= {_GRAPH, *_CONFIGS}:
+            raise _CodeError("an older or a compiled format")
+        for name in (_GRAPH, *_CONFIGS):
+            content = json.loads(source.read(entries[name]), object_hook=_made_plain)
+            target.writestr(f"archive/{name}", json.dumps(content))
+        for name in filter(_PLAIN.fullmatch, entries):
+            target.writestr(f"archive/{name}", source.read(entries[name]))
+        target.writestr(f"archive/{_SAMPLES}", b"")
+    copy.seek(0)
+    return copy
+
+
+def _made_plain(record: dict[str, Any]) -> dict[str, Any]:
+    if record.get("use_pickle"):
+        raise _CodeError("pickled objects")
+    if "expr_str" in record and not _is_arithmetic(ast.parse(record["expr_str"], mode="eval").body):
+        raise _CodeError("a size that is not plain arithmetic")
+    if "guards_code" in record:
+        record["guards_code"] = []
+    if record.keys() == {"type", "index"}:  # a device, which this machine may not have
+        return {"type": "cpu", "index": None}
+    return record
+
+
+def _is_arithmetic(node: ast.expr) -> bool:
+    """Tells whether a size is only sympy's arithmetic, as in Mul(Integer(2), Symbol('s0'))."""
+    match node:
+        case ast.Constant(value=int() | float()) | ast.Name(id="oo" | "int_oo" | "true" | "false"):
+            return True
+        case ast.UnaryOp(operand=operand):
+            return _is_arithmetic(operand)
+        case ast.Call(func=ast.Name(id=name), args=args, keywords=keywords) if name[0].isupper():
+            match name, args:
+                case "Symbol" | "Float", [ast.Constant(value=str(text))]:
+                    args = [] if re.fullmatch(r"[\w.+-]+", text) else args
+            return all(map(_is_arithmetic, [*args, *(keyword.value for keyword in keywords)]))
+    return False

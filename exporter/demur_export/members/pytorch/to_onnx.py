@@ -1,0 +1,259 @@
+"""Converts a PyTorch member to ONNX, by one of torch's two exporters.
+
+The tracer is some fifty times faster, and alone handles TorchScript and packed sequences, but it
+records one run and forgets Python's choices. So its graph is kept only when the run made no such
+choice and the graph gives torch's answers. Everything else goes to torch.export, which reasons
+about all inputs and fails where it can't.
+"""
+
+import contextlib
+import io
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.onnx._internal.torchscript_exporter import symbolic_opset10
+from torch.onnx.utils import register_custom_op_symbolic, unregister_custom_op_symbolic
+from torch.overrides import TorchFunctionMode
+
+from demur.arrays import Array
+from demur.engine.choices import Provider
+from demur.engine.providers import open_session
+from demur.errors import ExportError, cause
+from demur_export.members.pytorch.adapter import Adapter
+from demur_export.members.pytorch.trace_guard import Guarded
+
+OPSET = 20
+
+
+# The second is large enough to show a loop over chunks. Capturing computes nothing, so it is cheap.
+_OTHER_SIZES = (5, 2**14 + 1)
+_TRIED_SIZES = (*range(2, 34), 2**14 + 1, 2**30)
+
+
+def to_onnx(
+    adapter: Adapter, example: Mapping[str, Array], answers: list[Array]
+) -> onnx.ModelProto:
+    """Traces the member, or else exports it. `answers` are its own to the `example`."""
+    outputs = output_names(adapter.names, len(answers))
+    scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in adapter.modules())
+    try:
+        graph = _trace(adapter, example, outputs, scripted)
+        declare_interface(graph, example, answers)
+        # TorchScript has no second way, and verifying the bundle reports any mismatch.
+        if scripted or _agrees(graph, adapter, example):
+            return graph
+    except Exception as error:
+        if scripted:
+            raise _refusal(adapter.label, error, "Export its state dict with `model=`.") from error
+    try:
+        graph = _export(adapter, example, outputs)
+    except Exception as error:
+        fix = "Rewrite that step with standard tensor operations, in float32."
+        raise _refusal(adapter.label, error, fix) from error
+    declare_interface(graph, example, answers)
+    return graph
+
+
+def _trace(
+    adapter: Adapter, example: Mapping[str, Array], outputs: list[str], scripted: bool
+) -> onnx.ModelProto:
+    model: torch.nn.Module = Guarded(adapter)
+    if scripted:  # the exporter's own tracing can't enter a TorchScript submodule
+        model = torch.jit.trace(model, adapter.tensors(example), check_trace=False)  # type: ignore[no-untyped-call]
+    file = io.BytesIO()
+    with _flooring():
+        torch.onnx.export(
+            model,
+            adapter.tensors(example),
+            file,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=OPSET,
+            input_names=adapter.names,
+            output_names=outputs,
+            dynamic_axes={name: {0: "batch"} for name in (*adapter.names, *outputs)},
+        )
+    return onnx.load_from_string(file.getvalue())
+
+
+@contextlib.contextmanager
+def _flooring() -> Iterator[None]:
+    """Keeps the tracer from turning TorchScript's // into a division that rounds to zero."""
+
+    def floor_divide(graph: Any, number: Any, divisor: Any) -> Any:
+        return symbolic_opset10._floor_divide(graph, number, divisor)
+
+    register_custom_op_symbolic("aten::floor_divide", floor_divide, OPSET)
+    try:
+        yield
+    finally:
+        unregister_custom_op_symbolic("aten::floor_divide", OPSET)
+
+
+def _agrees(graph: onnx.ModelProto, adapter: Adapter, example: Mapping[str, Array]) -> bool:
+    """Tells whether a traced graph gives torch's answers, at two other batch sizes."""
+    session = open_session(graph.SerializeToString(), Provider.CPU)
+    for picks in ([2, 0, 1, 1, 0], [1, 2]):
+        rows = {name: np.take(example[name], picks, axis=0, mode="wrap") for name in example}
+        for served, answer in zip(session.run(None, rows), adapter.run(rows), strict=True):
+            tolerance = 1e-5 * np.abs(answer).max(initial=1.0)
+            if served.shape != answer.shape or not np.allclose(served, answer, atol=tolerance):
+                return False
+    return True
+
+
+def _export(adapter: Adapter, example: Mapping[str, Array], outputs: list[str]) -> onnx.ModelProto:
+    exported = torch.onnx.export(
+        capture(adapter, adapter.tensors(example)),
+        opset_version=OPSET,
+        input_names=adapter.names,
+        output_names=outputs,
+        verbose=False,
+    )
+    assert exported is not None
+    graph: onnx.ModelProto = exported.model_proto
+    return graph
+
+
+def _refusal(label: str, error: BaseException, fix: str) -> ExportError:
+    """Explains a failed conversion in the user's terms."""
+    if isinstance(error, CountsRowsError) or "Constraints violated" in str(error):
+        return ExportError(
+            f"{label} depends on the number of rows, so its graph would fit one batch size only. "
+            "In forward, write x.shape[0] for len(x), and don't loop or branch on it."
+        )
+    if "data-dependent" in str(error).lower() or ".numpy()" in str(error):
+        return ExportError(
+            f"{label} uses a tensor's values in Python, which a graph can't follow. In forward, "
+            "write torch.where for `if`, and avoid .item(), .tolist() and NumPy."
+        )
+    while error.__cause__ is not None:
+        error = error.__cause__
+    reason = cause(error, 200).split(". ")[0].rstrip(".")
+    return ExportError(f"{label} can't be converted to ONNX: {reason}. {fix}")
+
+
+def output_names(inputs: Sequence[str], count: int) -> list[str]:
+    """Names the outputs, so that none has the name of an input."""
+    stem = "output"
+    while any(name.startswith(stem) for name in inputs):
+        stem = f"_{stem}"
+    return [f"{stem}_{index}" for index in range(count)]
+
+
+def declare_interface(
+    model: onnx.ModelProto, example: Mapping[str, Array], answers: Sequence[Array]
+) -> None:
+    """Declares every input, even one that the member ignores, and the shape of every output."""
+    graph = model.graph
+    del graph.input[:]
+    for name, rows in example.items():
+        graph.input.append(_batch_of(name, helper.np_dtype_to_tensor_dtype(rows.dtype), rows))
+    # A bare squeeze() takes the batch axis too, when there is one row.
+    squeezes = any(
+        node.op_type == "If" or (node.op_type == "Squeeze" and len(node.input) == 1)
+        for node in graph.node
+    )
+    for output, answer in zip(graph.output, answers, strict=True):
+        name = _reshaped(graph, output.name, answer.shape[1:]) if squeezes else output.name
+        output.CopyFrom(_batch_of(name, output.type.tensor_type.elem_type, answer))
+
+
+def _batch_of(name: str, element_type: int, rows: Array) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, element_type, ["batch", *rows.shape[1:]])
+
+
+def _reshaped(graph: onnx.GraphProto, name: str, row_shape: tuple[int, ...]) -> str:
+    shape = numpy_helper.from_array(np.array([-1, *row_shape], np.int64), f"{name}_shape")
+    graph.initializer.append(shape)
+    graph.node.append(helper.make_node("Reshape", [name, shape.name], [f"{name}_rows"]))
+    return f"{name}_rows"
+
+
+class CountsRowsError(Exception):
+    """The member's program depends on the number of rows."""
+
+
+def capture(member: nn.Module, tensors: tuple[Tensor, ...]) -> ExportedProgram:
+    """Captures a member with torch.export, for any number of rows.
+
+    len(x) is allowed where it leaves no mark: other numbers of rows give the same program.
+    """
+    counting = _Counting(member)
+    program = _program(counting, tensors)
+    if not counting.lengths.counted:
+        return program
+    for rows in _OTHER_SIZES:
+        resized = tuple(tensor.new_empty(rows, *tensor.shape[1:]) for tensor in tensors)
+        other = _program(counting, resized)
+        if not _same_program(program, other):
+            raise CountsRowsError
+    return program
+
+
+def _program(member: nn.Module, tensors: tuple[Tensor, ...]) -> ExportedProgram:
+    # On its own, torch.onnx.export freezes a batch axis that it can't keep free. This raises.
+    free = tuple({0: torch.export.Dim.DYNAMIC} for _ in tensors)
+    with torch.compiler.set_stance("default"):  # torch.cond is captured by compiling it
+        program = torch.export.export(member, tensors, dynamic_shapes=(free,), strict=False)
+    if not _fits_any_batch(program):
+        raise CountsRowsError
+    return program
+
+
+def _fits_any_batch(program: ExportedProgram) -> bool:
+    """Tries the conditions that torch noted on the number of rows, some of which it can't prove."""
+    inputs = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    sizes = [value.shape[0] for value in inputs if isinstance(value, Tensor) and value.ndim]
+    rows: Any = next(size for size in sizes if isinstance(size, torch.SymInt))
+    for guard in rows.node.shape_env.guards:
+        numbers = [int(atom) for atom in guard.expr.atoms() if atom.is_Integer]
+        near = [abs(number) + step for number in numbers for step in (-1, 0, 1)]
+        for count in {*_TRIED_SIZES, *(number for number in near if number > 1)}:
+            if not guard.expr.subs(dict.fromkeys(guard.expr.free_symbols, count)):
+                return False
+    return True
+
+
+def _same_program(first: ExportedProgram, second: ExportedProgram) -> bool:
+    return first.graph_module.code == second.graph_module.code and all(
+        torch.equal(value, second.constants[name])
+        for name, value in first.constants.items()
+        if isinstance(value, Tensor)
+    )
+
+
+class _Lengths(TorchFunctionMode):
+    """Answers len(x) with the example's rows, where torch would tie the program to that size."""
+
+    counted = False
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Collection[type],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        if func is Tensor.__len__ and isinstance(result, torch.SymInt):
+            self.counted = True
+            return result.node.hint
+        return result
+
+
+class _Counting(nn.Module):
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+        self.lengths = _Lengths()
+        self.training = False
+
+    def forward(self, *tensors: Tensor) -> object:
+        with self.lengths:
+            return self.inner(*tensors)
