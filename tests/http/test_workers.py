@@ -15,8 +15,8 @@ from demur.server import batcher, health
 from demur.server.service import Service
 from demur.server.settings import Settings
 from demur.transports.http.app import create_app
-from demur.transports.processes import headcount
-from demur.transports.processes.headcount import default_workers
+from demur.transports.processes import launch
+from demur.transports.processes.launch import default_workers
 from support.data_plane import answer
 from support.server import Server, raw_request, read_reply, until
 
@@ -54,7 +54,7 @@ def test_every_scrape_says_100_after_a_worker_is_replaced(repository):
 
 
 def test_small_models_get_a_worker_for_each_allowed_core(tmp_path, monkeypatch):
-    monkeypatch.setattr(headcount, "available_cores", lambda: 3)
+    monkeypatch.setattr(launch, "available_cores", lambda: 3)
     assert default_workers([tmp_path], Provider.CPU) == (Provider.CPU, 3)
     assert default_workers([tmp_path], Provider.CUDA) == (Provider.CUDA, 1)
     with (tmp_path / "member_0.onnx").open("wb") as file:
@@ -68,8 +68,8 @@ def test_small_models_get_a_worker_for_each_allowed_core(tmp_path, monkeypatch):
 def test_auto_leaves_a_gpu_alone_where_one_worker_could_not_keep_up(
     repository, monkeypatch, row_seconds, expected
 ):
-    monkeypatch.setattr(headcount, "available_cores", lambda: 3)
-    monkeypatch.setattr(headcount, "gpus_present", lambda: [Provider.CUDA])
+    monkeypatch.setattr(launch, "available_cores", lambda: 3)
+    monkeypatch.setattr(launch, "gpus_present", lambda: [Provider.CUDA])
     monkeypatch.setattr("demur.engine.cpu.best_time", lambda _: 256 * row_seconds)
     assert default_workers([repository / "price/2"], Provider.AUTO) == expected
 

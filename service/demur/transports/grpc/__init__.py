@@ -1,1 +1,1 @@
-"""The gRPC edge. It needs the extra `grpc`."""
+"""The gRPC transport. It needs the extra `grpc`."""

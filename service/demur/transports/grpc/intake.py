@@ -11,39 +11,45 @@ from demur.errors import BusyError
 from demur.server.held_bodies import BULKY_BYTES, TOO_MANY
 
 _AT_ONCE = 3  # besides a place that is kept for callers whose last message was small
-_LONGEST_S = 60
+_LONGEST_S = 60  # for one message to arrive
 # While calls wait, the newest arrival gets only this long. Ticks let a busy loop catch up.
-_TICK_S, _TICKS = 0.04, 4
+_TICK_S = 0.04
+_TICKS = 4
 _PEERS_KEPT = 4096
-_HUGE_BYTES, _HUGE_BYTES_A_SECOND = 2**22, 2**27
+_HUGE_BYTES = 2**22
+_HUGE_BYTES_A_SECOND = 2**27
 
 
 class Intake:
+    """Gives calls their turns to send a message. A call that waits past `queue_s` is refused."""
+
     def __init__(self, queue_s: float) -> None:
         self._queue_s = queue_s
-        self._free, self._kept_place = _AT_ONCE, asyncio.Lock()
+        self._free_places = _AT_ONCE
+        self._kept_place = asyncio.Lock()
         self._arriving: list[asyncio.Timeout] = []  # oldest first
         # Callers whose last message was small go first.
         self._usually_small: deque[asyncio.Future[None]] = deque()
         self._others: deque[asyncio.Future[None]] = deque()
         self._small_senders: OrderedDict[str, None] = OrderedDict()
-        self._rested_at = 0.0
+        self._rested_at = 0.0  # when the pause after the latest huge message ends
         self._hurrying: asyncio.Task[None] | None = None
 
     async def message(self, peer: str, read: Callable[[], Awaitable[bytes]]) -> bytes:
+        """Reads a call's message, once it is that call's turn."""
         try:
             if peer in self._small_senders and not self._kept_place.locked():
                 async with self._kept_place, asyncio.timeout(_LONGEST_S):
                     message = await read()
             else:
-                message = await self._in_turn(peer, read)
+                message = await self._read_in_turn(peer, read)
         except TimeoutError:
             self._small_senders.pop(peer, None)
             raise BusyError(TOO_MANY) from None
-        self._note(peer, len(message))
+        self._remember_size(peer, len(message))
         return message
 
-    async def _in_turn(self, peer: str, read: Callable[[], Awaitable[bytes]]) -> bytes:
+    async def _read_in_turn(self, peer: str, read: Callable[[], Awaitable[bytes]]) -> bytes:
         await self._take_turn(peer)
         message = b""
         try:
@@ -58,22 +64,28 @@ class Intake:
         return message
 
     async def _take_turn(self, peer: str) -> None:
-        if self._free:
-            self._free -= 1
+        if self._free_places:
+            self._free_places -= 1
             return
         turn = asyncio.get_running_loop().create_future()
-        (self._usually_small if peer in self._small_senders else self._others).append(turn)
-        self._hurrying = self._hurrying or asyncio.create_task(self._hurry())
+        queue = self._usually_small if peer in self._small_senders else self._others
+        queue.append(turn)
+        if self._hurrying is None:
+            self._hurrying = asyncio.create_task(self._hurry())
         try:
             async with asyncio.timeout(self._queue_s):
                 await turn
         except BaseException:
-            if not turn.cancel() and not turn.cancelled():  # it came in the same moment
+            turn.cancel()
+            if not turn.cancelled():  # the turn came in the same moment
                 self._pass_turn()
             raise
 
     def _pass_turn_after(self, size: int) -> None:
-        """gRPC copies a message on the event loop, so a queue of huge ones is paced."""
+        """Passes the turn on, after a pause if the message was huge and others wait.
+
+        gRPC copies a message on the event loop, so a queue of huge ones must be paced.
+        """
         if size <= _HUGE_BYTES or not self._others:
             self._pass_turn()
             return
@@ -84,26 +96,32 @@ class Intake:
     def _pass_turn(self) -> None:
         for queue in (self._usually_small, self._others):
             while queue:
-                if not (turn := queue.popleft()).done():
+                turn = queue.popleft()
+                if not turn.done():
                     turn.set_result(None)
                     return
-        self._free += 1
+        self._free_places += 1
 
     async def _hurry(self) -> None:
-        """Slow uploads may fill all the places but one."""
-        newest, ticks = None, 0
+        """Cuts off the newest upload if it is slow while calls wait.
+
+        That way, slow uploads may fill all the places but one.
+        """
+        newest = None
+        ticks = 0
         try:
             while self._usually_small or self._others:
                 await asyncio.sleep(_TICK_S)
                 if len(self._arriving) < _AT_ONCE or self._arriving[-1] is not newest:
-                    newest, ticks = self._arriving[-1] if self._arriving else None, 0
+                    newest = self._arriving[-1] if self._arriving else None
+                    ticks = 0
                 ticks += 1
                 if newest and ticks == _TICKS and not newest.expired():
                     newest.reschedule(0)
         finally:
             self._hurrying = None
 
-    def _note(self, peer: str, size: int) -> None:
+    def _remember_size(self, peer: str, size: int) -> None:
         self._small_senders.pop(peer, None)
         if size <= BULKY_BYTES:
             self._small_senders[peer] = None

@@ -65,7 +65,10 @@ _CODES = {
 
 
 async def start(service: Service) -> grpc.aio.Server:
-    settings, methods, described = service.settings, _Methods(service), described_service()
+    """Starts a worker's gRPC server, and returns it."""
+    settings = service.settings
+    methods = _Methods(service)
+    described = described_service()
     intake = Intake(settings.queue_s)
     handlers = {
         method.name: _handler(service, intake, methods, method) for method in described.methods
@@ -86,7 +89,10 @@ async def start(service: Service) -> grpc.aio.Server:
 
 
 def described_service() -> Any:
-    """In a pool of its own, so that a client's copy of the protocol can't clash with it."""
+    """Returns the descriptor of the protocol's service.
+
+    It is in a pool of its own, so that a client's copy of the protocol can't clash with it.
+    """
     compiled = (resources.files(__package__) / "inference.binpb").read_bytes()
     pool = descriptor_pool.DescriptorPool()
     pool.Add(descriptor_pb2.FileDescriptorSet.FromString(compiled).file[0])
@@ -94,16 +100,19 @@ def described_service() -> Any:
 
 
 class _Call(NamedTuple):
+    """A call whose message has arrived and been decoded."""
+
     request: Any
     body: HeldBody
     context: Context
 
 
 class _Methods:
-    """They have the protocol's names, and return the fields of its responses."""
+    """The protocol's methods, under its own names. Each returns the fields of its response."""
 
     def __init__(self, service: Service) -> None:
-        self._service, self._registry = service, service.registry
+        self._service = service
+        self._registry = service.registry
 
     async def ServerLive(self, call: _Call) -> dict[str, Any]:
         try:
@@ -127,27 +136,20 @@ class _Methods:
         )
 
     async def ModelConfig(self, call: _Call) -> dict[str, Any]:
-        version, max_rows = call.request.version or None, self._service.settings.max_rows
-        return {
-            "config": await calls.model_config(self._registry, call.request.name, version, max_rows)
-        }
+        version = call.request.version or None
+        max_rows = self._service.settings.max_rows
+        config = await calls.model_config(self._registry, call.request.name, version, max_rows)
+        return {"config": config}
 
     async def RepositoryIndex(self, call: _Call) -> dict[str, Any]:
         return {"models": calls.repository_index(self._registry)}
 
     async def ModelInfer(self, call: _Call) -> dict[str, Any]:
-        request, context, arrived = call.request, call.context, time.perf_counter()
-        if len(request.inputs) + len(request.outputs) + len(request.parameters) > _MOST_ENTRIES:
-            raise LimitError(f"A request may name {_MOST_ENTRIES:,} tensors and parameters.")
-        parameters = {key: _only(it, 0) or 0 for key, it in request.parameters.items()}
-        if (seconds := context.time_remaining()) is not None:
-            parameters.setdefault("timeout", max(seconds * 1e6, 1))
-        shapes = [(it.name, it.shape) for it in request.inputs]
-        names = [it.name for it in request.outputs]
-        asked = calls.Inference(
-            shapes, lambda: _tensors(request), call.body.size, names, request.id, parameters
-        )
-        version, max_rows = request.model_version or None, self._service.settings.max_rows
+        arrived = time.perf_counter()
+        request, context = call.request, call.context
+        asked = _inference(call)
+        version = request.model_version or None
+        max_rows = self._service.settings.max_rows
 
         @contextlib.asynccontextmanager
         async def received(served: Served) -> AsyncIterator[Request]:
@@ -160,7 +162,8 @@ class _Methods:
         )
         if isinstance(answer, DemurError):
             return _failed(context, answer)
-        if (size := sum(map(len, answer["raw_output_contents"]))) > UNCOUNTED_BYTES:
+        size = sum(map(len, answer["raw_output_contents"]))
+        if size > UNCOUNTED_BYTES:
             budget = self._registry.budget
             unsent = budget.count_unsent(size)
             context.add_done_callback(lambda _: budget.release(unsent))  # type: ignore[arg-type]
@@ -174,22 +177,44 @@ class _Methods:
         return {"ready": True}
 
 
+def _inference(call: _Call) -> calls.Inference:
+    """Reads what a ModelInferRequest asks for. Its tensors' values are left for later."""
+    request = call.request
+    if len(request.inputs) + len(request.outputs) + len(request.parameters) > _MOST_ENTRIES:
+        raise LimitError(f"A request may name {_MOST_ENTRIES:,} tensors and parameters.")
+    parameters = {key: _value_of(value, 0) or 0 for key, value in request.parameters.items()}
+    seconds_left = call.context.time_remaining()
+    if seconds_left is not None:
+        parameters.setdefault("timeout", max(seconds_left * 1e6, 1))
+    return calls.Inference(
+        shapes=[(tensor.name, tensor.shape) for tensor in request.inputs],
+        read=lambda: _tensors(request),
+        size=call.body.size,
+        outputs=[output.name for output in request.outputs],
+        id=request.id,
+        parameters=parameters,
+    )
+
+
 def _response(answer: calls.Answer) -> dict[str, Any]:
+    """Returns the fields of a ModelInferResponse."""
     return answer.head | {
         "parameters": {
-            key: {"string_param" if isinstance(it, str) else "double_param": it}
-            for key, it in answer.head["parameters"].items()
+            key: {"string_param" if isinstance(value, str) else "double_param": value}
+            for key, value in answer.head["parameters"].items()
         },
         "outputs": [
-            {"name": name, "datatype": tensors.datatype_of(it), "shape": it.shape}
-            for name, it in answer.tensors.items()
+            {"name": name, "datatype": tensors.datatype_of(tensor), "shape": tensor.shape}
+            for name, tensor in answer.tensors.items()
         ],
         "raw_output_contents": list(map(tensors.to_raw, answer.tensors.values())),
     }
 
 
 def _handler(service: Service, intake: Intake, methods: _Methods, method: Any) -> Any:
-    takes, gives = GetMessageClass(method.input_type), GetMessageClass(method.output_type)
+    """Wraps a method in what every call needs: its key, its turn, decoding, and error codes."""
+    request_type = GetMessageClass(method.input_type)
+    response_type = GetMessageClass(method.output_type)
     roles = _ROLES[method.name]
 
     async def received(context: Context, body: HeldBody) -> _Call:
@@ -203,53 +228,60 @@ def _handler(service: Service, intake: Intake, methods: _Methods, method: Any) -
         return_to_system(len(message))  # in gRPC's own threads
         service.bodies.grow(body, len(message))
         try:
-            return _Call(takes.FromString(message), body, context)
+            return _Call(request_type.FromString(message), body, context)
         except DecodeError:
             raise UnreadableError(f"The message isn't a {method.input_type.name}.") from None
 
     async def handle(_: object, context: Context) -> Any:
         arrived = time.perf_counter()
-        sent = context.invocation_metadata() or ()
+        metadata = context.invocation_metadata() or ()
         try:
             if roles:
-                service.access.caller(
-                    lambda name: [str(it).encode() for key, it in sent if key == name]
-                ).require(roles)
+                caller = service.access.caller(
+                    lambda name: [str(value).encode() for key, value in metadata if key == name]
+                )
+                caller.require(roles)
             with service.bodies.holding(model="") as body:
                 call = await received(context, body)
-                return gives(**await getattr(methods, method.name)(call))
+                return response_type(**await getattr(methods, method.name)(call))
         except Exception as fault:
             error = for_one_caller(fault)
         service.unrouted.failed(error, arrived)
-        return gives(**_failed(context, error))
+        return response_type(**_failed(context, error))
 
     # On the wire it is the same as a unary call, whose message gRPC would read unasked.
-    return grpc.stream_unary_rpc_method_handler(handle, None, gives.SerializeToString)
+    return grpc.stream_unary_rpc_method_handler(handle, None, response_type.SerializeToString)
 
 
 def _failed(context: Context, error: DemurError) -> dict[str, Any]:
-    """Not `abort`, whose exception would keep the request until a collection."""
+    """Sets a call's error status, and returns the fields of an empty response.
+
+    `context.abort` would raise an exception, which keeps the request until a collection.
+    """
     context.set_code(_CODES.get(error.status, grpc.StatusCode.INTERNAL))
     context.set_details(str(error))
     return {}
 
 
 def _tensors(request: Any) -> list[Array]:
-    if not (raws := request.raw_input_contents):
+    raws = request.raw_input_contents
+    if not raws:
         return [
-            tensors.from_values(it.name, it.datatype, it.shape, pieces(_only(it.contents, ())))
-            for it in request.inputs
+            tensors.from_values(
+                tensor.name, tensor.datatype, tensor.shape, pieces(_value_of(tensor.contents, ()))
+            )
+            for tensor in request.inputs
         ]
     if len(raws) != len(request.inputs):
         raise RequestError("raw_input_contents must have an entry for each input.")
     return [
-        tensors.from_raw(it.name, it.datatype, it.shape, raw)
-        for it, raw in zip(request.inputs, raws, strict=True)
+        tensors.from_raw(tensor.name, tensor.datatype, tensor.shape, raw)
+        for tensor, raw in zip(request.inputs, raws, strict=True)
     ]
 
 
-def _only(message: Any, default: Any) -> Any:
-    """The value of the one field that is set."""
+def _value_of(message: Any, default: Any) -> Any:
+    """Returns the value of the one field that is set in a message."""
     return next((value for _, value in message.ListFields()), default)
 
 

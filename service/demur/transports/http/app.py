@@ -15,37 +15,45 @@ from demur.errors import DemurError, as_demur_error, quoted
 from demur.server.data_plane import CallerLeftError
 from demur.server.monitoring.scrape import Scrape
 from demur.server.monitoring.series import Block
+from demur.server.served import Served
 from demur.server.service import Service
-from demur.transports.http import docs, query, v2
+from demur.transports.http import docs, v2
 from demur.transports.http.body import Bodies
 from demur.transports.http.encode import error_response, json_response
 from demur.transports.http.roles import ANY_KEY, OPEN, caller_of
-from demur.transports.http.router import Router, inference_route
+from demur.transports.http.router import Router, inference_route, require_declared_query
 
 Counts = Callable[[], Awaitable[Iterable[Block]]]
 
-_JOURNAL_ROUTES: tuple[str, ...] = (
+# The endings of the paths that only a server with a journal has.
+_JOURNAL_ROUTES = (
     "/ui",
     "/reviews",
     "/verdicts",
     "/agreement",
     "/outcomes",
     "/overview",
+    "/reset",
+    "/halt",
+    "/resume",
+    "/audit",
 )
-_JOURNAL_ROUTES += ("/reset", "/halt", "/resume", "/audit")
-_METRIC = 'demur_decisions_total{model="clinic",version="1",decision="trade"} 12.0'
+_EXAMPLE_METRIC = 'demur_decisions_total{model="clinic",version="1",decision="trade"} 12.0'
 _AS_TEXT: Any = {
     "response_class": Response,
-    "responses": {200: {"content": {"text/plain": {"example": _METRIC}}}},
+    "responses": {200: {"content": {"text/plain": {"example": _EXAMPLE_METRIC}}}},
 }
 
 
 def create_app(service: Service, counts: Counts | None = None) -> Router:
-    """`counts` gives all workers' metrics, where they have no supervisor to ask."""
+    """Builds a worker's ASGI app.
+
+    `counts` gives all workers' metrics, where they have no supervisor to ask.
+    """
     app = FastAPI(
         openapi_url=None,
         redirect_slashes=False,
-        dependencies=[Depends(query.require_declared)],
+        dependencies=[Depends(require_declared_query)],
         # The default would call out, to an OpenTelemetry collector.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
@@ -65,7 +73,7 @@ def create_app(service: Service, counts: Counts | None = None) -> Router:
 
 
 def _add_entrances(app: FastAPI, service: Service) -> None:
-    """The redirects are relative, so that they also work under a proxy's prefix."""
+    """Adds /v1/me and the redirects, which are relative so as to work under a proxy's prefix."""
 
     @app.get("/", include_in_schema=False, **OPEN)
     async def home() -> Response:
@@ -126,21 +134,31 @@ def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) ->
         scrape = Scrape(await counts() if counts else service.counters.blocks())
         for name, served in list(service.registry.current.items()):
             scrape.add_model(served.ensemble, name in service.rollouts.failures)
-            if served.journal:
-                try:
-                    scrape.add_status(served.ensemble, await served.journal.status())
-                    up = served.journal.recorder.healthy
-                except errors.JournalError as error:
-                    up = isinstance(error, errors.BusyError) and served.journal.recorder.healthy
-                scrape.gauge("journal_up", up, {"model": name, "version": served.ensemble.version})
+            await _add_journal_gauges(scrape, served)
         return Response(scrape.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
+async def _add_journal_gauges(scrape: Scrape, served: Served) -> None:
+    """Adds a version's figures from the journal, if it has one. A busy journal is still up."""
+    journal, ensemble = served.journal, served.ensemble
+    if not journal:
+        return
+    try:
+        scrape.add_status(ensemble, await journal.status())
+        is_up = journal.recorder.healthy
+    except errors.JournalError as error:
+        is_up = isinstance(error, errors.BusyError) and journal.recorder.healthy
+    scrape.gauge("journal_up", is_up, {"model": ensemble.name, "version": ensemble.version})
+
+
 async def _error_reply(service: Service, request: Request, fault: Exception) -> Response:
+    """Turns whatever a route or FastAPI raised into Demur's JSON error, and counts it."""
     if isinstance(fault, CallerLeftError):
         return Response(status_code=400)
-    path, headers = request.scope["path"], {}
-    route, error = f"{request.method} {quoted(path, 200)}", fault
+    path = request.scope["path"]
+    route = f"{request.method} {quoted(path, 200)}"
+    headers = {}
+    error = fault
     if isinstance(fault, HTTPException) and (fault.status_code == 405 or inference_route(path)):
         headers = dict(fault.headers or {"Allow": "POST"})
         advice = f"Use {headers['Allow']}, or see /docs for the routes."

@@ -20,12 +20,15 @@ from demur.transports.http.encode import error_response
 
 _MAX_HEAD = 2**16
 _SINCE_DATA = struct.Struct("52xI")  # tcpi_last_data_recv, in Linux's tcp_info
-# A caller must take this much of a waiting reply in so many seconds, or it is cut off.
-_LEAST_TAKEN, _TAKEN_WITHIN_S = 2**20, 30
 _TICK_MS = 10  # by which that may be too high
+# A caller must take this much of a waiting reply in so many seconds, or it is cut off.
+_LEAST_TAKEN = 2**20
+_TAKEN_WITHIN_S = 30
 
 
 class Connection(HttpToolsProtocol):
+    """Adds limits on headers and slow readers, JSON errors, and exact arrival times."""
+
     def __init__(self, service: Service, **uvicorn_arguments: Any) -> None:
         super().__init__(**uvicorn_arguments)
         self.service = service
@@ -37,7 +40,7 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def pause_writing(self) -> None:
-        """The rest of a reply waits in memory, so it counts against the budget."""
+        """Counts the rest of a reply against the budget, since it waits in memory."""
         super().pause_writing()
         self._count_unsent()
 
@@ -52,37 +55,44 @@ class Connection(HttpToolsProtocol):
             while data:
                 data = self._feed(data)
             _require_short(self._unparsed)
-        except (httptools.HttpParserError, LimitError) as error:
-            limit = next((it for it in (error, error.__context__) if type(it) is LimitError), None)
-            self._refuse(limit or UnreadableError("The request isn't valid HTTP/1.1."))
+        except LimitError as error:
+            self._refuse(error)
+        except httptools.HttpParserError as error:
+            if isinstance(error.__context__, LimitError):  # from one of the parser's callbacks
+                self._refuse(error.__context__)
+            else:
+                self._refuse(UnreadableError("The request isn't valid HTTP/1.1."))
 
     def eof_received(self) -> bool:  # type: ignore[override]
-        """A caller that has stopped sending may still be listening. TLS can't be half closed."""
+        """Stays open if a reply is owed, since a caller that has stopped sending may listen.
+
+        TLS can't be half closed.
+        """
         return self.close_after_reply() and self.scheme == "http"
 
     def close_after_reply(self) -> bool:
-        """Whether a whole request is waiting for one."""
-        if owed := bool(self.cycle and not (self.cycle.response_complete or self.cycle.more_body)):
+        """Closes the connection after the reply that is owed, and returns whether one is."""
+        owed = bool(self.cycle and not (self.cycle.response_complete or self.cycle.more_body))
+        if owed:
             self.cycle.keep_alive = False
         return owed
 
     def arrival(self) -> float:
-        """When the last bytes came. They may have waited in the socket while the loop was busy."""
+        """Returns when the last bytes came, which may be long ago if the loop was busy."""
         now = time.perf_counter()
         if sys.platform != "linux" or self.transport.is_closing():
             return now
-        own = self.transport.get_extra_info("socket")
-        (ms,) = _SINCE_DATA.unpack(
-            own.getsockopt(socket.SOL_TCP, socket.TCP_INFO, _SINCE_DATA.size)
-        )
-        return now - max(int(ms) - _TICK_MS, 0) / 1000
+        tcp_socket = self.transport.get_extra_info("socket")
+        tcp_info = tcp_socket.getsockopt(socket.SOL_TCP, socket.TCP_INFO, _SINCE_DATA.size)
+        (waited_ms,) = _SINCE_DATA.unpack(tcp_info)
+        return now - max(int(waited_ms) - _TICK_MS, 0) / 1000
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self.scope["arrived"] = self.arrival()  # type: ignore[typeddict-unknown-key]
 
     def on_headers_complete(self) -> None:
-        _require_short(len(self.url) + sum(len(name) + len(it) for name, it in self.headers))
+        _require_short(len(self.url) + sum(len(name) + len(value) for name, value in self.headers))
         self._unparsed = 0
         if not self.parser.should_upgrade():
             super().on_headers_complete()
@@ -102,6 +112,7 @@ class Connection(HttpToolsProtocol):
         self._unsent = self.service.registry.budget.count_unsent(size), timer
 
     def _require_taken(self, size_before: int) -> None:
+        """Cuts off a caller that has taken too little of its reply since the last look."""
         if self.transport.get_write_buffer_size() > size_before - _LEAST_TAKEN:
             self.transport.abort()
         else:
@@ -109,12 +120,13 @@ class Connection(HttpToolsProtocol):
 
     def _forget_unsent(self) -> None:
         if self._unsent:
-            (claim, timer), self._unsent = self._unsent, None
+            claim, timer = self._unsent
+            self._unsent = None
             timer.cancel()
             self.service.registry.budget.release(claim)
 
     def _feed(self, data: bytes) -> bytes:
-        """Returns what must be fed again.
+        """Gives bytes to the parser, and returns any that must be fed again.
 
         At an offer of another protocol, such as Java's client makes of HTTP/2, the parser skips
         the body. So the offer is declined by reading the request again without it.
@@ -122,38 +134,44 @@ class Connection(HttpToolsProtocol):
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as offer:
-            method, version = self.parser.get_method(), self.parser.get_http_version()
+            method = self.parser.get_method()
+            version = self.parser.get_http_version()
             if method == b"CONNECT":
                 raise httptools.HttpParserError from None
             lines = [b"%b %b HTTP/%b" % (method, self.url, version.encode())]
-            lines += [b"%b: %b" % pair for pair in self.headers if pair[0] != b"upgrade"]
+            lines += [
+                b"%b: %b" % (name, value) for name, value in self.headers if name != b"upgrade"
+            ]
             self.parser = httptools.HttpRequestParser(self)
             self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
             return b"\r\n".join([*lines, b"", data[offer.args[0] :]])
         return b""
 
     def _refuse(self, error: DemurError) -> None:
-        if self.close_after_reply():  # an earlier request's, for which this would be mistaken
+        if self.close_after_reply():  # the refusal would be taken for an earlier request's reply
             self.transport.pause_reading()
             return
         self.service.unrouted.failed(error, time.perf_counter())
-        self.transport.write(as_bytes(error_response(error), True))
+        self.transport.write(as_bytes(error_response(error), closing=True))
         self.transport.close()
 
 
 def as_bytes(response: Response, closing: bool) -> bytes:
+    """Returns a whole response as it goes on the wire."""
     return _head(response.status_code, response.raw_headers, closing) + response.body
 
 
 @functools.cache
 def json_head(closing: bool) -> bytes:
-    """Of a reply with status 200, with a place for the content's length."""
+    """Returns the head of a JSON reply with status 200, with %d for its content's length."""
     return _head(200, [(b"content-type", b"application/json"), (b"content-length", b"%d")], closing)
 
 
 def _head(status: int, headers: list[tuple[bytes, bytes]], closing: bool) -> bytes:
-    first = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}".encode()
-    lines = [first, *map(b": ".join, headers), *[b"connection: close"] * closing]
+    status_line = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}".encode()
+    lines = [status_line, *map(b": ".join, headers)]
+    if closing:
+        lines.append(b"connection: close")
     return b"\r\n".join([*lines, b"\r\n"])
 
 

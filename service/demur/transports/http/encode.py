@@ -18,6 +18,7 @@ def error_body(error: DemurError) -> bytes:
 
 
 def headers_for(status: int) -> dict[str, str]:
+    """Returns the headers of a JSON reply with this status."""
     return {"content-type": "application/json", **_HEADERS.get(status, {})}
 
 

@@ -15,32 +15,37 @@ T = TypeVar("T")
 # The first key of each example in /docs that would change a journal. No body may have it.
 EXAMPLE_GUARD = "DELETE THIS LINE to send the request for real"
 
-_NESTS = (dict, list)
+_CONTAINERS = (dict, list)
 _AT_AN_OUTCOME = re.compile(r"`\$\.outcomes\[(\d+)\][^`]*`$")  # as msgspec says where
 
 
 class RepeatedKeyError(RequestError):
-    """`holder` is the object that has it, within `content`."""
+    """The object `holder`, somewhere in the parsed body `content`, has `key` twice."""
 
     key: str
     holder: dict[str, Any]
     content: Any
 
     def place_in(self, items: Any) -> int | None:
-        """That of the item which has the key, itself or in one of its values."""
-        for place, item in enumerate(items if type(items) is list else ()):
-            own = [item, *item.values()] if type(item) is dict else []
-            if any(value is self.holder for value in own):
-                return place
+        """Returns the index of the item that repeats the key, itself or in one of its values."""
+        if type(items) is not list:
+            return None
+        for index, item in enumerate(items):
+            if type(item) is dict and any(value is self.holder for value in (item, *item.values())):
+                return index
         return None
 
 
 def parse(body: bytes, form: str, lenient: bool = False) -> Any:
-    """`form` says what to send. `lenient` lets NaN and 1e999 by, for a check that can name them."""
+    """Parses a body into plain values.
+
+    `form` is a sentence for errors, which says what to send. `lenient` lets NaN and 1e999 by, for a
+    later check that can name their row.
+    """
     try:
         try:
             content = msgspec.json.decode(body)
-            if body.count(b":") == _keys(content):  # a repeat leaves a colon over
+            if body.count(b":") == _count_keys(content):  # a repeat leaves a colon over
                 return content
         except ValueError:
             if not lenient:
@@ -53,11 +58,12 @@ def parse(body: bytes, form: str, lenient: bool = False) -> Any:
 
 
 def parse_as(body: bytes, kind: type[T], form: str, lenient: bool = False) -> T:
+    """Parses a body as `parse` does, and converts it to the type `kind`."""
     return _converted(parse(body, form, lenient), body, kind, form)
 
 
 def parse_in_parts(large_json: LargeJson, key: str, kind: type[T], form: str) -> T:
-    """As `parse_as`, for a body whose array of `key` may have been set aside."""
+    """Parses a body as `parse_as` does, where its array of `key` may have been set aside."""
     content = parse(large_json.envelope, form)
     if type(content) is dict:
         put_back(large_json, content.get(key), key, form)
@@ -73,7 +79,8 @@ def put_back(large_json: LargeJson, value: Any, key: str, form: str, lenient: bo
         try:
             items += parse(part, form, lenient)
         except RepeatedKeyError as error:
-            if (place := error.place_in(error.content)) is None:
+            place = error.place_in(error.content)
+            if place is None:
                 raise
             row = len(items) + place
             message = f"Item {row} of {key} has the key {quoted(error.key)} twice. Send it once."
@@ -96,24 +103,29 @@ def _converted(content: Any, body: bytes, kind: type[T], form: str) -> T:
         raise RequestError(f"{cause(error, 200)}. {form}", row=row) from None
 
 
-def _keys(content: Any) -> int:
-    """It may miss some, which costs only a second parse."""
+def _count_keys(content: Any) -> int:
+    """Counts the keys of all the objects in a value. To miss some costs only a second parse."""
     if type(content) is dict:
-        return len(content) + sum([_keys(it) for it in content.values() if type(it) in _NESTS])
+        return len(content) + sum(
+            [_count_keys(value) for value in content.values() if type(value) in _CONTAINERS]
+        )
     if type(content) is list and content and type(content[0]) is dict:
-        return sum(map(_keys, content))
+        return sum(map(_count_keys, content))
     return 0
 
 
 def _parse_slowly(body: bytes, form: str) -> Any:
+    """Parses with the standard library, which shows every key and lets NaN by."""
     faults: list[RepeatedKeyError] = []
 
     def as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         content = dict(pairs)
         if len(content) < len(pairs) and not faults:
             ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-            faults.append(RepeatedKeyError(f"The body has the key {quoted(key)} twice. {form}"))
-            faults[0].key, faults[0].holder = key, content
+            fault = RepeatedKeyError(f"The body has the key {quoted(key)} twice. {form}")
+            fault.key = key
+            fault.holder = content
+            faults.append(fault)
         return content
 
     content = json.loads(body, object_pairs_hook=as_object)

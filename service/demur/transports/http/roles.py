@@ -17,7 +17,10 @@ OPEN: dict[str, Any] = {"openapi_extra": {_DECLARED: []}}
 
 
 def needs(*roles: Role, **described: Any) -> dict[str, Any]:
-    """A route's options. Any one of the roles will do. `described` is more for OpenAPI."""
+    """Returns the options of a route that needs any one of these roles.
+
+    `described` holds further fields for the route's entry in the OpenAPI document.
+    """
 
     async def check(request: Request) -> None:
         caller_of(request).require(roles)
@@ -26,10 +29,12 @@ def needs(*roles: Role, **described: Any) -> dict[str, Any]:
 
 
 def declared(roles: Collection[Role]) -> dict[str, Any]:
+    """Returns the OpenAPI field that names an operation's roles."""
     return {_DECLARED: list(map(str, roles))}
 
 
 def roles_of(operation: dict[str, Any]) -> list[str]:
+    """Returns the roles that an OpenAPI operation declares."""
     return list(operation[_DECLARED])
 
 
@@ -37,28 +42,35 @@ ANY_KEY = needs(*ANY_ROLE)
 
 
 def open_paths(app: FastAPI) -> set[str]:
-    found = set()
+    """Returns the paths that need no key. Raises if any route has declared nothing."""
+    paths = set()
     for route in app.routes:
-        if _DECLARED not in (extra := getattr(route, "openapi_extra", None) or {}):
+        extra = getattr(route, "openapi_extra", None) or {}
+        if _DECLARED not in extra:
             raise TypeError(f"{route} declares no role.")
         if not extra[_DECLARED]:
-            found.add(getattr(route, "path"))  # noqa: B009
-    return found
+            paths.add(getattr(route, "path"))  # noqa: B009
+    return paths
 
 
 def identify(access: Access, scope: Scope) -> Caller:
+    """Returns who sent a request. Raises UnauthorizedError unless they are known."""
     return access.caller(headers_of(scope))
 
 
 def require_own_site(scope: Scope) -> None:
-    """With no key, or a proxy's, any page in a reviewer's browser could otherwise post here."""
+    """Refuses a request that a browser sent from another site's page.
+
+    With no key, or a proxy's, any page in a reviewer's browser could otherwise post here.
+    """
     headers = dict(scope["headers"])
-    site, origin = headers.get(b"sec-fetch-site"), headers.get(b"origin")
+    site = headers.get(b"sec-fetch-site")
+    origin = headers.get(b"origin")
     if site is not None:
-        ours = site in (b"same-origin", b"none")
+        is_own_site = site in (b"same-origin", b"none")
     else:
-        ours = origin is None or origin.partition(b"://")[2] == headers.get(b"host")
-    if not ours:
+        is_own_site = origin is None or origin.partition(b"://")[2] == headers.get(b"host")
+    if not is_own_site:
         raise ForbiddenError("A page from another site may not change the journal.")
 
 
@@ -67,5 +79,6 @@ def headers_of(scope: Scope) -> Headers:
 
 
 def caller_of(request: Request) -> Caller:
+    """Returns the caller whom the router identified."""
     caller: Caller = request.scope["caller"]
     return caller

@@ -16,12 +16,12 @@ from demur.server.monitoring.counters import MEMORY_BYTES, Counters, Ledger
 from demur.server.monitoring.logs import configure_logs
 from demur.server.settings import Settings
 from demur.server.shared_state import Roster, SharedState
-from demur.transports.processes.calls import Caller
+from demur.transports.processes.rpc import RpcClient
 from demur.transports.processes.worker import Worker
 
 
 @dataclass(frozen=True)
-class Lines:
+class Channels:
     """A worker's ends of its connections with the supervisor."""
 
     handoff: socket.socket  # callers' connections come in by it, and heartbeats go out
@@ -29,7 +29,9 @@ class Lines:
     calls: Connection
 
 
-class _Child(Worker):
+class _SupervisedWorker(Worker):
+    """Takes its connections from the supervisor, and sends it heartbeats."""
+
     handoff: socket.socket
     is_replaceable = True
 
@@ -37,21 +39,25 @@ class _Child(Worker):
         await super().startup(sockets)
         self._opening: set[asyncio.Task[None]] = set()
         self.handoff.setblocking(False)
-        asyncio.get_running_loop().add_reader(self.handoff, self._take)
+        asyncio.get_running_loop().add_reader(self.handoff, self._take_connection)
 
     async def on_tick(self, counter: int) -> bool:
-        """uvicorn calls it ten times a second, from the event loop, until it begins to stop."""
+        """Sends a heartbeat.
+
+        uvicorn calls this ten times a second, from the event loop, until it begins to stop.
+        """
         with contextlib.suppress(OSError):
             self.handoff.send(b".")
         return await super().on_tick(counter)
 
-    def _take(self) -> None:
+    def _take_connection(self) -> None:
         try:
             marker, descriptors, _, _ = socket.recv_fds(self.handoff, 1, 1)
         except BlockingIOError:  # the supervisor took it back, for a quicker worker
             return
         except ConnectionResetError:  # it left heartbeats unread
-            marker, descriptors = b"", []
+            marker = b""
+            descriptors = []
         if not marker:  # the supervisor is stopping, or dead
             asyncio.get_running_loop().remove_reader(self.handoff)
             self.should_exit = True
@@ -75,23 +81,27 @@ class _Child(Worker):
             connection.close()
 
 
-def run_child(settings: Settings, directories: list[Path], lines: Lines) -> None:
+def run_child(settings: Settings, directories: list[Path], channels: Channels) -> None:
+    """Runs a worker's process until it stops, and reports any failure to the supervisor."""
     configure_logs(settings.json_logs)
     try:
-        child = _Child(settings, directories, _shared(lines.calls), lines.reports.send)
-        child.handoff = lines.handoff
-        child.work([])
+        worker = _SupervisedWorker(
+            settings, directories, _connect_shared_state(channels.calls), channels.reports.send
+        )
+        worker.handoff = channels.handoff
+        worker.work([])
     except DemurError as error:
-        lines.reports.send(error)
+        channels.reports.send(error)
 
 
-def _shared(calls: Connection) -> SharedState:
+def _connect_shared_state(calls: Connection) -> SharedState:
+    """Maps the memory for this worker's counters, and makes proxies for the rest."""
     descriptor = recv_handle(calls)
     memory = mmap.mmap(descriptor, MEMORY_BYTES)
     os.close(descriptor)
-    caller = Caller(calls)
+    supervisor = RpcClient(calls)
     return SharedState(
-        roster=caller.proxy(Roster),
-        counters=Counters(caller.proxy(Ledger), memory),
-        recent_rows=caller.proxy(LocalMemory),
+        roster=supervisor.proxy(Roster),
+        counters=Counters(supervisor.proxy(Ledger), memory),
+        recent_rows=supervisor.proxy(LocalMemory),
     )

@@ -25,36 +25,40 @@ from demur.pipeline.stale import LocalMemory
 from demur.server.monitoring.counters import MEMORY_BYTES, Ledger
 from demur.server.settings import Settings
 from demur.server.shared_state import Roster
-from demur.transports.processes.calls import answer_calls
-from demur.transports.processes.child import Lines, run_child
-from demur.transports.processes.worker import DRAIN_S, Loaded
+from demur.transports.processes.child import Channels, run_child
+from demur.transports.processes.rpc import answer_calls
+from demur.transports.processes.worker import DRAIN_S, LoadReport
 
 _RESTART_PAUSE_S = 1.0
 _TICK_S = 0.1
-# How long a worker's event loop may stand still, before it gets no connections and is killed.
-_SPARED_AFTER_S, _KILLED_AFTER_S = 0.3, 10
+# How long a worker's event loop may stand still, before it gets no connections, and then before
+# it is killed.
+_SPARED_AFTER_S = 0.3
+_KILLED_AFTER_S = 10
 _LOADING_KILLED_AFTER_S = 600  # reading a large model holds the interpreter
 
 log = logging.getLogger(__name__)
 
 
-class _Slot:
+class _WorkerProcess:
     """One worker, as the supervisor sees it."""
 
     def __init__(self, settings: Settings, directories: list[Path]) -> None:
         context = multiprocessing.get_context("spawn")
-        # Their end stays open here too, to take back the connections that it never picks up.
-        self.handoff, self._their_handoff = socket.socketpair()
-        self.reports, their_reports = context.Pipe(duplex=False)
-        self.calls, their_calls = context.Pipe()
-        lines = Lines(self._their_handoff, their_reports, their_calls)
-        self.process = context.Process(target=run_child, args=(settings, directories, lines))
-        with their_reports, their_calls:
+        # The worker's end stays open here too, to take back connections that it never picks up.
+        self.handoff, self._worker_handoff = socket.socketpair()
+        self.reports, worker_reports = context.Pipe(duplex=False)
+        self.calls, worker_calls = context.Pipe()
+        channels = Channels(
+            handoff=self._worker_handoff, reports=worker_reports, calls=worker_calls
+        )
+        self.process = context.Process(target=run_child, args=(settings, directories, channels))
+        with worker_reports, worker_calls:
             self.process.start()
         self.handoff.setblocking(False)
-        self._their_handoff.setblocking(False)
+        self._worker_handoff.setblocking(False)
         self.started = time.monotonic()
-        self.loaded: Loaded | None = None
+        self.loaded: LoadReport | None = None
         self.silent_s = 0.0
 
     @property
@@ -66,7 +70,10 @@ class _Slot:
         return self.silent_s > (_KILLED_AFTER_S if self.loaded else _LOADING_KILLED_AFTER_S)
 
     def listen_for_heartbeats(self) -> None:
-        """Silence is counted in ticks, so that a pause of the whole machine condemns nobody."""
+        """Notes a heartbeat, or one more tick of silence.
+
+        Silence is counted in ticks, so that a pause of the whole machine condemns nobody.
+        """
         try:
             self.handoff.recv(4096)
             self.silent_s = 0
@@ -74,44 +81,53 @@ class _Slot:
             self.silent_s += _TICK_S
 
     def take_back(self) -> list[socket.socket]:
-        """The connections that still wait for it."""
+        """Returns the connections that the worker was dealt, and hasn't picked up."""
         waiting = []
         with contextlib.suppress(OSError):
-            while descriptors := socket.recv_fds(self._their_handoff, 1, 1)[1]:
+            while descriptors := socket.recv_fds(self._worker_handoff, 1, 1)[1]:
                 waiting.append(socket.socket(fileno=descriptors[0]))
         return waiting
 
     def close(self) -> None:
         self.reports.close()
         self.handoff.close()
-        self._their_handoff.close()
+        self._worker_handoff.close()
 
 
 class Supervisor:
+    """Keeps a server's workers running, and holds the state that they share.
+
+    `on_loaded` is called once the first workers have all loaded. It must tell the `roster` that the
+    server has started.
+    """
+
     def __init__(
         self,
         settings: Settings,
         directories: list[Path],
         roster: Roster,
-        on_loaded: Callable[[Loaded], None],
+        on_loaded: Callable[[LoadReport], None],
     ) -> None:
-        """`on_loaded` is to tell the `roster` that the server has started."""
-        self._settings, self._directories, self._on_loaded = settings, directories, on_loaded
-        self._roster, self._ledger, self._recent_rows = roster, Ledger(), LocalMemory()
-        self._slots: list[_Slot] = []
+        self._settings = settings
+        self._directories = directories
+        self._on_loaded = on_loaded
+        self._roster = roster
+        self._ledger = Ledger()
+        self._recent_rows = LocalMemory()
+        self._workers: list[_WorkerProcess] = []
         self._turn = 0
         self._next_tick = 0.0
         self._stopping = False
 
     def work(self, listener: socket.socket) -> None:
-        """Until a signal. Raises if the models can't be served."""
+        """Supervises until a signal comes. Raises if the models can't be served."""
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: setattr(self, "_stopping", True))
+            signal.signal(number, self._on_signal)
         listener.setblocking(False)
         try:
             while not self._stopping:
-                self._fill()
-                self._attend(listener)
+                self._replace_dead_workers()
+                self._wait_for_events(listener)
                 if time.monotonic() >= self._next_tick:
                     self._next_tick = time.monotonic() + _TICK_S
                     self._tick()
@@ -119,24 +135,30 @@ class Supervisor:
             listener.close()
             self._stop()
 
-    @property
-    def _alive(self) -> list[_Slot]:
-        return [slot for slot in self._slots if slot.alive]
+    def _on_signal(self, *_: object) -> None:
+        self._stopping = True
 
-    def _fill(self) -> None:
-        for slot in list(self._slots):
-            if not slot.alive and time.monotonic() > slot.started + _RESTART_PAUSE_S:
-                slot.process.kill()
-                slot.process.join(_TICK_S)  # one that is stuck in a driver lingers
-                self._slots.remove(slot)
-        while len(self._slots) < (self._settings.workers or 1):
-            slot = _Slot(self._settings, self._roster.as_served(self._directories))
-            self._slots.append(slot)
+    @property
+    def _alive(self) -> list[_WorkerProcess]:
+        return [worker for worker in self._workers if worker.alive]
+
+    def _replace_dead_workers(self) -> None:
+        for worker in list(self._workers):
+            if not worker.alive and time.monotonic() > worker.started + _RESTART_PAUSE_S:
+                worker.process.kill()
+                worker.process.join(_TICK_S)  # one that is stuck in a driver lingers
+                self._workers.remove(worker)
+        while len(self._workers) < (self._settings.workers or 1):
+            worker = _WorkerProcess(self._settings, self._roster.as_served(self._directories))
+            self._workers.append(worker)
             threading.Thread(
-                target=self._serve_shared, args=(slot.process.pid, slot.calls), daemon=True
+                target=self._serve_shared_state,
+                args=(worker.process.pid, worker.calls),
+                daemon=True,
             ).start()
 
-    def _serve_shared(self, pid: int, calls: Connection) -> None:
+    def _serve_shared_state(self, pid: int, calls: Connection) -> None:
+        """Gives a worker the memory for its counters, and answers its calls until it has gone."""
         with calls:
             with _nameless_file() as file:
                 file.truncate(MEMORY_BYTES)
@@ -146,16 +168,16 @@ class Supervisor:
             answer_calls(calls, self._roster, self._ledger, self._recent_rows)
             self._ledger.leave(pid)
 
-    def _attend(self, listener: socket.socket) -> None:
+    def _wait_for_events(self, listener: socket.socket) -> None:
+        """Waits until the next tick for a worker's report or a new connection, and handles it."""
         alive = self._alive
-        awaited: list[Connection | socket.socket] = [
-            *(slot.reports for slot in alive),
-            *([listener] if alive else []),
-        ]
+        awaited: list[Connection | socket.socket] = [worker.reports for worker in alive]
+        if alive:
+            awaited.append(listener)
         ready = wait(awaited, max(self._next_tick - time.monotonic(), 0))
-        for slot in alive:
-            if slot.reports in ready:
-                self._hear(slot)
+        for worker in alive:
+            if worker.reports in ready:
+                self._read_report(worker)
         if listener in ready:
             try:
                 self._deal(listener.accept()[0])
@@ -163,47 +185,58 @@ class Supervisor:
                 time.sleep(0.005)
 
     def _tick(self) -> None:
-        for slot in self._alive:
-            slot.listen_for_heartbeats()
-        for slot in self._alive:
-            if slot.hung:
-                slot.process.kill()
-                hang = (
-                    f"A worker hung for {slot.silent_s:.0f} seconds (process {slot.process.pid})."
-                )
-                self._dismiss(slot, DemurError(hang))
-            elif slot not in self._fittest():
-                for connection in slot.take_back():
+        """Kills the workers that have hung, and moves waiting connections off slow ones."""
+        for worker in self._alive:
+            worker.listen_for_heartbeats()
+        for worker in self._alive:
+            if worker.hung:
+                worker.process.kill()
+                pid = worker.process.pid
+                hang = f"A worker hung for {worker.silent_s:.0f} seconds (process {pid})."
+                self._dismiss(worker, DemurError(hang))
+            elif worker not in self._fittest():
+                for connection in worker.take_back():
                     self._deal(connection)
 
-    def _hear(self, slot: _Slot) -> None:
+    def _read_report(self, worker: _WorkerProcess) -> None:
         try:
-            report = slot.reports.recv()
+            report = worker.reports.recv()
         except EOFError:
             report = DemurError("A worker stopped unasked. It may have run out of memory.")
-        if isinstance(report, Loaded):
-            slot.loaded, slot.silent_s = report, 0
-            if self._roster.is_starting() and all(other.loaded for other in self._slots):
+        if isinstance(report, LoadReport):
+            worker.loaded = report
+            worker.silent_s = 0
+            if self._roster.is_starting() and all(other.loaded for other in self._workers):
                 self._on_loaded(report)
         elif not self._stopping:
-            self._dismiss(slot, report)
+            self._dismiss(worker, report)
 
-    def _dismiss(self, slot: _Slot, why: DemurError) -> None:
-        waiting = slot.take_back()
-        slot.close()
+    def _dismiss(self, worker: _WorkerProcess, why: DemurError) -> None:
+        """Gives up on a worker. During start-up, that stops the whole server."""
+        waiting = worker.take_back()
+        worker.close()
         if self._roster.is_starting():
             raise why
         log.error("%s Starting another.", why)
         for connection in waiting:
             self._deal(connection)
 
-    def _fittest(self) -> list[_Slot]:
-        """At start-up the slowest worker speaks for all. Later, a warming one is spared."""
-        alive, started = self._alive, not self._roster.is_starting()
-        fit = [slot for slot in alive if bool(slot.loaded) == started] or alive
-        return [slot for slot in fit if slot.silent_s <= _SPARED_AFTER_S] or fit
+    def _fittest(self) -> list[_WorkerProcess]:
+        """Returns the workers that should get new connections.
+
+        At start-up those are the ones still loading, so that the slowest speaks for all. Later, a
+        worker that is loading or silent is spared, unless all are.
+        """
+        alive = self._alive
+        started = not self._roster.is_starting()
+        candidates = [worker for worker in alive if bool(worker.loaded) == started]
+        if not candidates:
+            candidates = alive
+        responsive = [worker for worker in candidates if worker.silent_s <= _SPARED_AFTER_S]
+        return responsive or candidates
 
     def _deal(self, connection: socket.socket) -> None:
+        """Passes a connection to the next fit worker that can take it."""
         with connection:
             fit = self._fittest()
             for _ in fit:
@@ -214,16 +247,17 @@ class Supervisor:
                     return
 
     def _stop(self) -> None:
-        for slot in self._slots:
-            slot.handoff.close()
+        """Tells the workers to stop, lets those that have loaded drain, and kills what is left."""
+        for worker in self._workers:
+            worker.handoff.close()
         deadline = time.monotonic() + DRAIN_S + 1
-        for slot in self._slots:
-            slot.process.join(max(deadline - time.monotonic(), 0) if slot.loaded else 0)
-            slot.process.kill()
+        for worker in self._workers:
+            worker.process.join(max(deadline - time.monotonic(), 0) if worker.loaded else 0)
+            worker.process.kill()
 
 
 def _nameless_file() -> BinaryIO:
-    """On Linux it is on no disk, so it can't be full."""
+    """Opens a file to share as memory. On Linux it is on no disk, so it can't be full."""
     if sys.platform == "linux":
         return os.fdopen(os.memfd_create("demur-counters"), "r+b")
     return tempfile.TemporaryFile()

@@ -18,9 +18,10 @@ from typing import Any
 
 import uvicorn
 
-from demur.engine.choices import Chosen, Provider
+from demur.engine.choices import Provider
 from demur.engine.providers import gpus_present
 from demur.errors import DemurError, HungError, as_demur_error
+from demur.pipeline.ensemble import Ensemble
 from demur.server.registry import Registry
 from demur.server.service import Service
 from demur.server.settings import Settings, Tls
@@ -29,14 +30,14 @@ from demur.transports.http.app import create_app
 from demur.transports.http.protocol import PredictProtocol
 
 DRAIN_S = 25  # within the 30 s that Kubernetes allows by default
-_LAST_S = 5  # for a worker that has hung, or whose device is lost
+_EXIT_WITHIN_S = 5  # for a worker that has hung, or whose device is lost
 _IDLE_S = 75  # longer than the idle timeout of common load balancers
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadReport:
     """What to tell the operator, once a worker has tried all its models."""
 
     notes: list[str]
@@ -44,16 +45,19 @@ class Loaded:
 
 
 class Worker(uvicorn.Server):
-    """It listens before it loads, so that health checks can tell warming up from dead."""
+    """Serves HTTP, and gRPC if it is asked to.
 
-    is_replaceable = False
+    It listens before it loads, so that health checks can tell warming up from dead.
+    """
+
+    is_replaceable = False  # whether a supervisor would start another if this one ended
 
     def __init__(
         self,
         settings: Settings,
         directories: list[Path],
         shared: SharedState,
-        on_loaded: Callable[[Loaded], None],
+        on_loaded: Callable[[LoadReport], None],
     ) -> None:
         self.service = Service(settings, directories, shared)
         config = uvicorn.Config(
@@ -77,7 +81,7 @@ class Worker(uvicorn.Server):
         self._grpc: Any = None
 
     def work(self, listeners: list[socket.socket]) -> None:
-        """Until a signal. Raises if the models can't be served."""
+        """Serves until a signal comes. Raises if the models can't be served."""
         # A thread that is busy with one request holds the loop up for this long at each turn.
         sys.setswitchinterval(0.001)
         self.run(listeners)
@@ -97,12 +101,16 @@ class Worker(uvicorn.Server):
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """uvicorn raises the signal again after draining, which would end in a failure status."""
+        """Handles the stop signals, without raising them again after draining as uvicorn would.
+
+        That would end the process with a failure status.
+        """
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self.handle_exit)
         yield
 
     async def _load(self) -> None:
+        """Loads the models, reports on them, and then watches for a reason to stop."""
         try:
             await self.service.start()
             if self.service.settings.grpc_port:
@@ -110,19 +118,25 @@ class Worker(uvicorn.Server):
 
                 self._grpc = await server.start(self.service)
         except Exception as error:
-            self._failure, self.should_exit = as_demur_error(error), True
+            self._failure = as_demur_error(error)
+            self.should_exit = True
             return
         # Full collections would otherwise walk every imported module in mid-request.
         gc.freeze()
         gc.set_threshold(20_000)  # a reply's lists are gone before a collection need look at them
-        self._on_loaded(_summary(self.service.registry, self.service.settings))
+        self._on_loaded(_load_report(self.service.registry, self.service.settings))
+        await self._stop_when_unhealthy()
+
+    async def _stop_when_unhealthy(self) -> None:
+        """Waits for a lost device or a hang. A worker that can't be replaced sits out a hang."""
         failure = await self.service.health.failures.get()
         while isinstance(failure, HungError) and not self.is_replaceable:
             log.error("%s /health/live gives 503 until that work ends.", failure)
             failure = await self.service.health.failures.get()
-        self._failure, self.should_exit = failure, True
+        self._failure = failure
+        self.should_exit = True
         # A thread that has hung would keep the process alive for ever.
-        ending = threading.Timer(_LAST_S, _end_now, [self._failure])
+        ending = threading.Timer(_EXIT_WITHIN_S, _end_now, [self._failure])
         ending.daemon = True
         ending.start()
 
@@ -135,32 +149,41 @@ def _end_now(failure: DemurError) -> None:
 def _tls_options(tls: Tls | None) -> dict[str, Any]:
     if tls is None:
         return {}
-    options = {"ssl_certfile": tls.certificate, "ssl_keyfile": tls.key}
-    clients = {"ssl_ca_certs": str(tls.client_ca), "ssl_cert_reqs": ssl.CERT_REQUIRED}
-    return options | clients if tls.client_ca else options
+    options: dict[str, Any] = {"ssl_certfile": tls.certificate, "ssl_keyfile": tls.key}
+    if tls.client_ca:
+        options |= {"ssl_ca_certs": str(tls.client_ca), "ssl_cert_reqs": ssl.CERT_REQUIRED}
+    return options
 
 
-def _choices(it: Chosen) -> str:
-    said = " The members are stacked." * it.stacked
-    if it.batch_sizes:
-        said += f" The GPU runs batches of {', '.join(map(str, it.batch_sizes))} rows."
-    if it.rows_on_cpu:
-        said += f" Batches of up to {it.rows_on_cpu} run on the CPU, which was faster for them."
-    return said
+def _loaded_note(ensemble: Ensemble) -> str:
+    """Says that a version has loaded, and how its engine chose to run it."""
+    engine = ensemble.engine
+    chosen = engine.chosen
+    sentences = [
+        f"Loaded {ensemble.name} version {ensemble.version}: {engine.members} members, "
+        f"provider {engine.provider}, fan-out {engine.fanout}."
+    ]
+    if chosen.stacked:
+        sentences.append("The members are stacked.")
+    if chosen.batch_sizes:
+        sizes = ", ".join(map(str, chosen.batch_sizes))
+        sentences.append(f"The GPU runs batches of {sizes} rows.")
+    if chosen.rows_on_cpu:
+        sentences.append(
+            f"Batches of up to {chosen.rows_on_cpu} run on the CPU, which was faster for them."
+        )
+    return " ".join(sentences)
 
 
-def _summary(registry: Registry, settings: Settings) -> Loaded:
+def _load_report(registry: Registry, settings: Settings) -> LoadReport:
     notes = []
     if settings.engine.provider is Provider.AUTO and not gpus_present():
         notes.append("--provider auto found no GPU, and chose the CPU.")
     for name, served in registry.current.items():
-        ensemble, engine = served.ensemble, served.ensemble.engine
+        ensemble = served.ensemble
         notes += [f"--provider auto passed over a GPU. {why}" for why in ensemble.passed_over]
         if gpu := ensemble.outran:
             notes.append(f"--provider auto chose the CPU for {name}, since {gpu} was slower.")
-        notes.append(
-            f"Loaded {name} version {ensemble.version}: {engine.members} members, "
-            f"provider {engine.provider}, fan-out {engine.fanout}.{_choices(engine.chosen)}"
-        )
+        notes.append(_loaded_note(ensemble))
     problems = [str(registry.why_not_ready(name)) for name in registry.failures]
-    return Loaded(list(dict.fromkeys(notes)), problems)
+    return LoadReport(notes=list(dict.fromkeys(notes)), problems=problems)

@@ -95,7 +95,12 @@ def predict(
     on_bad_row: str,
 ) -> ApiCall[Reply]:
     path = f"{_model_path(model, version)}/predict"
-    options = {"id": id, "detail": detail, "timeout_ms": timeout_ms, "on_bad_row": on_bad_row}
+    options: dict[str, Any] = {
+        "id": id,
+        "detail": detail,
+        "timeout_ms": timeout_ms,
+        "on_bad_row": on_bad_row,
+    }
     if context is not None:  # even a null one would keep the server from its quickest reader
         options["context"] = as_instances(context) if hasattr(context, "columns") else context
     if binary := as_binary_rows(rows):

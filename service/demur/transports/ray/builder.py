@@ -28,32 +28,36 @@ class _Arguments(BaseModel):
 
 
 def application(args: dict[str, Any]) -> serve.Application:
-    """Secrets come from the environment here, once, so that no replica can lack the key."""
+    """Builds the Serve application from a config's `args`.
+
+    Secrets come from the environment here, once, so that no replica can lack the key.
+    """
     try:
-        given = _Arguments.model_validate(args)
+        arguments = _Arguments.model_validate(args)
     except ValidationError as error:
         fault = error.errors()[0]
         raise DemurError(f"args.{'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
     journal = os.environ.get("DEMUR_JOURNAL")
     if journal is not None and not journal.startswith("postgres"):
         raise DemurError("Replicas share one journal, so DEMUR_JOURNAL must be postgresql://...")
-    if given.member_hosts and given.provider is Provider.AUTO:
+    if arguments.member_hosts and arguments.provider is Provider.AUTO:
         raise DemurError("With member_hosts, name their provider: cpu, cuda, tensorrt or webgpu.")
-    keys = Path(file).absolute() if (file := os.environ.get("DEMUR_KEYS")) else None
-    if keys:
+    keys = None
+    if keys_file := os.environ.get("DEMUR_KEYS"):
+        keys = Path(keys_file).absolute()
         key_file.read(keys)
     settings = Settings(
-        repository=given.models.absolute(),
-        engine=EngineOptions(given.provider, threads=given.threads),
-        max_rows=given.max_rows,
+        repository=arguments.models.absolute(),
+        engine=EngineOptions(arguments.provider, threads=arguments.threads),
+        max_rows=arguments.max_rows,
         keys=keys,
         no_keys=_no_keys(),
         journal=journal,
-        adaptive=given.adaptive,
+        adaptive=arguments.adaptive,
     )
     hosts = [
         _deployment(MemberHost, f"members-{index}", ray_actor_options=options).bind()
-        for index, options in enumerate(given.member_hosts)
+        for index, options in enumerate(arguments.member_hosts)
     ]
     tally = _deployment(ReplicaCounts, "tally", ray_actor_options={"num_cpus": 0}).bind()
     # Ray's default of 5 ongoing requests would starve batches, and its queue has no end.
@@ -65,11 +69,11 @@ def application(args: dict[str, Any]) -> serve.Application:
 
 
 def _no_keys() -> bool:
-    given = os.environ.get("DEMUR_NO_KEYS") or "0"
+    text = os.environ.get("DEMUR_NO_KEYS") or "0"
     try:
-        return TypeAdapter(bool).validate_python(given)
+        return TypeAdapter(bool).validate_python(text)
     except ValidationError:
-        raise DemurError(f"DEMUR_NO_KEYS is {quoted(given)}. Set it to 1, or unset it.") from None
+        raise DemurError(f"DEMUR_NO_KEYS is {quoted(text)}. Set it to 1, or unset it.") from None
 
 
 def _deployment(kind: type, name: str, **options: Any) -> Any:

@@ -34,7 +34,9 @@ class _Share:
 
 
 @dataclass(frozen=True)
-class _Loaded:
+class _LoadedShare:
+    """What a host reports once it has loaded a share. It stands in for a local session."""
+
     placement: dict[str, int]
     row_seconds: float
 
@@ -42,18 +44,33 @@ class _Loaded:
         return Counter(self.placement)
 
 
+@dataclass(frozen=True)
+class _Assignment:
+    """A host, with its share and the numbers of the members in it."""
+
+    host: Any
+    share: _Share
+    members: list[int]
+
+
 class MemberHost:
-    """Demur's errors are returned, not raised, so that whatever Ray raises means a lost host."""
+    """A deployment that runs some of an ensemble's members.
+
+    Demur's errors are returned, not raised, so that whatever Ray raises means a lost host.
+    """
 
     def __init__(self) -> None:
         self._engines: dict[str, Engine] = {}
         self._lock = threading.Lock()
 
-    def serve(self, share: _Share, tensors: Sequence[Array] | None) -> Array | _Loaded | DemurError:
+    def serve(
+        self, share: _Share, tensors: Sequence[Array] | None
+    ) -> Array | _LoadedShare | DemurError:
+        """Runs a share on the tensors. Without tensors, it only loads the share."""
         try:
             engine = self._engine(share)
             if tensors is None:
-                return _Loaded(placement(engine), engine.row_seconds)
+                return _LoadedShare(placement(engine), engine.row_seconds)
             return engine.run(tensors)
         except DemurError as error:
             return error
@@ -66,7 +83,10 @@ class MemberHost:
     def _engine(self, share: _Share) -> Engine:
         with self._lock:
             # Put back last, so that the least recently used is the first to go.
-            engine = self._engines.pop(share.digest, None) or open_engine(*ray.get(share.parcel))
+            engine = self._engines.pop(share.digest, None)
+            if engine is None:
+                graphs, sample, options = ray.get(share.parcel)
+                engine = open_engine(graphs, sample, options)
             self._engines[share.digest] = engine
             if len(self._engines) > _ENGINES_KEPT:
                 del self._engines[next(iter(self._engines))]
@@ -74,9 +94,11 @@ class MemberHost:
 
 
 class RemoteEngine:
-    """It answers with every member, or not at all."""
+    """An engine that divides the members among hosts. It answers with all of them, or fails."""
 
-    fanout, quick_rows, chosen = Fanout.THREADS, 0, Chosen()
+    fanout = Fanout.THREADS
+    quick_rows = 0
+    chosen = Chosen()
 
     def __init__(
         self,
@@ -85,16 +107,17 @@ class RemoteEngine:
         sample: Sequence[Array],
         options: EngineOptions,
     ) -> None:
-        self.provider, self.members = options.provider, len(graphs)
-        self._shares = []
-        for host, members in zip(
-            hosts, np.array_split(range(len(graphs)), len(hosts)), strict=True
-        ):
-            if own := [graphs[member] for member in members]:
-                digest = "".join(hashlib.sha256(graph).hexdigest() for graph in own)
-                share = _Share(digest, ray.put((own, sample, options)))
-                self._shares.append((host, share, members.tolist()))
-        self.sessions: list[_Loaded] = self._ask_all(None, _LOAD_SECONDS)
+        self.provider = options.provider
+        self.members = len(graphs)
+        self._assignments: list[_Assignment] = []
+        members_by_host = np.array_split(range(len(graphs)), len(hosts))
+        for host, members in zip(hosts, members_by_host, strict=True):
+            host_graphs = [graphs[member] for member in members]
+            if host_graphs:
+                digest = "".join(hashlib.sha256(graph).hexdigest() for graph in host_graphs)
+                share = _Share(digest, parcel=ray.put((host_graphs, sample, options)))
+                self._assignments.append(_Assignment(host, share, members.tolist()))
+        self.sessions: list[_LoadedShare] = self._ask_all(None, _LOAD_SECONDS)
         self.row_seconds = max(loaded.row_seconds for loaded in self.sessions)
 
     def run(self, tensors: Sequence[Array]) -> Array:
@@ -107,17 +130,22 @@ class RemoteEngine:
     require_device = check
 
     def _ask_all(self, tensors: Sequence[Array] | None, seconds: float) -> list[Any]:
-        deadline, answers = time.monotonic() + seconds, []
-        calls = [host.serve.remote(share, tensors) for host, share, _ in self._shares]
-        for call, (_, _, members) in zip(calls, self._shares, strict=True):
+        """Calls every host at once, and returns their answers in the order of the members."""
+        deadline = time.monotonic() + seconds
+        calls = [
+            assignment.host.serve.remote(assignment.share, tensors)
+            for assignment in self._assignments
+        ]
+        answers = []
+        for call, assignment in zip(calls, self._assignments, strict=True):
             try:
                 answer = call.result(timeout_s=max(deadline - time.monotonic(), 0.01))
             except (TimeoutError, RayError, RayServeException) as error:
                 for other in calls:
                     other.cancel()
                 raise MemberLostError(
-                    f"The host of members {members} didn't answer, and an average without them "
-                    "would understate the uncertainty. Retry."
+                    f"The host of members {assignment.members} didn't answer, and an average "
+                    "without them would understate the uncertainty. Retry."
                 ) from error
             if isinstance(answer, DemurError):
                 raise answer

@@ -33,7 +33,7 @@ _FORGOTTEN_AFTER_SECONDS = 300
 
 
 class Replica:
-    """Ray awaits `__init__`, and sends no request until it is done."""
+    """A deployment that serves the HTTP app. Ray awaits `__init__` before it sends a request."""
 
     async def __init__(  # type: ignore[misc]
         self, settings: Settings, directories: list[Path], tally: Any, hosts: list[Any]
@@ -46,7 +46,8 @@ class Replica:
             Database.open(settings.journal, create=True).close()
         opener: Opener = functools.partial(RemoteEngine, hosts) if hosts else open_engine
         self._service = Service(settings, directories, opener=opener)
-        self._tally, self._name = tally, uuid.uuid4().hex
+        self._tally = tally
+        self._name = uuid.uuid4().hex
         await self._service.start()
         self._service.registry.require_ready()
         self._app = create_app(self._service, self._counts)
@@ -56,14 +57,17 @@ class Replica:
         return _AppResponse(self._app)
 
     async def check_health(self) -> None:
-        """Ray replaces a replica in which this raises."""
+        """Raises if a device is lost or a thread has hung, so that Ray replaces the replica."""
         self._service.health.require()
 
     async def _counts(self, wanted: bool = True) -> list[Block]:
-        own = self._service.counters.blocks()
+        """Reports this replica's counts to the tally, and returns all replicas' if `wanted`."""
+        reported = self._service.counters.blocks()
         try:
             async with asyncio.timeout(_TALLY_SECONDS):
-                blocks: list[Block] = await self._tally.exchange.remote(self._name, own, wanted)
+                blocks: list[Block] = await self._tally.exchange.remote(
+                    self._name, reported, wanted
+                )
         except (TimeoutError, RayError, RayServeException) as error:
             # One replica's counts would look like all of them falling.
             raise NotReadyError("The replicas' counts can't be gathered. Retry.") from error
@@ -77,14 +81,17 @@ class Replica:
 
 
 def _proxy_host() -> str:
-    """Ray has no public call for it. An empty host stands for every address."""
+    """Returns the address that Ray's proxy listens on, for which Ray has no public call.
+
+    An empty host stands for every address.
+    """
     client = _get_global_client()
     assert client
     return str(client.http_config.host or "")
 
 
 class _AppResponse(Response):
-    """Ray calls a response as an ASGI app, with the body still unread."""
+    """Hands a request to an ASGI app. Ray calls a response as one, with the body still unread."""
 
     def __init__(self, app: ASGIApp) -> None:
         super().__init__()
@@ -103,9 +110,10 @@ class ReplicaCounts:
         self._counts: dict[Layout, dict[str, Floats]] = {}
         self._reported_at: dict[Layout, float] = {}
 
-    async def exchange(self, replica: str, own: list[Block], wanted: bool) -> list[Block]:
+    async def exchange(self, replica: str, reported: list[Block], wanted: bool) -> list[Block]:
+        """Stores one replica's counts, and returns every replica's if they are `wanted`."""
         now = time.monotonic()
-        for layout, cells in own:
+        for layout, cells in reported:
             self._counts.setdefault(layout, {})[replica] = cells
             self._reported_at[layout] = now
         for layout, reported_at in list(self._reported_at.items()):
@@ -113,4 +121,8 @@ class ReplicaCounts:
                 del self._counts[layout], self._reported_at[layout]
         if not wanted:
             return []
-        return [(layout, cells) for layout, each in self._counts.items() for cells in each.values()]
+        return [
+            (layout, cells)
+            for layout, by_replica in self._counts.items()
+            for cells in by_replica.values()
+        ]

@@ -18,6 +18,7 @@ _FILES = ("swagger-ui.css", "swagger-ui-bundle.js", "favicon.png")
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
+    """Adds the page /docs, its static files, and /openapi.json."""
     keyless: dict[str, Any] = {"methods": ["GET", "HEAD"], "include_in_schema": False, **OPEN}
     files = StaticFiles(packages=[("fastapi_offline", "static")])
 

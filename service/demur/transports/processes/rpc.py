@@ -10,14 +10,18 @@ from typing import Any
 from demur.errors import NotReadyError
 
 
-class Caller:
-    """The worker's end. Threads may share it. A manager's proxy would need a file to listen on."""
+class RpcClient:
+    """Sends a worker's calls down its pipe, and waits for each result. Threads may share it.
+
+    multiprocessing's own managers would need a file to listen on.
+    """
 
     def __init__(self, connection: Connection) -> None:
-        self._connection, self._lock = connection, threading.Lock()
+        self._connection = connection
+        self._lock = threading.Lock()
 
     def proxy(self, target: type) -> Any:
-        """Stands in for the supervisor's object of that class."""
+        """Returns a stand-in for the supervisor's object of this class."""
         return _Proxy(self, target.__name__)
 
     def call(self, target: str, method: str, *arguments: Any) -> Any:
@@ -33,15 +37,18 @@ class Caller:
 
 
 class _Proxy:
-    def __init__(self, caller: Caller, target: str) -> None:
-        self._caller, self._target = caller, target
+    """Turns every method call into a call to the supervisor."""
+
+    def __init__(self, client: RpcClient, target: str) -> None:
+        self._client = client
+        self._target = target
 
     def __getattr__(self, method: str) -> Any:
-        return functools.partial(self._caller.call, self._target, method)
+        return functools.partial(self._client.call, self._target, method)
 
 
 def answer_calls(connection: Connection, *targets: object) -> None:
-    """The supervisor's end, until the worker has gone."""
+    """Runs a worker's calls on `targets`, in the supervisor, until the worker has gone."""
     by_class: Mapping[str, object] = {type(target).__name__: target for target in targets}
     with contextlib.suppress(EOFError, OSError):
         while True:
