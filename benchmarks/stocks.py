@@ -11,7 +11,8 @@ from skfolio.datasets import load_sp500_dataset
 
 import demur
 from demur.core.replies import DECISIONS
-from demur.evaluation import wording
+from demur.evaluation.run import EvaluationOptions, evaluate
+from demur.files.labelled import Columns
 
 TARGET = "next_return"
 _COST = 0.05  # in percent, to open and close a position
@@ -99,12 +100,13 @@ def with_edge(model: Path, rows: pd.DataFrame) -> str:
         said = "A promise of 49% is certified."
     except demur.DemurError as refusal:
         said = str(refusal)
-    facts = demur.evaluate(
-        demur.calibrate(model, held, **options, drop="promise"), test, target=TARGET
-    )
-    grid = wording.books(facts["trading"])
-    lines = [[name, *(f"{it} ({it.interval})" for it in cells)] for name, *cells in grid.rows]
-    return f"{said}\n\n{harness.table(grid.header, lines)}"
+    version = demur.calibrate(model, held, **options, drop="promise")
+    (trading,) = evaluate(version, test, Columns([TARGET]), EvaluationOptions()).kind.sections
+    (books,) = trading.tables()
+    lines = [
+        [name, *(f"{cell} ({cell.interval})" for cell in cells)] for name, *cells in books.rows
+    ]
+    return f"{said}\n\n{harness.table(books.header, lines)}"
 
 
 def main() -> None:

@@ -7,8 +7,9 @@ from scipy.special import expit
 import demur
 from demur.calibration.dependence import Dependence, Grouping, group_labels
 from demur.errors import DemurError
-from demur.evaluation import wording
-from demur.evaluation.miscalibration import Forecast, worst_calibration
+from demur.evaluation.by_kind.miscalibration import Forecast, worst_calibration
+from demur.evaluation.run import EvaluationOptions, evaluate
+from demur.files.labelled import Columns
 from demur.offline.intervals import Intervals
 from support import labelled, panels, rules
 from support import onnx_members as members
@@ -96,12 +97,13 @@ def test_the_two_meanings_of_specificity_have_two_names(tmp_path):
     flagged = np.array([answer.label == "yes" for answer in answers])
     acted = np.array([answer.decision in ("trade", "reduce") for answer in answers])
     of_label, with_review = 1 - flagged.mean(), 1 - (flagged & acted).mean()
-    found = demur.evaluate(version, rows, target="y")
-    lines = {line[0]: line[1] for line in wording.diagnosis(found["diagnosis"]).rows}
+    evaluation = evaluate(version, rows, Columns(["y"]), EvaluationOptions())
+    (table,) = [table for table in evaluation.terminal_tables() if table.header[0] == "finding yes"]
+    lines = {line[0]: line[1] for line in table.rows}
     assert of_label < with_review - 0.1 and not lines.keys() & {"sensitivity", "specificity"}
     assert lines["label specificity"] == f"{of_label:.1%}"
     assert lines["specificity with review"] == f"{with_review:.1%}"
-    assert f"specificity with review, here {with_review:.1%}" in found["findings"]["gate"]["text"]
+    assert f"specificity with review, here {with_review:.1%}" in evaluation.findings["gate"].text
 
 
 @pytest.mark.parametrize("blank", ["", "NA"])

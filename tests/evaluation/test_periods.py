@@ -5,7 +5,7 @@ import pytest
 
 import demur
 from demur.errors import DemurError
-from demur.evaluation.periods import periods_of
+from demur.evaluation.periods import rows_by_period
 from support import labelled, panels
 from support.commands import run
 
@@ -89,17 +89,17 @@ def test_shifted_rows_show_drift_and_sorted_ones_do_not(version, number):
 
 def test_dates_without_separators_are_dates():
     times = np.array([20240131.0, 20240201, 20240229])
-    assert {k: len(it) for k, it in periods_of(times, "month").items()} == {
+    assert {k: len(it) for k, it in rows_by_period(times, "month").items()} == {
         "2024-01": 1,
         "2024-02": 2,
     }
 
 
 def test_plain_numbers_are_cut_into_equal_parts():
-    found = periods_of(np.arange(100.0).repeat(2), None)
+    found = rows_by_period(np.arange(100.0).repeat(2), None)
     assert [*found][:2] == ["0 to 9", "10 to 19"] and set(map(len, found.values())) == {20}
     with pytest.raises(DemurError, match="needs dates"):
-        periods_of(np.arange(100.0), "year")
+        rows_by_period(np.arange(100.0), "year")
 
 
 @pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])

@@ -66,10 +66,10 @@ def test_a_sharpe_ratio_says_whether_it_is_yearly(version):
 
 def test_a_return_needs_times_for_its_profit(version, tmp_path):
     undated = days(30, 1).drop(columns="date")
-    assert "Without --time-column" in " ".join(
+    assert "Without `time_column=`" in " ".join(
         demur.evaluate(version, undated, target="y")["warnings"]
     )
-    with pytest.raises(demur.DemurError, match="needs `time_column`"):
+    with pytest.raises(demur.DemurError, match="needs `time_column=`"):
         demur.evaluate(version, undated, target="y", edge=0.1)
     short = demur.evaluate(version, days(1, 1), target="y", report=tmp_path / "r.html")
     assert short["trading"]["books"]["gated"]["sharpe"]["value"] is None

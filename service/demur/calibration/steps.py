@@ -27,7 +27,7 @@ from demur.core.names import loose
 from demur.core.replies import TRADE
 from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, CalibrationError, DemurError, UnfairRowsError, quoted
-from demur.evaluation.evidence import summary
+from demur.evaluation.summary import ScoreSummary, summarise
 from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled
 from demur.files.sources import Source
 from demur.heads.task import Estimate
@@ -37,7 +37,7 @@ from demur.offline.independence.measure import Counted, Errors, count_together
 from demur.offline.intervals import Intervals
 from demur.offline.misfits import HELD_OUT, find_misfit
 from demur.offline.suspicions import far_feature, require_costs, seen_rows
-from demur.offline.tasks.scoring import Facts, log
+from demur.offline.tasks.scoring import log
 from demur.pipeline import self_check
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Assessment, Predictor
@@ -51,7 +51,7 @@ def run(
     columns: Columns,
     given: Mapping[str, Any],
     drop: Sequence[str] = (),
-    states: Facts | None = None,
+    states: dict[str, ScoreSummary] | None = None,
 ) -> Path:
     """Writes the next version. `states` gets the scores before, even on a refusal, and after.
 
@@ -75,7 +75,7 @@ def run(
         _require_ids(rows, options.given.get("group_column", ()))
         options.require_subgroups(old.manifest.subgroups, subgroups_of(rows, request))
         if states is not None:
-            states["before"] = summary(old, rows.ungrouped(), tolerance)
+            states["before"] = summarise(old, rows.ungrouped(), tolerance)
         taken = [*columns.targets, *rows.context]
         counted, outputs = _counted(draft, rows, request, source, taken)
         if len(counted.data) == len(rows):
@@ -83,7 +83,7 @@ def run(
         written = write_next(old, _fitted(draft, counted, outputs, request))
         del outputs  # the summary makes its own
     if states is not None:
-        states["after"] = summary(Ensemble(written, ON_CPU), rows.ungrouped(), tolerance)
+        states["after"] = summarise(Ensemble(written, ON_CPU), rows.ungrouped(), tolerance)
     return written
 
 

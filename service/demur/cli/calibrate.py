@@ -1,13 +1,16 @@
 """`demur calibrate`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from demur.cli.options import DataPath, Decimal, HighestPath, Target, Tolerance
-from demur.cli.terminal import print_grid
+from demur.cli.terminal import print_table
 from demur.errors import CalibrationError, quoted
+
+if TYPE_CHECKING:
+    from demur.evaluation.summary import ScoreSummary
 
 
 def calibrate(
@@ -180,7 +183,7 @@ def calibrate(
         "intended_use": intended_use,
     }
     columns, dropped = Columns(names(target), decimal=decimal), names(",".join(drop or ()) or None)
-    states: dict[str, Any] = {}
+    states: dict[str, ScoreSummary] = {}
     try:
         written = steps.run(model, data, columns, given, dropped, states)
     finally:
@@ -190,18 +193,20 @@ def calibrate(
     show_written(written)
 
 
-def _compare(data: str, states: dict[str, Any]) -> None:
+def _compare(data: str, states: dict[str, "ScoreSummary"]) -> None:
     from demur.bundle.words import Words
-    from demur.evaluation import wording
+    from demur.evaluation.breakdown import decisions_table, errors_table
+    from demur.evaluation.summary import scores_table
 
-    rows, words = states["before"]["rows"], Words({})
+    words = Words({})
+    rows = states["before"].rows
     print(f"On the {rows:,} rows of {data}, which flatter whatever was fitted to them:")
-    print_grid(wording.scores({name: facts["ensemble"] for name, facts in states.items()}))
-    for name, facts in states.items():
-        print_grid(wording.listing(f"decision, {name}", facts["decisions"], words))
-    for name, facts in states.items():
-        if "by_class" in facts:
-            print_grid(wording.listing(f"true class, {name}", facts["by_class"], words))
+    print_table(scores_table(states))
+    for name, summary in states.items():
+        print_table(decisions_table(f"decision, {name}", summary.all_rows, words))
+    for name, summary in states.items():
+        if summary.by_class:
+            print_table(errors_table(f"true class, {name}", summary.by_class, words))
 
 
 def _miss(text: str) -> tuple[str, float]:

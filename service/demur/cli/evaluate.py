@@ -1,13 +1,16 @@
-"""`demur evaluate`."""
+"""`demur evaluate` measures a version on labelled rows, and prints what it finds."""
 
 import logging
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from demur.cli.options import AsJson, DataPath, Decimal, ModelPath, Target, Tolerance
-from demur.cli.terminal import print_grid, printable
+from demur.cli.terminal import print_table, printable
+
+if TYPE_CHECKING:
+    from demur.evaluation.results import Evaluation
 
 log = logging.getLogger(__name__)
 
@@ -48,72 +51,52 @@ def evaluate(
     """Measure accuracy, calibration and the gate on labelled rows."""
     import msgspec
 
-    from demur.evaluation import evidence as evaluation
-    from demur.evaluation import report as reports
-    from demur.evaluation.check import require_one_meaning, require_promise
+    from demur.evaluation import run
+    from demur.evaluation.promise_verdict import require_unambiguous_version
+    from demur.evaluation.report import check_report_path, write_report
     from demur.files.labelled import Columns
     from demur.files.options import names, numbers
 
     if check:
-        require_one_meaning(model)
+        require_unambiguous_version(model)
     if report:
-        reports.check(report)
-    columns = Columns(names(target), by or (), time_column, decimal)
-    limits = numbers(tolerance, "--tolerance")
-    options = evaluation.Options(limits, shifted, adversarial, period, positive, edge)
-    evidence = evaluation.evaluate(model, data, columns, options)
+        check_report_path(report)
+    columns = Columns(targets=names(target), groups=by or (), time=time_column, decimal=decimal)
+    options = run.EvaluationOptions(
+        tolerance=numbers(tolerance, "--tolerance"),
+        shifted=shifted,
+        adversarial=adversarial,
+        period=period,
+        positive=positive,
+        edge=edge,
+    )
+    evaluation = run.evaluate(model, data, columns, options).with_flags()
     if as_json:
-        print(msgspec.json.format(msgspec.json.encode(evidence)).decode())
+        print(msgspec.json.format(evaluation.encode_json()).decode())
     else:
-        _print(evidence)
-    for note in evidence["counting"]:
+        _print_evaluation(evaluation)
+    for note in evaluation.counting_notes:
         log.info("%s", note)
-    for warning in evidence["warnings"]:
+    for warning in evaluation.warnings:
         log.warning("%s", warning)
     if report:
-        reports.write(report, evidence)
+        write_report(report, evaluation)
     if check:
-        require_promise(evidence)
+        evaluation.verdict.require_kept()
 
 
-def _print(evidence: dict[str, Any]) -> None:
-    from demur.bundle.promise_text import promise_text
-    from demur.bundle.words import Words
-    from demur.evaluation import wording
-
-    model, words = evidence["model"], Words(evidence["model"]["words"])
-    title = f"{model['name']} version {model['version']}, on {evidence['rows']:,} rows of"
-    print(printable(f"{title} {evidence['data']}, for {' / '.join(model['targets'])}"))
-    if evidence["invalid_rows"]:
-        print(f"{evidence['invalid_rows']:,} got an invalid output, and count in no score.")
-    grids = [
-        *wording.quality(evidence),
-        wording.decisions(evidence, words),
-    ]
-    if "by_class" in evidence:
-        grids.append(wording.listing("true class", evidence["by_class"], words))
-    if diagnosis := evidence.get("diagnosis"):
-        grids += [
-            wording.diagnosis(diagnosis),
-            wording.confusion("decision", {"": diagnosis}, words),
-        ]
-        grids += [wording.diagnoses(name, it, diagnosis) for name, it in diagnosis["by"].items()]
-    if "trading" in evidence:
-        grids.append(wording.books(evidence["trading"]))
-    for column, groups in evidence.get("by", {}).items():
-        grids += wording.groups(column, groups, evidence["all_rows"], words)
-    tested = [it for it in ("shifted", "adversarial") if it in evidence]
-    grids += [wording.separation(it, evidence, words) for it in tested]
-    grids += [wording.sizes(evidence["by_size"]), *wording.parts_of_verdict(evidence, words)]
-    for grid in grids:
-        print_grid(grid)
-    print(f"\n{wording.diversity(evidence['diversity'])}")
-    if "adversarial" in evidence:
-        print(wording.attack(evidence["adversarial"], words))
-    if "shifted" in evidence:
-        print(printable(wording.drift(evidence["shifted"]["drift"])))
-    for finding in evidence["findings"].values():
-        print(printable(finding["text"]))
-    if model["promise"]:
-        print(printable(promise_text(model["promise"], words)))
-    print(printable(evidence["verdict"]["text"]))
+def _print_evaluation(evaluation: "Evaluation") -> None:
+    card = evaluation.card
+    summary = evaluation.summary
+    title = (
+        f"{card.name} version {card.version}, on {summary.rows:,} rows of {evaluation.data_name}, "
+        f"for {' / '.join(card.manifest.targets)}"
+    )
+    print(printable(title))
+    if summary.invalid_rows:
+        print(f"{summary.invalid_rows:,} got an invalid output, and count in no score.")
+    for table in evaluation.terminal_tables():
+        print_table(table)
+    print()
+    for sentence in evaluation.terminal_sentences():
+        print(printable(sentence))

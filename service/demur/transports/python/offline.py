@@ -14,9 +14,9 @@ import msgspec
 from demur.bundle.gate_file import read_gate
 from demur.calibration import steps
 from demur.errors import CalibrationError, DataError, DemurError, quoted
-from demur.evaluation import evidence
-from demur.evaluation import report as reports
-from demur.evaluation.check import require_one_meaning, require_promise
+from demur.evaluation import run
+from demur.evaluation.promise_verdict import require_unambiguous_version
+from demur.evaluation.report import check_report_path, write_report
 from demur.files.labelled import Columns
 from demur.files.options import names, numbers
 from demur.offline.tasks.scoring import log
@@ -108,18 +108,26 @@ def evaluate(
     """
     with _in_keywords(evaluate):
         if check:
-            require_one_meaning(_path(path))
+            require_unambiguous_version(_path(path))
         if report:
-            reports.check(_path(report))
-        columns = Columns(names(target), _each(by), time_column, decimal)
-        limits = numbers(tolerance, "--tolerance")
-        options = evidence.Options(limits, shifted, adversarial, period, _class(positive), edge)
-        found = evidence.evaluate(_path(path), data, columns, options)
+            check_report_path(_path(report))
+        columns = Columns(
+            targets=names(target), groups=_each(by), time=time_column, decimal=decimal
+        )
+        options = run.EvaluationOptions(
+            tolerance=numbers(tolerance, "`tolerance=`"),
+            shifted=shifted,
+            adversarial=adversarial,
+            period=period,
+            positive=_class(positive),
+            edge=edge,
+        )
+        evaluation = run.evaluate(_path(path), data, columns, options)
         if report:
-            reports.write(_path(report), found)
+            write_report(_path(report), evaluation)
         if check:
-            require_promise(found)
-    return msgspec.json.decode(msgspec.json.encode(found), type=dict[str, Any])
+            evaluation.verdict.require_kept()
+    return msgspec.json.decode(evaluation.encode_json(), type=dict[str, Any])
 
 
 def _path(given: object) -> Path:

@@ -12,16 +12,12 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import chdtrc, expit, logit, ndtri, stdtr
 
-from demur.arrays import Array, Bools, Floats, Ints
-from demur.bundle.heads import Head
-from demur.bundle.manifest import Manifest
+from demur.arrays import Bools, Floats, Ints
 from demur.core.maths import scores
-from demur.errors import quoted
 from demur.offline.intervals import Figure, Intervals
 
-FALSE_ALARMS = 0.05  # of all the tests together
+_FALSE_ALARMS = 0.05  # of all the tests together
 _TESTS = 3  # of each forecast
-_MOST_CLASSES = 20  # the likeliest overall. More would cost each test power, and much time.
 _SUREST = 1e-6  # since a probability of 0 or 1 has no log-odds
 _WIDEST_SHIFT = 50  # in log-odds
 _SMALLEST_P = 1e-300
@@ -29,14 +25,16 @@ _SMALLEST_P = 1e-300
 
 @dataclass(frozen=True)
 class Forecast:
+    """Each row's stated probability of an event, and whether the event happened."""
+
     event: str  # completes "rows that ..."
     chances: Floats
     happened: Bools
 
 
 @dataclass(frozen=True)
-class Calibration:
-    """How one forecast fared."""
+class CalibrationTest:
+    """How well one forecast's probabilities fit what happened."""
 
     event: str
     p_value: float  # of its most damning test, after allowing for all the tests
@@ -47,37 +45,18 @@ class Calibration:
 
     @property
     def is_off(self) -> bool:
-        return self.p_value < FALSE_ALARMS
+        """Whether the misfit is more than chance can explain."""
+        return self.p_value < _FALSE_ALARMS
 
 
-def forecasts_of(
-    manifest: Manifest, mean: Floats, truth: Array, positive: int | None
-) -> list[Forecast]:
-    """Of each finding, or of one of two classes, or else of the likeliest class and each class."""
-    if manifest.head is Head.MULTI_LABEL:
-        return [
-            Forecast(f"have {quoted(name)}", mean[:, column], truth[:, column] == 1)
-            for column, name in enumerate(manifest.targets)
-        ]
-    classes = manifest.classes or ()
-
-    def of_class(position: int) -> Forecast:
-        return Forecast(f"are {quoted(classes[position])}", mean[:, position], truth == position)
-
-    if positive is not None:
-        return [of_class(positive)]
-    likeliest = Forecast(
-        "are of their likeliest class", mean.max(axis=1), mean.argmax(axis=1) == truth
-    )
-    return [likeliest, *map(of_class, np.argsort(-mean.sum(axis=0))[:_MOST_CLASSES])]
+def worst_calibration(forecasts: Sequence[Forecast], intervals: Intervals) -> CalibrationTest:
+    """Tests each forecast, and returns the test of the one that fits least."""
+    all_tests = _TESTS * len(forecasts)
+    tests = [_test_forecast(forecast, intervals, all_tests) for forecast in forecasts]
+    return min(tests, key=lambda test: test.p_value)
 
 
-def worst_calibration(forecasts: Sequence[Forecast], intervals: Intervals) -> Calibration:
-    tested = (_tested(forecast, intervals, _TESTS * len(forecasts)) for forecast in forecasts)
-    return min(tested, key=lambda calibration: calibration.p_value)
-
-
-def _tested(forecast: Forecast, intervals: Intervals, all_tests: int) -> Calibration:
+def _test_forecast(forecast: Forecast, intervals: Intervals, all_tests: int) -> CalibrationTest:
     chances, happened = forecast.chances, forecast.happened
     bins = np.unique(scores.even_bins(chances, len(chances)), return_inverse=True)[1]
     rows_by_bin = [np.flatnonzero(bins == number) for number in range(bins.max() + 1)]
@@ -87,7 +66,7 @@ def _tested(forecast: Forecast, intervals: Intervals, all_tests: int) -> Calibra
     )
     over_bins = _combined(by_bin, _correlations(happened - chances, bins, intervals))
     worst = rows_by_bin[by_bin.argmin()]
-    return Calibration(
+    return CalibrationTest(
         event=forecast.event,
         p_value=all_tests * min(in_total, over_bins, len(by_bin) * by_bin.min()),
         expected=float(chances.sum()),
@@ -98,10 +77,11 @@ def _tested(forecast: Forecast, intervals: Intervals, all_tests: int) -> Calibra
 
 
 def _p_value(chances: Floats, happened: Bools, intervals: Intervals) -> float:
-    """Two-sided, for the number of events among these rows."""
+    """Tests, on both sides, whether the number of events among these rows fits their chances."""
     chances = np.clip(chances.astype(float), _SUREST, 1 - _SUREST)
     residuals = happened - chances
-    surplus, freedom = float(residuals.sum()), intervals.effective - 1
+    surplus = float(residuals.sum())
+    freedom = intervals.effective - 1
     if abs(surplus) <= 0.5 or freedom < 1:
         return 1.0
     events = happened.sum() - math.copysign(0.5, surplus)  # the correction for continuity
@@ -113,14 +93,14 @@ def _p_value(chances: Floats, happened: Bools, intervals: Intervals) -> float:
 
 
 def _design_effect(residuals: Floats, intervals: Intervals) -> float:
-    """How many of these rows are worth one independent row."""
+    """Says how many of these rows are worth one independent row."""
     if np.ptp(residuals) < _SUREST:  # they are all alike, so their spread says nothing
         return len(residuals) / intervals.effective
     return intervals.variance(residuals) / float(residuals.var(ddof=1) / len(residuals))
 
 
 def _correlations(residuals: Floats, bins: Ints, intervals: Intervals) -> Floats:
-    """Between the bins' totals. One bad day or patient can move several bins at once."""
+    """Correlates the bins' totals, since one bad day or patient can move several bins at once."""
     count = bins.max() + 1
     centred = residuals - (np.bincount(bins, residuals) / np.bincount(bins))[bins]
     covariance = np.zeros((count, count))
@@ -135,6 +115,9 @@ def _correlations(residuals: Floats, bins: Ints, intervals: Intervals) -> Floats
 
 
 def _combined(p_values: Floats, correlations: Floats) -> float:
-    """Hosmer and Lemeshow's sum of squares, with Satterthwaite's allowance for correlated terms."""
+    """Combines the bins' tests into one p-value.
+
+    It is Hosmer and Lemeshow's sum of squares, with Satterthwaite's allowance for correlated terms.
+    """
     scale = (correlations**2).sum() / len(p_values)
     return float(chdtrc(len(p_values) / scale, (ndtri(p_values / 2) ** 2).sum() / scale))

@@ -1,0 +1,224 @@
+"""Whether the signals, the gate and the test for drift tell unfamiliar rows from the usual ones."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from demur.arrays import Floats
+from demur.bundle.manifest import Fit
+from demur.bundle.words import Words
+from demur.calibration.dependence import Dependence
+from demur.evaluation.assessed_rows import AssessedRows
+from demur.evaluation.breakdown import PartFigures
+from demur.evaluation.charts import SERIES_PENS, Chart, ChartAxis, ChartLine
+from demur.evaluation.diversity import ensemble_sizes
+from demur.evaluation.formatting import (
+    JsonObject,
+    TableRow,
+    TextTable,
+    figure_cell,
+    format_value,
+    intervals_json,
+    values_json,
+)
+from demur.heads.task import Estimate
+from demur.offline.intervals import Figure, Intervals, exact_share
+from demur.pipeline import drift
+from demur.pipeline.predictor import Assessment
+
+_BINS = 30
+_MOST_MOVES_NAMED = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class EntropyShares:
+    """The share of rows in each bin of entropy, for one size of ensemble."""
+
+    members: int
+    usual: Sequence[float]
+    shifted: Sequence[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class EntropyHistograms:
+    """The model's doubt on both sets of rows, in common bins. Its fields are its JSON."""
+
+    edges: Sequence[float]  # in nats
+    by_size: Sequence[EntropyShares]
+
+    def charts(self, other_rows: str) -> list[Chart]:
+        """Plots the smallest, the middle and the whole ensemble. `other_rows` names the rows."""
+        count = len(self.by_size)
+        positions = sorted({0, count // 2, count - 1})
+        return [self._chart(self.by_size[position], other_rows) for position in positions]
+
+    def _chart(self, shares: EntropyShares, other_rows: str) -> Chart:
+        # Cumulative, since many rows with one entropy would flatten a histogram.
+        cumulative = {
+            "usual rows": np.cumsum([0, *shares.usual]),
+            other_rows: np.cumsum([0, *shares.shifted]),
+        }
+        medians = [
+            f"{np.interp(0.5, below, self.edges):.2g} for {name}"
+            for name, below in cumulative.items()
+        ]
+        return Chart(
+            title=f"Entropy with {shares.members} member(s)",
+            description=f"The median is about {', and '.join(medians)}.",
+            x=ChartAxis("entropy, nats"),
+            y=ChartAxis("rows at or below it", percent=True),
+            marks=[
+                ChartLine(x=self.edges, y=below, pen=pen, label=name)
+                for (name, below), pen in zip(cumulative.items(), SERIES_PENS, strict=False)
+            ],
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Separation:
+    """How shifted or attacked rows stand out. Its intervals take all the rows as independent."""
+
+    rows: int
+    auroc: Mapping[str, Sequence[Figure]]  # by signal and target, against the usual rows
+    decisions: Mapping[str, Figure]  # the share of these rows that got each
+    entropy: EntropyHistograms
+
+    def as_json(self) -> JsonObject:
+        shares = {decision: [share] for decision, share in self.decisions.items()}
+        return {
+            "rows": self.rows,
+            "auroc": values_json(self.auroc),
+            "decisions": values_json(shares),
+            "intervals": intervals_json({**self.auroc, **shares}),
+            "entropy": self.entropy,
+        }
+
+    def table(self, title: str, usual: PartFigures, words: Words) -> TextTable:
+        """Sets these rows, under `title`, beside the usual ones."""
+        rows: list[TableRow] = [
+            ["rows", format_value("rows", self.rows), format_value("rows", usual.rows)]
+        ]
+        for signal, by_target in self.auroc.items():
+            rows.append([f"AUROC of {signal}", figure_cell("auroc", *by_target), "0.5"])
+        for decision, share in self.decisions.items():
+            usual_share = figure_cell("share", usual.decisions[decision].share)
+            rows.append([words[decision], figure_cell("share", share), usual_share])
+        return TextTable(["", title, "usual rows"], rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignalMove:
+    """A signal that the test for drift shows to have moved."""
+
+    signal: str
+    direction: str  # `higher` or `lower`
+    after_rows: int
+    subgroup: str | None
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class DriftResult:
+    """What the live test for drift would say of the shifted rows. Its fields are its JSON."""
+
+    against: str  # the rows that count as usual: `calibration` or `labelled`
+    shown: bool
+    moved: Sequence[SignalMove]
+    caveat: str | None
+
+    def text(self) -> str:
+        if self.shown:
+            moves = [move.text for move in self.moved[:_MOST_MOVES_NAMED]]
+            if len(self.moved) > len(moves):
+                moves.append(f"and {len(self.moved) - len(moves)} more")
+            text = f"Drift from the {self.against} rows: {'; '.join(moves)}."
+        else:
+            text = f"No drift from the {self.against} rows is shown."
+        return f"{text} {self.caveat}" if self.caveat else text
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShiftResult:
+    """How the model met the rows in `shifted=`."""
+
+    separation: Separation
+    refused_rows: int  # left out, since the server would refuse them
+    drift: DriftResult
+
+    def as_json(self) -> JsonObject:
+        return {**self.separation.as_json(), "refused_rows": self.refused_rows, "drift": self.drift}
+
+
+def measure_shift(usual: AssessedRows, shifted: Assessment, refused_rows: int) -> ShiftResult:
+    """Compares unfamiliar rows with the labelled ones."""
+    return ShiftResult(
+        separation=measure_separation(usual, shifted),
+        refused_rows=refused_rows,
+        drift=_test_drift(usual, shifted),
+    )
+
+
+def measure_separation(usual: AssessedRows, shifted: Assessment) -> Separation:
+    """Measures how well each signal tells the `shifted` rows from the usual ones."""
+    count = len(shifted.rows)
+    is_shifted = np.repeat([False, True], [len(usual.data), count])
+    intervals = Intervals(Dependence(len(is_shifted)))
+    auroc = {}
+    for signal, usual_values in usual.assessment.signals.items():
+        # An invalid output abstains, so it ranks above every number.
+        values = np.nan_to_num(np.vstack([usual_values, shifted.signals[signal]]), nan=np.inf)
+        auroc[signal] = [intervals.auroc(of_target, is_shifted) for of_target in values.T]
+    return Separation(
+        rows=count,
+        auroc=auroc,
+        decisions={name: exact_share(share, count) for name, share in shifted.shares.items()},
+        entropy=_entropy_histograms(usual, shifted.estimate),
+    )
+
+
+@np.errstate(all="ignore")
+def _entropy_histograms(usual: AssessedRows, shifted: Estimate) -> EntropyHistograms:
+    scoring = usual.scoring
+    sizes = ensemble_sizes(len(usual.estimate.members))
+
+    def entropy(estimate: Estimate, size: int) -> Floats:
+        nats = scoring.entropy(scoring.of_members(estimate, list(range(size))))
+        return nats[np.isfinite(nats)]
+
+    of_usual = {size: entropy(usual.estimate, size) for size in sizes}
+    of_shifted = {size: entropy(shifted, size) for size in sizes}
+    pooled = np.concatenate([*of_usual.values(), *of_shifted.values()])
+    limits = tuple(np.quantile(pooled, [0, 0.995])) if len(pooled) else None
+    edges = np.histogram_bin_edges([], _BINS, limits)
+
+    def shares(nats: Floats) -> list[float]:
+        counts, _ = np.histogram(np.minimum(nats, edges[-1]), edges)
+        return list((counts / max(len(nats), 1)).tolist())
+
+    by_size = [
+        EntropyShares(members=size, usual=shares(of_usual[size]), shifted=shares(of_shifted[size]))
+        for size in sizes
+    ]
+    return EntropyHistograms(edges=edges.tolist(), by_size=by_size)
+
+
+def _test_drift(usual: AssessedRows, shifted: Assessment) -> DriftResult:
+    manifest = usual.manifest
+    names = drift.signal_names(usual.predictor.gate.columns, manifest.targets)
+    fits = manifest.fits
+    against = "calibration"
+    if not (fits and fits[0].usual):
+        # The labelled rows stand in for calibration rows that the bundle doesn't describe.
+        tails = drift.usual_tails(names, usual.assessment.matrix)
+        fits = (Fit(independent_rows=len(usual.data), scores=(), usual=tails),)
+        against = "labelled"
+
+    subgroups = np.broadcast_to(np.arange(len(fits))[shifted.verdict.subgroups], len(shifted.rows))
+    tests = {subgroup: drift.Drift() for subgroup in np.unique(subgroups).tolist()}
+    for subgroup, test in tests.items():
+        signals = shifted.matrix[subgroups == subgroup]
+        signals = signals[np.lexsort(signals.T)]  # so that the file's order doesn't matter
+        test.observe(fits[subgroup], dict(zip(names, signals.T, strict=True)), len(fits))
+    return msgspec.convert({"against": against, **drift.findings(manifest, tests)}, DriftResult)
