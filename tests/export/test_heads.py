@@ -95,17 +95,19 @@ def test_classifiers_average_their_probabilities(head, width, last, out):
     bodies = seeded(lambda: classifier(classes=width), 3)
     logits = answers(bodies, ROWS)
     odds = np.exp(logits if width > 1 else np.concatenate([0 * logits, logits], axis=2))
-    each = odds / odds.sum(axis=2, keepdims=True)
-    classes = ["z", "a", "m"][: each.shape[2]]
+    by_member = odds / odds.sum(axis=2, keepdims=True)
+    classes = ["z", "a", "m"][: by_member.shape[2]]
 
     members = [nn.Sequential(body, last) for body in bodies]
     export(members, out, head=head, input_shape=4, classes=classes)
 
     reply = demur.load(out).predict(ROWS)
     served = [[mean[name] for name in classes] for mean in field(reply, "mean")]
-    np.testing.assert_allclose(served, each.mean(axis=0), atol=1e-6)
-    np.testing.assert_allclose(field(reply, "epistemic_variance"), each.var(0).sum(1), atol=1e-6)
-    assert list(field(reply, "label")) == [classes[index] for index in each.mean(0).argmax(1)]
+    np.testing.assert_allclose(served, by_member.mean(axis=0), atol=1e-6)
+    np.testing.assert_allclose(
+        field(reply, "epistemic_variance"), by_member.var(0).sum(1), atol=1e-6
+    )
+    assert list(field(reply, "label")) == [classes[index] for index in by_member.mean(0).argmax(1)]
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,10 @@ import torch
 from torch.nn import functional
 
 from demur import DemurError
-from demur.export import export
+from demur.export import export, train
 from export.reference import GAUSSIAN, assert_refused, ending, seeded
 from support import torch_members as nets
+from support.commands import run
 
 FORWARDS = {
     "len(x)": (r"x\.shape\[0\]", lambda m, v, x: (m.view(len(x), -1), v)),
@@ -89,3 +90,15 @@ def test_out_must_be_a_model_not_a_version_or_a_repository(out):
         with pytest.raises(DemurError, match="NAME"):
             export(members, wrong, head=GAUSSIAN, input_shape=4)
     assert sorted(out.parent.rglob("*")) == before
+
+
+def test_python_names_the_keyword_and_the_command_names_the_flag(out):
+    with pytest.raises(DemurError, match=r"^`count=` is 1\."):
+        export(["net.pt"], out, head=GAUSSIAN, method="tta", count=1)
+    with pytest.raises(DemurError, match=r"^--members is 1\."):
+        run("export", "net.pt", "--out", out, "--head", GAUSSIAN, "--method", "tta", "--members", 1)
+
+    with pytest.raises(DemurError, match=r"^`members=` is 1\."):
+        train("rows.csv", out, target="y", members=1)
+    with pytest.raises(DemurError, match=r"^--members is 1\."):
+        run("train", "rows.csv", "--out", out, "--target", "y", "--members", 1)

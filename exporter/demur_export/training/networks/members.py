@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainedMembers:
+    """The members, ready to convert. Only the head mean has a `noise_variance`."""
+
     head: Head
     members: list[TorchMember]
     noise_variance: tuple[float, ...] | None

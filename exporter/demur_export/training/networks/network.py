@@ -49,16 +49,15 @@ class _Dense(nn.Module):
 class _Waves(nn.Module):
     """Cosines of each quantity, at learnt frequencies. Fast ones tell near values apart.
 
-    `each` is how many a quantity gets, `frequency` their typical one, and `gain` how much they
-    count at first.
+    `frequency` is their typical one, and `gain` is how much they count at first.
     """
 
     columns: Tensor
 
-    def __init__(self, quantities: int, each: int, frequency: float, gain: float) -> None:
+    def __init__(self, quantities: int, per_quantity: int, frequency: float, gain: float) -> None:
         super().__init__()
-        count = quantities * each
-        self.register_buffer("columns", torch.arange(count) // each, persistent=False)
+        count = quantities * per_quantity
+        self.register_buffer("columns", torch.arange(count) // per_quantity, persistent=False)
         self.frequency = nn.Parameter(torch.randn(1, count) * frequency)
         self.phase = nn.Parameter((2 * torch.rand(1, count) - 1) * math.pi)
         self.mix = _Dense(count, _WIDTH, gain)
@@ -145,10 +144,10 @@ class Network(nn.Module):
         self.embeddings = nn.ModuleList()
         if distinct:
             self.embeddings.append(_Ramps(distinct))
-            self.embeddings.append(_Waves(quantities, each=6, frequency=10.0, gain=0.3))
+            self.embeddings.append(_Waves(quantities, per_quantity=6, frequency=10.0, gain=0.3))
             self.embeddings.append(_Beyond(distinct))
         elif 0 < quantities <= MOST_EMBEDDED:
-            self.embeddings.append(_Waves(quantities, each=8, frequency=1.0, gain=0.5))
+            self.embeddings.append(_Waves(quantities, per_quantity=8, frequency=1.0, gain=0.5))
         self.second = _Dense(_WIDTH, _WIDTH)
         self.last = _Dense(_WIDTH, outputs, 0.3)
         self.activation = nn.ReLU() if distinct else nn.SiLU()
