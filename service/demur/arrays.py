@@ -12,7 +12,10 @@ Bools: TypeAlias = NDArray[np.bool_]
 
 
 def is_numbers(values: object) -> TypeGuard[Array]:
-    """A plain array of them, with at least one row. A masked one may hide gaps."""
+    """Tells whether this is a plain numeric array with a row or more.
+
+    A subclass doesn't count, since a masked array may hide gaps.
+    """
     if type(values) is not np.ndarray:
         return False
     return values.dtype.kind in "fiu" and values.ndim > 0 and values.size > 0

@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 from demur.errors import RequestError, quoted
 
-MAX_NAME_LENGTH, MAX_NOTE_LENGTH = 200, 10_000
+MAX_NAME_LENGTH = 200
+MAX_NOTE_LENGTH = 10_000
 
 
 class Role(StrEnum):
+    """What a key allows its holder to do."""
+
     PREDICT = "predict"
     OUTCOMES = "outcomes"
     REVIEW = "review"
@@ -19,7 +22,7 @@ class Role(StrEnum):
 
 
 class Via(StrEnum):
-    """How a name is known."""
+    """How Demur came to know a person's name."""
 
     KEY = "key"
     PROXY = "proxy"
@@ -30,18 +33,23 @@ class Via(StrEnum):
 
 
 class Person(NamedTuple):
+    """Whoever did something, as the record names them."""
+
     name: str
     via: Via
 
     @property
     def is_verified(self) -> bool:
+        """Tells whether a personal key or a proxy vouches for the name."""
         return self.via in (Via.KEY, Via.PROXY)
 
 
-BREAKER, SERVER = Person("breaker", Via.SYSTEM), Person("server", Via.SYSTEM)
+BREAKER = Person("breaker", Via.SYSTEM)
+SERVER = Person("server", Via.SYSTEM)
 
 
 def at_terminal(who: str | None) -> Person:
+    """Returns the person who runs a command: `who`, or else the user who is logged in."""
     if who is None:
         with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
             who = getpass.getuser()
@@ -49,7 +57,9 @@ def at_terminal(who: str | None) -> Person:
 
 
 def checked_name(name: str) -> str:
-    if not (0 < len(name := name.strip()) <= MAX_NAME_LENGTH and name.isprintable()):
+    """Returns a person's name without padding, or refuses one that can't go on record."""
+    name = name.strip()
+    if not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
         raise RequestError(
             f"{quoted(name)} is no name. Use up to {MAX_NAME_LENGTH} printable characters."
         )
@@ -57,11 +67,13 @@ def checked_name(name: str) -> str:
 
 
 def check_amendment(amend: bool, why: str) -> None:
+    """Refuses an amendment without a reason, and a reason without an amendment."""
     if amend != bool(why.strip()):
         raise RequestError('An amendment needs both "amend": true and a `why`.')
 
 
 def checked_why(why: str, needed: bool = True) -> str:
+    """Returns a reason fit for the record. It may be empty only if it isn't `needed`."""
     if needed and not why.strip():
         raise RequestError("Say why. The reason goes on record.")
     if len(why) > MAX_NOTE_LENGTH:

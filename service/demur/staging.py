@@ -2,6 +2,7 @@
 
 A writer works in a hidden folder, and holds a lock on a file beside it. The system lifts that lock
 when the writer dies, which is how the next writer tells a dead one's folder from a live one's.
+Every function here reports a failure as OSError.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ _LOCK = re.compile(r"\.demur-draft-[0-9a-f]{32}\.lock")
 
 @contextlib.contextmanager
 def workspace(parent: Path) -> Iterator[Path]:
-    """A private folder in `parent`, from which to `publish`. This and the others raise OSError."""
+    """Yields a private folder in `parent`, from which to `publish`, and removes it afterwards."""
     _remove_abandoned(parent)
     folder = parent / f".demur-draft-{uuid.uuid4().hex}"
     lock_file = folder.with_suffix(".lock")
@@ -58,7 +59,7 @@ def publish(draft: Path, target: Path) -> None:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    """A file that is already there keeps its permissions."""
+    """Writes a file whole or not at all. One that is already there keeps its permissions."""
     with workspace(path.parent) as folder:
         draft = folder / path.name
         draft.write_bytes(content)
@@ -68,7 +69,7 @@ def write_file(path: Path, content: bytes) -> None:
 
 
 def sync(path: Path) -> None:
-    """A disk may say only now that it is full."""
+    """Flushes a file or a folder to the disk, which may say only now that it is full."""
     try:
         descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
         try:
@@ -82,12 +83,14 @@ def sync(path: Path) -> None:
 
 
 def _remove_abandoned(parent: Path) -> None:
+    """Removes the workspaces of writers that have died."""
     try:
         lock_files = [path for path in parent.iterdir() if _LOCK.fullmatch(path.name)]
     except PermissionError:  # a folder may take files without showing them
         return
     for lock_file in lock_files:
-        folder, doomed = lock_file.with_suffix(""), lock_file.with_suffix(".gone")
+        folder = lock_file.with_suffix("")
+        doomed = lock_file.with_suffix(".gone")
         # A live writer's lock raises TimeoutError, and another user's PermissionError.
         with contextlib.suppress(OSError, NotImplementedError):
             with FileLock(lock_file, timeout=0):
@@ -102,7 +105,10 @@ def _remove_abandoned(parent: Path) -> None:
 
 @contextlib.contextmanager
 def _before_termination(clean_up: Callable[[], None]) -> Iterator[None]:
-    """SIGTERM would skip every `finally`. A program that handles it itself is left to do so."""
+    """Cleans up on SIGTERM, which would skip every `finally`.
+
+    A program that handles the signal itself is left to do so.
+    """
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
         yield

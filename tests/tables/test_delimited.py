@@ -62,6 +62,15 @@ def test_files_as_people_save_them_give_the_same_numbers(save, content, expect):
     assert chunk.numbers.tolist() == [[1234.5, -2], [3, 4]]
 
 
+def test_a_comma_in_every_cell_is_not_taken_for_the_separator(save):
+    path = save("Patients, March\nweight, kg;height, m\n70,5;1,8\n60,1;1,7\n")
+    assert numbers(path, ["weight, kg", "height, m"]).tolist() == [[70.5, 1.8], [60.1, 1.7]]
+
+
+def test_a_row_that_begins_with_a_hash_is_no_comment(save):
+    assert numbers(save("id,a,b\n#1,1,2\n2,3,4\n")).tolist() == [[1, 2], [3, 4]]
+
+
 def test_gzip_and_a_commented_header(save):
     assert numbers(save(gzip.compress(b"# a,b\n1,2\n"), "data.csv.gz")).tolist() == [[1, 2]]
 
@@ -99,7 +108,7 @@ def test_a_lone_column_takes_decimal_commas_only_when_told(save):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a;b\n1;2\n3;1.234\n", r"line 3, column 'b': '1.234' could be 1.234 or 1234.*--decimal"),
+        ("a;b\n1;2\n3;1.234\n", r"line 3, column 'b': '1.234' could be 1.234 or 1234.*`decimal="),
         ('a,b\n"1,234",2\n', "line 2, column 'a': '1,234' could be 1234 or 1.234"),
         ('a,b\n1.234,2\n"1,234",2\n', "could be"),
         ("a;b\n0.5;1\n0,5;1\n", "line 3, column 'a': '0,5' does not fit the decimal mark"),
@@ -112,6 +121,7 @@ def test_a_lone_column_takes_decimal_commas_only_when_told(save):
         ("a,b\n1,1e999\n", "infinite"),
         ("a,b\n1,2\n3\n", "line 3 has 1 cell.*header has 2"),
         ("a,b\n1,2,3\n4,5,6\n", "line 2 has 3 cell.*header has 2"),
+        ("a,b\n1,2\n3,4,5\n6,7,8\n9,10,11\n", "line 3 has 3 cell.*header has 2"),
         ("a,b\n1,2,\n4,5,6\n", "line 3 has 3 cell.*header has 2"),
         ("a,b,note\n1,2,\n1,234,5,\n", "line 3 has 4 cell.*first row has 3"),
         ('a,b,c\n1,2,"x\n3,4,y\n', "line 2 has a quote"),
@@ -145,7 +155,7 @@ def test_paths_and_options_are_checked(tmp_path, save):
         open_table(tmp_path / "absent.csv")
     with pytest.raises(DataError, match="directory"):
         open_table(tmp_path)
-    with pytest.raises(DataError, match="--decimal"):
+    with pytest.raises(DataError, match="`decimal=`"):
         open_table(save("a\n1\n"), decimal="comma")
 
 
@@ -155,7 +165,8 @@ def test_total_may_be_a_category(save):
 
 
 def shops(last):
-    rows = [f"{('low', 'grade 2')[at % 2]},{at + 0.5},{at % 3},x\n" for at in range(1, 31)]
+    kinds = ("low", "grade 2")
+    rows = [f"{kinds[shop % 2]},{shop + 0.5},{shop % 3},x\n" for shop in range(1, 31)]
     return "kind,a,b,note\n" + "".join(rows) + last
 
 
@@ -219,8 +230,8 @@ def test_a_line_of_units_is_not_taken_for_a_row(save):
 def test_columns_are_found_by_the_closest_spelling(save):
     table = open_table(save(",x,X,Unit\u00a0 Price,cafe\u0301,a_b,a-b\n0,1,2,3,4,5,6\n"))
     assert table.columns[:2] == ["x", "X"]
-    found = [table.find(name) for name in ("X", "unit_price", "CAF\xc9", "A_B", "y")]
-    assert found == ["X", "Unit\u00a0 Price", "cafe\u0301", "a_b", None]
+    columns = [table.find(name) for name in ("X", "unit_price", "CAF\xc9", "A_B", "y")]
+    assert columns == ["X", "Unit\u00a0 Price", "cafe\u0301", "a_b", None]
     with pytest.raises(DataError, match="more than one"):
         table.find("a b")
     with pytest.raises(DataError, match="for both"):
@@ -235,7 +246,8 @@ def test_texts_keep_their_spelling_and_rows_their_line(save):
         assert [chunks[0].where(1), chunks[1].where(0)] == ["data.csv line 6", "data.csv line 9"]
 
 
-FEB_1, DAY = 1706745600, 86400
+FEB_1 = 1706745600
+DAY = 86400
 
 
 @pytest.mark.parametrize("rows", [1, 100])
@@ -249,6 +261,7 @@ FEB_1, DAY = 1706745600, 86400
         (["1-Feb-24", "Thursday, February 1st, 2024", "Feb 2024", "2024-02"], [FEB_1] * 4),
         (["2024-02-01T01:00:00+01:00", "2024-02-01 00:00:00 UTC"], [FEB_1] * 2),
         (["Feb 1, 2024 12:00 AM", "1 Feb 2024 1:00 PM"], [FEB_1, FEB_1 + 13 * 3600]),
+        (["1 Feb 2024 01:00 GMT+0100", "31 Jan 2024 7:00 pm UTC-05:00"], [FEB_1] * 2),
         (["9:30", "09:30:01.5"], [34200, 34201.5]),
         (["20240201", "3", "2,5"], [20240201, 3, 2.5]),
     ],
@@ -267,6 +280,9 @@ def test_times(save, cells, expected, rows):
         (["2024-02-01", "45323"], "line 3.*not written like the rest"),
         (["45323", "2024-02-01"], "line 3.*not written like the rest"),
         (["2024-02-30"], "is not a date"),
+        (["2024/13/02"], "is not a date"),
+        (["Feb 24"], "is not a date"),
+        (["1 Feb 2024 10:00 EST"], "is not a date"),
         (["2024-02-01 25:00"], "is not a date"),
     ],
 )

@@ -36,7 +36,8 @@ def save(tmp_path):
 def test_numbers_of_any_type(save, column):
     table = open_table(save({" Sepal.Width": column, "other": [[1], [], None]}))
     chunks = list(table.chunks(["sepal.width"], rows=2))
-    np.testing.assert_array_equal(np.concatenate([c.numbers for c in chunks]), [[1], [NAN], [0]])
+    numbers = np.concatenate([chunk.numbers for chunk in chunks])
+    np.testing.assert_array_equal(numbers, [[1], [NAN], [0]])
     assert chunks[-1].where(0) == "data.parquet row 3"
 
 

@@ -16,8 +16,8 @@ from demur.arrays import Array, Floats
 from demur.core.instances import is_gap
 from demur.errors import DataError, cause, listed, quoted
 from demur.files.tables import Chunk
-from demur.files.tables.cells import CellError, Notation
-from demur.spellings import DATES, MARKS, read_number, read_time
+from demur.files.tables.cells import CellError, Notation, TimeNotation
+from demur.spellings import read_number
 
 
 class Tensors:
@@ -85,7 +85,7 @@ class Tensors:
 
     def _notation(self, name: str) -> Notation:
         evidence = (it for part in self._parts(name, 4096) for it in _texts(part.ravel()) if it)
-        return Notation(read_time, MARKS + DATES, evidence, favours_point=True)
+        return TimeNotation(evidence)
 
     def _seconds(self, name: str, part: Array, notation: Notation) -> Floats:
         if part.dtype.kind == "M":

@@ -1,4 +1,4 @@
-"""What a column's name suggests that it holds."""
+"""Guesses from a column's name what the column holds."""
 
 import re
 
@@ -16,21 +16,25 @@ _PEOPLE = re.compile(
 
 
 def names_people(column: str) -> bool:
+    """Tells whether the column identifies a person, as `patient_id` and `email` do."""
     return bool(_PEOPLE.fullmatch(_words(column)))
 
 
 def names_ids(column: str) -> bool:
+    """Tells whether the column identifies a person or anything else, as `order_id` does."""
     return names_people(column) or bool(_IDS.search(_words(column)))
 
 
 def names_times(column: str) -> bool:
+    """Tells whether the column holds times, as `trade_date` and `step` do."""
     return bool(_TIMES.search(_words(column)))
 
 
 def names_personal_dates(column: str) -> bool:
-    """Those say when a person was born or died, and not when a row was seen."""
+    """Tells whether the column says when a person was born or died, not when a row was seen."""
     return bool(_PERSONAL_DATES.search(_words(column)))
 
 
 def _words(column: str) -> str:
+    """Turns `patientId` or `Patient_ID` into `patient id`."""
     return loose(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column))

@@ -7,9 +7,11 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def spreadsheet_safe(text: str) -> str:
+    """Puts an apostrophe before text that would run as a formula. Numbers keep their signs."""
     risky = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return f"'{text}" if risky and not _NUMBER.fullmatch(text) else text
 
 
 def safe_cells(cells: Iterable[object]) -> list[object]:
+    """Makes each text in a row safe, and leaves its other cells as they are."""
     return [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in cells]

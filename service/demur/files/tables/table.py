@@ -5,23 +5,35 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from demur.arrays import Floats
 from demur.core.names import folded, loose
 from demur.errors import DataError, listed, quoted
-from demur.files.tables.cells import CellError, Notation
-from demur.spellings import DATES, MARKS, read_number, read_time
+from demur.files.tables.cells import CellError, Notation, NumberNotation, TimeNotation
+from demur.spellings import MARKS
 
-Role = Literal["number", "text", "time"]
-Cells = Sequence[str] | Floats
-Block = tuple[Sequence[int], Sequence[Cells]]  # each row's place in the file, and the columns
+Cells = Sequence[str] | Floats  # floats where the file holds those, and otherwise text
 
-# What pandas calls an index that has no name.
-_UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+_UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # pandas' words for a nameless index
 _FRACTION = re.compile(r"-?\d*[.,]\d+")
+_SCANNED_ROWS = 1024  # at a time, where cells are only looked at
+
+
+class WantedColumn(NamedTuple):
+    """A column for a format to read."""
+
+    position: int  # from 0
+    read_as: Literal["number", "text", "time"]
+
+
+class Block(NamedTuple):
+    """Consecutive rows as a format supplies them, before their text is parsed."""
+
+    places: Sequence[int]  # each row's number in the file
+    columns: Sequence[Cells]  # in the order in which they were wanted
 
 
 @dataclass
@@ -31,23 +43,27 @@ class Chunk:
     numbers: Floats  # (rows, number columns)
     texts: dict[str, list[str | None]]
     times: dict[str, Floats]  # seconds since 1970, or plain numbers as they are
-    prefix: str
+    prefix: str  # of a place in a message, such as "data.csv line"
     places: Sequence[int]
 
     def where(self, row: int) -> str:
-        """Where a row of this chunk is in the file, such as "data.csv line 17"."""
+        """Says where a row of this chunk is in the file, such as "data.csv line 17"."""
         return f"{self.prefix} {self.places[row]}"
 
     def take(self, rows: slice) -> "Chunk":
-        texts = {name: cells[rows] for name, cells in self.texts.items()}
-        times = {name: cells[rows] for name, cells in self.times.items()}
-        return Chunk(self.numbers[rows], texts, times, self.prefix, self.places[rows])
+        return Chunk(
+            numbers=self.numbers[rows],
+            texts={name: cells[rows] for name, cells in self.texts.items()},
+            times={name: cells[rows] for name, cells in self.times.items()},
+            prefix=self.prefix,
+            places=self.places[rows],
+        )
 
 
 class Table(ABC):
     """A file of rows under named `columns`, which is never held in memory whole."""
 
-    unit = "row"
+    unit = "row"  # what a message calls a place in the file
     favours_point = True  # whether 1.234 is a fraction when no other cell says
     forgiving = False  # whether a cell that is no number is left for the check of its row
     takes_all_gaps = False  # whether a line of empty cells could be a row
@@ -61,35 +77,38 @@ class Table(ABC):
         self.columns = [name for name in self._names if not _UNNAMED.fullmatch(name)]
 
     @abstractmethod
-    def _blocks(self, wanted: Sequence[tuple[int, Role]], rows: int) -> Iterator[Block]:
-        """The wanted columns, by position: as text, or as floats where the file holds those."""
+    def _blocks(self, wanted: Sequence[WantedColumn], rows: int) -> Iterator[Block]:
+        """Reads the wanted columns from the start of the file, at most `rows` rows at a time."""
 
     def find(self, name: str) -> str | None:
-        """The column that `name` means: the same name, or else one spelled nearly like it."""
-        for key in (str, folded, loose):
-            meant = key(name)
-            found = [column for column in self.columns if key(column) == meant]
-            if len(found) > 1:
+        """Returns the column that `name` means: the same name, or else one spelled nearly so."""
+        for spelling in (str, folded, loose):
+            meant = spelling(name)
+            matches = [column for column in self.columns if spelling(column) == meant]
+            if len(matches) > 1:
                 raise DataError(
-                    f"{self.path.name} has more than one column for {quoted(name)}: "
-                    f"{listed(found)}. Rename or remove all but one."
+                    f"{self.name} has more than one column for {quoted(name)}: "
+                    f"{listed(matches)}. Rename or remove all but one."
                 )
-            if found:
-                return found[0]
+            if matches:
+                return matches[0]
         return None
 
     def nameless(self) -> list[int]:
-        """The columns, counted from 1, that hold values but have no name and are no index."""
-        blank = [at for at, name in enumerate(self._names) if not name]
-        if not blank:
-            return []
-        _, block = next(self._blocks([(at, "text") for at in blank], 1024), ((), ()))
-        # An index comes first, and holds no fractions.
-        return [
-            at + 1
-            for at, cells in zip(blank, block, strict=False)
-            if any(cell.strip() if at else _FRACTION.fullmatch(cell) for cell in cells)
+        """Lists the columns, counted from 1, that hold values but have no name and are no index."""
+        wanted = [
+            WantedColumn(position, "text") for position, name in enumerate(self._names) if not name
         ]
+        block = next(self._blocks(wanted, _SCANNED_ROWS), None) if wanted else None
+        if block is None:
+            return []
+        nameless = []
+        for column, cells in zip(wanted, block.columns, strict=True):
+            # An index comes first, and holds no fractions.
+            is_value = _FRACTION.fullmatch if column.position == 0 else str.strip
+            if any(is_value(cell) for cell in cells):
+                nameless.append(column.position + 1)
+        return nameless
 
     def chunks(
         self,
@@ -99,63 +118,77 @@ class Table(ABC):
         *,
         rows: int = 4096,
     ) -> Iterator[Chunk]:
-        """Read the named columns from the start, at most `rows` rows at a time."""
-        at = self._locate(numbers, texts, times)
-        wanted: list[tuple[int, Role]] = [(at[name], "number") for name in numbers]
-        wanted += [(at[name], "text") for name in texts]
-        wanted += [(at[name], "time") for name in times]
+        """Reads the named columns from the start, at most `rows` rows at a time."""
+        positions = self._positions(numbers, texts, times)
+        number_columns = [WantedColumn(positions[name], "number") for name in numbers]
+        text_columns = [WantedColumn(positions[name], "text") for name in texts]
+        time_columns = [WantedColumn(positions[name], "time") for name in times]
         # A file has one decimal mark, but each column of dates has its own order.
-        evidence = self._evidence(wanted[: len(numbers)])
-        decimals = Notation(read_number, self._marks, evidence, self.favours_point, self.forgiving)
-        prefix = f"{self.path.name} {self.unit}"
-        dates = {}
-        for name in times:
-            evidence = self._evidence([(at[name], "time")])
-            dates[name] = Notation(read_time, self._marks + DATES, evidence, self.favours_point)
+        number_notation = NumberNotation(
+            self._evidence(number_columns),
+            marks=self._marks,
+            favours_point=self.favours_point,
+            forgiving=self.forgiving,
+        )
+        time_notations = [
+            TimeNotation(
+                self._evidence([column]), marks=self._marks, favours_point=self.favours_point
+            )
+            for column in time_columns
+        ]
 
-        def floats(name: str, notation: Notation, cells: Cells, chunk: Chunk) -> Floats:
+        def parse(name: str, notation: Notation, cells: Cells, chunk: Chunk) -> Floats:
             try:
                 return notation.column(cells)
             except CellError as error:
-                where = f"{chunk.where(error.row)}, column {quoted(self._names[at[name]])}"
+                where = f"{chunk.where(error.row)}, column {quoted(self._names[positions[name]])}"
                 raise DataError(f"{where}: {error}", feature=name) from None
 
         chunk = None
-        for places, block in self._blocks(wanted, rows):
-            columns = iter(block)
-            chunk = Chunk(np.empty((len(places), len(numbers))), {}, {}, prefix, places)
+        for block in self._blocks([*number_columns, *text_columns, *time_columns], rows):
+            chunk = Chunk(
+                numbers=np.empty((len(block.places), len(numbers))),
+                texts={},
+                times={},
+                prefix=f"{self.name} {self.unit}",
+                places=block.places,
+            )
+            columns = iter(block.columns)
             for index, name in enumerate(numbers):
-                chunk.numbers[:, index] = floats(name, decimals, next(columns), chunk)
+                chunk.numbers[:, index] = parse(name, number_notation, next(columns), chunk)
             for name in texts:
                 chunk.texts[name] = [cell.strip() or None for cell in next(columns)]
-            for name in times:
-                chunk.times[name] = floats(name, dates[name], next(columns), chunk)
+            for name, notation in zip(times, time_notations, strict=True):
+                chunk.times[name] = parse(name, notation, next(columns), chunk)
             yield chunk
         if chunk is None:
-            raise DataError(f"{self.path.name} has a header but no rows.")
+            raise DataError(f"{self.name} has a header but no rows.")
 
-    def _locate(self, *groups: Sequence[str]) -> dict[str, int]:
-        found = {name: self.find(name) for group in groups for name in group}
-        if missing := [name for name, column in found.items() if column is None]:
-            joined = len(self.columns) == 1 and " " in self.columns[0]
-            advice = " Separate them with commas, semicolons, tabs or bars." if joined else ""
-            raise DataError(
-                f"{self.path.name} has no column named {listed(missing)}. "
-                f"Its columns are {listed(self.columns, 30)}.{advice}"
+    def _positions(self, *groups: Sequence[str]) -> dict[str, int]:
+        """Finds each name's column. No two names of one group may share a column."""
+        columns = {name: self.find(name) for group in groups for name in group}
+        if missing := [name for name, column in columns.items() if column is None]:
+            message = (
+                f"{self.name} has no column named {listed(missing)}. "
+                f"Its columns are {listed(self.columns, 30)}."
             )
+            if len(self.columns) == 1 and " " in self.columns[0]:
+                message += " Separate them with commas, semicolons, tabs or bars."
+            raise DataError(message)
         for group in groups:
-            claimed: dict[str | None, str] = {}
+            first_names: dict[str | None, str] = {}
             for name in group:
-                if (other := claimed.setdefault(found[name], name)) != name:
+                first_name = first_names.setdefault(columns[name], name)
+                if first_name != name:
                     raise DataError(
-                        f"{self.path.name} has one column, {quoted(found[name])}, for both "
-                        f"{quoted(other)} and {quoted(name)}. Give each its own."
+                        f"{self.name} has one column, {quoted(columns[name])}, for both "
+                        f"{quoted(first_name)} and {quoted(name)}. Give each its own."
                     )
-        return {name: self._names.index(column) for name, column in found.items() if column}
+        return {name: self._names.index(column) for name, column in columns.items() if column}
 
-    def _evidence(self, wanted: Sequence[tuple[int, Role]]) -> Iterator[str]:
-        """A second pass over some columns, which starts only if a cell is ambiguous."""
-        for _, block in self._blocks(wanted, 1024):
-            for cells in block:
+    def _evidence(self, wanted: Sequence[WantedColumn]) -> Iterator[str]:
+        """Yields some columns' text in a second pass, which starts only if a cell is ambiguous."""
+        for block in self._blocks(wanted, _SCANNED_ROWS):
+            for cells in block.columns:
                 if not isinstance(cells, np.ndarray):
                     yield from cells

@@ -10,64 +10,86 @@ from demur.spellings import MARKS, read_number, read_time
 
 LABEL = r"(?:(?:grand |sub[ -]?)?totals?(?: ?\(.*\))?|sum|summe|gesamt|average|mean) ?:?"
 
-_SAMPLE = 1000
+_SAMPLED_CELLS = 1000
 _FEW = 20  # so few different words may be categories, even if none repeats
 
 
-def names_rows(column: Iterable[str], at_foot: bool) -> bool:
-    """Whether the cells are numbers, dates or ids, among which a label can be no category."""
-    cells = [it for it in map(str.strip, islice(column, _SAMPLE)) if it and not is_label(it)]
-    if sum(map(bool, map(read_time, cells))) > 0.9 * len(cells):
-        return True
-    numbered = bool(cells) and all(re.search(r"\d", it) for it in cells)
-    return len(set(cells)) == len(cells) and (numbered or (at_foot and len(cells) > _FEW))
-
-
 def is_label(cell: str) -> bool:
+    """Tells whether a cell is a word with which a row of totals begins."""
     return bool(re.fullmatch(LABEL, cell.strip(), re.IGNORECASE))
 
 
+def holds_no_categories(column: Iterable[str], at_foot: bool) -> bool:
+    """Tells whether a column holds numbers, dates or ids, among which a label is no category."""
+    sample = map(str.strip, islice(column, _SAMPLED_CELLS))
+    cells = [cell for cell in sample if cell and not is_label(cell)]
+    numbers_and_dates = sum(1 for cell in cells if read_time(cell))
+    if numbers_and_dates > 0.9 * len(cells):
+        return True
+    if not cells or len(set(cells)) < len(cells):
+        return False
+    return all(re.search(r"\d", cell) for cell in cells) or (at_foot and len(cells) > _FEW)
+
+
 def sums_up(row: Sequence[str], above: Iterable[Sequence[str]]) -> bool:
-    """Whether the row has holes that none above has, or its numbers look like their totals."""
-    holes = {at for at, cell in enumerate(row) if not cell.strip()}
-    tallies = {(at, mark): _Tally() for at, cell in enumerate(row) for mark in read_number(cell)}
-    count = 0
+    """Tells whether a row's numbers look like totals of those above, or it alone has a gap."""
+    lone_gaps = {position for position, cell in enumerate(row) if not cell.strip()}
+    # The decimal mark isn't settled yet, so each column is added up under both.
+    tallies = [
+        _Tally(position=position, mark=mark, candidate=number)
+        for position, cell in enumerate(row)
+        for mark, number in read_number(cell).items()
+    ]
+    rows_above = 0
     for cells in above:
-        count += 1
-        holes = {at for at in holes if cells[at].strip()}
-        for (at, mark), tally in tallies.items():
-            tally.add(read_number(cells[at]).get(mark))
+        rows_above += 1
+        lone_gaps = {position for position in lone_gaps if cells[position].strip()}
+        for tally in tallies:
+            tally.add(cells)
     for mark in MARKS:
-        verdicts = [
-            tally.gives(read_number(row[at])[mark])
-            for (at, own), tally in tallies.items()
-            if own == mark and tally.count > 1 and (tally.low, tally.high) != (0, 0)
-        ]
-        if verdicts and 2 * sum(verdicts) >= len(verdicts):
+        matches = [tally.matches() for tally in tallies if tally.mark == mark and tally.is_telling]
+        if matches and sum(matches) >= len(matches) / 2:
             return True
-    return count > 1 and bool(holes)
+    return rows_above > 1 and bool(lone_gaps)
 
 
 @dataclass
 class _Tally:
+    """The running sum and range of one column, to compare with a `candidate` for its total."""
+
+    position: int
+    mark: str
+    candidate: float
     count: int = 0
     total: float = 0.0
     low: float = float("inf")
     high: float = float("-inf")
 
-    def add(self, value: float | None) -> None:
-        if value is not None:
-            self.count, self.total = self.count + 1, self.total + value
-            self.low, self.high = min(self.low, value), max(self.high, value)
+    @property
+    def is_telling(self) -> bool:
+        """A single number is its own total, and so are zeros."""
+        return self.count > 1 and (self.low, self.high) != (0, 0)
 
-    def gives(self, value: float) -> bool:
+    def add(self, cells: Sequence[str]) -> None:
+        number = read_number(cells[self.position]).get(self.mark)
+        if number is not None:
+            self.count += 1
+            self.total += number
+            self.low = min(self.low, number)
+            self.high = max(self.high, number)
+
+    def matches(self) -> bool:
+        """Tells whether the candidate is the column's sum or mean, but for its rounding."""
+        size = abs(self.candidate)
         largest = max(-self.low, self.high)
         # A total of other rows too, or of unrounded ones, still dwarfs any one of them.
-        if self.count > _FEW and abs(value) > 5 * largest:
+        if self.count > _FEW and size > 5 * largest:
             return True
-        # A small whole number would too often be the rounded mean by chance.
-        rounding = 0.5 * 10.0 ** int(Decimal(repr(value)).as_tuple().exponent)
-        slack = min(0.5, abs(value) / 100) if value.is_integer() else rounding
-        is_mean = self.low < self.high and abs(value - self.total / self.count) <= slack
-        is_sum = abs(value - self.total) <= slack + 1e-9 * largest and abs(value) != largest
+        if self.candidate.is_integer():
+            # A small whole number would too often be the rounded mean by chance.
+            slack = min(0.5, size / 100)
+        else:
+            slack = 0.5 * 10.0 ** int(Decimal(repr(self.candidate)).as_tuple().exponent)
+        is_mean = self.low < self.high and abs(self.candidate - self.total / self.count) <= slack
+        is_sum = abs(self.candidate - self.total) <= slack + 1e-9 * largest and size != largest
         return is_mean or is_sum
