@@ -113,7 +113,7 @@ def _reshape(builder: StackBuilder, node: _Node) -> None:
 def _shape(builder: StackBuilder, node: _Node) -> None:
     """Adds a Shape that leaves out the members' axis."""
     bounds = {"start": 0} | node.attributes
-    shifted = {bound: int(_shifted(axis)) for bound, axis in bounds.items()}
+    shifted: dict[str, Any] = {bound: int(_shifted(axis)) for bound, axis in bounds.items()}
     result = builder.add(node.op_type, [builder.leading(node.inputs[0])], **shifted)
     builder.set_shared(node.outputs[0], result)
 
