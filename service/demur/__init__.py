@@ -17,9 +17,20 @@ if TYPE_CHECKING:
 
     __version__: str
 
-__all__ = ["Client", "DemurError", "Model", "Prediction", "Reason", "Reply", "load"]
-__all__ += ["AsyncClient", "calibrate", "evaluate"]
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "DemurError",
+    "Model",
+    "Prediction",
+    "Reason",
+    "Reply",
+    "calibrate",
+    "evaluate",
+    "load",
+]
 
+# The module in which each public name is defined.
 _HOMES = {
     "transports.python.client": ("AsyncClient", "Client"),
     "transports.python.model": ("Model", "load"),

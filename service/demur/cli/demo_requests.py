@@ -9,15 +9,22 @@ _NOTICE = "These models show the tool. They are no trading or medical advice."
 
 
 def repository() -> Path:
+    """Returns the folder of the demo models."""
     package = Path(__file__).parents[1]
     shipped = package / "demo_models"
     return shipped if shipped.is_dir() else package.parents[1] / "models"  # an editable install
 
 
 def show(url: str, with_key: bool) -> None:
+    """Prints a curl command for each of the demo's requests."""
     key = ' -H "Authorization: Bearer $DEMUR_API_KEY"' if with_key else ""
-    lines = ["", _NOTICE, f"Paste these real rows into another terminal, or open {url}/docs"]
-    lines += [f"Rows held for a person wait at {url}/ui", ""]
+    lines = [
+        "",
+        _NOTICE,
+        f"Paste these real rows into another terminal, or open {url}/docs",
+        f"Rows held for a person wait at {url}/ui",
+        "",
+    ]
     for path in sorted(repository().glob(f"*/{_FILE}"), reverse=True):
         for case in json.loads(path.read_text(encoding="utf-8")):
             body = json.dumps({"instances": [case["row"]]}, separators=(",", ":"))

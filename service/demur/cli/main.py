@@ -33,10 +33,12 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _Command(TyperCommand):
+    """A typer command that refuses repeated options, and words errors for a terminal."""
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Refuses a second value for an option that would keep only its last."""
-        given = Counter(self.make_parser(ctx).parse_args(list(args))[2])
-        for option, count in given.items():
+        _, _, options_given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(options_given).items():
             repeats = option.multiple or getattr(option, "is_flag", False)
             if count > 1 and not repeats:
                 raise RequestError(
@@ -113,6 +115,7 @@ def _log_to_terminal() -> None:
 
 
 def main() -> None:
+    """Runs the command line. An error that the user can mend ends it with one line."""
     # numpy's own pool counts the host's cores, and its idle threads spin beside the members'.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):

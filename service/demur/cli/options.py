@@ -105,17 +105,19 @@ Why = Annotated[str, Option(metavar="TEXT", help="The reason, for the record.")]
 
 
 def open_journal(url: str) -> "closing[Database]":
+    """Opens a journal, for a `with` block that closes it."""
     from demur.journal.storage.database import Database
 
     return closing(Database.open(url))
 
 
 def model_name(model: str) -> str:
-    """Other commands take models/NAME, so those that need only the name do too."""
+    """Returns NAME from models/NAME, which commands that need only the name take as others do."""
     return Path(model).name
 
 
 def device_list(text: str) -> tuple[int, ...]:
+    """Reads --devices, as in 0,1."""
     parts = [part.strip() for part in text.split(",")]
     if not all(part.isdecimal() for part in parts):
         raise ProviderError(f"--devices is {quoted(text)}. Give GPUs' numbers, as in 0,1.")

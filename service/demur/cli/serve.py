@@ -145,9 +145,13 @@ def _settings(
     ] = False,
     api_key: Annotated[str | None, Option(hidden=True)] = None,
 ) -> Settings:
+    """Builds a server's settings. Its parameters are the options that both commands take."""
     if api_key is not None:
         raise DemurError("Set DEMUR_API_KEY instead: other users can read a command line.")
-    if any([tls_cert, tls_key, tls_client_ca]) and not (tls_cert and tls_key):
+    tls = None
+    if tls_cert and tls_key:
+        tls = Tls(certificate=tls_cert, key=tls_key, client_ca=tls_client_ca)
+    elif tls_cert or tls_key or tls_client_ca:
         raise DemurError("TLS needs both --tls-cert and --tls-key.")
     if journal is not None and not journal.strip():
         raise DemurError("--journal is empty. Give a URL, or `off`.")
@@ -157,7 +161,13 @@ def _settings(
         host=host,
         port=port,
         workers=workers,
-        engine=EngineOptions(provider, fanout, None, device_list(devices), cuda_graphs, tf32),
+        engine=EngineOptions(
+            provider=provider,
+            fanout=fanout,
+            devices=device_list(devices),
+            cuda_graphs=cuda_graphs,
+            tf32=tf32,
+        ),
         max_rows=max_rows,
         max_body_bytes=max_body_mb * 2**20,
         request_memory_bytes=request_memory_mb * 2**20,
@@ -167,7 +177,7 @@ def _settings(
         keys=keys,
         no_keys=no_keys,
         grpc_port=grpc_port,
-        tls=Tls(tls_cert, tls_key, tls_client_ca) if tls_cert and tls_key else None,
+        tls=tls,
         json_logs=not as_text,
         access_log=access_log,
     )
@@ -175,10 +185,11 @@ def _settings(
 
 def _with_server_options(command: Callable[..., None]) -> Callable[..., None]:
     """Shows typer the options of `_settings` in place of the command's **options."""
-    *own, _ = inspect.signature(command).parameters.values()
-    _, *shared = inspect.signature(_settings).parameters.values()
-    command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    command.__annotations__ = {it.name: it.annotation for it in (*own, *shared)}
+    *arguments, _options = inspect.signature(command).parameters.values()
+    _repository, *server_options = inspect.signature(_settings).parameters.values()
+    parameters = [*arguments, *server_options]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
 
 

@@ -1,4 +1,4 @@
-"""The forms in which Python callers hold rows."""
+"""Converts the forms in which Python callers hold rows into a request's `instances`."""
 
 import base64
 import io
@@ -25,7 +25,7 @@ _TURNS = {
 
 
 def frame_columns(rows: Any) -> dict[Any, Any] | None:
-    """The columns by name of a pandas or polars frame, or of a pyarrow table. Otherwise None."""
+    """Returns the columns by name of a pandas or polars frame or a pyarrow table, or else None."""
     names = getattr(rows, "column_names" if is_arrow(rows) else "columns", None)
     if names is None or not hasattr(rows, "__getitem__"):
         return None
@@ -39,14 +39,15 @@ def is_arrow(values: Any) -> bool:
 
 
 def as_instances(rows: Any) -> list[Any]:
-    """A list with one item a row, from a list, array, data frame, or mapping of columns.
+    """Returns a list with one item a row, from a list, array, data frame or mapping of columns.
 
     Arrays and frames mark a gap with NaN, which becomes None.
     """
-    rows = frame_columns(rows) or rows
+    if by_name := frame_columns(rows):
+        rows = by_name
     if not isinstance(rows, Mapping):
         items = _with_gaps(as_list(rows)) if hasattr(rows, "dtype") else as_list(rows)
-        return [it if type(it) in (list, dict) else _as_picture(it) for it in items]
+        return [item if type(item) in (list, dict) else _as_picture(item) for item in items]
     columns = [_with_gaps(as_list(column)) for column in rows.values()]
     if len({len(column) for column in columns}) > 1:
         raise RequestError("The columns differ in length. For a single row, pass [row].")
@@ -54,7 +55,7 @@ def as_instances(rows: Any) -> list[Any]:
 
 
 def _as_picture(row: Any) -> Any:
-    """A path, a file's bytes or a Pillow image, as a request holds it. Other rows stay."""
+    """Encodes a path, a file's bytes or a Pillow image as a request holds it. Other rows stay."""
     try:
         if isinstance(row, os.PathLike):
             row = Path(row).read_bytes()
@@ -67,6 +68,7 @@ def _as_picture(row: Any) -> Any:
 
 
 def as_list(values: Any) -> list[Any]:
+    """Returns a list of plain Python values. It refuses a single value, and text."""
     if is_arrow(values):
         values = values.to_pylist()
     elif hasattr(values, "tolist"):
@@ -86,7 +88,7 @@ def _with_gaps(value: Any) -> Any:
 
 
 def turn_of(image: Image.Image) -> Image.Transpose | None:
-    """What sets it upright, by its EXIF data.
+    """Returns the turn that sets a picture upright by its EXIF data, or None if it is upright.
 
     Pillow's own function also writes the data anew, which fails on any mistyped field.
     """
@@ -94,6 +96,7 @@ def turn_of(image: Image.Image) -> Image.Transpose | None:
 
 
 def as_row(file: bytes) -> dict[str, str]:
+    """Returns a picture's file as a row of a request."""
     return {"b64": base64.b64encode(file).decode()}
 
 
@@ -104,6 +107,7 @@ def as_png(image: Image.Image) -> bytes:
 
 
 def is_gap(value: Any) -> bool:
+    """Returns whether a value is missing: None, NaN, or pandas' NA or NaT."""
     if isinstance(value, float):
         return value != value
     return value is None or type(value).__name__ in ("NAType", "NaTType")

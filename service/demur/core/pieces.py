@@ -1,4 +1,7 @@
-"""Large work in pieces. A call into C keeps the interpreter, and so holds up every other thread."""
+"""Cuts large work into pieces, so that other threads can run between them.
+
+A call into C keeps the interpreter, and so holds up every other thread.
+"""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -8,17 +11,20 @@ import msgspec
 
 T = TypeVar("T")
 
-_VALUES = 2**14
+_VALUES_IN_A_PIECE = 2**14
 
 
 def pieces(items: Any, values_each: int = 1) -> Iterator[Any]:
-    """Slices of a sequence."""
-    step = max(_VALUES // values_each, 1)
+    """Yields slices of a sequence, each with about the same number of values."""
+    step = max(_VALUES_IN_A_PIECE // values_each, 1)
     return paced(items[start : start + step] for start in range(0, len(items), step))
 
 
 def paced(parts: Iterable[T]) -> Iterator[T]:
-    """numpy lets go of the interpreter too briefly for a waiting thread, so this sleeps."""
+    """Yields the parts with a brief sleep between them.
+
+    numpy lets go of the interpreter too briefly for a waiting thread to take it.
+    """
     for index, part in enumerate(parts):
         if index:
             time.sleep(1e-5)
@@ -26,5 +32,5 @@ def paced(parts: Iterable[T]) -> Iterator[T]:
 
 
 def encoded(lists: Iterable[list[Any]]) -> list[msgspec.Raw]:
-    """Gives the same JSON as the lists would, joined. None of them may be empty."""
+    """Encodes lists one by one, into a list whose JSON is theirs joined. None may be empty."""
     return [msgspec.Raw(msgspec.json.encode(items)[1:-1]) for items in lists]

@@ -17,16 +17,22 @@ FEWEST_IN_A_SUBGROUP = 30  # independent rows. Quantiles of fewer are no thresho
 
 
 class Subgroups:
+    """Numbers a bundle's subgroups, and looks them up by any spelling of their names."""
+
     def __init__(self, manifest: Manifest) -> None:
-        self.column, self.names = manifest.by, [None, *(it.name for it in manifest.subgroups)]
-        self._numbers = {key_of(name): at for at, name in enumerate(self.names) if name}
+        self.column = manifest.by
+        self.names = [None, *(subgroup.name for subgroup in manifest.subgroups)]
+        self._numbers = {key_of(name): number for number, name in enumerate(self.names) if name}
         for key, number in list(self._numbers.items()):
             self._numbers.setdefault(other_spelling(key) or key, number)
 
     def number(self, name: str) -> int:
+        """Returns the number of the subgroup with this name, or 0."""
         return self._numbers.get(key_of(name), 0)
 
     def of(self, contexts: Contexts, rows: int) -> Ints:
+        """Returns the number of each row's subgroup, from the rows' contexts."""
         if not (self.column and contexts):
             return np.zeros(rows, int)
-        return np.array([self._numbers.get(key_in(it, self.column), 0) for it in contexts])
+        keys = (key_in(context, self.column) for context in contexts)
+        return np.array([self._numbers.get(key, 0) for key in keys])

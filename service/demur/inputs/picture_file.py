@@ -24,7 +24,7 @@ MAX_SIDE = 100_000  # resizing takes up to 50 bytes for each pixel along a side
 
 _TOO_LARGE = f"has more than {MAX_PIXELS:,} pixels. Send a smaller one"
 _MAX_SCANS = 50  # each is a pass over a whole JPEG, in a few bytes. Encoders write about ten.
-_MAX_NOTES = 2000  # chunks or segments that hold no pixels. Pillow keeps each as objects.
+_MAX_METADATA = 2000  # chunks or segments that hold no pixels. Pillow keeps each as objects.
 _STRIP_PIXELS = 2**19
 _DEEP_GREY = "I;16"
 _GREY_MODES = ("1", "L", "LA")
@@ -39,24 +39,26 @@ _BRIGHTNESS = np.array([0.299, 0.587, 0.114], np.float32)  # as in Pillow's conv
 _TURN = Image.Transpose
 _ROWS_BECOME_COLUMNS = (_TURN.TRANSPOSE, _TURN.TRANSVERSE, _TURN.ROTATE_90, _TURN.ROTATE_270)
 _TOP_COMES_LAST = (_TURN.FLIP_TOP_BOTTOM, _TURN.ROTATE_180, _TURN.TRANSVERSE, _TURN.ROTATE_270)
-_PNG_START, _JPEG_START = b"\x89PNG\r\n\x1a\n", b"\xff\xd8"
-_PACKED_NOTES = (b"iCCP", b"zTXt", b"iTXt")
+_PNG_START = b"\x89PNG\r\n\x1a\n"
+_JPEG_START = b"\xff\xd8"
+_COMPRESSED_METADATA = (b"iCCP", b"zTXt", b"iTXt")
 _JPEG_SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
-_START_OF_SCAN, _END_OF_JPEG = b"\xff\xda", b"\xff\xd9"
+_START_OF_SCAN = b"\xff\xda"
+_END_OF_JPEG = b"\xff\xd9"
 
-_Box = tuple[int, int, int, int]
+_Box = tuple[int, int, int, int]  # left, top, right and bottom, as Pillow takes them
 _ReadStrip = Callable[[_Box], Image.Image]
 
 
 class PictureError(Exception):
-    """Its text follows the picture's name in a sentence."""
+    """A picture can't be used. The text follows the picture's name in a sentence."""
 
 
 @contextlib.contextmanager
 def opened(file: bytes) -> Iterator["PictureFile"]:
-    """Reads only the header. Whatever goes wrong within becomes a PictureError."""
-    if sum(1 for _ in islice(_notes(file), _MAX_NOTES + 1)) > _MAX_NOTES:
-        raise PictureError(f"has more than {_MAX_NOTES:,} pieces of metadata. Save it without")
+    """Opens a file, reading only its header. Any failure in the block becomes a PictureError."""
+    if sum(1 for _ in islice(_metadata_kinds(file), _MAX_METADATA + 1)) > _MAX_METADATA:
+        raise PictureError(f"has more than {_MAX_METADATA:,} pieces of metadata. Save it without")
     try:
         # Pillow's own `with` would leave the pixels in memory.
         with contextlib.closing(Image.open(io.BytesIO(file), formats=("PNG", "JPEG"))) as image:
@@ -72,9 +74,13 @@ def opened(file: bytes) -> Iterator["PictureFile"]:
 
 
 class PictureFile:
+    """An opened picture that is within the limits, and whose pixels are yet to be decoded."""
+
     def __init__(self, file: bytes, image: ImageFile) -> None:
-        self._file, self._image = file, image
-        self.size, self.pixels = image.size, image.width * image.height
+        self._file = file
+        self._image = image
+        self.size = image.size
+        self.pixels = image.width * image.height
         if self.pixels > MAX_PIXELS:
             raise PictureError(_TOO_LARGE)
         if max(self.size) > MAX_SIDE:
@@ -90,12 +96,13 @@ class PictureFile:
 
     @property
     def decoded_bytes(self) -> int:
+        """The memory that the decoded pixels will take."""
         readings = 2 if self._low_bytes else 1
         return readings * self.pixels * _BYTES_BY_MODE.get(self._image.mode, 4)
 
     @property
     def decoder_bytes(self) -> int:
-        """Until a JPEG's last scan is read, each of its samples takes two bytes more."""
+        """The further memory that decoding takes: two bytes a sample for a multi-scan JPEG."""
         image = self._image
         if not isinstance(image, JpegImageFile):
             return 0
@@ -105,7 +112,10 @@ class PictureFile:
         return 2 * self.pixels * sum(samples) // max(samples)
 
     def planes(self, grey: bool, by_channel: bool) -> Iterator[Image.Image]:
-        """The picture whole, or else its channels in turn, which 16 bits always need."""
+        """Decodes the picture, and yields it whole or a channel at a time.
+
+        Colour in 16 bits always comes by channel.
+        """
         image = self._image
         if image.has_transparency_data and not self._is_opaque():
             raise PictureError("has transparent pixels. Put it on the background used in training")
@@ -131,7 +141,10 @@ class PictureFile:
             yield self._upright(mode, partial(self._strip, mode))
 
     def _deep_planes(self, grey: bool, layout: str, bands: list[int]) -> Iterator[Image.Image]:
-        """Pillow keeps only the high byte of these values, so a second reading takes the low."""
+        """Yields the channels of a 16-bit PNG as floats.
+
+        Pillow keeps only the high byte of these values, so a second reading takes the low.
+        """
         with contextlib.closing(Image.open(io.BytesIO(self._file), formats=("PNG",))) as again:
             again.tile = [again.tile[0]._replace(args=layout)]
 
@@ -158,7 +171,9 @@ class PictureFile:
         return strip if strip.mode == mode else strip.convert(mode)
 
     def _upright(self, mode: str, read: _ReadStrip) -> Image.Image:
-        turn, (width, height) = turn_of(self._image), self.size
+        """Builds an upright picture from the strips that `read` gives."""
+        turn = turn_of(self._image)
+        width, height = self.size
         sideways = turn in _ROWS_BECOME_COLUMNS
         plane = Image.new(mode, (height, width) if sideways else (width, height), None)
         for box in self._boxes():
@@ -169,6 +184,7 @@ class PictureFile:
         return plane
 
     def _boxes(self) -> Iterator[_Box]:
+        """Yields the box of each strip, from the top."""
         width, height = self.size
         step = max(_STRIP_PIXELS // width, 1)
         for top in range(0, height, step):
@@ -176,30 +192,38 @@ class PictureFile:
 
 
 def count_packed_notes(file: bytes) -> int:
-    """A PNG's compressed profiles and texts, each of which may unpack to a megabyte."""
-    return sum(kind in _PACKED_NOTES for kind in islice(_notes(file), _MAX_NOTES))
+    """Counts a PNG's compressed profiles and texts, each of which may unpack to a megabyte."""
+    return sum(
+        kind in _COMPRESSED_METADATA for kind in islice(_metadata_kinds(file), _MAX_METADATA)
+    )
 
 
-def _notes(file: bytes) -> Iterator[bytes]:
+def _metadata_kinds(file: bytes) -> Iterator[bytes]:
+    """Yields the kind of each piece of metadata in a PNG, or of each segment in a JPEG."""
     if file.startswith(_PNG_START):
         return (kind for kind in _png_chunks(file) if kind not in (b"IDAT", b"fdAT", b"fcTL"))
     return _jpeg_segments(file) if file.startswith(_JPEG_START) else iter(())
 
 
 def _png_chunks(png: bytes) -> Iterator[bytes]:
-    """Each is its length, its kind, its content and a checksum."""
-    place = len(_PNG_START)
-    while (kind := png[place + 4 : place + 8]) and kind != b"IEND":
+    """Yields each chunk's kind. A chunk is its length, its kind, its content and a checksum."""
+    offset = len(_PNG_START)
+    while True:
+        kind = png[offset + 4 : offset + 8]
+        if kind in (b"", b"IEND"):
+            return
         yield kind
-        place += 12 + int.from_bytes(png[place : place + 4], "big")
+        offset += 12 + int.from_bytes(png[offset : offset + 4], "big")
 
 
 def _jpeg_segments(jpeg: bytes) -> Iterator[bytes]:
-    """Steps over each by its length, since metadata may hold a JPEG of its own."""
-    place = 0
-    while (found := _JPEG_SEGMENT.search(jpeg, place)) and found[0] != _END_OF_JPEG:
-        yield found[0]
-        place = found.end() + int.from_bytes(jpeg[found.end() : found.end() + 2], "big")
+    """Yields each segment's marker. It steps over the content, which may hold a JPEG of its own."""
+    offset = 0
+    while marker := _JPEG_SEGMENT.search(jpeg, offset):
+        if marker[0] == _END_OF_JPEG:
+            return
+        yield marker[0]
+        offset = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2], "big")
 
 
 def _count_scans(jpeg: bytes) -> int:

@@ -1,1 +1,1 @@
-"""Mathematics and the gate: plain functions of arrays, with no files or network."""
+"""The statistics: plain functions of arrays, with no files or network."""

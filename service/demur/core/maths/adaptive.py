@@ -12,10 +12,12 @@ _LOWEST, _HIGHEST = -3.0, 7.0
 
 
 def adapted(widening: float, missed: float, coverage: float, lag: int) -> float:
-    """The next state. `lag` counts the outcomes that came between an answer and its own.
+    """Returns the state after one more outcome.
 
-    Those outcomes were all corrections of the same old intervals. At full size they would
-    overshoot and swing, so together they get the weight of one whole step of 1 at most.
+    `lag` counts the outcomes that came between an answer and its own. Those were all corrections
+    of the same old intervals. At full size they would overshoot and swing, so together they get
+    the weight of one whole step of 1 at most.
     """
     step = min(_STEP, 1 / max(lag, 1))
-    return min(max(widening + step * (missed - (1 - coverage)), _LOWEST), _HIGHEST)
+    excess_misses = missed - (1 - coverage)
+    return min(max(widening + step * excess_misses, _LOWEST), _HIGHEST)

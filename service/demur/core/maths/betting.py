@@ -19,23 +19,29 @@ from demur.core.maths.wealth import unspent, wealth_path
 
 KEPT_PIECES = 1000
 # A group waits for its other outcomes until both so many later groups and so long have passed.
-PATIENCE_PIECES, PATIENCE_SECONDS = 20, 3600
+PATIENCE_PIECES = 20
+PATIENCE_SECONDS = 3600
 
 # The rises that are bet on, as odds. An edge is a few points of the share that lose, and so its end
 # is a small rise. A group's rate is steadier than a row's, and bears bolder bets.
-_THIN_ODDS, _ROW_ODDS, _BOLD_ODDS = (1.12, 1.25), (1.5, 2.25, 5.0), (20.0, 100.0)
+_THIN_ODDS = (1.12, 1.25)
+_ROW_ODDS = (1.5, 2.25, 5.0)
+_BOLD_ODDS = (20.0, 100.0)
 _ODDS = (*_THIN_ODDS, *_ROW_ODDS, *_BOLD_ODDS)
 _RISES = np.array(_ODDS) - 1
 # Half of the stake goes on starts before so many rows, though never on fewer pieces than this.
-_HALF_SPENT_ROWS, _HALF_SPENT_PIECES = 5000, 200
+_HALF_SPENT_ROWS = 5000
+_HALF_SPENT_PIECES = 200
 
 
 class Terms(msgspec.Struct, frozen=True):
-    promised: float
+    """The promise that a piece of evidence is held to, and how the test bets on it."""
+
+    promised: float  # the error rate
     grouped: bool = False
-    largest: int = 1
+    largest: int = 1  # the most trials that a group can hold
     weight: float = 1.0  # by Hölder's inequality, k overlapping pieces may each count 1/k
-    thin: bool = False
+    thin: bool = False  # whether small rises are bet on too, as for an edge
     share: float = 1.0  # of the stake that all of a model's tests divide
 
     @property
@@ -63,12 +69,14 @@ class Terms(msgspec.Struct, frozen=True):
 
 
 def _fractions(promised: Floats | float) -> Floats:
-    """Of the wealth at each odds, that is put on an excess."""
+    """Returns the fraction of the wealth at each odds that is staked on an excess."""
     fractions: Floats = _RISES / (1 + promised * _RISES)
     return fractions
 
 
 class Piece(msgspec.Struct, array_like=True, gc=False):
+    """The outcomes so far of one row, or of one group. Journals store its fields in this order."""
+
     trials: int = 0
     errors: int = 0
     expected: int = 0  # trials in all. While it waits, those to come count as right.
@@ -87,20 +95,24 @@ class Bet(msgspec.Struct):
     wealth: list[float] = []  # that those left, by odds
 
     def begin(self, key: str, terms: Terms) -> Piece:
+        """Adds an empty piece of evidence under `key`, and returns it."""
         if terms not in self.terms:
             self.terms.append(terms)
         piece = self.pieces[key] = Piece(terms=self.terms.index(terms))
         return piece
 
     def count(self, piece: Piece, trials: int, errors: int, promised: float) -> None:
-        """A correction takes some away."""
+        """Adds trials and errors to a piece. A correction takes some away, with negative counts."""
         trials = max(trials, -piece.trials)
         piece.trials += trials
         piece.errors = min(max(piece.errors + errors, 0), piece.trials)
         piece.leeway += trials * (promised - self.terms[piece.terms].promised)
 
     def evidence(self, now: float = 0.0, missing: float | None = None) -> float:
-        """The most that it has been. Or with `missing`, what is left if so many rows are right."""
+        """Returns the greatest wealth so far, which is the evidence against the promise.
+
+        With `missing`, it returns the wealth that would be left if so many more rows were right.
+        """
         if not self.pieces:
             return 0.0
         wealth, left = self._path(now)
@@ -110,18 +122,28 @@ class Bet(msgspec.Struct):
         return float((wealth[-1] * kept).sum() + left[-1])
 
     def unspent(self) -> float:
-        """The part of its stake that is kept for later pieces."""
+        """Returns the part of the stake that is kept for later pieces."""
         return float(unspent(self._progress()[-1:], half_spent=1)[0])
 
     def settle(self) -> None:
-        """Lets the oldest pieces go. A group may return, so the bets that started there end."""
-        if (surplus := len(self.pieces) - KEPT_PIECES) <= 0:
+        """Folds the pieces beyond KEPT_PIECES into `wealth`, oldest first.
+
+        A group may return after it has been dropped, so the bets that started at groups end there.
+        """
+        surplus = len(self.pieces) - KEPT_PIECES
+        if surplus <= 0:
             return
         leaving = islice(self.pieces.values(), surplus)
-        grouped = any(self.terms[piece.terms].grouped for piece in leaving)
-        self.wealth = [] if grouped else self._path(0.0)[0][surplus - 1].tolist()
+        if any(self.terms[piece.terms].grouped for piece in leaving):
+            self.wealth = []
+        else:
+            wealth, _ = self._path(now=0.0)
+            self.wealth = wealth[surplus - 1].tolist()
         self.progress = float(self._progress()[surplus])
         self.pieces = dict(islice(self.pieces.items(), surplus, None))
+        self._drop_unused_terms()
+
+    def _drop_unused_terms(self) -> None:
         used = sorted({piece.terms for piece in self.pieces.values()})
         if len(used) < len(self.terms):
             self.terms = [self.terms[place] for place in used]
@@ -129,14 +151,14 @@ class Bet(msgspec.Struct):
                 piece.terms = used.index(piece.terms)
 
     def _progress(self) -> Floats:
-        """Before each piece, and after the last."""
+        """Returns the progress before each piece, and after the last."""
         steps = [terms.step for terms in self.terms]
         by_piece = [steps[piece.terms] for piece in self.pieces.values()]
         progress: Floats = np.cumsum([self.progress, *by_piece])
         return progress
 
     def _path(self, now: float) -> tuple[Floats, Floats]:
-        """After each piece: the wealth at each odds, and the stake that is left."""
+        """Returns the wealth at each odds, and the stake that is left, after each piece."""
         table = np.array(list(map(msgspec.structs.astuple, self.pieces.values())), float)
         trials, errors, expected, heard, early, places, leeway = table.T
 
@@ -153,7 +175,8 @@ class Bet(msgspec.Struct):
         growth = np.log1p(excess[:, None] * _fractions(promised[:, None]))
         gains = by_piece("weight")[:, None] * growth
 
-        left, shares = unspent(self._progress(), half_spent=1), by_piece("share")
+        left = unspent(self._progress(), half_spent=1)
+        shares = by_piece("share")
         stakes = (shares * -np.diff(left))[:, None] * by_piece("spread")
         stakes *= by_piece("after_right_row") ** early[:, None]
         return wealth_path(np.array(self.wealth or [0.0]), stakes, gains), shares * left[1:]

@@ -20,7 +20,7 @@ FAVOURITE_SHARE = 0.8  # of 1 - confidence
 
 @dataclass(frozen=True)
 class Rate:
-    """For each region: `failures` out of `trials`, which should be within `limit`.
+    """An error rate to certify: each region's `failures` out of `trials` must be within `limit`.
 
     `groupings` has the same counts by group, for each way in which the rows depend on each other.
     """
@@ -32,13 +32,14 @@ class Rate:
 
 
 def p_values(rates: Sequence[Rate], scale: float = 1.0, doubt: float = 0.0) -> Floats:
-    """For each region, that of its weakest rate.
+    """Returns each region's p-value, which is that of its weakest rate.
 
     `scale` pretends to that many times the rows, each time with `doubt` more failures.
     """
     tails = []
     for rate in rates:
-        failures, trials = (rate.failures + doubt) * scale, (rate.trials + 2 * doubt) * scale
+        failures = (rate.failures + doubt) * scale
+        trials = (rate.trials + 2 * doubt) * scale
         tails.append(bdtr(np.ceil(failures), np.ceil(trials).astype(int), rate.limit))
         tails += [groups.tail(rate.limit, scale, doubt) for groups in rate.groupings]
     largest: Floats = np.max(tails, axis=0)
@@ -46,7 +47,7 @@ def p_values(rates: Sequence[Rate], scale: float = 1.0, doubt: float = 0.0) -> F
 
 
 def shares_of_doubt(pilot: Sequence[Rate], scale: float) -> Floats:
-    """Each region's part of 1 - confidence, from rows that take no part in the test.
+    """Divides 1 - confidence among the regions, by pilot rows that take no part in the test.
 
     Most goes to the region that they make likeliest to pass and to those before it, from where it
     is handed on. The rest is spread over all, in case they mislead.
@@ -62,7 +63,9 @@ def shares_of_doubt(pilot: Sequence[Rate], scale: float) -> Floats:
 
 
 def widest_certified(tails: Floats, shares: Floats, confidence: float) -> int | None:
-    widest, level = None, 0.0
+    """Runs the fallback procedure on the p-values, and returns the widest region that passes."""
+    widest = None
+    level = 0.0
     for region, (tail, share) in enumerate(zip(tails, shares, strict=True)):
         level += share * (1 - confidence)
         if tail <= level:

@@ -10,11 +10,12 @@ _ROUNDING = 1e-9  # 0.9 * 10 must count as 9
 
 
 def rows_needed(coverage: float) -> int:
+    """Returns the fewest calibration rows that give a finite quantile at this coverage."""
     return math.ceil(coverage / (1 - coverage) - _ROUNDING)
 
 
 def conformal_quantile(scores: Floats, coverage: float, independent: int | None = None) -> float:
-    """Infinite where the rows are too few.
+    """Returns the conformal quantile of the scores, which is infinite if they are too few.
 
     Dependent rows all inform the quantile, but only the `independent` ones narrow its margin.
     """
@@ -22,4 +23,5 @@ def conformal_quantile(scores: Floats, coverage: float, independent: int | None 
     rank = math.ceil((count + 1) * coverage - _ROUNDING)
     if rank > count:
         return math.inf
-    return float(np.sort(scores)[math.ceil(rank * len(scores) / count - _ROUNDING) - 1])
+    rank_among_all = math.ceil(rank * len(scores) / count - _ROUNDING)
+    return float(np.sort(scores)[rank_among_all - 1])

@@ -19,26 +19,31 @@ _HALVINGS = 40
 
 @dataclass(frozen=True)
 class Groups:
-    """By region and kind of group: its counts, and the groups' worth of evidence of that kind."""
+    """Counts by region and kind of group, where groups with equal counts are of one kind."""
 
     failures: Array
     trials: Array
-    weights: Floats
+    weights: Floats  # how many groups' worth of evidence there is of each kind
     largest: int  # the most trials that a group can hold
 
     @classmethod
     def of(cls, counts: Iterable[Sequence[Array]], largest: int, weight: float) -> "Groups":
-        """From each region's failures and trials by group. Most groups are alike in those."""
+        """Sorts each region's groups into kinds, from their failures and trials. Most are alike."""
         codes = (failures * (largest + 1) + trials for failures, trials in counts)
-        kinds = [np.unique(it, return_counts=True) for it in codes]
-        padded = np.zeros((2, len(kinds), max(len(it) for it, _ in kinds)), int)
-        for region, found in enumerate(kinds):
-            padded[:, region, : len(found[0])] = found
-        failures, trials = np.divmod(padded[0], largest + 1)
-        return cls(failures, trials, weight * padded[1], largest)
+        by_region = [np.unique(region_codes, return_counts=True) for region_codes in codes]
+        shape = len(by_region), max(len(kinds) for kinds, _ in by_region)
+        all_kinds, all_groups = np.zeros(shape, int), np.zeros(shape, int)
+        for region, (kinds, groups) in enumerate(by_region):
+            all_kinds[region, : len(kinds)] = kinds
+            all_groups[region, : len(kinds)] = groups
+        failures, trials = np.divmod(all_kinds, largest + 1)
+        return cls(failures=failures, trials=trials, weights=weight * all_groups, largest=largest)
 
     def tail(self, limit: float, scale: float = 1.0, doubt: float = 0.0) -> Floats:
-        """`scale` pretends to that many times the groups, each time with `doubt` more failures."""
+        """Returns each region's p-value for the hypothesis that its rate exceeds `limit`.
+
+        `scale` pretends to that many times the groups, each time with `doubt` more failures.
+        """
         worst = np.ones((len(self.weights), 1))
         excess = np.hstack(
             [self.failures - limit * self.trials, worst * (1 - limit) * self.largest]
@@ -49,8 +54,12 @@ class Groups:
 
 @np.errstate(all="ignore")
 def _chance_above_zero(values: Floats, shapes: Floats) -> Floats:
-    """For each line, of the sum of its values times gamma variables, by a saddlepoint."""
-    low, high = 1 / np.minimum(values.min(axis=1), -1e-9), 1 / values.max(axis=1)
+    """Returns the chance, for each line, that its values times gamma variables sum to over 0.
+
+    It is a saddlepoint approximation, whose point is found by bisection.
+    """
+    low = 1 / np.minimum(values.min(axis=1), -1e-9)
+    high = 1 / values.max(axis=1)
     for _ in range(_HALVINGS):
         point = (low + high) / 2
         tilted = values / (1 - point[:, None] * values)

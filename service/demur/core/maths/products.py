@@ -7,7 +7,9 @@ import numpy as np
 
 from demur.arrays import Floats
 
-_UNTHREADED, _UNTHREADED_DOT = 2**18, 10_000  # multiplications
+# The most multiplications that BLAS does without its threads, in a matrix and in a dot product.
+_UNTHREADED = 2**18
+_UNTHREADED_DOT = 10_000
 
 
 def sum_of_squares(rows: Floats) -> float:
@@ -16,10 +18,11 @@ def sum_of_squares(rows: Floats) -> float:
 
 
 def product(rows: Floats, matrix: Floats) -> Floats:
+    """Returns `rows @ matrix`, worked out a few rows at a time."""
     step = max(_UNTHREADED // max(matrix.size, 1), 1)
     if len(rows) <= step:
         return rows @ matrix
-    found = np.empty((len(rows), matrix.shape[1]))
-    for at in range(0, len(rows), step):
-        np.matmul(rows[at : at + step], matrix, out=found[at : at + step])
-    return found
+    result = np.empty((len(rows), matrix.shape[1]))
+    for start in range(0, len(rows), step):
+        np.matmul(rows[start : start + step], matrix, out=result[start : start + step])
+    return result

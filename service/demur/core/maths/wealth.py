@@ -17,13 +17,16 @@ _MOST_LOG_WEALTH = 230.0
 
 
 def unspent(steps: Floats, half_spent: float) -> Floats:
-    """The stake that is left after so many steps."""
+    """Returns the stake that is left after so many steps. Half is left after `half_spent`."""
     return 1 / (1 + steps / half_spent)
 
 
 @np.errstate(divide="ignore")
 def wealth_path(before: Floats, stakes: Floats, log_gains: Floats) -> Floats:
-    """Steps are on the first axis. Each adds its stake, and then multiplies all by its gain."""
+    """Returns the wealth after each step, starting from `before`.
+
+    Steps are on the first axis. Each adds its stake, and then multiplies all by its gain.
+    """
     gained = np.cumsum(log_gains, axis=0)
     placed = np.logaddexp.accumulate(np.log(stakes) + log_gains - gained, axis=0)
     logs = np.logaddexp(placed, np.log(before)) + gained
