@@ -23,7 +23,9 @@ def promised(tmp_path_factory):
 
 def is_off(chances, happened, *groupings):
     intervals = Intervals(Dependence(len(chances), groupings))
-    return worst_calibration([Forecast("die", chances, happened)], intervals).is_off
+    return worst_calibration(
+        [Forecast(event="die", chances=chances, happened=happened)], intervals
+    ).is_off
 
 
 def test_52_predicted_deaths_against_27_are_miscalibrated_though_no_bin_is(tmp_path):
@@ -31,8 +33,9 @@ def test_52_predicted_deaths_against_27_are_miscalibrated_though_no_bin_is(tmp_p
     members.bundle(graphs, tmp_path / "m", "logits", features=labelled.FEATURES, classes="no,died")
     rows = labelled.class_rows(1000).sort_values("a").assign(y="no")
     rows.loc[rows.index[18::37], "y"] = "died"
-    found = demur.evaluate(tmp_path / "m", rows.sort_index(), target="y")
-    bins, honesty = found["diagnosis"]["calibration"], found["findings"]["honesty"]
+    result = demur.evaluate(tmp_path / "m", rows.sort_index(), target="y")
+    bins = result["diagnosis"]["calibration"]
+    honesty = result["findings"]["honesty"]
     assert all(np.less(bins["claimed"], bins["high"]))
     assert honesty["state"] == "bad"
     assert "predict 52 rows that are 'died', and there are 27" in honesty["text"]
@@ -49,11 +52,14 @@ def test_small_gaps_in_every_bin_add_up_though_the_total_fits():
 @pytest.mark.parametrize(("bias", "spread", "shared"), [(-4, 1, 0), (0, 9, 0), (0, 1, 0.7)])
 def test_calibrated_probabilities_seldom_raise_an_alarm(bias, spread, shared):
     """A rare class, a very sure model, and 60 days whose rows share much of their luck."""
-    random, days, alarms = np.random.default_rng(0), np.arange(1200) // 20, 0
+    random = np.random.default_rng(0)
+    days = np.arange(1200) // 20
+    alarms = 0
     for _ in range(60):
         chances = expit(random.normal(bias, spread, 1200))
         luck = np.where(random.random(1200) < shared, random.random(60)[days], random.random(1200))
-        alarms += is_off(chances, luck < chances, *([Grouping(days)] if shared else []))
+        groupings = [Grouping(days)] if shared else []
+        alarms += is_off(chances, luck < chances, *groupings)
     assert alarms <= 4
 
 
@@ -65,20 +71,18 @@ def test_coverage_over_its_claim_is_worded_by_its_size(tmp_path):
     inside = (low <= rows.y) & (rows.y <= high)
     chosen = rows.loc[sorted([*rows.index[inside][:470], *rows.index[~inside][:30]])]
     text = demur.evaluate(version, chosen, target="y")["findings"]["honesty"]["text"]
-    assert "wider than they need be: 94.0%" in text and "4.0 points over" in text
+    assert "wider than they need be: 94.0%" in text
+    assert "4.0 points over" in text
 
 
 def test_a_group_far_over_the_limit_is_among_the_verdicts(promised, tmp_path):
     rows = labelled.class_rows(4000, seed=1).assign(ward=np.resize(["east"] + ["west"] * 79, 4000))
-    assert (
-        "groups"
-        not in demur.evaluate(promised, rows[rows.ward == "west"], target="y", by="ward")[
-            "findings"
-        ]
-    )
+    west = demur.evaluate(promised, rows[rows.ward == "west"], target="y", by="ward")
+    assert "groups" not in west["findings"]
     rows.loc[rows.ward == "east", "y"] = "no"
-    found = demur.evaluate(promised, rows, target="y", by="ward", report=tmp_path / "r.html")
-    assert found["verdict"]["state"] != "broken" and found["findings"]["groups"]["state"] == "bad"
+    result = demur.evaluate(promised, rows, target="y", by="ward", report=tmp_path / "r.html")
+    assert result["verdict"]["state"] != "broken"
+    assert result["findings"]["groups"]["state"] == "bad"
     verdicts = (tmp_path / "r.html").read_text().split("</section>")[0]
     assert "trades where ward is &#39;east&#39;" in verdicts
 
@@ -88,19 +92,23 @@ def test_a_small_subgroup_over_its_limit_is_named_though_it_proves_nothing(tmp_p
     rows = labelled.number_rows(4, seed=1).assign(a=0.5, b=0.0, site="South", y=[1, 1.1, 0.9, 6])
     rows["c"] = [-1.5, -1.6, -1.7, -1.8]
     finding = demur.evaluate(version, rows, target="y")["findings"]["groups"]
-    assert finding["state"] == "unclear" and "1 of 4 trades of 'South' (25.0%)" in finding["text"]
+    assert finding["state"] == "unclear"
+    assert "1 of 4 trades of 'South' (25.0%)" in finding["text"]
 
 
 def test_the_two_meanings_of_specificity_have_two_names(tmp_path):
-    version, rows = rules.with_cuts(tmp_path / "m", sensitivity=0.95), rules.patients(1000, seed=1)
+    version = rules.with_cuts(tmp_path / "m", sensitivity=0.95)
+    rows = rules.patients(1000, seed=1)
     answers = rules.answers(version, rows[rows.y == "no"])
     flagged = np.array([answer.label == "yes" for answer in answers])
     acted = np.array([answer.decision in ("trade", "reduce") for answer in answers])
-    of_label, with_review = 1 - flagged.mean(), 1 - (flagged & acted).mean()
+    of_label = 1 - flagged.mean()
+    with_review = 1 - (flagged & acted).mean()
     evaluation = evaluate(version, rows, Columns(["y"]), EvaluationOptions())
     (table,) = [table for table in evaluation.terminal_tables() if table.header[0] == "finding yes"]
     lines = {line[0]: line[1] for line in table.rows}
-    assert of_label < with_review - 0.1 and not lines.keys() & {"sensitivity", "specificity"}
+    assert of_label < with_review - 0.1
+    assert not lines.keys() & {"sensitivity", "specificity"}
     assert lines["label specificity"] == f"{of_label:.1%}"
     assert lines["specificity with review"] == f"{with_review:.1%}"
     assert f"specificity with review, here {with_review:.1%}" in evaluation.findings["gate"].text
@@ -110,9 +118,10 @@ def test_the_two_meanings_of_specificity_have_two_names(tmp_path):
 def test_blanks_are_no_ids(promised, blank):
     ids = [f"P{row // 4}" if row % 4 < 2 else blank for row in range(1200)]
     rows = labelled.class_rows(1200, seed=1).assign(patient=ids)
-    found = demur.evaluate(promised, rows, target="y")
-    assert "count as 300 independent ones" in found["verdict"]["text"]
-    assert "have 300 values" in found["counting"][0] and "600 row(s)" in found["counting"][1]
+    result = demur.evaluate(promised, rows, target="y")
+    assert "count as 300 independent ones" in result["verdict"]["text"]
+    assert "have 300 values" in result["counting"][0]
+    assert "600 row(s)" in result["counting"][1]
     version = demur.calibrate(promised, rows, target="y", max_error=0.2)
     assert demur.load(version).metadata()["calibration"]["independent_rows"] == 300
     again = demur.calibrate(version, rows, target="y")
@@ -122,5 +131,6 @@ def test_blanks_are_no_ids(promised, blank):
 
 
 def test_a_row_with_a_blank_joins_the_id_above_it_in_the_file():
-    ids, lines = np.array(["", "b", "", "a", "NA"]), np.array([4, 3, 2, 1, 0])
+    ids = np.array(["", "b", "", "a", "NA"])
+    lines = np.array([4, 3, 2, 1, 0])
     assert group_labels(ids, lines).tolist() == [1, 1, 0, 0, 0]

@@ -1,3 +1,5 @@
+"""The HTML report stands alone, and can be read on paper and on a phone."""
+
 import hashlib
 import re
 
@@ -15,15 +17,17 @@ from support.labelled import saved
 
 MARKUP = "<img src=x onerror=alert(1)>"
 FORMULA = r"$\frac$ </svg><script>alert(2)</script>"
-CHART_FACTS = """all => all.map(svg => {
+CHART_FACTS = """charts => charts.map(svg => {
     const box = svg.getBoundingClientRect();
-    const texts = [...svg.querySelectorAll("text")].map(it => it.getBoundingClientRect());
+    const texts = [...svg.querySelectorAll("text")];
+    const textBoxes = texts.map(text => text.getBoundingClientRect());
+    const scale = svg.getScreenCTM().a;
     return {
         left: box.left,
         alternative: svg.getAttribute("aria-label"),
-        smallest: Math.min(...[...svg.querySelectorAll("text")].map(
-            it => parseFloat(getComputedStyle(it).fontSize) * svg.getScreenCTM().a)),
-        inside: texts.every(it => it.left >= box.left - 1 && it.right <= box.right + 1),
+        smallest: scale * Math.min(
+            ...texts.map(text => parseFloat(getComputedStyle(text).fontSize))),
+        inside: textBoxes.every(text => text.left >= box.left - 1 && text.right <= box.right + 1),
         axes: svg.querySelectorAll('g[id^="matplotlib.axis"] > g[id^="text"]').length,
     };
 })"""
@@ -65,7 +69,7 @@ def test_a_report_never_overwrites_the_data(tmp_path):
 def reports(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reports")
     ward = rules.with_cuts(folder / "ward", word=rules.WORDS, intended_use=MARKUP)
-    frame = rules.patients(1500, 1).assign(**{"unit": np.resize([100, 14, 1], 1500)})
+    frame = rules.patients(1500, 1).assign(unit=np.resize([100, 14, 1], 1500))
     options = {"by": "unit", "adversarial": 0.2, "shifted": saved(frame, folder / "moved.csv")}
     demur.evaluate(
         ward, saved(frame, folder / "test.csv"), target="y", **options, report=folder / "ward.html"
@@ -74,7 +78,9 @@ def reports(tmp_path_factory):
     desk = rules.with_edge(folder / "desk", max_error=0.48)
     demur.evaluate(desk, rules.days(400, 1), target="y", report=folder / "desk.html")
 
-    graphs = [members.linear([[9000.0 + it, 1, 0, 0]], [54_590, 0, 16, 0]) for it in (0, 90, 900)]
+    graphs = [
+        members.linear([[9000.0 + extra, 1, 0, 0]], [54_590, 0, 16, 0]) for extra in (0, 90, 900)
+    ]
     prices = members.bundle(
         graphs, folder / "prices", "mean,logvar", features=["a"], target="price,tax"
     )
@@ -107,7 +113,8 @@ def opened(page, report, width=1000, media="screen"):
 def test_every_column_fits_on_paper(reports, page, name):
     opened(page, reports / f"{name}.html", 672, "print")  # A4 inside its margins. Letter is wider.
     edges = page.eval_on_selector_all(
-        "th, td, svg, dd", "all => all.map(it => it.getBoundingClientRect().right)"
+        "th, td, svg, dd",
+        "elements => elements.map(element => element.getBoundingClientRect().right)",
     )
     assert max(edges) <= 672.5
     assert page.get_by_role("columnheader", name="error in").count() or name == "desk"
@@ -119,24 +126,27 @@ def test_on_a_phone_the_charts_stack_and_stay_legible(reports, page, name):
     opened(page, reports / f"{name}.html", 390)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     charts = page.eval_on_selector_all("svg", CHART_FACTS)
-    assert len({it["left"] for it in charts}) == 1
-    for it in charts:
-        assert it["smallest"] >= 11 and it["inside"] and it["axes"] == 2, it
-        assert len(it["alternative"]) > 25 and "None" not in it["alternative"]
+    assert len({chart["left"] for chart in charts}) == 1
+    for chart in charts:
+        assert chart["smallest"] >= 11, chart
+        assert chart["inside"], chart
+        assert chart["axes"] == 2, chart
+        assert len(chart["alternative"]) > 25
+        assert "None" not in chart["alternative"]
 
 
 def test_the_ward_report_opens_with_verdicts_in_the_bundles_words(reports, page):
     text = opened(page, reports / "ward.html")
     assert "trad" not in (text + " ".join(page.locator("svg").all_text_contents())).lower()
     opening = page.locator("section").first.inner_text()
-    for said in (
+    for phrase in (
         "The promise.",
         "The label finds",
         "a constant answer",
         "doesn't stop this attack",
     ):
-        assert said in opening
-    assert all(it in text for it in (*rules.WORDS.values(), MARKUP, "test.csv", "moved.csv"))
+        assert phrase in opening
+    assert all(name in text for name in (*rules.WORDS.values(), MARKUP, "test.csv", "moved.csv"))
     for file in (reports / "test.csv", reports / "ward/2/manifest.json"):
         assert hashlib.sha256(file.read_bytes()).hexdigest() in text
     units = page.locator("table", has_text="positives").nth(1).locator("tbody th")
@@ -155,6 +165,6 @@ def test_the_curve_of_coverage_passes_through_the_headline(tmp_path):
     frame = labelled.number_rows(2000)
     heavy = frame.assign(y=frame.y + np.random.default_rng(0).standard_cauchy(2000))
     version = demur.calibrate(labelled.regressor(tmp_path / "m"), heavy[:1000], target="y")
-    found = demur.evaluate(version, heavy[1000:], target="y")
-    curve = found["calibration_curve"]["ensemble"]
-    assert curve["observed"][curve["claimed"].index(0.9)] == found["ensemble"]["coverage"]
+    result = demur.evaluate(version, heavy[1000:], target="y")
+    curve = result["calibration_curve"]["ensemble"]
+    assert curve["observed"][curve["claimed"].index(0.9)] == result["ensemble"]["coverage"]

@@ -25,10 +25,11 @@ def evaluate(model, frame, *options):
 
 def test_three_rows_cannot_tell_and_the_bound_says_why(model):
     frame = labelled.class_rows(3, seed=1).assign(a=1.2, b=-1.0, c=0.0, y="yes")
-    found = evaluate(model, frame)["verdict"]
+    verdict = evaluate(model, frame)["verdict"]
     upper = stats.binomtest(0, 3, alternative="less").proportion_ci().high
-    assert found["state"] == "unclear"
-    assert "0 of 3 trades" in found["text"] and f"up to {upper:.1%}" in found["text"]
+    assert verdict["state"] == "unclear"
+    assert "0 of 3 trades" in verdict["text"]
+    assert f"up to {upper:.1%}" in verdict["text"]
 
 
 @pytest.mark.parametrize(
@@ -43,32 +44,37 @@ def test_three_rows_cannot_tell_and_the_bound_says_why(model):
     ids=["fresh", "calibration", "training", "one class", "drifted"],
 )
 def test_only_enough_fresh_rows_bear_a_promise_out(model, frame, state, words):
-    found = evaluate(model, frame)["verdict"]
-    assert found["state"] == state and words in found["text"]
+    verdict = evaluate(model, frame)["verdict"]
+    assert verdict["state"] == state
+    assert words in verdict["text"]
 
 
 def test_rows_that_the_server_would_refuse_are_counted_in_json_and_report(model, tmp_path):
     frame = labelled.class_rows(200, seed=1)
-    frame.loc[:58, "a"], frame.loc[190:, "y"] = np.nan, None
+    frame.loc[:58, "a"] = np.nan
+    frame.loc[190:, "y"] = None
     shifted = labelled.saved(frame[50:], tmp_path / "shifted.csv")
-    found = evaluate(model, frame, "--report", tmp_path / "r.html", "--shifted", shifted)
-    assert (found["rows"], found["refused_rows"], found["unlabelled_rows"]) == (131, 59, 10)
+    result = evaluate(model, frame, "--report", tmp_path / "r.html", "--shifted", shifted)
+    assert (result["rows"], result["refused_rows"], result["unlabelled_rows"]) == (131, 59, 10)
     report = (tmp_path / "r.html").read_text()
-    assert "refuse 59 of the 200 rows" in report and "refuse 9 of the 150 shifted" in report
+    assert "refuse 59 of the 200 rows" in report
+    assert "refuse 9 of the 150 shifted" in report
 
 
 def test_reduce_counts_as_acting_and_every_by_is_reported(model):
     frame = labelled.class_rows(1000, seed=1)
     frame = frame.assign(race=np.where(frame.a > 0, "p", "q"), sex=np.where(frame.c > 0, "f", "m"))
-    found = evaluate(model, frame, "--by", "race", "--by", "sex")
-    assert {name: list(it) for name, it in found["by"].items()} == {
+    result = evaluate(model, frame, "--by", "race", "--by", "sex")
+    assert {name: list(groups) for name, groups in result["by"].items()} == {
         "race": ["p", "q"],
         "sex": ["f", "m"],
     }
     answers = demur.load(model).predict(frame[frame.y == "yes"]).predictions
-    acted = np.mean([it.label == "no" and it.decision in ("trade", "reduce") for it in answers])
-    own = found["by_class"]["yes"]
-    assert own["traded_wrong"] < own["acted_wrong"] == pytest.approx(acted)
+    acted = np.mean(
+        [answer.label == "no" and answer.decision in ("trade", "reduce") for answer in answers]
+    )
+    of_class = result["by_class"]["yes"]
+    assert of_class["traded_wrong"] < of_class["acted_wrong"] == pytest.approx(acted)
 
 
 @pytest.mark.parametrize(
@@ -84,4 +90,5 @@ def test_rows_in_other_units_are_blamed_and_not_the_members(tmp_path, columns, w
     assert evaluate(tmp_path / "m", frame)["warnings"] == []
     frame[columns] *= 100 if columns == ["y"] else 10
     warnings = " ".join(evaluate(tmp_path / "m", frame)["warnings"])
-    assert words in warnings and "collapsed" not in warnings
+    assert words in warnings
+    assert "collapsed" not in warnings
