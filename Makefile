@@ -3,12 +3,21 @@ BIN = .venv/bin
 # Installs into the environment $(1).
 INSTALL_INTO = $(BIN)/python -m pip --python $(1)/bin/python install --quiet --disable-pip-version-check
 INSTALL = $(call INSTALL_INTO,.venv) -c constraints.txt
+# Fast tests of the core, a server and a journal, which need no system program.
+QUICK_TESTS = tests/maths tests/pipeline/test_known_answers.py tests/pipeline/test_lone_row.py \
+	tests/bundle/test_store.py tests/http/test_routes.py tests/journal/test_reviews.py \
+	tests/docs/test_links.py
 
-.PHONY: run test environments lint install demos protos surface
+.PHONY: run quick test environments lint hooks install docs reference surface demos protos
 
 # Serving needs no torch, so this installs little. Options go in the environment: DEMUR_PORT=9000.
 run: .venv/serving
 	$(BIN)/demur demo
+
+quick: .venv/developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist loadfile -k "not postgres" $(QUICK_TESTS)
 
 # The tests start hundreds of processes, which must not each compile the same modules.
 test: environments
@@ -22,8 +31,18 @@ lint: .venv/developing
 	$(BIN)/lint-imports --no-logo --no-cache
 	$(BIN)/mypy
 
+hooks: .venv/developing
+	$(BIN)/pre-commit install
+
 # Adds torch, for `demur export`, and what reports need.
 install: .venv/exporting
+
+docs: .venv/developing
+	$(BIN)/mkdocs build --strict
+
+# Writes the manual's pages on the commands and the Python API, from the code.
+reference: .venv/developing
+	$(BIN)/python docs/hooks/reference.py
 
 demos: .venv/developing
 	rm -rf models/market models/clinic

@@ -21,7 +21,9 @@ from demur.engine.cores import available_cores
 
 def data_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="the folder that docs/developing.md describes")
+    parser.add_argument(
+        "data", type=Path, help="the folder that docs/reference/evidence.md describes"
+    )
     return parser
 
 

@@ -46,20 +46,30 @@ def test_the_wheel_serves_the_demo_outside_the_checkout(tmp_path):
     assert "no trading or medical advice" in server.log
 
 
+def as_rounded(shown):
+    """Returns the JSON with each number standing for any that rounds to about the same."""
+    if isinstance(shown, dict):
+        return {key: as_rounded(value) for key, value in shown.items()}
+    if isinstance(shown, list):
+        return [as_rounded(value) for value in shown]
+    if isinstance(shown, float):
+        return pytest.approx(shown, rel=0.002, abs=0.0006)
+    return shown
+
+
 def test_the_first_request_in_the_readme_gets_the_reply_that_it_shows():
     readme = (ROOT / "README.md").read_text()
     request = readme[readme.index("curl ") :].partition("```")[0]
-    shown = json.loads(readme.partition("```json")[2].partition("```")[0])["predictions"][0]
+    shown = json.loads(readme.partition("```json")[2].partition("```")[0])
     with Server("demo") as server:
         _, url, _, body = shlex.split(request.replace("\\\n", ""))
         path = url.partition(":8000")[2]
-        got = server.http.post(path, content=body).json()["predictions"][0]
+        reply = server.http.post(path, content=body).json()
         # The README also sends people to /docs, and the demo's journal is no real one.
         example = server.http.get("/openapi.json").json()["paths"][path]["post"]["requestBody"]
         body = example["content"]["application/json"]["example"]
         assert server.http.post(path, json=body).status_code == 200
-    for field in ("mean", "total_variance", "interval", "decision", "size"):
-        assert got[field] == pytest.approx(shown[field], abs=0.006)
+    assert reply | {"id": "..."} == as_rounded(shown)
 
 
 @pytest.mark.parametrize("name", ["market", "clinic"])

@@ -1,4 +1,4 @@
-"""Follows the manual as a reader would: page by page, in one folder with a copy of `models`.
+"""Follows the manual as a reader would: page by page, in a folder with a copy of `models`.
 
 A fenced block is treated according to its first line:
 
@@ -34,10 +34,11 @@ from support import clients, onnx_members
 from support.server import PATIENCE_S, Server
 
 ROOT = Path(__file__).parents[2]
-EXCERPTS_ONLY = {"architecture.md"}
+# These show excerpts of the source, and signatures.
+EXCERPTS_ONLY = {"architecture.md", "python.md"}
 PAGES = [
     page
-    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))
     if page.name not in EXCERPTS_ONLY
 ]
 
@@ -68,11 +69,11 @@ class Net(nn.Sequential):
 
 
 def blocks(page):
-    """Each block's language, title and text."""
+    """Returns each block's language, title and text."""
     fenced = r'(?ms)^( *)```(\w*)(?: title="([^"]+)")?\n(.*?)^\1```$'
-    found = re.findall(fenced, page.read_text())
-    assert 2 * len(found) == page.read_text().count("```"), "A block has an unknown form."
-    return [(kind, title, re.sub(f"(?m)^{pad}", "", text)) for pad, kind, title, text in found]
+    parts = re.findall(fenced, page.read_text())
+    assert 2 * len(parts) == page.read_text().count("```"), "A block has an unknown form."
+    return [(kind, title, re.sub(f"(?m)^{pad}", "", text)) for pad, kind, title, text in parts]
 
 
 def commands(block):
@@ -107,10 +108,11 @@ def succeed(*program):
 class Reader:
     """Follows one page. Each method returns what was printed."""
 
-    def __init__(self, shared_server, trained, names):
+    def __init__(self, shared_server, trained):
         self.server = self._shared_server = shared_server
         self.own_server = contextlib.ExitStack()
-        self._trained, self._names = trained, names
+        self._trained = trained
+        self._names = {}
 
     def python(self, code):
         code = self._addressed(code)
@@ -139,13 +141,18 @@ class Reader:
             return self._serve(words)
         if words[1] != "train":
             return self._in_process(words)
-        # Training is slow, and two pages open with the same command.
+        return self._train(command, words)
+
+    def _train(self, command, words):
+        """Training is slow, and several pages open with the same command, so it runs once."""
+        model = Path(words[words.index("--out") + 1])
         if command in self._trained:
-            model = Path(words[words.index("--out") + 1])
-            store.write(store.read(model / "1"), model, store.read)
+            bundle, printed = self._trained[command]
+            store.write(bundle, model, store.read)
         else:
-            self._trained[command] = self._in_process(words)
-        return self._trained[command]
+            printed = self._in_process(words)
+            self._trained[command] = store.read(model / "1"), printed
+        return printed
 
     def _in_shell(self, command):
         done = succeed("bash", "-e", "-o", "pipefail", "-c", CURL + self._addressed(command))
@@ -156,7 +163,9 @@ class Reader:
     def _in_process(self, words):
         """This spares a second of imports. Of the shell's syntax, it knows only `*` and `>`."""
         words, file = (words[:-2], words[-1]) if words[-2] == ">" else (words, None)
-        arguments = [it for word in words[1:] for it in sorted(glob.glob(word)) or [word]]  # noqa: PTH207
+        arguments = []
+        for word in words[1:]:
+            arguments += sorted(glob.glob(word)) or [word]  # noqa: PTH207
         result = CliRunner().invoke(app, arguments, catch_exceptions=False)
         assert result.exit_code == 0, f"{shlex.join(words)}\n{result.output}"
         if file:
@@ -180,7 +189,7 @@ class Reader:
 
 
 def readme_files():
-    """The ensemble and tables of "Serve your own ensemble", and the names that its Python uses."""
+    """Writes the members and the table that the README exports."""
     import torch
 
     Path("net.py").write_text(NET)
@@ -190,8 +199,6 @@ def readme_files():
         torch.save(module.state_dict(), f"run{number}.pt")
     table = np.random.default_rng(0).normal(size=(100, 3))
     np.savetxt("train.csv", table, delimiter=",", header="a,b,y", comments="")
-    np.savetxt("new.csv", table[:5, :2], delimiter=",", header="a,b", comments="")
-    return {"modules": modules, "rows": table[:5, :2]}
 
 
 def market_files():
@@ -203,14 +210,13 @@ def market_files():
     rows = random.normal([0, 0.2, 0.8, 0.7, 0.8, 1, 0], [0.6, 1.2, 2, 0.1, 0.1, 0.2, 0.7], (600, 7))
     frame = pd.DataFrame(rows, columns=[*header.split(","), "next_return"])
     days = pd.date_range("2020-01-01", periods=600)
-    dated = frame.assign(date=days, year=days.year)
-    for name, part in (("returns", dated), ("earlier", dated[:400]), ("later", dated[400:])):
-        part.to_csv(f"{name}.csv", index=False)
+    frame.assign(date=days).to_csv("returns.csv", index=False)
+    later = days + pd.Timedelta(days=600)
+    (0.99 * frame[:200]).assign(date=later[:200], year=later.year[:200]).to_csv("later.csv")
     stocks = {"AMD": frame[:300], "GE": frame[300:], "NEW": frame[:12]}
-    parts = (it.assign(symbol=name, date=days[: len(it)]) for name, it in stocks.items())
+    parts = (part.assign(symbol=name, date=days[: len(part)]) for name, part in stocks.items())
     pd.concat(parts).to_csv("stocks.csv", index=False)
     (4 * frame).to_csv("crisis.csv", index=False)
-    return {}
 
 
 def calibrating_files():
@@ -218,7 +224,7 @@ def calibrating_files():
     header, *lines = Path("models/clinic/calibrate.csv").read_text().splitlines()
     visits = [f"{line},p{number // 2}" for number, line in enumerate(lines)]
     Path("visits.csv").write_text("\n".join([f"{header},patient", *visits]))
-    return market_files()
+    market_files()
 
 
 def picture_files():
@@ -234,10 +240,13 @@ def picture_files():
     Path("cells.py").write_text("from support import pictures\nNet = lambda: pictures.members()[0]")
     for number, module in enumerate(pictures.members(2)):
         torch.save(module.state_dict(), f"cells{number}.pt")
-    return {}
 
 
-def finding_files():
+def member_files():
+    """Writes the tutorial's networks, by its own lines, and members and tables with findings."""
+    (_, file, network), (_, _, training), *_ = blocks(ROOT / "docs/tutorial/own-networks.md")
+    Path(file).write_text(network)
+    exec(training, {})
     random = np.random.default_rng(0)
     for number, slope in enumerate((7, 9)):
         onnx.save(onnx_members.linear(np.eye(2) * slope, [0, 0]), f"chest{number}.onnx")
@@ -247,15 +256,15 @@ def finding_files():
         pd.DataFrame(table, columns=["a", "b", "effusion", "mass"]).to_csv(
             f"{name}.csv", index=False
         )
-    return {}
 
 
 # What a page supposes that the reader already has.
-READERS_OWN = {"README.md": readme_files, "calibrating.md": calibrating_files}
-READERS_OWN |= {"pictures.md": picture_files, "findings.md": finding_files}
-READERS_OWN |= dict.fromkeys(
-    ("edge.md", "evaluating.md", "python.md", "subgroups.md"), market_files
-)
+READERS_OWN = {
+    "README.md": readme_files,
+    "calibrating.md": calibrating_files,
+    "members.md": member_files,
+    "pictures.md": picture_files,
+}
 
 
 @pytest.fixture(scope="module")
@@ -269,7 +278,7 @@ def shared_server(tmp_path_factory):
         patch.chdir(folder)
         patch.syspath_prepend(folder)
         patch.setenv("no_proxy", "127.0.0.1")
-        for name in [it for it in os.environ if it.startswith("DEMUR_")]:
+        for name in [name for name in os.environ if name.startswith("DEMUR_")]:
             patch.delenv(name)
         with Server(*SHARED_SERVER.split()[1:]) as server:
             yield server
@@ -280,9 +289,13 @@ def trained():
     return {}
 
 
-@pytest.mark.parametrize("page", [it for it in PAGES if blocks(it)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_the_examples_work_as_written(page, shared_server, trained):
-    reader, printed = Reader(shared_server, trained, READERS_OWN.get(page.name, dict)()), ""
+    shutil.rmtree("my-models", ignore_errors=True)  # so that no page leans on another's models
+    if page.name in READERS_OWN:
+        READERS_OWN[page.name]()
+    reader = Reader(shared_server, trained)
+    printed = ""
     with reader.own_server:
         for kind, title, text in blocks(page):
             if title:
@@ -298,4 +311,4 @@ def test_the_examples_work_as_written(page, shared_server, trained):
 @pytest.mark.parametrize("start", EXEMPT)
 def test_each_exemption_is_still_needed(start):
     scripts = [text for page in PAGES for kind, _, text in blocks(page) if kind == "sh"]
-    assert any(re.match(start, it) for script in scripts for it in commands(script))
+    assert any(re.match(start, command) for script in scripts for command in commands(script))

@@ -137,4 +137,4 @@ def test_a_missing_library_comes_with_the_command_that_the_docs_give():
     with pytest.raises(ProviderError, match=r"libabsent\.so\.10 didn't load") as refusal:
         tensorrt._load("absent")
     command = str(refusal.value).split("`")[1]
-    assert command in (Path(__file__).parents[2] / "docs/gpu.md").read_text()
+    assert command in (Path(__file__).parents[2] / "docs/guides/deploying.md").read_text()

@@ -25,7 +25,7 @@ NETWORKS = members.mlps(3, 6, 2, members=3)
 
 def json_by_the_docs(scaler, file):
     """By the very lines in members.md."""
-    page = (Path(__file__).parents[2] / "docs/members.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/members.md").read_text()
     (lines,) = re.findall(r"```python\n(import json.*?)```", page, re.DOTALL)
     exec(lines.replace("scaler.json", str(file)), {"of_rows": scaler, "np": np})
     return file
