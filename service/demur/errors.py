@@ -6,10 +6,14 @@ from typing import Any
 
 
 class DemurError(Exception):
-    """Something that the user can mend. The message says what, where and what to do.
+    """Reports a failure that the user can mend. Its message says what, where and what to do.
 
-    `status` is the HTTP status, `code` a stable name for programs, and `row` (from 0) and
-    `feature` locate a fault in the rows.
+    Attributes:
+        status: The HTTP status.
+        code: A stable name for programs, such as `invalid-row` or `deadline`.
+        row: The position of the row at fault, from 0 whatever a frame's index is, or None.
+        feature: The name of the feature at fault, or None.
+        request_id: The id under which the server logged the request, or None.
     """
 
     status = 500

@@ -20,31 +20,62 @@ def evaluate(
     data: DataPath,
     target: Target = None,
     shifted: Annotated[
-        Path | None, Option(metavar="DATA", help="Unfamiliar rows, which need no target.")
+        Path | None,
+        Option(
+            metavar="DATA",
+            help="Also measure whether the signals notice these unfamiliar rows, which need no "
+            "target.",
+        ),
     ] = None,
     adversarial: Annotated[
-        float | None, Option(metavar="EPS", help="Attack by FGSM: a share of each value's range.")
+        float | None,
+        Option(
+            metavar="EPS",
+            help="Also attack the rows by FGSM, which moves each value by this share of its range.",
+        ),
     ] = None,
     by: Annotated[
-        list[str] | None, Option(metavar="COL", help="Also report by this column. Repeat for more.")
+        list[str] | None,
+        Option(
+            metavar="COL",
+            help="Also give the figures for each value of this column. Repeat it for more columns.",
+        ),
     ] = None,
     time_column: Annotated[
-        str | None, Option(metavar="COL", help="Also judge the promise period by period.")
+        str | None,
+        Option(
+            metavar="COL",
+            help="The column of times. Rows of one time count together, and the promise is also "
+            "judged period by period.",
+        ),
     ] = None,
     period: Annotated[
-        str | None, Option(metavar="UNIT", help="year, quarter, month, week or day.")
+        str | None,
+        Option(
+            metavar="UNIT",
+            help="The length of a period: year, quarter, month, week or day. By default the "
+            "file's span decides.",
+        ),
     ] = None,
     tolerance: Tolerance = None,
     positive: Annotated[
-        str | None, Option(metavar="CLASS", help="Of two classes, the one to report on finding.")
+        str | None,
+        Option(metavar="CLASS", help="Of two classes, the one whose sensitivity is reported."),
     ] = None,
     edge: Annotated[
-        float | None, Option(metavar="COST", help="Report the profit of a return, at this cost.")
+        float | None,
+        Option(
+            metavar="COST",
+            help="Report the profit from trading a return, at this cost of a round trip.",
+        ),
     ] = None,
     as_json: AsJson = False,
-    report: Annotated[Path | None, Option(metavar="out.html", help="Write a report.")] = None,
+    report: Annotated[
+        Path | None, Option(metavar="out.html", help="Also write a report, as one HTML file.")
+    ] = None,
     check: Annotated[
-        bool, Option("--check", help="Exit with 1 unless the rows bear a promise out.")
+        bool,
+        Option("--check", help="Exit with status 1 unless the rows bear the model's promise out."),
     ] = False,
     decimal: Decimal = None,
 ) -> None:

@@ -20,17 +20,27 @@ from demur.cli.terminal import printable
 from demur.errors import DataError, quoted
 from demur.people import at_terminal, checked_why
 
-OneVersion = Annotated[str | None, Option(metavar="N", help="Only this version.")]
+OneVersion = Annotated[str | None, Option(metavar="N", help="Keep to this version of the model.")]
 
 
 def outcomes(
     model: ModelName,
-    data: Annotated[Path, Argument(help="CSV or Parquet with value, and id and row or context.")],
+    data: Annotated[
+        Path,
+        Argument(
+            help="A CSV or Parquet file with each outcome's value, and its row's id or context."
+        ),
+    ],
     journal: JournalUrl,
     where: Annotated[
         str | None, Option(metavar="a,b", help="The columns of context that name each row.")
     ] = None,
-    amend: Annotated[bool, Option("--amend", help="Correct outcomes that differ.")] = False,
+    amend: Annotated[
+        bool,
+        Option(
+            "--amend", help="Correct the outcomes that differ from recorded ones. This needs --why."
+        ),
+    ] = False,
     why: Annotated[str | None, Option(metavar="TEXT", help="The reason for --amend.")] = None,
     who: Who = None,
     decimal: Decimal = None,
@@ -66,7 +76,11 @@ def export(
     ] = None,
     labelled: Annotated[
         bool,
-        Option("--labelled", help="Only features, outcomes, context and times."),
+        Option(
+            "--labelled",
+            help="Write only features, outcomes, context and times, in a form that `demur "
+            "calibrate` and `demur train` can read.",
+        ),
     ] = False,
     version: OneVersion = None,
     audit: Annotated[bool, Option("--audit", help="Write the audit trail instead.")] = False,
@@ -118,9 +132,12 @@ def reset(
     model: ModelName,
     journal: JournalUrl,
     version: OneVersion = None,
-    subgroup: Annotated[str | None, Option(metavar="NAME", help="Only this one's stop.")] = None,
+    subgroup: Annotated[
+        str | None, Option(metavar="NAME", help="End only this subgroup's stop.")
+    ] = None,
     drift: Annotated[
-        bool, Option("--drift", help="Clear a warning of drift, and no stop.")
+        bool,
+        Option("--drift", help="Clear a warning of drift instead, and leave any stop in place."),
     ] = False,
     why: Why = "",
     who: Who = None,

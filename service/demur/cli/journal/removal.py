@@ -14,7 +14,7 @@ from demur.cli.options import JournalUrl, Who, Why, model_name, open_journal
 from demur.errors import ConflictError, DataError, JournalError, NotFoundError, listed, quoted
 from demur.people import at_terminal, checked_why
 
-DryRun = Annotated[bool, Option("--dry-run", help="Only count.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only count the rows, and delete none.")]
 
 _SECONDS = {
     **dict.fromkeys(("s", "second", "seconds"), 1),
@@ -30,7 +30,13 @@ log = logging.getLogger("demur")
 
 
 def prune(
-    older_than: Annotated[str, Option(metavar="AGE", help="Such as 30min, 12h, 90d or 6mo.")],
+    older_than: Annotated[
+        str,
+        Option(
+            metavar="AGE",
+            help="An age such as 90d. The units are s, min, h, d, w, and mo for calendar months.",
+        ),
+    ],
     journal: JournalUrl,
     dry_run: DryRun = False,
     why: Why = "",
@@ -91,7 +97,9 @@ def erase(
         list[str], Option(metavar="KEY=VALUE", help="The rows' context. Repeat it to narrow.")
     ],
     journal: JournalUrl,
-    model: Annotated[str | None, Option(metavar="NAME", help="Only this model's rows.")] = None,
+    model: Annotated[
+        str | None, Option(metavar="NAME", help="Erase only this model's rows.")
+    ] = None,
     why: Why = "",
     who: Who = None,
     dry_run: DryRun = False,

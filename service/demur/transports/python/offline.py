@@ -49,11 +49,31 @@ def calibrate(
     drop: str | Sequence[str] | None = None,
     decimal: str | None = None,
 ) -> Path:
-    """Fits the model at `path` to held-out rows, writes its next version, and returns that.
+    """Fits a model's confidence, intervals and gate to held-out rows, as its next version.
 
-    `data` is a path, a data frame, or a mapping from names to arrays. The keywords are the options
-    of `demur calibrate`, and those that you leave out are kept from the version before. Raises
-    DemurError, and writes nothing, if a promise can't be certified.
+    The keywords are the options of `demur calibrate`, and those that you leave out are kept from
+    the version before. Only those whose values differ in form are listed here. Warnings go to
+    Python's `logging`.
+
+    Args:
+        path: `models/NAME`, which means its highest version, or `models/NAME/VERSION`.
+        data: The labelled rows, as a path, a data frame, or a mapping from names to arrays.
+            Unlike in a file, names must match the model's exactly. A frame's index is ignored.
+        target: The column with the true answers, or a list of several.
+        gate: The path of a gate.toml, or a mapping like that file's.
+        tolerance: For regression, the distance that is an error, or a list with one for each
+            target.
+        max_miss: The share of each class that may be traded wrongly, as in `{"yes": 0.05}`.
+        group_column: A column of ids, or a list of several.
+        word: Other words for the decisions, as in `{"trade": "proceed"}`.
+        drop: An option of the version before to go without, a list of several, or `"all"`.
+
+    Returns:
+        The directory of the new version.
+
+    Raises:
+        DemurError: The rows are no fair test of the members, or a promise can't be certified.
+            Nothing is written then.
     """
     with _in_keywords(calibrate):
         if not isinstance(max_miss, Mapping | None):
@@ -102,9 +122,26 @@ def evaluate(
     check: bool = False,
     decimal: str | None = None,
 ) -> dict[str, Any]:
-    """What `demur evaluate --json` prints. `data` and `shifted` are as `calibrate` takes data.
+    """Measures a model's accuracy, calibration and gate on labelled rows.
 
-    With `check`, it raises DemurError where the command would exit with 1.
+    The keywords are the options of `demur evaluate`. Only those whose values differ in form are
+    listed here.
+
+    Args:
+        path: `models/NAME`, which means its current version, or `models/NAME/VERSION`.
+        data: The labelled rows, in any form that `calibrate` takes.
+        target: The column with the true answers, or a list of several.
+        shifted: Unfamiliar rows, in the same forms as `data`. They need no target.
+        by: A column by whose values the figures are repeated, or a list of several.
+        tolerance: For regression, the distance that is an error, or a list with one for each
+            target.
+
+    Returns:
+        The dictionary that `demur evaluate` prints as JSON, with any warnings under `warnings`.
+
+    Raises:
+        DemurError: The rows can't be used, or `check` is true and they don't bear the model's
+            promise out.
     """
     with _in_keywords(evaluate):
         if check:
