@@ -10,8 +10,12 @@ EXTRAS = ("grpc", "postgres", "report")
 
 
 def pins():
-    extras = [it for name in EXTRAS for it in PROJECT["optional-dependencies"][name]]
-    return [re.sub(">=", "==", it, count=1) for it in PROJECT["dependencies"] + extras]
+    extras = [
+        requirement for name in EXTRAS for requirement in PROJECT["optional-dependencies"][name]
+    ]
+    return [
+        re.sub(">=", "==", requirement, count=1) for requirement in PROJECT["dependencies"] + extras
+    ]
 
 
 if __name__ == "__main__":

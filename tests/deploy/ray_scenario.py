@@ -33,7 +33,8 @@ EXPECTED = demur.load(MODELS / "price").predict(ROWS).to_dict()["predictions"]
 PROMPT = {"health_check_period_s": 1, "graceful_shutdown_wait_loop_s": 0.1}
 ADDRESS = ("127.0.0.1", 8000)
 http = httpx.Client(base_url="http://{}:{}".format(*ADDRESS), timeout=60, trust_env=False)
-http.headers.update(keys.bearer(KEY := keys.add(os.environ["DEMUR_KEYS"], "desk", "predict")))
+KEY = keys.add(os.environ["DEMUR_KEYS"], "desk", "predict")
+http.headers.update(keys.bearer(KEY))
 
 
 def predict(headers=None):
@@ -48,22 +49,30 @@ def is_right(reply):
     return True
 
 
+def reply_with(status, text=""):
+    """Predicts once, and returns the reply if it has this status and holds this text."""
+    reply = predict()
+    return reply if reply.status_code == status and text in reply.text else None
+
+
 def running(deployment):
     controller = serve.context._get_global_client().get_serve_details()
     replicas = controller["applications"]["demur"]["deployments"][deployment]["replicas"]
-    return [it for it in replicas if it["state"] == "RUNNING"]
+    return [replica for replica in replicas if replica["state"] == "RUNNING"]
 
 
 def answered():
     scrape = http.get("/metrics").text
-    return sum(it.value for it in samples(scrape, "demur_requests_total", status="200"))
+    return sum(sample.value for sample in samples(scrape, "demur_requests_total", status="200"))
 
 
 def replicas_scale_and_outlive_a_kill():
     config = yaml.safe_load((Path(__file__).parents[2] / "deploy/ray/serve.yaml").read_text())
     (app,) = config["applications"]
     app["args"]["models"] = str(MODELS)
-    app["deployments"] = [it | PROMPT for it in (*app["deployments"], {"name": "tally"})]
+    app["deployments"] = [
+        deployment | PROMPT for deployment in (*app["deployments"], {"name": "tally"})
+    ]
     app["deployments"][0]["autoscaling_config"] |= {
         "max_replicas": 3,
         "target_ongoing_requests": 1,
@@ -76,7 +85,7 @@ def replicas_scale_and_outlive_a_kill():
         lambda: getattr(serve.status().applications.get("demur"), "status", None) == "RUNNING",
         patience_s=180,  # Ray starts several processes in turn, and each imports everything
     )
-    assert len({it["node_id"] for it in running("demur")}) == 2
+    assert len({replica["node_id"] for replica in running("demur")}) == 2
     for _ in range(20):
         assert is_right(predict())
     until(lambda: answered() == 20)
@@ -85,11 +94,12 @@ def replicas_scale_and_outlive_a_kill():
     assert http.post("/v1/models/price/predict", content=b"{").status_code == 400
 
     time.sleep(3)  # until both have reported
-    os.kill(victim := running("demur")[0]["pid"], 9)
+    victim = running("demur")[0]["pid"]
+    os.kill(victim, 9)
     statuses = [predict().status_code for _ in range(20)]
     assert statuses.count(200) >= 19 and is_right(predict()), statuses
     assert answered() >= 20
-    until(lambda: len([it for it in running("demur") if it["pid"] != victim]) == 2)
+    until(lambda: sum(replica["pid"] != victim for replica in running("demur")) == 2)
 
     # Requests that lack their last byte are load to Ray, and leave the cores to the new replica.
     body = json.dumps({"instances": ROWS}).encode()
@@ -126,10 +136,10 @@ def a_lost_member_is_503_until_it_is_back(cluster, second):
     assert is_right(predict())
     without_a_key_replicas_keep_to_loopback()
     cluster.remove_node(second)
-    lost = until(lambda: (it := predict()).status_code == 503 and "member" in it.text and it)
+    lost = until(lambda: reply_with(503, "member"))
     assert lost.json()["code"] == "member-unavailable" and "[3, 4]" in lost.json()["error"]
     add_node(cluster, "second")
-    assert is_right(until(lambda: (it := predict()).status_code == 200 and it))
+    assert is_right(until(lambda: reply_with(200)))
 
 
 def without_a_key_replicas_keep_to_loopback():

@@ -60,7 +60,7 @@ STORIES = {
 }  # fmt: skip
 
 
-def own(name, version=1):
+def series_of(name, version=1):
     series = "demur_" + name.replace("{", f'{{model="m",version="{version}",')
     return name if name.startswith("up") else series
 
@@ -72,14 +72,14 @@ def check(tmp_path):
         firing = f'count(ALERTS{{alertname="{alert}",alertstate="firing"}})'
         story = {
             "interval": step,
-            "input_series": [{"series": name, "values": it} for name, it in series.items()],
+            "input_series": [{"series": name, "values": values} for name, values in series.items()],
             "promql_expr_test": [
                 {
                     "expr": firing,
-                    "eval_time": at,
-                    "exp_samples": [{"labels": "{}", "value": 1}] * it,
+                    "eval_time": eval_time,
+                    "exp_samples": [{"labels": "{}", "value": 1}] if fires else [],
                 }
-                for at, it in firing_at.items()
+                for eval_time, fires in firing_at.items()
             ],
         }
         rules = [str(DEPLOY / "prometheus/alerts.yml")]
@@ -98,7 +98,7 @@ def test_each_alert_has_a_story_and_says_what_to_do():
 @pytest.mark.parametrize("alert", STORIES)
 def test_each_alert_fires_on_trouble_alone(alert, check):
     for trouble in (False, True):
-        series = {own(name): values[trouble] for name, values in STORIES[alert].items()}
+        series = {series_of(name): values[trouble] for name, values in STORIES[alert].items()}
         check(alert, series, {"80m": trouble})
 
 
@@ -108,7 +108,7 @@ def live(outcomes, trades="0+10x900", promise="0.1x900", version=1):
         "journal_trades{}": trades,
         "promised_error{}": promise,
     }
-    return {own(name, version): values for name, values in series.items()}
+    return {series_of(name, version): values for name, values in series.items()}
 
 
 def promoted_after_20_hours(outcomes_before):
@@ -134,7 +134,7 @@ SILENCES = {
         {"58h": False},
     ),
     "the breaker has tripped": (
-        live("7x900") | {own("breaker_tripped{}"): "1x900"},
+        live("7x900") | {series_of("breaker_tripped{}"): "1x900"},
         {"25h": False},
     ),
 }
@@ -148,22 +148,22 @@ def test_outcomes_are_missing_after_a_day_and_no_sooner(story, check):
 @pytest.mark.parametrize(("failures", "fires"), [(1, False), (50, True)])
 def test_failures_that_reach_no_model_are_a_share_of_all_requests(failures, fires, check):
     series = {
-        own('requests_total{status="200"}'): "0+1000x20",
+        series_of('requests_total{status="200"}'): "0+1000x20",
         'demur_requests_total{status="503"}': f"0+{failures}x20",
     }
     check("DemurRequestsFail", series, {"15m": fires})
 
 
 def test_the_breaker_panel_is_red_when_tripped_and_green_only_when_known_not_to_be():
-    (panel,) = [it for it in PANELS if it["title"] == "Breaker"]
+    (panel,) = [panel for panel in PANELS if panel["title"] == "Breaker"]
     base, *steps = panel["fieldConfig"]["defaults"]["thresholds"]["steps"]
-    assert {it["value"]: it["color"] for it in steps} == {0: "green", 1: "red"}
+    assert {step["value"]: step["color"] for step in steps} == {0: "green", 1: "red"}
     assert base["color"] not in ("green", "red")
 
 
 def test_single_figures_are_of_the_present_and_choose_their_colours():
     """By default Grafana shows a replaced version's last value, and turns red at 80."""
-    figures = [it for it in PANELS if it["type"] == "stat"]
+    figures = [panel for panel in PANELS if panel["type"] == "stat"]
     assert figures
     for panel in figures:
         assert all(target["instant"] for target in panel["targets"])
@@ -214,8 +214,9 @@ def query(server, tmp_path):
         except httpx.TransportError:
             return []
         assert reply.status_code in (200, 503), reply.text
-        found = reply.json()["data"]["result"] if reply.is_success else []
-        return [value for it in found if math.isfinite(value := float(it["value"][1]))]
+        results = reply.json()["data"]["result"] if reply.is_success else []
+        numbers = [float(result["value"][1]) for result in results]
+        return [number for number in numbers if math.isfinite(number)]
 
     with subprocess.Popen(
         ["prometheus", *flags, f"--storage.tsdb.path={tmp_path}/data"]

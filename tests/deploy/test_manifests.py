@@ -17,13 +17,15 @@ KSERVE = ROOT / "deploy/kserve/inferenceservice.yaml"
 
 
 def output_of(program, *arguments):
-    found = shutil.which(program) or pytest.skip(f"needs {program}")
-    return subprocess.check_output([found, *arguments], cwd=ROOT, text=True, env=environment())
+    path = shutil.which(program)
+    if not path:
+        pytest.skip(f"needs {program}")
+    return subprocess.check_output([path, *arguments], cwd=ROOT, text=True, env=environment())
 
 
 def built(overlay, folder=ROOT / "deploy/kubernetes"):
     manifests = yaml.safe_load_all(output_of("kubectl", "kustomize", folder / overlay))
-    return {it["kind"]: it for it in manifests}
+    return {manifest["kind"]: manifest for manifest in manifests}
 
 
 def pod_of(overlay, *folder):
@@ -32,21 +34,20 @@ def pod_of(overlay, *folder):
 
 @pytest.mark.parametrize("overlay", ["base", "gpu"])
 def test_kubernetes_manifests_fit_their_schemas_and_each_other(overlay):
-    found = built(overlay)
-    for manifest in found.values():
+    by_kind = built(overlay)
+    for manifest in by_kind.values():
         kubernetes_validate.validate(manifest, "1.32", strict=True)
-    pod = found["Deployment"]["spec"]["template"]
-    assert found["Service"]["spec"]["selector"] == pod["metadata"]["labels"]
-    assert (
-        found["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == pod["metadata"]["labels"]
-    )
-    assert found["HorizontalPodAutoscaler"]["spec"]["minReplicas"] > 1
+    pod = by_kind["Deployment"]["spec"]["template"]
+    assert by_kind["Service"]["spec"]["selector"] == pod["metadata"]["labels"]
+    disruption_budget = by_kind["PodDisruptionBudget"]["spec"]
+    assert disruption_budget["selector"]["matchLabels"] == pod["metadata"]["labels"]
+    assert by_kind["HorizontalPodAutoscaler"]["spec"]["minReplicas"] > 1
     (container,) = pod["spec"]["containers"]
     assert container["image"] == {"base": "demur:cpu", "gpu": "demur:gpu"}[overlay]
     assert ("nvidia.com/gpu" in container["resources"]["limits"]) == (overlay == "gpu")
     pod["spec"]["misspelt"] = True
     with pytest.raises(kubernetes_validate.ValidationError):
-        kubernetes_validate.validate(found["Deployment"], "1.32", strict=True)
+        kubernetes_validate.validate(by_kind["Deployment"], "1.32", strict=True)
 
 
 @pytest.mark.parametrize("name", ["registry.example/team/demur", "registry.example:5000/other"])
@@ -55,26 +56,29 @@ def test_each_overlay_takes_its_own_tag_of_the_image_that_the_user_names(name, t
     base = yaml.safe_load((folder / "base/kustomization.yaml").read_text())
     base["images"][0]["newName"] = name
     (folder / "base/kustomization.yaml").write_text(yaml.safe_dump(base))
-    (cpu,), (gpu,) = (pod_of(it, folder)["spec"]["containers"] for it in ("base", "gpu"))
+    (cpu,), (gpu,) = (pod_of(overlay, folder)["spec"]["containers"] for overlay in ("base", "gpu"))
     assert (cpu["image"], gpu["image"]) == (f"{name}:cpu", f"{name}:gpu")
-    assert [it for it in gpu["env"] if it not in cpu["env"]] == [
+    assert [variable for variable in gpu["env"] if variable not in cpu["env"]] == [
         {"name": "DEMUR_PROVIDER", "value": "cuda"}
     ]
-    assert all(it in gpu["env"] for it in cpu["env"])
+    assert all(variable in gpu["env"] for variable in cpu["env"])
 
 
 def test_the_gpu_image_looks_for_the_driver_where_gke_mounts_it():
     stages = (ROOT / "Dockerfile").read_text().split("\nFROM ")
-    (stage,) = [it for it in stages if it.splitlines()[0].endswith(" AS gpu")]
+    (stage,) = [stage for stage in stages if stage.splitlines()[0].endswith(" AS gpu")]
     (folders,) = re.findall(r"^ENV .*\bLD_LIBRARY_PATH=(\S+)", stage, re.MULTILINE)
     assert "/usr/local/nvidia/lib64" in folders.split(":")
 
 
 def test_the_inference_service_has_the_secrets_and_the_scrape_of_the_deployment():
-    service, pod = yaml.safe_load(KSERVE.read_text()), pod_of("base")
+    service = yaml.safe_load(KSERVE.read_text())
+    pod = pod_of("base")
     (container,) = service["spec"]["predictor"]["containers"]
-    secrets = [it for it in pod["spec"]["containers"][0]["env"] if "valueFrom" in it]
-    assert [it for it in container["env"] if "valueFrom" in it] == secrets
+    secrets = [
+        variable for variable in pod["spec"]["containers"][0]["env"] if "valueFrom" in variable
+    ]
+    assert [variable for variable in container["env"] if "valueFrom" in variable] == secrets
     annotations = service["metadata"]["annotations"]
     assert pod["metadata"]["annotations"].items() <= annotations.items()
     assert annotations["prometheus.io/port"] == str(container["ports"][0]["containerPort"])
@@ -100,7 +104,7 @@ def test_compose_publishes_on_loopback_and_mounts_what_exists():
     services = json.loads(output_of("docker-compose", "--profile", "gpu", *config))["services"]
     assert services.keys() == {"demur", "demur-gpu", "prometheus", "grafana"}
     for service in services.values():
-        assert [it["host_ip"] for it in service["ports"]] == ["127.0.0.1"]
+        assert [port["host_ip"] for port in service["ports"]] == ["127.0.0.1"]
         for volume in service["volumes"]:
             assert volume["type"] == "volume" or (
                 volume["read_only"] and Path(volume["source"]).is_dir()

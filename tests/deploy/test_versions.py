@@ -44,7 +44,11 @@ print(len(turns))
 
 def needed(lines, **machine):
     requirements = map(Requirement, lines)
-    return [it for it in requirements if not it.marker or it.marker.evaluate(machine)]
+    return [
+        requirement
+        for requirement in requirements
+        if not requirement.marker or requirement.marker.evaluate(machine)
+    ]
 
 
 @pytest.mark.parametrize("extra", [None, *EXTRAS])
@@ -57,7 +61,8 @@ def test_every_machine_gets_one_onnxruntime(extra):
         ("darwin", "arm64", "onnxruntime"),
     ]:
         lines = BASE + EXTRAS.get(extra, [])
-        names = {it.name for it in needed(lines, sys_platform=system, platform_machine=processor)}
+        requirements = needed(lines, sys_platform=system, platform_machine=processor)
+        names = {requirement.name for requirement in requirements}
         assert names & {"onnxruntime", "onnxruntime-gpu"} == {wheel}, (system, processor)
         assert ("nvidia-cublas" in names) == (extra == "cuda" and wheel == "onnxruntime-gpu")
 
@@ -69,8 +74,8 @@ def test_the_images_pin_all_that_they_ask_for():
     asked = needed(BASE + EXTRAS["cuda"] + EXTRAS["grpc"] + EXTRAS["postgres"], **LINUX)
     for extra in ("cuda", "cudnn"):
         asked += needed(metadata.requires("onnxruntime-gpu"), extra=extra, **LINUX)
-    for it in asked:
-        assert pins[canonicalize_name(it.name)] in it.specifier, it
+    for requirement in asked:
+        assert pins[canonicalize_name(requirement.name)] in requirement.specifier, requirement
 
 
 @pytest.fixture(scope="module")
@@ -87,17 +92,21 @@ def output_of(*command):
 
 
 def test_the_environment_has_the_floor_of_every_range(oldest):
-    asked = needed(BASE + [it for name in FLOORS["EXTRAS"] for it in EXTRAS[name]])
+    asked = needed(BASE + [line for name in FLOORS["EXTRAS"] for line in EXTRAS[name]])
     script = "import sys, importlib.metadata as m; print(*map(m.version, sys.argv[1:]))"
-    found = output_of(oldest, "-c", script, *(it.name for it in asked)).split()
-    for requirement, version in zip(asked, found, strict=True):
-        floors = [Version(it.version) for it in requirement.specifier if it.operator == ">="]
+    installed = output_of(
+        oldest, "-c", script, *(requirement.name for requirement in asked)
+    ).split()
+    for requirement, version in zip(asked, installed, strict=True):
+        floors = [
+            Version(bound.version) for bound in requirement.specifier if bound.operator == ">="
+        ]
         assert floors == [Version(version)], requirement
 
 
 def test_the_lowest_versions_serve_with_a_journal(oldest, postgres, tmp_path):
     _, *lines = (CLINIC / "test.csv").read_text().splitlines()
-    rows = [[float(it) for it in line.split(",")[:-1]] for line in lines]
+    rows = [[float(cell) for cell in line.split(",")[:-1]] for line in lines]
     expected = demur.load(CLINIC, provider="cpu").predict(rows).to_dict()["predictions"]
     for journal in (f"sqlite:///{tmp_path}/journal.db", postgres.new_database()):
         options = ["--journal", journal, "--provider", "cpu", "--grpc-port", 0]

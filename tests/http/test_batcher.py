@@ -71,11 +71,11 @@ def test_a_step_that_raises_costs_only_its_own_request_its_answer(repository, fa
                 await asyncio.sleep(0.01)
         return outcomes
 
-    said = [
-        it.request_id + it.code if isinstance(it, Exception) else it.id
-        for it in asyncio.run(main())
+    summaries = [
+        outcome.request_id + outcome.code if isinstance(outcome, Exception) else outcome.id
+        for outcome in asyncio.run(main())
     ]
-    assert sorted(said) == ["0", "1", "2internal", "3", "4", "5"]
+    assert sorted(summaries) == ["0", "1", "2internal", "3", "4", "5"]
 
 
 def test_requests_that_share_a_fault_each_get_their_own_id(repository):
@@ -112,9 +112,10 @@ def test_a_large_request_goes_in_slices_and_a_lone_row_gets_between(repository, 
         assert lone[0].done()
         return reply.predictions
 
-    found, whole = asyncio.run(main()), ensemble.predict(rows, detail)
-    assert [said.mean for said in found] == pytest.approx([said.mean for said in whole], abs=1e-5)
-    assert all(bool(said.members) == detail for said in found)
+    in_slices = asyncio.run(main())
+    expected = [prediction.mean for prediction in ensemble.predict(rows, detail)]
+    assert [prediction.mean for prediction in in_slices] == pytest.approx(expected, abs=1e-5)
+    assert all(bool(prediction.members) == detail for prediction in in_slices)
     assert sum(sizes) == 36 and max(sizes) == (5 if detail else 10)
 
 

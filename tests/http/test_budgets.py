@@ -158,7 +158,8 @@ def test_a_request_past_its_deadline_keeps_its_memory_until_its_reading_ends(ens
             late = answer(served, ROW, slowly, bulky=True, timeout_ms=1)
             begun.wait()
             assert (await late).status == 504
-            following = budget.ask("price", 40 * MB, (turn := asyncio.Future()).set_result)
+            turn = asyncio.Future()
+            following = budget.ask("price", 40 * MB, turn.set_result)
             assert not following.granted
         finally:
             freed.set()

@@ -57,31 +57,35 @@ def test_a_silent_server_times_out_and_a_dead_one_is_unreachable():
 
 def test_the_async_client_has_the_same_methods_and_answers(client, server):
     def methods(kind):
-        names = (it for it in dir(kind) if not it.startswith("_"))
-        return {it: inspect.signature(getattr(kind, it)).parameters for it in names}
+        names = (name for name in dir(kind) if not name.startswith("_"))
+        return {name: inspect.signature(getattr(kind, name)).parameters for name in names}
 
     async def main():
-        async with demur.AsyncClient(server.url) as it:
+        async with demur.AsyncClient(server.url) as async_client:
             with pytest.raises(demur.DemurError) as refused:
-                await it.predict("nobody", ROWS)
-            assert refused.value.code == "not-found" and await it.ready()
-            return await asyncio.gather(*(it.predict("price", ROWS, id=id) for id in "abc"))
+                await async_client.predict("nobody", ROWS)
+            assert refused.value.code == "not-found" and await async_client.ready()
+            return await asyncio.gather(
+                *(async_client.predict("price", ROWS, id=id) for id in "abc")
+            )
 
     assert methods(demur.AsyncClient) == methods(demur.Client)
-    expected = [it.mean for it in client.predict("price", ROWS).predictions]
+    expected = [prediction.mean for prediction in client.predict("price", ROWS).predictions]
     for id, reply in zip("abc", asyncio.run(main()), strict=True):
-        assert (reply.id, [it.mean for it in reply.predictions]) == (id, pytest.approx(expected))
+        assert reply.id == id
+        assert [prediction.mean for prediction in reply.predictions] == pytest.approx(expected)
 
 
 def test_the_async_client_fails_as_the_other_does():
     async def code(port):
-        async with demur.AsyncClient(f"http://127.0.0.1:{port}", timeout=0.05) as it:
+        async with demur.AsyncClient(f"http://127.0.0.1:{port}", timeout=0.05) as client:
             with pytest.raises(demur.DemurError) as caught:
-                await it.predict("price", ROWS)
+                await client.predict("price", ROWS)
         return caught.value.code
 
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        assert asyncio.run(code(port := silent.getsockname()[1])) == "deadline"
+        port = silent.getsockname()[1]
+        assert asyncio.run(code(port)) == "deadline"
     assert asyncio.run(code(port)) == "unreachable"
 
 
@@ -94,7 +98,8 @@ def spoilt(rows, value):
 def watched(client):
     """Whether each request that it sends is binary."""
     sent = []
-    client._http.event_hooks["request"].append(lambda it: sent.append(TEXT_LENGTH in it.headers))
+    hooks = client._http.event_hooks["request"]
+    hooks.append(lambda request: sent.append(TEXT_LENGTH in request.headers))
     return sent
 
 
@@ -162,7 +167,11 @@ def test_binary_rows_that_are_refused_are_not_sent_again(client):
         ([{"datatype": "FP32", "shape": [1, 2**30]}], 24, 422),
         ([{"datatype": "FP32", "shape": [1, 3]}] * 2, 24, 422),
         ([{"datatype": "FP32", "shape": [2], "name": "a"}] * 3, 24, 422),
-        ([{"datatype": "FP32", "shape": [ord(it) - 96], "name": it} for it in "abc"], 24, 422),
+        (
+            [{"datatype": "FP32", "shape": [ord(name) - 96], "name": name} for name in "abc"],
+            24,
+            422,
+        ),
         ([{"datatype": "BYTES", "shape": [2, 3]}], 24, 422),
         ([[1, 2, 3]], 0, 422),
         ([], 0, 422),

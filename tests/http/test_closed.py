@@ -32,14 +32,14 @@ def server(repository, tmp_path_factory):
 @pytest.fixture(scope="module")
 def routes(server):
     described = server.http.get("/openapi.json").json()["paths"]
-    found = [
+    api_routes = [
         (method, path.format(name="price", version=1))
         for path, operations in described.items()
         for method in operations
     ]
-    assert len(found) > 30
+    assert len(api_routes) > 30
     pages = ("/", "/ui", "/ui/", "/docs", "/openapi.json", "/static-offline-docs/favicon.png")
-    return [*found, *(("get", page) for page in pages)]
+    return [*api_routes, *(("get", page) for page in pages)]
 
 
 def test_an_unknown_query_key_is_refused_on_every_route(server, routes):
@@ -70,13 +70,20 @@ def test_a_keyless_server_on_loopback_refuses_a_foreign_host_on_every_route(serv
 
 
 def test_the_quick_path_tells_loopback_from_names_that_resemble_it(server):
-    own = ["localhost", "LocalHost:9", "localhost.", "127.0.0.1:8000", "127.0.0.2", "[::1]:8000"]
+    loopback = [
+        "localhost",
+        "LocalHost:9",
+        "localhost.",
+        "127.0.0.1:8000",
+        "127.0.0.2",
+        "[::1]:8000",
+    ]
     foreign = ["localhost.test", "127.0.0.1.test", "localhost:1@a.test", "0.0.0.0", "demur", "[::]"]
     body = json.dumps(ROW).encode()
     with server.connect() as connection, connection.makefile("rb") as replies:
-        for host in own + foreign:
+        for host in loopback + foreign:
             connection.sendall(raw_request("price", body, host=host))
-            assert read_reply(replies)[0] == (200 if host in own else 403), host
+            assert read_reply(replies)[0] == (200 if host in loopback else 403), host
         # A load balancer's probe may name no host, which no browser does.
         connection.sendall(b"GET /health/live HTTP/1.0\r\n\r\n")
         assert read_reply(replies)[0] == 200
@@ -97,7 +104,8 @@ def test_either_kind_of_key_or_the_waiver_lets_it_start_and_answer_to_any_name(
 ):
     started: list[Settings] = []
     monkeypatch.setattr(launch, "serve", started.append)
-    keys.add(file := tmp_path / "keys.json", "desk", "predict")
+    file = tmp_path / "keys.json"
+    keys.add(file, "desk", "predict")
     run("serve", "--host", "0.0.0.0", "--no-keys")
     for name, value in {"DEMUR_KEYS": file, "DEMUR_API_KEY": "a", "DEMUR_NO_KEYS": 1}.items():
         with monkeypatch.context() as variables:

@@ -20,7 +20,8 @@ def at_once(server, requests, hang_up=lambda index: False):
         for index, connection in enumerate(connections):
             if hang_up(index):
                 connection.close()
-        replies = [read_reply(it.makefile("rb")) for it in connections if it.fileno() >= 0]
+        still_open = [connection for connection in connections if connection.fileno() >= 0]
+        replies = [read_reply(connection.makefile("rb")) for connection in still_open]
     return [(status, json.loads(body)) for status, body in replies]
 
 
@@ -52,7 +53,7 @@ def test_200_requests_to_two_models_each_equal_their_unbatched_answer(repository
 
 def test_one_bad_request_among_seven_good_ones_fails_alone(server):
     rows = [[[0, 0, 0], [index, 1e39 if index == 3 else 0, 0]] for index in range(8)]
-    replies = at_once(server, [("price", {"instances": it}) for it in rows])
+    replies = at_once(server, [("price", {"instances": instances}) for instances in rows])
     assert [status for status, _ in replies] == [200] * 3 + [422] + [200] * 4
     assert replies[3][1]["row"] == 1
 

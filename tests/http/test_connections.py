@@ -40,8 +40,8 @@ def test_clients_that_offer_http2_are_answered(server, tmp_path, client):
         "curl": ["-sq", "--noproxy", "*", "--http2", "-w", "\\n", "-d"],
     }
     urls = [f"{server.url}/v1/models/{path}/predict" for path in PATHS * 2]
-    said = subprocess.check_output([client, *options[client], BODY, *urls], cwd=tmp_path)
-    assert [json.loads(line)["version"] for line in said.splitlines()] == ["2", "1"] * 2
+    output = subprocess.check_output([client, *options[client], BODY, *urls], cwd=tmp_path)
+    assert [json.loads(line)["version"] for line in output.splitlines()] == ["2", "1"] * 2
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -65,10 +65,12 @@ def test_a_half_closed_caller_gets_all_its_replies(server, path, headers, paddin
     ids=["address", "header", "trailer"],
 )
 def test_an_endless_head_is_refused_before_its_end(server, start):
-    left = 20
     with server.connect() as connection:
         connection.sendall(start)
-        while not select.select([connection], [], [], 0.1)[0] and (left := left - 1):
+        for _ in range(19):
+            readable, _, _ = select.select([connection], [], [], 0.1)
+            if readable:
+                break
             connection.sendall(b"a" * 33_000)
         status, body = read_reply(connection.makefile("rb"))
     assert (status, json.loads(body)["code"]) == (413, "too-large")

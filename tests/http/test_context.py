@@ -31,7 +31,8 @@ def server(version):
 
 
 def decided(response):
-    return [it["decision"] for it in response.raise_for_status().json()["predictions"]]
+    predictions = response.raise_for_status().json()["predictions"]
+    return [prediction["decision"] for prediction in predictions]
 
 
 def infer(server, rows, **parameters):
@@ -42,13 +43,14 @@ def infer(server, rows, **parameters):
 
 
 def output(response, name):
-    return next(it["data"] for it in response.json()["outputs"] if it["name"] == name)
+    return next(tensor["data"] for tensor in response.json()["outputs"] if tensor["name"] == name)
 
 
 @pytest.mark.parametrize("pairs", [1, 2500], ids=["small", "large"])
 def test_context_reaches_the_gate_by_every_way_in(server, pairs):
-    rows, expected = [CALM] * 2 * pairs, DECISIONS * pairs
-    context = [it | {"note": "a, b, " * 15, "n": 1} for it in SITES * pairs]
+    rows = [CALM] * 2 * pairs
+    expected = DECISIONS * pairs
+    context = [site | {"note": "a, b, " * 15, "n": 1} for site in SITES * pairs]
     assert decided(server.predict("sites", rows, context=context)) == expected
     assert decided(server.predict("sites", rows, context=SITES[0])) == ["trade"] * 2 * pairs
     assert output(infer(server, rows, context=json.dumps(context)), "decision") == expected
@@ -56,11 +58,11 @@ def test_context_reaches_the_gate_by_every_way_in(server, pairs):
     more = pd.DataFrame({"day": pd.to_datetime(["2020-03-02", None] * pairs), "n": np.int32(1)})
     with demur.Client(server.url) as client:
         reply = client.predict("sites", frame, context=more)
-    assert [it.decision for it in reply.predictions] == expected
+    assert [prediction.decision for prediction in reply.predictions] == expected
 
 
 def test_a_context_may_repeat_its_row_but_not_contradict_it(server):
-    rows = [dict(zip(labelled.FEATURES, CALM, strict=True)) | it for it in SITES]
+    rows = [dict(zip(labelled.FEATURES, CALM, strict=True)) | site for site in SITES]
     assert decided(server.predict("sites", rows, context=SITES)) == DECISIONS
     assert decided(server.predict("sites", rows[:1], context={"SITE": "north"})) == ["trade"]
     refusal = server.predict("sites", rows, context=SITES[::-1])
@@ -115,20 +117,28 @@ FAULTY |= {'{"a": 1, "b": 1}': "c", "[NaN, 0, 0]": "a"}
 @settings(max_examples=25)
 @given(st.lists(st.sampled_from([*FAULTY, "[0.5, 0, -1.5]", "[1, 0, 2]"]), min_size=1, max_size=9))
 def test_bad_rows_abstain_and_the_others_get_their_own_answers(server, version, texts):
-    rows, model = list(map(json.loads, texts)), demur.load(version)
-    context = [SITES[at % 2] for at in range(len(rows))]
+    rows = list(map(json.loads, texts))
+    model = demur.load(version)
+    context = [SITES[row % 2] for row in range(len(rows))]
     body = json.dumps({"instances": rows, "context": context, "on_bad_row": "abstain"})
     served = server.http.post("/v1/models/sites/predict", content=body).json()["predictions"]
     local = model.predict(rows, context=context, on_bad_row="abstain").to_dict()["predictions"]
-    for text, row, own, *answers in zip(texts, rows, context, served, local, strict=True):
-        for it in answers:
+    for text, row, row_context, *answers in zip(texts, rows, context, served, local, strict=True):
+        for answer in answers:
             if text in FAULTY:
-                (why,) = it["reasons"]
-                assert (it["decision"], it["mean"], it["interval"]) == ("abstain", None, None)
+                (why,) = answer["reasons"]
+                assert (answer["decision"], answer["mean"], answer["interval"]) == (
+                    "abstain",
+                    None,
+                    None,
+                )
                 assert (why["code"], why.get("feature")) == ("invalid-row", FAULTY[text])
             else:
-                (alone,) = model.predict([row], context=own).predictions
-                assert (it["decision"], it["mean"]) == (alone.decision, pytest.approx(alone.mean))
+                (alone,) = model.predict([row], context=row_context).predictions
+                assert (answer["decision"], answer["mean"]) == (
+                    alone.decision,
+                    pytest.approx(alone.mean),
+                )
 
 
 def test_bad_rows_in_a_large_request_and_in_tensors_are_counted(server):

@@ -28,10 +28,10 @@ options = st.sampled_from(
 
 def outcome(body):
     try:
-        request, found = predict.decode(body, READER, 3)
+        request, decoded = predict.decode(body, READER, 3)
     except DemurError as error:
         return error.status, error.row
-    return request.id, request.detail, found.shape, (found + 0).tobytes()
+    return request.id, request.detail, decoded.shape, (decoded + 0).tobytes()
 
 
 @given(rows, options)
@@ -54,8 +54,8 @@ def test_the_quick_parser_is_exact():
     expected = np.random.default_rng(0).normal(size=(500, 2)) * [1e-20, 1e20]
     body = json.dumps({"instances": expected.tolist(), "id": "a"}).encode()
     with mock.patch.object(predict, "parse_as", None):
-        request, found = predict.decode(body, READER, 500)
-    assert (request.id, found.tolist()) == ("a", expected.tolist())
+        request, decoded = predict.decode(body, READER, 500)
+    assert (request.id, decoded.tolist()) == ("a", expected.tolist())
 
 
 @pytest.mark.parametrize("wrong", ["[[1], 2]", "[1, [2]]", "[[1, 2], []]"])

@@ -35,7 +35,9 @@ def served(folder, *names, options=()):
 def shape(value):
     if isinstance(value, dict):
         return {
-            key: shape(it) for key, it in value.items() if key not in ("gate_decision", "reviews")
+            key: shape(item)
+            for key, item in value.items()
+            if key not in ("gate_decision", "reviews")
         }
     return [shape(value[0])] if isinstance(value, list) and value else None
 
@@ -45,9 +47,13 @@ def examples(server):
     for path, operations in server.http.get("/openapi.json").json()["paths"].items():
         for method, operation in operations.items():
             parameters = operation.get("parameters", ())
-            blanks = {own["name"]: own["example"] for own in parameters if own["in"] == "path"}
+            blanks = {
+                parameter["name"]: parameter["example"]
+                for parameter in parameters
+                if parameter["in"] == "path"
+            }
             content = operation.get("requestBody", {}).get("content")
-            body = content and content["application/json"]["example"]
+            body = content["application/json"]["example"] if content else None
             yield operation, method, path.format(**blanks), body
 
 
@@ -105,12 +111,13 @@ def test_every_field_of_a_request_and_a_prediction_is_described(tmp_path):
         spec = server.http.get("/openapi.json").json()
         assert "://" not in server.http.get("/docs").text
     for name, schema in spec["components"]["schemas"].items():
-        assert all(it.get("description") for it in schema["properties"].values()), name
+        assert all(field.get("description") for field in schema["properties"].values()), name
 
 
 def test_the_page_asks_for_the_key_and_then_leads_to_a_resolved_case(tmp_path):
     with served(tmp_path, "clinic") as server, browser_page() as page:
-        assert "clinic/" not in (keyless := server.http.get("/openapi.json").text)
+        keyless = server.http.get("/openapi.json").text
+        assert "clinic/" not in keyless
         assert "radius" not in keyless
         page.goto(f"{server.url}/docs")
 
@@ -124,7 +131,7 @@ def test_the_page_asks_for_the_key_and_then_leads_to_a_resolved_case(tmp_path):
         authorize("sesame")
         expect(page.get_by_text("Predict with clinic")).to_be_visible(timeout=30_000)
         page.locator(".auth-container button.btn-done").click()
-        for summary, said in (
+        for summary, expected in (
             ("Predict with one version", "human-review"),
             ("Resolve a case", "resolved"),
         ):
@@ -137,4 +144,4 @@ def test_the_page_asks_for_the_key_and_then_leads_to_a_resolved_case(tmp_path):
             body.fill("\n".join([brace, *rest]))
             block.get_by_role("button", name="Execute").click()
             expect(live.locator(".response-col_status")).to_have_text("200", timeout=30_000)
-            expect(live).to_contain_text(said)
+            expect(live).to_contain_text(expected)

@@ -61,19 +61,24 @@ def statuses(server, key):
     """From new connections and from a kept one, so that both workers and both paths are asked."""
     ways = [{"connection": "close"}] * 6 + [{}] * 2
     path = "/v1/models/price/predict"
-    return {server.http.post(path, json=ROW, headers=bearer(key) | it).status_code for it in ways}
+    replies = [server.http.post(path, json=ROW, headers=bearer(key) | way) for way in ways]
+    return {reply.status_code for reply in replies}
 
 
 def test_every_route_admits_just_its_roles(server, repository):
     app = create_app(Service(Settings(repository, journal=server.journal), []))._app
-    routes = {(method, it.path) for it in app.routes for method in it.methods}
+    routes = {(method, route.path) for route in app.routes for method in route.methods}
     described = server.http.get("/openapi.json", headers=bearer("all")).json()["paths"]
-    routes |= {(it.upper(), path) for path in described for it in described[path] if "{" in path}
+    for path, operations in described.items():
+        if "{" in path:
+            routes |= {(method.upper(), path) for method in operations}
     assert len(routes) > 45
     for method, template in routes:
         path = template.format(name="price", version=1)
         route = f"{method} {path}"
-        (allowed, *_) = [it for pattern, it in ALLOWED.items() if re.fullmatch(pattern, route)]
+        (allowed, *_) = [
+            roles for pattern, roles in ALLOWED.items() if re.fullmatch(pattern, route)
+        ]
 
         def status(key, method=method, path=path):
             headers = bearer(key) if key else {}
@@ -106,10 +111,12 @@ def test_every_grpc_method_admits_just_its_roles(server):
                 return error.code().name
             return "OK"
 
-        for method in (it.name for it in service.methods):
+        for method in (described.name for described in service.methods):
             is_open = method in ("ServerLive", "ServerReady")
             assert code(method, "wrong") == ("OK" if is_open else "UNAUTHENTICATED")
-            refused = {it for it in ROLES if code(method, server.keys[it]) == "PERMISSION_DENIED"}
+            refused = {
+                role for role in ROLES if code(method, server.keys[role]) == "PERMISSION_DENIED"
+            }
             assert refused == (ROLES - {"predict"} if method == "ModelInfer" else set())
 
 
@@ -118,7 +125,9 @@ def test_a_caller_reads_its_verdicts_and_nobody_s_inputs(server):
         path = f"/v1/models/price/reviews?{query}"
         return server.http.get(path, headers=bearer(server.keys["predict"])).status_code
 
-    assert [status(it) for it in ("id=none", "id=none&detail=true", "search=x")] == [404, 403, 403]
+    assert status("id=none") == 404
+    assert status("id=none&detail=true") == 403
+    assert status("search=x") == 403
 
 
 def test_a_key_is_printed_alone_stored_hashed_and_revoked_without_a_restart(server):
@@ -140,7 +149,7 @@ def test_a_key_is_printed_alone_stored_hashed_and_revoked_without_a_restart(serv
     assert statuses(server, key) == {401}
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, lambda it: it.write_text('{"keys": [')])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text('{"keys": [')])
 def test_a_lost_or_damaged_file_admits_no_named_key(server, damage):
     stored = server.file.read_bytes()
     damage(server.file)
@@ -156,15 +165,14 @@ def test_only_a_proxy_s_key_makes_a_header_count(server):
     proxy = keys.add(server.file, "gate", "predict", more=["--user-header", "X-User"])
 
     def who(key, *names):
-        headers = [*bearer(key).items(), *(("x-user", it) for it in names)]
+        headers = [*bearer(key).items(), *(("x-user", name) for name in names)]
         return server.http.get("/v1/me", headers=headers).json().get("who")
 
     assert who(proxy, "pathología".encode()) == "pathología"
-    assert [who(it, b"chief") for it in (server.keys["read"], "all")] == [
-        "only read",
-        "DEMUR_API_KEY",
-    ]
-    assert {who(proxy, *it) for it in ([], [b""], [b"a", b"b"], [b"\xff"], [b"x" * 201])} == {None}
+    assert who(server.keys["read"], b"chief") == "only read"
+    assert who("all", b"chief") == "DEMUR_API_KEY"
+    for names in ([], [b""], [b"a", b"b"], [b"\xff"], [b"x" * 201]):
+        assert who(proxy, *names) is None
     assert statuses(server, proxy) == {401}
 
 
@@ -172,10 +180,14 @@ def test_commands_at_once_lose_no_change(tmp_path):
     file = tmp_path / "keys.json"
     keys.add(file, "leaver", "read")
     file.chmod(0o640)
-    commands = [("add", f"key {it}", "--role", "read") for it in range(7)] + [("revoke", "leaver")]
+    commands = [("add", f"key {number}", "--role", "read") for number in range(7)] + [
+        ("revoke", "leaver")
+    ]
     with ThreadPoolExecutor(8) as pool:
-        assert not any(pool.map(lambda it: demur("keys", *it, "--keys", file).returncode, commands))
-    assert [bool(it.get("revoked")) for it in json.loads(file.read_text())["keys"]] == [1] + [0] * 7
+        results = pool.map(lambda command: demur("keys", *command, "--keys", file), commands)
+        assert not any(result.returncode for result in results)
+    entries = json.loads(file.read_text())["keys"]
+    assert [bool(entry.get("revoked")) for entry in entries] == [True] + [False] * 7
     assert file.stat().st_mode & 0o777 == 0o640
 
 
@@ -192,7 +204,7 @@ def test_a_server_that_was_meant_to_have_keys_never_starts_open(repository, tmp_
 def test_a_stored_file_of_format_1_still_admits_its_keys(repository, tmp_path):
     file = shutil.copy(Path(__file__).parent / "samples/keys-1.json", tmp_path)
     with Server("serve", repository, "--keys", file) as server:
-        found = [statuses(server, f"demur_{it}") for it in ("desk", "leaver", "proxy")]
-        assert found == [{200}, {401}, {401}]
+        by_key = [statuses(server, f"demur_{name}") for name in ("desk", "leaver", "proxy")]
+        assert by_key == [{200}, {401}, {401}]
         named = bearer("demur_proxy") | {"x-user": "ward 3"}
         assert server.http.get("/v1/me", headers=named).json()["who"] == "ward 3"

@@ -25,7 +25,9 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 texts = st.text('"\\[]{},:a', max_size=6)
 values = st.recursive(
-    texts | st.integers(0, 9), lambda it: st.lists(it) | st.dictionaries(texts, it), max_leaves=4
+    texts | st.integers(0, 9),
+    lambda inner: st.lists(inner) | st.dictionaries(texts, inner),
+    max_leaves=4,
 )
 
 
@@ -46,30 +48,28 @@ def test_an_array_is_whole_wherever_the_chunks_end(items, other, chunk):
     body = json.dumps({"before": other, "rows": items, "after": [other]}).encode()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(large_json, "_CHUNK", chunk)
-        found = large_json.LargeJson(body, "rows", 2, room=10_000)
-    rest = json.loads(found.envelope)
-    assert [it for part in found.parts(rest.pop("rows")) for it in json.loads(part)] == items
+        split = large_json.LargeJson(body, "rows", 2, room=10_000)
+    rest = json.loads(split.envelope)
+    assert [item for part in split.parts(rest.pop("rows")) for item in json.loads(part)] == items
     assert rest == {"before": other, "after": [other]}
 
 
 def test_a_comma_too_many_is_not_lost_between_parts():
-    found = large_json.LargeJson(b'{"rows": [1, 2,]}', "rows", 2)
+    split = large_json.LargeJson(b'{"rows": [1, 2,]}', "rows", 2)
     with pytest.raises(UnreadableError):
-        list(found.parts(json.loads(found.envelope)["rows"]))
+        list(split.parts(json.loads(split.envelope)["rows"]))
 
 
 def test_every_form_of_many_rows_gets_the_answers_of_few(roomy):
     def means(path, body):
         reply = roomy.http.post(path, json=body).raise_for_status().json()
-        return (
-            [it["mean"] for it in reply["predictions"]]
-            if path == V1
-            else reply["outputs"][0]["data"]
-        )
+        if path == V1:
+            return [prediction["mean"] for prediction in reply["predictions"]]
+        return reply["outputs"][0]["data"]
 
-    few = [
-        it for at in range(0, 10_000, 500) for it in means(V1, {"instances": ROWS[at : at + 500]})
-    ]
+    few = []
+    for start in range(0, 10_000, 500):
+        few += means(V1, {"instances": ROWS[start : start + 500]})
     columns = zip("abc", np.transpose(ROWS).tolist(), strict=True)
     for path, body in [
         (V1, {"instances": ROWS}),

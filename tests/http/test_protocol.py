@@ -70,5 +70,6 @@ def test_connection_close_is_honoured(server):
 def test_chunked_and_plain_bodies_get_the_same_bytes(server):
     body = json.dumps({"id": "a", "instances": [[1, 2, 3], [40, 0, 0]]}).encode()
     path = "/v1/models/price/predict"
-    plain, chunked = (server.http.post(path, content=it) for it in (body, iter([body])))
+    plain = server.http.post(path, content=body)
+    chunked = server.http.post(path, content=iter([body]))
     assert (plain.content, plain.headers) == (chunked.content, chunked.headers)

@@ -32,7 +32,7 @@ def model(tmp_path):
     for version in (1, 2, 3):
         gate = {"risk": {"abstain": 0.1 if version == 3 else 100}}
         members.bundle(
-            [members.constant(version + it, 0) for it in (-0.5, 0.5)],
+            [members.constant(version + offset, 0) for offset in (-0.5, 0.5)],
             tmp_path / "m",
             "mean,logvar",
             gate=gate,
@@ -43,7 +43,7 @@ def model(tmp_path):
 
 def served_by(server):
     replies = [server.http.get("/v1/models/m", headers={"connection": "close"}) for _ in range(6)]
-    return {it.json()["version"] for it in replies}
+    return {reply.json()["version"] for reply in replies}
 
 
 def test_twenty_promotions_under_load_fail_no_request(model):
@@ -77,7 +77,11 @@ def test_twenty_promotions_under_load_fail_no_request(model):
                     assert served_by(server) == {version}
         finally:
             done.set()
-        assert set().union(*(it.result() for it in callers)) == {("1", 1), ("2", 2), ("3", 3)}
+        assert set().union(*(caller.result() for caller in callers)) == {
+            ("1", 1),
+            ("2", 2),
+            ("3", 3),
+        }
 
 
 def test_a_version_that_arrives_damaged_leaves_the_old_one_and_says_why(model):
@@ -98,7 +102,7 @@ def test_a_version_that_is_made_again_under_its_number_is_the_one_served(model):
         replies = [
             server.http.post(path, json=body, headers={"connection": "close"}) for _ in "1234"
         ]
-        return {it.json()["predictions"][0]["decision"] for it in replies}
+        return {reply.json()["predictions"][0]["decision"] for reply in replies}
 
     with Server("serve", model.parent, workers=2) as server:
         assert decisions(1) == decisions(2) == {"trade"}
@@ -144,7 +148,7 @@ def test_a_replaced_version_leaves_memory_without_a_collection(model, tmp_path):
             "m",
             None,
             time.perf_counter(),
-            lambda it: nullcontext(read_request(body, ALL_TEXT, it.ensemble, 10)),
+            lambda served: nullcontext(read_request(body, ALL_TEXT, served.ensemble, 10)),
         )
         assert b'"trade"' in answer
         old = weakref.ref(service.registry.current["m"].ensemble.engine)
@@ -165,7 +169,11 @@ def test_a_shadow_is_compared_and_never_answers(model):
             run("promote", model / candidate, "--shadow")
             reply = server.predict("m", [[0]] * 5).json()
             assert (reply["version"], reply["predictions"][0]["decision"]) == ("1", "trade")
-            until(lambda it=candidate: server.metric("demur_shadow_rows_total", candidate=it) == 5)
+            until(
+                lambda shadow=candidate: (
+                    server.metric("demur_shadow_rows_total", candidate=shadow) == 5
+                )
+            )
             assert server.metric("demur_shadow_differing_total", candidate=candidate) == differing
         assert server.metric("demur_decisions_total") == 10
 
@@ -232,8 +240,8 @@ def test_promotions_leave_no_descriptors_or_series_behind(model, workers):
         assert server.predict("m", [[0]]).json()["version"] == str(version)
 
     def counted_versions():
-        found = samples(server.http.get("/metrics").text, "demur_decisions_total")
-        return {sample.labels["version"] for sample in found if sample.value}
+        decisions = samples(server.http.get("/metrics").text, "demur_decisions_total")
+        return {sample.labels["version"] for sample in decisions if sample.value}
 
     def descriptors():
         pids = {server.process.pid, *server.workers()}

@@ -100,8 +100,10 @@ def test_metrics_count_rows_signals_and_requests(server):
 def test_a_signal_falls_in_the_right_buckets(server):
     def buckets():
         text = server.http.get("/metrics").text
-        found = samples(text, "demur_signal_bucket", model="price", version="2", signal="risk")
-        return {float(sample.labels["le"]): sample.value for sample in found}
+        risk_buckets = samples(
+            text, "demur_signal_bucket", model="price", version="2", signal="risk"
+        )
+        return {float(sample.labels["le"]): sample.value for sample in risk_buckets}
 
     before = buckets()
     risk = server.predict("price", [[0, 0, 0]], detail=True).json()["predictions"][0]["signals"][

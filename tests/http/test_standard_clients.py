@@ -29,14 +29,11 @@ def guarded(repository, tmp_path_factory):
 def assert_same(tensors, reply):
     predictions = reply.json()["predictions"]
     for field in {"decision", "label"} & predictions[0].keys():
-        assert tensors[field] == [it[field] for it in predictions]
-    for field in {"mean", "epistemic_variance", "total_variance", "size", "interval"} & predictions[
-        0
-    ].keys():
-        values = [
-            list(it[field].values()) if isinstance(it[field], dict) else it[field]
-            for it in predictions
-        ]
+        assert tensors[field] == [prediction[field] for prediction in predictions]
+    numeric_fields = {"mean", "epistemic_variance", "total_variance", "size", "interval"}
+    for field in numeric_fields & predictions[0].keys():
+        values = [prediction[field] for prediction in predictions]
+        values = [list(value.values()) if isinstance(value, dict) else value for value in values]
         np.testing.assert_allclose(tensors[field], np.ravel(values), rtol=1e-4, atol=1e-7)
 
 
@@ -64,13 +61,16 @@ def test_tritonclient_gets_the_answers_of_v1(guarded, transport, model, inputs, 
     assert [status.split(".")[-1] for status, _ in got["refusals"]] == statuses[transport]
     assert "no model 'absent'" in got["refusals"][0][1]
     config = got["config"]
-    kinds = {it["name"]: (it["data_type"], *map(int, it["dims"])) for it in config["input"]}
+    kinds = {
+        tensor["name"]: (tensor["data_type"], *map(int, tensor["dims"]))
+        for tensor in config["input"]
+    }
     assert config["max_batch_size"] == 10_000
     assert kinds in (
         {"x": ("TYPE_FP32", 3)},
         {"dose": ("TYPE_FP32", 1), "ward": ("TYPE_STRING", 1)},
     )
-    assert {it["name"] for it in config["output"]} == got["answers"][0].keys()
+    assert {tensor["name"] for tensor in config["output"]} == got["answers"][0].keys()
 
 
 def test_kserve_gets_the_answers_of_v1(guarded):
@@ -112,7 +112,8 @@ def test_a_sequence_model_takes_a_tensor_of_its_own_shape(server):
         "outputs": [{"name": "mean"}],
     }
     (mean,) = server.http.post("/v2/models/lstm/infer", json=body).json()["outputs"]
-    expected = [it["mean"] for it in server.predict("lstm", rows.tolist()).json()["predictions"]]
+    predictions = server.predict("lstm", rows.tolist()).json()["predictions"]
+    expected = [prediction["mean"] for prediction in predictions]
     assert mean["data"] == pytest.approx(expected, rel=1e-5)
 
 

@@ -36,9 +36,12 @@ def test_a_blocked_engine_gives_504_then_503_and_health_still_answers(repository
         until(runs.read_text)
         assert server.predict("price", [ROW] * 7, timeout_ms=50).status_code == 504
         assert server.http.get("/health/ready").status_code == 200
-        busy = until(
-            lambda: (it := server.predict("price", [ROW], timeout_ms=50)).status_code == 503 and it
-        )
+
+        def refusal():
+            reply = server.predict("price", [ROW], timeout_ms=50)
+            return reply if reply.status_code == 503 else None
+
+        busy = until(refusal)
         assert busy.json()["code"] == "busy" and int(busy.headers["retry-after"]) > 0
         barrier.unlink()
         assert first.result().status_code == 200
@@ -124,9 +127,9 @@ def test_each_error_is_counted_once_and_makes_no_label(repository):
         scrape = server.http.get("/metrics").text
     assert statuses == [401, 200, 400, 404, 405, 413, 422, 504]
     counted = [
-        (int(it.labels["status"]), it.value)
-        for it in samples(scrape, "demur_requests_total")
-        if it.value
+        (int(sample.labels["status"]), sample.value)
+        for sample in samples(scrape, "demur_requests_total")
+        if sample.value
     ]
     assert sorted(counted) == [(status, 1) for status in sorted(statuses)]
     assert "made-up" not in scrape
@@ -149,7 +152,7 @@ def test_logs_are_json_with_ids_and_without_values(repository):
         server.predict("price", [[0.123456, 0, 0]], id='a "quoted" id')
         refused = server.predict("price", [["secret", 0, 0]]).json()
     lines = [json.loads(line) for line in server.log.splitlines()]
-    statuses = {it["id"]: it["status"] for it in lines if "id" in it}
+    statuses = {line["id"]: line["status"] for line in lines if "id" in line}
     assert statuses == {'a "quoted" id': 200, refused["id"]: 422}
     assert "secret" not in server.log and "123456" not in server.log
 

@@ -44,7 +44,8 @@ def test_every_scrape_says_100_after_a_worker_is_replaced(repository):
         server.http.headers["connection"] = "close"
         for count in range(100):
             if count == 50:
-                os.kill(killed := server.workers()[0], 9)
+                killed = server.workers()[0]
+                os.kill(killed, 9)
                 until(lambda: re.search("Starting another", server.log))
             assert server.predict("price", [[0, 0, 0]]).status_code == 200
         until(lambda: len(set(server.workers()) - {killed}) == 2)
@@ -79,7 +80,8 @@ def test_a_frozen_worker_gets_no_connections_and_is_replaced_with_its_counts(rep
         server.http.headers["connection"] = "close"
         for _ in range(4):
             assert server.predict("price", [[0, 0, 0]]).status_code == 200
-        os.kill(frozen := server.workers()[0], signal.SIGSTOP)
+        frozen = server.workers()[0]
+        os.kill(frozen, signal.SIGSTOP)
         until(lambda: ") T " in Path(f"/proc/{frozen}/stat").read_text())
         for _ in range(4):
             assert server.predict("price", [[0, 0, 0]]).status_code == 200

@@ -26,9 +26,12 @@ def assert_usable(page):
     for scheme, rules in (("dark", {"runOnly": _COLOUR_RULES}), ("light", {})):
         page.emulate_media(color_scheme=scheme)
         options = {"resultTypes": ["violations"], **rules}
-        found = Axe().run(page, options=options).response["violations"]
-        serious = [it for it in found if it["impact"] in ("serious", "critical")]
-        assert [(it["id"], [node["html"] for node in it["nodes"]]) for it in serious] == []
+        violations = Axe().run(page, options=options).response["violations"]
+        serious = [
+            violation for violation in violations if violation["impact"] in ("serious", "critical")
+        ]
+        faults = [(fault["id"], [node["html"] for node in fault["nodes"]]) for fault in serious]
+        assert faults == []
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
@@ -36,11 +39,16 @@ class Desk:
     """The page on a queue of benign cases. It can hold back the page's calls, as a slow server."""
 
     def __init__(self, page, server, model, cases, id=None, context=None):
-        self.page, self.server, self.model, self.id = page, server, model, id or uuid.uuid4().hex
-        self.slow, self._held, self._cases = False, [], cases
-        for it in server.http.get("/v1/reviews").json()["reviews"]:
-            verdict = {"id": it["id"], "row": it["row"], "verdict": "reject"}
-            server.http.post(f"/v1/models/{it['model']}/reviews", json=verdict).raise_for_status()
+        self.page = page
+        self.server = server
+        self.model = model
+        self.id = id or uuid.uuid4().hex
+        self.slow = False
+        self._held = []
+        self._cases = cases
+        for case in server.http.get("/v1/reviews").json()["reviews"]:
+            verdict = {"id": case["id"], "row": case["row"], "verdict": "reject"}
+            server.http.post(f"/v1/models/{case['model']}/reviews", json=verdict).raise_for_status()
         server.predict(model, [[-1, 0, 0]] * cases, id=self.id, context=context).raise_for_status()
         page.route(
             "**/v1/**", lambda call: self._held.append(call) if self.slow else call.fallback()
@@ -108,5 +116,7 @@ class Desk:
     def recorded(self):
         cases = [case_of(self.server, self.model, self.id, row) for row in range(self._cases)]
         return {
-            it["row"]: (it["verdict"], it["value"], it["note"]) for it in cases if it["verdict"]
+            case["row"]: (case["verdict"], case["value"], case["note"])
+            for case in cases
+            if case["verdict"]
         }

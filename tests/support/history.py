@@ -45,12 +45,10 @@ class Metered(Database):
                 finally:
                     self.work.append(len(ticks) * _STEPS_AT_ONCE)
             return
-        with super().transaction_after(_ROWS_READ, *opening, **options) as (
-            connection,
-            (before, *found),
-        ):
+        with super().transaction_after(_ROWS_READ, *opening, **options) as (connection, results):
+            before, *opening_results = results
             try:
-                yield connection, found
+                yield connection, opening_results
             finally:
                 self.work.append(driver.run(connection, *_ROWS_READ)[0][0] - before[0][0])
 
@@ -67,13 +65,16 @@ class Desk:
 
     def contexts(self, day):
         (date,) = panels.dates(1, day).tolist()
-        return [{"desk": "A", "symbol": f"S{at}", "date": date} for at in range(self.symbols)]
+        return [
+            {"desk": "A", "symbol": f"S{number}", "date": date} for number in range(self.symbols)
+        ]
 
     def ask(self, day):
         """Most symbols come in one request, and some alone."""
-        rows, contexts = labelled.class_rows(self.symbols)[labelled.FEATURES], self.contexts(day)
-        for at in range(_LONE_REQUESTS):
-            self.journal.ask(rows.to_numpy()[[at]], [contexts[at]], f"{day}-{at}")
+        rows = labelled.class_rows(self.symbols)[labelled.FEATURES]
+        contexts = self.contexts(day)
+        for row in range(_LONE_REQUESTS):
+            self.journal.ask(rows.to_numpy()[[row]], [contexts[row]], f"{day}-{row}")
         rest = slice(_LONE_REQUESTS, None)
         self.journal.ask(rows.to_numpy()[rest], contexts[rest], str(day))
 
@@ -168,10 +169,11 @@ def copying(connection, version, copies, months):
         connection.exec_driver_sql(f"SELECT max(key) FROM {table}").scalar()
         for table in ("answers", "events", "amendments")
     )
-    own = (
+    of_this_model = (
         f"answer IN (SELECT key FROM answers WHERE model = '{version.model}' AND key <= {answers})"
     )
-    moved, text = {"answer": f"answer + n * {answers}"}, "CAST({} AS BLOB)"
+    moved = {"answer": f"answer + n * {answers}"}
+    text = "CAST({} AS BLOB)"
     if connection.dialect.name != "sqlite":
         text = "convert_to({}, 'UTF8')"
 
@@ -201,14 +203,14 @@ def copying(connection, version, copies, months):
         time="(SELECT max(time) FROM day) + n * 1e-5",
     )
     other_date = "CASE WHEN name = 'date' THEN n ELSE term END"
-    yield copy("contexts", own, term=other_date, **moved)
+    yield copy("contexts", of_this_model, term=other_date, **moved)
     is_date = "term IN (SELECT term FROM contexts WHERE name = 'date' AND answer <= {})"
-    yield copy("case_terms", f"{own} AND NOT {is_date.format(answers)}", **moved)
-    yield copy("outcomes", own, **moved)
-    yield copy("amendments", own, key=f"key + n * {amendments}", **moved)
-    yield copy("reviews", own, **moved)
+    yield copy("case_terms", f"{of_this_model} AND NOT {is_date.format(answers)}", **moved)
+    yield copy("outcomes", of_this_model, **moved)
+    yield copy("amendments", of_this_model, key=f"key + n * {amendments}", **moved)
+    yield copy("reviews", of_this_model, **moved)
     yield copy("events", "action IN ('verdict', 'amend-outcome')", key=f"key + n * {events}")
-    yield copy("remarks", own, event=f"event + n * {events}", **moved)
+    yield copy("remarks", of_this_model, event=f"event + n * {events}", **moved)
     if connection.dialect.name != "sqlite":
         for table in ("versions", "answers", "events", "amendments"):
             yield f"SELECT setval('{table}_key_seq', (SELECT max(key) FROM {table}))"

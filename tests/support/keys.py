@@ -4,7 +4,7 @@ from support.commands import run
 
 
 def add(file, name, *roles, more=()):
-    flags = [it for role in roles for it in ("--role", role)]
+    flags = [word for role in roles for word in ("--role", role)]
     return run("keys", "add", name, *flags, "--keys", file, *more).strip()
 
 

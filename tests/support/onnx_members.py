@@ -13,14 +13,14 @@ from demur.export import export
 
 def graph(nodes, weights, shape=(1,), element=TensorProto.FLOAT):
     """`nodes` lead from x to y, as (operator, inputs, output[, attributes])."""
-    made = helper.make_graph(
+    member = helper.make_graph(
         [helper.make_node(op, ins, [out], **dict(*more)) for op, ins, out, *more in nodes],
         "member",
         [helper.make_tensor_value_info("x", element, ["rows", *shape])],
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, None)],
         [numpy_helper.from_array(_narrow(value), name) for name, value in weights.items()],
     )
-    return helper.make_model(made, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+    return helper.make_model(member, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
 
 
 def _narrow(value):
@@ -53,13 +53,13 @@ class Mlp:
 
     def onnx(self):
         nodes, weights, last = [], {}, "x"
-        for at, (weight, bias) in enumerate(self.layers):
-            weights |= {f"w{at}": weight, f"b{at}": bias}
-            final = at == len(self.layers) - 1
-            nodes.append(("Gemm", [last, f"w{at}", f"b{at}"], "y" if final else f"z{at}"))
+        for layer, (weight, bias) in enumerate(self.layers):
+            weights |= {f"w{layer}": weight, f"b{layer}": bias}
+            final = layer == len(self.layers) - 1
+            nodes.append(("Gemm", [last, f"w{layer}", f"b{layer}"], "y" if final else f"z{layer}"))
             if not final:
-                last = f"h{at}"
-                nodes.append(("Relu", [f"z{at}"], last))
+                last = f"h{layer}"
+                nodes.append(("Relu", [f"z{layer}"], last))
         return graph(nodes, weights, shape=(len(self.layers[0][0]),))
 
 

@@ -11,9 +11,8 @@ def send(server, model, *outcomes):
 
 
 def standing(server, model):
-    return next(
-        it for it in server.http.get("/v1/overview").json()["models"] if it["model"] == model
-    )
+    models = server.http.get("/v1/overview").json()["models"]
+    return next(entry for entry in models if entry["model"] == model)
 
 
 def answer_and_judge(server, model, rows, version=None):
@@ -32,11 +31,10 @@ def trip(server, model="sorter"):
 def decisions(server, model="sorter"):
     """From new connections, so that every worker is asked."""
     seen = set()
+    path = f"/v1/models/{model}/predict"
     for _ in range(8):
-        path, headers = f"/v1/models/{model}/predict", {"connection": "close"}
-        (it,) = server.http.post(path, json={"instances": [SURE]}, headers=headers).json()[
-            "predictions"
-        ]
-        reasons = [why["code"] for why in it["reasons"]]
-        seen.add((it["decision"], it["gate_decision"], it["size"], *reasons))
+        reply = server.http.post(path, json={"instances": [SURE]}, headers={"connection": "close"})
+        (answer,) = reply.json()["predictions"]
+        reasons = [reason["code"] for reason in answer["reasons"]]
+        seen.add((answer["decision"], answer["gate_decision"], answer["size"], *reasons))
     return seen

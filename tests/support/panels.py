@@ -16,7 +16,7 @@ def dates(count, first=0):
 
 def day_rows(days, seed=0, size=20):
     frame = labelled.class_rows(days * size, seed)
-    symbols = np.tile([f"S{at}" for at in range(size)], days)
+    symbols = np.tile([f"S{number}" for number in range(size)], days)
     return frame.assign(date=dates(days).repeat(size), symbol=symbols)
 
 

@@ -32,14 +32,15 @@ def cells(count, seed):
 
 
 def folder(path, count, seed):
-    for at, (kind, image) in enumerate(cells(count, seed)):
+    for number, (kind, image) in enumerate(cells(count, seed)):
         (path / kind).mkdir(parents=True, exist_ok=True)
-        image.save(path / kind / f"{at:03}.png")
+        image.save(path / kind / f"{number:03}.png")
     return path
 
 
 def saved(image, format="PNG", **options):
-    image.save(file := io.BytesIO(), format, **options)
+    file = io.BytesIO()
+    image.save(file, format, **options)
     return file.getvalue()
 
 
@@ -84,5 +85,5 @@ def bundle(root, count=300):
 def mirror(out, shape, **options):
     """A model whose mean is the very values that its members are given."""
     nodes = [("Flatten", ["x"], "flat"), ("Add", ["flat", "b"], "y")]
-    graphs = [onnx_members.graph(nodes, {"b": [it]}, shape) for it in (-1.0, 1.0)]
+    graphs = [onnx_members.graph(nodes, {"b": [offset]}, shape) for offset in (-1.0, 1.0)]
     return onnx_members.bundle(graphs, out, "mean", noise_variance=0, image=shape[1:], **options)

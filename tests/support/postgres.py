@@ -19,9 +19,10 @@ POOLER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin"
 
 def programs():
     """The folder with initdb, which Debian keeps off the path. None if there is none."""
-    if found := shutil.which("initdb"):
-        return Path(found).resolve().parent
-    return max((it.parent for it in Path("/usr/lib/postgresql").glob("*/bin/initdb")), default=None)
+    if initdb := shutil.which("initdb"):
+        return Path(initdb).resolve().parent
+    installed = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    return max((path.parent for path in installed), default=None)
 
 
 def free_port():
@@ -74,16 +75,16 @@ class Postgres:
     def frozen(self, url):
         """Stops the backends that serve this database now. New connections work."""
         with psycopg.connect(url) as connection:
-            found = connection.execute(
+            backends = connection.execute(
                 "SELECT pid FROM pg_stat_activity WHERE datname = current_database() "
                 "AND pid != pg_backend_pid() AND backend_type = 'client backend'"
             ).fetchall()
-        assert found
+        assert backends
         try:
-            _signal(found, signal.SIGSTOP)
+            _signal(backends, signal.SIGSTOP)
             yield
         finally:
-            _signal(found, signal.SIGCONT)
+            _signal(backends, signal.SIGCONT)
 
     @contextlib.contextmanager
     def pooled(self, url):

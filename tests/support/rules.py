@@ -35,8 +35,8 @@ def days(count, seed=0, edge=EDGE, drift=0.0):
 def forecaster(out, edge=EDGE, drift=0.0):
     """The members differ by a factor, so they disagree most where they forecast most."""
     graphs = [
-        members.linear(np.stack([it * edge, [0, 0, 0.5]], axis=1), [it * drift, 0])
-        for it in (0.7, 0.9, 1.1, 1.3)
+        members.linear(np.stack([factor * edge, [0, 0, 0.5]], axis=1), [factor * drift, 0])
+        for factor in (0.7, 0.9, 1.1, 1.3)
     ]
     data = members.normal_rows(500, 3, seed=99)
     members.bundle(graphs, out, "mean,logvar", data=data, features=labelled.FEATURES)
@@ -53,4 +53,4 @@ def answers(version, frame, **options):
 
 
 def codes(prediction):
-    return [it.code for it in prediction.reasons]
+    return [reason.code for reason in prediction.reasons]

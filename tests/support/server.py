@@ -122,11 +122,12 @@ class Server:
     def workers(self):
         """Their process ids. A lone worker is the server's own process."""
         children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text()
-        found = []
+        pids = []
         for pid in children.split():
             with contextlib.suppress(OSError):  # it has just died
-                found += [int(pid)] * (b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes())
-        return found or [self.process.pid]
+                if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                    pids.append(int(pid))
+        return pids or [self.process.pid]
 
     def connect(self):
         return socket.create_connection(("127.0.0.1", self.port), PATIENCE_S)
@@ -163,7 +164,7 @@ def read_reply(file):
 
     status = int(next_line().split()[1])
     length = 0
-    while (line := next_line()) != b"\r\n":
+    for line in iter(next_line, b"\r\n"):
         if line.startswith(b"content-length:"):
             length = int(line.partition(b":")[2])
     body = file.read(length)

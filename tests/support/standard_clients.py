@@ -9,7 +9,9 @@ import numpy as np
 
 
 def _plain(tensor):
-    return [it.decode() if isinstance(it, bytes) else it for it in tensor.ravel().tolist()]
+    return [
+        value.decode() if isinstance(value, bytes) else value for value in tensor.ravel().tolist()
+    ]
 
 
 def triton(transport, address, model, inputs, key, context="{}"):
@@ -24,9 +26,8 @@ def triton(transport, address, model, inputs, key, context="{}"):
     assert not client.is_model_ready("absent", headers=headers)
     assert client.get_server_metadata(headers, **as_json)["name"] == "demur"
     assert model in str(client.get_model_repository_index(headers))
-    names = [
-        it["name"] for it in client.get_model_metadata(model, headers=headers, **as_json)["outputs"]
-    ]
+    metadata = client.get_model_metadata(model, headers=headers, **as_json)
+    names = [output["name"] for output in metadata["outputs"]]
 
     def infer(model=model, headers=headers, form=None, **options):
         tensors = []
@@ -36,7 +37,8 @@ def triton(transport, address, model, inputs, key, context="{}"):
             tensors[-1].set_data_from_numpy(array, **(form or {}))
         outputs = form and [library.InferRequestedOutput(name, **form) for name in names]
         result = client.infer(model, tensors, outputs=outputs, headers=dict(headers), **options)
-        return {name: _plain(it) for name in names if (it := result.as_numpy(name)) is not None}
+        arrays = {name: result.as_numpy(name) for name in names}
+        return {name: _plain(array) for name, array in arrays.items() if array is not None}
 
     if transport == "http":
         answers = [
@@ -70,11 +72,16 @@ def kserve(url, grpc_address, model, rows, key):
         rest = library.InferenceRESTClient(library.RESTConfig(protocol="v2"))
         assert await rest.is_server_live(url) and await rest.is_server_ready(url)
         assert await rest.is_model_ready(url, model, headers=headers)
-        replies = [await rest.infer(url, request(it), model, dict(headers)) for it in (False, True)]
+        replies = [
+            await rest.infer(url, request(binary), model, dict(headers)) for binary in (False, True)
+        ]
         grpc = library.InferenceGRPCClient(grpc_address)
         assert await grpc.is_server_ready()
         replies.append(await grpc.infer(request(True), headers=list(headers.items())))
-        return [{it.name: _plain(it.as_numpy()) for it in reply.outputs} for reply in replies]
+        return [
+            {output.name: _plain(output.as_numpy()) for output in reply.outputs}
+            for reply in replies
+        ]
 
     return asyncio.run(calls())
 
@@ -86,14 +93,14 @@ def kserve_schema(manifest):
 
     def fitted(value, kind):
         if kind.lower().startswith("list["):
-            return [fitted(it, kind[5:-1]) for it in value]
+            return [fitted(item, kind[5:-1]) for item in value]
         model = getattr(library.models, kind, None) or getattr(kubernetes.client, kind, None)
         if model is None:
             assert kind not in ("str", "int", "bool") or type(value).__name__ == kind, value
             return value
         known = {key: name for name, key in model.attribute_map.items() if key in value}
         fields = {key: fitted(value[key], model.openapi_types[name]) for key, name in known.items()}
-        model(**{known[key]: it for key, it in fields.items()})  # checks what is required
+        model(**{known[key]: item for key, item in fields.items()})  # checks what is required
         return fields
 
     return fitted(manifest, "V1beta1InferenceService")
@@ -106,19 +113,21 @@ def unpublished(compiled):
 
     def fields(messages):
         for message in messages:
-            yield from (f"{message.name}.{it}" for it in fields(message.nested_type))
-            for it in message.field:
-                yield f"{message.name}.{it.name} {it.number} {it.label} {it.type} {it.type_name}"
+            yield from (f"{message.name}.{fact}" for fact in fields(message.nested_type))
+            for field in message.field:
+                kind = f"{field.label} {field.type} {field.type_name}"
+                yield f"{message.name}.{field.name} {field.number} {kind}"
 
     def facts(file):
-        methods = (it for service in file.service for it in service.method)
-        values = (it for enum in file.enum_type for it in enum.value)
-        yield from (f"{it.name} {it.input_type} {it.output_type}" for it in methods)
-        yield from (f"{it.name} {it.number}" for it in values)
+        methods = (method for service in file.service for method in service.method)
+        values = (value for enum in file.enum_type for value in enum.value)
+        for method in methods:
+            yield f"{method.name} {method.input_type} {method.output_type}"
+        yield from (f"{value.name} {value.number}" for value in values)
         yield from fields(file.message_type)
 
     parsed = descriptor_pb2.FileDescriptorProto.FromString
-    files = [parsed(it.DESCRIPTOR.serialized_pb) for it in (service_pb2, model_config_pb2)]
+    files = [parsed(module.DESCRIPTOR.serialized_pb) for module in (service_pb2, model_config_pb2)]
     ours = set(facts(descriptor_pb2.FileDescriptorSet.FromString(bytes.fromhex(compiled)).file[0]))
     return len(ours), sorted(ours.difference(*map(facts, files)))
 
