@@ -14,7 +14,7 @@ from demur.export import export
 
 
 def _dense(*sizes: int) -> nn.Module:
-    steps = [it for pair in pairwise(sizes) for it in (nn.Linear(*pair), nn.ReLU())]
+    steps = [step for pair in pairwise(sizes) for step in (nn.Linear(*pair), nn.ReLU())]
     return nn.Sequential(*steps[:-1])
 
 

@@ -23,7 +23,8 @@ def served(checkout: Path, journal: bool, body: bytes) -> Iterator[str]:
     url = f"http://127.0.0.1:{port}/v1/models/market/predict"
     command = [*harness.DEMUR, "serve", checkout / "models/market", "--port", port]
     with tempfile.TemporaryDirectory() as folder:
-        command += ["--journal", f"sqlite:///{folder}/journal.db"] * journal
+        if journal:
+            command += ["--journal", f"sqlite:///{folder}/journal.db"]
         with harness.started(command, cwd=checkout / "service"):
             harness.await_answer(url, body)
             yield url
@@ -31,8 +32,9 @@ def served(checkout: Path, journal: bool, body: bytes) -> Iterator[str]:
 
 def compared(earlier: Path, journal: bool, rows: int, connections: int) -> str:
     cases = json.loads((_ROOT / "models/market/requests.json").read_text())
-    row = next(list(it["row"].values()) for it in cases if it["decision"] == "trade")
-    body, ratios = json.dumps({"instances": [row] * rows}).encode(), []
+    row = next(list(case["row"].values()) for case in cases if case["decision"] == "trade")
+    body = json.dumps({"instances": [row] * rows}).encode()
+    ratios = []
     # One process can be lucky for its whole life, so each pair is started several times.
     for _ in range(_STARTS):
         with served(_ROOT, journal, body) as now, served(earlier, journal, body) as then:
@@ -40,7 +42,7 @@ def compared(earlier: Path, journal: bool, rows: int, connections: int) -> str:
                 harness.wrk(url, body, connections, _SECONDS)
             for turn in range(_ROUNDS):
                 order = (now, then) if turn % 2 else (then, now)
-                rates = {it: harness.wrk(it, body, connections, _SECONDS) for it in order}
+                rates = {url: harness.wrk(url, body, connections, _SECONDS) for url in order}
                 ratios.append(rates[now].per_second / rates[then].per_second)
     low, median, high = statistics.quantiles(ratios)
     return f"{median:.2f} ({low:.2f} to {high:.2f})"

@@ -14,7 +14,7 @@ _PROMISED, _STREAM, _RUNS = 0.1, 10_000, 1000
 
 def first_trip(pieces: list[Piece], terms: Terms) -> float:
     """The number of pieces up to the trip, where each comes whole."""
-    keyed = [(str(at), it) for at, it in enumerate(pieces)]
+    keyed = [(str(number), piece) for number, piece in enumerate(pieces)]
 
     def tripped(count: int) -> bool:
         return Bet([terms], dict(keyed[:count])).evidence() >= 1 / FALSE_ALARM_CHANCE
@@ -26,7 +26,8 @@ def first_trip(pieces: list[Piece], terms: Terms) -> float:
 
 def trips_after(rates: np.ndarray, seed: int) -> float:
     wrong = np.random.default_rng(seed).random(len(rates)) < rates
-    return first_trip([Piece(1, it) for it in wrong.astype(int).tolist()], Terms(_PROMISED))
+    pieces = [Piece(trials=1, errors=errors) for errors in wrong.astype(int).tolist()]
+    return first_trip(pieces, Terms(_PROMISED))
 
 
 def main() -> None:

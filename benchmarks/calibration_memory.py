@@ -75,11 +75,12 @@ def model(target: str, directory: Path) -> Path:
     log_variance = np.eye(len(FEATURES))[0] / 2
     weight = np.c_[_SLOPES, log_variance] if target == "return" else np.c_[0 * _SLOPES, _SLOPES]
     for index in range(_MEMBERS):
-        own = (weight + random.normal(0, 0.02, weight.shape)).astype(np.float32)
+        member_weight = (weight + random.normal(0, 0.02, weight.shape)).astype(np.float32)
         paths.append(directory / f"{index}.onnx")
-        onnx.save(workload.graph([(own, np.zeros(2, np.float32))]), paths[-1])
+        onnx.save(workload.graph([(member_weight, np.zeros(2, np.float32))]), paths[-1])
     data = drawn(5000, Case(target, "csv"), seed=0)
-    out, head = directory / "model", HEADS[target]
+    out = directory / "model"
+    head = HEADS[target]
     classes = None if target == "return" else ["absent", "present"]
     return export(
         paths, out, head=head, data=data, features=FEATURES, target=target, classes=classes

@@ -37,8 +37,10 @@ class Outcome(NamedTuple):
 def _exported(folder: Path, weight: np.ndarray, random: np.random.Generator, **options) -> Path:
     paths = [folder / f"{member}.onnx" for member in range(5)]
     for path in paths:
-        own = weight + random.normal(0, 0.05 * abs(weight).max(), weight.shape)
-        onnx.save(workload.graph([(own.astype("f"), np.zeros(weight.shape[1], "f"))]), path)
+        member_weight = weight + random.normal(0, 0.05 * abs(weight).max(), weight.shape)
+        onnx.save(
+            workload.graph([(member_weight.astype("f"), np.zeros(weight.shape[1], "f"))]), path
+        )
     training = pd.DataFrame(random.normal(size=(2000, len(_FEATURES))), columns=_FEATURES)
     return export(paths, folder / "m", data=training, **options)
 
@@ -52,9 +54,9 @@ def _certified(model: Path, rows: pd.DataFrame, **options) -> Path | None:
 
 def _people(count: int, repeats: int, noise: float, random: np.random.Generator) -> pd.DataFrame:
     """Each has one diagnosis, and is measured several times. `chance` is that of the diagnosis."""
-    own = random.normal(size=(count, len(_FEATURES)))
-    chance = expit(own @ _SIGNAL)
-    people = pd.DataFrame(own, columns=_FEATURES).assign(
+    features = random.normal(size=(count, len(_FEATURES)))
+    chance = expit(features @ _SIGNAL)
+    people = pd.DataFrame(features, columns=_FEATURES).assign(
         y=(random.random(count) < chance).astype(int), chance=chance, who=random.permutation(count)
     )
     rows = people.loc[people.index.repeat(repeats)]

@@ -19,7 +19,11 @@ FEATURES = (
     "age,sex,dzgroup,dzclass,num.co,edu,income,scoma,race,hday,diabetes,dementia,ca,meanbp,wblc,"
     "hrt,resp,temp,pafi,alb,bili,crea,sod,ph,glucose,bun,urine,adlp,adls,adlsc"
 )
-_SLIPS = {"temp": lambda it: it * 1.8 + 32, "crea": lambda it: it * 88.4, "age": lambda it: it * 12}
+_SLIPS = {
+    "temp": lambda celsius: celsius * 1.8 + 32,
+    "crea": lambda mg_per_dl: mg_per_dl * 88.4,
+    "age": lambda years: years * 12,
+}
 _SLIP_LABELS = {
     "temp": "temperature in Fahrenheit",
     "crea": "creatinine in µmol/L",
@@ -30,11 +34,14 @@ _SLIP_LABELS = {
 def answerable(model: Path, rows: pd.DataFrame) -> pd.DataFrame:
     """Without the rare rows that lack a feature which training always had: those get 422."""
     schema = demur.load(model).metadata()["schema"]
-    return rows.dropna(subset=[it for it in schema["features"] if it not in schema["imputation"]])
+    return rows.dropna(
+        subset=[name for name in schema["features"] if name not in schema["imputation"]]
+    )
 
 
 def chances(model: Path, rows: pd.DataFrame) -> np.ndarray:
-    return np.array([it.mean["1"] for it in demur.load(model).predict(rows).predictions])
+    predictions = demur.load(model).predict(rows).predictions
+    return np.array([prediction.mean["1"] for prediction in predictions])
 
 
 def with_mapie(model: Path, held: pd.DataFrame, test: pd.DataFrame) -> dict[str, float]:
@@ -48,7 +55,8 @@ def with_mapie(model: Path, held: pd.DataFrame, test: pd.DataFrame) -> dict[str,
         sure = np.maximum(chance, 1 - chance)
         return np.stack([1 - sure, sure], axis=1), (chance > 0.5) == rows[TARGET].to_numpy()
 
-    found, (sure, right) = {}, sure_and_right(test)
+    sure, right = sure_and_right(test)
+    figures = {}
     for method in ("bonferroni_holm", "fixed_sequence"):
         controller = BinaryClassificationController(
             np.asarray, "precision", 0.9, 0.9, "auto", np.linspace(0.5, 0.95, 46), method
@@ -57,24 +65,24 @@ def with_mapie(model: Path, held: pd.DataFrame, test: pd.DataFrame) -> dict[str,
             held_sure, held_right = sure_and_right(held)
             controller.calibrate(held_sure, held_right.astype(int))
         trades = sure[:, 1] >= (controller.best_predict_param or np.inf)
-        found[f"MAPIE ({method}): share traded"] = trades.mean()
-        found[f"MAPIE ({method}): error rate among trades"] = (~right[trades]).sum() / max(
-            trades.sum(), 1
-        )
-    return found
+        figures[f"MAPIE ({method}): share traded"] = trades.mean()
+        errors = (~right[trades]).sum()
+        figures[f"MAPIE ({method}): error rate among trades"] = errors / max(trades.sum(), 1)
+    return figures
 
 
 def slips(model: Path, test: pd.DataFrame) -> dict[str, float]:
-    found, loaded = {}, demur.load(model)
+    loaded = demur.load(model)
+    figures = {}
     for name, slip in _SLIPS.items():
         rows = test.dropna(subset=name)
-        found[f"Wrong unit caught: {_SLIP_LABELS[name]}"] = np.mean(
-            [
-                any(why.feature == name and why.decision == "abstain" for why in it.reasons)
-                for it in loaded.predict(rows.assign(**{name: slip(rows[name])})).predictions
-            ]
-        )
-    return found
+        predictions = loaded.predict(rows.assign(**{name: slip(rows[name])})).predictions
+        caught = [
+            any(why.feature == name and why.decision == "abstain" for why in prediction.reasons)
+            for prediction in predictions
+        ]
+        figures[f"Wrong unit caught: {_SLIP_LABELS[name]}"] = np.mean(caught)
+    return figures
 
 
 def support2(source: Path, seed: int) -> dict[str, float]:
@@ -82,15 +90,16 @@ def support2(source: Path, seed: int) -> dict[str, float]:
     parts = {"train": rows[:5000], "held": rows[5000:7000], "test": rows[7000:]}
     with tempfile.TemporaryDirectory() as directory:
         train, held, test = (
-            learning.saved(parts[it], Path(directory, f"{it}.csv")) for it in parts
+            learning.saved(parts[part], Path(directory, f"{part}.csv")) for part in parts
         )
-        model, target = Path(directory, "m"), ("--target", TARGET)
+        model = Path(directory, "m")
+        target = ("--target", TARGET)
         learning.command("train", train, *target, "--features", FEATURES, "--out", model)
         learning.command("calibrate", model, held, *target, "--max-error", 0.1)
         before, after = (
             learning.command("evaluate", model / v, test, *target, "--json") for v in "12"
         )
-        parts = {name: answerable(model, own) for name, own in parts.items()}
+        parts = {name: answerable(model, part) for name, part in parts.items()}
         return {
             "AUROC": roc_auc_score(parts["test"][TARGET], chances(model, parts["test"])),
             "ECE before calibration": before["ensemble"]["ece"],
@@ -110,21 +119,23 @@ def heart(source: Path) -> str:
     others = rows[rows.hospital.isin(["switzerland", "va_long_beach"])]
     asked = pd.concat([known[500:].assign(hospital="cleveland and hungary, unseen"), others])
     with tempfile.TemporaryDirectory() as directory:
-        model, file, target = (
-            Path(directory, "m"),
-            Path(directory, "a.csv"),
-            ("--target", "disease"),
-        )
+        model = Path(directory, "m")
+        file = Path(directory, "a.csv")
+        target = ("--target", "disease")
         learning.command("train", learning.saved(known[:350], file), *target, "--out", model)
         learning.command("calibrate", model, learning.saved(known[350:500], file), *target)
-        loaded, lines = demur.load(model), []
-        for hospital, own in asked.groupby("hospital"):
-            answers = pd.DataFrame([answer(loaded, own[at : at + 1]) for at in range(len(own))])
+        loaded = demur.load(model)
+        lines = []
+        for hospital, patients in asked.groupby("hospital"):
+            one_by_one = (patients[row : row + 1] for row in range(len(patients)))
+            answers = pd.DataFrame([answer(loaded, patient) for patient in one_by_one])
             trades = answers[answers.decision == "trade"]
-            shares = [np.mean(answers.decision == it) for it in (*DECISIONS, "refused")]
+            shares = [np.mean(answers.decision == decision) for decision in (*DECISIONS, "refused")]
             blamed = ", ".join(answers.feature.value_counts().index[:2])
             errors = f"{trades.wrong.sum()} of {len(trades)}"
-            lines.append([hospital, len(own), *(f"{it:.0%}" for it in shares), errors, blamed])
+            lines.append(
+                [hospital, len(patients), *(f"{share:.0%}" for share in shares), errors, blamed]
+            )
     header = [
         "Hospital",
         "Rows",
@@ -138,13 +149,13 @@ def heart(source: Path) -> str:
 
 def answer(model: demur.Model, row: pd.DataFrame) -> dict[str, object]:
     try:
-        (it,) = model.predict(row).predictions
+        (prediction,) = model.predict(row).predictions
     except demur.DemurError as error:  # a gap where training had none
         return {"decision": "refused", "wrong": False, "feature": error.feature}
-    feature = next((why.feature for why in it.reasons if why.feature), None)
+    feature = next((why.feature for why in prediction.reasons if why.feature), None)
     return {
-        "decision": it.decision,
-        "wrong": it.label != str(row.disease.item()),
+        "decision": prediction.decision,
+        "wrong": prediction.label != str(row.disease.item()),
         "feature": feature,
     }
 
@@ -154,10 +165,10 @@ def main() -> None:
     parser.add_argument("--shuffles", type=int, default=10)
     options = parser.parse_args()
     work = partial(support2, options.data / "clinical/support2.csv")
-    found = pd.DataFrame(learning.in_parallel(work, range(options.shuffles)))
+    by_shuffle = pd.DataFrame(learning.in_parallel(work, range(options.shuffles)))
     lines = [
-        [name, f"{it.mean():.3f}", f"{it.min():.3f} to {it.max():.3f}"]
-        for name, it in found.items()
+        [name, f"{values.mean():.3f}", f"{values.min():.3f} to {values.max():.3f}"]
+        for name, values in by_shuffle.items()
     ]
     print(harness.table(["SUPPORT2", "Mean", "Range"], lines), end="\n\n")
     learning.one_core()

@@ -49,8 +49,10 @@ def market_of(version: Path) -> Market:
     features = rows[list(ensemble.input.schema.features)].to_numpy()
     context = {"symbol": rows.stock.to_numpy(str)}
     data = Labelled("", features, rows[[stocks.TARGET]].to_numpy(), context=context)
-    estimate = ensemble.judge(features, outputs := ensemble.outputs(features)).estimate
-    tables = (it.reshape(-1, _STOCKS) for it in (estimate.risk, abs(estimate.mean - data.truth)))
+    outputs = ensemble.outputs(features)
+    estimate = ensemble.judge(features, outputs).estimate
+    errors = abs(estimate.mean - data.truth)
+    tables = (column.reshape(-1, _STOCKS) for column in (estimate.risk, errors))
     return Market(ensemble, data, outputs, *tables)
 
 
@@ -70,8 +72,8 @@ def with_demur(market: Market, days: np.ndarray, dated: bool, by: str | None = N
         gated = Predictor(calibrate(market.ensemble, data, request), market.ensemble.engine)
     except CalibrationError:
         return np.zeros_like(market.wrong)
-    found = gated.judge(market.data.rows, market.outputs, market.data.contexts if by else ())
-    return (found.verdict.decisions == TRADE).reshape(-1, _STOCKS)
+    judged = gated.judge(market.data.rows, market.outputs, market.data.contexts if by else ())
+    return (judged.verdict.decisions == TRADE).reshape(-1, _STOCKS)
 
 
 def with_mapie(market: Market, days: np.ndarray, columns: object, level: float = 0.9) -> np.ndarray:
@@ -104,23 +106,31 @@ def one_calibration(version: Path, count: int, run: int) -> dict[str, np.ndarray
         "MAPIE, on one row a day": with_mapie(market, days, random.integers(_STOCKS, size=count)),
         "Demur, `--time-column --by symbol`": with_demur(market, days, dated=True, by="symbol"),
         "MAPIE, for each stock": np.transpose(
-            [with_mapie(market, days, it, 1 - 0.1 / _STOCKS)[:, it] for it in range(_STOCKS)]
+            [
+                with_mapie(market, days, stock, 1 - 0.1 / _STOCKS)[:, stock]
+                for stock in range(_STOCKS)
+            ]
         ),
     }
-    return {name: np.array([it.sum(0), (it & market.wrong).sum(0)]) for name, it in traded.items()}
+    return {
+        name: np.array([trades.sum(0), (trades & market.wrong).sum(0)])
+        for name, trades in traded.items()
+    }
 
 
 def calibrations(version: Path, runs: int) -> str:
-    market, lines = market_of(version), []
+    market = market_of(version)
+    lines = []
     best = oracle(market.risk, market.wrong, _MAX_ERROR).mean()
     pairs = zip(market.risk.T, market.wrong.T, strict=True)
-    by_stock = np.mean([oracle(*it, _MAX_ERROR) for it in pairs])
+    by_stock = np.mean([oracle(*pair, _MAX_ERROR) for pair in pairs])
     print(f"The oracle trades {best:.1%} of rows, or {by_stock:.1%} with a limit for each stock.\n")
     for count in (250, 1000):
-        found = learning.in_parallel(partial(one_calibration, version, count), range(runs))
-        for name in found[0]:
-            trades, errors = np.array([it[name] for it in found]).transpose(1, 0, 2)
-            over, share = errors > _MAX_ERROR * trades, trades.sum(1).mean() / market.risk.size
+        by_run = learning.in_parallel(partial(one_calibration, version, count), range(runs))
+        for name in by_run[0]:
+            trades, errors = np.array([run[name] for run in by_run]).transpose(1, 0, 2)
+            over = errors > _MAX_ERROR * trades
+            share = trades.sum(1).mean() / market.risk.size
             figures = (
                 np.mean(errors.sum(1) > _MAX_ERROR * trades.sum(1)),
                 over.mean(0).max(),
@@ -129,7 +139,7 @@ def calibrations(version: Path, runs: int) -> str:
                 share,
                 share / best,
             )
-            lines.append([f"{count:,}", name, *(f"{it:.1%}" for it in figures)])
+            lines.append([f"{count:,}", name, *(f"{figure:.1%}" for figure in figures)])
     header = [
         "Days",
         "Method",
@@ -143,13 +153,15 @@ def calibrations(version: Path, runs: int) -> str:
 def in_halves(traded: np.ndarray, wrong: np.ndarray, seed: int) -> bool:
     """Whether it trips, if a random half of each day's outcomes comes long after the other."""
     early = traded & (np.random.default_rng(seed).random(traded.shape) < 0.5)
-    halves = np.transpose([it.sum(1) for it in (early, early & wrong, traded, traded & wrong)])
-    bet, days = Bet([Terms(_PROMISED, True, _STOCKS)]), halves.tolist()
+    masks = (early, early & wrong, traded, traded & wrong)
+    days = np.transpose([mask.sum(1) for mask in masks]).tolist()
+    bet = Bet([Terms(_PROMISED, grouped=True, largest=_STOCKS)])
     for day, (trials, errors, expected, _) in enumerate(days):
         now = day * 86_400
-        bet.pieces[str(day)] = Piece(trials, errors, expected, now)
+        bet.pieces[str(day)] = Piece(trials=trials, errors=errors, expected=expected, heard=now)
         if day >= _LATE_DAYS:
-            bet.pieces[str(day - _LATE_DAYS)] = Piece(*days[day - _LATE_DAYS][2:])
+            _, _, all_trials, all_errors = days[day - _LATE_DAYS]
+            bet.pieces[str(day - _LATE_DAYS)] = Piece(trials=all_trials, errors=all_errors)
         if bet.evidence(now) >= 1 / FALSE_ALARM_CHANCE:
             return True
     return False
@@ -164,14 +176,13 @@ def one_stream(version: Path, seed: int) -> list[float]:
         pairs = zip(
             traded[days].sum(1).tolist(), (traded[days] & wrong).sum(1).tolist(), strict=True
         )
-        return first_trip([Piece(*it) for it in pairs], Terms(_PROMISED, True, _STOCKS))
+        pieces = [Piece(trials=trials, errors=errors) for trials, errors in pairs]
+        return first_trip(pieces, Terms(_PROMISED, grouped=True, largest=_STOCKS))
 
-    rows = [
-        Piece(1, int(it))
-        for it in random.permuted(np.where(traded, usual, -1)[days], axis=1).ravel()
-        if it >= 0
-    ]
-    singly = Bet([Terms(_PROMISED)], {str(at): row for at, row in enumerate(rows)}).evidence()
+    # Each row is 1 if it was wrong, 0 if it was right, and -1 if it wasn't traded.
+    outcomes = random.permuted(np.where(traded, usual, -1)[days], axis=1).ravel()
+    rows = [Piece(trials=1, errors=int(outcome)) for outcome in outcomes if outcome >= 0]
+    singly = Bet([Terms(_PROMISED)], {str(key): row for key, row in enumerate(rows)}).evidence()
     later = trip(np.concatenate([usual[days[:_YEAR]], doubled[days[_YEAR:]]])) - _YEAR
     return [
         trip(usual[days]) < math.inf,
@@ -191,8 +202,9 @@ def _at_the_limit(version: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def breakers(version: Path) -> str:
-    found = np.array(learning.in_parallel(partial(one_stream, version), range(_STREAMS)))
-    shares, delays = found[:, :3].mean(0), np.nanpercentile(found[:, 3:], [50, 90], axis=0).T
+    by_stream = np.array(learning.in_parallel(partial(one_stream, version), range(_STREAMS)))
+    shares = by_stream[:, :3].mean(0)
+    delays = np.nanpercentile(by_stream[:, 3:], [50, 90], axis=0).T
     names = [
         "False trips, with each day's outcomes together",
         f"False trips, with half of each day's outcomes {_LATE_DAYS} days late",
@@ -200,7 +212,8 @@ def breakers(version: Path) -> str:
         "Days to trip if the error doubles at once: median (90th percentile)",
         "The same if it doubles after a year",
     ]
-    figures = [*(f"{it:.1%}" for it in shares), *("{:.0f} ({:.0f})".format(*it) for it in delays)]
+    figures = [f"{share:.1%}" for share in shares]
+    figures += [f"{median:.0f} ({slow:.0f})" for median, slow in delays]
     return harness.table(["Measure", "Result"], list(zip(names, figures, strict=True)))
 
 

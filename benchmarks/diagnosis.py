@@ -34,7 +34,8 @@ _RULES = {
 def support2(source: Path, seed: int) -> dict[tuple[str, str], float]:
     rows = pd.read_csv(source).sample(frac=1, random_state=seed)
     rows["early"] = ((rows.hospdead == 1) & (rows.slos <= 4)).astype(int)
-    rows, found = rows[[*clinical.FEATURES.split(","), "early"]], {}
+    rows = rows[[*clinical.FEATURES.split(","), "early"]]
+    results = {}
     with tempfile.TemporaryDirectory() as directory:
         model = Path(directory, "m")
         train = learning.saved(rows[:5000], Path(directory, "train.csv"))
@@ -42,8 +43,10 @@ def support2(source: Path, seed: int) -> dict[tuple[str, str], float]:
         for rule, options in _RULES.items():
             version = demur.calibrate(model / "1", rows[5000:7000], target="early", **options)
             facts = demur.evaluate(version, rows[7000:], target="early")
-            figures = {name: it["value"] for name, it in facts["diagnosis"]["figures"].items()}
-            found |= {
+            figures = {
+                name: figure["value"] for name, figure in facts["diagnosis"]["figures"].items()
+            }
+            results |= {
                 ("AUROC", rule): figures["auroc"],
                 ("Sensitivity of the label", rule): figures["sensitivity"],
                 ("Specificity of the label", rule): figures["specificity"],
@@ -51,7 +54,7 @@ def support2(source: Path, seed: int) -> dict[tuple[str, str], float]:
                 ("Survivals acted on as deaths", rule): figures["false_alarms"],
                 ("Rows for review", rule): facts["decisions"]["human-review"]["share"],
             }
-    return found
+    return results
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,8 @@ class Ward:
         return Labelled("", features, truth, groups, context=context), chance[patients]
 
     def ensemble(self, directory: Path) -> Ensemble:
-        random, paths = np.random.default_rng(0), [directory / f"{it}.onnx" for it in range(5)]
+        random = np.random.default_rng(0)
+        paths = [directory / f"{member}.onnx" for member in range(5)]
         ideal = 1.7 * (_SIGNAL if self.skill else np.array([0, 0, 0, 1.0]))[:, None]
         for path in paths:
             weight, bias = ideal + random.normal(0, 0.1, ideal.shape), np.array([1.7 * _BIAS])
@@ -92,8 +96,9 @@ class Ward:
 def simulate(ward: Ward, runs: int, both: bool = True, population: int = 200_000) -> np.ndarray:
     """By run: whether each bound is broken at any site, whether it was refused, and the reviews."""
     everyone, chance = ward.rows(population, np.random.default_rng(1))
-    contexts, sites = everyone.contexts, everyone.context.get("site", np.zeros(population))
-    sites, found = np.unique(sites, return_inverse=True)[1], []
+    contexts = everyone.contexts
+    _, sites = np.unique(everyone.context.get("site", np.zeros(population)), return_inverse=True)
+    by_run = []
     request = Request(
         positive="1",
         sensitivity=SENSITIVITY,
@@ -110,19 +115,19 @@ def simulate(ward: Ward, runs: int, both: bool = True, population: int = 200_000
                     ensemble, ward.rows(count, np.random.default_rng([2, run]))[0], request
                 )
             except CalibrationError:
-                found.append((0, 0, 1, 1))
+                by_run.append((0, 0, 1, 1))
                 continue
             gated = Predictor(bundle, ensemble.engine)
             judged = gated.judge(everyone.rows, outputs, contexts)
             flagged = gated.task.answers(judged.estimate.mean, judged.estimate.subgroups) == 1
             acted = judged.verdict.decisions <= REDUCE
             missed, alarms = (
-                (np.bincount(sites, own * acted * wrong) / np.bincount(sites, own)).max()
-                for own, wrong in ((chance, ~flagged), (1 - chance, flagged))
+                (np.bincount(sites, weights * acted * wrong) / np.bincount(sites, weights)).max()
+                for weights, wrong in ((chance, ~flagged), (1 - chance, flagged))
             )
             reviews = np.mean(judged.verdict.decisions == REVIEW)
-            found.append((missed > 1 - SENSITIVITY, both and alarms > 1 - SPECIFICITY, 0, reviews))
-    return np.array(found, float)
+            by_run.append((missed > 1 - SENSITIVITY, both and alarms > 1 - SPECIFICITY, 0, reviews))
+    return np.array(by_run, float)
 
 
 _WARDS = {
@@ -137,8 +142,8 @@ _WARDS = {
 
 def _simulated(runs: int, name: str) -> list[str]:
     ward, both = _WARDS[name]
-    shares = [f"{it:.1%}" for it in simulate(ward, runs, both).mean(axis=0)]
-    return [name, shares[0], shares[1] * both, *shares[2:]]
+    shares = [f"{share:.1%}" for share in simulate(ward, runs, both).mean(axis=0)]
+    return [name, shares[0], shares[1] if both else "", *shares[2:]]
 
 
 def main() -> None:
@@ -147,9 +152,10 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=500)
     options = parser.parse_args()
     work = partial(support2, options.data / "clinical/support2.csv")
-    found = pd.DataFrame(learning.in_parallel(work, range(options.shuffles)))
+    by_shuffle = pd.DataFrame(learning.in_parallel(work, range(options.shuffles)))
     cells = {
-        key: f"{it.mean():.2%} ({it.min():.0%} to {it.max():.0%})" for key, it in found.items()
+        key: f"{values.mean():.2%} ({values.min():.0%} to {values.max():.0%})"
+        for key, values in by_shuffle.items()
     }
     names = dict.fromkeys(name for name, _ in cells)
     lines = [[name, *(cells[name, rule] for rule in _RULES)] for name in names]

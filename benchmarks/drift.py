@@ -26,13 +26,15 @@ _QUIET = {"DO_NOT_TRACK": "1", "EVIDENTLY_DISABLE_TELEMETRY": "1"}
 
 def first_alarm(version: Path, rows: pd.DataFrame) -> float:
     """Among the rows sent, one at a time. A row that is refused counts too, and shows nothing."""
-    said = demur.load(version).predict(rows, detail=True, on_bad_row="abstain").predictions
-    drift, fit = Drift(), read_manifest(version).calibration
+    answers = demur.load(version).predict(rows, detail=True, on_bad_row="abstain").predictions
+    drift = Drift()
+    fit = read_manifest(version).calibration
     # The order of rows that are drawn alike can't matter, so long streams go all at once.
-    for part in np.array_split(np.arange(len(said)), 1 if len(said) == _LONG else len(said)):
-        if signals := [said[at].signals for at in part if said[at].signals]:
-            columns = {name: np.array([it[name] for it in signals], float) for name in signals[0]}
-            unseen = {name: np.nan_to_num(it, nan=np.inf) for name, it in columns.items()}
+    parts = 1 if len(answers) == _LONG else len(answers)
+    for part in np.array_split(np.arange(len(answers)), parts):
+        if signals := [answers[row].signals for row in part if answers[row].signals]:
+            columns = {name: np.array([row[name] for row in signals], float) for name in signals[0]}
+            unseen = {name: np.nan_to_num(column, nan=np.inf) for name, column in columns.items()}
             if drift.observe(fit, unseen, 1):
                 return part[-1] + 1
     return math.inf
@@ -40,30 +42,33 @@ def first_alarm(version: Path, rows: pd.DataFrame) -> float:
 
 def of_one_model(source: Path, streams: int, for_peer: int, folder: Path, seed: int) -> list[dict]:
     """The known hospitals' other patients are the population that calibration draws from."""
-    rows, random = (
-        pd.read_csv(source).sample(frac=1, random_state=seed),
-        np.random.default_rng(seed),
-    )
+    rows = pd.read_csv(source).sample(frac=1, random_state=seed)
+    random = np.random.default_rng(seed)
     hospital = rows.pop("hospital")
-    known, model, found = rows[hospital.isin(_KNOWN)], folder / f"model{seed}", []
+    known = rows[hospital.isin(_KNOWN)]
+    model = folder / f"model{seed}"
+    alarms = []
     trained = demur.export.train(known[:_TRAINING_ROWS], model, target=_TARGET)
     draw = partial(known[_TRAINING_ROWS:].sample, replace=True, random_state=random)
     for turn in range(streams):
-        version = demur.calibrate(trained, held := draw(_CALIBRATION_ROWS), target=_TARGET)
+        held = draw(_CALIBRATION_ROWS)
+        version = demur.calibrate(trained, held, target=_TARGET)
         live = {_LIKE: draw(_LONG)}
         for name in ("switzerland", "va_long_beach"):
             live[name] = rows[hospital == name].sample(frac=1, random_state=random)
             live[name + _LATER] = pd.concat([draw(_QUIET_ROWS), live[name]])
-        for name, own in live.items():
-            alarm = first_alarm(version, own) - _QUIET_ROWS * name.endswith(_LATER)
-            found.append({"stream": name, "alarm": alarm})
+        for name, stream in live.items():
+            alarm = first_alarm(version, stream)
+            if name.endswith(_LATER):
+                alarm -= _QUIET_ROWS
+            alarms.append({"stream": name, "alarm": alarm})
             if turn < for_peer and not name.endswith(_LATER):
                 (folder / name).mkdir(exist_ok=True)
                 both = pd.concat(
-                    [held.assign(live=False), own.assign(live=True)], ignore_index=True
+                    [held.assign(live=False), stream.assign(live=True)], ignore_index=True
                 )
                 both.drop(columns=_TARGET).to_parquet(folder / name / f"{seed}-{turn}")
-    return found
+    return alarms
 
 
 def with_evidently(python: Path, window: int, streams: Path) -> np.ndarray:
@@ -86,19 +91,19 @@ def main() -> None:
     options = parser.parse_args()
     python = environment(options.environments, "evidently") / "python"
     with tempfile.TemporaryDirectory() as directory, ThreadPoolExecutor(2) as pool:
-        source, folder = options.data / "clinical/heart_disease.csv", Path(directory)
+        source = options.data / "clinical/heart_disease.csv"
+        folder = Path(directory)
         work = partial(of_one_model, source, options.streams, options.for_peer, folder)
-        found = pd.DataFrame(
-            [it for own in learning.in_parallel(work, range(_MODELS)) for it in own]
-        )
+        by_model = learning.in_parallel(work, range(_MODELS))
+        alarms = pd.DataFrame([alarm for of_model in by_model for alarm in of_model])
         lines = []
-        for stream, own in found.groupby("stream", sort=False):
+        for stream, of_stream in alarms.groupby("stream", sort=False):
             peer = ["", ""]
             if (folder / stream).exists():
                 run = partial(with_evidently, python, streams=folder / stream)
-                peer = [cell(stream, it) for it in pool.map(run, _WINDOWS)]
-            lines.append([stream, cell(stream, own.alarm.to_numpy()), *peer])
-    peers = [f"Evidently, windows of {it} rows" for it in _WINDOWS]
+                peer = [cell(stream, peer_alarms) for peer_alarms in pool.map(run, _WINDOWS)]
+            lines.append([stream, cell(stream, of_stream.alarm.to_numpy()), *peer])
+    peers = [f"Evidently, windows of {window} rows" for window in _WINDOWS]
     print(harness.table(["Stream", "Demur", *peers], lines))
 
 

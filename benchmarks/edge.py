@@ -22,8 +22,9 @@ _SHARED, _DF = 0.3, 5  # of the variance, that is the whole market's; and how he
 
 def market(days: int, random: np.random.Generator) -> pd.DataFrame:
     rows = random.normal(size=(days * _STOCKS, len(_FEATURES)))
-    shared, own = random.standard_t(_DF, days).repeat(_STOCKS), random.standard_t(_DF, len(rows))
-    noise = (_SHARED**0.5 * shared + (1 - _SHARED) ** 0.5 * own) * (1 - 2 / _DF) ** 0.5
+    shared = random.standard_t(_DF, days).repeat(_STOCKS)
+    individual = random.standard_t(_DF, len(rows))
+    noise = (_SHARED**0.5 * shared + (1 - _SHARED) ** 0.5 * individual) * (1 - 2 / _DF) ** 0.5
     returns = rows @ _EDGE + np.exp(rows @ _NOISE) * noise
     return pd.DataFrame(rows, columns=_FEATURES).assign(
         y=returns, day=np.arange(days).repeat(_STOCKS)
@@ -46,12 +47,13 @@ class Desk:
 
     def export(self, directory: Path, random: np.random.Generator) -> Path:
         """Each member is fitted by least squares to its own resample of the training rows."""
-        training, paths = market(_DAYS, random), [directory / f"{it}.onnx" for it in range(5)]
+        training = market(_DAYS, random)
+        paths = [directory / f"{member}.onnx" for member in range(5)]
         for path in paths:
-            own = training.sample(frac=1, replace=True, random_state=random)
-            rows = own[_FEATURES].to_numpy()
-            mean = np.linalg.lstsq(rows, own.y)[0]
-            logs = np.log((own.y - rows @ mean) ** 2)
+            resampled = training.sample(frac=1, replace=True, random_state=random)
+            rows = resampled[_FEATURES].to_numpy()
+            mean = np.linalg.lstsq(rows, resampled.y)[0]
+            logs = np.log((resampled.y - rows @ mean) ** 2)
             noise = np.linalg.lstsq(rows, logs - logs.mean())[0]
             mean = {"fitted": mean, "flipped": -mean, "blind": np.eye(4)[3] * np.linalg.norm(mean)}
             weight = np.stack([mean[self.model], noise], axis=1).astype("f")
@@ -70,11 +72,14 @@ class Desk:
                 return np.nan, np.nan, np.nan
             test = market(_TEST_DAYS, random)
             rows = test[_FEATURES].to_numpy()
-            said = demur.load(version).predict(rows).predictions
-        positions, mean = np.array([it.position for it in said]), rows @ _EDGE
+            predictions = demur.load(version).predict(rows).predictions
+        positions = np.array([prediction.position for prediction in predictions])
+        mean = rows @ _EDGE
         best = np.sign(mean) * np.maximum(abs(mean) - self.cost, 0) / np.exp(2 * rows @ _NOISE)
-        losing = (np.sign(positions) * test.y < self.cost)[[it.decision == "trade" for it in said]]
-        return *(true_sharpe(rows, it, self.cost) for it in (positions, best)), losing.mean()
+        traded = [prediction.decision == "trade" for prediction in predictions]
+        losing = (np.sign(positions) * test.y < self.cost)[traded]
+        sharpe = true_sharpe(rows, positions, self.cost)
+        return sharpe, true_sharpe(rows, best, self.cost), losing.mean()
 
 
 _DESKS = {
@@ -89,14 +94,15 @@ _DESKS = {
 
 def _line(runs: int, name: str) -> list[str]:
     desk = _DESKS[name]
-    found = pd.DataFrame(map(desk.run, range(runs)), columns=["own", "oracle", "losing"]).dropna()
-    certified = f"{len(found) / runs:.1%}" if desk.max_error else ""
+    columns = ["sharpe", "oracle", "losing"]
+    results = pd.DataFrame(map(desk.run, range(runs)), columns=columns).dropna()
+    certified = f"{len(results) / runs:.1%}" if desk.max_error else ""
     if desk.model != "fitted":
         return [name, certified, "", "", "", ""]
-    share = found.own / found.oracle
-    sharpes = (f"{found[it].mean():.2f}" for it in ("own", "oracle"))
+    share = results.sharpe / results.oracle
+    sharpes = (f"{results[column].mean():.2f}" for column in ("sharpe", "oracle"))
     relative = f"{share.mean():.1%} (lowest {share.min():.1%})"
-    return [name, certified, *sharpes, relative, f"{found.losing.mean():.1%}"]
+    return [name, certified, *sharpes, relative, f"{results.losing.mean():.1%}"]
 
 
 def main() -> None:

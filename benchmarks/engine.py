@@ -130,9 +130,9 @@ def large_members(models: Path) -> list[Line]:
         *(
             (
                 f"Latency of {name} during that load",
-                f"median {1e3 * np.median(it):.1f} ms, worst {1e3 * max(it):.0f} ms",
+                f"median {1e3 * np.median(latencies):.1f} ms, worst {1e3 * max(latencies):.0f} ms",
             )
-            for name, it in (("a health check", health), ("a small model", small))
+            for name, latencies in (("a health check", health), ("a small model", small))
         ),
     ]
 

@@ -4,7 +4,6 @@ import contextlib
 import json
 import statistics
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,14 +11,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
-from benchmarks import harness
-from tests.support.postgres import Postgres
+from benchmarks import harness, journals
 
 _MODEL = Path(__file__).parents[1] / "models/market"
 _PATH = "/v1/models/market"
-_CASES = {it["decision"]: it["row"] for it in json.loads((_MODEL / "requests.json").read_text())}
+_REQUESTS = json.loads((_MODEL / "requests.json").read_text())
+_CASES = {case["decision"]: case["row"] for case in _REQUESTS}
 _BODY = json.dumps({"instances": [list(_CASES["trade"].values())]}).encode()
-_HALTS, _CONNECTIONS, _PROBES = 20, 32, 4  # the last two for each server
+_HALTS = 20
+# For each server.
+_CONNECTIONS = 32
+_PROBES = 4
 
 Seen = list[tuple[float, float, str]]  # when a request left, when its reply came, and its decision
 
@@ -46,12 +48,13 @@ def _loaded(urls: list[str]) -> Iterator[Seen]:
             yield seen
         finally:
             stop.set()
-        for it in jobs:
-            it.result()
+        for job in jobs:
+            job.result()
 
 
 def _delays(switch: Callable[[str], object], seen: Seen) -> list[str]:
-    delays, late = [], 0
+    delays = []
+    late = 0
     for _ in range(_HALTS):
         time.sleep(0.5)
         asked = time.monotonic()
@@ -92,11 +95,10 @@ def measure(name: str, journal: str) -> Iterator[list[str]]:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
-        lines = [
-            *measure("SQLite", f"sqlite:///{folder}/journal.db"),
-            *measure("PostgreSQL", postgres.new_database()),
-        ]
+    lines = []
+    for database, name in journals.NAMES.items():
+        with journals.of_kind(database) as new_journal:
+            lines += measure(name, new_journal())
     header = ["Database", "Halted by", "Requests a second", "Median delay", "Longest delay"]
     print(harness.table([*header, "Trades sent for later requests"], lines))
 

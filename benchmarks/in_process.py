@@ -20,7 +20,7 @@ from demur.engine.providers import open_session
 
 _ROUNDS, _TILE = 7, 256
 _FRAME_ROWS = 1_000_000
-_NAMES = [f"x{at}" for at in range(workload.SIZES[0])]
+_NAMES = [f"x{column}" for column in range(workload.SIZES[0])]
 
 
 def _frame(rows: int) -> pd.DataFrame:
@@ -41,7 +41,7 @@ def frame_time(version: Path) -> str:
     return harness.spread(
         [
             _cpu_seconds(lambda: model.predict_frame(frame))
-            / _cpu_seconds(lambda: [bare.run(None, {"input_0": it}) for it in tiles])
+            / _cpu_seconds(lambda: [bare.run(None, {"input_0": tile}) for tile in tiles])
             for _ in range(_ROUNDS)
         ]
     )
@@ -49,30 +49,35 @@ def frame_time(version: Path) -> str:
 
 def frame_memory(version: Path, rows: int) -> str:
     """In a process of its own, which has no freed memory to use again."""
-    model, frame = demur.load(version, provider="cpu"), _frame(rows)
+    model = demur.load(version, provider="cpu")
+    frame = _frame(rows)
     model.predict_frame(frame[:5000])
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before, found = harness.memory_mb(os.getpid()), model.predict_frame(frame)
+    before = harness.memory_mb(os.getpid())
+    answers = model.predict_frame(frame)
     peak = harness.memory_mb(os.getpid(), "VmHWM") - before
-    return f"{peak:.0f} MB, for an output of {found.memory_usage(deep=True).sum() / 2**20:.0f} MB"
+    return f"{peak:.0f} MB, for an output of {answers.memory_usage(deep=True).sum() / 2**20:.0f} MB"
 
 
 def over_pytorch(name: str, folder: Path) -> list[list[str]]:
-    it = ARCHITECTURES[name]
-    model, members = demur.load(it.bundle(folder / name), provider="cpu"), it.members()
+    architecture = ARCHITECTURES[name]
+    model = demur.load(architecture.bundle(folder / name), provider="cpu")
+    members = architecture.members()
 
     @torch.inference_mode()
     def loop(rows: np.ndarray) -> np.ndarray:
         return torch.stack([member(torch.from_numpy(rows)) for member in members]).numpy()
 
     lines = []
-    for rows in map(it.rows, (1, 64)):
+    for rows in map(architecture.rows, (1, 64)):
         means = [prediction.mean for prediction in model.predict(rows).predictions]
         np.testing.assert_allclose(means, loop(rows)[..., 0].mean(axis=0), atol=1e-5)
         work = {"torch": lambda x=rows: loop(x), "demur": lambda x=rows: model.predict(x)}
         rounds = [harness.interleaved(work, 2, turn=0.25) for _ in range(_ROUNDS)]
         label = f"Five {name} members, {len(rows)} at a time: speed / a PyTorch loop's"
-        lines.append([label, harness.spread([own["torch"] / own["demur"] for own in rounds])])
+        lines.append(
+            [label, harness.spread([seconds["torch"] / seconds["demur"] for seconds in rounds])]
+        )
     return lines
 
 
@@ -84,9 +89,8 @@ def main() -> None:
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 memory = pool.apply(frame_memory, (version, rows))
             lines.append([f"predict_frame: peak memory for {rows:,} rows", memory])
-        lines += [
-            it for name in ("lstm", "transformer") for it in over_pytorch(name, Path(scratch))
-        ]
+        for name in ("lstm", "transformer"):
+            lines += over_pytorch(name, Path(scratch))
     print(harness.table(["Measure", "Result"], lines))
 
 

@@ -16,17 +16,19 @@ from pathlib import Path
 
 import httpx
 import pandas as pd
-from benchmarks import harness
-from tests.support.postgres import Postgres
+from benchmarks import harness, journals
 
 _MODEL = Path(__file__).parents[1] / "models/market"
 _PREDICT = "/v1/models/market/predict"
-_CASES = {it["decision"]: it["row"] for it in json.loads((_MODEL / "requests.json").read_text())}
-_KILLS, _CALLERS = 20, 8
+_REQUESTS = json.loads((_MODEL / "requests.json").read_text())
+_CASES = {case["decision"]: case["row"] for case in _REQUESTS}
+_KILLS = 20
+_CALLERS = 8
 
 
 def _body(*decisions: str) -> bytes:
-    return json.dumps({"instances": [list(_CASES[it].values()) for it in decisions]}).encode()
+    rows = [list(_CASES[decision].values()) for decision in decisions]
+    return json.dumps({"instances": rows}).encode()
 
 
 def _until_cut_off(url: str) -> list[str]:
@@ -62,12 +64,13 @@ def throughput(journal: str) -> str:
     ):
         time.sleep(3)
         turns = [
-            [harness.wrk(it + _PREDICT, _body("trade"), 64, 5) for it in (on, off)]
+            [harness.wrk(url + _PREDICT, _body("trade"), 64, 5) for url in (on, off)]
             for _ in range(5)
         ]
-    assert not any(it.refused or it.broken for turn in turns for it in turn), turns
-    ratio = harness.spread([a.per_second / b.per_second for a, b in turns], ".0%")
-    return f"{ratio}; {statistics.median(a.per_second for a, _ in turns):,.0f} a second"
+    assert not any(load.refused or load.broken for turn in turns for load in turn), turns
+    ratios = [kept.per_second / unkept.per_second for kept, unkept in turns]
+    median = statistics.median(kept.per_second for kept, _ in turns)
+    return f"{harness.spread(ratios, '.0%')}; {median:,.0f} a second"
 
 
 def _fill(url: str, rows: int) -> None:
@@ -94,7 +97,8 @@ def at_scale(new_journal: Callable[[], str]) -> list[str]:
         figures = []
         for path in ("/v1/reviews?limit=50", "/v1/overview"):
             calls = {
-                url: lambda it=url + path: http.get(it).raise_for_status() for url in (small, large)
+                url: lambda address=url + path: http.get(address).raise_for_status()
+                for url in (small, large)
             }
             seconds = harness.interleaved(calls)
             figures.append(
@@ -104,15 +108,11 @@ def at_scale(new_journal: Callable[[], str]) -> list[str]:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
-        databases = {
-            "SQLite": lambda: f"sqlite:///{tempfile.mkdtemp(dir=folder)}/journal.db",
-            "PostgreSQL": postgres.new_database,
-        }
-        lines = [
-            [name, kills(new(), Path(folder)), throughput(new()), *at_scale(new)]
-            for name, new in databases.items()
-        ]
+    lines = []
+    for database, name in journals.NAMES.items():
+        with tempfile.TemporaryDirectory() as folder, journals.of_kind(database) as new_journal:
+            lost = kills(new_journal(), Path(folder))
+            lines.append([name, lost, throughput(new_journal()), *at_scale(new_journal)])
     header = [
         f"Answers lost in {_KILLS} kills",
         "Throughput, relative to no journal",

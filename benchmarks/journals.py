@@ -16,7 +16,7 @@ def add_option(parser: argparse.ArgumentParser) -> None:
 
 @contextlib.contextmanager
 def of_kind(kind: str) -> Iterator[Callable[[], str]]:
-    """A function that gives the URL of a new one. All are deleted at the end."""
+    """Yields a function that gives the URL of a new journal. All are deleted at the end."""
     if kind == "postgres":
         with Postgres() as postgres:
             yield postgres.new_database

@@ -71,9 +71,9 @@ def measure(predictor: Predictor, test: Labelled, unfamiliar: np.ndarray) -> lis
         f"{scores.class_nll(usual.mean, test.truth).mean():.3f}",
         f"{scores.ece(usual.mean.max(axis=1), right):.3f}",
         *(
-            f"{scores.auroc(usual.entropy, it.entropy):.2f} / "
-            f"{scores.auroc(usual.disagreement[:, 0], it.disagreement[:, 0]):.2f}"
-            for it in others
+            f"{scores.auroc(usual.entropy, other.entropy):.2f} / "
+            f"{scores.auroc(usual.disagreement[:, 0], other.disagreement[:, 0]):.2f}"
+            for other in others
         ),
         f"{np.mean(others[-1].mean.argmax(axis=1) == attacked.truth):.0%}",
     ]
@@ -85,31 +85,38 @@ def digits(source: Path) -> str:
         images, labels = file["images"][order].astype(float), file["labels"][order].astype(int)
     training, tested = np.split(np.flatnonzero(labels < _LEARNT), [_TRAINING_ROWS])
     rows = images.reshape(len(images), -1)
-    test, unfamiliar = Labelled("", rows[tested], labels[tested]), rows[labels >= _LEARNT]
+    test = Labelled("", rows[tested], labels[tested])
+    unfamiliar = rows[labels >= _LEARNT]
     with tempfile.TemporaryDirectory() as directory:
         data = {"x": images[training], "labels": labels[training]}
-        found = list(contenders(data, Path(directory, "m")))
+        trained = list(contenders(data, Path(directory, "m")))
     latency = harness.interleaved(
-        {name: lambda it=it: it.outputs(rows[:1]) for name, it, _ in found}
+        {name: lambda model=model: model.outputs(rows[:1]) for name, model, _ in trained}
     )
     lines = [
         [
             name,
             *measure(predictor, test, unfamiliar),
-            f"{seconds / found[0][2]:.1f}",
-            f"{latency[name] / latency[found[0][0]]:.1f}",
+            f"{seconds / trained[0][2]:.1f}",
+            f"{latency[name] / latency[trained[0][0]]:.1f}",
         ]
-        for name, predictor, seconds in found
+        for name, predictor, seconds in trained
     ]
-    ensemble = found[2][1]
+    ensemble = trained[2][1]
+
+    def in_the_ensemble(pictures: np.ndarray) -> np.ndarray:
+        return ensemble.assess(pictures).signals["novelty"][:, 0]
+
     novelties = {
         "Novelty of the pixels alone": ensemble.signals["novelty"].reference.distance,
-        "Novelty, in the ensemble of 5": lambda it: ensemble.assess(it).signals["novelty"][:, 0],
+        "Novelty, in the ensemble of 5": in_the_ensemble,
     }
     noise = np.random.default_rng(0).uniform(0, 255, test.rows.shape)
     for name, novelty in novelties.items():
-        areas = (scores.auroc(novelty(test.rows), novelty(it)) for it in (unfamiliar, noise))
-        lines.append([name, "", "", "", *(f"{it:.2f}" for it in areas), "", "", "", ""])
+        areas = (
+            scores.auroc(novelty(test.rows), novelty(pictures)) for pictures in (unfamiliar, noise)
+        )
+        lines.append([name, "", "", "", *(f"{area:.2f}" for area in areas), "", "", "", ""])
     header = [
         "Method",
         "Accuracy",

@@ -56,7 +56,8 @@ class Server:
             return reply.status
 
     def require(self, model: str, route: str, body: bytes) -> None:
-        assert (status := self.post(model, route, body)) == 200, f"{route} got {status}"
+        status = self.post(model, route, body)
+        assert status == 200, f"{route} got {status}"
 
     def sent(
         self, model: str, route: str, body: bytes, headers: dict[str, str]
@@ -106,7 +107,11 @@ def _largest_legal(server: Server, kind: Kind) -> tuple[int, bytes]:
     for stored in kind.stored():
         server.require(kind.model, "predict", stored)
     size = kind.most
-    while (status := server.send(kind, body := kind.body(size))) == 413:
+    while True:
+        body = kind.body(size)
+        status = server.send(kind, body)
+        if status != 413:
+            break
         size = min(size - 1, int(size * 0.9))
     assert status == 200, f"{kind.name}: alone, it got {status}"
     return size, body
@@ -173,7 +178,8 @@ def lone_rows(server: Server) -> Iterator[list[float]]:
     stop, waits = threading.Event(), list[float]()
 
     def by_grpc() -> None:
-        assert (status := grpc_calls.infer(channel, _LONE_MESSAGE)) == "OK", f"gRPC got {status}"
+        status = grpc_calls.infer(channel, _LONE_MESSAGE)
+        assert status == "OK", f"gRPC got {status}"
 
     def keep_asking() -> None:
         while not stop.wait(0.02):
@@ -259,7 +265,7 @@ def main() -> None:
     kinds = worst_requests.kinds()
     trials = {kind.name: [kind] for kind in kinds}
     trials["Four kinds at once"] = [kind for kind in kinds if kind.name in _MIXED]
-    trials = {name: own for name, own in trials.items() if asked.only in name}
+    trials = {name: trial for name, trial in trials.items() if asked.only in name}
     header = ["Request", "Size", "Lone row, s", "Halt by route, s", "Halt by command, s"]
     header += ["Replies to one", "Replies to all", "Peak, MiB"]
     with tempfile.TemporaryDirectory() as folder:
@@ -267,12 +273,12 @@ def main() -> None:
         worst_requests.make_models(models)
         for database in asked.database:
             print(f"\n{journals.NAMES[database]}\n\n{harness.table(header, [])}")
-            for name, own in trials.items():
+            for name, trial in trials.items():
                 with (
                     journals.of_kind(database) as new_journal,
                     _served(models, new_journal(), asked.workers) as server,
                 ):
-                    line = [name, *figures(server, own, asked.callers)]
+                    line = [name, *figures(server, trial, asked.callers)]
                 print(harness.table_line(line), flush=True)
             if not asked.only:
                 with journals.of_kind(database) as new_journal:

@@ -46,12 +46,13 @@ def main() -> None:
             version = demur.calibrate(
                 model, held, target=stocks.TARGET, time_column="date", fit_noise=varies
             )
-            low, high = np.transpose(
-                [it.interval for it in demur.load(version).predict(test).predictions]
-            )
+            predictions = demur.load(version).predict(test).predictions
+            low, high = np.transpose([prediction.interval for prediction in predictions])
             covered = test[stocks.TARGET].between(low, high).to_numpy()
-            shares = [covered.mean(), *(covered[fifths == it].mean() for it in range(5))]
-            lines.append([name, *(f"{it:.1%}" for it in shares), f"{np.mean(high - low):.2f}"])
+            shares = [covered.mean(), *(covered[fifths == fifth].mean() for fifth in range(5))]
+            lines.append(
+                [name, *(f"{share:.1%}" for share in shares), f"{np.mean(high - low):.2f}"]
+            )
     print(harness.table(["Calibration", "All rows", *_FIFTHS, "Mean width"], lines))
 
 

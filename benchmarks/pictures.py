@@ -40,15 +40,15 @@ def split(archive: Path, root: Path, seed: int) -> None:
         fields = np.array(sorted(set(table.field)))
         np.random.default_rng(seed).shuffle(fields)
         cuts = [len(fields) // 2, 3 * len(fields) // 4]
-        for name, own in zip(("train", "held", "test"), np.split(fields, cuts), strict=True):
-            part = table[table.field.isin(own)]
+        for name, its_fields in zip(("train", "held", "test"), np.split(fields, cuts), strict=True):
+            part = table[table.field.isin(its_fields)]
             files.extractall(root / name, part.file)
             part.to_csv(root / name / "labels.csv", index=False)
 
 
 def spoilt(clean: list[Image.Image]) -> dict[str, list[Image.Image]]:
     random = np.random.default_rng(1)
-    photographs = [Image.fromarray(getattr(skimage.data, it)()) for it in _PHOTOGRAPHS.split()]
+    photographs = [Image.fromarray(getattr(skimage.data, name)()) for name in _PHOTOGRAPHS.split()]
 
     def crop(like: Image.Image) -> Image.Image:
         whole, side = photographs[random.integers(len(photographs))], int(random.integers(40, 200))
@@ -56,15 +56,15 @@ def spoilt(clean: list[Image.Image]) -> dict[str, list[Image.Image]]:
         return whole.crop((left, top, left + side, top + side))
 
     ways = {
-        "Blank, in the picture's mean colour": lambda it: it.resize((1, 1), Image.BOX),
+        "Blank, in the picture's mean colour": lambda image: image.resize((1, 1), Image.BOX),
         "Inverted": ImageOps.invert,
-        "Darkened by half": lambda it: ImageEnhance.Brightness(it).enhance(0.5),
+        "Darkened by half": lambda image: ImageEnhance.Brightness(image).enhance(0.5),
         "Crops of other photographs": crop,
-        "Blurred by 1/16 of the width": lambda it: it.filter(
-            ImageFilter.GaussianBlur(it.width / 16)
+        "Blurred by 1/16 of the width": lambda image: image.filter(
+            ImageFilter.GaussianBlur(image.width / 16)
         ),
-        "Grey": lambda it: it.convert("L").convert("RGB"),
-        "Red and blue swapped": lambda it: Image.merge("RGB", it.split()[::-1]),
+        "Grey": lambda image: image.convert("L").convert("RGB"),
+        "Red and blue swapped": lambda image: Image.merge("RGB", image.split()[::-1]),
     }
     return {name: list(map(way, clean)) for name, way in ways.items()}
 
@@ -72,34 +72,41 @@ def spoilt(clean: list[Image.Image]) -> dict[str, list[Image.Image]]:
 def peers(members: list[torch.nn.Sequential], train: ImageFolder) -> dict[str, list]:
     """On the same features. ViM depends on the head too, so it is averaged over the members."""
     features, labels = example.features_of(members[0][0], train)
-    found = {
+    detectors = {
         "KNN": [KNN(None)],
         "Mahalanobis": [Mahalanobis(None)],
-        "ViM": [ViM(None, 256, it[1].weight, it[1].bias) for it in members],
+        "ViM": [ViM(None, 256, member[1].weight, member[1].bias) for member in members],
     }
-    return {name: [it.fit_features(features, labels) for it in own] for name, own in found.items()}
+    return {
+        name: [detector.fit_features(features, labels) for detector in copies]
+        for name, copies in detectors.items()
+    }
 
 
 def novelty(root: Path, members: list[torch.nn.Sequential], version: Path) -> str:
-    model, (backbone, transform, _) = demur.load(version), example.pretrained()
+    model = demur.load(version)
+    backbone, transform, _ = example.pretrained()
     clean = [image for image, _ in ImageFolder(root / "test")]
-    detectors, usual, lines = peers(members, ImageFolder(root / "train", transform)), None, []
+    detectors = peers(members, ImageFolder(root / "train", transform))
+    usual = None  # the scores of the clean pictures, which come first
+    lines = []
     for name, images in {"Clean": clean, **spoilt(clean)}.items():
         answers = model.predict(images, detail=True).predictions
-        features, _ = example.features_of(backbone, [(transform(it), 0) for it in images])
-        scores = [np.array([it.signals["novelty"] for it in answers])] + [
-            np.mean([it.predict_features(features).detach().numpy() for it in own], axis=0)
-            for own in detectors.values()
-        ]
-        areas = (
-            [f"{auroc(*it):.3f}" for it in zip(usual, scores, strict=True)] if usual else [""] * 4
-        )
-        usual = usual or scores
+        features, _ = example.features_of(backbone, [(transform(image), 0) for image in images])
+        scores = [np.array([answer.signals["novelty"] for answer in answers])]
+        for copies in detectors.values():
+            by_copy = [detector.predict_features(features).detach().numpy() for detector in copies]
+            scores.append(np.mean(by_copy, axis=0))
+        if usual is None:
+            usual = scores
+            areas = [""] * 4
+        else:
+            areas = [f"{auroc(*pair):.3f}" for pair in zip(usual, scores, strict=True)]
         reasons = Counter(
-            own.feature for it in answers for own in it.reasons if own.code == "novelty"
+            why.feature for answer in answers for why in answer.reasons if why.code == "novelty"
         )
-        held = np.mean([it.decision not in ACTED_ON for it in answers])
-        shares = (f"{it:.1%}" for it in (held, reasons.total() / len(answers)))
+        held = np.mean([answer.decision not in ACTED_ON for answer in answers])
+        shares = (f"{share:.1%}" for share in (held, reasons.total() / len(answers)))
         lines.append([name, *shares, max(reasons, key=reasons.get, default=""), *areas])
     header = ["Pictures", "Not acted on", "Held for novelty", "Commonest reason", "AUROC: Demur"]
     return harness.table([*header, *detectors], lines)
@@ -116,15 +123,19 @@ def parity(root: Path, members: list[torch.nn.Sequential], version: Path) -> str
         ("torchvision, stretched", [transforms.Resize((64, 64))], None),
         ("torchvision, cropped", [transforms.Resize(73), transforms.CenterCrop(64)], 73),
     ):
-        own = export(members, root / "other", head="logits", image=64, resize=resize, **scaling)
-        ways[name] = transforms.Compose(steps + ending), own
+        exported = export(
+            members, root / "other", head="logits", image=64, resize=resize, **scaling
+        )
+        ways[name] = transforms.Compose(steps + ending), exported
     lines = []
     for name, (transform, bundle) in ways.items():
         test = ImageFolder(root / "test", transform)
-        answers = demur.load(bundle).predict([it for it, _ in test.samples], detail=True)
-        served = [[list(own.values()) for own in it.members] for it in answers.predictions]
+        answers = demur.load(bundle).predict([path for path, _ in test.samples], detail=True)
+        served = [
+            [list(member.values()) for member in answer.members] for answer in answers.predictions
+        ]
         features, _ = example.features_of(members[0][0], test)
-        expected = torch.stack([it[1](features).softmax(1) for it in members], 1).numpy()
+        expected = torch.stack([member[1](features).softmax(1) for member in members], 1).numpy()
         lines.append([name, f"{abs(expected - served).max():.1e}"])
     return harness.table(["Preprocessing", "Largest difference"], lines)
 
@@ -138,23 +149,24 @@ def cost(root: Path, member: torch.nn.Module, version: Path) -> str:
     )
     alone = open_session(file.getvalue(), Provider.CPU)
     ensemble = Ensemble(version, EngineOptions(Provider.CPU, threads=1))
-    stored = sum(it.stat().st_size for it in version.iterdir())
+    stored = sum(path.stat().st_size for path in version.iterdir())
     lines = [["Bytes", f"{stored / len(file.getvalue()):.3f}"]]
-    paths = [it for it, _ in ImageFolder(root / "test").samples]
+    paths = [path for path, _ in ImageFolder(root / "test").samples]
     for count in (1, 32):
         rows = ensemble.input.read(as_instances(map(Path, paths[:count])))
         (values,) = ensemble.input.tensors(rows)
         seconds = harness.interleaved(
             {
-                "one": lambda it=values: alone.run(None, {"x": it}),
-                "the members": lambda it=values: ensemble.engine.run([it]),
-                "the members, signals and gate": lambda it=rows: ensemble.predict(it),
+                "one": lambda values=values: alone.run(None, {"x": values}),
+                "the members": lambda values=values: ensemble.engine.run([values]),
+                "the members, signals and gate": lambda rows=rows: ensemble.predict(rows),
             },
             10,
         )
         one = seconds.pop("one")
         lines += [
-            [f"Time of {name}, {count} at once", f"{it / one:.2f}"] for name, it in seconds.items()
+            [f"Time of {name}, {count} at once", f"{taken / one:.2f}"]
+            for name, taken in seconds.items()
         ]
     return harness.table(["Five heads", "Over one member"], lines)
 
@@ -166,13 +178,14 @@ def main() -> None:
     options = parser.parse_args()
     warnings.simplefilter("ignore", DeprecationWarning)
     with tempfile.TemporaryDirectory() as directory:
-        split(options.data / "images/blood_cells.zip", root := Path(directory), options.seed)
+        root = Path(directory)
+        split(options.data / "images/blood_cells.zip", root, options.seed)
         members, exported = example.build(root / "train", root / "cells")
         by_field = {"target": "cell", "group_column": "field"}
         version = demur.calibrate(exported, root / "held/labels.csv", max_error=0.1, **by_field)
-        found = demur.evaluate(version, root / "test/labels.csv", target="cell")
-        print(f"Accuracy on {found['rows']} test pictures: {found['ensemble']['accuracy']:.1%}")
-        print(found["verdict"]["text"], novelty(root, members, version), sep="\n\n", flush=True)
+        report = demur.evaluate(version, root / "test/labels.csv", target="cell")
+        print(f"Accuracy on {report['rows']} test pictures: {report['ensemble']['accuracy']:.1%}")
+        print(report["verdict"]["text"], novelty(root, members, version), sep="\n\n", flush=True)
         if not options.only_novelty:
             print(parity(root, members, exported), cost(root, members[0], version), sep="\n\n")
 

@@ -30,31 +30,31 @@ class Day:
 
 def _trace(database: Database) -> list[str]:
     """Fills with SQLite's statements, or with PostgreSQL's statements and their plans."""
-    said: list[str] = []
+    traced: list[str] = []
 
     @sa.event.listens_for(database._engine, "connect")
     def listen(connection, _) -> None:
         if database.sqlite:
-            connection.set_trace_callback(said.append)
+            connection.set_trace_callback(traced.append)
             return
-        connection.add_notice_handler(lambda notice: said.append(notice.message_primary))
+        connection.add_notice_handler(lambda notice: traced.append(notice.message_primary))
         connection.execute(
             "LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0; "
             "SET auto_explain.log_level = notice"
         )
 
     database.close()  # so that every connection is new
-    return said
+    return traced
 
 
-def _with_plan(database: Database, said: str) -> tuple[str, str]:
+def _with_plan(database: Database, entry: str) -> tuple[str, str]:
     if not database.sqlite:
-        text = said.partition("Query Text: ")[2]
+        text = entry.partition("Query Text: ")[2]
         first_step = re.search(r"^.*\(cost=", text, re.MULTILINE)
         return text[: first_step.start()], text[first_step.start() :]
     with database.transaction() as connection:
-        steps = driver.run(connection, f"EXPLAIN QUERY PLAN {said}", ())
-    return said, "\n".join(dict.fromkeys(step[-1] for step in steps))
+        steps = driver.run(connection, f"EXPLAIN QUERY PLAN {entry}", ())
+    return entry, "\n".join(dict.fromkeys(step[-1] for step in steps))
 
 
 def a_day(url: str, bundles: tuple[Path, Path], age_days: int) -> Day:
@@ -66,17 +66,17 @@ def a_day(url: str, bundles: tuple[Path, Path], age_days: int) -> Day:
             with database.transaction() as connection:
                 connection.exec_driver_sql("ANALYZE")  # as autovacuum would have by now
         database.identity = None  # SQLite's log is replaced once no connection is left
-        said = _trace(database)
+        traced = _trace(database)
         for name, do in desk.daily_work(day=1).items():
             database.work.clear()
             do()
             day.work[name] = sum(database.work)
-            for one in list(said):
-                if re.match(r"\s*(SELECT|WITH|INSERT|UPDATE|DELETE|duration)", one):
-                    statement, plan = _with_plan(database, one)
+            for entry in list(traced):
+                if re.match(r"\s*(SELECT|WITH|INSERT|UPDATE|DELETE|duration)", entry):
+                    statement, plan = _with_plan(database, entry)
                     statement = _REPEATED.sub(r"\1", _LITERAL.sub("?", " ".join(statement.split())))
                     day.plans.setdefault(f"{name}: {statement}", plan)
-            said.clear()
+            traced.clear()
     return day
 
 

@@ -70,7 +70,7 @@ def main() -> None:
 
 def readers() -> str:
     """Each way of reading JSON, beside the plainer one that it falls back on."""
-    names = [f"f{at}" for at in range(workload.SIZES[0])]
+    names = [f"f{column}" for column in range(workload.SIZES[0])]
     kind = input_of(
         Schema(inputs=[Input(name="x", dtype="float32", shape=(len(names),))], features=names)
     )

@@ -101,11 +101,18 @@ def _trials(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=300)
-    runs, lines = parser.parse_args().runs, []
+    runs = parser.parse_args().runs
+    lines = []
     for name, world in (("classification", World(True)), ("regression", World(False))):
         for rows in (500, 3000):
-            it = simulate(world, rows, runs)
-            shares = (it.broken, it.refused, it.traded, it.oracle, it.traded / it.oracle)
+            result = simulate(world, rows, runs)
+            shares = (
+                result.broken,
+                result.refused,
+                result.traded,
+                result.oracle,
+                result.traded / result.oracle,
+            )
             lines.append([name, f"{rows:,}", *(f"{share:.1%}" for share in shares)])
     header = [
         "Task",

@@ -47,7 +47,8 @@ def days_to_trip(certified: Path, versions: list[Path], seed: int, days_at_once:
         for first in range(0, _YEARS_DAYS, days_at_once):
             version = versions[(first + head_start) // _MONTH % len(versions)]
             if version != live:
-                journal.promote(live := version)
+                live = version
+                journal.promote(live)
             days = np.arange(first, first + days_at_once)
             rows = (drawn[days, None] * _STOCKS + np.arange(_STOCKS)).ravel()
             contexts = [{"date": day} for day in days.repeat(_STOCKS).tolist()]
@@ -73,8 +74,8 @@ def delays(certified: Path, runs: int) -> str:
     for rise in _RISES:
         versions = [version_at_its_limit(certified, _USUAL_LIMIT, rise) for _ in range(12)]
         alone, monthly = (
-            learning.in_parallel(partial(days_to_trip, certified, own), range(runs))
-            for own in (versions[:1], versions)
+            learning.in_parallel(partial(days_to_trip, certified, promoted), range(runs))
+            for promoted in (versions[:1], versions)
         )
         spans = [np.percentile(days, [50, 90], method="higher") for days in (alone, monthly)]
         cells = ["{:.0f} ({:.0f})".format(*span) for span in spans]

@@ -4,22 +4,28 @@ import datetime
 import json
 import random
 import subprocess
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
-from benchmarks import harness
-from tests.support.postgres import Postgres
+from benchmarks import harness, journals
 
 _MODEL = Path(__file__).parents[1] / "models/market"
 _PATH = "/v1/models/market"
-_CASES = {it["decision"]: it["row"] for it in json.loads((_MODEL / "requests.json").read_text())}
-_SMALL, _LARGE = 10_000, 1_000_000
-_BATCH, _A_DAY, _A_PATIENT, _SITES = 100, 1000, 50, 3  # rows, and a count
-_HELD, _RESOLVED = 0.1, 0.2  # of the rows, and of the cases
+_REQUESTS = json.loads((_MODEL / "requests.json").read_text())
+_CASES = {case["decision"]: case["row"] for case in _REQUESTS}
+_SITES = 3
+# Numbers of rows.
+_SMALL = 10_000
+_LARGE = 1_000_000
+_BATCH = 100
+_A_DAY = 1000
+_A_PATIENT = 50
+
+_HELD = 0.1  # of the rows
+_RESOLVED = 0.2  # of the cases
 
 # Each finds about as many cases in both journals, or fills its page in both.
 _SEARCHES = {
@@ -37,21 +43,24 @@ _SEARCHES = {
 
 def _fill(url: str, rows: int) -> None:
     def batch(first: int) -> None:
-        draw, id, places = random.Random(first), f"batch-{first // _BATCH}", range(_BATCH)
-        held = [it for it in places if draw.random() < _HELD]
+        draw = random.Random(first)
+        id = f"batch-{first // _BATCH}"
+        places = range(_BATCH)
+        held = [row for row in places if draw.random() < _HELD]
         day = datetime.date(2020, 1, 1) + datetime.timedelta(first // _A_DAY)
         request = {
             "id": id,
-            "instances": [_CASES["human-review" if it in held else "trade"] for it in places],
+            "instances": [_CASES["human-review" if row in held else "trade"] for row in places],
             "context": [
-                {"patient": f"P{it // _A_PATIENT}", "site": f"S{it % _SITES}", "date": str(day)}
-                for it in range(first, first + _BATCH)
+                {"patient": f"P{row // _A_PATIENT}", "site": f"S{row % _SITES}", "date": str(day)}
+                for row in range(first, first + _BATCH)
             ],
         }
         http.post(f"{_PATH}/predict", json=request).raise_for_status()
-        for row in (it for it in held if draw.random() < _RESOLVED):
-            verdict = {"id": id, "row": row, "verdict": "accept"}
-            http.post(f"{_PATH}/reviews", json=verdict).raise_for_status()
+        for row in held:
+            if draw.random() < _RESOLVED:
+                verdict = {"id": id, "row": row, "verdict": "accept"}
+                http.post(f"{_PATH}/reviews", json=verdict).raise_for_status()
 
     with (
         httpx.Client(base_url=url, trust_env=False, timeout=60) as http,
@@ -68,38 +77,41 @@ def _erasing(journal: str, *options: str) -> float:
 
 
 def measure(new_journal: Callable[[], str]) -> list[str]:
-    journals, figures = (new_journal(), new_journal()), []
+    small_journal, large_journal = new_journal(), new_journal()
+    figures = []
     with (
-        harness.demur_server("serve", _MODEL, "--journal", journals[0]) as (small, _),
-        harness.demur_server("serve", _MODEL, "--journal", journals[1]) as (large, _),
+        harness.demur_server("serve", _MODEL, "--journal", small_journal) as (small, _),
+        harness.demur_server("serve", _MODEL, "--journal", large_journal) as (large, _),
         httpx.Client(trust_env=False) as http,
     ):
         _fill(small, _SMALL)
         _fill(large, _LARGE)
         for path in _SEARCHES.values():
             calls = {
-                url: lambda it=f"{url}{path}&limit=50": http.get(it).raise_for_status()
+                url: lambda address=f"{url}{path}&limit=50": http.get(address).raise_for_status()
                 for url in (small, large)
             }
-            found = [it().json().get("reviews") for it in calls.values()]
-            assert "nobody" in path or [] not in found, path
+            pages = [call().json().get("reviews") for call in calls.values()]
+            assert "nobody" in path or [] not in pages, path
             seconds = harness.interleaved(calls)
             figures.append(
                 f"{seconds[large] / seconds[small]:.2f} ({1000 * seconds[large]:.0f} ms)"
             )
         for options in (["--where=patient=P7", "--no-compact"], ["--where=patient=P8"]):
-            few, many = (_erasing(it, *options) for it in journals)
+            few = _erasing(small_journal, *options)
+            many = _erasing(large_journal, *options)
             figures.append(f"{many / few:.2f} ({many:.1f} s)")
     return figures
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, Postgres() as postgres:
-        in_sqlite = measure(lambda: f"sqlite:///{tempfile.mkdtemp(dir=folder)}/journal.db")
-        in_postgres = measure(postgres.new_database)
+    columns = []
+    for database in journals.NAMES:
+        with journals.of_kind(database) as new_journal:
+            columns.append(measure(new_journal))
     names = [*_SEARCHES, "Erasing a patient, with `--no-compact`", "Erasing a patient"]
-    lines = list(zip(names, in_sqlite, in_postgres, strict=True))
-    print(harness.table(["Large journal / small", "SQLite", "PostgreSQL"], lines))
+    lines = list(zip(names, *columns, strict=True))
+    print(harness.table(["Large journal / small", *journals.NAMES.values()], lines))
 
 
 if __name__ == "__main__":

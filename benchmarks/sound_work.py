@@ -65,7 +65,8 @@ def returns_model(training: pd.DataFrame, held: pd.DataFrame) -> Result:
     features = training.drop(columns=["y", "date"])
 
     def make(folder: Path) -> Path:
-        random, paths = np.random.default_rng(0), [folder / f"{own}.onnx" for own in range(5)]
+        random = np.random.default_rng(0)
+        paths = [folder / f"{member}.onnx" for member in range(5)]
         for path in paths:
             drawn = random.integers(len(training), size=len(training))
             rows, returns = features.to_numpy()[drawn], training.y.to_numpy()[drawn]
@@ -96,7 +97,7 @@ def simulated_returns(seed: int) -> Result:
 @cache
 def _by_stock() -> list[pd.DataFrame]:
     rows = stocks.daily_rows().rename(columns={stocks.TARGET: "y"})
-    return [own.drop(columns="stock").reset_index() for _, own in rows.groupby("stock")]
+    return [days.drop(columns="stock").reset_index() for _, days in rows.groupby("stock")]
 
 
 def real_returns(run: int) -> Result:
@@ -129,11 +130,11 @@ def main() -> None:
     print(harness.table(["Work", "Runs", "Refused", "Some rows counted together"], []))
     for name, trial, runs in _trials(options.data, options.splits):
         if options.only in name:
-            found = learning.in_parallel(trial, runs)
-            own = [f"{name}: {result.refusal}" for result in found if result.refusal]
-            together = sum(result.together for result in found)
-            print(f"| {name} | {len(found)} | {len(own)} | {together} |", flush=True)
-            refusals += own
+            results = learning.in_parallel(trial, runs)
+            refused = [f"{name}: {result.refusal}" for result in results if result.refusal]
+            together = sum(result.together for result in results)
+            print(f"| {name} | {len(results)} | {len(refused)} | {together} |", flush=True)
+            refusals += refused
     print("", *refusals, sep="\n")
 
 

@@ -11,27 +11,30 @@ _CONNECTIONS = 16
 
 
 def latencies(url: str, body: bytes, per_second: int, seconds: float) -> list[float]:
-    at = urlsplit(url)
-    head = f"POST {at.path} HTTP/1.1\r\nhost: {at.netloc}\r\ncontent-type: application/json\r\n"
+    target = urlsplit(url)
+    head = f"POST {target.path} HTTP/1.1\r\nhost: {target.netloc}\r\n"
+    head += "content-type: application/json\r\n"
     request = f"{head}content-length: {len(body)}\r\n\r\n".encode() + body
     with ExitStack() as stack:
-        address = (at.hostname, at.port)
+        address = (target.hostname, target.port)
         free = deque(
             stack.enter_context(socket.create_connection(address)) for _ in range(_CONNECTIONS)
         )
-        start, found = time.perf_counter() + 0.2, []
+        start = time.perf_counter() + 0.2
+        seconds_taken = []
         due = deque(start + index / per_second for index in range(int(per_second * seconds)))
         waiting: dict[socket.socket, tuple[float, bytearray]] = {}
         while due or waiting:
             while due and free and due[0] <= time.perf_counter():
-                waiting[connection := free.popleft()] = due.popleft(), bytearray()
+                connection = free.popleft()
+                waiting[connection] = due.popleft(), bytearray()
                 connection.sendall(request)
             pause = max(due[0] - time.perf_counter(), 0) if due and free else None
             for connection in select.select(list(waiting), [], [], pause)[0]:
                 if _is_whole(waiting[connection][1], connection.recv(2**16)):
-                    found.append(time.perf_counter() - waiting.pop(connection)[0])
+                    seconds_taken.append(time.perf_counter() - waiting.pop(connection)[0])
                     free.append(connection)
-    return found
+    return seconds_taken
 
 
 def _is_whole(reply: bytearray, more: bytes) -> bool:

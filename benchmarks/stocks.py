@@ -27,13 +27,13 @@ def daily_rows() -> pd.DataFrame:
     returns = 100 * load_sp500_dataset().pct_change()
     market = returns * 0 + returns.mean(axis=1).to_numpy()[:, None]
     columns = {TARGET: returns.shift(-1)}
-    for name, own in (("own", returns), ("market", market)):
-        columns |= {f"{name}_return_{days}d": own.rolling(days).sum() for days in (1, 5, 21)}
+    for name, series in (("own", returns), ("market", market)):
+        columns |= {f"{name}_return_{days}d": series.rolling(days).sum() for days in (1, 5, 21)}
         columns |= {
-            f"{name}_volatility_{days}d": (own**2).rolling(days).mean() ** 0.5
+            f"{name}_volatility_{days}d": (series**2).rolling(days).mean() ** 0.5
             for days in (5, 21, 63)
         }
-    rows = pd.DataFrame({name: it.stack() for name, it in columns.items()}).dropna()
+    rows = pd.DataFrame({name: column.stack() for name, column in columns.items()}).dropna()
     return rows.rename_axis(["date", "stock"]).reset_index("stock")
 
 
@@ -50,19 +50,19 @@ def fitted(rows: pd.DataFrame, directory: Path) -> Path:
 
 def periods(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "All", rows
-    yield from ((str(year), own) for year, own in rows.groupby(rows.index.year))
+    yield from ((str(year), of_year) for year, of_year in rows.groupby(rows.index.year))
     yield from ((name, rows.loc[start:end]) for name, (start, end) in _CRISES.items())
 
 
 def answered(model: Path, rows: pd.DataFrame) -> pd.DataFrame:
     answers = demur.load(model).predict(rows).predictions
-    low, high = np.transpose([it.interval for it in answers])
+    low, high = np.transpose([answer.interval for answer in answers])
     return rows.assign(
         covered=rows[TARGET].between(low, high),
-        decision=[it.decision for it in answers],
-        weight=[it.size for it in answers],
-        side=np.sign([it.mean for it in answers]),
-        risk=np.sqrt([it.total_variance for it in answers]),
+        decision=[answer.decision for answer in answers],
+        weight=[answer.size for answer in answers],
+        side=np.sign([answer.mean for answer in answers]),
+        risk=np.sqrt([answer.total_variance for answer in answers]),
     )
 
 
@@ -74,8 +74,8 @@ def adaptively_covered(model: Path, rows: pd.DataFrame) -> list[bool]:
         for _, day in rows.groupby("date"):
             reply = client.predict(model.name, day.drop(columns=["stock", TARGET]))
             outcomes = []
-            for row, (it, value) in enumerate(zip(reply.predictions, day[TARGET], strict=True)):
-                covered.append(it.interval[0] <= value <= it.interval[1])
+            for row, (answer, value) in enumerate(zip(reply.predictions, day[TARGET], strict=True)):
+                covered.append(answer.interval[0] <= value <= answer.interval[1])
                 outcomes.append({"id": reply.id, "row": row, "value": value})
             client.record_outcomes(model.name, outcomes)
     return covered
@@ -88,7 +88,8 @@ def book(rows: pd.DataFrame, positions: pd.Series | float) -> list[str]:
     drawdown = (1 - wealth / wealth.cummax().clip(lower=1)).max()
     yearly = wealth.iloc[-1] ** (252 / len(daily)) - 1
     figures = (np.mean(np.abs(positions)), yearly, daily.std() * 252**0.5, drawdown)
-    return [*(f"{it:.1%}" for it in figures), f"{daily.mean() / daily.std() * 252**0.5:.2f}"]
+    sharpe = daily.mean() / daily.std() * 252**0.5
+    return [*(f"{figure:.1%}" for figure in figures), f"{sharpe:.2f}"]
 
 
 def with_edge(model: Path, rows: pd.DataFrame) -> str:
@@ -97,16 +98,16 @@ def with_edge(model: Path, rows: pd.DataFrame) -> str:
     options = {"target": TARGET, "time_column": "date", "edge": _COST}
     try:
         demur.calibrate(model, held, **options, max_error=0.49)
-        said = "A promise of 49% is certified."
+        verdict = "A promise of 49% is certified."
     except demur.DemurError as refusal:
-        said = str(refusal)
+        verdict = str(refusal)
     version = demur.calibrate(model, held, **options, drop="promise")
     (trading,) = evaluate(version, test, Columns([TARGET]), EvaluationOptions()).kind.sections
     (books,) = trading.tables()
     lines = [
         [name, *(f"{cell} ({cell.interval})" for cell in cells)] for name, *cells in books.rows
     ]
-    return f"{said}\n\n{harness.table(books.header, lines)}"
+    return f"{verdict}\n\n{harness.table(books.header, lines)}"
 
 
 def main() -> None:
@@ -118,11 +119,11 @@ def main() -> None:
     lines = [
         [
             name,
-            f"{own.covered.mean():.1%}",
-            f"{own.adaptive.mean():.1%}",
-            *(f"{np.mean(own.decision == it):.0%}" for it in DECISIONS),
+            f"{period.covered.mean():.1%}",
+            f"{period.adaptive.mean():.1%}",
+            *(f"{np.mean(period.decision == decision):.0%}" for decision in DECISIONS),
         ]
-        for name, own in periods(test)
+        for name, period in periods(test)
     ]
     print(
         harness.table(["Period", "Coverage, fixed", "Coverage, adaptive", *DECISIONS], lines),
@@ -140,7 +141,8 @@ def main() -> None:
     }
     header = ["Position", "Mean exposure", "Annual return", "Volatility", "Worst drawdown"]
     header.append("Sharpe ratio")
-    print(harness.table(header, [[name, *book(test, it)] for name, it in books.items()]))
+    lines = [[name, *book(test, positions)] for name, positions in books.items()]
+    print(harness.table(header, lines))
     print(f"\n{after_costs}")
 
 

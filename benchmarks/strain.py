@@ -46,7 +46,8 @@ async def _offer(url: str, body: bytes, rate: float, pid: int) -> None:
             due = start + index / rate
             await asyncio.sleep(due - time.monotonic())
             calls.create_task(call(due))
-            if (second := int(due - start)) not in memory:
+            second = int(due - start)
+            if second not in memory:
                 memory[second] = harness.memory_mb(pid)
     lines = [
         [status, f"{len(ms) / _SECONDS:,.0f}", *np.percentile(ms, [50, 99]).round(1)]
@@ -57,7 +58,10 @@ async def _offer(url: str, body: bytes, rate: float, pid: int) -> None:
             ["Status", "Replies a second", "Median latency, ms", "99th percentile, ms"], lines
         )
     )
-    print("Memory, MB:", ", ".join(f"{memory[it]:.0f} at {it} s" for it in (0, 10, 20, 29)))
+    print(
+        "Memory, MB:",
+        ", ".join(f"{memory[second]:.0f} at {second} s" for second in (0, 10, 20, 29)),
+    )
 
 
 def overload(folder: Path) -> None:
@@ -76,7 +80,7 @@ def overload(folder: Path) -> None:
 def soak(folder: Path) -> None:
     """Each minute has lone rows, batches with detail, bad requests, a scrape and a promotion."""
     model = shutil.copytree(_MODELS / "market", folder / "market")
-    rows = [it["row"] for it in json.loads((model / "requests.json").read_text())]
+    rows = [case["row"] for case in json.loads((model / "requests.json").read_text())]
     mix = (
         ({"instances": rows[:1]}, 35),
         ({"instances": rows * 16, "detail": True}, 5),

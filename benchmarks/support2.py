@@ -20,9 +20,9 @@ def score(source: Path, seed: int) -> list[tuple[float, float, float]]:
     with tempfile.TemporaryDirectory() as directory:
         model, file = Path(directory, "m"), learning.saved(train, Path(directory, "train.csv"))
         options = ("--target", TARGET, "--features", FEATURES, "--out", model)
-        own_time = seconds(learning.command, "train", file, *options)
+        our_time = seconds(learning.command, "train", file, *options)
         test = answerable(model, rows[7000:])
-        own = chances(model, test)
+        ours = chances(model, test)
     table = rows[FEATURES.split(",")]
     categories = list(table.select_dtypes(exclude="number"))
     table = table.fillna(dict.fromkeys(categories, "missing"))  # it takes gaps only in numbers
@@ -31,7 +31,7 @@ def score(source: Path, seed: int) -> list[tuple[float, float, float]]:
     theirs = trees.predict_proba(table.loc[test.index])[:, 1]
     return [
         (roc_auc_score(test[TARGET], chance), log_loss(test[TARGET], chance), time)
-        for chance, time in ((own, own_time), (theirs, their_time))
+        for chance, time in ((ours, our_time), (theirs, their_time))
     ]
 
 
@@ -40,10 +40,14 @@ def main() -> None:
     parser.add_argument("--shuffles", type=int, default=10)
     options = parser.parse_args()
     work = partial(score, options.data / "clinical/support2.csv")
-    found = np.transpose(learning.in_parallel(work, range(options.shuffles)), (1, 2, 0))
+    by_method = np.transpose(learning.in_parallel(work, range(options.shuffles)), (1, 2, 0))
     lines = [
-        [name, *(learning.with_error(it, ".4f") for it in (auroc, nll)), f"{time.mean():.1f}"]
-        for name, (auroc, nll, time) in zip(("Demur", "CatBoost"), found, strict=True)
+        [
+            name,
+            *(learning.with_error(scores, ".4f") for scores in (auroc, nll)),
+            f"{time.mean():.1f}",
+        ]
+        for name, (auroc, nll, time) in zip(("Demur", "CatBoost"), by_method, strict=True)
     ]
     print(harness.table(["SUPPORT2", "AUROC", "NLL", "CPU seconds to train"], lines))
 

@@ -41,11 +41,11 @@ def score(folder: Path, tested: list[int]) -> tuple[float, ...]:
         test = learning.saved(asked, Path(directory, "test.csv"))
         options = ("--target", "y", "--task", "regression", "--out", model)
         own_time = seconds(learning.command, "train", train, *options)
-        found = learning.command("evaluate", model, test, "--target", "y", "--json")["ensemble"]
+        figures = learning.command("evaluate", model, test, "--target", "y", "--json")["ensemble"]
     trees = CatBoostRegressor(**CATBOOST)
     their_time = seconds(trees.fit, known.drop(columns="y"), known.y)
     errors = trees.predict(asked.drop(columns="y")) - asked.y
-    return found["rmse"], found["nll"], own_time, np.sqrt(np.mean(errors**2)), their_time
+    return figures["rmse"], figures["nll"], own_time, np.sqrt(np.mean(errors**2)), their_time
 
 
 def main() -> None:
@@ -68,8 +68,8 @@ def main() -> None:
     )
     for folder in sorted((options.data / "uci").iterdir()):
         splits = json.loads((folder / "test_splits.json").read_text())[: options.splits]
-        found = learning.in_parallel(partial(score, folder), splits)
-        rmse, nll, own_time, their_rmse, their_time = np.transpose(found)
+        by_split = learning.in_parallel(partial(score, folder), splits)
+        rmse, nll, own_time, their_rmse, their_time = np.transpose(by_split)
         cells = [
             folder.name,
             learning.with_error(rmse, ".3f"),

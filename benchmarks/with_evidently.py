@@ -11,7 +11,8 @@ from evidently.metrics import DriftedColumnsCount
 
 
 def first_alarm(stream: pd.DataFrame, window: int) -> float:
-    reference, live = (stream[stream.live == it].drop(columns="live") for it in (False, True))
+    reference = stream[~stream.live].drop(columns="live")
+    live = stream[stream.live].drop(columns="live")
     for end in range(window, len(live) + 1, window):
         # It refuses a column that is empty in either.
         current = live[end - window : end].dropna(axis=1, how="all")

@@ -51,18 +51,20 @@ def reference(members: list[Layers], values: np.ndarray) -> dict[str, np.ndarray
 
 def graph(layers: Layers) -> onnx.ModelProto:
     nodes, tensors, last = [], [], "x"
-    for at, (weight, bias) in enumerate(layers):
-        if at:
-            nodes.append(helper.make_node("Relu", [last], [last := f"h{at}"]))
+    for layer, (weight, bias) in enumerate(layers):
+        if layer > 0:
+            nodes.append(helper.make_node("Relu", [last], [f"h{layer}"]))
+            last = f"h{layer}"
         tensors += [
-            numpy_helper.from_array(weight, f"w{at}"),
-            numpy_helper.from_array(bias, f"b{at}"),
+            numpy_helper.from_array(weight, f"w{layer}"),
+            numpy_helper.from_array(bias, f"b{layer}"),
         ]
-        nodes.append(helper.make_node("Gemm", [last, f"w{at}", f"b{at}"], [last := f"z{at}"]))
+        nodes.append(helper.make_node("Gemm", [last, f"w{layer}", f"b{layer}"], [f"z{layer}"]))
+        last = f"z{layer}"
     inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["rows", len(layers[0][0])])]
     outputs = [helper.make_tensor_value_info(last, TensorProto.FLOAT, ["rows", len(layers[-1][1])])]
-    made = helper.make_graph(nodes, "member", inputs, outputs, tensors)
-    return helper.make_model(made, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+    member = helper.make_graph(nodes, "member", inputs, outputs, tensors)
+    return helper.make_model(member, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
 
 
 def bare_graphs(members: list[Layers]) -> Sequence[bytes]:

@@ -114,7 +114,7 @@ def measure(journal: str, model: Path, days: int) -> Iterator[list[str]]:
     windows = around_early, lived[-len(around_early) :]
     for name, figure in _TIMES.items():
         # A median would hide the days on which SQLite copies its log.
-        means = [statistics.mean(getattr(day, figure) for day in own) for own in windows]
+        means = [statistics.mean(getattr(day, figure) for day in window) for window in windows]
         yield _line(f"{name}, ms", *(1000 * seconds for seconds in means))
     early, promoted, late = footprints
     yield _line("Descriptors", early.descriptors, late.descriptors)

@@ -32,9 +32,9 @@ def write_requests(model: Path, rows: pd.DataFrame, about: Sequence[str]) -> Non
     predictions = demur.load(model).predict(rows).predictions
     requests = []
     for decision in ("trade", "reduce", "human-review", "abstain"):
-        found = [row for row, it in enumerate(predictions) if it.decision == decision]
-        if found:
-            row = found[len(found) // 2]
+        matching = [row for row, answer in enumerate(predictions) if answer.decision == decision]
+        if matching:
+            row = matching[len(matching) // 2]
             values = dict(rows.iloc[row])
             requests.append({"decision": decision, "about": about[row], "row": values})
     (model / "requests.json").write_text(json.dumps(requests, indent=2) + "\n")

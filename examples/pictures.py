@@ -54,7 +54,9 @@ def trained_head(features, labels, seed):
 def build(folder, out):
     backbone, transform, options = pretrained()
     features, labels = features_of(backbone, ImageFolder(folder, transform))
-    members = [nn.Sequential(backbone, trained_head(features, labels, it)) for it in range(MEMBERS)]
+    members = [
+        nn.Sequential(backbone, trained_head(features, labels, seed)) for seed in range(MEMBERS)
+    ]
     return members, export(members, out, head="logits", data=folder, **options)
 
 

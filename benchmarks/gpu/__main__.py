@@ -24,11 +24,11 @@ from demur.pipeline.ensemble import Ensemble
 _TOLERANCE = 1e-3  # of the largest that each signal, or the mean, gets
 
 
-def parity(it: Architecture, cpu: Ensemble, gpu: Ensemble) -> list[object]:
+def parity(architecture: Architecture, cpu: Ensemble, gpu: Ensemble) -> list[object]:
     worst, differing = 0.0, 0
     # Rising and falling, which would show a stale buffer.
-    for seed, size in enumerate((1, 2, 3, 17, it.batch + 1, 1)):
-        rows = it.rows(size, seed).reshape(size, -1).astype(float)
+    for seed, size in enumerate((1, 2, 3, 17, architecture.batch + 1, 1)):
+        rows = architecture.rows(size, seed).reshape(size, -1).astype(float)
         expected, got = cpu.assess(rows), gpu.assess(rows)
         for ours, theirs in (
             (got.matrix, expected.matrix),
@@ -45,26 +45,40 @@ def parity(it: Architecture, cpu: Ensemble, gpu: Ensemble) -> list[object]:
     return [engine.fanout, engine.chosen.stacked, placement(engine), f"{worst:.1e}"]
 
 
-def timings(it: Architecture, ensemble: Ensemble, options: EngineOptions) -> list[list[object]]:
-    graphs, lines = store.read(ensemble.directory).graphs, []
-    engines = {"five": ensemble.engine, "one": open_engine(graphs[:1], [it.rows(4)], options)}
-    members = [own.cuda() for own in it.members()] if torch.cuda.is_available() else []
-    for rows in map(it.rows, (1, it.batch)):
+def timings(
+    architecture: Architecture, ensemble: Ensemble, options: EngineOptions
+) -> list[list[object]]:
+    graphs = store.read(ensemble.directory).graphs
+    lines = []
+    engines = {
+        "five": ensemble.engine,
+        "one": open_engine(graphs[:1], [architecture.rows(4)], options),
+    }
+    members = []
+    if torch.cuda.is_available():
+        members = [member.cuda() for member in architecture.members()]
+    for rows in map(architecture.rows, (1, architecture.batch)):
         work = {name: partial(engine.run, [rows]) for name, engine in engines.items()}
         if members:
             work |= {"loop": pytorch.loop(members, rows), "graph": pytorch.graph(members, rows)}
         seconds = harness.interleaved(work, 1)
         five = seconds["five"]
         others = (
-            f"{seconds[own] / five:.2f}" if members else "no CUDA" for own in ("loop", "graph")
+            f"{seconds[way] / five:.2f}" if members else "no CUDA" for way in ("loop", "graph")
         )
         lines.append([len(rows), f"{five * 1e6:,.0f}", f"{five / seconds['one']:.2f}", *others])
     return lines
 
 
-def report(it: Architecture, version: Path, options: EngineOptions, promotions: int) -> None:
-    cpu, fanouts = Ensemble(version, ON_CPU), (Fanout.FUSED, Fanout.THREADS)
-    lines = [parity(it, cpu, Ensemble(version, replace(options, fanout=own))) for own in fanouts]
+def report(
+    architecture: Architecture, version: Path, options: EngineOptions, promotions: int
+) -> None:
+    cpu = Ensemble(version, ON_CPU)
+    fanouts = (Fanout.FUSED, Fanout.THREADS)
+    lines = [
+        parity(architecture, cpu, Ensemble(version, replace(options, fanout=fanout)))
+        for fanout in fanouts
+    ]
     _show(["Fan-out", "Stacked", "Nodes", "Largest difference"], lines)
     ensemble = Ensemble(version, options)
     print(
@@ -72,9 +86,10 @@ def report(it: Architecture, version: Path, options: EngineOptions, promotions: 
     )
     header = ["Rows", "Five members, µs", "Five members / one"]
     header += ["PyTorch's loop / five members", "PyTorch's graph / five members"]
-    _show(header, timings(it, ensemble, options))
+    _show(header, timings(architecture, ensemble, options))
     del ensemble  # so that the server has the GPU to itself
-    _show(["Through a server", "Result"], served.measures(it, version, options, promotions))
+    measures = served.measures(architecture, version, options, promotions)
+    _show(["Through a server", "Result"], measures)
 
 
 def _show(header: list[str], lines: list[list[object]]) -> None:
@@ -95,8 +110,9 @@ def main() -> None:
     for name in asked.only:
         print(f"## {name}\n")
         with tempfile.TemporaryDirectory() as scratch:
-            it = ARCHITECTURES[name]
-            report(it, it.bundle(Path(scratch, name)), options, asked.promotions)
+            architecture = ARCHITECTURES[name]
+            version = architecture.bundle(Path(scratch, name))
+            report(architecture, version, options, asked.promotions)
 
 
 if __name__ == "__main__":

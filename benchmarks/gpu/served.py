@@ -14,20 +14,21 @@ from demur.transports.python.calls import as_binary_rows
 
 
 def measures(
-    it: Architecture, version: Path, options: EngineOptions, promotions: int
+    architecture: Architecture, version: Path, options: EngineOptions, promotions: int
 ) -> list[list[object]]:
-    model, lines = version.parent, []
+    model = version.parent
+    lines = []
     flags = ["--provider", options.provider, "--devices", ",".join(map(str, options.devices))]
-    with harness.demur_server("serve", model, *flags, *["--cuda-graphs"] * options.cuda_graphs) as (
-        url,
-        pid,
-    ):
+    if options.cuda_graphs:
+        flags.append("--cuda-graphs")
+    with harness.demur_server("serve", model, *flags) as (url, pid):
         url = f"{url}/v1/models/{model.name}"
-        for rows, connections in (1, 1), (1, 16), (it.batch, 2):
-            load = harness.wrk(f"{url}/predict", *_body(it, rows, connections))
+        for rows, connections in (1, 1), (1, 16), (architecture.batch, 2):
+            load = harness.wrk(f"{url}/predict", *_body(architecture, rows, connections))
             result = f"{rows * load.per_second:,.0f} rows a second, 99% within {load.p99_ms:.1f} ms"
-            failed = f", {count} failed" if (count := load.refused + load.broken) else ""
-            lines.append([f"{rows}-row requests, {connections} at a time", result + failed])
+            if failed := load.refused + load.broken:
+                result += f", {failed} failed"
+            lines.append([f"{rows}-row requests, {connections} at a time", result])
         lines.append(["Memory at first", _memory(pid, options)])
         for number in map(str, range(2, 2 + promotions)):
             shutil.copytree(version, model / number, copy_function=os.link)
@@ -39,9 +40,11 @@ def measures(
     return lines
 
 
-def _body(it: Architecture, count: int, connections: int) -> tuple[bytes, int, int, int | None]:
+def _body(
+    architecture: Architecture, count: int, connections: int
+) -> tuple[bytes, int, int, int | None]:
     """As `Client` would send it, with the rest of wrk's arguments."""
-    rows = it.rows(count)
+    rows = architecture.rows(count)
     described, raw = as_binary_rows(rows) or (rows.tolist(), b"")
     text = json.dumps({"instances": described}).encode()
     return text + raw, connections, 2, len(text) if raw else None
@@ -49,8 +52,8 @@ def _body(it: Architecture, count: int, connections: int) -> tuple[bytes, int, i
 
 def _memory(pid: int, options: EngineOptions) -> str:
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    said = f"{sum(map(harness.memory_mb, [pid, *map(int, children)])):,.0f} MB"
+    summary = f"{sum(map(harness.memory_mb, [pid, *map(int, children)])):,.0f} MB"
     if options.provider in (Provider.CUDA, Provider.TENSORRT):
         query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-        said += f", and {sum(map(int, subprocess.check_output(query).split())):,} MB on GPUs"
-    return said
+        summary += f", and {sum(map(int, subprocess.check_output(query).split())):,} MB on GPUs"
+    return summary

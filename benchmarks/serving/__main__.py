@@ -76,9 +76,9 @@ def _numbers(reply: httpx.Response, names: list[str], rows: int) -> Any:
     if not reply.request.content.endswith(b"}"):  # binary replies begin with these columns
         start = int(reply.headers.get(harness.TEXT_LENGTH, 0))
         return np.frombuffer(reply.content, float, len(names) * rows, start).reshape(-1, rows)
-    if outputs := {it["name"]: it["data"] for it in reply.json().get("outputs", ())}:
+    if outputs := {tensor["name"]: tensor["data"] for tensor in reply.json().get("outputs", ())}:
         return [outputs[name] for name in names]
-    return [[it[name] for it in reply.json()["predictions"]] for name in names]
+    return [[prediction[name] for prediction in reply.json()["predictions"]] for name in names]
 
 
 def rows_per_second(contender: Contender, load: Load, seconds: int, seed: int) -> float:
@@ -94,19 +94,26 @@ def rows_per_second(contender: Contender, load: Load, seconds: int, seed: int) -
 
 def best_settings(everyone: list[Contender], load: Load) -> list[Contender]:
     """By the better of two short trials."""
-    able = [it for it in everyone if (it.binary_url if load.binary else it.takes_json)]
-    rates = [max(rows_per_second(it, load, 1, seed) for seed in (1, 2)) for it in able]
+    able = [
+        contender
+        for contender in everyone
+        if (contender.binary_url if load.binary else contender.takes_json)
+    ]
+    rates = [
+        max(rows_per_second(contender, load, 1, seed) for seed in (1, 2)) for contender in able
+    ]
     ranked = sorted(zip(rates, able, strict=True), key=lambda pair: pair[0])
-    return list({it.name: it for _, it in ranked}.values())
+    return list({contender.name: contender for _, contender in ranked}.values())
 
 
 def tails(chosen: list[Contender], rounds: int, seconds: int) -> list[list[str]]:
-    found: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for turn, rate, it in itertools.product(range(rounds), RATES, chosen):
-        times = steady.latencies(it.url, body(it, workload.rows(1, turn)), rate, seconds)
-        found[it.name][rate].append(1000 * float(np.quantile(times, 0.99)))
-    names = sorted(found, key=_place)
-    return [[name, *(harness.spread(found[name][rate]) for rate in RATES)] for name in names]
+    p99_ms: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for turn, rate, contender in itertools.product(range(rounds), RATES, chosen):
+        request = body(contender, workload.rows(1, turn))
+        times = steady.latencies(contender.url, request, rate, seconds)
+        p99_ms[contender.name][rate].append(1000 * float(np.quantile(times, 0.99)))
+    names = sorted(p99_ms, key=_place)
+    return [[name, *(harness.spread(p99_ms[name][rate]) for rate in RATES)] for name in names]
 
 
 def _place(name: str) -> tuple[bool, bool, str]:
@@ -127,8 +134,10 @@ def bare_graph(graph: bytes) -> list[str]:
 
 def report(rates: Rates, settings: dict[tuple[str, Load], str]) -> list[list[str]]:
     def cell(name: str, load: Load) -> str:
-        own = rates[name][load]
-        return f"{harness.spread(own, ',.0f')}; {settings[name, load]}" if own else "not run"
+        by_round = rates[name][load]
+        if not by_round:
+            return "not run"
+        return f"{harness.spread(by_round, ',.0f')}; {settings[name, load]}"
 
     names = sorted(rates, key=_place)
     rows = [[name, *(cell(name, load) for load in LOADS)] for name in names]
@@ -158,16 +167,19 @@ def main() -> None:
             stack.enter_context(harness.started(contender.command, contender.env, scratch))
             check(contender)
         print("Every server agrees with numpy. Choosing settings...", file=sys.stderr)
-        chosen = [(it, load) for load in LOADS for it in best_settings(everyone, load)]
+        chosen = [
+            (contender, load) for load in LOADS for contender in best_settings(everyone, load)
+        ]
         rates: Rates = defaultdict(lambda: defaultdict(list))
         for turn in range(options.rounds):
             print(f"Round {turn + 1}", file=sys.stderr)
             for contender, load in chosen:
                 rate = rows_per_second(contender, load, options.seconds, turn)
                 rates[contender.name][load].append(rate)
-        rows = report(rates, {(it.name, load): it.settings for it, load in chosen})
+        settings = {(contender.name, load): contender.settings for contender, load in chosen}
+        rows = report(rates, settings)
         print(harness.table(["Rows a second", *map(str, LOADS)], [*rows, bare_graph(graph)]))
-        lone = [it for it, load in chosen if load == LOADS[0]]
+        lone = [contender for contender, load in chosen if load == LOADS[0]]
         header = ["99th percentile, ms", *(f"{rate:,} requests a second" for rate in RATES)]
         print("\n" + harness.table(header, tails(lone, options.rounds, options.seconds)))
 

@@ -46,10 +46,8 @@ def environment(root: Path, name: str) -> Path:
 
 def contenders(models: Path, graph: Path, environments: Path) -> Iterator[Contender]:
     port = free_port()
-    url, binary = (
-        f"http://127.0.0.1:{port}/{it}"
-        for it in ("v1/models/bench/predict", "v2/models/bench/infer")
-    )
+    url = f"http://127.0.0.1:{port}/v1/models/bench/predict"
+    binary = f"http://127.0.0.1:{port}/v2/models/bench/infer"
     command = [*DEMUR, "serve", models, "--port", port]
     yield Contender(OURS, "defaults", url, command, binary_url=binary)
     shared: dict[str, object] = {"GRAPH": graph, "PYTHONPATH": _PEERS}

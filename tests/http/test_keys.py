@@ -114,9 +114,8 @@ def test_every_grpc_method_admits_just_its_roles(server):
         for method in (described.name for described in service.methods):
             is_open = method in ("ServerLive", "ServerReady")
             assert code(method, "wrong") == ("OK" if is_open else "UNAUTHENTICATED")
-            refused = {
-                role for role in ROLES if code(method, server.keys[role]) == "PERMISSION_DENIED"
-            }
+            codes = {role: code(method, server.keys[role]) for role in ROLES}
+            refused = {role for role in ROLES if codes[role] == "PERMISSION_DENIED"}
             assert refused == (ROLES - {"predict"} if method == "ModelInfer" else set())
 
 
