@@ -4,9 +4,8 @@ BIN = .venv/bin
 INSTALL_INTO = $(BIN)/python -m pip --python $(1)/bin/python install --quiet --disable-pip-version-check
 INSTALL = $(call INSTALL_INTO,.venv) -c constraints.txt
 # Fast tests of the core, a server and a journal, which need no system program.
-QUICK_TESTS = tests/maths tests/pipeline/test_known_answers.py tests/pipeline/test_lone_row.py \
-	tests/bundle/test_store.py tests/http/test_routes.py tests/journal/test_reviews.py \
-	tests/docs/test_links.py
+QUICK_TESTS = tests/maths tests/pipeline tests/bundle/test_store.py tests/http/test_routes.py \
+	tests/journal/test_reviews.py tests/docs/test_links.py
 
 .PHONY: run quick test environments lint hooks install docs reference surface demos protos
 
