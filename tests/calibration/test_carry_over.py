@@ -49,7 +49,7 @@ def test_cuts_and_an_edge_are_kept(tmp_path):
 
 
 def test_rows_that_cannot_keep_the_promise_are_refused_with_the_way_out(promised):
-    with pytest.raises(DemurError, match=r"kept from the version before: `max_error`.*`drop`"):
+    with pytest.raises(DemurError, match=r"kept from the version before: `max_error=`.*`drop=`"):
         again(promised, visits(1)[:60])
     with pytest.raises(DemurError, match="patient"):
         again(promised, visits(1).drop(columns="patient"))

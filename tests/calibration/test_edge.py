@@ -169,7 +169,7 @@ def test_an_invalid_output_or_row_has_no_position(tmp_path):
         ({"edge": -1}, "0 or above"),
         ({"edge": float("nan")}, "0 or above"),
         ({"edge": 50, "max_error": 0.4}, "No forecast is larger than the cost"),
-        ({"edge": 0.1, "max_error": 0.4, "tolerance": 1}, "takes no `tolerance`"),
+        ({"edge": 0.1, "max_error": 0.4, "tolerance": 1}, "takes no `tolerance=`"),
         ({"edge": 0.1, "gate": {"risk": {"reduce": 1}}}, r"Use \[loss_chance\]"),
         ({"gate": {"loss_chance": {"reduce": 0.4}}}, r"Use \[loss_chance\]"),
         ({"positive": "up", "threshold": 0.5}, "for classifiers"),

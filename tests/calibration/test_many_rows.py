@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import demur
+from demur.core.maths import blocks
 from demur.engine.choices import ON_CPU
 from demur.files import sources
 from demur.files.labelled import Labelled
-from demur.offline import blocks
-from demur.offline.independence import copies
+from demur.holdout import duplicates, in_blocks
 from demur.pipeline.ensemble import Ensemble
 from support import labelled, panels
 from support.commands import run
@@ -50,7 +50,7 @@ def test_small_blocks_give_the_same_bundle_in_a_few_hundred_bytes_a_row(
     # Whatever has a fixed size is made small, as it would be beside millions of rows.
     monkeypatch.setattr(blocks, "_VALUES", 2**13)
     monkeypatch.setattr(sources, "_CHUNK_ROWS", 500)
-    monkeypatch.setattr(copies, "_SLICE_ROWS", 500)
+    monkeypatch.setattr(duplicates, "_SLICE_ROWS", 500)
     tracemalloc.start()
     try:
         run(*command)
@@ -58,11 +58,11 @@ def test_small_blocks_give_the_same_bundle_in_a_few_hundred_bytes_a_row(
     finally:
         tracemalloc.stop()
     assert peak / count < 500
-    whole, in_blocks = (
+    whole, by_blocks = (
         numbers_in(json.loads((tmp_path / f"m/{version}/manifest.json").read_text()))
         for version in (2, 3)
     )
-    assert in_blocks == pytest.approx(whole, rel=1e-6, abs=1e-9)
+    assert by_blocks == pytest.approx(whole, rel=1e-6, abs=1e-9)
 
 
 def test_blocks_are_joined_into_the_assessment_of_the_whole(tmp_path, monkeypatch):
@@ -74,10 +74,10 @@ def test_blocks_are_joined_into_the_assessment_of_the_whole(tmp_path, monkeypatc
     data = Labelled("", rows[labelled.FEATURES].to_numpy(), rows[["y"]].to_numpy(), context=context)
     ensemble = Ensemble(version, ON_CPU)
     monkeypatch.setattr(blocks, "_VALUES", 1)
-    outputs = blocks.outputs_of(ensemble, data.rows)
+    outputs = in_blocks.outputs_of(ensemble, data.rows)
     assert outputs == pytest.approx(ensemble.outputs(data.rows), abs=1e-5)
     whole = ensemble.judge(data.rows, outputs, data.contexts)
-    joined = blocks.assess(ensemble, data, outputs, by_member=True)
+    joined = in_blocks.assess(ensemble, data, outputs, by_member=True)
     for field in fields(whole.estimate):
         own, expected = (getattr(found.estimate, field.name) for found in (joined, whole))
         np.testing.assert_array_equal(own, expected, field.name)

@@ -5,9 +5,9 @@ from benchmarks import diagnosis
 from scipy.stats import binom
 
 import demur
-from demur.calibration.cuts import fitted_cuts
-from demur.calibration.dependence import Dependence
-from demur.calibration.request import Request
+from demur.core.calibration_request import CalibrationRequest
+from demur.core.maths.dependence import Dependence
+from demur.rules.cuts import fitted_cuts
 from support import labelled, rules
 from support.commands import run
 from support.rules import answers, codes, patients
@@ -73,7 +73,10 @@ def test_max_error_counts_errors_by_the_cut(tmp_path):
 
 @pytest.mark.parametrize("count", [11, 12, 40, 80, 500])
 def test_the_cut_lies_between_the_last_safe_order_statistic_and_the_next(count):
-    chances, request = np.arange(1, count + 1) / 1000, Request(positive="p", sensitivity=0.8)
+    chances, request = (
+        np.arange(1, count + 1) / 1000,
+        CalibrationRequest(positive="p", sensitivity=0.8),
+    )
     safe = np.count_nonzero(binom.cdf(np.arange(count), count, 0.2) <= 0.1)
     cuts = fitted_cuts(chances, np.ones(count, bool), Dependence(count), request)
     assert chances[safe - 1] * 0.999 < cuts.rule_out < chances[safe]
@@ -81,7 +84,11 @@ def test_the_cut_lies_between_the_last_safe_order_statistic_and_the_next(count):
 
 @pytest.mark.parametrize("levels", [3, 10, None])
 def test_a_bound_holds_for_tied_and_for_continuous_scores(levels):
-    random, request, broken = np.random.default_rng(0), Request(positive="p", sensitivity=0.8), 0
+    random, request, broken = (
+        np.random.default_rng(0),
+        CalibrationRequest(positive="p", sensitivity=0.8),
+        0,
+    )
     everyone = (np.arange(3000) + 0.5) / 3000
     everyone = everyone if levels is None else (np.floor(everyone * levels * 0.98) + 0.5) / levels
     for _ in range(1000):

@@ -3,6 +3,8 @@
 import importlib
 import inspect
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -69,13 +71,13 @@ def test_evaluate_returns_the_json_and_writes_the_report(tmp_path):
 @pytest.mark.parametrize(
     ("keywords", "words"),
     [
-        ({"max_error": 10}, "`max_error` is 10"),
-        ({"coverage": "0.9"}, "`coverage` is '0.9'"),
-        ({"max_error": 0.1}, "`max_error` needs `tolerance`"),
-        ({"max_error": 0.1, "tolerance": "wide"}, "`tolerance` is 'wide'"),
-        ({"max_error": 0.1, "max_miss": ["yes=0.1"]}, "`max_miss` takes a share by class"),
-        ({"gap": -1}, "`gap` is -1"),
-        ({"target": "a"}, "`target` names 'a'"),
+        ({"max_error": 10}, "`max_error=` is 10"),
+        ({"coverage": "0.9"}, "`coverage=` is '0.9'"),
+        ({"max_error": 0.1}, "`max_error=` needs `tolerance=`"),
+        ({"max_error": 0.1, "tolerance": "wide"}, "`tolerance=` is 'wide'"),
+        ({"max_error": 0.1, "max_miss": ["yes=0.1"]}, "`max_miss=` takes a share by class"),
+        ({"gap": -1}, "`gap=` is -1"),
+        ({"target": "a"}, "target.* names 'a'"),
         ({"gate": {"risks": {}}}, "'risks'"),
     ],
 )
@@ -100,5 +102,7 @@ def test_warnings_name_keywords_only_for_python(tmp_path, caplog):
         labelled.class_rows(3000, bias=-4.5),
     )
     demur.calibrate(model, frame, target="y", max_error=0.1)
-    run("calibrate", model, labelled.saved(frame, tmp_path / "rows.csv"), "--target", "y")
-    assert re.findall(r"with a higher (\S+),", caplog.text) == ["`coverage`", "--coverage"]
+    data = labelled.saved(frame, tmp_path / "rows.csv")
+    command = [sys.executable, "-m", "demur", "calibrate", model, data, "--target", "y"]
+    logs = caplog.text + subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert re.findall(r"with a higher (\S+),", logs) == ["`coverage=`", "--coverage"]

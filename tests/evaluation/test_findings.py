@@ -5,12 +5,13 @@ import pytest
 from scipy.special import expit
 
 import demur
-from demur.calibration.dependence import Dependence, Grouping, group_labels
+from demur.core.maths.dependence import Dependence, Grouping
+from demur.core.maths.intervals import Intervals
 from demur.errors import DemurError
 from demur.evaluation.by_kind.miscalibration import Forecast, worst_calibration
 from demur.evaluation.run import EvaluationOptions, evaluate
 from demur.files.labelled import Columns
-from demur.offline.intervals import Intervals
+from demur.holdout.groups import group_labels
 from support import labelled, panels, rules
 from support import onnx_members as members
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import demur
-from demur.calibration.dependence import Dependence, Grouping
-from demur.offline.intervals import Intervals
+from demur.core.maths.dependence import Dependence, Grouping
+from demur.core.maths.intervals import Intervals
 from support import labelled, rules
 from support.commands import run, run_json
 from support.rules import COST, EDGE, days

@@ -4,54 +4,57 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from demur.bundle.heads import Head
-from demur.bundle.manifest import Manifest
-from demur.heads import classification as classes
-from demur.heads import regression as numbers
+from demur.core.replies import Prediction
+from demur.heads.classes import ClassSettings, Distribution, LogitsHead, ProbabilitiesHead
+from demur.heads.gaussian import LogVarianceHead, StdHead, VarianceHead
+from demur.heads.regression import RegressionSettings
 
 shapes = st.tuples(st.integers(2, 7), st.integers(1, 4), st.sampled_from([2, 4, 6]))
 outputs = arrays(np.float32, shapes, elements=st.floats(-30, 30, width=32))
 
 
-def regression(values):
-    return numbers.decompose(*numbers.means_and_variances(Head.LOGVAR, values, None))
+def regression(values, head=LogVarianceHead):
+    return head.combine(head.split(values))
 
 
 def classification(values):
-    return classes.decompose(classes.probabilities(Head.LOGITS, values))
+    return Distribution.of(LogitsHead.probabilities(values))
 
 
-def detail(kind, estimate):
-    names = tuple(map(str, range(estimate.mean.shape[1])))
-    described = {"classes": names, "targets": ("y",)} if kind.outcome is str else {"targets": names}
-    described |= {"head": next(iter(kind.heads)), "members": (), "input_schema": None}
-    task = kind(Manifest.model_construct(**described))
-    prediction = task.predictions(task.values(estimate))[0]
-    task.add_detail(prediction, estimate, 0)
+def first_in_detail(head, estimate):
+    values = {
+        name: column[0] for name, column in head.values(estimate).items() if name != "label_set"
+    }
+    prediction = Prediction(**values, decision="trade", size=1.0, reasons=[])
+    head.add_detail(prediction, estimate, 0, lambda mean, _: mean.argmax(axis=-1))
     return prediction
+
+
+def names_for(estimate):
+    return tuple(map(str, range(estimate.mean.shape[1])))
 
 
 @given(outputs)
 def test_total_variance_is_that_of_the_mixture(values):
-    it = regression(values)
-    second_moment = (it.variances + it.members**2).mean(axis=0)
-    assert it.total == pytest.approx(second_moment - it.mean**2, rel=1e-9, abs=1e-9)
-    assert (it.total == it.aleatoric + it.epistemic).all()
-    assert (it.epistemic >= 0).all()
-    assert np.diag(detail(numbers.Regression, it).covariance) == pytest.approx(it.total[0])
+    estimate = regression(values)
+    second_moment = (estimate.variances + estimate.members**2).mean(axis=0)
+    assert estimate.total == pytest.approx(second_moment - estimate.mean**2, rel=1e-9, abs=1e-9)
+    assert (estimate.total == estimate.aleatoric + estimate.epistemic).all()
+    assert (estimate.epistemic >= 0).all()
+    head = LogVarianceHead(RegressionSettings(name=LogVarianceHead.name), names_for(estimate), None)
+    assert np.diag(first_in_detail(head, estimate).covariance) == pytest.approx(estimate.total[0])
 
 
 @given(outputs)
 def test_class_variances_and_information_obey_their_identities(values):
-    it = classification(values)
-    assert it.total == pytest.approx(1 - (it.mean**2).sum(axis=1), abs=1e-12)
-    assert (it.total == it.aleatoric + it.epistemic).all()
-    assert (it.disagreement[:, 0] >= 0).all()
-    assert (it.disagreement[:, 0] <= it.entropy + 1e-12).all()
-    divergences = (it.members[:, 0] * np.log(it.members[:, 0] / it.mean[0])).sum()
-    assert detail(classes.Classification, it).kl_disagreement == pytest.approx(
-        divergences, abs=1e-9
-    )
+    estimate = classification(values)
+    assert estimate.total == pytest.approx(1 - (estimate.mean**2).sum(axis=1), abs=1e-12)
+    assert (estimate.total == estimate.aleatoric + estimate.epistemic).all()
+    assert (estimate.disagreement[:, 0] >= 0).all()
+    assert (estimate.disagreement[:, 0] <= estimate.entropy + 1e-12).all()
+    divergences = (estimate.members[:, 0] * np.log(estimate.members[:, 0] / estimate.mean[0])).sum()
+    head = LogitsHead(ClassSettings(name=LogitsHead.name, classes=names_for(estimate)), ["y"], None)
+    assert first_in_detail(head, estimate).kl_disagreement == pytest.approx(divergences, abs=1e-9)
 
 
 @given(outputs, st.randoms(use_true_random=False), st.sampled_from([regression, classification]))
@@ -65,20 +68,20 @@ def test_the_order_of_members_does_not_matter(values, random, estimate):
 @pytest.mark.parametrize(
     ("head", "values"),
     [
-        (Head.VARIANCE, [0.0, -0.1]),
-        (Head.STD, [0.0, -2.0]),
-        (Head.LOGVAR, [0.0, -np.inf]),
-        (Head.LOGVAR, [np.inf, 0.0]),
+        (VarianceHead, [0.0, -0.1]),
+        (StdHead, [0.0, -2.0]),
+        (LogVarianceHead, [0.0, -np.inf]),
+        (LogVarianceHead, [np.inf, 0.0]),
     ],
 )
 def test_one_impossible_output_spoils_the_total(head, values):
     members = np.array([[[0.0, 5.0]], [values]])
-    assert np.isnan(numbers.decompose(*numbers.means_and_variances(head, members, None)).total)
+    assert np.isnan(regression(members, head).total)
 
 
 @pytest.mark.parametrize("values", [[0.5, 0.6], [-0.1, 1.1], [1.5]])
 def test_what_is_no_distribution_becomes_nan(values):
-    assert np.isnan(classes.probabilities(Head.PROBABILITIES, np.array([[values]]))).all()
+    assert np.isnan(ProbabilitiesHead.probabilities(np.array([[values]]))).all()
 
 
 @pytest.mark.parametrize("width", [2, 3, 7, 8])

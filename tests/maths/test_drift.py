@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from demur.bundle.manifest import Fit, Grouping
+from demur.core.records import Fit, GroupWeight
 from demur.pipeline.drift import Drift, usual_tails
 
 NAMES = ["risk", "novelty"]
 
 
 def fit_to(signals, largest=1):
-    groupings = (Grouping(column="day", largest=largest, weight=1),) * (largest > 1)
+    groupings = (GroupWeight(column="day", largest=largest, weight=1),) * (largest > 1)
     tails = usual_tails(NAMES, signals)
     return Fit(independent_rows=1, scores=(), usual=tails, groupings=groupings)
 

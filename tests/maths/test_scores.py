@@ -8,11 +8,10 @@ from mapie.metrics.calibration import expected_calibration_error
 from scipy import integrate, stats
 from sklearn import metrics
 
-from demur.bundle.heads import Head
 from demur.core.maths import certify, scaling, scores
 from demur.core.maths.conformal import conformal_quantile
 from demur.core.maths.grouped import Groups
-from demur.heads.classification import probabilities
+from demur.heads.classes import LogitsHead
 
 
 def test_nll_of_a_perfect_mean_with_variance_four():
@@ -25,7 +24,7 @@ def test_ece_keeps_a_confidence_of_one_in_the_last_bin():
 
 def test_temperature_of_four_rows_with_logit_two():
     found = scaling.temperature(
-        lambda t: probabilities(Head.LOGITS, np.full((2, 4, 1), 2.0), t).mean(axis=0),
+        lambda t: LogitsHead.probabilities(np.full((2, 4, 1), 2.0), t).mean(axis=0),
         np.array([1, 1, 1, 0]),
     )
     assert found == pytest.approx(1.8205, abs=1e-4)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from demur.bundle import store
-from demur.bundle.manifest import Calibration
+from demur.core.records import Calibration
 from demur.engine.choices import ON_CPU
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Predictor

@@ -10,7 +10,6 @@ import pytest
 import demur
 from demur import inputs
 from demur.engine.choices import ON_CPU
-from demur.heads.classification import Classification
 from demur.inputs.table import TableInput
 from demur.journal import answers, registration, small_answers
 from demur.journal.feedback import outcomes, status
@@ -18,6 +17,7 @@ from demur.journal.stops import Guard
 from demur.journal.storage.database import Database
 from demur.people import SERVER
 from demur.pipeline.ensemble import Ensemble
+from demur.rules.likeliest_class import LikeliestClassRule
 from demur.server.monitoring.counters import Counters
 from demur.server.monitoring.rows import RowMetrics
 from demur.server.monitoring.series import families
@@ -49,7 +49,7 @@ def test_one_label_rule_drives_the_reply_the_promise_the_report_and_the_breaker(
 ):
     model, frame = labelled.classifier(tmp_path / "m"), labelled.class_rows(900)
     usual = demur.evaluate(model, frame, target="y")["ensemble"]["accuracy"]
-    monkeypatch.setattr(Classification, "answers", lambda _, mean, *__: mean.argmin(axis=-1))
+    monkeypatch.setattr(LikeliestClassRule, "answers", lambda _, mean, *__: mean.argmin(axis=-1))
     with pytest.raises(demur.DemurError, match="No trade region"):
         demur.calibrate(model, frame, target="y", max_error=0.3)
     found = demur.evaluate(model, frame, target="y")

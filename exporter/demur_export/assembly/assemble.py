@@ -10,10 +10,11 @@ import numpy as np
 from demur.arrays import Floats
 from demur.bundle import manifest
 from demur.bundle.heads import Head
-from demur.bundle.manifest import Manifest, MemberFile, Provenance, Thresholds, now
+from demur.bundle.manifest import Manifest, MemberFile, Provenance, now
 from demur.bundle.schema import Schema
 from demur.bundle.store import Bundle, pack
 from demur.core.maths.fingerprints import SeenRows
+from demur.core.records import Thresholds
 from demur.engine.choices import ON_CPU
 from demur.engine.engine import open_engine
 from demur.engine.graphs import weights_digest

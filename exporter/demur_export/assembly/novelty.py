@@ -8,9 +8,9 @@ import numpy as np
 from demur.arrays import Array, Floats
 from demur.bundle.manifest import Likeness
 from demur.bundle.schema import Schema
+from demur.core.maths.quantiles import rounded_quantile
 from demur.inputs import input_of
 from demur.inputs.picture import PictureInput
-from demur.pipeline.thresholds import quantile
 from demur.signals.appearance import Appearance
 from demur.signals.close_looks import Look, as_arrays
 from demur.signals.novelty import Novelty
@@ -75,7 +75,7 @@ def fit_novelty(schema: Schema, rows: Floats, graphs: list[bytes]) -> FittedNove
     arrays = reference.arrays() | as_arrays(looks)
     if isinstance(reference, Appearance):
         share = Novelty.shares_under_promise["human-review"]
-        arrays["line"] = np.array(quantile(distances, share))
+        arrays["line"] = np.array(rounded_quantile(distances, share))
     return FittedNovelty(arrays=arrays, graphs=graphs, likeness=likeness, distances=distances)
 
 

@@ -20,10 +20,9 @@ from demur.engine.engine import open_engine
 from demur.errors import DataError, ExportError, listed
 from demur.files.labelled import Columns, Labelled, read_labelled
 from demur.files.sources import Source
-from demur.heads.task import Estimate
+from demur.heads.estimate import Estimate
+from demur.holdout.mismatch import TRAINING, Reading, find_misfit, fits_well
 from demur.inputs import input_of
-from demur.offline.misfits import TRAINING, Reading, find_misfit, fits_well
-from demur.offline.tasks import scoring_of
 from demur.pipeline.predictor import Predictor
 from demur_export.assembly.folds import scoring_sample
 
@@ -80,7 +79,7 @@ def checked_on_labels(
         raise unused_refusal(unused, misfit) if unused else ExportError(misfit)
     if unused and not fits_well(predictor, estimate, data):
         raise unused_refusal(unused, f"{data.name} doesn't show a good fit without them.")
-    words = scoring_of(predictor.task).fit_in_words(estimate, data.truth)
+    words = predictor.scoring.fit_in_words(estimate, data.truth)
     log.info("On the training rows, %s.", words)
     return _without_gate(bundle) if _is_too_sure(predictor, estimate, data) else bundle
 

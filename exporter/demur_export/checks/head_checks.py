@@ -10,7 +10,8 @@ from demur.arrays import Bools, Floats
 from demur.bundle.heads import Head
 from demur.engine.graphs import OUTPUT
 from demur.errors import ExportError
-from demur.heads.classification import is_distribution, probabilities
+from demur.heads import HEADS
+from demur.heads.probabilities import is_distribution
 from demur_export.conversion.graphs import Conversion, Original
 from demur_export.members.onnx.inspection import KEEPS_VALUES, origins
 
@@ -144,7 +145,7 @@ def check_labels(head: Head, conversion: Conversion, rows: Floats, answers: Floa
     """
     for original, answer in zip(conversion.originals, answers, strict=True):
         if original.labels:
-            (chances,) = probabilities(head, answer[None])
+            (chances,) = HEADS[head].probabilities(answer[None])
             _require_agreement(original, rows, chances, conversion.classes)
 
 

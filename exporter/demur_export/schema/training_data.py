@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Floats
-from demur.bundle.manifest import DataSource
 from demur.bundle.schema import Input, Schema
 from demur.core.maths.anonymity import typical
+from demur.core.records import DataSource
 from demur.errors import DataError, listed
 from demur.files.array_files import Tensors
 from demur.files.pictures import picture_column

@@ -14,9 +14,7 @@ from demur.bundle.heads import Head
 from demur.core.maths import scaling, scores
 from demur.errors import DataError
 from demur.files.labelled import Labelled
-from demur.heads.classification import probabilities
-from demur.heads.mixtures import decompose
-from demur.heads.regression import means_and_variances
+from demur.heads import HEADS
 
 _FOLDS = 5
 _ENOUGH_ROWS = 1200
@@ -59,11 +57,11 @@ def correction(head: Head, outputs: Floats, truth: Array) -> Correction:
         return Correction(math.inf)
     if head is Head.LOGITS:
         losses = [
-            scores.class_nll(probabilities(head, outputs, value).mean(axis=0), truth).mean()
+            scores.class_nll(HEADS[head].probabilities(outputs, value).mean(axis=0), truth).mean()
             for value in _TEMPERATURES
         ]
         return Correction(min(losses), temperature=float(_TEMPERATURES[np.argmin(losses)]))
-    estimate = decompose(*means_and_variances(head, outputs))
+    estimate = HEADS[head].combine(HEADS[head].split(outputs))
     errors = (truth - estimate.mean).T
     if head is Head.MEAN:
         noise = np.array(list(map(scaling.noise_variance, errors, estimate.epistemic.T)))
@@ -76,7 +74,7 @@ def correction(head: Head, outputs: Floats, truth: Array) -> Correction:
 def unexplained(head: Head, outputs: Floats, truth: Array) -> float:
     """Returns the squared error as a share of that of always answering the mean, at most 1."""
     if head is Head.LOGITS:
-        answers = probabilities(head, outputs)
+        answers = HEADS[head].probabilities(outputs)
         truth = truth[:, None] == np.arange(outputs.shape[2])
     else:
         answers = outputs[..., : truth.shape[1]]

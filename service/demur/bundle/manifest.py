@@ -1,49 +1,80 @@
-"""manifest.json: all that a bundle says about itself."""
+"""manifest.json: all that a bundle says about itself.
+
+On disk, the settings of the head and of the rule are keys among the others. In memory, each kind
+has a record of its own, which its file declares.
+"""
 
 import datetime
 import hashlib
 import json
-from typing import Annotated, Literal, NamedTuple, Self, TypeVar
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     Field,
-    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
-    PositiveInt,
+    SerializationInfo,
+    SerializeAsAny,
+    SerializerFunctionWrapHandler,
+    model_serializer,
     model_validator,
 )
 
 from demur.arrays import Floats
-from demur.bundle.heads import Head
-from demur.bundle.schema import Record, Schema
+from demur.bundle.schema import Schema
+from demur.core.records import (
+    Bound,
+    Calibration,
+    DataSource,
+    Fit,
+    GroupWeight,
+    Promise,
+    Record,
+    Repeats,
+    Subgroup,
+    Thresholds,
+)
+from demur.errors import listed, quoted
+from demur.heads import HEADS
+from demur.heads.head import Head, HeadSettings
+from demur.rules import RULES, implied_rule
+from demur.rules.rule import Rule, RuleSettings
+from demur.rules.task import Task
 
 _Values = TypeVar("_Values", float, Floats)
 
+Grouping = GroupWeight  # INTERIM
 FORMAT_VERSION = 3
-COST = "cost"  # the key of context that replaces `edge` for its row
 NOVELTY_FILE = "novelty.npz"
 SHARED_FILE = "shared.onnx"
 REPLAY_FILE = "replay.npz"
 TRAINING_ROWS_FILE = "training_hashes.npz"
 CALIBRATION_ROWS_FILE = "calibration_hashes.npz"
 
+# Every manifest has these keys, with these values unless they are its own head's or rule's.
+# The list is closed: the keys of a new kind appear only in the manifests of that kind.
+_KEYS_OF_EVERY_KIND: Mapping[str, Any] = {
+    "classes": None,
+    "noise_variance": None,
+    "noise_curves": None,
+    "temperature": 1.0,
+    "class_offsets": None,
+    "logit_scales": None,
+    "variance_scale": None,
+    "positive": None,
+    "cuts": None,
+    "edge": None,
+}
+
 # No separators, so that a manifest can't point outside its directory.
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
-Share = Annotated[float, Field(gt=0, lt=1)]
-# signal -> decision -> one threshold, or one for each target
-Thresholds = dict[str, dict[str, float | dict[str, float]]]
 
 
 class MemberFile(Record):
     file: FileName
     source: str
     weights: str | None = Field(default=None, description="A hash that a new export keeps.")
-
-
-class DataSource(Record):
-    name: str
-    rows: int
 
 
 class Provenance(Record):
@@ -54,117 +85,21 @@ class Provenance(Record):
 
 
 class Likeness(Record):
-    """Each member returns one more value. For these, it is how like the training rows a row's
-    features are, up to 1."""
+    """Says that each member returns one more value, which serves the novelty signal.
+
+    For these `members`, it is how like the training rows a row's features are, up to 1.
+    """
 
     members: tuple[NonNegativeInt, ...] = Field(min_length=1)
     offset: float
     gain: PositiveFloat
 
     def least_novelty(self, distance: _Values) -> _Values:
-        """`distance` is 1 less the members' mean likeness."""
+        """Puts a distance, which is 1 less the members' mean likeness, on novelty's scale."""
         return self.offset + self.gain * distance
 
 
-class Grouping(Record):
-    """Rows with one value in `column` are one piece of evidence."""
-
-    column: str | None
-    largest: PositiveInt = Field(description="The rows of the largest group.")
-    weight: PositiveFloat = Field(description="Below 1 where groups depend on each other too.")
-
-
-class Tails(Record):
-    """How many calibration rows had a signal above each cut, and then below each."""
-
-    rows: int
-    cuts: tuple[float, ...]
-    beyond: tuple[int, ...]
-
-
-class Cuts(Record):
-    """On the positive class's probability. Rows from the first up to the second go to a person."""
-
-    rule_out: NonNegativeFloat
-    rule_in: NonNegativeFloat
-
-
-class Curve(Record):
-    """What one input adds to the logarithm of the noise variance. See `pipeline/tasks/noise`."""
-
-    column: NonNegativeInt
-    centre: float
-    scale: PositiveFloat
-    knots: tuple[float, ...]
-    values: tuple[float, ...]
-
-
-class Fit(Record):
-    """What was learned from all of the calibration rows, or from those of one subgroup."""
-
-    independent_rows: int
-    scores: tuple[NonNegativeFloat, ...] = Field(
-        description="By target, an interval's radius over risk. By class, a set's largest 1 - p."
-    )
-    groupings: tuple[Grouping, ...] = ()
-    usual: dict[str, Tails] = Field(default_factory=dict, description="By signal, for drift.")
-    why_no_skill: str | None = Field(default=None, description="Why an edge runs only on paper.")
-
-
-class Subgroup(Fit):
-    name: str
-    rows: int
-    trade_share: float | None = 0.0  # None after a change of thresholds
-    gate: Thresholds = Field(default_factory=dict)
-    cuts: Cuts | None = None
-    why_held: str | None = Field(default=None, description="Why it has no gate, and never trades.")
-
-
-class Repeats(Record):
-    """How often a sound row may come again under a later time. Beyond that it is stale."""
-
-    allowed: NonNegativeInt
-    among: PositiveInt = Field(description="The latest rows, with which a row is compared.")
-
-
-class Calibration(Fit):
-    data: DataSource
-    coverage: Share
-    per_class: bool
-    decisions: dict[str, float] = Field(description="Their shares, on the calibration rows.")
-    disagreement: tuple[float, ...] = Field(description="Its mean by target, on those rows.")
-    time_column: str | None = None
-    daily: bool = Field(default=False, description="Whether a time stands for its own date.")
-    repeats: Repeats | None = Field(default=None, description="None where no row is ever stale.")
-    gap: int = 0
-    stated_gap: int | None = Field(default=None, description="Where a larger one was measured.")
-    given_gate: Thresholds | None = Field(default=None, description="That a promise narrowed.")
-    group_columns: tuple[str, ...] = ()
-    by: str | None = None
-    subgroups: tuple[Subgroup, ...] = ()
-
-    @property
-    def gap_as_stated(self) -> int:
-        return self.gap if self.stated_gap is None else self.stated_gap
-
-
-class Promise(Record):
-    max_error: Share | None
-    confidence: Share
-    tolerance: tuple[PositiveFloat, ...] | None
-    max_miss: dict[str, Share]
-    rows: int = Field(description="That certified it. Of those, `traded` traded, with `errors`.")
-    traded: int
-    errors: int
-    on_training_rows: bool = False  # only in formats 1 and 2, and then the proof doesn't hold
-    by: str | None = None  # it holds in each subgroup that trades
-    positive: str | None = None
-    sensitivity: Share | None = None
-    specificity: Share | None = None
-    edge: NonNegativeFloat | None = None
-
-
-class Change(Record):
+class ThresholdChange(Record):
     """A person's change of thresholds, made without labelled rows."""
 
     who: str
@@ -174,72 +109,89 @@ class Change(Record):
     lost_promise: str | None
 
 
-class Bound(NamedTuple):
-    """One share that a promise limits: of all trades, or of the rows of one true class."""
-
-    of_class: str | None
-    limit: float
-    counts_reduce: bool = False  # as an error, where otherwise only `trade` can be one
-
-
 class Manifest(Record):
+    """One version of a model. It is read from the flat form on disk, and dumped to that form."""
+
     format_version: Literal[1, 2, 3] = 1
     method: str = "ensemble"
-    head: Head
+    head_settings: SerializeAsAny[HeadSettings]
+    rule_settings: SerializeAsAny[RuleSettings]
     input_schema: Schema
     targets: tuple[str, ...] = Field(min_length=1)
-    classes: tuple[str, ...] | None = None
-    noise_variance: tuple[NonNegativeFloat, ...] | None = None
-    noise_curves: tuple[tuple[Curve, ...], ...] | None = None  # by target
     likeness: Likeness | None = None
-    temperature: PositiveFloat = 1.0
-    class_offsets: tuple[float, ...] | None = None  # added to the logits, after the temperature
-    logit_scales: tuple[tuple[PositiveFloat, float], ...] | None = None  # slope and offset
-    variance_scale: tuple[PositiveFloat, ...] | None = None
-    positive: str | None = None
-    cuts: Cuts | None = None
-    edge: NonNegativeFloat | None = Field(default=None, description="The cost of a trade.")
     words: dict[str, str] = Field(default_factory=dict, description="For people, by decision.")
     intended_use: str | None = None
     calibration: Calibration | None = None
     promise: Promise | None = None
     gate: Thresholds = Field(default_factory=dict)
     gate_source: Literal["none", "given", "provisional", "calibrated", "certified"] = "none"
-    change: Change | None = None
+    change: ThresholdChange | None = None
     members: tuple[MemberFile, ...] = Field(min_length=2)
     sha256: dict[FileName, str] = Field(default_factory=dict)
     provenance: Provenance
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_flat(cls, stored: Any) -> Any:
+        """Gathers the head's and the rule's keys. Any that is nobody's stays, and is refused."""
+        if not isinstance(stored, Mapping) or isinstance(stored.get("head_settings"), HeadSettings):
+            return stored
+        keys = {
+            key: value
+            for key, value in stored.items()
+            if key not in _KEYS_OF_EVERY_KIND or value != _KEYS_OF_EVERY_KIND[key]
+        }
+        head = _registered("head", keys.pop("head", None), HEADS)
+        rule = _registered("rule", keys.pop("rule", implied_rule(keys, head)), RULES)
+        head_settings = head.settings_type.from_stored(head.name, keys)
+        rule_settings = rule.settings_type.from_stored(rule.name, keys)
+        taken = head_settings.stored_keys() | rule_settings.stored_keys()
+        others = {key: value for key, value in keys.items() if key not in taken}
+        return {"head_settings": head_settings, "rule_settings": rule_settings, **others}
+
+    @model_serializer(mode="wrap")
+    def _to_flat(self, dump: SerializerFunctionWrapHandler, how: SerializationInfo) -> Any:
+        common = dump(self)
+        head, rule = common.pop("head_settings"), common.pop("rule_settings")
+        names = {"head": head.pop("name"), "rule": rule.pop("name")}
+        if names["rule"] == implied_rule(rule, self.head_type):
+            del names["rule"]
+        first = {key: common.pop(key) for key in ("format_version", "method") if key in common}
+        unused = {} if how.exclude_defaults else _KEYS_OF_EVERY_KIND
+        return {**first, **names, **unused, **head, **rule, **common}
+
     @model_validator(mode="after")
-    def _fits_head(self) -> Self:
-        if self.head.classifies != bool(self.classes):
-            raise ValueError("classes belong to the heads logits and probabilities, and only those")
-        if len(self.noise_variance or ()) != (len(self.targets) if self.head is Head.MEAN else 0):
-            raise ValueError("the head mean, and no other, has a noise_variance for each target")
-        if any(len(it.scores) != len(self.classes or self.targets) for it in self.fits):
+    def _parts_fit(self) -> Self:
+        if not issubclass(self.head_type, self.rule_type.head_type):
+            rule, head = self.rule_type.name, self.head_type.name
+            raise ValueError(f"the rule {rule} doesn't go with the head {head}")
+        if any(len(fit.scores) != len(self.classes or self.targets) for fit in self.fits):
             raise ValueError("calibration needs a score for each class or target")
-        if self.logit_scales and len(self.logit_scales) != len(self.targets):
-            raise ValueError("logit_scales needs a slope and an offset for each finding")
-        if self.class_offsets and len(self.class_offsets) != len(self.classes or ()):
-            raise ValueError("class_offsets needs a number for each class")
-        two_classes = len(self.classes or ()) == 2 and self.positive in (self.classes or ())
-        if (self.positive is not None or self.cuts) and not (two_classes and self.cuts):
-            raise ValueError("positive and cuts go together, and name one of two classes")
-        if self.edge is not None and (not self.head.regresses or len(self.targets) > 1):
-            raise ValueError("edge belongs to a single number")
+        self.make_task()  # in which each kind checks its own settings
         return self
+
+    @property
+    def head_type(self) -> type[Head[Any]]:
+        return HEADS[self.head_settings.name]
+
+    @property
+    def rule_type(self) -> type[Rule]:
+        return RULES[self.rule_settings.name]
+
+    def make_task(self) -> Task:
+        """Makes the head and the rule that serve this version."""
+        head = self.head_type(self.head_settings, self.targets, self.calibration)
+        return Task(head, self.rule_type(self.rule_settings, head, self.calibration))
+
+    @property
+    def classes(self) -> tuple[str, ...] | None:
+        """The values that an outcome may have, unless outcomes are numbers."""
+        return self.head_settings.outcome_names()
 
     @property
     def bounds(self) -> list[Bound]:
         """All that is promised. That about trades comes first, and no class has two."""
-        if not (it := self.promise):
-            return []
-        found = [Bound(None, it.max_error)] if it.max_error else []
-        found += [Bound(name, limit) for name, limit in it.max_miss.items()]
-        others = (name for name in self.classes or () if name != it.positive)
-        for name, share in ((it.positive, it.sensitivity), (next(others, None), it.specificity)):
-            found += [Bound(name, round(1 - share, 12), True)] if share else []
-        return found
+        return self.rule_type.bounds(self.promise, self.classes or ()) if self.promise else []
 
     @property
     def subgroups(self) -> tuple[Subgroup, ...]:
@@ -247,8 +199,7 @@ class Manifest(Record):
 
     @property
     def fits(self) -> tuple[Fit, ...]:
-        """By a subgroup's number: 0 is that of all rows, and stands for a row in no subgroup."""
-        return (self.calibration, *self.subgroups) if self.calibration else ()
+        return self.calibration.fits if self.calibration else ()
 
     @property
     def on_paper(self) -> bool:
@@ -257,6 +208,7 @@ class Manifest(Record):
 
     @property
     def by(self) -> str | None:
+        """The column that names each row's subgroup."""
         return self.calibration.by if self.calibration else None
 
     @property
@@ -276,15 +228,15 @@ class Manifest(Record):
 
     @property
     def context_columns(self) -> list[str]:
-        """Those that `calibrate` was given, which live rows should carry, and any `amounts`."""
-        it = self.calibration
-        named = [it.by, it.time_column, *it.group_columns] if it else []
-        return list(dict.fromkeys([*filter(None, named), *self.amounts]))
+        """The columns that calibration was given, which live rows should carry, and `amounts`."""
+        groups = self.calibration.group_columns if self.calibration else ()
+        named = [column for column in (self.by, self.time_column, *groups) if column]
+        return list(dict.fromkeys([*named, *self.amounts]))
 
     @property
     def amounts(self) -> list[str]:
         """The columns of context that hold numbers, and that a row may lack."""
-        return [] if self.edge is None else [COST]
+        return list(self.rule_type.amounts)
 
     @property
     def fingerprint(self) -> str:
@@ -292,7 +244,46 @@ class Manifest(Record):
         content = json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()
 
+    def changed(self, **fields: Any) -> "Manifest":
+        """Returns a copy with these fields, and checks it."""
+        return Manifest(**{**dict(self), **fields})
+
+    # INTERIM
+    @property
+    def head(self) -> Any:
+        from demur.bundle.heads import Head as Names
+
+        return Names(self.head_settings.name)
+
+    @property
+    def edge(self) -> Any:
+        return getattr(self.rule_settings, "edge", None)
+
+    @property
+    def positive(self) -> Any:
+        return getattr(self.rule_settings, "positive", None)
+
+    @property
+    def cuts(self) -> Any:
+        return getattr(self.rule_settings, "cuts", None)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("noise_variance", "noise_curves", "class_offsets", "variance_scale"):
+            return getattr(self.head_settings, name, None)
+        raise AttributeError(name)
+
+    # END INTERIM
+
+
+_Kind = TypeVar("_Kind")
+
+
+def _registered(key: str, name: object, kinds: Mapping[str, _Kind]) -> _Kind:
+    if not isinstance(name, str) or name not in kinds:
+        raise ValueError(f"{key} is {quoted(name)}, and must be one of {listed(list(kinds))}")
+    return kinds[name]
+
 
 def now() -> str:
-    """For `Provenance.created`."""
+    """Gives the time, as `Provenance.created` holds it."""
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")

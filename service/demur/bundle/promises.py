@@ -1,25 +1,50 @@
-"""Compares the promises of two versions, whatever their limits."""
+"""A version's promise in words, and the kinds of promise by which two versions are compared."""
 
 from demur.bundle.manifest import Manifest
+from demur.core.records import Promise
+from demur.core.words import Words
 from demur.errors import quoted
+from demur.rules.rule import Rule
+
+
+def promise_of(manifest: Manifest) -> str | None:
+    """States a version's promise, in its own words for the decisions."""
+    if manifest.promise is None:
+        return None
+    return promise_text(manifest.promise, manifest.make_task().rule, Words(manifest.words))
+
+
+def promise_text(promise: Promise, rule: Rule, words: Words) -> str:
+    """States a promise about a rule's errors as a sentence."""
+    limits = ", and ".join(
+        f"at most {100 * share:g}% of {what}"
+        for share, what in rule.limits_in_words(promise, words)
+    )
+    where = f", in every subgroup by {promise.by}" if promise.by else ""
+    text = f"With {100 * promise.confidence:g}% confidence, {limits}{where}."
+    if promise.on_training_rows:
+        text += " This is unproven: rows that trained the model were among those that tested it."
+    return text
 
 
 def kinds(manifest: Manifest) -> set[str]:
-    """Each thing that a version promises, in words. Rollouts store them, so they never change."""
-    promise, found = manifest.promise, set[str]()
-    if promise is None:
-        return found
+    """Names each thing that a version promises, whatever the limit.
+
+    Rollouts store these words, so they never change.
+    """
+    promised = set()
     for bound in manifest.bounds:
         if bound.of_class is None:
-            found.add("wrong trades" if promise.edge is None else "losing trades")
+            promised.add(manifest.rule_type.errors_promised)
             continue
-        found.add(f"{quoted(bound.of_class)} rows that trade as another class")
+        promised.add(f"{quoted(bound.of_class)} rows that trade as another class")
         if bound.counts_reduce:
-            found.add(f"{quoted(bound.of_class)} rows that are acted on as another class")
-    if promise.by:
-        found.add(f"each subgroup by {promise.by.casefold()}")
-    return found
+            promised.add(f"{quoted(bound.of_class)} rows that are acted on as another class")
+    if manifest.promise and manifest.promise.by:
+        promised.add(f"each subgroup by {manifest.promise.by.casefold()}")
+    return promised
 
 
 def in_words(lost: set[str]) -> str:
+    """Names some kinds of promise in a phrase."""
     return "the promise about " + ", and about ".join(sorted(lost))

@@ -9,17 +9,12 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from demur.arrays import Floats
+from demur.core.records import Record
 
 Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos", "box"]
-
-
-class Record(BaseModel):
-    """A stored record. An unknown field may change its meaning, so it is refused."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Input(Record):

@@ -4,15 +4,22 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from demur.bundle.manifest import Manifest, Subgroup
-from demur.calibration.request import Request
 from demur.calibration.sample import Sample
+from demur.core.calibration_request import CalibrationRequest
 from demur.core.context import meaning_of
 from demur.core.names import loose
+from demur.core.records import Subgroup
 from demur.errors import CalibrationError, listed, quoted
 from demur.files.sources import Source
+from demur.pipeline.predictor import Predictor
 
 _PROMISE = ("max_error", "tolerance", "max_miss", "confidence", "sensitivity", "specificity")
+# All that can be kept, in the order in which messages list them.
+_OPTIONS = (
+    *("positive", "fit_noise", *_PROMISE, "threshold", "gate", "per_class", "coverage"),
+    *("by", "gap", "time_column", "group_column", "edge", "rule", "rule_setting"),
+)
+_MAPPINGS = ("max_miss", "rule_setting")  # whose new entries join the kept ones
 _SUBGROUPS, _ALL = "subgroups", "all"
 # What else goes when one of these is dropped, since it means nothing alone.
 _DEPENDENTS = {
@@ -20,17 +27,13 @@ _DEPENDENTS = {
     "max_error": ("tolerance", "max_miss"),
     "positive": ("sensitivity", "specificity", "threshold"),
     "by": (_SUBGROUPS,),
+    "rule": ("rule_setting",),
 }
-_OPTIONS = (
-    *_PROMISE,
-    *("positive", "threshold", "edge", "coverage", "per_class", "fit_noise", "gate"),
-    *("by", "time_column", "gap", "group_column"),
-)
 
 
 @dataclass(frozen=True)
-class Options:
-    """Those of `demur calibrate`, by their keywords. None stands for one that wasn't given."""
+class CarriedOptions:
+    """The options of a calibration by their keywords: those that were given, and those kept."""
 
     given: Mapping[str, Any]
     kept: Mapping[str, Any]  # from the old version
@@ -38,23 +41,25 @@ class Options:
 
     @classmethod
     def of(
-        cls, given: Mapping[str, Any], drop: Sequence[str], old: Manifest, source: Source
-    ) -> "Options":
+        cls, given: Mapping[str, Any], drop: Sequence[str], old: Predictor, source: Source
+    ) -> "CarriedOptions":
+        """Adds the old version's options to the `given` ones, where None stands for none."""
         given = {name: value for name, value in given.items() if value is not None}
         dropped = _with_dependents(drop)
+        replaced = given.keys() - {*_MAPPINGS, "group_column"}
+        if given.get("rule", old.rule.name) != old.rule.name:
+            replaced |= {*old.rule.options, "rule_setting"}
+        had = _options_of(old, source)
         kept = {
-            name: value
-            for name, value in _options_of(old, source).items()
-            if name not in dropped and (name not in given or name in ("max_miss", "group_column"))
+            name: had[name]
+            for name in _OPTIONS
+            if name in had and name not in dropped and name not in replaced
         }
-        if not {"sensitivity", "specificity", "threshold"} & {*given, *kept}:
-            kept.pop("positive", None)
-        if {"sensitivity", "specificity"} & given.keys():
-            kept.pop("threshold", None)
-        if old.subgroups and "gate" in kept and old.change:
+        kept = old.rule.still_kept(kept, given)
+        if old.manifest.subgroups and "gate" in kept and old.manifest.change:
             raise CalibrationError(
                 "The subgroups' thresholds were changed by hand, and a calibration would replace "
-                "them. Give --gate, or --drop gate."
+                'them. Give `gate=`, or `drop="gate"`.'
             )
         return cls(given, kept, dropped)
 
@@ -68,39 +73,41 @@ class Options:
         columns = [*self.kept.get("group_column", ()), *self.given.get("group_column", ())]
         return list({loose(column): column for column in columns}.values())
 
-    @property
-    def request(self) -> Request:
+    def request(self) -> CalibrationRequest:
+        """Checks all the options but those that name columns of times and groups."""
         options = {**self.kept, **self.given}
-        options["max_miss"] = {**self.kept.get("max_miss", {}), **self.given.get("max_miss", {})}
+        for name in _MAPPINGS:
+            options[name] = {**self.kept.get(name, {}), **self.given.get(name, {})}
         options.pop("time_column", None)
         options.pop("group_column", None)
-        return Request(**options)
+        return CalibrationRequest(**options)
 
-    @property
     def note(self) -> str | None:
-        """Leaves out a value that is the default anyway."""
-        usual = Request()
-        flags = [
-            "--" + name.replace("_", "-")
-            for name, value in self.kept.items()
-            if value != getattr(usual, name, None)
+        """Tells the user what was kept, leaving out any value that is the default anyway."""
+        usual = CalibrationRequest()
+        keywords = [
+            f"`{name}=`" for name, value in self.kept.items() if value != getattr(usual, name, None)
         ]
-        if not flags:
+        if not keywords:
             return None
         return (
-            f"These are kept from the version before: {', '.join(flags)}. To go without one, name "
-            f"it in --drop, or give --drop {_ALL}."
+            f"These are kept from the version before: {', '.join(keywords)}. To go without one, "
+            f'name it in `drop=`, or give `drop="{_ALL}"`.'
         )
 
     def require_subgroups(self, old: Sequence[Subgroup], new: Sequence[Sample]) -> None:
-        """Their thresholds can't be kept as they are, since the members are scaled anew."""
-        request = self.request
+        """Refuses rows that lack a subgroup that trades.
+
+        Its thresholds can't be kept as they are, since the members are scaled anew.
+        """
+        request = self.request()
         present = {meaning_of(sample.name) for sample in new if not sample.too_small(request)}
-        lost = [own.name for own in old if own.gate and meaning_of(own.name) not in present]
+        trading = [subgroup.name for subgroup in old if subgroup.gate]
+        lost = [name for name in trading if meaning_of(name) not in present]
         if lost and _SUBGROUPS not in self.dropped:
             raise CalibrationError(
                 f"The subgroups {listed(lost)} trade now, and these rows have too few of them or "
-                f"none. Add their rows, or give --drop {_SUBGROUPS} to hold them back."
+                f'none. Add their rows, or give `drop="{_SUBGROUPS}"` to hold them back.'
             )
 
 
@@ -111,33 +118,32 @@ def _with_dependents(drop: Sequence[str]) -> set[str]:
         return set(known)
     if unknown := sorted(dropped.difference(known)):
         names = ", ".join(name.replace("_", "-") for name in (*known, _ALL))
-        raise CalibrationError(f"--drop has {quoted(unknown[0])}. Give any of: {names}.")
+        raise CalibrationError(f"`drop=` has {quoted(unknown[0])}. Give any of: {names}.")
     return dropped.union(*(_DEPENDENTS.get(name, ()) for name in dropped))
 
 
-def _options_of(old: Manifest, source: Source) -> dict[str, Any]:
-    """Those that would make this version again."""
-    promise, fitted = old.promise, old.calibration
-    options: dict[str, Any] = {"positive": old.positive, "fit_noise": bool(old.noise_curves)}
+def _options_of(old: Predictor, source: Source) -> dict[str, Any]:
+    """Gives the options that would make the old version again."""
+    manifest = old.manifest
+    promise, calibration = manifest.promise, manifest.calibration
+    options: dict[str, Any] = {}
     if promise:
-        options |= {name: getattr(promise, name) for name in _PROMISE}
-        options["tolerance"] = promise.max_error and promise.tolerance
-    if old.cuts and not (options.get("sensitivity") or options.get("specificity")):
-        options["threshold"] = old.cuts.rule_out
-    if old.gate_source == "given":
-        options["gate"] = old.gate
-    if fitted:
-        options.setdefault("gate", fitted.given_gate)
-        # Cuts and findings always cover each class.
-        options["per_class"] = fitted.per_class and bool(old.classes) and not old.positive
-        options["coverage"], options["by"] = fitted.coverage, fitted.by
-        options["gap"] = fitted.gap_as_stated
+        options["max_error"] = promise.max_error
+        options["max_miss"] = promise.max_miss
+        options["confidence"] = promise.confidence
+    if manifest.gate_source == "given":
+        options["gate"] = manifest.gate
+    if calibration:
+        options.setdefault("gate", calibration.given_gate)
+        options["coverage"] = calibration.coverage
+        options["by"] = calibration.by
+        options["gap"] = calibration.gap_as_stated
         # A column in which no rows counted together guarded nothing, so a file may lack it.
-        needed = fitted.independent_rows < fitted.data.rows
-        if fitted.time_column and (needed or source.find(fitted.time_column)):
-            options["time_column"] = fitted.time_column
+        needed = calibration.independent_rows < calibration.data.rows
+        if calibration.time_column and (needed or source.find(calibration.time_column)):
+            options["time_column"] = calibration.time_column
         options["group_column"] = [
-            column for column in fitted.group_columns if needed or source.find(column)
+            column for column in calibration.group_columns if needed or source.find(column)
         ]
-    had = {name: value for name, value in options.items() if value}
-    return had if old.edge is None else had | {"edge": old.edge}
+    in_use = {name: value for name, value in options.items() if value}
+    return in_use | old.head.options(calibration) | old.rule.kept_options(promise)

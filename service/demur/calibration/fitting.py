@@ -1,175 +1,211 @@
-"""Fits intervals, thresholds and a promise to all the rows together, or to each subgroup."""
+"""Fits a rule, intervals, thresholds and a promise to all the rows, or to each subgroup."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from demur.arrays import Array, Floats
-from demur.bundle.manifest import Promise, Subgroup, Thresholds
 from demur.calibration import gating
-from demur.calibration.cuts import fitted_cuts
-from demur.calibration.dependence import Dependence
-from demur.calibration.draft import Draft
-from demur.calibration.latest import losing_lately, require_kept_lately
-from demur.calibration.promise import Certificate
-from demur.calibration.request import Request, positive_class
+from demur.calibration.draft import VersionDraft
+from demur.calibration.promise import require_kept_lately
 from demur.calibration.sample import Sample
+from demur.core.calibration_request import CalibrationRequest
+from demur.core.records import Fit, GroupWeight, Promise, Subgroup, Thresholds
 from demur.core.replies import TRADE
 from demur.errors import CalibrationError, UnprovenError, listed, quoted
-from demur.offline import blocks
-from demur.offline.skill import lack_of_skill
-from demur.offline.tasks.scoring import log
+from demur.files.labelled import Labelled
+from demur.holdout import in_blocks
+from demur.holdout.groups import dependence_of
 from demur.pipeline import drift
 from demur.pipeline.predictor import Assessment
+from demur.rules.rule import HeldOutRows
+
+log = logging.getLogger(__name__)
 
 
-class Gated(NamedTuple):
-    gate: Thresholds
-    promise: Promise | None
-    why_no_skill: str | None = None  # for a model with an edge, whose rows then abstain
+class FittedGate(NamedTuple):
+    thresholds: Thresholds
+    promise: Promise | None = None
+    why_no_skill: str | None = None  # its rows then abstain, and the model runs on paper
 
 
 @dataclass(frozen=True)
 class Fitter:
-    draft: Draft  # with the members' outputs already scaled
-    outputs: Array  # for all the rows, as are their conformal scores
-    scores: Floats
-    request: Request  # with the gap that was measured
+    """Fits all that follows the head's scaling, to one sample of the rows at a time."""
+
+    draft: VersionDraft  # with the members' outputs already scaled
+    outputs: Array  # for all the rows
+    scores: Floats  # the conformal scores of all the rows
+    request: CalibrationRequest  # with the gap that was measured
     stated_gap: int
 
     def assess(self, sample: Sample) -> Assessment:
-        return blocks.assess(self.draft.predictor, sample.everything, self.outputs, sample.places)
+        return in_blocks.assess(
+            self.draft.predictor, sample.everything, self.outputs, sample.places
+        )
 
-    def with_cuts(self, sample: Sample) -> "Fitter":
-        request, classes = self.request, self.draft.predictor.task.classes
-        if request.positive is None:
+    def with_rule_fitted(self, sample: Sample) -> "Fitter":
+        rule = self.draft.predictor.rule
+        settings = rule.fit(self._rows_for_rule(sample), self.request)
+        if settings == rule.settings:
             return self
-        positive = positive_class(request.positive, classes, CalibrationError)
-        rows = sample.split[0] if request.max_error else np.arange(len(sample.places))
-        chance, truth = self.assess(sample).estimate.mean[rows, positive], sample.data.truth[rows]
-        cuts = fitted_cuts(chance, truth == positive, sample.dependence.take(rows), request)
-        return replace(self, draft=self.draft.changed(positive=classes[positive], cuts=cuts))
+        if self.request.by and not settings.subgroup_fields():
+            raise CalibrationError(
+                f"The rule {rule.name} can't be fitted to each subgroup. Leave out `by=`."
+            )
+        return replace(self, draft=self.draft.changed(rule_settings=settings))
 
-    def fit(self, sample: Sample, scores: Sequence[float] | None = None) -> dict[str, Any]:
-        """The fields of a `Fit`. `scores` stand in where the rows are too few for their own."""
+    def _rows_for_rule(self, sample: Sample) -> HeldOutRows:
+        data, every_row = sample.data, np.arange(len(sample.places))
+        fitting, testing = sample.split if self.request.max_error else (every_row, every_row)
+        return HeldOutRows(
+            make_estimate=lambda: self.assess(sample).estimate,
+            truth=data.truth,
+            times=data.times,
+            dependence=sample.dependence,
+            fitting=fitting,
+            testing=testing,
+        )
+
+    def fit(self, sample: Sample, limits: Sequence[float] | None = None) -> Fit:
+        """Fits the conformal limits, unless `limits` stand in, and notes what is usual."""
         predictor, data = self.draft.predictor, sample.data
-        if scores is None:
-            own = self.scores[sample.places]
-            scores = self.draft.scoring.limits(own, data.truth, sample.dependence, self.request)
-        live = Dependence.of(replace(data, copies=None), self.request.gap)
-        names = drift.signal_names(predictor.gate.columns, predictor.task.targets)
-        return {
-            "independent_rows": sample.dependence.independent,
-            "scores": tuple(scores),
-            "groupings": live.stored(data),
-            "usual": drift.usual_tails(names, self.assess(sample).matrix),
-        }
+        if limits is None:
+            limits = predictor.head.conformal_limits(
+                self.scores[sample.places], data.truth, sample.dependence, self.request
+            )
+        names = drift.signal_names(predictor.gate.columns, predictor.head.targets)
+        return Fit(
+            independent_rows=sample.dependence.independent,
+            scores=tuple(limits),
+            groupings=_live_groups(data, self.request.gap),
+            usual=drift.usual_tails(names, self.assess(sample).matrix),
+        )
 
-    def gate(self, sample: Sample) -> Gated:
-        why_no_skill = self._lack_of_skill(sample)
-        gate, promise = self._thresholds(sample)
+    def gate(self, sample: Sample) -> FittedGate:
+        """Fits the thresholds and certifies any promise, or raises UnprovenError."""
+        rule, rows = self.draft.predictor.rule, self._rows_for_rule(sample)
+        why_no_skill = rule.lost_skill(rows, self.stated_gap)
+        if why_no_skill is None:
+            why_no_skill = rule.lack_of_skill(rows, self.request)
+        del rows  # with any estimate that it holds
+        self._note_lack_of_skill(sample, why_no_skill)
+        thresholds, promise = self._thresholds(sample)
         if promise:
-            gated = replace(self, draft=self.draft.changed(gate=gate, promise=promise))
-            found = gated.assess(sample)
-            require_kept_lately(gated.draft.predictor, found, sample.data, self.stated_gap)
-        return Gated(gate, promise, why_no_skill)
+            gated = replace(self, draft=self.draft.changed(gate=thresholds, promise=promise))
+            assessment = gated.assess(sample)
+            require_kept_lately(gated.draft.predictor, assessment, sample.data, self.stated_gap)
+        return FittedGate(thresholds, promise, why_no_skill)
 
-    def gate_of_strangers(self, everything: Sample) -> Thresholds:
-        signals, targets = self.assess(everything).signals, self.draft.predictor.task.targets
-        return gating.gate_of_strangers(signals, targets, self.request)
-
-    def _lack_of_skill(self, sample: Sample, lately_only: bool = False) -> str | None:
-        """Under a promise it is a refusal. Otherwise the model can still be run on paper."""
-        request, data = self.request, sample.data
-        if request.edge is None:
-            return None
-        found = self.assess(sample)
-        why = losing_lately(found, data, self.stated_gap)
-        if not (why or lately_only):
-            estimate: Any = found.estimate
-            rows = sample.split[1] if request.max_error else np.arange(len(data))
-            why = lack_of_skill(estimate, data.truth, rows, sample.dependence, request.doubt)
-        if why and request.max_error:
+    def _note_lack_of_skill(self, sample: Sample, why: str | None) -> None:
+        """Refuses a promise to a model without skill. With no promise, it can run on paper."""
+        if why and self.request.max_error:
             raise UnprovenError("The model shows no skill, and gets no certificate", why)
         if why:
             log.warning("The model shows no skill in %s, so its rows abstain. %s", sample.name, why)
-        return why
 
     def _thresholds(self, sample: Sample) -> tuple[Thresholds, Promise | None]:
-        request, predictor, found = self.request, self.draft.predictor, self.assess(sample)
+        request, predictor, assessment = self.request, self.draft.predictor, self.assess(sample)
         if request.max_error is not None:
-            gate, region = gating.promised_gate(predictor, found, sample, request)
-            return gate, self._promise(len(sample.split[1]), region)
-        gate = dict(request.gate or {})
+            gate, region = gating.promised_gate(predictor, assessment, sample, request)
+            return gate, self._promise(len(sample.split[1]), region.traded, region.errors)
         if request.gate is None:
-            gate = gating.usual_gate(found.signals, predictor.task.targets, request)
-        if not request.proves_cuts:
+            gate = gating.usual_gate(assessment.signals, predictor.rule, request)
+        else:
+            gate = dict(request.gate)
+        # The rule may have proved claims of its own when it was fitted.
+        if not predictor.rule.bounds(self._promise(0, 0, 0), predictor.head.classes):
             return gate, None
         gated = replace(self, draft=self.draft.changed(gate=gate)).assess(sample)
         traded = gated.verdict.decisions == TRADE
-        wrong = predictor.task.errors(gated.estimate, sample.data.truth, None)
-        counts = Certificate(np.inf, int(traded.sum()), int(np.count_nonzero(traded & wrong)))
-        return gate, self._promise(len(traded), counts)
+        errors = np.count_nonzero(traded & predictor.rule.errors(gated.estimate, sample.data.truth))
+        return gate, self._promise(len(traded), int(traded.sum()), int(errors))
 
-    def _promise(self, rows: int, region: Certificate) -> Promise:
-        request, manifest = self.request, self.draft.predictor.manifest
-        classes = manifest.classes or ()
+    def _promise(self, rows: int, traded: int, errors: int) -> Promise:
+        request, predictor = self.request, self.draft.predictor
+        classes = predictor.head.classes
+        max_miss = gating.missed_classes(request, classes)
         return Promise(
             max_error=request.max_error,
             confidence=request.confidence,
-            tolerance=self.draft.scoring.tolerance(request.tolerance),
-            max_miss={classes[at]: it for at, it in request.missed_classes(classes).items()},
+            max_miss={classes[position]: limit for position, limit in max_miss.items()},
             rows=rows,
-            traded=region.traded,
-            errors=region.errors,
-            positive=manifest.positive,
-            sensitivity=request.sensitivity,
-            specificity=request.specificity,
-            edge=request.edge,
+            traded=traded,
+            errors=errors,
+            **{"tolerance": None, **predictor.rule.promise_fields(request)},
         )
 
     def subgroups(
-        self, everything: Sample, samples: Sequence[Sample], pooled_scores: Sequence[float]
+        self, everything: Sample, samples: Sequence[Sample], pooled_limits: Sequence[float]
     ) -> tuple[list[Subgroup], Promise | None]:
-        """The promise holds in all at once, so they share its doubt. Size alone says which do."""
+        """Fits each subgroup apart.
+
+        The promise holds in all at once, so they share its doubt. Size alone says which do.
+        """
         request = self.request
-        tested = sum(not it.too_small(request) for it in samples)
+        tested = sum(not sample.too_small(request) for sample in samples)
         confidence = 1 - (1 - request.confidence) / max(tested, 1)
         strict = replace(self, request=replace(request, confidence=confidence))
-        dead_edge = self._lack_of_skill(everything, lately_only=True)
+        rule = self.draft.predictor.rule
+        lost_skill = rule.lost_skill(self._rows_for_rule(everything), self.stated_gap)
+        self._note_lack_of_skill(everything, lost_skill)
         subgroups, promises = [], []
         for sample in samples:
-            own, gated, why = self, Gated({}, None), sample.too_small(request)
-            scores = pooled_scores if why else None
-            if not why:
-                try:
-                    cut = strict.with_cuts(sample)
-                    own, gated = cut, cut.gate(sample)
-                except UnprovenError as refusal:
-                    why = refusal.why
-            if gated.promise:
-                promises.append(gated.promise)
-            subgroups.append(
-                Subgroup(
-                    **own.fit(sample, scores),
-                    name=sample.name,
-                    rows=len(sample.places),
-                    gate=gated.gate,
-                    cuts=own.draft.fields["cuts"],
-                    why_held=why,
-                    why_no_skill=None if why else dead_edge or gated.why_no_skill,
-                )
-            )
+            if why_small := sample.too_small(request):
+                subgroups.append(self._subgroup(sample, pooled_limits, why_held=why_small))
+                continue
+            try:
+                fitter = strict.with_rule_fitted(sample)
+                gate = fitter.gate(sample)
+            except UnprovenError as refusal:
+                subgroups.append(self._subgroup(sample, why_held=refusal.why))
+                continue
+            if gate.promise:
+                promises.append(gate.promise)
+            subgroup = fitter._subgroup(sample)
+            trading = {"gate": gate.thresholds, "why_no_skill": lost_skill or gate.why_no_skill}
+            subgroups.append(Subgroup(**dict(subgroup) | trading))
         _require_one(subgroups, request)
         return subgroups, _joined(promises, request) if promises else None
 
+    def _subgroup(
+        self, sample: Sample, limits: Sequence[float] | None = None, why_held: str | None = None
+    ) -> Subgroup:
+        """Makes a subgroup that has no gate yet."""
+        return Subgroup(
+            **dict(self.fit(sample, limits)),
+            **self.draft.manifest.rule_settings.subgroup_fields(),
+            name=sample.name,
+            rows=len(sample.places),
+            why_held=why_held,
+        )
 
-def _require_one(subgroups: Sequence[Subgroup], request: Request) -> None:
-    held = [it for it in subgroups if it.why_held]
+
+def _live_groups(data: Labelled, gap: int) -> tuple[GroupWeight, ...]:
+    """Says how the breaker is to count live rows together. It can't know of copies."""
+    dependence = dependence_of(replace(data, copies=None), gap)
+    if dependence.groupings:
+        return tuple(
+            GroupWeight(
+                column=grouping.column,
+                largest=np.bincount(grouping.labels).max(),
+                weight=dependence.weight(grouping),
+            )
+            for grouping in dependence.groupings
+        )
+    # A column that has no repeats here may well have some live.
+    named = [column for column in (*data.groups, data.time_column) if column]
+    return (GroupWeight(column=named[0], largest=1, weight=1),) if named else ()
+
+
+def _require_one(subgroups: Sequence[Subgroup], request: CalibrationRequest) -> None:
+    """Refuses subgroups of which none can trade, and warns of those that can't."""
+    held = [subgroup for subgroup in subgroups if subgroup.why_held]
     if len(held) == len(subgroups):
-        largest = max(held, key=lambda it: it.rows)
+        largest = max(held, key=lambda subgroup: subgroup.rows)
         raise UnprovenError(
             f"No subgroup by {quoted(request.by)} can trade",
             f"Take the largest, {quoted(largest.name)}: {largest.why_held}",
@@ -178,12 +214,20 @@ def _require_one(subgroups: Sequence[Subgroup], request: Request) -> None:
         log.warning(
             "%d of %d subgroups are too small or get no promise, so a person must review all of "
             "their rows: %s. `demur inspect` says why.",
-            *(len(held), len(subgroups), listed([it.name for it in held])),
+            len(held),
+            len(subgroups),
+            listed([subgroup.name for subgroup in held]),
         )
 
 
-def _joined(promises: Sequence[Promise], request: Request) -> Promise:
-    sums = {it: sum(getattr(own, it) for own in promises) for it in ("rows", "traded", "errors")}
+def _joined(promises: Sequence[Promise], request: CalibrationRequest) -> Promise:
+    """Makes one promise of the subgroups' promises, at the confidence that all hold at once."""
     return promises[0].model_copy(
-        update=sums | {"confidence": request.confidence, "by": request.by}
+        update={
+            "confidence": request.confidence,
+            "by": request.by,
+            "rows": sum(promise.rows for promise in promises),
+            "traded": sum(promise.traded for promise in promises),
+            "errors": sum(promise.errors for promise in promises),
+        }
     )

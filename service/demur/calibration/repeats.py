@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from demur.arrays import Array, Floats, Ints
-from demur.bundle.manifest import Repeats
 from demur.bundle.schema import Schema
+from demur.core.records import Repeats
 from demur.files.labelled import Labelled
 from demur.pipeline.stale import compared_columns, hashes_of
 

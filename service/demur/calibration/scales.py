@@ -3,52 +3,82 @@
 import numpy as np
 
 from demur.arrays import Array, Floats, Ints
-from demur.calibration.draft import Draft
-from demur.calibration.request import Request
+from demur.calibration.draft import VersionDraft
 from demur.calibration.sample import Sample
+from demur.core.calibration_request import CalibrationRequest
+from demur.core.maths.blocks import blocks
 from demur.errors import CalibrationError
-from demur.offline.blocks import blocks, values_each
+from demur.files.labelled import Labelled
+from demur.heads.head import FittingRows
+from demur.holdout.in_blocks import values_each
 
-_FOLDS, _FEWEST_ROWS, _FEWEST_GROUPS = 4, 100, 10
+_FOLDS = 4
+_FEWEST_ROWS = 100
+_FEWEST_GROUPS = 10
 
 
 def scaled(
-    draft: Draft, outputs: Array, everything: Sample, parts: list[Sample], request: Request
-) -> tuple[Draft, Floats]:
-    """With each row's conformal score."""
+    draft: VersionDraft,
+    outputs: Array,
+    everything: Sample,
+    subgroups: list[Sample],
+    request: CalibrationRequest,
+) -> tuple[VersionDraft, Floats]:
+    """Returns the draft with its head fitted, and each row's conformal score."""
     data = everything.data
     rows: Ints | slice = slice(None)  # which copies nothing
     if request.max_error:  # the rows that test it may fit nothing
-        rows = np.concatenate([it.places[it.split[0]] for it in parts or [everything]])
+        samples = subgroups or [everything]
+        rows = np.concatenate([sample.places[sample.split[0]] for sample in samples])
 
-    def fitted_to(chosen: Ints | slice) -> Draft:
-        heads = draft.predictor.heads(outputs[:, chosen])
-        return draft.changed(**draft.scoring.fit(heads, data.take(chosen), request))
+    def fitted_to(chosen: Ints | slice) -> VersionDraft:
+        return _fitted(draft, data.take(chosen), outputs[:, chosen], request)
 
-    def scores(own: Draft, chosen: Ints) -> Floats:
-        def of_block(block: slice) -> Floats:
-            places, predictor = chosen[block], own.predictor
-            estimate = predictor.judge(data.rows[places], outputs[:, places]).estimate
-            return predictor.task.conformal_scores(estimate, data.truth[places])
+    if not draft.predictor.head.overfits(request):
+        whole = fitted_to(rows)
+        return whole, _scores(whole, data, outputs, everything.places)
+    folds = _folds(everything, everything.places[rows])
+    whole = fitted_to(np.concatenate(folds))
+    scores = _scores(whole, data, outputs, everything.places)
+    for number, fold in enumerate(folds):
+        without_fold = fitted_to(np.concatenate(folds[:number] + folds[number + 1 :]))
+        scores[fold] = _scores(without_fold, data, outputs, fold)
+    return whole, scores
 
-        return np.concatenate([*map(of_block, blocks(len(chosen), values_each(data, outputs)))])
 
-    folds = _folds(everything, everything.places[rows]) if request.fit_noise else []
-    whole = fitted_to(np.concatenate(folds) if folds else rows)
-    found = scores(whole, everything.places)
-    # Curves flatter the rows that they were fitted to, so each is scored by a fit without it.
-    for at, fold in enumerate(folds):
-        found[fold] = scores(fitted_to(np.concatenate(folds[:at] + folds[at + 1 :])), fold)
-    return whole, found
+def _fitted(
+    draft: VersionDraft, data: Labelled, outputs: Array, request: CalibrationRequest
+) -> VersionDraft:
+    predictor, spans = draft.predictor, draft.manifest.input_schema.whole_numbers
+    rows = FittingRows(
+        outputs=predictor.heads(outputs),
+        truth=data.truth,
+        features=predictor.row_facts(data.rows).features,
+        id_columns={
+            column for span in spans if span.is_id for column in range(span.start, span.stop)
+        },
+    )
+    return draft.changed(head_settings=predictor.head.fit(rows, request))
+
+
+def _scores(draft: VersionDraft, data: Labelled, outputs: Array, chosen: Ints) -> Floats:
+    predictor = draft.predictor
+    scores = []
+    for block in blocks(len(chosen), values_each(data, outputs)):
+        places = chosen[block]
+        estimate = predictor.judge(data.rows[places], outputs[:, places]).estimate
+        scores.append(predictor.head.conformal_scores(estimate, data.truth[places]))
+    return np.concatenate(scores)
 
 
 def _folds(everything: Sample, rows: Ints) -> list[Ints]:
-    """Each is whole groups, or one stretch of time."""
-    rows = rows[np.argsort((turns := everything.dependence.turns(everything.data))[rows])]
+    """Divides the rows into folds, each of whole groups or of one stretch of time."""
+    turns = everything.turns()
+    rows = rows[np.argsort(turns[rows])]
     distinct, places = np.unique(turns[rows], return_inverse=True)
     if len(rows) < _FEWEST_ROWS or len(distinct) < _FEWEST_GROUPS:
         raise CalibrationError(
-            f"--fit-noise needs {_FEWEST_ROWS} rows, from {_FEWEST_GROUPS} groups or times at "
-            "least, and with --max-error twice as many. Give more rows."
+            f"`fit_noise=True` needs {_FEWEST_ROWS} rows, from {_FEWEST_GROUPS} groups or times at "
+            "least, and with `max_error=` twice as many. Give more rows."
         )
     return [rows[places * _FOLDS // len(distinct) == fold] for fold in range(_FOLDS)]

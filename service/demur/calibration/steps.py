@@ -1,6 +1,7 @@
 """Calibration from top to bottom."""
 
 import contextlib
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,41 +9,43 @@ from typing import Any
 
 import numpy as np
 
-from demur.arrays import Array
+from demur.arrays import Array, Ints
 from demur.bundle import repository, store
-from demur.bundle.heads import Head
-from demur.bundle.manifest import CALIBRATION_ROWS_FILE, REPLAY_FILE, Calibration, Subgroup
-from demur.calibration.carry_over import Options
-from demur.calibration.dependence import blanks, one_order
-from demur.calibration.draft import Draft
-from demur.calibration.fitting import Fitter
-from demur.calibration.latest import require_kept_lately
+from demur.bundle.manifest import CALIBRATION_ROWS_FILE, REPLAY_FILE
+from demur.calibration import gating
+from demur.calibration.carry_over import CarriedOptions
+from demur.calibration.draft import VersionDraft
+from demur.calibration.fitting import FittedGate, Fitter
+from demur.calibration.promise import require_kept_lately
 from demur.calibration.repeats import learn_repeats
-from demur.calibration.request import Request
 from demur.calibration.sample import Sample, subgroups_of
 from demur.calibration.scales import scaled
+from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths.conformal import rows_needed
-from demur.core.maths.fingerprints import SeenRows
+from demur.core.maths.fingerprints import SeenRows, row_hashes
+from demur.core.maths.intervals import Intervals
 from demur.core.names import loose
+from demur.core.records import Calibration, Subgroup
 from demur.core.replies import TRADE
+from demur.core.words import Words
 from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, CalibrationError, DemurError, UnfairRowsError, quoted
 from demur.evaluation.summary import ScoreSummary, summarise
 from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled
 from demur.files.sources import Source
-from demur.heads.task import Estimate
-from demur.offline import blocks
-from demur.offline.hollow import as_a_constant, empty_sets
-from demur.offline.independence.measure import Counted, Errors, count_together
-from demur.offline.intervals import Intervals
-from demur.offline.misfits import HELD_OUT, find_misfit
-from demur.offline.suspicions import far_feature, require_costs, seen_rows
-from demur.offline.tasks.scoring import log
+from demur.heads.estimate import Estimate
+from demur.holdout import in_blocks
+from demur.holdout.counting import Counted, Errors, count_together
+from demur.holdout.data_checks import far_feature, seen_rows
+from demur.holdout.groups import blanks, labels_by_meaning
+from demur.holdout.mismatch import HELD_OUT, find_misfit
 from demur.pipeline import self_check
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Assessment, Predictor
 
 _STEADY = 5  # times the fewest rows that give a coverage at all
+
+log = logging.getLogger(__name__)
 
 
 def run(
@@ -51,171 +54,56 @@ def run(
     columns: Columns,
     given: Mapping[str, Any],
     drop: Sequence[str] = (),
-    states: dict[str, ScoreSummary] | None = None,
+    summaries: dict[str, ScoreSummary] | None = None,
 ) -> Path:
-    """Writes the next version. `states` gets the scores before, even on a refusal, and after.
+    """Calibrates the highest version at `path`, writes the next one, and returns its path.
 
-    `given` holds the other options by their keywords, and `columns` the target and decimal mark.
+    Args:
+        columns: The target and the decimal mark.
+        given: The other options by their keywords, with None for any that wasn't given.
+        drop: The options that are not to be kept from the version before.
+        summaries: Gets the scores before, even on a refusal, and after.
     """
     old = Ensemble(repository.highest(path), ON_CPU)
     source = open_labelled(data, old.manifest, columns)
-    options = Options.of(given, drop, old.manifest, source)
-    with _explained([options.note]):
-        request = options.request
-        draft = Draft.of(old, request)
-        tolerance = draft.scoring.tolerance(request.tolerance)
+    options = CarriedOptions.of(given, drop, old, source)
+    with _explained([options.note()]):
+        request = options.request()
+        draft = VersionDraft.of(old, request)
+        gating.missed_classes(request, old.head.classes)  # which checks their names
         if request.by and loose(request.by) in map(loose, columns.targets):
-            raise CalibrationError("--by names the target, which a live row can't know.")
+            raise CalibrationError("`by=` names the target, which a live row can't know.")
         columns = columns._replace(
             groups=options.group_columns,
             time=options.time_column,
             context=[request.by] if request.by else [],
         )
-        rows = read_labelled(source, draft.predictor.manifest, columns)
+        rows = read_labelled(source, draft.manifest, columns)
         _require_ids(rows, options.given.get("group_column", ()))
         options.require_subgroups(old.manifest.subgroups, subgroups_of(rows, request))
-        if states is not None:
-            states["before"] = summarise(old, rows.ungrouped(), tolerance)
-        taken = [*columns.targets, *rows.context]
-        counted, outputs = _counted(draft, rows, request, source, taken)
+        if summaries is not None:
+            judged_alike = old.with_rule(old.rule.with_tolerance(draft.predictor.rule.tolerance))
+            summaries["before"] = summarise(judged_alike, rows.ungrouped())
+        used_columns = [*columns.targets, *rows.context]
+        counted, outputs = _checked_and_counted(draft, rows, request, source, used_columns)
         if len(counted.data) == len(rows):
             rows = counted.data  # the same in another order, and they needn't be held twice
         written = write_next(old, _fitted(draft, counted, outputs, request))
         del outputs  # the summary makes its own
-    if states is not None:
-        states["after"] = summarise(Ensemble(written, ON_CPU), rows.ungrouped(), tolerance)
+    if summaries is not None:
+        summaries["after"] = summarise(Ensemble(written, ON_CPU), rows.ungrouped())
     return written
 
 
-def calibrate(ensemble: Ensemble, data: Labelled, request: Request) -> store.Bundle:
-    """The next version, in memory. It starts again from the members' raw outputs."""
-    draft = Draft.of(ensemble, request)
-    return _fitted(draft, *_counted(draft, data, request), request)
-
-
-@contextlib.contextmanager
-def _explained(notes: Sequence[str | None]) -> Iterator[None]:
-    """What the user didn't ask for may be the cause of a refusal, so a refusal says it too."""
-    said = " ".join(filter(None, notes))
-    try:
-        yield
-    except (UnfairRowsError, BundleError):
-        raise
-    except DemurError as error:
-        error.args = (f"{error} {said}".strip(),)
-        raise
-    if said:
-        log.info("%s", said)
-
-
-def _counted(
-    draft: Draft,
-    data: Labelled,
-    request: Request,
-    source: Source | None = None,
-    taken: Sequence[str] = (),
-) -> tuple[Counted, Array]:
-    """Checks that the rows are a fair test, and counts them, before anything is fitted.
-
-    It gives the valid ones in `one_order`, with the members' outputs for them.
-    """
-    predictor, tolerance = draft.predictor, draft.scoring.tolerance(request.tolerance)
-    _require_unseen(draft.source, data)
-    if finding := far_feature(predictor, data):
-        raise UnfairRowsError(finding)
-    data, outputs = _valid_rows(predictor, data)
-
-    def estimate() -> Estimate:
-        """Made anew for each step, since it is as large as the rows and quick to make."""
-        return blocks.assess(predictor, data, outputs).estimate
-
-    stated = Counted(data, request.gap, request.by)
-    counted = count_together(
-        predictor, Errors.of(predictor, estimate(), data.truth, tolerance), stated, source, taken
-    )
-    worth = counted.dependence.effective / len(data)
-    if misfit := find_misfit(predictor, estimate(), data, HELD_OUT, worth):
-        raise UnfairRowsError(misfit)
-    order = one_order(counted.data)
-    outputs = outputs[:, order]
-    return replace(counted, data=counted.data.take(order)), outputs
-
-
-def _fitted(draft: Draft, counted: Counted, outputs: Array, request: Request) -> store.Bundle:
-    with _explained(counted.notes):
-        return _gated(draft, counted.data, outputs, request, counted.gap)
-
-
-def _gated(draft: Draft, data: Labelled, outputs: Array, stated: Request, gap: int) -> store.Bundle:
-    manifest, request = draft.source.manifest, replace(stated, gap=gap)
-    everything = Sample.of(data.name, data, np.arange(len(data)), request)
-    _require_rows(everything, request)
-    parts = subgroups_of(data, request)
-    draft, scores = scaled(draft, outputs, everything, parts, request)
-    fitter = Fitter(draft, outputs, scores, request, stated.gap).with_cuts(everything)
-    pooled = fitter.fit(everything)
-    subgroups: list[Subgroup] = []
-    if parts:
-        subgroups, promise = fitter.subgroups(everything, parts, pooled["scores"])
-        gate, why_no_skill = fitter.gate_of_strangers(everything), None
-    else:
-        gate, promise, why_no_skill = fitter.gate(everything)
-    disagreement = fitter.assess(everything).signals["disagreement"].mean(axis=0)
-    calibration = Calibration(
-        **pooled,
-        why_no_skill=why_no_skill,
-        data=data.source,
-        coverage=request.coverage,
-        per_class=request.covers_each_class or manifest.head is Head.MULTI_LABEL,
-        decisions={},
-        disagreement=tuple(disagreement.tolist()),
-        time_column=data.time_column,
-        daily=data.daily,
-        repeats=learn_repeats(manifest.input_schema, data),
-        gap=gap,
-        stated_gap=None if gap == stated.gap else stated.gap,
-        given_gate=dict(request.gate) if promise and request.gate is not None else None,
-        group_columns=tuple(data.groups),
-        by=request.by,
-        subgroups=tuple(subgroups),
-    )
-    gated = fitter.draft.changed(
-        gate=gate,
-        gate_source="certified" if promise else "calibrated" if request.gate is None else "given",
-        promise=promise,
-        calibration=calibration,
-    )
-    judged = blocks.assess(gated.predictor, data, outputs)
-    if parts:  # all the subgroups together may show what none does alone
-        require_kept_lately(gated.predictor, judged, data, stated.gap)
-    final = gated.changed(calibration=_with_shares(calibration, judged, parts)).predictor
-    for warning in (
-        *as_a_constant(final, judged, data.truth, Intervals(everything.dependence)),
-        *empty_sets(final, judged),
-    ):
-        log.warning("%s", warning)
-    del judged  # to make room for the rows' hashes
-    return store.Bundle(final.manifest, _files(draft, final, data))
-
-
-def _files(draft: Draft, final: Predictor, data: Labelled) -> dict[str, bytes]:
-    files = dict(draft.source.files)
-    files[REPLAY_FILE] = store.pack(self_check.record(final, draft.old.sample))
-    files[CALIBRATION_ROWS_FILE] = store.pack(SeenRows.of(data.rows).arrays())
-    return files
-
-
-def _with_shares(calibration: Calibration, judged: Assessment, parts: list[Sample]) -> Calibration:
-    """What is usual, for alerts to compare live traffic with."""
-    trades = judged.verdict.decisions == TRADE
-    subgroups = tuple(
-        it.model_copy(update={"trade_share": float(trades[part.places].mean())})
-        for it, part in zip(calibration.subgroups, parts, strict=True)
-    )
-    return calibration.model_copy(update={"decisions": judged.shares, "subgroups": subgroups})
+def calibrate(ensemble: Ensemble, data: Labelled, request: CalibrationRequest) -> store.Bundle:
+    """Makes the next version in memory. It starts again from the members' raw outputs."""
+    draft = VersionDraft.of(ensemble, request)
+    counted, outputs = _checked_and_counted(draft, data, request)
+    return _fitted(draft, counted, outputs, request)
 
 
 def write_next(ensemble: Ensemble, bundle: store.Bundle) -> Path:
+    """Writes a bundle as the next version of an ensemble's model, if it loads."""
     model = ensemble.directory.absolute().parent
     if model.name != repository.identity(ensemble.directory)[0]:
         raise CalibrationError(f"{ensemble.directory} must be in a folder models/NAME/VERSION.")
@@ -223,11 +111,72 @@ def write_next(ensemble: Ensemble, bundle: store.Bundle) -> Path:
     return ensemble.directory.parent / written.name
 
 
-def _valid_rows(ensemble: Predictor, data: Labelled) -> tuple[Labelled, Any]:
-    outputs = blocks.outputs_of(ensemble, data.rows)
-    found = blocks.assess(ensemble, data, outputs)
-    valid = found.estimate.valid
-    require_costs(found, data.name)
+@contextlib.contextmanager
+def _explained(notes: Sequence[str | None]) -> Iterator[None]:
+    """Logs notes on what the user didn't ask for, or adds them to a refusal that they may cause."""
+    text = " ".join(filter(None, notes))
+    try:
+        yield
+    except (UnfairRowsError, BundleError):
+        raise
+    except DemurError as error:
+        error.args = (f"{error} {text}".strip(),)
+        raise
+    if text:
+        log.info("%s", text)
+
+
+def _require_ids(data: Labelled, named: Sequence[str]) -> None:
+    """Refuses blanks in the columns that the user named as groups."""
+    for column, cells in data.groups.items():
+        if loose(column) in map(loose, named) and blanks(cells).any():
+            raise CalibrationError(
+                f"{blanks(cells).sum()} row(s) have no {quoted(column)}: the cell is empty, or a "
+                "mark such as NA. Give every row its group."
+            )
+
+
+def _checked_and_counted(
+    draft: VersionDraft,
+    data: Labelled,
+    request: CalibrationRequest,
+    source: Source | None = None,
+    used_columns: Sequence[str] = (),
+) -> tuple[Counted, Array]:
+    """Checks that the rows are a fair test, and counts them, before anything is fitted.
+
+    It gives the valid ones in a fixed order, with the members' outputs for them.
+    """
+    predictor = draft.predictor
+    # Members are too sure of their own training rows, so nothing that is fitted there holds.
+    for finding in seen_rows(draft.source, data, training_only=True):
+        raise UnfairRowsError(finding)
+    if wrong_unit := far_feature(predictor, data):
+        raise UnfairRowsError(wrong_unit)
+    data, outputs = _valid_rows(predictor, data)
+
+    def estimate() -> Estimate:
+        """Makes it anew for each step, since it is as large as the rows and quick to make."""
+        return in_blocks.assess(predictor, data, outputs).estimate
+
+    stated = Counted(data, request.gap, request.by)
+    counted = count_together(
+        predictor, Errors.of(predictor, estimate(), data.truth), stated, source, used_columns
+    )
+    worth = counted.dependence.effective / len(data)
+    if misfit := find_misfit(predictor, estimate(), data, HELD_OUT, worth):
+        raise UnfairRowsError(misfit)
+    order = _fixed_order(counted.data)
+    outputs = outputs[:, order]
+    return replace(counted, data=counted.data.take(order)), outputs
+
+
+def _valid_rows(predictor: Predictor, data: Labelled) -> tuple[Labelled, Array]:
+    """Runs the members, and leaves out the rows that get an invalid output."""
+    outputs = in_blocks.outputs_of(predictor, data.rows)
+    estimate = in_blocks.assess(predictor, data, outputs).estimate
+    predictor.rule.check_rows(estimate, data.name)
+    valid = estimate.valid
     if not valid.any():
         raise CalibrationError(f"The members give invalid outputs for every row of {data.name}.")
     if valid.all():
@@ -236,34 +185,119 @@ def _valid_rows(ensemble: Predictor, data: Labelled) -> tuple[Labelled, Any]:
     return data.take(valid), outputs[:, valid]
 
 
-def _require_unseen(bundle: store.Bundle, data: Labelled) -> None:
-    """Members are too sure of their own training rows, so nothing that is fitted there holds."""
-    for finding in seen_rows(bundle, data, training_only=True):
-        raise UnfairRowsError(finding)
+def _fixed_order(data: Labelled) -> Ints:
+    """Gives the rows' places in an order that is the same however the file was sorted."""
+    texts = map(labels_by_meaning, [*data.context.values(), *data.groups.values()])
+    times = [] if data.times is None else [data.times]
+    return np.lexsort([*texts, *data.truth.reshape(len(data), -1).T, row_hashes(data.rows), *times])
 
 
-def _require_ids(data: Labelled, named: Sequence[str]) -> None:
-    """In the columns that the user named as groups."""
-    for column, cells in data.groups.items():
-        if loose(column) in map(loose, named) and (unnamed := int(blanks(cells).sum())):
-            raise CalibrationError(
-                f"{unnamed} row(s) have no {quoted(column)}: the cell is empty, or a mark such as "
-                "NA. Give every row its group."
-            )
+def _fitted(
+    draft: VersionDraft, counted: Counted, outputs: Array, stated: CalibrationRequest
+) -> store.Bundle:
+    """Fits the head, the rule, the conformal limits and the gate, in that order."""
+    data, request = counted.data, replace(stated, gap=counted.gap)
+    with _explained(counted.notes):
+        everything = Sample.of(data.name, data, np.arange(len(data)), request)
+        _require_rows(everything, request)
+        parts = subgroups_of(data, request)
+        draft, scores = scaled(draft, outputs, everything, parts, request)
+        fitter = Fitter(draft, outputs, scores, request, stated_gap=stated.gap)
+        draft = _gated(fitter.with_rule_fitted(everything), everything, parts)
+
+        assessment = in_blocks.assess(draft.predictor, data, outputs)
+        if parts:  # all the subgroups together may show what none does alone
+            require_kept_lately(draft.predictor, assessment, data, stated.gap)
+        final = _with_usual_shares(draft, assessment, parts).predictor
+        _warn_of_weak_gate(final, assessment, everything)
+        del assessment  # to make room for the rows' hashes
+    files = dict(draft.source.files)
+    files[REPLAY_FILE] = store.pack(self_check.record(final, draft.old.sample))
+    files[CALIBRATION_ROWS_FILE] = store.pack(SeenRows.of(data.rows).arrays())
+    return store.Bundle(final.manifest, files)
 
 
-def _require_rows(sample: Sample, request: Request) -> None:
+def _require_rows(sample: Sample, request: CalibrationRequest) -> None:
     needed = max(rows_needed(request.coverage), 2)
-    worth, count = sample.dependence.effective, sample.counted
+    worth = sample.dependence.effective
     if worth < needed:
-        advice = " For a column with only a few values, use --by." if sample.data.groups else ""
+        advice = " For a column with only a few values, use `by=`." if sample.data.groups else ""
         raise CalibrationError(
             f"Too few rows: a coverage of {request.coverage:g} needs at least {needed}, and there "
-            f"are {count}. Give more rows, or a lower --coverage.{advice}"
+            f"are {sample.size_in_words}. Give more rows, or a lower `coverage=`.{advice}"
         )
     if worth < _STEADY * needed:
         log.warning(
             "With so few rows (%s), the most extreme ones set the intervals or label sets, which "
             "may be many times too wide. Give at least %d independent rows.",
-            *(count, _STEADY * needed),
+            sample.size_in_words,
+            _STEADY * needed,
         )
+
+
+def _gated(fitter: Fitter, everything: Sample, parts: Sequence[Sample]) -> VersionDraft:
+    """Returns the draft with its conformal limits, its gate and any promise."""
+    request, data, head = fitter.request, everything.data, fitter.draft.predictor.head
+    pooled = fitter.fit(everything)
+    subgroups: list[Subgroup] = []
+    if parts:
+        subgroups, promise = fitter.subgroups(everything, parts, pooled.scores)
+        thresholds = gating.gate_of_strangers(
+            fitter.assess(everything).signals, head.targets, request
+        )
+        gate = FittedGate(thresholds, promise)
+    else:
+        gate = fitter.gate(everything)
+    disagreement = fitter.assess(everything).signals["disagreement"].mean(axis=0)
+    calibration = Calibration(
+        **dict(pooled) | {"why_no_skill": gate.why_no_skill},
+        data=data.source,
+        coverage=request.coverage,
+        per_class=head.covers_each_class(request),
+        decisions={},
+        disagreement=tuple(disagreement.tolist()),
+        time_column=data.time_column,
+        daily=data.daily,
+        repeats=learn_repeats(fitter.draft.manifest.input_schema, data),
+        gap=request.gap,
+        stated_gap=None if request.gap == fitter.stated_gap else fitter.stated_gap,
+        given_gate=dict(request.gate) if gate.promise and request.gate is not None else None,
+        group_columns=tuple(data.groups),
+        by=request.by,
+        subgroups=tuple(subgroups),
+    )
+    unproven_source = "calibrated" if request.gate is None else "given"
+    return fitter.draft.changed(
+        gate=gate.thresholds,
+        gate_source="certified" if gate.promise else unproven_source,
+        promise=gate.promise,
+        calibration=calibration,
+    )
+
+
+def _with_usual_shares(
+    draft: VersionDraft, assessment: Assessment, parts: Sequence[Sample]
+) -> VersionDraft:
+    """Notes how often each decision is made, for alerts to compare live traffic with."""
+    calibration = draft.manifest.calibration
+    assert calibration is not None
+    traded = assessment.verdict.decisions == TRADE
+    subgroups = tuple(
+        subgroup.model_copy(update={"trade_share": float(traded[sample.places].mean())})
+        for subgroup, sample in zip(calibration.subgroups, parts, strict=True)
+    )
+    shares = {"decisions": assessment.shares, "subgroups": subgroups}
+    return draft.changed(calibration=calibration.model_copy(update=shares))
+
+
+def _warn_of_weak_gate(predictor: Predictor, assessment: Assessment, sample: Sample) -> None:
+    """Warns of signs that the gate or its promise says less than it seems to."""
+    manifest, estimate = predictor.manifest, assessment.estimate
+    traded = assessment.verdict.decisions == TRADE
+    for warning in (
+        *predictor.rule.triviality_warnings(
+            estimate, sample.data.truth, traded, manifest.promise, Intervals(sample.dependence)
+        ),
+        *predictor.scoring.coverage_warnings(estimate, traded, Words(manifest.words)),
+    ):
+        log.warning("%s", warning)

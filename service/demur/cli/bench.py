@@ -28,7 +28,7 @@ def bench(
 
     The times run from checking the rows to making the decision, and leave out HTTP.
     """
-    from demur.offline.speed import measure
+    from demur.cli.timing import measure
 
     providers = [provider] if provider else [each for each in Provider if each is not Provider.AUTO]
     ways = (

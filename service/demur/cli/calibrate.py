@@ -140,6 +140,14 @@ def calibrate(
             help="Your statement of what the model is for, which the report's model card quotes.",
         ),
     ] = None,
+    rule: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Answer by this rule, where no other option chooses it."),
+    ] = None,
+    rule_setting: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="A setting of the rule that --rule names."),
+    ] = None,
     drop: Annotated[
         list[str] | None,
         Option(
@@ -179,32 +187,35 @@ def calibrate(
         "threshold": threshold,
         "edge": edge,
         "fit_noise": fit_noise or None,
-        "words": dict(map(_word, word or ())),
+        "words": dict(map(_key_and_value, word or ())),
         "intended_use": intended_use,
+        "rule": rule,
+        "rule_setting": dict(map(_key_and_value, rule_setting or ())),
     }
-    columns, dropped = Columns(names(target), decimal=decimal), names(",".join(drop or ()) or None)
-    states: dict[str, ScoreSummary] = {}
+    columns = Columns(names(target), decimal=decimal)
+    dropped = names(",".join(drop)) if drop else []
+    summaries: dict[str, ScoreSummary] = {}
     try:
-        written = steps.run(model, data, columns, given, dropped, states)
+        written = steps.run(model, data, columns, given, dropped, summaries)
     finally:
-        if states:
-            _compare(data.name, states)
+        if summaries:
+            _compare(data.name, summaries)
     print()
     show_written(written)
 
 
-def _compare(data: str, states: dict[str, "ScoreSummary"]) -> None:
-    from demur.bundle.words import Words
+def _compare(data: str, summaries: dict[str, "ScoreSummary"]) -> None:
+    from demur.core.words import Words
     from demur.evaluation.breakdown import decisions_table, errors_table
     from demur.evaluation.summary import scores_table
 
     words = Words({})
-    rows = states["before"].rows
+    rows = summaries["before"].rows
     print(f"On the {rows:,} rows of {data}, which flatter whatever was fitted to them:")
-    print_table(scores_table(states))
-    for name, summary in states.items():
+    print_table(scores_table(summaries))
+    for name, summary in summaries.items():
         print_table(decisions_table(f"decision, {name}", summary.all_rows, words))
-    for name, summary in states.items():
+    for name, summary in summaries.items():
         if summary.by_class:
             print_table(errors_table(f"true class, {name}", summary.by_class, words))
 
@@ -219,6 +230,6 @@ def _miss(text: str) -> tuple[str, float]:
     raise CalibrationError(f"--max-miss is {quoted(text)}. Write it as CLASS=0.05.")
 
 
-def _word(text: str) -> tuple[str, str]:
-    decision, _, word = text.partition("=")
-    return decision.strip(), word.strip()
+def _key_and_value(text: str) -> tuple[str, str]:
+    key, _, value = text.partition("=")
+    return key.strip(), value.strip()

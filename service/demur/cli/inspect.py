@@ -3,15 +3,24 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
-from demur.bundle.promise_text import promise_text
-from demur.bundle.rule_text import cuts_text, rule_text
-from demur.bundle.words import Words
 from demur.cli.options import AsJson, ModelPath
 from demur.cli.terminal import printable
+from demur.core.words import Words
 from demur.engine.choices import ON_CPU
 from demur.errors import BundleError
+from demur.flags import with_flags
+
+if TYPE_CHECKING:
+    from demur.bundle.manifest import Manifest
+    from demur.bundle.schema import Picture, Schema
+    from demur.core.records import Repeats, Subgroup
+    from demur.pipeline.ensemble import Ensemble
+    from demur.rules.rule import Rule
+
+# Each is a heading and its text. A line with an empty heading goes on from the one above.
+_Lines: TypeAlias = Iterator[tuple[str, str]]
 
 _GATES = {
     "none": "none, so every row is human-review (calibrate it, or export with --data or --gate)",
@@ -20,16 +29,23 @@ _GATES = {
     "calibrated": "from quantiles of the signals on the calibration rows",
     "certified": "fitted to the promise",
 }
+_LONGEST_EXAMPLE = 600  # characters
 
 
 def inspect(model: ModelPath, as_json: AsJson = False) -> None:
     """Check a bundle's files, replay its stored rows, and describe it."""
-    described = _describe(model)
-    print(json.dumps(described, indent=2) if as_json else _text(described))
+    from demur.pipeline.describe import describe, example_request
+
+    ensemble = _load(model)
+    if as_json:
+        print(json.dumps(describe(ensemble) | {"example": example_request(ensemble)}, indent=2))
+    else:
+        print(_text(ensemble))
 
 
 def show_written(version: Path) -> None:
-    print(f"Wrote {version}\n\n{_text(_describe(version))}")
+    """Describes a version that a command has just written, and says how to serve it."""
+    print(f"Wrote {version}\n\n{_text(_load(version))}")
     if version.name != "1":
         print(f"\n{_how_to_serve(version)}")
 
@@ -38,7 +54,8 @@ def _how_to_serve(written: Path) -> str:
     from demur.bundle import promises, repository
     from demur.bundle.manifest_file import read_manifest
 
-    command, manifest = f"demur promote {written}", read_manifest(written)
+    command = f"demur promote {written}"
+    manifest = read_manifest(written)
     try:
         current = repository.current_of_model(written.parent)
         lost = promises.kinds(read_manifest(current)) - promises.kinds(manifest)
@@ -61,115 +78,144 @@ def _how_to_serve(written: Path) -> str:
     return " ".join(sentences)
 
 
-def _describe(path: Path) -> dict[str, Any]:
+def _load(path: Path) -> "Ensemble":
     from demur.bundle import repository
-    from demur.pipeline.describe import describe, example_request
     from demur.pipeline.ensemble import Ensemble
 
-    ensemble = Ensemble(repository.current(path), ON_CPU)
-    return describe(ensemble) | {"example": example_request(ensemble)}
+    return Ensemble(repository.current(path), ON_CPU)
 
 
-def _text(model: dict[str, Any]) -> str:
-    return "\n".join(f"{name:<14}{printable(value)}" for name, value in _facts(model))
+def _text(ensemble: "Ensemble") -> str:
+    return "\n".join(f"{heading:<14}{printable(text)}" for heading, text in _lines(ensemble))
 
 
-def _facts(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    schema, provenance = model["schema"], model["provenance"]
-    yield "model", f"{model['name']}, version {model['version']}, made {provenance['created']}"
-    yield "members", f"{model['members']} ({model['method']}), head {model['head']}"
-    for item in schema["inputs"]:
-        yield "input", f"{item['name']}: {item['dtype']}, rows of shape {item['shape']}"
-    if picture := schema["image"]:
-        yield "pictures", _picture(picture)
-    if schema["features"]:
-        yield "features", _names(schema["features"])
-    for name, values in schema["categories"].items():
-        yield "categories", f"{name}: {_names(values, 12)}"
-    if schema["imputation"]:
-        yield "may be null", _names(list(schema["imputation"]))
-    yield "target", _names(model["targets"])
-    if model["classes"]:
-        yield "classes", _names(model["classes"])
-    if model["intended_use"]:
-        yield "intended use", model["intended_use"]
-    if model["words"]:
-        yield "words", ", ".join(f"{name} is {word}" for name, word in model["words"].items())
-    if model["noise_variance"]:
-        varies = " on average, varying with the inputs" * model["noise_varies"]
-        yield "noise", ", ".join(f"{value:.4g}" for value in model["noise_variance"]) + varies
-    if data := provenance["data"]:
-        yield "data", f"{data['name']}, {data['rows']:,} rows"
-    yield "conversion", f"within {provenance['export_error']:.1e} of the original members' outputs"
-    yield from _calibration(model)
-    if change := model["change"]:
-        yield "changed", "from version {of_version}, by {who}: {why}".format_map(change)
-        yield from (("", it) for it in change["moves"])
-        if change["lost_promise"]:
-            yield "lost promise", change["lost_promise"]
-    yield "signals", ", ".join(model["signals"])
-    yield "gate", _GATES[model["gate_source"]]
-    yield from _subgroups(model["calibration"] or {})
-    for signal, limits in model["gate"].items():
-        yield "", f"{signal}: " + ", ".join(f"{name} above {at}" for name, at in limits.items())
-    if len(example := json.dumps(model["example"])) < 600:
+def _lines(ensemble: "Ensemble") -> _Lines:
+    from demur.pipeline.describe import example_request
+
+    manifest, head = ensemble.manifest, ensemble.head
+    provenance = manifest.provenance
+    yield "model", f"{ensemble.name}, version {ensemble.version}, made {provenance.created}"
+    yield "members", f"{len(manifest.members)} ({manifest.method}), head {head.name}"
+    yield from _input_lines(manifest.input_schema)
+    yield "target", _names(manifest.targets)
+    for heading, names in head.name_lists().items():
+        yield heading, _names(names)
+    if manifest.intended_use:
+        yield "intended use", manifest.intended_use
+    if manifest.words:
+        yield "words", ", ".join(f"{name} is {word}" for name, word in manifest.words.items())
+    yield from head.noise_facts()
+    if provenance.data:
+        yield "data", f"{provenance.data.name}, {provenance.data.rows:,} rows"
+    yield "conversion", f"within {provenance.export_error:.1e} of the original members' outputs"
+    yield from _calibration_lines(ensemble)
+    yield from _promise_lines(manifest, ensemble.rule)
+    yield from _change_lines(manifest)
+    yield "signals", ", ".join(ensemble.signals)
+    yield from _gate_lines(manifest, ensemble.rule)
+    example = json.dumps(example_request(ensemble))
+    if len(example) < _LONGEST_EXAMPLE:
         yield "example", example
 
 
-def _picture(it: dict[str, Any]) -> str:
-    mean, std = (",".join(f"{value:g}" for value in it[name]) for name in ("mean", "std"))
-    cut = f" to {'x'.join(map(str, it['resize']))} and cropped" if it["resize"] else ""
-    if it["border"]:
-        cut = f" to fit within {'x'.join(map(str, it['resize']))}, and cropped or bordered"
-    return f"PNG or JPEG, resized ({it['interpolation']}){cut}, less {mean}, over {std}"
+def _input_lines(schema: "Schema") -> _Lines:
+    for tensor in schema.inputs:
+        yield "input", f"{tensor.name}: {tensor.dtype}, rows of shape {list(tensor.shape)}"
+    if schema.image:
+        yield "pictures", _picture_text(schema.image)
+    if schema.features:
+        yield "features", _names(schema.features)
+    for feature, values in schema.categories.items():
+        yield "categories", f"{feature}: {_names(values, 12)}"
+    if schema.imputation:
+        yield "may be null", _names(list(schema.imputation))
 
 
-def _calibration(model: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    if not (it := model["calibration"]):
+def _picture_text(picture: "Picture") -> str:
+    mean = ",".join(f"{value:g}" for value in picture.mean)
+    std = ",".join(f"{value:g}" for value in picture.std)
+    size = "x".join(map(str, picture.resize))
+    cut = f" to {size} and cropped" if size else ""
+    if picture.border:
+        cut = f" to fit within {size}, and cropped or bordered"
+    return f"PNG or JPEG, resized ({picture.interpolation}){cut}, less {mean}, over {std}"
+
+
+def _calibration_lines(ensemble: "Ensemble") -> _Lines:
+    calibration = ensemble.manifest.calibration
+    if calibration is None:
         return
-    rows = f"{it['data']['rows']:,} rows, {it['independent_rows']:,} of them independent"
-    yield "calibration", f"{it['data']['name']}, {rows}"
-    if model["temperature"]:
-        yield "", f"temperature {model['temperature']:.4f}"
-    if model["class_offsets"]:
-        yield "", "offsets " + ", ".join(f"{offset:.4f}" for offset in model["class_offsets"])
-    if model["variance_scale"]:
-        yield "", "variances times " + ", ".join(f"{by:.4g}" for by in model["variance_scale"])
-    yield "", f"conformal coverage {it['coverage']:g}{' for each class' * it['per_class']}"
-    if carried := list(filter(None, [it["by"], it["time_column"], *it["group_columns"]])):
-        yield "context", f"live rows should carry {_names(list(dict.fromkeys(carried)))}"
-    if it["time_column"]:
-        yield "stale rows", _stale_rows(it["repeats"])
-    if rule := rule_text(model):
+    rows = f"{calibration.data.rows:,} rows, {calibration.independent_rows:,} of them independent"
+    yield "calibration", f"{calibration.data.name}, {rows}"
+    for fact in ensemble.head.fitted_facts():
+        yield "", fact
+    of_whom = " for each class" if calibration.per_class else ""
+    yield "", f"conformal coverage {calibration.coverage:g}{of_whom}"
+    columns = (calibration.by, calibration.time_column, *calibration.group_columns)
+    if carried := list(dict.fromkeys(column for column in columns if column)):
+        yield "context", f"live rows should carry {_names(carried)}"
+    if calibration.time_column:
+        yield "stale rows", _stale_text(calibration.repeats)
+    if rule := ensemble.rule.in_words():
         yield "rule", rule
-    if it["why_no_skill"]:
-        yield "on paper", f"Every row abstains, for lack of skill. {it['why_no_skill']}"
-    if promise := model["promise"]:
-        yield "promise", promise_text(promise, Words({}))
-        counts = "Of {rows:,} certifying rows, {traded:,} trade, with {errors:,} error(s)."
-        if promise["max_error"] or not model["change"]:  # else other rows trade now
-            yield "", counts.format_map(promise)
+    if calibration.why_no_skill:
+        why = with_flags(calibration.why_no_skill)
+        yield "on paper", f"Every row abstains, for lack of skill. {why}"
 
 
-def _stale_rows(repeats: dict[str, int] | None) -> str:
+def _stale_text(repeats: "Repeats | None") -> str:
     if repeats is None:
         return "not held, since calibration didn't show that sound rows never repeat"
-    which = ("first", "second", "third", "fourth")[repeats["allowed"]]
-    return f"held from their {which} repeat, among the latest {repeats['among']:,} rows"
+    which = ("first", "second", "third", "fourth")[repeats.allowed]
+    return f"held from their {which} repeat, among the latest {repeats.among:,} rows"
 
 
-def _subgroups(calibration: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    for index, it in enumerate(calibration.get("subgroups", ())):
-        why, share = it["why_held"], it["trade_share"]
-        state = "Its thresholds were changed." if share is None else f"{share:.1%} of them trade."
-        state = f"None trades. {why}" if why else state
-        if it["why_no_skill"]:
-            state = f"They abstain, for lack of skill. {it['why_no_skill']}"
-        if it["cuts"] and not why:
-            state += f" They are flagged {cuts_text(it['cuts'])}."
-        yield "subgroups" * (not index), f"{it['name']}: {it['rows']:,} rows. {state}"
-    if calibration.get("by"):
+def _promise_lines(manifest: "Manifest", rule: "Rule") -> _Lines:
+    from demur.bundle.promises import promise_text
+
+    promise = manifest.promise
+    if promise is None:
+        return
+    yield "promise", promise_text(promise, rule, Words({}))
+    if promise.max_error or not manifest.change:  # or else other rows trade now
+        trades = f"{promise.traded:,} trade, with {promise.errors:,} error(s)"
+        yield "", f"Of {promise.rows:,} certifying rows, {trades}."
+
+
+def _change_lines(manifest: "Manifest") -> _Lines:
+    change = manifest.change
+    if change is None:
+        return
+    yield "changed", f"from version {change.of_version}, by {change.who}: {change.why}"
+    for move in change.moves:
+        yield "", move
+    if change.lost_promise:
+        yield "lost promise", change.lost_promise
+
+
+def _gate_lines(manifest: "Manifest", rule: "Rule") -> _Lines:
+    yield "gate", _GATES[manifest.gate_source]
+    for number, subgroup in enumerate(manifest.subgroups):
+        heading = "" if number else "subgroups"
+        yield heading, f"{subgroup.name}: {subgroup.rows:,} rows. {_subgroup_text(subgroup, rule)}"
+    if manifest.by:
         yield "other rows", "human-review, with the reason no-promise, or else by these:"
+    for signal, limits in manifest.gate.items():
+        by_decision = (f"{decision} above {limit}" for decision, limit in limits.items())
+        yield "", f"{signal}: {', '.join(by_decision)}"
+
+
+def _subgroup_text(subgroup: "Subgroup", rule: "Rule") -> str:
+    if subgroup.why_held:
+        return f"None trades. {with_flags(subgroup.why_held)}"
+    if subgroup.why_no_skill:
+        state = f"They abstain, for lack of skill. {with_flags(subgroup.why_no_skill)}"
+    elif subgroup.trade_share is None:
+        state = "Its thresholds were changed."
+    else:
+        state = f"{subgroup.trade_share:.1%} of them trade."
+    of_rule = rule.subgroup_in_words(subgroup)
+    return f"{state} {of_rule}" if of_rule else state
 
 
 def _names(names: Sequence[str], limit: int = 40) -> str:

@@ -53,7 +53,7 @@ def promote(
 
 
 def _about_promises(done: "Promotion") -> str | None:
-    from demur.bundle.promise_text import promise_of
+    from demur.bundle.promises import promise_of
 
     before = done.replaced and promise_of(done.replaced)
     after = promise_of(done.manifest)

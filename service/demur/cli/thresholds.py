@@ -1,12 +1,13 @@
 """`demur thresholds`."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from demur.cli.options import HighestPath, Who, Why
-from demur.errors import GateError
+from demur.errors import GateError, quoted
 from demur.people import at_terminal
 
 
@@ -39,13 +40,28 @@ def thresholds(
     The new version loses each promise that the change could break.
     """
     from demur.bundle.gate_file import read_gate
+    from demur.calibration import manual_thresholds
     from demur.cli.inspect import show_written
-    from demur.offline import new_thresholds
 
     if not (values or gate):
         raise GateError("Say what changes, with --set or --gate. `demur inspect` shows the gate.")
-    named = dict(map(new_thresholds.read_value, values or ()))
+    named = dict(map(_threshold, values or ()))
     if len(named) < len(values or ()):
         raise GateError("--set names one threshold twice.")
-    wanted = new_thresholds.Wanted(read_gate(gate), named, subgroup)
-    show_written(new_thresholds.write(model, wanted, at_terminal(who), why))
+    wanted = manual_thresholds.NewThresholds(read_gate(gate), values=named, subgroup=subgroup)
+    show_written(manual_thresholds.write(model, wanted, at_terminal(who), why))
+
+
+def _threshold(text: str) -> tuple[str, float | None]:
+    """Reads SIGNAL.DECISION=X. The value `none` removes the threshold."""
+    name, _, value = (part.strip().lower() for part in text.partition("="))
+    signal, _, decision = name.partition(".")
+    try:
+        number = None if value == "none" else float(value)
+    except ValueError:
+        number = math.nan
+    if not decision or (number is not None and not math.isfinite(number)):
+        raise GateError(
+            f"--set is {quoted(text)}. Write SIGNAL.DECISION=X, as in novelty.abstain=8."
+        )
+    return f"{signal}.{decision.replace('_', '-')}", number

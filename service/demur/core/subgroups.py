@@ -1,13 +1,13 @@
 """Finds each row's subgroup. They are numbered from 1, and 0 stands for none."""
 
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from demur.arrays import Ints
-from demur.bundle.manifest import Manifest
 from demur.core.context import Contexts, key_in, key_of
 from demur.core.names import other_spelling
+from demur.core.records import Subgroup
 
 # Indexes a table that has a line for each subgroup, to give a line for each row or one for all.
 Numbers: TypeAlias = Ints | slice
@@ -16,10 +16,20 @@ NONE: Numbers = slice(1)
 FEWEST_IN_A_SUBGROUP = 30  # independent rows. Quantiles of fewer are no thresholds.
 
 
+class Subgrouped(Protocol):
+    """A manifest or a calibration, as far as it names subgroups."""
+
+    @property
+    def by(self) -> str | None: ...
+
+    @property
+    def subgroups(self) -> tuple[Subgroup, ...]: ...
+
+
 class Subgroups:
     """Numbers a bundle's subgroups, and looks them up by any spelling of their names."""
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, manifest: Subgrouped) -> None:
         self.column = manifest.by
         self.names = [None, *(subgroup.name for subgroup in manifest.subgroups)]
         self._numbers = {key_of(name): number for number, name in enumerate(self.names) if name}

@@ -10,7 +10,7 @@ import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
-from demur.bundle.words import Words
+from demur.core.words import Words
 from demur.errors import DataError
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.breakdown import DecisionFigures
@@ -25,8 +25,6 @@ from demur.evaluation.formatting import (
 from demur.evaluation.shifted_rows import Separation, measure_separation
 from demur.evaluation.summary import summarise
 from demur.files.labelled import Labelled
-from demur.heads.task import Batch
-from demur.offline.tasks import scoring_of
 from demur.pipeline.predictor import Predictor
 
 _STEP = 1e-3  # of a value's range: well above float32's rounding, and well below any bend
@@ -84,7 +82,7 @@ def measure_attack(usual: AssessedRows, epsilon: float) -> AttackResult:
     """Attacks the rows, and compares what the model then says with what it said before."""
     predictor = usual.predictor
     attacked = attack(predictor, usual.data, epsilon)
-    summary = summarise(predictor, attacked, usual.tolerance)
+    summary = summarise(predictor, attacked)
     return AttackResult(
         epsilon=epsilon,
         separation=measure_separation(usual, predictor.assess(attacked.rows, attacked.contexts)),
@@ -133,5 +131,6 @@ def attack(predictor: Predictor, data: Labelled, epsilon: float) -> Labelled:
 
 @np.errstate(all="ignore")
 def _loss(predictor: Predictor, rows: Floats, truth: Array) -> Floats:
-    estimate = predictor.task.estimate(predictor.heads(predictor.outputs(rows)), Batch(rows))
-    return scoring_of(predictor.task).loss(estimate, truth)
+    outputs = predictor.heads(predictor.outputs(rows))
+    estimate = predictor.task.estimate(outputs, predictor.row_facts(rows))
+    return predictor.scoring.loss(estimate, truth)

@@ -6,14 +6,13 @@ import numpy as np
 
 from demur.arrays import Array
 from demur.bundle.manifest import Manifest
-from demur.bundle.words import Words
+from demur.core.maths.intervals import Intervals
+from demur.core.words import Words
 from demur.errors import DataError
 from demur.files.labelled import Labelled
-from demur.heads.task import Estimate, Tolerance
-from demur.offline import blocks
-from demur.offline.intervals import Intervals
-from demur.offline.tasks import scoring_of
-from demur.offline.tasks.scoring import Scoring
+from demur.heads.estimate import Estimate
+from demur.heads.scoring import Scoring
+from demur.holdout import in_blocks
 from demur.pipeline.predictor import Assessment, Predictor
 
 
@@ -24,7 +23,6 @@ class AssessedRows:
     predictor: Predictor
     data: Labelled
     assessment: Assessment
-    tolerance: Tolerance
     intervals: Intervals  # knows which of these rows depend on each other
 
     @property
@@ -37,7 +35,7 @@ class AssessedRows:
 
     @property
     def scoring(self) -> Scoring:
-        return scoring_of(self.predictor.task)
+        return self.predictor.scoring
 
     @property
     def estimate(self) -> Estimate:
@@ -54,7 +52,7 @@ class AssessedRows:
 
     def wrong(self) -> Array | None:
         """Marks the rows whose answer is an error. It is None if nothing says what an error is."""
-        return self.predictor.task.errors(self.estimate, self.truth, self.tolerance)
+        return self.predictor.rule.errors(self.estimate, self.truth)
 
     def only_valid(self, outputs: Array) -> "AssessedRows":
         """Leaves out the rows with an invalid output. `outputs` are the members' for all rows."""
@@ -66,5 +64,5 @@ class AssessedRows:
             return replace(self, intervals=intervals)
         data = self.data.take(valid)
         by_member = bool(len(self.estimate.members))
-        assessment = blocks.assess(self.predictor, data, outputs[:, valid], by_member=by_member)
+        assessment = in_blocks.assess(self.predictor, data, outputs[:, valid], by_member=by_member)
         return replace(self, data=data, assessment=assessment, intervals=intervals)

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur.arrays import Array, Ints
-from demur.bundle.words import Words
-from demur.calibration.dependence import labels_by_meaning
-from demur.calibration.sample import MAX_SUBGROUPS
+from demur.core.maths.intervals import Figure, root
 from demur.core.replies import DECISIONS, REDUCE, TRADE
+from demur.core.words import Words
 from demur.errors import DataError
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.formatting import (
@@ -25,7 +24,7 @@ from demur.evaluation.formatting import (
     title_of,
     values_json,
 )
-from demur.offline.intervals import Figure, root
+from demur.holdout.groups import MAX_SUBGROUPS, labels_by_meaning
 
 # By measure, such as `rmse`, `error` or `coverage`: one figure, or one for each target.
 Measures = Mapping[str, Sequence[Figure]]

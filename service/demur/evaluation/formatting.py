@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from demur.offline.intervals import Figure
+from demur.core.maths.intervals import Figure
 
 JsonObject = dict[str, Any]  # only `as_json` methods make these, and nothing here reads them
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from demur.bundle.manifest import DataSource, Manifest
-from demur.bundle.promise_text import promise_of
-from demur.bundle.rule_text import rule_text
+from demur.bundle.manifest import Manifest
+from demur.bundle.promises import promise_of
+from demur.core.records import DataSource
 from demur.evaluation.formatting import JsonObject
 from demur.files.labelled import Labelled
 from demur.pipeline.describe import describe
@@ -79,7 +79,7 @@ def make_card(ensemble: Ensemble, data: Labelled, labelled: object, shifted: obj
         version=ensemble.version,
         sha256=ensemble.sha256,
         manifest=manifest,
-        rule=rule_text(metadata),
+        rule=ensemble.rule.in_words(),
         promise=promise_of(manifest),
         metadata=metadata,
         fitted_on=fitted_on,

@@ -9,16 +9,16 @@ import numpy as np
 
 from demur.arrays import Ints
 from demur.bundle import repository
-from demur.bundle.words import Words
+from demur.core.maths.intervals import Intervals
 from demur.core.names import loose
 from demur.core.replies import TRADE
+from demur.core.words import Words
 from demur.errors import PromiseError, listed, quoted
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.breakdown import rows_by_group
 from demur.evaluation.findings import Finding
 from demur.evaluation.formatting import JsonObject, TextTable, format_range, format_value
 from demur.evaluation.promised_rates import PromiseCounter, PromisedRate
-from demur.offline.intervals import Intervals
 
 PromiseState = Literal["none", "kept", "unclear", "broken"]
 _RatesByPart = Mapping[str, Sequence[PromisedRate]]  # by period or by subgroup
@@ -114,7 +114,7 @@ def judge_promise(
     manifest = rows.manifest
     if not manifest.promise:
         return PromiseVerdict("none", "This version makes no promise about its errors.")
-    if tuple(rows.tolerance or ()) != (manifest.promise.tolerance or ()):
+    if tuple(rows.predictor.rule.tolerance or ()) != (manifest.promise.tolerance or ()):
         return PromiseVerdict("unclear", "Can't tell: the promise is about another tolerance.")
     if not why_unfair and not (rows.decisions == TRADE).any():
         why_unfair = f"none of these rows is {rows.words.traded}"

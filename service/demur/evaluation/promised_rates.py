@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import betainc
 
 from demur.arrays import Ints
-from demur.calibration.promise import Trials
 from demur.core.maths.certify import Rate
+from demur.core.maths.trials import Trials
 from demur.core.replies import REDUCE, TRADE
 from demur.errors import quoted
 from demur.evaluation.assessed_rows import AssessedRows
@@ -116,7 +116,8 @@ class PromiseCounter:
     def __init__(self, rows: AssessedRows) -> None:
         promise = rows.manifest.promise
         assert promise
-        wrong = replace(rows, tolerance=promise.tolerance).wrong()
+        as_promised = rows.predictor.rule.with_tolerance(promise.tolerance)
+        wrong = as_promised.errors(rows.estimate, rows.truth)
         assert wrong is not None
         self._rows = rows
         self._wrong = wrong

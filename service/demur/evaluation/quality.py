@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from demur.core.maths.intervals import Figure
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.charts import (
     BASELINE_PEN,
@@ -27,7 +28,6 @@ from demur.evaluation.formatting import (
     title_of,
 )
 from demur.evaluation.summary import ScoreSummary
-from demur.offline.intervals import Figure
 
 _SKILL_VERBS = {"good": "beats", "unclear": "is not shown to beat", "bad": "does worse than"}
 

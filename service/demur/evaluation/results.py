@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from demur.bundle.words import Words
+from demur.core.words import Words
 from demur.evaluation.adversarial import AttackResult
 from demur.evaluation.breakdown import (
     PartFigures,
@@ -25,7 +25,7 @@ from demur.evaluation.sections import KindParts
 from demur.evaluation.shifted_rows import ShiftResult
 from demur.evaluation.summary import ScoreSummary
 from demur.flags import with_flags
-from demur.heads.task import Tolerance
+from demur.rules.rule import Tolerance
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from demur.bundle.words import Words
 from demur.core.maths import scores
 from demur.core.replies import DECISIONS
+from demur.core.words import Words
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.charts import (
     BASELINE_PEN,

@@ -9,6 +9,8 @@ from typing import Any
 from demur.arrays import Ints
 from demur.bundle import repository, store
 from demur.bundle.manifest import Manifest
+from demur.core.maths.intervals import Intervals
+from demur.core.replies import TRADE
 from demur.engine.choices import ON_CPU
 from demur.errors import DataError
 from demur.evaluation.adversarial import measure_attack
@@ -28,14 +30,10 @@ from demur.evaluation.shifted_rows import ShiftResult, measure_shift
 from demur.evaluation.summary import ScoreSummary, summarise_assessed
 from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled, read_unlabelled
 from demur.files.sources import Source, open_rows
-from demur.heads.task import Tolerance
-from demur.offline import blocks
-from demur.offline.hollow import as_a_constant, empty_sets
-from demur.offline.independence.measure import Counted, Errors, count_together
-from demur.offline.intervals import Intervals
-from demur.offline.misfits import HELD_OUT, find_misfit
-from demur.offline.suspicions import require_costs, seen_rows, strange_rows
-from demur.offline.tasks import scoring_of
+from demur.holdout import in_blocks
+from demur.holdout.counting import Counted, Errors, count_together
+from demur.holdout.data_checks import seen_rows, strange_rows
+from demur.holdout.mismatch import HELD_OUT, find_misfit
 from demur.pipeline.ensemble import Ensemble
 
 
@@ -83,9 +81,8 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: EvaluationOpt
     """Measures the version at `path`, or a model's current one, on a file or frame of rows."""
     ensemble = Ensemble(repository.current(path), ON_CPU)
     manifest = ensemble.manifest
-    tolerance = scoring_of(ensemble.task).tolerance(options.tolerance)
-    if not tolerance and manifest.promise:
-        tolerance = manifest.promise.tolerance
+    if tolerance := ensemble.rule.checked_tolerance(options.tolerance):
+        ensemble = ensemble.with_rule(ensemble.rule.with_tolerance(tolerance))
 
     # Every file is read before the model runs, so that a mistake in one shows at once.
     source = open_labelled(labelled, manifest, columns)
@@ -99,7 +96,7 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: EvaluationOpt
         ignored = [*columns.targets, *columns.groups, *filter(None, [columns.time])]
         shifted_rows, contexts, refused = read_unlabelled(shifted_source, manifest, ignored)
 
-    run = _run_model(ensemble, data, tolerance, source, columns.targets)
+    run = _run_model(ensemble, data, source, columns.targets)
     rows, valid = run.rows, run.valid
     if run.counted.data.time_column and not periods:  # dates that the user didn't name
         assert run.counted.data.local_times is not None
@@ -116,21 +113,27 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: EvaluationOpt
     attack = None if options.adversarial is None else measure_attack(valid, options.adversarial)
 
     verdict = _judge(run, periods, fairness.why_unfair)
-    like_a_constant = list(as_a_constant(ensemble, valid.assessment, valid.truth, valid.intervals))
+    traded = valid.decisions == TRADE
+    like_a_constant = list(
+        ensemble.rule.triviality_warnings(
+            valid.estimate, valid.truth, traded, manifest.promise, valid.intervals
+        )
+    )
     if manifest.promise and like_a_constant:
         verdict = replace(verdict, says_little=True)
 
     warnings = [*_rows_left_out(data, shift), *fairness.warnings]
     if attack:
         warnings += attack.warnings(summary.all_rows.trades, rows.words)
-    warnings += [*diversity.warnings(), *like_a_constant, *empty_sets(ensemble, valid.assessment)]
+    warnings += [*diversity.warnings(), *like_a_constant]
+    warnings += valid.scoring.coverage_warnings(valid.estimate, traded, rows.words)
     for section in kind.sections:
         warnings += section.warnings()
 
     return Evaluation(
         card=make_card(ensemble, data, labelled, options.shifted),
         data_name=data.name,
-        tolerance=tolerance,
+        tolerance=ensemble.rule.tolerance,
         summary=summary,
         by_period=Breakdown(rows).of_parts(periods),
         quality=quality,
@@ -148,16 +151,16 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: EvaluationOpt
 
 
 def _run_model(
-    ensemble: Ensemble, data: Labelled, tolerance: Tolerance, source: Source, targets: Sequence[str]
+    ensemble: Ensemble, data: Labelled, source: Source, targets: Sequence[str]
 ) -> _ModelRun:
     """Runs the model, and learns from its errors which rows depend on each other."""
     manifest = ensemble.manifest
-    outputs = blocks.outputs_of(ensemble, data.rows)
-    assessment = blocks.assess(ensemble, data, outputs, by_member=True)
-    require_costs(assessment, data.name)
+    outputs = in_blocks.outputs_of(ensemble, data.rows)
+    assessment = in_blocks.assess(ensemble, data, outputs, by_member=True)
+    ensemble.rule.check_rows(assessment.estimate, data.name)
 
     stated = _as_counted_in_calibration(manifest, data)
-    errors = Errors.of(ensemble, assessment.estimate, data.truth, tolerance)
+    errors = Errors.of(ensemble, assessment.estimate, data.truth)
     used_columns = [*targets, *filter(None, [manifest.by]), *manifest.amounts]
     counted = count_together(ensemble, errors, stated, source, used_columns)
     worth = _worth_of_a_row(manifest, counted.data)
@@ -169,7 +172,6 @@ def _run_model(
         predictor=ensemble,
         data=data,
         assessment=assessment,
-        tolerance=tolerance,
         intervals=Intervals(counted.dependence, worth),
     )
     return _ModelRun(

@@ -7,9 +7,10 @@ import msgspec
 import numpy as np
 
 from demur.arrays import Floats
-from demur.bundle.manifest import Fit
-from demur.bundle.words import Words
-from demur.calibration.dependence import Dependence
+from demur.core.maths.dependence import Dependence
+from demur.core.maths.intervals import Figure, Intervals, exact_share
+from demur.core.records import Fit
+from demur.core.words import Words
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.breakdown import PartFigures
 from demur.evaluation.charts import SERIES_PENS, Chart, ChartAxis, ChartLine
@@ -23,8 +24,7 @@ from demur.evaluation.formatting import (
     intervals_json,
     values_json,
 )
-from demur.heads.task import Estimate
-from demur.offline.intervals import Figure, Intervals, exact_share
+from demur.heads.estimate import Estimate
 from demur.pipeline import drift
 from demur.pipeline.predictor import Assessment
 

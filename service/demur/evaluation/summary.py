@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from demur.bundle.words import Words
-from demur.calibration.dependence import Dependence
+from demur.core.maths.dependence import Dependence
+from demur.core.maths.intervals import Intervals
+from demur.core.words import Words
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.breakdown import Breakdown, PartFigures, parts_json, rows_by_group
 from demur.evaluation.diversity import Scores, mean_scores
@@ -20,9 +21,7 @@ from demur.evaluation.formatting import (
     title_of,
 )
 from demur.files.labelled import Labelled
-from demur.heads.task import Tolerance
-from demur.offline import blocks
-from demur.offline.intervals import Intervals
+from demur.holdout import in_blocks
 from demur.pipeline.predictor import Predictor
 
 
@@ -81,14 +80,13 @@ class ScoreSummary:
         )
 
 
-def summarise(predictor: Predictor, data: Labelled, tolerance: Tolerance) -> ScoreSummary:
+def summarise(predictor: Predictor, data: Labelled) -> ScoreSummary:
     """Runs a model on labelled rows and sums them up, taking them all as independent."""
-    outputs = blocks.outputs_of(predictor, data.rows)
+    outputs = in_blocks.outputs_of(predictor, data.rows)
     rows = AssessedRows(
         predictor=predictor,
         data=data,
-        assessment=blocks.assess(predictor, data, outputs),
-        tolerance=tolerance,
+        assessment=in_blocks.assess(predictor, data, outputs),
         intervals=Intervals(Dependence(len(data))),
     )
     valid = rows.only_valid(outputs)

@@ -1,17 +1,25 @@
-"""The tasks: what members' outputs mean, and when an answer is wrong."""
+"""The heads: what the members' outputs mean. A new one is a file here, and a line below."""
 
 from typing import Any
 
-from demur.bundle.manifest import Manifest
-from demur.heads.classification import Classification
-from demur.heads.edge import Edge
-from demur.heads.multi_label import MultiLabel
-from demur.heads.operating_point import OperatingPoint
-from demur.heads.regression import Regression
-from demur.heads.task import Task
+from demur.heads.classes import LogitsHead, ProbabilitiesHead
+from demur.heads.findings import FindingsHead
+from demur.heads.gaussian import LogVarianceHead, MeanHead, StdHead, VarianceHead
+from demur.heads.head import Head
+from demur.heads.student import StudentHead
 
-TASKS: tuple[type[Task[Any]], ...] = (Edge, Regression, OperatingPoint, Classification, MultiLabel)
+HEADS: dict[str, type[Head[Any]]] = {
+    MeanHead.name: MeanHead,
+    VarianceHead.name: VarianceHead,
+    LogVarianceHead.name: LogVarianceHead,
+    StdHead.name: StdHead,
+    StudentHead.name: StudentHead,
+    LogitsHead.name: LogitsHead,
+    ProbabilitiesHead.name: ProbabilitiesHead,
+    FindingsHead.name: FindingsHead,
+}
 
 
-def task_of(manifest: Manifest) -> Task[Any]:
-    return next(task for task in TASKS if task.takes(manifest))(manifest)
+def task_of(manifest: Any) -> Any:
+    """INTERIM: call `manifest.make_task()`."""
+    return manifest.make_task()

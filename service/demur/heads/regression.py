@@ -1,138 +1,181 @@
-"""Regression: each member gives a mean and a variance for each target."""
+"""What the heads that predict numbers share: each member gives a mean and a variance by target."""
 
 import sys
-from collections.abc import Callable
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import repeat
-from math import exp, hypot, nan, sqrt
-from typing import Any
+from math import inf, sqrt
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from pydantic import PositiveFloat
 
 from demur.arrays import Array, Bools, Floats
-from demur.bundle.heads import Head
-from demur.bundle.manifest import Manifest
+from demur.core.calibration_request import CalibrationRequest
+from demur.core.maths import lazy_scipy as scipy
+from demur.core.maths import scaling, scores
+from demur.core.maths.blocks import blocks_of, by_block
+from demur.core.maths.conformal import conformal_quantile
+from demur.core.maths.dependence import Dependence
+from demur.core.records import Calibration
 from demur.core.replies import Prediction
-from demur.core.subgroups import NONE, Numbers
-from demur.errors import RequestError, listed, quoted
-from demur.heads import noise, task
-from demur.heads.mixtures import Mixture, decompose
-from demur.heads.task import VARIANCES, Batch, Field, RowEstimate, Task, Tolerance, Values
+from demur.errors import CalibrationError, RequestError, listed, quoted
+from demur.heads.estimate import TINY, Answerer, Estimate, RowFacts, average, finite_or_nan
+from demur.heads.fields import VARIANCES, Field, Values, shown
+from demur.heads.head import FittingRows, Head, HeadSettings
+from demur.heads.regression_scoring import RegressionScoring
 
 _FIELDS = ("mean", *VARIANCES, "interval")
-# The interval of a model that was never calibrated.
-GAUSSIAN_COVERAGE, GAUSSIAN_RADIUS = 0.9, 1.645
-_STUDENT_RADIUS = 1.6448536269514722  # unrounded, since heavy tails magnify the difference
-
-# A member's variance, from the parts of its head that follow the mean.
-HEADS: dict[Head, Callable[..., Floats]] = {
-    Head.MEAN: lambda noise: noise,
-    Head.VARIANCE: lambda variance: np.where(variance < 0, np.nan, variance),
-    Head.LOGVAR: np.exp,
-    Head.STD: lambda std: np.where(std < 0, np.nan, std * std),
-    # Up to 2 degrees of freedom there is no variance.
-    Head.STUDENT: lambda scale, df: np.where(
-        (scale > 0) & (df > 2), scale**2 / (1 - 2 / df), np.nan
-    ),
-}
-# The sum of one row's variances. A head that isn't here has no quick path.
-_QUICK: dict[Head, Callable[[list[float]], float]] = {
-    Head.MEAN: sum,
-    Head.VARIANCE: lambda variances: sum(variances) if min(variances) >= 0 else nan,
-    Head.LOGVAR: lambda logs: sum(map(exp, logs)),
-    Head.STD: lambda stds: hypot(*stds) ** 2 if min(stds) >= 0 else nan,
-}
+UNCALIBRATED_COVERAGE = 0.9
 
 
-def means_and_variances(head: Head, outputs: Array, noise: Any = 0.0) -> tuple[Floats, ...]:
-    """Then the degrees of freedom, if any. `noise` is the variance of a head with only a mean."""
-    values, size = task.finite_or_nan(outputs), outputs.shape[2] // len(head.parts)
-    means, *rest = (values[..., at : at + size] for at in range(0, outputs.shape[2], size))
-    return means, HEADS[head](*(rest or [np.full_like(means, noise)])), *rest[1:]
+@dataclass(slots=True)
+class Mixture(Estimate):
+    """A Gaussian with the members' mean and total variance. Its risk is the standard deviation."""
 
+    fields_by_member = (*Estimate.fields_by_member, "variances")
 
-class Regression(Task[Mixture]):
-    name, heads, outcome, answer = "regression", HEADS, float, "mean"
+    variances: Floats  # shaped like `members`
 
-    def __init__(self, manifest: Manifest) -> None:
-        super().__init__(manifest)
-        self._noise, self._scale = manifest.noise_variance, manifest.variance_scale
-        fitted, several = manifest.calibration, len(self.targets) > 1
-        self._curves, self.schema = manifest.noise_curves, manifest.input_schema
-        student = self.head is Head.STUDENT
-        method, radius = (
-            ("student-t", _STUDENT_RADIUS) if student else ("gaussian", GAUSSIAN_RADIUS)
+    @classmethod
+    def of(cls, means: Floats, variances: Floats, **more: Floats) -> Self:
+        """Combines the members. `more` fills the fields that a subclass adds."""
+        mean = average(means)
+        # Subtracting first keeps a small spread beside a large mean.
+        squares = np.square(means - mean)
+        aleatoric, epistemic = average(variances), average(squares)
+        total = aleatoric + epistemic
+        # Targets differ in scale, so with several, each counts against its own variance.
+        strays = squares[..., 0] if mean.shape[1] == 1 else (squares / (total + TINY)).sum(axis=2)
+        return cls(
+            members=means,
+            mean=mean,
+            aleatoric=aleatoric,
+            epistemic=epistemic,
+            total=total,
+            disagreement=np.sqrt(epistemic),
+            risk=np.sqrt(total),
+            strays=strays,
+            variances=variances,
+            **more,  # type: ignore[arg-type]
         )
-        # By subgroup, in a Gaussian's standard deviations.
-        self._radii = np.array([it.scores for it in manifest.fits] or [(radius,)])
-        if not fitted:
-            self.coverage, self.interval_method = GAUSSIAN_COVERAGE, method
-        shape = (len(self.targets),) * several
+
+    def of_members(self, chosen: list[int]) -> "Mixture":
+        """Returns what only these members would say."""
+        some = Mixture.of(self.members[chosen], self.variances[chosen])
+        return replace(some, subgroups=self.subgroups, amounts=self.amounts)
+
+    def reach(self, radius: Any) -> Floats:
+        """Gives half the width of the interval that holds what `radius` standard deviations do."""
+        return np.asarray(radius * self.risk)
+
+    def radius(self, reach: Floats) -> Floats:
+        """Gives the standard deviations that hold as much as an interval of this reach does."""
+        return reach / self.risk
+
+    def chance_below(self, error: Floats) -> Floats:
+        """Gives the chance that the truth is less than the mean plus `error`."""
+        return np.asarray(scipy.special.ndtr(error / self.risk))
+
+    def nll(self, truth: Array) -> Floats:
+        return scores.gaussian_nll(truth - self.mean, self.total)
+
+    def crps(self, truth: Array) -> Floats:
+        return scores.gaussian_crps(truth - self.mean, self.total)
+
+
+class RegressionSettings(HeadSettings):
+    variance_scale: tuple[PositiveFloat, ...] | None = None  # by target
+
+
+class RegressionHead(Head[Mixture]):
+    """The base of such heads. A new one needs only its `name`, its `parts` and `combine`."""
+
+    task = "regression"
+    settings_type: ClassVar[type[HeadSettings]] = RegressionSettings
+    scoring_type = RegressionScoring
+    default_rule = "tolerance"
+    outcome = float
+    answer = "mean"
+    refusals: ClassVar[Mapping[tuple[str, ...], str]] = {
+        ("per_class", "max_miss", "positive"): (
+            "`per_class=True` and `max_miss=` are for classifiers, as is `positive=`."
+        )
+    }
+    # The 90% interval of a model that was never calibrated, in a Gaussian's standard deviations.
+    uncalibrated_method: ClassVar[str] = "gaussian"
+    uncalibrated_radius: ClassVar[float] = 1.645
+
+    settings: RegressionSettings
+
+    def __init__(
+        self, settings: RegressionSettings, targets: Sequence[str], calibration: Calibration | None
+    ) -> None:
+        super().__init__(settings, targets, calibration)
+        self._scale = settings.variance_scale
+        if calibration:
+            self._radii = np.array([fit.scores for fit in calibration.fits])
+        else:
+            self._radii = np.array([[self.uncalibrated_radius]])
+            self.coverage = UNCALIBRATED_COVERAGE
+            self.interval_method = self.uncalibrated_method
+        shape = (len(targets),) if len(targets) > 1 else ()
         self.fields = dict.fromkeys(("mean", *VARIANCES), Field(float, shape))
         self.fields["interval"] = Field(float, (*shape, 2))
         self.tabled = _FIELDS
         self.columns = self.by_target("mean", *VARIANCES, "interval_low", "interval_high")
-        self.has_quick_path = self.head in _QUICK and not (several or self._curves)
 
-    def estimate(self, outputs: Array, batch: Batch) -> Mixture:
-        means, variances, *dfs = means_and_variances(self.head, outputs, self._noise)
-        if self._curves:
-            table = noise.inputs(self.schema.filled(batch.rows), task.average(means))
-            variances *= np.transpose([noise.factors(it, table) for it in self._curves])
-        found = decompose(means, variances * self._scale if self._scale else variances, *dfs)
-        found.subgroups = batch.subgroups
-        return found
+    # Serving
 
-    def estimate_one(self, outputs: list[float]) -> RowEstimate:
-        fixed = self._noise
-        means, spreads = (outputs, [*fixed]) if fixed else (outputs[::2], outputs[1::2])
-        aleatoric = _QUICK[self.head](spreads) / len(spreads) * (self._scale or (1.0,))[0]
-        mean = sum(means) / len(means)
-        strays = [(value - mean) ** 2 for value in means]
-        epistemic = sum(strays) / len(means)
-        total = aleatoric + epistemic
-        reach = self._radii.item(0) * (risk := sqrt(total))
-        interval = [mean - reach, mean + reach]
-        prediction = Prediction(mean, aleatoric, epistemic, total, "trade", 1.0, [], interval)
-        return RowEstimate(prediction, sqrt(epistemic), risk, strays)
+    @classmethod
+    @abstractmethod
+    def combine(cls, parts: Sequence[Floats], scale: Any = None) -> Mixture:
+        """Combines the members, with their own variances times any `scale`.
 
-    def answers(self, mean: Floats, subgroups: Numbers = NONE) -> Floats:
-        return mean
+        Each of the `parts` is (members, rows, targets). A value that can't be must become NaN.
+        """
 
-    def wrong(self, answers: Any, truth: Any, tolerance: Tolerance) -> Bools | None:
-        if not tolerance:
-            return None
-        return np.asarray((abs(np.asarray(truth, float) - answers) > tolerance).any(axis=-1))
+    @classmethod
+    def split(cls, outputs: Array) -> list[Floats]:
+        """Divides the members' outputs into the head's parts."""
+        values, width = finite_or_nan(outputs), outputs.shape[2]
+        size = width // len(cls.parts)
+        return [values[..., start : start + size] for start in range(0, width, size)]
 
-    @np.errstate(divide="ignore", invalid="ignore")
-    def conformal_scores(self, estimate: Mixture, truth: Array) -> Floats:
-        errors = abs(truth - estimate.mean)
-        return np.where(errors > 0, estimate.radius(errors), 0)
+    def estimate(self, outputs: Array, rows: RowFacts) -> Mixture:
+        return self.combine(self.split(outputs), self._scale)
 
     def radii(self, estimate: Mixture) -> Floats:
+        """Gives the radius of each row's interval, in a Gaussian's standard deviations."""
         return self._radii[estimate.subgroups]
 
     def interval(self, estimate: Mixture) -> tuple[Floats, Floats]:
         reach = estimate.reach(self.radii(estimate))
         return estimate.mean - reach, estimate.mean + reach
 
-    def covered(self, estimate: Mixture, truth: Array) -> Bools:
-        return ~_outside(truth, *self.interval(estimate))
-
     def values(self, estimate: Mixture) -> Values:
-        it, targets = estimate, 0 if len(self.targets) == 1 else slice(None)
-        ends = np.array(self.interval(estimate)).transpose(1, 2, 0)
-        tables = it.mean, it.aleatoric, it.epistemic, it.total, ends
-        return {name: own[:, targets] for name, own in zip(_FIELDS, tables, strict=True)}
+        targets = 0 if len(self.targets) == 1 else slice(None)
+        return {
+            "mean": estimate.mean[:, targets],
+            "aleatoric_variance": estimate.aleatoric[:, targets],
+            "epistemic_variance": estimate.epistemic[:, targets],
+            "total_variance": estimate.total[:, targets],
+            "interval": np.array(self.interval(estimate)).transpose(1, 2, 0)[:, targets],
+        }
 
     def predictions(self, values: Values) -> list[Prediction]:
         *numbers, intervals = (values[name].tolist() for name in _FIELDS)
         verdicts: list[Any] = [repeat("trade"), repeat(1.0), [[] for _ in intervals]]
         return list(map(Prediction, *numbers, *verdicts, intervals))
 
-    def add_detail(self, prediction: Prediction, estimate: Mixture, row: int) -> None:
+    def add_detail(
+        self, prediction: Prediction, estimate: Mixture, row: int, answers: Answerer
+    ) -> None:
         means, variances = estimate.members[:, row], estimate.variances[:, row]
         prediction.members = [
-            {"mean": task.shown(mean), "variance": task.shown(variance)}
+            {"mean": shown(mean), "variance": shown(variance)}
             for mean, variance in zip(means, variances, strict=True)
         ]
         deviations = means - estimate.mean[row]
@@ -140,32 +183,97 @@ class Regression(Task[Mixture]):
         prediction.covariance = None if prediction.mean is None else covariance.tolist()
 
     def by_member(self, estimate: Mixture) -> dict[str, Floats]:
-        return estimate.by_member
+        return {"means": estimate.members, "variances": estimate.variances}
+
+    # Outcomes
 
     def read_outcome(self, value: Any, whole: bool = False) -> list[float | None]:
         targets = self.targets
         if isinstance(value, dict) and value.keys() <= set(targets):
-            value = list(map(value.get, targets))
+            value = [value.get(target) for target in targets]
         numbers = value if isinstance(value, list) else [value]
-        given = [it for it in numbers if whole or it is not None]
+        given = [number for number in numbers if whole or number is not None]
         if len(numbers) != len(targets) or not given or not all(map(_is_number, given)):
             wanted = "a number" if len(targets) == 1 else f"a number for each of {listed(targets)}"
             raise RequestError(f"The value must be {wanted}, not {quoted(value)}.")
-        return [None if it is None else float(it) + 0.0 for it in numbers]  # -0.0 repeats 0.0
+        # Adding 0 turns -0.0 into 0.0, so that the two count as the same outcome.
+        return [None if number is None else float(number) + 0.0 for number in numbers]
 
     def sent_miss(self, prediction: Prediction, truth: Any) -> float:
-        """The share of the known targets outside their interval."""
-        values, ends = np.array(truth, float), np.array(prediction.interval, float).reshape(-1, 2)
-        return float(_outside(values, *ends.T)[~np.isnan(values)].mean())
+        """Gives the share of the known targets that lie outside their interval."""
+        values = np.array(truth, float)
+        low, high = np.array(prediction.interval, float).reshape(-1, 2).T
+        return float(_outside(values, low, high)[~np.isnan(values)].mean())
 
     def sent_disagreement(self, prediction: Prediction) -> float:
-        """Of the first target."""
+        """Reads that of the first target."""
         variance: Any = prediction.epistemic_variance
         return sqrt(variance[0] if isinstance(variance, list) else variance)
 
+    # Calibration
+
+    def check_request(self, request: CalibrationRequest) -> None:
+        super().check_request(request)
+        if request.fit_noise and not self.overfits(request):
+            raise CalibrationError(
+                f"`fit_noise=True` is for the head mean. With {self.name}, the members give the "
+                "noise themselves."
+            )
+
+    def fit(self, rows: FittingRows, request: CalibrationRequest) -> HeadSettings:
+        scales = tuple(self._variance_scale(rows, target) for target in range(len(self.targets)))
+        return self.settings.model_copy(update={"variance_scale": scales})
+
+    def _variance_scale(self, rows: FittingRows, target: int) -> float:
+        """Fits a factor for the members' own variances. Means, and so disagreement, stay put."""
+
+        def combined(block: slice, factor: float | None = None) -> Mixture:
+            return self.combine(self.split(rows.outputs[:, block]), factor)
+
+        def nll(factor: float, block: slice) -> Floats:
+            return combined(block, factor).nll(rows.truth[block])[:, target]
+
+        if not any(combined(block).aleatoric[:, target].any() for block in blocks_of(rows.outputs)):
+            return 1.0
+        return scaling.variance_scale(lambda factor: by_block(rows.outputs, partial(nll, factor)))
+
+    @np.errstate(divide="ignore", invalid="ignore")
+    def conformal_scores(self, estimate: Mixture, truth: Array) -> Floats:
+        errors = abs(truth - estimate.mean)
+        return np.where(errors > 0, estimate.radius(errors), 0)
+
+    def conformal_limits(
+        self, scores: Floats, truth: Array, dependence: Dependence, request: CalibrationRequest
+    ) -> list[float]:
+        radii = [
+            conformal_quantile(of_target, request.coverage, dependence.effective)
+            for of_target in scores.T
+        ]
+        if inf in radii:
+            raise CalibrationError(
+                "The members claim a variance of 0 on rows where they are wrong, and no interval "
+                "can be scaled from that. Export them with the right `head=`."
+            )
+        return radii
+
+    def covered(self, estimate: Mixture, truth: Array) -> Bools:
+        low, high = self.interval(estimate)
+        return ~_outside(truth, low, high)
+
+    # Words
+
+    def fitted_facts(self) -> Iterator[str]:
+        if self._scale:
+            yield "variances times " + ", ".join(f"{factor:.4g}" for factor in self._scale)
+
+
+def scaled(variances: Floats, scale: Any) -> Floats:
+    """Multiplies the members' variances by a factor for each target, if there is one."""
+    return variances if scale is None else np.asarray(variances * scale)
+
 
 def _outside(truth: Any, low: Floats, high: Floats) -> Bools:
-    """An end that is NaN is endless, since it compares as false."""
+    # An end that is NaN is endless, since it compares as false.
     outside: Bools = (truth < low) | (truth > high)
     return outside
 

@@ -12,8 +12,9 @@ import msgspec
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats
-from demur.bundle.manifest import Fit, Manifest, Tails
+from demur.bundle.manifest import Manifest
 from demur.core.maths.wealth import FALSE_ALARM_CHANCE, unspent, wealth_path
+from demur.core.records import Fit, Tails
 from demur.core.subgroups import FEWEST_IN_A_SUBGROUP
 from demur.errors import listed, quoted
 

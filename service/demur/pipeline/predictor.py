@@ -1,9 +1,10 @@
 """The one path from rows to predictions: input, members, task, signals, gate."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,13 +14,16 @@ from demur.core.context import Contexts
 from demur.core.replies import DECISIONS, REDUCE, Prediction, Reply, new_id
 from demur.core.subgroups import NONE, Subgroups
 from demur.engine.engine import Engine
-from demur.heads import task_of
-from demur.heads.task import TINY, Batch, Estimate, shown
+from demur.heads.estimate import TINY, Estimate, RowFacts
+from demur.heads.fields import shown
+from demur.heads.scoring import Scoring
 from demur.inputs import input_of
 from demur.inputs.kind import Faults
 from demur.pipeline import bad_rows
 from demur.pipeline.answers import Answers, Columns
 from demur.pipeline.gate import Gate, Verdict
+from demur.rules.rule import Rule
+from demur.rules.task import Task
 from demur.signals import names_for, signals_of
 
 _QUICK_VALUES = 256  # in all the members' outputs; past that numpy is quicker
@@ -48,14 +52,32 @@ class Predictor:
     def __init__(self, bundle: Bundle, engine: Engine) -> None:
         manifest = self.manifest = bundle.manifest
         self.name, self.version, self.engine = bundle.name, bundle.version, engine
-        self.input, self.task = input_of(manifest.input_schema), task_of(manifest)
+        self.input, self.task = input_of(manifest.input_schema), manifest.make_task()
+        self.head, self.rule = self.task.head, self.task.rule
         self.input.accept_context(manifest.context_columns)
         self.input.amounts, self.input.time_column = manifest.amounts, manifest.time_column
         self.signals, self.subgroups = signals_of(bundle), Subgroups(manifest)
         gates = [it.gate for it in manifest.subgroups]
         self.gate = Gate(manifest.gate, self.signals, manifest.targets, gates)
-        quick = [self.gate.is_set, self.input.has_quick_path, self.task.has_quick_path]
+        quick = [self.gate.is_set, self.input.has_quick_path]
+        quick += [self.head.has_quick_path, self.rule.has_quick_path]
         self._quick = all(quick) and all(it.has_quick_path for it in self.signals.values())
+
+    @property
+    def scoring(self) -> Scoring:
+        """What measures the quality of its estimates and answers."""
+        return self.head.scoring_type(self.head, self.rule.answers)
+
+    def with_rule(self, rule: Rule) -> Self:
+        """Returns the same model under a rule that only counts errors in another way."""
+        other = copy.copy(self)
+        other.task, other.rule = Task(self.head, rule), rule
+        return other
+
+    def row_facts(self, rows: Floats, contexts: Contexts = ()) -> RowFacts:
+        """Gathers what the head and the rule may know of the rows."""
+        subgroups = self.subgroups.of(contexts, len(rows)) if self.subgroups.column else NONE
+        return RowFacts(lambda: self.input.schema.filled(rows), contexts, subgroups)
 
     def answer(
         self, rows: Floats, detailed: Sequence[int] = (), contexts: Contexts = ()
@@ -86,8 +108,8 @@ class Predictor:
         return bad_rows.with_abstentions(self.task, found, faults)
 
     def reply(self, predictions: list[Prediction], id: str | None = None) -> Reply:
-        task, id = self.task, new_id() if id is None else id
-        return Reply(id, self.name, self.version, task.coverage, task.interval_method, predictions)
+        head, id = self.head, new_id() if id is None else id
+        return Reply(id, self.name, self.version, head.coverage, head.interval_method, predictions)
 
     def assess(self, rows: Floats, contexts: Contexts = ()) -> Assessment:
         """For rows that have been checked."""
@@ -104,26 +126,25 @@ class Predictor:
     # An invalid output is expected now and then: it becomes NaN, and then an abstention.
     @np.errstate(all="ignore")
     def judge(self, rows: Floats, outputs: Array, contexts: Contexts = ()) -> Assessment:
-        subgroups = self.subgroups.of(contexts, len(rows)) if self.subgroups.column else NONE
-        estimate = self.task.estimate(self.heads(outputs), Batch(rows, contexts, subgroups))
+        estimate = self.task.estimate(self.heads(outputs), self.row_facts(rows, contexts))
         if self.manifest.likeness:
             estimate.likeness = outputs[..., -1].astype(np.float64)
         signals = {name: it.measure(rows, estimate) for name, it in self.signals.items()}
         # Each column lies in one piece, which numpy runs through several times faster.
         matrix = np.concatenate([values.T for values in signals.values()]).T
-        verdict = self.gate.decide(matrix, subgroups, self.task.holds(estimate))
+        verdict = self.gate.decide(matrix, estimate.subgroups, self.rule.holds(estimate))
         return Assessment(rows, estimate, signals, matrix, verdict)
 
     @np.errstate(all="ignore")
     def columns(self, found: Assessment) -> Columns:
         task, estimate, verdict = self.task, found.estimate, found.verdict
         sizes, valid = self.gate.sizes(found.matrix, verdict), estimate.valid
-        acted = task.acted(estimate, verdict.decisions, sizes)
+        acted = self.rule.acted(estimate, verdict.decisions, sizes)
         reasons = self.gate.reasons(found.rows, found.matrix, verdict, valid)
         made = Columns(task, task.values(estimate), acted, valid, verdict.decisions, sizes, reasons)
-        if task.paper_hold:
+        if self.rule.paper_hold:
             paper = self.on_paper(found)
-            would = task.acted(estimate, paper.decisions, self.gate.sizes(found.matrix, paper))
+            would = self.rule.acted(estimate, paper.decisions, self.gate.sizes(found.matrix, paper))
             made.acted["paper_position"] = would["position"]
             made.gate_decisions = np.where(
                 paper.decisions <= REDUCE, paper.decisions, made.decisions
@@ -132,7 +153,7 @@ class Predictor:
 
     def on_paper(self, found: Assessment) -> Verdict:
         """What the gate would have decided, had the model shown skill."""
-        holds = [hold for hold in found.verdict.holds if hold.code != self.task.paper_hold]
+        holds = [hold for hold in found.verdict.holds if hold.code != self.rule.paper_hold]
         return self.gate.decide(found.matrix, found.verdict.subgroups, holds)
 
     @np.errstate(all="ignore")
@@ -142,7 +163,7 @@ class Predictor:
         estimate, it = found.estimate, self.columns(found)
         furthest = dict(enumerate(np.bincount(estimate.strays.argmax(axis=0)[it.valid]).tolist()))
         shares = (estimate.epistemic / (estimate.total + TINY))[it.valid]
-        share = np.add.reduce(shares, None) / len(self.task.targets)
+        share = np.add.reduce(shares, None) / len(self.head.targets)
         counted = it.decisions.tobytes(), it.reasons.codes, furthest, share
         answers = Answers(found.rows, contexts, found.matrix, *counted, it)
         for row in detailed:
@@ -155,7 +176,7 @@ class Predictor:
         if self.manifest.likeness:
             likeness = values[last := slice(outputs.shape[2] - 1, None, outputs.shape[2])]
             del values[last]
-        estimate = self.task.estimate_one(values)
+        estimate = self.head.estimate_one(values, len(outputs), self.rule.answers)
         estimate.likeness = likeness
         signals = [it.measure_one(row, estimate) for it in self.signals.values()]
         if not isfinite(sum(values) + sum(likeness) + sum(signals)):
@@ -175,4 +196,4 @@ class Predictor:
         for name, signal in self.signals.items():
             if prediction.mean is not None or not signal.of_outputs:
                 prediction.signals[name] = shown(found.signals[name][row])
-        self.task.add_detail(prediction, found.estimate, row)
+        self.head.add_detail(prediction, found.estimate, row, self.rule.answers)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Floats
-from demur.bundle.manifest import Thresholds
+from demur.core.maths.quantiles import rounded_quantile
+from demur.core.records import Thresholds
 from demur.core.replies import DECISIONS
 from demur.errors import GateError, quoted
 from demur.signals import SIGNALS
@@ -94,7 +95,9 @@ def fitted(
         thresholds[name] = {}
         for decision, share in shares.items():
             # The worst target decides, so each gets its part of the rows to hold back.
-            limits = [quantile(column, 1 - (1 - share) / values.shape[1]) for column in values.T]
+            limits = [
+                rounded_quantile(column, 1 - (1 - share) / values.shape[1]) for column in values.T
+            ]
             thresholds[name][decision] = by_target(limits, targets)
     return thresholds
 
@@ -102,15 +105,3 @@ def fitted(
 def by_target(limits: Sequence[float], targets: Sequence[str]) -> float | dict[str, float]:
     """Returns a threshold as a bundle stores it: one number, or one for each target."""
     return limits[0] if len(limits) == 1 else dict(zip(targets, limits, strict=True))
-
-
-def quantile(values: Floats, share: float) -> float:
-    """Returns a quantile of the finite values, rounded up to four digits.
-
-    That way, rounding alone can't lift a tied row over it.
-    """
-    value = float(np.quantile(values[np.isfinite(values)], share, method="higher"))
-    if value <= 0:
-        return 0.0
-    step = 10.0 ** (math.floor(math.log10(value)) - 3)
-    return float(f"{(math.floor(value / step + 0.5) + 1) * step:.4g}")

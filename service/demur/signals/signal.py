@@ -8,8 +8,7 @@ from msgspec import UNSET
 from demur.arrays import Floats, Ints
 from demur.bundle.manifest import Manifest
 from demur.bundle.store import Bundle
-from demur.heads.edge import loss_chance
-from demur.heads.task import Estimate, RowEstimate
+from demur.heads.estimate import Estimate, RowEstimate
 
 
 class Signal(ABC):
@@ -67,19 +66,23 @@ class Risk(_Estimated):
 
     @staticmethod
     def applies(manifest: Manifest) -> bool:
-        return not LossChance.applies(manifest)
+        return manifest.rule_type.risk_signal == Risk.name
 
 
 class LossChance(Signal):
-    """A thin edge is no case for a person. Its shares count only rows that have an edge."""
+    """A thin edge is no case for a person, so the rule sets this signal's thresholds."""
 
     name, of_outputs = "loss_chance", True
-    shares: ClassVar = {"reduce": 0.8}
+    shares: ClassVar = {}
     shares_under_promise: ClassVar = {}
+
+    def __init__(self, bundle: Bundle) -> None:
+        super().__init__(bundle)
+        self._rule = bundle.manifest.make_task().rule
 
     @staticmethod
     def applies(manifest: Manifest) -> bool:
-        return manifest.edge is not None
+        return manifest.rule_type.risk_signal == LossChance.name
 
     def measure(self, rows: Floats, estimate: Any) -> Floats:
-        return loss_chance(estimate)
+        return self._rule.risk(estimate)

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtr
 
 from demur.arrays import Array, Floats
+from demur.core.maths import lazy_scipy as scipy
 from demur.core.maths.grouped import Groups
 
 FAVOURITE_SHARE = 0.8  # of 1 - confidence
@@ -40,7 +40,7 @@ def p_values(rates: Sequence[Rate], scale: float = 1.0, doubt: float = 0.0) -> F
     for rate in rates:
         failures = (rate.failures + doubt) * scale
         trials = (rate.trials + 2 * doubt) * scale
-        tails.append(bdtr(np.ceil(failures), np.ceil(trials).astype(int), rate.limit))
+        tails.append(scipy.special.bdtr(np.ceil(failures), np.ceil(trials).astype(int), rate.limit))
         tails += [groups.tail(rate.limit, scale, doubt) for groups in rate.groupings]
     largest: Floats = np.max(tails, axis=0)
     return largest

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr
 
 from demur.arrays import Array, Floats
+from demur.core.maths import lazy_scipy as scipy
 
 _HALVINGS = 40
 
@@ -69,4 +69,4 @@ def _chance_above_zero(values: Floats, shapes: Floats) -> Floats:
     spread = point * np.sqrt((shapes * tilted**2).sum(axis=1))
     # A sum whose mean is near 0, or above, passes no test, and the formula is unstable there.
     clear = (point > 0) & (root > 0.1)
-    return np.where(clear, ndtr(-root - np.log(spread / root) / root), 1.0)
+    return np.where(clear, scipy.special.ndtr(-root - np.log(spread / root) / root), 1.0)

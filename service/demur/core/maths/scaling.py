@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterable
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
-from scipy.special import chdtri, log_softmax, logsumexp
 
 from demur.arrays import Floats, Ints
+from demur.core.maths import lazy_scipy as scipy
 from demur.core.maths import scores
 
 TEMPERATURES = (0.05, 20.0)
@@ -36,7 +35,9 @@ def shares_differ(mean: Floats, labels: Ints) -> bool:
     observed = np.bincount(labels, minlength=classes)
     variances = np.maximum((mean * (1 - mean)).sum(axis=0), 1.0)
     surprise = ((observed - mean.sum(axis=0)) ** 2 / variances).sum() * (classes - 1) / classes
-    return bool(np.count_nonzero(observed) > 1 and surprise > chdtri(classes - 1, _BY_CHANCE))
+    return bool(
+        np.count_nonzero(observed) > 1 and surprise > scipy.special.chdtri(classes - 1, _BY_CHANCE)
+    )
 
 
 def temperature_and_offsets(
@@ -55,9 +56,9 @@ def temperature_and_offsets(
         for members, labels in parts():
             logits = np.log(np.maximum(members, 1e-300))
             is_truth = labels[:, None] == np.arange(classes)
-            logs = log_softmax(sharpness * logits + offsets, axis=2)
+            logs = scipy.special.log_softmax(sharpness * logits + offsets, axis=2)
             of_truth = logs[:, is_truth]
-            together = logsumexp(of_truth, axis=0)
+            together = scipy.special.logsumexp(of_truth, axis=0)
             # A row that every member rules out can't be helped, and must not set the temperature.
             helped = members[:, is_truth].any(axis=0)
             pulls = (np.exp(of_truth - together) * helped)[..., None] * (np.exp(logs) - is_truth)
@@ -67,7 +68,7 @@ def temperature_and_offsets(
 
     bounds = [(1 / TEMPERATURES[1], 1 / lowest), *[(-_LARGEST_OFFSET, _LARGEST_OFFSET)] * classes]
     initial = np.append(1 / start, np.zeros(classes))
-    fit = minimize(loss_and_slopes, initial, jac=True, bounds=bounds).x
+    fit = scipy.optimize.minimize(loss_and_slopes, initial, jac=True, bounds=bounds).x
     return float(1 / fit[0]), fit[1:]
 
 
@@ -95,7 +96,7 @@ def _minimum_within(loss: Callable[[float], float], bounds: tuple[float, float])
     if best == len(grid) - 1:
         return highest
     around = np.log(grid[[best - 1, best + 1]])
-    result = minimize_scalar(
+    result = scipy.optimize.minimize_scalar(
         lambda log_value: loss(np.exp(log_value)), bounds=around, options={"xatol": 1e-7}
     )
     return float(np.exp(result.x))

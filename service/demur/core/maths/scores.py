@@ -1,9 +1,9 @@
 """How good predictions are. Unless it says otherwise, a function gives a score for each row."""
 
 import numpy as np
-from scipy.special import betaln, ndtr, stdtr
 
 from demur.arrays import Bools, Floats, Ints
+from demur.core.maths import lazy_scipy as scipy
 
 BINS = 10
 _FEWEST_IN_A_BIN = 30
@@ -62,14 +62,14 @@ def gaussian_crps(errors: Floats, variances: Floats) -> Floats:
     spread = np.sqrt(np.maximum(variances, _TINY))
     z = errors / spread
     density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
-    score: Floats = errors * (2 * ndtr(z) - 1) + spread * (2 * density - np.pi**-0.5)
+    score: Floats = errors * (2 * scipy.special.ndtr(z) - 1) + spread * (2 * density - np.pi**-0.5)
     return score
 
 
 def student_nll(errors: Floats, scales: Floats, dfs: Floats) -> Floats:
     """Returns the negative log-likelihood under Student's t with `dfs` degrees of freedom."""
     tail = (dfs + 1) / 2 * np.log1p((errors / scales) ** 2 / dfs)
-    nats: Floats = np.log(scales * np.sqrt(dfs)) + betaln(0.5, dfs / 2) + tail
+    nats: Floats = np.log(scales * np.sqrt(dfs)) + scipy.special.betaln(0.5, dfs / 2) + tail
     return nats
 
 
@@ -77,8 +77,12 @@ def student_crps(errors: Floats, scales: Floats, dfs: Floats) -> Floats:
     """Returns the CRPS of Student's t, by the closed form of Jordan, Krüger and Lerch."""
     z = errors / scales
     density = np.exp(-student_nll(z, np.ones(1), dfs))
-    apart = np.sqrt(dfs) * np.exp(betaln(0.5, dfs - 0.5) - 2 * betaln(0.5, dfs / 2))
-    score: Floats = z * (2 * stdtr(dfs, z) - 1) + 2 * (density * (dfs + z**2) - apart) / (dfs - 1)
+    apart = np.sqrt(dfs) * np.exp(
+        scipy.special.betaln(0.5, dfs - 0.5) - 2 * scipy.special.betaln(0.5, dfs / 2)
+    )
+    score: Floats = z * (2 * scipy.special.stdtr(dfs, z) - 1) + 2 * (
+        density * (dfs + z**2) - apart
+    ) / (dfs - 1)
     return scales * score
 
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from demur.bundle.heads import Head
 from demur.bundle.manifest import Manifest
-from demur.calibration.request import positive_class
 from demur.errors import DataError
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.by_kind import diagnosis, multi_label, probabilities, regression, trading
 from demur.evaluation.quality import ForecastQuality
 from demur.evaluation.sections import ConfidenceSection, KindParts, KindSection, RuleWording
 from demur.evaluation.summary import ScoreSummary
-from demur.heads.edge import Edge, full_positions
+from demur.heads.class_names import positive_class
+from demur.rules.edge import EdgeRule, full_positions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +50,8 @@ def measure_kind(
 
     if manifest.head.regresses:
         confidence = regression.measure_coverage(valid, summary, quality)
-        if rows.tolerance:
-            wording = regression.tolerance_wording(rows.tolerance)
+        if rows.predictor.rule.tolerance:
+            wording = regression.tolerance_wording(rows.predictor.rule.tolerance)
     elif manifest.head is Head.MULTI_LABEL:
         forecasts = multi_label.forecasts_by_label(valid)
         confidence = probabilities.measure_probabilities(forecasts, valid, summary, quality)
@@ -68,7 +68,7 @@ def measure_kind(
         forecasts = probabilities.forecasts_of_many_classes(valid)
         confidence = probabilities.measure_probabilities(forecasts, valid, summary, quality)
 
-    has_edge = isinstance(rows.predictor.task, Edge)
+    has_edge = isinstance(rows.predictor.rule, EdgeRule)
     if has_edge:
         wording = trading.EDGE_WORDING
     if has_edge and valid.data.times is None:

@@ -6,9 +6,9 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from demur.arrays import Ints
-from demur.bundle.words import Words
-from demur.calibration.request import positive_class
+from demur.core.maths.intervals import Figure
 from demur.core.names import loose
+from demur.core.words import Words
 from demur.errors import DataError, quoted
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.breakdown import rows_by_group
@@ -40,7 +40,7 @@ from demur.evaluation.sections import (
     Subheading,
 )
 from demur.evaluation.summary import ScoreSummary
-from demur.offline.intervals import Figure
+from demur.heads.class_names import positive_class
 
 _MOST_GROUPS_DRAWN = 8  # a column with more gets figures, and no curves
 _GROUP_COLUMNS = {

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from demur.core.maths.intervals import Figure
 from demur.evaluation.by_kind.diagnosis_figures import DiagnosticCurves, DiagnosticFigures
 from demur.evaluation.charts import (
     BASELINE_PEN,
@@ -20,7 +21,6 @@ from demur.evaluation.charts import (
     shortened,
 )
 from demur.evaluation.formatting import format_value, title_of
-from demur.offline.intervals import Figure
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,10 +7,10 @@ import numpy as np
 
 from demur.arrays import Array, Bools, Floats, Ints
 from demur.core.maths import scores
+from demur.core.maths.intervals import Figure, Intervals, percentiles
 from demur.core.replies import DECISIONS, REDUCE
 from demur.evaluation.formatting import JsonObject, figures_json
 from demur.evaluation.quality import CalibrationCurve
-from demur.offline.intervals import Figure, Intervals, percentiles
 
 _MOST_POINTS = 200
 _THRESHOLDS = np.concatenate([np.arange(1, 10) / 1000, np.arange(1, 100) / 100])

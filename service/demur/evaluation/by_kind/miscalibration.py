@@ -14,7 +14,7 @@ from scipy.special import chdtrc, expit, logit, ndtri, stdtr
 
 from demur.arrays import Bools, Floats, Ints
 from demur.core.maths import scores
-from demur.offline.intervals import Figure, Intervals
+from demur.core.maths.intervals import Figure, Intervals
 
 _FALSE_ALARMS = 0.05  # of all the tests together
 _TESTS = 3  # of each forecast

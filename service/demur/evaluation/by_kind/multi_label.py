@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from demur.core.maths.intervals import Figure
 from demur.errors import quoted
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.by_kind.miscalibration import Forecast
@@ -10,7 +11,6 @@ from demur.evaluation.findings import Finding, finding_state, join_findings
 from demur.evaluation.formatting import format_with_interval
 from demur.evaluation.quality import ForecastQuality
 from demur.evaluation.sections import KindSection
-from demur.offline.intervals import Figure
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from demur.bundle.words import Words
+from demur.core.words import Words
 from demur.errors import quoted
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.by_kind.miscalibration import CalibrationTest, Forecast, worst_calibration

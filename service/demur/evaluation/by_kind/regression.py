@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from demur.core.maths.intervals import Figure
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.charts import ORANGE, Chart, ChartAxis, ChartLine, Pen
 from demur.evaluation.findings import Finding, finding_state, for_target, join_findings
@@ -12,8 +13,7 @@ from demur.evaluation.formatting import format_value, format_with_interval
 from demur.evaluation.quality import ForecastQuality
 from demur.evaluation.sections import ConfidenceSection, Glossary, Paragraph, RuleWording
 from demur.evaluation.summary import ScoreSummary
-from demur.heads.task import Tolerance
-from demur.offline.intervals import Figure
+from demur.rules.rule import Tolerance
 
 _NEAR = 0.02  # a coverage this close to its claim is as good as met
 _RING = Pen(ORANGE, dashes="none", marker="o", marker_size=11, hollow=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Array, Floats
-from demur.calibration.request import require_cost
+from demur.core.maths.intervals import RESAMPLES, Figure, percentiles
 from demur.errors import DataError
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.charts import SERIES_PENS, Chart, ChartAxis, ChartLine
@@ -33,9 +33,8 @@ from demur.evaluation.sections import (
     RuleWording,
 )
 from demur.files.times import DAY, as_seconds
-from demur.heads.edge import net
-from demur.offline.independence.measure import measured_gap
-from demur.offline.intervals import RESAMPLES, Figure, percentiles
+from demur.holdout.counting import measured_gap
+from demur.rules.edge import net, require_cost
 
 EDGE_WORDING = RuleWording(
     error_definition="An error is a position that loses after costs.",
@@ -220,7 +219,7 @@ def measure_trading(
     estimate: Any = rows.estimate
     cost = manifest.edge if given_cost is None else given_cost
     assert cost is not None and rows.data.times is not None
-    costs = estimate.costs[:, 0] if given_cost is None else given_cost
+    costs = estimate.amounts["cost"][:, 0] if given_cost is None else given_cost
     times, time_of_row = np.unique(rows.data.times, return_inverse=True)
 
     profits = {}

@@ -2,6 +2,7 @@
 
 import datetime
 import importlib.util
+import logging
 from importlib import metadata
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from demur.errors import DataError
 from demur.evaluation.formatting import TextTable, format_value
 from demur.evaluation.results import Evaluation
 from demur.evaluation.sections import ChartRow, Paragraph, Subheading
-from demur.offline.tasks.scoring import log
+
+log = logging.getLogger(__name__)
 
 
 def check_report_path(path: Path) -> None:

@@ -17,11 +17,11 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from demur.bundle.manifest import Bound, Grouping
-from demur.bundle.words import Words
 from demur.core.context import key_in, time_key, value_in
 from demur.core.maths.betting import Bet, Piece, Terms
 from demur.core.maths.wealth import FALSE_ALARM_CHANCE
+from demur.core.records import Bound, GroupWeight
+from demur.core.words import Words
 from demur.errors import quoted
 from demur.journal import contexts, models, states, stops, versions
 from demur.journal.audit import Action, Event
@@ -260,7 +260,7 @@ class Breaker:
         return frozenset(spared)
 
 
-def _groupings_of(match: Match) -> list[Grouping]:
+def _groupings_of(match: Match) -> list[GroupWeight]:
     """Returns the groupings in which a row's trade can have others beside it."""
     fits = match.version.manifest.fits
     return (
@@ -271,20 +271,20 @@ def _groupings_of(match: Match) -> list[Grouping]:
 
 
 def _bets(
-    claim: ClaimEvidence, groupings: Sequence[Grouping]
-) -> Iterator[tuple[Grouping | None, Bet]]:
+    claim: ClaimEvidence, groupings: Sequence[GroupWeight]
+) -> Iterator[tuple[GroupWeight | None, Bet]]:
     """Pairs each of a claim's bets with a grouping.
 
     Versions may group their rows in more ways or fewer, and every bet must run on.
     """
-    ways: list[Grouping | None] = [*groupings] or [None]
+    ways: list[GroupWeight | None] = [*groupings] or [None]
     while len(claim.bets) < len(ways):
         claim.bets.append(copy.deepcopy(claim.bets[0]) if claim.bets else Bet())
     for place, bet in enumerate(claim.bets):
         yield ways[min(place, len(ways) - 1)], bet
 
 
-def _terms(version: Version, bound: Bound, grouping: Grouping | None, share: float) -> Terms:
+def _terms(version: Version, bound: Bound, grouping: GroupWeight | None, share: float) -> Terms:
     return Terms(
         bound.limit,
         grouped=grouping is not None,
@@ -295,7 +295,7 @@ def _terms(version: Version, bound: Bound, grouping: Grouping | None, share: flo
     )
 
 
-def _piece_of(match: Match, grouping: Grouping | None) -> tuple[str, int | None]:
+def _piece_of(match: Match, grouping: GroupWeight | None) -> tuple[str, int | None]:
     """Returns the key of the piece that a row counts in, and the term of its group, if any.
 
     A row stands alone, or with its group, or if it names none with its request.
@@ -321,7 +321,7 @@ def _group_key(match: Match, column: str) -> str:
 
 
 def _expect_trades(
-    piece: Piece, heard: _ScopeNews, match: Match, grouping: Grouping, term: int | None
+    piece: Piece, heard: _ScopeNews, match: Match, grouping: GroupWeight, term: int | None
 ) -> None:
     """Notes how many trades a new piece has, or leaves its group to be counted later."""
     if term is not None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from demur.core.replies import ACTED_ON, Prediction
-from demur.heads.task import Truth, shown
+from demur.heads.fields import Truth, shown
 from demur.journal import answers
 from demur.journal.feedback import evidence
 from demur.journal.feedback.matching import Match

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from demur.core import replies
 from demur.core.context import Context, is_iso_date, key_in, read_where
 from demur.errors import DemurError, NotFoundError, RequestError, quoted
-from demur.heads.task import Truth
+from demur.heads.fields import Truth
 from demur.journal import answers, context_search, contexts, stored_answers, versions
 from demur.journal.storage import lookups, sql_tables
 from demur.journal.stored_answers import Portion, StoredAnswer

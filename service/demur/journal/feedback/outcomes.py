@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from demur.core.maths.adaptive import adapted
 from demur.errors import ConflictError, DemurError, JournalError, quoted
-from demur.heads.task import Truth, shown
+from demur.heads.fields import Truth, shown
 from demur.journal import audit, states, versions
 from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from demur.errors import DataError, cause
-from demur.heads.task import Truth
+from demur.heads.fields import Truth
 from demur.journal.contexts import Place
 from demur.journal.feedback.matching import Outcome, Turn
 

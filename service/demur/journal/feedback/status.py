@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from demur.bundle.promise_text import promise_of
+from demur.bundle.promises import promise_of
 from demur.journal import audit, halts, models, states, stops, versions
 from demur.journal.answers import TALLY_COLUMNS
 from demur.journal.feedback import drifts

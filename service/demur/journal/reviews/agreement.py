@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from demur.heads.task import Truth, in_order
+from demur.heads.fields import Truth, in_order
 from demur.journal import versions
 from demur.journal.reviews.cases import Verdicts
 from demur.journal.storage.database import Database

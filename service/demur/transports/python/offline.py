@@ -1,11 +1,7 @@
 """Calibration and evaluation, for a program or a notebook."""
 
-import contextlib
-import logging
 import os
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from inspect import signature
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +9,12 @@ import msgspec
 
 from demur.bundle.gate_file import read_gate
 from demur.calibration import steps
-from demur.errors import CalibrationError, DataError, DemurError, quoted
+from demur.errors import CalibrationError, DataError, quoted
 from demur.evaluation import run
 from demur.evaluation.promise_verdict import require_unambiguous_version
 from demur.evaluation.report import check_report_path, write_report
 from demur.files.labelled import Columns
 from demur.files.options import names, numbers
-from demur.offline.tasks.scoring import log
 
 
 def calibrate(
@@ -46,6 +41,8 @@ def calibrate(
     fit_noise: bool = False,
     word: Mapping[str, str] | None = None,
     intended_use: str | None = None,
+    rule: str | None = None,
+    rule_setting: Mapping[str, Any] | None = None,
     drop: str | Sequence[str] | None = None,
     decimal: str | None = None,
 ) -> Path:
@@ -75,34 +72,37 @@ def calibrate(
         DemurError: The rows are no fair test of the members, or a promise can't be certified.
             Nothing is written then.
     """
-    with _in_keywords(calibrate):
-        if not isinstance(max_miss, Mapping | None):
-            raise CalibrationError("--max-miss takes a share by class, as in {'yes': 0.05}.")
-        if not isinstance(word, Mapping | None):
-            raise CalibrationError("--word takes a text by decision, as in {'trade': 'act'}.")
-        given = {
-            "coverage": coverage,
-            "per_class": per_class or None,
-            "gate": read_gate(gate),
-            "max_error": max_error,
-            "confidence": confidence,
-            "tolerance": numbers(tolerance, "--tolerance") or None,
-            "max_miss": {str(name): limit for name, limit in (max_miss or {}).items()},
-            "time_column": time_column,
-            "gap": gap,
-            "group_column": _each(group_column),
-            "by": by,
-            "positive": _class(positive),
-            "sensitivity": sensitivity,
-            "specificity": specificity,
-            "threshold": threshold,
-            "edge": edge,
-            "fit_noise": bool(fit_noise) or None,
-            "words": word,
-            "intended_use": intended_use,
-        }
-        columns = Columns(names(target), decimal=decimal)
-        return steps.run(_path(path), data, columns, given, names(drop))
+    if not isinstance(max_miss, Mapping | None):
+        raise CalibrationError("`max_miss=` takes a share by class, as in {'yes': 0.05}.")
+    if not isinstance(word, Mapping | None):
+        raise CalibrationError("`word=` takes a text by decision, as in {'trade': 'act'}.")
+    if not isinstance(rule_setting, Mapping | None):
+        raise CalibrationError("`rule_setting=` takes a value by name, as in {'margin': 0.1}.")
+    given = {
+        "coverage": coverage,
+        "per_class": per_class or None,
+        "gate": read_gate(gate),
+        "max_error": max_error,
+        "confidence": confidence,
+        "tolerance": numbers(tolerance, "`tolerance=`") or None,
+        "max_miss": {str(name): limit for name, limit in (max_miss or {}).items()},
+        "time_column": time_column,
+        "gap": gap,
+        "group_column": _each(group_column),
+        "by": by,
+        "positive": _class(positive),
+        "sensitivity": sensitivity,
+        "specificity": specificity,
+        "threshold": threshold,
+        "edge": edge,
+        "fit_noise": bool(fit_noise) or None,
+        "words": word,
+        "intended_use": intended_use,
+        "rule": rule,
+        "rule_setting": rule_setting,
+    }
+    columns = Columns(names(target), decimal=decimal)
+    return steps.run(_path(path), data, columns, given, names(drop))
 
 
 def evaluate(
@@ -143,27 +143,24 @@ def evaluate(
         DemurError: The rows can't be used, or `check` is true and they don't bear the model's
             promise out.
     """
-    with _in_keywords(evaluate):
-        if check:
-            require_unambiguous_version(_path(path))
-        if report:
-            check_report_path(_path(report))
-        columns = Columns(
-            targets=names(target), groups=_each(by), time=time_column, decimal=decimal
-        )
-        options = run.EvaluationOptions(
-            tolerance=numbers(tolerance, "`tolerance=`"),
-            shifted=shifted,
-            adversarial=adversarial,
-            period=period,
-            positive=_class(positive),
-            edge=edge,
-        )
-        evaluation = run.evaluate(_path(path), data, columns, options)
-        if report:
-            write_report(_path(report), evaluation)
-        if check:
-            evaluation.verdict.require_kept()
+    if check:
+        require_unambiguous_version(_path(path))
+    if report:
+        check_report_path(_path(report))
+    columns = Columns(targets=names(target), groups=_each(by), time=time_column, decimal=decimal)
+    options = run.EvaluationOptions(
+        tolerance=numbers(tolerance, "`tolerance=`"),
+        shifted=shifted,
+        adversarial=adversarial,
+        period=period,
+        positive=_class(positive),
+        edge=edge,
+    )
+    evaluation = run.evaluate(_path(path), data, columns, options)
+    if report:
+        write_report(_path(report), evaluation)
+    if check:
+        evaluation.verdict.require_kept()
     return msgspec.json.decode(evaluation.encode_json(), type=dict[str, Any])
 
 
@@ -179,25 +176,3 @@ def _class(given: object) -> str | None:
 
 def _each(columns: str | Sequence[str] | None) -> list[str]:
     return [columns] if isinstance(columns, str) else names(columns)
-
-
-@contextlib.contextmanager
-def _in_keywords(function: Callable[..., Any]) -> Iterator[None]:
-    """Lower layers name an option as the command does. Its caller here knows it as a keyword."""
-    keywords = {f"--{it.replace('_', '-')}": f"`{it}`" for it in signature(function).parameters}
-
-    def reworded(text: str) -> str:
-        return re.sub(r"--[a-z-]+", lambda flag: keywords.get(flag[0], flag[0]), text)
-
-    def reword(record: logging.LogRecord) -> bool:
-        record.msg, record.args = reworded(record.getMessage()), ()
-        return True
-
-    log.addFilter(reword)
-    try:
-        yield
-    except DemurError as error:
-        error.args = (reworded(str(error)),)
-        raise
-    finally:
-        log.removeFilter(reword)

@@ -1,0 +1,68 @@
+"""Signs that labelled rows are no fair test of a bundle."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from demur.bundle.manifest import CALIBRATION_ROWS_FILE, TRAINING_ROWS_FILE
+from demur.bundle.store import Bundle
+from demur.core.maths.fingerprints import seen_share
+from demur.errors import listed, quoted
+from demur.files.labelled import Labelled
+from demur.pipeline.predictor import Assessment, Predictor
+from demur.signals.novelty import Novelty
+
+_MANY_NOVEL = 0.25  # where about 0.02 is usual
+_FAR_OUT, _MOST_ROWS = 20, 2000  # standard deviations of the training rows. A crisis reaches ten.
+_USES = {TRAINING_ROWS_FILE: "exported or trained", CALIBRATION_ROWS_FILE: "calibrated"}
+
+
+def seen_rows(bundle: Bundle, data: Labelled, training_only: bool = False) -> Iterator[str]:
+    for file in [TRAINING_ROWS_FILE] if training_only else _USES:
+        if file in bundle.files and (share := seen_share(data.rows, bundle.arrays(file))):
+            yield (
+                f"About {share:.0%} of {data.name} is rows that this bundle was {_USES[file]} "
+                "with. They flatter it, and no coverage or promise follows from them. "
+                "Use held-out rows."
+            )
+
+
+def far_feature(predictor: Predictor, data: Labelled) -> str | None:
+    """A calibration would take its size for usual, and then pass rows that it knows nothing of."""
+    novelty = predictor.signals.get("novelty")
+    if not isinstance(novelty, Novelty) or novelty.reference is None:
+        return None
+    schema = predictor.manifest.input_schema
+    rows = data.rows[:: len(data) // _MOST_ROWS + 1]
+    distances = abs(novelty.reference.deviations(schema.filled(rows)))[:, : schema.width]
+    # An unknown category is infinitely far, and abstains whatever the thresholds are.
+    shares = np.mean(np.isfinite(distances) & (distances > _FAR_OUT), axis=0)
+    if shares.max() <= _MANY_NOVEL:
+        return None
+    return (
+        f"In {shares.max():.0%} of the rows of {data.name}, "
+        f"{quoted(schema.column_name(int(shares.argmax())))} lies over {_FAR_OUT} standard "
+        "deviations from the training rows. Give it in the unit of training. If it is right, the "
+        "members know nothing of such rows, so train them on some."
+    )
+
+
+def strange_rows(predictor: Predictor, found: Assessment, name: str) -> str | None:
+    if "novelty" not in predictor.signals:
+        return None
+    novel = found.verdict.levels[:, predictor.gate.spans["novelty"]].any(axis=1)
+    if novel.mean() <= _MANY_NOVEL:
+        return None
+    values = found.signals["novelty"][novel, 0]
+    blamed = Counter(predictor.signals["novelty"].blame(found.rows, np.flatnonzero(novel), values))
+    commonest = listed([it for it, _ in blamed.most_common(3)])
+    if predictor.input.schema.image:
+        return f"{novel.mean():.0%} of {name} is unlike the training pictures: {commonest}."
+    advice = "Check the columns' units and scaling."
+    if np.isinf(values).mean() > 0.5:
+        advice = "They have categories that training never held. An id should not be a feature."
+    return (
+        f"{novel.mean():.0%} of the rows of {name} are unlike the training rows, most of all in "
+        f"{commonest}. {advice}"
+    )

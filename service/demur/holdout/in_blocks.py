@@ -1,0 +1,97 @@
+"""Takes many rows a block at a time, since a step's working arrays far outgrow its rows."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from demur.arrays import Array, Ints
+from demur.core.maths.blocks import blocks
+from demur.files.labelled import Labelled
+from demur.heads.estimate import Estimate
+from demur.pipeline.gate import Verdict
+from demur.pipeline.predictor import Assessment, Predictor
+
+
+def values_each(data: Labelled, outputs: Array) -> int:
+    """In a row, and in the members' outputs for it."""
+    return int(data.rows.shape[1] + outputs[:, 0].size)
+
+
+def outputs_of(predictor: Predictor, rows: Array) -> Array:
+    """As `Predictor.outputs`."""
+    gathered = _Gathered(len(rows))
+    for block in blocks(*rows.shape):
+        outputs = gathered.put("outputs", block, predictor.outputs(rows[block]), axis=1)
+    return outputs
+
+
+def assess(
+    predictor: Predictor,
+    data: Labelled,
+    outputs: Array,
+    places: Ints | None = None,
+    *,
+    by_member: bool = False,
+) -> Assessment:
+    """As `Predictor.judge`, of all the rows or those at `places`.
+
+    What each member said is most of an estimate's size, so it is left empty unless `by_member`.
+    With `places`, the features are left out too, as they would be a copy.
+    """
+    count = len(data) if places is None else len(places)
+    gathered = _Gathered(count)
+    for block in blocks(count, values_each(data, outputs)):
+        chosen = block if places is None else places[block]
+        own = data.take(chosen)
+        found = predictor.judge(own.rows, outputs[:, chosen], own.contexts)
+        estimate = gathered.estimate(block, found.estimate, by_member)
+        matrix = gathered.put("matrix", block, found.matrix)
+        verdict = gathered.verdict(block, found.verdict, estimate)
+    signals = {name: matrix[:, span] for name, span in predictor.gate.spans.items()}
+    rows = data.rows if places is None else np.empty((count, 0))
+    return Assessment(rows, estimate, signals, matrix, verdict)
+
+
+class _Gathered:
+    """Arrays for all the rows. Each method fills in a block, and returns the whole."""
+
+    def __init__(self, rows: int) -> None:
+        self._rows, self._arrays = rows, dict[str, Array]()
+
+    def put(self, name: str, block: slice, values: Array, axis: int = 0) -> Array:
+        if name not in self._arrays:
+            shape = (*values.shape[:axis], self._rows, *values.shape[axis + 1 :])
+            self._arrays[name] = np.empty(shape, values.dtype)
+        whole = self._arrays[name]
+        whole.swapaxes(0, axis)[block] = values.swapaxes(0, axis)
+        return whole
+
+    def estimate(self, block: slice, part: Estimate, by_member: bool) -> Estimate:
+        wholes: dict[str, Any] = {}
+        for field in fields(part):
+            values = getattr(part, field.name)
+            if not isinstance(values, np.ndarray):
+                continue
+            if field.name in part.fields_by_member:
+                kept = values if by_member or part.needs_members else values[:0]
+                wholes[field.name] = self.put(field.name, block, kept, axis=1)
+            else:
+                wholes[field.name] = self.put(field.name, block, values)
+        amounts = {
+            key: self.put(f"amount {key}", block, values) for key, values in part.amounts.items()
+        }
+        return replace(part, amounts=amounts, **wholes)
+
+    def verdict(self, block: slice, part: Verdict, estimate: Estimate) -> Verdict:
+        holds = [
+            hold._replace(
+                rows=self.put(f"{hold.code} rows", block, hold.rows),
+                values=self.put(f"{hold.code} values", block, hold.values),
+                thresholds=self.put(f"{hold.code} thresholds", block, hold.thresholds),
+            )
+            for hold in part.holds
+        ]
+        levels = self.put("levels", block, part.levels)
+        decisions = self.put("decisions", block, part.decisions)
+        return Verdict(levels, decisions, estimate.subgroups, holds)

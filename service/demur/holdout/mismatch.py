@@ -1,0 +1,222 @@
+"""Whether labelled rows show that the members are fed, or read, otherwise than in training.
+
+A wrong order of columns or classes, a missing scaler or a wrong class converts perfectly, and then
+answers nonsense. A weak model is no misfit: it does about as well as a constant answer, and no
+other way of feeding it does much better.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from demur.arrays import Floats, Ints
+from demur.bundle.schema import Schema
+from demur.errors import InferenceError, quoted
+from demur.files.labelled import Labelled
+from demur.heads.estimate import Estimate
+from demur.pipeline.predictor import Predictor
+
+_SURE, _SURE_OF_BEST = 3.0, 4.0  # standard errors; and for the best of many readings
+_CLEARLY = 0.9  # a loss, over the one that it beats
+_FLAWLESS = 0.05  # a loss, over that of a constant answer
+_SCREENING_ROWS, _TESTING_ROWS, _FINALISTS = 200, 2000, 3
+_MOST_READINGS, _MOST_VALUES = 500, 2**24  # that are screened
+_MOST_CODES, _MOST_CHANNELS = 50, 32
+
+
+class Leeway(NamedTuple):
+    """How far sound members may fall behind a constant answer."""
+
+    loss: float  # theirs, over the constant's
+    temperatures: tuple[float, ...]
+
+
+TRAINING = Leeway(1.25, (1.0,))
+HELD_OUT = Leeway(2.0, (1.0, 3.0))  # on which members that overfit are too sure
+
+
+class Reading(NamedTuple):
+    """Another way to feed the members."""
+
+    how: str  # follows "fit far better"
+    advice: str
+    change: Callable[[Floats], Floats]
+
+
+def find_misfit(
+    predictor: Predictor,
+    estimate: Estimate,
+    data: Labelled,
+    leeway: Leeway,
+    worth: float = 1.0,
+    suspected: Sequence[Reading] = (),
+) -> str | None:
+    """The likeliest cause, with what to do. `worth` is that of a row, in independent ones."""
+    scoring, fit = predictor.scoring, _Fit(predictor, data, leeway, worth)
+    # Exchanged features can look like exchanged classes, and the other way round.
+    exchanges = scoring.wrong_order(estimate, data, worth), fit.better_reading(estimate, suspected)
+    return (
+        " Or else: ".join(filter(None, exchanges))
+        or scoring.wrong_scale(estimate, data)
+        or fit.worse_than_constant(estimate)
+    )
+
+
+def fits_well(predictor: Predictor, estimate: Estimate, data: Labelled) -> bool:
+    """Whether the members clearly beat a constant answer."""
+    fit = _Fit(predictor, data, TRAINING, worth=1.0)
+    return fit.beats(fit.losses(estimate.mean), fit.constant(), _SURE)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    predictor: Predictor
+    data: Labelled
+    leeway: Leeway
+    worth: float
+
+    def losses(self, mean: Floats) -> Floats:
+        """(rows, targets), in units of a constant answer's mean loss."""
+        scoring = self.predictor.scoring
+        found = scoring.proper_losses(mean, self.data.truth, self.leeway.temperatures)
+        return self._relative(found)
+
+    def constant(self) -> Floats:
+        return self._relative(self.predictor.scoring.constant_losses(self.data.truth))
+
+    def _relative(self, losses: Floats) -> Floats:
+        units = self.predictor.scoring.constant_losses(self.data.truth).mean(axis=0)
+        # A target that never varies tells nothing. An invalid output is as bad as can be.
+        return np.nan_to_num(losses / np.where(units > 0, units, np.inf), nan=1e6).clip(max=1e6)
+
+    def beats(self, better: Floats, worse: Floats, sure: float) -> bool:
+        gains = (worse - better).mean(axis=1)
+        # A few huge gains widen their own spread, so none counts for more than the usual large one.
+        gains = np.minimum(gains, max(np.quantile(gains, 0.8), 3.0))
+        surely = gains.mean() * np.sqrt(self.worth * (len(gains) - 1)) > sure * gains.std()
+        return bool(surely and better.mean() < _CLEARLY * worse.mean())
+
+    def worse_than_constant(self, estimate: Estimate) -> str | None:
+        columns = zip(self.losses(estimate.mean).T, self.constant().T, strict=True)
+        for target, (own, constant) in zip(self.predictor.head.targets, columns, strict=True):
+            if own.mean() > self.leeway.loss and self.beats(constant[:, None], own[:, None], _SURE):
+                return (
+                    f"On {self.data.name}, the members predict {quoted(target)} far worse than a "
+                    f"constant answer does: their loss is {own.mean():.3g} times as large. Check "
+                    "the target, and at export the order of --features and --classes, any "
+                    "scalers, and the class in --model."
+                )
+        return None
+
+    def better_reading(self, estimate: Estimate, suspected: Sequence[Reading]) -> str | None:
+        schema = self.predictor.manifest.input_schema
+        if schema.image or self.losses(estimate.mean).mean() < _FLAWLESS:
+            return None
+        most = min(_MOST_READINGS, _MOST_VALUES // (_SCREENING_ROWS * schema.width))
+        readings = [*suspected, *islice(_readings(schema, self.data.rows), max(most, 1))]
+        order = np.random.default_rng(0).permutation(len(self.data))
+        screening, testing = self._of(order[:_SCREENING_ROWS]), self._of(order[:_TESTING_ROWS])
+        readings.sort(key=lambda reading: screening.losses_under(reading).mean())
+        rivals = testing.losses(estimate.mean[order[:_TESTING_ROWS]]), testing.constant()
+        for reading in readings[:_FINALISTS]:
+            losses = testing.losses_under(reading)
+            if all(testing.beats(losses, rival, _SURE_OF_BEST) for rival in rivals):
+                return (
+                    f"The members fit {self.data.name} far better {reading.how}, so they were "
+                    f"trained on other values than they are given. {reading.advice}"
+                )
+        return None
+
+    def _of(self, rows: Ints) -> "_Fit":
+        return _Fit(self.predictor, self.data.take(rows), self.leeway, self.worth)
+
+    @np.errstate(all="ignore")
+    def losses_under(self, reading: Reading) -> Floats:
+        predictor, schema = self.predictor, self.predictor.manifest.input_schema
+        rows = reading.change(self.data.rows)
+        # A gap may have moved to a feature that takes none.
+        stray = np.isnan(rows)
+        stray[:, schema.imputed_columns] = False
+        if stray.any():
+            rows[stray] = reading.change(schema.filled(self.data.rows)[:, : schema.width])[stray]
+        try:
+            outputs = predictor.heads(predictor.outputs(rows))
+        except InferenceError:
+            return np.full((len(rows), 1), np.inf)
+        return self.losses(predictor.task.estimate(outputs, predictor.row_facts(rows)).mean)
+
+
+def _readings(schema: Schema, rows: Floats) -> Iterator[Reading]:
+    """The likeliest mistakes come first, since only so many are tried."""
+    filled = schema.filled(rows)[:, : schema.width]
+    features = _features(schema)
+    yield from _scalings(features, filled)
+    for name, columns in features.items():
+        values = np.unique(filled[:_TESTING_ROWS, columns])
+        is_whole = 2 < len(values) <= _MOST_CODES and (values == np.rint(values)).all()
+        if is_whole and (values != np.arange(len(values))).any():
+            yield Reading(
+                f"with the values of {quoted(name)} numbered from 0, as pandas' categories are",
+                "Train on the values that callers will send, and not on their codes.",
+                partial(_as_codes, columns, values),
+            )
+    names = list(features)
+    advice = "Export with --features in the order of training, and check the file's header."
+    orders = {"in reverse order": names[::-1], "in the order of the alphabet": sorted(names)}
+    orders["each moved one place on"] = names[-1:] + names[:-1]
+    orders["each moved one place back"] = names[1:] + names[:1]
+    alike = len({len(columns) for columns in features.values()}) == 1
+    for how, order in orders.items() if alike and len(names) > 2 else ():
+        places = np.concatenate([features[name] for name in names])
+        sources = np.concatenate([features[name] for name in order])
+        yield Reading(f"with the features {how}", advice, partial(_moved, places, sources))
+    pairs = combinations(range(min(len(names), _MOST_READINGS)), 2)
+    for first, second in sorted(pairs, key=lambda pair: pair[1] - pair[0]):
+        one, other = features[names[first]], features[names[second]]
+        if len(one) == len(other):
+            how = f"with {quoted(names[first])} and {quoted(names[second])} exchanged"
+            yield Reading(how, advice, partial(_moved, np.r_[one, other], np.r_[other, one]))
+
+
+def _features(schema: Schema) -> dict[str, Ints]:
+    """The flat columns of each quantity. A sequence's channel has one for each step."""
+    whole = {column for span in schema.whole_numbers for column in range(span.start, span.stop)}
+    found: dict[str, Ints] = {}
+    for item, span in zip(schema.inputs, schema.spans, strict=True):
+        columns = np.arange(span.start, span.stop)
+        if len(item.shape) < 2:
+            parts = columns[:, None]
+        elif len(item.shape) == 2 and item.shape[1] <= _MOST_CHANNELS:
+            parts = columns.reshape(item.shape).T
+        else:
+            parts = columns[None]
+        found |= {schema.column_name(int(own[0])): own for own in parts if own[0] not in whole}
+    return found
+
+
+def _scalings(features: dict[str, Ints], filled: Floats) -> Iterator[Reading]:
+    width = filled.shape[1]
+    mean, spread, low, reach = np.zeros(width), np.ones(width), np.zeros(width), np.ones(width)
+    for columns in features.values():
+        values = filled[:, columns]
+        mean[columns], spread[columns] = values.mean(), values.std() or 1
+        low[columns], reach[columns] = values.min(), np.ptp(values) or 1
+    advice = "Export with the --feature-scaler, and give every file raw values."
+    yield Reading("with the features standardised", advice, lambda rows: (rows - mean) / spread)
+    yield Reading("with the features scaled to 0 to 1", advice, lambda rows: (rows - low) / reach)
+
+
+def _as_codes(columns: Ints, values: Floats, rows: Floats) -> Floats:
+    coded, own = rows.copy(), rows[:, columns]
+    coded[:, columns] = np.where(np.isnan(own), np.nan, values.searchsorted(own))
+    return coded
+
+
+def _moved(places: Ints, sources: Ints, rows: Floats) -> Floats:
+    moved = rows.copy()
+    moved[:, places] = rows[:, sources]
+    return moved

@@ -1,1 +1,0 @@
-"""Calibration and evaluation, which work on labelled rows and need no server."""

@@ -1,1 +1,0 @@
-"""Measures how far labelled rows depend on each other, beyond what the user has said."""

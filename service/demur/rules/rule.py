@@ -1,0 +1,299 @@
+"""What every rule offers. A rule turns an estimate into an answer, and says what an error is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+
+from pydantic import ValidationError
+
+from demur.arrays import Array, Bools, Floats, Ints
+from demur.core.calibration_request import CalibrationRequest
+from demur.core.context import Context, Contexts
+from demur.core.maths.dependence import Dependence
+from demur.core.maths.intervals import Intervals
+from demur.core.records import Bound, Calibration, Promise, Settings, Subgroup, Thresholds
+from demur.core.replies import Prediction
+from demur.core.subgroups import NONE, Numbers
+from demur.core.words import Words
+from demur.errors import CalibrationError
+from demur.heads.estimate import Estimate
+from demur.heads.fields import Field, Values
+from demur.heads.head import Head
+
+Tolerance: TypeAlias = tuple[float, ...] | None  # by target
+
+
+class RuleSettings(Settings):
+    """What a bundle stores of its rule. Each field that a rule adds is a key of manifest.json."""
+
+    def subgroup_fields(self) -> dict[str, Any]:
+        """Gives the fields in which a `Subgroup` stores settings that were fitted to it alone."""
+        return {}
+
+    def named_thresholds(self) -> dict[str, float]:
+        """Gives the values that `demur thresholds` may set, by their names."""
+        return {}
+
+    def adjusted(self, values: Mapping[str, float | None]) -> Self:
+        """Returns settings with these of the named thresholds, or raises GateError."""
+        return self
+
+    def claims_at_risk(self, old: Self) -> set[str]:
+        """Names the rule's own claims in a promise that the change from `old` could break."""
+        return set()
+
+    def changes_answers(self, old: Self) -> bool:
+        """Says whether any row could get another answer than under `old`."""
+        return self != old
+
+
+class Hold(NamedTuple):
+    """The rows that a rule holds back for one reason, whatever the signals say."""
+
+    code: str
+    level: int  # an index into DECISIONS
+    rows: Bools
+    values: Floats
+    thresholds: Floats
+
+
+@dataclass(frozen=True)
+class HeldOutRows:
+    """Labelled rows that a rule is fitted to or tested on: all of them, or one subgroup's."""
+
+    make_estimate: Callable[[], Any]
+    truth: Array
+    times: Floats | None
+    dependence: Dependence
+    # Under `max_error`, the rows that test a promise fit nothing. Otherwise both are all rows.
+    fitting: Ints
+    testing: Ints
+
+    @cached_property
+    def estimate(self) -> Any:
+        """The head's estimate, which is only made for a rule that reads it."""
+        return self.make_estimate()
+
+
+class ConstantAnswer(NamedTuple):
+    """The best answer that ignores the row, in the words of a warning."""
+
+    what: str  # follows "always"
+    error: float
+    rows: str  # on which that error was measured
+    advice: str
+
+
+class Rule(ABC):
+    """One way to answer from a head's estimate, with one version's settings.
+
+    A new rule needs a `name`, a `head_type`, `answers`, `wrong` and `error_in_words`.
+    """
+
+    name: ClassVar[str]  # as `rule=` takes it
+    head_type: ClassVar[type[Head[Any]]]  # the base of the heads whose estimates it can read
+    settings_type: ClassVar[type[RuleSettings]] = RuleSettings
+    options: ClassVar[tuple[str, ...]] = ()  # those keywords of calibration that are its own
+    # The one of those, also a key of manifest.json, that chooses this rule without its name.
+    chosen_by: ClassVar[str | None] = None
+    reasons: ClassVar[Sequence[str]] = ()  # the codes of its holds
+    amounts: ClassVar[Sequence[str]] = ()  # the keys of context from which it reads numbers
+    risk_signal: ClassVar[str] = "risk"  # the name under which the gate knows `risk`
+    loosest_promise: ClassVar[float] = 0.45  # that is advised, since a coin keeps one near a half
+    # Rollouts store this name of what `max_error` limits, so it never changes.
+    errors_promised: ClassVar[str] = "wrong trades"
+    errors_verb: ClassVar[str] = "are wrong"  # follows "trades"
+    # What the names of its thresholds start with, and the refusal for a model without them.
+    threshold_sections: ClassVar[Mapping[str, str]] = {}
+
+    fields: Mapping[str, Field] = {}  # that it adds to a prediction, which `acted` fills
+    blanks: Mapping[str, Any] = {}  # their values in a row that has no answer
+    paper_hold: str | None = None  # the one of its holds that leaves readable what it held back
+    tolerance: Tolerance = None
+    has_quick_path = False  # which takes a rule that never holds, and adds no field
+
+    def __init__(self, settings: RuleSettings, head: Any, calibration: Calibration | None) -> None:
+        """Raises ValueError if the settings don't fit the head."""
+        self.settings = settings
+        self.head = head
+
+    # Serving
+
+    def prepare(self, estimate: Any, contexts: Contexts) -> None:  # noqa: B027
+        """Adds the rows' `amounts` to an estimate, and corrects its risk for this rule."""
+
+    @abstractmethod
+    def answers(self, mean: Floats, subgroups: Numbers = NONE) -> Array:
+        """Gives what a caller acts on, in the form of the truth."""
+
+    def values(self, estimate: Any) -> Values:
+        """Gives the head's field `answer`, unless the head's own values hold that."""
+        return {}
+
+    def risk(self, estimate: Any) -> Floats:
+        """Gives the (rows, targets) signal by which a promise ranks the rows."""
+        risk: Floats = estimate.risk
+        return risk
+
+    def holds(self, estimate: Any) -> Sequence[Hold]:
+        return ()
+
+    def acted(self, estimate: Any, decisions: Array, sizes: Floats) -> Values:
+        """Gives the fields that depend on the gate's decision."""
+        return {}
+
+    def settings_of(self, subgroup: Subgroup) -> RuleSettings:
+        """Returns the settings by which one subgroup's rows are answered."""
+        return self.settings
+
+    # Errors
+
+    @abstractmethod
+    def wrong(self, answers: Any, truth: Any) -> Bools | None:
+        """Judges a batch's answers or one row's. A target that isn't known counts as right.
+
+        It gives None where nothing says what an error is, as do `errors` and `sent_error`.
+        """
+
+    def errors(self, estimate: Any, truth: Array) -> Bools | None:
+        """Says which rows of a batch get a wrong answer."""
+        return self.wrong(self.answers(estimate.mean, estimate.subgroups), truth)
+
+    def sent_error(self, prediction: Prediction, truth: Any, context: Context) -> bool | None:
+        """Says whether a valid prediction, as it was sent, was wrong."""
+        wrong = self.wrong(getattr(prediction, self.head.answer), truth)
+        return None if wrong is None else bool(wrong)
+
+    def checked_tolerance(self, given: Sequence[float]) -> Tolerance:
+        """Reads `tolerance=`, or refuses it if errors have no size."""
+        if given:
+            raise CalibrationError(f"The rule {self.name} takes no `tolerance=`.")
+        return None
+
+    def with_tolerance(self, tolerance: Tolerance) -> Self:
+        """Returns the rule with another tolerance, if it has any use for one."""
+        return self
+
+    @classmethod
+    def bounds(cls, promise: Promise, classes: Sequence[str]) -> list[Bound]:
+        """Lists all that is promised. That about trades comes first, and no class has two."""
+        bounds = [Bound(None, promise.max_error)] if promise.max_error else []
+        return bounds + [Bound(name, limit) for name, limit in promise.max_miss.items()]
+
+    # Calibration
+
+    @classmethod  # noqa: B027
+    def check_options(cls, request: CalibrationRequest) -> None:
+        """Refuses values of the rule's own options that are wrong for any model."""
+
+    @classmethod
+    def settings_for(cls, request: CalibrationRequest, head: Any) -> RuleSettings:
+        """Returns the settings from which a calibration starts, or refuses the request."""
+        try:
+            return cls.settings_type.model_validate({**request.rule_setting, "name": cls.name})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            where = ".".join(map(str, fault["loc"]))
+            raise CalibrationError(
+                f"`rule_setting=` is wrong at {where} for the rule {cls.name}: {fault['msg']}."
+            ) from None
+
+    def kept_options(self, promise: Promise | None) -> dict[str, Any]:
+        """Gives the options of calibration that would ask for this rule again."""
+        if self.name == self.head.default_rule:
+            return {}
+        return {"rule": self.name, "rule_setting": self.settings.model_dump(exclude={"name"})}
+
+    def still_kept(self, kept: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """Removes those of the kept options that the newly given ones leave without a meaning."""
+        return kept
+
+    def check_rows(self, estimate: Any, name: str) -> None:  # noqa: B027
+        """Refuses labelled rows whose errors can't be counted."""
+
+    def error_series(self, estimate: Any, truth: Array) -> list[Floats]:
+        """Gives (rows, 1) measures of error, beyond the head's, that may show dependent rows."""
+        return []
+
+    def takes_lines_for_times(self, dependence: Dependence) -> bool:
+        """Says whether a file that has no times is in order of time, even with no sign of that."""
+        return False
+
+    def fit(self, rows: HeldOutRows, request: CalibrationRequest) -> RuleSettings:
+        """Returns settings that are fitted to `rows.fitting`."""
+        return self.settings
+
+    def lack_of_skill(self, rows: HeldOutRows, request: CalibrationRequest) -> str | None:
+        """Says why `rows.testing` show that the answers aren't worth acting on, if they do."""
+        return None
+
+    def lost_skill(self, rows: HeldOutRows, gap: int) -> str | None:
+        """Says how the latest rows show that the answers have stopped working, if they do."""
+        return None
+
+    def usual_thresholds(
+        self, signals: Mapping[str, Floats], request: CalibrationRequest
+    ) -> Thresholds:
+        """Gives thresholds, by signal, in place of those that calibration would fit."""
+        return {}
+
+    def risk_units(self) -> Sequence[float]:
+        """Gives each target's unit of risk, in which a promise compares the targets."""
+        return [1.0]
+
+    def promise_fields(self, request: CalibrationRequest) -> dict[str, Any]:
+        """Gives the fields in which a `Promise` states this rule's errors and claims."""
+        return {}
+
+    def constant_answer(
+        self, estimate: Any, truth: Array, traded: Bools, promise: Promise
+    ) -> ConstantAnswer | None:
+        """Finds the best answer that ignores the row, unless the promise rules all such out."""
+        return None
+
+    def triviality_warnings(
+        self,
+        estimate: Estimate,
+        truth: Array,
+        traded: Bools,
+        promise: Promise | None,
+        intervals: Intervals,
+    ) -> Iterator[str]:
+        """Warns where the answers are not shown to beat ones that ignore the row."""
+        if not (promise and promise.max_error and traded.any()):
+            return
+        constant = self.constant_answer(estimate, truth, traded, promise)
+        if constant and constant.error <= promise.max_error:
+            yield (
+                f"A constant answer would keep this promise too: always {constant.what} is wrong "
+                f"on only {constant.error:.1%} of {constant.rows}. {constant.advice}"
+            )
+
+    # Words
+
+    @abstractmethod
+    def error_in_words(self) -> str:
+        """Says what wrong trades do, as in "have a wrong label"."""
+
+    def limits_in_words(self, promise: Promise, words: Words) -> Iterator[tuple[float, str]]:
+        """Gives each share that a promise limits, with what it is a share of."""
+        if promise.max_error:
+            yield promise.max_error, f"{words.trades} {self.error_in_words()}"
+        for name, limit in promise.max_miss.items():
+            yield limit, f"true {name} rows are {words.traded} under a wrong label"
+
+    def in_words(self) -> str | None:
+        """Says what the rule does, unless it gives the answer that anyone would expect."""
+        return None
+
+    def subgroup_in_words(self, subgroup: Subgroup) -> str | None:
+        """Says what the rule does in one subgroup, if that has settings of its own."""
+        return None
+
+    def described(self) -> dict[str, Any]:
+        """Gives this rule's entries in a model's description."""
+        if self.chosen_by:
+            return self.settings.model_dump(exclude={"name"})
+        return self.kept_options(None)
