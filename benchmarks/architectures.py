@@ -21,7 +21,8 @@ def _dense(*sizes: int) -> nn.Module:
 class _Recurrent(nn.Module):
     def __init__(self, kind: type[nn.RNNBase]) -> None:
         super().__init__()
-        self.layers, self.head = kind(16, 128, 2, batch_first=True), nn.Linear(128, 2)
+        self.layers = kind(16, 128, 2, batch_first=True)
+        self.head = nn.Linear(128, 2)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.layers(x)[0][:, -1])

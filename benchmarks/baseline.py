@@ -13,7 +13,9 @@ from benchmarks import harness
 
 _ROOT = Path(__file__).parents[1]
 _LOADS = [(1, 1), (1, 64), (256, 4)]  # rows in a request, and requests at a time
-_STARTS, _ROUNDS, _SECONDS = 8, 4, 1
+_STARTS = 8
+_ROUNDS = 4
+_SECONDS = 1
 
 
 @contextlib.contextmanager

@@ -9,7 +9,9 @@ from benchmarks import harness
 from demur.core.maths.betting import Bet, Piece, Terms
 from demur.core.maths.wealth import FALSE_ALARM_CHANCE
 
-_PROMISED, _STREAM, _RUNS = 0.1, 10_000, 1000
+_PROMISED = 0.1
+_STREAM = 10_000
+_RUNS = 1000
 
 
 def first_trip(pieces: list[Piece], terms: Terms) -> float:

@@ -18,7 +18,10 @@ from demur.export import export
 FEATURES = [f"x{index}" for index in range(10)]
 HEADS = {"return": "mean,logvar", "finding": "logits"}  # by target
 _SIZES = (200_000, 2_000_000)
-_MEMBERS, _SITES, _ROWS_A_DAY, _VISITS = 5, 20, 1000, 4
+_MEMBERS = 5
+_SITES = 20
+_ROWS_A_DAY = 1000
+_VISITS = 4
 _SLOPES = np.linspace(-1, 1, len(FEATURES))
 _MOST_MB = 1000
 # Linux starts a process's peak at its parent's, so a small parent stands between.
@@ -71,7 +74,8 @@ def saved(table: pa.Table, path: Path) -> Path:
 
 
 def model(target: str, directory: Path) -> Path:
-    random, paths = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    paths = []
     log_variance = np.eye(len(FEATURES))[0] / 2
     weight = np.c_[_SLOPES, log_variance] if target == "return" else np.c_[0 * _SLOPES, _SLOPES]
     for index in range(_MEMBERS):
@@ -101,7 +105,8 @@ def measured(case: Case, count: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    lines, highest = [], 0.0
+    lines = []
+    highest = 0.0
     for case in CASES:
         results = [measured(case, count) for count in _SIZES]
         highest = max(highest, *(peak for peak, _ in results))

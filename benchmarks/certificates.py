@@ -22,11 +22,18 @@ from demur.export import export
 
 _FEATURES = ["a", "b", "c", "d"]
 _SIGNAL = np.array([1.5, -1.0, 0.5, 0.0])
-_MAX_ERROR, _POPULATION = 0.15, 50_000
-_CASES, _COPIES = 120, 25
-_PATIENTS, _VISITS, _VISIT_NOISE = 300, 10, 0.3
-_DAYS, _HORIZON, _PERSISTENCE = 2000, 5, 0.95
-_GOOD_DAYS, _REVERSED_DAYS = 900, 100
+_MAX_ERROR = 0.15
+_POPULATION = 50_000
+_CASES = 120
+_COPIES = 25
+_PATIENTS = 300
+_VISITS = 10
+_VISIT_NOISE = 0.3
+_DAYS = 2000
+_HORIZON = 5
+_PERSISTENCE = 0.95
+_GOOD_DAYS = 900
+_REVERSED_DAYS = 100
 
 
 class Outcome(NamedTuple):
@@ -103,7 +110,8 @@ def overlapping_noise(dated: bool, seed: int) -> Outcome:
 
 def dead_edge(seed: int) -> Outcome:
     """The planted edge of benchmarks.edge turns round, so that any certificate is false."""
-    random, desk = np.random.default_rng(seed), edge.Desk()
+    random = np.random.default_rng(seed)
+    desk = edge.Desk()
     rows = edge.market(_GOOD_DAYS + _REVERSED_DAYS, random)
     rows.loc[rows.day >= _GOOD_DAYS, "y"] *= -1
     options = {"edge": desk.cost, "max_error": desk.max_error, "time_column": "day"}

@@ -24,8 +24,13 @@ from demur.files.labelled import Labelled
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Predictor
 
-_MAX_ERROR, _TOLERANCE, _STOCKS = 0.07, 2.5, 20
-_PROMISED, _YEAR, _STREAMS, _LATE_DAYS = 0.1, 252, 1000, 30
+_MAX_ERROR = 0.07
+_TOLERANCE = 2.5
+_STOCKS = 20
+_PROMISED = 0.1
+_YEAR = 252
+_STREAMS = 1000
+_LATE_DAYS = 30
 
 
 @dataclass
@@ -45,7 +50,8 @@ class Market:
 
 @cache
 def market_of(version: Path) -> Market:
-    rows, ensemble = stocks.daily_rows().loc["2010":], Ensemble(version, ON_CPU)
+    rows = stocks.daily_rows().loc["2010":]
+    ensemble = Ensemble(version, ON_CPU)
     features = rows[list(ensemble.input.schema.features)].to_numpy()
     context = {"symbol": rows.stock.to_numpy(str)}
     data = Labelled("", features, rows[[stocks.TARGET]].to_numpy(), context=context)
@@ -80,7 +86,8 @@ def with_mapie(market: Market, days: np.ndarray, columns: object, level: float =
     """A trade claims to be right, and the score is the share of all rows that are riskier."""
     ordered = np.sort(market.risk, axis=None)
     sure = 1 - ordered.searchsorted(market.risk) / ordered.size
-    held, right = sure[days, columns].ravel(), ~market.wrong[days, columns].ravel()
+    held = sure[days, columns].ravel()
+    right = ~market.wrong[days, columns].ravel()
     controller = BinaryClassificationController(
         np.asarray,
         "precision",
@@ -97,7 +104,8 @@ def with_mapie(market: Market, days: np.ndarray, columns: object, level: float =
 
 def one_calibration(version: Path, count: int, run: int) -> dict[str, np.ndarray]:
     """By method, each stock's trades and errors over all days."""
-    market, random = market_of(version), np.random.default_rng([count, run])
+    market = market_of(version)
+    random = np.random.default_rng([count, run])
     days = random.integers(len(market.risk), size=count)
     traded = {
         "Demur, `--time-column`": with_demur(market, days, dated=True),

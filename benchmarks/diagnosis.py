@@ -22,8 +22,11 @@ from demur.files.labelled import Labelled
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Predictor
 
-SENSITIVITY, SPECIFICITY = 0.8, 0.9
-_SIGNAL, _BIAS, _ROWS = np.array([1.5, -1.0, 0.5, 0.0]), -4.6, 2000
+SENSITIVITY = 0.8
+SPECIFICITY = 0.9
+_SIGNAL = np.array([1.5, -1.0, 0.5, 0.0])
+_BIAS = -4.6
+_ROWS = 2000
 _RULES = {
     "`--max-error 0.05`": {"max_error": 0.05},
     "`--sensitivity 0.8`": {"positive": 1, "sensitivity": SENSITIVITY},
@@ -71,10 +74,8 @@ class Ward:
         patients = np.arange(count)
         if self.visits:
             patients = patients.repeat(random.integers(1, 9, count))[:count]
-        features, site = (
-            random.normal(size=(count, 4)),
-            random.integers(self.sites or 1, size=count),
-        )
+        features = random.normal(size=(count, 4))
+        site = random.integers(self.sites or 1, size=count)
         chance = expit(features @ _SIGNAL / (1 + site / 2) + _BIAS + site * 0.6)
         truth = (random.random(count) < chance).astype(int)[patients]
         features = features[patients] + self.visits * random.normal(0, 0.1, (count, 4))
@@ -87,7 +88,8 @@ class Ward:
         paths = [directory / f"{member}.onnx" for member in range(5)]
         ideal = 1.7 * (_SIGNAL if self.skill else np.array([0, 0, 0, 1.0]))[:, None]
         for path in paths:
-            weight, bias = ideal + random.normal(0, 0.1, ideal.shape), np.array([1.7 * _BIAS])
+            weight = ideal + random.normal(0, 0.1, ideal.shape)
+            bias = np.array([1.7 * _BIAS])
             onnx.save(workload.graph([(weight.astype("f"), bias.astype("f"))]), path)
         data = random.normal(size=(2000, 4))
         return Ensemble(export(paths, directory / "m", head="logits", data=data), ON_CPU)

@@ -17,10 +17,16 @@ import demur
 from demur.bundle.manifest_file import read_manifest
 from demur.pipeline.drift import Drift
 
-_TARGET, _KNOWN = "disease", ["cleveland", "hungary"]
-_TRAINING_ROWS, _CALIBRATION_ROWS, _QUIET_ROWS, _LONG = 300, 150, 1000, 10_000
-_MODELS, _WINDOWS = 10, (25, 100)
-_LIKE, _LATER = "like the calibration rows", f", after {_QUIET_ROWS:,} usual rows"
+_TARGET = "disease"
+_KNOWN = ["cleveland", "hungary"]
+_TRAINING_ROWS = 300
+_CALIBRATION_ROWS = 150
+_QUIET_ROWS = 1000
+_LONG = 10_000
+_MODELS = 10
+_WINDOWS = (25, 100)
+_LIKE = "like the calibration rows"
+_LATER = f", after {_QUIET_ROWS:,} usual rows"
 _QUIET = {"DO_NOT_TRACK": "1", "EVIDENTLY_DISABLE_TELEMETRY": "1"}
 
 

@@ -14,7 +14,10 @@ from benchmarks import harness, learning, workload
 import demur
 from demur.export import export
 
-_FEATURES, _STOCKS, _DAYS, _TEST_DAYS = ["a", "b", "c", "d"], 20, 1000, 2000
+_FEATURES = ["a", "b", "c", "d"]
+_STOCKS = 20
+_DAYS = 1000
+_TEST_DAYS = 2000
 _EDGE = np.array([0.1, -0.05, 0.0, 0.0])
 _NOISE = np.array([0.0, 0.0, 0.4, 0.0])  # the log of a row's standard deviation
 _SHARED, _DF = 0.3, 5  # of the variance, that is the whole market's; and how heavy the tails are

@@ -89,7 +89,8 @@ def scaling(models: Path) -> list[Line]:
 
 def random_sizes(models: Path) -> list[Line]:
     rows = [json.dumps(row) for row in workload.rows(512).tolist()]
-    sizes, marks = random.Random(0), []
+    sizes = random.Random(0)
+    marks = []
     with harness.demur_server("serve", models, *ONE_WORKER) as (url, pid), httpx.Client() as client:
         for count in range(1, 10_001):
             content = f'{{"instances": [{",".join(rows[: sizes.randint(1, 512)])}]}}'
@@ -106,13 +107,15 @@ def large_members(models: Path) -> list[Line]:
 
     export_resnets(models / "images")
     images = np.random.default_rng(0).random((4, 3, 224, 224)).round(2)
-    heavy, light = json.dumps({"instances": images.tolist()}), body(1)
+    heavy = json.dumps({"instances": images.tolist()})
+    light = body(1)
     with (
         harness.demur_server("serve", models, "--provider", "cpu") as (url, pid),
         httpx.Client(base_url=url, timeout=120) as client,
         ThreadPoolExecutor(2) as pool,
     ):
-        start, used = time.perf_counter(), harness.cpu_seconds(pid)
+        start = time.perf_counter()
+        used = harness.cpu_seconds(pid)
         path = "/v1/models/images/predict"
         running = [pool.submit(client.post, path, content=heavy) for _ in range(16)]
         health, small = [], []

@@ -89,7 +89,8 @@ def measure(name: str, journal: str) -> Iterator[list[str]]:
             return int(http.get("/v1/overview").json()["models"][0]["rows"])
 
         for way, switch in (("API", by_api), ("Command", by_command)):
-            before, start = rows(), time.monotonic()
+            before = rows()
+            start = time.monotonic()
             figures = _delays(switch, seen)
             yield [name, way, f"{(rows() - before) / (time.monotonic() - start):,.0f}", *figures]
 

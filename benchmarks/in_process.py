@@ -18,7 +18,8 @@ from demur.engine.choices import Provider
 from demur.engine.fusion import fuse
 from demur.engine.providers import open_session
 
-_ROUNDS, _TILE = 7, 256
+_ROUNDS = 7
+_TILE = 256
 _FRAME_ROWS = 1_000_000
 _NAMES = [f"x{column}" for column in range(workload.SIZES[0])]
 
@@ -35,7 +36,8 @@ def _cpu_seconds(work: Callable[[], object]) -> float:
 
 def frame_time(version: Path) -> str:
     """The bare members get their best: one graph, no novelty, and tiles that fit the cache."""
-    model, frame = demur.load(version, provider="cpu"), _frame(_FRAME_ROWS)
+    model = demur.load(version, provider="cpu")
+    frame = _frame(_FRAME_ROWS)
     bare = open_session(fuse(workload.bare_graphs(workload.weights())), Provider.CPU)
     tiles = np.array_split(frame.to_numpy(np.float32).copy("C"), _FRAME_ROWS // _TILE)
     return harness.spread(

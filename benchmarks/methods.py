@@ -26,7 +26,10 @@ from demur_export.training.examples import read_examples
 from demur_export.training.networks.members import train_members
 from demur_export.training.recipe import Recipe
 
-_LEARNT, _TRAINING_ROWS, _EPSILON, _ATTACKED = 7, 2500, 0.05, 300
+_LEARNT = 7
+_TRAINING_ROWS = 2500
+_EPSILON = 0.05
+_ATTACKED = 300
 _TRAINED = {
     "Ensemble of 5": {},
     "Adversarial ensemble of 5": {"adversarial": _EPSILON},
@@ -44,7 +47,8 @@ def contenders(data: dict[str, np.ndarray], out: Path) -> Iterator[tuple[str, Pr
     options = {"head": "logits", "data": data, "target": "labels", "count": 9}
     version = export(single.module, out, method="tta", augment="shift", **options)
     # The first view is the network as it is.
-    bundle, views = store.read(version), Ensemble(version, ON_CPU)
+    bundle = store.read(version)
+    views = Ensemble(version, ON_CPU)
     likeness = bundle.manifest.likeness.model_copy(update={"members": (0,)})
     bundle = replace(bundle, manifest=bundle.manifest.model_copy(update={"likeness": likeness}))
     sample = views.input.tensors(views.sample)

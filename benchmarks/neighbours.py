@@ -32,7 +32,8 @@ _VALUES = np.array([worst_requests.ROWS["trade"]], "<f4")
 _LONE_MESSAGE = grpc_calls.message("neighbour", "FP32", _VALUES.shape, _VALUES.tobytes())
 _WHY = json.dumps({"why": "a drill"}).encode()
 _GRPC_STATUSES = {"OK": 200, "RESOURCE_EXHAUSTED": 413, "UNAVAILABLE": 503}
-_RETRY_AFTER_S, _HALTS = 1, 3
+_RETRY_AFTER_S = 1
+_HALTS = 3
 # For four models, since one may take only part of a worker's memory.
 _MIXED = (
     "Rows, each with 16 long keys",
@@ -78,7 +79,8 @@ class Server:
     def halt_by_command(self, model: str) -> float:
         """The seconds until it says that the model is halted."""
         command = [*harness.DEMUR, "halt", model, "--why", "a drill", "--journal", self.journal]
-        unbuffered, start = os.environ | {"PYTHONUNBUFFERED": "1"}, time.monotonic()
+        unbuffered = os.environ | {"PYTHONUNBUFFERED": "1"}
+        start = time.monotonic()
         with subprocess.Popen(command, stdout=subprocess.PIPE, env=unbuffered) as halting:
             assert b"is halted" in halting.stdout.readline()
             seconds = time.monotonic() - start
@@ -125,7 +127,9 @@ def _seconds(work: Callable[..., object], *arguments: object) -> float:
 
 def _flood(server: Server, kind: Kind, body: bytes, callers: int, parent: Connection) -> None:
     """Until the parent says so. It then gets the statuses."""
-    stop, statuses, unread = threading.Event(), list[int | str](), contextlib.ExitStack()
+    stop = threading.Event()
+    statuses = list[int | str]()
+    unread = contextlib.ExitStack()
 
     def keep_sending() -> None:
         while not stop.is_set():
@@ -157,7 +161,8 @@ def flooded(server: Server, kind: Kind, body: bytes, callers: int) -> Iterator[C
 
     The statuses are counted when the last request has ended, at the end of the block.
     """
-    spawn, statuses = multiprocessing.get_context("spawn"), Counter[str]()
+    spawn = multiprocessing.get_context("spawn")
+    statuses = Counter[str]()
     ours, theirs = spawn.Pipe()
     portable = replace(kind, body=bytes, stored=tuple)
     process = spawn.Process(target=_flood, args=(server, portable, body, callers, theirs))
@@ -175,7 +180,8 @@ def flooded(server: Server, kind: Kind, body: bytes, callers: int) -> Iterator[C
 @contextlib.contextmanager
 def lone_rows(server: Server) -> Iterator[list[float]]:
     """The waits of another model's rows, by HTTP and gRPC in turn, for as long as the block."""
-    stop, waits = threading.Event(), list[float]()
+    stop = threading.Event()
+    waits = list[float]()
 
     def by_grpc() -> None:
         status = grpc_calls.infer(channel, _LONE_MESSAGE)
@@ -207,7 +213,9 @@ class Strain(NamedTuple):
 
 def beside(server: Server, loads: Sequence[tuple[Kind, bytes]], callers: int) -> Strain:
     """With so many callers for each kind."""
-    model, by_route, by_command = loads[0][0].model, [], []
+    model = loads[0][0].model
+    by_route = []
+    by_command = []
     with lone_rows(server) as waits, contextlib.ExitStack() as floods:
         counts = [floods.enter_context(flooded(server, *load, callers)) for load in loads]
         for _ in range(_HALTS):
@@ -244,7 +252,8 @@ def hang(models: Path, journal: str) -> str:
     with _served(models, journal, workers=2) as server:
         frozen = server.workers()[0]
         os.kill(frozen, signal.SIGSTOP)
-        start, waits = time.monotonic(), []
+        start = time.monotonic()
+        waits = []
         while frozen in server.workers():
             sent = time.monotonic()
             server.require("neighbour", "predict", _LONE_ROW)

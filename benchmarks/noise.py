@@ -19,7 +19,8 @@ _FIFTHS = ["Calmest fifth", "Second", "Third", "Fourth", "Wildest fifth"]
 
 def trees(rows: pd.DataFrame, directory: Path) -> Path:
     """Trained on squared error, so that each gives only a mean."""
-    features, paths = rows.drop(columns=stocks.TARGET), []
+    features = rows.drop(columns=stocks.TARGET)
+    paths = []
     shape = [("x", FloatTensorType([None, features.shape[1]]))]
     for seed in range(5):
         member = lightgbm.LGBMRegressor(
@@ -37,8 +38,10 @@ def trees(rows: pd.DataFrame, directory: Path) -> Path:
 
 def main() -> None:
     learning.one_core()
-    rows, lines = stocks.daily_rows().drop(columns="stock"), []
-    held, test = rows.loc["2003":"2006-12-28"].reset_index(), rows.loc["2007":]
+    rows = stocks.daily_rows().drop(columns="stock")
+    lines = []
+    held = rows.loc["2003":"2006-12-28"].reset_index()
+    test = rows.loc["2007":]
     fifths = pd.qcut(test.own_volatility_21d.to_numpy(), 5, labels=False)
     with tempfile.TemporaryDirectory() as directory:
         model = trees(rows.loc[:"2002-12-30"], Path(directory))

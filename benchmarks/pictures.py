@@ -51,7 +51,8 @@ def spoilt(clean: list[Image.Image]) -> dict[str, list[Image.Image]]:
     photographs = [Image.fromarray(getattr(skimage.data, name)()) for name in _PHOTOGRAPHS.split()]
 
     def crop(like: Image.Image) -> Image.Image:
-        whole, side = photographs[random.integers(len(photographs))], int(random.integers(40, 200))
+        whole = photographs[random.integers(len(photographs))]
+        side = int(random.integers(40, 200))
         left, top = (int(random.integers(size - side)) for size in whole.size)
         return whole.crop((left, top, left + side, top + side))
 
@@ -142,7 +143,8 @@ def parity(root: Path, members: list[torch.nn.Sequential], version: Path) -> str
 
 def cost(root: Path, member: torch.nn.Module, version: Path) -> str:
     """Beside one member as torch exports it, both on one thread."""
-    file, axes = io.BytesIO(), {"x": {0: "rows"}}
+    file = io.BytesIO()
+    axes = {"x": {0: "rows"}}
     example_rows = (torch.zeros(2, 3, example.SIZE, example.SIZE),)
     torch.onnx.export(
         member, example_rows, file, dynamo=False, input_names=["x"], dynamic_axes=axes

@@ -14,7 +14,9 @@ from tests.support.journal import LocalJournal
 from demur.journal.storage import driver
 from demur.journal.storage.database import Database
 
-_SYMBOLS, _YOUNG_DAYS, _MONTHS = 1000, 100, 60
+_SYMBOLS = 1000
+_YOUNG_DAYS = 100
+_MONTHS = 60
 # The tables that grow with every day.
 _LONG = "answers|contexts|outcomes|reviews|case_terms|events|remarks|amendments|own|other"
 _WHOLE_TABLE = re.compile(rf"(SCAN|Seq Scan on) ({_LONG})\b")
@@ -60,7 +62,8 @@ def _with_plan(database: Database, entry: str) -> tuple[str, str]:
 def a_day(url: str, bundles: tuple[Path, Path], age_days: int) -> Day:
     day = Day()
     with LocalJournal(url, history.Metered) as journal:
-        database, desk = journal.database, history.Desk(journal, *bundles, _SYMBOLS)
+        database = journal.database
+        desk = history.Desk(journal, *bundles, _SYMBOLS)
         desk.begin(age_days, _MONTHS)
         if not database.sqlite:
             with database.transaction() as connection:

@@ -75,7 +75,8 @@ def readers() -> str:
         Schema(inputs=[Input(name="x", dtype="float32", shape=(len(names),))], features=names)
     )
     rows = [dict(zip(names, row, strict=True)) for row in workload.rows(256).tolist()]
-    arrays, objects = body(256), json.dumps({"instances": rows}).encode()
+    arrays = body(256)
+    objects = json.dumps({"instances": rows}).encode()
     seconds = harness.interleaved(
         {
             "quick": lambda: decode(arrays, kind, 256),

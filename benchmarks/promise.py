@@ -24,7 +24,9 @@ from demur.files.labelled import Labelled
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Predictor
 
-MAX_ERROR, CONFIDENCE, TOLERANCE = 0.1, 0.9, 1.5
+MAX_ERROR = 0.1
+CONFIDENCE = 0.9
+TOLERANCE = 1.5
 _SIGNAL = np.array([1.5, -1.0, 0.5, 0.0])
 _NOISE = np.array([0.0, 0.0, 0.3, 0.4])  # the log of a regression row's standard deviation
 
@@ -44,7 +46,8 @@ class World:
         """`answer` is the predicted mean, or for classes a number that is above 0 for class 1."""
         if self.classifies:
             return expit(-np.sign(answer) * (rows @ _SIGNAL))
-        off, spread = answer - rows @ _SIGNAL, np.exp(rows @ _NOISE)
+        off = answer - rows @ _SIGNAL
+        spread = np.exp(rows @ _NOISE)
         return ndtr((off - TOLERANCE) / spread) + ndtr((-off - TOLERANCE) / spread)
 
     def ensemble(self, directory: Path) -> Ensemble:

@@ -15,14 +15,19 @@ import demur
 from demur.bundle import store
 from demur.bundle.manifest import Grouping
 
-_MONTH, _YEARS_DAYS, _STOCKS, _TOLERANCE = 21, 3 * 252, 20, 2.5
-_LIMITS, _USUAL_LIMIT = (0.07, 0.1, 0.13), 0.1
+_MONTH = 21
+_YEARS_DAYS = 3 * 252
+_STOCKS = 20
+_TOLERANCE = 2.5
+_LIMITS = (0.07, 0.1, 0.13)
+_USUAL_LIMIT = 0.1
 _RISES = (2, 1.5, 1.25)
 
 
 def version_at_its_limit(certified: Path, limit: float, rise: float = 1) -> Path:
     """Its gate truly errs at the limit, or with a tighter tolerance, at `rise` times that."""
-    market, bundle = market_of(certified), store.read(certified)
+    market = market_of(certified)
+    bundle = store.read(certified)
     traded = oracle(market.risk, market.wrong, limit)
     tolerance = _TOLERANCE if rise == 1 else np.quantile(market.off[traded], 1 - rise * limit)
     promise = {"max_error": limit, "tolerance": (float(tolerance),)}
@@ -39,7 +44,8 @@ def version_at_its_limit(certified: Path, limit: float, rise: float = 1) -> Path
 
 def days_to_trip(certified: Path, versions: list[Path], seed: int, days_at_once: int = 1) -> float:
     """Each month has the next of the versions, and the first promotion falls on any day."""
-    data, random = market_of(certified).data, np.random.default_rng(seed)
+    data = market_of(certified).data
+    random = np.random.default_rng(seed)
     drawn = random.integers(len(data) // _STOCKS, size=_YEARS_DAYS)
     head_start = random.integers(_MONTH) if days_at_once == 1 else 0
     with tempfile.TemporaryDirectory() as folder, LocalJournal(f"sqlite:///{folder}/j") as journal:
@@ -87,7 +93,8 @@ def delays(certified: Path, runs: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=400)
-    runs, rows = parser.parse_args().runs, stocks.daily_rows()
+    runs = parser.parse_args().runs
+    rows = stocks.daily_rows()
     with tempfile.TemporaryDirectory() as directory:
         certified = demur.calibrate(
             stocks.fitted(rows, Path(directory)),

@@ -18,8 +18,11 @@ from demur.export import export, train
 
 _FEATURES = ["a", "b", "c", "d"]
 _WEAK_EDGE = np.array([0.04, -0.02, 0.0, 0.0])
-_TRAINING_DAYS, _HELD_DAYS = 1500, 750
-_STOCKS, _WINDOWS, _WINDOW_STEP = 20, 10, 650
+_TRAINING_DAYS = 1500
+_HELD_DAYS = 750
+_STOCKS = 20
+_WINDOWS = 10
+_WINDOW_STEP = 650
 
 
 class Result(NamedTuple):
@@ -69,7 +72,8 @@ def returns_model(training: pd.DataFrame, held: pd.DataFrame) -> Result:
         paths = [folder / f"{member}.onnx" for member in range(5)]
         for path in paths:
             drawn = random.integers(len(training), size=len(training))
-            rows, returns = features.to_numpy()[drawn], training.y.to_numpy()[drawn]
+            rows = features.to_numpy()[drawn]
+            returns = training.y.to_numpy()[drawn]
             squares = rows.T @ rows
             slopes = np.linalg.solve(squares + 0.1 * np.diag(np.diag(squares)), rows.T @ returns)
             weight = np.stack([slopes, np.zeros_like(slopes)], axis=1)
@@ -84,8 +88,10 @@ def returns_model(training: pd.DataFrame, held: pd.DataFrame) -> Result:
 
 def simulated_returns(seed: int) -> Result:
     """With heavy tails, and volatility that clusters as in a GARCH(1, 1) process."""
-    random, days = np.random.default_rng([1, seed]), _TRAINING_DAYS + _HELD_DAYS
-    variance, noise = 1.0, []
+    random = np.random.default_rng([1, seed])
+    days = _TRAINING_DAYS + _HELD_DAYS
+    variance = 1.0
+    noise = []
     for shock in random.standard_t(5, days) * 0.6**0.5:
         noise.append(shock * variance**0.5)
         variance = 0.05 + 0.07 * noise[-1] ** 2 + 0.88 * variance
@@ -126,7 +132,8 @@ def main() -> None:
     parser = learning.data_parser(__doc__)
     parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--only", default="", help="a part of a line's name")
-    options, refusals = parser.parse_args(), []
+    options = parser.parse_args()
+    refusals = []
     print(harness.table(["Work", "Runs", "Refused", "Some rows counted together"], []))
     for name, trial, runs in _trials(options.data, options.splits):
         if options.only in name:

@@ -11,7 +11,9 @@ from benchmarks import clinical, harness, learning, stocks
 
 import demur
 
-_PATIENTS_A_DAY, _FROZEN_ROWS, _FROZEN_DAYS = 5, 20, 25
+_PATIENTS_A_DAY = 5
+_FROZEN_ROWS = 20
+_FROZEN_DAYS = 25
 _HEART = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal"
 _TABLES = [
     ("SUPPORT2", "support2.csv", clinical.TARGET, clinical.FEATURES),
@@ -36,7 +38,8 @@ def measure(version: Path, live: pd.DataFrame) -> Found:
     """The last rows then come again on each of the following days."""
     model = demur.load(version)
     called_stale = sum(are_stale(model, day).sum() for _, day in live.groupby("date"))
-    last, held = live.tail(_FROZEN_ROWS), []
+    last = live.tail(_FROZEN_ROWS)
+    held = []
     for day in range(1, _FROZEN_DAYS + 1):
         later = live.date.max() + pd.Timedelta(days=day)
         held.append(are_stale(model, last.assign(date=later)).all())
@@ -54,7 +57,8 @@ def on_patients(file: Path, target: str, features: str, seed: int) -> Found:
     """The files have no dates, so the shuffled patients arrive a few on each day."""
     rows = pd.read_csv(file).sample(frac=1, random_state=seed)[[*features.split(","), target]]
     days = pd.to_timedelta(np.arange(len(rows)) // _PATIENTS_A_DAY, "D")
-    dated, third = rows.assign(date=pd.Timestamp("2020-01-01") + days), len(rows) // 3
+    dated = rows.assign(date=pd.Timestamp("2020-01-01") + days)
+    third = len(rows) // 3
     with tempfile.TemporaryDirectory() as directory:
         model = Path(directory, "m")
         demur.export.train(rows[:third], model, target=target, features=features, members=2)

@@ -68,7 +68,8 @@ def answered(model: Path, rows: pd.DataFrame) -> pd.DataFrame:
 
 def adaptively_covered(model: Path, rows: pd.DataFrame) -> list[bool]:
     """Through a real server. A day's outcomes arrive at the next close, before its request."""
-    journal, covered = f"sqlite:///{model.parent}/journal.db", []
+    journal = f"sqlite:///{model.parent}/journal.db"
+    covered = []
     serve = ("serve", model, "--journal", journal, "--adaptive", "--workers", 1)
     with harness.demur_server(*serve) as (url, _), demur.Client(url) as client:
         for _, day in rows.groupby("date"):
@@ -113,7 +114,8 @@ def with_edge(model: Path, rows: pd.DataFrame) -> str:
 def main() -> None:
     rows = daily_rows()
     with tempfile.TemporaryDirectory() as directory:
-        model, later = fitted(rows, Path(directory)), rows.loc["2007":]
+        model = fitted(rows, Path(directory))
+        later = rows.loc["2007":]
         test = answered(model, later).assign(adaptive=adaptively_covered(model, later))
         after_costs = with_edge(model, rows)
     lines = [

@@ -19,7 +19,8 @@ from benchmarks import harness
 from tests.support import onnx_members as members
 
 _MODELS = Path(__file__).parents[1] / "models"
-_OVERLOAD, _SECONDS = 10, 30
+_OVERLOAD = 10
+_SECONDS = 30
 
 
 async def _offer(url: str, body: bytes, rate: float, pid: int) -> None:
@@ -40,7 +41,8 @@ async def _offer(url: str, body: bytes, rate: float, pid: int) -> None:
         waits[int(reply.split()[1])].append(1000 * (time.monotonic() - due))
         idle.append((reader, writer))
 
-    start, memory = time.monotonic(), {}
+    start = time.monotonic()
+    memory = {}
     async with asyncio.TaskGroup() as calls:
         for index in range(int(rate * _SECONDS)):
             due = start + index / rate
@@ -88,7 +90,8 @@ def soak(folder: Path) -> None:
         ({"instances": [["bad"]]}, 10),
     )
     serve = ("serve", model, "--workers", 1, "--journal", f"sqlite:///{folder}/journal.db")
-    lines, requests = [], 0.0
+    lines = []
+    requests = 0.0
     with harness.demur_server(*serve) as (url, pid):
         for minute in range(1, 11):
             promote = [*harness.DEMUR, "promote", model / str(1 + minute % 2)]

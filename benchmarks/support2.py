@@ -18,7 +18,8 @@ def score(source: Path, seed: int) -> list[tuple[float, float, float]]:
     rows = pd.read_csv(source).sample(frac=1, random_state=seed)
     train = rows[:5000]
     with tempfile.TemporaryDirectory() as directory:
-        model, file = Path(directory, "m"), learning.saved(train, Path(directory, "train.csv"))
+        model = Path(directory, "m")
+        file = learning.saved(train, Path(directory, "train.csv"))
         options = ("--target", TARGET, "--features", FEATURES, "--out", model)
         our_time = seconds(learning.command, "train", file, *options)
         test = answerable(model, rows[7000:])

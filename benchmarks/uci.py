@@ -34,7 +34,8 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
 def score(folder: Path, tested: list[int]) -> tuple[float, ...]:
     """Demur's RMSE, NLL and time, which includes the export. Then CatBoost's RMSE and time."""
     rows = pd.read_csv(folder / "data.csv")
-    known, asked = rows.drop(index=tested), rows.loc[tested]
+    known = rows.drop(index=tested)
+    asked = rows.loc[tested]
     with tempfile.TemporaryDirectory() as directory:
         model = Path(directory, "m")
         train = learning.saved(known, Path(directory, "train.csv"))

@@ -50,7 +50,9 @@ def reference(members: list[Layers], values: np.ndarray) -> dict[str, np.ndarray
 
 
 def graph(layers: Layers) -> onnx.ModelProto:
-    nodes, tensors, last = [], [], "x"
+    nodes = []
+    tensors = []
+    last = "x"
     for layer, (weight, bias) in enumerate(layers):
         if layer > 0:
             nodes.append(helper.make_node("Relu", [last], [f"h{layer}"]))

@@ -20,8 +20,12 @@ _MARKET = Path(__file__).parents[1] / "models/market"
 _CASES = json.loads((_MARKET / "requests.json").read_text())
 ROWS = {case["decision"]: list(case["row"].values()) for case in _CASES}
 
-_WIDTH, _CLASSES, _SIDE = 1000, 500, 224
-_OUTCOMES, _HUGE_ANSWERS, _HUGE_ROWS = 10_000, 12, 500
+_WIDTH = 1000
+_CLASSES = 500
+_SIDE = 224
+_OUTCOMES = 10_000
+_HUGE_ANSWERS = 12
+_HUGE_ROWS = 500
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,9 @@ import demur
 from demur.bundle import store
 from demur.bundle.manifest import now
 
-_SYMBOLS, _MONTH, _FIVE_YEARS = 1000, 21, 1260
+_SYMBOLS = 1000
+_MONTH = 21
+_FIVE_YEARS = 1260
 _CALIBRATION_DAYS = 300
 _EARLY_DAY, _NEIGHBOURS = 10, 4  # on either side, whose mean stands for a day
 _PROMOTED_DAY = _MONTH + _EARLY_DAY
@@ -78,7 +80,8 @@ def live_a_day(http: httpx.Client, pid: int, day: int) -> Day:
 
 
 def _post(http: httpx.Client, route: str, body: object) -> tuple[float, httpx.Response]:
-    content, began = json.dumps(body).encode(), time.perf_counter()
+    content = json.dumps(body).encode()
+    began = time.perf_counter()
     reply = http.post(f"{_PATH}/{route}", content=content).raise_for_status()
     return time.perf_counter() - began, reply
 

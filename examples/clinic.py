@@ -59,7 +59,9 @@ def train(inputs: Tensor, labels: Tensor, seed: int) -> Member:
 
 def main(models: Path) -> None:
     rows = cases()
-    training, held_out, unseen = rows.iloc[:200], rows.iloc[200:420], rows.iloc[420:]
+    training = rows.iloc[:200]
+    held_out = rows.iloc[200:420]
+    unseen = rows.iloc[420:]
     inputs = torch.tensor(training.drop(columns=TARGET).to_numpy(), dtype=torch.float32)
     labels = torch.tensor([CLASSES.index(name) for name in training[TARGET]])
     members = [train(inputs, labels, seed) for seed in range(5)]

@@ -72,7 +72,9 @@ def train(inputs: Tensor, targets: Tensor, seed: int) -> Member:
 def main(models: Path) -> None:
     rows = daily_rows()
     # By time. A period's last row is dropped, since its target lies in the next period.
-    training, held_out, later = rows[:"2010"][:-1], rows["2011":"2014"][:-1], rows["2015":]
+    training = rows[:"2010"][:-1]
+    held_out = rows["2011":"2014"][:-1]
+    later = rows["2015":]
     inputs = torch.tensor(training.drop(columns=TARGET).to_numpy(), dtype=torch.float32)
     targets = torch.tensor(training[TARGET].to_numpy(), dtype=torch.float32)
     members = [train(inputs, targets, seed) for seed in range(5)]

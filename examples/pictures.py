@@ -14,7 +14,9 @@ from torchvision.datasets import ImageFolder
 
 from demur.export import export
 
-BACKBONE, SIZE, MEMBERS = "resnet18.a1_in1k", 64, 5
+BACKBONE = "resnet18.a1_in1k"
+SIZE = 64
+MEMBERS = 5
 
 
 def pretrained():

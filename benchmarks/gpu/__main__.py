@@ -25,7 +25,8 @@ _TOLERANCE = 1e-3  # of the largest that each signal, or the mean, gets
 
 
 def parity(architecture: Architecture, cpu: Ensemble, gpu: Ensemble) -> list[object]:
-    worst, differing = 0.0, 0
+    worst = 0.0
+    differing = 0
     # Rising and falling, which would show a stale buffer.
     for seed, size in enumerate((1, 2, 3, 17, architecture.batch + 1, 1)):
         rows = architecture.rows(size, seed).reshape(size, -1).astype(float)

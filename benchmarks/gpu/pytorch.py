@@ -21,11 +21,14 @@ def loop(members: Sequence[nn.Module], rows: np.ndarray) -> Callable[[], np.ndar
 @torch.no_grad()
 def graph(members: Sequence[nn.Module], rows: np.ndarray) -> Callable[[], np.ndarray]:
     """Its best: one captured graph, in which each member has a stream."""
-    source, captured = torch.from_numpy(rows), torch.cuda.CUDAGraph()
-    fixed, branches = source.cuda(), {member: torch.cuda.Stream() for member in members}
+    source = torch.from_numpy(rows)
+    captured = torch.cuda.CUDAGraph()
+    fixed = source.cuda()
+    branches = {member: torch.cuda.Stream() for member in members}
 
     def fanned_out() -> torch.Tensor:
-        trunk, results = torch.cuda.current_stream(), []
+        trunk = torch.cuda.current_stream()
+        results = []
         start = trunk.record_event()
         for member, branch in branches.items():
             branch.wait_event(start)

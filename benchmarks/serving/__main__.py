@@ -83,9 +83,12 @@ def _numbers(reply: httpx.Response, names: list[str], rows: int) -> Any:
 
 def rows_per_second(contender: Contender, load: Load, seconds: int, seed: int) -> float:
     rows = workload.rows(load.rows, seed)
-    url, request, text = contender.url, body(contender, rows), None
+    url = contender.url
+    request = body(contender, rows)
+    text = None
     if load.binary:
-        url, (request, text) = contender.binary_url, binary_body(contender, rows)
+        url = contender.binary_url
+        (request, text) = binary_body(contender, rows)
     result = harness.wrk(url, request, load.connections, seconds, text)
     if result.refused or result.broken:
         raise SystemExit(f"{contender.name} ({contender.settings}) failed requests: {result}")

@@ -11,7 +11,8 @@ from benchmarks.harness import DEMUR, free_port
 
 from demur.engine.cores import available_cores
 
-OURS, LIMIT = "Demur", "Ceiling: an ASGI handler that does nothing"
+OURS = "Demur"
+LIMIT = "Ceiling: an ASGI handler that does nothing"
 
 _PEERS = Path(__file__).parent / "peers"
 _PACKAGES = {

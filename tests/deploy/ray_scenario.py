@@ -153,7 +153,8 @@ def without_a_key_replicas_keep_to_loopback():
 
 async def a_replica_obeys_its_journal():
     """In this process, since PostgreSQL, which a cluster needs, doesn't start in this namespace."""
-    url, replica = f"sqlite:///{MODELS.parent}/journal.db", Replica.__new__(Replica)
+    url = f"sqlite:///{MODELS.parent}/journal.db"
+    replica = Replica.__new__(Replica)
     settings = Settings(MODELS, api_key=KEY, journal=url)
     await replica.__init__(settings, [MODELS / "price/1"], mock.AsyncMock(), [])
     transport = httpx.ASGITransport(await replica(None))

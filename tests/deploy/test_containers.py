@@ -91,7 +91,8 @@ def test_compose_makes_a_key_of_its_own_and_keeps_it(start, tmp_path):
 def test_the_pods_need_their_secret_and_pass_their_probes_without_its_key(start):
     (deployed,) = pod_of("base")["spec"]["containers"]
     (inferring,) = yaml.safe_load(KSERVE.read_text())["spec"]["predictor"]["containers"]
-    variables, probes = {}, ["/metrics"]
+    variables = {}
+    probes = ["/metrics"]
     for container in (deployed, inferring):  # one server stands for both, to save a start
         for entry in container["env"]:
             if "value" in entry:

@@ -197,7 +197,8 @@ def query(server, tmp_path):
         ["promtool", "check", "config", DEPLOY / "prometheus/prometheus.yml"], check=True
     )
     job = {"job_name": "demur", "static_configs": [{"targets": [f"127.0.0.1:{server.port}"]}]}
-    config, address = tmp_path / "prometheus.yml", f"127.0.0.1:{free_port()}"
+    config = tmp_path / "prometheus.yml"
+    address = f"127.0.0.1:{free_port()}"
     config.write_text(
         yaml.safe_dump({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]})
     )

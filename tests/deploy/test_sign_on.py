@@ -73,7 +73,8 @@ def server(sign_on_port, tmp_path_factory):
         or pytest.skip("needs nginx")
     )
     folder = tmp_path_factory.mktemp("sign-on")
-    file, front = folder / "keys.json", free_port()
+    file = folder / "keys.json"
+    front = free_port()
     key = keys.add(file, "sign-on", "review", "read", more=["--user-header", "X-Forwarded-User"])
     serve = ("serve", labelled.ungated(folder / "held"), "--journal", f"sqlite:///{folder}/j.db")
     with Server(*serve, "--keys", file, env={"DEMUR_API_KEY": "all"}) as server:

@@ -15,7 +15,8 @@ from support.data_plane import answer, served_alone
 
 class Job:
     detail = finished = takes_tensors = False
-    arrived, contexts = 0.0, ()
+    arrived = 0.0
+    contexts = ()
 
     def __init__(self, value):
         self.rows = np.full((2, 3), value, float)
@@ -58,7 +59,8 @@ def test_a_step_that_raises_costs_only_its_own_request_its_answer(repository, fa
         return result
 
     async def main():
-        ensemble, outcomes = Ensemble(repository / "price/2", ON_CPU), []
+        ensemble = Ensemble(repository / "price/2", ON_CPU)
+        outcomes = []
         served = served_alone(ensemble)
         rows = np.zeros((2000 if bulky else 1, 3))
         for index in range(6):
@@ -80,7 +82,8 @@ def test_a_step_that_raises_costs_only_its_own_request_its_answer(repository, fa
 
 def test_requests_that_share_a_fault_each_get_their_own_id(repository):
     async def main():
-        ensemble, outcomes = Ensemble(repository / "price/2", ON_CPU), asyncio.Queue()
+        ensemble = Ensemble(repository / "price/2", ON_CPU)
+        outcomes = asyncio.Queue()
         served = served_alone(ensemble)
         served.batcher.observers.append(lambda *_: 1 / 0)
         for id in "abc":
@@ -97,10 +100,12 @@ SLOW = RowCosts(plain=RowCost(seconds=0.025, bytes=1), detailed=RowCost(seconds=
 @pytest.mark.parametrize("detail", [False, True])
 def test_a_large_request_goes_in_slices_and_a_lone_row_gets_between(repository, detail):
     ensemble = Ensemble(repository / "price/2", ON_CPU)
-    rows, sizes = np.random.default_rng(0).normal(size=(35, 3)), []
+    rows = np.random.default_rng(0).normal(size=(35, 3))
+    sizes = []
 
     async def main():
-        served, lone = served_alone(ensemble, SLOW), []
+        served = served_alone(ensemble, SLOW)
+        lone = []
 
         def observe(answers, waited):
             sizes.append(len(answers.rows))

@@ -52,7 +52,9 @@ def ensembles(repository):
 @pytest.mark.parametrize("seed", range(5))
 def test_the_budget_is_never_overdrawn_and_every_claim_gets_its_turn(seed):
     async def main():
-        draw, budget, claims = random.Random(seed), Budget(64 * MB, 60), []
+        draw = random.Random(seed)
+        budget = Budget(64 * MB, 60)
+        claims = []
         for _ in range(300):
             if claims and draw.random() < 0.45:
                 budget.release(claims.pop(draw.randrange(len(claims))))
@@ -71,7 +73,8 @@ def test_the_budget_is_never_overdrawn_and_every_claim_gets_its_turn(seed):
 
 def test_a_model_that_has_taken_its_share_leaves_room_and_its_next_request_gets_503():
     async def main():
-        budget, refusal = Budget(64 * MB, 0.01), asyncio.Future()
+        budget = Budget(64 * MB, 0.01)
+        refusal = asyncio.Future()
         assert budget.ask("greedy", budget.most, None).granted
         assert not budget.ask("greedy", 3 * MB, refusal.set_result).granted
         assert budget.ask("other", 12 * MB, None).granted
@@ -222,7 +225,9 @@ def test_replies_that_nobody_takes_count_against_the_budget(tight):
 
 def test_only_four_grpc_messages_arrive_at_once_and_a_small_sender_goes_first():
     async def main():
-        intake, order, arriving = Intake(60), [], []
+        intake = Intake(60)
+        order = []
+        arriving = []
 
         async def read(peer):
             order.append(peer)

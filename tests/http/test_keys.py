@@ -47,11 +47,14 @@ ALLOWED = {
 @pytest.fixture(scope="module")
 def server(repository, tmp_path_factory):
     folder = tmp_path_factory.mktemp("keys")
-    file, journal = folder / "keys.json", f"sqlite:///{folder}/j.db"
+    file = folder / "keys.json"
+    journal = f"sqlite:///{folder}/j.db"
     by_role = {role: keys.add(file, f"only {role}", role) for role in ROLES}
     options = ("--keys", file, "--journal", journal, "--grpc-port", 0)
     with Server("serve", repository, *options, env={"DEMUR_API_KEY": "all"}, workers=2) as server:
-        server.file, server.keys, server.journal = file, by_role, journal
+        server.file = file
+        server.keys = by_role
+        server.journal = journal
         yield server
     assert "Traceback" not in server.log
     assert not any(key in server.log for key in by_role.values())
@@ -100,7 +103,8 @@ def test_an_app_with_a_route_that_declares_no_role_is_refused():
 
 
 def test_every_grpc_method_admits_just_its_roles(server):
-    address, service = re.search(r"gRPC listens on (\S+?)\.\"", server.log)[1], described_service()
+    address = re.search(r"gRPC listens on (\S+?)\.\"", server.log)[1]
+    service = described_service()
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
 
         def code(method, key):

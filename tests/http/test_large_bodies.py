@@ -19,7 +19,8 @@ from demur.errors import UnreadableError
 from demur.transports.http import large_json
 from support.server import Server, raw_request, read_reply, until
 
-V1, V2 = "/v1/models/price/predict", "/v2/models/price/infer"
+V1 = "/v1/models/price/predict"
+V2 = "/v2/models/price/infer"
 ROWS = np.random.default_rng(0).normal(size=(10_000, 3)).tolist()
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 

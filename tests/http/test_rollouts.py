@@ -98,7 +98,8 @@ def test_a_version_that_arrives_damaged_leaves_the_old_one_and_says_why(model):
 
 def test_a_version_that_is_made_again_under_its_number_is_the_one_served(model):
     def decisions(version):
-        path, body = f"/v1/models/m/versions/{version}/predict", {"instances": [[0]]}
+        path = f"/v1/models/m/versions/{version}/predict"
+        body = {"instances": [[0]]}
         replies = [
             server.http.post(path, json=body, headers={"connection": "close"}) for _ in "1234"
         ]

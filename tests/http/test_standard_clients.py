@@ -120,7 +120,8 @@ def test_a_sequence_model_takes_a_tensor_of_its_own_shape(server):
 @pytest.mark.parametrize("transport", ["http", "grpc"])
 def test_tritonclient_sends_context_as_a_parameter(guarded, transport):
     address = guarded.grpc if transport == "grpc" else f"127.0.0.1:{guarded.port}"
-    inputs, context = {"x": ["FP32", [[0.5, 0, -1.5]] * 2]}, '[{"site": "North"}, {"site": 7}]'
+    inputs = {"x": ["FP32", [[0.5, 0, -1.5]] * 2]}
+    context = '[{"site": "North"}, {"site": 7}]'
     got = clients.ask("triton", transport, address, "sites", inputs, KEY, context)["answers"]
     assert got[0]["decision"] == ["human-review"] * 2
     assert got[-1]["decision"] == ["trade", "human-review"]

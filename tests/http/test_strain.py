@@ -51,7 +51,8 @@ def test_a_blocked_engine_gives_504_then_503_and_health_still_answers(repository
 
 
 def test_a_server_that_is_warming_up_is_live_and_not_ready(repository, tmp_path):
-    barrier, port = tmp_path / "barrier", free_port()
+    barrier = tmp_path / "barrier"
+    port = free_port()
     barrier.touch()
     command = [
         *GATED,
@@ -139,7 +140,8 @@ def test_limits_hold_after_decompression_and_on_nesting(server):
     def post(body, **headers):
         return server.http.post("/v1/models/price/predict", content=body, headers=headers)
 
-    body, zipped = json.dumps({"instances": [ROW]}).encode(), {"content-encoding": "gzip"}
+    body = json.dumps({"instances": [ROW]}).encode()
+    zipped = {"content-encoding": "gzip"}
     assert post(gzip.compress(body), **zipped).status_code == 200
     assert post(gzip.compress(body + b" " * 2**26), **zipped).status_code == 413
     assert post(gzip.compress(body)[:-9], **zipped).status_code == 400
@@ -169,10 +171,8 @@ def test_tls_with_client_certificates(repository, tmp_path):
     with Server(
         "serve", model, "--tls-cert", cert, "--tls-key", key, "--tls-client-ca", cert, workers=2
     ) as server:
-        url, context = (
-            f"{server.url}/v1/models/price/predict",
-            ssl.create_default_context(cafile=cert),
-        )
+        url = f"{server.url}/v1/models/price/predict"
+        context = ssl.create_default_context(cafile=cert)
         with pytest.raises(httpx.TransportError):
             httpx.post(url, json={"instances": [ROW]}, verify=context, trust_env=False)
         context.load_cert_chain(cert, key)

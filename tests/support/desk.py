@@ -6,7 +6,9 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 MARKUP = '<img src=x onerror=alert(1)>"</script>'
-CONFIRM, NEXT, PREVIOUS = "Control+Enter", "Alt+j", "Alt+k"
+CONFIRM = "Control+Enter"
+NEXT = "Alt+j"
+PREVIOUS = "Alt+k"
 _COLOUR_RULES = ["color-contrast", "link-in-text-block"]
 expect.set_options(timeout=30_000)
 

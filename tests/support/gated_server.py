@@ -7,7 +7,8 @@ from pathlib import Path
 from demur.cli.main import main
 from demur.engine.cpu import CpuEngine
 
-barrier, run = Path(sys.argv.pop(1)), CpuEngine.run
+barrier = Path(sys.argv.pop(1))
+run = CpuEngine.run
 
 
 def held(engine, tensors):

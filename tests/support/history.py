@@ -57,8 +57,12 @@ class Desk:
     """A model that is asked about the same symbols each day, and a quiet one beside it."""
 
     def __init__(self, journal, model, quiet, symbols):
-        self.journal, self.database, self.symbols = journal, journal.database, symbols
-        self.model, self.name, self.quiet = model, model.parent.name, quiet.parent.name
+        self.journal = journal
+        self.database = journal.database
+        self.symbols = symbols
+        self.model = model
+        self.name = model.parent.name
+        self.quiet = quiet.parent.name
         journal.promote(quiet)
         journal.ask(np.zeros((1, 3)), ())
         journal.promote(model)
@@ -112,8 +116,11 @@ class Desk:
 
     def daily_work(self, day):
         """By name, all that is done with a journal in the course of a day."""
-        database, name, version = self.database, self.name, self.journal.version
-        one, today = self.contexts(day)[-1], {"date": self.contexts(day)[0]["date"]}
+        database = self.database
+        name = self.name
+        version = self.journal.version
+        one = self.contexts(day)[-1]
+        today = {"date": self.contexts(day)[0]["date"]}
 
         def search(**options):
             return lambda: queue.page(database, queue.CaseSearch(name, limit=5, **options))

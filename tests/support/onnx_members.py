@@ -52,7 +52,9 @@ class Mlp:
         return values @ self.layers[-1][0] + self.layers[-1][1]
 
     def onnx(self):
-        nodes, weights, last = [], {}, "x"
+        nodes = []
+        weights = {}
+        last = "x"
         for layer, (weight, bias) in enumerate(self.layers):
             weights |= {f"w{layer}": weight, f"b{layer}": bias}
             final = layer == len(self.layers) - 1

@@ -48,7 +48,8 @@ class Postgres:
         self._user = "nobody" if os.geteuid() == 0 else None
         if self._user:
             shutil.chown(self._folder, self._user)
-        self.port, self._numbers = free_port(), itertools.count()
+        self.port = free_port()
+        self._numbers = itertools.count()
         self._run("initdb", "--auth=trust", "--username=demur", "--encoding=UTF8", "--no-sync")
         self.start()
         return self
@@ -89,7 +90,8 @@ class Postgres:
     @contextlib.contextmanager
     def pooled(self, url):
         """The database's URL through PgBouncer in transaction mode."""
-        port, settings = free_port(), self._folder / "pgbouncer.ini"
+        port = free_port()
+        settings = self._folder / "pgbouncer.ini"
         settings.write_text(
             f"[databases]\n* = host=127.0.0.1 port={self.port} user=demur\n[pgbouncer]\n"
             f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = any\n"
@@ -105,7 +107,8 @@ class Postgres:
     @contextlib.contextmanager
     def held_back(self, url, slot):
         """By a query on a real standby with hot_standby_feedback, with or without a slot."""
-        port, copying = free_port(), ["-d", url, "--write-recovery-conf", "--no-sync", "-c", "fast"]
+        port = free_port()
+        copying = ["-d", url, "--write-recovery-conf", "--no-sync", "-c", "fast"]
         if slot:
             copying += ["--create-slot", "--slot=standby"]
         self._run("pg_basebackup", *copying, folder="standby")

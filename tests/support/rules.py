@@ -6,7 +6,9 @@ import demur
 from support import labelled, panels
 from support import onnx_members as members
 
-RARE, COST, EDGE = -4.5, 0.05, 0.1 * labelled.SIGNAL
+RARE = -4.5
+COST = 0.05
+EDGE = 0.1 * labelled.SIGNAL
 WORDS = {"trade": "act", "reduce": "take care", "human-review": "ask", "abstain": "<b>no</b>"}
 
 
@@ -26,7 +28,8 @@ def with_cuts(out, **options):
 
 def days(count, seed=0, edge=EDGE, drift=0.0):
     """Ten stocks, which share a part of their noise."""
-    frame, random = labelled.number_rows(10 * count, seed), np.random.default_rng([seed, 2])
+    frame = labelled.number_rows(10 * count, seed)
+    random = np.random.default_rng([seed, 2])
     noise = 0.5 * random.normal(size=count).repeat(10) + 0.87 * random.normal(size=len(frame))
     y = frame[labelled.FEATURES] @ edge + drift + np.exp(frame.c / 4) * noise
     return frame.assign(y=y, date=panels.dates(count).repeat(10))

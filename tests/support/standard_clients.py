@@ -19,7 +19,8 @@ def triton(transport, address, model, inputs, key, context="{}"):
     library = importlib.import_module(f"tritonclient.{transport}")
     from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 
-    client, headers = library.InferenceServerClient(address), {"authorization": f"Bearer {key}"}
+    client = library.InferenceServerClient(address)
+    headers = {"authorization": f"Bearer {key}"}
     as_json = {"as_json": True} if transport == "grpc" else {}
     assert client.is_server_live() and client.is_server_ready()
     assert client.is_model_ready(model, headers=headers)

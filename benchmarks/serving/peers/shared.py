@@ -8,7 +8,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import numpy as np
 import onnxruntime
 
-MEMBERS, FEATURES = 5, 32
+MEMBERS = 5
+FEATURES = 32
 
 
 class Ensemble:

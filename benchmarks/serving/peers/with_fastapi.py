@@ -17,7 +17,8 @@ class Rows(msgspec.Struct):
     instances: list[list[float]]
 
 
-decode, encode = msgspec.json.Decoder(Rows).decode, msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder(Rows).decode
+encode = msgspec.json.Encoder().encode
 
 
 @app.post("/msgspec")

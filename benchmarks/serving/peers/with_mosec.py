@@ -14,7 +14,8 @@ class Rows(msgspec.Struct):
     instances: list[list[float]]
 
 
-decode, encode = msgspec.json.Decoder(Rows).decode, msgspec.json.Encoder().encode
+decode = msgspec.json.Decoder(Rows).decode
+encode = msgspec.json.Encoder().encode
 
 
 class Predict(Worker):
@@ -32,7 +33,8 @@ class Predict(Worker):
         if BATCH == 1:
             return self._ensemble.predictions(data)
         predictions = self._ensemble.predictions([row for rows in data for row in rows])
-        replies, start = [], 0
+        replies = []
+        start = 0
         for rows in data:
             replies.append(predictions[start : start + len(rows)])
             start += len(rows)
