@@ -20,7 +20,8 @@ _DAYS = 1000
 _TEST_DAYS = 2000
 _EDGE = np.array([0.1, -0.05, 0.0, 0.0])
 _NOISE = np.array([0.0, 0.0, 0.4, 0.0])  # the log of a row's standard deviation
-_SHARED, _DF = 0.3, 5  # of the variance, that is the whole market's; and how heavy the tails are
+_SHARED = 0.3  # the share of the variance that is the whole market's
+_DF = 5  # how heavy the tails are
 
 
 def market(days: int, random: np.random.Generator) -> pd.DataFrame:

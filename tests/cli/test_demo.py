@@ -79,6 +79,6 @@ def test_each_example_script_makes_its_demo(tmp_path, monkeypatch, name):
     monkeypatch.syspath_prepend(script.parent)
     monkeypatch.setattr(sys, "argv", [str(script), str(tmp_path)])
     runpy.run_path(str(script), run_name="__main__")
-    made, shipped = (demur.load(root / name).metadata() for root in (tmp_path, ROOT / "models"))
+    rebuilt, shipped = (demur.load(root / name).metadata() for root in (tmp_path, ROOT / "models"))
     for field in ("schema", "members", "head", "classes", "gate_source", "version"):
-        assert made[field] == shipped[field]
+        assert rebuilt[field] == shipped[field]

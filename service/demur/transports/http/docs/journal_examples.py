@@ -12,63 +12,114 @@ from demur.server.served import Served
 if TYPE_CHECKING:
     from demur.transports.http.docs.examples import Examples
 
-_TIME, _NOTE = 1_893_488_400, "An example from /docs."
+_TIME = 1_893_488_400
+_NOTE = "An example from /docs."
 _PATH = "/v1/models/{name}"
 
 
-async def add(found: "Examples", served: Served, held: Prediction, caller: Caller) -> None:
+async def add(examples: "Examples", served: Served, held: Prediction, caller: Caller) -> None:
+    """Adds the requests and replies of a story in which the reader resolves the `held` row."""
     assert served.journal
-    journal, time, person = served.journal, timestamp(_TIME), caller.person
-    answer, own = getattr(held, served.ensemble.task.answer), {"id": found.id, "row": 0}
-    version: dict[str, Any] = {"model": found.model, "version": found.version}
-    case: dict[str, Any] = own | version | {"time": time, "context": {}, "prediction": held}
-    listed = {"reviews": [case | Verdicts().described()], "open": 1, "next": None}
-    verdict = Verdict("accept", answer, _NOTE, person.name, person.via, _TIME, "")
-    said = {"verdict": "accept", "value": answer, "reviewer": person.name, "revision": 1}
-    said |= {"halted": False}
-    event = {"time": time, "who": person.name, "via": person.via, "why": _NOTE, "redacted": False}
-    # Of rows that no caller sends, so that trying the example stops nothing.
-    halt = {"why": _NOTE, "where": {"example": found.id}}
-    halted: dict[str, Any] = {
-        "model": found.model,
-        "halts": [event | halt | {"keys": ["example"], "warning": None}],
-        "warning": None,
+    answer = getattr(held, served.ensemble.task.answer)
+    event = {
+        "time": timestamp(_TIME),
+        "who": caller.person.name,
+        "via": caller.person.via,
+        "why": _NOTE,
+        "redacted": False,
     }
-    found.requests |= {
-        f"{_PATH}/reviews": own | {"verdict": "accept", "note": _NOTE},
-        f"{_PATH}/outcomes": {"outcomes": [own | {"value": answer}]},
-        **{f"{_PATH}/{it}": halt for it in ("halt", "resume")},
-        **{f"{_PATH}/{it}/reset": {"why": _NOTE} for it in ("breaker", "drift")},
-    }
-    overview = await journal.recorder.run(status.overview, [journal.version], 1)
-    (model,) = overview["models"]
-    resumed = {"number": 3, "action": "resume", "model": found.model} | event | halt
-    resumed |= {"keys": ["example"]}
-    model |= {"periods": model["periods"][-1:], "halts": [], "events": [resumed]}
-    judged = {"cases": 0, "judged": 0, "model_right": 0}
-    recorded = {"number": 1, "action": "verdict", "note": _NOTE} | event | version | own | said
-    found.replies |= {
-        "get /v1/reviews": listed,
-        f"get {_PATH}/reviews": listed,
+    _add_reviews(examples, held, answer, caller)
+    _add_verdict_feeds(examples, answer, event)
+    _add_outcomes_and_resets(examples, answer)
+    overview = await served.journal.recorder.run(status.overview, [served.journal.version], 1)
+    _add_halts(examples, event, overview)
+
+
+def _row(examples: "Examples") -> dict[str, Any]:
+    return {"id": examples.id, "row": 0}
+
+
+def _version(examples: "Examples") -> dict[str, Any]:
+    return {"model": examples.model, "version": examples.version}
+
+
+def _add_reviews(examples: "Examples", held: Prediction, answer: Any, caller: Caller) -> None:
+    case = _row(examples) | _version(examples)
+    case |= {"time": timestamp(_TIME), "context": {}, "prediction": held}
+    queue = {"reviews": [case | Verdicts().described()], "open": 1, "next": None}
+    verdict = Verdict(
+        verdict="accept",
+        value=answer,
+        note=_NOTE,
+        reviewer=caller.person.name,
+        via=caller.person.via,
+        time=_TIME,
+        why="",
+    )
+    no_cases = {"cases": 0, "judged": 0, "model_right": 0}
+    examples.requests[f"{_PATH}/reviews"] = _row(examples) | {"verdict": "accept", "note": _NOTE}
+    examples.replies |= {
+        "get /v1/reviews": queue,
+        f"get {_PATH}/reviews": queue,
         f"post {_PATH}/reviews": case | Verdicts(answer, [verdict]).described(),
-        "get /v1/verdicts": {
-            "verdicts": [own | said | {"model": found.model, "time": time}],
-            "next": 1,
-            "more": False,
-        },
         f"get {_PATH}/agreement": {
-            "model": found.model,
+            "model": examples.model,
             "cases": 1,
             "override_share": 0.0,
-            "accept": judged | {"cases": 1, "model_wrong": 0},
-            "override": judged | {"reviewer_right": 0, "neither": 0},
-            "reject": judged | {"model_wrong": 0},
+            "accept": no_cases | {"cases": 1, "model_wrong": 0},
+            "override": no_cases | {"reviewer_right": 0, "neither": 0},
+            "reject": no_cases | {"model_wrong": 0},
         },
+    }
+
+
+def _add_verdict_feeds(examples: "Examples", answer: Any, event: dict[str, Any]) -> None:
+    """Shows the same verdict as the feed of verdicts gives it, and as the audit trail does."""
+    verdict = _row(examples) | {
+        "verdict": "accept",
+        "value": answer,
+        "reviewer": event["who"],
+        "revision": 1,
+        "halted": False,
+    }
+    in_feed = verdict | {"model": examples.model, "time": event["time"]}
+    in_trail = {"number": 1, "action": "verdict", "note": _NOTE}
+    in_trail |= event | _version(examples) | verdict
+    examples.replies |= {
+        "get /v1/verdicts": {"verdicts": [in_feed], "next": 1, "more": False},
+        "get /v1/audit": {"events": [in_trail], "next": None},
+    }
+
+
+def _add_outcomes_and_resets(examples: "Examples", answer: Any) -> None:
+    examples.requests |= {
+        f"{_PATH}/outcomes": {"outcomes": [_row(examples) | {"value": answer}]},
+        f"{_PATH}/breaker/reset": {"why": _NOTE},
+        f"{_PATH}/drift/reset": {"why": _NOTE},
+    }
+    examples.replies |= {
         f"post {_PATH}/outcomes": {"recorded": 1, "repeated": 0},
+        f"post {_PATH}/breaker/reset": _version(examples) | {"was_tripped": False},
+        f"post {_PATH}/drift/reset": _version(examples) | {"had_drifted": False},
+    }
+
+
+def _add_halts(examples: "Examples", event: dict[str, Any], overview: dict[str, Any]) -> None:
+    """Shows a halt and its end, which take the place of the real ones in the overview."""
+    # It is of rows that no caller sends, so that trying the example stops nothing.
+    request = {"why": _NOTE, "where": {"example": examples.id}}
+    halt = event | request | {"keys": ["example"]}
+    halted: dict[str, Any] = {
+        "model": examples.model,
+        "halts": [halt | {"warning": None}],
+        "warning": None,
+    }
+    resumed = {"number": 3, "action": "resume", "model": examples.model} | halt
+    (model,) = overview["models"]
+    model |= {"periods": model["periods"][-1:], "halts": [], "events": [resumed]}
+    examples.requests |= {f"{_PATH}/halt": request, f"{_PATH}/resume": request}
+    examples.replies |= {
         f"post {_PATH}/halt": halted,
         f"post {_PATH}/resume": halted | {"halts": [], "was_halted": True},
-        f"post {_PATH}/breaker/reset": version | {"was_tripped": False},
-        f"post {_PATH}/drift/reset": version | {"had_drifted": False},
         "get /v1/overview": overview,
-        "get /v1/audit": {"events": [recorded], "next": None},
     }
