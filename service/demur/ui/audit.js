@@ -2,41 +2,69 @@
 
 const trail = { limit: PAGE, latest: latestOnly() };
 
-const aboutCase = (it) => (it.redacted ? "a row that has been removed" : it.action === "amend-outcome" ? caseName(it) : el("a", { href: linkTo(it), "data-place": it.number }, caseName(it)));
-const aboutVersion = (it) => `version ${it.version}${it.subgroup ? `, in ${it.subgroup}` : ""}`;
-const changeText = (it) => `${it.who} changed ${it.moves.join(", ")}, saying “${it.why}”.${it.lost_promise ? ` This lost the promise: ${it.lost_promise}` : ""}`;
+function aboutCase(event) {
+  if (event.redacted) return "a row that has been removed";
+  if (event.action === "amend-outcome") return caseName(event); // whose row may have no case
+  return el("a", { href: linkTo(event), "data-place": event.number }, caseName(event));
+}
 
+function aboutVersion({ version, subgroup }) {
+  return subgroup ? `version ${version}, in ${subgroup}` : `version ${version}`;
+}
+
+function changeText(change) {
+  const text = `${change.who} changed ${change.moves.join(", ")}, saying “${change.why}”.`;
+  return change.lost_promise ? `${text} This lost the promise: ${change.lost_promise}` : text;
+}
+
+function promotionText(event) {
+  const text = `promoted ${aboutVersion(event)}`;
+  return event.change ? `${text} (${changeText(event.change)})` : text;
+}
+
+// What was done, in words, by the event's action.
 const DEEDS = {
-  halt: (it) => `halted ${haltedRows(it)}`,
-  resume: (it) => `resumed ${haltedRows(it)}`,
-  trip: (it) => `tripped on ${aboutVersion(it)}`,
-  reset: (it) => `reset the breaker of ${aboutVersion(it)}`,
-  "reset-drift": (it) => `cleared the warning of drift for ${aboutVersion(it)}`,
-  promote: (it) => `promoted ${aboutVersion(it)}${it.change ? ` (${changeText(it.change)})` : ""}`,
-  shadow: (it) => `began to shadow with ${aboutVersion(it)}`,
-  verdict: (it) => [`gave the verdict ${it.verdict} on `, aboutCase(it)],
-  "amend-verdict": (it) => [`amended the verdict to ${it.verdict} on `, aboutCase(it)],
-  "amend-outcome": (it) => ["amended the outcome of ", aboutCase(it)],
-  erase: (it) => `erased ${count(it.rows)} row(s) by their ${it.keys.join(" and ")}`,
-  prune: (it) => `pruned what was older than ${moment(it.before)}`,
+  halt: (event) => `halted ${haltedRows(event)}`,
+  resume: (event) => `resumed ${haltedRows(event)}`,
+  trip: (event) => `tripped on ${aboutVersion(event)}`,
+  reset: (event) => `reset the breaker of ${aboutVersion(event)}`,
+  "reset-drift": (event) => `cleared the warning of drift for ${aboutVersion(event)}`,
+  promote: promotionText,
+  shadow: (event) => `began to shadow with ${aboutVersion(event)}`,
+  verdict: (event) => [`gave the verdict ${event.verdict} on `, aboutCase(event)],
+  "amend-verdict": (event) => [`amended the verdict to ${event.verdict} on `, aboutCase(event)],
+  "amend-outcome": (event) => ["amended the outcome of ", aboutCase(event)],
+  erase: (event) => `erased ${count(event.rows)} row(s) by their ${event.keys.join(" and ")}`,
+  prune: (event) => `pruned what was older than ${moment(event.before)}`,
 };
 
+function whoActed({ who, reviewer }) {
+  return reviewer && reviewer !== who ? `${who}, as “${reviewer}”` : who;
+}
+
+function reasonGiven(event) {
+  if (event.redacted) return "The reason has been removed.";
+  return event.why ? `Why: ${event.why}` : "No reason was given.";
+}
+
 function eventList(events) {
-  const who = (it) => (it.reviewer && it.reviewer !== it.who ? `${it.who}, as “${it.reviewer}”` : it.who);
-  const entry = (it) =>
+  if (!events.length) return quiet("Nothing is on record.");
+  const entry = (event) =>
     el(
       "li",
       {},
-      quiet(`${moment(it.time)} · ${it.model ?? "all models"}`),
-      el("p", {}, el("strong", {}, who(it)), " ", DEEDS[it.action](it), "."),
-      el("p", { class: "prose" }, it.redacted ? "The reason has been removed." : it.why ? `Why: ${it.why}` : "No reason was given."),
+      quiet(`${moment(event.time)} · ${event.model ?? "all models"}`),
+      el("p", {}, el("strong", {}, whoActed(event)), " ", DEEDS[event.action](event), "."),
+      el("p", { class: "prose" }, reasonGiven(event)),
     );
-  return events.length ? el("ol", { class: "events" }, events.map(entry)) : quiet("Nothing is on record.");
+  return el("ol", { class: "events" }, events.map(entry));
 }
 
 async function loadAudit() {
-  const found = await trail.latest(listed("audit", "events", { action: $("action").value, order: "newest" }, trail.limit));
-  if (!found) return;
-  $("earlier").hidden = !found.more;
-  redraw($("events"), found.items, eventList);
+  const page = await trail.latest(
+    listed("audit", "events", { action: $("action").value, order: "newest" }, trail.limit),
+  );
+  if (!page) return;
+  $("earlier").hidden = !page.more;
+  redraw($("events"), page.items, eventList);
 }

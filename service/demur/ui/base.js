@@ -2,32 +2,53 @@
 
 const $ = (id) => document.getElementById(id);
 
+// Children may be nested arrays. Those that are null or false are left out.
 function filled(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) if (value != null) element.setAttribute(name, value);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value != null) element.setAttribute(name, value);
+  }
   element.append(...children.flat(4).filter((child) => child != null && child !== false));
   return element;
 }
 
-const el = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
+const el = (tag, attributes = {}, ...children) =>
+  filled(document.createElement(tag), attributes, children);
 const quiet = (...children) => el("p", { class: "quiet" }, children);
 const heading = (text) => el("h3", {}, text);
 const unbroken = (text) => el("span", { class: "unbroken" }, text);
 
 function table(name, header, rows) {
-  const line = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, {}, cell)));
-  const content = el("table", {}, line("th", header), rows.map((cells) => line("td", cells)));
-  return el("div", { class: "scrolls", role: "group", "aria-label": name, tabindex: 0, "data-place": name }, content);
+  const line = (tag, cells) =>
+    el(
+      "tr",
+      {},
+      cells.map((cell) => el(tag, {}, cell)),
+    );
+  const content = el(
+    "table",
+    {},
+    line("th", header),
+    rows.map((cells) => line("td", cells)),
+  );
+  return el(
+    "div",
+    { class: "scrolls", role: "group", "aria-label": name, tabindex: 0, "data-place": name },
+    content,
+  );
 }
 
 // Draws only when the data has changed, and hands the focus on to the element with the same place.
 function redraw(container, data, draw) {
   const state = JSON.stringify(data);
   if (container.drawn === state) return;
-  const place = container.contains(document.activeElement) && document.activeElement.dataset.place;
+  const place = container.contains(document.activeElement)
+    ? document.activeElement.dataset.place
+    : null;
   container.drawn = state;
   container.replaceChildren();
   filled(container, {}, [draw(data)]);
-  [...container.querySelectorAll("[data-place]")].find((it) => it.dataset.place === place)?.focus({ preventScroll: true });
+  const focusable = [...container.querySelectorAll("[data-place]")];
+  focusable.find((element) => element.dataset.place === place)?.focus({ preventScroll: true });
 }
 
 function say(element, content, bad = false) {
@@ -39,9 +60,15 @@ const number = (value, digits = 4) => String(Number(value.toPrecision(digits)));
 const count = (value) => value.toLocaleString("en");
 const percent = (share) => (share == null ? "none yet" : `${(100 * share).toFixed(1)}%`);
 const moment = (time) => new Date(time).toLocaleString();
-const findingsOf = (labels) => Object.keys(labels).filter((name) => labels[name]).join(", ") || "no finding";
+const findingsOf = (labels) =>
+  Object.keys(labels)
+    .filter((name) => labels[name])
+    .join(", ") || "no finding";
 const answerText = (value) => (value?.constructor === Object ? findingsOf(value) : String(value));
-const contextLine = (context) => Object.entries(context).map(([key, value]) => `${key}: ${value}`).join(" · ");
+const contextLine = (context) =>
+  Object.entries(context)
+    .map(([key, value]) => `${key}: ${value}`)
+    .join(" · ");
 
 // A bundle may give the decisions other words. These follow bundle/words.py.
 const word = (model, decision) => model.words[decision] ?? decision;

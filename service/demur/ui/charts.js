@@ -72,7 +72,11 @@ function decisionChart(model) {
       const rows = period.decisions[name];
       below += rows;
       const box = { class: name, x, width: width * 0.85, y: y(below), height: y(0) - y(rows) };
-      return shape("rect", box, tip(`${moment(period.start)}: ${count(rows)} ${word(model, name)}`));
+      return shape(
+        "rect",
+        box,
+        tip(`${moment(period.start)}: ${count(rows)} ${word(model, name)}`),
+      );
     });
   });
 }
@@ -80,13 +84,20 @@ function decisionChart(model) {
 function disagreementChart(periods) {
   const top = Math.max(...periods.map((period) => period.disagreement ?? 0)) || 1;
   const format = (value) => number(value, 2);
-  return timeChart("Mean disagreement over time", periods, top, format, (period, x, width, y, index) => {
-    if (period.disagreement == null) return null;
-    const [cx, cy] = [x + width / 2, y(period.disagreement)];
-    const before = periods[index - 1]?.disagreement;
-    return [
-      before != null && shape("line", { class: "curve", x1: cx - width, y1: y(before), x2: cx, y2: cy }),
-      shape("circle", { class: "mark", cx, cy, r: 1.5 }, tip(number(period.disagreement))),
-    ];
-  });
+  return timeChart(
+    "Mean disagreement over time",
+    periods,
+    top,
+    format,
+    (period, x, width, y, index) => {
+      if (period.disagreement == null) return null;
+      const [cx, cy] = [x + width / 2, y(period.disagreement)];
+      const before = periods[index - 1]?.disagreement;
+      return [
+        before != null &&
+          shape("line", { class: "curve", x1: cx - width, y1: y(before), x2: cx, y2: cy }),
+        shape("circle", { class: "mark", cx, cy, r: 1.5 }, tip(number(period.disagreement))),
+      ];
+    },
+  );
 }

@@ -4,17 +4,32 @@
 const IS_MAC = navigator.platform.startsWith("Mac");
 const CHORD = IS_MAC ? "Ctrl+Option+" : "Alt+";
 
+async function moveIfFree(step) {
+  if (canMove()) await move(step);
+}
+
+function switchView() {
+  location.hash = view() === "queue" ? "overview" : "queue";
+}
+
 const SHORTCUTS = {
   a: () => propose("accept"),
   o: () => propose("override"),
   r: () => propose("reject"),
-  j: () => canMove() && move(1),
-  k: () => canMove() && move(-1),
-  v: () => (location.hash = view() === "queue" ? "overview" : "queue"),
+  j: () => moveIfFree(1),
+  k: () => moveIfFree(-1),
+  v: switchView,
 };
 
 function shortcutOf(event) {
-  if (!event.altKey || event.ctrlKey !== IS_MAC || event.metaKey || event.getModifierState("AltGraph")) return null;
+  if (
+    !event.altKey ||
+    event.ctrlKey !== IS_MAC ||
+    event.metaKey ||
+    event.getModifierState("AltGraph")
+  ) {
+    return null;
+  }
   // Where the layout gives no Latin letter, the key's place stands in for one.
   const letter = /^[a-z]$/i.test(event.key) ? event.key : event.code.replace("Key", "");
   return SHORTCUTS[letter.toLowerCase()];
@@ -24,7 +39,9 @@ function shortcutOf(event) {
 function isStrayText(event) {
   if (event.target.matches("textarea, input:not([type=checkbox])")) return false;
   // A space still presses a button, and scrolls until a note begins.
-  if (event.key === " ") return $("note").value !== "" && !event.target.matches("button, summary, input");
+  if (event.key === " ") {
+    return $("note").value !== "" && !event.target.matches("button, summary, input");
+  }
   const isCommand = (event.ctrlKey || event.metaKey) && !event.getModifierState("AltGraph");
   return !isCommand && ([...event.key].length === 1 || event.key === "Dead");
 }

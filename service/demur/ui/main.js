@@ -1,7 +1,11 @@
 // Views, signing in, and what each control does.
 
 const REFRESH_MS = 5000;
-const VIEWS = { queue: ["review", "read"], overview: ["review", "operate", "read"], audit: ["read"] };
+const VIEWS = {
+  queue: ["review", "read"],
+  overview: ["review", "operate", "read"],
+  audit: ["read"],
+};
 const latestOverview = latestOnly();
 let refreshing = 0;
 
@@ -11,6 +15,7 @@ function view() {
   return allowed.find((name) => location.hash === `#${name}`) ?? allowed[0];
 }
 
+// Wraps an action, so that its failure is shown, and a refused key asks for another.
 function guarded(action) {
   return async (...given) => {
     try {
@@ -26,7 +31,7 @@ function showView() {
   for (const id of ["sign-in", ...Object.keys(VIEWS)]) $(id).hidden = id !== view();
   for (const [id, roles] of Object.entries(VIEWS)) {
     $(`to-${id}`).hidden = !may(...roles);
-    $(`to-${id}`).ariaCurrent = id === view() && "page";
+    $(`to-${id}`).ariaCurrent = id === view() ? "page" : "false";
   }
   $("stops").hidden = !me;
   $("me").textContent = me && isVerified(me) ? `Signed in as ${me.who}` : "";
@@ -45,13 +50,17 @@ function askForKey() {
 }
 
 async function loadModels() {
-  const found = await latestOverview(api("overview", { hours: view() === "overview" ? $("hours").value : 1 }));
-  if (!found) return;
-  $("open-count").textContent = found.open ? count(found.open) : "";
-  const known = [...$("model").options].map((it) => it.value);
-  for (const { model } of found.models) if (!known.includes(model)) $("model").append(el("option", { value: model }, model));
-  showStops(found.models);
-  if (view() === "overview") await showOverview(found.models);
+  const overview = await latestOverview(
+    api("overview", { hours: view() === "overview" ? $("hours").value : 1 }),
+  );
+  if (!overview) return;
+  $("open-count").textContent = overview.open ? count(overview.open) : "";
+  const known = [...$("model").options].map((option) => option.value);
+  for (const { model } of overview.models) {
+    if (!known.includes(model)) $("model").append(el("option", { value: model }, model));
+  }
+  showStops(overview.models);
+  if (view() === "overview") await showOverview(overview.models);
 }
 
 // Behind a proxy, someone else may have signed on in another tab.
@@ -68,7 +77,9 @@ const refresh = guarded(async () => {
       return await followLink();
     }
     showView();
-    if (!view()) return say($("trouble"), "This key has none of the roles review, operate and read.", true);
+    if (!view()) {
+      return say($("trouble"), "This key has none of the roles review, operate and read.", true);
+    }
     const loads = { queue: [loadQueue, loadCase], overview: [], audit: [loadAudit] }[view()];
     await Promise.all([...loads, loadModels, checkName].map((load) => load()));
     say($("trouble"), "");
@@ -83,7 +94,8 @@ async function followLink() {
   showView();
   if (!form.sending) {
     propose(null);
-    if (kind === "#case" && id && view() === "queue" && !isChosen({ model, id, row })) await choose({ model, id, row });
+    const linked = { model, id, row };
+    if (kind === "#case" && id && view() === "queue" && !isChosen(linked)) await choose(linked);
   }
   await refresh();
 }
@@ -113,10 +125,15 @@ $("reviewer").value = localStorage.getItem("demur-reviewer") ?? "";
 $("reviewer").oninput = () => localStorage.setItem("demur-reviewer", $("reviewer").value);
 
 for (const id of ["model", "status", "order"]) $(id).onchange = guarded(filterQueue);
-$("search").oninput = guarded(() => $("search").value || !queue.search || searchQueue());
+$("search").oninput = guarded(async () => {
+  const wasCleared = queue.search && !$("search").value;
+  if (wasCleared) await searchQueue();
+});
 $("more").onclick = guarded(showMore);
 $("note").oninput = saveDraft;
-for (const button of document.querySelectorAll("[data-verdict]")) button.onclick = () => propose(button.dataset.verdict);
+for (const button of document.querySelectorAll("[data-verdict]")) {
+  button.onclick = () => propose(button.dataset.verdict);
+}
 $("override").onchange = nameTheVerdict;
 $("amend").onclick = startAmending;
 $("send").onclick = guarded(sendVerdict);
@@ -129,7 +146,10 @@ $("earlier").onclick = () => {
   refresh();
 };
 
-const keepFresh = () => document.hidden || refreshing || !$("sign-in").hidden || refresh();
+function keepFresh() {
+  const isSigningIn = !$("sign-in").hidden;
+  if (!document.hidden && !refreshing && !isSigningIn) refresh();
+}
 document.onvisibilitychange = keepFresh;
 setInterval(keepFresh, REFRESH_MS);
 refresh();

@@ -1,28 +1,44 @@
 // Each model's recent decisions, and its live figures beside what it promised.
 
 const MOST_MOVES = 10;
-const MEMORY = 1000; // outcomes, as in feedback/watch.py
+const MEMORY = 1000; // outcomes, as in journal/states.py
 // Named as in the report, which also gives the label's own sensitivity and specificity.
-const LIVE_RATES = { error: "Live error", sensitivity: "Live sensitivity with review", specificity: "Live specificity with review" };
+const LIVE_RATES = {
+  error: "Live error",
+  sensitivity: "Live sensitivity with review",
+  specificity: "Live specificity with review",
+};
 
 function figure(title, value, note, bad = false) {
-  return el("div", {}, heading(title), el("p", { class: bad ? "answer bad" : "answer" }, value), quiet(note));
+  return el(
+    "div",
+    {},
+    heading(title),
+    el("p", { class: bad ? "answer bad" : "answer" }, value),
+    quiet(note),
+  );
 }
 
 function driftLine(model) {
   const { drift } = model;
   if (!drift) return quiet("Drift isn't tested. Calibrate the model to have it tested.");
-  if (!drift.shown) return quiet(`No drift from the calibration rows is shown, in ${count(drift.rows)} live rows.`);
-  const moves = drift.moved.slice(0, MOST_MOVES).map((it) => it.text);
-  if (drift.moved.length > MOST_MOVES) moves.push(`and ${count(drift.moved.length - MOST_MOVES)} more`);
-  const text = `Drift from the calibration rows: ${moves.join("; ")}. This stops nothing, but a promise may no longer hold.`;
+  if (!drift.shown) {
+    return quiet(`No drift from the calibration rows is shown, in ${count(drift.rows)} live rows.`);
+  }
+  const moves = drift.moved.slice(0, MOST_MOVES).map((move) => move.text);
+  if (drift.moved.length > MOST_MOVES) {
+    moves.push(`and ${count(drift.moved.length - MOST_MOVES)} more`);
+  }
+  const text =
+    `Drift from the calibration rows: ${moves.join("; ")}. ` +
+    "This stops nothing, but a promise may no longer hold.";
   return warning(text, driftControl(model));
 }
 
 function subgroupTable(model) {
   const { by, subgroups, drift } = model;
   const rates = model.positive == null ? ["error"] : ["sensitivity", "specificity"];
-  const drifted = new Set(drift?.moved.map((it) => it.subgroup));
+  const drifted = new Set(drift?.moved.map((move) => move.subgroup));
   const line = (subgroup) => [
     subgroup.name,
     subgroupState(model, subgroup) + (drifted.has(subgroup.name) ? ", drifted" : ""),
@@ -31,75 +47,135 @@ function subgroupTable(model) {
     ...rates.map((name) => percent(subgroup[`live_${name}`])),
     percent(subgroup.live_coverage),
   ];
-  const header = [by, "State", "Rows", `Judged ${trades(model)}`, ...rates.map((name) => LIVE_RATES[name]), "Live coverage"];
+  const header = [
+    by,
+    "State",
+    "Rows",
+    `Judged ${trades(model)}`,
+    ...rates.map((name) => LIVE_RATES[name]),
+    "Live coverage",
+  ];
   return [heading("Subgroups"), table(`Subgroups of ${model.model}`, header, subgroups.map(line))];
 }
 
 function classFigure(model, name) {
-  const [live, promised] = [model[`live_${name}`], model[`promised_${name}`]];
+  const live = model[`live_${name}`];
+  const promised = model[`promised_${name}`];
   const which = name === "sensitivity" ? "are" : "are not";
   const promise = promised == null ? "No promise" : `Promised: at least ${percent(promised)}`;
-  const note = `${promise}. Of the rows that ${which} “${model.positive}”, those not acted on in error. A row that is held back counts as no error.`;
+  const note =
+    `${promise}. Of the rows that ${which} “${model.positive}”, those not acted on in error. ` +
+    "A row that is held back counts as no error.";
   return figure(LIVE_RATES[name], percent(live), note, live != null && live < promised);
 }
 
 function coverageFigure({ live_coverage: live, claimed_coverage: claimed, outcomes }) {
   const meaning = "It is the share of outcomes that the model's range or set of classes held.";
   if (claimed == null) return figure("Live coverage", percent(live), "No claim.");
-  const short = live != null && claimed - live > 2 * Math.sqrt((claimed * (1 - claimed)) / Math.min(outcomes, MEMORY));
-  const state = short ? "Below the claim of" : live != null && live < claimed ? "Within chance of the claimed" : "Claimed:";
+  const standardError = Math.sqrt((claimed * (1 - claimed)) / Math.min(outcomes, MEMORY));
+  const shortfall = live == null ? 0 : claimed - live;
+  const short = shortfall > 2 * standardError;
+  let state = "Claimed:";
+  if (short) state = "Below the claim of";
+  else if (shortfall > 0) state = "Within chance of the claimed";
   return figure("Live coverage", percent(live), `${state} ${percent(claimed)}. ${meaning}`, short);
+}
+
+// `results` has a count for each thing that outcomes can show, by its wording.
+function agreementLine(verdict, { cases, judged }, results) {
+  const counted = Object.entries(results).map(([text, rows]) => `${text} in ${count(rows)}`);
+  return [verdict, count(cases), count(judged), judged ? counted.join(", ") : "not known yet"];
 }
 
 function agreementTable({ model, cases, override_share: share, accept, override, reject }) {
   if (!cases) return quiet("No case has been resolved yet.");
-  const line = (name, it, ...results) => [name, count(it.cases), count(it.judged), it.judged ? results.map(([n, text]) => `${text} in ${count(n)}`).join(", ") : "not known yet"];
-  const ofModel = (it) => [[it.model_right, "the model was right"], [it.model_wrong, "wrong"]];
+  const ofModel = (tally) => ({
+    "the model was right": tally.model_right,
+    wrong: tally.model_wrong,
+  });
+  const lines = [
+    agreementLine("accept", accept, ofModel(accept)),
+    agreementLine("override", override, {
+      "the reviewer was right": override.reviewer_right,
+      "the model": override.model_right,
+      neither: override.neither,
+    }),
+    agreementLine("reject", reject, ofModel(reject)),
+  ];
+  const howOften = `${count(override.cases)} of the last ${count(cases)} resolved cases`;
+  const header = ["Verdict", "Cases", "Judged by an outcome", "Who was right"];
   return [
-    el("p", {}, `Reviewers overrode the model in ${count(override.cases)} of the last ${count(cases)} resolved cases (${percent(share)}).`),
-    table(`Verdicts on ${model}`, ["Verdict", "Cases", "Judged by an outcome", "Who was right"], [
-      line("accept", accept, ...ofModel(accept)),
-      line("override", override, [override.reviewer_right, "the reviewer was right"], [override.model_right, "the model"], [override.neither, "neither"]),
-      line("reject", reject, ...ofModel(reject)),
-    ]),
+    el("p", {}, `Reviewers overrode the model in ${howOften} (${percent(share)}).`),
+    table(`Verdicts on ${model}`, header, lines),
   ];
 }
 
-function modelCard([model, agreement]) {
-  const { periods, live_error: error, promised_error: promised } = model;
-  const total = (name) => periods.reduce((sum, period) => sum + period.decisions[name], 0);
-  const legend = DECISIONS.map((name) => [el("span", { class: `swatch ${name}` }), ` ${word(model, name)} ${count(total(name))}\u2003`]);
+function errorFigure(model) {
+  const { live_error: error, promised_error: promised } = model;
   const promise = promised == null ? "No promise" : `Promised: at most ${percent(promised)}`;
+  const judged = `${count(model.trades_judged)} of ${count(model.trades)} ${trades(model)} judged`;
+  const isOver = promised != null && error > promised;
+  return figure(
+    `Live error among ${trades(model)}`,
+    percent(error),
+    `${promise}. ${judged}.`,
+    isOver,
+  );
+}
+
+function liveFigures(model) {
+  const withOutcomes = `${count(model.outcomes)} of ${count(model.rows)}`;
+  return el(
+    "div",
+    { class: "figures" },
+    model.positive != null && [
+      classFigure(model, "sensitivity"),
+      classFigure(model, "specificity"),
+    ],
+    errorFigure(model),
+    coverageFigure(model),
+    figure("Rows with outcomes", withOutcomes, "The rest can hide errors."),
+    figure("Open cases", count(model.reviews_open), "Of all versions."),
+  );
+}
+
+function recentCharts(model) {
+  const { periods } = model;
+  const total = (name) => periods.reduce((sum, period) => sum + period.decisions[name], 0);
+  const legend = DECISIONS.map((name) => [
+    el("span", { class: `swatch ${name}` }),
+    ` ${word(model, name)} ${count(total(name))}\u2003`,
+  ]);
+  return el(
+    "div",
+    { class: "pair" },
+    el("div", {}, heading("Decisions, of all versions"), decisionChart(model), quiet(legend)),
+    el("div", {}, heading("Mean disagreement, of all versions"), disagreementChart(periods)),
+  );
+}
+
+function modelCard({ model, agreement }) {
+  const title = el("h2", {}, `${model.model}, version ${model.version}`);
   return el(
     "article",
     { class: "card" },
-    el("div", { class: "title" }, el("h2", {}, `${model.model}, version ${model.version}`), haltControl(model)),
-    stopsOf(model).map(([text, ending]) => warning(text, ending())),
-    quiet(model.promise ?? "It makes no promise, so no breaker watches it. See demur calibrate --max-error."),
-    model.on_paper && quiet("It runs on paper: its rows abstain for lack of skill, and the figures count what it would have done."),
-    model.change && el("p", { class: model.change.lost_promise ? "bad" : "quiet" }, changeText(model.change)),
+    el("div", { class: "title" }, title, haltControl(model)),
+    stopsOf(model).map(({ text, ending }) => warning(text, ending())),
+    quiet(
+      model.promise ??
+        "It makes no promise, so no breaker watches it. See demur calibrate --max-error.",
+    ),
+    model.on_paper &&
+      quiet(
+        "It runs on paper: its rows abstain for lack of skill, " +
+          "and the figures count what it would have done.",
+      ),
+    model.change &&
+      el("p", { class: model.change.lost_promise ? "bad" : "quiet" }, changeText(model.change)),
     driftLine(model),
     model.drift?.caveat && quiet(model.drift.caveat),
-    el(
-      "div",
-      { class: "figures" },
-      model.positive != null && [classFigure(model, "sensitivity"), classFigure(model, "specificity")],
-      figure(
-        `Live error among ${trades(model)}`,
-        percent(error),
-        `${promise}. ${count(model.trades_judged)} of ${count(model.trades)} ${trades(model)} judged.`,
-        promised != null && error > promised,
-      ),
-      coverageFigure(model),
-      figure("Rows with outcomes", `${count(model.outcomes)} of ${count(model.rows)}`, "The rest can hide errors."),
-      figure("Open cases", count(model.reviews_open), "Of all versions."),
-    ),
-    el(
-      "div",
-      { class: "pair" },
-      el("div", {}, heading("Decisions, of all versions"), decisionChart(model), quiet(legend)),
-      el("div", {}, heading("Mean disagreement, of all versions"), disagreementChart(periods)),
-    ),
+    liveFigures(model),
+    recentCharts(model),
     model.by && subgroupTable(model),
     heading("Reviewers and the model"),
     agreementTable(agreement),
@@ -109,6 +185,10 @@ function modelCard([model, agreement]) {
 }
 
 async function showOverview(models) {
-  const agreements = await Promise.all(models.map((it) => api(modelPath(it.model, "agreement"))));
-  redraw($("models"), models.map((it, index) => [it, agreements[index]]), (pairs) => pairs.map(modelCard));
+  const withAgreement = async (model) => ({
+    model,
+    agreement: await api(modelPath(model.model, "agreement")),
+  });
+  const cards = await Promise.all(models.map(withAgreement));
+  redraw($("models"), cards, () => cards.map(modelCard));
 }

@@ -4,47 +4,69 @@ const PAGE = 50;
 
 // `chosen` is the case asked for, and `shown` the same once its evidence is on the screen.
 // `place` is where it was last listed, since a refresh takes it off the list once it is resolved.
-const queue = { cases: [], more: false, limit: PAGE, search: "", chosen: null, shown: null, place: null, latest: latestOnly() };
+const queue = {
+  cases: [],
+  more: false,
+  limit: PAGE,
+  search: "",
+  chosen: null,
+  shown: null,
+  place: null,
+  latest: latestOnly(),
+};
 
 const linkTo = ({ model, id, row }) => `#case?${new URLSearchParams({ model, id, row })}`;
-const caseName = (it) => `${it.id}, row ${it.row}`;
-const isChosen = (it) => queue.chosen != null && linkTo(it) === linkTo(queue.chosen);
+const caseName = ({ id, row }) => `${id}, row ${row}`;
+const isChosen = (review) => queue.chosen != null && linkTo(review) === linkTo(queue.chosen);
 const canMove = () => view() === "queue" && queue.chosen && !form.sending;
 
 async function loadQueue() {
   // Context may be typed as the page shows it, too.
   const pairs = queue.search.replaceAll(": ", "=").replaceAll(" · ", ",");
   const wanted = /^[^=]+=[^=]/.test(pairs) ? { where: pairsIn(pairs) } : { search: queue.search };
-  const query = { model: $("model").value, status: $("status").value, order: $("order").value, ...wanted };
-  const found = await queue.latest(listed("reviews", "reviews", query, queue.limit));
-  if (!found) return;
-  Object.assign(queue, { cases: found.items, more: found.more });
-  $("more").hidden = !found.more;
+  const query = {
+    model: $("model").value,
+    status: $("status").value,
+    order: $("order").value,
+    ...wanted,
+  };
+  const page = await queue.latest(listed("reviews", "reviews", query, queue.limit));
+  if (!page) return;
+  Object.assign(queue, { cases: page.items, more: page.more });
+  $("more").hidden = !page.more;
   listCases();
   // A refresh never swaps the case under a reviewer's hands.
   if (!queue.chosen) await choose(queue.cases[Math.min(queue.place ?? 0, queue.cases.length - 1)]);
 }
 
+function caseItem(review) {
+  const state = review.verdict ? `Resolved: ${review.verdict}` : briefReasons(review);
+  const link = el(
+    "a",
+    { href: linkTo(review), "data-place": linkTo(review) },
+    el("strong", {}, contextLine(review.context)),
+    el("span", {}, caseName(review)),
+    el("span", { class: "quiet" }, `${review.model} · ${state}`),
+  );
+  link.onclick = guarded(async (event) => {
+    if (event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    if (!form.sending && !isChosen(review)) await choose(review);
+  });
+  return el("li", {}, link);
+}
+
 function listCases() {
-  const item = (it) => {
-    const state = it.verdict ? `Resolved: ${it.verdict}` : briefReasons(it);
-    const link = el(
-      "a",
-      { href: linkTo(it), "data-place": linkTo(it) },
-      el("strong", {}, contextLine(it.context)),
-      el("span", {}, caseName(it)),
-      el("span", { class: "quiet" }, `${it.model} · ${state}`),
-    );
-    link.onclick = guarded(async (event) => {
-      if (event.ctrlKey || event.metaKey) return;
-      event.preventDefault();
-      if (!form.sending && !isChosen(it)) await choose(it);
-    });
-    return el("li", {}, link);
-  };
   if (queue.cases.some(isChosen)) queue.place = queue.cases.findIndex(isChosen);
-  redraw($("cases"), queue.cases, (cases) => cases.map(item));
-  $("cases").querySelectorAll("a").forEach((link, index) => (link.ariaCurrent = isChosen(queue.cases[index])));
+  redraw($("cases"), queue.cases, (cases) => cases.map(caseItem));
+  for (const [index, link] of $("cases").querySelectorAll("a").entries()) {
+    link.ariaCurrent = isChosen(queue.cases[index]);
+  }
+}
+
+function whyNoCase() {
+  if (queue.search) return "No case matches. Search for a whole id, value or word.";
+  return $("status").value === "open" ? "No case is waiting." : "There is no such case yet.";
 }
 
 function leaveCase() {
@@ -55,7 +77,7 @@ function leaveCase() {
   $("case").hidden = true;
 }
 
-// Whichever list arrives next, ours or a refresh's, puts the case that then has its place on the screen.
+// The next list to arrive, ours or a refresh's, shows whichever case has taken this one's place.
 function leaveCaseForTheNext() {
   const { place } = queue;
   leaveCase();
@@ -68,8 +90,7 @@ async function choose(wanted) {
   if (view() === "queue") history.replaceState(null, "", wanted ? linkTo(wanted) : "#queue");
   listCases();
   $("cases").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
-  const nothing = queue.search ? "No case matches. Search for a whole id, value or word." : $("status").value === "open" ? "No case is waiting." : "There is no such case yet.";
-  $("empty").textContent = wanted ? "Loading the case…" : nothing;
+  $("empty").textContent = wanted ? "Loading the case…" : whyNoCase();
   await loadCase();
 }
 
@@ -78,10 +99,14 @@ async function loadCase() {
   const { chosen, shown } = queue;
   if (!chosen) return;
   try {
-    const it = await api(modelPath(chosen.model, "reviews"), { id: chosen.id, row: chosen.row, detail: !shown });
+    const review = await api(modelPath(chosen.model, "reviews"), {
+      id: chosen.id,
+      row: chosen.row,
+      detail: !shown,
+    });
     if (queue.chosen !== chosen) return;
-    if (queue.shown) noteVerdicts(it);
-    else if (!shown) showCase(it);
+    if (queue.shown) noteVerdicts(review);
+    else if (!shown) showCase(review);
   } catch (error) {
     const gone = error.status === 404 || error.status === 422;
     if (queue.chosen === chosen && gone) {
@@ -89,15 +114,17 @@ async function loadCase() {
       leaveCase();
       queue.chosen = chosen;
     }
-    if (queue.chosen === chosen && !queue.shown) $("empty").textContent = `This case can't be shown. ${error.message}`;
+    if (queue.chosen === chosen && !queue.shown) {
+      $("empty").textContent = `This case can't be shown. ${error.message}`;
+    }
     if (!gone) throw error;
   }
 }
 
-function showCase(it) {
-  queue.shown = it;
-  $("evidence").replaceChildren(el("div", {}, caseEvidence(it)));
-  openForm(it);
+function showCase(review) {
+  queue.shown = review;
+  $("evidence").replaceChildren(el("div", {}, caseEvidence(review)));
+  openForm(review);
   $("empty").textContent = "";
   $("case").hidden = false;
 }

@@ -18,61 +18,131 @@ const BRIEFLY = {
 function timesTheLimit({ value, threshold }) {
   // JSON has no infinity, which is the novelty of a category that training never saw.
   if (value == null) return "far beyond the limit";
-  return value / threshold < 1.05 ? "just over the limit" : `${number(value / threshold, 2)} times the limit`;
+  return value / threshold < 1.05
+    ? "just over the limit"
+    : `${number(value / threshold, 2)} times the limit`;
 }
 
-const targetOf = (reason, it) => reason.target ?? it.targets[0];
-const labelOf = (reason, it) => (it.prediction.labels ? targetOf(reason, it) : it.prediction.label);
+const targetOf = (reason, shown) => reason.target ?? shown.targets[0];
+const labelOf = (reason, shown) =>
+  shown.prediction.labels ? targetOf(reason, shown) : shown.prediction.label;
 const limitOf = (limit) => (limit == null ? "" : ` The limit is ${limit}.`);
-const inUnits = (reason) => `about ±${number(reason.value, 3)}, in its own units.${limitOf(reason.threshold && `±${number(reason.threshold, 3)}`)}`;
 
+function inUnits({ value, threshold }) {
+  const limit = threshold ? `±${number(threshold, 3)}` : threshold;
+  return `about ±${number(value, 3)}, in its own units.${limitOf(limit)}`;
+}
+
+const asChance = ({ value, threshold }) => `${percent(value)}.${limitOf(percent(threshold))}`;
+
+function explainRisk(reason, shown) {
+  const start = "The model isn't sure.";
+  const label = labelOf(reason, shown);
+  if (label == null) {
+    return `${start} It expects to miss ${targetOf(reason, shown)} by ${inUnits(reason)}`;
+  }
+  const answer = shown.classes ? `“${label}”` : `its label for “${label}”`;
+  return `${start} It puts the chance that ${answer} is wrong at ${asChance(reason)}`;
+}
+
+function explainDisagreement(reason, shown) {
+  const sentences = ["The model is a panel of separately trained members, and they disagree."];
+  const label = labelOf(reason, shown);
+  if (label == null) {
+    sentences.push(`They differ on ${targetOf(reason, shown)} by ${inUnits(reason)}`);
+    return sentences.join(" ");
+  }
+  if (shown.members) {
+    const chances = shown.members.map((member) => member[label]);
+    const lowest = percent(Math.min(...chances));
+    const highest = percent(Math.max(...chances));
+    sentences.push(`Their chances of “${label}” run from ${lowest} to ${highest}.`);
+  }
+  if (reason.threshold) sentences.push(`The disagreement is ${timesTheLimit(reason)}.`);
+  return sentences.join(" ");
+}
+
+function explainNovelty(reason, shown) {
+  const { feature } = reason;
+  const extent = (whose) =>
+    reason.threshold ? `: ${whose} distance from a typical case is ${timesTheLimit(reason)}` : "";
+  const unlike = "unlike those that the model learned from";
+  if (shown.picture) {
+    return `The picture is ${unlike}${extent("its")}. What stands out most: ${feature}.`;
+  }
+  const start = `Taken together, the inputs are ${unlike}${extent("their")}.`;
+  if (!Object.hasOwn(shown.inputs, feature)) return `${start} No single input is to blame.`;
+  const value = shownValue(shown.inputs[feature]);
+  const typical = shown.unusual?.find((input) => input.feature === feature)?.typical;
+  const compared =
+    typical == null ? "given the other inputs" : `where ${number(typical)} is typical`;
+  return `${start} What stands out most is ${feature}, at ${value}, ${compared}.`;
+}
+
+function explainBetweenCuts(reason, { positive, cuts }) {
+  return (
+    `The chance of “${positive}” is ${percent(reason.value)}. ` +
+    `That is too high to rule it out, which takes less than ${percent(cuts.rule_out)}, ` +
+    `and too low to rule it in, which takes ${percent(cuts.rule_in)}.`
+  );
+}
+
+function explainNoPromise(reason, { by, subgroup }) {
+  if (subgroup) {
+    return (
+      `The model hasn't been shown to be reliable for the ${by} “${subgroup}”, ` +
+      "so a person sees every such case."
+    );
+  }
+  return (
+    `The model's reliability depends on the ${by}, ` +
+    "and this case names none that the model was tested for."
+  );
+}
+
+function explainInvalidRow({ feature }) {
+  const where = feature ? ` in ${feature}` : "";
+  return `The row was faulty${where}, so the model couldn't answer it.`;
+}
+
+// By the reason's code. Each takes the reason and the case that is shown.
 const EXPLANATIONS = {
-  risk: (reason, it) =>
-    labelOf(reason, it) != null
-      ? `The model isn't sure. It puts the chance that ${it.classes ? "" : "its label for "}“${labelOf(reason, it)}” is wrong at ${percent(reason.value)}.${limitOf(percent(reason.threshold))}`
-      : `The model isn't sure. It expects to miss ${targetOf(reason, it)} by ${inUnits(reason)}`,
-  disagreement(reason, it) {
-    const start = "The model is a panel of separately trained members, and they disagree";
-    if (labelOf(reason, it) == null) return `${start}. They differ on ${targetOf(reason, it)} by ${inUnits(reason)}`;
-    const chances = it.members?.map((member) => member[labelOf(reason, it)]);
-    const range = chances ? ` Their chances of “${labelOf(reason, it)}” run from ${percent(Math.min(...chances))} to ${percent(Math.max(...chances))}.` : "";
-    return `${start}.${range}${reason.threshold ? ` The disagreement is ${timesTheLimit(reason)}.` : ""}`;
-  },
-  novelty(reason, it) {
-    const start = "Taken together, the inputs are unlike those that the model learned from";
-    const extent = reason.threshold ? `: their distance from a typical case is ${timesTheLimit(reason)}` : "";
-    if (it.picture) return `The picture is unlike those that the model learned from${extent.replace("their", "its")}. What stands out most: ${reason.feature}.`;
-    if (!Object.hasOwn(it.inputs, reason.feature)) return `${start}${extent}. No single input is to blame.`;
-    const typical = it.unusual?.find((own) => own.feature === reason.feature)?.typical;
-    const compared = typical == null ? ", given the other inputs" : `, where ${number(typical)} is typical`;
-    return `${start}${extent}. What stands out most is ${reason.feature}, at ${shownValue(it.inputs[reason.feature])}${compared}.`;
-  },
-  loss_chance: (reason) => `The model puts the chance that a position loses at ${percent(reason.value)}.${limitOf(percent(reason.threshold))}`,
-  "between-cuts": (reason, it) =>
-    `The chance of “${it.positive}” is ${percent(reason.value)}. That is too high to rule it out, which takes less than ` +
-    `${percent(it.cuts.rule_out)}, and too low to rule it in, which takes ${percent(it.cuts.rule_in)}.`,
+  risk: explainRisk,
+  disagreement: explainDisagreement,
+  novelty: explainNovelty,
+  loss_chance: (reason) => `The model puts the chance that a position loses at ${asChance(reason)}`,
+  "between-cuts": explainBetweenCuts,
   "no-gate": () => "The model has no limits set, so a person sees every case.",
-  "no-promise": (reason, it) =>
-    it.subgroup
-      ? `The model hasn't been shown to be reliable for the ${it.by} “${it.subgroup}”, so a person sees every such case.`
-      : `The model's reliability depends on the ${it.by}, and this case names none that the model was tested for.`,
-  breaker: () => "The breaker had stopped the model, because outcomes broke its promise. Its answer may not be reliable.",
+  "no-promise": explainNoPromise,
+  breaker: () =>
+    "The breaker had stopped the model, because outcomes broke its promise. " +
+    "Its answer may not be reliable.",
   halted: () => "A person had halted the model for this row. Its answer may not be reliable.",
-  stale: () => "The inputs repeat those of an earlier row under a later time, as from a frozen feed. They may be out of date, and so may the answer.",
-  "invalid-row": (reason) => `The row was faulty${reason.feature ? ` in ${reason.feature}` : ""}, so the model couldn't answer it.`,
+  stale: () =>
+    "The inputs repeat those of an earlier row under a later time, as from a frozen feed. " +
+    "They may be out of date, and so may the answer.",
+  "invalid-row": explainInvalidRow,
   "invalid-output": () => "A member of the model gave an output that is no valid number.",
 };
 
 // A case with no reason was let through at first, and held when the caller asked again.
-function briefReasons(it) {
-  return it.prediction.reasons.map(({ code }) => BRIEFLY[code] ?? code).join(", ") || "held on a retry";
+function briefReasons({ prediction }) {
+  if (!prediction.reasons.length) return "held on a retry";
+  return prediction.reasons.map(({ code }) => BRIEFLY[code] ?? code).join(", ");
 }
 
-function reasonLines(it) {
-  if (!it.prediction.reasons.length) return el("li", {}, "A halt or a stop was in force when the caller asked again.");
+// Lists the reasons in full. Those that alone would have meant no review come last.
+function reasonLines(shown) {
+  const { reasons } = shown.prediction;
+  if (!reasons.length) {
+    return el("li", {}, "A halt or a stop was in force when the caller asked again.");
+  }
+  const isLesser = (reason) => reason.decision === "reduce";
   const line = (reason) => {
-    const lesser = reason.decision === "reduce" && ` This alone would have meant “${word(it, "reduce")}”, and no review.`;
-    return el("li", {}, EXPLANATIONS[reason.code]?.(reason, it) ?? reason.code, lesser);
+    const explanation = EXPLANATIONS[reason.code]?.(reason, shown) ?? reason.code;
+    if (!isLesser(reason)) return el("li", {}, explanation);
+    const caveat = ` This alone would have meant “${word(shown, "reduce")}”, and no review.`;
+    return el("li", {}, explanation, caveat);
   };
-  return it.prediction.reasons.toSorted((a, b) => (a.decision === "reduce") - (b.decision === "reduce")).map(line);
+  return [...reasons.filter((reason) => !isLesser(reason)), ...reasons.filter(isLesser)].map(line);
 }

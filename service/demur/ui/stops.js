@@ -1,6 +1,6 @@
 // What has stopped a model, and the controls that stop and start it. Each asks for a reason.
 
-// `act` takes the reason, and gives the `text` of what came of it, which is `bad` if it did nothing.
+// `act` takes the reason, and gives the `text` of its result, which is `bad` if it did nothing.
 function control(model, { label, question, about = "", withRows = false, act }) {
   if (!may("operate")) return null;
   const button = el("button", { "data-place": `${model.model} ${question}` }, label);
@@ -39,49 +39,78 @@ async function carryOut(model, act) {
   $("message").scrollIntoView({ block: "nearest" });
 }
 
+// Reads the context that was typed into the dialog.
 function typedRows() {
-  const pairs = pairsIn($("ask-where").value).map((pair) => pair.match(/^([^=]+?)\s*=\s*(.+)$/)?.slice(1));
+  const pairs = pairsIn($("ask-where").value).map((pair) =>
+    pair.match(/^([^=]+?)\s*=\s*(.+)$/)?.slice(1),
+  );
   const where = pairs.includes(undefined) ? {} : Object.fromEntries(pairs);
-  if (Object.keys(where).length < pairs.length) throw new Error("Write key=value, such as symbol=AMD, once for each key.");
+  if (Object.keys(where).length < pairs.length) {
+    throw new Error("Write key=value, such as symbol=AMD, once for each key.");
+  }
   return where;
 }
 
-const haltedRows = (halt) => (halt.keys.length ? `rows with ${halt.where ? contextLine(halt.where) : `an erased ${halt.keys.join(" and ")}`}` : "all rows");
+function haltedRows({ keys, where }) {
+  if (!keys.length) return "all rows";
+  return where ? `rows with ${contextLine(where)}` : `rows with an erased ${keys.join(" and ")}`;
+}
 const nothingAffected = (why) => ({ text: `Nothing was affected: ${why}.`, bad: true });
 
 function haltText(halt) {
-  const text = `Halted for ${haltedRows(halt)} since ${moment(halt.time)}, by ${halt.who}. ${halt.why ?? "To end it, use demur resume."}`;
+  const why = halt.why ?? "To end it, use demur resume.";
+  const text = `Halted for ${haltedRows(halt)} since ${moment(halt.time)}, by ${halt.who}. ${why}`;
   return halt.warning ? `${text} (${halt.warning})` : text;
 }
 
 // `stopped` is a model, or one of its subgroups.
-const tripText = (stopped) =>
-  `Stopped by the breaker${stopped.name ? ` for ${stopped.name}` : ""} since ${moment(stopped.tripped_at)}. ${stopped.why_tripped}`;
+function tripText(stopped) {
+  const whose = stopped.name ? ` for ${stopped.name}` : "";
+  return `Stopped by the breaker${whose} since ${moment(stopped.tripped_at)}. ${stopped.why_tripped}`;
+}
 
 function haltControl(model) {
   async function act(why) {
     const where = typedRows();
     const { warning } = await api(modelPath(model.model, "halt"), {}, { why, where });
-    return warning ? { text: warning, bad: true } : { text: `Halted for ${haltedRows({ keys: Object.keys(where), where })}.` };
+    if (warning) return { text: warning, bad: true };
+    return { text: `Halted for ${haltedRows({ keys: Object.keys(where), where })}.` };
   }
   return control(model, { label: "Halt", question: `Halt ${model.model}?`, withRows: true, act });
 }
 
 function resumeControl(model, halt) {
   async function act(why) {
-    const reply = await api(modelPath(model.model, "resume"), {}, { why, where: halt.where, halted_at: halt.time });
+    const reply = await api(
+      modelPath(model.model, "resume"),
+      {},
+      { why, where: halt.where, halted_at: halt.time },
+    );
     if (!reply.was_halted) return nothingAffected("that halt had already ended");
-    return { text: `The halt of ${haltedRows(halt)} has ended.${reply.halts.length ? " Other halts still hold." : ""}` };
+    const others = reply.halts.length ? " Other halts still hold." : "";
+    return { text: `The halt of ${haltedRows(halt)} has ended.${others}` };
   }
-  return halt.where && control(model, { label: "Resume", question: `Resume ${haltedRows(halt)}?`, about: haltText(halt), act });
+  if (!halt.where) return null; // it was erased, so only a command can name these rows
+  return control(model, {
+    label: "Resume",
+    question: `Resume ${haltedRows(halt)}?`,
+    about: haltText(halt),
+    act,
+  });
 }
 
 function breakerControl(model, stopped) {
   const subgroup = stopped.name;
   async function act(why) {
     const body = { why, tripped_at: stopped.tripped_at };
-    const reply = await api(modelPath(model.model, "breaker/reset"), { version: model.version, subgroup }, body);
-    return reply.was_tripped ? { text: "The breaker is reset." } : nothingAffected(`${subgroup ?? "the model"} wasn't stopped`);
+    const reply = await api(
+      modelPath(model.model, "breaker/reset"),
+      { version: model.version, subgroup },
+      body,
+    );
+    return reply.was_tripped
+      ? { text: "The breaker is reset." }
+      : nothingAffected(`${subgroup ?? "the model"} wasn't stopped`);
   }
   return control(model, {
     label: `Reset ${subgroup ?? "the breaker"}`,
@@ -93,25 +122,43 @@ function breakerControl(model, stopped) {
 
 function driftControl(model) {
   async function act(why) {
-    const reply = await api(modelPath(model.model, "drift/reset"), { version: model.version }, { why });
-    return reply.had_drifted ? { text: "The warning of drift is cleared." } : nothingAffected("there was no warning of drift");
+    const reply = await api(
+      modelPath(model.model, "drift/reset"),
+      { version: model.version },
+      { why },
+    );
+    return reply.had_drifted
+      ? { text: "The warning of drift is cleared." }
+      : nothingAffected("there was no warning of drift");
   }
   return control(model, { label: "Clear the warning", question: "Test for drift afresh?", act });
 }
 
-// Each is a sentence, and a function that gives the control which ends it.
+// Lists what stops a model, each with its `text`, and a function that makes the control to end it.
 function stopsOf(model) {
-  const tripped = model.wholly_stopped ? [model] : model.subgroups.filter((subgroup) => subgroup.breaker_tripped);
+  const tripped = model.wholly_stopped
+    ? [model]
+    : model.subgroups.filter((subgroup) => subgroup.breaker_tripped);
   return [
-    ...model.halts.map((halt) => [haltText(halt), () => resumeControl(model, halt)]),
-    ...tripped.map((stopped) => [tripText(stopped), () => breakerControl(model, stopped)]),
+    ...model.halts.map((halt) => ({
+      text: haltText(halt),
+      ending: () => resumeControl(model, halt),
+    })),
+    ...tripped.map((stopped) => ({
+      text: tripText(stopped),
+      ending: () => breakerControl(model, stopped),
+    })),
   ];
 }
 
-// Equal for spellings of one key or value. These follow pipeline/names.py and pipeline/context.py.
+// Equal for spellings of one key or value. These follow core/names.py and core/context.py.
 const folded = (text) => String(text).normalize("NFKC").toLowerCase().trim().replace(/\s+/g, " ");
 const looseKey = (key) => folded(key).replace(/[ _-]+/g, " ");
-const looseValue = (value) => folded(value).replace(/^true$/, "1").replace(/^false$/, "0").replace(/^(-?\d+)[.,]0{1,2}$/, "$1");
+const looseValue = (value) =>
+  folded(value)
+    .replace(/^true$/, "1")
+    .replace(/^false$/, "0")
+    .replace(/^(-?\d+)[.,]0{1,2}$/, "$1");
 
 // How many of a subgroup's rows a halt covers: "all", "some" or "none".
 function haltedShare(halt, by, subgroup) {
@@ -137,7 +184,9 @@ function subgroupState(model, subgroup) {
 const warning = (text, button) => el("p", {}, el("span", { class: "bad" }, `${text} `), button);
 
 function showStops(models) {
-  const lines = models.flatMap((model) => stopsOf(model).map(([text]) => `${model.model}: ${text}`));
+  const lines = models.flatMap((model) =>
+    stopsOf(model).map(({ text }) => `${model.model}: ${text}`),
+  );
   $("stops").tabIndex = lines.length ? 0 : -1; // it may scroll
   redraw($("stops"), lines, () => lines.map((text) => warning(text)));
 }

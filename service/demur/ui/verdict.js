@@ -14,8 +14,10 @@ const canJudge = () => canMove() && isOpenToMe();
 const tell = (text, bad = true) => say($("outcome"), text, bad);
 
 // Drafts may tell of patients, so they last only as long as the tab.
-const draftKey = (it) => `demur-draft ${me.who} ${linkTo(it)}`;
-const saveDraft = () => queue.shown && sessionStorage.setItem(draftKey(queue.shown), $("note").value);
+const draftKey = (review) => `demur-draft ${me.who} ${linkTo(review)}`;
+function saveDraft() {
+  if (queue.shown) sessionStorage.setItem(draftKey(queue.shown), $("note").value);
+}
 
 function clearForm() {
   Object.assign(form, { amending: false, sent: null });
@@ -33,8 +35,7 @@ function openForm(shown) {
 }
 
 function drawForm() {
-  const it = queue.shown;
-  redraw($("verdicts"), it.history, verdictHistory);
+  redraw($("verdicts"), queue.shown.history, verdictHistory);
   for (const id of ["choices", "confirming"]) $(id).hidden = !isOpenToMe();
   $("noting").hidden = !isOpenToMe() && !$("note").value && document.activeElement !== $("note");
   $("amend").hidden = isOpenToMe() || !may("review");
@@ -51,9 +52,13 @@ function startAmending() {
 // One stray key never sends a verdict: this only readies it.
 function propose(verdict) {
   if (verdict && !canJudge()) return;
-  if (verdict === "accept" && !hasAnswer(queue.shown)) return tell("The model gave no answer, so there is none to accept.");
+  if (verdict === "accept" && !hasAnswer(queue.shown)) {
+    return tell("The model gave no answer, so there is none to accept.");
+  }
   form.verdict = verdict;
-  for (const button of document.querySelectorAll("[data-verdict]")) button.ariaPressed = button.dataset.verdict === verdict;
+  for (const button of document.querySelectorAll("[data-verdict]")) {
+    button.ariaPressed = button.dataset.verdict === verdict;
+  }
   $("override").hidden = verdict !== "override";
   $("send").disabled = !verdict;
   nameTheVerdict();
@@ -63,10 +68,12 @@ function propose(verdict) {
   focusNote();
 }
 
-// With the class that the caller will get, since "accept" alone doesn't say which.
+// Names the class that the caller will get, since "accept" alone doesn't say which.
 function nameTheVerdict() {
-  const value = { accept: queue.shown?.prediction.label, override: $("override").querySelector("select")?.value }[form.verdict];
-  $("send-verdict").textContent = [form.verdict, value].filter(Boolean).join(": ");
+  let label = null;
+  if (form.verdict === "accept") label = queue.shown?.prediction.label;
+  if (form.verdict === "override") label = $("override").querySelector("select")?.value;
+  $("send-verdict").textContent = label ? `${form.verdict}: ${label}` : (form.verdict ?? "");
 }
 
 function focusNote() {
@@ -74,50 +81,81 @@ function focusNote() {
   $("note").selectionStart = $("note").value.length;
 }
 
-// The request for what is chosen, if that is complete.
+function overrideValue(shown, fields) {
+  if (hasFindings(shown)) {
+    return Object.fromEntries(shown.targets.map((name, index) => [name, fields[index].checked]));
+  }
+  return shown.classes ? fields[0].value : fields.map((field) => Number(field.value));
+}
+
+// Builds the request for what is chosen, or shows what it still lacks.
 function chosenVerdict() {
-  const [shown, note] = [queue.shown, $("note").value];
+  const { shown } = queue;
+  const note = $("note").value;
   if (!form.verdict) return tell("Nothing was sent: choose a verdict first.");
-  const fields = form.verdict === "override" ? [...$("override").querySelectorAll("input, select")] : [];
+  const fields =
+    form.verdict === "override" ? [...$("override").querySelectorAll("input, select")] : [];
   if (shown.prediction.labels) {
     const changed = fields.some((field) => field.checked !== field.defaultChecked);
     fields[0]?.setCustomValidity(changed ? "" : "Change a finding, or accept the model's answer.");
   }
-  if (![...fields, ...(form.amending ? [$("amend-why")] : [])].every((field) => field.reportValidity())) return null;
+  const required = form.amending ? [...fields, $("amend-why")] : fields;
+  if (!required.every((field) => field.reportValidity())) return null;
   const reviewer = isVerified(me) ? me.who : $("reviewer").value;
-  const body = { id: shown.id, row: shown.row, verdict: form.verdict, note: note.toWellFormed(), reviewer };
-  if (fields.length && hasFindings(shown)) body.value = Object.fromEntries(shown.targets.map((name, at) => [name, fields[at].checked]));
-  else if (fields.length) body.value = shown.classes ? fields[0].value : fields.map((field) => Number(field.value));
-  return form.amending ? { ...body, amend: true, why: $("amend-why").value, revision: shown.revision } : body;
+  const body = {
+    id: shown.id,
+    row: shown.row,
+    verdict: form.verdict,
+    note: note.toWellFormed(),
+    reviewer,
+  };
+  if (fields.length) body.value = overrideValue(shown, fields);
+  return form.amending
+    ? { ...body, amend: true, why: $("amend-why").value, revision: shown.revision }
+    : body;
 }
 
 // Whether the verdict in force is the one that we sent, perhaps without hearing back.
-function isOurs(it) {
+function isOurs(review) {
   const { sent } = form;
-  const sameValue = sent?.value == null || answerText(sent.value) === answerText(it.value);
-  return sent != null && sameValue && ["verdict", "note", "reviewer"].every((name) => sent[name] === it[name]);
+  const sameValue = sent?.value == null || answerText(sent.value) === answerText(review.value);
+  return (
+    sent != null &&
+    sameValue &&
+    ["verdict", "note", "reviewer"].every((name) => sent[name] === review[name])
+  );
 }
 
 // Takes in a newer state of the case on the screen, and withdraws any choice made before it.
-function noteVerdicts(it) {
-  if (form.sending || it.revision <= queue.shown.revision) return;
-  Object.assign(queue.shown, it);
-  if (isOurs(it)) {
-    if ($("note").value === it.note) $("note").value = "";
+function noteVerdicts(review) {
+  if (form.sending || review.revision <= queue.shown.revision) return;
+  Object.assign(queue.shown, review);
+  if (isOurs(review)) {
+    if ($("note").value === review.note) $("note").value = "";
     saveDraft();
-    tell(`Your ${it.verdict} is recorded.`, false);
+    tell(`Your ${review.verdict} is recorded.`, false);
   } else {
     const draft = $("note").value ? " Your note is kept here, unsent." : "";
-    tell(`This case was already ${it.revision > 1 ? "amended" : "resolved"} by ${it.reviewer || "someone"}, as shown above.${draft}`);
+    const done = review.revision > 1 ? "amended" : "resolved";
+    tell(
+      `This case was already ${done} by ${review.reviewer || "someone"}, as shown above.${draft}`,
+    );
   }
   form.amending = false;
   propose(null);
   drawForm();
 }
 
-async function posted(model, body) {
+function setSending(sending) {
+  form.sending = sending;
+  $("verdict").inert = sending;
+  $("list").inert = sending;
+}
+
+// Gives the case as it then stands, also where someone else's verdict came first.
+async function postVerdict(model, body) {
   const path = modelPath(model, "reviews");
-  form.sending = $("verdict").inert = $("list").inert = true;
+  setSending(true);
   $("desk").focus({ preventScroll: true });
   tell("Sending…", false);
   try {
@@ -126,31 +164,36 @@ async function posted(model, body) {
       return api(path, { id: body.id, row: body.row });
     });
   } finally {
-    form.sending = $("verdict").inert = $("list").inert = false;
+    setSending(false);
   }
 }
 
 async function sendVerdict() {
   const shown = queue.shown;
-  const body = canJudge() && chosenVerdict();
+  if (!canJudge()) return;
+  const body = chosenVerdict();
   if (!body) return;
   form.sent = body;
-  let it;
+  let review;
   try {
-    it = await posted(shown.model, body);
+    review = await postVerdict(shown.model, body);
   } catch (error) {
     if (error.status === 401) throw error;
     focusNote();
     const refused = error.status >= 400 && error.status < 500;
-    tell(refused ? `Your verdict was refused. ${error.message}` : `${error.message} Your verdict may not have arrived. It is safe to confirm again.`);
+    tell(
+      refused
+        ? `Your verdict was refused. ${error.message}`
+        : `${error.message} Your verdict may not have arrived. It is safe to confirm again.`,
+    );
     return $("outcome").scrollIntoView({ block: "nearest" });
   }
   if (queue.shown !== shown) return;
   tell("");
-  noteVerdicts(it);
-  if (!isOurs(it)) return refresh();
-  const link = el("a", { href: linkTo(it) }, caseName(it));
-  say($("message"), [link, `: ${it.verdict} recorded${it.value == null ? "" : `, as ${answerText(it.value)}`}.`]);
+  noteVerdicts(review);
+  if (!isOurs(review)) return refresh();
+  const link = el("a", { href: linkTo(review) }, caseName(review));
+  say($("message"), [link, `: ${review.verdict} recorded${asValue(review)}.`]);
   say($("trouble"), "");
   if (!body.amend && queue.place !== null && $("status").value === "open") {
     leaveCaseForTheNext();
