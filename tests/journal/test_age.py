@@ -34,7 +34,8 @@ def work_of_a_day(url, bundles, days):
                     connection.exec_driver_sql(
                         f"ALTER TABLE {table} SET (autovacuum_enabled = off)"
                     )
-        desk, work = history.Desk(journal, *bundles, SYMBOLS), {}
+        desk = history.Desk(journal, *bundles, SYMBOLS)
+        work = {}
         desk.begin(days, MONTHS)
         for name, do in desk.daily_work(day=1).items():
             journal.database.work.clear()
@@ -63,7 +64,8 @@ def test_pruning_reads_each_old_answer_once(bundles, tmp_path, monkeypatch):
 
 def test_postgres_neither_compiles_a_lookup_nor_starts_workers_for_it(postgres):
     """It does both once a table is large, which these settings stand for."""
-    url, explain = postgres.new_database(), "EXPLAIN SELECT count(*) FROM contexts"
+    url = postgres.new_database()
+    explain = "EXPLAIN SELECT count(*) FROM contexts"
     eager = [
         "jit_above_cost",
         "parallel_setup_cost",
@@ -105,7 +107,7 @@ def test_rows_are_found_as_by_reading_them_all(new_journal, bundles):
             day = {"day": answer // 4 + int(random.integers(3))}
             contexts = [day | context(["symbol", "site"][: random.integers(3)]) for _ in range(20)]
             journal.ask(np.zeros((20, 3)), contexts)
-            sent |= {(answer, row): own for row, own in enumerate(contexts)}
+            sent |= {(answer, row): row_context for row, row_context in enumerate(contexts)}
         searches = [
             context_search.ContextSearch(
                 context(random.permutation(["day", "symbol", "site"])[:keys]), answer
@@ -114,18 +116,24 @@ def test_rows_are_found_as_by_reading_them_all(new_journal, bundles):
             for answer in (None, None, None, 2, 9) * 10
         ]
         with journal.database.transaction() as connection:
-            found = context_search.find(connection, "quiet", searches, most=1000)
-        for search, places in zip(searches, found, strict=True):
-            holding = [place for place, own in sent.items() if own.items() >= search.where.items()]
-            assert sorted(places) == [own for own in holding if search.answer in (None, own[0])]
-        assert {0, 1, 2} <= set(map(len, found))
+            results = context_search.find(connection, "quiet", searches, most=1000)
+        for search, places in zip(searches, results, strict=True):
+            holding = [
+                place
+                for place, row_context in sent.items()
+                if row_context.items() >= search.where.items()
+            ]
+            assert sorted(places) == [
+                place for place in holding if search.answer in (None, place[0])
+            ]
+        assert {0, 1, 2} <= set(map(len, results))
 
         def tell(**named):
             return outcomes.record(
                 journal.database, "quiet", [Outcome(value="no", **named)], SERVER
             )
 
-        count = sum(own["day"] == 3 for own in sent.values())
+        count = sum(row_context["day"] == 3 for row_context in sent.values())
         with pytest.raises(DemurError, match=f"^{count} rows have the context"):
             tell(where={"day": 3})
         journal.ask(np.zeros((2, 3)), [{"day": 3, "site": "a"}, {"day": 3}], id="twice")

@@ -30,7 +30,7 @@ def test_an_answer_is_stored_with_what_made_it(server, tmp_path):
     stored = exported(server.journal, "gauge", tmp_path).query(f"id == '{reply['id']}'")
     assert stored[["a", "b", "c"]].values.tolist() == [ROW, [9.0, 9.0, 0.0]]
     for field in ("mean", "total_variance", "decision", "gate_decision"):
-        assert list(stored[field]) == [it[field] for it in reply["predictions"]]
+        assert list(stored[field]) == [prediction[field] for prediction in reply["predictions"]]
     assert "novelty" in stored.reasons.iloc[1]
     assert set(stored.version) == {"2"}
     assert len(stored.sha256.iloc[0]) == 64
@@ -66,8 +66,8 @@ def test_racing_callers_with_one_id_agree_on_one_answer(server, tmp_path):
 
     with ThreadPoolExecutor(16) as pool:
         replies = list(pool.map(send, range(16)))
-    assert sorted(it.status_code for it in replies) == [200] * 8 + [409] * 8
-    assert len({it.text for it in replies if it.status_code == 200}) == 1
+    assert sorted(reply.status_code for reply in replies) == [200] * 8 + [409] * 8
+    assert len({reply.text for reply in replies if reply.status_code == 200}) == 1
     assert list(exported(server.journal, "held", tmp_path).id).count("race") == 1
 
 
@@ -86,7 +86,7 @@ def test_replay_finds_no_difference_or_names_it(server, models):
     assert (same["same_bundle"], same["differences"], same["rows"]) == (True, [], 40)
     other = run_json("journal", "replay", models / "gauge/1", *replay)
     assert not other["same_bundle"]
-    assert "total_variance" in {it["field"] for it in other["differences"]}
+    assert "total_variance" in {difference["field"] for difference in other["differences"]}
     with pytest.raises(DemurError, match="no answer from 'sorter'"):
         run("journal", "replay", models / "sorter", *replay)
 
@@ -105,7 +105,8 @@ def test_categories_and_gaps_survive_the_journal(server, models, tmp_path):
 
 
 def test_killing_the_server_under_load_loses_no_answered_request(models, new_journal, tmp_path):
-    url, answered = new_journal(), []
+    url = new_journal()
+    answered = []
 
     def call(server, name):
         with (
@@ -121,7 +122,8 @@ def test_killing_the_server_under_load_loses_no_answered_request(models, new_jou
     for round in range(2):
         with Server("serve", models / "gauge", "--journal", url) as server:
             threads = [
-                threading.Thread(target=call, args=(server, f"{round}-{it}")) for it in range(8)
+                threading.Thread(target=call, args=(server, f"{round}-{caller}"))
+                for caller in range(8)
             ]
             for thread in threads:
                 thread.start()
@@ -134,7 +136,11 @@ def test_killing_the_server_under_load_loses_no_answered_request(models, new_jou
 
 
 def unavailable_then_back(server, mend):
-    refused = until(lambda: (it := server.predict("gauge", [ROW] * 50)).status_code != 200 and it)
+    def refusal():
+        reply = server.predict("gauge", [ROW] * 50)
+        return None if reply.status_code == 200 else reply
+
+    refused = until(refusal)
     assert (refused.status_code, refused.json()["code"]) == (503, "journal-unavailable")
     assert "retry-after" in refused.headers
     assert server.metric("demur_journal_up") == 0

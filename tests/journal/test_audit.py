@@ -24,14 +24,18 @@ FORMULA = "=HYPERLINK(1) \x00 é"
 
 @pytest.fixture(scope="module")
 def server(models, new_journal, tmp_path_factory):
-    folder, url = tmp_path_factory.mktemp("audit"), new_journal()
-    file, root = folder / "keys.json", shutil.copytree(models, folder / "models")
+    folder = tmp_path_factory.mktemp("audit")
+    url = new_journal()
+    file = folder / "keys.json"
+    root = shutil.copytree(models, folder / "models")
     shutil.rmtree(root / "mixed")  # which comes with a promotion
-    own = {it: bearer(keys.add(file, it, "review", "operate")) for it in ("ward 1", "ward 2")}
+    headers = {
+        name: bearer(keys.add(file, name, "review", "operate")) for name in ("ward 1", "ward 2")
+    }
     serve = ("serve", root, "--journal", url, "--keys", file)
     with Server(*serve, env={"DEMUR_API_KEY": "all"}, workers=2) as server:
         server.http.headers.update(bearer("all"))
-        server.journal, server.keys, server.models = url, own, root
+        server.journal, server.keys, server.models = url, headers, root
         yield server
 
 
@@ -49,7 +53,9 @@ def new_case(server, rows=1):
 
 
 def test_every_act_is_on_record_with_who_and_why(server, tmp_path):
-    url, path, ward = server.journal, "/v1/models/sorter", server.keys["ward 1"]
+    url = server.journal
+    path = "/v1/models/sorter"
+    ward = server.keys["ward 1"]
     assert trail(server)["events"] == []
     trip(server)
     for _ in range(2):  # the second has nothing to end
@@ -77,7 +83,10 @@ def test_every_act_is_on_record_with_who_and_why(server, tmp_path):
     send(server, "held", {"id": id, "value": "no", "amend": True, "why": "second biopsy"})
 
     events = trail(server)["events"]
-    assert [(it["action"], it["model"], it["who"], it["via"], it["why"]) for it in events] == [
+    assert [
+        (event["action"], event["model"], event["who"], event["via"], event["why"])
+        for event in events
+    ] == [
         (
             "trip",
             "sorter",
@@ -94,7 +103,8 @@ def test_every_act_is_on_record_with_who_and_why(server, tmp_path):
         ("amend-outcome", "held", "DEMUR_API_KEY", "shared-key", "second biopsy"),
     ]
     assert events[4]["dropped_promises"] == ["wrong trades"]
-    assert sorted(times := [it["time"] for it in events]) == times
+    times = [event["time"] for event in events]
+    assert sorted(times) == times
     assert (events[2]["where"], events[4]["change"]["who"]) == ({"site": "north"}, "risk")
     assert "10% of trades" in events[4]["change"]["lost_promise"]
     assert trail(server, model="held", action="verdict")["events"] == [events[5]]
@@ -108,21 +118,26 @@ def test_every_act_is_on_record_with_who_and_why(server, tmp_path):
         "journal", "export", "held", "--audit", "--out", tmp_path / "held.parquet", "--journal", url
     )
     assert "'=HYPERLINK" in (tmp_path / "all.csv").read_text()
-    assert list(pd.read_csv(tmp_path / "all.csv").action) == [it["action"] for it in events]
+    assert list(pd.read_csv(tmp_path / "all.csv").action) == [event["action"] for event in events]
     held = pd.read_parquet(tmp_path / "held.parquet")
     assert list(held.who) == ["ward 1", "ward 2", "DEMUR_API_KEY"]
     assert json.loads(held.details[0])["id"] == id
 
 
 def test_each_of_many_amended_outcomes_keeps_its_own_remark(server):
-    id, rows = new_case(server, 1500), range(1500)
+    id = new_case(server, 1500)
+    rows = range(1500)
     after = trail(server, order="newest", limit=1)["events"]
-    send(server, "held", *({"id": id, "row": it, "value": "no"} for it in rows))
-    amended = ({"id": id, "row": it, "value": "yes", "amend": True, "why": str(it)} for it in rows)
+    send(server, "held", *({"id": id, "row": row, "value": "no"} for row in rows))
+    amended = (
+        {"id": id, "row": row, "value": "yes", "amend": True, "why": str(row)} for row in rows
+    )
     assert send(server, "held", *amended).json()["amended"] == 1500
     page = trail(server, after=after[0]["number"] if after else 0)
     events = page["events"] + trail(server, after=page["next"])["events"]
-    assert sorted((it["row"], it["why"]) for it in events) == [(it, str(it)) for it in rows]
+    assert sorted((event["row"], event["why"]) for event in events) == [
+        (row, str(row)) for row in rows
+    ]
 
 
 def test_a_promotion_is_recorded_once_and_so_is_a_switch_that_nobody_chose(models, tmp_path):
@@ -130,7 +145,10 @@ def test_a_promotion_is_recorded_once_and_so_is_a_switch_that_nobody_chose(model
 
     def after_a_start():
         with Server("serve", model, "--journal", f"sqlite:///{tmp_path}/j.db", workers=2) as server:
-            return [(it["action"], it["version"], it["who"]) for it in trail(server)["events"]]
+            return [
+                (event["action"], event["version"], event["who"])
+                for event in trail(server)["events"]
+            ]
 
     assert after_a_start() == []
     shutil.copytree(model / "2", model / "3")
@@ -151,9 +169,9 @@ def test_the_database_refuses_to_change_an_event(server):
         for statement in statements[: 3 - database.sqlite]:
             with (
                 pytest.raises(JournalError, match="only be added to"),
-                database.transaction() as it,
+                database.transaction() as connection,
             ):
-                it.exec_driver_sql(statement)
+                connection.exec_driver_sql(statement)
     assert trail(server) == before
 
 
@@ -161,15 +179,16 @@ def test_a_verdict_carries_its_key_s_name_and_a_typed_one_is_marked(server):
     id = new_case(server, 2)
     signed = judge(server, id, "accept", "ward 1", row=0, reviewer="the chief").json()
     typed = judge(server, id, "accept", row=1, reviewer="the chief").json()
-    found = [(it["reviewer"], it["history"][0]["via"]) for it in (signed, typed)]
-    assert found == [("ward 1", "key"), ("the chief", "shared-key")]
+    signatures = [(case["reviewer"], case["history"][0]["via"]) for case in (signed, typed)]
+    assert signatures == [("ward 1", "key"), ("the chief", "shared-key")]
     assert judge(server, id, "accept", "ward 1", row=0).json() == signed  # a retry
     assert judge(server, id, "accept", "ward 2", row=0).status_code == 409
     assert judge(server, id, "reject", "ward 1", row=0).status_code == 409
 
 
 def test_an_amendment_needs_a_reason_and_keeps_both_verdicts(server, tmp_path):
-    id, amend = new_case(server), {"amend": True, "why": "second look"}
+    id = new_case(server)
+    amend = {"amend": True, "why": "second look"}
     assert judge(server, id, "reject", **amend).status_code == 409
     first = judge(server, id, "accept", "ward 1", note="looks fine").json()
     waiting = server.http.get("/v1/reviews").json()["open"]
@@ -190,9 +209,12 @@ def test_an_amendment_needs_a_reason_and_keeps_both_verdicts(server, tmp_path):
 
 
 def test_a_caller_that_follows_the_verdicts_misses_none_and_sees_no_note(server):
-    ids = {it: server.predict(it, [[0.01, 0, 0]] * 40).json()["id"] for it in ("held", "sorter")}
+    ids = {
+        name: server.predict(name, [[0.01, 0, 0]] * 40).json()["id"] for name in ("held", "sorter")
+    }
     with demur.Client(server.url, api_key="all") as client, ThreadPoolExecutor(8) as pool:
-        after, seen = client.verdicts()["next"], []
+        after = client.verdicts()["next"]
+        seen = []
         sending = [
             pool.submit(judge, server, id, "accept", model=model, row=row, note="private")
             for row in range(40)
@@ -200,21 +222,28 @@ def test_a_caller_that_follows_the_verdicts_misses_none_and_sees_no_note(server)
         ]
         done = False
         while not done:
-            done, page = all(it.done() for it in sending), client.verdicts(after=after)
-            after, seen = page["next"], seen + page["verdicts"]
-        assert sorted((it["id"], it["row"]) for it in seen) == [
+            done = all(future.done() for future in sending)
+            page = client.verdicts(after=after)
+            after = page["next"]
+            seen = seen + page["verdicts"]
+        assert sorted((verdict["id"], verdict["row"]) for verdict in seen) == [
             (id, row) for id in sorted(ids.values()) for row in range(40)
         ]
         assert "private" not in str(seen)
         judge(server, ids["held"], "reject", "ward 2", row=3, amend=True, why="private")
         assert client.verdicts("sorter", after=after)["verdicts"] == []
-        (it,) = client.verdicts("held", after=after)["verdicts"]
-    assert [it[name] for name in ("row", "value", "reviewer", "revision")] == [3, None, "ward 2", 2]
+        (amended,) = client.verdicts("held", after=after)["verdicts"]
+    assert [amended[name] for name in ("row", "value", "reviewer", "revision")] == [
+        3,
+        None,
+        "ward 2",
+        2,
+    ]
 
 
 @pytest.mark.parametrize("task", ["classes", "numbers"])
 def test_outcomes_tell_who_was_right(models, tmp_path, task):
-    model, row, (own, other, far) = {
+    model, row, (model_value, other, far) = {
         "classes": ("held", SURE, ("yes", "no", "no")),
         "numbers": ("gauge", None, (None, 10, 20)),
     }[task]
@@ -222,17 +251,26 @@ def test_outcomes_tell_who_was_right(models, tmp_path, task):
         server.keys = {}
         if row is None:
             rows = labelled.number_rows(300)[labelled.FEATURES].values.tolist()
-            said = zip(rows, server.predict(model, rows).json()["predictions"], strict=True)
-            row, own = next((a, b["mean"]) for a, b in said if b["decision"] == "human-review")
+            answered = zip(rows, server.predict(model, rows).json()["predictions"], strict=True)
+            row, model_value = next(
+                (a, b["mean"]) for a, b in answered if b["decision"] == "human-review"
+            )
         server.predict(model, [row] * 7, id="a")
-        cases = [("accept", own), ("accept", far), ("reject", own), *[("override", far)] * 2]
-        for at, (verdict, truth) in enumerate([*cases, ("override", own), ("override", None)]):
-            judge(server, "a", "reject", model=model, row=at)
+        cases = [
+            ("accept", model_value),
+            ("accept", far),
+            ("reject", model_value),
+            *[("override", far)] * 2,
+        ]
+        for index, (verdict, truth) in enumerate(
+            [*cases, ("override", model_value), ("override", None)]
+        ):
+            judge(server, "a", "reject", model=model, row=index)
             value = other if verdict == "override" else None
-            judge(server, "a", verdict, model=model, row=at, value=value, amend=True, why="x")
+            judge(server, "a", verdict, model=model, row=index, value=value, amend=True, why="x")
             assert (
                 truth is None
-                or send(server, model, {"id": "a", "row": at, "value": truth}).is_success
+                or send(server, model, {"id": "a", "row": index, "value": truth}).is_success
             )
         assert server.http.get(f"/v1/models/{model}/agreement").json() == {
             "model": model,

@@ -44,12 +44,15 @@ class Exchange:
 
 class Load:
     def __init__(self, server):
-        self.server, self.exchanges, self.done = server, [], threading.Event()
+        self.server = server
+        self.exchanges = []
+        self.done = threading.Event()
         self.killed = self.killing = 0
 
     def call(self, seed):
         """On raw sockets, where a second reply would be read as the next request's."""
-        chance, ids = random.Random(seed), (f"{seed}-{it}" for it in itertools.count())
+        chance = random.Random(seed)
+        ids = (f"{seed}-{number}" for number in itertools.count())
         while not self.done.is_set():
             killed = self.killed
             with self.server.connect() as connection, connection.makefile("rb") as file:
@@ -69,7 +72,7 @@ class Load:
         self.exchanges.append(Exchange(id, model, expected, status, json.loads(content)))
 
     def count(self, status, since):
-        return sum(it.status == status for it in self.exchanges[since:])
+        return sum(exchange.status == status for exchange in self.exchanges[since:])
 
     def wait_for(self, status):
         seen = len(self.exchanges)
@@ -78,7 +81,8 @@ class Load:
     def kill_a_worker(self, chance):
         workers = self.server.workers()
         self.killing += 1
-        os.kill(victim := chance.choice(workers), signal.SIGKILL)
+        victim = chance.choice(workers)
+        os.kill(victim, signal.SIGKILL)
         until(lambda: len(set(self.server.workers()) - {victim}) == len(workers))
         self.killed += 1
 
@@ -86,7 +90,8 @@ class Load:
 def test_each_request_gets_one_reply_and_a_stopped_model_never_trades(
     models, new_journal, request, tmp_path
 ):
-    root, url = shutil.copytree(models, tmp_path / "models"), new_journal()
+    root = shutil.copytree(models, tmp_path / "models")
+    url = new_journal()
     chance = random.Random(SEED)
 
     def lose_the_database():
@@ -120,7 +125,7 @@ def test_each_request_gets_one_reply_and_a_stopped_model_never_trades(
     with Server("serve", root, "--journal", url, workers=2) as server, ThreadPoolExecutor() as pool:
         trip(server)
         load = Load(server)
-        callers = [pool.submit(load.call, 10 * SEED + it) for it in range(6)]
+        callers = [pool.submit(load.call, 10 * SEED + caller) for caller in range(6)]
         try:
             for fault in chance.sample(faults, len(faults)):
                 load.wait_for(200)
@@ -132,12 +137,16 @@ def test_each_request_gets_one_reply_and_a_stopped_model_never_trades(
             for caller in callers:
                 caller.result()
     assert "Traceback" not in server.log
-    answered = [it for it in load.exchanges if it.status == 200]
-    assert all(it.status in (it.expected, 503, 504) for it in load.exchanges)
-    assert all(it.reply["id"] == it.id for it in answered)
-    said = {(it.model, row["decision"]) for it in answered for row in it.reply["predictions"]}
-    assert ("gauge", "trade") in said
-    assert {decision for model, decision in said if "sorter" in model} == {"abstain"}
+    answered = [exchange for exchange in load.exchanges if exchange.status == 200]
+    assert all(exchange.status in (exchange.expected, 503, 504) for exchange in load.exchanges)
+    assert all(exchange.reply["id"] == exchange.id for exchange in answered)
+    decided = {
+        (exchange.model, row["decision"])
+        for exchange in answered
+        for row in exchange.reply["predictions"]
+    }
+    assert ("gauge", "trade") in decided
+    assert {decision for model, decision in decided if "sorter" in model} == {"abstain"}
     run("journal", "export", "sorter", "--out", tmp_path / "all.parquet", "--journal", url)
     stored = set(pd.read_parquet(tmp_path / "all.parquet").id)
-    assert {it.id for it in answered if "sorter" in it.model} <= stored
+    assert {exchange.id for exchange in answered if "sorter" in exchange.model} <= stored

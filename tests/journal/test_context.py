@@ -12,7 +12,7 @@ from support.commands import run, run_json
 from support.outcomes import SURE, send, standing
 from support.server import Server
 
-DAY = [{"symbol": it, "date": "2020-03-02"} for it in ("AMD", "NA", 7)]
+DAY = [{"symbol": symbol, "date": "2020-03-02"} for symbol in ("AMD", "NA", 7)]
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,8 @@ def server(models, new_journal, tmp_path_factory):
     graphs = [members.linear([[by, 0], [0, by]], [0, 0]) for by in (0.99, 1.01)]
     members.bundle(graphs, root / "pair", "mean", data=rows[:100], target="y,z")
     demur.calibrate(root / "pair", rows[100:], target="y,z", max_error=0.1, tolerance=1)
-    with Server("serve", root, "--journal", url := new_journal()) as server:
+    url = new_journal()
+    with Server("serve", root, "--journal", url) as server:
         server.journal = ["--journal", url]
         yield server
 
@@ -89,8 +90,8 @@ def test_a_case_and_the_export_keep_the_context_as_text(server, tmp_path):
 def test_targets_may_come_apart_and_an_amendment_keeps_both_values(server, tmp_path, caplog):
     def figures(outcome):
         counts = send(server, "pair", {"where": {"case": 1}} | outcome).json()
-        it = standing(server, "pair")
-        return counts, it["outcomes"], it["trades_judged"], it["live_error"]
+        state = standing(server, "pair")
+        return counts, state["outcomes"], state["trades_judged"], state["live_error"]
 
     server.predict("pair", [[0.1, 0.1]], context={"case": 1})
     new = {"recorded": 1, "repeated": 0}
@@ -121,7 +122,10 @@ def test_targets_may_come_apart_and_an_amendment_keeps_both_values(server, tmp_p
     assert "Amended 1" in run("journal", "outcomes", "pair", file, *options)
 
     (line,) = exported(server, "pair", tmp_path / "all.csv").to_dict("records")
-    history = [(it["from"], it["to"], it["why"]) for it in json.loads(line["amendments"])]
+    history = [
+        (amendment["from"], amendment["to"], amendment["why"])
+        for amendment in json.loads(line["amendments"])
+    ]
     assert history == [
         ([0.2, 50], [0.2, 0.05], "Wrong unit"),
         ([0.2, 0.05], [0.2, 50], "It was right"),
@@ -136,7 +140,10 @@ def test_targets_may_come_apart_and_an_amendment_keeps_both_values(server, tmp_p
 def test_a_bad_row_is_stored_and_replayed_but_is_never_a_labelled_row(server, models, tmp_path):
     sent = {"id": "mixed", "on_bad_row": "abstain", "context": [{"n": 1}, {"n": 2}]}
     reply = server.predict("gauge", [[1, "x", 0], SURE], **sent).json()
-    assert [it["gate_decision"] for it in reply["predictions"]] == ["abstain", "trade"]
+    assert [prediction["gate_decision"] for prediction in reply["predictions"]] == [
+        "abstain",
+        "trade",
+    ]
     assert server.predict("gauge", [[1, "x", 0], SURE], **sent).json() == reply
     replayed = run_json("journal", "replay", models / "gauge", "mixed", *server.journal)
     assert replayed["differences"] == []

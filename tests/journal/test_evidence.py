@@ -53,11 +53,11 @@ def days_to_trip(journal, schedule, errors):
 
 def test_promotions_do_not_put_off_a_trip(versions, new_journal):
     first, second, third = versions["monthly"]
-    found = []
+    readings = []
     for schedule in ({0: first}, {0: first, 4: second, 8: third, 12: first, 16: second}):
         with LocalJournal(new_journal()) as journal:
-            found.append(days_to_trip(journal, schedule, errors=6))
-    assert found[0] == found[1] > 8, "each version has only four days"
+            readings.append(days_to_trip(journal, schedule, errors=6))
+    assert readings[0] == readings[1] > 8, "each version has only four days"
 
 
 def test_every_version_that_erred_is_stopped_and_one_that_did_not_may_return(versions, journal):

@@ -53,8 +53,8 @@ def test_a_journal_of_every_format_opens_whole(format, tmp_path):
     # Later releases may add fields, also to a subgroup or a halt.
     then = dict(expected["status"])
     for part in ("subgroups", "halts"):
-        for now, own in zip(status[part], then.pop(part, []), strict=True):
-            assert now.items() >= own.items()
+        for now, earlier in zip(status[part], then.pop(part, []), strict=True):
+            assert now.items() >= earlier.items()
     assert status.items() >= then.items()
     model = status["model"]
     run("journal", "export", model, "--out", tmp_path / "all.csv", "--journal", url)
@@ -82,19 +82,22 @@ def test_format_4_keeps_its_stop_and_its_evidence(tmp_path):
     with contextlib.closing(Database.open(url)) as database, database.transaction() as connection:
         (stop,) = stops.read(connection).values()
         claims = [
-            own.claims[""] for own in evidence.read(connection, "sites").values() if own.claims
+            scope.claims[""]
+            for scope in evidence.read(connection, "sites").values()
+            if scope.claims
         ]
         stakes = evidence.read_stakes(connection, "sites").by_test.values()
     assert stop.subgroup == "South"
     assert stop.members == read_manifest(BUNDLES / "format-2/sites/2").member_marks
-    assert [sum(piece.errors for piece in own.bets[0].pieces.values()) for own in claims] == [4]
+    assert [sum(piece.errors for piece in claim.bets[0].pieces.values()) for claim in claims] == [4]
     assert [stake.share for stake in stakes] == [0.5, 0.5]
 
 
 def test_the_released_journal_gains_a_trail_and_its_cases_can_be_found_and_amended(
     new_journal, tmp_path
 ):
-    release, url = Path(__file__).parents[1] / "release/samples/5e05091", new_journal()
+    release = Path(__file__).parents[1] / "release/samples/5e05091"
+    url = new_journal()
     if url.startswith("sqlite"):
         url = restored((release / "sqlite.sql").read_text(), tmp_path)
     else:
@@ -104,18 +107,22 @@ def test_the_released_journal_gains_a_trail_and_its_cases_can_be_found_and_amend
         get = server.http.get
         events = get("/v1/audit?model=sorter&action=trip&action=verdict").json()["events"]
         (case,) = get("/v1/reviews?model=sorter&status=resolved&search=kept").json()["reviews"]
-        by_action = {it["action"]: it for it in events}
+        by_action = {event["action"]: event for event in events}
         assert by_action["trip"]["time"] == standing(server, "sorter")["tripped_at"]
-        assert [by_action["verdict"][it] for it in ("time", "reviewer", "why", "id")] == [
-            case[it] for it in ("resolved_at", "reviewer", "note", "id")
+        assert [by_action["verdict"][field] for field in ("time", "reviewer", "why", "id")] == [
+            case[field] for field in ("resolved_at", "reviewer", "note", "id")
         ]
-        for it in (waiting := get("/v1/reviews").json()["reviews"]):
-            assert it in get("/v1/reviews", params={"search": it["id"]}).json()["reviews"]
+        waiting = get("/v1/reviews").json()["reviews"]
+        for open_case in waiting:
+            assert (
+                open_case
+                in get("/v1/reviews", params={"search": open_case["id"]}).json()["reviews"]
+            )
         assert waiting and get("/v1/models/sorter/agreement").json()["cases"] == 1
         amendment = {"id": "kept", "row": 1, "verdict": "reject", "amend": True, "why": "again"}
         amended = server.http.post("/v1/models/sorter/reviews", json=amendment).json()
         assert amended["history"][:1] == case["history"]
-        assert [it["revision"] for it in get("/v1/verdicts").json()["verdicts"]] == [1, 2]
+        assert [verdict["revision"] for verdict in get("/v1/verdicts").json()["verdicts"]] == [1, 2]
 
 
 def test_rows_of_format_2_are_still_found_by_their_context(tmp_path):

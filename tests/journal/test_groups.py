@@ -37,11 +37,12 @@ def serve(models, journal=None, **options):
 def ask_days(server, wrong, first=0, dated=True):
     """`wrong` is (days, 20). Gives each row's outcome."""
     outcomes = []
-    for date, own in zip(panels.dates(len(wrong), first), wrong, strict=True):
+    for date, wrong_that_day in zip(panels.dates(len(wrong), first), wrong, strict=True):
         fresh = SURE + np.random.default_rng(list(date.encode())).normal(0, 0.01, (20, 3))
         server.predict("days", fresh.tolist(), id=date, context={"date": date} if dated else None)
         outcomes += [
-            {"id": date, "row": row, "value": "no" if it else "yes"} for row, it in enumerate(own)
+            {"id": date, "row": row, "value": "no" if is_wrong else "yes"}
+            for row, is_wrong in enumerate(wrong_that_day)
         ]
     return outcomes
 
@@ -75,14 +76,14 @@ def test_a_day_that_was_asked_about_row_by_row_is_still_one(models):
 def test_errors_that_are_reported_first_wait_for_the_rest_of_their_day(models, new_journal):
     wrong = np.tile(np.arange(20) < 2, (60, 1))
     with serve(models, new_journal()) as server:
-        outcomes = sorted(ask_days(server, wrong), key=lambda it: it["value"])
+        outcomes = sorted(ask_days(server, wrong), key=lambda outcome: outcome["value"])
         assert not tripped(server, outcomes, at_once=120)
         assert tripped(server, ask_days(server, np.tile(np.arange(20) < 6, (25, 1)), 60))
 
 
 def test_amendments_change_the_evidence_both_ways(models):
     def amended(outcomes, value):
-        return [it | {"value": value, "amend": True, "why": "Checked"} for it in outcomes]
+        return [outcome | {"value": value, "amend": True, "why": "Checked"} for outcome in outcomes]
 
     with serve(models) as server:
         first, second, third = (ask_days(server, np.ones((3, 20)), day) for day in (0, 3, 6))
@@ -95,9 +96,9 @@ def test_amendments_change_the_evidence_both_ways(models):
 
 
 def decisions(server, model="sites"):
-    context = [{"site": it} for it in ("North", "South")]
+    context = [{"site": site} for site in ("North", "South")]
     reply = server.predict(model, [CALM] * 2, context=context).json()
-    return [it["decision"] for it in reply["predictions"]]
+    return [prediction["decision"] for prediction in reply["predictions"]]
 
 
 def spoil(server, site):
@@ -106,7 +107,8 @@ def spoil(server, site):
 
 
 def test_one_bad_site_stops_alone_until_a_person_says_otherwise(models, new_journal):
-    url, model = new_journal(), models / "sites"
+    url = new_journal()
+    model = models / "sites"
     with serve(model, url, workers=2) as server:
         spoil(server, "south")
         spoil(server, "Wild")
@@ -114,9 +116,11 @@ def test_one_bad_site_stops_alone_until_a_person_says_otherwise(models, new_jour
         held = server.predict("sites", [CALM], id="held", context={"site": "South"}).json()
         assert held["predictions"][0]["reasons"][0]["code"] == "breaker"
         assert run_json("journal", "replay", model, "held", "--journal", url)["differences"] == []
-        figures = {it["name"]: it for it in standing(server, "sites")["subgroups"]}
-        assert [figures[it]["live_error"] for it in panels.SITES] == [None, 1, None, None]
-        assert [figures[it]["rows"] for it in panels.SITES] == [1, 32, 30, 0]
+        figures = {
+            subgroup["name"]: subgroup for subgroup in standing(server, "sites")["subgroups"]
+        }
+        assert [figures[site]["live_error"] for site in panels.SITES] == [None, 1, None, None]
+        assert [figures[site]["rows"] for site in panels.SITES] == [1, 32, 30, 0]
         assert server.metric("demur_breaker_tripped") == 1
         assert server.metric("demur_subgroup_breaker_tripped", subgroup="North") == 0
         assert "in the subgroup 'South'" in run("journal", "status", "--journal", url)
@@ -134,10 +138,10 @@ def test_one_bad_site_stops_alone_until_a_person_says_otherwise(models, new_jour
         assert decisions(server) == ["abstain", "trade"]
         assert server.http.post("/v1/models/sites/breaker/reset?subgroup=x").status_code == 404
         assert server.http.post("/v1/models/sites/breaker/reset?site=South").status_code == 422
-        said = run(
+        printed = run(
             "journal", "reset", "sites", "--version", 2, "--subgroup", "South", "--journal", url
         )
-        assert "hasn't tripped in 'South'" in said
+        assert "hasn't tripped in 'South'" in printed
         assert decisions(server) == ["abstain", "trade"]
         assert server.http.post("/v1/models/sites/breaker/reset").json()["was_tripped"]
         assert decisions(server) == ["trade", "trade"]
@@ -169,10 +173,10 @@ def test_drift_shows_by_site_without_outcomes_and_stops_nothing(models, new_jour
         until(lambda: standing(server, "sites")["drift"]["rows"] == 441)
     with serve(models, url) as server:
         text = server.http.get("/metrics").text
-        assert [it.value for it in samples(text, "demur_drift")] == [0, 1]
-        moved = [it.labels for it in samples(text, "demur_drift_moved")]
-        assert {it["subgroup"] for it in moved} == {"South"} and "made up" not in text
-        assert ("risk", "lower") in [(it["signal"], it["direction"]) for it in moved]
+        assert [sample.value for sample in samples(text, "demur_drift")] == [0, 1]
+        moved = [sample.labels for sample in samples(text, "demur_drift_moved")]
+        assert {labels["subgroup"] for labels in moved} == {"South"} and "made up" not in text
+        assert ("risk", "lower") in [(labels["signal"], labels["direction"]) for labels in moved]
         assert decisions(server) == ["trade", "trade"]
         assert "SHOWN: risk is lower in 'South'" in run("journal", "status", "--journal", url)
         ask_sites(server, "Tiny", 7)
@@ -194,7 +198,8 @@ def test_the_page_shows_context_subgroups_and_drift(models):
         assert "stopped, drifted" in page.inner_text("tr:has-text('South')")
         assert "risk is lower in 'South'" in page.inner_text("#models")
         for button in ("Reset South", "Clear the warning"):
-            (control := page.locator("#models").get_by_role("button", name=button)).click()
+            control = page.locator("#models").get_by_role("button", name=button)
+            control.click()
             page.keyboard.type("The feed is mended.\n")
             control.wait_for(state="detached")
         assert "No drift" in page.inner_text("#models")

@@ -27,17 +27,21 @@ def switch(server, action, model="sorter", **where):
 
 def halted(server, contexts, model="sorter"):
     reply = server.predict(model, [SURE] * len(contexts), context=contexts).json()
-    return ["halted" in [why["code"] for why in it["reasons"]] for it in reply["predictions"]]
+    return [
+        "halted" in [why["code"] for why in prediction["reasons"]]
+        for prediction in reply["predictions"]
+    ]
 
 
 def test_a_halt_holds_on_every_replica_and_outlives_restarts_and_promotions(
     models, new_journal, tmp_path
 ):
-    model, url = shutil.copytree(models / "sorter", tmp_path / "sorter"), new_journal()
+    model = shutil.copytree(models / "sorter", tmp_path / "sorter")
+    url = new_journal()
     serve = ("serve", model, "--journal", url)
     with Server(*serve, workers=2) as first, Server(*serve) as second:
-        said = run("halt", "sorter", "--why", "bad feed", "--who", "risk desk", "--journal", url)
-        assert "halted for all rows" in said
+        printed = run("halt", "sorter", "--why", "bad feed", "--who", "risk desk", "--journal", url)
+        assert "halted for all rows" in printed
         assert decisions(first) == decisions(second) == HALTED
         assert (
             first.metric("demur_halts"),
@@ -58,14 +62,18 @@ def test_a_halt_holds_on_every_replica_and_outlives_restarts_and_promotions(
 
 def test_the_overview_counts_what_was_sent_and_a_repeat_only_once(server):
     def counted():
-        (own,) = (
-            it for it in server.http.get("/v1/overview").json()["models"] if it["model"] == "sorter"
+        (sorter,) = (
+            model
+            for model in server.http.get("/v1/overview").json()["models"]
+            if model["model"] == "sorter"
         )
         return [
-            sum(it["decisions"][name] for it in own["periods"]) for name in ("trade", "abstain")
+            sum(period["decisions"][name] for period in sorter["periods"])
+            for name in ("trade", "abstain")
         ]
 
-    (trades, abstentions), id = counted(), uuid.uuid4().hex
+    (trades, abstentions) = counted()
+    id = uuid.uuid4().hex
     for _ in range(2):
         server.predict("sorter", [SURE] * 3, id=id).raise_for_status()
     switch(server, "halt")
@@ -75,7 +83,9 @@ def test_the_overview_counts_what_was_sent_and_a_repeat_only_once(server):
 
 
 def test_no_request_that_starts_after_a_halt_trades(server):
-    stop, is_halted, seen = threading.Event(), threading.Event(), []
+    stop = threading.Event()
+    is_halted = threading.Event()
+    seen = []
 
     def call(_):
         while not stop.is_set():
@@ -140,9 +150,9 @@ def test_rows_are_halted_by_their_context_however_it_is_spelled(server):
 def test_a_halt_that_has_matched_no_row_says_so_until_one_comes(server):
     nothing = "Nothing is affected so far: no row has had 'NVDAA' for 'symbol'."
     halted(server, [{"symbol": "NVDA", "urgent": 1}])
-    said = run("halt", "sorter", "--where=symbol=NVDAA", "--why=x", "--journal", server.journal)
+    printed = run("halt", "sorter", "--where=symbol=NVDAA", "--why=x", "--journal", server.journal)
     reply = switch(server, "halt", symbol="NVDAA")
-    assert nothing in said and nothing in run("journal", "status", "--journal", server.journal)
+    assert nothing in printed and nothing in run("journal", "status", "--journal", server.journal)
     assert nothing in reply["warning"] and reply["halts"][0]["warning"] == nothing
     assert halted(server, [{"symbol": "NVDAA"}]) == [True]
     assert standing(server, "sorter")["halts"][0]["warning"] is None
@@ -174,7 +184,9 @@ def test_a_row_that_lacks_a_key_which_its_model_expects_is_halted(tmp_path):
 
 
 def test_a_halted_row_opens_no_case_passes_no_retry_and_replays(server, models):
-    before, during, waiting = uuid.uuid4().hex, uuid.uuid4().hex, standing(server, "held")
+    before = uuid.uuid4().hex
+    during = uuid.uuid4().hex
+    waiting = standing(server, "held")
     first = server.predict("sorter", [SURE], id=before).json()
     for model in ("sorter", "held"):
         switch(server, "halt", model)
@@ -184,7 +196,7 @@ def test_a_halted_row_opens_no_case_passes_no_retry_and_replays(server, models):
     for model in ("sorter", "held"):
         switch(server, "resume", model)
     assert (retried["decision"], retried["size"], held["decision"]) == ("abstain", 0, "abstain")
-    assert [it["code"] for it in held["reasons"]] == ["halted", "no-gate"]
+    assert [reason["code"] for reason in held["reasons"]] == ["halted", "no-gate"]
     assert standing(server, "held")["reviews_open"] == waiting["reviews_open"]
     assert server.predict("sorter", [SURE], id=before).json() == first
     replayed = command("journal", "replay", models / "held", during, "--journal", server.journal)
@@ -201,7 +213,9 @@ def test_a_where_in_the_query_ends_no_halt_and_callers_learn_of_a_verdict_under_
         verdict = {"id": id, "row": row, "verdict": "accept"}
         server.http.post("/v1/models/held/reviews", json=verdict).raise_for_status()
     switch(server, "resume", "held", desk=1)
-    assert [it["halted"] for it in server.http.get("/v1/verdicts").json()["verdicts"]] == [1, 0]
+    assert [
+        verdict["halted"] for verdict in server.http.get("/v1/verdicts").json()["verdicts"]
+    ] == [1, 0]
     for path in ("/v1/verdicts?since=9", "/v1/audit?who=x"):
         assert server.http.get(path).status_code == 422
 
@@ -217,9 +231,11 @@ def test_a_halt_takes_away_a_position_and_a_resume_leaves_the_breaker(models, tm
         switch(server, "halt", "desk", symbol="AMD")
         with demur.Client(server.url) as client:
             reply = client.predict(
-                "desk", [SURE] * 2, context=[{"symbol": it} for it in ("AMD", "GE")]
+                "desk", [SURE] * 2, context=[{"symbol": symbol} for symbol in ("AMD", "GE")]
             )
-    assert [(it.direction, it.position > 0) for it in reply.predictions] == [(0, False), (1, True)]
+    assert [
+        (prediction.direction, prediction.position > 0) for prediction in reply.predictions
+    ] == [(0, False), (1, True)]
 
 
 @pytest.mark.parametrize(
@@ -246,7 +262,7 @@ def test_an_unclear_where_is_refused(server, where):
         run(
             "halt",
             "sorter",
-            *(f"--where={it}" for it in where),
+            *(f"--where={pair}" for pair in where),
             "--why=x",
             "--journal",
             server.journal,

@@ -22,7 +22,8 @@ def models(tmp_path_factory):
     gaps = shutil.copytree(
         Path(__file__).parents[1] / "bundle/samples/format-1/mixed", root / "gaps"
     )
-    (gate := root / "gate.toml").write_text("[risk]\nhuman-review = 0\n")
+    gate = root / "gate.toml"
+    gate.write_text("[risk]\nhuman-review = 0\n")
     run("thresholds", gaps, "--gate", gate, "--why=every row goes to a person")
     run("promote", gaps / "3", "--drop-promise", "--why=as above")
     return root
@@ -36,13 +37,18 @@ def waiting(server, model):
 
 def test_a_row_that_abstains_opens_a_case_whatever_the_reason(server):
     reply = server.predict("ward", [STRANGE, CLEAR, BAD], id="a", on_bad_row="abstain").json()
-    assert [own["decision"] for own in reply["predictions"]] == ["abstain", "trade", "abstain"]
+    assert [prediction["decision"] for prediction in reply["predictions"]] == [
+        "abstain",
+        "trade",
+        "abstain",
+    ]
     run("halt", "ward", "--why=a drill", "--journal", server.journal)
     server.predict("ward", [CLEAR], id="b")
     server.predict("ward", [CLEAR], id="b")
     assert waiting(server, "ward") == [("a", 0), ("a", 2), ("b", 0)]
 
-    path, bad = "/v1/models/ward/reviews", {"id": "a", "row": 2}
+    path = "/v1/models/ward/reviews"
+    bad = {"id": "a", "row": 2}
     assert server.http.get(path, params=bad | {"detail": True}).json()["inputs"] == {}
     assert server.http.post(path, json=bad | {"verdict": "accept"}).status_code == 422
     server.http.post(path, json=bad | {"verdict": "override", "value": "yes"}).raise_for_status()
@@ -55,7 +61,7 @@ def test_a_row_that_abstains_opens_a_case_whatever_the_reason(server):
 
 def test_a_row_that_nobody_was_shown_is_not_counted_as_found(server):
     reply = server.predict("cut", [STRANGE, [1.2, -1, 0]], id="a").json()
-    assert [own["decision"] for own in reply["predictions"]] == ["abstain", "trade"]
+    assert [prediction["decision"] for prediction in reply["predictions"]] == ["abstain", "trade"]
     send(server, "cut", *({"id": "a", "row": row, "value": "yes"} for row in range(2)))
     assert (waiting(server, "cut"), standing(server, "cut")["live_sensitivity"]) == ([], 0.5)
 
@@ -70,7 +76,8 @@ def test_a_case_whose_row_has_a_missing_value_opens(server):
 
 
 def test_a_page_from_another_site_opens_no_case(server):
-    before, body = waiting(server, "ward"), {"instances": [STRANGE]}
+    before = waiting(server, "ward")
+    body = {"instances": [STRANGE]}
     headers = {"origin": "https://elsewhere.example"}
     assert (
         server.http.post("/v1/models/ward/predict", json=body, headers=headers).status_code == 403
@@ -79,7 +86,8 @@ def test_a_page_from_another_site_opens_no_case(server):
 
 
 def test_a_retry_that_is_held_back_opens_one_case(server):
-    context, before = {"bed": 7}, waiting(server, "ward")
+    context = {"bed": 7}
+    before = waiting(server, "ward")
     server.http.post("/v1/models/ward/resume", json={"why": "The drill is over"})
     server.predict("ward", [CLEAR], id="lost", context=context)
     assert waiting(server, "ward") == before

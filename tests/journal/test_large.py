@@ -96,12 +96,15 @@ def count(journal, table):
 
 def content(journal):
     """All but times, keys and the order in which rows are remembered."""
-    free, found = ("time", "seen_at", "turn", "key", "answer", "version_key"), {}
+    free = ("time", "seen_at", "turn", "key", "answer", "version_key")
+    by_table = {}
     with journal.database.transaction() as connection:
         for name in ("answers", "contexts", "reviews", "case_terms", "versions", "recent_rows"):
-            columns = [own for own in sql_tables.metadata.tables[name].c if own.name not in free]
-            found[name] = sorted(connection.execute(sa.select(*columns)), key=repr)
-    return found
+            columns = [
+                column for column in sql_tables.metadata.tables[name].c if column.name not in free
+            ]
+            by_table[name] = sorted(connection.execute(sa.select(*columns)), key=repr)
+    return by_table
 
 
 def cases(journal, text=""):

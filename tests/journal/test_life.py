@@ -38,9 +38,14 @@ class Life(RuleBasedStateMachine):
         super().__init__()
         self.files, self.running = contextlib.ExitStack(), contextlib.ExitStack()
         root = Path(self.files.enter_context(tempfile.TemporaryDirectory()))
-        self.model, self.journal = root / "m", f"sqlite:///{root}/j.db"
-        self.versions, self.live, self.promoted = {}, None, None
-        self.stopped_members, self.open_stop, self.halted = set(), None, False
+        self.model = root / "m"
+        self.journal = f"sqlite:///{root}/j.db"
+        self.versions = {}
+        self.live = None
+        self.promoted = None
+        self.stopped_members = set()
+        self.open_stop = None
+        self.halted = False
         self.loaded_for = None
         self.ids, self.answered = itertools.count(), {}  # by id, the version that traded
 
@@ -101,7 +106,8 @@ class Life(RuleBasedStateMachine):
         self.switch_to(1 + pick % len(self.versions), drop)
 
     def switch_to(self, number, drop):
-        command, version = ("promote", self.model / str(number)), self.versions[number]
+        command = ("promote", self.model / str(number))
+        version = self.versions[number]
         if self.versions[self.current()].promised and not version.promised:
             if not drop:
                 with pytest.raises(DemurError, match="--drop-promise"):
@@ -117,7 +123,8 @@ class Life(RuleBasedStateMachine):
     def restart(self):
         self.running.close()
         server = Server("serve", self.model, "--journal", self.journal)
-        self.server, self.live = self.running.enter_context(server), self.current()
+        self.server = self.running.enter_context(server)
+        self.live = self.current()
 
     @precondition(lambda self: self.versions[self.live].promised and not self.is_stopped(self.live))
     @rule()
@@ -147,8 +154,8 @@ class Life(RuleBasedStateMachine):
         assert self.trades("m", id=id) == (not held), "a retry"
 
     def trades(self, path, **options):
-        (said,) = self.server.predict(path, [SURE], **options).json()["predictions"]
-        return said["size"] > 0
+        (prediction,) = self.server.predict(path, [SURE], **options).json()["predictions"]
+        return prediction["size"] > 0
 
     @invariant()
     def only_what_is_stopped_abstains(self):
@@ -166,7 +173,8 @@ class Life(RuleBasedStateMachine):
         served = self.server.http.get("/v1/models/m").json()
         assert bool(served["promise"]) == self.versions[self.live].promised, "the promise"
         assert served["version"] == str(self.live)
-        if self.loaded_for != (state := (len(self.versions), self.promoted)):
+        state = (len(self.versions), self.promoted)
+        if self.loaded_for != state:
             assert demur.load(self.model).metadata()["version"] == str(self.current()), "in process"
             self.loaded_for = state
 

@@ -66,7 +66,8 @@ def asked(url, ward):
 @contextlib.contextmanager
 def before_each_slice(do):
     """Calls it with each slice's number."""
-    real, numbers = Database.slice, iter(range(10**6))
+    real = Database.slice
+    numbers = iter(range(10**6))
 
     def watched(self):
         do(next(numbers))
@@ -99,11 +100,11 @@ def learnt(journal):
     pieces = {
         scope: [
             (name, piece.trials, piece.errors, piece.expected)
-            for name, piece in own.claims[""].bets[0].pieces.items()
+            for name, piece in so_far.claims[""].bets[0].pieces.items()
         ]
-        for scope, own in by_scope.items()
+        for scope, so_far in by_scope.items()
     }
-    return [(own.outcomes, own.trades_judged, own.watch.error) for own in parts], pieces
+    return [(state.outcomes, state.trades_judged, state.watch.error) for state in parts], pieces
 
 
 def record(journal, given):
@@ -171,9 +172,12 @@ def test_what_others_do_between_the_check_and_the_writing_is_heeded(new_journal,
 def test_a_file_is_checked_across_its_parts_and_counts_in_turn(ward, tmp_path, monkeypatch):
     monkeypatch.setattr(outcome_file, "_ROWS_AT_ONCE", 70)
     monkeypatch.setattr(outcome_file, "_RECORDED_AT_ONCE", 70)
-    file, options = tmp_path / "outcomes.csv", outcome_file.OutcomeFileOptions(SERVER)
+    file = tmp_path / "outcomes.csv"
+    options = outcome_file.OutcomeFileOptions(SERVER)
     with asked(f"sqlite:///{tmp_path}/file.db", ward) as (journal, given):
-        lines = [{"id": own.id, "row": own.row, "value": own.value} for own in given]
+        lines = [
+            {"id": outcome.id, "row": outcome.row, "value": outcome.value} for outcome in given
+        ]
         contrary = lines[0] | {"value": "no" if given[0].value == "yes" else "yes"}
         pd.DataFrame([*lines, contrary]).to_csv(file, index=False)
         with pytest.raises(DataError, match=r"line 242.*named twice.*Nothing was recorded"):
@@ -191,7 +195,8 @@ def test_a_file_is_checked_across_its_parts_and_counts_in_turn(ward, tmp_path, m
 def test_removal_takes_few_records_at_once_and_a_second_run_finishes_it(new_journal, ward, way):
     with asked(new_journal(), ward) as (journal, given):
         record(journal, given)
-        database, left = journal.database, []
+        database = journal.database
+        left = []
         (cases,) = counts(journal, "reviews")
         assert cases
 
@@ -255,7 +260,8 @@ def fill(disk):
 def test_pruning_frees_a_full_disk(small_disk, models, monkeypatch, is_serving):
     monkeypatch.setattr(disk_space, "_LOOK_SECONDS", 0)
     monkeypatch.setattr(rows, "MOST_AT_ONCE", 1500)
-    url, sure = f"sqlite:///{small_disk}/j.db", np.tile([3.0, -1, 0], (2000, 1))
+    url = f"sqlite:///{small_disk}/j.db"
+    sure = np.tile([3.0, -1, 0], (2000, 1))
     journal = LocalJournal(url)
     journal.promote(models / "sorter/2")
     with pytest.raises(JournalError, match="full"):
@@ -276,7 +282,8 @@ def test_pruning_frees_a_disk_that_another_program_filled_beside_a_long_log(
 ):
     monkeypatch.setattr(disk_space, "_LOOK_SECONDS", 0)
     monkeypatch.setattr(disk_space, "_ROOM_BYTES", 0)
-    url, sure = f"sqlite:///{small_disk}/j.db", np.tile([3.0, -1, 0], (2000, 1))
+    url = f"sqlite:///{small_disk}/j.db"
+    sure = np.tile([3.0, -1, 0], (2000, 1))
     with LocalJournal(url) as journal:
         journal.promote(models / "sorter/2")
         for _ in range(8):

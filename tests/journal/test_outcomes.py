@@ -13,13 +13,14 @@ from support.server import Server, until
 
 
 def test_live_figures_are_those_of_the_outcomes(models, new_journal, tmp_path):
-    rows, url = labelled.number_rows(800, seed=5), new_journal()
+    rows = labelled.number_rows(800, seed=5)
+    url = new_journal()
     with Server("serve", models / "gauge", "--journal", url) as server:
-        said = pd.DataFrame(answer_and_judge(server, "gauge", rows))
+        answered = pd.DataFrame(answer_and_judge(server, "gauge", rows))
         server.predict("gauge", [SURE] * 7)
-        low, high = np.array(said.interval.tolist()).T
-        trades = said.decision == "trade"
-        wrong = (abs(said["mean"] - rows.y) > 2)[trades]
+        low, high = np.array(answered.interval.tolist()).T
+        trades = answered.decision == "trade"
+        wrong = (abs(answered["mean"] - rows.y) > 2)[trades]
         assert server.metric("demur_live_coverage") == pytest.approx(
             rows.y.between(low, high).mean()
         )
@@ -28,7 +29,7 @@ def test_live_figures_are_those_of_the_outcomes(models, new_journal, tmp_path):
         assert server.metric("demur_journal_outcomes") == 800
         shown = standing(server, "gauge")
         assert (shown["trades_judged"], shown["promised_error"]) == (trades.sum(), 0.1)
-        assert sum(sum(it["decisions"].values()) for it in shown["periods"]) == 807
+        assert sum(sum(period["decisions"].values()) for period in shown["periods"]) == 807
     out = tmp_path / "labelled.csv"
     run("journal", "export", "gauge", "--labelled", "--out", out, "--journal", url)
     exported = pd.read_csv(out)
@@ -80,7 +81,8 @@ def test_one_bad_outcome_records_none(server, fault, status):
 
 def test_outcomes_come_from_a_file_as_people_save_it(server, tmp_path):
     server.predict("gauge", [SURE] * 3, id="007")
-    file, journal = tmp_path / "outcomes.csv", ["--journal", server.journal]
+    file = tmp_path / "outcomes.csv"
+    journal = ["--journal", server.journal]
     file.write_text("id,row,value\n007,0,1.5\nmissing,0,2\n")
     with pytest.raises(DemurError, match=r"line 3.*'missing'.*Nothing was recorded"):
         run("journal", "outcomes", "gauge", file, *journal)
@@ -93,7 +95,8 @@ def test_the_breaker_stops_every_replica_until_a_reset_or_new_members(
     models, new_journal, tmp_path
 ):
     model = shutil.copytree(models / "sorter", tmp_path / "sorter")
-    serve = ("serve", model, "--journal", url := new_journal())
+    url = new_journal()
+    serve = ("serve", model, "--journal", url)
     good = labelled.class_rows(1500, seed=3)
     bad = labelled.class_rows(600, seed=4, bias=-3)
     with Server(*serve, workers=2) as first, Server(*serve) as second:
@@ -134,7 +137,7 @@ def test_adaptive_intervals_win_their_coverage_back(models, new_journal):
             rows = labelled.number_rows(40, seed=100 + day)
             rows["y"] += np.random.default_rng(day).normal(0, 3, len(rows))
             low, high = np.array(
-                [it["interval"] for it in answer_and_judge(server, "gauge", rows)]
+                [prediction["interval"] for prediction in answer_and_judge(server, "gauge", rows)]
             ).T
             covered.append(rows.y.between(low, high).mean())
         assert server.predict("gauge", [SURE], id="wide").json()["interval_method"] == "adaptive"

@@ -72,26 +72,30 @@ def writers_held_up(journal):
 
 
 def test_a_lone_row_a_halt_and_a_probe_pass_a_large_request_that_stands_still(journal):
-    worker, may_go_on = Worker(journal, max_queue_ms=100), threading.Event()
+    worker = Worker(journal, max_queue_ms=100)
+    may_go_on = threading.Event()
 
     def stand_still(_):
         may_go_on.wait(PATIENCE_S)
 
     async def story():
-        own = worker.recorder
-        held = [own.write_aside(stand_still), *(own.run(stand_still) for _ in range(8))]
+        journal_recorder = worker.recorder
+        held = [
+            journal_recorder.write_aside(stand_still),
+            *(journal_recorder.run(stand_still) for _ in range(8)),
+        ]
         held = list(map(asyncio.ensure_future, held))
         await asyncio.sleep(0)
         large = [worker.ask(rows=400, keys=16) for _ in range(3)]
         assert isinstance(await large.pop(), BusyError), "only two may be under way"
         assert (await worker.ask()).predictions[0].decision == "trade"
-        await own.halt_or_resume(halts.halt, "sorter", {}, SERVER, "now")
-        await own.probe()
+        await journal_recorder.halt_or_resume(halts.halt, "sorter", {}, SERVER, "now")
+        await journal_recorder.probe()
         may_go_on.set()
         for reply in await asyncio.gather(*large):
             assert {prediction.decision for prediction in reply.predictions} == {"abstain"}
         await asyncio.gather(*held)
-        assert own.healthy and own.large_room.taken == 0
+        assert journal_recorder.healthy and journal_recorder.large_room.taken == 0
 
     worker.run(story)
 
@@ -99,24 +103,28 @@ def test_a_lone_row_a_halt_and_a_probe_pass_a_large_request_that_stands_still(jo
 def test_work_that_gets_no_thread_is_busy_and_a_write_that_is_stuck_is_not_ready(
     journal, monkeypatch
 ):
-    worker, may_go_on = Worker(journal), threading.Event()
+    worker = Worker(journal)
+    may_go_on = threading.Event()
 
     async def story():
-        own, began = worker.recorder, threading.Event()
+        journal_recorder = worker.recorder
+        began = threading.Event()
         monkeypatch.setattr(recorder, "_WRITE_SECONDS", 0.5)
-        stuck = asyncio.ensure_future(own.write_aside(lambda _: (began.set(), may_go_on.wait())))
+        stuck = asyncio.ensure_future(
+            journal_recorder.write_aside(lambda _: (began.set(), may_go_on.wait()))
+        )
         await asyncio.sleep(0)
         began.wait(PATIENCE_S)
         assert (await worker.ask(rows=400, keys=16)).code == "busy"
-        assert own.healthy
+        assert journal_recorder.healthy
         with pytest.raises(JournalError):
             await stuck
         with pytest.raises(JournalError, match="has taken over"):
-            await own.probe()
+            await journal_recorder.probe()
         may_go_on.set()
         monkeypatch.setattr(recorder, "_WRITE_SECONDS", PATIENCE_S)
-        await own.write_aside(lambda _: None)
-        await own.probe()
+        await journal_recorder.write_aside(lambda _: None)
+        await journal_recorder.probe()
 
     try:
         worker.run(story)
@@ -173,7 +181,9 @@ def test_a_group_is_bounded_and_takes_the_oldest_and_then_the_lightest():
 
 
 def test_the_queue_is_bounded_in_time(monkeypatch):
-    waiting, refused, now = SmallAnswers(2), [], 0
+    waiting = SmallAnswers(2)
+    refused = []
+    now = 0
     monkeypatch.setattr(journal_queue, "time", SimpleNamespace(monotonic=lambda: now))
     for rows in (SLICE_ROWS, SLICE_ROWS, SLICE_ROWS, 1):
         waiting.add(light(rows), None, refused.append)
@@ -186,7 +196,9 @@ def test_the_queue_is_bounded_in_time(monkeypatch):
 
 
 def test_the_queue_is_bounded_in_bytes_and_keeps_room_for_others():
-    waiting, room, megabyte = SmallAnswers(PATIENCE_S), LargeRoom(), 2**20
+    waiting = SmallAnswers(PATIENCE_S)
+    room = LargeRoom()
+    megabyte = 2**20
     for _ in range(30):
         waiting.add(light(size=megabyte), None, None)
     with pytest.raises(BusyError):
@@ -224,7 +236,8 @@ def test_a_waiting_halt_takes_sqlites_lock_ahead_of_a_slice(models, tmp_path, mo
         with clock:
             clock.notify()
 
-    clock, tries = threading.Condition(), []
+    clock = threading.Condition()
+    tries = []
     with LocalJournal(f"sqlite:///{tmp_path}/j.db") as journal, ThreadPoolExecutor(1) as pool:
         journal.promote(models / "sorter/2")
         monkeypatch.setattr(write_lock, "time", SimpleNamespace(sleep=pause, monotonic=lambda: 0))
@@ -253,12 +266,15 @@ def test_rows_are_not_compared_with_each_halt(journal):
             comparisons.append(other)
             return int(self) == other
 
-    comparisons, count = [], 300
+    comparisons = []
+    count = 300
     manifest = journal.version.manifest
     fitted = manifest.calibration.model_copy(update={"time_column": "date"})
     version = replace(journal.version, manifest=manifest.model_copy(update={"calibration": fitted}))
     date = terms.of_pair("sorter", "date", "2024-03-04")
-    symbols = [Counted(terms.of_pair("sorter", "symbol", 2 + 2 * own)) for own in range(count)]
+    symbols = [
+        Counted(terms.of_pair("sorter", "symbol", 2 + 2 * number)) for number in range(count)
+    ]
     halted = {("date", "symbol"): frozenset((date, symbol) for symbol in symbols)}
     undated = [{"symbol": 2 + row} for row in range(count)]
     assert halts.rows_under(halted, version, undated, count) == set(range(0, count, 2))

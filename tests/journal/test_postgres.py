@@ -48,7 +48,8 @@ def test_a_retry_that_opens_an_older_versions_case_does_not_deadlock(postgres, t
                 "WHERE datname = current_database() AND wait_event_type = 'Lock'"
             ).scalar()
 
-    url, patient = postgres.new_database(), np.array([[-1.0, 1.0, 0.0]])
+    url = postgres.new_database()
+    patient = np.array([[-1.0, 1.0, 0.0]])
     with LocalJournal(url) as journal, ThreadPoolExecutor(1) as pool:
         journal.promote(rules.with_cuts(tmp_path / "ward"))
         older = journal.version
@@ -68,7 +69,8 @@ def test_a_retry_that_opens_an_older_versions_case_does_not_deadlock(postgres, t
 
 def test_a_urls_own_options_hold_beside_the_timeouts(postgres):
     url = f"{postgres.new_database()}?options=-c%20statement_timeout%3D7s"
-    database, names = Database.open(url, create=True), ("statement_timeout", "lock_timeout")
+    database = Database.open(url, create=True)
+    names = ("statement_timeout", "lock_timeout")
     with contextlib.closing(database), database.transaction() as connection:
         shown = [connection.exec_driver_sql(f"SHOW {name}").scalar() for name in names]
     assert shown == ["7s", "5s"]

@@ -27,7 +27,8 @@ KEPT = {"patient": "Patient-Zy9", "input": 0.0198765432, "note": "lump-Zy9", "wh
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    out, rows = tmp_path_factory.mktemp("removal") / "ward", labelled.class_rows(4000)
+    out = tmp_path_factory.mktemp("removal") / "ward"
+    rows = labelled.class_rows(4000)
     rows = rows.assign(patient=rows.index // 2)
     demur.calibrate(
         labelled.classifier(out), rows, target="y", max_error=0.1, group_column="patient"
@@ -57,12 +58,14 @@ def files(url):
             query = "SELECT current_setting('data_directory'), oid FROM pg_database "
             query += "WHERE datname = current_database()"
             folder = Path("{}/base/{}".format(*connection.execute(query).fetchone()))
-    return b"".join(it.read_bytes() for it in folder.iterdir()).lower()
+    return b"".join(file.read_bytes() for file in folder.iterdir()).lower()
 
 
 def visit(server, id, *people):
     """Each gets a trade with an amended outcome, an amended verdict, and an open case."""
-    rows = [it for who in people for it in ([*SURE[:2], who["input"]], *[[who["input"], 0, 0]] * 2)]
+    rows = [
+        row for who in people for row in ([*SURE[:2], who["input"]], *[[who["input"], 0, 0]] * 2)
+    ]
     contexts = [{"patient": who["patient"], "site": "north"} for who in people for _ in range(3)]
     server.predict("ward", rows, id=id, context=contexts).raise_for_status()
     for index, who in enumerate(people):
@@ -99,7 +102,8 @@ def test_erasure_leaves_no_trace_in_the_files_and_all_else_as_it_was(server, mod
     if not url.startswith("sqlite"):
         with psycopg.connect(url, autocommit=True) as connection:
             connection.execute("ANALYZE")
-    before, bets = exported(server, tmp_path / "before.parquet"), evidence(url)
+    before = exported(server, tmp_path / "before.parquet")
+    bets = evidence(url)
     for _ in range(30):  # the test for drift gets its rows after their replies
         (totals,) = run_json("journal", "status", "--journal", url)["versions"]
         if totals["drift"]["rows"] == len(before):
@@ -108,17 +112,17 @@ def test_erasure_leaves_no_trace_in_the_files_and_all_else_as_it_was(server, mod
     events = server.http.get("/v1/audit").json()["events"]
     name = f"#{terms.of_pair('ward', 'patient', ERASED['patient']):x}"
     traces, kept = (
-        [str(it).lower().encode() for it in own]
-        for own in ([*ERASED.values(), name], KEPT.values())
+        [str(value).lower().encode() for value in values]
+        for values in ([*ERASED.values(), name], KEPT.values())
     )
     assert "Would erase 39" in journal(server, "erase", "--where=patient=Patient-Qx7", "--dry-run")
-    assert all(it in files(url) for it in traces)
+    assert all(trace in files(url) for trace in traces)
 
     erase = ("erase", "--where=Patient=patient-qx7", "--why=Patient-Qx7 asked", "--who=records")
     assert "Erased 39 row(s) of ward." in journal(server, *erase)
     left = files(url)
-    assert [it for it in [*traces, b"qx7"] if it in left] == []
-    assert all(it in left for it in kept)
+    assert [trace for trace in [*traces, b"qx7"] if trace in left] == []
+    assert all(trace in left for trace in kept)
 
     neighbours = before[before.patient == KEPT["patient"]].reset_index(drop=True)
     pd.testing.assert_frame_equal(exported(server, tmp_path / "after.parquet"), neighbours)
@@ -127,11 +131,11 @@ def test_erasure_leaves_no_trace_in_the_files_and_all_else_as_it_was(server, mod
     assert evidence(url).replace(evidence(url).split('"pieces":{"')[1][:32], name) == bets
     *old, erasure = server.http.get("/v1/audit").json()["events"]
     fixed = ("number", "time", "who", "action", "model")
-    assert [[it[key] for key in fixed] for it in old] == [
-        [it[key] for key in fixed] for it in events
+    assert [[event[key] for key in fixed] for event in old] == [
+        [event[key] for key in fixed] for event in events
     ]
-    assert [it["redacted"] for it in old] == ["Qx7" in str(it) for it in events]
-    assert [erasure[it] for it in ("action", "who", "why", "rows")] == [
+    assert [event["redacted"] for event in old] == ["Qx7" in str(event) for event in events]
+    assert [erasure[field] for field in ("action", "who", "why", "rows")] == [
         "erase",
         "records",
         "[erased] asked",
@@ -146,13 +150,13 @@ def test_erasure_leaves_no_trace_in_the_files_and_all_else_as_it_was(server, mod
     assert server.http.get("/v1/models/ward/reviews?id=shared 3&row=2").status_code == 404
     assert server.predict("ward", rows, id="shared 11", context=contexts).status_code == 409
     cases = server.http.get("/v1/reviews?status=all&search=north").json()["reviews"]
-    assert [it["row"] for it in cases] == [4, 5] * 12
+    assert [case["row"] for case in cases] == [4, 5] * 12
     assert len(server.http.get("/v1/verdicts").json()["verdicts"]) == 24
     with pytest.raises(DemurError, match="No row has this context"):
         journal(server, *erase)
 
-    (it,) = server.predict("ward", [SURE], context=halt["where"]).json()["predictions"]
-    assert it["reasons"][0]["code"] == "halted"
+    (prediction,) = server.predict("ward", [SURE], context=halt["where"]).json()["predictions"]
+    assert prediction["reasons"][0]["code"] == "halted"
     assert server.http.post("/v1/models/ward/resume", json=halt).json()["was_halted"]
     assert "Qx7" not in server.http.get("/v1/audit").text
 
@@ -237,7 +241,9 @@ def test_a_standby_that_holds_the_rows_back_is_named(on_postgres, postgres, monk
 
 def test_open_cases_keep_only_themselves_from_pruning(server, model, tmp_path, monkeypatch):
     rows = [UNSURE if row % 100 == 50 else SURE for row in range(900)]
-    server.predict("ward", rows, id="batch", context=[{"patient": it} for it in range(900)])
+    server.predict(
+        "ward", rows, id="batch", context=[{"patient": patient} for patient in range(900)]
+    )
     cutoff = time.time()
     server.predict("ward", [SURE], id="new")
     # The command's clock stands still, so that "new" can't grow old on a slow machine.

@@ -23,15 +23,18 @@ def waiting(server, **query):
 def test_only_held_rows_queue_and_pages_miss_none(server):
     rows = [[value / 10, 0, 0] for value in range(-90, 90)]
     reply = server.predict("sorter", rows).json()
-    decisions = [it["decision"] for it in reply["predictions"]]
-    held = [(reply["id"], row) for row, it in enumerate(decisions) if it == "human-review"]
+    decisions = [prediction["decision"] for prediction in reply["predictions"]]
+    held = [
+        (reply["id"], row) for row, decision in enumerate(decisions) if decision == "human-review"
+    ]
     assert len(held) > 4 and {"trade", "abstain"} <= set(decisions)
-    page, found = {"next": "0-0"}, []
+    page = {"next": "0-0"}
+    listed = []
     while page["next"]:
         page = waiting(server, model="sorter", limit=4, after=page["next"])
-        found += [(it["id"], it["row"]) for it in page["reviews"]]
+        listed += [(case["id"], case["row"]) for case in page["reviews"]]
         assert page["open"] == len(held)
-    assert found == held
+    assert listed == held
     traded = resolve(server, reply["id"], "accept", "sorter", row=decisions.index("trade"))
     assert traded.status_code == 404
 
@@ -41,7 +44,8 @@ def test_only_held_rows_queue_and_pages_miss_none(server):
     [("accept", None, "yes"), ("override", "NO", "no"), ("reject", None, None)],
 )
 def test_the_caller_fetches_the_verdict(server, verdict, given, value):
-    id, note = f"a/b?{verdict}", "'; DROP TABLE reviews; \x00 é"
+    id = f"a/b?{verdict}"
+    note = "'; DROP TABLE reviews; \x00 é"
     with demur.Client(server.url) as client:
         client.predict("held", [ROW], id=id)
         assert (client.review("held", id)["status"], client.review("held", id)["verdict"]) == (
@@ -50,13 +54,13 @@ def test_the_caller_fetches_the_verdict(server, verdict, given, value):
         )
         assert resolve(server, id, verdict, value=given, note=note, reviewer="desk 2").is_success
         case = client.review("held", id, 0)
-    assert [case[it] for it in ("status", "verdict", "value", "note")] == [
+    assert [case[field] for field in ("status", "verdict", "value", "note")] == [
         "resolved",
         verdict,
         value,
         note,
     ]
-    assert id not in {it["id"] for it in waiting(server)["reviews"]}
+    assert id not in {case["id"] for case in waiting(server)["reviews"]}
 
 
 def test_of_racing_reviewers_exactly_one_wins(server):
@@ -64,9 +68,12 @@ def test_of_racing_reviewers_exactly_one_wins(server):
     before = waiting(server)["open"]
     with ThreadPoolExecutor(12) as pool:
         replies = list(
-            pool.map(lambda it: resolve(server, "contested", "reject", reviewer=str(it)), range(12))
+            pool.map(
+                lambda number: resolve(server, "contested", "reject", reviewer=str(number)),
+                range(12),
+            )
         )
-    statuses = [it.status_code for it in replies]
+    statuses = [reply.status_code for reply in replies]
     assert sorted(statuses) == [200] + [409] * 11
     case = server.http.get("/v1/models/held/reviews", params={"id": "contested"}).json()
     assert case["reviewer"] == str(statuses.index(200))
@@ -95,11 +102,11 @@ def test_a_bad_verdict_leaves_the_case_open(server, verdict, more, status):
 def test_a_case_shows_each_member_and_the_unusual_feature(server):
     rows = [[0.1, 0.2, -value / 10] for value in range(30, 90)]
     reply = server.predict("gauge", rows).json()
-    row = [it["decision"] for it in reply["predictions"]].index("human-review")
+    row = [prediction["decision"] for prediction in reply["predictions"]].index("human-review")
     query = {"id": reply["id"], "row": row, "detail": True}
     case = server.http.get("/v1/models/gauge/reviews", params=query).json()
     assert case["inputs"] == dict(zip("abc", rows[row], strict=True))
-    assert sum(it["mean"] for it in case["members"]) / 4 == pytest.approx(
+    assert sum(member["mean"] for member in case["members"]) / 4 == pytest.approx(
         case["prediction"]["mean"], abs=1e-5
     )
     (unusual,) = case["unusual"]
@@ -133,4 +140,4 @@ def test_prune_takes_old_answers_and_keeps_open_cases(server, tmp_path):
     run("journal", "export", "held", "--out", tmp_path / "left.csv", "--journal", server.journal)
     left = set(pd.read_csv(tmp_path / "left.csv").id)
     assert "old open" in left
-    assert left == {it["id"] for it in waiting(server, model="held")["reviews"]}
+    assert left == {case["id"] for case in waiting(server, model="held")["reviews"]}

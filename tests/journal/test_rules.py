@@ -22,7 +22,8 @@ def server(tmp_path_factory):
     rules.with_edge(root / "models/desk", max_error=0.48)
     url = f"sqlite:///{root}/j.db"
     with Server("serve", root / "models", "--journal", url) as server:
-        server.journal, server.models = url, root / "models"
+        server.journal = url
+        server.models = root / "models"
         yield server
 
 
@@ -30,10 +31,8 @@ def server(tmp_path_factory):
 def test_missed_cases_trip_the_breaker_though_few_rows_are_wrong(server, model):
     frame = rules.patients(3000, seed=5)
     answer_and_judge(server, model, frame)
-    state, figures = (
-        standing(server, model),
-        demur.evaluate(server.models / model, frame, target="y")["diagnosis"]["figures"],
-    )
+    state = standing(server, model)
+    figures = demur.evaluate(server.models / model, frame, target="y")["diagnosis"]["figures"]
     assert not state["breaker_tripped"]
     assert state["live_sensitivity"] == pytest.approx(1 - figures["missed"]["value"])
     assert server.metric("demur_live_sensitivity", model=model) == state["live_sensitivity"]
@@ -62,20 +61,26 @@ def test_an_edge_that_ends_is_stopped_with_no_position_left(server):
         send(
             server,
             "desk",
-            *({"id": reply["id"], "row": at, "value": y} for at, y in enumerate(frame.y)),
+            *({"id": reply["id"], "row": row, "value": y} for row, y in enumerate(frame.y)),
         )
         return reply
 
     frame = rules.days(700, 1).assign(cost=np.resize([0, 0.15], 7000))
-    reply, state = trade(frame[:1000]), standing(server, "desk")
-    found = demur.evaluate(server.models / "desk", frame[:1000], target="y")
+    reply = trade(frame[:1000])
+    state = standing(server, "desk")
+    evaluated = demur.evaluate(server.models / "desk", frame[:1000], target="y")
     assert not state["breaker_tripped"] and state["live_error"] == pytest.approx(
-        found["decisions"]["trade"]["error"]
+        evaluated["decisions"]["trade"]["error"]
     )
     trade(frame.assign(y=rules.days(700, 2, 0 * rules.EDGE).y)[1000:])
     assert standing(server, "desk")["why_tripped"].endswith("48% of trades lose.")
-    (it,) = server.predict("desk", [[1, -1, 0]]).json()["predictions"]
-    assert (it["gate_decision"], it["decision"], it["direction"], it["position"]) == (
+    (prediction,) = server.predict("desk", [[1, -1, 0]]).json()["predictions"]
+    assert (
+        prediction["gate_decision"],
+        prediction["decision"],
+        prediction["direction"],
+        prediction["position"],
+    ) == (
         "trade",
         "abstain",
         0,
@@ -86,14 +91,19 @@ def test_an_edge_that_ends_is_stopped_with_no_position_left(server):
     )
     tensor = {"name": "x", "datatype": "FP32", "shape": [1, 3], "data": [1, -1, 0]}
     outputs = server.http.post("/v2/models/desk/infer", json={"inputs": [tensor]}).json()["outputs"]
-    assert {it["name"]: it["data"] for it in outputs}["position"] == [0]
+    assert {output["name"]: output["data"] for output in outputs}["position"] == [0]
 
 
 @pytest.mark.parametrize(("rate", "fewest", "most"), [(0.48, 0, 5), (0.54, 90, 100)])
 def test_the_bets_on_a_thin_edge_are_valid_and_notice_a_small_rise(rate, fewest, most):
-    random, terms, trips = np.random.default_rng(0), Terms(0.48, thin=True), 0
+    random = np.random.default_rng(0)
+    terms = Terms(0.48, thin=True)
+    trips = 0
     for _ in range(100):
-        pieces = {str(at): Piece(1, int(it)) for at, it in enumerate(random.random(2500) < rate)}
+        pieces = {
+            str(number): Piece(1, int(is_wrong))
+            for number, is_wrong in enumerate(random.random(2500) < rate)
+        }
         trips += Bet([terms], pieces).evidence() >= 20
     assert fewest <= trips <= most
 
@@ -101,7 +111,12 @@ def test_the_bets_on_a_thin_edge_are_valid_and_notice_a_small_rise(rate, fewest,
 def test_the_page_speaks_in_the_bundles_words(tmp_path):
     version = rules.with_cuts(tmp_path / "ward", word=rules.WORDS)
     frame = rules.patients(300, 1)
-    held = frame[[rules.codes(it) == ["between-cuts"] for it in rules.answers(version, frame)]]
+    held = frame[
+        [
+            rules.codes(prediction) == ["between-cuts"]
+            for prediction in rules.answers(version, frame)
+        ]
+    ]
     with Server("serve", tmp_path / "ward", "--journal", f"sqlite:///{tmp_path}/j.db") as server:
         answer_and_judge(server, "ward", held)
         answer_and_judge(server, "ward", frame)
@@ -116,17 +131,18 @@ def test_the_page_speaks_in_the_bundles_words(tmp_path):
                 "Promised: at least 80.0%", timeout=30_000
             )
             text += page.text_content("#models")
-    assert "trad" not in text.lower() and all(it in text for it in rules.WORDS.values())
+    assert "trad" not in text.lower() and all(word in text for word in rules.WORDS.values())
 
 
 def test_a_subgroup_that_never_trades_has_no_live_sensitivity(tmp_path):
     frame = rules.patients(3060).assign(site=["large"] * 3000 + ["small"] * 60)
-    model, url = rules.screen(tmp_path / "m"), f"sqlite:///{tmp_path}/j.db"
+    model = rules.screen(tmp_path / "m")
+    url = f"sqlite:///{tmp_path}/j.db"
     demur.calibrate(model, frame, target="y", positive="yes", sensitivity=0.8, by="site")
     with Server("serve", model, "--journal", url) as server:
         for site in ("large", "small"):
             server.predict("m", [[-1, 1, 0]], id=site, context={"site": site})
             send(server, "m", {"id": site, "value": "yes"}).raise_for_status()
         state = standing(server, "m")
-    assert [it["live_sensitivity"] for it in (state, *state["subgroups"])] == [0, 0, None]
+    assert [figures["live_sensitivity"] for figures in (state, *state["subgroups"])] == [0, 0, None]
     assert "sensitivity 0.0%, specificity none" in run("journal", "status", "--journal", url)

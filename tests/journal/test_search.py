@@ -9,19 +9,22 @@ from support.outcomes import SURE
 
 
 def found(server, **query):
-    cases, after = [], {}
+    cases = []
+    after = {}
     while True:
         page = server.http.get("/v1/reviews", params=query | after).raise_for_status().json()
-        cases += [(it["id"], it["row"]) for it in page["reviews"]]
+        cases += [(case["id"], case["row"]) for case in page["reviews"]]
         if not page["next"]:
             return cases
         after = {"after": page["next"]}
 
 
 def test_every_search_agrees_with_a_plain_filter_page_by_page(server):
-    draw, cases = random.Random(0), []
+    draw = random.Random(0)
+    cases = []
     for number in range(12):
-        model, id = draw.choice(["held", "sorter"]), f"batch{number}"
+        model = draw.choice(["held", "sorter"])
+        id = f"batch{number}"
         contexts = [{"ward": draw.randrange(2), "bed": draw.randrange(3)} for _ in range(4)]
         server.predict(model, [[0.01, 0, 0]] * 4, id=id, context=contexts)
         for row, context in enumerate(contexts):
@@ -29,7 +32,7 @@ def test_every_search_agrees_with_a_plain_filter_page_by_page(server):
             if status == "resolved":
                 verdict = {"id": id, "row": row, "verdict": "reject"}
                 server.http.post(f"/v1/models/{model}/reviews", json=verdict).raise_for_status()
-            pairs = {f"{key}={it}" for key, it in context.items()}
+            pairs = {f"{key}={value}" for key, value in context.items()}
             cases.append(((id, row), model, status, pairs, {"", id, *map(str, context.values())}))
     for model, status, where, search in itertools.product(
         [{}, {"model": "held"}],
@@ -39,8 +42,8 @@ def test_every_search_agrees_with_a_plain_filter_page_by_page(server):
     ):
         expected = [
             place
-            for place, own, state, pairs, texts in cases
-            if model.get("model", own) == own and status in (state, "all")
+            for place, case_model, state, pairs, texts in cases
+            if model.get("model", case_model) == case_model and status in (state, "all")
             if pairs >= set(where) and search in texts
         ]
         order = draw.choice(["oldest", "newest"])

@@ -39,7 +39,7 @@ def record(server, folder, text, *options):
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "problem"),
     [
         ("id,patient,value\n1,1,5\n2,2,6\n", "line 2.* '1' for 'patient'.* has 2"),
         ("ID,Row,Patient,value\n1,0,2,5\n2,0,9,6\n", "line 3.* '9' for 'Patient'.* has 1"),
@@ -50,9 +50,11 @@ def record(server, folder, text, *options):
     ],
     ids=["swapped", "with a row", "no context", "date", "number", "unknown id"],
 )
-def test_a_file_whose_id_and_context_name_different_rows_is_refused(server, tmp_path, text, said):
+def test_a_file_whose_id_and_context_name_different_rows_is_refused(
+    server, tmp_path, text, problem
+):
     before = standing(server, "gauge")["outcomes"]
-    with pytest.raises(DemurError, match=f"{said}.*--where.*Nothing was recorded"):
+    with pytest.raises(DemurError, match=f"{problem}.*--where.*Nothing was recorded"):
         record(server, tmp_path, text)
     assert standing(server, "gauge")["outcomes"] == before
 

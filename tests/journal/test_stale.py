@@ -26,7 +26,10 @@ def model(tmp_path_factory):
 
 
 def said(predictions):
-    return {(own["decision"], *(why["code"] for why in own["reasons"])) for own in predictions}
+    return {
+        (prediction["decision"], *(why["code"] for why in prediction["reasons"]))
+        for prediction in predictions
+    }
 
 
 def ask(server, date, **options):
@@ -50,13 +53,14 @@ def test_workers_with_no_journal_hold_a_frozen_feed_together(model):
         tensor = {"name": "x", "datatype": "FP64", "shape": [5, 3], "data": ROWS}
         body = {"inputs": [tensor], "parameters": {"context": '{"date": "2024-04-01"}'}}
         outputs = server.http.post("/v2/models/days/infer", json=body).json()["outputs"]
-        assert {own["name"]: own["data"] for own in outputs}["decision"] == ["abstain"] * 5
+        assert {output["name"]: output["data"] for output in outputs}["decision"] == ["abstain"] * 5
         assert server.metric("demur_decisions_total", decision="trade") == 15
         assert server.metric("demur_reasons_total", reason="stale") == 60
 
 
 def test_a_journal_remembers_over_restarts_and_promotions(model, new_journal, tmp_path):
-    model, url = shutil.copytree(model, tmp_path / "days"), new_journal()
+    model = shutil.copytree(model, tmp_path / "days")
+    url = new_journal()
     with Server("serve", model, "--journal", url) as server:
         assert ask(server, "2024-03-04", id="first") == TRADED
     with Server("serve", model, "--journal", url) as server:
@@ -82,13 +86,14 @@ def test_a_rows_hash_goes_with_the_row(model, tmp_path, removal):
 
 
 def test_files_frames_and_lists_agree_in_any_order_and_spelling(model, tmp_path):
-    frame, expected = frozen(["2024-03-15", "2024-03-05", "2024-03-14"]), [0, 1, 0]
+    frame = frozen(["2024-03-15", "2024-03-05", "2024-03-14"])
+    expected = [0, 1, 0]
     file = labelled.saved(frozen(["15/03/2024", "05/03/2024", "14/03/2024"]), tmp_path / "a.csv")
     assert pd.read_csv(io.StringIO(run("predict", model, file)))["size"].tolist() == expected
     loaded = demur.load(model)
     for _ in range(2):  # asking again is no repeat
         assert loaded.predict_frame(frame).reasons.tolist() == ["stale", "", "stale"]
-        assert [own.size for own in loaded.predict(frame).predictions] == expected
+        assert [prediction.size for prediction in loaded.predict(frame).predictions] == expected
 
 
 @pytest.mark.parametrize("later", ["20210611", 20210611, "11/06/2021", "01/07/2021", "1 Jul 2021"])
@@ -99,7 +104,8 @@ def test_no_spelling_of_a_later_date_passes_for_an_earlier_one(model, later):
 
 
 def test_daily_runs_of_predict_remember_through_a_journal(model, new_journal, tmp_path):
-    Database.open(url := new_journal(), create=True).close()
+    url = new_journal()
+    Database.open(url, create=True).close()
     files = [labelled.saved(frozen([day]), tmp_path / f"{day}.csv") for day in panels.dates(2)]
     assert ["stale" in run("predict", model, file, "--journal", url) for file in files] == [0, 1]
 

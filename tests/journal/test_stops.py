@@ -52,13 +52,17 @@ def test_a_backup_and_the_file_of_a_stopped_server_hold_everything(model, tmp_pa
         live = sqlite3.connect(tmp_path / "journal.db")
         live.execute("VACUUM INTO ?", [str(tmp_path / "backup.db")])
         live.close()
-    assert [it.name for it in tmp_path.glob("journal.db*")] == ["journal.db"]
+    assert [path.name for path in tmp_path.glob("journal.db*")] == ["journal.db"]
     for file in (
         shutil.copy(tmp_path / "journal.db", tmp_path / "copy.db"),
         tmp_path / "backup.db",
     ):
-        (it,) = run_json("journal", "status", "--journal", f"sqlite:///{file}")["versions"]
-        assert (it["rows"], it["outcomes"], it["breaker_tripped"]) == (608, 600, True)
+        (summary,) = run_json("journal", "status", "--journal", f"sqlite:///{file}")["versions"]
+        assert (summary["rows"], summary["outcomes"], summary["breaker_tripped"]) == (
+            608,
+            600,
+            True,
+        )
 
 
 def test_a_stop_follows_a_bundle_that_is_saved_again_renamed_or_remade(model, tmp_path):
@@ -114,14 +118,18 @@ def test_the_same_members_stay_stopped_however_they_come_back(model, tmp_path):
         calibrate(model, "--max-error", 0.1)
         assert "doesn't trade" in run("promote", model / "5")
         assert decisions(server) == STOPPED
-        said = run("journal", "reset", "sorter", "--journal", f"sqlite:///{tmp_path}/j.db")
-        assert "for all of: sorter/1, sorter/2, sorter/3, sorter/5." in said
+        printed = run("journal", "reset", "sorter", "--journal", f"sqlite:///{tmp_path}/j.db")
+        assert "for all of: sorter/1, sorter/2, sorter/3, sorter/5." in printed
         assert (decisions(server), retried(server)) == (TRADING, ("trade", 1))
 
 
 def retried(server):
-    (said,) = server.predict("sorter", [SURE], id="order").json()["predictions"]
-    return said["decision"], said["size"], *(reason["code"] for reason in said["reasons"])
+    (prediction,) = server.predict("sorter", [SURE], id="order").json()["predictions"]
+    return (
+        prediction["decision"],
+        prediction["size"],
+        *(reason["code"] for reason in prediction["reasons"]),
+    )
 
 
 def test_only_the_promotion_of_new_members_with_a_promise_ends_a_stop(model, tmp_path):
@@ -142,8 +150,8 @@ def test_only_the_promotion_of_new_members_with_a_promise_ends_a_stop(model, tmp
         assert retried(server)[0] == "abstain", "the stopped members gave that answer"
         # What the stopped members go on saying is no evidence against the new ones.
         answer_and_judge(server, "sorter", labelled.class_rows(600, seed=5, bias=-3), version=2)
-        said = run("journal", "reset", "sorter", "--journal", url)
-        assert "nothing changed" in said and "still holds for version 2," in said
+        printed = run("journal", "reset", "sorter", "--journal", url)
+        assert "nothing changed" in printed and "still holds for version 2," in printed
         assert decisions(server) == TRADING
         assert "doesn't trade" in run("promote", model / "2")
         run("promote", retrained)
@@ -155,7 +163,8 @@ def test_only_the_promotion_of_new_members_with_a_promise_ends_a_stop(model, tmp
 def test_late_outcomes_stop_the_version_that_was_promoted_meanwhile(model, tmp_path):
     with serve(model, tmp_path / "j.db") as server:
         id = server.predict("sorter", [SURE] * 50).json()["id"]
-        run("promote", retrained := labelled.promised(model, seed=1))
+        retrained = labelled.promised(model, seed=1)
+        run("promote", retrained)
         send(server, "sorter", *({"id": id, "row": row, "value": "no"} for row in range(50)))
         assert "doesn't trade" in run("promote", retrained)
         assert decisions(server) == STOPPED
@@ -172,7 +181,8 @@ def test_a_reset_ends_no_stop_that_its_sender_has_not_seen(model, tmp_path):
 
 
 def test_every_transport_is_stopped(model, tmp_path):
-    url, tensor = f"sqlite:///{tmp_path}/j.db", {"name": "x", "datatype": "FP64", "shape": [1, 3]}
+    url = f"sqlite:///{tmp_path}/j.db"
+    tensor = {"name": "x", "datatype": "FP64", "shape": [1, 3]}
 
     def by_v2():
         body = {"inputs": [tensor | {"data": SURE}], "outputs": [{"name": "size"}]}
@@ -186,8 +196,8 @@ def test_every_transport_is_stopped(model, tmp_path):
         address = re.search(r'gRPC listens on (\S+?)\."', server.log)[1]
         with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
             call = channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")
-            said = reply.FromString(call(sent.SerializeToString(), timeout=60))
-        return np.frombuffer(said.raw_output_contents[0]).tolist()
+            answer = reply.FromString(call(sent.SerializeToString(), timeout=60))
+        return np.frombuffer(answer.raw_output_contents[0]).tolist()
 
     with Server("serve", model, "--journal", url, "--grpc-port", 0) as server:
         assert by_v2() == by_grpc() == [1]
@@ -196,7 +206,8 @@ def test_every_transport_is_stopped(model, tmp_path):
 
 
 def test_a_model_in_process_obeys_the_journal_that_it_is_given(model, tmp_path, monkeypatch):
-    url, frame = f"sqlite:///{tmp_path}/j.db", pd.DataFrame([SURE], columns=labelled.FEATURES)
+    url = f"sqlite:///{tmp_path}/j.db"
+    frame = pd.DataFrame([SURE], columns=labelled.FEATURES)
     file = labelled.saved(frame, tmp_path / "rows.csv")
 
     def said():
@@ -246,15 +257,16 @@ def test_an_old_sqlite_is_named(monkeypatch, tmp_path):
 
 def test_outcomes_that_come_sorted_or_only_for_trades_trip_nothing(model, tmp_path):
     calibrate(model, "--max-error", 0.1, "--max-miss", "yes=0.05")
-    rows, journal = labelled.class_rows(9000, seed=7), f"sqlite:///{tmp_path}/j.db"
+    rows = labelled.class_rows(9000, seed=7)
+    journal = f"sqlite:///{tmp_path}/j.db"
     with serve(model, tmp_path / "j.db") as server:
-        said = []
+        predictions = []
         for id, part in rows.groupby(rows.index // 30):
             reply = server.predict("sorter", part[labelled.FEATURES].values.tolist(), id=str(id))
-            said += reply.json()["predictions"]
+            predictions += reply.json()["predictions"]
         lines = pd.DataFrame({"id": rows.index // 30, "row": rows.index % 30, "value": rows.y})
-        traded = np.array([it["decision"] == "trade" for it in said])
-        wrong = rows.y != [it["label"] for it in said]
+        traded = np.array([prediction["decision"] == "trade" for prediction in predictions])
+        wrong = rows.y != [prediction["label"] for prediction in predictions]
         yes = rows.y == "yes"
         assert (wrong & traded)[yes].mean() < 0.05 < wrong[yes & traded].mean()
         for part in (traded, ~traded):

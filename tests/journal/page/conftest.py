@@ -19,10 +19,11 @@ def browser():
 
 @pytest.fixture(scope="module")
 def clinic(new_journal, tmp_path_factory):
-    root, url = tmp_path_factory.mktemp("clinic"), new_journal()
+    root = tmp_path_factory.mktemp("clinic")
+    url = new_journal()
     labelled.ungated(root / "two", classes="benign,malignant")
     labelled.ungated(root / "marked", classes="<b>no</b>,yes")
-    graphs = [members.linear([[-1, 0, it], [0, 0, 0], [0, 0, 0]], [0, 0, 0]) for it in (1, 2)]
+    graphs = [members.linear([[-1, 0, slope], [0, 0, 0], [0, 0, 0]], [0, 0, 0]) for slope in (1, 2)]
     members.bundle(graphs, root / "three", "logits", classes="benign,cyst,malignant")
     with Server("serve", root, "--journal", url, workers=2 - url.startswith("sqlite")) as server:
         server.journal = url

@@ -17,7 +17,7 @@ def search(desk, text):
 
 
 def test_a_case_is_found_by_id_or_context_and_linked_to_open_or_resolved(desk):
-    patients = [{"patient": f"P-{uuid.uuid4().hex}", "bed": it} for it in (7, 8, 9)]
+    patients = [{"patient": f"P-{uuid.uuid4().hex}", "bed": bed} for bed in (7, 8, 9)]
     desk = desk(id=f"{uuid.uuid4().hex}&#?/é" * 4, context=patients)
     page = desk.page
     desk.reads("#context", f"bed: 7 · patient: {patients[0]['patient']}")
@@ -123,14 +123,14 @@ def test_a_failed_send_says_so_beside_the_button_and_a_retry_records_it_once(des
     desk.chooses("reject", "bad sample", CONFIRM)
     desk.answer_one_call(method="POST", **{fault: True})
     desk.reads("#outcome", "It is safe to confirm again")
-    for it in (desk.page.locator("#outcome"), desk.page.locator("#send")):
-        expect(it).to_be_in_viewport()
+    for selector in (desk.page.locator("#outcome"), desk.page.locator("#send")):
+        expect(selector).to_be_in_viewport()
     desk.presses(CONFIRM)
     desk.catch_up()
     desk.reads("#message", "row 0: reject recorded")
     desk.sees(1)
-    for it in ("#message", "#case h2"):
-        expect(desk.page.locator(it)).to_be_in_viewport()
+    for selector in ("#message", "#case h2"):
+        expect(desk.page.locator(selector)).to_be_in_viewport()
     assert desk.recorded() == {0: ("reject", None, "bad sample")}
 
 
@@ -198,15 +198,18 @@ def test_the_focus_outlives_a_refresh_and_a_filter(desk):
 
 
 def test_every_figure_of_a_reason_comes_with_its_meaning(page, new_journal, tmp_path):
-    gate = {it: {"human-review": at} for it, at in (("novelty", 3), ("disagreement", 1e-5))}
+    gate = {
+        signal: {"human-review": limit}
+        for signal, limit in (("novelty", 3), ("disagreement", 1e-5))
+    }
     rules.with_cuts(tmp_path / "screen", gate=gate | {"risk": {"reduce": 0.2}}, word=rules.WORDS)
     with Server("serve", tmp_path / "screen", "--journal", new_journal()) as server:
-        rows = [[it / 50, 0, 4.5] for it in range(100)]
-        said = server.predict("screen", rows, id="a").json()["predictions"]
-        row = [len(it["reasons"]) for it in said].index(4)
+        rows = [[step / 50, 0, 4.5] for step in range(100)]
+        predictions = server.predict("screen", rows, id="a").json()["predictions"]
+        row = [len(prediction["reasons"]) for prediction in predictions].index(4)
         page.goto(f"{server.url}/ui#case?model=screen&id=a&row={row}")
-        values = {it["code"]: it["value"] for it in said[row]["reasons"]}
-        chance, risk, novelty = (values[it] for it in ("between-cuts", "risk", "novelty"))
+        values = {reason["code"]: reason["value"] for reason in predictions[row]["reasons"]}
+        chance, risk, novelty = (values[code] for code in ("between-cuts", "risk", "novelty"))
         for text in (
             f"The chance of “yes” is {chance:.1%}. That is too high to rule it out",
             f"the chance that “yes” is wrong at {risk:.1%}. The limit is 20.0%.",

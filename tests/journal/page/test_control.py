@@ -16,12 +16,12 @@ CALM = [0.5, 0.0, -1.5]
 def server(models, new_journal, tmp_path):
     file = tmp_path / "keys.json"
     roles = {"ward 1": ["review"], "chief": ["operate", "read"], "feed": ["predict"]}
-    own = {name: keys.add(file, name, *it) for name, it in roles.items()}
+    by_name = {name: keys.add(file, name, *held_roles) for name, held_roles in roles.items()}
     serve = ("serve", models / "gauge", "--journal", new_journal(), "--keys", file)
     with Server(*serve, env={"DEMUR_API_KEY": "sesame"}, workers=2) as server:
         server.http.headers["authorization"] = "Bearer sesame"
         server.predict("gauge", [[0.1, 0.2, -value / 10] for value in range(90)], id="batch")
-        server.keys, server.file = own, file
+        server.keys, server.file = by_name, file
         yield server
 
 
@@ -77,9 +77,9 @@ def test_an_operator_sees_a_trip_resets_it_halts_and_resumes(page, server):
         page.keyboard.press("Enter")
 
     def reasons():
-        contexts = [{"symbol": it, "desk": 7} for it in ("AMD", "GE")]
-        said = server.predict("gauge", [CALM] * 2, context=contexts).json()["predictions"]
-        return [[why["code"] for why in it["reasons"]] for it in said]
+        contexts = [{"symbol": symbol, "desk": 7} for symbol in ("AMD", "GE")]
+        predictions = server.predict("gauge", [CALM] * 2, context=contexts).json()["predictions"]
+        return [[why["code"] for why in prediction["reasons"]] for prediction in predictions]
 
     send(server, "gauge", *({"id": "batch", "row": row, "value": 50} for row in range(20)))
     page.goto(f"{server.url}/ui")

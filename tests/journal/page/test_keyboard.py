@@ -65,7 +65,8 @@ def test_among_three_classes_only_the_reviewer_chooses(desk):
 
 
 def test_text_typed_straight_into_a_case_is_the_whole_note_and_no_verdict(desk):
-    desk, note = desk(), ""
+    desk = desk()
+    note = ""
     for text in ("atypical", " or\n", "just", " a", "rare", "very", "know", "no", "Ok", "2"):
         desk.types(text, CONFIRM, "Escape")
         note += text
@@ -153,8 +154,12 @@ def test_a_search_or_a_name_is_no_shortcut(desk):
 
 def test_random_keys_on_a_failing_network_send_only_what_was_chosen_on_screen(desk, clinic):
     seed = int(clinic.journal.startswith("sqlite"))  # so that each database meets other keys
-    draw, desk = random.Random(seed), desk(cases=50)
-    page, allowed, sent, chosen = desk.page, [], [], None
+    draw = random.Random(seed)
+    desk = desk(cases=50)
+    page = desk.page
+    allowed = []
+    sent = []
+    chosen = None
     words = [
         "a",
         "or",
@@ -171,7 +176,12 @@ def test_random_keys_on_a_failing_network_send_only_what_was_chosen_on_screen(de
         "é",
     ]
     page.evaluate(WATCH)
-    page.on("request", note := lambda it: it.method == "POST" and sent.append(it.post_data_json))
+
+    def note(request):
+        if request.method == "POST":
+            sent.append(request.post_data_json)
+
+    page.on("request", note)
     for _ in range(3000):
         if len(sent) >= 15:
             break
@@ -203,4 +213,4 @@ def test_random_keys_on_a_failing_network_send_only_what_was_chosen_on_screen(de
     page.remove_listener("request", note)
     assert len(sent) >= 15
     confirmed = iter(allowed)
-    assert all((it["row"], it["verdict"]) in confirmed and "amend" not in it for it in sent)
+    assert all((body["row"], body["verdict"]) in confirmed and "amend" not in body for body in sent)
