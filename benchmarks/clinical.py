@@ -105,10 +105,12 @@ def support2(source: Path, seed: int) -> dict[str, float]:
             "ECE before calibration": before["ensemble"]["ece"],
             "ECE after calibration": after["ensemble"]["ece"],
             "Error rate among all rows": 1 - after["ensemble"]["accuracy"],
-            "Share traded": after["decisions"]["trade"]["share"],
-            "Error rate among trades": after["decisions"]["trade"]["error"],
+            "Share traded": after["all_rows"]["decisions"]["trade"]["share"],
+            "Error rate among trades": after["all_rows"]["decisions"]["trade"]["error"],
             **with_mapie(model / "1", parts["held"], parts["test"]),
-            "Share of unaltered rows that abstain": after["decisions"]["abstain"]["share"],
+            "Share of unaltered rows that abstain": after["all_rows"]["decisions"]["abstain"][
+                "share"
+            ],
             **slips(model, parts["test"]),
         }
 

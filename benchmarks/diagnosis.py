@@ -55,7 +55,7 @@ def support2(source: Path, seed: int) -> dict[tuple[str, str], float]:
                 ("Specificity of the label", rule): figures["specificity"],
                 ("Deaths acted on as survivals", rule): figures["missed"],
                 ("Survivals acted on as deaths", rule): figures["false_alarms"],
-                ("Rows for review", rule): facts["decisions"]["human-review"]["share"],
+                ("Rows for review", rule): facts["all_rows"]["decisions"]["human-review"]["share"],
             }
     return results
 

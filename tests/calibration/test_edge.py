@@ -98,8 +98,8 @@ def test_the_promise_bounds_the_trades_that_lose_after_each_rows_cost(tmp_path):
     traded = [it.decision == "trade" for it in said]
     assert 0.35 < loses[traded].mean() < 0.42
     found = demur.evaluate(version, test, target="y")
-    assert found["decisions"]["trade"]["error"] == pytest.approx(loses[traded].mean())
-    assert not found["decisions"]["human-review"]["share"] > 0.02
+    assert found["all_rows"]["decisions"]["trade"]["error"] == pytest.approx(loses[traded].mean())
+    assert not found["all_rows"]["decisions"]["human-review"]["share"] > 0.02
 
 
 def test_positions_earn_nearly_what_an_oracle_does():

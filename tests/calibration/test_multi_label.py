@@ -79,7 +79,7 @@ def test_calibration_mends_each_finding_covers_a_rare_one_and_keeps_its_promise(
     after = demur.evaluate(
         version, test, target=FINDINGS[::-1], report=report, shifted=test[:99] * 3
     )
-    assert after["decisions"]["trade"]["error"] == pytest.approx(wrong[traded].mean())
+    assert after["all_rows"]["decisions"]["trade"]["error"] == pytest.approx(wrong[traded].mean())
     assert before["findings"]["honesty"]["state"] == "bad"
     assert after["findings"]["diagnosis"]["state"] == "unclear"
     assert after["findings"]["diagnosis"]["text"].split(". ")[0].endswith("rows with 'mass'")

@@ -75,7 +75,7 @@ def test_fitted_noise_lets_a_promise_and_an_edge_pick_their_rows(tmp_path):
     options = {"target": "y", "max_error": 0.1, "fit_noise": True}
     for rule in ({"tolerance": 1}, {"edge": 0.2}):
         version = demur.calibrate(model / "1", rows(4000, spread), **options, **rule)
-        trades = demur.evaluate(version, test, target="y")["decisions"]["trade"]
+        trades = demur.evaluate(version, test, target="y")["all_rows"]["decisions"]["trade"]
         assert trades["share"] > 0.3 and trades["error"] < 0.105
     with pytest.raises(demur.DemurError, match="needs 100 rows"):
         demur.calibrate(model / "1", rows(99, spread), target="y", fit_noise=True)

@@ -36,7 +36,12 @@ def test_the_promise_is_recorded_and_kept_on_fresh_rows(tmp_path):
         assert part in printed
     found = evidence(model, labelled.class_rows(8000, seed=1))
     assert found["model"]["promise"]["rows"] == 2400  # the others fitted T and the candidates
-    assert 0.06 < found["decisions"]["trade"]["error"] < 0.1 < 1 - found["ensemble"]["accuracy"]
+    assert (
+        0.06
+        < found["all_rows"]["decisions"]["trade"]["error"]
+        < 0.1
+        < 1 - found["ensemble"]["accuracy"]
+    )
 
 
 def test_max_miss_narrows_the_trades_of_a_rare_class(tmp_path):

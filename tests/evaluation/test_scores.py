@@ -35,8 +35,8 @@ def test_a_classifiers_figures_are_those_of_its_served_answers(tmp_path):
     ]
     assert result["single_member"]["nll"] == pytest.approx(np.mean(singles))
     trades = np.array([answer.decision == "trade" for answer in answers])
-    assert result["decisions"]["trade"]["error"] == pytest.approx(wrong[trades].mean())
-    east = result["by_group"]["east"]["decisions"]["trade"]
+    assert result["all_rows"]["decisions"]["trade"]["error"] == pytest.approx(wrong[trades].mean())
+    east = result["by"]["ward"]["east"]["decisions"]["trade"]
     assert east["share"] == pytest.approx(trades[frame.c > 0].mean())
     risk = next(curve for curve in result["risk_coverage"] if curve["signal"] == "risk")
     assert risk["loss"][20] < risk["loss"][-1] == pytest.approx(wrong.mean())

@@ -70,7 +70,7 @@ def test_an_edge_that_ends_is_stopped_with_no_position_left(server):
     state = standing(server, "desk")
     evaluated = demur.evaluate(server.models / "desk", frame[:1000], target="y")
     assert not state["breaker_tripped"] and state["live_error"] == pytest.approx(
-        evaluated["decisions"]["trade"]["error"]
+        evaluated["all_rows"]["decisions"]["trade"]["error"]
     )
     trade(frame.assign(y=rules.days(700, 2, 0 * rules.EDGE).y)[1000:])
     assert standing(server, "desk")["why_tripped"].endswith("48% of trades lose.")

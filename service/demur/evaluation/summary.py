@@ -53,9 +53,9 @@ class ScoreSummary:
         if self.by_class:
             content["by_class"] = parts_json(self.by_class)
         if self.by_column:
-            by_column = {column: parts_json(groups) for column, groups in self.by_column.items()}
-            content["by_group"] = list(by_column.values())[-1]
-            content["by"] = by_column
+            content["by"] = {
+                column: parts_json(groups) for column, groups in self.by_column.items()
+            }
         return content
 
     def gate_finding(self, words: Words) -> Finding:

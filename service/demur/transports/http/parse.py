@@ -16,7 +16,7 @@ T = TypeVar("T")
 EXAMPLE_GUARD = "DELETE THIS LINE to send the request for real"
 
 _CONTAINERS = (dict, list)
-_AT_AN_OUTCOME = re.compile(r"`\$\.outcomes\[(\d+)\][^`]*`$")  # as msgspec says where
+_AT_AN_ITEM = re.compile(r"`\$\.(?P<key>\w+)\[(?P<row>\d+)\][^`]*`$")  # as msgspec says where
 
 
 class RepeatedKeyError(RequestError):
@@ -57,9 +57,14 @@ def parse(body: bytes, form: str, lenient: bool = False) -> Any:
         raise kind(f"The body isn't JSON: {cause(error, 200)}. {form}") from None
 
 
-def parse_as(body: bytes, kind: type[T], form: str, lenient: bool = False) -> T:
-    """Parses a body as `parse` does, and converts it to the type `kind`."""
-    return _converted(parse(body, form, lenient), body, kind, form)
+def parse_as(
+    body: bytes, kind: type[T], form: str, lenient: bool = False, rows_key: str | None = None
+) -> T:
+    """Parses a body as `parse` does, and converts it to the type `kind`.
+
+    An error about an item of the array under `rows_key` has that item's index as its `row`.
+    """
+    return _converted(parse(body, form, lenient), body, kind, form, rows_key)
 
 
 def parse_in_parts(large_json: LargeJson, key: str, kind: type[T], form: str) -> T:
@@ -67,7 +72,7 @@ def parse_in_parts(large_json: LargeJson, key: str, kind: type[T], form: str) ->
     content = parse(large_json.envelope, form)
     if type(content) is dict:
         put_back(large_json, content.get(key), key, form)
-    return _converted(content, large_json.envelope, kind, form)
+    return _converted(content, large_json.envelope, kind, form, rows_key=key)
 
 
 def put_back(large_json: LargeJson, value: Any, key: str, form: str, lenient: bool = False) -> None:
@@ -88,7 +93,7 @@ def put_back(large_json: LargeJson, value: Any, key: str, form: str, lenient: bo
     value[:] = items
 
 
-def _converted(content: Any, body: bytes, kind: type[T], form: str) -> T:
+def _converted(content: Any, body: bytes, kind: type[T], form: str, rows_key: str | None) -> T:
     if type(content) is dict and EXAMPLE_GUARD in content:
         raise RequestError(
             "Nothing was done: this is an example from /docs, and it would change this "
@@ -98,8 +103,8 @@ def _converted(content: Any, body: bytes, kind: type[T], form: str) -> T:
         return msgspec.convert(content, kind)
     except ValueError as error:
         require_shallow(body)
-        outcome = _AT_AN_OUTCOME.search(str(error))
-        row = int(outcome[1]) if outcome else None
+        item = _AT_AN_ITEM.search(str(error))
+        row = int(item["row"]) if item and item["key"] == rows_key else None
         raise RequestError(f"{cause(error, 200)}. {form}", row=row) from None
 
 

@@ -61,7 +61,7 @@ def _read(body: bytes, most: int, width: int) -> list[matching.Outcome]:
         large_json = LargeJson(body, whole="outcomes", depth=2, room=room)
         given = parse_in_parts(large_json, "outcomes", Outcomes, _FORM).outcomes
     else:
-        given = parse_as(body, Outcomes, _FORM).outcomes
+        given = parse_as(body, Outcomes, _FORM, rows_key="outcomes").outcomes
     if len(given) > most:
         raise LimitError(f"A request may hold at most {most:,} outcomes. Send them in parts.")
     return given
