@@ -15,7 +15,7 @@ from benchmarks import harness, learning
 from demur.bundle import store
 from demur.core.maths import scores
 from demur.engine.choices import ON_CPU
-from demur.engine.engine import open_engine
+from demur.engine.placement import open_engine
 from demur.evaluation.adversarial import attack
 from demur.export import export, train
 from demur.files.labelled import Labelled
@@ -51,7 +51,7 @@ def contenders(data: dict[str, np.ndarray], out: Path) -> Iterator[tuple[str, Pr
     views = Ensemble(version, ON_CPU)
     likeness = bundle.manifest.likeness.model_copy(update={"members": (0,)})
     bundle = replace(bundle, manifest=bundle.manifest.model_copy(update={"likeness": likeness}))
-    sample = views.input.tensors(views.sample)
+    sample = views.input.tensors(views.sample_batch)
     yield (
         "Single network",
         Predictor(bundle, open_engine(bundle.graphs[:1], sample, ON_CPU)),

@@ -161,7 +161,9 @@ def cost(root: Path, member: torch.nn.Module, version: Path) -> str:
             {
                 "one": lambda values=values: alone.run(None, {"x": values}),
                 "the members": lambda values=values: ensemble.engine.run([values]),
-                "the members, signals and gate": lambda rows=rows: ensemble.predict(rows),
+                "the members, signals and gate": lambda rows=rows: (
+                    ensemble.predict(rows).predictions
+                ),
             },
             10,
         )

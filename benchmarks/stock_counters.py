@@ -12,9 +12,8 @@ from prometheus_client import Counter, Histogram
 
 from demur.cli.main import main
 from demur.core.replies import DECISIONS
-from demur.pipeline.answers import Answers
-from demur.server.monitoring.requests import Requests
-from demur.server.monitoring.rows import RowMetrics
+from demur.pipeline.predictor import AnsweredBatch
+from demur.server.monitoring.metrics import RequestMetrics, RowMetrics
 from demur.server.monitoring.series import SECONDS
 
 _SIGNAL_EDGES = [step * 10.0**power for power in range(-3, 1) for step in (1, 1.5, 2, 3, 5, 7)]
@@ -26,25 +25,25 @@ seconds = functools.cache(Histogram("seconds", "Waits.", ["name"], buckets=SECON
 batch_rows = Histogram("batch_rows", "Rows that ran together.", buckets=_SIZES)
 
 
-def observe(_: RowMetrics, answers: Answers, waited: float) -> None:
-    batch_rows.observe(len(answers.rows))
+def observe(_: RowMetrics, answers: AnsweredBatch, waited: float) -> None:
+    batch_rows.observe(answers.batch.row_count)
     seconds("queue").observe(waited)
     for decision in set(answers.decisions):
         counter("decision", DECISIONS[decision]).inc(answers.decisions.count(decision))
-    if answers.codes:
-        for code, count in Tally(answers.codes).items():
+    if answers.reason_codes:
+        for code, count in Tally(answers.reason_codes).items():
             counter("reason", code).inc(count)
     for member, count in answers.furthest.items():
         counter("stray", member).inc(count)
     counter("share", "epistemic").inc(answers.epistemic_share)
-    counter("share", "aleatoric").inc(max(len(answers.rows) - answers.epistemic_share, 0))
+    counter("share", "aleatoric").inc(max(answers.batch.row_count - answers.epistemic_share, 0))
     signals = answers.signals
     for row in signals.tolist() if isinstance(signals, np.ndarray) else signals:
         for column, value in enumerate(row):
             signal(column).observe(value)
 
 
-def count(_: Requests, status: int, arrived: float) -> float:
+def count(_: RequestMetrics, status: int, arrived: float) -> float:
     elapsed = time.perf_counter() - arrived
     counter("status", status).inc()
     seconds("request").observe(elapsed)
@@ -53,7 +52,7 @@ def count(_: Requests, status: int, arrived: float) -> float:
 
 # On import, which is how each worker gets them.
 RowMetrics.observe = observe
-Requests._count = count
+RequestMetrics._count = count
 
 if __name__ == "__main__":
     main()

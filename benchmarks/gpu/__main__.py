@@ -17,7 +17,8 @@ from benchmarks.gpu import pytorch, served
 
 from demur.bundle import store
 from demur.engine.choices import ON_CPU, EngineOptions, Fanout, Provider
-from demur.engine.engine import open_engine, placement
+from demur.engine.engine import placement
+from demur.engine.placement import open_engine
 from demur.errors import DemurError
 from demur.pipeline.ensemble import Ensemble
 

@@ -10,8 +10,8 @@ from demur.bundle.gate_file import read_gate
 from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.errors import DataError, ExportError, listed
+from demur.files.encoded_rows import Folder
 from demur.files.options import names, numbers
-from demur.files.pictures import Folder
 from demur.files.sources import Source
 from demur_export import options
 from demur_export.assembly.assemble import ModelDescription, assemble

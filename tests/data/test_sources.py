@@ -121,5 +121,5 @@ def test_a_table_for_a_model_without_names_must_state_each_columns_place(tmp_pat
         path.write_text(f"{header}\n1.5,2.5\n")
         assert read(path, schema_of(x=(2,))).tolist() == [[2.5, 1.5]]
     path.write_text("b,a\n1,2\n")
-    with pytest.raises(DataError, match="--features"):
+    with pytest.raises(DataError, match="`features=`"):
         read(path, schema_of(x=(2,)))

@@ -58,7 +58,7 @@ def machine(monkeypatch):
 
     monkeypatch.setattr(gpu, "Devices", Devices)
     monkeypatch.setattr(gpu, "best_time", best_time)
-    monkeypatch.setattr("demur.engine.split.best_time", best_time)
+    monkeypatch.setattr("demur.engine.placement.best_time", best_time)
     monkeypatch.setattr("demur.pipeline.ensemble.gpus_present", lambda: [Provider.CUDA])
     return machine
 
@@ -138,7 +138,7 @@ def test_rows_that_fail_on_a_sound_device_do_not_lose_it(machine, version):
     ensemble = Ensemble(version, CUDA)
     machine.spoil = lambda outputs: too_large(outputs) if outputs.shape[1] > 1 else outputs
     with pytest.raises(InferenceError):
-        ensemble.predict(members.normal_rows(2, 4))
+        ensemble.predict(ensemble.input.from_flat(members.normal_rows(2, 4)))
     assert sizes_run(machine, ensemble, 1) == [1]
 
 
@@ -151,4 +151,4 @@ def test_a_device_that_fails_its_check_stays_lost(machine, version, fault):
         ensemble.engine.check()
     machine.spoil = lambda outputs: outputs
     with pytest.raises(DeviceLostError):
-        ensemble.predict(ensemble.sample)
+        ensemble.predict(ensemble.sample_batch)

@@ -72,7 +72,7 @@ def test_a_provider_failing_in_mid_run_is_an_error_and_no_move_to_the_cpu(versio
     # With its fallback on, onnxruntime would build a new inner session here and answer.
     monkeypatch.setattr(session, "_sess", Failing())
     with pytest.raises(InferenceError, match="fell off the bus"):
-        ensemble.predict(np.zeros((1, 8)))
+        ensemble.predict(ensemble.input.from_flat(np.zeros((1, 8))))
 
 
 def test_a_session_that_lands_on_the_cpu_is_refused(monkeypatch):

@@ -4,6 +4,7 @@ import functools
 import numpy as np
 import pytest
 
+from demur.core.results import Answers
 from demur.engine.choices import ON_CPU
 from demur.errors import RowError
 from demur.pipeline.ensemble import Ensemble
@@ -14,12 +15,12 @@ from support.data_plane import answer, served_alone
 
 
 class Job:
-    detail = finished = takes_tensors = False
+    detail = finished = False
+    wants_predictions = True
     arrived = 0.0
-    contexts = ()
 
-    def __init__(self, value):
-        self.rows = np.full((2, 3), value, float)
+    def __init__(self, batch):
+        self.batch = batch
         self.outcome = asyncio.get_running_loop().create_future()
         self.resume = self.outcome.set_result
 
@@ -29,8 +30,8 @@ def run_together(repository, values):
         sizes = []
         ensemble = Ensemble(repository / "price" / "2", ON_CPU)
         batcher = Batcher(ensemble, RowCosts.measured(ensemble, False), 1)
-        batcher.observers.append(lambda answers, _: sizes.append(len(answers.rows)))
-        jobs = [Job(value) for value in values]
+        batcher.observers.append(lambda answered, _: sizes.append(answered.batch.row_count))
+        jobs = [Job(ensemble.input.from_flat(np.full((2, 3), value, float))) for value in values]
         for job in jobs:
             batcher.submit(job)
         return sizes, await asyncio.gather(*(job.outcome for job in jobs))
@@ -41,12 +42,12 @@ def run_together(repository, values):
 def test_waiting_requests_share_one_batch(repository):
     sizes, outcomes = run_together(repository, range(8))
     assert sizes == [16]
-    assert len({outcome[0].mean for outcome in outcomes}) == 8
+    assert len({outcome.predictions[0].mean for outcome in outcomes}) == 8
 
 
 def test_a_fault_in_a_shared_batch_stays_with_its_request(repository):
     sizes, outcomes = run_together(repository, [0, 1, 2, np.nan, 4, 5, 6, 7])
-    assert [type(outcome) for outcome in outcomes] == [list] * 3 + [RowError] + [list] * 4
+    assert [type(outcome) for outcome in outcomes] == [Answers] * 3 + [RowError] + [Answers] * 4
     assert sum(sizes) == 14
 
 
@@ -65,8 +66,8 @@ def test_a_step_that_raises_costs_only_its_own_request_its_answer(repository, fa
         rows = np.zeros((2000 if bulky else 1, 3))
         for index in range(6):
             render = functools.partial(step, "render", index)
-            read = functools.partial(step, "read", index, (rows, ()))
-            request = Request(read, render, str(index), bulky=bulky)
+            read = functools.partial(step, "read", index, ensemble.input.from_flat(rows))
+            request = Request(read, render, id=str(index), bulky=bulky)
             Call(served, 0.0, outcomes.append, lambda request=request: request)
         async with asyncio.timeout(60):
             while len(outcomes) < 6:
@@ -87,7 +88,7 @@ def test_requests_that_share_a_fault_each_get_their_own_id(repository):
         served = served_alone(ensemble)
         served.batcher.observers.append(lambda *_: 1 / 0)
         for id in "abc":
-            request = Request(lambda: (np.zeros((1, 3)), ()), str, id)
+            request = Request(lambda: ensemble.input.from_flat(np.zeros((1, 3))), str, id=id)
             Call(served, 0.0, outcomes.put_nowait, lambda request=request: request)
         return [await outcomes.get() for _ in "abc"]
 
@@ -107,8 +108,8 @@ def test_a_large_request_goes_in_slices_and_a_lone_row_gets_between(repository, 
         served = served_alone(ensemble, SLOW)
         lone = []
 
-        def observe(answers, waited):
-            sizes.append(len(answers.rows))
+        def observe(answered, waited):
+            sizes.append(answered.batch.row_count)
             if len(sizes) == 1:
                 lone.append(answer(served, rows[:1]))
 
@@ -118,7 +119,8 @@ def test_a_large_request_goes_in_slices_and_a_lone_row_gets_between(repository, 
         return reply.predictions
 
     in_slices = asyncio.run(main())
-    expected = [prediction.mean for prediction in ensemble.predict(rows, detail)]
+    at_once = ensemble.predict(ensemble.input.from_flat(rows), detail=detail)
+    expected = [prediction.mean for prediction in at_once.predictions]
     assert [prediction.mean for prediction in in_slices] == pytest.approx(expected, abs=1e-5)
     assert all(bool(prediction.members) == detail for prediction in in_slices)
     assert sum(sizes) == 36 and max(sizes) == (5 if detail else 10)

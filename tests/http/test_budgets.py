@@ -127,7 +127,7 @@ def test_slow_reading_holds_up_no_other_model_and_its_own_queue_has_a_time_limit
     def slowly():
         begun.set()
         freed.wait()
-        return ROW, ()
+        return ROW
 
     async def main():
         slow, other = served_alone(ensembles[0]), served_alone(ensembles[1])
@@ -152,7 +152,7 @@ def test_a_request_past_its_deadline_keeps_its_memory_until_its_reading_ends(ens
     def slowly():
         begun.set()
         freed.wait()
-        return ROW, ()
+        return ROW
 
     async def main():
         budget = Budget(64 * MB, 60)

@@ -28,9 +28,10 @@ options = st.sampled_from(
 
 def outcome(body):
     try:
-        request, decoded = predict.decode(body, READER, 3)
+        request, batch = predict.decode(body, READER, 3)
     except DemurError as error:
         return error.status, error.row
+    decoded = READER.flat(batch)
     return request.id, request.detail, decoded.shape, (decoded + 0).tobytes()
 
 
@@ -54,8 +55,8 @@ def test_the_quick_parser_is_exact():
     expected = np.random.default_rng(0).normal(size=(500, 2)) * [1e-20, 1e20]
     body = json.dumps({"instances": expected.tolist(), "id": "a"}).encode()
     with mock.patch.object(predict, "parse_as", None):
-        request, decoded = predict.decode(body, READER, 500)
-    assert (request.id, decoded.tolist()) == ("a", expected.tolist())
+        request, batch = predict.decode(body, READER, 500)
+    assert (request.id, READER.flat(batch).tolist()) == ("a", expected.tolist())
 
 
 @pytest.mark.parametrize("wrong", ["[[1], 2]", "[1, [2]]", "[[1, 2], []]"])

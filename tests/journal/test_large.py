@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
-from demur.errors import BusyError, ConflictError, LimitError, NotFoundError
+from demur.errors import BusyError, ConflictError, DemurError, LimitError, NotFoundError
 from demur.journal import (
     answers,
     drafts,
@@ -27,8 +27,8 @@ from demur.journal.reviews import queue
 from demur.journal.stops import Guard
 from demur.journal.storage import sql_tables
 from demur.people import SERVER
-from demur.pipeline.stale import sightings_of
 from support import panels, rules
+from support.entries import entry_of
 from support.journal import LocalJournal
 from support.outcomes import SURE
 
@@ -59,12 +59,7 @@ def answer_of(journal, id="large", date="2024-03-04", name="Qx7 Lee"):
     rows = np.array([SURE, UNSURE] * (ROWS // 2))
     rows += np.random.default_rng(0).normal(0, 0.001, rows.shape)
     contexts = [{"date": date, "name": f"{name} {row}", "row": row} for row in range(ROWS)]
-    ensemble = journal.ensemble
-    reply = ensemble.reply(ensemble.predict(rows, contexts=contexts), id)
-    sightings = sightings_of(ensemble.manifest, rows, contexts, ())
-    return answers.Answer(
-        reply, answers.stored_inputs(ensemble.input, rows, ()), contexts, sightings
-    )
+    return entry_of(journal.ensemble, rows, contexts, id, sighted=True)
 
 
 def steps_of(journal, **options):
@@ -77,7 +72,8 @@ def result_of(steps, between=lambda: None):
         try:
             next(steps)
         except StopIteration as end:
-            return end.value.results[0]
+            (sent,) = end.value.to_send
+            return sent if isinstance(sent, DemurError) else sent.reply()
         between()
 
 
@@ -130,7 +126,8 @@ def test_slices_store_just_what_one_transaction_would(journal, emptied_journal, 
     emptied_journal()
     journal.promote(bundles["days"])
     group = [answer_of(journal, id=day, date=day) for day in days]
-    assert small_answers.store(journal.database, Guard(journal.version), group).results == replies
+    to_send = small_answers.store(journal.database, Guard(journal.version), group).to_send
+    assert [sent.reply() for sent in to_send] == replies
     assert content(journal) == by_slices
 
 
@@ -260,8 +257,9 @@ def test_the_bound_on_an_answers_rows_covers_what_is_written(journal):
 
 
 def test_rows_that_are_too_large_to_store_are_refused(journal):
+    kind = journal.ensemble.input
     with pytest.raises(LimitError, match="in parts"):
-        answers.stored_inputs(journal.ensemble.input, np.ones((100, 3)), (), most_bytes=1000)
+        answers.stored_inputs(kind, kind.from_flat(np.ones((100, 3))), most_bytes=1000)
 
 
 @pytest.mark.parametrize("newest_first", [False, True])

@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from demur.core.results import new_id
 from demur.errors import BusyError, JournalError, LimitError
-from demur.journal import answers, audit, halts, versions
+from demur.journal import audit, halts, versions
 from demur.journal.storage import postgres as storage
 from demur.journal.storage import terms, write_lock
 from demur.journal.storage.database import SLICE_ROWS
@@ -21,8 +22,9 @@ from demur.people import SERVER
 from demur.server import journal_queue, recorder
 from demur.server.journal_queue import LargeRoom, SmallAnswers, Weighed
 from demur.server.monitoring.counters import Counters
-from demur.server.monitoring.rows import RowMetrics
+from demur.server.monitoring.metrics import RowMetrics
 from demur.server.settings import Settings
+from support.entries import entry_of
 from support.journal import LocalJournal
 from support.outcomes import SURE
 from support.server import PATIENCE_S, until
@@ -53,9 +55,11 @@ class Worker:
         """A future of the reply, or of the error."""
         table = np.array([SURE] * rows)
         contexts = [{f"key {key}": key for key in range(keys)}] * rows if keys else ()
-        reply = self.ensemble.reply(self.ensemble.predict(table), None)
+        batch = self.ensemble.input.from_flat(table, contexts)
+        gated = self.ensemble.predict(batch, with_gate_decisions=True)
+        gated.id = new_id()
         end = asyncio.Future()
-        weighed = self.way_in.answer(reply, table, (), contexts, ())
+        weighed = self.way_in.entry_of(batch, gated)
         self.way_in.record(weighed, (np.empty((0, 0)), ()), end.set_result)
         return end
 
@@ -215,7 +219,8 @@ def test_the_queue_is_bounded_in_bytes_and_keeps_room_for_others():
 
 def test_a_reply_counts_towards_what_can_be_stored(journal):
     rows = np.array([SURE] * 100)
-    answer = answers.Answer(journal.ensemble.reply(journal.ensemble.predict(rows), None), b"[]")
+    answer = entry_of(journal.ensemble, rows)
+    answer.inputs = b"[]"
     with pytest.raises(LimitError, match="in parts"):
         journal_queue.weigh(journal.version, answer, most_bytes=10_000)
 

@@ -30,9 +30,7 @@ VALID = np.array([True])
 
 def gate_of(limits, names=NAMES):
     def stand_in(name):
-        return SimpleNamespace(
-            of_outputs=SIGNALS[name].of_outputs, blame=lambda _, it, __: [""] * len(it)
-        )
+        return SimpleNamespace(of_outputs=SIGNALS[name].of_outputs, names_features=False)
 
     return Gate(limits, {name: stand_in(name) for name in names}, ["y"])
 
@@ -44,9 +42,9 @@ def judge(limits, values):
     verdict = gate.decide(matrix)
     among_many.decision = DECISIONS[verdict.decisions[0]]
     among_many.size = gate.sizes(matrix, verdict).item()
-    among_many.reasons = [it for _, it in gate.reasons(matrix, matrix, verdict, VALID).each()]
+    among_many.reasons = [why for _, why in gate.reasons(None, matrix, verdict, VALID).each()]
     if gate.is_set and np.isfinite(matrix).all():
-        gate.mark_one(alone, matrix, matrix[0].tolist())
+        gate.decide_one(alone, None, matrix[0].tolist())
         assert alone == among_many
     return DECISIONS.index(among_many.decision), among_many.size
 

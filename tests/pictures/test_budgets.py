@@ -56,7 +56,7 @@ def test_strips_and_channels_give_the_pixels_of_the_whole(all_are_large, mode, o
     for channels, wanted in ((3, "RGB"), (1, "L")):
         whole = ImageOps.exif_transpose(image).convert(wanted).resize((9, 7), Image.BICUBIC)
         found = pixels.decode(file, stretching, (channels, 7, 9))
-        assert (np.rint(255 * found) == np.atleast_3d(whole).transpose(2, 0, 1)).all()
+        assert (found == np.atleast_3d(whole).transpose(2, 0, 1)).all()
 
 
 def test_a_transparent_pixel_in_the_last_strip_is_found(all_are_large):
@@ -97,12 +97,12 @@ def test_only_one_channel_stands_beside_the_picture(all_are_large, monkeypatch, 
 
 
 def test_a_requests_rows_are_held_once():
-    kind, rows = input_kind(32, resize=32), [row(png(1, 1, lines=bytes(4)))] * 100
+    kind, rows = input_kind(32, resize=32), [row(png(1, 1, lines=bytes(4)))] * 400
     kind.read(rows[:1])
     tracemalloc.start()
     try:
-        matrix = kind.read(rows)
-        assert tracemalloc.get_traced_memory()[1] < 1.2 * matrix.nbytes
+        (column,) = kind.read(rows).columns.values()
+        assert tracemalloc.get_traced_memory()[1] < 1.2 * column.nbytes
     finally:
         tracemalloc.stop()
 

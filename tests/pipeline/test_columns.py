@@ -1,16 +1,22 @@
-"""Tensors, frames and Parquet are made from columns, and must say what predictions say."""
+"""JSON, tensors and tables are rendered from the same columns, and stops are masks on those."""
 
 import io
+import json
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import demur
 from demur.bundle import repository
+from demur.core.replies import ACTED_ON, Reason
+from demur.core.results import Answers, Stopped
 from demur.engine.choices import ON_CPU
+from demur.journal.answers import decode_reply
 from demur.pipeline.ensemble import Ensemble
-from demur.transports.inference_protocol import outputs
 from support import labelled
 from support import onnx_members as members
 from support.commands import run
@@ -56,15 +62,68 @@ def model(request, tmp_path_factory):
     return out
 
 
-def test_tensors_are_those_of_the_predictions(model):
+def answered(model, **options):
     ensemble = Ensemble(repository.current(model), ON_CPU)
-    contexts = [{"site": it} for it in ROWS.site]
-    answers = ensemble.answer(ROWS[labelled.FEATURES].to_numpy(), (), contexts)
-    fields = outputs.chosen_outputs(ensemble.task, ())
-    assert answers.predictions[7].mean is None
-    for name, tensor in outputs.chosen_tensors(answers.tensors(), fields).items():
-        expected = outputs.output_tensor(answers.predictions, name, fields[name])
-        np.testing.assert_array_equal(tensor, expected, name, strict=True)
+    rows = ROWS[labelled.FEATURES].to_numpy().copy()
+    rows[[0, 99], 1] = np.nan
+    contexts = [{"site": site} for site in ROWS.site]
+    return ensemble.predict(ensemble.input.from_flat(rows, contexts, forgiving=True), **options)
+
+
+def test_tensors_say_what_the_predictions_do(model):
+    answers = answered(model)
+    predictions = msgspec.to_builtins(answers.predictions)
+    assert predictions[7]["mean"] is None
+    for name, tensor in answers.tensors().items():
+        for value, prediction in zip(tensor, predictions, strict=True):
+            expected = prediction.get(name, prediction["decision"])  # for gate_decision
+            if name in ("reasons", "label_set"):
+                assert json.loads(value) == expected
+            elif isinstance(value, str):
+                assert value == (expected or "")
+            else:
+                numbers = list(expected.values()) if isinstance(expected, dict) else expected
+                np.testing.assert_array_equal(value, np.array(numbers, float), name)
+
+
+@pytest.mark.parametrize("detail", [False, True])
+def test_a_stored_reply_is_read_back_into_the_same_columns(model, detail):
+    stored = answered(model, detail=detail, with_gate_decisions=True)
+    read_back = Answers.of_reply(stored.layout, decode_reply(stored.as_json()))
+    assert Answers(stored.layout, read_back.results).as_json() == stored.as_json()
+
+
+def test_a_requests_share_of_a_batch_is_its_own_rows(model):
+    whole = answered(model, detail=True)
+    spans = [slice(0, 1), slice(1, 120), slice(120, 300)]
+    shares = whole.split(spans)
+    for share, span in zip(shares, spans, strict=True):
+        assert share.results.predictions() == whole.predictions[span]
+    assert Answers.join(shares).as_json() == whole.as_json()
+
+
+@given(data=st.data())
+@settings(max_examples=15)
+def test_a_stop_changes_only_its_rows_and_never_makes_one_bolder(model, data):
+    gated = answered(model, with_gate_decisions=True)
+    some_rows = st.sets(st.integers(0, len(ROWS) - 1), max_size=60)
+    stopped = Stopped(*(data.draw(some_rows) for _ in range(3)))
+    held = gated.held_back(stopped)
+    for row, (before, after) in enumerate(zip(gated.predictions, held.predictions, strict=True)):
+        is_stale = row in stopped.stale
+        is_tripped = row in stopped.breaker and before.decision in ACTED_ON and not is_stale
+        stops = {"halted": row in stopped.halted, "breaker": is_tripped, "stale": is_stale}
+        reasons = [Reason(code, "abstain") for code, applies in stops.items() if applies]
+        expected = msgspec.structs.replace(before, reasons=[*reasons, *before.reasons])
+        if reasons:
+            expected.decision, expected.size = "abstain", 0.0
+        if reasons and before.direction:
+            expected.direction, expected.position = 0, 0.0
+        if is_stale:
+            expected.gate_decision = "abstain"
+            expected.paper_position = before.paper_position and 0.0
+        assert after == expected
+    assert held.held_back(stopped).as_json() == held.as_json()
 
 
 @pytest.mark.parametrize("detail", [False, True])
@@ -72,7 +131,7 @@ def test_a_frame_and_parquet_hold_what_the_csv_does(model, tmp_path, detail):
     rows, data, out = ROWS.copy(), tmp_path / "rows.parquet", tmp_path / "out.parquet"
     rows.loc[[0, 99], "b"] = np.nan
     rows.to_parquet(data)
-    command = ["predict", model, data, "--on-bad-row", "abstain", *["--detail"] * detail]
+    command = ["predict", model, data, "--on-bad-row", "abstain", *(["--detail"] if detail else [])]
     expected = pd.read_csv(io.StringIO(run(*command)))
     run(*command, "--out", out, "--keep", "site")
     stored = pd.read_parquet(out)
@@ -94,8 +153,8 @@ def test_a_long_frame_keeps_its_order_and_its_index(regressor):
     frame, model = labelled.number_rows(5000).iloc[::-1, ::-1], demur.load(regressor)
     found, expected = model.predict_frame(frame), model.predict(frame).predictions
     assert found.index.equals(frame.index)
-    assert found["mean"].tolist() == pytest.approx([it.mean for it in expected], abs=1e-5)
-    assert found.decision.tolist() == [it.decision for it in expected]
+    assert found["mean"].tolist() == pytest.approx([row.mean for row in expected], abs=1e-5)
+    assert found.decision.tolist() == [row.decision for row in expected]
     assert model.predict_frame(frame[:0]).dtypes.equals(found.dtypes)
 
 

@@ -12,7 +12,7 @@ from demur.engine.choices import ON_CPU
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Predictor
 from demur.server.monitoring.counters import Counters
-from demur.server.monitoring.rows import RowMetrics
+from demur.server.monitoring.metrics import RowMetrics
 from demur.server.monitoring.series import families
 from support import onnx_members as members
 
@@ -56,20 +56,23 @@ def test_one_row_alone_equals_the_general_path(tmp_path, head, values, calibrate
         changes["calibration"] = Calibration.model_construct(coverage=0.8, scores=scores)
         bundle = store.Bundle(bundle.manifest.model_copy(update=changes), bundle.files)
     quick, general = (Predictor(bundle, ensemble.engine) for _ in range(2))
-    general._quick = False
+    general._has_quick_path = False
     counters, decisions = (Counters.alone(), Counters.alone()), set()
-    quick_metrics, general_metrics = (RowMetrics(it, ensemble, True) for it in counters)
+    quick_metrics, general_metrics = (RowMetrics(counter, ensemble, True) for counter in counters)
     for row in ROWS[:, None]:
+        batch = ensemble.input.from_flat(row)
         with mock.patch.object(quick, "judge", wraps=quick.judge) as fallback:
-            ours, theirs = quick.answer(row), general.answer(row)
-        assert fallback.called == (theirs.predictions[0].mean is None)
-        got, expected = (flat(msgspec.to_builtins(it.predictions)) for it in (ours, theirs))
-        assert got == [
-            pytest.approx(it, 1e-9, 1e-12) if type(it) is float else it for it in expected
+            quickly, generally = quick.answer(batch), general.answer(batch)
+        (prediction,) = generally.answers.predictions
+        assert fallback.called == (prediction.mean is None)
+        expected = [
+            pytest.approx(leaf, 1e-9, 1e-12) if type(leaf) is float else leaf
+            for leaf in flat(msgspec.to_builtins([prediction]))
         ]
-        decisions.add(theirs.predictions[0].decision)
-        quick_metrics.observe(ours, 0.0)
-        general_metrics.observe(theirs, 0.0)
+        assert flat(msgspec.to_builtins(quickly.answers.predictions)) == expected
+        decisions.add(prediction.decision)
+        quick_metrics.observe(quickly, 0.0)
+        general_metrics.observe(generally, 0.0)
     assert len(decisions) >= 3
     assert counts(counters[0]) == pytest.approx(counts(counters[1]))
 
@@ -78,9 +81,10 @@ def test_an_invalid_row_counts_once_for_each_reason_that_it_is_given(tmp_path):
     ensemble = Ensemble(
         members.bundle(members.mlps(3, 6, 2), tmp_path / "m", "mean,logvar"), ON_CPU
     )
-    counters, answers = Counters.alone(), ensemble.answer(ROWS * 10)
-    RowMetrics(counters, ensemble, True).observe(answers, 0.0)
-    (family,) = (it for it in families(counters.blocks()) if it.name == "demur_reasons")
-    invalid = sum(it.mean is None for it in answers.predictions)
-    counted = {it.labels["reason"]: it.value for it in family.samples if it.value}
+    counters = Counters.alone()
+    answered = ensemble.answer(ensemble.input.from_flat(ROWS * 10))
+    RowMetrics(counters, ensemble, True).observe(answered, 0.0)
+    (family,) = (family for family in families(counters.blocks()) if family.name == "demur_reasons")
+    invalid = sum(prediction.mean is None for prediction in answered.answers.predictions)
+    counted = {sample.labels["reason"]: sample.value for sample in family.samples if sample.value}
     assert counted == {"invalid-output": invalid, "no-gate": len(ROWS)}

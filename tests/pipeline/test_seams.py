@@ -1,17 +1,12 @@
 """What the architecture page promises: a rule stands once, and an addition touches one place."""
 
-import base64
-import json
 from typing import ClassVar
 
-import numpy as np
 import pytest
 
 import demur
-from demur import inputs
 from demur.engine.choices import ON_CPU
-from demur.inputs.table import TableInput
-from demur.journal import answers, registration, small_answers
+from demur.journal import registration, small_answers
 from demur.journal.feedback import outcomes, status
 from demur.journal.stops import Guard
 from demur.journal.storage.database import Database
@@ -19,26 +14,22 @@ from demur.people import SERVER
 from demur.pipeline.ensemble import Ensemble
 from demur.rules.likeliest_class import LikeliestClassRule
 from demur.server.monitoring.counters import Counters
-from demur.server.monitoring.rows import RowMetrics
+from demur.server.monitoring.metrics import RowMetrics
 from demur.server.monitoring.series import families
 from demur.signals import SIGNALS
 from demur.signals.signal import Signal
 from support import labelled
 from support.commands import run
+from support.entries import entry_of
 
 
 def live_error(version, frame, tmp_path):
     ensemble, rows = Ensemble(version, ON_CPU), frame[labelled.FEATURES].to_numpy()
     database = Database.open(f"sqlite:///{tmp_path}/journal.db", create=True)
     known = registration.register(database, ensemble, True, False, False)
-    reply, stored = (
-        ensemble.reply(ensemble.predict(rows), "a"),
-        answers.stored_inputs(ensemble.input, rows, ()),
-    )
-    small_answers.store(database, Guard(known), [answers.Answer(reply, stored)])
-    outcomes.record(
-        database, "m", [outcomes.Outcome("a", it, at) for at, it in enumerate(frame.y)], SERVER
-    )
+    small_answers.store(database, Guard(known), [entry_of(ensemble, rows, id="a")])
+    given = [outcomes.Outcome("a", truth, row) for row, truth in enumerate(frame.y)]
+    outcomes.record(database, "m", given, SERVER)
     found = status.of_version(database, known)["live_error"]
     database.close()
     return found
@@ -56,7 +47,7 @@ def test_one_label_rule_drives_the_reply_the_promise_the_report_and_the_breaker(
     assert found["ensemble"]["accuracy"] == pytest.approx(1 - usual)
     for count in (1, 2):
         reply = demur.load(model).predict([[3, 0, 0]] * count)
-        assert {it.label for it in reply.predictions} == {"no"}
+        assert {row.label for row in reply.predictions} == {"no"}
     assert live_error(model / "1", frame, tmp_path) == pytest.approx(
         found["decisions"]["trade"]["error"]
     )
@@ -67,8 +58,8 @@ class Largest(Signal):
     shares: ClassVar = {"abstain": 0.9}
     shares_under_promise: ClassVar = {"abstain": 0.99}
 
-    def measure(self, rows, estimate):
-        return abs(rows).max(axis=1, keepdims=True)
+    def measure(self, batch, estimate):
+        return abs(self.input.flat(batch)).max(axis=1, keepdims=True)
 
 
 def test_a_new_signal_reaches_the_gate_the_reply_the_metrics_and_the_report(tmp_path, monkeypatch):
@@ -78,13 +69,13 @@ def test_a_new_signal_reaches_the_gate_the_reply_the_metrics_and_the_report(tmp_
     assert "largest" in demur.load(promised).metadata()["gate"]
     version = demur.calibrate(model, frame, target="y", drop="promise")
     ensemble, counters = Ensemble(version, ON_CPU), Counters.alone()
-    answered = ensemble.answer(frame[labelled.FEATURES].to_numpy())
+    answered = ensemble.answer(ensemble.input.from_flat(frame[labelled.FEATURES].to_numpy()))
     RowMetrics(counters, ensemble, True).observe(answered, 0.0)
-    samples = [it for family in families(counters.blocks()) for it in family.samples]
-    assert [it.value for it in samples if it.labels.get("reason") == "largest"] == [
+    samples = [sample for family in families(counters.blocks()) for sample in family.samples]
+    assert [sample.value for sample in samples if sample.labels.get("reason") == "largest"] == [
         pytest.approx(100, abs=2)
     ]
-    assert any(it.labels.get("signal") == "largest" for it in samples)
+    assert any(sample.labels.get("signal") == "largest" for sample in samples)
     (far,) = demur.load(version).predict([[0, -9, 0]], detail=True).predictions
     assert (far.reasons[-1].code, far.reasons[-1].value, far.signals["largest"]) == (
         "largest",
@@ -96,28 +87,3 @@ def test_a_new_signal_reaches_the_gate_the_reply_the_metrics_and_the_report(tmp_
     found = demur.evaluate(version, frame, target="y", shifted=frame * 5)
     assert found["shifted"]["auroc"]["largest"] > 0.95
     assert found["risk_coverage"][-1]["signal"] == "largest"
-
-
-class Packed(TableInput):
-    def __init__(self, schema):
-        super().__init__(schema)
-        self.takes_numbers = False
-
-    def flatten(self, row, index):
-        return np.frombuffer(base64.b64decode(row["b64"])).tolist()
-
-    def as_instance(self, cells):
-        return {"b64": base64.b64encode(np.array(cells, float)).decode()}
-
-
-def test_a_new_input_kind_turns_what_callers_send_into_rows(tmp_path, monkeypatch):
-    model = labelled.classifier(tmp_path / "m")
-    plain = json.loads(run("inspect", model, "--json"))["example"]["instances"]
-    expected = demur.load(model).predict(plain).predictions
-    monkeypatch.setattr(inputs, "KINDS", (Packed, *inputs.KINDS))
-    packed = json.loads(run("inspect", model, "--json"))["example"]["instances"]
-    assert packed[0].keys() == {"b64"}
-    assert demur.load(model).predict(packed).predictions == expected
-    uneven = [{"b64": base64.b64encode(np.ones(size)).decode()} for size in (2, 4)]
-    with pytest.raises(demur.DemurError, match="Row 0 has 2 values"):
-        demur.load(model).predict(uneven)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from demur.core.results import Answers
 from demur.server.budget import Budget
 from demur.server.costs import RowCosts
 from demur.server.data_plane import Call, Request
@@ -20,6 +21,12 @@ def served_alone(ensemble, costs=None, budget=None, max_queue_ms=60_000):
 def answer(served, rows, read=None, **options):
     """A future of the reply, or of the error."""
     outcome = asyncio.get_running_loop().create_future()
-    request = Request(read or (lambda: (rows, ())), lambda reply: reply, rows=len(rows), **options)
+    kind = served.ensemble.input
+    request = Request(
+        read=lambda: kind.from_flat(read() if read else rows),
+        render=Answers.reply,
+        row_count=len(rows),
+        **options,
+    )
     Call(served, time.perf_counter(), outcome.set_result, lambda: request)
     return outcome

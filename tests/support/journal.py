@@ -4,13 +4,14 @@ import functools
 
 from demur.bundle.rollout import Rollout
 from demur.engine.choices import ON_CPU
-from demur.journal import answers, registration, small_answers
+from demur.journal import registration, small_answers
 from demur.journal.feedback import outcomes, status
 from demur.journal.feedback.matching import Outcome
 from demur.journal.stops import Guard
 from demur.journal.storage.database import Database
 from demur.people import SERVER
 from demur.pipeline.ensemble import Ensemble
+from support.entries import entry_of
 
 
 @functools.cache
@@ -34,10 +35,8 @@ class LocalJournal:
         registration.note_rollout(self.database, self.version, Rollout(int(directory.name)))
 
     def ask(self, rows, contexts, id=None):
-        reply = self.ensemble.reply(self.ensemble.predict(rows, contexts=contexts), id)
-        inputs = answers.stored_inputs(self.ensemble.input, rows, ())
-        answer = answers.Answer(reply, inputs, contexts)
-        return small_answers.store(self.database, Guard(self.version), [answer]).results[0]
+        entry = entry_of(self.ensemble, rows, contexts, id)
+        return small_answers.store(self.database, Guard(self.version), [entry]).to_send[0]
 
     def tell(self, id, values):
         given = [Outcome(id, value, row) for row, value in enumerate(values)]

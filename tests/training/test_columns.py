@@ -113,7 +113,8 @@ def test_both_forms_of_an_accent_are_one_category_and_one_class(read):
     examples = read(city=[JOINED, SPLIT, "Bern"], y=[SPLIT, JOINED, "Bern"])
     assert (len(examples.schema.categories["city"]), len(examples.classes)) == (2, 2)
     assert examples.data.truth[:3].tolist() == [1, 1, 0]
-    rows = input_of(examples.schema).read([[0, JOINED], [0, SPLIT], [0, SPLIT.upper()]])
+    kind = input_of(examples.schema)
+    rows = kind.flat(kind.read([[0, JOINED], [0, SPLIT], [0, SPLIT.upper()]]))
     assert rows[:, 1].tolist() == [1, 1, 1]
     assert class_positions([SPLIT], ["Bern", JOINED]) == {SPLIT: 1}
 

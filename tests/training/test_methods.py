@@ -82,7 +82,7 @@ def test_steps_get_the_sharp_network_and_a_smooth_law_does_not(tmp_path, law, sh
     graphs = [onnx.load_from_string(graph) for graph in store.read(version).graphs]
     assert any(node.op_type == "Max" for node in graphs[0].graph.node) == sharp
     ensemble = Ensemble(version, ON_CPU)
-    sample = ensemble.input.tensors(ensemble.sample)
+    sample = ensemble.input.tensors(ensemble.sample_batch)
     assert stack(store.read(version).graphs, sample) is not None
     assert scores(version, rows(1))["ensemble"]["rmse"] < 0.7 * rows(1).y.std()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats
-from demur.signals.appearance import Appearance, Palette, departures, statistics
+from demur.inputs.appearance import Appearance, Palette, departures, statistics
 from demur_export.assembly.folds import held_out, usual_and_unit
 
 # The palette is a mixture of Gaussians, which are its parts.

@@ -16,8 +16,8 @@ from demur.bundle.store import Bundle, pack
 from demur.core.maths.fingerprints import SeenRows
 from demur.core.records import Thresholds
 from demur.engine.choices import ON_CPU
-from demur.engine.engine import open_engine
 from demur.engine.graphs import weights_digest
+from demur.engine.placement import open_engine
 from demur.engine.runtime import ort
 from demur.errors import ExportError, InferenceError
 from demur.inputs import input_of
@@ -93,7 +93,7 @@ def _assemble(
     fields["provenance"] = _provenance(trial.error, data)
 
     replay_rows = samples.replay_rows(schema, data.rows if data else None)
-    tensors = input_of(schema).tensors
+    tensors = input_of(schema).tensors_of_flat
     engine_options = replace(ON_CPU, overlapping=bool(shared_weights))
     engine = open_engine(graphs, tensors(replay_rows), engine_options)
 

@@ -11,8 +11,7 @@ from demur.bundle.schema import Input, Schema
 from demur.core.maths.anonymity import crowd, rounded
 from demur.inputs import input_of
 from demur.inputs.categories import category_key
-from demur.signals.close_looks import LearntValues, Look, OneInput, WorstStep
-from demur.signals.reference import Reference
+from demur.signals.novelty import LearntValues, Look, OneInput, Reference, WorstStep
 from demur_export.assembly.folds import LEAST_REACH, shuffled, usual_and_unit
 from demur_export.assembly.reference import fit_reference
 from demur_export.members.onnx.inspection import learnt_keys, values_inside
@@ -168,7 +167,7 @@ def learnt_values(graphs: list[bytes], schema: Schema, data: Floats) -> dict[int
         if not encoders:
             continue
         names = [node.input[0] for node, _ in encoders]
-        (arriving,) = values_inside(model, names, [input_of(schema).tensors(rows)])
+        (arriving,) = values_inside(model, names, [input_of(schema).tensors_of_flat(rows)])
         for (_, keys), values in zip(encoders, arriving, strict=True):
             if values.size != len(rows):
                 continue

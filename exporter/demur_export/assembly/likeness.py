@@ -68,14 +68,16 @@ def add_likeness(
     graphs: Sequence[bytes], kind: InputKind, rows: Floats, sample: Ints
 ) -> GraphsWithLikeness | None:
     """Fits the centres to the `sample` of the rows. Returns None where no member is deep."""
-    chosen = _find_features(graphs, kind.tensors(rows[:3]))
+    chosen = _find_features(graphs, kind.tensors_of_flat(rows[:3]))
     # By fingerprint, so that members with a common backbone share one fit.
     centres: dict[bytes, Array] = {}
     likenesses: dict[bytes, Floats] = {}
     for graph, features in zip(graphs, chosen, strict=True):
         if features is None or features.fingerprint in centres:
             continue
-        batches = (kind.tensors(rows[sample[part]]) for part in samples.batch_slices(len(sample)))
+        batches = (
+            kind.tensors_of_flat(rows[sample[part]]) for part in samples.batch_slices(len(sample))
+        )
         directions = _directions(features.compute(graph, batches))
         panels = round(len(graph) / (_BYTES_PER_VALUE * features.width * _PANEL))
         most = int(np.clip(panels * _PANEL, _FEWEST_CENTRES, _MOST_CENTRES))

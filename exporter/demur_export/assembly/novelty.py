@@ -10,11 +10,9 @@ from demur.bundle.manifest import Likeness
 from demur.bundle.schema import Schema
 from demur.core.maths.quantiles import rounded_quantile
 from demur.inputs import input_of
+from demur.inputs.appearance import Appearance
 from demur.inputs.picture import PictureInput
-from demur.signals.appearance import Appearance
-from demur.signals.close_looks import Look, as_arrays
-from demur.signals.novelty import Novelty
-from demur.signals.reference import Reference
+from demur.signals.novelty import Look, Novelty, Reference, looks_as_arrays
 from demur_export.assembly import appearance, close_looks
 from demur_export.assembly.close_looks import learnt_values
 from demur_export.assembly.folds import LEAST_REACH, shuffled, usual_and_unit
@@ -47,7 +45,7 @@ def fit_novelty(schema: Schema, rows: Floats, graphs: list[bytes]) -> FittedNove
     looks: list[Look] = []
     if isinstance(kind, PictureInput):
         batches = samples.batch_slices(len(sample))
-        pictures = (kind.brightnesses(rows[sample[batch]]) for batch in batches)
+        pictures = (kind.brightnesses(kind.from_flat(rows[sample[batch]])) for batch in batches)
         reference, distances = appearance.fit(pictures)
     else:
         reference, distances = _fit_row_reference(schema, rows)
@@ -72,7 +70,7 @@ def fit_novelty(schema: Schema, rows: Floats, graphs: list[bytes]) -> FittedNove
             FEWEST_ROWS,
         )
 
-    arrays = reference.arrays() | as_arrays(looks)
+    arrays = reference.arrays() | looks_as_arrays(looks)
     if isinstance(reference, Appearance):
         share = Novelty.shares_under_promise["human-review"]
         arrays["line"] = np.array(rounded_quantile(distances, share))

@@ -16,7 +16,7 @@ from demur.bundle.heads import Head
 from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE
 from demur.bundle.store import Bundle
 from demur.engine.choices import ON_CPU
-from demur.engine.engine import open_engine
+from demur.engine.placement import open_engine
 from demur.errors import DataError, ExportError, listed
 from demur.files.labelled import Columns, Labelled, read_labelled
 from demur.files.sources import Source
@@ -85,7 +85,9 @@ def checked_on_labels(
 
 
 def _predictor(bundle: Bundle) -> Predictor:
-    tensors = input_of(bundle.manifest.input_schema).tensors(bundle.arrays(REPLAY_FILE)["rows"])
+    tensors = input_of(bundle.manifest.input_schema).tensors_of_flat(
+        bundle.arrays(REPLAY_FILE)["rows"]
+    )
     options = replace(ON_CPU, overlapping=SHARED_FILE in bundle.files)
     return Predictor(bundle, open_engine(bundle.graphs, tensors, options))
 

@@ -52,7 +52,7 @@ def _first_ignored(graph: bytes, schema: Schema, rows: Floats) -> int | None:
     columns = schema.imputed_columns
     probes = np.repeat(schema.filled(rows[:1])[:, : schema.width], len(columns), axis=0)
     probes[range(len(columns)), columns] = np.nan
-    (arriving,) = values_inside(model, names, [input_of(schema).tensors(probes)])
+    (arriving,) = values_inside(model, names, [input_of(schema).tensors_of_flat(probes)])
     reached = np.any(
         [np.isnan(values.reshape(len(probes), -1)).any(axis=1) for values in arriving], 0
     )

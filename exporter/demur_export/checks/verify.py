@@ -47,7 +47,7 @@ def verify_graphs(conversion: Conversion, schema: Schema, rows: Floats, expected
                 f"{cause(error.__cause__ or error, 200)} Use standard layers, in float32."
             ) from error
         for part in _batches(len(rows)):
-            tensors = kind.tensors(rows[part])
+            tensors = kind.tensors_of_flat(rows[part])
             try:
                 (served,) = session.run(
                     None, {input_name(index): tensor for index, tensor in enumerate(tensors)}

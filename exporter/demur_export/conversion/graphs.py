@@ -49,11 +49,11 @@ class Original:
     def own_labels(self, rows: Floats) -> list[str]:
         """Returns the labels that the member itself gives to the rows."""
         assert self.labels
-        tensors = dict(zip(self.names, input_of(self.schema).tensors(rows), strict=True))
+        tensors = dict(zip(self.names, input_of(self.schema).tensors_of_flat(rows), strict=True))
         return list(map(str, self.labels(tensors)[0].ravel().tolist()))
 
     def _answer(self, rows: Floats) -> Floats:
-        tensors = input_of(self.schema).tensors(rows)
+        tensors = input_of(self.schema).tensors_of_flat(rows)
         if self.takes_float64:
             tensors = [
                 rows[:, span].reshape(tensor.shape) if tensor.dtype.kind == "f" else tensor
@@ -125,7 +125,7 @@ def _raw_graphs(
 ) -> Iterator[_RawGraph]:
     """Converts one member, which gives several graphs if it holds members along an axis."""
     names = [hint.name for hint in own_inputs(member, schema.names)]
-    tensors = dict(zip(names, input_of(schema).tensors(example), strict=True))
+    tensors = dict(zip(names, input_of(schema).tensors_of_flat(example), strict=True))
     whole = member.convert(tensors, head, outputs)
     for index, converted in enumerate(split_members(whole) or [whole]):
         label = f"{member.label}, member {index}" if whole.members else member.label

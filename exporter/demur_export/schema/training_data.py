@@ -17,9 +17,10 @@ from demur.core.maths.anonymity import typical
 from demur.core.records import DataSource
 from demur.errors import DataError, listed
 from demur.files.array_files import Tensors
-from demur.files.pictures import picture_column
+from demur.files.encoded_rows import encoded_column
 from demur.files.sources import Source, checked_rows, open_rows, open_source, read_chunks
 from demur.inputs import input_of
+from demur.inputs.picture import PictureInput
 
 _MIN_ROWS = 5
 _MOST_PICTURE_VALUES = 2**27
@@ -49,7 +50,7 @@ def open_data(
     if not pictures:
         return open_source(data, [*features, *targets], decimal)
     source = open_rows(data, pictures, targets, decimal)
-    column = picture_column(source, pictures.names[0])
+    column = encoded_column(source, PictureInput(pictures))
     count = sum(len(chunk.places) for chunk in source.chunks([], [column]))
     source.stride = math.ceil(count * pictures.width / _MOST_PICTURE_VALUES)
     if source.stride > 1:

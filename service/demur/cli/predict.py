@@ -54,10 +54,9 @@ def predict(
 ) -> None:
     """Predict for every row of a file, and print CSV."""
     from demur.bundle import repository
+    from demur.files.encoded_rows import FILE, Folder
     from demur.files.options import names
-    from demur.files.pictures import FILE, Folder
-    from demur.files.prediction_tables import tables
-    from demur.files.predictions import header, read_parts, write_csv, write_json
+    from demur.files.predictions import header, read_parts, tables, write_csv, write_json
     from demur.files.sources import open_rows
     from demur.files.tables.write import drafted, format_of, schema_of, write_parquet
     from demur.pipeline.ensemble import Ensemble
@@ -77,14 +76,13 @@ def predict(
     source = open_rows(data, ensemble.manifest.input_schema, (), decimal)
     if isinstance(source, Folder):  # whose rows have no order that the user knows
         kept = list(dict.fromkeys([FILE, *kept]))
-    parts = read_parts(ensemble, source, kept, on_bad_row, LocalGuard(ensemble, journal))
+    parts = read_parts(ensemble, source, kept, on_bad_row, LocalGuard(ensemble, journal).stopped)
 
     def write(output: IO[str]) -> None:
         if form == ".json":
-            made = (part.predictions(ensemble, detail) for part in parts)
-            write_json(output, ensemble.reply([]), made)
+            write_json(output, ensemble, parts, detail)
         else:
-            write_csv(output, ensemble, kept, parts, detail)
+            write_csv(output, ensemble, parts, kept, detail)
 
     if out and form == ".parquet":
         schema = schema_of(header(ensemble, kept, detail))
@@ -97,7 +95,7 @@ def predict(
 
 
 def _print_whole(write: Callable[[IO[str]], None]) -> None:
-    """Through a file, so that a bad last row can't leave output that looks whole."""
+    """Prints by way of a file, so that a bad last row can't leave output that looks whole."""
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as output:
         write(output)
         output.seek(0)

@@ -31,8 +31,9 @@ def measure(
 
 def _measure(ensemble: Ensemble, batch: int, seconds: float) -> dict[str, Any]:
     rows = np.resize(ensemble.sample, (batch, ensemble.sample.shape[1]))
-    one = _times(lambda: ensemble.predict(rows[:1]), seconds)
-    many = _times(lambda: ensemble.predict(rows), seconds)
+    lone_row, all_rows = ensemble.input.from_flat(rows[:1]), ensemble.input.from_flat(rows)
+    one = _times(lambda: ensemble.predict(lone_row).predictions, seconds)
+    many = _times(lambda: ensemble.predict(all_rows).predictions, seconds)
     return {
         "provider": ensemble.engine.provider.value,
         "fanout": ensemble.engine.fanout.value,

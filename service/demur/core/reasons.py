@@ -1,7 +1,8 @@
-"""Why a batch's rows are held back. Each entry is a reason, and a row's are in their order."""
+"""Why a batch's rows are held back, as columns."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import compress
 from typing import Any
 
 import msgspec
@@ -13,7 +14,10 @@ from demur.core.replies import Decision, Reason
 
 
 class Reasons(msgspec.Struct, gc=False):
-    """After `rows`, it has a list for each field of a Reason."""
+    """A list for each field of a Reason, and before them the row that each reason belongs to.
+
+    A row may have several, in the order in which they stand here.
+    """
 
     rows: list[int] = []
     codes: list[str] = []
@@ -23,24 +27,54 @@ class Reasons(msgspec.Struct, gc=False):
     features: list[Any] = []
     targets: list[Any] = []
 
+    @classmethod
+    def alike(
+        cls,
+        mask: Array,
+        code: str,
+        decision: Decision,
+        values: Floats | None = None,
+        thresholds: Floats | None = None,
+    ) -> "Reasons":
+        """Gives one reason to each row of the mask. `values` and `thresholds` are for all rows."""
+        (rows,) = mask.nonzero()
+        count = len(rows)
+        return cls(
+            rows=rows.tolist(),
+            codes=[code] * count,
+            decisions=[decision] * count,
+            values=[None] * count if values is None else finite_or_none(values[rows]),
+            thresholds=[None] * count if thresholds is None else finite_or_none(thresholds[rows]),
+            features=[UNSET] * count,
+            targets=[UNSET] * count,
+        )
+
+    @classmethod
+    def of_rows(cls, by_row: Iterable[Iterable[Reason]]) -> "Reasons":
+        """Gathers the reasons of one row after another."""
+        lines = [(row, *astuple(reason)) for row, given in enumerate(by_row) for reason in given]
+        return cls(*map(list, zip(*lines, strict=True)))
+
     def add(self, more: "Reasons") -> None:
-        for own, others in zip(astuple(self), astuple(more), strict=True):
-            own += others
+        """Appends further reasons, which come after those that their rows already have."""
+        for column, further in zip(astuple(self), astuple(more), strict=True):
+            column += further
 
     def each(self) -> Iterator[tuple[int, Reason]]:
-        rows, *fields = astuple(self)
-        return zip(rows, map(Reason, *fields), strict=True)
+        """Yields each reason with its row."""
+        rows, *columns = astuple(self)
+        return zip(rows, map(Reason, *columns), strict=True)
+
+    def moved(self, new_rows: Iterable[int | None]) -> "Reasons":
+        """Gives each reason a new row, and drops those that get None."""
+        rows: list[Any] = list(new_rows)
+        kept = [row is not None for row in rows]
+        return Reasons(*(list(compress(column, kept)) for column in (rows, *astuple(self)[1:])))
 
 
-def alike(chosen: Array, code: str, decision: Decision, *numbers: Floats) -> Reasons:
-    """One for each chosen row. `numbers` are every row's value, and its threshold."""
-    count = len(rows := chosen.nonzero()[0])
-    values, limits = [finite(it[rows]) for it in numbers] or [[None] * count] * 2
-    codes, decisions, nameless = [code] * count, [decision] * count, [UNSET] * count
-    return Reasons(rows.tolist(), codes, decisions, values, limits, nameless, nameless)
-
-
-def finite(values: Floats) -> list[Any]:
-    """With None for the others."""
+def finite_or_none(values: Floats) -> list[Any]:
+    """Lists the values, with None for each that is infinite or NaN."""
     plain: list[Any] = values.tolist()
-    return plain if sum(plain) < math.inf else [it if it < math.inf else None for it in plain]
+    if sum(plain) < math.inf:
+        return plain
+    return [value if value < math.inf else None for value in plain]

@@ -1,32 +1,47 @@
-"""What a prediction looks like, in Python and as JSON.
+"""What a reply looks like to a caller, in Python and as JSON. It needs no numpy."""
 
-A field that doesn't apply to the model, or wasn't asked for, is `msgspec.UNSET`, which is false
-and is left out of the JSON.
-"""
-
-import os
-import sys
-import time
 from typing import Any, Literal, TypeAlias, get_args
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from demur.core.pieces import encoded, pieces
-
 Decision: TypeAlias = Literal["trade", "reduce", "human-review", "abstain"]
 DECISIONS: tuple[Decision, ...] = get_args(Decision)
 TRADE, REDUCE, REVIEW, ABSTAIN = range(4)
 ACTED_ON = DECISIONS[:REVIEW]
-STOPS = STALE, BREAKER, HALTED = "stale", "breaker", "halted"  # reasons that follow the gate
+
+# The codes of the reasons that don't come from the gate.
+INVALID_ROW = "invalid-row"
+STALE = "stale"
+BREAKER = "breaker"
+HALTED = "halted"
+STOPS = (STALE, BREAKER, HALTED)
+
+# The fields that a prediction has only if its caller asks for detail.
+DETAIL_FIELDS = (
+    "members",
+    "signals",
+    "imputed",
+    "covariance",
+    "kl_disagreement",
+    "variation_ratio",
+)
+
 ByTarget: TypeAlias = float | list[float] | None
 ByName: TypeAlias = ByTarget | dict[str, float]  # of a class or a finding
 
-_FEW_ROWS, _VALUES_AT_ONCE, _VALUES_IN_A_ROW = 16, 2**14, 32
-
 
 class Reason(msgspec.Struct, gc=False):
-    """A signal that fired, or another cause, such as `invalid-row`, `no-promise` or `breaker`."""
+    """Why a row is held back.
+
+    Attributes:
+        code: A signal that fired, or another cause, such as `invalid-row` or `breaker`.
+        decision: What this reason alone asks for. The row gets the most cautious of its reasons.
+        value: The signal's value, if it has a finite one.
+        threshold: The threshold that the value passed.
+        feature: The feature that is most to blame, where one can be named.
+        target: The target that the signal is about, if the model has several.
+    """
 
     code: str
     decision: Decision
@@ -37,7 +52,11 @@ class Reason(msgspec.Struct, gc=False):
 
 
 class Prediction(msgspec.Struct, gc=False):
-    """One row's answer. Its numbers are null when a member's output was invalid."""
+    """One row's answer, with the fields of the HTTP reply.
+
+    Its numbers are None when the row or a member's output was invalid. A field that doesn't apply
+    to the model, or that wasn't asked for, is `msgspec.UNSET`, which is false.
+    """
 
     mean: ByName
     aleatoric_variance: ByName
@@ -63,9 +82,22 @@ class Prediction(msgspec.Struct, gc=False):
     labels: dict[str, bool] | UnsetType | None = UNSET
     paper_position: float | UnsetType = UNSET
 
+    def has_reason(self, code: str) -> bool:
+        """Says whether one of the row's reasons has this code."""
+        return any(reason.code == code for reason in self.reasons)
+
 
 class Reply(msgspec.Struct, gc=False):
-    """Predictions in the order of the rows."""
+    """A model's answer to a request.
+
+    Attributes:
+        id: The caller's id for the request, or else a new one.
+        model: The model's name.
+        version: The version that answered.
+        coverage: The share of true answers that the intervals or label sets are meant to hold.
+        interval_method: How those were sized.
+        predictions: One for each row, in the order of the rows.
+    """
 
     id: str
     model: str
@@ -75,7 +107,7 @@ class Reply(msgspec.Struct, gc=False):
     predictions: list[Prediction]
 
     def to_dict(self) -> dict[str, Any]:
-        """The same as the HTTP reply's JSON."""
+        """Returns what the HTTP reply's JSON holds."""
         plain: dict[str, Any] = msgspec.to_builtins(self)
         return plain
 
@@ -88,37 +120,3 @@ class Fault(msgspec.Struct):
     row: int | None = None
     feature: str | None = None
     id: str | None = None
-
-
-def as_json(reply: Reply) -> bytes:
-    predictions = reply.predictions
-    if len(predictions) > _FEW_ROWS:
-        values = _values_in_a_row(predictions)
-        if len(predictions) * values > _VALUES_AT_ONCE:
-            reply = msgspec.structs.replace(reply, predictions=encoded(pieces(predictions, values)))
-    return msgspec.json.encode(reply)
-
-
-def _values_in_a_row(predictions: list[Prediction]) -> int:
-    """Roughly. It grows with the classes or targets, and with detail, the members too."""
-    for prediction in predictions:
-        if prediction.mean is not None:
-            width = len(prediction.mean) if isinstance(prediction.mean, list | dict) else 1
-            return max(width * (1 + len(prediction.members or ())), _VALUES_IN_A_ROW)
-    return _VALUES_IN_A_ROW
-
-
-_ENDINGS: list[str] = []
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_ENDINGS.clear)
-
-
-def new_id() -> str:
-    """It starts with the time, so that a journal's index grows at one end."""
-    try:
-        ending = _ENDINGS.pop()
-    except IndexError:
-        # Many at once, since a system call for each is a twentieth of a small request's cost.
-        ending, *others = os.urandom(10 * 256).hex(" ", 10).split()
-        _ENDINGS.extend(others)
-    return f"{time.time_ns() // 1_000_000:012x}{ending}"

@@ -10,7 +10,7 @@ from demur.arrays import Array
 
 LONGEST_BATCH_S = 0.1  # a larger batch would gain little, and would keep other requests waiting
 _MOST_ROWS = 4096
-_MOST_VALUES = 2**22
+_MOST_VALUES = 2**24  # enough for 64 pictures of 224 x 224
 _WORTH_KEEPING = 0.8  # the most that a size may take, as a share of the next size's time
 
 

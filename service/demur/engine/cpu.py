@@ -14,6 +14,7 @@ import numpy as np
 from demur.arrays import Array
 from demur.engine.choices import Chosen, EngineOptions, Fanout
 from demur.engine.cores import available_cores
+from demur.engine.engine import Engine
 from demur.engine.fusion import CannotFuseError, fuse
 from demur.engine.session import Session, best_time, resized, slice_rows
 from demur.engine.stacking import simplified, stack
@@ -31,10 +32,11 @@ _TILE_S = 0.05  # bounds a large member's activations, and its hold on a thread
 _Task = Sequence[tuple[Session, list[Array]]]
 
 
-class CpuEngine:
+class CpuEngine(Engine):
     """Times the members at load, and from that chooses the fan-out and the size of a tile."""
 
     chosen = Chosen()
+    sessions: Sequence[Session]
 
     def __init__(
         self, graphs: Sequence[bytes], sample: Sequence[Array], options: EngineOptions

@@ -13,6 +13,7 @@ from demur.arrays import Array
 from demur.engine.batch_sizes import LONGEST_BATCH_S, BatchSizes, candidate_sizes
 from demur.engine.choices import Chosen, EngineOptions, Fanout, Provider
 from demur.engine.devices import Devices
+from demur.engine.engine import Engine
 from demur.engine.session import agree, best_time, resized, slice_rows
 from demur.errors import DemurError, DeviceLostError, InferenceError, ProviderError
 
@@ -31,7 +32,7 @@ class _TimedFanout(NamedTuple):
         return math.prod(self.sizes.seconds(self.sizes.cover(rows)) for rows in _USUAL_ROWS)
 
 
-class GpuEngine:
+class GpuEngine(Engine):
     """Pads or cuts each batch to the few sizes that were timed at load."""
 
     quick_rows = 0  # waiting for a device must never hold up the event loop

@@ -162,7 +162,7 @@ def measure_shift(usual: AssessedRows, shifted: Assessment, refused_rows: int) -
 
 def measure_separation(usual: AssessedRows, shifted: Assessment) -> Separation:
     """Measures how well each signal tells the `shifted` rows from the usual ones."""
-    count = len(shifted.rows)
+    count = shifted.batch.row_count
     is_shifted = np.repeat([False, True], [len(usual.data), count])
     intervals = Intervals(Dependence(len(is_shifted)))
     auroc = {}
@@ -215,7 +215,9 @@ def _test_drift(usual: AssessedRows, shifted: Assessment) -> DriftResult:
         fits = (Fit(independent_rows=len(usual.data), scores=(), usual=tails),)
         against = "labelled"
 
-    subgroups = np.broadcast_to(np.arange(len(fits))[shifted.verdict.subgroups], len(shifted.rows))
+    subgroups = np.broadcast_to(
+        np.arange(len(fits))[shifted.verdict.subgroups], shifted.batch.row_count
+    )
     tests = {subgroup: drift.Drift() for subgroup in np.unique(subgroups).tolist()}
     for subgroup, test in tests.items():
         signals = shifted.matrix[subgroups == subgroup]

@@ -11,12 +11,13 @@ import numpy as np
 
 from demur.arrays import Array, Bools, Floats, Ints
 from demur.bundle.heads import Head
-from demur.bundle.manifest import DataSource, Manifest
+from demur.bundle.manifest import Manifest
 from demur.bundle.schema import Schema
 from demur.core.context import Contexts
 from demur.core.names import loose
+from demur.core.records import DataSource
 from demur.errors import DataError, listed, quoted
-from demur.files.pictures import Folder
+from demur.files.encoded_rows import Folder
 from demur.files.sources import (
     Source,
     as_contexts,

@@ -1,4 +1,4 @@
-"""Opens DATA in any of its forms, and reads it as a model's flat rows."""
+"""Opens DATA in any of its forms, and reads it as a model's rows."""
 
 import contextlib
 import functools
@@ -6,35 +6,38 @@ import logging
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.bundle.manifest import Manifest
 from demur.bundle.schema import Input, Schema
-from demur.core.context import Context, Contexts
-from demur.core.instances import as_list, frame_columns, is_arrow, is_gap
+from demur.core.batch import Batch
+from demur.core.context import UNKNOWN, Context, Contexts
+from demur.core.instances import as_instances, as_list, frame_columns, is_arrow, is_gap
 from demur.core.names import loose
 from demur.errors import DataError, RowError, cause, listed, quoted
 from demur.files.array_files import TensorFile, Tensors
-from demur.files.pictures import Folder, add_pictures, picture_column
+from demur.files.encoded_rows import Folder, decode_cells, encoded_column
 from demur.files.tables import Chunk, Table, open_table
 from demur.inputs import input_of
+from demur.inputs.encoded import EncodedInput
 from demur.inputs.kind import InputKind
-from demur.inputs.picture import PictureInput
 
 Source: TypeAlias = Table | Tensors
 
 _CHUNK_ROWS = 4096
-_CHUNK_VALUES = 2**21
+_CHUNK_VALUES = 2**21  # of flat rows, which take 8 bytes each
+_DECODED_VALUES = 2**24  # in their own type, which for a picture takes one byte
 
 log = logging.getLogger(__name__)
 
 
 def open_source(data: Any, expect: Sequence[str] = (), decimal: str | None = None) -> Source:
-    """`data` is a path, an array, a data frame, or a mapping from names to arrays."""
+    """Opens a path, an array, a data frame, or a mapping from names to arrays."""
     if isinstance(data, str | os.PathLike):
         path = Path(data)
         if path.suffix.lower() == ".npz":
@@ -54,20 +57,49 @@ def open_source(data: Any, expect: Sequence[str] = (), decimal: str | None = Non
 def open_rows(
     data: Any, schema: Schema, targets: Sequence[str] = (), decimal: str | None = None
 ) -> Source:
-    """For a model whose inputs are known. If it takes pictures, `data` may be a folder too."""
-    if schema.image and isinstance(data, str | os.PathLike) and Folder.opens(Path(data)):
-        return Folder(Path(data), *targets[:1])
+    """Opens data for a model whose inputs are known. If its rows are files, it may be a folder."""
+    kind = input_of(schema)
+    if isinstance(kind, EncodedInput) and isinstance(data, str | os.PathLike):
+        path = Path(data)
+        if Folder.opens(path, kind):
+            return Folder(path, kind, *targets[:1])
     return open_source(data, [*(schema.features or ()), *targets], decimal)
 
 
 def other_columns(source: Source, taken: Sequence[str]) -> list[str]:
+    """Lists the columns that none of the `taken` names means."""
     found = {source.find(name) for name in taken}
     if isinstance(source, Table) and (nameless := source.nameless()):
         log.warning(
             "Column %s of %s has no name in the header, and is left out.",
-            *(listed(nameless), source.name),
+            listed(nameless),
+            source.name,
         )
     return [column for column in source.columns if column not in found]
+
+
+def read_batches(
+    source: Source, manifest: Manifest, kind: InputKind, kept: Sequence[str], forgiving: bool
+) -> Iterator[tuple[Batch, Mapping[str, Sequence[str | None]]]]:
+    """Yields checked batches with their context, each beside the cells of the `kept` columns."""
+    in_context = context_columns(source, manifest)
+    source.forgiving = forgiving
+    source.takes_all_gaps = len(kind.schema.imputation) == kind.width
+    first = 0
+    wanted = _Wanted(texts=[*kept, *in_context], amounts=kind.amounts)
+    for batch, chunk in _read(source, kind, wanted, flat=False):
+        cells = {name: chunk.texts[name] for name in in_context}
+        if kind.time_column in cells:
+            cells[kind.time_column] = [cell or UNKNOWN for cell in cells[kind.time_column]]
+        batch.contexts = as_contexts(cells)
+        with located(chunk, first):
+            if forgiving:
+                kind.note_bad_values(batch)
+            else:
+                kind.check(batch)
+            kind.check_times(batch)
+        first += batch.row_count
+        yield batch, chunk.texts
 
 
 def read_chunks(
@@ -80,41 +112,89 @@ def read_chunks(
     ignore: Sequence[str] = (),
     amounts: Sequence[str] = (),
 ) -> Iterator[Chunk]:
-    """Each chunk's numbers are the model's flat row, then the columns in `numbers`.
+    """Yields chunks whose numbers are the model's flat rows, and then the columns in `numbers`."""
+    kind = input_of(schema)
+    wanted = _Wanted(numbers=numbers, texts=texts, times=times, ignore=ignore, amounts=amounts)
+    for batch, chunk in _read(source, kind, wanted, flat=True):
+        yield replace(chunk, numbers=np.hstack([kind.flat(batch), chunk.numbers]))
+
+
+class _Wanted(NamedTuple):
+    """The columns to read beside a model's inputs.
 
     Those of the `texts` that are `amounts` are read as numbers, and spelled as Python does: a gap
     is nan, so that no default takes its place.
     """
-    kind = input_of(schema)
-    pictures = [picture_column(source, schema.names[0])] if schema.image else []
-    inputs = [] if pictures else _input_columns(source, schema, [*numbers, *texts, *times, *ignore])
-    texts = [*texts, *pictures]
+
+    numbers: Sequence[str] = ()
+    texts: Sequence[str] = ()
+    times: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    amounts: Sequence[str] = ()
+
+
+def _read(
+    source: Source, kind: InputKind, wanted: _Wanted, flat: bool
+) -> Iterator[tuple[Batch, Chunk]]:
+    """Yields the model's inputs as a batch, and the other columns of the same rows as a chunk."""
+    schema = kind.schema
     rows = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // schema.width))
-    quantities = [name for name in inputs if name not in schema.categories]
-    # One column may be wanted under several spellings, as a feature and as context.
-    first = {source.find(name) or name: name for name in reversed([*schema.categories, *texts])}
-    read_as = {name: first[source.find(name) or name] for name in texts}
-    named = list(dict.fromkeys([*schema.categories, *read_as.values()]))
-    figures, amounts = [*quantities, *numbers], [it for it in amounts if it in texts]
-    spelling = {source.find(name): name for name in figures} if amounts else {}
-    figures += [spelling.get(source.find(name), name) for name in amounts]
-    for chunk in _with_codes(source.chunks(figures, named, times, rows=rows * source.stride), kind):
-        chunk.texts |= {name: chunk.texts[same] for name, same in read_as.items()}
-        if isinstance(kind, PictureInput):
+    if isinstance(kind, EncodedInput):
+        if not flat:
+            rows = max(1, min(_CHUNK_ROWS, _DECODED_VALUES // schema.width))
+        column = encoded_column(source, kind)
+        for chunk in _chunks(source, wanted._replace(texts=[*wanted.texts, column]), rows):
             chunk = chunk.take(slice(None, None, source.stride))
-            add_pictures(chunk, source, pictures[0], kind)
+            yield decode_cells(chunk, source, column, kind), chunk
+        return
+    others = [*wanted.numbers, *wanted.texts, *wanted.times, *wanted.ignore]
+    inputs = _input_columns(source, schema, others)
+    quantities = [name for name in inputs if name not in schema.categories]
+    wanted = wanted._replace(
+        numbers=[*quantities, *wanted.numbers], texts=[*schema.categories, *wanted.texts]
+    )
+    for chunk in _chunks(source, wanted, rows):
+        inputs_of_rows, other_numbers = np.hsplit(_with_category_codes(chunk, kind), [schema.width])
+        batch = kind.from_flat(inputs_of_rows, forgiving=source.forgiving)
+        yield batch, replace(chunk, numbers=other_numbers)
+
+
+def _chunks(source: Source, wanted: _Wanted, rows: int) -> Iterator[Chunk]:
+    # One column may be wanted under several spellings, as a feature and as context.
+    first_spelling = {source.find(name) or name: name for name in reversed(wanted.texts)}
+    read_as = {name: first_spelling[source.find(name) or name] for name in wanted.texts}
+    texts = list(dict.fromkeys(read_as.values()))
+    amounts = [name for name in wanted.amounts if name in wanted.texts]
+    as_a_number = {source.find(name): name for name in wanted.numbers} if amounts else {}
+    numbers = [*wanted.numbers, *(as_a_number.get(source.find(name), name) for name in amounts)]
+    for chunk in source.chunks(numbers, texts, wanted.times, rows=rows * source.stride):
+        chunk.texts |= {name: chunk.texts[spelling] for name, spelling in read_as.items()}
         for name in reversed(amounts):
-            chunk.numbers, values = chunk.numbers[:, :-1], chunk.numbers[:, -1].tolist()
-            chunk.texts[name] = list(map(repr, values))
+            chunk.texts[name] = list(map(repr, chunk.numbers[:, -1].tolist()))
+            chunk.numbers = chunk.numbers[:, :-1]
         yield chunk
 
 
+def rows_of_frame(
+    frame: Any, kind: InputKind, context_keys: Sequence[str], context: Any
+) -> tuple[Any, Any]:
+    """Picks the column that holds a frame's encoded rows, and any context beside it."""
+    if not isinstance(kind, EncodedInput):
+        return frame, context
+    columns = frame_columns(frame) or {}
+    in_frame = {name: columns[name] for name in context_keys if name in columns}
+    if in_frame and context is None:
+        context = as_instances(in_frame)
+    return columns[encoded_column(open_source(frame), kind)], context
+
+
 def context_columns(source: Source, manifest: Manifest) -> list[str]:
-    """Those of the bundle's that the rows have. Without its subgroup, no row can trade."""
+    """Lists the model's columns of context that the rows have."""
     if manifest.by and not source.find(manifest.by):
         log.warning(
             "%s has no column %s, so no row is in a subgroup, and none trades.",
-            *(source.name, quoted(manifest.by)),
+            source.name,
+            quoted(manifest.by),
         )
     for column in source.columns:  # arrays match by exact name, and a default would step in
         for name in manifest.amounts:
@@ -124,7 +204,7 @@ def context_columns(source: Source, manifest: Manifest) -> list[str]:
 
 
 def as_contexts(cells: Mapping[str, Iterable[str | None]]) -> Contexts:
-    """From the text of some columns. Rows that have the same cells share one context."""
+    """Makes contexts from columns of text. Rows that have the same cells share one."""
 
     @functools.cache
     def context(row: tuple[str | None, ...]) -> Context:
@@ -133,24 +213,23 @@ def as_contexts(cells: Mapping[str, Iterable[str | None]]) -> Contexts:
     return list(map(context, zip(*cells.values(), strict=True)))
 
 
-def _with_codes(chunks: Iterator[Chunk], kind: InputKind) -> Iterator[Chunk]:
-    schema, categories = kind.schema, kind.categories
-    places = [column - before for before, column in enumerate(categories)]
-    for chunk in chunks:
-        codes = [
-            list(map(own.code, chunk.texts[schema.column_name(column)]))
-            for column, own in categories.items()
-        ]
-        if codes:
-            chunk.numbers = np.insert(chunk.numbers, places, np.transpose(codes), axis=1)
-        yield chunk
+def _with_category_codes(chunk: Chunk, kind: InputKind) -> Floats:
+    """Returns a chunk's numbers, with each category's code in its place among them."""
+    if not kind.categories:
+        return chunk.numbers
+    places = [column - earlier for earlier, column in enumerate(kind.categories)]
+    codes = [
+        list(map(categories.code, chunk.texts[kind.feature_name(column)]))
+        for column, categories in kind.categories.items()
+    ]
+    return np.insert(chunk.numbers, places, np.transpose(codes), axis=1)
 
 
 def checked_rows(chunk: Chunk, reader: InputKind, first: int | None = None) -> Floats:
-    """The chunk's flat rows, or an error with the place in the file. `first` numbers its `row`."""
+    """Returns a chunk's flat rows, or refuses one by its place in the file."""
     rows = chunk.numbers[:, : reader.schema.width]
     with located(chunk, first):
-        reader.check(rows)
+        reader.check(reader.from_flat(rows))
     return rows
 
 
@@ -160,9 +239,11 @@ def located(chunk: Chunk, first: int | None) -> Iterator[None]:
     try:
         yield
     except RowError as error:
-        at, problem = error.row or 0, str(error).partition(": ")[2]
-        row = None if first is None else first + at
-        raise DataError(f"{chunk.where(at)}: {problem}", row=row, feature=error.feature) from None
+        place = error.row or 0
+        _, _, problem = str(error).partition(": ")
+        row = None if first is None else first + place
+        message = f"{chunk.where(place)}: {problem}"
+        raise DataError(message, row=row, feature=error.feature) from None
 
 
 def _input_columns(source: Source, schema: Schema, taken: Sequence[str]) -> list[str]:
@@ -183,13 +264,13 @@ def _input_columns(source: Source, schema: Schema, taken: Sequence[str]) -> list
     raise DataError(
         f"The model has no names for its {schema.width} values a row, so it can't tell which of "
         f"the columns of {source.name} is which: {listed(others)}. Export the model with "
-        f"--features, or call the columns 0 to {schema.width - 1} in the model's order, or give "
+        f"`features=`, or call the columns 0 to {schema.width - 1} in the model's order, or give "
         "an .npz file."
     )
 
 
 def _holds_features(source: Tensors, schema: Schema) -> bool:
-    """Rather than whole inputs. A feature may have an input's name, so the sizes must tell."""
+    """Says whether the arrays are features or whole inputs. Names may be alike, so sizes tell."""
     whole = not schema.categories and all(
         source.find(item.name) and math.prod(source.row_shape(item.name)) == item.size
         for item in schema.inputs

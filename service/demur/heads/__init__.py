@@ -18,8 +18,3 @@ HEADS: dict[str, type[Head[Any]]] = {
     ProbabilitiesHead.name: ProbabilitiesHead,
     FindingsHead.name: FindingsHead,
 }
-
-
-def task_of(manifest: Any) -> Any:
-    """INTERIM: call `manifest.make_task()`."""
-    return manifest.make_task()

@@ -5,12 +5,11 @@ import logging
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, compress, repeat
+from itertools import combinations, compress
 from math import exp, log
 from typing import Any, ClassVar
 
 import numpy as np
-from msgspec import UNSET
 from pydantic import PositiveFloat
 
 from demur.arrays import Array, Bools, Floats, Ints
@@ -22,13 +21,14 @@ from demur.core.maths.dependence import Dependence
 from demur.core.maths.intervals import Figure, Intervals, percentiles
 from demur.core.records import Calibration
 from demur.core.replies import Prediction
+from demur.core.results import Field, Values
 from demur.core.subgroups import NONE, Numbers
 from demur.core.words import Words
 from demur.errors import DataError, RequestError, listed, quoted
 from demur.heads import probabilities as shared
 from demur.heads.class_names import class_positions
 from demur.heads.estimate import Answerer, Estimate, RowEstimate, RowFacts, average, finite_or_nan
-from demur.heads.fields import VARIANCES, Field, Values, shown
+from demur.heads.fields import VARIANCES, shown
 from demur.heads.head import FittingRows, Head, HeadSettings
 from demur.heads.probabilities import entropy_of, over_classes
 from demur.heads.scoring import Facts, KnownAnswers, Scoring
@@ -239,12 +239,17 @@ class ClassHead(Head[Distribution]):
         if self._offsets and len(self._offsets) != len(self.classes):
             raise ValueError("class_offsets needs a number for each class")
         self._floors = shared.floors_of(calibration)
-        self.fields = {"mean": Field(float, (len(self.classes),))}
-        self.fields |= dict.fromkeys(VARIANCES, Field(float))
-        self.fields |= {"label": Field(str), "label_set": Field(list)}
-        self.fields |= dict.fromkeys(("entropy", "mutual_information"), Field(float))
-        self.tabled = ("label", "label_set", "mean", *_NUMBERS)
-        self.columns = ["label", "label_set", *(f"mean_{name}" for name in self.classes), *_NUMBERS]
+        classes = self.classes
+        headings = [f"mean_{name}" for name in classes]
+        self.fields = {
+            "mean": Field(float, (len(classes),), names=classes, headings=headings),
+            **dict.fromkeys(VARIANCES, Field(float)),
+            "label": Field(str),
+            "label_set": Field(list, names=classes),
+            "entropy": Field(float),
+            "mutual_information": Field(float),
+        }
+        self.table_order = ("label", "label_set", "mean", *_NUMBERS)
 
     # Serving
 
@@ -282,33 +287,22 @@ class ClassHead(Head[Distribution]):
             "mutual_information": estimate.disagreement[:, 0],
         }
 
-    def predictions(self, values: Values) -> list[Prediction]:
-        classes, sets = self.classes, values["label_set"]
-        numbers = [values[name].tolist() for name in _NUMBERS]
-        columns: list[Any] = [
-            [dict(zip(classes, row, strict=True)) for row in values["mean"].tolist()],
-            *numbers[:3],
-            *(repeat("trade"), repeat(1.0), [[] for _ in numbers[0]], repeat(UNSET)),
-            values["label"].tolist(),
-            repeat(None) if sets is None else [[*compress(classes, row)] for row in sets.tolist()],
-            *numbers[3:],
-        ]
-        return list(map(Prediction, *columns))
-
-    def add_detail(
-        self, prediction: Prediction, estimate: Distribution, row: int, answers: Answerer
-    ) -> None:
+    def detail(
+        self, estimate: Distribution, row: int, is_valid: bool, answers: Answerer
+    ) -> dict[str, Any]:
         members = estimate.members[:, row]
-        prediction.members = [
-            dict(zip(self.classes, shown(member), strict=True)) for member in members
-        ]
-        prediction.kl_disagreement = prediction.variation_ratio = None
-        if prediction.mean is not None:
+        kl_disagreement = variation_ratio = None
+        if is_valid:
             subgroups = estimate.subgroups
             subgroup = subgroups if isinstance(subgroups, slice) else subgroups[row]
             votes = np.bincount(answers(members, subgroup))
-            prediction.kl_disagreement = len(members) * self.sent_disagreement(prediction)
-            prediction.variation_ratio = 1 - int(votes.max()) / len(members)
+            kl_disagreement = len(members) * float(estimate.disagreement[row, 0])
+            variation_ratio = 1 - int(votes.max()) / len(members)
+        return {
+            "members": [dict(zip(self.classes, shown(member), strict=True)) for member in members],
+            "kl_disagreement": kl_disagreement,
+            "variation_ratio": variation_ratio,
+        }
 
     def by_member(self, estimate: Distribution) -> dict[str, Floats]:
         return {"probabilities": estimate.members}

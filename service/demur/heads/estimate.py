@@ -1,6 +1,6 @@
 """What a head makes of the members' outputs, and the arithmetic that every head uses."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Protocol
 
@@ -59,7 +59,6 @@ class RowEstimate(msgspec.Struct, gc=False):
     disagreement: float
     risk: float
     strays: list[float]
-    likeness: Sequence[float] = ()
 
 
 class Answerer(Protocol):

@@ -20,10 +20,11 @@ from demur.core.maths.dependence import Dependence
 from demur.core.maths.intervals import Figure, Intervals
 from demur.core.records import Calibration
 from demur.core.replies import Prediction
+from demur.core.results import Field, Values
 from demur.errors import RequestError, listed, quoted
 from demur.heads import probabilities as shared
 from demur.heads.estimate import TINY, Answerer, Estimate, RowFacts, average, finite_or_nan
-from demur.heads.fields import VARIANCES, Field, Values, shown
+from demur.heads.fields import VARIANCES, shown
 from demur.heads.head import FittingRows, Head, HeadSettings
 from demur.heads.scoring import Facts, KnownAnswers, Scoring, number_or_list
 
@@ -192,11 +193,17 @@ class FindingsHead(Head[Chances]):
             raise ValueError("logit_scales needs a slope and an offset for each finding")
         self._slopes, self._offsets = np.transpose(settings.logit_scales or [_UNSCALED])
         self._floors = shared.floors_of(calibration)
-        self.fields = dict.fromkeys(("labels", *_NUMBERS), Field(float, (len(targets),)))
-        self.fields["label_set"] = Field(list)
-        self.tabled = tuple(self.fields)
-        self.columns = [f"{name}_{finding}" for name in ("label", *_NUMBERS) for finding in targets]
-        self.columns.append("label_set")
+
+        def by_finding(kind: type, heading: str) -> Field:
+            headings = [f"{heading}_{finding}" for finding in targets]
+            return Field(kind, (len(targets),), names=targets, headings=headings)
+
+        self.fields = {
+            "labels": by_finding(bool, "label"),
+            **{name: by_finding(float, name) for name in _NUMBERS},
+            "label_set": Field(list, names=targets),
+        }
+        self.table_order = tuple(self.fields)
 
     # Serving
 
@@ -220,29 +227,13 @@ class FindingsHead(Head[Chances]):
             "mutual_information": estimate.disagreement,
         }
 
-    def predictions(self, values: Values) -> list[Prediction]:
-        sets = values["label_set"]
-        columns = (map(self._named, values[name].tolist()) for name in (*_NUMBERS, "labels"))
-        return [
-            Prediction(
-                *(mean, aleatoric, epistemic, total, "trade", 1.0, []),
-                label_set=None if sets is None else [*compress(self.targets, sets[row])],
-                mutual_information=information,
-                labels=labels,
-            )
-            for row, (mean, aleatoric, epistemic, total, information, labels) in enumerate(
-                zip(*columns, strict=True)
-            )
-        ]
-
     def _named(self, values: Any) -> dict[str, Any]:
         return dict(zip(self.targets, values, strict=True))
 
-    def add_detail(
-        self, prediction: Prediction, estimate: Chances, row: int, answers: Answerer
-    ) -> None:
-        members = estimate.members[:, row]
-        prediction.members = [self._named(map(shown, member)) for member in members]
+    def detail(
+        self, estimate: Chances, row: int, is_valid: bool, answers: Answerer
+    ) -> dict[str, Any]:
+        return {"members": [self._named(map(shown, member)) for member in estimate.members[:, row]]}
 
     def by_member(self, estimate: Chances) -> dict[str, Floats]:
         return {"probabilities": estimate.members}

@@ -9,9 +9,10 @@ from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths.dependence import Dependence
 from demur.core.records import Calibration, Settings
 from demur.core.replies import Prediction
+from demur.core.results import Field, Values
 from demur.errors import CalibrationError
 from demur.heads.estimate import Answerer, Estimate, RowEstimate, RowFacts
-from demur.heads.fields import Field, Truth, Values, shown
+from demur.heads.fields import Truth, shown
 from demur.heads.scoring import Scoring
 
 E = TypeVar("E", bound=Estimate)
@@ -52,8 +53,7 @@ class Head(ABC, Generic[E]):
     refusals: ClassVar[Mapping[tuple[str, ...], str]] = {}
 
     fields: dict[str, Field]  # of a prediction. The rule gives the values of `answer`.
-    tabled: Sequence[str]  # those fields, in the order of a table
-    columns: list[str]  # of that table, in which a field has one for each of its numbers
+    table_order: Sequence[str]  # of those fields
     classes: Sequence[str] = ()
     has_quick_path = False
 
@@ -90,12 +90,8 @@ class Head(ABC, Generic[E]):
         """Gives each field that the rule doesn't, in its `Field`'s shape for each row."""
 
     @abstractmethod
-    def predictions(self, values: Values) -> list[Prediction]:
-        """Makes a prediction of each row. All say `trade`, until they get the gate's decisions."""
-
-    @abstractmethod
-    def add_detail(self, prediction: Prediction, estimate: E, row: int, answers: Answerer) -> None:
-        """Adds what each member said to one row's prediction."""
+    def detail(self, estimate: E, row: int, is_valid: bool, answers: Answerer) -> dict[str, Any]:
+        """Gives the further fields of one row's prediction, such as what each member said."""
 
     @abstractmethod
     def by_member(self, estimate: E) -> dict[str, Floats]:

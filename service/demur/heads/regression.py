@@ -5,7 +5,6 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import repeat
 from math import inf, sqrt
 from typing import Any, ClassVar, Self
 
@@ -21,9 +20,10 @@ from demur.core.maths.conformal import conformal_quantile
 from demur.core.maths.dependence import Dependence
 from demur.core.records import Calibration
 from demur.core.replies import Prediction
+from demur.core.results import Field, Values
 from demur.errors import CalibrationError, RequestError, listed, quoted
 from demur.heads.estimate import TINY, Answerer, Estimate, RowFacts, average, finite_or_nan
-from demur.heads.fields import VARIANCES, Field, Values, shown
+from demur.heads.fields import VARIANCES, shown
 from demur.heads.head import FittingRows, Head, HeadSettings
 from demur.heads.regression_scoring import RegressionScoring
 
@@ -122,10 +122,13 @@ class RegressionHead(Head[Mixture]):
             self.coverage = UNCALIBRATED_COVERAGE
             self.interval_method = self.uncalibrated_method
         shape = (len(targets),) if len(targets) > 1 else ()
-        self.fields = dict.fromkeys(("mean", *VARIANCES), Field(float, shape))
-        self.fields["interval"] = Field(float, (*shape, 2))
-        self.tabled = _FIELDS
-        self.columns = self.by_target("mean", *VARIANCES, "interval_low", "interval_high")
+        self.fields = {
+            name: Field(float, shape, headings=self.by_target(name))
+            for name in ("mean", *VARIANCES)
+        }
+        ends = self.by_target("interval_low", "interval_high")
+        self.fields["interval"] = Field(float, (*shape, 2), headings=ends)
+        self.table_order = tuple(self.fields)
 
     # Serving
 
@@ -165,22 +168,19 @@ class RegressionHead(Head[Mixture]):
             "interval": np.array(self.interval(estimate)).transpose(1, 2, 0)[:, targets],
         }
 
-    def predictions(self, values: Values) -> list[Prediction]:
-        *numbers, intervals = (values[name].tolist() for name in _FIELDS)
-        verdicts: list[Any] = [repeat("trade"), repeat(1.0), [[] for _ in intervals]]
-        return list(map(Prediction, *numbers, *verdicts, intervals))
-
-    def add_detail(
-        self, prediction: Prediction, estimate: Mixture, row: int, answers: Answerer
-    ) -> None:
+    def detail(
+        self, estimate: Mixture, row: int, is_valid: bool, answers: Answerer
+    ) -> dict[str, Any]:
         means, variances = estimate.members[:, row], estimate.variances[:, row]
-        prediction.members = [
-            {"mean": shown(mean), "variance": shown(variance)}
-            for mean, variance in zip(means, variances, strict=True)
-        ]
         deviations = means - estimate.mean[row]
         covariance = deviations.T @ deviations / len(means) + np.diag(estimate.aleatoric[row])
-        prediction.covariance = None if prediction.mean is None else covariance.tolist()
+        return {
+            "members": [
+                {"mean": shown(mean), "variance": shown(variance)}
+                for mean, variance in zip(means, variances, strict=True)
+            ],
+            "covariance": covariance.tolist() if is_valid else None,
+        }
 
     def by_member(self, estimate: Mixture) -> dict[str, Floats]:
         return {"means": estimate.members, "variances": estimate.variances}

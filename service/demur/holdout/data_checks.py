@@ -55,7 +55,7 @@ def strange_rows(predictor: Predictor, found: Assessment, name: str) -> str | No
     if novel.mean() <= _MANY_NOVEL:
         return None
     values = found.signals["novelty"][novel, 0]
-    blamed = Counter(predictor.signals["novelty"].blame(found.rows, np.flatnonzero(novel), values))
+    blamed = Counter(predictor.signals["novelty"].blame(found.batch, np.flatnonzero(novel), values))
     commonest = listed([it for it, _ in blamed.most_common(3)])
     if predictor.input.schema.image:
         return f"{novel.mean():.0%} of {name} is unlike the training pictures: {commonest}."

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Array, Ints
+from demur.core.batch import Batch
 from demur.core.maths.blocks import blocks
 from demur.files.labelled import Labelled
 from demur.heads.estimate import Estimate
@@ -49,8 +50,8 @@ def assess(
         matrix = gathered.put("matrix", block, found.matrix)
         verdict = gathered.verdict(block, found.verdict, estimate)
     signals = {name: matrix[:, span] for name, span in predictor.gate.spans.items()}
-    rows = data.rows if places is None else np.empty((count, 0))
-    return Assessment(rows, estimate, signals, matrix, verdict)
+    batch = predictor.input.from_flat(data.rows) if places is None else Batch({}, row_count=count)
+    return Assessment(batch, estimate, signals=signals, matrix=matrix, verdict=verdict)
 
 
 class _Gathered:

@@ -1,4 +1,4 @@
-"""The input kinds: what callers send, as flat float64 rows and then as the members' tensors."""
+"""The input kinds, which turn what callers send into a Batch, and a Batch into members' tensors."""
 
 from demur.bundle.schema import Schema
 from demur.inputs.kind import InputKind
@@ -6,8 +6,10 @@ from demur.inputs.picture import PictureInput
 from demur.inputs.table import TableInput
 from demur.inputs.tensor import TensorInput
 
-KINDS: tuple[type[InputKind], ...] = (PictureInput, TableInput, TensorInput)
+# The first that takes a bundle's schema is its kind.
+KINDS: list[type[InputKind]] = [PictureInput, TableInput, TensorInput]
 
 
 def input_of(schema: Schema) -> InputKind:
+    """Returns the input kind that reads rows for this schema."""
     return next(kind for kind in KINDS if kind.takes(schema))(schema)

@@ -1,198 +1,398 @@
-"""What every input kind offers. Each fault names its row and its feature."""
+"""What every input kind offers. Nothing outside a kind's own file knows the form of its rows."""
 
 import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
+from demur.core.batch import Batch, Faults
 from demur.core.context import UNKNOWN, Contexts, moments_of, read_contexts, value_in
-from demur.core.maths.products import sum_of_squares
+from demur.core.instances import as_instances
 from demur.core.names import loose
+from demur.core.pieces import pieces
 from demur.errors import RequestError, RowError, quoted
 from demur.inputs.categories import Categories
 
-Cells = list[Any]  # a row as the journal keeps it
-Faults = dict[int, str | None]  # by row, the feature at fault
+Cells: TypeAlias = list[Any]  # a row as the journal keeps it
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_FLOAT64 = np.dtype(np.float64)
+_FEW_VALUES = 10_000  # past that, a dot product would wake numpy's own threads
+
+
+class TensorSpec(NamedTuple):
+    """One tensor that callers of the Open Inference Protocol send."""
+
+    name: str
+    dtype: str  # float32, int64 or text
+    shape: tuple[int, ...] = ()  # of one row
+
+
+class InputNovelty(ABC):
+    """Measures how unlike the training rows a row's own values are."""
+
+    @abstractmethod
+    def measure(self, batch: Batch) -> Floats:
+        """Returns a number for each row, from 0 up."""
+
+    def measure_one(self, batch: Batch) -> float:
+        """Measures a lone row."""
+        return float(self.measure(batch).item())
+
+    @abstractmethod
+    def blame(self, batch: Batch, novelties: Any) -> Sequence[str | None]:
+        """Says what is strange about each row, or None if its values don't explain its novelty."""
 
 
 class InputKind(ABC):
-    takes_numbers = False  # whether a flat array of numbers is a row as it stands
-    needs_given = False  # whether `cells` or `contexts` needs the rows as they were sent
+    """Reads a model's rows into a Batch, checks them, and gives them to the members.
+
+    A fault in a row is a RowError that names the row and the feature. A batch that is read as
+    `forgiving` notes it among its `faults` instead.
+    """
+
+    takes_flat_numbers = False  # whether a flat list of numbers is a row as it stands
+    keeps_sent_rows = False  # whether a batch needs more than its values, for `cells` or context
     reads_slowly = False  # whether even a small request must be read off the event loop
-    context_columns: Sequence[str] = ()
-    context_features: Sequence[str] = ()  # those of them that are also features
-    amounts: Sequence[str] = ()  # keys of context that hold numbers
-    time_column: str | None = None
+    picture_cell: str | None = None  # names a cell that holds a picture in base64, for reviewers
 
     def __init__(self, schema: Schema) -> None:
-        self.schema, self.width = schema, schema.width
-        self.categories: Mapping[int, Categories] = {}  # by column
+        self.schema = schema
+        self.width = schema.width  # the number of values in a row
         self.has_quick_path = not (schema.whole_numbers or schema.imputation)
-        pairs = zip(schema.inputs, schema.spans, strict=True)
-        self._layout = [(span, np.dtype(item.dtype), (-1, *item.shape)) for item, span in pairs]
-        spans = schema.whole_numbers
-        sizes = [span.stop - span.start for span in spans]
-        self._whole = np.array([c for span in spans for c in range(span.start, span.stop)], int)
-        self._low = np.repeat([span.low for span in spans], sizes)
-        self._high = np.repeat([span.high for span in spans], sizes)
+        self.categories: Mapping[int, Categories] = {}  # by their place in a flat row
+        self.context_columns: Sequence[str] = ()  # the context that a row may hold itself
+        self.context_features: Sequence[str] = ()  # those columns that are features too
+        self.amounts: Sequence[str] = ()  # the keys of context that hold numbers
+        self.time_column: str | None = None
+        self._dtypes = [(item.name, np.dtype(item.dtype)) for item in schema.inputs]
+        first, *others = schema.inputs
+        self._flat_input = first.name if len(first.shape) == 1 and not others else None
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def takes(schema: Schema) -> bool:
-        """Whether a bundle's input is of this kind."""
+    def takes(cls, schema: Schema) -> bool:
+        """Says whether a bundle's input is of this kind."""
 
-    @abstractmethod
-    def flatten(self, row: Any, index: int) -> Sequence[Any]:
-        """The values of a row as it was sent. One of the wrong form raises RowError."""
+    # Reading
 
-    @abstractmethod
-    def as_instance(self, cells: Cells) -> Any:
-        """A row as a caller would send it."""
+    def read(self, rows: Sequence[Any], *, first: int = 0, forgiving: bool = False) -> Batch:
+        """Reads rows as a request's JSON holds them. Errors count the rows from `first`.
 
-    def read(self, rows: Sequence[Any], first: int = 0, faults: Faults | None = None) -> Floats:
-        """Checks the rows' form and types, and counts them from `first`. `check` does values.
-
-        With `faults`, a wrong row is noted there, and is read as NaN.
+        This checks their form and their types, and `check` checks their values.
         """
         if not len(rows):
             raise RequestError("instances is empty. Send at least one row.")
-        if faults is not None:
-            matrix = np.full((len(rows), self.width), np.nan)
-            for index, row in enumerate(rows):
-                try:
-                    matrix[index] = self.read([row], first + index)
-                except RowError as error:
-                    faults[first + index] = error.feature
-            return matrix
-        return self._matrix(rows, first)
+        faults: Faults | None = {} if forgiving else None
+        return Batch(
+            self._read_columns(rows, first, faults),
+            len(rows),
+            sent=rows if self.keeps_sent_rows else (),
+            faults=faults,
+        )
 
-    def read_numbers(self, rows: object) -> Floats | None:
-        """From an array, or a mapping of columns, whose form and types leave nothing to check."""
+    @abstractmethod
+    def _read_columns(
+        self, rows: Sequence[Any], first: int, faults: Faults | None
+    ) -> dict[str, Array]:
+        """Returns a batch's columns. A bad row raises, unless there are `faults` to note it in."""
+
+    def read_numbers(self, rows: object, *, forgiving: bool = False) -> Batch | None:
+        """Reads an array, or a mapping of columns, if its form and types leave nothing to check."""
         return None
 
-    def _matrix(self, rows: Sequence[Any], first: int) -> Floats:
-        plain = (row.tolist() if isinstance(row, np.ndarray) else row for row in rows)
-        values: list[Any] = []
-        for index, row in enumerate(plain, first):
-            # Checked here, so that no kind can let one row's values slip into the next.
-            if len(own := self.flatten(row, index)) != self.width:
-                message = f"Row {index} has {len(own)} values, and the model takes {self.width}."
-                raise RowError(message, row=index)
-            values += own
-        if self.categories or self.schema.imputation or set(map(type, values)) != {float}:
-            places = enumerate(values, first * self.width)
-            values = [self._number(value, *divmod(at, self.width)) for at, value in places]
-        return np.array(values, np.float64).reshape(len(rows), -1)
+    def rows_from_python(self, rows: Any) -> list[Any]:
+        """Turns a list, an array or a frame from the same process into rows for `read`."""
+        return as_instances(rows)
+
+    def read_arrays(self, rows: Array | Mapping[str, Array], *, forgiving: bool = False) -> Batch:
+        """Reads one array of rows, or an array for each feature, in which NaN is a gap."""
+        if batch := self.read_numbers(rows, forgiving=forgiving):
+            return batch
+        row_count = len(next(iter(rows.values())) if isinstance(rows, Mapping) else rows)
+        parts = []
+        for places in pieces(range(row_count), self.width):
+            span = slice(places.start, places.stop)
+            if isinstance(rows, Mapping):
+                part: Any = {name: _as_list(name, column[span]) for name, column in rows.items()}
+            else:
+                part = rows[span]
+            parts.append(self.read(as_instances(part), first=span.start, forgiving=forgiving))
+        return self.join(parts)
+
+    @abstractmethod
+    def tensor_specs(self) -> list[TensorSpec]:
+        """Describes the tensors that `read_tensors` takes."""
+
+    @abstractmethod
+    def read_tensors(self, tensors: Mapping[str, Array], *, forgiving: bool = False) -> Batch:
+        """Reads the input tensors of an Open Inference Protocol request."""
 
     def weigh(self, rows: Sequence[Any]) -> int:
-        """The bytes that `read` will take. It raises LimitError for more than a request may ask.
+        """Returns the bytes that `read` will take, or raises LimitError if that is too much.
 
         A server asks this of a kind that `reads_slowly`, before it reads a request's rows.
         """
         return 8 * self.width * len(rows)
 
-    def check(self, rows: Floats) -> None:
-        """Refuses what the runtime would answer wrongly: an LSTM hides NaN, and id -1 wraps."""
-        if self.schema.imputation:
-            rows = self.schema.filled(rows)
-        # The sum of squares clears almost every batch in one quick pass.
-        if not sum_of_squares(rows) <= _FLOAT32_MAX**2:
-            for row, column in np.argwhere(~(abs(rows) <= _FLOAT32_MAX))[:1].tolist():
-                if math.isfinite(value := rows[row, column]):
-                    raise self._wrong(row, column, f"is {value:g}, too large for float32")
-                problem = f"is missing or not finite ({value}). Send {self._wanted(column)}"
-                raise self._wrong(row, column, problem)
-        if len(self._whole):
-            ids = rows[:, self._whole]
-            wrong = (ids < self._low) | (ids > self._high) | (ids != np.rint(ids))
-            if wrong.any():
-                row, at = np.argwhere(wrong)[0].tolist()
-                allowed = f"a whole number from {self._low[at]} to {self._high[at]}"
-                raise self._wrong(row, self._whole[at], f"is {ids[row, at]:.17g}. Send {allowed}")
+    def weigh_tensors(self, tensors: Mapping[str, Array]) -> int:
+        """Does for `read_tensors` what `weigh` does for `read`."""
+        return sum(8 * tensor.size for tensor in tensors.values())
 
-    def tensors(self, rows: Floats) -> list[Array]:
-        """As the members take them."""
-        rows = self.schema.filled(rows)
-        return [
-            rows[:, span].astype(dtype, "C").reshape(shape) for span, dtype, shape in self._layout
-        ]
+    def join(self, batches: Sequence[Batch]) -> Batch:
+        """Puts batches one after another."""
+        if len(batches) == 1:
+            return batches[0]
+        columns = {
+            name: self._join_columns([batch.columns[name] for batch in batches])
+            for name in batches[0].columns
+        }
+        joined = Batch(columns, sum(map(operator.attrgetter("row_count"), batches)))
+        if any(map(operator.attrgetter("contexts"), batches)):
+            joined.contexts = [
+                context for batch in batches for context in batch.contexts or [{}] * batch.row_count
+            ]
+        if all(batch.sent for batch in batches):
+            joined.sent = [row for batch in batches for row in batch.sent]
+        if all(batch.faults is not None for batch in batches):
+            joined.faults = _joined_faults(batches)
+        return joined
 
-    def accept_context(self, columns: Sequence[str]) -> None:
-        """Lets rows hold these columns themselves, if the kind has columns."""
-        return
+    def _join_columns(self, columns: Sequence[Array]) -> Array:
+        return np.concatenate(columns)
 
-    def may_have_context(self, sent: Any, given: Sequence[Any]) -> bool:
-        return sent is not None or bool(self.context_features or (given and self.context_columns))
+    # Flat rows: every input's values in order, as statistics about rows need them
 
-    def contexts(
-        self, sent: Any, rows: Floats, given: Sequence[Any], faults: Faults | None = None
-    ) -> Contexts:
-        """From a request's `context`, and from its rows."""
-        if not self.may_have_context(sent, given):
-            return ()
-        needed = [*self.amounts, loose(self.time_column)] if self.time_column else self.amounts
-        contexts = read_contexts(sent, len(rows), self._context_in(rows, given), needed)
-        self.check_times(contexts, faults)
-        return contexts
+    def flat(self, batch: Batch) -> Floats:
+        """Returns the rows as a matrix of (rows, width). It may share the batch's memory."""
+        if self._flat_input and (column := batch.columns[self._flat_input]).dtype is _FLOAT64:
+            return column
+        parts = [column.reshape(batch.row_count, -1) for column in batch.columns.values()]
+        if len(parts) == 1 and parts[0].dtype == _FLOAT64:
+            return parts[0]
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            return np.concatenate(parts, axis=1, dtype=np.float64)
 
-    def check_times(self, contexts: Contexts, faults: Faults | None) -> None:
-        """A row may lack its time, but one that names it must hold a time there."""
-        if (column := self.time_column) is None:
+    def from_flat(self, rows: Array, contexts: Contexts = (), forgiving: bool = False) -> Batch:
+        """Makes a batch from a matrix of (rows, width), with no copy."""
+        columns = {self._flat_input: rows} if self._flat_input else self._split(rows)
+        return Batch(columns, len(rows), contexts, faults={} if forgiving else None)
+
+    def feature_name(self, column: int) -> str:
+        """Names a column of a flat row, as errors and reasons do."""
+        return self.schema.column_name(column)
+
+    def _split(self, rows: Array) -> dict[str, Array]:
+        return {
+            item.name: rows[:, span].reshape(len(rows), *item.shape)
+            for item, span in zip(self.schema.inputs, self.schema.spans, strict=True)
+        }
+
+    # Checking values
+
+    def check(self, batch: Batch) -> None:
+        """Refuses what the runtime would answer wrongly: an LSTM hides NaN, and the id -1 wraps."""
+        if not all(map(_fits_float32, batch.columns.values())):
+            self._check_finite(self.schema.filled(self.flat(batch)))
+        if self.schema.whole_numbers:
+            self._check_whole(self.schema.filled(self.flat(batch)))
+
+    def note_bad_values(self, batch: Batch) -> None:
+        """Adds to a forgiving batch's faults each row that `check` would refuse."""
+        assert batch.faults is not None
+        self._note_by_halves(batch, first=0, faults=batch.faults)
+
+    def _note_by_halves(self, batch: Batch, first: int, faults: Faults) -> None:
+        try:
+            self.check(batch)
+        except RowError as error:
+            if batch.row_count == 1:
+                faults.setdefault(first, error.feature)
+                return
+        else:
             return
-        for row, context in enumerate(contexts):
+        half = batch.row_count // 2
+        self._note_by_halves(batch.take(slice(half)), first, faults)
+        self._note_by_halves(batch.take(slice(half, None)), first + half, faults)
+
+    def _check_finite(self, rows: Floats) -> None:
+        wrong = ~(abs(rows) <= _FLOAT32_MAX)
+        if not wrong.any():
+            return
+        row, column = divmod(int(wrong.argmax()), rows.shape[1])
+        value = rows[row, column]
+        if math.isfinite(value):
+            raise self._fault(row, column, f"is {value:g}, too large for float32")
+        wanted = self._wanted_in(column)
+        raise self._fault(row, column, f"is missing or not finite ({value}). Send {wanted}")
+
+    def _check_whole(self, rows: Floats) -> None:
+        columns, lowest, highest = self._whole_number_ranges
+        ids = rows[:, columns]
+        wrong = (ids < lowest) | (ids > highest) | (ids != np.rint(ids))
+        if wrong.any():
+            row, place = np.argwhere(wrong)[0].tolist()
+            allowed = f"a whole number from {lowest[place]} to {highest[place]}"
+            raise self._fault(row, columns[place], f"is {ids[row, place]:.17g}. Send {allowed}")
+
+    @cached_property
+    def _whole_number_ranges(self) -> tuple[Array, Array, Array]:
+        """The columns that take whole numbers, with the lowest and the highest that each takes."""
+        spans = self.schema.whole_numbers
+        sizes = [span.stop - span.start for span in spans]
+        return (
+            np.concatenate([np.arange(span.start, span.stop) for span in spans]),
+            np.repeat([span.low for span in spans], sizes),
+            np.repeat([span.high for span in spans], sizes),
+        )
+
+    def _wanted_in(self, column: int) -> str:
+        return "a category" if column in self.categories else "a number"
+
+    def _fault(self, row: int, column: int, problem: str) -> RowError:
+        feature = self.feature_name(column)
+        return RowError(f"Row {row}: {quoted(feature)} {problem}.", row=row, feature=feature)
+
+    # For the members
+
+    def tensors(self, batch: Batch) -> list[Array]:
+        """Returns the members' inputs, in their order and their types."""
+        if self.schema.imputation:
+            return self._tensors_with_gaps_filled(batch)
+        return [batch.columns[name].astype(dtype, "C") for name, dtype in self._dtypes]
+
+    def tensors_of_flat(self, rows: Array) -> list[Array]:
+        """Does the same for a matrix of flat rows."""
+        return self.tensors(self.from_flat(rows))
+
+    def _tensors_with_gaps_filled(self, batch: Batch) -> list[Array]:
+        """Adds a last input, with a flag for each feature that may have a gap."""
+        filled = self.schema.filled(self.flat(batch))
+        columns = self._split(filled)
+        flags = filled[:, self.width :].astype(np.float32, "C")
+        return [*(columns[name].astype(dtype, "C") for name, dtype in self._dtypes), flags]
+
+    def imputed(self, batch: Batch, row: int) -> list[str]:
+        """Names the features of one row whose gaps are filled."""
+        return []
+
+    def own_novelty(self, arrays: Mapping[str, Array]) -> InputNovelty | None:
+        """Makes a measure from the novelty file, where a distance between flat rows won't do."""
+        return None
+
+    # For a shadow
+
+    def takes_batches_of(self, other: "InputKind") -> bool:
+        """Says whether `from_other_version` can convert the batches that another version reads."""
+        return bool(self._form == other._form)
+
+    @property
+    def _form(self) -> Any:
+        """The schema, without what a retrained model learns afresh."""
+        form = self.schema.model_dump(exclude={"whole_numbers", "imputation", "flags"})
+        return form | {"categories": set(self.schema.categories)}
+
+    def from_other_version(self, batch: Batch, other: "InputKind") -> Batch:
+        """Returns a new batch of the rows that another version's input kind has read."""
+        return Batch(batch.columns, batch.row_count, batch.contexts)
+
+    # Context
+
+    def expect_context(
+        self, columns: Sequence[str], amounts: Sequence[str], time_column: str | None
+    ) -> None:
+        """Learns what context the model was calibrated with."""
+        self.amounts = amounts
+        self.time_column = time_column
+
+    def may_have_context(self, batch: Batch, sent_context: Any) -> bool:
+        """Says whether `add_context` has anything to do."""
+        if sent_context is not None or self.context_features:
+            return True
+        return bool(batch.sent and self.context_columns)
+
+    def add_context(self, batch: Batch, sent_context: Any) -> None:
+        """Gives each row its context, from a request's `context` and from the row itself."""
+        if not self.may_have_context(batch, sent_context):
+            return
+        needed = list(self.amounts)
+        if self.time_column:
+            needed.append(loose(self.time_column))
+        inline = self._inline_contexts(batch)
+        batch.contexts = read_contexts(sent_context, batch.row_count, inline, needed)
+        self.check_times(batch)
+
+    def check_times(self, batch: Batch) -> None:
+        """Refuses a row whose context names the time column but holds no time there."""
+        column = self.time_column
+        if column is None:
+            return
+        for row, context in enumerate(batch.contexts):
             value = value_in(context, column)
             if value is None or moments_of(value):
                 continue
-            if faults is None:
-                said = "missing" if value == UNKNOWN else f"{quoted(value)}, which is no time"
-                problem = f"is {said}. Send a time such as 2024-01-31 or 2024-01-31T09:30:00Z"
+            if batch.faults is None:
+                given = "missing" if value == UNKNOWN else f"{quoted(value)}, which is no time"
+                problem = f"is {given}. Send a time such as 2024-01-31 or 2024-01-31T09:30:00Z"
                 raise RowError(f"Row {row}: {quoted(column)} {problem}.", row=row, feature=column)
-            faults.setdefault(row, column)
+            batch.faults.setdefault(row, column)
 
-    def _context_in(self, rows: Floats, given: Sequence[Any]) -> Contexts:
-        """What the rows hold for `context_columns`."""
+    def _inline_contexts(self, batch: Batch) -> Contexts:
+        """Returns what the rows themselves hold for `context_columns`."""
         return ()
 
+    # For the journal and for reviewers
+
     @cached_property
-    def columns(self) -> Mapping[str, type]:
-        """The name and type of each of a row's `cells`."""
+    def cell_types(self) -> Mapping[str, type]:
+        """The name and the type of each of a row's cells."""
         names = map(self.schema.column_name, range(self.width))
         return {name: str if name in self.schema.categories else float for name in names}
 
-    def cells(self, rows: Floats, given: Sequence[Any]) -> list[Cells]:
-        table: list[Cells] = rows.tolist()
+    def cells(self, batch: Batch) -> list[Cells]:
+        """Returns each row as the journal keeps it."""
+        table: list[Cells] = self.flat(batch).tolist()
         return table
 
-    def from_cells(self, table: list[Cells]) -> Floats:
-        return np.array(table, float)
+    def from_cells(self, table: list[Cells]) -> Batch:
+        """Reads rows that the journal kept."""
+        return self.from_flat(np.array(table, float))
 
-    def shown(self, cells: Cells) -> dict[str, Any]:
-        """For a reviewer."""
-        return dict(zip(self.columns, cells, strict=False))
+    def named_cells(self, cells: Cells) -> dict[str, Any]:
+        """Returns one row's cells by name, as a reviewer sees them."""
+        return dict(zip(self.cell_types, cells, strict=False))
 
-    def _number(self, value: object, row: int, column: int) -> float:
-        if value is None:
-            wanted = self._wanted(column)
-            problem = f"is null, and the model has no imputation for it. Send {wanted}"
-        elif isinstance(value, int | float | np.integer | np.floating) and type(value) is not bool:
-            try:
-                return float(value)
-            except OverflowError:
-                problem = "is too large for float32"
-        else:
-            problem = f"is {quoted(value)}. Send a number, without quotes"
-        raise self._wrong(row, column, problem)
+    @abstractmethod
+    def as_instance(self, cells: Cells) -> Any:
+        """Returns one row as a caller would send it."""
 
-    def _wanted(self, column: int) -> str:
-        return "a category" if column in self.categories else "a number"
 
-    def _wrong(self, row: int, column: int, problem: str) -> RowError:
-        feature = self.schema.column_name(column)
-        return RowError(f"Row {row}: {quoted(feature)} {problem}.", row=row, feature=feature)
+def _fits_float32(column: Array) -> bool:
+    """Clears almost every column in one quick pass. False only calls for a closer look."""
+    if column.dtype is _FLOAT64 and column.size <= _FEW_VALUES:
+        return bool(np.vdot(column, column) <= _FLOAT32_MAX**2)
+    if column.dtype.kind != "f":
+        return True
+    return float(column.min()) >= -_FLOAT32_MAX and float(column.max()) <= _FLOAT32_MAX
+
+
+def _joined_faults(batches: Sequence[Batch]) -> Faults:
+    faults: Faults = {}
+    first = 0
+    for batch in batches:
+        faults |= {first + row: feature for row, feature in (batch.faults or {}).items()}
+        first += batch.row_count
+    return faults
+
+
+def _as_list(name: str, column: Array) -> list[Any]:
+    try:
+        return [value.decode() if isinstance(value, bytes) else value for value in column.tolist()]
+    except UnicodeDecodeError:
+        raise RequestError(f"The input {quoted(name)} isn't UTF-8.", feature=name) from None

@@ -1,79 +1,140 @@
-"""Rows that are PNG or JPEG files. The journal keeps each file, as base64."""
+"""Rows that are PNG or JPEG files.
+
+In a batch, a picture is its 8-bit levels. Where those can't hold it, as for a 16-bit file, the
+column holds the scaled values that members take. The journal keeps each file, as base64.
+"""
 
 import base64
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
-from demur.core.instances import as_row
-from demur.errors import LimitError
+from demur.core.batch import Batch
+from demur.core.instances import as_instances
+from demur.core.pieces import pieces
+from demur.errors import LimitError, cause
 from demur.inputs import pixels
-from demur.inputs.kind import Cells, InputKind
+from demur.inputs.appearance import Appearance, finding
+from demur.inputs.encoded import DecodingError, EncodedInput
+from demur.inputs.kind import Cells, InputNovelty
 from demur.inputs.picture_file import MAX_PIXELS, PictureError, count_packed_notes
 
+_BASE64_STARTS = ("iVBORw0KGgo", "/9j/")  # of PNG and JPEG files, as the journal exports them
 _FORM = 'must be {"b64": "..."}, with a PNG or JPEG file in base64, or in Python a Path'
 # A small file may hold a large picture, so the size of a request's body bounds none of these.
-_REQUEST_VALUES, _REQUEST_PIXELS, _REQUEST_MEMORY = 2**24, 5 * MAX_PIXELS, 350_000_000
+_REQUEST_VALUES = 2**24
+_REQUEST_PIXELS = 5 * MAX_PIXELS
+_REQUEST_MEMORY = 350_000_000
 _REQUEST_PACKED_NOTES = 12_000
 _TEXT_PIECE = 2**20  # of base64, whose decoder keeps the interpreter
 _EXAMPLE_SIZE = 8
-_PLAIN = str.maketrans("-_", "+/", " \r\n")
+_ROUNDING = 1e-6
+_TO_PLAIN_BASE64 = str.maketrans("-_", "+/", " \r\n")
 
 
-class PictureInput(InputKind):
-    needs_given = reads_slowly = True
+class PictureInput(EncodedInput):
+    """A row is {"b64": FILE}, alone or under the input's name, or the file's own bytes."""
+
+    noun = "picture"
+    file_formats = ("PNG", "JPEG")
+    file_suffixes = (".png", ".jpg", ".jpeg")
+    unread_suffixes = (".avif", ".bmp", ".dcm", ".gif", ".heic", ".tif", ".tiff", ".webp")
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
         assert schema.image
-        self._picture, (self._input,) = schema.image, schema.inputs
-        self.columns = {self._input.name: str}
+        self._settings = schema.image
+        self.picture_cell = self.input.name
 
-    @staticmethod
-    def takes(schema: Schema) -> bool:
+    @classmethod
+    def takes(cls, schema: Schema) -> bool:
         return schema.image is not None
 
-    def decode(self, file: bytes) -> Array:
-        """A flat row. Raises PictureError."""
-        return pixels.decode(file, self._picture, self._input.shape).ravel()
-
-    def brightnesses(self, rows: Floats) -> Array:
-        return pixels.brightnesses(rows, self._picture, self._input.shape)
-
-    def flatten(self, row: Any, index: int) -> Any:
+    def decode(self, row: Any) -> Array:
         try:
-            return self.decode(_file(row))
+            return pixels.decode(self._file_of(row), self._settings, self.input.shape)
         except PictureError as error:
-            raise self._wrong(index, 0, str(error)) from None
+            raise DecodingError(str(error)) from None
 
-    def _matrix(self, rows: Sequence[Any], first: int) -> Floats:
-        matrix = np.empty((len(rows), self.width))
-        for index, row in enumerate(rows):
-            matrix[index] = self.flatten(row, first + index)
-        return matrix
+    def encode(self, values: Array) -> str:
+        (brightness,) = self._brightnesses(values[None])
+        return _to_base64(pixels.thumbnail(brightness, _EXAMPLE_SIZE))
+
+    def text_of(self, row: Any) -> str:
+        """Returns the file in plain base64, however it was written."""
+        if isinstance(row, bytes):
+            return _to_base64(row)
+        if isinstance(row, Mapping) and len(row) == 1 and "b64" not in row:
+            (row,) = row.values()  # under the input's name
+        text = row.get("b64") if isinstance(row, Mapping) and len(row) == 1 else None
+        if not (isinstance(text, str) and text.isascii()):
+            return ""
+        if ";" in text:
+            text = text.rpartition(";base64,")[2]
+        # Looking first spares a large file a slow copy.
+        if any(chr(code) in text for code in _TO_PLAIN_BASE64):
+            text = text.translate(_TO_PLAIN_BASE64)
+        return text
+
+    def as_instance(self, cells: Cells) -> Any:
+        return {"b64": cells[0]}
+
+    def row_from_tensor(self, value: str | bytes | None) -> Any:
+        """Takes base64, or in binary data the file itself, which is never ASCII."""
+        if isinstance(value, bytes):
+            return {"b64": value.decode()} if value.isascii() else value
+        return {"b64": value}
+
+    def rows_from_python(self, rows: Any) -> list[Any]:
+        """Takes text for a path, which a server never does."""
+        given = as_instances(rows)
+        return as_instances([Path(row) if isinstance(row, str) else row for row in given])
+
+    def recognises(self, cell: str) -> bool:
+        return super().recognises(cell) or cell.startswith(_BASE64_STARTS)
+
+    def row_from_table(self, cell: str, folder: Path) -> Any:
+        """Takes a path, or the file in base64."""
+        if cell.startswith(_BASE64_STARTS):
+            return {"b64": cell}
+        path = folder / cell.replace("\\", "/")  # a table may have been saved on Windows
+        try:
+            if not path.is_file():
+                raise DecodingError(f"is no file. A relative path starts from {folder.absolute()}")
+            return path.read_bytes()
+        except OSError as error:
+            raise DecodingError(f"can't be read: {error.strerror or cause(error)}") from None
+
+    def _file_of(self, row: Any) -> bytes:
+        return row if isinstance(row, bytes) else from_base64(self.text_of(row))
 
     def weigh(self, rows: Sequence[Any]) -> int:
-        if len(rows) > (most := max(_REQUEST_VALUES // self.width, 1)):
-            raise LimitError(f"A request may hold at most {most:,} pictures. Send them in parts.")
-        total = packed_notes = 0
+        """Reads only the files' headers."""
+        most_rows = max(_REQUEST_VALUES // self.width, 1)
+        if len(rows) > most_rows:
+            raise LimitError(
+                f"A request may hold at most {most_rows:,} pictures. Send them in parts."
+            )
+        total_pixels = packed_notes = 0
         peak = memory_of_rows = super().weigh(rows)
         for index, row in enumerate(rows):
             try:
-                file = _file(row)
+                file = self._file_of(row)
                 packed_notes += count_packed_notes(file)
                 if packed_notes > _REQUEST_PACKED_NOTES:
                     raise LimitError(
                         f"A request's pictures may hold at most {_REQUEST_PACKED_NOTES:,} "
                         "compressed profiles and texts. Send them in parts."
                     )
-                cost = pixels.cost(file, self._picture, self._input.shape)
+                cost = pixels.cost(file, self._settings, self.input.shape)
             except PictureError:
                 continue  # reading will name it
-            total += cost.pixels
-            if total > _REQUEST_PIXELS:
+            total_pixels += cost.pixels
+            if total_pixels > _REQUEST_PIXELS:
                 raise LimitError(
                     f"A request's pictures may have at most {_REQUEST_PIXELS:,} pixels in all, "
                     "before or after resizing. Send them in parts."
@@ -87,23 +148,62 @@ class PictureInput(InputKind):
                 )
         return peak
 
-    def as_instance(self, cells: Cells) -> Any:
-        return {"b64": cells[0]}
+    def _in_one_type(self, columns: Sequence[Array]) -> Sequence[Array]:
+        if all(column.dtype == np.uint8 for column in columns):
+            return columns
+        return [pixels.for_members(column, self._settings) for column in columns]
 
-    def cells(self, rows: Floats, given: Sequence[Any]) -> list[Cells]:
-        """Without the files, there is only a small likeness, which does for an example."""
-        if not given:
-            given = [as_row(pixels.thumbnail(it, _EXAMPLE_SIZE)) for it in self.brightnesses(rows)]
-        return [[_text(row)] for row in given]
+    def tensors(self, batch: Batch) -> list[Array]:
+        return [pixels.for_members(batch.columns[self.input.name], self._settings)]
 
-    def from_cells(self, table: list[Cells]) -> Floats:
-        return self.read(list(map(self.as_instance, table)), faults={})
+    def flat(self, batch: Batch) -> Floats:
+        if batch.columns[self.input.name].dtype != np.uint8:
+            return super().flat(batch)
+        (values,) = self.tensors(batch)
+        return values.reshape(batch.row_count, -1).astype(np.float64)
+
+    def own_novelty(self, arrays: Mapping[str, Array]) -> InputNovelty:
+        return _PictureNovelty(self, Appearance(**arrays))
+
+    def brightnesses(self, batch: Batch) -> Array:
+        """Returns (rows, channels, height, width), from 0 to 1."""
+        return self._brightnesses(batch.columns[self.input.name])
+
+    def _brightnesses(self, pictures: Array) -> Array:
+        return pixels.unscaled(pixels.for_members(pictures, self._settings), self._settings)
+
+
+class _PictureNovelty(InputNovelty):
+    """The strangest of a picture's plain statistics, such as its brightness or its sharpness."""
+
+    def __init__(self, kind: PictureInput, usual: Appearance) -> None:
+        self._kind = kind
+        self._usual = usual
+
+    def measure(self, batch: Batch) -> Floats:
+        highest: Floats = self._scores(batch).max(axis=1, initial=0)
+        return highest
+
+    def blame(self, batch: Batch, novelties: Any) -> list[str | None]:
+        # A finding is named if it is rare in itself, or if it gave the novelty.
+        enough = np.minimum(novelties, 1) - _ROUNDING
+        return list(map(finding, self._scores(batch), enough))
+
+    def _scores(self, batch: Batch) -> Floats:
+        parts = pieces(range(batch.row_count), self._kind.width // 32 + 1)
+        batches = (batch.take(slice(rows.start, rows.stop)) for rows in parts)
+        return np.concatenate(
+            [self._usual.scores(self._kind.brightnesses(part)) for part in batches]
+        )
 
 
 def from_base64(text: str) -> bytes:
-    pieces = (text[start : start + _TEXT_PIECE] for start in range(0, len(text), _TEXT_PIECE))
+    """Decodes a file a piece at a time, so that other threads get their turn."""
+    starts = range(0, len(text), _TEXT_PIECE)
     try:
-        file = b"".join(base64.b64decode(piece, validate=True) for piece in pieces)
+        file = b"".join(
+            base64.b64decode(text[start : start + _TEXT_PIECE], validate=True) for start in starts
+        )
     except ValueError:
         file = b""
     if not file:
@@ -111,24 +211,7 @@ def from_base64(text: str) -> bytes:
     return file
 
 
-def _file(row: Any) -> bytes:
-    """Only a binary tensor gives the file itself."""
-    return row if isinstance(row, bytes) else from_base64(_text(row))
-
-
-def _text(row: Any) -> str:
-    """In plain base64, however it was written, or empty for a row of another form."""
-    if isinstance(row, bytes):
-        step = 3 * _TEXT_PIECE // 4
-        starts = range(0, len(row), step)
-        return "".join(base64.b64encode(row[start : start + step]).decode() for start in starts)
-    if isinstance(row, Mapping) and len(row) == 1 and "b64" not in row:
-        (row,) = row.values()  # under the input's name
-    text = row.get("b64") if isinstance(row, Mapping) and len(row) == 1 else None
-    if not (isinstance(text, str) and text.isascii()):
-        return ""
-    if ";" in text:
-        text = text.rpartition(";base64,")[2]
-    if any(chr(code) in text for code in _PLAIN):  # or else a large file is spared a slow copy
-        text = text.translate(_PLAIN)
-    return text
+def _to_base64(file: bytes) -> str:
+    step = 3 * _TEXT_PIECE // 4
+    starts = range(0, len(file), step)
+    return "".join(base64.b64encode(file[start : start + step]).decode() for start in starts)

@@ -12,55 +12,75 @@ from demur.inputs.picture_file import MAX_PIXELS, PictureError, PictureFile, ope
 
 # Past this, a picture's channels are resized in turn: that is slower, in a quarter of the room.
 _WHOLE_PIXELS = 2**24
+_DEEP_WHITE = np.float32(65535)
 
 _Size = tuple[int, int]  # width and height, as in Pillow
 
 
-class Cost(NamedTuple):
-    """Of decoding a picture."""
+class DecodingCost(NamedTuple):
+    """What it takes to decode one picture."""
 
     pixels: int  # its own, or those that resizing it makes, if they are more
     memory: int  # the most bytes at any one time
 
 
-def cost(file: bytes, picture: Picture, shape: tuple[int, ...]) -> Cost:
-    """From the header alone."""
+def cost(file: bytes, picture: Picture, shape: tuple[int, ...]) -> DecodingCost:
+    """Works out from the header alone what decoding the file will take."""
     with opened(file) as source:
         made = _pixels_made(source, picture, shape)
         plane_bytes = 1 if _is_large(source, made) and not source.is_deep else 4
         resizing = plane_bytes * (source.pixels + made)
         memory = source.decoded_bytes + max(source.decoder_bytes, resizing)
-        return Cost(pixels=max(source.pixels, made), memory=memory)
+        return DecodingCost(pixels=max(source.pixels, made), memory=memory)
 
 
 def decode(file: bytes, picture: Picture, shape: tuple[int, ...]) -> Array:
-    """`shape` is (channels, height, width)."""
-    fitted = []
+    """Returns a picture in the `shape` (channels, height, width), for `for_members` to scale.
+
+    It is 8-bit levels. A file with 16 bits has finer steps than those, so it comes back scaled.
+    """
+    planes = []
     with opened(file) as source:
         by_channel = _is_large(source, _pixels_made(source, picture, shape))
         for plane in source.planes(grey=shape[0] == 1, by_channel=by_channel):
-            fitted.append(np.asarray(_fitted(plane, picture, shape)))
+            planes.append(np.asarray(_fitted(plane, picture, shape)))
             plane.close()  # before the next is made
-    top = np.float32(65535 if source.is_deep else 255)
-    values = np.dstack(fitted).astype(np.float32).transpose(2, 0, 1).clip(0, top) / top
-    values = np.broadcast_to(values, (shape[0], *values.shape[1:]))
-    return scaled(_bordered(values, picture, shape), picture)
+    levels = np.dstack(planes).transpose(2, 0, 1)
+    levels = np.broadcast_to(levels, (shape[0], *levels.shape[1:]))
+    # The border is the mean colour, rounded to a level of 255, as timm makes it.
+    border = np.rint(255 * _by_channel(picture)[0]).clip(0, 255)
+    if not source.is_deep:
+        return _bordered(levels, border.astype(np.uint8), shape)
+    brightness = levels.astype(np.float32).clip(0, _DEEP_WHITE) / _DEEP_WHITE
+    return scaled(_bordered(brightness, border / 255, shape), picture)
 
 
-def scaled(values: Array, picture: Picture) -> Array:
+def for_members(pictures: Array, picture: Picture) -> Array:
+    """Returns the float32 values that members take, from pictures as `decode` gives them."""
+    if pictures.dtype != np.uint8:
+        return np.ascontiguousarray(pictures, np.float32)
     mean, std = _by_channel(picture)
-    return np.asarray((values - mean) / std)
-
-
-def brightnesses(rows: Array, picture: Picture, shape: tuple[int, ...]) -> Array:
-    """Undoes the scaling of flat rows: (rows, channels, height, width), from 0 to 1."""
-    mean, std = _by_channel(picture)
-    values: Array = rows.astype(np.float32).reshape(-1, *shape) * std + mean
+    values = pictures.astype(np.float32, "C")
+    values /= np.float32(255)
+    values -= mean
+    values /= std
     return values
 
 
+def scaled(brightness: Array, picture: Picture) -> Array:
+    """Turns values from 0 to 1 into those that members take."""
+    mean, std = _by_channel(picture)
+    return np.asarray((brightness - mean) / std)
+
+
+def unscaled(values: Array, picture: Picture) -> Array:
+    """Turns the values that members take back into those from 0 to 1."""
+    mean, std = _by_channel(picture)
+    return np.asarray(values * std + mean)
+
+
 def thumbnail(values: Array, size: int) -> bytes:
-    """A PNG file, from one picture's `brightnesses`."""
+    """Returns a small PNG file of one picture, whose values go from 0 to 1."""
     levels = np.rint(255 * values.clip(0, 1)).astype(np.uint8)
     image = Image.fromarray(levels[0] if len(levels) == 1 else levels.transpose(1, 2, 0))
     return as_png(image.resize((size, size)))
@@ -71,7 +91,7 @@ def _is_large(source: PictureFile, pixels_made: int) -> bool:
 
 
 def _pixels_made(source: PictureFile, picture: Picture, shape: tuple[int, ...]) -> int:
-    """By resizing, across and then down. A header may not tell which way up the picture goes."""
+    """Counts the pixels that resizing makes, for the picture either way up."""
     counts = []
     for width, height in (source.size, source.size[::-1]):
         new_width, new_height = _resized_size((width, height), picture, shape)
@@ -79,8 +99,9 @@ def _pixels_made(source: PictureFile, picture: Picture, shape: tuple[int, ...]) 
     return max(counts)
 
 
-def _resized_size(own: _Size, picture: Picture, shape: tuple[int, ...]) -> _Size:
-    (width, height), size = own, (shape[2], shape[1])
+def _resized_size(original: _Size, picture: Picture, shape: tuple[int, ...]) -> _Size:
+    width, height = original
+    size = (shape[2], shape[1])
     if picture.border:
         most_height, most_width = (picture.resize * 2)[:2]
         ratio = max(width / most_width, height / most_height)
@@ -88,14 +109,15 @@ def _resized_size(own: _Size, picture: Picture, shape: tuple[int, ...]) -> _Size
     elif len(picture.resize) == 2:
         size = (picture.resize[1], picture.resize[0])
     elif picture.resize:
-        size = (picture.resize[0] * width // min(own), picture.resize[0] * height // min(own))
+        shorter = min(original)
+        size = (picture.resize[0] * width // shorter, picture.resize[0] * height // shorter)
     if size[0] * size[1] > MAX_PIXELS:
         raise PictureError("is too long and thin to be resized")
     return size
 
 
 def _fitted(image: Image.Image, picture: Picture, shape: tuple[int, ...]) -> Image.Image:
-    """Resized, and cut to the middle. With a border, it may be smaller than the model's size."""
+    """Resizes a picture and cuts out its middle. One that gets a border may end up smaller."""
     size = _resized_size(image.size, picture, shape)
     width, height = min(shape[2], size[0]), min(shape[1], size[1])
     left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
@@ -103,11 +125,10 @@ def _fitted(image: Image.Image, picture: Picture, shape: tuple[int, ...]) -> Ima
     return resized.crop((left, top, left + width, top + height))
 
 
-def _bordered(values: Array, picture: Picture, shape: tuple[int, ...]) -> Array:
-    """In the middle of the mean colour, rounded to a level of 255, as timm does it."""
+def _bordered(values: Array, colour: Array, shape: tuple[int, ...]) -> Array:
+    """Puts a picture that is smaller than the `shape` in the middle of a border."""
     if values.shape == shape:
         return values
-    colour = np.rint(255 * _by_channel(picture)[0]) / 255
     whole = np.broadcast_to(colour, shape).copy()
     _, height, width = values.shape
     top, left = (shape[1] - height) // 2, (shape[2] - width) // 2

@@ -1,4 +1,8 @@
-"""Rows with named features, some of which may be categories or have gaps."""
+"""Rows with named features, some of which may be categories or have gaps.
+
+In a batch, a category is its position among the feature's categories, or one past them if
+training never saw it. A gap is NaN.
+"""
 
 import math
 import re
@@ -7,96 +11,154 @@ from typing import Any
 
 import numpy as np
 
-from demur.arrays import Floats, is_numbers
+from demur.arrays import Array, is_numbers
 from demur.bundle.schema import Schema
+from demur.core.batch import Batch
 from demur.core.context import Contexts, usable
 from demur.errors import RowError, quoted
 from demur.inputs.categories import Categories
-from demur.inputs.kind import Cells
-from demur.inputs.tensor import TensorInput, as_floats
+from demur.inputs.kind import Cells, InputKind, TensorSpec
+from demur.inputs.tensor import TensorInput
 
 _UNSEEN = "(not seen in training)"
-_HALF = re.compile("[\ud800-\udfff]")  # of a character, which JSON can escape and UTF-8 can't hold
-
+_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # which JSON can escape and UTF-8 can't hold
 _OBJECT = (dict, Mapping)  # a dict is recognised several times faster
 
 
 class TableInput(TensorInput):
+    """A row is an object of features by name, or a list of them in the model's order."""
+
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
         self._names = schema.features or ()
-        self._features, self._imputed = frozenset(self._names), frozenset(schema.imputed_columns)
-        self._required, self._allowed = self._features - schema.imputation.keys(), self._features
+        self._features = frozenset(self._names)
+        self._required_keys = self._features - schema.imputation.keys()
+        self._allowed_keys = self._features
+        self._imputed_columns = frozenset(schema.imputed_columns)
+        self._takes_flat_list = True
         self.categories = {
             column: Categories(schema.categories[name])
             for column, name in enumerate(self._names)
             if name in schema.categories
         }
-        self._takes_flat, self.needs_given = True, bool(self.categories)
-        self.takes_numbers = not self.categories
-        if flags := len(schema.imputation):  # of the gaps, which are the members' last input
-            self._layout.append((slice(self.width, None), np.dtype("float32"), (-1, flags)))
+        self.keeps_sent_rows = bool(self.categories)
+        self.takes_flat_numbers = not self.categories
 
-    @staticmethod
-    def takes(schema: Schema) -> bool:
+    @classmethod
+    def takes(cls, schema: Schema) -> bool:
         return bool(schema.features)
 
-    def flatten(self, row: Any, index: int) -> Sequence[Any]:
+    def _flatten(self, row: Any, index: int) -> Sequence[Any]:
         if isinstance(row, _OBJECT):
-            if self._required <= row.keys() <= self._allowed:
+            if self._required_keys <= row.keys() <= self._allowed_keys:
                 return list(map(row.get, self._names))
         elif self.width > 1 and not isinstance(row, list | tuple):
             message = f"Row {index} must be an array or an object. For a single row, send [row]."
             raise RowError(message, row=index)
-        return super().flatten(row, index)
+        return super()._flatten(row, index)
 
-    def read_numbers(self, rows: object) -> Floats | None:
+    def _number(self, value: object, row: int, column: int) -> float:
+        if column in self._imputed_columns:
+            if value is None:
+                return math.nan
+            if isinstance(value, float) and math.isnan(value):
+                raise self._fault(row, column, "is NaN. For a missing value, send null")
+        if isinstance(value, bool | np.bool_) and self._names[column] in self.schema.flags:
+            return float(value)
+        if value is None or column not in self.categories:
+            return super()._number(value, row, column)
+        is_plain = isinstance(value, str | int | float | np.generic)
+        if is_plain and not _HALF_A_CHARACTER.search(str(value)):
+            return self.categories[column].code(str(value))
+        raise self._fault(row, column, f"is {quoted(value)}. Send a category's name")
+
+    def _keys_meant(self, row: Mapping[Any, Any]) -> Sequence[str]:
+        if row.keys() & self._input_names and not row.keys() & self._features:
+            return super()._keys_meant(row)
+        return self._names
+
+    def read_numbers(self, rows: object, *, forgiving: bool = False) -> Batch | None:
         if not isinstance(rows, dict):
-            return super().read_numbers(rows)
-        if self.needs_given or rows.keys() != self._features:
+            return super().read_numbers(rows, forgiving=forgiving)
+        if self.keeps_sent_rows or rows.keys() != self._features:
             return None
         columns = [rows[name] for name in self._names]
-        if not all(is_numbers(it) and it.shape == (len(columns[0]),) for it in columns):
+        if not all(is_numbers(column) and column.shape == (len(columns[0]),) for column in columns):
             return None
-        return as_floats([it[:, None] for it in columns])
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            matrix = np.stack(columns, axis=1, dtype=np.float64)
+        return self.from_flat(matrix, forgiving=forgiving)
 
-    def accept_context(self, columns: Sequence[str]) -> None:
-        self.context_columns, self._allowed = columns, self._features.union(columns)
+    def tensor_specs(self) -> list[TensorSpec]:
+        """Describes a tensor for each feature where some are text, since a tensor has one type."""
+        if not self.categories:
+            return super().tensor_specs()
+        return [
+            TensorSpec(name=name, dtype="text" if name in self.schema.categories else "float32")
+            for name in self._names
+        ]
+
+    def read_tensors(self, tensors: Mapping[str, Array], *, forgiving: bool = False) -> Batch:
+        one_value_a_row = all(tensor.size == len(tensor) for tensor in tensors.values())
+        if one_value_a_row and tensors.keys() & self._features:
+            by_feature = {name: tensor.ravel() for name, tensor in tensors.items()}
+            return self.read_arrays(by_feature, forgiving=forgiving)
+        return super().read_tensors(tensors, forgiving=forgiving)
+
+    def imputed(self, batch: Batch, row: int) -> list[str]:
+        (values,) = self.flat(batch.take(slice(row, row + 1)))
+        return [self._names[column] for column in np.flatnonzero(np.isnan(values))]
+
+    def from_other_version(self, batch: Batch, other: InputKind) -> Batch:
+        """Numbers each category anew, since the other version may have learnt other ones."""
+        rows = other.flat(batch).copy()
+        for column, categories in self.categories.items():
+            names = other.schema.categories[self._names[column]]
+            new_codes = np.array([*map(categories.code, names), categories.unknown])
+            known = ~np.isnan(rows[:, column])
+            rows[known, column] = new_codes[rows[known, column].astype(int)]
+        return self.from_flat(rows, batch.contexts)
+
+    def expect_context(
+        self, columns: Sequence[str], amounts: Sequence[str], time_column: str | None
+    ) -> None:
+        """Also lets a row hold its context beside its features."""
+        super().expect_context(columns, amounts, time_column)
+        self.context_columns = columns
         self.context_features = [name for name in columns if name in self._features]
-        self.needs_given |= bool(columns)
+        self._allowed_keys = self._features.union(columns)
+        self.keeps_sent_rows |= bool(columns)
 
-    def _context_in(self, rows: Floats, given: Sequence[Any]) -> Contexts:
-        found: list[dict[str, Any]] = [{} for _ in range(len(rows))]
+    def _inline_contexts(self, batch: Batch) -> Contexts:
+        contexts: list[dict[str, Any]] = [{} for _ in range(batch.row_count)]
         for name in self.context_columns:
-            for own, row in zip(found, given, strict=False):
+            for context, row in zip(contexts, batch.sent, strict=False):
                 if isinstance(row, _OBJECT) and name in row:
-                    own[name] = row[name]
+                    context[name] = row[name]
         for name in self.context_features:
-            values = rows[:, self._names.index(name)].tolist()
-            names = dict(enumerate(self.schema.categories.get(name, ())))
-            for own, value in zip(found, values, strict=True):
-                if name not in usable(own):
-                    own[name] = names.get(value) if names else value
-        return found
+            values = self.flat(batch)[:, self._names.index(name)].tolist()
+            categories = dict(enumerate(self.schema.categories.get(name, ())))
+            for context, value in zip(contexts, values, strict=True):
+                if name not in usable(context):
+                    context[name] = categories.get(value) if categories else value
+        return contexts
 
-    def as_instance(self, cells: Cells) -> Any:
-        flat = all(len(item.shape) < 2 for item in self.schema.inputs)
-        return self.shown(cells) if flat else super().as_instance(cells)
-
-    def cells(self, rows: Floats, given: Sequence[Any]) -> list[Cells]:
-        """Categories are text. Only `given` knows that of one which training never saw."""
-        table = super().cells(rows, given)
+    def cells(self, batch: Batch) -> list[Cells]:
+        """Keeps categories as text, with the caller's own word for one that training never saw."""
+        table = super().cells(batch)
         for column, categories in self.categories.items():
             names = self.schema.categories[self._names[column]]
             for index, row in enumerate(table):
-                if row[column] == categories.unknown:
-                    sent = self.flatten(given[index], index)[column] if given else _UNSEEN
-                    row[column] = str(sent)
-                elif not math.isnan(row[column]):
-                    row[column] = names[int(row[column])]
+                code = row[column]
+                if code == categories.unknown and batch.sent:
+                    row[column] = str(self._flatten(batch.sent[index], index)[column])
+                elif code == categories.unknown:
+                    row[column] = _UNSEEN
+                elif not math.isnan(code):
+                    row[column] = names[int(code)]
         return table
 
-    def from_cells(self, table: list[Cells]) -> Floats:
+    def from_cells(self, table: list[Cells]) -> Batch:
         table = [list(row) for row in table]
         for column, categories in self.categories.items():
             for row in table:
@@ -104,20 +166,7 @@ class TableInput(TensorInput):
                     row[column] = categories.code(row[column])
         return super().from_cells(table)
 
-    def _number(self, value: object, row: int, column: int) -> float:
-        if column in self._imputed:
-            if value is None:
-                return math.nan
-            if isinstance(value, float) and math.isnan(value):
-                raise self._wrong(row, column, "is NaN. For a missing value, send null")
-        if isinstance(value, bool | np.bool_) and self._names[column] in self.schema.flags:
-            return float(value)
-        if value is None or column not in self.categories:
-            return super()._number(value, row, column)
-        if isinstance(value, str | int | float | np.generic) and not _HALF.search(str(value)):
-            return self.categories[column].code(str(value))
-        raise self._wrong(row, column, f"is {quoted(value)}. Send a category's name")
-
-    def _keys_meant(self, row: Mapping[Any, Any]) -> Sequence[str]:
-        by_input = row.keys() & self._inputs and not row.keys() & self._features
-        return super()._keys_meant(row) if by_input else self._names
+    def as_instance(self, cells: Cells) -> Any:
+        if all(len(item.shape) < 2 for item in self.schema.inputs):
+            return self.named_cells(cells)
+        return super().as_instance(cells)

@@ -1,5 +1,6 @@
 """An answer as the journal stores it, and what it adds to the totals."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -7,10 +8,11 @@ from typing import Any
 
 import msgspec
 
-from demur.arrays import Floats
+from demur.core.batch import Batch
 from demur.core.context import Contexts
 from demur.core.pieces import encoded, pieces
 from demur.core.replies import DECISIONS, STOPS, Prediction, Reply
+from demur.core.results import Answers
 from demur.errors import DemurError, LimitError, NotFoundError, quoted
 from demur.inputs.kind import Cells, InputKind
 from demur.journal import versions
@@ -36,8 +38,10 @@ class _Undecoded(msgspec.Struct):
 
 
 @dataclass(slots=True)
-class Answer:
-    reply: Reply
+class Entry:
+    """One request on its way into the journal. Storing it replaces `answers` by the final ones."""
+
+    answers: Answers
     inputs: bytes
     contexts: Contexts = ()
     sightings: Sequence[Sighting] = ()
@@ -45,33 +49,26 @@ class Answer:
 
 @dataclass
 class Stored:
-    """What to send for each answer, and the decisions among those that were new."""
+    """What to send for each entry, and the counts of the rows that were new."""
 
-    results: list[Reply | DemurError]
-    decisions: list[int]
-    stops: Counter[str]  # rows, by the reason
+    to_send: list[Answers | DemurError]
+    decisions: list[int]  # in the order of DECISIONS
+    stops: Counter[str]  # by the reason's code
 
 
-def stored_inputs(
-    kind: InputKind,
-    rows: Floats,
-    given: Sequence[Any],
-    bad: Collection[int] = (),
-    most_bytes: int = MOST_BYTES,
-) -> bytes:
-    """JSON, in which a gap is null, and a `bad` row is empty."""
-    if len(rows) == 1 and not bad:
-        return msgspec.json.encode(kind.cells(rows, given))
-
-    def cells(some: range) -> list[Cells]:
-        table = kind.cells(rows[some.start : some.stop], given[some.start : some.stop])
-        return (
-            [it * (row not in bad) for row, it in zip(some, table, strict=True)] if bad else table
-        )
-
+def stored_inputs(kind: InputKind, batch: Batch, most_bytes: int = MOST_BYTES) -> bytes:
+    """Encodes a batch's rows as JSON, in which a gap is null, and a bad row is empty."""
+    bad_rows = batch.faults or ()
+    if batch.row_count == 1 and not bad_rows:
+        return msgspec.json.encode(kind.cells(batch))
     parts, size = [], 0
-    for some in pieces(range(len(rows)), kind.width):
-        parts += encoded([cells(some)])
+    for rows in pieces(range(batch.row_count), kind.width):
+        table = kind.cells(batch.take(slice(rows.start, rows.stop)))
+        if bad_rows:
+            table = [
+                [] if row in bad_rows else cells for row, cells in zip(rows, table, strict=True)
+            ]
+        parts += encoded([table])
         size += len(parts[-1])
         if size > most_bytes:
             raise too_large_to_store(most_bytes)
@@ -79,6 +76,7 @@ def stored_inputs(
 
 
 def too_large_to_store(most_bytes: int) -> LimitError:
+    """Returns the refusal of a request whose entry is too large."""
     return LimitError(
         f"The journal stores at most {most_bytes:,} bytes of one request's rows and reply, which "
         "it keeps as JSON. Send the rows in parts."
@@ -86,7 +84,7 @@ def too_large_to_store(most_bytes: int) -> LimitError:
 
 
 def circumstances(in_force: InForce, state: versions.Locked, now: float) -> dict[str, Any]:
-    """The columns of `answers` that say by whom, when and in what state it was given."""
+    """Returns the columns of `answers` that say by whom, when and in what state it was given."""
     version = in_force.version
     return {
         "model": version.model,
@@ -98,64 +96,76 @@ def circumstances(in_force: InForce, state: versions.Locked, now: float) -> dict
     }
 
 
-def note_gate_decisions(predictions: Sequence[Prediction]) -> None:
-    """Before any stop has its say."""
-    for prediction in predictions:
-        prediction.gate_decision = prediction.gate_decision or prediction.decision
+def under_stops(
+    answers: Answers, in_force: InForce, contexts: Contexts, stale: Collection[int] = ()
+) -> Answers:
+    """Holds back the stopped rows. Where there are none, it returns the same answers."""
+    if not (in_force or stale):
+        return answers
+    return answers.held_back(in_force.rows(contexts, len(answers.predictions), stale))
 
 
-def hold_back(reply: Reply, in_force: InForce, own: Contexts, stale: Collection[int] = ()) -> bool:
-    """Says whether any row is stopped."""
-    stopped = in_force.rows(own, len(reply.predictions), stale)
-    stopped.hold_back(reply.predictions)
-    return bool(stopped)
+def with_widening(answers: Answers, widening: float | None) -> Answers:
+    """Sizes the intervals by what outcomes have shown. `widening` is None unless they adapt."""
+    return answers if widening is None else answers.widened(math.exp(widening))
 
 
-def counts_of(version: Version, said: Sequence[Prediction]) -> dict[str, int]:
-    decided = [prediction.decision for prediction in said]
+def counts_of(version: Version, predictions: Sequence[Prediction]) -> dict[str, int]:
+    """Returns what these rows add to their version's totals."""
+    decisions = [prediction.decision for prediction in predictions]
     return {
-        "rows": len(said),
-        "trades": [prediction.gate_decision for prediction in said].count("trade"),
-        "reviews_open": sum(map(decided.count, version.for_a_person)),
+        "rows": len(predictions),
+        "trades": [prediction.gate_decision for prediction in predictions].count("trade"),
+        "reviews_open": sum(map(decisions.count, version.for_a_person)),
     }
 
 
-def sums_of(version: Version, said: list[Prediction]) -> dict[str, Any]:
-    signals = [version.task.sent_disagreement(one) for one in said if one.mean is not None]
-    decided = [one.decision for one in said]
-    sums = {column: decided.count(decision) for decision, column in TALLY_COLUMNS.items()}
-    return sums | {"measured": len(signals), "disagreement": float(sum(signals))}
+def sums_of(version: Version, predictions: Sequence[Prediction]) -> dict[str, Any]:
+    """Returns what these rows add to the tally of their hour."""
+    decisions = [prediction.decision for prediction in predictions]
+    disagreements = [
+        version.task.head.sent_disagreement(prediction)
+        for prediction in predictions
+        if prediction.mean is not None
+    ]
+    sums = {column: decisions.count(decision) for decision, column in TALLY_COLUMNS.items()}
+    return sums | {"measured": len(disagreements), "disagreement": float(sum(disagreements))}
 
 
 def decisions_in(sums: dict[str, Any]) -> list[int]:
+    """Picks the count of each decision out of `sums_of`."""
     return [sums[column] for column in TALLY_COLUMNS.values()]
 
 
 def stops_in(predictions: Sequence[Prediction]) -> Counter[str]:
-    return Counter(why.code for said in predictions for why in said.reasons if why.code in STOPS)
+    """Counts the rows that each kind of stop holds back."""
+    reasons = (reason for prediction in predictions for reason in prediction.reasons)
+    return Counter(reason.code for reason in reasons if reason.code in STOPS)
 
 
 def undecoded_rows(reply: bytes) -> list[msgspec.Raw]:
-    """For `decode_prediction`. A reply may hold thousands, of which few are wanted."""
+    """Splits a stored reply for `decode_prediction`, since few of its rows may be wanted."""
     return msgspec.json.decode(reply, type=_Undecoded).predictions
 
 
 def undecoded_inputs(inputs: bytes) -> list[msgspec.Raw]:
-    """For `decode_cells`. All at once, they would take many times the room of their JSON."""
+    """Splits stored inputs for `decode_cells`, since decoded they take many times the room."""
     return msgspec.json.decode(inputs, type=list[msgspec.Raw])
 
 
 def remaining(reply: bytes) -> dict[int, Prediction]:
-    """By row, those that weren't removed."""
+    """Returns a stored reply's predictions by row, without those that were removed."""
     rows = enumerate(undecoded_rows(reply))
-    return {row: decode_prediction(it) for row, it in rows if it != REMOVED}
+    return {row: decode_prediction(stored) for row, stored in rows if stored != REMOVED}
 
 
 def unknown(model: str, id: str) -> NotFoundError:
+    """Returns the error for an id that the journal lacks."""
     return NotFoundError(
         f"The journal has no answer from {quoted(model)} with the id {quoted(id)}."
     )
 
 
 def removed(id: str, row: int) -> NotFoundError:
+    """Returns the error for a row that the journal no longer has."""
     return NotFoundError(f"Row {row} of the answer {quoted(id)} was erased or pruned.")

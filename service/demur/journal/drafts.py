@@ -8,9 +8,9 @@ import contextlib
 import math
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import sqlalchemy as sa
 
@@ -21,6 +21,7 @@ from demur.journal.storage.database import SLICE_ROWS, Database
 from demur.journal.storage.sql_tables import answers, drafts
 from demur.journal.versions import Version
 
+T = TypeVar("T")
 # Work that pauses after each transaction, so that its thread can take turns at other work.
 Steps: TypeAlias = Iterator[None]
 
@@ -37,6 +38,7 @@ class Draft:
 
 
 def begin(database: Database, version: Version) -> Draft:
+    """Reserves a key for an answer that will be stored later."""
     now = time.time()
     # The key of a row that is deleted at once, since neither database gives a key twice.
     blank = {"inputs": b"", "reply": b"", "outcomes_seen": 0, "tripped": False}
@@ -54,7 +56,7 @@ def begin(database: Database, version: Version) -> Draft:
 
 @contextlib.contextmanager
 def adding_to(database: Database, draft: Draft) -> Iterator[sa.Connection]:
-    """A slice, during which nobody can discard the draft."""
+    """Opens a short transaction, during which nobody can discard the draft."""
     touching = drafts.update().filter_by(answer=draft.answer).values(touched_at=time.time())
     with database.slice() as connection:
         if not connection.execute(touching.where(drafts.c.touched_at.is_not(None))).rowcount:
@@ -66,11 +68,12 @@ def adding_to(database: Database, draft: Draft) -> Iterator[sa.Connection]:
 
 
 def end(connection: sa.Connection, draft: Draft) -> None:
+    """Forgets a draft, so that whatever is stored under its key counts."""
     connection.execute(drafts.delete().filter_by(answer=draft.answer))
 
 
 def discard(database: Database, draft: Draft) -> Steps:
-    """Unless its answer has been stored. If this is interrupted, `sweep` finishes it."""
+    """Deletes a draft whose answer wasn't stored. If this is interrupted, `sweep` finishes it."""
     closing = drafts.update().filter_by(answer=draft.answer).values(touched_at=None)
     with database.slice() as connection:
         if not connection.execute(closing).rowcount:
@@ -90,7 +93,7 @@ def sweep(database: Database) -> Steps:
 
 
 def erase(database: Database, model: str | None) -> None:
-    """Any draft may hold a person's rows. A request that is still being stored gets 503."""
+    """Discards a model's drafts, since any may hold a person's rows. Their requests get 503."""
     for draft in _untouched_since(database, math.inf):
         if model in (None, draft.model):
             finish(discard(database, draft))
@@ -98,8 +101,27 @@ def erase(database: Database, model: str | None) -> None:
 
 
 def finish(steps: Steps) -> None:
+    """Takes all the steps at once."""
     for _ in steps:
         pass
+
+
+def advance(steps: Generator[None, None, T]) -> T | None:
+    """Takes one step. After the last one, it returns their result."""
+    try:
+        next(steps)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    return None
+
+
+def result_of(steps: Generator[None, None, T]) -> T:
+    """Takes all the steps at once, and returns their result."""
+    result = None
+    while result is None:
+        result = advance(steps)
+    return result
 
 
 def _untouched_since(database: Database, since: float) -> list[Draft]:
@@ -112,10 +134,12 @@ def _untouched_since(database: Database, since: float) -> list[Draft]:
 
 
 def _delete_a_slice(database: Database, table: sa.Table, draft: Draft) -> bool:
-    """Says whether more is left."""
-    own, position = table.c.answer == draft.answer, table.c.position
+    """Deletes some of a draft's records, and says whether more are left."""
+    of_draft = table.c.answer == draft.answer
+    position = table.c.position
     with database.slice() as connection:
-        beyond = sa.select(position).where(own).order_by(position).offset(SLICE_ROWS).limit(1)
+        beyond = sa.select(position).where(of_draft).order_by(position).offset(SLICE_ROWS).limit(1)
         last = connection.scalar(beyond)
-        connection.execute(table.delete().where(own if last is None else own & (position <= last)))
+        in_slice = of_draft if last is None else of_draft & (position <= last)
+        connection.execute(table.delete().where(in_slice))
     return last is not None

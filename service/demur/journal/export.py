@@ -1,7 +1,9 @@
 """Exports the journal as a table: a line for each row that a model answered, or for each event."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ import sqlalchemy as sa
 from demur.core.context import Context
 from demur.core.names import loose
 from demur.core.replies import Prediction
+from demur.core.results import Results
 from demur.errors import DataError, quoted
 from demur.files import predictions
 from demur.files.tables.write import write_table
@@ -21,6 +24,7 @@ from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.times import timestamp
 from demur.journal.versions import Version
+from demur.parts import in_parts
 
 _ANSWERS_AT_ONCE = 64
 _FIRST = {"id": str, "row": int, "time": str, "version": str, "sha256": str}
@@ -29,6 +33,13 @@ _AMENDMENTS = "amendments"
 _VERDICTS = "verdict_history"
 _EVENT = ("time", "who", "via", "action", "model", "version", "why")
 _EVENTS_AT_ONCE = 1000
+
+
+class _Line(NamedTuple):
+    """One row's cells, but for those that its prediction will give."""
+
+    cells: dict[str, Any]
+    prediction: Prediction | None
 
 
 class _Layout:
@@ -42,8 +53,8 @@ class _Layout:
         self, version: Version, labelled: bool, keys: Sequence[str], histories: Sequence[str]
     ) -> None:
         self.version = version
-        self.outputs = predictions.kinds(version.task)
-        inputs = version.input.columns
+        self.outputs = predictions.column_types(version.layout)
+        inputs = version.input.cell_types
         reserved = () if labelled else {*_FIRST, *_LAST, *self.outputs, *histories}
         self.features = [f"input_{name}" if name in reserved else name for name in inputs]
         taken = {*reserved, *self.features}
@@ -149,15 +160,21 @@ def _lines(
         if not page:
             break
         last_key = keys[-1]
-        for answer in page:
-            yield from _lines_of_answer(layouts[answer.version_key], answer, records, labelled)
+        for key, of_version in itertools.groupby(page, key=attrgetter("version_key")):
+            layout = layouts[key]
+            lines = (
+                line
+                for answer in of_version
+                for line in _lines_of_answer(layout, answer, records, labelled)
+            )
+            yield from _with_outputs(layout, lines)
     if labelled and last_key == 0:
         raise DataError("No row has an outcome yet, so there are no labelled rows.")
 
 
 def _lines_of_answer(
     layout: _Layout, answer: sa.Row[Any], records: _Records, labelled: bool
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[_Line]:
     reply = {} if labelled else answers.remaining(answer.reply)
     for position, cells in enumerate(answers.decode_inputs(answer.inputs)):
         place = answer.key, position
@@ -178,7 +195,24 @@ def _lines_of_answer(
             if place in records.amendments:
                 line[_AMENDMENTS] = records.amendments[place]
         if position in reply or (outcome and cells):
-            yield line
+            yield _Line(line, reply.get(position))
+
+
+def _with_outputs(layout: _Layout, lines: Iterable[_Line]) -> Iterator[dict[str, Any]]:
+    """Adds the columns of each line's prediction, which are rendered many lines at a time."""
+    reply_layout = layout.version.layout
+    for some in in_parts(lines):
+        stored = [line.prediction for line in some if line.prediction]
+        outputs: Iterator[tuple[Any, ...]] = iter(())
+        if stored:
+            results = Results.of_predictions(reply_layout.fields, stored)
+            outputs = predictions.as_lines(
+                reply_layout, predictions.as_table(reply_layout, results)
+            )
+        for line in some:
+            if line.prediction:
+                line.cells.update(zip(layout.outputs, next(outputs), strict=True))
+            yield line.cells
 
 
 def _by_row(
@@ -202,14 +236,12 @@ def _prediction_cells(
     layout: _Layout, answer: sa.Row[Any], position: int, prediction: Prediction
 ) -> dict[str, Any]:
     version = layout.version
-    outputs = predictions.cells(version.task, prediction)
     return {
         "id": answer.id.decode(),
         "row": position,
         "time": timestamp(answer.time),
         "version": version.version,
         "sha256": version.sha256,
-        **dict(zip(layout.outputs, outputs, strict=True)),
         "gate_decision": prediction.gate_decision,
     }
 

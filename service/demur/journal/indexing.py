@@ -7,9 +7,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from demur.core.replies import Reply
+from demur.core.results import Answers
 from demur.journal import contexts, states
-from demur.journal.answers import Answer
+from demur.journal.answers import Entry
 from demur.journal.storage import terms
 from demur.journal.storage.database import SLICE_ROWS
 from demur.journal.versions import Version
@@ -31,11 +31,11 @@ class BySubgroup:
         states.count(connection, version.key, Counter(self.rows), Counter(self.trades))
 
 
-def rows_to_write(version: Version, answer: Answer) -> int:
+def rows_to_write(version: Version, entry: Entry) -> int:
     """Bounds the records that storing an answer writes, in all tables and under any stops."""
-    predictions = answer.reply.predictions
-    row_contexts = answer.contexts
-    rows = len(predictions) + len(answer.sightings) + sum(map(len, row_contexts))
+    predictions = entry.answers.predictions
+    row_contexts = entry.contexts
+    rows = len(predictions) + len(entry.sightings) + sum(map(len, row_contexts))
     # A stop makes a row abstain, which opens a case only where every abstention does.
     all_may_be_held = "abstain" in version.for_a_person
     for row, prediction in enumerate(predictions):
@@ -49,44 +49,44 @@ def _rows_of_a_case(keys: int) -> int:
     return 1 + (1 + keys) * terms.MOST_OF_A_VALUE
 
 
-def held_rows(version: Version, reply: Reply) -> list[int]:
+def held_rows(version: Version, answers: Answers) -> list[int]:
     """Returns the rows that open a case."""
     for_a_person = version.for_a_person
     return [
         row
-        for row, prediction in enumerate(reply.predictions)
+        for row, prediction in enumerate(answers.predictions)
         if prediction.decision in for_a_person
     ]
 
 
 def context_rows(
-    version: Version, key: int, answer: Answer, by_subgroup: BySubgroup
+    version: Version, key: int, entry: Entry, by_subgroup: BySubgroup
 ) -> Iterable[tuple[Any, ...]]:
     """Returns the rows for `inserts.add_contexts`, and adds the answer to `by_subgroup`."""
-    if not answer.contexts:
+    if not entry.contexts:
         return ()
-    predictions = answer.reply.predictions
-    numbers = version.subgroups.of(answer.contexts, len(predictions)).tolist()
+    predictions = entry.answers.predictions
+    numbers = version.subgroups.of(entry.contexts, len(predictions)).tolist()
     traded_in = [
         number if prediction.gate_decision == "trade" else None
         for number, prediction in zip(numbers, predictions, strict=True)
     ]
     by_subgroup.rows += numbers
     by_subgroup.trades += filter(None, traded_in)
-    return contexts.as_rows(version.model, key, answer.contexts, traded_in)
+    return contexts.as_rows(version.model, key, entry.contexts, traded_in)
 
 
 def case_term_rows(
-    model: str, key: int, answer: Answer, rows: Iterable[int]
+    model: str, key: int, entry: Entry, rows: Iterable[int]
 ) -> Iterator[tuple[Any, ...]]:
     """Yields the rows for `inserts.add_case_terms`."""
     for row in rows:
-        context = answer.contexts[row] if answer.contexts else {}
-        for term in terms.of_case(model, answer.reply.id, context):
+        context = entry.contexts[row] if entry.contexts else {}
+        for term in terms.of_case(model, entry.answers.id, context):
             yield key, row, term, False
 
 
-def cases_by_slice(answer: Answer, rows: Iterable[int]) -> Iterator[list[int]]:
+def cases_by_slice(entry: Entry, rows: Iterable[int]) -> Iterator[list[int]]:
     """Cuts rows into groups whose cases fit in one slice."""
-    most_keys = max(map(len, answer.contexts), default=0)
+    most_keys = max(map(len, entry.contexts), default=0)
     return in_parts(sorted(rows), SLICE_ROWS // _rows_of_a_case(most_keys))

@@ -5,7 +5,6 @@ its transaction begins. A last transaction checks that the stops haven't changed
 answer with its cases. Until then, nobody can find any of it.
 """
 
-import copy
 import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable
@@ -13,20 +12,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
-import msgspec
 import sqlalchemy as sa
 
-from demur.core.replies import Reply, as_json
+from demur.core.results import Answers, Stopped
 from demur.errors import BusyError
 from demur.journal import answers, drafts, indexing, recent_rows, retries, stored_answers, versions
-from demur.journal.answers import Answer, Stored
+from demur.journal.answers import Entry, Stored
 from demur.journal.drafts import Draft, Steps
-from demur.journal.feedback.widening import widen
 from demur.journal.stops import Guard, InForce
 from demur.journal.storage import driver, inserts, sql_tables
 from demur.journal.storage.database import SLICE_ROWS, Database
 from demur.journal.storage.sql_tables import case_terms
-from demur.pipeline.stops import Stopped
 
 Storing: TypeAlias = Generator[None, None, Stored]  # steps, as those of a draft
 _Insert: TypeAlias = Callable[[Database, sa.Connection, list[tuple[Any, ...]]], None]
@@ -36,9 +32,9 @@ _MOST_DECISIONS = 5
 
 @dataclass
 class _Decided:
-    """A reply under the stops and the widening that held a moment ago."""
+    """An entry's answers under the stops and the widening that held a moment ago."""
 
-    reply: Reply
+    answers: Answers
     in_force: InForce
     state: versions.Locked
     held: list[int]  # the rows that open a case
@@ -52,52 +48,51 @@ class _IdTakenError(Exception):
     pass
 
 
-def store(database: Database, guard: Guard, answer: Answer) -> Storing:
-    """Steps that are never finished leave a draft, which is swept later."""
+def store(database: Database, guard: Guard, entry: Entry) -> Storing:
+    """Stores an entry in steps. If they are never finished, its draft is swept later."""
     with database.transaction() as connection:
-        is_retry = retries.used_ids(connection, guard.version.model, [answer])
+        is_retry = retries.used_ids(connection, guard.version.model, [entry])
     if not is_retry:
         yield from drafts.sweep(database)
         draft = drafts.begin(database, guard.version)
         try:
-            return (yield from _store_new(database, guard, answer, draft))
+            return (yield from _store_new(database, guard, entry, draft))
         except _IdTakenError:
             yield from drafts.discard(database, draft)
         except BusyError:
             yield from drafts.discard(database, draft)
             raise
-    result = yield from retries.repeat(database, guard, answer)
-    return Stored([result], [0] * len(answers.TALLY_COLUMNS), Counter())
+    result = yield from retries.repeat(database, guard, entry)
+    return Stored(to_send=[result], decisions=[0] * len(answers.TALLY_COLUMNS), stops=Counter())
 
 
-def _store_new(database: Database, guard: Guard, answer: Answer, draft: Draft) -> Storing:
+def _store_new(database: Database, guard: Guard, entry: Entry, draft: Draft) -> Storing:
     version, stale = guard.version, set[int]()
     a_slice = partial(drafts.adding_to, database, draft)
     for some in recent_rows.stale_rows_by_slice(
-        database, a_slice, version, answer.sightings, draft.time
+        database, a_slice, version, entry.sightings, draft.time
     ):
         stale |= some
         yield
-    answers.note_gate_decisions(answer.reply.predictions)
-    Stopped(stale).hold_back(answer.reply.predictions)
+    entry.answers = entry.answers.held_back(Stopped(stale=stale))
     by_subgroup = indexing.BySubgroup()
-    cells = indexing.context_rows(version, draft.answer, answer, by_subgroup)
+    cells = indexing.context_rows(version, draft.answer, entry, by_subgroup)
     yield from _add(database, draft, inserts.add_contexts, cells)
 
     indexed = set[int]()
     for _ in range(_MOST_DECISIONS):
-        decided = _decide(database, guard, answer)
+        decided = _decide(database, guard, entry)
         yield
-        yield from _drop_case_terms(database, draft, answer, indexed.difference(decided.held))
+        yield from _drop_case_terms(database, draft, entry, indexed.difference(decided.held))
         lacking = [row for row in decided.held if row not in indexed]
-        found = indexing.case_term_rows(version.model, draft.answer, answer, lacking)
-        yield from _add(database, draft, inserts.add_case_terms, found)
+        terms = indexing.case_term_rows(version.model, draft.answer, entry, lacking)
+        yield from _add(database, draft, inserts.add_case_terms, terms)
         indexed = set(decided.held)
         try:
-            stored = _commit(database, guard, answer, draft, decided, by_subgroup)
+            stored = _commit(database, guard, entry, draft, decided, by_subgroup)
         except _StopsChangedError:
             continue
-        answer.reply = decided.reply
+        entry.answers = decided.answers
         return stored
     raise BusyError("The model's halts kept changing while this request was being stored. Retry.")
 
@@ -111,45 +106,44 @@ def _add(database: Database, draft: Draft, insert: _Insert, rows: Iterable[Any])
 
 
 def _drop_case_terms(
-    database: Database, draft: Draft, answer: Answer, rows: Collection[int]
+    database: Database, draft: Draft, entry: Entry, rows: Collection[int]
 ) -> Steps:
-    own = case_terms.delete().filter_by(answer=draft.answer)
-    for some in indexing.cases_by_slice(answer, rows):
+    deleting = case_terms.delete().filter_by(answer=draft.answer)
+    for some in indexing.cases_by_slice(entry, rows):
         with drafts.adding_to(database, draft) as connection:
-            connection.execute(own.where(case_terms.c.position.in_(some)))
+            connection.execute(deleting.where(case_terms.c.position.in_(some)))
         yield
 
 
-def _decide(database: Database, guard: Guard, answer: Answer) -> _Decided:
-    """On a copy, since a halt may end before the answer is stored."""
+def _decide(database: Database, guard: Guard, entry: Entry) -> _Decided:
+    """Applies today's stops. The entry stays as it is, since a halt may end before the commit."""
     version, table = guard.version, sql_tables.versions
     asking = sa.select(table.c.outcomes, table.c.widening).filter_by(key=version.key)
     with database.transaction() as connection:
         state = versions.Locked(*connection.execute(asking).one())
         in_force = guard.in_force(connection)
-    predictions = list(map(copy.copy, answer.reply.predictions))
-    reply = msgspec.structs.replace(answer.reply, predictions=predictions)
-    answers.hold_back(reply, in_force, answer.contexts)
-    widen(reply, state.widening if version.adaptive else None)
-    return _Decided(reply, in_force, state, indexing.held_rows(version, reply))
+    final = answers.under_stops(entry.answers, in_force, entry.contexts)
+    final = answers.with_widening(final, state.widening if version.adaptive else None)
+    held = indexing.held_rows(version, final)
+    return _Decided(answers=final, in_force=in_force, state=state, held=held)
 
 
 def _commit(
     database: Database,
     guard: Guard,
-    answer: Answer,
+    entry: Entry,
     draft: Draft,
     decided: _Decided,
     by_subgroup: indexing.BySubgroup,
 ) -> Stored:
-    version, reply = guard.version, decided.reply
-    counts = answers.counts_of(version, reply.predictions)
-    sums = answers.sums_of(version, reply.predictions)
+    version, final = guard.version, decided.answers
+    counts = answers.counts_of(version, final.predictions)
+    sums = answers.sums_of(version, final.predictions)
     row: dict[str, Any] = {
         "key": draft.answer,
-        "id": reply.id.encode(),
-        "inputs": answer.inputs,
-        "reply": as_json(reply),
+        "id": final.id.encode(),
+        "inputs": entry.inputs,
+        "reply": final.as_json(),
         **answers.circumstances(decided.in_force, decided.state, draft.time),
     }
     with (
@@ -168,4 +162,5 @@ def _commit(
         driver.run(connection, *inserts.tallying(version.key, draft.time, sums))
         by_subgroup.count(connection, version)
         drafts.end(connection, draft)
-    return Stored([reply], answers.decisions_in(sums), answers.stops_in(reply.predictions))
+    stops = answers.stops_in(final.predictions)
+    return Stored(to_send=[final], decisions=answers.decisions_in(sums), stops=stops)

@@ -1,27 +1,26 @@
 """Runs a stored request through a bundle again, and lists what came out differently."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from demur.bundle import repository
+from demur.core.batch import Batch
 from demur.core.context import Context
-from demur.core.replies import BREAKER, HALTED, STALE
+from demur.core.replies import BREAKER, HALTED, STALE, Prediction
+from demur.core.results import Stopped
 from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, DataError
-from demur.heads.task import in_order
 from demur.journal import answers, contexts, stored_answers, versions
 from demur.journal.contexts import Place
-from demur.journal.feedback.widening import widen
 from demur.journal.storage.database import Database
 from demur.journal.stored_answers import StoredAnswer
 from demur.journal.times import timestamp
 from demur.journal.versions import Version
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.stops import Stopped, has_reason
 
 # Members compute in float32, and the order of their sums depends on the batch and the device.
 _RELATIVE = 1e-4
@@ -29,13 +28,13 @@ _OF_A_DEVIATION = 1e-4
 
 
 def replay(database: Database, path: Path, id: str) -> dict[str, Any]:
-    """`path` is a model, which stands for the version that answered, or one of its versions."""
+    """Replays one answer. `path` is a version, or a model to stand for the one that answered."""
     newest = repository.highest(path)
     model = repository.identity(newest)[0]
     with database.transaction() as connection:
         versions.keys_of(connection, model)  # which refuses an unknown one
         with stored_answers.with_id(connection, model, id) as answer:
-            said = contexts.of_answers(connection, [answer.key])
+            row_contexts = contexts.of_answers(connection, [answer.key])
             version = versions.version_at(connection, answer.version_key)
     directory = newest if newest == path else path / version.version
     if not directory.is_dir():
@@ -48,43 +47,75 @@ def replay(database: Database, path: Path, id: str) -> dict[str, Any]:
         "rows": len(answers.remaining(answer.reply)),
         "replayed_with": str(directory),
         "same_bundle": version.is_of(ensemble),
-        "differences": _differences(answer, said, version, ensemble),
+        "differences": _differences(answer, row_contexts, version, ensemble),
     }
 
 
 def _differences(
-    answer: StoredAnswer, said: Mapping[Place, Context], version: Version, ensemble: Ensemble
+    answer: StoredAnswer,
+    row_contexts: Mapping[Place, Context],
+    version: Version,
+    ensemble: Ensemble,
 ) -> list[dict[str, Any]]:
-    """Stops and the adaptive width are taken as they stood at the time."""
-    stored, inputs = answers.remaining(answer.reply), answers.decode_inputs(answer.inputs)
-    names = ensemble.input.columns
-    given = [version.input.shown(inputs[row]) for row in stored]
-    if any(row and row.keys() != set(names) for row in given):
+    stored = answers.remaining(answer.reply)
+    batch = _batch_of(answer, stored, version, ensemble)
+    batch.contexts = [row_contexts.get((answer.key, row), {}) for row in stored]
+    replayed = _answered_as_then(answer, list(stored.values()), batch, ensemble)
+    differences = []
+    for (row, before), after in zip(stored.items(), replayed, strict=True):
+        unequal = _unequal(
+            "", msgspec.to_builtins(before), msgspec.to_builtins(after), _least_variance(before)
+        )
+        for field, then, now in unequal:
+            differences.append({"row": row, "field": field, "stored": then, "replayed": now})
+    return differences
+
+
+def _batch_of(
+    answer: StoredAnswer, stored: Mapping[int, Prediction], version: Version, ensemble: Ensemble
+) -> Batch:
+    """Reads the rows that remain, with their features in the order that `ensemble` takes."""
+    inputs = answers.decode_inputs(answer.inputs)
+    rows = [version.input.named_cells(inputs[row]) for row in stored]
+    names = ensemble.input.cell_types
+    if any(row and row.keys() != set(names) for row in rows):
         raise DataError(f"{ensemble.directory} takes other features than this answer was given.")
-    rows = ensemble.input.from_cells([list(map(row.get, names)) for row in given])
-    then, detail = list(enumerate(stored.values())), any(it.signals for it in stored.values())
+    batch = ensemble.input.from_cells([list(map(row.get, names)) for row in rows])
     # A bad row's values aren't stored, so it can only abstain again.
-    faults = {row: it.reasons[-1].feature or None for row, it in then if not given[row]}
-    own = [said.get((answer.key, row), {}) for row in stored]
-    again = ensemble.reply(ensemble.predict(rows, detail, own, faults or None))
+    faults = {
+        place: prediction.reasons[-1].feature or None
+        for place, prediction in enumerate(stored.values())
+        if not rows[place]
+    }
+    batch.faults = (batch.faults or {}) | faults or None
+    return batch
+
+
+def _answered_as_then(
+    answer: StoredAnswer, stored: Sequence[Prediction], batch: Batch, ensemble: Ensemble
+) -> list[Prediction]:
+    """Answers the rows again, under the stops and the adaptive width that stood at the time."""
 
     def rows_with(code: str) -> list[int]:
-        return [row for row, prediction in then if has_reason(prediction, code)]
+        return [row for row, prediction in enumerate(stored) if prediction.has_reason(code)]
 
-    breaker = range(len(then)) if answer.tripped else rows_with(BREAKER)
-    answers.note_gate_decisions(again.predictions)
-    Stopped(rows_with(STALE), breaker, rows_with(HALTED)).hold_back(again.predictions)
-    widen(again, answer.widening)
-    # Through JSON, as the stored one went.
-    again = answers.decode_reply(msgspec.json.encode(again))
-    found = []
-    for row, *pair in zip(stored, stored.values(), again.predictions, strict=True):
-        variance = in_order(pair[0].total_variance) or 0.0
-        least = min(variance) if isinstance(variance, list) else variance
-        then_said, now_says = map(msgspec.to_builtins, pair)
-        for field, before, after in _unequal("", then_said, now_says, least):
-            found.append({"row": row, "field": field, "stored": before, "replayed": after})
-    return found
+    stopped = Stopped(
+        stale=rows_with(STALE),
+        breaker=range(len(stored)) if answer.tripped else rows_with(BREAKER),
+        halted=rows_with(HALTED),
+    )
+    had_detail = any(prediction.signals for prediction in stored)
+    again = ensemble.predict(batch, detail=had_detail, with_gate_decisions=True)
+    again = answers.with_widening(again.held_back(stopped), answer.widening)
+    # Through JSON, as the stored ones went.
+    return answers.decode_reply(again.as_json()).predictions
+
+
+def _least_variance(prediction: Prediction) -> float:
+    variance = prediction.total_variance or 0.0
+    if isinstance(variance, dict):
+        return min(variance.values())
+    return min(variance) if isinstance(variance, list) else variance
 
 
 def _unequal(path: str, before: Any, after: Any, variance: float) -> Iterator[tuple[str, Any, Any]]:

@@ -4,17 +4,14 @@ import functools
 import itertools
 import time
 from collections import Counter
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sa
 
-from demur.core.replies import Reply, as_json
-from demur.errors import DemurError
-from demur.journal import answers, indexing, recent_rows, retries, versions
-from demur.journal.answers import Answer, Stored
-from demur.journal.feedback.widening import widen
+from demur.journal import answers, drafts, indexing, recent_rows, retries, versions
+from demur.journal.answers import Entry, Stored
 from demur.journal.indexing import BySubgroup
 from demur.journal.stops import Guard
 from demur.journal.storage import driver, inserts
@@ -22,109 +19,123 @@ from demur.journal.storage.database import Database
 from demur.journal.versions import Version
 from demur.pipeline.stale import Sighting
 
+_NO_KEY_YET = 0  # stands for an answer's key, which it gets only when it is inserted
+
 
 @dataclass
 class _Index:
-    """What is stored beside an answer. Each row begins with a stand-in for the answer's key."""
+    """What is stored beside answers. Each record begins with its answer's key."""
 
-    contexts: list[tuple[Any, ...]]
-    cases: list[tuple[Any, ...]]
-    case_terms: list[tuple[Any, ...]]
-    by_subgroup: BySubgroup
+    contexts: list[tuple[Any, ...]] = field(default_factory=list)
+    cases: list[tuple[Any, ...]] = field(default_factory=list)
+    case_terms: list[tuple[Any, ...]] = field(default_factory=list)
+    by_subgroup: BySubgroup = field(default_factory=BySubgroup)
 
 
 def store(
-    database: Database, guard: Guard, group: Sequence[Answer], gives_way: bool = False
+    database: Database, guard: Guard, group: Sequence[Entry], gives_way: bool = False
 ) -> Stored:
-    """Other writers may wait for it, so keep the group small. A heavy one `gives_way` first."""
+    """Applies the stops in force to a group of entries, and stores the new ones.
+
+    Other writers may wait for it, so keep the group small. A heavy one `gives_way` to them first.
+    """
     version = guard.version
-    gated = [prediction for answer in group for prediction in answer.reply.predictions]
-    answers.note_gate_decisions(gated)
-    # All writers wait for one lock. So the answers are counted and indexed ahead of it, as if all
+    # All writers wait for one lock. So the entries are counted and indexed ahead of it, as if all
     # were new and none were stopped, and both are corrected below.
-    hoped_counts, hoped_sums = answers.counts_of(version, gated), answers.sums_of(version, gated)
-    indexes = [_index(version, answer) for answer in group]
+    gated = [prediction for entry in group for prediction in entry.answers.predictions]
+    hoped_counts = answers.counts_of(version, gated)
+    hoped_sums = answers.sums_of(version, gated)
+    indexes = [_index(version, entry) for entry in group]
     tallying = functools.partial(inserts.tallying, version.key, time.time())
-    first = (versions.locking(version.key, **hoped_counts), tallying(hoped_sums), *guard.queries)
-    storing = database.transaction_after(*first, gives_way=gives_way)
-    with storing as (connection, ((locked,), _, *found)):
-        state, now = versions.Locked(*locked), time.time()
-        in_force = guard.in_force(connection, found)
+    opening = (versions.locking(version.key, **hoped_counts), tallying(hoped_sums), *guard.queries)
+
+    with database.transaction_after(*opening, gives_way=gives_way) as (connection, results):
+        (locked,), _, *guard_rows = results
+        now = time.time()
+        in_force = guard.in_force(connection, guard_rows)
         sightings = _first_sightings(connection, version.model, group)
         stale = recent_rows.stale_rows(database, connection, version, sightings, now)
-        shared = answers.circumstances(in_force, state, now)
-        for place, (answer, own) in enumerate(zip(group, stale, strict=True)):
-            reply = answer.reply
-            if (in_force or own) and answers.hold_back(reply, in_force, answer.contexts, own):
-                indexes[place] = _index(version, answer)
-            widen(reply, shared["widening"])
-        are_new = _add(database, connection, version, shared, group, indexes)
+        shared = answers.circumstances(in_force, versions.Locked(*locked), now)
+        any_stops = bool(in_force or any(stale))
+        if any_stops or version.adaptive:
+            for place, (entry, stale_rows) in enumerate(zip(group, stale, strict=True)):
+                held = answers.under_stops(entry.answers, in_force, entry.contexts, stale_rows)
+                is_changed = held is not entry.answers
+                entry.answers = answers.with_widening(held, shared["widening"])
+                if is_changed:
+                    indexes[place] = _index(version, entry)
+
+        are_new = _insert(database, connection, version, shared, group, indexes)
         sums, stops = hoped_sums, Counter[str]()
-        if in_force or any(stale) or not all(are_new):
-            added = itertools.compress(group, are_new)
-            new = [prediction for answer in added for prediction in answer.reply.predictions]
-            sums, stops = answers.sums_of(version, new), answers.stops_in(new)
-            counts = answers.counts_of(version, new)
+        if any_stops or not all(are_new):
+            new_entries = itertools.compress(group, are_new)
+            final = [prediction for new in new_entries for prediction in new.answers.predictions]
+            sums = answers.sums_of(version, final)
+            stops = answers.stops_in(final)
+            counts = answers.counts_of(version, final)
             versions.lock(connection, version.key, **_less(counts, hoped_counts))
             driver.run(connection, *tallying(_less(sums, hoped_sums)))
-    results = [
-        answer.reply if is_new else _all_at_once(retries.repeat(database, guard, answer))
-        for answer, is_new in zip(group, are_new, strict=True)
+
+    to_send = [
+        entry.answers if is_new else drafts.result_of(retries.repeat(database, guard, entry))
+        for entry, is_new in zip(group, are_new, strict=True)
     ]
-    return Stored(results, answers.decisions_in(sums), stops)
+    return Stored(to_send=to_send, decisions=answers.decisions_in(sums), stops=stops)
 
 
 def _first_sightings(
-    connection: sa.Connection, model: str, group: Sequence[Answer]
+    connection: sa.Connection, model: str, group: Sequence[Entry]
 ) -> list[Sequence[Sighting]]:
-    """None of a retry's. Its hashes would take a time by which erasure couldn't find them."""
-    sightings = [answer.sightings for answer in group]
-    if any(sightings) and (used := retries.used_ids(connection, model, group)):
-        return [() if answer.reply.id.encode() in used else answer.sightings for answer in group]
-    return sightings
+    """Leaves out a retry's, whose hashes would take a time by which erasure couldn't find them."""
+    sightings = [entry.sightings for entry in group]
+    if not any(sightings):
+        return sightings
+    used = retries.used_ids(connection, model, group)
+    return [() if entry.answers.id.encode() in used else entry.sightings for entry in group]
 
 
-def _index(version: Version, answer: Answer) -> _Index | None:
-    held = indexing.held_rows(version, answer.reply)
-    if not (held or answer.contexts):
+def _index(version: Version, entry: Entry) -> _Index | None:
+    held = indexing.held_rows(version, entry.answers)
+    if not (held or entry.contexts):
         return None
     by_subgroup = BySubgroup()
     return _Index(
-        contexts=list(indexing.context_rows(version, 0, answer, by_subgroup)),
-        cases=[(0, row, version.model) for row in held],
-        case_terms=list(indexing.case_term_rows(version.model, 0, answer, held)),
+        contexts=list(indexing.context_rows(version, _NO_KEY_YET, entry, by_subgroup)),
+        cases=[(_NO_KEY_YET, row, version.model) for row in held],
+        case_terms=list(indexing.case_term_rows(version.model, _NO_KEY_YET, entry, held)),
         by_subgroup=by_subgroup,
     )
 
 
-def _add(
+def _insert(
     database: Database,
     connection: sa.Connection,
     version: Version,
     shared: dict[str, Any],
-    group: Sequence[Answer],
+    group: Sequence[Entry],
     indexes: Sequence[_Index | None],
 ) -> list[bool]:
-    """Says of each answer whether it was new."""
-    by_id: dict[bytes, Answer] = {}
-    for answer in group:
-        by_id.setdefault(answer.reply.id.encode(), answer)
-    rows = [(id, answer.inputs, as_json(answer.reply)) for id, answer in by_id.items()]
-    by_new_id = inserts.add_answers(database, connection, shared, rows)
-    keys = [by_new_id.pop(answer.reply.id.encode(), None) for answer in group]
-    if new := {key: index for key, index in zip(keys, indexes, strict=True) if key and index}:
-        _add_indexes(database, connection, version, new)
+    """Inserts the entries whose ids are new, and says of each entry whether it was."""
+    first_by_id: dict[bytes, Entry] = {}
+    for entry in group:
+        first_by_id.setdefault(entry.answers.id.encode(), entry)
+    rows = [(id, entry.inputs, entry.answers.as_json()) for id, entry in first_by_id.items()]
+    new_keys = inserts.add_answers(database, connection, shared, rows)
+    keys = [new_keys.pop(entry.answers.id.encode(), None) for entry in group]
+    by_key = {key: index for key, index in zip(keys, indexes, strict=True) if key and index}
+    if by_key:
+        _insert_indexes(database, connection, version, by_key)
     return [key is not None for key in keys]
 
 
-def _add_indexes(
-    database: Database, connection: sa.Connection, version: Version, new: dict[int, _Index]
+def _insert_indexes(
+    database: Database, connection: sa.Connection, version: Version, by_key: dict[int, _Index]
 ) -> None:
-    whole = _Index([], [], [], BySubgroup())
-    for key, index in new.items():
-        whole.contexts += [(key, *row[1:]) for row in index.contexts]
-        whole.cases += [(key, *row[1:]) for row in index.cases]
-        whole.case_terms += [(key, *row[1:]) for row in index.case_terms]
+    whole = _Index()
+    for key, index in by_key.items():
+        whole.contexts += [(key, *record[1:]) for record in index.contexts]
+        whole.cases += [(key, *record[1:]) for record in index.cases]
+        whole.case_terms += [(key, *record[1:]) for record in index.case_terms]
         whole.by_subgroup.add(index.by_subgroup)
     inserts.add_contexts(database, connection, whole.contexts)
     inserts.add_cases(database, connection, whole.cases)
@@ -134,12 +145,3 @@ def _add_indexes(
 
 def _less(counts: dict[str, Any], counted: dict[str, Any]) -> dict[str, Any]:
     return {name: count - counted[name] for name, count in counts.items()}
-
-
-def _all_at_once(steps: Generator[None, None, Reply | DemurError]) -> Reply | DemurError:
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            result: Reply | DemurError = end.value
-            return result

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from demur.core.context import Contexts
 from demur.core.names import loose
+from demur.core.results import Stopped
 from demur.errors import quoted
 from demur.journal import halts, recent_rows
 from demur.journal.storage import driver
@@ -21,7 +22,6 @@ from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import stops
 from demur.journal.versions import Version
 from demur.pipeline.stale import Sighting
-from demur.pipeline.stops import Stopped
 
 WHOLE = 0  # in place of a subgroup's number
 
@@ -29,6 +29,8 @@ _KEYS: driver.Statement = ("SELECT key FROM stops ORDER BY key", ())
 
 
 class Stop(msgspec.Struct, frozen=True):
+    """A trip of the breaker that still stands."""
+
     model: str
     version: str  # whose outcomes tripped the breaker
     time: float
@@ -42,7 +44,7 @@ class Stop(msgspec.Struct, frozen=True):
     spared: frozenset[tuple[str, str]] = frozenset()
 
     def number_in(self, version: Version) -> int | None:
-        """The subgroup that it stops in this version, or WHOLE. None if it stops nothing there."""
+        """Returns the subgroup that it stops in this version, or WHOLE, or None for no rows."""
         if not (self.covers_name(version.model) or self.covers_members(version)):
             return None
         if self.subgroup is None or loose(self.by or "") != loose(version.manifest.by or ""):
@@ -70,7 +72,7 @@ class Stop(msgspec.Struct, frozen=True):
 
 
 def read(connection: sa.Connection) -> dict[int, Stop]:
-    """All of the journal's, by key, oldest first."""
+    """Returns all of the journal's stops by key, oldest first."""
     rows = connection.execute(sa.select(stops).order_by(stops.c.key))
     return {row.key: _decoded(row.content) for row in rows}
 
@@ -81,7 +83,7 @@ def _decoded(content: bytes) -> Stop:
 
 
 def by_subgroup(known: Collection[Stop], version: Version) -> dict[int, Stop]:
-    """The latest stop of each of the version's stopped subgroups, and under WHOLE its own."""
+    """Returns the latest stop of each stopped subgroup, and under WHOLE that of the version."""
     numbered = ((stop.number_in(version), stop) for stop in sorted(known, key=attrgetter("time")))
     return {number: stop for number, stop in numbered if number is not None}
 
@@ -95,7 +97,7 @@ def remove(connection: sa.Connection, key: int) -> None:
 
 
 def change(connection: sa.Connection, key: int, changed: Stop) -> None:
-    """Under a new key, so that the keys alone tell a `Guard` whether anything has changed."""
+    """Stores a stop under a new key, so that the keys alone show a `Guard` any change."""
     remove(connection, key)
     add(connection, changed)
 
@@ -109,13 +111,14 @@ class Guard:
 
     @property
     def queries(self) -> tuple[driver.Statement, driver.Statement]:
-        """For the round trip that begins a transaction. `in_force` takes their rows."""
+        """The queries to send as a transaction begins. `in_force` takes their rows."""
         return _KEYS, halts.asking(self.version.model)
 
     def in_force(
-        self, connection: sa.Connection, found: Sequence[list[Any]] | None = None
+        self, connection: sa.Connection, results: Sequence[list[Any]] | None = None
     ) -> "InForce":
-        stop_rows, halt_rows = found or [driver.run(connection, *query) for query in self.queries]
+        """Returns the stops and halts that hold now. It runs `queries` unless given results."""
+        stop_rows, halt_rows = results or [driver.run(connection, *query) for query in self.queries]
         keys, numbers = self._known
         if [key for (key,) in stop_rows] != keys:
             known = read(connection)
@@ -126,18 +129,20 @@ class Guard:
     def stopped(
         self, database: Database, contexts: Contexts, count: int, sightings: Sequence[Sighting]
     ) -> Stopped:
-        """For rows whose answers won't be stored."""
+        """Finds the stopped rows of a batch whose answers won't be stored."""
         is_large = len(sightings) > recent_rows.SLICE_SIGHTINGS
         a_slice = database.slice if is_large else database.transaction
         stale = set[int]().union(
             *recent_rows.stale_rows_by_slice(database, a_slice, self.version, sightings, None)
         )
-        with database.transaction_after(*self.queries) as (connection, found):
-            in_force = self.in_force(connection, found)
+        with database.transaction_after(*self.queries) as (connection, results):
+            in_force = self.in_force(connection, results)
         return in_force.rows(contexts, count, stale)
 
 
 class InForce(msgspec.Struct, frozen=True):
+    """The stops and halts that hold for one version at one moment."""
+
     version: Version
     subgroups: Collection[int]  # that the breaker has stopped
     halted: halts.Standing
@@ -146,6 +151,7 @@ class InForce(msgspec.Struct, frozen=True):
         return bool(self.subgroups or self.halted)
 
     def rows(self, contexts: Contexts, count: int, stale: Collection[int] = ()) -> Stopped:
+        """Finds which of `count` rows are stopped."""
         breaker: Collection[int] = ()
         if WHOLE in self.subgroups:
             breaker = range(count)
@@ -153,4 +159,4 @@ class InForce(msgspec.Struct, frozen=True):
             numbers = self.version.subgroups.of(contexts, count).tolist()
             breaker = [row for row, number in enumerate(numbers) if number in self.subgroups]
         halted = halts.rows_under(self.halted, self.version, contexts, count) if self.halted else ()
-        return Stopped(stale, breaker, halted)
+        return Stopped(stale=stale, breaker=breaker, halted=halted)

@@ -8,16 +8,16 @@ import sqlalchemy as sa
 
 from demur.bundle.manifest import Manifest
 from demur.core.replies import Decision
+from demur.core.results import Layout
 from demur.core.subgroups import Subgroups
 from demur.errors import NotFoundError, quoted
-from demur.heads import task_of
-from demur.heads.task import Task
 from demur.inputs import input_of
 from demur.inputs.kind import InputKind
 from demur.journal.storage import driver
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import versions
 from demur.pipeline.ensemble import Ensemble
+from demur.rules.task import Task
 
 _VERSIONS_KEPT = 32
 _COUNT = (
@@ -54,8 +54,12 @@ class Version:
         return self.manifest.fingerprint
 
     @cached_property
-    def task(self) -> Task[Any]:
-        return task_of(self.manifest)
+    def task(self) -> Task:
+        return self.manifest.make_task()
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self.task.layout(self.model, self.version)
 
     @cached_property
     def input(self) -> InputKind:

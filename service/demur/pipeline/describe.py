@@ -12,6 +12,7 @@ _FOR_DRIFT: Any = {"usual": True, "subgroups": {"__all__": {"usual"}}}
 
 
 def describe(ensemble: Ensemble) -> dict[str, Any]:
+    """Returns a model's description, as JSON holds it."""
     manifest, engine, task = ensemble.manifest, ensemble.engine, ensemble.task
     fitted = manifest.calibration
     return {
@@ -53,18 +54,22 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
 
 
 def example_request(ensemble: Ensemble) -> dict[str, Any]:
-    request: dict[str, Any] = {"instances": [example_row(ensemble, ensemble.sample[:1])]}
-    if trading := [it.name for it in ensemble.manifest.subgroups if it.gate]:
+    """Makes a request from one of the bundle's stored rows, in a subgroup that may trade."""
+    request: dict[str, Any] = {"instances": [example_row(ensemble, ensemble.sample[0])]}
+    trading = [subgroup.name for subgroup in ensemble.manifest.subgroups if subgroup.gate]
+    if trading:
         request["context"] = {ensemble.manifest.by: trading[0]}
     return request
 
 
-def example_row(ensemble: Ensemble, row: Floats) -> Any:
-    (cells,) = ensemble.input.cells(row, ())
-    return ensemble.input.as_instance(list(map(_short, cells)))
+def example_row(ensemble: Ensemble, flat_row: Floats) -> Any:
+    """Writes a row as a caller would send it, with short numbers."""
+    kind = ensemble.input
+    (cells,) = kind.cells(kind.from_flat(flat_row[None]))
+    return kind.as_instance(list(map(_shortened, cells)))
 
 
-def _short(value: float | str) -> Any:
+def _shortened(value: float | str) -> Any:
     if isinstance(value, str):
         return value
     if math.isnan(value):

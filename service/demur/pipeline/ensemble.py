@@ -1,5 +1,6 @@
 """Loads one version of a model: checks its hashes, places its members, and tests their answers."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,50 +8,70 @@ from demur.arrays import Floats
 from demur.bundle import rollout, store
 from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE
 from demur.engine.choices import EngineOptions, Provider
-from demur.engine.engine import Engine, Opener, open_engine
+from demur.engine.engine import Engine, Opener
+from demur.engine.placement import open_engine, quicker_of
 from demur.engine.providers import gpus_present
-from demur.engine.split import quicker_of
 from demur.errors import BundleError, DeviceLostError, GateError, InferenceError, ProviderError
 from demur.inputs import input_of
+from demur.inputs.kind import InputKind
 from demur.pipeline import self_check
 from demur.pipeline.predictor import Predictor
 
 
 class Ensemble(Predictor):
+    """A predictor for a bundle on disk, whose members gave their stored answers as it loaded.
+
+    Attributes:
+        sample: A few ordinary flat rows that the bundle stores, and `sample_batch` the same rows.
+        passed_over: Why the provider `auto` couldn't take each GPU provider that is present.
+        outran: A GPU provider that worked, and was slower than the CPU.
+    """
+
     def __init__(
         self, directory: Path, options: EngineOptions, opener: Opener = open_engine
     ) -> None:
         bundle = store.read(directory)
-        self.directory, self.sha256, schema = directory, bundle.sha256, bundle.manifest.input_schema
+        self.directory = directory
+        self.sha256 = bundle.sha256
         self.signature = rollout.signature(bundle.name, bundle.version, bundle.manifest.fingerprint)
-        stored = bundle.arrays(REPLAY_FILE)
-        self.sample: Floats = stored["rows"]
-        if self.sample.shape[1] != schema.width:
+        self.passed_over: list[str] = []
+        self.outran: Provider | None = None
+
+        kind = input_of(bundle.manifest.input_schema)
+        replay = bundle.arrays(REPLAY_FILE)
+        self.sample: Floats = replay["rows"]
+        if self.sample.shape[1] != kind.width:
             raise BundleError(f"{directory} has a manifest that doesn't fit its stored rows.")
+        self.sample_batch = kind.from_flat(self.sample)
         options = replace(options, overlapping=SHARED_FILE in bundle.files)
 
-        kind = input_of(schema)
-
-        def tested(provider: Provider) -> Engine:
+        def open_and_test(provider: Provider) -> Engine:
             try:
-                tensors = kind.tensors(self.sample)
+                tensors = kind.tensors(self.sample_batch)
                 engine = opener(bundle.graphs, tensors, replace(options, provider=provider))
-                self_check.check(Predictor(bundle, engine), stored, directory)
+                self_check.check(Predictor(bundle, engine), replay, directory)
             except (GateError, InferenceError, ValueError) as error:
                 raise BundleError(f"{directory} can't be used. {error}") from error
             return engine
 
-        self.passed_over: list[str] = []  # why `auto` couldn't take each GPU provider
-        self.outran: Provider | None = None  # one that worked, and was slower than the CPU
-        auto = options.provider is Provider.AUTO
-        engine = tested(Provider.CPU if auto else options.provider)
-        for gpu in gpus_present() if auto else ():
+        if options.provider is Provider.AUTO:
+            engine = self._quickest(open_and_test, kind)
+        else:
+            engine = open_and_test(options.provider)
+        super().__init__(bundle, engine)
+        # For the metrics. They are measured here, since loading runs off the event loop.
+        self.sample_signals = self.assess(self.sample_batch).matrix
+
+    def _quickest(self, open_and_test: Callable[[Provider], Engine], kind: InputKind) -> Engine:
+        """Times the CPU against the first GPU provider that works."""
+        cpu = open_and_test(Provider.CPU)
+        for provider in gpus_present():
             try:
-                engine = quicker_of(engine, tested(gpu), kind.tensors(self.sample))
+                engine = quicker_of(cpu, open_and_test(provider), kind.tensors(self.sample_batch))
             except (ProviderError, BundleError, InferenceError, DeviceLostError) as error:
                 self.passed_over.append(str(error))
                 continue
-            self.outran = gpu if engine.provider is Provider.CPU else None
-            break
-        super().__init__(bundle, engine)
-        self.sample_signals = self.assess(self.sample).matrix  # here, off the event loop
+            if engine.provider is Provider.CPU:
+                self.outran = provider
+            return engine
+        return cpu

@@ -2,44 +2,79 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from itertools import compress, count, starmap
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import UNSET
 
 from demur.arrays import Array, Bools, Floats, Ints
-from demur.core.reasons import Reasons, alike, finite
-from demur.core.replies import (
-    ABSTAIN,
-    DECISIONS,
-    REDUCE,
-    REVIEW,
-    TRADE,
-    Prediction,
-    Reason,
-)
+from demur.core.batch import Batch
+from demur.core.reasons import Reasons, finite_or_none
+from demur.core.replies import ABSTAIN, DECISIONS, REDUCE, REVIEW, TRADE, Prediction, Reason
 from demur.core.subgroups import NONE, Numbers
-from demur.heads.task import Hold
 from demur.pipeline.thresholds import NO_LIMIT, as_limits
+from demur.rules.rule import Hold
 from demur.signals.signal import Signal
 
-NO_GATE, NO_PROMISE, INVALID_OUTPUT = "no-gate", "no-promise", "invalid-output"
+NO_GATE = "no-gate"
+NO_PROMISE = "no-promise"
+INVALID_OUTPUT = "invalid-output"
+
+_DECISION_NAMES = np.array(DECISIONS, object)
+
+# A signal's name, with a target's name if the signal has a value for each target.
+Column: TypeAlias = tuple[str, str | None]
 
 
 class Verdict(NamedTuple):
-    levels: Array  # (rows, columns): what each signal asks for, as an index into DECISIONS
-    decisions: Array  # (rows,) of int8
+    """What the gate decided for a batch. A decision or a level is an index into DECISIONS."""
+
+    levels: Array  # (rows, columns): the decision that each signal alone asks for
+    decisions: Array  # (rows,)
     subgroups: Numbers
     holds: Sequence[Hold]
 
 
-class Gate:
-    """It judges a matrix, in which each signal has the columns `spans[name]`.
+@dataclass(frozen=True)
+class ThresholdTable:
+    """A gate's thresholds as arrays. Subgroup 0 stands for a row that is in none.
 
-    Where `subgroups` have thresholds of their own, no row trades but by those. `thresholds` then
-    only say which of the other rows are too strange for a person to be asked.
+    Attributes:
+        limits: The thresholds of reduce, human-review and abstain, by column and subgroup.
+        boldest: By subgroup, the best decision that a row can get.
     """
+
+    limits: Floats
+    boldest: Array
+
+    @classmethod
+    def from_settings(
+        cls,
+        columns: Sequence[Column],
+        overall: Mapping[str, Any],
+        by_subgroup: Sequence[Mapping[str, Any]],
+    ) -> "ThresholdTable":
+        """Checks thresholds as a manifest or a gate.toml holds them, and lays them out.
+
+        Where subgroups have their own, no row trades but by those. The overall ones then only say
+        which of the other rows are too strange for a person to be asked.
+        """
+        stated = np.array([as_limits(settings, columns) for settings in (overall, *by_subgroup)])
+        may_trade = np.array([(limits < NO_LIMIT).any() for limits in stated])
+        stated[~may_trade] = stated[0]
+        if by_subgroup:
+            may_trade[0] = False
+        # A missing threshold takes the next one's value, so that counting those passed works.
+        filled = np.minimum.accumulate(stated[:, ::-1], axis=1)[:, ::-1]
+        return cls(
+            limits=filled.transpose(1, 2, 0).copy(),
+            boldest=np.where(may_trade, TRADE, REVIEW).astype(np.int8),
+        )
+
+
+class Gate:
+    """Decides from a matrix of (rows, columns), in which a signal has the columns `spans[name]`."""
 
     def __init__(
         self,
@@ -48,103 +83,101 @@ class Gate:
         targets: Sequence[str],
         subgroups: Sequence[Mapping[str, Any]] = (),
     ) -> None:
-        self._signals, self._several = signals, len(targets) > 1
-        self.columns: list[tuple[str, str | None]] = []
-        self.spans: dict[str, slice] = {}
-        for name, signal in signals.items():
-            start = len(self.columns)
-            self.columns += [(name, it) for it in targets] if signal.of_outputs else [(name, None)]
-            self.spans[name] = slice(start, len(self.columns))
-        stated = np.array([as_limits(it, self.columns) for it in (thresholds, *subgroups)])
-        may_trade = np.array([(it < NO_LIMIT).any() for it in stated])
-        stated[~may_trade] = stated[0]
-        may_trade[0] &= not subgroups
-        self.is_set = bool(may_trade[0])  # and the same for every row
-        self._boldest = np.where(may_trade, TRADE, REVIEW).astype(np.int8)
-        self._unset = NO_PROMISE if subgroups else NO_GATE
-        # A missing threshold takes the next one's value, so that counting those passed works.
-        limits = np.minimum.accumulate(stated[:, ::-1], axis=1)[:, ::-1]
-        self._limits = limits.transpose(1, 2, 0).copy()  # (reduce to abstain, columns, subgroups)
-        self._by_column: list[list[float]] = limits[0].T.tolist()
-        # By subgroup and column, the threshold of each decision. `trade` has none.
-        by_decision = [
-            [[None, *(it if it < NO_LIMIT else None for it in own)] for own in table.T.tolist()]
-            for table in limits
-        ]
-        self.thresholds = by_decision[0]
-        # By the same and by decision, what a reason says whatever its row.
-        words = [list(starmap(self._words_of, enumerate(own))) for own in by_decision]
-        self._words, self._lone_words = np.array(words, object), words[0]
-        self._ends = np.array([span.stop for span in self.spans.values()])
+        self._signals = signals
+        self._has_several_targets = len(targets) > 1
+        self.columns, self.spans = _lay_out(signals, targets)
+        self._table = ThresholdTable.from_settings(self.columns, thresholds, subgroups)
+        # Whether there are thresholds to trade by, and the same ones for every row.
+        self.is_set = bool(self._table.boldest[0] == TRADE)
+        self._why_unset = NO_PROMISE if subgroups else NO_GATE
+
+        # By column, what its reasons say.
+        self._codes = np.array([name for name, _ in self.columns], object)
+        self._targets = np.array(
+            [target if target and len(targets) > 1 else UNSET for _, target in self.columns], object
+        )
         self._of_outputs = np.array([signals[name].of_outputs for name, _ in self.columns])
+        self._overall_limits: list[list[float]] = self._table.limits[..., 0].T.tolist()
+
+    @property
+    def thresholds(self) -> list[list[float | None]]:
+        """By column, the overall threshold of each decision, of which `trade` never has one."""
+        return [[None, *map(_shown_limit, limits)] for limits in self._overall_limits]
 
     def decide(
         self, signals: Floats, subgroups: Numbers = NONE, holds: Sequence[Hold] = ()
     ) -> Verdict:
+        """Gives each row the most cautious decision that any signal or hold asks for."""
         # Counting down from abstain, because NaN compares false with everything.
-        within = self._limits[..., subgroups] >= signals.T
+        within = self._table.limits[..., subgroups] >= signals.T
         levels = np.subtract.reduce(within.view(np.int8), 0, initial=ABSTAIN)
         decisions = np.maximum.reduce(levels, 0)
         if not self.is_set:
-            decisions = np.maximum(decisions, self._boldest[subgroups])
+            decisions = np.maximum(decisions, self._table.boldest[subgroups])
         for hold in holds:
             decisions[hold.rows & (decisions < hold.level)] = hold.level
-        return Verdict(levels.T, decisions, subgroups, holds)
+        return Verdict(levels=levels.T, decisions=decisions, subgroups=subgroups, holds=holds)
 
     def sizes(self, signals: Floats, verdict: Verdict) -> Floats:
-        """For `reduce`, the square of the smallest of the thresholds over their signals."""
+        """Sizes each row: 1 to trade, 0 to hold back, and (threshold / signal)² to reduce."""
         if not np.count_nonzero(verdict.decisions):
             return np.ones(len(signals))
-        ratios = np.fmin.reduce(self._limits[0][:, verdict.subgroups] / signals.T, 0, initial=1.0)
-        return np.where(verdict.decisions <= REDUCE, ratios * ratios, 0.0)
+        reduce_limits = self._table.limits[0][:, verdict.subgroups]
+        smallest_ratio = np.fmin.reduce(reduce_limits / signals.T, 0, initial=1.0)
+        return np.where(verdict.decisions <= REDUCE, smallest_ratio * smallest_ratio, 0.0)
 
-    def reasons(self, rows: Floats, signals: Floats, verdict: Verdict, valid: Bools) -> Reasons:
-        """A row that isn't `valid` has none from a signal of the members' outputs."""
-        found, subgroups, levels = Reasons(), verdict.subgroups, verdict.levels
+    def reasons(self, batch: Batch, signals: Floats, verdict: Verdict, valid: Bools) -> Reasons:
+        """Says why each row is held back. An invalid output stands for the signals made of it."""
+        reasons = Reasons()
         if not np.count_nonzero(verdict.decisions):
-            return found
-        numbers = np.zeros(len(rows), int) if isinstance(subgroups, slice) else subgroups
-        if self._several:
-            levels = self._worst_targets(levels, signals, numbers)
+            return reasons
+        subgroups, levels = verdict.subgroups, verdict.levels
+        if isinstance(subgroups, slice):
+            subgroups = np.zeros(len(signals), int)
+        if self._has_several_targets:
+            levels = self._of_worst_targets(levels, signals, subgroups)
         if np.count_nonzero(valid) < len(valid):
-            levels = levels * (valid[:, None] | ~self._of_outputs)
-            found.add(alike(~valid, INVALID_OUTPUT, "abstain"))
-        for it in verdict.holds:
-            shown = np.broadcast_arrays(it.values, it.thresholds)
-            found.add(alike(it.rows, it.code, DECISIONS[it.level], *shown))
-        found.add(self._of_signals(rows, signals, levels, numbers))
+            levels = np.where(valid[:, None] | ~self._of_outputs, levels, TRADE)
+            reasons.add(Reasons.alike(~valid, INVALID_OUTPUT, "abstain"))
+        for hold in verdict.holds:
+            values, thresholds = np.broadcast_arrays(hold.values, hold.thresholds)
+            decision = DECISIONS[hold.level]
+            reasons.add(Reasons.alike(hold.rows, hold.code, decision, values, thresholds))
+        reasons.add(self._reasons_of_signals(batch, signals, levels, subgroups))
         if not self.is_set:
-            found.add(alike(self._boldest[numbers], self._unset, "human-review"))
-        return found
+            may_not_trade = self._table.boldest[subgroups] > TRADE
+            reasons.add(Reasons.alike(may_not_trade, self._why_unset, "human-review"))
+        return reasons
 
-    def _of_signals(self, rows: Floats, signals: Floats, levels: Array, numbers: Ints) -> Reasons:
-        columns, fired = levels.T.nonzero()
-        values, levels = signals[fired, columns], levels[fired, columns]
+    def _reasons_of_signals(
+        self, batch: Batch, signals: Floats, levels: Array, subgroups: Ints
+    ) -> Reasons:
+        columns, rows = levels.T.nonzero()  # in the order of the columns
+        values, fired_levels = signals[rows, columns], levels[rows, columns]
+        codes = self._codes[columns].tolist()
         features: list[Any] = []
-        ends = columns.searchsorted(self._ends).tolist()
-        for signal, end in zip(self._signals.values(), ends, strict=True):
-            if (start := len(features)) < end:
-                features += signal.blame(rows, fired[start:end], values[start:end])
-        words = self._words[numbers[fired], columns, levels]
-        codes, decisions, limits, targets = words.T.tolist()
-        return Reasons(fired.tolist(), codes, decisions, finite(values), limits, features, targets)
+        for name, signal in self._signals.items():
+            fired = slice(len(features), len(features) + codes.count(name))
+            if fired.start == fired.stop:
+                continue
+            if signal.names_features:
+                features += signal.blame(batch, rows[fired], values[fired])
+            else:
+                features += [UNSET] * (fired.stop - fired.start)
+        limits = self._table.limits[fired_levels - 1, columns, subgroups[rows]]
+        return Reasons(
+            rows=rows.tolist(),
+            codes=codes,
+            decisions=_DECISION_NAMES[fired_levels].tolist(),
+            values=finite_or_none(values),
+            thresholds=finite_or_none(np.where(limits < NO_LIMIT, limits, np.inf)),
+            features=features,
+            targets=self._targets[columns].tolist(),
+        )
 
-    def mark_one(self, prediction: Prediction, row: Floats, signals: list[float]) -> int:
-        """`decide`, `sizes` and `reasons` for one row with finite signals, if the gate is set."""
-        levels, smallest = list(map(bisect_left, self._by_column, signals)), 1.0
-        if decision := max(levels):
-            for column in compress(count(), levels):
-                code, asked, limit, target = self._lone_words[column][levels[column]]
-                (feature,) = self._signals[code].blame(row, [0], [value := signals[column]])
-                prediction.reasons.append(Reason(code, asked, value, limit, feature, target))
-                smallest = min(smallest, self._by_column[column][0] / value)
-            prediction.decision = DECISIONS[decision]
-            prediction.size = smallest * smallest if decision == REDUCE else 0.0
-        return decision
-
-    def _worst_targets(self, levels: Array, signals: Floats, subgroups: Ints) -> Array:
-        """Keeps each signal's target that is at the highest level, and furthest past it."""
-        limits = self._limits[levels - 1, np.arange(len(self.columns)), subgroups[:, None]]
+    def _of_worst_targets(self, levels: Array, signals: Floats, subgroups: Ints) -> Array:
+        """Keeps, for each signal, the target at the highest level that is furthest past it."""
+        limits = self._table.limits[levels - 1, np.arange(len(self.columns)), subgroups[:, None]]
         excess = np.nan_to_num(signals / limits, nan=np.inf)
         excess[~np.isfinite(signals)] = np.inf
         kept = levels.copy()
@@ -153,7 +186,49 @@ class Gate:
             kept[:, span] *= np.arange(span.stop - span.start) == worst
         return kept
 
-    def _words_of(self, column: int, thresholds: list[float | None]) -> list[tuple[Any, ...]]:
-        name, target = self.columns[column]
-        named = target if target and self._several else UNSET
-        return [(name, *it, named) for it in zip(DECISIONS, thresholds, strict=True)]
+    def decide_one(self, prediction: Prediction, batch: Batch, signals: list[float]) -> int:
+        """Does `decide`, `sizes` and `reasons` on the quick path, and fills in the prediction.
+
+        It needs a gate that `is_set`, one target, and finite signals.
+        """
+        levels = list(map(bisect_left, self._overall_limits, signals))
+        decision = max(levels)
+        if decision == TRADE:
+            return decision
+        smallest_ratio = 1.0
+        for column, level in enumerate(levels):
+            if level == TRADE:
+                continue
+            code, _ = self.columns[column]
+            signal, value, limits = (
+                self._signals[code],
+                signals[column],
+                self._overall_limits[column],
+            )
+            reason = Reason(code, DECISIONS[level], value=value, threshold=limits[level - 1])
+            if signal.names_features:
+                (reason.feature,) = signal.blame(batch, [0], [value])
+            prediction.reasons.append(reason)
+            smallest_ratio = min(smallest_ratio, limits[0] / value)
+        prediction.decision = DECISIONS[decision]
+        prediction.size = smallest_ratio * smallest_ratio if decision == REDUCE else 0.0
+        return decision
+
+
+def _lay_out(
+    signals: Mapping[str, Signal], targets: Sequence[str]
+) -> tuple[list[Column], dict[str, slice]]:
+    columns: list[Column] = []
+    spans = {}
+    for name, signal in signals.items():
+        start = len(columns)
+        if signal.of_outputs:
+            columns += [(name, target) for target in targets]
+        else:
+            columns.append((name, None))
+        spans[name] = slice(start, len(columns))
+    return columns, spans
+
+
+def _shown_limit(limit: float) -> float | None:
+    return limit if limit < NO_LIMIT else None

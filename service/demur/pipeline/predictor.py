@@ -1,39 +1,44 @@
-"""The one path from rows to predictions: input, members, task, signals, gate."""
+"""The one path from a batch to its answers: the members, the estimate, the signals and the gate."""
 
 import copy
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from math import isfinite
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
+import msgspec
 import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.bundle.store import Bundle
+from demur.core.batch import Batch
 from demur.core.context import Contexts
-from demur.core.replies import DECISIONS, REDUCE, Prediction, Reply, new_id
+from demur.core.replies import DECISIONS, REDUCE
+from demur.core.results import Answers, Results, with_bad_rows
 from demur.core.subgroups import NONE, Subgroups
 from demur.engine.engine import Engine
 from demur.heads.estimate import TINY, Estimate, RowFacts
 from demur.heads.fields import shown
 from demur.heads.scoring import Scoring
 from demur.inputs import input_of
-from demur.inputs.kind import Faults
-from demur.pipeline import bad_rows
-from demur.pipeline.answers import Answers, Columns
 from demur.pipeline.gate import Gate, Verdict
 from demur.rules.rule import Rule
 from demur.rules.task import Task
 from demur.signals import names_for, signals_of
+from demur.signals.signal import LoneRow
+
+# (rows, the gate's columns). The quick path gives plain lists.
+SignalRows: TypeAlias = Floats | Sequence[Sequence[float]]
 
 _QUICK_VALUES = 256  # in all the members' outputs; past that numpy is quicker
 
 
 @dataclass(slots=True)
 class Assessment:
-    """A batch as arrays, for calibration and evaluation."""
+    """What the members, the signals and the gate say about a batch, as arrays."""
 
-    rows: Floats
+    batch: Batch
     estimate: Estimate
     signals: dict[str, Floats]  # each is (rows, targets) or (rows, 1)
     matrix: Floats  # the same, side by side, in the gate's columns
@@ -41,27 +46,44 @@ class Assessment:
 
     @property
     def shares(self) -> dict[str, float]:
-        """Of each decision."""
+        """The share of the rows that each decision got."""
         counts = np.bincount(self.verdict.decisions, minlength=len(DECISIONS))
         return dict(zip(DECISIONS, (counts / counts.sum()).tolist(), strict=True))
 
 
+class AnsweredBatch(msgspec.Struct, gc=False):
+    """A batch's answers before any stop, with what the metrics and a shadow need to know."""
+
+    batch: Batch
+    answers: Answers
+    signals: SignalRows
+    decisions: bytes  # for each row, an index into DECISIONS
+    reason_codes: Sequence[str]  # of all the rows together
+    furthest: dict[int, int]  # by member, the valid rows on which it is furthest from the mean
+    epistemic_share: float  # of the variance, summed over the valid rows
+
+
 class Predictor:
-    """Threads may share it."""
+    """Answers batches for one bundle. Threads may share it."""
 
     def __init__(self, bundle: Bundle, engine: Engine) -> None:
-        manifest = self.manifest = bundle.manifest
-        self.name, self.version, self.engine = bundle.name, bundle.version, engine
-        self.input, self.task = input_of(manifest.input_schema), manifest.make_task()
-        self.head, self.rule = self.task.head, self.task.rule
-        self.input.accept_context(manifest.context_columns)
-        self.input.amounts, self.input.time_column = manifest.amounts, manifest.time_column
-        self.signals, self.subgroups = signals_of(bundle), Subgroups(manifest)
-        gates = [it.gate for it in manifest.subgroups]
-        self.gate = Gate(manifest.gate, self.signals, manifest.targets, gates)
-        quick = [self.gate.is_set, self.input.has_quick_path]
-        quick += [self.head.has_quick_path, self.rule.has_quick_path]
-        self._quick = all(quick) and all(it.has_quick_path for it in self.signals.values())
+        manifest = bundle.manifest
+        self.manifest = manifest
+        self.name = bundle.name
+        self.version = bundle.version
+        self.engine = engine
+        self.input = input_of(manifest.input_schema)
+        self.input.expect_context(manifest.context_columns, manifest.amounts, manifest.time_column)
+        self.task = manifest.make_task()
+        self.head = self.task.head
+        self.rule = self.task.rule
+        self.layout = self.task.layout(bundle.name, bundle.version)
+        self.signals = signals_of(bundle, self.input)
+        self.subgroups = Subgroups(manifest)
+        subgroup_gates = [subgroup.gate for subgroup in manifest.subgroups]
+        self.gate = Gate(manifest.gate, self.signals, manifest.targets, subgroup_gates)
+        parts: list[Any] = [self.input, self.head, self.rule, *self.signals.values()]
+        self._has_quick_path = self.gate.is_set and all(part.has_quick_path for part in parts)
 
     @property
     def scoring(self) -> Scoring:
@@ -71,129 +93,177 @@ class Predictor:
     def with_rule(self, rule: Rule) -> Self:
         """Returns the same model under a rule that only counts errors in another way."""
         other = copy.copy(self)
-        other.task, other.rule = Task(self.head, rule), rule
+        other.task = Task(self.head, rule)
+        other.rule = rule
         return other
 
-    def row_facts(self, rows: Floats, contexts: Contexts = ()) -> RowFacts:
-        """Gathers what the head and the rule may know of the rows."""
-        subgroups = self.subgroups.of(contexts, len(rows)) if self.subgroups.column else NONE
-        return RowFacts(lambda: self.input.schema.filled(rows), contexts, subgroups)
+    def predict(
+        self, batch: Batch, *, detail: bool = False, with_gate_decisions: bool = False
+    ) -> Answers:
+        """Answers a whole request. In a forgiving batch, the bad rows abstain."""
+        if batch.faults is not None:
+            self.input.note_bad_values(batch)
+        good = batch.good_rows()
+        answers = None
+        if good.row_count:
+            detailed = range(good.row_count) if detail else ()
+            answers = self.answer(good, detailed, with_gate_decisions).answers
+        if batch.faults:
+            answers = with_bad_rows(
+                self.layout, answers, batch.faults, with_gate_decisions=with_gate_decisions
+            )
+        assert answers
+        return answers
 
     def answer(
-        self, rows: Floats, detailed: Sequence[int] = (), contexts: Contexts = ()
-    ) -> Answers:
-        """`detailed` holds the places of the rows that get detail."""
-        self.input.check(rows)
-        outputs = self.outputs(rows)
-        small = len(rows) == 1 and outputs.size <= _QUICK_VALUES
-        if small and self._quick and not detailed:
-            try:
-                return self._answer_one(rows, outputs, contexts)
-            except (ValueError, OverflowError):
-                pass
-        return self._answer_all(self.judge(rows, outputs, contexts), detailed, contexts)
+        self, batch: Batch, detailed: Sequence[int] = (), with_gate_decisions: bool = False
+    ) -> AnsweredBatch:
+        """Checks a batch's values, and answers it. `detailed` lists the rows that get detail."""
+        self.input.check(batch)
+        if batch.row_count > 1 or detailed or not self._has_quick_path:
+            outputs = self.submit(batch).result()
+        else:
+            outputs = self.engine.run(self.input.tensors(batch))
+            if outputs.size <= _QUICK_VALUES:
+                try:
+                    return self._answer_one(batch, outputs, with_gate_decisions)
+                except (ValueError, OverflowError):
+                    pass
+        return self._answer_all(self.judge(batch, outputs), detailed, with_gate_decisions)
 
-    def predict(
-        self,
-        rows: Floats,
-        detail: bool = False,
-        contexts: Contexts = (),
-        faults: Faults | None = None,
-    ) -> list[Prediction]:
-        """With `faults`, those rows abstain, and so do any others whose values are wrong."""
-        if faults is None:
-            return self.answer(rows, range(len(rows) * detail), contexts).predictions
-        good = bad_rows.good_rows(self.input, rows, faults)
-        found = self.predict(rows[good], detail, bad_rows.only(contexts, good)) if good else []
-        return bad_rows.with_abstentions(self.task, found, faults)
+    # The steps, for a batch that has been checked
 
-    def reply(self, predictions: list[Prediction], id: str | None = None) -> Reply:
-        head, id = self.head, new_id() if id is None else id
-        return Reply(id, self.name, self.version, head.coverage, head.interval_method, predictions)
+    def submit(self, batch: Batch) -> Future[Array]:
+        """Starts the members. The future gives their raw outputs, as (members, rows, values)."""
+        return self.engine.submit(self.input.tensors(batch))
 
-    def assess(self, rows: Floats, contexts: Contexts = ()) -> Assessment:
-        """For rows that have been checked."""
-        return self.judge(rows, self.outputs(rows), contexts)
-
-    def outputs(self, rows: Floats) -> Array:
-        """The members' raw outputs: (members, rows, values)."""
-        return self.engine.run(self.input.tensors(rows))
+    def outputs(self, batch: Batch | Floats) -> Array:
+        """Runs the members, and waits for their raw outputs."""
+        return self.engine.run(self.input.tensors(self._as_batch(batch)))
 
     def heads(self, outputs: Array) -> Array:
-        """Without any likeness, which is the last value."""
+        """Leaves out the likeness that a deep member gives as its last value, for novelty."""
         return outputs[..., :-1] if self.manifest.likeness else outputs
+
+    def assess(self, batch: Batch | Floats, contexts: Contexts = ()) -> Assessment:
+        """Runs the members, and judges their outputs."""
+        return self.judge(batch, self.outputs(batch), contexts)
+
+    def row_facts(self, batch: Batch | Floats, contexts: Contexts = ()) -> RowFacts:
+        """Gathers what the head and the rule may know of the rows."""
+        batch = self._as_batch(batch, contexts)
+        subgroups = NONE
+        if self.subgroups.column:
+            subgroups = self.subgroups.of(batch.contexts, batch.row_count)
+        return RowFacts(
+            features=lambda: self.input.schema.filled(self.input.flat(batch)),
+            contexts=batch.contexts,
+            subgroups=subgroups,
+        )
+
+    def _as_batch(self, rows: Batch | Floats, contexts: Contexts = ()) -> Batch:
+        return rows if isinstance(rows, Batch) else self.input.from_flat(rows, contexts)
 
     # An invalid output is expected now and then: it becomes NaN, and then an abstention.
     @np.errstate(all="ignore")
-    def judge(self, rows: Floats, outputs: Array, contexts: Contexts = ()) -> Assessment:
-        estimate = self.task.estimate(self.heads(outputs), self.row_facts(rows, contexts))
+    def judge(self, batch: Batch | Floats, outputs: Array, contexts: Contexts = ()) -> Assessment:
+        """Makes the estimate from the members' outputs, measures the signals, and decides."""
+        batch = self._as_batch(batch, contexts)
+        estimate = self.task.estimate(self.heads(outputs), self.row_facts(batch))
         if self.manifest.likeness:
             estimate.likeness = outputs[..., -1].astype(np.float64)
-        signals = {name: it.measure(rows, estimate) for name, it in self.signals.items()}
+        signals = {name: signal.measure(batch, estimate) for name, signal in self.signals.items()}
         # Each column lies in one piece, which numpy runs through several times faster.
         matrix = np.concatenate([values.T for values in signals.values()]).T
         verdict = self.gate.decide(matrix, estimate.subgroups, self.rule.holds(estimate))
-        return Assessment(rows, estimate, signals, matrix, verdict)
+        return Assessment(
+            batch=batch, estimate=estimate, signals=signals, matrix=matrix, verdict=verdict
+        )
 
     @np.errstate(all="ignore")
-    def columns(self, found: Assessment) -> Columns:
-        task, estimate, verdict = self.task, found.estimate, found.verdict
-        sizes, valid = self.gate.sizes(found.matrix, verdict), estimate.valid
-        acted = self.rule.acted(estimate, verdict.decisions, sizes)
-        reasons = self.gate.reasons(found.rows, found.matrix, verdict, valid)
-        made = Columns(task, task.values(estimate), acted, valid, verdict.decisions, sizes, reasons)
-        if self.rule.paper_hold:
-            paper = self.on_paper(found)
-            would = self.rule.acted(estimate, paper.decisions, self.gate.sizes(found.matrix, paper))
-            made.acted["paper_position"] = would["position"]
-            made.gate_decisions = np.where(
-                paper.decisions <= REDUCE, paper.decisions, made.decisions
-            )
-        return made
+    def results(
+        self, assessed: Assessment, detailed: Sequence[int] = (), with_gate_decisions: bool = False
+    ) -> Results:
+        """Turns an assessment into the columns of the replies."""
+        rule, estimate, verdict = self.rule, assessed.estimate, assessed.verdict
+        sizes = self.gate.sizes(assessed.matrix, verdict)
+        valid = estimate.valid
+        results = Results(
+            fields=self.layout.fields,
+            values=self.task.values(estimate) | rule.acted(estimate, verdict.decisions, sizes),
+            valid=valid,
+            decisions=verdict.decisions,
+            sizes=sizes,
+            reasons=self.gate.reasons(assessed.batch, assessed.matrix, verdict, valid),
+            gate_decisions=verdict.decisions if with_gate_decisions else None,
+        )
+        if rule.paper_hold:
+            paper = self.on_paper(assessed)
+            paper_sizes = self.gate.sizes(assessed.matrix, paper)
+            would = rule.acted(estimate, paper.decisions, paper_sizes)
+            results.values["paper_position"] = would["position"]
+            would_act = paper.decisions <= REDUCE
+            results.gate_decisions = np.where(would_act, paper.decisions, verdict.decisions)
+        results.details = {row: self._detail(assessed, row, bool(valid[row])) for row in detailed}
+        return results
 
-    def on_paper(self, found: Assessment) -> Verdict:
-        """What the gate would have decided, had the model shown skill."""
-        holds = [hold for hold in found.verdict.holds if hold.code != self.rule.paper_hold]
-        return self.gate.decide(found.matrix, found.verdict.subgroups, holds)
+    def on_paper(self, assessed: Assessment) -> Verdict:
+        """Returns what the gate would have decided, had the model shown skill."""
+        holds = [hold for hold in assessed.verdict.holds if hold.code != self.rule.paper_hold]
+        return self.gate.decide(assessed.matrix, assessed.verdict.subgroups, holds)
+
+    def _detail(self, assessed: Assessment, row: int, is_valid: bool) -> dict[str, Any]:
+        signals = dict.fromkeys(names_for(self.manifest))
+        for name, signal in self.signals.items():
+            if is_valid or not signal.of_outputs:
+                signals[name] = shown(assessed.signals[name][row])
+        detail = self.head.detail(assessed.estimate, row, is_valid, self.rule.answers)
+        return detail | {"signals": signals, "imputed": self.input.imputed(assessed.batch, row)}
 
     @np.errstate(all="ignore")
     def _answer_all(
-        self, found: Assessment, detailed: Sequence[int], contexts: Contexts
-    ) -> Answers:
-        estimate, it = found.estimate, self.columns(found)
-        furthest = dict(enumerate(np.bincount(estimate.strays.argmax(axis=0)[it.valid]).tolist()))
-        shares = (estimate.epistemic / (estimate.total + TINY))[it.valid]
-        share = np.add.reduce(shares, None) / len(self.head.targets)
-        counted = it.decisions.tobytes(), it.reasons.codes, furthest, share
-        answers = Answers(found.rows, contexts, found.matrix, *counted, it)
-        for row in detailed:
-            self._add_detail(answers.predictions[row], found, row)
-        return answers
+        self, assessed: Assessment, detailed: Sequence[int], with_gate_decisions: bool
+    ) -> AnsweredBatch:
+        estimate = assessed.estimate
+        results = self.results(assessed, detailed, with_gate_decisions)
+        furthest = estimate.strays.argmax(axis=0)[results.valid]
+        epistemic_shares = (estimate.epistemic / (estimate.total + TINY))[results.valid]
+        return AnsweredBatch(
+            batch=assessed.batch,
+            answers=Answers(self.layout, results),
+            signals=assessed.matrix,
+            decisions=results.decisions.tobytes(),
+            reason_codes=results.reasons.codes,
+            furthest=dict(enumerate(np.bincount(furthest).tolist())),
+            epistemic_share=np.add.reduce(epistemic_shares, None) / len(self.manifest.targets),
+        )
 
-    def _answer_one(self, row: Floats, outputs: Array, contexts: Contexts) -> Answers:
-        """The same answer by the quick path, which raises at anything unusual."""
+    def _answer_one(self, batch: Batch, outputs: Array, with_gate_decisions: bool) -> AnsweredBatch:
+        """The quick path, which gives the same answer to a lone row in a quarter of the time.
+
+        It is plain Python, since on one row a numpy call costs more than its arithmetic. It raises
+        at anything unusual, which the general path then handles.
+        """
         values, likeness = outputs.ravel().tolist(), []
         if self.manifest.likeness:
-            likeness = values[last := slice(outputs.shape[2] - 1, None, outputs.shape[2])]
-            del values[last]
+            last_of_each_member = slice(outputs.shape[2] - 1, None, outputs.shape[2])
+            likeness = values[last_of_each_member]
+            del values[last_of_each_member]
         estimate = self.head.estimate_one(values, len(outputs), self.rule.answers)
-        estimate.likeness = likeness
-        signals = [it.measure_one(row, estimate) for it in self.signals.values()]
+        row = LoneRow(batch, estimate, likeness)
+        signals = [signal.measure_one(row) for signal in self.signals.values()]
         if not isfinite(sum(values) + sum(likeness) + sum(signals)):
             raise ValueError
         prediction: Any = estimate.prediction
-        decision = self.gate.mark_one(prediction, row, signals)
-        furthest = estimate.strays.index(max(estimate.strays))
-        share = prediction.epistemic_variance / (prediction.total_variance or 1)
-        codes = [it.code for it in prediction.reasons] if decision else ()
-        counted = bytes([decision]), codes, {furthest: 1}, share
-        return Answers(row, contexts, [signals], *counted, None, [prediction])
-
-    def _add_detail(self, prediction: Prediction, found: Assessment, row: int) -> None:
-        gaps = np.flatnonzero(np.isnan(found.rows[row])).tolist()
-        prediction.imputed = list(map(self.input.schema.column_name, gaps))
-        prediction.signals = dict.fromkeys(names_for(self.manifest))
-        for name, signal in self.signals.items():
-            if prediction.mean is not None or not signal.of_outputs:
-                prediction.signals[name] = shown(found.signals[name][row])
-        self.head.add_detail(prediction, found.estimate, row, self.rule.answers)
+        decision = self.gate.decide_one(prediction, batch, signals)
+        if with_gate_decisions:
+            prediction.gate_decision = prediction.decision
+        return AnsweredBatch(
+            batch=batch,
+            answers=Answers(self.layout, shared=None, rendered=[prediction]),
+            signals=[signals],
+            decisions=bytes([decision]),
+            reason_codes=[reason.code for reason in prediction.reasons] if decision else (),
+            furthest={estimate.strays.index(max(estimate.strays)): 1},
+            epistemic_share=prediction.epistemic_variance / (prediction.total_variance or 1),
+        )

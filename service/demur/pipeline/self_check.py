@@ -9,33 +9,39 @@ from demur.pipeline.predictor import Predictor
 _TOLERANCE = 1e-3
 
 
-def record(predictor: Predictor, rows: Floats) -> dict[str, Array]:
-    found = predictor.assess(rows)
+def record(predictor: Predictor, flat_rows: Floats) -> dict[str, Array]:
+    """Returns what a bundle stores: these rows, and what each member says about them."""
+    assessed = predictor.assess(predictor.input.from_flat(flat_rows))
     # A signal that has a file of its own is checked too.
-    filed = {name: found.signals[name] for name, it in predictor.signals.items() if it.file}
-    return {"rows": rows, **predictor.task.by_member(found.estimate), **filed}
+    signals = {
+        name: assessed.signals[name] for name, signal in predictor.signals.items() if signal.file
+    }
+    return {"rows": flat_rows, **predictor.head.by_member(assessed.estimate), **signals}
 
 
 def check(predictor: Predictor, stored: dict[str, Array], where: object) -> None:
     """Replays all the rows, then the first and the last alone, which shows a stale buffer."""
-    for part in (slice(None), slice(1), slice(-1, None)):
-        answers = record(predictor, stored["rows"][part])
-        for name in stored.keys() | answers.keys():
-            if not (name in stored and name in answers and _agree(name, answers, stored, part)):
+    for rows in (slice(None), slice(1), slice(-1, None)):
+        replayed = record(predictor, stored["rows"][rows])
+        for name in stored.keys() | replayed.keys():
+            in_both = name in stored and name in replayed
+            if not (in_both and _agrees(name, replayed[name], stored[name], rows)):
                 raise BundleError(
                     f"{where} gives other {name} for its stored rows than it did at export, on "
                     f"the provider {predictor.engine.provider}. If the manifest was edited, "
-                    "restore it; otherwise try --provider cpu."
+                    'restore it; otherwise try `provider="cpu"`.'
                 )
 
 
-def _agree(name: str, answers: dict[str, Array], stored: dict[str, Array], part: slice) -> bool:
-    expected, got = stored[name][..., part, :], answers[name]
-    finite = np.where(np.isfinite(stored[name]), abs(stored[name]), 0)
-    # Targets differ in scale, but a class that is always unlikely needs no precision of its own.
-    scale = 1.0 if name == "probabilities" else finite.reshape(-1, finite.shape[-1]).max(axis=0)
-    if got.shape != expected.shape:
+def _agrees(name: str, replayed: Array, stored: Array, rows: slice) -> bool:
+    expected = stored[..., rows, :]
+    if replayed.shape != expected.shape:
         return False
-    close = np.isclose(got, expected, rtol=0, atol=_TOLERANCE * scale, equal_nan=True)
-    # Probabilities a rounding below 0 may have been stored as invalid, and now have an answer.
-    return bool((close | (np.isnan(expected) & (name == "probabilities"))).all())
+    if name == "probabilities":
+        # A class that is always unlikely needs no precision of its own. Probabilities a rounding
+        # below 0 may have been stored as invalid, and now have an answer.
+        return bool(((abs(replayed - expected) <= _TOLERANCE) | np.isnan(expected)).all())
+    sizes = np.where(np.isfinite(stored), abs(stored), 0)
+    scale_by_target = sizes.reshape(-1, sizes.shape[-1]).max(axis=0)
+    tolerance = _TOLERANCE * scale_by_target
+    return bool(np.isclose(replayed, expected, rtol=0, atol=tolerance, equal_nan=True).all())

@@ -8,21 +8,24 @@ import itertools
 import sqlite3
 import threading
 from bisect import insort
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 import numpy as np
 
 from demur.arrays import Array, Floats
-from demur.bundle.manifest import Manifest, Repeats
+from demur.bundle.manifest import Manifest
 from demur.bundle.schema import Schema
-from demur.core.context import Contexts, Value, moments_of, value_in
+from demur.core.batch import Batch
+from demur.core.context import Value, moments_of, value_in
 from demur.core.maths.fingerprints import whole_hashes
 from demur.core.names import loose
+from demur.core.records import Repeats
+from demur.core.results import Stopped
+from demur.inputs.kind import InputKind
 from demur.parts import in_parts
 from demur.pipeline.predictor import Predictor
-from demur.pipeline.stops import Stopped
 
 # Runs a statement in which ? marks each value, and gives its rows.
 RunSql: TypeAlias = Callable[[str, Sequence[Any]], list[Any]]
@@ -44,7 +47,14 @@ _REMEMBER = (
 _decode_times = msgspec.json.Decoder(list[float]).decode
 
 
+class _TimeSpan(NamedTuple):
+    earliest: float
+    latest: float
+
+
 class Sighting(NamedTuple):
+    """One live row, as it is remembered. Sightings sort by their time."""
+
     latest: float  # that its time could mean, where the day and the month could be swapped
     time: float
     hash: int
@@ -52,40 +62,45 @@ class Sighting(NamedTuple):
 
 
 def compared_columns(schema: Schema, time_column: str, rows: Floats) -> Floats:
-    """Without the time, which may be a feature too."""
+    """Returns flat rows without their time, which may be a feature too."""
     names = enumerate(schema.features or ())
-    own = [column for column, name in names if loose(name) == loose(time_column)]
-    return np.delete(rows, own, axis=1) if own else rows
+    of_time = [column for column, name in names if loose(name) == loose(time_column)]
+    return np.delete(rows, of_time, axis=1) if of_time else rows
 
 
 def hashes_of(schema: Schema, time_column: str, rows: Floats) -> Array:
-    """Signed, as SQL's integers are."""
+    """Hashes each flat row to a signed number, as SQL's integers are."""
     return whole_hashes(compared_columns(schema, time_column, rows)).view(np.int64)
 
 
-def sightings_of(
-    manifest: Manifest, rows: Floats, contexts: Contexts, bad: Container[int]
-) -> list[Sighting]:
-    """Of the rows that carry a time, if calibration found that this model's rows don't repeat."""
+def sightings_of(manifest: Manifest, kind: InputKind, batch: Batch) -> list[Sighting]:
+    """Lists the good rows that carry a time, if this model's rows shouldn't repeat."""
     fitted = manifest.calibration
-    if not (contexts and fitted and fitted.repeats and fitted.time_column):
+    if not (batch.contexts and fitted and fitted.repeats and fitted.time_column):
         return []
-    hashes = hashes_of(manifest.input_schema, fitted.time_column, rows).tolist()
-    values = [value_in(context, fitted.time_column) for context in contexts]
-    timed = {row: value for row, value in enumerate(values) if value is not None and row not in bad}
-    spans = _spans(set(timed.values()), fitted.daily)
-    return [Sighting(*spans[value], hashes[row], row) for row, value in timed.items()]
+    hashes = hashes_of(manifest.input_schema, fitted.time_column, kind.flat(batch)).tolist()
+    bad_rows = batch.faults or ()
+    times = {}
+    for row, context in enumerate(batch.contexts):
+        time = value_in(context, fitted.time_column)
+        if time is not None and row not in bad_rows:
+            times[row] = time
+    spans = _spans(set(times.values()), fitted.daily)
+    return [
+        Sighting(latest=spans[time].latest, time=spans[time].earliest, hash=hashes[row], row=row)
+        for row, time in times.items()
+    ]
 
 
-def _spans(values: set[Value], daily: bool) -> dict[Value, tuple[float, float]]:
-    """The latest and the earliest that each can mean. 13/07 tells how to read 01/07 beside it."""
+def _spans(values: set[Value], daily: bool) -> dict[Value, _TimeSpan]:
+    """Works out what each time can mean. 13/07 tells how to read the 01/07 beside it."""
     readings = {value: moments_of(value, daily) for value in values}
-    fit_all = set.intersection(*map(set, readings.values())) if values else set()
-    found = {}
-    for value, own in readings.items():
-        moments = [own[way] for way in fit_all or own]
-        found[value] = max(moments), min(moments)
-    return found
+    ways_that_fit_all = set.intersection(*map(set, readings.values())) if values else set()
+    spans = {}
+    for value, by_way in readings.items():
+        moments = [by_way[way] for way in ways_that_fit_all or by_way]
+        spans[value] = _TimeSpan(earliest=min(moments), latest=max(moments))
+    return spans
 
 
 def find_stale(
@@ -95,13 +110,13 @@ def find_stale(
     requests: Sequence[Sequence[Sighting]],
     answered_at: float | None,
 ) -> list[set[int]]:
-    """Each request's stale rows. The caller holds a lock on the model's remembered rows."""
+    """Returns each request's stale rows. The caller holds a lock on the model's recent rows."""
     # A change comes first, since that is what begins a transaction in SQLite.
     run(_FORGET_OLDEST, [model, model, repeats.among])
     ((latest,),) = run(_LATEST_TURN, [model])
     # By hash, the earliest times. One more than are allowed is enough to tell.
     earliest = _recall(run, model, [seen.hash for request in requests for seen in request])
-    found = []
+    stale_by_request = []
     for request in requests:
         stale = set()
         for seen in sorted(request):
@@ -111,7 +126,7 @@ def find_stale(
             elif seen.time not in times:
                 insort(times, seen.time)
                 del times[repeats.allowed + 1 :]
-        found.append(stale)
+        stale_by_request.append(stale)
     lines = [
         (model, row_hash, msgspec.json.encode(times).decode(), turn, answered_at)
         for turn, (row_hash, times) in enumerate(earliest.items(), latest + 1)
@@ -119,17 +134,17 @@ def find_stale(
     for some in in_parts(lines):
         marks = ", ".join("(?, ?, ?, ?, ?)" for _ in some)
         run(_REMEMBER.format(marks), list(itertools.chain.from_iterable(some)))
-    return found
+    return stale_by_request
 
 
 def _recall(run: RunSql, model: str, hashes: list[int]) -> dict[int, list[float]]:
-    found: dict[int, list[float]] = {row_hash: [] for row_hash in hashes}
-    for some in in_parts(found):
+    remembered: dict[int, list[float]] = {row_hash: [] for row_hash in hashes}
+    for some in in_parts(remembered):
         marks = ", ".join("?" for _ in some)
         query = f"SELECT hash, times FROM recent_rows WHERE model = ? AND hash IN ({marks})"
         for row_hash, times in run(query, [model, *some]):
-            found[row_hash] = _decode_times(times)
-    return found
+            remembered[row_hash] = _decode_times(times)
+    return remembered
 
 
 class LocalMemory:
@@ -152,11 +167,10 @@ class LocalMemory:
         return self._connection.execute(sql, values).fetchall()
 
 
-def stopped_as_stale(
-    memory: LocalMemory, predictor: Predictor, rows: Floats, contexts: Contexts, bad: Container[int]
-) -> Stopped:
+def stopped_as_stale(memory: LocalMemory, predictor: Predictor, batch: Batch) -> Stopped:
+    """Finds a batch's stale rows where there is no journal, and remembers its rows."""
     repeats = predictor.manifest.repeats
-    sightings = sightings_of(predictor.manifest, rows, contexts, bad)
+    sightings = sightings_of(predictor.manifest, predictor.input, batch)
     if not (repeats and sightings):
         return Stopped()
-    return Stopped(memory.stale_rows(predictor.name, repeats, sightings))
+    return Stopped(stale=memory.stale_rows(predictor.name, repeats, sightings))

@@ -17,9 +17,9 @@ from demur.core.maths.quantiles import rounded_quantile
 from demur.core.maths.time_series import start_of_harm
 from demur.core.records import Calibration, Promise, Thresholds
 from demur.core.replies import ABSTAIN, REDUCE, Prediction
+from demur.core.results import Field, Values
 from demur.core.subgroups import NONE, Numbers
 from demur.errors import CalibrationError, DataError, DemurError, quoted
-from demur.heads.fields import Field, Values
 from demur.heads.regression import Mixture, RegressionHead
 from demur.heads.regression_scoring import error_unit
 from demur.rules.rule import ConstantAnswer, HeldOutRows, Hold, Rule, RuleSettings, Tolerance
@@ -57,12 +57,11 @@ class EdgeRule(Rule):
         self._cost = settings.edge
         unskilled = [bool(fit.why_no_skill) for fit in calibration.fits] if calibration else [False]
         self._unskilled = np.array(unskilled)
-        blanks = {"direction": 0, "position": 0.0}
+        fields = {"direction": Field(int, stake="real"), "position": Field(float, stake="real")}
         if any(unskilled):
             self.paper_hold = NO_SKILL
-            blanks["paper_position"] = 0.0
-        self.blanks = blanks
-        self.fields = dict.fromkeys(blanks, Field(float))
+            fields["paper_position"] = Field(float, stake="paper")
+        self.fields = fields
 
     # Serving
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from demur.arrays import Array, Bools, Floats, Ints
 from demur.core.records import Calibration, Promise
+from demur.core.results import Values
 from demur.core.subgroups import NONE, Numbers
 from demur.errors import CalibrationError, quoted
 from demur.heads.classes import ClassHead, Distribution
-from demur.heads.fields import Values
 from demur.rules.rule import ConstantAnswer, Rule, RuleSettings, Tolerance
 
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from demur.arrays import Array, Bools, Floats
 from demur.core.records import Promise
+from demur.core.results import Values
 from demur.core.subgroups import NONE, Numbers
 from demur.errors import CalibrationError
-from demur.heads.fields import Values, in_order
+from demur.heads.fields import in_order
 from demur.heads.findings import Chances, FindingsHead
 from demur.rules.rule import ConstantAnswer, Rule, Tolerance
 

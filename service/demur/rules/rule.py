@@ -15,11 +15,11 @@ from demur.core.maths.dependence import Dependence
 from demur.core.maths.intervals import Intervals
 from demur.core.records import Bound, Calibration, Promise, Settings, Subgroup, Thresholds
 from demur.core.replies import Prediction
+from demur.core.results import Field, Values
 from demur.core.subgroups import NONE, Numbers
 from demur.core.words import Words
 from demur.errors import CalibrationError
 from demur.heads.estimate import Estimate
-from demur.heads.fields import Field, Values
 from demur.heads.head import Head
 
 Tolerance: TypeAlias = tuple[float, ...] | None  # by target
@@ -109,7 +109,6 @@ class Rule(ABC):
     threshold_sections: ClassVar[Mapping[str, str]] = {}
 
     fields: Mapping[str, Field] = {}  # that it adds to a prediction, which `acted` fills
-    blanks: Mapping[str, Any] = {}  # their values in a row that has no answer
     paper_hold: str | None = None  # the one of its holds that leaves readable what it held back
     tolerance: Tolerance = None
     has_quick_path = False  # which takes a rule that never holds, and adds no field

@@ -1,12 +1,10 @@
 """A head and a rule together, which is what decides the fields of a model's predictions."""
 
-from itertools import chain
 from typing import Any
 
 from demur.arrays import Array
-from demur.core.replies import Prediction
+from demur.core.results import Layout, Values
 from demur.heads.estimate import Estimate, RowFacts
-from demur.heads.fields import Values, in_order, joined
 from demur.heads.head import Head
 from demur.rules.rule import Rule
 
@@ -17,9 +15,6 @@ class Task:
     def __init__(self, head: Head[Any], rule: Rule) -> None:
         self.head = head
         self.rule = rule
-        self.fields = {**head.fields, **rule.fields}
-        self.tabled = (*head.tabled, *rule.fields)  # the fields, in the order of a table
-        self.columns = [*head.columns, *rule.fields]  # one for each number of each field
 
     def estimate(self, outputs: Array, rows: RowFacts) -> Estimate:
         """Turns (members, rows, values) into the head's estimate, as the rule reads it."""
@@ -32,24 +27,16 @@ class Task:
         """Gives every field but those that the rule fills once the gate has decided."""
         return self.head.values(estimate) | self.rule.values(estimate)
 
-    def blanked(self, prediction: Prediction) -> Prediction:
-        """Empties the fields of a prediction whose row has no answer."""
-        for name in self.fields:
-            setattr(prediction, name, self.rule.blanks.get(name))
-        return prediction
-
-    def cells(self, prediction: Prediction) -> list[Any]:
-        """Gives a valid prediction's values for `columns`."""
-        row: list[Any] = []
-        for name in self.tabled:
-            value, (kind, shape) = in_order(getattr(prediction, name)), self.fields[name]
-            if kind is list:
-                row.append(joined(value))
-            elif len(shape) > 1:
-                row += chain(*zip(*value, strict=True))
-            else:
-                row += value if shape else [value]
-        return [int(cell) if type(cell) is bool else cell for cell in row]
+    def layout(self, model: str, version: str) -> Layout:
+        """Describes the replies of the version that has this head and this rule."""
+        return Layout(
+            model=model,
+            version=version,
+            coverage=self.head.coverage,
+            interval_method=self.head.interval_method,
+            fields={**self.head.fields, **self.rule.fields},
+            table_order=(*self.head.table_order, *self.rule.fields),
+        )
 
     # INTERIM from here on: ask the head or the rule.
 

@@ -11,20 +11,20 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias
 
+import msgspec
 import numpy as np
 
-from demur.arrays import Floats
-from demur.core.context import Contexts
-from demur.core.replies import Prediction
+from demur.core.batch import Batch
+from demur.core.results import Answers
 from demur.engine.choices import Provider
 from demur.errors import BusyError, DemurError, MemberLostError, as_demur_error
-from demur.pipeline.answers import Answers, Signals, Tensors
 from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.predictor import AnsweredBatch, SignalRows
 from demur.server.costs import RowCosts
 from demur.server.lanes import Lane
 
-Outcome: TypeAlias = list[Prediction] | Tensors | DemurError
-
+# A batch has hung once it has run for this long, beyond ten times what it should take.
+HUNG_S = 8
 # Longer work would hold up health checks and other models, so it goes to a thread.
 _ON_LOOP_S = 0.005
 # More rows than this share little further cost, and only delay the first reply.
@@ -32,202 +32,235 @@ _FULL_BATCH_ROWS = 1024
 _BATCH_S = 0.25
 _QUEUE_VALUES = 2**24
 _BUSY = "The model has more rows waiting than it can answer soon. Retry."
-# A batch has hung once it has run for this long, beyond ten times what it should take.
-HUNG_S = 8
+
+# It is given a batch, and the seconds that the oldest request in it waited.
+Observer: TypeAlias = Callable[[AnsweredBatch, float], None]
 
 
 class Job(Protocol):
-    rows: Floats
-    contexts: Contexts
+    """One request's rows, as the batcher sees them."""
+
+    batch: Batch
     detail: bool
-    takes_tensors: bool  # in place of predictions, where the batch has them
+    wants_predictions: bool  # then they are rendered with the batch, off the loop if that is
     arrived: float
     finished: bool  # true already in the queue, once a deadline has passed
-    signals: Signals  # of its rows, which it is given if the batcher `keeps_signals`
+    signals: SignalRows  # of its rows, which the batcher sets where there is a journal
 
-    def resume(self, outcome: Outcome) -> None:
-        """It doesn't raise."""
+    def resume(self, outcome: Answers | DemurError) -> None:
+        """Takes the job's answers, or its error. It never raises."""
+
+
+class _Queued(msgspec.Struct, gc=False):
+    job: Job
+    weight: float  # its cost, in rows without detail
+    since: float
+
+
+class _Computed(msgspec.Struct, gc=False):
+    outcomes: Sequence[Answers | DemurError]  # one for each job
+    batches: list[AnsweredBatch]  # that ran without an error
 
 
 class _Slices:
     """A job that stands in the queue for one slice after another of a larger one."""
 
-    def __init__(self, whole: Job, size: int, again: Callable[["_Slices"], None]) -> None:
-        self._whole, self._size, self._again = whole, size, again
-        self.detail, self.takes_tensors, self.finished = whole.detail, False, False
-        self._predictions: list[Prediction] = []
-        self._signals: list[Signals] = []
-        self.signals: Signals = []
-        self._slice(0)
+    def __init__(self, whole: Job, size: int, enqueue: Callable[[Job], None]) -> None:
+        self.detail = whole.detail
+        self.wants_predictions = whole.wants_predictions
+        self.finished = False
+        self.signals: SignalRows = ()
+        self._whole = whole
+        self._size = size
+        self._enqueue = enqueue
+        self._answers: list[Answers] = []
+        self._signals: list[SignalRows] = []
+        self._move_to(0)
 
     @property
-    def rows_after(self) -> int:
-        return 0 if self._whole.finished else max(len(self._whole.rows) - self._end, 0)
+    def rows_to_come(self) -> int:
+        """The rows after the present slice."""
+        return 0 if self._whole.finished else max(self._whole.batch.row_count - self._end, 0)
 
-    def resume(self, outcome: Outcome) -> None:
+    def resume(self, outcome: Answers | DemurError) -> None:
         if isinstance(outcome, DemurError):
             self._whole.resume(outcome)
             return
-        assert isinstance(outcome, list)
-        self._predictions += outcome
+        self._answers.append(outcome)
         self._signals.append(self.signals)
-        if self.rows_after:
-            self._slice(self._end)
-            self._again(self)
+        if self.rows_to_come:
+            self._move_to(self._end)
+            self._enqueue(self)
         elif not self._whole.finished:
             self._whole.signals = np.concatenate(self._signals)
-            self._whole.resume(self._predictions)
+            self._whole.resume(Answers.join(self._answers))
 
-    def _slice(self, start: int) -> None:
+    def _move_to(self, start: int) -> None:
         self._end = start + self._size
-        self.rows = self._whole.rows[start : self._end]
-        self.contexts = self._whole.contexts[start : self._end]
+        self.batch = self._whole.batch.take(slice(start, self._end))
         self.arrived = time.perf_counter() if start else self._whole.arrived
 
 
 class Batcher:
-    """Lives on the event loop. Its `observers` get every batch before its requests are answered."""
+    """The queue of one loaded version. It lives on the event loop.
 
-    def __init__(self, ensemble: Ensemble, costs: RowCosts, queue_s: float) -> None:
-        self._ensemble = ensemble
-        self.observers: list[Callable[[Answers, float], None]] = []  # with the longest wait
-        self.keeps_signals = False
+    Its `observers` get every batch before that batch's requests are answered.
+    """
+
+    def __init__(
+        self, ensemble: Ensemble, costs: RowCosts, queue_s: float, *, for_journal: bool = False
+    ) -> None:
+        self.observers: list[Observer] = []
         self.lane = Lane("batches")
+        self._ensemble = ensemble
+        self._for_journal = for_journal
         self._loop = asyncio.get_running_loop()
-        # Each with its weight, which is its cost in plain rows, and the time that it joined.
-        self._waiting: deque[tuple[Job, float, float]] = deque()
-        self._waiting_weight = 0.0
+
+        self._queue: deque[_Queued] = deque()
+        self._queued_weight = 0.0
         self._running: Sequence[Job] = ()  # on the lane
         self._busy = False
-        self._queue_s, self._waited = queue_s, 0.0
-        engine = ensemble.engine
-        self._row_s = row_s = costs.plain.seconds
-        self._detail_weight = costs.detailed.seconds / row_s
-        self._loop_rows = min(int(_ON_LOOP_S / row_s), engine.quick_rows)
-        self._has_gpu = engine.provider is not Provider.CPU
-        self._batch_rows = int(_BATCH_S / row_s)
-        self._queue_rows = min(int(queue_s / row_s), _QUEUE_VALUES // ensemble.sample.shape[1])
+        self._longest_wait_s = 0.0
+
+        self._queue_s = queue_s
+        self._row_s = costs.plain.seconds
+        self._detail_weight = costs.detailed.seconds / self._row_s
+        self._has_gpu = ensemble.engine.provider is not Provider.CPU
+        self._loop_rows = min(int(_ON_LOOP_S / self._row_s), ensemble.engine.quick_rows)
+        self._batch_rows = int(_BATCH_S / self._row_s)
+        self._queue_rows = min(int(queue_s / self._row_s), _QUEUE_VALUES // ensemble.input.width)
 
     def require_room(self) -> None:
-        """By the cost measured at load, and by the real wait, since load slows everything."""
-        if self._waiting and (
-            self._waiting_weight > self._queue_rows
-            or time.perf_counter() - self._waiting[0][2] > self._queue_s
+        """Refuses by the cost measured at load, and by the real wait, since load slows all."""
+        if self._queue and (
+            self._queued_weight > self._queue_rows
+            or time.perf_counter() - self._queue[0].since > self._queue_s
         ):
             raise BusyError(_BUSY)
 
     def goes_in_slices(self, job: Job) -> bool:
-        """Then its rows must have been checked, since a slice would miscount a faulty one."""
-        return len(job.rows) > 1 and self._weight(job, len(job.rows)) > self._batch_rows
+        """If so, check the job's rows first, since a slice would misnumber a faulty one."""
+        rows = job.batch.row_count
+        return rows > 1 and self._weight(job, rows) > self._batch_rows
 
     def submit(self, job: Job) -> None:
+        """Queues a job, which is resumed with its answers, or raises BusyError."""
         self.require_room()
-        if self.goes_in_slices(job):
-            job = self._sliced(job)
-        self._enqueue(job)
+        self._enqueue(self._sliced(job) if self.goes_in_slices(job) else job)
 
     def give_up(self, error: DemurError) -> None:
         """Fails the jobs that wait for a batch that has hung."""
-        for job in [*self._running, *(job for job, _, _ in self._waiting)]:
+        for job in self._under_way():
             job.resume(error)
 
+    def _under_way(self) -> list[Job]:
+        return [*self._running, *(queued.job for queued in self._queue)]
+
     def _sliced(self, job: Job) -> _Slices:
-        """The slices that are still to come keep out only other large jobs."""
-        under_way = [*self._running, *(other for other, _, _ in self._waiting)]
-        to_come = sum(
-            self._weight(other, other.rows_after)
-            for other in under_way
+        # The slices that are still to come keep out only other large jobs.
+        weight_to_come = sum(
+            self._weight(other, other.rows_to_come)
+            for other in self._under_way()
             if isinstance(other, _Slices)
         )
-        if self._waiting_weight + to_come > self._queue_rows:
+        if self._queued_weight + weight_to_come > self._queue_rows:
             raise BusyError(_BUSY)
         size = max(int(self._batch_rows / self._weight(job, 1)), 1)
-        return _Slices(job, size, again=self._enqueue)
+        return _Slices(job, size, self._enqueue)
 
     def _weight(self, job: Job, rows: int) -> float:
         return rows * self._detail_weight if job.detail else rows
 
     def _enqueue(self, job: Job) -> None:
-        weight = self._weight(job, len(job.rows))
-        self._waiting.append((job, weight, time.perf_counter()))
-        self._waiting_weight += weight
+        weight = self._weight(job, job.batch.row_count)
+        self._queue.append(_Queued(job, weight, since=time.perf_counter()))
+        self._queued_weight += weight
         if not self._busy:
             self._busy = True
-            self._loop.call_soon(self._next_batch)
+            self._loop.call_soon(self._run_next_batch)
 
-    def _next_batch(self) -> None:
-        self._waited = time.perf_counter() - self._waiting[0][0].arrived
+    def _run_next_batch(self) -> None:
+        self._longest_wait_s = time.perf_counter() - self._queue[0].job.arrived
         jobs, weight = self._take()
         if weight <= self._loop_rows:
             self._deliver(jobs, self._compute(jobs))
-        else:
-            self._running = jobs
-            patience_s = HUNG_S + 10 * weight * self._row_s
-            work = self.lane.submit(functools.partial(self._compute, jobs), patience_s=patience_s)
-            future = asyncio.wrap_future(work)
-            future.add_done_callback(lambda done: self._deliver(jobs, done.result()))
+            return
+        self._running = jobs
+        patience_s = HUNG_S + 10 * weight * self._row_s
+        work = self.lane.submit(functools.partial(self._compute, jobs), patience_s=patience_s)
+        asyncio.wrap_future(work).add_done_callback(lambda done: self._deliver(jobs, done.result()))
 
     def _take(self) -> tuple[list[Job], float]:
-        """The next jobs, and their weight."""
-        waiting = self._waiting
+        """Takes the next jobs off the queue, and returns them with their weight."""
+        queue = self._queue
         # Quick jobs stay quick: they aren't gathered into a batch that would need a thread,
         # unless that would be a batch for a GPU.
-        quick = (self._waiting_weight if self._has_gpu else waiting[0][1]) <= self._loop_rows
-        limit = min(self._loop_rows, _FULL_BATCH_ROWS) if quick else self._batch_rows
+        is_quick = (self._queued_weight if self._has_gpu else queue[0].weight) <= self._loop_rows
+        limit = min(self._loop_rows, _FULL_BATCH_ROWS) if is_quick else self._batch_rows
         jobs: list[Job] = []
-        taken = 0.0
-        while waiting and (not jobs or taken + waiting[0][1] <= limit):
-            job, weight, _ = waiting.popleft()
-            self._waiting_weight -= weight
-            if not job.finished:
-                jobs.append(job)
-                taken += weight
-        return jobs, taken
+        weight = 0.0
+        while queue and (not jobs or weight + queue[0].weight <= limit):
+            queued = queue.popleft()
+            self._queued_weight -= queued.weight
+            if not queued.job.finished:
+                jobs.append(queued.job)
+                weight += queued.weight
+        return jobs, weight
 
-    def _compute(self, jobs: Sequence[Job]) -> tuple[list[Outcome], list[Answers]]:
+    def _compute(self, jobs: Sequence[Job]) -> _Computed:
+        if not jobs:
+            return _Computed(outcomes=[], batches=[])
         try:
-            return self._together(jobs) if jobs else ([], [])
+            return self._alone(jobs[0]) if len(jobs) == 1 else self._together(jobs)
         except Exception as error:
             if len(jobs) == 1 or isinstance(error, MemberLostError):
-                return [as_demur_error(error)] * len(jobs), []
+                return _Computed(outcomes=[as_demur_error(error)] * len(jobs), batches=[])
         # One request's fault must not fail its neighbours, so each gets a run of its own.
         apart = [self._compute([job]) for job in jobs]
-        return [outcomes[0] for outcomes, _ in apart], [it for _, seen in apart for it in seen]
+        return _Computed(
+            outcomes=[computed.outcomes[0] for computed in apart],
+            batches=[batch for computed in apart for batch in computed.batches],
+        )
 
-    def _together(self, jobs: Sequence[Job]) -> tuple[list[Outcome], list[Answers]]:
-        if len(jobs) == 1:
-            (job,) = jobs
-            wanted = range(len(job.rows)) if job.detail else ()
-            answers = self._ensemble.answer(job.rows, wanted, job.contexts)
-            job.signals = answers.signals
-            return [(job.takes_tensors and answers.tensors()) or answers.predictions], [answers]
+    def _alone(self, job: Job) -> _Computed:
+        detailed = range(job.batch.row_count) if job.detail else ()
+        answered = self._ensemble.answer(job.batch, detailed, self._for_journal)
+        job.signals = answered.signals
+        if job.wants_predictions and answered.answers.rendered is None:
+            answered.answers.render()
+        return _Computed([answered.answers], [answered])
+
+    def _together(self, jobs: Sequence[Job]) -> _Computed:
+        spans: list[slice] = []
         detailed: list[int] = []
-        spans, start = [], 0
+        start = 0
         for job in jobs:
-            spans.append(slice(start, start := start + len(job.rows)))
+            stop = start + job.batch.row_count
+            spans.append(slice(start, stop))
             if job.detail:
-                detailed += range(spans[-1].start, start)
-        contexts: Contexts = ()
-        if any([job.contexts for job in jobs]):  # noqa: C419, since a generator is slower
-            contexts = [it for job in jobs for it in job.contexts or [{}] * len(job.rows)]
-        rows = np.concatenate([job.rows for job in jobs])
-        answers = self._ensemble.answer(rows, detailed, contexts)
-        if self.keeps_signals:
+                detailed += range(start, stop)
+            start = stop
+        batch = self._ensemble.input.join([job.batch for job in jobs])
+        answered = self._ensemble.answer(batch, detailed, self._for_journal)
+        if self._for_journal:
             for job, span in zip(jobs, spans, strict=True):
-                job.signals = answers.signals[span]
-        if all([job.takes_tensors for job in jobs]) and (whole := answers.tensors()):  # noqa: C419
-            return [{name: it[span] for name, it in whole.items()} for span in spans], [answers]
-        return list(map(answers.predictions.__getitem__, spans)), [answers]
+                job.signals = answered.signals[span]
+        if any(job.wants_predictions for job in jobs):
+            answered.answers.render()
+        else:
+            answered.answers.tensors()  # which its requests then share
+        return _Computed(answered.answers.split(spans), [answered])
 
-    def _deliver(self, jobs: Sequence[Job], done: tuple[list[Outcome], list[Answers]]) -> None:
-        outcomes, batches = done
-        self._running, self._busy = (), bool(self._waiting)
+    def _deliver(self, jobs: Sequence[Job], computed: _Computed) -> None:
+        self._running = ()
+        self._busy = bool(self._queue)
         if self._busy:
-            self._loop.call_soon(self._next_batch)
+            self._loop.call_soon(self._run_next_batch)
+        outcomes = computed.outcomes
         try:
-            for answers in batches:
+            for answered in computed.batches:
                 for observe in self.observers:
-                    observe(answers, self._waited)
+                    observe(answered, self._longest_wait_s)
         except Exception as error:  # an answer that nothing watched isn't sent
             outcomes = [as_demur_error(error)] * len(jobs)
         for job, outcome in zip(jobs, outcomes, strict=True):

@@ -10,34 +10,44 @@ from demur.pipeline.ensemble import Ensemble
 _VALUE_BYTES = 16  # a float64, and the copy that reading or batching makes
 _REASONS_BYTES = 300  # of JSON, which the sample's answer may lack
 # An answer's objects, and its JSON in pieces, whole, and on its way to the journal and the socket.
-_ANSWER_COPIES, _STORED_COPIES = 7, 4
-_LEAST_S, _LEAST_DETAIL_S = 2e-6, 50e-6
+_ANSWER_COPIES = 7
+_STORED_COPIES = 4
+_LEAST_S = 2e-6
+_LEAST_DETAIL_S = 50e-6
 _ANSWER_BYTE_S = 5e-9
-_OUTCOME_BYTES, _MEAN_BYTES, _OUTCOME_BODY_COPIES = 4000, 40, 8
+_OUTCOME_BYTES = 4000
+_MEAN_BYTES = 40
+_OUTCOME_BODY_COPIES = 8
 _SHORTEST_OUTCOME_BYTES = len('{"id":"a","value":1},')
 
 
 @dataclass(frozen=True)
 class RowCost:
+    """The time and the memory that one row takes."""
+
     seconds: float  # with the members'
     bytes: int
 
 
 @dataclass(frozen=True)
 class RowCosts:
+    """The cost of a row without detail, and with it."""
+
     plain: RowCost
     detailed: RowCost
 
     @classmethod
     def measured(cls, ensemble: Ensemble, stored: bool) -> "RowCosts":
-        """`stored` says whether there is a journal."""
-        row = ensemble.sample[:1]
-        input_bytes = _VALUE_BYTES * row.size
+        """Answers one of the bundle's own rows to find out. `stored` says there is a journal."""
+        row = ensemble.sample_batch.take(slice(1))
+        input_bytes = _VALUE_BYTES * ensemble.input.width
         if stored:
-            input_bytes += _STORED_COPIES * len(msgspec.json.encode(ensemble.input.cells(row, ())))
+            input_bytes += _STORED_COPIES * len(msgspec.json.encode(ensemble.input.cells(row)))
 
         def cost(detail: bool, least_s: float) -> RowCost:
-            answer_bytes = len(msgspec.json.encode(ensemble.predict(row, detail)))
+            answer_bytes = len(
+                msgspec.json.encode(ensemble.predict(row, detail=detail).predictions)
+            )
             return RowCost(
                 seconds=ensemble.engine.row_seconds + max(least_s, _ANSWER_BYTE_S * answer_bytes),
                 bytes=input_bytes + _ANSWER_COPIES * (answer_bytes + _REASONS_BYTES),
@@ -45,16 +55,13 @@ class RowCosts:
 
         return cls(plain=cost(False, _LEAST_S), detailed=cost(True, _LEAST_DETAIL_S))
 
-    def of(self, detail: bool) -> RowCost:
-        return self.detailed if detail else self.plain
-
 
 def outcome_width(manifest: Manifest) -> int:
-    """The values in an outcome, or in the mean that it is judged against."""
+    """Counts the values in an outcome, or in the mean that it is judged against."""
     return max(len(manifest.targets), len(manifest.classes or ()))
 
 
 def of_outcomes(body_bytes: int, most: int, width: int) -> int:
-    """The bytes that recording a body of outcomes may take, of which there are the `most`."""
+    """Returns the bytes that recording a body of at `most` so many outcomes may take."""
     count = min(body_bytes // _SHORTEST_OUTCOME_BYTES, most)
     return _OUTCOME_BODY_COPIES * body_bytes + count * (_OUTCOME_BYTES + _MEAN_BYTES * width)

@@ -1,69 +1,81 @@
-"""The path of every request, whichever edge brought it. `Call._path` has the steps in order."""
+"""The path of every request, whichever transport brought it. `Call._path` has the steps."""
 
 import asyncio
 import copy
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
-from demur.arrays import Floats
-from demur.core.context import Contexts
-from demur.core.replies import Reply
+from demur.core.batch import Batch
+from demur.core.replies import Prediction
+from demur.core.results import Answers, new_id, with_bad_rows
 from demur.errors import DeadlineError, DemurError, LimitError, as_demur_error
-from demur.inputs.kind import Faults
-from demur.pipeline import bad_rows
-from demur.pipeline.answers import Signals, Tensors
+from demur.pipeline.predictor import SignalRows
 from demur.pipeline.stale import stopped_as_stale
 from demur.server.budget import UNCOUNTED_BYTES, MemoryClaim
 from demur.server.lanes import Lane
-from demur.server.monitoring.requests import Requests
+from demur.server.monitoring.metrics import RequestMetrics
 from demur.server.registry import Registry
 from demur.server.served import Served
 
 MAX_ID_LENGTH = 200
 MAX_TIMEOUT_MS = 3_600_000
+
 # Past any of these, a request's steps would hold up the loop, and so its neighbours' deadlines.
-_BULKY_VALUES, _BULKY_ROWS, _BULKY_DETAIL_ROWS, _BULKY_MEMORY = 2**15, 1024, 256, 2**23
+_BULKY_VALUES = 2**15
+_BULKY_ROWS = 1024
+_BULKY_DETAIL_ROWS = 256
+_BULKY_MEMORY = 2**23
 _BODY_COPIES = 3  # as it is parsed, kept and stored
 _TEXT_COPIES = 8  # of a body that is mostly pictures or context, which a row's cost leaves out
 
-# The rows, and the same as they were sent, where the input kind needs that.
-Rows: TypeAlias = tuple[Floats, Sequence[Any]]
+T = TypeVar("T")
+# A part of a call's path. It yields whenever it has to wait, until `Call.resume` sends a result.
+_Steps: TypeAlias = Generator[object, Any, T]
 
 
 class Request(msgspec.Struct):
-    """What an edge makes of its caller's bytes."""
+    """What a transport makes of its caller's bytes.
 
-    read: Callable[[], Rows]
-    render: Callable[[Reply], Any]
+    Attributes:
+        read: Turns the rows into a batch. It is called once their memory has been granted.
+        render: Turns the answers into whatever the transport sends.
+        wants_tensors: Says that `render` has no use for predictions.
+        context: As the caller sent it.
+        bulky: Says that `read` is too slow for the event loop.
+        weigh: Refuses what would take too long to read, and returns the bytes that reading takes.
+    """
+
+    read: Callable[[], Batch]
+    render: Callable[[Answers], Any]
+    wants_tensors: bool = False
     id: str | None = None
     detail: bool = False
     timeout_ms: float | None = None
+    context: Any = None
+    body_bytes: int = 0
+    row_count: int = 1
+    row_count_is_a_bound: bool = False  # where only reading can count the rows
     bulky: bool = False
-    context: Any = None  # as it was sent
-    faults: Faults | None = None  # where bad rows abstain, `read` notes them here
-    # Spares making a prediction for each row. It is given a reply that has none.
-    render_tensors: Callable[[Tensors, Reply], Any] | None = None
-    size: int = 0  # of the body, in bytes
-    rows: int = 1  # that `read` will give
-    rows_are_a_bound: bool = False  # where only reading can count them
-    # Refuses what would take too long to read, and gives the bytes that reading takes.
     weigh: Callable[[], int] | None = None
 
 
 class CallerLeftError(Exception):
-    """There is nobody to answer, so it isn't counted."""
+    """There is nobody to answer, so the request isn't counted."""
 
 
 class DataPlane:
-    def __init__(self, registry: Registry, unrouted: Requests) -> None:
-        self._registry, self._unrouted = registry, unrouted
+    """The way in for transports that await their answer."""
+
+    def __init__(self, registry: Registry, unrouted: RequestMetrics) -> None:
+        self._registry = registry
+        self._unrouted = unrouted
 
     async def predict(
         self,
@@ -72,16 +84,16 @@ class DataPlane:
         arrived: float,
         receive: Callable[[Served], AbstractAsyncContextManager[Request]],
     ) -> Any:
-        """The rendered reply, or else a DemurError that has been counted."""
+        """Returns the rendered reply, or else a DemurError that has been counted."""
         requests = self._unrouted
         try:
             served = await self._registry.find(name, version)
             requests = served.requests
             served.batcher.require_room()
             async with receive(served) as request:
-                end: asyncio.Future[Any] = asyncio.Future()
-                Call(served, arrived, partial(_settle, end), lambda: request)
-                return await end
+                reply: asyncio.Future[Any] = asyncio.Future()
+                Call(served, arrived, respond=partial(_settle, reply), parse=lambda: request)
+                return await reply
         except CallerLeftError:
             raise
         except Exception as fault:
@@ -91,9 +103,9 @@ class DataPlane:
 
 
 def for_one_caller(fault: Exception) -> DemurError:
-    """A copy, since a whole batch may share an error, and each gets its caller's id.
+    """Copies an error, since a whole batch may share one, and each caller gets its own id.
 
-    It has no traceback, whose frames would keep the request's body until a collection.
+    The copy has no traceback, whose frames would keep the request's body until a collection.
     """
     return copy.copy(as_demur_error(fault))
 
@@ -105,7 +117,7 @@ def _settle(future: asyncio.Future[Any], outcome: object) -> None:
 
 @dataclass(slots=True, eq=False)
 class Call:
-    """It starts at once, counts itself, and calls `respond` exactly once, whatever is raised.
+    """One request on its way. It starts at once, and calls `respond` exactly once, come what may.
 
     Its path is a generator, since a task would cost as much as the answer to a small request.
     """
@@ -116,98 +128,149 @@ class Call:
     parse: Callable[[], Request]
     id: str | None = None
     finished: bool = False
-    rows: Floats = field(init=False)
-    contexts: Contexts = ()
-    signals: Signals = field(init=False)
-    detail: bool = field(init=False)
-    takes_tensors: bool = False
+
+    # As a job of the batcher
+    batch: Batch = field(init=False)  # the good rows
+    detail: bool = False
+    wants_predictions: bool = True
+    signals: SignalRows = ()
+
+    _is_bulky: bool = False  # then its slow steps run aside, on a thread
     _timeout_ms: float | None = None
     _timer: asyncio.Handle | None = None
     _work: Future[Any] | None = None
     _claim: MemoryClaim | None = None
-    _steps: Generator[object, Any, None] = field(init=False)
+    _steps: _Steps[None] = field(init=False)
 
     def __post_init__(self) -> None:
-        self._steps = self._path(self.served)
+        self._steps = self._path()
         self.resume(None)
 
-    def _path(self, served: Served) -> Generator[object, Any, None]:
-        """Each `yield` waits for `resume`. The steps of a bulky request run aside, on a thread."""
-        # Check
+    def _path(self) -> _Steps[None]:
+        served = self.served
         served.batcher.require_room()
-        it = self.parse()
-        self.id, self.detail, self._timeout_ms = it.id, it.detail, it.timeout_ms
-        if it.timeout_ms is not None:
-            self._timer = asyncio.get_running_loop().call_later(self._seconds_left(), self._expire)
-        reading = (yield self._wait_on(served.options_lane, it.weigh)) if it.weigh else 0
-        memory = max(self._memory(it, it.rows), reading + it.size)
-        if memory > UNCOUNTED_BYTES and not self._ask_for(memory, it.rows_are_a_bound):
-            yield None
-        rows, given = (yield self._wait_on(served.rows_lane, it.read)) if it.bulky else it.read()
-        if self._claim and (reading or it.rows_are_a_bound):
-            memory = self._memory(it, len(rows))
-            self._require_affordable(memory)
-            served.budget.lower(self._claim, min(memory, self._claim.size))
-        most_rows = _BULKY_DETAIL_ROWS if it.detail else _BULKY_ROWS
-        self.rows = rows
-        bulky = len(rows) > most_rows or rows.size > _BULKY_VALUES or memory > _BULKY_MEMORY
-        contexts: Contexts = ()
-        if it.faults is not None or served.ensemble.input.may_have_context(it.context, given):
-            sift = partial(self._sift, it, rows, given)
-            contexts = (yield self._aside(sift)) if bulky or it.bulky else sift()
-        self._require_time()
+        request = self.parse()
+        self.id = request.id
+        self.detail = request.detail
+        if request.timeout_ms is not None:
+            self._start_timer(request.timeout_ms)
+        if request.wants_tensors:
+            self.wants_predictions = bool(served.journal or served.recent_rows)
 
-        # Batch, members and gate. The metrics and any shadow see the batch before it is answered.
-        render = it.render
-        if len(self.rows):
-            as_gated = not (it.faults or served.journal or served.memory)
-            self.takes_tensors = it.render_tensors is not None and as_gated
-            if served.batcher.goes_in_slices(self):
-                yield self._aside(served.ensemble.input.check, self.rows)
-            served.batcher.submit(self)
-            predictions = yield None
-            if it.render_tensors and isinstance(predictions, dict):
-                render, predictions = partial(it.render_tensors, predictions), []
+        batch = yield from self._read(request)
+        answers = yield from self._predict(batch)
+        answers.id = request.id or new_id()
+        if served.journal:
+            answers = yield from self._record(batch, answers, request.bulky)
+        elif served.recent_rows:
+            answers = yield from self._hold_back_stale(batch, answers)
+
+        if self._is_bulky:
+            rendered = yield self._aside(request.render, answers)
         else:
-            predictions, self.signals = [], []
-        if it.faults:
-            predictions = bad_rows.with_abstentions(served.ensemble.task, predictions, it.faults)
-            served.metrics.count_bad_rows(len(it.faults))
-        reply = served.ensemble.reply(predictions, it.id)
-
-        # Stops and journal, in one transaction, so that no reply slips past a stop.
-        if journal := served.journal:
-            keep = partial(journal.answer, reply, rows, given, contexts, it.faults or ())
-            answer = (yield self._aside(keep)) if bulky or it.bulky else keep()
-            self._require_time()
-            journal.record(answer, (self.signals, self.contexts), self.resume)
-            reply = yield None
-        elif served.memory:
-            find = partial(
-                stopped_as_stale, served.memory, served.ensemble, rows, contexts, it.faults or ()
-            )
-            stopped = (yield self._aside(find)) if bulky else find()
-            stopped.hold_back(predictions)
-            served.metrics.count_final(predictions, stale=len(stopped.stale))
-
-        # Reply
-        rendered = (yield self._aside(render, reply)) if bulky else render(reply)
+            rendered = request.render(answers)
         self._require_time()
-        served.requests.answered(reply.id, self.arrived)
+        served.requests.answered(answers.id, self.arrived)
         self._end(rendered)
 
-    def _sift(self, request: Request, rows: Floats, given: Sequence[Any]) -> Contexts:
-        """Gives every row's context, and keeps for the batch only the rows that are good."""
+    def _read(self, request: Request) -> _Steps[Batch]:
+        """Claims the request's memory, and then reads its rows and their context."""
+        served = self.served
+        reading_bytes = 0
+        if request.weigh:
+            reading_bytes = yield self._in_turn(served.options_lane, request.weigh)
+        memory = max(self._memory(request, request.row_count), reading_bytes + request.body_bytes)
+        if memory > UNCOUNTED_BYTES and not self._ask_for(memory, request.row_count_is_a_bound):
+            yield None
+
+        batch: Batch
+        if request.bulky:
+            batch = yield self._in_turn(served.rows_lane, request.read)
+        else:
+            batch = request.read()
+        if self._claim and (reading_bytes or request.row_count_is_a_bound):
+            memory = self._memory(request, batch.row_count)
+            self._require_affordable(memory)
+            served.budget.lower(self._claim, min(memory, self._claim.size))
+
+        kind = served.ensemble.input
+        self._is_bulky = (
+            batch.row_count > (_BULKY_DETAIL_ROWS if request.detail else _BULKY_ROWS)
+            or batch.row_count * kind.width > _BULKY_VALUES
+            or memory > _BULKY_MEMORY
+        )
+        self.batch = batch
+        if batch.faults is not None or kind.may_have_context(batch, request.context):
+            if self._is_bulky or request.bulky:
+                yield self._aside(self._sift, batch, request.context)
+            else:
+                self._sift(batch, request.context)
+        self._require_time()
+        return batch
+
+    def _sift(self, batch: Batch, sent_context: Any) -> None:
+        """Gives every row its context, and keeps for the members only the rows that are good."""
         kind = self.served.ensemble.input
-        self.contexts = contexts = kind.contexts(request.context, rows, given, request.faults)
-        if request.faults is not None:
-            good = bad_rows.good_rows(kind, rows, request.faults)
-            if request.faults:
-                self.rows, self.contexts = rows[good], bad_rows.only(contexts, good)
-        return contexts
+        kind.add_context(batch, sent_context)
+        if batch.faults is not None:
+            kind.note_bad_values(batch)
+            self.batch = batch.good_rows()
+
+    def _predict(self, batch: Batch) -> _Steps[Answers]:
+        """Joins a batch for the members and the gate, which the metrics and any shadow see."""
+        served = self.served
+        answers: Answers | None = None
+        if self.batch.row_count:
+            if served.batcher.goes_in_slices(self):
+                yield self._aside(served.ensemble.input.check, self.batch)
+            served.batcher.submit(self)
+            answers = yield None
+        if batch.faults:
+            served.metrics.count_bad_rows(len(batch.faults))
+            merge = partial(
+                with_bad_rows,
+                served.ensemble.layout,
+                answers,
+                batch.faults,
+                with_gate_decisions=bool(served.journal),
+            )
+            answers = (yield self._aside(merge)) if self._is_bulky else merge()
+        assert answers
+        return answers
+
+    def _record(self, batch: Batch, answers: Answers, has_large_body: bool) -> _Steps[Answers]:
+        """Applies the stops and stores the answers in one transaction, so that none slips past."""
+        journal = self.served.journal
+        assert journal
+        if self._is_bulky or has_large_body:
+            entry = yield self._aside(journal.entry_of, batch, answers)
+        else:
+            entry = journal.entry_of(batch, answers)
+        self._require_time()
+        journal.record(entry, (self.signals, self.batch.contexts), self.resume)
+        final: Answers = yield None
+        return final
+
+    def _hold_back_stale(self, batch: Batch, answers: Answers) -> _Steps[Answers]:
+        """Applies the only stop that a server without a journal has."""
+        served = self.served
+
+        def hold_back() -> tuple[Answers, list[Prediction], int]:
+            assert served.recent_rows
+            stopped = stopped_as_stale(served.recent_rows, served.ensemble, batch)
+            final = answers.held_back(stopped)
+            return final, final.predictions, len(stopped.stale)
+
+        final, predictions, stale = (
+            (yield self._aside(hold_back)) if self._is_bulky else hold_back()
+        )
+        served.metrics.count_final(predictions, stale)
+        return final
+
+    # Going on, and ending
 
     def resume(self, outcome: object) -> None:
-        """Goes on from the last `yield`, or fails if given an error. It doesn't raise."""
+        """Goes on from the last `yield`, or fails if it is given an error. It never raises."""
         if isinstance(outcome, Exception):
             self._fail(outcome)
         elif not self.finished:
@@ -217,45 +280,6 @@ class Call:
                 pass
             except Exception as error:
                 self._fail(error)
-
-    def _memory(self, request: Request, rows: int) -> int:
-        of_rows = rows * self.served.costs.of(request.detail).bytes
-        return max(of_rows + _BODY_COPIES * request.size, _TEXT_COPIES * request.size)
-
-    def _ask_for(self, memory: int, is_a_bound: bool) -> bool:
-        """Whether it is granted at once. Otherwise the call is resumed when it is."""
-        budget = self.served.budget
-        if not is_a_bound:
-            self._require_affordable(memory)
-        self._claim = budget.ask(self.served.ensemble.name, min(memory, budget.most), self.resume)
-        return self._claim.granted
-
-    def _require_affordable(self, memory: int) -> None:
-        if memory > (most := self.served.budget.most):
-            raise LimitError(
-                f"This request would take about {memory >> 20:,} MiB of memory, and one may take "
-                f"{most >> 20:,}, which is three quarters of --request-memory-mb. Send fewer rows "
-                "at a time, or raise that option."
-            )
-
-    def _wait_on(self, lane: Lane, work: Callable[[], Any]) -> object:
-        """For a first step, which is refused if it waits for too long."""
-        return self._follow(lane.submit(work, queue_s=self.served.queue_s))
-
-    def _aside(self, work: Callable[..., Any], *arguments: Any) -> object:
-        return self._follow(self.served.rows_lane.submit(partial(work, *arguments)))
-
-    def _follow(self, work: Future[Any]) -> object:
-        self._work = work
-        asyncio.wrap_future(work).add_done_callback(self._worked)
-        return work
-
-    def _worked(self, work: asyncio.Future[Any]) -> None:
-        self._work = None
-        if not work.cancelled():
-            self.resume(work.exception() or work.result())
-        if self.finished:
-            self._release()
 
     def _fail(self, fault: Exception) -> None:
         error = for_one_caller(fault)
@@ -276,10 +300,65 @@ class Call:
             elif self._claim is not None:
                 self._release()
 
+    # Work on other threads
+
+    def _in_turn(self, lane: Lane, work: Callable[[], Any]) -> object:
+        """Starts a first step, which is refused if it has to wait for too long."""
+        return self._follow(lane.submit(work, queue_s=self.served.queue_s))
+
+    def _aside(self, work: Callable[..., Any], *arguments: Any) -> object:
+        """Starts a later step, which waits for as long as it must."""
+        return self._follow(self.served.rows_lane.submit(partial(work, *arguments)))
+
+    def _follow(self, work: Future[Any]) -> object:
+        self._work = work
+        asyncio.wrap_future(work).add_done_callback(self._worked)
+        return work
+
+    def _worked(self, work: asyncio.Future[Any]) -> None:
+        self._work = None
+        if not work.cancelled():
+            self.resume(work.exception() or work.result())
+        if self.finished:
+            self._release()
+
+    # Memory
+
+    def _memory(self, request: Request, row_count: int) -> int:
+        costs = self.served.costs
+        row_bytes = costs.detailed.bytes if request.detail else costs.plain.bytes
+        return max(
+            row_count * row_bytes + _BODY_COPIES * request.body_bytes,
+            _TEXT_COPIES * request.body_bytes,
+        )
+
+    def _ask_for(self, memory: int, is_a_bound: bool) -> bool:
+        """Says whether the memory is granted at once. Otherwise the call is resumed when it is."""
+        budget = self.served.budget
+        if not is_a_bound:
+            self._require_affordable(memory)
+        self._claim = budget.ask(self.served.ensemble.name, min(memory, budget.most), self.resume)
+        return self._claim.granted
+
+    def _require_affordable(self, memory: int) -> None:
+        most = self.served.budget.most
+        if memory > most:
+            raise LimitError(
+                f"This request would take about {memory >> 20:,} MiB of memory, and one may take "
+                f"{most >> 20:,}, which is three quarters of --request-memory-mb. Send fewer rows "
+                "at a time, or raise that option."
+            )
+
     def _release(self) -> None:
         claim, self._claim = self._claim, None
         if claim is not None:
             self.served.budget.release(claim)
+
+    # The deadline
+
+    def _start_timer(self, timeout_ms: float) -> None:
+        self._timeout_ms = timeout_ms
+        self._timer = asyncio.get_running_loop().call_later(self._seconds_left(), self._expire)
 
     def _require_time(self) -> None:
         # A trader can't use a late answer, even when it is the timer that came late.

@@ -20,25 +20,33 @@ _CATCH_UP_S = 1
 
 
 class DriftFeed:
+    """Gathers one version's signals, and writes them to the journal now and then."""
+
     def __init__(
         self, write: Callable[..., Awaitable[Any]], version: Version, ensemble: Ensemble
     ) -> None:
-        self._write, self._version = write, version
-        self._names = signal_names(ensemble.gate.columns, ensemble.task.targets)
+        self._write = write
+        self._version = version
+        self._names = signal_names(ensemble.gate.columns, ensemble.manifest.targets)
         self._waiting: deque[drifts.Seen] = deque()
-        self._rows, self._sending = 0, asyncio.Lock()
+        self._rows = 0
+        self._sending = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
 
     def offer(self, requests: list[drifts.Seen]) -> None:
+        """Queues the signals of answered requests, and drops the oldest if too many wait."""
         waiting = self._waiting
-        waiting += [it for it in requests if len(it[0])]
-        self._rows += sum([len(it[0]) for it in requests])
+        for signals, contexts in requests:
+            if len(signals):
+                waiting.append((signals, contexts))
+                self._rows += len(signals)
         while waiting and self._rows - len(waiting[0][0]) >= _MOST_ROWS:
             self._rows -= len(waiting.popleft()[0])
-        self._task = self._task or asyncio.create_task(self._work())
+        if self._task is None:
+            self._task = asyncio.create_task(self._work())
 
     async def catch_up(self) -> None:
-        """So that a figure that is asked for counts this worker's latest rows."""
+        """Sends what waits, so that a figure that is asked for counts the latest rows."""
         await asyncio.wait([asyncio.ensure_future(self._send())], timeout=_CATCH_UP_S)
 
     async def _work(self) -> None:
@@ -50,9 +58,11 @@ class DriftFeed:
             self._task = None
 
     async def _send(self) -> float:
-        """The seconds of work that it took. A failure loses these rows, and no answer."""
+        """Sends what waits, and returns the seconds of work. A failure loses only these rows."""
         async with self._sending:
-            seen, self._waiting, self._rows = list(self._waiting), deque(), 0
+            seen = list(self._waiting)
+            self._waiting.clear()
+            self._rows = 0
             try:
                 return float(await self._write(self._observe, seen)) if seen else 0.0
             except Exception as error:

@@ -8,18 +8,19 @@ from typing import TypeAlias
 
 import msgspec
 
-from demur.core.replies import Reply
+from demur.core.results import Answers
 from demur.errors import BusyError, DemurError
 from demur.journal import answers, indexing
-from demur.journal.answers import Answer
+from demur.journal.answers import Entry
 from demur.journal.feedback.drifts import Seen
 from demur.journal.storage.database import SLICE_ROWS
 from demur.journal.versions import Version
 
-End: TypeAlias = Callable[[Reply | DemurError], None]
+End: TypeAlias = Callable[[Answers | DemurError], None]
 
 # What may join the oldest answer in a group. An answer of twice as much is stored by slices.
-_GROUP_ROWS, _GROUP_BYTES = SLICE_ROWS, 2**21
+_GROUP_ROWS = SLICE_ROWS
+_GROUP_BYTES = 2**21
 _MOST_SMALL_BYTES = 2**25  # for each version
 _LIGHT_BYTES = 2**14
 _MOST_LARGE_BYTES = 2**28  # for each worker
@@ -28,7 +29,9 @@ _BYTES_OF_A_LONE_REPLY = 500  # as a rule. To measure it would slow the commones
 
 
 class Weighed(msgspec.Struct, gc=False):
-    answer: Answer
+    """An entry, with what storing it will cost."""
+
+    entry: Entry
     rows: int  # that it may write, over all tables
     size: int  # in bytes
 
@@ -37,8 +40,9 @@ class Weighed(msgspec.Struct, gc=False):
         return self.rows > 2 * _GROUP_ROWS or self.size > 2 * _GROUP_BYTES
 
 
-def weigh(version: Version, answer: Answer, most_bytes: int) -> Weighed:
-    predictions, stored = answer.reply.predictions, len(answer.inputs)
+def weigh(version: Version, entry: Entry, most_bytes: int) -> Weighed:
+    """Estimates an entry's cost, and refuses one that is too large to store."""
+    predictions, stored = entry.answers.predictions, len(entry.inputs)
     if len(predictions) > 1:
         # Only their reasons differ much in length.
         stored += len(predictions) * len(msgspec.json.encode(predictions[0]))
@@ -46,8 +50,8 @@ def weigh(version: Version, answer: Answer, most_bytes: int) -> Weighed:
         stored += _BYTES_OF_A_LONE_REPLY
     if stored > most_bytes:
         raise answers.too_large_to_store(most_bytes)
-    size = stored + _BYTES_OF_A_VALUE * sum(map(len, answer.contexts))
-    return Weighed(answer, indexing.rows_to_write(version, answer), size)
+    size = stored + _BYTES_OF_A_VALUE * sum(map(len, entry.contexts))
+    return Weighed(entry=entry, rows=indexing.rows_to_write(version, entry), size=size)
 
 
 def fallen_behind() -> BusyError:
@@ -55,6 +59,8 @@ def fallen_behind() -> BusyError:
 
 
 class Waiting(msgspec.Struct):
+    """An entry in the queue. `end` is called with what may be sent."""
+
     weighed: Weighed
     seen: Seen
     end: End
@@ -62,13 +68,13 @@ class Waiting(msgspec.Struct):
 
 
 class SmallAnswers:
-    """One version's, in the order in which they came."""
+    """The small entries of one version that wait to be stored, oldest first."""
 
     def __init__(self, queue_s: float) -> None:
         self._queue_s = queue_s
         self._waiting: list[Waiting] = []
         self.rows = self._size = 0
-        self._moved_at = 0.0  # when a group was last taken, or a first answer came
+        self._moved_at = 0.0  # when a group was last taken, or a first entry came
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
@@ -83,40 +89,43 @@ class SmallAnswers:
         room = _MOST_SMALL_BYTES - (_GROUP_BYTES if weighed.size > _LIGHT_BYTES else 0)
         if self._size + weighed.size > room:
             raise fallen_behind()
-        self._keep(Waiting(weighed, seen, end, now))
+        self._keep(Waiting(weighed=weighed, seen=seen, end=end, since=now))
 
     def take_group(self) -> list[Waiting]:
-        """The oldest, so that none starves, and then the lightest, so that lone rows never queue.
+        """Takes the oldest, so that none starves, and then the lightest, so lone rows never queue.
 
         One that is left out when it has waited too long is refused.
         """
-        waiting, all_fit = self._waiting, self.rows <= _GROUP_ROWS and self._size <= _GROUP_BYTES
-        self._waiting, self.rows, self._size = [], 0, 0
+        all_fit = self.rows <= _GROUP_ROWS and self._size <= _GROUP_BYTES
+        waiting, self._waiting = self._waiting, []
+        self.rows = self._size = 0
         self._moved_at = time.monotonic()
         if all_fit:
             return waiting
-        group, left, rows, size = waiting[:1], [], 0, 0
-        for one in sorted(waiting[1:], key=_share_of_a_group):
-            rows, size = rows + one.weighed.rows, size + one.weighed.size
+        group, left = waiting[:1], []
+        rows = size = 0
+        for queued in sorted(waiting[1:], key=_share_of_a_group):
+            rows += queued.weighed.rows
+            size += queued.weighed.size
             if rows <= _GROUP_ROWS and size <= _GROUP_BYTES:
-                group.append(one)
+                group.append(queued)
             else:
-                left.append(one)
-        for one in sorted(left, key=attrgetter("since")):
-            if self._moved_at - one.since > self._queue_s:
-                one.end(fallen_behind())
+                left.append(queued)
+        for queued in sorted(left, key=attrgetter("since")):
+            if self._moved_at - queued.since > self._queue_s:
+                queued.end(fallen_behind())
             else:
-                self._keep(one)
+                self._keep(queued)
         return group
 
-    def _keep(self, one: Waiting) -> None:
-        self._waiting.append(one)
-        self.rows += one.weighed.rows
-        self._size += one.weighed.size
+    def _keep(self, queued: Waiting) -> None:
+        self._waiting.append(queued)
+        self.rows += queued.weighed.rows
+        self._size += queued.weighed.size
 
 
-def _share_of_a_group(one: Waiting) -> float:
-    return max(one.weighed.rows / _GROUP_ROWS, one.weighed.size / _GROUP_BYTES)
+def _share_of_a_group(queued: Waiting) -> float:
+    return max(queued.weighed.rows / _GROUP_ROWS, queued.weighed.size / _GROUP_BYTES)
 
 
 @dataclass
@@ -126,7 +135,7 @@ class LargeRoom:
     taken: int = 0
 
     def take(self, size: int, has_others: bool) -> None:
-        """A version that `has_others` there leaves half of the room to the rest."""
+        """Claims room. A version that `has_others` there leaves half of it to the rest."""
         room = _MOST_LARGE_BYTES // 2 if has_others else _MOST_LARGE_BYTES
         if self.taken and self.taken + size > room:
             raise fallen_behind()

@@ -88,7 +88,7 @@ def _shadow_rollout(
             "--shadow needs another version to be live. Run `demur promote` on that one first."
         )
     live = Ensemble(model / str(before.version), ON_CPU)
-    require_same_inputs(live.input.schema, candidate.input.schema)
+    require_same_inputs(live.input, candidate.input)
     return before.again(shadow=number, who=options.who, why=options.why)
 
 

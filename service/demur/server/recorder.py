@@ -6,17 +6,17 @@ import logging
 import math
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from demur.arrays import Floats
 from demur.bundle import rollout
-from demur.core.context import Contexts
-from demur.core.replies import Reply
+from demur.core.batch import Batch
+from demur.core.results import Answers
 from demur.errors import BusyError, DemurError, JournalError, as_demur_error
 from demur.journal import (
     answers,
+    drafts,
     large_answers,
     registration,
     small_answers,
@@ -29,7 +29,7 @@ from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.stale import sightings_of
 from demur.server.drift_feed import DriftFeed
 from demur.server.journal_queue import End, LargeRoom, SmallAnswers, Weighed, fallen_behind, weigh
-from demur.server.monitoring.rows import RowMetrics
+from demur.server.monitoring.metrics import RowMetrics
 from demur.server.settings import Settings
 
 log = logging.getLogger("demur")
@@ -53,7 +53,7 @@ class NoThreadError(BusyError, JournalError):
 
 
 class Recorder:
-    """Each kind of work has its own threads and its own timeout, and is given the database."""
+    """Runs journal work off the event loop. Each kind has its own threads and its own timeout."""
 
     def __init__(self, settings: Settings) -> None:
         assert settings.journal
@@ -88,35 +88,38 @@ class Recorder:
         )
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Calls `work` with the database and these arguments."""
         return await _within(_WORK_SECONDS, self._workers.submit(work, self.database, *arguments))
 
     @contextlib.asynccontextmanager
     async def long_turn(self, model: str) -> AsyncIterator[None]:
-        """Around a `run` of seconds, so that no model's can take all of the threads."""
-        own = self._long_turns.setdefault(model, asyncio.Lock())
+        """Waits for a turn at a `run` of seconds, so that no model can take all of the threads."""
+        model_turn = self._long_turns.setdefault(model, asyncio.Lock())
         async with contextlib.AsyncExitStack() as turns:
             try:
                 async with asyncio.timeout(_WORK_SECONDS):
-                    await turns.enter_async_context(own)
+                    await turns.enter_async_context(model_turn)
                     await turns.enter_async_context(self._long_runs)
             except TimeoutError:
                 raise NoThreadError(_OTHER_WORK) from None
             yield
 
     async def glance(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Runs a short read, which no slow work can hold up."""
         return await _within(_GLANCE_SECONDS, self._glances.submit(work, self.database, *arguments))
 
     async def halt_or_resume(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Where no answer, search or batch of outcomes can hold it up."""
+        """Runs work on threads where no answer, search or batch of outcomes can hold it up."""
         return await _within(_WRITE_SECONDS, self._halters.submit(work, self.database, *arguments))
 
     async def write_aside(self, work: Callable[..., T], *arguments: Any) -> T:
-        """In turn with slices. That it succeeds says nothing of whether answers would."""
+        """Writes in turn with slices. Its success says nothing of whether answers can be stored."""
         return await self._written(self._slicer.submit(work, self.database, *arguments))
 
     async def store(
-        self, guard: Guard, group: Sequence[answers.Answer], gives_way: bool
+        self, guard: Guard, group: Sequence[answers.Entry], gives_way: bool
     ) -> answers.Stored:
+        """Stores a group of small entries in one transaction."""
         writing = self._writers.submit(small_answers.store, self.database, guard, group, gives_way)
         # The loop stands still for a quick commit. It would only fight the writer
         # for the interpreter, and what arrives meanwhile makes one batch and one group.
@@ -127,12 +130,12 @@ class Recorder:
         self._committed_at = time.monotonic()
         return stored
 
-    async def store_large(self, guard: Guard, answer: answers.Answer) -> answers.Stored:
-        """A step at a time, so that all large answers share one thread evenly."""
-        steps = large_answers.store(self.database, guard, answer)
+    async def store_large(self, guard: Guard, entry: answers.Entry) -> answers.Stored:
+        """Stores a large entry a step at a time, so that all of them share one thread evenly."""
+        steps = large_answers.store(self.database, guard, entry)
         with self._noting_health(guard.version.key):
             while True:
-                if stored := await self._written(self._slicer.submit(_next_step, steps)):
+                if stored := await self._written(self._slicer.submit(drafts.advance, steps)):
                     return stored
 
     async def probe(self) -> None:
@@ -165,7 +168,7 @@ class Recorder:
         try:
             return await _within(_WRITE_SECONDS, writing)
         except JournalError:
-            self._stuck = {own for own in (*self._stuck, writing) if not own.done()}
+            self._stuck = {write for write in (*self._stuck, writing) if not write.done()}
             raise
 
     @contextlib.contextmanager
@@ -205,19 +208,15 @@ class VersionRecorder:
         self._large: set[asyncio.Task[None]] = set()
         self._large_turns = asyncio.Semaphore(_LARGE_AT_ONCE)
 
-    def answer(
-        self,
-        reply: Reply,
-        rows: Floats,
-        given: Sequence[Any],
-        contexts: Contexts,
-        bad: Collection[int],
-    ) -> Weighed:
-        """As it will be stored."""
-        inputs = answers.stored_inputs(self._input, rows, given, bad, self._most_bytes)
-        sightings = sightings_of(self.version.manifest, rows, contexts, bad)
-        answer = answers.Answer(reply, inputs, contexts, sightings)
-        return weigh(self.version, answer, self._most_bytes)
+    def entry_of(self, batch: Batch, gated: Answers) -> Weighed:
+        """Prepares a request for `record`. For a large one, call it off the event loop."""
+        entry = answers.Entry(
+            answers=gated,
+            inputs=answers.stored_inputs(self._input, batch, self._most_bytes),
+            contexts=batch.contexts,
+            sightings=sightings_of(self.version.manifest, self._input, batch),
+        )
+        return weigh(self.version, entry, self._most_bytes)
 
     def record(self, weighed: Weighed, seen: drifts.Seen, end: End) -> None:
         """Calls `end` with what may be sent: this reply, an earlier one, or an error."""
@@ -250,17 +249,19 @@ class VersionRecorder:
             while self._small:
                 await self._gather()
                 group = self._small.take_group()
-                is_heavy = sum([one.weighed.rows for one in group]) > SLICE_ROWS
-                said = [one.weighed.answer for one in group]
+                is_heavy = sum([queued.weighed.rows for queued in group]) > SLICE_ROWS
+                entries = [queued.weighed.entry for queued in group]
                 try:
-                    results = self._counted(await self.recorder.store(self._guard, said, is_heavy))
+                    results = self._counted(
+                        await self.recorder.store(self._guard, entries, is_heavy)
+                    )
                 except Exception as error:
                     results = [as_demur_error(error)] * len(group)
                 new = []  # a retry is no further evidence
-                for one, result in zip(group, results, strict=True):
-                    one.end(result)
-                    if result is one.weighed.answer.reply:
-                        new.append(one.seen)
+                for queued, result in zip(group, results, strict=True):
+                    queued.end(result)
+                    if result is queued.weighed.entry.answers:
+                        new.append(queued.seen)
                 if self._drift:
                     self._drift.offer(new)
         finally:
@@ -276,42 +277,33 @@ class VersionRecorder:
 
     async def _record_large(self, weighed: Weighed, seen: drifts.Seen, end: End) -> None:
         try:
-            (result,) = self._counted(await self._store_in_turn(weighed.answer))
+            (result,) = self._counted(await self._store_in_turn(weighed.entry))
         except Exception as error:
             result = as_demur_error(error)
         finally:
             self.recorder.large_room.give_back(weighed.size)
         end(result)
-        if self._drift and result is weighed.answer.reply:
+        if self._drift and result is weighed.entry.answers:
             self._drift.offer([seen])
 
-    async def _store_in_turn(self, answer: answers.Answer) -> answers.Stored:
+    async def _store_in_turn(self, entry: answers.Entry) -> answers.Stored:
         try:
             async with asyncio.timeout(self._queue_s):
                 await self._large_turns.acquire()
         except TimeoutError:
             raise fallen_behind() from None
         try:
-            return await self.recorder.store_large(self._guard, answer)
+            return await self.recorder.store_large(self._guard, entry)
         finally:
             self._large_turns.release()
 
-    def _counted(self, stored: answers.Stored) -> list[Reply | DemurError]:
-        self._metrics.decided(stored.decisions, stored.stops)
-        return stored.results
-
-
-def _next_step(steps: large_answers.Storing) -> answers.Stored | None:
-    try:
-        next(steps)
-    except StopIteration as end:
-        stored: answers.Stored = end.value
-        return stored
-    return None
+    def _counted(self, stored: answers.Stored) -> list[Answers | DemurError]:
+        self._metrics.count_decided(stored.decisions, stored.stops)
+        return stored.to_send
 
 
 async def _within(seconds: float, work: Future[T]) -> T:
-    """Work that hasn't begun by then is dropped."""
+    """Waits for work for so long. If it hasn't begun by then, it is dropped."""
     try:
         async with asyncio.timeout(seconds):
             return await asyncio.wrap_future(work)

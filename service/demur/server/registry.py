@@ -178,5 +178,4 @@ class Registry:
         served = Served(ensemble, costs, self._settings, self._shared, self.budget)
         if self._recorder:
             served.journal = await self._recorder.of_version(served.ensemble, served.metrics, live)
-            served.batcher.keeps_signals = True
         return served

@@ -9,8 +9,7 @@ from demur.server.batcher import Batcher
 from demur.server.budget import Budget
 from demur.server.costs import RowCosts
 from demur.server.lanes import Lane
-from demur.server.monitoring.requests import Requests
-from demur.server.monitoring.rows import RowMetrics
+from demur.server.monitoring.metrics import RequestMetrics, RowMetrics
 from demur.server.settings import Settings
 from demur.server.shadow import Shadow
 from demur.server.shared_state import SharedState
@@ -22,6 +21,8 @@ T = TypeVar("T")
 
 
 class Served:
+    """Everything that a request to this version needs, on this worker."""
+
     def __init__(
         self,
         ensemble: Ensemble,
@@ -30,25 +31,35 @@ class Served:
         shared: SharedState,
         budget: Budget,
     ) -> None:
-        self.ensemble, self.costs, self.budget = ensemble, costs, budget
+        self.ensemble = ensemble
+        self.costs = costs
+        self.budget = budget
         self.queue_s = settings.queue_s
-        # Of recent rows, where they are watched and there is no journal.
-        watched = ensemble.manifest.repeats and not settings.journal
-        self.memory = shared.recent_rows if watched else None
-        counters = shared.counters
-        self.requests = Requests(counters, settings.access_log, ensemble.name, ensemble.version)
-        self.metrics = RowMetrics(counters, ensemble, not (settings.journal or watched))
-        self.batcher = Batcher(ensemble, costs, self.queue_s)
-        # Options are read apart from rows, so that a deadline is known while others are decoded.
-        self.options_lane, self.rows_lane = Lane("options"), Lane("rows")
-        self.lanes = self.options_lane, self.rows_lane, self.batcher.lane
         self.journal: VersionRecorder | None = None
+        # To find stale rows by. A journal remembers the recent ones itself.
+        needs_recent_rows = bool(ensemble.manifest.repeats) and not settings.journal
+        self.recent_rows = shared.recent_rows if needs_recent_rows else None
+
+        self.requests = RequestMetrics(
+            shared.counters, settings.access_log, ensemble.name, ensemble.version
+        )
+        may_be_stopped = bool(settings.journal) or needs_recent_rows
+        self.metrics = RowMetrics(shared.counters, ensemble, counts_decisions=not may_be_stopped)
+
+        self.batcher = Batcher(ensemble, costs, self.queue_s, for_journal=bool(settings.journal))
+        # Options are read apart from rows, so that a deadline is known while others are decoded.
+        self.options_lane = Lane("options")
+        self.rows_lane = Lane("rows")
+        self.lanes = (self.options_lane, self.rows_lane, self.batcher.lane)
         self.set_shadow(None)
 
     def set_shadow(self, shadow: Shadow | None) -> None:
+        """Starts or stops showing this version's batches to a candidate."""
         self.shadow = shadow
-        self.batcher.observers = [self.metrics.observe, *([shadow.offer] if shadow else [])]
+        self.batcher.observers = [self.metrics.observe]
+        if shadow:
+            self.batcher.observers.append(shadow.offer)
 
     async def parse_aside(self, parse: Callable[[], T]) -> T:
-        """For an edge with a large body."""
+        """Parses a large body off the event loop."""
         return await asyncio.wrap_future(self.options_lane.submit(parse, queue_s=self.queue_s))

@@ -4,14 +4,15 @@ import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from demur.engine.engine import Opener, open_engine
+from demur.engine.engine import Opener
+from demur.engine.placement import open_engine
 from demur.errors import DeviceLostError, JournalError, KeysError, NotReadyError
 from demur.pipeline.describe import describe
 from demur.server.access import Access
 from demur.server.data_plane import DataPlane
 from demur.server.health import HealthMonitor
 from demur.server.held_bodies import HeldBodies
-from demur.server.monitoring.requests import Requests
+from demur.server.monitoring.metrics import RequestMetrics
 from demur.server.registry import Registry
 from demur.server.rollouts import Rollouts
 from demur.server.settings import Settings
@@ -47,7 +48,7 @@ class Service:
             self.recorder = recorder.Recorder(settings)
         self.registry = Registry(directories, settings, shared, self.recorder, opener)
         self.rollouts = Rollouts(settings.repository, self.registry, shared)
-        self.unrouted = Requests(self.counters, settings.access_log)
+        self.unrouted = RequestMetrics(self.counters, settings.access_log)
         self.plane = DataPlane(self.registry, self.unrouted)
         self.bodies = HeldBodies(settings.max_body_bytes)
         self.health = HealthMonitor(self.registry)

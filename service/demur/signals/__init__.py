@@ -2,17 +2,27 @@
 
 from demur.bundle.manifest import Manifest
 from demur.bundle.store import Bundle
+from demur.inputs.kind import InputKind
+from demur.signals.disagreement import Disagreement
+from demur.signals.loss_chance import LossChance
 from demur.signals.novelty import Novelty
-from demur.signals.signal import Disagreement, LossChance, Risk, Signal
+from demur.signals.risk import Risk
+from demur.signals.signal import Signal
 
-SIGNALS: dict[str, type[Signal]] = {it.name: it for it in (Disagreement, Risk, LossChance, Novelty)}
+SIGNALS: dict[str, type[Signal]] = {
+    signal.name: signal for signal in (Disagreement, Risk, LossChance, Novelty)
+}
 
 
 def names_for(manifest: Manifest) -> list[str]:
-    return [name for name, it in SIGNALS.items() if it.applies(manifest)]
+    """Names the signals that apply to a model, whether or not its bundle can compute them."""
+    return [name for name, signal in SIGNALS.items() if signal.applies(manifest)]
 
 
-def signals_of(bundle: Bundle) -> dict[str, Signal]:
-    """Those that it can compute."""
-    kinds = (SIGNALS[name] for name in names_for(bundle.manifest))
-    return {it.name: it(bundle) for it in kinds if it.file in (None, *bundle.files)}
+def signals_of(bundle: Bundle, kind: InputKind) -> dict[str, Signal]:
+    """Makes the signals that a bundle can compute."""
+    return {
+        name: SIGNALS[name](bundle, kind)
+        for name in names_for(bundle.manifest)
+        if SIGNALS[name].file in (None, *bundle.files)
+    }

@@ -1,24 +1,27 @@
 """Novelty: how unlike the training rows a row is, in its own values or in the members' features.
 
-Neither is enough alone, so it is the larger of the two, which export has put on one scale.
+Neither is enough alone, so it is the larger of the two, which export has put on one scale. A row's
+own values are measured by their Mahalanobis distance and by closer looks at parts of the row,
+unless its input kind has a measure of its own.
 """
 
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
 
-from demur.arrays import Floats, Ints
+from demur.arrays import Array, Floats, Ints
 from demur.bundle.manifest import NOVELTY_FILE
 from demur.bundle.store import Bundle
-from demur.core.pieces import pieces
-from demur.heads.task import Estimate, RowEstimate, average
-from demur.inputs.picture import PictureInput
-from demur.signals import close_looks
-from demur.signals.appearance import Appearance, finding
-from demur.signals.close_looks import Look, OneInput
-from demur.signals.reference import Reference
-from demur.signals.signal import Signal
+from demur.core.batch import Batch
+from demur.core.maths.products import product
+from demur.heads.estimate import Estimate
+from demur.inputs.kind import InputKind, InputNovelty
+from demur.signals.signal import LoneRow, Signal
 
 UNFAMILIAR = "unfamiliar content"  # to the members, where the row's own values look usual
 
@@ -26,83 +29,282 @@ _ROUNDING = 1e-6
 
 
 class Novelty(Signal):
-    name, file, has_quick_path = "novelty", NOVELTY_FILE, True
+    """Catches a row on which the members may agree only because none has seen its like."""
+
+    name = "novelty"
+    file = NOVELTY_FILE
     shares: ClassVar = {"human-review": 0.98, "abstain": 0.99}
     shares_under_promise: ClassVar = {"human-review": 0.99, "abstain": 0.99}
+    names_features = True
+    has_quick_path = True
 
-    def __init__(self, bundle: Bundle) -> None:
-        super().__init__(bundle)
-        arrays, self._likeness = bundle.arrays(NOVELTY_FILE), bundle.manifest.likeness
-        # For pictures, the threshold that the training rows would give under a promise.
+    def __init__(self, bundle: Bundle, kind: InputKind) -> None:
+        super().__init__(bundle, kind)
+        arrays = bundle.arrays(NOVELTY_FILE)
+        # Where export stored one, the threshold that the training rows give under a promise.
         self.line = float(arrays.pop("line", np.inf))
-        of_looks = {name: arrays.pop(name) for name in list(arrays) if "." in name}
-        self._looks = close_looks.from_arrays(of_looks)
-        self.reference = None if self.schema.image else Reference(**arrays)
-        if self.schema.image:
-            self._appearance, self._kind = Appearance(**arrays), PictureInput(self.schema)
-        self._column_name = lru_cache(1024)(self.schema.column_name)
+        self._likeness = bundle.manifest.likeness
+        self._of_inputs = kind.own_novelty(arrays) or RowNovelty(kind, arrays, bool(self._likeness))
 
-    def measure(self, rows: Floats, estimate: Estimate) -> Floats:
-        found = self._of_values(rows)
-        if (it := self._likeness) and estimate.likeness is not None:
-            own = estimate.likeness.take(it.members, axis=0)
+    @property
+    def reference(self) -> "Reference | None":
+        """The training rows' distribution, unless the input kind has a measure of its own."""
+        return self._of_inputs.reference if isinstance(self._of_inputs, RowNovelty) else None
+
+    def measure(self, batch: Batch, estimate: Estimate) -> Floats:
+        novelty = self._of_inputs.measure(batch)
+        if self._likeness and estimate.likeness is not None:
+            by_member = estimate.likeness.take(self._likeness.members, axis=0)
             # Features that are all 0 give no number, and are like nothing.
-            likeness = average(np.where(own < np.inf, own, 0))
-            found = np.maximum(found, it.least_novelty(1 - likeness))
-        return found[:, None]
+            likeness = np.add.reduce(np.where(by_member < np.inf, by_member, 0)) / len(by_member)
+            novelty = np.maximum(novelty, self._likeness.least_novelty(1 - likeness))
+        return novelty[:, None]
 
-    def measure_one(self, row: Floats, estimate: RowEstimate) -> float:
-        if self.reference and not self._looks:
-            found = self.reference.distance_of_one(row)
-        else:
-            found = self._of_values(row).item()
-        if it := self._likeness:
-            likeness = sum([estimate.likeness[at] for at in it.members]) / len(it.members)
-            found = max(found, it.least_novelty(1 - likeness))
-        return found
+    def measure_one(self, row: LoneRow) -> float:
+        novelty = self._of_inputs.measure_one(row.batch)
+        if self._likeness:
+            members = self._likeness.members
+            likeness = sum([row.likeness[member] for member in members]) / len(members)
+            novelty = max(novelty, self._likeness.least_novelty(1 - likeness))
+        return novelty
 
-    def blame(self, rows: Floats, fired: Ints | list[int], values: Any) -> list[str]:
-        own = rows[fired]
-        if not self.reference:
-            # A finding is named if it is rare in itself, or gave the value.
-            enough = np.minimum(values, 1) - _ROUNDING
-            return [
-                finding(*it) or UNFAMILIAR for it in zip(self._scores(own), enough, strict=True)
-            ]
-        names = list(map(self._column_name, self._blamed(self.reference, own).tolist()))
-        if self._likeness and not self.schema.features:  # a table's reason always names a column
-            inner = self._of_values(own) < np.multiply(values, 1 - _ROUNDING)
-            return [UNFAMILIAR if it else name for it, name in zip(inner, names, strict=True)]
-        return names
+    def blame(self, batch: Batch, rows: Ints | list[int], values: Any) -> list[str]:
+        held = Batch({name: column[rows] for name, column in batch.columns.items()}, len(rows))
+        return [name or UNFAMILIAR for name in self._of_inputs.blame(held, values)]
 
-    def _of_values(self, rows: Floats) -> Floats:
-        if self.reference:
-            found = self.reference.distance(self.schema.filled(rows))
-            for look in self._looks:
-                found = np.fmax(found, look.novelty(self._seen_by(look, rows)))
-            return found
-        highest: Floats = self._scores(rows).max(axis=1, initial=0)
-        return highest
 
-    def _blamed(self, reference: Reference, rows: Floats) -> Ints:
-        """For each row, the column that stands out in whichever measure is highest."""
-        filled = self.schema.filled(rows)
-        columns = reference.blame(filled)
-        highest = reference.distance(filled) if self._looks else np.inf
+class RowNovelty(InputNovelty):
+    """The novelty of flat rows: their distance as a whole, or any closer look that gives more."""
+
+    def __init__(self, kind: InputKind, arrays: Mapping[str, Array], has_likeness: bool) -> None:
+        self._kind = kind
+        self._schema = kind.schema
+        self._looks = looks_from_arrays({name: arrays[name] for name in arrays if "." in name})
+        self.reference = Reference(**{name: arrays[name] for name in arrays if "." not in name})
+        self._feature_name = lru_cache(1024)(kind.feature_name)
+        # A table's reason always names a column, since a reviewer can look at that.
+        self._may_name_nothing = has_likeness and not self._schema.features
+
+    def measure(self, batch: Batch) -> Floats:
+        rows = self._kind.flat(batch)
+        novelty = self.reference.distance(self._schema.filled(rows))
+        for look in self._looks:
+            novelty = np.fmax(novelty, look.novelty(self._seen_by(look, rows)))
+        return novelty
+
+    def measure_one(self, batch: Batch) -> float:
+        if self._looks:
+            return super().measure_one(batch)
+        return self.reference.distance_of_one(self._kind.flat(batch))
+
+    def blame(self, batch: Batch, novelties: Any) -> Sequence[str | None]:
+        names = list(map(self._feature_name, self._blamed_columns(self._kind.flat(batch)).tolist()))
+        if not self._may_name_nothing:
+            return names
+        came_from_members = self.measure(batch) < np.multiply(novelties, 1 - _ROUNDING)
+        pairs = zip(names, came_from_members, strict=True)
+        return [None if is_inner else name for name, is_inner in pairs]
+
+    def _blamed_columns(self, rows: Floats) -> Ints:
+        """Finds each row's column that stands out, in whichever measure is highest."""
+        filled = self._schema.filled(rows)
+        columns = self.reference.blame(filled)
+        highest = self.reference.distance(filled) if self._looks else np.inf
         for look in self._looks:
             values = self._seen_by(look, rows)
-            own = look.novelty(values)
-            columns = np.where(own > highest, look.columns[look.blame(values)], columns)
-            highest = np.fmax(highest, own)
+            novelty = look.novelty(values)
+            columns = np.where(novelty > highest, look.columns[look.blame(values)], columns)
+            highest = np.fmax(highest, novelty)
         return columns
 
-    def _seen_by(self, look: Look, rows: Floats) -> Floats:
-        if self.reference and isinstance(look, OneInput):
-            rows = self.reference.without_ids(self.schema.filled(rows))
+    def _seen_by(self, look: "Look", rows: Floats) -> Floats:
+        if isinstance(look, OneInput):
+            rows = self.reference.without_ids(self._schema.filled(rows))
         return rows[:, look.columns]
 
-    def _scores(self, rows: Floats) -> Floats:
-        parts = pieces(rows, rows.shape[1] // 32 + 1)
-        return np.concatenate(
-            [self._appearance.scores(self._kind.brightnesses(it)) for it in parts]
+
+# The distance of a whole row
+
+
+@dataclass
+class Reference:
+    """The training rows' distribution, from which a flat row has a Mahalanobis distance.
+
+    Ids are no quantities, so each is first replaced from a table: a token by how rare it was, and
+    a category by 0, or by infinity if it was never seen.
+    """
+
+    id_columns: Ints
+    id_offsets: Ints  # added to a column's ids to index id_table
+    id_table: Floats
+    centre: Floats
+    scale: Floats
+    axes: Floats  # (width, kept): principal axes of the standardised rows
+    variances: Floats  # along each axis, then along every direction that they leave out
+
+    def __post_init__(self) -> None:
+        self._whiten: Floats = self.axes / self.scale[:, None] / np.sqrt(self.variances[:-1])
+        precision_of_the_rest = 1 / self.variances[-1]
+        self._gains = self.axes * (1 / self.variances[:-1] - precision_of_the_rest)
+        self._precisions = np.vecdot(self._gains, self.axes) + precision_of_the_rest
+        self._axes_span_all = self.axes.shape[1] >= len(self.axes)
+
+    def arrays(self) -> dict[str, Array]:
+        """Returns what a bundle stores."""
+        return {part.name: getattr(self, part.name) for part in fields(self)}
+
+    def without_ids(self, rows: Floats) -> Floats:
+        """Returns the rows with each id replaced by a quantity."""
+        return replace_ids(rows, self.id_columns, self.id_offsets, self.id_table)
+
+    def distance(self, rows: Floats) -> Floats:
+        """Returns each row's distance, which is infinite for a category never seen."""
+        offsets = self.without_ids(rows) - self.centre
+        whitened = product(offsets, self._whiten)
+        squared: Floats = np.vecdot(whitened, whitened)
+        if not self._axes_span_all:
+            standard = offsets / self.scale
+            rest = np.vecdot(standard, standard) - np.vecdot(whitened**2, self.variances[:-1])
+            squared += np.maximum(rest, 0) / self.variances[-1]
+        if len(self.id_columns):
+            squared[np.isnan(squared)] = np.inf
+        return np.sqrt(squared)
+
+    def distance_of_one(self, row: Floats) -> float:
+        """Returns the distance of a lone row, in fewer calls where that is possible."""
+        if len(self.id_columns) or not self._axes_span_all:
+            return float(self.distance(row)[0])
+        return math.hypot(*(row[0] - self.centre).dot(self._whiten).tolist())
+
+    def deviations(self, rows: Floats) -> Floats:
+        """Returns each value's standard deviations from its column's centre."""
+        return (self.without_ids(rows) - self.centre) / self.scale
+
+    def blame(self, rows: Floats) -> Ints:
+        """Finds each row's column whose correction alone would shorten the distance most."""
+        standard = self.deviations(rows)
+        unseen = np.isinf(standard)
+        standard[unseen] = 0
+        pull = product(product(standard, self._gains), self.axes.T) + standard / self.variances[-1]
+        blamed: Ints = np.where(unseen, np.inf, pull * pull / self._precisions).argmax(axis=1)
+        return blamed
+
+
+def replace_ids(rows: Floats, columns: Ints, offsets: Ints, table: Floats) -> Floats:
+    """Looks up the ids of these columns in a table, in which each column has its offset."""
+    if not len(columns):
+        return rows
+    values = rows.copy()
+    values[:, columns] = table[rows[:, columns].astype(np.int64) + offsets]
+    return values
+
+
+# Closer looks, for what the distance of a whole row would miss
+
+
+@dataclass
+class Look(ABC):
+    """Scores some of a row's columns. `offset` and `gain` put that on the scale of the distance."""
+
+    kind: ClassVar[str]
+    columns: Ints
+    offset: Floats
+    gain: Floats
+
+    def novelty(self, values: Floats) -> Floats:
+        """Returns each row's novelty, from the values of this look's columns."""
+        return np.asarray(self.offset + self.gain * self.score(values))
+
+    @abstractmethod
+    def score(self, values: Floats) -> Floats:
+        """Returns each row's score, in the look's own units."""
+
+    @abstractmethod
+    def blame(self, values: Floats) -> Ints:
+        """Finds each row's worst value, as a place among this look's columns."""
+
+
+@dataclass
+class OneInput(Look):
+    """The distance within one input, so that a picture can't drown the values beside it."""
+
+    kind = "input"
+    centre: Floats
+    scale: Floats
+    axes: Floats
+    variances: Floats
+
+    def __post_init__(self) -> None:
+        self._reference = Reference(
+            id_columns=np.empty(0, np.int64),
+            id_offsets=np.empty(0, np.int64),
+            id_table=np.empty(0),
+            centre=self.centre,
+            scale=self.scale,
+            axes=self.axes,
+            variances=self.variances,
         )
+
+    def score(self, values: Floats) -> Floats:
+        return self._reference.distance(values)
+
+    def blame(self, values: Floats) -> Ints:
+        return self._reference.blame(values)
+
+
+@dataclass
+class WorstStep(Look):
+    """The value of a sequence that lies furthest out. Padding is no value, and widens no range."""
+
+    kind = "steps"
+    padding: Floats  # by column, as are the others
+    middle: Floats
+    below: Floats  # how far from the middle the usual values reach
+    above: Floats
+
+    def score(self, values: Floats) -> Floats:
+        return np.asarray(self._reaches(values).max(axis=1))
+
+    def blame(self, values: Floats) -> Ints:
+        return np.asarray(self._reaches(values).argmax(axis=1))
+
+    def _reaches(self, values: Floats) -> Floats:
+        offsets = values - self.middle
+        reaches = np.maximum(offsets / self.above, -offsets / self.below)
+        return np.where(values.astype(np.float32) == self.padding, 0, reaches)
+
+
+@dataclass
+class LearntValues(Look):
+    """One column that the members look up among the values that they were trained on."""
+
+    kind = "learnt"
+    known: Floats
+
+    def score(self, values: Floats) -> Floats:
+        is_known = np.isin(values[:, 0].astype(np.float32), self.known) | np.isnan(values[:, 0])
+        return np.where(is_known, 0.0, np.inf)
+
+    def blame(self, values: Floats) -> Ints:
+        return np.zeros(len(values), np.int64)
+
+
+_LOOKS: dict[str, type[Look]] = {look.kind: look for look in (OneInput, WorstStep, LearntValues)}
+
+
+def looks_as_arrays(looks: Sequence[Look]) -> dict[str, Array]:
+    """Names each look's arrays for the novelty file, as in steps.0.middle."""
+    return {
+        f"{look.kind}.{number}.{part.name}": np.asarray(getattr(look, part.name))
+        for number, look in enumerate(looks)
+        for part in fields(look)
+    }
+
+
+def looks_from_arrays(arrays: Mapping[str, Array]) -> list[Look]:
+    """Reads back what `looks_as_arrays` gave."""
+    parts_by_look: dict[tuple[str, str], dict[str, Array]] = {}
+    for name, array in arrays.items():
+        kind, number, part = name.split(".")
+        parts_by_look.setdefault((kind, number), {})[part] = array
+    return [_LOOKS[kind](**parts) for (kind, _), parts in parts_by_look.items()]

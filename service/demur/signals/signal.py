@@ -1,88 +1,67 @@
-"""What every signal offers, and those that are read straight off the task's estimate."""
+"""What every signal offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from msgspec import UNSET
+import msgspec
 
 from demur.arrays import Floats, Ints
 from demur.bundle.manifest import Manifest
 from demur.bundle.store import Bundle
+from demur.core.batch import Batch
 from demur.heads.estimate import Estimate, RowEstimate
+from demur.inputs.kind import InputKind
+
+
+class LoneRow(msgspec.Struct, gc=False):
+    """What the quick path knows of its one row."""
+
+    batch: Batch
+    estimate: RowEstimate
+    likeness: Sequence[float]  # by member, if the bundle has that
 
 
 class Signal(ABC):
-    """A number for each row, from 0 up. The higher it is, the less the row is to be trusted."""
+    """A number for each row, from 0 up. The higher it is, the less the row is to be trusted.
+
+    A row whose signal isn't finite abstains.
+
+    Attributes:
+        name: Its section in gate.toml, and the code of its reasons.
+        shares: By decision, the share of rows at or below the threshold that is fitted to them.
+        shares_under_promise: The same under a promise, where risk draws the line and the other
+            signals only catch the strangest rows.
+        file: A file that a bundle must hold to have this signal.
+        of_outputs: Says that it has a value for each target, and none if an output is invalid.
+        names_features: Says that `blame` names a feature for each of its reasons.
+        has_quick_path: Says that `measure_one` works. Otherwise lone rows take the general path.
+    """
 
     name: ClassVar[str]
-    # By decision, the share of rows at or below the threshold that export or calibration fits.
     shares: ClassVar[dict[str, float]]
-    # Under a promise, risk draws the line, and the other signals only catch the strangest rows.
     shares_under_promise: ClassVar[dict[str, float]]
-    file: ClassVar[str | None] = None  # that a bundle must hold
-    of_outputs = False  # then it has a value for each target, and none if an output is invalid
+    file: ClassVar[str | None] = None
+    of_outputs = False
+    names_features = False
     has_quick_path = False
 
-    def __init__(self, bundle: Bundle) -> None:
-        self.schema = bundle.manifest.input_schema
+    def __init__(self, bundle: Bundle, kind: InputKind) -> None:
+        self.input = kind
 
     @staticmethod
     def applies(manifest: Manifest) -> bool:
+        """Says whether a model has this signal."""
         return True
 
     @abstractmethod
-    def measure(self, rows: Floats, estimate: Estimate) -> Floats:
-        """(rows, targets) or (rows, 1)."""
+    def measure(self, batch: Batch, estimate: Estimate) -> Floats:
+        """Returns (rows, targets) for a signal `of_outputs`, and otherwise (rows, 1)."""
 
-    def measure_one(self, row: Floats, estimate: RowEstimate) -> float:
+    def measure_one(self, row: LoneRow) -> float:
+        """Does for a lone row what `measure` does, without numpy where that is quicker."""
         raise NotImplementedError
 
-    def blame(self, rows: Floats, fired: Ints | list[int], values: Any) -> list[Any]:
-        """The feature to name in the reason of each row that `fired`, with one of the `values`."""
-        return [UNSET] * len(fired)
-
-
-class _Estimated(Signal):
-    of_outputs = has_quick_path = True
-
-    def measure(self, rows: Floats, estimate: Estimate | RowEstimate) -> Any:
-        return getattr(estimate, self.name)
-
-    measure_one = measure  # type: ignore[assignment]
-
-
-class Disagreement(_Estimated):
-    name = "disagreement"
-    shares: ClassVar = {"reduce": 0.9, "human-review": 0.97, "abstain": 0.995}
-    shares_under_promise: ClassVar = {"reduce": 0.99, "human-review": 0.995, "abstain": 0.998}
-
-
-class Risk(_Estimated):
-    """High risk alone is a hard case, for a person to see, so by default it never abstains."""
-
-    name = "risk"
-    shares: ClassVar = {"reduce": 0.8, "human-review": 0.95}
-    shares_under_promise: ClassVar = {}
-
-    @staticmethod
-    def applies(manifest: Manifest) -> bool:
-        return manifest.rule_type.risk_signal == Risk.name
-
-
-class LossChance(Signal):
-    """A thin edge is no case for a person, so the rule sets this signal's thresholds."""
-
-    name, of_outputs = "loss_chance", True
-    shares: ClassVar = {}
-    shares_under_promise: ClassVar = {}
-
-    def __init__(self, bundle: Bundle) -> None:
-        super().__init__(bundle)
-        self._rule = bundle.manifest.make_task().rule
-
-    @staticmethod
-    def applies(manifest: Manifest) -> bool:
-        return manifest.rule_type.risk_signal == LossChance.name
-
-    def measure(self, rows: Floats, estimate: Any) -> Floats:
-        return self._rule.risk(estimate)
+    def blame(self, batch: Batch, rows: Ints | list[int], values: Any) -> list[str]:
+        """Names a feature for each of the `rows` that this signal holds back, with its value."""
+        raise NotImplementedError

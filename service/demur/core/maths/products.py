@@ -7,14 +7,8 @@ import numpy as np
 
 from demur.arrays import Floats
 
-# The most multiplications that BLAS does without its threads, in a matrix and in a dot product.
+# The most multiplications that BLAS does without its threads.
 _UNTHREADED = 2**18
-_UNTHREADED_DOT = 10_000
-
-
-def sum_of_squares(rows: Floats) -> float:
-    small = rows.size <= _UNTHREADED_DOT
-    return float(np.vdot(rows, rows) if small else np.einsum("ij,ij->", rows, rows))
 
 
 def product(rows: Floats, matrix: Floats) -> Floats:

@@ -14,10 +14,10 @@ from demur.journal.states import VersionState
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
 from demur.people import Person
-from demur.pipeline.answers import Signals
 from demur.pipeline.drift import Drift, findings
+from demur.pipeline.predictor import SignalRows
 
-Seen = tuple[Signals, Contexts]  # of one request's rows
+Seen = tuple[SignalRows, Contexts]  # of one request's rows
 
 log = logging.getLogger("demur")
 

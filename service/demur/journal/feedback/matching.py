@@ -20,7 +20,6 @@ from demur.journal.stored_answers import Portion, StoredAnswer
 from demur.journal.versions import Version
 from demur.parts import in_parts
 from demur.people import MAX_NOTE_LENGTH, check_amendment
-from demur.pipeline.stops import has_reason
 
 Turn: TypeAlias = tuple[int, bytes]  # sorts outcomes into the order in which they count
 _Wanted: TypeAlias = dict[int, dict[int, int | None]]  # by answer and outcome, the row
@@ -301,7 +300,7 @@ def _matches_in_answer(
             reply_bytes=len(answer.reply),
             prediction_json=prediction_json,
             decision=prediction.decision,
-            was_stopped=has_reason(prediction, replies.BREAKER),
+            was_stopped=prediction.has_reason(replies.BREAKER),
         )
         matches.append(matched)
     return matches

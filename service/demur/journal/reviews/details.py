@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from demur.arrays import Floats
+from demur.core.batch import Batch
 from demur.core.replies import ACTED_ON
 from demur.inputs.kind import Cells
 from demur.journal.reviews.cases import Case
@@ -27,8 +27,8 @@ def stored(case: Case) -> dict[str, Any]:
     if number and manifest.subgroups[number - 1].cuts:
         cuts = manifest.subgroups[number - 1].cuts
     return {
-        "inputs": version.input.shown(case.cells),
-        "picture": manifest.input_schema.names[0] if manifest.input_schema.image else None,
+        "inputs": version.input.named_cells(case.cells),
+        "picture": version.input.picture_cell,
         "classes": manifest.classes,
         "targets": manifest.targets,
         "positive": manifest.positive,
@@ -46,18 +46,18 @@ def worked_out(ensemble: Ensemble, cells: Cells) -> dict[str, Any]:
     """Runs a case's row again, for each member's view of it and for its unusual features."""
     if not cells:  # a bad row's values aren't stored
         return {}
-    rows = ensemble.input.from_cells([cells])
-    (prediction,) = ensemble.predict(rows, detail=True)
-    return {"members": prediction.members, "unusual": _unusual(ensemble, rows, cells)}
+    batch = ensemble.input.from_cells([cells])
+    (prediction,) = ensemble.predict(batch, detail=True).predictions
+    return {"members": prediction.members, "unusual": _unusual(ensemble, batch, cells)}
 
 
-def _unusual(ensemble: Ensemble, rows: Floats, cells: Cells) -> list[dict[str, Any]] | None:
+def _unusual(ensemble: Ensemble, batch: Batch, cells: Cells) -> list[dict[str, Any]] | None:
     """Lists the features far from the training rows, furthest first. None if those are unknown."""
     novelty = ensemble.signals.get("novelty")
     if not (isinstance(novelty, Novelty) and novelty.reference):
         return None
     reference, schema = novelty.reference, ensemble.input.schema
-    deviations = reference.deviations(schema.filled(rows))[0]
+    deviations = reference.deviations(schema.filled(ensemble.input.flat(batch)))[0]
     far = np.argsort(-abs(deviations), kind="stable")[:_MOST_UNUSUAL].tolist()
     by_feature: dict[str, dict[str, Any]] = {}
     for column in far:

@@ -196,7 +196,7 @@ def _inference(call: _Call) -> calls.Inference:
     )
 
 
-def _response(answer: calls.Answer) -> dict[str, Any]:
+def _response(answer: calls.InferenceReply) -> dict[str, Any]:
     """Returns the fields of a ModelInferResponse."""
     return answer.head | {
         "parameters": {

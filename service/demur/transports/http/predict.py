@@ -1,30 +1,29 @@
-"""The JSON body of a predict request, as the data plane takes it.
+"""Reads the body of POST /v1/models/NAME/predict, in JSON or with raw numbers after the JSON.
 
-`_flat_rows` is the quick way. It leaves every fault to `_any_rows`, which is the authority.
+`_plain_numbers` is the quick way. It leaves every fault to `_parsed`, which is the authority.
 """
 
 import contextlib
 import functools
+import math
 import threading
 from collections.abc import AsyncIterator, Callable
-from math import inf
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 from starlette.types import Receive, Scope
 
-from demur.arrays import Floats
-from demur.core.replies import as_json
-from demur.errors import RequestError, RowError, UnreadableError, quoted
-from demur.inputs.kind import Faults, InputKind
-from demur.pipeline.bad_rows import OnBadRow
+from demur.arrays import Array, Floats
+from demur.core.batch import Batch, OnBadRow
+from demur.core.results import Answers
+from demur.errors import RequestError, RowError, UnreadableError, cause, quoted
+from demur.inputs.kind import InputKind
 from demur.pipeline.ensemble import Ensemble
-from demur.server.data_plane import MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request, Rows
+from demur.server.data_plane import MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request
 from demur.server.held_bodies import BULKY_BYTES
 from demur.server.served import Served
 from demur.server.settings import too_many_rows
-from demur.transports.http import packed
 from demur.transports.http.body import (
     ALL_TEXT,
     TEXT_LENGTH,
@@ -41,7 +40,7 @@ from demur.transports.http.large_json import (
     require_shallow,
 )
 from demur.transports.http.parse import RepeatedKeyError, parse_as, put_back
-from demur.transports.inference_protocol import inputs
+from demur.transports.inference_protocol import calls, tensors
 
 try:
     from simdjson import Parser
@@ -52,12 +51,20 @@ _FORM = (
     'Send {"instances": [ROW, ...]}, and optionally id, context, detail, timeout_ms and '
     "on_bad_row, which is refuse or abstain."
 )
+_BINARY_FORM = (
+    'With binary rows, instances holds one {"datatype", "shape"} for all the rows, or one '
+    '{"name", "datatype", "shape"} for each column.'
+)
 _PART = b'{"instances":%b}'
+_FORGIVING_PART = b'{"instances":%b,"on_bad_row":"abstain"}'
 _KEPT = threading.local()
 _KEPT_BYTES = 2**20  # a parser keeps the memory of the largest document that it has read
+_SHORT_BODY = 4096  # bytes. Past that, numpy counts brackets several times faster.
 
 
 class Body(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    """The JSON of a predict request."""
+
     instances: list[Any]
     id: Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_LENGTH)] | None = None
     detail: bool = False
@@ -69,172 +76,214 @@ class Body(msgspec.Struct, forbid_unknown_fields=True, gc=False):
         if self.id and not self.id.isprintable():
             raise ValueError("id must be printable text")
 
-    def noting(self, faults: Faults | None) -> Faults | None:
-        """Where to gather the faults of rows, unless the first is to be raised."""
-        return faults if self.on_bad_row == "abstain" else None
+    @property
+    def forgiving(self) -> bool:
+        """Whether a bad row abstains while the others are answered."""
+        return self.on_bad_row == "abstain"
 
 
-_PLAIN = Body([])
+class _RawArray(msgspec.Struct, forbid_unknown_fields=True):
+    """Stands in `instances` for an array that follows the JSON."""
+
+    datatype: str
+    shape: Annotated[list[Annotated[int, msgspec.Meta(le=2**40)]], msgspec.Meta(min_length=1)]
+    name: str | None = None
+
+
+_NO_OPTIONS = Body(instances=[])
 
 
 @contextlib.asynccontextmanager
 async def received(
     bodies: Bodies, scope: Scope, receive: Receive, served: Served
 ) -> AsyncIterator[Request]:
+    """Receives a body, and holds it against the limits for as long as its request lasts."""
     ensemble, max_rows = served.ensemble, bodies.max_rows
-    text = text_length(header(scope, TEXT_LENGTH))
-    commas: float = max_rows * commas_in_a_row(ensemble.input) + MAX_ID_LENGTH + 4
-    if text != ALL_TEXT:
-        commas = inf
-    async with bodies.received(scope, receive, ensemble.name, commas) as body:
-        parse = functools.partial(read_request, body, text, ensemble, max_rows)
-        yield await served.parse_aside(parse) if min(text, len(body)) > BULKY_BYTES else parse()
+    json_bytes = text_length(header(scope, TEXT_LENGTH))
+    most_commas = math.inf
+    if json_bytes == ALL_TEXT:
+        most_commas = max_rows * commas_in_a_row(ensemble.input) + MAX_ID_LENGTH + 4
+    async with bodies.received(scope, receive, ensemble.name, most_commas) as body:
+        parse = functools.partial(read_request, body, json_bytes, ensemble, max_rows)
+        is_bulky = min(json_bytes, len(body)) > BULKY_BYTES
+        yield await served.parse_aside(parse) if is_bulky else parse()
 
 
-def read_request(body: bytes, text: int, ensemble: Ensemble, max_rows: int) -> Request:
-    """`text` counts the bytes of the JSON."""
+def read_request(body: bytes, json_bytes: int, ensemble: Ensemble, max_rows: int) -> Request:
+    """Reads a body's options. Its rows are read at once only if that is quick."""
     kind = ensemble.input
-    if text != ALL_TEXT:
-        return _packed_request(body, text, kind, max_rows)
-    if len(body) > BULKY_BYTES:
-        return _large_request(body, kind, max_rows)
+    if json_bytes != ALL_TEXT:
+        return _binary_request(body, json_bytes, kind, max_rows)
     if kind.reads_slowly:
         return _slow_request(body, kind, max_rows)
-    faults: Faults = {}
-    it, rows = decode(body, kind, max_rows, faults=faults)
-    return _request(it, lambda: (rows, it.instances), faults, len(body), len(rows))
+    if len(body) > BULKY_BYTES:
+        return _large_request(body, kind, max_rows)
+    options, batch = decode(body, kind, max_rows)
+    return _request(options, lambda: batch, len(body), batch.row_count)
 
 
-def _request(it: Body, read: Callable[[], Rows], faults: Faults, size: int, rows: int) -> Request:
+def _request(options: Body, read: Callable[[], Batch], body_bytes: int, row_count: int) -> Request:
     return Request(
-        read,
-        as_json,
-        id=it.id,
-        detail=it.detail,
-        timeout_ms=it.timeout_ms,
-        bulky=size > BULKY_BYTES,
-        context=it.context,
-        faults=it.noting(faults),
-        size=size,
-        rows=rows,
+        read=read,
+        render=Answers.as_json,
+        id=options.id,
+        detail=options.detail,
+        timeout_ms=options.timeout_ms,
+        context=options.context,
+        body_bytes=body_bytes,
+        row_count=row_count,
+        bulky=body_bytes > BULKY_BYTES,
     )
 
 
-def _packed_request(body: bytes, text: int, kind: InputKind, max_rows: int) -> Request:
-    raw = binary_part(body, text)
-    if text > BULKY_BYTES:
-        LargeJson(body[:text], room=MARKS_A_VALUE * kind.width + max_rows * MARKS_A_CONTEXT)
-    try:
-        it = _any_rows(body[:text], 0)
-    except UnreadableError:
-        raise UnreadableError(
-            f"The body's first {text:,} bytes aren't JSON. Inference-Header-Content-Length must "
-            "count the JSON alone."
-        ) from None
-    arrays = packed.arrays(it.instances, raw, kind, max_rows)
-    rows = len(next(iter(arrays.values())) if isinstance(arrays, dict) else arrays)
-    faults = Faults()
-    read = functools.partial(inputs.read_arrays, arrays, kind, it.noting(faults))
-    return _request(it, read, faults, len(body), rows)
-
-
 def _large_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
-    """Its options are read first, so that its deadline can run while its rows are."""
-    if kind.reads_slowly:
-        LargeJson(body, room=2 * max_rows * MARKS_A_CONTEXT)
-        return _slow_request(body, kind, max_rows)
+    """Leaves the rows to be read a part at a time, while the request's deadline already runs."""
     room = MARKS_A_VALUE * kind.width + max_rows * MARKS_A_CONTEXT
-    large_json = LargeJson(body, "instances", depth=2, room=room, whole="context")
-    it, faults = _any_rows(large_json.envelope, 0), Faults()
-    form = b'{"instances":%b,"on_bad_row":"abstain"}' if it.on_bad_row == "abstain" else _PART
+    large = LargeJson(body, "instances", depth=2, room=room, whole="context")
+    options = _parsed(large.envelope)
 
-    def read() -> Rows:
-        put_back(large_json, it.context, "context", _FORM, lenient=True)
-        bodies = iter([large_json.envelope])
-        if large_json.holds(it.instances):
-            bodies = (form % part for part in large_json.parts(it.instances))
-        parts, given, count = [], [], 0
-        for body in bodies:
-            part, rows = decode(body, kind, max_rows, count, faults)
-            parts.append(rows)
-            count += len(rows)
-            if kind.needs_given:
-                given += part.instances
-        return np.concatenate(parts), given
+    def read() -> Batch:
+        put_back(large, options.context, "context", _FORM, lenient=True)
+        bodies = iter([large.envelope])
+        if large.holds(options.instances):
+            template = _FORGIVING_PART if options.forgiving else _PART
+            bodies = (template % part for part in large.parts(options.instances))
+        batches, row_count = [], 0
+        for part in bodies:
+            _, batch = decode(part, kind, max_rows, first=row_count)
+            batches.append(batch)
+            row_count += batch.row_count
+        return kind.join(batches)
 
     # A value takes a digit and a comma, at the least.
-    request = _request(it, read, faults, len(body), min(len(body) // (2 * kind.width), max_rows))
-    request.rows_are_a_bound = True
+    most_rows = min(len(body) // (2 * kind.width), max_rows)
+    request = _request(options, read, len(body), most_rows)
+    request.row_count_is_a_bound = True
     return request
 
 
 def _slow_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
-    it, faults = _any_rows(body, 0), Faults()
-    if len(it.instances) > max_rows:
+    """Leaves rows such as pictures to be weighed, and then decoded, off the event loop."""
+    if len(body) > BULKY_BYTES:
+        LargeJson(body, room=2 * max_rows * MARKS_A_CONTEXT)  # refuses too many values
+    options = _parsed(body)
+    rows = options.instances
+    if len(rows) > max_rows:
         raise too_many_rows(max_rows)
-
-    def read() -> Rows:
-        return kind.read(it.instances, 0, it.noting(faults)), it.instances
-
-    request = _request(it, read, faults, len(body), len(it.instances))
-    request.bulky, request.weigh = True, functools.partial(kind.weigh, it.instances)
+    read = functools.partial(kind.read, rows, forgiving=options.forgiving)
+    request = _request(options, read, len(body), len(rows))
+    request.bulky = True
+    request.weigh = functools.partial(kind.weigh, rows)
     return request
 
 
-def decode(
-    body: bytes, kind: InputKind, max_rows: int, first: int = 0, faults: Faults | None = None
-) -> tuple[Body, Floats]:
-    """The rows have the right form and types. Their values are checked a batch at a time.
+def _binary_request(body: bytes, json_bytes: int, kind: InputKind, max_rows: int) -> Request:
+    raw = binary_part(body, json_bytes)
+    if json_bytes > BULKY_BYTES:
+        room = MARKS_A_VALUE * kind.width + max_rows * MARKS_A_CONTEXT
+        LargeJson(body[:json_bytes], room=room)  # refuses too many values
+    try:
+        options = _parsed(body[:json_bytes])
+    except UnreadableError:
+        raise UnreadableError(
+            f"The body's first {json_bytes:,} bytes aren't JSON. Inference-Header-Content-Length "
+            "must count the JSON alone."
+        ) from None
+    arrays = _raw_arrays(options.instances, raw, kind, max_rows)
+    row_count = len(next(iter(arrays.values())) if isinstance(arrays, dict) else arrays)
+    read = functools.partial(kind.read_arrays, arrays, forgiving=options.forgiving)
+    return _request(options, read, len(body), row_count)
 
-    If the body lets bad rows abstain, they are noted in `faults`.
-    """
-    flat = _flat_rows(body, kind.width) if kind.takes_numbers and Parser is not None else None
-    it = flat[0] if flat else _any_rows(body, first)
-    if first + len(flat[1] if flat else it.instances) > max_rows:
+
+def _raw_arrays(
+    instances: list[Any], raw: memoryview, kind: InputKind, max_rows: int
+) -> Array | dict[str, Array]:
+    """Returns one array of all the rows, or one for each column. Nothing is copied."""
+    try:
+        described = msgspec.convert(instances, list[_RawArray])
+    except ValueError as error:
+        raise RequestError(f"{cause(error, 200)}. {_BINARY_FORM}") from None
+    for array in described:
+        if array.datatype not in tensors.NUMBERS:
+            raise RequestError(
+                f"The datatype is {quoted(array.datatype)}. Use {', '.join(tensors.NUMBERS)}."
+            )
+    names = {array.name for array in described}
+    are_columns = None not in names and len(names) == len(described) > 0
+    if are_columns:
+        fits_the_form = all(array.shape == described[0].shape[:1] for array in described)
+    else:
+        fits_the_form = len(described) == 1
+    if not fits_the_form:
+        raise RequestError(_BINARY_FORM)
+    calls.require_rows([array.shape for array in described], max_rows, kind)
+
+    arrays: dict[str, Array] = {}
+    for array in described:
+        name = "instances" if array.name is None else array.name
+        dtype = tensors.dtype_of(name, array.datatype, array.shape)
+        # The last takes all that is left, so that any bytes too many are refused.
+        size = len(raw) if array is described[-1] else math.prod(array.shape) * dtype.itemsize
+        arrays[name] = tensors.from_raw(name, array.datatype, array.shape, raw[:size])
+        raw = raw[size:]
+    return arrays if are_columns else arrays["instances"]
+
+
+def decode(body: bytes, kind: InputKind, max_rows: int, first: int = 0) -> tuple[Body, Batch]:
+    """Reads a body of JSON, whose rows are counted from `first`. Their values aren't checked."""
+    if kind.takes_flat_numbers and Parser is not None:
+        plain = _plain_numbers(body, kind.width)
+        if plain:
+            options, matrix = plain
+            if first + len(matrix) > max_rows:
+                raise too_many_rows(max_rows)
+            return options, kind.from_flat(matrix, forgiving=options.forgiving)
+    options = _parsed(body, first)
+    if first + len(options.instances) > max_rows:
         raise too_many_rows(max_rows)
     try:
-        return flat or (
-            it,
-            kind.read(it.instances, first, it.noting(faults)),
-        )
+        return options, kind.read(options.instances, first=first, forgiving=options.forgiving)
     except (RequestError, RowError, RecursionError):
         require_shallow(body)
         raise
 
 
-def _flat_rows(body: bytes, width: int) -> tuple[Body, Floats] | None:
-    """Straight into an array, with no Python float for each, if all are `width` plain numbers."""
+def _plain_numbers(body: bytes, width: int) -> tuple[Body, Floats] | None:
+    """Reads straight into an array, with no Python floats, if each row is `width` plain numbers."""
     parser = getattr(_KEPT, "parser", None) or Parser()
     _KEPT.parser = parser if len(body) <= _KEPT_BYTES else None
     try:
         document: Any = parser.parse(body)
         rows = document["instances"]
         # as_buffer flattens any nesting, so each bracket must be accounted for.
-        if _brackets(body) != len(rows) + 1 or set(map(len, rows)) != {width}:
+        if _count_brackets(body) != len(rows) + 1 or set(map(len, rows)) != {width}:
             return None
-        values = np.ndarray((len(rows), width), np.float64, rows.as_buffer(of_type="d"))
+        matrix = np.ndarray((len(rows), width), np.float64, rows.as_buffer(of_type="d"))
         if len(document) == 1:
-            return _PLAIN, values
+            return _NO_OPTIONS, matrix
         if "context" in document:  # a key in it may be repeated
             return None
         options: Any = {key: document[key] for key in document} | {"instances": []}
-        return (msgspec.convert(options, Body), values) if len(options) == len(document) else None
+        if len(options) < len(document):  # a key is repeated
+            return None
+        return msgspec.convert(options, Body), matrix
     except (ValueError, TypeError, KeyError, AttributeError, RuntimeError):
         return None
 
 
-def _brackets(body: bytes) -> int:
-    if len(body) < 4096:  # past that, numpy counts several times faster
+def _count_brackets(body: bytes) -> int:
+    if len(body) < _SHORT_BODY:
         return body.count(b"[")
     return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord("[")))
 
 
-def _any_rows(body: bytes, first: int) -> Body:
+def _parsed(body: bytes, first: int = 0) -> Body:
     try:
         return parse_as(body, Body, _FORM, lenient=True)
     except RepeatedKeyError as error:
         rows = error.content.get("instances") if isinstance(error.content, dict) else None
-        if (place := error.place_in(rows)) is None:
+        place = error.place_in(rows)
+        if place is None:
             raise
         message = f"Row {first + place} has the key {quoted(error.key)} twice. Send it once."
         raise RowError(message, row=first + place, feature=error.key) from None

@@ -31,16 +31,18 @@ _READERS = {(b"v1", b"predict"): predict.read_request, (b"v2", b"infer"): v2.rea
 _UNUSUAL = {b"transfer-encoding", b"content-encoding", b"expect", b"origin"}
 
 
-class _Head(NamedTuple):
+class _RequestHead(NamedTuple):
     model: str
     length: int
     host: bytes
     authorization: bytes
     read: Callable[..., Request]
-    text: int
+    json_bytes: int
 
 
 class PredictProtocol(Connection):
+    """A connection that takes plain inference requests to the data plane itself."""
+
     def __init__(self, service: Service, **uvicorn_arguments: Any) -> None:
         super().__init__(service, **uvicorn_arguments)
         self._max_rows = service.settings.max_rows
@@ -78,13 +80,17 @@ class PredictProtocol(Connection):
             self._parts.append(data)
             self._missing -= len(data)
             if not self._missing and self._served:
-                body, self._parts, head = b"".join(self._parts), [], self._head
-                if len(body) > _WORTH_A_SEARCH or b"timeout" in body:
-                    self._arrived = min(self._arrived, self.arrival())
-                ensemble = self._served.ensemble
-                parse = functools.partial(head.read, body, head.text, ensemble, self._max_rows)
-                Call(self._served, self._arrived, self._send, parse)
+                self._start_call(self._served)
         return None
+
+    def _start_call(self, served: Served) -> None:
+        body = b"".join(self._parts)
+        self._parts = []
+        if len(body) > _WORTH_A_SEARCH or b"timeout" in body:
+            self._arrived = min(self._arrived, self.arrival())
+        head = self._head
+        parse = functools.partial(head.read, body, head.json_bytes, served.ensemble, self._max_rows)
+        Call(served, self._arrived, self._send, parse)
 
     def on_message_begin(self) -> None:
         self._parsing = True
@@ -112,8 +118,10 @@ class PredictProtocol(Connection):
         if plain is None or plain.length > self._max_body:
             return False
         if service.access.may_predict(plain.host, plain.authorization):
-            self._served, self._head = service.registry.current.get(plain.model), plain
-            self._missing, self._arrived = plain.length, time.perf_counter()
+            self._served = service.registry.current.get(plain.model)
+            self._head = plain
+            self._missing = plain.length
+            self._arrived = time.perf_counter()
             self._unset_keepalive_if_required()
         return self._served is not None
 
@@ -137,15 +145,16 @@ class PredictProtocol(Connection):
             self._served = None
 
     def _read_on(self) -> None:
-        data, self._unread, self._served = self._unread, b"", None
+        data, self._unread = self._unread, b""
+        self._served = None
         if not self.transport.is_closing():
             self.transport.resume_reading()
             self.data_received(data)
 
     def _close_if_silent(self) -> None:
-        """One slow timer for the connection costs less than a timer for each request."""
-        ours = self._served is not None and not self._missing
-        if self._heard or ours or (self._uvicorn_is_answering() and not self._parsing):
+        """Closes an idle connection. One slow timer costs less than a timer for each request."""
+        answering = self._served is not None and not self._missing
+        if self._heard or answering or (self._uvicorn_is_answering() and not self._parsing):
             self._heard = False
             self._watch = self.loop.call_later(self.timeout_keep_alive, self._close_if_silent)
         else:
@@ -153,9 +162,11 @@ class PredictProtocol(Connection):
 
 
 @functools.lru_cache(256)
-def _read_head(head: bytes) -> _Head | None:
-    """None unless all is plain."""
-    if not (match := _HEAD.fullmatch(head)) or not (read := _READERS.get((match[1], match[3]))):
+def _read_head(head: bytes) -> _RequestHead | None:
+    """Reads the head of a plain inference request, and returns None for any other."""
+    match = _HEAD.fullmatch(head)
+    read = match and _READERS.get((match[1], match[3]))
+    if not (match and read):
         return None
     lines = [line.partition(b":") for line in match[4].split(b"\r\n")[1:]]
     headers = {name.lower(): value.strip() for name, _, value in lines}
@@ -164,14 +175,18 @@ def _read_head(head: bytes) -> _Head | None:
         len(headers) < len(lines)
         or not _UNUSUAL.isdisjoint(headers)
         or b"close" in headers.get(b"connection", b"").lower()
-        or not all(it.isdigit() and len(it) < 10 and int(it) for it in (length, text or length))
+        or not (_is_length(length) and _is_length(text or length))
     ):
         return None
-    return _Head(
+    return _RequestHead(
         model=match[2].decode(),
         length=int(length),
         host=headers.get(b"host", b""),
         authorization=headers.get(b"authorization", b""),
         read=read,
-        text=text_length(text),
+        json_bytes=text_length(text),
     )
+
+
+def _is_length(header: bytes) -> bool:
+    return header.isdigit() and len(header) < 10 and int(header) > 0

@@ -58,6 +58,7 @@ class InferRequest(msgspec.Struct):
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
+    """Adds every route but inference, which `Router` takes straight to the data plane."""
     registry = service.registry
 
     @app.get("/v2", tags=["v2"], summary="Describe the server", **ANY_KEY)
@@ -114,78 +115,100 @@ def add_routes(app: FastAPI, service: Service) -> None:
 async def received(
     bodies: Bodies, scope: Scope, receive: Receive, served: Served
 ) -> AsyncIterator[Request]:
-    text, ensemble = text_length(header(scope, TEXT_LENGTH)), served.ensemble
-    commas = bodies.max_rows * commas_in_a_row(ensemble.input)
-    commas += _OTHER_COMMAS + 8 * ensemble.input.width
-    async with bodies.received(scope, receive, ensemble.name, commas, text) as body:
-        read = functools.partial(read_request, body, text, ensemble, bodies.max_rows)
-        yield await served.parse_aside(read) if min(text, len(body)) > BULKY_BYTES else read()
+    """Receives a body, and holds it against the limits for as long as its request lasts."""
+    ensemble, max_rows = served.ensemble, bodies.max_rows
+    json_bytes = text_length(header(scope, TEXT_LENGTH))
+    most_commas = max_rows * commas_in_a_row(ensemble.input)
+    most_commas += _OTHER_COMMAS + 8 * ensemble.input.width
+    async with bodies.received(scope, receive, ensemble.name, most_commas, json_bytes) as body:
+        parse_body = functools.partial(read_request, body, json_bytes, ensemble, max_rows)
+        is_bulky = min(json_bytes, len(body)) > BULKY_BYTES
+        yield await served.parse_aside(parse_body) if is_bulky else parse_body()
 
 
-def read_request(body: bytes, text: int, ensemble: Ensemble, max_rows: int) -> Request:
-    sent = _Request(body, text, ensemble.input.width)
-    it = sent.fields
-    shapes = [(tensor.name, tensor.shape) for tensor in it.inputs]
-    names, parameters = [output.name for output in it.outputs or ()], it.parameters or {}
-    asked = calls.Inference(shapes, sent.read, len(body), names, it.id, parameters)
+def read_request(body: bytes, json_bytes: int, ensemble: Ensemble, max_rows: int) -> Request:
+    """Reads all of an inference request but the values of its tensors."""
+    sent = _InferBody(body, json_bytes, ensemble.input.width)
+    request = sent.request
+    asked = calls.Inference(
+        shapes=[(tensor.name, tensor.shape) for tensor in request.inputs],
+        read=sent.read_inputs,
+        size=len(body),
+        outputs=[output.name for output in request.outputs or ()],
+        id=request.id,
+        parameters=request.parameters or {},
+    )
     return calls.as_request(ensemble, asked, max_rows, sent.render)
 
 
-class _Request:
-    """In a large body, the values are set aside until `read`."""
+class _InferBody:
+    """A request's JSON, and any raw tensors after it. Many values are set aside until read."""
 
-    def __init__(self, body: bytes, text: int, width: int) -> None:
-        self._binary, envelope, self._large_json = binary_part(body, text), body[:text], None
+    def __init__(self, body: bytes, json_bytes: int, width: int) -> None:
+        self._binary = binary_part(body, json_bytes)
+        self._large: LargeJson | None = None
+        envelope = body[:json_bytes]
         if len(envelope) > BULKY_BYTES:
-            self._large_json = LargeJson(envelope, "data", 4, MARKS_A_VALUE * width)
-            envelope = self._large_json.envelope
-        self.fields = parse_as(envelope, InferRequest, _FORM)
+            self._large = LargeJson(envelope, "data", depth=4, room=MARKS_A_VALUE * width)
+            envelope = self._large.envelope
+        self.request = parse_as(envelope, InferRequest, _FORM)
 
-    def read(self) -> list[Array]:
-        found, at, binary = [], 0, self._binary
-        for it in self.fields.inputs:
-            size = (it.parameters or {}).get("binary_data_size")
-            if type(size) is int and size >= 0 and it.data is None:
-                tensor = tensors.from_raw(it.name, it.datatype, it.shape, binary[at : at + size])
-                at += size
-            elif size is None and it.data is not None:
-                tensor = tensors.from_values(it.name, it.datatype, it.shape, self._parts(it.data))
+    def read_inputs(self) -> list[Array]:
+        """Reads each input's values, from its `data` or from the bytes after the JSON."""
+        arrays, offset = [], 0
+        for tensor in self.request.inputs:
+            size = (tensor.parameters or {}).get("binary_data_size")
+            if type(size) is int and size >= 0 and tensor.data is None:
+                raw = self._binary[offset : offset + size]
+                arrays.append(tensors.from_raw(tensor.name, tensor.datatype, tensor.shape, raw))
+                offset += size
+            elif size is None and tensor.data is not None:
+                parts = self._parts(tensor.data)
+                arrays.append(
+                    tensors.from_values(tensor.name, tensor.datatype, tensor.shape, parts)
+                )
             else:
-                name = quoted(it.name)
+                name = quoted(tensor.name)
                 raise RequestError(f"The input {name} needs data, or else binary_data_size.")
-            found.append(tensor)
-        if at != len(binary):
+        if offset != len(self._binary):
             raise RequestError(
-                f"{len(binary):,} bytes follow the JSON, and its inputs declare {at:,}."
+                f"{len(self._binary):,} bytes follow the JSON, and its inputs declare {offset:,}."
             )
-        return found
+        return arrays
 
-    def render(self, answer: calls.Answer) -> Response:
-        own = {
-            it.name: (it.parameters or {}).get("binary_data") for it in self.fields.outputs or ()
-        }
-        binary = (self.fields.parameters or {}).get("binary_data_output")
+    def render(self, reply: calls.InferenceReply) -> Response:
+        """Sends each output in JSON, or as raw bytes if the request asked for that."""
         described: list[dict[str, Any]] = []
         raw = []
-        for name, tensor in answer.tensors.items():
-            entry = {"name": name, "datatype": tensors.datatype_of(tensor), "shape": tensor.shape}
-            if binary if own.get(name) is None else own[name]:
+        for name, tensor in reply.tensors.items():
+            output: dict[str, Any] = {
+                "name": name,
+                "datatype": tensors.datatype_of(tensor),
+                "shape": tensor.shape,
+            }
+            if self._wants_binary(name):
                 raw.append(tensors.to_raw(tensor))
-                described.append(entry | {"parameters": {"binary_data_size": len(raw[-1])}})
+                output["parameters"] = {"binary_data_size": len(raw[-1])}
             else:
-                data = encoded(part.tolist() for part in pieces(tensor.ravel()))
-                described.append(entry | {"data": data})
-        head = encode(answer.head | {"outputs": described})
+                output["data"] = encoded(part.tolist() for part in pieces(tensor.ravel()))
+            described.append(output)
+        head = encode(reply.head | {"outputs": described})
         if not raw:
             return Response(head, media_type="application/json")
         return Response(
             b"".join([head, *raw]),
-            200,
-            {TEXT_LENGTH.decode(): str(len(head))},
-            "application/octet-stream",
+            headers={TEXT_LENGTH.decode(): str(len(head))},
+            media_type="application/octet-stream",
         )
 
+    def _wants_binary(self, name: str) -> bool:
+        for output in self.request.outputs or ():
+            choice = (output.parameters or {}).get("binary_data")
+            if output.name == name and choice is not None:
+                return bool(choice)
+        return bool((self.request.parameters or {}).get("binary_data_output"))
+
     def _parts(self, data: list[Any]) -> Iterable[list[Any]]:
-        if self._large_json and self._large_json.holds(data):
-            return (parse(part, _FORM) for part in self._large_json.parts(data))
+        if self._large and self._large.holds(data):
+            return (parse(part, _FORM) for part in self._large.parts(data))
         return [data]

@@ -1,4 +1,4 @@
-"""The protocol's calls, whichever transport brought them."""
+"""The protocol's calls, whichever transport brought them. Outputs are named as in /v1."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,26 +7,33 @@ from importlib import metadata
 from typing import Any
 
 from demur.arrays import Array
-from demur.core.replies import Reply
+from demur.core.batch import Batch, forgives_bad_rows
+from demur.core.results import Answers, Field, Layout, as_text
 from demur.errors import RequestError, listed
 from demur.inputs.kind import InputKind
-from demur.pipeline.answers import Tensors
-from demur.pipeline.bad_rows import faults_for
 from demur.pipeline.ensemble import Ensemble
-from demur.server.data_plane import MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request, Rows
+from demur.server.data_plane import MAX_ID_LENGTH, MAX_TIMEOUT_MS, Request
 from demur.server.held_bodies import BULKY_BYTES
 from demur.server.registry import Registry
 from demur.server.settings import too_many_rows
 from demur.transports.http.large_json import MARKS_A_CONTEXT, LargeJson
 from demur.transports.http.parse import parse
-from demur.transports.inference_protocol import inputs, outputs
 from demur.transports.inference_protocol.tensors import BYTES, MAX_AXES
 
 _PLATFORM = "onnx_onnxv1"
+_INPUT_DATATYPES = {"float32": "FP32", "int64": "INT64", "text": BYTES}
+_DECISION_FIELDS = {
+    "decision": Field(str),
+    "size": Field(float),
+    "reasons": Field(list),
+    "gate_decision": Field(str),
+}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Inference:
+    """An inference request, with its values still unread."""
+
     shapes: Sequence[tuple[str, Sequence[int]]]  # of the inputs, with their names
     read: Callable[[], Iterable[Array]]  # their values
     size: int  # in bytes
@@ -35,132 +42,192 @@ class Inference:
     parameters: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
-class Answer:
-    head: dict[str, Any]
+@dataclass(frozen=True, kw_only=True)
+class InferenceReply:
+    """A reply, for a transport to put in its own form."""
+
+    head: dict[str, Any]  # everything but the outputs
     tensors: dict[str, Array]
 
 
+# Metadata
+
+
 def server_metadata() -> dict[str, Any]:
+    """Describes the server."""
     extensions = ["binary_tensor_data", "model_configuration", "schedule_policy"]
     return {"name": "demur", "version": metadata.version("demur"), "extensions": extensions}
 
 
 async def model_metadata(registry: Registry, name: str, version: str | None) -> dict[str, Any]:
+    """Describes a model's input and output tensors."""
     ensemble = (await registry.find(name, version)).ensemble
     return {
         "name": name,
         "versions": registry.versions(name),
         "platform": _PLATFORM,
-        "inputs": inputs.describe_inputs(ensemble.input.schema),
-        "outputs": outputs.describe_outputs(ensemble.task),
+        "inputs": describe_inputs(ensemble.input),
+        "outputs": describe_outputs(ensemble.layout),
     }
+
+
+def describe_inputs(kind: InputKind) -> list[dict[str, Any]]:
+    """Lists the tensors that a model takes."""
+    return [
+        {"name": spec.name, "datatype": _INPUT_DATATYPES[spec.dtype], "shape": [-1, *spec.shape]}
+        for spec in kind.tensor_specs()
+    ]
+
+
+def describe_outputs(layout: Layout) -> list[dict[str, Any]]:
+    """Lists the tensors that a model gives."""
+    return [
+        {
+            "name": name,
+            "datatype": BYTES if field.kind in (str, list) else "FP64",
+            "shape": [-1, *field.shape],
+        }
+        for name, field in {**layout.fields, **_DECISION_FIELDS}.items()
+    ]
 
 
 async def model_config(
     registry: Registry, name: str, version: str | None, max_rows: int
 ) -> dict[str, Any]:
-    """The metadata in Triton's words, which leave out the axis of rows."""
+    """Gives the metadata in Triton's words, which leave out the axis of rows."""
     described = await model_metadata(registry, name, version)
-
-    def tensor(it: dict[str, Any]) -> dict[str, Any]:
-        shape = it["shape"][1:]
-        kind = "STRING" if it["datatype"] == BYTES else it["datatype"]
-        described = {"name": it["name"], "data_type": f"TYPE_{kind}", "dims": shape or [1]}
-        return described if shape else described | {"reshape": {"shape": []}}
-
     return {
         "name": name,
         "platform": _PLATFORM,
         "max_batch_size": max_rows,
-        "input": list(map(tensor, described["inputs"])),
-        "output": list(map(tensor, described["outputs"])),
+        "input": list(map(_as_triton_config, described["inputs"])),
+        "output": list(map(_as_triton_config, described["outputs"])),
     }
 
 
+def _as_triton_config(tensor: dict[str, Any]) -> dict[str, Any]:
+    shape = tensor["shape"][1:]
+    datatype = "STRING" if tensor["datatype"] == BYTES else tensor["datatype"]
+    config = {"name": tensor["name"], "data_type": f"TYPE_{datatype}", "dims": shape or [1]}
+    if not shape:
+        config["reshape"] = {"shape": []}
+    return config
+
+
 def repository_index(registry: Registry) -> list[dict[str, str]]:
-    return [
-        {"name": name, "version": served.ensemble.version, "state": "READY", "reason": ""}
-        if (served := registry.current.get(name))
-        else {"name": name, "state": "UNAVAILABLE", "reason": str(registry.why_not_ready(name))}
-        for name in registry.directories
-    ]
+    """Lists each model, and whether it is ready."""
+    index = []
+    for name in registry.directories:
+        if served := registry.current.get(name):
+            state = {"version": served.ensemble.version, "state": "READY", "reason": ""}
+        else:
+            state = {"state": "UNAVAILABLE", "reason": str(registry.why_not_ready(name))}
+        index.append({"name": name, **state})
+    return index
 
 
-def head(reply: Reply, ensemble: Ensemble) -> dict[str, Any]:
-    named = {"model_name": reply.model, "model_version": reply.version, "id": reply.id}
-    return named | {"parameters": outputs.reply_parameters(reply, ensemble.manifest)}
+# Inference
 
 
 def as_request(
-    ensemble: Ensemble, asked: Inference, max_rows: int, render: Callable[[Answer], Any]
+    ensemble: Ensemble, asked: Inference, max_rows: int, render: Callable[[InferenceReply], Any]
 ) -> Request:
+    """Checks all of a request but its values, and returns it as the data plane takes it."""
     kind = ensemble.input
     require_rows([shape for _, shape in asked.shapes], max_rows, kind)
-    names = [name for name, _ in asked.shapes]
-    if len(set(names)) < len(names):
-        raise RequestError(f"An input comes twice among {listed(names)}.")
+    input_names = [name for name, _ in asked.shapes]
+    if len(set(input_names)) < len(input_names):
+        raise RequestError(f"An input comes twice among {listed(input_names)}.")
     if asked.id and not (len(asked.id) <= MAX_ID_LENGTH and asked.id.isprintable()):
         raise RequestError(f"id must be printable text of {MAX_ID_LENGTH} characters at most.")
-    microseconds = asked.parameters.get("timeout", 0)
-    if type(microseconds) not in (int, float) or not microseconds >= 0:
-        raise RequestError("The parameter timeout must be a number of microseconds.")
-    fields = outputs.chosen_outputs(ensemble.task, asked.outputs)
-    timeout_ms = min(microseconds, 1000 * MAX_TIMEOUT_MS) / 1000 or None
+    timeout_ms = _timeout_ms(asked.parameters)
+    outputs = _chosen_outputs(ensemble.layout, asked.outputs)
+    forgiving = forgives_bad_rows(asked.parameters.get("on_bad_row", "refuse"))
 
-    faults = faults_for(asked.parameters.get("on_bad_row", "refuse"))
+    def input_tensors() -> dict[str, Array]:
+        return dict(zip(input_names, asked.read(), strict=True))
 
-    def rendered(reply: Reply) -> Any:
-        tensors = {it: outputs.output_tensor(reply.predictions, it, fields[it]) for it in fields}
-        return render(Answer(head(reply, ensemble), tensors))
-
-    def from_tensors(tensors: Tensors, reply: Reply) -> Any:
-        return render(Answer(head(reply, ensemble), outputs.chosen_tensors(tensors, fields)))
-
-    def sent() -> dict[str, Array]:
-        return dict(zip(names, asked.read(), strict=True))
-
-    def read() -> Rows:
-        return inputs.read_rows(sent(), kind, faults)
+    def read() -> Batch:
+        tensors = input_tensors()
+        if len({len(tensor) for tensor in tensors.values()}) > 1:
+            raise RequestError(
+                "The inputs differ in their number of rows, which is the first axis."
+            )
+        return kind.read_tensors(tensors, forgiving=forgiving)
 
     def weigh() -> int:
-        return kind.weigh(inputs.pictures(sent()))
+        return kind.weigh_tensors(input_tensors())
 
-    first_shape = asked.shapes[0][1]
+    _, first_shape = asked.shapes[0]
     return Request(
-        read,
-        rendered,
+        read=read,
+        render=lambda answers: render(reply_to(answers, ensemble, outputs)),
+        wants_tensors=True,
         id=asked.id or None,
         timeout_ms=timeout_ms,
-        bulky=asked.size > BULKY_BYTES or kind.reads_slowly,
         context=_context(asked.parameters.get("context"), max_rows),
-        faults=faults,
-        render_tensors=from_tensors,
-        size=asked.size,
-        rows=first_shape[0] if first_shape else 1,
+        body_bytes=asked.size,
+        row_count=first_shape[0] if first_shape else 1,
+        bulky=asked.size > BULKY_BYTES or kind.reads_slowly,
         weigh=weigh if kind.reads_slowly else None,
     )
 
 
-def _context(sent: Any, max_rows: int) -> Any:
-    """The protocol's parameters can't nest, so it comes as JSON text."""
-    if not isinstance(sent, str):
-        return sent
-    form = 'The parameter context is JSON text, such as {"symbol": "AMD"}.'
-    body = sent.encode(errors="surrogatepass")
-    if len(body) > BULKY_BYTES:
-        LargeJson(body, room=max_rows * MARKS_A_CONTEXT)
-    return parse(body, form)
+def reply_to(answers: Answers, ensemble: Ensemble, outputs: Sequence[str] = ()) -> InferenceReply:
+    """Renders the chosen outputs, or else all of them."""
+    layout, tensors = answers.layout, answers.tensors()
+    classes = ensemble.manifest.classes
+    parameters = {
+        "coverage": layout.coverage,
+        "interval_method": layout.interval_method,
+        # In the order of `mean`. The protocol allows no lists here.
+        "classes": as_text(classes) if classes else None,
+    }
+    head = {
+        "model_name": layout.model,
+        "model_version": layout.version,
+        "id": answers.id,
+        "parameters": {name: value for name, value in parameters.items() if value is not None},
+    }
+    # A retry gets the answer of the version that first gave it, which may have had other fields.
+    chosen = {name: tensors[name] for name in outputs or tensors if name in tensors}
+    return InferenceReply(head=head, tensors=chosen)
 
 
 def require_rows(shapes: Sequence[Sequence[int]], max_rows: int, kind: InputKind) -> None:
-    """Before any values are read."""
+    """Refuses inputs whose shapes are too large, before any of their values are read."""
     if not shapes:
         raise RequestError("inputs is empty. Send at least one tensor.")
     if any(shape and shape[0] > max_rows for shape in shapes):
         raise too_many_rows(max_rows)
-    most = max_rows * (kind.width + len(kind.context_columns))
-    if sum(math.prod(shape[:MAX_AXES]) for shape in shapes) > most:
+    most_values = max_rows * (kind.width + len(kind.context_columns))
+    if sum(math.prod(shape[:MAX_AXES]) for shape in shapes) > most_values:
         raise RequestError(
             f"The inputs' shapes don't fit the model, whose rows have {kind.width} values."
         )
+
+
+def _timeout_ms(parameters: Mapping[str, Any]) -> float | None:
+    microseconds = parameters.get("timeout", 0)
+    if type(microseconds) not in (int, float) or not microseconds >= 0:
+        raise RequestError("The parameter timeout must be a number of microseconds.")
+    if not microseconds:
+        return None
+    return float(min(microseconds, 1000 * MAX_TIMEOUT_MS) / 1000)
+
+
+def _chosen_outputs(layout: Layout, asked: Sequence[str]) -> Sequence[str]:
+    known = [*layout.fields, *_DECISION_FIELDS]
+    if unknown := [name for name in asked if name not in known]:
+        raise RequestError(f"There is no output {listed(unknown)}, only {listed(known, 20)}.")
+    return asked
+
+
+def _context(sent: Any, max_rows: int) -> Any:
+    """Reads the context, which comes as JSON text where the protocol's parameters can't nest."""
+    if not isinstance(sent, str):
+        return sent
+    body = sent.encode(errors="surrogatepass")
+    if len(body) > BULKY_BYTES:
+        LargeJson(body, room=max_rows * MARKS_A_CONTEXT)  # refuses too many values
+    return parse(body, 'The parameter context is JSON text, such as {"symbol": "AMD"}.')

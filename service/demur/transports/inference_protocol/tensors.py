@@ -30,7 +30,7 @@ MAX_AXES = 16
 def from_values(
     name: str, datatype: str, shape: Sequence[int], parts: Iterable[Sequence[Any]]
 ) -> Array:
-    """The values come in parts, flat or nested. Among floats and texts, None is a gap."""
+    """Reads values that come in parts, flat or nested. Among floats and texts, None is a gap."""
     dtype, size = dtype_of(name, datatype, shape), math.prod(shape)
     arrays, count = [], 0
     for part in parts:
@@ -59,27 +59,33 @@ def _flat(name: str, datatype: str, dtype: np.dtype[Any], values: Sequence[Any])
 
 
 def from_raw(name: str, datatype: str, shape: Sequence[int], raw: bytes | memoryview) -> Array:
+    """Reads little-endian numbers with no copy, or else texts that each follow their length."""
     dtype, count = dtype_of(name, datatype, shape), math.prod(shape)
     if datatype != BYTES:
         _require_size(name, len(raw), count * dtype.itemsize, "bytes")
         return np.frombuffer(raw, dtype).reshape(shape)
     texts: list[bytes] = []
-    at = 0
-    while at + _LENGTH.size <= len(raw) and len(texts) < count:
-        start = at + _LENGTH.size
-        at = start + _LENGTH.unpack_from(raw, at)[0]
-        texts.append(bytes(raw[start:at]))
-    _require_size(name, len(raw), at, "bytes")
+    offset = 0
+    while offset + _LENGTH.size <= len(raw) and len(texts) < count:
+        start = offset + _LENGTH.size
+        offset = start + _LENGTH.unpack_from(raw, offset)[0]
+        texts.append(bytes(raw[start:offset]))
+    _require_size(name, len(raw), offset, "bytes")
     return from_values(name, datatype, shape, pieces(texts))
 
 
 def to_raw(tensor: Array) -> bytes:
+    """Writes an output as `from_raw` reads one."""
     if tensor.dtype.kind != "O":
         return tensor.astype("<f8", copy=False).tobytes()
     texts = tensor.ravel().tolist()
     # Most rows repeat a few texts.
-    raw = {text: _LENGTH.pack(len(own := text.encode())) + own for text in set(texts)}
+    raw = {text: _with_length(text.encode()) for text in set(texts)}
     return b"".join(map(raw.__getitem__, texts))
+
+
+def _with_length(text: bytes) -> bytes:
+    return _LENGTH.pack(len(text)) + text
 
 
 def datatype_of(tensor: Array) -> str:
@@ -87,6 +93,7 @@ def datatype_of(tensor: Array) -> str:
 
 
 def dtype_of(name: str, datatype: str, shape: Sequence[int]) -> np.dtype[Any]:
+    """Checks an input's type and shape, and returns numpy's type for it."""
     if datatype not in _TYPES:
         raise RequestError(
             f"The input {quoted(name)} is of type {quoted(datatype)}. Use {', '.join(_TYPES)}."

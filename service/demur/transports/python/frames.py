@@ -7,8 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from demur.errors import RequestError
-from demur.files.prediction_tables import tables
-from demur.files.predictions import FindStopped, Part, header, read_parts
+from demur.files.predictions import FindStopped, Part, header, read_parts, tables
 from demur.files.sources import open_source
 from demur.files.tables.write import schema_of
 from demur.pipeline.predictor import Predictor
@@ -17,8 +16,9 @@ from demur.pipeline.predictor import Predictor
 def predict_frame(
     predictor: Predictor, frame: Any, detail: bool, on_bad_row: str, find_stopped: FindStopped
 ) -> Any:
-    library = next((it for it in ("pandas", "polars") if _is_frame_of(it, frame)), None)
-    if library is None and not isinstance(frame, pa.Table):
+    """Answers a frame a part at a time, and returns a frame of the same library."""
+    is_pandas, is_polars = _is_frame_of("pandas", frame), _is_frame_of("polars", frame)
+    if not (is_pandas or is_polars or isinstance(frame, pa.Table)):
         raise RequestError(
             "predict_frame takes a pandas or polars DataFrame or a pyarrow Table, and got "
             f"{type(frame).__name__}. Collect a lazy frame first. For lists and arrays, use "
@@ -29,13 +29,13 @@ def predict_frame(
         parts = read_parts(predictor, open_source(frame), (), on_bad_row, find_stopped)
     empty = schema_of(header(predictor, (), detail)).empty_table()
     table = pa.concat_tables([empty, *tables(predictor, parts, (), detail)])
-    if library is None:
-        return table
-    if library == "polars":
-        return sys.modules[library].from_arrow(table)
-    found = table.to_pandas(use_threads=False)
-    found.index = frame.index
-    return found
+    if is_polars:
+        return sys.modules["polars"].from_arrow(table)
+    if is_pandas:
+        predictions = table.to_pandas(use_threads=False)
+        predictions.index = frame.index
+        return predictions
+    return table
 
 
 def _is_frame_of(library: str, frame: Any) -> bool:

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from demur.bundle import repository
-from demur.bundle.manifest import Manifest
-from demur.core.instances import as_instances, frame_columns
+from demur.core.batch import Batch, forgives_bad_rows
+from demur.core.instances import frame_columns
 from demur.core.names import loose
 from demur.core.replies import Reply
+from demur.core.results import new_id
 from demur.engine.choices import EngineOptions, Fanout, Provider
 from demur.errors import ProviderError
-from demur.pipeline.bad_rows import faults_for
 from demur.pipeline.describe import describe
 from demur.pipeline.ensemble import Ensemble
 from demur.transports.python.guard import LocalGuard
@@ -21,56 +21,70 @@ class Model:
     """A loaded bundle, as `load` returns it. Threads may share it."""
 
     def __init__(self, ensemble: Ensemble, journal: str | None = None) -> None:
-        self._ensemble, self._find_stopped = ensemble, LocalGuard(ensemble, journal)
+        self._ensemble = ensemble
+        self._guard = LocalGuard(ensemble, journal)
 
     def predict(
         self, rows: Any, *, detail: bool = False, context: Any = None, on_bad_row: str = "refuse"
     ) -> Reply:
-        """`rows` is a list of rows as in an HTTP request, an array, or a data frame.
+        """Answers rows, as the server would.
 
-        `context` is one mapping for all rows, a list with one for each, or a data frame.
+        Args:
+            rows: A list of rows as in an HTTP request, an array, or a data frame. A picture may
+                also be a path, a file's bytes or a Pillow image.
+            detail: Adds each member's answer and each signal's value.
+            context: One mapping for all rows, a list with one for each, or a data frame.
+            on_bad_row: With `"abstain"`, a faulty row abstains and the others are answered.
+
+        Raises:
+            DemurError: A row is faulty, or the members or the journal failed.
         """
-        ensemble, kind, faults = self._ensemble, self._ensemble.input, faults_for(on_bad_row)
-        given: list[Any] = []
-        if (matrix := kind.read_numbers(rows)) is None:
-            features, columns = kind.schema.features, frame_columns(rows) or {}
-            if features and columns.keys() >= set(features):  # as in a file, others are ignored
-                # A misspelt amount is kept, to be refused: its default must not step in.
-                amounts = [name for name in columns if loose(str(name)) in kind.amounts]
-                wanted = [*features, *(columns.keys() & kind.context_columns), *amounts]
-                rows = {name: columns[name] for name in wanted}
-            elif kind.schema.image:
-                rows, context = _pictures(rows, context, ensemble.manifest)
-            matrix = kind.read(given := as_instances(rows), faults=faults)
-        contexts = kind.contexts(context, matrix, given, faults)
-        predictions = ensemble.predict(matrix, detail, contexts, faults)
-        self._find_stopped(matrix, contexts, faults or ()).hold_back(predictions)
-        return ensemble.reply(predictions)
+        batch = _read(self._ensemble, rows, context, forgives_bad_rows(on_bad_row))
+        answers = self._ensemble.predict(batch, detail=detail)
+        answers.id = new_id()
+        return answers.held_back(self._guard.stopped(batch)).reply()
 
     def predict_frame(self, frame: Any, *, detail: bool = False, on_bad_row: str = "refuse") -> Any:
-        """A data frame with the columns of `demur predict`, and with the index of `frame`.
+        """Answers a frame a part at a time, which is much quicker than `predict` for many rows.
 
-        `frame` holds the features and any context, by name. It is answered a part at a time.
+        Args:
+            frame: A pandas or polars frame or a pyarrow table, with the features and any context
+                by name.
+            detail: Adds a column for each signal.
+            on_bad_row: With `"abstain"`, a faulty row abstains and the others are answered.
+
+        Returns:
+            A frame of the same library and with the same index, which has the columns that
+            `demur predict` writes.
         """
         from demur.transports.python.frames import predict_frame  # pyarrow is slow to import
 
-        return predict_frame(self._ensemble, frame, detail, on_bad_row, self._find_stopped)
+        return predict_frame(self._ensemble, frame, detail, on_bad_row, self._guard.stopped)
 
     def metadata(self) -> dict[str, Any]:
-        """The same as GET /v1/models/NAME."""
+        """Describes the model, as GET /v1/models/NAME does."""
         return describe(self._ensemble)
 
 
-def _pictures(rows: Any, context: Any, manifest: Manifest) -> tuple[list[Any], Any]:
-    """Here, and never on a server, text is a path. A frame may hold the context too."""
-    if columns := frame_columns(rows):
-        from demur.files.pictures import picture_column
-        from demur.files.sources import open_source
+def _read(ensemble: Ensemble, rows: Any, context: Any, forgiving: bool) -> Batch:
+    """Reads rows in any of the forms in which Python holds them."""
+    kind = ensemble.input
+    batch = kind.read_numbers(rows, forgiving=forgiving)
+    if batch is None:
+        features, columns = kind.schema.features, frame_columns(rows)
+        if columns and features and columns.keys() >= set(features):
+            # As in a file, other columns are ignored. A misspelt amount is kept, to be refused,
+            # since its default must not step in.
+            amounts = [name for name in columns if loose(str(name)) in kind.amounts]
+            wanted = [*features, *(columns.keys() & kind.context_columns), *amounts]
+            rows = {name: columns[name] for name in wanted}
+        elif columns:
+            from demur.files.sources import rows_of_frame  # pyarrow is slow to import
 
-        own = {name: columns[name] for name in manifest.context_columns if name in columns}
-        context = as_instances(own) if own and context is None else context
-        rows = columns[picture_column(open_source(rows), manifest.input_schema.names[0])]
-    return [Path(it) if isinstance(it, str) else it for it in as_instances(rows)], context
+            rows, context = rows_of_frame(rows, kind, ensemble.manifest.context_columns, context)
+        batch = kind.read(kind.rows_from_python(rows), forgiving=forgiving)
+    kind.add_context(batch, context)
+    return batch
 
 
 def load(
@@ -80,9 +94,17 @@ def load(
     fanout: str = "auto",
     journal: str | None = None,
 ) -> Model:
-    """Loads models/NAME (its current version) or models/NAME/VERSION.
+    """Loads a model into this process.
 
-    It obeys the stops and halts of the `journal`, which is by default that in DEMUR_JOURNAL.
+    Args:
+        path: models/NAME for its current version, or models/NAME/VERSION.
+        provider: Where the members run: `"auto"`, `"cpu"`, or a GPU's provider such as `"cuda"`.
+        fanout: How they run side by side. `"auto"` times the ways at load.
+        journal: The URL of a journal whose stops and halts to obey. By default it is that in
+            DEMUR_JOURNAL. The model stores no answers there.
+
+    Raises:
+        DemurError: The bundle can't be used, or the provider or the journal isn't available.
     """
     for value, choices in ((provider, Provider), (fanout, Fanout)):
         if value not in list(choices):

@@ -15,7 +15,8 @@ from ray.serve.exceptions import RayServeException
 
 from demur.arrays import Array
 from demur.engine.choices import Chosen, EngineOptions, Fanout
-from demur.engine.engine import Engine, open_engine, placement
+from demur.engine.engine import Engine, placement
+from demur.engine.placement import open_engine
 from demur.errors import DemurError, MemberLostError
 from demur.server.batcher import HUNG_S
 
@@ -93,7 +94,7 @@ class MemberHost:
         return engine
 
 
-class RemoteEngine:
+class RemoteEngine(Engine):
     """An engine that divides the members among hosts. It answers with all of them, or fails."""
 
     fanout = Fanout.THREADS
@@ -117,8 +118,9 @@ class RemoteEngine:
                 digest = "".join(hashlib.sha256(graph).hexdigest() for graph in host_graphs)
                 share = _Share(digest, parcel=ray.put((host_graphs, sample, options)))
                 self._assignments.append(_Assignment(host, share, members.tolist()))
-        self.sessions: list[_LoadedShare] = self._ask_all(None, _LOAD_SECONDS)
-        self.row_seconds = max(loaded.row_seconds for loaded in self.sessions)
+        shares: list[_LoadedShare] = self._ask_all(None, _LOAD_SECONDS)
+        self.sessions = shares
+        self.row_seconds = max(loaded.row_seconds for loaded in shares)
 
     def run(self, tensors: Sequence[Array]) -> Array:
         patience = _ANSWER_SECONDS + 10 * len(tensors[0]) * self.row_seconds

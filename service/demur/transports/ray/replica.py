@@ -17,7 +17,8 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from demur.arrays import Floats
-from demur.engine.engine import Opener, open_engine
+from demur.engine.engine import Opener
+from demur.engine.placement import open_engine
 from demur.errors import NotReadyError
 from demur.journal.storage.database import Database
 from demur.server.monitoring.logs import configure_logs

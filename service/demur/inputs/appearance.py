@@ -11,8 +11,16 @@ import numpy as np
 from demur.arrays import Array, Floats
 
 _FINDINGS = (
-    *("blank", "too dark", "too bright", "low contrast", "high contrast"),
-    *("lacks colour", "too colourful", "blurred", "noisy or sharpened", "unusual colours"),
+    "blank",
+    "too dark",
+    "too bright",
+    "low contrast",
+    "high contrast",
+    "lacks colour",
+    "too colourful",
+    "blurred",
+    "noisy or sharpened",
+    "unusual colours",
 )
 
 _LEVEL = 1 / 255
@@ -22,15 +30,17 @@ _FINE, _COARSE = 3, 8  # pixels. Any nearer, the blocks of a JPEG would pass for
 
 
 def statistics(pictures: Array) -> tuple[Floats, Floats]:
-    """Brightness, contrast, saturation and sharpness; and then those of the colours.
+    """Measures brightness, contrast, saturation and sharpness, and apart from those the colours.
 
-    These are their mean, and how they vary together over the whole picture and across its edges.
+    Of the colours it takes their mean, and how they vary together, overall and across edges.
     """
     count, _, height, width = pictures.shape
     pixels = np.broadcast_to(pictures, (count, 3, height, width)).reshape(count, 3, -1)
     opposed = _OPPONENTS @ pixels
-    means, planes = opposed.mean(axis=2, keepdims=True), opposed.reshape(count, 3, height, width)
-    steps = [it[:, :, _FINE:] - it[:, :, :-_FINE] for it in (planes, planes.swapaxes(2, 3))]
+    means = opposed.mean(axis=2, keepdims=True)
+    planes = opposed.reshape(count, 3, height, width)
+    both_ways = (planes, planes.swapaxes(2, 3))
+    steps = [lines[:, :, _FINE:] - lines[:, :, :-_FINE] for lines in both_ways]
     overall = _covariation([opposed - means])
     saturation = _log(np.ptp(pixels, axis=1).mean(axis=1, dtype=np.float64))
     sharpness = _log(_bends(planes[:, 0], _FINE)) - _log(_bends(planes[:, 0], _COARSE))
@@ -39,10 +49,10 @@ def statistics(pictures: Array) -> tuple[Floats, Floats]:
 
 
 def _covariation(offsets: list[Array]) -> Floats:
-    """Three spreads, how each tint follows the brightness, and how the tints follow each other."""
-    flat = [it.reshape(len(it), 3, it[0, 0].size) for it in offsets]
-    total = np.sum([it @ it.swapaxes(1, 2) for it in flat], axis=0, dtype=np.float64)
-    products = total / max(sum(it.shape[2] for it in flat), 1) + np.eye(3) * (_LEVEL / 4) ** 2
+    """Returns three spreads, how each tint follows the brightness, and the tints' correlation."""
+    flat = [part.reshape(len(part), 3, part[0, 0].size) for part in offsets]
+    total = np.sum([part @ part.swapaxes(1, 2) for part in flat], axis=0, dtype=np.float64)
+    products = total / max(sum(part.shape[2] for part in flat), 1) + np.eye(3) * (_LEVEL / 4) ** 2
     variances = products[:, [0, 1, 2], [0, 1, 2]]
     correlation = products[:, 1, 2] / np.sqrt(variances[:, 1] * variances[:, 2])
     return np.column_stack(
@@ -51,19 +61,20 @@ def _covariation(offsets: list[Array]) -> Floats:
 
 
 def finding(scores: Floats, enough: float) -> str | None:
-    """The plainest that scores `enough`: a blank one is faint too, and a dark one off colour."""
-    for at in (0, int(scores[:-1].argmax()), -1):
-        if scores[at] >= enough:
-            return _FINDINGS[at]
+    """Names the plainest finding that scores `enough`, since a blank picture is faint too."""
+    for place in (0, int(scores[:-1].argmax()), -1):
+        if scores[place] >= enough:
+            return _FINDINGS[place]
     return None
 
 
 def _bends(light: Array, step: int) -> Floats:
-    """The typical second difference of brightness, between pixels so far apart."""
+    """Returns the typical second difference of brightness, between pixels so far apart."""
     total = np.zeros(len(light))
     for lines in (light, light.swapaxes(1, 2)):
-        if own := min(step, (lines.shape[1] - 1) // 2):
-            bends = lines[:, 2 * own :] - 2 * lines[:, own:-own] + lines[:, : -2 * own]
+        gap = min(step, (lines.shape[1] - 1) // 2)
+        if gap:
+            bends = lines[:, 2 * gap :] - 2 * lines[:, gap:-gap] + lines[:, : -2 * gap]
             total += np.square(bends).mean(axis=(1, 2), dtype=np.float64)
     return np.sqrt(total)
 
@@ -81,14 +92,14 @@ class Palette:
     costs: Floats  # (parts,): twice the negative log-density at each centre
 
     def surprises(self, colours: Floats) -> Floats:
-        """(parts, rows): twice the negative log-density."""
+        """Returns twice the negative log-density, as (parts, rows)."""
         whitened = (colours - self.centres[:, None]) @ self.whiteners
-        found: Floats = np.vecdot(whitened, whitened) + self.costs[:, None]
-        return found
+        surprises: Floats = np.vecdot(whitened, whitened) + self.costs[:, None]
+        return surprises
 
 
 def departures(plain: Floats, colours: Floats, palette: Palette) -> Floats:
-    """(rows, findings), each rising with its finding, in its own units."""
+    """Returns (rows, findings), each of which rises with its finding, in its own units."""
     flatness = np.maximum(np.log(_LEVEL) - plain[:, 1], 0)
     both_ways = (plain[..., None] * [-1, 1]).reshape(len(plain), -1)
     strangeness = np.sqrt(palette.surprises(colours).min(axis=0) - palette.costs.min())
@@ -97,6 +108,8 @@ def departures(plain: Floats, colours: Floats, palette: Palette) -> Floats:
 
 @dataclass
 class Appearance(Palette):
+    """How the training pictures look."""
+
     usual: Floats  # by finding, the departure that scores 0
     units: Floats
 
@@ -104,5 +117,5 @@ class Appearance(Palette):
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
     def scores(self, pictures: Array) -> Floats:
-        """(rows, findings)"""
+        """Returns (rows, findings), on which 0 is usual and 1 is rare."""
         return (departures(*statistics(pictures), self) - self.usual) / self.units

@@ -1,4 +1,4 @@
-"""Shares batches between the CPU and a GPU for the provider `auto`, by which was the quicker."""
+"""Opens an engine on a provider. For `auto`, it shares batches between the CPU and a GPU."""
 
 import functools
 from collections.abc import Sequence
@@ -6,8 +6,21 @@ from dataclasses import replace
 
 from demur.arrays import Array
 from demur.engine.batch_sizes import LONGEST_BATCH_S, candidate_sizes
+from demur.engine.choices import EngineOptions, Provider
+from demur.engine.cpu import CpuEngine
 from demur.engine.engine import Engine
+from demur.engine.gpu import GpuEngine
 from demur.engine.session import best_time, resized
+
+
+def open_engine(graphs: Sequence[bytes], sample: Sequence[Array], options: EngineOptions) -> Engine:
+    """Loads the members' ONNX graphs on the provider that `options` names.
+
+    `sample` holds a few valid rows of each input, for warming up and timing.
+    """
+    if options.provider is Provider.CPU:
+        return CpuEngine(graphs, sample, options)
+    return GpuEngine(graphs, sample, options)
 
 
 def quicker_of(cpu: Engine, gpu: Engine, sample: Sequence[Array]) -> Engine:
@@ -25,7 +38,7 @@ def quicker_of(cpu: Engine, gpu: Engine, sample: Sequence[Array]) -> Engine:
     return cpu
 
 
-class SplitEngine:
+class SplitEngine(Engine):
     """Runs small batches on the CPU, and the others on a GPU.
 
     It describes itself as its GPU does, and fails when that does.

@@ -1,0 +1,528 @@
+"""The form in which answers travel: named columns, from the gate to the journal and the reply.
+
+Stops are masks on these columns. Each format has one renderer, which knows no head and no rule:
+`Results.predictions` for JSON, `Results.tensors` for the Open Inference Protocol, and
+`files/predictions.py` for tables.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress, repeat
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import msgspec
+import numpy as np
+from msgspec import UNSET
+
+from demur.arrays import Array, Bools, Floats
+from demur.core.batch import Faults
+from demur.core.pieces import encoded, pieces
+from demur.core.reasons import Reasons
+from demur.core.replies import (
+    ABSTAIN,
+    BREAKER,
+    DECISIONS,
+    DETAIL_FIELDS,
+    HALTED,
+    INVALID_ROW,
+    REVIEW,
+    STALE,
+    Prediction,
+    Reason,
+    Reply,
+)
+
+# By field, an array with the rows on its first axis. A set of labels is a flag for each label,
+# or None for a model that makes no sets.
+Values: TypeAlias = dict[str, Any]
+Tensors: TypeAlias = dict[str, Array]
+
+_DECISION_NAMES = np.array(DECISIONS, object)
+_PREDICTION_FIELDS: tuple[str, ...] = Prediction.__struct_fields__
+_FEW_ROWS = 16
+_VALUES_AT_ONCE = 2**14
+_VALUES_IN_A_ROW = 32
+
+_ENDINGS: list[str] = []  # of ids that are still to be made
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_ENDINGS.clear)
+
+
+class Field(NamedTuple):
+    """One field of a prediction, as a head or a rule declares it.
+
+    Attributes:
+        kind: float, int, bool or str, or else list for a set of labels.
+        shape: That of one row's value.
+        names: The labels of a set. For another kind, the keys under which JSON has the values.
+        headings: Its columns in a table, if it has more than one or isn't called by its name.
+        stake: Marks a number that says how much to act on. It is 0 for a row that is held back.
+            One that is only on paper stays as it is under a halt or a tripped breaker.
+    """
+
+    kind: type
+    shape: tuple[int, ...] = ()
+    names: Sequence[str] = ()
+    headings: Sequence[str] = ()
+    stake: Literal["real", "paper"] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """What all the replies of one version of a model have in common."""
+
+    model: str
+    version: str
+    coverage: float | None
+    interval_method: str | None
+    fields: Mapping[str, Field]
+    table_order: Sequence[str]  # of the fields
+
+    def reply(self, id: str, predictions: list[Prediction]) -> Reply:
+        """Puts predictions in a reply."""
+        return Reply(
+            id=id,
+            model=self.model,
+            version=self.version,
+            coverage=self.coverage,
+            interval_method=self.interval_method,
+            predictions=predictions,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Stopped:
+    """The places of a request's rows that must abstain whatever the gate said, by the reason."""
+
+    stale: Collection[int] = ()
+    breaker: Collection[int] = ()
+    halted: Collection[int] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.stale or self.breaker or self.halted)
+
+
+@dataclass(slots=True)
+class Results:
+    """A batch's answers as columns. Every method that changes them returns new results."""
+
+    fields: Mapping[str, Field]
+    values: Values  # only the stakes mean anything in a row that isn't valid
+    valid: Bools
+    decisions: Array  # indexes into DECISIONS
+    sizes: Floats
+    reasons: Reasons
+    gate_decisions: Array | None = None  # before any stop, where replies show them
+    details: dict[int, dict[str, Any]] = field(default_factory=dict)  # by row, further fields
+    _tensors: Tensors | None = field(default=None, init=False)
+
+    def __len__(self) -> int:
+        return len(self.valid)
+
+    # Changing them
+
+    def held_back(self, stopped: Stopped) -> "Results":
+        """Makes the stopped rows abstain."""
+        results = self
+        if stopped.stale:
+            # The fault is the feed's, so the row is no trade by which to judge the model.
+            results = results._abstaining(self._mask(stopped.stale), STALE, off_paper=True)
+        if stopped.breaker:
+            # The model is in doubt, so a row that was going to a person still does.
+            acted_on = results.decisions < REVIEW
+            results = results._abstaining(self._mask(stopped.breaker) & acted_on, BREAKER)
+        if stopped.halted:
+            results = results._abstaining(self._mask(stopped.halted), HALTED)
+        return results
+
+    def _mask(self, rows: Collection[int]) -> Bools:
+        mask = np.zeros(len(self), bool)
+        mask[list(rows)] = True
+        return mask
+
+    def _abstaining(self, mask: Bools, code: str, *, off_paper: bool = False) -> "Results":
+        """Puts the reason first. A row that has it already, as a stored one may, stays as it is."""
+        given = zip(self.reasons.rows, self.reasons.codes, strict=True)
+        lacking = mask & ~self._mask([row for row, other in given if other == code])
+        reasons = Reasons.alike(lacking, code, "abstain")
+        reasons.add(self.reasons)
+        withdrawn = ("real", "paper") if off_paper else ("real",)
+        values = {
+            name: np.where(mask, 0, column) if self.fields[name].stake in withdrawn else column
+            for name, column in self.values.items()
+        }
+        gate_decisions = self.gate_decisions
+        if off_paper and gate_decisions is not None:
+            gate_decisions = np.where(mask, ABSTAIN, gate_decisions)
+        return replace(
+            self,
+            values=values,
+            decisions=np.where(mask, ABSTAIN, self.decisions),
+            sizes=np.where(mask, 0.0, self.sizes),
+            reasons=reasons,
+            gate_decisions=gate_decisions,
+        )
+
+    @np.errstate(all="ignore")  # an interval may be endless
+    def widened(self, factor: float) -> "Results":
+        """Stretches each interval about its mean."""
+        if "interval" not in self.values:
+            return self
+        mean = self.values["mean"][..., None]
+        interval = mean + (self.values["interval"] - mean) * factor
+        return replace(self, values=self.values | {"interval": interval})
+
+    def take(self, rows: Sequence[int]) -> "Results":
+        """Returns these rows, in this order. None may come twice."""
+        new_place = {row: place for place, row in enumerate(rows)}
+        chosen = np.asarray(rows)
+        return replace(
+            self,
+            values={
+                name: None if column is None else column[chosen]
+                for name, column in self.values.items()
+            },
+            valid=self.valid[chosen],
+            decisions=self.decisions[chosen],
+            sizes=self.sizes[chosen],
+            reasons=self.reasons.moved(map(new_place.get, self.reasons.rows)),
+            gate_decisions=None if self.gate_decisions is None else self.gate_decisions[chosen],
+            details={new_place[row]: self.details[row] for row in rows if row in self.details},
+        )
+
+    @staticmethod
+    def join(parts: Sequence["Results"]) -> "Results":
+        """Puts results one after another. They have the fields that the first has."""
+        first = parts[0]
+        reasons = Reasons()
+        details: dict[int, dict[str, Any]] = {}
+        start = 0
+        for part in parts:
+            reasons.add(part.reasons.moved(start + row for row in part.reasons.rows))
+            details |= {start + row: detail for row, detail in part.details.items()}
+            start += len(part)
+        gate_decisions = None
+        if first.gate_decisions is not None:
+            gate_decisions = np.concatenate([part._before_stops for part in parts])
+
+        def joined(name: str) -> Array:
+            return np.concatenate([part.values[name] for part in parts])
+
+        return Results(
+            fields=first.fields,
+            values={
+                name: None if column is None else joined(name)
+                for name, column in first.values.items()
+            },
+            valid=np.concatenate([part.valid for part in parts]),
+            decisions=np.concatenate([part.decisions for part in parts]),
+            sizes=np.concatenate([part.sizes for part in parts]),
+            reasons=reasons,
+            gate_decisions=gate_decisions,
+            details=details,
+        )
+
+    @property
+    def _before_stops(self) -> Array:
+        return self.decisions if self.gate_decisions is None else self.gate_decisions
+
+    @classmethod
+    def of_bad_rows(
+        cls, fields: Mapping[str, Field], faults: Faults, *, with_gate_decisions: bool
+    ) -> "Results":
+        """Returns an abstention for each bad row, which names the feature at fault."""
+        count = len(faults)
+        abstentions = np.full(count, ABSTAIN)
+        reasons = Reasons.alike(np.ones(count, bool), INVALID_ROW, "abstain")
+        reasons.features = [UNSET if feature is None else feature for feature in faults.values()]
+        return cls(
+            fields=fields,
+            values={name: _blank_column(spec, count) for name, spec in fields.items()},
+            valid=np.zeros(count, bool),
+            decisions=abstentions,
+            sizes=np.zeros(count),
+            reasons=reasons,
+            gate_decisions=abstentions if with_gate_decisions else None,
+        )
+
+    # JSON, both ways
+
+    def predictions(self) -> list[Prediction]:
+        """Renders a Prediction for each row."""
+        columns: dict[str, Iterable[Any]] = {
+            name: _as_json_values(self.fields[name], column) for name, column in self.values.items()
+        }
+        columns["decision"] = _DECISION_NAMES[self.decisions].tolist()
+        columns["size"] = self.sizes.tolist()
+        columns["reasons"] = [[] for _ in range(len(self))]
+        if self.gate_decisions is not None:
+            columns["gate_decision"] = _DECISION_NAMES[self.gate_decisions].tolist()
+        # By position, which is three times as fast as by keyword.
+        needed = _PREDICTION_FIELDS[: 1 + max(map(_PREDICTION_FIELDS.index, columns))]
+        arguments = [columns.get(name) or repeat(UNSET) for name in needed]
+        predictions = list(map(Prediction, *arguments))
+        for row, reason in self.reasons.each():
+            predictions[row].reasons.append(reason)
+        for row in (~self.valid).nonzero()[0].tolist():
+            for name in self.values:
+                if not self.fields[name].stake:
+                    setattr(predictions[row], name, None)
+        for row, detail in self.details.items():
+            for name, value in detail.items():
+                setattr(predictions[row], name, value)
+        return predictions
+
+    @classmethod
+    def of_predictions(
+        cls, fields: Mapping[str, Field], predictions: Sequence[Prediction]
+    ) -> "Results":
+        """Reads columns back from predictions: stored ones, or one that took the quick path."""
+        values = {}
+        for name, spec in fields.items():
+            given = [getattr(prediction, name) for prediction in predictions]
+            # An earlier release may have stored them without a field.
+            if any(value is not UNSET for value in given):
+                values[name] = _from_json_values(spec, given)
+        gate_decisions = None
+        if any(prediction.gate_decision for prediction in predictions):
+            gate_decisions = _indexes(one.gate_decision or one.decision for one in predictions)
+        return cls(
+            fields=fields,
+            values=values,
+            valid=np.array([prediction.mean is not None for prediction in predictions]),
+            decisions=_indexes(prediction.decision for prediction in predictions),
+            sizes=np.array([prediction.size for prediction in predictions], float),
+            reasons=Reasons.of_rows(prediction.reasons for prediction in predictions),
+            gate_decisions=gate_decisions,
+            details={
+                row: {name: getattr(prediction, name) for name in DETAIL_FIELDS}
+                for row, prediction in enumerate(predictions)
+                if prediction.signals is not UNSET
+            },
+        )
+
+    # Tensors
+
+    def tensors(self) -> Tensors:
+        """Renders every field as float64 or as text, and a list as JSON text."""
+        if self._tensors is None:  # the requests of one batch share them
+            self._tensors = self.plain_columns(spell_labels=as_text) | {
+                "decision": _DECISION_NAMES[self.decisions],
+                "size": self.sizes,
+                "reasons": self._reasons_as_text(),
+                "gate_decision": _DECISION_NAMES[self._before_stops],
+            }
+        return self._tensors
+
+    def plain_columns(self, spell_labels: Callable[[list[str] | None], str]) -> Tensors:
+        """Returns the fields as float64 or as text. A row that isn't valid has NaN, or no text."""
+        (invalid,) = (~self.valid).nonzero()
+        columns = {}
+        blank: float | str
+        for name, spec in self.fields.items():
+            values = self.values[name] if name in self.values else _blank_column(spec, len(self))
+            if spec.kind is list:
+                column, blank = self._spelled_sets(spec, values, spell_labels), spell_labels(None)
+            elif spec.kind is str:
+                column, blank = values.astype(object), ""
+            else:
+                column, blank = values.astype(np.float64), np.nan
+            if len(invalid) and not spec.stake:
+                column[invalid] = blank
+            columns[name] = column
+        return columns
+
+    def _spelled_sets(
+        self, spec: Field, flags: Bools | None, spell: Callable[[list[str] | None], str]
+    ) -> Array:
+        """Spells each distinct set once, since most rows repeat a few."""
+        if flags is None:
+            return self._same_text(spell(None))
+        packed = np.ascontiguousarray(np.packbits(flags, axis=1))
+        one_value_a_row = packed.view(f"V{packed.shape[1]}").ravel()
+        _, first, which = np.unique(one_value_a_row, return_index=True, return_inverse=True)
+        texts = [spell(list(compress(spec.names, row))) for row in flags[first].tolist()]
+        return np.array(texts, object)[which]
+
+    def _reasons_as_text(self) -> Array:
+        by_row: dict[int, list[Reason]] = {}
+        for row, reason in self.reasons.each():
+            by_row.setdefault(row, []).append(reason)
+        texts = self._same_text(as_text([]))
+        texts[list(by_row)] = list(map(as_text, by_row.values()))
+        return texts
+
+    def _same_text(self, text: str) -> Array:
+        return np.array([text], object).repeat(len(self))
+
+
+class Answers(msgspec.Struct, gc=False):
+    """The answers to one request, which may be a span of the results of a shared batch.
+
+    Many small requests share a batch, so its predictions are rendered once for them all, and a
+    request gets columns of its own only if it needs them. A lone row that took the quick path, and
+    a reply that comes from the journal, start as predictions.
+    """
+
+    layout: Layout
+    shared: Results | None
+    rendered: list[Prediction] | None = None
+    span: slice | None = None  # of the shared results, unless they are all the request's own
+    id: str = ""
+    encoded: bytes | None = None
+
+    @classmethod
+    def of_reply(cls, layout: Layout, reply: Reply) -> "Answers":
+        """Takes a stored reply, and the layout of the version that gave it."""
+        layout = replace(layout, coverage=reply.coverage, interval_method=reply.interval_method)
+        return cls(layout, shared=None, rendered=reply.predictions, id=reply.id)
+
+    @classmethod
+    def join(cls, parts: Sequence["Answers"]) -> "Answers":
+        """Puts the slices of one request together again."""
+        joined = cls(parts[0].layout, Results.join([part.results for part in parts]))
+        if all(part.rendered is not None for part in parts):
+            joined.rendered = [prediction for part in parts for prediction in part.predictions]
+        return joined
+
+    @property
+    def results(self) -> Results:
+        """The request's own columns."""
+        if self.shared is None:
+            return Results.of_predictions(self.layout.fields, self.predictions)
+        if self.span is None:
+            return self.shared
+        return self.shared.take(range(self.span.start, self.span.stop))
+
+    @property
+    def predictions(self) -> list[Prediction]:
+        """A Prediction for each row. Treat them as read-only, since they are rendered once."""
+        return self.rendered or self.render()
+
+    def render(self) -> list[Prediction]:
+        """Renders the predictions now, on this thread, and keeps them."""
+        self.rendered = self.results.predictions()
+        return self.rendered
+
+    def reply(self) -> Reply:
+        """Renders the reply of /v1 and of Python."""
+        return self.layout.reply(self.id, self.rendered or self.render())
+
+    def as_json(self) -> bytes:
+        """Renders the reply as JSON, once, for both the journal and the caller."""
+        if self.encoded is None:
+            self.encoded = _encode(self.reply())
+        return self.encoded
+
+    def tensors(self) -> Tensors:
+        """Renders the outputs of the Open Inference Protocol."""
+        if self.shared is None or self.span is None:
+            return self.results.tensors()
+        return {name: tensor[self.span] for name, tensor in self.shared.tensors().items()}
+
+    def split(self, spans: Sequence[slice]) -> list["Answers"]:
+        """Gives each request of a batch its share."""
+        layout, shared, rendered = self.layout, self.shared, self.rendered
+        if rendered is None:
+            return [Answers(layout, shared, span=span) for span in spans]
+        return [Answers(layout, shared, rendered[span], span) for span in spans]
+
+    def held_back(self, stopped: Stopped) -> "Answers":
+        """Makes the stopped rows abstain. Every way to an answer ends here."""
+        if not stopped:
+            return self
+        return Answers(self.layout, self.results.held_back(stopped), id=self.id)
+
+    def widened(self, factor: float) -> "Answers":
+        """Stretches the intervals by what live outcomes have shown."""
+        layout = replace(self.layout, interval_method="adaptive")
+        return Answers(layout, self.results.widened(factor), id=self.id)
+
+
+def with_bad_rows(
+    layout: Layout, good: Answers | None, faults: Faults, *, with_gate_decisions: bool = False
+) -> Answers:
+    """Puts an abstention in the place of each bad row, among the answers to the `good` ones."""
+    faults = dict(sorted(faults.items()))
+    bad = Results.of_bad_rows(layout.fields, faults, with_gate_decisions=with_gate_decisions)
+    if good is None:
+        return Answers(layout, bad)
+    joined = Results.join([good.results, bad])
+    good_places = [row for row in range(len(joined)) if row not in faults]
+    return Answers(layout, joined.take(np.argsort([*good_places, *faults]).tolist()))
+
+
+def as_text(value: object) -> str:
+    """Spells a value as JSON text."""
+    return msgspec.json.encode(value).decode()
+
+
+def _as_json_values(spec: Field, column: Array | None) -> Iterable[Any]:
+    if column is None:
+        return repeat(None)
+    rows: list[Any] = column.tolist()
+    if spec.kind is list:
+        return [list(compress(spec.names, flags)) for flags in rows]
+    if spec.names:
+        return [dict(zip(spec.names, values, strict=True)) for values in rows]
+    return rows
+
+
+def _from_json_values(spec: Field, given: Sequence[Any]) -> Array | None:
+    if spec.kind is list and not any(isinstance(value, list) for value in given):
+        return None
+    column = _blank_column(spec, len(given))
+    for row, value in enumerate(given):
+        if value is None or value is UNSET:
+            continue
+        if spec.kind is list:
+            labels = set(value)
+            column[row] = [name in labels for name in spec.names]
+        else:
+            column[row] = list(value.values()) if spec.names else value
+    return column
+
+
+def _blank_column(spec: Field, rows: int) -> Array:
+    if spec.kind is list:
+        return np.zeros((rows, len(spec.names)), bool)
+    if spec.kind is float and not spec.stake:
+        return np.full((rows, *spec.shape), np.nan)
+    return np.zeros((rows, *spec.shape), object if spec.kind is str else spec.kind)
+
+
+def _indexes(decisions: Iterable[str]) -> Array:
+    return np.array([DECISIONS.index(decision) for decision in decisions], np.int8)
+
+
+def _encode(reply: Reply) -> bytes:
+    """Encodes a reply. A large one is done in pieces, so that other threads get their turn."""
+    predictions = reply.predictions
+    if len(predictions) > _FEW_ROWS:
+        values = _values_in_a_row(predictions)
+        if len(predictions) * values > _VALUES_AT_ONCE:
+            reply = msgspec.structs.replace(reply, predictions=encoded(pieces(predictions, values)))
+    return msgspec.json.encode(reply)
+
+
+def _values_in_a_row(predictions: list[Prediction]) -> int:
+    """Estimates a prediction's size, which grows with the classes, the targets and detail."""
+    for prediction in predictions:
+        if prediction.mean is not None:
+            width = len(prediction.mean) if isinstance(prediction.mean, list | dict) else 1
+            return max(width * (1 + len(prediction.members or ())), _VALUES_IN_A_ROW)
+    return _VALUES_IN_A_ROW
+
+
+def new_id() -> str:
+    """Makes an id that starts with the time, so that a journal's index grows at one end."""
+    try:
+        ending = _ENDINGS.pop()
+    except IndexError:
+        # Many at once, since a system call for each is a twentieth of a small request's cost.
+        ending, *others = os.urandom(10 * 256).hex(" ", 10).split()
+        _ENDINGS.extend(others)
+    return f"{time.time_ns() // 1_000_000:012x}{ending}"
