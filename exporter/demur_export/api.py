@@ -7,12 +7,11 @@ from typing import Any
 
 from demur.bundle import store
 from demur.bundle.gate_file import read_gate
-from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
-from demur.errors import DataError, ExportError, listed
+from demur.errors import DataError, ExportError
 from demur.files.encoded_rows import Folder
 from demur.files.options import names, numbers
-from demur.files.sources import Source
+from demur.heads.head import ExportChoices, OutputNames
 from demur_export import options
 from demur_export.assembly.assemble import ModelDescription, assemble
 from demur_export.assembly.training_fit import (
@@ -153,16 +152,15 @@ def export(
     thresholds = read_gate(gate)
     targets = options.column_names(target, "`target=`")
     columns = options.column_names(features, "`features=`")
-    estimates_noise = parsed_head is Head.MEAN and not noise
-    if estimates_noise and (data is None or not targets):
-        raise ExportError(
-            "The head mean says nothing of the noise in the data. Give `noise_variance=` (0 is "
-            "allowed), or `data=` with `target=` to estimate it."
-        )
     input_scaler = read_scaler(feature_scaler, "`feature_scaler=`")
     output_scaler = read_scaler(target_scaler, "`target_scaler=`")
-    if output_scaler and not parsed_head.regresses:
-        raise ExportError(f"`target_scaler=` is for regression, and the head is {parsed_head}.")
+    choices = ExportChoices(
+        noise_variance=noise,
+        scales_targets=bool(output_scaler),
+        has_truth=data is not None and bool(targets),
+    )
+    parsed_head.check_export(choices)
+    needs_truth = parsed_head.needs_truth(choices)
     stated_inputs = parse_shapes(input_shape)
     pictures = picture_schema(image, resize, interpolation, pixel_mean, pixel_std, grey, columns)
     if crop_mode and not pictures:
@@ -172,9 +170,11 @@ def export(
     source = None
     if data is not None:
         source = training_data.open_data(data, pictures, columns, targets, decimal)
-    if isinstance(source, Folder) and source.classes and parsed_head.classifies:
-        targets = [source.target]
-        classes = classes or source.classes
+    given_names = OutputNames(tuple(targets), tuple(names(classes)))
+    if isinstance(source, Folder) and source.classes:
+        of_folders = OutputNames((source.target,), tuple(source.classes))
+        given_names = parsed_head.names_from_folders(given_names, of_folders)
+        targets = list(given_names.targets)
     if source and not columns:
         training_data.require_targets(source, targets)
     opened = open_members(given_members, models, arguments, allow_pickle, export_method.axis)
@@ -195,7 +195,7 @@ def export(
     training: TrainingData | None = None
     if source:
         try:
-            schemas, training = read_with_gaps(source, schemas, targets, estimates_noise)
+            schemas, training = read_with_gaps(source, schemas, targets, needs_truth)
         except DataError as error:
             if error.feature and not columns:
                 error.args = (f"{error} If it is no feature, name those that are in `features=`.",)
@@ -206,7 +206,7 @@ def export(
         method=export_method,
         head=parsed_head,
         outputs=names(outputs),
-        classes=names(classes),
+        classes=given_names.classes,
         scaler=input_scaler,
         by_column=by_column,
     )
@@ -214,18 +214,19 @@ def export(
     if training and training.first_gap:
         check_gaps(conversion, schema, training.rows, training.first_gap)
     if source and schema.whole_numbers:  # read again, now that the ids' ranges are known
-        training = read_training_data(source, schema, targets, estimates_noise)
+        training = read_training_data(source, schema, targets, needs_truth)
 
     # Name their outputs.
     output_width = len(conversion.originals[0].order)
-    target_names, class_names = output_names.name_outputs(
-        parsed_head, output_width, targets, conversion.classes
-    )
-    _check_saved_orders(opened, schema, target_names, class_names)
-    if source and not parsed_head.classifies:
-        _check_target_width(parsed_head, source, targets, len(target_names))
+    given_names = given_names._replace(classes=tuple(conversion.classes))
+    output_names.require_distinct(given_names)
+    named = parsed_head.name_outputs(output_width, given_names)
+    _check_saved_orders(opened, schema, named)
+    truth_width = target_width(source, targets) if source else None
+    if truth_width is not None:
+        parsed_head.check_truth_width(truth_width, targets, named)
     if output_scaler:
-        target_scaling = output_scaler.over_targets(target_names)
+        target_scaling = output_scaler.over_targets(named.targets)
         conversion = in_target_units(conversion, parsed_head, target_scaling)
 
     # Check the graphs against the originals.
@@ -243,17 +244,15 @@ def export(
     # Assemble the bundle, check it against the targets, and write it.
     description = ModelDescription(
         method=export_method.name,
-        head=parsed_head,
+        head_settings=parsed_head.exported_settings(named, choices),
         input_schema=schema,
-        targets=target_names,
-        classes=class_names,
-        noise_variance=output_names.stated_noise(parsed_head, noise, len(target_names)),
+        targets=named.targets,
     )
     bundle = assemble(description, trial, training, thresholds)
     unused = without_given_scalers(
         opened.unused, scales_features=bool(input_scaler), scales_targets=bool(output_scaler)
     )
-    if source and target_width(source, targets):
+    if source and truth_width:
         input_scaling = input_scaler.over_inputs(schema) if input_scaler else None
         bundle = checked_on_labels(bundle, source, targets, unused, input_scaling)
     elif unused:
@@ -261,19 +260,7 @@ def export(
     return store.write(bundle, destination, trial.verify_saved)
 
 
-def _check_saved_orders(
-    opened: OpenedMembers, schema: Schema, targets: Sequence[str], classes: Sequence[str] | None
-) -> None:
+def _check_saved_orders(opened: OpenedMembers, schema: Schema, named: OutputNames) -> None:
     check_saved_order("`features=`", schema.features, opened.name_lists)
-    check_saved_order("`classes=`", classes, opened.name_lists)
-    check_saved_order("`target=`", targets, opened.name_lists)
-
-
-def _check_target_width(head: Head, source: Source, targets: Sequence[str], predicted: int) -> None:
-    """Refuses data that holds more or fewer targets than the members predict."""
-    in_data = target_width(source, targets)
-    if in_data not in (None, predicted):
-        raise ExportError(
-            f"With the head {head} the members predict {predicted} target(s), and the "
-            f"data holds {in_data} in {listed(targets)}. Check `head=`, and name each in `target=`."
-        )
+    check_saved_order("`classes=`", named.classes, opened.name_lists)
+    check_saved_order("`target=`", named.targets, opened.name_lists)

@@ -7,19 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from demur.bundle import repository
-from demur.bundle.heads import Head
 from demur.bundle.manifest_file import MANIFEST_FILE
 from demur.errors import BundleError, ExportError, quoted
 from demur.files.options import names
+from demur.heads import HEADS
+from demur.heads.head import HeadType
 
 MOST_MEMBERS = 200
 
 
-def parse_head(head: str) -> Head:
-    try:
-        return Head(str(head).replace(" ", "").lower())
-    except ValueError:
-        raise ExportError(f"`head=` is {quoted(head)}. Give one of: {' | '.join(Head)}.") from None
+def parse_head(head: str) -> HeadType:
+    """Finds a head by its name, in any case and with any spaces."""
+    name = str(head).replace(" ", "").lower()
+    if name not in HEADS:
+        raise ExportError(f"`head=` is {quoted(head)}. Give one of: {' | '.join(HEADS)}.")
+    return HEADS[name]
 
 
 def model_directory(out: str | os.PathLike[str]) -> Path:

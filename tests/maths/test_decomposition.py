@@ -5,8 +5,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from demur.core.replies import Prediction
-from demur.heads.classes import ClassSettings, Distribution, LogitsHead, ProbabilitiesHead
+from demur.heads.classes import ClassSettings, Distribution
 from demur.heads.gaussian import LogVarianceHead, StdHead, VarianceHead
+from demur.heads.logits import LogitsHead
+from demur.heads.probabilities import ProbabilitiesHead
 from demur.heads.regression import RegressionSettings
 
 shapes = st.tuples(st.integers(2, 7), st.integers(1, 4), st.sampled_from([2, 4, 6]))

@@ -11,7 +11,7 @@ from sklearn import metrics
 from demur.core.maths import certify, scaling, scores
 from demur.core.maths.conformal import conformal_quantile
 from demur.core.maths.grouped import Groups
-from demur.heads.classes import LogitsHead
+from demur.heads.logits import LogitsHead
 
 
 def test_nll_of_a_perfect_mean_with_variance_four():

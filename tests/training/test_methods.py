@@ -6,16 +6,20 @@ from torch import nn
 
 import demur
 from demur.bundle import store
-from demur.bundle.heads import Head
 from demur.engine.choices import ON_CPU
 from demur.engine.stacking import stack
 from demur.errors import DemurError
 from demur.export import train
+from demur.heads.head import OutputNames
 from demur.pipeline.ensemble import Ensemble
 from demur_export.training.networks import loop
-from demur_export.training.networks.objective import Decoder
+from demur_export.training.networks.objective import (
+    Correction,
+    Decoder,
+    LogitsObjective,
+    VarianceObjective,
+)
 from demur_export.training.networks.stack import Weights
-from demur_export.training.validation import Correction, unexplained
 from support import labelled
 from support.commands import run_json
 from support.labelled import saved
@@ -32,9 +36,8 @@ def scores(model, frame, *options):
 
 
 def test_a_standardised_variance_returns_to_the_targets_units():
-    decoder = Decoder(
-        Head.VARIANCE, np.array([100.0]), np.array([10.0]), Correction(0, np.ones(1), np.zeros(1))
-    )
+    objective = VarianceObjective(OutputNames(("y",)), truth=np.array([[90.0], [110.0]]))
+    decoder = Decoder(objective, Correction(0, np.ones(1), np.zeros(1)))
     mean, variance = decoder(torch.tensor([[0.5, np.log(np.expm1(0.25))]]))[0].tolist()
     assert (mean, variance) == pytest.approx((105, 25), rel=1e-4)
     assert decoder(torch.tensor([[0.0, -110.0]]))[0, 1] > 0
@@ -66,10 +69,11 @@ def test_the_unexplained_share_runs_from_a_perfect_answer_to_a_guess():
     truth = np.array([[-1.0], [1.0]])
     for gain, share in ((1, 0), (0.5, 0.25), (0, 1), (-1, 1), (np.nan, 1)):
         outputs = np.hstack([gain * truth, np.ones((2, 1))])[None]
-        assert unexplained(Head.VARIANCE, outputs, truth) == share
+        assert VarianceObjective(OutputNames(("y",)), truth).unexplained(outputs, truth) == share
+    of_classes = LogitsObjective(OutputNames(("y",), ("no", "yes")), np.array([0, 1]))
     logits = np.log([[[0.75, 0.25], [0.25, 0.75]]])
-    assert unexplained(Head.LOGITS, logits, np.array([0, 1])) == pytest.approx(0.25)
-    assert unexplained(Head.LOGITS, logits, np.array([0, 0])) == 1
+    assert of_classes.unexplained(logits, np.array([0, 1])) == pytest.approx(0.25)
+    assert of_classes.unexplained(logits, np.array([0, 0])) == 1
 
 
 @pytest.mark.parametrize(("law", "sharp"), [("floor(a) % 2", True), ("a * b", False)])

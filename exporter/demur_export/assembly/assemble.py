@@ -5,11 +5,8 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any
 
-import numpy as np
-
 from demur.arrays import Floats
 from demur.bundle import manifest
-from demur.bundle.heads import Head
 from demur.bundle.manifest import Manifest, MemberFile, Provenance, now
 from demur.bundle.schema import Schema
 from demur.bundle.store import Bundle, pack
@@ -20,11 +17,14 @@ from demur.engine.graphs import weights_digest
 from demur.engine.placement import open_engine
 from demur.engine.runtime import ort
 from demur.errors import ExportError, InferenceError
+from demur.heads import HEADS
+from demur.heads.head import HeadSettings
 from demur.inputs import input_of
 from demur.pipeline import self_check
 from demur.pipeline.gate import Gate
 from demur.pipeline.predictor import Predictor
 from demur.pipeline.thresholds import fitted
+from demur.rules import RULES
 from demur_export.assembly.folds import scoring_sample
 from demur_export.assembly.novelty import fit_novelty
 from demur_export.assembly.shared_weights import share_weights
@@ -39,11 +39,9 @@ class ModelDescription:
     """The fields of a manifest that say what the members take and return."""
 
     method: str
-    head: Head
+    head_settings: HeadSettings
     input_schema: Schema
     targets: tuple[str, ...]
-    classes: tuple[str, ...] | None
-    noise_variance: tuple[float, ...] | None  # for the head mean, None asks for an estimate
 
 
 def assemble(
@@ -68,6 +66,8 @@ def _assemble(
 ) -> Bundle:
     # The manifest's fields and the bundle's files grow as each part is fitted.
     fields: dict[str, Any] = dict(vars(description))
+    head = HEADS[description.head_settings.name]
+    fields["rule_settings"] = RULES[head.default_rule].settings_type(name=head.default_rule)
     files: dict[str, bytes] = {}
     schema = description.input_schema
     graphs = trial.conversion.graphs
@@ -104,9 +104,12 @@ def _assemble(
     if data:
         sample = scoring_sample(data.rows)
         rows = data.rows[sample]
-        if description.head is Head.MEAN and description.noise_variance is None:
-            means = engine.run(tensors(rows))[..., : len(description.targets)]
-            fields["noise_variance"] = _estimate_noise(means.astype(float), data.targets[sample])
+        width = len(trial.conversion.originals[0].order)  # without any likeness
+        fields["head_settings"] = head.fit_at_export(
+            description.head_settings,
+            outputs=lambda: engine.run(tensors(rows))[..., :width],
+            truth=data.targets[sample],
+        )
         if gate is None:
             fields["gate"] = _provisional_gate(predictor(), rows, novelty.distances)
             fields["gate_source"] = "provisional"
@@ -115,18 +118,6 @@ def _assemble(
         fields["gate_source"] = "given"
     files[manifest.REPLAY_FILE] = pack(self_check.record(predictor(), replay_rows))
     return Bundle(Manifest(**fields), files)
-
-
-def _estimate_noise(means: Floats, targets: Floats) -> tuple[float, ...]:
-    """Estimates each target's noise variance: the squared error, less the members' disagreement.
-
-    `means` is (members, rows, targets). Rows with no target or no answer are left out.
-    """
-    excess = (targets - means.mean(axis=0)) ** 2 - means.var(axis=0)
-    known = np.isfinite(excess)
-    if not known.any(axis=0).all():
-        raise ExportError("The target has no values. Give labelled rows, or `noise_variance=`.")
-    return tuple(np.maximum(excess.mean(axis=0, where=known), 0).tolist())
 
 
 def _provisional_gate(predictor: Predictor, rows: Floats, distances: Floats) -> Thresholds:
@@ -140,7 +131,7 @@ def _provisional_gate(predictor: Predictor, rows: Floats, distances: Floats) -> 
         )
     signals = {name: values[valid] for name, values in assessment.signals.items()}
     # The reference flatters its own rows, so novelty's are those of fits that left them out.
-    return fitted(signals | {"novelty": distances[:, None]}, predictor.task.targets)
+    return fitted(signals | {"novelty": distances[:, None]}, predictor.head.targets)
 
 
 def _provenance(export_error: float, data: TrainingData | None) -> Provenance:

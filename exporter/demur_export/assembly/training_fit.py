@@ -9,10 +9,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from demur.arrays import Floats
-from demur.bundle.heads import Head
 from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE
 from demur.bundle.store import Bundle
 from demur.engine.choices import ON_CPU
@@ -28,8 +25,6 @@ from demur_export.assembly.folds import scoring_sample
 
 _OF_TARGETS = re.compile(r"(?<![a-z])(y|targets?|labels?|outputs?|out)(?![a-z])", re.IGNORECASE)
 _SCALES = re.compile(r"mean|mu|std|sigma|scal|shift|offset|cent|norm|min|max|prep", re.IGNORECASE)
-_FEWEST_ROWS = 100
-_TOO_SURE = 0.75  # the coverage of 90% intervals
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +76,7 @@ def checked_on_labels(
         raise unused_refusal(unused, f"{data.name} doesn't show a good fit without them.")
     words = predictor.scoring.fit_in_words(estimate, data.truth)
     log.info("On the training rows, %s.", words)
-    return _without_gate(bundle) if _is_too_sure(predictor, estimate, data) else bundle
+    return _without_gate(bundle) if predictor.head.is_too_sure(estimate, data.truth) else bundle
 
 
 def _predictor(bundle: Bundle) -> Predictor:
@@ -117,15 +112,6 @@ def _other_scalings(scaling: Floats) -> list[Reading]:
         Reading("without the scaler's scale", advice, lambda rows: (rows - mean) * scale + mean),
         Reading("without the scaler", advice, lambda rows: rows * scale + mean),
     ]
-
-
-def _is_too_sure(predictor: Predictor, estimate: Estimate, data: Labelled) -> bool:
-    """Tells whether the members give variances of their own that cover far too few targets."""
-    head = predictor.manifest.head
-    if not head.regresses or head is Head.MEAN or len(data) < _FEWEST_ROWS:
-        return False
-    covered = np.asarray(predictor.task.covered(estimate, data.truth))
-    return bool(covered.mean(axis=0).min() < _TOO_SURE)
 
 
 def _without_gate(bundle: Bundle) -> Bundle:

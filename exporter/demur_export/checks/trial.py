@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from demur.arrays import Floats
-from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.errors import ExportError
+from demur.heads.head import HeadType
 from demur_export.checks import head_checks, stored_rows, verify
 from demur_export.conversion.graphs import Conversion
 from demur_export.schema import samples
@@ -37,7 +37,11 @@ class Trial:
 
 
 def try_members(
-    conversion: Conversion, head: Head, schema: Schema, data: Floats | None, separate: bool = False
+    conversion: Conversion,
+    head: HeadType,
+    schema: Schema,
+    data: Floats | None,
+    separate: bool = False,
 ) -> Trial:
     """Raises unless the members make an honest ensemble, and their graphs answer as they do."""
     originals = conversion.originals
@@ -46,8 +50,7 @@ def try_members(
     filled = schema.filled(rows)
     answers = np.array([original(filled) for original in originals])
     head_checks.check_head(head, conversion, answers, rows_are_real)
-    if head.classifies:
-        head_checks.check_labels(head, conversion, filled, answers)
+    head_checks.check_labels(head, conversion, filled, answers)
     stored_rows.check_no_stored_rows(conversion, data)
     verify.check_input_precision(schema, originals, rows, answers, rows_are_real)
     verify.check_output_precision(head, answers, rows_are_real)
@@ -58,7 +61,7 @@ def try_members(
 
 
 def check_spread(
-    head: Head,
+    head: HeadType,
     conversion: Conversion,
     answers: Floats,
     data: Iterable[Floats] | None,
@@ -97,12 +100,7 @@ def check_spread(
 
 
 @np.errstate(all="ignore")
-def _alike(head: Head, first: Floats, second: Floats) -> bool:
+def _alike(head: HeadType, first: Floats, second: Floats) -> bool:
     """Tells whether two members' answers differ by no more than rounding."""
-    values = np.array([first, second])[..., : first.shape[1] // len(head.parts)]
-    size = abs(values).max(axis=0)
-    if head is Head.LOGITS and values.shape[2] > 1:
-        # Adding a constant to every logit changes nothing.
-        size = size.max(axis=1, keepdims=True)
-        values = values - values.mean(axis=2, keepdims=True)
+    values, size = head.comparable(np.array([first, second]))
     return not (abs(values[0] - values[1]) > _ROUNDING * size).any()

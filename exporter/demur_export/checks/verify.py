@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from demur.arrays import Array, Floats
-from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.engine.choices import EngineOptions, Fanout, Provider
 from demur.engine.fusion import CannotFuseError
 from demur.engine.graphs import input_name
 from demur.engine.providers import open_session
 from demur.errors import BundleError, ExportError, ProviderError, cause, quoted
+from demur.heads.head import HeadType
 from demur.inputs import input_of
 from demur.pipeline.ensemble import Ensemble
 from demur_export.conversion.graphs import Conversion, Original
@@ -161,11 +161,11 @@ def check_input_precision(
         )
 
 
-def check_output_precision(head: Head, answers: Floats, rows_are_real: bool) -> None:
+def check_output_precision(head: HeadType, answers: Floats, rows_are_real: bool) -> None:
     """Refuses answers that vary too little for float32. They are (members, rows, values)."""
     means = answers.reshape(-1, answers.shape[2])[:, : answers.shape[2] // len(head.parts)]
     shares = _lost_shares(means, _rounded(means))
-    if head is not Head.PROBABILITIES and shares.max() > _COARSE:
+    if shares.max() > head.coarsest_rounding:
         fix = "Train them on the target less a fixed offset"
         if not rows_are_real:
             fix += ", or give `data=`, so that they are tried on real rows"

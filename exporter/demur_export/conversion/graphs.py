@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 
 from demur.arrays import Array, Floats, Ints
-from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.errors import ExportError
+from demur.heads.head import HeadType
 from demur.inputs import input_of
 from demur_export.conversion.class_order import Order, agree_on_classes
 from demur_export.conversion.normalise import align_opsets, as_served, normalise, output_order
@@ -87,7 +87,7 @@ def convert_all(
     members: Sequence[Member],
     schema: Schema,
     example: Floats,
-    head: Head,
+    head: HeadType,
     outputs: Sequence[str] | None,
     classes: Sequence[str] = (),
 ) -> Conversion:
@@ -121,7 +121,7 @@ def convert_all(
 
 
 def _raw_graphs(
-    member: Member, schema: Schema, example: Floats, head: Head, outputs: Sequence[str] | None
+    member: Member, schema: Schema, example: Floats, head: HeadType, outputs: Sequence[str] | None
 ) -> Iterator[_RawGraph]:
     """Converts one member, which gives several graphs if it holds members along an axis."""
     names = [hint.name for hint in own_inputs(member, schema.names)]
@@ -165,25 +165,15 @@ def _require_rows(label: str, answers: Sequence[Array], rows: int, same_size: bo
         )
 
 
-def in_target_units(conversion: Conversion, head: Head, scaling: Floats) -> Conversion:
+def in_target_units(conversion: Conversion, head: HeadType, scaling: Floats) -> Conversion:
     """Adds steps after members that were trained on a scaled target, to restore its units.
 
     `scaling` is (2, targets): the means and the scales.
     """
     mean, scale = scaling
-    zero = np.zeros_like(mean)
-    one = np.ones_like(mean)
-    size = abs(scale)
-    # The gain and the offset of each part of a head.
-    by_part = {
-        "mean": (scale, mean),
-        "variance": (size**2, zero),
-        "logvar": (one, 2 * np.log(size)),
-        "std": (size, zero),
-        "scale": (size, zero),
-        "df": (one, zero),
-    }
-    gain, offset = np.concatenate([by_part[part] for part in head.parts], axis=1)
+    gains, offsets = zip(*head.in_target_units(mean, scale), strict=True)
+    gain = np.concatenate([np.broadcast_to(of_part, mean.shape) for of_part in gains])
+    offset = np.concatenate([np.broadcast_to(of_part, mean.shape) for of_part in offsets])
 
     def graph(member: bytes) -> bytes:
         model = onnx.load_from_string(member)

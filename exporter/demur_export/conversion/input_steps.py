@@ -12,10 +12,10 @@ import onnx
 from onnx import TensorProto, helper
 
 from demur.arrays import Array, Floats, Ints
-from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.engine.graphs import rename
 from demur.errors import ExportError, quoted
+from demur.heads.head import HeadType
 from demur.inputs.categories import category_key
 from demur_export.members.graph_steps import Steps
 from demur_export.members.member import TEXT, Converted, InputHint, Member
@@ -94,7 +94,7 @@ class MemberWithInputSteps:
         return [InputHint(f"given/{index}") for index in range(count)]
 
     def convert(
-        self, example: Mapping[str, Array], head: Head, outputs: Sequence[str] | None
+        self, example: Mapping[str, Array], head: HeadType, outputs: Sequence[str] | None
     ) -> Converted:
         feeds = self._feeds()
 
@@ -197,7 +197,7 @@ class _ChannelsLast:
         return [replace(hint, shape=shape, channels_last=False)]
 
     def convert(
-        self, example: Mapping[str, Array], head: Head, outputs: Sequence[str] | None
+        self, example: Mapping[str, Array], head: HeadType, outputs: Sequence[str] | None
     ) -> Converted:
         (name,) = example
 

@@ -10,14 +10,16 @@ import onnx.version_converter
 from onnx import TensorProto, helper
 
 from demur.arrays import Array, Floats, Ints
-from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.engine.graphs import OUTPUT, input_name, opsets, rename, walk
 from demur.errors import ExportError
+from demur.heads.head import HeadType
 from demur_export.members.graph_steps import Steps
 
+_IN_WORDS = {2: ("two", "halves"), 3: ("three", "thirds")}
 
-def output_order(label: str, head: Head, answers: Sequence[Array]) -> Ints:
+
+def output_order(label: str, head: HeadType, answers: Sequence[Array]) -> Ints:
     """Finds each of the bundle's values among the member's outputs, flattened and joined."""
     shapes = [answer.shape[1:] for answer in answers]
     sizes = [math.prod(shape) for shape in shapes]
@@ -26,17 +28,18 @@ def output_order(label: str, head: Head, answers: Sequence[Array]) -> Ints:
     if not all(sizes) or any(answer.dtype.kind != "f" for answer in answers):
         kinds = " and ".join(str(answer.dtype) for answer in answers)
         raise ExportError(f"{returned}, as {kinds}. Pick floats with `outputs=`.")
-    if head.classifies and sizes[0] not in (1, *shapes[0]):
-        raise ExportError(f"{returned}, and the head {head} needs one value for each class.")
+    head.check_shape(shapes[0], returned)
     parts = len(head.parts)
-    count, pieces = ("two", "halves") if parts == 2 else ("three", "thirds")
+    count, pieces = _IN_WORDS.get(parts, (str(parts), "equal parts"))
     if len(answers) > 1 and sizes != sizes[:1] * parts:
-        raise ExportError(f"{returned}, and the head {head} needs {count} outputs of one shape.")
+        raise ExportError(
+            f"{returned}, and the head {head.name} needs {count} outputs of one shape."
+        )
     if len(answers) < parts:
         if not shapes[0] or shapes[0][-1] % parts:
             raise ExportError(
-                f"{returned}, and the head {head} needs {count} outputs, or {count} {pieces} of "
-                'the last axis. For a mean alone, pass `head="mean"`.'
+                f"{returned}, and the head {head.name} needs {count} outputs, or {count} "
+                f'{pieces} of the last axis. For a mean alone, pass `head="mean"`.'
             )
         return order.reshape(-1, parts, shapes[0][-1] // parts).swapaxes(0, 1).ravel()
     return order

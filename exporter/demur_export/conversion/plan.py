@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from demur.arrays import Floats
-from demur.bundle.heads import Head
 from demur.bundle.schema import Schema
 from demur.errors import ExportError, listed, quoted
 from demur.files.options import names
+from demur.heads.head import HeadType
 from demur_export.conversion.graphs import Conversion, convert_all
 from demur_export.conversion.id_ranges import find_whole_numbers
 from demur_export.conversion.input_steps import MemberWithInputSteps
@@ -92,7 +92,7 @@ class ConversionPlan:
     """All that the user has said of how to convert the members."""
 
     method: Method
-    head: Head
+    head: HeadType
     outputs: Sequence[str]
     classes: Sequence[str]
     scaler: Scaler | None

@@ -7,8 +7,8 @@ from typing import Protocol
 import onnx
 
 from demur.arrays import Array
-from demur.bundle.heads import Head
 from demur.errors import ExportError
+from demur.heads.head import HeadType
 
 TEXT = "str"  # the type of an input
 
@@ -83,7 +83,7 @@ class Member(Protocol):
         """Describes the inputs, in the order in which the member takes them."""
 
     def convert(
-        self, example: Mapping[str, Array], head: Head, outputs: Sequence[str] | None
+        self, example: Mapping[str, Array], head: HeadType, outputs: Sequence[str] | None
     ) -> Converted:
         """Converts the member to ONNX.
 

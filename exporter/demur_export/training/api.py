@@ -84,11 +84,9 @@ def train(
 
     description = ModelDescription(
         method=recipe.method,
-        head=trained.head,
+        head_settings=trained.head_settings,
         input_schema=schema,
         targets=examples.targets,
-        classes=examples.classes,
-        noise_variance=trained.noise_variance,
     )
     training = TrainingData(source=examples.data.source, rows=rows, targets=rows[:, :0])
     bundle = assemble(description, trial, training, gate=None)

@@ -37,7 +37,7 @@ from demur.core.records import (
 )
 from demur.errors import listed, quoted
 from demur.heads import HEADS
-from demur.heads.head import Head, HeadSettings
+from demur.heads.head import HeadSettings, HeadType
 from demur.rules import RULES, implied_rule
 from demur.rules.rule import Rule, RuleSettings
 from demur.rules.task import Task
@@ -171,7 +171,7 @@ class Manifest(Record):
         return self
 
     @property
-    def head_type(self) -> type[Head[Any]]:
+    def head_type(self) -> HeadType:
         return HEADS[self.head_settings.name]
 
     @property

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -128,6 +128,7 @@ class Fitter:
         request, predictor = self.request, self.draft.predictor
         classes = predictor.head.classes
         max_miss = gating.missed_classes(request, classes)
+        of_rule: dict[str, Any] = {"tolerance": None, **predictor.rule.promise_fields(request)}
         return Promise(
             max_error=request.max_error,
             confidence=request.confidence,
@@ -135,7 +136,7 @@ class Fitter:
             rows=rows,
             traded=traded,
             errors=errors,
-            **{"tolerance": None, **predictor.rule.promise_fields(request)},
+            **of_rule,
         )
 
     def subgroups(
@@ -167,7 +168,7 @@ class Fitter:
                 promises.append(gate.promise)
             subgroup = fitter._subgroup(sample)
             trading = {"gate": gate.thresholds, "why_no_skill": lost_skill or gate.why_no_skill}
-            subgroups.append(Subgroup(**dict(subgroup) | trading))
+            subgroups.append(Subgroup.model_validate(dict(subgroup) | trading))
         _require_one(subgroups, request)
         return subgroups, _joined(promises, request) if promises else None
 

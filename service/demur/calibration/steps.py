@@ -250,7 +250,7 @@ def _gated(fitter: Fitter, everything: Sample, parts: Sequence[Sample]) -> Versi
         gate = fitter.gate(everything)
     disagreement = fitter.assess(everything).signals["disagreement"].mean(axis=0)
     calibration = Calibration(
-        **dict(pooled) | {"why_no_skill": gate.why_no_skill},
+        **dict(pooled.model_copy(update={"why_no_skill": gate.why_no_skill})),
         data=data.source,
         coverage=request.coverage,
         per_class=head.covers_each_class(request),

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from demur.bundle.heads import Head
 from demur.cli.options import DataPath, Decimal, Out, Seed
 from demur.errors import ExportError, quoted
 
@@ -17,7 +16,13 @@ def export(
         list[Path],
         Argument(help="The members' files: state dicts, safetensors, TorchScript, .pt2 or .onnx."),
     ],
-    head: Annotated[str, Option(help=f"What a member returns: {' | '.join(Head)}.")],
+    head: Annotated[
+        str,
+        Option(
+            help="What a member returns: mean | mean,variance | mean,logvar | mean,std | "
+            "mean,scale,df | logits | probabilities | multi-label."
+        ),
+    ],
     out: Out,
     model: Annotated[
         list[str] | None,

@@ -1,14 +1,13 @@
 """The heads: what the members' outputs mean. A new one is a file here, and a line below."""
 
-from typing import Any
-
-from demur.heads.classes import LogitsHead, ProbabilitiesHead
 from demur.heads.findings import FindingsHead
 from demur.heads.gaussian import LogVarianceHead, MeanHead, StdHead, VarianceHead
-from demur.heads.head import Head
+from demur.heads.head import HeadType
+from demur.heads.logits import LogitsHead
+from demur.heads.probabilities import ProbabilitiesHead
 from demur.heads.student import StudentHead
 
-HEADS: dict[str, type[Head[Any]]] = {
+HEADS: dict[str, HeadType] = {
     MeanHead.name: MeanHead,
     VarianceHead.name: VarianceHead,
     LogVarianceHead.name: LogVarianceHead,

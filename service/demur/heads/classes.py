@@ -1,12 +1,12 @@
-"""The head that picks one class, in two forms: each member gives logits, or probabilities."""
+"""What the heads that pick one class share: each member gives a probability for each class."""
 
 import contextlib
 import logging
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, compress
-from math import exp, log
+from itertools import combinations
+from math import prod
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,21 +22,21 @@ from demur.core.maths.intervals import Figure, Intervals, percentiles
 from demur.core.records import Calibration
 from demur.core.replies import Prediction
 from demur.core.results import Field, Values
-from demur.core.subgroups import NONE, Numbers
+from demur.core.subgroups import Numbers
 from demur.core.words import Words
-from demur.errors import DataError, RequestError, listed, quoted
-from demur.heads import probabilities as shared
+from demur.errors import DataError, ExportError, RequestError, listed, quoted
+from demur.heads import label_maths
 from demur.heads.class_names import class_positions
-from demur.heads.estimate import Answerer, Estimate, RowEstimate, RowFacts, average, finite_or_nan
+from demur.heads.estimate import Answerer, Estimate, RowFacts, average, finite_or_nan
 from demur.heads.fields import VARIANCES, shown
-from demur.heads.head import FittingRows, Head, HeadSettings
-from demur.heads.probabilities import entropy_of, over_classes
+from demur.heads.head import ExportChoices, FittingRows, Head, HeadSettings, OutputNames
+from demur.heads.label_maths import entropy_of, over_classes
 from demur.heads.scoring import Facts, KnownAnswers, Scoring
 
 _NUMBERS = (*VARIANCES, "entropy", "mutual_information")
 _FEWEST_ERRORS = 5  # for a temperature that makes the model surer
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -125,7 +125,7 @@ class ClassScoring(Scoring):
     ) -> Facts:
         pairs = [_likeliest(estimate, truth) for estimate in estimates]
         confidence, right = map(np.concatenate, zip(*pairs, strict=True))
-        return shared.curve_of_labels(confidence, right, len(truth), len(estimates), intervals)
+        return label_maths.curve_of_labels(confidence, right, len(truth), len(estimates), intervals)
 
     def loss(self, estimate: Distribution, truth: Array) -> Floats:
         """Gives the log-odds of a wrong label, which rise with the NLL but don't round to 0."""
@@ -167,13 +167,13 @@ class ClassScoring(Scoring):
         return errors[:, -1:]
 
     def proper_losses(self, mean: Floats, truth: Array, temperatures: Sequence[float]) -> Floats:
-        return shared.lenient_nll(mean, truth, temperatures)[:, None]
+        return label_maths.lenient_nll(mean, truth, temperatures)[:, None]
 
     def constant_losses(self, truth: Array) -> Floats:
-        return shared.constant_nll(truth, len(self.head.classes))[:, None]
+        return label_maths.constant_nll(truth, len(self.head.classes))[:, None]
 
     def wrong_order(self, estimate: Distribution, data: KnownAnswers, worth: float) -> str | None:
-        order = shared.better_order(estimate.mean, self.outcomes(data.truth) == 1, worth)
+        order = label_maths.better_order(estimate.mean, self.outcomes(data.truth) == 1, worth)
         if order is None:
             return None
         classes = self.head.classes
@@ -214,7 +214,7 @@ class ClassSettings(HeadSettings):
 
 
 class ClassHead(Head[Distribution]):
-    """What both forms share. A member's single value is that of the second of two classes."""
+    """The base of such heads. A member's single value is that of the second of two classes."""
 
     task = "classification"
     settings_type = ClassSettings
@@ -225,6 +225,7 @@ class ClassHead(Head[Distribution]):
     refusals: ClassVar[Mapping[tuple[str, ...], str]] = {
         ("edge", "fit_noise"): "`edge=` and `fit_noise=True` are for regression."
     }
+    reads_class_names = True
 
     settings: ClassSettings
 
@@ -238,7 +239,7 @@ class ClassHead(Head[Distribution]):
             raise ValueError("the heads logits and probabilities need classes")
         if self._offsets and len(self._offsets) != len(self.classes):
             raise ValueError("class_offsets needs a number for each class")
-        self._floors = shared.floors_of(calibration)
+        self._floors = label_maths.floors_of(calibration)
         classes = self.classes
         headings = [f"mean_{name}" for name in classes]
         self.fields = {
@@ -250,6 +251,45 @@ class ClassHead(Head[Distribution]):
             "mutual_information": Field(float),
         }
         self.table_order = ("label", "label_set", "mean", *_NUMBERS)
+
+    # Export
+
+    @classmethod
+    def check_shape(cls, shape: Sequence[int], returned: str) -> None:
+        if prod(shape) not in (1, *shape):
+            raise ExportError(
+                f"{returned}, and the head {cls.name} needs one value for each class."
+            )
+
+    @classmethod
+    def class_chances(cls, outputs: Array) -> Floats:
+        return cls.probabilities(outputs)
+
+    @classmethod
+    def names_from_folders(cls, given: OutputNames, of_folders: OutputNames) -> OutputNames:
+        return OutputNames(of_folders.targets, given.classes or of_folders.classes)
+
+    @classmethod
+    def name_outputs(cls, width: int, given: OutputNames) -> OutputNames:
+        count = max(width, 2)
+        if given.classes and len(given.classes) != count:
+            raise ExportError(
+                f"The members tell {count} classes apart, and `classes=` names "
+                f"{len(given.classes)}: {listed(given.classes)}. Name each, in the order of the "
+                "outputs."
+            )
+        if len(given.targets) > 1:
+            raise ExportError(f"A classifier has one target, not {listed(given.targets)}.")
+        numbers = tuple(map(str, range(count)))
+        return OutputNames(given.targets or ("label",), given.classes or numbers)
+
+    @classmethod
+    def check_truth_width(cls, width: int, columns: Sequence[str], names: OutputNames) -> None:
+        """Leaves that to the reading of the labels."""
+
+    @classmethod
+    def exported_settings(cls, names: OutputNames, choices: ExportChoices) -> HeadSettings:
+        return ClassSettings(name=cls.name, classes=names.classes)
 
     # Serving
 
@@ -347,7 +387,7 @@ class ClassHead(Head[Distribution]):
 
         errors = np.count_nonzero(mean(1.0).argmax(axis=1) != truth)
         if not errors:
-            logger.warning(
+            log.warning(
                 "No row that fits the temperature has a wrong label, so any fit would claim "
                 "certainty. T stays 1. Give more rows, or harder ones."
             )
@@ -355,7 +395,7 @@ class ClassHead(Head[Distribution]):
         lowest = 1.0 if errors < _FEWEST_ERRORS else scaling.TEMPERATURES[0]
         temperature = scaling.temperature(mean, truth)
         if temperature < lowest:
-            logger.warning(
+            log.warning(
                 "Only %d row(s) that fit the temperature have a wrong label, which is too few to "
                 "make the model surer. T stays 1. Give more rows, or harder ones.",
                 errors,
@@ -381,7 +421,9 @@ class ClassHead(Head[Distribution]):
             limit = conformal_quantile(scores, request.coverage, dependence.effective)
             return [limit] * len(self.classes)
         return [
-            shared.limit_of_class(name, scores, truth == position, dependence, request.coverage)
+            label_maths.limit_of_class(
+                name, scores, truth == position, dependence, request.coverage
+            )
             for position, name in enumerate(self.classes)
         ]
 
@@ -398,75 +440,3 @@ class ClassHead(Head[Distribution]):
         yield f"temperature {self._temperature:.4f}"
         if self._offsets:
             yield "offsets " + ", ".join(f"{offset:.4f}" for offset in self._offsets)
-
-
-class LogitsHead(ClassHead):
-    name = "logits"
-    parts = ("logits",)
-    has_quick_path = True
-
-    @staticmethod
-    def weights(values: Floats, temperature: float) -> Floats:
-        if values.shape[2] == 1:
-            values = np.concatenate([np.zeros_like(values), values], axis=2)
-        highest = over_classes(np.maximum, values)
-        weights: Floats = np.exp((values - highest[..., None]) / temperature)
-        return weights
-
-    def estimate_one(self, outputs: list[float], members: int, answers: Answerer) -> RowEstimate:
-        classes, width = self.classes, len(outputs) // members
-        if width == 1:
-            by_member = [self._softmax([0.0, logit]) for logit in outputs]
-        else:
-            starts = range(0, len(outputs), width)
-            by_member = [self._softmax(outputs[start : start + width]) for start in starts]
-        mean = [sum(column) / members for column in zip(*by_member, strict=True)]
-        strays = [
-            sum([(p - q) ** 2 for p, q in zip(member, mean, strict=True)]) for member in by_member
-        ]
-        every = [p for member in by_member for p in member]
-        aleatoric = sum([p * (1 - p) for p in every]) / members
-        epistemic = sum(strays) / members
-        entropy = _entropy(mean)
-        information = max(entropy - _entropy(every) / members, 0.0)
-        lone_row = np.array([mean])
-        sets = self.label_sets(lone_row, NONE)
-        prediction = Prediction(
-            mean=dict(zip(classes, mean, strict=True)),
-            aleatoric_variance=aleatoric,
-            epistemic_variance=epistemic,
-            total_variance=aleatoric + epistemic,
-            decision="trade",
-            size=1.0,
-            reasons=[],
-            label=classes[answers(lone_row, NONE).item()],
-            label_set=None if sets is None else list(compress(classes, sets.tolist()[0])),
-            entropy=entropy,
-            mutual_information=information,
-        )
-        return RowEstimate(prediction, disagreement=information, risk=1 - max(mean), strays=strays)
-
-    def _softmax(self, logits: list[float]) -> list[float]:
-        top, temperature = max(logits), self._temperature
-        weights = [exp((logit - top) / temperature) for logit in logits]
-        if self._offsets:
-            pairs = zip(weights, self._offsets, strict=True)
-            weights = [weight * exp(offset) for weight, offset in pairs]
-        total = sum(weights)
-        return [weight / total for weight in weights]
-
-
-def _entropy(probabilities: list[float]) -> float:
-    return 0.0 - sum([p * log(p) for p in probabilities if p])
-
-
-class ProbabilitiesHead(ClassHead):
-    name = "probabilities"
-    parts = ("probabilities",)
-
-    @staticmethod
-    def weights(values: Floats, temperature: float) -> Floats:
-        if values.shape[2] == 1:
-            values = np.concatenate([1 - values, values], axis=2)
-        values[~shared.is_distribution(values)] = np.nan
-        return np.maximum(values, 0) ** (1 / temperature)

@@ -21,11 +21,12 @@ from demur.core.maths.intervals import Figure, Intervals
 from demur.core.records import Calibration
 from demur.core.replies import Prediction
 from demur.core.results import Field, Values
-from demur.errors import RequestError, listed, quoted
-from demur.heads import probabilities as shared
+from demur.errors import DataError, ExportError, RequestError, listed, quoted
+from demur.heads import label_maths
 from demur.heads.estimate import TINY, Answerer, Estimate, RowFacts, average, finite_or_nan
 from demur.heads.fields import VARIANCES, shown
-from demur.heads.head import FittingRows, Head, HeadSettings
+from demur.heads.head import FittingRows, Head, HeadSettings, OutputNames
+from demur.heads.output_checks import MemberOutputs, are_shares, require_unbounded
 from demur.heads.scoring import Facts, KnownAnswers, Scoring, number_or_list
 
 _NUMBERS = ("mean", *VARIANCES, "mutual_information")
@@ -116,7 +117,7 @@ class FindingScoring(Scoring):
         right = np.array([self._right(estimate, truth) for estimate in estimates]).ravel()
         if intervals:
             intervals = intervals.take(np.repeat(np.arange(len(truth)), truth.shape[1]))
-        return shared.curve_of_labels(sure, right, len(truth), len(estimates), intervals)
+        return label_maths.curve_of_labels(sure, right, len(truth), len(estimates), intervals)
 
     def _right(self, estimate: Chances, truth: Array) -> Bools:
         return np.asarray(self.answers(estimate.mean, estimate.subgroups) == truth)
@@ -147,16 +148,18 @@ class FindingScoring(Scoring):
     def proper_losses(self, mean: Floats, truth: Array, temperatures: Sequence[float]) -> Floats:
         as_two_classes = np.stack([1 - mean.T, mean.T], axis=-1)
         by_finding = [
-            shared.lenient_nll(chances, present, temperatures)
+            label_maths.lenient_nll(chances, present, temperatures)
             for chances, present in zip(as_two_classes, truth.T.astype(int), strict=True)
         ]
         return np.transpose(by_finding)
 
     def constant_losses(self, truth: Array) -> Floats:
-        return np.transpose([shared.constant_nll(present, 2) for present in truth.T.astype(int)])
+        return np.transpose(
+            [label_maths.constant_nll(present, 2) for present in truth.T.astype(int)]
+        )
 
     def wrong_order(self, estimate: Chances, data: KnownAnswers, worth: float) -> str | None:
-        order = shared.better_order(estimate.mean, data.truth == 1, worth)
+        order = label_maths.better_order(estimate.mean, data.truth == 1, worth)
         if order is None:
             return None
         return (
@@ -184,6 +187,8 @@ class FindingsHead(Head[Chances]):
             "multi-label. `coverage=` bounds how often each finding is missing from the label set."
         )
     }
+    part_aliases: ClassVar = {"logits": "multi-label"}
+    from_distribution: ClassVar = {"Bernoulli": lambda bernoulli: [bernoulli.logits]}
 
     def __init__(
         self, settings: FindingSettings, targets: Sequence[str], calibration: Calibration | None
@@ -192,7 +197,7 @@ class FindingsHead(Head[Chances]):
         if settings.logit_scales and len(settings.logit_scales) != len(targets):
             raise ValueError("logit_scales needs a slope and an offset for each finding")
         self._slopes, self._offsets = np.transpose(settings.logit_scales or [_UNSCALED])
-        self._floors = shared.floors_of(calibration)
+        self._floors = label_maths.floors_of(calibration)
 
         def by_finding(kind: type, heading: str) -> Field:
             headings = [f"{heading}_{finding}" for finding in targets]
@@ -204,6 +209,29 @@ class FindingsHead(Head[Chances]):
             "label_set": Field(list, names=targets),
         }
         self.table_order = tuple(self.fields)
+
+    # Export
+
+    @classmethod
+    def name_outputs(cls, width: int, given: OutputNames) -> OutputNames:
+        """Takes any `classes` for the findings' names."""
+        if given.classes and len(given.targets) > 1 and given.targets != given.classes:
+            raise ExportError(
+                "`target=` names the findings, in output order. Leave out `classes=`."
+            )
+        return super().name_outputs(width, OutputNames(given.classes or given.targets))
+
+    @classmethod
+    def check_member(cls, member: MemberOutputs) -> None:
+        if are_shares(member.values) and member.ends_in_probabilities():
+            raise ExportError(
+                f"{member.label} returns probabilities, and the head multi-label takes a logit for "
+                "each finding. Leave out its last sigmoid."
+            )
+
+    @classmethod
+    def check_real_outputs(cls, outputs: Floats) -> None:
+        require_unbounded(cls.name, outputs)
 
     # Serving
 
@@ -254,6 +282,14 @@ class FindingsHead(Head[Chances]):
             )
         return [None if flag is None else float(bool(flag)) for flag in flags]
 
+    @classmethod
+    def check_truth(cls, truth: Array, targets: Sequence[str], file: str) -> None:
+        for row, column in np.argwhere((truth != 0) & (truth != 1))[:1]:
+            raise DataError(
+                f"{file} has {truth[row, column]:g} for the finding {quoted(targets[column])}. "
+                "Write 1 or 0, or nothing where it is unknown."
+            )
+
     def as_answer(self, truth: Any) -> dict[str, bool]:
         return self._named(map(bool, truth))
 
@@ -298,7 +334,9 @@ class FindingsHead(Head[Chances]):
         self, scores: Floats, truth: Array, dependence: Dependence, request: CalibrationRequest
     ) -> list[float]:
         return [
-            shared.limit_of_class(finding, of_finding, present == 1, dependence, request.coverage)
+            label_maths.limit_of_class(
+                finding, of_finding, present == 1, dependence, request.coverage
+            )
             for finding, of_finding, present in zip(self.targets, scores.T, truth.T, strict=True)
         ]
 
@@ -320,7 +358,7 @@ def _sigmoid(logits: Floats) -> Floats:
 
 
 def _entropy(chances: Floats) -> Floats:
-    return shared.entropy_of(np.stack([chances, 1 - chances], axis=-1))
+    return label_maths.entropy_of(np.stack([chances, 1 - chances], axis=-1))
 
 
 def _nll(chances: Floats, truth: Array) -> Floats:

@@ -1,9 +1,9 @@
 """The Gaussian head, in four forms: a mean alone, or with a variance, a log-variance or a std."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from math import exp, hypot, nan, sqrt
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from math import exp, hypot, inf, nan, sqrt
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import NonNegativeFloat
@@ -15,8 +15,10 @@ from demur.core.maths.blocks import by_block
 from demur.core.maths.noise_curves import Curve
 from demur.core.records import Calibration
 from demur.core.replies import Prediction
+from demur.errors import ExportError, listed
 from demur.heads.estimate import Answerer, RowEstimate, RowFacts, average
-from demur.heads.head import FittingRows, HeadSettings
+from demur.heads.head import ExportChoices, FittingRows, HeadSettings, OutputNames
+from demur.heads.output_checks import MemberOutputs
 from demur.heads.regression import Mixture, RegressionHead, RegressionSettings, scaled
 
 
@@ -60,6 +62,15 @@ class GaussianHead(RegressionHead):
 class VarianceHead(GaussianHead):
     name = "mean,variance"
     parts = ("mean", "variance")
+    from_distribution: ClassVar = {"Normal": lambda normal: [normal.loc, normal.scale.square()]}
+
+    @classmethod
+    def in_target_units(cls, mean: Floats, scale: Floats) -> list[tuple[Any, Any]]:
+        return [(scale, mean), (scale**2, 0)]
+
+    @classmethod
+    def check_member(cls, member: MemberOutputs) -> None:
+        _require_positive_spread(member, "variance")
 
     @classmethod
     def combine(cls, parts: Sequence[Floats], scale: Any = None) -> Mixture:
@@ -74,6 +85,11 @@ class VarianceHead(GaussianHead):
 class LogVarianceHead(GaussianHead):
     name = "mean,logvar"
     parts = ("mean", "logvar")
+    from_distribution: ClassVar = {"Normal": lambda normal: [normal.loc, 2 * normal.scale.log()]}
+
+    @classmethod
+    def in_target_units(cls, mean: Floats, scale: Floats) -> list[tuple[Any, Any]]:
+        return [(scale, mean), (1, 2 * np.log(abs(scale)))]
 
     @classmethod
     def combine(cls, parts: Sequence[Floats], scale: Any = None) -> Mixture:
@@ -88,6 +104,15 @@ class LogVarianceHead(GaussianHead):
 class StdHead(GaussianHead):
     name = "mean,std"
     parts = ("mean", "std")
+    from_distribution: ClassVar = {"Normal": lambda normal: [normal.loc, normal.scale]}
+
+    @classmethod
+    def in_target_units(cls, mean: Floats, scale: Floats) -> list[tuple[Any, Any]]:
+        return [(scale, mean), (abs(scale), 0)]
+
+    @classmethod
+    def check_member(cls, member: MemberOutputs) -> None:
+        _require_positive_spread(member, "std")
 
     @classmethod
     def combine(cls, parts: Sequence[Floats], scale: Any = None) -> Mixture:
@@ -97,6 +122,12 @@ class StdHead(GaussianHead):
     def means_and_noise(self, outputs: list[float]) -> tuple[list[float], float]:
         stds = outputs[1::2]
         return outputs[::2], hypot(*stds) ** 2 / len(stds) if min(stds) >= 0 else nan
+
+
+def _require_positive_spread(member: MemberOutputs, part: str) -> None:
+    _, spreads = np.split(member.values, 2, axis=1)
+    fix = 'If that output is a log-variance, pass `head="mean,logvar"`.'
+    member.require_rare(f"a negative {part}", spreads < 0, fix)
 
 
 class MeanSettings(RegressionSettings):
@@ -124,6 +155,58 @@ class MeanHead(GaussianHead):
         if self._curves:
             self.has_quick_path = False
 
+    # Export
+
+    @classmethod
+    def check_export(cls, choices: ExportChoices) -> None:
+        if cls.needs_truth(choices) and not choices.has_truth:
+            raise ExportError(
+                "The head mean says nothing of the noise in the data. Give `noise_variance=` (0 is "
+                "allowed), or `data=` with `target=` to estimate it."
+            )
+
+    @classmethod
+    def needs_truth(cls, choices: ExportChoices) -> bool:
+        return not choices.noise_variance
+
+    @classmethod
+    def in_target_units(cls, mean: Floats, scale: Floats) -> list[tuple[Any, Any]]:
+        return [(scale, mean)]
+
+    @classmethod
+    def exported_settings(cls, names: OutputNames, choices: ExportChoices) -> HeadSettings:
+        given, targets = choices.noise_variance, len(names.targets)
+        if not given:
+            return MeanSettings(name=cls.name)
+        if len(given) not in (1, targets) or not all(0 <= variance < inf for variance in given):
+            raise ExportError(
+                f"`noise_variance=` is {listed(given)}. Give a finite number, 0 or above: one for "
+                f"all targets, or one for each of the {targets}."
+            )
+        return MeanSettings(name=cls.name, noise_variance=tuple(given) * (targets // len(given)))
+
+    @classmethod
+    def fit_at_export(
+        cls, settings: HeadSettings, outputs: Callable[[], Array], truth: Floats
+    ) -> HeadSettings:
+        """Estimates any noise that wasn't given: the squared error, less the disagreement."""
+        assert isinstance(settings, MeanSettings)
+        if settings.noise_variance is not None:
+            return settings
+        means = outputs().astype(float)
+        excess = (truth - means.mean(axis=0)) ** 2 - means.var(axis=0)
+        known = np.isfinite(excess)  # which leaves out rows with no target or no answer
+        if not known.any(axis=0).all():
+            raise ExportError("The target has no values. Give labelled rows, or `noise_variance=`.")
+        noise = np.maximum(excess.mean(axis=0, where=known), 0)
+        return MeanSettings(name=cls.name, noise_variance=tuple(noise.tolist()))
+
+    def is_too_sure(self, estimate: Mixture, truth: Array) -> bool:
+        """Says no, since the members claim nothing."""
+        return False
+
+    # Serving
+
     @classmethod
     def combine(cls, parts: Sequence[Floats], scale: Any = None) -> Mixture:
         """Leaves out the noise, which `estimate` adds."""
@@ -141,6 +224,8 @@ class MeanHead(GaussianHead):
 
     def means_and_noise(self, outputs: list[float]) -> tuple[list[float], float]:
         return outputs, self._noise[0]
+
+    # Calibration
 
     def unfitted(self) -> HeadSettings:
         return self.settings.model_copy(update={"noise_curves": None})
@@ -168,6 +253,8 @@ class MeanHead(GaussianHead):
         factors = (noise_curves.factors(curves, table) for curves in by_target)
         noise = tuple(map(scaling.noise_variance, errors, epistemic, factors))
         return self.settings.model_copy(update={"noise_variance": noise, "noise_curves": by_target})
+
+    # Words
 
     def described(self) -> dict[str, Any]:
         return {

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 from demur.arrays import Array, Bools, Floats
 from demur.core.calibration_request import CalibrationRequest
@@ -10,9 +10,10 @@ from demur.core.maths.dependence import Dependence
 from demur.core.records import Calibration, Settings
 from demur.core.replies import Prediction
 from demur.core.results import Field, Values
-from demur.errors import CalibrationError
+from demur.errors import CalibrationError, ExportError, listed
 from demur.heads.estimate import Answerer, Estimate, RowEstimate, RowFacts
 from demur.heads.fields import Truth, shown
+from demur.heads.output_checks import MemberOutputs
 from demur.heads.scoring import Scoring
 
 E = TypeVar("E", bound=Estimate)
@@ -35,6 +36,21 @@ class FittingRows(NamedTuple):
     id_columns: Collection[int]  # those of that table that hold categories
 
 
+class OutputNames(NamedTuple):
+    """What the members' outputs are about."""
+
+    targets: tuple[str, ...]
+    classes: tuple[str, ...] = ()
+
+
+class ExportChoices(NamedTuple):
+    """Those of a user's choices at export that only some heads allow."""
+
+    noise_variance: Sequence[float] = ()
+    scales_targets: bool = False  # whether there is a `target_scaler`
+    has_truth: bool = False  # whether there is `data` with a `target`
+
+
 class Head(ABC, Generic[E]):
     """One meaning of the members' outputs, with one version's settings and conformal limits.
 
@@ -51,6 +67,13 @@ class Head(ABC, Generic[E]):
     answer: ClassVar[str]  # the field of a prediction that a caller acts on
     # Calibration's options that mean nothing for this head, each with the refusal to give.
     refusals: ClassVar[Mapping[tuple[str, ...], str]] = {}
+    # The usual meanings of an output's name, such as "std", that stand for a part of another name.
+    part_aliases: ClassVar[Mapping[str, str]] = {}
+    # By the name of its class, how a torch distribution gives the parts.
+    from_distribution: ClassVar[Mapping[str, Callable[[Any], list[Any]]]] = {}
+    reads_class_names: ClassVar[bool] = False  # with the labels, from a member that has its own
+    # The share of an answer's standard deviation that rounding to float32 may lose.
+    coarsest_rounding: ClassVar[float] = 0.1
 
     fields: dict[str, Field]  # of a prediction. The rule gives the values of `answer`.
     table_order: Sequence[str]  # of those fields
@@ -71,6 +94,100 @@ class Head(ABC, Generic[E]):
         if len(self.targets) == 1:
             return list(names)
         return [f"{name}_{target}" for name in names for target in self.targets]
+
+    # Export, which has no version yet, and so asks the class
+
+    @classmethod
+    def check_export(cls, choices: ExportChoices) -> None:
+        """Refuses choices that make no sense for this head."""
+        if choices.scales_targets:
+            raise ExportError(f"`target_scaler=` is for regression, and the head is {cls.name}.")
+        if choices.noise_variance:
+            raise ExportError(
+                f"`noise_variance=` is for the head mean, and this head is {cls.name}."
+            )
+
+    @classmethod
+    def needs_truth(cls, choices: ExportChoices) -> bool:
+        """Says whether `fit_at_export` must be given the training rows' targets."""
+        return False
+
+    @classmethod
+    def check_shape(cls, shape: Sequence[int], returned: str) -> None:
+        """Refuses the shape of one row of a member's first output. `returned` opens the refusal."""
+
+    @classmethod
+    def class_chances(cls, outputs: Array) -> Floats | None:
+        """Gives (members, rows, classes), to compare with any labels that a member gives too."""
+        return None
+
+    @classmethod
+    def names_from_folders(cls, given: OutputNames, of_folders: OutputNames) -> OutputNames:
+        """Adds to the names that were given what a folder of pictures for each class shows."""
+        return given
+
+    @classmethod
+    def name_outputs(cls, width: int, given: OutputNames) -> OutputNames:
+        """Completes and checks the names, for members that return `width` numbers a row."""
+        if given.classes:
+            raise ExportError(f"`classes=` needs the head logits or probabilities, not {cls.name}.")
+        targets, count = given.targets, width // len(cls.parts)
+        if len(targets) == count:
+            return given
+        if len(targets) > 1:
+            raise ExportError(
+                f"With the head {cls.name} the members predict {count} target(s), and `target=` "
+                f"names {len(targets)}: {listed(targets)}. Check both."
+            )
+        stem = targets[0] if targets else "y"
+        if count == 1:
+            return OutputNames((stem,))
+        return OutputNames(tuple(f"{stem}[{index}]" for index in range(count)))
+
+    @classmethod
+    def check_truth_width(cls, width: int, columns: Sequence[str], names: OutputNames) -> None:
+        """Refuses data whose `columns` hold more or fewer targets than the members predict."""
+        if width != len(names.targets):
+            raise ExportError(
+                f"With the head {cls.name} the members predict {len(names.targets)} target(s), and "
+                f"the data holds {width} in {listed(columns)}. Check `head=`, and name each in "
+                "`target=`."
+            )
+
+    @classmethod
+    def in_target_units(cls, mean: Floats, scale: Floats) -> list[tuple[Any, Any]]:
+        """Gives each part's gain and offset, for members that learned (target - mean) / scale."""
+        raise NotImplementedError
+
+    @classmethod
+    def check_member(cls, member: MemberOutputs) -> None:
+        """Refuses one member's outputs if this head can't mean them."""
+
+    @classmethod
+    def check_real_outputs(cls, outputs: Floats) -> None:
+        """Refuses all the members' outputs for real rows, if this head can't mean them."""
+
+    @classmethod
+    def comparable(cls, outputs: Floats) -> tuple[Floats, Floats]:
+        """Gives what tells members apart, and the size against which rounding counts."""
+        first_part = outputs[..., : outputs.shape[2] // len(cls.parts)]
+        return first_part, abs(first_part).max(axis=0)
+
+    @classmethod
+    def exported_settings(cls, names: OutputNames, choices: ExportChoices) -> HeadSettings:
+        """Returns the settings of a new export."""
+        return cls.settings_type(name=cls.name)
+
+    @classmethod
+    def fit_at_export(
+        cls, settings: HeadSettings, outputs: Callable[[], Array], truth: Floats
+    ) -> HeadSettings:
+        """Completes those settings from the members' outputs for some training rows."""
+        return settings
+
+    def is_too_sure(self, estimate: E, truth: Array) -> bool:
+        """Says whether the members are far too sure even of their training rows."""
+        return False
 
     # Serving
 
@@ -102,6 +219,10 @@ class Head(ABC, Generic[E]):
     @abstractmethod
     def read_outcome(self, value: Any, whole: bool = False) -> Truth:
         """Reads an outcome or a verdict. Unless it must be `whole`, it may lack targets."""
+
+    @classmethod
+    def check_truth(cls, truth: Array, targets: Sequence[str], file: str) -> None:
+        """Refuses a file's true answers if they can't be outcomes of this head."""
 
     def as_answer(self, truth: Truth) -> Any:
         """Puts an outcome in the form of the field `answer`."""
@@ -174,3 +295,6 @@ class Head(ABC, Generic[E]):
     def fitted_facts(self) -> Iterator[str]:
         """Gives the lines in which `demur inspect` tells what calibration fitted."""
         yield from ()
+
+
+HeadType: TypeAlias = type[Head[Any]]

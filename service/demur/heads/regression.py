@@ -24,11 +24,13 @@ from demur.core.results import Field, Values
 from demur.errors import CalibrationError, RequestError, listed, quoted
 from demur.heads.estimate import TINY, Answerer, Estimate, RowFacts, average, finite_or_nan
 from demur.heads.fields import VARIANCES, shown
-from demur.heads.head import FittingRows, Head, HeadSettings
+from demur.heads.head import ExportChoices, FittingRows, Head, HeadSettings
 from demur.heads.regression_scoring import RegressionScoring
 
 _FIELDS = ("mean", *VARIANCES, "interval")
 UNCALIBRATED_COVERAGE = 0.9
+_TOO_SURE = 0.75  # the coverage of those intervals
+_FEWEST_TO_TELL = 100  # rows
 
 
 @dataclass(slots=True)
@@ -91,7 +93,7 @@ class RegressionSettings(HeadSettings):
 
 
 class RegressionHead(Head[Mixture]):
-    """The base of such heads. A new one needs only its `name`, its `parts` and `combine`."""
+    """The base of such heads. A new one needs `name`, `parts`, `combine` and `in_target_units`."""
 
     task = "regression"
     settings_type: ClassVar[type[HeadSettings]] = RegressionSettings
@@ -129,6 +131,20 @@ class RegressionHead(Head[Mixture]):
         ends = self.by_target("interval_low", "interval_high")
         self.fields["interval"] = Field(float, (*shape, 2), headings=ends)
         self.table_order = tuple(self.fields)
+
+    # Export
+
+    @classmethod
+    def check_export(cls, choices: ExportChoices) -> None:
+        super().check_export(choices._replace(scales_targets=False))
+
+    @classmethod
+    @abstractmethod
+    def in_target_units(cls, mean: Floats, scale: Floats) -> list[tuple[Any, Any]]: ...
+
+    def is_too_sure(self, estimate: Mixture, truth: Array) -> bool:
+        coverage = self.covered(estimate, truth).mean(axis=0).min()
+        return len(truth) >= _FEWEST_TO_TELL and bool(coverage < _TOO_SURE)
 
     # Serving
 

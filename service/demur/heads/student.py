@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from demur.arrays import Array, Floats
 from demur.core.maths import lazy_scipy as scipy
 from demur.core.maths import scores
 from demur.heads.estimate import average
+from demur.heads.output_checks import MemberOutputs
 from demur.heads.regression import Mixture, RegressionHead, scaled
 
 
@@ -62,6 +63,20 @@ class StudentHead(RegressionHead):
     parts = ("mean", "scale", "df")
     uncalibrated_method = "student-t"
     uncalibrated_radius = 1.6448536269514722  # unrounded, since heavy tails magnify the difference
+    part_aliases: ClassVar = {"std": "scale"}
+    from_distribution: ClassVar = {"StudentT": lambda t: [t.loc, t.scale, t.df]}
+
+    @classmethod
+    def in_target_units(cls, mean: Floats, scale: Floats) -> list[tuple[Any, Any]]:
+        return [(scale, mean), (abs(scale), 0), (1, 0)]
+
+    @classmethod
+    def check_member(cls, member: MemberOutputs) -> None:
+        _, scales, dfs = np.split(member.values, 3, axis=1)
+        fix = "Return the scale itself, and not its logarithm."
+        member.require_rare("a scale of 0 or less", scales <= 0, fix)
+        fix = "There is then no variance. Return df as 2 + softplus(x), after mean and scale."
+        member.require_rare("a df of 2 or less", dfs <= 2, fix)
 
     @classmethod
     def combine(cls, parts: Sequence[Floats], scale: Any = None) -> Mixture:

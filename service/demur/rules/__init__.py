@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from demur.heads.head import Head
+from demur.heads.head import HeadType
 from demur.rules.cuts import CutsRule
 from demur.rules.edge import EdgeRule
 from demur.rules.likeliest_class import LikeliestClassRule
@@ -20,7 +20,7 @@ RULES: dict[str, type[Rule]] = {
 }
 
 
-def implied_rule(values: Mapping[str, Any], head: type[Head[Any]]) -> str:
+def implied_rule(values: Mapping[str, Any], head: HeadType) -> str:
     """Names the rule that a manifest's keys, or a calibration's options, choose without a name."""
     for name, rule in RULES.items():
         if rule.chosen_by and values.get(rule.chosen_by) is not None:

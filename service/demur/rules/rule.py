@@ -20,7 +20,7 @@ from demur.core.subgroups import NONE, Numbers
 from demur.core.words import Words
 from demur.errors import CalibrationError
 from demur.heads.estimate import Estimate
-from demur.heads.head import Head
+from demur.heads.head import HeadType
 
 Tolerance: TypeAlias = tuple[float, ...] | None  # by target
 
@@ -93,7 +93,7 @@ class Rule(ABC):
     """
 
     name: ClassVar[str]  # as `rule=` takes it
-    head_type: ClassVar[type[Head[Any]]]  # the base of the heads whose estimates it can read
+    head_type: ClassVar[HeadType]  # the base of the heads whose estimates it can read
     settings_type: ClassVar[type[RuleSettings]] = RuleSettings
     options: ClassVar[tuple[str, ...]] = ()  # those keywords of calibration that are its own
     # The one of those, also a key of manifest.json, that chooses this rule without its name.

@@ -14,11 +14,11 @@ import onnx.version_converter
 from onnx import TensorProto, helper
 
 from demur.arrays import Array
-from demur.bundle.heads import Head
 from demur.engine.choices import Provider
 from demur.engine.graphs import opsets, prune, walk
 from demur.engine.providers import open_session
 from demur.errors import ExportError, ProviderError, cause, quoted
+from demur.heads.head import HeadType
 from demur_export.members.axis import MembersAxis
 from demur_export.members.graph_steps import Steps
 from demur_export.members.member import TEXT, Converted, InputHint, Reference
@@ -67,7 +67,7 @@ class OnnxMember:
         return [self._hint(value) for value in self._inputs]
 
     def convert(
-        self, example: Mapping[str, Array], head: Head, outputs: Sequence[str] | None
+        self, example: Mapping[str, Array], head: HeadType, outputs: Sequence[str] | None
     ) -> Converted:
         names = [value.name for value in self._model.graph.output]
         chosen = choose_outputs(self.label, names, head, outputs, ordered=True)
@@ -90,7 +90,7 @@ class OnnxMember:
                 for graph in (model.graph, given.graph):
                     _reshape(graph, index, layout.shape, layout.order)
             reference = self._reference(given)
-        elif head.classifies:
+        elif head.reads_class_names:
             values = math.prod(answers[0].shape[1:])
             classes = class_names(self._model, names[chosen[0]], values)
             labels = self._labels(example)

@@ -14,8 +14,8 @@ from torch import Tensor, fx, nn
 from torch.overrides import TorchFunctionMode
 
 from demur.arrays import Array
-from demur.bundle.heads import Head
 from demur.errors import ExportError
+from demur.heads.head import HeadType
 from demur_export.members.axis import AxisLayout, MembersAxis
 from demur_export.members.member import InputHint
 from demur_export.members.pytorch.copies import precision
@@ -56,7 +56,7 @@ class Adapter(nn.Module):
         label: str,
         member: nn.Module,
         names: Sequence[str],
-        head: Head,
+        head: HeadType,
         wanted: Sequence[str] | None,
         axis: MembersAxis | None = None,
     ) -> None:

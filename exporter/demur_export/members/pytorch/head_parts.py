@@ -3,17 +3,17 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
-import torch
 from torch import Tensor
-from torch.distributions import Bernoulli, Categorical, Distribution, Independent, Normal, StudentT
+from torch.distributions import Distribution, Independent
 
-from demur.bundle.heads import Head
 from demur.errors import ExportError, quoted
+from demur.heads import HEADS
+from demur.heads.head import HeadType
 from demur_export.members.outputs import choose_outputs
 
 
 def head_parts(
-    label: str, result: object, head: Head, wanted: Sequence[str] | None
+    label: str, result: object, head: HeadType, wanted: Sequence[str] | None
 ) -> list[Tensor]:
     """Picks the head's parts out of what forward returned.
 
@@ -42,7 +42,7 @@ def head_parts(
             hint = f" Inside it are {', '.join(inside[:6])}." if inside else ""
             raise ExportError(
                 f"Output {quoted(name)} of {label} is of type {type(value).__name__}, not a "
-                f"tensor. Check `head=`, or pick the outputs for {head} with `outputs=`.{hint}"
+                f"tensor. Check `head=`, or pick the outputs for {head.name} with `outputs=`.{hint}"
             )
         parts.append(value)
     return parts
@@ -67,29 +67,19 @@ def _nested(entries: Mapping[str, object]) -> Iterator[tuple[str, object]]:
         yield from _nested(inner)
 
 
-def _of_distribution(label: str, distribution: Distribution, head: Head) -> list[Tensor]:
+def _of_distribution(label: str, distribution: Distribution, head: HeadType) -> list[Tensor]:
     """Returns a distribution's parameters as the head's parts."""
     while isinstance(distribution, Independent):
         distribution = distribution.base_dist
-    if isinstance(distribution, Normal):
-        if head is Head.VARIANCE:
-            return [distribution.loc, distribution.scale.square()]
-        if head is Head.LOGVAR:
-            return [distribution.loc, 2 * torch.log(distribution.scale)]
-        if head is Head.STD:
-            return [distribution.loc, distribution.scale]
-        fix = 'Pass `head="mean,variance"`.'
-    elif isinstance(distribution, StudentT):
-        if head is Head.STUDENT:
-            return [distribution.loc, distribution.scale, distribution.df]
-        fix = f'Pass `head="{Head.STUDENT}"`.'
-    elif isinstance(distribution, Categorical | Bernoulli):
-        if head.classifies or (head is Head.MULTI_LABEL and isinstance(distribution, Bernoulli)):
-            return [distribution.probs if head is Head.PROBABILITIES else distribution.logits]
-        fix = 'Pass `head="logits"`.'
-    else:
-        fix = "Return its mean and variance as tensors instead."
+    families = [base.__name__ for base in type(distribution).__mro__]
+    for family in families:
+        if family in head.from_distribution:
+            return head.from_distribution[family](distribution)
+    fitting = [name for name, other in HEADS.items() if other.from_distribution.keys() & families]
+    fix = "Return its mean and variance as tensors instead."
+    if fitting:
+        fix = f'Pass `head="{fitting[0]}"`.'
     raise ExportError(
         f"{label} returns a {type(distribution).__name__} distribution, "
-        f"which doesn't make the head {head}. {fix}"
+        f"which doesn't make the head {head.name}. {fix}"
     )

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from demur.arrays import Array
-from demur.bundle.heads import Head
 from demur.errors import ExportError, cause
+from demur.heads.head import HeadType
 from demur_export.members.axis import MembersAxis
 from demur_export.members.member import Converted, InputHint, MemberFailedError
 from demur_export.members.pytorch.adapter import Adapter, Variation
@@ -45,7 +45,7 @@ class TorchMember:
         return list(self.hints)
 
     def convert(
-        self, example: Mapping[str, Array], head: Head, outputs: Sequence[str] | None
+        self, example: Mapping[str, Array], head: HeadType, outputs: Sequence[str] | None
     ) -> Converted:
         names = [hint.name for hint in self.hints if hint.name in example]
         original = Adapter(self.label, self.module, names, head, outputs, self.axis)

@@ -11,11 +11,9 @@ import typer
 from torch import Tensor
 
 from demur.arrays import Ints
-from demur.bundle.heads import Head
 from demur.errors import TrainingError
-from demur_export.training import validation
-from demur_export.training.networks import objective
 from demur_export.training.networks.network import Network
+from demur_export.training.networks.objective import Correction, Objective
 from demur_export.training.networks.stack import Stack, Weights
 
 _CHECKS = 50  # in a run of full length
@@ -35,7 +33,7 @@ _MOST_THINNING = 0.5
 class Problem:
     """What the networks learn from, on the device that trains them."""
 
-    head: Head
+    objective: Objective
     rows: Tensor  # filled, and still in their own units
     truth: Tensor  # standardised
     encode: Callable[[Tensor], Tensor]
@@ -61,7 +59,7 @@ class BestWeights:
     """The members' weights when the scouts did best, and what the scouts showed then."""
 
     weights: Weights
-    correction: validation.Correction
+    correction: Correction
     outputs: Tensor  # one scout's, for each held-out row
     unexplained: float
 
@@ -93,8 +91,8 @@ def fit(
         for average in bar:
             outputs = _answers(stack, average.take(slice(count, None)), problem, held)
             answers = outputs.double().numpy().reshape(-1, len(truth), outputs.shape[2])
-            correction = validation.correction(problem.head, answers, truth)
-            noise = validation.unexplained(problem.head, answers, truth)
+            correction = problem.objective.correction(answers, truth)
+            noise = problem.objective.unexplained(answers, truth)
             if isinstance(stack.template, Network) and not problem.samples:
                 # Dropout keeps a network from learning noise, but it blurs a clean target.
                 stack.template.thinning = _MOST_THINNING * noise
@@ -165,7 +163,7 @@ def _loss(stack: Stack, problem: Problem, chosen: Tensor) -> Tensor:
     beta = 0.0 if stack.weights.log_spreads else _BETA  # the ELBO needs the true likelihood
 
     def loss_on(values: Tensor) -> Tensor:
-        return objective.loss(problem.head, stack.run(drawn, problem.encode(values)), truth, beta)
+        return problem.objective.loss(stack.run(drawn, problem.encode(values)), truth, beta)
 
     total = loss_on(rows.requires_grad_(problem.attack is not None))
     if problem.attack is not None:
@@ -187,9 +185,7 @@ def _answers(stack: Stack, scouts: Weights, problem: Problem, held: Sequence[Int
     def draw() -> Tensor:
         drawn = scouts.draw()
         raw = [stack.run(drawn, problem.encode(problem.rows[part])) for part in parts]
-        outputs = objective.standard_outputs(
-            problem.head, torch.cat(raw, 1), problem.truth.shape[-1]
-        )
+        outputs = problem.objective.standard_outputs(torch.cat(raw, 1))
         return outputs.flatten(0, 1).cpu()
 
     return torch.stack([draw() for _ in range(_DRAWS if problem.samples else 1)])

@@ -1,6 +1,5 @@
 """Trains deterministic members from labelled rows, by any of the methods."""
 
-import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from demur.arrays import Array, Floats, Ints
-from demur.bundle.heads import Head
-from demur.errors import DemurError, TrainingError, cause, quoted
+from demur.errors import DemurError, TrainingError, cause
 from demur.evaluation.adversarial import value_ranges
+from demur.heads.head import HeadSettings, HeadType, OutputNames
 from demur_export.members.member import InputHint
 from demur_export.members.pytorch.dropout import dropout_members
 from demur_export.members.pytorch.torch_member import TorchMember
@@ -19,7 +18,7 @@ from demur_export.training.examples import TrainingSet
 from demur_export.training.networks import loop
 from demur_export.training.networks.encoder import Encoder
 from demur_export.training.networks.network import MOST_EMBEDDED, Network, distinct_values
-from demur_export.training.networks.objective import Decoder
+from demur_export.training.networks.objective import Decoder, objective_for
 from demur_export.training.networks.stack import Stack
 from demur_export.training.recipe import BAYES, ENSEMBLE, MC_DROPOUT, Recipe
 
@@ -30,16 +29,14 @@ _CLEAN = 0.5  # a target is clean if less than this share of its variance stays 
 _CLEAR_LEAD = 0.05  # nats
 _HINTS = [InputHint("x"), InputHint("gaps", required=False)]
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class TrainedMembers:
-    """The members, ready to convert. Only the head mean has a `noise_variance`."""
+    """The members, ready to convert."""
 
-    head: Head
+    head: HeadType
+    head_settings: HeadSettings
     members: list[TorchMember]
-    noise_variance: tuple[float, ...] | None
 
 
 class EncodedNetwork(nn.Module):
@@ -65,15 +62,9 @@ class Trainer:
         data = examples.data
         self._recipe = recipe
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self.head = Head.MEAN if recipe.method == MC_DROPOUT else Head.VARIANCE
-        self.centre = data.truth.mean(axis=0)
-        self.scale = data.truth.std(axis=0)
-        truth = self._on_device((data.truth - self.centre) / self.scale)
-        self._outputs = len(examples.targets) * len(self.head.parts)
-        if examples.classes:
-            self.head = Head.LOGITS
-            self._outputs = len(examples.classes)
-            truth = torch.tensor(data.truth, device=self.device)
+        names = OutputNames(examples.targets, examples.classes or ())
+        self.objective = objective_for(names, data.truth, recipe.method)
+        self._outputs = self.objective.width
         self._scaler = Encoder(schema, data.rows)
         self.encoder = nn.Sequential(self._scaler).to(self.device)
         shape = schema.inputs[0].shape
@@ -85,9 +76,9 @@ class Trainer:
             attack = self._on_device(recipe.adversarial * ranges)
         rows = self._on_device(schema.filled(data.rows))
         self.problem = loop.Problem(
-            head=self.head,
+            objective=self.objective,
             rows=rows,
-            truth=truth,
+            truth=self.objective.learned_truth().to(self.device),
             encode=self.encoder,
             attack=attack,
             samples=recipe.method != ENSEMBLE,
@@ -165,8 +156,9 @@ def train_members(examples: TrainingSet, recipe: Recipe) -> TrainedMembers:
             draws = 1 if recipe.method == MC_DROPOUT else recipe.members
             networks = [stack.network(best.weights.draw(), 0) for _ in range(draws)]
     truth = examples.data.truth[np.concatenate(plan.held)]
-    _report(examples, best.outputs.numpy().mean(axis=0), truth)
-    decoder = Decoder(trainer.head, trainer.centre, trainer.scale, best.correction)
+    objective = trainer.objective
+    objective.report(best.outputs.numpy().mean(axis=0), truth)
+    decoder = Decoder(objective, best.correction)
     members = [
         TorchMember(
             f"member {index}",
@@ -177,26 +169,5 @@ def train_members(examples: TrainingSet, recipe: Recipe) -> TrainedMembers:
     ]
     if recipe.method == MC_DROPOUT:
         members = dropout_members(members[0], recipe.members, recipe.seed)
-    noise_variance = None
-    if trainer.head is Head.MEAN and best.correction.floor is not None:
-        noise_variance = tuple((best.correction.floor * trainer.scale**2).tolist())
-    return TrainedMembers(head=trainer.head, members=members, noise_variance=noise_variance)
-
-
-def _report(examples: TrainingSet, answers: Floats, truth: Array) -> None:
-    """Logs how well one scout answers its held-out rows, beside the best constant answer."""
-    lead = "On held-out rows, a single network"
-    if examples.classes:
-        accuracy = np.mean(answers.argmax(axis=1) == truth)
-        guess = np.bincount(truth).max() / len(truth)
-        log.info(
-            "%s is %.1f%% right (the commonest class: %.1f%%).", lead, 100 * accuracy, 100 * guess
-        )
-        return
-    everything = examples.data.truth
-    means = answers[:, : truth.shape[1]] * everything.std(axis=0) + everything.mean(axis=0)
-    for name, values, errors in zip(examples.targets, truth.T, (truth - means).T, strict=True):
-        rmse = np.sqrt(np.mean(errors**2))
-        log.info(
-            "%s has RMSE %.4g for %s (its mean: %.4g).", lead, rmse, quoted(name), values.std()
-        )
+    settings = objective.settings(best.correction)
+    return TrainedMembers(head=objective.head, head_settings=settings, members=members)

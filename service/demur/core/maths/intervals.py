@@ -31,7 +31,7 @@ class Figure(NamedTuple):
 
     def through(self, rising: Callable[[float], float]) -> "Figure":
         """Maps each of its numbers through a rising function."""
-        return self._make(None if number is None else rising(number) for number in self)
+        return Figure._make(None if number is None else rising(number) for number in self)
 
     def above(self, level: float | None) -> bool:
         """Says whether the whole interval lies above the level."""
