@@ -1,12 +1,13 @@
-"""Finds the separator and the header of delimited text, and refuses a header that is in doubt.
+"""Finds the header of delimited text, and refuses one that is in doubt.
 
-No library's sniffer does this safely. They look for the most regular rows, so they can pass over
-rows of data as a title, or cut 1,5;2,5 at its commas. Here the caller's own column names decide.
+The standard library's sniffer tells the separator from the header's line alone, since rows would
+mislead it with their decimal commas. No sniffer is asked where the header is: they look for the
+most regular rows, and so can pass over rows of data as a title.
 """
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
@@ -17,43 +18,47 @@ from demur.spellings import read_number, read_time
 
 Rows = Sequence[Sequence[str]]
 
+_SEPARATORS = "\t;|,"  # the comma is last, since a name may hold one
+_SNIFFED_LENGTH = 1000  # the sniffer's time grows faster than a line's length
 _EXCEL_SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\s]*$', re.IGNORECASE)
 
 
 class Header(NamedTuple):
+    """A file's column names, and where they stand."""
+
     names: list[str]
     separator: str
     lines_above: int
 
 
-class _Likeness(NamedTuple):
-    """How much a record looks like the header. An earlier field outweighs all later ones."""
-
-    expected_names: int
-    heads_the_next_record: bool
-    is_no_comment: bool
-    could_be_names: bool
-    width: int
-
-
 def find_header(lines: Sequence[str], expect: Sequence[str], decimal: str | None) -> Header | None:
-    """Returns the record that looks most like a header, under any separator.
+    """Finds the header among a file's first lines, or returns None if they are all blank.
 
-    Of equals it takes the first. It returns None if all the lines are blank.
+    It is the first line with the most of the names that the caller expects. Among equals, a line
+    that is as wide as the next one goes before a title or a comment.
     """
     declared = _EXCEL_SEPARATOR_LINE.match(lines[0]) if lines else None
-    if declared:
-        separators = declared[1]
-        lines = ["", *lines[1:]]
-    else:
-        # The order matters only in a file of one column, where 1,5 is either ragged or a number.
-        separators = ";\t|," if decimal == "," else ",;\t|"
     expected = {loose(name) for name in expect}
-    by_likeness: dict[_Likeness, Header] = {}
-    for separator in separators:
-        for likeness, header in _candidates(lines, separator, expected):
-            by_likeness.setdefault(likeness, header)
-    return by_likeness[max(by_likeness)] if by_likeness else None
+    header, best = None, (-1, False, False)
+    for lines_above in range(1 if declared else 0, len(lines)):
+        separator = declared[1] if declared else _sniffed_separator(lines[lines_above], decimal)
+        records = csv.reader(lines[lines_above:], delimiter=separator, skipinitialspace=True)
+        cells = next(records)
+        if not filled_width(cells):
+            continue
+        below = next(filter(filled_width, records), [])
+        is_comment = cells[0].startswith("#")
+        if is_comment and loose(cells[0]) not in expected and loose(cells[0][1:]) in expected:
+            cells[0] = cells[0][1:]  # numpy.savetxt writes its header as a comment
+        known_names = len(expected.intersection(map(loose, cells)))
+        could_be_names = header is None or not any(map(read_number, cells))
+        likeness = (known_names, could_be_names and _is_as_wide(cells, below), not is_comment)
+        if likeness > best:
+            header, best = Header(cells, separator=separator, lines_above=lines_above), likeness
+        # The rows have begun, and to choose a later header would drop them silently.
+        if known_names and any(map(read_number, below)):
+            break
+    return header
 
 
 def filled_width(cells: Sequence[str]) -> int:
@@ -61,41 +66,17 @@ def filled_width(cells: Sequence[str]) -> int:
     return next((width for width in range(len(cells), 0, -1) if cells[width - 1].strip()), 0)
 
 
-def _candidates(
-    lines: Sequence[str], separator: str, expected: set[str]
-) -> Iterator[tuple[_Likeness, Header]]:
-    """Rates each record that could be the header under this separator."""
-    records = list(_filled_records(lines, separator))
-    for index, record in enumerate(records):
-        cells = record.names
-        below = records[index + 1].names if index + 1 < len(records) else []
-        is_comment = cells[0].startswith("#")
-        if is_comment and loose(cells[0]) not in expected and loose(cells[0][1:]) in expected:
-            cells = [cells[0][1:], *cells[1:]]  # numpy.savetxt writes its header as a comment
-        width = filled_width(cells)
-        could_be_names = index == 0 or not any(map(read_number, cells))
-        same_width = width <= len(below) and filled_width(below) <= len(cells)
-        likeness = _Likeness(
-            expected_names=len(expected.intersection(map(loose, cells))),
-            heads_the_next_record=could_be_names and width > 1 and same_width,
-            is_no_comment=not is_comment,
-            could_be_names=could_be_names,
-            width=width,
-        )
-        yield likeness, record._replace(names=cells)
-        # The rows have begun, and to choose a later header would drop them silently.
-        if likeness.expected_names and any(map(read_number, below)):
-            return
+def _sniffed_separator(line: str, decimal: str | None) -> str:
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    try:
+        return sniffer.sniff(line[:_SNIFFED_LENGTH], _SEPARATORS).delimiter
+    except csv.Error:  # a single column, in which 1,5 is either a ragged row or a number
+        return ";" if decimal == "," else ","
 
 
-def _filled_records(lines: Sequence[str], separator: str) -> Iterator[Header]:
-    """Yields each record that isn't blank, as the header that it would be."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    lines_above = 0
-    for cells in reader:
-        if filled_width(cells):
-            yield Header(names=cells, separator=separator, lines_above=lines_above)
-        lines_above = reader.line_num
+def _is_as_wide(names: Sequence[str], below: Sequence[str]) -> bool:
+    return 1 < filled_width(names) <= len(below) and filled_width(below) <= len(names)
 
 
 def header_fault(names: Sequence[str], rows: Rows) -> str | None:
