@@ -49,7 +49,7 @@ def test_one_label_rule_drives_the_reply_the_promise_the_report_and_the_breaker(
         reply = demur.load(model).predict([[3, 0, 0]] * count)
         assert {row.label for row in reply.predictions} == {"no"}
     assert live_error(model / "1", frame, tmp_path) == pytest.approx(
-        found["decisions"]["trade"]["error"]
+        found["all_rows"]["decisions"]["trade"]["error"]
     )
 
 
