@@ -26,7 +26,7 @@ from demur_export.conversion.input_steps import with_channels_first
 from demur_export.conversion.plan import ConversionPlan, Method
 from demur_export.members.opening import OpenedMembers, open_members
 from demur_export.schema import output_names, training_data
-from demur_export.schema.inputs import Shapes, parse_shapes, plan_schemas
+from demur_export.schema.inputs import Shapes, parse_shapes, plan_schemas, schema_of_kind
 from demur_export.schema.output_names import check_saved_order
 from demur_export.schema.pictures import picture_schema, require_picture_inputs, with_crop_mode
 from demur_export.schema.scalers import read_scaler
@@ -71,6 +71,7 @@ def export(
     pixel_mean: str | float | Sequence[float] | None = None,
     pixel_std: str | float | Sequence[float] | None = None,
     grey: bool = False,
+    input_kind: str | None = None,
     members_axis: int | None = None,
     feature_scaler: Any = None,
     target_scaler: Any = None,
@@ -123,6 +124,8 @@ def export(
             or one for each channel.
         pixel_std: What they are then divided by: one number, or one for each channel.
         grey: Whether the members take one channel in place of red, green and blue.
+        input_kind: The name of an input kind that was added to Demur, which decodes each row to
+            the `input_shape`. Tables, arrays and pictures need none.
         members_axis: For a module or file that returns all the members, the axis of its output
             along which they lie.
         feature_scaler: How the features were scaled in training: a fitted scaler from
@@ -165,11 +168,14 @@ def export(
     pictures = picture_schema(image, resize, interpolation, pixel_mean, pixel_std, grey, columns)
     if crop_mode and not pictures:
         raise ExportError("`crop_mode=` needs `image=`.")
+    if input_kind and pictures:
+        raise ExportError("`image=` already says what the input is. Leave out `input_kind=`.")
+    encoded = schema_of_kind(input_kind, stated_inputs) if input_kind else pictures
 
     # Open the data and the members.
     source = None
     if data is not None:
-        source = training_data.open_data(data, pictures, columns, targets, decimal)
+        source = training_data.open_data(data, encoded, columns, targets, decimal)
     given_names = OutputNames(tuple(targets), tuple(names(classes)))
     if isinstance(source, Folder) and source.classes:
         of_folders = OutputNames((source.target,), tuple(source.classes))
@@ -187,6 +193,8 @@ def export(
         networks = [with_channels_first(network) for network in networks]
         require_picture_inputs(networks, pictures, stated_inputs)
         schemas = [with_crop_mode(pictures, crop_mode, opened.picture_settings)]
+    elif encoded:
+        schemas = [encoded]
     elif pick_table_columns(networks) or are_named_after_columns(networks, source):
         by_column = True
         schemas = [table_schema(networks, source, columns, targets)]

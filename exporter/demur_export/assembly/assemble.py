@@ -11,6 +11,7 @@ from demur.bundle.manifest import Manifest, MemberFile, Provenance, now
 from demur.bundle.schema import Schema
 from demur.bundle.store import Bundle, pack
 from demur.core.maths.fingerprints import SeenRows
+from demur.core.maths.folds import scoring_sample
 from demur.core.records import Thresholds
 from demur.engine.choices import ON_CPU
 from demur.engine.graphs import weights_digest
@@ -25,7 +26,6 @@ from demur.pipeline.gate import Gate
 from demur.pipeline.predictor import Predictor
 from demur.pipeline.thresholds import fitted
 from demur.rules import RULES
-from demur_export.assembly.folds import scoring_sample
 from demur_export.assembly.novelty import fit_novelty
 from demur_export.assembly.shared_weights import share_weights
 from demur_export.checks.trial import Trial

@@ -9,10 +9,10 @@ import onnx
 from demur.arrays import Array, Floats, Ints
 from demur.bundle.schema import Input, Schema
 from demur.core.maths.anonymity import crowd, rounded
+from demur.core.maths.folds import LEAST_REACH, shuffled, usual_and_unit
 from demur.inputs import input_of
 from demur.inputs.categories import category_key
 from demur.signals.novelty import LearntValues, Look, OneInput, Reference, WorstStep
-from demur_export.assembly.folds import LEAST_REACH, shuffled, usual_and_unit
 from demur_export.assembly.reference import fit_reference
 from demur_export.members.onnx.inspection import learnt_keys, values_inside
 from demur_export.schema import samples

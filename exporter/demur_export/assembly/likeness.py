@@ -14,9 +14,9 @@ import onnx
 from demur.arrays import Array, Floats, Ints
 from demur.core.maths.anonymity import crowd
 from demur.core.maths.fingerprints import whole_hashes
+from demur.core.maths.folds import held_out
 from demur.engine.graphs import opsets
 from demur.inputs.kind import InputKind
-from demur_export.assembly.folds import held_out
 from demur_export.members.graph_steps import Steps
 from demur_export.members.onnx.inspection import values_inside
 from demur_export.schema import samples

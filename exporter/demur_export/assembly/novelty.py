@@ -8,14 +8,12 @@ import numpy as np
 from demur.arrays import Array, Floats
 from demur.bundle.manifest import Likeness
 from demur.bundle.schema import Schema
+from demur.core.maths.folds import LEAST_REACH, shuffled, usual_and_unit
 from demur.core.maths.quantiles import rounded_quantile
 from demur.inputs import input_of
-from demur.inputs.appearance import Appearance
-from demur.inputs.picture import PictureInput
-from demur.signals.novelty import Look, Novelty, Reference, looks_as_arrays
-from demur_export.assembly import appearance, close_looks
+from demur.signals.novelty import Novelty, Reference, looks_as_arrays
+from demur_export.assembly import close_looks
 from demur_export.assembly.close_looks import learnt_values
-from demur_export.assembly.folds import LEAST_REACH, shuffled, usual_and_unit
 from demur_export.assembly.likeness import FEWEST_ROWS, add_likeness
 from demur_export.assembly.reference import IdColumns, fit_reference
 from demur_export.schema import samples
@@ -41,37 +39,36 @@ def fit_novelty(schema: Schema, rows: Floats, graphs: list[bytes]) -> FittedNove
     """Fits the usual inputs, and then the usual features inside any deep members."""
     kind = input_of(schema)
     sample = shuffled(len(rows), _FEATURE_ROWS)
-    reference: Reference | Appearance
-    looks: list[Look] = []
-    if isinstance(kind, PictureInput):
-        batches = samples.batch_slices(len(sample))
-        pictures = (kind.brightnesses(kind.from_flat(rows[sample[batch]])) for batch in batches)
-        reference, distances = appearance.fit(pictures)
+    batches = (kind.from_flat(rows[sample[part]]) for part in samples.batch_slices(len(sample)))
+    of_kind = kind.fit_own_novelty(batches)
+    if of_kind:
+        arrays, distances = of_kind.arrays, of_kind.novelties
     else:
         reference, distances = _fit_row_reference(schema, rows)
         learnt = learnt_values(graphs, schema, rows)
         looks, distances = close_looks.fit(schema, rows, reference, distances, learnt)
+        arrays = reference.arrays() | looks_as_arrays(looks)
 
     sample = sample[: len(distances)]
     extended = add_likeness(graphs, kind, rows, sample) if len(sample) >= FEWEST_ROWS else None
     likeness = None
     if extended:
-        # A picture's findings each have this scale. Other rows keep that of their own distance.
-        start, reach = (0.0, 1.0) if schema.image else usual_and_unit(distances, LEAST_REACH)
+        # A kind's own measure has this scale. Other rows keep that of their own distance.
+        start, reach = (0.0, 1.0) if of_kind else usual_and_unit(distances, LEAST_REACH)
         usual, unit = usual_and_unit(extended.distances, _LEAST_UNIT)
         gain = float(reach / unit)
         likeness = Likeness(members=extended.deep, offset=float(start - gain * usual), gain=gain)
         distances = np.maximum(distances[: len(sample)], likeness.least_novelty(extended.distances))
         graphs = extended.graphs
-    elif schema.image:
+    elif of_kind:
         log.warning(
-            "Novelty will check only the pictures' statistics. To check their content too, it "
-            "needs %d pictures, and members with two hidden layers.",
+            "%s To check their content too, it needs %d %ss, and members with two hidden layers.",
+            of_kind.blind_spot,
             FEWEST_ROWS,
+            kind.noun,
         )
 
-    arrays = reference.arrays() | looks_as_arrays(looks)
-    if isinstance(reference, Appearance):
+    if of_kind:
         share = Novelty.shares_under_promise["human-review"]
         arrays["line"] = np.array(rounded_quantile(distances, share))
     return FittedNovelty(arrays=arrays, graphs=graphs, likeness=likeness, distances=distances)

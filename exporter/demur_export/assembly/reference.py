@@ -7,8 +7,8 @@ import numpy as np
 
 from demur.arrays import Bools, Floats, Ints
 from demur.core.maths.anonymity import crowd, power_of_two, without_extremes
+from demur.core.maths.folds import held_out, shuffled
 from demur.signals.novelty import Reference, replace_ids
-from demur_export.assembly.folds import held_out, shuffled
 
 _FULL_WIDTH = 256  # wider rows keep only their leading axes
 _LEADING_AXES = 64

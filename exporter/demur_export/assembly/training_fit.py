@@ -12,6 +12,7 @@ from dataclasses import replace
 from demur.arrays import Floats
 from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE
 from demur.bundle.store import Bundle
+from demur.core.maths.folds import scoring_sample
 from demur.engine.choices import ON_CPU
 from demur.engine.placement import open_engine
 from demur.errors import DataError, ExportError, listed
@@ -21,7 +22,6 @@ from demur.heads.estimate import Estimate
 from demur.holdout.mismatch import TRAINING, Reading, find_misfit, fits_well
 from demur.inputs import input_of
 from demur.pipeline.predictor import Predictor
-from demur_export.assembly.folds import scoring_sample
 
 _OF_TARGETS = re.compile(r"(?<![a-z])(y|targets?|labels?|outputs?|out)(?![a-z])", re.IGNORECASE)
 _SCALES = re.compile(r"mean|mu|std|sigma|scal|shift|offset|cent|norm|min|max|prep", re.IGNORECASE)

@@ -7,7 +7,7 @@ import numpy as np
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
 from demur.core.maths.anonymity import crowd, rounded, without_extremes
-from demur.inputs.pixels import scaled
+from demur.inputs import input_of
 
 EXAMPLE_ROWS = 3  # with one row, exporters freeze the batch axis of sequence models
 _BATCH_ROWS = 33  # however narrow a row is, it may grow large inside a member
@@ -74,10 +74,9 @@ def replay_rows(schema: Schema, data: Floats | None) -> Floats:
     """
     random = np.random.default_rng(2)
     count = int(np.clip(_MAX_VALUES // schema.width, 2, _STORED_ROWS))
-    if schema.image:  # noise, since a face or a name might show even in an average
-        levels = random.integers(256, size=(2, *schema.inputs[0].shape))
-        pixels = scaled(levels.astype(np.float32) / 255, schema.image)
-        return pixels.reshape(2, -1).astype(np.float64)
+    made_up = input_of(schema).made_up_rows(random)
+    if made_up is not None:
+        return made_up
     if data is None:
         return trial_rows(schema, None)[:count].astype(np.float32).astype(np.float64)
     data = schema.filled(data)[:, : schema.width]

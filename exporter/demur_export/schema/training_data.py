@@ -3,7 +3,6 @@
 A member gets each gap filled in, and after its inputs a flag for it.
 """
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,16 +16,11 @@ from demur.core.maths.anonymity import typical
 from demur.core.records import DataSource
 from demur.errors import DataError, listed
 from demur.files.array_files import Tensors
-from demur.files.encoded_rows import encoded_column
-from demur.files.sources import Source, checked_rows, open_rows, open_source, read_chunks
+from demur.files.sources import Source, checked_rows, open_rows, open_source, read_chunks, thin_out
 from demur.inputs import input_of
-from demur.inputs.picture import PictureInput
 
 _MIN_ROWS = 5
-_MOST_PICTURE_VALUES = 2**27
-
-
-log = logging.getLogger(__name__)
+_MOST_DECODED_VALUES = 2**27
 
 
 @dataclass(frozen=True)
@@ -41,20 +35,16 @@ class TrainingData:
 
 def open_data(
     data: Any,
-    pictures: Schema | None,
+    encoded: Schema | None,
     features: Sequence[str],
     targets: Sequence[str],
     decimal: str | None,
 ) -> Source:
-    """Opens the training data. Of very many pictures only some are read, to fit in memory."""
-    if not pictures:
+    """Opens the training data. `encoded` is the schema of rows that must be decoded."""
+    if not encoded:
         return open_source(data, [*features, *targets], decimal)
-    source = open_rows(data, pictures, targets, decimal)
-    column = encoded_column(source, PictureInput(pictures))
-    count = sum(len(chunk.places) for chunk in source.chunks([], [column]))
-    source.stride = math.ceil(count * pictures.width / _MOST_PICTURE_VALUES)
-    if source.stride > 1:
-        log.info("Of the %d pictures, one in %d is read.", count, source.stride)
+    source = open_rows(data, encoded, targets, decimal)
+    thin_out(source, input_of(encoded), _MOST_DECODED_VALUES)
     return source
 
 
@@ -121,7 +111,7 @@ def with_any_gaps(schema: Schema) -> Schema | None:
 
     It returns None unless the schema is a table's.
     """
-    if schema.image or any(len(item.shape) > 1 for item in schema.inputs):
+    if not input_of(schema).values_are_sent or any(len(item.shape) > 1 for item in schema.inputs):
         return None
     names = tuple(map(schema.column_name, range(schema.width)))
     counts = {span.start for span in schema.whole_numbers if not span.is_id}

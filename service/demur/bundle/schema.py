@@ -1,7 +1,6 @@
 """What a bundle takes as input.
 
-Inside Demur a row is flat: every input's values in order, `width` numbers in all. A category
-is its position in `categories`, or one past them if it is unknown, and a gap is NaN.
+Columns are counted along a flat row, which has every input's values in order, `width` in all.
 """
 
 import math
@@ -18,6 +17,8 @@ Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos", "box"]
 
 
 class Input(Record):
+    """One tensor that the members take."""
+
     name: str
     dtype: Literal["float32", "int64"]
     shape: tuple[PositiveInt, ...] = Field(description="Of one row, without the batch axis.")
@@ -52,6 +53,8 @@ class Picture(Record):
 
 
 class Schema(Record):
+    """The members' inputs, and what an input kind needs to know to read rows for them."""
+
     inputs: tuple[Input, ...] = Field(min_length=1)
     features: tuple[str, ...] | None = Field(default=None, description="One for each flat column.")
     whole_numbers: tuple[WholeNumbers, ...] = ()
@@ -59,6 +62,7 @@ class Schema(Record):
     imputation: dict[str, float] = Field(default_factory=dict, description="What fills a gap.")
     flags: tuple[str, ...] = Field(default=(), description="Of 0 and 1, or false and true.")
     image: Picture | None = None
+    kind: str | None = Field(default=None, description="Where the other fields don't tell it.")
 
     @model_validator(mode="after")
     def _columns_exist(self) -> Self:
@@ -68,8 +72,6 @@ class Schema(Record):
             raise ValueError("whole_numbers names columns that don't exist")
         if not {*self.categories, *self.imputation, *self.flags} <= set(self.features or ()):
             raise ValueError("categories, imputation and flags must name features")
-        if self.image and [it.shape[:-2] for it in self.inputs] != [(len(self.image.mean),)]:
-            raise ValueError("image belongs to one input of channels, height and width")
         return self
 
     @property
@@ -90,25 +92,27 @@ class Schema(Record):
 
     @cached_property
     def imputed_columns(self) -> list[int]:
-        return [at for at, name in enumerate(self.features or ()) if name in self.imputation]
+        return [
+            column for column, name in enumerate(self.features or ()) if name in self.imputation
+        ]
 
     def column_name(self, column: int) -> str:
-        """Also for a column of `filled`."""
+        """Names a column of a flat row, or of one that is `filled`."""
         if column >= self.width:
             column = self.imputed_columns[column - self.width]
         if self.features:
             return self.features[column]
-        if self.image:
-            return self.inputs[0].name
         item, span = self.input_at(column)
         position = np.unravel_index(column - span.start, item.shape)
         return item.name + "".join(f"[{index}]" for index in position)
 
     def input_at(self, column: int) -> tuple[Input, slice]:
-        return next(p for p in zip(self.inputs, self.spans, strict=True) if column < p[1].stop)
+        """Returns the input to which a column belongs, with all of that input's columns."""
+        pairs = zip(self.inputs, self.spans, strict=True)
+        return next((item, span) for item, span in pairs if column < span.stop)
 
     def filled(self, rows: Floats) -> Floats:
-        """The rows with their gaps filled, then a flag for each column that may have one."""
+        """Fills the gaps of flat rows, and adds a flag for each column that may have one."""
         if not self.imputation:
             return rows
         columns = self.imputed_columns

@@ -167,6 +167,14 @@ def export(
     grey: Annotated[
         bool, Option("--grey", help="Give the members one channel in place of red, green and blue.")
     ] = False,
+    input_kind: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="An input kind that was added to Demur, which decodes each row to --input-shape. "
+            "Tables, arrays and pictures need none.",
+        ),
+    ] = None,
     members_axis: Annotated[
         int | None,
         Option(

@@ -14,8 +14,8 @@ from demur.flags import with_flags
 
 if TYPE_CHECKING:
     from demur.bundle.manifest import Manifest
-    from demur.bundle.schema import Picture, Schema
     from demur.core.records import Repeats, Subgroup
+    from demur.inputs.kind import InputKind
     from demur.pipeline.ensemble import Ensemble
     from demur.rules.rule import Rule
 
@@ -96,7 +96,7 @@ def _lines(ensemble: "Ensemble") -> _Lines:
     provenance = manifest.provenance
     yield "model", f"{ensemble.name}, version {ensemble.version}, made {provenance.created}"
     yield "members", f"{len(manifest.members)} ({manifest.method}), head {head.name}"
-    yield from _input_lines(manifest.input_schema)
+    yield from _input_lines(ensemble.input)
     yield "target", _names(manifest.targets)
     for heading, names in head.name_lists().items():
         yield heading, _names(names)
@@ -118,27 +118,17 @@ def _lines(ensemble: "Ensemble") -> _Lines:
         yield "example", example
 
 
-def _input_lines(schema: "Schema") -> _Lines:
+def _input_lines(kind: "InputKind") -> _Lines:
+    schema = kind.schema
     for tensor in schema.inputs:
         yield "input", f"{tensor.name}: {tensor.dtype}, rows of shape {list(tensor.shape)}"
-    if schema.image:
-        yield "pictures", _picture_text(schema.image)
+    yield from kind.described()
     if schema.features:
         yield "features", _names(schema.features)
     for feature, values in schema.categories.items():
         yield "categories", f"{feature}: {_names(values, 12)}"
     if schema.imputation:
         yield "may be null", _names(list(schema.imputation))
-
-
-def _picture_text(picture: "Picture") -> str:
-    mean = ",".join(f"{value:g}" for value in picture.mean)
-    std = ",".join(f"{value:g}" for value in picture.std)
-    size = "x".join(map(str, picture.resize))
-    cut = f" to {size} and cropped" if size else ""
-    if picture.border:
-        cut = f" to fit within {size}, and cropped or bordered"
-    return f"PNG or JPEG, resized ({picture.interpolation}){cut}, less {mean}, over {std}"
 
 
 def _calibration_lines(ensemble: "Ensemble") -> _Lines:

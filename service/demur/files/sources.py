@@ -66,6 +66,17 @@ def open_rows(
     return open_source(data, [*(schema.features or ()), *targets], decimal)
 
 
+def thin_out(source: Source, kind: InputKind, most_values: int) -> None:
+    """Has only some of very many encoded rows read, so that decoded they fit in memory."""
+    if not isinstance(kind, EncodedInput):
+        return
+    column = encoded_column(source, kind)
+    count = sum(len(chunk.places) for chunk in source.chunks([], [column]))
+    source.stride = math.ceil(count * kind.width / most_values)
+    if source.stride > 1:
+        log.info("Of the %d %ss, one in %d is read.", count, kind.noun, source.stride)
+
+
 def other_columns(source: Source, taken: Sequence[str]) -> list[str]:
     """Lists the columns that none of the `taken` names means."""
     found = {source.find(name) for name in taken}

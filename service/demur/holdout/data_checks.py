@@ -57,8 +57,9 @@ def strange_rows(predictor: Predictor, found: Assessment, name: str) -> str | No
     values = found.signals["novelty"][novel, 0]
     blamed = Counter(predictor.signals["novelty"].blame(found.batch, np.flatnonzero(novel), values))
     commonest = listed([it for it, _ in blamed.most_common(3)])
-    if predictor.input.schema.image:
-        return f"{novel.mean():.0%} of {name} is unlike the training pictures: {commonest}."
+    kind = predictor.input
+    if not kind.values_are_sent:
+        return f"{novel.mean():.0%} of {name} is unlike the training {kind.noun}s: {commonest}."
     advice = "Check the columns' units and scaling."
     if np.isinf(values).mean() > 0.5:
         advice = "They have categories that training never held. An id should not be a feature."

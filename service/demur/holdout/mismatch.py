@@ -114,7 +114,10 @@ class _Fit:
 
     def better_reading(self, estimate: Estimate, suspected: Sequence[Reading]) -> str | None:
         schema = self.predictor.manifest.input_schema
-        if schema.image or self.losses(estimate.mean).mean() < _FLAWLESS:
+        if (
+            not self.predictor.input.values_are_sent
+            or self.losses(estimate.mean).mean() < _FLAWLESS
+        ):
             return None
         most = min(_MOST_READINGS, _MOST_VALUES // (_SCREENING_ROWS * schema.width))
         readings = [*suspected, *islice(_readings(schema, self.data.rows), max(most, 1))]

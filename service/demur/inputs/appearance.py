@@ -4,11 +4,13 @@ Each finding scores 0 for the median training picture, and 1 where one in a hund
 Distances between pixels would not do: an empty picture lies nearer to their mean than a real one.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
 import numpy as np
 
-from demur.arrays import Array, Floats
+from demur.arrays import Array, Bools, Floats
+from demur.core.maths.folds import held_out, usual_and_unit
 
 _FINDINGS = (
     "blank",
@@ -27,6 +29,14 @@ _LEVEL = 1 / 255
 # Brightness, red against blue, and green against both.
 _OPPONENTS = np.array([[4, 4, 4], [6, 0, -6], [-3, 6, -3]], np.float32) / 12
 _FINE, _COARSE = 3, 8  # pixels. Any nearer, the blocks of a JPEG would pass for detail.
+
+# The palette is a mixture of Gaussians, which are its parts.
+_MOST_PARTS = 5
+_ROWS_PER_PART = 150
+_ROUNDS = 30
+_LEAST_UNIT = 0.02  # so that rounding can't stand out, where all pictures are alike in one way
+_LEAST_SPREAD = 2e-3
+_RIDGE = 1e-3
 
 
 def statistics(pictures: Array) -> tuple[Floats, Floats]:
@@ -119,3 +129,48 @@ class Appearance(Palette):
     def scores(self, pictures: Array) -> Floats:
         """Returns (rows, findings), on which 0 is usual and 1 is rare."""
         return (departures(*statistics(pictures), self) - self.usual) / self.units
+
+
+# Fitting
+
+
+def fit_appearance(batches: Iterable[Array]) -> tuple[Appearance, Floats]:
+    """Returns the usual look, and each picture's highest score from a fit that left it out."""
+    plain, colours = map(np.concatenate, zip(*map(statistics, batches), strict=True))
+
+    def score(kept: Bools, left_out: Bools) -> Floats:
+        return departures(plain[left_out], colours[left_out], _fit_palette(colours[kept]))
+
+    scores = held_out(len(plain), score)
+    usual, units = usual_and_unit(scores, _LEAST_UNIT)
+    appearance = Appearance(**vars(_fit_palette(colours)), usual=usual, units=units)
+
+    def highest(kept: Bools, left_out: Bools) -> Floats:
+        fold_usual, fold_units = usual_and_unit(scores[kept], _LEAST_UNIT)
+        return np.asarray(((scores[left_out] - fold_usual) / fold_units).max(axis=1))
+
+    return appearance, held_out(len(scores), highest)
+
+
+def _fit_palette(colours: Floats) -> Palette:
+    """Fits the mixture by expectation-maximisation, from even slices along the main axis."""
+    count, width = colours.shape
+    parts = int(np.clip(count // _ROWS_PER_PART, 1, _MOST_PARTS))
+    scale = np.maximum(colours.std(axis=0), _LEAST_SPREAD)
+    standard = (colours - colours.mean(axis=0)) / scale
+    main_axis = np.linalg.eigh(standard.T @ standard)[1][:, -1]
+    ranks = (standard @ main_axis).argsort().argsort()
+    shares = np.eye(parts)[ranks * parts // count].T
+    for _ in range(_ROUNDS):
+        # One row's worth of the overall spread keeps a part from closing in on a few pictures.
+        sizes = shares.sum(axis=1) + 1
+        centres = (shares @ colours + colours.mean(axis=0)) / sizes[:, None]
+        offsets = (colours - centres[:, None]) / scale
+        scatter = (offsets * shares[..., None]).swapaxes(1, 2) @ offsets + np.eye(width)
+        variances, axes = np.linalg.eigh(scatter / sizes[:, None, None] + _RIDGE * np.eye(width))
+        whiteners = axes / scale[:, None] / np.sqrt(variances[:, None])
+        palette = Palette(centres, whiteners, np.log(variances).sum(axis=1) - 2 * np.log(sizes))
+        surprises = palette.surprises(colours)
+        shares = np.exp((surprises.min(axis=0) - surprises) / 2)
+        shares /= shares.sum(axis=0)
+    return palette

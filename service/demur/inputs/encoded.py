@@ -10,7 +10,7 @@ import numpy as np
 from demur.arrays import Array
 from demur.bundle.schema import Schema
 from demur.core.batch import Batch, Faults
-from demur.errors import RequestError
+from demur.errors import BundleError, RequestError
 from demur.inputs.kind import Cells, InputKind, TensorSpec
 
 
@@ -21,13 +21,14 @@ class DecodingError(Exception):
 class EncodedInput(InputKind):
     """Decodes each row into the members' one input.
 
-    A subclass needs only `decode` and `encode`. A row is then a text, alone or under the input's
-    name, in JSON, in a BYTES tensor or in a table's column. The journal keeps that text.
+    A subclass needs only a `name`, `decode` and `encode`. A row is then a text, alone or under
+    the input's name, in JSON, in a BYTES tensor or in a table's column. The journal keeps it.
     """
 
+    values_are_sent = False
     keeps_sent_rows = True
     reads_slowly = True
-    noun: ClassVar[str] = "text"  # what a row is, for messages
+    noun = "text"
     # Where a row may be a file: the formats' names, their suffixes, and the suffixes of like files
     # that this kind can't read, which a user is told about.
     file_formats: ClassVar[tuple[str, ...]] = ()
@@ -36,7 +37,9 @@ class EncodedInput(InputKind):
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
-        (self.input,) = schema.inputs
+        self.input, *others = schema.inputs
+        if others:
+            raise BundleError(f"The input kind {self.name} gives the members one input, not more.")
         self.cell_types = {self.input.name: str}
 
     @abstractmethod

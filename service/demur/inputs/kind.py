@@ -3,9 +3,9 @@
 import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -50,6 +50,15 @@ class InputNovelty(ABC):
         """Says what is strange about each row, or None if its values don't explain its novelty."""
 
 
+class FittedInputNovelty(NamedTuple):
+    """An input kind's own measure of novelty, as export fits it."""
+
+    arrays: dict[str, Array]  # for the novelty file
+    # Of each training row, from a fit that left it out. 0 is usual, and 1 is one in a hundred.
+    novelties: Floats
+    blind_spot: str  # a warning, for when the members' features can't be checked too
+
+
 class InputKind(ABC):
     """Reads a model's rows into a Batch, checks them, and gives them to the members.
 
@@ -57,6 +66,11 @@ class InputKind(ABC):
     `forgiving` notes it among its `faults` instead.
     """
 
+    name: ClassVar[str]  # as `input_kind=` and a schema's `kind` give it
+    noun: ClassVar[str] = "row"  # what messages call a row
+    # Whether callers send the values themselves. Only then can a value be missing, be in another
+    # unit, or stand in the wrong place.
+    values_are_sent = True
     takes_flat_numbers = False  # whether a flat list of numbers is a row as it stands
     keeps_sent_rows = False  # whether a batch needs more than its values, for `cells` or context
     reads_slowly = False  # whether even a small request must be read off the event loop
@@ -76,9 +90,9 @@ class InputKind(ABC):
         self._flat_input = first.name if len(first.shape) == 1 and not others else None
 
     @classmethod
-    @abstractmethod
     def takes(cls, schema: Schema) -> bool:
-        """Says whether a bundle's input is of this kind."""
+        """Recognises a schema of this kind that doesn't name its `kind`."""
+        return False
 
     # Reading
 
@@ -282,9 +296,23 @@ class InputKind(ABC):
         """Names the features of one row whose gaps are filled."""
         return []
 
-    def own_novelty(self, arrays: Mapping[str, Array]) -> InputNovelty | None:
-        """Makes a measure from the novelty file, where a distance between flat rows won't do."""
+    # For export and for novelty. A kind that overrides nothing here gets a distance between rows.
+
+    def fit_own_novelty(self, batches: Iterable[Batch]) -> FittedInputNovelty | None:
+        """Fits a measure to the training rows, where a distance between flat rows won't do."""
         return None
+
+    def own_novelty(self, arrays: Mapping[str, Array]) -> InputNovelty | None:
+        """Makes that measure from the arrays of the novelty file."""
+        return None
+
+    def made_up_rows(self, random: np.random.Generator) -> Floats | None:
+        """Makes flat rows for a bundle to store, where a blend of real ones could show a person."""
+        return None
+
+    def described(self) -> Iterator[tuple[str, str]]:
+        """Gives the headed lines in which `demur inspect` tells how rows are read."""
+        yield from ()
 
     # For a shadow
 

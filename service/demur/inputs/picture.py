@@ -5,7 +5,7 @@ column holds the scaled values that members take. The journal keeps each file, a
 """
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,11 @@ from demur.bundle.schema import Schema
 from demur.core.batch import Batch
 from demur.core.instances import as_instances
 from demur.core.pieces import pieces
-from demur.errors import LimitError, cause
+from demur.errors import BundleError, LimitError, cause
 from demur.inputs import pixels
-from demur.inputs.appearance import Appearance, finding
+from demur.inputs.appearance import Appearance, finding, fit_appearance
 from demur.inputs.encoded import DecodingError, EncodedInput
-from demur.inputs.kind import Cells, InputNovelty
+from demur.inputs.kind import Cells, FittedInputNovelty, InputNovelty
 from demur.inputs.picture_file import MAX_PIXELS, PictureError, count_packed_notes
 
 _BASE64_STARTS = ("iVBORw0KGgo", "/9j/")  # of PNG and JPEG files, as the journal exports them
@@ -39,14 +39,15 @@ _TO_PLAIN_BASE64 = str.maketrans("-_", "+/", " \r\n")
 class PictureInput(EncodedInput):
     """A row is {"b64": FILE}, alone or under the input's name, or the file's own bytes."""
 
-    noun = "picture"
+    name = noun = "picture"
     file_formats = ("PNG", "JPEG")
     file_suffixes = (".png", ".jpg", ".jpeg")
     unread_suffixes = (".avif", ".bmp", ".dcm", ".gif", ".heic", ".tif", ".tiff", ".webp")
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
-        assert schema.image
+        if not schema.image or self.input.shape[:-2] != (len(schema.image.mean),):
+            raise BundleError("Pictures need `image=`, and channels, a height and a width.")
         self._settings = schema.image
         self.picture_cell = self.input.name
 
@@ -161,6 +162,31 @@ class PictureInput(EncodedInput):
             return super().flat(batch)
         (values,) = self.tensors(batch)
         return values.reshape(batch.row_count, -1).astype(np.float64)
+
+    def fit_own_novelty(self, batches: Iterable[Batch]) -> FittedInputNovelty:
+        appearance, novelties = fit_appearance(map(self.brightnesses, batches))
+        return FittedInputNovelty(
+            arrays=appearance.arrays(),
+            novelties=novelties,
+            blind_spot="Novelty will check only the pictures' statistics.",
+        )
+
+    def made_up_rows(self, random: np.random.Generator) -> Floats:
+        """Makes noise, since a face or a name might show even in an average."""
+        levels = random.integers(256, size=(2, *self.input.shape)).astype(np.uint8)
+        return self.flat(Batch({self.input.name: levels}, row_count=2))
+
+    def described(self) -> Iterator[tuple[str, str]]:
+        picture = self._settings
+        size = "x".join(map(str, picture.resize))
+        resized = f"resized ({picture.interpolation})"
+        if picture.border:
+            resized += f" to fit within {size}, and cropped or bordered"
+        elif size:
+            resized += f" to {size} and cropped"
+        mean = ",".join(f"{value:g}" for value in picture.mean)
+        std = ",".join(f"{value:g}" for value in picture.std)
+        yield "pictures", f"PNG or JPEG, {resized}, less {mean}, over {std}"
 
     def own_novelty(self, arrays: Mapping[str, Array]) -> InputNovelty:
         return _PictureNovelty(self, Appearance(**arrays))

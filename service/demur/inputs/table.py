@@ -28,6 +28,8 @@ _OBJECT = (dict, Mapping)  # a dict is recognised several times faster
 class TableInput(TensorInput):
     """A row is an object of features by name, or a list of them in the model's order."""
 
+    name = "table"
+
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
         self._names = schema.features or ()

@@ -18,6 +18,8 @@ _LISTS = (list, tuple)
 class TensorInput(InputKind):
     """A row is an object with an array for each input, or the array alone if there is one."""
 
+    name = "tensor"
+
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
         self._input_names = frozenset(schema.names)
