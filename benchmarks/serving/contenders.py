@@ -45,12 +45,16 @@ def environment(root: Path, name: str) -> Path:
     return root.absolute() / name / "bin"
 
 
-def contenders(models: Path, graph: Path, environments: Path) -> Iterator[Contender]:
+def demur_server(models: Path) -> Contender:
     port = free_port()
     url = f"http://127.0.0.1:{port}/v1/models/bench/predict"
     binary = f"http://127.0.0.1:{port}/v2/models/bench/infer"
     command = [*DEMUR, "serve", models, "--port", port]
-    yield Contender(OURS, "defaults", url, command, binary_url=binary)
+    return Contender(OURS, "defaults", url, command, binary_url=binary)
+
+
+def contenders(models: Path, graph: Path, environments: Path) -> Iterator[Contender]:
+    yield demur_server(models)
     shared: dict[str, object] = {"GRAPH": graph, "PYTHONPATH": _PEERS}
     for workers in sorted({1, available_cores()}):
         yield from _fastapi(environment(environments, "fastapi"), workers, shared)

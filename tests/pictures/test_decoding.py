@@ -111,7 +111,7 @@ def see_through():
         ({"b64": 7}, "must be"),
         (LEVELS.tolist(), "must be"),
     ],
-    ids=lambda it: it if isinstance(it, str) else "",
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_cannot_be_read_rightly_is_refused_by_row(model, picture, why):
     with pytest.raises(demur.DemurError, match=f"Row 1: 'image' .*{why}") as caught:

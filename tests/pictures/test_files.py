@@ -24,7 +24,8 @@ def lines(text):
 
 def listing(held):
     return [
-        (it.relative_to(held).as_posix(), it.parent.name) for it in sorted(held.glob("*/*.png"))
+        (path.relative_to(held).as_posix(), path.parent.name)
+        for path in sorted(held.glob("*/*.png"))
     ]
 
 
@@ -44,7 +45,7 @@ def test_a_frame_of_paths_carries_its_subgroups(cells, held, tmp_path):
     by_site = demur.load(demur.calibrate(model, frame.assign(site="a"), target="kind", by="site"))
     for site, trades in (("a", True), ("b", False)):
         predictions = by_site.predict(frame.assign(site=site)).predictions
-        assert any(it.decision == "trade" for it in predictions) == trades
+        assert any(row.decision == "trade" for row in predictions) == trades
 
 
 def test_a_folder_calibrates_and_its_training_pictures_are_recognised(cells, held, tmp_path):
@@ -65,8 +66,8 @@ def test_a_few_odd_calibration_pictures_do_not_let_spoilt_ones_trade(cells, tmp_
     for path in sorted(pictures.folder(held, 400, 4).glob("*/*"))[::33]:
         Image.open(path).point(lambda level: level // 2).save(path)
     promised = demur.load(demur.calibrate(model, held, max_error=0.1))
-    dim = [it.point(lambda level: level * 3 // 4) for _, it in pictures.cells(20, 5)]
-    assert {it.decision for it in promised.predict(dim).predictions} == {"human-review"}
+    dim = [image.point(lambda level: level * 3 // 4) for _, image in pictures.cells(20, 5)]
+    assert {row.decision for row in promised.predict(dim).predictions} == {"human-review"}
 
 
 def test_predict_names_each_file_and_a_broken_one_stops_it_or_abstains(cells, tmp_path, caplog):
@@ -74,14 +75,14 @@ def test_predict_names_each_file_and_a_broken_one_stops_it_or_abstains(cells, tm
     (tmp_path / "red/._001.png").write_bytes(b"left by a Mac")
     (tmp_path / "red/scan.tiff").touch()
     answers = lines(run("predict", cells, tmp_path))
-    assert [(it["file"], it["label"]) for it in answers] == listing(tmp_path)[::2]
+    assert [(line["file"], line["label"]) for line in answers] == listing(tmp_path)[::2]
     assert "'red/scan.tiff'" in caplog.text
     assert lines(run("predict", cells, tmp_path / "red/001.png"))[0]["label"] == "red"
     (tmp_path / "blue/cut.png").write_bytes((tmp_path / "blue/000.png").read_bytes()[:200])
     with pytest.raises(demur.DemurError, match=r"'blue/cut\.png' is damaged"):
         run("predict", cells, tmp_path)
     answers = lines(run("predict", cells, tmp_path, "--on-bad-row", "abstain"))
-    assert [it["reasons"] == "invalid-row (image)" for it in answers] == [False, True, False]
+    assert [line["reasons"] == "invalid-row (image)" for line in answers] == [False, True, False]
 
 
 @pytest.mark.parametrize(

@@ -12,27 +12,27 @@ CLEAN = [image for _, image in pictures.cells(400, 5)]
 def novel(model, images):
     predictions = model.predict(images).predictions
     return [
-        reason.feature for it in predictions for reason in it.reasons if reason.code == "novelty"
+        reason.feature for row in predictions for reason in row.reasons if reason.code == "novelty"
     ]
 
 
 def test_few_clean_pictures_are_novel_and_their_labels_are_right(cells):
     model = demur.load(cells)
     assert len(novel(model, CLEAN)) <= 0.05 * len(CLEAN)
-    assert [it.label for it in model.predict(CLEAN[:20]).predictions] == ["blue", "red"] * 10
+    assert [row.label for row in model.predict(CLEAN[:20]).predictions] == ["blue", "red"] * 10
 
 
 @pytest.mark.parametrize(
     ("spoil", "why"),
     [
         # The very colour of the mean picture, from which it lies at no distance.
-        (lambda it: it.resize((1, 1), Image.BOX).resize((40, 40)), "blank"),
-        (lambda it: ImageEnhance.Brightness(it).enhance(0.5), "too dark"),
-        (lambda it: ImageEnhance.Brightness(it).enhance(1.3), "too bright"),
+        (lambda image: image.resize((1, 1), Image.BOX).resize((40, 40)), "blank"),
+        (lambda image: ImageEnhance.Brightness(image).enhance(0.5), "too dark"),
+        (lambda image: ImageEnhance.Brightness(image).enhance(1.3), "too bright"),
         (ImageOps.invert, "too dark"),
         (ImageOps.grayscale, "lacks colour"),
-        (lambda it: it.filter(ImageFilter.GaussianBlur(it.width / 16)), "blurred"),
-        (lambda it: Image.merge("RGB", it.split()[::-1]), "unusual colours"),
+        (lambda image: image.filter(ImageFilter.GaussianBlur(image.width / 16)), "blurred"),
+        (lambda image: Image.merge("RGB", image.split()[::-1]), "unusual colours"),
     ],
 )
 def test_a_spoilt_picture_is_held_and_the_reason_says_how(cells, spoil, why):
@@ -43,7 +43,9 @@ def test_a_spoilt_picture_is_held_and_the_reason_says_how(cells, spoil, why):
 
 def test_the_members_features_catch_what_no_statistic_does(cells):
     """The same pixels, in another place."""
-    moved = [Image.fromarray(np.roll(it, (it.height // 2, 0), (0, 1))) for it in CLEAN[:40]]
+    moved = [
+        Image.fromarray(np.roll(image, (image.height // 2, 0), (0, 1))) for image in CLEAN[:40]
+    ]
     reasons = novel(demur.load(cells), moved)
     assert len(reasons) == 40
     assert reasons.count("unfamiliar content") >= 20
@@ -52,14 +54,14 @@ def test_the_members_features_catch_what_no_statistic_does(cells):
 def test_a_lone_picture_has_the_novelty_that_it_has_in_a_batch(cells):
     model = demur.load(cells)
     together = model.predict(CLEAN[:5], detail=True).predictions
-    for image, it in zip(CLEAN, together, strict=False):
+    for image, among_others in zip(CLEAN, together, strict=False):
         (alone,) = model.predict([image], detail=True).predictions
-        assert alone.signals["novelty"] == pytest.approx(it.signals["novelty"], abs=1e-3)
+        assert alone.signals["novelty"] == pytest.approx(among_others.signals["novelty"], abs=1e-3)
 
 
 def test_a_bundle_keeps_nothing_that_looks_like_a_training_picture(cells):
     bundle = store.read(cells)
-    assert sum(it.size for it in bundle.arrays("novelty.npz").values()) < 32 * 32
+    assert sum(array.size for array in bundle.arrays("novelty.npz").values()) < 32 * 32
     stored = bundle.arrays("replay.npz")["rows"]
     neighbours = np.corrcoef(stored[:, 1:].ravel(), stored[:, :-1].ravel())[0, 1]
     assert abs(neighbours) < 0.05

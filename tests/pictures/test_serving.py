@@ -41,19 +41,20 @@ def infer(server, tensor, binary=b""):
 
 def test_every_edge_takes_files(server, tmp_path):
     assert [
-        it["label"] for it in server.predict("cells", list(map(row, FILES))).json()["predictions"]
+        answer["label"]
+        for answer in server.predict("cells", list(map(row, FILES))).json()["predictions"]
     ] == ["blue", "red"]
     (tmp_path / "a.jpg").write_bytes(FILES[1])
     with demur.Client(server.url) as client:
         reply = client.predict("cells", [IMAGES[0], tmp_path / "a.jpg", FILES[0]])
-    assert [it.label for it in reply.predictions] == ["blue", "red", "blue"]
+    assert [answer.label for answer in reply.predictions] == ["blue", "red", "blue"]
 
     (described,) = server.http.get("/v2/models/cells").json()["inputs"]
     assert described == {"name": "image", "datatype": "BYTES", "shape": [-1]}
     tensor = described | {"shape": [2]}
-    raw = b"".join(struct.pack("<I", len(it)) + it for it in FILES)
+    raw = b"".join(struct.pack("<I", len(file)) + file for file in FILES)
     for reply in (
-        infer(server, tensor | {"data": [row(it)["b64"] for it in FILES]}),
+        infer(server, tensor | {"data": [row(file)["b64"] for file in FILES]}),
         infer(server, tensor | {"parameters": {"binary_data_size": len(raw)}}, raw),
     ):
         assert reply.json()["outputs"][0]["data"] == ["blue", "red"]
@@ -105,7 +106,7 @@ def test_the_journal_keeps_each_file_replays_it_and_erases_it(server, tmp_path):
     server.http.post("/v1/models/cells/outcomes", json={"outcomes": outcomes}).raise_for_status()
     table = tmp_path / "labelled.csv"
     run("journal", "export", "cells", "--labelled", "--out", table, *server.journal)
-    assert all(it["b64"] in table.read_text() for it in sent[:2])
+    assert all(picture["b64"] in table.read_text() for picture in sent[:2])
     assert demur.evaluate(server.model, table, target="label")["ensemble"]["accuracy"] == 1
     table.unlink()
     run("journal", "erase", "--where", "patient=p1", "--why", "asked", *server.journal)

@@ -17,8 +17,8 @@ os.wait() if child else os._exit(0)
 def test_threads_get_ids_that_differ_in_more_than_their_time():
     with ThreadPoolExecutor(4) as pool:
         ids = list(pool.map(lambda _: new_id(), range(2000)))
-    assert {len(it) for it in ids} == {32}
-    assert len({it[12:] for it in ids}) == 2000
+    assert {len(id) for id in ids} == {32}
+    assert len({id[12:] for id in ids}) == 2000
 
 
 def test_a_forked_process_does_not_repeat_its_parents_ids():

@@ -31,61 +31,69 @@ def answer(tmp_path):
     ],
 )
 def test_mean_variance_decision_and_size(answer, means, mean, variance, decision, size):
-    it = answer(means, "mean", noise_variance=0, gate=REDUCE_ABOVE)
-    assert (it.mean, it.epistemic_variance) == pytest.approx((mean, variance), rel=1e-5)
-    assert (it.decision, it.size) == (decision, pytest.approx(size, rel=1e-3))
+    row = answer(means, "mean", noise_variance=0, gate=REDUCE_ABOVE)
+    assert (row.mean, row.epistemic_variance) == pytest.approx((mean, variance), rel=1e-5)
+    assert (row.decision, row.size) == (decision, pytest.approx(size, rel=1e-3))
     radius = 1.645 * math.sqrt(variance)
-    assert it.interval == pytest.approx([mean - radius, mean + radius], rel=1e-4)
-    assert [(r.code, r.threshold) for r in it.reasons] == [("disagreement", 0.1)] * (size < 1)
+    assert row.interval == pytest.approx([mean - radius, mean + radius], rel=1e-4)
+    expected = [("disagreement", 0.1)] if size < 1 else []
+    assert [(reason.code, reason.threshold) for reason in row.reasons] == expected
 
 
 def test_a_small_spread_survives_beside_a_large_mean(answer):
-    it = answer([4500.1, 4500.2, 4500.3], "mean", noise_variance=0)
-    assert it.epistemic_variance == pytest.approx(0.0067, abs=1e-4)
+    row = answer([4500.1, 4500.2, 4500.3], "mean", noise_variance=0)
+    assert row.epistemic_variance == pytest.approx(0.0067, abs=1e-4)
 
 
 @pytest.mark.parametrize(("head", "spread"), [("std", 2), ("variance", 4), ("logvar", math.log(4))])
 def test_every_head_gives_a_variance(answer, head, spread):
-    it = answer([[0, spread], [1, spread]], f"mean,{head}")
-    assert (it.aleatoric_variance, it.total_variance) == pytest.approx((4, 4.25))
+    row = answer([[0, spread], [1, spread]], f"mean,{head}")
+    assert (row.aleatoric_variance, row.total_variance) == pytest.approx((4, 4.25))
 
 
 def test_probabilities_get_no_second_softmax(answer):
-    it = answer([[0.05, 0.9, 0.05], [0.15, 0.7, 0.15]], "probabilities", classes="a,b,c")
-    assert it.mean == pytest.approx({"a": 0.1, "b": 0.8, "c": 0.1})
-    assert (it.label, it.label_set, it.variation_ratio) == ("b", None, 0)
+    row = answer([[0.05, 0.9, 0.05], [0.15, 0.7, 0.15]], "probabilities", classes="a,b,c")
+    assert row.mean == pytest.approx({"a": 0.1, "b": 0.8, "c": 0.1})
+    assert (row.label, row.label_set, row.variation_ratio) == ("b", None, 0)
 
 
 def test_two_certain_and_opposed_members(answer):
-    it = answer([[1, 0], [0, 1]], "probabilities")
-    assert it.mutual_information == it.entropy == pytest.approx(math.log(2))
-    assert (it.aleatoric_variance, it.epistemic_variance, it.variation_ratio) == (0, 0.5, 0.5)
-    assert it.kl_disagreement == pytest.approx(2 * math.log(2))
+    row = answer([[1, 0], [0, 1]], "probabilities")
+    assert row.mutual_information == row.entropy == pytest.approx(math.log(2))
+    assert (row.aleatoric_variance, row.epistemic_variance, row.variation_ratio) == (0, 0.5, 0.5)
+    assert row.kl_disagreement == pytest.approx(2 * math.log(2))
 
 
 def test_one_logit_is_that_of_the_second_class(answer):
-    it = answer([[2.0], [0.0]], "logits", classes="no,yes")
-    assert it.mean["yes"] == pytest.approx((1 / (1 + math.exp(-2)) + 0.5) / 2)
+    row = answer([[2.0], [0.0]], "logits", classes="no,yes")
+    assert row.mean["yes"] == pytest.approx((1 / (1 + math.exp(-2)) + 0.5) / 2)
 
 
 def test_a_bundle_with_no_gate_asks_for_review(answer):
-    it = answer([1, 2], "mean", noise_variance=1)
-    assert (it.decision, it.size, [r.code for r in it.reasons]) == ("human-review", 0, ["no-gate"])
+    row = answer([1, 2], "mean", noise_variance=1)
+    assert (row.decision, row.size, [reason.code for reason in row.reasons]) == (
+        "human-review",
+        0,
+        ["no-gate"],
+    )
 
 
 def test_the_worst_target_decides(answer):
     gate = {"disagreement": {"reduce": 0.1, "abstain": {"a": 5, "b": 1.5}}}
-    it = answer([[0, 0], [6, -4]], "mean", noise_variance=[1, 2], target="a,b", gate=gate)
-    assert (it.mean, it.total_variance) == ([3, -2], [10, 6])
-    assert it.covariance == [[10, -6], [-6, 6]]
-    assert it.interval[1] == pytest.approx([-2 - 1.645 * 6**0.5, -2 + 1.645 * 6**0.5])
-    assert (it.decision, [(r.target, r.value) for r in it.reasons]) == ("abstain", [("b", 2)])
+    row = answer([[0, 0], [6, -4]], "mean", noise_variance=[1, 2], target="a,b", gate=gate)
+    assert (row.mean, row.total_variance) == ([3, -2], [10, 6])
+    assert row.covariance == [[10, -6], [-6, 6]]
+    assert row.interval[1] == pytest.approx([-2 - 1.645 * 6**0.5, -2 + 1.645 * 6**0.5])
+    assert (row.decision, [(reason.target, reason.value) for reason in row.reasons]) == (
+        "abstain",
+        [("b", 2)],
+    )
 
 
 def test_members_that_agree_far_from_their_data_still_abstain(tmp_path):
     graphs = [members.linear([[slope, 0]], [0, 0]) for slope in (1, 2)]
     data = {"position": np.linspace(-1, 1, 200)}
     model = demur.load(members.bundle(graphs, tmp_path / "m", "logits", data=data))
-    (it,) = model.predict([[100]]).predictions
-    assert it.mutual_information < 1e-12
-    assert (it.decision, len(it.reasons), it.reasons[0].code) == ("abstain", 1, "novelty")
+    (row,) = model.predict([[100]]).predictions
+    assert row.mutual_information < 1e-12
+    assert (row.decision, len(row.reasons), row.reasons[0].code) == ("abstain", 1, "novelty")

@@ -23,7 +23,7 @@ _TAIL = 0.001
 _AT_AN_END = 0.9  # the share of the padded rows whose padding must lie at one end
 _MOST_CHANNELS = 256
 _FEWEST_STEPS = 4
-_UNSCALED = np.zeros(()), np.ones(())  # a look's offset and gain, until they are fitted
+_UNSCALED = {"offset": np.zeros(()), "gain": np.ones(())}  # of a look, until they are fitted
 
 
 class _StepRange(NamedTuple):
@@ -55,7 +55,7 @@ def fit(
         looks.append(look)
         highest = np.maximum(highest, look.offset + look.gain * scores)
     for column, known in learnt.items():
-        looks.append(LearntValues(np.array([column]), *_UNSCALED, known.astype(np.float32)))
+        looks.append(LearntValues(np.array([column]), known=known.astype(np.float32), **_UNSCALED))
     return looks, highest
 
 
@@ -76,7 +76,12 @@ def _of_inputs(schema: Schema, rows: Floats, whole: Reference) -> Iterator[tuple
         if np.ptp(values[:, columns], axis=0).any():
             alone, distances = fit_reference(values[:, columns], channels=channels(schema)[columns])
             look = OneInput(
-                columns, *_UNSCALED, alone.centre, alone.scale, alone.axes, alone.variances
+                columns,
+                centre=alone.centre,
+                scale=alone.scale,
+                axes=alone.axes,
+                variances=alone.variances,
+                **_UNSCALED,
             )
             yield look, distances
 
@@ -93,7 +98,10 @@ def _of_sequences(schema: Schema, rows: Floats, sample: Ints) -> Iterator[tuple[
         if layouts:
             # Values of one channel are alike, so the right layout has the narrowest ranges.
             ranges = min(layouts, key=_log_width)
-            look = WorstStep(columns, *_UNSCALED, *ranges)
+            padding, middle, below, above = ranges
+            look = WorstStep(
+                columns, padding=padding, middle=middle, below=below, above=above, **_UNSCALED
+            )
             yield look, look.score(values)
 
 

@@ -42,13 +42,24 @@ def fit_reference(
     scale = _scale(values, usual, channels, _shrinkage(len(sample), len(centre)))
     standard = (usual[sample] - centre) / scale
 
-    def distance(kept: Bools, left_out: Bools) -> Floats:
-        axes = _principal_axes(standard[kept])
-        return Reference(*_id_tables(rows, ()), centre, scale, *axes).distance(
-            values[sample[left_out]]
+    def fitted_to(sampled: Floats, id_tables: tuple[Ints, Ints, Floats]) -> Reference:
+        id_columns, id_offsets, id_table = id_tables
+        axes, variances = _principal_axes(sampled)
+        return Reference(
+            id_columns=id_columns,
+            id_offsets=id_offsets,
+            id_table=id_table,
+            centre=centre,
+            scale=scale,
+            axes=axes,
+            variances=variances,
         )
 
-    reference = Reference(columns, offsets, table, centre, scale, *_principal_axes(standard))
+    def distance(kept: Bools, left_out: Bools) -> Floats:
+        no_ids = _id_tables(rows, ())  # since `values` has them replaced already
+        return fitted_to(standard[kept], no_ids).distance(values[sample[left_out]])
+
+    reference = fitted_to(standard, (columns, offsets, table))
     return reference, held_out(len(sample), distance)
 
 

@@ -131,7 +131,10 @@ class CpuEngine(Engine):
                 threads = self._divide_threads(sessions=1) if large else 1
                 return Fanout.FUSED, [Session(fused, len(graphs), options, threads)]
         threads = self._divide_threads(sessions=len(graphs))
-        sessions = [Session(simplified(graph, sample), 1, options, threads) for graph in graphs]
+        sessions = [
+            Session(simplified(graph, sample), members=1, options=options, threads=threads)
+            for graph in graphs
+        ]
         return Fanout.THREADS, sessions
 
     def _divide_threads(self, sessions: int) -> int:

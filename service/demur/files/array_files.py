@@ -21,10 +21,12 @@ from demur.spellings import read_number
 
 
 class Tensors:
-    """Arrays in memory."""
+    """Arrays in memory, with the methods and the switches of a Table."""
 
     folder = Path()  # from which any paths among them start
-    forgiving, takes_all_gaps, stride = False, False, 1  # as in a table
+    forgiving = False
+    takes_all_gaps = False
+    stride = 1
 
     def __init__(self, name: str, arrays: Mapping[str, Array]) -> None:
         self.name = name
@@ -48,26 +50,29 @@ class Tensors:
         *,
         rows: int = 4096,
     ) -> Iterator[Chunk]:
-        """An array among `numbers` gives one column for each value in a row."""
+        """Reads the named arrays. One among `numbers` gives a column for each value in a row."""
         names = list(dict.fromkeys([*numbers, *texts, *times]))
         self._check(names, [*texts, *times])
-        start, dates = 0, {name: self._notation(name) for name in times}
+        notations = {name: self._notation(name) for name in times}
+        start = 0
         for parts in zip(*(self._parts(name, rows) for name in names), strict=True):
             part = dict(zip(names, parts, strict=True))
             stop = start + len(parts[0])
             floats = [self._floats(name, part[name]) for name in numbers]
             yield Chunk(
-                np.hstack([np.empty((stop - start, 0)), *floats]),
-                {name: _texts(part[name].ravel()) for name in texts},
-                {name: self._seconds(name, part[name].ravel(), dates[name]) for name in times},
-                f"{self.name} row",
-                range(start, stop),
+                numbers=np.hstack([np.empty((stop - start, 0)), *floats]),
+                texts={name: _texts(part[name].ravel()) for name in texts},
+                times={
+                    name: self._seconds(name, part[name].ravel(), notations[name]) for name in times
+                },
+                prefix=f"{self.name} row",
+                places=range(start, stop),
             )
             start = stop
 
     def _parts(self, name: str, rows: int) -> Iterator[Array]:
         array = self._arrays[name]
-        return (array[at : at + rows] for at in range(0, len(array), rows))
+        return (array[start : start + rows] for start in range(0, len(array), rows))
 
     def _check(self, names: Sequence[str], single: Sequence[str]) -> None:
         if missing := [name for name in names if name not in self._arrays]:
@@ -84,8 +89,8 @@ class Tensors:
                 raise DataError(f"{quoted(name)} in {self.name} must hold one value for each row.")
 
     def _notation(self, name: str) -> Notation:
-        evidence = (it for part in self._parts(name, 4096) for it in _texts(part.ravel()) if it)
-        return TimeNotation(evidence)
+        cells = (cell for part in self._parts(name, 4096) for cell in _texts(part.ravel()))
+        return TimeNotation(evidence=filter(None, cells))
 
     def _seconds(self, name: str, part: Array, notation: Notation) -> Floats:
         if part.dtype.kind == "M":
@@ -100,13 +105,13 @@ class Tensors:
     def _floats(self, name: str, part: Array) -> Floats:
         if part.dtype.kind == "O" and self.forgiving:
             # Infinity fails its row's check, where NaN might be imputed.
-            cells = (None if is_gap(it) else it for it in part.ravel().tolist())
-            numbers = [it if isinstance(it, Real | None) else math.inf for it in cells]
+            cells = (None if is_gap(cell) else cell for cell in part.ravel().tolist())
+            numbers = [cell if isinstance(cell, Real | None) else math.inf for cell in cells]
             part = np.array(numbers, np.float64).reshape(part.shape)
         if part.dtype.kind not in "fiub":
-            others = [it for it in part.ravel().tolist() if not isinstance(it, Real | None)]
+            others = [cell for cell in part.ravel().tolist() if not isinstance(cell, Real | None)]
             if others or part.dtype.kind != "O":
-                odd = next((it for it in others if not read_number(str(it))), part.flat[0])
+                odd = next((cell for cell in others if not read_number(str(cell))), part.flat[0])
                 raise DataError(
                     f"{quoted(name)} in {self.name} holds values such as {quoted(odd)}, not "
                     "numbers. Convert it to numbers, with NaN for a missing value.",
@@ -116,11 +121,11 @@ class Tensors:
 
 
 class TensorFile(Tensors):
-    """An .npz file. numpy would read each array whole, so that memory grew with the file."""
+    """An .npz file, read a part at a time, since numpy would hold each array whole."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        outlines = {}
+        outlines = {}  # arrays with the right shapes and types, that take no memory
         with self._archive() as archive:
             for entry in archive.namelist():
                 with archive.open(entry) as file:
@@ -137,8 +142,8 @@ class TensorFile(Tensors):
                 whole = np.frombuffer(file.read(), dtype).reshape(shape, order="F")
                 yield from np.split(whole, range(rows, len(whole), rows))
                 return
-            for at in range(0, shape[0], rows):
-                part = (min(rows, shape[0] - at), *shape[1:])
+            for start in range(0, shape[0], rows):
+                part = (min(rows, shape[0] - start), *shape[1:])
                 data = file.read(math.prod(part) * dtype.itemsize)
                 yield np.frombuffer(data, dtype).reshape(part)
 

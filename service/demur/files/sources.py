@@ -79,14 +79,14 @@ def thin_out(source: Source, kind: InputKind, most_values: int) -> None:
 
 def other_columns(source: Source, taken: Sequence[str]) -> list[str]:
     """Lists the columns that none of the `taken` names means."""
-    found = {source.find(name) for name in taken}
+    meant = {source.find(name) for name in taken}
     if isinstance(source, Table) and (nameless := source.nameless()):
         log.warning(
             "Column %s of %s has no name in the header, and is left out.",
             listed(nameless),
             source.name,
         )
-    return [column for column in source.columns if column not in found]
+    return [column for column in source.columns if column not in meant]
 
 
 def read_batches(
@@ -303,12 +303,12 @@ def _array_for(source: Tensors, item: Input, candidates: Sequence[str]) -> str:
 def _array_of_shape(source: Tensors, name: str, shape: tuple[int, ...]) -> str:
     if not source.find(name):
         return name  # reading reports all that are missing at once
-    found = source.row_shape(name)
+    given = source.row_shape(name)
     # Flat rows and axes of size 1 are unambiguous. Swapped axes would scramble the values.
-    same_axes = [size for size in found if size != 1] == [size for size in shape if size != 1]
-    if not same_axes and found != (math.prod(shape),):
+    same_axes = [size for size in given if size != 1] == [size for size in shape if size != 1]
+    if not same_axes and given != (math.prod(shape),):
         raise DataError(
-            f"{quoted(name)} in {source.name} has rows of shape {list(found)}, and the model "
+            f"{quoted(name)} in {source.name} has rows of shape {list(given)}, and the model "
             f"takes {list(shape)}."
         )
     return name

@@ -1,5 +1,6 @@
 """A PyTorch member: checks that it is fit to serve, then converts it."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -48,7 +49,8 @@ class TorchMember:
         self, example: Mapping[str, Array], head: HeadType, outputs: Sequence[str] | None
     ) -> Converted:
         names = [hint.name for hint in self.hints if hint.name in example]
-        original = Adapter(self.label, self.module, names, head, outputs, self.axis)
+        adapted = functools.partial(Adapter, self.label, names=names, head=head, wanted=outputs)
+        original = adapted(self.module, axis=self.axis)
         if self.variation:
             original.variation = self.variation(original, example)
         with isolated():
@@ -57,10 +59,8 @@ class TorchMember:
             _require_repeatable(original, example, answers)
             _require_independent_rows(original, example, answers)
             if self.twin is not None:
-                first = Adapter(self.label, self.module, names, head, outputs)
-                second = Adapter(self.label, self.twin, names, head, outputs)
-                _require_same_builds(first, second, example)
-            narrowed = Adapter(self.label, in_float32(self.module), names, head, outputs, self.axis)
+                _require_same_builds(adapted(self.module), adapted(self.twin), example)
+            narrowed = adapted(in_float32(self.module), axis=self.axis)
             narrowed.variation = original.variation
             narrowed.layouts = original.layouts
             graph = to_onnx(narrowed, example, answers)

@@ -45,11 +45,11 @@ class Guarded(torch.nn.Module):
         self.training = False  # the exporter ends by putting every submodule in this mode
 
     def forward(self, *tensors: Tensor) -> object:
-        with _Guard():
+        with _TraceGuard():
             return self.inner(*tensors)
 
 
-class _Guard(TorchFunctionMode):
+class _TraceGuard(TorchFunctionMode):
     """Watches each call of torch for a value that leaves the graph, or a write to a view.
 
     While tracing, sizes are tensors too, so len(x) and `if x.sum() > 0` show up alike.

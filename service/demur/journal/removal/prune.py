@@ -43,7 +43,9 @@ def prune(database: Database, before: float, person: Person, why: str, dry_run: 
     finally:  # what went before an interruption is on record too
         if (done.answers or done.rows) and not dry_run:
             facts = {"before": timestamp(before), "answers": done.answers, "rows": done.rows}
-            audit.record(database, Event(person, Action.PRUNE, None, facts | {"why": why}))
+            audit.record(
+                database, Event(person, Action.PRUNE, model=None, facts=facts | {"why": why})
+            )
     if not dry_run:
         _remove_tallies(database, before)
         drafts.finish(drafts.sweep(database))

@@ -59,7 +59,7 @@ class RequestMetrics:
             for status in _STATUSES
         ]
         about_duration = "From a request's arrival to its reply."
-        duration = Series("demur_request_duration_seconds", about_duration, labels, SECONDS)
+        duration = Series("demur_request_duration_seconds", about_duration, labels, edges=SECONDS)
         self._cells = one_by_one(counters.block([*by_status, duration]))
         self._labels = dict(labels)
         self._logs_all = logs_all
@@ -229,5 +229,7 @@ def _signal_series(ensemble: Ensemble, labels: Labels) -> list[Series]:
         if target and len(ensemble.manifest.targets) > 1:
             signal_labels += (("target", target),)
         shown = (min(scales) / 100, max(scales) * 100)
-        series.append(Series("demur_signal", _ABOUT_SIGNALS, signal_labels, _GRID, shown))
+        series.append(
+            Series("demur_signal", _ABOUT_SIGNALS, signal_labels, edges=_GRID, shown=shown)
+        )
     return series

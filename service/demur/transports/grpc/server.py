@@ -99,7 +99,7 @@ def described_service() -> Any:
     return pool.FindServiceByName("inference.GRPCInferenceService")
 
 
-class _Call(NamedTuple):
+class _GrpcCall(NamedTuple):
     """A call whose message has arrived and been decoded."""
 
     request: Any
@@ -114,37 +114,37 @@ class _Methods:
         self._service = service
         self._registry = service.registry
 
-    async def ServerLive(self, call: _Call) -> dict[str, Any]:
+    async def ServerLive(self, call: _GrpcCall) -> dict[str, Any]:
         try:
             self._service.health.require_not_hung()
         except HungError:
             return {"live": False}
         return {"live": True}
 
-    async def ServerReady(self, call: _Call) -> dict[str, Any]:
+    async def ServerReady(self, call: _GrpcCall) -> dict[str, Any]:
         return await self._is_ready(None, None)
 
-    async def ServerMetadata(self, call: _Call) -> dict[str, Any]:
+    async def ServerMetadata(self, call: _GrpcCall) -> dict[str, Any]:
         return calls.server_metadata()
 
-    async def ModelReady(self, call: _Call) -> dict[str, Any]:
+    async def ModelReady(self, call: _GrpcCall) -> dict[str, Any]:
         return await self._is_ready(call.request.name, call.request.version or None)
 
-    async def ModelMetadata(self, call: _Call) -> dict[str, Any]:
+    async def ModelMetadata(self, call: _GrpcCall) -> dict[str, Any]:
         return await calls.model_metadata(
             self._registry, call.request.name, call.request.version or None
         )
 
-    async def ModelConfig(self, call: _Call) -> dict[str, Any]:
+    async def ModelConfig(self, call: _GrpcCall) -> dict[str, Any]:
         version = call.request.version or None
         max_rows = self._service.settings.max_rows
         config = await calls.model_config(self._registry, call.request.name, version, max_rows)
         return {"config": config}
 
-    async def RepositoryIndex(self, call: _Call) -> dict[str, Any]:
+    async def RepositoryIndex(self, call: _GrpcCall) -> dict[str, Any]:
         return {"models": calls.repository_index(self._registry)}
 
-    async def ModelInfer(self, call: _Call) -> dict[str, Any]:
+    async def ModelInfer(self, call: _GrpcCall) -> dict[str, Any]:
         arrived = time.perf_counter()
         request, context = call.request, call.context
         asked = _inference(call)
@@ -177,7 +177,7 @@ class _Methods:
         return {"ready": True}
 
 
-def _inference(call: _Call) -> calls.Inference:
+def _inference(call: _GrpcCall) -> calls.Inference:
     """Reads what a ModelInferRequest asks for. Its tensors' values are left for later."""
     request = call.request
     if len(request.inputs) + len(request.outputs) + len(request.parameters) > _MOST_ENTRIES:
@@ -217,7 +217,7 @@ def _handler(service: Service, intake: Intake, methods: _Methods, method: Any) -
     response_type = GetMessageClass(method.output_type)
     roles = _ROLES[method.name]
 
-    async def received(context: Context, body: HeldBody) -> _Call:
+    async def received(context: Context, body: HeldBody) -> _GrpcCall:
         async def read() -> bytes:
             message = await context.read()
             if not isinstance(message, bytes):
@@ -228,7 +228,7 @@ def _handler(service: Service, intake: Intake, methods: _Methods, method: Any) -
         return_to_system(len(message))  # in gRPC's own threads
         service.bodies.grow(body, len(message))
         try:
-            return _Call(request_type.FromString(message), body, context)
+            return _GrpcCall(request_type.FromString(message), body, context)
         except DecodeError:
             raise UnreadableError(f"The message isn't a {method.input_type.name}.") from None
 

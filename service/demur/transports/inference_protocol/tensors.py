@@ -106,9 +106,9 @@ def dtype_of(name: str, datatype: str, shape: Sequence[int]) -> np.dtype[Any]:
     return np.dtype(_TYPES[datatype])
 
 
-def _require_size(name: str, found: int, expected: int, unit: str) -> None:
-    if found != expected:
+def _require_size(name: str, given: int, expected: int, unit: str) -> None:
+    if given != expected:
         raise RequestError(
-            f"The input {quoted(name)} has {found:,} {unit}, which its shape doesn't fit. "
+            f"The input {quoted(name)} has {given:,} {unit}, which its shape doesn't fit. "
             f"It needs {expected:,}."
         )
