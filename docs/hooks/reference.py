@@ -151,9 +151,10 @@ def python_page() -> str:
 def _class_blocks(public_class: type) -> Iterator[str]:
     name = public_class.__name__
     if issubclass(public_class, msgspec.Struct):
-        fields = ", ".join(f"`{field}`" for field in public_class.__struct_fields__)
         yield _description(public_class)
-        yield textwrap.fill(f"Its fields are {fields}.", 100)
+        if "Attributes:" not in public_class.__doc__:
+            fields = ", ".join(f"`{field}`" for field in public_class.__struct_fields__)
+            yield textwrap.fill(f"Its fields are {fields}.", 100)
     elif public_class in (demur.Client, demur.AsyncClient):
         yield _signature_block(name, public_class)
         yield _description(public_class)
