@@ -13,8 +13,8 @@ from benchmarks import harness, learning, stocks
 from benchmarks.breaker import first_trip
 from mapie.risk_control import BinaryClassificationController
 
-from demur.calibration.request import Request
 from demur.calibration.steps import calibrate
+from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths.betting import Bet, Piece, Terms
 from demur.core.maths.wealth import FALSE_ALARM_CHANCE
 from demur.core.replies import TRADE
@@ -73,7 +73,7 @@ def with_demur(market: Market, days: np.ndarray, dated: bool, by: str | None = N
     drawn = market.data.take((days[:, None] * _STOCKS + np.arange(_STOCKS)).ravel())
     times = np.arange(len(days), dtype=float).repeat(_STOCKS) if dated else None
     data = Labelled("", drawn.rows, drawn.truth, times=times, context=drawn.context if by else {})
-    request = Request(max_error=_MAX_ERROR, tolerance=(_TOLERANCE,), by=by)
+    request = CalibrationRequest(max_error=_MAX_ERROR, tolerance=(_TOLERANCE,), by=by)
     try:
         gated = Predictor(calibrate(market.ensemble, data, request), market.ensemble.engine)
     except CalibrationError:

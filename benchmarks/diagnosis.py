@@ -12,8 +12,8 @@ from benchmarks import clinical, harness, learning, workload
 from scipy.special import expit
 
 import demur
-from demur.calibration.request import Request
 from demur.calibration.steps import calibrate
+from demur.core.calibration_request import CalibrationRequest
 from demur.core.replies import REDUCE, REVIEW
 from demur.engine.choices import ON_CPU
 from demur.errors import CalibrationError
@@ -101,7 +101,7 @@ def simulate(ward: Ward, runs: int, both: bool = True, population: int = 200_000
     contexts = everyone.contexts
     _, sites = np.unique(everyone.context.get("site", np.zeros(population)), return_inverse=True)
     by_run = []
-    request = Request(
+    request = CalibrationRequest(
         positive="1",
         sensitivity=SENSITIVITY,
         specificity=SPECIFICITY if both else None,
@@ -121,7 +121,7 @@ def simulate(ward: Ward, runs: int, both: bool = True, population: int = 200_000
                 continue
             gated = Predictor(bundle, ensemble.engine)
             judged = gated.judge(everyone.rows, outputs, contexts)
-            flagged = gated.task.answers(judged.estimate.mean, judged.estimate.subgroups) == 1
+            flagged = gated.rule.answers(judged.estimate.mean, judged.estimate.subgroups) == 1
             acted = judged.verdict.decisions <= REDUCE
             missed, alarms = (
                 (np.bincount(sites, weights * acted * wrong) / np.bincount(sites, weights)).max()

@@ -14,8 +14,8 @@ import onnx
 from benchmarks import harness, workload
 from scipy.special import expit, ndtr
 
-from demur.calibration.request import Request
 from demur.calibration.steps import calibrate
+from demur.core.calibration_request import CalibrationRequest
 from demur.core.replies import TRADE
 from demur.engine.choices import ON_CPU
 from demur.errors import CalibrationError
@@ -86,7 +86,7 @@ def _trials(
 ) -> Iterator[tuple[float, float]]:
     outputs = ensemble.outputs(everyone)
     tolerance = () if world.classifies else (TOLERANCE,)
-    request = Request(max_error=MAX_ERROR, confidence=CONFIDENCE, tolerance=tolerance)
+    request = CalibrationRequest(max_error=MAX_ERROR, confidence=CONFIDENCE, tolerance=tolerance)
     for run in range(runs):
         random = np.random.default_rng([rows, run])
         sample = random.normal(size=(rows, 4))

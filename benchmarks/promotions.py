@@ -13,7 +13,7 @@ from tests.support.journal import LocalJournal
 
 import demur
 from demur.bundle import store
-from demur.bundle.manifest import Grouping
+from demur.core.records import GroupWeight
 
 _MONTH = 21
 _YEARS_DAYS = 3 * 252
@@ -32,7 +32,7 @@ def version_at_its_limit(certified: Path, limit: float, rise: float = 1) -> Path
     tolerance = _TOLERANCE if rise == 1 else np.quantile(market.off[traded], 1 - rise * limit)
     promise = {"max_error": limit, "tolerance": (float(tolerance),)}
     # Days that are drawn at random are independent, so each counts in full. That is the hard case.
-    days = (Grouping(column="date", largest=_STOCKS, weight=1.0),)
+    days = (GroupWeight(column="date", largest=_STOCKS, weight=1.0),)
     changes = {
         "calibration": bundle.manifest.calibration.model_copy(update={"groupings": days}),
         "gate": {"risk": {"reduce": float(market.risk[traded].max())}},

@@ -77,7 +77,7 @@ def test_evaluate_returns_the_json_and_writes_the_report(tmp_path):
         ({"max_error": 0.1, "tolerance": "wide"}, "`tolerance=` is 'wide'"),
         ({"max_error": 0.1, "max_miss": ["yes=0.1"]}, "`max_miss=` takes a share by class"),
         ({"gap": -1}, "`gap=` is -1"),
-        ({"target": "a"}, "target.* names 'a'"),
+        ({"target": "a"}, "`target=` names 'a'"),
         ({"gate": {"risks": {}}}, "'risks'"),
     ],
 )

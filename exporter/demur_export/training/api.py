@@ -14,7 +14,6 @@ from demur_export.members.opening import require_torch
 from demur_export.options import column_names, model_directory
 from demur_export.schema import samples
 from demur_export.schema.training_data import TrainingData, as_members_take
-from demur_export.training.examples import read_examples
 from demur_export.training.recipe import Factory, Recipe
 
 
@@ -70,10 +69,12 @@ def train(
     targets = column_names(target, "`target=`")
     columns = column_names(features, "`features=`")
     require_torch("Training needs")
+    # These import torch.
+    from demur_export.training.examples import read_examples
+    from demur_export.training.networks.members import train_members
+
     source = open_source(data, [*columns, *targets], decimal)
     examples = read_examples(source, targets, columns, task, time_column)
-
-    from demur_export.training.networks.members import train_members  # which imports torch
 
     trained = train_members(examples, recipe)
     schema = examples.schema

@@ -12,21 +12,19 @@ from demur.errors import DataError, TrainingError, listed, quoted
 from demur.files.array_files import Tensors
 from demur.files.labelled import Columns, Labelled, read_rows
 from demur.files.sources import Source, other_columns
-from demur_export.schema.table_columns import MAX_CATEGORIES, row_of
+from demur_export.schema.table_columns import row_of
 from demur_export.schema.training_data import with_gaps_of
 from demur_export.training.column_profiles import (
     AS_CODES,
-    FEW,
     ColumnProfile,
     class_warnings,
     feature_warnings,
     profile_columns,
     useful_columns,
 )
+from demur_export.training.networks.objective import check_task, classes_of
 
-TASKS = ("regression", "classification")
 _MIN_ROWS = 20
-_COUNTED_CLASSES = 10
 
 log = logging.getLogger(__name__)
 
@@ -49,15 +47,14 @@ def read_examples(
     time_column: str | None,
 ) -> TrainingSet:
     """Reads the rows, and warns of each column that is left out or may be misread."""
-    if task not in (None, *TASKS):
-        raise TrainingError(f"`task=` is {quoted(task)}. Give regression or classification.")
+    check_task(task)
     if not targets:
         raise TrainingError("Name the column to predict with `target=`.")
     given = [source.find(name) or name for name in (*targets, *features)]
     if repeated := [name for name in given if given.count(name) > 1]:
         raise TrainingError(f"{quoted(repeated[0])} comes twice among `features=` and `target=`.")
     target, *more_targets = profile_columns(source, targets)
-    classes = _classes(target, bool(more_targets), task)
+    classes = classes_of(target, bool(more_targets), task)
     doubts = list(class_warnings(target, classes)) if classes else []
     columns = []
     names = features or other_columns(source, [*targets, *filter(None, [time_column])])
@@ -83,40 +80,6 @@ def read_examples(
     return TrainingSet(
         schema=with_gaps_of(schema, data.rows), targets=tuple(targets), classes=classes, data=data
     )
-
-
-def _classes(column: ColumnProfile, several: bool, task: str | None) -> tuple[str, ...] | None:
-    """Returns the target's classes, or None if the task is regression."""
-    if task == "regression" or (task is None and several):
-        return None
-    if several:
-        raise TrainingError("A classifier has one target. Train a model for each.")
-    names = column.categories(gaps={"?"})
-    amounts = column.with_unit or column.mostly_numbers
-    if task is None and amounts and len(names) > FEW:
-        return None  # reading it names the first cell that is no number
-    if task is None and column.holds_numbers:
-        counted = names == tuple(map(str, range(min(len(names), _COUNTED_CLASSES))))
-        classifies = len(names) == 2 or (counted and len(names) > 2)
-        if 2 < len(names) <= 2 * _COUNTED_CLASSES:
-            taken = "classification" if classifies else "regression"
-            other = "regression" if classifies else "classification"
-            log.warning(
-                "%s holds only %d different numbers, and is taken for %s. If not, pass "
-                '`task="%s"`.',
-                quoted(column.name),
-                len(names),
-                taken,
-                other,
-            )
-        if not classifies:
-            return None
-    if len(names) > min(MAX_CATEGORIES, max(_MIN_ROWS, column.cells.total() / 2)):
-        raise DataError(
-            f"The target {quoted(column.name)} has {len(names):,} different values, too many for "
-            "classes. Check `target=` and `task=`."
-        )
-    return names or None
 
 
 def _array_schema(source: Tensors, names: Sequence[str]) -> Schema:

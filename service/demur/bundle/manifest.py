@@ -28,7 +28,6 @@ from demur.core.records import (
     Calibration,
     DataSource,
     Fit,
-    GroupWeight,
     Promise,
     Record,
     Repeats,
@@ -44,7 +43,6 @@ from demur.rules.task import Task
 
 _Values = TypeVar("_Values", float, Floats)
 
-Grouping = GroupWeight  # INTERIM
 FORMAT_VERSION = 3
 NOVELTY_FILE = "novelty.npz"
 SHARED_FILE = "shared.onnx"
@@ -247,32 +245,6 @@ class Manifest(Record):
     def changed(self, **fields: Any) -> "Manifest":
         """Returns a copy with these fields, and checks it."""
         return Manifest(**{**dict(self), **fields})
-
-    # INTERIM
-    @property
-    def head(self) -> Any:
-        from demur.bundle.heads import Head as Names
-
-        return Names(self.head_settings.name)
-
-    @property
-    def edge(self) -> Any:
-        return getattr(self.rule_settings, "edge", None)
-
-    @property
-    def positive(self) -> Any:
-        return getattr(self.rule_settings, "positive", None)
-
-    @property
-    def cuts(self) -> Any:
-        return getattr(self.rule_settings, "cuts", None)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("noise_variance", "noise_curves", "class_offsets", "variance_scale"):
-            return getattr(self.head_settings, name, None)
-        raise AttributeError(name)
-
-    # END INTERIM
 
 
 _Kind = TypeVar("_Kind")

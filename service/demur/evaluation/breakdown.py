@@ -115,7 +115,7 @@ class Breakdown:
         self._valid = rows.estimate.valid
         self._squared_errors = rows.scoring.squared_errors(rows.estimate, rows.truth)
         self._wrong = rows.wrong()
-        self._covered = rows.predictor.task.covered(rows.estimate, rows.truth)
+        self._covered = rows.predictor.head.covered(rows.estimate, rows.truth)
 
     def of_parts(self, parts: Mapping[str, Ints]) -> dict[str, PartFigures]:
         """Measures each named part that has any rows."""

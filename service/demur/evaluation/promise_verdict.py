@@ -114,7 +114,7 @@ def judge_promise(
     manifest = rows.manifest
     if not manifest.promise:
         return PromiseVerdict("none", "This version makes no promise about its errors.")
-    if tuple(rows.predictor.rule.tolerance or ()) != (manifest.promise.tolerance or ()):
+    if not rows.predictor.rule.counts_errors_as(manifest.promise):
         return PromiseVerdict("unclear", "Can't tell: the promise is about another tolerance.")
     if not why_unfair and not (rows.decisions == TRADE).any():
         why_unfair = f"none of these rows is {rows.words.traded}"

@@ -125,7 +125,7 @@ class PromiseCounter:
     def rates(self, positions: Ints, place: str = "") -> list[PromisedRate]:
         """Gives each promised rate among the rows at `positions`. Any of all trades comes first."""
         rows = self._rows
-        classes = rows.manifest.classes or ()
+        classes = rows.predictor.head.classes
         dependence = rows.intervals.dependence.take(positions)
         every_row = np.arange(len(positions))
         # The gate has decided already, so one threshold of 0 lets through just what it acted on.

@@ -45,7 +45,7 @@ class EvaluationOptions(KindOptions):
     adversarial: float | None = None  # the size of an attack, as a share of each value's range
     period: str | None = None
 
-    def check(self, manifest: Manifest, time_column: str | None) -> None:
+    def check(self, ensemble: Ensemble, time_column: str | None) -> None:
         """Refuses options that make no sense together, or for this model."""
         epsilon = self.adversarial
         is_size = isinstance(epsilon, int | float) and 0 < epsilon < math.inf
@@ -55,7 +55,7 @@ class EvaluationOptions(KindOptions):
             )
         if self.period and not time_column:
             raise DataError("`period=` needs `time_column=`.")
-        check_kind_options(self, manifest, time_column)
+        check_kind_options(self, ensemble, time_column)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +88,7 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: EvaluationOpt
     source = open_labelled(labelled, manifest, columns)
     if not columns.time and manifest.time_column and source.find(manifest.time_column):
         columns = columns._replace(time=manifest.time_column)
-    options.check(manifest, columns.time)
+    options.check(ensemble, columns.time)
     data = read_labelled(source, manifest, columns)
     periods = {} if data.local_times is None else rows_by_period(data.local_times, options.period)
     if options.shifted is not None:

@@ -103,7 +103,7 @@ def summarise_assessed(rows: AssessedRows, valid: AssessedRows) -> ScoreSummary:
     breakdown = Breakdown(rows)
     rows_by_class = {
         name: np.flatnonzero(data.truth == position)
-        for position, name in enumerate(rows.manifest.classes or ())
+        for position, name in enumerate(rows.predictor.head.classes)
     }
     return ScoreSummary(
         rows=len(data),

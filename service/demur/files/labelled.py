@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats, Ints
-from demur.bundle.heads import Head
 from demur.bundle.manifest import Manifest
 from demur.bundle.schema import Schema
 from demur.core.context import Contexts
@@ -113,7 +112,7 @@ def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Label
     own, features = set(map(loose, manifest.targets)), set(map(loose, schema.features or ()))
     if inputs := [it for it in targets if loose(it) in features - own]:
         raise DataError(
-            f"--target names {listed(inputs)}, which the model takes as input. It predicts "
+            f"`target=` names {listed(inputs)}, which the model takes as input. It predicts "
             f"{listed(manifest.targets)}."
         )
     context = [*columns.context, *context_columns(source, manifest)]
@@ -121,15 +120,10 @@ def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Label
     data = read_rows(source, schema, classes, columns)
     if (len(targets) if classes else data.truth.shape[1]) != len(manifest.targets):
         raise DataError(
-            f"--target names {listed(targets)}, and the model predicts {listed(manifest.targets)}. "
-            "Name a column for each, in that order."
+            f"`target=` names {listed(targets)}, and the model predicts "
+            f"{listed(manifest.targets)}. Name a column for each, in that order."
         )
-    if manifest.head is Head.MULTI_LABEL:
-        for row, column in np.argwhere((data.truth != 0) & (data.truth != 1))[:1]:
-            raise DataError(
-                f"{source.name} has {data.truth[row, column]:g} for the finding "
-                f"{quoted(manifest.targets[column])}. Write 1 or 0, or nothing where it is unknown."
-            )
+    manifest.head_type.check_truth(data.truth, manifest.targets, source.name)
     return data
 
 
@@ -139,7 +133,7 @@ def read_rows(
     """Rows with no target are left out, with a note."""
     targets, group_columns, time_column, _, context, amounts = columns
     if not any(targets):
-        raise DataError("--target is missing or empty. Name the column with the true answers.")
+        raise DataError("`target=` is missing or empty. Name the column with the true answers.")
     times = [time_column] if time_column else []
     texts = list(dict.fromkeys([*(targets if classes else ()), *group_columns, *context, *times]))
     numbers = () if classes else targets

@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from demur.arrays import Array, Bools, Floats, Ints
+from demur.core.answer_view import AnswerText, AnswerView, OverrideForm, chance_and_limit, percent
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths import scaling, scores
 from demur.core.maths.blocks import blocks_of, by_block
@@ -20,16 +21,16 @@ from demur.core.maths.conformal import conformal_quantile
 from demur.core.maths.dependence import Dependence
 from demur.core.maths.intervals import Figure, Intervals, percentiles
 from demur.core.records import Calibration
-from demur.core.replies import Prediction
+from demur.core.replies import Prediction, Reason
 from demur.core.results import Field, Values
 from demur.core.subgroups import Numbers
 from demur.core.words import Words
 from demur.errors import DataError, ExportError, RequestError, listed, quoted
-from demur.heads import label_maths
+from demur.heads import label_maths, label_words
 from demur.heads.class_names import class_positions
 from demur.heads.estimate import Answerer, Estimate, RowFacts, average, finite_or_nan
 from demur.heads.fields import VARIANCES, shown
-from demur.heads.head import ExportChoices, FittingRows, Head, HeadSettings, OutputNames
+from demur.heads.head import ExportChoices, FittingRows, Head, HeadSettings, Members, OutputNames
 from demur.heads.label_maths import entropy_of, over_classes
 from demur.heads.scoring import Facts, KnownAnswers, Scoring
 
@@ -357,6 +358,9 @@ class ClassHead(Head[Distribution]):
                 return classes[class_positions([str(value)], classes, by_order=False)[str(value)]]
         raise RequestError(f"The value must be one of {listed(classes)}, not {quoted(value)}.")
 
+    def outcome_in_cells(self, cells: list[Any]) -> Any:
+        return cells[0]
+
     def sent_miss(self, prediction: Prediction, truth: Any) -> float | None:
         labels = prediction.label_set
         return float(truth not in labels) if isinstance(labels, list) else None
@@ -440,3 +444,21 @@ class ClassHead(Head[Distribution]):
         yield f"temperature {self._temperature:.4f}"
         if self._offsets:
             yield "offsets " + ", ".join(f"{offset:.4f}" for offset in self._offsets)
+
+    def answer_view(self, prediction: Any, members: Members) -> AnswerView:
+        label, mean = prediction.label, prediction.mean
+        # With two classes, one chart says it all.
+        drawn = [label] if len(mean) == 2 else sorted(mean, key=lambda name: -mean[name])
+        headline = AnswerText(f"{label}, {percent(mean[label])}", style="answer")
+        return AnswerView([headline], charts=label_words.chance_charts(drawn, mean, members))
+
+    def override_form(self, prediction: Any) -> OverrideForm:
+        chosen = [prediction.label] if prediction.label else []
+        return OverrideForm("choice", names=self.classes, chosen=chosen)
+
+    def explain_risk(self, reason: Reason, prediction: Any) -> str:
+        chance = chance_and_limit(reason.value, reason.threshold)
+        return f"It puts the chance that “{prediction.label}” is wrong at {chance}"
+
+    def explain_disagreement(self, reason: Reason, prediction: Any, members: Members) -> list[str]:
+        return label_words.disagreement_on(prediction.label, reason, members)

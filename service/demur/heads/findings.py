@@ -13,19 +13,27 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from demur.arrays import Array, Bools, Floats
+from demur.core.answer_view import (
+    AnswerTable,
+    AnswerText,
+    AnswerView,
+    OverrideForm,
+    chance_and_limit,
+    percent,
+)
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths import lazy_scipy as scipy
 from demur.core.maths import scaling
 from demur.core.maths.dependence import Dependence
 from demur.core.maths.intervals import Figure, Intervals
 from demur.core.records import Calibration
-from demur.core.replies import Prediction
+from demur.core.replies import Prediction, Reason
 from demur.core.results import Field, Values
 from demur.errors import DataError, ExportError, RequestError, listed, quoted
-from demur.heads import label_maths
+from demur.heads import label_maths, label_words
 from demur.heads.estimate import TINY, Answerer, Estimate, RowFacts, average, finite_or_nan
 from demur.heads.fields import VARIANCES, shown
-from demur.heads.head import FittingRows, Head, HeadSettings, OutputNames
+from demur.heads.head import FittingRows, Head, HeadSettings, Members, OutputNames
 from demur.heads.output_checks import MemberOutputs, are_shares, require_unbounded
 from demur.heads.scoring import Facts, KnownAnswers, Scoring, number_or_list
 
@@ -350,6 +358,36 @@ class FindingsHead(Head[Chances]):
 
     def described(self) -> dict[str, Any]:
         return {}
+
+    def answer_view(self, prediction: Any, members: Members) -> AnswerView:
+        labels, mean = prediction.labels, prediction.mean
+        present = self.override_form(prediction).chosen
+        paragraphs = [AnswerText(", ".join(present) or "no finding", style="answer")]
+        if undecided := [name for name in prediction.label_set or () if not labels[name]]:
+            paragraphs.append(AnswerText(f"Not ruled out: {', '.join(undecided)}.", style="plain"))
+        rows = [
+            [name, percent(chance), "present" if labels[name] else "absent"]
+            for name, chance in mean.items()
+        ]
+        most_doubtful = sorted(mean, key=lambda name: abs(mean[name] - 0.5))
+        return AnswerView(
+            paragraphs,
+            table=AnswerTable("Findings", header=["Finding", "Chance", "Label"], rows=rows),
+            charts=label_words.chance_charts(most_doubtful, mean, members),
+        )
+
+    def override_form(self, prediction: Any) -> OverrideForm:
+        labels = prediction.labels or {}
+        present = [name for name in self.targets if labels.get(name)]
+        return OverrideForm("checkbox", names=self.targets, chosen=present)
+
+    def explain_risk(self, reason: Reason, prediction: Any) -> str:
+        finding = reason.target or self.targets[0]
+        chance = chance_and_limit(reason.value, reason.threshold)
+        return f"It puts the chance that its label for “{finding}” is wrong at {chance}"
+
+    def explain_disagreement(self, reason: Reason, prediction: Any, members: Members) -> list[str]:
+        return label_words.disagreement_on(reason.target or self.targets[0], reason, members)
 
 
 def _sigmoid(logits: Floats) -> Floats:

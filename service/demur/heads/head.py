@@ -5,10 +5,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
 from demur.arrays import Array, Bools, Floats
+from demur.core.answer_view import AnswerView, OverrideForm
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths.dependence import Dependence
 from demur.core.records import Calibration, Settings
-from demur.core.replies import Prediction
+from demur.core.replies import Prediction, Reason
 from demur.core.results import Field, Values
 from demur.errors import CalibrationError, ExportError, listed
 from demur.heads.estimate import Answerer, Estimate, RowEstimate, RowFacts
@@ -17,6 +18,8 @@ from demur.heads.output_checks import MemberOutputs
 from demur.heads.scoring import Scoring
 
 E = TypeVar("E", bound=Estimate)
+# What each member said of one row, as in a prediction's detail, if that is known.
+Members: TypeAlias = Sequence[Mapping[str, Any]] | None
 
 
 class HeadSettings(Settings):
@@ -224,6 +227,10 @@ class Head(ABC, Generic[E]):
     def check_truth(cls, truth: Array, targets: Sequence[str], file: str) -> None:
         """Refuses a file's true answers if they can't be outcomes of this head."""
 
+    def outcome_in_cells(self, cells: list[Any]) -> Any:
+        """Makes a value for `read_outcome` from a file's cell for each target."""
+        return cells
+
     def as_answer(self, truth: Truth) -> Any:
         """Puts an outcome in the form of the field `answer`."""
         return shown(truth)
@@ -285,7 +292,7 @@ class Head(ABC, Generic[E]):
         return self.settings.model_dump(exclude={"name"})
 
     def name_lists(self) -> dict[str, Sequence[str]]:
-        """Gives any lists of names that `demur inspect` shows after the targets, by heading."""
+        """Gives any lists of names that describe the outputs beside the targets, by heading."""
         return {}
 
     def noise_facts(self) -> Iterator[tuple[str, str]]:
@@ -295,6 +302,22 @@ class Head(ABC, Generic[E]):
     def fitted_facts(self) -> Iterator[str]:
         """Gives the lines in which `demur inspect` tells what calibration fitted."""
         yield from ()
+
+    @abstractmethod
+    def answer_view(self, prediction: Any, members: Members) -> AnswerView:
+        """Says what the review page shows of a valid prediction."""
+
+    @abstractmethod
+    def override_form(self, prediction: Any) -> OverrideForm:
+        """Says how a reviewer gives another answer, whether or not the model gave one."""
+
+    @abstractmethod
+    def explain_risk(self, reason: Reason, prediction: Any) -> str:
+        """Tells a reviewer in a sentence or two what a reason's risk means."""
+
+    @abstractmethod
+    def explain_disagreement(self, reason: Reason, prediction: Any, members: Members) -> list[str]:
+        """Gives the sentences that tell a reviewer how far the members disagree."""
 
 
 HeadType: TypeAlias = type[Head[Any]]

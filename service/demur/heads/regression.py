@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from demur.arrays import Array, Bools, Floats
+from demur.core.answer_view import AnswerText, AnswerView, Dot, DotChart, OverrideForm, number
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths import lazy_scipy as scipy
 from demur.core.maths import scaling, scores
@@ -19,12 +20,12 @@ from demur.core.maths.blocks import blocks_of, by_block
 from demur.core.maths.conformal import conformal_quantile
 from demur.core.maths.dependence import Dependence
 from demur.core.records import Calibration
-from demur.core.replies import Prediction
+from demur.core.replies import Prediction, Reason
 from demur.core.results import Field, Values
 from demur.errors import CalibrationError, RequestError, listed, quoted
 from demur.heads.estimate import TINY, Answerer, Estimate, RowFacts, average, finite_or_nan
 from demur.heads.fields import VARIANCES, shown
-from demur.heads.head import ExportChoices, FittingRows, Head, HeadSettings
+from demur.heads.head import ExportChoices, FittingRows, Head, HeadSettings, Members
 from demur.heads.regression_scoring import RegressionScoring
 
 _FIELDS = ("mean", *VARIANCES, "interval")
@@ -208,12 +209,12 @@ class RegressionHead(Head[Mixture]):
         if isinstance(value, dict) and value.keys() <= set(targets):
             value = [value.get(target) for target in targets]
         numbers = value if isinstance(value, list) else [value]
-        given = [number for number in numbers if whole or number is not None]
+        given = [cell for cell in numbers if whole or cell is not None]
         if len(numbers) != len(targets) or not given or not all(map(_is_number, given)):
             wanted = "a number" if len(targets) == 1 else f"a number for each of {listed(targets)}"
             raise RequestError(f"The value must be {wanted}, not {quoted(value)}.")
         # Adding 0 turns -0.0 into 0.0, so that the two count as the same outcome.
-        return [None if number is None else float(number) + 0.0 for number in numbers]
+        return [None if cell is None else float(cell) + 0.0 for cell in numbers]
 
     def sent_miss(self, prediction: Prediction, truth: Any) -> float:
         """Gives the share of the known targets that lie outside their interval."""
@@ -281,6 +282,53 @@ class RegressionHead(Head[Mixture]):
     def fitted_facts(self) -> Iterator[str]:
         if self._scale:
             yield "variances times " + ", ".join(f"{factor:.4g}" for factor in self._scale)
+
+    def answer_view(self, prediction: Any, members: Members) -> AnswerView:
+        paragraphs = []
+        for index, target in enumerate(self.targets):
+            ends = self._of_target(prediction.interval, index)
+            low, high = ("no limit" if end is None else number(end) for end in ends)
+            mean = number(self._of_target(prediction.mean, index), 5)
+            paragraphs.append(AnswerText(f"{target} = {mean}", style="answer"))
+            paragraphs.append(AnswerText(f"It most likely lies from {low} to {high}."))
+        if members is None:
+            return AnswerView(paragraphs)
+        charts = [self._chart(prediction, members, index) for index in range(len(self.targets))]
+        return AnswerView(paragraphs, charts=charts)
+
+    def _chart(self, prediction: Any, members: Sequence[Any], index: int) -> DotChart:
+        def dot(name: str, mean: Any, variance: Any, whole: bool = False) -> Dot:
+            point = self._of_target(mean, index) or 0.0
+            deviation = sqrt(self._of_target(variance, index) or 0.0)
+            return Dot(name, point, ends=(point - deviation, point + deviation), whole=whole)
+
+        lines = [
+            dot(f"member {position}", member["mean"], member["variance"])
+            for position, member in enumerate(members)
+        ]
+        lines.append(dot("together", prediction.mean, prediction.total_variance, whole=True))
+        title = f"Each member's {self.targets[index]}, give or take one standard deviation"
+        return DotChart(title, lines)
+
+    def _of_target(self, value: Any, index: int) -> Any:
+        return value[index] if len(self.targets) > 1 else value
+
+    def override_form(self, prediction: Any) -> OverrideForm:
+        return OverrideForm("number", names=self.targets)
+
+    def explain_risk(self, reason: Reason, prediction: Any) -> str:
+        return f"It expects to miss {self._by_how_much(reason)}"
+
+    def explain_disagreement(self, reason: Reason, prediction: Any, members: Members) -> list[str]:
+        return [f"They differ on {self._by_how_much(reason)}"]
+
+    def _by_how_much(self, reason: Reason) -> str:
+        target = reason.target or self.targets[0]
+        size = "an unknown amount" if reason.value is None else f"about ±{number(reason.value, 3)}"
+        text = f"{target} by {size}, in its own units."
+        if reason.threshold is not None:
+            text += f" The limit is ±{number(reason.threshold, 3)}."
+        return text
 
 
 def scaled(variances: Floats, scale: Any) -> Floats:

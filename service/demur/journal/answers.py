@@ -124,7 +124,7 @@ def sums_of(version: Version, predictions: Sequence[Prediction]) -> dict[str, An
     """Returns what these rows add to the tally of their hour."""
     decisions = [prediction.decision for prediction in predictions]
     disagreements = [
-        version.task.head.sent_disagreement(prediction)
+        version.head.sent_disagreement(prediction)
         for prediction in predictions
         if prediction.mean is not None
     ]

@@ -64,7 +64,7 @@ class _Layout:
         self.context = _context_columns(keys, taken.union(self.targets))
 
         self.kinds = dict(zip(self.features, inputs.values(), strict=True))
-        self.kinds |= dict.fromkeys(self.targets, version.task.outcome)
+        self.kinds |= dict.fromkeys(self.targets, version.head.outcome)
         self.kinds |= dict.fromkeys(reversed(self.context.values()), str)
         self.time = "time"
         if labelled:

@@ -36,7 +36,7 @@ def register(
             facts = {"version": version.version, "why": _UNCHOSEN, "change": version.change}
             event = Event(SERVER, Action.PROMOTE, version.model, facts)
             audit.append(database, connection, [event])
-    return replace(version, adaptive=adaptive and "interval" in version.task.fields)
+    return replace(version, adaptive=adaptive and "interval" in version.head.fields)
 
 
 def note_rollout(database: Database, live: Version, wanted: Rollout) -> None:

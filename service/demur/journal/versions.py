@@ -11,12 +11,14 @@ from demur.core.replies import Decision
 from demur.core.results import Layout
 from demur.core.subgroups import Subgroups
 from demur.errors import NotFoundError, quoted
+from demur.heads.head import Head
 from demur.inputs import input_of
 from demur.inputs.kind import InputKind
 from demur.journal.storage import driver
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import versions
 from demur.pipeline.ensemble import Ensemble
+from demur.rules.rule import Rule
 from demur.rules.task import Task
 
 _VERSIONS_KEPT = 32
@@ -57,6 +59,14 @@ class Version:
     def task(self) -> Task:
         return self.manifest.make_task()
 
+    @property
+    def head(self) -> Head[Any]:
+        return self.task.head
+
+    @property
+    def rule(self) -> Rule:
+        return self.task.rule
+
     @cached_property
     def layout(self) -> Layout:
         return self.task.layout(self.model, self.version)
@@ -75,9 +85,8 @@ class Version:
 
     @cached_property
     def for_a_person(self) -> tuple[Decision, ...]:
-        """The decisions that open a case. Sensitivity counts a held row as found, so all do."""
-        promise = self.manifest.promise
-        return ("human-review", "abstain") if promise and promise.sensitivity else ("human-review",)
+        """The decisions that open a case."""
+        return self.rule.decisions_for_a_person(self.manifest.promise)
 
     def may_act(self, number: int) -> bool:
         """On the rows of this subgroup, or with 0 on those in none."""

@@ -13,35 +13,36 @@ _FOR_DRIFT: Any = {"usual": True, "subgroups": {"__all__": {"usual"}}}
 
 def describe(ensemble: Ensemble) -> dict[str, Any]:
     """Returns a model's description, as JSON holds it."""
-    manifest, engine, task = ensemble.manifest, ensemble.engine, ensemble.task
+    manifest, engine, head = ensemble.manifest, ensemble.engine, ensemble.head
     fitted = manifest.calibration
-    return {
+    # Every model has the same keys. Those that aren't its own head's or rule's stay empty.
+    common = {
         "name": ensemble.name,
         "version": ensemble.version,
         "sha256": ensemble.sha256,
-        "task": task.name,
+        "task": head.task,
         "method": manifest.method,
-        "head": manifest.head.value,
+        "head": head.name,
         "members": len(manifest.members),
         "schema": manifest.input_schema.model_dump(mode="json"),
         "targets": manifest.targets,
-        "classes": manifest.classes,
-        "noise_variance": manifest.noise_variance,
-        "noise_varies": bool(manifest.noise_curves),
-        "positive": manifest.positive,
-        "cuts": manifest.cuts and manifest.cuts.model_dump(),
-        "edge": manifest.edge,
+        "classes": None,
+        "noise_variance": None,
+        "noise_varies": False,
+        "positive": None,
+        "cuts": None,
+        "edge": None,
         "words": manifest.words,
         "intended_use": manifest.intended_use,
         "signals": list(ensemble.signals),
         "gate": manifest.gate,
         "gate_source": manifest.gate_source,
         "change": manifest.change and manifest.change.model_dump(mode="json"),
-        "coverage": task.coverage,
-        "interval_method": task.interval_method,
-        "temperature": task.temperature,
-        "class_offsets": manifest.class_offsets,
-        "variance_scale": manifest.variance_scale,
+        "coverage": head.coverage,
+        "interval_method": head.interval_method,
+        "temperature": None,
+        "class_offsets": None,
+        "variance_scale": None,
         "calibration": fitted and fitted.model_dump(mode="json", exclude=_FOR_DRIFT),
         "context": manifest.context_columns,
         "promise": manifest.promise and manifest.promise.model_dump(mode="json"),
@@ -51,6 +52,7 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
         "chosen": asdict(engine.chosen),
         "provenance": manifest.provenance.model_dump(mode="json"),
     }
+    return common | head.described() | ensemble.rule.described()
 
 
 def example_request(ensemble: Ensemble) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats, Ints
+from demur.core.answer_view import percent
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.context import Contexts
 from demur.core.maths import certify
@@ -23,7 +24,7 @@ from demur.core.maths.dependence import Dependence
 from demur.core.maths.intervals import Intervals
 from demur.core.maths.trials import Trials
 from demur.core.records import Bound, Calibration, Cuts, Promise, Subgroup
-from demur.core.replies import REVIEW
+from demur.core.replies import REVIEW, Decision, Reason
 from demur.core.subgroups import NONE, Numbers
 from demur.core.words import Words
 from demur.errors import CalibrationError, GateError, UnprovenError, quoted
@@ -31,7 +32,7 @@ from demur.heads.class_names import positive_class
 from demur.heads.classes import ClassHead, Distribution
 from demur.heads.estimate import Estimate
 from demur.rules.likeliest_class import LikeliestClassRule
-from demur.rules.rule import HeldOutRows, Hold, RuleSettings
+from demur.rules.rule import ClassRate, HeldOutRows, Hold, RuleSettings
 
 BETWEEN_CUTS = "between-cuts"
 
@@ -88,6 +89,7 @@ class CutsRule(LikeliestClassRule):
     options = ("positive", *_CLAIMS, "threshold", "max_miss")
     chosen_by = "positive"
     reasons = (BETWEEN_CUTS,)
+    brief_reasons: ClassVar = {BETWEEN_CUTS: "neither ruled out nor in"}
     threshold_sections: ClassVar[Mapping[str, str]] = {
         "cuts": "This model has no cuts. `demur calibrate --positive` fits them."
     }
@@ -107,6 +109,7 @@ class CutsRule(LikeliestClassRule):
         by_number = [settings.cuts, *(subgroup.cuts or settings.cuts for subgroup in subgroups)]
         self._rule_out = np.array([cuts.rule_out for cuts in by_number])
         self._rule_in = np.array([cuts.rule_in for cuts in by_number])
+        self.class_rates = _class_rates(settings.positive, head.classes[1 - self._positive])
 
     # Serving
 
@@ -140,6 +143,12 @@ class CutsRule(LikeliestClassRule):
             if share:
                 bounds.append(Bound(name, limit=round(1 - share, 12), counts_reduce=True))
         return bounds
+
+    def decisions_for_a_person(self, promise: Promise | None) -> tuple[Decision, ...]:
+        """A promised sensitivity counts each held row as found, so a person must see them all."""
+        if promise and promise.sensitivity:
+            return ("human-review", "abstain")
+        return super().decisions_for_a_person(promise)
 
     # Calibration
 
@@ -243,6 +252,44 @@ class CutsRule(LikeliestClassRule):
 
     def subgroup_in_words(self, subgroup: Subgroup) -> str | None:
         return f"They are flagged {_cuts_in_words(subgroup.cuts)}." if subgroup.cuts else None
+
+    def explain(self, reason: Reason, subgroup: Subgroup | None) -> str | None:
+        if reason.code != BETWEEN_CUTS:
+            return None
+        cuts = (self.settings_of(subgroup) if subgroup else self.settings).cuts
+        return (
+            f"The chance of “{self.settings.positive}” is {percent(reason.value)}. That is too "
+            f"high to rule it out, which takes less than {percent(cuts.rule_out)}, and too low to "
+            f"rule it in, which takes {percent(cuts.rule_in)}."
+        )
+
+    def answer_notes(self, prediction: Any) -> list[str]:
+        if prediction.mean[prediction.label] >= 0.5:
+            return []
+        return [
+            "This is the less likely class. The model is set to flag it even at a low chance, so "
+            "that few are missed."
+        ]
+
+
+def _class_rates(positive: str, negative: str) -> list[ClassRate]:
+    """Names them as the report does, which also gives the label's own two rates."""
+    meaning = "those not acted on in error. A row that is held back counts as no error."
+    return [
+        ClassRate(
+            name="sensitivity",
+            of_class=positive,
+            title="Live sensitivity with review",
+            meaning=f"Of the rows that are “{positive}”, {meaning}",
+            must_reach_someone=True,
+        ),
+        ClassRate(
+            name="specificity",
+            of_class=negative,
+            title="Live specificity with review",
+            meaning=f"Of the rows that are not “{positive}”, {meaning}",
+        ),
+    ]
 
 
 def _cuts_in_words(cuts: Cuts) -> str:

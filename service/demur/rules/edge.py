@@ -2,24 +2,25 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from numbers import Real
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import NonNegativeFloat
 
 from demur.arrays import Array, Bools, Floats
+from demur.core.answer_view import chance_and_limit
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.context import Context, Contexts, value_in
 from demur.core.maths.dependence import Dependence
 from demur.core.maths.intervals import Intervals
+from demur.core.maths.profit import net, require_cost
 from demur.core.maths.quantiles import rounded_quantile
 from demur.core.maths.time_series import start_of_harm
-from demur.core.records import Calibration, Promise, Thresholds
-from demur.core.replies import ABSTAIN, REDUCE, Prediction
+from demur.core.records import Calibration, Promise, Subgroup, Thresholds
+from demur.core.replies import ABSTAIN, REDUCE, Prediction, Reason
 from demur.core.results import Field, Values
 from demur.core.subgroups import NONE, Numbers
-from demur.errors import CalibrationError, DataError, DemurError, quoted
+from demur.errors import CalibrationError, DataError
 from demur.heads.regression import Mixture, RegressionHead
 from demur.heads.regression_scoring import error_unit
 from demur.rules.rule import ConstantAnswer, HeldOutRows, Hold, Rule, RuleSettings, Tolerance
@@ -44,9 +45,14 @@ class EdgeRule(Rule):
     reasons = (NO_EDGE, NO_SKILL, INVALID_COST)
     amounts = (COST,)
     risk_signal = "loss_chance"
+    risk_meaning = "how likely a position is to lose"
+    brief_reasons: ClassVar = {risk_signal: "may lose"}
     loosest_promise = 0.5  # after costs, a coin loses more than half of its trades
+    thin_margin = True  # an edge is a few points of the share that lose
     errors_promised = "losing trades"
     errors_verb = "lose"
+
+    settings: EdgeSettings
 
     def __init__(
         self, settings: EdgeSettings, head: RegressionHead, calibration: Calibration | None
@@ -237,25 +243,20 @@ class EdgeRule(Rule):
             f"cost of {self._cost:g}. A row whose forecast is within that cost gets none."
         )
 
+    def error_definition(self) -> str:
+        return "An error is a position that loses after costs."
 
-def net(positions: Any, returns: Any, costs: Any) -> Floats:
-    """Gives each position's profit. A cost is that of opening and closing one unit."""
-    return np.asarray(positions * returns - abs(positions) * costs)
+    def explain(self, reason: Reason, subgroup: Subgroup | None) -> str | None:
+        if reason.code != self.risk_signal:
+            return None
+        chance = chance_and_limit(reason.value, reason.threshold)
+        return f"The model puts the chance that a position loses at {chance}"
 
 
 def full_positions(estimate: Mixture) -> Floats:
     """Gives Kelly's positions, at a size of 1: the expected profit over the variance."""
     gain = np.maximum(abs(estimate.mean) - estimate.amounts[COST], 0)
     return np.asarray(np.sign(estimate.mean) * gain / estimate.total)[:, 0]
-
-
-def require_cost(cost: object, fault: type[DemurError]) -> None:
-    """Raises `fault` if `edge=` was given, and is no cost."""
-    usable = isinstance(cost, Real) and not isinstance(cost, bool) and 0 <= float(cost) < math.inf
-    if cost is not None and not usable:
-        raise fault(
-            f"`edge=` is {quoted(cost)}. Give a trade's cost, 0 or above, in the target's units."
-        )
 
 
 def _loses(mean: Any, truth: Any, costs: Any) -> Bools:

@@ -65,3 +65,13 @@ class LikeliestClassRule(Rule):
 
     def error_in_words(self) -> str:
         return "have a wrong label"
+
+    def error_definition(self) -> str:
+        return ""
+
+    def answer_notes(self, prediction: Any) -> list[str]:
+        if not isinstance(prediction.label_set, list):
+            return []
+        if not prediction.label_set:
+            return ["No class is likely enough to stand."]
+        return [f"The classes that it finds likely: {', '.join(prediction.label_set)}."]

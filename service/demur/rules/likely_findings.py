@@ -51,3 +51,6 @@ class LikelyFindingsRule(Rule):
 
     def error_in_words(self) -> str:
         return "have a wrong label"
+
+    def error_definition(self) -> str:
+        return ""

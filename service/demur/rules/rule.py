@@ -14,7 +14,7 @@ from demur.core.context import Context, Contexts
 from demur.core.maths.dependence import Dependence
 from demur.core.maths.intervals import Intervals
 from demur.core.records import Bound, Calibration, Promise, Settings, Subgroup, Thresholds
-from demur.core.replies import Prediction
+from demur.core.replies import Decision, Prediction, Reason
 from demur.core.results import Field, Values
 from demur.core.subgroups import NONE, Numbers
 from demur.core.words import Words
@@ -86,6 +86,17 @@ class ConstantAnswer(NamedTuple):
     advice: str
 
 
+class ClassRate(NamedTuple):
+    """A share of one true class's rows that the journal follows, beside the live error."""
+
+    name: str  # of the figure, as in live_sensitivity and promised_sensitivity
+    of_class: str
+    title: str
+    meaning: str
+    # Whether a row counts as right only if it reached a caller who could act, or a reviewer.
+    must_reach_someone: bool = False
+
+
 class Rule(ABC):
     """One way to answer from a head's estimate, with one version's settings.
 
@@ -99,9 +110,12 @@ class Rule(ABC):
     # The one of those, also a key of manifest.json, that chooses this rule without its name.
     chosen_by: ClassVar[str | None] = None
     reasons: ClassVar[Sequence[str]] = ()  # the codes of its holds
+    brief_reasons: ClassVar[Mapping[str, str]] = {}  # by code, a few words for the list of cases
     amounts: ClassVar[Sequence[str]] = ()  # the keys of context from which it reads numbers
     risk_signal: ClassVar[str] = "risk"  # the name under which the gate knows `risk`
+    risk_meaning: ClassVar[str] = "how unsure they are together"  # where "they" are the members
     loosest_promise: ClassVar[float] = 0.45  # that is advised, since a coin keeps one near a half
+    thin_margin: ClassVar[bool] = False  # whether the breaker must notice a small rise in errors
     # Rollouts store this name of what `max_error` limits, so it never changes.
     errors_promised: ClassVar[str] = "wrong trades"
     errors_verb: ClassVar[str] = "are wrong"  # follows "trades"
@@ -111,6 +125,7 @@ class Rule(ABC):
     fields: Mapping[str, Field] = {}  # that it adds to a prediction, which `acted` fills
     paper_hold: str | None = None  # the one of its holds that leaves readable what it held back
     tolerance: Tolerance = None
+    class_rates: Sequence[ClassRate] = ()
     has_quick_path = False  # which takes a rule that never holds, and adds no field
 
     def __init__(self, settings: RuleSettings, head: Any, calibration: Calibration | None) -> None:
@@ -175,11 +190,19 @@ class Rule(ABC):
         """Returns the rule with another tolerance, if it has any use for one."""
         return self
 
+    def counts_errors_as(self, promise: Promise) -> bool:
+        """Says whether its errors are those that a promise is about."""
+        return self.tolerance == promise.tolerance
+
     @classmethod
     def bounds(cls, promise: Promise, classes: Sequence[str]) -> list[Bound]:
         """Lists all that is promised. That about trades comes first, and no class has two."""
         bounds = [Bound(None, promise.max_error)] if promise.max_error else []
         return bounds + [Bound(name, limit) for name, limit in promise.max_miss.items()]
+
+    def decisions_for_a_person(self, promise: Promise | None) -> tuple[Decision, ...]:
+        """Names the decisions that open a case for review."""
+        return ("human-review",)
 
     # Calibration
 
@@ -276,6 +299,10 @@ class Rule(ABC):
     def error_in_words(self) -> str:
         """Says what wrong trades do, as in "have a wrong label"."""
 
+    def error_definition(self) -> str:
+        """Says in a report what an error is, unless that goes without saying."""
+        return f"The errors are the rows that {self.error_in_words()}."
+
     def limits_in_words(self, promise: Promise, words: Words) -> Iterator[tuple[float, str]]:
         """Gives each share that a promise limits, with what it is a share of."""
         if promise.max_error:
@@ -291,8 +318,17 @@ class Rule(ABC):
         """Says what the rule does in one subgroup, if that has settings of its own."""
         return None
 
-    def described(self) -> dict[str, Any]:
-        """Gives this rule's entries in a model's description."""
-        if self.chosen_by:
-            return self.settings.model_dump(exclude={"name"})
-        return self.kept_options(None)
+    def explain(self, reason: Reason, subgroup: Subgroup | None) -> str | None:
+        """Tells a reviewer what a reason means, if it is one of the rule's own."""
+        return None
+
+    def answer_notes(self, prediction: Any) -> list[str]:
+        """Gives remarks on a valid prediction, which a reviewer sees beneath its answer."""
+        return []
+
+    def described(self, subgroup: Subgroup | None = None) -> dict[str, Any]:
+        """Gives this rule's entries in the description of a model, or of a subgroup's case."""
+        if self.chosen_by is None:
+            return self.kept_options(None)
+        settings = self.settings_of(subgroup) if subgroup else self.settings
+        return settings.model_dump(exclude={"name"})

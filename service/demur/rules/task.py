@@ -37,23 +37,3 @@ class Task:
             fields={**self.head.fields, **self.rule.fields},
             table_order=(*self.head.table_order, *self.rule.fields),
         )
-
-    # INTERIM from here on: ask the head or the rule.
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("head", "rule") or name.startswith("__"):
-            raise AttributeError(name)
-        if name == "temperature":
-            return getattr(self.head.settings, name, None)
-        if name == "name":
-            return self.head.task
-        return getattr(self.head if hasattr(self.head, name) else self.rule, name)
-
-    def wrong(self, answers: Any, truth: Any, tolerance: Any) -> Any:
-        return self.rule.wrong(answers, truth)
-
-    def sent_error(self, said: Any, truth: Any, tolerance: Any, context: Any) -> Any:
-        return self.rule.sent_error(said, truth, context)
-
-    def __class_getitem__(cls, _: Any) -> Any:
-        return cls

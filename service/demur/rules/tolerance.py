@@ -108,6 +108,12 @@ class ToleranceRule(Rule):
     def error_in_words(self) -> str:
         return "are off by more than " + " / ".join(f"{size:g}" for size in self.tolerance or ())
 
+    def error_definition(self) -> str:
+        if not self.tolerance:
+            return ""
+        sizes = (f"{size:,.0f}" if size >= 999.95 else f"{size:.4g}" for size in self.tolerance)
+        return f"An error is a prediction off by more than {' / '.join(sizes)}."
+
 
 def _by_target(given: Sequence[float], targets: int) -> Tolerance:
     if not given:

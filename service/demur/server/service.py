@@ -95,7 +95,7 @@ class Service:
         shadow = served.shadow
         adaptive = served.journal and served.journal.version.adaptive
         return describe(served.ensemble) | {
-            "interval_method": "adaptive" if adaptive else served.ensemble.task.interval_method,
+            "interval_method": "adaptive" if adaptive else served.ensemble.head.interval_method,
             "versions": self.registry.versions(name),
             "shadow": shadow.candidate.version if shadow else None,
             "promotion_error": self.rollouts.failures.get(name),

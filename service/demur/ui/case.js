@@ -1,62 +1,14 @@
 // What a reviewer sees of one case.
 
 const MOST_INPUTS = 500;
-const MOST_CLASSES = 3;
 
 function shownValue(value) {
   if (value == null) return "missing";
   return typeof value === "number" ? number(value, 7) : value;
 }
 
-// A faulty row has no numbers and no label, but it keeps the fields of its kind of model.
-const hasAnswer = ({ prediction }) => prediction.mean != null;
-const hasFindings = ({ prediction }) => "labels" in prediction;
-
-function chanceChart(name, mean, members) {
-  const line = (name, point, whole) => ({ name, point, ends: [0, point], whole });
-  const lines = members.map((member, index) => line(`member ${index}`, member[name]));
-  const format = (share) => `${Math.round(100 * share)}%`;
-  const title = `Each member's probability of ${name}`;
-  return [
-    quiet(title),
-    dotChart(title, [...lines, line("together", mean[name], true)], 0, 1, format),
-  ];
-}
-
-function findingsAnswer({ prediction, members }) {
-  const { labels, label_set: kept, mean } = prediction;
-  const doubtful = Object.keys(mean).sort(
-    (a, b) => Math.abs(mean[a] - 0.5) - Math.abs(mean[b] - 0.5),
-  );
-  const open = (kept ?? []).filter((name) => !labels[name]);
-  const line = (name) => [name, percent(mean[name]), labels[name] ? "present" : "absent"];
-  return {
-    answer: [
-      el("p", { class: "answer" }, findingsOf(labels)),
-      open.length > 0 && el("p", {}, `Not ruled out: ${open.join(", ")}.`),
-      table("Findings", ["Finding", "Chance", "Label"], Object.keys(mean).map(line)),
-    ],
-    charts:
-      members && doubtful.slice(0, MOST_CLASSES).map((name) => chanceChart(name, mean, members)),
-  };
-}
-
-function classAnswer({ prediction, members, positive }) {
-  const { label, label_set: labels, mean } = prediction;
-  const likeliest = Object.keys(mean).sort((a, b) => mean[b] - mean[a]);
-  // With two classes, one picture says it all. A cut can make the label the less likely one.
-  const drawn = likeliest.length === 2 ? [label] : likeliest.slice(0, MOST_CLASSES);
-  const answer = [el("p", { class: "answer" }, `${label}, ${percent(mean[label])}`)];
-  if (label !== likeliest[0] && mean[label] < 0.5) {
-    const why = "The model is set to flag it even at a low chance, so that few are missed.";
-    answer.push(quiet(`This is the less likely class. ${why}`));
-  }
-  if (labels && !positive) {
-    const likely = `The classes that it finds likely: ${labels.join(", ")}.`;
-    answer.push(quiet(labels.length ? likely : "No class is likely enough to stand."));
-  }
-  return { answer, charts: members && drawn.map((name) => chanceChart(name, mean, members)) };
-}
+// The server words and lays out the answer, whatever the kind of model. A faulty row has none.
+const hasAnswer = (shown) => shown.answer != null;
 
 // Gives enough digits to tell a chart's ticks apart, however far from zero they lie.
 function tickDigits(low, high) {
@@ -65,48 +17,25 @@ function tickDigits(low, high) {
   return Math.min(2 + Math.max(0, shared), 9);
 }
 
-function numberAnswer({ prediction, members, targets }) {
-  const ofTarget = (value, index) => (targets.length > 1 ? value[index] : value);
-  const line = (name, point, variance, whole) => {
-    const deviation = Math.sqrt(variance ?? 0);
-    return { name, point, ends: [point - deviation, point + deviation], whole };
-  };
-  const chart = (target, index) => {
-    const lines = members.map((member, position) => {
-      const variance = member.variance ? ofTarget(member.variance, index) : null;
-      return line(`member ${position}`, ofTarget(member.mean, index), variance);
-    });
-    lines.push(
-      line(
-        "together",
-        ofTarget(prediction.mean, index),
-        ofTarget(prediction.total_variance, index),
-        true,
-      ),
-    );
-    const ends = lines.flatMap((drawn) => drawn.ends);
-    const low = Math.min(...ends);
-    const high = Math.max(...ends);
-    const digits = tickDigits(low, high);
-    const title = `Each member's ${target}, give or take one standard deviation`;
-    return [quiet(title), dotChart(title, lines, low, high, (value) => number(value, digits))];
-  };
-  const answer = (target, index) => {
-    const ends = ofTarget(prediction.interval, index).map((end) =>
-      end == null ? "no limit" : number(end),
-    );
-    return [
-      el("p", { class: "answer" }, `${target} = ${number(ofTarget(prediction.mean, index), 5)}`),
-      quiet(`It most likely lies from ${ends.join(" to ")}.`),
-    ];
-  };
-  return { answer: targets.map(answer), charts: members && targets.map(chart) };
+function membersChart({ title, lines, of_shares: ofShares }) {
+  if (ofShares) {
+    return [quiet(title), dotChart(title, lines, 0, 1, (share) => `${Math.round(100 * share)}%`)];
+  }
+  const ends = lines.flatMap((line) => line.ends);
+  const low = Math.min(...ends);
+  const high = Math.max(...ends);
+  const digits = tickDigits(low, high);
+  return [quiet(title), dotChart(title, lines, low, high, (value) => number(value, digits))];
 }
 
 function answerOf(shown) {
   if (!hasAnswer(shown)) return { answer: el("p", { class: "answer" }, "It gave no answer.") };
-  if (hasFindings(shown)) return findingsAnswer(shown);
-  return shown.classes ? classAnswer(shown) : numberAnswer(shown);
+  const { paragraphs, table: listed, charts } = shown.answer;
+  const paragraph = ({ text, style }) => el("p", { class: style === "plain" ? null : style }, text);
+  return {
+    answer: [paragraphs.map(paragraph), listed && table(listed.name, listed.header, listed.rows)],
+    charts: charts?.map(membersChart),
+  };
 }
 
 function distanceText(deviations) {
@@ -216,23 +145,39 @@ function verdictHistory(history) {
   return [heading("Verdict"), el("ul", {}, history.map(entry))];
 }
 
-function overrideFields({ classes, targets, prediction }) {
-  if (hasFindings({ prediction })) {
-    const checkbox = (name) =>
-      el("input", { type: "checkbox", checked: prediction.labels?.[name] ? "" : null });
-    return targets.map((name) => el("label", {}, checkbox(name), ` ${name}`));
-  }
-  if (classes) {
-    const others = classes.filter((name) => name !== prediction.label);
-    const predicted = classes.filter((name) => name === prediction.label);
-    const options = [...others, ...predicted].map((name) => el("option", { value: name }, name));
-    // Only where there is one other class does an override say which.
-    const unchosen = others.length > 1 && el("option", { value: "" }, "Choose a class");
-    return [el("label", {}, "Your answer ", el("select", { required: "" }, unchosen, options))];
-  }
+function checkboxes({ names, chosen }) {
+  const checkbox = (name) =>
+    el("input", { type: "checkbox", checked: chosen.includes(name) ? "" : null });
+  return names.map((name) => el("label", {}, checkbox(name), ` ${name}`));
+}
+
+function choiceList({ names, chosen }) {
+  const others = names.filter((name) => !chosen.includes(name));
+  const options = [...others, ...chosen].map((name) => el("option", { value: name }, name));
+  // Only where there is one other choice does an override say which.
+  const unchosen = others.length > 1 && el("option", { value: "" }, "Choose a class");
+  return [el("label", {}, "Your answer ", el("select", { required: "" }, unchosen, options))];
+}
+
+function numberFields({ names }) {
   // A number field would drop a comma in silence, and turn 1,5 into 15.
   const pattern = String.raw`\s*[+\-]?(\d+\.?\d*|\.\d+)([eE][+\-]?\d+)?\s*`;
   const field = () =>
     el("input", { pattern, required: "", title: "A number with a point, such as 1.5" });
-  return targets.map((target) => el("label", {}, `Your ${target} `, field()));
+  return names.map((name) => el("label", {}, `Your ${name} `, field()));
 }
+
+// The controls that the server may ask for: how each is drawn, and how its value is read.
+const CONTROLS = {
+  checkbox: {
+    draw: checkboxes,
+    read: (fields, names) =>
+      Object.fromEntries(names.map((name, index) => [name, fields[index].checked])),
+  },
+  choice: { draw: choiceList, read: (fields) => fields[0].value },
+  number: { draw: numberFields, read: (fields) => fields.map((field) => Number(field.value)) },
+};
+
+const overrideFields = ({ override }) => CONTROLS[override.control].draw(override);
+const overrideValue = ({ override }, fields) =>
+  CONTROLS[override.control].read(fields, override.names);

@@ -2,12 +2,7 @@
 
 const MOST_MOVES = 10;
 const MEMORY = 1000; // outcomes, as in journal/states.py
-// Named as in the report, which also gives the label's own sensitivity and specificity.
-const LIVE_RATES = {
-  error: "Live error",
-  sensitivity: "Live sensitivity with review",
-  specificity: "Live specificity with review",
-};
+const ERROR_RATE = { name: "error", title: "Live error" };
 
 function figure(title, value, note, bad = false) {
   return el(
@@ -37,14 +32,14 @@ function driftLine(model) {
 
 function subgroupTable(model) {
   const { by, subgroups, drift } = model;
-  const rates = model.positive == null ? ["error"] : ["sensitivity", "specificity"];
+  const rates = model.class_rates.length ? model.class_rates : [ERROR_RATE];
   const drifted = new Set(drift?.moved.map((move) => move.subgroup));
   const line = (subgroup) => [
     subgroup.name,
     subgroupState(model, subgroup) + (drifted.has(subgroup.name) ? ", drifted" : ""),
     count(subgroup.rows),
     `${count(subgroup.trades_judged)} of ${count(subgroup.trades)}`,
-    ...rates.map((name) => percent(subgroup[`live_${name}`])),
+    ...rates.map(({ name }) => percent(subgroup[`live_${name}`])),
     percent(subgroup.live_coverage),
   ];
   const header = [
@@ -52,21 +47,17 @@ function subgroupTable(model) {
     "State",
     "Rows",
     `Judged ${trades(model)}`,
-    ...rates.map((name) => LIVE_RATES[name]),
+    ...rates.map(({ title }) => title),
     "Live coverage",
   ];
   return [heading("Subgroups"), table(`Subgroups of ${model.model}`, header, subgroups.map(line))];
 }
 
-function classFigure(model, name) {
+function classFigure(model, { name, title, meaning }) {
   const live = model[`live_${name}`];
   const promised = model[`promised_${name}`];
-  const which = name === "sensitivity" ? "are" : "are not";
   const promise = promised == null ? "No promise" : `Promised: at least ${percent(promised)}`;
-  const note =
-    `${promise}. Of the rows that ${which} “${model.positive}”, those not acted on in error. ` +
-    "A row that is held back counts as no error.";
-  return figure(LIVE_RATES[name], percent(live), note, live != null && live < promised);
+  return figure(title, percent(live), `${promise}. ${meaning}`, live != null && live < promised);
 }
 
 function coverageFigure({ live_coverage: live, claimed_coverage: claimed, outcomes }) {
@@ -128,10 +119,7 @@ function liveFigures(model) {
   return el(
     "div",
     { class: "figures" },
-    model.positive != null && [
-      classFigure(model, "sensitivity"),
-      classFigure(model, "specificity"),
-    ],
+    model.class_rates.map((rate) => classFigure(model, rate)),
     errorFigure(model),
     coverageFigure(model),
     figure("Rows with outcomes", withOutcomes, "The rest can hide errors."),

@@ -3,9 +3,7 @@
 const BRIEFLY = {
   disagreement: "members disagree",
   risk: "too uncertain",
-  loss_chance: "may lose",
   novelty: "unusual case",
-  "between-cuts": "neither ruled out nor in",
   "no-gate": "always reviewed",
   "no-promise": "no promise for this group",
   breaker: "model stopped",
@@ -23,45 +21,6 @@ function timesTheLimit({ value, threshold }) {
     : `${number(value / threshold, 2)} times the limit`;
 }
 
-const targetOf = (reason, shown) => reason.target ?? shown.targets[0];
-const labelOf = (reason, shown) =>
-  shown.prediction.labels ? targetOf(reason, shown) : shown.prediction.label;
-const limitOf = (limit) => (limit == null ? "" : ` The limit is ${limit}.`);
-
-function inUnits({ value, threshold }) {
-  const limit = threshold ? `±${number(threshold, 3)}` : threshold;
-  return `about ±${number(value, 3)}, in its own units.${limitOf(limit)}`;
-}
-
-const asChance = ({ value, threshold }) => `${percent(value)}.${limitOf(percent(threshold))}`;
-
-function explainRisk(reason, shown) {
-  const start = "The model isn't sure.";
-  const label = labelOf(reason, shown);
-  if (label == null) {
-    return `${start} It expects to miss ${targetOf(reason, shown)} by ${inUnits(reason)}`;
-  }
-  const answer = shown.classes ? `“${label}”` : `its label for “${label}”`;
-  return `${start} It puts the chance that ${answer} is wrong at ${asChance(reason)}`;
-}
-
-function explainDisagreement(reason, shown) {
-  const sentences = ["The model is a panel of separately trained members, and they disagree."];
-  const label = labelOf(reason, shown);
-  if (label == null) {
-    sentences.push(`They differ on ${targetOf(reason, shown)} by ${inUnits(reason)}`);
-    return sentences.join(" ");
-  }
-  if (shown.members) {
-    const chances = shown.members.map((member) => member[label]);
-    const lowest = percent(Math.min(...chances));
-    const highest = percent(Math.max(...chances));
-    sentences.push(`Their chances of “${label}” run from ${lowest} to ${highest}.`);
-  }
-  if (reason.threshold) sentences.push(`The disagreement is ${timesTheLimit(reason)}.`);
-  return sentences.join(" ");
-}
-
 function explainNovelty(reason, shown) {
   const { feature } = reason;
   const extent = (whose) =>
@@ -77,14 +36,6 @@ function explainNovelty(reason, shown) {
   const compared =
     typical == null ? "given the other inputs" : `where ${number(typical)} is typical`;
   return `${start} What stands out most is ${feature}, at ${value}, ${compared}.`;
-}
-
-function explainBetweenCuts(reason, { positive, cuts }) {
-  return (
-    `The chance of “${positive}” is ${percent(reason.value)}. ` +
-    `That is too high to rule it out, which takes less than ${percent(cuts.rule_out)}, ` +
-    `and too low to rule it in, which takes ${percent(cuts.rule_in)}.`
-  );
 }
 
 function explainNoPromise(reason, { by, subgroup }) {
@@ -105,13 +56,10 @@ function explainInvalidRow({ feature }) {
   return `The row was faulty${where}, so the model couldn't answer it.`;
 }
 
-// By the reason's code. Each takes the reason and the case that is shown.
+// By the reason's code. Each takes the reason and the case that is shown. The server explains
+// those whose meaning depends on the head or the rule.
 const EXPLANATIONS = {
-  risk: explainRisk,
-  disagreement: explainDisagreement,
   novelty: explainNovelty,
-  loss_chance: (reason) => `The model puts the chance that a position loses at ${asChance(reason)}`,
-  "between-cuts": explainBetweenCuts,
   "no-gate": () => "The model has no limits set, so a person sees every case.",
   "no-promise": explainNoPromise,
   breaker: () =>
@@ -126,9 +74,9 @@ const EXPLANATIONS = {
 };
 
 // A case with no reason was let through at first, and held when the caller asked again.
-function briefReasons({ prediction }) {
+function briefReasons({ prediction, brief_reasons: ofRule }) {
   if (!prediction.reasons.length) return "held on a retry";
-  return prediction.reasons.map(({ code }) => BRIEFLY[code] ?? code).join(", ");
+  return prediction.reasons.map(({ code }) => ofRule[code] ?? BRIEFLY[code] ?? code).join(", ");
 }
 
 // Lists the reasons in full. Those that alone would have meant no review come last.
@@ -139,7 +87,10 @@ function reasonLines(shown) {
   }
   const isLesser = (reason) => reason.decision === "reduce";
   const line = (reason) => {
-    const explanation = EXPLANATIONS[reason.code]?.(reason, shown) ?? reason.code;
+    const explanation =
+      shown.explanations[reasons.indexOf(reason)] ??
+      EXPLANATIONS[reason.code]?.(reason, shown) ??
+      reason.code;
     if (!isLesser(reason)) return el("li", {}, explanation);
     const caveat = ` This alone would have meant “${word(shown, "reduce")}”, and no review.`;
     return el("li", {}, explanation, caveat);

@@ -81,13 +81,6 @@ function focusNote() {
   $("note").selectionStart = $("note").value.length;
 }
 
-function overrideValue(shown, fields) {
-  if (hasFindings(shown)) {
-    return Object.fromEntries(shown.targets.map((name, index) => [name, fields[index].checked]));
-  }
-  return shown.classes ? fields[0].value : fields.map((field) => Number(field.value));
-}
-
 // Builds the request for what is chosen, or shows what it still lacks.
 function chosenVerdict() {
   const { shown } = queue;
@@ -95,9 +88,9 @@ function chosenVerdict() {
   if (!form.verdict) return tell("Nothing was sent: choose a verdict first.");
   const fields =
     form.verdict === "override" ? [...$("override").querySelectorAll("input, select")] : [];
-  if (shown.prediction.labels) {
+  if (fields[0]?.type === "checkbox") {
     const changed = fields.some((field) => field.checked !== field.defaultChecked);
-    fields[0]?.setCustomValidity(changed ? "" : "Change a finding, or accept the model's answer.");
+    fields[0].setCustomValidity(changed ? "" : "Change a finding, or accept the model's answer.");
   }
   const required = form.amending ? [...fields, $("amend-why")] : fields;
   if (!required.every((field) => field.reportValidity())) return null;

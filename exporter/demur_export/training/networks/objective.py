@@ -1,4 +1,4 @@
-"""What a network learns for each head that can be trained, and how its answers are corrected.
+"""The heads that can be trained: which suits a target, its loss, and how it is corrected.
 
 The losses need torch, which serving must not import, so they stand here and not with the heads.
 """
@@ -15,16 +15,20 @@ from torch import Tensor, nn
 
 from demur.arrays import Array, Floats
 from demur.core.maths import scaling, scores
-from demur.errors import quoted
+from demur.errors import DataError, TrainingError, quoted
 from demur.heads.gaussian import MeanHead, VarianceHead
 from demur.heads.head import ExportChoices, HeadSettings, HeadType, OutputNames
 from demur.heads.logits import LogitsHead
+from demur_export.schema.table_columns import MAX_CATEGORIES
+from demur_export.training.column_profiles import FEW, ColumnProfile
 from demur_export.training.recipe import MC_DROPOUT
 
 _LEAST_VARIANCE = 1e-6  # of the target's own; softplus alone reaches 0 in float32
 _SCALES = np.geomspace(0.01, 1000, 48)
 _FLOOR_SHARES = (0.0, 0.003, 0.03, 0.1, 0.3, 0.6, 0.9)
 _TEMPERATURES = np.geomspace(0.5, 8, 17)
+_COUNTED_CLASSES = 10  # the most values that are taken for classes, if they count from 0
+_FEW_CLASSES = 20  # so many are allowed, however few the rows
 _REPORT = "On held-out rows, a single network"
 
 log = logging.getLogger(__name__)
@@ -219,6 +223,46 @@ class VarianceObjective(_NumberObjective):
         gain += list(correction.scale * self.scale**2)
         offset += list(correction.floor * self.scale**2)
         return gain, offset
+
+
+def check_task(task: str | None) -> None:
+    """Refuses a `task=` that no head is trained for."""
+    if task not in (None, "regression", "classification"):
+        raise TrainingError(f"`task=` is {quoted(task)}. Give regression or classification.")
+
+
+def classes_of(column: ColumnProfile, several: bool, task: str | None) -> tuple[str, ...] | None:
+    """Returns the target's classes, or None if the task is regression."""
+    if task == "regression" or (task is None and several):
+        return None
+    if several:
+        raise TrainingError("A classifier has one target. Train a model for each.")
+    names = column.categories(gaps={"?"})
+    amounts = column.with_unit or column.mostly_numbers
+    if task is None and amounts and len(names) > FEW:
+        return None  # reading it names the first cell that is no number
+    if task is None and column.holds_numbers:
+        counted = names == tuple(map(str, range(min(len(names), _COUNTED_CLASSES))))
+        classifies = len(names) == 2 or (counted and len(names) > 2)
+        if 2 < len(names) <= 2 * _COUNTED_CLASSES:
+            taken = "classification" if classifies else "regression"
+            other = "regression" if classifies else "classification"
+            log.warning(
+                "%s holds only %d different numbers, and is taken for %s. If not, pass "
+                '`task="%s"`.',
+                quoted(column.name),
+                len(names),
+                taken,
+                other,
+            )
+        if not classifies:
+            return None
+    if len(names) > min(MAX_CATEGORIES, max(_FEW_CLASSES, column.cells.total() / 2)):
+        raise DataError(
+            f"The target {quoted(column.name)} has {len(names):,} different values, too many for "
+            "classes. Check `target=` and `task=`."
+        )
+    return names or None
 
 
 def objective_for(names: OutputNames, truth: Array, method: str) -> Objective:

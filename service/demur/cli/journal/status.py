@@ -7,8 +7,6 @@ from demur.cli import halt
 from demur.cli.options import AsJson, JournalUrl, open_journal
 from demur.cli.terminal import printable
 
-_RATES_OF_CUTS = ("sensitivity", "specificity")
-
 
 def status(journal: JournalUrl, as_json: AsJson = False) -> None:
     """Show each version's counts, live figures, breaker and halts."""
@@ -27,15 +25,14 @@ def _in_words(summary: dict[str, Any]) -> str:
         live, promised = summary[f"live_{rate}"], summary[f"promised_{rate}"]
         return f"{_share(live)} live, {_share(promised)} promised"
 
-    has_cuts = summary["positive"] is not None
+    class_rates = [rate["name"] for rate in summary["class_rates"]]
     lines = [
         f"{summary['model']}/{summary['version']}",
         f"  rows      {summary['rows']:,}, {summary['outcomes']:,} with outcomes",
         f"  trades    {summary['trades']:,}, {summary['trades_judged']:,} judged",
         f"  error     {live_and_promised('error')}",
     ]
-    if has_cuts:
-        lines += [f"  cuts      {rate} {live_and_promised(rate)}" for rate in _RATES_OF_CUTS]
+    lines += [f"  {summary['rule']:<9} {rate} {live_and_promised(rate)}" for rate in class_rates]
     coverage, claimed = _share(summary["live_coverage"]), _share(summary["claimed_coverage"])
     lines += [
         f"  coverage  {coverage} live, {claimed} claimed",
@@ -52,7 +49,9 @@ def _in_words(summary: dict[str, Any]) -> str:
         )
     lines += [f"  HALTED    {halt.in_words(in_force)}" for in_force in summary["halts"]]
     lines += _drift_lines(summary["drift"])
-    lines += [f"  subgroup  {_subgroup(subgroup, has_cuts)}" for subgroup in summary["subgroups"]]
+    lines += [
+        f"  subgroup  {_subgroup(subgroup, class_rates)}" for subgroup in summary["subgroups"]
+    ]
     return "\n".join(map(printable, lines))
 
 
@@ -78,8 +77,8 @@ def _drift_lines(drift: dict[str, Any] | None) -> list[str]:
     return lines
 
 
-def _subgroup(subgroup: dict[str, Any], has_cuts: bool) -> str:
-    rates = [*_RATES_OF_CUTS, "coverage"] if has_cuts else ["error", "coverage"]
+def _subgroup(subgroup: dict[str, Any], class_rates: list[str]) -> str:
+    rates = [*(class_rates or ["error"]), "coverage"]
     parts = [
         f"{subgroup['rows']:,} rows",
         f"{subgroup['trades_judged']:,} of {subgroup['trades']:,} trades judged",

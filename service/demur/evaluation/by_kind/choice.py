@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from demur.bundle.heads import Head
-from demur.bundle.manifest import Manifest
 from demur.errors import DataError
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.by_kind import diagnosis, multi_label, probabilities, regression, trading
@@ -12,7 +10,12 @@ from demur.evaluation.quality import ForecastQuality
 from demur.evaluation.sections import ConfidenceSection, KindParts, KindSection, RuleWording
 from demur.evaluation.summary import ScoreSummary
 from demur.heads.class_names import positive_class
-from demur.rules.edge import EdgeRule, full_positions
+from demur.heads.classes import ClassHead
+from demur.heads.findings import FindingsHead
+from demur.heads.regression import Mixture, RegressionHead
+from demur.pipeline.predictor import Predictor
+from demur.rules.cuts import CutsRule
+from demur.rules.edge import COST, EdgeRule, full_positions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,15 +27,14 @@ class KindOptions:
     edge: float | None = None  # the cost at which to report a return's profit
 
 
-def check_kind_options(options: KindOptions, manifest: Manifest, time_column: str | None) -> None:
-    """Refuses the options that this model's head or rule can't take."""
-    if options.tolerance and manifest.edge is not None:
-        raise DataError("This version has an edge, so an error is a loss. Leave out `tolerance=`.")
+def check_kind_options(options: KindOptions, predictor: Predictor, time_column: str | None) -> None:
+    """Refuses the options that this model's head can't take."""
+    head = predictor.head
     if options.edge is not None:
-        is_a_return = manifest.head.regresses and len(manifest.targets) == 1
+        is_a_return = isinstance(head, RegressionHead) and len(head.targets) == 1
         trading.check_cost(options.edge, can_trade=is_a_return and bool(time_column))
     if options.positive is not None:
-        positive_class(options.positive, manifest.classes or (), DataError)
+        positive_class(options.positive, head.classes, DataError)
 
 
 def measure_kind(
@@ -43,37 +45,53 @@ def measure_kind(
     options: KindOptions,
 ) -> KindParts:
     """Measures what the head and the rule add. `valid` are the `rows` with a valid output."""
-    manifest = rows.manifest
+    head, rule = rows.predictor.head, rows.predictor.rule
     confidence: ConfidenceSection
     sections: list[KindSection] = []
-    wording = RuleWording()
 
-    if manifest.head.regresses:
-        confidence = regression.measure_coverage(valid, summary, quality)
-        if rows.predictor.rule.tolerance:
-            wording = regression.tolerance_wording(rows.predictor.rule.tolerance)
-    elif manifest.head is Head.MULTI_LABEL:
+    if isinstance(head, FindingsHead):
         forecasts = multi_label.forecasts_by_label(valid)
         confidence = probabilities.measure_probabilities(forecasts, valid, summary, quality)
         sections.append(multi_label.LabelSensitivities.of(quality))
-    elif len(manifest.classes or ()) == 2:
-        positive = diagnosis.choose_positive(rows, options.positive)
+    elif isinstance(head, ClassHead) and len(head.classes) == 2:
+        named = options.positive
+        if named is None and isinstance(rule, CutsRule):
+            named = rule.settings.positive
+        positive = diagnosis.choose_positive(rows, named)
         forecasts = [probabilities.forecast_of_class(valid, positive)]
         confidence = probabilities.measure_probabilities(forecasts, valid, summary, quality)
         test = diagnosis.measure_diagnosis(valid, positive)
         sections.append(test)
-        if manifest.cuts:
+        if isinstance(rule, CutsRule):
             sections.append(diagnosis.ReviewWorkload.of(test, summary))
-    else:
+    elif isinstance(head, ClassHead):
         forecasts = probabilities.forecasts_of_many_classes(valid)
         confidence = probabilities.measure_probabilities(forecasts, valid, summary, quality)
+    else:  # any head whose scores have a `coverage` and an `rmse`
+        confidence = regression.measure_coverage(valid, summary, quality)
 
-    has_edge = isinstance(rows.predictor.rule, EdgeRule)
-    if has_edge:
-        wording = trading.EDGE_WORDING
-    if has_edge and valid.data.times is None:
-        sections.append(trading.ProfitUnknown())
-    elif has_edge or options.edge is not None:
-        positions = full_positions(valid.estimate) if has_edge else None  # type: ignore[arg-type]
-        sections.append(trading.measure_trading(valid, positions, options.edge))
+    sections += _trading_sections(valid, options.edge)
+    wording = RuleWording(
+        error_definition=rule.error_definition(),
+        doubt_signal=rule.risk_signal,
+        doubt_meaning=rule.risk_meaning,
+    )
     return KindParts(confidence=confidence, sections=sections, wording=wording)
+
+
+def _trading_sections(rows: AssessedRows, given_cost: float | None) -> list[KindSection]:
+    """Measures the profit of a model with an edge, or of any return once a cost is given.
+
+    A given cost replaces the model's own in what is charged, and not in its decisions.
+    """
+    rule, estimate = rows.predictor.rule, rows.estimate
+    if not isinstance(rule, EdgeRule):
+        return [] if given_cost is None else [trading.measure_trading(rows, None, given_cost)]
+    if rows.data.times is None:
+        return [trading.ProfitUnknown()]
+    assert isinstance(estimate, Mixture)
+    positions = full_positions(estimate)
+    if given_cost is not None:
+        return [trading.measure_trading(rows, positions, given_cost)]
+    by_row = estimate.amounts[COST][:, 0]
+    return [trading.measure_trading(rows, positions, rule.settings.edge, by_row)]

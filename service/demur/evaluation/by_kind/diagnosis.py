@@ -232,15 +232,13 @@ class ReviewWorkload(KindSection):
 def choose_positive(rows: AssessedRows, given: str | None) -> int:
     """Gives the position of the positive class, of two.
 
-    By default it is the bundle's own, or the one class whose misses it bounds, or the rarer.
+    Unless it is given, it is the one class whose misses the bundle bounds, or the rarer.
     """
     manifest = rows.manifest
-    classes = manifest.classes or ()
+    classes = rows.predictor.head.classes
     bounded = [bound.of_class for bound in manifest.bounds if bound.of_class]
     if given is not None:
         name = given
-    elif manifest.positive:
-        name = manifest.positive
     elif len(bounded) == 1:
         name = bounded[0]
     else:
@@ -250,11 +248,10 @@ def choose_positive(rows: AssessedRows, given: str | None) -> int:
 
 def measure_diagnosis(rows: AssessedRows, positive: int) -> Diagnosis:
     """Measures the model as a test for the class at the position `positive`."""
-    task = rows.predictor.task
     estimate = rows.estimate
     cases = DiagnosticCases(
         chance=estimate.mean[:, positive],
-        flagged=task.answers(estimate.mean, estimate.subgroups) == positive,
+        flagged=rows.predictor.rule.answers(estimate.mean, estimate.subgroups) == positive,
         actual=rows.truth == positive,
         decisions=rows.decisions,
         intervals=rows.intervals,
@@ -267,7 +264,7 @@ def measure_diagnosis(rows: AssessedRows, positive: int) -> Diagnosis:
             for name, group in groups.items()
         }
     return Diagnosis(
-        positive=task.classes[positive],
+        positive=rows.predictor.head.classes[positive],
         all_rows=measure_cases(cases, with_curves=True),
         by_column=by_column,
         words=rows.words,

@@ -101,7 +101,7 @@ def measure_probabilities(
 
 def forecast_of_class(rows: AssessedRows, position: int) -> Forecast:
     """Takes one class's probability as a forecast that a row is of that class."""
-    classes = rows.manifest.classes or ()
+    classes = rows.predictor.head.classes
     return Forecast(
         event=f"are {quoted(classes[position])}",
         chances=rows.estimate.mean[:, position],

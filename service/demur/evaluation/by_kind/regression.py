@@ -9,11 +9,10 @@ from demur.core.maths.intervals import Figure
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.charts import ORANGE, Chart, ChartAxis, ChartLine, Pen
 from demur.evaluation.findings import Finding, finding_state, for_target, join_findings
-from demur.evaluation.formatting import format_value, format_with_interval
+from demur.evaluation.formatting import format_with_interval
 from demur.evaluation.quality import ForecastQuality
-from demur.evaluation.sections import ConfidenceSection, Glossary, Paragraph, RuleWording
+from demur.evaluation.sections import ConfidenceSection, Glossary, Paragraph
 from demur.evaluation.summary import ScoreSummary
-from demur.rules.rule import Tolerance
 
 _NEAR = 0.02  # a coverage this close to its claim is as good as met
 _RING = Pen(ORANGE, dashes="none", marker="o", marker_size=11, hollow=True)
@@ -90,13 +89,7 @@ def measure_coverage(
     rows: AssessedRows, summary: ScoreSummary, quality: ForecastQuality
 ) -> IntervalCoverage:
     """Compares the intervals' coverage on these rows with the coverage that they claim."""
-    claimed = rows.predictor.task.coverage
+    claimed = rows.predictor.head.coverage
     assert claimed is not None
     observed = float(np.mean(summary.ensemble["coverage"]))
     return IntervalCoverage(claimed=claimed, observed=observed, quality=quality)
-
-
-def tolerance_wording(tolerance: Tolerance) -> RuleWording:
-    """Says what an error is, for a model that is judged by a tolerance."""
-    distance = format_value("tolerance", tolerance)
-    return RuleWording(error_definition=f"An error is a prediction off by more than {distance}.")

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.core.maths.intervals import RESAMPLES, Figure, percentiles
+from demur.core.maths.profit import net, require_cost
 from demur.errors import DataError
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.charts import SERIES_PENS, Chart, ChartAxis, ChartLine
@@ -30,17 +30,9 @@ from demur.evaluation.sections import (
     Italic,
     KindSection,
     Paragraph,
-    RuleWording,
 )
 from demur.files.times import DAY, as_seconds
 from demur.holdout.counting import measured_gap
-from demur.rules.edge import net, require_cost
-
-EDGE_WORDING = RuleWording(
-    error_definition="An error is a position that loses after costs.",
-    doubt_signal="loss_chance",
-    doubt_meaning="how likely a position is to lose",
-)
 
 _MOST_POINTS = 400  # of a curve
 _FEWEST_TIMES = 20  # for a figure to get an interval
@@ -207,19 +199,17 @@ def check_cost(cost: float, *, can_trade: bool) -> None:
 
 @np.errstate(all="ignore")
 def measure_trading(
-    rows: AssessedRows, full_positions: Floats | None, given_cost: float | None
+    rows: AssessedRows, full_positions: Floats | None, cost: float, by_row: Floats | None = None
 ) -> Trading:
     """Trades rows that have times in four ways, and measures each book.
 
     `full_positions` are those of the rule before the gate sizes them. Without them, each is one
-    unit in the forecast's direction. `given_cost` replaces the cost of a model with an edge in
-    what is charged, and not in its decisions.
+    unit in the forecast's direction. Each row is charged `cost`, or else its own in `by_row`.
     """
     manifest = rows.manifest
-    estimate: Any = rows.estimate
-    cost = manifest.edge if given_cost is None else given_cost
-    assert cost is not None and rows.data.times is not None
-    costs = estimate.amounts["cost"][:, 0] if given_cost is None else given_cost
+    estimate = rows.estimate
+    assert rows.data.times is not None
+    costs = cost if by_row is None else by_row
     times, time_of_row = np.unique(rows.data.times, return_inverse=True)
 
     profits = {}

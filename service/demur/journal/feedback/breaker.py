@@ -290,7 +290,7 @@ def _terms(version: Version, bound: Bound, grouping: GroupWeight | None, share: 
         grouped=grouping is not None,
         largest=grouping.largest if grouping else 1,
         weight=grouping.weight if grouping else 1.0,
-        thin=version.manifest.edge is not None,
+        thin=version.rule.thin_margin,
         share=share,
     )
 
@@ -345,7 +345,7 @@ def _trial_of(bound: Bound, judged: Judgement | None) -> _Trial:
 
 def _why_tripped(version: Version, number: int, bound: Bound) -> str:
     words = Words(version.manifest.words)
-    what = f"{words.trades} {'are wrong' if version.manifest.edge is None else 'lose'}"
+    what = f"{words.trades} {version.rule.errors_verb}"
     if bound.of_class:
         how = "acted on" if bound.counts_reduce else words.traded
         what = f"'{bound.of_class}' rows are {how} as another class"

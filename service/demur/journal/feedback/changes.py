@@ -76,16 +76,14 @@ class OutcomeChange:
 def _judge(match: Match, prediction: Prediction, truth: Truth) -> Judgement:
     if prediction.mean is None:  # the model gave no answer
         return Judgement(truth=truth, traded=False, acted_on=False, wrong=False, miss=None)
-    task, promise = match.version.task, match.version.manifest.promise
-    tolerance = promise.tolerance if promise else None
-    wrong = task.sent_error(prediction, truth, tolerance, match.context)
+    wrong = match.version.rule.sent_error(prediction, truth, match.context)
     decision = prediction.gate_decision or prediction.decision
     return Judgement(
         truth=truth,
         traded=wrong is not None and decision == "trade",
         acted_on=decision in ACTED_ON,
         wrong=bool(wrong),
-        miss=task.sent_miss(prediction, truth),
+        miss=match.version.head.sent_miss(prediction, truth),
     )
 
 

@@ -163,8 +163,8 @@ def _note_trades_beside(matches: list[Match], by_key: dict[int, StoredAnswer]) -
 
 
 def _note_cases(connection: sa.Connection, matches: list[Match]) -> None:
-    """Looks up which rows opened a case, where their version has a positive class."""
-    matches = [matched for matched in matches if matched.version.manifest.positive is not None]
+    """Looks up which rows opened a case, where their rule has rates that may depend on it."""
+    matches = [matched for matched in matches if matched.version.rule.class_rates]
     places = [matched.place for matched in matches]
     opened = set(lookups.at_places(connection, sql_tables.reviews, (), places))
     for matched in matches:
@@ -281,7 +281,7 @@ def _matches_in_answer(
     for index, row in wanted.items():
         try:
             position = answer.position(row, rows)
-            truth = version.task.read_outcome(given[index].value)
+            truth = version.head.read_outcome(given[index].value)
         except DemurError as error:
             raise about(index, error) from None
         prediction_json = _without_bulk(rows[position])

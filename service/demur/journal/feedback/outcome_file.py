@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -99,12 +99,13 @@ class _OutcomeFile:
     ) -> None:
         """`sent` has the keys of context that callers have been sending, with a value of each."""
         self._why = options.why
-        self._has_labels = version.task.outcome is str
+        self._head = version.head
         targets = list(version.manifest.targets)
         expected = ["id", "row", "value", *targets, *(options.where or sent)]
         table = self._table = open_table(path, expected, decimal=options.decimal)
         self._targets = _value_columns(table, targets)
         self._values = [target for target in self._targets if table.find(target)]
+        self._values_by_type = {str: [], float: [], version.head.outcome: self._values}
         self._where = options.where or _where_columns(table, sent, self._values)
         # A spreadsheet writes dates in its own way, so they aren't read as text.
         dated = {loose(key) for key, value in sent.items() if is_iso_date(value)}
@@ -125,11 +126,8 @@ class _OutcomeFile:
         self.misspellings = _misspellings(table, expected, unused)
 
     def chunks(self) -> Iterable[Chunk]:
-        if self._has_labels:
-            numbers, labels = self._row_column, self._values
-        else:
-            numbers, labels = self._row_column + self._values, []
-        texts = [*self._text_keys, *labels, *self.stated.keys]
+        numbers = [*self._row_column, *self._values_by_type[float]]
+        texts = [*self._text_keys, *self._values_by_type[str], *self.stated.keys]
         return self._table.chunks(numbers, texts, self._date_keys, rows=_ROWS_AT_ONCE)
 
     def outcomes_in(self, chunk: Chunk) -> dict[int, Outcome]:
@@ -139,11 +137,9 @@ class _OutcomeFile:
         first_value = len(self._row_column)
         by_row = {}
         for index, numbers in enumerate(chunk.numbers.tolist()):
-            value: str | list[float | None] | None
-            if self._has_labels:
-                value = chunk.texts[self._values[0]][index]
-            else:
-                value = self._by_target(numbers[first_value:])
+            cells: list[Any] = [chunk.texts[name][index] for name in self._values_by_type[str]]
+            cells += [None if math.isnan(number) else number for number in numbers[first_value:]]
+            value = self._outcome(cells)
             if value is None:
                 continue
             named = {key: column[index] for key, column in keys.items()}
@@ -159,11 +155,12 @@ class _OutcomeFile:
             )
         return by_row
 
-    def _by_target(self, numbers: list[float]) -> list[float | None] | None:
-        """Lists a line's values with None for each unknown target, or returns None if all are."""
-        cells = zip(self._values, numbers, strict=True)
-        known = {target: number for target, number in cells if not math.isnan(number)}
-        return [known.get(target) for target in self._targets] if known else None
+    def _outcome(self, cells: list[Any]) -> Any:
+        """Makes a line's outcome of its value cells, or returns None if all are empty."""
+        if all(cell is None for cell in cells):
+            return None
+        by_column = dict(zip(self._values, cells, strict=True))
+        return self._head.outcome_in_cells([by_column.get(target) for target in self._targets])
 
 
 def _warn_of_missing_targets(table: Table, targets: list[str], unused: list[str]) -> None:

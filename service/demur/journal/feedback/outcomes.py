@@ -6,7 +6,7 @@ Each outcome also moves its version's live figures, its model's breaker and its 
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, groupby
 from typing import Protocol, TypeAlias
 
@@ -27,6 +27,7 @@ from demur.journal.states import FadingRate, VersionState
 from demur.journal.storage import driver, lookups, sql_tables
 from demur.journal.storage.database import Database
 from demur.people import Person
+from demur.rules.rule import ClassRate
 
 _Stored: TypeAlias = dict[Place, Truth]
 
@@ -211,8 +212,8 @@ def _learn(
     version = changes[0].match.version
     numbers = [change.match.subgroup for change in changes]
     by_subgroup = states.read(connection, version.key, numbers)
-    coverage = version.task.coverage
-    positive = version.manifest.positive
+    coverage = version.head.coverage
+    class_rates = {rate.of_class: rate for rate in version.rule.class_rates}
     scopes = breaker.watched(version, set(numbers))
     outcomes = by_subgroup[0].outcomes + sum(change.before is None for change in changes)
     for change, number in zip(changes, numbers, strict=True):
@@ -222,8 +223,8 @@ def _learn(
             state = by_subgroup[counted_in]
             _count(state, before, after)
             # Rows that could never be acted on would only flatter these rates.
-            if positive is not None and version.may_act(number):
-                _count_by_class(state, positive, before, after, match.reached_someone)
+            if class_rates and version.may_act(number):
+                _count_by_class(state, class_rates, before, after, match.reached_someone)
         if number in scopes:
             breaker.observe(scopes[number], by_subgroup[number], change)
         if match.adaptive and coverage and not change.amends and change.miss is not None:
@@ -250,18 +251,19 @@ def _count(state: VersionState, before: Judgement | None, after: Judgement) -> N
 
 def _count_by_class(
     state: VersionState,
-    positive: str,
+    class_rates: Mapping[str, ClassRate],
     before: Judgement | None,
     after: Judgement,
     reached_someone: bool,
 ) -> None:
-    """Counts an outcome in the live sensitivity or specificity."""
+    """Counts an outcome in the live rate of its class, such as the sensitivity."""
 
     def rate_and_value(judged: Judgement) -> tuple[FadingRate, bool]:
-        no_error = not (judged.wrong and judged.acted_on)
-        if judged.truth == positive:
-            return state.watch.sensitivity, no_error and reached_someone
-        return state.watch.specificity, no_error
+        rate = class_rates[str(judged.truth)]
+        is_right = not (judged.wrong and judged.acted_on)
+        if rate.must_reach_someone and not reached_someone:
+            is_right = False
+        return getattr(state.watch, rate.name), is_right
 
     if before:
         rate, value = rate_and_value(before)

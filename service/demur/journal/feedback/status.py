@@ -60,7 +60,7 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
         **_stop(latest, version),
         "wholly_stopped": stops.WHOLE in stopped,
         "halts": halts.described(connection, version.model),
-        "claimed_coverage": version.task.coverage,
+        "claimed_coverage": version.head.coverage,
         "promised_error": promise.max_error if promise else None,
         "promised_sensitivity": promise.sensitivity if promise else None,
         "promised_specificity": promise.specificity if promise else None,
@@ -68,7 +68,12 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
         "on_paper": version.manifest.on_paper,
         "change": version.change,
         "missing_for_max_miss": round(missing),
-        "positive": version.manifest.positive,
+        "positive": version.rule.described().get("positive"),
+        "rule": version.rule.name,
+        "class_rates": [
+            {"name": rate.name, "title": rate.title, "meaning": rate.meaning}
+            for rate in version.rule.class_rates
+        ],
         "words": version.manifest.words,
         "by": version.manifest.by,
         "subgroups": [

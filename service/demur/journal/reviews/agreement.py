@@ -67,9 +67,7 @@ def _who_was_right(version: Version, verdicts: Verdicts, truth: Truth) -> str | 
         return None  # the model gave no answer
     in_force = verdicts.history[-1]
     if in_force.verdict != "override":
-        promise = version.manifest.promise
-        tolerance = promise.tolerance if promise else None
-        wrong = version.task.wrong(verdicts.model_answer, truth, tolerance)
+        wrong = version.rule.wrong(verdicts.model_answer, truth)
         if wrong is None:
             return None
         return "model_wrong" if wrong else "model_right"

@@ -102,6 +102,7 @@ class Case:
             "time": timestamp(self.time),
             "context": self.context,
             "prediction": self.prediction,
+            "brief_reasons": self.version.rule.brief_reasons,
             **self.verdicts.described(),
         }
 

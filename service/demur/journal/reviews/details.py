@@ -4,12 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from demur.core.answer_view import AnswerText
 from demur.core.batch import Batch
-from demur.core.replies import ACTED_ON
+from demur.core.records import Subgroup
+from demur.core.replies import ACTED_ON, Reason
+from demur.heads.head import Members
 from demur.inputs.kind import Cells
 from demur.journal.reviews.cases import Case
 from demur.pipeline.ensemble import Ensemble
+from demur.signals.disagreement import Disagreement
 from demur.signals.novelty import Novelty
+from demur.signals.risk import Risk
 
 _UNUSUAL_DEVIATIONS = 2.0
 _MOST_UNUSUAL = 8
@@ -22,24 +27,51 @@ _HELD_ON_RETRY = (
 def stored(case: Case) -> dict[str, Any]:
     """Returns the details of a case that the journal alone can give."""
     version, manifest = case.version, case.version.manifest
-    (number,) = version.subgroups.of([case.context], 1)
-    cuts = manifest.cuts
-    if number and manifest.subgroups[number - 1].cuts:
-        cuts = manifest.subgroups[number - 1].cuts
+    subgroup = _subgroup_of(case)
     return {
         "inputs": version.input.named_cells(case.cells),
         "picture": version.input.picture_cell,
         "classes": manifest.classes,
         "targets": manifest.targets,
-        "positive": manifest.positive,
-        "cuts": cuts.model_dump() if cuts else None,
+        **{"positive": None, "cuts": None, **version.rule.described(subgroup)},
         "by": manifest.by,
-        "subgroup": version.subgroups.names[number],
+        "subgroup": subgroup.name if subgroup else None,
         "words": manifest.words,
         "members": case.prediction.members or None,
         "unusual": None,
         "warning": _HELD_ON_RETRY if case.prediction.decision in ACTED_ON else None,
     }
+
+
+def _subgroup_of(case: Case) -> Subgroup | None:
+    (number,) = case.version.subgroups.of([case.context], 1)
+    return case.version.manifest.subgroups[number - 1] if number else None
+
+
+def in_words(case: Case, members: Members) -> dict[str, Any]:
+    """Returns what the head and the rule have to tell a reviewer, which the page only draws."""
+    head, prediction = case.version.head, case.prediction
+    view = None
+    if prediction.mean is not None:
+        view = head.answer_view(prediction, members)
+        notes = map(AnswerText, case.version.rule.answer_notes(prediction))
+        view.paragraphs = [*view.paragraphs, *notes]
+    return {
+        "answer": view,
+        "override": head.override_form(prediction),
+        "explanations": [_explanation(case, reason, members) for reason in prediction.reasons],
+    }
+
+
+def _explanation(case: Case, reason: Reason, members: Members) -> str | None:
+    """Explains a reason whose meaning depends on the head or the rule. The page knows the rest."""
+    head, prediction = case.version.head, case.prediction
+    if reason.code == Risk.name:
+        return f"The model isn't sure. {head.explain_risk(reason, prediction)}"
+    if reason.code == Disagreement.name:
+        opening = "The model is a panel of separately trained members, and they disagree."
+        return " ".join([opening, *head.explain_disagreement(reason, prediction, members)])
+    return case.version.rule.explain(reason, _subgroup_of(case))
 
 
 def worked_out(ensemble: Ensemble, cells: Cells) -> dict[str, Any]:

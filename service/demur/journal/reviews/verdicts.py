@@ -38,7 +38,7 @@ def resolve(database: Database, model: str, given: Resolution, person: Person) -
     why = checked_why(given.why, needed=False)
     check_amendment(given.amend, why)
     case = cases.find(database, model, given.id, given.row)
-    model_answer = getattr(case.prediction, case.version.task.answer)
+    model_answer = getattr(case.prediction, case.version.head.answer)
     new = Verdict(
         verdict=given.verdict,
         value=_value(case, given, model_answer),
@@ -110,8 +110,8 @@ def _value(case: Case, given: Resolution, model_answer: Any) -> Any:
     if given.verdict == "override":
         if given.value is None:
             raise RequestError("An override needs a value: the reviewer's own answer.")
-        task = case.version.task
-        return task.as_answer(task.read_outcome(given.value, whole=True))
+        head = case.version.head
+        return head.as_answer(head.read_outcome(given.value, whole=True))
     if given.value is not None:
         raise RequestError("Only an override takes a value.")
     if given.verdict == "accept" and model_answer is None:

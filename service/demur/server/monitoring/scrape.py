@@ -76,7 +76,7 @@ class Scrape:
         fell_back = bool(ensemble.passed_over) and ensemble.engine.provider == "cpu"
         self.gauge("gpu_passed_over", fell_back, labels)
         self.gauge("promotion_failed", promotion_failed, labels)
-        self.gauge("claimed_coverage", ensemble.task.coverage, labels)
+        self.gauge("claimed_coverage", ensemble.head.coverage, labels)
         if promise := ensemble.manifest.promise:
             self.gauge("promised_error", promise.max_error, labels)
             self.gauge("promised_sensitivity", promise.sensitivity, labels)

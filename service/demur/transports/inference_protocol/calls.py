@@ -176,12 +176,11 @@ def as_request(
 def reply_to(answers: Answers, ensemble: Ensemble, outputs: Sequence[str] = ()) -> InferenceReply:
     """Renders the chosen outputs, or else all of them."""
     layout, tensors = answers.layout, answers.tensors()
-    classes = ensemble.manifest.classes
     parameters = {
         "coverage": layout.coverage,
         "interval_method": layout.interval_method,
-        # In the order of `mean`. The protocol allows no lists here.
-        "classes": as_text(classes) if classes else None,
+        # Such as the classes, in the order of `mean`. The protocol allows no lists here.
+        **{heading: as_text(names) for heading, names in ensemble.head.name_lists().items()},
     }
     head = {
         "model_name": layout.model,

@@ -20,7 +20,7 @@ _PATH = "/v1/models/{name}"
 async def add(examples: "Examples", served: Served, held: Prediction, caller: Caller) -> None:
     """Adds the requests and replies of a story in which the reader resolves the `held` row."""
     assert served.journal
-    answer = getattr(held, served.ensemble.task.answer)
+    answer = getattr(held, served.ensemble.head.answer)
     event = {
         "time": timestamp(_TIME),
         "who": caller.person.name,

@@ -113,6 +113,7 @@ async def _detail(service: Service, case: cases.Case) -> dict[str, Any]:
         ensemble = (await service.registry.find(version.model, version.version)).ensemble
         if not version.is_of(ensemble):
             raise NotFoundError(f"The files of version {version.version} have changed since.")
-        return detail | await asyncio.to_thread(details.worked_out, ensemble, case.cells)
+        detail |= await asyncio.to_thread(details.worked_out, ensemble, case.cells)
     except DemurError as error:
-        return detail | {"warning": f"The bundle that answered isn't at hand. {error}"}
+        detail["warning"] = f"The bundle that answered isn't at hand. {error}"
+    return detail | details.in_words(case, detail["members"])

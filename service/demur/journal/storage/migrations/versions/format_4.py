@@ -227,7 +227,7 @@ def _join(claim: dict[str, Any], state: _State, name: str, bets: list[dict[str, 
         claim["bets"].append(json.loads(json.dumps(claim["bets"][0])) if claim["bets"] else fresh)
     for place, joined in enumerate(claim["bets"]):
         way = min(place, len(bets) - 1)
-        bet_terms = {"promised": limit, "thin": state.manifest.edge is not None, "largest": 1}
+        bet_terms = {"promised": limit, "thin": state.manifest.rule_type.thin_margin, "largest": 1}
         if groupings:
             bet_terms |= {"largest": groupings[way].largest, "weight": groupings[way].weight}
             bet_terms["grouped"] = True
