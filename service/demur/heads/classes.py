@@ -226,7 +226,6 @@ class ClassHead(Head[Distribution]):
     refusals: ClassVar[Mapping[tuple[str, ...], str]] = {
         ("edge", "fit_noise"): "`edge=` and `fit_noise=True` are for regression."
     }
-    reads_class_names = True
 
     settings: ClassSettings
 
@@ -263,6 +262,10 @@ class ClassHead(Head[Distribution]):
             )
 
     @classmethod
+    def class_count(cls, width: int) -> int:
+        return max(width, 2)
+
+    @classmethod
     def class_chances(cls, outputs: Array) -> Floats:
         return cls.probabilities(outputs)
 
@@ -272,7 +275,7 @@ class ClassHead(Head[Distribution]):
 
     @classmethod
     def name_outputs(cls, width: int, given: OutputNames) -> OutputNames:
-        count = max(width, 2)
+        count = cls.class_count(width)
         if given.classes and len(given.classes) != count:
             raise ExportError(
                 f"The members tell {count} classes apart, and `classes=` names "

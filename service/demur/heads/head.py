@@ -74,7 +74,6 @@ class Head(ABC, Generic[E]):
     part_aliases: ClassVar[Mapping[str, str]] = {}
     # By the name of its class, how a torch distribution gives the parts.
     from_distribution: ClassVar[Mapping[str, Callable[[Any], list[Any]]]] = {}
-    reads_class_names: ClassVar[bool] = False  # with the labels, from a member that has its own
     # The share of an answer's standard deviation that rounding to float32 may lose.
     coarsest_rounding: ClassVar[float] = 0.1
 
@@ -118,6 +117,11 @@ class Head(ABC, Generic[E]):
     @classmethod
     def check_shape(cls, shape: Sequence[int], returned: str) -> None:
         """Refuses the shape of one row of a member's first output. `returned` opens the refusal."""
+
+    @classmethod
+    def class_count(cls, width: int) -> int:
+        """Says how many classes so many outputs tell apart, which a member's file may name."""
+        return 0
 
     @classmethod
     def class_chances(cls, outputs: Array) -> Floats | None:

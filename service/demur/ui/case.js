@@ -178,6 +178,8 @@ const CONTROLS = {
   number: { draw: numberFields, read: (fields) => fields.map((field) => Number(field.value)) },
 };
 
+const chosenByModel = (shown) =>
+  shown?.override?.control === "choice" ? shown.override.chosen[0] : null;
 const overrideFields = ({ override }) => CONTROLS[override.control].draw(override);
 const overrideValue = ({ override }, fields) =>
   CONTROLS[override.control].read(fields, override.names);

@@ -71,7 +71,7 @@ function propose(verdict) {
 // Names the class that the caller will get, since "accept" alone doesn't say which.
 function nameTheVerdict() {
   let label = null;
-  if (form.verdict === "accept") label = queue.shown?.prediction.label;
+  if (form.verdict === "accept") label = chosenByModel(queue.shown);
   if (form.verdict === "override") label = $("override").querySelector("select")?.value;
   $("send-verdict").textContent = label ? `${form.verdict}: ${label}` : (form.verdict ?? "");
 }

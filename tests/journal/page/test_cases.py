@@ -264,7 +264,9 @@ def test_a_faulty_row_has_no_answer_to_accept(desk):
     numbers = ("mean", "aleatoric_variance", "epistemic_variance", "total_variance", "entropy")
     blank = dict.fromkeys([*numbers, "label", "label_set", "mutual_information"])
     faulty = [{"code": "invalid-row", "feature": "b"}]
-    abstaining(desk, faulty, blank, inputs={}, members=None, unusual=None)
+    unchosen = {"control": "choice", "names": ["benign", "malignant"], "chosen": []}
+    details = {"inputs": {}, "members": None, "unusual": None, "answer": None, "override": unchosen}
+    abstaining(desk, faulty, blank, **details)
     desk.reads("#cases", "faulty row")
     for words in ("It gave no answer.", "The row was faulty in b", "inputs weren't kept"):
         desk.reads("#evidence", words)

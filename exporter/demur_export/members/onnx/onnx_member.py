@@ -77,6 +77,7 @@ class OnnxMember:
         reference = self._reference(given)
         answers = reference(example)
         rows = len(next(iter(example.values())))
+        values = math.prod(answers[0].shape[1:])
         members = classes = labels = None
         if model.producer_name == "skl2onnx" and answers[0].shape[:1] > (rows,):
             # It lists a perceptron's targets in one column, row after row.
@@ -90,8 +91,7 @@ class OnnxMember:
                 for graph in (model.graph, given.graph):
                     _reshape(graph, index, layout.shape, layout.order)
             reference = self._reference(given)
-        elif head.reads_class_names:
-            values = math.prod(answers[0].shape[1:])
+        elif head.class_count(values):
             classes = class_names(self._model, names[chosen[0]], values)
             labels = self._labels(example)
         return Converted(

@@ -1,5 +1,6 @@
 """Examples for the journal's routes, about a case of their own: real ones hold users' rows."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from demur.core.replies import Prediction
@@ -28,7 +29,7 @@ async def add(examples: "Examples", served: Served, held: Prediction, caller: Ca
         "why": _NOTE,
         "redacted": False,
     }
-    _add_reviews(examples, held, answer, caller)
+    _add_reviews(examples, held, answer, served.ensemble.rule.brief_reasons, caller)
     _add_verdict_feeds(examples, answer, event)
     _add_outcomes_and_resets(examples, answer)
     overview = await served.journal.recorder.run(status.overview, [served.journal.version], 1)
@@ -43,9 +44,11 @@ def _version(examples: "Examples") -> dict[str, Any]:
     return {"model": examples.model, "version": examples.version}
 
 
-def _add_reviews(examples: "Examples", held: Prediction, answer: Any, caller: Caller) -> None:
+def _add_reviews(
+    examples: "Examples", held: Prediction, answer: Any, brief: Mapping[str, str], caller: Caller
+) -> None:
     case = _row(examples) | _version(examples)
-    case |= {"time": timestamp(_TIME), "context": {}, "prediction": held}
+    case |= {"time": timestamp(_TIME), "context": {}, "prediction": held, "brief_reasons": brief}
     queue = {"reviews": [case | Verdicts().described()], "open": 1, "next": None}
     verdict = Verdict(
         verdict="accept",
