@@ -139,6 +139,8 @@ class Manifest(Record):
             for key, value in stored.items()
             if key not in _KEYS_OF_EVERY_KIND or value != _KEYS_OF_EVERY_KIND[key]
         }
+        if not keys.keys().isdisjoint({"head_settings", "rule_settings"}):
+            raise ValueError("head_settings and rule_settings are no keys of a stored manifest")
         head = _registered("head", keys.pop("head", None), HEADS)
         rule = _registered("rule", keys.pop("rule", implied_rule(keys, head)), RULES)
         head_settings = head.settings_type.from_stored(head.name, keys)
@@ -163,8 +165,6 @@ class Manifest(Record):
         if not issubclass(self.head_type, self.rule_type.head_type):
             rule, head = self.rule_type.name, self.head_type.name
             raise ValueError(f"the rule {rule} doesn't go with the head {head}")
-        if any(len(fit.scores) != len(self.classes or self.targets) for fit in self.fits):
-            raise ValueError("calibration needs a score for each class or target")
         self.make_task()  # in which each kind checks its own settings
         return self
 

@@ -223,6 +223,7 @@ class ClassHead(Head[Distribution]):
     default_rule = "likeliest-class"
     outcome = str
     answer = "label"
+    stored_shares = ("probabilities",)
     refusals: ClassVar[Mapping[tuple[str, ...], str]] = {
         ("edge", "fit_noise"): "`edge=` and `fit_noise=True` are for regression."
     }

@@ -189,6 +189,7 @@ class FindingsHead(Head[Chances]):
     default_rule = "likely-findings"
     outcome = float
     answer = "labels"
+    stored_shares = ("probabilities",)
     refusals: ClassVar[Mapping[tuple[str, ...], str]] = {
         ("max_miss", "positive", "edge", "fit_noise"): (
             "`max_miss=`, `positive=`, `edge=` and `fit_noise=True` aren't for the head "

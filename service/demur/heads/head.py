@@ -70,6 +70,7 @@ class Head(ABC, Generic[E]):
     answer: ClassVar[str]  # the field of a prediction that a caller acts on
     # Calibration's options that mean nothing for this head, each with the refusal to give.
     refusals: ClassVar[Mapping[tuple[str, ...], str]] = {}
+    stored_shares: ClassVar[Collection[str]] = ()  # the arrays in `by_member` that lie in 0 to 1
     # The usual meanings of an output's name, such as "std", that stand for a part of another name.
     part_aliases: ClassVar[Mapping[str, str]] = {}
     # By the name of its class, how a torch distribution gives the parts.
@@ -88,6 +89,9 @@ class Head(ABC, Generic[E]):
         """Raises ValueError if the settings don't fit the targets."""
         self.settings = settings
         self.targets = targets
+        limits = len(settings.outcome_names() or targets)
+        if calibration and any(len(fit.scores) != limits for fit in calibration.fits):
+            raise ValueError("calibration needs a score for each class or target")
         self.coverage = calibration.coverage if calibration else None
         self.interval_method = "conformal" if calibration else None
 

@@ -25,7 +25,8 @@ def check(predictor: Predictor, stored: dict[str, Array], where: object) -> None
         replayed = record(predictor, stored["rows"][rows])
         for name in stored.keys() | replayed.keys():
             in_both = name in stored and name in replayed
-            if not (in_both and _agrees(name, replayed[name], stored[name], rows)):
+            are_shares = name in predictor.head.stored_shares
+            if not (in_both and _agrees(replayed[name], stored[name], rows, are_shares)):
                 raise BundleError(
                     f"{where} gives other {name} for its stored rows than it did at export, on "
                     f"the provider {predictor.engine.provider}. If the manifest was edited, "
@@ -33,11 +34,11 @@ def check(predictor: Predictor, stored: dict[str, Array], where: object) -> None
                 )
 
 
-def _agrees(name: str, replayed: Array, stored: Array, rows: slice) -> bool:
+def _agrees(replayed: Array, stored: Array, rows: slice, are_shares: bool) -> bool:
     expected = stored[..., rows, :]
     if replayed.shape != expected.shape:
         return False
-    if name == "probabilities":
+    if are_shares:
         # A class that is always unlikely needs no precision of its own. Probabilities a rounding
         # below 0 may have been stored as invalid, and now have an answer.
         return bool(((abs(replayed - expected) <= _TOLERANCE) | np.isnan(expected)).all())
