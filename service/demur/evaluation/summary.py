@@ -48,7 +48,6 @@ class ScoreSummary:
             "ensemble": self.ensemble,
             "single_member": self.single_member,
             "all_rows": self.all_rows.as_json(),
-            "decisions": parts_json(self.all_rows.decisions),
         }
         if self.by_class:
             content["by_class"] = parts_json(self.by_class)
