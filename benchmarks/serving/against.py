@@ -4,17 +4,27 @@ Run: python -m benchmarks.serving.against CHECKOUT
 """
 
 import argparse
+import os
+import subprocess
+import sys
 import tempfile
 from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import harness, workload
+from benchmarks import harness
 from benchmarks.serving.__main__ import LOADS, check, rows_per_second
 from benchmarks.serving.contenders import Contender, demur_server
 
 _HERE = Path(__file__).parents[2]
+
+
+def export_with(checkout: Path, out: Path) -> None:
+    """The other checkout writes the bundle, since it may be too old to read one from this."""
+    program = "import sys; from benchmarks import workload as w; w.bundle(w.weights(), sys.argv[1])"
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(["service", "exporter"])}
+    subprocess.run([sys.executable, "-c", program, out], cwd=checkout, env=env, check=True)
 
 
 def server_of(checkout: Path, models: Path, journal: Path | None) -> Contender:
@@ -48,14 +58,14 @@ def compare(other: Path, scratch: Path, with_journal: bool, rounds: int, seconds
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkout", type=Path, help="another clone of this repository")
+    parser.add_argument("checkout", type=Path, help="an earlier clone of this repository")
     parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--seconds", type=int, default=2, help="for each server in each round")
     options = parser.parse_args()
     lines = []
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
-        workload.bundle(workload.weights(), scratch / "models/bench")
+        export_with(options.checkout, scratch / "models/bench")
         for name, with_journal in (("No journal", False), ("SQLite journal", True)):
             cells = compare(
                 options.checkout, scratch, with_journal, options.rounds, options.seconds
