@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, repeat
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import msgspec
@@ -282,9 +283,9 @@ class Results:
         """Reads columns back from predictions: stored ones, or one that took the quick path."""
         values = {}
         for name, spec in fields.items():
-            given = [getattr(prediction, name) for prediction in predictions]
+            given = list(map(attrgetter(name), predictions))
             # An earlier release may have stored them without a field.
-            if any(value is not UNSET for value in given):
+            if given.count(UNSET) < len(given):
                 values[name] = _from_json_values(spec, given)
         gate_decisions = None
         if any(prediction.gate_decision for prediction in predictions):
@@ -352,7 +353,8 @@ class Results:
         for row, reason in self.reasons.each():
             by_row.setdefault(row, []).append(reason)
         texts = self._same_text(as_text([]))
-        texts[list(by_row)] = list(map(as_text, by_row.values()))
+        if by_row:
+            texts[list(by_row)] = list(map(as_text, by_row.values()))
         return texts
 
     def _same_text(self, text: str) -> Array:
@@ -414,7 +416,10 @@ class Answers(msgspec.Struct, gc=False):
     def as_json(self) -> bytes:
         """Renders the reply as JSON, once, for both the journal and the caller."""
         if self.encoded is None:
-            self.encoded = _encode(self.reply())
+            reply = self.layout.reply(self.id, self.rendered or self.render())
+            if len(reply.predictions) > _FEW_ROWS:
+                reply = _encoded_in_pieces(reply)
+            self.encoded = msgspec.json.encode(reply)
         return self.encoded
 
     def tensors(self) -> Tensors:
@@ -472,6 +477,8 @@ def _as_json_values(spec: Field, column: Array | None) -> Iterable[Any]:
 
 
 def _from_json_values(spec: Field, given: Sequence[Any]) -> Array | None:
+    if spec.kind is float and not spec.names and None not in given and UNSET not in given:
+        return np.array(given, float)
     if spec.kind is list and not any(isinstance(value, list) for value in given):
         return None
     column = _blank_column(spec, len(given))
@@ -498,14 +505,12 @@ def _indexes(decisions: Iterable[str]) -> Array:
     return np.array([DECISIONS.index(decision) for decision in decisions], np.int8)
 
 
-def _encode(reply: Reply) -> bytes:
-    """Encodes a reply. A large one is done in pieces, so that other threads get their turn."""
-    predictions = reply.predictions
-    if len(predictions) > _FEW_ROWS:
-        values = _values_in_a_row(predictions)
-        if len(predictions) * values > _VALUES_AT_ONCE:
-            reply = msgspec.structs.replace(reply, predictions=encoded(pieces(predictions, values)))
-    return msgspec.json.encode(reply)
+def _encoded_in_pieces(reply: Reply) -> Reply:
+    """Encodes a large reply's predictions a few at a time, so that other threads get their turn."""
+    values = _values_in_a_row(reply.predictions)
+    if len(reply.predictions) * values <= _VALUES_AT_ONCE:
+        return reply
+    return msgspec.structs.replace(reply, predictions=encoded(pieces(reply.predictions, values)))
 
 
 def _values_in_a_row(predictions: list[Prediction]) -> int:
@@ -525,4 +530,4 @@ def new_id() -> str:
         # Many at once, since a system call for each is a twentieth of a small request's cost.
         ending, *others = os.urandom(10 * 256).hex(" ", 10).split()
         _ENDINGS.extend(others)
-    return f"{time.time_ns() // 1_000_000:012x}{ending}"
+    return (time.time_ns() // 1_000_000).to_bytes(6).hex() + ending

@@ -139,14 +139,15 @@ class Batcher:
             raise BusyError(_BUSY)
 
     def goes_in_slices(self, job: Job) -> bool:
-        """If so, check the job's rows first, since a slice would misnumber a faulty one."""
-        rows = job.batch.row_count
-        return rows > 1 and self._weight(job, rows) > self._batch_rows
+        """Says whether a job of several rows is too large for one batch."""
+        return self._weight(job, job.batch.row_count) > self._batch_rows
 
     def submit(self, job: Job) -> None:
         """Queues a job, which is resumed with its answers, or raises BusyError."""
         self.require_room()
-        self._enqueue(self._sliced(job) if self.goes_in_slices(job) else job)
+        if job.batch.row_count > 1 and self.goes_in_slices(job):
+            job = self._sliced(job)
+        self._enqueue(job)
 
     def give_up(self, error: DemurError) -> None:
         """Fails the jobs that wait for a batch that has hung."""
@@ -173,7 +174,7 @@ class Batcher:
 
     def _enqueue(self, job: Job) -> None:
         weight = self._weight(job, job.batch.row_count)
-        self._queue.append(_Queued(job, weight, since=time.perf_counter()))
+        self._queue.append(_Queued(job, weight, time.perf_counter()))
         self._queued_weight += weight
         if not self._busy:
             self._busy = True

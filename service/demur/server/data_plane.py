@@ -179,7 +179,9 @@ class Call:
         reading_bytes = 0
         if request.weigh:
             reading_bytes = yield self._in_turn(served.options_lane, request.weigh)
-        memory = max(self._memory(request, request.row_count), reading_bytes + request.body_bytes)
+        memory = self._memory(request, request.row_count)
+        if reading_bytes:
+            memory = max(memory, reading_bytes + request.body_bytes)
         if memory > UNCOUNTED_BYTES and not self._ask_for(memory, request.row_count_is_a_bound):
             yield None
 
@@ -221,7 +223,8 @@ class Call:
         served = self.served
         answers: Answers | None = None
         if self.batch.row_count:
-            if served.batcher.goes_in_slices(self):
+            if self.batch.row_count > 1 and served.batcher.goes_in_slices(self):
+                # A slice would misnumber a faulty row.
                 yield self._aside(served.ensemble.input.check, self.batch)
             served.batcher.submit(self)
             answers = yield None
@@ -327,10 +330,9 @@ class Call:
     def _memory(self, request: Request, row_count: int) -> int:
         costs = self.served.costs
         row_bytes = costs.detailed.bytes if request.detail else costs.plain.bytes
-        return max(
-            row_count * row_bytes + _BODY_COPIES * request.body_bytes,
-            _TEXT_COPIES * request.body_bytes,
-        )
+        of_rows = row_count * row_bytes + _BODY_COPIES * request.body_bytes
+        of_text = _TEXT_COPIES * request.body_bytes
+        return of_rows if of_rows > of_text else of_text
 
     def _ask_for(self, memory: int, is_a_bound: bool) -> bool:
         """Says whether the memory is granted at once. Otherwise the call is resumed when it is."""

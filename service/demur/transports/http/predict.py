@@ -57,7 +57,6 @@ _BINARY_FORM = (
 )
 _PART = b'{"instances":%b}'
 _FORGIVING_PART = b'{"instances":%b,"on_bad_row":"abstain"}'
-_KEPT = threading.local()
 _KEPT_BYTES = 2**20  # a parser keeps the memory of the largest document that it has read
 _SHORT_BODY = 4096  # bytes. Past that, numpy counts brackets several times faster.
 
@@ -90,6 +89,14 @@ class _RawArray(msgspec.Struct, forbid_unknown_fields=True):
     name: str | None = None
 
 
+class _KeptParser(threading.local):
+    """A parser for each thread, since making one costs more than reading a small body."""
+
+    def __init__(self) -> None:
+        self.parser: Any = Parser and Parser()
+
+
+_KEPT = _KeptParser()
 _NO_OPTIONS = Body(instances=[])
 
 
@@ -123,6 +130,11 @@ def read_request(body: bytes, json_bytes: int, ensemble: Ensemble, max_rows: int
 
 
 def _request(options: Body, read: Callable[[], Batch], body_bytes: int, row_count: int) -> Request:
+    is_bulky = body_bytes > BULKY_BYTES
+    if options is _NO_OPTIONS:  # as for most small requests, to which each keyword adds a little
+        return Request(
+            read, Answers.as_json, body_bytes=body_bytes, row_count=row_count, bulky=is_bulky
+        )
     return Request(
         read=read,
         render=Answers.as_json,
@@ -132,7 +144,7 @@ def _request(options: Body, read: Callable[[], Batch], body_bytes: int, row_coun
         context=options.context,
         body_bytes=body_bytes,
         row_count=row_count,
-        bulky=body_bytes > BULKY_BYTES,
+        bulky=is_bulky,
     )
 
 
@@ -250,13 +262,13 @@ def decode(body: bytes, kind: InputKind, max_rows: int, first: int = 0) -> tuple
 
 def _plain_numbers(body: bytes, width: int) -> tuple[Body, Floats] | None:
     """Reads straight into an array, with no Python floats, if each row is `width` plain numbers."""
-    parser = getattr(_KEPT, "parser", None) or Parser()
-    _KEPT.parser = parser if len(body) <= _KEPT_BYTES else None
+    parser = _KEPT.parser if len(body) <= _KEPT_BYTES else Parser()
     try:
         document: Any = parser.parse(body)
         rows = document["instances"]
         # as_buffer flattens any nesting, so each bracket must be accounted for.
-        if _count_brackets(body) != len(rows) + 1 or set(map(len, rows)) != {width}:
+        brackets = body.count(b"[") if len(body) < _SHORT_BODY else _count_brackets(body)
+        if brackets != len(rows) + 1 or set(map(len, rows)) != {width}:
             return None
         matrix = np.ndarray((len(rows), width), np.float64, rows.as_buffer(of_type="d"))
         if len(document) == 1:
@@ -272,8 +284,6 @@ def _plain_numbers(body: bytes, width: int) -> tuple[Body, Floats] | None:
 
 
 def _count_brackets(body: bytes) -> int:
-    if len(body) < _SHORT_BODY:
-        return body.count(b"[")
     return int(np.count_nonzero(np.frombuffer(body, np.uint8) == ord("[")))
 
 
