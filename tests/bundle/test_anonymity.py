@@ -36,26 +36,34 @@ def files_of(version):
 
 
 def numbers_in(version):
-    found = []
+    stored = []
     for name, content in files_of(version):
         if name.endswith(".npy"):
-            found.append(np.load(io.BytesIO(content)))
+            stored.append(np.load(io.BytesIO(content)))
         elif name.endswith(".json"):
-            json.loads(content, parse_float=found.append)
+            json.loads(content, parse_float=stored.append)
         else:
             graph = onnx.load_from_string(content).graph
             settings = [setting for node in graph.node for setting in node.attribute]
-            tensors = [*graph.initializer, *(own.t for own in settings if own.HasField("t"))]
-            found += [*map(numpy_helper.to_array, tensors), *(list(own.floats) for own in settings)]
-    arrays = (np.ravel(float(own) if isinstance(own, str) else own) for own in found)
-    return np.concatenate([own for own in arrays if own.dtype.kind == "f"])
+            tensors = [
+                *graph.initializer,
+                *(setting.t for setting in settings if setting.HasField("t")),
+            ]
+            stored += [
+                *map(numpy_helper.to_array, tensors),
+                *(list(setting.floats) for setting in settings),
+            ]
+    arrays = (np.ravel(float(value) if isinstance(value, str) else value) for value in stored)
+    return np.concatenate([value for value in arrays if value.dtype.kind == "f"])
 
 
 def assert_holds_none(version, values):
     stored = numbers_in(version)
     assert len(stored) > 20
     assert [value for value in values if np.isclose(stored, value, rtol=2e-7, atol=0).any()] == []
-    assert [name for name, own in files_of(version) if WORD.lower().encode() in own.lower()] == []
+    assert [
+        name for name, content in files_of(version) if WORD.lower().encode() in content.lower()
+    ] == []
 
 
 def test_the_search_finds_what_is_there(tmp_path):
@@ -132,15 +140,15 @@ def test_a_rare_token_leaves_the_same_files_as_another(tmp_path):
     tables = np.random.default_rng(0).normal(size=(2, 50, 2))
     tables[:, 41] = tables[:, 40]  # so that only the bundle's own files could tell them apart
     graphs = [
-        members.graph(nodes, {"table": own, "axes": [1]}, (6,), onnx.TensorProto.INT64)
-        for own in tables
+        members.graph(nodes, {"table": table, "axes": [1]}, (6,), onnx.TensorProto.INT64)
+        for table in tables
     ]
-    notes, found = np.random.default_rng(0).integers(20, size=(200, 6)), []
+    notes, stored = np.random.default_rng(0).integers(20, size=(200, 6)), []
     for rare in (40, 41):
         notes[0] = rare
         bundle = store.read(members.bundle(graphs, tmp_path / "m", "mean,logvar", data=notes))
-        found.append(bundle.arrays("novelty.npz") | bundle.arrays("replay.npz"))
-    np.testing.assert_equal(*found)
+        stored.append(bundle.arrays("novelty.npz") | bundle.arrays("replay.npz"))
+    np.testing.assert_equal(*stored)
 
 
 def test_a_picture_and_its_file_name(tmp_path):
@@ -151,8 +159,8 @@ def test_a_picture_and_its_file_name(tmp_path):
     assert_holds_none(version, [])
     bundle = store.read(version)
     for array in (bundle.arrays("novelty.npz") | bundle.arrays("replay.npz")).values():
-        for own in array.reshape(-1, marked.size) if array.size % marked.size == 0 else ():
-            assert abs(np.corrcoef(own, marked.transpose(2, 0, 1).ravel())[0, 1]) < 0.1
+        for picture in array.reshape(-1, marked.size) if array.size % marked.size == 0 else ():
+            assert abs(np.corrcoef(picture, marked.transpose(2, 0, 1).ravel())[0, 1]) < 0.1
 
 
 def test_the_marks_tell_of_a_file_and_not_of_one_row():

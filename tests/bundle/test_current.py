@@ -43,7 +43,7 @@ def everywhere(model):
         served = server.predict("m", [SURE]).json()["version"]
     commands = [run_json("inspect", model), run_json("predict", model, file)]
     evaluated = demur.evaluate(model, file, target="y")["model"]
-    return {served, loaded(model), *(said["version"] for said in [*commands, evaluated])}
+    return {served, loaded(model), *(described["version"] for described in [*commands, evaluated])}
 
 
 def calibrate(model, **options):
@@ -99,8 +99,8 @@ def test_promote_does_not_guess_what_was_promised_before(model, lost):
     else:
         shutil.rmtree(model / lost)
         shutil.copytree(looser, model / lost)
-    said = run("promote", kept)
-    assert "Before" not in said and "at most 10% of trades" in said
+    printed = run("promote", kept)
+    assert "Before" not in printed and "at most 10% of trades" in printed
 
 
 def replace_by_an_export(model):

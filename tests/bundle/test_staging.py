@@ -108,7 +108,7 @@ def test_every_writer_syncs_and_clears_up_after_the_dead(desk, command, monkeypa
     run(*command.split())
     written = files_in(desk) - before
     assert written and not any(path.name.startswith(".") for path in written)
-    assert {own.stat().st_ino for path in written for own in (path, path.parent)} <= synced
+    assert {entry.stat().st_ino for path in written for entry in (path, path.parent)} <= synced
 
 
 def test_a_full_disk_is_an_error_and_leaves_nothing(desk):

@@ -71,7 +71,7 @@ def test_a_failed_check_leaves_nothing_behind(version):
     assert sorted(version.parents[1].rglob("*")) == before
 
 
-@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*/*")), ids=lambda it: it.name)
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*/*")), ids=lambda sample: sample.name)
 def test_a_stored_sample_of_each_format_still_gives_its_answers(sample):
     """Never regenerate these: they stand for what users have on their disks."""
     stored = json.loads((sample / "answers.json").read_text())

@@ -74,4 +74,4 @@ def test_a_new_sites_rows_alone_do_not_end_the_old_sites(tmp_path):
     with pytest.raises(DemurError, match="'North', 'South' trade now"):
         again(model, east, by="site")
     subgroups = again(model, east, drop="subgroups")["calibration"]["subgroups"]
-    assert [own["name"] for own in subgroups] == ["East"]
+    assert [subgroup["name"] for subgroup in subgroups] == ["East"]

@@ -20,8 +20,8 @@ def test_a_version_tells_when_it_was_made(tmp_path):
     manifest.write_text(json.dumps(content))
     before = datetime.datetime.now(datetime.UTC).replace(microsecond=0)
     calibrate(tmp_path / "m", labelled.class_rows(100))
-    made = run_json("inspect", tmp_path / "m")["provenance"]["created"]
-    assert datetime.datetime.fromisoformat(made) >= before
+    created = run_json("inspect", tmp_path / "m")["provenance"]["created"]
+    assert datetime.datetime.fromisoformat(created) >= before
 
 
 @pytest.mark.parametrize(

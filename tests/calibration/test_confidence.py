@@ -22,11 +22,13 @@ def test_temperature_undoes_overconfidence_and_sets_cover(tmp_path):
     fresh = labelled.class_rows(4000, seed=1)
     reply = model.predict(fresh)
     assert (reply.version, reply.coverage, reply.interval_method) == ("2", 0.9, "conformal")
-    covered = [y in it.label_set for y, it in zip(fresh.y, reply.predictions, strict=True)]
+    covered = [
+        y in prediction.label_set for y, prediction in zip(fresh.y, reply.predictions, strict=True)
+    ]
     assert np.mean(covered) == pytest.approx(0.9, abs=0.02)
     novel = [
-        any(r.code == "novelty" and r.decision == "abstain" for r in it.reasons)
-        for it in reply.predictions
+        any(r.code == "novelty" and r.decision == "abstain" for r in prediction.reasons)
+        for prediction in reply.predictions
     ]
     assert 0.004 < np.mean(novel) < 0.02
     assert demur.load(tmp_path / "m/1").predict(fresh[:1]).predictions[0].label_set is None
@@ -36,7 +38,9 @@ def test_per_class_covers_a_rare_class_that_plain_sets_miss(tmp_path):
     def rare_covered(*options):
         model = calibrated(tmp_path / "m", labelled.class_rows(4000, bias=-3), *options)
         rare = labelled.class_rows(6000, seed=1, bias=-3).query("y == 'yes'")
-        return np.mean(["yes" in it.label_set for it in model.predict(rare).predictions])
+        return np.mean(
+            ["yes" in prediction.label_set for prediction in model.predict(rare).predictions]
+        )
 
     labelled.classifier(tmp_path / "m", bias=-6)
     assert rare_covered() < 0.7
@@ -50,9 +54,11 @@ def test_variances_still_add_up_and_intervals_follow_each_rows_doubt(tmp_path):
     assert model.metadata()["variance_scale"][0] == pytest.approx(4, rel=0.15)
     fresh = labelled.number_rows(4000, seed=1)
     answers = model.predict(fresh).predictions
-    for it in answers[:50]:
-        assert it.total_variance == pytest.approx(it.aleatoric_variance + it.epistemic_variance)
-    intervals = np.array([it.interval for it in answers])
+    for prediction in answers[:50]:
+        assert prediction.total_variance == pytest.approx(
+            prediction.aleatoric_variance + prediction.epistemic_variance
+        )
+    intervals = np.array([prediction.interval for prediction in answers])
     for part in (fresh.c < 0, fresh.c > 0):
         covered = regression_coverage_score(fresh.y[part], intervals[part, :, None])
         assert covered == pytest.approx(0.8, abs=0.035)

@@ -35,8 +35,8 @@ def patients(count, seed, hard):
 
 def trades_and_error(model, frame):
     answers = demur.load(model).predict(frame).predictions
-    traded = np.array([it.decision == "trade" for it in answers])
-    return traded.mean(), (frame.y != [it.label for it in answers])[traded].mean()
+    traded = np.array([prediction.decision == "trade" for prediction in answers])
+    return traded.mean(), (frame.y != [prediction.label for prediction in answers])[traded].mean()
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -67,11 +67,11 @@ def test_the_order_of_a_file_changes_nothing(model, options):
     days = pd.date_range("2020-01-01", periods=1000).repeat(3)
     frame = labelled.class_rows(3000).assign(patient=np.arange(3000) % 1100, day=days)
     first, *others = (
-        calibrate(model, it, "--max-error", 0.15, *options)
-        for it in (frame, frame.sort_values(["y", "a"]), frame.sample(frac=1, random_state=0))
+        calibrate(model, ordered, "--max-error", 0.15, *options)
+        for ordered in (frame, frame.sort_values(["y", "a"]), frame.sample(frac=1, random_state=0))
     )
     for name in ("gate", "temperature", "promise", "calibration"):
-        assert [it[name] for it in others] == [first[name]] * 2
+        assert [other[name] for other in others] == [first[name]] * 2
 
 
 def test_every_group_column_counts(model):

@@ -19,44 +19,55 @@ def version(tmp_path_factory):
 
 
 def test_the_fields_follow_their_formulas(version):
-    said = answers(version, days(100, seed=1), detail=True)
-    assert {it.decision for it in said} >= {"trade", "reduce", "abstain"}
-    for it in said:
-        gain, acted = abs(it.mean) - COST, it.decision in ("trade", "reduce")
-        assert it.signals.keys() == {"disagreement", "loss_chance", "novelty"}
-        assert it.signals["loss_chance"] == pytest.approx(norm.sf(gain / it.total_variance**0.5))
-        assert it.direction == np.sign(it.mean) * acted
-        assert it.position == pytest.approx(it.direction * it.size * gain / it.total_variance)
-        assert ("no-edge" in codes(it)) == (gain < 0)
-        assert gain > 0 or it.decision == "abstain"
+    predictions = answers(version, days(100, seed=1), detail=True)
+    assert {prediction.decision for prediction in predictions} >= {"trade", "reduce", "abstain"}
+    for prediction in predictions:
+        gain, acted = abs(prediction.mean) - COST, prediction.decision in ("trade", "reduce")
+        assert prediction.signals.keys() == {"disagreement", "loss_chance", "novelty"}
+        assert prediction.signals["loss_chance"] == pytest.approx(
+            norm.sf(gain / prediction.total_variance**0.5)
+        )
+        assert prediction.direction == np.sign(prediction.mean) * acted
+        assert prediction.position == pytest.approx(
+            prediction.direction * prediction.size * gain / prediction.total_variance
+        )
+        assert ("no-edge" in codes(prediction)) == (gain < 0)
+        assert gain > 0 or prediction.decision == "abstain"
 
 
 def test_the_best_rows_trade_though_the_members_disagree_most_there(version):
-    said = answers(version, days(500, seed=1))
-    best = sorted(said, key=lambda it: -abs(it.mean) / it.total_variance**0.5)[:500]
-    assert np.mean([it.decision == "trade" for it in best]) > 0.9
-    assert not any("disagreement" in codes(it) for it in best)
+    predictions = answers(version, days(500, seed=1))
+    best = sorted(
+        predictions, key=lambda prediction: -abs(prediction.mean) / prediction.total_variance**0.5
+    )[:500]
+    assert np.mean([prediction.decision == "trade" for prediction in best]) > 0.9
+    assert not any("disagreement" in codes(prediction) for prediction in best)
     assert "disagreement" in codes(answers(version, [[20, 0, 0]])[0])
 
 
 def test_a_rows_own_cost_replaces_the_models(version):
     costs = [{}, {"cost": 0}, {"Cost": "0.1"}, {"cost": 0.3}, {"cost": -1}, {"cost": "free"}]
-    said = answers(version, [[1, 0, 0]] * 7, context=[*costs, {"cost": "nan"}])
-    positions = [it.position * it.total_variance for it in said]
+    predictions = answers(version, [[1, 0, 0]] * 7, context=[*costs, {"cost": "nan"}])
+    positions = [prediction.position * prediction.total_variance for prediction in predictions]
     assert positions == pytest.approx([0.15, 0.2, 0.1, 0, 0, 0, 0], abs=1e-6)
-    assert [codes(it)[0] for it in said[3:]] == ["no-edge", *["invalid-cost"] * 3]
+    assert [codes(prediction)[0] for prediction in predictions[3:]] == [
+        "no-edge",
+        *["invalid-cost"] * 3,
+    ]
 
 
 @pytest.mark.parametrize("cost", [None, np.nan, pd.NA])
 def test_a_cost_that_is_named_but_unknown_never_trades(version, cost):
     row = {"a": 1, "b": 0, "c": 0}
-    said = [
+    predictions = [
         *answers(version, [row], context={"Cost": cost}),
         *answers(version, [row], context=[{"cost": cost}]),
         *answers(version, [row | {"cost": cost}, row | {"cost": [1]}]),
         *answers(version, pd.DataFrame([row | {"cost": cost}])),
     ]
-    assert {(it.decision, codes(it)[0]) for it in said} == {("abstain", "invalid-cost")}
+    assert {(prediction.decision, codes(prediction)[0]) for prediction in predictions} == {
+        ("abstain", "invalid-cost")
+    }
 
 
 def test_a_frames_misspelt_cost_is_refused(version):
@@ -93,18 +104,20 @@ def test_the_promise_bounds_the_trades_that_lose_after_each_rows_cost(tmp_path):
     version = demur.calibrate(
         rules.forecaster(tmp_path / "m"), costly(1500, 0), target="y", **options
     )
-    said = answers(version, test := costly(4000, 1))
-    loses = [it.direction for it in said] * test.y < test.cost
-    traded = [it.decision == "trade" for it in said]
+    predictions = answers(version, test := costly(4000, 1))
+    loses = [prediction.direction for prediction in predictions] * test.y < test.cost
+    traded = [prediction.decision == "trade" for prediction in predictions]
     assert 0.35 < loses[traded].mean() < 0.42
-    found = demur.evaluate(version, test, target="y")
-    assert found["all_rows"]["decisions"]["trade"]["error"] == pytest.approx(loses[traded].mean())
-    assert not found["all_rows"]["decisions"]["human-review"]["share"] > 0.02
+    evaluation = demur.evaluate(version, test, target="y")
+    assert evaluation["all_rows"]["decisions"]["trade"]["error"] == pytest.approx(
+        loses[traded].mean()
+    )
+    assert not evaluation["all_rows"]["decisions"]["human-review"]["share"] > 0.02
 
 
 def test_positions_earn_nearly_what_an_oracle_does():
-    own, oracle, losing = edge.Desk().run(0)
-    assert own > 0.9 * oracle and losing < 0.48
+    gated, oracle, losing = edge.Desk().run(0)
+    assert gated > 0.9 * oracle and losing < 0.48
 
 
 @pytest.mark.parametrize("planted", [-EDGE, 0 * EDGE], ids=["flipped", "none"])
@@ -118,8 +131,8 @@ def test_a_model_with_no_skill_gets_no_certificate_even_for_a_loose_limit(
             demur.calibrate(model, days(200, seed, planted), **options, max_error=0.7)
         except demur.DemurError as error:
             refusals.append(str(error))
-    assert len(refusals) >= 27 and all("shows no skill" in it for it in refusals)
-    assert not planted.any() or all("the wrong way" in it for it in refusals)
+    assert len(refusals) >= 27 and all("shows no skill" in refusal for refusal in refusals)
+    assert not planted.any() or all("the wrong way" in refusal for refusal in refusals)
     assert (
         demur.load(demur.calibrate(model, days(200, 0, planted), **options)).metadata()["promise"]
         is None
@@ -155,12 +168,17 @@ def test_a_subgroup_with_no_skill_never_trades(tmp_path):
 
 def test_an_invalid_output_or_row_has_no_position(tmp_path):
     model = members.bundle(
-        [members.square_root(it) for it in (1, 1.1)], tmp_path / "m", "mean,variance"
+        [members.square_root(factor) for factor in (1, 1.1)], tmp_path / "m", "mean,variance"
     )
     x = np.random.default_rng(0).random((200, 1))
     version = demur.calibrate(model, {"x": x, "y": x[:, 0] ** 0.5}, target="y", edge=0.1)
-    for it in answers(version, [[-1], ["a"]], on_bad_row="abstain"):
-        assert (it.decision, it.mean, it.direction, it.position) == ("abstain", None, 0, 0)
+    for prediction in answers(version, [[-1], ["a"]], on_bad_row="abstain"):
+        assert (
+            prediction.decision,
+            prediction.mean,
+            prediction.direction,
+            prediction.position,
+        ) == ("abstain", None, 0, 0)
 
 
 @pytest.mark.parametrize(

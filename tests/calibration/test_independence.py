@@ -48,8 +48,10 @@ def test_coarse_features_that_meet_by_chance_are_no_copies(model):
 )
 def test_visits_count_with_their_patient_under_any_name(model, name, spelt):
     visits = repeated(150, 8, noise=0.3)
-    found = fitted(model, visits.assign(**{name: visits.case.map(spelt)}).drop(columns="case"))
-    assert (found["independent_rows"], found["group_columns"]) == (150, [name])
+    calibration = fitted(
+        model, visits.assign(**{name: visits.case.map(spelt)}).drop(columns="case")
+    )
+    assert (calibration["independent_rows"], calibration["group_columns"]) == (150, [name])
 
 
 def test_visits_with_no_id_show_themselves_by_their_order(model):
@@ -67,8 +69,8 @@ def test_a_file_that_is_sorted_by_class_in_places_loses_nothing(model):
 def test_a_file_that_lists_one_site_after_another_loses_nothing(tmp_path, by):
     rows = panels.site_rows(500)
     options = {"max_error": 0.4, "tolerance": 2.5, "by": by}
-    found = fitted(labelled.regressor(tmp_path / "m"), rows, **options)
-    assert found["independent_rows"] == len(rows)
+    calibration = fitted(labelled.regressor(tmp_path / "m"), rows, **options)
+    assert calibration["independent_rows"] == len(rows)
 
 
 @pytest.mark.parametrize(
@@ -122,8 +124,8 @@ def five_day_returns(seed):
 def test_overlapping_returns_get_their_gap(forecaster, dates):
     rows = five_day_returns(0)
     rows = rows.drop(columns="date") if dates == "absent" else rows
-    found = fitted(forecaster, rows, time_column="date" if dates == "named" else None)
-    assert 3 <= found["gap"] <= 8 and found["independent_rows"] <= 375
+    calibration = fitted(forecaster, rows, time_column="date" if dates == "named" else None)
+    assert 3 <= calibration["gap"] <= 8 and calibration["independent_rows"] <= 375
 
 
 @pytest.mark.parametrize("link", ["copies", "patient"])
@@ -139,8 +141,8 @@ def test_a_few_linked_rows_do_not_hide_the_order_of_the_lines(forecaster, link):
 def test_groups_that_stand_in_runs_are_not_counted_again_by_their_order(model):
     for cases in (12, 30, 150):
         visits = repeated(cases, 8, noise=0.3).sort_values("case")
-        found = fitted(model, visits, group_column="case", coverage=0.8)
-        assert (found["independent_rows"], found["gap"]) == (cases, 0)
+        calibration = fitted(model, visits, group_column="case", coverage=0.8)
+        assert (calibration["independent_rows"], calibration["gap"]) == (cases, 0)
 
 
 def with_stale_days(stale):

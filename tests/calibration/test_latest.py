@@ -26,7 +26,9 @@ def test_a_dead_edge_is_refused_however_the_file_is_sorted(forecaster, options):
 
 def test_without_a_promise_a_dead_edge_runs_on_paper(forecaster):
     version = demur.calibrate(forecaster, reversed_late(), target="y", edge=rules.COST)
-    assert {own.decision for own in rules.answers(version, rules.days(20))} == {"abstain"}
+    assert {prediction.decision for prediction in rules.answers(version, rules.days(20))} == {
+        "abstain"
+    }
 
 
 def test_labels_that_went_wrong_lately_are_refused(tmp_path):
@@ -41,15 +43,17 @@ def test_a_model_with_no_skill_abstains_and_says_what_it_would_have_done(forecas
     version = demur.calibrate(forecaster, noise, target="y", edge=rules.COST)
     on_paper = demur.load(version)
     rows = rules.days(20, seed=1)
-    said = on_paper.predict(rows).predictions
-    assert {(own.decision, own.size, own.position) for own in said} == {("abstain", 0, 0)}
-    would_trade = [own for own in said if own.gate_decision == "trade"]
+    predictions = on_paper.predict(rows).predictions
+    assert {
+        (prediction.decision, prediction.size, prediction.position) for prediction in predictions
+    } == {("abstain", 0, 0)}
+    would_trade = [prediction for prediction in predictions if prediction.gate_decision == "trade"]
     assert len(would_trade) > 50
-    for own in would_trade:
-        gain = own.mean - rules.COST if own.mean > 0 else own.mean + rules.COST
-        assert own.paper_position == pytest.approx(gain / own.total_variance)
-        assert rules.codes(own) == ["no-skill"]
-    positions = [own.paper_position for own in said]
+    for prediction in would_trade:
+        gain = prediction.mean - rules.COST if prediction.mean > 0 else prediction.mean + rules.COST
+        assert prediction.paper_position == pytest.approx(gain / prediction.total_variance)
+        assert rules.codes(prediction) == ["no-skill"]
+    positions = [prediction.paper_position for prediction in predictions]
     assert on_paper.predict_frame(rows).paper_position.tolist() == pytest.approx(positions)
     assert on_paper.predict(rows[:1]).predictions[0].paper_position == pytest.approx(positions[0])
     facts = demur.evaluate(version, rows, target="y")

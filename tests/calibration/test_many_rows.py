@@ -79,8 +79,10 @@ def test_blocks_are_joined_into_the_assessment_of_the_whole(tmp_path, monkeypatc
     whole = ensemble.judge(data.rows, outputs, data.contexts)
     joined = in_blocks.assess(ensemble, data, outputs, by_member=True)
     for field in fields(whole.estimate):
-        own, expected = (getattr(found.estimate, field.name) for found in (joined, whole))
-        np.testing.assert_array_equal(own, expected, field.name)
+        by_blocks, expected = (
+            getattr(assessment.estimate, field.name) for assessment in (joined, whole)
+        )
+        np.testing.assert_equal(by_blocks, expected, field.name)
     np.testing.assert_allclose(joined.matrix, whole.matrix)
     np.testing.assert_array_equal(joined.verdict.decisions, whole.verdict.decisions)
     np.testing.assert_equal(joined.verdict.holds, whole.verdict.holds)

@@ -90,7 +90,7 @@ def test_members_that_were_trained_with_class_weights_give_the_true_share(tmp_pa
     model = labelled.classifier(tmp_path / "m", bias=0.0)  # as if the classes were even
     version = demur.calibrate(model, rules.patients(3000), target="y")
     fresh = rules.patients(5000, seed=1)
-    chances = [own.mean["yes"] for own in rules.answers(version, fresh)]
+    chances = [prediction.mean["yes"] for prediction in rules.answers(version, fresh)]
     assert np.mean(chances) == pytest.approx(np.mean(fresh.y == "yes"), abs=0.01)
     (alone,) = rules.answers(version, fresh[:1])
     assert alone.mean["yes"] == pytest.approx(chances[0])

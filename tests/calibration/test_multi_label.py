@@ -27,35 +27,38 @@ def patients(count, seed):
 
 def exported(out, **options):
     """As if trained with extra weight on what is rare, and then a little too sure of themselves."""
-    graphs = [members.linear(np.eye(3) * it, OFFSETS / 3) for it in (5, 6)]
+    graphs = [members.linear(np.eye(3) * gain, OFFSETS / 3) for gain in (5, 6)]
     data = patients(300, 0)
     return members.bundle(graphs, out, "multi-label", data=data, target=FINDINGS, **options)
 
 
 def test_known_answers_and_the_worst_finding_decides(tmp_path):
     odds = [[9, 1 / 99, 1], [9, 1 / 99, 4]]
-    graphs = [members.constant(*map(math.log, it)) for it in odds]
+    graphs = [members.constant(*map(math.log, of_member)) for of_member in odds]
     gate = {"risk": {"reduce": 0.05, "human-review": 0.3}}
     version = members.bundle(graphs, tmp_path / "m", "multi-label", classes=FINDINGS, gate=gate)
-    (it,) = demur.load(version).predict([[0]]).predictions
+    (prediction,) = demur.load(version).predict([[0]]).predictions
 
     def by_finding(*values):
         return pytest.approx(dict(zip(FINDINGS, values, strict=True)), abs=1e-6)
 
-    assert it.mean == by_finding(0.9, 0.01, 0.65)
-    assert it.aleatoric_variance == by_finding(0.09, 0.0099, 0.205)
-    assert it.epistemic_variance == by_finding(0, 0, 0.0225)
-    assert it.total_variance == by_finding(0.09, 0.0099, 0.2275)
-    assert it.mutual_information == by_finding(0, 0, 0.050672)
-    assert it.labels == {"effusion": True, "oedema": False, "mass": True}
-    assert (it.decision, [own.target for own in it.reasons]) == ("human-review", ["mass"])
+    assert prediction.mean == by_finding(0.9, 0.01, 0.65)
+    assert prediction.aleatoric_variance == by_finding(0.09, 0.0099, 0.205)
+    assert prediction.epistemic_variance == by_finding(0, 0, 0.0225)
+    assert prediction.total_variance == by_finding(0.09, 0.0099, 0.2275)
+    assert prediction.mutual_information == by_finding(0, 0, 0.050672)
+    assert prediction.labels == {"effusion": True, "oedema": False, "mass": True}
+    assert (prediction.decision, [reason.target for reason in prediction.reasons]) == (
+        "human-review",
+        ["mass"],
+    )
 
 
 def test_one_invalid_logit_blanks_the_row(tmp_path):
-    graphs = [members.square_root(it) for it in (1, 2)]
+    graphs = [members.square_root(gain) for gain in (1, 2)]
     version = members.bundle(graphs, tmp_path / "m", "multi-label", data=np.arange(9.0)[:, None])
-    (it,) = demur.load(version).predict([[-1]], detail=True).predictions
-    assert (it.decision, it.labels, it.mean) == ("abstain", None, None)
+    (prediction,) = demur.load(version).predict([[-1]], detail=True).predictions
+    assert (prediction.decision, prediction.labels, prediction.mean) == ("abstain", None, None)
 
 
 def test_calibration_mends_each_finding_covers_a_rare_one_and_keeps_its_promise(tmp_path):
@@ -66,14 +69,20 @@ def test_calibration_mends_each_finding_covers_a_rare_one_and_keeps_its_promise(
     predictions = demur.load(version).predict(test).predictions
     truth = test[FINDINGS].to_numpy() == 1
     true_chances = 1 / (1 + np.exp(-4 * test[[*"abc"]].to_numpy() - OFFSETS))
-    chances = np.array([list(it.mean.values()) for it in predictions])
+    chances = np.array([list(prediction.mean.values()) for prediction in predictions])
     assert abs(chances - true_chances).mean(axis=0).max() < 0.02
     for name, present in zip(FINDINGS, truth.T, strict=True):
         assert (
-            0.86 < np.mean([name in it.label_set for it in np.array(predictions)[present]]) < 0.94
+            0.86
+            < np.mean(
+                [name in prediction.label_set for prediction in np.array(predictions)[present]]
+            )
+            < 0.94
         )
-    traded = np.array([it.decision == "trade" for it in predictions])
-    wrong = (np.array([list(it.labels.values()) for it in predictions]) != truth).any(axis=1)
+    traded = np.array([prediction.decision == "trade" for prediction in predictions])
+    wrong = (
+        np.array([list(prediction.labels.values()) for prediction in predictions]) != truth
+    ).any(axis=1)
     assert traded.mean() > 0.3 and wrong[traded].mean() <= 0.1 < wrong.mean()
 
     after = demur.evaluate(
@@ -94,8 +103,8 @@ def test_files_go_through_the_commands_even_with_a_finding_that_never_occurs(tmp
     assert "The probabilities of 'mass' stay" in caplog.text
     assert "nan" not in run("evaluate", model, table, *options, "--adversarial", 0.01)
     lines = list(csv.DictReader(io.StringIO(run("predict", model, table, "--detail"))))
-    assert all("mass" in it["label_set"] for it in lines)
-    assert all(float(it["label_oedema"]) == (float(it["mean_oedema"]) > 0.5) for it in lines)
+    assert all("mass" in line["label_set"] for line in lines)
+    assert all(float(line["label_oedema"]) == (float(line["mean_oedema"]) > 0.5) for line in lines)
     patients(200, 1).assign(mass=-1).to_csv(table, index=False)
     with pytest.raises(demur.DemurError, match="has -1 for the finding 'mass'"):
         run("calibrate", model / "1", table, *options[:2])
@@ -103,7 +112,7 @@ def test_files_go_through_the_commands_even_with_a_finding_that_never_occurs(tmp
 
 def test_sigmoids_and_findings_in_the_wrong_order_are_refused(tmp_path):
     nodes = [("Mul", ["x", "w"], "z"), ("Sigmoid", ["z"], "y")]
-    graphs = [members.graph(nodes, {"w": it}, (3,)) for it in (1.0, 2.0)]
+    graphs = [members.graph(nodes, {"w": gain}, (3,)) for gain in (1.0, 2.0)]
     with pytest.raises(demur.DemurError, match="Leave out its last sigmoid"):
         members.bundle(graphs, tmp_path / "m", "multi-label")
     with pytest.raises(demur.DemurError, match=r"far better .*order"):

@@ -20,30 +20,37 @@ def test_the_label_finds_a_rare_class_that_the_likeliest_misses(tmp_path):
     versions = [demur.calibrate(model, patients(3000, seed), **options) for seed in range(10)]
     sick = (frame.y == "yes").to_numpy()
     before, *after = (
-        np.array([it.label == "yes" for it in answers(own, frame)])
-        for own in (model / "1", *versions)
+        np.array([prediction.label == "yes" for prediction in answers(version, frame)])
+        for version in (model / "1", *versions)
     )
     assert before[sick].mean() < 0.4
     assert 0.8 < np.mean(after, axis=0)[sick].mean() < 0.9
     assert np.mean(after, axis=0)[~sick].mean() < 0.25
     # A flagged row is unlikely to be right, and is acted on all the same.
-    assert np.mean([it.decision == "trade" for it in answers(model, frame[after[-1]])]) > 0.85
+    assert (
+        np.mean([prediction.decision == "trade" for prediction in answers(model, frame[after[-1]])])
+        > 0.85
+    )
 
 
 def test_rows_between_the_cuts_go_to_a_person_alone_or_in_a_batch(tmp_path):
     version, frame = rules.with_cuts(tmp_path / "m"), patients(400, seed=1)
     low, high = demur.load(version).metadata()["cuts"].values()
     batch, model = answers(version, frame, detail=True), demur.load(version)
-    assert {low <= it.mean["yes"] < high for it in batch} == {True, False}
-    for it, row in zip(batch, frame[labelled.FEATURES].values.tolist(), strict=True):
-        chance, (alone,) = it.mean["yes"], model.predict([row]).predictions
-        assert it.label == alone.label == ("yes" if chance >= low else "no")
-        assert (it.decision, codes(it)) == (alone.decision, codes(alone))
-        assert ("between-cuts" in codes(it)) == (low <= chance < high)
-        assert it.signals["risk"] == pytest.approx(1 - it.mean[it.label])
+    assert {low <= prediction.mean["yes"] < high for prediction in batch} == {True, False}
+    for prediction, row in zip(batch, frame[labelled.FEATURES].values.tolist(), strict=True):
+        chance, (alone,) = prediction.mean["yes"], model.predict([row]).predictions
+        assert prediction.label == alone.label == ("yes" if chance >= low else "no")
+        assert (prediction.decision, codes(prediction)) == (alone.decision, codes(alone))
+        assert ("between-cuts" in codes(prediction)) == (low <= chance < high)
+        assert prediction.signals["risk"] == pytest.approx(1 - prediction.mean[prediction.label])
         if low <= chance < high:
-            assert it.decision in ("human-review", "abstain")
-            assert (it.size, it.reasons[0].value, it.reasons[0].threshold) == (0, chance, high)
+            assert prediction.decision in ("human-review", "abstain")
+            assert (
+                prediction.size,
+                prediction.reasons[0].value,
+                prediction.reasons[0].threshold,
+            ) == (0, chance, high)
 
 
 def test_one_cut_serves_where_it_keeps_both_bounds(tmp_path):
@@ -57,16 +64,22 @@ def test_a_threshold_fixes_the_cut_and_promises_nothing(tmp_path, positive):
     model = labelled.classifier(tmp_path / "m")
     demur.calibrate(model, labelled.class_rows(500), target="y", positive=positive, threshold=0.2)
     assert demur.load(model).metadata()["promise"] is None
-    said = answers(model, labelled.class_rows(300, seed=1))
-    assert all((it.label == positive) == (it.mean[positive] >= 0.2) for it in said)
+    predictions = answers(model, labelled.class_rows(300, seed=1))
+    assert all(
+        (prediction.label == positive) == (prediction.mean[positive] >= 0.2)
+        for prediction in predictions
+    )
 
 
 def test_max_error_counts_errors_by_the_cut(tmp_path):
     model, frame = labelled.classifier(tmp_path / "m"), labelled.class_rows(20_000, seed=1)
     options = {"positive": "yes", "sensitivity": 0.95, "max_error": 0.1}
     version = demur.calibrate(model, labelled.class_rows(6000), target="y", **options)
-    said = answers(version, frame)
-    wrong, traded = frame.y != [it.label for it in said], [it.decision == "trade" for it in said]
+    predictions = answers(version, frame)
+    wrong, traded = (
+        frame.y != [prediction.label for prediction in predictions],
+        [prediction.decision == "trade" for prediction in predictions],
+    )
     assert wrong[traded].mean() < 0.1 < 0.2 < wrong.mean()
     assert wrong[frame.y == "yes"].mean() < 0.05
 
@@ -115,7 +128,7 @@ def test_both_bounds_hold_in_simulation(ward):
 
 def test_each_subgroup_gets_its_own_cut_or_no_promise(tmp_path):
     parts = {"usual": patients(3000), "sicker": patients(3000, 1, -1), "few": patients(60, 2)}
-    frame = pd.concat(it.assign(site=name) for name, it in parts.items())
+    frame = pd.concat(part.assign(site=name) for name, part in parts.items())
     options = {"positive": "yes", "sensitivity": 0.8, "by": "site"}
     version = demur.calibrate(rules.screen(tmp_path / "m"), frame, target="y", **options)
     few, sicker, usual = demur.load(version).metadata()["calibration"]["subgroups"]
@@ -123,10 +136,15 @@ def test_each_subgroup_gets_its_own_cut_or_no_promise(tmp_path):
     assert sicker["cuts"]["rule_out"] < usual["cuts"]["rule_out"]
     for site, bias in (("usual", rules.RARE), ("sicker", -1)):
         test = patients(15_000, 3, bias).query("y == 'yes'").assign(site=site)
-        assert 0.75 < np.mean([it.label == "yes" for it in answers(version, test)]) < 0.92
+        assert (
+            0.75
+            < np.mean([prediction.label == "yes" for prediction in answers(version, test)])
+            < 0.92
+        )
     assert "no promise for 'few'" in demur.evaluate(version, frame, target="y")["verdict"]["text"]
     assert all(
-        "no-promise" in codes(it) for it in answers(version, parts["few"].assign(site="few"))
+        "no-promise" in codes(prediction)
+        for prediction in answers(version, parts["few"].assign(site="few"))
     )
 
 
@@ -145,8 +163,8 @@ def test_the_order_of_the_file_doesnt_move_the_cuts(tmp_path):
     model, frame = rules.screen(tmp_path / "m"), patients(2000)
     options = {"target": "y", "positive": "yes", "sensitivity": 0.8, "specificity": 0.9}
     first, second = (
-        demur.load(demur.calibrate(model, it, **options)).metadata()["cuts"]
-        for it in (frame, frame.sort_values(["y", "a"]))
+        demur.load(demur.calibrate(model, ordered, **options)).metadata()["cuts"]
+        for ordered in (frame, frame.sort_values(["y", "a"]))
     )
     assert first == second
 
@@ -155,24 +173,26 @@ def test_warnings_say_where_a_gate_says_little(tmp_path, caplog):
     def warned(model, frame, **options):
         caplog.clear()
         version = demur.calibrate(model / "1", frame, target="y", **options)
-        found = demur.evaluate(version, frame.assign(c=-frame.c), target="y")
-        return caplog.text, " ".join(found["warnings"])
+        evaluation = demur.evaluate(version, frame.assign(c=-frame.c), target="y")
+        return caplog.text, " ".join(evaluation["warnings"])
 
     rare, even = rules.screen(tmp_path / "rare"), labelled.classifier(tmp_path / "even")
     cut, shuffled = (
         {"positive": "yes", "sensitivity": 0.8},
         patients(3000).assign(y=patients(3000, 1).y),
     )
-    for said in warned(rare, patients(3000), max_error=0.1):
-        assert "always answering 'no' is wrong on only" in said
-        assert "have an empty label set" in said
-    assert all("better than a constant answer" in it for it in warned(rare, shuffled, **cut))
-    for said in (
+    for warning in warned(rare, patients(3000), max_error=0.1):
+        assert "always answering 'no' is wrong on only" in warning
+        assert "have an empty label set" in warning
+    assert all(
+        "better than a constant answer" in warning for warning in warned(rare, shuffled, **cut)
+    )
+    for warning in (
         *warned(rare, patients(3000), **cut),
         *warned(even, labelled.class_rows(3000), max_error=0.1),
     ):
-        assert "constant answer" not in said
-        assert "empty label set" not in said
+        assert "constant answer" not in warning
+        assert "empty label set" not in warning
 
 
 @pytest.mark.parametrize(
@@ -207,4 +227,6 @@ def test_the_next_version_keeps_the_words_though_the_cuts_are_dropped(tmp_path):
     described = demur.load(later).metadata()
     assert (described["positive"], described["intended_use"]) == (None, "Adults only.")
     assert described["words"].keys() == {"trade", "human-review", "abstain"}
-    assert {it.decision for it in answers(version, patients(500))} <= rules.WORDS.keys()
+    assert {
+        prediction.decision for prediction in answers(version, patients(500))
+    } <= rules.WORDS.keys()

@@ -34,13 +34,13 @@ def test_the_promise_is_recorded_and_kept_on_fresh_rows(tmp_path):
     printed = calibrate(model, labelled.class_rows(3000), "--max-error", 0.1)
     for part in ("before", "after", "true class, after", "at most 10% of trades"):
         assert part in printed
-    found = evidence(model, labelled.class_rows(8000, seed=1))
-    assert found["model"]["promise"]["rows"] == 2400  # the others fitted T and the candidates
+    evaluation = evidence(model, labelled.class_rows(8000, seed=1))
+    assert evaluation["model"]["promise"]["rows"] == 2400  # the others fitted T and the candidates
     assert (
         0.06
-        < found["all_rows"]["decisions"]["trade"]["error"]
+        < evaluation["all_rows"]["decisions"]["trade"]["error"]
         < 0.1
-        < 1 - found["ensemble"]["accuracy"]
+        < 1 - evaluation["ensemble"]["accuracy"]
     )
 
 
@@ -48,7 +48,9 @@ def test_max_miss_narrows_the_trades_of_a_rare_class(tmp_path):
     def missed(seed, *options):
         calibrate(model, labelled.class_rows(4000, seed, bias=-3), "--max-error", 0.1, *options)
         answers = load(model).predict(rare).predictions
-        return np.mean([it.decision == "trade" and it.label == "no" for it in answers])
+        return np.mean(
+            [prediction.decision == "trade" and prediction.label == "no" for prediction in answers]
+        )
 
     model = labelled.classifier(tmp_path / "m", bias=-6)
     rare = labelled.class_rows(60_000, seed=50, bias=-3).query("y == 'yes'")

@@ -18,14 +18,14 @@ from support.commands import run, run_json
 def fitted(version):
     described = demur.load(version).metadata()
     described["calibration"].pop("data")
-    return [described[it] for it in ("gate", "calibration", "promise", "temperature")]
+    return [described[key] for key in ("gate", "calibration", "promise", "temperature")]
 
 
 @pytest.mark.parametrize("name", ["calibrate", "evaluate"])
 def test_each_option_of_the_command_is_a_keyword(name):
     flags = set(re.findall(r"^  --([a-z-]+)", run(name, "--help"), re.MULTILINE)) - {"json"}
     keywords = set(inspect.signature(getattr(demur, name)).parameters) - {"path", "data"}
-    assert {it.replace("-", "_") for it in flags} == keywords
+    assert {flag.replace("-", "_") for flag in flags} == keywords
 
 
 @pytest.mark.parametrize("name", ["calibrate", "evaluate"])
@@ -43,7 +43,7 @@ def american(days):
 
 
 @pytest.mark.parametrize(
-    "form", [str, american, pd.to_datetime, lambda it: pd.to_datetime(it, utc=True)]
+    "form", [str, american, pd.to_datetime, lambda dates: pd.to_datetime(dates, utc=True)]
 )
 def test_a_frame_calibrates_as_its_file_does(tmp_path, form):
     model, frame = labelled.classifier(tmp_path / "m"), labelled.class_rows(1500)
@@ -63,8 +63,8 @@ def test_evaluate_returns_the_json_and_writes_the_report(tmp_path):
     data = labelled.saved(labelled.number_rows(80).assign(ward="east"), tmp_path / "rows.csv")
     options = ["--by", "ward", "--tolerance", 2, "--shifted", data, "--adversarial", 0.01]
     keywords = {"by": "ward", "tolerance": 2, "shifted": data, "adversarial": 0.01}
-    found = demur.evaluate(model, data, target="y", report=tmp_path / "it.html", **keywords)
-    assert found == run_json("evaluate", model, data, "--target", "y", *options)
+    evaluation = demur.evaluate(model, data, target="y", report=tmp_path / "it.html", **keywords)
+    assert evaluation == run_json("evaluate", model, data, "--target", "y", *options)
     assert "east" in (tmp_path / "it.html").read_text()
 
 
@@ -85,7 +85,7 @@ def test_a_mistake_is_named_by_its_keyword_and_writes_nothing(tmp_path, keywords
     model = labelled.regressor(tmp_path / "m")
     with pytest.raises(demur.DemurError, match=words):
         demur.calibrate(model, labelled.number_rows(200), **{"target": "y"} | keywords)
-    assert [it.name for it in model.iterdir()] == ["1"]
+    assert [version.name for version in model.iterdir()] == ["1"]
 
 
 def test_dates_of_unclear_order_and_a_loaded_model_are_refused(tmp_path):

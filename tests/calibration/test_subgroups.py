@@ -21,10 +21,12 @@ def version(tmp_path_factory):
 
 
 def answered(version, frame):
-    said = pd.DataFrame(demur.load(version).predict(frame).to_dict()["predictions"], frame.index)
-    low, high = np.array(said.interval.tolist()).T
-    wrong, covered = abs(said["mean"] - frame.y) > 2.5, frame.y.between(low, high)
-    return said.assign(site=frame.site, wrong=wrong, covered=covered)
+    predictions = pd.DataFrame(
+        demur.load(version).predict(frame).to_dict()["predictions"], frame.index
+    )
+    low, high = np.array(predictions.interval.tolist()).T
+    wrong, covered = abs(predictions["mean"] - frame.y) > 2.5, frame.y.between(low, high)
+    return predictions.assign(site=frame.site, wrong=wrong, covered=covered)
 
 
 def test_a_pooled_promise_hides_a_bad_site_and_one_by_site_does_not(version, tmp_path):
@@ -34,11 +36,11 @@ def test_a_pooled_promise_hides_a_bad_site_and_one_by_site_does_not(version, tmp
     trades = answered(pooled, fresh).query("decision == 'trade'")
     assert trades.wrong.mean() < 0.1 < trades.query("site == 'South'").wrong.mean()
 
-    said = answered(version, panels.site_rows(30_000, seed=1))
-    trades = said.query("decision == 'trade'").groupby("site")
+    predictions = answered(version, panels.site_rows(30_000, seed=1))
+    trades = predictions.query("decision == 'trade'").groupby("site")
     assert set(trades.groups) == {"North", "South"}
     assert (trades.wrong.mean() < 0.1).all() and trades.size().North > 2 * trades.size().South
-    coverage = said.groupby("site").covered.mean().drop("Tiny")
+    coverage = predictions.groupby("site").covered.mean().drop("Tiny")
     assert coverage.tolist() == pytest.approx([0.9] * 3, abs=0.025)
 
 
@@ -49,7 +51,7 @@ def test_a_row_with_no_promise_goes_to_a_person_unless_it_is_absurd(version, con
     model = demur.load(version)
     usual, absurd = model.predict([CALM, [90, 0, 0]], context=context).predictions
     assert (usual.decision, usual.size) == ("human-review", 0)
-    assert [it.code for it in usual.reasons] == ["no-promise"]
+    assert [reason.code for reason in usual.reasons] == ["no-promise"]
     assert absurd.decision == "abstain"
     assert model.predict([CALM], context=context).predictions[0].decision == "human-review"
 
@@ -57,16 +59,16 @@ def test_a_row_with_no_promise_goes_to_a_person_unless_it_is_absurd(version, con
 def test_a_row_gets_the_same_answer_however_it_names_its_site(version, tmp_path):
     frame, model = panels.site_rows(20, seed=2), demur.load(version)
     rows, expected = frame[labelled.FEATURES].to_numpy(), model.predict(frame).predictions
-    assert {it.decision for it in expected} >= {"trade", "reduce", "human-review"}
-    for context in (frame[["site"]], [{" SITE": it.lower()} for it in frame.site]):
+    assert {prediction.decision for prediction in expected} >= {"trade", "reduce", "human-review"}
+    for context in (frame[["site"]], [{" SITE": site.lower()} for site in frame.site]):
         assert model.predict(rows, context=context).predictions == expected
-    for at in (0, 25, 45):
-        (alone,) = model.predict(rows[at : at + 1], context={"site": frame.site[at]}).predictions
-        assert alone.decision == expected[at].decision
-        assert alone.interval == pytest.approx(expected[at].interval, rel=1e-4)
+    for row in (0, 25, 45):
+        (alone,) = model.predict(rows[row : row + 1], context={"site": frame.site[row]}).predictions
+        assert alone.decision == expected[row].decision
+        assert alone.interval == pytest.approx(expected[row].interval, rel=1e-4)
     file = labelled.saved(frame.rename(columns=str.upper), tmp_path / "rows.csv")
     printed = pd.read_csv(io.StringIO(run("predict", version, file)))
-    assert printed.decision.tolist() == [it.decision for it in expected]
+    assert printed.decision.tolist() == [prediction.decision for prediction in expected]
 
 
 def test_inspect_says_why_a_subgroup_never_trades(version):
@@ -75,17 +77,17 @@ def test_inspect_says_why_a_subgroup_never_trades(version):
     assert "Wild: 2,000 rows. None trades. No trade region" in text
     assert "in every subgroup by site" in text
     example = run_json("inspect", version)["example"]
-    (it,) = (
+    (prediction,) = (
         demur.load(version).predict(example["instances"], context=example["context"]).predictions
     )
-    assert "no-promise" not in [why.code for why in it.reasons]
+    assert "no-promise" not in [why.code for why in prediction.reasons]
 
 
 def test_the_subgroups_share_the_confidence(tmp_path):
     model, frame = labelled.classifier(tmp_path / "m"), labelled.class_rows(600)
 
     def threshold(copies, confidence):
-        sites = pd.concat(frame.assign(site=at) for at in range(copies))
+        sites = pd.concat(frame.assign(site=site) for site in range(copies))
         options = {"max_error": 0.2, "confidence": confidence, "by": "site"}
         version = demur.calibrate(model / "1", sites, target="y", **options)
         return demur.load(version).metadata()["calibration"]["subgroups"][0]["gate"]["risk"][
@@ -98,12 +100,12 @@ def test_the_subgroups_share_the_confidence(tmp_path):
 def test_the_order_and_spelling_of_a_file_change_nothing(tmp_path):
     model, frame = labelled.classifier(tmp_path / "m"), panels.day_rows(300, size=3)
     other = frame.sort_values(["y", "a"]).assign(
-        symbol=lambda it: it.symbol.mask(it.b > 0, it.symbol.str.lower())
+        symbol=lambda table: table.symbol.mask(table.b > 0, table.symbol.str.lower())
     )
     options = {"max_error": 0.25, "by": "symbol", "time_column": "date"}
     first, second = (
-        demur.load(demur.calibrate(model / "1", it, target="y", **options)).metadata()
-        for it in (frame, other)
+        demur.load(demur.calibrate(model / "1", spelled, target="y", **options)).metadata()
+        for spelled in (frame, other)
     )
     assert first["calibration"] == second["calibration"] and first["context"] == ["symbol", "date"]
 
@@ -115,9 +117,13 @@ def test_without_a_promise_each_class_and_subgroup_gets_its_own_label_sets(tmp_p
 
     model = labelled.classifier(tmp_path / "m")
     version = demur.calibrate(model, rows(0), target="y", by="ward", per_class=True)
-    found = demur.evaluate(version, rows(1), target="y", by="ward")["by"]["ward"]
-    assert [it["coverage"] for it in found.values()] == pytest.approx([0.9, 0.9], abs=0.03)
-    assert all(it["decisions"]["trade"]["share"] > 0.6 for it in found.values())
+    by_ward = demur.evaluate(version, rows(1), target="y", by="ward")["by"]["ward"]
+    assert [site_figures["coverage"] for site_figures in by_ward.values()] == pytest.approx(
+        [0.9, 0.9], abs=0.03
+    )
+    assert all(
+        site_figures["decisions"]["trade"]["share"] > 0.6 for site_figures in by_ward.values()
+    )
 
 
 def test_a_feature_can_be_the_subgroup_and_several_targets_have_their_own_limits(tmp_path):
@@ -146,4 +152,4 @@ def test_subgroups_that_cannot_be_used_are_refused(tmp_path, site, words):
     model, frame = labelled.classifier(tmp_path / "m"), labelled.class_rows(2000)
     with pytest.raises(DemurError, match=words):
         demur.calibrate(model, frame.assign(site=site), target="y", by="site")
-    assert [it.name for it in model.iterdir()] == ["1"]
+    assert [version.name for version in model.iterdir()] == ["1"]

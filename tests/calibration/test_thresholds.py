@@ -31,14 +31,16 @@ def models(stock, tmp_path):
 
 
 def change(model, *options, **values):
-    named = [f"--set={key.replace('_', '.', 1)}={it}" for key, it in values.items()]
+    named = [f"--set={key.replace('_', '.', 1)}={value}" for key, value in values.items()]
     run("thresholds", model, *named, *options, "--why", "fewer reviews", "--who", "risk desk")
     return run_json("inspect", repository.highest(model.parent if model.name.isdigit() else model))
 
 
 def decisions(model, rows):
     version = repository.highest(model)
-    return np.array([it.decision for it in demur.load(version).predict(rows).predictions])
+    return np.array(
+        [prediction.decision for prediction in demur.load(version).predict(rows).predictions]
+    )
 
 
 @pytest.mark.parametrize("limit", [0.01, 0.3])
@@ -50,7 +52,7 @@ def test_moving_the_line_of_trades_either_way_loses_the_promise_and_says_so(mode
     )
     assert (new["version"], new["promise"], new["gate_source"]) == ("3", None, "given")
     assert new["gate"] == old["gate"] | {"risk": {"reduce": limit, "human-review": 0.4}}
-    assert [new["change"][it] for it in ("who", "why", "of_version")] == [
+    assert [new["change"][key] for key in ("who", "why", "of_version")] == [
         "risk desk",
         "fewer reviews",
         "2",
@@ -58,8 +60,8 @@ def test_moving_the_line_of_trades_either_way_loses_the_promise_and_says_so(mode
     for text in (new["change"]["lost_promise"], run("inspect", model / "3")):
         assert "at most 10% of trades have a wrong label" in text
     risks = [
-        own.signals["risk"]
-        for own in demur.load(model / "3").predict(rows, detail=True).predictions
+        prediction.signals["risk"]
+        for prediction in demur.load(model / "3").predict(rows, detail=True).predictions
     ]
     assert 0.9 * limit < np.array(risks)[decisions(model, rows) == "trade"].max() <= limit
     assert demur.evaluate(model / "3", rows, target="y")["model"]["promise"] is None
@@ -105,8 +107,8 @@ def test_a_bolder_cut_loses_its_own_half_of_the_promise(models, cut, factor, lef
 def test_a_second_change_and_a_promotion_still_tell_what_the_first_lost(models):
     model = models / "plain"
     first = change(model, risk_reduce=0.01)["change"]
-    said = run("thresholds", model, "--set=novelty.abstain=9", "--why=calm")
-    assert "is still 2. This one builds on version 3." in said and "--drop-promise" in said
+    printed = run("thresholds", model, "--set=novelty.abstain=9", "--why=calm")
+    assert "is still 2. This one builds on version 3." in printed and "--drop-promise" in printed
     second = run_json("inspect", model / "4")["change"]
     assert second["lost_promise"] == first["lost_promise"] is not None
     assert [move.split()[0] for move in second["moves"]] == ["risk.reduce", "novelty.abstain"]
@@ -125,7 +127,7 @@ def test_a_moved_cut_is_not_taken_for_drift(models):
 
 def test_one_subgroup_changes_alone_and_a_held_one_stays_held(models):
     def by_site():
-        rows = [{"a": 0.5, "b": 0, "c": -1.5, "site": it} for it in panels.SITES]
+        rows = [{"a": 0.5, "b": 0, "c": -1.5, "site": site} for site in panels.SITES]
         return list(decisions(models / "sites", rows))
 
     assert by_site() == ["trade", "trade", "human-review", "human-review"]
@@ -142,7 +144,8 @@ def test_a_file_replaces_the_gate_and_what_it_drops_is_named(models):
     new = change(models / "plain", "--gate", models / "gate.toml")
     assert new["gate"] == {"risk": {"reduce": 0.1}}
     assert any(
-        it.startswith("novelty.abstain") and it.endswith("to none") for it in new["change"]["moves"]
+        move.startswith("novelty.abstain") and move.endswith("to none")
+        for move in new["change"]["moves"]
     )
     with pytest.raises(DemurError, match="has these thresholds"):
         change(models / "plain", risk_reduce=0.1)
@@ -166,4 +169,4 @@ def test_a_file_replaces_the_gate_and_what_it_drops_is_named(models):
 def test_a_wrong_threshold_writes_nothing(models, given):
     with pytest.raises(DemurError):
         change(models / "plain", f"--set={given}")
-    assert sorted(it.name for it in (models / "plain").iterdir()) == ["1", "2"]
+    assert sorted(version.name for version in (models / "plain").iterdir()) == ["1", "2"]

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from demur.core.replies import Prediction
 from demur.heads.classes import ClassSettings, Distribution
 from demur.heads.gaussian import LogVarianceHead, StdHead, VarianceHead
 from demur.heads.logits import LogitsHead
@@ -24,12 +23,7 @@ def classification(values):
 
 
 def first_in_detail(head, estimate):
-    values = {
-        name: column[0] for name, column in head.values(estimate).items() if name != "label_set"
-    }
-    prediction = Prediction(**values, decision="trade", size=1.0, reasons=[])
-    head.add_detail(prediction, estimate, 0, lambda mean, _: mean.argmax(axis=-1))
-    return prediction
+    return head.detail(estimate, 0, True, lambda mean, _: mean.argmax(axis=-1))
 
 
 def names_for(estimate):
@@ -44,7 +38,9 @@ def test_total_variance_is_that_of_the_mixture(values):
     assert (estimate.total == estimate.aleatoric + estimate.epistemic).all()
     assert (estimate.epistemic >= 0).all()
     head = LogVarianceHead(RegressionSettings(name=LogVarianceHead.name), names_for(estimate), None)
-    assert np.diag(first_in_detail(head, estimate).covariance) == pytest.approx(estimate.total[0])
+    assert np.diag(first_in_detail(head, estimate)["covariance"]) == pytest.approx(
+        estimate.total[0]
+    )
 
 
 @given(outputs)
@@ -56,7 +52,9 @@ def test_class_variances_and_information_obey_their_identities(values):
     assert (estimate.disagreement[:, 0] <= estimate.entropy + 1e-12).all()
     divergences = (estimate.members[:, 0] * np.log(estimate.members[:, 0] / estimate.mean[0])).sum()
     head = LogitsHead(ClassSettings(name=LogitsHead.name, classes=names_for(estimate)), ["y"], None)
-    assert first_in_detail(head, estimate).kl_disagreement == pytest.approx(divergences, abs=1e-9)
+    assert first_in_detail(head, estimate)["kl_disagreement"] == pytest.approx(
+        divergences, abs=1e-9
+    )
 
 
 @given(outputs, st.randoms(use_true_random=False), st.sampled_from([regression, classification]))

@@ -42,13 +42,13 @@ def days(random, rows):
 def test_rows_like_those_of_calibration_rarely_raise_an_alarm(draw, calibration_rows, largest):
     random = np.random.default_rng(0)
     fits = [fit_to(draw(random, calibration_rows), largest) for _ in range(60)]
-    assert sum(bool(moves(it, *np.split(draw(random, 2000), 5))) for it in fits) <= 3
+    assert sum(bool(moves(fit, *np.split(draw(random, 2000), 5))) for fit in fits) <= 3
 
 
 def test_days_that_were_not_named_do_raise_alarms():
     random = np.random.default_rng(0)
     fits = [fit_to(days(random, 1000)) for _ in range(10)]
-    assert sum(bool(moves(it, *np.split(days(random, 2000), 20))) for it in fits) > 5
+    assert sum(bool(moves(fit, *np.split(days(random, 2000), 20))) for fit in fits) > 5
 
 
 @pytest.mark.parametrize(("factor", "direction"), [(4, "higher"), (0.25, "lower")])

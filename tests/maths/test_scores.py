@@ -23,11 +23,11 @@ def test_ece_keeps_a_confidence_of_one_in_the_last_bin():
 
 
 def test_temperature_of_four_rows_with_logit_two():
-    found = scaling.temperature(
+    temperature = scaling.temperature(
         lambda t: LogitsHead.probabilities(np.full((2, 4, 1), 2.0), t).mean(axis=0),
         np.array([1, 1, 1, 0]),
     )
-    assert found == pytest.approx(1.8205, abs=1e-4)
+    assert temperature == pytest.approx(1.8205, abs=1e-4)
 
 
 def test_conformal_quantile_of_nine_scores_and_of_eight():
@@ -68,8 +68,8 @@ def test_crps_is_its_defining_integral():
 
 
 def test_p_values_are_exact_binomial_tails():
-    (found,) = certify.p_values([certify.Rate(np.array([7]), np.array([120]), 0.1)])
-    assert found == pytest.approx(stats.binomtest(7, 120, 0.1, "less").pvalue)
+    (p_value,) = certify.p_values([certify.Rate(np.array([7]), np.array([120]), 0.1)])
+    assert p_value == pytest.approx(stats.binomtest(7, 120, 0.1, "less").pvalue)
 
 
 def test_when_no_region_is_good_one_passes_only_by_the_allowed_chance():
@@ -92,8 +92,8 @@ def test_the_tail_of_unequal_groups_is_that_of_random_weights(count, weight):
     failures = random.binomial(trials, 0.04)
     excess = np.append(failures - 0.1 * trials, 0.9 * 12)
     sums = random.gamma(np.append(np.full(count, weight), 1), size=(40_000, count + 1)) @ excess
-    found = Groups.of([(failures, trials)], 12, weight).tail(0.1)
-    assert found == pytest.approx([np.mean(sums > 0)], rel=0.15, abs=5e-4)
+    tail = Groups.of([(failures, trials)], 12, weight).tail(0.1)
+    assert tail == pytest.approx([np.mean(sums > 0)], rel=0.15, abs=5e-4)
 
 
 @pytest.mark.parametrize("share_of_large", [0.005, 0.05, 1])

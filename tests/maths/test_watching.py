@@ -11,11 +11,11 @@ from demur.core.maths.betting import KEPT_PIECES, PATIENCE_SECONDS, Bet, Piece, 
 
 
 def bet_on(terms, *pieces):
-    return Bet([terms], {str(at): piece for at, piece in enumerate(pieces)})
+    return Bet([terms], {str(number): piece for number, piece in enumerate(pieces)})
 
 
 def rows(wrong):
-    return [Piece(1, int(it)) for it in wrong]
+    return [Piece(1, int(failed)) for failed in wrong]
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=60), st.floats(0.001, 0.9))
@@ -57,7 +57,7 @@ def test_a_long_good_run_does_not_dull_the_breaker():
     random, bet = np.random.default_rng(0), Bet([Terms(0.1)])
     for part in range(20):
         good = rows(random.random(1000) < 0.05)
-        bet.pieces |= {f"{part} {at}": it for at, it in enumerate(good)}
+        bet.pieces |= {f"{part} {number}": piece for number, piece in enumerate(good)}
         assert bet.evidence() < 20
         before = bet.evidence(missing=0)
         bet.settle()

@@ -10,7 +10,7 @@ from demur.errors import GateError, cause
 
 
 def read_gate(gate: str | os.PathLike[str] | Mapping[str, Any] | None) -> Mapping[str, Any] | None:
-    """A file's tables, which `Gate` checks against a bundle. Python may give them as they are."""
+    """Reads a file's tables, which `Gate` later checks. A mapping passes as it is."""
     if gate is None or isinstance(gate, Mapping):
         return gate
     path = Path(gate)

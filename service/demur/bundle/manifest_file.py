@@ -13,11 +13,13 @@ RESTORE = "Restore the bundle from a copy, or export it again."
 
 
 def read_manifest(directory: Path) -> Manifest:
+    """Reads a version's manifest alone, without checking its other files."""
     path = directory / MANIFEST_FILE
     return parse_manifest(read_file(path), path)
 
 
 def read_file(path: Path) -> bytes:
+    """Reads a file of a bundle, or raises BundleError."""
     try:
         return path.read_bytes()
     except OSError as error:
@@ -25,6 +27,7 @@ def read_file(path: Path) -> bytes:
 
 
 def parse_manifest(stored: bytes, path: Path) -> Manifest:
+    """Parses the bytes of the manifest at `path`, or raises BundleError."""
     try:
         content = json.loads(stored)
         version = content.get("format_version") if isinstance(content, dict) else None

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def versions(model: Path) -> list[int]:
+    """Lists the numbers of a model's versions, from the lowest."""
     try:
         return sorted(int(entry.name) for entry in model.iterdir() if _is_version(entry))
     except (FileNotFoundError, NotADirectoryError):
@@ -27,7 +28,7 @@ def versions(model: Path) -> list[int]:
 
 
 def current(path: Path) -> Path:
-    """The version that `path` means to a server, to a command that reads it and to `demur.load`.
+    """Finds the version that `path` means to a server, to `demur.load` and to a command.
 
     A version means itself. A model means its promoted version, or else its highest that lacks no
     promise which an earlier one made.
@@ -41,23 +42,27 @@ def current(path: Path) -> Path:
 
 
 def current_of_model(model: Path) -> Path:
+    """Finds a model's promoted version, or else the one that serves without a promotion."""
     promoted = rollout.read(model)
     return promoted_version(model, promoted) if promoted else unpromoted_choice(model)
 
 
 def highest(path: Path) -> Path:
-    """The version that `path` means to a command that builds on it, or promotes it."""
+    """Finds the version that `path` means to a command that builds on it, or promotes it."""
     if _is_bundle(path):
         return path
-    if found := versions(path):
-        return path / str(found[-1])
+    if numbers := versions(path):
+        return path / str(numbers[-1])
     raise NotFoundError(
         f"No bundle at {path}. Give models/NAME or models/NAME/VERSION, as `demur export` writes."
     )
 
 
 def promoted_version(model: Path, promoted: rollout.Rollout) -> Path:
-    """A number can be used again, so another bundle in its place must keep the promises."""
+    """Finds the version that a rollout names.
+
+    A number can be used again, so another bundle in its place must keep the promises.
+    """
     directory = model / str(promoted.version)
     try:
         manifest = read_manifest(directory)
@@ -76,7 +81,7 @@ def promoted_version(model: Path, promoted: rollout.Rollout) -> Path:
 
 
 def require_promises_kept(directory: Path) -> None:
-    """For a worker that loads a version, perhaps long after it was chosen."""
+    """Checks a version again when a worker loads it, perhaps long after it was chosen."""
     if promoted := rollout.read(directory.parent):
         _require_as_promoted(directory, promoted)
     elif _is_bundle(directory):
@@ -84,13 +89,13 @@ def require_promises_kept(directory: Path) -> None:
 
 
 def require_not_replaced(directory: Path) -> None:
-    """For a version that is asked for by its number, which needs no readable rollout."""
+    """Checks a version that is asked for by its number, which needs no readable rollout."""
     if promoted := rollout.read_if_sound(directory.parent):
         _require_as_promoted(directory, promoted)
 
 
 def _require_as_promoted(directory: Path, promoted: rollout.Rollout) -> None:
-    """Under the promoted number, only a bundle that keeps that promotion's promises is served."""
+    """Refuses a bundle under the promoted number that lacks that promotion's promises."""
     if promoted.version == int(directory.name):
         promoted_version(directory.parent, promoted)
 
@@ -108,45 +113,51 @@ def _replaced(directory: Path) -> BundleError:
 
 
 def unpromoted_choice(model: Path, up_to: float = math.inf) -> Path:
-    """The highest version that lacks no promise which an earlier one made."""
+    """Finds the highest version that lacks no promise which an earlier one made."""
     numbers = [number for number in versions(model) if number <= up_to]
-    chosen, made, unknown = model / str(numbers[-1]), set[str](), False
+    chosen = model / str(numbers[-1])
+    promised_so_far: set[str] = set()
+    any_unreadable = False
     for directory in filter(_is_bundle, (model / str(number) for number in numbers)):
         try:
-            own = promises.kinds(read_manifest(directory))
+            promised = promises.kinds(read_manifest(directory))
         except BundleError:
             # It may have made a promise, so only a version with one can take its place.
-            chosen, unknown = directory, True
-            continue
-        if own >= made and (own or not unknown):
             chosen = directory
-        made |= own
+            any_unreadable = True
+            continue
+        if promised >= promised_so_far and (promised or not any_unreadable):
+            chosen = directory
+        promised_so_far |= promised
     return chosen
 
 
 def models(repository: Path) -> list[Path]:
-    """The current version of every model. A path to one model or version means that alone."""
+    """Finds every model's current version. A path to one model or version means that alone."""
     if not repository.is_dir():
         raise NotFoundError(f"{repository} is no directory. Give the one that holds your models.")
-    if any(_is_bundle(repository / str(it)) for it in versions(repository)):
-        found = [current(repository)]
+    if any(_is_bundle(repository / str(number)) for number in versions(repository)):
+        served = [current(repository)]
     elif _is_bundle(repository):
-        found = [repository]
+        served = [repository]
     else:
         entries = sorted(entry for entry in repository.iterdir() if entry.name[0] != ".")
-        found = [_current_or_refused(entry) for entry in entries if _is_model(entry)]
-    if not found:
+        served = [_current_or_refused(entry) for entry in entries if _is_model(entry)]
+    if not served:
         raise NotFoundError(
             f"{repository} holds no models. Add one with `demur export ... --out "
             f"{repository / 'NAME'}`, or try `demur demo`."
         )
-    for version in found:
+    for version in served:
         check_name(identity(version)[0])
-    return found
+    return served
 
 
 def _current_or_refused(model: Path) -> Path:
-    """One model mustn't keep the others from starting. `require_promises_kept` refuses it later."""
+    """Finds a model's current version, or else one that `require_promises_kept` refuses later.
+
+    One faulty model mustn't keep the others from starting.
+    """
     with contextlib.suppress(BundleError):
         return current(model)
     if promoted := rollout.read_if_sound(model):
@@ -155,7 +166,7 @@ def _current_or_refused(model: Path) -> Path:
 
 
 def identity(version: Path) -> tuple[str, str]:
-    """The model's name and version. A bundle copied out of its repository counts as version 1."""
+    """Gives a version's model name and number. A bundle out of its repository counts as 1."""
     path = version.absolute()
     if _VERSION.fullmatch(path.name):  # also if its folder is gone
         return path.parent.name, path.name
@@ -163,6 +174,7 @@ def identity(version: Path) -> tuple[str, str]:
 
 
 def is_name(name: str) -> bool:
+    """Says whether a model can have this name, which becomes part of a URL."""
     return bool(_NAME.fullmatch(name))
 
 
@@ -179,7 +191,7 @@ def _is_bundle(path: Path) -> bool:
 
 
 def _is_model(entry: Path) -> bool:
-    """A volume has folders of its own, such as lost+found, which only root may read."""
+    """Says whether a folder has versions. Only root may read some, such as lost+found."""
     try:
         return bool(versions(entry))
     except BundleError as error:

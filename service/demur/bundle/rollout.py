@@ -16,6 +16,8 @@ Version = Annotated[int, msgspec.Meta(gt=0)]
 
 
 class Rollout(msgspec.Struct, frozen=True):
+    """A person's latest choice of a model's live version, and of any shadow."""
+
     version: Version
     shadow: Version | None = None
     # New each time, so that servers try again what failed before.
@@ -29,7 +31,7 @@ class Rollout(msgspec.Struct, frozen=True):
     promotes: bool = True  # false where it only leaves the live version in its place
 
     def again(self, shadow: int | None, who: str, why: str) -> "Rollout":
-        """A new request that leaves the same version live."""
+        """Returns a new request that leaves the same version live."""
         return Rollout(
             self.version,
             shadow,
@@ -41,26 +43,28 @@ class Rollout(msgspec.Struct, frozen=True):
         )
 
     def is_of(self, fingerprint: str) -> bool:
-        """A file that names no bundle means whichever has its number."""
+        """Says whether it chose this bundle. One that names none means whichever has its number."""
         return self.bundle is None or self.bundle.rpartition("/")[2] == fingerprint
 
 
 def signature(name: str, version: str, fingerprint: str) -> str:
+    """Names one bundle for good, even if its version's number is used again."""
     return f"{name}/{version}/{fingerprint}"
 
 
 def chose(model: Path, signed: str) -> bool:
-    """Whether the last promotion was of the bundle with this signature."""
+    """Says whether the last promotion was of the bundle with this signature."""
     promoted = read_if_sound(model)
     return promoted is not None and promoted.bundle == signed
 
 
 def models_in(repository: Path) -> list[Path]:
-    """Those that have been promoted, among the folders that can be read."""
+    """Lists the models that have been promoted, among the folders that can be read."""
     return list(filter(exists, repository.iterdir()))
 
 
 def read(model: Path) -> Rollout | None:
+    """Reads a model's rollout, or gives None if it was never promoted."""
     try:
         return msgspec.json.decode((model / _FILE).read_bytes(), type=Rollout)
     except (FileNotFoundError, NotADirectoryError):
@@ -72,6 +76,7 @@ def read(model: Path) -> Rollout | None:
 
 
 def read_if_sound(model: Path) -> Rollout | None:
+    """Reads a model's rollout, and gives None for one that is damaged too."""
     try:
         return read(model)
     except BundleError:

@@ -30,36 +30,45 @@ class Bundle:
 
     @property
     def graphs(self) -> Sequence[bytes]:
-        own = [self.files[member.file] for member in self.manifest.members]
-        return _Whole(own, self.files[SHARED_FILE]) if SHARED_FILE in self.files else own
+        """Each member's whole ONNX graph."""
+        members = [self.files[member.file] for member in self.manifest.members]
+        return (
+            _WithSharedWeights(members, self.files[SHARED_FILE])
+            if SHARED_FILE in self.files
+            else members
+        )
 
     def arrays(self, name: str) -> dict[str, Array]:
+        """Reads one of its .npz files."""
         with np.load(io.BytesIO(self.files[name]), allow_pickle=False) as archive:
             return dict(archive)
 
 
-class _Whole(Sequence[bytes]):
+class _WithSharedWeights(Sequence[bytes]):
     """Members with the weights that they share, one at a time, since together they may not fit."""
 
     def __init__(self, members: Sequence[bytes], shared: bytes) -> None:
-        self._members, self._shared = members, shared
+        self._members = members
+        self._shared = shared
 
     def __len__(self) -> int:
         return len(self._members)
 
-    def __getitem__(self, at: Any) -> Any:
-        if isinstance(at, slice):
-            return _Whole(self._members[at], self._shared)
-        return self._members[at] + self._shared  # protobuf reads two messages in a row as one
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return _WithSharedWeights(self._members[index], self._shared)
+        return self._members[index] + self._shared  # protobuf reads two messages in a row as one
 
 
 def pack(arrays: Mapping[str, Array]) -> bytes:
+    """Makes the bytes of an .npz file."""
     buffer = io.BytesIO()
     np.savez_compressed(buffer, allow_pickle=False, **arrays)
     return buffer.getvalue()
 
 
 def read(directory: Path) -> Bundle:
+    """Reads a version, and checks each of its files against its hash."""
     stored = read_file(directory / MANIFEST_FILE)
     manifest = parse_manifest(stored, directory / MANIFEST_FILE)
     files = {}
@@ -72,16 +81,18 @@ def read(directory: Path) -> Bundle:
                     f"short, replaced or edited. {RESTORE}"
                 )
     name, version = repository.identity(directory)
-    return Bundle(manifest, files, hashlib.sha256(stored).hexdigest(), name, version)
+    return Bundle(
+        manifest, files, sha256=hashlib.sha256(stored).hexdigest(), name=name, version=version
+    )
 
 
 def stamp(directory: Path) -> object:
-    """Changes when a version is made anew, and costs no reading."""
+    """Gives a value that changes when a version is made anew, and costs no reading."""
     try:
-        found = (directory / MANIFEST_FILE).stat()
+        status = (directory / MANIFEST_FILE).stat()
     except OSError:
         return None
-    return found.st_ino, found.st_mtime_ns, found.st_size
+    return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 def write(bundle: Bundle, model: Path, check: Callable[[Path], object]) -> Path:
@@ -104,6 +115,7 @@ def write(bundle: Bundle, model: Path, check: Callable[[Path], object]) -> Path:
 
 
 def _publish(draft: Path, model: Path) -> Path:
+    """Moves a draft to the next free number, even if other writers are at work."""
     model.mkdir(exist_ok=True)
     staging.sync(model.parent)
     while True:

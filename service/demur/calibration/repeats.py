@@ -10,17 +10,23 @@ from demur.core.records import Repeats
 from demur.files.labelled import Labelled
 from demur.pipeline.stale import compared_columns, hashes_of
 
-_MOST_REMEMBERED, _FEWEST_REMEMBERED = 100_000, 1000
+_MOST_REMEMBERED = 100_000
+_FEWEST_REMEMBERED = 1000
 # The chance that a fresh row equals one of those remembered. The estimate takes the features to be
 # independent, so each leaves a wide margin below the one false alarm in a thousand that is borne.
-_TO_HOLD_THE_FIRST, _TO_HOLD_THE_SECOND = 1e-5, 1e-3
+_TO_HOLD_THE_FIRST = 1e-5
+_TO_HOLD_THE_SECOND = 1e-3
 _ODD_ROWS = 0.0005  # the share of calibration rows whose repeats are passed over
 _MOST_ALLOWED = 3  # as where a long weekend is filled with Friday's values
-_SURVEYED_ROWS, _SURVEYED_COLUMNS = 5000, 200
+_SURVEYED_ROWS = 5000
+_SURVEYED_COLUMNS = 200
 
 
 def learn_repeats(schema: Schema, data: Labelled) -> Repeats | None:
-    """None where rows have no times, or where a repeat is no sign of a frozen feed."""
+    """Learns how often a sound row may repeat.
+
+    It gives None where rows have no times, or where a repeat is no sign of a frozen feed.
+    """
     if data.times is None or data.time_column is None:
         return None
     chance = _chance_of_equal_rows(compared_columns(schema, data.time_column, data.rows))
@@ -35,7 +41,7 @@ def learn_repeats(schema: Schema, data: Labelled) -> Repeats | None:
 
 
 def _earlier_times(hashes: Array, times: Floats) -> Ints:
-    """For each row, at how many earlier times the same row came."""
+    """Counts for each row at how many earlier times the same row came."""
     rows = np.unique(hashes, return_inverse=True)[1]
     pairs, which = np.unique(np.column_stack([rows, times]), axis=0, return_inverse=True)
     earlier: Ints = np.arange(len(pairs)) - pairs[:, 0].searchsorted(pairs[:, 0])
@@ -43,11 +49,12 @@ def _earlier_times(hashes: Array, times: Floats) -> Ints:
 
 
 def _chance_of_equal_rows(rows: Floats) -> float:
-    """For two rows at random, if each feature's value were drawn by itself."""
+    """Estimates the chance that two rows are equal, if each feature were drawn by itself."""
     random = np.random.default_rng(0)
     some = rows[random.permutation(len(rows))[:_SURVEYED_ROWS]]
     columns = random.permutation(rows.shape[1])[:_SURVEYED_COLUMNS]
-    pairs, chance = math.comb(len(some), 2), 1.0
+    pairs = math.comb(len(some), 2)
+    chance = 1.0
     for values in some[:, columns].astype(np.float32).T:
         counts = np.unique(values, return_counts=True)[1]
         equal_pairs = (counts * (counts - 1) // 2).sum()

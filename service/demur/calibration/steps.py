@@ -35,7 +35,7 @@ from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled
 from demur.files.sources import Source
 from demur.heads.estimate import Estimate
 from demur.holdout import in_blocks
-from demur.holdout.counting import Counted, Errors, count_together
+from demur.holdout.counting import CountedRows, RowErrors, count_together
 from demur.holdout.data_checks import far_feature, seen_rows
 from demur.holdout.groups import blanks, labels_by_meaning
 from demur.holdout.mismatch import HELD_OUT, find_misfit
@@ -142,7 +142,7 @@ def _checked_and_counted(
     request: CalibrationRequest,
     source: Source | None = None,
     used_columns: Sequence[str] = (),
-) -> tuple[Counted, Array]:
+) -> tuple[CountedRows, Array]:
     """Checks that the rows are a fair test, and counts them, before anything is fitted.
 
     It gives the valid ones in a fixed order, with the members' outputs for them.
@@ -159,9 +159,9 @@ def _checked_and_counted(
         """Makes it anew for each step, since it is as large as the rows and quick to make."""
         return in_blocks.assess(predictor, data, outputs).estimate
 
-    stated = Counted(data, request.gap, request.by)
+    stated = CountedRows(data, request.gap, request.by)
     counted = count_together(
-        predictor, Errors.of(predictor, estimate(), data.truth), stated, source, used_columns
+        predictor, RowErrors.of(predictor, estimate(), data.truth), stated, source, used_columns
     )
     worth = counted.dependence.effective / len(data)
     if misfit := find_misfit(predictor, estimate(), data, HELD_OUT, worth):
@@ -193,7 +193,7 @@ def _fixed_order(data: Labelled) -> Ints:
 
 
 def _fitted(
-    draft: VersionDraft, counted: Counted, outputs: Array, stated: CalibrationRequest
+    draft: VersionDraft, counted: CountedRows, outputs: Array, stated: CalibrationRequest
 ) -> store.Bundle:
     """Fits the head, the rule, the conformal limits and the gate, in that order."""
     data, request = counted.data, replace(stated, gap=counted.gap)

@@ -53,9 +53,10 @@ def promote(
 
 
 def _about_promises(done: "Promotion") -> str | None:
+    """Says how the promise changes, if it does."""
     from demur.bundle.promises import promise_of
 
-    before = done.replaced and promise_of(done.replaced)
+    before = promise_of(done.replaced) if done.replaced else None
     after = promise_of(done.manifest)
     if not before:
         return after
@@ -65,6 +66,7 @@ def _about_promises(done: "Promotion") -> str | None:
 
 
 def _about_stops(name: str, workers: list[notices.Notice]) -> str | None:
+    """Says what the promotion does to a stop by the breaker, as far as that is known."""
     if not workers:
         return (
             f"If the breaker has stopped {name}, this ends that stop if the version has a proven "

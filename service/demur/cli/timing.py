@@ -1,4 +1,4 @@
-"""Times a bundle in process, on each provider and with each fan-out."""
+"""The measurements of `demur bench`, which import too much for the command's own module."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -16,9 +16,11 @@ from demur.pipeline.ensemble import Ensemble
 def measure(
     model: Path, ways: Iterable[EngineOptions], batch: int, seconds: float
 ) -> dict[str, Any]:
+    """Times a model in each of these ways, and says why any of them is unavailable."""
     directory = repository.current(model)
     store.read(directory)  # a damaged file is no provider's fault
-    results, unavailable = [], []
+    results = []
+    unavailable = []
     for options in ways:
         try:
             results.append(_measure(Ensemble(directory, options), batch, seconds))
@@ -44,9 +46,11 @@ def _measure(ensemble: Ensemble, batch: int, seconds: float) -> dict[str, Any]:
 
 
 def _times(work: Callable[[], object], seconds: float) -> list[float]:
+    """Repeats the work for so many seconds, and at least once."""
     times: list[float] = []
     deadline = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < deadline or not times:
+    while time.perf_counter() < deadline or not times:
+        start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
     return times

@@ -24,7 +24,7 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Settings(Record):
+class KindSettings(Record):
     """One choice among several kinds, such as a head. The kind's own record adds its fields."""
 
     name: str  # of the kind

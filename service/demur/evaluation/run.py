@@ -31,7 +31,7 @@ from demur.evaluation.summary import ScoreSummary, summarise_assessed
 from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled, read_unlabelled
 from demur.files.sources import Source, open_rows
 from demur.holdout import in_blocks
-from demur.holdout.counting import Counted, Errors, count_together
+from demur.holdout.counting import CountedRows, RowErrors, count_together
 from demur.holdout.data_checks import seen_rows, strange_rows
 from demur.holdout.mismatch import HELD_OUT, find_misfit
 from demur.pipeline.ensemble import Ensemble
@@ -64,7 +64,7 @@ class _ModelRun:
 
     rows: AssessedRows
     valid: AssessedRows  # those with a valid output
-    counted: Counted
+    counted: CountedRows
     intervals_as_stated: Intervals | None  # without the gap that was measured, if there is one
 
 
@@ -160,7 +160,7 @@ def _run_model(
     ensemble.rule.check_rows(assessment.estimate, data.name)
 
     stated = _as_counted_in_calibration(manifest, data)
-    errors = Errors.of(ensemble, assessment.estimate, data.truth)
+    errors = RowErrors.of(ensemble, assessment.estimate, data.truth)
     used_columns = [*targets, *filter(None, [manifest.by]), *manifest.amounts]
     counted = count_together(ensemble, errors, stated, source, used_columns)
     worth = _worth_of_a_row(manifest, counted.data)
@@ -182,7 +182,7 @@ def _run_model(
     )
 
 
-def _as_counted_in_calibration(manifest: Manifest, data: Labelled) -> Counted:
+def _as_counted_in_calibration(manifest: Manifest, data: Labelled) -> CountedRows:
     """Groups the rows as calibration did, where they have its columns.
 
     The columns in `by=` only split the figures, so they are left out.
@@ -191,7 +191,7 @@ def _as_counted_in_calibration(manifest: Manifest, data: Labelled) -> Counted:
     group_columns = calibration.group_columns if calibration else ()
     groups = {column: data.context[column] for column in group_columns if column in data.context}
     gap = calibration.gap if calibration and data.times is not None else 0
-    return Counted(replace(data, groups=groups), gap, manifest.by)
+    return CountedRows(replace(data, groups=groups), gap, manifest.by)
 
 
 def _worth_of_a_row(manifest: Manifest, data: Labelled) -> float:

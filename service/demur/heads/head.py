@@ -8,7 +8,7 @@ from demur.arrays import Array, Bools, Floats
 from demur.core.answer_view import AnswerView, OverrideForm
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths.dependence import Dependence
-from demur.core.records import Calibration, Settings
+from demur.core.records import Calibration, KindSettings
 from demur.core.replies import Prediction, Reason
 from demur.core.results import Field, Values
 from demur.errors import CalibrationError, ExportError, listed
@@ -22,7 +22,7 @@ E = TypeVar("E", bound=Estimate)
 Members: TypeAlias = Sequence[Mapping[str, Any]] | None
 
 
-class HeadSettings(Settings):
+class HeadSettings(KindSettings):
     """What a bundle stores of its head. Each field that a head adds is a key of manifest.json."""
 
     def outcome_names(self) -> tuple[str, ...] | None:

@@ -14,13 +14,17 @@ from demur.pipeline.predictor import Assessment, Predictor
 from demur.signals.novelty import Novelty
 
 _MANY_NOVEL = 0.25  # where about 0.02 is usual
-_FAR_OUT, _MOST_ROWS = 20, 2000  # standard deviations of the training rows. A crisis reaches ten.
+_FAR_OUT = 20  # standard deviations of the training rows. A crisis reaches ten.
+_MOST_ROWS = 2000
 _USES = {TRAINING_ROWS_FILE: "exported or trained", CALIBRATION_ROWS_FILE: "calibrated"}
 
 
 def seen_rows(bundle: Bundle, data: Labelled, training_only: bool = False) -> Iterator[str]:
-    for file in [TRAINING_ROWS_FILE] if training_only else _USES:
-        if file in bundle.files and (share := seen_share(data.rows, bundle.arrays(file))):
+    """Warns if the bundle was trained or calibrated on some of these rows."""
+    files = [TRAINING_ROWS_FILE] if training_only else list(_USES)
+    for file in files:
+        share = seen_share(data.rows, bundle.arrays(file)) if file in bundle.files else 0
+        if share:
             yield (
                 f"About {share:.0%} of {data.name} is rows that this bundle was {_USES[file]} "
                 "with. They flatter it, and no coverage or promise follows from them. "
@@ -29,7 +33,10 @@ def seen_rows(bundle: Bundle, data: Labelled, training_only: bool = False) -> It
 
 
 def far_feature(predictor: Predictor, data: Labelled) -> str | None:
-    """A calibration would take its size for usual, and then pass rows that it knows nothing of."""
+    """Says if a feature lies so far from the training rows that it must be in another unit.
+
+    A calibration would take its size for usual, and then pass rows that it knows nothing of.
+    """
     novelty = predictor.signals.get("novelty")
     if not isinstance(novelty, Novelty) or novelty.reference is None:
         return None
@@ -48,15 +55,18 @@ def far_feature(predictor: Predictor, data: Labelled) -> str | None:
     )
 
 
-def strange_rows(predictor: Predictor, found: Assessment, name: str) -> str | None:
+def strange_rows(predictor: Predictor, assessment: Assessment, name: str) -> str | None:
+    """Warns if many rows are unlike the training rows, and says in what."""
     if "novelty" not in predictor.signals:
         return None
-    novel = found.verdict.levels[:, predictor.gate.spans["novelty"]].any(axis=1)
+    novel = assessment.verdict.levels[:, predictor.gate.spans["novelty"]].any(axis=1)
     if novel.mean() <= _MANY_NOVEL:
         return None
-    values = found.signals["novelty"][novel, 0]
-    blamed = Counter(predictor.signals["novelty"].blame(found.batch, np.flatnonzero(novel), values))
-    commonest = listed([it for it, _ in blamed.most_common(3)])
+    values = assessment.signals["novelty"][novel, 0]
+    blamed = Counter(
+        predictor.signals["novelty"].blame(assessment.batch, np.flatnonzero(novel), values)
+    )
+    commonest = listed([feature for feature, _ in blamed.most_common(3)])
     kind = predictor.input
     if not kind.values_are_sent:
         return f"{novel.mean():.0%} of {name} is unlike the training {kind.noun}s: {commonest}."

@@ -22,29 +22,38 @@ _CROWDED = 0.2  # of rows made from shuffled columns, that match a real row
 _FEWEST_COUNTS = 8  # different rows, for a common factor of their counts to be no accident
 
 # In units of the distance between two rows at random. A cluster must have room around it.
-_RADII, _ROOM = (0.1, 0.03, 0.01), 2
+_RADII = (0.1, 0.03, 0.01)
+_ROOM = 2  # times its radius
 _STILL_APART = 0.8  # of the clusters, at that wider radius
 _LARGEST_CLUSTER = 0.05  # of the rows. More is a dense region.
-_DIMENSIONS, _NEIGHBOURS, _SLICE_ROWS = 12, 12, 20_000
+_DIMENSIONS = 12
+_NEIGHBOURS = 12
+_SLICE_ROWS = 20_000
 
 
 def find_copies(rows: Floats, outcomes: Floats, errors: Floats) -> Ints | None:
-    """A label that copies share, or None. `outcomes` and `errors` are (rows, any), in one unit."""
+    """Gives each row a label that its copies share, or None if there are no copies.
+
+    `outcomes` and `errors` are (rows, any), in one unit.
+    """
     _, firsts, exact = np.unique(whole_hashes(rows), return_index=True, return_inverse=True)
     near = _near_clusters(rows, firsts)
     if near is not None and _share_outcomes(near[exact], outcomes, errors):
         return near[exact]
-    many = usual_size(exact) > _HARMLESS
-    are_cases = many and _share_outcomes(exact, outcomes, errors)
+    are_cases = usual_size(exact) > _HARMLESS and _share_outcomes(exact, outcomes, errors)
     if are_cases and not _meet_by_chance(np.nan_to_num(rows[firsts], copy=False)):
         return exact
     return _repeated_whole(rows, outcomes)
 
 
 def _share_outcomes(labels: Ints, outcomes: Floats, errors: Floats) -> bool:
-    """Each cluster counts once, so that one large cluster can't hide the others."""
+    """Says whether the rows of a cluster have much the same outcome.
+
+    Each cluster counts once, so that one large cluster can't hide the others.
+    """
     sizes = np.bincount(labels)
-    repeated, within = sizes > 1, 0.0
+    repeated = sizes > 1
+    within = 0.0
     for values in outcomes.T:
         rest = values - (np.bincount(labels, values) / sizes)[labels]
         within += float(np.mean(np.bincount(labels, rest**2)[repeated] / (sizes[repeated] - 1)))
@@ -52,7 +61,7 @@ def _share_outcomes(labels: Ints, outcomes: Floats, errors: Floats) -> bool:
 
 
 def _meet_by_chance(distinct: Floats) -> bool:
-    """Whether the features are so coarse that most combinations of their values occur."""
+    """Says whether the features are so coarse that most combinations of their values occur."""
     shuffled = np.random.default_rng(0).permuted(distinct, axis=0)
     has_few_values = all(2 * len(np.unique(column)) <= len(distinct) for column in distinct.T)
     met = np.isin(whole_hashes(shuffled), whole_hashes(distinct)).mean()
@@ -60,7 +69,7 @@ def _meet_by_chance(distinct: Floats) -> bool:
 
 
 def _repeated_whole(rows: Floats, outcomes: Floats) -> Ints | None:
-    """Of a file that is several copies of a smaller one, however coarse its features."""
+    """Labels the copies in a file that repeats a smaller one, however coarse its features."""
     tables = (np.hstack([rows[block], outcomes[block]]) for block in blocks(*rows.shape))
     hashes = np.concatenate(list(map(whole_hashes, tables)))
     _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
@@ -72,7 +81,10 @@ def _repeated_whole(rows: Floats, outcomes: Floats) -> Ints | None:
 
 
 def _near_clusters(rows: Floats, distinct: Ints) -> Ints | None:
-    """Of the rows at the places `distinct`. Their points are made as needed, to save a copy."""
+    """Labels the tight clusters among the rows at the places `distinct`, if most lie in one.
+
+    Their points are made as needed, to save a copy of the rows.
+    """
     parts = [distinct[block] for block in blocks(len(distinct), rows.shape[1])]
     spreads = np.sqrt(_variances(lambda places: np.nan_to_num(rows[places]), parts))
     varied = spreads > 0
@@ -105,7 +117,7 @@ def _near_clusters(rows: Floats, distinct: Ints) -> Ints | None:
 
 
 def _variances(values_at: Callable[[Ints], Floats], parts: list[Ints]) -> Floats:
-    """By column, over all the parts."""
+    """Gives each column's variance over all the parts."""
     count = sum(map(len, parts))
     mean = sum(values_at(places).sum(axis=0) for places in parts) / count
     squares = sum(np.square(values_at(places) - mean).sum(axis=0) for places in parts)
@@ -113,13 +125,17 @@ def _variances(values_at: Callable[[Ints], Floats], parts: list[Ints]) -> Floats
 
 
 class _Neighbours:
+    """Each point's nearest neighbours, up to a distance of `reach`."""
+
     def __init__(self, points: Floats, reach: float) -> None:
-        found = KDTree(points).query(points, _NEIGHBOURS, distance_upper_bound=reach)
-        self._distances: Floats = found[0]
-        self._places: Ints = found[1]
+        distances, places = KDTree(points).query(points, _NEIGHBOURS, distance_upper_bound=reach)
+        self._distances: Floats = distances
+        self._places: Ints = places
 
     def clusters(self, radius: float) -> Ints:
-        close, count = self._distances <= radius, len(self._places)
+        """Labels the clusters that steps of at most `radius` connect."""
+        close = self._distances <= radius
+        count = len(self._places)
         ends: tuple[Array, Array] = close.nonzero()[0], self._places[close]
         links = coo_array((np.ones(close.sum()), ends), shape=(count, count))
         labels: Ints = connected_components(links, directed=False)[1]
@@ -127,10 +143,11 @@ class _Neighbours:
 
 
 def _radius_of_copies(neighbours: _Neighbours) -> float | None:
-    """The widest at which most rows lie in small clusters that keep apart from each other."""
+    """Finds the widest radius at which most rows lie in small clusters that keep apart."""
     for radius in _RADII:
         labels = neighbours.clusters(radius)
-        sizes, wider = np.bincount(labels), neighbours.clusters(_ROOM * radius).max() + 1
+        sizes = np.bincount(labels)
+        wider = neighbours.clusters(_ROOM * radius).max() + 1
         small = sizes.max() <= _LARGEST_CLUSTER * len(labels)
         if small and np.mean(sizes[labels] > 1) > 0.5 and wider >= _STILL_APART * len(sizes):
             return radius

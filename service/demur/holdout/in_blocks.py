@@ -1,4 +1,4 @@
-"""Takes many rows a block at a time, since a step's working arrays far outgrow its rows."""
+"""Runs a model on many rows a block at a time, since its working arrays far outgrow the rows."""
 
 from dataclasses import fields, replace
 from typing import Any
@@ -15,12 +15,12 @@ from demur.pipeline.predictor import Assessment, Predictor
 
 
 def values_each(data: Labelled, outputs: Array) -> int:
-    """In a row, and in the members' outputs for it."""
+    """Counts the numbers in a row, and in the members' outputs for it."""
     return int(data.rows.shape[1] + outputs[:, 0].size)
 
 
 def outputs_of(predictor: Predictor, rows: Array) -> Array:
-    """As `Predictor.outputs`."""
+    """Gives the members' raw outputs, as (members, rows, values)."""
     gathered = _Gathered(len(rows))
     for block in blocks(*rows.shape):
         outputs = gathered.put("outputs", block, predictor.outputs(rows[block]), axis=1)
@@ -35,7 +35,7 @@ def assess(
     *,
     by_member: bool = False,
 ) -> Assessment:
-    """As `Predictor.judge`, of all the rows or those at `places`.
+    """Judges all the rows, or those at `places`, from the members' outputs for all.
 
     What each member said is most of an estimate's size, so it is left empty unless `by_member`.
     With `places`, the features are left out too, as they would be a copy.
@@ -44,11 +44,11 @@ def assess(
     gathered = _Gathered(count)
     for block in blocks(count, values_each(data, outputs)):
         chosen = block if places is None else places[block]
-        own = data.take(chosen)
-        found = predictor.judge(own.rows, outputs[:, chosen], own.contexts)
-        estimate = gathered.estimate(block, found.estimate, by_member)
-        matrix = gathered.put("matrix", block, found.matrix)
-        verdict = gathered.verdict(block, found.verdict, estimate)
+        part = data.take(chosen)
+        judged = predictor.judge(part.rows, outputs[:, chosen], part.contexts)
+        estimate = gathered.estimate(block, judged.estimate, by_member)
+        matrix = gathered.put("matrix", block, judged.matrix)
+        verdict = gathered.verdict(block, judged.verdict, estimate)
     signals = {name: matrix[:, span] for name, span in predictor.gate.spans.items()}
     batch = predictor.input.from_flat(data.rows) if places is None else Batch({}, row_count=count)
     return Assessment(batch, estimate, signals=signals, matrix=matrix, verdict=verdict)
@@ -58,7 +58,8 @@ class _Gathered:
     """Arrays for all the rows. Each method fills in a block, and returns the whole."""
 
     def __init__(self, rows: int) -> None:
-        self._rows, self._arrays = rows, dict[str, Array]()
+        self._rows = rows
+        self._arrays: dict[str, Array] = {}
 
     def put(self, name: str, block: slice, values: Array, axis: int = 0) -> Array:
         if name not in self._arrays:
@@ -95,4 +96,4 @@ class _Gathered:
         ]
         levels = self.put("levels", block, part.levels)
         decisions = self.put("decisions", block, part.decisions)
-        return Verdict(levels, decisions, estimate.subgroups, holds)
+        return Verdict(levels, decisions, subgroups=estimate.subgroups, holds=holds)

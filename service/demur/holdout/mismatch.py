@@ -1,4 +1,4 @@
-"""Whether labelled rows show that the members are fed, or read, otherwise than in training.
+"""Finds out from labelled rows if the members are fed, or read, otherwise than in training.
 
 A wrong order of columns or classes, a missing scaler or a wrong class converts perfectly, and then
 answers nonsense. A weak model is no misfit: it does about as well as a constant answer, and no
@@ -20,12 +20,17 @@ from demur.files.labelled import Labelled
 from demur.heads.estimate import Estimate
 from demur.pipeline.predictor import Predictor
 
-_SURE, _SURE_OF_BEST = 3.0, 4.0  # standard errors; and for the best of many readings
+_SURE = 3.0  # standard errors
+_SURE_OF_BEST = 4.0  # for the best of many readings
 _CLEARLY = 0.9  # a loss, over the one that it beats
 _FLAWLESS = 0.05  # a loss, over that of a constant answer
-_SCREENING_ROWS, _TESTING_ROWS, _FINALISTS = 200, 2000, 3
-_MOST_READINGS, _MOST_VALUES = 500, 2**24  # that are screened
-_MOST_CODES, _MOST_CHANNELS = 50, 32
+_SCREENING_ROWS = 200
+_TESTING_ROWS = 2000
+_FINALISTS = 3
+_MOST_READINGS = 500  # that are screened
+_MOST_VALUES = 2**24
+_MOST_CODES = 50
+_MOST_CHANNELS = 32
 
 
 class Leeway(NamedTuple):
@@ -35,8 +40,8 @@ class Leeway(NamedTuple):
     temperatures: tuple[float, ...]
 
 
-TRAINING = Leeway(1.25, (1.0,))
-HELD_OUT = Leeway(2.0, (1.0, 3.0))  # on which members that overfit are too sure
+TRAINING = Leeway(loss=1.25, temperatures=(1.0,))
+HELD_OUT = Leeway(loss=2.0, temperatures=(1.0, 3.0))  # members that overfit are too sure there
 
 
 class Reading(NamedTuple):
@@ -55,35 +60,43 @@ def find_misfit(
     worth: float = 1.0,
     suspected: Sequence[Reading] = (),
 ) -> str | None:
-    """The likeliest cause, with what to do. `worth` is that of a row, in independent ones."""
-    scoring, fit = predictor.scoring, _Fit(predictor, data, leeway, worth)
+    """Names the likeliest cause of a misfit, with what to do. None means that the rows fit.
+
+    `worth` is that of a row, in independent ones. The `suspected` readings are tried too.
+    """
+    scoring = predictor.scoring
+    comparison = _Comparison(predictor, data, leeway, worth)
     # Exchanged features can look like exchanged classes, and the other way round.
-    exchanges = scoring.wrong_order(estimate, data, worth), fit.better_reading(estimate, suspected)
-    return (
-        " Or else: ".join(filter(None, exchanges))
-        or scoring.wrong_scale(estimate, data)
-        or fit.worse_than_constant(estimate)
+    exchanges = (
+        scoring.wrong_order(estimate, data, worth),
+        comparison.better_reading(estimate, suspected),
     )
+    if any(exchanges):
+        return " Or else: ".join(filter(None, exchanges))
+    if wrong_scale := scoring.wrong_scale(estimate, data):
+        return wrong_scale
+    return comparison.worse_than_constant(estimate)
 
 
 def fits_well(predictor: Predictor, estimate: Estimate, data: Labelled) -> bool:
-    """Whether the members clearly beat a constant answer."""
-    fit = _Fit(predictor, data, TRAINING, worth=1.0)
-    return fit.beats(fit.losses(estimate.mean), fit.constant(), _SURE)
+    """Says whether the members clearly beat a constant answer."""
+    comparison = _Comparison(predictor, data, TRAINING, worth=1.0)
+    return comparison.beats(comparison.losses(estimate.mean), comparison.constant(), _SURE)
 
 
 @dataclass(frozen=True)
-class _Fit:
+class _Comparison:
+    """Compares the members' losses on some rows with a constant's, and with other readings'."""
+
     predictor: Predictor
     data: Labelled
     leeway: Leeway
     worth: float
 
     def losses(self, mean: Floats) -> Floats:
-        """(rows, targets), in units of a constant answer's mean loss."""
-        scoring = self.predictor.scoring
-        found = scoring.proper_losses(mean, self.data.truth, self.leeway.temperatures)
-        return self._relative(found)
+        """Gives (rows, targets) of losses, in units of a constant answer's mean loss."""
+        scoring, temperatures = self.predictor.scoring, self.leeway.temperatures
+        return self._relative(scoring.proper_losses(mean, self.data.truth, temperatures))
 
     def constant(self) -> Floats:
         return self._relative(self.predictor.scoring.constant_losses(self.data.truth))
@@ -94,6 +107,7 @@ class _Fit:
         return np.nan_to_num(losses / np.where(units > 0, units, np.inf), nan=1e6).clip(max=1e6)
 
     def beats(self, better: Floats, worse: Floats, sure: float) -> bool:
+        """Says whether `better` is clearly the lower loss, by `sure` standard errors."""
         gains = (worse - better).mean(axis=1)
         # A few huge gains widen their own spread, so none counts for more than the usual large one.
         gains = np.minimum(gains, max(np.quantile(gains, 0.8), 3.0))
@@ -102,17 +116,19 @@ class _Fit:
 
     def worse_than_constant(self, estimate: Estimate) -> str | None:
         columns = zip(self.losses(estimate.mean).T, self.constant().T, strict=True)
-        for target, (own, constant) in zip(self.predictor.head.targets, columns, strict=True):
-            if own.mean() > self.leeway.loss and self.beats(constant[:, None], own[:, None], _SURE):
+        for target, (losses, constant) in zip(self.predictor.head.targets, columns, strict=True):
+            times = losses.mean()
+            if times > self.leeway.loss and self.beats(constant[:, None], losses[:, None], _SURE):
                 return (
                     f"On {self.data.name}, the members predict {quoted(target)} far worse than a "
-                    f"constant answer does: their loss is {own.mean():.3g} times as large. Check "
-                    "the target, and at export the order of --features and --classes, any "
-                    "scalers, and the class in --model."
+                    f"constant answer does: their loss is {times:.3g} times as large. Check "
+                    "the target, and at export the order of `features=` and `classes=`, any "
+                    "scalers, and the class in `model=`."
                 )
         return None
 
     def better_reading(self, estimate: Estimate, suspected: Sequence[Reading]) -> str | None:
+        """Screens many other ways to feed the members, and names one that is surely better."""
         schema = self.predictor.manifest.input_schema
         if (
             not self.predictor.input.values_are_sent
@@ -134,8 +150,8 @@ class _Fit:
                 )
         return None
 
-    def _of(self, rows: Ints) -> "_Fit":
-        return _Fit(self.predictor, self.data.take(rows), self.leeway, self.worth)
+    def _of(self, rows: Ints) -> "_Comparison":
+        return _Comparison(self.predictor, self.data.take(rows), self.leeway, self.worth)
 
     @np.errstate(all="ignore")
     def losses_under(self, reading: Reading) -> Floats:
@@ -154,7 +170,7 @@ class _Fit:
 
 
 def _readings(schema: Schema, rows: Floats) -> Iterator[Reading]:
-    """The likeliest mistakes come first, since only so many are tried."""
+    """Lists other ways to feed the members, likeliest first, since only so many are tried."""
     filled = schema.filled(rows)[:, : schema.width]
     features = _features(schema)
     yield from _scalings(features, filled)
@@ -168,12 +184,14 @@ def _readings(schema: Schema, rows: Floats) -> Iterator[Reading]:
                 partial(_as_codes, columns, values),
             )
     names = list(features)
-    advice = "Export with --features in the order of training, and check the file's header."
+    advice = "Export with `features=` in the order of training, and check the file's header."
     orders = {"in reverse order": names[::-1], "in the order of the alphabet": sorted(names)}
     orders["each moved one place on"] = names[-1:] + names[:-1]
     orders["each moved one place back"] = names[1:] + names[:1]
     alike = len({len(columns) for columns in features.values()}) == 1
-    for how, order in orders.items() if alike and len(names) > 2 else ():
+    if not alike or len(names) <= 2:
+        orders.clear()
+    for how, order in orders.items():
         places = np.concatenate([features[name] for name in names])
         sources = np.concatenate([features[name] for name in order])
         yield Reading(f"with the features {how}", advice, partial(_moved, places, sources))
@@ -186,9 +204,9 @@ def _readings(schema: Schema, rows: Floats) -> Iterator[Reading]:
 
 
 def _features(schema: Schema) -> dict[str, Ints]:
-    """The flat columns of each quantity. A sequence's channel has one for each step."""
+    """Gives the flat columns of each quantity. A sequence's channel has one for each step."""
     whole = {column for span in schema.whole_numbers for column in range(span.start, span.stop)}
-    found: dict[str, Ints] = {}
+    features: dict[str, Ints] = {}
     for item, span in zip(schema.inputs, schema.spans, strict=True):
         columns = np.arange(span.start, span.stop)
         if len(item.shape) < 2:
@@ -197,25 +215,29 @@ def _features(schema: Schema) -> dict[str, Ints]:
             parts = columns.reshape(item.shape).T
         else:
             parts = columns[None]
-        found |= {schema.column_name(int(own[0])): own for own in parts if own[0] not in whole}
-    return found
+        for part in parts:
+            if part[0] not in whole:
+                features[schema.column_name(int(part[0]))] = part
+    return features
 
 
 def _scalings(features: dict[str, Ints], filled: Floats) -> Iterator[Reading]:
     width = filled.shape[1]
-    mean, spread, low, reach = np.zeros(width), np.ones(width), np.zeros(width), np.ones(width)
+    mean, spread = np.zeros(width), np.ones(width)
+    low, reach = np.zeros(width), np.ones(width)
     for columns in features.values():
         values = filled[:, columns]
         mean[columns], spread[columns] = values.mean(), values.std() or 1
         low[columns], reach[columns] = values.min(), np.ptp(values) or 1
-    advice = "Export with the --feature-scaler, and give every file raw values."
+    advice = "Export with the `feature_scaler=`, and give every file raw values."
     yield Reading("with the features standardised", advice, lambda rows: (rows - mean) / spread)
     yield Reading("with the features scaled to 0 to 1", advice, lambda rows: (rows - low) / reach)
 
 
 def _as_codes(columns: Ints, values: Floats, rows: Floats) -> Floats:
-    coded, own = rows.copy(), rows[:, columns]
-    coded[:, columns] = np.where(np.isnan(own), np.nan, values.searchsorted(own))
+    coded = rows.copy()
+    given = rows[:, columns]
+    coded[:, columns] = np.where(np.isnan(given), np.nan, values.searchsorted(given))
     return coded
 
 

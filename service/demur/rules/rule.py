@@ -13,7 +13,7 @@ from demur.core.calibration_request import CalibrationRequest
 from demur.core.context import Context, Contexts
 from demur.core.maths.dependence import Dependence
 from demur.core.maths.intervals import Intervals
-from demur.core.records import Bound, Calibration, Promise, Settings, Subgroup, Thresholds
+from demur.core.records import Bound, Calibration, KindSettings, Promise, Subgroup, Thresholds
 from demur.core.replies import Decision, Prediction, Reason
 from demur.core.results import Field, Values
 from demur.core.subgroups import NONE, Numbers
@@ -25,7 +25,7 @@ from demur.heads.head import HeadType
 Tolerance: TypeAlias = tuple[float, ...] | None  # by target
 
 
-class RuleSettings(Settings):
+class RuleSettings(KindSettings):
     """What a bundle stores of its rule. Each field that a rule adds is a key of manifest.json."""
 
     def subgroup_fields(self) -> dict[str, Any]:
