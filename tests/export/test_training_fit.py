@@ -31,17 +31,17 @@ def test_a_classifiers_features_in_another_order_though_most_labels_stay_right(o
     graphs = [members.linear([[slope], [0], [0]], [-4]) for slope in (2.9, 3.1)]
     ill = np.random.default_rng(0).random(400) < expit(3 * A - 4)
     data = {"c": C, "a": A, "b": B, "y": ill.astype(int)}
-    assert_refused("--features in the order of training", graphs, out, "logits", data=data)
+    assert_refused("`features=` in the order of training", graphs, out, "logits", data=data)
 
 
 def test_a_scaler_that_was_left_out(out):
     data = TABLE | {"a": 50 + 10 * A}
-    assert_refused("standardised.*--feature-scaler", SLOPES, out, "mean,logvar", data=data)
+    assert_refused("standardised.*`feature_scaler=`", SLOPES, out, "mean,logvar", data=data)
 
 
 def test_a_target_in_another_unit(out):
     data = TABLE | {"y": TABLE["y"] * 100}
-    assert_refused("--target-scaler", SLOPES, out, "mean,logvar", data=data)
+    assert_refused("`target_scaler=`", SLOPES, out, "mean,logvar", data=data)
 
 
 def test_members_that_are_far_worse_than_a_constant_for_no_known_cause(out):

@@ -1,4 +1,4 @@
-"""The fields that heads and rules fill in a prediction, and the forms of their values."""
+"""The forms in which predictions and outcomes hold their values."""
 
 import math
 from typing import Any, TypeAlias

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from math import exp, hypot, inf, nan, sqrt
 from typing import Any, ClassVar
 
@@ -226,6 +227,10 @@ class MeanHead(GaussianHead):
         return outputs, self._noise[0]
 
     # Calibration
+
+    def check_request(self, request: CalibrationRequest) -> None:
+        """Allows `fit_noise`, which the other forms refuse."""
+        super().check_request(replace(request, fit_noise=False))
 
     def unfitted(self) -> HeadSettings:
         return self.settings.model_copy(update={"noise_curves": None})

@@ -28,7 +28,6 @@ from demur.heads.fields import VARIANCES, shown
 from demur.heads.head import ExportChoices, FittingRows, Head, HeadSettings, Members
 from demur.heads.regression_scoring import RegressionScoring
 
-_FIELDS = ("mean", *VARIANCES, "interval")
 UNCALIBRATED_COVERAGE = 0.9
 _TOO_SURE = 0.75  # the coverage of those intervals
 _FEWEST_TO_TELL = 100  # rows
@@ -231,7 +230,7 @@ class RegressionHead(Head[Mixture]):
 
     def check_request(self, request: CalibrationRequest) -> None:
         super().check_request(request)
-        if request.fit_noise and not self.overfits(request):
+        if request.fit_noise:
             raise CalibrationError(
                 f"`fit_noise=True` is for the head mean. With {self.name}, the members give the "
                 "noise themselves."

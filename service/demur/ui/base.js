@@ -70,6 +70,6 @@ const contextLine = (context) =>
     .map(([key, value]) => `${key}: ${value}`)
     .join(" · ");
 
-// A bundle may give the decisions other words. These follow bundle/words.py.
+// A bundle may give the decisions other words. These follow core/words.py.
 const word = (model, decision) => model.words[decision] ?? decision;
 const trades = (model) => (model.words.trade ? `rows marked "${model.words.trade}"` : "trades");
