@@ -55,8 +55,9 @@ def market_of(version: Path) -> Market:
     features = rows[list(ensemble.input.schema.features)].to_numpy()
     context = {"symbol": rows.stock.to_numpy(str)}
     data = Labelled("", features, rows[[stocks.TARGET]].to_numpy(), context=context)
-    outputs = ensemble.outputs(features)
-    estimate = ensemble.judge(features, outputs).estimate
+    batch = ensemble.input.from_flat(features)
+    outputs = ensemble.outputs(batch)
+    estimate = ensemble.judge(batch, outputs).estimate
     errors = abs(estimate.mean - data.truth)
     tables = (column.reshape(-1, _STOCKS) for column in (estimate.risk, errors))
     return Market(ensemble, data, outputs, *tables)
@@ -78,8 +79,9 @@ def with_demur(market: Market, days: np.ndarray, dated: bool, by: str | None = N
         gated = Predictor(calibrate(market.ensemble, data, request), market.ensemble.engine)
     except CalibrationError:
         return np.zeros_like(market.wrong)
-    judged = gated.judge(market.data.rows, market.outputs, market.data.contexts if by else ())
-    return (judged.verdict.decisions == TRADE).reshape(-1, _STOCKS)
+    batch = gated.input.from_flat(market.data.rows, market.data.contexts if by else ())
+    judged = gated.judge(batch, market.outputs)
+    return (judged.gate_result.decisions == TRADE).reshape(-1, _STOCKS)
 
 
 def with_mapie(market: Market, days: np.ndarray, columns: object, level: float = 0.9) -> np.ndarray:

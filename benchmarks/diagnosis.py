@@ -110,7 +110,7 @@ def simulate(ward: Ward, runs: int, both: bool = True, population: int = 200_000
     count = _ROWS * max(ward.sites, 1) * (1 + 3 * ward.visits)
     with tempfile.TemporaryDirectory() as directory:
         ensemble = ward.ensemble(Path(directory))
-        outputs = ensemble.outputs(everyone.rows)
+        outputs = ensemble.outputs(ensemble.input.from_flat(everyone.rows))
         for run in range(runs):
             try:
                 bundle = calibrate(
@@ -120,14 +120,14 @@ def simulate(ward: Ward, runs: int, both: bool = True, population: int = 200_000
                 by_run.append((0, 0, 1, 1))
                 continue
             gated = Predictor(bundle, ensemble.engine)
-            judged = gated.judge(everyone.rows, outputs, contexts)
+            judged = gated.judge(gated.input.from_flat(everyone.rows, contexts), outputs)
             flagged = gated.rule.answers(judged.estimate.mean, judged.estimate.subgroups) == 1
-            acted = judged.verdict.decisions <= REDUCE
+            acted = judged.gate_result.decisions <= REDUCE
             missed, alarms = (
                 (np.bincount(sites, weights * acted * wrong) / np.bincount(sites, weights)).max()
                 for weights, wrong in ((chance, ~flagged), (1 - chance, flagged))
             )
-            reviews = np.mean(judged.verdict.decisions == REVIEW)
+            reviews = np.mean(judged.gate_result.decisions == REVIEW)
             by_run.append((missed > 1 - SENSITIVITY, both and alarms > 1 - SPECIFICITY, 0, reviews))
     return np.array(by_run, float)
 

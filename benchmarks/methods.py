@@ -65,11 +65,14 @@ def contenders(data: dict[str, np.ndarray], out: Path) -> Iterator[tuple[str, Pr
 
 
 def measure(predictor: Predictor, test: Labelled, unfamiliar: np.ndarray) -> list[str]:
-    usual = predictor.assess(test.rows).estimate
+    usual = predictor.assess(predictor.input.from_flat(test.rows)).estimate
     right = usual.mean.argmax(axis=1) == test.truth
     attacked = attack(predictor, test.take(np.arange(_ATTACKED)), _EPSILON)
     noise = np.random.default_rng(0).uniform(0, 255, test.rows.shape)
-    others = [predictor.assess(rows).estimate for rows in (unfamiliar, noise, attacked.rows)]
+    others = [
+        predictor.assess(predictor.input.from_flat(rows)).estimate
+        for rows in (unfamiliar, noise, attacked.rows)
+    ]
     return [
         f"{right.mean():.1%}",
         f"{scores.class_nll(usual.mean, test.truth).mean():.3f}",
@@ -95,7 +98,10 @@ def digits(source: Path) -> str:
         data = {"x": images[training], "labels": labels[training]}
         trained = list(contenders(data, Path(directory, "m")))
     latency = harness.interleaved(
-        {name: lambda model=model: model.outputs(rows[:1]) for name, model, _ in trained}
+        {
+            name: lambda model=model: model.outputs(model.input.from_flat(rows[:1]))
+            for name, model, _ in trained
+        }
     )
     lines = [
         [
@@ -109,7 +115,7 @@ def digits(source: Path) -> str:
     ensemble = trained[2][1]
 
     def in_the_ensemble(pictures: np.ndarray) -> np.ndarray:
-        return ensemble.assess(pictures).signals["novelty"][:, 0]
+        return ensemble.assess(ensemble.input.from_flat(pictures)).signals["novelty"][:, 0]
 
     novelties = {
         "Novelty of the pixels alone": ensemble.signals["novelty"].reference.distance,

@@ -84,7 +84,8 @@ def simulate(world: World, rows: int, runs: int, population: int = 200_000) -> R
 def _trials(
     world: World, ensemble: Ensemble, everyone: np.ndarray, rows: int, runs: int
 ) -> Iterator[tuple[float, float]]:
-    outputs = ensemble.outputs(everyone)
+    batch = ensemble.input.from_flat(everyone)
+    outputs = ensemble.outputs(batch)
     tolerance = () if world.classifies else (TOLERANCE,)
     request = CalibrationRequest(max_error=MAX_ERROR, confidence=CONFIDENCE, tolerance=tolerance)
     for run in range(runs):
@@ -95,9 +96,9 @@ def _trials(
         except CalibrationError:
             yield 0.0, 0.0
             continue
-        judged = Predictor(bundle, ensemble.engine).judge(everyone, outputs)
+        judged = Predictor(bundle, ensemble.engine).judge(batch, outputs)
         answer = judged.estimate.mean[:, -1] - 0.5 * world.classifies
-        trades = judged.verdict.decisions == TRADE
+        trades = judged.gate_result.decisions == TRADE
         yield world.chance_of_error(everyone, answer)[trades].mean(), trades.mean()
 
 

@@ -31,7 +31,8 @@ def parity(architecture: Architecture, cpu: Ensemble, gpu: Ensemble) -> list[obj
     # Rising and falling, which would show a stale buffer.
     for seed, size in enumerate((1, 2, 3, 17, architecture.batch + 1, 1)):
         rows = architecture.rows(size, seed).reshape(size, -1).astype(float)
-        expected, got = cpu.assess(rows), gpu.assess(rows)
+        batch = cpu.input.from_flat(rows)
+        expected, got = cpu.assess(batch), gpu.assess(batch)
         for ours, theirs in (
             (got.matrix, expected.matrix),
             (got.estimate.mean, expected.estimate.mean),
@@ -40,7 +41,7 @@ def parity(architecture: Architecture, cpu: Ensemble, gpu: Ensemble) -> list[obj
             worst = max(worst, error) if error < _TOLERANCE else float("inf")
         lower, higher = (cpu.gate.decide(expected.matrix * by) for by in (0.99, 1.01))
         clear = lower.decisions == higher.decisions
-        differing += int((got.verdict.decisions != expected.verdict.decisions)[clear].sum())
+        differing += int((got.gate_result.decisions != expected.gate_result.decisions)[clear].sum())
     engine = gpu.engine
     if not worst < _TOLERANCE or differing:
         raise SystemExit(f"{engine.fanout}: the answers are off, and {differing} decisions differ.")

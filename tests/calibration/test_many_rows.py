@@ -75,8 +75,8 @@ def test_blocks_are_joined_into_the_assessment_of_the_whole(tmp_path, monkeypatc
     ensemble = Ensemble(version, ON_CPU)
     monkeypatch.setattr(blocks, "_VALUES", 1)
     outputs = in_blocks.outputs_of(ensemble, data.rows)
-    assert outputs == pytest.approx(ensemble.outputs(data.rows), abs=1e-5)
-    whole = ensemble.judge(data.rows, outputs, data.contexts)
+    assert outputs == pytest.approx(ensemble.outputs(data.batch(ensemble.input)), abs=1e-5)
+    whole = ensemble.judge(data.batch(ensemble.input), outputs)
     joined = in_blocks.assess(ensemble, data, outputs, by_member=True)
     for field in fields(whole.estimate):
         by_blocks, expected = (
@@ -84,5 +84,5 @@ def test_blocks_are_joined_into_the_assessment_of_the_whole(tmp_path, monkeypatc
         )
         np.testing.assert_equal(by_blocks, expected, field.name)
     np.testing.assert_allclose(joined.matrix, whole.matrix)
-    np.testing.assert_array_equal(joined.verdict.decisions, whole.verdict.decisions)
-    np.testing.assert_equal(joined.verdict.holds, whole.verdict.holds)
+    np.testing.assert_array_equal(joined.gate_result.decisions, whole.gate_result.decisions)
+    np.testing.assert_equal(joined.gate_result.holds, whole.gate_result.holds)

@@ -14,16 +14,7 @@ from demur.flags import with_flags
 
 ROOT = Path(__file__).parents[2]
 
-# The folders and files of the library that are held to the rule.
-LIBRARY = [
-    "exporter/demur_export",
-    "service/demur/bundle",
-    "service/demur/core",
-    "service/demur/engine",
-    "service/demur/inputs",
-    "service/demur/journal",
-    "service/demur/signals",
-]
+LIBRARY = ["exporter/demur_export", "service/demur"]
 # These are only ever reached through a command, or spell the flags, and so may name them.
 MAY_NAME_FLAGS = [
     "service/demur/cli",

@@ -6,6 +6,9 @@ import pytest
 
 from demur.heads import HEADS
 from demur.heads.head import Head
+from demur.inputs import KINDS
+from demur.inputs.kind import InputKind
+from demur.inputs.picture import PictureInput
 from demur.rules import RULES
 from demur.rules.rule import Rule
 from design.switches import Family, switches_in_python, switches_in_text, switching_files
@@ -37,7 +40,31 @@ def family_of(registry, base, names=(), traits=(), strangers=()):
     )
 
 
+def family_of_inputs():
+    """Having names for its features is no trait, since any kind's values may have them.
+
+    Nor are the flags that only choose the quicker of two ways to read the same rows.
+    """
+    kinds = {
+        kind for leaf in KINDS.values() for kind in leaf.__mro__ if InputKind in kind.__mro__[1:]
+    }
+    flags = {name for name, value in vars(InputKind).items() if isinstance(value, bool)}
+    return Family(
+        own_files=(
+            "service/demur/inputs/*",
+            "service/demur/files/encoded_rows.py",
+            "exporter/demur_export/schema/pictures.py",
+        ),
+        classes={"picture_schema", *(kind.__name__ for kind in kinds)},
+        modules={kind.__module__ for kind in kinds},
+        names={PictureInput.name},
+        traits={"image", "picture", "picture_cell", *flags}
+        - {"takes_flat_numbers", "reads_slowly"},
+    )
+
+
 FAMILIES = {
+    "input kind": family_of_inputs(),
     "head": family_of(
         HEADS,
         Head,
@@ -64,6 +91,8 @@ def test_at_most_three_files_switch_on_a_kind(family):
 @pytest.mark.parametrize(
     ("family", "source"),
     [
+        ("input kind", "if schema.image: pass"),
+        ("input kind", "if isinstance(kind, EncodedInput): pass"),
         ("head", "if isinstance(head, StudentHead): pass"),
         ("head", "from demur.heads.findings import Chances"),
         ("head", "wide = head.name in ('mean,std', 'other')"),
@@ -86,6 +115,7 @@ def test_the_method_sees_a_switch_in_python(family, source):
 @pytest.mark.parametrize(
     ("family", "source"),
     [
+        ("input kind", "if (shown.picture) draw();"),
         ("head", '{% if model.task != "regression" %}'),
         ("head", "return shown.classes ? classAnswer(shown) : numberAnswer(shown);"),
         ("rule", "function classAnswer({ prediction, members, positive }) {"),

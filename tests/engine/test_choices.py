@@ -67,7 +67,9 @@ def sizes_run(machine, ensemble, count):
     machine.batches.clear()
     rows = members.normal_rows(count, 4)
     np.testing.assert_allclose(
-        ensemble.outputs(rows), [member(rows) for member in MEMBERS], atol=1e-5
+        ensemble.outputs(ensemble.input.from_flat(rows)),
+        [member(rows) for member in MEMBERS],
+        atol=1e-5,
     )
     return [size for _, size in machine.batches]
 
@@ -145,7 +147,7 @@ def test_rows_that_fail_on_a_sound_device_do_not_lose_it(machine, version):
 @pytest.mark.parametrize("fault", ["zeros", "repeats", "errors"])
 def test_a_device_that_fails_its_check_stays_lost(machine, version, fault):
     ensemble = Ensemble(version, CUDA)
-    last = ensemble.outputs(ensemble.sample[1:2])
+    last = ensemble.outputs(ensemble.sample_batch.take([1]))
     machine.spoil = {"zeros": np.zeros_like, "repeats": lambda _: last, "errors": too_large}[fault]
     for _ in range(2):
         ensemble.engine.check()

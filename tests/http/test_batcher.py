@@ -4,7 +4,7 @@ import functools
 import numpy as np
 import pytest
 
-from demur.core.results import Answers
+from demur.core.answers import Answers
 from demur.engine.choices import ON_CPU
 from demur.errors import RowError
 from demur.pipeline.ensemble import Ensemble

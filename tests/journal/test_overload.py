@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from demur.core.results import new_id
+from demur.core.answers import new_id
 from demur.errors import BusyError, JournalError, LimitError
 from demur.journal import audit, halts, versions
 from demur.journal.storage import postgres as storage

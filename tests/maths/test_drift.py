@@ -10,7 +10,7 @@ NAMES = ["risk", "novelty"]
 
 
 def fit_to(signals, largest=1):
-    groupings = (GroupWeight(column="day", largest=largest, weight=1),) * (largest > 1)
+    groupings = (GroupWeight(column="day", largest=largest, weight=1),) if largest > 1 else ()
     tails = usual_tails(NAMES, signals)
     return Fit(independent_rows=1, scores=(), usual=tails, groupings=groupings)
 

@@ -39,10 +39,10 @@ def gate_of(limits, names=NAMES):
 def judge(limits, values):
     gate, matrix = gate_of(limits), np.array([values], float)
     among_many, alone = (Prediction(0.0, 0.0, 0.0, 0.0, "trade", 1.0, []) for _ in range(2))
-    verdict = gate.decide(matrix)
-    among_many.decision = DECISIONS[verdict.decisions[0]]
-    among_many.size = gate.sizes(matrix, verdict).item()
-    among_many.reasons = [why for _, why in gate.reasons(None, matrix, verdict, VALID).each()]
+    gate_result = gate.decide(matrix)
+    among_many.decision = DECISIONS[gate_result.decisions[0]]
+    among_many.size = gate.sizes(matrix, gate_result).item()
+    among_many.reasons = [why for _, why in gate.reasons(None, matrix, gate_result, VALID).each()]
     if gate.is_set and np.isfinite(matrix).all():
         gate.decide_one(alone, None, matrix[0].tolist())
         assert alone == among_many

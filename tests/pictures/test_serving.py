@@ -102,7 +102,9 @@ def test_the_journal_keeps_each_file_replays_it_and_erases_it(server, tmp_path):
     assert server.predict("cells", sent, **options).json() == first
     assert server.predict("cells", sent[::-1], **options).status_code == 409
     assert run_json("journal", "replay", server.model, "kept", *server.journal)["differences"] == []
-    outcomes = [{"id": "kept", "row": at, "value": it} for at, it in enumerate(["blue", "red"])]
+    outcomes = [
+        {"id": "kept", "row": place, "value": label} for place, label in enumerate(["blue", "red"])
+    ]
     server.http.post("/v1/models/cells/outcomes", json={"outcomes": outcomes}).raise_for_status()
     table = tmp_path / "labelled.csv"
     run("journal", "export", "cells", "--labelled", "--out", table, *server.journal)

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 import demur
 from demur.bundle import repository
+from demur.core.answers import Answers
 from demur.core.replies import ACTED_ON, Reason
-from demur.core.results import Answers, Stopped
+from demur.core.results import Stopped
 from demur.engine.choices import ON_CPU
 from demur.journal.answers import decode_reply
 from demur.pipeline.ensemble import Ensemble

@@ -2,11 +2,11 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from demur.core.results import new_id
+from demur.core.answers import new_id
 
 FORKS = """
 import os
-from demur.core.results import new_id
+from demur.core.answers import new_id
 new_id()
 child = os.fork()
 os.write(1, f"{new_id()}\\n".encode())

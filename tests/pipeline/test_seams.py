@@ -55,6 +55,7 @@ def test_one_label_rule_drives_the_reply_the_promise_the_report_and_the_breaker(
 
 class Largest(Signal):
     name = "largest"
+    briefly = "a large value"
     shares: ClassVar = {"abstain": 0.9}
     shares_under_promise: ClassVar = {"abstain": 0.99}
 

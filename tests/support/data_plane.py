@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from demur.core.results import Answers
+from demur.core.answers import Answers
 from demur.server.budget import Budget
 from demur.server.costs import RowCosts
 from demur.server.data_plane import Call, Request

@@ -1,6 +1,6 @@
 """What a server would hand to its journal, made without a server."""
 
-from demur.core.results import new_id
+from demur.core.answers import new_id
 from demur.journal import answers
 from demur.pipeline.stale import sightings_of
 

@@ -122,7 +122,7 @@ def _assemble(
 
 def _provisional_gate(predictor: Predictor, rows: Floats, distances: Floats) -> Thresholds:
     """Sets thresholds at quantiles of the training rows' signals."""
-    assessment = predictor.assess(rows)
+    assessment = predictor.assess(predictor.input.from_flat(rows))
     valid = assessment.estimate.valid
     if valid.mean() < 0.5:
         raise ExportError(

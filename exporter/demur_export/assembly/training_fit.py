@@ -89,8 +89,9 @@ def _predictor(bundle: Bundle) -> Predictor:
 
 def _answered(predictor: Predictor, data: Labelled) -> tuple[Labelled, Estimate]:
     """Returns the rows that get a valid output, and the estimate for them."""
-    outputs = predictor.outputs(data.rows)
-    valid = predictor.judge(data.rows, outputs).estimate.valid
+    batch = predictor.input.from_flat(data.rows)
+    outputs = predictor.outputs(batch)
+    valid = predictor.judge(batch, outputs).estimate.valid
     if not valid.any():
         raise ExportError(f"The members give invalid outputs for every row of {data.name}.")
     if not valid.all():
@@ -100,7 +101,8 @@ def _answered(predictor: Predictor, data: Labelled) -> tuple[Labelled, Estimate]
             (~valid).sum(),
             len(valid),
         )
-    return data.take(valid), predictor.judge(data.rows[valid], outputs[:, valid]).estimate
+    data = data.take(valid)
+    return data, predictor.judge(predictor.input.from_flat(data.rows), outputs[:, valid]).estimate
 
 
 def _other_scalings(scaling: Floats) -> list[Reading]:

@@ -72,7 +72,7 @@ def verify_saved(
         except BundleError as error:
             raise ExportError(f"The saved members don't repeat their answers. {error}") from error
         for part in _batches(len(rows)):
-            served = ensemble.heads(ensemble.outputs(rows[part]))
+            served = ensemble.heads(ensemble.outputs(ensemble.input.from_flat(rows[part])))
             for original, member_served, answers in zip(originals, served, expected, strict=True):
                 _difference(original, member_served, answers, part)
 

@@ -50,11 +50,9 @@ def schema_of_kind(kind: str, stated: Sequence[StatedInput]) -> Schema:
     )
     schema = Schema(inputs=(item,), kind=kind)
     try:
-        reader = input_of(schema)
+        input_of(schema)
     except BundleError as error:
         raise ExportError(str(error)) from None
-    if reader.values_are_sent:
-        raise ExportError(f"The input kind {kind} is told from the data. Leave out `input_kind=`.")
     return schema
 
 

@@ -109,17 +109,12 @@ def read_training_data(
 def with_any_gaps(schema: Schema) -> Schema | None:
     """Lets every feature have gaps, to read the rows that will show which of them do.
 
-    It returns None unless the schema is a table's.
+    It returns None if none of them can.
     """
-    if not input_of(schema).values_are_sent or any(len(item.shape) > 1 for item in schema.inputs):
+    may_have_gaps = input_of(schema).columns_that_may_have_gaps()
+    if not may_have_gaps:
         return None
     names = tuple(map(schema.column_name, range(schema.width)))
-    counts = {span.start for span in schema.whole_numbers if not span.is_id}
-    may_have_gaps = (
-        name
-        for index, name in enumerate(names)
-        if index not in counts and schema.input_at(index)[0].dtype == "float32"
-    )
     return _with_fills(schema, names, dict.fromkeys(may_have_gaps, 0.0))
 
 

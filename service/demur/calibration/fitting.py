@@ -120,7 +120,7 @@ class Fitter:
         if not predictor.rule.bounds(self._promise(0, 0, 0), predictor.head.classes):
             return gate, None
         gated = replace(self, draft=self.draft.changed(gate=gate)).assess(sample)
-        traded = gated.verdict.decisions == TRADE
+        traded = gated.gate_result.decisions == TRADE
         errors = np.count_nonzero(traded & predictor.rule.errors(gated.estimate, sample.data.truth))
         return gate, self._promise(len(traded), int(traded.sum()), int(errors))
 

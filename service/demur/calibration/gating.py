@@ -77,7 +77,7 @@ def promised_gate(
 
     before = Gate(gate, predictor.signals, targets)
     may_trade = before.decide(assessment.matrix).levels.max(axis=1) == TRADE
-    for hold in assessment.verdict.holds:
+    for hold in assessment.gate_result.holds:
         may_trade &= ~hold.rows
     signal, units = rule.risk_signal, np.array(rule.risk_units())
     risk = (assessment.signals[signal] / units).max(axis=1)

@@ -144,7 +144,7 @@ def require_kept_lately(
     wrong = predictor.rule.errors(assessment.estimate, data.truth)
     assert wrong is not None
     for bound in manifest.bounds:
-        acted = assessment.verdict.decisions <= (REDUCE if bound.counts_reduce else TRADE)
+        acted = assessment.gate_result.decisions <= (REDUCE if bound.counts_reduce else TRADE)
         if bound.of_class is None:
             trials, what = acted, Words(manifest.words).trades
         else:

@@ -281,7 +281,7 @@ def _with_usual_shares(
     """Notes how often each decision is made, for alerts to compare live traffic with."""
     calibration = draft.manifest.calibration
     assert calibration is not None
-    traded = assessment.verdict.decisions == TRADE
+    traded = assessment.gate_result.decisions == TRADE
     subgroups = tuple(
         subgroup.model_copy(update={"trade_share": float(traded[sample.places].mean())})
         for subgroup, sample in zip(calibration.subgroups, parts, strict=True)
@@ -293,7 +293,7 @@ def _with_usual_shares(
 def _warn_of_weak_gate(predictor: Predictor, assessment: Assessment, sample: Sample) -> None:
     """Warns of signs that the gate or its promise says less than it seems to."""
     manifest, estimate = predictor.manifest, assessment.estimate
-    traded = assessment.verdict.decisions == TRADE
+    traded = assessment.gate_result.decisions == TRADE
     for warning in (
         *predictor.rule.triviality_warnings(
             estimate, sample.data.truth, traded, manifest.promise, Intervals(sample.dependence)

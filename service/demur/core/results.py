@@ -5,9 +5,6 @@ Stops are masks on these columns. Each format has one renderer, which knows no h
 `files/predictions.py` for tables.
 """
 
-import os
-import sys
-import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, repeat
@@ -20,7 +17,6 @@ from msgspec import UNSET
 
 from demur.arrays import Array, Bools, Floats
 from demur.core.batch import Faults
-from demur.core.pieces import encoded, pieces
 from demur.core.reasons import Reasons
 from demur.core.replies import (
     ABSTAIN,
@@ -33,7 +29,6 @@ from demur.core.replies import (
     STALE,
     Prediction,
     Reason,
-    Reply,
 )
 
 # By field, an array with the rows on its first axis. A set of labels is a flag for each label,
@@ -43,13 +38,6 @@ Tensors: TypeAlias = dict[str, Array]
 
 _DECISION_NAMES = np.array(DECISIONS, object)
 _PREDICTION_FIELDS: tuple[str, ...] = Prediction.__struct_fields__
-_FEW_ROWS = 16
-_VALUES_AT_ONCE = 2**14
-_VALUES_IN_A_ROW = 32
-
-_ENDINGS: list[str] = []  # of ids that are still to be made
-if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_ENDINGS.clear)
 
 
 class Field(NamedTuple):
@@ -69,29 +57,6 @@ class Field(NamedTuple):
     names: Sequence[str] = ()
     headings: Sequence[str] = ()
     stake: Literal["real", "paper"] | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Layout:
-    """What all the replies of one version of a model have in common."""
-
-    model: str
-    version: str
-    coverage: float | None
-    interval_method: str | None
-    fields: Mapping[str, Field]
-    table_order: Sequence[str]  # of the fields
-
-    def reply(self, id: str, predictions: list[Prediction]) -> Reply:
-        """Puts predictions in a reply."""
-        return Reply(
-            id=id,
-            model=self.model,
-            version=self.version,
-            coverage=self.coverage,
-            interval_method=self.interval_method,
-            predictions=predictions,
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -361,105 +326,6 @@ class Results:
         return np.array([text], object).repeat(len(self))
 
 
-class Answers(msgspec.Struct, gc=False):
-    """The answers to one request, which may be a span of the results of a shared batch.
-
-    Many small requests share a batch, so its predictions are rendered once for them all, and a
-    request gets columns of its own only if it needs them. A lone row that took the quick path, and
-    a reply that comes from the journal, start as predictions.
-    """
-
-    layout: Layout
-    shared: Results | None
-    rendered: list[Prediction] | None = None
-    span: slice | None = None  # of the shared results, unless they are all the request's own
-    id: str = ""
-    encoded: bytes | None = None
-
-    @classmethod
-    def of_reply(cls, layout: Layout, reply: Reply) -> "Answers":
-        """Takes a stored reply, and the layout of the version that gave it."""
-        layout = replace(layout, coverage=reply.coverage, interval_method=reply.interval_method)
-        return cls(layout, shared=None, rendered=reply.predictions, id=reply.id)
-
-    @classmethod
-    def join(cls, parts: Sequence["Answers"]) -> "Answers":
-        """Puts the slices of one request together again."""
-        joined = cls(parts[0].layout, Results.join([part.results for part in parts]))
-        if all(part.rendered is not None for part in parts):
-            joined.rendered = [prediction for part in parts for prediction in part.predictions]
-        return joined
-
-    @property
-    def results(self) -> Results:
-        """The request's own columns."""
-        if self.shared is None:
-            return Results.of_predictions(self.layout.fields, self.predictions)
-        if self.span is None:
-            return self.shared
-        return self.shared.take(range(self.span.start, self.span.stop))
-
-    @property
-    def predictions(self) -> list[Prediction]:
-        """A Prediction for each row. Treat them as read-only, since they are rendered once."""
-        return self.rendered or self.render()
-
-    def render(self) -> list[Prediction]:
-        """Renders the predictions now, on this thread, and keeps them."""
-        self.rendered = self.results.predictions()
-        return self.rendered
-
-    def reply(self) -> Reply:
-        """Renders the reply of /v1 and of Python."""
-        return self.layout.reply(self.id, self.rendered or self.render())
-
-    def as_json(self) -> bytes:
-        """Renders the reply as JSON, once, for both the journal and the caller."""
-        if self.encoded is None:
-            reply = self.layout.reply(self.id, self.rendered or self.render())
-            if len(reply.predictions) > _FEW_ROWS:
-                reply = _encoded_in_pieces(reply)
-            self.encoded = msgspec.json.encode(reply)
-        return self.encoded
-
-    def tensors(self) -> Tensors:
-        """Renders the outputs of the Open Inference Protocol."""
-        if self.shared is None or self.span is None:
-            return self.results.tensors()
-        return {name: tensor[self.span] for name, tensor in self.shared.tensors().items()}
-
-    def split(self, spans: Sequence[slice]) -> list["Answers"]:
-        """Gives each request of a batch its share."""
-        layout, shared, rendered = self.layout, self.shared, self.rendered
-        if rendered is None:
-            return [Answers(layout, shared, span=span) for span in spans]
-        return [Answers(layout, shared, rendered[span], span) for span in spans]
-
-    def held_back(self, stopped: Stopped) -> "Answers":
-        """Makes the stopped rows abstain. Every way to an answer ends here."""
-        if not stopped:
-            return self
-        return Answers(self.layout, self.results.held_back(stopped), id=self.id)
-
-    def widened(self, factor: float) -> "Answers":
-        """Stretches the intervals by what live outcomes have shown."""
-        layout = replace(self.layout, interval_method="adaptive")
-        return Answers(layout, self.results.widened(factor), id=self.id)
-
-
-def with_bad_rows(
-    layout: Layout, good: Answers | None, faults: Faults, *, with_gate_decisions: bool = False
-) -> Answers:
-    """Puts an abstention in the place of each bad row, among the answers to the `good` ones."""
-    faults = dict(sorted(faults.items()))
-    bad = Results.of_bad_rows(layout.fields, faults, with_gate_decisions=with_gate_decisions)
-    if good is None:
-        return Answers(layout, bad)
-    joined = Results.join([good.results, bad])
-    good_places = [row for row in range(len(joined)) if row not in faults]
-    return Answers(layout, joined.take(np.argsort([*good_places, *faults]).tolist()))
-
-
 def as_text(value: object) -> str:
     """Spells a value as JSON text."""
     return msgspec.json.encode(value).decode()
@@ -503,31 +369,3 @@ def _blank_column(spec: Field, rows: int) -> Array:
 
 def _indexes(decisions: Iterable[str]) -> Array:
     return np.array([DECISIONS.index(decision) for decision in decisions], np.int8)
-
-
-def _encoded_in_pieces(reply: Reply) -> Reply:
-    """Encodes a large reply's predictions a few at a time, so that other threads get their turn."""
-    values = _values_in_a_row(reply.predictions)
-    if len(reply.predictions) * values <= _VALUES_AT_ONCE:
-        return reply
-    return msgspec.structs.replace(reply, predictions=encoded(pieces(reply.predictions, values)))
-
-
-def _values_in_a_row(predictions: list[Prediction]) -> int:
-    """Estimates a prediction's size, which grows with the classes, the targets and detail."""
-    for prediction in predictions:
-        if prediction.mean is not None:
-            width = len(prediction.mean) if isinstance(prediction.mean, list | dict) else 1
-            return max(width * (1 + len(prediction.members or ())), _VALUES_IN_A_ROW)
-    return _VALUES_IN_A_ROW
-
-
-def new_id() -> str:
-    """Makes an id that starts with the time, so that a journal's index grows at one end."""
-    try:
-        ending = _ENDINGS.pop()
-    except IndexError:
-        # Many at once, since a system call for each is a twentieth of a small request's cost.
-        ending, *others = os.urandom(10 * 256).hex(" ", 10).split()
-        _ENDINGS.extend(others)
-    return (time.time_ns() // 1_000_000).to_bytes(6).hex() + ending

@@ -85,7 +85,7 @@ def measure_attack(usual: AssessedRows, epsilon: float) -> AttackResult:
     summary = summarise(predictor, attacked)
     return AttackResult(
         epsilon=epsilon,
-        separation=measure_separation(usual, predictor.assess(attacked.rows, attacked.contexts)),
+        separation=measure_separation(usual, predictor.assess(attacked.batch(predictor.input))),
         ensemble=summary.ensemble,
         trades=summary.all_rows.trades,
     )
@@ -131,6 +131,7 @@ def attack(predictor: Predictor, data: Labelled, epsilon: float) -> Labelled:
 
 @np.errstate(all="ignore")
 def _loss(predictor: Predictor, rows: Floats, truth: Array) -> Floats:
-    outputs = predictor.heads(predictor.outputs(rows))
-    estimate = predictor.task.estimate(outputs, predictor.row_facts(rows))
+    batch = predictor.input.from_flat(rows)
+    outputs = predictor.heads(predictor.outputs(batch))
+    estimate = predictor.task.estimate(outputs, predictor.row_facts(batch))
     return predictor.scoring.loss(estimate, truth)

@@ -48,7 +48,7 @@ class AssessedRows:
     @property
     def decisions(self) -> Array:
         """Each row's decision, as a position in `DECISIONS`."""
-        return self.assessment.verdict.decisions
+        return self.assessment.gate_result.decisions
 
     def wrong(self) -> Array | None:
         """Marks the rows whose answer is an error. It is None if nothing says what an error is."""

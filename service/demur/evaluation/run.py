@@ -94,7 +94,7 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: EvaluationOpt
     if options.shifted is not None:
         shifted_source = open_rows(options.shifted, manifest.input_schema, (), columns.decimal)
         ignored = [*columns.targets, *columns.groups, *filter(None, [columns.time])]
-        shifted_rows, contexts, refused = read_unlabelled(shifted_source, manifest, ignored)
+        shifted_batch, refused = read_unlabelled(shifted_source, manifest, ignored)
 
     run = _run_model(ensemble, data, source, columns.targets)
     rows, valid = run.rows, run.valid
@@ -109,7 +109,7 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: EvaluationOpt
     kind = measure_kind(rows, valid, summary, quality, options)
     shift = None
     if options.shifted is not None:
-        shift = measure_shift(valid, ensemble.assess(shifted_rows, contexts), refused)
+        shift = measure_shift(valid, ensemble.assess(shifted_batch), refused)
     attack = None if options.adversarial is None else measure_attack(valid, options.adversarial)
 
     verdict = _judge(run, periods, fairness.why_unfair)

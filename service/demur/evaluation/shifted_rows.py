@@ -216,7 +216,7 @@ def _test_drift(usual: AssessedRows, shifted: Assessment) -> DriftResult:
         against = "labelled"
 
     subgroups = np.broadcast_to(
-        np.arange(len(fits))[shifted.verdict.subgroups], shifted.batch.row_count
+        np.arange(len(fits))[shifted.gate_result.subgroups], shifted.batch.row_count
     )
     tests = {subgroup: drift.Drift() for subgroup in np.unique(subgroups).tolist()}
     for subgroup, test in tests.items():

@@ -12,6 +12,7 @@ import numpy as np
 from demur.arrays import Array, Bools, Floats, Ints
 from demur.bundle.manifest import Manifest
 from demur.bundle.schema import Schema
+from demur.core.batch import Batch
 from demur.core.context import Contexts
 from demur.core.names import loose
 from demur.core.records import DataSource
@@ -30,12 +31,15 @@ from demur.files.tables.cells import MISSING
 from demur.files.times import Stamps, read_stamps
 from demur.heads.class_names import class_positions
 from demur.inputs import input_of
+from demur.inputs.kind import InputKind
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Labelled:
+    """Flat rows with their true answers, and what is known of their groups and their times."""
+
     name: str
     rows: Floats
     truth: Array  # (rows, targets) of numbers, or (rows,) of positions among the classes
@@ -62,11 +66,16 @@ class Labelled:
     def contexts(self) -> Contexts:
         return as_contexts({column: cells.tolist() for column, cells in self.context.items()})
 
+    def batch(self, kind: InputKind) -> Batch:
+        """Returns the rows and their contexts as a predictor takes them, with no copy."""
+        return kind.from_flat(self.rows, self.contexts)
+
     def ungrouped(self) -> "Labelled":
-        return Labelled(self.name, self.rows, self.truth, context=self.context)
+        """Forgets the groups and the times, so that every row counts alone."""
+        return Labelled(name=self.name, rows=self.rows, truth=self.truth, context=self.context)
 
     def take(self, chosen: Array | slice) -> "Labelled":
-        """A mask that keeps every row makes no copy."""
+        """Returns some of the rows. A mask that keeps them all makes no copy."""
         if not isinstance(chosen, slice) and chosen.dtype == bool and chosen.all():
             return self
         return replace(
@@ -82,11 +91,12 @@ class Labelled:
         )
 
     def at_times(self, stamps: Stamps) -> "Labelled":
+        """Gives each row its time."""
         return replace(self, times=stamps.times, local_times=stamps.local, daily=stamps.daily)
 
 
 class Columns(NamedTuple):
-    """What the user said of a file."""
+    """The columns of a file of labelled rows, as the user named them."""
 
     targets: Sequence[str]
     groups: Sequence[str] = ()
@@ -97,10 +107,12 @@ class Columns(NamedTuple):
 
 
 def open_labelled(data: Any, manifest: Manifest, columns: Columns) -> Source:
+    """Opens a file, a folder or a frame of labelled rows, without reading them yet."""
     return open_rows(data, manifest.input_schema, columns.targets, columns.decimal)
 
 
 def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Labelled:
+    """Reads rows for a model, and refuses targets that aren't those which it predicts."""
     targets = columns.targets
     if isinstance(source, Folder):
         if not manifest.classes:
@@ -109,8 +121,8 @@ def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Label
     if len(targets) > 1 and set(targets) == set(manifest.targets):
         targets = manifest.targets
     schema, classes = manifest.input_schema, manifest.classes
-    own, features = set(map(loose, manifest.targets)), set(map(loose, schema.features or ()))
-    if inputs := [it for it in targets if loose(it) in features - own]:
+    only_features = set(map(loose, schema.features or ())) - set(map(loose, manifest.targets))
+    if inputs := [target for target in targets if loose(target) in only_features]:
         raise DataError(
             f"`target=` names {listed(inputs)}, which the model takes as input. It predicts "
             f"{listed(manifest.targets)}."
@@ -130,62 +142,73 @@ def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Label
 def read_rows(
     source: Source, schema: Schema, classes: Sequence[str] | None, columns: Columns
 ) -> Labelled:
-    """Rows with no target are left out, with a note."""
-    targets, group_columns, time_column, _, context, amounts = columns
+    """Reads rows and their truth. Those with no target are left out, with a note."""
+    targets, time_column = columns.targets, columns.time
     if not any(targets):
         raise DataError("`target=` is missing or empty. Name the column with the true answers.")
     times = [time_column] if time_column else []
-    texts = list(dict.fromkeys([*(targets if classes else ()), *group_columns, *context, *times]))
-    numbers = () if classes else targets
-    read = _gather(read_chunks(source, schema, numbers, texts, times, amounts=amounts), schema)
-    if time_column and read.first_undated:
-        raise DataError(f"{read.first_undated} has no {time_column!r}. Every row needs it.")
-    answerable, text = read.answerable, read.texts
-    truth: Array = read.numbers
-    numbered = False
+    # A class is a text, and any other target is a number.
+    text_targets, number_targets = (targets, ()) if classes else ((), targets)
+    texts = list(dict.fromkeys([*text_targets, *columns.groups, *columns.context, *times]))
+    chunks = read_chunks(source, schema, number_targets, texts, times, amounts=columns.amounts)
+    file = _gather(chunks, schema)
+    if time_column and file.first_undated:
+        raise DataError(f"{file.first_undated} has no {time_column!r}. Every row needs it.")
+
     if classes:
-        gaps = MISSING - {name.lower() for name in classes}
-        labels = text[targets[0]]
-        named = {label for label in set(labels) if label.lower() not in gaps}
-        positions = class_positions(named, classes)
-        numbered = _note_numbering(positions, classes, targets[0])
-        truth = np.fromiter((positions.get(label, -1) for label in labels), int, len(labels))
-    known: Any = truth >= 0 if classes else np.isfinite(truth).all(axis=1)
-    if not (known & answerable).any():
+        truth = _class_truth(file.texts[targets[0]], classes, targets[0])
+    else:
+        truth = _Truth(file.numbers, known=np.isfinite(file.numbers).all(axis=1))
+    if not (truth.known & file.answerable).any():
         raise DataError(f"{source.name} has no values in {listed(targets)}.")
-    if not known.all():
-        log.warning(
-            "%d row(s) of %s have no target, and are left out.", (~known).sum(), source.name
-        )
+    if not truth.known.all():
+        unknown = np.count_nonzero(~truth.known)
+        log.warning("%d row(s) of %s have no target, and are left out.", unknown, source.name)
+
     data = Labelled(
-        source.name,
-        read.rows,
-        truth,
-        groups={column: text[column] for column in group_columns},
-        numbered=numbered,
-        refused=int((~answerable).sum()),
-        unlabelled=int((answerable & ~known).sum()),
+        name=source.name,
+        rows=file.rows,
+        truth=truth.values,
+        groups={column: file.texts[column] for column in columns.groups},
+        numbered=truth.numbered,
+        refused=int((~file.answerable).sum()),
+        unlabelled=int((file.answerable & ~truth.known).sum()),
         time_column=time_column,
-        context={column: text[column] for column in context},
-        places=np.arange(len(truth)),
+        context={column: file.texts[column] for column in columns.context},
+        places=np.arange(len(file.rows)),
     )
     if time_column:
-        data = data.at_times(read_stamps(read.moments, text[time_column]))
-    return data.take(known & answerable)
+        data = data.at_times(read_stamps(file.moments, file.texts[time_column]))
+    return data.take(truth.known & file.answerable)
 
 
-def read_unlabelled(
-    source: Source, manifest: Manifest, ignore: Sequence[str]
-) -> tuple[Floats, Contexts, int]:
-    """The rows, their contexts, and how many more rows the server would refuse."""
+def read_unlabelled(source: Source, manifest: Manifest, ignore: Sequence[str]) -> tuple[Batch, int]:
+    """Returns the rows that the server would answer, and counts those that it would refuse."""
     schema, columns = manifest.input_schema, context_columns(source, manifest)
     chunks = read_chunks(source, schema, texts=columns, ignore=ignore, amounts=manifest.amounts)
-    read = _gather(chunks, schema)
-    contexts = as_contexts({name: read.texts[name][read.answerable] for name in columns})
-    return read.rows[read.answerable], contexts, int((~read.answerable).sum())
+    file = _gather(chunks, schema)
+    contexts = as_contexts({name: file.texts[name][file.answerable] for name in columns})
+    batch = input_of(schema).from_flat(file.rows[file.answerable], contexts)
+    return batch, int((~file.answerable).sum())
+
+
+class _Truth(NamedTuple):
+    values: Array
+    known: Any  # whether each row has its target
+    numbered: bool = False
+
+
+def _class_truth(labels: Array, classes: Sequence[str], column: str) -> _Truth:
+    gaps = MISSING - {name.lower() for name in classes}
+    positions = class_positions(
+        {label for label in set(labels) if label.lower() not in gaps}, classes
+    )
+    values = np.fromiter((positions.get(label, -1) for label in labels), int, len(labels))
+    return _Truth(values, known=values >= 0, numbered=_note_numbering(positions, classes, column))
 
 
 def _note_numbering(positions: Mapping[str, int], classes: Sequence[str], column: str) -> bool:
+    """Warns, and returns True, if a column counts the classes and doesn't name them."""
     try:
         class_positions(positions, classes, by_order=False)
     except DataError:
@@ -196,7 +219,7 @@ def _note_numbering(positions: Mapping[str, int], classes: Sequence[str], column
     return False
 
 
-class _Gathered(NamedTuple):
+class _WholeFile(NamedTuple):
     """All of a file's rows."""
 
     rows: Floats
@@ -207,9 +230,11 @@ class _Gathered(NamedTuple):
     answerable: Bools
 
 
-def _gather(chunks: Iterable[Chunk], schema: Schema) -> _Gathered:
-    """A row with a gap that the model can't fill would be refused live, so it says nothing."""
-    reader, kept, first_gap, first_undated = input_of(schema), [], "", ""
+def _gather(chunks: Iterable[Chunk], schema: Schema) -> _WholeFile:
+    """Reads all the chunks. A row with a gap that the model can't fill isn't `answerable`."""
+    reader = input_of(schema)
+    kept = []
+    first_gap = first_undated = ""
     # These grow in place, where joining the chunks would hold every row twice.
     rows, numbers, moments = bytearray(), bytearray(), bytearray()
     texts: defaultdict[str, list[str]] = defaultdict(list)
@@ -239,7 +264,7 @@ def _gather(chunks: Iterable[Chunk], schema: Schema) -> _Gathered:
         log.warning(
             "%d row(s) have a gap that the model can't fill, and are left out: %s.", lost, first_gap
         )
-    return _Gathered(
+    return _WholeFile(
         rows=np.frombuffer(rows).reshape(len(answerable), -1),
         numbers=np.frombuffer(numbers).reshape(len(answerable), -1),
         texts={name: np.array(cells, object) for name, cells in texts.items()},

@@ -15,10 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from demur.arrays import Array, Floats
+from demur.core.answers import Answers, Layout, new_id, with_bad_rows
 from demur.core.batch import Batch, forgives_bad_rows
 from demur.core.reasons import Reasons
 from demur.core.replies import DECISIONS
-from demur.core.results import Answers, Layout, Results, Stopped, new_id, with_bad_rows
+from demur.core.results import Results, Stopped
 from demur.files.sources import Source, read_batches
 from demur.files.tables.safe_text import safe_cells, spreadsheet_safe
 from demur.files.tables.write import schema_of

@@ -59,7 +59,7 @@ def strange_rows(predictor: Predictor, assessment: Assessment, name: str) -> str
     """Warns if many rows are unlike the training rows, and says in what."""
     if "novelty" not in predictor.signals:
         return None
-    novel = assessment.verdict.levels[:, predictor.gate.spans["novelty"]].any(axis=1)
+    novel = assessment.gate_result.levels[:, predictor.gate.spans["novelty"]].any(axis=1)
     if novel.mean() <= _MANY_NOVEL:
         return None
     values = assessment.signals["novelty"][novel, 0]
@@ -67,13 +67,5 @@ def strange_rows(predictor: Predictor, assessment: Assessment, name: str) -> str
         predictor.signals["novelty"].blame(assessment.batch, np.flatnonzero(novel), values)
     )
     commonest = listed([feature for feature, _ in blamed.most_common(3)])
-    kind = predictor.input
-    if not kind.values_are_sent:
-        return f"{novel.mean():.0%} of {name} is unlike the training {kind.noun}s: {commonest}."
-    advice = "Check the columns' units and scaling."
-    if np.isinf(values).mean() > 0.5:
-        advice = "They have categories that training never held. An id should not be a feature."
-    return (
-        f"{novel.mean():.0%} of the rows of {name} are unlike the training rows, most of all in "
-        f"{commonest}. {advice}"
-    )
+    unseen = bool(np.isinf(values).mean() > 0.5)
+    return predictor.input.warn_of_strange_rows(name, float(novel.mean()), commonest, unseen)

@@ -10,7 +10,7 @@ from demur.core.batch import Batch
 from demur.core.maths.blocks import blocks
 from demur.files.labelled import Labelled
 from demur.heads.estimate import Estimate
-from demur.pipeline.gate import Verdict
+from demur.pipeline.gate import GateResult
 from demur.pipeline.predictor import Assessment, Predictor
 
 
@@ -21,9 +21,10 @@ def values_each(data: Labelled, outputs: Array) -> int:
 
 def outputs_of(predictor: Predictor, rows: Array) -> Array:
     """Gives the members' raw outputs, as (members, rows, values)."""
-    gathered = _Gathered(len(rows))
+    gathered = _WholeArrays(len(rows))
     for block in blocks(*rows.shape):
-        outputs = gathered.put("outputs", block, predictor.outputs(rows[block]), axis=1)
+        batch = predictor.input.from_flat(rows[block])
+        outputs = gathered.put("outputs", block, predictor.outputs(batch), axis=1)
     return outputs
 
 
@@ -41,20 +42,19 @@ def assess(
     With `places`, the features are left out too, as they would be a copy.
     """
     count = len(data) if places is None else len(places)
-    gathered = _Gathered(count)
+    gathered = _WholeArrays(count)
     for block in blocks(count, values_each(data, outputs)):
         chosen = block if places is None else places[block]
-        part = data.take(chosen)
-        judged = predictor.judge(part.rows, outputs[:, chosen], part.contexts)
+        judged = predictor.judge(data.take(chosen).batch(predictor.input), outputs[:, chosen])
         estimate = gathered.estimate(block, judged.estimate, by_member)
         matrix = gathered.put("matrix", block, judged.matrix)
-        verdict = gathered.verdict(block, judged.verdict, estimate)
+        gate_result = gathered.gate_result(block, judged.gate_result, estimate)
     signals = {name: matrix[:, span] for name, span in predictor.gate.spans.items()}
     batch = predictor.input.from_flat(data.rows) if places is None else Batch({}, row_count=count)
-    return Assessment(batch, estimate, signals=signals, matrix=matrix, verdict=verdict)
+    return Assessment(batch, estimate, signals=signals, matrix=matrix, gate_result=gate_result)
 
 
-class _Gathered:
+class _WholeArrays:
     """Arrays for all the rows. Each method fills in a block, and returns the whole."""
 
     def __init__(self, rows: int) -> None:
@@ -85,7 +85,7 @@ class _Gathered:
         }
         return replace(part, amounts=amounts, **wholes)
 
-    def verdict(self, block: slice, part: Verdict, estimate: Estimate) -> Verdict:
+    def gate_result(self, block: slice, part: GateResult, estimate: Estimate) -> GateResult:
         holds = [
             hold._replace(
                 rows=self.put(f"{hold.code} rows", block, hold.rows),
@@ -96,4 +96,6 @@ class _Gathered:
         ]
         levels = self.put("levels", block, part.levels)
         decisions = self.put("decisions", block, part.decisions)
-        return Verdict(levels, decisions, subgroups=estimate.subgroups, holds=holds)
+        return GateResult(
+            levels=levels, decisions=decisions, subgroups=estimate.subgroups, holds=holds
+        )

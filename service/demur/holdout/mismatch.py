@@ -8,7 +8,7 @@ other way of feeding it does much better.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -130,13 +130,13 @@ class _Comparison:
     def better_reading(self, estimate: Estimate, suspected: Sequence[Reading]) -> str | None:
         """Screens many other ways to feed the members, and names one that is surely better."""
         schema = self.predictor.manifest.input_schema
-        if (
-            not self.predictor.input.values_are_sent
-            or self.losses(estimate.mean).mean() < _FLAWLESS
-        ):
+        if self.losses(estimate.mean).mean() < _FLAWLESS:
             return None
         most = min(_MOST_READINGS, _MOST_VALUES // (_SCREENING_ROWS * schema.width))
-        readings = [*suspected, *islice(_readings(schema, self.data.rows), max(most, 1))]
+        candidates = chain(suspected, islice(_readings(schema, self.data.rows), max(most, 1)))
+        readings = list(self.predictor.input.misreadings_to_try(candidates))
+        if not readings:
+            return None
         order = np.random.default_rng(0).permutation(len(self.data))
         screening, testing = self._of(order[:_SCREENING_ROWS]), self._of(order[:_TESTING_ROWS])
         readings.sort(key=lambda reading: screening.losses_under(reading).mean())
@@ -162,11 +162,12 @@ class _Comparison:
         stray[:, schema.imputed_columns] = False
         if stray.any():
             rows[stray] = reading.change(schema.filled(self.data.rows)[:, : schema.width])[stray]
+        batch = predictor.input.from_flat(rows)
         try:
-            outputs = predictor.heads(predictor.outputs(rows))
+            outputs = predictor.heads(predictor.outputs(batch))
         except InferenceError:
             return np.full((len(rows), 1), np.inf)
-        return self.losses(predictor.task.estimate(outputs, predictor.row_facts(rows)).mean)
+        return self.losses(predictor.task.estimate(outputs, predictor.row_facts(batch)).mean)
 
 
 def _readings(schema: Schema, rows: Floats) -> Iterator[Reading]:

@@ -1,7 +1,7 @@
 """The base of input kinds whose row is one value to be decoded, such as a file or a text."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,9 +9,11 @@ import numpy as np
 
 from demur.arrays import Array
 from demur.bundle.schema import Schema
+from demur.core.answer_view import times_the_limit
 from demur.core.batch import Batch, Faults
+from demur.core.replies import Reason
 from demur.errors import BundleError, RequestError
-from demur.inputs.kind import Cells, InputKind, TensorSpec
+from demur.inputs.kind import Cells, InputKind, T, TensorSpec
 
 
 class DecodingError(Exception):
@@ -25,7 +27,6 @@ class EncodedInput(InputKind):
     the input's name, in JSON, in a BYTES tensor or in a table's column. The journal keeps it.
     """
 
-    values_are_sent = False
     keeps_sent_rows = True
     reads_slowly = True
     noun = "text"
@@ -139,3 +140,17 @@ class EncodedInput(InputKind):
 
     def as_instance(self, cells: Cells) -> Any:
         return {self.input.name: cells[0]}
+
+    def misreadings_to_try(self, misreadings: Iterable[T]) -> Iterable[T]:
+        """Keeps none, since no caller handles a row's values."""
+        return ()
+
+    def explain_novelty(self, reason: Reason) -> str:
+        explanation = f"The {self.noun} is unlike those that the model learned from"
+        if reason.threshold:
+            extent = times_the_limit(reason.value, reason.threshold)
+            explanation += f": its distance from a typical case is {extent}"
+        return f"{explanation}. What stands out most: {reason.feature}."
+
+    def warn_of_strange_rows(self, file: str, share: float, blamed: str, unseen: bool) -> str:
+        return f"{share:.0%} of {file} is unlike the training {self.noun}s: {blamed}."

@@ -5,7 +5,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,9 +16,11 @@ from demur.core.context import UNKNOWN, Contexts, moments_of, read_contexts, val
 from demur.core.instances import as_instances
 from demur.core.names import loose
 from demur.core.pieces import pieces
+from demur.core.replies import Reason
 from demur.errors import RequestError, RowError, quoted
 from demur.inputs.categories import Categories
 
+T = TypeVar("T")
 Cells: TypeAlias = list[Any]  # a row as the journal keeps it
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -68,9 +70,6 @@ class InputKind(ABC):
 
     name: ClassVar[str]  # as `input_kind=` and a schema's `kind` give it
     noun: ClassVar[str] = "row"  # what messages call a row
-    # Whether callers send the values themselves. Only then can a value be missing, be in another
-    # unit, or stand in the wrong place.
-    values_are_sent = True
     takes_flat_numbers = False  # whether a flat list of numbers is a row as it stands
     keeps_sent_rows = False  # whether a batch needs more than its values, for `cells` or context
     reads_slowly = False  # whether even a small request must be read off the event loop
@@ -309,6 +308,30 @@ class InputKind(ABC):
     def made_up_rows(self, random: np.random.Generator) -> Floats | None:
         """Makes flat rows for a bundle to store, where a blend of real ones could show a person."""
         return None
+
+    def columns_that_may_have_gaps(self) -> list[str]:
+        """Names the columns in which export may find gaps, and then allow them."""
+        return []
+
+    def misreadings_to_try(self, misreadings: Iterable[T]) -> Iterable[T]:
+        """Keeps those ways of scaling or swapping values that a caller could have got wrong."""
+        return misreadings
+
+    # Words
+
+    def explain_novelty(self, reason: Reason) -> str | None:
+        """Tells a reviewer why a row is unusual. With None, the page points to a cell."""
+        return None
+
+    def warn_of_strange_rows(self, file: str, share: float, blamed: str, unseen: bool) -> str:
+        """Says that a share of a file is novel. `unseen` blames categories new to the model."""
+        advice = "Check the columns' units and scaling."
+        if unseen:
+            advice = "They have categories that training never held. An id should not be a feature."
+        return (
+            f"{share:.0%} of the rows of {file} are unlike the training rows, most of all in "
+            f"{blamed}. {advice}"
+        )
 
     def described(self) -> Iterator[tuple[str, str]]:
         """Gives the headed lines in which `demur inspect` tells how rows are read."""

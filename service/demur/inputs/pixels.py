@@ -27,11 +27,11 @@ class DecodingCost(NamedTuple):
 def cost(file: bytes, picture: Picture, shape: tuple[int, ...]) -> DecodingCost:
     """Works out from the header alone what decoding the file will take."""
     with opened(file) as source:
-        made = _pixels_made(source, picture, shape)
-        plane_bytes = 1 if _is_large(source, made) and not source.is_deep else 4
-        resizing = plane_bytes * (source.pixels + made)
+        resized = _pixels_made(source, picture, shape)
+        plane_bytes = 1 if _is_large(source, resized) and not source.is_deep else 4
+        resizing = plane_bytes * (source.pixels + resized)
         memory = source.decoded_bytes + max(source.decoder_bytes, resizing)
-        return DecodingCost(pixels=max(source.pixels, made), memory=memory)
+        return DecodingCost(pixels=max(source.pixels, resized), memory=memory)
 
 
 def decode(file: bytes, picture: Picture, shape: tuple[int, ...]) -> Array:

@@ -15,7 +15,7 @@ from demur.arrays import Array, is_numbers
 from demur.bundle.schema import Schema
 from demur.core.batch import Batch
 from demur.core.context import Contexts, usable
-from demur.errors import RowError, quoted
+from demur.errors import BundleError, RowError, quoted
 from demur.inputs.categories import Categories
 from demur.inputs.kind import Cells, InputKind, TensorSpec
 from demur.inputs.tensor import TensorInput
@@ -32,7 +32,9 @@ class TableInput(TensorInput):
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
-        self._names = schema.features or ()
+        if not schema.features:
+            raise BundleError("A table needs the names of its features.")
+        self._names = schema.features
         self._features = frozenset(self._names)
         self._required_keys = self._features - schema.imputation.keys()
         self._allowed_keys = self._features

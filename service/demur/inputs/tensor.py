@@ -144,6 +144,18 @@ class TensorInput(InputKind):
             columns[item.name] = tensor.reshape(row_count, *item.shape)
         return Batch(columns, row_count, faults={} if forgiving else None)
 
+    def columns_that_may_have_gaps(self) -> list[str]:
+        """Names the quantities and the categories of flat rows. A sequence may have no gaps."""
+        schema = self.schema
+        if any(len(item.shape) > 1 for item in schema.inputs):
+            return []
+        counts = {span.start for span in schema.whole_numbers if not span.is_id}
+        return [
+            schema.column_name(column)
+            for column in range(self.width)
+            if column not in counts and schema.input_at(column)[0].dtype == "float32"
+        ]
+
     def as_instance(self, cells: Cells) -> Any:
         return {
             item.name: np.array(cells[span], object).reshape(item.shape).tolist()

@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
+from demur.core.answers import Answers
 from demur.core.batch import Batch
 from demur.core.context import Contexts
 from demur.core.pieces import encoded, pieces
 from demur.core.replies import DECISIONS, STOPS, Prediction, Reply
-from demur.core.results import Answers
 from demur.errors import DemurError, LimitError, NotFoundError, quoted
 from demur.inputs.kind import Cells, InputKind
 from demur.journal import versions

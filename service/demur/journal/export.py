@@ -42,7 +42,7 @@ class _Line(NamedTuple):
     prediction: Prediction | None
 
 
-class _Layout:
+class _ExportColumns:
     """Names one version's columns, so that no two collide.
 
     Labelled rows hold features, targets, context and the time alone, so that nothing the model
@@ -94,7 +94,9 @@ def export(database: Database, model: str, version: str | None, labelled: bool, 
         known = versions.versions_of(connection, model, version)
         keys = contexts.names(connection, known)
         histories = _history_columns(connection)
-    layouts = {key: _Layout(bundle, labelled, keys, histories) for key, bundle in known.items()}
+    layouts = {
+        key: _ExportColumns(bundle, labelled, keys, histories) for key, bundle in known.items()
+    }
     kinds: dict[str, type] = {}
     for layout in layouts.values():
         for name, kind in layout.kinds.items():
@@ -139,7 +141,7 @@ class _Records(NamedTuple):
 
 
 def _lines(
-    database: Database, layouts: dict[int, _Layout], labelled: bool
+    database: Database, layouts: dict[int, _ExportColumns], labelled: bool
 ) -> Iterator[dict[str, Any]]:
     table = sql_tables.answers
     query = sa.select(table).where(table.c.version_key.in_(layouts)).order_by(table.c.key)
@@ -173,7 +175,7 @@ def _lines(
 
 
 def _lines_of_answer(
-    layout: _Layout, answer: sa.Row[Any], records: _Records, labelled: bool
+    layout: _ExportColumns, answer: sa.Row[Any], records: _Records, labelled: bool
 ) -> Iterator[_Line]:
     reply = {} if labelled else answers.remaining(answer.reply)
     for position, cells in enumerate(answers.decode_inputs(answer.inputs)):
@@ -198,7 +200,7 @@ def _lines_of_answer(
             yield _Line(line, reply.get(position))
 
 
-def _with_outputs(layout: _Layout, lines: Iterable[_Line]) -> Iterator[dict[str, Any]]:
+def _with_outputs(layout: _ExportColumns, lines: Iterable[_Line]) -> Iterator[dict[str, Any]]:
     """Adds the columns of each line's prediction, which are rendered many lines at a time."""
     reply_layout = layout.version.layout
     for some in in_parts(lines):
@@ -233,7 +235,7 @@ def _amendments(connection: sa.Connection, keys: list[int]) -> dict[Place, str]:
 
 
 def _prediction_cells(
-    layout: _Layout, answer: sa.Row[Any], position: int, prediction: Prediction
+    layout: _ExportColumns, answer: sa.Row[Any], position: int, prediction: Prediction
 ) -> dict[str, Any]:
     version = layout.version
     return {

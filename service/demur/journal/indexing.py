@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from demur.core.results import Answers
+from demur.core.answers import Answers
 from demur.journal import contexts, states
 from demur.journal.answers import Entry
 from demur.journal.storage import terms

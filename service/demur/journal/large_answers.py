@@ -14,7 +14,8 @@ from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
-from demur.core.results import Answers, Stopped
+from demur.core.answers import Answers
+from demur.core.results import Stopped
 from demur.errors import BusyError
 from demur.journal import answers, drafts, indexing, recent_rows, retries, stored_answers, versions
 from demur.journal.answers import Entry, Stored

@@ -5,7 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from demur.core.results import Answers
+from demur.core.answers import Answers
 from demur.errors import ConflictError, DemurError, NotFoundError, quoted
 from demur.journal import answers, contexts, indexing, stored_answers, versions
 from demur.journal.answers import Entry

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from demur.bundle.manifest import Manifest
+from demur.core.answers import Layout
 from demur.core.replies import Decision
-from demur.core.results import Layout
 from demur.core.subgroups import Subgroups
 from demur.errors import NotFoundError, quoted
 from demur.heads.head import Head
@@ -123,15 +123,15 @@ def versions_of(
 
 def keys_of(connection: sa.Connection, model: str, version: str | None = None) -> list[int]:
     """Oldest first. A model that the journal has never seen is an error."""
-    found = []
+    keys = []
     # Matched here, because PostgreSQL refuses some of the text that a URL can hold.
     for row in connection.execute(sa.select(*versions.c["key", "model", "version"])).all():
         if row.model == model and version in (None, row.version):
-            found.append(row.key)
-    if not found:
+            keys.append(row.key)
+    if not keys:
         which = f"version {quoted(version)} of " if version else ""
         raise NotFoundError(f"The journal has nothing from {which}the model {quoted(model)}.")
-    return sorted(found)
+    return sorted(keys)
 
 
 def version_at(connection: sa.Connection, key: int) -> Version:
@@ -142,7 +142,13 @@ def version_at(connection: sa.Connection, key: int) -> Version:
 @lru_cache(_VERSIONS_KEPT)
 def _version(key: int, model: str, version: str, sha256: str, manifest: bytes) -> Version:
     """Kept whole, with all that it works out from its manifest."""
-    return Version(key, model, version, sha256, Manifest.model_validate_json(manifest))
+    return Version(
+        key=key,
+        model=model,
+        version=version,
+        sha256=sha256,
+        manifest=Manifest.model_validate_json(manifest),
+    )
 
 
 def lock(connection: sa.Connection, key: int, **more: int) -> Locked:

@@ -27,7 +27,7 @@ _DECISION_NAMES = np.array(DECISIONS, object)
 Column: TypeAlias = tuple[str, str | None]
 
 
-class Verdict(NamedTuple):
+class GateResult(NamedTuple):
     """What the gate decided for a batch. A decision or a level is an index into DECISIONS."""
 
     levels: Array  # (rows, columns): the decision that each signal alone asks for
@@ -106,7 +106,7 @@ class Gate:
 
     def decide(
         self, signals: Floats, subgroups: Numbers = NONE, holds: Sequence[Hold] = ()
-    ) -> Verdict:
+    ) -> GateResult:
         """Gives each row the most cautious decision that any signal or hold asks for."""
         # Counting down from abstain, because NaN compares false with everything.
         within = self._table.limits[..., subgroups] >= signals.T
@@ -116,22 +116,24 @@ class Gate:
             decisions = np.maximum(decisions, self._table.boldest[subgroups])
         for hold in holds:
             decisions[hold.rows & (decisions < hold.level)] = hold.level
-        return Verdict(levels=levels.T, decisions=decisions, subgroups=subgroups, holds=holds)
+        return GateResult(levels=levels.T, decisions=decisions, subgroups=subgroups, holds=holds)
 
-    def sizes(self, signals: Floats, verdict: Verdict) -> Floats:
+    def sizes(self, signals: Floats, gate_result: GateResult) -> Floats:
         """Sizes each row: 1 to trade, 0 to hold back, and (threshold / signal)² to reduce."""
-        if not np.count_nonzero(verdict.decisions):
+        if not np.count_nonzero(gate_result.decisions):
             return np.ones(len(signals))
-        reduce_limits = self._table.limits[0][:, verdict.subgroups]
+        reduce_limits = self._table.limits[0][:, gate_result.subgroups]
         smallest_ratio = np.fmin.reduce(reduce_limits / signals.T, 0, initial=1.0)
-        return np.where(verdict.decisions <= REDUCE, smallest_ratio * smallest_ratio, 0.0)
+        return np.where(gate_result.decisions <= REDUCE, smallest_ratio * smallest_ratio, 0.0)
 
-    def reasons(self, batch: Batch, signals: Floats, verdict: Verdict, valid: Bools) -> Reasons:
+    def reasons(
+        self, batch: Batch, signals: Floats, gate_result: GateResult, valid: Bools
+    ) -> Reasons:
         """Says why each row is held back. An invalid output stands for the signals made of it."""
         reasons = Reasons()
-        if not np.count_nonzero(verdict.decisions):
+        if not np.count_nonzero(gate_result.decisions):
             return reasons
-        subgroups, levels = verdict.subgroups, verdict.levels
+        subgroups, levels = gate_result.subgroups, gate_result.levels
         if isinstance(subgroups, slice):
             subgroups = np.zeros(len(signals), int)
         if self._has_several_targets:
@@ -139,7 +141,7 @@ class Gate:
         if np.count_nonzero(valid) < len(valid):
             levels = np.where(valid[:, None] | ~self._of_outputs, levels, TRADE)
             reasons.add(Reasons.alike(~valid, INVALID_OUTPUT, "abstain"))
-        for hold in verdict.holds:
+        for hold in gate_result.holds:
             values, thresholds = np.broadcast_arrays(hold.values, hold.thresholds)
             decision = DECISIONS[hold.level]
             reasons.add(Reasons.alike(hold.rows, hold.code, decision, values, thresholds))

@@ -12,17 +12,17 @@ import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.bundle.store import Bundle
+from demur.core.answers import Answers, with_bad_rows
 from demur.core.batch import Batch
-from demur.core.context import Contexts
 from demur.core.replies import DECISIONS, REDUCE
-from demur.core.results import Answers, Results, with_bad_rows
+from demur.core.results import Results
 from demur.core.subgroups import NONE, Subgroups
 from demur.engine.engine import Engine
 from demur.heads.estimate import TINY, Estimate, RowFacts
 from demur.heads.fields import shown
 from demur.heads.scoring import Scoring
 from demur.inputs import input_of
-from demur.pipeline.gate import Gate, Verdict
+from demur.pipeline.gate import Gate, GateResult
 from demur.rules.rule import Rule
 from demur.rules.task import Task
 from demur.signals import names_for, signals_of
@@ -42,12 +42,12 @@ class Assessment:
     estimate: Estimate
     signals: dict[str, Floats]  # each is (rows, targets) or (rows, 1)
     matrix: Floats  # the same, side by side, in the gate's columns
-    verdict: Verdict
+    gate_result: GateResult
 
     @property
     def shares(self) -> dict[str, float]:
         """The share of the rows that each decision got."""
-        counts = np.bincount(self.verdict.decisions, minlength=len(DECISIONS))
+        counts = np.bincount(self.gate_result.decisions, minlength=len(DECISIONS))
         return dict(zip(DECISIONS, (counts / counts.sum()).tolist(), strict=True))
 
 
@@ -137,21 +137,20 @@ class Predictor:
         """Starts the members. The future gives their raw outputs, as (members, rows, values)."""
         return self.engine.submit(self.input.tensors(batch))
 
-    def outputs(self, batch: Batch | Floats) -> Array:
+    def outputs(self, batch: Batch) -> Array:
         """Runs the members, and waits for their raw outputs."""
-        return self.engine.run(self.input.tensors(self._as_batch(batch)))
+        return self.engine.run(self.input.tensors(batch))
 
     def heads(self, outputs: Array) -> Array:
         """Leaves out the likeness that a deep member gives as its last value, for novelty."""
         return outputs[..., :-1] if self.manifest.likeness else outputs
 
-    def assess(self, batch: Batch | Floats, contexts: Contexts = ()) -> Assessment:
+    def assess(self, batch: Batch) -> Assessment:
         """Runs the members, and judges their outputs."""
-        return self.judge(batch, self.outputs(batch), contexts)
+        return self.judge(batch, self.outputs(batch))
 
-    def row_facts(self, batch: Batch | Floats, contexts: Contexts = ()) -> RowFacts:
+    def row_facts(self, batch: Batch) -> RowFacts:
         """Gathers what the head and the rule may know of the rows."""
-        batch = self._as_batch(batch, contexts)
         subgroups = NONE
         if self.subgroups.column:
             subgroups = self.subgroups.of(batch.contexts, batch.row_count)
@@ -161,23 +160,19 @@ class Predictor:
             subgroups=subgroups,
         )
 
-    def _as_batch(self, rows: Batch | Floats, contexts: Contexts = ()) -> Batch:
-        return rows if isinstance(rows, Batch) else self.input.from_flat(rows, contexts)
-
     # An invalid output is expected now and then: it becomes NaN, and then an abstention.
     @np.errstate(all="ignore")
-    def judge(self, batch: Batch | Floats, outputs: Array, contexts: Contexts = ()) -> Assessment:
+    def judge(self, batch: Batch, outputs: Array) -> Assessment:
         """Makes the estimate from the members' outputs, measures the signals, and decides."""
-        batch = self._as_batch(batch, contexts)
         estimate = self.task.estimate(self.heads(outputs), self.row_facts(batch))
         if self.manifest.likeness:
             estimate.likeness = outputs[..., -1].astype(np.float64)
         signals = {name: signal.measure(batch, estimate) for name, signal in self.signals.items()}
         # Each column lies in one piece, which numpy runs through several times faster.
         matrix = np.concatenate([values.T for values in signals.values()]).T
-        verdict = self.gate.decide(matrix, estimate.subgroups, self.rule.holds(estimate))
+        gate_result = self.gate.decide(matrix, estimate.subgroups, self.rule.holds(estimate))
         return Assessment(
-            batch=batch, estimate=estimate, signals=signals, matrix=matrix, verdict=verdict
+            batch=batch, estimate=estimate, signals=signals, matrix=matrix, gate_result=gate_result
         )
 
     @np.errstate(all="ignore")
@@ -185,17 +180,17 @@ class Predictor:
         self, assessed: Assessment, detailed: Sequence[int] = (), with_gate_decisions: bool = False
     ) -> Results:
         """Turns an assessment into the columns of the replies."""
-        rule, estimate, verdict = self.rule, assessed.estimate, assessed.verdict
-        sizes = self.gate.sizes(assessed.matrix, verdict)
+        rule, estimate, gate_result = self.rule, assessed.estimate, assessed.gate_result
+        sizes = self.gate.sizes(assessed.matrix, gate_result)
         valid = estimate.valid
         results = Results(
             fields=self.layout.fields,
-            values=self.task.values(estimate) | rule.acted(estimate, verdict.decisions, sizes),
+            values=self.task.values(estimate) | rule.acted(estimate, gate_result.decisions, sizes),
             valid=valid,
-            decisions=verdict.decisions,
+            decisions=gate_result.decisions,
             sizes=sizes,
-            reasons=self.gate.reasons(assessed.batch, assessed.matrix, verdict, valid),
-            gate_decisions=verdict.decisions if with_gate_decisions else None,
+            reasons=self.gate.reasons(assessed.batch, assessed.matrix, gate_result, valid),
+            gate_decisions=gate_result.decisions if with_gate_decisions else None,
         )
         if rule.paper_hold:
             paper = self.on_paper(assessed)
@@ -203,14 +198,14 @@ class Predictor:
             would = rule.acted(estimate, paper.decisions, paper_sizes)
             results.values["paper_position"] = would["position"]
             would_act = paper.decisions <= REDUCE
-            results.gate_decisions = np.where(would_act, paper.decisions, verdict.decisions)
+            results.gate_decisions = np.where(would_act, paper.decisions, gate_result.decisions)
         results.details = {row: self._detail(assessed, row, bool(valid[row])) for row in detailed}
         return results
 
-    def on_paper(self, assessed: Assessment) -> Verdict:
+    def on_paper(self, assessed: Assessment) -> GateResult:
         """Returns what the gate would have decided, had the model shown skill."""
-        holds = [hold for hold in assessed.verdict.holds if hold.code != self.rule.paper_hold]
-        return self.gate.decide(assessed.matrix, assessed.verdict.subgroups, holds)
+        holds = [hold for hold in assessed.gate_result.holds if hold.code != self.rule.paper_hold]
+        return self.gate.decide(assessed.matrix, assessed.gate_result.subgroups, holds)
 
     def _detail(self, assessed: Assessment, row: int, is_valid: bool) -> dict[str, Any]:
         signals = dict.fromkeys(names_for(self.manifest))

@@ -138,8 +138,8 @@ class CutsRule(LikeliestClassRule):
     def bounds(cls, promise: Promise, classes: Sequence[str]) -> list[Bound]:
         bounds = super().bounds(promise, classes)
         negative = next(name for name in classes if name != promise.positive)
-        found = {promise.positive: promise.sensitivity, negative: promise.specificity}
-        for name, share in found.items():
+        promised = {promise.positive: promise.sensitivity, negative: promise.specificity}
+        for name, share in promised.items():
             if share:
                 bounds.append(Bound(name, limit=round(1 - share, 12), counts_reduce=True))
         return bounds

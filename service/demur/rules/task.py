@@ -3,7 +3,8 @@
 from typing import Any
 
 from demur.arrays import Array
-from demur.core.results import Layout, Values
+from demur.core.answers import Layout
+from demur.core.results import Values
 from demur.heads.estimate import Estimate, RowFacts
 from demur.heads.head import Head
 from demur.rules.rule import Rule

@@ -14,8 +14,8 @@ from typing import Protocol, TypeAlias
 import msgspec
 import numpy as np
 
+from demur.core.answers import Answers
 from demur.core.batch import Batch
-from demur.core.results import Answers
 from demur.engine.choices import Provider
 from demur.errors import BusyError, DemurError, MemberLostError, as_demur_error
 from demur.pipeline.ensemble import Ensemble

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias, TypeVar
 
 import msgspec
 
+from demur.core.answers import Answers, new_id, with_bad_rows
 from demur.core.batch import Batch
 from demur.core.replies import Prediction
-from demur.core.results import Answers, new_id, with_bad_rows
 from demur.errors import DeadlineError, DemurError, LimitError, as_demur_error
 from demur.pipeline.predictor import SignalRows
 from demur.pipeline.stale import stopped_as_stale

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from demur.core.results import Answers
+from demur.core.answers import Answers
 from demur.errors import BusyError, DemurError
 from demur.journal import answers, indexing
 from demur.journal.answers import Entry

@@ -11,8 +11,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from demur.bundle import rollout
+from demur.core.answers import Answers
 from demur.core.batch import Batch
-from demur.core.results import Answers
 from demur.errors import BusyError, DemurError, JournalError, as_demur_error
 from demur.journal import (
     answers,

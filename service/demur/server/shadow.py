@@ -85,7 +85,7 @@ class Shadow:
         decisions = np.full(batch.row_count, _REFUSED)
         with contextlib.suppress(DemurError):
             if is_good.any():
-                decisions[is_good] = self.candidate.assess(batch.good_rows()).verdict.decisions
+                decisions[is_good] = self.candidate.assess(batch.good_rows()).gate_result.decisions
         return decisions
 
 

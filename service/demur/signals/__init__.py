@@ -26,3 +26,9 @@ def signals_of(bundle: Bundle, kind: InputKind) -> dict[str, Signal]:
         for name in names_for(bundle.manifest)
         if SIGNALS[name].file in (None, *bundle.files)
     }
+
+
+def brief_reasons(manifest: Manifest) -> dict[str, str]:
+    """Gives a few words for each reason that a model's signals and its rule can give."""
+    of_signals = {name: SIGNALS[name].briefly for name in names_for(manifest)}
+    return of_signals | dict(manifest.rule_type.brief_reasons)

@@ -5,14 +5,16 @@ from typing import Any, ClassVar
 
 from demur.arrays import Floats
 from demur.core.batch import Batch
+from demur.core.replies import Reason
 from demur.heads.estimate import Estimate
-from demur.signals.signal import Signal
+from demur.signals.signal import HeldRow, Signal
 
 
 class Disagreement(Signal):
     """The epistemic standard deviation of a number, or the mutual information of labels."""
 
     name = "disagreement"
+    briefly = "members disagree"
     shares: ClassVar = {"reduce": 0.9, "human-review": 0.97, "abstain": 0.995}
     shares_under_promise: ClassVar = {"reduce": 0.99, "human-review": 0.995, "abstain": 0.998}
     of_outputs = True
@@ -22,3 +24,9 @@ class Disagreement(Signal):
         return estimate.disagreement
 
     measure_one: Any = attrgetter("estimate.disagreement")
+
+    @classmethod
+    def explain(cls, reason: Reason, row: HeldRow) -> str | None:
+        opening = "The model is a panel of separately trained members, and they disagree."
+        details = row.head.explain_disagreement(reason, row.prediction, row.members)
+        return " ".join([opening, *details])

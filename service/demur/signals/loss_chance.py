@@ -14,6 +14,7 @@ class LossChance(Signal):
     """A thin edge is no case for a person, so the rule sets this signal's thresholds."""
 
     name = "loss_chance"
+    briefly = "may lose"
     shares: ClassVar = {}
     shares_under_promise: ClassVar = {}
     of_outputs = True

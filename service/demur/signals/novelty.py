@@ -19,9 +19,10 @@ from demur.bundle.manifest import NOVELTY_FILE
 from demur.bundle.store import Bundle
 from demur.core.batch import Batch
 from demur.core.maths.products import product
+from demur.core.replies import Reason
 from demur.heads.estimate import Estimate
 from demur.inputs.kind import InputKind, InputNovelty
-from demur.signals.signal import LoneRow, Signal
+from demur.signals.signal import HeldRow, LoneRow, Signal
 
 UNFAMILIAR = "unfamiliar content"  # to the members, where the row's own values look usual
 
@@ -32,6 +33,7 @@ class Novelty(Signal):
     """Catches a row on which the members may agree only because none has seen its like."""
 
     name = "novelty"
+    briefly = "unusual case"
     file = NOVELTY_FILE
     shares: ClassVar = {"human-review": 0.98, "abstain": 0.99}
     shares_under_promise: ClassVar = {"human-review": 0.99, "abstain": 0.99}
@@ -71,6 +73,10 @@ class Novelty(Signal):
     def blame(self, batch: Batch, rows: Ints | list[int], values: Any) -> list[str]:
         held = Batch({name: column[rows] for name, column in batch.columns.items()}, len(rows))
         return [name or UNFAMILIAR for name in self._of_inputs.blame(held, values)]
+
+    @classmethod
+    def explain(cls, reason: Reason, row: HeldRow) -> str | None:
+        return row.kind.explain_novelty(reason)
 
 
 class RowNovelty(InputNovelty):

@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 from demur.arrays import Floats
 from demur.bundle.manifest import Manifest
 from demur.core.batch import Batch
+from demur.core.replies import Reason
 from demur.heads.estimate import Estimate
-from demur.signals.signal import Signal
+from demur.signals.signal import HeldRow, Signal
 
 
 class Risk(Signal):
@@ -17,6 +18,7 @@ class Risk(Signal):
     """
 
     name = "risk"
+    briefly = "too uncertain"
     shares: ClassVar = {"reduce": 0.8, "human-review": 0.95}
     shares_under_promise: ClassVar = {}
     of_outputs = True
@@ -30,3 +32,7 @@ class Risk(Signal):
         return estimate.risk
 
     measure_one: Any = attrgetter("estimate.risk")
+
+    @classmethod
+    def explain(cls, reason: Reason, row: HeldRow) -> str | None:
+        return f"The model isn't sure. {row.head.explain_risk(reason, row.prediction)}"

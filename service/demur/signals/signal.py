@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
 from demur.arrays import Floats, Ints
 from demur.bundle.manifest import Manifest
 from demur.bundle.store import Bundle
+from demur.core.answer_view import times_the_limit
 from demur.core.batch import Batch
+from demur.core.replies import Prediction, Reason
 from demur.heads.estimate import Estimate, RowEstimate
+from demur.heads.head import Head, Members
 from demur.inputs.kind import InputKind
 
 
@@ -22,6 +25,15 @@ class LoneRow(msgspec.Struct, gc=False):
     likeness: Sequence[float]  # by member, if the bundle has that
 
 
+class HeldRow(NamedTuple):
+    """What is known of a row that is being explained to a reviewer."""
+
+    prediction: Prediction
+    members: Members
+    head: Head[Any]
+    kind: InputKind
+
+
 class Signal(ABC):
     """A number for each row, from 0 up. The higher it is, the less the row is to be trusted.
 
@@ -29,6 +41,7 @@ class Signal(ABC):
 
     Attributes:
         name: Its section in gate.toml, and the code of its reasons.
+        briefly: A few words for its reasons, in the list of cases on the review page.
         shares: By decision, the share of rows at or below the threshold that is fitted to them.
         shares_under_promise: The same under a promise, where risk draws the line and the other
             signals only catch the strangest rows.
@@ -39,6 +52,7 @@ class Signal(ABC):
     """
 
     name: ClassVar[str]
+    briefly: ClassVar[str]
     shares: ClassVar[dict[str, float]]
     shares_under_promise: ClassVar[dict[str, float]]
     file: ClassVar[str | None] = None
@@ -65,3 +79,11 @@ class Signal(ABC):
     def blame(self, batch: Batch, rows: Ints | list[int], values: Any) -> list[str]:
         """Names a feature for each of the `rows` that this signal holds back, with its value."""
         raise NotImplementedError
+
+    @classmethod
+    def explain(cls, reason: Reason, row: HeldRow) -> str | None:
+        """Tells a reviewer what one of its reasons means. With None, the page has the words."""
+        if not reason.threshold:
+            return f"The case was held as “{cls.briefly}”."
+        extent = times_the_limit(reason.value, reason.threshold)
+        return f"The case was held as “{cls.briefly}”, by a measure that is {extent}."

@@ -1,9 +1,6 @@
 // Why a case was held, in words. Every figure comes with its meaning.
 
 const BRIEFLY = {
-  disagreement: "members disagree",
-  risk: "too uncertain",
-  novelty: "unusual case",
   "no-gate": "always reviewed",
   "no-promise": "no promise for this group",
   breaker: "model stopped",
@@ -23,13 +20,10 @@ function timesTheLimit({ value, threshold }) {
 
 function explainNovelty(reason, shown) {
   const { feature } = reason;
-  const extent = (whose) =>
-    reason.threshold ? `: ${whose} distance from a typical case is ${timesTheLimit(reason)}` : "";
-  const unlike = "unlike those that the model learned from";
-  if (shown.picture) {
-    return `The picture is ${unlike}${extent("its")}. What stands out most: ${feature}.`;
-  }
-  const start = `Taken together, the inputs are ${unlike}${extent("their")}.`;
+  const extent = reason.threshold
+    ? `: their distance from a typical case is ${timesTheLimit(reason)}`
+    : "";
+  const start = `Taken together, the inputs are unlike those that the model learned from${extent}.`;
   if (!Object.hasOwn(shown.inputs, feature)) return `${start} No single input is to blame.`;
   const value = shownValue(shown.inputs[feature]);
   const typical = shown.unusual?.find((input) => input.feature === feature)?.typical;
@@ -57,7 +51,7 @@ function explainInvalidRow({ feature }) {
 }
 
 // By the reason's code. Each takes the reason and the case that is shown. The server explains
-// those whose meaning depends on the head or the rule.
+// those whose meaning depends on the model.
 const EXPLANATIONS = {
   novelty: explainNovelty,
   "no-gate": () => "The model has no limits set, so a person sees every case.",
@@ -74,9 +68,9 @@ const EXPLANATIONS = {
 };
 
 // A case with no reason was let through at first, and held when the caller asked again.
-function briefReasons({ prediction, brief_reasons: ofRule }) {
+function briefReasons({ prediction, brief_reasons: ofModel }) {
   if (!prediction.reasons.length) return "held on a retry";
-  return prediction.reasons.map(({ code }) => ofRule[code] ?? BRIEFLY[code] ?? code).join(", ");
+  return prediction.reasons.map(({ code }) => ofModel[code] ?? BRIEFLY[code] ?? code).join(", ");
 }
 
 // Lists the reasons in full. Those that alone would have meant no review come last.

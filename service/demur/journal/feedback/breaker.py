@@ -38,16 +38,16 @@ from demur.people import BREAKER
 log = logging.getLogger("demur")
 
 
-class _Trial(NamedTuple):
+class _TrialCounts(NamedTuple):
     """What one row adds to the test of one promise. Each count is 0 or 1."""
 
     trials: int
     errors: int
 
 
-_NO_TRIAL = _Trial(trials=0, errors=0)
-_NO_ERROR = _Trial(trials=1, errors=0)
-_ERROR = _Trial(trials=1, errors=1)
+_NO_TRIAL = _TrialCounts(trials=0, errors=0)
+_NO_ERROR = _TrialCounts(trials=1, errors=0)
+_ERROR = _TrialCounts(trials=1, errors=1)
 
 
 @dataclass
@@ -332,7 +332,7 @@ def _expect_trades(
     piece.expected = min(trades, grouping.largest) if heard.number else trades
 
 
-def _trial_of(bound: Bound, judged: Judgement | None) -> _Trial:
+def _trial_of(bound: Bound, judged: Judgement | None) -> _TrialCounts:
     """Says whether a row is a trial of this promise, and whether it is an error."""
     if judged is None:
         return _NO_TRIAL

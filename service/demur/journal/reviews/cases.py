@@ -17,6 +17,7 @@ from demur.journal.storage.sql_tables import reviews
 from demur.journal.stored_answers import StoredAnswer
 from demur.journal.times import timestamp
 from demur.journal.versions import Version
+from demur.signals import brief_reasons
 
 _CURRENT = ("verdict", "value", "note", "reviewer")
 
@@ -102,7 +103,7 @@ class Case:
             "time": timestamp(self.time),
             "context": self.context,
             "prediction": self.prediction,
-            "brief_reasons": self.version.rule.brief_reasons,
+            "brief_reasons": brief_reasons(self.version.manifest),
             **self.verdicts.described(),
         }
 

@@ -12,9 +12,9 @@ from demur.heads.head import Members
 from demur.inputs.kind import Cells
 from demur.journal.reviews.cases import Case
 from demur.pipeline.ensemble import Ensemble
-from demur.signals.disagreement import Disagreement
+from demur.signals import SIGNALS
 from demur.signals.novelty import Novelty
-from demur.signals.risk import Risk
+from demur.signals.signal import HeldRow
 
 _UNUSUAL_DEVIATIONS = 2.0
 _MOST_UNUSUAL = 8
@@ -64,14 +64,13 @@ def in_words(case: Case, members: Members) -> dict[str, Any]:
 
 
 def _explanation(case: Case, reason: Reason, members: Members) -> str | None:
-    """Explains a reason whose meaning depends on the head or the rule. The page knows the rest."""
-    head, prediction = case.version.head, case.prediction
-    if reason.code == Risk.name:
-        return f"The model isn't sure. {head.explain_risk(reason, prediction)}"
-    if reason.code == Disagreement.name:
-        opening = "The model is a panel of separately trained members, and they disagree."
-        return " ".join([opening, *head.explain_disagreement(reason, prediction, members)])
-    return case.version.rule.explain(reason, _subgroup_of(case))
+    """Asks the rule, or else the signal, what a reason means. The page knows the rest."""
+    version = case.version
+    explanation = version.rule.explain(reason, _subgroup_of(case))
+    if explanation is None and reason.code in SIGNALS:
+        row = HeldRow(case.prediction, members, head=version.head, kind=version.input)
+        return SIGNALS[reason.code].explain(reason, row)
+    return explanation
 
 
 def worked_out(ensemble: Ensemble, cells: Cells) -> dict[str, Any]:

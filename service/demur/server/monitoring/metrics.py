@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from demur.core.answers import new_id
 from demur.core.replies import (
     ABSTAIN,
     DECISIONS,
@@ -18,7 +19,6 @@ from demur.core.replies import (
     TRADE,
     Prediction,
 )
-from demur.core.results import new_id
 from demur.errors import DemurError
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.gate import INVALID_OUTPUT, NO_GATE, NO_PROMISE

@@ -15,8 +15,8 @@ import numpy as np
 from starlette.types import Receive, Scope
 
 from demur.arrays import Array, Floats
+from demur.core.answers import Answers
 from demur.core.batch import Batch, OnBadRow
-from demur.core.results import Answers
 from demur.errors import RequestError, RowError, UnreadableError, cause, quoted
 from demur.inputs.kind import InputKind
 from demur.pipeline.ensemble import Ensemble
@@ -93,7 +93,7 @@ class _KeptParser(threading.local):
     """A parser for each thread, since making one costs more than reading a small body."""
 
     def __init__(self) -> None:
-        self.parser: Any = Parser and Parser()
+        self.parser: Any = None if Parser is None else Parser()
 
 
 _KEPT = _KeptParser()

@@ -7,8 +7,9 @@ from importlib import metadata
 from typing import Any
 
 from demur.arrays import Array
+from demur.core.answers import Answers, Layout
 from demur.core.batch import Batch, forgives_bad_rows
-from demur.core.results import Answers, Field, Layout, as_text
+from demur.core.results import Field, as_text
 from demur.errors import RequestError, listed
 from demur.inputs.kind import InputKind
 from demur.pipeline.ensemble import Ensemble

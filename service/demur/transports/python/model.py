@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from demur.bundle import repository
+from demur.core.answers import new_id
 from demur.core.batch import Batch, forgives_bad_rows
 from demur.core.instances import frame_columns
 from demur.core.names import loose
 from demur.core.replies import Reply
-from demur.core.results import new_id
 from demur.engine.choices import EngineOptions, Fanout, Provider
 from demur.errors import ProviderError
 from demur.pipeline.describe import describe

@@ -11,8 +11,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from demur.core.answers import Answers, new_id
 from demur.core.replies import REVIEW
-from demur.core.results import Answers, new_id
 from demur.errors import DemurError
 from demur.people import Role
 from demur.pipeline.describe import example_request, example_row
@@ -115,7 +115,7 @@ def _doubtful_rows(ensemble: Ensemble) -> Any:
     for span in ensemble.input.schema.whole_numbers:
         steps[:, span.start : span.stop] = 0
     rows = start + steps
-    return rows[ensemble.assess(ensemble.input.from_flat(rows)).verdict.decisions == REVIEW]
+    return rows[ensemble.assess(ensemble.input.from_flat(rows)).gate_result.decisions == REVIEW]
 
 
 def _add_predict(examples: Examples, ensemble: Ensemble, tried: _Tried) -> None:

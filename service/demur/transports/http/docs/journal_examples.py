@@ -9,6 +9,7 @@ from demur.journal.reviews.cases import Verdict, Verdicts
 from demur.journal.times import timestamp
 from demur.server.access import Caller
 from demur.server.served import Served
+from demur.signals import brief_reasons
 
 if TYPE_CHECKING:
     from demur.transports.http.docs.examples import Examples
@@ -29,7 +30,7 @@ async def add(examples: "Examples", served: Served, held: Prediction, caller: Ca
         "why": _NOTE,
         "redacted": False,
     }
-    _add_reviews(examples, held, answer, served.ensemble.rule.brief_reasons, caller)
+    _add_reviews(examples, held, answer, brief_reasons(served.ensemble.manifest), caller)
     _add_verdict_feeds(examples, answer, event)
     _add_outcomes_and_resets(examples, answer)
     overview = await served.journal.recorder.run(status.overview, [served.journal.version], 1)
