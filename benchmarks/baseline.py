@@ -1,67 +1,93 @@
-"""This checkout's speed over an earlier commit's. Run: python -m benchmarks.baseline COMMIT"""
+"""This checkout's speed over an earlier commit's, on each load of the serving benchmark.
+
+Run: python -m benchmarks.baseline COMMIT
+"""
 
 import argparse
-import contextlib
-import json
+import os
 import statistics
 import subprocess
+import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import harness
+from benchmarks.serving.__main__ import LOADS, Load, check, rows_per_second
+from benchmarks.serving.contenders import Contender, demur_server
 
-_ROOT = Path(__file__).parents[1]
-_LOADS = [(1, 1), (1, 64), (256, 4)]  # rows in a request, and requests at a time
-_STARTS = 8
+_THIS_CHECKOUT = Path(__file__).parents[1]
 _ROUNDS = 4
 _SECONDS = 1
 
 
-@contextlib.contextmanager
-def served(checkout: Path, journal: bool, body: bytes) -> Iterator[str]:
-    """Each serves its own `market` demo, since an earlier commit may not read a later bundle."""
-    port = harness.free_port()
-    url = f"http://127.0.0.1:{port}/v1/models/market/predict"
-    command = [*harness.DEMUR, "serve", checkout / "models/market", "--port", port]
-    with tempfile.TemporaryDirectory() as folder:
-        if journal:
-            command += ["--journal", f"sqlite:///{folder}/journal.db"]
-        with harness.started(command, cwd=checkout / "service"):
-            harness.await_answer(url, body)
-            yield url
+def unpack(commit: str, folder: Path) -> None:
+    archive = subprocess.check_output(["git", "archive", commit], cwd=_THIS_CHECKOUT)
+    subprocess.run(["tar", "-xC", folder], input=archive, check=True)
 
 
-def compared(earlier: Path, journal: bool, rows: int, connections: int) -> str:
-    cases = json.loads((_ROOT / "models/market/requests.json").read_text())
-    row = next(list(case["row"].values()) for case in cases if case["decision"] == "trade")
-    body = json.dumps({"instances": [row] * rows}).encode()
-    ratios = []
+def export_with(checkout: Path, out: Path) -> None:
+    """The earlier commit writes the bundle, since it may be too old to read a later one."""
+    program = "import sys; from benchmarks import workload as w; w.bundle(w.weights(), sys.argv[1])"
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(["service", "exporter"])}
+    subprocess.run([sys.executable, "-c", program, out], cwd=checkout, env=env, check=True)
+
+
+@contextmanager
+def served(checkout: Path, models: Path, *, with_journal: bool) -> Iterator[Contender]:
+    """Starts that checkout's server, checks its numbers, and warms it up on every load."""
+    server = demur_server(models)
+    with tempfile.TemporaryDirectory() as scratch:
+        env = {"PYTHONPATH": str(checkout / "service")}
+        if with_journal:
+            env["DEMUR_JOURNAL"] = f"sqlite:///{scratch}/journal.db"
+        with harness.started(server.command, server.env | env, Path(scratch)):
+            check(server)
+            for load in LOADS:
+                rows_per_second(server, load, _SECONDS, seed=0)
+            yield server
+
+
+def ratios(now: Contender, then: Contender, load: Load) -> Iterator[float]:
+    for turn in range(_ROUNDS):
+        # Whichever goes second may find the machine in another state, so they take turns.
+        order = (now, then) if turn % 2 else (then, now)
+        rates = {server.url: rows_per_second(server, load, _SECONDS, turn) for server in order}
+        yield rates[now.url] / rates[then.url]
+
+
+def compare(earlier: Path, models: Path, *, with_journal: bool, starts: int) -> list[str]:
+    """Returns each load's median ratio, with its quartiles."""
+    by_load: dict[Load, list[float]] = defaultdict(list)
     # One process can be lucky for its whole life, so each pair is started several times.
-    for _ in range(_STARTS):
-        with served(_ROOT, journal, body) as now, served(earlier, journal, body) as then:
-            for url in (now, then):
-                harness.wrk(url, body, connections, _SECONDS)
-            for turn in range(_ROUNDS):
-                order = (now, then) if turn % 2 else (then, now)
-                rates = {url: harness.wrk(url, body, connections, _SECONDS) for url in order}
-                ratios.append(rates[now].per_second / rates[then].per_second)
-    low, median, high = statistics.quantiles(ratios)
-    return f"{median:.2f} ({low:.2f} to {high:.2f})"
+    for _ in range(starts):
+        with (
+            served(_THIS_CHECKOUT, models, with_journal=with_journal) as now,
+            served(earlier, models, with_journal=with_journal) as then,
+        ):
+            for load in LOADS:
+                by_load[load].extend(ratios(now, then, load))
+    quartiles = [statistics.quantiles(by_load[load]) for load in LOADS]
+    return [f"{median:.2f} ({low:.2f} to {high:.2f})" for low, median, high in quartiles]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
-    command = ["git", "archive", parser.parse_args().commit, "service", "models/market"]
+    parser.add_argument("--starts", type=int, default=8, help="of each pair of servers")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(["tar", "-xC", folder], input=subprocess.check_output(command), check=True)
+        earlier = Path(folder)
+        models = earlier / "benchmark-models"
+        unpack(options.commit, earlier)
+        export_with(earlier, models / "bench")
         lines = [
-            [name, *(compared(Path(folder), journal, *load) for load in _LOADS)]
-            for name, journal in (("None", False), ("SQLite", True))
+            [name, *compare(earlier, models, with_journal=with_journal, starts=options.starts)]
+            for name, with_journal in (("None", False), ("SQLite", True))
         ]
-    loads = [f"{rows}-row requests, {connections} at a time" for rows, connections in _LOADS]
-    print(harness.table(["Journal", *loads], lines))
+    print(harness.table(["Journal", *map(str, LOADS)], lines))
 
 
 if __name__ == "__main__":

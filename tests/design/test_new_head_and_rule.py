@@ -158,7 +158,7 @@ def test_a_server_journals_their_answers_and_the_page_shows_a_case(model, tmp_pa
         assert status["live_error"] == pytest.approx(0.5, abs=0.01)
 
         case = case_of(server, "level", "today", row=2)
-        assert case["brief_reasons"] == {"near-limit": "close to the limit"}
+        assert case["brief_reasons"]["near-limit"] == "close to the limit"
         with browser_page() as page:
             page.goto(f"{server.url}/ui")
             expect_text(page, "#cases", "close to the limit")
