@@ -67,6 +67,21 @@ def test_a_comma_in_every_cell_is_not_taken_for_the_separator(save):
     assert numbers(path, ["weight, kg", "height, m"]).tolist() == [[70.5, 1.8], [60.1, 1.7]]
 
 
+@pytest.mark.parametrize(
+    ("separator", "names"),
+    [
+        (",", ["A1BG|1", "TP53|7157"]),
+        (",", ["Bacteria;Firmicutes;Bacilli", "Bacteria;Bacteroidota"]),
+        ("|", ["dose; mg", "age"]),
+        (";", ["P(a|b)", "weight, kg"]),
+    ],
+)
+def test_a_name_may_hold_another_separator_without_quotes(save, separator, names):
+    lines = [["id", *names], [], ["first", "1", "2"], ["second", "3", "4"]]
+    path = save("".join(separator.join(cells) + "\n" for cells in lines))
+    assert numbers(path, names).tolist() == [[1, 2], [3, 4]]
+
+
 def test_a_row_that_begins_with_a_hash_is_no_comment(save):
     assert numbers(save("id,a,b\n#1,1,2\n2,3,4\n")).tolist() == [[1, 2], [3, 4]]
 

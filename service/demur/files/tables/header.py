@@ -41,7 +41,7 @@ def find_header(lines: Sequence[str], expect: Sequence[str], decimal: str | None
     expected = {loose(name) for name in expect}
     header, best = None, (-1, False, False)
     for lines_above in range(1 if declared else 0, len(lines)):
-        separator = declared[1] if declared else _sniffed_separator(lines[lines_above], decimal)
+        separator = declared[1] if declared else _sniffed_separator(lines[lines_above:], decimal)
         records = csv.reader(lines[lines_above:], delimiter=separator, skipinitialspace=True)
         cells = next(records)
         if not filled_width(cells):
@@ -66,11 +66,14 @@ def filled_width(cells: Sequence[str]) -> int:
     return next((width for width in range(len(cells), 0, -1) if cells[width - 1].strip()), 0)
 
 
-def _sniffed_separator(line: str, decimal: str | None) -> str:
+def _sniffed_separator(lines: Sequence[str], decimal: str | None) -> str:
+    """Returns the separator of the first line."""
     sniffer = csv.Sniffer()
-    sniffer.preferred = list(_SEPARATORS)
+    # A mark that the next lines lack is more likely part of a name, as in `TP53|7157`.
+    next_lines = "".join(lines[1:10])
+    sniffer.preferred = sorted(_SEPARATORS, key=lambda mark: mark not in next_lines)
     try:
-        return sniffer.sniff(line[:_SNIFFED_LENGTH], _SEPARATORS).delimiter
+        return sniffer.sniff(lines[0][:_SNIFFED_LENGTH], _SEPARATORS).delimiter
     except csv.Error:  # a single column, in which 1,5 is either a ragged row or a number
         return ";" if decimal == "," else ","
 
