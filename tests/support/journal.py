@@ -11,7 +11,8 @@ from demur.journal.stops import Guard
 from demur.journal.storage.database import Database
 from demur.people import SERVER
 from demur.pipeline.ensemble import Ensemble
-from support.entries import entry_of
+
+from .entries import entry_of
 
 
 @functools.cache

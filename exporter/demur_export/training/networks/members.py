@@ -116,7 +116,13 @@ class Trainer:
         inputs = self._scaler.width
         if recipe.factory is None:
             dropout = _DROPOUT if recipe.method == MC_DROPOUT else 0.0
-            return Network(inputs, self._outputs, self._scaler.quantity_count, dropout, distinct)
+            return Network(
+                inputs,
+                self._outputs,
+                quantities=self._scaler.quantity_count,
+                dropout=dropout,
+                distinct=distinct,
+            )
         network: nn.Module = recipe.factory(inputs, self._outputs).to(self.device)
         with torch.no_grad():
             shape = network.eval()(self.encoder(self.problem.rows[:3])).shape
