@@ -147,8 +147,8 @@ def _recall(run: RunSql, model: str, hashes: list[int]) -> dict[int, list[float]
     return remembered
 
 
-class LocalMemory:
-    """Stands in for a journal's table. Threads may share it."""
+class RecentRows:
+    """The recent rows of a server with no journal to keep them. Threads may share it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -167,7 +167,7 @@ class LocalMemory:
         return self._connection.execute(sql, values).fetchall()
 
 
-def stopped_as_stale(memory: LocalMemory, predictor: Predictor, batch: Batch) -> Stopped:
+def stopped_as_stale(memory: RecentRows, predictor: Predictor, batch: Batch) -> Stopped:
     """Finds a batch's stale rows where there is no journal, and remembers its rows."""
     repeats = predictor.manifest.repeats
     sightings = sightings_of(predictor.manifest, predictor.input, batch)

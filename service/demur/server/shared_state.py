@@ -7,7 +7,7 @@ Otherwise it lives in the supervisor, and workers call it there.
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from demur.pipeline.stale import LocalMemory
+from demur.pipeline.stale import RecentRows
 from demur.server.monitoring.counters import Counters
 
 
@@ -45,4 +45,4 @@ class SharedState:
     roster: Roster = field(default_factory=Roster)
     counters: Counters = field(default_factory=Counters.alone)
     # One for all versions and workers, so that no stale row gets past by reaching another.
-    recent_rows: LocalMemory = field(default_factory=LocalMemory)
+    recent_rows: RecentRows = field(default_factory=RecentRows)

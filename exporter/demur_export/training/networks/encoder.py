@@ -12,11 +12,12 @@ from demur.core.maths.anonymity import power_of_two, rounded, typical, without_e
 from demur_export.schema.inputs import channels
 
 _SKEWED = 2.0
+_DEVIATIONS_IN_A_MEDIAN = 1.5  # for normal values, the standard deviation over the median distance
 _KNEE = 3.0  # standard deviations; nearer values stay almost in proportion
 
 
 class _Squashing(NamedTuple):
-    """One quantity's encoding: (signed log of (value - origin) / knee, less centre) * gain."""
+    """One quantity's encoding: (signed_log1p((value - origin) / knee) - centre) * gain."""
 
     origin: float
     knee: float
@@ -25,7 +26,9 @@ class _Squashing(NamedTuple):
 
 
 class Encoder(nn.Module):
-    """Takes filled rows. Gives scaled quantities, then one-hot categories, then flags of gaps.
+    """Turns imputed rows into scaled quantities, followed by flags of 0 or 1.
+
+    There is a flag for each category, and one for each column that says its value was missing.
 
     A quantity passes through a logarithm that is nearly straight up to its knee, so that neither
     an outlier nor a scale of many decades drowns the other values.
@@ -41,11 +44,12 @@ class Encoder(nn.Module):
 
     def __init__(self, schema: Schema, rows: Floats) -> None:
         super().__init__()
+        # A flag is a column and a code. The code `high` is for an unknown category, and has none.
         flags = [(span.start, code) for span in schema.whole_numbers for code in range(span.high)]
         flags += [(schema.width + index, 1) for index in range(len(schema.imputation))]
         quantities = np.setdiff1d(np.arange(schema.width), [column for column, _ in flags])
         values = rows[:, quantities].T
-        if schema.features:
+        if schema.features:  # a table, whose columns each get a fit. A tensor's channels do.
             fits = [_fit(column, may_be_skewed=True) for column in values]
         else:
             groups = channels(schema)
@@ -75,14 +79,16 @@ class Encoder(nn.Module):
             squashed = torch.log(1 + offsets.clamp(min=0)) - torch.log(1 - offsets.clamp(max=0))
             parts.append((squashed - self.centre) * self.gain)
         if has_flags:
+            # This is 1 where a value equals its flag's code, and 0 for any other whole number.
             parts.append((1 - (rows.index_select(-1, self.flagged) - self.codes).abs()).relu())
         return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
 
 
 def _fit(values: Floats, may_be_skewed: bool) -> _Squashing:
+    # The members see float32, so values that differ only beyond it are a constant.
     values = values[~np.isnan(values)].astype(np.float32).astype(np.float64)
     if not len(values) or not np.ptp(values):
-        # A constant teaches nothing, and novelty watches it.
+        # A constant teaches nothing, and the novelty signal catches any change in it.
         return _Squashing(origin=0.0, knee=1.0, centre=0.0, gain=0.0)
     # What is fitted here stays in the members, so it must not give one row's value away.
     usual = without_extremes(values)
@@ -93,12 +99,12 @@ def _fit(values: Floats, may_be_skewed: bool) -> _Squashing:
     origin = typical(values)
     spread = float(values.std())
     distances = abs(values - origin)
-    knee = _KNEE * min(spread, 1.5 * float(np.median(distances[distances > 0])))
+    knee = _KNEE * min(spread, _DEVIATIONS_IN_A_MEDIAN * float(np.median(distances[distances > 0])))
     skew = np.mean(((values - values.mean()) / spread) ** 3)
     if may_be_skewed and skew > _SKEWED and values.min() >= 0:
         origin = 0.0
         knee = float(np.quantile(values[values > 0], 0.1))
-    knee = float(rounded(knee, knee))
+    knee = float(rounded(knee, spreads=knee))  # to about a hundredth of itself
     squashed = np.sign(values - origin) * np.log1p(abs(values - origin) / knee)
     return _Squashing(
         origin=origin, knee=knee, centre=float(squashed.mean()), gain=1 / float(squashed.std())

@@ -11,7 +11,7 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 
 from demur.errors import DemurError
-from demur.pipeline.stale import LocalMemory
+from demur.pipeline.stale import RecentRows
 from demur.server.monitoring.counters import MEMORY_BYTES, Counters, Ledger
 from demur.server.monitoring.logs import configure_logs
 from demur.server.settings import Settings
@@ -26,7 +26,7 @@ class Channels:
 
     handoff: socket.socket  # callers' connections come in by it, and heartbeats go out
     reports: Connection  # for what it loaded, or why it can't serve
-    calls: Connection
+    calls: Connection  # for the methods that it calls on the supervisor's shared state
 
 
 class _SupervisedWorker(Worker):
@@ -52,10 +52,11 @@ class _SupervisedWorker(Worker):
 
     def _take_connection(self) -> None:
         try:
+            # Each connection comes with one byte, so there is none only once the channel closes.
             marker, descriptors, _, _ = socket.recv_fds(self.handoff, 1, 1)
         except BlockingIOError:  # the supervisor took it back, for a quicker worker
             return
-        except ConnectionResetError:  # it left heartbeats unread
+        except ConnectionResetError:  # the supervisor closed it, with heartbeats unread
             marker = b""
             descriptors = []
         if not marker:  # the supervisor is stopping, or dead
@@ -82,14 +83,14 @@ class _SupervisedWorker(Worker):
 
 
 def run_child(settings: Settings, directories: list[Path], channels: Channels) -> None:
-    """Runs a worker's process until it stops, and reports any failure to the supervisor."""
+    """Runs a worker's process until it stops, or tells the supervisor why it can't serve."""
     configure_logs(settings.json_logs)
     try:
         worker = _SupervisedWorker(
             settings, directories, _connect_shared_state(channels.calls), channels.reports.send
         )
         worker.handoff = channels.handoff
-        worker.work([])
+        worker.work(listeners=[])
     except DemurError as error:
         channels.reports.send(error)
 
@@ -103,5 +104,5 @@ def _connect_shared_state(calls: Connection) -> SharedState:
     return SharedState(
         roster=supervisor.proxy(Roster),
         counters=Counters(supervisor.proxy(Ledger), memory),
-        recent_rows=supervisor.proxy(LocalMemory),
+        recent_rows=supervisor.proxy(RecentRows),
     )

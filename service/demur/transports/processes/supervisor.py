@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from demur.errors import DemurError
-from demur.pipeline.stale import LocalMemory
+from demur.pipeline.stale import RecentRows
 from demur.server.monitoring.counters import MEMORY_BYTES, Ledger
 from demur.server.settings import Settings
 from demur.server.shared_state import Roster
@@ -113,7 +113,7 @@ class Supervisor:
         self._on_loaded = on_loaded
         self._roster = roster
         self._ledger = Ledger()
-        self._recent_rows = LocalMemory()
+        self._recent_rows = RecentRows()
         self._workers: list[_WorkerProcess] = []
         self._turn = 0
         self._next_tick = 0.0

@@ -5,7 +5,7 @@ import weakref
 from demur.core.batch import Batch
 from demur.core.results import Stopped
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.stale import LocalMemory, sightings_of, stopped_as_stale
+from demur.pipeline.stale import RecentRows, sightings_of, stopped_as_stale
 
 
 class LocalGuard:
@@ -14,7 +14,7 @@ class LocalGuard:
     def __init__(self, ensemble: Ensemble, journal: str | None) -> None:
         self._ensemble = ensemble
         self._database = None
-        self._recent_rows = LocalMemory() if ensemble.manifest.repeats and not journal else None
+        self._recent_rows = RecentRows() if ensemble.manifest.repeats and not journal else None
         if journal:
             # SQLAlchemy is slow to import.
             from demur.journal.stops import Guard

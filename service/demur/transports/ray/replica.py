@@ -37,21 +37,25 @@ class Replica:
     """A deployment that serves the HTTP app. Ray awaits `__init__` before it sends a request."""
 
     async def __init__(  # type: ignore[misc]
-        self, settings: Settings, directories: list[Path], tally: Any, hosts: list[Any]
+        self, settings: Settings, directories: list[Path], tally: Any, member_hosts: list[Any]
     ) -> None:
+        """`tally` is Ray's handle to `ReplicaCounts`, and each member host is a handle too."""
         configure_logs(settings.json_logs)
         if not settings.has_keys:
-            # Ray's proxy does the listening, and may start only after the application is built.
+            # With no key, only loopback may be served. It is Ray's proxy that listens, and its
+            # address may not be known until after the application is built.
             settings = replace(settings, host=await asyncio.to_thread(_proxy_host))
         if settings.journal:
-            Database.open(settings.journal, create=True).close()
-        opener: Opener = functools.partial(RemoteEngine, hosts) if hosts else open_engine
+            Database.open(settings.journal, create=True).close()  # creates or migrates it
+        opener: Opener = open_engine
+        if member_hosts:
+            opener = functools.partial(RemoteEngine, member_hosts)
         self._service = Service(settings, directories, opener=opener)
         self._tally = tally
         self._name = uuid.uuid4().hex
         await self._service.start()
         self._service.registry.require_ready()
-        self._app = create_app(self._service, self._counts)
+        self._app = create_app(self._service, self._exchange_counts)
         self._reporting = asyncio.create_task(self._keep_reporting())
 
     async def __call__(self, request: Request) -> Response:
@@ -61,16 +65,14 @@ class Replica:
         """Raises if a device is lost or a thread has hung, so that Ray replaces the replica."""
         self._service.health.require()
 
-    async def _counts(self, wanted: bool = True) -> list[Block]:
-        """Reports this replica's counts to the tally, and returns all replicas' if `wanted`."""
+    async def _exchange_counts(self, fetch: bool = True) -> list[Block]:
+        """Reports this replica's counts to the tally, and returns all replicas' if `fetch`."""
         reported = self._service.counters.blocks()
         try:
             async with asyncio.timeout(_TALLY_SECONDS):
-                blocks: list[Block] = await self._tally.exchange.remote(
-                    self._name, reported, wanted
-                )
+                blocks: list[Block] = await self._tally.exchange.remote(self._name, reported, fetch)
         except (TimeoutError, RayError, RayServeException) as error:
-            # One replica's counts would look like all of them falling.
+            # To return only this replica's would look like a reset of every counter.
             raise NotReadyError("The replicas' counts can't be gathered. Retry.") from error
         return blocks
 
@@ -78,7 +80,7 @@ class Replica:
         while True:
             await asyncio.sleep(_REPORT_SECONDS)
             with contextlib.suppress(NotReadyError):
-                await self._counts(wanted=False)
+                await self._exchange_counts(fetch=False)
 
 
 def _proxy_host() -> str:
@@ -92,7 +94,7 @@ def _proxy_host() -> str:
 
 
 class _AppResponse(Response):
-    """Hands a request to an ASGI app. Ray calls a response as one, with the body still unread."""
+    """Hands a request to an ASGI app. Ray calls a response by ASGI, before any body is read."""
 
     def __init__(self, app: ASGIApp) -> None:
         super().__init__()
@@ -111,8 +113,8 @@ class ReplicaCounts:
         self._counts: dict[Layout, dict[str, Floats]] = {}
         self._reported_at: dict[Layout, float] = {}
 
-    async def exchange(self, replica: str, reported: list[Block], wanted: bool) -> list[Block]:
-        """Stores one replica's counts, and returns every replica's if they are `wanted`."""
+    async def exchange(self, replica: str, reported: list[Block], fetch: bool) -> list[Block]:
+        """Stores one replica's counts, and returns every replica's if `fetch`."""
         now = time.monotonic()
         for layout, cells in reported:
             self._counts.setdefault(layout, {})[replica] = cells
@@ -120,7 +122,7 @@ class ReplicaCounts:
         for layout, reported_at in list(self._reported_at.items()):
             if now - reported_at > _FORGOTTEN_AFTER_SECONDS:  # no replica has that version now
                 del self._counts[layout], self._reported_at[layout]
-        if not wanted:
+        if not fetch:
             return []
         return [
             (layout, cells)
