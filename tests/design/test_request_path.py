@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+from demur.signals import SIGNALS
 from support import labelled
 from support.server import Server
 
@@ -13,7 +14,10 @@ TRACING_SERVER = """
 import json, sys
 from demur.cli.main import main
 from demur.transports.http.protocol import PredictProtocol
+from demur.signals import SIGNALS
 
+for name in json.loads(sys.argv.pop(1)):
+    del SIGNALS[name]
 log, crossed = open(sys.argv.pop(1), "w", buffering=1), set()
 receive, send = PredictProtocol.data_received, PredictProtocol._send
 
@@ -36,12 +40,17 @@ main()
 """
 # They check the caller's key and count the request, and never touch a row or an answer.
 BESIDE_THE_PATH = {"server/access.py", "server/monitoring/metrics.py"}
+# The page describes a model with these. Each further signal adds its own file to the path.
+DESCRIBED_SIGNALS = {"disagreement", "risk", "loss_chance", "novelty"}
 ARCHITECTURE = Path(__file__).parents[2] / "docs/explanation/architecture.md"
 
 
-def test_a_lone_row_crosses_at_most_twelve_files(tmp_path):
+def test_a_lone_row_crosses_at_most_twelve_files(tmp_path, monkeypatch):
+    further = sorted(SIGNALS.keys() - DESCRIBED_SIGNALS)
+    for name in further:
+        monkeypatch.delitem(SIGNALS, name)
     labelled.regressor(tmp_path / "models/gauge")
-    command = [sys.executable, "-c", TRACING_SERVER, tmp_path / "log"]
+    command = [sys.executable, "-c", TRACING_SERVER, json.dumps(further), tmp_path / "log"]
     with Server("serve", tmp_path / "models", command=command) as server:
         for _ in range(10):
             assert server.predict("gauge", [[0.5, -0.5, 0.0]]).status_code == 200

@@ -11,7 +11,10 @@ import httpx
 import pandas as pd
 import pytest
 
+import demur
 from demur.errors import DemurError
+from demur.signals import SIGNALS
+from demur.signals.disagreement import Disagreement
 from support.commands import run, run_json
 from support.postgres import free_port
 from support.server import DEMUR, TLS, Server, refusal, until
@@ -89,6 +92,15 @@ def test_replay_finds_no_difference_or_names_it(server, models):
     assert "total_variance" in {difference["field"] for difference in other["differences"]}
     with pytest.raises(DemurError, match="no answer from 'sorter'"):
         run("journal", "replay", models / "sorter", *replay)
+
+
+def test_replay_passes_over_a_signal_that_came_after_the_answer(server, models, monkeypatch):
+    server.predict("gauge", [[0.1, 0.2, 0.3]], id="before the signal", detail=True)
+    monkeypatch.setitem(SIGNALS, "later", type("Later", (Disagreement,), {"name": "later"}))
+    (now,) = demur.load(models / "gauge").predict([[0.1, 0.2, 0.3]], detail=True).predictions
+    assert "later" in now.signals
+    replay = ["journal", "replay", models / "gauge", "before the signal"]
+    assert run_json(*replay, "--journal", server.journal)["differences"] == []
 
 
 def test_categories_and_gaps_survive_the_journal(server, models, tmp_path):

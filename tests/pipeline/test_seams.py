@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+import numpy as np
 import pytest
 
 import demur
@@ -56,6 +57,7 @@ def test_one_label_rule_drives_the_reply_the_promise_the_report_and_the_breaker(
 class Largest(Signal):
     name = "largest"
     briefly = "a large value"
+    meaning = "how large a row's values are"
     shares: ClassVar = {"abstain": 0.9}
     shares_under_promise: ClassVar = {"abstain": 0.99}
 
@@ -85,6 +87,34 @@ def test_a_new_signal_reaches_the_gate_the_reply_the_metrics_and_the_report(tmp_
     )
     data = labelled.saved(frame, tmp_path / "rows.csv")
     assert run("predict", version, data, "--detail").partition("\n")[0].endswith(",largest")
-    found = demur.evaluate(version, frame, target="y", shifted=frame * 5)
+    report = tmp_path / "report.html"
+    found = demur.evaluate(version, frame, target="y", shifted=frame * 5, report=report)
+    assert "values are (<i>largest</i>)." in report.read_text()
     assert found["shifted"]["auroc"]["largest"] > 0.95
     assert found["risk_coverage"][-1]["signal"] == "largest"
+
+
+class Spread(Largest):
+    name = "spread"
+    of_outputs = True
+
+    def measure(self, batch, estimate):
+        return np.ptp(estimate.members, axis=0)
+
+
+def test_a_new_signal_needs_no_more_code_to_keep_the_quick_path(tmp_path, monkeypatch):
+    model, frame = labelled.regressor(tmp_path / "m"), labelled.number_rows(1000)
+    monkeypatch.setitem(SIGNALS, Spread.name, Spread)
+    ensemble = Ensemble(demur.calibrate(model, frame, target="y"), ON_CPU)
+    rows = frame[labelled.FEATURES].to_numpy()[:20]
+    together = ensemble.answer(ensemble.input.from_flat(rows)).signals
+    monkeypatch.setattr(ensemble, "judge", None)
+    alone = [ensemble.answer(ensemble.input.from_flat(row)).signals[0] for row in rows[:, None]]
+    np.testing.assert_allclose(alone, together, rtol=1e-3)
+
+
+def test_a_signal_of_the_wrong_shape_is_named(tmp_path, monkeypatch):
+    model = labelled.classifier(tmp_path / "m")
+    monkeypatch.setitem(SIGNALS, Spread.name, Spread)
+    with pytest.raises(TypeError, match=r"spread gave the shape \(\d+, \d\), and not \(\d+, 1\)"):
+        demur.load(model)

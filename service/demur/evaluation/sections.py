@@ -4,7 +4,7 @@ The JSON, the terminal and the report show these without knowing which kind they
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -108,18 +108,10 @@ class ConfidenceSection(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RuleWording:
-    """What the report's common chapters say of a rule."""
-
-    error_definition: str = ""  # a sentence, where an error is anything but a wrong label
-    doubt_signal: str = "risk"  # the signal by which the gate judges the model's own doubt
-    doubt_meaning: str = "how unsure they are together"
-
-
-@dataclass(frozen=True, kw_only=True)
 class KindParts:
     """All that the model's head and rule add to an evaluation."""
 
     confidence: ConfidenceSection
     sections: Sequence[KindSection]
-    wording: RuleWording
+    error_definition: str  # a sentence, where an error is anything but a wrong label
+    signal_meanings: Mapping[str, str]  # by name. The rule says which signal stands for risk.

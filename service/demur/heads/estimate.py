@@ -56,8 +56,7 @@ class RowEstimate(msgspec.Struct, gc=False):
     """What the members say about one valid row, on the quick path."""
 
     prediction: Prediction
-    disagreement: float
-    risk: float
+    signals: dict[str, float]  # those that the head works out anyway: disagreement and risk
     strays: list[float]
 
 

@@ -57,7 +57,8 @@ class GaussianHead(RegressionHead):
             reasons=[],
             interval=[mean - reach, mean + reach],
         )
-        return RowEstimate(prediction, disagreement=sqrt(epistemic), risk=risk, strays=strays)
+        signals = {"disagreement": sqrt(epistemic), "risk": risk}
+        return RowEstimate(prediction, signals, strays)
 
 
 class VarianceHead(GaussianHead):

@@ -90,7 +90,8 @@ class LogitsHead(ClassHead):
             entropy=entropy,
             mutual_information=information,
         )
-        return RowEstimate(prediction, disagreement=information, risk=1 - max(mean), strays=strays)
+        signals = {"disagreement": information, "risk": 1 - max(mean)}
+        return RowEstimate(prediction, signals, strays)
 
     def _softmax(self, logits: list[float]) -> list[float]:
         top, temperature = max(logits), self._temperature

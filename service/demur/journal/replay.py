@@ -120,7 +120,8 @@ def _least_variance(prediction: Prediction) -> float:
 
 def _unequal(path: str, before: Any, after: Any, variance: float) -> Iterator[tuple[str, Any, Any]]:
     if isinstance(before, dict) and isinstance(after, dict):
-        for key in before | after:
+        # A later release may measure a signal more, which changes no answer until it is gated.
+        for key in before if path == "signals" else before | after:
             inner = f"{path}.{key}" if path else key
             yield from _unequal(inner, before.get(key), after.get(key), variance)
     elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):

@@ -82,7 +82,7 @@ class Predictor:
         self.subgroups = Subgroups(manifest)
         subgroup_gates = [subgroup.gate for subgroup in manifest.subgroups]
         self.gate = Gate(manifest.gate, self.signals, manifest.targets, subgroup_gates)
-        parts: list[Any] = [self.input, self.head, self.rule, *self.signals.values()]
+        parts = (self.input, self.head, self.rule)
         self._has_quick_path = self.gate.is_set and all(part.has_quick_path for part in parts)
 
     @property
@@ -164,10 +164,8 @@ class Predictor:
     @np.errstate(all="ignore")
     def judge(self, batch: Batch, outputs: Array) -> Assessment:
         """Makes the estimate from the members' outputs, measures the signals, and decides."""
-        estimate = self.task.estimate(self.heads(outputs), self.row_facts(batch))
-        if self.manifest.likeness:
-            estimate.likeness = outputs[..., -1].astype(np.float64)
-        signals = {name: signal.measure(batch, estimate) for name, signal in self.signals.items()}
+        estimate = self._estimate(batch, outputs)
+        signals = {name: self._measure(name, batch, estimate) for name in self.signals}
         # Each column lies in one piece, which numpy runs through several times faster.
         matrix = np.concatenate([values.T for values in signals.values()]).T
         gate_result = self.gate.decide(matrix, estimate.subgroups, self.rule.holds(estimate))
@@ -207,6 +205,21 @@ class Predictor:
         holds = [hold for hold in assessed.gate_result.holds if hold.code != self.rule.paper_hold]
         return self.gate.decide(assessed.matrix, assessed.gate_result.subgroups, holds)
 
+    def _estimate(self, batch: Batch, outputs: Array) -> Estimate:
+        estimate = self.task.estimate(self.heads(outputs), self.row_facts(batch))
+        if self.manifest.likeness:
+            estimate.likeness = outputs[..., -1].astype(np.float64)
+        return estimate
+
+    def _measure(self, name: str, batch: Batch, estimate: Estimate) -> Floats:
+        signal = self.signals[name]
+        values = signal.measure(batch, estimate)
+        # A column too many would put every later signal under another's thresholds.
+        shape = (batch.row_count, len(self.manifest.targets) if signal.of_outputs else 1)
+        if values.shape != shape:
+            raise TypeError(f"The signal {name} gave the shape {values.shape}, and not {shape}.")
+        return values
+
     def _detail(self, assessed: Assessment, row: int, is_valid: bool) -> dict[str, Any]:
         signals = dict.fromkeys(names_for(self.manifest))
         for name, signal in self.signals.items():
@@ -245,8 +258,11 @@ class Predictor:
             likeness = values[last_of_each_member]
             del values[last_of_each_member]
         estimate = self.head.estimate_one(values, len(outputs), self.rule.answers)
-        row = LoneRow(batch, estimate, likeness)
-        signals = [signal.measure_one(row) for signal in self.signals.values()]
+        row, known = LoneRow(batch, outputs, likeness, self._estimate), estimate.signals
+        signals = [
+            known[name] if name in known else signal.measure_one(row)
+            for name, signal in self.signals.items()
+        ]
         if not isfinite(sum(values) + sum(likeness) + sum(signals)):
             raise ValueError
         prediction: Any = estimate.prediction

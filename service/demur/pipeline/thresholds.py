@@ -48,7 +48,8 @@ def _check_section(signal: str, by_decision: object, is_computed: bool) -> None:
         *others, last = (f"[{name}]" for name in SIGNALS)
         raise GateError(
             f"The gate has {quoted(signal)} where a signal's section belongs. "
-            f"Put thresholds under {', '.join(others)} or {last}."
+            f"Put thresholds under {', '.join(others)} or {last}. "
+            "If a later release of Demur wrote this gate, upgrade."
         )
     if by_decision and not is_computed:
         remedy = "Export with `data=`" if SIGNALS[signal].file else _WITH_AN_EDGE

@@ -113,7 +113,6 @@ class Rule(ABC):
     brief_reasons: ClassVar[Mapping[str, str]] = {}  # by code, a few words for the list of cases
     amounts: ClassVar[Sequence[str]] = ()  # the keys of context from which it reads numbers
     risk_signal: ClassVar[str] = "risk"  # the name under which the gate knows `risk`
-    risk_meaning: ClassVar[str] = "how unsure they are together"  # where "they" are the members
     loosest_promise: ClassVar[float] = 0.45  # that is advised, since a coin keeps one near a half
     thin_margin: ClassVar[bool] = False  # whether the breaker must notice a small rise in errors
     # Rollouts store this name of what `max_error` limits, so it never changes.

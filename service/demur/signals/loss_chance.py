@@ -15,6 +15,7 @@ class LossChance(Signal):
 
     name = "loss_chance"
     briefly = "may lose"
+    meaning = "how likely a position is to lose"
     shares: ClassVar = {}
     shares_under_promise: ClassVar = {}
     of_outputs = True

@@ -34,11 +34,11 @@ class Novelty(Signal):
 
     name = "novelty"
     briefly = "unusual case"
+    meaning = "how unlike the training data a row is"
     file = NOVELTY_FILE
     shares: ClassVar = {"human-review": 0.98, "abstain": 0.99}
     shares_under_promise: ClassVar = {"human-review": 0.99, "abstain": 0.99}
     names_features = True
-    has_quick_path = True
 
     def __init__(self, bundle: Bundle, kind: InputKind) -> None:
         super().__init__(bundle, kind)

@@ -1,7 +1,6 @@
 """Risk: how far off an answer may be, by the members' own account."""
 
-from operator import attrgetter
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from demur.arrays import Floats
 from demur.bundle.manifest import Manifest
@@ -19,10 +18,10 @@ class Risk(Signal):
 
     name = "risk"
     briefly = "too uncertain"
+    meaning = "how unsure they are together"
     shares: ClassVar = {"reduce": 0.8, "human-review": 0.95}
     shares_under_promise: ClassVar = {}
     of_outputs = True
-    has_quick_path = True
 
     @staticmethod
     def applies(manifest: Manifest) -> bool:
@@ -30,8 +29,6 @@ class Risk(Signal):
 
     def measure(self, batch: Batch, estimate: Estimate) -> Floats:
         return estimate.risk
-
-    measure_one: Any = attrgetter("estimate.risk")
 
     @classmethod
     def explain(cls, reason: Reason, row: HeldRow) -> str | None:

@@ -7,7 +7,7 @@ from demur.errors import DataError
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.by_kind import diagnosis, multi_label, probabilities, regression, trading
 from demur.evaluation.quality import ForecastQuality
-from demur.evaluation.sections import ConfidenceSection, KindParts, KindSection, RuleWording
+from demur.evaluation.sections import ConfidenceSection, KindParts, KindSection
 from demur.evaluation.summary import ScoreSummary
 from demur.heads.class_names import positive_class
 from demur.heads.classes import ClassHead
@@ -71,12 +71,12 @@ def measure_kind(
         confidence = regression.measure_coverage(valid, summary, quality)
 
     sections += _trading_sections(valid, options.edge)
-    wording = RuleWording(
+    return KindParts(
+        confidence=confidence,
+        sections=sections,
         error_definition=rule.error_definition(),
-        doubt_signal=rule.risk_signal,
-        doubt_meaning=rule.risk_meaning,
+        signal_meanings={name: signal.meaning for name, signal in rows.predictor.signals.items()},
     )
-    return KindParts(confidence=confidence, sections=sections, wording=wording)
 
 
 def _trading_sections(rows: AssessedRows, given_cost: float | None) -> list[KindSection]:

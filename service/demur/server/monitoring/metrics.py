@@ -37,7 +37,7 @@ _FAILURES_LOGGED = 100  # in a second, so that the log doesn't deepen an overloa
 _GRID = tuple(
     float(f"{digits}e{power}") for power in range(-15, 16) for digits in (1, 1.5, 2, 3, 5, 7)
 )
-_ABOUT_SIGNALS = "Each row's disagreement, risk or loss_chance, and novelty."
+_ABOUT_SIGNALS = "Each row's value of each signal that the gate watches."
 _FEW_ROWS = 4  # up to so many, a loop costs less than numpy's calls
 _BATCH_SIZES = tuple(float(2**power) for power in range(15))
 
