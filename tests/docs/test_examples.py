@@ -271,9 +271,10 @@ READERS_OWN = {
 def shared_server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     # Only the versions that ship, since trying the manual in this checkout may have added others.
-    later = shutil.ignore_patterns("[4-9]", "[1-9][0-9]", "rollout.json", ".*")
+    later = shutil.ignore_patterns("[4-9]", "[1-9][0-9]", ".*")
     shutil.copytree(ROOT / "models", folder / "models", ignore=later)
     shutil.rmtree(folder / "models/market/3", ignore_errors=True)
+    (folder / "models/market/rollout.json").unlink(missing_ok=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.syspath_prepend(folder)
