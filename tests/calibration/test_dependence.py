@@ -91,6 +91,18 @@ def test_a_gap_that_leaves_few_rows_draws_a_warning(model, caplog):
     assert re.search(rf"\({count}\).*too wide", caplog.text)
 
 
+def test_a_few_rows_never_discourage_a_model_that_more_rows_certify(model):
+    frame = labelled.class_rows(2000)
+    refusals = []
+    for start in range(0, 400, 40):
+        with pytest.raises(DemurError) as refused:
+            calibrate(model, frame[start : start + 40], *PROMISE)
+        refusals.append(str(refused.value))
+    assert any("too few to tell" in refusal for refusal in refusals)
+    assert not any("unlikely to help" in refusal for refusal in refusals)
+    calibrate(model, frame, *PROMISE)
+
+
 def test_a_model_with_no_skill_is_advised_no_promise(model):
     frame = labelled.class_rows(2000).assign(y=labelled.class_rows(2000, seed=1).y)
     with pytest.raises(DemurError, match="unlikely to help") as refused:

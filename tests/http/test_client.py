@@ -45,6 +45,15 @@ def test_a_refusal_keeps_its_status_row_and_feature(client):
     assert (error.status, error.code, error.row, error.feature) == (422, "invalid-row", 1, "c")
 
 
+def test_arguments_of_the_wrong_kind_are_refused_in_pythons_terms(client):
+    with pytest.raises(demur.DemurError, match="name comes first, and not a list"):
+        client.predict([[0, 1, 2]], "price")
+    outcome = {"id": "a", "value": 1}
+    for outcomes in (outcome, pd.DataFrame([outcome])):
+        with pytest.raises(demur.DemurError, match="takes a list"):
+            client.record_outcomes("price", outcomes)
+
+
 def test_a_silent_server_times_out_and_a_dead_one_is_unreachable():
     with socket.create_server(("127.0.0.1", 0)) as silent:
         client = demur.Client(f"http://127.0.0.1:{silent.getsockname()[1]}", timeout=0.05)

@@ -6,6 +6,9 @@ from demur.core.words import Words
 from demur.errors import quoted
 from demur.rules.rule import Rule
 
+_TRADED = " rows that trade as another class"
+_ACTED_ON = " rows that are acted on as another class"
+
 
 def promise_of(manifest: Manifest) -> str | None:
     """States a version's promise, in its own words for the decisions."""
@@ -37,14 +40,15 @@ def kinds(manifest: Manifest) -> set[str]:
         if bound.of_class is None:
             promised.add(manifest.rule_type.errors_promised)
             continue
-        promised.add(f"{quoted(bound.of_class)} rows that trade as another class")
+        promised.add(quoted(bound.of_class) + _TRADED)
         if bound.counts_reduce:
-            promised.add(f"{quoted(bound.of_class)} rows that are acted on as another class")
+            promised.add(quoted(bound.of_class) + _ACTED_ON)
     if manifest.promise and manifest.promise.by:
         promised.add(f"each subgroup by {manifest.promise.by.casefold()}")
     return promised
 
 
 def in_words(lost: set[str]) -> str:
-    """Names some kinds of promise in a phrase."""
-    return "the promise about " + ", and about ".join(sorted(lost))
+    """Names some kinds of promise in a phrase, leaving out those that others imply."""
+    implied = {kind.replace(_ACTED_ON, _TRADED) for kind in lost if kind.endswith(_ACTED_ON)}
+    return "the promise about " + ", and about ".join(sorted(lost - implied))

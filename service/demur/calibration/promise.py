@@ -24,6 +24,7 @@ _CANDIDATES = 200  # limits on risk
 _ADVICE_STEPS = 200  # between 0 and 1, of the limits that advice names
 _GROWTHS = np.geomspace(1.1, 1000, 60).tolist()  # of the rows, that advice tries
 _FEWEST_TO_JUDGE = 30  # trades. A handful without an error is no sign that a region is good.
+_FEWEST_TO_DESPAIR = 5 * _FEWEST_TO_JUDGE  # trades. With fewer, no small region is judged.
 _SURELY_OVER = 1.645  # standard errors, above a promise's limit
 
 
@@ -99,6 +100,8 @@ class _RegionSearch:
             needed = float(f"{rows * growth:.2g}")
             unit = "independent rows" if largest else "rows"
             sentences.append(f"About {needed:,.0f} {unit} would do, if these rates hold.")
+        elif self.test[0].trials[-1] < _FEWEST_TO_DESPAIR:
+            sentences.append("These are too few to tell how many would do. Try several hundred.")
         else:
             sentences.append(
                 "More rows are unlikely to help at this limit: even the surest err too often."

@@ -110,6 +110,11 @@ def predict(
 
 
 def record_outcomes(model: str, outcomes: Iterable[Mapping[str, Any]]) -> ApiCall[dict[str, int]]:
+    if isinstance(outcomes, Mapping) or hasattr(outcomes, "columns"):
+        raise RequestError(
+            "`outcomes=` takes a list with a mapping for each outcome. For a data frame, pass "
+            '`frame.to_dict("records")`.'
+        )
     content = {"outcomes": _gaps_as_null(list(outcomes))}
     return ApiCall(f"{_model_path(model)}/outcomes", dict, content)
 
@@ -173,6 +178,8 @@ def _column_as_array(values: Any) -> Array | None:
 
 
 def _model_path(model: str, version: int | str | None = None) -> str:
+    if not isinstance(model, str):
+        raise RequestError(f"The model's name comes first, and not a {type(model).__name__}.")
     path = f"/v1/models/{quote(model, safe='')}"
     return path if version is None else f"{path}/versions/{quote(str(version), safe='')}"
 

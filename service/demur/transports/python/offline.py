@@ -9,7 +9,7 @@ import msgspec
 
 from demur.bundle.gate_file import read_gate
 from demur.calibration import steps
-from demur.errors import CalibrationError, DataError, quoted
+from demur.errors import CalibrationError, DataError
 from demur.evaluation import run
 from demur.evaluation.promise_verdict import require_unambiguous_version
 from demur.evaluation.report import check_report_path, write_report
@@ -56,7 +56,7 @@ def calibrate(
         path: `models/NAME`, which means its highest version, or `models/NAME/VERSION`.
         data: The labelled rows, as a path, a data frame, or a mapping from names to arrays.
             Unlike in a file, names must match the model's exactly. A frame's index is ignored.
-        target: The column with the true answers, or a list of several.
+        target: The column with the true answers, or a list of several. It must be given.
         gate: The path of a gate.toml, or a mapping like that file's.
         tolerance: For regression, the distance that is an error, or a list with one for each
             target.
@@ -130,7 +130,7 @@ def evaluate(
     Args:
         path: `models/NAME`, which means its current version, or `models/NAME/VERSION`.
         data: The labelled rows, in any form that `calibrate` takes.
-        target: The column with the true answers, or a list of several.
+        target: The column with the true answers, or a list of several. It must be given.
         shifted: Unfamiliar rows, in the same forms as `data`. They need no target.
         by: A column by whose values the figures are repeated, or a list of several.
         tolerance: For regression, the distance that is an error, or a list with one for each
@@ -166,7 +166,8 @@ def evaluate(
 
 def _path(given: object) -> Path:
     if not isinstance(given, str | os.PathLike):
-        raise DataError(f"{quoted(given)} is no path. Name a model's folder, or a report's file.")
+        kind = type(given).__name__
+        raise DataError(f"A {kind} is no path. Name a model's folder, or a report's file.")
     return Path(given)
 
 
