@@ -112,7 +112,7 @@ def predict(
 def record_outcomes(model: str, outcomes: Iterable[Mapping[str, Any]]) -> ApiCall[dict[str, int]]:
     if isinstance(outcomes, Mapping) or hasattr(outcomes, "columns"):
         raise RequestError(
-            "`record_outcomes` takes a list with a mapping for each outcome. For a data frame, pass "
+            "`record_outcomes` takes a list with a mapping for each outcome. For a frame, pass "
             '`frame.to_dict("records")`.'
         )
     content = {"outcomes": _gaps_as_null(list(outcomes))}
