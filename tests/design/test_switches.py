@@ -75,7 +75,8 @@ FAMILIES = {
     "rule": family_of(
         RULES,
         Rule,
-        names={code for rule in RULES.values() for code in (*rule.reasons, *rule.brief_reasons)},
+        names={code for rule in RULES.values() for code in (*rule.reasons, *rule.brief_reasons)}
+        | {rule.risk_signal for rule in RULES.values()} - {Rule.risk_signal},
         traits={option for rule in RULES.values() for option in rule.options}
         - {"max_miss", "threshold"},
     ),

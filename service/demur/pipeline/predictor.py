@@ -123,7 +123,7 @@ class Predictor:
         if batch.row_count > 1 or detailed or not self._has_quick_path:
             outputs = self.submit(batch).result()
         else:
-            outputs = self.engine.run(self.input.tensors(batch))
+            outputs = self.outputs(batch)
             if outputs.size <= _QUICK_VALUES:
                 try:
                     return self._answer_one(batch, outputs, with_gate_decisions)

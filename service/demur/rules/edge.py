@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from pydantic import NonNegativeFloat
@@ -45,7 +45,6 @@ class EdgeRule(Rule):
     reasons = (NO_EDGE, NO_SKILL, INVALID_COST)
     amounts = (COST,)
     risk_signal = "loss_chance"
-    brief_reasons: ClassVar = {risk_signal: "may lose"}
     loosest_promise = 0.5  # after costs, a coin loses more than half of its trades
     thin_margin = True  # an edge is a few points of the share that lose
     errors_promised = "losing trades"
