@@ -7,6 +7,9 @@ from benchmarks import edge
 from scipy.stats import norm
 
 import demur
+from demur.core.results import Stopped
+from demur.engine.choices import ON_CPU
+from demur.pipeline.ensemble import Ensemble
 from support import labelled, rules
 from support import onnx_members as members
 from support.commands import run
@@ -33,6 +36,17 @@ def test_the_fields_follow_their_formulas(version):
         )
         assert ("no-edge" in codes(prediction)) == (gain < 0)
         assert gain > 0 or prediction.decision == "abstain"
+
+
+def test_a_stopped_row_still_tells_the_position_that_the_gate_chose(version):
+    ensemble = Ensemble(version, ON_CPU)
+    rows = days(100, seed=1)[labelled.FEATURES].to_numpy()
+    gated = ensemble.predict(ensemble.input.from_flat(rows, ()), with_gate_decisions=True)
+    halted = gated.held_back(Stopped(halted=range(len(rows)))).predictions
+    assert not any(prediction.position for prediction in halted)
+    assert [ensemble.rule.gate_position(prediction, {}) for prediction in halted] == pytest.approx(
+        [prediction.position for prediction in gated.predictions]
+    )
 
 
 def test_the_best_rows_trade_though_the_members_disagree_most_there(version):

@@ -86,6 +86,18 @@ class Prediction(msgspec.Struct, gc=False):
         """Says whether one of the row's reasons has this code."""
         return any(reason.code == code for reason in self.reasons)
 
+    @property
+    def gate_size(self) -> float:
+        """The `size` that the gate gave, which a stop sets to 0 and the reasons still tell."""
+        if (self.gate_decision or self.decision) not in ACTED_ON:
+            return 0.0
+        ratios = [
+            (reason.threshold or 0.0) / reason.value
+            for reason in self.reasons
+            if reason.decision == "reduce" and reason.value
+        ]
+        return min(ratios, default=1.0) ** 2
+
 
 class Reply(msgspec.Struct, gc=False):
     """A model's answer to a request.

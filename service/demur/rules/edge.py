@@ -47,6 +47,7 @@ class EdgeRule(Rule):
     risk_signal = "loss_chance"
     loosest_promise = 0.5  # after costs, a coin loses more than half of its trades
     thin_margin = True  # an edge is a few points of the share that lose
+    has_money = True
     errors_promised = "losing trades"
     errors_verb = "lose"
 
@@ -117,6 +118,17 @@ class EdgeRule(Rule):
 
     def sent_error(self, prediction: Prediction, truth: Any, context: Context) -> bool:
         return bool(_loses(prediction.mean, truth[0], self.cost(context)))
+
+    def gate_position(self, prediction: Prediction, context: Context) -> float:
+        size = prediction.gate_size
+        if not size:
+            return 0.0
+        return size * float(_kelly(prediction.mean, prediction.total_variance, self.cost(context)))
+
+    def profit(self, position: float, truth: Any, context: Context) -> float:
+        if not position:  # its cost may be endless
+            return 0.0
+        return float(net(position, truth[0], self.cost(context)))
 
     def checked_tolerance(self, given: Sequence[float]) -> Tolerance:
         if given:
@@ -252,9 +264,14 @@ class EdgeRule(Rule):
 
 
 def full_positions(estimate: Mixture) -> Floats:
-    """Gives Kelly's positions, at a size of 1: the expected profit over the variance."""
-    gain = np.maximum(abs(estimate.mean) - estimate.amounts[COST], 0)
-    return np.asarray(np.sign(estimate.mean) * gain / estimate.total)[:, 0]
+    """Gives each row's position at a size of 1."""
+    return _kelly(estimate.mean, estimate.total, estimate.amounts[COST])[:, 0]
+
+
+def _kelly(mean: Any, variance: Any, costs: Any) -> Floats:
+    """Gives Kelly's positions: the expected profit over the variance."""
+    gain = np.maximum(abs(mean) - costs, 0)
+    return np.asarray(np.sign(mean) * gain / variance)
 
 
 def _loses(mean: Any, truth: Any, costs: Any) -> Bools:

@@ -115,6 +115,7 @@ class Rule(ABC):
     risk_signal: ClassVar[str] = "risk"  # the name under which the gate knows `risk`
     loosest_promise: ClassVar[float] = 0.45  # that is advised, since a coin keeps one near a half
     thin_margin: ClassVar[bool] = False  # whether the breaker must notice a small rise in errors
+    has_money: ClassVar[bool] = False  # whether its answers are positions, which make a profit
     # Rollouts store this name of what `max_error` limits, so it never changes.
     errors_promised: ClassVar[str] = "wrong trades"
     errors_verb: ClassVar[str] = "are wrong"  # follows "trades"
@@ -178,6 +179,14 @@ class Rule(ABC):
         """Says whether a valid prediction, as it was sent, was wrong."""
         wrong = self.wrong(getattr(prediction, self.head.answer), truth)
         return None if wrong is None else bool(wrong)
+
+    def gate_position(self, prediction: Prediction, context: Context) -> float:
+        """Gives the position that the gate chose for a stored row, before any stop or limit."""
+        return 0.0
+
+    def profit(self, position: float, truth: Any, context: Context) -> float:
+        """Gives what a position made after its row's cost."""
+        return 0.0
 
     def checked_tolerance(self, given: Sequence[float]) -> Tolerance:
         """Reads `tolerance=`, or refuses it if errors have no size."""

@@ -24,6 +24,10 @@ class Judgement(NamedTuple):
     acted_on: bool  # with `trade` or `reduce`
     wrong: bool
     miss: float | None  # of its interval or label set
+    # These are 0 unless the rule `has_money`.
+    profit: float = 0.0  # of the position that was sent, after costs
+    gate_position: float = 0.0  # before any stop or limit
+    gate_profit: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,9 @@ class OutcomeChange:
 def _judge(match: Match, prediction: Prediction, truth: Truth) -> Judgement:
     if prediction.mean is None:  # the model gave no answer
         return Judgement(truth=truth, traded=False, acted_on=False, wrong=False, miss=None)
-    wrong = match.version.rule.sent_error(prediction, truth, match.context)
+    rule, context = match.version.rule, match.context
+    wrong = rule.sent_error(prediction, truth, context)
+    gate_position = rule.gate_position(prediction, context)
     decision = prediction.gate_decision or prediction.decision
     return Judgement(
         truth=truth,
@@ -84,6 +90,9 @@ def _judge(match: Match, prediction: Prediction, truth: Truth) -> Judgement:
         acted_on=decision in ACTED_ON,
         wrong=bool(wrong),
         miss=match.version.head.sent_miss(prediction, truth),
+        profit=rule.profit(prediction.position or 0.0, truth, context),
+        gate_position=gate_position,
+        gate_profit=rule.profit(gate_position, truth, context),
     )
 
 

@@ -26,7 +26,7 @@ _Wanted: TypeAlias = dict[int, dict[int, int | None]]  # by answer and outcome, 
 
 _MOST_COUNTED = 1000  # rows that fit a `where`, for the error that says so
 _DETAIL = ("members", "signals", "covariance")
-_NO_VARIANCES = dict.fromkeys(("aleatoric_variance", "epistemic_variance", "total_variance"))
+_NO_PARTS = dict.fromkeys(("aleatoric_variance", "epistemic_variance"))
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -310,4 +310,4 @@ def _without_bulk(prediction: msgspec.Raw) -> bytes:
     """Drops the fields that judge no outcome, such as each member's view of each class."""
     fields = _decode_fields(prediction)
     kept = {name: value for name, value in fields.items() if name not in _DETAIL}
-    return msgspec.json.encode(kept | _NO_VARIANCES)
+    return msgspec.json.encode(kept | _NO_PARTS)

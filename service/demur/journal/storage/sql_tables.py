@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 # The newest revision in migrations/versions.
-FORMAT = "4"
+FORMAT = "5"
 
 metadata = sa.MetaData()
 # SQLite numbers rows by itself only in a column declared INTEGER.
