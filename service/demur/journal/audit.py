@@ -42,6 +42,7 @@ class Action(StrEnum):
     VERDICT = "verdict"
     AMEND_VERDICT = "amend-verdict"
     AMEND_OUTCOME = "amend-outcome"
+    READ_CASE = "read-case"
     ERASE = "erase"
     PRUNE = "prune"
 

@@ -4,6 +4,7 @@ const trail = { limit: PAGE, latest: latestOnly() };
 
 function aboutCase(event) {
   if (event.redacted) return "a row that has been removed";
+  if (event.row == null) return `the rows of ${event.id}`;
   if (event.action === "amend-outcome") return caseName(event); // whose row may have no case
   return el("a", { href: linkTo(event), "data-place": event.number }, caseName(event));
 }
@@ -34,6 +35,7 @@ const DEEDS = {
   verdict: (event) => [`gave the verdict ${event.verdict} on `, aboutCase(event)],
   "amend-verdict": (event) => [`amended the verdict to ${event.verdict} on `, aboutCase(event)],
   "amend-outcome": (event) => ["amended the outcome of ", aboutCase(event)],
+  "read-case": (event) => ["opened ", aboutCase(event)],
   erase: (event) => `erased ${count(event.rows)} row(s) by their ${event.keys.join(" and ")}`,
   prune: (event) => `pruned what was older than ${moment(event.before)}`,
 };

@@ -9,6 +9,7 @@ from fastapi import Depends, FastAPI, Query, Request, Response
 
 from demur.core.context import MAX_TEXT_LENGTH, where_from_pairs
 from demur.errors import DemurError, NotFoundError
+from demur.journal import reads
 from demur.journal.reviews import agreement, cases, details, queue, verdicts
 from demur.people import Role
 from demur.server.recorder import Recorder
@@ -70,7 +71,10 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
         row: int | None = None,
         detail: bool = False,
     ) -> Response:
-        """To list cases, or for `detail`, the role predict isn't enough."""
+        """To list cases, or for `detail`, the role predict isn't enough.
+
+        Each reply with `detail` goes on the audit trail, as `read-case`.
+        """
         if id is None or detail:
             caller_of(request).require(_SEE_CASES)
         if id is None:
@@ -79,6 +83,7 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
         described = case.described()
         if detail:
             described |= await _detail(service, case)
+            await recorder.run(reads.record, caller_of(request).person, name, id, [case.position])
         return json_response(described)
 
     options = needs(Role.REVIEW, requestBody=json_body(verdicts.Resolution))
