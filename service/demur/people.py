@@ -45,6 +45,7 @@ class Person(NamedTuple):
 
 
 BREAKER = Person("breaker", Via.SYSTEM)
+DRAWDOWN_LIMIT = Person("drawdown limit", Via.SYSTEM)
 SERVER = Person("server", Via.SYSTEM)
 
 

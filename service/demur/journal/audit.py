@@ -37,6 +37,8 @@ class Action(StrEnum):
     TRIP = "trip"
     RESET = "reset"
     RESET_DRIFT = "reset-drift"
+    LIMIT = "limit"
+    DRAWDOWN = "drawdown"
     PROMOTE = "promote"
     SHADOW = "shadow"
     VERDICT = "verdict"
@@ -47,7 +49,15 @@ class Action(StrEnum):
     PRUNE = "prune"
 
 
-_SERVICE_ACTIONS = (Action.HALT, Action.RESUME, Action.TRIP, Action.RESET, Action.PROMOTE)
+_SERVICE_ACTIONS = (
+    Action.HALT,
+    Action.RESUME,
+    Action.TRIP,
+    Action.RESET,
+    Action.LIMIT,
+    Action.DRAWDOWN,
+    Action.PROMOTE,
+)
 
 
 @dataclass(frozen=True)

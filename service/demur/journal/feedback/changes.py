@@ -25,7 +25,8 @@ class Judgement(NamedTuple):
     wrong: bool
     miss: float | None  # of its interval or label set
     # These are 0 unless the rule `has_money`.
-    profit: float = 0.0  # of the position that was sent, after costs
+    position: float = 0.0  # that was sent
+    profit: float = 0.0  # of that position, after costs
     gate_position: float = 0.0  # before any stop or limit
     gate_profit: float = 0.0
 
@@ -82,6 +83,7 @@ def _judge(match: Match, prediction: Prediction, truth: Truth) -> Judgement:
         return Judgement(truth=truth, traded=False, acted_on=False, wrong=False, miss=None)
     rule, context = match.version.rule, match.context
     wrong = rule.sent_error(prediction, truth, context)
+    position = prediction.position or 0.0
     gate_position = rule.gate_position(prediction, context)
     decision = prediction.gate_decision or prediction.decision
     return Judgement(
@@ -90,7 +92,8 @@ def _judge(match: Match, prediction: Prediction, truth: Truth) -> Judgement:
         acted_on=decision in ACTED_ON,
         wrong=bool(wrong),
         miss=match.version.head.sent_miss(prediction, truth),
-        profit=rule.profit(prediction.position or 0.0, truth, context),
+        position=position,
+        profit=rule.profit(position, truth, context),
         gate_position=gate_position,
         gate_profit=rule.profit(gate_position, truth, context),
     )

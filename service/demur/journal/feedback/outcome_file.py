@@ -22,6 +22,7 @@ from demur.files.tables.table import Chunk, Table
 from demur.files.times import as_seconds
 from demur.journal import contexts, versions
 from demur.journal.feedback import matching, outcomes
+from demur.journal.feedback.deliveries import delivering
 from demur.journal.feedback.matching import Outcome
 from demur.journal.feedback.spool import OutcomeLine, spooling
 from demur.journal.storage.database import Database
@@ -69,11 +70,12 @@ def record_file(
                         file.stated.require_agreement(connection, model, chunk, by_row)
                 turns = outcomes.check(database, model, given, spool)
             spool.add(turns, list(map(OutcomeLine, places, given)))
-        for lines in spool.in_turn(_RECORDED_AT_ONCE):
-            given = [line.outcome for line in lines]
-            earlier = counts["recorded"] + counts["amended"]
-            with _naming_the_line([line.place for line in lines]):
-                counts.update(outcomes.record(database, model, given, options.person, earlier))
+        with delivering(database, model) as delivery:
+            for lines in spool.in_turn(_RECORDED_AT_ONCE):
+                given = [line.outcome for line in lines]
+                earlier = counts["recorded"] + counts["amended"]
+                with _naming_the_line([line.place for line in lines]):
+                    counts.update(outcomes.record_part(delivery, given, options.person, earlier))
     return counts
 
 

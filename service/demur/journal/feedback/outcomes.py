@@ -1,10 +1,10 @@
 """Records what rows turned out to be: for the first time, in further parts, or as corrections.
 
-Each outcome also moves its version's live figures, its model's breaker and its intervals' width.
+Each outcome also moves its version's live figures, its intervals' width, and its model's breaker
+and profit.
 """
 
 import contextlib
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, groupby
@@ -22,6 +22,7 @@ from demur.journal.contexts import Place
 from demur.journal.feedback import matching
 from demur.journal.feedback.breaker import Breaker, TradeCounts
 from demur.journal.feedback.changes import Judgement, OutcomeChange, Slice, in_slices
+from demur.journal.feedback.deliveries import Delivery, delivering
 from demur.journal.feedback.matching import Match, Outcome, Turn
 from demur.journal.states import FadingRate, VersionState
 from demur.journal.storage import driver, lookups, sql_tables
@@ -50,18 +51,28 @@ class CheckedTruths(Protocol):
 
 
 def record(
-    database: Database, model: str, given: Sequence[Outcome], person: Person, earlier: int = 0
+    database: Database, model: str, given: Sequence[Outcome], person: Person
+) -> dict[str, int]:
+    """Records the outcomes of one request."""
+    with delivering(database, model) as delivery:
+        return record_part(delivery, given, person)
+
+
+def record_part(
+    delivery: Delivery, given: Sequence[Outcome], person: Person, earlier: int = 0
 ) -> dict[str, int]:
     """Checks all the outcomes, and then writes them in slices. What a retry repeats counts once.
 
     An error's `row` is the index of the outcome at fault. Its message tells how many were recorded
     before it, counting the `earlier` ones of the same file.
     """
-    writer = _Writer(database, model, person)
+    database = delivery.database
+    writer = _Writer(delivery, person)
     with writer.noting_what_is_done(earlier):
         with database.transaction() as connection:
-            matches = matching.match(connection, model, given)
+            matches = matching.match(connection, delivery.model, given)
             changes = _changes(matches, _stored(connection, matches), seen={})
+        delivery.expect(matches, changes)
         for part in in_slices(changes):
             writer.write(part)
     if writer.done["trips"]:
@@ -91,9 +102,10 @@ def check(
 class _Writer:
     """Writes one request's slices. Their outcomes and all that they teach commit together."""
 
-    def __init__(self, database: Database, model: str, person: Person) -> None:
-        self._database = database
-        self._model = model
+    def __init__(self, delivery: Delivery, person: Person) -> None:
+        self._delivery = delivery
+        self._database = delivery.database
+        self._model = delivery.model
         self._person = person
         self._trades = TradeCounts()
         self.done = Counter[str]()
@@ -109,9 +121,10 @@ class _Writer:
                 widening = versions.lock(connection, key).widening
                 changes = _as_things_stand(connection, list(planned))
                 if changes:
-                    _store(connection, changes)
+                    _store(connection, changes, self._delivery.time)
                     _learn(connection, breaker, changes, widening)
                     written += changes
+            self._delivery.note(connection, written)
             trips = breaker.conclude(self._database, part.unfinished)
             amendments = [
                 _amendment_event(change, self._person) for change in written if change.amends
@@ -185,8 +198,7 @@ def _amendment_event(change: OutcomeChange, person: Person) -> Event:
     )
 
 
-def _store(connection: sa.Connection, changes: list[OutcomeChange]) -> None:
-    now = time.time()
+def _store(connection: sa.Connection, changes: list[OutcomeChange], now: float) -> None:
     encode = msgspec.json.encode
     latest = {change.match.place: change.after for change in changes}
     rows = [(*place, now, encode(truth)) for place, truth in latest.items()]

@@ -1,11 +1,11 @@
-"""Resets a tripped circuit breaker."""
+"""Resets a tripped circuit breaker, and a stop by the limit on the drawdown."""
 
 from dataclasses import dataclass
 
 import msgspec
 
 from demur.errors import ConflictError, NotFoundError, quoted
-from demur.journal import audit, models, states, stops, versions
+from demur.journal import audit, limits, models, states, stops, versions
 from demur.journal.audit import Action, Event
 from demur.journal.storage.database import Database
 from demur.journal.times import timestamp
@@ -29,12 +29,17 @@ class ResetResult:
 
     version: str
     ended: bool
+    drawdown_ended: bool
+    drawdown_holds: bool  # as it does after the reset of one subgroup
     freed: list[str]  # each NAME/VERSION for which a stop ended, copies included
     still_stopped: list[str]  # the model's versions, in whole or in part
 
 
 def reset(database: Database, version: Version, request: ResetRequest) -> bool:
-    """Ends the stops that hold for this version or its subgroup, and says whether any did."""
+    """Ends the stops that hold for this version or its subgroup, and says whether any did.
+
+    A stop by the drawdown holds for the whole name, so only a reset of no subgroup ends it.
+    """
     wanted = None if request.subgroup is None else version.subgroups.number(request.subgroup)
     if wanted == stops.WHOLE:
         raise NotFoundError(
@@ -56,6 +61,11 @@ def reset(database: Database, version: Version, request: ResetRequest) -> bool:
                 stops.change(connection, key, msgspec.structs.replace(stop, reset_for=names))
             facts = version.facts(number, request.why)
             events.append(Event(request.person, Action.RESET, version.model, facts))
+        if wanted is None:
+            peak = limits.end_stop(database, connection, version.model, request.tripped_at)
+            if peak is not None:
+                facts = version.facts(stops.WHOLE, request.why) | {"stop": "drawdown", "peak": peak}
+                events.append(Event(request.person, Action.RESET, version.model, facts))
         audit.append(database, connection, events)
     return bool(events)
 
@@ -71,16 +81,25 @@ def reset_model(
         else:  # several bundles may have had this number
             meant = list(versions.versions_of(connection, model, number).values())
     before = _stopped(database)
+    drawdown_held = _drawdown_holds(database, model)
     ended = [reset(database, version, request) for version in meant]
     after = _stopped(database)
+    drawdown_holds = _drawdown_holds(database, model)
     freed = sorted({(name, version) for name, version, _ in before - after})
     left = sorted({version for name, version, _ in after if name == model})
     return ResetResult(
         version=meant[0].version,
         ended=any(ended),
+        drawdown_ended=drawdown_held and not drawdown_holds,
+        drawdown_holds=drawdown_holds,
         freed=[f"{name}/{version}" for name, version in freed],
         still_stopped=list(map(str, left)),
     )
+
+
+def _drawdown_holds(database: Database, model: str) -> bool:
+    with database.transaction() as connection:
+        return limits.standing(connection, model).stopped_at is not None
 
 
 def _stopped(database: Database) -> set[tuple[str, int, int]]:

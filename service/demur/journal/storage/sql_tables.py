@@ -244,6 +244,43 @@ halts = sa.Table(
     sa.Column("event", _Key, nullable=False),
 )
 
+# Each model's limits, with the event that last changed them, and any stop by its drawdown.
+limits = sa.Table(
+    "limits",
+    metadata,
+    sa.Column("model", sa.Text, primary_key=True),
+    sa.Column("position", sa.Double),
+    sa.Column("drawdown", sa.Double),
+    sa.Column("event", _Key, nullable=False),
+    sa.Column("stopped_at", sa.Double),
+    sa.Column("why_stopped", sa.Text),
+)
+
+# Sums of profit over time, with `scope` as in `evidence`. `since` is the time of an upgrade, if the
+# model had outcomes before it.
+profit_books = sa.Table(
+    "profit_books",
+    metadata,
+    sa.Column("model", sa.Text, primary_key=True),
+    sa.Column("scope", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("since", sa.Double),
+    sa.Column("figures", sa.LargeBinary, nullable=False),
+    sa.Column("book", sa.LargeBinary, nullable=False),
+)
+
+# Sums on their way into those books, while the rest of a request or a file of outcomes is written.
+profit_notes = sa.Table(
+    "profit_notes",
+    metadata,
+    sa.Column("key", _Key, primary_key=True),
+    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("scope", sa.BigInteger, nullable=False),
+    sa.Column("delivery", sa.BigInteger, nullable=False),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("note", sa.LargeBinary, nullable=False),
+    sa.Index("profit_notes_by_book", "model", "scope"),
+)
+
 # Large answers whose rows of `contexts` and `case_terms` are being written ahead of them. Readers
 # pass over those rows. `touched_at` is the time of the latest slice, or null once it is given up.
 drafts = sa.Table(

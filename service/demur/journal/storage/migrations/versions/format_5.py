@@ -1,6 +1,9 @@
 """Format 5: what the retraining cycle keeps. Once released it never changes."""
 
+import time
+
 import sqlalchemy as sa
+from alembic import op
 
 revision = "5"
 down_revision = "4"
@@ -10,3 +13,40 @@ _KEY = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 def upgrade() -> None:
     """Each addition has a function of its own below."""
+    _add_limits_and_profits()
+
+
+def _add_limits_and_profits() -> None:
+    op.create_table(
+        "limits",
+        sa.Column("model", sa.Text, primary_key=True),
+        sa.Column("position", sa.Double),
+        sa.Column("drawdown", sa.Double),
+        sa.Column("event", _KEY, nullable=False),
+        sa.Column("stopped_at", sa.Double),
+        sa.Column("why_stopped", sa.Text),
+    )
+    books = op.create_table(
+        "profit_books",
+        sa.Column("model", sa.Text, primary_key=True),
+        sa.Column("scope", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("since", sa.Double),
+        sa.Column("figures", sa.LargeBinary, nullable=False),
+        sa.Column("book", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "profit_notes",
+        sa.Column("key", _KEY, primary_key=True),
+        sa.Column("model", sa.Text, nullable=False),
+        sa.Column("scope", sa.BigInteger, nullable=False),
+        sa.Column("delivery", sa.BigInteger, nullable=False),
+        sa.Column("time", sa.Double, nullable=False),
+        sa.Column("note", sa.LargeBinary, nullable=False),
+    )
+    op.create_index("profit_notes_by_book", "profit_notes", ["model", "scope"])
+    # Earlier outcomes may have been pruned, so no sum of them would be whole.
+    judged = op.get_bind().scalars(
+        sa.text("SELECT DISTINCT model FROM versions WHERE outcomes > 0")
+    )
+    empty = {"scope": 0, "since": time.time(), "figures": b"{}", "book": b"{}"}
+    op.bulk_insert(books, [empty | {"model": model} for model in judged])
