@@ -19,6 +19,7 @@ groups:
             / sum by (model, version) (increase(demur_decisions_total[15m]))
           > 0.02 + 2 * max by (model, version) (demur_calibration_decision_share{decision="abstain"})
           and sum by (model, version) (increase(demur_decisions_total[15m])) >= 100
+          unless on (model) max_over_time(demur_silent[20m]) == 1
         for: 5m
         labels: {severity: warning}
         annotations:

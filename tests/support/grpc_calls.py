@@ -34,3 +34,8 @@ def infer(open_channel, sent):
     except grpc.RpcError as error:
         return error.code().name
     return "OK"
+
+
+def raw_outputs(open_channel, sent):
+    kind = GetMessageClass(described_service().methods_by_name["ModelInfer"].output_type)
+    return kind.FromString(open_channel.unary_unary(INFER)(sent, timeout=120)).raw_output_contents

@@ -20,6 +20,14 @@ def promote(
     shadow: Annotated[
         bool, Option("--shadow", help="Only run it beside the live version, and compare decisions.")
     ] = False,
+    silent: Annotated[
+        bool,
+        Option(
+            "--silent",
+            help="Start a silent trial. Every row abstains, and only the journal learns what the "
+            "model would have said.",
+        ),
+    ] = False,
     drop_promise: Annotated[
         bool,
         Option("--drop-promise", help="Serve it though it lacks a promise. This needs --why."),
@@ -37,6 +45,7 @@ def promote(
         who=at_terminal(who).name,
         why=checked_why(why, needed=False),
         shadow=shadow,
+        silent=silent,
         drop_promise=drop_promise,
         timeout=timeout,
     )
@@ -47,9 +56,33 @@ def promote(
     if not done.workers:
         following = f"Any server that reads {name} follows: check GET /v1/models/{name}."
     print(f"{name} version {wanted.shadow or wanted.version} {state}. {following}")
-    if not shadow:
-        for note in filter(None, [_about_promises(done), _about_stops(name, done.workers)]):
-            print(note)
+    notes: list[str | None] = []
+    if wanted.silent:
+        notes += _about_silence(done)
+    elif not shadow:
+        notes.append("This ends the silent trial." if done.ends_trial else None)
+        notes += [_about_promises(done), _about_stops(name, done.workers)]
+    for note in filter(None, notes):
+        print(note)
+
+
+def _about_silence(done: "Promotion") -> list[str]:
+    """Says what a silent trial gives callers, what it keeps, and what it leaves for later."""
+    from demur.bundle.promises import in_words
+
+    notes = [
+        f"{done.name} is in a silent trial: every row abstains, with no label or number, until the "
+        "next promotion."
+    ]
+    if not done.workers:
+        notes.append("Only a server with --journal keeps what it would have said.")
+    elif not all(worker.has_journal for worker in done.workers):
+        notes.append("A server has no journal, so it keeps nothing. Restart it with --journal.")
+    if owed := set(done.rollout.owed):
+        notes.append(f"The version that ends the trial must make {in_words(owed)}.")
+    if any(worker.stopped_after for worker in done.workers):
+        notes.append("The breaker's stop still holds, since a silent promotion ends none.")
+    return notes
 
 
 def _about_promises(done: "Promotion") -> str | None:

@@ -129,6 +129,14 @@ class Answers(msgspec.Struct, gc=False):
             return self
         return Answers(self.layout, self.results.held_back(stopped), id=self.id)
 
+    def blanked(self) -> "Answers":
+        """Returns what a silent trial sends in their place: no label, number or gate's reason."""
+        return Answers(self.layout, self.results.blanked(), id=self.id)
+
+    def as_sent(self, stopped: Stopped) -> "Answers":
+        """Returns what a caller gets under these stops, where no journal stores the answers."""
+        return self.blanked() if stopped.silent else self.held_back(stopped)
+
     def widened(self, factor: float) -> "Answers":
         """Stretches the intervals by what live outcomes have shown."""
         layout = replace(self.layout, interval_method="adaptive")

@@ -15,7 +15,8 @@ INVALID_ROW = "invalid-row"
 STALE = "stale"
 BREAKER = "breaker"
 HALTED = "halted"
-STOPS = (STALE, BREAKER, HALTED)
+SILENT = "silent"
+STOPS = (STALE, BREAKER, HALTED, SILENT)
 
 # The fields that a prediction has only if its caller asks for detail.
 DETAIL_FIELDS = (
@@ -85,6 +86,14 @@ class Prediction(msgspec.Struct, gc=False):
     def has_reason(self, code: str) -> bool:
         """Says whether one of the row's reasons has this code."""
         return any(reason.code == code for reason in self.reasons)
+
+    @property
+    def decision_aloud(self) -> Decision:
+        """The decision of a stored row, as it would have been sent with no silent trial."""
+        if not self.has_reason(SILENT):
+            return self.decision
+        asked_for = [reason.decision for reason in self.reasons if reason.code != SILENT]
+        return max(asked_for, key=DECISIONS.index, default=DECISIONS[TRADE])
 
     @property
     def gate_size(self) -> float:

@@ -26,6 +26,7 @@ from demur.core.replies import (
     HALTED,
     INVALID_ROW,
     REVIEW,
+    SILENT,
     STALE,
     Prediction,
     Reason,
@@ -66,9 +67,10 @@ class Stopped:
     stale: Collection[int] = ()
     breaker: Collection[int] = ()
     halted: Collection[int] = ()
+    silent: bool = False  # which holds for all of them
 
     def __bool__(self) -> bool:
-        return bool(self.stale or self.breaker or self.halted)
+        return bool(self.stale or self.breaker or self.halted or self.silent)
 
 
 @dataclass(slots=True)
@@ -102,7 +104,21 @@ class Results:
             results = results._abstaining(self._mask(stopped.breaker) & acted_on, BREAKER)
         if stopped.halted:
             results = results._abstaining(self._mask(stopped.halted), HALTED)
+        if stopped.silent:
+            # Last, so that the other reasons tell what the row would have got.
+            results = results._abstaining(np.ones(len(self), bool), SILENT)
         return results
+
+    def blanked(self) -> "Results":
+        """Returns what a silent trial sends, which tells only which rows are bad.
+
+        It is made afresh, so that no field can come through by being forgotten here.
+        """
+        given = zip(self.reasons.rows, self.reasons.codes, strict=True)
+        bad_rows = [row if code == INVALID_ROW else None for row, code in given]
+        reasons = Reasons.alike(np.ones(len(self), bool), SILENT, "abstain")
+        reasons.add(self.reasons.moved(bad_rows))
+        return self._without_answers(self.fields, len(self), reasons, with_gate_decisions=False)
 
     def _mask(self, rows: Collection[int]) -> Bools:
         mask = np.zeros(len(self), bool)
@@ -201,9 +217,15 @@ class Results:
     ) -> "Results":
         """Returns an abstention for each bad row, which names the feature at fault."""
         count = len(faults)
-        abstentions = np.full(count, ABSTAIN)
         reasons = Reasons.alike(np.ones(count, bool), INVALID_ROW, "abstain")
         reasons.features = [UNSET if feature is None else feature for feature in faults.values()]
+        return cls._without_answers(fields, count, reasons, with_gate_decisions=with_gate_decisions)
+
+    @classmethod
+    def _without_answers(
+        cls, fields: Mapping[str, Field], count: int, reasons: Reasons, *, with_gate_decisions: bool
+    ) -> "Results":
+        abstentions = np.full(count, ABSTAIN)
         return cls(
             fields=fields,
             values={name: _blank_column(spec, count) for name, spec in fields.items()},

@@ -73,7 +73,7 @@ def _finish(predictor: Predictor, part: Part, detail: bool) -> tuple[Answers, As
     if part.batch.faults:
         answers = with_bad_rows(predictor.layout, answers, part.batch.faults)
     assert answers
-    return answers.held_back(part.stopped), assessment
+    return answers.as_sent(part.stopped), None if part.stopped.silent else assessment
 
 
 def write_json(output: IO[str], predictor: Predictor, parts: Iterable[Part], detail: bool) -> None:

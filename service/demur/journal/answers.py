@@ -13,6 +13,7 @@ from demur.core.batch import Batch
 from demur.core.context import Contexts
 from demur.core.pieces import encoded, pieces
 from demur.core.replies import DECISIONS, STOPS, Prediction, Reply
+from demur.core.results import Stopped
 from demur.errors import DemurError, LimitError, NotFoundError, quoted
 from demur.inputs.kind import Cells, InputKind
 from demur.journal import versions
@@ -45,6 +46,7 @@ class Entry:
     inputs: bytes
     contexts: Contexts = ()
     sightings: Sequence[Sighting] = ()
+    silent: bool = False
 
 
 @dataclass
@@ -105,6 +107,11 @@ def under_stops(
     return answers.held_back(in_force.rows(contexts, len(answers.predictions), stale))
 
 
+def under_silence(answers: Answers, silent: bool) -> Answers:
+    """Marks the rows of a silent trial, after all stops. They keep their numbers in the journal."""
+    return answers.held_back(Stopped(silent=True)) if silent else answers
+
+
 def with_widening(answers: Answers, widening: float | None) -> Answers:
     """Sizes the intervals by what outcomes have shown. `widening` is None unless they adapt."""
     return answers if widening is None else answers.widened(math.exp(widening))
@@ -112,11 +119,10 @@ def with_widening(answers: Answers, widening: float | None) -> Answers:
 
 def counts_of(version: Version, predictions: Sequence[Prediction]) -> dict[str, int]:
     """Returns what these rows add to their version's totals."""
-    decisions = [prediction.decision for prediction in predictions]
     return {
         "rows": len(predictions),
         "trades": [prediction.gate_decision for prediction in predictions].count("trade"),
-        "reviews_open": sum(map(decisions.count, version.for_a_person)),
+        "reviews_open": len(version.cases_among(predictions)),
     }
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from demur.core.answers import Answers
 from demur.journal import contexts, states
 from demur.journal.answers import Entry
 from demur.journal.storage import terms
@@ -47,16 +46,6 @@ def rows_to_write(version: Version, entry: Entry) -> int:
 def _rows_of_a_case(keys: int) -> int:
     """Bounds one case's records. It is found by its id, and by each value of its context."""
     return 1 + (1 + keys) * terms.MOST_OF_A_VALUE
-
-
-def held_rows(version: Version, answers: Answers) -> list[int]:
-    """Returns the rows that open a case."""
-    for_a_person = version.for_a_person
-    return [
-        row
-        for row, prediction in enumerate(answers.predictions)
-        if prediction.decision in for_a_person
-    ]
 
 
 def context_rows(

@@ -124,8 +124,9 @@ def _decide(database: Database, guard: Guard, entry: Entry) -> _Decided:
         state = versions.Locked(*connection.execute(asking).one())
         in_force = guard.in_force(connection)
     final = answers.under_stops(entry.answers, in_force, entry.contexts)
+    final = answers.under_silence(final, entry.silent)
     final = answers.with_widening(final, state.widening if version.adaptive else None)
-    held = indexing.held_rows(version, final)
+    held = version.cases_among(final.predictions)
     return _Decided(answers=final, in_force=in_force, state=state, held=held)
 
 

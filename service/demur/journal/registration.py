@@ -20,7 +20,12 @@ _UNCHOSEN = "A server started on this version, which nobody had promoted."
 
 
 def register(
-    database: Database, ensemble: Ensemble, live: bool, promoted: bool, adaptive: bool
+    database: Database,
+    ensemble: Ensemble,
+    live: bool,
+    promoted: bool,
+    adaptive: bool,
+    silent: bool = False,
 ) -> Version:
     """Finds or adds the bundle. Its manifest is kept, so the journal reads without it.
 
@@ -31,7 +36,7 @@ def register(
         if key is None:
             key = _add(database, connection, ensemble)
         version = version_at(connection, key)
-        takes_over = _make_live(connection, version) if live else False
+        takes_over = _make_live(connection, version, silent) if live else False
         if takes_over and not promoted:
             facts = {"version": version.version, "why": _UNCHOSEN, "change": version.change}
             event = Event(SERVER, Action.PROMOTE, version.model, facts)
@@ -49,6 +54,7 @@ def note_rollout(database: Database, live: Version, wanted: Rollout) -> None:
         "why": wanted.why,
         "change": None if wanted.shadow else live.change,
         "dropped_promises": wanted.dropped,
+        "silent": wanted.silent,
     }
     action = Action.SHADOW if wanted.shadow else Action.PROMOTE
     event = Event(Person(wanted.who, Via.COMMAND), action, live.model, facts)
@@ -56,7 +62,8 @@ def note_rollout(database: Database, live: Version, wanted: Rollout) -> None:
     with database.transaction() as connection:
         versions.lock_model(connection, live.model)
         is_new = audit.append_once(database, connection, event, f"{live.model}/{wanted.request}")
-        if is_new and is_chosen:
+        # A silent version has yet to be trusted, so the stop waits for its promotion aloud.
+        if is_new and is_chosen and not wanted.silent:
             _replace_stopped_members(connection, live)
 
 
@@ -70,12 +77,13 @@ def _replace_stopped_members(connection: sa.Connection, promoted: Version) -> No
             stops.change(connection, key, msgspec.structs.replace(stop, replaced=True))
 
 
-def _make_live(connection: sa.Connection, version: Version) -> bool:
+def _make_live(connection: sa.Connection, version: Version, silent: bool) -> bool:
     """Marks a version as the live one, and says whether it takes the place of another."""
     versions.lock(connection, version.key)
     turns = states.live_turns(connection, version.model)
     state = states.read(connection, version.key, ())[0]
     state.watch.live_turn = max(turns.values()) + 1
+    state.watch.silent = silent
     states.save(connection, [state])
     return turns[version.key] < max(turns.values())
 

@@ -10,7 +10,7 @@ import msgspec
 from demur.bundle import repository
 from demur.core.batch import Batch
 from demur.core.context import Context
-from demur.core.replies import BREAKER, HALTED, STALE, Prediction
+from demur.core.replies import BREAKER, HALTED, SILENT, STALE, Prediction
 from demur.core.results import Stopped
 from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, DataError
@@ -103,6 +103,7 @@ def _answered_as_then(
         stale=rows_with(STALE),
         breaker=range(len(stored)) if answer.tripped else rows_with(BREAKER),
         halted=rows_with(HALTED),
+        silent=bool(rows_with(SILENT)),
     )
     had_detail = any(prediction.signals for prediction in stored)
     again = ensemble.predict(batch, detail=had_detail, with_gate_decisions=True)

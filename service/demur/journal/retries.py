@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from demur.core.answers import Answers
+from demur.core.replies import SILENT
 from demur.errors import ConflictError, DemurError, NotFoundError, quoted
 from demur.journal import answers, contexts, indexing, stored_answers, versions
 from demur.journal.answers import Entry
@@ -48,18 +49,22 @@ def repeat(
         return _partly_removed(entry)
     except ConflictError as error:
         return error.with_traceback(None)  # whose frames would keep the stored entry
+    stored = Answers.of_reply(earlier.layout, answers.decode_reply(before.reply))
+    # What was kept from a caller stays so, also once the trial has ended.
+    if entry.silent or stored.predictions[0].has_reason(SILENT):
+        return stored.blanked()
     # The other version's members may be stopped alone.
     guards = [guard] if earlier is version else [guard, Guard(earlier)]
     with_a_case: set[int] = set()
     while True:  # until no time has gone on cases since the stops were read
         with database.transaction() as connection:
             standing = [asked.in_force(connection) for asked in guards]
-        again = Answers.of_reply(earlier.layout, answers.decode_reply(before.reply))
+        again = stored
         if not any(standing):
             return again
         for in_force in standing:
             again = answers.under_stops(again, in_force, entry.contexts)
-        held = set(indexing.held_rows(earlier, again)) - with_a_case
+        held = set(earlier.cases_among(again.predictions)) - with_a_case
         if not held:
             return again
         yield from _open_late_cases(database, earlier, before, entry, held)

@@ -46,6 +46,7 @@ def store(
     hoped_counts = answers.counts_of(version, gated)
     hoped_sums = answers.sums_of(version, gated)
     indexes = [_index(version, entry) for entry in group]
+    any_silent = any(entry.silent for entry in group)
     tallying = functools.partial(inserts.tallying, version.key, time.time())
     opening = (versions.locking(version.key, **hoped_counts), tallying(hoped_sums), *guard.queries)
 
@@ -56,10 +57,11 @@ def store(
         sightings = _first_sightings(connection, version.model, group)
         stale = recent_rows.stale_rows(database, connection, version, sightings, now)
         shared = answers.circumstances(in_force, versions.Locked(*locked), now)
-        any_stops = bool(in_force or any(stale))
+        any_stops = bool(in_force or any(stale) or any_silent)
         if any_stops or version.adaptive:
             for place, (entry, stale_rows) in enumerate(zip(group, stale, strict=True)):
                 held = answers.under_stops(entry.answers, in_force, entry.contexts, stale_rows)
+                held = answers.under_silence(held, entry.silent)
                 is_changed = held is not entry.answers
                 entry.answers = answers.with_widening(held, shared["widening"])
                 if is_changed:
@@ -95,7 +97,7 @@ def _first_sightings(
 
 
 def _index(version: Version, entry: Entry) -> _Index | None:
-    held = indexing.held_rows(version, entry.answers)
+    held = version.cases_among(entry.answers.predictions)
     if not (held or entry.contexts):
         return None
     by_subgroup = BySubgroup()

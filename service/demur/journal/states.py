@@ -61,6 +61,7 @@ class Watch(msgspec.Struct):
     drift: Drift = msgspec.field(default_factory=Drift)
     # Counts up each time that a server makes a version of the model its live one. 0 for never.
     live_turn: int = 0
+    silent: bool = False  # whether it was in a silent trial in that turn
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The bundles that a journal knows, and the lock that orders all writing for each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import sqlalchemy as sa
 
 from demur.bundle.manifest import Manifest
 from demur.core.answers import Layout
-from demur.core.replies import Decision
+from demur.core.replies import SILENT, Decision, Prediction
 from demur.core.subgroups import Subgroups
 from demur.errors import NotFoundError, quoted
 from demur.heads.head import Head
@@ -87,6 +88,15 @@ class Version:
     def for_a_person(self) -> tuple[Decision, ...]:
         """The decisions that open a case."""
         return self.rule.decisions_for_a_person(self.manifest.promise)
+
+    def cases_among(self, predictions: Sequence[Prediction]) -> list[int]:
+        """Returns the rows that open a case. Nobody may act on a silent one, so it opens none."""
+        for_a_person = self.for_a_person
+        return [
+            row
+            for row, prediction in enumerate(predictions)
+            if prediction.decision in for_a_person and not prediction.has_reason(SILENT)
+        ]
 
     def may_act(self, number: int) -> bool:
         """On the rows of this subgroup, or with 0 on those in none."""

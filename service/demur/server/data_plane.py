@@ -160,10 +160,15 @@ class Call:
         batch = yield from self._read(request)
         answers = yield from self._predict(batch)
         answers.id = request.id or new_id()
+        silent = served.silent
         if served.journal:
-            answers = yield from self._record(batch, answers, request.bulky)
+            answers = yield from self._record(batch, answers, request.bulky, silent)
+        elif silent:
+            served.metrics.count_silent(batch.row_count)
         elif served.recent_rows:
             answers = yield from self._hold_back_stale(batch, answers)
+        if silent:
+            answers = (yield self._aside(answers.blanked)) if self._is_bulky else answers.blanked()
 
         if self._is_bulky:
             rendered = yield self._aside(request.render, answers)
@@ -241,14 +246,16 @@ class Call:
         assert answers
         return answers
 
-    def _record(self, batch: Batch, answers: Answers, has_large_body: bool) -> _Steps[Answers]:
+    def _record(
+        self, batch: Batch, answers: Answers, has_large_body: bool, silent: bool
+    ) -> _Steps[Answers]:
         """Applies the stops and stores the answers in one transaction, so that none slips past."""
         journal = self.served.journal
         assert journal
         if self._is_bulky or has_large_body:
-            entry = yield self._aside(journal.entry_of, batch, answers)
+            entry = yield self._aside(journal.entry_of, batch, answers, silent)
         else:
-            entry = journal.entry_of(batch, answers)
+            entry = journal.entry_of(batch, answers, silent)
         self._require_time()
         journal.record(entry, (self.signals, self.batch.contexts), self.resume)
         final: Answers = yield None

@@ -33,6 +33,8 @@ class Notice(msgspec.Struct):
     failure: str | None = None
     stopped_before: bool = False  # by the breaker, before and after that promotion
     stopped_after: bool = False
+    silent: bool = False
+    has_journal: bool = False
 
 
 class NoticeBoard:

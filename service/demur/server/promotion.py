@@ -21,6 +21,7 @@ class PromotionOptions:
     who: str
     why: str
     shadow: bool
+    silent: bool
     drop_promise: bool
     timeout: float
 
@@ -34,10 +35,16 @@ class Promotion:
     workers: list[notices.Notice]  # what each says of it
     manifest: Manifest
     replaced: Manifest | None  # None where nothing tells what was live
+    ends_trial: bool
 
 
 def promote(version: Path, options: PromotionOptions) -> Promotion:
     """Makes a version live, or the live one's shadow. It rolls back if a worker can't use it."""
+    if options.shadow and options.silent:
+        raise BundleError(
+            "A shadow answers nobody, so it needs no --silent. Give --shadow to leave the live "
+            "version as it is, or --silent to replace it."
+        )
     directory = repository.highest(version).absolute()
     model = directory.parent
     candidate = Ensemble(directory, ON_CPU)
@@ -50,12 +57,17 @@ def promote(version: Path, options: PromotionOptions) -> Promotion:
     before = recorded or _as_served(model)
     replaced = _manifest_if_sound(model / str(before.version))
     if options.shadow:
+        if record_is_damaged:  # and so nothing tells whether the live version may speak
+            raise BundleError(
+                f"The record of the last promotion of {model} is damaged. Promote the live version "
+                "again before you add a shadow."
+            )
         wanted = _shadow_rollout(model, candidate, before, options)
     else:
-        relied_on = set(before.promises) | _promised_by(replaced)
+        relied_on = {*before.promises, *before.owed} | _promised_by(replaced)
         if recorded is None:  # a restart may then choose another version than the workers did
             relied_on |= _promised_by(_manifest_if_sound(repository.unpromoted_choice(model)))
-        wanted = _live_rollout(directory, candidate, relied_on, options)
+        wanted = _live_rollout(candidate, before, relied_on, options)
 
     workers = _roll_out(model, wanted, options.timeout)
     failures = [worker.failure for worker in workers if worker.failure]
@@ -75,6 +87,7 @@ def promote(version: Path, options: PromotionOptions) -> Promotion:
         workers=workers,
         manifest=candidate.manifest,
         replaced=replaced,
+        ends_trial=before.silent and not wanted.silent,
     )
 
 
@@ -93,34 +106,44 @@ def _shadow_rollout(
 
 
 def _live_rollout(
-    directory: Path, candidate: Ensemble, relied_on: set[str], options: PromotionOptions
+    candidate: Ensemble, before: rollout.Rollout, relied_on: set[str], options: PromotionOptions
 ) -> rollout.Rollout:
     """Returns the rollout that makes the candidate live. Dropping a promise needs consent."""
+    number = int(candidate.version)
     kept = promises.kinds(candidate.manifest)
-    lost = relied_on - kept
+    lost, owed = relied_on - kept, set[str]()
+    if options.silent and not options.drop_promise:
+        # Nobody acts on a silent version, so the promises can wait for the one that speaks.
+        lost, owed = set(), lost
     if lost and not (options.drop_promise and options.why):
         raise PromiseError(
-            f"Version {directory.name} lacks {promises.in_words(lost)}, which this model has made "
+            f"Version {number} lacks {promises.in_words(lost)}, which this model has made "
             "so far. To certify it, run `demur calibrate` with the options of that promise, such "
             "as --max-error or --sensitivity. To serve it without, give both --drop-promise and "
             "--why."
         )
+    tried = {*before.tried, before.version} if before.silent else set(before.tried)
     return rollout.Rollout(
-        version=int(candidate.version),
+        version=number,
         bundle=candidate.signature,
         who=options.who,
         why=options.why,
         promises=tuple(sorted(kept)),
         dropped=tuple(sorted(lost)),
+        silent=options.silent,
+        owed=tuple(sorted(owed)),
+        tried=tuple(sorted(tried - {number})),
     )
 
 
 def _as_served(model: Path) -> rollout.Rollout:
     """Returns the rollout that running workers chose at start-up, or else would choose now."""
-    served = {worker.version for worker in notices.of_running_workers(model) if worker.version}
+    workers = notices.of_running_workers(model)
+    served = {worker.version for worker in workers if worker.version}
     number = served.pop() if len(served) == 1 else repository.unpromoted_choice(model).name
     promised = _promised_by(_manifest_if_sound(model / number))
-    return rollout.Rollout(int(number), promises=tuple(sorted(promised)))
+    silent = any(worker.silent for worker in workers)
+    return rollout.Rollout(int(number), promises=tuple(sorted(promised)), silent=silent)
 
 
 def _promised_by(manifest: Manifest | None) -> set[str]:

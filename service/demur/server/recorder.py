@@ -77,14 +77,14 @@ class Recorder:
         self._last_failed: int | None = None  # the key of a version
 
     async def of_version(
-        self, ensemble: Ensemble, metrics: RowMetrics, live: bool
+        self, ensemble: Ensemble, metrics: RowMetrics, live: bool, silent: bool
     ) -> "VersionRecorder":
-        return VersionRecorder(self, ensemble, await self.register(ensemble, live), metrics)
+        return VersionRecorder(self, ensemble, await self.register(ensemble, live, silent), metrics)
 
-    async def register(self, ensemble: Ensemble, live: bool) -> versions.Version:
+    async def register(self, ensemble: Ensemble, live: bool, silent: bool) -> versions.Version:
         promoted = rollout.chose(ensemble.directory.parent, ensemble.signature)
         return await self.run(
-            registration.register, ensemble, live, promoted, self.settings.adaptive
+            registration.register, ensemble, live, promoted, self.settings.adaptive, silent
         )
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:
@@ -208,13 +208,14 @@ class VersionRecorder:
         self._large: set[asyncio.Task[None]] = set()
         self._large_turns = asyncio.Semaphore(_LARGE_AT_ONCE)
 
-    def entry_of(self, batch: Batch, gated: Answers) -> Weighed:
+    def entry_of(self, batch: Batch, gated: Answers, silent: bool) -> Weighed:
         """Prepares a request for `record`. For a large one, call it off the event loop."""
         entry = answers.Entry(
             answers=gated,
             inputs=answers.stored_inputs(self._input, batch, self._most_bytes),
             contexts=batch.contexts,
             sightings=sightings_of(self.version.manifest, self._input, batch),
+            silent=silent,
         )
         return weigh(self.version, entry, self._most_bytes)
 

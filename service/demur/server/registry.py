@@ -5,9 +5,8 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from demur.bundle import repository, store
+from demur.bundle import repository, rollout, store
 from demur.bundle.manifest_file import read_manifest
-from demur.bundle.rollout import signature
 from demur.engine.engine import Opener
 from demur.errors import (
     BundleError,
@@ -56,6 +55,7 @@ class Registry:
         self.directories = {repository.identity(path)[0]: path for path in directories}
         self.current: dict[str, Served] = {}
         self.failures: dict[str, DemurError] = {}
+        self._silent: set[str] = set()  # the names of the models in a silent trial
         self._others: dict[tuple[Path, object], asyncio.Task[Served]] = {}
         self._others_loading = asyncio.Semaphore(_OTHERS_LOADING)
 
@@ -71,10 +71,14 @@ class Registry:
         """
         loaded = {}
         for name, directory in self.directories.items():
+            # A worker that starts late may still be given the version of a trial that has ended.
+            is_left_over = not self.pinned(name) and rollout.was_only_tried(directory)
+            if is_left_over or rollout.in_silent_trial(directory):
+                self.silence(name)
             try:
                 if not self.pinned(name):
                     await asyncio.to_thread(repository.require_promises_kept, directory)
-                loaded[name] = await self.open(directory, live=True)
+                loaded[name] = await self.open(directory, live=True, silent=self.is_silent(name))
             except BundleError as error:
                 self.failures[name] = error
         if not loaded:
@@ -91,7 +95,9 @@ class Registry:
             return served
         # What was refused under the model's name isn't served under its number either.
         if version is not None and version != self.directories[name].name and self.current:
-            return await self._other_version(name, version)
+            other = await self._other_version(name, version)
+            other.set_silent(self.is_silent(name))
+            return other
         raise self.why_not_ready(name)
 
     def loaded(self) -> list[Served]:
@@ -119,20 +125,35 @@ class Registry:
             return [repository.identity(directory)[1]]
         return [str(version) for version in repository.versions(directory.parent)]
 
-    async def promote(self, directory: Path) -> Served:
+    def is_silent(self, name: str) -> bool:
+        return name in self._silent
+
+    def silence(self, name: str) -> None:
+        """Silences every version of a model, until `promote` makes one of them live aloud."""
+        if name not in self._silent and not self._recorder:
+            log.warning("%s is in a silent trial, but with no --journal nothing is kept.", name)
+        self._silent.add(name)
+        if served := self.current.get(name):
+            served.set_silent(True)
+
+    async def promote(self, directory: Path, silent: bool) -> Served:
         """Makes a version its model's current one. Requests under way finish on the old one."""
         name, version = repository.identity(directory)
         # By content, since a version can be deleted and its number used again.
         stored = await asyncio.to_thread(read_manifest, directory)
         served = self.current.get(name)
-        if served and served.ensemble.signature == signature(name, version, stored.fingerprint):
+        wanted = rollout.signature(name, version, stored.fingerprint)
+        if served and served.ensemble.signature == wanted:
             if self._recorder:  # it may have been served unchosen, under another's stop
-                await self._recorder.register(served.ensemble, live=True)
-            return served
-        served = self.current[name] = await self.open(directory, live=True)
-        self.directories[name] = directory
-        self.failures.pop(name, None)
-        log.info("Promoted %s to version %s.", name, version)
+                await self._recorder.register(served.ensemble, live=True, silent=silent)
+            served.set_silent(silent)
+        else:
+            served = self.current[name] = await self.open(directory, live=True, silent=silent)
+            self.directories[name] = directory
+            self.failures.pop(name, None)
+            log.info("Promoted %s to version %s.", name, version)
+        if not silent:
+            self._silent.discard(name)
         return served
 
     async def _other_version(self, name: str, version: str) -> Served:
@@ -171,11 +192,12 @@ class Registry:
     async def open_ensemble(self, directory: Path) -> Ensemble:
         return await asyncio.to_thread(Ensemble, directory, self._settings.engine, self._opener)
 
-    async def open(self, directory: Path, live: bool) -> Served:
+    async def open(self, directory: Path, live: bool, silent: bool = False) -> Served:
         """Loads a version, measures what its rows cost, and registers it with any journal."""
         ensemble = await self.open_ensemble(directory)
         costs = await asyncio.to_thread(RowCosts.measured, ensemble, bool(self._recorder))
         served = Served(ensemble, costs, self._settings, self._shared, self.budget)
+        served.set_silent(silent)
         if self._recorder:
-            served.journal = await self._recorder.of_version(served.ensemble, served.metrics, live)
+            served.journal = await self._recorder.of_version(ensemble, served.metrics, live, silent)
         return served

@@ -76,6 +76,7 @@ class Rollouts:
         self._roster.note_serving(versions)
         for model, notice in self._notices.items():
             notice.version = versions.get(model.name)
+            notice.silent = self._registry.is_silent(model.name)
         self._needs_posting = True
         with contextlib.suppress(OSError):  # a full disk must not end the rollouts
             self._board.hold([directories[name] for name in names if name in directories])
@@ -108,8 +109,11 @@ class Rollouts:
 
     async def _apply(self, model: Path, wanted: rollout.Rollout, notice: Notice) -> None:
         registry = self._registry
+        if wanted.silent:  # at once, and whether or not its version loads
+            registry.silence(model.name)
         notice.stopped_before = await _is_stopped(registry.current.get(model.name))
-        live = await registry.promote(repository.promoted_version(model, wanted))
+        live = await registry.promote(repository.promoted_version(model, wanted), wanted.silent)
+        notice.has_journal = bool(live.journal)
         shadow = None
         if wanted.shadow:
             candidate = await registry.open_ensemble(model / str(wanted.shadow))

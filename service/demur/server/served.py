@@ -43,8 +43,11 @@ class Served:
         self.requests = RequestMetrics(
             shared.counters, settings.access_log, ensemble.name, ensemble.version
         )
-        may_be_stopped = bool(settings.journal) or needs_recent_rows
-        self.metrics = RowMetrics(shared.counters, ensemble, counts_decisions=not may_be_stopped)
+        self._may_be_stopped = bool(settings.journal) or needs_recent_rows
+        self.metrics = RowMetrics(
+            shared.counters, ensemble, counts_decisions=not self._may_be_stopped
+        )
+        self.set_silent(False)
 
         self.batcher = Batcher(ensemble, costs, self.queue_s, for_journal=bool(settings.journal))
         # Options are read apart from rows, so that a deadline is known while others are decoded.
@@ -52,6 +55,11 @@ class Served:
         self.rows_lane = Lane("rows")
         self.lanes = (self.options_lane, self.rows_lane, self.batcher.lane)
         self.set_shadow(None)
+
+    def set_silent(self, silent: bool) -> None:
+        """Starts or stops keeping this version's answers from its callers."""
+        self.silent = silent
+        self.metrics.counts_decisions = not (silent or self._may_be_stopped)
 
     def set_shadow(self, shadow: Shadow | None) -> None:
         """Starts or stops showing this version's batches to a candidate."""

@@ -98,5 +98,6 @@ class Service:
             "interval_method": "adaptive" if adaptive else served.ensemble.head.interval_method,
             "versions": self.registry.versions(name),
             "shadow": shadow.candidate.version if shadow else None,
+            "silent": served.silent,
             "promotion_error": self.rollouts.failures.get(name),
         }

@@ -19,7 +19,7 @@ function changeText(change) {
 }
 
 function promotionText(event) {
-  const text = `promoted ${aboutVersion(event)}`;
+  const text = `promoted ${aboutVersion(event)}${event.silent ? " for a silent trial" : ""}`;
   return event.change ? `${text} (${changeText(event.change)})` : text;
 }
 

@@ -153,6 +153,14 @@ function modelCard({ model, agreement }) {
       model.promise ??
         "It makes no promise, so no breaker watches it. See demur calibrate --max-error.",
     ),
+    model.silent &&
+      el(
+        "p",
+        {},
+        el("strong", {}, "It is in a silent trial."),
+        " Callers get no answers, and no case is opened. " +
+          "The figures count what it would have done. The next promotion ends the trial.",
+      ),
     model.on_paper &&
       quiet(
         "It runs on paper: its rows abstain for lack of skill, " +

@@ -177,6 +177,7 @@ function subgroupState(model, subgroup) {
   if (stops.length) return stops.join(" and ");
   const [going, held] = model.words.trade ? ["in use", "always held"] : ["trading", "never trades"];
   if (!subgroup.may_trade) return held;
+  if (model.silent) return "silent";
   if (model.on_paper) return "on paper";
   return shares.includes("some") ? `${going}, except for halted rows` : going;
 }

@@ -29,7 +29,8 @@ def _in_words(summary: dict[str, Any]) -> str:
     lines = [
         f"{summary['model']}/{summary['version']}",
         f"  rows      {summary['rows']:,}, {summary['outcomes']:,} with outcomes",
-        f"  trades    {summary['trades']:,}, {summary['trades_judged']:,} judged",
+        f"  trades    {summary['trades']:,} by the gate, before any stop, "
+        f"{summary['trades_judged']:,} judged",
         f"  error     {live_and_promised('error')}",
     ]
     lines += [f"  {summary['rule']:<9} {rate} {live_and_promised(rate)}" for rate in class_rates]
@@ -39,6 +40,8 @@ def _in_words(summary: dict[str, Any]) -> str:
         f"  reviews   {summary['reviews_open']:,} open",
         f"  breaker   {_breaker(summary)}",
     ]
+    if summary["silent"]:
+        lines.append("  SILENT    Callers get no answers. Rows count as they would have been.")
     if summary["on_paper"]:
         lines.append(
             "  on paper  Rows abstain for lack of skill, and count as they would have been."

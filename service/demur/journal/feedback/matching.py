@@ -58,7 +58,8 @@ class Match:
     adaptive: bool
     reply_bytes: int  # of its answer, which shrinks whenever a row is removed
     prediction_json: bytes  # which takes many times the room once it is decoded
-    decision: replies.Decision
+    decision: replies.Decision  # for a silent row, that which it would have got
+    was_silent: bool
     was_stopped: bool  # by the breaker
     context: Context = field(default_factory=dict)
     has_case: bool = False  # looked up only for a model with a positive class
@@ -66,7 +67,9 @@ class Match:
 
     @property
     def reached_someone(self) -> bool:
-        """Whether the caller could act on it, or it was put before a reviewer."""
+        """Whether the caller could act on it, or it was put before a reviewer, silence aside."""
+        if self.was_silent and self.decision in self.version.for_a_person:
+            return True
         return self.has_case or self.decision in replies.ACTED_ON
 
     @cached_property
@@ -299,7 +302,8 @@ def _matches_in_answer(
             adaptive=answer.widening is not None,
             reply_bytes=len(answer.reply),
             prediction_json=prediction_json,
-            decision=prediction.decision,
+            decision=prediction.decision_aloud,
+            was_silent=prediction.has_reason(replies.SILENT),
             was_stopped=prediction.has_reason(replies.BREAKER),
         )
         matches.append(matched)

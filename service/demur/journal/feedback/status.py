@@ -65,6 +65,7 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
         "promised_sensitivity": promise.sensitivity if promise else None,
         "promised_specificity": promise.specificity if promise else None,
         "promise": promise_of(version.manifest),
+        "silent": whole.watch.silent and version.key == states.live_key(connection, version.model),
         "on_paper": version.manifest.on_paper,
         "change": version.change,
         "missing_for_max_miss": round(missing),

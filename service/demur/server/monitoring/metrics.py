@@ -14,6 +14,7 @@ from demur.core.replies import (
     ABSTAIN,
     DECISIONS,
     INVALID_ROW,
+    SILENT,
     STALE,
     STOPS,
     TRADE,
@@ -124,7 +125,7 @@ class RowMetrics:
             *(INVALID_OUTPUT, NO_GATE, NO_PROMISE, INVALID_ROW),
             *STOPS,
         )
-        self._counts_decisions = counts_decisions
+        self.counts_decisions = counts_decisions
         self._cell_of_code = {code: cell for cell, code in enumerate(codes)}
         self._decisions = counter("demur_decisions", "Rows by decision.", "decision", DECISIONS)
         self._reasons = counter("demur_reasons", "Rows by each reason given.", "reason", codes)
@@ -155,10 +156,10 @@ class RowMetrics:
         if answered.reason_codes:
             for code, count in Counter(answered.reason_codes).items():
                 self._reasons[self._cell_of_code[code]] += count
-            if self._counts_decisions:
+            if self.counts_decisions:
                 for decision in range(len(DECISIONS)):
                     self._decisions[decision] += answered.decisions.count(decision)
-        elif self._counts_decisions:
+        elif self.counts_decisions:
             self._decisions[TRADE] += rows
 
         for member, count in answered.furthest.items():
@@ -169,7 +170,7 @@ class RowMetrics:
 
     def count_bad_rows(self, count: int) -> None:
         """Counts rows that abstain without having joined a batch."""
-        if self._counts_decisions:
+        if self.counts_decisions:
             self._decisions[ABSTAIN] += count
         self._reasons[self._cell_of_code[INVALID_ROW]] += count
 
@@ -177,6 +178,11 @@ class RowMetrics:
         """Counts a request's decisions once its stale rows have been held back."""
         decisions = [prediction.decision for prediction in predictions]
         self.count_decided(list(map(decisions.count, DECISIONS)), {STALE: stale})
+
+    def count_silent(self, rows: int) -> None:
+        """Counts the rows of a silent trial that has no journal to count them."""
+        self._decisions[ABSTAIN] += rows
+        self._reasons[self._cell_of_code[SILENT]] += rows
 
     def count_decided(self, by_decision: Sequence[int], by_stop: Mapping[str, int]) -> None:
         """Counts rows after the stops have had their say."""

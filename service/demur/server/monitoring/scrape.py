@@ -35,6 +35,7 @@ _HELP = {
     "promised_specificity": "The least that the promise allows.",
     "claimed_coverage": "Of intervals or label sets.",
     "promotion_failed": "1 if the last promotion failed.",
+    "silent": "1 during a silent trial.",
     "journal_up": "1 if the journal can be read and its last write succeeded.",
     "journal_rows": "Rows answered and stored.",
     "journal_outcomes": "Of those, the rows with an outcome.",
@@ -68,7 +69,7 @@ class Scrape:
             family = self._gauges.setdefault(name, Metric(f"demur_{name}", _HELP[name], "gauge"))
             family.add_sample(family.name, dict(labels), float(value))
 
-    def add_model(self, ensemble: Ensemble, promotion_failed: bool) -> None:
+    def add_model(self, ensemble: Ensemble, promotion_failed: bool, silent: bool) -> None:
         """Adds where a version runs, and what its bundle claims."""
         labels = _labels(ensemble)
         for provider, count in placement(ensemble.engine).items():
@@ -76,6 +77,7 @@ class Scrape:
         fell_back = bool(ensemble.passed_over) and ensemble.engine.provider == "cpu"
         self.gauge("gpu_passed_over", fell_back, labels)
         self.gauge("promotion_failed", promotion_failed, labels)
+        self.gauge("silent", silent, labels)
         self.gauge("claimed_coverage", ensemble.head.coverage, labels)
         if promise := ensemble.manifest.promise:
             self.gauge("promised_error", promise.max_error, labels)

@@ -133,7 +133,7 @@ def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) ->
     async def metrics() -> Response:
         scrape = Scrape(await counts() if counts else service.counters.blocks())
         for name, served in list(service.registry.current.items()):
-            scrape.add_model(served.ensemble, name in service.rollouts.failures)
+            scrape.add_model(served.ensemble, name in service.rollouts.failures, served.silent)
             await _add_journal_gauges(scrape, served)
         return Response(scrape.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 

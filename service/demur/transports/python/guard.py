@@ -2,6 +2,7 @@
 
 import weakref
 
+from demur.bundle import rollout
 from demur.core.batch import Batch
 from demur.core.results import Stopped
 from demur.pipeline.ensemble import Ensemble
@@ -13,6 +14,8 @@ class LocalGuard:
 
     def __init__(self, ensemble: Ensemble, journal: str | None) -> None:
         self._ensemble = ensemble
+        # As of now, since a model that is loaded follows no later promotion.
+        self._silent = rollout.in_silent_trial(ensemble.directory)
         self._database = None
         self._recent_rows = RecentRows() if ensemble.manifest.repeats and not journal else None
         if journal:
@@ -27,6 +30,8 @@ class LocalGuard:
 
     def stopped(self, batch: Batch) -> Stopped:
         """Returns the rows that must abstain, and remembers the batch's rows."""
+        if self._silent:
+            return Stopped(silent=True)
         if self._database:
             sightings = sightings_of(self._ensemble.manifest, self._ensemble.input, batch)
             return self._guard.stopped(self._database, batch.contexts, batch.row_count, sightings)

@@ -42,7 +42,7 @@ class Model:
         batch = _read(self._ensemble, rows, context, forgives_bad_rows(on_bad_row))
         answers = self._ensemble.predict(batch, detail=detail)
         answers.id = new_id()
-        return answers.held_back(self._guard.stopped(batch)).reply()
+        return answers.as_sent(self._guard.stopped(batch)).reply()
 
     def predict_frame(self, frame: Any, *, detail: bool = False, on_bad_row: str = "refuse") -> Any:
         """Answers a frame a part at a time, which is much quicker than `predict` for many rows.
