@@ -125,9 +125,17 @@ class Answers(msgspec.Struct, gc=False):
 
     def held_back(self, stopped: Stopped) -> "Answers":
         """Makes the stopped rows abstain. Every way to an answer ends here."""
-        if not stopped:
+        if not (stopped.any_abstain or self._exceeds(stopped.largest_position)):
             return self
         return Answers(self.layout, self.results.held_back(stopped), id=self.id)
+
+    def _exceeds(self, largest: float | None) -> bool:
+        """Says whether a position may be over the limit. Most replies then needn't be made anew."""
+        if largest is None:
+            return False
+        if self.rendered is None:
+            return True
+        return any(abs(prediction.position or 0.0) > largest for prediction in self.rendered)
 
     def blanked(self) -> "Answers":
         """Returns what a silent trial sends in their place: no label, number or gate's reason."""

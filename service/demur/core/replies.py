@@ -16,7 +16,10 @@ STALE = "stale"
 BREAKER = "breaker"
 HALTED = "halted"
 SILENT = "silent"
-STOPS = (STALE, BREAKER, HALTED, SILENT)
+DRAWDOWN = "drawdown"
+NEEDS_EDGE = "needs-edge"  # to keep the limits of its model
+POSITION_LIMIT = "position-limit"  # which cuts a position, and leaves the decision as it is
+STOPS = (STALE, BREAKER, HALTED, SILENT, DRAWDOWN, NEEDS_EDGE, POSITION_LIMIT)
 
 # The fields that a prediction has only if its caller asks for detail.
 DETAIL_FIELDS = (

@@ -23,8 +23,11 @@ from demur.core.replies import (
     BREAKER,
     DECISIONS,
     DETAIL_FIELDS,
+    DRAWDOWN,
     HALTED,
     INVALID_ROW,
+    NEEDS_EDGE,
+    POSITION_LIMIT,
     REVIEW,
     SILENT,
     STALE,
@@ -67,10 +70,19 @@ class Stopped:
     stale: Collection[int] = ()
     breaker: Collection[int] = ()
     halted: Collection[int] = ()
-    silent: bool = False  # which holds for all of them
+    # These hold for all of the rows.
+    drawdown: bool = False
+    needs_edge: bool = False
+    silent: bool = False
+    largest_position: float | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.stale or self.breaker or self.halted or self.silent)
+        return self.any_abstain or self.largest_position is not None
+
+    @property
+    def any_abstain(self) -> bool:
+        for_all = self.drawdown or self.needs_edge or self.silent
+        return bool(self.stale or self.breaker or self.halted or for_all)
 
 
 @dataclass(slots=True)
@@ -93,7 +105,7 @@ class Results:
     # Changing them
 
     def held_back(self, stopped: Stopped) -> "Results":
-        """Makes the stopped rows abstain."""
+        """Makes the stopped rows abstain, and cuts the positions of the others to their limit."""
         results = self
         if stopped.stale:
             # The fault is the feed's, so the row is no trade by which to judge the model.
@@ -104,6 +116,12 @@ class Results:
             results = results._abstaining(self._mask(stopped.breaker) & acted_on, BREAKER)
         if stopped.halted:
             results = results._abstaining(self._mask(stopped.halted), HALTED)
+        if stopped.drawdown:
+            results = results._abstaining(np.ones(len(self), bool), DRAWDOWN)
+        if stopped.needs_edge:
+            results = results._abstaining(np.ones(len(self), bool), NEEDS_EDGE)
+        if stopped.largest_position is not None and "position" in self.values:
+            results = results._capped(stopped.largest_position)
         if stopped.silent:
             # Last, so that the other reasons tell what the row would have got.
             results = results._abstaining(np.ones(len(self), bool), SILENT)
@@ -147,6 +165,27 @@ class Results:
             reasons=reasons,
             gate_decisions=gate_decisions,
         )
+
+    def _capped(self, largest: float) -> "Results":
+        """Cuts positions, with a last reason whose `value` is the amount that the gate chose."""
+        positions = self.values["position"]
+        chosen = np.abs(positions)
+        over = chosen > largest
+        if not over.any():
+            return self
+        # A stored row may have been cut before, to a wider limit.
+        kept: list[int | None] = []
+        for row, reason in self.reasons.each():
+            is_replaced = reason.code == POSITION_LIMIT and over[row]
+            if is_replaced:
+                chosen[row] = reason.value
+            kept.append(None if is_replaced else row)
+        reasons = self.reasons.moved(kept)
+        reasons.add(
+            Reasons.alike(over, POSITION_LIMIT, "trade", chosen, np.full(len(self), largest))
+        )
+        capped = np.clip(positions, -largest, largest)
+        return replace(self, values=self.values | {"position": capped}, reasons=reasons)
 
     @np.errstate(all="ignore")  # an interval may be endless
     def widened(self, factor: float) -> "Results":

@@ -10,7 +10,16 @@ import msgspec
 from demur.bundle import repository
 from demur.core.batch import Batch
 from demur.core.context import Context
-from demur.core.replies import BREAKER, HALTED, SILENT, STALE, Prediction
+from demur.core.replies import (
+    BREAKER,
+    DRAWDOWN,
+    HALTED,
+    NEEDS_EDGE,
+    POSITION_LIMIT,
+    SILENT,
+    STALE,
+    Prediction,
+)
 from demur.core.results import Stopped
 from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, DataError
@@ -99,11 +108,16 @@ def _answered_as_then(
     def rows_with(code: str) -> list[int]:
         return [row for row, prediction in enumerate(stored) if prediction.has_reason(code)]
 
+    reasons = (reason for prediction in stored for reason in prediction.reasons)
+    limits = (reason.threshold for reason in reasons if reason.code == POSITION_LIMIT)
     stopped = Stopped(
         stale=rows_with(STALE),
         breaker=range(len(stored)) if answer.tripped else rows_with(BREAKER),
         halted=rows_with(HALTED),
+        drawdown=bool(rows_with(DRAWDOWN)),
+        needs_edge=bool(rows_with(NEEDS_EDGE)),
         silent=bool(rows_with(SILENT)),
+        largest_position=next(limits, None),
     )
     had_detail = any(prediction.signals for prediction in stored)
     again = ensemble.predict(batch, detail=had_detail, with_gate_decisions=True)

@@ -75,8 +75,9 @@ def store(
             sums = answers.sums_of(version, final)
             stops = answers.stops_in(final)
             counts = answers.counts_of(version, final)
-            versions.lock(connection, version.key, **_less(counts, hoped_counts))
-            driver.run(connection, *tallying(_less(sums, hoped_sums)))
+            if (counts, sums) != (hoped_counts, hoped_sums):  # a limit on positions changes neither
+                versions.lock(connection, version.key, **_less(counts, hoped_counts))
+                driver.run(connection, *tallying(_less(sums, hoped_sums)))
 
     to_send = [
         entry.answers if is_new else drafts.result_of(retries.repeat(database, guard, entry))

@@ -1,4 +1,4 @@
-"""The breaker's stops, and which rows they and the halts hold for.
+"""The breaker's stops, and which rows they, the halts and the limits hold for.
 
 A stop holds for every version of its model until new members with a promise of their own are
 promoted. It holds for the members that caused it, copies included, until a person resets it.
@@ -16,7 +16,7 @@ from demur.core.context import Contexts
 from demur.core.names import loose
 from demur.core.results import Stopped
 from demur.errors import quoted
-from demur.journal import halts, recent_rows
+from demur.journal import halts, limits, recent_rows
 from demur.journal.storage import driver
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import stops
@@ -110,21 +110,27 @@ class Guard:
         self._known: tuple[list[int], Collection[int]] = ([], ())  # keys, and what they stop
 
     @property
-    def queries(self) -> tuple[driver.Statement, driver.Statement]:
+    def queries(self) -> tuple[driver.Statement, ...]:
         """The queries to send as a transaction begins. `in_force` takes their rows."""
-        return _KEYS, halts.asking(self.version.model)
+        return _KEYS, halts.asking(self.version.model), limits.asking(self.version.model)
 
     def in_force(
         self, connection: sa.Connection, results: Sequence[list[Any]] | None = None
     ) -> "InForce":
-        """Returns the stops and halts that hold now. It runs `queries` unless given results."""
-        stop_rows, halt_rows = results or [driver.run(connection, *query) for query in self.queries]
+        """Returns the stops, halts and limits of now. It runs `queries` unless given results."""
+        results = results or [driver.run(connection, *query) for query in self.queries]
+        stop_rows, halt_rows, limit_rows = results
         keys, numbers = self._known
         if [key for (key,) in stop_rows] != keys:
             known = read(connection)
             numbers = by_subgroup(known.values(), self.version).keys()
             self._known = list(known), numbers
-        return InForce(self.version, numbers, halts.standing_from(halt_rows))
+        return InForce(
+            version=self.version,
+            subgroups=numbers,
+            halted=halts.standing_from(halt_rows),
+            limited=limits.standing_from(limit_rows),
+        )
 
     def stopped(
         self, database: Database, contexts: Contexts, count: int, sightings: Sequence[Sighting]
@@ -141,14 +147,15 @@ class Guard:
 
 
 class InForce(msgspec.Struct, frozen=True):
-    """The stops and halts that hold for one version at one moment."""
+    """The stops, halts and limits that hold for one version at one moment."""
 
     version: Version
     subgroups: Collection[int]  # that the breaker has stopped
     halted: halts.Standing
+    limited: limits.Limits
 
     def __bool__(self) -> bool:
-        return bool(self.subgroups or self.halted)
+        return bool(self.subgroups or self.halted) or self.limited != limits.NO_LIMITS
 
     def rows(self, contexts: Contexts, count: int, stale: Collection[int] = ()) -> Stopped:
         """Finds which of `count` rows are stopped."""
@@ -159,4 +166,12 @@ class InForce(msgspec.Struct, frozen=True):
             numbers = self.version.subgroups.of(contexts, count).tolist()
             breaker = [row for row, number in enumerate(numbers) if number in self.subgroups]
         halted = halts.rows_under(self.halted, self.version, contexts, count) if self.halted else ()
-        return Stopped(stale=stale, breaker=breaker, halted=halted)
+        return Stopped(
+            stale=stale,
+            breaker=breaker,
+            halted=halted,
+            drawdown=self.limited.stopped_at is not None,
+            # Its callers would size their own trades, which no limit could see.
+            needs_edge=self.limited.any_set and not self.version.rule.has_money,
+            largest_position=self.limited.position,
+        )
