@@ -158,7 +158,7 @@ def test_a_silent_promotion_ends_no_stop_and_a_failed_trial_does_not_go_live(mod
 
 def test_the_live_figures_are_those_that_it_would_have_had_aloud(new_journal, tmp_path):
     rules.with_cuts(tmp_path / "ward")
-    rows = labelled.class_rows(300, seed=3)
+    rows = rules.patients(300, seed=3)
     rows.loc[:20, "c"] = 50  # which abstain, and so would reach a person
     figures = {}
     for silent in (False, True):
@@ -174,8 +174,7 @@ def test_the_live_figures_are_those_that_it_would_have_had_aloud(new_journal, tm
                     drafts.result_of(large_answers.store(journal.database, guard, entry))
                 journal.tell(id, part.y)
             figures[silent] = status.of_version(journal.database, journal.version)
-            del figures[silent]["tripped_at"]
     assert figures[False].pop("reviews_open") > 20
     assert figures[True].pop("reviews_open") == 0
     assert figures[True] == figures[False]
-    assert figures[True]["live_sensitivity"] > 0.5
+    assert figures[True]["live_sensitivity"] > 0.8
