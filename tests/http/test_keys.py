@@ -38,8 +38,9 @@ ALLOWED = {
     r"POST /v1/models/price/reviews": {"review"},
     r"GET /v1/verdicts": {"predict", "review", "read"},
     r"POST /v1/models/price/outcomes": {"outcomes"},
-    r"POST /v1/models/price/(halt|resume|breaker/reset|drift/reset)": {"operate"},
+    r"POST /v1/models/price/(halt|resume|limits|breaker/reset|drift/reset)": {"operate"},
     r"GET /v1/(overview|models/price/agreement)": {"review", "operate", "read"},
+    r"GET /v1/models/price/limits": {"review", "operate", "read"},
     r"GET /v1/audit": {"read"},
 }
 

@@ -23,12 +23,24 @@ function promotionText(event) {
   return event.change ? `${text} (${changeText(event.change)})` : text;
 }
 
+function resetText(event) {
+  if (event.stop !== "drawdown") return `reset the breaker of ${aboutVersion(event)}`;
+  return `ended the stop by the drawdown, at a profit of ${number(event.peak)}`;
+}
+
+function limitsText(limits) {
+  const set = ["position", "drawdown"].filter((name) => limits?.[name] != null);
+  return set.map((name) => `${limits[name]} on the ${name}`).join(" and ") || "none";
+}
+
 // What was done, in words, by the event's action.
 const DEEDS = {
   halt: (event) => `halted ${haltedRows(event)}`,
   resume: (event) => `resumed ${haltedRows(event)}`,
   trip: (event) => `tripped on ${aboutVersion(event)}`,
-  reset: (event) => `reset the breaker of ${aboutVersion(event)}`,
+  reset: resetText,
+  limit: (event) => `changed the limits to ${limitsText(event)}`,
+  drawdown: () => "stopped the model",
   "reset-drift": (event) => `cleared the warning of drift for ${aboutVersion(event)}`,
   promote: promotionText,
   shadow: (event) => `began to shadow with ${aboutVersion(event)}`,

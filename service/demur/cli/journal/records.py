@@ -142,7 +142,7 @@ def reset(
     why: Why = "",
     who: Who = None,
 ) -> None:
-    """Reset a model's tripped breaker, on every worker and replica."""
+    """End a model's stop by the breaker or by its drawdown, on every worker and replica."""
     from demur.journal.feedback import drifts, resets
 
     if drift and subgroup is not None:
@@ -162,7 +162,11 @@ def reset(
             database, name, version, resets.ResetRequest(person, why, subgroup=subgroup)
         )
     where = "" if subgroup is None else f" in {quoted(subgroup)}"
-    if done.ended:
+    if done.drawdown_ended:
+        print("The stop by the drawdown has ended, and the present profit is the new peak.")
+    if done.ended and done.drawdown_holds:
+        print(f"The breaker is reset{where}, but the drawdown stops all of {name}.")
+    elif done.ended:
         print(f"Version {done.version} may trade again{where}.")
         if len(done.freed) > 1:
             print(f"The stop has ended for all of: {', '.join(done.freed)}.")

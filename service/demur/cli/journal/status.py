@@ -3,13 +3,13 @@
 import json
 from typing import Any
 
-from demur.cli import halt
+from demur.cli import halt, limit
 from demur.cli.options import AsJson, JournalUrl, open_journal
 from demur.cli.terminal import printable
 
 
 def status(journal: JournalUrl, as_json: AsJson = False) -> None:
-    """Show each version's counts, live figures, breaker and halts."""
+    """Show each version's counts, live figures, breaker, halts, profit and limits."""
     from demur.journal.feedback import status
 
     with open_journal(journal) as database:
@@ -51,6 +51,7 @@ def _in_words(summary: dict[str, Any]) -> str:
             f"            a promise about a class lacks the outcomes of {missing:,} rows held back"
         )
     lines += [f"  HALTED    {halt.in_words(in_force)}" for in_force in summary["halts"]]
+    lines += limit.status_lines(summary)
     lines += _drift_lines(summary["drift"])
     lines += [
         f"  subgroup  {_subgroup(subgroup, class_rates)}" for subgroup in summary["subgroups"]
@@ -86,6 +87,7 @@ def _subgroup(subgroup: dict[str, Any], class_rates: list[str]) -> str:
         f"{subgroup['rows']:,} rows",
         f"{subgroup['trades_judged']:,} of {subgroup['trades']:,} trades judged",
         *(f"{rate} {_share(subgroup[f'live_{rate}'])}" for rate in rates),
+        *limit.subgroup_parts(subgroup["money"]),
     ]
     if subgroup["tripped_at"]:
         parts.append("TRIPPED")

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from demur.bundle.promises import promise_of
 from demur.journal import audit, halts, models, states, stops, versions
 from demur.journal.answers import TALLY_COLUMNS
-from demur.journal.feedback import drifts
+from demur.journal.feedback import drifts, money
 from demur.journal.states import VersionState
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
@@ -50,6 +50,7 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
     whole, *parts = by_subgroup.values()
     stopped = stops.by_subgroup(stops.read(connection).values(), version)
     latest = max(stopped.values(), key=lambda stop: stop.time, default=None)
+    money_status = money.MoneyStatus(connection, version)
     missing = 0.0
     if any(bound.of_class for bound in version.manifest.bounds):
         missing = sum(max(state.missing, 0) for state in parts or [whole])
@@ -60,6 +61,7 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
         **_stop(latest, version),
         "wholly_stopped": stops.WHOLE in stopped,
         "halts": halts.described(connection, version.model),
+        **money_status.of_model(),
         "claimed_coverage": version.head.coverage,
         "promised_error": promise.max_error if promise else None,
         "promised_sensitivity": promise.sensitivity if promise else None,
@@ -83,6 +85,7 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
                 "may_trade": bool(subgroup.gate),
                 **_figures(state),
                 **_stop(stopped.get(state.number), version),
+                **money_status.of_subgroup(state.number),
             }
             for subgroup, state in zip(version.manifest.subgroups, parts, strict=True)
         ],
@@ -101,6 +104,7 @@ def overview(database: Database, served: list[Version], hours: int) -> dict[str,
             _summary(connection, version)
             | _backlog(connection, version.model)
             | {"periods": _periods(connection, version.model, starts)}
+            | {"profit_curve": money.curve(connection, version.model)}
             | {"events": audit.recent(connection, version.model)}
             for version in served
         ]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from demur.core.replies import Prediction
-from demur.journal.feedback import status
+from demur.journal.feedback import money, status
 from demur.journal.reviews.cases import Verdict, Verdicts
 from demur.journal.times import timestamp
 from demur.server.access import Caller
@@ -35,6 +35,7 @@ async def add(examples: "Examples", served: Served, held: Prediction, caller: Ca
     _add_outcomes_and_resets(examples, answer)
     overview = await served.journal.recorder.run(status.overview, [served.journal.version], 1)
     _add_halts(examples, event, overview)
+    _add_limits(examples, await served.journal.recorder.run(money.report, examples.model))
 
 
 def _row(examples: "Examples") -> dict[str, Any]:
@@ -108,6 +109,12 @@ def _add_outcomes_and_resets(examples: "Examples", answer: Any) -> None:
     }
 
 
+def _add_limits(examples: "Examples", report: dict[str, Any]) -> None:
+    # It names no limit, so that trying the example changes none.
+    examples.requests[f"{_PATH}/limits"] = {"why": _NOTE}
+    examples.replies |= {f"get {_PATH}/limits": report, f"post {_PATH}/limits": report}
+
+
 def _add_halts(examples: "Examples", event: dict[str, Any], overview: dict[str, Any]) -> None:
     """Shows a halt and its end, which take the place of the real ones in the overview."""
     # It is of rows that no caller sends, so that trying the example stops nothing.
@@ -121,6 +128,7 @@ def _add_halts(examples: "Examples", event: dict[str, Any], overview: dict[str, 
     resumed = {"number": 3, "action": "resume", "model": examples.model} | halt
     (model,) = overview["models"]
     model |= {"periods": model["periods"][-1:], "halts": [], "events": [resumed]}
+    model["profit_curve"] = model["profit_curve"][-1:]
     examples.requests |= {f"{_PATH}/halt": request, f"{_PATH}/resume": request}
     examples.replies |= {
         f"post {_PATH}/halt": halted,
