@@ -35,6 +35,12 @@ class LocalJournal:
         self.version = registration.register(self.database, self.ensemble, True, True, False)
         registration.note_rollout(self.database, self.version, Rollout(int(directory.name)))
 
+    def shadow(self, directory):
+        """Starts a challenge of the live version, and returns its key."""
+        shadow = registration.register(self.database, _loaded(directory), False, False, False)
+        wanted = Rollout(int(self.version.version), shadow=int(directory.name))
+        return registration.note_rollout(self.database, self.version, wanted, shadow)
+
     def ask(self, rows, contexts, id=None):
         entry = entry_of(self.ensemble, rows, contexts, id)
         return small_answers.store(self.database, Guard(self.version), [entry]).to_send[0]

@@ -15,6 +15,7 @@ from typer.core import TyperCommand
 from demur.cli import (
     bench,
     calibrate,
+    compare,
     evaluate,
     export,
     halt,
@@ -77,6 +78,7 @@ for command in (
     evaluate.evaluate,
     serve.serve,
     promote.promote,
+    compare.compare,
     halt.halt,
     halt.resume,
     limit.limit,

@@ -91,6 +91,11 @@ class Prediction(msgspec.Struct, gc=False):
         return any(reason.code == code for reason in self.reasons)
 
     @property
+    def before_stops(self) -> Decision:
+        """The gate's own decision, for a row that was stored or that no stop has touched."""
+        return self.gate_decision or self.decision
+
+    @property
     def decision_aloud(self) -> Decision:
         """The decision of a stored row, as it would have been sent with no silent trial."""
         if not self.has_reason(SILENT):
@@ -101,7 +106,7 @@ class Prediction(msgspec.Struct, gc=False):
     @property
     def gate_size(self) -> float:
         """The `size` that the gate gave, which a stop sets to 0 and the reasons still tell."""
-        if (self.gate_decision or self.decision) not in ACTED_ON:
+        if self.before_stops not in ACTED_ON:
             return 0.0
         ratios = [
             (reason.threshold or 0.0) / reason.value

@@ -15,7 +15,7 @@ from typing import TypeAlias, TypeVar
 import sqlalchemy as sa
 
 from demur.errors import BusyError
-from demur.journal import recent_rows
+from demur.journal import recent_rows, versions
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import SLICE_ROWS, Database
 from demur.journal.storage.sql_tables import answers, drafts
@@ -46,6 +46,7 @@ def begin(database: Database, version: Version) -> Draft:
         model=version.model, version_key=version.key, id=secrets.token_bytes(), time=now, **blank
     )
     with database.slice() as connection:
+        versions.lock(connection, version.key)  # so that no later key commits before this one
         key = connection.execute(reserving.returning(answers.c.key)).scalar_one()
         connection.execute(answers.delete().filter_by(key=key))
         connection.execute(
@@ -84,6 +85,12 @@ def discard(database: Database, draft: Draft) -> Steps:
             yield
     with database.slice() as connection:
         end(connection, draft)
+
+
+def any_under_way(model: str, before: sa.ColumnElement[int]) -> sa.ColumnElement[bool]:
+    """Returns the condition that an answer with a lower key than `before` may yet be stored."""
+    is_alive = drafts.c.touched_at >= time.time() - _SILENT_SECONDS
+    return sa.exists().where(drafts.c.model == model, drafts.c.answer < before, is_alive)
 
 
 def sweep(database: Database) -> Steps:

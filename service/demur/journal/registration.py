@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from demur.bundle.rollout import Rollout
 from demur.journal import audit, states, stops, versions
 from demur.journal.audit import Action, Event
+from demur.journal.shadows import challenges
 from demur.journal.states import Watch
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
@@ -44,8 +45,10 @@ def register(
     return replace(version, adaptive=adaptive and "interval" in version.head.fields)
 
 
-def note_rollout(database: Database, live: Version, wanted: Rollout) -> None:
-    """Records a promotion or the start of a shadow.
+def note_rollout(
+    database: Database, live: Version, wanted: Rollout, shadow: Version | None = None
+) -> int | None:
+    """Records a promotion or the start of a shadow, and returns the key of that one's challenge.
 
     Every worker reports it, at each start. It takes effect once, so it ends no later stop.
     """
@@ -65,6 +68,7 @@ def note_rollout(database: Database, live: Version, wanted: Rollout) -> None:
         # A silent version has yet to be trusted, so the stop waits for its promotion aloud.
         if is_new and is_chosen and not wanted.silent:
             _replace_stopped_members(connection, live)
+        return challenges.follow_rollout(connection, live, shadow, is_new)
 
 
 def _replace_stopped_members(connection: sa.Connection, promoted: Version) -> None:

@@ -108,6 +108,9 @@ class EdgeRule(Rule):
         direction = np.where(full > 0, 1, -1) * acts
         return {"direction": direction, "position": np.where(acts, sizes * full, 0.0)}
 
+    def side(self, prediction: Any) -> bool:
+        return bool(prediction.mean > 0)
+
     # Errors
 
     def wrong(self, answers: Any, truth: Any) -> None:

@@ -37,6 +37,9 @@ class LikeliestClassRule(Rule):
     def values(self, estimate: Distribution) -> Values:
         return {"label": self._names[self.answers(estimate.mean, estimate.subgroups)]}
 
+    def side(self, prediction: Any) -> str:
+        return str(prediction.label)
+
     def wrong(self, answers: Any, truth: Any) -> Bools:
         return np.asarray(answers != truth)
 

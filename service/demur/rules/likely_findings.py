@@ -28,6 +28,9 @@ class LikelyFindingsRule(Rule):
         labels = self.answers(estimate.mean, estimate.subgroups)
         return {"labels": labels, "label_set": self.head.label_sets(estimate, labels)}
 
+    def side(self, prediction: Any) -> frozenset[str]:
+        return frozenset(name for name, is_present in prediction.labels.items() if is_present)
+
     def wrong(self, answers: Any, truth: Any) -> Bools:
         # A finding that isn't known is NaN, which is above nothing.
         differences = abs(np.asarray(truth, float) - in_order(answers))

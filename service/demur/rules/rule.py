@@ -1,7 +1,7 @@
 """What every rule offers. A rule turns an estimate into an answer, and says what an error is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
@@ -158,11 +158,20 @@ class Rule(ABC):
         """Gives the fields that depend on the gate's decision."""
         return {}
 
+    def side(self, prediction: Prediction) -> Hashable:
+        """Gives what a valid prediction chose, if it chose among a few things, such as labels."""
+        return None
+
     def settings_of(self, subgroup: Subgroup) -> RuleSettings:
         """Returns the settings by which one subgroup's rows are answered."""
         return self.settings
 
     # Errors
+
+    @property
+    def tells_errors(self) -> bool:
+        """Whether anything says what an error is."""
+        return True
 
     @abstractmethod
     def wrong(self, answers: Any, truth: Any) -> Bools | None:

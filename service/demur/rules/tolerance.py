@@ -46,6 +46,10 @@ class ToleranceRule(Rule):
     def answers(self, mean: Floats, subgroups: Numbers = NONE) -> Floats:
         return mean
 
+    @property
+    def tells_errors(self) -> bool:
+        return bool(self.tolerance)
+
     def wrong(self, answers: Any, truth: Any) -> Bools | None:
         if not self.tolerance:
             return None

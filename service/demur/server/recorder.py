@@ -242,8 +242,12 @@ class VersionRecorder:
     async def stopped(self) -> bool:
         return await self.recorder.run(status.is_tripped, self.version)
 
-    async def note_rollout(self, wanted: rollout.Rollout) -> None:
-        await self.recorder.run(registration.note_rollout, self.version, wanted)
+    async def note_rollout(self, wanted: rollout.Rollout, candidate: Ensemble | None) -> int | None:
+        """Records a rollout, and returns the key of the challenge by its shadow, if it has one."""
+        shadow = None
+        if candidate:
+            shadow = await self.recorder.register(candidate, live=False, silent=False)
+        return await self.recorder.run(registration.note_rollout, self.version, wanted, shadow)
 
     async def _drain(self) -> None:
         try:

@@ -6,14 +6,19 @@ import errno
 import logging
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from demur.bundle import repository, rollout
 from demur.errors import BundleError, JournalError, NotReadyError, as_demur_error
+from demur.pipeline.ensemble import Ensemble
 from demur.server.notices import Notice, NoticeBoard
 from demur.server.registry import Registry
 from demur.server.served import Served
-from demur.server.shadow import Shadow
+from demur.server.shadow import CountedShadow, ShadowMetrics, require_same_inputs
 from demur.server.shared_state import SharedState
+
+if TYPE_CHECKING:
+    from demur.server.stored_shadow import StoredShadow
 
 _POLL_S = 0.1
 _RETRY_S = 1
@@ -36,6 +41,7 @@ class Rollouts:
             if not registry.pinned(name):
                 self._watch(path.parent)
         self._needs_posting = True
+        self._stored_shadows: dict[str, StoredShadow] = {}  # by the model's name
         self.failures: dict[str, str] = {}  # why a model's last promotion failed, by its name
 
     async def follow(self) -> None:
@@ -114,14 +120,33 @@ class Rollouts:
         notice.stopped_before = await _is_stopped(registry.current.get(model.name))
         live = await registry.promote(repository.promoted_version(model, wanted), wanted.silent)
         notice.has_journal = bool(live.journal)
-        shadow = None
+        candidate = None
         if wanted.shadow:
             candidate = await registry.open_ensemble(model / str(wanted.shadow))
-            shadow = Shadow(live.ensemble, candidate, self._counters)
-        live.set_shadow(shadow)
-        if live.journal:
-            await live.journal.note_rollout(wanted)
+            require_same_inputs(live.ensemble.input, candidate.input)
+        challenge = await live.journal.note_rollout(wanted, candidate) if live.journal else None
+        self._set_shadow(live, candidate, challenge)
         notice.stopped_after = await _is_stopped(live)
+
+    def _set_shadow(self, live: Served, candidate: Ensemble | None, challenge: int | None) -> None:
+        """Ends a model's shadow, and starts the candidate's. A journal gives it a `challenge`."""
+        name = live.ensemble.name
+        if name in self._stored_shadows:
+            self._stored_shadows.pop(name).close()
+        if candidate is None:
+            live.set_shadow(None)
+            return
+        metrics = ShadowMetrics(live.ensemble, candidate, self._counters)
+        if live.journal is None:
+            counted = CountedShadow(live.ensemble, candidate, metrics)
+            live.set_shadow(candidate.version, counted.offer)
+            return
+        from demur.server.stored_shadow import StoredShadow  # SQLAlchemy is slow to import
+
+        live.set_shadow(candidate.version)
+        if challenge is not None:
+            recorder = live.journal.recorder
+            self._stored_shadows[name] = StoredShadow(recorder, challenge, candidate, metrics)
 
     def _report(self, model: Path, failure: str | None) -> None:
         """Remembers or clears a model's failure, and logs each failure once."""

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from demur.pipeline.ensemble import Ensemble
-from demur.server.batcher import Batcher
+from demur.server.batcher import Batcher, Observer
 from demur.server.budget import Budget
 from demur.server.costs import RowCosts
 from demur.server.lanes import Lane
 from demur.server.monitoring.metrics import RequestMetrics, RowMetrics
 from demur.server.settings import Settings
-from demur.server.shadow import Shadow
 from demur.server.shared_state import SharedState
 
 if TYPE_CHECKING:
@@ -61,12 +60,12 @@ class Served:
         self.silent = silent
         self.metrics.counts_decisions = not (silent or self._may_be_stopped)
 
-    def set_shadow(self, shadow: Shadow | None) -> None:
-        """Starts or stops showing this version's batches to a candidate."""
-        self.shadow = shadow
+    def set_shadow(self, version: str | None, observer: Observer | None = None) -> None:
+        """Names the version in this one's shadow, if any. An `observer` is shown its batches."""
+        self.shadow = version
         self.batcher.observers = [self.metrics.observe]
-        if shadow:
-            self.batcher.observers.append(shadow.offer)
+        if observer:
+            self.batcher.observers.append(observer)
 
     async def parse_aside(self, parse: Callable[[], T]) -> T:
         """Parses a large body off the event loop."""

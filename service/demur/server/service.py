@@ -92,12 +92,11 @@ class Service:
     async def describe(self, name: str, version: str | None = None) -> dict[str, Any]:
         """Returns a model's description, with its versions and the state of its rollout."""
         served = await self.registry.find(name, version)
-        shadow = served.shadow
         adaptive = served.journal and served.journal.version.adaptive
         return describe(served.ensemble) | {
             "interval_method": "adaptive" if adaptive else served.ensemble.head.interval_method,
             "versions": self.registry.versions(name),
-            "shadow": shadow.candidate.version if shadow else None,
+            "shadow": served.shadow,
             "silent": served.silent,
             "promotion_error": self.rollouts.failures.get(name),
         }

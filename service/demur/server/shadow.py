@@ -1,27 +1,26 @@
-"""Runs a candidate version on live rows after they were answered, and counts its decisions."""
+"""Counts how a candidate version decides on live rows, and runs it where there is no journal."""
 
 import asyncio
-import contextlib
 import time
 
-import numpy as np
-
-from demur.arrays import Array
+from demur.core.answers import Answers
 from demur.core.batch import Batch
 from demur.core.replies import DECISIONS
 from demur.errors import BundleError, DemurError
 from demur.inputs.kind import InputKind
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import AnsweredBatch
+from demur.pipeline.second_opinion import REFUSED, DecisionPairs, decision_pairs, second_opinion
 from demur.server.monitoring.counters import Counters
 from demur.server.monitoring.series import Series
 
 _GATHER_S = 0.1
 _WORK_S = 0.05  # for one round; rows beyond it are skipped
+_PYTHON_ROW_S = 5e-6  # to render and compare a row
 _MOST_VALUES = 2**20
 _REST = 4  # times as long as it worked, so that live traffic keeps most of the core
-_CANDIDATE_DECISIONS = (*DECISIONS, "refused")
-_REFUSED = _CANDIDATE_DECISIONS.index("refused")
+_PAIRS = [(live, candidate) for live in DECISIONS for candidate in (*DECISIONS, REFUSED)]
+_CELLS: dict[tuple[str, str], int] = {pair: cell for cell, pair in enumerate(_PAIRS)}
 _DIFFERING, _SKIPPED = -2, -1  # the last two cells
 
 
@@ -31,62 +30,69 @@ def require_same_inputs(live: InputKind, candidate: InputKind) -> None:
         raise BundleError("A version can shadow only one that takes the same features, in order.")
 
 
-class Shadow:
-    """Gathers the live version's batches, and runs them in rounds with a rest between."""
+class ShadowMetrics:
+    """The counters of one candidate beside one live version. Use them on the event loop."""
 
     def __init__(self, live: Ensemble, candidate: Ensemble, counters: Counters) -> None:
-        require_same_inputs(live.input, candidate.input)
-        self.candidate = candidate
-        self._live_input = live.input
-        self._loop = asyncio.get_running_loop()
         self._cells = counters.block(_series(live, candidate))
-        self._most_rows = min(
-            _WORK_S / candidate.engine.row_seconds, _MOST_VALUES / live.input.width
-        )
-        self._batches: list[Batch] = []
-        self._live_decisions = bytearray()  # of the rows of those batches
+
+    def count(self, pairs: DecisionPairs) -> None:
+        for live, candidate, rows in pairs.counts:
+            self._cells[_CELLS[live, candidate]] += rows
+        self._cells[_DIFFERING] += pairs.differing
+
+    def count_skipped(self, rows: int) -> None:
+        self._cells[_SKIPPED] += rows
+
+
+class CountedShadow:
+    """Gathers the live version's batches, and runs them in rounds with a rest between."""
+
+    def __init__(self, live: Ensemble, candidate: Ensemble, metrics: ShadowMetrics) -> None:
+        self._live = live
+        self._candidate = candidate
+        self._metrics = metrics
+        self._loop = asyncio.get_running_loop()
+        row_s = candidate.engine.row_seconds + _PYTHON_ROW_S
+        self._most_rows = min(_WORK_S / row_s, _MOST_VALUES / live.input.width)
+        self._waiting: list[tuple[Batch, Answers]] = []
+        self._waiting_rows = 0
         self._task: asyncio.Task[None] | None = None
 
     def offer(self, answered: AnsweredBatch, waited_s: float) -> None:
         """Keeps a live batch for the next round, if that has room."""
         batch = answered.batch
-        if len(self._live_decisions) > self._most_rows:
-            self._cells[_SKIPPED] += batch.row_count
+        if self._waiting_rows > self._most_rows:
+            self._metrics.count_skipped(batch.row_count)
             return
         # Without the rows as they were sent, which would outlive their request's claim on memory.
-        self._batches.append(Batch(batch.columns, batch.row_count, batch.contexts))
-        self._live_decisions += answered.decisions
+        rows = Batch(batch.columns, batch.row_count, batch.contexts)
+        self._waiting.append((rows, answered.answers))
+        self._waiting_rows += batch.row_count
         if self._task is None:
             self._task = self._loop.create_task(self._work())
 
     async def _work(self) -> None:
         spent_s = 0.0
         try:
-            while self._batches:
+            while self._waiting:
                 await asyncio.sleep(max(_GATHER_S, _REST * spent_s))
-                batches, self._batches = self._batches, []
-                live = np.array(self._live_decisions, int)
-                self._live_decisions = bytearray()
+                taken, self._waiting = self._waiting, []
+                rows, self._waiting_rows = self._waiting_rows, 0
                 start = time.perf_counter()
-                candidate = await asyncio.to_thread(self._decide, batches)
+                try:
+                    self._metrics.count(await asyncio.to_thread(self._compare, taken))
+                except DemurError:
+                    self._metrics.count_skipped(rows)
                 spent_s = time.perf_counter() - start
-                pairs = live * len(_CANDIDATE_DECISIONS) + candidate
-                self._cells += np.bincount(pairs, minlength=len(self._cells))
-                self._cells[_DIFFERING] += (live != candidate).sum()
         finally:
             self._task = None
 
-    def _decide(self, batches: list[Batch]) -> Array:
-        kind = self.candidate.input
-        batch = kind.from_other_version(self._live_input.join(batches), self._live_input)
-        batch.faults = {}
-        kind.note_bad_values(batch)
-        is_good = np.array([row not in batch.faults for row in range(batch.row_count)])
-        decisions = np.full(batch.row_count, _REFUSED)
-        with contextlib.suppress(DemurError):
-            if is_good.any():
-                decisions[is_good] = self.candidate.assess(batch.good_rows()).gate_result.decisions
-        return decisions
+    def _compare(self, taken: list[tuple[Batch, Answers]]) -> DecisionPairs:
+        joined = self._live.input.join([batch for batch, _ in taken])
+        batch = self._candidate.input.from_other_version(joined, self._live.input)
+        live = [prediction for _, answers in taken for prediction in answers.predictions]
+        return decision_pairs(self._live.rule, live, second_opinion(self._candidate, batch))
 
 
 def _series(live: Ensemble, candidate: Ensemble) -> list[Series]:
@@ -97,11 +103,11 @@ def _series(live: Ensemble, candidate: Ensemble) -> list[Series]:
             "Live rows, by the gate's decision and the candidate's.",
             (*labels, ("decision", live_decision), ("candidate_decision", candidate_decision)),
         )
-        for live_decision in DECISIONS
-        for candidate_decision in _CANDIDATE_DECISIONS
+        for live_decision, candidate_decision in _PAIRS
     ]
+    differing = "Rows on which the candidate decides otherwise, or takes another side."
     return [
         *pairs,
-        Series("demur_shadow_differing", "Rows that the candidate decides otherwise.", labels),
+        Series("demur_shadow_differing", differing, labels),
         Series("demur_shadow_skipped", "Rows that there was no time to shadow.", labels),
     ]

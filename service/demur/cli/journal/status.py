@@ -52,6 +52,8 @@ def _in_words(summary: dict[str, Any]) -> str:
         )
     lines += [f"  HALTED    {halt.in_words(in_force)}" for in_force in summary["halts"]]
     lines += limit.status_lines(summary)
+    if challenge := summary["challenge"]:
+        lines.append(f"  shadow    version {challenge['shadow_version']}. {challenge['why']}")
     lines += _drift_lines(summary["drift"])
     lines += [
         f"  subgroup  {_subgroup(subgroup, class_rates)}" for subgroup in summary["subgroups"]

@@ -20,7 +20,7 @@ from demur.errors import DataError, DemurError, NotFoundError, listed, quoted
 from demur.files.tables import open_table
 from demur.files.tables.table import Chunk, Table
 from demur.files.times import as_seconds
-from demur.journal import contexts, versions
+from demur.journal import contexts, states, versions
 from demur.journal.feedback import matching, outcomes
 from demur.journal.feedback.deliveries import delivering
 from demur.journal.feedback.matching import Outcome
@@ -54,9 +54,10 @@ def record_file(
     Returns how many lines were recorded, repeated, amended and empty.
     """
     with database.transaction() as connection:
-        newest = versions.version_at(connection, versions.keys_of(connection, model)[-1])
+        versions.keys_of(connection, model)  # which refuses an unknown one
+        live = versions.version_at(connection, states.live_key(connection, model))
         sent = contexts.recent(connection, model)
-    file = _OutcomeFile(path, newest, sent, options)
+    file = _OutcomeFile(path, live, sent, options)
     counts: Counter[str] = Counter()
     with spooling() as spool:
         for chunk in file.chunks():

@@ -9,6 +9,7 @@ from demur.bundle.promises import promise_of
 from demur.journal import audit, halts, models, states, stops, versions
 from demur.journal.answers import TALLY_COLUMNS
 from demur.journal.feedback import drifts, money
+from demur.journal.shadows import reports
 from demur.journal.states import VersionState
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
@@ -89,6 +90,7 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
             }
             for subgroup, state in zip(version.manifest.subgroups, parts, strict=True)
         ],
+        "challenge": reports.running(connection, version.key),
         "drift": drifts.facts(version, by_subgroup),
     }
 

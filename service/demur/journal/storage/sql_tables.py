@@ -281,6 +281,39 @@ profit_notes = sa.Table(
     sa.Index("profit_notes_by_book", "model", "scope"),
 )
 
+# Each stretch of time in which a version ran in the live one's shadow. `Challenge` has the details.
+challenges = sa.Table(
+    "challenges",
+    metadata,
+    sa.Column("key", _Key, primary_key=True),
+    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("live_key", _Key, nullable=False),
+    sa.Column("shadow_key", _Key, nullable=False),
+    sa.Column("began_at", sa.Double, nullable=False),
+    sa.Column("ended_at", sa.Double),
+    sa.Column("after_answer", _Key, nullable=False),
+    sa.Column("last_answer", _Key),
+    sa.Column("done_to", _Key, nullable=False),
+    # The live version's count of rows, when it began and when it ended.
+    sa.Column("rows_before", sa.BigInteger, nullable=False),
+    sa.Column("rows_after", sa.BigInteger),
+    _count("rows_done"),
+    _count("turn"),
+    sa.Column("comparison", sa.LargeBinary),
+    # The worker that runs the shadow, and when it last said so.
+    sa.Column("keeper", sa.Text, nullable=False, server_default=""),
+    sa.Column("kept_at", sa.Double, nullable=False, server_default="0"),
+)
+
+# A shadow's predictions for the rows of one answer, as a list in JSON.
+shadow_answers = sa.Table(
+    "shadow_answers",
+    metadata,
+    sa.Column("answer", _Key, primary_key=True, autoincrement=False),
+    sa.Column("challenge", _Key, primary_key=True, autoincrement=False),
+    sa.Column("predictions", sa.LargeBinary, nullable=False),
+)
+
 # Large answers whose rows of `contexts` and `case_terms` are being written ahead of them. Readers
 # pass over those rows. `touched_at` is the time of the latest slice, or null once it is given up.
 drafts = sa.Table(

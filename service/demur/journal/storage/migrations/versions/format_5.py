@@ -14,6 +14,7 @@ _KEY = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 def upgrade() -> None:
     """Each addition has a function of its own below."""
     _add_limits_and_profits()
+    _add_shadows()
 
 
 def _add_limits_and_profits() -> None:
@@ -50,3 +51,31 @@ def _add_limits_and_profits() -> None:
     )
     empty = {"scope": 0, "since": time.time(), "figures": b"{}", "book": b"{}"}
     op.bulk_insert(books, [empty | {"model": model} for model in judged])
+
+
+def _add_shadows() -> None:
+    op.create_table(
+        "challenges",
+        sa.Column("key", _KEY, primary_key=True),
+        sa.Column("model", sa.Text, nullable=False),
+        sa.Column("live_key", _KEY, nullable=False),
+        sa.Column("shadow_key", _KEY, nullable=False),
+        sa.Column("began_at", sa.Double, nullable=False),
+        sa.Column("ended_at", sa.Double),
+        sa.Column("after_answer", _KEY, nullable=False),
+        sa.Column("last_answer", _KEY),
+        sa.Column("done_to", _KEY, nullable=False),
+        sa.Column("rows_before", sa.BigInteger, nullable=False),
+        sa.Column("rows_after", sa.BigInteger),
+        sa.Column("rows_done", sa.BigInteger, nullable=False, server_default="0"),
+        sa.Column("turn", sa.BigInteger, nullable=False, server_default="0"),
+        sa.Column("comparison", sa.LargeBinary),
+        sa.Column("keeper", sa.Text, nullable=False, server_default=""),
+        sa.Column("kept_at", sa.Double, nullable=False, server_default="0"),
+    )
+    op.create_table(
+        "shadow_answers",
+        sa.Column("answer", _KEY, primary_key=True, autoincrement=False),
+        sa.Column("challenge", _KEY, primary_key=True, autoincrement=False),
+        sa.Column("predictions", sa.LargeBinary, nullable=False),
+    )
