@@ -60,6 +60,23 @@ groups:
           summary: "Outcomes broke the promise of {{ $labels.model }}, so it, or a subgroup of it, no longer trades."
           action: "Promote retrained members with a promise, or mend the cause and run `demur journal reset`."
 
+      - alert: DemurDrawdownNearLimit
+        expr: |
+          max by (model, version) (demur_drawdown) >= 0.8 * max by (model, version) (demur_drawdown_limit)
+          unless max by (model, version) (demur_stopped_by_limit) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The drawdown of {{ $labels.model }} has used four fifths of its limit."
+          action: "`demur journal status` shows which subgroups lose. Narrow the limit on positions, or halt them."
+
+      - alert: DemurStoppedByLimit
+        expr: |
+          max by (model, version, reason) (demur_stopped_by_limit) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Every row of {{ $labels.model }} abstains, with the reason {{ $labels.reason }}."
+          action: "For drawdown, find the cause and run `demur journal reset`. For needs-edge, promote a version with an edge."
+
       - alert: DemurHalted
         expr: |
           max by (model, version) (demur_halts) > 0
@@ -92,7 +109,7 @@ groups:
       # All its versions count, so that a promotion neither starts nor hides a silence.
       - alert: DemurOutcomesMissing
         expr: |
-          max by (model, version) ({__name__=~"demur_promised_.*"})
+          max by (model, version) ({__name__=~"demur_promised_.*|demur_drawdown_limit"})
           and on (model) max by (model) (increase(demur_journal_outcomes[1d])) == 0
           and on (model) max by (model) (increase(demur_journal_trades[1d])) > 100
           and on (model) max by (model) (increase(demur_journal_trades[1d] offset 1d)) > 0
@@ -101,7 +118,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.model }} trades, and no outcome has come for a day."
-          action: "The breaker is blind without outcomes. Check the job that sends them."
+          action: "The breaker and any limit on the drawdown are blind without outcomes. Check the job that sends them."
 
       - alert: DemurJournalDown
         expr: |

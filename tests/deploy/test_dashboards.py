@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 import yaml
 
 import demur
-from support import labelled
+from support import labelled, rules
 from support.commands import run
 from support.outcomes import SURE, answer_and_judge
 from support.outcomes import send as judge
@@ -39,6 +40,12 @@ STORIES = {
     "DemurDrift": {"drift{}": ["0+0x90", "1+0x90"]},
     "DemurGpuModelOnCpu": {"gpu_passed_over{}": ["0+0x90", "1+0x90"]},
     "DemurBreakerTripped": {"breaker_tripped{}": ["0+0x90", "1+0x90"]},
+    "DemurDrawdownNearLimit": {
+        "drawdown{}": ["7+0x90", "8.5+0x90"],
+        "drawdown_limit{}": ["10+0x90"] * 2,
+        'stopped_by_limit{reason="drawdown"}': ["0+0x90"] * 2,
+    },
+    "DemurStoppedByLimit": {'stopped_by_limit{reason="drawdown"}': ["0+0x90", "1+0x90"]},
     "DemurHalted": {"halts{}": ["0+0x90", "2+0x90"]},
     "DemurErrorAbovePromise": {
         "live_error{}": ["0.105+0x90", "0.14+0x90"],
@@ -133,6 +140,10 @@ SILENCES = {
         live("0+1x60 60x840", trades="0+10x60 600x600 600+10x240"),
         {"58h": False},
     ),
+    "it has a limit and no promise": (
+        live("0x900", promise="_x900") | {series_of("drawdown_limit{}"): "5x900"},
+        {"23h50m": False, "24h20m": True},
+    ),
     "the breaker has tripped": (
         live("7x900") | {series_of("breaker_tripped{}"): "1x900"},
         {"25h": False},
@@ -183,6 +194,9 @@ def server(tmp_path):
     cuts = {"positive": "yes", "sensitivity": 0.9, "specificity": 0.9}
     ward = labelled.classifier(model.with_name("ward"))
     demur.calibrate(ward, labelled.class_rows(1000), target="y", **cuts)
+    days = rules.days(300).assign(site="a")
+    desk = rules.forecaster(model.with_name("desk"))
+    demur.calibrate(desk, days, target="y", edge=rules.COST, time_column="date", by="site")
     run("promote", model / "2")
     run("promote", model / "1", "--shadow")
     with Server(
@@ -262,10 +276,13 @@ def test_every_panel_has_data_and_alerts_see_shifted_traffic(server, query):
     server.predict("sites", [SURE], id="a", context={"site": "a"})
     judge(server, "sites", {"id": "a", "value": 3.4}).raise_for_status()
     answer_and_judge(server, "ward", labelled.class_rows(20))
-    until(lambda: query("demur_subgroup_live_error") and query("demur_live_specificity"))
+    limit = {"drawdown": 5, "why": "a drill"}
+    server.http.post("/v1/models/desk/limits", json=limit).raise_for_status()
+    until(lambda: query("demur_subgroup_live_error") and query("demur_drawdown_limit"))
     for panel in PANELS:
         for target in panel["targets"]:
             model = "sites" if "demur_subgroup" in target["expr"] else "gauge"
             model = "ward" if "sensitivity" in panel["title"] else model
+            model = "desk" if re.search("profit|drawdown|limit", target["expr"]) else model
             expression = target["expr"].replace("$model", model).replace("$__rate_interval", "5m")
             assert query(expression), expression

@@ -8,6 +8,7 @@ from typer import Option
 
 from demur.cli.options import AsJson, JournalUrl, ModelName, Who, Why, model_name, open_journal
 from demur.cli.terminal import printable
+from demur.core.replies import DRAWDOWN, NEEDS_EDGE
 from demur.errors import RequestError
 from demur.people import at_terminal
 
@@ -94,21 +95,20 @@ def _gate_differs(money: dict[str, Any]) -> bool:
 
 
 def _limit_lines(status: dict[str, Any]) -> list[str]:
-    limits = status["limits"] or dict.fromkeys(("position", "drawdown", "stopped_at"))
+    limits = status["limits"]
+    if limits is None:
+        return ["  limits    none"]
     parts = [f"{name} {limits[name]:g}" for name in Lifted if limits[name] is not None]
-    if parts:
-        changed = f"since {limits['time']}, by {limits['who']}: {limits['why']}"
-        lines = [f"  limits    {' and '.join(parts)}, {changed}"]
-    else:
-        lines = ["  limits    none"]
-    if parts and not status["has_edge"]:
-        lines.append(
-            f"  STOPPED   Version {status['version']} has no edge, so it can't keep a limit, and "
-            "its rows abstain. Promote one with an edge, or lift the limits."
-        )
-    if limits["stopped_at"]:
+    changed = f"since {limits['time']}, by {limits['who']}: {limits['why']}"
+    lines = [f"  limits    {' and '.join(parts) or 'none'}, {changed}"]
+    if DRAWDOWN in limits["holding"]:
         lines.append(
             f"  STOPPED   by its drawdown at {limits['stopped_at']}. {limits['why_stopped']} "
             "`demur journal reset` ends the stop."
+        )
+    if NEEDS_EDGE in limits["holding"]:
+        lines.append(
+            f"  STOPPED   Version {status['version']} has no edge, so it can't keep a limit, and "
+            "its rows abstain."
         )
     return lines

@@ -23,10 +23,8 @@ from demur.core.replies import (
     BREAKER,
     DECISIONS,
     DETAIL_FIELDS,
-    DRAWDOWN,
     HALTED,
     INVALID_ROW,
-    NEEDS_EDGE,
     POSITION_LIMIT,
     REVIEW,
     SILENT,
@@ -71,8 +69,7 @@ class Stopped:
     breaker: Collection[int] = ()
     halted: Collection[int] = ()
     # These hold for all of the rows.
-    drawdown: bool = False
-    needs_edge: bool = False
+    by_limits: Sequence[str] = ()  # the codes of their reasons
     silent: bool = False
     largest_position: float | None = None
 
@@ -81,8 +78,7 @@ class Stopped:
 
     @property
     def any_abstain(self) -> bool:
-        for_all = self.drawdown or self.needs_edge or self.silent
-        return bool(self.stale or self.breaker or self.halted or for_all)
+        return bool(self.stale or self.breaker or self.halted or self.by_limits or self.silent)
 
 
 @dataclass(slots=True)
@@ -116,10 +112,8 @@ class Results:
             results = results._abstaining(self._mask(stopped.breaker) & acted_on, BREAKER)
         if stopped.halted:
             results = results._abstaining(self._mask(stopped.halted), HALTED)
-        if stopped.drawdown:
-            results = results._abstaining(np.ones(len(self), bool), DRAWDOWN)
-        if stopped.needs_edge:
-            results = results._abstaining(np.ones(len(self), bool), NEEDS_EDGE)
+        for code in stopped.by_limits:
+            results = results._abstaining(np.ones(len(self), bool), code)
         if stopped.largest_position is not None and "position" in self.values:
             results = results._capped(stopped.largest_position)
         if stopped.silent:

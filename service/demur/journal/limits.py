@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import sqlalchemy as sa
 
 from demur.core.maths.profit_curve import ProfitCurve, as_number
+from demur.core.replies import DRAWDOWN, NEEDS_EDGE
 from demur.errors import ConflictError, RequestError, quoted
 from demur.journal import audit, models, profit_books, states, versions
 from demur.journal.audit import Action, Event
@@ -17,6 +18,7 @@ from demur.journal.storage import driver
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import events, limits
 from demur.journal.times import timestamp
+from demur.journal.versions import Version
 from demur.people import DRAWDOWN_LIMIT, Person, checked_why
 
 LimitName: TypeAlias = Literal["position", "drawdown"]
@@ -31,9 +33,15 @@ class Limits(NamedTuple):
     drawdown: float | None = None
     stopped_at: float | None = None
 
-    @property
-    def any_set(self) -> bool:
-        return self.position is not None or self.drawdown is not None
+    def holding(self, version: Version) -> list[str]:
+        """Returns the reasons for which they make every row of this version abstain."""
+        reasons = []
+        if self.stopped_at is not None:
+            reasons.append(DRAWDOWN)
+        # Its callers would size their own trades, which no limit could see.
+        if (self.position or self.drawdown) and not version.rule.has_money:
+            reasons.append(NEEDS_EDGE)
+        return reasons
 
 
 NO_LIMITS = Limits()
@@ -125,10 +133,13 @@ def end_stop(
     return as_number(book.sent.profit)
 
 
-def described(connection: sa.Connection, model: str) -> dict[str, Any] | None:
-    """Describes a model's limits and their stop, or returns None if it has neither."""
-    row = connection.execute(sa.select(limits).filter_by(model=model)).first()
-    if row is None or Limits(row.position, row.drawdown, row.stopped_at) == NO_LIMITS:
+def described(connection: sa.Connection, version: Version) -> dict[str, Any] | None:
+    """Describes the limits of a version's model and their stop, or returns None for neither."""
+    row = connection.execute(sa.select(limits).filter_by(model=version.model)).first()
+    if row is None:
+        return None
+    in_force = Limits(position=row.position, drawdown=row.drawdown, stopped_at=row.stopped_at)
+    if in_force == NO_LIMITS:
         return None
     query = audit.WITH_REMARKS.where(events.c.key == row.event)
     event = audit.described(connection.execute(query).one())
@@ -138,6 +149,7 @@ def described(connection: sa.Connection, model: str) -> dict[str, Any] | None:
         "time": event["time"],
         "who": event["who"],
         "why": event["why"],
+        "holding": in_force.holding(version),
         "stopped_at": timestamp(row.stopped_at),
         "why_stopped": row.why_stopped,
     }

@@ -114,8 +114,7 @@ def _answered_as_then(
         stale=rows_with(STALE),
         breaker=range(len(stored)) if answer.tripped else rows_with(BREAKER),
         halted=rows_with(HALTED),
-        drawdown=bool(rows_with(DRAWDOWN)),
-        needs_edge=bool(rows_with(NEEDS_EDGE)),
+        by_limits=[code for code in (DRAWDOWN, NEEDS_EDGE) if rows_with(code)],
         silent=bool(rows_with(SILENT)),
         largest_position=next(limits, None),
     )

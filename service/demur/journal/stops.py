@@ -170,8 +170,6 @@ class InForce(msgspec.Struct, frozen=True):
             stale=stale,
             breaker=breaker,
             halted=halted,
-            drawdown=self.limited.stopped_at is not None,
-            # Its callers would size their own trades, which no limit could see.
-            needs_edge=self.limited.any_set and not self.version.rule.has_money,
+            by_limits=self.limited.holding(self.version),
             largest_position=self.limited.position,
         )

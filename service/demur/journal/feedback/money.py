@@ -21,7 +21,7 @@ class MoneyStatus:
 
     def __init__(self, connection: sa.Connection, version: Version) -> None:
         self._version = version
-        self._limits = limits.described(connection, version.model)
+        self._limits = limits.described(connection, version)
         self._is_shown = version.rule.has_money or self._limits is not None
         self._by_scope: dict[int, ProfitFigures] = {}
         self._since = None
@@ -32,7 +32,6 @@ class MoneyStatus:
     def of_model(self) -> dict[str, Any]:
         money = self._figures(WHOLE_MODEL)
         return {
-            "has_edge": self._version.rule.has_money,
             "money": money and money | {"since": timestamp(self._since)},
             "limits": self._limits,
         }

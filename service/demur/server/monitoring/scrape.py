@@ -7,6 +7,7 @@ from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric
 
 from demur.bundle.manifest import Manifest
+from demur.core.replies import DRAWDOWN, NEEDS_EDGE
 from demur.engine.engine import placement
 from demur.pipeline.ensemble import Ensemble
 from demur.server.monitoring.series import Block, families
@@ -23,6 +24,7 @@ _STATUS_GAUGES = (
     "reviews_open",
 )
 _SUBGROUP_GAUGES = ("live_coverage", "live_error", "breaker_tripped")
+_MONEY_GAUGES = ("profit", "drawdown", "gate_profit")
 
 _HELP = {
     "nodes": "Graph nodes, by where they really run.",
@@ -50,6 +52,15 @@ _HELP = {
     "subgroup_live_coverage": "The same for one subgroup.",
     "subgroup_live_error": "The same for one subgroup.",
     "subgroup_breaker_tripped": "1 while the breaker holds back this subgroup's trades.",
+    "profit": "Of the positions that any version sent, after costs.",
+    "drawdown": "How far that profit lies below its peak.",
+    "gate_profit": "What the gate's positions would have made, with no stop, limit or silence.",
+    "subgroup_profit": "The same for one subgroup.",
+    "subgroup_drawdown": "The same for one subgroup.",
+    "subgroup_gate_profit": "The same for one subgroup.",
+    "position_limit": "The largest position that is sent.",
+    "drawdown_limit": "The drawdown that stops the model.",
+    "stopped_by_limit": "1 while every row abstains with this reason.",
     "drift": "1 once live rows are shown to differ from the calibration rows.",
     "drift_moved": "1 for each signal that is shown to have moved.",
     "reviews_open": "Cases that wait for a person.",
@@ -94,6 +105,8 @@ class Scrape:
         for name in _STATUS_GAUGES:
             self.gauge(name, status[name], labels)
         self.gauge("halts", len(status["halts"]), labels)
+        self._add_money("", status["money"], labels)
+        self._add_limits(status, labels)
 
         # Names come from the bundle, and never from a caller.
         by_size = sorted(ensemble.manifest.subgroups, key=lambda subgroup: -subgroup.rows)
@@ -107,6 +120,7 @@ class Scrape:
                     self.gauge(
                         f"subgroup_{name}", subgroup[name], subgroup_labels[subgroup["name"]]
                     )
+                self._add_money("subgroup_", subgroup["money"], subgroup_labels[subgroup["name"]])
         if status["drift"]:
             self._add_drift(status["drift"], labels, subgroup_labels)
 
@@ -136,6 +150,22 @@ class Scrape:
         for target, mean in zip(manifest.targets, calibration.disagreement, strict=True):
             target_labels = labels | {"target": target} if len(manifest.targets) > 1 else labels
             self.gauge("calibration_disagreement", mean, target_labels)
+
+    def _add_money(
+        self, prefix: str, money: Mapping[str, Any] | None, labels: dict[str, str]
+    ) -> None:
+        if money:
+            for name in _MONEY_GAUGES:
+                self.gauge(prefix + name, money[name], labels)
+
+    def _add_limits(self, status: Mapping[str, Any], labels: dict[str, str]) -> None:
+        limits = status["limits"]
+        if not limits:
+            return
+        self.gauge("position_limit", limits["position"], labels)
+        self.gauge("drawdown_limit", limits["drawdown"], labels)
+        for reason in (DRAWDOWN, NEEDS_EDGE):
+            self.gauge("stopped_by_limit", reason in limits["holding"], labels | {"reason": reason})
 
     def _add_drift(
         self,
