@@ -61,6 +61,49 @@ def test_a_case_is_found_by_a_word_in_any_spelling_and_text_stays_text(server):
         assert found(server, search=text) == []
 
 
+TYPED = {
+    "patient": "MRN-00123/b",
+    "name": "Anna Maria Berg",
+    "bed": 7,
+    "code": "0042",
+    "room": "W12",
+    "dose": 1.5,
+    "tiny": 1e-7,
+    "volume": 12500,
+    "day": "2024-03-02",
+    "seen": "2024-03-05T14:30:00Z",
+    "ref": "a=b, c: d",
+}
+
+
+def test_a_case_is_found_by_what_people_type_and_its_neighbour_is_not(server):
+    # It has the same words, but not together.
+    neighbour = {"patient": "MRN-00124/b", "bed": 123, "name": "Anna Lind", "ward": "W", "at": 12}
+    server.predict("held", [SURE] * 2, id="order-2024-03-09-KO", context=[neighbour, TYPED])
+
+    def rows_found(text):
+        return [row for id, row in found(server, search=text) if id.startswith("order")]
+
+    for text in (
+        *("MRN-00123", "mrn-123", "MRN123", "00123/b", "“MRN-00123/b”", "W-12", "#W12"),
+        *("Anna Berg", "Berg, Anna", "anna 7", "007", "42", "1.50", "1,5", "1e-7", "12,500"),
+        *("2 March 2024", "3/2/2024", "02.03.2024", "3/5/2024, 2:30:00 PM", "berg 2024-03-02"),
+        *("a=b, c: d", "bed: 7 · code: 0042", "bed=007, dose=1.50", "order-2024-03-09-KO, row 1"),
+    ):
+        assert rows_found(text) == [1], text
+    assert rows_found("2024-03-09-ko") == [0, 1]
+    for text in ("MRN-125", "Lind Berg", "123-MRN", "bed=42", "2024-03-03", "1.6", "inf", "1e999"):
+        assert rows_found(text) == [], text
+
+
+def test_a_part_is_found_page_by_page_among_many_cases_with_the_same_words(server):
+    contexts = [{"tag": "P-7 x" if row % 200 == 150 else "7-P"} for row in range(800)]
+    server.predict("held", [SURE] * 800, id="many", context=contexts)
+    rows = [150, 350, 550, 750]
+    for order, expected in (("oldest", rows), ("newest", rows[::-1])):
+        assert [row for _, row in found(server, search="p-7", limit=1, order=order)] == expected
+
+
 @pytest.mark.parametrize(
     "query",
     ["where=ward", "where=ward=", "status=closed", "order=up", "after=1", "search=" + "x" * 201],

@@ -3,6 +3,7 @@ import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
@@ -12,7 +13,7 @@ from demur.export import export
 from support import pictures
 from support.browser import browser_page
 from support.commands import run, run_json
-from support.desk import assert_usable
+from support.desk import assert_usable, shorten_patience
 from support.pictures import row, saved
 from support.server import Server
 
@@ -125,3 +126,36 @@ def test_the_reviewer_sees_the_picture_and_why_it_was_held(server):
         expect(page.locator("#case")).to_contain_text("What stands out most: too dark.")
         expect(page.locator("#case img")).to_have_js_property("naturalWidth", dark.width)
         assert_usable(page)
+
+
+def test_a_large_picture_comes_once_over_a_slow_line_and_can_be_zoomed(server):
+    noise = np.random.default_rng(0).integers(256, size=(1150, 1150, 3), dtype=np.uint8)
+    server.predict("cells", [row(Image.fromarray(noise))], id="large").raise_for_status()
+    with browser_page() as page:
+        page.goto(f"{server.url}/ui#overview")
+        # The patience is a fifth and the line four times as fast, for 4 MB at 4 Mbit/s.
+        shorten_patience(page)
+        line = {"offline": False, "latency": 0, "downloadThroughput": 2e6, "uploadThroughput": -1}
+        session = page.context.new_cdp_session(page)
+        session.send("Network.enable")
+        session.send("Network.emulateNetworkConditions", line)
+        expect(page.locator("#models")).to_contain_text("cells")
+        page.evaluate("location.hash = 'case?model=cells&id=large'")
+        expect(page.locator("#empty")).to_contain_text("%")
+        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+        page.get_by_role("button", name="Enlarge the picture").click()
+        reads = server.http.get("/v1/audit?action=read-case").json()["events"]
+        assert [event["id"] for event in reads].count("large") == 1
+
+        expect(page.locator("#zoom")).to_contain_text("of 1,150 \u00d7 1,150 pixels")
+        enlarged = page.locator("#viewer img")
+        whole = enlarged.bounding_box()
+        expect(enlarged).to_be_in_viewport(ratio=0.99)
+        page.keyboard.press("+")
+        assert enlarged.bounding_box()["width"] == pytest.approx(2 * whole["width"], abs=2)
+        assert_usable(page)
+        page.get_by_role("button", name="Zoom out").click()
+        assert enlarged.bounding_box() == pytest.approx(whole, abs=2)
+        page.keyboard.press("Escape")
+        expect(page.get_by_role("button", name="Enlarge the picture")).to_be_focused()
+        expect(page.get_by_label("Note")).to_have_value("")

@@ -7,6 +7,11 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import sync_playwright
 
+# As typed on an earlier visit, since the page asks for one where no key gives it.
+_TYPED_NAME = """if (location.hostname && localStorage.getItem("demur-reviewer") === null) {
+    localStorage.setItem("demur-reviewer", "night shift");
+}"""
+
 
 @contextlib.contextmanager
 def browser_page():
@@ -25,6 +30,7 @@ def browser_page():
     with sync_playwright() as playwright:
         flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         page = playwright.chromium.launch(executable_path=program, args=flags).new_page()
+        page.add_init_script(_TYPED_NAME)
         page.route("**/*", route)
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("pageerror", lambda error: faults.append(error.message))

@@ -22,6 +22,14 @@ def expect_text(page, place, *texts):
         expect(page.locator(place)).to_contain_text(text)
 
 
+def shorten_patience(page):
+    """The page then gives a call up after two seconds of silence, in place of ten."""
+    page.evaluate("""() => {
+        const wait = setTimeout;
+        window.setTimeout = (action, delay) => wait(action, Math.min(delay, 2000));
+    }""")
+
+
 def assert_usable(page):
     """In light and dark, axe-core finds nothing serious, and nothing is wider than the screen."""
     # The schemes differ only in their colours, so the other rules are run once.

@@ -89,13 +89,13 @@ class Access:
     def caller(self, headers: Headers) -> Caller:
         """Returns who sent these headers. Raises UnauthorizedError unless they are known."""
         if self.is_open:
-            return _ANYONE
+            return _as_typed(_ANYONE, headers)
         scheme, _, token = next(iter(headers("authorization")), b"").partition(b" ")
         if scheme.lower() != b"bearer":
             raise UnauthorizedError(_NO_KEY)
         token = token.strip()
         if self._shared_key and hmac.compare_digest(token, self._shared_key):
-            return _SHARED
+            return _as_typed(_SHARED, headers)
         if self._keys_path:
             key = self._keys_by_hash(self._keys_path).get(key_file.digest(token))
             if key:
@@ -155,6 +155,15 @@ def _is_foreign(host_header: bytes) -> bool:
         return False
     parts = _HOST_HEADER.fullmatch(host_header.strip())
     return parts is None or not is_loopback((parts["ipv6"] or parts["name"]).decode())
+
+
+def _as_typed(caller: Caller, headers: Headers) -> Caller:
+    """Gives a caller whom no key names the name that they state. It stays unverified."""
+    stated = next(iter(headers("demur-who")), None)
+    if stated is None:
+        return caller
+    name = checked_name(stated.decode(errors="replace"))
+    return caller._replace(person=Person(name, caller.person.via))
 
 
 def _holder(key: key_file.Key, headers: Headers) -> Person:

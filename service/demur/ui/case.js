@@ -61,12 +61,6 @@ function unusualFeatures(unusual) {
   ];
 }
 
-// Browsers tell PNG from JPEG by the content.
-function sentPicture(shown) {
-  const src = `data:image/png;base64,${shown.inputs[shown.picture]}`;
-  return el("img", { src, alt: "The picture of this case, as it was sent" });
-}
-
 const hasInputs = (shown) => Object.keys(shown.inputs ?? {}).length > 0;
 const hasColumns = (shown) => !shown.picture && hasInputs(shown);
 

@@ -47,11 +47,14 @@ function isStrayText(event) {
 }
 
 async function onKey(event) {
-  if (event.isComposing || $("ask").open || !me) return;
+  if (event.isComposing || document.querySelector("dialog[open]") || !me) return;
   const shortcut = shortcutOf(event);
   if (shortcut) {
     event.preventDefault();
     await shortcut();
+  } else if (event.key === "Escape" && event.target === $("search")) {
+    $("desk").focus({ preventScroll: true });
+    await endSearch();
   } else if (event.key === "Escape") {
     if (event.target.matches("input, textarea, select")) $("desk").focus({ preventScroll: true });
     propose(null);

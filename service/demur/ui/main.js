@@ -6,6 +6,11 @@ const VIEWS = {
   overview: ["review", "operate", "read"],
   audit: ["read"],
 };
+const LACKING = {
+  cases: "Your key can't open cases. That needs the role review or read.",
+  review: "Your key can read cases, but can't give a verdict. That needs the role review.",
+  operate: "Your key can't halt, resume or reset a model. That needs the role operate.",
+};
 const latestOverview = latestOnly();
 let refreshing = 0;
 
@@ -27,6 +32,14 @@ function guarded(action) {
   };
 }
 
+// Says why a control that the person may look for isn't there.
+function whatIsLacking() {
+  if (view() === "queue" && !may("review")) return LACKING.review;
+  if (view() !== "overview") return "";
+  if (!may(...VIEWS.queue)) return LACKING.cases;
+  return may("operate") ? "" : LACKING.operate;
+}
+
 function showView() {
   for (const id of ["sign-in", ...Object.keys(VIEWS)]) $(id).hidden = id !== view();
   for (const [id, roles] of Object.entries(VIEWS)) {
@@ -34,6 +47,7 @@ function showView() {
     $(`to-${id}`).ariaCurrent = id === view() ? "page" : "false";
   }
   $("stops").hidden = !me;
+  $("lacking").textContent = whatIsLacking();
   $("me").textContent = me && isVerified(me) ? `Signed in as ${me.who}` : "";
   $("typed-name").hidden = !me || isVerified(me);
   $("sign-out").hidden = !me || !sessionStorage.getItem("demur-key");
@@ -65,8 +79,8 @@ async function loadModels() {
 
 // Behind a proxy, someone else may have signed on in another tab.
 async function checkName() {
-  const { who } = await api("me");
-  if (me && who !== me.who) location.reload();
+  const caller = await api("me");
+  if (me && isVerified(caller) && caller.who !== me.who) location.reload();
 }
 
 const refresh = guarded(async () => {
@@ -122,7 +136,7 @@ $("sign-out").onclick = () => {
   location.replace(location.pathname);
 };
 $("reviewer").value = localStorage.getItem("demur-reviewer") ?? "";
-$("reviewer").oninput = () => localStorage.setItem("demur-reviewer", $("reviewer").value);
+$("reviewer").oninput = () => keepName($("reviewer").value);
 
 for (const id of ["model", "status", "order"]) $(id).onchange = guarded(filterQueue);
 $("search").oninput = guarded(async () => {
@@ -130,7 +144,11 @@ $("search").oninput = guarded(async () => {
   if (wasCleared) await searchQueue();
 });
 $("more").onclick = guarded(showMore);
-$("note").oninput = saveDraft;
+$("end-search").onclick = guarded(() => {
+  $("search").focus();
+  return endSearch();
+});
+for (const id of DRAFTED) $(id).oninput = saveDraft;
 for (const button of document.querySelectorAll("[data-verdict]")) {
   button.onclick = () => propose(button.dataset.verdict);
 }
@@ -138,6 +156,8 @@ $("override").onchange = nameTheVerdict;
 $("amend").onclick = startAmending;
 $("send").onclick = guarded(sendVerdict);
 
+$("stop-words").append(stopWords());
+$("ask-who").oninput = () => keepName($("ask-who").value);
 $("ask-cancel").onclick = () => $("ask").close();
 $("action").append(...Object.keys(DEEDS).map((name) => el("option", {}, name)));
 $("hours").onchange = $("action").onchange = refresh;

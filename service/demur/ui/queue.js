@@ -3,6 +3,7 @@
 const PAGE = 50;
 
 // `chosen` is the case asked for, and `shown` the same once its evidence is on the screen.
+// `download` can give up the call for that evidence, while it is on its way.
 // `place` is where it was last listed, since a refresh takes it off the list once it is resolved.
 const queue = {
   cases: [],
@@ -11,6 +12,7 @@ const queue = {
   search: "",
   chosen: null,
   shown: null,
+  download: null,
   place: null,
   latest: latestOnly(),
 };
@@ -21,14 +23,11 @@ const isChosen = (review) => queue.chosen != null && linkTo(review) === linkTo(q
 const canMove = () => view() === "queue" && queue.chosen && !form.sending;
 
 async function loadQueue() {
-  // Context may be typed as the page shows it, too.
-  const pairs = queue.search.replaceAll(": ", "=").replaceAll(" · ", ",");
-  const wanted = /^[^=]+=[^=]/.test(pairs) ? { where: pairsIn(pairs) } : { search: queue.search };
   const query = {
     model: $("model").value,
     status: $("status").value,
     order: $("order").value,
-    ...wanted,
+    search: queue.search,
   };
   const page = await queue.latest(listed("reviews", "reviews", query, queue.limit));
   if (!page) return;
@@ -65,13 +64,15 @@ function listCases() {
 }
 
 function whyNoCase() {
-  if (queue.search) return "No case matches. Search for a whole id, value or word.";
+  if (queue.search) return "No case matches. Search for an id, a value, or whole words of them.";
   return $("status").value === "open" ? "No case is waiting." : "There is no such case yet.";
 }
 
 function leaveCase() {
-  Object.assign(queue, { chosen: null, shown: null, place: null });
+  queue.download?.abort();
+  Object.assign(queue, { chosen: null, shown: null, download: null, place: null });
   clearForm();
+  $("viewer").close();
   // A hidden field would keep the focus, and take keys, until the next frame.
   if ($("case").contains(document.activeElement)) $("desk").focus({ preventScroll: true });
   $("case").hidden = true;
@@ -97,27 +98,39 @@ async function choose(wanted) {
 // Puts the chosen case on the screen, or learns what others have done with it since.
 async function loadCase() {
   const { chosen, shown } = queue;
-  if (!chosen) return;
+  if (!chosen || queue.download) return;
+  const path = modelPath(chosen.model, "reviews");
+  const query = { id: chosen.id, row: chosen.row };
   try {
-    const review = await api(modelPath(chosen.model, "reviews"), {
-      id: chosen.id,
-      row: chosen.row,
-      detail: !shown,
-    });
+    const review = await (shown ? api(path, query) : downloadEvidence(path, query));
     if (queue.chosen !== chosen) return;
-    if (queue.shown) noteVerdicts(review);
-    else if (!shown) showCase(review);
+    if (shown) noteVerdicts(review);
+    else showCase(review);
   } catch (error) {
+    if (queue.chosen !== chosen) return;
     const gone = error.status === 404 || error.status === 422;
-    if (queue.chosen === chosen && gone) {
-      sessionStorage.removeItem(draftKey(chosen));
+    if (gone) {
+      dropDraft(chosen);
       leaveCase();
       queue.chosen = chosen;
     }
-    if (queue.chosen === chosen && !queue.shown) {
-      $("empty").textContent = `This case can't be shown. ${error.message}`;
-    }
+    if (!queue.shown) $("empty").textContent = `This case can't be shown. ${error.message}`;
     if (!gone) throw error;
+  }
+}
+
+// It may hold a picture of megabytes, so no refresh asks for it a second time meanwhile.
+async function downloadEvidence(path, query) {
+  const download = new AbortController();
+  queue.download = download;
+  function onProgress(share) {
+    $("empty").textContent = `Loading the case… ${Math.floor(100 * share)}%`;
+  }
+  try {
+    const watching = { onProgress, signal: download.signal };
+    return await api(path, { ...query, detail: true }, null, watching);
+  } finally {
+    if (queue.download === download) queue.download = null;
   }
 }
 
@@ -150,5 +163,12 @@ async function filterQueue() {
 async function searchQueue() {
   queue.search = $("search").value.trim();
   $("status").value = queue.search ? "all" : "open";
+  $("search-in-force").textContent = queue.search;
+  $("searched").hidden = !queue.search;
   await filterQueue();
+}
+
+async function endSearch() {
+  $("search").value = "";
+  if (queue.search) await searchQueue();
 }

@@ -1,16 +1,29 @@
 // What has stopped a model, and the controls that stop and start it. Each asks for a reason.
 
+// The words that are easily mixed up: who does each thing, and what ends it.
+const STOP_WORDS = [
+  ["Halt", "A person holds a model back, or some of its rows.", "A person resumes it."],
+  [
+    "Stop",
+    "Demur holds a model back by itself, because of its outcomes. A trip is the moment at which " +
+      "the breaker does that, once the outcomes show that the promise is broken.",
+    "A person resets it, or promotes a retrained model with a promise of its own.",
+  ],
+];
+
 // `act` takes the reason, and gives the `text` of its result, which is `bad` if it did nothing.
-function control(model, { label, question, about = "", withRows = false, act }) {
+function control(model, { label, question, about = [], withRows = false, act }) {
   if (!may("operate")) return null;
   const button = el("button", { "data-place": `${model.model} ${question}` }, label);
   button.onclick = () => {
     if ($("ask-do").disabled) return;
     $("ask-form").reset();
     $("ask-title").textContent = question;
-    $("ask-about").textContent = about;
+    $("ask-about").replaceChildren(...[about].flat().map((text) => el("p", {}, text)));
     $("ask-do").textContent = label;
     $("ask-rows").hidden = !withRows;
+    $("ask-name").hidden = $("ask-who").disabled = isVerified(me);
+    $("ask-who").value = typedName();
     say($("ask-problem"), "");
     onSubmit("ask-form", () => carryOut(model, act));
     $("ask").showModal();
@@ -36,7 +49,6 @@ async function carryOut(model, act) {
   $("ask").close();
   say($("message"), `${model.model}: ${result.text}`, result.bad);
   await refresh();
-  $("message").scrollIntoView({ block: "nearest" });
 }
 
 // Reads the context that was typed into the dialog.
@@ -59,7 +71,8 @@ const nothingAffected = (why) => ({ text: `Nothing was affected: ${why}.`, bad: 
 
 function haltText(halt) {
   const why = halt.why ?? "To end it, use demur resume.";
-  const text = `Halted for ${haltedRows(halt)} since ${moment(halt.time)}, by ${halt.who}. ${why}`;
+  const since = `since ${moment(halt.time)}, by ${nameOnRecord(halt)}`;
+  const text = `Halted for ${haltedRows(halt)} ${since}. ${why}`;
   return halt.warning ? `${text} (${halt.warning})` : text;
 }
 
@@ -76,7 +89,15 @@ function haltControl(model) {
     if (warning) return { text: warning, bad: true };
     return { text: `Halted for ${haltedRows({ keys: Object.keys(where), where })}.` };
   }
-  return control(model, { label: "Halt", question: `Halt ${model.model}?`, withRows: true, act });
+  return control(model, {
+    label: "Halt",
+    question: `Halt ${model.model}?`,
+    about:
+      "Callers are told at once not to act on its answers. " +
+      "That lasts until a person resumes it, also through restarts and new versions.",
+    withRows: true,
+    act,
+  });
 }
 
 function resumeControl(model, halt) {
@@ -94,7 +115,7 @@ function resumeControl(model, halt) {
   return control(model, {
     label: "Resume",
     question: `Resume ${haltedRows(halt)}?`,
-    about: haltText(halt),
+    about: [haltText(halt), "Resuming ends this halt alone, and no stop that Demur made itself."],
     act,
   });
 }
@@ -115,7 +136,11 @@ function breakerControl(model, stopped) {
   return control(model, {
     label: `Reset ${subgroup ?? "the breaker"}`,
     question: `Let ${subgroup ?? model.model} be acted on again?`,
-    about: `${tripText(stopped)} The stop holds for every version with the same members.`,
+    about: [
+      tripText(stopped),
+      "Resetting ends this stop, and the breaker starts its test afresh. It mends nothing, so " +
+        "reset only once the cause is gone. It ends no halt by a person.",
+    ],
     act,
   });
 }
@@ -183,6 +208,15 @@ function subgroupState(model, subgroup) {
 }
 
 const warning = (text, button) => el("p", {}, el("span", { class: "bad" }, `${text} `), button);
+
+const stopWords = () =>
+  el(
+    "details",
+    {},
+    el("summary", {}, "What are a halt, a stop, a trip, a resume and a reset?"),
+    table("Halts and stops", ["Word", "What it is", "What ends it"], STOP_WORDS),
+    el("p", {}, "Under either, callers are told not to act. Ending one never ends the other."),
+  );
 
 function showStops(models) {
   const lines = models.flatMap((model) =>

@@ -11,12 +11,23 @@ const form = { verdict: null, amending: false, sending: false, sent: null };
 
 const isOpenToMe = () => may("review") && (queue.shown?.status === "open" || form.amending);
 const canJudge = () => canMove() && isOpenToMe();
-const tell = (text, bad = true) => say($("outcome"), text, bad);
+
+// The message sticks to the foot of the screen, but only once its case has come into view.
+function tell(text, bad = true) {
+  say($("outcome"), text, bad);
+  const isOutOfSight = $("outcome").getBoundingClientRect().bottom > innerHeight + 1;
+  if (text && isOutOfSight) $("outcome").scrollIntoView({ block: "nearest" });
+}
 
 // Drafts may tell of patients, so they last only as long as the tab.
-const draftKey = (review) => `demur-draft ${me.who} ${linkTo(review)}`;
+const DRAFTED = ["note", "amend-why"];
+const draftKey = (review, field) => `demur-draft ${me.who} ${linkTo(review)} ${field}`;
 function saveDraft() {
-  if (queue.shown) sessionStorage.setItem(draftKey(queue.shown), $("note").value);
+  if (!queue.shown) return;
+  for (const id of DRAFTED) sessionStorage.setItem(draftKey(queue.shown, id), $(id).value);
+}
+function dropDraft(review) {
+  for (const id of DRAFTED) sessionStorage.removeItem(draftKey(review, id));
 }
 
 function clearForm() {
@@ -27,7 +38,10 @@ function clearForm() {
 }
 
 function openForm(shown) {
-  $("note").value = sessionStorage.getItem(draftKey(shown)) ?? "";
+  for (const id of DRAFTED) $(id).value = sessionStorage.getItem(draftKey(shown, id)) ?? "";
+  // An amendment whose reply was lost may be on record all the same.
+  if ($("amend-why").value.trim() === shown.history.at(-1)?.why) $("amend-why").value = "";
+  form.amending = may("review") && $("amend-why").value !== "";
   $("accept").hidden = !hasAnswer(shown);
   $("override").replaceChildren(...overrideFields(shown));
   $("whose").textContent = `For ${contextLine(shown.context) || caseName(shown)}`;
@@ -51,6 +65,7 @@ function startAmending() {
 
 // One stray key never sends a verdict: this only readies it.
 function propose(verdict) {
+  if (verdict && canMove() && !may("review")) return tell(LACKING.review);
   if (verdict && !canJudge()) return;
   if (verdict === "accept" && !hasAnswer(queue.shown)) {
     return tell("The model gave no answer, so there is none to accept.");
@@ -92,9 +107,11 @@ function chosenVerdict() {
     const changed = fields.some((field) => field.checked !== field.defaultChecked);
     fields[0].setCustomValidity(changed ? "" : "Change a finding, or accept the model's answer.");
   }
-  const required = form.amending ? [...fields, $("amend-why")] : fields;
+  const required = [...fields];
+  if (form.amending) required.push($("amend-why"));
+  if (!isVerified(me)) required.push($("reviewer"));
   if (!required.every((field) => field.reportValidity())) return null;
-  const reviewer = isVerified(me) ? me.who : $("reviewer").value;
+  const reviewer = isVerified(me) ? me.who : typedName();
   const body = {
     id: shown.id,
     row: shown.row,
@@ -125,6 +142,7 @@ function noteVerdicts(review) {
   Object.assign(queue.shown, review);
   if (isOurs(review)) {
     if ($("note").value === review.note) $("note").value = "";
+    $("amend-why").value = "";
     saveDraft();
     tell(`Your ${review.verdict} is recorded.`, false);
   } else {
@@ -174,12 +192,11 @@ async function sendVerdict() {
     if (error.status === 401) throw error;
     focusNote();
     const refused = error.status >= 400 && error.status < 500;
-    tell(
+    return tell(
       refused
         ? `Your verdict was refused. ${error.message}`
         : `${error.message} Your verdict may not have arrived. It is safe to confirm again.`,
     );
-    return $("outcome").scrollIntoView({ block: "nearest" });
   }
   if (queue.shown !== shown) return;
   tell("");

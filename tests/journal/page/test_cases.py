@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from support import rules
 from support.commands import run
-from support.desk import CONFIRM, MARKUP, NEXT, PREVIOUS, assert_usable, case_of
+from support.desk import CONFIRM, MARKUP, NEXT, PREVIOUS, assert_usable, case_of, shorten_patience
 from support.server import Server
 
 
@@ -165,7 +165,7 @@ def test_the_next_case_follows_also_when_a_refresh_overtakes_the_new_list(desk):
 
 def test_a_hung_server_gets_a_message_that_outlasts_the_refresh(desk):
     desk = desk()
-    desk.page.evaluate("void (AbortSignal.timeout = AbortSignal.timeout.bind(AbortSignal, 2000))")
+    shorten_patience(desk.page)
     desk.slow = True
     desk.chooses("accept", "", CONFIRM)
     desk.reads("#outcome", "Sending")

@@ -40,7 +40,7 @@ def test_a_reviewer_signs_in_overrides_a_number_and_learns_who_was_right(page, s
     page.get_by_role("button", name="Sign out").click()
     sign_in(page, server.keys["ward 1"])
     expect_text(page, "#case", "What stands out most is c")
-    expect(page.get_by_label("Reviewer", exact=True)).to_be_hidden()
+    expect(page.get_by_label("Your name")).to_be_hidden()
     row = int(page.locator("#case h2").inner_text().split()[-1])
     page.get_by_role("button", name="Override").click()
     page.keyboard.type("2")
@@ -59,7 +59,8 @@ def test_a_reviewer_signs_in_overrides_a_number_and_learns_who_was_right(page, s
     expect_text(
         page, "#models", "in 1 of the last 1 resolved cases (100.0%)", "the reviewer was right in 1"
     )
-    expect(page.locator("#models button")).to_have_count(0)
+    expect(page.locator("#models").get_by_role("button", name="Halt")).to_have_count(0)
+    expect_text(page, "#lacking", "can't halt, resume or reset", "the role operate")
     expect(page.get_by_role("link", name="Audit")).to_be_hidden()
 
     # The page's next refresh finds this out, so a click might no longer find its target.
@@ -87,6 +88,9 @@ def test_an_operator_sees_a_trip_resets_it_halts_and_resumes(page, server):
     expect_text(page, "#stops", "gauge: Stopped by the breaker")
     expect(page.locator("#case")).to_be_visible()
     expect(page.get_by_role("button", name="Accept")).to_be_hidden()
+    expect_text(page, "#lacking", "can't give a verdict. That needs the role review.")
+    page.keyboard.press("Alt+a")
+    expect_text(page, "#outcome", "That needs the role review.")
     page.get_by_role("link", name="Overview").click()
     expect_text(
         page, "#models", "100.0%", "Promised: at most 10.0%", "20 of 90", "Below the claim of 90.0%"

@@ -143,11 +143,11 @@ def test_after_a_failed_send_the_note_goes_on(desk):
 
 def test_a_search_or_a_name_is_no_shortcut(desk):
     desk = desk()
-    for label in ("Reviewer", "Search by id or context"):
-        desk.page.get_by_label(label, exact=True).click()
+    for label in ("Your name", "Search by id or context"):
+        desk.page.get_by_label(label, exact=True).fill("")
         desk.types("a jar or", CONFIRM)
         expect(desk.page.get_by_label(label, exact=True)).to_have_value("a jar or")
-    desk.page.get_by_label("Reviewer", exact=True).fill("")
+    desk.page.get_by_label("Your name", exact=True).fill("")
     desk.sees(0)
     assert desk.recorded() == {}
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, Literal, TypeAlias
@@ -12,17 +13,27 @@ from demur.core.context import Context
 from demur.errors import RequestError, quoted
 from demur.journal import answers, contexts, models, stored_answers, versions
 from demur.journal.contexts import Place
+from demur.journal.reviews import search_text
 from demur.journal.reviews.cases import Case, Verdicts
+from demur.journal.reviews.search_text import Reading
 from demur.journal.storage import lookups, sql_tables, terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import case_terms, reviews
 from demur.journal.stored_answers import Portion, StoredAnswer
 
 Status: TypeAlias = Literal["open", "resolved", "all"]
+_PlaceQuery: TypeAlias = sa.Select[int, int]
 
 _RESOLVED = {"open": [False], "resolved": [True], "all": [False, True]}
 _CURSOR = re.compile(r"(?P<answer>[0-9]{1,15})-(?P<row>[0-9]{1,9})")
 _COUNTED = 1000  # cases, to tell which term names the fewest
+_CHECKED_AT_ONCE = 250  # cases, for whether their words stand together
+_MOST_CHECKED = 10_000
+# Not `term = wanted.term`, for the reason that `lookups.walking` gives.
+_IN_USE = (
+    "SELECT term FROM wanted WHERE (SELECT own.term FROM case_terms own WHERE own.term "
+    "BETWEEN wanted.term AND wanted.term ORDER BY own.term LIMIT 1) IS NOT NULL"
+)
 _PAGE_BYTES = 2**20  # of predictions, which may each hold hundreds of classes
 
 
@@ -34,7 +45,7 @@ class CaseSearch:
     limit: int
     after: Place | None = None
     status: Status = "open"
-    text: str = ""  # an id or a value of context, or a word of one
+    text: str = ""  # as a person typed it
     where: Context = field(default_factory=dict)
     newest_first: bool = False
 
@@ -80,40 +91,97 @@ def place_after(cursor: str) -> Place:
 
 def _places(
     connection: sa.Connection, search: CaseSearch, model: str, resolved: bool
+) -> Iterator[Place]:
+    """Finds one model's open or resolved cases, and more than a page, to tell if it is last."""
+    where = [[terms.of_pair(model, key, value)] for key, value in search.where.items()]
+    for reading in search_text.readings(search.text):
+        wanted = where + [_in_use(connection, sought.terms_of(model)) for sought in reading.sought]
+        if all(wanted):
+            for query in _queries(connection, model, resolved, wanted):
+                yield from _fitting(connection, query, search, reading)
+
+
+def _in_use(connection: sa.Connection, spellings: list[int]) -> list[int]:
+    """Returns those of a value's terms that any case has, which is seldom more than one."""
+    if len(spellings) == 1:
+        return spellings
+    rows = lookups.for_each(connection, _IN_USE, ["term"], [(term,) for term in spellings])
+    return [term for (term,) in rows]
+
+
+def _queries(
+    connection: sa.Connection, model: str, resolved: bool, wanted: list[list[int]]
+) -> list[_PlaceQuery]:
+    """Asks for the cases that have one term of each list in `wanted`."""
+    if not wanted:
+        resolved_at = reviews.c.resolved_at
+        state = resolved_at.is_not(None) if resolved else resolved_at.is_(None)
+        return [sa.select(reviews.c.answer, reviews.c.position).filter_by(model=model).where(state)]
+    if len(wanted) > 1:
+        wanted = sorted(wanted, key=partial(_count, connection, resolved))
+    rarest, *others = wanted
+    query = sa.select(case_terms.c.answer, case_terms.c.position).filter_by(resolved=resolved)
+    query = query.where(sql_tables.not_drafted(case_terms.c.answer))
+    for spellings in others:
+        # As a value and not by EXISTS, which PostgreSQL may turn into a join of every row.
+        other = case_terms.alias()
+        lookup = sa.select(other.c.term).filter_by(
+            answer=case_terms.c.answer, position=case_terms.c.position
+        )
+        lookup = lookup.where(other.c.term.in_(spellings)).limit(1)
+        query = query.where(lookup.scalar_subquery().is_not(None))
+    return [query.where(case_terms.c.term == term) for term in rarest]
+
+
+def _fitting(
+    connection: sa.Connection, query: _PlaceQuery, search: CaseSearch, reading: Reading
 ) -> list[Place]:
-    """Finds one model's open or resolved cases, and one more than a page, to tell if it is last."""
-    wanted = [terms.of_pair(model, key, value) for key, value in search.where.items()]
-    if search.text.strip():
-        wanted.append(terms.of_text(model, search.text))
-    table = case_terms if wanted else reviews
-    place = table.c.answer, table.c.position
-    query = sa.select(*place)
-    if wanted:
-        if len(wanted) > 1:
-            wanted.sort(key=partial(_count, connection, resolved))
-        rarest, *other_terms = wanted
-        query = query.filter_by(term=rarest, resolved=resolved)
-        query = query.where(sql_tables.not_drafted(case_terms.c.answer))
-        for term in other_terms:
-            # As a value and not by EXISTS, which PostgreSQL may turn into a join of every row.
-            lookup = sa.select(case_terms.alias().c.term).filter_by(
-                answer=table.c.answer, position=table.c.position, term=term
-            )
-            query = query.where(lookup.scalar_subquery().is_not(None))
-    elif resolved:
-        query = query.filter_by(model=model).where(reviews.c.resolved_at.is_not(None))
-    else:
-        query = query.filter_by(model=model).where(reviews.c.resolved_at.is_(None))
-    if search.after:
-        both = sa.tuple_(*place)
-        query = query.where(both < search.after if search.newest_first else both > search.after)
-    query = query.order_by(*(column.desc() if search.newest_first else column for column in place))
-    return [(answer, row) for answer, row in connection.execute(query.limit(search.limit + 1))]
+    """Runs a query from the search's cursor on, and keeps the cases that fit the reading."""
+    columns = query.selected_columns
+    if reading.row is not None:
+        query = query.where(columns.position == reading.row)
+    query = query.order_by(
+        *(column.desc() if search.newest_first else column for column in columns)
+    )
+
+    def following(after: Place | None, most: int) -> list[Place]:
+        rest = query
+        if after:
+            both = sa.tuple_(*columns)
+            rest = query.where(both < after if search.newest_first else both > after)
+        return [(answer, row) for answer, row in connection.execute(rest.limit(most))]
+
+    if not reading.parts:
+        return following(search.after, search.limit + 1)
+    fitting: list[Place] = []
+    after = search.after
+    for _ in range(_MOST_CHECKED // _CHECKED_AT_ONCE):
+        places = following(after, _CHECKED_AT_ONCE)
+        ids, by_place = _ids(connection, places), contexts.at(connection, places)
+        fitting += [
+            place for place in places if reading.fits(ids.get(place[0], ""), by_place[place])
+        ]
+        if len(fitting) > search.limit or len(places) < _CHECKED_AT_ONCE:
+            return fitting
+        after = places[-1]
+    raise RequestError(
+        f"Too many cases have the words of {quoted(search.text)} in another order. "
+        "Add a word, or name the key, as in patient=P-558."
+    )
 
 
-def _count(connection: sa.Connection, resolved: bool, term: int) -> int:
-    """Counts the cases that have a term, up to a limit."""
-    first = sa.select(case_terms.c.term).filter_by(term=term, resolved=resolved).limit(_COUNTED)
+def _ids(connection: sa.Connection, places: list[Place]) -> dict[int, str]:
+    """Returns the id of each of these places' answers."""
+    table = sql_tables.answers
+    keys = {answer for answer, _ in places}
+    rows = connection.execute(sa.select(table.c.key, table.c.id).where(table.c.key.in_(keys)))
+    return {key: id.decode() for key, id in rows}
+
+
+def _count(connection: sa.Connection, resolved: bool, spellings: list[int]) -> int:
+    """Counts the cases that have one of these terms, up to a limit."""
+    first = sa.select(case_terms.c.term).filter_by(resolved=resolved)
+    first = first.where(case_terms.c.term.in_(spellings)).limit(_COUNTED)
     return connection.scalar(sa.select(sa.func.count()).select_from(first.subquery())) or 0
 
 

@@ -11,8 +11,8 @@ from demur.core.context import Context, Value, is_iso_date, key_of
 from demur.core.names import loose
 
 _WORD = re.compile(r"[^\W_]+")
-_MOST_WORDS = 6
-MOST_OF_A_VALUE = 2 + _MOST_WORDS  # of the terms by which a case is found
+MOST_WORDS = 6
+MOST_OF_A_VALUE = 2 + MOST_WORDS  # of the terms by which a case is found
 
 
 def term(model: str, name: str, key: str) -> int:
@@ -31,6 +31,11 @@ def of_text(model: str, text: Value) -> int:
     return of_pair(model, "", text)
 
 
+def words_of(key: str) -> list[str]:
+    """Returns the words of a value's normalised `key` that have a term of their own."""
+    return _WORD.findall(key)[:MOST_WORDS]
+
+
 def of_case(model: str, id: str, context: Context) -> set[int]:
     """Returns all the terms by which a case can be found.
 
@@ -43,5 +48,5 @@ def of_case(model: str, id: str, context: Context) -> set[int]:
 @lru_cache(4096, typed=True)
 def _of_value(model: str, name: str, value: Value) -> tuple[int, ...]:
     is_text = isinstance(value, str) and not is_iso_date(value)
-    words = _WORD.findall(key_of(value))[:_MOST_WORDS] if is_text else []
+    words = words_of(key_of(value)) if is_text else []
     return of_pair(model, name, value), *(of_text(model, text) for text in {value, *words})
