@@ -52,9 +52,14 @@ def examples(server):
                 for parameter in parameters
                 if parameter["in"] == "path"
             }
+            query = [
+                f"{parameter['name']}={parameter['example']}"
+                for parameter in parameters
+                if parameter["in"] == "query" and parameter["required"]
+            ]
             content = operation.get("requestBody", {}).get("content")
             body = content["application/json"]["example"] if content else None
-            yield operation, method, path.format(**blanks), body
+            yield operation, method, "?".join([path.format(**blanks), *query]), body
 
 
 def stored(folder):

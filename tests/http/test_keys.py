@@ -41,6 +41,7 @@ ALLOWED = {
     r"POST /v1/models/price/(halt|resume|limits|breaker/reset|drift/reset)": {"operate"},
     r"GET /v1/(overview|models/price/agreement)": {"review", "operate", "read"},
     r"GET /v1/models/price/limits": {"review", "operate", "read"},
+    r"GET /v1/models/price/answers": {"review", "read"},
     r"GET /v1/audit": {"read"},
 }
 

@@ -44,6 +44,7 @@ class Entry:
 
     answers: Answers
     inputs: bytes
+    signals: bytes  # as `stored_signals` encodes them
     contexts: Contexts = ()
     sightings: Sequence[Sighting] = ()
     silent: bool = False

@@ -161,6 +161,12 @@ def rows_under(halted: Standing, version: "Version", row_contexts: Contexts, row
     return halted_rows
 
 
+def covers(version: "Version", where: Context, context: Context) -> bool:
+    """Says whether a halt with this `where` would hold for a row."""
+    halted = standing_from([(_encode_terms(version.model, where),)])
+    return bool(rows_under(halted, version, [context], 1))
+
+
 @lru_cache(4096, typed=True)
 def _spellings(model: str, name: str, value: Value) -> tuple[int, ...]:
     """Returns a value's terms. A halt on true also holds a row sent with 1, and the reverse."""

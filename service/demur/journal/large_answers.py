@@ -146,6 +146,7 @@ def _commit(
         "id": final.id.encode(),
         "inputs": entry.inputs,
         "reply": final.as_json(),
+        "signals": entry.signals,
         **answers.circumstances(decided.in_force, decided.state, draft.time),
     }
     with (

@@ -1,14 +1,15 @@
 """Answers a request whose id the journal already has."""
 
-from collections.abc import Generator, Iterator, Sequence
+import time
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 
 from demur.core.answers import Answers
-from demur.core.replies import SILENT
+from demur.core.replies import SILENT, Prediction
 from demur.errors import ConflictError, DemurError, NotFoundError, quoted
-from demur.journal import answers, contexts, indexing, stored_answers, versions
+from demur.journal import answers, contexts, held_retries, indexing, stored_answers, versions
 from demur.journal.answers import Entry
 from demur.journal.stops import Guard
 from demur.journal.storage import driver, inserts, sql_tables
@@ -51,24 +52,33 @@ def repeat(
         return error.with_traceback(None)  # whose frames would keep the stored entry
     stored = Answers.of_reply(earlier.layout, answers.decode_reply(before.reply))
     # What was kept from a caller stays so, also once the trial has ended.
-    if entry.silent or stored.predictions[0].has_reason(SILENT):
+    if stored.predictions[0].has_reason(SILENT):
+        return stored.blanked()
+    if entry.silent:
+        silenced = answers.under_silence(stored, silent=True)
+        yield from _note_held(database, earlier, before, dict(enumerate(silenced.predictions)))
         return stored.blanked()
     # The other version's members may be stopped alone.
     guards = [guard] if earlier is version else [guard, Guard(earlier)]
-    with_a_case: set[int] = set()
-    while True:  # until no time has gone on cases since the stops were read
+    noted: dict[int, Prediction] = {}
+    while True:  # until no time has gone on writing since the stops were read
         with database.transaction() as connection:
             standing = [asked.in_force(connection) for asked in guards]
         again = stored
-        if not any(standing):
-            return again
         for in_force in standing:
             again = answers.under_stops(again, in_force, entry.contexts)
-        held = set(earlier.cases_among(again.predictions)) - with_a_case
-        if not held:
+        pairs = enumerate(zip(stored.predictions, again.predictions, strict=True))
+        changed = {
+            row: sent
+            for row, (first, sent) in pairs
+            if sent.reasons not in (first.reasons, noted.get(row, first).reasons)
+        }
+        if not changed:
             return again
-        yield from _open_late_cases(database, earlier, before, entry, held)
-        with_a_case |= held
+        yield from _note_held(database, earlier, before, changed)
+        if held := changed.keys() & earlier.cases_among(again.predictions):
+            yield from _open_late_cases(database, earlier, before, entry, held)
+        noted |= changed
 
 
 def _require_same_rows(
@@ -115,13 +125,42 @@ def _partly_removed(entry: Entry) -> ConflictError:
     )
 
 
+class _Unremoved:
+    """Knows which rows of an answer are still there, so that nothing is added to one that went."""
+
+    def __init__(self, before: StoredAnswer) -> None:
+        self._key = before.key
+        self._size: int | None = len(before.reply)
+        self._remaining: Collection[int] | None = None  # until some are removed
+
+    def among(self, connection: sa.Connection, rows: Iterable[int]) -> set[int]:
+        """Call it with the answer's version locked."""
+        reply = sql_tables.answers.c.reply
+        size = connection.scalar(sa.select(sa.func.length(reply)).filter_by(key=self._key))
+        if size != self._size:
+            stored = connection.scalar(sa.select(reply).filter_by(key=self._key))
+            self._size, self._remaining = size, answers.remaining(stored) if stored else ()
+        return set(rows) if self._remaining is None else set(rows).intersection(self._remaining)
+
+
+def _note_held(
+    database: Database, version: Version, before: StoredAnswer, sent: Mapping[int, Prediction]
+) -> Iterator[None]:
+    """Keeps what the retry got in these rows, since the first reply may be lost."""
+    now, unremoved = time.time(), _Unremoved(before)
+    for some in in_parts(sent):
+        with database.slice() as connection:
+            versions.lock(connection, version.key)
+            left = {row: sent[row] for row in unremoved.among(connection, some)}
+            held_retries.add(database, connection, before.key, left, now)
+        yield
+
+
 def _open_late_cases(
     database: Database, version: Version, before: StoredAnswer, entry: Entry, held: set[int]
 ) -> Iterator[None]:
-    """Opens cases for rows that only the retry holds back, since the first reply may be lost."""
-    key, size, unerased = before.key, len(before.reply), held
-    stored = sa.select(sql_tables.answers.c.reply).filter_by(key=key)
-    stored_size = sa.select(sa.func.length(sql_tables.answers.c.reply)).filter_by(key=key)
+    """Opens cases for rows that only the retry holds back."""
+    key, unremoved = before.key, _Unremoved(before)
     with_a_case = sa.select(reviews.c.position).filter_by(answer=key)
     with database.transaction() as connection:
         lacking = held.difference(connection.scalars(with_a_case))
@@ -129,12 +168,8 @@ def _open_late_cases(
         terms = list(indexing.case_term_rows(version.model, key, entry, some))
         with database.slice() as connection:
             versions.lock(connection, version.key)
-            if connection.scalar(stored_size) != size:  # since some of its rows were removed
-                if (reply := connection.scalar(stored)) is None:
-                    return
-                size, unerased = len(reply), set(answers.remaining(reply))
-            opened = connection.scalars(with_a_case.where(reviews.c.position.in_(some)))
-            rows = unerased.intersection(some).difference(opened)
+            opened = connection.scalars(with_a_case.where(reviews.c.position.in_(some))).all()
+            rows = unremoved.among(connection, some).difference(opened)
             inserts.add_cases(database, connection, [(key, row, version.model) for row in rows])
             new_terms = [record for record in terms if record[1] in rows]
             inserts.add_case_terms(database, connection, new_terms)

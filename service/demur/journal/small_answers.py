@@ -122,7 +122,10 @@ def _insert(
     first_by_id: dict[bytes, Entry] = {}
     for entry in group:
         first_by_id.setdefault(entry.answers.id.encode(), entry)
-    rows = [(id, entry.inputs, entry.answers.as_json()) for id, entry in first_by_id.items()]
+    rows = [
+        (id, entry.inputs, entry.answers.as_json(), entry.signals)
+        for id, entry in first_by_id.items()
+    ]
     new_keys = inserts.add_answers(database, connection, shared, rows)
     keys = [new_keys.pop(entry.answers.id.encode(), None) for entry in group]
     by_key = {key: index for key, index in zip(keys, indexes, strict=True) if key and index}

@@ -85,7 +85,7 @@ class Gate:
     ) -> None:
         self._signals = signals
         self._has_several_targets = len(targets) > 1
-        self.columns, self.spans = _lay_out(signals, targets)
+        self.columns, self.spans = lay_out(signals, targets)
         self._table = ThresholdTable.from_settings(self.columns, thresholds, subgroups)
         # Whether there are thresholds to trade by, and the same ones for every row.
         self.is_set = bool(self._table.boldest[0] == TRADE)
@@ -217,9 +217,10 @@ class Gate:
         return decision
 
 
-def _lay_out(
-    signals: Mapping[str, Signal], targets: Sequence[str]
+def lay_out(
+    signals: Mapping[str, Signal | type[Signal]], targets: Sequence[str]
 ) -> tuple[list[Column], dict[str, slice]]:
+    """Returns the gate's columns, and which of them each signal has."""
     columns: list[Column] = []
     spans = {}
     for name, signal in signals.items():

@@ -17,7 +17,7 @@ import numpy as np
 from demur.arrays import Array, Bools, Floats, Ints
 from demur.core.answer_view import percent
 from demur.core.calibration_request import CalibrationRequest
-from demur.core.context import Contexts
+from demur.core.context import Context, Contexts
 from demur.core.maths import certify
 from demur.core.maths import lazy_scipy as scipy
 from demur.core.maths.dependence import Dependence
@@ -32,7 +32,7 @@ from demur.heads.class_names import positive_class
 from demur.heads.classes import ClassHead, Distribution
 from demur.heads.estimate import Estimate
 from demur.rules.likeliest_class import LikeliestClassRule
-from demur.rules.rule import ClassRate, HeldOutRows, Hold, RuleSettings
+from demur.rules.rule import ClassRate, HeldOutRows, Hold, RuleCheck, RuleSettings
 
 BETWEEN_CUTS = "between-cuts"
 
@@ -262,6 +262,18 @@ class CutsRule(LikeliestClassRule):
             f"high to rule it out, which takes less than {percent(cuts.rule_out)}, and too low to "
             f"rule it in, which takes {percent(cuts.rule_in)}."
         )
+
+    def checks(
+        self, prediction: Any, context: Context, subgroup: Subgroup | None
+    ) -> list[RuleCheck]:
+        cuts = (self.settings_of(subgroup) if subgroup else self.settings).cuts
+        chance = prediction.mean[self.settings.positive]
+        text = (
+            f"The chance of “{self.settings.positive}” is {percent(chance)}. It is ruled out below "
+            f"{percent(cuts.rule_out)}, and ruled in from {percent(cuts.rule_in)}."
+        )
+        thresholds = {"rule-out": cuts.rule_out, "rule-in": cuts.rule_in}
+        return [RuleCheck(code=BETWEEN_CUTS, value=chance, thresholds=thresholds, text=text)]
 
     def answer_notes(self, prediction: Any) -> list[str]:
         if prediction.mean[prediction.label] >= 0.5:

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import NonNegativeFloat
 
 from demur.arrays import Array, Bools, Floats
-from demur.core.answer_view import chance_and_limit
+from demur.core.answer_view import chance_and_limit, number
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.context import Context, Contexts, value_in
 from demur.core.maths.dependence import Dependence
@@ -23,10 +23,24 @@ from demur.core.subgroups import NONE, Numbers
 from demur.errors import CalibrationError, DataError
 from demur.heads.regression import Mixture, RegressionHead
 from demur.heads.regression_scoring import error_unit
-from demur.rules.rule import ConstantAnswer, HeldOutRows, Hold, Rule, RuleSettings, Tolerance
+from demur.rules.rule import (
+    ConstantAnswer,
+    HeldOutRows,
+    Hold,
+    Rule,
+    RuleCheck,
+    RuleSettings,
+    Tolerance,
+)
 
 COST = "cost"  # the key of context that replaces `edge` for its row
 NO_EDGE, NO_SKILL, INVALID_COST = "no-edge", "no-skill", "invalid-cost"
+
+_HOLDS_IN_WORDS = {
+    NO_EDGE: "The forecast is no larger than the cost of trading on it.",
+    NO_SKILL: "Calibration didn't show that the model makes a profit, so it runs only on paper.",
+    INVALID_COST: "The row's cost is negative, or no number.",
+}
 
 _MOST_DOUBT = 0.05  # of the test for skill
 _FAR_PAST = 2  # times the highest disagreement of any calibration row
@@ -261,9 +275,19 @@ class EdgeRule(Rule):
 
     def explain(self, reason: Reason, subgroup: Subgroup | None) -> str | None:
         if reason.code != self.risk_signal:
-            return None
+            return _HOLDS_IN_WORDS.get(reason.code)
         chance = chance_and_limit(reason.value, reason.threshold)
         return f"The model puts the chance that a position loses at {chance}"
+
+    def checks(
+        self, prediction: Any, context: Context, subgroup: Subgroup | None
+    ) -> list[RuleCheck]:
+        size, cost = abs(prediction.mean), self.cost(context)
+        if cost == math.inf:
+            return []
+        side = "beyond" if size > cost else "within"
+        text = f"The forecast's size is {number(size)}, which is {side} the cost of {number(cost)}."
+        return [RuleCheck(code=NO_EDGE, value=size, thresholds={COST: cost}, text=text)]
 
 
 def full_positions(estimate: Mixture) -> Floats:

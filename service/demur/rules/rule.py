@@ -60,6 +60,16 @@ class Hold(NamedTuple):
 
 
 @dataclass(frozen=True)
+class RuleCheck:
+    """What one of a rule's holds compared in a stored row, whether or not it held that row."""
+
+    code: str  # of the reason that it would give
+    value: float
+    thresholds: dict[str, float]
+    text: str
+
+
+@dataclass(frozen=True)
 class HeldOutRows:
     """Labelled rows that a rule is fitted to or tested on: all of them, or one subgroup's."""
 
@@ -338,6 +348,12 @@ class Rule(ABC):
     def explain(self, reason: Reason, subgroup: Subgroup | None) -> str | None:
         """Tells a reviewer what a reason means, if it is one of the rule's own."""
         return None
+
+    def checks(
+        self, prediction: Any, context: Context, subgroup: Subgroup | None
+    ) -> list[RuleCheck]:
+        """Puts a valid prediction beside the thresholds of the rule's own holds."""
+        return []
 
     def answer_notes(self, prediction: Any) -> list[str]:
         """Gives remarks on a valid prediction, which a reviewer sees beneath its answer."""

@@ -253,9 +253,9 @@ class Call:
         journal = self.served.journal
         assert journal
         if self._is_bulky or has_large_body:
-            entry = yield self._aside(journal.entry_of, batch, answers, silent)
+            entry = yield self._aside(journal.entry_of, batch, answers, self.signals, silent)
         else:
-            entry = journal.entry_of(batch, answers, silent)
+            entry = journal.entry_of(batch, answers, self.signals, silent)
         self._require_time()
         journal.record(entry, (self.signals, self.batch.contexts), self.resume)
         final: Answers = yield None

@@ -42,7 +42,7 @@ class Weighed(msgspec.Struct, gc=False):
 
 def weigh(version: Version, entry: Entry, most_bytes: int) -> Weighed:
     """Estimates an entry's cost, and refuses one that is too large to store."""
-    predictions, stored = entry.answers.predictions, len(entry.inputs)
+    predictions, stored = entry.answers.predictions, len(entry.inputs) + len(entry.signals)
     if len(predictions) > 1:
         # Only their reasons differ much in length.
         stored += len(predictions) * len(msgspec.json.encode(predictions[0]))

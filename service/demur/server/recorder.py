@@ -20,12 +20,14 @@ from demur.journal import (
     large_answers,
     registration,
     small_answers,
+    stored_signals,
     versions,
 )
 from demur.journal.feedback import drifts, status
 from demur.journal.stops import Guard
 from demur.journal.storage.database import SLICE_ROWS, Database
 from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.predictor import SignalRows
 from demur.pipeline.stale import sightings_of
 from demur.server.drift_feed import DriftFeed
 from demur.server.journal_queue import End, LargeRoom, SmallAnswers, Weighed, fallen_behind, weigh
@@ -196,6 +198,7 @@ class VersionRecorder:
         self.recorder, self.version = recorder, version
         self._guard = Guard(version)
         self._input, self._metrics = ensemble.input, metrics
+        self._signals_heading = stored_signals.heading(ensemble.signals)
         self._drift = (
             DriftFeed(recorder.write_aside, version, ensemble)
             if drifts.is_tested(version)
@@ -208,11 +211,12 @@ class VersionRecorder:
         self._large: set[asyncio.Task[None]] = set()
         self._large_turns = asyncio.Semaphore(_LARGE_AT_ONCE)
 
-    def entry_of(self, batch: Batch, gated: Answers, silent: bool) -> Weighed:
+    def entry_of(self, batch: Batch, gated: Answers, signals: SignalRows, silent: bool) -> Weighed:
         """Prepares a request for `record`. For a large one, call it off the event loop."""
         entry = answers.Entry(
             answers=gated,
             inputs=answers.stored_inputs(self._input, batch, self._most_bytes),
+            signals=stored_signals.encoded(self._signals_heading, signals, batch),
             contexts=batch.contexts,
             sightings=sightings_of(self.version.manifest, self._input, batch),
             silent=silent,

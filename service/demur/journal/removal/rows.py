@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from demur.journal import answers, versions
+from demur.journal import answers, stored_signals, versions
 from demur.journal.storage import lookups
 from demur.journal.storage import sql_tables as tables
 from demur.journal.storage.database import Database
@@ -29,6 +29,7 @@ _ROW_TABLES = (
     tables.case_terms,
     tables.outcomes,
     tables.amendments,
+    tables.held_retries,
     tables.contexts,
     tables.remarks,
 )
@@ -128,9 +129,9 @@ class _Removal:
         self._is_emptied = False
 
     def blank(self, connection: sa.Connection) -> None:
-        """Takes the rows' inputs and predictions out of the stored answer."""
+        """Takes the rows' inputs, predictions and signals out of the stored answer."""
         key = self._answer.key
-        query = sa.select(*tables.answers.c["inputs", "reply"]).filter_by(key=key)
+        query = sa.select(*tables.answers.c["inputs", "reply", "signals"]).filter_by(key=key)
         stored = connection.execute(query).first()
         if stored is None:
             return
@@ -149,6 +150,7 @@ class _Removal:
         blanked = {
             "inputs": msgspec.json.encode(inputs),
             "reply": msgspec.json.encode({**reply, "predictions": predictions}),
+            "signals": stored_signals.without(stored.signals, len(predictions), self._rows),
         }
         connection.execute(tables.answers.update().filter_by(key=key).values(blanked))
 

@@ -19,11 +19,11 @@ TALLY_SECONDS = (60, 3600)  # the lengths of the periods that are summed
 _SHARED = ("model", "version_key", "time", "outcomes_seen", "tripped", "widening")
 _SUMS = [column.name for column in tallies.c if not column.primary_key]
 _ANSWERS = (
-    f"INSERT INTO answers ({', '.join(_SHARED)}, id, inputs, reply) SELECT {{}}, * FROM {{}} "
-    "WHERE true ON CONFLICT DO NOTHING RETURNING id, key"
+    f"INSERT INTO answers ({', '.join(_SHARED)}, id, inputs, reply, signals) "
+    "SELECT {}, * FROM {} WHERE true ON CONFLICT DO NOTHING RETURNING id, key"
 )
 _FROM_ARRAYS = _ANSWERS.format(
-    "%s, %s, %s, %s, %s, %s::float8", "unnest(%b::bytea[], %b::bytea[], %b::bytea[])"
+    "%s, %s, %s, %s, %s, %s::float8", "unnest(%b::bytea[], %b::bytea[], %b::bytea[], %b::bytea[])"
 )
 _CONTEXTS = "INSERT INTO contexts (answer, position, name, value, term, traded_in)"
 _CONTEXT_ARRAYS = "unnest(%s::int8[], %s::int4[], %s::text[], %b::bytea[], %s::int8[], %s::int4[])"
@@ -45,11 +45,11 @@ def add_answers(
     database: Database,
     connection: sa.Connection,
     shared: dict[str, Any],
-    rows: list[tuple[bytes, bytes, bytes]],
+    rows: list[tuple[bytes, bytes, bytes, bytes]],
 ) -> dict[bytes, int]:
     """Inserts answers, and returns the keys of those whose ids were new, by id.
 
-    Each row is an id, its inputs and its reply. `shared` has the columns that they have in common.
+    Each row is (id, inputs, reply, signals). `shared` has the columns that they have in common.
     """
     shared_values = [shared[name] for name in _SHARED]
     if not database.sqlite:
@@ -57,7 +57,7 @@ def add_answers(
         return dict(driver.run(connection, _FROM_ARRAYS, (*shared_values, *arrays)))
     keys: dict[bytes, int] = {}
     for part in in_parts(rows, _SQLITE_ROWS):
-        values = ", ".join(["(?, ?, ?)"] * len(part))
+        values = ", ".join(["(?, ?, ?, ?)"] * len(part))
         statement = _ANSWERS.format("?, ?, ?, ?, ?, ?", f"(VALUES {values})")
         keys.update(driver.run(connection, statement, (*shared_values, *itertools.chain(*part))))
     return keys

@@ -117,6 +117,7 @@ answers = sa.Table(
     sa.Column("outcomes_seen", sa.BigInteger, nullable=False),
     sa.Column("tripped", sa.Boolean, nullable=False),
     sa.Column("widening", sa.Double),
+    sa.Column("signals", sa.LargeBinary),  # null in an answer from before format 5
     sa.UniqueConstraint("id", "model", name="answers_once"),
     sqlite_autoincrement=True,
 )
@@ -171,6 +172,18 @@ case_terms = sa.Table(
     sa.Column("resolved", sa.Boolean, nullable=False),
     sa.Index("case_terms_found", "term", "resolved", "answer", "position"),
     sqlite_with_rowid=False,
+)
+
+# The rows that a retry got otherwise than they are stored. `codes` are those of its reasons.
+held_retries = sa.Table(
+    "held_retries",
+    metadata,
+    *_answer_and_row(),
+    sa.Column("codes", sa.Text, primary_key=True),
+    sa.Column("first_time", sa.Double, nullable=False),
+    sa.Column("last_time", sa.Double, nullable=False),
+    sa.Column("retries", sa.BigInteger, nullable=False),
+    sa.Column("prediction", sa.LargeBinary, nullable=False),
 )
 
 # What each row turned out to be.

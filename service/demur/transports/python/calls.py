@@ -124,6 +124,15 @@ def review(model: str, id: str, row: int | None) -> ApiCall[dict[str, Any]]:
     return ApiCall(f"{_model_path(model)}/reviews?{urlencode(query)}", dict)
 
 
+def explain(
+    model: str, id: str, row: int | None, where: Mapping[str, Any] | None, after: int | None
+) -> ApiCall[dict[str, Any]]:
+    pairs = [f"{key}={value}" for key, value in (where or {}).items()]
+    asked = {"id": id, "row": row, "where": pairs, "after": after}
+    query = urlencode({name: value for name, value in asked.items() if value is not None}, True)
+    return ApiCall(f"{_model_path(model)}/answers?{query}", dict)
+
+
 def verdicts(model: str | None, after: int) -> ApiCall[dict[str, Any]]:
     query = {"after": after} if model is None else {"after": after, "model": model}
     return ApiCall(f"/v1/verdicts?{urlencode(query)}", dict)

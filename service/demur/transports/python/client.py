@@ -101,6 +101,30 @@ class Client:
         """
         return self._send(calls.review(model, id, row))
 
+    def explain(
+        self,
+        model: str,
+        id: str,
+        row: int | None = None,
+        *,
+        where: Mapping[str, Any] | None = None,
+        after: int | None = None,
+    ) -> dict[str, Any]:
+        """Asks why an answer was what it was. The server needs a journal.
+
+        Args:
+            model: The model's name.
+            id: The id in the prediction's reply.
+            row: The position of one row in that request, from 0. By default all are explained.
+            where: The context of the rows to explain, such as `{"symbol": "KO"}`.
+            after: The `next` of the previous call, for the following page of rows.
+
+        Returns:
+            The version and its promise, and a page of `rows`. Each has its decision, its signals
+            beside their thresholds, and any stop, case and outcome.
+        """
+        return self._send(calls.explain(model, id, row, where, after))
+
     def verdicts(self, model: str | None = None, *, after: int = 0) -> dict[str, Any]:
         """Fetches reviewers' new verdicts and amendments, in order. The server needs a journal.
 
@@ -254,6 +278,30 @@ class AsyncClient:
             The case. Its `verdict` is None until a person resolves it.
         """
         return await self._send(calls.review(model, id, row))
+
+    async def explain(
+        self,
+        model: str,
+        id: str,
+        row: int | None = None,
+        *,
+        where: Mapping[str, Any] | None = None,
+        after: int | None = None,
+    ) -> dict[str, Any]:
+        """Asks why an answer was what it was. The server needs a journal.
+
+        Args:
+            model: The model's name.
+            id: The id in the prediction's reply.
+            row: The position of one row in that request, from 0. By default all are explained.
+            where: The context of the rows to explain, such as `{"symbol": "KO"}`.
+            after: The `next` of the previous call, for the following page of rows.
+
+        Returns:
+            The version and its promise, and a page of `rows`. Each has its decision, its signals
+            beside their thresholds, and any stop, case and outcome.
+        """
+        return await self._send(calls.explain(model, id, row, where, after))
 
     async def verdicts(self, model: str | None = None, *, after: int = 0) -> dict[str, Any]:
         """Fetches reviewers' new verdicts and amendments, in order. The server needs a journal.

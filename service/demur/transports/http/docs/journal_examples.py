@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from demur.core.replies import Prediction
+from demur.journal.explain.checks import SignalChecks
+from demur.journal.explain.explanation import ExplainedRow, Explanation
 from demur.journal.feedback import money, status
 from demur.journal.reviews.cases import Verdict, Verdicts
 from demur.journal.times import timestamp
+from demur.journal.versions import Version
 from demur.server.access import Caller
 from demur.server.served import Served
 from demur.signals import brief_reasons
@@ -31,6 +34,7 @@ async def add(examples: "Examples", served: Served, held: Prediction, caller: Ca
         "redacted": False,
     }
     _add_reviews(examples, held, answer, brief_reasons(served.ensemble.manifest), caller)
+    _add_explanation(examples, served.journal.version, held)
     _add_verdict_feeds(examples, answer, event)
     _add_outcomes_and_resets(examples, answer)
     overview = await served.journal.recorder.run(status.overview, [served.journal.version], 1)
@@ -78,6 +82,15 @@ def _add_reviews(
     }
 
 
+def _add_explanation(examples: "Examples", version: Version, held: Prediction) -> None:
+    context = examples.requests[f"{_PATH}/versions/{{version}}/predict"].get("context", {})
+    row = ExplainedRow.of(version, SignalChecks(version, None), 0, held, context)
+    if held.decision in version.for_a_person:
+        row.case = Verdicts().described()
+    explained = Explanation.of(version, examples.id or "", _TIME, [row], matching=1)
+    examples.replies[f"get {_PATH}/answers"] = explained
+
+
 def _add_verdict_feeds(examples: "Examples", answer: Any, event: dict[str, Any]) -> None:
     """Shows the same verdict as the feed of verdicts gives it, and as the audit trail does."""
     verdict = _row(examples) | {
@@ -88,11 +101,12 @@ def _add_verdict_feeds(examples: "Examples", answer: Any, event: dict[str, Any])
         "halted": False,
     }
     in_feed = verdict | {"model": examples.model, "time": event["time"]}
-    in_trail = {"number": 1, "action": "verdict", "note": _NOTE}
+    reading = {"number": 1, "action": "read-case"} | event | _version(examples) | _row(examples)
+    in_trail = {"number": 2, "action": "verdict", "note": _NOTE}
     in_trail |= event | _version(examples) | verdict
     examples.replies |= {
-        "get /v1/verdicts": {"verdicts": [in_feed], "next": 1, "more": False},
-        "get /v1/audit": {"events": [in_trail], "next": None},
+        "get /v1/verdicts": {"verdicts": [in_feed], "next": 2, "more": False},
+        "get /v1/audit": {"events": [reading | {"why": None}, in_trail], "next": None},
     }
 
 
@@ -125,7 +139,7 @@ def _add_halts(examples: "Examples", event: dict[str, Any], overview: dict[str, 
         "halts": [halt | {"warning": None}],
         "warning": None,
     }
-    resumed = {"number": 3, "action": "resume", "model": examples.model} | halt
+    resumed = {"number": 4, "action": "resume", "model": examples.model} | halt
     (model,) = overview["models"]
     model |= {"periods": model["periods"][-1:], "halts": [], "events": [resumed]}
     model["profit_curve"] = model["profit_curve"][-1:]

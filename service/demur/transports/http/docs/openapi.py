@@ -87,9 +87,9 @@ def _describe_roles(operation: dict[str, Any]) -> None:
 
 
 def _illustrate_request(operation: dict[str, Any], path: str, examples: Examples) -> None:
-    blanks = {"name": examples.model, "version": examples.version}
+    blanks = {"name": examples.model, "version": examples.version, "id": examples.id}
     for parameter in operation.get("parameters", ()):
-        if parameter["in"] == "path" and blanks[parameter["name"]]:
+        if parameter["required"] and blanks.get(parameter["name"]):
             parameter["example"] = blanks[parameter["name"]]
     if path in examples.requests and "requestBody" in operation:
         operation["requestBody"]["content"][_JSON]["example"] = examples.requests[path]

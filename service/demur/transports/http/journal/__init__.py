@@ -7,12 +7,12 @@ from demur.errors import UnauthorizedError
 from demur.server.recorder import Recorder
 from demur.server.service import Service
 from demur.transports.http.body import Bodies
-from demur.transports.http.journal import control, limits, outcomes, reviews
+from demur.transports.http.journal import answers, control, limits, outcomes, reviews
 from demur.transports.http.roles import OPEN, identify
 
 
 def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
-    for part in (reviews, outcomes, control, limits):
+    for part in (answers, reviews, outcomes, control, limits):
         part.add_routes(app, service, recorder, bodies)
 
     @app.get("/ui", include_in_schema=False, **OPEN)

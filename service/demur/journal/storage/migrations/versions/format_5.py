@@ -14,6 +14,7 @@ _KEY = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 def upgrade() -> None:
     """Each addition has a function of its own below."""
     _add_limits_and_profits()
+    _add_signals_and_held_retries()
     _add_shadows()
 
 
@@ -78,4 +79,18 @@ def _add_shadows() -> None:
         sa.Column("answer", _KEY, primary_key=True, autoincrement=False),
         sa.Column("challenge", _KEY, primary_key=True, autoincrement=False),
         sa.Column("predictions", sa.LargeBinary, nullable=False),
+    )
+
+
+def _add_signals_and_held_retries() -> None:
+    op.add_column("answers", sa.Column("signals", sa.LargeBinary))
+    op.create_table(
+        "held_retries",
+        sa.Column("answer", _KEY, primary_key=True, autoincrement=False),
+        sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("codes", sa.Text, primary_key=True),
+        sa.Column("first_time", sa.Double, nullable=False),
+        sa.Column("last_time", sa.Double, nullable=False),
+        sa.Column("retries", sa.BigInteger, nullable=False),
+        sa.Column("prediction", sa.LargeBinary, nullable=False),
     )
