@@ -99,11 +99,22 @@ def _about_promises(done: "Promotion") -> str | None:
 
 
 def _about_stops(name: str, workers: list[notices.Notice]) -> str | None:
-    """Says what the promotion does to a stop by the breaker, as far as that is known."""
+    """Says what the promotion does to any stop, as far as that is known."""
     if not workers:
         return (
             f"If the breaker has stopped {name}, this ends that stop if the version has a proven "
             "promise and none of the stopped members, also in a rollback. Otherwise the stop holds."
+        )
+    held_by_limits = {reason for worker in workers for reason in worker.held_by_limits}
+    if NEEDS_EDGE in held_by_limits:
+        return (
+            f"{name} has limits, which a version with no edge can't keep, so every row abstains. "
+            f"Promote one with an edge, or see: demur limit {name} --journal URL"
+        )
+    if DRAWDOWN in held_by_limits:
+        return (
+            "The stop by the drawdown still holds, since no promotion ends it. To end it, run: "
+            f"demur journal reset {name} --journal URL"
         )
     if any(worker.stopped_after for worker in workers):
         return (

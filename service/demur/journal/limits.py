@@ -61,6 +61,12 @@ def standing(connection: sa.Connection, model: str) -> Limits:
     return standing_from(driver.run(connection, *asking(model)))
 
 
+def holding(database: Database, version: Version) -> list[str]:
+    """Returns the reasons for which its model's limits make every row of a version abstain."""
+    with database.transaction() as connection:
+        return standing(connection, version.model).holding(version)
+
+
 def change(
     database: Database,
     model: str,

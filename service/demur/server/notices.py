@@ -33,6 +33,7 @@ class Notice(msgspec.Struct):
     failure: str | None = None
     stopped_before: bool = False  # by the breaker, before and after that promotion
     stopped_after: bool = False
+    held_by_limits: list[str] = []  # the reasons for which all rows abstain after it
     silent: bool = False
     has_journal: bool = False
 

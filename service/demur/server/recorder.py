@@ -18,6 +18,7 @@ from demur.journal import (
     answers,
     drafts,
     large_answers,
+    limits,
     registration,
     small_answers,
     stored_signals,
@@ -245,6 +246,9 @@ class VersionRecorder:
 
     async def stopped(self) -> bool:
         return await self.recorder.run(status.is_tripped, self.version)
+
+    async def held_by_limits(self) -> list[str]:
+        return await self.recorder.run(limits.holding, self.version)
 
     async def note_rollout(self, wanted: rollout.Rollout, candidate: Ensemble | None) -> int | None:
         """Records a rollout, and returns the key of the challenge by its shadow, if it has one."""

@@ -127,6 +127,7 @@ class Rollouts:
         challenge = await live.journal.note_rollout(wanted, candidate) if live.journal else None
         self._set_shadow(live, candidate, challenge)
         notice.stopped_after = await _is_stopped(live)
+        notice.held_by_limits = await live.journal.held_by_limits() if live.journal else []
 
     def _set_shadow(self, live: Served, candidate: Ensemble | None, challenge: int | None) -> None:
         """Ends a model's shadow, and starts the candidate's. A journal gives it a `challenge`."""
