@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from demur.cli.options import Who, Why
+from demur.core.replies import DRAWDOWN, NEEDS_EDGE
 from demur.people import at_terminal, checked_why
 from demur.server import notices
 
