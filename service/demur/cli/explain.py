@@ -106,6 +106,9 @@ def _signal_table(checks: list["SignalCheck"], words: "Words") -> list[str]:
     from demur.core.replies import DECISIONS
 
     table = [["", "value", *(f"{words[decision]} above" for decision in DECISIONS[1:]), "alone"]]
+    alone = {None: "unknown", "trade": "no objection"} | {
+        held: words[held] for held in DECISIONS[1:]
+    }
     for check in checks:
         value = "not finite" if check.kept else "not kept"
         limits = [check.thresholds.get(decision) for decision in DECISIONS[1:]]
@@ -114,7 +117,7 @@ def _signal_table(checks: list["SignalCheck"], words: "Words") -> list[str]:
                 f"{check.name} ({check.target})" if check.target else check.name,
                 value if check.value is None else number(check.value),
                 *("-" if limit is None else number(limit) for limit in limits),
-                words[check.decision] if check.decision else "unknown",
+                alone[check.decision],
             ]
         )
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]

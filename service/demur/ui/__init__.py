@@ -6,7 +6,9 @@ from functools import cache
 from importlib import resources
 
 # Joined into one module, in this order.
-_SCRIPTS = "base server charts reasons picture case queue verdict stops audit overview keys main"
+_SCRIPTS = (
+    "base server charts reasons picture case queue verdict answers stops audit overview keys main"
+)
 
 
 @cache

@@ -4,9 +4,10 @@ const trail = { limit: PAGE, latest: latestOnly() };
 
 function aboutCase(event) {
   if (event.redacted) return "a row that has been removed";
-  if (event.row == null) return `the rows of ${event.id}`;
-  if (event.action === "amend-outcome") return caseName(event); // whose row may have no case
-  return el("a", { href: linkTo(event), "data-place": event.number }, caseName(event));
+  // Only a verdict's row is sure to have a case.
+  const href = event.verdict ? linkTo(event) : linkToRow(event);
+  const name = event.row == null ? `the rows of ${event.id}` : caseName(event);
+  return el("a", { href, "data-place": event.number }, name);
 }
 
 function aboutVersion({ version, subgroup }) {

@@ -76,7 +76,12 @@ function caseEvidence(shown) {
   return [
     el("p", { id: "context" }, contextLine(shown.context)),
     el("h2", {}, caseName(shown)),
-    quiet(`${origin} · `, el("a", { href: linkTo(shown) }, "Link to this case")),
+    quiet(
+      `${origin} · `,
+      el("a", { href: linkTo(shown) }, "Link to this case"),
+      " · ",
+      el("a", { href: linkToRow(shown) }, "All its signals"),
+    ),
     shown.warning && el("p", { class: "bad" }, shown.warning),
     el("div", { class: "pair" }, columns),
     hasColumns(shown) && allInputs(shown),

@@ -4,6 +4,7 @@ const REFRESH_MS = 5000;
 const VIEWS = {
   queue: ["review", "read"],
   overview: ["review", "operate", "read"],
+  answers: ["review", "read"],
   audit: ["read"],
 };
 const LACKING = {
@@ -17,7 +18,7 @@ let refreshing = 0;
 function view() {
   if (!me) return "sign-in";
   const allowed = Object.keys(VIEWS).filter((name) => may(...VIEWS[name]));
-  return allowed.find((name) => location.hash === `#${name}`) ?? allowed[0];
+  return allowed.find((name) => location.hash.split("?")[0] === `#${name}`) ?? allowed[0];
 }
 
 // Wraps an action, so that its failure is shown, and a refused key asks for another.
@@ -58,6 +59,7 @@ function askForKey() {
   sessionStorage.removeItem("demur-key");
   say($("message"), "");
   leaveCase();
+  forgetAnswer();
   me = null;
   showView();
   $("key").focus();
@@ -94,7 +96,12 @@ const refresh = guarded(async () => {
     if (!view()) {
       return say($("trouble"), "This key has none of the roles review, operate and read.", true);
     }
-    const loads = { queue: [loadQueue, loadCase], overview: [], audit: [loadAudit] }[view()];
+    const loads = {
+      queue: [loadQueue, loadCase],
+      overview: [],
+      answers: [loadAnswer],
+      audit: [loadAudit],
+    }[view()];
     await Promise.all([...loads, loadModels, checkName].map((load) => load()));
     say($("trouble"), "");
   } finally {
@@ -106,6 +113,7 @@ async function followLink() {
   const [kind, query] = location.hash.split("?");
   const { model = "", id = "", row = 0 } = Object.fromEntries(new URLSearchParams(query));
   showView();
+  forgetAnswer();
   if (!form.sending) {
     propose(null);
     const linked = { model, id, row };
@@ -125,6 +133,7 @@ for (const key of document.querySelectorAll(".chord")) key.prepend(CHORD);
 document.onkeydown = guarded(onKey);
 window.onhashchange = guarded(followLink);
 onSubmit("searching", searchQueue);
+onSubmit("asking", askAboutAnswer);
 onSubmit("sign-in", () => {
   sessionStorage.setItem("demur-key", $("key").value.trim());
   $("key").value = "";
