@@ -32,6 +32,23 @@ CHART_FACTS = """charts => charts.map(svg => {
     };
 })"""
 
+SPLIT_NUMBERS = r"""() => {
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    const split = [];
+    while (texts.nextNode()) {
+        const node = texts.currentNode;
+        if (node.parentElement.closest("svg, code")) continue;
+        for (const found of node.data.matchAll(/(?<!\w)[-\u2212+]?\d[\d.,]*(e[-+]?\d+)?%?(?!\w)/g)) {
+            const range = new Range();
+            range.setStart(node, found.index);
+            range.setEnd(node, found.index + found[0].length);
+            const lines = new Set([...range.getClientRects()].map(box => box.top));
+            if (lines.size > 1) split.push(found[0]);
+        }
+    }
+    return split;
+}"""
+
 
 def test_the_report_stands_alone_and_keeps_names_as_text(tmp_path, page):
     classes = (MARKUP, FORMULA)
@@ -110,13 +127,14 @@ def opened(page, report, width=1000, media="screen"):
 
 
 @pytest.mark.parametrize("name", ["ward", "desk", "prices"])
-def test_every_column_fits_on_paper(reports, page, name):
-    opened(page, reports / f"{name}.html", 672, "print")  # A4 inside its margins. Letter is wider.
+def test_every_column_fits_on_paper_with_its_numbers_whole(reports, page, name):
+    opened(page, reports / f"{name}.html", 560, "print")  # A4 inside margins of 3 cm
     edges = page.eval_on_selector_all(
         "th, td, svg, dd",
         "elements => elements.map(element => element.getBoundingClientRect().right)",
     )
-    assert max(edges) <= 672.5
+    assert max(edges) <= 560.5
+    assert page.evaluate(SPLIT_NUMBERS) == []
     assert page.get_by_role("columnheader", name="error in").count() or name == "desk"
     assert page.pdf(format="A4").startswith(b"%PDF")
 

@@ -135,11 +135,15 @@ def test_the_page_asks_for_the_key_and_then_leads_to_a_resolved_case(tmp_path):
         expect(page.get_by_role("alert")).to_have_text("The API key is wrong.")
         authorize("sesame")
         expect(page.get_by_text("Predict with clinic")).to_be_visible(timeout=30_000)
-        page.locator(".auth-container button.btn-done").click()
         for summary, expected in (
             ("Predict with one version", "human-review"),
             ("Resolve a case", "resolved"),
         ):
+            # The examples must name the same answer after a reload.
+            page.goto("about:blank")
+            page.goto(f"{server.url}/docs")
+            authorize("sesame")
+            page.locator(".auth-container button.btn-done").click()
             block = page.locator(".opblock", has_text=summary).first
             block.locator(".opblock-summary-control").click()
             live, body = block.locator(".live-responses-table tbody"), block.locator("textarea")

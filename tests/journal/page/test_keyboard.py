@@ -147,7 +147,6 @@ def test_a_search_or_a_name_is_no_shortcut(desk):
         desk.page.get_by_label(label, exact=True).fill("")
         desk.types("a jar or", CONFIRM)
         expect(desk.page.get_by_label(label, exact=True)).to_have_value("a jar or")
-    desk.page.get_by_label("Your name", exact=True).fill("")
     desk.sees(0)
     assert desk.recorded() == {}
 

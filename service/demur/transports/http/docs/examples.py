@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
+import hashlib
 import math
-import uuid
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from demur.core.answers import Answers, new_id
+from demur.core.answers import Answers
 from demur.core.replies import REVIEW
 from demur.errors import DemurError
 from demur.people import Role
@@ -73,7 +73,7 @@ async def of(service: Service, caller: Caller) -> Examples:
     if not tried:
         return examples
     shown = min(tried, key=lambda name: tried[name].held_request is None)
-    _add_predict(examples, current[shown].ensemble, tried[shown])
+    _add_predict(examples, current[shown].ensemble, tried[shown], caller.person.name)
     _add_infer(examples, current[shown].ensemble, tried[shown])
     examples.replies["get /v1/me"] = caller.described()
     with contextlib.suppress(DemurError):
@@ -92,7 +92,7 @@ def _try(ensemble: Ensemble) -> _Tried:
         batch = ensemble.input.read(request["instances"])
         ensemble.input.add_context(batch, request.get("context"))
         answers = ensemble.predict(batch)
-        answers.id = new_id()
+        answers.id = _steady_id(ensemble.name, request)
         return answers
 
     request = example_request(ensemble)
@@ -109,7 +109,9 @@ def _doubtful_rows(ensemble: Ensemble) -> Any:
     """Looks for rows that get human-review, along the lines through the ordinary stored ones."""
     sample, random = ensemble.sample, np.random.default_rng(0)
     most = min(_MOST_TRIED, _MOST_TRIED * _MOST_CELLS // sample.shape[1])
-    count = max(int(min(_SEARCH_SECONDS / ensemble.engine.row_seconds, most)), 1)
+    # A power of two, so that workers whose timings differ a little try the same rows.
+    in_time = 2 ** math.floor(math.log2(max(_SEARCH_SECONDS / ensemble.engine.row_seconds, 1)))
+    count = max(min(in_time, most), 1)
     start, end = sample[random.integers(len(sample), size=(2, count))]
     steps = np.nan_to_num(end - start) * np.geomspace(0.01, 30, count)[:, None]
     for span in ensemble.input.schema.whole_numbers:
@@ -118,11 +120,16 @@ def _doubtful_rows(ensemble: Ensemble) -> Any:
     return rows[ensemble.assess(ensemble.input.from_flat(rows)).gate_result.decisions == REVIEW]
 
 
-def _add_predict(examples: Examples, ensemble: Ensemble, tried: _Tried) -> None:
+def _steady_id(*sources: object) -> str:
+    """Makes an id that is the same after a reload, so that the examples go on naming one answer."""
+    return f"example-{hashlib.sha256(repr(sources).encode()).hexdigest()[:8]}"
+
+
+def _add_predict(examples: Examples, ensemble: Ensemble, tried: _Tried, reader: str) -> None:
     examples.model = ensemble.name
     examples.version = ensemble.version
-    # A new id for each reader, since a case is resolved only once.
-    examples.id = f"example-{uuid.uuid4().hex[:8]}"
+    # Each reader has an id of their own, since a case is resolved only once.
+    examples.id = _steady_id(ensemble.name, ensemble.version, tried.held_request, reader)
     examples.is_held = tried.held_request is not None
     examples.requests[f"/v1/{_CURRENT}/predict"] = tried.request
     examples.replies[f"post /v1/{_CURRENT}/predict"] = tried.answers.reply()
