@@ -13,6 +13,7 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.journal import answers, stored_signals, versions
+from demur.journal.shadows import challenges, shadow_answers
 from demur.journal.storage import lookups
 from demur.journal.storage import sql_tables as tables
 from demur.journal.storage.database import Database
@@ -68,6 +69,7 @@ def take(database: Database, steps: Iterable[RemovalStep]) -> None:
         with database.slice() as connection:
             for key in sorted({key for step in part for key in step.version_keys}):
                 versions.lock(connection, key)
+                challenges.note_removal(connection, key)
             for step in part:
                 step.take(connection)
 
@@ -153,6 +155,7 @@ class _Removal:
             "signals": stored_signals.without(stored.signals, len(predictions), self._rows),
         }
         connection.execute(tables.answers.update().filter_by(key=key).values(blanked))
+        shadow_answers.blank(connection, key, self._rows)
 
     def clear(self, part: list[int], is_last: bool, connection: sa.Connection) -> None:
         """Deletes rows' records, all at once, since a second run finds them by their context."""
@@ -174,7 +177,8 @@ def _remove_answers(keys: set[int], connection: sa.Connection) -> None:
     cases = sa.select(*tables.reviews.c["answer", "resolved_at"])
     rows = connection.execute(cases.where(tables.reviews.c.answer.in_(keys)))
     going = keys - {key for key, resolved_at in rows if resolved_at is None}
-    for column in (*(table.c.answer for table in _ROW_TABLES), tables.answers.c.key):
+    about_answers = [table.c.answer for table in (*_ROW_TABLES, tables.shadow_answers)]
+    for column in (*about_answers, tables.answers.c.key):
         connection.execute(sa.delete(column.table).where(column.in_(going)))
 
 
