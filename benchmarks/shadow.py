@@ -1,0 +1,97 @@
+"""What a stored shadow costs the live version. Run: python -m benchmarks.shadow"""
+
+import argparse
+import contextlib
+import json
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import httpx
+from benchmarks import harness, journals
+
+_MODEL = Path(__file__).parents[1] / "models/market"
+_ROW = list(json.loads((_MODEL / "requests.json").read_text())[0]["row"].values())
+_PREDICT = "/v1/models/market/predict"
+
+
+class Traffic(NamedTuple):
+    rows: int
+    connections: int
+
+
+_TRAFFIC = {
+    "One row, one connection": Traffic(rows=1, connections=1),
+    "One row, 64 connections": Traffic(rows=1, connections=64),
+    "256 rows, 4 connections": Traffic(rows=256, connections=4),
+}
+
+
+def _promote(version: Path, *options: str) -> None:
+    command = [*harness.DEMUR, "promote", str(version), *options]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
+def _challenge(url: str) -> dict[str, int]:
+    return httpx.get(f"{url}/v1/overview", trust_env=False).json()["models"][0]["challenge"]
+
+
+def _cost(journal: str, folder: Path, traffic: Traffic, turns: int, seconds: int) -> list[str]:
+    """Takes turns on one server, since a shadow that caught up would burden a second one."""
+    model = shutil.copytree(_MODEL, folder / "market")
+    body = json.dumps({"instances": [_ROW] * traffic.rows}).encode()
+    p99s, rates, kept_up, plain_p99s = [], [], [], []
+    with harness.demur_server("serve", model, "--journal", journal) as (url, _):
+        for turn in range(turns):
+            loads = {}
+            for is_shadowed in (turn % 2 == 0, turn % 2 == 1):
+                _promote(model / "2")
+                if is_shadowed:
+                    _promote(model / "1", "--shadow")
+                time.sleep(3)  # in which the shadow's process starts
+                loads[is_shadowed] = harness.wrk(url + _PREDICT, body, traffic.connections, seconds)
+                if is_shadowed:
+                    challenge = _challenge(url)
+                    kept_up.append((challenge["rows"] - challenge["rows_behind"]) / seconds)
+            assert not any(load.refused or load.broken for load in loads.values()), loads
+            p99s.append(loads[True].p99_ms / loads[False].p99_ms)
+            rates.append(loads[True].per_second / loads[False].per_second)
+            plain_p99s.append(loads[False].p99_ms)
+    return [
+        f"{statistics.median(plain_p99s):.1f} ms",
+        harness.spread(p99s),
+        harness.spread(rates),
+        f"{statistics.median(kept_up):,.0f} of {loads[True].per_second * traffic.rows:,.0f}",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument("--seconds", type=int, default=8)
+    parser.add_argument("--database", choices=journals.NAMES, action="append")
+    options = parser.parse_args()
+    header = [
+        "Database",
+        "Load",
+        "99th percentile alone",
+        "With a shadow, over that",
+        "Throughput, over that alone",
+        "Rows a second that the shadow answered",
+    ]
+    print(harness.table(header, []))
+    for database in options.database or journals.NAMES:
+        for name, traffic in _TRAFFIC.items():
+            with contextlib.ExitStack() as stack:
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+                journal = stack.enter_context(journals.of_kind(database))()
+                figures = _cost(journal, folder, traffic, options.turns, options.seconds)
+            print(harness.table_line([journals.NAMES[database], name, *figures]), flush=True)
+
+
+if __name__ == "__main__":
+    main()
