@@ -34,6 +34,7 @@ function subgroupTable(model) {
   const { by, subgroups, drift } = model;
   const rates = model.class_rates.length ? model.class_rates : [ERROR_RATE];
   const drifted = new Set(drift?.moved.map((move) => move.subgroup));
+  const money = moneyColumns(model);
   const line = (subgroup) => [
     subgroup.name,
     subgroupState(model, subgroup) + (drifted.has(subgroup.name) ? ", drifted" : ""),
@@ -41,6 +42,7 @@ function subgroupTable(model) {
     `${count(subgroup.trades_judged)} of ${count(subgroup.trades)}`,
     ...rates.map(({ name }) => percent(subgroup[`live_${name}`])),
     percent(subgroup.live_coverage),
+    ...Object.values(money).map((cell) => cell(subgroup)),
   ];
   const header = [
     by,
@@ -49,6 +51,7 @@ function subgroupTable(model) {
     `Judged ${trades(model)}`,
     ...rates.map(({ title }) => title),
     "Live coverage",
+    ...Object.keys(money),
   ];
   return [heading("Subgroups"), table(`Subgroups of ${model.model}`, header, subgroups.map(line))];
 }
@@ -170,6 +173,7 @@ function modelCard({ model, agreement }) {
       el("p", { class: model.change.lost_promise ? "bad" : "quiet" }, changeText(model.change)),
     driftLine(model),
     model.drift?.caveat && quiet(model.drift.caveat),
+    moneyPanel(model),
     liveFigures(model),
     recentCharts(model),
     model.by && subgroupTable(model),

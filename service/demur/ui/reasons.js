@@ -5,6 +5,9 @@ const BRIEFLY = {
   "no-promise": "no promise for this group",
   breaker: "model stopped",
   halted: "halted",
+  drawdown: "stopped by its losses",
+  "needs-edge": "can't keep its limits",
+  "position-limit": "position cut",
   stale: "repeats an earlier row",
   "invalid-row": "faulty row",
   "invalid-output": "model failed",
@@ -60,6 +63,10 @@ const EXPLANATIONS = {
     "The breaker had stopped the model, because outcomes broke its promise. " +
     "Its answer may not be reliable.",
   halted: () => "A person had halted the model for this row. Its answer may not be reliable.",
+  drawdown: () => "The model's profit had fallen from its peak by the limit, which stopped it.",
+  "needs-edge": () => "The model had limits, which this version can't keep, since it has no edge.",
+  "position-limit": ({ value, threshold }) =>
+    `The position was cut from ${number(value)} to the limit of ${threshold}.`,
   stale: () =>
     "The inputs repeat those of an earlier row under a later time, as from a frozen feed. " +
     "They may be out of date, and so may the answer.",

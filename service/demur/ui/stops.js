@@ -7,12 +7,14 @@ const STOP_WORDS = [
     "Stop",
     "Demur holds a model back by itself, because of its outcomes. A trip is the moment at which " +
       "the breaker does that, once the outcomes show that the promise is broken.",
-    "A person resets it, or promotes a retrained model with a promise of its own.",
+    "A person resets it, or promotes a retrained model with a promise of its own. " +
+      "No promotion ends a stop by the limit on the drawdown.",
   ],
 ];
 
 // `act` takes the reason, and gives the `text` of its result, which is `bad` if it did nothing.
-function control(model, { label, question, about = [], withRows = false, act }) {
+// `fields` makes any further inputs for the dialog.
+function control(model, { label, question, about = [], withRows = false, fields, act }) {
   if (!may("operate")) return null;
   const button = el("button", { "data-place": `${model.model} ${question}` }, label);
   button.onclick = () => {
@@ -20,6 +22,7 @@ function control(model, { label, question, about = [], withRows = false, act }) 
     $("ask-form").reset();
     $("ask-title").textContent = question;
     $("ask-about").replaceChildren(...[about].flat().map((text) => el("p", {}, text)));
+    if (fields) $("ask-about").append(...fields());
     $("ask-do").textContent = label;
     $("ask-rows").hidden = !withRows;
     $("ask-name").hidden = $("ask-who").disabled = isVerified(me);
@@ -120,10 +123,30 @@ function resumeControl(model, halt) {
   });
 }
 
+function trippedParts(model) {
+  if (model.wholly_stopped) return [model];
+  return model.subgroups.filter((subgroup) => subgroup.breaker_tripped);
+}
+
+// The reset of a whole model ends all these, so a person is shown them all.
+function stopsEndedByReset(model) {
+  const tripped = trippedParts(model);
+  const stops = tripped.map((part) => ({ time: part.tripped_at, text: tripText(part) }));
+  if (model.limits?.stopped_at) {
+    const text = `${drawdownText(model.limits)} After a reset, the present profit is the peak.`;
+    stops.push({ time: model.limits.stopped_at, text });
+  }
+  const times = stops.map(({ time }) => time);
+  return { latest: times.sort().at(-1), texts: stops.map(({ text }) => text) };
+}
+
 function breakerControl(model, stopped) {
   const subgroup = stopped.name;
+  const { latest, texts } = subgroup
+    ? { latest: stopped.tripped_at, texts: [tripText(stopped)] }
+    : stopsEndedByReset(model);
   async function act(why) {
-    const body = { why, tripped_at: stopped.tripped_at };
+    const body = { why, tripped_at: latest };
     const reply = await api(
       modelPath(model.model, "breaker/reset"),
       { version: model.version, subgroup },
@@ -137,7 +160,7 @@ function breakerControl(model, stopped) {
     label: `Reset ${subgroup ?? "the breaker"}`,
     question: `Let ${subgroup ?? model.model} be acted on again?`,
     about: [
-      tripText(stopped),
+      ...texts,
       "Resetting ends this stop, and the breaker starts its test afresh. It mends nothing, so " +
         "reset only once the cause is gone. It ends no halt by a person.",
     ],
@@ -161,15 +184,13 @@ function driftControl(model) {
 
 // Lists what stops a model, each with its `text`, and a function that makes the control to end it.
 function stopsOf(model) {
-  const tripped = model.wholly_stopped
-    ? [model]
-    : model.subgroups.filter((subgroup) => subgroup.breaker_tripped);
   return [
     ...model.halts.map((halt) => ({
       text: haltText(halt),
       ending: () => resumeControl(model, halt),
     })),
-    ...tripped.map((stopped) => ({
+    ...limitStops(model),
+    ...trippedParts(model).map((stopped) => ({
       text: tripText(stopped),
       ending: () => breakerControl(model, stopped),
     })),
@@ -198,7 +219,8 @@ function subgroupState(model, subgroup) {
   const shares = model.halts.map((halt) => haltedShare(halt, model.by, subgroup));
   const stops = [];
   if (shares.includes("all")) stops.push("halted");
-  if (model.wholly_stopped || subgroup.breaker_tripped) stops.push("stopped");
+  const isStopped = model.wholly_stopped || subgroup.breaker_tripped;
+  if (isStopped || model.limits?.holding.length) stops.push("stopped");
   if (stops.length) return stops.join(" and ");
   const [going, held] = model.words.trade ? ["in use", "always held"] : ["trading", "never trades"];
   if (!subgroup.may_trade) return held;
