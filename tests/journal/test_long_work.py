@@ -12,7 +12,7 @@ import pytest
 import sqlalchemy as sa
 
 import demur
-from demur.core.maths import betting
+from demur.core.maths import pieces_of_evidence
 from demur.errors import ConflictError, DataError, JournalError, NotFoundError, RequestError
 from demur.journal import states
 from demur.journal.feedback import changes, evidence, outcome_file, outcomes
@@ -112,7 +112,8 @@ def record(journal, given):
 
 
 def test_slices_are_small_and_teach_what_one_transaction_would(new_journal, ward, monkeypatch):
-    monkeypatch.setattr(betting, "KEPT_PIECES", 5)  # so that a patient could be let go midway
+    # So that a patient could be let go midway.
+    monkeypatch.setattr(pieces_of_evidence, "KEPT_PIECES", 5)
     with asked(new_journal(), ward) as (journal, given):
         seen = []
 

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from demur.core.maths.adaptive import adapted
-from demur.core.maths.betting import KEPT_PIECES, PATIENCE_SECONDS, Bet, Piece, Terms
+from demur.core.maths.betting import Bet, Piece, Terms
+from demur.core.maths.pieces_of_evidence import KEPT_PIECES, PATIENCE_SECONDS
 
 
 def bet_on(terms, *pieces):

@@ -72,12 +72,18 @@ def note_rollout(
 
 
 def _replace_stopped_members(connection: sa.Connection, promoted: Version) -> None:
-    """Lifts the stops on a model's name, if new members with a sound promise were promoted."""
+    """Lifts the stops on a model's name, if new members with a sound promise were promoted.
+
+    For a stop that was about money, it is enough that they passed the test of their profit.
+    """
     promise = promoted.manifest.promise
-    if promise is None or promise.on_training_rows:
+    if promise and promise.on_training_rows:
         return
+    has_skill = any(map(promoted.has_skill, range(len(promoted.subgroups.names))))
     for key, stop in stops.read(connection).items():
-        if stop.covers_name(promoted.model) and not stop.covers_members(promoted):
+        was_about_money = stop.trip is not None and stop.trip.about == "profit"
+        is_proven = promise is not None or (was_about_money and has_skill)
+        if is_proven and stop.covers_name(promoted.model) and not stop.covers_members(promoted):
             stops.change(connection, key, msgspec.structs.replace(stop, replaced=True))
 
 

@@ -20,6 +20,7 @@ from demur.journal import halts, limits, recent_rows
 from demur.journal.storage import driver
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import stops
+from demur.journal.stretches import Trip
 from demur.journal.versions import Version
 from demur.pipeline.stale import Sighting
 
@@ -42,6 +43,7 @@ class Stop(msgspec.Struct, frozen=True):
     reset_for: frozenset[str] = frozenset()  # the names of copies that a person has freed
     # The name and fingerprint of each bundle that already served these members as another model.
     spared: frozenset[tuple[str, str]] = frozenset()
+    trip: Trip | None = None  # which a stop from before format 5 lacks
 
     def number_in(self, version: Version) -> int | None:
         """Returns the subgroup that it stops in this version, or WHOLE, or None for no rows."""

@@ -105,6 +105,12 @@ class Version:
     def promises(self, number: int) -> bool:
         return bool(self.manifest.promise) and self.may_act(number)
 
+    def has_skill(self, number: int) -> bool:
+        """Whether it takes positions on such rows, which passed a test of their profit."""
+        fits = self.manifest.fits
+        takes_positions = self.rule.has_money and self.may_act(number)
+        return takes_positions and bool(fits) and not fits[number].why_no_skill
+
     def facts(self, number: int, why: str | None) -> dict[str, Any]:
         """For an event about it, or about one of its subgroups."""
         return {"version": self.version, "subgroup": self.subgroups.names[number], "why": why}

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from demur.cli.journal import breaker
 from demur.cli.options import (
     AsJson,
     Decimal,
@@ -172,6 +173,8 @@ def reset(
             print(f"The stop has ended for all of: {', '.join(done.freed)}.")
     else:
         print(f"The breaker hasn't tripped{where} for version {done.version}, so nothing changed.")
+    for recovery in done.recoveries:
+        print("\n".join(map(printable, breaker.recovery_lines(recovery))))
     if done.still_stopped:
         print(
             f"A stop still holds for version {', '.join(done.still_stopped)}, in whole or in "

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from demur.cli import halt, limit
+from demur.cli.journal import breaker
 from demur.cli.options import AsJson, JournalUrl, open_journal
 from demur.cli.terminal import printable
 
@@ -38,7 +39,7 @@ def _in_words(summary: dict[str, Any]) -> str:
     lines += [
         f"  coverage  {coverage} live, {claimed} claimed",
         f"  reviews   {summary['reviews_open']:,} open",
-        f"  breaker   {_breaker(summary)}",
+        *breaker.status_lines(summary),
     ]
     if summary["silent"]:
         lines.append("  SILENT    Callers get no answers. Rows count as they would have been.")
@@ -59,12 +60,6 @@ def _in_words(summary: dict[str, Any]) -> str:
         f"  subgroup  {_subgroup(subgroup, class_rates)}" for subgroup in summary["subgroups"]
     ]
     return "\n".join(map(printable, lines))
-
-
-def _breaker(summary: dict[str, Any]) -> str:
-    if summary["tripped_at"]:
-        return f"TRIPPED at {summary['tripped_at']}. {summary['why_tripped']}"
-    return "watching" if summary["promise"] else "no promise to watch"
 
 
 def _share(value: float | None) -> str:

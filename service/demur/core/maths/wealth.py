@@ -12,6 +12,7 @@ from demur.arrays import Floats
 
 # The chance of ever raising an alarm about a model for which nothing has changed.
 FALSE_ALARM_CHANCE = 0.05
+THRESHOLD = 1 / FALSE_ALARM_CHANCE  # the wealth that raises one
 # Far past any threshold, and far from overflow.
 _MOST_LOG_WEALTH = 230.0
 

@@ -29,6 +29,7 @@ class Judgement(NamedTuple):
     profit: float = 0.0  # of that position, after costs
     gate_position: float = 0.0  # before any stop or limit
     gate_profit: float = 0.0
+    gate_variance: float = 0.0  # of that profit, as the model forecast it
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,13 @@ def _judge(match: Match, prediction: Prediction, truth: Truth) -> Judgement:
         profit=rule.profit(position, truth, context),
         gate_position=gate_position,
         gate_profit=rule.profit(gate_position, truth, context),
+        gate_variance=_variance_of(gate_position, prediction),
     )
+
+
+def _variance_of(position: float, prediction: Prediction) -> float:
+    variance: Any = prediction.total_variance  # one number, wherever there is a position
+    return position * position * variance if position else 0.0
 
 
 class Slice(NamedTuple):
@@ -148,11 +155,12 @@ def _subgroup_of(match: Match) -> tuple[int, int]:
 
 
 def _tests(match: Match) -> int:
-    """Counts the tests in a row's subgroup: one for each promise, in each grouping of the rows."""
+    """Counts the tests in a row's subgroup: one for each claim, in each grouping of the rows."""
     manifest = match.version.manifest
-    if not manifest.bounds:
+    claims = len(manifest.bounds) + match.version.has_skill(match.subgroup)
+    if not claims:
         return 1  # its live figures
-    return len(manifest.bounds) * max(len(manifest.fits[match.subgroup].groupings), 1)
+    return claims * max(len(manifest.fits[match.subgroup].groupings), 1)
 
 
 def _weight(change: OutcomeChange) -> int:

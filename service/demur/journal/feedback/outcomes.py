@@ -19,11 +19,12 @@ from demur.heads.fields import Truth, shown
 from demur.journal import audit, states, versions
 from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place
-from demur.journal.feedback import matching
-from demur.journal.feedback.breaker import Breaker, TradeCounts
+from demur.journal.feedback import daily_sums, matching
+from demur.journal.feedback.breaker import Breaker
 from demur.journal.feedback.changes import Judgement, OutcomeChange, Slice, in_slices
 from demur.journal.feedback.deliveries import Delivery, delivering
 from demur.journal.feedback.matching import Match, Outcome, Turn
+from demur.journal.feedback.pieces import TradeCounts
 from demur.journal.states import FadingRate, VersionState
 from demur.journal.storage import driver, lookups, sql_tables
 from demur.journal.storage.database import Database
@@ -125,6 +126,7 @@ class _Writer:
                     _learn(connection, breaker, changes, widening)
                     written += changes
             self._delivery.note(connection, written)
+            daily_sums.add(self._database, connection, self._model, written)
             trips = breaker.conclude(self._database, part.unfinished)
             amendments = [
                 _amendment_event(change, self._person) for change in written if change.amends

@@ -1,12 +1,14 @@
 """Resets a tripped circuit breaker, and a stop by the limit on the drawdown."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
 from demur.errors import ConflictError, NotFoundError, quoted
 from demur.journal import audit, limits, models, states, stops, versions
 from demur.journal.audit import Action, Event
+from demur.journal.feedback.breaker_status import BreakerStatus
 from demur.journal.storage.database import Database
 from demur.journal.times import timestamp
 from demur.journal.versions import Version
@@ -33,10 +35,11 @@ class ResetResult:
     drawdown_holds: bool  # as it does after the reset of one subgroup
     freed: list[str]  # each NAME/VERSION for which a stop ended, copies included
     still_stopped: list[str]  # the model's versions, in whole or in part
+    recoveries: list[dict[str, Any]]  # what the would-be trades had shown, for each stop that ended
 
 
-def reset(database: Database, version: Version, request: ResetRequest) -> bool:
-    """Ends the stops that hold for this version or its subgroup, and says whether any did.
+def reset(database: Database, version: Version, request: ResetRequest) -> list[Event]:
+    """Ends the stops that hold for this version or its subgroup, and returns an event for each.
 
     A stop by the drawdown holds for the whole name, so only a reset of no subgroup ends it.
     """
@@ -49,6 +52,7 @@ def reset(database: Database, version: Version, request: ResetRequest) -> bool:
         versions.lock_model(connection, version.model)
         audit.take_turn(database, connection)  # a stop may be another model's too
         events = []
+        breaker = BreakerStatus(connection, version)
         for key, stop in stops.read(connection).items():
             number = stop.number_in(version)
             if number is None or wanted not in (None, number):
@@ -59,7 +63,7 @@ def reset(database: Database, version: Version, request: ResetRequest) -> bool:
             else:
                 names = stop.reset_for | {version.model}
                 stops.change(connection, key, msgspec.structs.replace(stop, reset_for=names))
-            facts = version.facts(number, request.why)
+            facts = version.facts(number, request.why) | {"recovery": breaker.recovery(number)}
             events.append(Event(request.person, Action.RESET, version.model, facts))
         if wanted is None:
             peak = limits.end_stop(database, connection, version.model, request.tripped_at)
@@ -67,7 +71,7 @@ def reset(database: Database, version: Version, request: ResetRequest) -> bool:
                 facts = version.facts(stops.WHOLE, request.why) | {"stop": "drawdown", "peak": peak}
                 events.append(Event(request.person, Action.RESET, version.model, facts))
         audit.append(database, connection, events)
-    return bool(events)
+    return events
 
 
 def reset_model(
@@ -82,18 +86,19 @@ def reset_model(
             meant = list(versions.versions_of(connection, model, number).values())
     before = _stopped(database)
     drawdown_held = _drawdown_holds(database, model)
-    ended = [reset(database, version, request) for version in meant]
+    events = [event for version in meant for event in reset(database, version, request)]
     after = _stopped(database)
     drawdown_holds = _drawdown_holds(database, model)
     freed = sorted({(name, version) for name, version, _ in before - after})
     left = sorted({version for name, version, _ in after if name == model})
     return ResetResult(
         version=meant[0].version,
-        ended=any(ended),
+        ended=bool(events),
         drawdown_ended=drawdown_held and not drawdown_holds,
         drawdown_holds=drawdown_holds,
         freed=[f"{name}/{version}" for name, version in freed],
         still_stopped=list(map(str, left)),
+        recoveries=[event.facts["recovery"] for event in events if event.facts.get("recovery")],
     )
 
 

@@ -8,7 +8,8 @@ import sqlalchemy as sa
 from demur.bundle.promises import promise_of
 from demur.journal import audit, halts, models, states, stops, versions
 from demur.journal.answers import TALLY_COLUMNS
-from demur.journal.feedback import drifts, money
+from demur.journal.feedback import daily_sums, drifts, money
+from demur.journal.feedback.breaker_status import BreakerStatus
 from demur.journal.shadows import reports
 from demur.journal.states import VersionState
 from demur.journal.storage import sql_tables
@@ -49,8 +50,7 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
     promise = version.manifest.promise
     by_subgroup = states.read(connection, version.key)
     whole, *parts = by_subgroup.values()
-    stopped = stops.by_subgroup(stops.read(connection).values(), version)
-    latest = max(stopped.values(), key=lambda stop: stop.time, default=None)
+    breaker = BreakerStatus(connection, version)
     money_status = money.MoneyStatus(connection, version)
     missing = 0.0
     if any(bound.of_class for bound in version.manifest.bounds):
@@ -59,8 +59,8 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
         "model": version.model,
         "version": version.version,
         **_figures(whole),
-        **_stop(latest, version),
-        "wholly_stopped": stops.WHOLE in stopped,
+        **breaker.described(stops.WHOLE),
+        "wholly_stopped": stops.WHOLE in breaker.stopped,
         "halts": halts.described(connection, version.model),
         **money_status.of_model(),
         "claimed_coverage": version.head.coverage,
@@ -85,7 +85,7 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
                 "name": subgroup.name,
                 "may_trade": bool(subgroup.gate),
                 **_figures(state),
-                **_stop(stopped.get(state.number), version),
+                **breaker.described(state.number),
                 **money_status.of_subgroup(state.number),
             }
             for subgroup, state in zip(version.manifest.subgroups, parts, strict=True)
@@ -103,7 +103,7 @@ def overview(database: Database, served: list[Version], hours: int) -> dict[str,
     starts = range(last - hours * 3600 + seconds, last + 1, seconds)
     with database.transaction() as connection:
         described = [
-            _summary(connection, version)
+            _with_history(connection, version, _summary(connection, version))
             | _backlog(connection, version.model)
             | {"periods": _periods(connection, version.model, starts)}
             | {"profit_curve": money.curve(connection, version.model)}
@@ -111,6 +111,16 @@ def overview(database: Database, served: list[Version], hours: int) -> dict[str,
             for version in served
         ]
         return {"models": described, "open": models.open_cases(connection, None)}
+
+
+def _with_history(
+    connection: sa.Connection, version: Version, summary: dict[str, Any]
+) -> dict[str, Any]:
+    """Adds the errors by day to a summary, and to each of its subgroups that is stopped."""
+    for number, subgroup in enumerate(summary["subgroups"], start=1):
+        if subgroup["breaker_tripped"]:
+            subgroup["history"] = daily_sums.history(connection, version, number)
+    return summary | {"history": daily_sums.history(connection, version, stops.WHOLE)}
 
 
 def _figures(state: VersionState) -> dict[str, Any]:
@@ -123,14 +133,6 @@ def _figures(state: VersionState) -> dict[str, Any]:
         "live_error": state.watch.error.value,
         "live_sensitivity": state.watch.sensitivity.value,
         "live_specificity": state.watch.specificity.value,
-    }
-
-
-def _stop(stop: stops.Stop | None, version: Version) -> dict[str, Any]:
-    return {
-        "breaker_tripped": stop is not None,
-        "tripped_at": timestamp(stop.time) if stop else None,
-        "why_tripped": stop.why_for(version) if stop else None,
     }
 
 

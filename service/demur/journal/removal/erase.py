@@ -9,14 +9,12 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 
 from demur.core.context import Context, Value
-from demur.core.maths.betting import Bet
 from demur.core.names import loose
 from demur.errors import LimitError, NotFoundError, listed, quoted
 from demur.journal import audit, context_search, contexts, drafts, models, recent_rows, versions
 from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place
 from demur.journal.feedback import evidence
-from demur.journal.feedback.evidence import BreakerEvidence
 from demur.journal.removal import rows
 from demur.journal.storage import terms
 from demur.journal.storage.database import Database
@@ -188,7 +186,7 @@ def _anonymise_groups(database: Database, model: str, erased: set[int]) -> None:
         scopes = evidence.scopes(connection, model)
     for scope in scopes:
         with database.transaction() as connection:
-            bets = _bets(evidence.read(connection, model, [scope])[scope])
+            bets = evidence.read(connection, model, [scope])[scope].each()
             named = {name for bet in bets for name in bet.pieces if name in by_name}
             gone = {name for name in named if not contexts.is_used(connection, by_name[name])}
         if not gone:
@@ -196,13 +194,6 @@ def _anonymise_groups(database: Database, model: str, erased: set[int]) -> None:
         with database.slice() as connection:
             versions.lock_model(connection, model)
             by_scope = evidence.read(connection, model, [scope])
-            for bet in _bets(by_scope[scope]):
-                bet.pieces = {
-                    uuid.uuid4().hex if name in gone else name: piece
-                    for name, piece in bet.pieces.items()
-                }
+            for bet in by_scope[scope].each():
+                bet.rename({name: uuid.uuid4().hex for name in gone})
             evidence.save(database, connection, model, by_scope)
-
-
-def _bets(scope_evidence: BreakerEvidence) -> Iterator[Bet]:
-    return (bet for claim in scope_evidence.claims.values() for bet in claim.bets)

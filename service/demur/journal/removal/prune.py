@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from demur.journal import answers, audit, drafts, models, recent_rows
 from demur.journal.audit import Action, Event
+from demur.journal.feedback import daily_sums
 from demur.journal.removal import rows
 from demur.journal.removal.rows import SizedAnswer
 from demur.journal.storage import sql_tables
@@ -48,6 +49,7 @@ def prune(database: Database, before: float, person: Person, why: str, dry_run: 
             )
     if not dry_run:
         _remove_tallies(database, before)
+        daily_sums.forget_before(database, before)
         drafts.finish(drafts.sweep(database))
         recent_rows.forget_before(database, before)
         database.shrink()

@@ -79,6 +79,26 @@ evidence = sa.Table(
     sa.Column("state", sa.LargeBinary, nullable=False),
 )
 
+# What that evidence showed when it was last weighed, in a few bytes.
+breaker_readings = sa.Table(
+    "breaker_readings",
+    metadata,
+    sa.Column("model", sa.Text, primary_key=True),
+    sa.Column("scope", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("state", sa.LargeBinary, nullable=False),
+)
+
+# The errors and the profit of each day. `day` is an ordinal date, and `time` its last outcome's.
+daily_sums = sa.Table(
+    "daily_sums",
+    metadata,
+    sa.Column("model", sa.Text, primary_key=True),
+    sa.Column("scope", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("day", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("time", sa.Double, nullable=False),
+    sa.Column("state", sa.LargeBinary, nullable=False),
+)
+
 # How each model's tests divide its chance of a false trip.
 stakes = sa.Table(
     "stakes",

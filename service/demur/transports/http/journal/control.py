@@ -107,7 +107,7 @@ def _add_resets(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodi
         journal, wanted = await read_reset(name, request, version, subgroup)
         ended = await recorder.run(resets.reset, journal.version, wanted)
         return json_response(
-            {"model": name, "version": journal.version.version, "was_tripped": ended}
+            {"model": name, "version": journal.version.version, "was_tripped": bool(ended)}
         )
 
     @app.post(

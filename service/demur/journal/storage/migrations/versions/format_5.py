@@ -14,6 +14,7 @@ _KEY = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 def upgrade() -> None:
     """Each addition has a function of its own below."""
     _add_limits_and_profits()
+    _add_breaker_readings_and_daily_sums()
     _add_signals_and_held_retries()
     _add_shadows()
 
@@ -93,4 +94,21 @@ def _add_signals_and_held_retries() -> None:
         sa.Column("last_time", sa.Double, nullable=False),
         sa.Column("retries", sa.BigInteger, nullable=False),
         sa.Column("prediction", sa.LargeBinary, nullable=False),
+    )
+
+
+def _add_breaker_readings_and_daily_sums() -> None:
+    op.create_table(
+        "breaker_readings",
+        sa.Column("model", sa.Text, primary_key=True),
+        sa.Column("scope", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("state", sa.LargeBinary, nullable=False),
+    )
+    op.create_table(
+        "daily_sums",
+        sa.Column("model", sa.Text, primary_key=True),
+        sa.Column("scope", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("day", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("time", sa.Double, nullable=False),
+        sa.Column("state", sa.LargeBinary, nullable=False),
     )
