@@ -143,6 +143,16 @@ def _settings(
             "100 a second.",
         ),
     ] = False,
+    banner: Annotated[
+        Path | None,
+        _option(
+            "BANNER",
+            "Show this file's text at the top of /ui, as to mark a server that isn't live.",
+            metavar="FILE",
+            exists=True,
+            dir_okay=False,
+        ),
+    ] = None,
     api_key: Annotated[str | None, Option(hidden=True)] = None,
 ) -> Settings:
     """Builds a server's settings. Its parameters are the options that both commands take."""
@@ -180,6 +190,7 @@ def _settings(
         tls=tls,
         json_logs=not as_text,
         access_log=access_log,
+        banner=banner,
     )
 
 

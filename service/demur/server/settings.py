@@ -62,6 +62,7 @@ class Settings:
     journal_identity: tuple[int, int] | None = None  # of the SQLite files that were opened first
     journal_is_temporary: bool = False  # the demo's, which ends with the server
     adaptive: bool = False
+    banner: Path | None = None  # whose text the page shows, as it stands at each moment
 
     def __post_init__(self) -> None:
         if self.keys is None and os.environ.get("DEMUR_KEYS") == "":

@@ -79,9 +79,10 @@ async function loadModels() {
   if (view() === "overview") await showOverview(overview.models);
 }
 
-// Behind a proxy, someone else may have signed on in another tab.
-async function checkName() {
+async function loadCaller() {
   const caller = await api("me");
+  redraw($("banner"), caller.banner, (text) => text);
+  // Behind a proxy, someone else may have signed on in another tab.
   if (me && isVerified(caller) && caller.who !== me.who) location.reload();
 }
 
@@ -102,7 +103,7 @@ const refresh = guarded(async () => {
       answers: [loadAnswer],
       audit: [loadAudit],
     }[view()];
-    await Promise.all([...loads, loadModels, checkName].map((load) => load()));
+    await Promise.all([...loads, loadModels, loadCaller].map((load) => load()));
     say($("trouble"), "");
   } finally {
     refreshing -= 1;

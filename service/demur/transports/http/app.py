@@ -1,7 +1,9 @@
 """The FastAPI app: every route but those of inference, which `Router` takes first."""
 
+import asyncio
 import functools
 from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -38,6 +40,7 @@ _JOURNAL_ROUTES = (
     "/resume",
     "/audit",
 )
+_MOST_IN_A_BANNER = 1000  # characters
 _EXAMPLE_METRIC = 'demur_decisions_total{model="clinic",version="1",decision="trade"} 12.0'
 _AS_TEXT: Any = {
     "response_class": Response,
@@ -85,7 +88,19 @@ def _add_entrances(app: FastAPI, service: Service) -> None:
 
     @app.get("/v1/me", tags=["people"], summary="Who the server takes you for", **ANY_KEY)
     async def me(request: Request) -> Response:
-        return json_response(caller_of(request).described())
+        described = caller_of(request).described()
+        if service.settings.banner:
+            described["banner"] = await asyncio.to_thread(_banner, service.settings.banner)
+        return json_response(described)
+
+
+def _banner(path: Path) -> str:
+    """Reads the page's banner, which is empty while its file is away."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_MOST_IN_A_BANNER).strip()
+    except OSError:
+        return ""
 
 
 def _add_model_routes(app: FastAPI, service: Service) -> None:
