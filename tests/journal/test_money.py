@@ -1,7 +1,10 @@
 """Live profit and drawdown, and the limit on the drawdown."""
 
 import itertools
+import sqlite3
 import time
+from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,11 +12,12 @@ from msgspec.structs import replace
 
 import demur
 from demur.errors import ConflictError, JournalError, RequestError
-from demur.journal import audit, halts
+from demur.journal import audit, halts, profit_books
 from demur.journal.feedback import changes, deliveries, outcome_file, outcomes, resets, status
 from demur.journal.feedback.matching import Outcome
 from demur.journal.removal import erase, prune
 from demur.journal.storage import sql_tables
+from demur.journal.storage.database import Database
 from demur.people import SERVER
 from support import book, labelled, rules
 from support.book import TradingJournal, contexts_on, profit_of
@@ -257,6 +261,19 @@ def test_an_upgraded_journal_says_since_when_it_counts_and_corrects_only_that(jo
     assert journal.money["since"]
 
 
+def test_an_upgrade_notes_the_models_that_already_had_outcomes(tmp_path):
+    sample = Path(__file__).parent / "samples/format-4/journal.sql"
+    with closing(sqlite3.connect(tmp_path / "j.db")) as connection:
+        connection.executescript(sample.read_text())
+    before = time.time()
+    with (
+        closing(Database.open(f"sqlite:///{tmp_path}/j.db")) as database,
+        database.transaction() as connection,
+    ):
+        assert profit_books.counted_since(connection, "sites") >= before
+        assert profit_books.counted_since(connection, "new") is None
+
+
 def deepest_fall(by_day):
     sums = np.cumsum([0, *(by_day[day] for day in sorted(by_day))])
     return (np.maximum.accumulate(sums) - sums).max()
@@ -311,7 +328,7 @@ def test_a_drawdown_passes_its_limit_by_no_more_than_the_losses_still_to_come(
     for day in itertools.count():
         if life.random.random() < 0.2:  # a restart
             journal.database.close()
-            journal.database = type(journal.database).open(url)
+            journal.database = Database.open(url)
         if life.random.random() < 0.3:
             journal.promote(model / life.random.choice(["2", "4"]))
         still_trades = life.trade(day)

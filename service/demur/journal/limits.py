@@ -39,7 +39,7 @@ class Limits(NamedTuple):
         if self.stopped_at is not None:
             reasons.append(DRAWDOWN)
         # Its callers would size their own trades, which no limit could see.
-        if (self.position or self.drawdown) and not version.rule.has_money:
+        if (self.position or self.drawdown) and not version.gives_positions:
             reasons.append(NEEDS_EDGE)
         return reasons
 
@@ -174,7 +174,7 @@ def _require_usable(wanted: Mapping[LimitName, float | None]) -> None:
 
 def _require_positions(connection: sa.Connection, model: str) -> None:
     live = versions.version_at(connection, states.live_key(connection, model))
-    if not live.rule.has_money:
+    if not live.gives_positions:
         raise RequestError(
             f"{model}/{live.version} has no edge, so it gives no position to limit. "
             "Calibrate it with an edge, and serve that version first."

@@ -98,6 +98,11 @@ class Version:
             if prediction.decision in for_a_person and not prediction.has_reason(SILENT)
         ]
 
+    @property
+    def gives_positions(self) -> bool:
+        """Whether its replies have the field that limits cut, and whose profit is counted."""
+        return "position" in self.rule.fields
+
     def may_act(self, number: int) -> bool:
         """On the rows of this subgroup, or with 0 on those in none."""
         return bool(self.manifest.subgroups[number - 1].gate if number else not self.manifest.by)

@@ -1,4 +1,4 @@
-"""Profit over time, with its peak and its falls, in a bounded size.
+"""Profit over time, with its peak and its falls, in little room however long it runs.
 
 Trades that were open together make one step, and steps stand in the order of the trades. So the
 curve depends on which outcomes are known, and not on the order in which they came.
@@ -18,7 +18,8 @@ StepKey: TypeAlias = tuple[float, float]  # a time, and what orders the steps th
 Amount: TypeAlias = int
 
 EXACT_STEPS = 500  # the latest, which are never joined
-_JOINED_STEPS = 100  # about as many hold all the earlier ones
+_MOST_STEPS = 700  # before old ones are joined
+_AGE_OVER_WIDTH = 20  # of a joined step, so that a late outcome is misplaced by little of its delay
 _PARTS_OF_ONE = 10**18
 _LARGEST = 1e100
 
@@ -119,14 +120,15 @@ class ProfitCurve(msgspec.Struct):
 
     def condense(self) -> None:
         """Joins old steps once there are too many. The profit and every drawdown stay the same."""
-        if len(self.steps) <= EXACT_STEPS + 2 * _JOINED_STEPS:
+        if len(self.steps) <= _MOST_STEPS:
             return
         old = list(self.levels())[:-EXACT_STEPS]
         self.deepest_joined = max(self.deepest_joined, *(level.drawdown for level in old))
-        widest = 2 * math.ceil(sum(level.step.times for level in old) / _JOINED_STEPS)
+        age = sum(step.times for step in self.steps)
         joined: list[Step] = []
         for step, _, _ in old:
-            if joined and joined[-1].times + step.times <= widest:
+            age -= step.times
+            if joined and joined[-1].times + step.times <= age // _AGE_OVER_WIDTH:
                 joined[-1] = joined[-1].joined_with(step)
             else:
                 joined.append(step)

@@ -90,12 +90,12 @@ class Delivery:
         self.model = model
         self.time = time.time()  # that its outcomes are stored with
         self._key = secrets.randbits(63)
-        self._has_money = False
+        self._has_positions = False
         self._may_be_a_retry = False
 
     def expect(self, matches: Sequence[Match], changes: Sequence[OutcomeChange]) -> None:
         """Takes in some checked outcomes, and the changes that are about to be written for them."""
-        self._has_money |= any(match.version.rule.has_money for match in matches)
+        self._has_positions |= any(match.version.gives_positions for match in matches)
         self._may_be_a_retry |= len(changes) < len(matches)
 
     def note(self, connection: sa.Connection, changes: Sequence[OutcomeChange]) -> None:
@@ -132,7 +132,7 @@ class Delivery:
 
     def settle(self) -> bool:
         """Enters the notes in the books, and says whether that stopped the model."""
-        if not self._has_money:
+        if not self._has_positions:
             return False
         with self.database.transaction() as connection:
             due = self._due(connection)

@@ -22,7 +22,7 @@ class MoneyStatus:
     def __init__(self, connection: sa.Connection, version: Version) -> None:
         self._version = version
         self._limits = limits.described(connection, version)
-        self._is_shown = version.rule.has_money or self._limits is not None
+        self._is_shown = version.gives_positions or self._limits is not None
         self._by_scope: dict[int, ProfitFigures] = {}
         self._since = None
         if self._is_shown:
