@@ -1,17 +1,24 @@
 """A new calibration keeps the options of the one before it, until the user drops them."""
 
-from collections.abc import Collection, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from demur.bundle import promises, repository, rollout
+from demur.bundle.manifest import Manifest
+from demur.bundle.manifest_file import read_manifest
 from demur.calibration.sample import Sample
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.context import meaning_of
 from demur.core.names import loose
 from demur.core.records import Subgroup
-from demur.errors import CalibrationError, listed, quoted
+from demur.errors import BundleError, CalibrationError, listed, quoted
 from demur.files.sources import Source
+from demur.heads.head import Head
 from demur.pipeline.predictor import Predictor
+from demur.rules.rule import Rule
 
 _PROMISE = ("max_error", "tolerance", "max_miss", "confidence", "sensitivity", "specificity")
 # All that can be kept, in the order in which messages list them.
@@ -49,7 +56,7 @@ class CarriedOptions:
         replaced = given.keys() - {*_MAPPINGS, "group_column"}
         if given.get("rule", old.rule.name) != old.rule.name:
             replaced |= {*old.rule.options, "rule_setting"}
-        had = _options_of(old, source)
+        had = _options_of(old.manifest, old.head, old.rule, source.find)
         kept = {
             name: had[name]
             for name in _OPTIONS
@@ -84,10 +91,7 @@ class CarriedOptions:
 
     def note(self) -> str | None:
         """Tells the user what was kept, leaving out any value that is the default anyway."""
-        usual = CalibrationRequest()
-        keywords = [
-            f"`{name}=`" for name, value in self.kept.items() if value != getattr(usual, name, None)
-        ]
+        keywords = [f"`{name}=`" for name in _unusual(self.kept)]
         if not keywords:
             return None
         return (
@@ -122,9 +126,37 @@ def _with_dependents(drop: Sequence[str]) -> set[str]:
     return dropped.union(*(_DEPENDENTS.get(name, ()) for name in dropped))
 
 
-def _options_of(old: Predictor, source: Source) -> dict[str, Any]:
-    """Gives the options that would make the old version again."""
-    manifest = old.manifest
+def options_so_far(model: Path) -> dict[str, Any]:
+    """Gives the options with which new members would make the promise that their model has made.
+
+    Thresholds that were given are left out, since they belong to the old members.
+    """
+    promoted = rollout.read_if_sound(model)
+    relied_on = {*promoted.promises, *promoted.owed} if promoted else set()
+    live = promoted.version if promoted else int(repository.unpromoted_choice(model).name)
+    for number in [live, *reversed(repository.versions(model))]:
+        with contextlib.suppress(BundleError):
+            manifest = read_manifest(model / str(number))
+            if manifest.calibration and promises.kinds(manifest) >= relied_on:
+                task = manifest.make_task()
+                had = _options_of(manifest, task.head, task.rule, has_column=bool)
+                had = task.rule.still_kept(had, {})
+                return {name: had[name] for name in _unusual(had) if name != "gate"}
+    return {}
+
+
+def _unusual(options: Mapping[str, Any]) -> list[str]:
+    """Names the options whose value isn't the default anyway."""
+    usual = CalibrationRequest()
+    return [
+        name for name in _OPTIONS if name in options and options[name] != getattr(usual, name, None)
+    ]
+
+
+def _options_of(
+    manifest: Manifest, head: Head[Any], rule: Rule, has_column: Callable[[str], object]
+) -> dict[str, Any]:
+    """Gives the options that would make a version again."""
     promise, calibration = manifest.promise, manifest.calibration
     options: dict[str, Any] = {}
     if promise:
@@ -140,10 +172,10 @@ def _options_of(old: Predictor, source: Source) -> dict[str, Any]:
         options["gap"] = calibration.gap_as_stated
         # A column in which no rows counted together guarded nothing, so a file may lack it.
         needed = calibration.independent_rows < calibration.data.rows
-        if calibration.time_column and (needed or source.find(calibration.time_column)):
+        if calibration.time_column and (needed or has_column(calibration.time_column)):
             options["time_column"] = calibration.time_column
         options["group_column"] = [
-            column for column in calibration.group_columns if needed or source.find(column)
+            column for column in calibration.group_columns if needed or has_column(column)
         ]
     in_use = {name: value for name, value in options.items() if value}
-    return in_use | old.head.options(calibration) | old.rule.kept_options(promise)
+    return in_use | head.options(calibration) | rule.kept_options(promise)

@@ -30,8 +30,9 @@ from demur.core.replies import TRADE
 from demur.core.words import Words
 from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, CalibrationError, DemurError, UnfairRowsError, quoted
+from demur.evaluation.held_out import biased_labels, open_held_out
 from demur.evaluation.summary import ScoreSummary, summarise
-from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled
+from demur.files.labelled import Columns, Labelled, read_labelled
 from demur.files.sources import Source
 from demur.heads.estimate import Estimate
 from demur.holdout import in_blocks
@@ -59,13 +60,14 @@ def run(
     """Calibrates the highest version at `path`, writes the next one, and returns its path.
 
     Args:
+        data: A path, a frame or `JournalRows`.
         columns: The target and the decimal mark.
         given: The other options by their keywords, with None for any that wasn't given.
         drop: The options that are not to be kept from the version before.
         summaries: Gets the scores before, even on a refusal, and after.
     """
     old = Ensemble(repository.highest(path), ON_CPU)
-    source = open_labelled(data, old.manifest, columns)
+    source, columns = open_held_out(data, old, columns)
     options = CarriedOptions.of(given, drop, old, source)
     with _explained([options.note()]):
         request = options.request()
@@ -73,6 +75,8 @@ def run(
         gating.missed_classes(request, old.head.classes)  # which checks their names
         if request.by and loose(request.by) in map(loose, columns.targets):
             raise CalibrationError("`by=` names the target, which a live row can't know.")
+        if bias := biased_labels(source, request.by):
+            raise UnfairRowsError(bias)
         columns = columns._replace(
             groups=options.group_columns,
             time=options.time_column,

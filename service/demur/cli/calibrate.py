@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from demur.cli.options import DataPath, Decimal, HighestPath, Target, Tolerance
+from demur.cli.options import (
+    Decimal,
+    HighestPath,
+    LabelledPath,
+    RowsJournal,
+    RowsSince,
+    RowsUntil,
+    Target,
+    Tolerance,
+)
 from demur.cli.terminal import print_table
 from demur.errors import CalibrationError, quoted
 
@@ -15,8 +24,11 @@ if TYPE_CHECKING:
 
 def calibrate(
     model: HighestPath,
-    data: DataPath,
+    data: LabelledPath = None,
     target: Target = None,
+    journal: RowsJournal = None,
+    since: RowsSince = None,
+    until: RowsUntil = None,
     coverage: Annotated[
         float | None,
         Option(
@@ -166,9 +178,11 @@ def calibrate(
     from demur.bundle.gate_file import read_gate
     from demur.calibration import steps
     from demur.cli.inspect import show_written
+    from demur.evaluation.held_out import data_or_journal
     from demur.files.labelled import Columns
     from demur.files.options import names, numbers
 
+    rows = data_or_journal(data, journal, since, until)
     given = {
         "coverage": coverage,
         "per_class": per_class or None,
@@ -196,10 +210,10 @@ def calibrate(
     dropped = names(",".join(drop)) if drop else []
     summaries: dict[str, ScoreSummary] = {}
     try:
-        written = steps.run(model, data, columns, given, dropped, summaries)
+        written = steps.run(model, rows, columns, given, dropped, summaries)
     finally:
         if summaries:
-            _compare(data.name, summaries)
+            _compare(data.name if data else "the journal", summaries)
     print()
     show_written(written)
 

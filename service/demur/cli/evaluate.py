@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from demur.cli.options import AsJson, DataPath, Decimal, ModelPath, Target, Tolerance
+from demur.cli.options import (
+    AsJson,
+    Decimal,
+    LabelledPath,
+    ModelPath,
+    RowsJournal,
+    RowsSince,
+    RowsUntil,
+    Target,
+    Tolerance,
+)
 from demur.cli.terminal import print_table, printable
 
 if TYPE_CHECKING:
@@ -17,8 +27,11 @@ log = logging.getLogger(__name__)
 
 def evaluate(
     model: ModelPath,
-    data: DataPath,
+    data: LabelledPath = None,
     target: Target = None,
+    journal: RowsJournal = None,
+    since: RowsSince = None,
+    until: RowsUntil = None,
     shifted: Annotated[
         Path | None,
         Option(
@@ -83,11 +96,13 @@ def evaluate(
     import msgspec
 
     from demur.evaluation import run
+    from demur.evaluation.held_out import data_or_journal
     from demur.evaluation.promise_verdict import require_unambiguous_version
     from demur.evaluation.report import check_report_path, write_report
     from demur.files.labelled import Columns
     from demur.files.options import names, numbers
 
+    rows = data_or_journal(data, journal, since, until)
     if check:
         require_unambiguous_version(model)
     if report:
@@ -101,7 +116,7 @@ def evaluate(
         positive=positive,
         edge=edge,
     )
-    evaluation = run.evaluate(model, data, columns, options).with_flags()
+    evaluation = run.evaluate(model, rows, columns, options).with_flags()
     if as_json:
         print(msgspec.json.format(evaluation.encode_json()).decode())
     else:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -207,9 +208,34 @@ def export(
 
     options["model_args"] = [_parse_model_args(text) for text in model_args or ()]
     show_written(api.export(**options))
-    print(
-        f"\nNext: demur serve {out.parent}, or first: demur calibrate {out} HELD_OUT --target COL"
-    )
+    calibrate = f"demur calibrate {shlex.quote(str(out))} HELD_OUT --target COL"
+    if flags := _flags_so_far(out):
+        print(f"\nNext, with rows that it wasn't trained on:\n  {calibrate} {shlex.join(flags)}")
+    else:
+        print(f"\nNext: demur serve {out.parent}, or first: {calibrate}")
+
+
+def _flags_so_far(model: Path, time_column: str | None = None) -> list[str]:
+    """Spells the options of the model's earlier promise, which new members don't inherit."""
+    from demur.calibration.carry_over import options_so_far
+
+    options = options_so_far(model)
+    if time_column:
+        options["time_column"] = time_column
+    flags = []
+    for name, value in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        if value is True:
+            flags.append(flag)
+        elif isinstance(value, Mapping):
+            flags += [word for key in value for word in (flag, f"{key}={value[key]}")]
+        elif name == "group_column":
+            flags += [word for column in value for word in (flag, column)]
+        elif isinstance(value, list | tuple):
+            flags += [flag, ",".join(map(str, value))]
+        else:
+            flags += [flag, str(value)]
+    return flags
 
 
 def _parse_model_args(text: str) -> dict[str, Any]:
@@ -275,6 +301,5 @@ def train(
 
     show_written(api.train(**options))
     command = ["demur", "calibrate", str(out), "HELD_OUT.csv", "--target", target]
-    if time_column:
-        command += ["--time-column", time_column]
+    command += _flags_so_far(out, time_column)
     print(f"\nNext, with rows that it wasn't trained on:\n  {shlex.join(command)}")

@@ -22,6 +22,32 @@ DataPath = Annotated[
     Path,
     Argument(help="CSV or Parquet, with columns matched by name, .npz, or a folder of pictures."),
 ]
+LabelledPath = Annotated[
+    Path | None,
+    Argument(
+        help="CSV or Parquet, with columns matched by name, .npz, or a folder of pictures. Leave "
+        "it out to read the rows from --journal."
+    ),
+]
+RowsJournal = Annotated[
+    str | None,
+    Option(
+        "--journal",
+        metavar="URL",
+        help="In place of a file, take this journal's rows and outcomes. Keys of context are then "
+        "the columns. Without a file, DEMUR_JOURNAL names it too.",
+    ),
+]
+RowsSince = Annotated[
+    str | None,
+    Option(
+        metavar="DATE", help="Of the journal, only rows answered from this date or time, in UTC."
+    ),
+]
+RowsUntil = Annotated[
+    str | None,
+    Option(metavar="DATE", help="Of the journal, only rows answered before this date or time."),
+]
 ProviderOption = Annotated[
     Provider,
     Option(

@@ -69,7 +69,7 @@ def make_card(ensemble: Ensemble, data: Labelled, labelled: object, shifted: obj
         fitted_on["training"] = manifest.provenance.data
     if manifest.calibration:
         fitted_on["calibration"] = manifest.calibration.data
-    evaluated_on = {"evaluation": _identify(labelled, rows=len(data))}
+    evaluated_on = {"evaluation": _identify(labelled, rows=len(data), name=data.name)}
     if shifted is not None:
         evaluated_on["shifted"] = _identify(shifted, rows=None)
 
@@ -88,9 +88,9 @@ def make_card(ensemble: Ensemble, data: Labelled, labelled: object, shifted: obj
     )
 
 
-def _identify(given: object, rows: int | None) -> EvaluatedFile:
+def _identify(given: object, rows: int | None, name: str = "data") -> EvaluatedFile:
     if not isinstance(given, str | os.PathLike):
-        return EvaluatedFile(name="data", sha256=None, rows=rows)
+        return EvaluatedFile(name=name, sha256=None, rows=rows)
     path = Path(given)
     if path.is_dir():
         return EvaluatedFile(name=path.resolve().name, sha256=None, rows=rows)

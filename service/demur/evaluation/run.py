@@ -19,6 +19,7 @@ from demur.evaluation.breakdown import Breakdown
 from demur.evaluation.by_kind.choice import KindOptions, check_kind_options, measure_kind
 from demur.evaluation.diversity import measure_diversity, score_by_size
 from demur.evaluation.findings import Finding
+from demur.evaluation.held_out import biased_labels, open_held_out
 from demur.evaluation.model_card import make_card
 from demur.evaluation.periods import rows_by_period
 from demur.evaluation.promise_verdict import PromiseVerdict, groups_over_limit, judge_promise
@@ -28,7 +29,7 @@ from demur.evaluation.risk_coverage import risk_coverage_curves
 from demur.evaluation.sections import KindParts
 from demur.evaluation.shifted_rows import ShiftResult, measure_shift
 from demur.evaluation.summary import ScoreSummary, summarise_assessed
-from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled, read_unlabelled
+from demur.files.labelled import Columns, Labelled, read_labelled, read_unlabelled
 from demur.files.sources import Source, open_rows
 from demur.holdout import in_blocks
 from demur.holdout.counting import CountedRows, RowErrors, count_together
@@ -78,14 +79,15 @@ class _Fairness:
 
 
 def evaluate(path: Path, labelled: Any, columns: Columns, options: EvaluationOptions) -> Evaluation:
-    """Measures the version at `path`, or a model's current one, on a file or frame of rows."""
+    """Measures the version at `path`, or a model's current one, on a file, a frame or a journal."""
     ensemble = Ensemble(repository.current(path), ON_CPU)
     manifest = ensemble.manifest
     if tolerance := ensemble.rule.checked_tolerance(options.tolerance):
         ensemble = ensemble.with_rule(ensemble.rule.with_tolerance(tolerance))
 
     # Every file is read before the model runs, so that a mistake in one shows at once.
-    source = open_labelled(labelled, manifest, columns)
+    source, columns = open_held_out(labelled, ensemble, columns)
+    bias = biased_labels(source, manifest.by)
     if not columns.time and manifest.time_column and source.find(manifest.time_column):
         columns = columns._replace(time=manifest.time_column)
     options.check(ensemble, columns.time)
@@ -104,7 +106,7 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: EvaluationOpt
 
     summary = summarise_assessed(rows, valid)
     quality = measure_quality(valid)
-    fairness = _check_fairness(ensemble, run)
+    fairness = _check_fairness(ensemble, run, bias)
     diversity = measure_diversity(valid, rows_fit_model=fairness.rows_fit_model)
     kind = measure_kind(rows, valid, summary, quality, options)
     shift = None
@@ -209,7 +211,7 @@ def _worth_of_a_row(manifest: Manifest, data: Labelled) -> float:
     return 1.0
 
 
-def _check_fairness(ensemble: Ensemble, run: _ModelRun) -> _Fairness:
+def _check_fairness(ensemble: Ensemble, run: _ModelRun, bias: str | None) -> _Fairness:
     valid = run.valid
     seen = list(seen_rows(store.read(ensemble.directory), run.rows.data))
     worth = valid.intervals.effective / len(valid.data)
@@ -219,12 +221,14 @@ def _check_fairness(ensemble: Ensemble, run: _ModelRun) -> _Fairness:
         strange = valid.scoring.far_off(valid.estimate, valid.data)
 
     why_unfair = None
-    if seen:
+    if bias:
+        why_unfair = "the model's own answers picked the rows that have an outcome"
+    elif seen:
         why_unfair = "the model was fitted to these rows"
     elif misfit:
         why_unfair = "these rows don't fit the model"
     return _Fairness(
-        warnings=[*seen, *filter(None, [misfit, strange])],
+        warnings=[*seen, *filter(None, [bias, misfit, strange])],
         why_unfair=why_unfair,
         rows_fit_model=not misfit and not strange,
     )

@@ -26,6 +26,7 @@ class Tensors:
     folder = Path()  # from which any paths among them start
     forgiving = False
     takes_all_gaps = False
+    holds_live_context = False
     stride = 1
 
     def __init__(self, name: str, arrays: Mapping[str, Array]) -> None:

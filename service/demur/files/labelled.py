@@ -136,7 +136,24 @@ def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Label
             f"{listed(manifest.targets)}. Name a column for each, in that order."
         )
     manifest.head_type.check_truth(data.truth, manifest.targets, source.name)
+    return _with_usable_amounts(data, manifest.amounts) if source.holds_live_context else data
+
+
+def _with_usable_amounts(data: Labelled, amounts: Sequence[str]) -> Labelled:
+    """Leaves out live rows whose amount made them abstain. Unlike a file's, none can be mended."""
+    for name in set(amounts) & data.context.keys():
+        usable = np.fromiter(map(_is_amount_or_absent, data.context[name]), bool, len(data))
+        if usable.any() and not usable.all():
+            log.warning("%d row(s) have an unusable %s, and are left out.", (~usable).sum(), name)
+            data = data.take(usable)
     return data
+
+
+def _is_amount_or_absent(cell: str) -> bool:
+    try:
+        return not cell or 0 <= float(cell) < np.inf
+    except ValueError:
+        return False
 
 
 def read_rows(

@@ -22,6 +22,7 @@ from demur.core.names import loose
 from demur.errors import DataError, RowError, cause, listed, quoted
 from demur.files.array_files import TensorFile, Tensors
 from demur.files.encoded_rows import Folder, decode_cells, encoded_column
+from demur.files.label_sources import marking_columns
 from demur.files.tables import Chunk, Table, open_table
 from demur.inputs import input_of
 from demur.inputs.encoded import EncodedInput
@@ -78,8 +79,8 @@ def thin_out(source: Source, kind: InputKind, most_values: int) -> None:
 
 
 def other_columns(source: Source, taken: Sequence[str]) -> list[str]:
-    """Lists the columns that none of the `taken` names means."""
-    meant = {source.find(name) for name in taken}
+    """Lists the columns that none of the `taken` names means, and that a model may learn from."""
+    meant = {*map(source.find, taken), *marking_columns(source.columns)}
     if isinstance(source, Table) and (nameless := source.nameless()):
         log.warning(
             "Column %s of %s has no name in the header, and is left out.",
@@ -160,6 +161,11 @@ def _read(
         return
     others = [*wanted.numbers, *wanted.texts, *wanted.times, *wanted.ignore]
     inputs = _input_columns(source, schema, others)
+    if marking := marking_columns(inputs):
+        raise DataError(
+            f"{quoted(marking[0])} says where each label came from, so no model may learn from it. "
+            "Leave it out of `features=`."
+        )
     quantities = [name for name in inputs if name not in schema.categories]
     wanted = wanted._replace(
         numbers=[*quantities, *wanted.numbers], texts=[*schema.categories, *wanted.texts]
@@ -176,6 +182,8 @@ def _chunks(source: Source, wanted: _Wanted, rows: int) -> Iterator[Chunk]:
     read_as = {name: first_spelling[source.find(name) or name] for name in wanted.texts}
     texts = list(dict.fromkeys(read_as.values()))
     amounts = [name for name in wanted.amounts if name in wanted.texts]
+    if source.holds_live_context:  # which the rule reads as it did live, with its default for a gap
+        amounts = []
     as_a_number = {source.find(name): name for name in wanted.numbers} if amounts else {}
     numbers = [*wanted.numbers, *(as_a_number.get(source.find(name), name) for name in amounts)]
     for chunk in source.chunks(numbers, texts, wanted.times, rows=rows * source.stride):

@@ -235,6 +235,14 @@ class Head(ABC, Generic[E]):
     def check_truth(cls, truth: Array, targets: Sequence[str], file: str) -> None:
         """Refuses a file's true answers if they can't be outcomes of this head."""
 
+    def shares_outcomes_with(self, other: "Head[Any]") -> bool:
+        """Says whether the outcomes of another version's rows are outcomes for this one too."""
+        own, others = set(self.targets), set(other.targets)
+        # An export that wasn't told its one target's name gives it one of these.
+        is_unnamed = len(own) == len(others) == 1 and bool((own | others) & {"label", "y"})
+        has_same_classes = set(self.classes) == set(other.classes)
+        return self.task == other.task and has_same_classes and (is_unnamed or own == others)
+
     def outcome_in_cells(self, cells: list[Any]) -> Any:
         """Makes a value for `read_outcome` from a file's cell for each target."""
         return cells

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from demur.arrays import Array, Bools, Floats
+from demur.arrays import Array, Bools, Floats, Ints
 from demur.core.maths.dependence import Dependence, labels_of, lies_within
 from demur.core.maths.time_series import (
     SURELY_DEPENDENT,
@@ -20,6 +20,7 @@ from demur.files.labelled import Labelled
 from demur.files.sources import Source
 from demur.heads.estimate import Estimate
 from demur.holdout import unnamed_columns
+from demur.holdout.answered_table import AnsweredTable
 from demur.holdout.duplicates import find_copies
 from demur.holdout.groups import blanks, dependence_of, group_labels, labels_by_meaning
 from demur.holdout.unnamed_columns import UnnamedColumn
@@ -101,6 +102,9 @@ def count_together(
         counted = _with_times(counted, source, columns, errors)
         counted = _with_groups(counted, columns, np.hstack([errors, abs(errors)]))
         del columns  # to make room for the search for copies
+        if isinstance(source, AnsweredTable):
+            counted = replace(counted, notes=(*source.notes, *counted.notes))
+            counted = _with_requests(counted, source.requests[data.places], errors)
     counted = _with_copies(_noting_blanks(counted), row_errors.outcomes, row_errors.misses)
     if counted.data.times is None:
         telling = predictor.scoring.order_series(errors)
@@ -152,6 +156,18 @@ def _with_groups(counted: CountedRows, columns: list[UnnamedColumn], errors: Flo
                 replace(data, groups=groups),
             )
     return counted
+
+
+def _with_requests(counted: CountedRows, requests: Ints, errors: Floats) -> CountedRows:
+    """Takes each live request for a time, if its rows err together and nothing else says why."""
+    data = counted.data
+    known = (grouping.labels for grouping in counted.dependence.groupings)
+    if data.times is not None or any(lies_within(labels_of(requests), labels) for labels in known):
+        return counted
+    if not unnamed_columns.requests_are_times(requests, np.hstack([errors, abs(errors)])):
+        return counted
+    note = "The rows of one request err together, so they count together."
+    return counted.noting(note, replace(data, times=requests.astype(float)))
 
 
 def _noting_blanks(counted: CountedRows) -> CountedRows:

@@ -4,6 +4,7 @@ With a few coarse features, different cases have the same row too. Those show th
 different outcomes, or by how often such rows would meet by chance.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -29,6 +30,8 @@ _LARGEST_CLUSTER = 0.05  # of the rows. More is a dense region.
 _DIMENSIONS = 12
 _NEIGHBOURS = 12
 _SLICE_ROWS = 20_000
+_SURVEYED_ROWS = 5000
+_SURVEYED_COLUMNS = 200
 
 
 def find_copies(rows: Floats, outcomes: Floats, errors: Floats) -> Ints | None:
@@ -44,6 +47,21 @@ def find_copies(rows: Floats, outcomes: Floats, errors: Floats) -> Ints | None:
     if are_cases and not _meet_by_chance(np.nan_to_num(rows[firsts], copy=False)):
         return exact
     return _repeated_whole(rows, outcomes)
+
+
+def chance_of_equal_rows(rows: Floats) -> float:
+    """Estimates the chance that two rows are equal, if each feature were drawn by itself."""
+    random = np.random.default_rng(0)
+    some = rows[random.permutation(len(rows))[:_SURVEYED_ROWS]]
+    columns = random.permutation(rows.shape[1])[:_SURVEYED_COLUMNS]
+    pairs = math.comb(len(some), 2)
+    chance = 1.0
+    for values in some[:, columns].astype(np.float32).T:
+        counts = np.unique(values, return_counts=True)[1]
+        equal_pairs = (counts * (counts - 1) // 2).sum()
+        # Values that never met here may still meet among more rows.
+        chance *= max(equal_pairs, 0.5) / pairs
+    return max(chance, math.ulp(1))
 
 
 def _share_outcomes(labels: Ints, outcomes: Floats, errors: Floats) -> bool:

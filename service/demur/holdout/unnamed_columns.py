@@ -170,6 +170,12 @@ def names_groups(column: UnnamedColumn, errors: Floats, times: Floats | None) ->
     return _err_together(labels, errors)
 
 
+def requests_are_times(requests: Ints, errors: Floats) -> bool:
+    """Says whether the rows of one live request err together, as a day's stocks do."""
+    labels = labels_of(requests)
+    return _FEW_VALUES < labels.max() + 1 < len(labels) and _err_together(labels, errors)
+
+
 def _numbers_are_ids(labels: Ints, errors: Floats) -> bool:
     """Tells ids from measurements that happen to be whole numbers.
 

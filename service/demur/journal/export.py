@@ -1,6 +1,7 @@
 """Exports the journal as a table: a line for each row that a model answered, or for each event."""
 
 import itertools
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
@@ -15,9 +16,11 @@ from demur.core.names import loose
 from demur.core.replies import Prediction
 from demur.core.results import Results
 from demur.errors import DataError, quoted
-from demur.files import predictions
+from demur.files import label_sources, predictions
+from demur.files.label_sources import LabelSource
 from demur.files.tables.write import write_table
-from demur.journal import answers, audit, contexts, versions
+from demur.heads.fields import Truth
+from demur.journal import answers, audit, contexts, labelled_rows, versions
 from demur.journal.contexts import Place
 from demur.journal.reviews.cases import Verdicts
 from demur.journal.storage import sql_tables
@@ -33,6 +36,16 @@ _AMENDMENTS = "amendments"
 _VERDICTS = "verdict_history"
 _EVENT = ("time", "who", "via", "action", "model", "version", "why")
 _EVENTS_AT_ONCE = 1000
+
+log = logging.getLogger(__name__)
+
+
+class _Form(NamedTuple):
+    """What an export holds."""
+
+    labelled: bool
+    with_verdicts: bool  # as the labels of rows that have no outcome
+    outcomes_are: LabelSource
 
 
 class _Line(NamedTuple):
@@ -50,14 +63,15 @@ class _ExportColumns:
     """
 
     def __init__(
-        self, version: Version, labelled: bool, keys: Sequence[str], histories: Sequence[str]
+        self, version: Version, form: _Form, keys: Sequence[str], histories: Sequence[str]
     ) -> None:
+        labelled = form.labelled
         self.version = version
         self.outputs = predictions.column_types(version.layout)
         inputs = version.input.cell_types
         reserved = () if labelled else {*_FIRST, *_LAST, *self.outputs, *histories}
         self.features = [f"input_{name}" if name in reserved else name for name in inputs]
-        taken = {*reserved, *self.features}
+        taken = {*reserved, *self.features, label_sources.COLUMN}
         self.targets = [
             f"outcome_{name}" if name in taken else name for name in version.manifest.targets
         ]
@@ -74,6 +88,8 @@ class _ExportColumns:
         else:
             self.kinds = _FIRST | self.kinds | self.outputs | dict.fromkeys(_LAST, str)
             self.kinds |= dict.fromkeys(histories, str)
+        if form.with_verdicts or form.outcomes_are is not LabelSource.OUTCOME:
+            self.kinds[label_sources.COLUMN] = str
 
 
 def _context_columns(keys: Sequence[str], taken: set[str]) -> dict[str, str]:
@@ -88,15 +104,32 @@ def _context_columns(keys: Sequence[str], taken: set[str]) -> dict[str, str]:
     return columns
 
 
-def export(database: Database, model: str, version: str | None, labelled: bool, out: Path) -> int:
-    """Writes a model's answers, or with `labelled` its rows with outcomes. Returns how many."""
+def export(
+    database: Database,
+    model: str,
+    version: str | None,
+    labelled: bool,
+    out: Path,
+    with_verdicts: bool = False,
+) -> int:
+    """Writes a model's answers, or with `labelled` its rows with outcomes. Returns how many.
+
+    Labels that are no fair test of a model are marked, since the file can't show that by itself.
+    """
     with database.transaction() as connection:
         known = versions.versions_of(connection, model, version)
         keys = contexts.names(connection, known)
         histories = _history_columns(connection)
-    layouts = {
-        key: _ExportColumns(bundle, labelled, keys, histories) for key, bundle in known.items()
-    }
+    bias = labelled_rows.bias_of(database, model, known)
+    if bias:
+        log.warning(
+            "Whether a row has an outcome depends on what the model said: %s. So the file is "
+            "marked as fit for training, and not for calibration or a check.",
+            bias,
+        )
+    outcomes_are = LabelSource.BIASED_OUTCOME if bias else LabelSource.OUTCOME
+    form = _Form(labelled=labelled, with_verdicts=with_verdicts, outcomes_are=outcomes_are)
+    layouts = {key: _ExportColumns(bundle, form, keys, histories) for key, bundle in known.items()}
     kinds: dict[str, type] = {}
     for layout in layouts.values():
         for name, kind in layout.kinds.items():
@@ -105,7 +138,7 @@ def export(database: Database, model: str, version: str | None, labelled: bool, 
                     f"{quoted(name)} is text in one version and a number in another. "
                     "Export each with `version=`."
                 )
-    return write_table(out, kinds, _lines(database, layouts, labelled))
+    return write_table(out, kinds, _lines(database, layouts, form))
 
 
 def export_audit(database: Database, model: str | None, out: Path) -> int:
@@ -141,12 +174,20 @@ class _Records(NamedTuple):
 
 
 def _lines(
-    database: Database, layouts: dict[int, _ExportColumns], labelled: bool
+    database: Database, layouts: dict[int, _ExportColumns], form: _Form
 ) -> Iterator[dict[str, Any]]:
     table = sql_tables.answers
     query = sa.select(table).where(table.c.version_key.in_(layouts)).order_by(table.c.key)
-    if labelled:
-        query = query.where(sa.exists().where(sql_tables.outcomes.c.answer == table.c.key))
+    reviews = sql_tables.reviews
+    needs_reviews = form.with_verdicts or not form.labelled
+    if form.labelled:
+        has_label: sa.ColumnElement[bool] = sa.exists().where(
+            sql_tables.outcomes.c.answer == table.c.key
+        )
+        if form.with_verdicts:
+            is_resolved = reviews.c.resolved_at.is_not(None)
+            has_label |= sa.exists().where(reviews.c.answer == table.c.key, is_resolved)
+        query = query.where(has_label)
     last_key = 0
     while True:
         with database.transaction() as connection:
@@ -155,7 +196,7 @@ def _lines(
             keys = [answer.key for answer in page]
             records = _Records(
                 outcomes=_by_row(connection, sql_tables.outcomes, keys),
-                reviews={} if labelled else _by_row(connection, sql_tables.reviews, keys),
+                reviews=_by_row(connection, reviews, keys) if needs_reviews else {},
                 contexts=contexts.of_answers(connection, keys),
                 amendments=_amendments(connection, keys),
             )
@@ -167,17 +208,18 @@ def _lines(
             lines = (
                 line
                 for answer in of_version
-                for line in _lines_of_answer(layout, answer, records, labelled)
+                for line in _lines_of_answer(layout, answer, records, form)
             )
             yield from _with_outputs(layout, lines)
-    if labelled and last_key == 0:
-        raise DataError("No row has an outcome yet, so there are no labelled rows.")
+    if form.labelled and last_key == 0:
+        label = "an outcome or a verdict" if form.with_verdicts else "an outcome"
+        raise DataError(f"No row has {label} yet, so there are no labelled rows.")
 
 
 def _lines_of_answer(
-    layout: _ExportColumns, answer: sa.Row[Any], records: _Records, labelled: bool
+    layout: _ExportColumns, answer: sa.Row[Any], records: _Records, form: _Form
 ) -> Iterator[_Line]:
-    reply = {} if labelled else answers.remaining(answer.reply)
+    reply = {} if form.labelled else answers.remaining(answer.reply)
     for position, cells in enumerate(answers.decode_inputs(answer.inputs)):
         place = answer.key, position
         line: dict[str, Any] = {}
@@ -186,9 +228,14 @@ def _lines_of_answer(
         for key, value in records.contexts[place].items():
             line[layout.context.get(loose(key), "")] = str(value)
         line[layout.time] = timestamp(answer.time)
-        outcome = records.outcomes.get(place)
-        if outcome:
+        truth = None
+        if outcome := records.outcomes.get(place):
             truth = msgspec.json.decode(outcome.value)
+            line[label_sources.COLUMN] = form.outcomes_are.value
+        elif form.with_verdicts:
+            truth = _reviewers_answer(layout.version, records.reviews.get(place))
+            line[label_sources.COLUMN] = LabelSource.VERDICT.value
+        if truth is not None:
             truths = truth if isinstance(truth, list) else [truth]
             line.update(zip(layout.targets, truths, strict=True))
         if position in reply:
@@ -196,8 +243,16 @@ def _lines_of_answer(
             line |= _verdict_cells(records.reviews.get(place))
             if place in records.amendments:
                 line[_AMENDMENTS] = records.amendments[place]
-        if position in reply or (outcome and cells):
+        if position in reply or (truth is not None and cells):
             yield _Line(line, reply.get(position))
+
+
+def _reviewers_answer(version: Version, review: sa.Row[Any] | None) -> Truth | None:
+    """Returns the answer in force, as an outcome would hold it. A rejection gives none."""
+    history = Verdicts.read(review.verdict).history if review else []
+    if not history or history[-1].value is None:
+        return None
+    return version.head.read_outcome(history[-1].value, whole=True)
 
 
 def _with_outputs(layout: _ExportColumns, lines: Iterable[_Line]) -> Iterator[dict[str, Any]]:

@@ -32,7 +32,7 @@ class WantedColumn(NamedTuple):
 class Block(NamedTuple):
     """Consecutive rows as a format supplies them, before their text is parsed."""
 
-    places: Sequence[int]  # each row's number in the file
+    places: Sequence[int | str]  # each row's number in the file, or its name
     columns: Sequence[Cells]  # in the order in which they were wanted
 
 
@@ -44,7 +44,7 @@ class Chunk:
     texts: dict[str, list[str | None]]
     times: dict[str, Floats]  # seconds since 1970, or plain numbers as they are
     prefix: str  # of a place in a message, such as "data.csv line"
-    places: Sequence[int]
+    places: Sequence[int | str]
 
     def where(self, row: int) -> str:
         """Says where a row of this chunk is in the file, such as "data.csv line 17"."""
@@ -67,6 +67,7 @@ class Table(ABC):
     favours_point = True  # whether 1.234 is a fraction when no other cell says
     forgiving = False  # whether a cell that is no number is left for the check of its row
     takes_all_gaps = False  # whether a line of empty cells could be a row
+    holds_live_context = False  # whether an empty cell is a key that the caller didn't send
     stride = 1  # of rows that are pictures, only one in so many is read
 
     def __init__(self, path: Path, header: Sequence[str], decimal: str | None) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from demur.bundle.gate_file import read_gate
 from demur.calibration import steps
 from demur.errors import CalibrationError, DataError
 from demur.evaluation import run
+from demur.evaluation.held_out import data_or_journal
 from demur.evaluation.promise_verdict import require_unambiguous_version
 from demur.evaluation.report import check_report_path, write_report
 from demur.files.labelled import Columns
@@ -19,9 +21,12 @@ from demur.files.options import names, numbers
 
 def calibrate(
     path: str | os.PathLike[str],
-    data: Any,
+    data: Any = None,
     *,
     target: str | Sequence[str] | None = None,
+    journal: str | None = None,
+    since: str | date | None = None,
+    until: str | date | None = None,
     coverage: float | None = None,
     per_class: bool = False,
     gate: str | os.PathLike[str] | Mapping[str, Any] | None = None,
@@ -56,7 +61,10 @@ def calibrate(
         path: `models/NAME`, which means its highest version, or `models/NAME/VERSION`.
         data: The labelled rows, as a path, a data frame, or a mapping from names to arrays.
             Unlike in a file, names must match the model's exactly. A frame's index is ignored.
-        target: The column with the true answers, or a list of several. It must be given.
+        target: The column with the true answers, or a list of several. `data` needs it.
+        journal: In place of `data`, the URL of a journal with the rows and their outcomes.
+        since: Of the journal, only rows answered from this time: a text, a date or a datetime.
+        until: Likewise, only rows answered before this time.
         gate: The path of a gate.toml, or a mapping like that file's.
         tolerance: For regression, the distance that is an error, or a list with one for each
             target.
@@ -102,14 +110,18 @@ def calibrate(
         "rule_setting": rule_setting,
     }
     columns = Columns(names(target), decimal=decimal)
-    return steps.run(_path(path), data, columns, given, names(drop))
+    rows = data_or_journal(data, journal, since, until)
+    return steps.run(_path(path), rows, columns, given, names(drop))
 
 
 def evaluate(
     path: str | os.PathLike[str],
-    data: Any,
+    data: Any = None,
     *,
     target: str | Sequence[str] | None = None,
+    journal: str | None = None,
+    since: str | date | None = None,
+    until: str | date | None = None,
     shifted: Any = None,
     adversarial: float | None = None,
     by: str | Sequence[str] | None = None,
@@ -130,7 +142,10 @@ def evaluate(
     Args:
         path: `models/NAME`, which means its current version, or `models/NAME/VERSION`.
         data: The labelled rows, in any form that `calibrate` takes.
-        target: The column with the true answers, or a list of several. It must be given.
+        target: The column with the true answers, or a list of several. `data` needs it.
+        journal: In place of `data`, the URL of a journal with the rows and their outcomes.
+        since: Of the journal, only rows answered from this time: a text, a date or a datetime.
+        until: Likewise, only rows answered before this time.
         shifted: Unfamiliar rows, in the same forms as `data`. They need no target.
         by: A column by whose values the figures are repeated, or a list of several.
         tolerance: For regression, the distance that is an error, or a list with one for each
@@ -156,7 +171,8 @@ def evaluate(
         positive=_class(positive),
         edge=edge,
     )
-    evaluation = run.evaluate(_path(path), data, columns, options)
+    rows = data_or_journal(data, journal, since, until)
+    evaluation = run.evaluate(_path(path), rows, columns, options)
     if report:
         write_report(_path(report), evaluation)
     if check:
