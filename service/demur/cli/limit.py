@@ -31,7 +31,10 @@ def limit(
         float | None,
         Option(metavar="X", help="Stop the model once its profit falls by this from its peak."),
     ] = None,
-    lift: Annotated[list[Lifted] | None, Option(help="End this limit. Repeat it for both.")] = None,
+    lift: Annotated[
+        list[Lifted] | None,
+        Option(metavar="position|drawdown", help="End this limit. Repeat it for both."),
+    ] = None,
     why: Why = "",
     who: Who = None,
     as_json: AsJson = False,
