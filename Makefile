@@ -7,11 +7,14 @@ INSTALL = $(call INSTALL_INTO,.venv) -c constraints.txt
 QUICK_TESTS = tests/maths tests/pipeline tests/bundle/test_store.py tests/http/test_routes.py \
 	tests/journal/test_reviews.py tests/docs/test_links.py
 
-.PHONY: run quick test environments lint hooks install docs reference surface demos protos
+.PHONY: run tour quick test environments lint hooks install docs reference surface demos protos
 
 # Serving needs no torch, so this installs little. Options go in the environment: DEMUR_PORT=9000.
 run: .venv/serving
 	$(BIN)/demur demo
+
+tour: .venv/serving
+	$(BIN)/demur tour
 
 quick: .venv/developing
 	$(BIN)/ruff check .

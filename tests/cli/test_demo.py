@@ -65,6 +65,7 @@ def test_the_first_request_in_the_readme_gets_the_reply_that_it_shows():
         _, url, _, body = shlex.split(request.replace("\\\n", ""))
         path = url.partition(":8000")[2]
         reply = server.http.post(path, content=body).json()
+        assert "demur tour" in server.http.get("/v1/me").json()["banner"]
         # The README also sends people to /docs, and the demo's journal is no real one.
         example = server.http.get("/openapi.json").json()["paths"][path]["post"]["requestBody"]
         body = example["content"]["application/json"]["example"]

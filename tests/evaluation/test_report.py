@@ -34,11 +34,12 @@ CHART_FACTS = """charts => charts.map(svg => {
 
 SPLIT_NUMBERS = r"""() => {
     const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    const number = /(?<!\w)[-\u2212+]?\d[\d.,]*(e[-+]?\d+)?%?(?!\w)/g;
     const split = [];
     while (texts.nextNode()) {
         const node = texts.currentNode;
         if (node.parentElement.closest("svg, code")) continue;
-        for (const found of node.data.matchAll(/(?<!\w)[-\u2212+]?\d[\d.,]*(e[-+]?\d+)?%?(?!\w)/g)) {
+        for (const found of node.data.matchAll(number)) {
             const range = new Range();
             range.setStart(node, found.index);
             range.setEnd(node, found.index + found[0].length);

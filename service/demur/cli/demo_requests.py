@@ -6,6 +6,7 @@ from pathlib import Path
 
 _FILE = "requests.json"
 _NOTICE = "These models show the tool. They are no trading or medical advice."
+_TOUR = "To see a model's whole life on a simulated desk, run `make tour` or `demur tour`."
 
 
 def repository() -> Path:
@@ -13,6 +14,13 @@ def repository() -> Path:
     package = Path(__file__).parents[1]
     shipped = package / "demo_models"
     return shipped if shipped.is_dir() else package.parents[1] / "models"  # an editable install
+
+
+def write_banner(folder: Path) -> Path:
+    """Writes what the demo's page says at its top, and returns the file."""
+    path = folder / "banner.txt"
+    path.write_text(f"{_NOTICE}\n{_TOUR}", encoding="utf-8")
+    return path
 
 
 def show(url: str, with_key: bool) -> None:
@@ -30,4 +38,4 @@ def show(url: str, with_key: bool) -> None:
             body = json.dumps({"instances": [case["row"]]}, separators=(",", ":"))
             command = f"curl {url}/v1/models/{path.parent.name}/predict{key} -d {shlex.quote(body)}"
             lines += [f"# {case['decision']}: {case['about']}", command, ""]
-    print("\n".join(lines), flush=True)
+    print("\n".join([*lines, _TOUR]), flush=True)

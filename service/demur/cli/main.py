@@ -28,6 +28,7 @@ from demur.cli import (
     promote,
     serve,
     thresholds,
+    tour,
 )
 from demur.errors import DemurError, RequestError
 from demur.flags import with_flags
@@ -72,6 +73,7 @@ app = typer.Typer(
 )
 for command in (
     serve.demo,
+    tour.tour,
     export.train,
     export.export,
     calibrate.calibrate,

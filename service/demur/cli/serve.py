@@ -235,6 +235,7 @@ def demo(**options: Any) -> None:
         is_temporary = not options["journal"]
         if is_temporary:
             options["journal"] = f"sqlite:///{directory}/journal.db"
+        options["banner"] = options["banner"] or demo_requests.write_banner(Path(directory))
         settings = _settings(demo_requests.repository(), **options)
         settings = replace(settings, journal_is_temporary=is_temporary)
         launch.serve(settings, lambda url: demo_requests.show(url, settings.has_keys))
