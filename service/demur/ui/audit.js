@@ -71,6 +71,7 @@ function eventList(events) {
       quiet(`${moment(event.time)} · ${event.model ?? "all models"}`),
       el("p", {}, el("strong", {}, whoActed(event)), " ", DEEDS[event.action](event), "."),
       el("p", { class: "prose" }, reasonGiven(event)),
+      eventEvidence(event),
     );
   return el("ol", { class: "events" }, events.map(entry));
 }

@@ -151,11 +151,8 @@ function modelCard({ model, agreement }) {
     "article",
     { class: "card" },
     el("div", { class: "title" }, title, haltControl(model)),
-    stopsOf(model).map(({ text, ending }) => warning(text, ending())),
-    quiet(
-      model.promise ??
-        "It makes no promise, so no breaker watches it. See demur calibrate --max-error.",
-    ),
+    stopsOf(model).map(({ text, ending, evidence }) => [warning(text, ending()), evidence?.()]),
+    quiet(watchText(model)),
     model.silent &&
       el(
         "p",
@@ -175,6 +172,7 @@ function modelCard({ model, agreement }) {
     model.drift?.caveat && quiet(model.drift.caveat),
     moneyPanel(model),
     liveFigures(model),
+    breakerPanel(model),
     recentCharts(model),
     model.by && subgroupTable(model),
     heading("Reviewers and the model"),

@@ -85,6 +85,8 @@ function tripText(stopped) {
   return `Stopped by the breaker${whose} since ${moment(stopped.tripped_at)}. ${stopped.why_tripped}`;
 }
 
+const textForReset = (stopped) => [tripText(stopped), ...recoveryTexts(stopped)].join(" ");
+
 function haltControl(model) {
   async function act(why) {
     const where = typedRows();
@@ -131,7 +133,7 @@ function trippedParts(model) {
 // The reset of a whole model ends all these, so a person is shown them all.
 function stopsEndedByReset(model) {
   const tripped = trippedParts(model);
-  const stops = tripped.map((part) => ({ time: part.tripped_at, text: tripText(part) }));
+  const stops = tripped.map((part) => ({ time: part.tripped_at, text: textForReset(part) }));
   if (model.limits?.stopped_at) {
     const text = `${drawdownText(model.limits)} After a reset, the present profit is the peak.`;
     stops.push({ time: model.limits.stopped_at, text });
@@ -143,7 +145,7 @@ function stopsEndedByReset(model) {
 function breakerControl(model, stopped) {
   const subgroup = stopped.name;
   const { latest, texts } = subgroup
-    ? { latest: stopped.tripped_at, texts: [tripText(stopped)] }
+    ? { latest: stopped.tripped_at, texts: [textForReset(stopped)] }
     : stopsEndedByReset(model);
   async function act(why) {
     const body = { why, tripped_at: latest };
@@ -193,6 +195,7 @@ function stopsOf(model) {
     ...trippedParts(model).map((stopped) => ({
       text: tripText(stopped),
       ending: () => breakerControl(model, stopped),
+      evidence: () => tripEvidence(stopped),
     })),
   ];
 }

@@ -74,7 +74,7 @@ class _RunningMean(msgspec.Struct, array_like=True, frozen=True):
 
 
 class Spreads(msgspec.Struct):
-    """Learns how far a piece's profit usually is from 0.
+    """Learns how much a piece's profit usually varies.
 
     The model's forecasts give the scale, which may be another in each version. Outcomes give the
     factor by which that falls short, as it does where positions move together.
@@ -82,9 +82,10 @@ class Spreads(msgspec.Struct):
 
     forecast: dict[int, _RunningMean] = {}  # by version's key
     shortfall: _RunningMean = _RunningMean(1.0, _TRUST_IN_FORECAST)
+    last_profit: float = 0.0  # in the spreads that were forecast
 
     def copy(self) -> "Spreads":
-        return Spreads(dict(self.forecast), self.shortfall)
+        return Spreads(dict(self.forecast), self.shortfall, self.last_profit)
 
     def advance(self, piece: MoneyPiece, version_key: int) -> float:
         """Returns the next piece's spread, and only then learns from its profit."""
@@ -92,7 +93,10 @@ class Spreads(msgspec.Struct):
         forecast = self.forecast[version_key] = earlier.after(piece.variance, earlier.value)
         # A calm spell must not shrink it, or the cap would hide the gain that follows one.
         factor = max(self.shortfall.value, 1.0)
-        self.shortfall = self.shortfall.after(piece.profit**2 / forecast.value, factor)
+        # Successive differences, since a steady gain or a steady loss is no part of the spread.
+        profit = piece.profit / math.sqrt(forecast.value)
+        self.shortfall = self.shortfall.after((profit - self.last_profit) ** 2 / 2, factor)
+        self.last_profit = profit
         return math.sqrt(forecast.value * factor)
 
 

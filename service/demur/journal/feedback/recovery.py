@@ -103,14 +103,14 @@ def _described(claim: Claim[Any], so_far: RecoveryEvidence, shows: Showing) -> C
         so_far.tallies.get(claim.name, Tally()), so_far.days.get(claim.name, ())
     )
     conclusion = {
-        "kept": f"shows that {claim.kept_in_words()}",
-        "broken": f"shows that {claim.broken_in_words()}",
-        "too-early": f"doesn't yet show whether {claim.kept_in_words()}",
+        "kept": f"The latest outcomes show that {claim.kept_in_words()}",
+        "broken": f"The latest outcomes show that {claim.broken_in_words()}",
+        "too-early": f"The outcomes don't yet show whether {claim.kept_in_words()}",
     }[shows]
     text = f"No outcome since the stop shows whether {claim.kept_in_words()}."
     if stretch.rows:
         figures = claim.figures_in_words(stretch)
-        text = f"{days_in_words(stretch)}, {figures}. The latest of that {conclusion}."
+        text = f"{days_in_words(stretch)}, {figures}. {conclusion}."
     return ClaimRecovery(**msgspec.structs.asdict(stretch), shows=shows, text=text)
 
 
