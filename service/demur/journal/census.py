@@ -47,7 +47,7 @@ class Census:
 
     def add(self, row: StoredRow) -> bool:
         """Notes a row, and says whether it is kept. One that was faulty or stale is no case."""
-        said, outcome = row.prediction, row.outcome
+        said, outcome = row.prediction, row.reported
         if not row.cells or said.mean is None or said.has_reason(STALE):
             self.faulty += 1
             return False

@@ -38,8 +38,8 @@ def table_for(ensemble: Ensemble, url: str, since: object, until: object) -> Ans
             known = versions.versions_of(connection, ensemble.name)
         usable = {key: version for key, version in known.items() if _is_like(version, ensemble)}
         for row in stored_rows(database, ensemble.name, usable, start, end):
-            if census.add(row) and row.outcome:
-                columns.add(row, row.outcome.truth)
+            if census.add(row) and row.reported:
+                columns.add(row, row.reported.truth)
 
     notes = []
     if unlike := [version.version for key, version in known.items() if key not in usable]:

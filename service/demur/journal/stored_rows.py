@@ -39,7 +39,7 @@ class StoredRow(NamedTuple):
     cells: Cells
     context: Context
     prediction: Prediction
-    outcome: _KnownOutcome | None  # also None while it lacks one of several targets
+    reported: _KnownOutcome | None  # also None while it lacks one of several targets
 
 
 def stored_rows(
@@ -76,7 +76,7 @@ def stored_rows(
                         cells=answers.decode_cells(inputs[position]),
                         context=row_contexts.get((answer.key, position), {}),
                         prediction=answers.decode_prediction(prediction),
-                        outcome=outcomes.get((answer.key, position)),
+                        reported=outcomes.get((answer.key, position)),
                     )
 
 
