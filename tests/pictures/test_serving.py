@@ -111,6 +111,7 @@ def test_the_journal_keeps_each_file_replays_it_and_erases_it(server, tmp_path):
     run("journal", "export", "cells", "--labelled", "--out", table, *server.journal)
     assert all(picture["b64"] in table.read_text() for picture in sent[:2])
     assert demur.evaluate(server.model, table, target="label")["ensemble"]["accuracy"] == 1
+    assert demur.evaluate(server.model, journal=server.journal[1])["ensemble"]["accuracy"] == 1
     table.unlink()
     run("journal", "erase", "--where", "patient=p1", "--why", "asked", *server.journal)
     with pytest.raises(demur.DemurError, match="no labelled rows"):

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from support import panels
+from support.commands import run
 from support.desk import expect_text
 from support.outcomes import send, standing
 from support.server import Server
@@ -19,6 +20,7 @@ def server(tmp_path_factory):
     panels.by_site(root / "sites")
     with Server("serve", root / "sites", "--journal", f"sqlite:///{root}/j.db") as server:
         server.predict("sites", [CALM], context={"site": "North", "ward": 7}).raise_for_status()
+        server.model = root / "sites"
         yield server
 
 
@@ -145,3 +147,15 @@ def test_a_double_click_acts_once(page, server):
         expect_text(page, "#message", done)
     page.unroute("**/v1/models/**")
     assert len(held) == 3
+
+
+def test_a_silent_trial_is_plain_to_see(page, server):
+    run("promote", server.model, "--silent")
+    try:
+        open_overview(page, server)
+        expect_text(page, "#models", "It is in a silent trial.", "version 2 for a silent trial")
+        expect_state(page, "North", "silent")
+    finally:
+        run("promote", server.model)
+    open_overview(page, server)
+    expect_state(page, "North", "trading")
