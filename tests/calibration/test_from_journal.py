@@ -122,6 +122,8 @@ def test_context_gives_the_days_the_sites_and_each_rows_own_cost(tmp_path, journ
     assert fitted(demur.calibrate(model / "1", journal=journal.url, **options)) == expected
 
     live(journal, rules.days(1, seed=2), "undated")
+    assert fitted(demur.calibrate(model / "1", journal=journal.url, **options)) == expected
+    live(journal, rules.days(20, seed=3), "too many undated")
     with pytest.raises(DemurError, match="row 0 of 'undated' has no 'date'"):
         demur.calibrate(model / "1", journal=journal.url, **options)
 
@@ -180,6 +182,17 @@ def test_outcomes_that_the_model_picked_certify_nothing(model, journal, tmp_path
         journal.url,
     )
     assert list(pd.read_csv(tmp_path / "fair.csv")) == [*FEATURES, "label", "time"]
+
+
+def test_a_biased_sample_does_not_condemn_a_sound_model(tmp_path, journal):
+    version = rules.with_cuts(tmp_path / "ward")
+    rows = rules.patients(2000, seed=4)
+    journal.promote(version)
+    answers = journal.ask(rows[FEATURES].to_numpy(), (), "all").predictions
+    flagged = np.array([prediction.label == "yes" for prediction in answers])
+    assert demur.evaluate(version, rows[flagged], target="y")["verdict"]["state"] == "broken"
+    tell(journal, rows, "all", flagged)
+    assert demur.evaluate(version, journal=journal.url)["verdict"]["state"] == "unclear"
 
 
 def test_rows_whose_outcomes_are_still_coming_are_left_out(model, journal):

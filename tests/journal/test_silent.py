@@ -1,5 +1,6 @@
 """In a silent trial, callers learn nothing of an answer, and the journal learns all of it."""
 
+import asyncio
 import io
 import json
 import re
@@ -16,6 +17,8 @@ from demur.bundle import rollout
 from demur.journal import drafts, large_answers, small_answers
 from demur.journal.feedback import status
 from demur.journal.stops import Guard
+from demur.server.service import Service
+from demur.server.settings import Settings
 from support import grpc_calls, labelled, rules
 from support.commands import run, run_json
 from support.entries import entry_of
@@ -136,6 +139,25 @@ def test_promises_wait_for_the_version_that_ends_the_trial(model):
 
     (model / "rollout.json").write_text("{")
     assert "is damaged" in refusal("promote", model / "1", "--shadow")
+
+
+def test_a_late_worker_keeps_the_version_of_a_trial_silent_until_it_has_switched(model):
+    run("promote", model / "1", "--silent")
+    run("promote", model / "2")
+
+    async def start_on_the_old_version():
+        service = Service(Settings(repository=model.parent), [model / "1"])
+        await service.registry.load()
+        old = await service.registry.find("sorter")
+        await service.rollouts.catch_up()
+        service.rollouts.withdraw()
+        return old, await service.registry.find("sorter")
+
+    both = asyncio.run(start_on_the_old_version())
+    assert [(served.ensemble.version, served.silent) for served in both] == [
+        ("1", True),
+        ("2", False),
+    ]
 
 
 def test_a_silent_promotion_ends_no_stop_and_a_failed_trial_does_not_go_live(model, tmp_path):

@@ -32,7 +32,7 @@ from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, CalibrationError, DemurError, UnfairRowsError, quoted
 from demur.evaluation.held_out import biased_labels, open_held_out
 from demur.evaluation.summary import ScoreSummary, summarise
-from demur.files.labelled import Columns, Labelled, read_labelled
+from demur.files.labelled import Columns, Labelled, are_strays, read_labelled
 from demur.files.sources import Source
 from demur.heads.estimate import Estimate
 from demur.holdout import in_blocks
@@ -83,7 +83,7 @@ def run(
             context=[request.by] if request.by else [],
         )
         rows = read_labelled(source, draft.manifest, columns)
-        _require_ids(rows, options.given.get("group_column", ()))
+        _require_ids(source, rows, options.given.get("group_column", ()))
         options.require_subgroups(old.manifest.subgroups, subgroups_of(rows, request))
         if summaries is not None:
             judged_alike = old.with_rule(old.rule.with_tolerance(draft.predictor.rule.tolerance))
@@ -130,10 +130,11 @@ def _explained(notes: Sequence[str | None]) -> Iterator[None]:
         log.info("%s", text)
 
 
-def _require_ids(data: Labelled, named: Sequence[str]) -> None:
+def _require_ids(source: Source, data: Labelled, named: Sequence[str]) -> None:
     """Refuses blanks in the columns that the user named as groups."""
     for column, cells in data.groups.items():
-        if loose(column) in map(loose, named) and blanks(cells).any():
+        is_named = loose(column) in map(loose, named)
+        if is_named and blanks(cells).any() and not are_strays(source, blanks(cells)):
             raise CalibrationError(
                 f"{blanks(cells).sum()} row(s) have no {quoted(column)}: the cell is empty, or a "
                 "mark such as NA. Give every row its group."

@@ -1,16 +1,20 @@
 """Opens the rows on which a model is calibrated or evaluated: a file's, or a journal's."""
 
 import os
-from collections import Counter
 from typing import Any, NamedTuple
 
 from demur.core.names import loose
 from demur.errors import DataError, listed
-from demur.files.label_sources import LabelSource, marking_columns
+from demur.files.label_sources import VERDICT_VALUE, count_marks
 from demur.files.labelled import Columns, open_labelled
 from demur.files.sources import Source
 from demur.holdout.answered_table import AnsweredTable
 from demur.pipeline.ensemble import Ensemble
+
+_NO_TEST = (
+    "They may train a model, but can't test one: reviewers see only the hardest rows, and the "
+    "model's answer."
+)
 
 
 class JournalRows(NamedTuple):
@@ -40,6 +44,8 @@ def open_held_out(data: Any, ensemble: Ensemble, columns: Columns) -> tuple[Sour
     """Opens labelled rows, and returns them with `columns`, in which a journal's need no target."""
     manifest = ensemble.manifest
     if not isinstance(data, JournalRows):
+        if loose(VERDICT_VALUE) in map(loose, columns.targets):
+            raise DataError(f"`target=` names reviewers' verdicts. {_NO_TEST} Name the outcomes.")
         return open_labelled(data, manifest, columns), columns
     from demur.journal import labelled_rows  # SQLAlchemy is slow to import
 
@@ -64,28 +70,16 @@ def biased_labels(source: Source, by: str | None) -> str | None:
             "rows too, or give `since=` and `until=` a period in which they all got one, such as "
             "a silent trial."
         )
-    marks = _count_marks(source)
-    if verdicts := marks.total() - marks[loose(LabelSource.BIASED_OUTCOME)]:
+    marked = count_marks(source)
+    if marked.verdicts:
         raise DataError(
-            f"{verdicts:,} row(s) of {source.name} are marked as reviewers' verdicts, and not as "
-            "outcomes. They may train a model, but can't test one: reviewers saw only the hardest "
-            "rows, and the model's answer. Give `journal=` in place of the file, or export again "
-            "without the verdicts."
+            f"{marked.verdicts:,} row(s) of {source.name} are marked as reviewers' verdicts. "
+            f"{_NO_TEST} Give `journal=` in place of the file, or export again without them."
         )
-    if marks:
+    if marked.biased:
         return (
             f"{source.name} is marked as the export of a journal in which having an outcome "
             "depends on what the model said. No coverage or promise follows from such a sample. "
             "Give `journal=` in place of the file, which allows for outcomes that aren't due yet."
         )
     return None
-
-
-def _count_marks(source: Source) -> Counter[str]:
-    """Counts the rows by their mark, but for plain outcomes and for rows that were added since."""
-    marks = Counter[str]()
-    for column in marking_columns(source.columns):
-        for chunk in source.chunks([], [column]):
-            marks.update(loose(cell) for cell in chunk.texts[column] if cell)
-    del marks[LabelSource.OUTCOME]
-    return marks

@@ -115,6 +115,8 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: EvaluationOpt
     attack = None if options.adversarial is None else measure_attack(valid, options.adversarial)
 
     verdict = _judge(run, periods, fairness.why_unfair)
+    if bias and verdict.state == "broken":  # a biased sample can also make a sound model look bad
+        verdict = PromiseVerdict("unclear", f"Can't tell, since {fairness.why_unfair}.")
     traded = valid.decisions == TRADE
     like_a_constant = list(
         ensemble.rule.triviality_warnings(

@@ -1,11 +1,16 @@
 """The column in which an export marks the labels that may teach a model, but never test one."""
 
+from collections import Counter
 from collections.abc import Iterable
 from enum import StrEnum
+from typing import NamedTuple
 
 from demur.core.names import loose
+from demur.files.array_files import Tensors
+from demur.files.tables import Table
 
 COLUMN = "demur_label_source"
+VERDICT_VALUE = "verdict_value"  # where the whole export has reviewers' answers
 
 
 class LabelSource(StrEnum):
@@ -16,6 +21,23 @@ class LabelSource(StrEnum):
     VERDICT = "verdict"
 
 
+class MarkedRows(NamedTuple):
+    """How many of a file's rows are marked as no fair test."""
+
+    biased: int
+    verdicts: int
+
+
 def marking_columns(names: Iterable[str]) -> list[str]:
     """Finds the column among some names, however a spreadsheet has spelled it since."""
     return [name for name in names if loose(name) == loose(COLUMN)]
+
+
+def count_marks(source: Table | Tensors) -> MarkedRows:
+    """Counts the marks. A row with none was added since, and an unknown one counts as a verdict."""
+    marks = Counter[str]()
+    for column in marking_columns(source.columns):
+        for chunk in source.chunks([], [column]):
+            marks.update(loose(cell) for cell in chunk.texts[column] if cell)
+    biased = marks[loose(LabelSource.BIASED_OUTCOME)]
+    return MarkedRows(biased=biased, verdicts=marks.total() - biased - marks[LabelSource.OUTCOME])

@@ -33,6 +33,8 @@ from demur.heads.class_names import class_positions
 from demur.inputs import input_of
 from demur.inputs.kind import InputKind
 
+_MOST_STRAYS = 0.05
+
 log = logging.getLogger(__name__)
 
 
@@ -169,8 +171,12 @@ def read_rows(
     texts = list(dict.fromkeys([*text_targets, *columns.groups, *columns.context, *times]))
     chunks = read_chunks(source, schema, number_targets, texts, times, amounts=columns.amounts)
     file = _gather(chunks, schema)
+    is_dated = np.ones(len(file.rows), bool)
     if time_column and file.first_undated:
-        raise DataError(f"{file.first_undated} has no {time_column!r}. Every row needs it.")
+        is_dated = ~np.isnan(file.moments)
+        if not are_strays(source, ~is_dated):
+            raise DataError(f"{file.first_undated} has no {time_column!r}. Every row needs it.")
+        log.warning("%d row(s) have no %r, and are left out.", (~is_dated).sum(), time_column)
 
     if classes:
         truth = _class_truth(file.texts[targets[0]], classes, targets[0])
@@ -196,7 +202,12 @@ def read_rows(
     )
     if time_column:
         data = data.at_times(read_stamps(file.moments, file.texts[time_column]))
-    return data.take(truth.known & file.answerable)
+    return data.take(truth.known & file.answerable & is_dated)
+
+
+def are_strays(source: Source, lack_a_key: Bools) -> bool:
+    """Says whether these are a few live rows, whose context nobody can fill in afterwards."""
+    return source.holds_live_context and bool(lack_a_key.mean() <= _MOST_STRAYS)
 
 
 def read_unlabelled(source: Source, manifest: Manifest, ignore: Sequence[str]) -> tuple[Batch, int]:

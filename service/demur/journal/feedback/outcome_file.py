@@ -17,6 +17,7 @@ import sqlalchemy as sa
 from demur.core.context import Context, Value, is_iso_date, key_of, meaning_of, time_key, value_in
 from demur.core.names import loose
 from demur.errors import DataError, DemurError, NotFoundError, listed, quoted
+from demur.files.label_sources import count_marks
 from demur.files.tables import open_table
 from demur.files.tables.table import Chunk, Table
 from demur.files.times import as_seconds
@@ -106,6 +107,11 @@ class _OutcomeFile:
         targets = list(version.manifest.targets)
         expected = ["id", "row", "value", *targets, *(options.where or sent)]
         table = self._table = open_table(path, expected, decimal=options.decimal)
+        if count_marks(table).verdicts:
+            raise DataError(
+                f"Some rows of {table.name} are marked as reviewers' verdicts, which are no "
+                "outcomes. Remove those rows."
+            )
         self._targets = _value_columns(table, targets)
         self._values = [target for target in self._targets if table.find(target)]
         self._values_by_type = {str: [], float: [], version.head.outcome: self._values}
