@@ -5,14 +5,17 @@ import contextlib
 import numpy as np
 import sqlalchemy as sa
 
-from demur.journal import audit, halts, replay, versions
+from demur.core.confinement import Confinement
+from demur.journal import audit_search, halts, replay, versions
 from demur.journal.audit import Action
+from demur.journal.confined import status as confined_status
 from demur.journal.feedback import drifts, outcomes, resets, status
 from demur.journal.feedback.matching import Outcome
 from demur.journal.removal import erase, prune
 from demur.journal.reviews import cases, queue, verdicts
 from demur.journal.storage import driver, sql_tables
 from demur.journal.storage.database import Database
+from demur.journal.times import Period
 from demur.people import SERVER
 
 from . import labelled, panels
@@ -121,12 +124,15 @@ class Desk:
         version = self.journal.version
         one = self.contexts(day)[-1]
         today = {"date": self.contexts(day)[0]["date"]}
+        site = Confinement(where={"desk": "A", "symbol": "S1"})
+        no_site = Confinement(where={"desk": "B"})
 
         def search(**options):
             return lambda: queue.page(database, queue.CaseSearch(name, limit=5, **options))
 
         def trail(model, *actions, **options):
-            return lambda: audit.page(database, model, actions, limit=5, **options)
+            search = audit_search.EventSearch(model, 5, actions, **options)
+            return lambda: audit_search.page(database, search)
 
         def halt(model, where):
             halts.halt(database, model, where, SERVER, "a drill")
@@ -157,6 +163,14 @@ class Desk:
             "the whole trail": trail(None, newest_first=True),
             "a quiet model's trail": trail(self.quiet, newest_first=True),
             "a model's trips": trail(name, Action.TRIP),
+            "a rare person's trail": trail(name, who="nobody", newest_first=True),
+            "a person's halts": trail(None, Action.HALT, who="Server"),
+            "the next hour's trail": trail(name, period=Period(since=self.first_evening + 3600)),
+            "a site's trail": trail(name, confinement=site),
+            "a site's new verdicts": lambda: verdicts.since(database, name, 0, 5, no_site),
+            "a site's cases": search(status="all", confinement=no_site),
+            "a site's overview": lambda: confined_status.overview(database, [version], 24, no_site),
+            "last year's trail": trail(None, period=Period(before=1e9), newest_first=True),
             "all halts": trail(None, Action.HALT),
             "a halt": lambda: halt(name, {"symbol": "S1"}),
             "a misspelt halt of a quiet model": lambda: halt(self.quiet, {"symbl": "S1"}),
@@ -217,6 +231,7 @@ def copying(connection, version, copies, months):
     yield copy("amendments", of_this_model, key=f"key + n * {amendments}", **moved)
     yield copy("reviews", of_this_model, **moved)
     yield copy("events", "action IN ('verdict', 'amend-outcome')", key=f"key + n * {events}")
+    yield copy("event_terms", of_this_model, event=f"event + n * {events}", **moved)
     yield copy("remarks", of_this_model, event=f"event + n * {events}", **moved)
     if connection.dialect.name != "sqlite":
         for table in ("versions", "answers", "events", "amendments"):

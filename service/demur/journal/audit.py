@@ -4,7 +4,8 @@ What an event says about one row or one context is a remark beside it, which goe
 """
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -12,15 +13,14 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from demur.journal import models
+from demur.journal.storage import lookups
 from demur.journal.storage.database import Database
-from demur.journal.storage.lookups import walking
-from demur.journal.storage.sql_tables import events, remarks
+from demur.journal.storage.sql_tables import contexts, event_terms, events, remarks
 from demur.journal.times import timestamp
 from demur.people import Person
 
 _ORDER_LOCK = 0x6175646974
-_RECENT = 10
+_SECONDS_APART = 2e-6  # so that its time in microseconds tells each event from the next
 
 _encode = msgspec.json.encode
 
@@ -49,7 +49,10 @@ class Action(StrEnum):
     PRUNE = "prune"
 
 
-_SERVICE_ACTIONS = (
+# Those whose events are about stored rows.
+ROW_ACTIONS = (Action.VERDICT, Action.AMEND_VERDICT, Action.AMEND_OUTCOME, Action.READ_CASE)
+# Those that stop, start or switch a model.
+SERVICE_ACTIONS = (
     Action.HALT,
     Action.RESUME,
     Action.TRIP,
@@ -70,6 +73,14 @@ class Event:
     facts: dict[str, Any]
     remark: dict[str, Any] = field(default_factory=dict)
     place: tuple[int | None, int | None] = (None, None)  # of the row that the remark is about
+    rows: Sequence[int] = ()  # where it is about several of an answer's, and `place` names none
+
+    @property
+    def places(self) -> list[lookups.Place]:
+        answer, position = self.place
+        if answer is None:
+            return []
+        return [(answer, row) for row in (self.rows if position is None else [position])]
 
 
 def append(database: Database, connection: sa.Connection, new: Sequence[Event]) -> list[int]:
@@ -81,12 +92,33 @@ def append(database: Database, connection: sa.Connection, new: Sequence[Event]) 
         return []
     take_turn(database, connection)
     insert = events.insert().returning(events.c.key, sort_by_parameter_order=True)
-    keys = list(connection.scalars(insert, [_event_row(event) for event in new]))
-    keyed = zip(keys, new, strict=True)
+    now = time.time()
+    rows = [_event_row(event, now + index * _SECONDS_APART) for index, event in enumerate(new)]
+    keys = list(connection.scalars(insert, rows))
+    keyed = list(zip(keys, new, strict=True))
     remark_rows = [_remark_row(key, event) for key, event in keyed if event.remark]
     if remark_rows:
         connection.execute(remarks.insert(), remark_rows)
+        _add_terms(connection, keyed)
     return keys
+
+
+def _add_terms(connection: sa.Connection, keyed: Sequence[tuple[int, Event]]) -> None:
+    """Indexes events by the context of their rows, so that a site finds its own."""
+    places = [place for _, event in keyed for place in event.places]
+    by_place = defaultdict(list)
+    for answer, position, term in lookups.at_places(connection, contexts, ["term"], places):
+        by_place[answer, position].append(term)
+    rows = []
+    for key, event in keyed:
+        place_of = {term: place for place in event.places for term in by_place[place]}
+        common = {"action": event.action.value, "event": key}
+        rows += [
+            common | {"term": term, "answer": answer, "position": position}
+            for term, (answer, position) in place_of.items()
+        ]
+    if rows:
+        connection.execute(event_terms.insert(), rows)
 
 
 def take_turn(database: Database, connection: sa.Connection) -> None:
@@ -102,7 +134,7 @@ def append_once(database: Database, connection: sa.Connection, event: Event, nam
     take_turn(database, connection)
     if connection.scalar(sa.select(events.c.key).filter_by(once=name)) is not None:
         return False
-    connection.execute(events.insert(), _event_row(event) | {"once": name})
+    connection.execute(events.insert(), _event_row(event, time.time()) | {"once": name})
     return True
 
 
@@ -131,37 +163,12 @@ def described(row: sa.Row[Any]) -> dict[str, Any]:
     return event
 
 
-def page(
-    database: Database,
-    model: str | None,
-    actions: Collection[Action],
-    limit: int,
-    after: int | None = None,
-    newest_first: bool = False,
-) -> dict[str, Any]:
-    """Returns a page of events. A model's events include those that are about all models."""
-    with database.transaction() as connection:
-        if model is not None:
-            models.names(connection, model)
-        rows = _first_events(connection, model, actions, limit + 1, after, newest_first)
-    following = rows[limit - 1].key if len(rows) > limit else None
-    return {"events": list(map(described, rows[:limit])), "next": following}
-
-
-def recent(connection: sa.Connection, model: str) -> list[dict[str, Any]]:
-    """Returns the events that last stopped, started or switched a model, newest first."""
-    rows = _first_events(
-        connection, model, _SERVICE_ACTIONS, _RECENT, after=None, newest_first=True
-    )
-    return list(map(described, rows))
-
-
-def _event_row(event: Event) -> dict[str, Any]:
+def _event_row(event: Event, now: float) -> dict[str, Any]:
     facts = event.facts
     if event.remark:
         facts = facts | {"redacted": True}  # which `described` undoes while the remark is there
     return {
-        "time": time.time(),
+        "time": now,
         "who": event.person.name,
         "via": event.person.via.value,
         "action": event.action.value,
@@ -173,48 +180,3 @@ def _event_row(event: Event) -> dict[str, Any]:
 def _remark_row(key: int, event: Event) -> dict[str, Any]:
     answer, position = event.place
     return {"event": key, "answer": answer, "position": position, "content": _encode(event.remark)}
-
-
-def _first_events(
-    connection: sa.Connection,
-    model: str | None,
-    actions: Collection[Action],
-    limit: int,
-    after: int | None,
-    newest_first: bool,
-) -> Sequence[sa.Row[Any]]:
-    """Finds the first events that fit.
-
-    It merges the first few of each kind, so that no search passes over years of verdicts.
-    """
-
-    def in_order(*columns: Any) -> list[Any]:
-        return [column.desc() if newest_first else column for column in columns]
-
-    onward = sa.select(events.c.key).limit(limit)
-    if after is not None:
-        onward = onward.where(events.c.key < after if newest_first else events.c.key > after)
-    walks = [
-        sa.select(onward.where(*kind).order_by(*in_order(*leading, events.c.key)).subquery())
-        for kind, leading in _index_ranges(connection, model, actions)
-    ]
-    # One statement sees one moment, so no event that commits meanwhile is skipped for a later one.
-    keys = sorted(connection.scalars(sa.union_all(*walks)), reverse=newest_first)[:limit]
-    remark = sa.select(remarks.c.content).where(remarks.c.event == events.c.key).label("content")
-    query = sa.select(events, remark).where(events.c.key.in_(keys))
-    return connection.execute(query.order_by(*in_order(events.c.key))).all()
-
-
-def _index_ranges(
-    connection: sa.Connection, model: str | None, actions: Collection[Action]
-) -> Iterator[tuple[list[Any], list[Any]]]:
-    """Yields the conditions for each part of an index that holds such events, and its order."""
-    if model is None and not actions:
-        yield [], []
-        return
-    for action in set(actions or Action):
-        if model is None:
-            yield [walking(connection, events.c.action, action.value)], [events.c.action]
-            continue
-        for whose in (walking(connection, events.c.model, model), events.c.model.is_(None)):
-            yield [events.c.action == action.value, whose], [events.c.model]

@@ -20,12 +20,13 @@ from demur.files import label_sources, predictions
 from demur.files.label_sources import LabelSource
 from demur.files.tables.write import write_table
 from demur.heads.fields import Truth
-from demur.journal import answers, audit, contexts, labelled_rows, versions
+from demur.journal import answers, audit, audit_search, contexts, labelled_rows, versions
+from demur.journal.audit_search import EventSearch
 from demur.journal.contexts import Place
 from demur.journal.reviews.cases import Verdicts
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
-from demur.journal.times import timestamp
+from demur.journal.times import ALL_TIME, Period, timestamp
 from demur.journal.versions import Version
 from demur.parts import in_parts
 
@@ -141,14 +142,21 @@ def export(
     return write_table(out, kinds, _lines(database, layouts, form))
 
 
-def export_audit(database: Database, model: str | None, out: Path) -> int:
+def export_audit(
+    database: Database,
+    model: str | None,
+    out: Path,
+    who: str | None = None,
+    period: Period = ALL_TIME,
+) -> int:
     """Writes the audit trail of one model or all, and returns the number of events."""
     kinds = {"number": int, **dict.fromkeys(_EVENT, str), "details": str}
 
     def lines() -> Iterator[dict[str, Any]]:
         after = 0
         while after is not None:
-            page = audit.page(database, model, (), _EVENTS_AT_ONCE, after)
+            search = EventSearch(model, _EVENTS_AT_ONCE, who=who, period=period, after=after)
+            page = audit_search.page(database, search)
             for event in page["events"]:
                 rest = {name: value for name, value in event.items() if name not in kinds}
                 yield event | {"details": msgspec.json.encode(rest).decode()}

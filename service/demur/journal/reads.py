@@ -29,6 +29,7 @@ def record(database: Database, person: Person, model: str, id: str, rows: Sequen
             facts={"version": version.version, "row": row},
             remark={"id": id},
             place=(key, row),
+            rows=rows,
         )
         with database.transaction() as connection:
             versions.lock(connection, version_key)

@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from demur.core.confinement import UNCONFINED, Confinement
 from demur.errors import (
     DemurError,
     ForbiddenError,
@@ -28,6 +29,7 @@ ANY_ROLE = tuple(Role)
 INFERENCE_ROLES = (Role.PREDICT,)
 
 _MOST_TRUSTED = 1000
+_NOT_TRUSTED = (0.0, UNCONFINED)
 _HOST_HEADER = re.compile(rb"(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<name>[\w.-]+))(?::[0-9]*)?")
 _NO_KEY = "Send a valid API key in the header Authorization: Bearer KEY."
 
@@ -39,10 +41,13 @@ class Caller(NamedTuple):
 
     person: Person
     roles: Collection[Role]
+    confinement: Confinement = UNCONFINED
 
     def described(self) -> dict[str, object]:
         person = self.person
-        return {"who": person.name, "via": person.via, "roles": list(self.roles)}
+        described = {"who": person.name, "via": person.via, "roles": list(self.roles)}
+        confined = {"confined_to": self.confinement} if self.confinement.is_confined else {}
+        return {**described, **confined}
 
     def require(self, roles: Collection[Role]) -> None:
         """Raises ForbiddenError unless the caller has at least one of these roles."""
@@ -68,7 +73,9 @@ class Access:
         self._file_stamp: object = None
         self._keys: dict[str, key_file.Key] = {}
         self._file_is_unreadable = False
-        self._trusted_until: dict[bytes, float] = {}  # by the Authorization header
+        self._any_is_confined = bool(settings.keys)  # until the file has been read
+        # By the Authorization header: until when a key may predict unchecked, and within what.
+        self._trusted: dict[bytes, tuple[float, Confinement]] = {}
 
     def require_host(self, headers: Headers) -> None:
         """Refuses a request to a keyless server whose Host header isn't loopback.
@@ -99,7 +106,7 @@ class Access:
         if self._keys_path:
             key = self._keys_by_hash(self._keys_path).get(key_file.digest(token))
             if key:
-                return Caller(_holder(key, headers), key.roles)
+                return Caller(_holder(key, headers), key.roles, key.confinement)
         raise UnauthorizedError(_NO_KEY)
 
     def require_keys(self) -> None:
@@ -107,26 +114,40 @@ class Access:
         if self._keys_path:
             self._keys_by_hash(self._keys_path)
 
-    def may_predict(self, host: bytes, authorization: bytes) -> bool:
-        """Returns whether a request may take the quick path.
+    def has_confined_keys(self) -> bool:
+        """Says whether any key in use is confined, so that routes with no key must tell less.
+
+        While the file can't be read, it goes by what that last said.
+        """
+        with contextlib.suppress(KeysError):
+            self.require_keys()
+        return self._any_is_confined
+
+    def may_predict(self, host: bytes, authorization: bytes, model: str) -> Confinement | None:
+        """Returns what confines a request that may take the quick path, and None for any other.
 
         That path leaves all refusals and proxies to the ordinary one.
         """
         if self.is_open:
-            return not (self._checks_host and _is_foreign(host))
+            return None if self._checks_host and _is_foreign(host) else UNCONFINED
         now = time.monotonic()
-        if self._trusted_until.get(authorization, 0) > now:
-            return True
-        try:
-            caller = self.caller(lambda name: [authorization] if name == "authorization" else [])
-            caller.require(INFERENCE_ROLES)
-        except DemurError:
-            return False
-        # A look at the file would be a quarter of a small request's cost.
-        if len(self._trusted_until) > _MOST_TRUSTED:
-            self._trusted_until.clear()
-        self._trusted_until[authorization] = now + key_file.TRUSTED_SECONDS
-        return True
+        until, confinement = self._trusted.get(authorization, _NOT_TRUSTED)
+        if until <= now:
+            try:
+                caller = self.caller(
+                    lambda name: [authorization] if name == "authorization" else []
+                )
+                caller.require(INFERENCE_ROLES)
+            except DemurError:
+                return None
+            confinement = caller.confinement
+            # A look at the file would be a quarter of a small request's cost.
+            if len(self._trusted) > _MOST_TRUSTED:
+                self._trusted.clear()
+            self._trusted[authorization] = now + key_file.TRUSTED_SECONDS, confinement
+        if confinement is UNCONFINED or confinement.admits_model(model):
+            return confinement
+        return None
 
     def _keys_by_hash(self, path: Path) -> dict[str, key_file.Key]:
         """Returns the keys in use. It checks the file each time, so a revocation holds at once."""
@@ -143,6 +164,7 @@ class Access:
                 self._file_stamp = None
                 self._file_is_unreadable = True
                 raise KeysError("The server can't read its keys. Its log has the cause.") from None
+            self._any_is_confined = any(key.confinement.is_confined for key in self._keys.values())
             self._file_stamp = stamp
             self._file_is_unreadable = False
         return self._keys

@@ -14,8 +14,16 @@ import msgspec
 
 from demur.core.answers import Answers, new_id, with_bad_rows
 from demur.core.batch import Batch
+from demur.core.confinement import UNCONFINED, Confinement
 from demur.core.replies import Prediction
-from demur.errors import DeadlineError, DemurError, LimitError, as_demur_error
+from demur.errors import (
+    ConflictError,
+    DeadlineError,
+    DemurError,
+    LimitError,
+    as_demur_error,
+    quoted,
+)
 from demur.pipeline.predictor import SignalRows
 from demur.pipeline.stale import stopped_as_stale
 from demur.server.budget import UNCOUNTED_BYTES, MemoryClaim
@@ -83,16 +91,18 @@ class DataPlane:
         version: str | None,
         arrived: float,
         receive: Callable[[Served], AbstractAsyncContextManager[Request]],
+        confinement: Confinement = UNCONFINED,
     ) -> Any:
         """Returns the rendered reply, or else a DemurError that has been counted."""
         requests = self._unrouted
         try:
+            self._registry.require_within(confinement, name)
             served = await self._registry.find(name, version)
             requests = served.requests
             served.batcher.require_room()
             async with receive(served) as request:
                 reply: asyncio.Future[Any] = asyncio.Future()
-                Call(served, arrived, respond=partial(_settle, reply), parse=lambda: request)
+                Call(served, arrived, partial(_settle, reply), lambda: request, confinement)
                 return await reply
         except CallerLeftError:
             raise
@@ -126,6 +136,7 @@ class Call:
     arrived: float  # on time.perf_counter's clock
     respond: Callable[[Any], object]
     parse: Callable[[], Request]
+    confinement: Confinement = UNCONFINED
     id: str | None = None
     finished: bool = False
 
@@ -207,7 +218,8 @@ class Call:
             or memory > _BULKY_MEMORY
         )
         self.batch = batch
-        if batch.faults is not None or kind.may_have_context(batch, request.context):
+        must_sift = self.confinement.where or batch.faults is not None
+        if must_sift or kind.may_have_context(batch, request.context):
             if self._is_bulky or request.bulky:
                 yield self._aside(self._sift, batch, request.context)
             else:
@@ -219,6 +231,8 @@ class Call:
         """Gives every row its context, and keeps for the members only the rows that are good."""
         kind = self.served.ensemble.input
         kind.add_context(batch, sent_context)
+        if self.confinement.where:
+            self.confinement.require_rows(batch.contexts, batch.row_count)
         if batch.faults is not None:
             kind.note_bad_values(batch)
             self.batch = batch.good_rows()
@@ -293,6 +307,9 @@ class Call:
 
     def _fail(self, fault: Exception) -> None:
         error = for_one_caller(fault)
+        if self.confinement.where and isinstance(error, ConflictError):
+            # How it differs would let a site test its guesses at another's rows.
+            error = ConflictError(f"The id {quoted(self.id)} is taken. Use another.")
         self._steps.close()
         if not self.finished:
             self.served.requests.failed(error, self.arrived, self.id)

@@ -15,7 +15,9 @@ from filelock import FileLock
 
 from demur import staging
 from demur.bundle.manifest import now
-from demur.errors import KeysError, NotFoundError, cause, listed, quoted
+from demur.core.confinement import UNCONFINED, Confinement
+from demur.core.context import Value, read_where
+from demur.errors import KeysError, NotFoundError, RequestError, cause, listed, quoted
 from demur.people import Role, checked_name
 
 TRUSTED_SECONDS = 0.05  # for so long, a server may go on what the file last said
@@ -24,7 +26,7 @@ _Header = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9-]{1,100}\Z")]
 
 
 class Key(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """One entry in the file: a key's hash, its holder's name and its roles."""
+    """One entry in the file: a key's hash, its holder's name, its roles and what confines it."""
 
     name: str
     roles: list[Role]
@@ -32,10 +34,22 @@ class Key(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     created: str
     user_header: _Header | None = None  # in which a proxy that holds this key names its user
     revoked: str | None = None
+    models: tuple[str, ...] = ()
+    where: dict[str, Value] = {}
+
+    def __post_init__(self) -> None:
+        try:
+            read_where(self.where)
+        except RequestError as error:  # in a file that was edited by hand
+            raise ValueError(str(error)) from None
+
+    @property
+    def confinement(self) -> Confinement:
+        return Confinement(self.models, self.where) if self.models or self.where else UNCONFINED
 
 
 class _KeyFile(msgspec.Struct, forbid_unknown_fields=True):
-    format_version: Literal[1]
+    format_version: Literal[1, 2]
     keys: list[Key]
 
 
@@ -56,7 +70,13 @@ def read(path: Path) -> list[Key]:
         ) from error
 
 
-def add(path: Path, name: str, roles: Sequence[Role], user_header: str | None) -> str:
+def add(
+    path: Path,
+    name: str,
+    roles: Sequence[Role],
+    user_header: str | None,
+    confinement: Confinement = UNCONFINED,
+) -> str:
     """Makes a key for a name that has none, stores its hash, and returns the key."""
     name = checked_name(name)
     secret = f"demur_{secrets.token_urlsafe(32)}"
@@ -74,6 +94,8 @@ def add(path: Path, name: str, roles: Sequence[Role], user_header: str | None) -
                 sha256=digest(secret.encode()),
                 created=now(),
                 user_header=user_header,
+                models=confinement.models,
+                where=dict(confinement.where),
             )
         )
     return secret
@@ -95,6 +117,11 @@ def revoke(path: Path, name: str) -> None:
     time.sleep(TRUSTED_SECONDS)
 
 
+def _format_of(keys: Sequence[Key]) -> Literal[1, 2]:
+    """Picks the oldest format that will do. A release that can't confine a key refuses format 2."""
+    return 2 if any(key.confinement.is_confined for key in keys) else 1
+
+
 @contextlib.contextmanager
 def _changing(path: Path, create: bool) -> Iterator[list[Key]]:
     """Yields the file's entries, and writes them back in one step, so servers see no half file.
@@ -113,7 +140,7 @@ def _changing(path: Path, create: bool) -> Iterator[list[Key]]:
             yield keys
             draft = Path(folder, path.name)
             draft.touch(0o600)
-            content = msgspec.json.encode(_KeyFile(format_version=1, keys=keys))
+            content = msgspec.json.encode(_KeyFile(format_version=_format_of(keys), keys=keys))
             draft.write_bytes(msgspec.json.format(content) + b"\n")
             if path.exists():  # a server that runs as another user must still read it
                 shutil.copymode(path, draft)

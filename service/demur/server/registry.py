@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from demur.bundle import repository, rollout, store
 from demur.bundle.manifest_file import read_manifest
+from demur.core.confinement import Confinement
 from demur.engine.engine import Opener
 from demur.errors import (
     BundleError,
@@ -84,6 +85,18 @@ class Registry:
         if not loaded:
             raise BundleError(" ".join(map(str, self.failures.values())))
         self.current.update(loaded)
+
+    def require_within(self, confinement: Confinement, name: str) -> None:
+        """Lets a key that is confined to models name only one of them, and one that is served.
+
+        Call it before anything looks the name up, since that would list the other models.
+        """
+        if not confinement.models:
+            return
+        if name not in confinement.own_models(self.directories):
+            raise confinement.no_model(name)
+        if name not in self.current:
+            raise self.why_not_ready(name)
 
     async def find(self, name: str, version: str | None = None) -> Served:
         """Returns a model's current version, or the one that is named, loading it if need be."""

@@ -4,10 +4,12 @@ import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from demur.core.confinement import UNCONFINED, Confinement
 from demur.engine.engine import Opener
 from demur.engine.placement import open_engine
 from demur.errors import DeviceLostError, JournalError, KeysError, NotReadyError
 from demur.pipeline.describe import describe
+from demur.server import site_description
 from demur.server.access import Access
 from demur.server.data_plane import DataPlane
 from demur.server.health import HealthMonitor
@@ -89,14 +91,25 @@ class Service:
         except JournalError:  # it may name hosts, and probes need no key
             raise NotReadyError("The journal is unavailable, and the log has the cause.") from None
 
-    async def describe(self, name: str, version: str | None = None) -> dict[str, Any]:
+    async def describe(
+        self, name: str, version: str | None = None, confinement: Confinement = UNCONFINED
+    ) -> dict[str, Any]:
         """Returns a model's description, with its versions and the state of its rollout."""
         served = await self.registry.find(name, version)
         adaptive = served.journal and served.journal.version.adaptive
-        return describe(served.ensemble) | {
+        described = describe(served.ensemble) | {
             "interval_method": "adaptive" if adaptive else served.ensemble.head.interval_method,
             "versions": self.registry.versions(name),
             "shadow": served.shadow,
             "silent": served.silent,
             "promotion_error": self.rollouts.failures.get(name),
         }
+        if confinement.where:
+            return site_description.for_site(described, served.ensemble, confinement)
+        return described
+
+    def for_anyone(self, error: NotReadyError) -> NotReadyError:
+        """Words a failed health check so that it names no model, if some key may not know one."""
+        if not self.access.has_confined_keys():
+            return error
+        return type(error)("The server can't answer now, and its log has the cause.")

@@ -85,16 +85,31 @@ def export(
     ] = False,
     version: OneVersion = None,
     audit: Annotated[bool, Option("--audit", help="Write the audit trail instead.")] = False,
+    since: Annotated[
+        str | None,
+        Option(metavar="DATE", help="With --audit: from this date or time on, in UTC by default."),
+    ] = None,
+    until: Annotated[
+        str | None,
+        Option(metavar="DATE", help="With --audit: up to and including this date or time."),
+    ] = None,
+    who: Annotated[
+        str | None, Option(metavar="NAME", help="With --audit: only what this person did.")
+    ] = None,
 ) -> None:
     """Write a model's answers, outcomes and verdicts to a file, oldest first."""
     from demur.journal import export as exporter
+    from demur.journal.times import period_from
 
     name = None if model is None else model_name(model)
     if audit and (labelled or version):
         raise DataError("--audit writes events, so leave out --labelled and --version.")
+    if not audit and (since, until, who) != (None, None, None):
+        raise DataError("--since, --until and --who search the audit trail, so add --audit.")
+    period = period_from(since, until)
     with open_journal(journal) as database:
         if audit:
-            count = exporter.export_audit(database, name, out)
+            count = exporter.export_audit(database, name, out, who, period)
         elif name is None:
             raise DataError("Name a model, or give --audit.")
         else:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
+from demur.core.confinement import Confinement
 from demur.core.context import Context, key_in, key_of
 from demur.core.replies import (
     BREAKER,
@@ -25,6 +26,7 @@ from demur.core.replies import (
 )
 from demur.journal import audit, contexts, halts, versions
 from demur.journal.audit import Action
+from demur.journal.confined.events import Viewer
 from demur.journal.storage.sql_tables import events
 from demur.journal.versions import Version
 
@@ -131,7 +133,10 @@ _OF_ALL_ROWS = {
 class StopHistory:
     """The stops that one version has been under. It reads each kind only if a row needs it."""
 
-    def __init__(self, connection: sa.Connection, version: Version) -> None:
+    def __init__(
+        self, connection: sa.Connection, version: Version, confinement: Confinement
+    ) -> None:
+        self._viewer = Viewer(connection, confinement)
         self._connection = connection
         self._version = version
         self._spells_by_code: dict[str, list[_Spell]] = {}
@@ -191,7 +196,13 @@ class StopHistory:
             return subgroups.number(spell.start.event["subgroup"] or "") in (0, own)
 
         latest = _at(time, filter(covers, self._trips))[-1:]
-        return [spell.cause(BREAKER, _trip_title(spell.start.event)) for spell in latest]
+        return [spell.cause(BREAKER, self._trip_title(spell.start.event)) for spell in latest]
+
+    def _trip_title(self, event: dict[str, Any]) -> str:
+        if not self._viewer.may_know_why(event):
+            return "The breaker tripped"
+        within = f" in “{event['subgroup']}”" if event["subgroup"] else ""
+        return f"The breaker tripped on {event['model']}/{event['version']}{within}"
 
     @cached_property
     def _trips(self) -> list[_Spell]:
@@ -213,7 +224,9 @@ class StopHistory:
         query = audit.WITH_REMARKS.where(events.c.action.in_(action.value for action in actions))
         if not of_any_model:
             query = query.where(events.c.model == self._version.model)
-        return [_Noted(row.time, audit.described(row)) for row in self._connection.execute(query)]
+        rows = self._connection.execute(query.order_by(events.c.key))
+        noted = ((row.time, self._viewer.as_a_cause(row)) for row in rows)
+        return [_Noted(time, event) for time, event in noted if event]
 
 
 def _spells(
@@ -254,8 +267,3 @@ def _halt_cause(spell: _Spell, context: Context) -> Cause:
         return spell.cause(HALTED, title, with_why=False)
     pairs = " and ".join(f"{key}={value}" for key, value in event["where"].items())
     return spell.cause(HALTED, f"Halted for rows with {pairs}" if pairs else "Halted for all rows")
-
-
-def _trip_title(event: dict[str, Any]) -> str:
-    within = f" in “{event['subgroup']}”" if event["subgroup"] else ""
-    return f"The breaker tripped on {event['model']}/{event['version']}{within}"

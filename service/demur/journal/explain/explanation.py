@@ -9,6 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.bundle.promises import promise_of
+from demur.core.confinement import UNCONFINED, Confinement
 from demur.core.context import Context
 from demur.core.replies import INVALID_ROW, Decision, Prediction
 from demur.errors import NotFoundError, quoted
@@ -23,6 +24,7 @@ from demur.journal import (
     stored_signals,
     versions,
 )
+from demur.journal.confined import rows as site_rows
 from demur.journal.context_search import ContextSearch
 from demur.journal.explain import sentences
 from demur.journal.explain.causes import Cause, StopHistory
@@ -56,6 +58,7 @@ class Question:
     where: Context = field(default_factory=dict)
     after: int | None = None  # the `next` of the page before
     limit: int = PAGE_ROWS
+    confinement: Confinement = UNCONFINED
 
 
 class Retried(msgspec.Struct):
@@ -163,16 +166,17 @@ def of_answer(database: Database, question: Question) -> Explanation:
     """Explains a page of an answer's rows. It needs no bundle."""
     with database.transaction() as connection:
         models.names(connection, question.model)
+        own_rows = _own_rows(connection, question)
         answer, signals = _read(connection, question.model, question.id)
         version = versions.version_at(connection, answer.version_key)
         undecoded = answers.undecoded_rows(answer.reply)
         checks = SignalChecks(
             version, stored_signals.decoded(signals, len(undecoded)) if signals else None
         )
-        matching = _matching(connection, question, answer, undecoded)
+        matching = _matching(connection, question, answer, undecoded, own_rows)
         left = [row for row in matching if question.after is None or row > question.after]
         page = left[: min(question.limit, _MOST_CHECKS // len(checks.columns) + 1)]
-        explainer = _Explainer(connection, version, answer, checks, page)
+        explainer = _Explainer(connection, version, answer, checks, page, question.confinement)
         rows = [explainer.row(row, answers.decode_prediction(undecoded[row])) for row in page]
     explained = Explanation.of(version, question.id, answer.time, rows, matching=len(matching))
     if len(page) < len(left):
@@ -180,6 +184,15 @@ def of_answer(database: Database, question: Question) -> Explanation:
     if not signals:
         explained.not_kept = _NOT_KEPT
     return explained
+
+
+def _own_rows(connection: sa.Connection, question: Question) -> list[int] | None:
+    """Lists the rows that a site's key may ask about, or returns None for any other key."""
+    site = question.confinement
+    if not site.where:
+        return None
+    _, rows = site_rows.of_answer(connection, question.model, question.id, question.row, site)
+    return rows
 
 
 def _read(connection: sa.Connection, model: str, id: str) -> tuple[StoredAnswer, bytes | None]:
@@ -198,9 +211,10 @@ def _matching(
     question: Question,
     answer: StoredAnswer,
     undecoded: Sequence[msgspec.Raw],
+    own_rows: list[int] | None,
 ) -> list[int]:
     """Lists the rows that are asked about, without those that were erased or pruned."""
-    rows: Sequence[int] = range(len(undecoded))
+    rows: Sequence[int] = range(len(undecoded)) if own_rows is None else own_rows
     if question.row is not None:
         rows = [answer.position(question.row, undecoded)]
     if question.where:
@@ -222,9 +236,10 @@ class _Explainer:
         answer: StoredAnswer,
         checks: SignalChecks,
         rows: Sequence[int],
+        confinement: Confinement,
     ) -> None:
         self._version, self._answer, self._checks = version, answer, checks
-        self._history = StopHistory(connection, version)
+        self._history = StopHistory(connection, version, confinement)
         places = [(answer.key, row) for row in rows]
 
         def by_row(table: sa.Table, *columns: str) -> list[tuple[int, list[Any]]]:

@@ -84,19 +84,22 @@ def reset_model(
     return any(had_drifted)
 
 
-def reset(database: Database, version: Version, person: Person, why: str) -> bool:
-    """Starts the test afresh wherever it had shown drift, and says whether it had."""
+def reset(
+    database: Database, version: Version, person: Person, why: str, subgroup: str | None = None
+) -> bool:
+    """Starts the test afresh where it had shown drift, in one subgroup or all. Says if it had."""
+    number = 0 if subgroup is None else version.subgroups.number(subgroup)
     with database.transaction() as connection:
         versions.lock(connection, version.key)
         drifted = [
             state
             for state in states.read(connection, version.key).values()
-            if state.watch.drift.moved
+            if state.watch.drift.moved and (subgroup is None or state.number == number)
         ]
         for state in drifted:
             state.watch.drift = Drift()
         states.save(connection, drifted)
         if drifted:
-            event = Event(person, Action.RESET_DRIFT, version.model, version.facts(0, why))
+            event = Event(person, Action.RESET_DRIFT, version.model, version.facts(number, why))
             audit.append(database, connection, [event])
     return bool(drifted)

@@ -11,10 +11,12 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.core import replies
+from demur.core.confinement import UNCONFINED, Confinement
 from demur.core.context import Context, is_iso_date, key_in, read_where
 from demur.errors import DemurError, NotFoundError, RequestError, quoted
 from demur.heads.fields import Truth
 from demur.journal import answers, context_search, contexts, stored_answers, versions
+from demur.journal.confined import rows as site_rows
 from demur.journal.storage import lookups, sql_tables
 from demur.journal.stored_answers import Portion, StoredAnswer
 from demur.journal.versions import Version
@@ -94,10 +96,12 @@ class Match:
         return self.answer, hashlib.blake2b(place, digest_size=8).digest()
 
 
-def match(connection: sa.Connection, model: str, given: Sequence[Outcome]) -> list[Match]:
+def match(
+    connection: sa.Connection, model: str, given: Sequence[Outcome], site: Confinement = UNCONFINED
+) -> list[Match]:
     """Matches outcomes, in the order given. An error's `row` is the index of the one at fault."""
     versions.keys_of(connection, model)  # which refuses an unknown one
-    wanted = _locate(connection, model, given)
+    wanted = _locate(connection, model, given, site)
     version_at = cache(partial(versions.version_at, connection))
 
     def matches_in(portion: Portion) -> list[Match]:
@@ -180,7 +184,9 @@ def about(index: int, error: DemurError) -> DemurError:
     return error
 
 
-def _locate(connection: sa.Connection, model: str, given: Sequence[Outcome]) -> _Wanted:
+def _locate(
+    connection: sa.Connection, model: str, given: Sequence[Outcome], site: Confinement
+) -> _Wanted:
     """Resolves each outcome's id or `where` to an answer's key and a row."""
     wheres = [_checked_where(index, outcome) for index, outcome in enumerate(given)]
     keys = _keys_by_id(
@@ -191,15 +197,19 @@ def _locate(connection: sa.Connection, model: str, given: Sequence[Outcome]) -> 
             where, None if outcome.id is None else keys.get(outcome.id)
         )
         for index, (outcome, where) in enumerate(zip(given, wheres, strict=True))
-        if where and outcome.row is None
+        if (where or site.where) and outcome.row is None
     }
     # Two rows are enough to tell that a `where` doesn't name one.
-    places = context_search.find(connection, model, [*searches.values()], most=2)
+    places = site_rows.find(connection, model, [*searches.values()], site, most=2)
     candidates = dict(zip(searches, places, strict=True))
-    candidates |= _named_twice(connection, given, wheres, keys)
+    candidates |= _named_twice(connection, given, wheres, keys, site)
     wanted: _Wanted = defaultdict(dict)
     for index, outcome in enumerate(given):
-        if outcome.id is not None and outcome.id not in keys:
+        is_unknown = outcome.id is not None and outcome.id not in keys
+        if site.where and (is_unknown or len(candidates[index]) != 1):
+            is_ambiguous = not is_unknown and bool(candidates[index])
+            raise about(index, _not_one_of_the_sites(model, outcome, site, is_ambiguous))
+        if outcome.id is not None and is_unknown:
             raise about(index, answers.unknown(model, outcome.id))
         if index not in candidates:
             assert outcome.id is not None
@@ -225,17 +235,28 @@ def _keys_by_id(connection: sa.Connection, model: str, ids: set[str]) -> dict[st
 
 
 def _named_twice(
-    connection: sa.Connection, given: Sequence[Outcome], wheres: list[Context], keys: dict[str, int]
+    connection: sa.Connection,
+    given: Sequence[Outcome],
+    wheres: list[Context],
+    keys: dict[str, int],
+    site: Confinement,
 ) -> dict[int, list[contexts.Place]]:
-    """Checks outcomes that have an id, a row and a `where`: that row must have that context."""
+    """Checks outcomes that have an id, a row and a `where`: that row must have that context.
+
+    A site's outcomes always have one, which is the site.
+    """
     named = {
         index: (keys[outcome.id], outcome.row)
         for index, outcome in enumerate(given)
-        if wheres[index] and outcome.id in keys and outcome.row is not None
+        if (wheres[index] or site.where) and outcome.id in keys and outcome.row is not None
     }
     stored = contexts.at(connection, [place for place in named.values() if 0 <= place[1] < 2**31])
+
+    def fits(context: Context, where: Context) -> bool:
+        return contexts.holds(context, where) and site.admits(context)
+
     return {
-        index: [place] if contexts.holds(stored[place], wheres[index]) else []
+        index: [place] if fits(stored[place], wheres[index]) else []
         for index, place in named.items()
     }
 
@@ -251,6 +272,23 @@ def _checked_where(index: int, outcome: Outcome) -> Context:
     except DemurError as error:
         raise about(index, error) from None
     return where
+
+
+def _not_one_of_the_sites(
+    model: str, outcome: Outcome, site: Confinement, is_ambiguous: bool
+) -> DemurError:
+    """Returns an error that neither counts nor describes the rows of other sites."""
+    if not outcome.where:
+        id = str(outcome.id)
+        return site_rows.which_row(id) if is_ambiguous else site.no_row(model, id, outcome.row)
+    context = f"the context {quoted(outcome.where, 200)}"
+    if is_ambiguous:
+        return RequestError(f"Several rows have {context}. Add a key, or the answer's `id`.")
+    named = context if outcome.id is None else f"the id {quoted(outcome.id)} and {context}"
+    return NotFoundError(
+        f"The journal has no row from {quoted(model)} with {named} for this key, which is "
+        f"confined to {site}."
+    )
 
 
 def _ambiguous_context(

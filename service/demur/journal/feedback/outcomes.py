@@ -13,6 +13,7 @@ from typing import Protocol, TypeAlias
 import msgspec
 import sqlalchemy as sa
 
+from demur.core.confinement import UNCONFINED, Confinement
 from demur.core.maths.adaptive import adapted
 from demur.errors import ConflictError, DemurError, JournalError, quoted
 from demur.heads.fields import Truth, shown
@@ -52,15 +53,23 @@ class CheckedTruths(Protocol):
 
 
 def record(
-    database: Database, model: str, given: Sequence[Outcome], person: Person
+    database: Database,
+    model: str,
+    given: Sequence[Outcome],
+    person: Person,
+    site: Confinement = UNCONFINED,
 ) -> dict[str, int]:
-    """Records the outcomes of one request."""
+    """Records the outcomes of one request, which may be about the rows of one `site` alone."""
     with delivering(database, model) as delivery:
-        return record_part(delivery, given, person)
+        return record_part(delivery, given, person, site=site)
 
 
 def record_part(
-    delivery: Delivery, given: Sequence[Outcome], person: Person, earlier: int = 0
+    delivery: Delivery,
+    given: Sequence[Outcome],
+    person: Person,
+    earlier: int = 0,
+    site: Confinement = UNCONFINED,
 ) -> dict[str, int]:
     """Checks all the outcomes, and then writes them in slices. What a retry repeats counts once.
 
@@ -71,7 +80,7 @@ def record_part(
     writer = _Writer(delivery, person)
     with writer.noting_what_is_done(earlier):
         with database.transaction() as connection:
-            matches = matching.match(connection, delivery.model, given)
+            matches = matching.match(connection, delivery.model, given, site)
             changes = _changes(matches, _stored(connection, matches), seen={})
         delivery.expect(matches, changes)
         for part in in_slices(changes):

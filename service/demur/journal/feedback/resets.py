@@ -57,7 +57,7 @@ def reset(database: Database, version: Version, request: ResetRequest) -> list[E
             number = stop.number_in(version)
             if number is None or wanted not in (None, number):
                 continue
-            _require_seen(stop, request)
+            _require_seen(stop, request, version.model)
             if stop.model == version.model:
                 stops.remove(connection, key)
             else:
@@ -121,10 +121,12 @@ def _stopped(database: Database) -> set[tuple[str, int, int]]:
         }
 
 
-def _require_seen(stop: stops.Stop, request: ResetRequest) -> None:
+def _require_seen(stop: stops.Stop, request: ResetRequest, model: str) -> None:
     """Refuses to end a stop that is newer than the one that the person saw."""
     tripped_at = timestamp(stop.time) or ""
     if request.tripped_at is not None and tripped_at > request.tripped_at:
+        # The caller's key may be confined to this model.
+        why = stop.why if stop.model == model else "It did so in a model with the same members."
         raise ConflictError(
-            f"The breaker tripped again at {tripped_at}, so nothing was reset. {stop.why}"
+            f"The breaker tripped again at {tripped_at}, so nothing was reset. {why}"
         )

@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from demur.bundle.promises import promise_of
-from demur.journal import audit, halts, models, states, stops, versions
+from demur.journal import audit_search, halts, models, states, stops, versions
 from demur.journal.answers import TALLY_COLUMNS
 from demur.journal.feedback import daily_sums, drifts, money
 from demur.journal.feedback.breaker_status import BreakerStatus
@@ -107,7 +107,7 @@ def overview(database: Database, served: list[Version], hours: int) -> dict[str,
             | _backlog(connection, version.model)
             | {"periods": _periods(connection, version.model, starts)}
             | {"profit_curve": money.curve(connection, version.model)}
-            | {"events": audit.recent(connection, version.model)}
+            | {"events": audit_search.recent(connection, version.model)}
             for version in served
         ]
         return {"models": described, "open": models.open_cases(connection, None)}

@@ -32,6 +32,7 @@ _ROW_TABLES = (
     tables.amendments,
     tables.held_retries,
     tables.contexts,
+    tables.event_terms,
     tables.remarks,
 )
 

@@ -7,8 +7,10 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
+from demur.core.confinement import UNCONFINED, Confinement
 from demur.heads.fields import Truth, in_order
 from demur.journal import versions
+from demur.journal.reviews import queue
 from demur.journal.reviews.cases import Verdicts
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import answers, outcomes, reviews
@@ -22,22 +24,18 @@ _RESULTS = {
 }
 
 
-def of_model(database: Database, model: str) -> dict[str, Any]:
+def of_model(database: Database, model: str, site: Confinement = UNCONFINED) -> dict[str, Any]:
     """Sums up a model's latest resolved cases, each by the verdict that is in force."""
-    latest = (
-        sa.select(*reviews.c["answer", "position", "verdict"])
-        .where(reviews.c.model == model, reviews.c.resolved_at.is_not(None))
-        .order_by(reviews.c.answer.desc(), reviews.c.position.desc())
-        .limit(_LATEST)
-        .subquery()
-    )
-    truth = sa.select(outcomes.c.value).filter_by(
-        answer=latest.c.answer, position=latest.c.position
-    )
-    version = sa.select(answers.c.version_key).filter_by(key=latest.c.answer)
-    query = sa.select(latest.c.verdict, truth.scalar_subquery(), version.scalar_subquery())
     with database.transaction() as connection:
         versions.keys_of(connection, model)  # which refuses an unknown one
+        latest = queue.latest_resolved(connection, model, site, _LATEST)
+        place = {"answer": latest.c.answer, "position": latest.c.position}
+        columns = (
+            sa.select(reviews.c.verdict).filter_by(**place),
+            sa.select(outcomes.c.value).filter_by(**place),
+            sa.select(answers.c.version_key).filter_by(key=latest.c.answer),
+        )
+        query = sa.select(*(column.scalar_subquery() for column in columns)).select_from(latest)
         rows = connection.execute(query).all()
         judged = {key for _, outcome, key in rows if outcome and key is not None}
         known = {key: versions.version_at(connection, key) for key in judged}

@@ -7,11 +7,13 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from demur.core.confinement import UNCONFINED, Confinement
 from demur.core.context import Context
 from demur.core.replies import Prediction
 from demur.errors import NotFoundError, quoted
 from demur.inputs.kind import Cells
 from demur.journal import answers, contexts, models, stored_answers, versions
+from demur.journal.confined import rows as site_rows
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import reviews
 from demur.journal.stored_answers import StoredAnswer
@@ -108,10 +110,14 @@ class Case:
         }
 
 
-def find(database: Database, model: str, id: str, row: int | None) -> Case:
+def find(
+    database: Database, model: str, id: str, row: int | None, site: Confinement = UNCONFINED
+) -> Case:
     """Reads the case of one row of the answer with this id, with the row's inputs."""
     with database.transaction() as connection:
         models.names(connection, model)
+        if site.where:
+            row = site_rows.one_of_answer(connection, model, id, row, site)
         with stored_answers.with_id(connection, model, id) as answer:
             return _in_answer(connection, answer, row)
 

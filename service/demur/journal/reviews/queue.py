@@ -1,19 +1,19 @@
 """Lists and searches cases. Each query walks one index in order, until its page is full."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, Literal, TypeAlias
 
 import sqlalchemy as sa
 
+from demur.core.confinement import UNCONFINED, Confinement
 from demur.core.context import Context
 from demur.errors import RequestError, quoted
 from demur.journal import answers, contexts, models, stored_answers, versions
 from demur.journal.contexts import Place
-from demur.journal.reviews import search_text
+from demur.journal.reviews import cursors, search_text
 from demur.journal.reviews.cases import Case, Verdicts
 from demur.journal.reviews.search_text import Reading
 from demur.journal.storage import lookups, sql_tables, terms
@@ -25,7 +25,6 @@ Status: TypeAlias = Literal["open", "resolved", "all"]
 _PlaceQuery: TypeAlias = sa.Select[int, int]
 
 _RESOLVED = {"open": [False], "resolved": [True], "all": [False, True]}
-_CURSOR = re.compile(r"(?P<answer>[0-9]{1,15})-(?P<row>[0-9]{1,9})")
 _COUNTED = 1000  # cases, to tell which term names the fewest
 _CHECKED_AT_ONCE = 250  # cases, for whether their words stand together
 _MOST_CHECKED = 10_000
@@ -48,45 +47,68 @@ class CaseSearch:
     text: str = ""  # as a person typed it
     where: Context = field(default_factory=dict)
     newest_first: bool = False
+    cursor: str | None = None  # the last page's `next`, which then gives `after`
+    confinement: Confinement = UNCONFINED
 
 
 def page(database: Database, search: CaseSearch) -> dict[str, Any]:
     """Returns a page of cases, the number that are open, and the cursor of the next page."""
+    confinement = search.confinement
     with database.transaction() as connection:
+        if search.cursor is not None:
+            search = replace(search, after=cursors.read(connection, search.cursor, confinement))
         places = [
             place
-            for model in models.names(connection, search.model)
+            for model in confinement.own_models(models.names(connection, search.model))
             for resolved in _RESOLVED[search.status]
             for place in _places(connection, search, model, resolved)
         ]
         places = sorted(set(places), reverse=search.newest_first)
         shown = places[: search.limit]
         loaded = _Page(connection, shown)
-        waiting = models.open_cases(connection, search.model)
-    if loaded.is_full:
-        last = loaded.cases[-1]
-        shown = shown[: shown.index((last.answer, last.position)) + 1]
-    return {
-        "reviews": [case.described() for case in loaded.cases],
-        "open": waiting,
-        "next": _cursor(shown[-1]) if len(shown) < len(places) else None,
-    }
+        if loaded.is_full:
+            last = loaded.cases[-1]
+            shown = shown[: shown.index((last.answer, last.position)) + 1]
+        has_more = len(shown) < len(places)
+        return {
+            "reviews": [case.described() for case in loaded.cases],
+            "open": count_open(connection, search.model, confinement),
+            "next": cursors.write(connection, shown[-1], confinement) if has_more else None,
+        }
 
 
-def _cursor(place: Place) -> str:
-    answer, row = place
-    return f"{answer}-{row}"
+def count_open(connection: sa.Connection, model: str | None, confinement: Confinement) -> int:
+    """Counts the open cases of one model or all. A site's are counted in its part of the index."""
+    if not confinement.is_confined:
+        return models.open_cases(connection, model)
+    names = confinement.own_models(models.names(connection, model))
+    if not confinement.where:
+        return sum(models.open_cases(connection, name) for name in names)
+    return sum(
+        connection.scalar(sa.select(sa.func.count()).select_from(query.subquery())) or 0
+        for name in names
+        for query in _queries(connection, name, False, _site_terms(name, confinement))
+    )
 
 
-def place_after(cursor: str) -> Place:
-    """Reads the cursor that a page gave as its `next`."""
-    parts = _CURSOR.fullmatch(cursor)
-    if parts is None:
-        raise RequestError(
-            f"The parameter 'after' is {quoted(cursor)}. Give the last page's `next`, "
-            "such as 17-0, or leave it out for the first page."
-        )
-    return int(parts["answer"]), int(parts["row"])
+def latest_resolved(
+    connection: sa.Connection, model: str, site: Confinement, most: int
+) -> sa.Subquery:
+    """Asks for the places of a model's latest resolved cases, or those of one of its sites."""
+
+    def latest(query: _PlaceQuery) -> sa.Subquery:
+        order = (column.desc() for column in query.selected_columns)
+        return query.order_by(*order).limit(most).subquery()
+
+    queries = _queries(connection, model, True, _site_terms(model, site))
+    return latest(sa.union_all(*(latest(query).select() for query in queries)).subquery().select())
+
+
+def _site_terms(model: str, site: Confinement) -> list[list[int]]:
+    return [
+        [terms.of_pair(model, name, value) for value in spellings]
+        for name, spellings in site.spellings().items()
+    ]
 
 
 def _places(
@@ -94,6 +116,7 @@ def _places(
 ) -> Iterator[Place]:
     """Finds one model's open or resolved cases, and more than a page, to tell if it is last."""
     where = [[terms.of_pair(model, key, value)] for key, value in search.where.items()]
+    where += _site_terms(model, search.confinement)
     for reading in search_text.readings(search.text):
         wanted = where + [_in_use(connection, sought.terms_of(model)) for sought in reading.sought]
         if all(wanted):

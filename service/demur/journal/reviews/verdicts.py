@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from demur.core.confinement import UNCONFINED, Confinement
 from demur.errors import ConflictError, RequestError, quoted
-from demur.journal import answers, audit, halts, versions
+from demur.journal import answers, audit, audit_search, halts, versions
 from demur.journal.audit import Action, Event
+from demur.journal.audit_search import EventSearch
 from demur.journal.reviews import cases
 from demur.journal.reviews.cases import Case, Verdict
 from demur.journal.storage.database import Database
@@ -33,11 +35,17 @@ class Resolution(msgspec.Struct, forbid_unknown_fields=True):
     revision: int | None = None  # of the case that the reviewer saw
 
 
-def resolve(database: Database, model: str, given: Resolution, person: Person) -> Case:
+def resolve(
+    database: Database,
+    model: str,
+    given: Resolution,
+    person: Person,
+    site: Confinement = UNCONFINED,
+) -> Case:
     """Records a verdict on a case, or amends the one in force, and returns the case."""
     why = checked_why(given.why, needed=False)
     check_amendment(given.amend, why)
-    case = cases.find(database, model, given.id, given.row)
+    case = cases.find(database, model, given.id, given.row, site)
     model_answer = getattr(case.prediction, case.version.head.answer)
     new = Verdict(
         verdict=given.verdict,
@@ -71,9 +79,17 @@ def resolve(database: Database, model: str, given: Resolution, person: Person) -
     return case
 
 
-def since(database: Database, model: str | None, after: int, limit: int) -> dict[str, Any]:
+def since(
+    database: Database,
+    model: str | None,
+    after: int,
+    limit: int,
+    confinement: Confinement = UNCONFINED,
+) -> dict[str, Any]:
     """Returns a page of verdicts and amendments, in the order in which they were recorded."""
-    page = audit.page(database, model, (Action.VERDICT, Action.AMEND_VERDICT), limit, after)
+    actions = Action.VERDICT, Action.AMEND_VERDICT
+    search = EventSearch(model, limit, actions, after=after, confinement=confinement)
+    page = audit_search.page(database, search)
     events = page["events"]
     return {
         "verdicts": [

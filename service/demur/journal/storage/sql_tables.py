@@ -256,6 +256,21 @@ events = sa.Table(
     sa.UniqueConstraint("once", name="events_once"),
     sa.Index("events_by_action", "action", "key"),
     sa.Index("events_by_model", "action", "model", "key"),
+    sa.Index("events_by_person", "who", "action", "key"),
+    sa.Index("events_by_time", "time", "key"),
+)
+
+# The terms of the context of each row that an event is about. They are erased with that row.
+event_terms = sa.Table(
+    "event_terms",
+    metadata,
+    sa.Column("term", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("action", sa.Text, primary_key=True),
+    sa.Column("event", _Key, primary_key=True, autoincrement=False),
+    sa.Column("answer", _Key, nullable=False),
+    sa.Column("position", sa.Integer, nullable=False),
+    sa.Index("event_terms_by_row", "answer", "position"),
+    sqlite_with_rowid=False,
 )
 
 # The part of an event that is about one row or one context, and can be erased with it.

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from demur.arrays import Array
+from demur.core.confinement import UNCONFINED, Confinement
 from demur.core.pieces import pieces
 from demur.errors import (
     DemurError,
@@ -50,6 +51,15 @@ _ROLES: dict[str, Sequence[Role]] = {
     "ModelConfig": ANY_ROLE,
     "RepositoryIndex": ANY_ROLE,
     "ModelInfer": INFERENCE_ROLES,
+}
+# Those that keep a confined key to its own models and rows. It is refused any other.
+_CONFINING = {
+    "ServerMetadata",
+    "ModelReady",
+    "ModelMetadata",
+    "ModelConfig",
+    "RepositoryIndex",
+    "ModelInfer",
 }
 _CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
@@ -105,6 +115,7 @@ class _GrpcCall(NamedTuple):
     request: Any
     body: HeldBody
     context: Context
+    confinement: Confinement
 
 
 class _Methods:
@@ -128,21 +139,25 @@ class _Methods:
         return calls.server_metadata()
 
     async def ModelReady(self, call: _GrpcCall) -> dict[str, Any]:
+        if not call.confinement.admits_model(call.request.name):
+            return {"ready": False}
         return await self._is_ready(call.request.name, call.request.version or None)
 
     async def ModelMetadata(self, call: _GrpcCall) -> dict[str, Any]:
+        self._registry.require_within(call.confinement, call.request.name)
         return await calls.model_metadata(
             self._registry, call.request.name, call.request.version or None
         )
 
     async def ModelConfig(self, call: _GrpcCall) -> dict[str, Any]:
+        self._registry.require_within(call.confinement, call.request.name)
         version = call.request.version or None
         max_rows = self._service.settings.max_rows
         config = await calls.model_config(self._registry, call.request.name, version, max_rows)
         return {"config": config}
 
     async def RepositoryIndex(self, call: _GrpcCall) -> dict[str, Any]:
-        return {"models": calls.repository_index(self._registry)}
+        return {"models": calls.repository_index(self._registry, call.confinement)}
 
     async def ModelInfer(self, call: _GrpcCall) -> dict[str, Any]:
         arrived = time.perf_counter()
@@ -158,7 +173,7 @@ class _Methods:
             yield read() if call.body.small else await served.parse_aside(read)
 
         answer: dict[str, Any] | DemurError = await self._service.plane.predict(
-            request.model_name, version, arrived, received
+            request.model_name, version, arrived, received, call.confinement
         )
         if isinstance(answer, DemurError):
             return _failed(context, answer)
@@ -217,7 +232,20 @@ def _handler(service: Service, intake: Intake, methods: _Methods, method: Any) -
     response_type = GetMessageClass(method.output_type)
     roles = _ROLES[method.name]
 
-    async def received(context: Context, body: HeldBody) -> _GrpcCall:
+    def admitted(context: Context) -> Confinement:
+        """Checks the caller's key, and returns what it is confined to."""
+        if not roles:
+            return UNCONFINED
+        metadata = context.invocation_metadata() or ()
+        caller = service.access.caller(
+            lambda name: [str(value).encode() for key, value in metadata if key == name]
+        )
+        caller.require(roles)
+        if caller.confinement.is_confined and method.name not in _CONFINING:
+            raise caller.confinement.refusal("This method is about more than this key may reach.")
+        return caller.confinement
+
+    async def received(context: Context, body: HeldBody, confinement: Confinement) -> _GrpcCall:
         async def read() -> bytes:
             message = await context.read()
             if not isinstance(message, bytes):
@@ -228,21 +256,16 @@ def _handler(service: Service, intake: Intake, methods: _Methods, method: Any) -
         return_to_system(len(message))  # in gRPC's own threads
         service.bodies.grow(body, len(message))
         try:
-            return _GrpcCall(request_type.FromString(message), body, context)
+            return _GrpcCall(request_type.FromString(message), body, context, confinement)
         except DecodeError:
             raise UnreadableError(f"The message isn't a {method.input_type.name}.") from None
 
     async def handle(_: object, context: Context) -> Any:
         arrived = time.perf_counter()
-        metadata = context.invocation_metadata() or ()
         try:
-            if roles:
-                caller = service.access.caller(
-                    lambda name: [str(value).encode() for key, value in metadata if key == name]
-                )
-                caller.require(roles)
+            confinement = admitted(context)
             with service.bodies.holding(model="") as body:
-                call = await received(context, body)
+                call = await received(context, body, confinement)
                 return response_type(**await getattr(methods, method.name)(call))
         except Exception as fault:
             error = for_one_caller(fault)

@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 
 from demur import errors
 from demur.errors import DemurError, as_demur_error, quoted
+from demur.server.access import ANY_ROLE
 from demur.server.data_plane import CallerLeftError
 from demur.server.monitoring.scrape import Scrape
 from demur.server.monitoring.series import Block
@@ -22,8 +23,8 @@ from demur.server.service import Service
 from demur.transports.http import docs, v2
 from demur.transports.http.body import Bodies
 from demur.transports.http.encode import error_response, json_response
-from demur.transports.http.roles import ANY_KEY, OPEN, caller_of
-from demur.transports.http.router import Router, inference_route, require_declared_query
+from demur.transports.http.roles import OPEN, Confines, caller_of, confinement_of, identify, needs
+from demur.transports.http.router import Router, confining, inference_route, require_declared_query
 
 Counts = Callable[[], Awaitable[Iterable[Block]]]
 
@@ -41,6 +42,7 @@ _JOURNAL_ROUTES = (
     "/audit",
 )
 _MOST_IN_A_BANNER = 1000  # characters
+_ANY_KEY = needs(*ANY_ROLE, confines=Confines.SITES)
 _EXAMPLE_METRIC = 'demur_decisions_total{model="clinic",version="1",decision="trade"} 12.0'
 _AS_TEXT: Any = {
     "response_class": Response,
@@ -56,7 +58,7 @@ def create_app(service: Service, counts: Counts | None = None) -> Router:
     app = FastAPI(
         openapi_url=None,
         redirect_slashes=False,
-        dependencies=[Depends(require_declared_query)],
+        dependencies=[Depends(require_declared_query), Depends(confining(service))],
         # The default would call out, to an OpenTelemetry collector.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
@@ -86,7 +88,7 @@ def _add_entrances(app: FastAPI, service: Service) -> None:
     async def page() -> Response:
         return RedirectResponse("../ui")
 
-    @app.get("/v1/me", tags=["people"], summary="Who the server takes you for", **ANY_KEY)
+    @app.get("/v1/me", tags=["people"], summary="Who the server takes you for", **_ANY_KEY)
     async def me(request: Request) -> Response:
         described = caller_of(request).described()
         if service.settings.banner:
@@ -105,24 +107,26 @@ def _banner(path: Path) -> str:
 
 def _add_model_routes(app: FastAPI, service: Service) -> None:
     @app.get(
-        "/v1/models", tags=["models"], summary="List the models that are being served", **ANY_KEY
+        "/v1/models", tags=["models"], summary="List the models that are being served", **_ANY_KEY
     )
-    async def list_models() -> Response:
-        names = list(service.registry.current)
-        return json_response({"models": [await service.describe(name) for name in names]})
+    async def list_models(request: Request) -> Response:
+        confinement = confinement_of(request)
+        names = confinement.own_models(service.registry.current)
+        described = [await service.describe(name, confinement=confinement) for name in names]
+        return json_response({"models": described})
 
-    @app.get("/v1/models/{name}", tags=["models"], summary="Describe a model", **ANY_KEY)
-    async def describe_model(name: str) -> Response:
-        return json_response(await service.describe(name))
+    @app.get("/v1/models/{name}", tags=["models"], summary="Describe a model", **_ANY_KEY)
+    async def describe_model(name: str, request: Request) -> Response:
+        return json_response(await service.describe(name, confinement=confinement_of(request)))
 
     @app.get(
         "/v1/models/{name}/versions/{version}",
         tags=["models"],
         summary="Describe a version",
-        **ANY_KEY,
+        **_ANY_KEY,
     )
-    async def describe_version(name: str, version: str) -> Response:
-        return json_response(await service.describe(name, version))
+    async def describe_version(name: str, version: str, request: Request) -> Response:
+        return json_response(await service.describe(name, version, confinement_of(request)))
 
 
 def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) -> None:
@@ -132,7 +136,7 @@ def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) ->
         try:
             service.health.require_not_hung()
         except errors.HungError as error:
-            return error_response(error)
+            return error_response(service.for_anyone(error))
         return json_response({"live": True})
 
     @app.get("/v2/health/ready", tags=["v2"], summary="The same as /health/ready", **OPEN)
@@ -141,11 +145,16 @@ def _add_health_routes(app: FastAPI, service: Service, counts: Counts | None) ->
         try:
             await service.require_ready()
         except errors.NotReadyError as error:
-            return error_response(error)  # a probe, and no failed request
+            return error_response(service.for_anyone(error))  # a probe, and no failed request
         return json_response({"live": True, "ready": True})
 
     @app.get("/metrics", tags=["health"], summary="Prometheus metrics", **_AS_TEXT, **OPEN)
-    async def metrics() -> Response:
+    async def metrics(request: Request) -> Response:
+        """They need no key, unless any key is confined. Then they need one that isn't."""
+        if service.access.has_confined_keys():  # whose holder could just leave it out
+            confinement = identify(service.access, request.scope).confinement
+            if confinement.is_confined:
+                raise confinement.refusal("The metrics are about all models and sites.")
         scrape = Scrape(await counts() if counts else service.counters.blocks())
         for name, served in list(service.registry.current.items()):
             scrape.add_model(served.ensemble, name in service.rollouts.failures, served.silent)

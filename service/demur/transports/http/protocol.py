@@ -90,7 +90,7 @@ class PredictProtocol(Connection):
             self._arrived = min(self._arrived, self.arrival())
         head = self._head
         parse = functools.partial(head.read, body, head.json_bytes, served.ensemble, self._max_rows)
-        Call(served, self._arrived, self._send, parse)
+        Call(served, self._arrived, self._send, parse, self._confinement)
 
     def on_message_begin(self) -> None:
         self._parsing = True
@@ -117,7 +117,9 @@ class PredictProtocol(Connection):
         plain, service = _read_head(head), self.service
         if plain is None or plain.length > self._max_body:
             return False
-        if service.access.may_predict(plain.host, plain.authorization):
+        confinement = service.access.may_predict(plain.host, plain.authorization, plain.model)
+        if confinement is not None:
+            self._confinement = confinement
             self._served = service.registry.current.get(plain.model)
             self._head = plain
             self._missing = plain.length

@@ -1,22 +1,43 @@
-"""How a route declares who may call it. An app with a route that doesn't is refused."""
+"""How a route declares who may call it, and how far it confines a key.
+
+An app with a route that declares no roles is refused. So is a confined key, on a route that
+doesn't say that it confines.
+"""
 
 from collections.abc import Collection
+from enum import StrEnum
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request
 from starlette.types import Scope
 
+from demur.core.confinement import Confinement
 from demur.errors import ForbiddenError
 from demur.people import Role
-from demur.server.access import ANY_ROLE, Access, Caller, Headers
+from demur.server.access import Access, Caller, Headers
 
 _DECLARED = "x-roles"
+_CONFINES = "x-confines"
+
+
+class Confines(StrEnum):
+    """The confined keys that a route can serve. The router checks any model that a call names."""
+
+    NOTHING = "nothing"
+    MODELS = "models"  # it tells of no model but the key's, though of all their sites
+    SITES = "sites"  # and of no rows but the key's site's
+
+    def serves(self, confinement: Confinement) -> bool:
+        if confinement.where:
+            return self is Confines.SITES
+        return self is not Confines.NOTHING or not confinement.models
+
 
 # For probes, and for pages that hold no data and must load in order to ask for a key.
 OPEN: dict[str, Any] = {"openapi_extra": {_DECLARED: []}}
 
 
-def needs(*roles: Role, **described: Any) -> dict[str, Any]:
+def needs(*roles: Role, confines: Confines = Confines.NOTHING, **described: Any) -> dict[str, Any]:
     """Returns the options of a route that needs any one of these roles.
 
     `described` holds further fields for the route's entry in the OpenAPI document.
@@ -25,12 +46,13 @@ def needs(*roles: Role, **described: Any) -> dict[str, Any]:
     async def check(request: Request) -> None:
         caller_of(request).require(roles)
 
-    return {"dependencies": [Depends(check)], "openapi_extra": declared(roles) | described}
+    extra = declared(roles, confines) | described
+    return {"dependencies": [Depends(check)], "openapi_extra": extra}
 
 
-def declared(roles: Collection[Role]) -> dict[str, Any]:
-    """Returns the OpenAPI field that names an operation's roles."""
-    return {_DECLARED: list(map(str, roles))}
+def declared(roles: Collection[Role], confines: Confines) -> dict[str, Any]:
+    """Returns the OpenAPI fields that name an operation's roles, and how far it confines."""
+    return {_DECLARED: list(map(str, roles)), _CONFINES: confines.value}
 
 
 def roles_of(operation: dict[str, Any]) -> list[str]:
@@ -38,7 +60,8 @@ def roles_of(operation: dict[str, Any]) -> list[str]:
     return list(operation[_DECLARED])
 
 
-ANY_KEY = needs(*ANY_ROLE)
+def confines_of(operation: dict[str, Any]) -> Confines:
+    return Confines(operation.get(_CONFINES, Confines.NOTHING))
 
 
 def open_paths(app: FastAPI) -> set[str]:
@@ -82,3 +105,7 @@ def caller_of(request: Request) -> Caller:
     """Returns the caller whom the router identified."""
     caller: Caller = request.scope["caller"]
     return caller
+
+
+def confinement_of(request: Request) -> Confinement:
+    return caller_of(request).confinement

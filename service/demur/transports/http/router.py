@@ -3,7 +3,7 @@
 import functools
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any, get_args, get_origin
 
 from fastapi import FastAPI, Request, params
@@ -58,7 +58,7 @@ class Router:
             request = functools.partial(received, self._bodies, scope, receive)
             try:
                 answer = await self._service.plane.predict(
-                    route["model"], route["version"], arrived, request
+                    route["model"], route["version"], arrived, request, scope["caller"].confinement
                 )
             except CallerLeftError:
                 return
@@ -79,6 +79,22 @@ class Router:
                 _require_only(QueryParams(scope["query_string"]), known=(), repeatable=())
             if self._service.recorder:
                 roles.require_own_site(scope)
+
+
+def confining(service: Service) -> Callable[[Request], Awaitable[None]]:
+    """Makes the dependency of the whole app that keeps a confined key to its routes and models."""
+
+    async def require_within(request: Request) -> None:
+        if "caller" not in request.scope:  # the route is open
+            return
+        confinement = roles.confinement_of(request)
+        if not roles.confines_of(request.scope["route"].openapi_extra).serves(confinement):
+            raise confinement.refusal("This route is about more than this key may reach.")
+        for name in (request.path_params.get("name"), request.query_params.get("model")):
+            if name is not None:
+                service.registry.require_within(confinement, name)
+
+    return require_within
 
 
 async def require_declared_query(request: Request) -> None:

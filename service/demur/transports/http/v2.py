@@ -7,12 +7,14 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import FastAPI, Response
+from starlette.requests import Request as HttpRequest
 from starlette.types import Receive, Scope
 
 from demur.arrays import Array
 from demur.core.pieces import encoded, pieces
-from demur.errors import RequestError, quoted
+from demur.errors import NotReadyError, RequestError, quoted
 from demur.pipeline.ensemble import Ensemble
+from demur.server.access import ANY_ROLE
 from demur.server.data_plane import Request
 from demur.server.held_bodies import BULKY_BYTES
 from demur.server.served import Served
@@ -28,9 +30,10 @@ from demur.transports.http.body import (
 from demur.transports.http.encode import encode, json_response
 from demur.transports.http.large_json import MARKS_A_VALUE, LargeJson
 from demur.transports.http.parse import parse, parse_as
-from demur.transports.http.roles import ANY_KEY
+from demur.transports.http.roles import Confines, confinement_of, needs
 from demur.transports.inference_protocol import calls, tensors
 
+_ANY_KEY = needs(*ANY_ROLE, confines=Confines.SITES)  # since tensors' shapes tell of no site
 _OTHER_COMMAS = 1000
 _FORM = 'Send {"inputs": [{"name", "shape", "datatype", "data"}]}.'
 
@@ -61,52 +64,56 @@ def add_routes(app: FastAPI, service: Service) -> None:
     """Adds every route but inference, which `Router` takes straight to the data plane."""
     registry = service.registry
 
-    @app.get("/v2", tags=["v2"], summary="Describe the server", **ANY_KEY)
+    @app.get("/v2", tags=["v2"], summary="Describe the server", **_ANY_KEY)
     async def server_metadata() -> Response:
         return json_response(calls.server_metadata())
 
     @app.get(
-        "/v2/models/{name}", tags=["v2"], summary="A model's input and output tensors", **ANY_KEY
+        "/v2/models/{name}", tags=["v2"], summary="A model's input and output tensors", **_ANY_KEY
     )
     @app.get(
         "/v2/models/{name}/versions/{version}",
         tags=["v2"],
         summary="Those of one version",
-        **ANY_KEY,
+        **_ANY_KEY,
     )
     async def model_metadata(name: str, version: str | None = None) -> Response:
         return json_response(await calls.model_metadata(registry, name, version))
 
     @app.get(
-        "/v2/models/{name}/config", tags=["v2"], summary="The same, as Triton words it", **ANY_KEY
+        "/v2/models/{name}/config", tags=["v2"], summary="The same, as Triton words it", **_ANY_KEY
     )
     @app.get(
         "/v2/models/{name}/versions/{version}/config",
         tags=["v2"],
         summary="For one version",
-        **ANY_KEY,
+        **_ANY_KEY,
     )
     async def model_config(name: str, version: str | None = None) -> Response:
         max_rows = service.settings.max_rows
         return json_response(await calls.model_config(registry, name, version, max_rows))
 
-    @app.get("/v2/models/{name}/ready", tags=["v2"], summary="Whether a model is ready", **ANY_KEY)
+    @app.get("/v2/models/{name}/ready", tags=["v2"], summary="Whether a model is ready", **_ANY_KEY)
     @app.get(
         "/v2/models/{name}/versions/{version}/ready",
         tags=["v2"],
         summary="Or one version",
-        **ANY_KEY,
+        **_ANY_KEY,
     )
     async def model_ready(name: str, version: str | None = None) -> Response:
-        await service.require_ready(name, version)
+        await registry.find(name, version)  # whose errors are about this model alone
+        try:
+            await service.require_ready(name, version)
+        except NotReadyError as error:
+            raise service.for_anyone(error) from None
         return json_response({"name": name, "ready": True})
 
-    @app.post("/v2/repository/index", tags=["v2"], summary="List the models", **ANY_KEY)
-    async def repository_index() -> Response:
-        return json_response(calls.repository_index(registry))
+    @app.post("/v2/repository/index", tags=["v2"], summary="List the models", **_ANY_KEY)
+    async def repository_index(request: HttpRequest) -> Response:
+        return json_response(calls.repository_index(registry, confinement_of(request)))
 
-    @app.post("/v2/repository/models/{name}/load", include_in_schema=False, **ANY_KEY)
-    @app.post("/v2/repository/models/{name}/unload", include_in_schema=False, **ANY_KEY)
+    @app.post("/v2/repository/models/{name}/load", include_in_schema=False, **_ANY_KEY)
+    @app.post("/v2/repository/models/{name}/unload", include_in_schema=False, **_ANY_KEY)
     async def load(name: str) -> Response:
         raise RequestError("Callers can't load or unload models. Use `demur promote`.")
 

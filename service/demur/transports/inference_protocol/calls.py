@@ -9,6 +9,7 @@ from typing import Any
 from demur.arrays import Array
 from demur.core.answers import Answers, Layout
 from demur.core.batch import Batch, forgives_bad_rows
+from demur.core.confinement import Confinement
 from demur.core.results import Field, as_text
 from demur.errors import RequestError, listed
 from demur.inputs.kind import InputKind
@@ -115,10 +116,10 @@ def _as_triton_config(tensor: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def repository_index(registry: Registry) -> list[dict[str, str]]:
+def repository_index(registry: Registry, confinement: Confinement) -> list[dict[str, str]]:
     """Lists each model, and whether it is ready."""
     index = []
-    for name in registry.directories:
+    for name in confinement.own_models(registry.directories):
         if served := registry.current.get(name):
             state = {"version": served.ensemble.version, "state": "READY", "reason": ""}
         else:

@@ -12,6 +12,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from demur.core.answers import Answers
+from demur.core.confinement import Confinement
+from demur.core.context import value_in
 from demur.core.replies import REVIEW
 from demur.errors import DemurError
 from demur.people import Role
@@ -58,8 +60,15 @@ _TRIED: WeakKeyDictionary[Ensemble, _Tried] = WeakKeyDictionary()
 
 async def of(service: Service, caller: Caller) -> Examples:
     """Makes the examples for one reader, from the models that are served."""
-    current = dict(service.registry.current)
-    examples = Examples(names=list(current), roles=caller.roles)
+    confinement = caller.confinement
+    names = confinement.own_models(service.registry.current)
+    current = {name: service.registry.current[name] for name in names}
+    examples = Examples(names=names, roles=caller.roles)
+    if confinement.where:
+        _add_a_sites_requests(
+            examples, [served.ensemble for served in current.values()], confinement
+        )
+        return examples
     tried = {}
     for name, served in current.items():
         ensemble = served.ensemble
@@ -77,7 +86,7 @@ async def of(service: Service, caller: Caller) -> Examples:
     _add_infer(examples, current[shown].ensemble, tried[shown])
     examples.replies["get /v1/me"] = caller.described()
     with contextlib.suppress(DemurError):
-        await _add_descriptions(examples, service, shown)
+        await _add_descriptions(examples, service, shown, confinement)
         if service.recorder:
             # SQLAlchemy is slow to import.
             from demur.transports.http.docs import journal_examples
@@ -85,6 +94,18 @@ async def of(service: Service, caller: Caller) -> Examples:
             (held,) = tried[shown].held_answers.predictions
             await journal_examples.add(examples, service.registry.current[shown], held, caller)
     return examples
+
+
+def _add_a_sites_requests(examples: Examples, ensembles: list[Ensemble], site: Confinement) -> None:
+    """Adds a row of the site's for each model. It gets no replies, which tell of all sites."""
+    for ensemble in ensembles:
+        if len(ensemble.input.cell_types) > _MOST_CELLS:
+            continue
+        row = example_row(ensemble, ensemble.sample[0])
+        if isinstance(row, dict):  # of which the site may be a feature
+            row |= {name: own for name in row if (own := value_in(site.where, name)) is not None}
+        request = {"instances": [row], "context": site.where}
+        examples.requests[f"/v1/models/{ensemble.name}/predict"] = request
 
 
 def _try(ensemble: Ensemble) -> _Tried:
@@ -167,7 +188,9 @@ def _add_infer(examples: Examples, ensemble: Ensemble, tried: _Tried) -> None:
         examples.replies[f"post /v2/{path}/infer"] = reply.head | {"outputs": outputs}
 
 
-async def _add_descriptions(examples: Examples, service: Service, name: str) -> None:
+async def _add_descriptions(
+    examples: Examples, service: Service, name: str, confinement: Confinement
+) -> None:
     registry, replies = service.registry, examples.replies
     described = await service.describe(name)
     config = await calls.model_config(registry, name, None, service.settings.max_rows)
@@ -181,4 +204,4 @@ async def _add_descriptions(examples: Examples, service: Service, name: str) -> 
         replies[f"get {root}/health/ready"] = {"live": True, "ready": True}
     replies["get /v1/models"] = {"models": [described]}
     replies["get /v2"] = calls.server_metadata()
-    replies["post /v2/repository/index"] = calls.repository_index(registry)
+    replies["post /v2/repository/index"] = calls.repository_index(registry, confinement)

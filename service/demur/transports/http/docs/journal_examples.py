@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from demur.core.replies import Prediction
+from demur.journal.confined import status
 from demur.journal.explain.checks import SignalChecks
 from demur.journal.explain.explanation import ExplainedRow, Explanation
-from demur.journal.feedback import money, status
+from demur.journal.feedback import money
 from demur.journal.reviews.cases import Verdict, Verdicts
 from demur.journal.times import timestamp
 from demur.journal.versions import Version
@@ -37,7 +38,9 @@ async def add(examples: "Examples", served: Served, held: Prediction, caller: Ca
     _add_explanation(examples, served.journal.version, held)
     _add_verdict_feeds(examples, answer, event)
     _add_outcomes_and_resets(examples, answer)
-    overview = await served.journal.recorder.run(status.overview, [served.journal.version], 1)
+    overview = await served.journal.recorder.run(
+        status.overview, [served.journal.version], 1, caller.confinement
+    )
     _add_halts(examples, event, overview)
     _add_limits(examples, await served.journal.recorder.run(money.report, examples.model))
 

@@ -18,13 +18,13 @@ from demur.server.settings import Settings
 from demur.transports.http.docs.examples import Examples
 from demur.transports.http.parse import EXAMPLE_GUARD
 from demur.transports.http.predict import Body
-from demur.transports.http.roles import declared, roles_of
+from demur.transports.http.roles import Confines, declared, roles_of
 from demur.transports.http.v2 import InferRequest
 
 _ERRORS = {
     400: "The body isn't JSON.",
     401: "The API key is missing or wrong.",
-    403: "The key lacks the role.",
+    403: "The key lacks the role, or a row is outside its site.",
     404: "No such model or version.",
     409: "The id was used for other rows.",
     413: "Past a limit on bytes or rows.",
@@ -213,7 +213,7 @@ def _predict_path(summary: str, parameters: Sequence[str] = ()) -> dict[str, Any
     operation = {
         "tags": ["predict"],
         "summary": summary,
-        **declared(INFERENCE_ROLES),
+        **declared(INFERENCE_ROLES, Confines.SITES),
         "parameters": [
             {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
             for name in parameters

@@ -13,7 +13,7 @@ from demur.server.service import Service
 from demur.transports.http.body import Bodies
 from demur.transports.http.encode import json_response
 from demur.transports.http.journal.requests import NEXT, Limit
-from demur.transports.http.roles import caller_of, needs
+from demur.transports.http.roles import Confines, caller_of, confinement_of, needs
 
 
 def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
@@ -21,7 +21,7 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
         "/v1/models/{name}/answers",
         tags=["journal"],
         summary="Why an answer was what it was",
-        **needs(Role.REVIEW, Role.READ),
+        **needs(Role.REVIEW, Role.READ, confines=Confines.SITES),
     )
     async def explain(
         name: str,
@@ -40,6 +40,7 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
             where=where_from_pairs(where or ()),
             after=after,
             limit=limit,
+            confinement=confinement_of(request),
         )
         explained = await recorder.run(explanation.of_answer, question)
         if shown := [explained_row.row for explained_row in explained.rows]:

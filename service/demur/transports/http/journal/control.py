@@ -1,14 +1,18 @@
 """The routes by which people watch models, halt and resume them, and reset their tests."""
 
 import asyncio
+import functools
 from typing import Annotated, Any
 
 import msgspec
 from fastapi import FastAPI, Query, Request, Response
 
 from demur.core.context import read_where
-from demur.journal import audit, halts
-from demur.journal.feedback import drifts, resets, status
+from demur.journal import audit, audit_search, halts
+from demur.journal.confined import halts as confined_halts
+from demur.journal.confined import status
+from demur.journal.feedback import drifts, resets
+from demur.journal.times import period_from
 from demur.people import Role, checked_why
 from demur.server.recorder import Recorder, VersionRecorder
 from demur.server.service import Service
@@ -17,8 +21,11 @@ from demur.transports.http.docs.openapi import json_body
 from demur.transports.http.encode import json_response
 from demur.transports.http.journal.requests import PAGE, EventNumber, Limit, Order, posted
 from demur.transports.http.parse import parse_as
-from demur.transports.http.roles import caller_of, needs
+from demur.transports.http.roles import Confines, caller_of, confinement_of, needs
 
+_needs = functools.partial(needs, confines=Confines.SITES)
+
+_TIME = "date or time, such as 2024-01-31 or 2024-01-31T09:30:00Z."
 _HALT_FORM = 'Send {"why": TEXT}, and for some rows alone, "where": {KEY: VALUE}.'
 _RESET_FORM = (
     'The body of a reset has only "why" and "tripped_at". '
@@ -51,34 +58,38 @@ def _add_halts(app: FastAPI, recorder: Recorder, bodies: Bodies) -> None:
         "/v1/models/{name}/halt",
         tags=["people"],
         summary="Make a model, or some of its rows, abstain",
-        **needs(Role.OPERATE, requestBody=json_body(Halt)),
+        **_needs(Role.OPERATE, requestBody=json_body(Halt)),
     )
     async def halt(name: str, request: Request) -> Response:
         given = parse_as(await posted(bodies, request), Halt, _HALT_FORM)
-        where = read_where(given.where or {})
+        site = confinement_of(request)
+        where = site.narrowed(read_where(given.where or {}))
         person = caller_of(request).person
         await recorder.halt_or_resume(halts.halt, name, where, person, given.why)
-        return json_response(await recorder.halt_or_resume(halts.report, name, where))
+        return json_response(
+            await recorder.halt_or_resume(confined_halts.report, name, where, site)
+        )
 
     @app.post(
         "/v1/models/{name}/resume",
         tags=["people"],
         summary="End the halt that has this `where`",
-        **needs(Role.OPERATE, requestBody=json_body(Resumption)),
+        **_needs(Role.OPERATE, requestBody=json_body(Resumption)),
     )
     async def resume(name: str, request: Request) -> Response:
         given = parse_as(await posted(bodies, request), Resumption, _HALT_FORM)
-        where = read_where(given.where or {})
+        site = confinement_of(request)
+        where = site.narrowed(read_where(given.where or {}))
         person = caller_of(request).person
         ended = await recorder.halt_or_resume(
             halts.resume, name, where, person, given.why, given.halted_at
         )
-        report = await recorder.halt_or_resume(halts.report, name, {})
+        report = await recorder.halt_or_resume(confined_halts.report, name, {}, site)
         return json_response(report | {"was_halted": ended})
 
 
 def _add_resets(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
-    operators = needs(Role.OPERATE, requestBody=json_body(Reset, required=False))
+    operators = _needs(Role.OPERATE, requestBody=json_body(Reset, required=False))
 
     async def read_reset(
         name: str, request: Request, version: str | None, subgroup: str | None = None
@@ -87,6 +98,9 @@ def _add_resets(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodi
         given = parse_as(body or b"{}", Reset, _RESET_FORM)
         journal = (await service.registry.find(name, version)).journal
         assert journal
+        site = confinement_of(request)
+        if site.where:
+            subgroup = site.subgroup_to_act_on(journal.version.subgroups, subgroup)
         wanted = resets.ResetRequest(
             person=caller_of(request).person,
             why=checked_why(given.why, needed=False),
@@ -119,7 +133,9 @@ def _add_resets(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodi
     async def reset_drift(name: str, request: Request, version: str | None = None) -> Response:
         journal, wanted = await read_reset(name, request, version)
         await journal.catch_up()
-        shown = await recorder.run(drifts.reset, journal.version, wanted.person, wanted.why)
+        shown = await recorder.run(
+            drifts.reset, journal.version, wanted.person, wanted.why, wanted.subgroup
+        )
         return json_response(
             {"model": name, "version": journal.version.version, "had_drifted": shown}
         )
@@ -130,24 +146,39 @@ def _add_views(app: FastAPI, service: Service, recorder: Recorder) -> None:
         "/v1/overview",
         tags=["journal"],
         summary="Each model's decisions over time, live figures and stops",
-        **needs(Role.REVIEW, Role.OPERATE, Role.READ),
+        **_needs(Role.REVIEW, Role.OPERATE, Role.READ),
     )
-    async def overview(hours: Annotated[int, Query(ge=1, le=31 * 24)] = 24) -> Response:
+    async def overview(
+        request: Request, hours: Annotated[int, Query(ge=1, le=31 * 24)] = 24
+    ) -> Response:
         journals = [
             served.journal for served in service.registry.current.values() if served.journal
         ]
         await asyncio.gather(*(journal.catch_up() for journal in journals))
         versions = [journal.version for journal in journals]
-        return json_response(await recorder.run(status.overview, versions, hours))
+        confinement = confinement_of(request)
+        return json_response(await recorder.run(status.overview, versions, hours, confinement))
 
-    @app.get("/v1/audit", tags=["people"], summary="Who did what", **needs(Role.READ))
+    @app.get("/v1/audit", tags=["people"], summary="Who did what", **_needs(Role.READ))
     async def trail(
+        request: Request,
         model: str | None = None,
         action: Annotated[list[audit.Action] | None, Query()] = None,
+        who: Annotated[str | None, Query(description="A whole name, in any case.")] = None,
+        since: Annotated[str | None, Query(description=f"The first {_TIME}")] = None,
+        until: Annotated[str | None, Query(description=f"The last {_TIME}")] = None,
         order: Order = "oldest",
         limit: Limit = PAGE,
         after: Annotated[int | None, EventNumber] = None,
     ) -> Response:
-        newest_first = order == "newest"
-        page = await recorder.run(audit.page, model, action or (), limit, after, newest_first)
-        return json_response(page)
+        search = audit_search.EventSearch(
+            model=model,
+            limit=limit,
+            actions=action or (),
+            who=who,
+            period=period_from(since, until),
+            after=after,
+            newest_first=order == "newest",
+            confinement=confinement_of(request),
+        )
+        return json_response(await recorder.run(audit_search.page, search))

@@ -14,7 +14,7 @@ from demur.transports.http.docs.openapi import json_body
 from demur.transports.http.encode import json_response
 from demur.transports.http.journal.requests import posted
 from demur.transports.http.parse import parse_as
-from demur.transports.http.roles import caller_of, needs
+from demur.transports.http.roles import Confines, caller_of, needs
 
 _FORM = (
     'Send {"position": X, "drawdown": X, "why": TEXT}. A limit that is left out stays as it is, '
@@ -33,7 +33,7 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
         "/v1/models/{name}/limits",
         tags=["journal"],
         summary="A model's limits, profit and drawdown",
-        **needs(Role.REVIEW, Role.OPERATE, Role.READ),
+        **needs(Role.REVIEW, Role.OPERATE, Role.READ, confines=Confines.MODELS),
     )
     async def show_limits(name: str) -> Response:
         return json_response(await recorder.run(money.report, name))
@@ -42,7 +42,7 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
         "/v1/models/{name}/limits",
         tags=["people"],
         summary="Set or lift the limits on a model's positions and drawdown",
-        **needs(Role.OPERATE, requestBody=json_body(LimitChange)),
+        **needs(Role.OPERATE, confines=Confines.MODELS, requestBody=json_body(LimitChange)),
     )
     async def change_limits(name: str, request: Request) -> Response:
         given = parse_as(await posted(bodies, request), LimitChange, _FORM)

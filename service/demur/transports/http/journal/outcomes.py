@@ -19,7 +19,7 @@ from demur.transports.http.docs.openapi import json_body
 from demur.transports.http.encode import json_response
 from demur.transports.http.large_json import MARKS_A_CONTEXT, LargeJson
 from demur.transports.http.parse import parse_as, parse_in_parts
-from demur.transports.http.roles import caller_of, needs, require_own_site
+from demur.transports.http.roles import Confines, caller_of, needs, require_own_site
 
 _MARKS_AN_OUTCOME = 9 + MARKS_A_CONTEXT  # brackets and commas, besides one for each target
 _FORM = (
@@ -33,7 +33,7 @@ class Outcomes(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodies) -> None:
-    options = needs(Role.OUTCOMES, requestBody=json_body(Outcomes))
+    options = needs(Role.OUTCOMES, confines=Confines.SITES, requestBody=json_body(Outcomes))
 
     @app.post("/v1/models/{name}/outcomes", tags=["journal"], summary="Record outcomes", **options)
     async def record(name: str, request: Request) -> Response:
@@ -51,8 +51,8 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
                 memory = costs.of_outcomes(len(body), most, width)
                 await held.enter_async_context(service.registry.budget.claimed(name, memory))
             given = await asyncio.to_thread(_read, body, most, width)
-            person = caller_of(request).person
-            return json_response(await recorder.run(outcomes.record, name, given, person))
+            person, site = caller_of(request).person, caller_of(request).confinement
+            return json_response(await recorder.run(outcomes.record, name, given, person, site))
 
 
 def _read(body: bytes, most: int, width: int) -> list[matching.Outcome]:

@@ -19,10 +19,12 @@ from demur.transports.http.docs.openapi import json_body
 from demur.transports.http.encode import json_response
 from demur.transports.http.journal.requests import NEXT, PAGE, EventNumber, Limit, Order, posted
 from demur.transports.http.parse import parse_as
-from demur.transports.http.roles import caller_of, needs
+from demur.transports.http.roles import Confines, caller_of, confinement_of, needs
 
 _SEE_CASES = (Role.REVIEW, Role.READ)
 _SEE_VERDICTS = (Role.PREDICT, *_SEE_CASES)
+
+_needs = functools.partial(needs, confines=Confines.SITES)
 
 _After = Query(description=NEXT)
 _Text = Query(max_length=MAX_TEXT_LENGTH, description="An id or a value of context, or its word.")
@@ -39,15 +41,16 @@ class _Listing:
     limit: Limit = PAGE
     after: Annotated[str | None, _After] = None
 
-    def of(self, model: str | None) -> queue.CaseSearch:
+    def of(self, model: str | None, request: Request) -> queue.CaseSearch:
         return queue.CaseSearch(
             model=model,
             limit=self.limit,
-            after=None if self.after is None else queue.place_after(self.after),
+            cursor=self.after,
             status=self.status,
             text=self.search,
             where=where_from_pairs(self.where or ()),
             newest_first=self.order == "newest",
+            confinement=confinement_of(request),
         )
 
 
@@ -58,11 +61,11 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
     get = functools.partial(app.get, tags=["reviews"])
     path = "/v1/models/{name}/reviews"
 
-    @get("/v1/reviews", summary="List or search the cases", **needs(*_SEE_CASES))
-    async def list_cases(listing: Listing, model: str | None = None) -> Response:
-        return json_response(await recorder.run(queue.page, listing.of(model)))
+    @get("/v1/reviews", summary="List or search the cases", **_needs(*_SEE_CASES))
+    async def list_cases(request: Request, listing: Listing, model: str | None = None) -> Response:
+        return json_response(await recorder.run(queue.page, listing.of(model, request)))
 
-    @get(path, summary="With `id`, one case and its verdict", **needs(*_SEE_VERDICTS))
+    @get(path, summary="With `id`, one case and its verdict", **_needs(*_SEE_VERDICTS))
     async def one_case(
         name: str,
         request: Request,
@@ -78,36 +81,39 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
         if id is None or detail:
             caller_of(request).require(_SEE_CASES)
         if id is None:
-            return json_response(await recorder.run(queue.page, listing.of(name)))
-        case = await recorder.run(cases.find, name, id, row)
+            return json_response(await recorder.run(queue.page, listing.of(name, request)))
+        case = await recorder.run(cases.find, name, id, row, confinement_of(request))
         described = case.described()
         if detail:
             described |= await _detail(service, case)
             await recorder.run(reads.record, caller_of(request).person, name, id, [case.position])
         return json_response(described)
 
-    options = needs(Role.REVIEW, requestBody=json_body(verdicts.Resolution))
+    options = _needs(Role.REVIEW, requestBody=json_body(verdicts.Resolution))
 
     @app.post(path, tags=["reviews"], summary="Resolve a case, or amend its verdict", **options)
     async def resolve(name: str, request: Request) -> Response:
         form = 'Send {"id", "row", "verdict"}. The verdict is accept, override or reject.'
         given = parse_as(await posted(bodies, request), verdicts.Resolution, form)
-        case = await recorder.run(verdicts.resolve, name, given, caller_of(request).person)
+        caller = caller_of(request)
+        case = await recorder.run(verdicts.resolve, name, given, caller.person, caller.confinement)
         return json_response(case.described())
 
-    @get("/v1/verdicts", summary="The verdicts since you last asked", **needs(*_SEE_VERDICTS))
+    @get("/v1/verdicts", summary="The verdicts since you last asked", **_needs(*_SEE_VERDICTS))
     async def new_verdicts(
+        request: Request,
         model: str | None = None,
         after: Annotated[int, EventNumber] = 0,
         limit: Limit = PAGE,
     ) -> Response:
-        return json_response(await recorder.run(verdicts.since, model, after, limit))
+        confinement = confinement_of(request)
+        return json_response(await recorder.run(verdicts.since, model, after, limit, confinement))
 
     summary = "How often reviewers override, and who was right"
 
-    @get("/v1/models/{name}/agreement", summary=summary, **needs(Role.OPERATE, *_SEE_CASES))
-    async def how_often(name: str) -> Response:
-        return json_response(await recorder.run(agreement.of_model, name))
+    @get("/v1/models/{name}/agreement", summary=summary, **_needs(Role.OPERATE, *_SEE_CASES))
+    async def how_often(name: str, request: Request) -> Response:
+        return json_response(await recorder.run(agreement.of_model, name, confinement_of(request)))
 
 
 async def _detail(service: Service, case: cases.Case) -> dict[str, Any]:

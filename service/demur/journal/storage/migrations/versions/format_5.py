@@ -17,6 +17,7 @@ def upgrade() -> None:
     _add_breaker_readings_and_daily_sums()
     _add_signals_and_held_retries()
     _add_shadows()
+    _index_the_audit_trail()
 
 
 def _add_limits_and_profits() -> None:
@@ -112,3 +113,24 @@ def _add_breaker_readings_and_daily_sums() -> None:
         sa.Column("time", sa.Double, nullable=False),
         sa.Column("state", sa.LargeBinary, nullable=False),
     )
+
+
+def _index_the_audit_trail() -> None:
+    op.create_index("events_by_person", "events", ["who", "action", "key"])
+    op.create_index("events_by_time", "events", ["time", "key"])
+    op.create_table(
+        "event_terms",
+        sa.Column("term", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("action", sa.Text, primary_key=True),
+        sa.Column("event", _KEY, primary_key=True, autoincrement=False),
+        sa.Column("answer", _KEY, nullable=False),
+        sa.Column("position", sa.Integer, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.execute(
+        "INSERT INTO event_terms (term, action, event, answer, position) "
+        "SELECT DISTINCT term, action, event, remarks.answer, remarks.position FROM remarks "
+        "JOIN events ON events.key = remarks.event JOIN contexts "
+        "ON contexts.answer = remarks.answer AND contexts.position = remarks.position"
+    )
+    op.create_index("event_terms_by_row", "event_terms", ["answer", "position"])

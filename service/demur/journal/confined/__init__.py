@@ -1,0 +1,1 @@
+"""What a confined key finds, and is shown, in the journal."""
