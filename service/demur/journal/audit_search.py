@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -21,6 +22,7 @@ from demur.journal.times import ALL_TIME, Period
 from demur.parts import in_parts
 
 _RECENT = 10
+_COUNTED = 100  # events, to tell which of a site's terms has the fewest
 _FIRST_MOMENT = 10**14  # in 1973, and beyond any key
 _NO_KEY_BEYOND = 2**62
 # Keys follow commits, and times the clocks of several machines. Those may be so far apart.
@@ -189,12 +191,19 @@ class _Walk:
         """Yields conditions on `event_terms`, which together find the events of the site's rows."""
         for model in filter(None, whose):
             for where in self._confinement.searches({}):
-                first, *others = (terms.of_pair(model, *pair) for pair in where.items())
-                yield [
-                    event_terms.c.term == first,
-                    self._walking(event_terms.c.action, action.value),
-                    *with_terms(event_terms, contexts, others),
-                ]
+                wanted = [terms.of_pair(model, *pair) for pair in where.items()]
+                if len(wanted) > 1:
+                    wanted.sort(key=partial(self._count, action))
+                rarest, *others = wanted
+                yield [*self._with_term(rarest, action), *with_terms(event_terms, contexts, others)]
+
+    def _with_term(self, term: int, action: Action) -> list[Any]:
+        return [event_terms.c.term == term, self._walking(event_terms.c.action, action.value)]
+
+    def _count(self, action: Action, term: int) -> int:
+        first = sa.select(event_terms.c.event).where(*self._with_term(term, action))
+        first = first.order_by(event_terms.c.action, event_terms.c.event).limit(_COUNTED)
+        return len(self._connection.scalars(first).all())
 
     def _walking(self, column: sa.Column[Any], value: str) -> Any:
         return walking(self._connection, column, value)
