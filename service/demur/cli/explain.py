@@ -85,6 +85,8 @@ def _facts(row: "ExplainedRow", words: "Words") -> Iterator[tuple[str, str]]:
         header, *lines = _signal_table(row.signals, words)
         yield "signals", header
         yield from (("", line) for line in lines)
+    if row.in_shadow:
+        yield "shadow", row.in_shadow
     if row.case:
         yield "case", _case(row.case)
     yield "outcome", row.outcome.text if row.outcome else "None has been reported."

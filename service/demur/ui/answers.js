@@ -135,6 +135,7 @@ function outcomeColumn(row, place) {
     heading("The model's answer"),
     el("p", {}, row.answer ?? "It gave no answer."),
     row.rule.map((check) => el("p", {}, check.text)),
+    row.in_shadow && el("p", {}, row.in_shadow),
     row.case && [verdictHistory(row.case.history) ?? waiting, toCase("Open the case")],
     heading("Outcome"),
     el("p", {}, row.outcome?.text ?? "None has been reported."),

@@ -170,6 +170,7 @@ function modelCard({ model, agreement }) {
       el("p", { class: model.change.lost_promise ? "bad" : "quiet" }, changeText(model.change)),
     driftLine(model),
     model.drift?.caveat && quiet(model.drift.caveat),
+    challengerPanel(model),
     moneyPanel(model),
     liveFigures(model),
     breakerPanel(model),

@@ -31,6 +31,7 @@ from demur.journal.explain.causes import Cause, StopHistory
 from demur.journal.explain.checks import SignalCheck, SignalChecks
 from demur.journal.held_retries import HeldRetry
 from demur.journal.reviews.cases import Verdicts
+from demur.journal.shadows import shadow_answers
 from demur.journal.storage import lookups, sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.stored_answers import StoredAnswer
@@ -99,6 +100,7 @@ class ExplainedRow(msgspec.Struct):
     prediction: Prediction
     stops: list[Cause] = []
     retries: list[Retried] = []
+    in_shadow: str | None = None  # what a challenger would have said, in words
     case: dict[str, Any] | None = None
     outcome: KnownOutcome | None = None
 
@@ -248,6 +250,7 @@ class _Explainer:
 
         self._contexts = contexts.at(connection, places)
         self._retries = held_retries.at(connection, places)
+        self._shadow = shadow_answers.of_answer(connection, answer.key)
         self._verdicts = dict(by_row(sql_tables.reviews, "verdict"))
         self._outcomes = dict(by_row(sql_tables.outcomes, "time", "value"))
         self._amendments = Counter(row for row, _ in by_row(sql_tables.amendments))
@@ -260,6 +263,9 @@ class _Explainer:
         if retries := self._retries[place]:
             explained.summary += " " + sentences.but_retried(self._version, retries[-1].prediction)
             explained.retries = [self._retried(held, prediction, context) for held in retries]
+        if self._shadow and self._shadow.predictions[row] != answers.REMOVED:
+            by_shadow = answers.decode_prediction(self._shadow.predictions[row])
+            explained.in_shadow = sentences.in_shadow(self._shadow.version, by_shadow)
         if row in self._verdicts:
             explained.case = Verdicts.read(*self._verdicts[row]).described()
         if row in self._outcomes:

@@ -66,6 +66,12 @@ def retried(version: Version, prediction: Prediction, count: int) -> str:
     return f"{retries} got {_told(version, prediction)}."
 
 
+def in_shadow(shadow: Version, prediction: Prediction) -> str:
+    """Says what a challenger's gate made of the same row."""
+    sentence = f"In the shadow, version {shadow.version} said {_told(shadow, prediction)}."
+    return sentence if prediction.mean is None else f"{sentence} {answer(shadow, prediction)}"
+
+
 def _told(version: Version, prediction: Prediction) -> str:
     """Names a decision, with how much there was to act on."""
     decision = f"“{Words(version.manifest.words)[prediction.decision]}”"

@@ -2,18 +2,25 @@
 
 from collections.abc import Collection, Mapping
 from itertools import chain
+from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
 from demur.journal.answers import REMOVED
 from demur.journal.storage import driver
-from demur.journal.storage.sql_tables import shadow_answers
+from demur.journal.storage.sql_tables import challenges, shadow_answers
+from demur.journal.versions import Version, version_at
 from demur.parts import in_parts
 
 _INSERT = "INSERT INTO shadow_answers (answer, challenge, predictions) VALUES "
 
 undecoded = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class ShadowAnswer(NamedTuple):
+    version: Version
+    predictions: list[msgspec.Raw]
 
 
 def add(connection: sa.Connection, challenge: int, by_answer: Mapping[int, bytes]) -> None:
@@ -30,6 +37,17 @@ def of_answers(
     query = sa.select(*shadow_answers.c["answer", "predictions"]).filter_by(challenge=challenge)
     rows = connection.execute(query.where(shadow_answers.c.answer.in_(keys)))
     return {row.answer: row.predictions for row in rows}
+
+
+def of_answer(connection: sa.Connection, answer: int) -> ShadowAnswer | None:
+    """Reads what a shadow made of one answer's rows, if any has answered them."""
+    query = sa.select(challenges.c.shadow_key, shadow_answers.c.predictions).where(
+        shadow_answers.c.answer == answer, shadow_answers.c.challenge == challenges.c.key
+    )
+    stored = connection.execute(query).first()
+    if stored is None:
+        return None
+    return ShadowAnswer(version_at(connection, stored.shadow_key), undecoded(stored.predictions))
 
 
 def blank(connection: sa.Connection, answer: int, rows: Collection[int]) -> None:
