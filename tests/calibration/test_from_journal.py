@@ -16,6 +16,7 @@ from demur.errors import DemurError
 from demur.holdout.missing_outcomes import due_span, find_bias
 from demur.journal.feedback import outcomes
 from demur.journal.feedback.matching import Outcome
+from demur.journal.reviews import verdicts
 from demur.people import SERVER
 from support import labelled, panels, reporting, rules
 from support import onnx_members as members
@@ -224,6 +225,64 @@ def test_a_small_subgroup_does_not_hide_behind_the_others():
     assert find_bias(rows) is None
     subgroups = {"small": np.flatnonzero(is_small), "large": np.flatnonzero(~is_small)}
     assert "in 'small'" in find_bias(rows, subgroups)
+
+
+def test_verdicts_teach_and_never_test(model, journal, tmp_path):
+    rows = labelled.class_rows(300, seed=5)
+    journal.promote(model / "2")
+    held = np.flatnonzero(ask(journal, rows, "all") == "human-review").tolist()
+    given = [("override", "yes"), ("override", "no"), ("accept", None), ("reject", None)]
+    with_outcome = held[len(given)]
+    contrary = "no" if rows.y[with_outcome] == "yes" else "yes"
+    for row, (verdict, value) in zip(held, [*given, ("override", contrary)], strict=False):
+        resolution = verdicts.Resolution("all", verdict, row, value)
+        verdicts.resolve(journal.database, "m", resolution, SERVER)
+    tell(journal, rows, "all", ~rows.index.isin(held[: len(given)]))
+    assert "296 rows" in run("evaluate", model, "--journal", journal.url)
+
+    file = tmp_path / "taught.csv"
+    run(
+        "journal",
+        "export",
+        "m",
+        "--labelled",
+        "--verdicts",
+        "--out",
+        file,
+        "--journal",
+        journal.url,
+    )
+    table = pd.read_csv(file)
+    is_verdict = table.demur_label_source == "verdict"
+    accepted = "yes" if rows[FEATURES].iloc[held[2]] @ labelled.SIGNAL > 0 else "no"
+    assert list(table.label[is_verdict]) == ["yes", "no", accepted]
+    assert list(table.label[~is_verdict]) == list(rows.y.drop(held[: len(given)]))
+
+    saved_again = tmp_path / "saved again.csv"
+    respelled = table.assign(demur_label_source=table.demur_label_source.str.title())
+    respelled = respelled.rename(columns={"demur_label_source": "Demur Label Source"})
+    respelled.to_csv(saved_again, sep=";", decimal=",", encoding="utf-8-sig", index=False)
+    for data in (file, saved_again, respelled):
+        for command in (demur.calibrate, demur.evaluate):
+            with pytest.raises(DemurError, match=r"3 row\(s\) .* marked as reviewers' verdicts"):
+                command(model, data, target="label")
+
+    with pytest.raises(DemurError, match="names reviewers' verdicts"):
+        demur.calibrate(
+            model, table.rename(columns={"label": "verdict_value"}), target="verdict_value"
+        )
+    with pytest.raises(DemurError, match="which are no outcomes"):
+        run("journal", "outcomes", "m", file, "--journal", journal.url)
+
+    trained = demur.export.train(saved_again, tmp_path / "trained", target="label", members=2)
+    files = sorted((model / "1").glob("member_*.onnx"))
+    options = {"head": "logits", "classes": "no,yes", "target": "label"}
+    untimed = table.drop(columns="time")
+    exported = demur.export.export(files, tmp_path / "exported", data=untimed, **options)
+    for version in (trained, exported):
+        assert list(read_manifest(version).input_schema.features) == FEATURES
+    with pytest.raises(DemurError, match="no model may learn from it"):
+        demur.export.train(file, tmp_path / "t", target="label", features="a,demur_label_source")
 
 
 def test_categories_and_gaps_come_back_as_they_were_sent(journal, tmp_path):

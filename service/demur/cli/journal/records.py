@@ -83,6 +83,14 @@ def export(
             "calibrate` and `demur train` can read.",
         ),
     ] = False,
+    verdicts: Annotated[
+        bool,
+        Option(
+            "--verdicts",
+            help="With --labelled, add reviewers' answers where no outcome is known. They are "
+            "marked, so that the file can train a model and never test one.",
+        ),
+    ] = False,
     version: OneVersion = None,
     audit: Annotated[bool, Option("--audit", help="Write the audit trail instead.")] = False,
     since: Annotated[
@@ -107,13 +115,15 @@ def export(
     if not audit and (since, until, who) != (None, None, None):
         raise DataError("--since, --until and --who search the audit trail, so add --audit.")
     period = period_from(since, until)
+    if verdicts and not labelled:
+        raise DataError("--verdicts goes with --labelled. The whole export has them anyway.")
     with open_journal(journal) as database:
         if audit:
             count = exporter.export_audit(database, name, out, who, period)
         elif name is None:
             raise DataError("Name a model, or give --audit.")
         else:
-            count = exporter.export(database, name, version, labelled, out)
+            count = exporter.export(database, name, version, labelled, out, verdicts)
     print(f"Wrote {count:,} {'event' if audit else 'row'}(s) to {out}.")
 
 
