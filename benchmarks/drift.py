@@ -1,9 +1,11 @@
 """Drift between hospitals, beside Evidently. Run: python -m benchmarks.drift DATA"""
 
+import itertools
 import math
 import os
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -14,8 +16,11 @@ from benchmarks import harness, learning
 from benchmarks.serving.contenders import environment
 
 import demur
-from demur.bundle.manifest_file import read_manifest
-from demur.pipeline.drift import Drift
+from demur.engine.choices import ON_CPU
+from demur.pipeline.drift.signals import Drift
+from demur.pipeline.drift.usual_inputs import UsualInputs
+from demur.pipeline.drift.whole import DriftTests, LiveRows
+from demur.pipeline.ensemble import Ensemble
 
 _TARGET = "disease"
 _KNOWN = ["cleveland", "hungary"]
@@ -30,20 +35,28 @@ _LATER = f", after {_QUIET_ROWS:,} usual rows"
 _QUIET = {"DO_NOT_TRACK": "1", "EVIDENTLY_DISABLE_TELEMETRY": "1"}
 
 
-def first_alarm(version: Path, rows: pd.DataFrame) -> float:
-    """Among the rows sent, one at a time. A row that is refused counts too, and shows nothing."""
-    answers = demur.load(version).predict(rows, detail=True, on_bad_row="abstain").predictions
-    drift = Drift()
-    fit = read_manifest(version).calibration
-    # The order of rows that are drawn alike can't matter, so long streams go all at once.
-    parts = 1 if len(answers) == _LONG else len(answers)
-    for part in np.array_split(np.arange(len(answers)), parts):
-        if signals := [answers[row].signals for row in part if answers[row].signals]:
-            columns = {name: np.array([row[name] for row in signals], float) for name in signals[0]}
-            unseen = {name: np.nan_to_num(column, nan=np.inf) for name, column in columns.items()}
-            if drift.observe(fit, unseen, 1):
-                return part[-1] + 1
-    return math.inf
+def shown_by(ensemble: Ensemble, rows: pd.DataFrame, parts: list, usual: UsualInputs) -> Iterator:
+    """The test's state after each part of a stream. A row that is refused shows nothing."""
+    kind, features = ensemble.input, list(ensemble.input.schema.features)
+    records = rows[features].astype(object).where(rows[features].notna(), None).to_dict("records")
+    batch = kind.read(records, forgiving=True)
+    kind.note_bad_values(batch)
+    places = np.delete(np.arange(len(rows)), list(batch.faults))
+    good = batch.good_rows()
+    sites = [{"site": site} for site in rows.site.to_numpy()[places]] if "site" in rows else ()
+    live = LiveRows(ensemble.assess(good).matrix, kind.flat(good), sites)
+    tests, drift, bets = DriftTests(ensemble, ensemble.manifest.fits, usual), Drift(), None
+    for start, end in itertools.pairwise([0, *parts]):
+        if len(sent := np.flatnonzero((places >= start) & (places < end))):
+            bets = tests.observe(0, drift, bets, live.take(sent))
+        yield end, drift
+
+
+def first_alarm(ensemble: Ensemble, rows: pd.DataFrame, alike: int) -> float:
+    """Among the rows sent. The first are drawn `alike`, so their order can't matter."""
+    parts = range(max(alike, 1), len(rows) + 1)
+    states = shown_by(ensemble, rows, parts, ensemble.usual_inputs)
+    return next((sent for sent, drift in states if drift.is_shown), math.inf)
 
 
 def of_one_model(source: Path, streams: int, for_peer: int, folder: Path, seed: int) -> list[dict]:
@@ -59,12 +72,14 @@ def of_one_model(source: Path, streams: int, for_peer: int, folder: Path, seed: 
     for turn in range(streams):
         held = draw(_CALIBRATION_ROWS)
         version = demur.calibrate(trained, held, target=_TARGET)
+        ensemble = Ensemble(version, ON_CPU)
         live = {_LIKE: draw(_LONG)}
         for name in ("switzerland", "va_long_beach"):
             live[name] = rows[hospital == name].sample(frac=1, random_state=random)
             live[name + _LATER] = pd.concat([draw(_QUIET_ROWS), live[name]])
         for name, stream in live.items():
-            alarm = first_alarm(version, stream)
+            alike = _LONG if name == _LIKE else _QUIET_ROWS if name.endswith(_LATER) else 0
+            alarm = first_alarm(ensemble, stream, alike)
             if name.endswith(_LATER):
                 alarm -= _QUIET_ROWS
             alarms.append({"stream": name, "alarm": alarm})
@@ -95,7 +110,8 @@ def main() -> None:
     parser.add_argument("--for-peer", type=int, default=2, help="of those, that Evidently gets")
     parser.add_argument("--environments", type=Path, default=Path("benchmarks/.environments"))
     options = parser.parse_args()
-    python = environment(options.environments, "evidently") / "python"
+    if options.for_peer:
+        python = environment(options.environments, "evidently") / "python"
     with tempfile.TemporaryDirectory() as directory, ThreadPoolExecutor(2) as pool:
         source = options.data / "clinical/heart_disease.csv"
         folder = Path(directory)

@@ -94,6 +94,16 @@ def test_a_trained_table_and_its_calibration(tmp_path):
         assert_holds_none(version, [HIGH, LOW, training.c.median(), held.c.min(), held.c.max()])
 
 
+def test_the_usual_inputs_are_the_same_with_and_without_one_wild_row(tmp_path):
+    held, stored = labelled.class_rows(400), []
+    for value in (held.c.max() + 0.01, 1000):
+        held.loc[held.c.idxmax(), "c"] = value
+        version = demur.calibrate(labelled.classifier(tmp_path / "m"), held, target="y")
+        arrays = store.read(version).arrays("usual_inputs.npz")
+        stored.append({name: array for name, array in arrays.items() if name != "mark"})
+    np.testing.assert_equal(*stored)
+
+
 def test_one_patients_many_visits_are_no_crowd(tmp_path):
     rows = table(400, seed=1).assign(patient=lambda own: own.index // 8)
     rows.loc[rows.patient == 0, "ward"] = WORD

@@ -99,7 +99,9 @@ def test_shifted_rows_show_drift_and_sorted_ones_do_not(version, number):
     assert not judged(model, frame, shifted=other.sort_values("a"))["shifted"]["drift"]["shown"]
     drift = judged(model, frame, shifted=other.assign(c=other.c + 3))["shifted"]["drift"]
     assert drift["against"] == {"1": "labelled", "2": "calibration"}[number]
-    assert drift["moved"][0]["text"].startswith("novelty is higher, shown after")
+    named, first_signal, *_ = drift["moved"]
+    assert named["text"].startswith("the input 'c' is higher, shown after")
+    assert first_signal["text"].startswith("novelty is higher, shown after")
 
 
 def test_dates_without_separators_are_dates():

@@ -178,7 +178,11 @@ def test_drift_shows_by_site_without_outcomes_and_stops_nothing(models, new_jour
         assert {labels["subgroup"] for labels in moved} == {"South"} and "made up" not in text
         assert ("risk", "lower") in [(labels["signal"], labels["direction"]) for labels in moved]
         assert decisions(server) == ["trade", "trade"]
-        assert "SHOWN: risk is lower in 'South'" in run("journal", "status", "--journal", url)
+        (labels,) = [sample.labels for sample in samples(text, "demur_drift_input_moved")]
+        assert (labels["input"], labels["subgroup"]) == ("c", "South")
+        status = run("journal", "status", "--journal", url)
+        assert "SHOWN: risk is lower in 'South'" in status
+        assert "SHOWN: the input 'c' is lower in 'South'" in status
         ask_sites(server, "Tiny", 7)
         assert "'Tiny', for lack of" in standing(server, "sites")["drift"]["caveat"]
         spoil(server, "North")

@@ -60,7 +60,7 @@ class Worker:
         gated.id = new_id()
         end = asyncio.Future()
         weighed = self.way_in.entry_of(batch, gated, (), silent=False)
-        self.way_in.record(weighed, (np.empty((0, 0)), ()), end.set_result)
+        self.way_in.record(weighed, (np.empty((0, 0)), batch), end.set_result)
         return end
 
     def run(self, story):

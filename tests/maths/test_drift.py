@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from demur.core.records import Fit, GroupWeight
-from demur.pipeline.drift import Drift, usual_tails
+from demur.pipeline.drift.signals import Drift, usual_tails
 
 NAMES = ["risk", "novelty"]
 

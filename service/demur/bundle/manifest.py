@@ -49,6 +49,7 @@ SHARED_FILE = "shared.onnx"
 REPLAY_FILE = "replay.npz"
 TRAINING_ROWS_FILE = "training_hashes.npz"
 CALIBRATION_ROWS_FILE = "calibration_hashes.npz"
+USUAL_INPUTS_FILE = "usual_inputs.npz"
 
 # Every manifest has these keys, with these values unless they are its own head's or rule's.
 # The list is closed: the keys of a new kind appear only in the manifests of that kind.

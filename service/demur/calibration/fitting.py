@@ -19,7 +19,7 @@ from demur.errors import CalibrationError, UnprovenError, listed, quoted
 from demur.files.labelled import Labelled
 from demur.holdout import in_blocks
 from demur.holdout.groups import dependence_of
-from demur.pipeline import drift
+from demur.pipeline.drift.signals import signal_names, usual_tails
 from demur.pipeline.predictor import Assessment
 from demur.rules.rule import HeldOutRows
 
@@ -77,12 +77,12 @@ class Fitter:
             limits = predictor.head.conformal_limits(
                 self.scores[sample.places], data.truth, sample.dependence, self.request
             )
-        names = drift.signal_names(predictor.gate.columns, predictor.head.targets)
+        names = signal_names(predictor.gate.columns, predictor.head.targets)
         return Fit(
             independent_rows=sample.dependence.independent,
             scores=tuple(limits),
             groupings=_live_groups(data, self.request.gap),
-            usual=drift.usual_tails(names, self.assess(sample).matrix),
+            usual=usual_tails(names, self.assess(sample).matrix),
         )
 
     def gate(self, sample: Sample) -> FittedGate:

@@ -11,7 +11,7 @@ import numpy as np
 
 from demur.arrays import Array, Ints
 from demur.bundle import repository, store
-from demur.bundle.manifest import CALIBRATION_ROWS_FILE, REPLAY_FILE
+from demur.bundle.manifest import CALIBRATION_ROWS_FILE, REPLAY_FILE, USUAL_INPUTS_FILE
 from demur.calibration import gating
 from demur.calibration.carry_over import CarriedOptions
 from demur.calibration.draft import VersionDraft
@@ -41,6 +41,7 @@ from demur.holdout.data_checks import far_feature, seen_rows
 from demur.holdout.groups import blanks, labels_by_meaning
 from demur.holdout.mismatch import HELD_OUT, find_misfit
 from demur.pipeline import self_check
+from demur.pipeline.drift import usual_inputs
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Assessment, Predictor
 
@@ -219,7 +220,24 @@ def _fitted(
     files = dict(draft.source.files)
     files[REPLAY_FILE] = store.pack(self_check.record(final, draft.old.sample))
     files[CALIBRATION_ROWS_FILE] = store.pack(SeenRows.of(data.rows).arrays())
+    files.pop(USUAL_INPUTS_FILE, None)
+    if arrays := _usual_inputs(final, [everything, *parts]):
+        files[USUAL_INPUTS_FILE] = store.pack(arrays)
     return store.Bundle(final.manifest, files)
+
+
+def _usual_inputs(predictor: Predictor, samples: Sequence[Sample]) -> dict[str, Array]:
+    """Notes each subgroup's inputs for the test for drift, unless they can't be tested."""
+    manifest = predictor.manifest
+    columns = usual_inputs.tested_columns(manifest, predictor.input)
+    if not columns:
+        return {}
+    by_subgroup = [
+        usual_inputs.counted(predictor.input, columns, data.rows, data.times, fit)
+        for data, fit in zip((sample.data for sample in samples), manifest.fits, strict=True)
+    ]
+    usual = usual_inputs.UsualInputs.stacked(by_subgroup)
+    return usual.arrays() | {"mark": usual_inputs.mark_of(manifest)}
 
 
 def _require_rows(sample: Sample, request: CalibrationRequest) -> None:

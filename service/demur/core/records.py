@@ -80,6 +80,11 @@ class Fit(Record):
     usual: dict[str, Tails] = Field(default_factory=dict, description="By signal, for drift.")
     why_no_skill: str | None = Field(default=None, description="Why it runs only on paper.")
 
+    @property
+    def row_weight(self) -> float:
+        """What a live row is worth as evidence. The largest group's are together worth one."""
+        return min((group.weight / group.largest for group in self.groupings), default=1.0)
+
 
 class Subgroup(Fit):
     name: str

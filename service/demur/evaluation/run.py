@@ -111,7 +111,7 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: EvaluationOpt
     kind = measure_kind(rows, valid, summary, quality, options)
     shift = None
     if options.shifted is not None:
-        shift = measure_shift(valid, ensemble.assess(shifted_batch), refused)
+        shift = measure_shift(valid, ensemble.assess(shifted_batch), refused, ensemble.usual_inputs)
     attack = None if options.adversarial is None else measure_attack(valid, options.adversarial)
 
     verdict = _judge(run, periods, fairness.why_unfair)

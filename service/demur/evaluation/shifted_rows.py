@@ -25,11 +25,15 @@ from demur.evaluation.formatting import (
     values_json,
 )
 from demur.heads.estimate import Estimate
-from demur.pipeline import drift
+from demur.pipeline.drift import usual_inputs
+from demur.pipeline.drift.signals import Drift, signal_names, usual_tails
+from demur.pipeline.drift.usual_inputs import UsualInputs
+from demur.pipeline.drift.whole import DriftTests, LiveRows, findings
 from demur.pipeline.predictor import Assessment
 
 _BINS = 30
 _MOST_MOVES_NAMED = 10
+_MOST_PARTS = 200  # of the shifted rows whose inputs are tested, which takes a few seconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,13 +113,15 @@ class Separation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SignalMove:
-    """A signal that the test for drift shows to have moved."""
+class ShownMove:
+    """A signal, or else an input, that the test for drift shows to have moved."""
 
-    signal: str
-    direction: str  # `higher` or `lower`
+    signal: str | None
+    input: str | None
+    direction: str  # such as `higher` or `lower`
     after_rows: int
     subgroup: str | None
+    sites: Sequence[Mapping[str, str]]
     text: str
 
 
@@ -125,7 +131,7 @@ class DriftResult:
 
     against: str  # the rows that count as usual: `calibration` or `labelled`
     shown: bool
-    moved: Sequence[SignalMove]
+    moved: Sequence[ShownMove]
     caveat: str | None
 
     def text(self) -> str:
@@ -151,12 +157,14 @@ class ShiftResult:
         return {**self.separation.as_json(), "refused_rows": self.refused_rows, "drift": self.drift}
 
 
-def measure_shift(usual: AssessedRows, shifted: Assessment, refused_rows: int) -> ShiftResult:
-    """Compares unfamiliar rows with the labelled ones."""
+def measure_shift(
+    usual: AssessedRows, shifted: Assessment, refused_rows: int, inputs: UsualInputs | None
+) -> ShiftResult:
+    """Compares unfamiliar rows with the labelled ones. `inputs` are the bundle's own."""
     return ShiftResult(
         separation=measure_separation(usual, shifted),
         refused_rows=refused_rows,
-        drift=_test_drift(usual, shifted),
+        drift=_test_drift(usual, shifted, inputs),
     )
 
 
@@ -204,23 +212,38 @@ def _entropy_histograms(usual: AssessedRows, shifted: Estimate) -> EntropyHistog
     return EntropyHistograms(edges=edges.tolist(), by_size=by_size)
 
 
-def _test_drift(usual: AssessedRows, shifted: Assessment) -> DriftResult:
-    manifest = usual.manifest
-    names = drift.signal_names(usual.predictor.gate.columns, manifest.targets)
+def _test_drift(
+    usual: AssessedRows, shifted: Assessment, inputs: UsualInputs | None
+) -> DriftResult:
+    manifest, predictor = usual.manifest, usual.predictor
     fits = manifest.fits
     against = "calibration"
     if not (fits and fits[0].usual):
-        # The labelled rows stand in for calibration rows that the bundle doesn't describe.
-        tails = drift.usual_tails(names, usual.assessment.matrix)
-        fits = (Fit(independent_rows=len(usual.data), scores=(), usual=tails),)
-        against = "labelled"
+        fit, inputs = _fit_to_labelled_rows(usual)
+        fits, against = (fit,), "labelled"
 
-    subgroups = np.broadcast_to(
-        np.arange(len(fits))[shifted.gate_result.subgroups], shifted.batch.row_count
-    )
-    tests = {subgroup: drift.Drift() for subgroup in np.unique(subgroups).tolist()}
-    for subgroup, test in tests.items():
-        signals = shifted.matrix[subgroups == subgroup]
-        signals = signals[np.lexsort(signals.T)]  # so that the file's order doesn't matter
-        test.observe(fits[subgroup], dict(zip(names, signals.T, strict=True)), len(fits))
-    return msgspec.convert({"against": against, **drift.findings(manifest, tests)}, DriftResult)
+    tests = DriftTests(predictor, fits, inputs)
+    flat = predictor.input.flat(shifted.batch) if inputs else None
+    live = LiveRows(signals=shifted.matrix, flat=flat, contexts=shifted.batch.contexts)
+    order = np.lexsort(shifted.matrix.T)  # so that the file's order doesn't matter
+    subgroups = np.broadcast_to(np.arange(len(fits))[shifted.gate_result.subgroups], len(order))
+    drifts = {subgroup: Drift() for subgroup in np.unique(subgroups).tolist()}
+    for subgroup, drift in drifts.items():
+        own = live.take(order[subgroups[order] == subgroup])
+        share = min(_MOST_PARTS * tests.rows_at_once / len(order), 1)
+        tests.observe(subgroup, drift, None, own, share_tested=share)
+    found = findings(manifest, predictor.input, drifts)
+    return msgspec.convert({"against": against, **found}, DriftResult)
+
+
+def _fit_to_labelled_rows(usual: AssessedRows) -> tuple[Fit, UsualInputs | None]:
+    """Lets the labelled rows stand in for calibration rows that the bundle doesn't describe."""
+    kind, data = usual.predictor.input, usual.data
+    names = signal_names(usual.predictor.gate.columns, usual.manifest.targets)
+    tails = usual_tails(names, usual.assessment.matrix)
+    fit = Fit(independent_rows=len(data), scores=(), usual=tails)
+    columns = usual_inputs.tested_columns(usual.manifest, kind)
+    if not columns:
+        return fit, None
+    counted = usual_inputs.counted(kind, columns, data.rows, data.times, fit)
+    return fit, UsualInputs.stacked([counted])

@@ -10,7 +10,7 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.journal.storage.sql_tables import subgroups, versions
-from demur.pipeline.drift import Drift
+from demur.pipeline.drift.signals import Drift
 
 _STORED_FIELDS = ("rows", "trades", "outcomes", "trades_judged", "watch")
 _ONE_SUBGROUP = (

@@ -15,6 +15,7 @@ from demur.errors import BundleError, DeviceLostError, GateError, InferenceError
 from demur.inputs import input_of
 from demur.inputs.kind import InputKind
 from demur.pipeline import self_check
+from demur.pipeline.drift import usual_inputs
 from demur.pipeline.predictor import Predictor
 
 
@@ -23,6 +24,7 @@ class Ensemble(Predictor):
 
     Attributes:
         sample: A few ordinary flat rows that the bundle stores, and `sample_batch` the same rows.
+        usual_inputs: What the test for drift compares live inputs with, if it can test them.
         passed_over: Why the provider `auto` couldn't take each GPU provider that is present.
         outran: A GPU provider that worked, and was slower than the CPU.
     """
@@ -59,6 +61,7 @@ class Ensemble(Predictor):
         else:
             engine = open_and_test(options.provider)
         super().__init__(bundle, engine)
+        self.usual_inputs = usual_inputs.of_bundle(bundle, self)
         # For the metrics. They are measured here, since loading runs off the event loop.
         self.sample_signals = self.assess(self.sample_batch).matrix
 

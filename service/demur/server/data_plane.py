@@ -271,7 +271,7 @@ class Call:
         else:
             entry = journal.entry_of(batch, answers, self.signals, silent)
         self._require_time()
-        journal.record(entry, (self.signals, self.batch.contexts), self.resume)
+        journal.record(entry, (self.signals, self.batch), self.resume)
         final: Answers = yield None
         return final
 

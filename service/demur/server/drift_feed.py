@@ -1,4 +1,4 @@
-"""Passes the signals of answered rows to the test for drift, apart from any request."""
+"""Passes answered rows to the test for drift, apart from any request."""
 
 import asyncio
 import time
@@ -6,11 +6,12 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from demur.core.batch import Batch
 from demur.errors import as_demur_error
 from demur.journal.feedback import drifts
 from demur.journal.storage.database import Database
 from demur.journal.versions import Version
-from demur.pipeline.drift import signal_names
+from demur.pipeline.drift.whole import DriftTests
 from demur.pipeline.ensemble import Ensemble
 
 _GATHER_S = 0.05
@@ -20,25 +21,28 @@ _CATCH_UP_S = 1
 
 
 class DriftFeed:
-    """Gathers one version's signals, and writes them to the journal now and then."""
+    """Gathers one version's signals and inputs, and writes them to the journal now and then."""
 
     def __init__(
         self, write: Callable[..., Awaitable[Any]], version: Version, ensemble: Ensemble
     ) -> None:
         self._write = write
         self._version = version
-        self._names = signal_names(ensemble.gate.columns, ensemble.manifest.targets)
+        self._tests = DriftTests(ensemble, ensemble.manifest.fits, ensemble.usual_inputs)
         self._waiting: deque[drifts.Seen] = deque()
         self._rows = 0
         self._sending = asyncio.Lock()
         self._task: asyncio.Task[None] | None = None
 
     def offer(self, requests: list[drifts.Seen]) -> None:
-        """Queues the signals of answered requests, and drops the oldest if too many wait."""
+        """Queues the rows of answered requests, and drops the oldest if too many wait."""
         waiting = self._waiting
-        for signals, contexts in requests:
+        for signals, batch in requests:
             if len(signals):
-                waiting.append((signals, contexts))
+                # Copies, since the batch may keep its request's whole body in memory.
+                tested = batch.columns if self._tests.tests_inputs else {}
+                columns = {name: column.copy() for name, column in tested.items()}
+                waiting.append((signals, Batch(columns, batch.row_count, batch.contexts)))
                 self._rows += len(signals)
         while waiting and self._rows - len(waiting[0][0]) >= _MOST_ROWS:
             self._rows -= len(waiting.popleft()[0])
@@ -71,5 +75,5 @@ class DriftFeed:
 
     def _observe(self, database: Database, seen: list[drifts.Seen]) -> float:
         start = time.thread_time()
-        drifts.observe(database, self._version, self._names, seen)
+        drifts.observe(database, self._version, self._tests, seen)
         return time.thread_time() - start

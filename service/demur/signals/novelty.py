@@ -182,6 +182,11 @@ class Reference:
             return float(self.distance(row)[0])
         return math.hypot(*(row[0] - self.centre).dot(self._whiten).tolist())
 
+    def spreads(self) -> Floats:
+        """Returns each column's standard deviation, as the distance has it."""
+        rest = self.variances[-1]
+        return np.asarray(self.scale * np.sqrt(self.axes**2 @ (self.variances[:-1] - rest) + rest))
+
     def deviations(self, rows: Floats) -> Floats:
         """Returns each value's standard deviations from its column's centre."""
         return (self.without_ids(rows) - self.centre) / self.scale

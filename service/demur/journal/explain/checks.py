@@ -72,7 +72,7 @@ class SignalChecks:
 
     def _in_reply(self, prediction: Prediction) -> Mapping[Column, float]:
         """Finds the values that fired, and all of them if the caller asked for detail."""
-        values = {}
+        values: dict[Column, float] = {}
         for name, shown in (prediction.signals or {}).items():
             columns = [column for column in self.columns if column[0] == name]
             given = np.broadcast_to(np.array(shown, float), len(columns))

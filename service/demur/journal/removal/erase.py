@@ -14,7 +14,7 @@ from demur.errors import LimitError, NotFoundError, listed, quoted
 from demur.journal import audit, context_search, contexts, drafts, models, recent_rows, versions
 from demur.journal.audit import Action, Event
 from demur.journal.contexts import Place
-from demur.journal.feedback import evidence
+from demur.journal.feedback import drifts, evidence
 from demur.journal.removal import rows
 from demur.journal.storage import terms
 from demur.journal.storage.database import Database
@@ -71,6 +71,7 @@ def erase(
         rows.take(database, _steps(database, places))
         done.telling_ids += filter(any_value.search, _ids_left(database, answer_keys))
         _anonymise_groups(database, name, gone)
+        drifts.forget_sites(database, name, where)
         other_halts = [context for key, context in halted.items() if key not in mentions]
         done.telling_halts += _telling_halts(database, name, other_halts, gone)
     return done

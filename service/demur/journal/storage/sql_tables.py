@@ -61,6 +61,14 @@ subgroups = sa.Table(
     sa.Column("watch", sa.LargeBinary, nullable=False),
 )
 
+# The bets of the test for drift on each subgroup's inputs, under its version's lock.
+input_bets = sa.Table(
+    "input_bets",
+    metadata,
+    *_version_and_subgroup(),
+    sa.Column("state", sa.LargeBinary, nullable=False),
+)
+
 # The breaker's stops. A row is never updated, and a key is never used again.
 stops = sa.Table(
     "stops",

@@ -63,6 +63,7 @@ _HELP = {
     "stopped_by_limit": "1 while every row abstains with this reason.",
     "drift": "1 once live rows are shown to differ from the calibration rows.",
     "drift_moved": "1 for each signal that is shown to have moved.",
+    "drift_input_moved": "1 for each input that is shown to have moved.",
     "reviews_open": "Cases that wait for a person.",
 }
 
@@ -173,15 +174,21 @@ class Scrape:
         labels: dict[str, str],
         subgroup_labels: Mapping[str, dict[str, str]],
     ) -> None:
-        """Adds the signals that moved. A subgroup with no labels counts as the whole model."""
+        """Adds what moved. A subgroup with no labels counts as the whole model."""
         self.gauge("drift", drift["shown"], labels)
-        moves = set()
+        moves, inputs = set(), set()
         for move in drift["moved"]:
             subgroup = move["subgroup"] if move["subgroup"] in subgroup_labels else ""
-            moves.add((subgroup, move["signal"], move["direction"]))
+            if move["signal"]:
+                moves.add((subgroup, move["signal"], move["direction"]))
+            else:
+                inputs.add((subgroup, move["input"]))
         for subgroup, signal, direction in sorted(moves):
             where = subgroup_labels.get(subgroup, labels)
             self.gauge("drift_moved", 1, where | {"signal": signal, "direction": direction})
+        for subgroup, name in sorted(inputs):
+            where = subgroup_labels.get(subgroup, labels)
+            self.gauge("drift_input_moved", 1, where | {"input": name})
 
 
 def _labels(ensemble: Ensemble) -> dict[str, str]:

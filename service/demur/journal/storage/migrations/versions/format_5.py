@@ -16,6 +16,7 @@ def upgrade() -> None:
     _add_limits_and_profits()
     _add_breaker_readings_and_daily_sums()
     _add_signals_and_held_retries()
+    _add_input_bets()
     _add_shadows()
     _index_the_audit_trail()
 
@@ -134,3 +135,12 @@ def _index_the_audit_trail() -> None:
         "ON contexts.answer = remarks.answer AND contexts.position = remarks.position"
     )
     op.create_index("event_terms_by_row", "event_terms", ["answer", "position"])
+
+
+def _add_input_bets() -> None:
+    op.create_table(
+        "input_bets",
+        sa.Column("version_key", _KEY, primary_key=True, autoincrement=False),
+        sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("state", sa.LargeBinary, nullable=False),
+    )

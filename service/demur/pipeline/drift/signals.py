@@ -1,30 +1,26 @@
-"""A test, valid at every moment, of whether live signals are like those of the calibration rows.
+"""Tests whether live signals are like those of the calibration rows.
 
-Calibration notes how many rows lay beyond a few cuts in each signal. If live rows are like those,
-the next lies beyond a cut about as often as all rows so far did, which is Pólya's urn. That allows
-for the luck of a small calibration set. The test bets against the urn, in both directions.
+Calibration notes how many rows lay beyond a few cuts in each signal, on both sides. The test bets
+that more of the live rows do.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats
-from demur.bundle.manifest import Manifest
-from demur.core.maths.wealth import FALSE_ALARM_CHANCE, unspent, wealth_path
+from demur.core.maths import urn
+from demur.core.maths.wealth import FALSE_ALARM_CHANCE, wealth_path
 from demur.core.records import Fit, Tails
-from demur.core.subgroups import FEWEST_IN_A_SUBGROUP
-from demur.errors import listed, quoted
+from demur.pipeline.drift.inputs import InputMove
+from demur.pipeline.drift.sites import SiteTally
+
+SIGNALS_SHARE = 0.8  # of the chance of a false alarm. The inputs have the rest.
 
 _DIRECTIONS = ("higher", "lower")
 _SHARES = (0.5, 0.8, 0.95)  # of the calibration rows that lie within each cut
 _SIGNS = np.repeat([1.0, -1.0], len(_SHARES))  # the upper cuts, and then the lower
-_ODDS = np.array([2.0, 6.0])
-# A third of the stake is on the first row, since a model often meets other rows from the start.
-_AT_START = 1 / 3
-_HALF_SPENT = 1000  # rows
 # The urn isn't exact, since the calibration rows also scaled the signals.
 _MARGIN = 2
 # A row that ties with a cut must stay within it.
@@ -65,12 +61,14 @@ class Move(msgspec.Struct):
     signal: str
     direction: str
     after_rows: int
+    sites: SiteTally | None = None
 
-    def facts(self, subgroup: str | None) -> dict[str, Any]:
-        """Returns the move as a status shows it, with a sentence about it."""
-        where = "" if subgroup is None else f" in {quoted(subgroup)}"
-        text = f"{self.signal} is {self.direction}{where}, shown after {self.after_rows:,} rows"
-        return {**msgspec.structs.asdict(self), "subgroup": subgroup, "text": text}
+    def condition(self, fit: Fit, signals: Mapping[str, Floats]) -> tuple[Bools, float]:
+        """Says which rows lie beyond its side's middle cut, and what share usually does."""
+        tails = fit.usual[self.signal]
+        place = _DIRECTIONS.index(self.direction) * len(_SHARES) + len(_SHARES) // 2
+        beyond = signals[self.signal] * _SIGNS[place] > tails.cuts[place] * _SIGNS[place]
+        return beyond, tails.beyond[place] / tails.rows
 
 
 class Drift(msgspec.Struct):
@@ -80,6 +78,16 @@ class Drift(msgspec.Struct):
     beyond: list[list[int]] = []  # by signal and cut
     wealth: list[list[list[float]]] = []  # by signal, cut and odds
     moved: list[Move] = []
+    inputs: list[InputMove] = []  # whose bets are too large to be kept here
+
+    @property
+    def all_moves(self) -> list[Move | InputMove]:
+        """Inputs come first, since those are what a person can mend."""
+        return [*self.inputs, *self.moved]
+
+    @property
+    def is_shown(self) -> bool:
+        return bool(self.all_moves)
 
     def observe(self, fit: Fit, signals: Mapping[str, Floats], tests: int) -> list[Move]:
         """Adds rows to the test, and returns the moves that are newly shown.
@@ -96,7 +104,8 @@ class Drift(msgspec.Struct):
         counts, wealth = self._bet_on(values, fit)
 
         evidence = wealth.reshape(len(values), len(names), len(_DIRECTIONS), -1).mean(axis=3)
-        shown = evidence >= _MARGIN * tests * evidence[0].size / FALSE_ALARM_CHANCE
+        doubt = FALSE_ALARM_CHANCE * SIGNALS_SHARE / (_MARGIN * tests * evidence[0].size)
+        shown = evidence >= 1 / doubt
         new_moves = self._new_moves(names, shown)
         self.rows += len(values)
         self.moved = self.moved + new_moves
@@ -113,20 +122,14 @@ class Drift(msgspec.Struct):
         cuts = np.array([tails.cuts for tails in usual])
         beyond = values[..., None] * _SIGNS > cuts * _SIGNS
         counts = np.cumsum(beyond, axis=0) + (self.beyond or 0)
-        seen = self.rows + np.arange(len(values) + 1.0)
-
-        # The urn holds the calibration rows, and the live rows before this one.
-        beyond_in_urn = counts - beyond + [tails.beyond for tails in usual]
-        rows_in_urn = seen[:-1, None, None] + [[tails.rows] for tails in usual]
-        chance = (beyond_in_urn + 1) / (rows_in_urn + 1)
-        gains = beyond[..., None] * np.log(_ODDS) - np.log1p(chance[..., None] * (_ODDS - 1))
-
-        # The largest group's rows are together worth one, however alike they are.
-        weights = (grouping.weight / grouping.largest for grouping in fit.groupings)
-        weight = min(weights, default=1.0)
-        left = np.where(seen > 0, (1 - _AT_START) * unspent(weight * seen, _HALF_SPENT), 1.0)
-        stakes = -np.diff(left).reshape(-1, 1, 1, 1)
-        return counts, wealth_path(np.array(self.wealth or 0.0), stakes, weight * gains)
+        live_before = self.rows + np.arange(len(values))
+        gains = urn.log_gains(
+            beyond,
+            met_before=counts - beyond + [tails.beyond for tails in usual],
+            rows_before=live_before[:, None, None] + [[tails.rows] for tails in usual],
+        )
+        stakes = urn.stakes(self.rows, len(values), fit.row_weight).reshape(-1, 1, 1, 1)
+        return counts, wealth_path(np.array(self.wealth or 0.0), stakes, fit.row_weight * gains)
 
     def _new_moves(self, names: Sequence[str], shown: Bools) -> list[Move]:
         """Returns the moves in `shown`, by row, signal and direction, that weren't known."""
@@ -138,21 +141,3 @@ class Drift(msgspec.Struct):
                 after_rows = self.rows + int(shown[:, signal, side].argmax()) + 1
                 moves.append(Move(signal=name, direction=direction, after_rows=after_rows))
         return sorted(moves, key=lambda move: move.after_rows)
-
-
-def findings(manifest: Manifest, tests: Mapping[int, Drift]) -> dict[str, Any]:
-    """Sums up what a version's tests show. They are given by the number of their subgroup."""
-    moved, too_small = [], []
-    for number, test in tests.items():
-        subgroup = manifest.subgroups[number - 1] if number else None
-        moved += [move.facts(subgroup.name if subgroup else None) for move in test.moved]
-        is_quiet = test.rows > 0 and not test.moved
-        if subgroup and subgroup.independent_rows < FEWEST_IN_A_SUBGROUP and is_quiet:
-            too_small.append(subgroup.name)
-    caveat = None
-    if too_small:
-        caveat = (
-            f"The test can miss even a large shift in {listed(too_small)}, for lack of "
-            "calibration rows."
-        )
-    return {"shown": bool(moved), "moved": moved, "caveat": caveat}
