@@ -97,7 +97,7 @@ def test_an_earlier_bundle_names_a_far_move_and_not_its_training_rows(journal, v
     frame = rows(50, seed=7)
     drift = send(journal, frame.assign(a=frame.a - 10))
     assert named(drift) == [("a", "lower")]
-    assert "Calibrate it again" in drift["caveat"]
+    assert "Calibrate it again" in drift["advice"]
 
 
 def test_an_input_that_wanders_in_time_is_no_drift_until_it_leaps(journal, tmp_path):

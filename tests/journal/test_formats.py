@@ -55,9 +55,8 @@ def test_a_journal_of_every_format_opens_whole(format, tmp_path):
     for part in ("subgroups", "halts"):
         for now, earlier in zip(status[part], then.pop(part, []), strict=True):
             assert now.items() >= earlier.items()
-    if drift := then.pop("drift", None):
-        assert (status["drift"]["caveat"] or "").startswith(drift.pop("caveat") or "")
-        assert_holds(status["drift"], drift)
+    if "drift" in then:
+        assert_holds(status["drift"], then.pop("drift"))
     assert status.items() >= then.items()
     model = status["model"]
     run("journal", "export", model, "--out", tmp_path / "all.csv", "--journal", url)

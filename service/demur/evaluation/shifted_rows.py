@@ -133,6 +133,7 @@ class DriftResult:
     shown: bool
     moved: Sequence[ShownMove]
     caveat: str | None
+    advice: str | None
 
     def text(self) -> str:
         if self.shown:
@@ -142,7 +143,7 @@ class DriftResult:
             text = f"Drift from the {self.against} rows: {'; '.join(moves)}."
         else:
             text = f"No drift from the {self.against} rows is shown."
-        return f"{text} {self.caveat}" if self.caveat else text
+        return " ".join(filter(None, [text, self.caveat, self.advice]))
 
 
 @dataclass(frozen=True, kw_only=True)

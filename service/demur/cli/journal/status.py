@@ -73,8 +73,7 @@ def _drift_lines(drift: dict[str, Any] | None) -> list[str]:
         lines = [f"  drift     SHOWN: {move['text']}" for move in drift["moved"]]
     else:
         lines = [f"  drift     none shown in {drift['rows']:,} rows"]
-    if drift["caveat"]:
-        lines.append(f"            {drift['caveat']}")
+    lines += [f"            {drift[note]}" for note in ("caveat", "advice") if drift[note]]
     return lines
 
 

@@ -121,19 +121,19 @@ def findings(manifest: Manifest, kind: InputKind, tests: Mapping[int, Drift]) ->
         is_quiet = test.rows > 0 and not test.is_shown
         if subgroup and subgroup.independent_rows < FEWEST_IN_A_SUBGROUP and is_quiet:
             too_small.append(subgroup.name)
-    caveats = []
+    caveat = advice = None
     if too_small:
-        caveats.append(
+        caveat = (
             f"The test can miss even a large shift in {listed(too_small)}, for lack of "
             "calibration rows."
         )
     lacks_inputs = manifest.fits and USUAL_INPUTS_FILE not in manifest.sha256
     if moved and lacks_inputs and tested_columns(manifest, kind):
-        caveats.append(
+        advice = (
             "An earlier release calibrated this version, so an input is named only if it moved "
             "far. Calibrate it again to have each input tested in full."
         )
-    return {"shown": bool(moved), "moved": moved, "caveat": " ".join(caveats) or None}
+    return {"shown": bool(moved), "moved": moved, "caveat": caveat, "advice": advice}
 
 
 def moves_of(drift: Drift, subgroup: str | None) -> list[dict[str, Any]]:
