@@ -54,18 +54,20 @@ class Conditions(NamedTuple):
     comparisons: Ints
     cuts: Floats
     slack: Floats  # a value this near to a cut ties with it, however it was rounded on its way
+    of_all_rows: Bools  # whether a row with a gap counts, and isn't left out
     rows: Ints  # that could have met it. With 0, it isn't tested.
     met: Ints
     is_bound: Bools  # whether fewer rows than `met` may have met it
     weights: Floats  # of one live row, as evidence
 
     def test(self, flat_rows: Floats) -> tuple[Bools, Bools]:
-        """Says which rows meet each condition, and which could have. A gap is above nothing."""
+        """Says which rows meet each condition, and which could have."""
         values = flat_rows[:, self.columns]
         gaps = np.isnan(values)
         above, below = values > self.cuts + self.slack, values < self.cuts - self.slack
-        by_comparison = [above, ~below, below, ~above, ~(above | below), gaps, ~gaps]
-        counts = (~gaps | (self.comparisons >= Comparison.MISSING)) & (self.rows > 0)
+        ties = ~(above | below | gaps)
+        by_comparison = [above, above | ties, below, below | ties, ties, gaps, ~gaps]
+        counts = (~gaps | self.of_all_rows) & (self.rows > 0)
         return np.choose(self.comparisons, by_comparison) & counts, counts
 
 
@@ -77,6 +79,7 @@ class UsualInputs:
     comparisons: Ints
     cuts: Floats
     slack: Floats
+    of_all_rows: Bools
     rows: Ints
     met: Ints
     is_bound: Bools
@@ -150,6 +153,7 @@ def _uncounted(conditions: Iterable[_Condition], fit: Fit) -> Conditions:
         comparisons=comparisons,
         cuts=cuts,
         slack=slack + _FLOAT32_ROUNDING * abs(cuts),
+        of_all_rows=comparisons >= Comparison.MISSING,
         rows=np.ones(len(cuts), int),
         met=np.zeros(len(cuts), int),
         is_bound=np.ones(len(cuts), bool),
@@ -304,6 +308,7 @@ def _bounded(kind: InputKind, columns: Sequence[int], reference: Reference, fit:
             )
     conditions = _uncounted([condition for condition, _ in bounded], fit)
     return conditions._replace(
+        of_all_rows=np.ones(len(bounded), bool),
         rows=conditions.rows * tails.rows,
         met=np.array([beyond for _, beyond in bounded]),
     )
