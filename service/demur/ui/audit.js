@@ -1,6 +1,7 @@
 // The audit trail.
 
-const trail = { limit: PAGE, latest: latestOnly() };
+// `search` is what was last asked for, so that no refresh goes by a half-typed name.
+const trail = { limit: PAGE, search: {}, latest: latestOnly() };
 
 function aboutCase(event) {
   if (event.redacted) return "a row that has been removed";
@@ -26,7 +27,8 @@ function promotionText(event) {
 
 function resetText(event) {
   if (event.stop !== "drawdown") return `reset the breaker of ${aboutVersion(event)}`;
-  return `ended the stop by the drawdown, at a profit of ${number(event.peak)}`;
+  const text = "ended the stop by the drawdown";
+  return event.peak == null ? text : `${text}, at a profit of ${number(event.peak)}`;
 }
 
 function limitsText(limits) {
@@ -70,16 +72,44 @@ function eventList(events) {
       {},
       quiet(`${moment(event.time)} · ${event.model ?? "all models"}`),
       el("p", {}, el("strong", {}, whoActed(event)), " ", DEEDS[event.action](event), "."),
-      el("p", { class: "prose" }, reasonGiven(event)),
+      event.action !== "read-case" && el("p", { class: "prose" }, reasonGiven(event)),
       eventEvidence(event),
     );
   return el("ol", { class: "events" }, events.map(entry));
 }
 
+// Every case that anyone opens is an event, so those are left out unless they are asked for.
+function actionsFor(choice = "") {
+  if (choice === "all") return [];
+  return choice ? [choice] : Object.keys(DEEDS).filter((action) => action !== "read-case");
+}
+
+// The days are those of the reader's own time zone, in which the page shows every time.
+const atLocal = (day, clock) => day && new Date(`${day}T${clock}`).toISOString();
+
+async function searchAudit() {
+  const [who, since, until] = ["who", "since", "until"].map((name) => $(`audit-${name}`).value);
+  if (since && until && since > until) {
+    return say($("audit-searched"), "Nothing was searched: “To” is before “From”.", true);
+  }
+  trail.search = { action: $("action").value, who: who.trim(), since, until };
+  trail.limit = PAGE;
+  await loadAudit();
+  const parts = [who.trim() && `by ${who}`, since && `from ${since}`, until && `up to ${until}`];
+  const narrowed = parts.filter(Boolean).join(", ");
+  say($("audit-searched"), narrowed && `These are the events ${narrowed}.`);
+}
+
 async function loadAudit() {
-  const page = await trail.latest(
-    listed("audit", "events", { action: $("action").value, order: "newest" }, trail.limit),
-  );
+  const { action, who, since, until } = trail.search;
+  const query = {
+    action: actionsFor(action),
+    who,
+    since: atLocal(since, "00:00:00"),
+    until: atLocal(until, "23:59:59.999"),
+    order: "newest",
+  };
+  const page = await trail.latest(listed("audit", "events", query, trail.limit));
   if (!page) return;
   $("earlier").hidden = !page.more;
   redraw($("events"), page.items, eventList);

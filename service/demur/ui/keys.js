@@ -6,6 +6,7 @@ const CHORD = IS_MAC ? "Ctrl+Option+" : "Alt+";
 
 async function moveIfFree(step) {
   if (canMove()) await move(step);
+  else if (view() === "queue" && !$("open-first").hidden) await openFirstCase();
 }
 
 function switchView() {

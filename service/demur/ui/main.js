@@ -48,6 +48,9 @@ function showView() {
     $(`to-${id}`).ariaCurrent = id === view() ? "page" : "false";
   }
   $("stops").hidden = !me;
+  $("confined").textContent = confinementText();
+  $("confined").hidden = !me?.confined_to;
+  $("period").hidden = Boolean(site()); // since a site has no figures by the hour
   $("lacking").textContent = whatIsLacking();
   $("me").textContent = me && isVerified(me) ? `Signed in as ${me.who}` : "";
   $("typed-name").hidden = !me || isVerified(me);
@@ -153,6 +156,7 @@ $("search").oninput = guarded(async () => {
   const wasCleared = queue.search && !$("search").value;
   if (wasCleared) await searchQueue();
 });
+$("open-first").onclick = guarded(openFirstCase);
 $("more").onclick = guarded(showMore);
 $("end-search").onclick = guarded(() => {
   $("search").focus();
@@ -170,7 +174,9 @@ $("stop-words").append(stopWords());
 $("ask-who").oninput = () => keepName($("ask-who").value);
 $("ask-cancel").onclick = () => $("ask").close();
 $("action").append(...Object.keys(DEEDS).map((name) => el("option", {}, name)));
-$("hours").onchange = $("action").onchange = refresh;
+$("hours").onchange = refresh;
+$("action").onchange = () => $("audit-search").requestSubmit();
+onSubmit("audit-search", searchAudit);
 $("earlier").onclick = () => {
   trail.limit *= 2;
   refresh();

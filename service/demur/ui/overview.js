@@ -145,14 +145,8 @@ function recentCharts(model) {
   );
 }
 
-function modelCard({ model, agreement }) {
-  const title = el("h2", {}, `${model.model}, version ${model.version}`);
-  return el(
-    "article",
-    { class: "card" },
-    el("div", { class: "title" }, title, haltControl(model)),
-    stopsOf(model).map(({ text, ending, evidence }) => [warning(text, ending()), evidence?.()]),
-    quiet(watchText(model)),
+function trialNotes(model) {
+  return [
     model.silent &&
       el(
         "p",
@@ -166,6 +160,18 @@ function modelCard({ model, agreement }) {
         "It runs on paper: its rows abstain for lack of skill, " +
           "and the figures count what it would have done.",
       ),
+  ];
+}
+
+function modelCard({ model, agreement }) {
+  const title = el("h2", {}, `${model.model}, version ${model.version}`);
+  return el(
+    "article",
+    { class: "card" },
+    el("div", { class: "title" }, title, haltControl(model)),
+    stopsOf(model).map(({ text, ending, evidence }) => [warning(text, ending()), evidence?.()]),
+    quiet(watchText(model)),
+    trialNotes(model),
     model.change &&
       el("p", { class: model.change.lost_promise ? "bad" : "quiet" }, changeText(model.change)),
     driftLine(model),
@@ -189,5 +195,5 @@ async function showOverview(models) {
     agreement: await api(modelPath(model.model, "agreement")),
   });
   const cards = await Promise.all(models.map(withAgreement));
-  redraw($("models"), cards, () => cards.map(modelCard));
+  redraw($("models"), cards, () => cards.map(site() ? siteCard : modelCard));
 }

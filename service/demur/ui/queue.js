@@ -5,6 +5,7 @@ const PAGE = 50;
 // `chosen` is the case asked for, and `shown` the same once its evidence is on the screen.
 // `download` can give up the call for that evidence, while it is on its way.
 // `place` is where it was last listed, since a refresh takes it off the list once it is resolved.
+// `idle` says that there was no case to show when the reviewer last asked for one.
 const queue = {
   cases: [],
   more: false,
@@ -14,6 +15,7 @@ const queue = {
   shown: null,
   download: null,
   place: null,
+  idle: false,
   latest: latestOnly(),
 };
 
@@ -35,7 +37,20 @@ async function loadQueue() {
   $("more").hidden = !page.more;
   listCases();
   // A refresh never swaps the case under a reviewer's hands.
-  if (!queue.chosen) await choose(queue.cases[Math.min(queue.place ?? 0, queue.cases.length - 1)]);
+  if (queue.chosen) return;
+  if (queue.idle && queue.cases.length) offerFirstCase();
+  else await choose(queue.cases[Math.min(queue.place ?? 0, queue.cases.length - 1)]);
+}
+
+// To open it would put a reading on record, and nobody may be at the screen.
+function offerFirstCase() {
+  $("empty").textContent = "There is a new case.";
+  $("open-first").hidden = false;
+}
+
+async function openFirstCase() {
+  $("desk").focus({ preventScroll: true });
+  await choose(queue.cases[0]);
 }
 
 function caseItem(review) {
@@ -70,7 +85,8 @@ function whyNoCase() {
 
 function leaveCase() {
   queue.download?.abort();
-  Object.assign(queue, { chosen: null, shown: null, download: null, place: null });
+  Object.assign(queue, { chosen: null, shown: null, download: null, place: null, idle: false });
+  $("open-first").hidden = true;
   clearForm();
   $("viewer").close();
   // A hidden field would keep the focus, and take keys, until the next frame.
@@ -88,6 +104,7 @@ function leaveCaseForTheNext() {
 async function choose(wanted) {
   leaveCase();
   queue.chosen = wanted ? { model: wanted.model, id: wanted.id, row: wanted.row } : null;
+  queue.idle = !wanted;
   if (view() === "queue") history.replaceState(null, "", wanted ? linkTo(wanted) : "#queue");
   listCases();
   $("cases").querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });

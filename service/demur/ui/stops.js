@@ -89,14 +89,15 @@ const textForReset = (stopped) => [tripText(stopped), ...recoveryTexts(stopped)]
 
 function haltControl(model) {
   async function act(why) {
-    const where = typedRows();
-    const { warning } = await api(modelPath(model.model, "halt"), {}, { why, where });
+    const typed = typedRows();
+    const { warning } = await api(modelPath(model.model, "halt"), {}, { why, where: typed });
     if (warning) return { text: warning, bad: true };
+    const where = { ...site(), ...typed }; // as the server narrowed it
     return { text: `Halted for ${haltedRows({ keys: Object.keys(where), where })}.` };
   }
   return control(model, {
     label: "Halt",
-    question: `Halt ${model.model}?`,
+    question: site() ? `Halt ${model.model} for ${contextLine(site())}?` : `Halt ${model.model}?`,
     about:
       "Callers are told at once not to act on its answers. " +
       "That lasts until a person resumes it, also through restarts and new versions.",

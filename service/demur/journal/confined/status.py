@@ -36,7 +36,7 @@ _OF_THE_VERSION = (
     "words",
     "by",
 )
-_OF_LIMITS = ("position", "drawdown", "stopped_at")
+_OF_LIMITS = ("position", "drawdown", "stopped_at", "holding")
 _OF_ANY_SUBGROUP = ("name", "may_trade")
 _OF_ITS_OWN_SUBGROUP = (
     *_OF_ANY_SUBGROUP,
