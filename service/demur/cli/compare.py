@@ -72,7 +72,10 @@ def _contender(report: dict[str, Any], role: str) -> str:
         measured = f"{value:.1%} ({total:,.0f} of {trials:,})"
     else:
         measured = f"{value:.3g} ({total:.5g} in all)"
-    return f"{measured}, acting on {contender['acted_on']:.1%} of the rows"
+    text = f"{measured}, acting on {contender['acted_on']:.1%} of the rows"
+    if report["is_share"]:
+        text += f", and rightly on {contender['acted_rightly']:.1%}"
+    return text
 
 
 def _difference(standing: dict[str, Any], is_share: bool) -> str:

@@ -22,14 +22,15 @@ function intervalText(challenge, { difference, interval }) {
 }
 
 function contenderLine(challenge, role, name) {
-  const { version, value, total, trials, acted_on: actedOn } = challenge[role];
+  const { version, value, total, trials, acted_on: actedOn, acted_rightly: rightly } = challenge[role];
   let measured = "none yet";
   if (value != null && challenge.is_share) {
     measured = `${percent(value)} (${count(total)} of ${count(trials)})`;
   } else if (value != null) {
     measured = `${number(value, 3)} (${number(total)} in all)`;
   }
-  return [`${name}, version ${version}`, measured, percent(actedOn)];
+  const work = percent(actedOn) + (challenge.is_share ? `, and ${percent(rightly)} rightly` : "");
+  return [`${name}, version ${version}`, measured, work];
 }
 
 function comparedFigures(challenge) {

@@ -171,20 +171,15 @@ class Referee:
         leader, other = standing.live, standing.shadow
         if shadow_leads:
             leader, other = other, leader
-        work = (
-            f"acts rightly on {leader.acted_rightly:.1%} of the rows, where version "
-            f"{other.version} does on {other.acted_rightly:.1%}"
-        )
         if self._leads_by_holding_back(leader, other):
             standing.why = (
-                f"Version {leader.version} errs less, but {work}. Which of those matters more is "
-                "for you to decide."
+                f"Version {leader.version} errs less, but acts rightly on only "
+                f"{leader.acted_rightly:.1%} of the rows, where version {other.version} does on "
+                f"{other.acted_rightly:.1%}. Which of those matters more is for you to decide."
             )
             return
         standing.better = "shadow" if shadow_leads else "live"
         standing.why = f"Version {leader.version} is better, by more than chance explains."
-        if self._measure.is_share:
-            standing.why += f" It {work}."
 
     def _leads_by_holding_back(self, leader: Contender, other: Contender) -> bool:
         if self._measure.higher_is_better:  # a profit already counts what was passed up
