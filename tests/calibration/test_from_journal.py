@@ -13,11 +13,13 @@ import pytest
 import demur
 from demur.bundle.manifest_file import read_manifest
 from demur.errors import DemurError
+from demur.files.sources import open_source
 from demur.holdout.missing_outcomes import due_span, find_bias
 from demur.journal.feedback import outcomes
 from demur.journal.feedback.matching import Outcome
 from demur.journal.reviews import verdicts
 from demur.people import SERVER
+from demur_export.training.examples import read_examples
 from support import labelled, panels, reporting, rules
 from support import onnx_members as members
 from support.commands import run, run_json
@@ -185,6 +187,16 @@ def test_outcomes_that_the_model_picked_certify_nothing(model, journal, tmp_path
     assert list(pd.read_csv(tmp_path / "fair.csv")) == [*FEATURES, "label", "time"]
 
 
+def test_the_end_of_a_sorted_request_does_not_pass_for_late(model, journal):
+    rows = labelled.class_rows(1000, seed=5)
+    rows = rows.iloc[np.argsort(-rows[FEATURES] @ labelled.SIGNAL)]
+    journal.promote(model / "2")
+    ask(journal, rows, "ranked")
+    journal.tell("ranked", rows.y[:300])
+    with pytest.raises(DemurError, match="depends on what the model said"):
+        demur.calibrate(model, journal=journal.url)
+
+
 def test_a_biased_sample_does_not_condemn_a_sound_model(tmp_path, journal):
     version = rules.with_cuts(tmp_path / "ward")
     rows = rules.patients(2000, seed=4)
@@ -204,8 +216,7 @@ def test_rows_whose_outcomes_are_still_coming_are_left_out(model, journal):
     time.sleep(0.2)
     journal.tell("old", old.y)
     tell(journal, new, "new", held)
-    printed = run("evaluate", model, "--journal", journal.url)
-    assert 800 <= int(printed.split(" rows of the journal")[0].split()[-1]) < 810
+    assert "on 800 rows" in run("evaluate", model, "--journal", journal.url)
 
 
 @pytest.mark.parametrize("name", reporting.SOUND | reporting.BIASED)
@@ -274,13 +285,13 @@ def test_verdicts_teach_and_never_test(model, journal, tmp_path):
     with pytest.raises(DemurError, match="which are no outcomes"):
         run("journal", "outcomes", "m", file, "--journal", journal.url)
 
-    trained = demur.export.train(saved_again, tmp_path / "trained", target="label", members=2)
+    examples = read_examples(open_source(saved_again), ["label"], [], task=None, time_column=None)
+    assert (list(examples.schema.features), len(examples.data)) == (FEATURES, len(table))
     files = sorted((model / "1").glob("member_*.onnx"))
     options = {"head": "logits", "classes": "no,yes", "target": "label"}
     untimed = table.drop(columns="time")
     exported = demur.export.export(files, tmp_path / "exported", data=untimed, **options)
-    for version in (trained, exported):
-        assert list(read_manifest(version).input_schema.features) == FEATURES
+    assert list(read_manifest(exported).input_schema.features) == FEATURES
     with pytest.raises(DemurError, match="no model may learn from it"):
         demur.export.train(file, tmp_path / "t", target="label", features="a,demur_label_source")
 

@@ -55,9 +55,16 @@ class AnsweredRows:
 
 
 def reported_span(rows: AnsweredRows) -> slice:
-    """Returns the rows from the first that has an outcome to the last."""
-    known = np.flatnonzero(rows.has_outcome)
-    return slice(int(known[0]), int(known[-1]) + 1)
+    """Returns the requests from the first that has an outcome to the last.
+
+    Here and below, a request stays whole: its rows are equally old, and may have come sorted.
+    """
+    known = rows.answered_at[rows.has_outcome]
+    start, end = (
+        rows.answered_at.searchsorted(known[0]),
+        rows.answered_at.searchsorted(known[-1], "right"),
+    )
+    return slice(int(start), int(end))
 
 
 def due_span(rows: AnsweredRows) -> slice:
@@ -66,23 +73,25 @@ def due_span(rows: AnsweredRows) -> slice:
     The first to arrive are no fair sample. A row that has waited longer than outcomes take is due.
     """
     span = reported_span(rows)
+    rows = rows.take(span)
     longest_wait = np.nanquantile(rows.outcome_at - rows.answered_at, _USUAL_WAITS)
     overdue = int(rows.answered_at.searchsorted(np.nanmax(rows.outcome_at) - longest_wait))
-    has_outcome, end = rows.has_outcome, span.stop
-    while fall := _start_of_a_fall(has_outcome[span.start : end], overdue - span.start):
-        end = span.start + fall
+    requests = np.flatnonzero(np.diff(rows.answered_at)) + 1  # the first row of each later one
+    young, end = requests[requests >= overdue], len(rows)
+    while fall := _start_of_a_fall(rows.has_outcome[:end], young[young < end]):
+        end = fall
     # A fall begins before it shows. But where outcomes came in one lot, few rows are overdue.
-    if end < span.stop and overdue - span.start >= (end - span.start) / 2:
+    if end < len(rows) and overdue >= end / 2:
         end = overdue
-    return slice(span.start, end)
+    return slice(span.start, span.start + end)
 
 
-def _start_of_a_fall(has_outcome: Bools, earliest: int) -> int | None:
-    """Finds the row, from `earliest` on, after which there are surely fewer outcomes."""
-    count, share, earliest = len(has_outcome), has_outcome.mean(), max(earliest, 1)
-    if earliest >= count or count < _STRETCHES:
+def _start_of_a_fall(has_outcome: Bools, candidates: Ints) -> int | None:
+    """Finds the row, among the candidates, from which on there are surely fewer outcomes."""
+    count, share = len(has_outcome), has_outcome.mean()
+    if not len(candidates) or count < _STRETCHES:
         return None
-    surplus = np.cumsum(has_outcome - share)[earliest - 1 : -1]
+    surplus = np.cumsum(has_outcome - share)[candidates - 1]
     # Whole days may lack their outcomes, so the noise is measured between neighbouring stretches.
     # The largest step is passed over, since it may be the fall itself.
     shares = [stretch.mean() for stretch in np.array_split(has_outcome, _STRETCHES)]
@@ -90,7 +99,7 @@ def _start_of_a_fall(has_outcome: Bools, earliest: int) -> int | None:
     variance = max(steps.sum() / 2, count * share * (1 - share))
     if surplus.max() <= _PLAIN_FALL * math.sqrt(variance):
         return None
-    return earliest + int(surplus.argmax())
+    return int(candidates[surplus.argmax()])
 
 
 class _Bias(NamedTuple):
@@ -127,7 +136,8 @@ def _biases(rows: AnsweredRows, where: str, false_alarms: float) -> Iterator[_Bi
     if has_outcome.all() or not has_outcome.any():
         return
     periods = min(max(len(rows) // _FEWEST_IN_A_PERIOD, 1), _PERIODS)
-    strata = labels_of(rows.versions * periods + np.arange(len(rows)) * periods // len(rows))
+    earlier = rows.answered_at.searchsorted(rows.answered_at)
+    strata = labels_of(rows.versions * periods + earlier * periods // len(rows))
     sizes = np.bincount(strata)
 
     def centred(flags: Bools) -> Floats:
