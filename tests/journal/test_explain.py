@@ -202,6 +202,22 @@ def test_a_patient_is_shown_the_cuts_the_verdict_and_a_silent_trial(server, mode
     assert deeds(row["stops"]) == trial and row["answer"]
 
 
+def test_a_halt_of_another_patient_or_an_erased_one_tells_nothing_of_them(tmp_path):
+    frame = labelled.class_rows(400).assign(patient=lambda own: own.index // 2)
+    model = labelled.classifier(tmp_path / "m")
+    url = f"sqlite:///{tmp_path}/j.db"
+    with LocalJournal(url) as journal:
+        journal.promote(demur.calibrate(model, frame, target="y", group_column="patient"))
+        journal.ask(np.array([SURE]), [{"patient": "P-9"}])
+        run("halt", "m", "--where=patient=P-9", "--why=P-9 refused", "--journal", url)
+        journal.ask(np.array([SURE]), [{"site": "north"}], id="unnamed")
+    for title in ("which this row didn't name", "since erased"):
+        text = run("explain", "m", "unnamed", "--journal", url)
+        assert title in text and "P-9" not in text
+        if "erased" not in title:
+            run("journal", "erase", "--where=patient=P-9", "--why=asked", "--journal", url)
+
+
 def test_each_target_has_its_own_signals_though_the_bundle_is_gone(tmp_path):
     random = np.random.default_rng(0)
     graphs = [members.linear(random.normal(size=(3, 2)), [0, 0]) for _ in range(3)]

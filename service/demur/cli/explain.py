@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from demur.core.words import Words
     from demur.journal.explain.causes import Cause, Deed
     from demur.journal.explain.checks import SignalCheck
-    from demur.journal.explain.explanation import ExplainedRow, Explanation
+    from demur.journal.explain.explanation import ExplainedRow, Explanation, KnownOutcome
 
 
 def explain(
@@ -89,7 +89,11 @@ def _facts(row: "ExplainedRow", words: "Words") -> Iterator[tuple[str, str]]:
         yield "shadow", row.in_shadow
     if row.case:
         yield "case", _case(row.case)
-    yield "outcome", row.outcome.text if row.outcome else "None has been reported."
+    yield "outcome", _outcome(row.outcome)
+
+
+def _outcome(known: "KnownOutcome | None") -> str:
+    return known.text if known else "None has been reported."
 
 
 def _stops(causes: list["Cause"]) -> Iterator[tuple[str, str]]:

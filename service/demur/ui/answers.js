@@ -138,9 +138,14 @@ function outcomeColumn(row, place) {
     row.in_shadow && el("p", {}, row.in_shadow),
     row.case && [verdictHistory(row.case.history) ?? waiting, toCase("Open the case")],
     heading("Outcome"),
-    el("p", {}, row.outcome?.text ?? "None has been reported."),
-    row.outcome?.amendments > 0 && quiet("It has been corrected. The audit trail has each value."),
+    outcomeLines(row),
   );
+}
+
+function outcomeLines({ outcome: known }) {
+  if (!known) return el("p", {}, "None has been reported.");
+  const corrected = "It has been corrected. The audit trail has each value.";
+  return [el("p", {}, known.text), known.amendments > 0 && quiet(corrected)];
 }
 
 function signalTable(answer, { signals, subgroup }) {

@@ -297,7 +297,9 @@ class _Explainer:
         time, stored = self._outcomes[row]
         truth: Truth = msgspec.json.decode(stored)
         wrong = None if prediction.mean is None else rule.sent_error(prediction, truth, context)
-        profit = rule.profit(prediction.position or 0.0, truth, context) if rule.has_money else None
+        profit = None
+        if prediction.position is not msgspec.UNSET:
+            profit = rule.profit(prediction.position, truth, context)
         return KnownOutcome(
             value=shown(truth),
             time=timestamp(time),
