@@ -35,6 +35,10 @@ def market(days: int, random: np.random.Generator) -> pd.DataFrame:
     )
 
 
+def true_means(rows: np.ndarray) -> np.ndarray:
+    return rows @ _EDGE
+
+
 def true_sharpe(rows: np.ndarray, positions: np.ndarray, cost: float) -> float:
     """Yearly, from each day's true mean and variance, so that no luck enters."""
     gains = (positions * (rows @ _EDGE) - abs(positions) * cost).reshape(-1, _STOCKS).sum(axis=1)

@@ -65,7 +65,7 @@ def test_the_tour_shows_the_whole_cycle_without_pytorch_and_leaves_nothing_behin
         ("version 4 is promoted", "#events", "It won in the shadow"),
         (r"TRIPPED .* positions lose [\d.]+ after costs", "#stops", "Stopped by the breaker"),
         ("gate alone would have said “trade”.* The breaker had stopped", "#answers", "SIM"),
-        ("shows that at most 45% of trades lose", "#stops", "Stopped by the breaker"),
+        ("show that at most 45% of trades lose", "#stops", "Stopped by the breaker"),
         ("Version 4 may trade again", "#models", "reset the breaker"),
     ]
     with touring(tmp_path) as tour, browser_page() as page:

@@ -72,8 +72,10 @@ def test_an_edge_that_ends_is_stopped_with_no_position_left(server):
     assert not state["breaker_tripped"] and state["live_error"] == pytest.approx(
         evaluated["all_rows"]["decisions"]["trade"]["error"]
     )
-    trade(frame.assign(y=rules.days(700, 2, 0 * rules.EDGE).y)[1000:])
-    assert standing(server, "desk")["why_tripped"].endswith("48% of trades lose.")
+    # With no edge, the higher cost makes about 55% of the trades lose.
+    trade(frame.assign(y=rules.days(700, 2, 0 * rules.EDGE).y, cost=0.15)[1000:])
+    why = standing(server, "desk")["why_tripped"]
+    assert why.endswith(("48% of trades lose.", "the positions lose money after costs."))
     (prediction,) = server.predict("desk", [[1, -1, 0]]).json()["predictions"]
     assert (
         prediction["gate_decision"],

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import demur
-from demur.journal import audit
+from demur.journal import audit, audit_search
 from demur.journal.feedback import evidence, outcomes, status
 from demur.journal.feedback.matching import Outcome
 from demur.journal.removal import erase, prune
@@ -63,7 +63,8 @@ def shown(journal):
 
 
 def events(journal, action):
-    return audit.page(journal.database, None, [audit.Action(action)], limit=10)["events"]
+    search = audit_search.EventSearch(model=None, limit=10, actions=[audit.Action(action)])
+    return audit_search.page(journal.database, search)["events"]
 
 
 def profits(traded, cost=rules.COST):

@@ -14,7 +14,7 @@ def bet_on(profits, bet=None, *, variance=1.0, version=1, **piece):
     bet = bet or MoneyBet()
     for profit in profits:
         whole = MoneyPiece(positions=1, trades=1, profit=float(profit), variance=variance, **piece)
-        bet.begin(f"{len(bet.pieces)} {profit}", whole, MoneyTerms(version))
+        bet.begin(f"{len(bet.pieces)} {profit}", whole, MoneyTerms(version, largest=20))
     return bet
 
 

@@ -29,12 +29,12 @@ def test_a_model_nears_a_trip_is_stopped_recovers_and_is_reset(browser, desk):
         return server.http.get("/v1/overview").json()["models"][0]
 
     market.trade(40, STRONG)
-    market.trade(9, -STRONG)
+    market.trade(15, -STRONG)
     nearest = look()["nearest_trip"]
     expect(card.get_by_role("meter")).to_have_js_property("value", nearest["nearness"])
     expect(card).to_contain_text(nearest["text"])
     chart = card.get_by_role("img", name="How often trades lose")
-    expect(chart.locator(".day")).to_have_count(49)
+    expect(chart.locator(".day")).to_have_count(55)
     expect(chart.locator(".promise")).to_have_count(1)
     assert 0 < nearest["nearness"] < 1
 

@@ -12,11 +12,12 @@ stake, and much is left for the day on which it goes wrong.
 
 import math
 from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from demur.arrays import Floats
+from demur.arrays import Bools, Floats
 from demur.core.maths.pieces_of_evidence import Course, KeptPieces, awaited
 from demur.core.maths.wealth import unspent, wealth_path
 
@@ -25,12 +26,15 @@ from demur.core.maths.wealth import unspent, wealth_path
 _BOLDNESS = np.array([0.05, 0.15, 0.35, 0.6])
 _PARTS_OF_STAKE = np.array([0.1, 0.1, 0.2, 0.6])
 _MOST_AT_RISK = 0.98  # of a bet's wealth, on one piece
+# The profit of fewer independent positions is more skewed, and its mean is smaller. So the bets on
+# it are less bold, which puts the cap further out.
+_FULLY_BOLD_POSITIONS = 10
 
 # A bet's doubt is the drawdown of its winnings, which fades. At _FULL_DOUBT it places its stake at
 # the full pace, and below that exponentially more slowly. A new test starts there.
 _FULL_DOUBT = 2.0
-_DOUBT_FADES = _BOLDNESS**2 / 4
-_FULL_PACE = _BOLDNESS**2 / 2
+_DOUBT_FADES = 0.25  # a piece, times the square of the boldness
+_FULL_PACE = 0.5  # likewise
 _SLOWING = 4.0
 
 _AWAITED_GAIN = 2.0  # that a trade counts for until its outcome comes, in spreads of one position
@@ -44,6 +48,7 @@ class MoneyTerms(msgspec.Struct, frozen=True):
 
     version_key: int
     grouped: bool = False
+    largest: int = 1  # the most positions that a group can hold
     weight: float = 1.0  # by Hölder's inequality, k overlapping pieces may each count 1/k
     share: float = 1.0  # of the stake that all of a model's tests divide
 
@@ -87,8 +92,8 @@ class Spreads(msgspec.Struct):
     def copy(self) -> "Spreads":
         return Spreads(dict(self.forecast), self.shortfall, self.last_profit)
 
-    def advance(self, piece: MoneyPiece, version_key: int) -> float:
-        """Returns the next piece's spread, and only then learns from its profit."""
+    def advance(self, piece: MoneyPiece, version_key: int) -> tuple[float, float]:
+        """Returns the next piece's usual variance and factor, and then learns from its profit."""
         earlier = self.forecast.get(version_key) or _RunningMean(piece.variance, 0)
         forecast = self.forecast[version_key] = earlier.after(piece.variance, earlier.value)
         # A calm spell must not shrink it, or the cap would hide the gain that follows one.
@@ -97,7 +102,17 @@ class Spreads(msgspec.Struct):
         profit = piece.profit / math.sqrt(forecast.value)
         self.shortfall = self.shortfall.after((profit - self.last_profit) ** 2 / 2, factor)
         self.last_profit = profit
-        return math.sqrt(forecast.value * factor)
+        return forecast.value * factor, factor
+
+
+class _Rounds(NamedTuple):
+    """The bets that were made. Pieces are on the first axis, and the bets on the second."""
+
+    boldness: Floats
+    winnings: Floats  # as a part of the wealth
+    weights: Floats
+    shares: Floats
+    unfinished: Bools
 
 
 class MoneyBet(KeptPieces[MoneyTerms, MoneyPiece]):
@@ -106,23 +121,21 @@ class MoneyBet(KeptPieces[MoneyTerms, MoneyPiece]):
     # What the pieces that are no longer kept have left. The lists are by boldness.
     spreads: Spreads = msgspec.field(default_factory=Spreads)
     doubt: list[float] = msgspec.field(default_factory=list)
-    progress: list[float] = msgspec.field(default_factory=list)  # at 1, half is spent
+    progress: list[float] = msgspec.field(default_factory=list)  # at 1, half the stake is spent
     wealth: list[float] = msgspec.field(default_factory=list)
 
     def course(self, now: float) -> Course:
-        winnings, places, unfinished = self._winnings(now)
-        weights = self._by_piece("weight", places)[:, None]
-        shares = self._by_piece("share", places)
-        _, progress = self._pace(winnings, weights)
+        rounds = self._rounds(now, self.spreads.copy())
+        _, progress = self._pace(rounds)
         left = _PARTS_OF_STAKE * unspent(progress, half_spent=1)
-        stakes = shares[:, None] * -np.diff(left, axis=0)
-        log_gains = weights * np.log1p(winnings)
+        stakes = rounds.shares[:, None] * -np.diff(left, axis=0)
+        log_gains = rounds.weights * np.log1p(rounds.winnings)
         return Course(
             log_gains=log_gains,
             wealth=wealth_path(np.array(self.wealth or [0.0]), stakes, log_gains),
             unspent=left[1:].sum(axis=1),
-            shares=shares,
-            unfinished=unfinished > 0,
+            shares=rounds.shares,
+            unfinished=rounds.unfinished,
         )
 
     def _fold(self, count: int, *, keep_wealth: bool) -> None:
@@ -131,33 +144,40 @@ class MoneyBet(KeptPieces[MoneyTerms, MoneyPiece]):
             for key, piece in islice(self.pieces.items(), count)
         }
         leaving = msgspec.structs.replace(self, pieces=done_waiting)
-        winnings, places, _ = leaving._winnings(now=0.0)
-        doubt, progress = leaving._pace(winnings, self._by_piece("weight", places)[:, None])
         self.wealth = leaving.course(now=0.0).wealth[-1].tolist() if keep_wealth else []
+        doubt, progress = leaving._pace(leaving._rounds(now=0.0, spreads=self.spreads))
         self.doubt = doubt[-1].tolist()
         self.progress = progress[-1].tolist()
-        for piece in leaving.pieces.values():
-            self.spreads.advance(piece, self.terms[piece.terms].version_key)
 
-    def _winnings(self, now: float) -> tuple[Floats, Floats, Floats]:
-        """Returns what each piece wins for each bet, its terms' place, and its awaited trades."""
-        table = np.array(list(map(msgspec.structs.astuple, self.pieces.values())), float)
+    def _rounds(self, now: float, spreads: Spreads) -> _Rounds:
+        """Plays each piece, and advances `spreads` past them all."""
+        pieces = self.pieces.values()
+        table = np.array(list(map(msgspec.structs.astuple, pieces)), float)
         positions, trades, profits, variances, expected, heard, places, _ = table.T
+        learnt = [spreads.advance(piece, self.terms[piece.terms].version_key) for piece in pieces]
+        usual_variances, factors = np.array(learnt).T
+
         missing = awaited(expected, trades, heard, now)
         profits = profits + missing * _AWAITED_GAIN * np.sqrt(variances / positions)
-        learner = self.spreads.copy()
-        spreads = [
-            learner.advance(piece, self.terms[piece.terms].version_key)
-            for piece in self.pieces.values()
-        ]
-        losses = (-profits / spreads)[:, None]
-        return np.clip(losses * _BOLDNESS, -_MOST_AT_RISK, _MOST_AT_RISK), places, missing
+        independent = np.clip(self._by_piece("largest", places) / factors, 1, _FULLY_BOLD_POSITIONS)
+        boldness = np.sqrt(independent / _FULLY_BOLD_POSITIONS)[:, None] * _BOLDNESS
+        losses = -profits / np.sqrt(usual_variances)
+        return _Rounds(
+            boldness=boldness,
+            winnings=np.clip(losses[:, None] * boldness, -_MOST_AT_RISK, _MOST_AT_RISK),
+            weights=self._by_piece("weight", places)[:, None],
+            shares=self._by_piece("share", places),
+            unfinished=missing > 0,
+        )
 
-    def _pace(self, winnings: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    def _pace(self, rounds: _Rounds) -> tuple[Floats, Floats]:
         """Returns each bet's doubt and progress before each piece, and after the last."""
+        squares = rounds.boldness**2
         start = np.broadcast_to(self.doubt or _FULL_DOUBT, _BOLDNESS.shape)
-        sums = np.cumsum(np.vstack([start, weights * (winnings - _DOUBT_FADES)]), axis=0)
+        rises = rounds.weights * (rounds.winnings - _DOUBT_FADES * squares)
+        sums = np.cumsum(np.vstack([start, rises]), axis=0)
         doubt = sums - np.minimum(np.minimum.accumulate(sums, axis=0), 0)
-        steps = weights * _FULL_PACE * np.exp(_SLOWING * np.minimum(doubt[:-1] - _FULL_DOUBT, 0))
+        slowed = np.exp(_SLOWING * np.minimum(doubt[:-1] - _FULL_DOUBT, 0))
+        steps = rounds.weights * _FULL_PACE * squares * slowed
         before = np.broadcast_to(self.progress or 0.0, _BOLDNESS.shape)
         return doubt, np.cumsum(np.vstack([before, steps]), axis=0)

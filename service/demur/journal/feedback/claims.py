@@ -30,7 +30,7 @@ from demur.journal.stretches import About, Stretch
 from demur.journal.versions import Version
 
 # A stopped model is watched for weeks, and not for years, so its tests place their stakes sooner.
-_HASTE_WHILE_STOPPED = 5.0
+HASTE_WHILE_STOPPED = 5.0
 # A mistyped outcome must not swamp the sum of its day, from which its correction takes it again.
 _MOST_SPREADS = 1e6
 _LEAST_VARIANCE = 1e-100
@@ -167,7 +167,7 @@ class ErrorClaim(Claim[Bet]):
             # On groups, such timid bets would need more pieces to win than are kept.
             thin=is_thin and largest == 1,
             share=share,
-            haste=_HASTE_WHILE_STOPPED if self.while_stopped else 1.0,
+            haste=HASTE_WHILE_STOPPED if self.while_stopped else 1.0,
         )
         return bet.begin(key, Piece(), terms)
 
@@ -262,6 +262,7 @@ class ProfitClaim(Claim[MoneyBet]):
         terms = MoneyTerms(
             self.version.key,
             grouped=grouping is not None,
+            largest=grouping.largest if grouping else 1,
             weight=grouping.weight if grouping else 1.0,
             share=share,
         )

@@ -26,9 +26,9 @@ from demur.journal.feedback.readings import (
 from demur.journal.versions import Version
 
 # Evidence that has fallen to this part of its peak is about a time that has passed.
-_STILL_STANDS = 0.01
+STILL_STANDS = 0.01
 # The rest is a margin for returns that are skewed.
-_SHARE_FOR_PROFIT = 0.5
+SHARE_FOR_PROFIT = 1 / 3
 
 _HEADLINES: dict[Showing, str] = {
     "kept": "Its would-be {trades} keep the promise again.",
@@ -68,7 +68,7 @@ class RecoveryTests:
                 self._so_far.days.setdefault(claim.name, set()).add(row_days.day_of(change.match))
             # One broken claim is enough, so those tests divide their stake. To be kept, all must
             # be, so each of the others has a whole one.
-            share = _SHARE_FOR_PROFIT if claim.name == PROFIT else 1.0
+            share = SHARE_FOR_PROFIT if claim.name == PROFIT else 1.0
             keeper.enter(broken, change, share / len(self._pairs), early=max(-missing, 0))
             keeper.enter(kept, change, share)
 
@@ -95,7 +95,7 @@ def _stands(keeper: PieceKeeper, test: ClaimTest, missing: float) -> bool:
     if weighed is None:
         return False
     peak = float(weighed.weight.course.evidence.max())
-    return weighed.weight.latest >= max(THRESHOLD, _STILL_STANDS * peak)
+    return weighed.weight.latest >= max(THRESHOLD, STILL_STANDS * peak)
 
 
 def _described(claim: Claim[Any], so_far: RecoveryEvidence, shows: Showing) -> ClaimRecovery:
