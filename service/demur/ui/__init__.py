@@ -8,7 +8,7 @@ from importlib import resources
 # Joined into one module, in this order.
 _SCRIPTS = (
     "base server charts reasons picture case queue verdict answers stops money breaker "
-    "challenger audit overview confined keys main"
+    "challenger audit glance overview confined keys main"
 )
 
 

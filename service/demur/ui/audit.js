@@ -40,7 +40,7 @@ function limitsText(limits) {
 const DEEDS = {
   halt: (event) => `halted ${haltedRows(event)}`,
   resume: (event) => `resumed ${haltedRows(event)}`,
-  trip: (event) => `tripped on ${aboutVersion(event)}`,
+  trip: (event) => `tripped on ${aboutVersion(event)}, and so stopped it`,
   reset: resetText,
   limit: (event) => `changed the limits to ${limitsText(event)}`,
   drawdown: () => "stopped the model",
@@ -55,8 +55,9 @@ const DEEDS = {
   prune: (event) => `pruned what was older than ${moment(event.before)}`,
 };
 
-function whoActed({ who, reviewer }) {
-  return reviewer && reviewer !== who ? `${who}, as “${reviewer}”` : who;
+function whoActed(event) {
+  const { who, reviewer } = event;
+  return reviewer && reviewer !== who ? `${who}, as “${reviewer}”` : nameOnRecord(event);
 }
 
 function reasonGiven(event) {

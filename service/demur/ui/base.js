@@ -37,19 +37,37 @@ function table(name, header, rows) {
   );
 }
 
-// Draws only when the data has changed, and hands the focus on to the element with the same place.
+// A part that opens on request. `place` tells it from those with the same title.
+const fold = (title, place, ...children) =>
+  el("details", {}, el("summary", { "data-place": `${place} ${title}` }, title), children);
+
+// Draws only when the data has changed. Each element with a place passes on to its successor the
+// focus, how far it was scrolled, and whether its fold was open.
 function redraw(container, data, draw) {
   const state = JSON.stringify(data);
   if (container.drawn === state) return;
   const place = container.contains(document.activeElement)
     ? document.activeElement.dataset.place
     : null;
+  const placed = () => [...container.querySelectorAll("[data-place]")];
+  const before = new Map(placed().map((element) => [element.dataset.place, asLeft(element)]));
   container.drawn = state;
   container.replaceChildren();
   filled(container, {}, [draw(data)]);
-  const focusable = [...container.querySelectorAll("[data-place]")];
-  focusable.find((element) => element.dataset.place === place)?.focus({ preventScroll: true });
+  for (const element of placed()) {
+    const { isOpen, left, top } = before.get(element.dataset.place) ?? {};
+    if (isOpen) element.parentElement.open = true;
+    if (left || top) element.scrollTo(left, top);
+  }
+  const focused = placed().find((element) => element.dataset.place === place);
+  focused?.focus({ preventScroll: true });
 }
+
+const asLeft = (element) => ({
+  isOpen: element.matches("details[open] > summary"),
+  left: element.scrollLeft,
+  top: element.scrollTop,
+});
 
 function say(element, content, bad = false) {
   element.replaceChildren();

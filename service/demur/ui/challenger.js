@@ -49,10 +49,9 @@ function comparedFigures(challenge) {
     el("p", {}, `The challenger less the live version: ${intervalText(challenge, challenge)}.`),
     challenge.notes.map((note) => el("p", {}, note)),
     subgroups.length > 0 &&
-      el(
-        "details",
-        {},
-        el("summary", {}, "By subgroup"),
+      fold(
+        "By subgroup",
+        model,
         table(
           `The two versions of ${model} by subgroup`,
           ["Subgroup", "The challenger less the live version", "So far"],

@@ -67,9 +67,6 @@ function siteCard({ model, agreement }) {
     quiet(watchText(model)),
     trialNotes(model),
     siteFigures(model),
-    heading("Your site's reviewers and the model"),
-    agreementTable(agreement),
-    heading("Recent stops and changes"),
-    eventList(model.events),
+    section(background(model, agreement)),
   );
 }

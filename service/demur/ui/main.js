@@ -50,7 +50,6 @@ function showView() {
   $("stops").hidden = !me;
   $("confined").textContent = confinementText();
   $("confined").hidden = !me?.confined_to;
-  $("period").hidden = Boolean(site()); // since a site has no figures by the hour
   $("lacking").textContent = whatIsLacking();
   $("me").textContent = me && isVerified(me) ? `Signed in as ${me.who}` : "";
   $("typed-name").hidden = !me || isVerified(me);
@@ -70,7 +69,7 @@ function askForKey() {
 
 async function loadModels() {
   const overview = await latestOverview(
-    api("overview", { hours: view() === "overview" ? $("hours").value : 1 }),
+    api("overview", { hours: view() === "overview" ? recentHours : 1 }),
   );
   if (!overview) return;
   $("open-count").textContent = overview.open ? count(overview.open) : "";
@@ -84,7 +83,10 @@ async function loadModels() {
 
 async function loadCaller() {
   const caller = await api("me");
-  redraw($("banner"), caller.banner, (text) => text);
+  redraw($("banner"), caller.banner ?? "", (text) => {
+    const [first, ...rest] = text.split("\n");
+    return text ? [el("strong", {}, first), rest.map((line) => `\n${line}`)] : null;
+  });
   // Behind a proxy, someone else may have signed on in another tab.
   if (me && isVerified(caller) && caller.who !== me.who) location.reload();
 }
@@ -174,7 +176,6 @@ $("stop-words").append(stopWords());
 $("ask-who").oninput = () => keepName($("ask-who").value);
 $("ask-cancel").onclick = () => $("ask").close();
 $("action").append(...Object.keys(DEEDS).map((name) => el("option", {}, name)));
-$("hours").onchange = refresh;
 $("action").onchange = () => $("audit-search").requestSubmit();
 onSubmit("audit-search", searchAudit);
 $("earlier").onclick = () => {

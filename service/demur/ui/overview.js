@@ -1,8 +1,21 @@
-// Each model's recent decisions, and its live figures beside what it promised.
+// Each model's card: its state, its live figures beside what it promised, and its recent past.
 
 const MOST_MOVES = 10;
 const MEMORY = 1000; // outcomes, as in journal/states.py
 const ERROR_RATE = { name: "error", title: "Live error" };
+const MOST_UNFOLDED_STOPS = 2;
+const PERIODS = { 1: "Last hour", 24: "Last day", 168: "Last week", 720: "Last 30 days" };
+
+let recentHours = 1; // of the charts of recent decisions
+
+const promisedRates = (model) => [...model.class_rates, ERROR_RATE];
+
+// Whether a live rate is on the wrong side of its promise. `part` is the model, or a subgroup.
+function fallsShort(model, { name }, part) {
+  const [live, promised] = [part[`live_${name}`], model[`promised_${name}`]];
+  if (live == null || promised == null) return false;
+  return name === ERROR_RATE.name ? live > promised : live < promised;
+}
 
 function figure(title, value, note, bad = false) {
   return el(
@@ -27,7 +40,7 @@ function driftLine(model) {
   const text =
     `Drift from the calibration rows: ${moves.join("; ")}. ` +
     "This stops nothing, but a promise may no longer hold.";
-  return warning(text, driftControl(model));
+  return warning(text, driftControl(model), "wary");
 }
 
 function subgroupTable(model) {
@@ -35,12 +48,19 @@ function subgroupTable(model) {
   const rates = model.class_rates.length ? model.class_rates : [ERROR_RATE];
   const drifted = new Set(drift?.moved.map((move) => move.subgroup));
   const money = moneyColumns(model);
+  const isHeld = (subgroup) => /^(halted|stopped)/.test(subgroupState(model, subgroup));
+  const marked = (isBad, text) => el("span", { class: isBad ? "bad" : null }, text);
   const line = (subgroup) => [
     subgroup.name,
-    subgroupState(model, subgroup) + (drifted.has(subgroup.name) ? ", drifted" : ""),
+    marked(
+      isHeld(subgroup),
+      subgroupState(model, subgroup) + (drifted.has(subgroup.name) ? ", drifted" : ""),
+    ),
     count(subgroup.rows),
     `${count(subgroup.trades_judged)} of ${count(subgroup.trades)}`,
-    ...rates.map(({ name }) => percent(subgroup[`live_${name}`])),
+    ...rates.map((rate) =>
+      marked(fallsShort(model, rate, subgroup), percent(subgroup[`live_${rate.name}`])),
+    ),
     percent(subgroup.live_coverage),
     ...Object.values(money).map((cell) => cell(subgroup)),
   ];
@@ -53,14 +73,18 @@ function subgroupTable(model) {
     "Live coverage",
     ...Object.keys(money),
   ];
-  return [heading("Subgroups"), table(`Subgroups of ${model.model}`, header, subgroups.map(line))];
+  const heldFirst = subgroups.toSorted((one, other) => isHeld(other) - isHeld(one));
+  const listing = table(`Subgroups of ${model.model}`, header, heldFirst.map(line));
+  listing.classList.add("long");
+  return [heading(`By ${by}`), listing];
 }
 
-function classFigure(model, { name, title, meaning }) {
+function classFigure(model, rate) {
+  const { name, title, meaning } = rate;
   const live = model[`live_${name}`];
   const promised = model[`promised_${name}`];
   const promise = promised == null ? "No promise" : `Promised: at least ${percent(promised)}`;
-  return figure(title, percent(live), `${promise}. ${meaning}`, live != null && live < promised);
+  return figure(title, percent(live), `${promise}. ${meaning}`, fallsShort(model, rate, model));
 }
 
 function coverageFigure({ live_coverage: live, claimed_coverage: claimed, outcomes }) {
@@ -108,7 +132,7 @@ function errorFigure(model) {
   const { live_error: error, promised_error: promised } = model;
   const promise = promised == null ? "No promise" : `Promised: at most ${percent(promised)}`;
   const judged = `${count(model.trades_judged)} of ${count(model.trades)} ${trades(model)} judged`;
-  const isOver = promised != null && error > promised;
+  const isOver = fallsShort(model, ERROR_RATE, model);
   return figure(
     `Live error among ${trades(model)}`,
     percent(error),
@@ -125,17 +149,32 @@ function liveFigures(model) {
     model.class_rates.map((rate) => classFigure(model, rate)),
     errorFigure(model),
     coverageFigure(model),
-    figure("Rows with outcomes", withOutcomes, "The rest can hide errors."),
+    figure("Rows with outcomes", withOutcomes, "Rows without one can hide errors."),
     figure("Open cases", count(model.reviews_open), "Of all versions."),
   );
+}
+
+function periodChoice(model) {
+  const option = ([hours, text]) =>
+    el("option", { value: hours, selected: Number(hours) === recentHours ? "" : null }, text);
+  const place = `${model.model} period`;
+  const choice = el("select", { "data-place": place }, Object.entries(PERIODS).map(option));
+  choice.onchange = () => {
+    recentHours = Number(choice.value);
+    refresh();
+  };
+  return el("label", { class: "buttons" }, "Period", choice);
 }
 
 function recentCharts(model) {
   const { periods } = model;
   const total = (name) => periods.reduce((sum, period) => sum + period.decisions[name], 0);
   const legend = DECISIONS.map((name) => [
-    el("span", { class: `swatch ${name}` }),
-    ` ${word(model, name)} ${count(total(name))}\u2003`,
+    unbroken([
+      el("span", { class: `swatch ${name}` }),
+      ` ${word(model, name)} ${count(total(name))}`,
+    ]),
+    "\u2003",
   ]);
   return el(
     "div",
@@ -163,29 +202,62 @@ function trialNotes(model) {
   ];
 }
 
+// Many stops at once, as of subgroups, keep their evidence folded, so that all of them are seen.
+function stopLines(model) {
+  const stops = stopsOf(model);
+  const areMany = stops.filter(({ evidence }) => evidence).length > MOST_UNFOLDED_STOPS;
+  return stops.map(({ text, ending, evidence }) => [
+    warning(text, ending()),
+    evidence && (areMany ? fold("Its evidence", `${model.model} ${text}`, evidence()) : evidence()),
+  ]);
+}
+
+function section(...children) {
+  const element = el("section", {}, children);
+  return element.hasChildNodes() ? element : null;
+}
+
+function promisePanel(model) {
+  const isHeldBack = stopsOf(model).length > 0;
+  return [
+    el("p", {}, watchText(model)),
+    isHeldBack && quiet("Under a halt or a stop, these figures count what it would have done."),
+    model.change &&
+      el("p", { class: model.change.lost_promise ? "bad" : "quiet" }, changeText(model.change)),
+    liveFigures(model),
+    breakerPanel(model),
+  ];
+}
+
+function background(model, agreement) {
+  const reviewers = site() ? "Your site's reviewers" : "Reviewers";
+  return [
+    fold(`${reviewers} and the model`, model.model, agreementTable(agreement)),
+    fold("Recent stops and changes", model.model, eventList(model.events)),
+  ];
+}
+
+// From what needs a person now down to the background, which is folded.
 function modelCard({ model, agreement }) {
-  const title = el("h2", {}, `${model.model}, version ${model.version}`);
+  const name = `${model.model}, version ${model.version}`;
+  const title = el("h2", { tabindex: -1, "data-place": `${model.model} title` }, name);
+  const drift = [driftLine(model), model.drift?.caveat && quiet(model.drift.caveat)];
+  const hasDrifted = Boolean(model.drift?.shown);
   return el(
     "article",
     { class: "card" },
-    el("div", { class: "title" }, title, haltControl(model)),
-    stopsOf(model).map(({ text, ending, evidence }) => [warning(text, ending()), evidence?.()]),
-    quiet(watchText(model)),
+    el("div", { class: "title" }, title, stateBadge(model), haltControl(model)),
+    stopLines(model),
     trialNotes(model),
-    model.change &&
-      el("p", { class: model.change.lost_promise ? "bad" : "quiet" }, changeText(model.change)),
-    driftLine(model),
-    model.drift?.caveat && quiet(model.drift.caveat),
-    challengerPanel(model),
-    moneyPanel(model),
-    liveFigures(model),
-    breakerPanel(model),
-    recentCharts(model),
-    model.by && subgroupTable(model),
-    heading("Reviewers and the model"),
-    agreementTable(agreement),
-    heading("Recent stops and changes"),
-    eventList(model.events),
+    hasDrifted && drift,
+    section(model.by && subgroupTable(model)),
+    section(moneyPanel(model)),
+    section(challengerPanel(model)),
+    section(promisePanel(model), !hasDrifted && drift),
+    section(
+      fold("Recent decisions", model.model, periodChoice(model), recentCharts(model)),
+      background(model, agreement),
+    ),
   );
 }
 
@@ -195,5 +267,7 @@ async function showOverview(models) {
     agreement: await api(modelPath(model.model, "agreement")),
   });
   const cards = await Promise.all(models.map(withAgreement));
-  redraw($("models"), cards, () => cards.map(site() ? siteCard : modelCard));
+  redraw($("models"), cards, () =>
+    site() ? cards.map(siteCard) : [glanceTable(models), cards.map(modelCard)],
+  );
 }

@@ -233,13 +233,14 @@ function subgroupState(model, subgroup) {
   return shares.includes("some") ? `${going}, except for halted rows` : going;
 }
 
-const warning = (text, button) => el("p", {}, el("span", { class: "bad" }, `${text} `), button);
+// Red is for what holds a model back, and "wary" for what only might.
+const warning = (text, button, tone = "bad") =>
+  el("p", {}, el("span", { class: tone }, `${text} `), button);
 
 const stopWords = () =>
-  el(
-    "details",
-    {},
-    el("summary", {}, "What are a halt, a stop, a trip, a resume and a reset?"),
+  fold(
+    "What are a halt, a stop, a trip, a resume and a reset?",
+    "overview",
     table("Halts and stops", ["Word", "What it is", "What ends it"], STOP_WORDS),
     el("p", {}, "Under either, callers are told not to act. Ending one never ends the other."),
   );

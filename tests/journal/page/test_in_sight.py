@@ -92,3 +92,31 @@ def test_with_no_key_a_verdict_and_a_halt_each_need_a_name(desk, phone):
     desk.reads("#message", "has ended")
     events = desk.server.http.get("/v1/audit?action=halt&action=resume").json()["events"]
     assert [(event["who"], event["via"]) for event in events] == [("night shift", "no-key")] * 2
+
+
+def test_the_overview_leads_to_what_is_held_back_and_a_refresh_leaves_its_folds_open(desk, phone):
+    desk = desk(context={"ward": 7})
+    page, post = desk.page, desk.server.http.post
+    halts = {"two": {"why": "a drill", "where": {"ward": 7}}, "three": {"why": "a drill"}}
+    desk.presses("Alt+v")
+    glance = page.get_by_role("group", name="All models")
+    expect(glance.locator(".badge")).to_have_text(["live"] * 3)
+    expect(glance).to_contain_text("no breaker watches it")
+    glance.get_by_role("link", name="two").press("Enter")
+    expect(page.get_by_role("heading", name="two, version 1")).to_be_focused()
+    card = page.locator("article", has_text="two, version")
+    card.get_by_text("Recent decisions").press("Enter")
+    card.get_by_label("Period").focus()
+    with page.expect_request("**/overview?hours=24"):
+        desk.presses("ArrowDown")
+
+    for model, halt in halts.items():
+        post(f"/v1/models/{model}/halt", json=halt).raise_for_status()
+    desk.refresh()
+    expect(glance.locator(".badge")).to_have_text(["live", "halted", "partly halted"])
+    expect(card.locator(".badge")).to_have_text("partly halted")
+    expect(card.get_by_label("Period")).to_be_focused()
+    expect(card.get_by_label("Period")).to_have_value("24")
+    assert_usable(page)
+    for model, halt in halts.items():
+        post(f"/v1/models/{model}/resume", json=halt).raise_for_status()

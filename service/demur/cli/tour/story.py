@@ -143,12 +143,17 @@ class Story:
             "trades that it would have made.",
         )
         self._market.is_reversed = False
-        self._trade_until(
-            "those trades keep the promise", lambda: self._status()["recovery"]["shows"] == "kept"
-        )
-        for claim in self._status()["recovery"]["claims"]:
-            self._stage.say(claim["text"])
+        self._trade_until("those trades keep the promise", self._has_recovered)
+        if recovery := self._status()["recovery"]:
+            for claim in recovery["claims"]:
+                self._stage.say(claim["text"])
+        else:
+            self._stage.say("The stop has been reset on the page, so there is none to watch.")
         self._stage.end("The overview shows that evidence beside the stop.", "overview")
+
+    def _has_recovered(self) -> bool:
+        recovery = self._status()["recovery"]
+        return recovery is None or recovery["shows"] == "kept"
 
     def _reset(self, heading: str) -> None:
         stage = self._stage
