@@ -124,6 +124,10 @@ def named_keys_hold_on_every_replica():
         assert {predict(named).status_code for _ in range(10)} == {status}
         run("keys", "revoke", role, "--keys", file)
         assert {predict(named).status_code for _ in range(10)} == {401}
+    for flag, status in (("--model=other", 404), ("--where=site=north", 403)):
+        confined = keys.bearer(keys.add(file, "confined", "predict", more=[flag]))
+        assert {predict(confined).status_code for _ in range(10)} == {status}
+        run("keys", "revoke", "confined", "--keys", file)
 
 
 def a_lost_member_is_503_until_it_is_back(cluster, second):

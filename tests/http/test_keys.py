@@ -213,3 +213,42 @@ def test_a_stored_file_of_format_1_still_admits_its_keys(repository, tmp_path):
         assert by_key == [{200}, {401}, {401}]
         named = bearer("demur_proxy") | {"x-user": "ward 3"}
         assert server.http.get("/v1/me", headers=named).json()["who"] == "ward 3"
+
+
+def test_a_stored_file_of_format_2_still_confines_its_keys(server):
+    stored = server.file.read_bytes()
+    server.file.write_bytes((Path(__file__).parent / "samples/keys-2.json").read_bytes())
+    try:
+        by_key = [statuses(server, f"demur_{name}") for name in ("desk", "price", "other", "north")]
+    finally:
+        server.file.write_bytes(stored)
+    assert by_key == [{200}, {200}, {404}, {403}]
+
+
+def test_only_a_file_with_a_confined_key_has_the_format_that_older_releases_refuse(tmp_path):
+    file = Path(shutil.copy(Path(__file__).parent / "samples/keys-1.json", tmp_path))
+    before = json.loads(file.read_text())["keys"]
+    keys.add(file, "anywhere", "read")
+    assert json.loads(file.read_text())["format_version"] == 1
+    flags = ["--model=models/price", "--model=ward", "--where=site=North", "--where=ward=3"]
+    keys.add(file, "ward 3", "read", more=flags)
+    stored = json.loads(file.read_text())
+    assert (stored["format_version"], stored["keys"][: len(before)]) == (2, before)
+    confined = "confined to the models price, ward, and to rows with site=North and ward=3"
+    assert f"ward 3: read, {confined}, added" in run("keys", "list", "--keys", file)
+
+
+@pytest.mark.parametrize(
+    ("flags", "problem"),
+    [
+        (["--model="], "--model is empty"),
+        (["--where=site="], "Write KEY=VALUE"),
+        (["--where=site= "], "Write KEY=VALUE"),
+        (["--where=north"], "Write KEY=VALUE"),
+        (["--where=site=north", "--where=Site=south"], "one key twice"),
+    ],
+)
+def test_a_confinement_that_says_nothing_clear_makes_no_key(tmp_path, flags, problem):
+    with pytest.raises(DemurError, match=problem):
+        keys.add(tmp_path / "keys.json", "ward", "read", more=flags)
+    assert not (tmp_path / "keys.json").exists()

@@ -214,10 +214,13 @@ class _Walk:
         """Returns two keys between which all the wanted events lie."""
         search, period = self._search, self._search.period
         low, high = 0, _NO_KEY_BEYOND
+        # Each end is found from outside the period, and from inside it in case a clock once leapt.
         if period.since is not None:
-            low = self._last_key_before(period.since - _CLOCKS_APART_SECONDS)
+            outside = self._last_key_before(period.since - _CLOCKS_APART_SECONDS)
+            low = min(outside, self._first_key_from(period.since) - 1)
         if period.before is not None:
-            high = self._first_key_from(period.before + _CLOCKS_APART_SECONDS)
+            outside = self._first_key_from(period.before + _CLOCKS_APART_SECONDS)
+            high = max(outside, self._last_key_before(period.before) + 1)
         if search.after is not None and search.newest_first:
             high = min(high, self._key_of(search.after))
         elif search.after is not None:

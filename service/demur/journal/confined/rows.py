@@ -6,7 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 
 from demur.core.confinement import Confinement
-from demur.core.context import Context
+from demur.core.context import Context, key_of
+from demur.core.names import other_spelling
 from demur.errors import RequestError, quoted
 from demur.journal import context_search, contexts
 from demur.journal.context_search import ContextSearch
@@ -39,8 +40,9 @@ def find(
 
 
 def any_has(connection: sa.Connection, model: str, where: Context, site: Confinement) -> bool:
-    """Says whether one of the site's stored rows has these values, in any spelling."""
-    searches = [ContextSearch(spelling) for spelling in Confinement(where=where).searches({})]
+    """Says whether one of the site's stored rows has these values, as true or as 1."""
+    respelled = {name: other_spelling(key_of(value)) or value for name, value in where.items()}
+    searches = [ContextSearch(where), ContextSearch(respelled)]
     return any(find(connection, model, searches, site, most=1))
 
 
