@@ -98,7 +98,7 @@ def test_an_operator_sees_a_trip_resets_it_halts_and_resumes(page, server):
     expect(page.locator("#stops")).to_be_visible()
     expect(page.locator("#models .answer.bad")).to_have_count(2)
     expect(page.locator("#models rect.trade")).to_have_count(1)
-    expect(page.locator("#models circle")).to_have_count(1)
+    expect(page.locator("#models circle.mark")).to_have_count(1)
     assert_usable(page)
 
     act("Reset the breaker", "a jar of " + MARKUP)
