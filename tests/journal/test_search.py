@@ -97,11 +97,14 @@ def test_a_case_is_found_by_what_people_type_and_its_neighbour_is_not(server):
 
 
 def test_a_part_is_found_page_by_page_among_many_cases_with_the_same_words(server):
-    contexts = [{"tag": "P-7 x" if row % 200 == 150 else "7-P"} for row in range(800)]
-    server.predict("held", [SURE] * 800, id="many", context=contexts)
-    rows = [150, 350, 550, 750]
+    tags = {20: "P-7", 40: "P-7 x", 1150: "P-7 x", 1170: "P-7"}  # too far apart for one page
+    contexts = [{"tag": tags.get(row, "7-P")} for row in range(1200)]
+    server.predict("held", [SURE] * 1200, id="many", context=contexts)
+    rows = list(tags)
     for order, expected in (("oldest", rows), ("newest", rows[::-1])):
-        assert [row for _, row in found(server, search="p-7", limit=1, order=order)] == expected
+        for limit in (1, 50):
+            cases = found(server, search="p-7", limit=limit, order=order)
+            assert [row for _, row in cases] == expected
 
 
 @pytest.mark.parametrize(

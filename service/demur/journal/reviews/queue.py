@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
 from demur.core.confinement import UNCONFINED, Confinement
 from demur.core.context import Context
-from demur.errors import RequestError, quoted
 from demur.journal import answers, contexts, models, stored_answers, versions
 from demur.journal.contexts import Place
 from demur.journal.reviews import cursors, search_text
@@ -27,7 +26,7 @@ _PlaceQuery: TypeAlias = sa.Select[int, int]
 _RESOLVED = {"open": [False], "resolved": [True], "all": [False, True]}
 _COUNTED = 1000  # cases, to tell which term names the fewest
 _CHECKED_AT_ONCE = 250  # cases, for whether their words stand together
-_MOST_CHECKED = 10_000
+_MOST_CHECKED = 1000  # by one query for one page
 # Not `term = wanted.term`, for the reason that `lookups.walking` gives.
 _IN_USE = (
     "SELECT term FROM wanted WHERE (SELECT own.term FROM case_terms own WHERE own.term "
@@ -51,30 +50,50 @@ class CaseSearch:
     confinement: Confinement = UNCONFINED
 
 
+class _Found(NamedTuple):
+    """The cases that one query gives for a page."""
+
+    places: list[Place]
+    broke_off_at: Place | None = None  # if there were too many to check, the last that was
+
+
 def page(database: Database, search: CaseSearch) -> dict[str, Any]:
     """Returns a page of cases, the number that are open, and the cursor of the next page."""
     confinement = search.confinement
     with database.transaction() as connection:
         if search.cursor is not None:
             search = replace(search, after=cursors.read(connection, search.cursor, confinement))
-        places = [
-            place
+        found = [
+            of_query
             for model in confinement.own_models(models.names(connection, search.model))
             for resolved in _RESOLVED[search.status]
-            for place in _places(connection, search, model, resolved)
+            for of_query in _places(connection, search, model, resolved)
         ]
-        places = sorted(set(places), reverse=search.newest_first)
+        places, broke_off_at = _merged(found, search.newest_first)
         shown = places[: search.limit]
         loaded = _Page(connection, shown)
         if loaded.is_full:
             last = loaded.cases[-1]
             shown = shown[: shown.index((last.answer, last.position)) + 1]
-        has_more = len(shown) < len(places)
+        end = shown[-1] if len(shown) < len(places) else broke_off_at
         return {
             "reviews": [case.described() for case in loaded.cases],
             "open": count_open(connection, search.model, confinement),
-            "next": cursors.write(connection, shown[-1], confinement) if has_more else None,
+            "next": cursors.write(connection, end, confinement) if end else None,
         }
+
+
+def _merged(found: list[_Found], newest_first: bool) -> _Found:
+    """Puts the queries' cases in order, as far as every query has got."""
+    places = {place for of_query in found for place in of_query.places}
+    breaks = {of_query.broke_off_at for of_query in found if of_query.broke_off_at}
+    merged = []
+    for place in sorted(places | breaks, reverse=newest_first):
+        if place in places:
+            merged.append(place)
+        if place in breaks:
+            return _Found(merged, broke_off_at=place)
+    return _Found(merged)
 
 
 def count_open(connection: sa.Connection, model: str | None, confinement: Confinement) -> int:
@@ -113,7 +132,7 @@ def _site_terms(model: str, site: Confinement) -> list[list[int]]:
 
 def _places(
     connection: sa.Connection, search: CaseSearch, model: str, resolved: bool
-) -> Iterator[Place]:
+) -> Iterator[_Found]:
     """Finds one model's open or resolved cases, and more than a page, to tell if it is last."""
     where = [[terms.of_pair(model, key, value)] for key, value in search.where.items()]
     where += _site_terms(model, search.confinement)
@@ -121,7 +140,7 @@ def _places(
         wanted = where + [_in_use(connection, sought.terms_of(model)) for sought in reading.sought]
         if all(wanted):
             for query in _queries(connection, model, resolved, wanted):
-                yield from _fitting(connection, query, search, reading)
+                yield _fitting(connection, query, search, reading)
 
 
 def _in_use(connection: sa.Connection, spellings: list[int]) -> list[int]:
@@ -158,7 +177,7 @@ def _queries(
 
 def _fitting(
     connection: sa.Connection, query: _PlaceQuery, search: CaseSearch, reading: Reading
-) -> list[Place]:
+) -> _Found:
     """Runs a query from the search's cursor on, and keeps the cases that fit the reading."""
     columns = query.selected_columns
     if reading.row is not None:
@@ -175,7 +194,7 @@ def _fitting(
         return [(answer, row) for answer, row in connection.execute(rest.limit(most))]
 
     if not reading.parts:
-        return following(search.after, search.limit + 1)
+        return _Found(following(search.after, search.limit + 1))
     fitting: list[Place] = []
     after = search.after
     for _ in range(_MOST_CHECKED // _CHECKED_AT_ONCE):
@@ -185,12 +204,9 @@ def _fitting(
             place for place in places if reading.fits(ids.get(place[0], ""), by_place[place])
         ]
         if len(fitting) > search.limit or len(places) < _CHECKED_AT_ONCE:
-            return fitting
+            return _Found(fitting)
         after = places[-1]
-    raise RequestError(
-        f"Too many cases have the words of {quoted(search.text)} in another order. "
-        "Add a word, or name the key, as in patient=P-558."
-    )
+    return _Found(fitting, broke_off_at=after)
 
 
 def _ids(connection: sa.Connection, places: list[Place]) -> dict[int, str]:
