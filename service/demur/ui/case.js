@@ -90,7 +90,8 @@ function caseEvidence(shown) {
 
 function answerColumn(shown, answer) {
   const parts = [];
-  if (shown.inputs?.[shown.picture]) parts.push(sentPicture(shown));
+  const file = shown.inputs?.[shown.picture];
+  if (file) parts.push(sentPicture(file));
   parts.push(heading("The model's answer"), answer);
   parts.push(heading("Why it was held"), el("ul", {}, reasonLines(shown)));
   if (shown.prediction.decision === "abstain") {

@@ -4,8 +4,8 @@ const ZOOM_STEP = 2;
 const MOST_ZOOM = 16; // screen pixels to one of the picture's
 
 // Browsers tell PNG from JPEG by the content.
-function sentPicture(shown) {
-  const src = `data:image/png;base64,${shown.inputs[shown.picture]}`;
+function sentPicture(base64) {
+  const src = `data:image/png;base64,${base64}`;
   const image = el("img", { src, alt: "The picture of this case, as it was sent" });
   const button = el("button", { class: "enlarge" }, image, "Enlarge the picture");
   button.onclick = () => openViewer(image);
