@@ -26,7 +26,7 @@ OWN_MODELS = {"north": ("ward", "held"), "desk": ("desk", "orders")}
 THEIRS = {"north": "south|wild|tiny|rival|desk|secret", "desk": "south|rival|\\bward|secret"}
 # The routes that never serve such a key. Each of the others must do so at least once.
 _NEVER = r"GET /metrics|POST /v2/repository/models/\{name\}/(un)?load"
-REFUSED = {"north": _NEVER + r"|(GET|POST) /v1/models/\{name\}/(limits|compare)", "desk": _NEVER}
+REFUSED = {"north": _NEVER + r"|(GET|POST) /v1/models/\{name\}/limits", "desk": _NEVER}
 _VARYING = re.compile(r'20\d\d-\d\d-\d\dT[\d:.]+Z|\b\d{16}\b|(?<="id": )"[0-9a-f]{32}"')
 
 
@@ -75,13 +75,18 @@ class Visit:
         self._site = {"site": "North"}
         self.replies = []
 
-    def make(self, turns):
-        stages = (self._predict, self._review, self._tell, self._stop, self._look, self._grpc)
-        for stage in stages:
+    def make(self):
+        stages = (
+            (self._predict,),
+            (self._review, self._tell, self._stop),
+            (self._look, self._grpc),
+        )
+        for turn, steps in enumerate(stages):
             if self._is_shared:
-                meddle(self._server, next(turns))
-            for model in OWN_MODELS[self._name]:
-                stage(f"/v1/models/{model}", model)
+                meddle(self._server, turn)
+            for step, model in itertools.product(steps, OWN_MODELS[self._name]):
+                step(f"/v1/models/{model}", model)
+        self._look_around()
         return self.replies
 
     def _ask(self, method, path, body=None, headers=None, **query):
@@ -165,19 +170,11 @@ class Visit:
 
     def _look(self, path, model):
         version = self._get(path)["version"]
-        for order, status in itertools.product(("oldest", "newest"), ("open", "all")):
-            self._pages("/v1/reviews", order=order, status=status)
         for query in ({"search": "P-1"}, {"search": "secret-0"}, {"where": "site=South"}):
             self._pages(f"{path}/reviews", status="all", **query)
-        self._pages("/v1/verdicts")
         self._pages("/v1/audit", model=model, order="newest")
-        for query in ({}, {"who": "centre"}, {"who": self._name.upper()}, {"since": "2020-01-01"}):
-            self._get("/v1/audit", **query)
-        self._get("/v1/audit", after=3)
-        for route in ("/v1/reviews", "/v1/verdicts", "/v1/audit"):
-            self._get(route, model="rival")
         for name in (model, "rival"):
-            for end in ("", f"/versions/{version}", "/agreement", "/limits", "/compare"):
+            for end in ("", f"/versions/{version}", "/agreement", "/limits"):
                 self._get(f"/v1/models/{name}{end}")
             for one, end in itertools.product(
                 ("", f"/versions/{version}"), ("", "/config", "/ready")
@@ -185,6 +182,16 @@ class Visit:
                 self._get(f"/v2/models/{name}{one}{end}")
             for action in ("load", "unload"):
                 self._post(f"/v2/repository/models/{name}/{action}")
+
+    def _look_around(self):
+        for order, status in itertools.product(("oldest", "newest"), ("open", "all")):
+            self._pages("/v1/reviews", order=order, status=status)
+        self._pages("/v1/verdicts")
+        for query in ({}, {"who": "centre"}, {"who": self._name.upper()}, {"since": "2020-01-01"}):
+            self._get("/v1/audit", **query)
+        self._get("/v1/audit", after=3)
+        for route in ("/v1/reviews", "/v1/verdicts", "/v1/audit"):
+            self._get(route, model="rival")
         for action in ("predict", "halt", "resume", "outcomes", "reviews", "breaker/reset"):
             self._post(f"/v1/models/rival/{action}", instances=[CALM], context=self._site)
         self._post("/v2/repository/index")
@@ -260,28 +267,34 @@ def comparable(reply, name):
     return reply.request, reply.status, _VARYING.sub("?", json.dumps(content))
 
 
-@pytest.fixture(scope="module")
-def visits(site_models, new_journal, tmp_path_factory):
-    """By key, its replies when it is alone, and when it has neighbours."""
-    replies = {name: [] for name in OWN_MODELS}
+# Only a site's searches have queries of their own, which each database must answer alike.
+@pytest.fixture(
+    scope="module",
+    params=[("north", "sqlite"), ("north", "postgres"), ("desk", "sqlite")],
+    ids="-".join,
+)
+def visits(request, site_models, tmp_path_factory):
+    """A key's name, its replies when it is alone, and those when it has neighbours."""
+    name, database = request.param
+    replies = []
     for without in (["rival"], []):
         folder = tmp_path_factory.mktemp("world")
-        turns = itertools.count()
-        with sites.serving(site_models, folder, new_journal(), without) as server:
-            for name in OWN_MODELS:
-                replies[name].append(Visit(server, name, is_shared=not without).make(turns))
-    return replies
+        journal = f"sqlite:///{folder}/journal.db"
+        if database == "postgres":
+            journal = request.getfixturevalue("postgres").new_database()
+        with sites.serving(site_models, folder, journal, without) as server:
+            replies.append(Visit(server, name, is_shared=not without).make())
+    return name, *replies
 
 
-@pytest.mark.parametrize("name", OWN_MODELS)
-def test_every_reply_is_the_same_with_neighbours_as_without(visits, name):
-    for alone, shared in zip(*visits[name], strict=True):
+def test_every_reply_is_the_same_with_neighbours_as_without(visits):
+    name, *worlds = visits
+    for alone, shared in zip(*worlds, strict=True):
         assert comparable(shared, name) == comparable(alone, name), shared.sent
 
 
-@pytest.mark.parametrize("name", OWN_MODELS)
-def test_no_reply_names_a_neighbour_that_the_key_did_not_name_itself(visits, name):
-    _, shared = visits[name]
+def test_no_reply_names_a_neighbour_that_the_key_did_not_name_itself(visits):
+    name, _, shared = visits
     said = ""
     for reply in shared:
         if reply.request == "GET /ui":  # which holds no data
@@ -292,12 +305,11 @@ def test_no_reply_names_a_neighbour_that_the_key_did_not_name_itself(visits, nam
             assert word in (reply.sent + said).lower(), reply
 
 
-@pytest.mark.parametrize("name", OWN_MODELS)
-def test_every_route_and_method_is_visited(visits, name, site_models, tmp_path):
+def test_every_route_and_method_is_visited(visits, site_models, tmp_path):
     """A new route must be added to `Visit`, or to REFUSED as well if it serves no such key."""
     settings = Settings(site_models, journal=f"sqlite:///{tmp_path}/j.db")
     app = create_app(Service(settings, []))._app
-    _, shared = visits[name]
+    name, _, shared = visits
     routes = {f"{method} {route.path}" for route in app.routes for method in route.methods}
     routes -= {route for route in routes if f"HEAD{route.removeprefix('GET')}" in routes}
     described = next(reply for reply in shared if reply.request == "GET /openapi.json")
