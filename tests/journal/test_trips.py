@@ -229,7 +229,7 @@ def test_a_trip_on_errors_gives_their_rate_beside_the_promise(versions, journal)
     assert (trip["first_day"], trip["error"], trip["promised"]) == ("2024-03-04", 0.9, 0.3)
     assert f"{trip['errors']} of {20 * trip['days']} trades are wrong (90.0%" in trip["text"]
     prune.prune(journal.database, time.time() + 1, SERVER, "old", dry_run=False)
-    assert standing(journal)["history"][0]["days"] == []
+    assert standing(journal)["history"] == []
 
 
 def test_an_erased_group_loses_its_name_in_the_tests_of_a_stopped_model(versions, journal):

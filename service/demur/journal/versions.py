@@ -112,9 +112,7 @@ class Version:
 
     def has_skill(self, number: int) -> bool:
         """Whether it takes positions on such rows, which passed a test of their profit."""
-        fits = self.manifest.fits
-        takes_positions = self.rule.has_money and self.may_act(number)
-        return takes_positions and bool(fits) and not fits[number].why_no_skill
+        return self.rule.proved_profit(number) and self.may_act(number)
 
     def facts(self, number: int, why: str | None) -> dict[str, Any]:
         """For an event about it, or about one of its subgroups."""

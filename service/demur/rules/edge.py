@@ -75,6 +75,7 @@ class EdgeRule(Rule):
             raise ValueError("edge belongs to a single number")
         self._cost = settings.edge
         unskilled = [bool(fit.why_no_skill) for fit in calibration.fits] if calibration else [False]
+        self._is_calibrated = calibration is not None
         self._unskilled = np.array(unskilled)
         fields = {"direction": Field(int, stake="real"), "position": Field(float, stake="real")}
         if any(unskilled):
@@ -135,6 +136,9 @@ class EdgeRule(Rule):
 
     def sent_error(self, prediction: Prediction, truth: Any, context: Context) -> bool:
         return bool(_loses(prediction.mean, truth[0], self.cost(context)))
+
+    def proved_profit(self, subgroup: int) -> bool:
+        return self._is_calibrated and not self._unskilled[subgroup]
 
     def gate_position(self, prediction: Prediction, context: Context) -> float:
         size = prediction.gate_size

@@ -199,6 +199,10 @@ class Rule(ABC):
         wrong = self.wrong(getattr(prediction, self.head.answer), truth)
         return None if wrong is None else bool(wrong)
 
+    def proved_profit(self, subgroup: int) -> bool:
+        """Says whether calibration showed that positions in this subgroup make a profit."""
+        return False
+
     def gate_position(self, prediction: Prediction, context: Context) -> float:
         """Gives the position that the gate chose for a stored row, before any stop or limit."""
         return 0.0

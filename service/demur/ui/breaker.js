@@ -64,7 +64,7 @@ function breakerPanel(model) {
 
 function historyCharts({ history = [] }, trip, subgroup, beside = null) {
   // The profit has a chart of its own elsewhere, so here it is only evidence.
-  const isShown = ({ about, days }) => days.length > 0 && ["errors", trip?.about].includes(about);
+  const isShown = ({ about }) => ["errors", trip?.about].includes(about);
   const charts = history.filter(isShown).map((series) => {
     const title = `${series.title}${subgroup ? `, in ${subgroup}` : ""}`;
     const chart = series.about === "errors" ? errorChart : runningProfitChart;

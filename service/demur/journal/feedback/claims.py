@@ -11,6 +11,8 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, ClassVar, Generic, NamedTuple, Self
 
+import msgspec
+
 from demur.core.maths.betting import Bet, Piece, Terms
 from demur.core.maths.money_bet import MoneyBet, MoneyPiece, MoneyTerms
 from demur.core.maths.pieces_of_evidence import Course
@@ -156,19 +158,21 @@ class ErrorClaim(Claim[Bet]):
         return Bet()
 
     def begin(self, bet: Bet, key: str, grouping: GroupWeight | None, share: float) -> Piece:
-        largest = grouping.largest if grouping else 1
-        # A model that is sound again errs only a little less than it promised.
-        is_thin = self.version.rule.thin_margin or self.opposite
         terms = Terms(
             self._rate,
             grouped=grouping is not None,
-            largest=largest,
+            largest=grouping.largest if grouping else 1,
             weight=grouping.weight if grouping else 1.0,
-            # On groups, such timid bets would need more pieces to win than are kept.
-            thin=is_thin and largest == 1,
+            thin=self.version.rule.thin_margin,
             share=share,
             haste=HASTE_WHILE_STOPPED if self.while_stopped else 1.0,
         )
+        if terms.largest > 1:
+            # On groups, such timid bets would need more pieces to win than are kept.
+            terms = msgspec.structs.replace(terms, thin=False)
+        elif self.opposite:
+            # A model that is sound again errs only a little less than it promised.
+            terms = msgspec.structs.replace(terms, thin=True)
         return bet.begin(key, Piece(), terms)
 
     def add(self, bet: Bet, piece: Piece, old: Judgement | None, new: Judgement) -> None:

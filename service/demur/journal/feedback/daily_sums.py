@@ -71,10 +71,9 @@ def add(
 
 
 def _charted(version: Version) -> list[Claim[Any]]:
-    """Lists what is summed: all that is promised, and with no promise the error among trades."""
+    """Lists what is summed: each promised error, or else that among trades, and any profit."""
     bounds = version.manifest.bounds or [Bound(of_class=None, limit=1.0)]
-    claims: list[Claim[Any]] = [ErrorClaim(version, bound=bound) for bound in bounds]
-    return [*claims, ProfitClaim(version)] if version.rule.has_money else claims
+    return [*(ErrorClaim(version, bound=bound) for bound in bounds), ProfitClaim(version)]
 
 
 def _limits(version: Version) -> dict[str, float]:
@@ -105,7 +104,7 @@ def _stored(
 
 
 def history(connection: sa.Connection, version: Version, number: int) -> list[dict[str, Any]]:
-    """Returns a series of the latest days for each thing that is summed for this version.
+    """Returns a series of the latest days for each of this version's sums that has any.
 
     They are of the whole name, or of one subgroup in all its versions.
     """
@@ -117,7 +116,7 @@ def history(connection: sa.Connection, version: Version, number: int) -> list[di
     )
     rows = reversed(connection.execute(query).all())
     by_day = {day: msgspec.json.decode(state, type=_DaySums) for day, state in rows}
-    return [
+    all_series = [
         {
             "about": claim.about,
             "of_class": claim.of_class,
@@ -130,6 +129,7 @@ def history(connection: sa.Connection, version: Version, number: int) -> list[di
         }
         for claim in _charted(version)
     ]
+    return [series for series in all_series if series["days"]]
 
 
 def _day(day: int, sums: _DaySums, claim: str) -> dict[str, Any]:

@@ -56,9 +56,9 @@ class RecoveryTests:
         return [test for pair in self._pairs for test in pair]
 
     def observe(self, keeper: PieceKeeper, change: OutcomeChange, missing: float) -> None:
+        self._missing = missing
         if change.match.answered_at < self._so_far.since:
             return
-        self._missing = missing
         for broken, kept in self._pairs:
             claim = broken.claim
             old, new = claim.tally(change.judged_before), claim.tally(change.judged_after)
