@@ -201,6 +201,7 @@ def test_the_page_shows_context_subgroups_and_drift(models):
         page.goto(f"{server.url}/ui#overview")
         assert "stopped, drifted" in page.inner_text("tr:has-text('South')")
         assert "risk is lower in 'South'" in page.inner_text("#models")
+        assert "the input 'c' is lower in 'South'" in page.inner_text("#models")
         for button in ("Reset South", "Clear the warning"):
             control = page.locator("#models").get_by_role("button", name=button)
             control.click()

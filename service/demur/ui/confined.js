@@ -51,7 +51,7 @@ function siteFigures(model) {
   return [
     el("p", {}, `Its state for ${subgroup.name} is: ${subgroupState(model, subgroup)}.`),
     driftLine(model),
-    model.drift?.caveat && quiet(model.drift.caveat),
+    driftNotes(model),
     subgroup.money && moneyFigures({ money: subgroup.money }),
     liveFigures({ ...model, ...subgroup }),
   ];

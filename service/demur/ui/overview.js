@@ -27,6 +27,8 @@ function figure(title, value, note, bad = false) {
   );
 }
 
+const driftNotes = ({ drift }) => [drift?.caveat, drift?.advice].map((note) => note && quiet(note));
+
 function driftLine(model) {
   const { drift } = model;
   if (!drift) return quiet("Drift isn't tested. Calibrate the model to have it tested.");
@@ -241,7 +243,7 @@ function background(model, agreement) {
 function modelCard({ model, agreement }) {
   const name = `${model.model}, version ${model.version}`;
   const title = el("h2", { tabindex: -1, "data-place": `${model.model} title` }, name);
-  const drift = [driftLine(model), model.drift?.caveat && quiet(model.drift.caveat)];
+  const drift = [driftLine(model), driftNotes(model)];
   const hasDrifted = Boolean(model.drift?.shown);
   return el(
     "article",
