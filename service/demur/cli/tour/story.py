@@ -143,15 +143,18 @@ class Story:
             "trades that it would have made.",
         )
         self._market.is_reversed = False
-        self._trade_until("those trades keep the promise", self._has_recovered)
-        if recovery := self._status()["recovery"]:
-            for claim in recovery["claims"]:
-                self._stage.say(claim["text"])
-        else:
-            self._stage.say("The stop has been reset on the page, so there is none to watch.")
+        if self._status()["recovery"]:
+            self._trade_until("those trades keep the promise", self._is_done_recovering)
+        recovery = self._status()["recovery"]
+        if recovery is None:
+            self._stage.end("The stop was reset meanwhile, so there is none to watch.", "overview")
+            return
+        for claim in recovery["claims"]:
+            self._stage.say(claim["text"])
         self._stage.end("The overview shows that evidence beside the stop.", "overview")
 
-    def _has_recovered(self) -> bool:
+    def _is_done_recovering(self) -> bool:
+        """Also true once the reader has reset the stop, which the page lets them do."""
         recovery = self._status()["recovery"]
         return recovery is None or recovery["shows"] == "kept"
 
