@@ -139,5 +139,5 @@ def test_a_verdict_through_the_proxy_carries_the_name_that_signed_on(server):
         page.context.add_cookies([{"name": "user", "value": "ward-3", "url": url}])
         page.get_by_role("button", name="Confirm").click()
         expect(page.get_by_text("reject recorded")).to_be_visible(timeout=30_000)
-    (event,) = server.http.get("/v1/audit").json()["events"]
+    (event,) = server.http.get("/v1/audit?action=verdict").json()["events"]
     assert (event["who"], event["via"], event["reviewer"]) == ("ward-3", "proxy", "ward-3")
