@@ -12,6 +12,7 @@ from demur.journal.audit import Action, Event
 from demur.journal.storage.database import Database
 from demur.people import Person, Via
 from support.commands import run
+from support.server import Server
 
 # In the order of their commits. The fourth came from a server whose clock was behind, and those of
 # the server's own start, which come first, are years ahead.
@@ -22,6 +23,14 @@ EVENTS = [
     ("2024-01-31T23:59:59.999", "ward 12", Action.HALT, "held"),
     ("2025-06-01T12:00:00", "ward 1", Action.PRUNE, None),
 ]
+
+
+@pytest.fixture(scope="module")
+def server(models, new_journal):
+    url = new_journal()
+    with Server("serve", models, "--journal", url) as server:
+        server.journal = url
+        yield server
 
 
 @pytest.fixture(scope="module")

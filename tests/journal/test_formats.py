@@ -10,8 +10,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from demur.bundle.manifest_file import read_manifest
+from demur.core.confinement import Confinement
 from demur.errors import JournalError
-from demur.journal import stops
+from demur.journal import audit_search, stops
+from demur.journal.audit import Action
 from demur.journal.feedback import evidence
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database, migrate
@@ -67,6 +69,21 @@ def test_a_journal_of_every_format_opens_whole(format, tmp_path):
         assert (
             server.http.get("/v1/reviews").json()["open"] == expected["status"]["reviews_open"] > 0
         )
+
+
+def test_a_site_finds_the_events_of_its_rows_from_before_format_5(tmp_path):
+    verdict_at_south = """
+        INSERT INTO events (key, time, who, via, action, facts, model)
+        VALUES (99, 2e9, 'ward', 'key', 'verdict', CAST('{}' AS BLOB), 'sites');
+        INSERT INTO remarks VALUES (99, 1, 3, CAST('{"id": "theirs"}' AS BLOB));
+    """
+    url = restored((SAMPLES / "format-4/journal.sql").read_text() + verdict_at_south, tmp_path)
+    with contextlib.closing(Database.open(url, create=True)) as database:
+        for site, expected in (("South", ["theirs"]), ("North", [])):
+            confinement = Confinement(where={"site": site})
+            search = audit_search.EventSearch(None, 9, [Action.VERDICT], confinement=confinement)
+            events = audit_search.page(database, search)["events"]
+            assert [event["id"] for event in events] == expected
 
 
 def test_format_3_keeps_its_trail_its_halt_and_its_search(tmp_path):

@@ -216,7 +216,7 @@ def test_a_where_in_the_query_ends_no_halt_and_callers_learn_of_a_verdict_under_
     assert [
         verdict["halted"] for verdict in server.http.get("/v1/verdicts").json()["verdicts"]
     ] == [1, 0]
-    for path in ("/v1/verdicts?since=9", "/v1/audit?who=x"):
+    for path in ("/v1/verdicts?since=9", "/v1/audit?person=x"):
         assert server.http.get(path).status_code == 422
 
 

@@ -11,8 +11,17 @@ from demur.journal.storage.database import Database
 from demur.people import SERVER
 from support.commands import run
 from support.outcomes import SURE
+from support.server import Server
 
 CASES = "/v1/models/held/reviews"
+
+
+@pytest.fixture(scope="module")
+def server(models, new_journal):
+    url = new_journal()
+    with Server("serve", models / "held", "--journal", url) as server:
+        server.journal = url
+        yield server
 
 
 def new_cases(server, *patients):

@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import uuid
 from contextlib import closing
+from pathlib import Path
 
 import httpx
 import pytest
@@ -12,12 +13,14 @@ from fastapi import Depends, FastAPI
 
 import demur
 from demur.core.confinement import Confinement
-from demur.errors import ForbiddenError
+from demur.errors import ForbiddenError, HungError
 from demur.journal.confined.events import OF_ALL_SITES, OF_ANOTHER_MODEL
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import event_terms
 from demur.people import SERVER, Role
 from demur.server.access import Caller
+from demur.server.service import Service
+from demur.server.settings import Settings
 from demur.transports.http import roles, router
 from support import keys, labelled, sites
 from support.commands import run
@@ -33,6 +36,7 @@ def server(site_models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("rules")
     models = shutil.copytree(site_models, folder / "stock")
     shutil.copytree(models / "desk", models / "copy")
+    shutil.copytree(Path(__file__).parents[2] / "bundle/samples/format-1/mixed", models / "mixed")
     with sites.serving(models, folder, f"sqlite:///{folder}/j.db") as server:
         yield server
 
@@ -116,7 +120,7 @@ def test_a_site_has_its_rows_of_a_shared_answer_however_they_are_spelled(server)
     icu = Holder(server, "--where=unit=a", "--where=icu=true")
     listed = icu.get("reviews").json()
     assert ([case["row"] for case in listed["reviews"]], listed["open"]) == ([0, 2], 2)
-    assert [event["row"] for event in icu.get("audit").json()["events"]] == [0, 2]
+    assert [event["row"] for event in icu.get("audit", model="held").json()["events"]] == [0, 2]
     explained = icu.get("models/held/answers", id="mixed").json()
     assert ([row["row"] for row in explained["rows"]], explained["matching"]) == ([0, 2], 2)
     for row, status in enumerate([200, 404, 200, 404, 404]):
@@ -150,7 +154,7 @@ def test_erasure_leaves_nothing_by_which_a_site_could_find_the_row_s_events(serv
     west.post("held/reviews", id="gone", verdict="reject").raise_for_status()
     assert len(terms() - before) == 2
     run("journal", "erase", "--where=patient=P-9", "--why=asked", "--journal", server.journal)
-    assert (terms(), west.get("audit").json()["events"]) == (before, [])
+    assert (terms(), west.get("audit", model="held").json()["events"]) == (before, [])
 
 
 def test_a_site_s_halt_is_of_its_own_rows_and_it_cannot_end_a_wider_one(server):
@@ -238,3 +242,19 @@ def test_a_site_s_example_and_the_client_work_with_its_key(server):
     with demur.Client(server.url, api_key=headers["authorization"].split()[1]) as client:
         reply = client.predict("ward", example["instances"], context=example["context"])
     assert len(reply.predictions) == 1
+
+
+def test_a_site_that_is_one_of_a_model_s_inputs_is_the_only_category_shown(server):
+    south = Holder(server, "--where=Ward=South")
+    assert south.get("models/mixed").json()["schema"]["categories"] == {"ward": ["south"]}
+    assert "north" not in server.http.get("/openapi.json", headers=south.headers).text.lower()
+
+
+def test_a_failed_health_check_names_no_model_while_a_key_is_confined(site_models, tmp_path):
+    file = tmp_path / "keys.json"
+    keys.add(file, "ward", "read", more=["--model=ward"])
+    service = Service(Settings(site_models, keys=file), [])
+    hung = HungError("Work for the model 'rival' has hung in this worker.")
+    assert "rival" not in str(service.for_anyone(hung))
+    run("keys", "revoke", "ward", "--keys", file)
+    assert service.for_anyone(hung) is hung
