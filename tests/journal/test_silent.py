@@ -19,7 +19,7 @@ from demur.journal.feedback import status
 from demur.journal.stops import Guard
 from demur.server.service import Service
 from demur.server.settings import Settings
-from support import grpc_calls, labelled, rules
+from support import grpc_calls, keys, labelled, rules
 from support.commands import run, run_json
 from support.entries import entry_of
 from support.journal import LocalJournal
@@ -93,6 +93,24 @@ def test_no_way_to_an_answer_tells_anything_until_the_next_promotion(model, tmp_
         assert said(server, "sorter/versions/1")[0]["label"] == "yes"
         assert_blank(said(server, id="during"))
         assert not standing(server, "sorter")["silent"]
+
+
+def test_a_reviewer_cannot_have_a_silent_answer_explained(model, tmp_path):
+    file, url = tmp_path / "keys.json", f"sqlite:///{tmp_path}/j.db"
+    by_role = {role: keys.add(file, role, role) for role in ("predict", "review", "read")}
+    run("promote", model / "2", "--silent")
+    with Server("serve", model, "--journal", url, "--keys", file) as server:
+
+        def call(role, method, path, **options):
+            headers = keys.bearer(by_role[role])
+            return server.http.request(
+                method, f"/v1/models/sorter/{path}", headers=headers, **options
+            )
+
+        call("predict", "POST", "predict", json={"id": "a", "instances": [SURE]})
+        assert call("review", "GET", "answers?id=a").status_code == 403
+        (row,) = call("read", "GET", "answers?id=a").json()["rows"]
+        assert row["prediction"]["label"] == "yes"
 
 
 def test_a_server_with_no_journal_is_silent_too_and_says_that_it_keeps_nothing(model):

@@ -129,7 +129,8 @@ def _with_dependents(drop: Sequence[str]) -> set[str]:
 def options_so_far(model: Path) -> dict[str, Any]:
     """Gives the options with which new members would make the promise that their model has made.
 
-    Thresholds that were given are left out, since they belong to the old members.
+    They include its words. Thresholds that were given are left out, since they belong to the old
+    members.
     """
     promoted = rollout.read_if_sound(model)
     relied_on = {*promoted.promises, *promoted.owed} if promoted else set()
@@ -141,7 +142,9 @@ def options_so_far(model: Path) -> dict[str, Any]:
                 task = manifest.make_task()
                 had = _options_of(manifest, task.head, task.rule, has_column=bool)
                 had = task.rule.still_kept(had, {})
-                return {name: had[name] for name in _unusual(had) if name != "gate"}
+                options = {name: had[name] for name in _unusual(had) if name != "gate"}
+                wording = {"word": manifest.words, "intended_use": manifest.intended_use}
+                return options | {name: given for name, given in wording.items() if given}
     return {}
 
 

@@ -97,8 +97,11 @@ def _outcome(known: "KnownOutcome | None") -> str:
 
 
 def _stops(causes: list["Cause"]) -> Iterator[tuple[str, str]]:
+    from demur.core.replies import POSITION_LIMIT
+
     for cause in causes:
-        yield "stop", f"{cause.title}, {_deed(cause.began)}"
+        label = "limit" if cause.code == POSITION_LIMIT else "stop"
+        yield label, f"{cause.title}, {_deed(cause.began)}"
         if cause.ended:
             yield "", f"That ended {_deed(cause.ended)}"
 

@@ -61,7 +61,6 @@ class EdgeRule(Rule):
     risk_signal = "loss_chance"
     loosest_promise = 0.5  # after costs, a coin loses more than half of its trades
     thin_margin = True  # an edge is a few points of the share that lose
-    has_money = True
     errors_promised = "losing trades"
     errors_verb = "lose"
 

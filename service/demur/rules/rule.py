@@ -125,7 +125,6 @@ class Rule(ABC):
     risk_signal: ClassVar[str] = "risk"  # the name under which the gate knows `risk`
     loosest_promise: ClassVar[float] = 0.45  # that is advised, since a coin keeps one near a half
     thin_margin: ClassVar[bool] = False  # whether the breaker must notice a small rise in errors
-    has_money: ClassVar[bool] = False  # whether its answers are positions, which make a profit
     # Rollouts store this name of what `max_error` limits, so it never changes.
     errors_promised: ClassVar[str] = "wrong trades"
     errors_verb: ClassVar[str] = "are wrong"  # follows "trades"

@@ -11,6 +11,8 @@ def status_lines(summary: dict[str, Any]) -> list[str]:
     details = []
     if summary["tripped_at"]:
         state = f"TRIPPED at {summary['tripped_at']}. {summary['why_tripped']}"
+    if not summary["live"]:  # the evidence is the name's, and stands under the live version
+        return [f"  breaker   {state}"]
     if summary["wholly_stopped"]:
         details += _stop_lines(summary)
     else:

@@ -28,7 +28,7 @@ def _in_words(summary: dict[str, Any]) -> str:
 
     class_rates = [rate["name"] for rate in summary["class_rates"]]
     lines = [
-        f"{summary['model']}/{summary['version']}",
+        f"{summary['model']}/{summary['version']}" + (", live" if summary["live"] else ""),
         f"  rows      {summary['rows']:,}, {summary['outcomes']:,} with outcomes",
         f"  trades    {summary['trades']:,} by the gate, before any stop, "
         f"{summary['trades_judged']:,} judged",
@@ -51,8 +51,9 @@ def _in_words(summary: dict[str, Any]) -> str:
         lines.append(
             f"            a promise about a class lacks the outcomes of {missing:,} rows held back"
         )
-    lines += [f"  HALTED    {halt.in_words(in_force)}" for in_force in summary["halts"]]
-    lines += limit.status_lines(summary)
+    if summary["live"]:  # these belong to the model's name, so they are given once
+        lines += [f"  HALTED    {halt.in_words(in_force)}" for in_force in summary["halts"]]
+        lines += limit.status_lines(summary)
     if challenge := summary["challenge"]:
         lines.append(f"  shadow    version {challenge['shadow_version']}. {challenge['why']}")
     lines += _drift_lines(summary["drift"])

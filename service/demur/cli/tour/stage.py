@@ -74,18 +74,22 @@ class Stage:
         from the line `start` on.
         """
         typer.secho(f"\n$ demur {line}", fg="cyan")
-        arguments = []
-        for word in shlex.split(line):
-            arguments += sorted(map(str, Path().glob(word))) if "*" in word else [word]
-        with contextlib.redirect_stdout(io.StringIO()) as output:
-            self._run_command(arguments)
-        lines = output.getvalue().splitlines()
+        lines = self.output_of(line).splitlines()
         shown = lines[lines.index(start) :] if start else lines
         if only:
             shown = [printed for printed in shown if printed.startswith(only)]
         print("\n".join(shown), flush=True)
         if len(shown) < len(lines):
             typer.secho(f"({len(lines) - len(shown)} lines left out)", dim=True)
+
+    def output_of(self, line: str) -> str:
+        """Runs a `demur` command, and shows nothing of it."""
+        arguments = []
+        for word in shlex.split(line):
+            arguments += sorted(map(str, Path().glob(word))) if "*" in word else [word]
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            self._run_command(arguments)
+        return output.getvalue()
 
     def serve(self) -> None:
         line = f"serve models --journal {JOURNAL} --port {self._port} --banner {_BANNER}"

@@ -1,5 +1,6 @@
 """The tour's steps. Only the market is made up: every figure and decision is Demur's own."""
 
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -99,11 +100,13 @@ class Story:
         self._export("retrained", reads=SIGNALS)
         self._calibrate(version=3)
         stage.run("promote models/desk/4 --shadow")
+        # By the command, since the overview lags behind days that pass this quickly.
+        compare = f"compare models/desk {_ON_JOURNAL}"
         self._trade_until(
             "the shadow is shown to be better",
-            lambda: self._status()["challenge"]["better"] == "shadow",
+            lambda: json.loads(stage.output_of(f"{compare} --json"))["better"] == "shadow",
         )
-        stage.run(f"compare models/desk {_ON_JOURNAL}")
+        stage.run(compare)
         stage.end("The overview compares the two versions, and names the winner.", "overview")
 
     def _promote(self, heading: str) -> None:
@@ -120,7 +123,7 @@ class Story:
         )
         self._market.is_reversed = True
         self._trade_until("the breaker stops the model", lambda: self._status()["breaker_tripped"])
-        self._stage.run(f"journal status {_ON_JOURNAL}", start="desk/4")
+        self._stage.run(f"journal status {_ON_JOURNAL}", start="desk/4, live")
         self._stage.end(
             "The overview shows the stop's evidence, and the errors over time.", "overview"
         )

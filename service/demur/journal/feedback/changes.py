@@ -24,7 +24,7 @@ class Judgement(NamedTuple):
     acted_on: bool  # with `trade` or `reduce`
     wrong: bool
     miss: float | None  # of its interval or label set
-    # These are 0 unless the rule `has_money`.
+    # These are 0 unless the version gives positions.
     position: float = 0.0  # that was sent
     profit: float = 0.0  # of that position, after costs
     gate_position: float = 0.0  # before any stop or limit

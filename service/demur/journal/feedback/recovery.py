@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from demur.core.maths.wealth import THRESHOLD
-from demur.core.words import Words
 from demur.journal import stops
 from demur.journal.feedback import evidence, pieces, row_days
 from demur.journal.feedback.changes import OutcomeChange
@@ -148,7 +147,7 @@ def described(
         shows = "broken"
     elif shown == {"kept"}:
         shows = "kept"
-    trades = Words(version.manifest.words).trades
+    trades = "answers" if "trade" in version.manifest.words else "trades"
     return {"shows": shows, "text": _HEADLINES[shows].format(trades=trades), "claims": claims}
 
 

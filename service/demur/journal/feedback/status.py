@@ -52,12 +52,14 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
     whole, *parts = by_subgroup.values()
     breaker = BreakerStatus(connection, version)
     money_status = money.MoneyStatus(connection, version)
+    is_live = version.key == states.live_key(connection, version.model)
     missing = 0.0
     if any(bound.of_class for bound in version.manifest.bounds):
         missing = sum(max(state.missing, 0) for state in parts or [whole])
     return {
         "model": version.model,
         "version": version.version,
+        "live": is_live,
         **_figures(whole),
         **breaker.described(stops.WHOLE),
         "wholly_stopped": stops.WHOLE in breaker.stopped,
@@ -68,7 +70,7 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
         "promised_sensitivity": promise.sensitivity if promise else None,
         "promised_specificity": promise.specificity if promise else None,
         "promise": promise_of(version.manifest),
-        "silent": whole.watch.silent and version.key == states.live_key(connection, version.model),
+        "silent": is_live and whole.watch.silent,
         "on_paper": version.manifest.on_paper,
         "change": version.change,
         "missing_for_max_miss": round(missing),

@@ -141,7 +141,7 @@ class SizeOfErrors(Measure):
 def measure_for(live: Version, shadow: Version, largest_position: float | None = None) -> Measure:
     """Chooses the measure, or refuses versions that no measure is fair to."""
     _require_same_question(live, shadow)
-    if live.rule.has_money:
+    if live.gives_positions:
         return Profit(live, largest_position)
     for judge in (live, shadow):
         if _classes_to_find(judge):
@@ -168,8 +168,8 @@ def _require_same_question(live: Version, shadow: Version) -> None:
             f"Versions {live.version} and {shadow.version} have other targets or classes, so the "
             "outcomes of one can't judge the other."
         )
-    if live.rule.has_money != shadow.rule.has_money:
-        lacking = shadow if live.rule.has_money else live
+    if live.gives_positions != shadow.gives_positions:
+        lacking = shadow if live.gives_positions else live
         raise DataError(
             f"Version {lacking.version} has no edge, so it takes no positions that could be "
             "compared with the other's. Calibrate it with `edge=`, and start the shadow again."

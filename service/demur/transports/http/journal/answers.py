@@ -5,6 +5,8 @@ from typing import Annotated
 from fastapi import FastAPI, Query, Request, Response
 
 from demur.core.context import where_from_pairs
+from demur.core.replies import SILENT
+from demur.errors import ForbiddenError
 from demur.journal import reads
 from demur.journal.explain import explanation
 from demur.people import Role
@@ -43,6 +45,10 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
             confinement=confinement_of(request),
         )
         explained = await recorder.run(explanation.of_answer, question)
+        is_silent = any(one.prediction.has_reason(SILENT) for one in explained.rows)
+        if is_silent and Role.READ not in caller_of(request).roles:
+            # A reviewer who saw it could act on it, and the trial would no longer be blind.
+            raise ForbiddenError("This answer is from a silent trial, so it needs the role read.")
         if shown := [explained_row.row for explained_row in explained.rows]:
             await recorder.run(reads.record, caller_of(request).person, name, id, shown)
         return json_response(explained)
