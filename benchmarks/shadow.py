@@ -2,61 +2,84 @@
 
 import argparse
 import contextlib
+import http.client
 import json
 import shutil
 import statistics
-import subprocess
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import httpx
+import numpy as np
 from benchmarks import harness, journals
+
+from demur.server.promotion import PromotionOptions, promote
 
 _MODEL = Path(__file__).parents[1] / "models/market"
 _ROW = list(json.loads((_MODEL / "requests.json").read_text())[0]["row"].values())
 _PREDICT = "/v1/models/market/predict"
 
-
-class Traffic(NamedTuple):
-    rows: int
-    connections: int
+Traffic = Callable[[str, int], harness.Load]  # is given a server's URL, and the seconds
 
 
-_TRAFFIC = {
-    "One row, one connection": Traffic(rows=1, connections=1),
-    "One row, 64 connections": Traffic(rows=1, connections=64),
-    "256 rows, 4 connections": Traffic(rows=256, connections=4),
+def _body(rows: int) -> bytes:
+    return json.dumps({"instances": [_ROW] * rows}).encode()
+
+
+def _one_caller(url: str, seconds: int) -> harness.Load:
+    """Times each request once. wrk counts a stall again for every request that it kept back."""
+    body, waits = _body(1), []
+    with contextlib.closing(http.client.HTTPConnection(url.removeprefix("http://"))) as connection:
+        end = time.perf_counter() + seconds
+        while (start := time.perf_counter()) < end:
+            connection.request("POST", _PREDICT, body)
+            reply = connection.getresponse()
+            reply.read()
+            waits.append(time.perf_counter() - start)
+            assert reply.status == 200
+    median_ms, p99_ms = 1000 * np.percentile(waits, [50, 99])
+    return harness.Load(len(waits) / seconds, 0, 0, median_ms=median_ms, p99_ms=p99_ms)
+
+
+def _with_wrk(rows: int, connections: int, url: str, seconds: int) -> harness.Load:
+    return harness.wrk(url + _PREDICT, _body(rows), connections, seconds)
+
+
+_TRAFFIC: dict[str, Traffic] = {
+    "One row, one caller": _one_caller,
+    "The same, by wrk": partial(_with_wrk, 1, 1),
+    "One row, 64 connections": partial(_with_wrk, 1, 64),
+    "256 rows, 4 connections": partial(_with_wrk, 256, 4),
 }
 
 
-def _promote(version: Path, *options: str) -> None:
-    command = [*harness.DEMUR, "promote", str(version), *options]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-
-
-def _challenge(url: str) -> dict[str, int]:
-    return httpx.get(f"{url}/v1/overview", trust_env=False).json()["models"][0]["challenge"]
+def _promote(version: Path, shadow: bool) -> None:
+    options = PromotionOptions(who="", why="", shadow=shadow, drop_promise=False, timeout=60)
+    promote(version, options)
 
 
 def _cost(journal: str, folder: Path, traffic: Traffic, turns: int, seconds: int) -> list[str]:
     """Takes turns on one server, since a shadow that caught up would burden a second one."""
     model = shutil.copytree(_MODEL, folder / "market")
-    body = json.dumps({"instances": [_ROW] * traffic.rows}).encode()
-    p99s, rates, kept_up, plain_p99s = [], [], [], []
+    p99s, rates, plain_p99s = [], [], []
+    rows = rows_behind = 0
     with harness.demur_server("serve", model, "--journal", journal) as (url, _):
+        traffic(url, 2)  # until the database's files have their usual size
         for turn in range(turns):
             loads = {}
             for is_shadowed in (turn % 2 == 0, turn % 2 == 1):
-                _promote(model / "2")
+                _promote(model / "2", shadow=False)
                 if is_shadowed:
-                    _promote(model / "1", "--shadow")
-                time.sleep(3)  # in which the shadow's process starts
-                loads[is_shadowed] = harness.wrk(url + _PREDICT, body, traffic.connections, seconds)
+                    _promote(model / "1", shadow=True)
+                time.sleep(2)  # in which the shadow's process starts
+                loads[is_shadowed] = traffic(url, seconds)
                 if is_shadowed:
-                    challenge = _challenge(url)
-                    kept_up.append((challenge["rows"] - challenge["rows_behind"]) / seconds)
+                    (shown,) = httpx.get(f"{url}/v1/overview", trust_env=False).json()["models"]
+                    rows += shown["challenge"]["rows"]
+                    rows_behind += shown["challenge"]["rows_behind"]
             assert not any(load.refused or load.broken for load in loads.values()), loads
             p99s.append(loads[True].p99_ms / loads[False].p99_ms)
             rates.append(loads[True].per_second / loads[False].per_second)
@@ -64,15 +87,15 @@ def _cost(journal: str, folder: Path, traffic: Traffic, turns: int, seconds: int
     return [
         f"{statistics.median(plain_p99s):.1f} ms",
         harness.spread(p99s),
-        harness.spread(rates),
-        f"{statistics.median(kept_up):,.0f} of {loads[True].per_second * traffic.rows:,.0f}",
+        f"{statistics.median(rates):.2f}",
+        f"{(rows - rows_behind) / turns / seconds:,.0f} of {rows / turns / seconds:,.0f}",
     ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=7)
-    parser.add_argument("--seconds", type=int, default=8)
+    parser.add_argument("--turns", type=int, default=6)
+    parser.add_argument("--seconds", type=int, default=7)
     parser.add_argument("--database", choices=journals.NAMES, action="append")
     options = parser.parse_args()
     header = [

@@ -9,29 +9,35 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 import sqlalchemy as sa
 
 from demur.engine.choices import EngineOptions, Provider
 from demur.errors import JournalError, as_demur_error
-from demur.journal import limits, versions
+from demur.journal import limits
 from demur.journal.shadows import challenges, reports
 from demur.journal.shadows.answering import ShadowAnswerer
+from demur.journal.shadows.challenges import Challenge
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.second_opinion import decision_pairs
 from demur.server.monitoring.logs import configure_logs
 
-_GATHER_S = 1.0
+_POLL_S = 1.0
+_GATHER_S = 4.0  # while live answers come, since each slice holds up a few of them
 _RETRY_S = 5.0
 # Each rest is so many times as long as the work before it.
 _REST_AFTER_COMPUTING = 4  # since idle time counts towards a container's quota too
 _REST_AFTER_WRITING = 200  # while live answers come, which wait for SQLite's one writer
 _REST_AFTER_COMPARING = 20
+
+T = TypeVar("T")
 
 log = logging.getLogger("demur")
 
@@ -47,21 +53,19 @@ class ShadowJob(msgspec.Struct):
 
 
 class _Follower:
-    """Answers and compares on spare time, and writes at the usual priority.
+    """Answers and compares at the lowest priority, and writes at the usual priority.
 
-    A thread that held the journal's lock on spare time would keep live answers waiting.
+    A thread that had to give way while it held the journal's lock would keep live answers waiting.
     """
 
     def __init__(self, job: ShadowJob) -> None:
         self._key = job.challenge
         self._database = Database(job.journal, job.journal_identity)
+        self._database.commit_lazily()  # what a crash loses is simply answered again
         self._spare_time = ThreadPoolExecutor(1, initializer=_give_way_to_all)
         on_one_core = EngineOptions(Provider.CPU, threads=1)
-        ensemble = self._spare_time.submit(Ensemble, Path(job.directory), on_one_core).result()
+        ensemble = self._in_spare_time(Ensemble, Path(job.directory), on_one_core)
         self._answerer = ShadowAnswerer(self._database, self._key, ensemble)
-        with self._database.transaction() as connection:
-            live_key = challenges.at(connection, self._key).live_key
-            self._live = versions.version_at(connection, live_key)
         self._compared_on: object = None
         self._next_comparison = 0.0
 
@@ -75,49 +79,54 @@ class _Follower:
             except JournalError:  # which the workers report
                 time.sleep(_RETRY_S)
 
+    def _in_spare_time(self, work: Callable[..., T], *arguments: Any) -> T:
+        return self._spare_time.submit(work, *arguments).result()
+
     def _answer_a_slice(self) -> float:
         """Returns the seconds to rest."""
-        answered = self._spare_time.submit(self._answerer.next_slice).result()
+        answered = self._in_spare_time(self._answerer.next_slice)
         if answered is None:
-            return _GATHER_S
-        pairs = self._spare_time.submit(
-            decision_pairs, self._live.rule, answered.live, answered.shadow
-        ).result()
+            return _POLL_S
+        pairs = self._in_spare_time(
+            decision_pairs, self._answerer.live.rule, answered.live, answered.shadow
+        )
         locked_s = self._answerer.store(answered)
         if locked_s is None:
-            return _GATHER_S
+            return _POLL_S
         os.write(sys.stdout.fileno(), msgspec.json.encode(pairs) + b"\n")
-        with self._database.transaction() as connection:
-            is_quiet = challenges.at(connection, self._key).rows == answered.challenge.rows
+        is_quiet = self._in_spare_time(self._challenge).rows == answered.challenge.rows
         return 0.0 if is_quiet else max(_GATHER_S, _REST_AFTER_WRITING * locked_s)
 
     def _compare_if_due(self) -> None:
         if time.monotonic() < self._next_comparison:
             return
-        with self._database.transaction() as connection:
-            challenge = challenges.at(connection, self._key)
-            news = _news(connection, challenge)
+        challenge = self._in_spare_time(self._challenge)
+        news = self._in_spare_time(self._news, challenge)
         if news == self._compared_on:
             return
         began = time.process_time()
-        compared = self._spare_time.submit(reports.worked_out, self._database, challenge).result()
-        rest_s = max(_GATHER_S, _REST_AFTER_COMPARING * (time.process_time() - began))
+        compared = self._in_spare_time(reports.worked_out, self._database, challenge)
+        rest_s = max(_POLL_S, _REST_AFTER_COMPARING * (time.process_time() - began))
         challenges.save_comparison(self._database, self._key, compared)
         self._compared_on = news
         self._next_comparison = time.monotonic() + rest_s
 
+    def _challenge(self) -> Challenge:
+        with self._database.transaction() as connection:
+            return challenges.at(connection, self._key)
 
-def _news(connection: sa.Connection, challenge: challenges.Challenge) -> object:
-    """Returns something that changes whenever the comparison may have."""
-    outcomes = sql_tables.outcomes
-    last_judged = sa.select(sa.func.max(outcomes.c.answer))
-    queries = (
-        sa.select(sql_tables.versions.c.outcomes).filter_by(key=challenge.live_key),
-        sa.select(sa.func.max(sql_tables.amendments.c.key)),
-        last_judged.where(outcomes.c.answer <= challenge.done_to),
-    )
-    largest_position = limits.standing(connection, challenge.model).position
-    return [largest_position, *map(connection.scalar, queries)]
+    def _news(self, challenge: Challenge) -> object:
+        """Returns something that changes whenever the comparison may have."""
+        outcomes = sql_tables.outcomes
+        last_judged = sa.select(sa.func.max(outcomes.c.answer))
+        queries = (
+            sa.select(sql_tables.versions.c.outcomes).filter_by(key=challenge.live_key),
+            sa.select(sa.func.max(sql_tables.amendments.c.key)),
+            last_judged.where(outcomes.c.answer <= challenge.done_to),
+        )
+        with self._database.transaction() as connection:
+            largest_position = limits.standing(connection, challenge.model).position
+            return [largest_position, *map(connection.scalar, queries)]
 
 
 def _give_way_to_all() -> None:

@@ -69,7 +69,9 @@ class StoredShadow:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # so that Ctrl-C goes to the server alone
+            # So that Ctrl-C goes to the server alone. In a session of its own, Linux would give it
+            # an equal share of the processor, whatever its priority.
+            process_group=0,
         )
         assert process.stdin and process.stdout
         threading.Thread(target=self._count, args=[process.stdout], daemon=True).start()

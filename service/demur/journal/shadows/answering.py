@@ -22,8 +22,8 @@ from demur.parts import by_weight, in_parts
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.second_opinion import second_opinion
 
-_MOST_ANSWERS = 2000
-_MOST_BYTES = 2**20  # of the live answers in a slice, unless one alone has more
+_MOST_ANSWERS = 6000
+_MOST_BYTES = 3 * 2**20  # of the live answers in a slice, unless one alone has more
 _VALUES_AT_ONCE = 2**18
 
 
@@ -57,7 +57,7 @@ class ShadowAnswerer:
         self._ensemble = ensemble
         with database.transaction() as connection:
             challenge = challenges.at(connection, challenge_key)
-            self._live = versions.version_at(connection, challenge.live_key)
+            self.live = versions.version_at(connection, challenge.live_key)
             shadow = versions.version_at(connection, challenge.shadow_key)
         if not shadow.is_of(ensemble):
             raise BundleError(f"{ensemble.directory} is no longer the bundle that was the shadow.")
@@ -136,7 +136,7 @@ class ShadowAnswerer:
         wanted = self._ensemble.input.context_features
         if not wanted:
             return row.context
-        cells = self._live.input.named_cells(row.cells)
+        cells = self.live.input.named_cells(row.cells)
         return {**usable({name: cells[name] for name in wanted}), **row.context}
 
 

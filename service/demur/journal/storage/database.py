@@ -109,6 +109,14 @@ class Database:
         else:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(lock)))
 
+    def commit_lazily(self) -> None:
+        """Lets commits return before they are on the disk, so that SQLite's lock is free sooner.
+
+        Call it before the first transaction. A power cut may then undo the latest commits, whole.
+        """
+        if self.sqlite:
+            sqlite.commit_lazily(self._engine)
+
     def checkpoint(self) -> None:
         """Moves SQLite's log into its file, which then is whole and holds no deleted row."""
         if self.sqlite:

@@ -57,6 +57,12 @@ def engine(address: sa.URL) -> sa.Engine:
     return new_engine
 
 
+def commit_lazily(lazy_engine: sa.Engine) -> None:
+    @sa.event.listens_for(lazy_engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.execute("PRAGMA synchronous=NORMAL")
+
+
 def begin(connection: sa.Connection, statements: Sequence[driver.Statement]) -> list[list[Any]]:
     """Runs a transaction's opening statements, and returns the rows of each.
 
