@@ -57,7 +57,9 @@ _TRAFFIC: dict[str, Traffic] = {
 
 
 def _promote(version: Path, shadow: bool) -> None:
-    options = PromotionOptions(who="", why="", shadow=shadow, drop_promise=False, timeout=60)
+    options = PromotionOptions(
+        who="", why="", shadow=shadow, silent=False, drop_promise=False, timeout=60
+    )
     promote(version, options)
 
 
