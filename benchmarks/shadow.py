@@ -2,18 +2,15 @@
 
 import argparse
 import contextlib
-import http.client
 import json
 import shutil
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import httpx
-import numpy as np
 from benchmarks import harness, journals
 
 from demur.server.promotion import PromotionOptions, promote
@@ -22,37 +19,20 @@ _MODEL = Path(__file__).parents[1] / "models/market"
 _ROW = list(json.loads((_MODEL / "requests.json").read_text())[0]["row"].values())
 _PREDICT = "/v1/models/market/predict"
 
-Traffic = Callable[[str, int], harness.Load]  # is given a server's URL, and the seconds
+
+class Traffic(NamedTuple):
+    rows: int
+    connections: int
+
+    def send(self, url: str, seconds: int) -> harness.Load:
+        body = json.dumps({"instances": [_ROW] * self.rows}).encode()
+        return harness.wrk(url + _PREDICT, body, self.connections, seconds)
 
 
-def _body(rows: int) -> bytes:
-    return json.dumps({"instances": [_ROW] * rows}).encode()
-
-
-def _one_caller(url: str, seconds: int) -> harness.Load:
-    """Times each request once. wrk counts a stall again for every request that it kept back."""
-    body, waits = _body(1), []
-    with contextlib.closing(http.client.HTTPConnection(url.removeprefix("http://"))) as connection:
-        end = time.perf_counter() + seconds
-        while (start := time.perf_counter()) < end:
-            connection.request("POST", _PREDICT, body)
-            reply = connection.getresponse()
-            reply.read()
-            waits.append(time.perf_counter() - start)
-            assert reply.status == 200
-    median_ms, p99_ms = 1000 * np.percentile(waits, [50, 99])
-    return harness.Load(len(waits) / seconds, 0, 0, median_ms=median_ms, p99_ms=p99_ms)
-
-
-def _with_wrk(rows: int, connections: int, url: str, seconds: int) -> harness.Load:
-    return harness.wrk(url + _PREDICT, _body(rows), connections, seconds)
-
-
-_TRAFFIC: dict[str, Traffic] = {
-    "One row, one caller": _one_caller,
-    "The same, by wrk": partial(_with_wrk, 1, 1),
-    "One row, 64 connections": partial(_with_wrk, 1, 64),
-    "256 rows, 4 connections": partial(_with_wrk, 256, 4),
+_TRAFFIC = {
+    "One row, one connection": Traffic(rows=1, connections=1),
+    "One row, 64 connections": Traffic(rows=1, connections=64),
+    "256 rows, 4 connections": Traffic(rows=256, connections=4),
 }
 
 
@@ -69,7 +49,7 @@ def _cost(journal: str, folder: Path, traffic: Traffic, turns: int, seconds: int
     p99s, rates, plain_p99s = [], [], []
     rows = rows_behind = 0
     with harness.demur_server("serve", model, "--journal", journal) as (url, _):
-        traffic(url, 2)  # until the database's files have their usual size
+        traffic.send(url, 2)  # until the database's files have their usual size
         for turn in range(turns):
             loads = {}
             for is_shadowed in (turn % 2 == 0, turn % 2 == 1):
@@ -77,7 +57,7 @@ def _cost(journal: str, folder: Path, traffic: Traffic, turns: int, seconds: int
                 if is_shadowed:
                     _promote(model / "1", shadow=True)
                 time.sleep(2)  # in which the shadow's process starts
-                loads[is_shadowed] = traffic(url, seconds)
+                loads[is_shadowed] = traffic.send(url, seconds)
                 if is_shadowed:
                     (shown,) = httpx.get(f"{url}/v1/overview", trust_env=False).json()["models"]
                     rows += shown["challenge"]["rows"]
@@ -96,7 +76,7 @@ def _cost(journal: str, folder: Path, traffic: Traffic, turns: int, seconds: int
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=6)
+    parser.add_argument("--turns", type=int, default=9)
     parser.add_argument("--seconds", type=int, default=7)
     parser.add_argument("--database", choices=journals.NAMES, action="append")
     options = parser.parse_args()

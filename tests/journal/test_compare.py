@@ -145,15 +145,19 @@ def test_fewer_missed_cases_win_unless_they_come_from_flagging_everyone(ward, ur
     assert "errs less, but acts rightly on" in report["why"]
 
 
-def test_a_patients_visits_count_together_though_no_calibration_named_them(ward, url):
+def test_repeated_rows_count_together_though_no_calibration_named_them(ward, url):
     patients = rules.patients(400, seed=3).rename_axis("patient").reset_index()
-    visits = patients.loc[patients.index.repeat(8)]
-    as_strangers = challenge(url, ward / "2", ward / "3", visits)
-    with LocalJournal(url) as journal:
-        journal.promote(ward / "2")
-    together = challenge(url, ward / "2", ward / "3", visits, keys=["patient"])
-    assert together["difference"] == as_strangers["difference"]
-    assert np.ptp(together["interval"]) > 2 * np.ptp(as_strangers["interval"])
+    copies = patients.loc[patients.index.repeat(8)]
+    visits = copies.assign(c=copies.c + np.random.default_rng(0).normal(0, 0.01, len(copies)))
+
+    def width(frame, **options):
+        with LocalJournal(url) as journal:
+            journal.promote(ward / "2")  # which ends the challenge before
+        return np.ptp(challenge(url, ward / "2", ward / "3", frame, **options)["interval"])
+
+    as_strangers = width(visits)
+    assert width(visits, keys=["patient"]) > 2 * as_strangers
+    assert width(copies) > 2 * as_strangers
 
 
 @pytest.mark.parametrize("kind", ["flagged", "acted on", "at random"])
@@ -211,7 +215,7 @@ def test_the_shadows_answers_go_with_their_rows_even_while_it_works(desk, new_jo
         live_through(journal, frame, ["date", "client"])
         under_way = answerer.next_slice()
         run("journal", "erase", "--where", "client=A", "--why", "asked", "--journal", url)
-        assert answerer.store(under_way) is None and stored_predictions(journal) == []
+        assert not answerer.store(under_way) and stored_predictions(journal) == []
 
         answerer.catch_up()
         run("journal", "erase", "--where", "client=C", "--why", "asked", "--journal", url)

@@ -8,13 +8,13 @@ nor do those that aren't due yet, once their period is left out.
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats, Ints
 from demur.core.maths.dependence import labels_of
-from demur.core.replies import DECISIONS, REVIEW
+from demur.core.replies import DECISIONS, REVIEW, Prediction
 from demur.errors import quoted
 
 _FALSE_ALARMS = 0.01  # by a bound, so that there are fewer in fact
@@ -27,6 +27,30 @@ _COMMONEST_ANSWERS = 8
 _USUAL_WAITS = 0.99  # the share of outcomes that aren't stragglers
 _STRETCHES = 40
 _PLAIN_FALL = 2  # times the deviation of the count of outcomes, which chance passes once in 3,000
+
+
+class Said(NamedTuple):
+    """What the model said of one row, as `AnsweredRows` holds it."""
+
+    decision: int
+    answer: str
+    forecast: float
+    variance: float
+
+    @classmethod
+    def of(cls, prediction: Prediction) -> "Said":
+        return cls(
+            decision=DECISIONS.index(prediction.before_stops),
+            answer=str(prediction.label or prediction.labels or prediction.direction or ""),
+            forecast=_first_number(prediction.mean),
+            variance=_first_number(prediction.total_variance),
+        )
+
+
+def _first_number(field: Any) -> float:
+    if isinstance(field, dict):
+        field = list(field.values())
+    return (field[0] if isinstance(field, list) else field) or 0.0
 
 
 @dataclass(frozen=True)

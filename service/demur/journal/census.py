@@ -7,7 +7,6 @@ import hashlib
 import math
 from array import array
 from functools import cached_property
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -16,11 +15,11 @@ from demur.arrays import Array, Bools, Ints
 from demur.core.context import meaning_of
 from demur.core.maths.dependence import labels_of
 from demur.core.names import loose
-from demur.core.replies import DECISIONS, STALE
+from demur.core.replies import STALE
 from demur.holdout.answered_table import Reporting
 from demur.holdout.duplicates import chance_of_equal_rows
 from demur.holdout.groups import labels_by_meaning
-from demur.holdout.missing_outcomes import AnsweredRows
+from demur.holdout.missing_outcomes import AnsweredRows, Said
 from demur.journal.stored_rows import StoredRow
 
 _SURVEYED_ROWS = 2000
@@ -47,8 +46,7 @@ class Census:
 
     def add(self, row: StoredRow) -> bool:
         """Notes a row, and says whether it is kept. One that was faulty or stale is no case."""
-        said, outcome = row.prediction, row.reported
-        if not row.cells or said.mean is None or said.has_reason(STALE):
+        if not row.cells or row.prediction.mean is None or row.prediction.has_reason(STALE):
             self.faulty += 1
             return False
         if row.answer.key != self._last_answer:
@@ -57,15 +55,16 @@ class Census:
         self._add_context(row)
         self.requests.append(len(self.ids) - 1)
         self.positions.append(row.position)
-        self._answers.append(self._shared(str(said.label or said.labels or said.direction or "")))
+        said, outcome = Said.of(row.prediction), row.reported
+        self._answers.append(self._shared(said.answer))
         self._numbers.extend(
             (
                 row.answer.time,
                 outcome.time if outcome else math.nan,
                 row.version.key,
-                DECISIONS.index(said.gate_decision or said.decision),
-                _first_number(said.mean),
-                _first_number(said.total_variance),
+                said.decision,
+                said.forecast,
+                said.variance,
             )
         )
         self._hashes.extend((self._hash_of_case(row), _hash(outcome.truth) if outcome else 0))
@@ -153,12 +152,6 @@ class Census:
     @property
     def _columns(self) -> Array:
         return np.asarray(self._numbers).reshape(len(self.requests), -1).T
-
-
-def _first_number(field: Any) -> float:
-    if isinstance(field, dict):
-        field = list(field.values())
-    return (field[0] if isinstance(field, list) else field) or 0.0
 
 
 def _hash(value: object) -> int:

@@ -30,12 +30,11 @@ from demur.pipeline.second_opinion import decision_pairs
 from demur.server.monitoring.logs import configure_logs
 
 _POLL_S = 1.0
-_GATHER_S = 4.0  # while live answers come, since each slice holds up a few of them
 _RETRY_S = 5.0
-# Each rest is so many times as long as the work before it.
-_REST_AFTER_COMPUTING = 4  # since idle time counts towards a container's quota too
-_REST_AFTER_WRITING = 200  # while live answers come, which wait for SQLite's one writer
-_REST_AFTER_COMPARING = 20
+# After any work it rests so many times as long, since even spare time counts towards a container's
+# quota. While live answers keep coming, it stays well under the 1% that would show in their tail.
+_REST = 4
+_REST_WHILE_BUSY = 400
 
 T = TypeVar("T")
 
@@ -66,36 +65,34 @@ class _Follower:
         on_one_core = EngineOptions(Provider.CPU, threads=1)
         ensemble = self._in_spare_time(Ensemble, Path(job.directory), on_one_core)
         self._answerer = ShadowAnswerer(self._database, self._key, ensemble)
+        self._is_busy = False  # whether live answers came while the last slice was worked on
         self._compared_on: object = None
         self._next_comparison = 0.0
 
     def follow(self) -> None:
         while True:
             try:
-                began = time.process_time()
                 rest_s = self._answer_a_slice()
                 self._compare_if_due()
-                time.sleep(max(rest_s, _REST_AFTER_COMPUTING * (time.process_time() - began)))
             except JournalError:  # which the workers report
-                time.sleep(_RETRY_S)
+                rest_s = _RETRY_S
+            time.sleep(rest_s)
 
     def _in_spare_time(self, work: Callable[..., T], *arguments: Any) -> T:
         return self._spare_time.submit(work, *arguments).result()
 
     def _answer_a_slice(self) -> float:
         """Returns the seconds to rest."""
+        began = time.process_time()
         answered = self._in_spare_time(self._answerer.next_slice)
-        if answered is None:
+        if answered is None or not self._answerer.store(answered):
+            self._is_busy = False
             return _POLL_S
-        pairs = self._in_spare_time(
-            decision_pairs, self._answerer.live.rule, answered.live, answered.shadow
-        )
-        locked_s = self._answerer.store(answered)
-        if locked_s is None:
-            return _POLL_S
+        rule = self._answerer.live.rule
+        pairs = self._in_spare_time(decision_pairs, rule, answered.live, answered.shadow)
         os.write(sys.stdout.fileno(), msgspec.json.encode(pairs) + b"\n")
-        is_quiet = self._in_spare_time(self._challenge).rows == answered.challenge.rows
-        return 0.0 if is_quiet else max(_GATHER_S, _REST_AFTER_WRITING * locked_s)
+        self._is_busy = self._in_spare_time(self._challenge).rows > answered.challenge.rows
+        return self._rest_after(began)
 
     def _compare_if_due(self) -> None:
         if time.monotonic() < self._next_comparison:
@@ -106,10 +103,12 @@ class _Follower:
             return
         began = time.process_time()
         compared = self._in_spare_time(reports.worked_out, self._database, challenge)
-        rest_s = max(_POLL_S, _REST_AFTER_COMPARING * (time.process_time() - began))
         challenges.save_comparison(self._database, self._key, compared)
         self._compared_on = news
-        self._next_comparison = time.monotonic() + rest_s
+        self._next_comparison = time.monotonic() + max(_POLL_S, self._rest_after(began))
+
+    def _rest_after(self, began: float) -> float:
+        return (_REST_WHILE_BUSY if self._is_busy else _REST) * (time.process_time() - began)
 
     def _challenge(self) -> Challenge:
         with self._database.transaction() as connection:

@@ -1,6 +1,5 @@
 """Lets a shadow answer the rows that the journal has stored, a slice at a time and in order."""
 
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -22,8 +21,9 @@ from demur.parts import by_weight, in_parts
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.second_opinion import second_opinion
 
-_MOST_ANSWERS = 6000
-_MOST_BYTES = 3 * 2**20  # of the live answers in a slice, unless one alone has more
+# Slices are small, since live answers wait while one is written.
+_MOST_ANSWERS = 500
+_MOST_BYTES = 2**18  # of the live answers in a slice, unless one alone has more
 _VALUES_AT_ONCE = 2**18
 
 
@@ -67,7 +67,7 @@ class ShadowAnswerer:
         with self._database.transaction() as connection:
             goal = challenges.at(connection, self._key).rows
         while (answered := self.next_slice()) is not None:
-            if self.store(answered) is not None and answered.rows_done >= goal:
+            if self.store(answered) and answered.rows_done >= goal:
                 return
 
     def next_slice(self) -> ShadowSlice | None:
@@ -110,19 +110,15 @@ class ShadowAnswerer:
             shadow=predictions,
         )
 
-    def store(self, answered: ShadowSlice) -> float | None:
-        """Stores a slice, and returns the seconds for which other writers may have waited.
-
-        It returns None, and stores nothing, if that slice is no longer the next.
-        """
+    def store(self, answered: ShadowSlice) -> bool:
+        """Stores a slice, unless it is no longer the next, and says whether it did."""
         with self._database.slice() as connection:
-            began = time.perf_counter()
-            if not challenges.advance(
+            is_next = challenges.advance(
                 connection, answered.challenge, answered.done_to, answered.rows_done
-            ):
-                return None
-            shadow_answers.add(connection, self._key, answered.by_answer)
-        return time.perf_counter() - began
+            )
+            if is_next:
+                shadow_answers.add(connection, self._key, answered.by_answer)
+        return is_next
 
     def _predictions(self, rows: Sequence[_LiveRow]) -> Iterator[Prediction]:
         kind = self._ensemble.input

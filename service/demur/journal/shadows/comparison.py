@@ -11,6 +11,7 @@ from demur.arrays import Bools
 from demur.core.maths import paired
 from demur.core.maths.paired import DOUBT, FEWEST_GROUPS, Ratio
 from demur.errors import listed
+from demur.holdout.missing_outcomes import find_bias
 from demur.journal import limits, versions
 from demur.journal.shadows import paired_rows
 from demur.journal.shadows.challenges import Challenge
@@ -25,10 +26,6 @@ Better: TypeAlias = Literal["live", "shadow", "unclear"]
 # Any version can err less by holding more back. So a winner must act rightly on at least this
 # share of the number of rows that the other does.
 _LEAST_OF_THE_OTHERS_WORK = 0.8
-# Outcomes are selective where one kind of row has them less often than this, beside the rest.
-_LEAST_OF_THE_OTHERS_OUTCOMES = 0.9
-_DOUBT_OF_SELECTION = 0.002
-_MOST_SIDES = 10  # the commonest, whose outcomes are checked
 
 
 class Contender(msgspec.Struct):
@@ -110,7 +107,7 @@ class Referee:
         self._measure = measure
 
     def standing(self, rows: ScoredRows, doubt: float = DOUBT) -> Standing:
-        measure = self._measure
+        measure, has_outcome = self._measure, rows.answered.has_outcome
         figure, groups = paired.difference(
             rows.live.measured,
             rows.shadow.measured,
@@ -123,16 +120,21 @@ class Referee:
             why="",
             difference=figure.value,
             interval=None,
-            live=self._contender(self._live, rows.live, rows.has_outcome),
-            shadow=self._contender(self._shadow, rows.shadow, rows.has_outcome),
-            rows_compared=int(rows.has_outcome.sum()),
-            rows_differing=int((rows.differs & rows.has_outcome).sum()),
+            live=self._contender(self._live, rows.live, has_outcome),
+            shadow=self._contender(self._shadow, rows.shadow, has_outcome),
+            rows_compared=int(has_outcome.sum()),
+            rows_differing=int((rows.differs & has_outcome).sum()),
             groups=groups,
         )
         if not standing.rows_compared:
             standing.why = "No row that both versions answered has an outcome yet."
-        elif selection := _selective_outcomes(rows):
-            standing.why = selection
+        elif bias := find_bias(rows.answered):
+            # Then its own mistakes, or the shadow's, are the ones that stay unknown.
+            standing.why = (
+                f"Having an outcome depends on what the live version said: {bias}. So they can't "
+                "judge the two versions fairly. Report the outcome of every row, or of a random "
+                "sample."
+            )
         elif figure.low is None or figure.high is None:
             standing.why = _too_early(rows, groups)
         else:
@@ -202,33 +204,6 @@ def _too_early(rows: ScoredRows, groups: int) -> str:
         f"are {groups}. Rows count together by the context {listed(columns)}, or by their request "
         "if they lack it."
     )
-
-
-def _selective_outcomes(rows: ScoredRows) -> str | None:
-    """Says how the outcomes depend on what the live version said, if they do.
-
-    Then its own mistakes, or the shadow's, are the ones that stay unknown.
-    """
-    if rows.has_outcome.all():
-        return None
-    commonest = np.argsort(-np.bincount(rows.live_sides))[:_MOST_SIDES]
-    kinds = [("the rows that the live version acted on", rows.live.acts)]
-    kinds += [("the rows with one of its answers", rows.live_sides == side) for side in commonest]
-    for words, of_kind in kinds:
-        some, rest = (
-            Ratio((rows.has_outcome & among).astype(float), among) for among in (of_kind, ~of_kind)
-        )
-        apart, _ = paired.difference(
-            rest, some, rows.links, are_counts=True, doubt=_DOUBT_OF_SELECTION
-        )
-        fewer, more = sorted([some.value or 0.0, rest.value or 0.0])
-        if (apart.above(0) or apart.below(0)) and fewer < _LEAST_OF_THE_OTHERS_OUTCOMES * more:
-            return (
-                f"Outcomes have come for {some.value:.0%} of {words}, and for {rest.value:.0%} of "
-                "the others, so they can't judge the two versions fairly. Report the outcome of "
-                "every row, or of a random sample."
-            )
-    return None
 
 
 def _notes(

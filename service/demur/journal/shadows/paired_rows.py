@@ -1,8 +1,9 @@
 """Reads the rows of a challenge, and scores both versions' answers by their outcomes."""
 
+import sys
 from array import array
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from demur.core.maths.paired import Links, Ratio
 from demur.core.names import loose
 from demur.core.replies import ACTED_ON, Prediction
 from demur.heads.fields import Truth
+from demur.holdout.missing_outcomes import AnsweredRows, Said
 from demur.journal import answers, contexts, stored_answers
 from demur.journal.shadows import shadow_answers
 from demur.journal.shadows.challenges import Challenge
@@ -27,7 +29,7 @@ from demur.journal.stored_answers import Portion
 from demur.journal.versions import Version
 from demur.pipeline.second_opinion import differ
 
-# The first so many are compared, which takes about 100 bytes for each.
+# The first so many are compared, which takes about 150 bytes for each.
 MOST_ROWS = 5_000_000
 
 _ANSWERS_AT_ONCE = 500
@@ -62,22 +64,20 @@ class ScoredRows:
 
     live: VersionScores
     shadow: VersionScores
-    has_outcome: Bools
+    answered: AnsweredRows  # by the live version
     differs: Bools
-    live_sides: Ints  # numbers the live version's labels or directions
     subgroups: Ints  # by the live version's numbers
     links: Links
 
     def __len__(self) -> int:
-        return len(self.has_outcome)
+        return len(self.answered)
 
     def take(self, rows: Ints) -> "ScoredRows":
         return ScoredRows(
             live=self.live.take(rows),
             shadow=self.shadow.take(rows),
-            has_outcome=self.has_outcome[rows],
+            answered=self.answered.take(rows),
             differs=self.differs[rows],
-            live_sides=self.live_sides[rows],
             subgroups=self.subgroups[rows],
             links=self.links.take(rows),
         )
@@ -137,32 +137,44 @@ class Scorer:
         self._live_scores = _ScoreColumns(live, measure)
         self._shadow_scores = _ScoreColumns(shadow, measure)
         self._groups = _GroupColumns(live, shadow)
-        self._side_numbers: dict[Hashable, int] = {}
-        self._has_outcome = array("b")
+        self._answers: list[str] = []
+        self._numbers = array("d")
         self._differs = array("b")
-        self._sides = array("i")
         self._subgroups = array("i")
 
     def add(self, row: PairedRow) -> None:
-        rule = self._live.rule
         self._live_scores.add(row.live, row)
         self._shadow_scores.add(row.shadow, row)
         self._groups.add(row)
-        self._has_outcome.append(row.truth is not None)
-        self._differs.append(differ(rule, row.live, row.shadow))
-        side = None if row.live.mean is None else rule.side(row.live)
-        self._sides.append(self._side_numbers.setdefault(side, len(self._side_numbers)))
+        said = Said.of(row.live)
+        self._answers.append(sys.intern(said.answer))
+        # An answer's key stands for both times, of which only the order is needed.
+        outcome_at = np.nan if row.truth is None else row.answer
+        self._numbers.extend((row.answer, outcome_at, said.decision, said.forecast, said.variance))
+        self._differs.append(differ(self._live.rule, row.live, row.shadow))
         self._subgroups.extend(self._live.subgroups.of([row.context], 1).tolist())
 
     def scored(self) -> ScoredRows:
+        links = self._groups.links()
+        columns = np.asarray(self._numbers).reshape(-1, 5).T
+        answered_at, outcome_at, decisions, forecasts, variances = columns
+        answered = AnsweredRows(
+            answered_at=answered_at,
+            outcome_at=outcome_at,
+            versions=np.zeros(len(decisions), int),
+            decisions=decisions.astype(int),
+            answers=np.array(self._answers, object),
+            forecasts=forecasts,
+            variances=variances,
+            groupings=[way.labels for way in (*links.known.groupings, *links.suspected)],
+        )
         return ScoredRows(
             live=self._live_scores.scores(),
             shadow=self._shadow_scores.scores(),
-            has_outcome=np.array(self._has_outcome, bool),
+            answered=answered,
             differs=np.array(self._differs, bool),
-            live_sides=np.array(self._sides),
             subgroups=np.array(self._subgroups),
-            links=self._groups.links(),
+            links=links,
         )
 
 
@@ -198,7 +210,8 @@ class _GroupColumns:
 
     Rows count together by the columns that either version was calibrated with, and by any key
     that holds dates if neither has a time column. Rows that lack such a key count together by
-    request. Every other key, and the request, is a suspected grouping.
+    request. Every other key is a suspected grouping. So is the request, and so is the live
+    version's answer, which is the same for a row that is sent again.
     """
 
     def __init__(self, *compared: Version) -> None:
@@ -211,6 +224,7 @@ class _GroupColumns:
         self._calibrated = list(dict.fromkeys([*self._times, *groups]))
         self._amounts = {loose(key) for version in compared for key in version.manifest.amounts}
         self._requests = array("q")
+        self._answers = array("q")
         self._hashes: dict[str, array[int]] = defaultdict(lambda: array("q"))
         self._dated: set[str] = set()
 
@@ -229,6 +243,7 @@ class _GroupColumns:
                 group = meaning_of(value)
             self._padded(name).append(hash(group))
         self._requests.append(row.answer)
+        self._answers.append(hash(str((row.live.mean, row.live.total_variance))))
 
     def links(self) -> Links:
         requests = np.array(self._requests, np.int64)
@@ -241,7 +256,7 @@ class _GroupColumns:
                 known.append(Grouping(labels_of(requests), self._gap))
         others = set(self._hashes) - {grouping.column for grouping in known}
         suspected = [Grouping(self._grouping(name, requests).labels) for name in others]
-        suspected.append(Grouping(labels_of(requests)))
+        suspected += [Grouping(labels_of(keys)) for keys in (requests, np.array(self._answers))]
         return Links(Dependence(len(requests), tuple(known)), suspected)
 
     def _padded(self, name: str) -> "array[int]":
