@@ -15,6 +15,7 @@ from demur.errors import JournalError
 from demur.journal import audit_search, stops
 from demur.journal.audit import Action
 from demur.journal.feedback import evidence
+from demur.journal.shadows import challenges, comparison
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database, migrate
 from support.commands import run, run_json
@@ -51,7 +52,8 @@ def test_a_journal_of_every_format_opens_whole(format, tmp_path):
     sample = SAMPLES / f"format-{format}"
     url = restored((sample / "journal.sql").read_text(), tmp_path)
     expected = json.loads((sample / "expected.json").read_text())
-    (status,) = run_json("journal", "status", "--journal", url)["versions"]
+    versions = run_json("journal", "status", "--journal", url)["versions"]
+    (status,) = [version for version in versions if version["model"] == expected["status"]["model"]]
     # Later releases may add fields, also to a subgroup or a halt.
     then = dict(expected["status"])
     for part in ("subgroups", "halts"):
@@ -110,6 +112,21 @@ def test_format_4_keeps_its_stop_and_its_evidence(tmp_path):
     assert stop.members == read_manifest(BUNDLES / "format-2/sites/2").member_marks
     assert [sum(piece.errors for piece in claim.bets[0].pieces.values()) for claim in claims] == [4]
     assert [stake.share for stake in stakes] == [0.5, 0.5]
+
+
+def test_format_5_keeps_its_money_its_challenge_and_its_explanations(tmp_path):
+    url = restored((SAMPLES / "format-5/journal.sql").read_text(), tmp_path)
+    expected = json.loads((SAMPLES / "format-5/expected.json").read_text())
+    live, _shadow, _sites = run_json("journal", "status", "--journal", url)["versions"]
+    assert_holds(live, expected["desk"])
+    assert live["limits"]["holding"] == ["drawdown"]
+    for id, explained in expected["explained"].items():
+        assert_holds(run_json("explain", "desk", id, "--row", 0, "--journal", url), explained)
+    with contextlib.closing(Database.open(url)) as database:
+        with database.transaction() as connection:
+            challenge = challenges.latest(connection)
+        afresh = comparison.compare(database, challenge)
+    assert afresh.difference == pytest.approx(expected["desk"]["challenge"]["difference"])
 
 
 def test_the_released_journal_gains_a_trail_and_its_cases_can_be_found_and_amended(
