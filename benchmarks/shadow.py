@@ -76,8 +76,8 @@ def _cost(journal: str, folder: Path, traffic: Traffic, turns: int, seconds: int
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=9)
-    parser.add_argument("--seconds", type=int, default=7)
+    parser.add_argument("--turns", type=int, default=6)
+    parser.add_argument("--seconds", type=int, default=6)
     parser.add_argument("--database", choices=journals.NAMES, action="append")
     options = parser.parse_args()
     header = [

@@ -37,7 +37,8 @@ def shape(value):
         return {
             key: shape(item)
             for key, item in value.items()
-            if key not in ("gate_decision", "reviews")
+            # The last three change as the examples are sent.
+            if key not in ("gate_decision", "reviews", "history", "nearest_trip")
         }
     return [shape(value[0])] if isinstance(value, list) and value else None
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 import demur
 from demur.errors import ConflictError, JournalError, RequestError
-from demur.journal import audit, halts, profit_books
+from demur.journal import audit_search, halts, profit_books
 from demur.journal.feedback import changes, deliveries, outcome_file, outcomes, resets, status
 from demur.journal.feedback.matching import Outcome
 from demur.journal.removal import erase, prune
@@ -85,6 +85,8 @@ def test_what_was_not_sent_counts_only_as_what_the_gate_would_have_made(journal,
     whole = profit_of(chosen, 2.0)
     assert_money(journal, profit=whole / 4, positions=1, gate_profit=2 * whole, gate_positions=2)
     assert f"would be  {2 * whole:g} on the gate's 2" in run("journal", "status", "--journal", url)
+    journal.ask(book.strong_rows(3, 9), book.contexts_on(9, 3))
+    assert "awaited   3 rows have no outcome" in run("limit", "desk", "--journal", url)
 
 
 def test_a_paper_run_makes_no_profit_and_shows_what_it_would_have_made(url, tmp_path):
@@ -215,7 +217,8 @@ def test_only_a_reset_ends_the_stop_and_the_peak_then_starts_afresh(journal, mod
     assert journal.reasons() == []
     journal.report(days[2])
     assert journal.reasons() == ["drawdown"]
-    events = audit.page(journal.database, "desk", (), 3, newest_first=True)["events"]
+    latest = audit_search.EventSearch("desk", 3, newest_first=True)
+    events = audit_search.page(journal.database, latest)["events"]
     assert [event["action"] for event in events] == ["drawdown", "reset", "limit"]
 
 

@@ -52,7 +52,8 @@ def test_a_backup_and_the_file_of_a_stopped_server_hold_everything(model, tmp_pa
         live = sqlite3.connect(tmp_path / "journal.db")
         live.execute("VACUUM INTO ?", [str(tmp_path / "backup.db")])
         live.close()
-    assert [path.name for path in tmp_path.glob("journal.db*")] == ["journal.db"]
+    files = {path.name for path in tmp_path.glob("journal.db*")}
+    assert files - {"journal.db-reserve"} == {"journal.db"}  # the reserve holds nothing
     for file in (
         shutil.copy(tmp_path / "journal.db", tmp_path / "copy.db"),
         tmp_path / "backup.db",

@@ -48,7 +48,7 @@ def resume(
         others = "\n".join(printable(in_words(in_force)) for in_force in left)
         raise NotFoundError(f"No halt has just this --where, so none ended. In force:\n{others}")
     if not ended:
-        print(f"{name} wasn't halted. A stop by the breaker is ended by `demur journal reset`.")
+        print(f"{name} wasn't halted. Any other stop is ended by `demur journal reset`.")
     else:
         print("The halt has ended. Others hold:" if left else "The halt has ended.")
     _show(name, left)

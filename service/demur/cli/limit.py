@@ -71,10 +71,12 @@ def status_lines(status: dict[str, Any]) -> list[str]:
     since = f", by the outcomes since {money['since']}" if money["since"] else ""
     lines = [
         f"  profit    {money['profit']:g} after costs, on {money['positions']:,} positions "
-        f"that any version sent{since}",
+        f"that were sent and have an outcome{since}",
         f"  drawdown  {money['drawdown']:g} from a peak of {money['peak']:g}, "
         f"and {money['max_drawdown']:g} at its deepest",
     ]
+    if awaited := money["awaited"]:
+        lines.append(f"  awaited   {awaited:,} rows have no outcome, so any loss on them is unseen")
     if _gate_differs(money):
         lines.append(
             f"  would be  {money['gate_profit']:g} on the gate's {money['gate_positions']:,} "
@@ -107,7 +109,7 @@ def _limit_lines(status: dict[str, Any]) -> list[str]:
     if DRAWDOWN in limits["holding"]:
         lines.append(
             f"  STOPPED   by its drawdown at {limits['stopped_at']}. {limits['why_stopped']} "
-            "`demur journal reset` ends the stop."
+            "`demur journal reset` ends it, and any stop by the breaker too."
         )
     if NEEDS_EDGE in limits["holding"]:
         lines.append(

@@ -25,5 +25,10 @@ def open_cases(connection: sa.Connection, model: str | None) -> int:
     return int(connection.scalar(query) or 0)
 
 
+def rows_without_outcome(connection: sa.Connection, model: str) -> int:
+    query = sa.select(sa.func.sum(versions.c.rows - versions.c.outcomes)).filter_by(model=model)
+    return int(connection.scalar(query) or 0)
+
+
 def version_keys(connection: sa.Connection, model: str) -> list[int]:
     return list(connection.scalars(sa.select(versions.c.key).filter_by(model=model)))

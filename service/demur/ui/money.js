@@ -100,7 +100,10 @@ function limitsLine(model) {
 function moneyFigures(model) {
   const { money } = model;
   const since = money.since ? `, by the outcomes since ${moment(money.since)}` : "";
-  const sent = `After costs, on ${count(money.positions)} positions that any version sent${since}.`;
+  const unseen = money.awaited ? ` ${count(money.awaited)} rows have no outcome yet.` : "";
+  const sent =
+    `After costs, on ${count(money.positions)} positions that were sent and have an outcome` +
+    `${since}.${unseen}`;
   const chosen =
     `On the gate's ${count(money.gate_positions)} positions, ` +
     "with no stop, limit, paper run or silent trial.";

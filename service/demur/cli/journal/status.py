@@ -34,7 +34,10 @@ def _in_words(summary: dict[str, Any]) -> str:
         f"{summary['trades_judged']:,} judged",
         f"  error     {live_and_promised('error')}",
     ]
-    lines += [f"  {summary['rule']:<9} {rate} {live_and_promised(rate)}" for rate in class_rates]
+    lines += [
+        f"  {summary['rule']:<9} {rate} {live_and_promised(rate)}, with review"
+        for rate in class_rates
+    ]
     coverage, claimed = _share(summary["live_coverage"]), _share(summary["claimed_coverage"])
     lines += [
         f"  coverage  {coverage} live, {claimed} claimed",

@@ -25,7 +25,7 @@ from demur.signals.signal import HeldRow
 
 _PLAIN = {
     HALTED: "A person had halted the model for this row.",
-    BREAKER: "The breaker had stopped the model, because outcomes broke its promise.",
+    BREAKER: "The breaker had stopped such rows, on the evidence of earlier outcomes.",
     STALE: "The inputs repeat those of an earlier row under a later time, as from a frozen feed.",
     SILENT: "The model was in a silent trial, so the caller got no label or number.",
     DRAWDOWN: "The model's profit had fallen from its peak by as much as its limit allows.",

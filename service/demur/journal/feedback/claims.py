@@ -300,7 +300,10 @@ class ProfitClaim(Claim[MoneyBet]):
     def figures_in_words(self, stretch: Stretch) -> str:
         profit = stretch.profit or 0.0
         amount = f"{abs(profit):,.0f}" if abs(profit) >= 1000 else f"{abs(profit):.4g}"
-        return f"{stretch.rows:,} positions {'lose' if profit < 0 else 'make'} {amount} after costs"
+        return (
+            f"{stretch.rows:,} positions {'lose' if profit < 0 else 'make'} {amount} after costs, "
+            "as the gate chose them before any stop or limit"
+        )
 
 
 def claims_of(version: Version, number: int) -> list[Claim[Any]]:

@@ -25,14 +25,16 @@ class MoneyStatus:
         self._is_shown = version.gives_positions or self._limits is not None
         self._by_scope: dict[int, ProfitFigures] = {}
         self._since = None
+        self._awaited = 0
         if self._is_shown:
             self._by_scope = profit_books.figures_by_scope(connection, version.model)
             self._since = profit_books.counted_since(connection, version.model)
+            self._awaited = models.rows_without_outcome(connection, version.model)
 
     def of_model(self) -> dict[str, Any]:
         money = self._figures(WHOLE_MODEL)
         return {
-            "money": money and money | {"since": timestamp(self._since)},
+            "money": money and money | {"since": timestamp(self._since), "awaited": self._awaited},
             "limits": self._limits,
         }
 

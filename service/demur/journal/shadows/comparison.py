@@ -140,6 +140,8 @@ class Referee:
         else:
             standing.interval = figure.low, figure.high
             standing.why = "Neither version is shown to be better so far."
+            if not standing.rows_differing:
+                standing.why += " They have decided every row alike."
             if figure.above(0) or figure.below(0):
                 self._name_winner(
                     standing, shadow_leads=figure.above(0) == measure.higher_is_better
