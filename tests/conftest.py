@@ -28,6 +28,7 @@ pytest.register_assert_rewrite("support")
 # The files that take about ten seconds or more, longest first.
 LONG = [
     "deploy/test_ray.py",
+    "docs/test_examples.py",
     "journal/test_life.py",
     "journal/page/test_keyboard.py",
     "journal/page/test_cases.py",
@@ -61,6 +62,11 @@ LONG = [
     "export/test_one_network.py",
     "pictures/test_serving.py",
     "training/test_tables.py",
+    "cli/test_tour.py",
+    "journal/confined/test_every_route.py",
+    "http/test_docs.py",
+    "journal/page/test_in_sight.py",
+    "journal/test_compare.py",
 ]
 
 

@@ -86,7 +86,7 @@ def test_what_was_not_sent_counts_only_as_what_the_gate_would_have_made(journal,
     assert_money(journal, profit=whole / 4, positions=1, gate_profit=2 * whole, gate_positions=2)
     assert f"would be  {2 * whole:g} on the gate's 2" in run("journal", "status", "--journal", url)
     journal.ask(book.strong_rows(3, 9), book.contexts_on(9, 3))
-    assert "awaited   3 rows have no outcome" in run("limit", "desk", "--journal", url)
+    assert "awaited   4 rows have no outcome" in run("limit", "desk", "--journal", url)
 
 
 def test_a_paper_run_makes_no_profit_and_shows_what_it_would_have_made(url, tmp_path):
