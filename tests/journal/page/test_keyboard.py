@@ -14,6 +14,9 @@ WATCH = """for (const kind of ["keydown", "click"]) addEventListener(kind, () =>
 }, true)"""
 STEPS = {"choose": 9, "confirm": 9, "prose": 6, "key": 2, "click": 3, "network": 6, "colleague": 1}
 
+# What a key does depends on neither the database nor the screen, so only the first test has both.
+once = pytest.mark.parametrize("new_journal", ["sqlite"], indirect=True)
+
 
 def test_a_reviewer_clears_the_queue_by_keyboard_and_text_stays_text(desk):
     desk = desk("marked", 4, id=MARKUP, context={MARKUP: MARKUP})
@@ -41,6 +44,7 @@ def test_a_reviewer_clears_the_queue_by_keyboard_and_text_stays_text(desk):
     }
 
 
+@once
 def test_a_note_after_override_leaves_the_class_alone(desk):
     desk = desk()
     desk.chooses("override", "biopsy shows carcinoma", CONFIRM)
@@ -54,6 +58,7 @@ def test_a_note_after_override_leaves_the_class_alone(desk):
     }
 
 
+@once
 def test_among_three_classes_only_the_reviewer_chooses(desk):
     desk = desk("three")
     desk.chooses("override", "cyst?", CONFIRM)
@@ -64,6 +69,7 @@ def test_among_three_classes_only_the_reviewer_chooses(desk):
     assert desk.recorded() == {0: ("override", "malignant", "cyst? carcinoma")}
 
 
+@once
 def test_text_typed_straight_into_a_case_is_the_whole_note_and_no_verdict(desk):
     desk = desk()
     note = ""
@@ -78,6 +84,7 @@ def test_text_typed_straight_into_a_case_is_the_whole_note_and_no_verdict(desk):
     assert desk.recorded() == {0: ("reject", None, note)}
 
 
+@once
 def test_the_last_choice_counts_and_a_double_click_sends_it_once(desk):
     desk = desk()
     desk.chooses("accept", "on second thoughts")
@@ -91,6 +98,7 @@ def test_the_last_choice_counts_and_a_double_click_sends_it_once(desk):
     assert desk.recorded() == {0: ("override", "malignant", "on second thoughts a carcinoma")}
 
 
+@once
 def test_on_a_mac_a_letter_typed_with_option_is_no_verdict(desk):
     desk = desk()
     mac = desk.page.context.new_cdp_session(desk.page)
@@ -105,6 +113,7 @@ def test_on_a_mac_a_letter_typed_with_option_is_no_verdict(desk):
     assert desk.recorded() == {0: ("reject", None, "")}
 
 
+@once
 def test_a_note_goes_on_after_a_click_elsewhere(desk):
     desk = desk()
     desk.chooses("reject", "sample ")
@@ -115,6 +124,7 @@ def test_a_note_goes_on_after_a_click_elsewhere(desk):
 
 
 @pytest.mark.parametrize("calls_answered", [0, 1, 2], ids=["sending", "listing", "loading"])
+@once
 def test_a_choice_made_before_a_case_appears_is_none_for_it(desk, calls_answered):
     desk = desk()
     desk.slow = True
@@ -129,6 +139,7 @@ def test_a_choice_made_before_a_case_appears_is_none_for_it(desk, calls_answered
     assert desk.recorded() == {0: ("accept", "benign", "")}
 
 
+@once
 def test_after_a_failed_send_the_note_goes_on(desk):
     desk = desk()
     desk.slow = True
@@ -141,6 +152,7 @@ def test_after_a_failed_send_the_note_goes_on(desk):
     assert desk.recorded() == {0: ("reject", None, "bad again")}
 
 
+@once
 def test_a_search_or_a_name_is_no_shortcut(desk):
     desk = desk()
     for label in ("Your name", "Search by id or context"):
@@ -151,6 +163,7 @@ def test_a_search_or_a_name_is_no_shortcut(desk):
     assert desk.recorded() == {}
 
 
+@once
 def test_random_keys_on_a_failing_network_send_only_what_was_chosen_on_screen(desk, clinic):
     seed = int(clinic.journal.startswith("sqlite"))  # so that each database meets other keys
     draw = random.Random(seed)
