@@ -309,7 +309,7 @@ class Results:
                 values[name] = _from_json_values(spec, given)
         gate_decisions = None
         if any(prediction.gate_decision for prediction in predictions):
-            gate_decisions = _indexes(one.gate_decision or one.decision for one in predictions)
+            gate_decisions = _indexes(one.before_stops for one in predictions)
         return cls(
             fields=fields,
             values=values,

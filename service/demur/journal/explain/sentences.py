@@ -39,7 +39,7 @@ def headline(version: Version, prediction: Prediction) -> str:
     """Says what the caller was told, and what the gate had said if a stop changed that."""
     words = Words(version.manifest.words)
     sentences = [f"It was answered {_told(version, prediction)}."]
-    by_gate = prediction.gate_decision or prediction.decision
+    by_gate = prediction.before_stops
     is_stopped = any(reason.code in STOPS for reason in prediction.reasons)
     if is_stopped and by_gate != prediction.decision:
         sentences.append(f"The gate alone would have said “{words[by_gate]}”.")

@@ -86,7 +86,7 @@ def _judge(match: Match, prediction: Prediction, truth: Truth) -> Judgement:
     wrong = rule.sent_error(prediction, truth, context)
     position = prediction.position or 0.0
     gate_position = rule.gate_position(prediction, context)
-    decision = prediction.gate_decision or prediction.decision
+    decision = prediction.before_stops
     return Judgement(
         truth=truth,
         traded=wrong is not None and decision == "trade",
