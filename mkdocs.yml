@@ -30,7 +30,7 @@ nav:
       - guides/ward.md
       - guides/desk.md
       - guides/members.md
-      - guides/pictures.md
+      - guides/inputs.md
       - guides/calibrating.md
       - guides/deploying.md
       - guides/operating.md

@@ -264,7 +264,7 @@ READERS_OWN = {
     "README.md": readme_files,
     "calibrating.md": calibrating_files,
     "members.md": member_files,
-    "pictures.md": picture_files,
+    "inputs.md": picture_files,
 }
 
 
