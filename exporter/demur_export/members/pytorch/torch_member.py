@@ -13,7 +13,7 @@ from demur.arrays import Array
 from demur.errors import ExportError, cause
 from demur.heads.head import HeadType
 from demur_export.members.axis import MembersAxis
-from demur_export.members.member import Converted, InputHint, MemberFailedError
+from demur_export.members.member import ClassNames, Converted, InputHint, MemberFailedError
 from demur_export.members.pytorch.adapter import Adapter, Variation
 from demur_export.members.pytorch.copies import in_float32, precision
 from demur_export.members.pytorch.isolation import isolated
@@ -35,6 +35,7 @@ class TorchMember:
     unused: Sequence[str] = ()  # what its checkpoint held beside it, and its answers may depend on
     name_lists: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # in its checkpoint
     twin: nn.Module | None = None  # a second build, with the same weights
+    classes: ClassNames | None = None
 
     @property
     def picture_settings(self) -> Mapping[str, Any]:
@@ -78,6 +79,7 @@ class TorchMember:
             graph=graph,
             reference=reference,
             takes_float64=precision(self.module) is torch.float64,
+            classes=self.classes,
             members=answers[0].shape[1] if self.axis else None,
         )
 
