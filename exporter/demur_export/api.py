@@ -1,46 +1,27 @@
-"""Exports trained members as a bundle: opens, converts, checks, fits and writes them."""
+"""Exports trained members as a bundle: reads the options, and opens the data and the members."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from demur.bundle import store
 from demur.bundle.gate_file import read_gate
-from demur.bundle.schema import Schema
-from demur.errors import DataError, ExportError
+from demur.errors import ExportError
 from demur.files.encoded_rows import Folder
 from demur.files.options import names, numbers
 from demur.heads.head import ExportChoices, OutputNames
 from demur_export import options
-from demur_export.assembly.assemble import ModelDescription, assemble
-from demur_export.assembly.training_fit import (
-    checked_on_labels,
-    unused_refusal,
-    without_given_scalers,
-)
-from demur_export.checks.missing_values import check_gaps
-from demur_export.checks.trial import try_members
-from demur_export.conversion.graphs import in_target_units
-from demur_export.conversion.input_steps import with_channels_first
-from demur_export.conversion.plan import ConversionPlan, Method
-from demur_export.members.opening import OpenedMembers, open_members
-from demur_export.schema import output_names, training_data
-from demur_export.schema.inputs import Shapes, parse_shapes, plan_schemas, schema_of_kind
-from demur_export.schema.output_names import check_saved_order
-from demur_export.schema.pictures import picture_schema, require_picture_inputs, with_crop_mode
+from demur_export.conversion.plan import Method
+from demur_export.inputs.encoded import EncodedRows, schema_of_kind
+from demur_export.inputs.family import DataOptions, InputFamily
+from demur_export.inputs.pictures import PictureOptions, Pictures
+from demur_export.inputs.tables import Tables
+from demur_export.job import ExportJob
+from demur_export.members.opening import open_members
+from demur_export.schema.inputs import Shapes, parse_shapes
 from demur_export.schema.scalers import read_scaler
-from demur_export.schema.table_columns import (
-    are_named_after_columns,
-    pick_table_columns,
-    table_schema,
-)
-from demur_export.schema.training_data import (
-    TrainingData,
-    read_training_data,
-    read_with_gaps,
-    target_width,
-)
+from demur_export.schema.training_data import require_targets
 
 
 def export(
@@ -163,112 +144,59 @@ def export(
         has_truth=data is not None and bool(targets),
     )
     parsed_head.check_export(choices)
-    needs_truth = parsed_head.needs_truth(choices)
-    stated_inputs = parse_shapes(input_shape)
-    pictures = picture_schema(image, resize, interpolation, pixel_mean, pixel_std, grey, columns)
-    if crop_mode and not pictures:
-        raise ExportError("`crop_mode=` needs `image=`.")
-    if input_kind and pictures:
-        raise ExportError("`image=` already says what the input is. Leave out `input_kind=`.")
-    encoded = schema_of_kind(input_kind, stated_inputs) if input_kind else pictures
+    asked = DataOptions(
+        features=columns,
+        targets=targets,
+        decimal=decimal,
+        shapes=parse_shapes(input_shape),
+        scaler=input_scaler,
+        needs_truth=parsed_head.needs_truth(choices),
+    )
+    of_pictures = PictureOptions(
+        image=image,
+        resize=resize,
+        crop_mode=crop_mode,
+        interpolation=interpolation,
+        mean=pixel_mean,
+        std=pixel_std,
+        grey=grey,
+    )
+    family = _family(asked, input_kind, of_pictures)
 
-    # Open the data and the members.
-    source = None
-    if data is not None:
-        source = training_data.open_data(data, encoded, columns, targets, decimal)
+    # Open the data and the members, and work out which inputs those take.
+    source = None if data is None else family.open_data(data, asked)
     given_names = OutputNames(tuple(targets), tuple(names(classes)))
     if isinstance(source, Folder) and source.classes:
         of_folders = OutputNames((source.target,), tuple(source.classes))
         given_names = parsed_head.names_from_folders(given_names, of_folders)
-        targets = list(given_names.targets)
+        asked = replace(asked, targets=list(given_names.targets))
     if source and not columns:
-        training_data.require_targets(source, targets)
+        require_targets(source, asked.targets)
     opened = open_members(given_members, models, arguments, allow_pickle, export_method.axis)
-    networks = opened.members
-    export_method.require_networks(len(networks))
+    export_method.require_networks(len(opened.members))
+    inputs = family.plan(opened, source, asked)
 
-    # Work out which inputs the members may take, and read the training rows as those.
-    by_column = False
-    if pictures:
-        networks = [with_channels_first(network) for network in networks]
-        require_picture_inputs(networks, pictures, stated_inputs)
-        schemas = [with_crop_mode(pictures, crop_mode, opened.picture_settings)]
-    elif encoded:
-        schemas = [encoded]
-    elif pick_table_columns(networks) or are_named_after_columns(networks, source):
-        by_column = True
-        schemas = [table_schema(networks, source, columns, targets)]
-    else:
-        schemas = plan_schemas(networks, stated_inputs, source, columns, targets)
-    training: TrainingData | None = None
-    if source:
-        try:
-            schemas, training = read_with_gaps(source, schemas, targets, needs_truth)
-        except DataError as error:
-            if error.feature and not columns:
-                error.args = (f"{error} If it is no feature, name those that are in `features=`.",)
-            raise
-
-    # Convert the members.
-    plan = ConversionPlan(
+    job = ExportJob(
+        opened=opened,
+        source=source,
+        asked=asked,
+        inputs=inputs,
         method=export_method,
         head=parsed_head,
+        choices=choices,
         outputs=names(outputs),
-        classes=given_names.classes,
-        scaler=input_scaler,
-        by_column=by_column,
+        given_names=given_names,
+        target_scaler=output_scaler,
+        thresholds=thresholds,
     )
-    schema, conversion = plan.convert(networks, schemas, training)
-    if training and training.first_gap:
-        check_gaps(conversion, schema, training.rows, training.first_gap)
-    if source and schema.whole_numbers:  # read again, now that the ids' ranges are known
-        training = read_training_data(source, schema, targets, needs_truth)
-
-    # Name their outputs.
-    output_width = len(conversion.originals[0].order)
-    given_names = given_names._replace(classes=tuple(conversion.classes))
-    output_names.require_distinct(given_names)
-    named = parsed_head.name_outputs(output_width, given_names)
-    _check_saved_orders(opened, schema, named)
-    truth_width = target_width(source, targets) if source else None
-    if truth_width is not None:
-        parsed_head.check_truth_width(truth_width, targets, named)
-    if output_scaler:
-        target_scaling = output_scaler.over_targets(named.targets)
-        conversion = in_target_units(conversion, parsed_head, target_scaling)
-
-    # Check the graphs against the originals.
-    takes_float64 = any(original.takes_float64 for original in conversion.originals)
-    if thresholds and not training and takes_float64:
-        raise ExportError(
-            "The members take float64, and a bundle rounds inputs to float32, a precision of 7 "
-            "digits. With `gate=`, give `data=` too, to show that this doesn't change their "
-            "answers."
-        )
-    rows = training.rows if training else None
-    separate = export_method.name == "ensemble"
-    trial = try_members(conversion, parsed_head, schema, rows, separate=separate)
-
-    # Assemble the bundle, check it against the targets, and write it.
-    description = ModelDescription(
-        method=export_method.name,
-        head_settings=parsed_head.exported_settings(named, choices),
-        input_schema=schema,
-        targets=named.targets,
-    )
-    bundle = assemble(description, trial, training, thresholds)
-    unused = without_given_scalers(
-        opened.unused, scales_features=bool(input_scaler), scales_targets=bool(output_scaler)
-    )
-    if source and truth_width:
-        input_scaling = input_scaler.over_inputs(schema) if input_scaler else None
-        bundle = checked_on_labels(bundle, source, targets, unused, input_scaling)
-    elif unused:
-        raise unused_refusal(unused, "Or give labelled `data=` with `target=`, to show the fit.")
-    return store.write(bundle, destination, trial.verify_saved)
+    return job.write(destination)
 
 
-def _check_saved_orders(opened: OpenedMembers, schema: Schema, named: OutputNames) -> None:
-    check_saved_order("`features=`", schema.features, opened.name_lists)
-    check_saved_order("`classes=`", named.classes, opened.name_lists)
-    check_saved_order("`target=`", named.targets, opened.name_lists)
+def _family(asked: DataOptions, input_kind: str | None, of_pictures: PictureOptions) -> InputFamily:
+    """Picks the family of input that the options ask for."""
+    pictures = Pictures.asked_for(of_pictures, asked.features)
+    if pictures and input_kind:
+        raise ExportError("`image=` already says what the input is. Leave out `input_kind=`.")
+    if input_kind:
+        return EncodedRows(schema_of_kind(input_kind, asked.shapes))
+    return pictures or Tables()

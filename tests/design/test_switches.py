@@ -53,7 +53,7 @@ def family_of_inputs():
         own_files=(
             "service/demur/inputs/*",
             "service/demur/files/encoded_rows.py",
-            "exporter/demur_export/schema/pictures.py",
+            "exporter/demur_export/inputs/*",
         ),
         classes={"picture_schema", *(kind.__name__ for kind in kinds)},
         modules={kind.__module__ for kind in kinds},

@@ -8,7 +8,7 @@ from PIL import Image
 
 import demur
 from demur.export import export
-from demur_export.schema import training_data
+from demur_export.inputs import encoded
 from support import pictures
 from support.commands import run
 
@@ -103,7 +103,7 @@ def test_a_table_that_does_not_show_its_pictures_is_refused(cells, held, text, w
 def test_of_too_many_training_pictures_each_class_gives_its_share(
     held, tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr(training_data, "_MOST_DECODED_VALUES", 20 * 3 * 32 * 32)
+    monkeypatch.setattr(encoded, "_MOST_DECODED_VALUES", 20 * 3 * 32 * 32)
     caplog.set_level("INFO")
     options = {"image": 32, "pixel_mean": 0.7, "pixel_std": 0.2}
     version = export(pictures.members(2), tmp_path / "m", head="logits", data=held, **options)

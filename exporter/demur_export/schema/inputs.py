@@ -11,10 +11,9 @@ import numpy as np
 
 from demur.arrays import Ints
 from demur.bundle.schema import Input, Schema
-from demur.errors import BundleError, ExportError, listed, quoted
+from demur.errors import ExportError, listed, quoted
 from demur.files.array_files import Tensors
 from demur.files.sources import Source, other_columns
-from demur.inputs import input_of
 from demur_export.members.member import InputHint, Member
 
 _MAX_WIDTH = 2**24
@@ -38,22 +37,6 @@ class StatedInput:
     name: str | None
     shape: tuple[int, ...]
     dtype: str | None
-
-
-def schema_of_kind(kind: str, stated: Sequence[StatedInput]) -> Schema:
-    """Describes the input of a kind that is asked for by name, whose rows are decoded."""
-    if len(stated) != 1:
-        raise ExportError("`input_kind=` needs one `input_shape=`, for a row once it is decoded.")
-    (only,) = stated
-    item = Input.model_validate(
-        {"name": only.name or kind, "dtype": only.dtype or "float32", "shape": only.shape}
-    )
-    schema = Schema(inputs=(item,), kind=kind)
-    try:
-        input_of(schema)
-    except BundleError as error:
-        raise ExportError(str(error)) from None
-    return schema
 
 
 def plan_schemas(

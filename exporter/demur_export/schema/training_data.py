@@ -6,7 +6,6 @@ A member gets each gap filled in, and after its inputs a flag for it.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -16,11 +15,10 @@ from demur.core.maths.anonymity import typical
 from demur.core.records import DataSource
 from demur.errors import DataError, listed
 from demur.files.array_files import Tensors
-from demur.files.sources import Source, checked_rows, open_rows, open_source, read_chunks, thin_out
+from demur.files.sources import Source, checked_rows, read_chunks
 from demur.inputs import input_of
 
 _MIN_ROWS = 5
-_MOST_DECODED_VALUES = 2**27
 
 
 @dataclass(frozen=True)
@@ -31,21 +29,6 @@ class TrainingData:
     rows: Floats
     targets: Floats  # (rows, targets), with no columns unless they were asked for
     first_gap: str | None = None  # says where the first missing value is, if there is one
-
-
-def open_data(
-    data: Any,
-    encoded: Schema | None,
-    features: Sequence[str],
-    targets: Sequence[str],
-    decimal: str | None,
-) -> Source:
-    """Opens the training data. `encoded` is the schema of rows that must be decoded."""
-    if not encoded:
-        return open_source(data, [*features, *targets], decimal)
-    source = open_rows(data, encoded, targets, decimal)
-    thin_out(source, input_of(encoded), _MOST_DECODED_VALUES)
-    return source
 
 
 def target_width(source: Source, targets: Sequence[str]) -> int | None:

@@ -1,15 +1,21 @@
-"""Reads the options that say how a picture becomes the members' input."""
+"""Plans the export of members that take pictures, from the options that say how one is fitted."""
 
 import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, get_args
 
 from demur.bundle.schema import Input, Interpolation, Picture, Schema
 from demur.errors import ExportError, listed, quoted
 from demur.files.options import numbers
+from demur.files.sources import Source
+from demur_export.conversion.input_steps import with_channels_first
+from demur_export.inputs.encoded import EncodedRows
+from demur_export.inputs.family import DataOptions, InputPlan, plan_with_rows
 from demur_export.members.member import Member
+from demur_export.members.opening import OpenedMembers
 from demur_export.schema.inputs import StatedInput, as_text, own_inputs
 
 _SIZE = re.compile(r"([1-9]\d*)(?:[x×,]([1-9]\d*))?")  # noqa: RUF001
@@ -19,47 +25,75 @@ _CROP_MODES = ("center", "squash", "border")
 log = logging.getLogger(__name__)
 
 
-def picture_schema(
-    image: Any,
-    resize: Any,
-    interpolation: str | None,
-    mean: Any,
-    std: Any,
-    grey: bool,
-    columns: Sequence[str],
-) -> Schema | None:
-    """Describes the input of a model of pictures. Without `image` it returns None."""
-    if image is None:
-        if grey or any(option is not None for option in (resize, interpolation, mean, std)):
+@dataclass(frozen=True)
+class PictureOptions:
+    """The options of `export` that concern pictures, as they were given."""
+
+    image: Any
+    resize: Any
+    crop_mode: str | None
+    interpolation: str | None
+    mean: Any
+    std: Any
+    grey: bool
+
+
+class Pictures(EncodedRows):
+    """Rows that are picture files."""
+
+    def __init__(self, given: PictureOptions, columns: Sequence[str]) -> None:
+        super().__init__(picture_schema(given, columns))
+        self._crop_mode = given.crop_mode
+
+    @classmethod
+    def asked_for(cls, given: PictureOptions, columns: Sequence[str]) -> "Pictures | None":
+        """Returns the family, or None without `image=`, on which the other options depend."""
+        if given.image is not None:
+            return cls(given, columns)
+        fitting = (given.resize, given.interpolation, given.mean, given.std)
+        if given.grey or any(option is not None for option in fitting):
             raise ExportError(
                 "`resize=`, `interpolation=`, `pixel_mean=`, `pixel_std=` and `grey=True` need "
                 "`image=`."
             )
+        if given.crop_mode:
+            raise ExportError("`crop_mode=` needs `image=`.")
         return None
+
+    def plan(self, opened: OpenedMembers, source: Source | None, asked: DataOptions) -> InputPlan:
+        members = [with_channels_first(member) for member in opened.members]
+        require_picture_inputs(members, self.schema, asked.shapes)
+        schema = with_crop_mode(self.schema, self._crop_mode, opened.picture_settings)
+        return plan_with_rows(members, [schema], source, asked)
+
+
+def picture_schema(given: PictureOptions, columns: Sequence[str]) -> Schema:
+    """Describes the input of a model of pictures."""
     if len(columns) > 1:
         raise ExportError("With `image=`, `features=` names only the column of paths.")
-    size = _height_and_width(_sides(image, "`image=`"))
-    channels = 1 if grey else 3
-    resized = () if resize is None else _sides(resize, "`resize=`")
+    size = _height_and_width(_sides(given.image, "`image=`"))
+    channels = 1 if given.grey else 3
+    resized = () if given.resize is None else _sides(given.resize, "`resize=`")
     if any(before < after for before, after in zip(_height_and_width(resized), size, strict=False)):
         raise ExportError("`image=` is cut from the middle of `resize=`, which can't be smaller.")
-    method = "bilinear" if interpolation is None else str(interpolation).lower()
+    method = "bilinear" if given.interpolation is None else str(given.interpolation).lower()
     if method not in get_args(Interpolation):
         raise ExportError(
-            f"`interpolation=` is {quoted(interpolation)}. Give {listed(get_args(Interpolation))}."
+            f"`interpolation=` is {quoted(given.interpolation)}. "
+            f"Give {listed(get_args(Interpolation))}."
         )
     picture = Picture.model_validate(
         {
             "resize": resized,
             "interpolation": method,
-            "mean": _by_channel(mean, "`pixel_mean=`", channels, default=0.0, positive=False),
-            "std": _by_channel(std, "`pixel_std=`", channels, default=1.0, positive=True),
+            "mean": _by_channel(given.mean, "`pixel_mean=`", channels, default=0.0, positive=False),
+            "std": _by_channel(given.std, "`pixel_std=`", channels, default=1.0, positive=True),
         }
     )
     if not all(0 <= value <= 1 for value in picture.mean):
         raise ExportError(
-            f"`pixel_mean=` is {quoted(mean)}, and a picture's values run from 0 to 1. Divide it "
-            "and `pixel_std=` by 255."
+            f"`pixel_mean=` is {quoted(given.mean)}, and a picture's values run from 0 to 1. "
+            "Divide it and `pixel_std=` by 255."
         )
     item = Input(name=columns[0] if columns else "image", dtype="float32", shape=(channels, *size))
     return Schema(inputs=(item,), image=picture)

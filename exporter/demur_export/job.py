@@ -1,0 +1,130 @@
+"""Takes opened members to a bundle on disk: converts, checks, assembles and writes them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from demur.bundle import store
+from demur.bundle.schema import Schema
+from demur.bundle.store import Bundle
+from demur.errors import ExportError
+from demur.files.sources import Source
+from demur.heads.head import ExportChoices, HeadType, OutputNames
+from demur_export.assembly.assemble import ModelDescription, assemble
+from demur_export.assembly.training_fit import (
+    checked_on_labels,
+    unused_refusal,
+    without_given_scalers,
+)
+from demur_export.checks.missing_values import check_gaps
+from demur_export.checks.trial import Trial, try_members
+from demur_export.conversion.graphs import Conversion, in_target_units
+from demur_export.conversion.plan import ConversionPlan, Method
+from demur_export.inputs.family import DataOptions, InputPlan
+from demur_export.members.opening import OpenedMembers
+from demur_export.schema import output_names
+from demur_export.schema.output_names import check_saved_order
+from demur_export.schema.scalers import Scaler
+from demur_export.schema.training_data import TrainingData, read_training_data, target_width
+
+
+@dataclass(frozen=True)
+class ExportJob:
+    """One export, once its options are read and its inputs are planned."""
+
+    opened: OpenedMembers
+    source: Source | None
+    asked: DataOptions
+    inputs: InputPlan
+    method: Method
+    head: HeadType
+    choices: ExportChoices
+    outputs: Sequence[str]
+    given_names: OutputNames
+    target_scaler: Scaler | None
+    thresholds: Mapping[str, Any] | None
+
+    def write(self, destination: Path) -> Path:
+        """Writes the model's next version, and returns its directory."""
+        schema, conversion = self._converted()
+        training = self.inputs.training
+        if self.source and schema.whole_numbers:  # read again, now that the ids' ranges are known
+            asked = self.asked
+            training = read_training_data(self.source, schema, asked.targets, asked.needs_truth)
+        named = self._named_outputs(conversion, schema)
+        if self.target_scaler:
+            scaling = self.target_scaler.over_targets(named.targets)
+            conversion = in_target_units(conversion, self.head, scaling)
+        trial = self._tried(conversion, schema, training)
+        description = ModelDescription(
+            method=self.method.name,
+            head_settings=self.head.exported_settings(named, self.choices),
+            input_schema=schema,
+            targets=named.targets,
+        )
+        bundle = assemble(description, trial, training, self.thresholds)
+        return store.write(self._checked_on_labels(bundle), destination, trial.verify_saved)
+
+    @property
+    def _truth_width(self) -> int | None:
+        return target_width(self.source, self.asked.targets) if self.source else None
+
+    def _converted(self) -> tuple[Schema, Conversion]:
+        plan = ConversionPlan(
+            method=self.method,
+            head=self.head,
+            outputs=self.outputs,
+            classes=self.given_names.classes,
+            scaler=self.asked.scaler,
+            by_column=self.inputs.by_column,
+        )
+        training = self.inputs.training
+        schema, conversion = plan.convert(self.inputs.members, self.inputs.schemas, training)
+        if training and training.first_gap:
+            check_gaps(conversion, schema, training.rows, training.first_gap)
+        return schema, conversion
+
+    def _named_outputs(self, conversion: Conversion, schema: Schema) -> OutputNames:
+        """Names the targets and the classes, and checks those against checkpoints and data."""
+        given = self.given_names._replace(classes=tuple(conversion.classes))
+        output_names.require_distinct(given)
+        named = self.head.name_outputs(len(conversion.originals[0].order), given)
+        check_saved_order("`features=`", schema.features, self.opened.name_lists)
+        check_saved_order("`classes=`", named.classes, self.opened.name_lists)
+        check_saved_order("`target=`", named.targets, self.opened.name_lists)
+        if self._truth_width is not None:
+            self.head.check_truth_width(self._truth_width, self.asked.targets, named)
+        return named
+
+    def _tried(
+        self, conversion: Conversion, schema: Schema, training: TrainingData | None
+    ) -> Trial:
+        """Checks the graphs against the originals."""
+        takes_float64 = any(original.takes_float64 for original in conversion.originals)
+        if self.thresholds and not training and takes_float64:
+            raise ExportError(
+                "The members take float64, and a bundle rounds inputs to float32, a precision of 7 "
+                "digits. With `gate=`, give `data=` too, to show that this doesn't change their "
+                "answers."
+            )
+        rows = training.rows if training else None
+        separate = self.method.name == "ensemble"
+        return try_members(conversion, self.head, schema, rows, separate=separate)
+
+    def _checked_on_labels(self, bundle: Bundle) -> Bundle:
+        """Compares the bundle's answers with the targets, where the data holds them."""
+        scaler = self.asked.scaler
+        unused = without_given_scalers(
+            self.opened.unused,
+            scales_features=bool(scaler),
+            scales_targets=bool(self.target_scaler),
+        )
+        if self.source and self._truth_width:
+            scaling = scaler.over_inputs(bundle.manifest.input_schema) if scaler else None
+            return checked_on_labels(bundle, self.source, self.asked.targets, unused, scaling)
+        if unused:
+            raise unused_refusal(
+                unused, "Or give labelled `data=` with `target=`, to show the fit."
+            )
+        return bundle
