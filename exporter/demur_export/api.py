@@ -56,6 +56,8 @@ def export(
     members_axis: int | None = None,
     feature_scaler: Any = None,
     target_scaler: Any = None,
+    levels: str | Sequence[float] | None = None,
+    levels_axis: int | None = None,
 ) -> Path:
     """Turns trained members into the next version of a model, checked against the originals.
 
@@ -66,7 +68,7 @@ def export(
             .onnx files. An ensemble needs at least two, unless one holds them all.
         out: The model's directory, such as `models/NAME`.
         head: What a member returns: `"mean"`, `"mean,variance"`, `"mean,logvar"`, `"mean,std"`,
-            `"mean,scale,df"`, `"logits"`, `"probabilities"` or `"multi-label"`.
+            `"mean,scale,df"`, `"quantiles"`, `"logits"`, `"probabilities"` or `"multi-label"`.
         data: The training rows, as a path, an array, a data frame, or a mapping from input names
             to arrays. They give the features' names, novelty and provisional thresholds.
         target: The name of each target's column. Where `data` holds the targets, the bundle's
@@ -114,6 +116,10 @@ def export(
             such a JSON file. The bundle then takes raw values.
         target_scaler: How the targets were scaled in training, in the same forms. The bundle then
             answers in the targets' own units.
+        levels: For the head `"quantiles"`, the level of each quantile in the order of the outputs,
+            such as `(0.05, 0.5, 0.95)`.
+        levels_axis: Where the shape of an output with several targets doesn't tell: 1 for (rows,
+            levels, targets), or 2 for (rows, targets, levels), whether or not it was flattened.
 
     Returns:
         The directory of the new version.
@@ -142,8 +148,11 @@ def export(
         noise_variance=noise,
         scales_targets=bool(output_scaler),
         has_truth=data is not None and bool(targets),
+        levels=options.quantile_levels(levels),
+        levels_axis=levels_axis,
     )
     parsed_head.check_export(choices)
+    parsed_head = parsed_head.for_export(choices)
     asked = DataOptions(
         features=columns,
         targets=targets,

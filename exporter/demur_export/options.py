@@ -8,8 +8,8 @@ from typing import Any
 
 from demur.bundle import repository
 from demur.bundle.manifest_file import MANIFEST_FILE
-from demur.errors import BundleError, ExportError, quoted
-from demur.files.options import names
+from demur.errors import BundleError, DataError, ExportError, quoted
+from demur.files.options import names, numbers
 from demur.heads import HEADS
 from demur.heads.head import HeadType
 
@@ -22,6 +22,14 @@ def parse_head(head: str) -> HeadType:
     if name not in HEADS:
         raise ExportError(f"`head=` is {quoted(head)}. Give one of: {' | '.join(HEADS)}.")
     return HEADS[name]
+
+
+def quantile_levels(given: object) -> list[float]:
+    """Reads `levels=`. Those kept as float32 lose their tail of digits, as in 0.0500000007."""
+    try:
+        return [float(f"{level:.6g}") for level in numbers(given, "`levels=`")]
+    except DataError:
+        raise ExportError(f"`levels=` is {quoted(given)}. Give shares, as in 0.05,0.95.") from None
 
 
 def model_directory(out: str | os.PathLike[str]) -> Path:

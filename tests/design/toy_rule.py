@@ -5,10 +5,11 @@ from typing import ClassVar
 import numpy as np
 from pydantic import NonNegativeFloat
 
+from demur.core.reasons import Hold
 from demur.core.replies import REVIEW
 from demur.core.subgroups import NONE
 from demur.heads.regression import RegressionHead
-from demur.rules.rule import Hold, Rule, RuleSettings
+from demur.rules.rule import Rule, RuleSettings
 
 NEAR_LIMIT = "near-limit"
 

@@ -35,6 +35,8 @@ def output_order(label: str, head: HeadType, answers: Sequence[Array]) -> Ints:
         raise ExportError(
             f"{returned}, and the head {head.name} needs {count} outputs of one shape."
         )
+    if (own_order := head.output_order(shapes, returned)) is not None:
+        return own_order
     if len(answers) < parts:
         if not shapes[0] or shapes[0][-1] % parts:
             raise ExportError(

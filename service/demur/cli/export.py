@@ -21,7 +21,7 @@ def export(
         str,
         Option(
             help="What a member returns: mean | mean,variance | mean,logvar | mean,std | "
-            "mean,scale,df | logits | probabilities | multi-label."
+            "mean,scale,df | quantiles | logits | probabilities | multi-label."
         ),
     ],
     out: Out,
@@ -88,6 +88,21 @@ def export(
             metavar="V",
             help="For the head mean, the variance of the noise: one, or one for each target. "
             "Default: estimated from --data and --target.",
+        ),
+    ] = None,
+    levels: Annotated[
+        str | None,
+        Option(
+            metavar="0.05,0.5,0.95",
+            help="For the head quantiles, the level of each, in the order of the outputs.",
+        ),
+    ] = None,
+    levels_axis: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="Where an output's shape doesn't tell: 1 for (rows, levels, targets), or 2 for "
+            "(rows, targets, levels).",
         ),
     ] = None,
     gate: Annotated[

@@ -3,14 +3,24 @@
 import math
 from collections.abc import Iterable, Iterator
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import UNSET
 from msgspec.structs import astuple
 
-from demur.arrays import Array, Floats
+from demur.arrays import Array, Bools, Floats
 from demur.core.replies import Decision, Reason
+
+
+class Hold(NamedTuple):
+    """The rows that are held back for one reason, whatever the signals say."""
+
+    code: str
+    level: int  # an index into DECISIONS
+    rows: Bools
+    values: Floats
+    thresholds: Floats
 
 
 class Reasons(msgspec.Struct, gc=False):

@@ -85,6 +85,8 @@ class Prediction(msgspec.Struct, gc=False):
     gate_decision: Decision | UnsetType = UNSET
     labels: dict[str, bool] | UnsetType | None = UNSET
     paper_position: float | UnsetType = UNSET
+    median: ByTarget | UnsetType = UNSET
+    quantiles: dict[str, ByTarget] | UnsetType | None = UNSET
 
     def has_reason(self, code: str) -> bool:
         """Says whether one of the row's reasons has this code."""

@@ -183,12 +183,17 @@ class Results:
 
     @np.errstate(all="ignore")  # an interval may be endless
     def widened(self, factor: float) -> "Results":
-        """Stretches each interval about its mean."""
+        """Stretches each interval, and any quantiles, about the median, or else the mean."""
         if "interval" not in self.values:
             return self
-        mean = self.values["mean"][..., None]
-        interval = mean + (self.values["interval"] - mean) * factor
-        return replace(self, values=self.values | {"interval": interval})
+        centre = self.values.get("median", self.values["mean"])
+        centres = {"interval": centre[..., None], "quantiles": centre[:, None]}
+        stretched = {
+            name: about + (self.values[name] - about) * factor
+            for name, about in centres.items()
+            if name in self.values
+        }
+        return replace(self, values=self.values | stretched)
 
     def take(self, rows: Sequence[int]) -> "Results":
         """Returns these rows, in this order. None may come twice."""

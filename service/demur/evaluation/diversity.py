@@ -16,8 +16,8 @@ Scores = Mapping[str, float | list[float]]
 
 _SUBSETS = 10  # of the members, for each size of ensemble
 _SIZES = (*range(1, 11), 15, 20, 30, 50, 100)
-_SCORES_IN_TABLE = ("accuracy", "rmse", "nll", "ece", "crps")
-_SCORES_IN_CHARTS = ("accuracy", "rmse", "nll")
+_SCORES_IN_TABLE = ("accuracy", "rmse", "nll", "ece", "crps", "pinball")
+_SCORES_IN_CHARTS = ("accuracy", "rmse", "nll", "pinball")
 _MOST_TARGETS_IN_CHARTS = 6
 
 

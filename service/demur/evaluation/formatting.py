@@ -22,6 +22,7 @@ _TITLES = {
     "ece": "ECE",
     "rmse": "RMSE",
     "crps": "CRPS",
+    "pinball": "pinball loss",
     "width": "interval width",
     "set_size": "labels in a set",
     "acted_wrong": "acted on and wrong",

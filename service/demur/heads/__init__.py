@@ -5,6 +5,7 @@ from demur.heads.gaussian import LogVarianceHead, MeanHead, StdHead, VarianceHea
 from demur.heads.head import HeadType
 from demur.heads.logits import LogitsHead
 from demur.heads.probabilities import ProbabilitiesHead
+from demur.heads.quantiles import QuantileHead
 from demur.heads.student import StudentHead
 
 HEADS: dict[str, HeadType] = {
@@ -13,6 +14,7 @@ HEADS: dict[str, HeadType] = {
     LogVarianceHead.name: LogVarianceHead,
     StdHead.name: StdHead,
     StudentHead.name: StudentHead,
+    QuantileHead.name: QuantileHead,
     LogitsHead.name: LogitsHead,
     ProbabilitiesHead.name: ProbabilitiesHead,
     FindingsHead.name: FindingsHead,

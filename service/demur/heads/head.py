@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
-from demur.arrays import Array, Bools, Floats
+from demur.arrays import Array, Bools, Floats, Ints
 from demur.core.answer_view import AnswerView, OverrideForm
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths.dependence import Dependence
+from demur.core.reasons import Hold
 from demur.core.records import Calibration, KindSettings
 from demur.core.replies import Prediction, Reason
 from demur.core.results import Field, Values
@@ -52,6 +53,8 @@ class ExportChoices(NamedTuple):
     noise_variance: Sequence[float] = ()
     scales_targets: bool = False  # whether there is a `target_scaler`
     has_truth: bool = False  # whether there is `data` with a `target`
+    levels: Sequence[float] = ()  # of quantiles, in the order of the members' outputs
+    levels_axis: int | None = None
 
 
 class Head(ABC, Generic[E]):
@@ -77,6 +80,7 @@ class Head(ABC, Generic[E]):
     from_distribution: ClassVar[Mapping[str, Callable[[Any], list[Any]]]] = {}
     # The share of an answer's standard deviation that rounding to float32 may lose.
     coarsest_rounding: ClassVar[float] = 0.1
+    brief_reasons: ClassVar[Mapping[str, str]] = {}  # by the code of each of its holds, a few words
 
     fields: dict[str, Field]  # of a prediction. The rule gives the values of `answer`.
     table_order: Sequence[str]  # of those fields
@@ -112,6 +116,16 @@ class Head(ABC, Generic[E]):
             raise ExportError(
                 f"`noise_variance=` is for the head mean, and this head is {cls.name}."
             )
+        if choices.levels or choices.levels_axis is not None:
+            raise ExportError(
+                "`levels=` and `levels_axis=` are for the head quantiles, and this head is "
+                f"{cls.name}."
+            )
+
+    @classmethod
+    def for_export(cls, choices: ExportChoices) -> type[Self]:
+        """Gives the class for the later steps to ask, whose `parts` may depend on the choices."""
+        return cls
 
     @classmethod
     def needs_truth(cls, choices: ExportChoices) -> bool:
@@ -121,6 +135,11 @@ class Head(ABC, Generic[E]):
     @classmethod
     def check_shape(cls, shape: Sequence[int], returned: str) -> None:
         """Refuses the shape of one row of a member's first output. `returned` opens the refusal."""
+
+    @classmethod
+    def output_order(cls, shapes: Sequence[tuple[int, ...]], returned: str) -> Ints | None:
+        """Finds each value of its parts among a member's outputs, unless they lie as is usual."""
+        return None
 
     @classmethod
     def class_count(cls, width: int) -> int:
@@ -212,6 +231,10 @@ class Head(ABC, Generic[E]):
         It leaves anything unusual to `estimate`, by NaN, ValueError or OverflowError.
         """
         raise NotImplementedError
+
+    def holds(self, estimate: E) -> Sequence[Hold]:
+        """Gives the rows whose outputs are valid numbers, and yet are not to be acted on."""
+        return ()
 
     @abstractmethod
     def values(self, estimate: E) -> Values:
@@ -326,6 +349,10 @@ class Head(ABC, Generic[E]):
     @abstractmethod
     def override_form(self, prediction: Any) -> OverrideForm:
         """Says how a reviewer gives another answer, whether or not the model gave one."""
+
+    def explain(self, reason: Reason) -> str | None:
+        """Tells a reviewer what a reason means, if it is one of this head's holds."""
+        return None
 
     @abstractmethod
     def explain_risk(self, reason: Reason, prediction: Any) -> str:

@@ -42,7 +42,7 @@ class Mixture(Estimate):
     variances: Floats  # shaped like `members`
 
     @classmethod
-    def of(cls, means: Floats, variances: Floats, **more: Floats) -> Self:
+    def of(cls, means: Floats, variances: Floats, **more: Any) -> Self:
         """Combines the members. `more` fills the fields that a subclass adds."""
         mean = average(means)
         # Subtracting first keeps a small spread beside a large mean.
@@ -61,7 +61,7 @@ class Mixture(Estimate):
             risk=np.sqrt(total),
             strays=strays,
             variances=variances,
-            **more,  # type: ignore[arg-type]
+            **more,
         )
 
     def of_members(self, chosen: list[int]) -> "Mixture":
@@ -80,6 +80,10 @@ class Mixture(Estimate):
     def chance_below(self, error: Floats) -> Floats:
         """Gives the chance that the truth is less than the mean plus `error`."""
         return np.asarray(scipy.special.ndtr(error / self.risk))
+
+    def chance_of_gain_below(self, gain: Floats) -> Floats:
+        """Gives the chance that the truth, taken in the mean's direction, is less than `gain`."""
+        return self.chance_below(gain - abs(self.mean))
 
     def nll(self, truth: Array) -> Floats:
         return scores.gaussian_nll(truth - self.mean, self.total)
@@ -149,12 +153,13 @@ class RegressionHead(Head[Mixture]):
     # Serving
 
     @classmethod
-    @abstractmethod
     def combine(cls, parts: Sequence[Floats], scale: Any = None) -> Mixture:
         """Combines the members, with their own variances times any `scale`.
 
         Each of the `parts` is (members, rows, targets). A value that can't be must become NaN.
+        A head that has an `estimate` and a `fit` of its own can do without this.
         """
+        raise NotImplementedError
 
     @classmethod
     def split(cls, outputs: Array) -> list[Floats]:
@@ -285,20 +290,22 @@ class RegressionHead(Head[Mixture]):
     def answer_view(self, prediction: Any, members: Members) -> AnswerView:
         paragraphs = []
         for index, target in enumerate(self.targets):
-            ends = self._of_target(prediction.interval, index)
+            ends = self.of_target(prediction.interval, index)
             low, high = ("no limit" if end is None else number(end) for end in ends)
-            mean = number(self._of_target(prediction.mean, index), 5)
+            mean = number(self.of_target(prediction.mean, index), 5)
             paragraphs.append(AnswerText(f"{target} = {mean}", style="answer"))
             paragraphs.append(AnswerText(f"It most likely lies from {low} to {high}."))
         if members is None:
             return AnswerView(paragraphs)
-        charts = [self._chart(prediction, members, index) for index in range(len(self.targets))]
+        charts = [self.chart(prediction, members, index) for index in range(len(self.targets))]
         return AnswerView(paragraphs, charts=charts)
 
-    def _chart(self, prediction: Any, members: Sequence[Any], index: int) -> DotChart:
+    def chart(self, prediction: Any, members: Sequence[Any], index: int) -> DotChart:
+        """Sets what each member said of one target above what they said together."""
+
         def dot(name: str, mean: Any, variance: Any, whole: bool = False) -> Dot:
-            point = self._of_target(mean, index) or 0.0
-            deviation = sqrt(self._of_target(variance, index) or 0.0)
+            point = self.of_target(mean, index) or 0.0
+            deviation = sqrt(self.of_target(variance, index) or 0.0)
             return Dot(name, point, ends=(point - deviation, point + deviation), whole=whole)
 
         lines = [
@@ -309,7 +316,8 @@ class RegressionHead(Head[Mixture]):
         title = f"Each member's {self.targets[index]}, give or take one standard deviation"
         return DotChart(title, lines)
 
-    def _of_target(self, value: Any, index: int) -> Any:
+    def of_target(self, value: Any, index: int) -> Any:
+        """Picks one target's value out of a field of a prediction."""
         return value[index] if len(self.targets) > 1 else value
 
     def override_form(self, prediction: Any) -> OverrideForm:

@@ -13,7 +13,7 @@ from demur.errors import quoted
 from demur.heads.estimate import Estimate
 from demur.heads.scoring import Facts, KnownAnswers, Scoring, curve_ends, number_or_list
 
-_LEVELS = np.arange(1, 20) / 20  # of coverage, on the calibration curve
+COVERAGES = np.arange(1, 20) / 20  # on the calibration curve
 _FAR_OFF = 5  # the median error over the stated risk, where about 0.7 is usual
 _FEWEST_TO_COMPARE = 30  # rows
 _TELLING = 0.6  # a correlation of forecasts with the truth
@@ -27,11 +27,11 @@ class RegressionScoring(Scoring):
 
     @np.errstate(over="ignore")  # a member that claims a variance of 0 has an infinite NLL
     def scores(self, estimate: Any, truth: Array) -> Facts:
-        means = {name: rows.mean(axis=0) for name, rows in self._by_row(estimate, truth).items()}
+        means = {name: rows.mean(axis=0) for name, rows in self.by_row(estimate, truth).items()}
         means["rmse"] = np.sqrt(means["rmse"])
         return {name: number_or_list(by_target) for name, by_target in means.items()}
 
-    def _by_row(self, estimate: Any, truth: Array) -> dict[str, Array]:
+    def by_row(self, estimate: Any, truth: Array) -> dict[str, Array]:
         """Gives each score by row and target. For `rmse`, those are the squared errors."""
         low, high = self.head.interval(estimate)
         return {
@@ -42,19 +42,23 @@ class RegressionScoring(Scoring):
             "width": high - low,
         }
 
-    @np.errstate(over="ignore")
-    def figures(self, estimate: Any, truth: Array, intervals: Intervals) -> dict[str, list[Figure]]:
+    def baselines(self, truth: Array) -> dict[str, Floats]:
+        """Gives the mean of each of those scores for the constant answer, by target."""
         errors, variance = truth - truth.mean(axis=0), truth.var(axis=0)
         reach = _gaussian_radius(self.head.coverage) * np.sqrt(variance)
-        baselines = {
+        return {
             "rmse": variance,
             "nll": scores.gaussian_nll(errors, variance).mean(axis=0),
             "crps": scores.gaussian_crps(errors, variance).mean(axis=0),
             "coverage": (abs(errors) <= reach).mean(axis=0),
             "width": 2 * reach,
         }
+
+    @np.errstate(over="ignore")
+    def figures(self, estimate: Any, truth: Array, intervals: Intervals) -> dict[str, list[Figure]]:
+        baselines = self.baselines(truth)
         figures = {}
-        for name, values in self._by_row(estimate, truth).items():
+        for name, values in self.by_row(estimate, truth).items():
             measure = intervals.share if values.dtype == bool else intervals.mean
             figures[name] = [
                 measure(of_target).beside(baseline)
@@ -75,8 +79,8 @@ class RegressionScoring(Scoring):
         radii = np.array(
             [self.head.conformal_scores(estimate, truth) / stretch for estimate in estimates]
         )
-        within = [(radii <= radius).mean(axis=(0, 2)) for radius in _gaussian_radius(_LEVELS)]
-        curve = {"claimed": _LEVELS.tolist(), "observed": [float(rows.mean()) for rows in within]}
+        within = [(radii <= radius).mean(axis=(0, 2)) for radius in _gaussian_radius(COVERAGES)]
+        curve = {"claimed": COVERAGES.tolist(), "observed": [float(rows.mean()) for rows in within]}
         if intervals:
             curve |= curve_ends([intervals.share(rows) for rows in within])
         return curve

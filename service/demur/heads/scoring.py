@@ -118,6 +118,12 @@ class Scoring(ABC):
         """Says if the truth seems to be in another unit than that of training."""
         return None
 
+    def misplaced(
+        self, estimate: Any, data: KnownAnswers, worth: float, leeway: float
+    ) -> str | None:
+        """Says if the share of the truth below a stated quantile is off by over `leeway`."""
+        return None
+
     def far_off(self, estimate: Any, data: KnownAnswers) -> str | None:
         """Says if most of the truth lies far outside what the model expects."""
         return None

@@ -10,11 +10,10 @@ from msgspec import UNSET
 
 from demur.arrays import Array, Bools, Floats, Ints
 from demur.core.batch import Batch
-from demur.core.reasons import Reasons, finite_or_none
+from demur.core.reasons import Hold, Reasons, finite_or_none
 from demur.core.replies import ABSTAIN, DECISIONS, REDUCE, REVIEW, TRADE, Prediction, Reason
 from demur.core.subgroups import NONE, Numbers
 from demur.pipeline.thresholds import NO_LIMIT, as_limits
-from demur.rules.rule import Hold
 from demur.signals.signal import Signal
 
 NO_GATE = "no-gate"

@@ -23,6 +23,7 @@ from demur.core.maths import lazy_scipy as scipy
 from demur.core.maths.dependence import Dependence
 from demur.core.maths.intervals import Intervals
 from demur.core.maths.trials import Trials
+from demur.core.reasons import Hold
 from demur.core.records import Bound, Calibration, Cuts, Promise, Subgroup
 from demur.core.replies import REVIEW, Decision, Reason
 from demur.core.subgroups import NONE, Numbers
@@ -32,7 +33,7 @@ from demur.heads.class_names import positive_class
 from demur.heads.classes import ClassHead, Distribution
 from demur.heads.estimate import Estimate
 from demur.rules.likeliest_class import LikeliestClassRule
-from demur.rules.rule import ClassRate, HeldOutRows, Hold, RuleCheck, RuleSettings
+from demur.rules.rule import ClassRate, HeldOutRows, RuleCheck, RuleSettings
 
 BETWEEN_CUTS = "between-cuts"
 

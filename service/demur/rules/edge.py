@@ -16,6 +16,7 @@ from demur.core.maths.intervals import Intervals
 from demur.core.maths.profit import net, require_cost
 from demur.core.maths.quantiles import rounded_quantile
 from demur.core.maths.time_series import start_of_harm
+from demur.core.reasons import Hold
 from demur.core.records import Calibration, Promise, Subgroup, Thresholds
 from demur.core.replies import ABSTAIN, REDUCE, Prediction, Reason
 from demur.core.results import Field, Values
@@ -26,7 +27,6 @@ from demur.heads.regression_scoring import error_unit
 from demur.rules.rule import (
     ConstantAnswer,
     HeldOutRows,
-    Hold,
     Rule,
     RuleCheck,
     RuleSettings,
@@ -103,7 +103,7 @@ class EdgeRule(Rule):
 
     def risk(self, estimate: Mixture) -> Floats:
         """Gives the chance that a position loses after its cost."""
-        chance = estimate.chance_below(estimate.amounts[COST] - abs(estimate.mean))
+        chance = estimate.chance_of_gain_below(estimate.amounts[COST])
         return np.where(estimate.valid[:, None], chance, np.nan)
 
     def holds(self, estimate: Mixture) -> list[Hold]:

@@ -13,6 +13,7 @@ from demur.core.calibration_request import CalibrationRequest
 from demur.core.context import Context, Contexts
 from demur.core.maths.dependence import Dependence
 from demur.core.maths.intervals import Intervals
+from demur.core.reasons import Hold
 from demur.core.records import Bound, Calibration, KindSettings, Promise, Subgroup, Thresholds
 from demur.core.replies import Decision, Prediction, Reason
 from demur.core.results import Field, Values
@@ -47,16 +48,6 @@ class RuleSettings(KindSettings):
     def changes_answers(self, old: Self) -> bool:
         """Says whether any row could get another answer than under `old`."""
         return self != old
-
-
-class Hold(NamedTuple):
-    """The rows that a rule holds back for one reason, whatever the signals say."""
-
-    code: str
-    level: int  # an index into DECISIONS
-    rows: Bools
-    values: Floats
-    thresholds: Floats
 
 
 @dataclass(frozen=True)

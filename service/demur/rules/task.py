@@ -4,6 +4,7 @@ from typing import Any
 
 from demur.arrays import Array
 from demur.core.answers import Layout
+from demur.core.reasons import Hold
 from demur.core.results import Values
 from demur.heads.estimate import Estimate, RowFacts
 from demur.heads.head import Head
@@ -23,6 +24,10 @@ class Task:
         estimate.subgroups = rows.subgroups
         self.rule.prepare(estimate, rows.contexts)
         return estimate
+
+    def holds(self, estimate: Estimate) -> list[Hold]:
+        """Gives the rows that either holds back, whatever the signals say."""
+        return [*self.head.holds(estimate), *self.rule.holds(estimate)]
 
     def values(self, estimate: Estimate) -> Values:
         """Gives every field but those that the rule fills once the gate has decided."""

@@ -29,6 +29,6 @@ def signals_of(bundle: Bundle, kind: InputKind) -> dict[str, Signal]:
 
 
 def brief_reasons(manifest: Manifest) -> dict[str, str]:
-    """Gives a few words for each reason that a model's signals and its rule can give."""
+    """Gives a few words for each reason that a model's signals, its head and its rule can give."""
     of_signals = {name: SIGNALS[name].briefly for name in names_for(manifest)}
-    return of_signals | dict(manifest.rule_type.brief_reasons)
+    return {**of_signals, **manifest.head_type.brief_reasons, **manifest.rule_type.brief_reasons}

@@ -5,13 +5,21 @@ from dataclasses import dataclass
 
 from demur.errors import DataError
 from demur.evaluation.assessed_rows import AssessedRows
-from demur.evaluation.by_kind import diagnosis, multi_label, probabilities, regression, trading
+from demur.evaluation.by_kind import (
+    diagnosis,
+    multi_label,
+    probabilities,
+    quantile_levels,
+    regression,
+    trading,
+)
 from demur.evaluation.quality import ForecastQuality
 from demur.evaluation.sections import ConfidenceSection, KindParts, KindSection
 from demur.evaluation.summary import ScoreSummary
 from demur.heads.class_names import positive_class
 from demur.heads.classes import ClassHead
 from demur.heads.findings import FindingsHead
+from demur.heads.quantiles import QuantileHead
 from demur.heads.regression import Mixture, RegressionHead
 from demur.pipeline.predictor import Predictor
 from demur.rules.cuts import CutsRule
@@ -69,6 +77,10 @@ def measure_kind(
         confidence = probabilities.measure_probabilities(forecasts, valid, summary, quality)
     else:  # any head whose scores have a `coverage` and an `rmse`
         confidence = regression.measure_coverage(valid, summary, quality)
+        if isinstance(head, QuantileHead):
+            sections.append(
+                quantile_levels.measure_levels(valid, head.levels, head.quantiles(valid.estimate))
+            )
 
     sections += _trading_sections(valid, options.edge)
     return KindParts(

@@ -9,13 +9,20 @@ from demur.core.maths.intervals import Figure
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.charts import ORANGE, Chart, ChartAxis, ChartLine, Pen
 from demur.evaluation.findings import Finding, finding_state, for_target, join_findings
-from demur.evaluation.formatting import format_with_interval
+from demur.evaluation.formatting import format_with_interval, title_of
 from demur.evaluation.quality import ForecastQuality
 from demur.evaluation.sections import ConfidenceSection, Glossary, Paragraph
 from demur.evaluation.summary import ScoreSummary
 
 _NEAR = 0.02  # a coverage this close to its claim is as good as met
 _RING = Pen(ORANGE, dashes="none", marker="o", marker_size=11, hollow=True)
+_MEANINGS = {
+    "coverage": "The share of rows whose interval holds the truth.",
+    "nll": "Surprise at the truth. It punishes confident mistakes most. Lower is better.",
+    "rmse": "The typical error, in the target's units. Lower is better.",
+    "crps": "The error of the whole predicted range, in the target's units. Lower is better.",
+    "pinball": "The quantiles' average error, in the target's units. Lower is better.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,19 +77,13 @@ class IntervalCoverage(ConfidenceSection):
         )
 
     def glossary(self) -> Glossary:
-        return {
-            "constant answer": Paragraph(
-                "The same forecast for every row: the mean and variance of these rows."
-            ),
-            "coverage": Paragraph("The share of rows whose interval holds the truth."),
-            "NLL": Paragraph(
-                "Surprise at the truth. It punishes confident mistakes most. Lower is better."
-            ),
-            "RMSE": Paragraph("The typical error, in the target's units. Lower is better."),
-            "CRPS": Paragraph(
-                "The error of the whole predicted range, in the target's units. Lower is better."
-            ),
+        of_scores = {
+            title_of(score): Paragraph(_MEANINGS[score])
+            for score in _MEANINGS
+            if score in self.quality.figures
         }
+        constant = "The same forecast for every row, fitted to the true values of these rows."
+        return {"constant answer": Paragraph(constant), **of_scores}
 
 
 def measure_coverage(

@@ -64,9 +64,9 @@ def in_words(case: Case, members: Members) -> dict[str, Any]:
 
 
 def _explanation(case: Case, reason: Reason, members: Members) -> str | None:
-    """Asks the rule, or else the signal, what a reason means. The page knows the rest."""
+    """Asks the rule, the head or the signal what a reason means. The page knows the rest."""
     version = case.version
-    explanation = version.rule.explain(reason, _subgroup_of(case))
+    explanation = version.rule.explain(reason, _subgroup_of(case)) or version.head.explain(reason)
     if explanation is None and reason.code in SIGNALS:
         row = HeldRow(case.prediction, members, head=version.head, kind=version.input)
         return SIGNALS[reason.code].explain(reason, row)

@@ -1,0 +1,84 @@
+"""Whether each quantile that is served has its level's share of the outcomes below it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
+
+from demur.arrays import Floats
+from demur.core.maths.intervals import Figure
+from demur.core.maths.quantile_curves import pinball_losses
+from demur.evaluation.assessed_rows import AssessedRows
+from demur.evaluation.formatting import JsonObject, TextTable, figure_cell, figure_json, title_of
+from demur.evaluation.sections import Chapter, KindSection, Paragraph
+
+
+@dataclass(frozen=True, kw_only=True)
+class LevelFigures:
+    """How one target's quantile at one level fared."""
+
+    target: str
+    level: float
+    below: Figure  # the share of the outcomes at or below it
+    pinball: Figure
+
+
+@dataclass(frozen=True)
+class QuantileLevels(KindSection):
+    """The figures of every level, target by target."""
+
+    levels: Sequence[LevelFigures]
+
+    def as_json(self) -> JsonObject:
+        return {
+            "quantiles": [
+                {
+                    "target": figures.target,
+                    "level": figures.level,
+                    "below": figure_json(figures.below),
+                    "pinball": figure_json(figures.pinball),
+                }
+                for figures in self.levels
+            ]
+        }
+
+    def tables(self) -> list[TextTable]:
+        tables = []
+        for target, of_target in groupby(self.levels, attrgetter("target")):
+            rows = [
+                [
+                    f"{100 * figures.level:g}%",
+                    figure_cell("share", figures.below),
+                    figure_cell("pinball", figures.pinball),
+                ]
+                for figures in of_target
+            ]
+            header = [f"quantile of {target}", "outcomes at or below", title_of("pinball")]
+            tables.append(TextTable(header, rows))
+        return tables
+
+    def chapter(self) -> Chapter:
+        opening = Paragraph(
+            "The 5% quantile should have 5% of the outcomes below it, and so on. Calibration fits "
+            "how many outcomes lie outside the interval, and not on which side, so check here any "
+            "one level that you rely on."
+        )
+        return Chapter(anchor="quantiles", title="Each quantile", blocks=[opening, *self.tables()])
+
+
+def measure_levels(rows: AssessedRows, levels: Sequence[float], served: Floats) -> QuantileLevels:
+    """Scores the quantiles that these rows were `served`, which are (rows, targets, levels)."""
+    is_below = rows.truth[..., None] <= served
+    losses = pinball_losses(rows.truth, served, levels)
+    return QuantileLevels(
+        [
+            LevelFigures(
+                target=target,
+                level=level,
+                below=rows.intervals.share(is_below[:, position, place]),
+                pinball=rows.intervals.mean(losses[:, position, place]),
+            )
+            for position, target in enumerate(rows.manifest.targets)
+            for place, level in enumerate(levels)
+        ]
+    )
