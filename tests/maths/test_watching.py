@@ -15,6 +15,10 @@ def bet_on(terms, *pieces):
     return Bet([terms], {str(number): piece for number, piece in enumerate(pieces)})
 
 
+def latest(bet):
+    return bet.course(now=0).evidence[-1]
+
+
 def rows(wrong):
     return [Piece(1, int(failed)) for failed in wrong]
 
@@ -22,7 +26,7 @@ def rows(wrong):
 @given(st.lists(st.booleans(), min_size=1, max_size=60), st.floats(0.001, 0.9))
 def test_the_evidence_is_a_fair_bet_at_the_promised_rate(history, promised):
     def after(*more):
-        return bet_on(Terms(promised), *rows([*history, *more])).evidence(missing=0)
+        return latest(bet_on(Terms(promised), *rows([*history, *more])))
 
     expected = promised * after(True) + (1 - promised) * after(False)
     assert expected == pytest.approx(after()) or after(True) > 1e90
@@ -33,8 +37,7 @@ def test_the_bet_on_groups_is_fair_where_only_the_large_ones_err():
     # One group in 109 has 12 rows, all wrong, and the others one right row: 10% of rows.
     terms, history = Terms(0.1, True, 12), [Piece(12, 12), Piece(1, 0), Piece(5, 1)]
     now, large, small = (
-        bet_on(terms, *history, *more).evidence(missing=0)
-        for more in ([], [Piece(12, 12)], [Piece(1, 0)])
+        latest(bet_on(terms, *history, *more)) for more in ([], [Piece(12, 12)], [Piece(1, 0)])
     )
     assert (large + 108 * small) / 109 == pytest.approx(now)
 
@@ -60,9 +63,9 @@ def test_a_long_good_run_does_not_dull_the_breaker():
         good = rows(random.random(1000) < 0.05)
         bet.pieces |= {f"{part} {number}": piece for number, piece in enumerate(good)}
         assert bet.evidence() < 20
-        before = bet.evidence(missing=0)
+        before = latest(bet)
         bet.settle()
-        assert bet.evidence(missing=0) == pytest.approx(before)
+        assert latest(bet) == pytest.approx(before)
     assert len(bet.pieces) == KEPT_PIECES
     bet.pieces |= bet_on(Terms(0.1), *rows(random.random(600) < 0.2)).pieces
     assert bet.evidence() > 20

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from demur.journal import contexts, states
 from demur.journal.answers import Entry
+from demur.journal.arrivals import GateAnswer
 from demur.journal.storage import terms
 from demur.journal.storage.database import SLICE_ROWS
 from demur.journal.versions import Version
@@ -28,6 +29,31 @@ class BySubgroup:
 
     def count(self, connection: sa.Connection, version: Version) -> None:
         states.count(connection, version.key, Counter(self.rows), Counter(self.trades))
+
+
+def gate_answers(version: Version, entry: Entry) -> Counter[tuple[int, GateAnswer]]:
+    """Counts the rows by subgroup and by what the gate said, if a promise is about a class."""
+    if not version.has_class_promise:
+        return Counter()
+    predictions = entry.answers.predictions
+    numbers = version.subgroups.of(entry.contexts, len(predictions)).tolist()
+    return Counter(zip(numbers, map(GateAnswer.of, predictions), strict=True))
+
+
+def count_gate_answers(
+    connection: sa.Connection,
+    version: Version,
+    counted: Counter[tuple[int, GateAnswer]],
+    answered_at: float,
+) -> None:
+    """Adds what `gate_answers` gave to the states of a version, which is locked."""
+    if not counted:
+        return
+    numbers = {number for number, _ in counted}
+    by_subgroup = states.read(connection, version.key, numbers)
+    for (number, answer), rows in counted.items():
+        by_subgroup[number].watch.arrivals.add_rows(answer, rows, answered_at)
+    states.save(connection, [by_subgroup[number] for number in numbers])
 
 
 def rows_to_write(version: Version, entry: Entry) -> int:

@@ -141,6 +141,7 @@ def _commit(
     version, final = guard.version, decided.answers
     counts = answers.counts_of(version, final.predictions)
     sums = answers.sums_of(version, final.predictions)
+    gate_answers = indexing.gate_answers(version, entry)
     row: dict[str, Any] = {
         "key": draft.answer,
         "id": final.id.encode(),
@@ -164,6 +165,7 @@ def _commit(
             raise _StopsChangedError
         driver.run(connection, *inserts.tallying(version.key, draft.time, sums))
         by_subgroup.count(connection, version)
+        indexing.count_gate_answers(connection, version, gate_answers, draft.time)
         drafts.end(connection, draft)
     stops = answers.stops_in(final.predictions)
     return Stored(to_send=[final], decisions=answers.decisions_in(sums), stops=stops)

@@ -46,6 +46,7 @@ def store(
     hoped_counts = answers.counts_of(version, gated)
     hoped_sums = answers.sums_of(version, gated)
     indexes = [_index(version, entry) for entry in group]
+    gate_answers = [indexing.gate_answers(version, entry) for entry in group]
     any_silent = any(entry.silent for entry in group)
     tallying = functools.partial(inserts.tallying, version.key, time.time())
     opening = (versions.locking(version.key, **hoped_counts), tallying(hoped_sums), *guard.queries)
@@ -68,6 +69,8 @@ def store(
                     indexes[place] = _index(version, entry)
 
         are_new = _insert(database, connection, version, shared, group, indexes)
+        new_answers = sum(itertools.compress(gate_answers, are_new), Counter[Any]())
+        indexing.count_gate_answers(connection, version, new_answers, now)
         sums, stops = hoped_sums, Counter[str]()
         if any_stops or not all(are_new):
             new_entries = itertools.compress(group, are_new)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import msgspec
 import sqlalchemy as sa
 
+from demur.journal.arrivals import Arrivals
 from demur.journal.storage.sql_tables import subgroups, versions
 from demur.pipeline.drift.signals import Drift
 
@@ -58,6 +59,7 @@ class Watch(msgspec.Struct):
     # case, and of the others, the share not acted on in error.
     sensitivity: FadingRate = msgspec.field(default_factory=FadingRate)
     specificity: FadingRate = msgspec.field(default_factory=FadingRate)
+    arrivals: Arrivals = msgspec.field(default_factory=Arrivals)  # under a promise about a class
     drift: Drift = msgspec.field(default_factory=Drift)
     # Counts up each time that a server makes a version of the model its live one. 0 for never.
     live_turn: int = 0

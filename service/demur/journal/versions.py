@@ -103,6 +103,11 @@ class Version:
         """Whether its replies have the field that limits cut, and whose profit is counted."""
         return "position" in self.rule.fields
 
+    @cached_property
+    def has_class_promise(self) -> bool:
+        """Whether it promises a share of some class's rows, such as a sensitivity."""
+        return any(bound.of_class for bound in self.manifest.bounds)
+
     def may_act(self, number: int) -> bool:
         """On the rows of this subgroup, or with 0 on those in none."""
         return bool(self.manifest.subgroups[number - 1].gate if number else not self.manifest.by)

@@ -6,6 +6,7 @@ groups may err more.
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -67,6 +68,19 @@ def _fractions(promised: Floats | float) -> Floats:
     return fractions
 
 
+class Lag(NamedTuple):
+    """Right rows whose outcomes may be behind those of the errors, or below 0, ahead of them.
+
+    The two sorts are kept apart, since a surplus of one can't stand in for a lack of the other.
+    """
+
+    acted_on: float = 0.0
+    held: float = 0.0
+
+    def plus(self, more: "Lag", times: float = 1.0) -> "Lag":
+        return Lag(self.acted_on + times * more.acted_on, self.held + times * more.held)
+
+
 class Piece(msgspec.Struct, array_like=True, gc=False):
     """The outcomes so far of one row, or of one group. Journals store its fields in this order."""
 
@@ -74,10 +88,11 @@ class Piece(msgspec.Struct, array_like=True, gc=False):
     errors: int = 0
     expected: int = 0  # trials in all. While it waits, those to come count as right.
     heard: int = 0  # when its last outcome came, in seconds
-    early: float = 0.0  # rows that came out of turn. A bet that starts here pays for them.
+    early: float = 0.0  # right rows that a bet from here pays for, as earlier formats stored them
     terms: int = 0  # their place in its bet's list
     leeway: float = 0.0  # the further errors that its trials under another promise may have
     day: int = 0
+    lag: tuple[float, ...] = ()  # its bet's when it began, unless that was 0
 
 
 class Bet(KeptPieces[Terms, Piece]):
@@ -85,6 +100,7 @@ class Bet(KeptPieces[Terms, Piece]):
 
     progress: float = 0.0  # of the pieces that are no longer kept. At 1, half the stake is spent.
     wealth: list[float] = msgspec.field(default_factory=list)  # that those left, by odds
+    lag: Lag = Lag()
 
     def count(self, piece: Piece, trials: int, errors: int, promised: float) -> None:
         """Adds trials and errors to a piece. A correction takes some away, with negative counts."""
@@ -93,24 +109,22 @@ class Bet(KeptPieces[Terms, Piece]):
         piece.errors = min(max(piece.errors + errors, 0), piece.trials)
         piece.leeway += trials * (promised - self.terms[piece.terms].promised)
 
-    def evidence(self, now: float = 0.0, missing: float | None = None) -> float:
-        """Returns the greatest wealth so far, which is the evidence against the promise.
-
-        With `missing`, it returns the wealth that would be left if so many more rows were right.
-        """
-        if not self.pieces:
-            return 0.0
-        course = self.course(now)
-        return float(course.evidence.max()) if missing is None else self.left_of(course, missing)
-
-    def left_of(self, course: Course, missing: float) -> float:
-        """Returns the evidence that would be left if so many more rows were right."""
-        kept = np.min([terms.after_right_row for terms in self.terms], axis=0) ** missing
-        return float(course._replace(wealth=course.wealth * kept).evidence[-1])
+    def evidence(self, now: float = 0.0) -> float:
+        """Returns the greatest wealth so far, which is the evidence against the promise."""
+        return float(self.course(now).evidence.max()) if self.pieces else 0.0
 
     def course(self, now: float) -> Course:
-        table = np.array(list(map(msgspec.structs.astuple, self.pieces.values())), float)
-        trials, errors, expected, heard, early, places, leeway, _ = table.T
+        """Each stake pays for as many right rows as the lag has grown by since it was placed.
+
+        None gains from a lag that has shrunk, so this is never above the wealth with no lag. Where
+        there is one, only the last piece's wealth is fair.
+        """
+        return self._course(now, self.lag)
+
+    def _course(self, now: float, lag: Lag) -> Course:
+        pieces = self.pieces.values()
+        table = np.array([msgspec.structs.astuple(piece)[:-2] for piece in pieces], float)
+        trials, errors, expected, heard, early, places, leeway = table.T
         by_piece = partial(self._by_piece, places=places)
 
         promised = by_piece("promised") + leeway / np.maximum(trials, 1)
@@ -123,17 +137,24 @@ class Bet(KeptPieces[Terms, Piece]):
         left = unspent(self._progress(), half_spent=1)
         shares = by_piece("share")
         stakes = (shares * -np.diff(left))[:, None] * by_piece("spread")
-        stakes *= by_piece("after_right_row") ** early[:, None]
+        grown = np.subtract(lag, [piece.lag or (0.0, 0.0) for piece in pieces])
+        owed = early + np.maximum(grown, 0).sum(axis=1)
+        after_right_row = by_piece("after_right_row")
+        stakes *= after_right_row ** owed[:, None]
+        before = np.array(self.wealth or [0.0])
+        before = before * after_right_row.min(axis=0) ** np.maximum(lag, 0).sum()
         return Course(
             log_gains=log_gains,
-            wealth=wealth_path(np.array(self.wealth or [0.0]), stakes, log_gains),
+            wealth=wealth_path(before, stakes, log_gains),
             unspent=left[1:],
             shares=shares,
             unfinished=missing > 0,
         )
 
     def _fold(self, count: int, *, keep_wealth: bool) -> None:
-        self.wealth = self.course(now=0.0).wealth[count - 1].tolist() if keep_wealth else []
+        # Their stakes pay for the way up to a lag of 0 now, and for any more when they are read.
+        left = self._course(now=0.0, lag=Lag()).wealth[count - 1]
+        self.wealth = left.tolist() if keep_wealth else []
         self.progress = float(self._progress()[count])
 
     def _progress(self) -> Floats:

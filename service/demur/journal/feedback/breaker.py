@@ -118,11 +118,16 @@ class Breaker:
     def observe(self, scope: int, state: VersionState, change: OutcomeChange) -> None:
         """Adds an outcome to the evidence on each of its version's claims.
 
-        `state` is that of the row's subgroup in its own version, and already counts the row.
+        `state` is that of the row's subgroup in its own version, to whose arrivals it is added.
         """
         version = change.match.version
+        lags = {}
+        if change.before is None:
+            lags = state.watch.arrivals.add_outcome(
+                change.gate_answer, change.match.answered_at, version.manifest.bounds
+            )
         if since_stop := self._stopped.get((scope, version.key)):
-            since_stop.observe(self._keeper, change, state.missing)
+            since_stop.observe(self._keeper, change, lags)
             return
         so_far = self._evidence[scope]
         if change.match.answered_at < so_far.since or change.match.was_stopped:
@@ -131,11 +136,10 @@ class Breaker:
         heard.number = state.number
         heard.version = version
         heard.version_keys.add(version.key)
-        so_far.missing[version.key] = max(state.missing, 0)
         for test in self._running[scope, version.key]:
             heard.tests[test.claim.name] = test
             share = self._stakes.share(version, scope, test.claim.name)
-            self._keeper.enter(test, change, share, early=max(-state.missing, 0))
+            self._keeper.enter(test, change, share, lags)
 
     def conclude(self, database: Database, unfinished: Container[int]) -> list[Event]:
         """Stores the evidence, stops whatever it shows to break a claim, and returns the trips.
@@ -174,9 +178,7 @@ class Breaker:
         """Weighs a scope's tests that have any evidence, and notes what they have spent."""
         results = []
         for test in heard.tests.values():
-            # Each outcome that is out of step is taken to speak for the model.
-            missing = sum(self._evidence[test.scope].missing.values())
-            if weighed := self._keeper.weigh(test, missing):
+            if weighed := self._keeper.weigh(test):
                 self._stakes.note_unspent(test.scope, test.claim.name, weighed.unspent)
                 results.append((test, weighed))
         return results

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from demur.core.replies import ACTED_ON, Prediction
 from demur.heads.fields import Truth, shown
 from demur.journal import answers
+from demur.journal.arrivals import GateAnswer
 from demur.journal.feedback import evidence
 from demur.journal.feedback.matching import Match
 
@@ -37,6 +38,7 @@ class OutcomeChange:
     """What one outcome adds to what was known of its row, or corrects in it."""
 
     match: Match
+    gate_answer: GateAnswer
     before: Truth | None
     after: Truth
     amends: bool  # it contradicts what was known
@@ -65,6 +67,7 @@ class OutcomeChange:
             miss = _judge(match, prediction, given).miss
         return cls(
             match=match,
+            gate_answer=GateAnswer.of(prediction),
             before=before,
             after=after,
             amends=amends,

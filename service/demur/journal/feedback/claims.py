@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self
 
 import msgspec
 
-from demur.core.maths.betting import Bet, Piece, Terms
+from demur.core.maths.betting import Bet, Lag, Piece, Terms
 from demur.core.maths.money_bet import MoneyBet, MoneyPiece, MoneyTerms
 from demur.core.maths.pieces_of_evidence import Course
 from demur.core.records import Bound, GroupWeight
@@ -91,8 +91,11 @@ class Claim(ABC, Generic[BetT]):
     def add(self, bet: BetT, piece: Any, old: Judgement | None, new: Judgement) -> None:
         """Counts a row in a piece, in place of what was counted of it before."""
 
-    def weigh(self, bet: BetT, now: float, missing: float) -> Weight:
-        """`missing` counts the outcomes that are out of step, and so count against the bet."""
+    def fall_behind(self, bets: Bets, growth: Lag) -> None:
+        """Notes that its right rows' outcomes lag further. Only a claim about a class has a lag."""
+        raise NotImplementedError
+
+    def weigh(self, bet: BetT, now: float) -> Weight:
         course = bet.course(now)
         return Weight(greatest=float(course.evidence.max()), latest=course.latest, course=course)
 
@@ -173,20 +176,27 @@ class ErrorClaim(Claim[Bet]):
         elif self.opposite:
             # A model that is sound again errs only a little less than it promised.
             terms = msgspec.structs.replace(terms, thin=True)
-        return bet.begin(key, Piece(), terms)
+        lag = tuple(round(rows, 2) for rows in bet.lag) if any(bet.lag) else ()
+        return bet.begin(key, Piece(lag=lag), terms)
 
     def add(self, bet: Bet, piece: Piece, old: Judgement | None, new: Judgement) -> None:
         more = self.tally(new) - self.tally(old)
         bet_on = more.rows - more.errors if self.opposite else more.errors
         bet.count(piece, more.rows, bet_on, promised=self._rate)
 
-    def weigh(self, bet: Bet, now: float, missing: float) -> Weight:
-        weight = super().weigh(bet, now, missing)
+    def fall_behind(self, bets: Bets, growth: Lag) -> None:
+        times = 1.0
+        if self.opposite:
+            # It gains from right rows that are ahead, and so pays the errors that offset them.
+            times = -self.bound.limit / (1 - self.bound.limit)
+        for bet in self.evidence_in(bets).bets:
+            bet.lag = bet.lag.plus(growth, times)
+
+    def weigh(self, bet: Bet, now: float) -> Weight:
+        weight = super().weigh(bet, now)
         if not self.of_class:
             return weight
-        # A share of a class counts its rows held back too, whose outcomes may come apart from
-        # those of trades, or never.
-        left = bet.left_of(weight.course, missing)
+        left = float(weight.course.evidence[-1])  # an earlier peak may be due to a lag
         return weight._replace(greatest=left, latest=left)
 
     def stretch_of(self, bet: Bet, pieces: Sequence[Piece]) -> Stretch:

@@ -81,7 +81,6 @@ class BreakerEvidence(Bets):
     """All the evidence on a whole model, or on one subgroup."""
 
     since: float = 0.0  # the last trip. Earlier answers are no evidence.
-    missing: dict[int, float] = {}  # by version's key, as `VersionState.missing`
     recoveries: dict[int, RecoveryEvidence] = {}  # by version's key
 
     def each(self) -> Iterator[Bet | MoneyBet]:

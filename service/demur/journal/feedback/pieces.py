@@ -8,13 +8,14 @@ import copy
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from demur.core.context import key_in, time_key, value_in
+from demur.core.maths.betting import Lag
 from demur.core.maths.pieces_of_evidence import AnyPiece
 from demur.core.records import GroupWeight
 from demur.errors import quoted
@@ -84,13 +85,18 @@ class PieceKeeper:
             self._counts.of(self._connection, group_terms, since)
 
     def enter(
-        self, test: ClaimTest, change: OutcomeChange, share: float, early: float = 0.0
+        self, test: ClaimTest, change: OutcomeChange, share: float, lags: Mapping[str, Lag]
     ) -> None:
         """Adds an outcome to each of a test's bets.
 
-        A piece that it begins has this `share` of the stake, and if the claim is about a class,
-        pays for the `early` rows that came out of turn.
+        A piece that it begins has this `share` of the stake. `lags` says how far each class's lag
+        grew with the outcome, which it may do though the row is of another class.
         """
+        self._count(test, change, share)
+        if test.claim.of_class in lags:
+            test.claim.fall_behind(test.bets, lags[test.claim.name])
+
+    def _count(self, test: ClaimTest, change: OutcomeChange, share: float) -> None:
         claim, match = test.claim, change.match
         old, new = claim.tally(change.judged_before), claim.tally(change.judged_after)
         if not (old.rows or new.rows):
@@ -109,9 +115,7 @@ class PieceKeeper:
                 piece = claim.begin(bet, key, grouping, share)
                 piece.day = row_days.day_of(match)
                 counted = None
-                if claim.of_class:
-                    piece.early = round(early, 2)
-                elif grouping and _has_several(grouping):
+                if not claim.of_class and grouping and _has_several(grouping):
                     self._expect_trades(test, piece, match, grouping, term)
             claim.add(bet, piece, counted, change.judged_after)
             piece.heard = self._now
@@ -145,12 +149,12 @@ class PieceKeeper:
                         piece.expected += trades.rows
         self._uncounted.clear()
 
-    def weigh(self, test: ClaimTest, missing: float) -> Weighed | None:
+    def weigh(self, test: ClaimTest) -> Weighed | None:
         """Weighs a test's bets, or returns None if any has no pieces."""
         bets = test.claim.evidence_in(test.bets).bets
         if not bets or not all(bet.pieces for bet in bets):
             return None
-        weights = [test.claim.weigh(bet, self._now, missing) for bet in bets]
+        weights = [test.claim.weigh(bet, self._now) for bet in bets]
         weight, weakest = min(zip(weights, bets, strict=True), key=lambda pair: pair[0].greatest)
         return Weighed(
             weight=weight._replace(latest=min(each.latest for each in weights)),

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from demur.core.maths.betting import Lag
 from demur.core.maths.wealth import THRESHOLD
 from demur.journal import stops
 from demur.journal.feedback import evidence, pieces, row_days
@@ -41,7 +42,6 @@ class RecoveryTests:
 
     def __init__(self, so_far: RecoveryEvidence, scope: int, claims: Sequence[Claim[Any]]) -> None:
         self._so_far = so_far
-        self._missing = 0.0  # as `VersionState.missing`
         self._pairs = [
             (
                 ClaimTest(claim.for_a_stop(opposite=False), so_far.broken, scope, so_far.since),
@@ -54,8 +54,7 @@ class RecoveryTests:
     def tests(self) -> list[ClaimTest]:
         return [test for pair in self._pairs for test in pair]
 
-    def observe(self, keeper: PieceKeeper, change: OutcomeChange, missing: float) -> None:
-        self._missing = missing
+    def observe(self, keeper: PieceKeeper, change: OutcomeChange, lags: Mapping[str, Lag]) -> None:
         if change.match.answered_at < self._so_far.since:
             return
         for broken, kept in self._pairs:
@@ -68,17 +67,14 @@ class RecoveryTests:
             # One broken claim is enough, so those tests divide their stake. To be kept, all must
             # be, so each of the others has a whole one.
             share = SHARE_FOR_PROFIT if claim.name == PROFIT else 1.0
-            keeper.enter(broken, change, share / len(self._pairs), early=max(-missing, 0))
-            keeper.enter(kept, change, share)
+            keeper.enter(broken, change, share / len(self._pairs), lags)
+            keeper.enter(kept, change, share, lags)
 
     def conclude(self, keeper: PieceKeeper, *, unfinished: bool) -> RecoveryReading:
         """Weighs and settles the tests."""
         claims = []
         for broken, kept in self._pairs:
-            # Rows held back are never errors, so a lack of their outcomes speaks against the
-            # model, and a surplus speaks for it.
-            is_broken = _stands(keeper, broken, missing=max(self._missing, 0))
-            is_kept = _stands(keeper, kept, missing=max(-self._missing, 0))
+            is_broken, is_kept = _stands(keeper, broken), _stands(keeper, kept)
             shows: Showing = "too-early"
             if is_kept != is_broken:
                 shows = "kept" if is_kept else "broken"
@@ -88,9 +84,9 @@ class RecoveryTests:
         return RecoveryReading(since=self._so_far.since, claims=claims)
 
 
-def _stands(keeper: PieceKeeper, test: ClaimTest, missing: float) -> bool:
+def _stands(keeper: PieceKeeper, test: ClaimTest) -> bool:
     """Says whether a test has won, and the latest outcomes haven't gone far against it."""
-    weighed = keeper.weigh(test, missing)
+    weighed = keeper.weigh(test)
     if weighed is None:
         return False
     peak = float(weighed.weight.course.evidence.max())

@@ -54,7 +54,7 @@ def _summary(connection: sa.Connection, version: Version) -> dict[str, Any]:
     money_status = money.MoneyStatus(connection, version)
     is_live = version.key == states.live_key(connection, version.model)
     missing = 0.0
-    if any(bound.of_class for bound in version.manifest.bounds):
+    if version.has_class_promise:
         missing = sum(max(state.missing, 0) for state in parts or [whole])
     return {
         "model": version.model,
