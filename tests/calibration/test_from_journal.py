@@ -301,7 +301,7 @@ def test_categories_and_gaps_come_back_as_they_were_sent(journal, tmp_path):
         Path(__file__).parents[1] / "bundle/samples/format-1/mixed", tmp_path / "mixed"
     )
     journal.promote(model / "2")
-    answers = journal.ask(journal.ensemble.sample, (), "a")
+    answers = journal.ask(journal.ensemble.input.flat(journal.ensemble.sample_batch), (), "a")
     head = journal.version.head
     journal.tell("a", [getattr(prediction, head.answer) for prediction in answers.predictions])
     file = tmp_path / "rows.parquet"

@@ -74,7 +74,7 @@ def test_blocks_are_joined_into_the_assessment_of_the_whole(tmp_path, monkeypatc
     data = Labelled("", rows[labelled.FEATURES].to_numpy(), rows[["y"]].to_numpy(), context=context)
     ensemble = Ensemble(version, ON_CPU)
     monkeypatch.setattr(blocks, "_VALUES", 1)
-    outputs = in_blocks.outputs_of(ensemble, data.rows)
+    outputs = in_blocks.outputs_of(ensemble, data)
     assert outputs == pytest.approx(ensemble.outputs(data.batch(ensemble.input)), abs=1e-5)
     whole = ensemble.judge(data.batch(ensemble.input), outputs)
     joined = in_blocks.assess(ensemble, data, outputs, by_member=True)

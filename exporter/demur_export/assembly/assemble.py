@@ -116,7 +116,9 @@ def _assemble(
     if gate is not None and Gate(gate, predictor().signals, description.targets).is_set:
         fields["gate"] = gate
         fields["gate_source"] = "given"
-    files[manifest.REPLAY_FILE] = pack(self_check.record(predictor(), replay_rows))
+    files[manifest.REPLAY_FILE] = pack(
+        self_check.record(predictor(), input_of(schema).from_flat(replay_rows))
+    )
     return Bundle(Manifest(**fields), files)
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from demur.arrays import Floats
 from demur.core.records import Record
@@ -22,6 +22,10 @@ class Input(Record):
     name: str
     dtype: Literal["float32", "int64"]
     shape: tuple[PositiveInt, ...] = Field(description="Of one row, without the batch axis.")
+    steps_axis: NonNegativeInt | None = Field(
+        default=None,
+        description="The axis along which rows differ in length. `shape` has an example's there.",
+    )
 
     @property
     def size(self) -> int:

@@ -26,9 +26,9 @@ def learn_repeats(schema: Schema, data: Labelled) -> Repeats | None:
     """
     if data.times is None or data.time_column is None:
         return None
-    chance = chance_of_equal_rows(compared_columns(schema, data.time_column, data.rows))
+    chance = chance_of_equal_rows(compared_columns(schema, data.time_column, data.identities))
     among = min(_TO_HOLD_THE_SECOND / chance, _MOST_REMEMBERED)
-    earlier = _earlier_times(hashes_of(schema, data.time_column, data.rows), data.times)
+    earlier = _earlier_times(hashes_of(schema, data.time_column, data.identities), data.times)
     allowed = int(np.quantile(earlier, 1 - _ODD_ROWS, method="higher"))
     if chance * among > _TO_HOLD_THE_FIRST:
         allowed = max(allowed, 1)

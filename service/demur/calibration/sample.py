@@ -47,7 +47,7 @@ class Sample:
         labels = groupings[0].labels if groupings else np.arange(len(data))
         count = labels.max() + 1
         # Seeded by the rows, so that no place in their order is always the pilot's.
-        order = np.random.default_rng(int(row_hashes(data.rows).sum())).permutation(count)
+        order = np.random.default_rng(int(row_hashes(data.identities).sum())).permutation(count)
         if data.times is not None:
             starts = np.full(count, np.inf)
             np.minimum.at(starts, labels, data.times)

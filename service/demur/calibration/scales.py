@@ -53,7 +53,7 @@ def _fitted(
     rows = FittingRows(
         outputs=predictor.heads(outputs),
         truth=data.truth,
-        features=predictor.row_facts(predictor.input.from_flat(data.rows)).features,
+        features=predictor.row_facts(data.inputs(predictor.input)).features,
         id_columns={
             column for span in spans if span.is_id for column in range(span.start, span.stop)
         },
@@ -66,7 +66,7 @@ def _scores(draft: VersionDraft, data: Labelled, outputs: Array, chosen: Ints) -
     scores = []
     for block in blocks(len(chosen), values_each(data, outputs)):
         places = chosen[block]
-        batch = predictor.input.from_flat(data.rows[places])
+        batch = data.inputs(predictor.input, places)
         estimate = predictor.judge(batch, outputs[:, places]).estimate
         scores.append(predictor.head.conformal_scores(estimate, data.truth[places]))
     return np.concatenate(scores)

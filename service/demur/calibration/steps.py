@@ -179,7 +179,7 @@ def _checked_and_counted(
 
 def _valid_rows(predictor: Predictor, data: Labelled) -> tuple[Labelled, Array]:
     """Runs the members, and leaves out the rows that get an invalid output."""
-    outputs = in_blocks.outputs_of(predictor, data.rows)
+    outputs = in_blocks.outputs_of(predictor, data)
     estimate = in_blocks.assess(predictor, data, outputs).estimate
     predictor.rule.check_rows(estimate, data.name)
     valid = estimate.valid
@@ -195,7 +195,8 @@ def _fixed_order(data: Labelled) -> Ints:
     """Gives the rows' places in an order that is the same however the file was sorted."""
     texts = map(labels_by_meaning, [*data.context.values(), *data.groups.values()])
     times = [] if data.times is None else [data.times]
-    return np.lexsort([*texts, *data.truth.reshape(len(data), -1).T, row_hashes(data.rows), *times])
+    truth = data.truth.reshape(len(data), -1).T
+    return np.lexsort([*texts, *truth, row_hashes(data.identities), *times])
 
 
 def _fitted(
@@ -218,8 +219,8 @@ def _fitted(
         _warn_of_weak_gate(final, assessment, everything)
         del assessment  # to make room for the rows' hashes
     files = dict(draft.source.files)
-    files[REPLAY_FILE] = store.pack(self_check.record(final, draft.old.sample))
-    files[CALIBRATION_ROWS_FILE] = store.pack(SeenRows.of(data.rows).arrays())
+    files[REPLAY_FILE] = store.pack(self_check.record(final, draft.old.sample_batch))
+    files[CALIBRATION_ROWS_FILE] = store.pack(SeenRows.of(data.identities).arrays())
     files.pop(USUAL_INPUTS_FILE, None)
     if arrays := _usual_inputs(final, [everything, *parts]):
         files[USUAL_INPUTS_FILE] = store.pack(arrays)

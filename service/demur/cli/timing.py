@@ -32,8 +32,9 @@ def measure(
 
 
 def _measure(ensemble: Ensemble, batch: int, seconds: float) -> dict[str, Any]:
-    rows = np.resize(ensemble.sample, (batch, ensemble.sample.shape[1]))
-    lone_row, all_rows = ensemble.input.from_flat(rows[:1]), ensemble.input.from_flat(rows)
+    sample = ensemble.sample_batch
+    lone_row = sample.take(slice(1))
+    all_rows = sample.take([row % sample.row_count for row in range(batch)])
     one = _times(lambda: ensemble.predict(lone_row).predictions, seconds)
     many = _times(lambda: ensemble.predict(all_rows).predictions, seconds)
     return {

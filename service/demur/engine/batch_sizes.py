@@ -35,20 +35,21 @@ class BatchSizes:
                 self.kept.insert(0, size)
         self.row_seconds = self._seconds[largest] / largest
 
-    def cover(self, rows: int) -> list[int]:
-        """Returns the sizes of the batches in which to run so many rows.
+    def cover(self, rows: int, most: int = _MOST_ROWS) -> list[int]:
+        """Returns the sizes of the batches in which to run so many rows, none above `most`.
 
         It pads them to the next size up, or fills smaller batches, whichever is quicker.
         """
-        position = bisect_left(self.kept, rows)
-        padded = self.kept[position : position + 1]  # empty beyond the largest size
+        sizes = [size for size in self.kept if size <= most]
+        position = bisect_left(sizes, rows)
+        padded = sizes[position : position + 1]  # empty beyond the largest size
         if padded == [rows]:
             return padded
-        size_below = self.kept[position - 1]
+        size_below = sizes[position - 1]
         count, rest = divmod(rows, size_below)
         filled = [size_below] * count
         if rest:
-            filled += self.cover(rest)
+            filled += self.cover(rest, most)
         return min(padded, filled, key=self.seconds) if padded else filled
 
     def seconds(self, batches: Sequence[int]) -> float:

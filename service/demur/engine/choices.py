@@ -35,6 +35,8 @@ class EngineOptions:
     cuda_graphs: bool = False
     tf32: bool = False
     overlapping: bool = False  # the members have so much in common that one graph is best
+    # For each input, the axis of a row along which rows differ in length, if it has one.
+    steps_axes: tuple[int | None, ...] = ()
 
     def __post_init__(self) -> None:
         stray_graphs = self.cuda_graphs and self.provider is not Provider.CUDA
@@ -46,6 +48,16 @@ class EngineOptions:
             )
         if self.devices != (0,) and self.provider in (Provider.AUTO, Provider.CPU):
             raise ProviderError('`devices=` needs `provider="cuda"`, tensorrt or webgpu.')
+        if self.lengths_vary and (self.cuda_graphs or self.provider is Provider.TENSORRT):
+            raise ProviderError(
+                "This model's rows differ in length, and TensorRT and CUDA graphs need one shape. "
+                'Use `provider="cuda"`, without `cuda_graphs=True`.'
+            )
+
+    @property
+    def lengths_vary(self) -> bool:
+        """Whether no graph may be rewritten for the shapes of a sample."""
+        return any(axis is not None for axis in self.steps_axes)
 
 
 @dataclass(frozen=True)

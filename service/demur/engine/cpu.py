@@ -8,6 +8,7 @@ import math
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 
 import numpy as np
 
@@ -16,11 +17,13 @@ from demur.engine.choices import Chosen, EngineOptions, Fanout
 from demur.engine.cores import available_cores
 from demur.engine.engine import Engine
 from demur.engine.fusion import CannotFuseError, fuse
+from demur.engine.lengths import SampleLength
 from demur.engine.session import Session, best_time, resized, slice_rows
 from demur.engine.stacking import simplified, stack
-from demur.parts import in_parts
+from demur.parts import by_weight, in_parts
 
 _WORTH_A_THREAD_S = 250e-6  # handing work to a thread costs about a fifth of this
+_WORTH_SHARING_S = 4 * _WORTH_A_THREAD_S
 _WORTH_THE_POOL_S = 5e-3
 _MOST_BYTES_TO_STACK = 2**22
 _MOST_STACKED_GROWTH = 1.5  # recurrent layers grow when they are stacked
@@ -58,18 +61,57 @@ class CpuEngine(Engine):
 
         self.quick_rows = 0
         self._lone_row_session = self.sessions[0]
-        if self.fanout is Fanout.FUSED and lone_row_seconds < _WORTH_THE_POOL_S:
+        self._length = SampleLength(sample, options.steps_axes) if options.lengths_vary else None
+        is_one_graph = self.fanout is Fanout.FUSED
+        if is_one_graph and not self._length and lone_row_seconds < _WORTH_THE_POOL_S:
             self.quick_rows = int(_WORTH_THE_POOL_S / self.row_seconds)
             # A lone row's time goes on the count of steps, and a stacked graph has the fewest.
             if stacked := _stacked_if_small(graphs, sample):
                 self._lone_row_session = Session(stacked, self.members, options)
 
     def run(self, tensors: Sequence[Array]) -> Array:
+        if self._length:
+            return self.run_each([tensors])[0]
         rows = len(tensors[0])
         if rows <= self._tile_rows and rows <= self.quick_rows:
             session = self._lone_row_session if rows == 1 else self.sessions[0]
             return session.run(tensors)
         return self._run_in_tiles(tensors)
+
+    def run_each(self, runs: Sequence[Sequence[Array]]) -> list[Array]:
+        """Shares the tiles of all the runs among the threads, since one run may have few rows."""
+        length = self._length
+        if length is None:
+            return super().run_each(runs)
+
+        def microseconds(tensors: Sequence[Array]) -> int:
+            return math.ceil(1e6 * self.row_seconds * len(tensors[0]) * length.stretch(tensors))
+
+        total = sum(map(microseconds, runs))
+        threads = self._tasks_at_once if total > 1e6 * _WORTH_SHARING_S else 1
+        share = math.ceil(total / threads) * len(self.sessions)  # of one session, on one thread
+        tiles_by_run = []
+        for tensors in runs:
+            rows = len(tensors[0])
+            tile_rows = min(
+                length.rows_at_once(tensors, self._tile_rows),
+                math.ceil(rows / math.ceil(microseconds(tensors) / share)),
+            )
+            starts = range(0, rows, tile_rows)
+            tiles_by_run.append([slice_rows(tensors, start, tile_rows) for start in starts])
+        work = [
+            (session, tile) for tiles in tiles_by_run for session in self.sessions for tile in tiles
+        ]
+        if threads == 1 and total < 1e6 * _WORTH_THE_POOL_S:
+            outputs = iter(_run_task(work))
+        else:
+            most = min(share // 2, int(1e6 * _WORTH_THE_POOL_S) * len(self.sessions))
+            tasks = list(by_weight(work, lambda unit: microseconds(unit[1]), most))
+            outputs = (output for future in self._start_tasks(tasks) for output in future.result())
+        return [
+            _joined(list(islice(outputs, len(self.sessions) * len(tiles))), len(tiles))
+            for tiles in tiles_by_run
+        ]
 
     def check(self) -> None:
         """Does nothing, since a CPU can't be lost."""
@@ -90,8 +132,7 @@ class CpuEngine(Engine):
         outputs = _run_task(callers_task)
         for future in futures:
             outputs += future.result()
-        by_session = in_parts(outputs, len(tiles))
-        return np.concatenate([np.concatenate(parts, axis=1) for parts in by_session])
+        return _joined(outputs, len(tiles))
 
     def _tiles(self, tensors: Sequence[Array], threads: int) -> list[list[Array]]:
         """Cuts a batch into as many tiles as give every thread the same work."""
@@ -131,10 +172,9 @@ class CpuEngine(Engine):
                 threads = self._divide_threads(sessions=1) if large else 1
                 return Fanout.FUSED, [Session(fused, len(graphs), options, threads)]
         threads = self._divide_threads(sessions=len(graphs))
-        sessions = [
-            Session(simplified(graph, sample), members=1, options=options, threads=threads)
-            for graph in graphs
-        ]
+        if not options.lengths_vary:
+            graphs = [simplified(graph, sample) for graph in graphs]
+        sessions = [Session(graph, members=1, options=options, threads=threads) for graph in graphs]
         return Fanout.THREADS, sessions
 
     def _divide_threads(self, sessions: int) -> int:
@@ -158,6 +198,11 @@ def _stacked_if_small(graphs: Sequence[bytes], sample: Sequence[Array]) -> bytes
         return None
     stacked = stack(graphs, sample)
     return stacked if stacked and len(stacked) < _MOST_STACKED_GROWTH * size else None
+
+
+def _joined(outputs: Sequence[Array], tiles: int) -> Array:
+    """Joins the outputs of each session in turn, for so many tiles."""
+    return np.concatenate([np.concatenate(parts, axis=1) for parts in in_parts(outputs, tiles)])
 
 
 def _run_task(task: _Task) -> list[Array]:

@@ -98,9 +98,12 @@ class Devices:
 
     def _combined(self, graphs: list[bytes], sample: Sequence[Array]) -> list[_MemberGraph]:
         """Stacks or fuses one device's members, or leaves them apart, as the fan-out asks."""
+        has_one_shape = not self._options.lengths_vary
         if self.fanout is not Fanout.FUSED:
-            return [_MemberGraph(simplified(graph, sample), members=1) for graph in graphs]
-        if stacked := stack(graphs, sample):
+            if has_one_shape:
+                graphs = [simplified(graph, sample) for graph in graphs]
+            return [_MemberGraph(graph, members=1) for graph in graphs]
+        if has_one_shape and (stacked := stack(graphs, sample)):
             return [_MemberGraph(stacked, members=len(graphs))]
         self.stacked = False
         return [_MemberGraph(fuse(graphs), members=len(graphs))]
@@ -108,7 +111,7 @@ class Devices:
     def _runner(self, sessions: list[Session], device: int) -> _Runner:
         if len(sessions) == 1 and not self._options.cuda_graphs:
             return sessions[0].run
-        if self._webgpu:
+        if self._webgpu or self._options.lengths_vary:  # each length would keep buffers
             return lambda tensors: np.concatenate([session.run(tensors) for session in sessions])
         return FixedBuffers(sessions, "cuda", device, cuda_graphs=self._options.cuda_graphs).run
 

@@ -37,7 +37,7 @@ class Engine(ABC):
         A quick batch is done before this returns, since a thread would cost more than it saves.
         """
         if len(tensors[0]) > self.quick_rows:
-            return _threads_in_flight().submit(self.run, tensors)
+            return in_flight(functools.partial(self.run, tensors))
         done: Future[Array] = Future()
         try:
             done.set_result(self.run(tensors))
@@ -48,6 +48,10 @@ class Engine(ABC):
     @abstractmethod
     def run(self, tensors: Sequence[Array]) -> Array:
         """Returns the members' outputs for one row or more, as (members, rows, values)."""
+
+    def run_each(self, runs: Sequence[Sequence[Array]]) -> list[Array]:
+        """Does the same for several batches, each of which has rows of another length."""
+        return [self.run(tensors) for tensors in runs]
 
     @abstractmethod
     def check(self) -> None:
@@ -60,6 +64,11 @@ class Engine(ABC):
 
 # It is given the members' ONNX graphs, and a few valid rows of each input for warming up.
 Opener = Callable[[Sequence[bytes], Sequence[Array], EngineOptions], Engine]
+
+
+def in_flight(work: Callable[[], Array]) -> Future[Array]:
+    """Starts a batch's work on another thread."""
+    return _threads_in_flight().submit(work)
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from demur.engine.batch_sizes import LONGEST_BATCH_S, BatchSizes, candidate_size
 from demur.engine.choices import Chosen, EngineOptions, Fanout, Provider
 from demur.engine.devices import Devices
 from demur.engine.engine import Engine
+from demur.engine.lengths import SampleLength
 from demur.engine.session import agree, best_time, resized, slice_rows
 from demur.errors import DemurError, DeviceLostError, InferenceError, ProviderError
 
@@ -43,6 +44,7 @@ class GpuEngine(Engine):
         self.provider = options.provider
         self.members = len(graphs)
         self._sample = slice_rows(sample, 0, _KNOWN_ROWS)
+        self._length = SampleLength(sample, options.steps_axes)
         self._fault = ""  # why the device counts as lost
         self._checks = 0
 
@@ -56,10 +58,11 @@ class GpuEngine(Engine):
     def run(self, tensors: Sequence[Array]) -> Array:
         self.require_device()
         rows = len(tensors[0])
+        most_rows = self._length.rows_at_once(tensors, self._sizes.kept[-1])
         outputs = []
         start = 0
         try:
-            for size in self._sizes.cover(rows):
+            for size in self._sizes.cover(rows, most_rows):
                 batch = slice_rows(tensors, start, size)
                 if start + size > rows:
                     batch = resized(batch, size)

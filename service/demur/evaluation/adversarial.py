@@ -33,6 +33,7 @@ _BUDGET_VALUES = 2**31  # sent through the members, in all
 _BLOCK_VALUES = 2**22
 _FEWEST_ROWS = 20
 _MUCH_WORSE = 1.5  # times the usual error among trades
+_ATTACK_ELSEWHERE = "Attack the rows in your own framework, and pass them as `shifted=`."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +105,8 @@ def value_ranges(rows: Floats, schema: Schema) -> Floats:
 
 def attack(predictor: Predictor, data: Labelled, epsilon: float) -> Labelled:
     """Returns the attacked rows: all of them, or a seeded sample where they are wide."""
+    if predictor.input.rows_vary:
+        raise DataError(f"`adversarial=` needs rows of one size. {_ATTACK_ELSEWHERE}")
     schema = predictor.manifest.input_schema
     ranges = value_ranges(data.rows, schema)
     movable = np.flatnonzero(ranges)
@@ -111,7 +114,7 @@ def attack(predictor: Predictor, data: Labelled, epsilon: float) -> Labelled:
     if not len(movable) or affordable_rows < _FEWEST_ROWS:
         raise DataError(
             "`adversarial=` needs from 1 to about 7,000 varying numbers in a row, and there are "
-            f"{len(movable):,}. Attack the rows in your own framework, and pass them as `shifted=`."
+            f"{len(movable):,}. {_ATTACK_ELSEWHERE}"
         )
     data = data.take(np.sort(np.random.default_rng(0).permutation(len(data))[:affordable_rows]))
 

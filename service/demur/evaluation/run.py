@@ -159,7 +159,7 @@ def _run_model(
 ) -> _ModelRun:
     """Runs the model, and learns from its errors which rows depend on each other."""
     manifest = ensemble.manifest
-    outputs = in_blocks.outputs_of(ensemble, data.rows)
+    outputs = in_blocks.outputs_of(ensemble, data)
     assessment = in_blocks.assess(ensemble, data, outputs, by_member=True)
     ensemble.rule.check_rows(assessment.estimate, data.name)
 

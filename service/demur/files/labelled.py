@@ -21,10 +21,10 @@ from demur.files.encoded_rows import Folder
 from demur.files.sources import (
     Source,
     as_contexts,
-    checked_rows,
     context_columns,
+    located,
     open_rows,
-    read_chunks,
+    read_parts,
 )
 from demur.files.tables import Chunk
 from demur.files.tables.cells import MISSING
@@ -38,9 +38,27 @@ _MOST_STRAYS = 0.05
 log = logging.getLogger(__name__)
 
 
+class WholeRows(NamedTuple):
+    """Rows that vary in size, which no matrix could hold."""
+
+    columns: dict[str, Array]  # as in a Batch
+    identities: Floats
+
+    @classmethod
+    def of(cls, kind: InputKind, batch: Batch) -> "WholeRows":
+        return cls(batch.columns, kind.identities(batch))
+
+    def take(self, chosen: Array | slice) -> "WholeRows":
+        columns = {name: column[chosen] for name, column in self.columns.items()}
+        return WholeRows(columns, self.identities[chosen])
+
+
 @dataclass(frozen=True)
 class Labelled:
-    """Flat rows with their true answers, and what is known of their groups and their times."""
+    """Flat rows with their true answers, and what is known of their groups and their times.
+
+    Where rows vary in size, the flat ones are summaries, and `whole` has the rows themselves.
+    """
 
     name: str
     rows: Floats
@@ -56,6 +74,7 @@ class Labelled:
     daily: bool = False  # stamps with zones were taken for the days that they name
     places: Ints | None = None  # among the rows of the file
     copies: Ints | None = None  # equal for rows that are one case, where any are
+    whole: WholeRows | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -70,11 +89,22 @@ class Labelled:
 
     def batch(self, kind: InputKind) -> Batch:
         """Returns the rows and their contexts as a predictor takes them, with no copy."""
-        return kind.from_flat(self.rows, self.contexts)
+        return _as_batch(kind, self.rows, self.whole, self.contexts)
+
+    def inputs(self, kind: InputKind, chosen: Array | slice = slice(None)) -> Batch:
+        """Returns some of the rows without their contexts, which the members don't need."""
+        return _as_batch(kind, self.rows[chosen], self.whole and self.whole.take(chosen))
+
+    @property
+    def identities(self) -> Floats:
+        """A matrix whose rows are equal only where these rows are."""
+        return self.whole.identities if self.whole else self.rows
 
     def ungrouped(self) -> "Labelled":
         """Forgets the groups and the times, so that every row counts alone."""
-        return Labelled(name=self.name, rows=self.rows, truth=self.truth, context=self.context)
+        return Labelled(
+            name=self.name, rows=self.rows, truth=self.truth, context=self.context, whole=self.whole
+        )
 
     def take(self, chosen: Array | slice) -> "Labelled":
         """Returns some of the rows. A mask that keeps them all makes no copy."""
@@ -90,11 +120,20 @@ class Labelled:
             local_times=None if self.local_times is None else self.local_times[chosen],
             places=None if self.places is None else self.places[chosen],
             copies=None if self.copies is None else self.copies[chosen],
+            whole=self.whole and self.whole.take(chosen),
         )
 
     def at_times(self, stamps: Stamps) -> "Labelled":
         """Gives each row its time."""
         return replace(self, times=stamps.times, local_times=stamps.local, daily=stamps.daily)
+
+
+def _as_batch(
+    kind: InputKind, rows: Floats, whole: WholeRows | None, contexts: Contexts = ()
+) -> Batch:
+    if whole:
+        return Batch(whole.columns, len(rows), contexts)
+    return kind.from_flat(rows, contexts)
 
 
 class Columns(NamedTuple):
@@ -169,8 +208,9 @@ def read_rows(
     # A class is a text, and any other target is a number.
     text_targets, number_targets = (targets, ()) if classes else ((), targets)
     texts = list(dict.fromkeys([*text_targets, *columns.groups, *columns.context, *times]))
-    chunks = read_chunks(source, schema, number_targets, texts, times, amounts=columns.amounts)
-    file = _gather(chunks, schema)
+    kind = input_of(schema)
+    parts = read_parts(source, kind, number_targets, texts, times, amounts=columns.amounts)
+    file = _gather(parts, kind)
     is_dated = np.ones(len(file.rows), bool)
     if time_column and file.first_undated:
         is_dated = ~np.isnan(file.moments)
@@ -199,6 +239,7 @@ def read_rows(
         time_column=time_column,
         context={column: file.texts[column] for column in columns.context},
         places=np.arange(len(file.rows)),
+        whole=file.whole,
     )
     if time_column:
         data = data.at_times(read_stamps(file.moments, file.texts[time_column]))
@@ -212,11 +253,12 @@ def are_strays(source: Source, lack_a_key: Bools) -> bool:
 
 def read_unlabelled(source: Source, manifest: Manifest, ignore: Sequence[str]) -> tuple[Batch, int]:
     """Returns the rows that the server would answer, and counts those that it would refuse."""
-    schema, columns = manifest.input_schema, context_columns(source, manifest)
-    chunks = read_chunks(source, schema, texts=columns, ignore=ignore, amounts=manifest.amounts)
-    file = _gather(chunks, schema)
+    kind, columns = input_of(manifest.input_schema), context_columns(source, manifest)
+    parts = read_parts(source, kind, texts=columns, ignore=ignore, amounts=manifest.amounts)
+    file = _gather(parts, kind)
     contexts = as_contexts({name: file.texts[name][file.answerable] for name in columns})
-    batch = input_of(schema).from_flat(file.rows[file.answerable], contexts)
+    whole = file.whole and file.whole.take(file.answerable)
+    batch = _as_batch(kind, file.rows[file.answerable], whole, contexts)
     return batch, int((~file.answerable).sum())
 
 
@@ -251,6 +293,7 @@ class _WholeFile(NamedTuple):
     """All of a file's rows."""
 
     rows: Floats
+    whole: WholeRows | None
     numbers: Floats  # the other columns of numbers
     texts: dict[str, Array]
     moments: Floats  # of its column of times, if one was read
@@ -258,26 +301,28 @@ class _WholeFile(NamedTuple):
     answerable: Bools
 
 
-def _gather(chunks: Iterable[Chunk], schema: Schema) -> _WholeFile:
-    """Reads all the chunks. A row with a gap that the model can't fill isn't `answerable`."""
-    reader = input_of(schema)
+def _gather(parts: Iterable[tuple[Batch, Chunk]], kind: InputKind) -> _WholeFile:
+    """Reads all the parts. A row with a gap that the model can't fill isn't `answerable`."""
     kept = []
+    batches = []
     first_gap = first_undated = ""
     # These grow in place, where joining the chunks would hold every row twice.
     rows, numbers, moments = bytearray(), bytearray(), bytearray()
     texts: defaultdict[str, list[str]] = defaultdict(list)
     spellings: dict[str | None, str] = {None: ""}  # so that equal cells are one object
-    for chunk in chunks:
-        features = chunk.numbers[:, : schema.width]
-        gaps = np.isnan(schema.filled(features))
+    for batch, chunk in parts:
+        gaps = kind.unfilled_gaps(batch)
         kept.append(np.asarray(~gaps.any(axis=1)))
-        places = list(compress(chunk.places, kept[-1]))
-        checked_rows(replace(chunk, numbers=chunk.numbers[kept[-1]], places=places), reader)
+        if places := list(compress(chunk.places, kept[-1])):
+            with located(replace(chunk, places=places), first=None):
+                kind.check(batch.take(np.flatnonzero(kept[-1]).tolist()))
         if gaps.any() and not first_gap:
             row, column = np.argwhere(gaps)[0]
-            first_gap = f"{chunk.where(row)} lacks {quoted(schema.column_name(column))}"
-        rows += features.astype(np.float64, copy=False).tobytes()
-        numbers += chunk.numbers[:, schema.width :].astype(np.float64, copy=False).tobytes()
+            first_gap = f"{chunk.where(row)} lacks {quoted(kind.feature_name(column))}"
+        if kind.rows_vary:
+            batches.append(batch)
+        rows += kind.flat(batch).astype(np.float64, copy=False).tobytes()
+        numbers += chunk.numbers.astype(np.float64, copy=False).tobytes()
         for name, cells in chunk.texts.items():
             texts[name] += [spellings.setdefault(cell, cell or "") for cell in cells]
         for times in chunk.times.values():
@@ -294,6 +339,7 @@ def _gather(chunks: Iterable[Chunk], schema: Schema) -> _WholeFile:
         )
     return _WholeFile(
         rows=np.frombuffer(rows).reshape(len(answerable), -1),
+        whole=WholeRows.of(kind, kind.join(batches)) if batches else None,
         numbers=np.frombuffer(numbers).reshape(len(answerable), -1),
         texts={name: np.array(cells, object) for name, cells in texts.items()},
         moments=np.frombuffer(moments),

@@ -114,6 +114,21 @@ def read_batches(
         yield batch, chunk.texts
 
 
+def read_parts(
+    source: Source,
+    kind: InputKind,
+    numbers: Sequence[str] = (),
+    texts: Sequence[str] = (),
+    times: Sequence[str] = (),
+    *,
+    ignore: Sequence[str] = (),
+    amounts: Sequence[str] = (),
+) -> Iterator[tuple[Batch, Chunk]]:
+    """Yields unchecked batches that are small enough to be made flat, each with other columns."""
+    wanted = _Wanted(numbers=numbers, texts=texts, times=times, ignore=ignore, amounts=amounts)
+    return _read(source, kind, wanted, flat=True)
+
+
 def read_chunks(
     source: Source,
     schema: Schema,
@@ -126,8 +141,8 @@ def read_chunks(
 ) -> Iterator[Chunk]:
     """Yields chunks whose numbers are the model's flat rows, and then the columns in `numbers`."""
     kind = input_of(schema)
-    wanted = _Wanted(numbers=numbers, texts=texts, times=times, ignore=ignore, amounts=amounts)
-    for batch, chunk in _read(source, kind, wanted, flat=True):
+    parts = read_parts(source, kind, numbers, texts, times, ignore=ignore, amounts=amounts)
+    for batch, chunk in parts:
         yield replace(chunk, numbers=np.hstack([kind.flat(batch), chunk.numbers]))
 
 

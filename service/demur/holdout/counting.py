@@ -183,7 +183,7 @@ def _noting_blanks(counted: CountedRows) -> CountedRows:
 
 def _with_copies(counted: CountedRows, outcomes: Floats, misses: Floats) -> CountedRows:
     data = counted.data
-    copies = find_copies(data.rows, outcomes, misses)
+    copies = find_copies(data.identities, outcomes, misses)
     if copies is None or any(
         lies_within(copies, grouping.labels) for grouping in counted.dependence.groupings
     ):

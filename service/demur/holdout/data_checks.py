@@ -23,7 +23,7 @@ def seen_rows(bundle: Bundle, data: Labelled, training_only: bool = False) -> It
     """Warns if the bundle was trained or calibrated on some of these rows."""
     files = [TRAINING_ROWS_FILE] if training_only else list(_USES)
     for file in files:
-        share = seen_share(data.rows, bundle.arrays(file)) if file in bundle.files else 0
+        share = seen_share(data.identities, bundle.arrays(file)) if file in bundle.files else 0
         if share:
             yield (
                 f"About {share:.0%} of {data.name} is rows that this bundle was {_USES[file]} "

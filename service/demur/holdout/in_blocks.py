@@ -19,11 +19,11 @@ def values_each(data: Labelled, outputs: Array) -> int:
     return int(data.rows.shape[1] + outputs[:, 0].size)
 
 
-def outputs_of(predictor: Predictor, rows: Array) -> Array:
+def outputs_of(predictor: Predictor, data: Labelled) -> Array:
     """Gives the members' raw outputs, as (members, rows, values)."""
-    gathered = _WholeArrays(len(rows))
-    for block in blocks(*rows.shape):
-        batch = predictor.input.from_flat(rows[block])
+    gathered = _WholeArrays(len(data))
+    for block in blocks(*data.rows.shape):
+        batch = data.inputs(predictor.input, block)
         outputs = gathered.put("outputs", block, predictor.outputs(batch), axis=1)
     return outputs
 
@@ -50,7 +50,7 @@ def assess(
         matrix = gathered.put("matrix", block, judged.matrix)
         gate_result = gathered.gate_result(block, judged.gate_result, estimate)
     signals = {name: matrix[:, span] for name, span in predictor.gate.spans.items()}
-    batch = predictor.input.from_flat(data.rows) if places is None else Batch({}, row_count=count)
+    batch = data.inputs(predictor.input) if places is None else Batch({}, row_count=count)
     return Assessment(batch, estimate, signals=signals, matrix=matrix, gate_result=gate_result)
 
 

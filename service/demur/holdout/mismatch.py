@@ -130,7 +130,7 @@ class _Comparison:
     def better_reading(self, estimate: Estimate, suspected: Sequence[Reading]) -> str | None:
         """Screens many other ways to feed the members, and names one that is surely better."""
         schema = self.predictor.manifest.input_schema
-        if self.losses(estimate.mean).mean() < _FLAWLESS:
+        if self.predictor.input.rows_vary or self.losses(estimate.mean).mean() < _FLAWLESS:
             return None
         most = min(_MOST_READINGS, _MOST_VALUES // (_SCREENING_ROWS * schema.width))
         candidates = chain(suspected, islice(_readings(schema, self.data.rows), max(most, 1)))

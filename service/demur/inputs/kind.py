@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
+import msgspec
 import numpy as np
 
-from demur.arrays import Array, Floats
+from demur.arrays import Array, Bools, Floats, Ints
 from demur.bundle.schema import Schema
 from demur.core.batch import Batch, Faults
 from demur.core.context import UNKNOWN, Contexts, moments_of, read_contexts, value_in
@@ -19,6 +20,7 @@ from demur.core.pieces import pieces
 from demur.core.replies import Reason
 from demur.errors import RequestError, RowError, quoted
 from demur.inputs.categories import Categories
+from demur.rules.rule import Hold
 
 T = TypeVar("T")
 Cells: TypeAlias = list[Any]  # a row as the journal keeps it
@@ -34,6 +36,13 @@ class TensorSpec(NamedTuple):
     name: str
     dtype: str  # float32, int64 or text
     shape: tuple[int, ...] = ()  # of one row
+
+
+class Run(NamedTuple):
+    """Rows that go through the members together, as tensors of one shape."""
+
+    places: Ints | slice  # in their batch
+    tensors: list[Array]
 
 
 class InputNovelty(ABC):
@@ -66,6 +75,10 @@ class InputKind(ABC):
 
     A fault in a row is a RowError that names the row and the feature. A batch that is read as
     `forgiving` notes it among its `faults` instead.
+
+    Where `rows_vary` in size, a column is an array of objects, with one for each row. Such a kind
+    sets `width`, and overrides `flat`, `check`, `runs`, `cells` and `from_cells`. Its flat row is
+    only a summary for statistics, from which no batch can be made.
     """
 
     name: ClassVar[str]  # as `input_kind=` and a schema's `kind` give it
@@ -73,12 +86,14 @@ class InputKind(ABC):
     takes_flat_numbers = False  # whether a flat list of numbers is a row as it stands
     keeps_sent_rows = False  # whether a batch needs more than its values, for `cells` or context
     reads_slowly = False  # whether even a small request must be read off the event loop
+    rows_vary = False  # in size
     picture_cell: str | None = None  # names a cell that holds a picture in base64, for reviewers
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        self.width = schema.width  # the number of values in a row
-        self.has_quick_path = not (schema.whole_numbers or schema.imputation)
+        self.width = schema.width  # the number of values in a flat row
+        self.steps_axes = tuple(item.steps_axis for item in schema.inputs)  # of `tensors`
+        self.has_quick_path = not (schema.whole_numbers or schema.imputation or self.rows_vary)
         self.categories: Mapping[int, Categories] = {}  # by their place in a flat row
         self.context_columns: Sequence[str] = ()  # the context that a row may hold itself
         self.context_features: Sequence[str] = ()  # those columns that are features too
@@ -92,6 +107,13 @@ class InputKind(ABC):
     def takes(cls, schema: Schema) -> bool:
         """Recognises a schema of this kind that doesn't name its `kind`."""
         return False
+
+    def load(self, files: Mapping[str, bytes]) -> None:
+        """Takes what it needs from a bundle's files, such as a tokenizer, before members run.
+
+        Reading rows and making them flat must work without.
+        """
+        return
 
     # Reading
 
@@ -194,8 +216,23 @@ class InputKind(ABC):
 
     def from_flat(self, rows: Array, contexts: Contexts = (), forgiving: bool = False) -> Batch:
         """Makes a batch from a matrix of (rows, width), with no copy."""
+        assert not self.rows_vary, "a summary isn't a row"
         columns = {self._flat_input: rows} if self._flat_input else self._split(rows)
         return Batch(columns, len(rows), contexts, faults={} if forgiving else None)
+
+    def features(self, batch: Batch) -> Floats:
+        """Returns flat rows without gaps, for a fit such as that of the noise."""
+        if self.rows_vary:
+            return np.nan_to_num(self.flat(batch))
+        return self.schema.filled(self.flat(batch))
+
+    def identities(self, batch: Batch) -> Floats:
+        """Returns a matrix whose rows are equal only where the batch's are."""
+        return self.flat(batch)
+
+    def unfilled_gaps(self, batch: Batch) -> Bools:
+        """Marks the flat values that are missing, and that the model can't do without."""
+        return np.isnan(self.features(batch))
 
     def feature_name(self, column: int) -> str:
         """Names a column of a flat row, as errors and reasons do."""
@@ -274,6 +311,18 @@ class InputKind(ABC):
 
     # For the members
 
+    def runs(self, batch: Batch) -> list[Run]:
+        """Divides a batch among runs of the members. Every row is in exactly one."""
+        return [Run(slice(None), self.tensors(batch))]
+
+    def sample_tensors(self, batch: Batch) -> list[Array]:
+        """Returns the fullest of those runs, with which an engine can be warmed up and timed."""
+        return max((run.tensors for run in self.runs(batch)), key=lambda tensors: len(tensors[0]))
+
+    def holds(self, batch: Batch) -> Sequence[Hold]:
+        """Gives the rows that are held back for what they are, whatever the members say."""
+        return ()
+
     def tensors(self, batch: Batch) -> list[Array]:
         """Returns the members' inputs, in their order and their types."""
         if self.schema.imputation:
@@ -304,6 +353,23 @@ class InputKind(ABC):
     def own_novelty(self, arrays: Mapping[str, Array]) -> InputNovelty | None:
         """Makes that measure from the arrays of the novelty file."""
         return None
+
+    def as_arrays(self, batch: Batch) -> dict[str, Array]:
+        """Returns a few rows as a bundle stores them."""
+        if not self.rows_vary:
+            return {"rows": self.flat(batch)}
+        return {"rows": np.frombuffer(msgspec.json.encode(self.cells(batch)), np.uint8)}
+
+    def from_arrays(self, arrays: Mapping[str, Array]) -> Batch:
+        """Reads those rows back, or raises ValueError if they are another model's."""
+        rows = arrays["rows"]
+        if self.rows_vary:
+            batch = self.from_cells(msgspec.json.decode(rows.tobytes()))
+            if not batch.faults:
+                return Batch(batch.columns, batch.row_count, sent=batch.sent)
+        elif rows.shape[1:] == (self.width,):
+            return self.from_flat(rows)
+        raise ValueError("The rows don't fit the schema.")
 
     def made_up_rows(self, random: np.random.Generator) -> Floats | None:
         """Makes flat rows for a bundle to store, where a blend of real ones could show a person."""

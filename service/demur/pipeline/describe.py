@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict
 from typing import Any
 
-from demur.arrays import Floats
+from demur.core.batch import Batch
 from demur.engine.engine import placement
 from demur.pipeline.ensemble import Ensemble
 
@@ -57,22 +57,24 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
 
 def example_request(ensemble: Ensemble) -> dict[str, Any]:
     """Makes a request from one of the bundle's stored rows, in a subgroup that may trade."""
-    request: dict[str, Any] = {"instances": [example_row(ensemble, ensemble.sample[0])]}
+    request: dict[str, Any] = {"instances": [example_row(ensemble, ensemble.sample_batch)]}
     trading = [subgroup.name for subgroup in ensemble.manifest.subgroups if subgroup.gate]
     if trading:
         request["context"] = {ensemble.manifest.by: trading[0]}
     return request
 
 
-def example_row(ensemble: Ensemble, flat_row: Floats) -> Any:
-    """Writes a row as a caller would send it, with short numbers."""
+def example_row(ensemble: Ensemble, batch: Batch) -> Any:
+    """Writes a batch's first row as a caller would send it, with short numbers."""
     kind = ensemble.input
-    (cells,) = kind.cells(kind.from_flat(flat_row[None]))
+    (cells,) = kind.cells(batch.take(slice(1)))
     return kind.as_instance(list(map(_shortened, cells)))
 
 
-def _shortened(value: float | str) -> Any:
-    if isinstance(value, str):
+def _shortened(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_shortened, value))
+    if not isinstance(value, float):
         return value
     if math.isnan(value):
         return None

@@ -4,14 +4,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from demur.arrays import Floats
 from demur.bundle import rollout, store
 from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE
 from demur.engine.choices import EngineOptions, Provider
 from demur.engine.engine import Engine, Opener
 from demur.engine.placement import open_engine, quicker_of
 from demur.engine.providers import gpus_present
-from demur.errors import BundleError, DeviceLostError, GateError, InferenceError, ProviderError
+from demur.errors import (
+    BundleError,
+    DeviceLostError,
+    GateError,
+    InferenceError,
+    ProviderError,
+    RequestError,
+)
 from demur.inputs import input_of
 from demur.inputs.kind import InputKind
 from demur.pipeline import self_check
@@ -23,7 +29,7 @@ class Ensemble(Predictor):
     """A predictor for a bundle on disk, whose members gave their stored answers as it loaded.
 
     Attributes:
-        sample: A few ordinary flat rows that the bundle stores, and `sample_batch` the same rows.
+        sample_batch: A few ordinary rows that the bundle stores.
         usual_inputs: What the test for drift compares live inputs with, if it can test them.
         passed_over: Why the provider `auto` couldn't take each GPU provider that is present.
         outran: A GPU provider that worked, and was slower than the CPU.
@@ -40,16 +46,19 @@ class Ensemble(Predictor):
         self.outran: Provider | None = None
 
         kind = input_of(bundle.manifest.input_schema)
+        kind.load(bundle.files)
         replay = bundle.arrays(REPLAY_FILE)
-        self.sample: Floats = replay["rows"]
-        if self.sample.shape[1] != kind.width:
-            raise BundleError(f"{directory} has a manifest that doesn't fit its stored rows.")
-        self.sample_batch = kind.from_flat(self.sample)
-        options = replace(options, overlapping=SHARED_FILE in bundle.files)
+        try:
+            self.sample_batch = kind.from_arrays(replay)
+        except (ValueError, RequestError):
+            problem = f"{directory} has a manifest that doesn't fit its stored rows."
+            raise BundleError(problem) from None
+        overlapping = SHARED_FILE in bundle.files
+        options = replace(options, overlapping=overlapping, steps_axes=kind.steps_axes)
 
         def open_and_test(provider: Provider) -> Engine:
             try:
-                tensors = kind.tensors(self.sample_batch)
+                tensors = kind.sample_tensors(self.sample_batch)
                 engine = opener(bundle.graphs, tensors, replace(options, provider=provider))
                 self_check.check(Predictor(bundle, engine), replay, directory)
             except (GateError, InferenceError, ValueError) as error:
@@ -68,9 +77,10 @@ class Ensemble(Predictor):
     def _quickest(self, open_and_test: Callable[[Provider], Engine], kind: InputKind) -> Engine:
         """Times the CPU against the first GPU provider that works."""
         cpu = open_and_test(Provider.CPU)
+        sample = kind.sample_tensors(self.sample_batch)
         for provider in gpus_present():
             try:
-                engine = quicker_of(cpu, open_and_test(provider), kind.tensors(self.sample_batch))
+                engine = quicker_of(cpu, open_and_test(provider), sample)
             except (ProviderError, BundleError, InferenceError, DeviceLostError) as error:
                 self.passed_over.append(str(error))
                 continue

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from math import isfinite
 from typing import Any, Self, TypeAlias
 
@@ -17,11 +18,12 @@ from demur.core.batch import Batch
 from demur.core.replies import DECISIONS, REDUCE
 from demur.core.results import Results
 from demur.core.subgroups import NONE, Subgroups
-from demur.engine.engine import Engine
+from demur.engine.engine import Engine, in_flight
 from demur.heads.estimate import TINY, Estimate, RowFacts
 from demur.heads.fields import shown
 from demur.heads.scoring import Scoring
 from demur.inputs import input_of
+from demur.inputs.kind import Run
 from demur.pipeline.gate import Gate, GateResult
 from demur.rules.rule import Rule
 from demur.rules.task import Task
@@ -63,6 +65,16 @@ class AnsweredBatch(msgspec.Struct, gc=False):
     epistemic_share: float  # of the variance, summed over the valid rows
 
 
+def outputs_of_runs(engine: Engine, runs: Sequence[Run], row_count: int) -> Array:
+    """Returns the members' raw outputs for a batch's runs, with the rows back in their order."""
+    by_run = engine.run_each([run.tensors for run in runs])
+    members, _, values = by_run[0].shape
+    outputs = np.full((members, row_count, values), np.nan, by_run[0].dtype)
+    for run, of_run in zip(runs, by_run, strict=True):
+        outputs[:, run.places] = of_run
+    return outputs
+
+
 class Predictor:
     """Answers batches for one bundle. Threads may share it."""
 
@@ -73,6 +85,7 @@ class Predictor:
         self.version = bundle.version
         self.engine = engine
         self.input = input_of(manifest.input_schema)
+        self.input.load(bundle.files)
         self.input.expect_context(manifest.context_columns, manifest.amounts, manifest.time_column)
         self.task = manifest.make_task()
         self.head = self.task.head
@@ -135,10 +148,14 @@ class Predictor:
 
     def submit(self, batch: Batch) -> Future[Array]:
         """Starts the members. The future gives their raw outputs, as (members, rows, values)."""
+        if self.input.rows_vary:
+            return in_flight(partial(self.outputs, batch))
         return self.engine.submit(self.input.tensors(batch))
 
     def outputs(self, batch: Batch) -> Array:
         """Runs the members, and waits for their raw outputs."""
+        if self.input.rows_vary:
+            return outputs_of_runs(self.engine, self.input.runs(batch), batch.row_count)
         return self.engine.run(self.input.tensors(batch))
 
     def heads(self, outputs: Array) -> Array:
@@ -155,7 +172,7 @@ class Predictor:
         if self.subgroups.column:
             subgroups = self.subgroups.of(batch.contexts, batch.row_count)
         return RowFacts(
-            features=lambda: self.input.schema.filled(self.input.flat(batch)),
+            features=partial(self.input.features, batch),
             contexts=batch.contexts,
             subgroups=subgroups,
         )
@@ -168,7 +185,8 @@ class Predictor:
         signals = {name: self._measure(name, batch, estimate) for name in self.signals}
         # Each column lies in one piece, which numpy runs through several times faster.
         matrix = np.concatenate([values.T for values in signals.values()]).T
-        gate_result = self.gate.decide(matrix, estimate.subgroups, self.rule.holds(estimate))
+        holds = [*self.input.holds(batch), *self.rule.holds(estimate)]
+        gate_result = self.gate.decide(matrix, estimate.subgroups, holds)
         return Assessment(
             batch=batch, estimate=estimate, signals=signals, matrix=matrix, gate_result=gate_result
         )

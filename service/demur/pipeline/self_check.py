@@ -2,28 +2,34 @@
 
 import numpy as np
 
-from demur.arrays import Array, Floats
+from demur.arrays import Array
+from demur.core.batch import Batch
 from demur.errors import BundleError
 from demur.pipeline.predictor import Predictor
 
 _TOLERANCE = 1e-3
 
 
-def record(predictor: Predictor, flat_rows: Floats) -> dict[str, Array]:
+def record(predictor: Predictor, batch: Batch) -> dict[str, Array]:
     """Returns what a bundle stores: these rows, and what each member says about them."""
-    assessed = predictor.assess(predictor.input.from_flat(flat_rows))
+    return predictor.input.as_arrays(batch) | _answers(predictor, batch)
+
+
+def _answers(predictor: Predictor, batch: Batch) -> dict[str, Array]:
+    assessed = predictor.assess(batch)
     # A signal that has a file of its own is checked too.
     signals = {
         name: assessed.signals[name] for name, signal in predictor.signals.items() if signal.file
     }
-    return {"rows": flat_rows, **predictor.head.by_member(assessed.estimate), **signals}
+    return {**predictor.head.by_member(assessed.estimate), **signals}
 
 
 def check(predictor: Predictor, stored: dict[str, Array], where: object) -> None:
     """Replays all the rows, then the first and the last alone, which shows a stale buffer."""
+    batch = predictor.input.from_arrays(stored)
     for rows in (slice(None), slice(1), slice(-1, None)):
-        replayed = record(predictor, stored["rows"][rows])
-        for name in stored.keys() | replayed.keys():
+        replayed = _answers(predictor, batch.take(rows))
+        for name in (stored.keys() | replayed.keys()) - {"rows"}:
             in_both = name in stored and name in replayed
             are_shares = name in predictor.head.stored_shares
             if not (in_both and _agrees(replayed[name], stored[name], rows, are_shares)):

@@ -78,7 +78,7 @@ def sightings_of(manifest: Manifest, kind: InputKind, batch: Batch) -> list[Sigh
     fitted = manifest.calibration
     if not (batch.contexts and fitted and fitted.repeats and fitted.time_column):
         return []
-    hashes = hashes_of(manifest.input_schema, fitted.time_column, kind.flat(batch)).tolist()
+    hashes = hashes_of(manifest.input_schema, fitted.time_column, kind.identities(batch)).tolist()
     bad_rows = batch.faults or ()
     times = {}
     for row, context in enumerate(batch.contexts):

@@ -100,9 +100,9 @@ class UsualInputs:
 def tested_columns(manifest: Manifest, kind: InputKind) -> list[int]:
     """Lists the flat columns that a person could be told of. The time always moves."""
     schema = kind.schema
-    if schema.width > MOST_INPUTS:
+    if kind.width > MOST_INPUTS:
         return []
-    names = list(map(kind.feature_name, range(schema.width)))
+    names = list(map(kind.feature_name, range(kind.width)))
     if len(set(names)) < len(names):
         return []
     spans = [range(span.start, span.stop) for span in schema.whole_numbers if span.is_id]

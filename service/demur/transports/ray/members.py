@@ -16,6 +16,7 @@ from ray.serve.exceptions import RayServeException
 from demur.arrays import Array
 from demur.engine.choices import Chosen, EngineOptions, Fanout
 from demur.engine.engine import Engine, placement
+from demur.engine.lengths import SampleLength
 from demur.engine.placement import open_engine
 from demur.errors import DemurError, MemberLostError
 from demur.server.batcher import HUNG_S
@@ -110,6 +111,7 @@ class RemoteEngine(Engine):
     ) -> None:
         self.provider = options.provider
         self.members = len(graphs)
+        self._length = SampleLength(sample, options.steps_axes)
         self._assignments: list[_Assignment] = []
         members_by_host = np.array_split(range(len(graphs)), len(hosts))
         for host, members in zip(hosts, members_by_host, strict=True):
@@ -123,7 +125,8 @@ class RemoteEngine(Engine):
         self.row_seconds = max(loaded.row_seconds for loaded in shares)
 
     def run(self, tensors: Sequence[Array]) -> Array:
-        patience = _ANSWER_SECONDS + 10 * len(tensors[0]) * self.row_seconds
+        work = len(tensors[0]) * self._length.stretch(tensors)
+        patience = _ANSWER_SECONDS + 10 * work * self.row_seconds
         return np.concatenate(self._ask_all(tensors, patience))
 
     def check(self) -> None:

@@ -101,7 +101,7 @@ def _add_a_sites_requests(examples: Examples, ensembles: list[Ensemble], site: C
     for ensemble in ensembles:
         if len(ensemble.input.cell_types) > _MOST_CELLS:
             continue
-        row = example_row(ensemble, ensemble.sample[0])
+        row = example_row(ensemble, ensemble.sample_batch)
         if isinstance(row, dict):  # of which the site may be a feature
             row |= {name: own for name in row if (own := value_in(site.where, name)) is not None}
         request = {"instances": [row], "context": site.where}
@@ -119,7 +119,7 @@ def _try(ensemble: Ensemble) -> _Tried:
     request = example_request(ensemble)
     answers = answer(request)
     for row in _doubtful_rows(ensemble)[:10]:
-        held_request = {"instances": [example_row(ensemble, row)]}
+        held_request = {"instances": [example_row(ensemble, ensemble.input.from_flat(row[None]))]}
         held_answers = answer(held_request)
         if held_answers.predictions[0].decision == "human-review":
             return _Tried(request, answers, held_request=held_request, held_answers=held_answers)
@@ -128,7 +128,9 @@ def _try(ensemble: Ensemble) -> _Tried:
 
 def _doubtful_rows(ensemble: Ensemble) -> Any:
     """Looks for rows that get human-review, along the lines through the ordinary stored ones."""
-    sample, random = ensemble.sample, np.random.default_rng(0)
+    if ensemble.input.rows_vary:
+        return []
+    sample, random = ensemble.input.flat(ensemble.sample_batch), np.random.default_rng(0)
     most = min(_MOST_TRIED, _MOST_TRIED * _MOST_CELLS // sample.shape[1])
     # A power of two, so that workers whose timings differ a little try the same rows.
     in_time = 2 ** math.floor(math.log2(max(_SEARCH_SECONDS / ensemble.engine.row_seconds, 1)))
