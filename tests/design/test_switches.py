@@ -53,6 +53,7 @@ def family_of_inputs():
         own_files=(
             "service/demur/inputs/*",
             "service/demur/files/encoded_rows.py",
+            "service/demur/files/sequences.py",
             "exporter/demur_export/inputs/*",
         ),
         classes={"picture_schema", *(kind.__name__ for kind in kinds)},

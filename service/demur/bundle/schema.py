@@ -15,6 +15,8 @@ from demur.core.records import Record
 
 Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos", "box"]
 
+MOST_STEPS = 4096  # in a sequence, unless export finds a reason for another limit
+
 
 class Input(Record):
     """One tensor that the members take."""
@@ -56,6 +58,24 @@ class Picture(Record):
     std: tuple[PositiveFloat, ...]
 
 
+class Steps(Record):
+    """How sequences of any length become the one input, whose shape is (steps, channels)."""
+
+    channels: tuple[str, ...] = Field(min_length=1)
+    gaps: tuple[str, ...] = Field(default=(), description="The channels that may have them.")
+    padded: bool = Field(default=False, description="Whether members also take rows' lengths.")
+    fewest: PositiveInt = 1
+    most: PositiveInt = MOST_STEPS
+    sequence_column: str | None = Field(default=None, description="Of a long table.")
+    step_column: str | None = None
+
+    @model_validator(mode="after")
+    def _channels_exist(self) -> Self:
+        if len(set(self.channels)) < len(self.channels) or not {*self.gaps} <= {*self.channels}:
+            raise ValueError("channels must be different names, and gaps must be among them")
+        return self
+
+
 class Schema(Record):
     """The members' inputs, and what an input kind needs to know to read rows for them."""
 
@@ -66,6 +86,7 @@ class Schema(Record):
     imputation: dict[str, float] = Field(default_factory=dict, description="What fills a gap.")
     flags: tuple[str, ...] = Field(default=(), description="Of 0 and 1, or false and true.")
     image: Picture | None = None
+    steps: Steps | None = None
     kind: str | None = Field(default=None, description="Where the other fields don't tell it.")
 
     @model_validator(mode="after")
@@ -81,6 +102,11 @@ class Schema(Record):
     @property
     def names(self) -> list[str]:
         return [item.name for item in self.inputs]
+
+    @property
+    def value_names(self) -> tuple[str, ...]:
+        """The features and the channels, which a table has as columns."""
+        return (*(self.features or ()), *(self.steps.channels if self.steps else ()))
 
     @cached_property
     def width(self) -> int:

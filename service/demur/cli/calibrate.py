@@ -12,6 +12,8 @@ from demur.cli.options import (
     RowsJournal,
     RowsSince,
     RowsUntil,
+    SequenceColumn,
+    StepColumn,
     Target,
     Tolerance,
 )
@@ -168,6 +170,8 @@ def calibrate(
             "`subgroups` or `all`.",
         ),
     ] = None,
+    sequence_column: SequenceColumn = None,
+    step_column: StepColumn = None,
     decimal: Decimal = None,
 ) -> None:
     """Fit confidence, intervals and the gate to held-out rows, and write the next version.
@@ -181,6 +185,7 @@ def calibrate(
     from demur.evaluation.held_out import data_or_journal
     from demur.files.labelled import Columns
     from demur.files.options import names, numbers
+    from demur.files.sequences import LongForm
 
     rows = data_or_journal(data, journal, since, until)
     given = {
@@ -206,7 +211,9 @@ def calibrate(
         "rule": rule,
         "rule_setting": dict(map(_key_and_value, rule_setting or ())),
     }
-    columns = Columns(names(target), decimal=decimal)
+    columns = Columns(
+        names(target), decimal=decimal, long_form=LongForm(sequence_column, step_column)
+    )
     dropped = names(",".join(drop)) if drop else []
     summaries: dict[str, ScoreSummary] = {}
     try:

@@ -14,6 +14,8 @@ from demur.cli.options import (
     RowsJournal,
     RowsSince,
     RowsUntil,
+    SequenceColumn,
+    StepColumn,
     Target,
     Tolerance,
 )
@@ -90,6 +92,8 @@ def evaluate(
         bool,
         Option("--check", help="Exit with status 1 unless the rows bear the model's promise out."),
     ] = False,
+    sequence_column: SequenceColumn = None,
+    step_column: StepColumn = None,
     decimal: Decimal = None,
 ) -> None:
     """Measure accuracy, calibration and the gate on labelled rows."""
@@ -101,13 +105,20 @@ def evaluate(
     from demur.evaluation.report import check_report_path, write_report
     from demur.files.labelled import Columns
     from demur.files.options import names, numbers
+    from demur.files.sequences import LongForm
 
     rows = data_or_journal(data, journal, since, until)
     if check:
         require_unambiguous_version(model)
     if report:
         check_report_path(report)
-    columns = Columns(targets=names(target), groups=by or (), time=time_column, decimal=decimal)
+    columns = Columns(
+        targets=names(target),
+        groups=by or (),
+        time=time_column,
+        decimal=decimal,
+        long_form=LongForm(sequence_column, step_column),
+    )
     options = run.EvaluationOptions(
         tolerance=numbers(tolerance, "--tolerance"),
         shifted=shifted,

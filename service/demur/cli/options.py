@@ -65,6 +65,18 @@ FanoutOption = Annotated[
 Decimal = Annotated[
     str | None, Option(metavar=".|,", help="The decimal mark, where 1,234 could be read both ways.")
 ]
+SequenceColumn = Annotated[
+    str | None,
+    Option(
+        metavar="COL",
+        help="In a table with a line for each step, the column that tells the sequences apart. "
+        "A model remembers the one of its export.",
+    ),
+]
+StepColumn = Annotated[
+    str | None,
+    Option(metavar="COL", help="In such a table, the numbers or times that order the steps."),
+]
 Target = Annotated[
     str | None,
     Option(metavar="COL", help="The column with the true answers, or several as a,b."),

@@ -8,7 +8,15 @@ from typing import IO, Annotated
 
 from typer import Option
 
-from demur.cli.options import DataPath, Decimal, FanoutOption, ModelPath, ProviderOption
+from demur.cli.options import (
+    DataPath,
+    Decimal,
+    FanoutOption,
+    ModelPath,
+    ProviderOption,
+    SequenceColumn,
+    StepColumn,
+)
 from demur.engine.choices import EngineOptions, Fanout, Provider
 from demur.errors import DataError
 
@@ -48,16 +56,18 @@ def predict(
         str | None,
         Option(envvar="DEMUR_JOURNAL", metavar="URL", help="Obey this journal's stops and halts."),
     ] = None,
+    sequence_column: SequenceColumn = None,
+    step_column: StepColumn = None,
     decimal: Decimal = None,
     provider: ProviderOption = Provider.AUTO,
     fanout: FanoutOption = Fanout.AUTO,
 ) -> None:
     """Predict for every row of a file, and print CSV."""
     from demur.bundle import repository
-    from demur.files.encoded_rows import FILE, Folder
     from demur.files.options import names
     from demur.files.predictions import header, read_parts, tables, write_csv, write_json
-    from demur.files.sources import open_rows
+    from demur.files.sequences import LongForm
+    from demur.files.sources import naming_columns, open_rows
     from demur.files.tables.write import drafted, format_of, schema_of, write_parquet
     from demur.pipeline.ensemble import Ensemble
     from demur.transports.python.guard import LocalGuard
@@ -73,9 +83,9 @@ def predict(
             "--keep is for CSV and Parquet. In JSON, predictions are in the order of the rows."
         )
     ensemble = Ensemble(repository.current(model), EngineOptions(provider, fanout))
-    source = open_rows(data, ensemble.manifest.input_schema, (), decimal)
-    if isinstance(source, Folder):  # whose rows have no order that the user knows
-        kept = list(dict.fromkeys([FILE, *kept]))
+    long_form = LongForm(sequence_column, step_column)
+    source = open_rows(data, ensemble.manifest.input_schema, (), decimal, long_form)
+    kept = list(dict.fromkeys([*naming_columns(source), *kept]))
     parts = read_parts(ensemble, source, kept, on_bad_row, LocalGuard(ensemble, journal).stopped)
 
     def write(output: IO[str]) -> None:

@@ -94,7 +94,9 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: EvaluationOpt
     data = read_labelled(source, manifest, columns)
     periods = {} if data.local_times is None else rows_by_period(data.local_times, options.period)
     if options.shifted is not None:
-        shifted_source = open_rows(options.shifted, manifest.input_schema, (), columns.decimal)
+        shifted_source = open_rows(
+            options.shifted, manifest.input_schema, (), columns.decimal, columns.long_form
+        )
         ignored = [*columns.targets, *columns.groups, *filter(None, [columns.time])]
         shifted_batch, refused = read_unlabelled(shifted_source, manifest, ignored)
 

@@ -43,6 +43,14 @@ class Tensors:
     def holds_integers(self, name: str) -> bool:
         return self._arrays[name].dtype.kind in "iub"
 
+    def holds_objects(self, name: str) -> bool:
+        return self._arrays[name].dtype.hasobject
+
+    def whole(self, name: str) -> Array:
+        """Returns all of one array."""
+        outline = self._arrays[name]
+        return next(self._parts(name, len(outline))) if len(outline) else outline
+
     def chunks(
         self,
         numbers: Sequence[str],

@@ -18,6 +18,7 @@ from demur.core.names import loose
 from demur.core.records import DataSource
 from demur.errors import DataError, listed, quoted
 from demur.files.encoded_rows import Folder
+from demur.files.sequences import AS_EXPORTED, LongForm
 from demur.files.sources import (
     Source,
     as_contexts,
@@ -145,11 +146,14 @@ class Columns(NamedTuple):
     decimal: str | None = None
     context: Sequence[str] = ()
     amounts: Sequence[str] = ()  # those of the context that hold numbers
+    long_form: LongForm = AS_EXPORTED
 
 
 def open_labelled(data: Any, manifest: Manifest, columns: Columns) -> Source:
     """Opens a file, a folder or a frame of labelled rows, without reading them yet."""
-    return open_rows(data, manifest.input_schema, columns.targets, columns.decimal)
+    return open_rows(
+        data, manifest.input_schema, columns.targets, columns.decimal, columns.long_form
+    )
 
 
 def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Labelled:
@@ -162,7 +166,7 @@ def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Label
     if len(targets) > 1 and set(targets) == set(manifest.targets):
         targets = manifest.targets
     schema, classes = manifest.input_schema, manifest.classes
-    only_features = set(map(loose, schema.features or ())) - set(map(loose, manifest.targets))
+    only_features = set(map(loose, schema.value_names)) - set(map(loose, manifest.targets))
     if inputs := [target for target in targets if loose(target) in only_features]:
         raise DataError(
             f"`target=` names {listed(inputs)}, which the model takes as input. It predicts "

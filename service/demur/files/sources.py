@@ -19,14 +19,18 @@ from demur.core.batch import Batch
 from demur.core.context import UNKNOWN, Context, Contexts
 from demur.core.instances import as_instances, as_list, frame_columns, is_arrow, is_gap
 from demur.core.names import loose
+from demur.core.ragged import as_column
 from demur.errors import DataError, RowError, cause, listed, quoted
 from demur.files.array_files import TensorFile, Tensors
-from demur.files.encoded_rows import Folder, decode_cells, encoded_column
+from demur.files.encoded_rows import FILE, Folder, decode_cells, encoded_column
 from demur.files.label_sources import marking_columns
+from demur.files.long_table import LongTable
+from demur.files.sequences import AS_EXPORTED, LongForm, is_ragged, open_for, sequence_parts
 from demur.files.tables import Chunk, Table, open_table
 from demur.inputs import input_of
 from demur.inputs.encoded import EncodedInput
 from demur.inputs.kind import InputKind
+from demur.inputs.sequence import SequenceInput
 
 Source: TypeAlias = Table | Tensors
 
@@ -56,7 +60,11 @@ def open_source(data: Any, expect: Sequence[str] = (), decimal: str | None = Non
 
 
 def open_rows(
-    data: Any, schema: Schema, targets: Sequence[str] = (), decimal: str | None = None
+    data: Any,
+    schema: Schema,
+    targets: Sequence[str] = (),
+    decimal: str | None = None,
+    long_form: LongForm = AS_EXPORTED,
 ) -> Source:
     """Opens data for a model whose inputs are known. If its rows are files, it may be a folder."""
     kind = input_of(schema)
@@ -64,7 +72,7 @@ def open_rows(
         path = Path(data)
         if Folder.opens(path, kind):
             return Folder(path, kind, *targets[:1])
-    return open_source(data, [*(schema.features or ()), *targets], decimal)
+    return open_for(schema, open_source(data, [*schema.value_names, *targets], decimal), long_form)
 
 
 def thin_out(source: Source, kind: InputKind, most_values: int) -> None:
@@ -166,6 +174,9 @@ def _read(
     """Yields the model's inputs as a batch, and the other columns of the same rows as a chunk."""
     schema = kind.schema
     rows = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // schema.width))
+    if isinstance(kind, SequenceInput):
+        yield from _read_sequences(source, kind, wanted, rows)
+        return
     if isinstance(kind, EncodedInput):
         if not flat:
             rows = max(1, min(_CHUNK_ROWS, _DECODED_VALUES // schema.width))
@@ -191,6 +202,22 @@ def _read(
         yield batch, replace(chunk, numbers=other_numbers)
 
 
+def _read_sequences(
+    source: Source, kind: SequenceInput, wanted: _Wanted, rows: int
+) -> Iterator[tuple[Batch, Chunk]]:
+    others = (
+        _chunks(source, wanted, rows) if wanted.numbers or wanted.texts or wanted.times else None
+    )
+    first = 0
+    for part in sequence_parts(source, kind, others, rows):
+        with located(part.others, first):
+            batch = kind.read(part.rows, forgiving=source.forgiving)
+        if batch.faults is not None:
+            batch.faults |= part.faults
+        first += batch.row_count
+        yield batch, part.others
+
+
 def _chunks(source: Source, wanted: _Wanted, rows: int) -> Iterator[Chunk]:
     # One column may be wanted under several spellings, as a feature and as context.
     first_spelling = {source.find(name) or name: name for name in reversed(wanted.texts)}
@@ -212,7 +239,9 @@ def _chunks(source: Source, wanted: _Wanted, rows: int) -> Iterator[Chunk]:
 def rows_of_frame(
     frame: Any, kind: InputKind, context_keys: Sequence[str], context: Any
 ) -> tuple[Any, Any]:
-    """Picks the column that holds a frame's encoded rows, and any context beside it."""
+    """Picks a frame's sequences or its encoded rows, and any context beside them."""
+    if isinstance(kind, SequenceInput):
+        return _sequences_of_frame(frame, kind, context_keys, context)
     if not isinstance(kind, EncodedInput):
         return frame, context
     columns = frame_columns(frame) or {}
@@ -220,6 +249,27 @@ def rows_of_frame(
     if in_frame and context is None:
         context = as_instances(in_frame)
     return columns[encoded_column(open_source(frame), kind)], context
+
+
+def _sequences_of_frame(
+    frame: Any, kind: SequenceInput, context_keys: Sequence[str], context: Any
+) -> tuple[Any, Any]:
+    source = open_rows(frame, kind.schema)
+    in_frame = list(filter(source.find, context_keys)) if context is None else []
+    wanted = _Wanted(texts=in_frame, amounts=kind.amounts)
+    sequences: list[Array] = []
+    contexts: list[Context] = []
+    for batch, chunk in _read_sequences(source, kind, wanted, _CHUNK_ROWS):
+        sequences += list(kind.sequences(batch))
+        contexts += as_contexts({name: chunk.texts[name] for name in in_frame})
+    return sequences, contexts or context
+
+
+def naming_columns(source: Source) -> list[str]:
+    """Lists the columns without which nobody could tell which answer is for which row."""
+    if isinstance(source, LongTable):
+        return [source.sequence_column]
+    return [FILE] if isinstance(source, Folder) else []
 
 
 def context_columns(source: Source, manifest: Manifest) -> list[str]:
@@ -338,6 +388,8 @@ def _array_of_shape(source: Tensors, name: str, shape: tuple[int, ...]) -> str:
 
 
 def _array(values: Any) -> Array:
+    if is_ragged(values):
+        return as_column(list(values))
     try:
         if np.ma.is_masked(values):  # asarray would uncover what lies beneath the mask
             values = values.astype(np.float64).filled(np.nan)

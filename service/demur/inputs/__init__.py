@@ -4,6 +4,7 @@ from demur.bundle.schema import Schema
 from demur.errors import BundleError, listed, quoted
 from demur.inputs.kind import InputKind
 from demur.inputs.picture import PictureInput
+from demur.inputs.sequence import SequenceInput
 from demur.inputs.table import TableInput
 from demur.inputs.tensor import TensorInput
 
@@ -11,6 +12,7 @@ from demur.inputs.tensor import TensorInput
 # takes it.
 KINDS: dict[str, type[InputKind]] = {
     PictureInput.name: PictureInput,
+    SequenceInput.name: SequenceInput,
     TableInput.name: TableInput,
     TensorInput.name: TensorInput,
 }

@@ -7,8 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from demur.errors import RequestError
+from demur.files.long_table import LongTable
 from demur.files.predictions import FindStopped, Part, header, read_parts, tables
-from demur.files.sources import open_source
+from demur.files.sources import open_rows
 from demur.files.tables.write import schema_of
 from demur.pipeline.predictor import Predictor
 
@@ -25,15 +26,22 @@ def predict_frame(
             "predict."
         )
     parts: Iterable[Part] = ()
+    source = None
     if len(frame):
-        parts = read_parts(predictor, open_source(frame), (), on_bad_row, find_stopped)
+        source = open_rows(frame, predictor.manifest.input_schema)
+        parts = read_parts(predictor, source, (), on_bad_row, find_stopped)
     empty = schema_of(header(predictor, (), detail)).empty_table()
     table = pa.concat_tables([empty, *tables(predictor, parts, (), detail)])
+    if isinstance(source, LongTable):  # its ids keep their type, so that they can be joined on
+        heading, *_ = header(predictor, [source.sequence_column], detail)
+        ids = pa.array(frame[source.sequence_column])
+        table = table.add_column(0, heading, ids.take(source.first_steps))
     if is_polars:
         return sys.modules["polars"].from_arrow(table)
     if is_pandas:
         predictions = table.to_pandas(use_threads=False)
-        predictions.index = frame.index
+        if not isinstance(source, LongTable):
+            predictions.index = frame.index
         return predictions
     return table
 

@@ -31,7 +31,8 @@ class Model:
 
         Args:
             rows: A list of rows as in an HTTP request, an array, or a data frame. A picture may
-                also be a path, a file's bytes or a Pillow image.
+                also be a path, a file's bytes or a Pillow image. Sequences may be a list of arrays,
+                or a long table.
             detail: Adds each member's answer and each signal's value.
             context: One mapping for all rows, a list with one for each, or a data frame.
             on_bad_row: With `"abstain"`, a faulty row abstains and the others are answered.
@@ -55,7 +56,8 @@ class Model:
 
         Returns:
             A frame of the same library and with the same index, which has the columns that
-            `demur predict` writes.
+            `demur predict` writes. For a long table, it has a line for each sequence instead,
+            which starts with its id.
         """
         from demur.transports.python.frames import predict_frame  # pyarrow is slow to import
 

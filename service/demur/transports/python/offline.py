@@ -17,6 +17,7 @@ from demur.evaluation.promise_verdict import require_unambiguous_version
 from demur.evaluation.report import check_report_path, write_report
 from demur.files.labelled import Columns
 from demur.files.options import names, numbers
+from demur.files.sequences import LongForm
 
 
 def calibrate(
@@ -49,6 +50,8 @@ def calibrate(
     rule: str | None = None,
     rule_setting: Mapping[str, Any] | None = None,
     drop: str | Sequence[str] | None = None,
+    sequence_column: str | None = None,
+    step_column: str | None = None,
     decimal: str | None = None,
 ) -> Path:
     """Fits a model's confidence, intervals and gate to held-out rows, as its next version.
@@ -109,7 +112,9 @@ def calibrate(
         "rule": rule,
         "rule_setting": rule_setting,
     }
-    columns = Columns(names(target), decimal=decimal)
+    columns = Columns(
+        names(target), decimal=decimal, long_form=LongForm(sequence_column, step_column)
+    )
     rows = data_or_journal(data, journal, since, until)
     return steps.run(_path(path), rows, columns, given, names(drop))
 
@@ -132,6 +137,8 @@ def evaluate(
     edge: float | None = None,
     report: str | os.PathLike[str] | None = None,
     check: bool = False,
+    sequence_column: str | None = None,
+    step_column: str | None = None,
     decimal: str | None = None,
 ) -> dict[str, Any]:
     """Measures a model's accuracy, calibration and gate on labelled rows.
@@ -162,7 +169,13 @@ def evaluate(
         require_unambiguous_version(_path(path))
     if report:
         check_report_path(_path(report))
-    columns = Columns(targets=names(target), groups=_each(by), time=time_column, decimal=decimal)
+    columns = Columns(
+        targets=names(target),
+        groups=_each(by),
+        time=time_column,
+        decimal=decimal,
+        long_form=LongForm(sequence_column, step_column),
+    )
     options = run.EvaluationOptions(
         tolerance=numbers(tolerance, "`tolerance=`"),
         shifted=shifted,

@@ -1,0 +1,64 @@
+"""Columns whose rows are arrays of unlike lengths."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from demur.arrays import Array, Floats, Ints
+
+_VALUES_AT_ONCE = 2**16
+
+
+def as_column(rows: Sequence[Any]) -> Array:
+    """Returns an array of objects. `np.array` would stack rows that happen to be of one length."""
+    return np.fromiter(rows, object, len(rows))
+
+
+@dataclass(frozen=True)
+class StackedSteps:
+    """The steps of many sequences, one after another. Each sequence has at least one."""
+
+    values: Floats  # (steps, channels), with NaN for a gap
+    lengths: Ints  # by sequence
+
+    @classmethod
+    def of(cls, sequences: Iterable[Array]) -> "StackedSteps":
+        """Rounds the values as the members will, so that the type they came in changes nothing."""
+        arrays = list(sequences)
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = np.concatenate(arrays, dtype=np.float32).astype(np.float64)
+        return cls(values, np.fromiter(map(len, arrays), np.int64, len(arrays)))
+
+    @cached_property
+    def starts(self) -> Ints:
+        """The place of each sequence's first step."""
+        return self.lengths.cumsum() - self.lengths
+
+    @cached_property
+    def owners(self) -> Ints:
+        """The sequence to which each step belongs."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    def reduce(self, operation: np.ufunc, by_step: Array) -> Array:
+        """Combines each sequence's steps, as `np.add` or `np.fmax` does."""
+        return operation.reduceat(by_step, self.starts, axis=0)
+
+    def counts(self, by_step: Floats) -> Ints:
+        """Counts each sequence's values that are no gaps."""
+        return np.add.reduceat(~np.isnan(by_step), self.starts, axis=0, dtype=np.int64)
+
+    def means(self, by_step: Floats) -> Floats:
+        """Averages each sequence's values. Where it has only gaps, the mean is NaN."""
+        with np.errstate(invalid="ignore"):
+            totals = self.reduce(np.add, np.where(np.isnan(by_step), 0, by_step))
+            return totals / self.counts(by_step)
+
+
+def stacked_in_parts(sequences: Array) -> Iterator[StackedSteps]:
+    """Stacks a column's sequences a few at a time, so that work on them takes little memory."""
+    ends = np.fromiter((steps.size for steps in sequences), np.int64, len(sequences)).cumsum()
+    cuts = 1 + np.flatnonzero(np.diff(ends // _VALUES_AT_ONCE))
+    return map(StackedSteps.of, np.split(sequences, cuts))

@@ -1,0 +1,317 @@
+"""Rows that are sequences of steps, of any length, with a value or a gap for each channel.
+
+In a batch, each row is an array of (steps, channels), in which a gap is NaN. The journal keeps it
+as one cell of JSON.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from demur.arrays import Array, Bools, Floats, Ints, is_numbers
+from demur.bundle.schema import Schema
+from demur.core.batch import Batch, Faults
+from demur.core.instances import as_instances
+from demur.core.ragged import StackedSteps, as_column
+from demur.core.replies import Reason
+from demur.errors import BundleError, RequestError, RowError, quoted
+from demur.inputs.kind import Cells, FittedInputNovelty, InputKind, InputNovelty, Run, TensorSpec
+from demur.inputs.sequence_novelty import SequenceNovelty, explanation
+from demur.inputs.steps import StepReader, StepsError, as_text, at_step, from_text
+from demur.inputs.usual_steps import UsualSteps, fit_scales, fit_usual_steps
+
+LENGTHS = "lengths"  # names a tensor or an array that says where padded sequences end
+
+_RUN_STEPS = 2**15  # with their padding
+_MOST_PADDED = 1.25  # times a row's own length
+_FREE_PADDING = 4  # steps, which cost less than another run would
+_DIGEST_BYTES = 8
+_MADE_UP_LENGTHS = (1, 1, 1, 1, 0.5, 0.75)  # as shares of a usual one
+_SURVEYED_ROWS = 4000
+
+
+class SequenceInput(InputKind):
+    """A row is a list of steps, alone or under the input's name."""
+
+    name = noun = "sequence"
+    rows_vary = True
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__(schema)
+        self.input, *others = schema.inputs
+        if others or not schema.steps or self.input.shape[1:] != (len(schema.steps.channels),):
+            raise BundleError("A sequence needs one input, of steps by named channels.")
+        self.settings = schema.steps
+        self.channels = schema.steps.channels
+        self._reader = StepReader(self.channels)
+        self._may_have_gaps = np.isin(self.channels, self.settings.gaps)
+        self._summaries = [
+            *self.channels,  # each stands for its mean
+            *(f"{name} (share measured)" for name in self.channels if name in self.settings.gaps),
+            "length in steps",
+        ]
+        self.width = len(self._summaries)
+        self.cell_types = {self.input.name: str}
+
+    @classmethod
+    def takes(cls, schema: Schema) -> bool:
+        return schema.steps is not None
+
+    def sequences(self, batch: Batch) -> Array:
+        """Returns the column of a batch's rows."""
+        return batch.columns[self.input.name]
+
+    def batch_of(self, sequences: Sequence[Array], faults: Faults | None = None) -> Batch:
+        """Makes a batch from arrays of (steps, channels), with no copy."""
+        return Batch({self.input.name: as_column(sequences)}, len(sequences), faults=faults)
+
+    # Reading
+
+    def _read_columns(
+        self, rows: Sequence[Any], first: int, faults: Faults | None
+    ) -> dict[str, Array]:
+        sequences = []
+        for place, row in enumerate(rows):
+            try:
+                sequences.append(self._read_one(row))
+            except StepsError as error:
+                fault = self._row_error(first + place, error)
+                if faults is None:
+                    raise fault from None
+                faults[place] = fault.feature
+                sequences.append(np.zeros((1, len(self.channels))))
+        return {self.input.name: as_column(sequences)}
+
+    def _read_one(self, row: Any) -> Array:
+        if isinstance(row, Mapping) and row.keys() == {self.input.name}:
+            row = row[self.input.name]
+        steps = self._reader.read(from_text(row) if isinstance(row, str) else row)
+        if not len(steps):
+            raise StepsError("it is an empty sequence. Send at least one step")
+        return steps
+
+    def _row_error(self, row: int, error: StepsError) -> RowError:
+        return RowError(f"Row {row}: {error}.", row=row, feature=error.channel or self.input.name)
+
+    def read_numbers(self, rows: object, *, forgiving: bool = False) -> Batch | None:
+        if is_numbers(rows) and rows.shape[2:] == (len(self.channels),):
+            return self.batch_of(list(rows), {} if forgiving else None)
+        return None
+
+    def rows_from_python(self, rows: Any) -> list[Any]:
+        """Leaves each sequence in its own form, since an array is read much faster than a list."""
+        if isinstance(rows, Mapping) and rows.keys() == {self.input.name}:
+            rows = rows[self.input.name]
+        return list(rows) if isinstance(rows, list | tuple) else as_instances(rows)
+
+    def tensor_specs(self) -> list[TensorSpec]:
+        return [TensorSpec(name=self.input.name, dtype="float32", shape=(-1, len(self.channels)))]
+
+    def read_tensors(self, tensors: Mapping[str, Array], *, forgiving: bool = False) -> Batch:
+        """Takes one tensor of steps, and where they are padded at the end, one of lengths."""
+        padded, *others = [tensor for name, tensor in tensors.items() if name != LENGTHS] or [None]
+        if others or not is_numbers(padded) or padded.shape[2:] != (len(self.channels),):
+            raise RequestError(
+                f"The model takes the input {quoted(self.input.name)}, as numbers of shape "
+                f"[rows, steps, {len(self.channels)}]. If the rows differ in length, pad them at "
+                f"the end, and add the input {quoted(LENGTHS)}.",
+                feature=self.input.name,
+            )
+        if LENGTHS not in tensors:
+            return self.read(list(padded), forgiving=forgiving)
+        try:
+            return self.read(unpadded(padded, tensors[LENGTHS]), forgiving=forgiving)
+        except StepsError as error:
+            raise RequestError(f"The input {error}.", feature=LENGTHS) from None
+
+    # Checking values
+
+    def check(self, batch: Batch) -> None:
+        """Allows gaps only where export found that the members handle them: an LSTM hides NaN."""
+        steps = StackedSteps.of(self.sequences(batch))
+        is_wrong = np.isinf(steps.values) | (np.isnan(steps.values) & ~self._may_have_gaps)
+        is_bad = (steps.lengths < self.settings.fewest) | (steps.lengths > self.settings.most)
+        is_bad |= steps.reduce(np.logical_or, is_wrong).any(axis=1)
+        if is_bad.any():
+            row = int(is_bad.argmax())
+            problem = self._problem_of(self.sequences(batch)[row], is_wrong[steps.owners == row])
+            raise self._row_error(row, problem)
+
+    def _problem_of(self, steps: Array, is_wrong: Bools) -> StepsError:
+        fewest, most = self.settings.fewest, self.settings.most
+        if not fewest <= len(steps) <= most:
+            return StepsError(
+                f"it has {len(steps):,} step(s), and the model takes from {fewest:,} to {most:,}"
+            )
+        step, column = np.argwhere(is_wrong)[0].tolist()
+        channel, value = self.channels[column], steps[step, column]
+        if np.isnan(value):
+            problem = "is missing, and that channel had no gaps in training. Send a number"
+        elif np.isinf(value):
+            problem = f"is not finite ({value}). Send a number"
+        else:
+            problem = f"is {value:g}, too large for float32"
+        return StepsError(f"{at_step(quoted(channel), step)} {problem}", channel)
+
+    def unfilled_gaps(self, batch: Batch) -> Bools:
+        steps = StackedSteps.of(self.sequences(batch))
+        has_gaps = steps.reduce(np.logical_or, np.isnan(steps.values))
+        unfilled = np.zeros((batch.row_count, self.width), bool)
+        unfilled[:, : len(self.channels)] = has_gaps & ~self._may_have_gaps
+        return unfilled
+
+    # Summaries
+
+    def flat(self, batch: Batch) -> Floats:
+        """Gives each channel's mean, the share of steps that have it, and the length."""
+        steps = StackedSteps.of(self.sequences(batch))
+        shares = steps.counts(steps.values[:, self._may_have_gaps]) / steps.lengths[:, None]
+        return np.column_stack([steps.means(steps.values), shares, steps.lengths])
+
+    def feature_name(self, column: int) -> str:
+        return self._summaries[column]
+
+    def identities(self, batch: Batch) -> Floats:
+        """Adds to the summary a digest of every value, in digits of 0 to 15.
+
+        Training rows are recognised by their most varied columns. So those are still the means,
+        which a file that was saved with fewer decimals hardly changes.
+        """
+        digests = b"".join(map(_digest, self.sequences(batch)))
+        octets = np.frombuffer(digests, np.uint8).reshape(batch.row_count, -1)
+        return np.hstack([self.flat(batch), octets >> 4, octets & 15])
+
+    # For the members
+
+    def runs(self, batch: Batch) -> list[Run]:
+        sequences = self.sequences(batch)
+        lengths = np.fromiter(map(len, sequences), np.int64, batch.row_count)
+        return [Run(places, self._padded(sequences[places])) for places in self._groups(lengths)]
+
+    def _groups(self, lengths: Ints) -> Iterator[Ints]:
+        """Groups rows of one length, or of like lengths for members that are told each row's."""
+        order = lengths.argsort(kind="stable")
+        ascending = lengths[order]
+        start = 0
+        while start < len(order):
+            longest = ascending[start]
+            if self.settings.padded:
+                longest = int(longest * _MOST_PADDED) + _FREE_PADDING
+            alike = int(ascending.searchsorted(longest, "right"))
+            stop = min(alike, start + max(_RUN_STEPS // longest, 1))
+            yield order[start:stop]
+            start = stop
+
+    def tensors(self, batch: Batch) -> list[Array]:
+        return self._padded(self.sequences(batch))
+
+    def _padded(self, sequences: Array) -> list[Array]:
+        lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
+        longest = lengths.max()
+        assert self.settings.padded or lengths.min() == longest, "these members would read padding"
+        tensor = np.zeros((len(sequences), longest, len(self.channels)), np.float32)
+        tensor[np.arange(longest) < lengths[:, None]] = np.concatenate(list(sequences))
+        return [tensor, lengths] if self.settings.padded else [tensor]
+
+    # For export and for novelty
+
+    def fit_own_novelty(self, batches: Iterable[Batch]) -> FittedInputNovelty:
+        sequences = (steps for batch in batches for steps in self.sequences(batch))
+        usual, novelties = fit_usual_steps(StackedSteps.of(sequences))
+        return FittedInputNovelty(
+            arrays=usual.arrays(),
+            novelties=novelties,
+            blind_spot="Novelty will check only each channel's own values, and the length.",
+        )
+
+    def own_novelty(self, arrays: Mapping[str, Array]) -> InputNovelty:
+        return SequenceNovelty(self.input.name, self.channels, UsualSteps(**arrays))
+
+    def made_up_batch(self, random: np.random.Generator, training: Batch | None) -> Batch:
+        """Makes sequences of a few lengths, from noise about each channel's usual value."""
+        settings, width = self.settings, len(self.channels)
+        middles, spreads, are_whole = (
+            np.full(width, 0.5),
+            np.full(width, 0.2),
+            np.zeros(width, bool),
+        )
+        if training:
+            steps = StackedSteps.of(self.sequences(training)[:_SURVEYED_ROWS])
+            scales = fit_scales(steps)
+            middles = scales.middles
+            spreads = np.where(scales.are_amounts, np.fmin(scales.spreads, middles), scales.spreads)
+            are_whole = ~(steps.values % 1 > 0).any(axis=0)  # members may look such values up
+        sequences = []
+        for share in _MADE_UP_LENGTHS:
+            length = np.clip(round(share * self.input.shape[0]), settings.fewest, settings.most)
+            values = middles + spreads * random.uniform(-0.25, 0.25, (length, width))
+            decimals = 3 - np.floor(np.log10(np.where(spreads > 0, spreads, 1))).astype(int)
+            by_channel = map(np.round, values.T, np.where(are_whole, 0, decimals))
+            sequences.append(np.column_stack(list(by_channel)))
+        sequences[-1][1::2, self._may_have_gaps] = np.nan
+        return self.batch_of(sequences)
+
+    # Words
+
+    def explain_novelty(self, reason: Reason) -> str:
+        return explanation(reason, self.channels)
+
+    def described(self) -> Iterator[tuple[str, str]]:
+        settings = self.settings
+        yield "channels", ", ".join(self.channels)
+        yield "steps", f"from {settings.fewest:,} to {settings.most:,} in a sequence"
+        if len(settings.gaps) == len(self.channels):
+            yield "gaps", "in any channel"
+        else:
+            yield "gaps", f"in {', '.join(settings.gaps) or 'no channel'}"
+        if settings.sequence_column:
+            yield "long table", f"by {settings.sequence_column}, in order of {settings.step_column}"
+
+    # For a shadow
+
+    def takes_batches_of(self, other: InputKind) -> bool:
+        return isinstance(other, SequenceInput) and set(other.channels) == set(self.channels)
+
+    def from_other_version(self, batch: Batch, other: InputKind) -> Batch:
+        assert isinstance(other, SequenceInput)
+        order = list(map(other.channels.index, self.channels))
+        converted = self.batch_of([steps[:, order] for steps in other.sequences(batch)])
+        converted.contexts = batch.contexts
+        return converted
+
+    # For the journal and for reviewers
+
+    def cells(self, batch: Batch) -> list[Cells]:
+        return [[as_text(steps, self.channels)] for steps in self.sequences(batch)]
+
+    def from_cells(self, table: list[Cells]) -> Batch:
+        return self.read([cell for (cell,) in table], forgiving=True)
+
+    def as_instance(self, cells: Cells) -> Any:
+        """Names each value, and leaves the gaps out."""
+        by_channel = from_text(cells[0])
+        return [
+            {name: value for name, value in zip(by_channel, step, strict=True) if value is not None}
+            for step in zip(*by_channel.values(), strict=True)
+        ]
+
+
+def unpadded(padded: Array, lengths: Array) -> list[Array]:
+    """Cuts each row of (rows, steps, ...) to its length, with no copy."""
+    most = padded.shape[1]
+    counts = lengths.ravel()
+    are_whole = is_numbers(counts) and (counts == np.rint(counts)).all()
+    if not (are_whole and len(counts) == len(padded) and 0 <= counts.min() <= counts.max() <= most):
+        raise StepsError(
+            f"{quoted(LENGTHS)} must give each row's real steps, which are 1 to {most}"
+        )
+    return [row[: int(length)] for row, length in zip(padded, counts, strict=True)]
+
+
+def _digest(steps: Array) -> bytes:
+    # Adding 0 makes -0 into 0, and NaN has many spellings too.
+    with np.errstate(over="ignore"):
+        values = np.where(np.isnan(steps), np.inf, steps).astype(np.float32, "C") + np.float32(0)
+    return hashlib.blake2b(values.tobytes(), digest_size=_DIGEST_BYTES).digest()
