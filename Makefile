@@ -36,7 +36,7 @@ lint: .venv/developing
 hooks: .venv/developing
 	$(BIN)/pre-commit install
 
-# Adds torch, for `demur export`, and what reports need.
+# Adds torch and transformers, for `demur export`, and what reports need.
 install: .venv/exporting
 
 docs: .venv/developing
@@ -68,7 +68,7 @@ $(BIN)/python:
 	@touch $@
 
 .venv/exporting: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -e '.[export,report]'
+	$(INSTALL) -e '.[export,hugging-face,report]'
 	@touch $@ .venv/serving
 
 .venv/developing: pyproject.toml constraints.txt | $(BIN)/python

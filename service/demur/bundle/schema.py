@@ -76,6 +76,16 @@ class Steps(Record):
         return self
 
 
+class Text(Record):
+    """How a text becomes the last input, which holds the ids from the bundle's tokenizer."""
+
+    most_tokens: PositiveInt = Field(description="With the special ones. A longer text is held.")
+    pad_id: NonNegativeInt
+    splits_special_tokens: bool = Field(
+        default=False, description="Whether a text that spells one, such as [SEP], gets plain ones."
+    )
+
+
 class Schema(Record):
     """The members' inputs, and what an input kind needs to know to read rows for them."""
 
@@ -87,6 +97,7 @@ class Schema(Record):
     flags: tuple[str, ...] = Field(default=(), description="Of 0 and 1, or false and true.")
     image: Picture | None = None
     steps: Steps | None = None
+    text: Text | None = None
     kind: str | None = Field(default=None, description="Where the other fields don't tell it.")
 
     @model_validator(mode="after")
@@ -105,8 +116,13 @@ class Schema(Record):
 
     @property
     def value_names(self) -> tuple[str, ...]:
-        """The features and the channels, which a table has as columns."""
-        return (*(self.features or ()), *(self.steps.channels if self.steps else ()))
+        """The features, the channels and the text, which a table has as columns."""
+        channels = self.steps.channels if self.steps else ()
+        return (*(self.features or ()), *channels, *filter(None, [self.text_column]))
+
+    @property
+    def text_column(self) -> str | None:
+        return self.inputs[-1].name if self.text else None
 
     @cached_property
     def width(self) -> int:

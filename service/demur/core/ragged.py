@@ -10,11 +10,31 @@ import numpy as np
 from demur.arrays import Array, Floats, Ints
 
 _VALUES_AT_ONCE = 2**16
+_MOST_PADDED = 1.25  # times a row's own length
+_FREE_PADDING = 4  # steps, which cost less than another run would
 
 
 def as_column(rows: Sequence[Any]) -> Array:
     """Returns an array of objects. `np.array` would stack rows that happen to be of one length."""
     return np.fromiter(rows, object, len(rows))
+
+
+def like_lengths(lengths: Ints, most_steps: int, *, padded: bool) -> Iterator[Ints]:
+    """Groups rows of one length, or of like lengths if they may be `padded`.
+
+    A group of several rows has at most `most_steps`, with its padding.
+    """
+    order = lengths.argsort(kind="stable")
+    ascending = lengths[order]
+    start = 0
+    while start < len(order):
+        longest = ascending[start]
+        if padded:
+            longest = int(longest * _MOST_PADDED) + _FREE_PADDING
+        alike = int(ascending.searchsorted(longest, "right"))
+        stop = min(alike, start + max(most_steps // longest, 1))
+        yield order[start:stop]
+        start = stop
 
 
 @dataclass(frozen=True)

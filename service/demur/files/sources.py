@@ -72,7 +72,10 @@ def open_rows(
         path = Path(data)
         if Folder.opens(path, kind):
             return Folder(path, kind, *targets[:1])
-    return open_for(schema, open_source(data, [*schema.value_names, *targets], decimal), long_form)
+    source = open_source(data, [*schema.value_names, *targets], decimal)
+    if isinstance(source, Table) and schema.text_column:
+        source.free_text = source.find(schema.text_column)
+    return open_for(schema, source, long_form)
 
 
 def thin_out(source: Source, kind: InputKind, most_values: int) -> None:
@@ -388,7 +391,9 @@ def _array_of_shape(source: Tensors, name: str, shape: tuple[int, ...]) -> str:
 
 
 def _array(values: Any) -> Array:
-    if is_ragged(values):
+    # In an array of numpy's own strings, each would take as much room as the longest.
+    are_texts = isinstance(values, list | tuple) and values and isinstance(values[0], str)
+    if are_texts or is_ragged(values):
         return as_column(list(values))
     try:
         if np.ma.is_masked(values):  # asarray would uncover what lies beneath the mask

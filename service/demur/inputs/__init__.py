@@ -7,12 +7,14 @@ from demur.inputs.picture import PictureInput
 from demur.inputs.sequence import SequenceInput
 from demur.inputs.table import TableInput
 from demur.inputs.tensor import TensorInput
+from demur.inputs.text import TextInput
 
 # A new kind is a file here, and a line below. A schema that names no kind has the first that
 # takes it.
 KINDS: dict[str, type[InputKind]] = {
     PictureInput.name: PictureInput,
     SequenceInput.name: SequenceInput,
+    TextInput.name: TextInput,
     TableInput.name: TableInput,
     TensorInput.name: TensorInput,
 }

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from demur.arrays import Array, Bools, Floats, Ints, is_numbers
+from demur.arrays import Array, Bools, Floats, is_numbers
 from demur.bundle.schema import Schema
 from demur.core.batch import Batch, Faults
 from demur.core.instances import as_instances
-from demur.core.ragged import StackedSteps, as_column
+from demur.core.ragged import StackedSteps, as_column, like_lengths
 from demur.core.replies import Reason
 from demur.errors import BundleError, RequestError, RowError, quoted
 from demur.inputs.kind import Cells, FittedInputNovelty, InputKind, InputNovelty, Run, TensorSpec
@@ -25,8 +25,6 @@ from demur.inputs.usual_steps import UsualSteps, fit_scales, fit_usual_steps
 LENGTHS = "lengths"  # names a tensor or an array that says where padded sequences end
 
 _RUN_STEPS = 2**15  # with their padding
-_MOST_PADDED = 1.25  # times a row's own length
-_FREE_PADDING = 4  # steps, which cost less than another run would
 _DIGEST_BYTES = 8
 _MADE_UP_LENGTHS = (1, 1, 1, 1, 0.5, 0.75)  # as shares of a usual one
 _SURVEYED_ROWS = 4000
@@ -188,21 +186,8 @@ class SequenceInput(InputKind):
     def runs(self, batch: Batch) -> list[Run]:
         sequences = self.sequences(batch)
         lengths = np.fromiter(map(len, sequences), np.int64, batch.row_count)
-        return [Run(places, self._padded(sequences[places])) for places in self._groups(lengths)]
-
-    def _groups(self, lengths: Ints) -> Iterator[Ints]:
-        """Groups rows of one length, or of like lengths for members that are told each row's."""
-        order = lengths.argsort(kind="stable")
-        ascending = lengths[order]
-        start = 0
-        while start < len(order):
-            longest = ascending[start]
-            if self.settings.padded:
-                longest = int(longest * _MOST_PADDED) + _FREE_PADDING
-            alike = int(ascending.searchsorted(longest, "right"))
-            stop = min(alike, start + max(_RUN_STEPS // longest, 1))
-            yield order[start:stop]
-            start = stop
+        groups = like_lengths(lengths, _RUN_STEPS, padded=self.settings.padded)
+        return [Run(places, self._padded(sequences[places])) for places in groups]
 
     def tensors(self, batch: Batch) -> list[Array]:
         return self._padded(self.sequences(batch))

@@ -7,7 +7,7 @@ from importlib import resources
 
 # Joined into one module, in this order.
 _SCRIPTS = (
-    "base server charts reasons picture case queue verdict answers stops money breaker "
+    "base server charts reasons picture text case queue verdict answers stops money breaker "
     "challenger audit glance overview confined keys main"
 )
 

@@ -62,7 +62,7 @@ function unusualFeatures(unusual) {
 }
 
 const hasInputs = (shown) => Object.keys(shown.inputs ?? {}).length > 0;
-const hasColumns = (shown) => !shown.picture && hasInputs(shown);
+const hasColumns = (shown) => !shown.picture && !shown.text && hasInputs(shown);
 
 function caseEvidence(shown) {
   const { answer, charts } = answerOf(shown);
@@ -92,6 +92,8 @@ function answerColumn(shown, answer) {
   const parts = [];
   const file = shown.inputs?.[shown.picture];
   if (file) parts.push(sentPicture(file));
+  const text = shown.inputs?.[shown.text];
+  if (shown.text && text != null) parts.push(sentText(text));
   parts.push(heading("The model's answer"), answer);
   parts.push(heading("Why it was held"), el("ul", {}, reasonLines(shown)));
   if (shown.prediction.decision === "abstain") {

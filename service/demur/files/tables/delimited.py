@@ -16,6 +16,7 @@ from typing import NamedTuple
 from demur.errors import DataError, cause, quoted
 from demur.files.tables import totals
 from demur.files.tables.header import filled_width, find_header, first_row_fault, header_fault
+from demur.files.tables.safe_text import unescaped
 from demur.files.tables.table import Block, Table, WantedColumn
 from demur.spellings import read_number
 
@@ -29,6 +30,7 @@ _ALL_GAPS = (
     "could be an empty line, or a row in which every value is missing. Delete the line, or write "
     "NA in one of its cells."
 )
+_EMPTY_TEXT = 'could be an empty line, or an empty text. Delete the line, or write "" on it.'
 
 # A column that nobody asked for may hold whole documents. The limit still bounds an open quote.
 csv.field_size_limit(max(csv.field_size_limit(), 1 << 24))
@@ -85,6 +87,9 @@ class DelimitedTable(Table):
                 flat[column.position :: width] if column.position < width else []
                 for column in wanted
             ]
+            for place, column in enumerate(wanted):
+                if self._names[column.position] == self.free_text:
+                    columns[place] = list(map(unescaped, columns[place]))
             yield Block(places=lines, columns=columns)
 
     def _lines(self) -> Iterator[str]:
@@ -133,6 +138,7 @@ class DelimitedTable(Table):
         suspect_start = re.compile(
             rf"(?:|{totals.LABEL}|\ufeff?{re.escape(self._names[0])})\s*", re.IGNORECASE
         )
+        only_texts = self._names == [self.free_text]
         width = 0  # of the first row
         wider_than_header = False
         all_gaps_line = 0  # the first such line, which is plainly empty only if no row follows it
@@ -141,19 +147,19 @@ class DelimitedTable(Table):
         for line, cells in islice(self._records(), 1, None):
             usual_width = width and len(cells) == width and not wider_than_header
             if not usual_width or suspect_start.fullmatch(cells[0]):
-                if not filled_width(cells):
-                    if not all_gaps_line and self._could_be_all_gaps(cells):
+                if not (filled_width(cells) or (only_texts and len(cells) == 1)):
+                    if not all_gaps_line and (only_texts or self._could_be_all_gaps(cells)):
                         all_gaps_line = line
                     continue
                 if not width:
                     width = len(cells)
                     wider_than_header = width > len(self._names)
                 self._check_shape(line, cells, width)
-                label = next(filter(str.strip, cells))
+                label = self._label_of(cells)
                 if totals.is_label(label) and label not in labelled:
                     labelled[label] = _LabelledRow(label, rows_above=count, line=line, cells=cells)
             if all_gaps_line:
-                raise self._fault(all_gaps_line, _ALL_GAPS)
+                raise self._fault(all_gaps_line, _EMPTY_TEXT if only_texts else _ALL_GAPS)
             count += 1
             yield line, cells
         for row in labelled.values():
@@ -163,6 +169,13 @@ class DelimitedTable(Table):
                     f"looks like a row of totals ({quoted(row.label)}). Remove it, or if that is a "
                     "category, move the row to the top.",
                 )
+
+    def _label_of(self, cells: list[str]) -> str:
+        """Returns a row's first word, unless that is a free text, which may well be "Total"."""
+        for name, cell in zip(self._names, cells, strict=False):
+            if cell.strip():
+                return "" if name == self.free_text else cell
+        return ""
 
     def _could_be_all_gaps(self, blank_cells: list[str]) -> bool:
         """Tells whether a blank record could be a row in which every value is missing."""

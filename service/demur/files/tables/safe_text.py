@@ -12,6 +12,12 @@ def spreadsheet_safe(text: str) -> str:
     return f"'{text}" if risky and not _NUMBER.fullmatch(text) else text
 
 
+def unescaped(cell: str) -> str:
+    """Takes off an apostrophe that `spreadsheet_safe` would have put there."""
+    is_escaped = cell.startswith("'") and spreadsheet_safe(cell[1:]) == cell
+    return cell[1:] if is_escaped else cell
+
+
 def safe_cells(cells: Iterable[object]) -> list[object]:
     """Makes each text in a row safe, and leaves its other cells as they are."""
     return [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in cells]

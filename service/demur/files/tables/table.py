@@ -68,6 +68,7 @@ class Table(ABC):
     forgiving = False  # whether a cell that is no number is left for the check of its row
     takes_all_gaps = False  # whether a line of empty cells could be a row
     holds_live_context = False  # whether an empty cell is a key that the caller didn't send
+    free_text: str | None = None  # a column whose cells may say anything, or nothing
     stride = 1  # of rows that are pictures, only one in so many is read
 
     def __init__(self, path: Path, header: Sequence[str], decimal: str | None) -> None:
