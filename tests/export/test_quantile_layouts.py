@@ -87,7 +87,7 @@ def test_a_network_may_return_one_output_for_each_level(tmp_path):
         (
             [2.0, 5.0, 1.0],
             {"levels": "0.95,0.05,0.5", "data": np.arange(20.0)[:, None]},
-            "seems to be 0.5, 0.95, 0.05",
+            "seems to be 0.5,0.95,0.05",
         ),
     ],
 )
@@ -99,8 +99,8 @@ def test_what_is_unclear_or_wrong_is_refused(tmp_path, values, options, words):
 
 @pytest.mark.parametrize("trained_at", [(0.5, 0.8, 0.95), (0.05, 0.25, 0.5)])
 def test_levels_that_the_outcomes_contradict_are_refused(tmp_path, trained_at):
-    graphs = quantiles.forecasters(quantiles.noise_quantiles(trained_at))
-    labelled = {"data": quantiles.rows(2000, seed=0), "target": "y"}
+    graphs = quantiles.forecasters(quantiles.noise_quantiles(trained_at), slope=0.5)
+    labelled = {"data": quantiles.rows(2000, seed=0, slope=0.5), "target": "y"}
     with pytest.raises(demur.DemurError, match="far from their levels"):
         members.bundle(graphs, tmp_path / "m", "quantiles", levels=LEVELS, **labelled)
     members.bundle(graphs, tmp_path / "m", "quantiles", levels=trained_at, **labelled)

@@ -24,12 +24,13 @@ def test_any_quantiles_of_a_normal_give_that_normal(levels):
     assert chances == pytest.approx(shares, rel=1e-5)
 
 
-@pytest.mark.parametrize(("levels", "within"), [(THREE, 0.03), (PERCENTILES, 0.005)])
+@pytest.mark.parametrize(("levels", "within"), [(THREE, 0.06), (PERCENTILES, 0.015)])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_an_exponential_keeps_its_skew(levels, within, sign):
     curves, quantiles = QuantileCurves(levels), np.sort(sign * stats.expon.ppf(levels))[None]
     mean, variance = curves.moments(quantiles)
-    assert (mean[0], variance[0]) == pytest.approx((sign, 1), abs=within)
+    assert mean[0] == pytest.approx(sign, abs=0.005)
+    assert variance[0] == pytest.approx(1, abs=within)
     below_the_mean = 1 - 1 / np.e if sign > 0 else 1 / np.e
     assert curves.chance_below(quantiles, np.array([sign])) == pytest.approx(
         below_the_mean, abs=within

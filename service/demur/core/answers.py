@@ -173,10 +173,11 @@ def _encoded_in_pieces(reply: Reply) -> Reply:
 
 
 def _values_in_a_row(predictions: list[Prediction]) -> int:
-    """Estimates a prediction's size, which grows with the classes, the targets and detail."""
+    """Estimates a prediction's size, which grows with the classes, targets, levels and detail."""
     for prediction in predictions:
         if prediction.mean is not None:
             width = len(prediction.mean) if isinstance(prediction.mean, list | dict) else 1
+            width *= 1 + len(prediction.quantiles or ())
             return max(width * (1 + len(prediction.members or ())), _VALUES_IN_A_ROW)
     return _VALUES_IN_A_ROW
 

@@ -161,6 +161,7 @@ class MeanHead(GaussianHead):
 
     @classmethod
     def check_export(cls, choices: ExportChoices) -> None:
+        super().check_export(choices._replace(noise_variance=()))
         if cls.needs_truth(choices) and not choices.has_truth:
             raise ExportError(
                 "The head mean says nothing of the noise in the data. Give `noise_variance=` (0 is "

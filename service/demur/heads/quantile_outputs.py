@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from demur.arrays import Floats, Ints
-from demur.errors import ExportError, listed, quoted
+from demur.errors import ExportError, quoted
 
 MOST_LEVELS = 200
 GROSS_CROSSING = 0.5  # of the quantiles' range
@@ -116,11 +116,11 @@ def check_order(quantiles: Floats, given: Sequence[float]) -> None:
         by_output = np.sort(given)[order.argsort()][np.argsort(np.argsort(given))]
         raise ExportError(
             f"{finding} Give the levels in the order of the outputs, which seems to be "
-            f"{listed(list(map(level_name, by_output)))}. If they are no quantiles, check `head=`."
+            f"{','.join(map(level_name, by_output))}. If they are no quantiles, check `head=`."
         )
     if share := crossed.any(axis=1).mean():
         log.warning(
             "The members' quantiles are far out of order for %.2g%% of the rows tried; such rows "
-            "abstain.",
+            "go to a person.",
             100 * share,
         )

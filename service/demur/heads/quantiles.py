@@ -22,7 +22,7 @@ from demur.core.maths.dependence import Dependence
 from demur.core.maths.quantile_curves import QuantileCurves, normal_scores, pinball_losses
 from demur.core.reasons import Hold
 from demur.core.records import Calibration, Share
-from demur.core.replies import ABSTAIN, Reason
+from demur.core.replies import REVIEW, Reason
 from demur.core.results import Field, Values
 from demur.errors import ExportError, listed
 from demur.heads import quantile_outputs
@@ -204,8 +204,8 @@ class QuantileHead(RegressionHead):
         worst = estimate.crossing.max(axis=1)
         limit, no_number = np.full_like(worst, GROSS_CROSSING), np.full_like(worst, np.nan)
         return [
-            Hold(CROSSED, ABSTAIN, rows=worst > limit, values=worst, thresholds=limit),
-            Hold(NO_SPREAD, ABSTAIN, rows=is_flat, values=no_number, thresholds=no_number),
+            Hold(CROSSED, REVIEW, rows=worst > limit, values=worst, thresholds=limit),
+            Hold(NO_SPREAD, REVIEW, rows=is_flat, values=no_number, thresholds=no_number),
         ]
 
     def served_at(self, estimate: Any, z: Floats) -> Floats:
@@ -331,7 +331,7 @@ class QuantileHead(RegressionHead):
         ]
         lines.append(dot("together", prediction.median, prediction.quantiles, whole=True))
         span = f"{_percent(self.levels[0])} to {_percent(self.levels[-1])}"
-        return DotChart(f"Each member's median {self.targets[index]}, and range from {span}", lines)
+        return DotChart(f"Each member's {self.targets[index]}: the median, and {span}", lines)
 
 
 def _levels_last(outputs: Array, count: int) -> Floats:

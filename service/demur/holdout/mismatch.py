@@ -38,10 +38,12 @@ class Leeway(NamedTuple):
 
     loss: float  # theirs, over the constant's
     temperatures: tuple[float, ...]
+    share: float  # of the outcomes, by which their quantiles may lie on the wrong side of a half
 
 
-TRAINING = Leeway(loss=1.25, temperatures=(1.0,))
-HELD_OUT = Leeway(loss=2.0, temperatures=(1.0, 3.0))  # members that overfit are too sure there
+TRAINING = Leeway(loss=1.25, temperatures=(1.0,), share=0.15)
+# Members that overfit are too sure there, and the target may have drifted.
+HELD_OUT = Leeway(loss=2.0, temperatures=(1.0, 3.0), share=0.3)
 
 
 class Reading(NamedTuple):
@@ -75,6 +77,8 @@ def find_misfit(
         return " Or else: ".join(filter(None, exchanges))
     if wrong_scale := scoring.wrong_scale(estimate, data):
         return wrong_scale
+    if misplaced := scoring.misplaced(estimate, data, worth, leeway.share):
+        return misplaced
     return comparison.worse_than_constant(estimate)
 
 

@@ -27,6 +27,7 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
         "schema": manifest.input_schema.model_dump(mode="json"),
         "targets": manifest.targets,
         "classes": None,
+        "levels": None,
         "noise_variance": None,
         "noise_varies": False,
         "positive": None,

@@ -185,7 +185,7 @@ class Predictor:
         signals = {name: self._measure(name, batch, estimate) for name in self.signals}
         # Each column lies in one piece, which numpy runs through several times faster.
         matrix = np.concatenate([values.T for values in signals.values()]).T
-        holds = [*self.input.holds(batch), *self.rule.holds(estimate)]
+        holds = [*self.input.holds(batch), *self.task.holds(estimate)]
         gate_result = self.gate.decide(matrix, estimate.subgroups, holds)
         return Assessment(
             batch=batch, estimate=estimate, signals=signals, matrix=matrix, gate_result=gate_result

@@ -20,6 +20,7 @@ _FIELDS = (
     "members",
     "targets",
     "classes",
+    "levels",
     "positive",
     "cuts",
     "edge",

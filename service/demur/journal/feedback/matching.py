@@ -27,7 +27,7 @@ Turn: TypeAlias = tuple[int, bytes]  # sorts outcomes into the order in which th
 _Wanted: TypeAlias = dict[int, dict[int, int | None]]  # by answer and outcome, the row
 
 _MOST_COUNTED = 1000  # rows that fit a `where`, for the error that says so
-_DETAIL = ("members", "signals", "covariance")
+_BULK = ("members", "signals", "covariance", "quantiles")
 _NO_PARTS = dict.fromkeys(("aleatoric_variance", "epistemic_variance"))
 
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -351,5 +351,5 @@ def _matches_in_answer(
 def _without_bulk(prediction: msgspec.Raw) -> bytes:
     """Drops the fields that judge no outcome, such as each member's view of each class."""
     fields = _decode_fields(prediction)
-    kept = {name: value for name, value in fields.items() if name not in _DETAIL}
+    kept = {name: value for name, value in fields.items() if name not in _BULK}
     return msgspec.json.encode(kept | _NO_PARTS)
