@@ -44,9 +44,8 @@ class Stays:
         """Ends each stay at a random hour. One that has no line before then keeps its first."""
         ends = pd.Series(random.integers(1, HOURS + 1, len(self.facts)), self.facts.index)
         is_first = ~self.hours.stay.duplicated()
-        return Stays(
-            self.facts, self.hours[is_first | (self.hours.hour < self.hours.stay.map(ends))]
-        )
+        is_in_time = self.hours.hour < self.hours.stay.map(ends)
+        return Stays(self.facts, self.hours[is_first | is_in_time])
 
 
 def read_stays(data: Path) -> Stays:

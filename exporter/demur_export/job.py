@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,15 @@ from demur.bundle.store import Bundle
 from demur.errors import ExportError
 from demur.files.sources import Source
 from demur.heads.head import ExportChoices, HeadType, OutputNames
+from demur.inputs import input_of
 from demur_export.assembly.assemble import ModelDescription, assemble
 from demur_export.assembly.training_fit import (
     checked_on_labels,
     unused_refusal,
     without_given_scalers,
 )
-from demur_export.checks.missing_values import check_gaps
-from demur_export.checks.trial import Trial, try_members
+from demur_export.checks.missing_values import check_gaps, check_gaps_in_steps
+from demur_export.checks.trial import Trial, try_members, try_on_varied_rows
 from demur_export.conversion.graphs import Conversion, in_target_units
 from demur_export.conversion.plan import ConversionPlan, Method
 from demur_export.inputs.family import DataOptions, InputPlan
@@ -27,6 +29,7 @@ from demur_export.schema import output_names
 from demur_export.schema.output_names import check_saved_order
 from demur_export.schema.scalers import Scaler
 from demur_export.schema.training_data import TrainingData, read_training_data, target_width
+from demur_export.schema.varied_rows import VariedRows
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,8 @@ class ExportJob:
         """Writes the model's next version, and returns its directory."""
         schema, conversion = self._converted()
         training = self.inputs.training
-        if self.source and schema.whole_numbers:  # read again, now that the ids' ranges are known
+        # Read again, now that the ids' ranges are known.
+        if self.source and schema.whole_numbers and not self._varied_rows:
             asked = self.asked
             training = read_training_data(self.source, schema, asked.targets, asked.needs_truth)
         named = self._named_outputs(conversion, schema)
@@ -63,12 +67,24 @@ class ExportJob:
             input_schema=schema,
             targets=named.targets,
         )
-        bundle = assemble(description, trial, training, self.thresholds)
+        bundle = assemble(description, trial, training, self.thresholds, self.inputs.files)
         return store.write(self._checked_on_labels(bundle), destination, trial.verify_saved)
 
     @property
     def _truth_width(self) -> int | None:
         return target_width(self.source, self.asked.targets) if self.source else None
+
+    @cached_property
+    def _varied_rows(self) -> VariedRows | None:
+        """The rows on which to convert and try the members, if they vary in size."""
+        inputs = self.inputs
+        kind = input_of(inputs.schemas[0])
+        if not kind.rows_vary:
+            return None
+        kind.load(inputs.files)
+        return VariedRows.of(
+            kind, inputs.training.batch if inputs.training else None, inputs.probes
+        )
 
     def _converted(self) -> tuple[Schema, Conversion]:
         plan = ConversionPlan(
@@ -80,6 +96,11 @@ class ExportJob:
             by_column=self.inputs.by_column,
         )
         training = self.inputs.training
+        if rows := self._varied_rows:
+            conversion = plan.convert_varied(self.inputs.members, rows, self.inputs.adapt)
+            if training and training.first_gap:
+                check_gaps_in_steps(conversion, rows, training.first_gap)
+            return rows.kind.schema, conversion
         schema, conversion = plan.convert(self.inputs.members, self.inputs.schemas, training)
         if training and training.first_gap:
             check_gaps(conversion, schema, training.rows, training.first_gap)
@@ -108,8 +129,10 @@ class ExportJob:
                 "digits. With `gate=`, give `data=` too, to show that this doesn't change their "
                 "answers."
             )
-        rows = training.rows if training else None
         separate = self.method.name == "ensemble"
+        if self._varied_rows:
+            return try_on_varied_rows(conversion, self.head, self._varied_rows, separate)
+        rows = training.rows if training else None
         return try_members(conversion, self.head, schema, rows, separate=separate)
 
     def _checked_on_labels(self, bundle: Bundle) -> Bundle:
@@ -121,7 +144,9 @@ class ExportJob:
             scales_targets=bool(self.target_scaler),
         )
         if self.source and self._truth_width:
-            scaling = scaler.over_inputs(bundle.manifest.input_schema) if scaler else None
+            scaling = None
+            if scaler and not self._varied_rows:
+                scaling = scaler.over_inputs(bundle.manifest.input_schema)
             return checked_on_labels(bundle, self.source, self.asked.targets, unused, scaling)
         if unused:
             raise unused_refusal(

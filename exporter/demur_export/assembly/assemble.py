@@ -10,8 +10,8 @@ from demur.bundle import manifest
 from demur.bundle.manifest import Manifest, MemberFile, Provenance, now
 from demur.bundle.schema import Schema
 from demur.bundle.store import Bundle, pack
+from demur.core.batch import Batch
 from demur.core.maths.fingerprints import SeenRows
-from demur.core.maths.folds import scoring_sample
 from demur.core.records import Thresholds
 from demur.engine.choices import ON_CPU
 from demur.engine.graphs import weights_digest
@@ -23,7 +23,7 @@ from demur.heads.head import HeadSettings
 from demur.inputs import input_of
 from demur.pipeline import self_check
 from demur.pipeline.gate import Gate
-from demur.pipeline.predictor import Predictor
+from demur.pipeline.predictor import Predictor, outputs_of_runs
 from demur.pipeline.thresholds import fitted
 from demur.rules import RULES
 from demur_export.assembly.novelty import fit_novelty
@@ -49,10 +49,14 @@ def assemble(
     trial: Trial,
     data: TrainingData | None,
     gate: Mapping[str, Any] | None,
+    input_files: Mapping[str, bytes] | None = None,
 ) -> Bundle:
-    """Builds a bundle in memory. With `data` it gets novelty, and thresholds if none are given."""
+    """Builds a bundle in memory. With `data` it gets novelty, and thresholds if none are given.
+
+    `input_files` are those that its input kind needs, such as a tokenizer.
+    """
     try:
-        return _assemble(description, trial, data, gate)
+        return _assemble(description, trial, data, gate, dict(input_files or {}))
     except InferenceError as error:
         rows = data.source.name if data else "the rows tried"
         raise ExportError(f"The members fail on {rows}. {error}") from error
@@ -63,22 +67,24 @@ def _assemble(
     trial: Trial,
     data: TrainingData | None,
     gate: Mapping[str, Any] | None,
+    files: dict[str, bytes],
 ) -> Bundle:
     # The manifest's fields and the bundle's files grow as each part is fitted.
     fields: dict[str, Any] = dict(vars(description))
     head = HEADS[description.head_settings.name]
     fields["rule_settings"] = RULES[head.default_rule].settings_type(name=head.default_rule)
-    files: dict[str, bytes] = {}
     schema = description.input_schema
+    if data:
+        schema = fields["input_schema"] = with_boolean_features(schema, data.rows)
+    kind = input_of(schema)
+    kind.load(files)
     graphs = trial.conversion.graphs
     if data:
-        schema = with_boolean_features(schema, data.rows)
-        novelty = fit_novelty(schema, data.rows, graphs)
+        novelty = fit_novelty(kind, data, trial)
         graphs = novelty.graphs
-        fields["input_schema"] = schema
         fields["likeness"] = novelty.likeness
         files[manifest.NOVELTY_FILE] = pack(novelty.arrays)
-        files[manifest.TRAINING_ROWS_FILE] = pack(SeenRows.of(data.rows).arrays())
+        files[manifest.TRAINING_ROWS_FILE] = pack(SeenRows.of(kind.identities(data.batch)).arrays())
 
     member_graphs, shared_weights = share_weights(graphs)
     if shared_weights:
@@ -92,22 +98,21 @@ def _assemble(
     fields["format_version"] = manifest.FORMAT_VERSION
     fields["provenance"] = _provenance(trial.error, data)
 
-    replay_rows = samples.replay_rows(schema, data.rows if data else None)
-    tensors = input_of(schema).tensors_of_flat
-    engine_options = replace(ON_CPU, overlapping=bool(shared_weights))
-    engine = open_engine(graphs, tensors(replay_rows), engine_options)
+    replay_rows = samples.replay_rows(kind, data)
+    engine_options = replace(ON_CPU, overlapping=bool(shared_weights), steps_axes=kind.steps_axes)
+    engine = open_engine(graphs, kind.sample_tensors(replay_rows), engine_options)
 
     def predictor() -> Predictor:
         """Returns a predictor for the bundle as it stands so far."""
         return Predictor(Bundle(Manifest(**fields), files), engine)
 
     if data:
-        sample = scoring_sample(data.rows)
-        rows = data.rows[sample]
+        sample = samples.scored_places(kind, data.rows)
+        rows = data.batch.take(sample.tolist())
         width = len(trial.conversion.originals[0].order)  # without any likeness
         fields["head_settings"] = head.fit_at_export(
             description.head_settings,
-            outputs=lambda: engine.run(tensors(rows))[..., :width],
+            outputs=lambda: outputs_of_runs(engine, kind.runs(rows), len(sample))[..., :width],
             truth=data.targets[sample],
         )
         if gate is None:
@@ -116,15 +121,13 @@ def _assemble(
     if gate is not None and Gate(gate, predictor().signals, description.targets).is_set:
         fields["gate"] = gate
         fields["gate_source"] = "given"
-    files[manifest.REPLAY_FILE] = pack(
-        self_check.record(predictor(), input_of(schema).from_flat(replay_rows))
-    )
+    files[manifest.REPLAY_FILE] = pack(self_check.record(predictor(), replay_rows))
     return Bundle(Manifest(**fields), files)
 
 
-def _provisional_gate(predictor: Predictor, rows: Floats, distances: Floats) -> Thresholds:
+def _provisional_gate(predictor: Predictor, rows: Batch, distances: Floats) -> Thresholds:
     """Sets thresholds at quantiles of the training rows' signals."""
-    assessment = predictor.assess(predictor.input.from_flat(rows))
+    assessment = predictor.assess(rows)
     valid = assessment.estimate.valid
     if valid.mean() < 0.5:
         raise ExportError(

@@ -4,22 +4,26 @@ That is the cosine to the nearest of some centres. Each is the mean of several r
 bundle travels, and one row's features could be turned back into a patient's record.
 """
 
+import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import tee
 
 import numpy as np
 import onnx
 
 from demur.arrays import Array, Floats, Ints
+from demur.core.batch import Batch
 from demur.core.maths.anonymity import crowd
 from demur.core.maths.fingerprints import whole_hashes
 from demur.core.maths.folds import held_out
 from demur.engine.graphs import opsets
-from demur.inputs.kind import InputKind
+from demur.inputs.kind import InputKind, Run
 from demur_export.members.graph_steps import Steps
 from demur_export.members.onnx.inspection import values_inside
 from demur_export.schema import samples
+from demur_export.schema.varied_rows import each_alone, steps_in
 
 FEWEST_ROWS = 50
 
@@ -49,10 +53,15 @@ class InnerFeatures:
     width: int
     fingerprint: bytes  # its values for a few rows, which are equal for members that share it
 
-    def compute(self, graph: bytes, batches: Iterable[Sequence[Array]]) -> Array:
-        """Runs the member on the batches, and returns its features as (rows, width)."""
-        results = values_inside(onnx.load_from_string(graph), [self.name], batches)
-        return np.concatenate([values.mean(axis=self.pooled) for (values,) in results])
+    def compute(self, graph: bytes, runs: Iterable[Run], row_count: int) -> Array:
+        """Runs the member, and returns its features as (rows, width)."""
+        features = np.empty((row_count, self.width), np.float32)
+        runs, again = tee(runs)
+        tensors = (run.tensors for run in again)
+        results = values_inside(onnx.load_from_string(graph), [self.name], tensors)
+        for run, (values,) in zip(runs, results, strict=True):
+            features[run.places] = values.mean(axis=self.pooled)
+        return features
 
 
 @dataclass(frozen=True)
@@ -65,20 +74,20 @@ class GraphsWithLikeness:
 
 
 def add_likeness(
-    graphs: Sequence[bytes], kind: InputKind, rows: Floats, sample: Ints
+    graphs: Sequence[bytes], kind: InputKind, rows: Batch, sample: Ints, tried: Batch
 ) -> GraphsWithLikeness | None:
-    """Fits the centres to the `sample` of the rows. Returns None where no member is deep."""
-    chosen = _find_features(graphs, kind.tensors_of_flat(rows[:3]))
+    """Fits the centres to the `sample` of the rows. Returns None where no member is deep.
+
+    `tried` are those on which the members were checked, which have many lengths where rows vary.
+    """
+    chosen = _find_features(graphs, kind, tried if kind.rows_vary else rows)
     # By fingerprint, so that members with a common backbone share one fit.
     centres: dict[bytes, Array] = {}
     likenesses: dict[bytes, Floats] = {}
     for graph, features in zip(graphs, chosen, strict=True):
         if features is None or features.fingerprint in centres:
             continue
-        batches = (
-            kind.tensors_of_flat(rows[sample[part]]) for part in samples.batch_slices(len(sample))
-        )
-        directions = _directions(features.compute(graph, batches))
+        directions = _directions(features.compute(graph, _runs(kind, rows, sample), len(sample)))
         panels = round(len(graph) / (_BYTES_PER_VALUE * features.width * _PANEL))
         most = int(np.clip(panels * _PANEL, _FEWEST_CENTRES, _MOST_CENTRES))
         centres[features.fingerprint] = _centres(directions, most)
@@ -96,6 +105,14 @@ def add_likeness(
         deep=tuple(index for index, features in enumerate(chosen) if features),
         distances=1 - np.array(by_member, float).mean(axis=0),
     )
+
+
+def _runs(kind: InputKind, rows: Batch, sample: Ints) -> Iterator[Run]:
+    """Yields the sampled rows a few at a time, each with its place in the sample."""
+    places = np.arange(len(sample))
+    for part in samples.batch_slices(len(sample)):
+        for run in kind.runs(rows.take(sample[part].tolist())):
+            yield Run(places[part][run.places], run.tensors)
 
 
 def _held_out_likeness(features: Array, most: int) -> Floats:
@@ -155,12 +172,19 @@ def _with_likeness_output(
     return bytes(model.SerializeToString())
 
 
-def _find_features(graphs: Sequence[bytes], tensors: Sequence[Array]) -> list[InnerFeatures | None]:
+def _find_features(
+    graphs: Sequence[bytes], kind: InputKind, rows: Batch
+) -> list[InnerFeatures | None]:
     """Picks each member's widest inner vector, which has lost least. A shallow member has none.
 
     Of equals, it picks one that all members share, or else the last.
     """
-    by_member = [_candidates(onnx.load_from_string(graph), tensors) for graph in graphs]
+    if kind.rows_vary:
+        few = _shorter_rows(kind, rows)
+        by_member = [_candidates_of_any_length(graph, kind, few) for graph in graphs]
+    else:
+        tensors = kind.tensors(rows.take(slice(3)))
+        by_member = [_candidates(onnx.load_from_string(graph), tensors) for graph in graphs]
     holders: Counter[bytes] = Counter()
     for candidates in by_member:
         holders.update({candidate.fingerprint for candidate in candidates})
@@ -196,6 +220,44 @@ def _candidates(model: onnx.ModelProto, tensors: Sequence[Array]) -> list[InnerF
                 InnerFeatures(name=name, pooled=pooled, width=width, fingerprint=fingerprint)
             )
     return candidates
+
+
+def _candidates_of_any_length(graph: bytes, kind: InputKind, rows: Batch) -> list[InnerFeatures]:
+    """Lists those that have no axis of steps, and are the same in a batch as for a row alone.
+
+    Others would be moved by padding, or belong to another row, since packing sorts the rows.
+    """
+    last_thrice = kind.tensors(rows.take([rows.row_count - 1] * 3))
+    candidates = _candidates(onnx.load_from_string(graph), last_thrice)
+    if not candidates:
+        return []
+    places = np.arange(rows.row_count)
+    runs = [Run(places[[row]], tensors) for row, tensors in enumerate(each_alone(kind, rows))]
+    for run in kind.runs(rows):
+        backwards = [tensor[::-1].copy() for tensor in run.tensors]
+        runs += [Run(places[run.places], run.tensors), Run(places[run.places][::-1], backwards)]
+    names = [candidate.name for candidate in candidates]
+    results = values_inside(onnx.load_from_string(graph), names, (run.tensors for run in runs))
+    vectors: dict[InnerFeatures, list[Array]] = {candidate: [] for candidate in candidates}
+    for run, values in zip(runs, results, strict=True):
+        for candidate, value in zip(candidates, values, strict=True):
+            if value.size != len(run.tensors[0]) * candidate.width:
+                vectors.pop(candidate, None)
+            elif candidate in vectors:
+                vectors[candidate].append(value.reshape(-1, candidate.width))
+    owners = np.concatenate([run.places for run in runs])  # the first runs are the rows alone
+    joined = {candidate: np.concatenate(parts) for candidate, parts in vectors.items()}
+    return [
+        candidate
+        for candidate, values in joined.items()
+        if np.allclose(values, values[owners], rtol=0, atol=1e-4 * abs(values).max())
+    ]
+
+
+def _shorter_rows(kind: InputKind, rows: Batch) -> Batch:
+    """Leaves out the longest rows, whose every inner value would take too much memory."""
+    lengths = [steps_in(kind, tensors) for tensors in each_alone(kind, rows)]
+    return rows.take(np.argsort(lengths)[: math.ceil(0.75 * len(lengths))].tolist())
 
 
 def _hidden_values(graph: onnx.GraphProto) -> list[str]:

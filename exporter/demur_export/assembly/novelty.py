@@ -10,14 +10,16 @@ from demur.bundle.manifest import Likeness
 from demur.bundle.schema import Schema
 from demur.core.maths.folds import LEAST_REACH, shuffled, usual_and_unit
 from demur.core.maths.quantiles import rounded_quantile
-from demur.inputs import input_of
+from demur.inputs.kind import InputKind
 from demur.signals.novelty import Novelty, Reference, looks_as_arrays
 from demur_export.assembly import close_looks
 from demur_export.assembly.close_looks import learnt_values
 from demur_export.assembly.likeness import FEWEST_ROWS, add_likeness
 from demur_export.assembly.reference import IdColumns, fit_reference
+from demur_export.checks.trial import Trial
 from demur_export.schema import samples
 from demur_export.schema.inputs import channels, unnamed
+from demur_export.schema.training_data import TrainingData
 
 _FEATURE_ROWS = 4000
 _LEAST_UNIT = 0.005  # of a cosine, far above its rounding
@@ -35,11 +37,11 @@ class FittedNovelty:
     distances: Floats  # of a sample of the rows, from fits that left them out
 
 
-def fit_novelty(schema: Schema, rows: Floats, graphs: list[bytes]) -> FittedNovelty:
+def fit_novelty(kind: InputKind, data: TrainingData, trial: Trial) -> FittedNovelty:
     """Fits the usual inputs, and then the usual features inside any deep members."""
-    kind = input_of(schema)
+    schema, rows, graphs = kind.schema, data.rows, trial.conversion.graphs
     sample = shuffled(len(rows), _FEATURE_ROWS)
-    batches = (kind.from_flat(rows[sample[part]]) for part in samples.batch_slices(len(sample)))
+    batches = (data.batch.take(sample[part].tolist()) for part in samples.batch_slices(len(sample)))
     of_kind = kind.fit_own_novelty(batches)
     if of_kind:
         arrays, distances = of_kind.arrays, of_kind.novelties
@@ -50,7 +52,9 @@ def fit_novelty(schema: Schema, rows: Floats, graphs: list[bytes]) -> FittedNove
         arrays = reference.arrays() | looks_as_arrays(looks)
 
     sample = sample[: len(distances)]
-    extended = add_likeness(graphs, kind, rows, sample) if len(sample) >= FEWEST_ROWS else None
+    extended = None
+    if len(sample) >= FEWEST_ROWS:
+        extended = add_likeness(graphs, kind, data.batch, sample, trial.tried[-1].batch)
     likeness = None
     if extended:
         # A kind's own measure has this scale. Other rows keep that of their own distance.

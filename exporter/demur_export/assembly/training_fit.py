@@ -12,7 +12,6 @@ from dataclasses import replace
 from demur.arrays import Floats
 from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE
 from demur.bundle.store import Bundle
-from demur.core.maths.folds import scoring_sample
 from demur.engine.choices import ON_CPU
 from demur.engine.placement import open_engine
 from demur.errors import DataError, ExportError, listed
@@ -22,6 +21,7 @@ from demur.heads.estimate import Estimate
 from demur.holdout.mismatch import TRAINING, Reading, find_misfit, fits_well
 from demur.inputs import input_of
 from demur.pipeline.predictor import Predictor
+from demur_export.schema.samples import scored_places
 
 _OF_TARGETS = re.compile(r"(?<![a-z])(y|targets?|labels?|outputs?|out)(?![a-z])", re.IGNORECASE)
 _SCALES = re.compile(r"mean|mu|std|sigma|scal|shift|offset|cent|norm|min|max|prep", re.IGNORECASE)
@@ -68,7 +68,7 @@ def checked_on_labels(
         data = read_labelled(source, bundle.manifest, Columns(targets))
     except DataError as error:
         raise ExportError(f"The answers can't be compared with the target. {error}") from error
-    data, estimate = _answered(predictor, data.take(scoring_sample(data.rows)))
+    data, estimate = _answered(predictor, data.take(scored_places(predictor.input, data.rows)))
     suspected = () if scaling is None else _other_scalings(scaling)
     if misfit := find_misfit(predictor, estimate, data, TRAINING, suspected=suspected):
         raise unused_refusal(unused, misfit) if unused else ExportError(misfit)
@@ -80,16 +80,16 @@ def checked_on_labels(
 
 
 def _predictor(bundle: Bundle) -> Predictor:
-    tensors = input_of(bundle.manifest.input_schema).tensors_of_flat(
-        bundle.arrays(REPLAY_FILE)["rows"]
-    )
-    options = replace(ON_CPU, overlapping=SHARED_FILE in bundle.files)
+    kind = input_of(bundle.manifest.input_schema)
+    kind.load(bundle.files)
+    tensors = kind.sample_tensors(kind.from_arrays(bundle.arrays(REPLAY_FILE)))
+    options = replace(ON_CPU, overlapping=SHARED_FILE in bundle.files, steps_axes=kind.steps_axes)
     return Predictor(bundle, open_engine(bundle.graphs, tensors, options))
 
 
 def _answered(predictor: Predictor, data: Labelled) -> tuple[Labelled, Estimate]:
     """Returns the rows that get a valid output, and the estimate for them."""
-    batch = predictor.input.from_flat(data.rows)
+    batch = data.inputs(predictor.input)
     outputs = predictor.outputs(batch)
     valid = predictor.judge(batch, outputs).estimate.valid
     if not valid.any():
@@ -102,7 +102,7 @@ def _answered(predictor: Predictor, data: Labelled) -> tuple[Labelled, Estimate]
             len(valid),
         )
     data = data.take(valid)
-    return data, predictor.judge(predictor.input.from_flat(data.rows), outputs[:, valid]).estimate
+    return data, predictor.judge(data.inputs(predictor.input), outputs[:, valid]).estimate
 
 
 def _other_scalings(scaling: Floats) -> list[Reading]:

@@ -1,5 +1,7 @@
 """Refuses to pass gaps to members that don't handle them."""
 
+from itertools import chain
+
 import numpy as np
 import onnx
 
@@ -10,9 +12,11 @@ from demur.errors import DataError, quoted
 from demur.inputs import input_of
 from demur_export.conversion.graphs import Conversion
 from demur_export.members.onnx.inspection import values_inside
+from demur_export.schema.varied_rows import VariedRows
 
 _ROWS_PER_COLUMN = 3
 _COMPARING = ("TreeEnsembleRegressor", "TreeEnsembleClassifier", "Binarizer")
+_RECURRENT = ("LSTM", "GRU", "RNN")
 _ADVICE = (
     "as boosted trees, imputers and torch.nan_to_num do. Fill them inside it, or in the data and "
     "in requests."
@@ -40,6 +44,30 @@ def check_gaps(conversion: Conversion, schema: Schema, rows: Floats, first_gap: 
         if column is not None:
             name = quoted(schema.column_name(column))
             raise DataError(f"{original.label} doesn't handle the gaps in {name}, {_ADVICE}")
+
+
+def check_gaps_in_steps(conversion: Conversion, rows: VariedRows, first_gap: str) -> None:
+    """Refuses a graph that never looks for a sequence's gaps, or hands one to a recurrent layer.
+
+    The runtime's layers give a finite answer to NaN, so an ONNX file's own answers hide the fault.
+    """
+    runs = rows.kind.runs(rows.extremes)
+    with_gaps = [run.tensors for run in runs if any(np.isnan(part).any() for part in run.tensors)]
+    for graph, original in zip(conversion.graphs, conversion.originals, strict=True):
+        model = onnx.load_from_string(graph)
+        nodes = [node for part in walk(model.graph) for node in part.node]
+        is_handled = any(_handles_gaps(node) or _compares_with_itself(node) for node in nodes)
+        entering = [node.input[0] for node in model.graph.node if node.op_type in _RECURRENT]
+        if is_handled and entering:
+            arriving = chain.from_iterable(values_inside(model, entering, with_gaps))
+            is_handled = not any(np.isnan(values).any() for values in arriving)
+        if not is_handled:
+            raise DataError(f"{first_gap} {original.label} doesn't handle such gaps, {_ADVICE}")
+
+
+def _compares_with_itself(node: onnx.NodeProto) -> bool:
+    """Recognises x != x, which is true only of a gap."""
+    return bool(node.op_type == "Equal" and node.input[0] == node.input[1])
 
 
 def _first_ignored(graph: bytes, schema: Schema, rows: Floats) -> int | None:

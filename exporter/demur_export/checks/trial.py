@@ -1,7 +1,7 @@
 """Tries converted members on rows, and puts their answers through every check."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations
 from pathlib import Path
@@ -10,11 +10,17 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
+from demur.core.batch import Batch
 from demur.errors import ExportError
 from demur.heads.head import HeadType
+from demur.inputs import input_of
+from demur.inputs.kind import InputKind
 from demur_export.checks import head_checks, stored_rows, verify
+from demur_export.checks.any_length import check_any_length
+from demur_export.checks.verify import TriedRows
 from demur_export.conversion.graphs import Conversion
 from demur_export.schema import samples
+from demur_export.schema.varied_rows import VariedRows
 
 _ROUNDING = 2 * float(np.finfo(np.float32).eps)
 
@@ -27,13 +33,12 @@ class Trial:
     """Converted members that have passed the checks, with the rows that they were tried on."""
 
     conversion: Conversion
-    rows: Floats
-    answers: Floats  # of the originals: (members, rows, values)
-    error: float  # the graphs' largest difference from those
+    tried: Sequence[TriedRows]
+    error: float  # the graphs' largest difference from the originals
 
     def verify_saved(self, directory: Path) -> None:
         """Runs the bundle saved in `directory` against the original members."""
-        verify.verify_saved(directory, self.conversion.originals, self.rows, self.answers)
+        verify.verify_saved(directory, self.conversion.originals, self.tried)
 
 
 def try_members(
@@ -54,17 +59,39 @@ def try_members(
     stored_rows.check_no_stored_rows(conversion, data)
     verify.check_input_precision(schema, originals, rows, answers, rows_are_real)
     verify.check_output_precision(head, answers, rows_are_real)
-    rest = None if data is None else map(schema.filled, samples.batches(schema, data))
-    check_spread(head, conversion, answers, rest, separate)
-    error = verify.verify_graphs(conversion, schema, rows, answers)
-    return Trial(conversion=conversion, rows=rows, answers=answers, error=error)
+    kind = input_of(schema)
+    rest = None if data is None else map(kind.from_flat, samples.batches(schema, data))
+    check_spread(head, conversion, kind, answers, rest, separate)
+    tried = TriedRows(kind.from_flat(rows), answers)
+    return Trial(conversion, [tried], error=verify.verify_graphs(conversion, kind, tried))
+
+
+def try_on_varied_rows(
+    conversion: Conversion, head: HeadType, rows: VariedRows, separate: bool
+) -> Trial:
+    """Does the same where rows vary in size. The originals answer each row alone."""
+    kind = rows.kind
+    # Apart, since a huge answer to the longest row would loosen the tolerance for real ones.
+    batches = filter(None, [rows.real, rows.extremes])
+    tried = [TriedRows.of(conversion.originals, kind, batch) for batch in batches]
+    answers = tried[0].answers
+    rows_are_real = rows.real is not None
+    head_checks.check_head(head, conversion, answers, rows_are_real)
+    stored_rows.check_no_stored_rows(conversion, data=None)
+    verify.check_output_precision(head, answers, rows_are_real)
+    check_spread(head, conversion, kind, answers, () if rows_are_real else None, separate)
+    for some in tried:
+        check_any_length(conversion, kind, some)
+    error = max(verify.verify_graphs(conversion, kind, some) for some in tried)
+    return Trial(conversion, tried, error)
 
 
 def check_spread(
     head: HeadType,
     conversion: Conversion,
+    kind: InputKind,
     answers: Floats,
-    data: Iterable[Floats] | None,
+    data: Iterable[Batch] | None,
     separate: bool,
 ) -> None:
     """Refuses an ensemble whose members never disagree, or that has one member twice.
@@ -75,10 +102,10 @@ def check_spread(
     originals = conversion.originals
     pairs = combinations(range(len(originals)), 2)
     twins = [(a, b) for a, b in pairs if _alike(head, answers[a], answers[b])]
-    for rows in data or ():
+    for batch in data or ():
         if not twins:
             break
-        more = {index: originals[index](rows) for index in set(chain(*twins))}
+        more = {index: originals[index].answers_to(kind, batch) for index in set(chain(*twins))}
         twins = [(a, b) for a, b in twins if _alike(head, more[a], more[b])]
     if sum(first == 0 for first, _ in twins) == len(originals) - 1:
         real_rows = " If they differ on real rows, give `data=`." if data is None else ""

@@ -3,18 +3,21 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
+from demur.core.batch import Batch
 from demur.engine.choices import EngineOptions, Fanout, Provider
 from demur.engine.fusion import CannotFuseError
 from demur.engine.graphs import input_name
 from demur.engine.providers import open_session
+from demur.engine.runtime import ort
 from demur.errors import BundleError, ExportError, ProviderError, cause, quoted
 from demur.heads.head import HeadType
-from demur.inputs import input_of
+from demur.inputs.kind import InputKind
 from demur.pipeline.ensemble import Ensemble
 from demur_export.conversion.graphs import Conversion, Original
 from demur_export.schema import samples
@@ -32,34 +35,58 @@ _OFFSET = "Subtract a fixed offset from it, both in training and in requests."
 log = logging.getLogger(__name__)
 
 
-def verify_graphs(conversion: Conversion, schema: Schema, rows: Floats, expected: Floats) -> float:
+class TriedRows(NamedTuple):
+    """Rows on which the members are checked, with what the originals answer."""
+
+    batch: Batch
+    answers: Floats  # (members, rows, values)
+
+    @classmethod
+    def of(cls, originals: Sequence[Original], kind: InputKind, batch: Batch) -> "TriedRows":
+        return cls(batch, np.array([original.answers_to(kind, batch) for original in originals]))
+
+
+def load_graph(graph: bytes, label: str) -> ort.InferenceSession:
+    """Opens a converted member on the CPU."""
+    try:
+        return open_session(graph, Provider.CPU)
+    except ProviderError as error:
+        raise ExportError(
+            f"onnxruntime can't load {label} once converted: "
+            f"{cause(error.__cause__ or error, 200)} Use standard layers, in float32."
+        ) from error
+
+
+def run_graph(session: ort.InferenceSession, tensors: Sequence[Array]) -> Array:
+    """Runs a converted member on a bundle's tensors."""
+    served: Array
+    (served,) = session.run(
+        None, {input_name(index): tensor for index, tensor in enumerate(tensors)}
+    )
+    return served
+
+
+def verify_graphs(conversion: Conversion, kind: InputKind, tried: TriedRows) -> float:
     """Tries each member alone, so that a fault has a name. Returns the largest difference."""
-    kind = input_of(schema)
+    places = np.arange(tried.batch.row_count)
     largest = 0.0
     for graph, original, answers in zip(
-        conversion.graphs, conversion.originals, expected, strict=True
+        conversion.graphs, conversion.originals, tried.answers, strict=True
     ):
-        try:
-            session = open_session(graph, Provider.CPU)
-        except ProviderError as error:
-            raise ExportError(
-                f"onnxruntime can't load {original.label} once converted: "
-                f"{cause(error.__cause__ or error, 200)} Use standard layers, in float32."
-            ) from error
-        for part in _batches(len(rows)):
-            tensors = kind.tensors_of_flat(rows[part])
-            try:
-                (served,) = session.run(
-                    None, {input_name(index): tensor for index, tensor in enumerate(tensors)}
-                )
-            except Exception as error:
-                raise _frozen(original.label, len(tensors[0]), cause(error, 160)) from error
-            largest = max(largest, _difference(original, served, answers, part))
+        session = load_graph(graph, original.label)
+        for part in _batches(tried.batch.row_count):
+            for run in kind.runs(tried.batch.take(part)):
+                rows = places[part][run.places]
+                try:
+                    served = run_graph(session, run.tensors)
+                except Exception as error:
+                    raise _frozen(original.label, len(rows), cause(error, 160)) from error
+                largest = max(largest, _difference(original, served, answers, rows))
     return largest
 
 
 def verify_saved(
-    directory: Path, originals: Sequence[Original], rows: Floats, expected: Floats
+    directory: Path, originals: Sequence[Original], tried: Sequence[TriedRows]
 ) -> None:
     """Runs a saved bundle as the service will, both fused and on threads."""
     for fanout in (Fanout.THREADS, Fanout.FUSED):
@@ -71,15 +98,16 @@ def verify_saved(
             raise ExportError(f"The saved members don't load. {error}") from error
         except BundleError as error:
             raise ExportError(f"The saved members don't repeat their answers. {error}") from error
-        for part in _batches(len(rows)):
-            served = ensemble.heads(ensemble.outputs(ensemble.input.from_flat(rows[part])))
-            for original, member_served, answers in zip(originals, served, expected, strict=True):
-                _difference(original, member_served, answers, part)
+        for batch, expected in tried:
+            for part in _batches(batch.row_count):
+                served = ensemble.heads(ensemble.outputs(batch.take(part)))
+                for original, of_member, answers in zip(originals, served, expected, strict=True):
+                    _difference(original, of_member, answers, part)
 
 
 @np.errstate(all="ignore")
 def worst_miss(
-    served: Array, expected: Floats, tolerance: float, part: slice = slice(None)
+    served: Array, expected: Floats, tolerance: float, part: slice | Array = slice(None)
 ) -> tuple[np.intp, ...] | None:
     """Finds the place in `served` that is furthest out of bounds, or None if all are within.
 
@@ -94,7 +122,7 @@ def worst_miss(
 
 
 def _batches(rows: int) -> list[slice]:
-    return [*samples.batch_slices(rows), *(slice(rows - size, rows) for size in _BATCH_SIZES)]
+    return [*samples.batch_slices(rows), *(slice(-size, None) for size in _BATCH_SIZES)]
 
 
 @np.errstate(all="ignore")
@@ -102,7 +130,9 @@ def _differences(served: Array, expected: Floats) -> Floats:
     return np.where(~np.isfinite(served) & ~np.isfinite(expected), 0, abs(served - expected))
 
 
-def _difference(original: Original, served: Array, all_expected: Floats, part: slice) -> float:
+def _difference(
+    original: Original, served: Array, all_expected: Floats, part: slice | Array
+) -> float:
     """Returns the largest difference from the original, and refuses one beyond its tolerance."""
     label = original.label
     expected = all_expected[part]

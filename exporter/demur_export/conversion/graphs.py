@@ -10,17 +10,20 @@ import onnx
 
 from demur.arrays import Array, Floats, Ints
 from demur.bundle.schema import Schema
+from demur.core.batch import Batch
 from demur.errors import ExportError
 from demur.heads.head import HeadType
 from demur.inputs import input_of
+from demur.inputs.kind import InputKind
 from demur_export.conversion.class_order import Order, agree_on_classes
 from demur_export.conversion.normalise import align_opsets, as_served, normalise, output_order
 from demur_export.members.axis import split_members
 from demur_export.members.graph_steps import Steps
-from demur_export.members.member import Converted, Member, Reference
+from demur_export.members.member import Converted, FreeSteps, Member, Reference
 from demur_export.members.onnx.inspection import forget_unused_texts
 from demur_export.schema import samples
 from demur_export.schema.inputs import own_inputs
+from demur_export.schema.varied_rows import each_alone
 
 _MAX_BYTES = 2**31 - 2**20
 # The share of an output's size by which a graph may differ from its original.
@@ -30,7 +33,7 @@ _HALF_TOLERANCE = 1e-2  # for members that use float16
 
 @dataclass(frozen=True)
 class Original:
-    """Answers flat rows as the user's own member does, in the layout of the bundle's graphs."""
+    """Answers rows as the user's own member does, in the layout of the bundle's graphs."""
 
     label: str
     schema: Schema
@@ -41,7 +44,14 @@ class Original:
     tolerance: float
     labels: Reference | None = None  # runs the member's own label output
 
+    def answers_to(self, kind: InputKind, batch: Batch) -> Floats:
+        """Answers a batch. Rows that vary in size go one by one, so that none is padded."""
+        if kind.rows_vary:
+            return np.concatenate(list(map(self._on_tensors, each_alone(kind, batch))))
+        return self(kind.schema.filled(kind.flat(batch)))
+
     def __call__(self, rows: Floats) -> Floats:
+        """Answers flat rows whose gaps are filled."""
         return np.concatenate(
             [self._answer(rows[part]) for part in samples.batch_slices(len(rows))]
         )
@@ -59,9 +69,12 @@ class Original:
                 rows[:, span].reshape(tensor.shape) if tensor.dtype.kind == "f" else tensor
                 for tensor, span in zip(tensors, self.schema.spans, strict=True)
             ]
+        return self._on_tensors(tensors)
+
+    def _on_tensors(self, tensors: Sequence[Array]) -> Floats:
         answers = self.reference(dict(zip(self.names, tensors, strict=True)))
         values = sum(math.prod(answer.shape[1:]) for answer in answers)
-        _require_rows(self.label, answers, len(rows), values == len(self.order))
+        _require_rows(self.label, answers, len(tensors[0]), values == len(self.order))
         return as_served(answers, self.order)
 
 
@@ -92,8 +105,21 @@ def convert_all(
     classes: Sequence[str] = (),
 ) -> Conversion:
     """Converts each member to a graph with the bundle's interface, and one order of classes."""
+    tensors = input_of(schema).tensors_of_flat(example)
+    return convert_on_tensors(members, schema, [tensors], head, outputs, classes)
+
+
+def convert_on_tensors(
+    members: Sequence[Member],
+    schema: Schema,
+    examples: Sequence[Sequence[Array]],
+    head: HeadType,
+    outputs: Sequence[str] | None,
+    classes: Sequence[str],
+) -> Conversion:
+    """Does the same from the example's tensors. Any further `examples` have other lengths."""
     raw_graphs = [
-        raw for member in members for raw in _raw_graphs(member, schema, example, head, outputs)
+        raw for member in members for raw in _raw_graphs(member, schema, examples, head, outputs)
     ]
     first = raw_graphs[0].original
     for other in (raw.original for raw in raw_graphs):
@@ -121,16 +147,25 @@ def convert_all(
 
 
 def _raw_graphs(
-    member: Member, schema: Schema, example: Floats, head: HeadType, outputs: Sequence[str] | None
+    member: Member,
+    schema: Schema,
+    examples: Sequence[Sequence[Array]],
+    head: HeadType,
+    outputs: Sequence[str] | None,
 ) -> Iterator[_RawGraph]:
     """Converts one member, which gives several graphs if it holds members along an axis."""
     names = [hint.name for hint in own_inputs(member, schema.names)]
-    tensors = dict(zip(names, input_of(schema).tensors_of_flat(example), strict=True))
-    whole = member.convert(tensors, head, outputs)
+    tensors, *others = (dict(zip(names, example, strict=True)) for example in examples)
+    axes = {
+        name: 1 + item.steps_axis
+        for name, item in zip(names, schema.inputs, strict=True)
+        if item.steps_axis is not None
+    }
+    whole = member.convert(tensors, head, outputs, FreeSteps(axes, others) if axes else None)
     for index, converted in enumerate(split_members(whole) or [whole]):
         label = f"{member.label}, member {index}" if whole.members else member.label
         answers = converted.reference(tensors)
-        _require_rows(label, answers, len(example))
+        _require_rows(label, answers, len(examples[0][0]))
         original = Original(
             label=label,
             schema=schema,

@@ -18,7 +18,7 @@ from demur.errors import ExportError, quoted
 from demur.heads.head import HeadType
 from demur.inputs.categories import category_key
 from demur_export.members.graph_steps import Steps
-from demur_export.members.member import TEXT, Converted, InputHint, Member
+from demur_export.members.member import TEXT, Converted, FreeSteps, InputHint, Member
 from demur_export.schema.inputs import own_inputs
 from demur_export.schema.table_columns import wiring
 
@@ -94,7 +94,11 @@ class MemberWithInputSteps:
         return [InputHint(f"given/{index}") for index in range(count)]
 
     def convert(
-        self, example: Mapping[str, Array], head: HeadType, outputs: Sequence[str] | None
+        self,
+        example: Mapping[str, Array],
+        head: HeadType,
+        outputs: Sequence[str] | None,
+        free_steps: FreeSteps | None = None,
     ) -> Converted:
         feeds = self._feeds()
 
@@ -197,7 +201,11 @@ class _ChannelsLast:
         return [replace(hint, shape=shape, channels_last=False)]
 
     def convert(
-        self, example: Mapping[str, Array], head: HeadType, outputs: Sequence[str] | None
+        self,
+        example: Mapping[str, Array],
+        head: HeadType,
+        outputs: Sequence[str] | None,
+        free_steps: FreeSteps | None = None,
     ) -> Converted:
         (name,) = example
 

@@ -73,7 +73,8 @@ def normalise(
     for index, (item, own_name) in enumerate(zip(schema.inputs, own_names, strict=True)):
         element = helper.np_dtype_to_tensor_dtype(np.dtype(item.dtype))
         name = input_name(index)
-        inputs.append(helper.make_tensor_value_info(name, element, ["batch", *item.shape]))
+        row = ["steps" if axis == item.steps_axis else size for axis, size in enumerate(item.shape)]
+        inputs.append(helper.make_tensor_value_info(name, element, ["batch", *row]))
         names[own_name] = name if own_types[own_name] == element else f"{name}_cast"
         if names[own_name] != name:
             casts.append(

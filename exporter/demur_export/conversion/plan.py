@@ -1,6 +1,6 @@
 """Converts opened members by the chosen method, and finds the schema that they take."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from demur.bundle.schema import Schema
 from demur.errors import ExportError, listed, quoted
 from demur.files.options import names
 from demur.heads.head import HeadType
-from demur_export.conversion.graphs import Conversion, convert_all
+from demur_export.conversion.graphs import Conversion, convert_all, convert_on_tensors
 from demur_export.conversion.id_ranges import find_whole_numbers
 from demur_export.conversion.input_steps import MemberWithInputSteps
 from demur_export.members.axis import MembersAxis
@@ -21,6 +21,7 @@ from demur_export.schema import samples
 from demur_export.schema.inputs import channels
 from demur_export.schema.scalers import Scaler
 from demur_export.schema.training_data import TrainingData, as_members_take
+from demur_export.schema.varied_rows import VariedRows
 
 _METHODS = ("ensemble", "mc-dropout", "tta")
 _CODES = 50  # a named column with no more whole values than this may hold flags or ids
@@ -69,7 +70,9 @@ class Method:
         if self.name != "ensemble" and networks != 1:
             raise ExportError(f"`method={self.name!r}` takes one network, and {networks} came.")
 
-    def members(self, given: list[Member], schema: Schema, rows: Floats | None) -> Sequence[Member]:
+    def members(
+        self, given: Sequence[Member], schema: Schema, rows: Floats | None
+    ) -> Sequence[Member]:
         """Makes the members from the `given` networks. `rows` set the scale of any added noise."""
         if self.name == "ensemble":
             return given
@@ -99,7 +102,7 @@ class ConversionPlan:
     by_column: bool  # whether each member's inputs are picked from one row of a table
 
     def convert(
-        self, given: list[Member], schemas: Sequence[Schema], data: TrainingData | None
+        self, given: Sequence[Member], schemas: Sequence[Schema], data: TrainingData | None
     ) -> tuple[Schema, Conversion]:
         """Converts with the first schema that the members accept, and adds its ids' ranges."""
         schema, *others = schemas
@@ -116,8 +119,25 @@ class ConversionPlan:
                 ) from error
             raise
 
+    def convert_varied(
+        self, given: Sequence[Member], rows: VariedRows, adapt: Callable[[Member], Member] | None
+    ) -> Conversion:
+        """Converts for rows that vary in size. `adapt` has a member take their kind's tensors."""
+        members = self.method.members(given, rows.kind.schema, rows=None)
+        if adapt:
+            members = list(map(adapt, members))
+        example = rows.example()
+        return convert_on_tensors(
+            members,
+            rows.member_schema(example),
+            [example, *rows.other_lengths()],
+            self.head,
+            self.outputs,
+            self.classes,
+        )
+
     def _convert(
-        self, given: list[Member], schema: Schema, data: TrainingData | None
+        self, given: Sequence[Member], schema: Schema, data: TrainingData | None
     ) -> tuple[Schema, Conversion]:
         scaling = self.scaler.over_inputs(schema) if self.scaler else None
         rows = schema.filled(data.rows)[:, : schema.width] if data else None

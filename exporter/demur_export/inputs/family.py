@@ -45,7 +45,7 @@ class InputPlan:
             It applies any scaler, and comes after MC dropout or augmentation has made members.
     """
 
-    members: list[Member]
+    members: Sequence[Member]
     schemas: Sequence[Schema]
     training: TrainingData | None
     by_column: bool = False
@@ -67,7 +67,7 @@ class InputFamily(ABC):
 
 
 def plan_with_rows(
-    members: list[Member],
+    members: Sequence[Member],
     schemas: list[Schema],
     source: Source | None,
     asked: DataOptions,

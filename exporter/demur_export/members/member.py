@@ -72,6 +72,14 @@ class Converted:
         )
 
 
+@dataclass(frozen=True)
+class FreeSteps:
+    """Tells a conversion that rows vary in length, and gives it more lengths to try."""
+
+    axes: Mapping[str, int]  # by the name of each input that has steps. The batch axis is 0.
+    others: Sequence[Mapping[str, Array]]  # like the example, with any number of rows and steps
+
+
 class Member(Protocol):
     """A trained network or other model that can be converted to ONNX."""
 
@@ -83,9 +91,20 @@ class Member(Protocol):
         """Describes the inputs, in the order in which the member takes them."""
 
     def convert(
-        self, example: Mapping[str, Array], head: HeadType, outputs: Sequence[str] | None
+        self,
+        example: Mapping[str, Array],
+        head: HeadType,
+        outputs: Sequence[str] | None,
+        free_steps: FreeSteps | None = None,
     ) -> Converted:
         """Converts the member to ONNX.
 
         `example` has three rows of each input. `outputs` picks among the member's outputs.
         """
+
+
+class GivenMember(Member, Protocol):
+    """A member as the user gave it, which can be tried before it is converted."""
+
+    def runner(self, head: HeadType, outputs: Sequence[str] | None) -> Reference:
+        """Returns a function that runs it on those of its inputs that it is given."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from demur.errors import ExportError
 from demur_export.members.axis import MembersAxis
-from demur_export.members.member import Member
+from demur_export.members.member import GivenMember
 from demur_export.members.model_folder import ModelFolder
 from demur_export.members.native_models import refuse_native
 from demur_export.members.onnx.onnx_member import OnnxMember
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class OpenedMembers:
     """The members, with what their files say beside the weights."""
 
-    members: list[Member]
+    members: list[GivenMember]
     unused: list[str]  # what their checkpoints hold beside them, and their answers may depend on
     name_lists: list[Mapping[str, tuple[str, ...]]]  # of each checkpoint, by their places in it
     picture_settings: Mapping[str, Any]  # timm's, if a member carries them
@@ -71,7 +71,7 @@ def open_members(
         )
     of_folders = {index: _load_folder(folder, allow_pickle) for index, folder in folders.items()}
     in_torch = [*(member for group in loaded for member in group), *of_folders.values()]
-    members: list[Member] = []
+    members: list[GivenMember] = []
     for index, file in enumerate(onnx_files):
         if index in of_folders:
             members.append(of_folders[index])

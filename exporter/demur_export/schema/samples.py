@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from demur.arrays import Floats
+from demur.arrays import Floats, Ints
 from demur.bundle.schema import Schema
+from demur.core.batch import Batch
 from demur.core.maths.anonymity import crowd, rounded, without_extremes
-from demur.inputs import input_of
+from demur.core.maths.folds import scoring_sample, shuffled
+from demur.inputs.kind import InputKind
+from demur_export.schema.training_data import TrainingData
 
 EXAMPLE_ROWS = 3  # with one row, exporters freeze the batch axis of sequence models
 _BATCH_ROWS = 33  # however narrow a row is, it may grow large inside a member
@@ -15,6 +18,7 @@ _NARROW_ROWS = 512  # a table's rows cost little, so it gets more
 _NARROW_VALUES = 2**15
 _SEARCHED_VALUES = 2**26
 _STORED_ROWS = 8
+_SCORED_VARIED_ROWS = 4000
 _MAX_VALUES = 2**19  # images get fewer rows
 _MOST_CODES = 50  # a column with no more whole values than this may hold codes
 
@@ -66,17 +70,31 @@ def _trial_size(schema: Schema) -> int:
     return max(wide, min(_NARROW_VALUES // schema.width, _NARROW_ROWS))
 
 
-def replay_rows(schema: Schema, data: Floats | None) -> Floats:
+def scored_places(kind: InputKind, rows: Floats) -> Ints:
+    """Picks as many rows as are worth running through the members, in order."""
+    if kind.rows_vary:  # then a flat row's width says nothing of its cost
+        return np.sort(shuffled(len(rows), _SCORED_VARIED_ROWS))
+    return scoring_sample(rows)
+
+
+def replay_rows(kind: InputKind, data: TrainingData | None) -> Batch:
     """Returns the rows that a bundle stores, to check its own answers whenever it is loaded.
 
     They are like the usual ones, but made from nothing that one record holds, since a bundle
     travels.
     """
     random = np.random.default_rng(2)
+    if kind.rows_vary:
+        made_up = kind.made_up_batch(random, data.batch if data else None)
+        return kind.from_arrays(kind.as_arrays(made_up))  # with any rounding of their storing
+    rows = kind.made_up_rows(random)
+    if rows is None:
+        rows = _usual_rows(kind.schema, data.rows if data else None, random)
+    return kind.from_flat(rows)
+
+
+def _usual_rows(schema: Schema, data: Floats | None, random: np.random.Generator) -> Floats:
     count = int(np.clip(_MAX_VALUES // schema.width, 2, _STORED_ROWS))
-    made_up = input_of(schema).made_up_rows(random)
-    if made_up is not None:
-        return made_up
     if data is None:
         return trial_rows(schema, None)[:count].astype(np.float32).astype(np.float64)
     data = schema.filled(data)[:, : schema.width]

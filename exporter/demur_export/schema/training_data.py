@@ -11,11 +11,12 @@ import numpy as np
 
 from demur.arrays import Floats
 from demur.bundle.schema import Input, Schema
+from demur.core.batch import Batch
 from demur.core.maths.anonymity import typical
 from demur.core.records import DataSource
 from demur.errors import DataError, listed
 from demur.files.array_files import Tensors
-from demur.files.sources import Source, checked_rows, read_chunks
+from demur.files.sources import Source, located, read_parts
 from demur.inputs import input_of
 
 _MIN_ROWS = 5
@@ -23,10 +24,11 @@ _MIN_ROWS = 5
 
 @dataclass(frozen=True)
 class TrainingData:
-    """The rows that the members were trained on, as flat numbers."""
+    """The rows that the members were trained on."""
 
     source: DataSource
-    rows: Floats
+    batch: Batch
+    rows: Floats  # the same, made flat. Where rows vary in size, these are only summaries.
     targets: Floats  # (rows, targets), with no columns unless they were asked for
     first_gap: str | None = None  # says where the first missing value is, if there is one
 
@@ -72,20 +74,26 @@ def read_training_data(
     source: Source, schema: Schema, targets: Sequence[str], with_targets: bool
 ) -> TrainingData:
     """Reads every row, and refuses any that the schema doesn't allow."""
-    reader = input_of(schema)
-    parts = []
-    for chunk in read_chunks(source, schema, targets if with_targets else (), ignore=targets):
-        checked_rows(chunk, reader)
-        parts.append(chunk.numbers)
-    table = np.concatenate(parts)
-    if len(table) < _MIN_ROWS:
+    kind = input_of(schema)
+    batches, rows, truth = [], [], []
+    for batch, chunk in read_parts(source, kind, targets if with_targets else (), ignore=targets):
+        with located(chunk, first=None):
+            kind.check(batch)
+        if kind.rows_vary:
+            batches.append(batch)
+        rows.append(kind.flat(batch))
+        truth.append(chunk.numbers)
+    flat = np.concatenate(rows)
+    if len(flat) < _MIN_ROWS:
         raise DataError(
-            f"{source.name} has {len(table)} rows, and novelty needs at least {_MIN_ROWS}. "
+            f"{source.name} has {len(flat)} rows, and novelty needs at least {_MIN_ROWS}. "
             "Give the rows that the members were trained on."
         )
-    rows, truth = np.hsplit(table, [schema.width])
     return TrainingData(
-        source=DataSource(name=source.name, rows=len(table)), rows=rows, targets=truth
+        source=DataSource(name=source.name, rows=len(flat)),
+        batch=kind.join(batches) if batches else kind.from_flat(flat),
+        rows=flat,
+        targets=np.concatenate(truth),
     )
 
 

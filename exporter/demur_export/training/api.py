@@ -7,6 +7,7 @@ from typing import Any
 
 from demur.bundle import store
 from demur.files.sources import open_source
+from demur.inputs import input_of
 from demur_export.assembly.assemble import ModelDescription, assemble
 from demur_export.checks.trial import try_members
 from demur_export.conversion.graphs import convert_all
@@ -89,6 +90,11 @@ def train(
         input_schema=schema,
         targets=examples.targets,
     )
-    training = TrainingData(source=examples.data.source, rows=rows, targets=rows[:, :0])
+    training = TrainingData(
+        source=examples.data.source,
+        batch=input_of(schema).from_flat(rows),
+        rows=rows,
+        targets=rows[:, :0],
+    )
     bundle = assemble(description, trial, training, gate=None)
     return store.write(bundle, destination, trial.verify_saved)

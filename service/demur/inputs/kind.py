@@ -375,6 +375,10 @@ class InputKind(ABC):
         """Makes flat rows for a bundle to store, where a blend of real ones could show a person."""
         return None
 
+    def made_up_batch(self, random: np.random.Generator, training: Batch | None) -> Batch:
+        """Makes those rows where they vary in size: a few ordinary ones, that tell of no one."""
+        raise NotImplementedError
+
     def columns_that_may_have_gaps(self) -> list[str]:
         """Names the columns in which export may find gaps, and then allow them."""
         return []

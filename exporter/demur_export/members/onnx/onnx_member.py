@@ -21,7 +21,7 @@ from demur.errors import ExportError, ProviderError, cause, quoted
 from demur.heads.head import HeadType
 from demur_export.members.axis import MembersAxis
 from demur_export.members.graph_steps import Steps
-from demur_export.members.member import TEXT, Converted, InputHint, Reference
+from demur_export.members.member import TEXT, Converted, FreeSteps, InputHint, Reference
 from demur_export.members.onnx.class_names import class_names
 from demur_export.members.onnx.inspection import settings_of
 from demur_export.members.outputs import choose_outputs
@@ -66,8 +66,30 @@ class OnnxMember:
     def inputs(self) -> list[InputHint]:
         return [self._hint(value) for value in self._inputs]
 
+    def runner(self, head: HeadType, outputs: Sequence[str] | None) -> Reference:
+        names = [value.name for value in self._given.graph.output]
+        chosen = choose_outputs(self.label, names, head, outputs, ordered=True)
+        reference = self._reference(self._with_outputs(self._given, chosen))
+
+        def rows_first(rows: Mapping[str, Array]) -> list[Array]:
+            answers = reference(rows)
+            if self._axis is None:
+                return answers
+            count = len(next(iter(rows.values())))
+            layouts = (self._axis.layout(self.label, answer.shape, count) for answer in answers)
+            pairs = zip(answers, layouts, strict=True)
+            return [
+                answer.reshape(layout.shape).transpose(layout.order) for answer, layout in pairs
+            ]
+
+        return rows_first
+
     def convert(
-        self, example: Mapping[str, Array], head: HeadType, outputs: Sequence[str] | None
+        self,
+        example: Mapping[str, Array],
+        head: HeadType,
+        outputs: Sequence[str] | None,
+        free_steps: FreeSteps | None = None,
     ) -> Converted:
         names = [value.name for value in self._model.graph.output]
         chosen = choose_outputs(self.label, names, head, outputs, ordered=True)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from demur.arrays import Array, Floats
 from demur.errors import ExportError, quoted
+from demur_export.members.member import FreeSteps
 from demur_export.members.pytorch import model_code
 from demur_export.members.pytorch.adapter import Adapter, Run, Variation
 from demur_export.members.pytorch.torch_member import TorchMember
@@ -72,7 +73,14 @@ def augmented_members(
     `spreads` is the unit of noise for each flat column.
     """
 
-    def variation(index: int, adapter: Adapter, example: Mapping[str, Array]) -> Variation:
+    def variation(
+        index: int, adapter: Adapter, example: Mapping[str, Array], free_steps: FreeSteps | None
+    ) -> Variation:
+        if free_steps and (asked.flips or asked.shift or asked.noise):
+            raise ExportError(
+                "Flips, shifts and noise are drawn for rows of one size, and these vary in length. "
+                'Give `augment=` your own function, or use `method="mc-dropout"`.'
+            )
         start = 0
         for name, rows in example.items():
             if rows.dtype.kind == "f":

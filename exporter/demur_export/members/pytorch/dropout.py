@@ -1,7 +1,8 @@
 """MC dropout: one network becomes many, each with its own fixed masks.
 
 onnxruntime removes dropout that is left random, and the members would then all agree. Masks are
-shared by all rows, and everything else stays in eval mode, so no row depends on another.
+shared by all rows, and everything else stays in eval mode, so no row depends on another. Where rows
+vary in length, their steps share a mask too.
 """
 
 import logging
@@ -19,6 +20,7 @@ from torch.overrides import TorchFunctionMode
 
 from demur.arrays import Array
 from demur.errors import ExportError
+from demur_export.members.member import FreeSteps
 from demur_export.members.pytorch.adapter import Adapter, Run, Variation
 from demur_export.members.pytorch.isolation import isolated
 from demur_export.members.pytorch.torch_member import TorchMember, checked_run
@@ -84,9 +86,12 @@ def dropout_members(member: TorchMember, count: int, seed: int) -> list[TorchMem
         expose_dropout(member.module)
     sites: list[_Site] = []
 
-    def variation(index: int, adapter: Adapter, example: Mapping[str, Array]) -> Variation:
+    def variation(
+        index: int, adapter: Adapter, example: Mapping[str, Array], free_steps: FreeSteps | None
+    ) -> Variation:
         if not sites:
-            sites.extend(_find_sites(adapter, example))
+            found = _find_sites(adapter, example)
+            sites.extend(_shared_by_steps(found, adapter, free_steps) if free_steps else found)
         return _masked(sites, int(np.random.SeedSequence([seed, index]).generate_state(1)[0]))
 
     return [
@@ -159,6 +164,25 @@ def _find_sites(adapter: Adapter, example: Mapping[str, Array]) -> list[_Site]:
     log.info("Dropout sites covered: %s.", ", ".join(covered))
     if others:
         log.warning("Dropout sites not covered, which stay off: %s.", others)
+    return sites
+
+
+def _shared_by_steps(sites: list[_Site], adapter: Adapter, free_steps: FreeSteps) -> list[_Site]:
+    """Gives each mask the size 1 along any axis that grows with a row's length."""
+    for rows in free_steps.others:
+        if any(len(values) > 1 for values in rows.values()):
+            continue
+        calls = _calls(adapter, rows)
+        if len(calls) != len(sites):
+            raise ExportError(
+                f"{adapter.label} calls dropout more often for a longer row, so its masks can't "
+                "be fixed. Train several members instead."
+            )
+        for place, (site, call) in enumerate(zip(sites, calls, strict=True)):
+            if site.shape is not None:
+                sizes = zip(site.shape, call.shape or (), strict=False)
+                shape = tuple(size if size == other else 1 for size, other in sizes)
+                sites[place] = replace(site, shape=shape)
     return sites
 
 

@@ -25,8 +25,10 @@ from demur.arrays import Array
 from demur.engine.choices import Provider
 from demur.engine.providers import open_session
 from demur.errors import ExportError, cause
+from demur_export.members.member import FreeSteps
 from demur_export.members.pytorch.adapter import Adapter
 from demur_export.members.pytorch.trace_guard import Guarded
+from demur_export.members.pytorch.trace_mending import for_any_length
 
 OPSET = 20
 
@@ -37,32 +39,46 @@ _TRIED_SIZES = (*range(2, 34), 2**14 + 1, 2**30)
 
 
 def to_onnx(
-    adapter: Adapter, example: Mapping[str, Array], answers: list[Array]
+    adapter: Adapter,
+    example: Mapping[str, Array],
+    answers: list[Array],
+    free_steps: FreeSteps | None = None,
 ) -> onnx.ModelProto:
     """Traces the member, or else exports it. `answers` are its own to the `example`."""
     outputs = output_names(adapter.names, len(answers))
     scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in adapter.modules())
+    steps_axes = free_steps.axes if free_steps else {}
     try:
-        graph = _trace(adapter, example, outputs, scripted)
-        declare_interface(graph, example, answers)
+        with for_any_length() if free_steps else contextlib.nullcontext():
+            graph = _trace(adapter, example, outputs, scripted, steps_axes)
+        declare_interface(graph, example, answers, steps_axes)
         # TorchScript has no second way, and verifying the bundle reports any mismatch.
-        if scripted or _agrees(graph, adapter, example):
+        if scripted or _agrees(graph, adapter, example, free_steps):
             return graph
     except Exception as error:
         if scripted:
             raise _refusal(adapter.label, error, "Export its state dict with `model=`.") from error
     try:
-        graph = _export(adapter, example, outputs)
+        graph = _export(adapter, example, outputs, steps_axes)
     except Exception as error:
         fix = "Rewrite that step with standard tensor operations, in float32."
+        if free_steps and _is_tied_to_sizes(error):
+            raise _frozen_steps(adapter.label) from error
         raise _refusal(adapter.label, error, fix) from error
-    declare_interface(graph, example, answers)
+    declare_interface(graph, example, answers, steps_axes)
     return graph
 
 
 def _trace(
-    adapter: Adapter, example: Mapping[str, Array], outputs: list[str], scripted: bool
+    adapter: Adapter,
+    example: Mapping[str, Array],
+    outputs: list[str],
+    scripted: bool,
+    steps_axes: Mapping[str, int],
 ) -> onnx.ModelProto:
+    free = {name: {0: "batch"} for name in (*adapter.names, *outputs)}
+    for name, axis in steps_axes.items():
+        free[name][axis] = "steps"
     model: torch.nn.Module = Guarded(adapter)
     if scripted:  # the exporter's own tracing can't enter a TorchScript submodule
         model = torch.jit.trace(model, adapter.tensors(example), check_trace=False)  # type: ignore[no-untyped-call]
@@ -76,7 +92,7 @@ def _trace(
             opset_version=OPSET,
             input_names=adapter.names,
             output_names=outputs,
-            dynamic_axes={name: {0: "batch"} for name in (*adapter.names, *outputs)},
+            dynamic_axes=free,
         )
     return onnx.load_from_string(file.getvalue())
 
@@ -95,21 +111,46 @@ def _flooring() -> Iterator[None]:
         unregister_custom_op_symbolic("aten::floor_divide", OPSET)
 
 
-def _agrees(graph: onnx.ModelProto, adapter: Adapter, example: Mapping[str, Array]) -> bool:
-    """Tells whether a traced graph gives torch's answers, at two other batch sizes."""
+def _agrees(
+    graph: onnx.ModelProto,
+    adapter: Adapter,
+    example: Mapping[str, Array],
+    free_steps: FreeSteps | None,
+) -> bool:
+    """Tells whether a traced graph gives torch's answers, at other batch sizes and lengths."""
     session = open_session(graph.SerializeToString(), Provider.CPU)
     for picks in ([2, 0, 1, 1, 0], [1, 2]):
         rows = {name: np.take(example[name], picks, axis=0, mode="wrap") for name in example}
-        for served, answer in zip(session.run(None, rows), adapter.run(rows), strict=True):
-            tolerance = 1e-5 * np.abs(answer).max(initial=1.0)
-            if served.shape != answer.shape or not np.allclose(served, answer, atol=tolerance):
-                return False
+        if not _are_close(session.run(None, rows), adapter.run(rows)):
+            return False
+    for other in free_steps.others if free_steps else ():
+        try:
+            answers = adapter.run(other)
+        except Exception:  # as on lengths that aren't sorted. Each row is checked alone later.
+            continue
+        served = session.run(None, dict(other))
+        # A bare squeeze() takes the batch axis too, when there is one row.
+        if not _are_close(list(map(np.squeeze, served)), list(map(np.squeeze, answers))):
+            return False
     return True
 
 
-def _export(adapter: Adapter, example: Mapping[str, Array], outputs: list[str]) -> onnx.ModelProto:
+def _are_close(served: Sequence[Array], answers: Sequence[Array]) -> bool:
+    return all(
+        part.shape == answer.shape
+        and np.allclose(part, answer, atol=1e-5 * np.abs(answer).max(initial=1.0))
+        for part, answer in zip(served, answers, strict=True)
+    )
+
+
+def _export(
+    adapter: Adapter,
+    example: Mapping[str, Array],
+    outputs: list[str],
+    steps_axes: Mapping[str, int],
+) -> onnx.ModelProto:
     exported = torch.onnx.export(
-        capture(adapter, adapter.tensors(example)),
+        capture(adapter, adapter.tensors(example), list(map(steps_axes.get, adapter.names))),
         opset_version=OPSET,
         input_names=adapter.names,
         output_names=outputs,
@@ -120,9 +161,21 @@ def _export(adapter: Adapter, example: Mapping[str, Array], outputs: list[str]) 
     return graph
 
 
+def _is_tied_to_sizes(error: BaseException) -> bool:
+    return isinstance(error, CountsRowsError) or "Constraints violated" in str(error)
+
+
+def _frozen_steps(label: str) -> ExportError:
+    return ExportError(
+        f"{label} depends on the number of steps or of rows, so its graph would fit one size only. "
+        "In forward, write x.shape[0] for len(x), and don't loop or branch on a size. For a loop "
+        "over the steps, export torch.jit.script(model)."
+    )
+
+
 def _refusal(label: str, error: BaseException, fix: str) -> ExportError:
     """Explains a failed conversion in the user's terms."""
-    if isinstance(error, CountsRowsError) or "Constraints violated" in str(error):
+    if _is_tied_to_sizes(error):
         return ExportError(
             f"{label} depends on the number of rows, so its graph would fit one batch size only. "
             "In forward, write x.shape[0] for len(x), and don't loop or branch on it."
@@ -147,13 +200,18 @@ def output_names(inputs: Sequence[str], count: int) -> list[str]:
 
 
 def declare_interface(
-    model: onnx.ModelProto, example: Mapping[str, Array], answers: Sequence[Array]
+    model: onnx.ModelProto,
+    example: Mapping[str, Array],
+    answers: Sequence[Array],
+    steps_axes: Mapping[str, int],
 ) -> None:
     """Declares every input, even one that the member ignores, and the shape of every output."""
     graph = model.graph
     del graph.input[:]
     for name, rows in example.items():
         graph.input.append(_batch_of(name, helper.np_dtype_to_tensor_dtype(rows.dtype), rows))
+        if name in steps_axes:
+            graph.input[-1].type.tensor_type.shape.dim[steps_axes[name]].dim_param = "steps"
     # A bare squeeze() takes the batch axis too, when there is one row.
     squeezes = any(
         node.op_type == "If" or (node.op_type == "Squeeze" and len(node.input) == 1)
@@ -179,26 +237,30 @@ class CountsRowsError(Exception):
     """The member's program depends on the number of rows."""
 
 
-def capture(member: nn.Module, tensors: tuple[Tensor, ...]) -> ExportedProgram:
-    """Captures a member with torch.export, for any number of rows.
+def capture(
+    member: nn.Module, tensors: tuple[Tensor, ...], steps_axes: Sequence[int | None]
+) -> ExportedProgram:
+    """Captures a member with torch.export, for any number of rows and of steps.
 
     len(x) is allowed where it leaves no mark: other numbers of rows give the same program.
     """
     counting = _Counting(member)
-    program = _program(counting, tensors)
+    program = _program(counting, tensors, steps_axes)
     if not counting.lengths.counted:
         return program
     for rows in _OTHER_SIZES:
         resized = tuple(tensor.new_empty(rows, *tensor.shape[1:]) for tensor in tensors)
-        other = _program(counting, resized)
+        other = _program(counting, resized, steps_axes)
         if not _same_program(program, other):
             raise CountsRowsError
     return program
 
 
-def _program(member: nn.Module, tensors: tuple[Tensor, ...]) -> ExportedProgram:
+def _program(
+    member: nn.Module, tensors: tuple[Tensor, ...], steps_axes: Sequence[int | None]
+) -> ExportedProgram:
     # On its own, torch.onnx.export freezes a batch axis that it can't keep free. This raises.
-    free = tuple({0: torch.export.Dim.DYNAMIC} for _ in tensors)
+    free = tuple(dict.fromkeys({0, axis or 0}, torch.export.Dim.DYNAMIC) for axis in steps_axes)
     with torch.compiler.set_stance("default"):  # torch.cond is captured by compiling it
         program = torch.export.export(member, tensors, dynamic_shapes=(free,), strict=False)
     if not _fits_any_batch(program):
@@ -209,13 +271,19 @@ def _program(member: nn.Module, tensors: tuple[Tensor, ...]) -> ExportedProgram:
 def _fits_any_batch(program: ExportedProgram) -> bool:
     """Tries the conditions that torch noted on the number of rows, some of which it can't prove."""
     inputs = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
-    sizes = [value.shape[0] for value in inputs if isinstance(value, Tensor) and value.ndim]
-    rows: Any = next(size for size in sizes if isinstance(size, torch.SymInt))
+    shapes = [value.shape for value in inputs if isinstance(value, Tensor) and value.ndim]
+    rows: Any = next(shape[0] for shape in shapes if isinstance(shape[0], torch.SymInt))
+    # Steps stay at the example's length, since the graph is run at others later.
+    steps: list[Any] = [
+        size for shape in shapes for size in shape[1:] if isinstance(size, torch.SymInt)
+    ]
+    lengths = {size.node.expr: size.node.hint for size in steps}
     for guard in rows.node.shape_env.guards:
-        numbers = [int(atom) for atom in guard.expr.atoms() if atom.is_Integer]
+        condition = rows.node.shape_env.replace(guard.expr).subs(lengths) if steps else guard.expr
+        numbers = [int(atom) for atom in condition.atoms() if atom.is_Integer]
         near = [abs(number) + step for number in numbers for step in (-1, 0, 1)]
         for count in {*_TRIED_SIZES, *(number for number in near if number > 1)}:
-            if not guard.expr.subs(dict.fromkeys(guard.expr.free_symbols, count)):
+            if not condition.subs(dict.fromkeys(condition.free_symbols, count)):
                 return False
     return True
 

@@ -13,7 +13,14 @@ from demur.arrays import Array
 from demur.errors import ExportError, cause
 from demur.heads.head import HeadType
 from demur_export.members.axis import MembersAxis
-from demur_export.members.member import ClassNames, Converted, InputHint, MemberFailedError
+from demur_export.members.member import (
+    ClassNames,
+    Converted,
+    FreeSteps,
+    InputHint,
+    MemberFailedError,
+    Reference,
+)
 from demur_export.members.pytorch.adapter import Adapter, Variation
 from demur_export.members.pytorch.copies import in_float32, precision
 from demur_export.members.pytorch.isolation import isolated
@@ -30,7 +37,7 @@ class TorchMember:
     label: str
     module: nn.Module  # a private copy
     hints: list[InputHint]
-    variation: Callable[[Adapter, Mapping[str, Array]], Variation] | None = None
+    variation: Callable[[Adapter, Mapping[str, Array], FreeSteps | None], Variation] | None = None
     axis: MembersAxis | None = None
     unused: Sequence[str] = ()  # what its checkpoint held beside it, and its answers may depend on
     name_lists: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # in its checkpoint
@@ -46,14 +53,27 @@ class TorchMember:
     def inputs(self) -> list[InputHint]:
         return list(self.hints)
 
+    def runner(self, head: HeadType, outputs: Sequence[str] | None) -> Reference:
+        def run(rows: Mapping[str, Array]) -> list[Array]:
+            names = [hint.name for hint in self.hints if hint.name in rows]
+            with isolated():
+                adapter = Adapter(self.label, self.module, names, head, outputs, self.axis)
+                return checked_run(adapter, rows)
+
+        return run
+
     def convert(
-        self, example: Mapping[str, Array], head: HeadType, outputs: Sequence[str] | None
+        self,
+        example: Mapping[str, Array],
+        head: HeadType,
+        outputs: Sequence[str] | None,
+        free_steps: FreeSteps | None = None,
     ) -> Converted:
         names = [hint.name for hint in self.hints if hint.name in example]
         adapted = functools.partial(Adapter, self.label, names=names, head=head, wanted=outputs)
         original = adapted(self.module, axis=self.axis)
         if self.variation:
-            original.variation = self.variation(original, example)
+            original.variation = self.variation(original, example, free_steps)
         with isolated():
             answers = checked_run(original, example)
             _require_rows_first(self.label, example, answers)
@@ -64,7 +84,7 @@ class TorchMember:
             narrowed = adapted(in_float32(self.module), axis=self.axis)
             narrowed.variation = original.variation
             narrowed.layouts = original.layouts
-            graph = to_onnx(narrowed, example, answers)
+            graph = to_onnx(narrowed, example, answers, free_steps)
 
         def reference(rows: Mapping[str, Array]) -> list[Array]:
             with isolated():
