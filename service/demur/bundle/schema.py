@@ -115,14 +115,28 @@ class Schema(Record):
         return [item.name for item in self.inputs]
 
     @property
+    def channels(self) -> tuple[str, ...]:
+        return self.steps.channels if self.steps else ()
+
+    @property
     def value_names(self) -> tuple[str, ...]:
         """The features, the channels and the text, which a table has as columns."""
-        channels = self.steps.channels if self.steps else ()
-        return (*(self.features or ()), *channels, *filter(None, [self.text_column]))
+        return (*(self.features or ()), *self.channels, *filter(None, [self.text_column]))
 
     @property
     def text_column(self) -> str | None:
         return self.inputs[-1].name if self.text else None
+
+    @property
+    def sequence_input(self) -> str | None:
+        """Names the input that holds the `steps`, if there are any."""
+        varying = (item.name for item in self.inputs if item.steps_axis is not None)
+        return next(varying) if self.steps else None
+
+    @property
+    def most_step_values(self) -> int:
+        """Counts the values of the longest sequence, which `width` knows nothing of."""
+        return self.steps.most * len(self.steps.channels) if self.steps else 0
 
     @cached_property
     def width(self) -> int:

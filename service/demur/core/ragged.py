@@ -1,5 +1,6 @@
 """Columns whose rows are arrays of unlike lengths."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Array, Floats, Ints
+from demur.core.batch import Batch
 
 _VALUES_AT_ONCE = 2**16
 _MOST_PADDED = 1.25  # times a row's own length
@@ -35,6 +37,17 @@ def like_lengths(lengths: Ints, most_steps: int, *, padded: bool) -> Iterator[In
         stop = min(alike, start + max(most_steps // longest, 1))
         yield order[start:stop]
         start = stop
+
+
+def row_sizes(batch: Batch) -> Ints:
+    """Counts each row's values, or for a text, its characters."""
+    sizes = np.zeros(batch.row_count, np.int64)
+    for column in batch.columns.values():
+        if column.dtype.hasobject:
+            sizes += [row.size if isinstance(row, np.ndarray) else len(row) for row in column]
+        else:
+            sizes += math.prod(column.shape[1:])
+    return sizes
 
 
 @dataclass(frozen=True)

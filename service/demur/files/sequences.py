@@ -19,7 +19,7 @@ from demur.files.label_sources import marking_columns
 from demur.files.long_table import EXPORTED_SEQUENCE, EXPORTED_STEP, LongTable
 from demur.files.tables import Chunk, Table
 from demur.inputs.sequence import LENGTHS, SequenceInput, unpadded
-from demur.inputs.steps import StepReader, StepsError
+from demur.inputs.steps import StepReader, StepsError, from_text
 
 _NAME_THE_COLUMNS = (
     "For a table with a line for each step, name the column that tells the sequences apart in "
@@ -91,8 +91,7 @@ def open_for(schema: Schema, source: Table | Tensors, named: LongForm) -> Table 
                 "length, and this one was exported for rows of one size. Leave them out."
             )
         return source
-    (name,) = [item.name for item in schema.inputs if item.steps_axis is not None]
-    if not any(named) and _whole_columns(source, name):
+    if not any(named) and _whole_columns(source, schema.sequence_input):
         return source
     return open_sequences(
         source,
@@ -211,7 +210,7 @@ def _whole_column(source: Table | Tensors, name: str | None, taken: Sequence[str
 def _whole_rows(source: Table | Tensors, column: str) -> Array:
     if isinstance(source, Table):
         chunks = source.chunks([], [column])
-        return as_column([cell for chunk in chunks for cell in chunk.texts[column]])
+        return as_column([_parsed(cell) for chunk in chunks for cell in chunk.texts[column]])
     rows = source.whole(column)
     if not len(rows):
         raise DataError(f"{source.name} has no rows.")
@@ -228,6 +227,14 @@ def _whole_rows(source: Table | Tensors, column: str) -> Array:
             f"padding. Add an array {quoted(LENGTHS)}, with the number of each row's real steps."
         )
     return as_column(list(rows))
+
+
+def _parsed(cell: str | None) -> Any:
+    """Leaves a cell that isn't JSON as it is, to be refused with its row."""
+    try:
+        return from_text(cell or "")
+    except StepsError:
+        return cell
 
 
 def _blank_share(steps: Array) -> float:

@@ -18,13 +18,15 @@ from demur.core.ragged import StackedSteps, as_column, like_lengths
 from demur.core.replies import Reason
 from demur.errors import BundleError, RequestError, RowError, quoted
 from demur.inputs.kind import Cells, FittedInputNovelty, InputKind, InputNovelty, Run, TensorSpec
+from demur.inputs.sequence_cell import steps_by_name
 from demur.inputs.sequence_novelty import SequenceNovelty, explanation
-from demur.inputs.steps import StepReader, StepsError, as_text, at_step, from_text
+from demur.inputs.steps import StepReader, StepsError, as_text, at_step, from_text, length_of
 from demur.inputs.usual_steps import UsualSteps, fit_scales, fit_usual_steps
 
 LENGTHS = "lengths"  # names a tensor or an array that says where padded sequences end
 
 _RUN_STEPS = 2**15  # with their padding
+_VALUE_BYTES = 48  # as it is read, checked and written out for a journal
 _DIGEST_BYTES = 8
 _MADE_UP_LENGTHS = (1, 1, 1, 1, 0.5, 0.75)  # as shares of a usual one
 _SURVEYED_ROWS = 4000
@@ -35,6 +37,7 @@ class SequenceInput(InputKind):
 
     name = noun = "sequence"
     rows_vary = True
+    reads_slowly = True  # since a few bytes of steps by name may stand for many gaps
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
@@ -83,12 +86,15 @@ class SequenceInput(InputKind):
         return {self.input.name: as_column(sequences)}
 
     def _read_one(self, row: Any) -> Array:
-        if isinstance(row, Mapping) and row.keys() == {self.input.name}:
-            row = row[self.input.name]
-        steps = self._reader.read(from_text(row) if isinstance(row, str) else row)
+        steps = self._reader.read(self._bare(row))
         if not len(steps):
             raise StepsError("it is an empty sequence. Send at least one step")
         return steps
+
+    def _bare(self, row: Any) -> Any:
+        if isinstance(row, Mapping) and row.keys() == {self.input.name}:
+            return row[self.input.name]
+        return row
 
     def _row_error(self, row: int, error: StepsError) -> RowError:
         return RowError(f"Row {row}: {error}.", row=row, feature=error.channel or self.input.name)
@@ -123,6 +129,13 @@ class SequenceInput(InputKind):
             return self.read(unpadded(padded, tensors[LENGTHS]), forgiving=forgiving)
         except StepsError as error:
             raise RequestError(f"The input {error}.", feature=LENGTHS) from None
+
+    def weigh(self, rows: Sequence[Any]) -> int:
+        steps = sum(length_of(self._bare(row)) for row in rows)
+        return _VALUE_BYTES * steps * len(self.channels)
+
+    def weigh_tensors(self, tensors: Mapping[str, Array]) -> int:
+        return _VALUE_BYTES * sum(tensor.size for tensor in tensors.values())
 
     # Checking values
 
@@ -272,14 +285,13 @@ class SequenceInput(InputKind):
         return [[as_text(steps, self.channels)] for steps in self.sequences(batch)]
 
     def from_cells(self, table: list[Cells]) -> Batch:
-        return self.read([cell for (cell,) in table], forgiving=True)
+        return self.read([cell and from_text(cell) for (cell,) in table], forgiving=True)
 
     def as_instance(self, cells: Cells) -> Any:
         """Names each value, and leaves the gaps out."""
-        by_channel = from_text(cells[0])
         return [
-            {name: value for name, value in zip(by_channel, step, strict=True) if value is not None}
-            for step in zip(*by_channel.values(), strict=True)
+            {name: value for name, value in step.items() if value is not None}
+            for step in steps_by_name(cells[0], self.channels)
         ]
 
 

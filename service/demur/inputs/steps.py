@@ -38,8 +38,9 @@ def from_text(text: str) -> Any:
 
 
 def as_text(steps: Array, channels: Sequence[str]) -> str:
-    """Writes a sequence by channel, so that a model with another order of them can read it too."""
-    return msgspec.json.encode(dict(zip(channels, steps.T.tolist(), strict=True))).decode()
+    """Writes a sequence by channel, in one text whatever order a version has them in."""
+    by_channel = dict(zip(channels, steps.T.astype(np.float64).tolist(), strict=True))
+    return msgspec.json.encode(by_channel, order="sorted").decode()
 
 
 def length_of(row: Any) -> int:

@@ -18,8 +18,10 @@ from demur.core.results import Results
 from demur.errors import DataError, quoted
 from demur.files import label_sources, predictions
 from demur.files.label_sources import LabelSource
+from demur.files.long_table import EXPORTED_SEQUENCE, EXPORTED_STEP
 from demur.files.tables.write import write_table
 from demur.heads.fields import Truth
+from demur.inputs.sequence_cell import steps_by_name
 from demur.journal import answers, audit, audit_search, contexts, labelled_rows, versions
 from demur.journal.audit_search import EventSearch
 from demur.journal.contexts import Place
@@ -60,7 +62,7 @@ class _ExportColumns:
     """Names one version's columns, so that no two collide.
 
     Labelled rows hold features, targets, context and the time alone, so that nothing the model
-    said can leak into the next one's training.
+    said can leak into the next one's training. A sequence then gets a line for each step.
     """
 
     def __init__(
@@ -72,13 +74,22 @@ class _ExportColumns:
         inputs = version.input.cell_types
         reserved = () if labelled else {*_FIRST, *_LAST, *self.outputs, *histories}
         self.features = [f"input_{name}" if name in reserved else name for name in inputs]
-        taken = {*reserved, *self.features, label_sources.COLUMN}
+        schema = version.input.schema
+        self.sequence_cell = schema.sequence_input if labelled else None
+        of_steps: dict[str, type] = {}
+        if self.sequence_cell:
+            of_steps = {EXPORTED_SEQUENCE: str, EXPORTED_STEP: int}
+            of_steps |= dict.fromkeys(schema.channels, float)
+        taken = {*reserved, *self.features, *of_steps, label_sources.COLUMN}
         self.targets = [
             f"outcome_{name}" if name in taken else name for name in version.manifest.targets
         ]
         self.context = _context_columns(keys, taken.union(self.targets))
 
-        self.kinds = dict(zip(self.features, inputs.values(), strict=True))
+        features = zip(self.features, inputs.values(), strict=True)
+        self.kinds = of_steps | {
+            name: kind for name, kind in features if name != self.sequence_cell
+        }
         self.kinds |= dict.fromkeys(self.targets, version.head.outcome)
         self.kinds |= dict.fromkeys(reversed(self.context.values()), str)
         self.time = "time"
@@ -139,7 +150,25 @@ def export(
                     f"{quoted(name)} is text in one version and a number in another. "
                     "Export each with `version=`."
                 )
-    return write_table(out, kinds, _lines(database, layouts, form))
+    row_count = 0
+
+    def lines() -> Iterator[dict[str, Any]]:
+        nonlocal row_count
+        for layout, cells in _rows(database, layouts, form):
+            row_count += 1
+            yield from _by_step(layout, cells) if layout.sequence_cell else [cells]
+
+    write_table(out, kinds, lines())
+    return row_count
+
+
+def _by_step(layout: _ExportColumns, cells: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Repeats a row's other cells on a line for each step of its sequence."""
+    schema = layout.version.input.schema
+    for number, values in enumerate(
+        steps_by_name(cells[str(layout.sequence_cell)], schema.channels)
+    ):
+        yield cells | values | {EXPORTED_STEP: number}
 
 
 def export_audit(
@@ -181,9 +210,9 @@ class _Records(NamedTuple):
     amendments: dict[Place, str]
 
 
-def _lines(
+def _rows(
     database: Database, layouts: dict[int, _ExportColumns], form: _Form
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[tuple[_ExportColumns, dict[str, Any]]]:
     table = sql_tables.answers
     query = sa.select(table).where(table.c.version_key.in_(layouts)).order_by(table.c.key)
     reviews = sql_tables.reviews
@@ -218,7 +247,7 @@ def _lines(
                 for answer in of_version
                 for line in _lines_of_answer(layout, answer, records, form)
             )
-            yield from _with_outputs(layout, lines)
+            yield from ((layout, cells) for cells in _with_outputs(layout, lines))
     if form.labelled and last_key == 0:
         label = "an outcome or a verdict" if form.with_verdicts else "an outcome"
         raise DataError(f"No row has {label} yet, so there are no labelled rows.")
@@ -233,6 +262,8 @@ def _lines_of_answer(
         line: dict[str, Any] = {}
         if cells:  # a bad row has none
             line.update(zip(layout.features, cells, strict=True))
+        if layout.sequence_cell:
+            line[EXPORTED_SEQUENCE] = f"{answer.key}_{position}"
         for key, value in records.contexts[place].items():
             line[layout.context.get(loose(key), "")] = str(value)
         line[layout.time] = timestamp(answer.time)

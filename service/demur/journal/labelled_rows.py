@@ -70,8 +70,10 @@ def bias_of(database: Database, model: str, known: Mapping[int, Version]) -> str
 def _is_like(version: Version, ensemble: Ensemble) -> bool:
     """Says whether a version's rows hold the ensemble's features, and its outcomes the targets."""
     sent, needed = version.input.cell_types.items(), ensemble.input.cell_types.items()
-    has_features = sent >= needed if ensemble.manifest.input_schema.features else sent == needed
-    return has_features and ensemble.head.shares_outcomes_with(version.head)
+    schema = ensemble.manifest.input_schema
+    has_features = sent >= needed if schema.features else sent == needed
+    has_channels = set(schema.channels) == set(version.input.schema.channels)
+    return has_features and has_channels and ensemble.head.shares_outcomes_with(version.head)
 
 
 class _LabelledColumns:

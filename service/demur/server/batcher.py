@@ -14,13 +14,14 @@ from typing import Protocol, TypeAlias
 import msgspec
 import numpy as np
 
+from demur.arrays import Floats
 from demur.core.answers import Answers
 from demur.core.batch import Batch
 from demur.engine.choices import Provider
 from demur.errors import BusyError, DemurError, MemberLostError, as_demur_error
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import AnsweredBatch, SignalRows
-from demur.server.costs import RowCosts
+from demur.server.costs import RowCosts, RowWeights
 from demur.server.lanes import Lane
 
 # A batch has hung once it has run for this long, beyond ten times what it should take.
@@ -65,22 +66,28 @@ class _Computed(msgspec.Struct, gc=False):
 class _Slices:
     """A job that stands in the queue for one slice after another of a larger one."""
 
-    def __init__(self, whole: Job, size: int, enqueue: Callable[[Job], None]) -> None:
+    def __init__(
+        self, whole: Job, weights: Floats, most: float, enqueue: Callable[[Job], None]
+    ) -> None:
+        """`weights` has each row's, and a slice weighs at `most` so much, unless it is one row."""
         self.detail = whole.detail
         self.wants_predictions = whole.wants_predictions
         self.finished = False
         self.signals: SignalRows = ()
         self._whole = whole
-        self._size = size
+        self._weight_before = np.append(0, weights.cumsum())
+        self._most = most
         self._enqueue = enqueue
         self._answers: list[Answers] = []
         self._signals: list[SignalRows] = []
         self._move_to(0)
 
     @property
-    def rows_to_come(self) -> int:
-        """The rows after the present slice."""
-        return 0 if self._whole.finished else max(self._whole.batch.row_count - self._end, 0)
+    def weight_to_come(self) -> float:
+        """That of the rows after the present slice."""
+        if self._whole.finished:
+            return 0
+        return float(self._weight_before[-1] - self._weight_before[self._end])
 
     def resume(self, outcome: Answers | DemurError) -> None:
         if isinstance(outcome, DemurError):
@@ -88,7 +95,7 @@ class _Slices:
             return
         self._answers.append(outcome)
         self._signals.append(self.signals)
-        if self.rows_to_come:
+        if self.weight_to_come:
             self._move_to(self._end)
             self._enqueue(self)
         elif not self._whole.finished:
@@ -96,7 +103,8 @@ class _Slices:
             self._whole.resume(Answers.join(self._answers))
 
     def _move_to(self, start: int) -> None:
-        self._end = start + self._size
+        fitting = self._weight_before.searchsorted(self._weight_before[start] + self._most, "right")
+        self._end = max(int(fitting) - 1, start + 1)
         self.batch = self._whole.batch.take(slice(start, self._end))
         self.arrived = time.perf_counter() if start else self._whole.arrived
 
@@ -124,11 +132,12 @@ class Batcher:
 
         self._queue_s = queue_s
         self._row_s = costs.plain.seconds
+        self.weights = RowWeights(ensemble)
         self._detail_weight = costs.detailed.seconds / self._row_s
         self._has_gpu = ensemble.engine.provider is not Provider.CPU
         self._loop_rows = min(int(_ON_LOOP_S / self._row_s), ensemble.engine.quick_rows)
         self._batch_rows = int(_BATCH_S / self._row_s)
-        self._queue_rows = min(int(queue_s / self._row_s), _QUEUE_VALUES // ensemble.input.width)
+        self._queue_rows = min(int(queue_s / self._row_s), _QUEUE_VALUES // self.weights.usual_size)
 
     def require_room(self) -> None:
         """Refuses by the cost measured at load, and by the real wait, since load slows all."""
@@ -140,7 +149,7 @@ class Batcher:
 
     def goes_in_slices(self, job: Job) -> bool:
         """Says whether a job of several rows is too large for one batch."""
-        return self._weight(job, job.batch.row_count) > self._batch_rows
+        return self._weight(job) > self._batch_rows
 
     def submit(self, job: Job) -> None:
         """Queues a job, which is resumed with its answers, or raises BusyError."""
@@ -160,20 +169,19 @@ class Batcher:
     def _sliced(self, job: Job) -> _Slices:
         # The slices that are still to come keep out only other large jobs.
         weight_to_come = sum(
-            self._weight(other, other.rows_to_come)
-            for other in self._under_way()
-            if isinstance(other, _Slices)
+            other.weight_to_come for other in self._under_way() if isinstance(other, _Slices)
         )
         if self._queued_weight + weight_to_come > self._queue_rows:
             raise BusyError(_BUSY)
-        size = max(int(self._batch_rows / self._weight(job, 1)), 1)
-        return _Slices(job, size, self._enqueue)
+        weights = self.weights.each_in_time(job.batch) * (self._detail_weight if job.detail else 1)
+        return _Slices(job, weights, self._batch_rows, self._enqueue)
 
-    def _weight(self, job: Job, rows: int) -> float:
+    def _weight(self, job: Job) -> float:
+        rows = self.weights.in_time(job.batch)
         return rows * self._detail_weight if job.detail else rows
 
     def _enqueue(self, job: Job) -> None:
-        weight = self._weight(job, job.batch.row_count)
+        weight = self._weight(job)
         self._queue.append(_Queued(job, weight, time.perf_counter()))
         self._queued_weight += weight
         if not self._busy:

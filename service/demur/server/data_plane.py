@@ -206,15 +206,17 @@ class Call:
             batch = yield self._in_turn(served.rows_lane, request.read)
         else:
             batch = request.read()
+        weights = served.batcher.weights
+        usual_rows = weights.in_memory(batch)
         if self._claim and (reading_bytes or request.row_count_is_a_bound):
-            memory = self._memory(request, batch.row_count)
+            memory = self._memory(request, usual_rows)
             self._require_affordable(memory)
             served.budget.lower(self._claim, min(memory, self._claim.size))
 
         kind = served.ensemble.input
         self._is_bulky = (
             batch.row_count > (_BULKY_DETAIL_ROWS if request.detail else _BULKY_ROWS)
-            or batch.row_count * kind.width > _BULKY_VALUES
+            or usual_rows * weights.usual_size > _BULKY_VALUES
             or memory > _BULKY_MEMORY
         )
         self.batch = batch

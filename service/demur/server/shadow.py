@@ -11,6 +11,7 @@ from demur.inputs.kind import InputKind
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import AnsweredBatch
 from demur.pipeline.second_opinion import REFUSED, DecisionPairs, decision_pairs, second_opinion
+from demur.server.costs import RowWeights
 from demur.server.monitoring.counters import Counters
 from demur.server.monitoring.series import Series
 
@@ -54,21 +55,22 @@ class CountedShadow:
         self._metrics = metrics
         self._loop = asyncio.get_running_loop()
         row_s = candidate.engine.row_seconds + _PYTHON_ROW_S
-        self._most_rows = min(_WORK_S / row_s, _MOST_VALUES / live.input.width)
+        self._weights = RowWeights(live)
+        self._most_weight = min(_WORK_S / row_s, _MOST_VALUES / self._weights.usual_size)
         self._waiting: list[tuple[Batch, Answers]] = []
-        self._waiting_rows = 0
+        self._waiting_weight = 0.0
         self._task: asyncio.Task[None] | None = None
 
     def offer(self, answered: AnsweredBatch, waited_s: float) -> None:
         """Keeps a live batch for the next round, if that has room."""
         batch = answered.batch
-        if self._waiting_rows > self._most_rows:
+        if self._waiting_weight > self._most_weight:
             self._metrics.count_skipped(batch.row_count)
             return
         # Without the rows as they were sent, which would outlive their request's claim on memory.
         rows = Batch(batch.columns, batch.row_count, batch.contexts)
         self._waiting.append((rows, answered.answers))
-        self._waiting_rows += batch.row_count
+        self._waiting_weight += self._weights.in_time(batch)
         if self._task is None:
             self._task = self._loop.create_task(self._work())
 
@@ -78,12 +80,12 @@ class CountedShadow:
             while self._waiting:
                 await asyncio.sleep(max(_GATHER_S, _REST * spent_s))
                 taken, self._waiting = self._waiting, []
-                rows, self._waiting_rows = self._waiting_rows, 0
+                self._waiting_weight = 0.0
                 start = time.perf_counter()
                 try:
                     self._metrics.count(await asyncio.to_thread(self._compare, taken))
                 except DemurError:
-                    self._metrics.count_skipped(rows)
+                    self._metrics.count_skipped(sum(batch.row_count for batch, _ in taken))
                 spent_s = time.perf_counter() - start
         finally:
             self._task = None

@@ -143,4 +143,5 @@ def commas_in_a_row(kind: InputKind) -> int:
     schema = kind.schema
     values = [name for names in schema.categories.values() for name in names]
     texts = [*(schema.features or ()), *schema.names, *values, *kind.context_columns]
-    return schema.width + len(kind.context_columns) + "".join(texts).count(",")
+    numbers = schema.width + schema.most_step_values
+    return numbers + len(kind.context_columns) + "".join(texts).count(",")

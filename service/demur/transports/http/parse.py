@@ -114,8 +114,10 @@ def _count_keys(content: Any) -> int:
         return len(content) + sum(
             [_count_keys(value) for value in content.values() if type(value) in _CONTAINERS]
         )
-    if type(content) is list and content and type(content[0]) is dict:
-        return sum(map(_count_keys, content))
+    if type(content) is list and content:
+        first = content[0]
+        if type(first) is dict or (type(first) is list and first and type(first[0]) is dict):
+            return sum(map(_count_keys, content))
     return 0
 
 

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import math
 import threading
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Annotated, Any
 
 import msgspec
@@ -121,10 +121,11 @@ def read_request(body: bytes, json_bytes: int, ensemble: Ensemble, max_rows: int
     kind = ensemble.input
     if json_bytes != ALL_TEXT:
         return _binary_request(body, json_bytes, kind, max_rows)
+    # Parsed whole, the many numbers of sequences would take forty times their size.
+    if len(body) > BULKY_BYTES and (kind.schema.most_step_values or not kind.reads_slowly):
+        return _large_request(body, kind, max_rows)
     if kind.reads_slowly:
         return _slow_request(body, kind, max_rows)
-    if len(body) > BULKY_BYTES:
-        return _large_request(body, kind, max_rows)
     options, batch = decode(body, kind, max_rows)
     return _request(options, lambda: batch, len(body), batch.row_count)
 
@@ -150,27 +151,44 @@ def _request(options: Body, read: Callable[[], Batch], body_bytes: int, row_coun
 
 def _large_request(body: bytes, kind: InputKind, max_rows: int) -> Request:
     """Leaves the rows to be read a part at a time, while the request's deadline already runs."""
-    room = MARKS_A_VALUE * kind.width + max_rows * MARKS_A_CONTEXT
+    row_values = kind.width + kind.schema.most_step_values
+    room = MARKS_A_VALUE * row_values + max_rows * MARKS_A_CONTEXT
     large = LargeJson(body, "instances", depth=2, room=room, whole="context")
     options = _parsed(large.envelope)
 
+    def bodies() -> Iterator[bytes]:
+        if not large.holds(options.instances):
+            return iter([large.envelope])
+        template = _FORGIVING_PART if options.forgiving else _PART
+        return (template % part for part in large.parts(options.instances))
+
     def read() -> Batch:
         put_back(large, options.context, "context", _FORM, lenient=True)
-        bodies = iter([large.envelope])
-        if large.holds(options.instances):
-            template = _FORGIVING_PART if options.forgiving else _PART
-            bodies = (template % part for part in large.parts(options.instances))
         batches, row_count = [], 0
-        for part in bodies:
+        for part in bodies():
             _, batch = decode(part, kind, max_rows, first=row_count)
             batches.append(batch)
             row_count += batch.row_count
         return kind.join(batches)
 
+    def weigh() -> int:
+        """Also counts the rows, which the data plane asks for only afterwards."""
+        total = request.row_count = 0
+        for part in bodies():
+            rows = _parsed(part, first=request.row_count).instances
+            total += kind.weigh(rows)
+            request.row_count += len(rows)
+            if request.row_count > max_rows:
+                raise too_many_rows(max_rows)
+        return total
+
     # A value takes a digit and a comma, at the least.
     most_rows = min(len(body) // (2 * kind.width), max_rows)
     request = _request(options, read, len(body), most_rows)
-    request.row_count_is_a_bound = True
+    if kind.reads_slowly:
+        request.weigh = weigh
+    else:
+        request.row_count_is_a_bound = True
     return request
 
 

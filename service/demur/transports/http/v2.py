@@ -135,7 +135,8 @@ async def received(
 
 def read_request(body: bytes, json_bytes: int, ensemble: Ensemble, max_rows: int) -> Request:
     """Reads all of an inference request but the values of its tensors."""
-    sent = _InferBody(body, json_bytes, ensemble.input.width)
+    kind = ensemble.input
+    sent = _InferBody(body, json_bytes, kind.width + kind.schema.most_step_values)
     request = sent.request
     asked = calls.Inference(
         shapes=[(tensor.name, tensor.shape) for tensor in request.inputs],

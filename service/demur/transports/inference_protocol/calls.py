@@ -201,7 +201,7 @@ def require_rows(shapes: Sequence[Sequence[int]], max_rows: int, kind: InputKind
         raise RequestError("inputs is empty. Send at least one tensor.")
     if any(shape and shape[0] > max_rows for shape in shapes):
         raise too_many_rows(max_rows)
-    most_values = max_rows * (kind.width + len(kind.context_columns))
+    most_values = max_rows * (kind.width + kind.schema.most_step_values + len(kind.context_columns))
     if sum(math.prod(shape[:MAX_AXES]) for shape in shapes) > most_values:
         raise RequestError(
             f"The inputs' shapes don't fit the model, whose rows have {kind.width} values."

@@ -164,11 +164,16 @@ def _add_predict(examples: Examples, ensemble: Ensemble, tried: _Tried, reader: 
 
 def _add_infer(examples: Examples, ensemble: Ensemble, tried: _Tried) -> None:
     kind = ensemble.input
-    (cells,) = kind.cells(kind.read(tried.request["instances"]))
+    batch = kind.read(tried.request["instances"])
+    (cells,) = kind.cells(batch)
     inputs = []
     for tensor in calls.describe_inputs(kind):
         shape = [1, *tensor["shape"][1:]]
-        data, cells = cells[: math.prod(shape)], cells[math.prod(shape) :]
+        if -1 in shape:  # the steps of a sequence, which are all in one cell
+            (steps,) = batch.columns[tensor["name"]]
+            shape, data, cells = [1, *steps.shape], steps.ravel().tolist(), cells[1:]
+        else:
+            data, cells = cells[: math.prod(shape)], cells[math.prod(shape) :]
         if tensor["datatype"] == "INT64":
             data = list(map(int, data))
         inputs.append(tensor | {"shape": shape, "data": data})
