@@ -99,7 +99,7 @@ def see_through():
         (saved(IMAGE, transparency=tuple(LEVELS[0, 0].tolist())), "transparent"),
         (saved(IMAGE.convert("CMYK"), "JPEG"), "CMYK"),
         (saved(IMAGE, save_all=True, append_images=[IMAGE.rotate(180)]), "animation"),
-        (saved(IMAGE, "GIF"), "no PNG or JPEG"),
+        (saved(IMAGE, "GIF"), "no PNG, JPEG or DICOM"),
         (saved(IMAGE)[:70], "cut short"),
         (saved(IMAGE, "JPEG")[:-20], "cut short"),
         (png(8000, 7000), "more than 50,000,000 pixels"),

@@ -60,7 +60,7 @@ def test_every_edge_takes_files(server, tmp_path):
     ):
         assert reply.json()["outputs"][0]["data"] == ["blue", "red"]
     numbers = infer(server, tensor | {"datatype": "FP32", "data": [1.0, 2.0]})
-    assert numbers.status_code == 422 and "PNG or JPEG" in numbers.json()["error"]
+    assert numbers.status_code == 422 and "PNG, JPEG or DICOM" in numbers.json()["error"]
 
 
 def test_the_examples_in_the_docs_run(server):

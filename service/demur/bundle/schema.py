@@ -14,6 +14,9 @@ from demur.arrays import Floats
 from demur.core.records import Record
 
 Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos", "box"]
+# How a grey DICOM file's values become brightness: by a rule, or by centres and widths.
+WindowRule = Literal["own", "min-max", "full-range"]
+Windowing = WindowRule | tuple[tuple[float, PositiveFloat], ...]
 
 MOST_STEPS = 4096  # in a sequence, unless export finds a reason for another limit
 
@@ -56,6 +59,13 @@ class Picture(Record):
     interpolation: Interpolation
     mean: tuple[float, ...]  # by channel, of values from 0 to 1
     std: tuple[PositiveFloat, ...]
+    crop_rounds_down: bool = Field(
+        default=False, description="Whether the crop's corner is rounded as in transformers."
+    )
+    window: Windowing = Field(default="own", description="One window, or one for each channel.")
+    allow_burned_in: bool = Field(
+        default=False, description="Text, in a DICOM file."
+    )
 
 
 class Steps(Record):

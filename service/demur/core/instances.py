@@ -10,6 +10,7 @@ from typing import Any
 
 from PIL import ExifTags, Image
 
+from demur.dicom.forms import file_of_dataset, is_dataset
 from demur.errors import DataError, RequestError, quoted
 
 # By EXIF's number for an orientation, the turn that undoes it.
@@ -55,13 +56,15 @@ def as_instances(rows: Any) -> list[Any]:
 
 
 def _as_picture(row: Any) -> Any:
-    """Encodes a path, a file's bytes or a Pillow image as a request holds it. Other rows stay."""
+    """Encodes a path, bytes, an image or a dataset as a request holds it. Other rows stay."""
     try:
         if isinstance(row, os.PathLike):
             row = Path(row).read_bytes()
         elif isinstance(row, Image.Image):
             turn = turn_of(row)
             row = as_png(row if turn is None else row.transpose(turn))
+        elif is_dataset(row):
+            row = file_of_dataset(row)
     except OSError as error:
         raise RequestError(f"A picture can't be read: {error}.") from error
     return as_row(row) if isinstance(row, bytes) else row
@@ -73,7 +76,7 @@ def as_list(values: Any) -> list[Any]:
         values = values.to_pylist()
     elif hasattr(values, "tolist"):
         values = values.tolist()
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+    if isinstance(values, str | bytes) or is_dataset(values) or not isinstance(values, Iterable):
         raise RequestError(
             "Rows must come as a list, an array or a data frame. For a single row, pass [row]. "
             "For a file, use `demur predict`."

@@ -43,6 +43,12 @@ class EncodedInput(InputKind):
             raise BundleError(f"The input kind {self.name} gives the members one input, not more.")
         self.cell_types = {self.input.name: str}
 
+    @property
+    def formats_in_words(self) -> str:
+        """Names the files' formats, as in "PNG, JPEG or DICOM"."""
+        *first, last = self.file_formats
+        return f"{', '.join(first)} or {last}" if first else last
+
     @abstractmethod
     def decode(self, row: Any) -> Array:
         """Returns one row's values, in the input's shape, or raises DecodingError."""
@@ -64,6 +70,14 @@ class EncodedInput(InputKind):
     def recognises(self, cell: str) -> bool:
         """Says whether a table's cell is plainly a row, so that its column needs no set name."""
         return cell.lower().endswith(self.file_suffixes)
+
+    def recognises_file(self, path: Path) -> bool:
+        """Says whether a file is a row."""
+        return path.suffix.lower() in self.file_suffixes
+
+    def is_whole_file(self, cell: str) -> bool:
+        """Says whether a table's cell holds a file's own content, which no message may quote."""
+        return False
 
     def row_from_table(self, cell: str, folder: Path) -> Any:
         """Returns the row that a cell stands for, in a table that lies in `folder`."""
@@ -124,7 +138,7 @@ class EncodedInput(InputKind):
     def _rows_in(self, tensors: Mapping[str, Array]) -> list[Any]:
         tensor, *others = tensors.values()
         if others or tensor.size != len(tensor) or tensor.dtype.kind != "O":
-            row = f"{' or '.join(self.file_formats)} file" if self.file_formats else self.noun
+            row = f"{self.formats_in_words} file" if self.file_formats else self.noun
             raise RequestError(
                 f"The model takes one input of type BYTES, with a {row} for each row."
             )

@@ -486,8 +486,12 @@ class InputKind(ABC):
         return self.from_flat(np.array(table, float))
 
     def named_cells(self, cells: Cells) -> dict[str, Any]:
-        """Returns one row's cells by name, as a reviewer sees them."""
+        """Returns one row's cells by name."""
         return dict(zip(self.cell_types, cells, strict=False))
+
+    def cells_for_reviewer(self, cells: Cells) -> dict[str, Any]:
+        """Returns one row's cells by name, in a form that the review page can show."""
+        return self.named_cells(cells)
 
     @abstractmethod
     def as_instance(self, cells: Cells) -> Any:

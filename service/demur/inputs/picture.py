@@ -1,10 +1,12 @@
-"""Rows that are PNG or JPEG files.
+"""Rows that are PNG, JPEG or DICOM files.
 
 In a batch, a picture is its 8-bit levels. Where those can't hold it, as for a 16-bit file, the
-column holds the scaled values that members take. The journal keeps each file, as base64.
+column holds the scaled values that members take. The journal keeps each file as base64, and in
+place of a DICOM file a new one, which has none of the patient's tags.
 """
 
 import base64
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,23 +18,31 @@ from demur.bundle.schema import Schema
 from demur.core.batch import Batch
 from demur.core.instances import as_instances
 from demur.core.pieces import pieces
-from demur.errors import BundleError, LimitError, cause
+from demur.dicom.forms import TELLING_BYTES, is_dicom
+from demur.errors import BundleError, BusyError, LimitError, NotReadyError, cause
 from demur.inputs import pixels
 from demur.inputs.appearance import Appearance, finding, fit_appearance
+from demur.inputs.dicom_file import opened_dicom
 from demur.inputs.encoded import DecodingError, EncodedInput
 from demur.inputs.kind import Cells, FittedInputNovelty, InputNovelty
 from demur.inputs.picture_file import MAX_PIXELS, PictureError, count_packed_notes
 
-_BASE64_STARTS = ("iVBORw0KGgo", "/9j/")  # of PNG and JPEG files, as the journal exports them
-_FORM = 'must be {"b64": "..."}, with a PNG or JPEG file in base64, or in Python a Path'
+_BASE64_STARTS = ("iVBORw0KGgo", "/9j/")  # of PNG and JPEG files
+_FORM = 'must be {"b64": "..."}, with a PNG, JPEG or DICOM file in base64, or in Python a Path'
 # A small file may hold a large picture, so the size of a request's body bounds none of these.
 _REQUEST_VALUES = 2**24
 _REQUEST_PIXELS = 5 * MAX_PIXELS
 _REQUEST_MEMORY = 350_000_000
 _REQUEST_PACKED_NOTES = 12_000
+_REQUEST_HEADER_SECONDS = 60
 _TEXT_PIECE = 2**20  # of base64, whose decoder keeps the interpreter
 _EXAMPLE_SIZE = 8
 _ROUNDING = 1e-6
+_WINDOW_RULES = {
+    "own": "each file's own",
+    "min-max": "from each picture's lowest value to its highest",
+    "full-range": "all that the file's bits can hold",
+}
 _TO_PLAIN_BASE64 = str.maketrans("-_", "+/", " \r\n")
 
 
@@ -40,9 +50,9 @@ class PictureInput(EncodedInput):
     """A row is {"b64": FILE}, alone or under the input's name, or the file's own bytes."""
 
     name = noun = "picture"
-    file_formats = ("PNG", "JPEG")
-    file_suffixes = (".png", ".jpg", ".jpeg")
-    unread_suffixes = (".avif", ".bmp", ".dcm", ".gif", ".heic", ".tif", ".tiff", ".webp")
+    file_formats = ("PNG", "JPEG", "DICOM")
+    file_suffixes = (".png", ".jpg", ".jpeg", ".dcm", ".dicom")
+    unread_suffixes = (".avif", ".bmp", ".gif", ".heic", ".tif", ".tiff", ".webp")
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
@@ -66,20 +76,25 @@ class PictureInput(EncodedInput):
         return _to_base64(pixels.thumbnail(brightness, _EXAMPLE_SIZE))
 
     def text_of(self, row: Any) -> str:
-        """Returns the file in plain base64, however it was written."""
-        if isinstance(row, bytes):
-            return _to_base64(row)
-        if isinstance(row, Mapping) and len(row) == 1 and "b64" not in row:
-            (row,) = row.values()  # under the input's name
-        text = row.get("b64") if isinstance(row, Mapping) and len(row) == 1 else None
-        if not (isinstance(text, str) and text.isascii()):
-            return ""
-        if ";" in text:
-            text = text.rpartition(";base64,")[2]
-        # Looking first spares a large file a slow copy.
-        if any(chr(code) in text for code in _TO_PLAIN_BASE64):
-            text = text.translate(_TO_PLAIN_BASE64)
-        return text
+        """Returns the file that the journal keeps for a good row, in plain base64."""
+        text = _to_base64(row) if isinstance(row, bytes) else _base64_in(row)
+        if not _is_dicom_in_base64(text):
+            return text
+        try:
+            with opened_dicom(from_base64(text), self._settings) as dicom:
+                return _to_base64(dicom.stripped())
+        except PictureError:  # it was decoded a moment ago, so the fault is not the file's
+            raise BusyError("A DICOM file couldn't be prepared for the journal. Retry.") from None
+
+    def cells_for_reviewer(self, cells: Cells) -> dict[str, Any]:
+        """Turns a DICOM file, which no browser shows, into a PNG file as it is windowed."""
+        if not (cells and _is_dicom_in_base64(cells[0])):
+            return self.named_cells(cells)
+        try:
+            with opened_dicom(from_base64(cells[0]), self._settings) as dicom:
+                return self.named_cells([_to_base64(dicom.as_png())])
+        except PictureError as error:
+            raise NotReadyError(f"The picture of this case {error}.") from None
 
     def as_instance(self, cells: Cells) -> Any:
         return {"b64": cells[0]}
@@ -87,7 +102,7 @@ class PictureInput(EncodedInput):
     def row_from_tensor(self, value: str | bytes | None) -> Any:
         """Takes base64, or in binary data the file itself, which is never ASCII."""
         if isinstance(value, bytes):
-            return {"b64": value.decode()} if value.isascii() else value
+            return {"b64": value.decode()} if value.isascii() and not is_dicom(value) else value
         return {"b64": value}
 
     def rows_from_python(self, rows: Any) -> list[Any]:
@@ -96,11 +111,23 @@ class PictureInput(EncodedInput):
         return as_instances([Path(row) if isinstance(row, str) else row for row in given])
 
     def recognises(self, cell: str) -> bool:
-        return super().recognises(cell) or cell.startswith(_BASE64_STARTS)
+        return super().recognises(cell) or self.is_whole_file(cell)
+
+    def is_whole_file(self, cell: str) -> bool:
+        return cell.startswith(_BASE64_STARTS) or _is_dicom_in_base64(cell)
+
+    def recognises_file(self, path: Path) -> bool:
+        """Looks into a file of any other name, since scanners name DICOM files by numbers."""
+        if super().recognises_file(path):
+            return True
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return is_dicom(file.read(TELLING_BYTES))
 
     def row_from_table(self, cell: str, folder: Path) -> Any:
         """Takes a path, or the file in base64."""
-        if cell.startswith(_BASE64_STARTS):
+        if self.is_whole_file(cell):
             return {"b64": cell}
         path = folder / cell.replace("\\", "/")  # a table may have been saved on Windows
         try:
@@ -111,7 +138,7 @@ class PictureInput(EncodedInput):
             raise DecodingError(f"can't be read: {error.strerror or cause(error)}") from None
 
     def _file_of(self, row: Any) -> bytes:
-        return row if isinstance(row, bytes) else from_base64(self.text_of(row))
+        return row if isinstance(row, bytes) else from_base64(_base64_in(row))
 
     def weigh(self, rows: Sequence[Any]) -> int:
         """Reads only the files' headers."""
@@ -122,7 +149,13 @@ class PictureInput(EncodedInput):
             )
         total_pixels = packed_notes = 0
         peak = memory_of_rows = super().weigh(rows)
+        deadline = time.monotonic() + _REQUEST_HEADER_SECONDS
         for index, row in enumerate(rows):
+            if time.monotonic() > deadline:
+                raise LimitError(
+                    f"A request's pictures may take {_REQUEST_HEADER_SECONDS} s to open. Send "
+                    "them in parts."
+                )
             try:
                 file = self._file_of(row)
                 packed_notes += count_packed_notes(file)
@@ -186,7 +219,13 @@ class PictureInput(EncodedInput):
             resized += f" to {size} and cropped"
         mean = ",".join(f"{value:g}" for value in picture.mean)
         std = ",".join(f"{value:g}" for value in picture.std)
-        yield "pictures", f"PNG or JPEG, {resized}, less {mean}, over {std}"
+        yield "pictures", f"PNG, JPEG or DICOM, {resized}, less {mean}, over {std}"
+        if isinstance(picture.window, str):
+            window = _WINDOW_RULES[picture.window]
+        else:
+            window = "; ".join(f"centre {at:g}, width {width:g}" for at, width in picture.window)
+        burned_in = "allowed" if picture.allow_burned_in else "refused"
+        yield "DICOM", f"window: {window}; burned-in text is {burned_in}"
 
     def own_novelty(self, arrays: Mapping[str, Array]) -> InputNovelty:
         return _PictureNovelty(self, Appearance(**arrays))
@@ -221,6 +260,28 @@ class _PictureNovelty(InputNovelty):
         return np.concatenate(
             [self._usual.scores(self._kind.brightnesses(part)) for part in batches]
         )
+
+
+def _base64_in(row: Any) -> str:
+    """Returns a row's file in plain base64, however it was written, or else an empty text."""
+    if isinstance(row, Mapping) and len(row) == 1 and "b64" not in row:
+        (row,) = row.values()  # under the input's name
+    text = row.get("b64") if isinstance(row, Mapping) and len(row) == 1 else None
+    if not (isinstance(text, str) and text.isascii()):
+        return ""
+    if ";" in text:
+        text = text.rpartition(";base64,")[2]
+    # Looking first spares a large file a slow copy.
+    if any(chr(code) in text for code in _TO_PLAIN_BASE64):
+        text = text.translate(_TO_PLAIN_BASE64)
+    return text
+
+
+def _is_dicom_in_base64(text: str) -> bool:
+    try:
+        return is_dicom(base64.b64decode(text[: 4 * TELLING_BYTES // 3], validate=True))
+    except ValueError:
+        return False
 
 
 def from_base64(text: str) -> bytes:

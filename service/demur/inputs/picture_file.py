@@ -21,11 +21,13 @@ from demur.errors import cause
 
 MAX_PIXELS = 50_000_000
 MAX_SIDE = 100_000  # resizing takes up to 50 bytes for each pixel along a side
+STRIP_PIXELS = 2**19
+DEEP_WHITE = np.float32(65535)
+BRIGHTNESS = np.array([0.299, 0.587, 0.114], np.float32)  # as in Pillow's conversion to grey
 
 _TOO_LARGE = f"has more than {MAX_PIXELS:,} pixels. Send a smaller one"
 _MAX_SCANS = 50  # each is a pass over a whole JPEG, in a few bytes. Encoders write about ten.
 _MAX_METADATA = 2000  # chunks or segments that hold no pixels. Pillow keeps each as objects.
-_STRIP_PIXELS = 2**19
 _DEEP_GREY = "I;16"
 _GREY_MODES = ("1", "L", "LA")
 _BYTES_BY_MODE = {"1": 1, "L": 1, "P": 1, _DEEP_GREY: 2}  # Pillow gives any other pixel four
@@ -35,7 +37,6 @@ _LOW_BYTES = {
     "RGBA;16B": ("RGBA;16L", [0, 1, 2]),
     "LA;16B": ("RGBA", [1, 1, 1]),
 }
-_BRIGHTNESS = np.array([0.299, 0.587, 0.114], np.float32)  # as in Pillow's conversion to grey
 _TURN = Image.Transpose
 _ROWS_BECOME_COLUMNS = (_TURN.TRANSPOSE, _TURN.TRANSVERSE, _TURN.ROTATE_90, _TURN.ROTATE_270)
 _TOP_COMES_LAST = (_TURN.FLIP_TOP_BOTTOM, _TURN.ROTATE_180, _TURN.TRANSVERSE, _TURN.ROTATE_270)
@@ -68,7 +69,7 @@ def opened(file: bytes) -> Iterator["PictureFile"]:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise PictureError(_TOO_LARGE) from None
     except UnidentifiedImageError:
-        raise PictureError("is no PNG or JPEG file") from None
+        raise PictureError("is no PNG, JPEG or DICOM file") from None
     except Exception as error:  # a damaged file raises errors of many kinds
         raise PictureError(f"is damaged or cut short: {cause(error).rstrip('.')}") from None
 
@@ -81,10 +82,7 @@ class PictureFile:
         self._image = image
         self.size = image.size
         self.pixels = image.width * image.height
-        if self.pixels > MAX_PIXELS:
-            raise PictureError(_TOO_LARGE)
-        if max(self.size) > MAX_SIDE:
-            raise PictureError(f"has a side of more than {MAX_SIDE:,} pixels. Send a shorter one")
+        require_size_within_limits(self.size)
         if image.mode == "CMYK":
             raise PictureError("is in CMYK, whose colours depend on a printer. Save it as RGB")
         is_png = image.format == "PNG"
@@ -152,7 +150,7 @@ class PictureFile:
                 high, low = np.asarray(self._image.crop(box)), np.asarray(again.crop(box))
                 if grey:
                     values = np.float32(256) * high[..., :3] + low[..., bands]
-                    return Image.fromarray(values @ _BRIGHTNESS)
+                    return Image.fromarray(values @ BRIGHTNESS)
                 return Image.fromarray(np.float32(256) * high[..., index] + low[..., bands[index]])
 
             for index in range(1 if grey else 3):
@@ -186,9 +184,16 @@ class PictureFile:
     def _boxes(self) -> Iterator[_Box]:
         """Yields the box of each strip, from the top."""
         width, height = self.size
-        step = max(_STRIP_PIXELS // width, 1)
+        step = max(STRIP_PIXELS // width, 1)
         for top in range(0, height, step):
             yield 0, top, width, min(top + step, height)
+
+
+def require_size_within_limits(size: tuple[int, int]) -> None:
+    if size[0] * size[1] > MAX_PIXELS:
+        raise PictureError(_TOO_LARGE)
+    if max(size) > MAX_SIDE:
+        raise PictureError(f"has a side of more than {MAX_SIDE:,} pixels. Send a shorter one")
 
 
 def count_packed_notes(file: bytes) -> int:

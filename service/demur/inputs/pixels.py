@@ -1,5 +1,7 @@
-"""From a PNG or JPEG file to the values that members take, by the same steps as torchvision."""
+"""From a picture's file to the values that members take, by the same steps as torchvision."""
 
+import math
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +10,15 @@ from PIL import Image
 from demur.arrays import Array
 from demur.bundle.schema import Picture
 from demur.core.instances import as_png
-from demur.inputs.picture_file import MAX_PIXELS, PictureError, PictureFile, opened
+from demur.dicom.forms import is_dicom
+from demur.inputs.dicom_file import DicomFile, opened_dicom
+from demur.inputs.picture_file import DEEP_WHITE, MAX_PIXELS, PictureError, PictureFile, opened
 
 # Past this, a picture's channels are resized in turn: that is slower, in a quarter of the room.
 _WHOLE_PIXELS = 2**24
-_DEEP_WHITE = np.float32(65535)
 
 _Size = tuple[int, int]  # width and height, as in Pillow
+_Opened = PictureFile | DicomFile
 
 
 class DecodingCost(NamedTuple):
@@ -26,7 +30,7 @@ class DecodingCost(NamedTuple):
 
 def cost(file: bytes, picture: Picture, shape: tuple[int, ...]) -> DecodingCost:
     """Works out from the header alone what decoding the file will take."""
-    with opened(file) as source:
+    with _opened(file, picture) as source:
         resized = _pixels_made(source, picture, shape)
         plane_bytes = 1 if _is_large(source, resized) and not source.is_deep else 4
         resizing = plane_bytes * (source.pixels + resized)
@@ -40,7 +44,7 @@ def decode(file: bytes, picture: Picture, shape: tuple[int, ...]) -> Array:
     It is 8-bit levels. A file with 16 bits has finer steps than those, so it comes back scaled.
     """
     planes = []
-    with opened(file) as source:
+    with _opened(file, picture) as source:
         by_channel = _is_large(source, _pixels_made(source, picture, shape))
         for plane in source.planes(grey=shape[0] == 1, by_channel=by_channel):
             planes.append(np.asarray(_fitted(plane, picture, shape)))
@@ -51,7 +55,7 @@ def decode(file: bytes, picture: Picture, shape: tuple[int, ...]) -> Array:
     border = np.rint(255 * _by_channel(picture)[0]).clip(0, 255)
     if not source.is_deep:
         return _bordered(levels, border.astype(np.uint8), shape)
-    brightness = levels.astype(np.float32).clip(0, _DEEP_WHITE) / _DEEP_WHITE
+    brightness = levels.astype(np.float32).clip(0, DEEP_WHITE) / DEEP_WHITE
     return scaled(_bordered(brightness, border / 255, shape), picture)
 
 
@@ -86,11 +90,15 @@ def thumbnail(values: Array, size: int) -> bytes:
     return as_png(image.resize((size, size)))
 
 
-def _is_large(source: PictureFile, pixels_made: int) -> bool:
+def _opened(file: bytes, picture: Picture) -> AbstractContextManager[_Opened]:
+    return opened_dicom(file, picture) if is_dicom(file) else opened(file)
+
+
+def _is_large(source: _Opened, pixels_made: int) -> bool:
     return source.pixels + pixels_made > _WHOLE_PIXELS
 
 
-def _pixels_made(source: PictureFile, picture: Picture, shape: tuple[int, ...]) -> int:
+def _pixels_made(source: _Opened, picture: Picture, shape: tuple[int, ...]) -> int:
     """Counts the pixels that resizing makes, for the picture either way up."""
     counts = []
     for width, height in (source.size, source.size[::-1]):
@@ -120,7 +128,8 @@ def _fitted(image: Image.Image, picture: Picture, shape: tuple[int, ...]) -> Ima
     """Resizes a picture and cuts out its middle. One that gets a border may end up smaller."""
     size = _resized_size(image.size, picture, shape)
     width, height = min(shape[2], size[0]), min(shape[1], size[1])
-    left, top = round((size[0] - width) / 2), round((size[1] - height) / 2)
+    rounded = math.floor if picture.crop_rounds_down else round
+    left, top = rounded((size[0] - width) / 2), rounded((size[1] - height) / 2)
     resized = image.resize(size, Image.Resampling[picture.interpolation.upper()])
     return resized.crop((left, top, left + width, top + height))
 

@@ -66,11 +66,12 @@ def stored_inputs(kind: InputKind, batch: Batch, most_bytes: int = MOST_BYTES) -
         return msgspec.json.encode(kind.cells(batch))
     parts, size = [], 0
     for rows in pieces(range(batch.row_count), kind.width):
-        table = kind.cells(batch.take(slice(rows.start, rows.stop)))
         if bad_rows:
-            table = [
-                [] if row in bad_rows else cells for row, cells in zip(rows, table, strict=True)
-            ]
+            good_rows = [row for row in rows if row not in bad_rows]
+            good_cells = iter(kind.cells(batch.take(good_rows)) if good_rows else ())
+            table = [[] if row in bad_rows else next(good_cells) for row in rows]
+        else:
+            table = kind.cells(batch.take(slice(rows.start, rows.stop)))
         parts += encoded([table])
         size += len(parts[-1])
         if size > most_bytes:

@@ -29,7 +29,7 @@ def stored(case: Case) -> dict[str, Any]:
     version, manifest = case.version, case.version.manifest
     subgroup = _subgroup_of(case)
     return {
-        "inputs": version.input.named_cells(case.cells),
+        "inputs": version.input.cells_for_reviewer(case.cells),
         "picture": version.input.picture_cell,
         "classes": manifest.classes,
         "targets": manifest.targets,

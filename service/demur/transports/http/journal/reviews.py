@@ -119,7 +119,7 @@ def add_routes(app: FastAPI, service: Service, recorder: Recorder, bodies: Bodie
 async def _detail(service: Service, case: cases.Case) -> dict[str, Any]:
     """Returns a case's details, with those that take its bundle if that is still at hand."""
     version = case.version
-    detail = details.stored(case)
+    detail = await asyncio.to_thread(details.stored, case)  # which may decode a picture
     try:
         ensemble = (await service.registry.find(version.model, version.version)).ensemble
         if not version.is_of(ensemble):
