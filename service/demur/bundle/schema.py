@@ -14,6 +14,8 @@ from demur.arrays import Floats
 from demur.core.records import Record
 
 Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos", "box"]
+
+_OF_A_TABLE = ("features", "whole_numbers", "categories", "imputation", "flags")
 # How a grey DICOM file's values become brightness: by a rule, or by centres and widths.
 WindowRule = Literal["own", "min-max", "full-range"]
 Windowing = WindowRule | tuple[tuple[float, PositiveFloat], ...]
@@ -63,9 +65,7 @@ class Picture(Record):
         default=False, description="Whether the crop's corner is rounded as in transformers."
     )
     window: Windowing = Field(default="own", description="One window, or one for each channel.")
-    allow_burned_in: bool = Field(
-        default=False, description="Text, in a DICOM file."
-    )
+    allow_burned_in: bool = Field(default=False, description="Text, in a DICOM file.")
 
 
 class Steps(Record):
@@ -109,16 +109,38 @@ class Schema(Record):
     steps: Steps | None = None
     text: Text | None = None
     kind: str | None = Field(default=None, description="Where the other fields don't tell it.")
+    beside: bool = Field(
+        default=False,
+        description="Whether the first input is a table's row, beside a picture or a sequence.",
+    )
 
     @model_validator(mode="after")
     def _columns_exist(self) -> Self:
-        if self.features and not len(self.features) == len(set(self.features)) == self.width:
-            raise ValueError(f"features must be {self.width} different names")
-        if any(not 0 <= span.start < span.stop <= self.width for span in self.whole_numbers):
+        width = self.inputs[0].size if self.beside else self.width
+        if self.beside and not (self.features and self.inputs[1:]):
+            raise ValueError("beside needs features, and a second input")
+        if self.features and not len(self.features) == len(set(self.features)) == width:
+            raise ValueError(f"features must be {width} different names")
+        if any(not 0 <= span.start < span.stop <= width for span in self.whole_numbers):
             raise ValueError("whole_numbers names columns that don't exist")
         if not {*self.categories, *self.imputation, *self.flags} <= set(self.features or ()):
             raise ValueError("categories, imputation and flags must name features")
         return self
+
+    def with_values(self, table: "Schema") -> "Schema":
+        """Returns the schema of rows that have a table's values beside what this one describes."""
+        of_table = {name: getattr(table, name) for name in _OF_A_TABLE}
+        inputs = (*table.inputs, *self.inputs)
+        return Schema(**self.model_dump() | of_table | {"inputs": inputs, "beside": True})
+
+    def of_values(self) -> "Schema":
+        """Returns the table's part of such a schema."""
+        return Schema(inputs=self.inputs[:1], **{name: getattr(self, name) for name in _OF_A_TABLE})
+
+    def without_values(self) -> "Schema":
+        """Returns the other part."""
+        others = Schema.model_fields.keys() - {*_OF_A_TABLE, "inputs", "beside"}
+        return Schema(inputs=self.inputs[1:], **{name: getattr(self, name) for name in others})
 
     @property
     def names(self) -> list[str]:
@@ -170,7 +192,7 @@ class Schema(Record):
         """Names a column of a flat row, or of one that is `filled`."""
         if column >= self.width:
             column = self.imputed_columns[column - self.width]
-        if self.features:
+        if self.features and column < len(self.features):
             return self.features[column]
         item, span = self.input_at(column)
         position = np.unravel_index(column - span.start, item.shape)

@@ -56,9 +56,9 @@ class ModelCard:
     def inputs(self) -> list[str]:
         """The names of the features, or of the input tensors where features have none."""
         schema = self.manifest.input_schema
-        if schema.features:
-            return list(schema.features)
-        return [tensor.name for tensor in schema.inputs]
+        if schema.beside:
+            return [*schema.names[1:], *(schema.features or ())]
+        return list(schema.features or schema.names)
 
 
 def make_card(ensemble: Ensemble, data: Labelled, labelled: object, shifted: object) -> ModelCard:

@@ -224,7 +224,7 @@ def _test_drift(
         fits, against = (fit,), "labelled"
 
     tests = DriftTests(predictor, fits, inputs)
-    flat = predictor.input.flat(shifted.batch) if inputs else None
+    flat = tests.input.flat(shifted.batch) if inputs else None
     live = LiveRows(signals=shifted.matrix, flat=flat, contexts=shifted.batch.contexts)
     order = np.lexsort(shifted.matrix.T)  # so that the file's order doesn't matter
     subgroups = np.broadcast_to(np.arange(len(fits))[shifted.gate_result.subgroups], len(order))

@@ -2,6 +2,7 @@
 
 from demur.bundle.schema import Schema
 from demur.errors import BundleError, listed, quoted
+from demur.inputs.beside import BesideInput
 from demur.inputs.kind import InputKind
 from demur.inputs.picture import PictureInput
 from demur.inputs.sequence import SequenceInput
@@ -22,6 +23,8 @@ KINDS: dict[str, type[InputKind]] = {
 
 def input_of(schema: Schema) -> InputKind:
     """Returns the input kind that reads rows for this schema."""
+    if schema.beside:
+        return BesideInput(schema, main=input_of(schema.without_values()))
     if schema.kind is None:
         return next(kind for kind in KINDS.values() if kind.takes(schema))(schema)
     if schema.kind not in KINDS:

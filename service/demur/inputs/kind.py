@@ -115,6 +115,22 @@ class InputKind(ABC):
         """
         return
 
+    # Parts
+
+    @property
+    def parts(self) -> Sequence["InputKind"]:
+        """The kinds that a row is made of. Where a table's values are beside another, they lead."""
+        return (self,)
+
+    def split(self, batch: Batch) -> Sequence[Batch]:
+        """Returns the batch as each of the `parts` has it, with no copy."""
+        return (batch,)
+
+    def merge(self, batches: Sequence[Batch]) -> Batch:
+        """Undoes `split`."""
+        (batch,) = batches
+        return batch
+
     # Reading
 
     def read(self, rows: Sequence[Any], *, first: int = 0, forgiving: bool = False) -> Batch:
@@ -208,7 +224,7 @@ class InputKind(ABC):
         """Returns the rows as a matrix of (rows, width). It may share the batch's memory."""
         if self._flat_input and (column := batch.columns[self._flat_input]).dtype is _FLOAT64:
             return column
-        parts = [column.reshape(batch.row_count, -1) for column in batch.columns.values()]
+        parts = [batch.columns[name].reshape(batch.row_count, -1) for name, _ in self._dtypes]
         if len(parts) == 1 and parts[0].dtype == _FLOAT64:
             return parts[0]
         with np.errstate(invalid="ignore"):  # a signalling NaN

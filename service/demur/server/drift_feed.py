@@ -40,8 +40,8 @@ class DriftFeed:
         for signals, batch in requests:
             if len(signals):
                 # Copies, since the batch may keep its request's whole body in memory.
-                tested = batch.columns if self._tests.tests_inputs else {}
-                columns = {name: column.copy() for name, column in tested.items()}
+                tested = self._tests.input.schema.names if self._tests.tests_inputs else ()
+                columns = {name: batch.columns[name].copy() for name in tested}
                 waiting.append((signals, Batch(columns, batch.row_count, batch.contexts)))
                 self._rows += len(signals)
         while waiting and self._rows - len(waiting[0][0]) >= _MOST_ROWS:

@@ -97,14 +97,22 @@ class UsualInputs:
         return Conditions(**{name: array[number] for name, array in self.arrays().items()})
 
 
-def tested_columns(manifest: Manifest, kind: InputKind) -> list[int]:
-    """Lists the flat columns that a person could be told of. The time always moves."""
-    schema = kind.schema
+def tested_part(kind: InputKind) -> InputKind:
+    """Returns the kind whose flat rows are tested: beside a picture, only that of the values."""
+    return kind if _names_in(kind) else kind.parts[0]
+
+
+def _names_in(kind: InputKind) -> list[str]:
+    """Names the flat columns, unless they are too many or have no names of their own."""
     if kind.width > MOST_INPUTS:
         return []
     names = list(map(kind.feature_name, range(kind.width)))
-    if len(set(names)) < len(names):
-        return []
+    return names if len(set(names)) == len(names) else []
+
+
+def tested_columns(manifest: Manifest, kind: InputKind) -> list[int]:
+    """Lists the flat columns that a person could be told of. The time always moves."""
+    schema, names = kind.schema, _names_in(tested_part(kind))
     spans = [range(span.start, span.stop) for span in schema.whole_numbers if span.is_id]
     tokens = {column for span in spans for column in span if names[column] not in schema.categories}
     return [

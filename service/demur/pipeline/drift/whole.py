@@ -16,7 +16,7 @@ from demur.inputs.kind import InputKind
 from demur.pipeline.drift.inputs import InputBets, InputMove, InputTest
 from demur.pipeline.drift.signals import SIGNALS_SHARE, Drift, Move, signal_names
 from demur.pipeline.drift.sites import SiteTally
-from demur.pipeline.drift.usual_inputs import UsualInputs, tested_columns
+from demur.pipeline.drift.usual_inputs import UsualInputs, tested_columns, tested_part
 from demur.pipeline.predictor import Predictor
 
 _CONDITIONS_AT_ONCE = 2**16  # over all rows, which takes about as long as the signals' test
@@ -46,7 +46,7 @@ class DriftTests:
     def __init__(
         self, predictor: Predictor, fits: Sequence[Fit], usual: UsualInputs | None
     ) -> None:
-        self.input = predictor.input
+        self.input = tested_part(predictor.input)
         self.tests_inputs = usual is not None
         self._names = signal_names(predictor.gate.columns, predictor.manifest.targets)
         self._by = predictor.manifest.by
