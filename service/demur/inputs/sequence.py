@@ -46,7 +46,9 @@ class SequenceInput(InputKind):
             raise BundleError("A sequence needs one input, of steps by named channels.")
         self.settings = schema.steps
         self.channels = schema.steps.channels
-        self._reader = StepReader(self.channels)
+        self._reader = StepReader(
+            self.channels, self.settings.sequence_column, self.settings.step_column
+        )
         self._may_have_gaps = np.isin(self.channels, self.settings.gaps)
         self._summaries = [
             *self.channels,  # each stands for its mean
@@ -286,6 +288,9 @@ class SequenceInput(InputKind):
 
     def from_cells(self, table: list[Cells]) -> Batch:
         return self.read([cell and from_text(cell) for (cell,) in table], forgiving=True)
+
+    def cells_for_reviewer(self, cells: Cells) -> dict[str, Any]:
+        return {self.input.name: self.as_instance(cells)} if cells else {}
 
     def as_instance(self, cells: Cells) -> Any:
         """Names each value, and leaves the gaps out."""

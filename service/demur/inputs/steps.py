@@ -1,7 +1,7 @@
 """Turns one sequence, in any form that callers write it, into an array of (steps, channels)."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import msgspec
@@ -51,11 +51,21 @@ def length_of(row: Any) -> int:
 
 
 class StepReader:
-    """Reads sequences of these channels. Only their form and their types are checked here."""
+    """Reads sequences of these channels. Only their form and their types are checked here.
 
-    def __init__(self, channels: Sequence[str]) -> None:
+    Values by name may come with the two columns of a long table, as its lines would.
+    """
+
+    def __init__(
+        self,
+        channels: Sequence[str],
+        sequence_column: str | None = None,
+        step_column: str | None = None,
+    ) -> None:
         self._channels = channels
-        self._known = frozenset(channels)
+        self._sequence_column = sequence_column
+        self._step_column = step_column
+        self._known = {*channels, *filter(None, [sequence_column, step_column])}
 
     def read(self, row: Any) -> Array:
         """Takes a list of steps, an array, or each channel's values by name, as in a frame."""
@@ -77,6 +87,11 @@ class StepReader:
     def _by_step(self, steps: Sequence[Any]) -> list[Any]:
         width = len(self._channels)
         if set(map(type, steps)) != {list} or set(map(len, steps)) != {width}:
+            named = [step for step in steps if isinstance(step, Mapping)]
+            self._require_one_in_order(
+                ids=[step.get(self._sequence_column) for step in named],
+                times=[step.get(self._step_column) for step in named],
+            )
             steps = [self._step(step, number) for number, step in enumerate(steps)]
         return list(chain.from_iterable(steps))
 
@@ -107,9 +122,25 @@ class StepReader:
         lengths = {len(values) for values in columns.values()}
         if len(lengths) > 1:
             raise StepsError("its channels differ in length. Put null in each gap")
+        self._require_one_in_order(
+            ids=columns.get(self._sequence_column, ()), times=columns.get(self._step_column, ())
+        )
         gaps = [None] * max(lengths, default=0)
         in_order = [columns.get(name, gaps) for name in self._channels]
         return list(chain.from_iterable(zip(*in_order, strict=True)))
+
+    def _require_one_in_order(self, ids: Sequence[Any], times: Sequence[Any]) -> None:
+        if len({str(given) for given in ids if not is_gap(given)}) > 1:
+            column = self._sequence_column
+            raise StepsError(f"its steps differ in {quoted(column)}. Send a row for each", column)
+        try:
+            given = [time for time in times if not is_gap(time)]
+            is_in_order = all(earlier < later for earlier, later in pairwise(given))
+        except TypeError:
+            is_in_order = False
+        if not is_in_order:
+            column = self._step_column
+            raise StepsError(f"{quoted(column)} must rise from each step to the next", column)
 
     def _require_known(self, given: Mapping[Any, Any], holder: str) -> None:
         if given.keys() <= self._known:

@@ -7,8 +7,8 @@ from importlib import resources
 
 # Joined into one module, in this order.
 _SCRIPTS = (
-    "base server charts reasons picture text case queue verdict answers stops money breaker "
-    "challenger audit glance overview confined keys main"
+    "base server charts reasons picture text series case queue verdict answers stops money "
+    "breaker challenger audit glance overview confined keys main"
 )
 
 

@@ -62,7 +62,7 @@ function unusualFeatures(unusual) {
 }
 
 const hasInputs = (shown) => Object.keys(shown.inputs ?? {}).length > 0;
-const hasColumns = (shown) => !shown.picture && !shown.text && hasInputs(shown);
+const hasColumns = (shown) => !shown.picture && !shown.text && !shown.series && hasInputs(shown);
 
 function caseEvidence(shown) {
   const { answer, charts } = answerOf(shown);
@@ -84,6 +84,7 @@ function caseEvidence(shown) {
     ),
     shown.warning && el("p", { class: "bad" }, shown.warning),
     el("div", { class: "pair" }, columns),
+    shown.series && sentSeries(shown.series),
     hasColumns(shown) && allInputs(shown),
   ];
 }

@@ -10,6 +10,7 @@ from demur.core.records import Subgroup
 from demur.core.replies import ACTED_ON, Reason
 from demur.heads.head import Members
 from demur.inputs.kind import Cells
+from demur.inputs.sequence_cell import series_view
 from demur.journal.reviews.cases import Case
 from demur.pipeline.ensemble import Ensemble
 from demur.signals import SIGNALS
@@ -31,6 +32,9 @@ def stored(case: Case) -> dict[str, Any]:
     return {
         "inputs": version.input.cells_for_reviewer(case.cells),
         "picture": version.input.picture_cell,
+        "series": series_view(
+            manifest.input_schema, version.input.named_cells(case.cells), case.prediction.reasons
+        ),
         "classes": manifest.classes,
         "targets": manifest.targets,
         **{"positive": None, "cuts": None, **version.rule.described(subgroup)},

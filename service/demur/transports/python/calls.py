@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from demur.arrays import Array, is_numbers
-from demur.core.instances import as_instances, frame_columns, is_gap
+from demur.core.instances import as_instances, as_list, frame_columns, is_gap
 from demur.core.replies import Fault, Reply
 from demur.errors import DeadlineError, DemurError, RequestError, UnreachableError, cause
 
@@ -209,9 +209,15 @@ def _gaps_as_null(value: Any) -> Any:
 
 
 def _as_json_value(value: Any) -> Any:
-    """Converts a date or a numpy value, which `json` can't write."""
+    """Converts a date, a numpy value or a sequence's frame, which `json` can't write."""
+    if is_gap(value) and not isinstance(value, np.floating):
+        return None
     if hasattr(value, "isoformat"):
-        return None if is_gap(value) else value.isoformat()
+        return value.isoformat()
+    if columns := frame_columns(value):
+        return {name: _gaps_as_null(as_list(column)) for name, column in columns.items()}
     if not hasattr(value, "tolist"):
         raise TypeError(f"they hold a {type(value).__name__}.")
+    if is_numbers(value) and value.ndim == 2:  # the steps of a sequence, in which NaN is a gap
+        return np.where(np.isnan(value), None, value).tolist()
     return value.tolist()
