@@ -7,7 +7,7 @@ has a record of its own, which its file declares.
 import datetime
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -23,6 +23,7 @@ from pydantic import (
 
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
+from demur.core.names import loose
 from demur.core.records import (
     Bound,
     Calibration,
@@ -231,6 +232,17 @@ class Manifest(Record):
         groups = self.calibration.group_columns if self.calibration else ()
         named = [column for column in (self.by, self.time_column, *groups) if column]
         return list(dict.fromkeys([*named, *self.amounts]))
+
+    def spare_columns(self, columns: Sequence[str]) -> list[str]:
+        """Picks those of a table's columns that are none of its features, targets or context."""
+        schema = self.input_schema
+        channels = schema.steps.channels if schema.steps else ()
+        own = set(map(loose, [*(schema.features or ()), *channels, *self.targets]))
+        return [
+            column
+            for column in columns
+            if loose(column) not in own and column not in self.context_columns
+        ]
 
     @property
     def amounts(self) -> list[str]:

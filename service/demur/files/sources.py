@@ -15,10 +15,10 @@ import numpy as np
 from demur.arrays import Array, Floats
 from demur.bundle.manifest import Manifest
 from demur.bundle.schema import Input, Schema
+from demur.core import misspellings
 from demur.core.batch import Batch
 from demur.core.context import UNKNOWN, Context, Contexts
 from demur.core.instances import as_instances, as_list, frame_columns, is_arrow, is_gap
-from demur.core.names import loose
 from demur.core.ragged import as_column
 from demur.errors import DataError, RowError, cause, listed, quoted
 from demur.files.array_files import TensorFile, Tensors
@@ -276,17 +276,16 @@ def naming_columns(source: Source) -> list[str]:
 
 
 def context_columns(source: Source, manifest: Manifest) -> list[str]:
-    """Lists the model's columns of context that the rows have."""
+    """Lists the model's columns of context that the rows have, and refuses a misspelt one."""
+    absent = [name for name in manifest.context_columns if not source.find(name)]
+    if slip := misspellings.find(manifest.spare_columns(source.columns), absent):
+        raise DataError(slip.advice("column"))
     if manifest.by and not source.find(manifest.by):
         log.warning(
             "%s has no column %s, so no row is in a subgroup, and none trades.",
             source.name,
             quoted(manifest.by),
         )
-    for column in source.columns:  # arrays match by exact name, and a default would step in
-        for name in manifest.amounts:
-            if loose(column) == loose(name) and not source.find(name):
-                raise DataError(f"Rename the column {quoted(column)} to {quoted(name)}.")
     return list(filter(source.find, manifest.context_columns))
 
 

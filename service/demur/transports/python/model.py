@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from demur.bundle import repository
+from demur.bundle.manifest import Manifest
+from demur.core import misspellings
 from demur.core.answers import new_id
 from demur.core.batch import Batch, forgives_bad_rows
+from demur.core.context import value_in
 from demur.core.instances import frame_columns
-from demur.core.names import loose
 from demur.core.replies import Reply
 from demur.engine.choices import EngineOptions, Fanout, Provider
-from demur.errors import ProviderError
+from demur.errors import ProviderError, RequestError
 from demur.pipeline.describe import describe
 from demur.pipeline.ensemble import Ensemble
 from demur.transports.python.guard import LocalGuard
@@ -72,13 +74,12 @@ def _read(ensemble: Ensemble, rows: Any, context: Any, forgiving: bool) -> Batch
     """Reads rows in any of the forms in which Python holds them."""
     kind = ensemble.input
     batch = kind.read_numbers(rows, forgiving=forgiving)
+    columns = None
     if batch is None:
         features, columns = kind.schema.features, frame_columns(rows)
         if columns and features and columns.keys() >= set(features):
-            # As in a file, other columns are ignored. A misspelt amount is kept, to be refused,
-            # since its default must not step in.
-            amounts = [name for name in columns if loose(str(name)) in kind.amounts]
-            wanted = [*features, *(columns.keys() & kind.context_columns), *amounts]
+            # As in a file, other columns are ignored.
+            wanted = [*features, *(columns.keys() & kind.context_columns)]
             rows = {name: columns[name] for name in wanted}
         elif columns:
             from demur.files.sources import rows_of_frame  # pyarrow is slow to import
@@ -86,7 +87,21 @@ def _read(ensemble: Ensemble, rows: Any, context: Any, forgiving: bool) -> Batch
             rows, context = rows_of_frame(rows, kind, ensemble.manifest.context_columns, context)
         batch = kind.read(kind.rows_from_python(rows), forgiving=forgiving)
     kind.add_context(batch, context)
+    if columns:
+        _require_no_misspelling(ensemble.manifest, list(map(str, columns)), batch)
     return batch
+
+
+def _require_no_misspelling(manifest: Manifest, columns: list[str], batch: Batch) -> None:
+    """Refuses a frame's column that was meant for context, and would be ignored."""
+    context = batch.contexts[0] if batch.contexts else {}
+    absent = [
+        name
+        for name in manifest.context_columns
+        if name not in columns and value_in(context, name) is None
+    ]
+    if absent and (slip := misspellings.find(manifest.spare_columns(columns), absent)):
+        raise RequestError(slip.advice("column"))
 
 
 def load(
