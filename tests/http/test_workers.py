@@ -18,7 +18,7 @@ from demur.transports.http.app import create_app
 from demur.transports.processes import launch
 from demur.transports.processes.launch import default_workers
 from support.data_plane import answer
-from support.server import Server, raw_request, read_reply, until
+from support.server import DEMUR, Server, raw_request, read_reply, until
 
 pytestmark = pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="needs Linux's /proc")
 
@@ -40,7 +40,7 @@ def test_connections_are_spread_evenly(repository):
 
 
 def test_every_scrape_says_100_after_a_worker_is_replaced(repository):
-    with Server("serve", repository / "price", workers=2) as server:
+    with Server("serve", repository / "price", workers=2, command=DEMUR) as server:
         server.http.headers["connection"] = "close"
         for count in range(100):
             if count == 50:

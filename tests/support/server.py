@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from .forked import Forked  # relative, because a benchmark imports this file too
+from .forked import Forked, children_of  # relative, because a benchmark imports this file too
 
 DEMUR = [sys.executable, "-m", "demur"]
 PATIENCE_S = 60
@@ -72,8 +72,8 @@ def until(condition, patience_s=PATIENCE_S):
 class Server:
     """A context manager. The server picks its own port, so that tests can't collide.
 
-    It is forked, unless it has a `command`. Give `command=DEMUR` for a new interpreter, where the
-    test is about how the process starts or ends, or `env` is for Python itself.
+    It is forked, unless it has a `command`. Give `command=DEMUR` for new interpreters, where the
+    test is about how the server or a worker starts or ends, or `env` is for Python itself.
     """
 
     def __init__(self, *arguments, env=None, command=None, workers=1, cwd=None):
@@ -121,12 +121,10 @@ class Server:
 
     def workers(self):
         """Their process ids. A lone worker is the server's own process."""
-        children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text()
-        pids = []
-        for pid in children.split():
-            with contextlib.suppress(OSError):  # it has just died
-                if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes():
-                    pids.append(int(pid))
+        if isinstance(self.process, Forked):
+            pids = self.process.workers()
+        else:
+            pids = _spawned_by(self.process.pid)
         return pids or [self.process.pid]
 
     def connect(self):
@@ -136,6 +134,15 @@ class Server:
         """Summed over the series that have these labels, on a connection of its own."""
         text = self.http.get("/metrics", headers={"connection": "close"}).text
         return sum(sample.value for sample in samples(text, name, **labels))
+
+
+def _spawned_by(parent):
+    pids = []
+    for pid in children_of(parent):
+        with contextlib.suppress(OSError):  # it has just died
+            if b"spawn_main" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                pids.append(pid)
+    return pids
 
 
 def samples(text, name, **labels):
