@@ -10,6 +10,7 @@ CONFIRM = "Control+Enter"
 NEXT = "Alt+j"
 PREVIOUS = "Alt+k"
 _COLOUR_RULES = ["color-contrast", "link-in-text-block"]
+_FIND_VIOLATIONS = "async options => (await axe.run(options)).violations"
 expect.set_options(timeout=30_000)
 
 
@@ -32,11 +33,13 @@ def shorten_patience(page):
 
 def assert_usable(page):
     """In light and dark, axe-core finds nothing serious, and nothing is wider than the screen."""
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(Axe().axe_script)
     # The schemes differ only in their colours, so the other rules are run once.
     for scheme, rules in (("dark", {"runOnly": _COLOUR_RULES}), ("light", {})):
         page.emulate_media(color_scheme=scheme)
         options = {"resultTypes": ["violations"], **rules}
-        violations = Axe().run(page, options=options).response["violations"]
+        violations = page.evaluate(_FIND_VIOLATIONS, options)
         serious = [
             violation for violation in violations if violation["impact"] in ("serious", "critical")
         ]
