@@ -26,12 +26,14 @@ from demur.pipeline.gate import Gate
 from demur.pipeline.predictor import Predictor, outputs_of_runs
 from demur.pipeline.thresholds import fitted
 from demur.rules import RULES
+from demur_export.assembly.likeness import AddLikeness, add_likeness
 from demur_export.assembly.novelty import fit_novelty
 from demur_export.assembly.shared_weights import share_weights
 from demur_export.checks.trial import Trial
 from demur_export.schema import samples
 from demur_export.schema.table_columns import with_boolean_features
 from demur_export.schema.training_data import TrainingData
+from demur_export.schema.varied_rows import scored_places
 
 
 @dataclass(frozen=True)
@@ -50,13 +52,14 @@ def assemble(
     data: TrainingData | None,
     gate: Mapping[str, Any] | None,
     input_files: Mapping[str, bytes] | None = None,
+    add_likeness: AddLikeness = add_likeness,
 ) -> Bundle:
     """Builds a bundle in memory. With `data` it gets novelty, and thresholds if none are given.
 
     `input_files` are those that its input kind needs, such as a tokenizer.
     """
     try:
-        return _assemble(description, trial, data, gate, dict(input_files or {}))
+        return _assemble(description, trial, data, gate, dict(input_files or {}), add_likeness)
     except InferenceError as error:
         rows = data.source.name if data else "the rows tried"
         raise ExportError(f"The members fail on {rows}. {error}") from error
@@ -68,6 +71,7 @@ def _assemble(
     data: TrainingData | None,
     gate: Mapping[str, Any] | None,
     files: dict[str, bytes],
+    add_likeness: AddLikeness,
 ) -> Bundle:
     # The manifest's fields and the bundle's files grow as each part is fitted.
     fields: dict[str, Any] = dict(vars(description))
@@ -80,7 +84,7 @@ def _assemble(
     kind.load(files)
     graphs = trial.conversion.graphs
     if data:
-        novelty = fit_novelty(kind, data, trial)
+        novelty = fit_novelty(kind, data, trial, add_likeness)
         graphs = novelty.graphs
         fields["likeness"] = novelty.likeness
         files[manifest.NOVELTY_FILE] = pack(novelty.arrays)
@@ -107,7 +111,7 @@ def _assemble(
         return Predictor(Bundle(Manifest(**fields), files), engine)
 
     if data:
-        sample = samples.scored_places(kind, data.rows)
+        sample = scored_places(kind, data.batch, data.rows)
         rows = data.batch.take(sample.tolist())
         width = len(trial.conversion.originals[0].order)  # without any likeness
         fields["head_settings"] = head.fit_at_export(

@@ -6,9 +6,10 @@ bundle travels, and one row's features could be turned back into a patient's rec
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import tee
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -73,6 +74,11 @@ class GraphsWithLikeness:
     distances: Floats  # 1 less their mean likeness, for each row, from a fit that left it out
 
 
+AddLikeness: TypeAlias = Callable[
+    [Sequence[bytes], InputKind, Batch, Ints, Batch], GraphsWithLikeness | None
+]
+
+
 def add_likeness(
     graphs: Sequence[bytes], kind: InputKind, rows: Batch, sample: Ints, tried: Batch
 ) -> GraphsWithLikeness | None:
@@ -87,11 +93,11 @@ def add_likeness(
     for graph, features in zip(graphs, chosen, strict=True):
         if features is None or features.fingerprint in centres:
             continue
-        directions = _directions(features.compute(graph, _runs(kind, rows, sample), len(sample)))
+        of_rows = directions(features.compute(graph, _runs(kind, rows, sample), len(sample)))
         panels = round(len(graph) / (_BYTES_PER_VALUE * features.width * _PANEL))
         most = int(np.clip(panels * _PANEL, _FEWEST_CENTRES, _MOST_CENTRES))
-        centres[features.fingerprint] = _centres(directions, most)
-        likenesses[features.fingerprint] = _held_out_likeness(directions, most)
+        centres[features.fingerprint] = _centres(of_rows, most)
+        likenesses[features.fingerprint] = _held_out_likeness(of_rows, most)
     if not centres:
         return None
     by_member = [likenesses[features.fingerprint] for features in chosen if features]
@@ -132,15 +138,16 @@ def _centres(features: Array, most: int) -> Array:
     for _ in range(_ROUNDS):
         groups = np.eye(len(centres), dtype=np.float32)[(features @ centres.T).argmax(axis=1)].T
         sizes = groups.sum(axis=1)
-        centres = _directions(groups[sizes >= min(fewest, sizes.max())] @ features)
+        centres = directions(groups[sizes >= min(fewest, sizes.max())] @ features)
     # Repeats fill the places of those that were dropped, so that members can be stacked on a GPU.
     return np.resize(centres, (count, features.shape[1]))
 
 
 @np.errstate(all="ignore")
-def _directions(vectors: Array) -> Array:
-    directions: Array = np.nan_to_num(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
-    return directions
+def directions(vectors: Array) -> Array:
+    """Scales each row to the length 1."""
+    scaled: Array = np.nan_to_num(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+    return scaled
 
 
 def _with_likeness_output(

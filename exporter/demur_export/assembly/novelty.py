@@ -14,7 +14,7 @@ from demur.inputs.kind import InputKind
 from demur.signals.novelty import Novelty, Reference, looks_as_arrays
 from demur_export.assembly import close_looks
 from demur_export.assembly.close_looks import learnt_values
-from demur_export.assembly.likeness import FEWEST_ROWS, add_likeness
+from demur_export.assembly.likeness import FEWEST_ROWS, AddLikeness
 from demur_export.assembly.reference import IdColumns, fit_reference
 from demur_export.checks.trial import Trial
 from demur_export.schema import samples
@@ -37,7 +37,9 @@ class FittedNovelty:
     distances: Floats  # of a sample of the rows, from fits that left them out
 
 
-def fit_novelty(kind: InputKind, data: TrainingData, trial: Trial) -> FittedNovelty:
+def fit_novelty(
+    kind: InputKind, data: TrainingData, trial: Trial, add_likeness: AddLikeness
+) -> FittedNovelty:
     """Fits the usual inputs, and then the usual features inside any deep members."""
     schema, rows, graphs = kind.schema, data.rows, trial.conversion.graphs
     sample = shuffled(len(rows), _FEATURE_ROWS)
@@ -62,7 +64,10 @@ def fit_novelty(kind: InputKind, data: TrainingData, trial: Trial) -> FittedNove
         usual, unit = usual_and_unit(extended.distances, _LEAST_UNIT)
         gain = float(reach / unit)
         likeness = Likeness(members=extended.deep, offset=float(start - gain * usual), gain=gain)
-        distances = np.maximum(distances[: len(sample)], likeness.least_novelty(extended.distances))
+        own = kind.own_novelty(arrays)
+        combine = own.with_members if own else np.maximum
+        of_members = likeness.least_novelty(extended.distances)
+        distances = combine(distances[: len(of_members)], of_members)
         graphs = extended.graphs
     elif of_kind:
         log.warning(

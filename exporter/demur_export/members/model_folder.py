@@ -1,19 +1,27 @@
 """What a Hugging Face folder says of its model. Reading that needs no PyTorch."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from demur.errors import ExportError, cause, listed, quoted
+from demur.heads import HEADS
+from demur.heads.head import HeadType
 from demur_export.members.member import ClassNames
+from demur_export.options import parse_head
 
 FOR_TEXT = "ForSequenceClassification"
 FOR_PICTURES = "ForImageClassification"
 
 _CONFIG = "config.json"
 _REGRESSION = "regression"
+_HEADS = {
+    "single_label_classification": "logits",
+    "multi_label_classification": "multi-label",
+    _REGRESSION: "mean",
+}
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,31 @@ class ModelFolder:
             return None
         return ClassNames(self.output_names, in_order=True)
 
+    def require_trained_for(self, head: HeadType) -> None:
+        """Refuses a head that would read its outputs otherwise than its training did."""
+        problem = self.config.get("problem_type")
+        if problem not in _HEADS:
+            return
+        own = HEADS[_HEADS[problem]]
+        # A regression's outputs may be any parts of a head, such as a mean and a variance.
+        if head.name != own.name and not head.task == own.task == _REGRESSION:
+            raise ExportError(
+                f"{self.label} was trained for {problem}, which needs the head {own.name}, and not "
+                f"{head.name}. Check `head=`, and the problem_type in each member's {_CONFIG}."
+            )
+
+    def usual_head(self) -> str:
+        """Names the head for which it was trained."""
+        problem = self.config.get("problem_type")
+        if problem in _HEADS:
+            return _HEADS[problem]
+        if len(self.config.get("id2label") or ()) == 1:
+            raise ExportError(
+                f"{self.label} returns one value, and its {_CONFIG} doesn't say what that is. "
+                'Give `head="mean"` for a number, or `head="logits"` for two classes.'
+            )
+        return "logits"
+
     def _require_classifier(self) -> None:
         if self.config.get("auto_map"):
             raise ExportError(
@@ -98,6 +131,36 @@ class ModelFolder:
                 f"made at random. Fine-tune and save an AutoModel{FOR_TEXT} or an "
                 f"AutoModel{FOR_PICTURES}."
             )
+
+
+def head_of(stated: str | None, folders: Sequence[ModelFolder]) -> HeadType:
+    """Returns the head that was stated, or else the one that the members' folders give."""
+    if stated is None and not folders:
+        raise ExportError(f"Say what a member returns with `head=`: {' | '.join(HEADS)}.")
+    head = parse_head(folders[0].usual_head() if stated is None else stated)
+    for folder in folders:
+        folder.require_trained_for(head)
+    # Classes are matched by name later, but nothing would match a regression's targets.
+    orders = {folder.output_names for folder in folders if not folder.classes} - {()}
+    if len(orders) > 1:
+        raise ExportError(
+            "The members' id2label name other targets, or in other orders: "
+            f"{' against '.join(map(listed, sorted(orders)[:2]))}. Train them all alike."
+        )
+    return head
+
+
+def findings_as_in(targets: Sequence[str], folders: Sequence[ModelFolder]) -> tuple[str, ...]:
+    """Returns several targets as the order of the findings, where the folders name those."""
+    for folder in folders:
+        if len(targets) > 1 and folder.classes:
+            if sorted(targets) != sorted(folder.classes.names):
+                raise ExportError(
+                    f"{folder.label} names its outputs {listed(folder.classes.names)}, and "
+                    f"`target=` names {listed(targets)}. Give their columns the same names."
+                )
+            return tuple(targets)
+    return ()
 
 
 def read_settings(file: Path) -> Mapping[str, Any]:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from demur.arrays import Floats, Ints
+from demur.arrays import Floats
 from demur.bundle.schema import Schema
 from demur.core.batch import Batch
 from demur.core.maths.anonymity import crowd, rounded, without_extremes
-from demur.core.maths.folds import scoring_sample, shuffled
 from demur.inputs.kind import InputKind
 from demur_export.schema.training_data import TrainingData
 
@@ -18,7 +17,6 @@ _NARROW_ROWS = 512  # a table's rows cost little, so it gets more
 _NARROW_VALUES = 2**15
 _SEARCHED_VALUES = 2**26
 _STORED_ROWS = 8
-_SCORED_VARIED_ROWS = 4000
 _MAX_VALUES = 2**19  # images get fewer rows
 _MOST_CODES = 50  # a column with no more whole values than this may hold codes
 
@@ -68,13 +66,6 @@ def batch_slices(rows: int) -> list[slice]:
 def _trial_size(schema: Schema) -> int:
     wide = int(np.clip(_MAX_VALUES // schema.width, 8, _BATCH_ROWS))
     return max(wide, min(_NARROW_VALUES // schema.width, _NARROW_ROWS))
-
-
-def scored_places(kind: InputKind, rows: Floats) -> Ints:
-    """Picks as many rows as are worth running through the members, in order."""
-    if kind.rows_vary:  # then a flat row's width says nothing of its cost
-        return np.sort(shuffled(len(rows), _SCORED_VARIED_ROWS))
-    return scoring_sample(rows)
 
 
 def replay_rows(kind: InputKind, data: TrainingData | None) -> Batch:

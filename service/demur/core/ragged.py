@@ -40,7 +40,7 @@ def like_lengths(lengths: Ints, most_steps: int, *, padded: bool) -> Iterator[In
 
 
 def row_sizes(batch: Batch) -> Ints:
-    """Counts each row's values, or for a text, its characters."""
+    """Counts each row's values, or for a text, its tokens."""
     sizes = np.zeros(batch.row_count, np.int64)
     for column in batch.columns.values():
         if column.dtype.hasobject:

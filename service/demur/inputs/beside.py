@@ -51,6 +51,8 @@ class BesideInput(InputKind):
         self.has_quick_path = False
         self.reads_slowly = main.reads_slowly
         self.picture_cell = main.picture_cell
+        self.text_cell = main.text_cell
+        self.brief_reasons = main.brief_reasons
         self.categories = self.table.categories
         self.cell_types = {**self.table.cell_types, **main.cell_types}
         self._features = list(self.table.cell_types)
@@ -272,6 +274,9 @@ class BesideInput(InputKind):
         return self.table.columns_that_may_have_gaps()
 
     # Words
+
+    def explain(self, reason: Reason) -> str | None:
+        return self.main.explain(reason)
 
     def explain_novelty(self, reason: Reason) -> str | None:
         blamed = self.table if reason.feature in self._features else self.main

@@ -56,6 +56,10 @@ class InputNovelty(ABC):
         """Measures a lone row."""
         return float(self.measure(batch).item())
 
+    def with_members(self, own: Floats, of_members: Floats) -> Floats:
+        """Combines this measure with that of the members' features, which has the same scale."""
+        return np.maximum(own, of_members)
+
     @abstractmethod
     def blame(self, batch: Batch, novelties: Any) -> Sequence[str | None]:
         """Says what is strange about each row, or None if its values don't explain its novelty."""
@@ -88,6 +92,7 @@ class InputKind(ABC):
     reads_slowly = False  # whether even a small request must be read off the event loop
     rows_vary = False  # in size
     picture_cell: str | None = None  # names a cell that holds a picture in base64, for reviewers
+    text_cell: str | None = None  # names one that holds a text for them to read
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
@@ -99,6 +104,7 @@ class InputKind(ABC):
         self.context_features: Sequence[str] = ()  # those columns that are features too
         self.amounts: Sequence[str] = ()  # the keys of context that hold numbers
         self.time_column: str | None = None
+        self.brief_reasons: dict[str, str] = {}  # by the code of each of its holds, a few words
         self._dtypes = [(item.name, np.dtype(item.dtype)) for item in schema.inputs]
         first, *others = schema.inputs
         self._flat_input = first.name if len(first.shape) == 1 and not others else None
@@ -404,6 +410,10 @@ class InputKind(ABC):
         return misreadings
 
     # Words
+
+    def explain(self, reason: Reason) -> str | None:
+        """Tells a reviewer what one of its own holds means."""
+        return None
 
     def explain_novelty(self, reason: Reason) -> str | None:
         """Tells a reviewer why a row is unusual. With None, the page points to a cell."""

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -61,13 +61,16 @@ class Passage:
     text: str
     tokenized: tuple[Tokenizer, Tokens] | None = None
 
+    def __len__(self) -> int:
+        """Counts the tokens that the members get, by which a server weighs the row."""
+        return len(self.tokenized[1].ids) if self.tokenized else len(self.text)
+
 
 class TextInput(EncodedInput):
     """A row is a text, alone or under the input's name, where its context may stand beside it."""
 
     name = noun = "text"
     rows_vary = True
-    brief_reasons: ClassVar = {TOO_LONG: "text too long", EMPTY_TEXT: "empty text"}
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)
@@ -75,6 +78,7 @@ class TextInput(EncodedInput):
             raise BundleError("Text needs `text_column=`, and members from Hugging Face folders.")
         self.settings = schema.text
         self.text_cell = self.input.name
+        self.brief_reasons = {TOO_LONG: "text too long", EMPTY_TEXT: "empty text"}
         self._summaries = ["length in characters", *(f"share of {name}" for name in _SHARES)]
         self.width = len(self._summaries)
         self._tokenizer: Tokenizer | None = None
@@ -137,6 +141,10 @@ class TextInput(EncodedInput):
         decoded = map(decode, range(row_count))
         passages = [Passage("") if values is None else values.item() for values in decoded]
         return {self.input.name: as_column(passages)}
+
+    def is_whole_file(self, cell: str) -> bool:
+        """Keeps out of messages each text that `decode` would refuse."""
+        return len(cell) > MOST_CHARACTERS or bool(_HALF_A_CHARACTER.search(cell))
 
     def row_from_tensor(self, value: str | bytes | None) -> Any:
         try:

@@ -59,7 +59,8 @@ class Novelty(Signal):
             by_member = estimate.likeness.take(self._likeness.members, axis=0)
             # Features that are all 0 give no number, and are like nothing.
             likeness = np.add.reduce(np.where(by_member < np.inf, by_member, 0)) / len(by_member)
-            novelty = np.maximum(novelty, self._likeness.least_novelty(1 - likeness))
+            of_members = self._likeness.least_novelty(1 - likeness)
+            novelty = self._of_inputs.with_members(novelty, of_members)
         return novelty[:, None]
 
     def measure_one(self, row: LoneRow) -> float:

@@ -7,10 +7,12 @@ import transformers
 from torch import Tensor, nn
 
 from demur.errors import ExportError, cause, listed
-from demur_export.members.member import InputHint
+from demur_export.members.member import InputHint, Member
 from demur_export.members.model_folder import ModelFolder
 from demur_export.members.pytorch.isolation import isolated
 from demur_export.members.pytorch.torch_member import TorchMember
+
+_RESERVED_POSITIONS = 8  # the most that a model may keep from its texts
 
 
 class _TextLogits(nn.Module):
@@ -18,8 +20,9 @@ class _TextLogits(nn.Module):
         super().__init__()
         self.network = network
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Any:
-        return self.network(input_ids=input_ids, attention_mask=attention_mask).logits
+    def forward(self, ids: Tensor, lengths: Tensor) -> Any:
+        mask = torch.arange(ids.shape[1]) < lengths[:, None]
+        return self.network(input_ids=ids, attention_mask=mask.long()).logits
 
 
 class _PictureLogits(nn.Module):
@@ -48,7 +51,7 @@ def load_folder(folder: ModelFolder, allow_pickle: bool) -> TorchMember:
     module: nn.Module
     if folder.takes_text:
         module = _TextLogits(network)
-        hints = [InputHint(name, dtype="int64") for name in ("input_ids", "attention_mask")]
+        hints = [InputHint(name, dtype="int64") for name in ("ids", "lengths")]
     else:
         module = _PictureLogits(network)
         hints = [InputHint("pixel_values")]
@@ -57,7 +60,37 @@ def load_folder(folder: ModelFolder, allow_pickle: bool) -> TorchMember:
         module=module.eval(),
         hints=hints,
         unused=sorted(report["unexpected_keys"]),
+        name_lists={} if folder.classes else {"id2label": folder.output_names},
         classes=folder.classes,
+        guards_trace=False,
+    )
+
+
+def most_tokens(member: Member, highest_id: int, pad_id: int, limit: int) -> int:
+    """Finds by trial how many tokens a member of text can read, up to `limit`.
+
+    Its config won't do: RoBERTa and its like keep their first positions for padding.
+    """
+    assert isinstance(member, TorchMember)
+    network: Any = member.module.network
+    if highest_id >= len(network.get_input_embeddings().weight):
+        raise ExportError(
+            f"The tokenizer of {member.label} has more tokens than the model has embeddings. "
+            "Save the tokenizer with which it was trained."
+        )
+    positions = getattr(network.config, "max_position_embeddings", None) or limit
+    longest = min(positions, limit) if positions > 0 else limit
+    token = int(pad_id == 0)  # any but padding, which takes no position in some models
+    for length in range(longest, max(longest - _RESERVED_POSITIONS, 2) - 1, -1):
+        try:
+            with isolated():
+                member.module(torch.full((1, length), token), torch.tensor([length]))
+        except (IndexError, RuntimeError, ValueError):
+            continue
+        return length
+    raise ExportError(
+        f"{member.label} fails on a text of {longest} tokens. If it is an encoder that reads "
+        "fewer, set model_max_length in its tokenizer_config.json."
     )
 
 

@@ -43,6 +43,8 @@ def to_onnx(
     example: Mapping[str, Array],
     answers: list[Array],
     free_steps: FreeSteps | None = None,
+    *,
+    guarded: bool = True,
 ) -> onnx.ModelProto:
     """Traces the member, or else exports it. `answers` are its own to the `example`."""
     outputs = output_names(adapter.names, len(answers))
@@ -50,7 +52,7 @@ def to_onnx(
     steps_axes = free_steps.axes if free_steps else {}
     try:
         with for_any_length() if free_steps else contextlib.nullcontext():
-            graph = _trace(adapter, example, outputs, scripted, steps_axes)
+            graph = _trace(adapter, example, outputs, steps_axes, scripted, guarded)
         declare_interface(graph, example, answers, steps_axes)
         # TorchScript has no second way, and verifying the bundle reports any mismatch.
         if scripted or _agrees(graph, adapter, example, free_steps):
@@ -73,13 +75,14 @@ def _trace(
     adapter: Adapter,
     example: Mapping[str, Array],
     outputs: list[str],
-    scripted: bool,
     steps_axes: Mapping[str, int],
+    scripted: bool,
+    guarded: bool,
 ) -> onnx.ModelProto:
     free = {name: {0: "batch"} for name in (*adapter.names, *outputs)}
     for name, axis in steps_axes.items():
         free[name][axis] = "steps"
-    model: torch.nn.Module = Guarded(adapter)
+    model: torch.nn.Module = Guarded(adapter) if guarded else adapter
     if scripted:  # the exporter's own tracing can't enter a TorchScript submodule
         model = torch.jit.trace(model, adapter.tensors(example), check_trace=False)  # type: ignore[no-untyped-call]
     file = io.BytesIO()

@@ -43,6 +43,8 @@ class TorchMember:
     name_lists: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # in its checkpoint
     twin: nn.Module | None = None  # a second build, with the same weights
     classes: ClassNames | None = None
+    # transformers looks at sizes only to check them, which the guard would take for a choice.
+    guards_trace: bool = True
 
     @property
     def picture_settings(self) -> Mapping[str, Any]:
@@ -84,7 +86,7 @@ class TorchMember:
             narrowed = adapted(in_float32(self.module), axis=self.axis)
             narrowed.variation = original.variation
             narrowed.layouts = original.layouts
-            graph = to_onnx(narrowed, example, answers, free_steps)
+            graph = to_onnx(narrowed, example, answers, free_steps, guarded=self.guards_trace)
 
         def reference(rows: Mapping[str, Array]) -> list[Array]:
             with isolated():

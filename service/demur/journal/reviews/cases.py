@@ -105,7 +105,8 @@ class Case:
             "time": timestamp(self.time),
             "context": self.context,
             "prediction": self.prediction,
-            "brief_reasons": brief_reasons(self.version.manifest),
+            "brief_reasons": brief_reasons(self.version.manifest)
+            | self.version.input.brief_reasons,
             **self.verdicts.described(),
         }
 

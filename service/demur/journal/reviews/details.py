@@ -32,6 +32,7 @@ def stored(case: Case) -> dict[str, Any]:
     return {
         "inputs": version.input.cells_for_reviewer(case.cells),
         "picture": version.input.picture_cell,
+        "text": version.input.text_cell,
         "series": series_view(
             manifest.input_schema, version.input.named_cells(case.cells), case.prediction.reasons
         ),
@@ -68,9 +69,13 @@ def in_words(case: Case, members: Members) -> dict[str, Any]:
 
 
 def _explanation(case: Case, reason: Reason, members: Members) -> str | None:
-    """Asks the rule, the head or the signal what a reason means. The page knows the rest."""
+    """Asks whichever kind gave a reason what it means. The page knows the rest."""
     version = case.version
-    explanation = version.rule.explain(reason, _subgroup_of(case)) or version.head.explain(reason)
+    explanation = (
+        version.rule.explain(reason, _subgroup_of(case))
+        or version.head.explain(reason)
+        or version.input.explain(reason)
+    )
     if explanation is None and reason.code in SIGNALS:
         row = HeldRow(case.prediction, members, head=version.head, kind=version.input)
         return SIGNALS[reason.code].explain(reason, row)

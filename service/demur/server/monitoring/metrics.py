@@ -121,6 +121,7 @@ class RowMetrics:
 
         codes = (
             *names_for(ensemble.manifest),
+            *ensemble.input.brief_reasons,
             *ensemble.head.brief_reasons,
             *ensemble.rule.reasons,
             *(INVALID_OUTPUT, NO_GATE, NO_PROMISE, INVALID_ROW),
