@@ -38,18 +38,18 @@ def far_feature(predictor: Predictor, data: Labelled) -> str | None:
     A calibration would take its size for usual, and then pass rows that it knows nothing of.
     """
     novelty = predictor.signals.get("novelty")
-    if not isinstance(novelty, Novelty) or novelty.reference is None:
-        return None
-    schema = predictor.manifest.input_schema
     rows = data.rows[:: len(data) // _MOST_ROWS + 1]
-    distances = abs(novelty.reference.deviations(schema.filled(rows)))[:, : schema.width]
+    deviations = novelty.flat_deviations(rows) if isinstance(novelty, Novelty) else None
+    if deviations is None:
+        return None
+    distances = abs(deviations)
     # An unknown category is infinitely far, and abstains whatever the thresholds are.
     shares = np.mean(np.isfinite(distances) & (distances > _FAR_OUT), axis=0)
     if shares.max() <= _MANY_NOVEL:
         return None
     return (
         f"In {shares.max():.0%} of the rows of {data.name}, "
-        f"{quoted(schema.column_name(int(shares.argmax())))} lies over {_FAR_OUT} standard "
+        f"{quoted(predictor.input.feature_name(int(shares.argmax())))} lies over {_FAR_OUT} standard "
         "deviations from the training rows. Give it in the unit of training. If it is right, the "
         "members know nothing of such rows, so train them on some."
     )

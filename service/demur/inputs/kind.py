@@ -64,6 +64,10 @@ class InputNovelty(ABC):
     def blame(self, batch: Batch, novelties: Any) -> Sequence[str | None]:
         """Says what is strange about each row, or None if its values don't explain its novelty."""
 
+    def flat_deviations(self, rows: Floats) -> Floats | None:
+        """Gives flat rows in standard deviations from the usual, if callers pick their units."""
+        return None
+
 
 class FittedInputNovelty(NamedTuple):
     """An input kind's own measure of novelty, as export fits it."""

@@ -53,6 +53,10 @@ class Novelty(Signal):
         """The training rows' distribution, unless the input kind has a measure of its own."""
         return self._of_inputs.reference if isinstance(self._of_inputs, RowNovelty) else None
 
+    def flat_deviations(self, rows: Floats) -> Floats | None:
+        """Gives flat rows in standard deviations from the usual, if callers pick their units."""
+        return self._of_inputs.flat_deviations(rows)
+
     def measure(self, batch: Batch, estimate: Estimate) -> Floats:
         novelty = self._of_inputs.measure(batch)
         if self._likeness and estimate.likeness is not None:
@@ -111,6 +115,9 @@ class RowNovelty(InputNovelty):
         came_from_members = self.measure(batch) < np.multiply(novelties, 1 - _ROUNDING)
         pairs = zip(names, came_from_members, strict=True)
         return [None if is_inner else name for name, is_inner in pairs]
+
+    def flat_deviations(self, rows: Floats) -> Floats:
+        return self.reference.deviations(self._schema.filled(rows))[:, : self._schema.width]
 
     def _blamed_columns(self, rows: Floats) -> Ints:
         """Finds each row's column that stands out, in whichever measure is highest."""

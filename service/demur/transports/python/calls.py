@@ -210,7 +210,7 @@ def _gaps_as_null(value: Any) -> Any:
 
 def _as_json_value(value: Any) -> Any:
     """Converts a date, a numpy value or a sequence's frame, which `json` can't write."""
-    if is_gap(value) and not isinstance(value, np.floating):
+    if is_gap(value):
         return None
     if hasattr(value, "isoformat"):
         return value.isoformat()
