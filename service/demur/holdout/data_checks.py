@@ -47,9 +47,10 @@ def far_feature(predictor: Predictor, data: Labelled) -> str | None:
     shares = np.mean(np.isfinite(distances) & (distances > _FAR_OUT), axis=0)
     if shares.max() <= _MANY_NOVEL:
         return None
+    feature = predictor.input.feature_name(int(shares.argmax()))
     return (
         f"In {shares.max():.0%} of the rows of {data.name}, "
-        f"{quoted(predictor.input.feature_name(int(shares.argmax())))} lies over {_FAR_OUT} standard "
+        f"{quoted(feature)} lies over {_FAR_OUT} standard "
         "deviations from the training rows. Give it in the unit of training. If it is right, the "
         "members know nothing of such rows, so train them on some."
     )
