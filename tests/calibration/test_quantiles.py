@@ -115,6 +115,16 @@ def test_outcomes_that_tie_with_an_end_are_covered(tmp_path):
     assert covered(demur.load(version).predict_frame(frame), frame.y) == 1
 
 
+@pytest.mark.parametrize("lowest", [0.0, -0.01])
+def test_a_pile_of_zeros_does_not_draw_the_upper_quantile_in(tmp_path, lowest):
+    frame = rows(1000, seed=0)
+    frame["y"] = np.where(frame.index % 13, 0.0, 5 * np.exp(frame.a))
+    graphs = [members.linear(np.zeros((2, 3)), [lowest, 0, top]) for top in (3, 4)]
+    members.bundle(graphs, tmp_path / "m", "quantiles", levels=LEVELS, features="a,b")
+    (one,) = answers(demur.calibrate(tmp_path / "m", frame, target="y"), [[0, 0]])
+    assert one.quantiles["0.95"] == pytest.approx(3.5, rel=0.05)
+
+
 def test_each_subgroup_gets_its_coverage_with_groups_and_times(tmp_path):
     def at_sites(seed):
         frame = rows(6000, seed).assign(site=["calm", "wild"] * 3000)

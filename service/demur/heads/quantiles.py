@@ -42,6 +42,7 @@ _HOLDS_IN_WORDS = {
 
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 _MEDIAN = np.zeros(1)  # as a z
+_SHORTEST_SIDE = 0.1  # of an interval, as its scores count it
 _MOST_SHOWN = 11  # levels, for a reviewer
 
 # Each step of calibration makes the head anew.
@@ -274,12 +275,17 @@ class QuantileHead(RegressionHead):
 
     @np.errstate(divide="ignore", invalid="ignore")
     def conformal_scores(self, estimate: Any, truth: Array) -> Floats:
-        """Gives the limit at which `served_at` would just cover the truth."""
+        """Gives a limit at which `served_at` covers the truth, and as a rule the least."""
         points = self.curves.at(estimate.quantiles, np.r_[_MEDIAN, self._ends])
         median, low, high = np.moveaxis(points, -1, 0)
         beyond = np.maximum(low - truth, truth - high)
-        share = (truth - median) / (np.where(truth < median, low, high) - median)
-        return np.where(beyond > 0, 1 + beyond, np.where(truth == median, 0.0, share))
+        # Outcomes that pile up at one end, as zeros do, are no reason to draw the other end in.
+        shortest = _SHORTEST_SIDE * (high - low)
+        depth = np.minimum(
+            (truth - low) / np.maximum(median - low, shortest),
+            (high - truth) / np.maximum(high - median, shortest),
+        )
+        return np.where(beyond >= 0, 1 + beyond, 1 - depth)
 
     def conformal_limits(
         self, scores: Floats, truth: Array, dependence: Dependence, request: CalibrationRequest
