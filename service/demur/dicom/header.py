@@ -38,8 +38,9 @@ _PLAIN_NAMES = {
     "Dose": "a dose grid",
     "Directory": "a DICOMDIR",
 }
-_PIXEL_COPIES = 3
-_WORKING_BYTES = 6  # for each value, in a decoder that works in 32 bits
+# For each value, beside the decoded one: three copies of 16 bits, or a decoder's work in 32.
+_WORKING_BYTES = 6
+_YBR_WORKING_BYTES = 9
 _SEVERAL_FRAMES = "holds several frames, and the model takes one picture. Send one frame"
 
 
@@ -141,13 +142,12 @@ class Header:
         value_bytes = self.tags.BitsAllocated // 8
         if self.palette is not None:
             channels, value_bytes = 3, self.palette.itemsize
-        decoder_bytes_each = _PIXEL_COPIES * value_bytes
-        if self.syntax.is_encapsulated or self.tags.PhotometricInterpretation.startswith("YBR"):
-            decoder_bytes_each += _WORKING_BYTES
+        is_ybr = self.tags.PhotometricInterpretation.startswith("YBR_FULL")
+        working_bytes = _YBR_WORKING_BYTES if is_ybr else _WORKING_BYTES
         return Layout(
             shape=(rows, columns, channels),
             value_bytes=value_bytes,
-            decoder_bytes=rows * columns * channels * decoder_bytes_each,
+            decoder_bytes=rows * columns * channels * working_bytes,
             has_burned_in_text=str(self.tags.get("BurnedInAnnotation")).strip().upper() == "YES",
         )
 

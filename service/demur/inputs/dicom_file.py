@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from PIL import Image
 
-from demur.arrays import Array, Floats
+from demur.arrays import Floats
 from demur.bundle.schema import Picture, Windowing
 from demur.core.instances import as_png
 from demur.dicom import readers
@@ -54,9 +54,7 @@ class DicomFile:
 
     def planes(self, grey: bool, by_channel: bool) -> Iterator[Image.Image]:
         """Decodes the picture, and yields a channel at a time, or one that stands for all."""
-        scan = readers.read_scan(self._file)
-        for levels in _channels(scan, self._windowing, grey, self.is_deep):
-            yield Image.fromarray(levels)
+        return _planes(readers.read_scan(self._file), self._windowing, grey=grey, deep=self.is_deep)
 
     def stripped(self) -> bytes:
         """Returns a file that gives the same pixels under any window, and names nobody."""
@@ -64,34 +62,36 @@ class DicomFile:
 
     def as_png(self) -> bytes:
         """Returns the whole picture as it is windowed for the members, in 8 bits."""
-        channels = _channels(readers.read_scan(self._file), self._windowing, False, False)
-        planes = list(map(Image.fromarray, channels))
+        scan = readers.read_scan(self._file)
+        planes = list(_planes(scan, self._windowing, grey=False, deep=False))
         return as_png(planes[0] if len(planes) == 1 else Image.merge("RGB", planes))
 
 
-def _channels(scan: Scan, windowing: Windowing, grey: bool, deep: bool) -> Iterator[Array]:
+def _planes(scan: Scan, windowing: Windowing, *, grey: bool, deep: bool) -> Iterator[Image.Image]:
     """Yields planes of 8-bit levels, or `deep` ones of floats on the scale of 16 bits."""
     values = scan.values
+    height, width, _ = values.shape
     stored = storable_values(scan.bits, scan.signed)
 
-    def plane(brightnesses: Floats, channels: slice) -> Array:
+    def plane(brightnesses: Floats, channels: slice) -> Image.Image:
         """Looks up the pixels, a strip at a time. It blends three channels into grey."""
-        table = (DEEP_WHITE * brightnesses) if deep else (_WHITE * brightnesses)
-        levels = np.empty(values.shape[:2], np.float32 if deep else np.uint8)
-        step = max(STRIP_PIXELS // values.shape[1], 1)
-        for top in range(0, len(values), step):
-            strip = table[values[top : top + step, :, channels].astype(np.intp) - stored.start]
+        levels = brightnesses * (DEEP_WHITE if deep else _WHITE)
+        image = Image.new("F" if deep else "L", (width, height), None)
+        step = max(STRIP_PIXELS // width, 1)
+        for top in range(0, height, step):
+            strip = levels[values[top : top + step, :, channels].astype(np.intp) - stored.start]
             strip = strip[..., 0] if strip.shape[2] == 1 else strip @ BRIGHTNESS
-            levels[top : top + step] = strip if deep else np.rint(strip)
-        return levels
+            strip = strip.astype(np.float32) if deep else np.rint(strip).astype(np.uint8)
+            image.paste(Image.fromarray(strip), (0, top))
+        return image
 
     if scan.photometric == "RGB":
         parts = [slice(3)] if grey else [slice(channel, channel + 1) for channel in range(3)]
         for channels in parts:
             yield plane(np.linspace(0, 1, len(stored)), channels)
         return
+    is_negative = scan.photometric == "MONOCHROME1"
     for brightnesses in _windowed(scan, windowing):
-        is_negative = scan.photometric == "MONOCHROME1"
         yield plane(1 - brightnesses if is_negative else brightnesses, slice(1))
 
 
