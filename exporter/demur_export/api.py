@@ -16,6 +16,7 @@ from demur_export.conversion.plan import Method
 from demur_export.inputs.encoded import EncodedRows, schema_of_kind
 from demur_export.inputs.family import DataOptions, InputFamily
 from demur_export.inputs.pictures import PictureOptions, Pictures
+from demur_export.inputs.sequences import SequenceOptions, Sequences
 from demur_export.inputs.tables import Tables
 from demur_export.job import ExportJob
 from demur_export.members.opening import open_members
@@ -52,6 +53,11 @@ def export(
     pixel_mean: str | float | Sequence[float] | None = None,
     pixel_std: str | float | Sequence[float] | None = None,
     grey: bool = False,
+    sequence_column: str | None = None,
+    step_column: str | None = None,
+    mask_input: str | None = None,
+    lengths_input: str | None = None,
+    mask_marks: str | None = None,
     input_kind: str | None = None,
     members_axis: int | None = None,
     feature_scaler: Any = None,
@@ -70,7 +76,8 @@ def export(
         head: What a member returns: `"mean"`, `"mean,variance"`, `"mean,logvar"`, `"mean,std"`,
             `"mean,scale,df"`, `"quantiles"`, `"logits"`, `"probabilities"` or `"multi-label"`.
         data: The training rows, as a path, an array, a data frame, or a mapping from input names
-            to arrays. They give the features' names, novelty and provisional thresholds.
+            to arrays. A list of arrays of unlike lengths holds sequences. The rows give the
+            features' names, novelty and provisional thresholds.
         target: The name of each target's column. Where `data` holds the targets, the bundle's
             answers are compared with them.
         features: The features' columns, in training order. By default, all but the targets.
@@ -107,6 +114,15 @@ def export(
             or one for each channel.
         pixel_std: What they are then divided by: one number, or one for each channel.
         grey: Whether the members take one channel in place of red, green and blue.
+        sequence_column: For a table with a line for each step, the column that tells the
+            sequences apart.
+        step_column: The column that orders each sequence's steps.
+        mask_input: The members' input that takes a mask of (rows, steps), which tells real steps
+            from padding. Sequences of unlike lengths then run together.
+        lengths_input: The members' input that takes each row's number of real steps, to the same
+            end.
+        mask_marks: What True or 1 marks in the mask: `"real"` steps or `"padding"`. It is needed
+            only where no trial of the members shows it.
         input_kind: The name of an input kind that was added to Demur, which decodes each row to
             the `input_shape`. Tables, arrays and pictures need none.
         members_axis: For a module or file that returns all the members, the axis of its output
@@ -170,7 +186,15 @@ def export(
         std=pixel_std,
         grey=grey,
     )
-    family = _family(asked, input_kind, of_pictures)
+    of_sequences = SequenceOptions(
+        sequence_column=sequence_column,
+        step_column=step_column,
+        mask_input=mask_input,
+        lengths_input=lengths_input,
+        mask_marks=mask_marks,
+    )
+    sequences = Sequences.asked_for(of_sequences, data, parsed_head, names(outputs))
+    family = _family(asked, input_kind, of_pictures, sequences)
 
     # Open the data and the members, and work out which inputs those take.
     source = None if data is None else family.open_data(data, asked)
@@ -201,11 +225,17 @@ def export(
     return job.write(destination)
 
 
-def _family(asked: DataOptions, input_kind: str | None, of_pictures: PictureOptions) -> InputFamily:
-    """Picks the family of input that the options ask for."""
+def _family(
+    asked: DataOptions,
+    input_kind: str | None,
+    of_pictures: PictureOptions,
+    sequences: Sequences | None,
+) -> InputFamily:
+    """Picks the family of input that the options ask for, or else the data."""
     pictures = Pictures.asked_for(of_pictures, asked.features)
     if pictures and input_kind:
         raise ExportError("`image=` already says what the input is. Leave out `input_kind=`.")
-    if input_kind:
-        return EncodedRows(schema_of_kind(input_kind, asked.shapes))
-    return pictures or Tables()
+    named = EncodedRows(schema_of_kind(input_kind, asked.shapes)) if input_kind else pictures
+    if named and sequences and sequences.given.are_set:
+        raise ExportError("The options for sequences don't go with `image=` or `input_kind=`.")
+    return named or sequences or Tables()

@@ -25,6 +25,41 @@ from demur_export.schema.table_columns import wiring
 _TO_LAST = (0, 2, 3, 1)
 
 
+def scaled(steps: Steps, value: str, mean: Floats, scale: Floats) -> str:
+    """Adds (value - mean) / scale to a graph, and returns the name of its result."""
+    # In two parts, since float32 may round a large mean by much of its scale.
+    rounded = mean.astype(np.float32)
+    for part in (rounded, mean - rounded):
+        if (np.abs(part) > 1e-7 * np.abs(scale)).any():
+            value = steps.then("Sub", value, steps.constant(part, np.float32))
+    if (scale != 1).any():
+        value = steps.then("Div", value, steps.constant(scale, np.float32))
+    return value
+
+
+def put_in_front(
+    graph: onnx.GraphProto,
+    front: onnx.GraphProto,
+    values: Mapping[str, str],
+    example: Mapping[str, Array],
+) -> None:
+    """Has a graph take the example's inputs, through the steps in `front`.
+
+    `values` names the result there for each of the graph's own inputs.
+    """
+    types = {value.name: value.type.tensor_type.elem_type for value in graph.input}
+    rename(graph, lambda name: f"inner/{name}")
+    for name, value in values.items():
+        front.node.append(helper.make_node("Cast", [value], [f"inner/{name}"], to=types[name]))
+    for node in reversed(front.node):
+        graph.node.insert(0, node)
+    graph.initializer.extend(front.initializer)
+    del graph.input[:]
+    for name, rows in example.items():
+        element = helper.np_dtype_to_tensor_dtype(rows.dtype)
+        graph.input.append(helper.make_tensor_value_info(name, element, None))
+
+
 @dataclass(frozen=True)
 class _Feed:
     """Makes one input of a member from a bundle's inputs. Its arrays have the shape of one row."""
@@ -63,13 +98,7 @@ class _Feed:
             flags = steps.then("Gather", names[-1], steps.constant(self.flags.clip(0)), axis=1)
             gaps = steps.then("Greater", flags, steps.constant(self.flags < 0, single))
             value = steps.then("Where", gaps, steps.constant(self.fill, single), value)
-        # In two parts, since float32 may round a large mean by much of its scale.
-        rounded = self.mean.astype(single)
-        for part in (rounded, self.mean - rounded):
-            if (np.abs(part) > 1e-7 * np.abs(self.scale)).any():
-                value = steps.then("Sub", value, steps.constant(part, single))
-        if (self.scale != 1).any():
-            value = steps.then("Div", value, steps.constant(self.scale, single))
+        value = scaled(steps, value, self.mean, self.scale)
         if self.texts is None:
             return value
         codes = steps.then("Cast", value, to=TensorProto.INT64)
@@ -106,21 +135,9 @@ class MemberWithInputSteps:
             return {feed.name: feed.values(list(rows.values())) for feed in feeds}
 
         converted = self.member.convert(fed(example), head, outputs)
-        graph = converted.graph.graph
         front = onnx.GraphProto()
-        types = {value.name: value.type.tensor_type.elem_type for value in graph.input}
-        rename(graph, lambda name: f"inner/{name}")
-        for feed in feeds:
-            value = feed.build(Steps(front, "front/"), list(example))
-            inner = [f"inner/{feed.name}"]
-            front.node.append(helper.make_node("Cast", [value], inner, to=types[feed.name]))
-        for node in reversed(front.node):
-            graph.node.insert(0, node)
-        graph.initializer.extend(front.initializer)
-        del graph.input[:]
-        for name, rows in example.items():
-            element = helper.np_dtype_to_tensor_dtype(rows.dtype)
-            graph.input.append(helper.make_tensor_value_info(name, element, None))
+        values = {feed.name: feed.build(Steps(front, "front/"), list(example)) for feed in feeds}
+        put_in_front(converted.graph.graph, front, values, example)
         return converted.fed_by(fed)
 
     def _feeds(self) -> list[_Feed]:

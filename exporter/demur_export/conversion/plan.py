@@ -120,12 +120,16 @@ class ConversionPlan:
             raise
 
     def convert_varied(
-        self, given: Sequence[Member], rows: VariedRows, adapt: Callable[[Member], Member] | None
+        self,
+        given: Sequence[Member],
+        rows: VariedRows,
+        adapt: Callable[[Member, int], Member] | None,
     ) -> Conversion:
         """Converts for rows that vary in size. `adapt` has a member take their kind's tensors."""
         members = self.method.members(given, rows.kind.schema, rows=None)
         if adapt:
-            members = list(map(adapt, members))
+            # Many members may have been made from one network.
+            members = [adapt(member, place % len(given)) for place, member in enumerate(members)]
         example = rows.example()
         return convert_on_tensors(
             members,

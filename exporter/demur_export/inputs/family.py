@@ -43,6 +43,7 @@ class InputPlan:
             members are tried on these alone.
         adapt: Where rows vary in size, wraps a member so that it takes the input kind's tensors.
             It applies any scaler, and comes after MC dropout or augmentation has made members.
+            Its second argument is the place of the member's network among the given ones.
     """
 
     members: Sequence[Member]
@@ -51,7 +52,7 @@ class InputPlan:
     by_column: bool = False
     files: Mapping[str, bytes] = field(default_factory=dict)
     probes: Batch | None = None
-    adapt: Callable[[Member], Member] | None = None
+    adapt: Callable[[Member, int], Member] | None = None
 
 
 class InputFamily(ABC):

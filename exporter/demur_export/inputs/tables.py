@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from demur.errors import ExportError
+from demur.files.long_table import EXPORTED_SEQUENCE, EXPORTED_STEP
+from demur.files.sequences import is_long_export
 from demur.files.sources import Source, open_source
 from demur_export.inputs.family import DataOptions, InputFamily, InputPlan, plan_with_rows
 from demur_export.members.opening import OpenedMembers
@@ -17,7 +20,13 @@ class Tables(InputFamily):
     """Rows that all hold the same numbers and categories."""
 
     def open_data(self, data: Any, asked: DataOptions) -> Source:
-        return open_source(data, [*asked.features, *asked.targets], asked.decimal)
+        source = open_source(data, [*asked.features, *asked.targets], asked.decimal)
+        if is_long_export(source):
+            raise ExportError(
+                f"{source.name} has a line for each step of a sequence. Give "
+                f'`sequence_column="{EXPORTED_SEQUENCE}"` and `step_column="{EXPORTED_STEP}"`.'
+            )
+        return source
 
     def plan(self, opened: OpenedMembers, source: Source | None, asked: DataOptions) -> InputPlan:
         members = opened.members

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from demur.cli.options import DataPath, Decimal, Out, Seed
+from demur.cli.options import DataPath, Decimal, Out, Seed, SequenceColumn, StepColumn
 from demur.errors import ExportError, quoted
 
 
@@ -183,6 +183,31 @@ def export(
     grey: Annotated[
         bool, Option("--grey", help="Give the members one channel in place of red, green and blue.")
     ] = False,
+    sequence_column: SequenceColumn = None,
+    step_column: StepColumn = None,
+    mask_input: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The members' input that takes a mask, which tells a sequence's real steps from "
+            "padding. Unlike lengths then run together.",
+        ),
+    ] = None,
+    lengths_input: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The members' input that takes each sequence's number of real steps. Unlike "
+            "lengths then run together.",
+        ),
+    ] = None,
+    mask_marks: Annotated[
+        str | None,
+        Option(
+            help="What True or 1 marks in the mask: real | padding. Default: found by trying the "
+            "members.",
+        ),
+    ] = None,
     input_kind: Annotated[
         str | None,
         Option(

@@ -21,7 +21,14 @@ from demur.errors import ExportError, ProviderError, cause, quoted
 from demur.heads.head import HeadType
 from demur_export.members.axis import MembersAxis
 from demur_export.members.graph_steps import Steps
-from demur_export.members.member import TEXT, Converted, FreeSteps, InputHint, Reference
+from demur_export.members.member import (
+    TEXT,
+    Converted,
+    FreeSteps,
+    InputHint,
+    MemberFailedError,
+    Reference,
+)
 from demur_export.members.onnx.class_names import class_names
 from demur_export.members.onnx.inspection import settings_of
 from demur_export.members.outputs import choose_outputs
@@ -72,7 +79,13 @@ class OnnxMember:
         reference = self._reference(self._with_outputs(self._given, chosen))
 
         def rows_first(rows: Mapping[str, Array]) -> list[Array]:
-            answers = reference(rows)
+            try:
+                answers = reference(rows)
+            except ExportError as error:
+                given = ", ".join(f"{name} {list(values.shape)}" for name, values in rows.items())
+                reason = cause(error.__cause__ or error, 200).rstrip(".")
+                problem = f"{self.label} fails on {given}: {reason}."
+                raise MemberFailedError(problem, "Check its inputs' shapes.") from error
             if self._axis is None:
                 return answers
             count = len(next(iter(rows.values())))

@@ -3,12 +3,13 @@
 The tracer is some fifty times faster, and alone handles TorchScript and packed sequences, but it
 records one run and forgets Python's choices. So its graph is kept only when the run made no such
 choice and the graph gives torch's answers. Everything else goes to torch.export, which reasons
-about all inputs and fails where it can't.
+about all inputs and fails where it can't. Where rows vary in length, a choice by a size alone is
+allowed, since the graph is then tried at many sizes, and torch.export takes no recurrent layer.
 """
 
 import contextlib
 import io
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,11 @@ from torch.overrides import TorchFunctionMode
 from demur.arrays import Array
 from demur.engine.choices import Provider
 from demur.engine.providers import open_session
+from demur.engine.runtime import ort
 from demur.errors import ExportError, cause
 from demur_export.members.member import FreeSteps
 from demur_export.members.pytorch.adapter import Adapter
-from demur_export.members.pytorch.trace_guard import Guarded
+from demur_export.members.pytorch.trace_guard import Guarded, UntraceableError
 from demur_export.members.pytorch.trace_mending import for_any_length
 
 OPSET = 20
@@ -36,6 +38,7 @@ OPSET = 20
 # The second is large enough to show a loop over chunks. Capturing computes nothing, so it is cheap.
 _OTHER_SIZES = (5, 2**14 + 1)
 _TRIED_SIZES = (*range(2, 34), 2**14 + 1, 2**30)
+_MANY_ROWS = 2**10 + 1
 
 
 def to_onnx(
@@ -50,22 +53,32 @@ def to_onnx(
     outputs = output_names(adapter.names, len(answers))
     scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in adapter.modules())
     steps_axes = free_steps.axes if free_steps else {}
+    near_miss = untraceable = None
     try:
         with for_any_length() if free_steps else contextlib.nullcontext():
             graph = _trace(adapter, example, outputs, steps_axes, scripted, guarded)
         declare_interface(graph, example, answers, steps_axes)
-        # TorchScript has no second way, and verifying the bundle reports any mismatch.
-        if scripted or _agrees(graph, adapter, example, free_steps):
+        if scripted:  # TorchScript has no second way, and verifying the bundle reports any mismatch
             return graph
+        session = open_session(graph.SerializeToString(), Provider.CPU)
+        if _agrees(session, adapter, _other_batches(example, free_steps if guarded else None)):
+            near_miss = graph
+            if not free_steps or _agrees_at_other_lengths(session, adapter, free_steps):
+                return graph
     except Exception as error:
         if scripted:
             raise _refusal(adapter.label, error, "Export its state dict with `model=`.") from error
+        untraceable = error if isinstance(error, UntraceableError) else None
     try:
         graph = _export(adapter, example, outputs, steps_axes)
     except Exception as error:
+        if near_miss:  # which verifying refuses, with the length at which it goes wrong
+            return near_miss
+        # torch.export frees no recurrent layer's steps, so its error isn't the cause there.
+        is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in adapter.modules())
+        if free_steps and (is_recurrent or _is_tied_to_sizes(error)):
+            raise _frozen_steps(adapter.label, untraceable) from error
         fix = "Rewrite that step with standard tensor operations, in float32."
-        if free_steps and _is_tied_to_sizes(error):
-            raise _frozen_steps(adapter.label) from error
         raise _refusal(adapter.label, error, fix) from error
     declare_interface(graph, example, answers, steps_axes)
     return graph
@@ -82,7 +95,9 @@ def _trace(
     free = {name: {0: "batch"} for name in (*adapter.names, *outputs)}
     for name, axis in steps_axes.items():
         free[name][axis] = "steps"
-    model: torch.nn.Module = Guarded(adapter) if guarded else adapter
+    model: torch.nn.Module = adapter
+    if guarded:
+        model = Guarded(adapter, allows_sizes=bool(steps_axes))
     if scripted:  # the exporter's own tracing can't enter a TorchScript submodule
         model = torch.jit.trace(model, adapter.tensors(example), check_trace=False)  # type: ignore[no-untyped-call]
     file = io.BytesIO()
@@ -114,34 +129,43 @@ def _flooring() -> Iterator[None]:
         unregister_custom_op_symbolic("aten::floor_divide", OPSET)
 
 
-def _agrees(
-    graph: onnx.ModelProto,
-    adapter: Adapter,
-    example: Mapping[str, Array],
-    free_steps: FreeSteps | None,
-) -> bool:
-    """Tells whether a traced graph gives torch's answers, at other batch sizes and lengths."""
-    session = open_session(graph.SerializeToString(), Provider.CPU)
+def _other_batches(
+    example: Mapping[str, Array], free_steps: FreeSteps | None
+) -> Iterator[dict[str, Array]]:
+    """Yields batches of other sizes. With `free_steps` the trace read sizes, so one is large."""
     for picks in ([2, 0, 1, 1, 0], [1, 2]):
-        rows = {name: np.take(example[name], picks, axis=0, mode="wrap") for name in example}
-        if not _are_close(session.run(None, rows), adapter.run(rows)):
-            return False
-    for other in free_steps.others if free_steps else ():
+        yield {name: np.take(example[name], picks, axis=0, mode="wrap") for name in example}
+    if free_steps:
+        shortest = min(free_steps.others, key=lambda rows: sum(map(np.size, rows.values())))
+        yield {name: np.repeat(rows[:1], _MANY_ROWS, axis=0) for name, rows in shortest.items()}
+
+
+def _agrees(
+    session: ort.InferenceSession, adapter: Adapter, batches: Iterable[dict[str, Array]]
+) -> bool:
+    """Tells whether a traced graph gives torch's answers."""
+    return all(_are_close(session.run(None, rows), adapter.run(rows), 1e-5) for rows in batches)
+
+
+def _agrees_at_other_lengths(
+    session: ort.InferenceSession, adapter: Adapter, free_steps: FreeSteps
+) -> bool:
+    for rows in free_steps.others:
         try:
-            answers = adapter.run(other)
+            answers = adapter.run(rows)
         except Exception:  # as on lengths that aren't sorted. Each row is checked alone later.
             continue
-        served = session.run(None, dict(other))
         # A bare squeeze() takes the batch axis too, when there is one row.
-        if not _are_close(list(map(np.squeeze, served)), list(map(np.squeeze, answers))):
+        served = map(np.squeeze, session.run(None, dict(rows)))
+        if not _are_close(served, map(np.squeeze, answers), 1e-4):
             return False
     return True
 
 
-def _are_close(served: Sequence[Array], answers: Sequence[Array]) -> bool:
+def _are_close(served: Iterable[Array], answers: Iterable[Array], tolerance: float) -> bool:
     return all(
         part.shape == answer.shape
-        and np.allclose(part, answer, atol=1e-5 * np.abs(answer).max(initial=1.0))
+        and np.allclose(part, answer, atol=tolerance * np.abs(answer).max(initial=1.0))
         for part, answer in zip(served, answers, strict=True)
     )
 
@@ -168,11 +192,16 @@ def _is_tied_to_sizes(error: BaseException) -> bool:
     return isinstance(error, CountsRowsError) or "Constraints violated" in str(error)
 
 
-def _frozen_steps(label: str) -> ExportError:
+def _frozen_steps(label: str, untraceable: UntraceableError | None) -> ExportError:
+    if untraceable:
+        return ExportError(
+            f"{label} can't be converted for any length: {untraceable}. In forward, write "
+            "torch.where for `if` and for writes in place, and avoid .item(), .tolist() and NumPy."
+        )
     return ExportError(
-        f"{label} depends on the number of steps or of rows, so its graph would fit one size only. "
-        "In forward, write x.shape[0] for len(x), and don't loop or branch on a size. For a loop "
-        "over the steps, export torch.jit.script(model)."
+        f"{label} would fit only one number of steps or of rows as a graph. In forward, write "
+        "x.shape[0] for len(x), and don't loop or branch on a size. For a loop over the steps, "
+        "export torch.jit.script(model)."
     )
 
 

@@ -20,6 +20,9 @@ _STATIC = {"dim", "ndim", "ndimension", "is_floating_point", "is_complex", "is_c
 _STATIC |= {"is_cuda", "is_cpu", "is_nested", "is_sparse", "is_quantized", "requires_grad"}
 # These give tensors that the trace takes for constants.
 _DETACHING = {"tensor", "new_tensor", "new"}
+_SIZES = {"shape", "size", "numel"}
+# The sizes of what these return depend on values. So do those of a tensor indexed by a mask.
+_SELECTING = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"}
 # Each means the same, but the tracer takes `data` for a constant and rounds // towards zero.
 _SYNONYMS: dict[str, Callable[..., Any]] = {
     "data": Tensor.detach,
@@ -37,15 +40,19 @@ class UntraceableError(Exception):
 
 
 class Guarded(torch.nn.Module):
-    """Wraps a module, so that tracing it raises at the first untraceable step."""
+    """Wraps a module, so that tracing it raises at the first untraceable step.
 
-    def __init__(self, inner: torch.nn.Module) -> None:
+    With `allows_sizes`, Python may read a tensor's size, and the caller must try other sizes.
+    """
+
+    def __init__(self, inner: torch.nn.Module, allows_sizes: bool = False) -> None:
         super().__init__()
         self.inner = inner
+        self.allows_sizes = allows_sizes
         self.training = False  # the exporter ends by putting every submodule in this mode
 
     def forward(self, *tensors: Tensor) -> object:
-        with _TraceGuard():
+        with _TraceGuard(self.allows_sizes):
             return self.inner(*tensors)
 
 
@@ -55,8 +62,10 @@ class _TraceGuard(TorchFunctionMode):
     While tracing, sizes are tensors too, so len(x) and `if x.sum() > 0` show up alike.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, allows_sizes: bool) -> None:
         super().__init__()
+        self._allows_sizes = allows_sizes
+        self._sizes: dict[int, Tensor] = {}  # those that come from sizes alone, by their ids
         # Held, so that no later tensor gets the same address.
         self._viewed: dict[int, Tensor] = {}
 
@@ -82,9 +91,27 @@ class _TraceGuard(TorchFunctionMode):
             if is_new and _address(leaf) in addresses:
                 self._viewed[_address(leaf)] = leaf
 
+        if self._allows_sizes and self._reads_sizes(name, args, tensors, result):
+            return result
         if tensors and _leaves_the_graph(name, result) and not _called_by_a_torch_layer():
             raise UntraceableError(f"{name} takes a value out of the graph")
         return result
+
+    def _reads_sizes(
+        self, name: str, args: Sequence[Any], tensors: list[Tensor], result: Any
+    ) -> bool:
+        """Says whether a call's result comes from sizes alone, and remembers it if so."""
+        by_mask = name == "__getitem__" and any(index.dtype is torch.bool for index in tensors[1:])
+        if name in _SELECTING or by_mask or (name == "where" and len(args) == 1):
+            self._allows_sizes = False
+            return False
+        parts = list(result) if isinstance(result, torch.Size) else [result]
+        numbers = [part for part in parts if isinstance(part, Tensor)]
+        of_sizes = name in _SIZES or all(id(tensor) in self._sizes for tensor in tensors)
+        if tensors and of_sizes and not any(number.ndim for number in numbers):
+            self._sizes.update({id(number): number for number in numbers})
+            return True
+        return name == "__len__"
 
 
 def _name(func: Callable[..., Any]) -> str:
@@ -110,6 +137,8 @@ def _called_by_a_torch_layer() -> bool:
     Those read sizes and masks only to check them, or to choose among equal kernels.
     """
     frame = inspect.currentframe()
-    while frame and frame.f_code.co_filename in _RELAYS:
+    while frame and (
+        frame.f_code.co_filename in _RELAYS or frame.f_code.co_name == "__torch_function__"
+    ):
         frame = frame.f_back
     return frame is not None and Path(frame.f_code.co_filename).is_relative_to(_TORCH / "nn")

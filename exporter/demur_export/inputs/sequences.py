@@ -1,0 +1,216 @@
+"""Plans the export of members that take sequences of varying length."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from demur.arrays import Array
+from demur.bundle.schema import Input, Schema, Steps
+from demur.core.batch import Batch
+from demur.errors import ExportError, listed, quoted
+from demur.files.sequences import find_steps, is_ragged, open_sequences
+from demur.files.sources import Source, open_source
+from demur.heads.head import HeadType
+from demur.inputs.sequence import SequenceInput
+from demur_export.conversion.step_feeds import MemberOfSteps, StepsFeed
+from demur_export.inputs.family import DataOptions, InputFamily, InputPlan
+from demur_export.inputs.step_trials import StepsNeeds, StepsTrial, TrainingSteps
+from demur_export.members.member import GivenMember, InputHint, Member
+from demur_export.members.opening import OpenedMembers
+from demur_export.schema.output_names import check_saved_order
+from demur_export.schema.training_data import read_training_data
+
+_LEAST_CEILING = 1024  # steps. Members are checked at their limit, and attention costs its square.
+_HEADROOM = 4  # times the longest training sequence
+_MASK_MARKS = ("real", "padding")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SequenceOptions:
+    """The options of `export` that concern sequences, as they were given."""
+
+    sequence_column: str | None
+    step_column: str | None
+    mask_input: str | None
+    lengths_input: str | None
+    mask_marks: str | None
+
+    @property
+    def are_set(self) -> bool:
+        return any(vars(self).values())
+
+
+@dataclass(frozen=True)
+class Sequences(InputFamily):
+    """Rows that are sequences of steps. The members are tried for their `head`'s `outputs`."""
+
+    given: SequenceOptions
+    head: HeadType
+    outputs: Sequence[str]
+
+    @classmethod
+    def asked_for(
+        cls, given: SequenceOptions, data: Any, head: HeadType, outputs: Sequence[str]
+    ) -> "Sequences | None":
+        """Returns the family if the options, or else the data, show that rows vary in length."""
+        if given.mask_marks and (given.mask_marks not in _MASK_MARKS or not given.mask_input):
+            raise ExportError(
+                f"`mask_marks=` is {quoted(given.mask_marks)}. Give real or padding, and name the "
+                "mask in `mask_input=`."
+            )
+        return cls(given, head, outputs) if given.are_set or is_ragged(data) else None
+
+    def open_data(self, data: Any, asked: DataOptions) -> Source:
+        sequence_column, step_column = self.given.sequence_column, self.given.step_column
+        expected = [*asked.features, *asked.targets, *filter(None, [sequence_column, step_column])]
+        source = open_source(data, expected, asked.decimal)
+        return open_sequences(source, sequence_column, step_column)
+
+    def plan(self, opened: OpenedMembers, source: Source | None, asked: DataOptions) -> InputPlan:
+        if source is None:
+            raise ExportError(
+                "Sequences of varying length need `data=`, which shows their channels, their gaps "
+                "and their lengths."
+            )
+        if asked.shapes:
+            raise ExportError("The data gives the sequences' shape, so leave out `input_shape=`.")
+        plan, data = self.plan_steps(opened, source, asked, beside=[{}] * len(opened.members))
+        training = read_training_data(source, plan.schemas[0], asked.targets, asked.needs_truth)
+        if data.gaps:
+            training = replace(training, first_gap=f"{data.name} has gaps in {listed(data.gaps)}.")
+        return replace(plan, training=training)
+
+    def plan_steps(
+        self,
+        opened: OpenedMembers,
+        source: Source,
+        asked: DataOptions,
+        beside: Sequence[Mapping[str, Array]],
+    ) -> tuple[InputPlan, TrainingSteps]:
+        """Plans all but the training rows. `beside` has a row of each member's other inputs."""
+        found = find_steps(source, asked.features, asked.targets)
+        data = TrainingSteps(name=source.name, channels=found.channels, rows=list(found.rows))
+        check_saved_order("`features=`", data.channels, opened.name_lists)
+        self._require_named_inputs(opened.members)
+        needs = [
+            self._needs_of(member, data, asked, others)
+            for member, others in zip(opened.members, beside, strict=True)
+        ]
+        settings = Steps(
+            channels=data.channels,
+            gaps=data.gaps,
+            padded=all(need.ignores_padding for need in needs),
+            fewest=max(need.fewest for need in needs),
+            most=min(need.most for need in needs),
+            sequence_column=self.given.sequence_column,
+            step_column=self.given.step_column,
+        )
+        self._note_leak(opened.members, needs)
+        item = Input(
+            name=found.column or needs[0].feed.steps_input,
+            dtype="float32",
+            shape=(data.usual_length, len(data.channels)),
+            steps_axis=0,
+        )
+        schema = Schema(inputs=(item,), steps=settings)
+
+        def adapt(member: Member, place: int) -> Member:
+            others = [hint for hint in member.inputs() if hint.name in beside[place]]
+            return MemberOfSteps(member, needs[place].feed, settings.padded, others)
+
+        probes = _probes(SequenceInput(schema), data)
+        return InputPlan(opened.members, [schema], None, probes=probes, adapt=adapt), data
+
+    def _require_named_inputs(self, members: Sequence[Member]) -> None:
+        """Refuses the name of a mask or of lengths that no member takes."""
+        taken = list(dict.fromkeys(hint.name for member in members for hint in member.inputs()))
+        given = self.given
+        named = {"`mask_input=`": given.mask_input, "`lengths_input=`": given.lengths_input}
+        for option, name in named.items():
+            if name and name not in taken:
+                raise ExportError(
+                    f"{option} is {quoted(name)}, and the members take {listed(taken)}."
+                )
+        if given.mask_input and given.mask_input == given.lengths_input:
+            raise ExportError("`mask_input=` and `lengths_input=` name the same input. Give one.")
+
+    def _needs_of(
+        self,
+        member: GivenMember,
+        data: TrainingSteps,
+        asked: DataOptions,
+        beside: Mapping[str, Array],
+    ) -> StepsNeeds:
+        hints = {hint.name: hint for hint in member.inputs() if hint.name not in beside}
+        mask = hints.pop(self.given.mask_input or "", None)
+        lengths = hints.pop(self.given.lengths_input or "", None)
+        scaling = None
+        if scaler := asked.scaler:
+            # An array's channels have no names of their own, which the scaler's could match.
+            has_names = asked.features or self.given.sequence_column
+            scaling = (scaler if has_names else replace(scaler, names=())).over(
+                data.channels, "channels"
+            )
+        feed = StepsFeed(
+            steps_input=_steps_input(member.label, list(hints.values()), data),
+            layout="channels last",
+            scaling=scaling,
+            lengths_input=lengths.name if lengths else None,
+            mask_input=mask.name if mask else None,
+        )
+        trial = StepsTrial(member.label, member.runner(self.head, self.outputs), data, beside)
+        ceiling = max(_LEAST_CEILING, 1 << (_HEADROOM * int(data.lengths[-1]) - 1).bit_length())
+        mask_is_optional = bool(mask and not mask.required)
+        return trial.needs(feed, ceiling, self.given.mask_marks, mask_is_optional)
+
+    def _note_leak(self, members: Sequence[Member], needs: Sequence[StepsNeeds]) -> None:
+        pairs = zip(members, needs, strict=True)
+        leaking = [member.label for member, need in pairs if not need.ignores_padding]
+        if leaking and (self.given.mask_input or self.given.lengths_input):
+            log.info(
+                "Padding would change the answers of %s, so only rows of one length run together.",
+                ", ".join(leaking),
+            )
+
+
+def _steps_input(label: str, hints: Sequence[InputHint], data: TrainingSteps) -> str:
+    """Names the input that takes the steps, among those that are no mask and no lengths."""
+    if not hints:
+        raise ExportError(f"{label} has no input left for the steps, beside its mask and lengths.")
+    steps, *others = [hint for hint in hints if hint.required] or hints[:1]
+    if others:
+        raise ExportError(
+            f"{label} takes {listed([hint.name for hint in others])} beside {quoted(steps.name)}. "
+            "Name a mask of padding in `mask_input=`, and the rows' lengths in `lengths_input=`."
+        )
+    if steps.dtype not in (None, "float32"):
+        raise ExportError(
+            f"{label} takes ids in {quoted(steps.name)}, and the steps of a sequence are floats. "
+            "Cast and clamp them in forward."
+        )
+    if steps.shape and len(data.lengths) > 1:
+        raise ExportError(
+            f"{label} has its steps frozen, since it takes only rows of shape {list(steps.shape)}. "
+            "Export it again with a dynamic axis of steps (in PyTorch, dynamic_shapes)."
+        )
+    return steps.name
+
+
+def _probes(kind: SequenceInput, data: TrainingSteps) -> Batch:
+    """Makes rows at and near the limits and beyond the training lengths, and rows with gaps."""
+    fewest, most = kind.settings.fewest, kind.settings.most
+    usual, longest = data.usual_length, int(data.lengths[-1])
+    wanted = [fewest, fewest + 1, fewest + 2, fewest + 3, longest, longest + 1, 2 * longest, most]
+    rows = [data.made(1, length)[0] for length in np.unique(np.minimum(wanted, most)).tolist()]
+    if data.gaps:
+        may_have_gaps = np.isin(data.channels, data.gaps)
+        blank, blank_ends = data.made(2, usual)
+        blank[:, may_have_gaps] = blank_ends[0, may_have_gaps] = np.nan
+        blank_ends[-1, may_have_gaps] = np.nan
+        rows += [blank, blank_ends]
+    return kind.batch_of(rows)
