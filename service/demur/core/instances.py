@@ -48,14 +48,14 @@ def as_instances(rows: Any) -> list[Any]:
         rows = by_name
     if not isinstance(rows, Mapping):
         items = _with_gaps(as_list(rows)) if hasattr(rows, "dtype") else as_list(rows)
-        return [item if type(item) in (list, dict) else _as_picture(item) for item in items]
+        return [item if type(item) in (list, dict) else as_picture(item) for item in items]
     columns = [_with_gaps(as_list(column)) for column in rows.values()]
     if len({len(column) for column in columns}) > 1:
         raise RequestError("The columns differ in length. For a single row, pass [row].")
     return [dict(zip(rows, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def _as_picture(row: Any) -> Any:
+def as_picture(row: Any) -> Any:
     """Encodes a path, bytes, an image or a dataset as a request holds it. Other rows stay."""
     try:
         if isinstance(row, os.PathLike):

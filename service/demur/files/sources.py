@@ -67,10 +67,15 @@ def open_rows(
     long_form: LongForm = AS_EXPORTED,
 ) -> Source:
     """Opens data for a model whose inputs are known. If its rows are files, it may be a folder."""
-    kind = input_of(schema)
+    *tables, kind = input_of(schema).parts
     if isinstance(kind, EncodedInput) and isinstance(data, str | os.PathLike):
         path = Path(data)
         if Folder.opens(path, kind):
+            if tables:
+                raise DataError(
+                    f"The model takes {listed(schema.features or ())} beside each {kind.noun}. "
+                    "Give a table with those columns, and one of paths."
+                )
             return Folder(path, kind, *targets[:1])
     source = open_source(data, [*schema.value_names, *targets], decimal)
     if isinstance(source, Table) and schema.text_column:
@@ -177,6 +182,12 @@ def _read(
     """Yields the model's inputs as a batch, and the other columns of the same rows as a chunk."""
     schema = kind.schema
     rows = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // schema.width))
+    if len(kind.parts) > 1:
+        table, main = kind.parts
+        for of_main, chunk in _read(source, main, _with_features(source, table, wanted), flat):
+            of_table, others = _features_of(source, table, chunk)
+            yield kind.merge([of_table, of_main]), others
+        return
     if isinstance(kind, SequenceInput):
         yield from _read_sequences(source, kind, wanted, rows)
         return
@@ -188,6 +199,13 @@ def _read(
             chunk = chunk.take(slice(None, None, source.stride))
             yield decode_cells(chunk, source, column, kind), chunk
         return
+    for chunk in _chunks(source, _with_features(source, kind, wanted), rows):
+        yield _features_of(source, kind, chunk)
+
+
+def _with_features(source: Source, kind: InputKind, wanted: _Wanted) -> _Wanted:
+    """Puts the columns of a table's features, or the arrays of its inputs, before the others."""
+    schema = kind.schema
     others = [*wanted.numbers, *wanted.texts, *wanted.times, *wanted.ignore]
     inputs = _input_columns(source, schema, others)
     if marking := marking_columns(inputs):
@@ -196,13 +214,15 @@ def _read(
             "Leave it out of `features=`."
         )
     quantities = [name for name in inputs if name not in schema.categories]
-    wanted = wanted._replace(
+    return wanted._replace(
         numbers=[*quantities, *wanted.numbers], texts=[*schema.categories, *wanted.texts]
     )
-    for chunk in _chunks(source, wanted, rows):
-        inputs_of_rows, other_numbers = np.hsplit(_with_category_codes(chunk, kind), [schema.width])
-        batch = kind.from_flat(inputs_of_rows, forgiving=source.forgiving)
-        yield batch, replace(chunk, numbers=other_numbers)
+
+
+def _features_of(source: Source, kind: InputKind, chunk: Chunk) -> tuple[Batch, Chunk]:
+    """Takes those out of a chunk again, as a batch."""
+    inputs, other_numbers = np.hsplit(_with_category_codes(chunk, kind), [kind.width])
+    return kind.from_flat(inputs, forgiving=source.forgiving), replace(chunk, numbers=other_numbers)
 
 
 def _read_sequences(
@@ -239,33 +259,27 @@ def _chunks(source: Source, wanted: _Wanted, rows: int) -> Iterator[Chunk]:
         yield chunk
 
 
-def rows_of_frame(
-    frame: Any, kind: InputKind, context_keys: Sequence[str], context: Any
-) -> tuple[Any, Any]:
-    """Picks a frame's sequences or its encoded rows, and any context beside them."""
-    if isinstance(kind, SequenceInput):
-        return _sequences_of_frame(frame, kind, context_keys, context)
-    if not isinstance(kind, EncodedInput):
-        return frame, context
+def read_frame(
+    frame: Any, kind: InputKind, context_keys: Sequence[str], context: Any, forgiving: bool
+) -> tuple[Batch, Any]:
+    """Reads a frame that is more than a table's features. Its context stands in for none given."""
     columns = frame_columns(frame) or {}
-    in_frame = {name: columns[name] for name in context_keys if name in columns}
-    if in_frame and context is None:
-        context = as_instances(in_frame)
-    return columns[encoded_column(open_source(frame), kind)], context
-
-
-def _sequences_of_frame(
-    frame: Any, kind: SequenceInput, context_keys: Sequence[str], context: Any
-) -> tuple[Any, Any]:
-    source = open_rows(frame, kind.schema)
-    in_frame = list(filter(source.find, context_keys)) if context is None else []
-    wanted = _Wanted(texts=in_frame, amounts=kind.amounts)
-    sequences: list[Array] = []
-    contexts: list[Context] = []
-    for batch, chunk in _read_sequences(source, kind, wanted, _CHUNK_ROWS):
-        sequences += list(kind.sequences(batch))
-        contexts += as_contexts({name: chunk.texts[name] for name in in_frame})
-    return sequences, contexts or context
+    in_frame = [name for name in context_keys if name in columns] if context is None else []
+    if isinstance(kind, SequenceInput) or len(kind.parts) > 1:
+        source = open_rows(frame, kind.schema)
+        source.forgiving = forgiving
+        wanted = _Wanted(texts=in_frame, amounts=kind.amounts)
+        batches = []
+        contexts: list[Context] = []
+        for batch, chunk in _read(source, kind, wanted, flat=False):
+            batches.append(batch)
+            contexts += as_contexts({name: chunk.texts[name] for name in in_frame})
+        return kind.join(batches), contexts or context
+    if isinstance(kind, EncodedInput):
+        frame = columns[encoded_column(open_source(frame), kind)]
+        if in_frame:
+            context = as_instances({name: columns[name] for name in in_frame})
+    return kind.read(kind.rows_from_python(frame), forgiving=forgiving), context
 
 
 def naming_columns(source: Source) -> list[str]:

@@ -16,7 +16,7 @@ from demur.arrays import Array, Bools, Floats
 from demur.bundle.schema import Schema
 from demur.core.batch import Batch, Faults
 from demur.core.context import Contexts
-from demur.core.instances import as_instances, as_list, is_gap
+from demur.core.instances import as_instances
 from demur.core.reasons import Hold
 from demur.core.replies import Reason
 from demur.errors import RequestError, RowError, listed, quoted
@@ -139,7 +139,7 @@ class BesideInput(InputKind):
             raise self._wrong_form(index, f"lacks {quoted(self._main_name)}", self._main_name)
         # A lone key is left to the main kind, which may know it, as a picture knows "b64".
         if len(main) > 1:
-            unknown = str(next(key for key in main if key not in (self._main_name, "b64")))
+            unknown = next(str(key) for key in reversed(main) if key != self._main_name)
             raise self._wrong_form(index, f"has the unknown key {quoted(unknown)}", unknown[:200])
         return _SentRow(values=self._by_name(values, index), main=main)
 
@@ -183,12 +183,7 @@ class BesideInput(InputKind):
         if not isinstance(row, Mapping) or self._main_name not in row:
             return row
         (main,) = self.main.rows_from_python([row[self._main_name]])
-        converted = {**row, self._main_name: main}
-        if isinstance(values := row.get(self._list_name), np.ndarray):
-            converted[self._list_name] = [
-                None if is_gap(value) else value for value in as_list(values.ravel())
-            ]
-        return converted
+        return {**row, self._main_name: main}
 
     def tensor_specs(self) -> list[TensorSpec]:
         return [*self.main.tensor_specs(), *self.table.tensor_specs()]
@@ -311,6 +306,7 @@ class BesideInput(InputKind):
     ) -> None:
         super().expect_context(columns, amounts, time_column)
         self.table.expect_context(columns, amounts, time_column)
+        self.main.expect_context((), (), time_column)  # which dates a long table's sequences
         self.context_columns = self.table.context_columns
         self.context_features = self.table.context_features
         self._keys_of_values |= set(columns) - {self._main_name}

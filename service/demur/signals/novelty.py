@@ -46,12 +46,14 @@ class Novelty(Signal):
         # Where export stored one, the threshold that the training rows give under a promise.
         self.line = float(arrays.pop("line", np.inf))
         self._likeness = bundle.manifest.likeness
-        self._of_inputs = kind.own_novelty(arrays) or RowNovelty(kind, arrays, bool(self._likeness))
+        self._of_inputs = _input_novelty(kind, arrays, bool(self._likeness))
 
     @property
     def reference(self) -> "Reference | None":
-        """The training rows' distribution, unless the input kind has a measure of its own."""
-        return self._of_inputs.reference if isinstance(self._of_inputs, RowNovelty) else None
+        """The distribution of the rows' first part, unless its kind has a measure of its own."""
+        if isinstance(self._of_inputs, RowNovelty | NoveltyBeside):
+            return self._of_inputs.reference
+        return None
 
     def flat_deviations(self, rows: Floats) -> Floats | None:
         """Gives flat rows in standard deviations from the usual, if callers pick their units."""
@@ -82,6 +84,60 @@ class Novelty(Signal):
     @classmethod
     def explain(cls, reason: Reason, row: HeldRow) -> str | None:
         return row.kind.explain_novelty(reason)
+
+
+def _input_novelty(
+    kind: InputKind, arrays: Mapping[str, Array], has_likeness: bool
+) -> InputNovelty:
+    if len(kind.parts) > 1:
+        return NoveltyBeside(kind, arrays, has_likeness)
+    return kind.own_novelty(arrays) or RowNovelty(kind, arrays, has_likeness)
+
+
+class NoveltyBeside(InputNovelty):
+    """The larger of the novelty of a picture or a sequence, and that of the values beside it.
+
+    Each is measured alone, so that neither can drown the other.
+    """
+
+    PREFIX = "values/"  # of the values' arrays, whose `offset` and `gain` give the other's scale
+
+    def __init__(self, kind: InputKind, arrays: Mapping[str, Array], has_likeness: bool) -> None:
+        self._kind = kind
+        table, main = kind.parts
+        of_main = {name: arrays[name] for name in arrays if not name.startswith(self.PREFIX)}
+        of_values = {
+            name.removeprefix(self.PREFIX): arrays[name] for name in arrays.keys() - of_main
+        }
+        self._offset, self._gain = of_values.pop("offset"), of_values.pop("gain")
+        self._of_values = RowNovelty(table, of_values, has_likeness)
+        self._of_main = _input_novelty(main, of_main, has_likeness)
+        self.reference = self._of_values.reference
+
+    def measure(self, batch: Batch) -> Floats:
+        values, main = self._kind.split(batch)
+        return np.asarray(np.maximum(self._scaled(values), self._of_main.measure(main)))
+
+    def blame(self, batch: Batch, novelties: Any) -> list[str | None]:
+        """Names a value if it is the stranger part, and is rare in itself or gave the novelty."""
+        values, main = self._kind.split(batch)
+        enough = np.maximum(np.minimum(novelties, 1), self._of_main.measure(main)) - _ROUNDING
+        are_to_blame = self._scaled(values) >= enough
+        of_values = self._of_values.blame(values, novelties)
+        of_main = self._of_main.blame(main, novelties)
+        return [
+            of_values[row] if is_to_blame else of_main[row]
+            for row, is_to_blame in enumerate(are_to_blame)
+        ]
+
+    def flat_deviations(self, rows: Floats) -> Floats:
+        values, main = np.hsplit(rows, [self._kind.parts[0].width])
+        of_values = self._of_values.flat_deviations(values)
+        of_main = self._of_main.flat_deviations(main)
+        return of_values if of_main is None else np.hstack([of_values, of_main])
+
+    def _scaled(self, values: Batch) -> Floats:
+        return np.asarray(self._offset + self._gain * self._of_values.measure(values))
 
 
 class RowNovelty(InputNovelty):

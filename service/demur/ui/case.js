@@ -62,7 +62,12 @@ function unusualFeatures(unusual) {
 }
 
 const hasInputs = (shown) => Object.keys(shown.inputs ?? {}).length > 0;
-const hasColumns = (shown) => !shown.picture && !shown.text && !shown.series && hasInputs(shown);
+
+// Names the input that is shown in a form of its own. Any others are the values beside it.
+const mainInput = (shown) => shown.picture ?? shown.text ?? shown.series?.cell;
+const columnsOf = (shown) =>
+  Object.entries(shown.inputs ?? {}).filter(([name]) => name !== mainInput(shown));
+const hasColumns = (shown) => columnsOf(shown).length > 0;
 
 function caseEvidence(shown) {
   const { answer, charts } = answerOf(shown);
@@ -85,7 +90,7 @@ function caseEvidence(shown) {
     shown.warning && el("p", { class: "bad" }, shown.warning),
     el("div", { class: "pair" }, columns),
     shown.series && sentSeries(shown.series),
-    hasColumns(shown) && allInputs(shown),
+    hasColumns(shown) && !mainInput(shown) && allInputs(shown),
   ];
 }
 
@@ -95,6 +100,9 @@ function answerColumn(shown, answer) {
   if (file) parts.push(sentPicture(file));
   const text = shown.inputs?.[shown.text];
   if (shown.text && text != null) parts.push(sentText(text));
+  if (hasColumns(shown) && mainInput(shown)) {
+    parts.push(heading("The case's values"), inputsTable("The case's values", columnsOf(shown)));
+  }
   parts.push(heading("The model's answer"), answer);
   parts.push(heading("Why it was held"), el("ul", {}, reasonLines(shown)));
   if (shown.prediction.decision === "abstain") {
@@ -111,16 +119,18 @@ function answerColumn(shown, answer) {
   return el("div", {}, parts);
 }
 
-function allInputs(shown) {
-  const inputs = Object.entries(shown.inputs);
-  const line = ([name, value]) => [name, unbroken(shownValue(value))];
-  return el(
-    "details",
-    {},
-    el("summary", {}, `All ${count(inputs.length)} inputs`),
-    table("All inputs", ["Input", "Value"], inputs.slice(0, MOST_INPUTS).map(line)),
+function inputsTable(name, inputs) {
+  const line = ([input, value]) => [input, unbroken(shownValue(value))];
+  return [
+    table(name, ["Input", "Value"], inputs.slice(0, MOST_INPUTS).map(line)),
     inputs.length > MOST_INPUTS && quiet(`These are the first ${MOST_INPUTS}.`),
-  );
+  ];
+}
+
+function allInputs(shown) {
+  const inputs = columnsOf(shown);
+  const summary = el("summary", {}, `All ${count(inputs.length)} inputs`);
+  return el("details", {}, summary, inputsTable("All inputs", inputs));
 }
 
 function reviewerName(given) {

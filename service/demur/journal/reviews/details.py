@@ -96,8 +96,9 @@ def _unusual(ensemble: Ensemble, batch: Batch, cells: Cells) -> list[dict[str, A
     novelty = ensemble.signals.get("novelty")
     if not (isinstance(novelty, Novelty) and novelty.reference):
         return None
-    reference, schema = novelty.reference, ensemble.input.schema
-    deviations = reference.deviations(schema.filled(ensemble.input.flat(batch)))[0]
+    table = ensemble.input.parts[0]
+    reference, schema = novelty.reference, table.schema
+    deviations = reference.deviations(table.features(batch))[0]
     far = np.argsort(-abs(deviations), kind="stable")[:_MOST_UNUSUAL].tolist()
     by_feature: dict[str, dict[str, Any]] = {}
     for column in far:

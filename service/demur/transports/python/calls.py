@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from demur.arrays import Array, is_numbers
-from demur.core.instances import as_instances, as_list, frame_columns, is_gap
+from demur.core.instances import as_instances, as_list, as_picture, frame_columns, is_gap
 from demur.core.replies import Fault, Reply
 from demur.errors import DeadlineError, DemurError, RequestError, UnreachableError, cause
 
@@ -209,11 +209,13 @@ def _gaps_as_null(value: Any) -> Any:
 
 
 def _as_json_value(value: Any) -> Any:
-    """Converts a date, a numpy value or a sequence's frame, which `json` can't write."""
+    """Converts what `json` can't write: a date, a picture, a numpy value or a sequence's frame."""
     if is_gap(value):
         return None
     if hasattr(value, "isoformat"):
         return value.isoformat()
+    if (picture := as_picture(value)) is not value:
+        return picture
     if columns := frame_columns(value):
         return {name: _gaps_as_null(as_list(column)) for name, column in columns.items()}
     if not hasattr(value, "tolist"):

@@ -77,14 +77,16 @@ def _read(ensemble: Ensemble, rows: Any, context: Any, forgiving: bool) -> Batch
     columns = None
     if batch is None:
         features, columns = kind.schema.features, frame_columns(rows)
-        if columns and features and columns.keys() >= set(features):
+        if columns and features and len(kind.parts) == 1 and columns.keys() >= set(features):
             # As in a file, other columns are ignored.
             wanted = [*features, *(columns.keys() & kind.context_columns)]
             rows = {name: columns[name] for name in wanted}
         elif columns:
-            from demur.files.sources import rows_of_frame  # pyarrow is slow to import
+            from demur.files.sources import read_frame  # pyarrow is slow to import
 
-            rows, context = rows_of_frame(rows, kind, ensemble.manifest.context_columns, context)
+            keys = ensemble.manifest.context_columns
+            batch, context = read_frame(rows, kind, keys, context, forgiving)
+    if batch is None:
         batch = kind.read(kind.rows_from_python(rows), forgiving=forgiving)
     kind.add_context(batch, context)
     if columns:
