@@ -67,7 +67,8 @@ class ExportJob:
             input_schema=schema,
             targets=named.targets,
         )
-        bundle = assemble(description, trial, training, self.thresholds, self.inputs.files)
+        files, add_likeness = self.inputs.files, self.inputs.add_likeness
+        bundle = assemble(description, trial, training, self.thresholds, files, add_likeness)
         return store.write(self._checked_on_labels(bundle), destination, trial.verify_saved)
 
     @property

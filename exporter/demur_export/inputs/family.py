@@ -9,6 +9,7 @@ from demur.bundle.schema import Schema
 from demur.core.batch import Batch
 from demur.errors import DataError
 from demur.files.sources import Source
+from demur_export.assembly.likeness import AddLikeness, add_likeness
 from demur_export.members.member import Member
 from demur_export.members.opening import OpenedMembers
 from demur_export.schema.inputs import StatedInput
@@ -44,6 +45,7 @@ class InputPlan:
         adapt: Where rows vary in size, wraps a member so that it takes the input kind's tensors.
             It applies any scaler, and comes after MC dropout or augmentation has made members.
             Its second argument is the place of the member's network among the given ones.
+        add_likeness: Gives the members their measure of how like the training rows a row is.
     """
 
     members: Sequence[Member]
@@ -53,6 +55,7 @@ class InputPlan:
     files: Mapping[str, bytes] = field(default_factory=dict)
     probes: Batch | None = None
     adapt: Callable[[Member, int], Member] | None = None
+    add_likeness: AddLikeness = add_likeness
 
 
 class InputFamily(ABC):

@@ -21,6 +21,7 @@ WindowRule = Literal["own", "min-max", "full-range"]
 Windowing = WindowRule | tuple[tuple[float, PositiveFloat], ...]
 
 MOST_STEPS = 4096  # in a sequence, unless export finds a reason for another limit
+MOST_CHARACTERS = 100_000  # in a text
 
 
 class Input(Record):

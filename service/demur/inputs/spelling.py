@@ -58,7 +58,7 @@ class Spelling(LetterRuns):
 
     usual: Floats  # the oddness that scores 0
     unit: Floats
-    without_words: Floats  # the least score of a text that has none
+    without_words: Floats  # the score of a text that has none
 
     def arrays(self) -> dict[str, Array]:
         return {part.name: np.asarray(getattr(self, part.name)) for part in fields(self)}
@@ -69,9 +69,8 @@ class Spelling(LetterRuns):
 
     def scaled(self, oddness: Floats, texts: Sequence[str]) -> Floats:
         """Turns the texts' oddness into their scores."""
-        least = np.where(list(map(has_words, texts)), 0, self.without_words)
-        scores: Floats = np.maximum((oddness - self.usual) / self.unit, least)
-        return scores
+        scores = np.maximum((oddness - self.usual) / self.unit, 0)
+        return np.where(list(map(has_words, texts)), scores, self.without_words)
 
 
 def has_words(text: str) -> bool:

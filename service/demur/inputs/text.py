@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Array, Floats, Ints
-from demur.bundle.schema import Schema
+from demur.bundle.schema import MOST_CHARACTERS, Schema
 from demur.core.batch import Batch
 from demur.core.context import Contexts
 from demur.core.instances import as_instances, as_list, is_arrow, is_gap
@@ -31,7 +31,6 @@ from demur.inputs.tokenizer import CHARACTERS_AT_ONCE, Tokenizer, Tokens
 TOKENIZER_FILE = "tokenizer.json"
 TOO_LONG = "too-long"
 EMPTY_TEXT = "empty-text"
-MOST_CHARACTERS = 100_000
 
 _REQUEST_CHARACTERS = 1_000_000
 _KEPT_BYTES = 12  # for each character, with its share of an id

@@ -9,6 +9,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from starlette.types import Receive, Scope
 
+from demur.bundle.schema import MOST_CHARACTERS
 from demur.errors import BusyError, LimitError, UnreadableError
 from demur.inputs.kind import InputKind
 from demur.server.data_plane import CallerLeftError
@@ -139,9 +140,10 @@ def _inflater(encoding: bytes) -> "zlib._Decompress | None":
 
 
 def commas_in_a_row(kind: InputKind) -> int:
-    """Returns the most commas that one row can need, counting those within its names."""
+    """Returns the most commas that one row can need, counting those in its names and its text."""
     schema = kind.schema
     values = [name for names in schema.categories.values() for name in names]
     texts = [*(schema.features or ()), *schema.names, *values, *kind.context_columns]
     numbers = schema.width + schema.most_step_values
-    return numbers + len(kind.context_columns) + "".join(texts).count(",")
+    in_texts = "".join(texts).count(",") + (MOST_CHARACTERS if schema.text else 0)
+    return numbers + len(kind.context_columns) + in_texts
