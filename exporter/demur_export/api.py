@@ -53,6 +53,8 @@ def export(
     pixel_mean: str | float | Sequence[float] | None = None,
     pixel_std: str | float | Sequence[float] | None = None,
     grey: bool = False,
+    window: str | Sequence[float] | Sequence[Sequence[float]] | None = None,
+    allow_burned_in: bool = False,
     sequence_column: str | None = None,
     step_column: str | None = None,
     mask_input: str | None = None,
@@ -103,7 +105,8 @@ def export(
         decimal: The decimal mark of a CSV file, `"."` or `","`, where 1,234 could be read both
             ways.
         image: The height and width that the members take, such as `(224, 224)`. The model then
-            takes PNG and JPEG files.
+            takes PNG, JPEG and DICOM files. Hugging Face folders need none of the options that
+            prepare a picture, since they have a processor of their own.
         resize: The size to which a picture is resized before its middle is cut out: a height and
             a width, or the length of the shorter side.
         crop_mode: How a picture is fitted, as in timm: `"center"`, `"squash"` or `"border"`. By
@@ -114,6 +117,11 @@ def export(
             or one for each channel.
         pixel_std: What they are then divided by: one number, or one for each channel.
         grey: Whether the members take one channel in place of red, green and blue.
+        window: How a grey DICOM file's values become brightness: a centre and a width such as
+            `(40, 400)`, one such pair for each channel, `"min-max"` or `"full-range"`. By default
+            `"own"`, which is each file's own window.
+        allow_burned_in: Whether to take DICOM files that say they have text burned into their
+            pixels. The journal keeps those pixels, with any name in them.
         sequence_column: For a table with a line for each step, the column that tells the
             sequences apart.
         step_column: The column that orders each sequence's steps.
@@ -185,6 +193,8 @@ def export(
         mean=pixel_mean,
         std=pixel_std,
         grey=grey,
+        window=window,
+        allow_burned_in=allow_burned_in,
     )
     of_sequences = SequenceOptions(
         sequence_column=sequence_column,
@@ -194,7 +204,8 @@ def export(
         mask_marks=mask_marks,
     )
     sequences = Sequences.asked_for(of_sequences, data, parsed_head, names(outputs))
-    family = _family(asked, input_kind, of_pictures, sequences)
+    pictures = Pictures.asked_for(of_pictures, columns, given_members)
+    family = _family(asked, input_kind, pictures, sequences)
 
     # Open the data and the members, and work out which inputs those take.
     source = None if data is None else family.open_data(data, asked)
@@ -228,11 +239,10 @@ def export(
 def _family(
     asked: DataOptions,
     input_kind: str | None,
-    of_pictures: PictureOptions,
+    pictures: Pictures | None,
     sequences: Sequences | None,
 ) -> InputFamily:
     """Picks the family of input that the options ask for, or else the data."""
-    pictures = Pictures.asked_for(of_pictures, asked.features)
     if pictures and input_kind:
         raise ExportError("`image=` already says what the input is. Leave out `input_kind=`.")
     named = EncodedRows(schema_of_kind(input_kind, asked.shapes)) if input_kind else pictures

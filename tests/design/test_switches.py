@@ -56,7 +56,7 @@ def family_of_inputs():
             "service/demur/files/sequences.py",
             "exporter/demur_export/inputs/*",
         ),
-        classes={"picture_schema", *(kind.__name__ for kind in kinds)},
+        classes={kind.__name__ for kind in kinds},
         modules={kind.__module__ for kind in kinds},
         names={PictureInput.name},
         traits={"image", "picture", "picture_cell", *flags}

@@ -7,15 +7,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from demur.bundle.schema import Input, Interpolation, Picture, Schema
+from demur.bundle.schema import Input, Interpolation, Picture, Schema, Windowing, WindowRule
 from demur.errors import ExportError, listed, quoted
 from demur.files.options import numbers
 from demur.files.sources import Source
 from demur_export.conversion.input_steps import with_channels_first
 from demur_export.inputs.encoded import EncodedRows
 from demur_export.inputs.family import DataOptions, InputPlan, plan_with_rows
+from demur_export.inputs.picture_processors import OWN_STEPS, Preprocessing, shared_preprocessing
 from demur_export.members.member import Member
-from demur_export.members.opening import OpenedMembers
+from demur_export.members.model_folder import ModelFolder
+from demur_export.members.opening import OpenedMembers, model_folders
 from demur_export.schema.inputs import StatedInput, as_text, own_inputs
 
 _SIZE = re.compile(r"([1-9]\d*)(?:[x×,]([1-9]\d*))?")  # noqa: RUF001
@@ -36,28 +38,42 @@ class PictureOptions:
     mean: Any
     std: Any
     grey: bool
+    window: Any
+    allow_burned_in: bool
+
+    @property
+    def has_steps(self) -> bool:
+        """Whether any step of preprocessing is given, beside the size."""
+        steps = (self.resize, self.crop_mode, self.interpolation, self.mean, self.std)
+        return self.grey or any(step is not None for step in steps)
 
 
 class Pictures(EncodedRows):
     """Rows that are picture files."""
 
-    def __init__(self, given: PictureOptions, columns: Sequence[str]) -> None:
-        super().__init__(picture_schema(given, columns))
+    def __init__(self, given: PictureOptions, columns: Sequence[str], steps: Preprocessing) -> None:
+        super().__init__(_picture_schema(given, columns, steps))
         self._crop_mode = given.crop_mode
 
     @classmethod
-    def asked_for(cls, given: PictureOptions, columns: Sequence[str]) -> "Pictures | None":
-        """Returns the family, or None without `image=`, on which the other options depend."""
+    def asked_for(
+        cls, given: PictureOptions, columns: Sequence[str], members: Sequence[object]
+    ) -> "Pictures | None":
+        """Returns the family, if `image=` or the members' Hugging Face folders call for it."""
+        folders = [folder for folder in model_folders(members).values() if not folder.takes_text]
+        if folders:
+            return cls(given, columns, _steps_of_folders(given, folders, len(members)))
         if given.image is not None:
-            return cls(given, columns)
-        fitting = (given.resize, given.interpolation, given.mean, given.std)
-        if given.grey or any(option is not None for option in fitting):
+            return cls(given, columns, _given_steps(given))
+        if given.crop_mode:
+            raise ExportError("`crop_mode=` needs `image=`.")
+        if given.has_steps:
             raise ExportError(
                 "`resize=`, `interpolation=`, `pixel_mean=`, `pixel_std=` and `grey=True` need "
                 "`image=`."
             )
-        if given.crop_mode:
-            raise ExportError("`crop_mode=` needs `image=`.")
+        if given.window is not None or given.allow_burned_in:
+            raise ExportError("`window=` and `allow_burned_in=True` need `image=`.")
         return None
 
     def plan(self, opened: OpenedMembers, source: Source | None, asked: DataOptions) -> InputPlan:
@@ -67,10 +83,41 @@ class Pictures(EncodedRows):
         return plan_with_rows(members, [schema], source, asked)
 
 
-def picture_schema(given: PictureOptions, columns: Sequence[str]) -> Schema:
-    """Describes the input of a model of pictures."""
+def _picture_schema(given: PictureOptions, columns: Sequence[str], steps: Preprocessing) -> Schema:
     if len(columns) > 1:
         raise ExportError("With `image=`, `features=` names only the column of paths.")
+    of_dicom = {
+        "window": _windowing(given.window, channels=steps.shape[0]),
+        "allow_burned_in": bool(given.allow_burned_in),
+    }
+    item = Input(name=columns[0] if columns else "image", dtype="float32", shape=steps.shape)
+    return Schema(inputs=(item,), image=steps.picture.model_copy(update=of_dicom))
+
+
+def _steps_of_folders(
+    given: PictureOptions, folders: Sequence[ModelFolder], member_count: int
+) -> Preprocessing:
+    """Takes the folders' own steps, unless the options give every step in their place."""
+    if not any(option is None for option in (given.image, given.mean, given.std)):
+        return _given_steps(given)
+    if len(folders) < member_count:
+        raise ExportError(
+            "Only some members are Hugging Face folders, whose processor may not be the others'. "
+            f"If all take the same values, {OWN_STEPS}."
+        )
+    steps = shared_preprocessing(folders)
+    size = steps.shape[1:]
+    if given.image is not None:
+        size = _height_and_width(_sides(given.image, "`image=`"))
+    if given.has_steps or size != steps.shape[1:]:
+        raise ExportError(
+            f"{folders[0].label} has a processor of its own, so leave out the options that "
+            f"prepare a picture. If training didn't use it, {OWN_STEPS}."
+        )
+    return steps
+
+
+def _given_steps(given: PictureOptions) -> Preprocessing:
     size = _height_and_width(_sides(given.image, "`image=`"))
     channels = 1 if given.grey else 3
     resized = () if given.resize is None else _sides(given.resize, "`resize=`")
@@ -95,8 +142,27 @@ def picture_schema(given: PictureOptions, columns: Sequence[str]) -> Schema:
             f"`pixel_mean=` is {quoted(given.mean)}, and a picture's values run from 0 to 1. "
             "Divide it and `pixel_std=` by 255."
         )
-    item = Input(name=columns[0] if columns else "image", dtype="float32", shape=(channels, *size))
-    return Schema(inputs=(item,), image=picture)
+    return Preprocessing((channels, *size), picture)
+
+
+def _windowing(given: Any, channels: int) -> Windowing:
+    if given is None:
+        return "own"
+    rules: tuple[WindowRule, ...] = get_args(WindowRule)
+    if isinstance(given, str) and given in rules:
+        return rules[rules.index(given)]
+    try:
+        values = numbers(given, "`window=`", ExportError)
+    except ExportError:
+        values = []
+    centres, widths = values[::2], values[1::2]
+    is_finite = all(map(math.isfinite, values))
+    if len(values) not in (2, 2 * channels) or not is_finite or min(widths) <= 0:
+        raise ExportError(
+            f"`window=` is {quoted(given)}. Give a centre and a width above 0, as in 40,400, or "
+            f"such a pair for each of the {channels} channel(s), or one of {listed(rules)}."
+        )
+    return tuple(zip(centres, widths, strict=True))
 
 
 def with_crop_mode(schema: Schema, given: str | None, attached: Mapping[str, Any]) -> Schema:

@@ -95,13 +95,18 @@ def model_folders(given: Sequence[object]) -> dict[int, ModelFolder]:
     }
 
 
-def _load_folder(folder: ModelFolder, allow_pickle: bool) -> "TorchMember":
+def require_transformers() -> None:
+    """Refuses to go on without the libraries that load a Hugging Face folder."""
     require_torch("Hugging Face folders need")
     if not importlib.util.find_spec("transformers"):
         raise ExportError(
             "Hugging Face folders need Demur's extra `hugging-face`. Run `make install` in a "
             "clone, or `pip install transformers`."
         )
+
+
+def _load_folder(folder: ModelFolder, allow_pickle: bool) -> "TorchMember":
+    require_transformers()
     from demur_export.members.pytorch.hugging_face import load_folder
 
     return load_folder(folder, allow_pickle)

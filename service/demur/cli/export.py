@@ -139,7 +139,8 @@ def export(
         str | None,
         Option(
             metavar="HxW",
-            help="Take PNG and JPEG files, and give them to the members at this height and width.",
+            help="Take PNG, JPEG and DICOM files, and give them to the members at this height and "
+            "width. Hugging Face folders say that themselves.",
         ),
     ] = None,
     resize: Annotated[
@@ -182,6 +183,22 @@ def export(
     ] = None,
     grey: Annotated[
         bool, Option("--grey", help="Give the members one channel in place of red, green and blue.")
+    ] = False,
+    window: Annotated[
+        str | None,
+        Option(
+            metavar="CENTRE,WIDTH",
+            help="The window for grey DICOM files, in units such as Hounsfield's: one pair, a "
+            "pair for each channel, min-max or full-range. By default, each file's own.",
+        ),
+    ] = None,
+    allow_burned_in: Annotated[
+        bool,
+        Option(
+            "--allow-burned-in",
+            help="Take DICOM files that say they have text burned into their pixels. The journal "
+            "keeps those pixels, with any name in them.",
+        ),
     ] = False,
     sequence_column: SequenceColumn = None,
     step_column: StepColumn = None,
