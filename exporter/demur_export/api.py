@@ -18,8 +18,10 @@ from demur_export.inputs.family import DataOptions, InputFamily
 from demur_export.inputs.pictures import PictureOptions, Pictures
 from demur_export.inputs.sequences import SequenceOptions, Sequences
 from demur_export.inputs.tables import Tables
+from demur_export.inputs.text import Texts
 from demur_export.job import ExportJob
-from demur_export.members.opening import open_members
+from demur_export.members.model_folder import findings_as_in, head_of
+from demur_export.members.opening import model_folders, open_members
 from demur_export.schema.inputs import Shapes, parse_shapes
 from demur_export.schema.scalers import read_scaler
 from demur_export.schema.training_data import require_targets
@@ -29,7 +31,7 @@ def export(
     members: Iterable[object],
     out: str | os.PathLike[str],
     *,
-    head: str,
+    head: str | None = None,
     data: Any = None,
     target: str | Sequence[str] | None = None,
     features: str | Sequence[str] | None = None,
@@ -60,6 +62,7 @@ def export(
     mask_input: str | None = None,
     lengths_input: str | None = None,
     mask_marks: str | None = None,
+    text_column: str | None = None,
     input_kind: str | None = None,
     members_axis: int | None = None,
     feature_scaler: Any = None,
@@ -73,10 +76,12 @@ def export(
 
     Args:
         members: PyTorch modules, or the paths of state dicts, safetensors, TorchScript, .pt2 or
-            .onnx files. An ensemble needs at least two, unless one holds them all.
+            .onnx files, or Hugging Face folders. An ensemble needs at least two, unless one holds
+            them all.
         out: The model's directory, such as `models/NAME`.
         head: What a member returns: `"mean"`, `"mean,variance"`, `"mean,logvar"`, `"mean,std"`,
             `"mean,scale,df"`, `"quantiles"`, `"logits"`, `"probabilities"` or `"multi-label"`.
+            Hugging Face folders say that themselves.
         data: The training rows, as a path, an array, a data frame, or a mapping from input names
             to arrays. A list of arrays of unlike lengths holds sequences. The rows give the
             features' names, novelty and provisional thresholds.
@@ -131,6 +136,8 @@ def export(
             end.
         mask_marks: What True or 1 marks in the mask: `"real"` steps or `"padding"`. It is needed
             only where no trial of the members shows it.
+        text_column: For members that are Hugging Face folders, the name of the text: its column
+            in `data`, and its key in a live row.
         input_kind: The name of an input kind that was added to Demur, which decodes each row to
             the `input_shape`. Tables, arrays and pictures need none.
         members_axis: For a module or file that returns all the members, the axis of its output
@@ -154,9 +161,10 @@ def export(
             Nothing is written then.
     """
     # Read the options, so that a slip shows before anything slow is loaded.
-    parsed_head = options.parse_head(head)
     destination = options.model_directory(out)
     given_members = options.member_list(members)
+    folders = list(model_folders(given_members).values())
+    parsed_head = head_of(head, folders)
     noise = numbers(noise_variance, "`noise_variance=`", ExportError)
     export_method = Method.checked(method, count, augment, seed, members_axis)
     models = options.one_or_each(model, str, "`model=`", "FILE.py:CLASS (or pass loaded modules)")
@@ -205,11 +213,14 @@ def export(
     )
     sequences = Sequences.asked_for(of_sequences, data, parsed_head, names(outputs))
     pictures = Pictures.asked_for(of_pictures, columns, given_members)
-    family = _family(asked, input_kind, pictures, sequences)
+    texts = Texts.asked_for(text_column, folders, len(given_members))
+    family = _family(asked, input_kind, pictures, sequences, texts)
 
     # Open the data and the members, and work out which inputs those take.
     source = None if data is None else family.open_data(data, asked)
-    given_names = OutputNames(tuple(targets), tuple(names(classes)))
+    given_names = OutputNames(
+        tuple(targets), tuple(names(classes)) or findings_as_in(targets, folders)
+    )
     if isinstance(source, Folder) and source.classes:
         of_folders = OutputNames((source.target,), tuple(source.classes))
         given_names = parsed_head.names_from_folders(given_names, of_folders)
@@ -241,8 +252,13 @@ def _family(
     input_kind: str | None,
     pictures: Pictures | None,
     sequences: Sequences | None,
+    texts: Texts | None,
 ) -> InputFamily:
     """Picks the family of input that the options ask for, or else the data."""
+    if texts:
+        if pictures or input_kind or (sequences and sequences.given.are_set):
+            raise ExportError("`text_column=` doesn't go with the options for other inputs.")
+        return texts
     if pictures and input_kind:
         raise ExportError("`image=` already says what the input is. Leave out `input_kind=`.")
     named = EncodedRows(schema_of_kind(input_kind, asked.shapes)) if input_kind else pictures

@@ -15,16 +15,20 @@ from demur.errors import ExportError, quoted
 def export(
     members: Annotated[
         list[Path],
-        Argument(help="The members' files: state dicts, safetensors, TorchScript, .pt2 or .onnx."),
-    ],
-    head: Annotated[
-        str,
-        Option(
-            help="What a member returns: mean | mean,variance | mean,logvar | mean,std | "
-            "mean,scale,df | quantiles | logits | probabilities | multi-label."
+        Argument(
+            help="The members: state dicts, safetensors, TorchScript, .pt2 or .onnx files, or "
+            "Hugging Face folders."
         ),
     ],
     out: Out,
+    head: Annotated[
+        str | None,
+        Option(
+            help="What a member returns: mean | mean,variance | mean,logvar | mean,std | "
+            "mean,scale,df | quantiles | logits | probabilities | multi-label. Hugging Face "
+            "folders say that themselves."
+        ),
+    ] = None,
     model: Annotated[
         list[str] | None,
         Option(
@@ -223,6 +227,14 @@ def export(
         Option(
             help="What True or 1 marks in the mask: real | padding. Default: found by trying the "
             "members.",
+        ),
+    ] = None,
+    text_column: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="For members that are Hugging Face folders, the name of the text: its column in "
+            "--data, and its key in a live row.",
         ),
     ] = None,
     input_kind: Annotated[
