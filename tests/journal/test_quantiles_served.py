@@ -1,5 +1,7 @@
 """Quantiles through a server, its journal, files and the review page."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,7 @@ from support.commands import run, run_json
 from support.desk import expect_text
 from support.journal import LocalJournal
 from support.quantiles import LEVELS, rows
-from support.server import Server
+from support.server import Server, until
 
 TWO_TARGETS = [1.0, 2.0, 7.0, 10.0, 30.0, 35.0]
 CROSSED = [7.0, 2.0, 1.0, 10.0, 30.0, 35.0]
@@ -23,6 +25,7 @@ def models(tmp_path_factory):
     """`echo` answers with its row, as two targets' quantiles."""
     folder = tmp_path_factory.mktemp("quantiles")
     demur.calibrate(quantiles.exported(folder / "models/skewed"), rows(1000, seed=1), target="y")
+    quantiles.exported(folder / "models/retrained")
     graphs = [members.linear(np.eye(6), [gap] * 6) for gap in (-0.25, 0.25)]
     (folder / "gate.toml").write_text("[risk]\nreduce = 100\n")
     run(
@@ -63,6 +66,21 @@ def test_every_format_names_the_level_and_the_target(server, models, tmp_path):
         line = pd.read_csv(tmp_path / file).iloc[0]
         for level, values in by_level.items():
             assert [line[f"quantile_{level}_{day}"] for day in ("today", "tomorrow")] == values
+
+
+def test_a_retry_after_a_promotion_names_the_levels_of_its_own_answer(server, models):
+    tensor = {"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [0, 0]}
+
+    def levels_sent(id):
+        reply = server.http.post("/v2/models/retrained/infer", json={"id": id, "inputs": [tensor]})
+        return json.loads(reply.json()["parameters"]["levels"])
+
+    before = levels_sent("first")
+    quantiles.exported(models / "retrained", levels=(0.1, 0.5, 0.9))
+    run("promote", models / "retrained/2")
+    until(lambda: server.http.get("/v1/models/retrained").json()["version"] == "2")
+    assert levels_sent("second") == ["0.1", "0.5", "0.9"]
+    assert levels_sent("first") == before == ["0.05", "0.5", "0.95"]
 
 
 def test_adaptive_intervals_take_the_quantiles_along_and_stay_skewed(server, models):

@@ -36,6 +36,7 @@ class Layout:
     interval_method: str | None
     fields: Mapping[str, Field]
     table_order: Sequence[str]  # of the fields
+    name_lists: Mapping[str, Sequence[str]]  # such as the classes, in the order of `mean`
 
     def reply(self, id: str, predictions: list[Prediction]) -> Reply:
         """Puts predictions in a reply."""

@@ -17,10 +17,10 @@ from demur.core.context import UNKNOWN, Contexts, moments_of, read_contexts, val
 from demur.core.instances import as_instances
 from demur.core.names import loose
 from demur.core.pieces import pieces
+from demur.core.reasons import Hold
 from demur.core.replies import Reason
 from demur.errors import RequestError, RowError, quoted
 from demur.inputs.categories import Categories
-from demur.rules.rule import Hold
 
 T = TypeVar("T")
 Cells: TypeAlias = list[Any]  # a row as the journal keeps it

@@ -42,4 +42,5 @@ class Task:
             interval_method=self.head.interval_method,
             fields={**self.head.fields, **self.rule.fields},
             table_order=(*self.head.table_order, *self.rule.fields),
+            name_lists=self.head.name_lists(),
         )

@@ -163,7 +163,7 @@ def as_request(
     _, first_shape = asked.shapes[0]
     return Request(
         read=read,
-        render=lambda answers: render(reply_to(answers, ensemble, outputs)),
+        render=lambda answers: render(reply_to(answers, outputs)),
         wants_tensors=True,
         id=asked.id or None,
         timeout_ms=timeout_ms,
@@ -175,14 +175,14 @@ def as_request(
     )
 
 
-def reply_to(answers: Answers, ensemble: Ensemble, outputs: Sequence[str] = ()) -> InferenceReply:
+def reply_to(answers: Answers, outputs: Sequence[str] = ()) -> InferenceReply:
     """Renders the chosen outputs, or else all of them."""
     layout, tensors = answers.layout, answers.tensors()
     parameters = {
         "coverage": layout.coverage,
         "interval_method": layout.interval_method,
-        # Such as the classes, in the order of `mean`. The protocol allows no lists here.
-        **{heading: as_text(names) for heading, names in ensemble.head.name_lists().items()},
+        # The protocol allows no lists here.
+        **{heading: as_text(names) for heading, names in layout.name_lists.items()},
     }
     head = {
         "model_name": layout.model,

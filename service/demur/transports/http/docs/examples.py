@@ -180,7 +180,7 @@ def _add_infer(examples: Examples, ensemble: Ensemble, tried: _Tried) -> None:
     request: dict[str, Any] = {"inputs": inputs}
     if "context" in tried.request:
         request["parameters"] = {"context": tried.request["context"]}
-    reply = calls.reply_to(tried.answers, ensemble)
+    reply = calls.reply_to(tried.answers)
     outputs = [
         {
             "name": name,
