@@ -6,7 +6,7 @@ const MOST_DOTS = 200; // in one chart, past which its line shows the values wel
 const MOST_TABLE_CELLS = 20_000;
 
 // Lists the unbroken runs of steps that pass a test, each as its first and its last.
-function runsOf(values, passes) {
+function stretchesOf(values, passes) {
   const runs = [];
   values.forEach((value, step) => {
     if (!passes(value)) return;
@@ -32,7 +32,7 @@ function channelChart(channel, measured) {
   const x = scale(-0.5, values.length - 0.5, left, width - 2);
   const y = low === high ? () => (top + bottom) / 2 : scale(low, high, bottom, top);
   const digits = low === high ? 4 : Math.max(3, tickDigits(low, high));
-  const runs = runsOf(values, (value) => value != null);
+  const runs = stretchesOf(values, (value) => value != null);
   const point = (step) => `${values[step - 1] == null ? "M" : "L"}${x(step)} ${y(values[step])}`;
   const alone = runs.filter(([first, last]) => first === last).map(([step]) => step);
   const dot = (step, kind, r) =>
@@ -60,7 +60,7 @@ function channelChart(channel, measured) {
       shape("line", { class: "grid", x1: left, x2: width, y1: y(tick), y2: y(tick) }),
       caption(left - 4, y(tick) + 3, "end", number(tick, digits)),
     ]),
-    runsOf(values, (value) => value == null).map(gap),
+    stretchesOf(values, (value) => value == null).map(gap),
     shape("path", { class: "curve", d: measured.map(point).join("") }),
     (measured.length > MOST_DOTS ? alone : measured).map((step) => dot(step, "measured", 1.8)),
     marked.map((step) => dot(step, "strange", 5)),
