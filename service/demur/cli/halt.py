@@ -6,7 +6,8 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from demur.cli.options import JournalUrl, ModelName, Where, Who, Why, model_name, open_journal
+from demur.cli.options import JournalUrl, ModelName, Where, Who, Why, model_name
+from demur.cli.stop_changes import changing_stops
 from demur.cli.terminal import printable
 from demur.errors import NotFoundError
 from demur.people import at_terminal
@@ -24,7 +25,7 @@ def halt(
 
         name = model_name(model)
         rows = where_from_pairs(where or ())
-        with open_journal(journal) as database:
+        with changing_stops(journal) as database:
             halts.halt(database, name, rows, at_terminal(who), why)
             report = halts.report(database, name, rows)
     _show(name, report["halts"])
@@ -41,7 +42,7 @@ def resume(
 
     name = model_name(model)
     rows = where_from_pairs(where or ())
-    with open_journal(journal) as database:
+    with changing_stops(journal) as database:
         ended = halts.resume(database, name, rows, at_terminal(who), why)
         left = halts.report(database, name, {})["halts"]
     if left and not ended:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from demur.cli.options import AsJson, JournalUrl, ModelName, Who, Why, model_name, open_journal
+from demur.cli.options import AsJson, JournalUrl, ModelName, Who, Why, model_name
+from demur.cli.stop_changes import changing_stops
 from demur.cli.terminal import printable
 from demur.core.replies import DRAWDOWN, NEEDS_EDGE
 from demur.errors import RequestError
@@ -52,7 +53,7 @@ def limit(
             raise RequestError(f"Give --{which} or --lift {which}, and not both.")
         if is_lifted or value is not None:
             wanted[which] = value
-    with open_journal(journal) as database:
+    with changing_stops(journal) as database:
         if wanted or why:
             limits.change(database, name, wanted, at_terminal(who), why)
         report = money.report(database, name)

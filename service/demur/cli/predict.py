@@ -54,7 +54,11 @@ def predict(
     ] = None,
     journal: Annotated[
         str | None,
-        Option(envvar="DEMUR_JOURNAL", metavar="URL", help="Obey this journal's stops and halts."),
+        Option(
+            envvar="DEMUR_JOURNAL",
+            metavar="URL",
+            help="Obey this journal's stops and halts. Give off to ignore them, as in a backtest.",
+        ),
     ] = None,
     sequence_column: SequenceColumn = None,
     step_column: StepColumn = None,

@@ -183,6 +183,7 @@ def _settings(
         request_memory_bytes=request_memory_mb * 2**20,
         max_queue_ms=max_queue_ms,
         journal=None if journal == "off" else journal,
+        journal_is_off=journal == "off",
         adaptive=adaptive,
         keys=keys,
         no_keys=no_keys,

@@ -1,6 +1,7 @@
 """Enters a loaded bundle in the journal, and the promotion that made it live."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 import sqlalchemy as sa
@@ -27,17 +28,19 @@ def register(
     promoted: bool,
     adaptive: bool,
     silent: bool = False,
+    folder: Path | None = None,
 ) -> Version:
     """Finds or adds the bundle. Its manifest is kept, so the journal reads without it.
 
-    A version is `live` if it answers callers who name none.
+    A version is `live` if it answers callers who name none. Commands will keep their model's note
+    in the `folder`.
     """
     with database.transaction() as connection:
         key = _find_key(connection, ensemble)
         if key is None:
             key = _add(database, connection, ensemble)
         version = version_at(connection, key)
-        takes_over = _make_live(connection, version, silent) if live else False
+        takes_over = _make_live(connection, version, silent, folder) if live else False
         if takes_over and not promoted:
             facts = {"version": version.version, "why": _UNCHOSEN, "change": version.change}
             event = Event(SERVER, Action.PROMOTE, version.model, facts)
@@ -87,13 +90,16 @@ def _replace_stopped_members(connection: sa.Connection, promoted: Version) -> No
             stops.change(connection, key, msgspec.structs.replace(stop, replaced=True))
 
 
-def _make_live(connection: sa.Connection, version: Version, silent: bool) -> bool:
+def _make_live(
+    connection: sa.Connection, version: Version, silent: bool, folder: Path | None
+) -> bool:
     """Marks a version as the live one, and says whether it takes the place of another."""
     versions.lock(connection, version.key)
     turns = states.live_turns(connection, version.model)
     state = states.read(connection, version.key, ())[0]
     state.watch.live_turn = max(turns.values()) + 1
     state.watch.silent = silent
+    state.watch.folder = str(folder) if folder else None
     states.save(connection, [state])
     return turns[version.key] < max(turns.values())
 

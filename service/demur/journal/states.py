@@ -64,6 +64,7 @@ class Watch(msgspec.Struct):
     # Counts up each time that a server makes a version of the model its live one. 0 for never.
     live_turn: int = 0
     silent: bool = False  # whether it was in a silent trial in that turn
+    folder: str | None = None  # of its model, where a server last made it live
 
 
 @dataclass

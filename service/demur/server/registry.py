@@ -21,6 +21,7 @@ from demur.errors import (
 from demur.pipeline.ensemble import Ensemble
 from demur.server.budget import Budget
 from demur.server.costs import RowCosts
+from demur.server.journal_notes import JournalNotes
 from demur.server.served import Served
 from demur.server.settings import Settings
 from demur.server.shared_state import SharedState
@@ -52,6 +53,7 @@ class Registry:
         self._shared = shared
         self._recorder = recorder
         self._opener = opener
+        self._journal_notes = JournalNotes(settings, recorder)
         self.budget = Budget(settings.request_memory_bytes, settings.queue_s)
         self.directories = {repository.identity(path)[0]: path for path in directories}
         self.current: dict[str, Served] = {}
@@ -85,6 +87,10 @@ class Registry:
         if not loaded:
             raise BundleError(" ".join(map(str, self.failures.values())))
         self.current.update(loaded)
+
+    async def keep_journal_notes(self) -> None:
+        """Keeps the notes in the folders of the models that are served, until it is cancelled."""
+        await self._journal_notes.keep(self.current)
 
     def require_within(self, confinement: Confinement, name: str) -> None:
         """Lets a key that is confined to models name only one of them, and one that is served.
@@ -207,6 +213,7 @@ class Registry:
 
     async def open(self, directory: Path, live: bool, silent: bool = False) -> Served:
         """Loads a version, measures what its rows cost, and registers it with any journal."""
+        await self._journal_notes.require_right_journal(directory)
         ensemble = await self.open_ensemble(directory)
         costs = await asyncio.to_thread(RowCosts.measured, ensemble, bool(self._recorder))
         served = Served(ensemble, costs, self._settings, self._shared, self.budget)

@@ -72,6 +72,7 @@ class Service:
         self.rollouts.post()
         self._watching = asyncio.create_task(self.health.watch())
         self._following = asyncio.create_task(self.rollouts.follow())
+        self._noting = asyncio.create_task(self.registry.keep_journal_notes())
 
     async def require_ready(self, name: str | None = None, version: str | None = None) -> None:
         """Raises unless any worker would answer now, for the named model or else for all."""

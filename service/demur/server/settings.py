@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from demur.bundle import journal_note
 from demur.engine.choices import EngineOptions
 from demur.errors import DemurError, LimitError, quoted
 
@@ -61,6 +62,7 @@ class Settings:
     journal: str | None = field(default=None, repr=False)  # it may hold a password
     journal_identity: tuple[int, int] | None = None  # of the SQLite files that were opened first
     journal_is_temporary: bool = False  # the demo's, which ends with the server
+    journal_is_off: bool = False  # by choice, and not for lack of a setting
     adaptive: bool = False
     banner: Path | None = None  # whose text the page shows, as it stands at each moment
 
@@ -82,6 +84,11 @@ class Settings:
     @property
     def queue_s(self) -> float:
         return self.max_queue_ms / 1000
+
+    @property
+    def uses_journal_notes(self) -> bool:
+        """Whether it refuses a model whose halts, stops or limits are in another journal."""
+        return not (self.journal_is_off or self.journal_is_temporary or journal_note.are_ignored())
 
     @property
     def has_keys(self) -> bool:

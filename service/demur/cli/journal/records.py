@@ -17,6 +17,7 @@ from demur.cli.options import (
     model_name,
     open_journal,
 )
+from demur.cli.stop_changes import changing_stops
 from demur.cli.terminal import printable
 from demur.errors import DataError, quoted
 from demur.people import at_terminal, checked_why
@@ -58,7 +59,7 @@ def outcomes(
         why=checked_why(why) if why and amend else None,
         decimal=decimal,
     )
-    with open_journal(journal) as database:
+    with changing_stops(journal) as database:
         counts = record_file(database, model_name(model), data, options)
     summary = (
         f"Recorded {counts['recorded']:,} outcomes. {counts['repeated']:,} were already there, "
@@ -176,7 +177,7 @@ def reset(
     name = model_name(model)
     person = at_terminal(who)
     why = checked_why(why, needed=False)
-    with open_journal(journal) as database:
+    with changing_stops(journal) as database:
         if drift:
             shown = drifts.reset_model(database, name, version, person, why)
             if shown:

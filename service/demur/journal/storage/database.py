@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Self
 
 import sqlalchemy as sa
@@ -58,6 +59,13 @@ class Database:
         # The log lasts for as long as the pool holds a connection, which is until `close`.
         database.identity = database._files.identity() if database._files else None
         return database
+
+    @property
+    def location(self) -> str:
+        """Its `name`, as that would be given from any folder."""
+        if self.sqlite:
+            return f"sqlite:///{Path(str(self._engine.url.database)).resolve()}"
+        return self.name
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sa.Connection]:

@@ -135,6 +135,7 @@ def _journal_held(settings: Settings) -> Iterator[Settings]:
     if not settings.journal:
         yield settings
         return
+    from demur.journal import folder_notes
     from demur.journal.storage.database import Database
 
     with contextlib.closing(Database.open(settings.journal, create=True)) as database:
@@ -144,6 +145,7 @@ def _journal_held(settings: Settings) -> Iterator[Settings]:
             yield replace(settings, journal_identity=database.identity)
         finally:
             with contextlib.suppress(JournalError):
+                folder_notes.update_all(database)  # for what came since the workers last looked
                 database.checkpoint()
 
 

@@ -1,0 +1,123 @@
+"""Keeps the note in each model's folder true to the journal, and checks a journal against one.
+
+It reads no manifest unless the breaker has tripped, so that `demur halt` ends quickly.
+"""
+
+import logging
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import msgspec
+import sqlalchemy as sa
+
+from demur.bundle import journal_note
+from demur.bundle.journal_note import JournalNote, Restraint
+from demur.errors import BundleError, cause
+from demur.journal.audit import Action
+from demur.journal.storage import sql_tables
+from demur.journal.storage.database import Database
+from demur.journal.storage.sql_tables import events
+
+log = logging.getLogger("demur")
+
+_OWN_ACTIONS = (Action.HALT.value, Action.LIMIT.value, Action.DRAWDOWN.value)
+
+
+class _Served(msgspec.Struct):
+    """The part of a version's `Watch` that says where it was served from."""
+
+    folder: str | None = None
+
+
+def knows(database: Database, note: JournalNote) -> bool:
+    """Says whether this is the journal that wrote a note, or a copy from since then."""
+    with database.transaction() as connection:
+        time = connection.scalar(sa.select(events.c.time).filter_by(key=note.event))
+    return bool(time == note.event_time)
+
+
+def latest_event(database: Database) -> int | None:
+    """Returns a number that changes with every halt, stop and limit, and with each one's end."""
+    with database.transaction() as connection:
+        return connection.scalar(sa.select(sa.func.max(events.c.key)))
+
+
+def update_all(database: Database) -> None:
+    """Updates the notes in those of the servers' folders that this machine has."""
+    with database.transaction() as connection:
+        rows = connection.execute(sa.select(*sql_tables.versions.c["model", "watch"])).all()
+    served = {(model, msgspec.json.decode(watch, type=_Served).folder) for model, watch in rows}
+    update(database, [(model, Path(folder)) for model, folder in served if folder])
+
+
+def update(database: Database, folders: Iterable[tuple[str, Path]]) -> None:
+    """Updates the notes of these models, each given with its folder."""
+    if journal_note.are_ignored():
+        return
+    for model, folder in folders:
+        try:
+            if folder.is_dir():
+                _update(database, model, folder)
+        except (OSError, BundleError) as error:
+            _warn_once(model, folder, getattr(error, "strerror", None) or cause(error))
+
+
+def _update(database: Database, model: str, folder: Path) -> None:
+    written = journal_note.read(folder)
+    if written and not knows(database, written):
+        return  # it is another journal's
+    wanted = None
+    with database.transaction() as connection:
+        if in_force := _in_force(connection, model):
+            event = _latest_restraint(connection, model)
+            wanted = JournalNote(
+                in_force=in_force,
+                journal=database.location,
+                event=event.key,
+                event_time=event.time,
+                folder=str(folder),
+            )
+    if wanted != written:
+        journal_note.write(folder, wanted)
+
+
+def _in_force(connection: sa.Connection, model: str) -> tuple[Restraint, ...]:
+    limits = connection.execute(sa.select(sql_tables.limits).filter_by(model=model)).first()
+    in_force: list[Restraint] = []
+    if connection.scalar(sa.select(sa.exists().where(sql_tables.halts.c.model == model))):
+        in_force.append("halt")
+    if (limits and limits.stopped_at) or _is_tripped(connection, model):
+        in_force.append("stop")
+    if limits and (limits.position or limits.drawdown):
+        in_force.append("limit")
+    return tuple(in_force)
+
+
+def _is_tripped(connection: sa.Connection, model: str) -> bool:
+    if not connection.scalar(sa.select(sa.exists(sql_tables.stops.select()))):
+        return False
+    from demur.journal import states, stops, versions  # NumPy is slow to import
+
+    live = versions.version_at(connection, states.live_key(connection, model))
+    return bool(stops.by_subgroup(stops.read(connection).values(), live))
+
+
+def _latest_restraint(connection: sa.Connection, model: str) -> sa.Row[tuple[int, float]]:
+    """A trip may be another model's, which has the same members."""
+    is_own = events.c.action.in_(_OWN_ACTIONS) & (events.c.model == model)
+    query = sa.select(events.c.key, events.c.time).where(
+        is_own | (events.c.action == Action.TRIP.value)
+    )
+    return connection.execute(query.order_by(events.c.key.desc()).limit(1)).one()
+
+
+@cache
+def _warn_once(model: str, folder: Path, why: str) -> None:
+    log.warning(
+        "Can't note in %s what this journal has in force for %s: %s. So nothing would refuse a "
+        "start with another journal, or with none.",
+        folder,
+        model,
+        why,
+    )
