@@ -82,4 +82,10 @@ def biased_labels(source: Source, by: str | None) -> str | None:
             "depends on what the model said. No coverage or promise follows from such a sample. "
             "Give `journal=` in place of the file, which allows for outcomes that aren't due yet."
         )
+    if marked.sifted:
+        return (
+            f"{source.name} is marked as an export that left out a spell of novel rows, so it "
+            "would hide that change. Give `journal=` in place of the file, with `since=` after "
+            "any faulty feed was mended."
+        )
     return None

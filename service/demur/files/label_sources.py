@@ -18,6 +18,7 @@ class LabelSource(StrEnum):
 
     OUTCOME = "outcome"
     BIASED_OUTCOME = "biased-outcome"  # of a journal in which the model's answers picked them
+    SIFTED_OUTCOME = "sifted-outcome"  # of an export that left out a spell of novel rows
     VERDICT = "verdict"
 
 
@@ -25,6 +26,7 @@ class MarkedRows(NamedTuple):
     """How many of a file's rows are marked as no fair test."""
 
     biased: int
+    sifted: int
     verdicts: int
 
 
@@ -40,4 +42,6 @@ def count_marks(source: Table | Tensors) -> MarkedRows:
         for chunk in source.chunks([], [column]):
             marks.update(loose(cell) for cell in chunk.texts[column] if cell)
     biased = marks[loose(LabelSource.BIASED_OUTCOME)]
-    return MarkedRows(biased=biased, verdicts=marks.total() - biased - marks[LabelSource.OUTCOME])
+    sifted = marks[loose(LabelSource.SIFTED_OUTCOME)]
+    verdicts = marks.total() - biased - sifted - marks[LabelSource.OUTCOME]
+    return MarkedRows(biased=biased, sifted=sifted, verdicts=verdicts)

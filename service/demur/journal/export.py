@@ -22,12 +22,21 @@ from demur.files.long_table import EXPORTED_SEQUENCE, EXPORTED_STEP
 from demur.files.tables.write import write_table
 from demur.heads.fields import Truth
 from demur.inputs.sequence_cell import steps_by_name
-from demur.journal import answers, audit, audit_search, contexts, labelled_rows, versions
+from demur.journal import (
+    answers,
+    audit,
+    audit_search,
+    contexts,
+    labelled_rows,
+    novel_spells,
+    versions,
+)
 from demur.journal.audit_search import EventSearch
 from demur.journal.contexts import Place
 from demur.journal.reviews.cases import Verdicts
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
+from demur.journal.stored_rows import stored_rows
 from demur.journal.times import ALL_TIME, Period, timestamp
 from demur.journal.versions import Version
 from demur.parts import in_parts
@@ -49,6 +58,7 @@ class _Form(NamedTuple):
     labelled: bool
     with_verdicts: bool  # as the labels of rows that have no outcome
     outcomes_are: LabelSource
+    left_out: frozenset[Place]
 
 
 class _Line(NamedTuple):
@@ -123,10 +133,12 @@ def export(
     labelled: bool,
     out: Path,
     with_verdicts: bool = False,
+    keep_novel: bool = False,
 ) -> int:
     """Writes a model's answers, or with `labelled` its rows with outcomes. Returns how many.
 
     Labels that are no fair test of a model are marked, since the file can't show that by itself.
+    Labelled rows leave out any spell of novel ones, unless told to `keep_novel`.
     """
     with database.transaction() as connection:
         known = versions.versions_of(connection, model, version)
@@ -139,8 +151,17 @@ def export(
             "marked as fit for training, and not for calibration or a check.",
             bias,
         )
-    outcomes_are = LabelSource.BIASED_OUTCOME if bias else LabelSource.OUTCOME
-    form = _Form(labelled=labelled, with_verdicts=with_verdicts, outcomes_are=outcomes_are)
+    left_out = frozenset[Place]()
+    if labelled and not keep_novel:
+        left_out = _spells_of_novel_rows(database, model, known, with_verdicts)
+    outcomes_are = LabelSource.OUTCOME
+    if bias:
+        outcomes_are = LabelSource.BIASED_OUTCOME
+    elif left_out:
+        outcomes_are = LabelSource.SIFTED_OUTCOME
+    form = _Form(
+        labelled=labelled, with_verdicts=with_verdicts, outcomes_are=outcomes_are, left_out=left_out
+    )
     layouts = {key: _ExportColumns(bundle, form, keys, histories) for key, bundle in known.items()}
     kinds: dict[str, type] = {}
     for layout in layouts.values():
@@ -169,6 +190,25 @@ def _by_step(layout: _ExportColumns, cells: dict[str, Any]) -> Iterator[dict[str
         steps_by_name(cells[str(layout.sequence_cell)], schema.channels)
     ):
         yield cells | values | {EXPORTED_STEP: number}
+
+
+def _spells_of_novel_rows(
+    database: Database, model: str, known: Mapping[int, Version], with_verdicts: bool
+) -> frozenset[Place]:
+    """Finds the rows that no model should learn from unasked, and says which they are."""
+    finder = novel_spells.SpellFinder()
+    for row in stored_rows(database, model, known):
+        if row.reported or with_verdicts:  # a row with no outcome may have a verdict
+            finder.add(row)
+    spells = finder.spells()
+    if spells:
+        log.warning(
+            "Rows that the gate held as novel came in spells, and are left out: %s. If a feed was "
+            "faulty, new members would learn that as usual. If the change is real, export again "
+            "with `keep_novel=True`.",
+            novel_spells.in_words(spells),
+        )
+    return frozenset(row.place for spell in spells for row in spell.rows)
 
 
 def export_audit(
@@ -259,6 +299,8 @@ def _lines_of_answer(
     reply = {} if form.labelled else answers.remaining(answer.reply)
     for position, cells in enumerate(answers.decode_inputs(answer.inputs)):
         place = answer.key, position
+        if place in form.left_out:
+            continue
         line: dict[str, Any] = {}
         if cells:  # a bad row has none
             line.update(zip(layout.features, cells, strict=True))

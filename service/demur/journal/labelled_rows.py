@@ -17,7 +17,7 @@ from demur.errors import DataError, listed
 from demur.heads.fields import Truth
 from demur.holdout.answered_table import AnsweredTable
 from demur.holdout.missing_outcomes import due_span, reported_span
-from demur.journal import states, versions
+from demur.journal import novel_spells, states, versions
 from demur.journal.census import Census
 from demur.journal.storage.database import Database
 from demur.journal.stored_rows import StoredRow, stored_rows
@@ -33,6 +33,7 @@ def table_for(ensemble: Ensemble, url: str, since: object, until: object) -> Ans
     start = 0 if since is None else read_moment(since, "`since=`")
     end = math.inf if until is None else read_moment(until, "`until=`")
     census, columns = Census(), _LabelledColumns(ensemble)
+    finder = novel_spells.SpellFinder()
     with contextlib.closing(Database.open(url)) as database:
         with database.transaction() as connection:
             known = versions.versions_of(connection, ensemble.name)
@@ -40,6 +41,7 @@ def table_for(ensemble: Ensemble, url: str, since: object, until: object) -> Ans
         for row in stored_rows(database, ensemble.name, usable, start, end):
             if census.add(row) and row.reported:
                 columns.add(row, row.reported.truth)
+                finder.add(row)
 
     notes = []
     if unlike := [version.version for key, version in known.items() if key not in usable]:
@@ -48,6 +50,11 @@ def table_for(ensemble: Ensemble, url: str, since: object, until: object) -> Ans
         when = "" if since is None and until is None else " from that period"
         lack = f"No row of {ensemble.name}{when} has an outcome in the journal yet."
         raise DataError(" ".join([lack, *notes]))
+    if spells := finder.spells():
+        notes.append(
+            f"Rows that the gate held as novel came in spells: {novel_spells.in_words(spells)}. "
+            "They count like any others. If a feed was faulty, give `since=` after it was mended."
+        )
     return _table(census, columns, notes)
 
 

@@ -92,6 +92,14 @@ def export(
             "marked, so that the file can train a model and never test one.",
         ),
     ] = False,
+    keep_novel: Annotated[
+        bool,
+        Option(
+            "--keep-novel",
+            help="With --labelled, keep the spells of rows that the gate held as novel. Give it "
+            "if they show a real change, and not a faulty feed.",
+        ),
+    ] = False,
     version: OneVersion = None,
     audit: Annotated[bool, Option("--audit", help="Write the audit trail instead.")] = False,
     since: Annotated[
@@ -116,15 +124,16 @@ def export(
     if not audit and (since, until, who) != (None, None, None):
         raise DataError("--since, --until and --who search the audit trail, so add --audit.")
     period = period_from(since, until)
-    if verdicts and not labelled:
-        raise DataError("--verdicts goes with --labelled. The whole export has them anyway.")
+    if (verdicts or keep_novel) and not labelled:
+        flag = "--verdicts" if verdicts else "--keep-novel"
+        raise DataError(f"{flag} goes with --labelled. The whole export has them anyway.")
     with open_journal(journal) as database:
         if audit:
             count = exporter.export_audit(database, name, out, who, period)
         elif name is None:
             raise DataError("Name a model, or give --audit.")
         else:
-            count = exporter.export(database, name, version, labelled, out, verdicts)
+            count = exporter.export(database, name, version, labelled, out, verdicts, keep_novel)
     print(f"Wrote {count:,} {'event' if audit else 'row'}(s) to {out}.")
 
 
