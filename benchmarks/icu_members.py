@@ -1,5 +1,6 @@
 """The ICU stays of 2012, and networks for them in plain PyTorch, which know nothing of Demur."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_sequence
 
 TARGET = "in_hospital_death"
+FACTS = ["age", "is_medical", "after_heart_surgery"]  # known on admission
 HOURS = 48
 MEMBERS = 5
 
@@ -35,7 +37,18 @@ class Stays:
         places = self.hours.groupby("stay").indices
         return [values[places[stay]] for stay in self.facts.index]
 
-    def long_table(self, facts: tuple[str, ...] = ()) -> pd.DataFrame:
+    def tensors(self) -> list[Tensor]:
+        return list(map(torch.tensor, self.arrays()))
+
+    def admission(self) -> Tensor:
+        """Returns the `FACTS` of each stay."""
+        return torch.tensor(self.facts[FACTS].to_numpy(np.float32))
+
+    def only(self, facts: pd.DataFrame) -> "Stays":
+        """Returns the stays of some lines of `facts`."""
+        return Stays(facts, self.hours[self.hours.stay.isin(facts.index)])
+
+    def long_table(self, facts: Sequence[str] = ()) -> pd.DataFrame:
         """Returns the hours in the order of the stays, with the target and `facts` on each line."""
         beside = self.facts[[*facts, TARGET]].reset_index()
         return beside.merge(self.hours, on="stay")[[*self.hours, *facts, TARGET]]
@@ -53,6 +66,8 @@ def read_stays(data: Path) -> Stays:
     folder = data / "clinical/icu_2012"
     hours = pd.read_parquet(folder / "measurements.parquet").sort_values(["stay", "hour"])
     facts = pd.read_csv(folder / "stays.csv", index_col="stay").sort_index()
+    facts["is_medical"] = (facts.icu_type == "medical").astype(int)
+    facts["after_heart_surgery"] = (facts.icu_type == "cardiac_surgery_recovery").astype(int)
     return Stays(facts[facts.index.isin(hours.stay)], hours)
 
 
@@ -61,10 +76,7 @@ def split(stays: Stays, *, cut: bool = True) -> dict[str, Stays]:
     if cut:
         stays = stays.cut(np.random.default_rng(1))
     shuffled = stays.facts.iloc[np.random.default_rng(0).permutation(len(stays.facts))]
-    return {
-        name: Stays(shuffled[part], stays.hours[stays.hours.stay.isin(shuffled.index[part])])
-        for name, part in _PARTS.items()
-    }
+    return {name: stays.only(shuffled[part]) for name, part in _PARTS.items()}
 
 
 class Scaled(nn.Module):
@@ -89,15 +101,30 @@ class Recurrent(nn.Module):
         self.gru = nn.GRU(2 * channels, _WIDTH, batch_first=True)
         self.out = nn.Sequential(nn.Dropout(0.2), nn.Linear(_WIDTH, 2))
 
-    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+    def last_state(self, x: Tensor, lengths: Tensor) -> Tensor:
         packed = pack_padded_sequence(self.scaled(x), lengths, True, enforce_sorted=False)
         _, last = self.gru(packed)
-        return self.out(last[-1])
+        return last[-1]
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        return self.out(self.last_state(x, lengths))
 
     @staticmethod
     def told(lengths: Tensor, steps: int) -> Tensor:
         """Returns what the network takes beside padded steps."""
         return lengths
+
+
+class RecurrentWithFacts(Recurrent):
+    """The same, which also takes the `FACTS`."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels)
+        self.of_facts = nn.Linear(len(FACTS), 2)
+
+    def forward(self, x: Tensor, lengths: Tensor, facts: Tensor) -> Tensor:
+        centred = torch.cat([(facts[:, :1] - 65) / 10, 2 * facts[:, 1:]], dim=1)
+        return self.out(self.last_state(x, lengths)) + self.of_facts(centred)
 
 
 class Convolutional(nn.Module):
@@ -145,24 +172,24 @@ class Attention(nn.Module):
 
 
 Network = Recurrent | Convolutional | Attention
-EPOCHS = {Recurrent: 25, Convolutional: 8, Attention: 8}
+EPOCHS = {Recurrent: 25, RecurrentWithFacts: 25, Convolutional: 8, Attention: 8}
 
 
-def logits(network: Network, stays: list[Tensor]) -> Tensor:
+def logits(network: Network, stays: list[Tensor], admission: Tensor) -> Tensor:
     """Runs a network on some stays, padded to the longest."""
     steps = pad_sequence(stays, batch_first=True)
     lengths = torch.tensor([len(stay) for stay in stays])
-    return network(steps, network.told(lengths, steps.shape[1]))
+    beside = [admission] if isinstance(network, RecurrentWithFacts) else []
+    return network(steps, network.told(lengths, steps.shape[1]), *beside)
 
 
 def trained(kind: type[Network], whole_stays: Stays, seed: int) -> Network:
     """Trains a network on stays that are cut afresh in every epoch."""
     torch.manual_seed(seed)
-    arrays = whole_stays.arrays()
-    stays = list(map(torch.tensor, arrays))
+    stays, admission = whole_stays.tensors(), whole_stays.admission()
     died = torch.tensor(whole_stays.facts[TARGET].to_numpy())
     network = kind(len(whole_stays.channels))
-    steps = np.concatenate(arrays)
+    steps = torch.cat(stays).numpy()
     network.scaled.mean.copy_(torch.tensor(np.nanmean(steps, axis=0)))
     network.scaled.std.copy_(torch.tensor(np.nanstd(steps, axis=0)))
     optimiser = torch.optim.AdamW(network.parameters(), 2e-3, weight_decay=0.05)
@@ -170,7 +197,7 @@ def trained(kind: type[Network], whole_stays: Stays, seed: int) -> Network:
         for rows in torch.randperm(len(stays)).split(_BATCH):
             ends = torch.randint(1, HOURS + 1, rows.shape)
             cut = [stays[row][:end] for row, end in zip(rows, ends, strict=True)]
-            loss = nn.functional.cross_entropy(logits(network, cut), died[rows])
+            loss = nn.functional.cross_entropy(logits(network, cut, admission[rows]), died[rows])
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
