@@ -145,7 +145,7 @@ class ExportJob:
             scales_targets=bool(self.target_scaler),
         )
         if self.source and self._truth_width:
-            scaling = None
+            scaling = self.inputs.scaling
             if scaler and not self._varied_rows:
                 scaling = scaler.over_inputs(bundle.manifest.input_schema)
             return checked_on_labels(bundle, self.source, self.asked.targets, unused, scaling)

@@ -184,6 +184,30 @@ def test_arrays_of_one_length_keep_their_one_shape(out):
         demur.load(out).predict(sequences([7]))
 
 
+class FirstChannel(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(1 + 0.01 * torch.randn(()))
+
+    def forward(self, x):
+        mean = self.gain * x[:, -1, :1].nan_to_num()
+        return mean, 0.01 + 0 * mean
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        (lambda row: row[:, [1, 0, 2]], "with 'channel_0' and 'channel_1' exchanged|one place"),
+        (lambda row: row * 0.2 + 0.5, "with the features standardised"),
+    ],
+)
+def test_channels_that_are_not_those_of_training_show_in_the_targets(given, words, out):
+    rows = sequences(np.arange(200) % 12 + 1, gaps=True)
+    truth = [row[-1, 0] for row in rows] + 0.1 * normal(200, seed=999)
+    data = {"x": list(map(given, rows)), "y": truth}
+    assert_refused(words, seeded(FirstChannel), out, data=data, target="y")
+
+
 def pairs(x):
     return x.reshape(x.shape[0], -1, 2, CHANNELS).mean(dim=2)
 

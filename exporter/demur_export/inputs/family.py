@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from demur.arrays import Floats
 from demur.bundle.schema import Schema
 from demur.core.batch import Batch
 from demur.errors import DataError
@@ -42,6 +43,8 @@ class InputPlan:
         probes: Where rows vary in size, those to try beside the training rows: the shortest and
             the longest that the bundle will serve, and a few between. Without training rows,
             members are tried on these alone.
+        scaling: Where rows vary in size, the means and scales that `adapt` applies to the columns
+            of the kind's `value_table`.
         adapt: Where rows vary in size, wraps a member so that it takes the input kind's tensors.
             It applies any scaler, and comes after MC dropout or augmentation has made members.
             Its second argument is the place of the member's network among the given ones.
@@ -54,6 +57,7 @@ class InputPlan:
     by_column: bool = False
     files: Mapping[str, bytes] = field(default_factory=dict)
     probes: Batch | None = None
+    scaling: Floats | None = None
     adapt: Callable[[Member, int], Member] | None = None
     add_likeness: AddLikeness = add_likeness
 

@@ -124,7 +124,15 @@ class Sequences(InputFamily):
             return MemberOfSteps(member, needs[place].feed, settings.padded, others)
 
         probes = _probes(SequenceInput(schema), data)
-        return InputPlan(opened.members, [schema], None, probes=probes, adapt=adapt), data
+        plan = InputPlan(
+            members=opened.members,
+            schemas=[schema],
+            training=None,
+            probes=probes,
+            scaling=needs[0].feed.scaling,
+            adapt=adapt,
+        )
+        return plan, data
 
     def _require_named_inputs(self, members: Sequence[Member]) -> None:
         """Refuses the name of a mask or of lengths that no member takes."""

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from demur.arrays import Array, Floats, Ints
+from demur.core.ragged import without_gaps
 from demur.errors import DataError, ExportError, listed, quoted
 from demur_export.conversion.step_feeds import Layout, MaskForm, StepsFeed
 from demur_export.members.member import MemberFailedError, Reference
@@ -62,17 +63,11 @@ class TrainingSteps:
 
     @cached_property
     def _whole_steps(self) -> Floats:
-        """Some rows one after another, with each gap filled by a value that its channel has."""
-        steps = np.concatenate(list(self.rows[:: len(self.rows) // _SOURCE_ROWS + 1]), dtype=float)
-        for place, channel in enumerate(steps.T):
-            known = channel[np.isfinite(channel)]
-            if not len(known):
-                known = np.concatenate(
-                    [row[np.isfinite(row[:, place]), place] for row in self.rows]
-                )
-            is_gap = ~np.isfinite(channel)
-            channel[is_gap] = np.resize(known, is_gap.sum())
-        return steps
+        """Some rows one after another, with no gaps."""
+        some = self.rows[:: len(self.rows) // _SOURCE_ROWS + 1]
+        steps = np.concatenate(some, dtype=float)
+        # Infinity is refused once the rows are read, where its place can be named.
+        return without_gaps(np.where(np.isinf(steps), np.nan, steps))
 
     def made(self, rows: int, length: int, dtype: type = np.float32) -> Array:
         """Returns (rows, length, channels) of real values, with no gaps."""

@@ -39,6 +39,15 @@ def like_lengths(lengths: Ints, most_steps: int, *, padded: bool) -> Iterator[In
         start = stop
 
 
+def without_gaps(steps: Floats) -> Floats:
+    """Fills each channel's gaps with its other values in turn, which keeps their spread."""
+    filled = steps.copy()
+    for channel in filled.T:
+        is_gap = np.isnan(channel)
+        channel[is_gap] = np.resize(channel[~is_gap], is_gap.sum())
+    return filled
+
+
 def row_sizes(batch: Batch) -> Ints:
     """Counts each row's values, or for a text, its tokens."""
     sizes = np.zeros(batch.row_count, np.int64)

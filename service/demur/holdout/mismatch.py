@@ -7,17 +7,19 @@ other way of feeding it does much better.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain, combinations, islice
+from functools import cached_property, partial
+from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from demur.arrays import Floats, Ints
 from demur.bundle.schema import Schema
+from demur.core.batch import Batch
 from demur.errors import InferenceError, quoted
 from demur.files.labelled import Labelled
 from demur.heads.estimate import Estimate
+from demur.inputs.kind import ValueTable
 from demur.pipeline.predictor import Predictor
 
 _SURE = 3.0  # standard errors
@@ -133,15 +135,13 @@ class _Comparison:
 
     def better_reading(self, estimate: Estimate, suspected: Sequence[Reading]) -> str | None:
         """Screens many other ways to feed the members, and names one that is surely better."""
-        schema = self.predictor.manifest.input_schema
-        if self.predictor.input.rows_vary or self.losses(estimate.mean).mean() < _FLAWLESS:
+        if self.losses(estimate.mean).mean() < _FLAWLESS:
             return None
-        most = min(_MOST_READINGS, _MOST_VALUES // (_SCREENING_ROWS * schema.width))
-        candidates = chain(suspected, islice(_readings(schema, self.data.rows), max(most, 1)))
+        order = np.random.default_rng(0).permutation(len(self.data))
+        candidates = self._candidates(order[:_TESTING_ROWS], suspected)
         readings = list(self.predictor.input.misreadings_to_try(candidates))
         if not readings:
             return None
-        order = np.random.default_rng(0).permutation(len(self.data))
         screening, testing = self._of(order[:_SCREENING_ROWS]), self._of(order[:_TESTING_ROWS])
         readings.sort(key=lambda reading: screening.losses_under(reading).mean())
         rivals = testing.losses(estimate.mean[order[:_TESTING_ROWS]]), testing.constant()
@@ -154,33 +154,49 @@ class _Comparison:
                 )
         return None
 
+    def _candidates(self, rows: Ints, suspected: Sequence[Reading]) -> Iterator[Reading]:
+        """Yields as many readings as can be screened in good time, from some of the rows."""
+        if table := self._of(rows).table:
+            values_in_a_row = table.values.size // len(rows)
+            most = min(_MOST_READINGS, _MOST_VALUES // (_SCREENING_ROWS * values_in_a_row))
+            yield from suspected
+            yield from islice(_readings(table), max(most, 1))
+
+    @cached_property
+    def table(self) -> ValueTable | None:
+        """The rows' values, which a reading changes."""
+        kind = self.predictor.input
+        return kind.value_table(self.data.inputs(kind))
+
     def _of(self, rows: Ints) -> "_Comparison":
         return _Comparison(self.predictor, self.data.take(rows), self.leeway, self.worth)
 
     @np.errstate(all="ignore")
     def losses_under(self, reading: Reading) -> Floats:
-        predictor, schema = self.predictor, self.predictor.manifest.input_schema
-        rows = reading.change(self.data.rows)
+        predictor, table = self.predictor, self.table
+        assert table
+        rows = reading.change(table.values)
         # A gap may have moved to a feature that takes none.
         stray = np.isnan(rows)
-        stray[:, schema.imputed_columns] = False
+        stray[:, table.schema.imputed_columns] = False
         if stray.any():
-            rows[stray] = reading.change(schema.filled(self.data.rows)[:, : schema.width])[stray]
-        batch = predictor.input.from_flat(rows)
+            rows[stray] = reading.change(table.filled)[stray]
+        as_given = self.data.inputs(predictor.input)
+        batch = Batch(as_given.columns | table.as_columns(rows), as_given.row_count)
         try:
             outputs = predictor.heads(predictor.outputs(batch))
         except InferenceError:
-            return np.full((len(rows), 1), np.inf)
+            return np.full((batch.row_count, 1), np.inf)
         return self.losses(predictor.task.estimate(outputs, predictor.row_facts(batch)).mean)
 
 
-def _readings(schema: Schema, rows: Floats) -> Iterator[Reading]:
+def _readings(table: ValueTable) -> Iterator[Reading]:
     """Lists other ways to feed the members, likeliest first, since only so many are tried."""
-    filled = schema.filled(rows)[:, : schema.width]
-    features = _features(schema)
+    filled = table.filled
+    features = _features(table.schema)
     yield from _scalings(features, filled)
     for name, columns in features.items():
-        values = np.unique(filled[:_TESTING_ROWS, columns])
+        values = np.unique(filled[:, columns])
         is_whole = 2 < len(values) <= _MOST_CODES and (values == np.rint(values)).all()
         if is_whole and (values != np.arange(len(values))).any():
             yield Reading(

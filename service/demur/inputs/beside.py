@@ -20,7 +20,7 @@ from demur.core.instances import as_instances
 from demur.core.reasons import Hold
 from demur.core.replies import Reason
 from demur.errors import RequestError, RowError, listed, quoted
-from demur.inputs.kind import Cells, InputKind, Run, TensorSpec
+from demur.inputs.kind import Cells, InputKind, Run, TensorSpec, ValueTable
 from demur.inputs.table import TableInput
 
 _ARRAYS = (list, tuple, np.ndarray)
@@ -264,6 +264,12 @@ class BesideInput(InputKind):
     def imputed(self, batch: Batch, row: int) -> list[str]:
         alone = batch.take(slice(row, row + 1))
         return [name for part, own in self._each_part(alone) for name in part.imputed(own, 0)]
+
+    def value_table(self, batch: Batch) -> ValueTable | None:
+        if not self.rows_vary:
+            return super().value_table(batch)
+        of_values, of_main = self.split(batch)
+        return self.main.value_table(of_main) or self.table.value_table(of_values)
 
     def columns_that_may_have_gaps(self) -> list[str]:
         return self.table.columns_that_may_have_gaps()

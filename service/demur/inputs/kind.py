@@ -3,7 +3,7 @@
 import math
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
@@ -43,6 +43,15 @@ class Run(NamedTuple):
 
     places: Ints | slice  # in their batch
     tensors: list[Array]
+
+
+class ValueTable(NamedTuple):
+    """A batch's values as a matrix, in which other scalings and orders of columns can be tried."""
+
+    schema: Schema  # names the columns, and says which may have gaps
+    values: Floats
+    filled: Floats  # the same, with no gaps
+    as_columns: Callable[[Floats], dict[str, Array]]  # makes the batch's from such a matrix
 
 
 class InputNovelty(ABC):
@@ -408,6 +417,14 @@ class InputKind(ABC):
     def columns_that_may_have_gaps(self) -> list[str]:
         """Names the columns in which export may find gaps, and then allow them."""
         return []
+
+    def value_table(self, batch: Batch) -> ValueTable | None:
+        """Lays out the values that may have been misread, or returns None if there are none."""
+        if self.rows_vary:
+            return None
+        rows = self.flat(batch)
+        filled = self.schema.filled(rows)[:, : self.width]
+        return ValueTable(self.schema, rows, filled, lambda other: self.from_flat(other).columns)
 
     def misreadings_to_try(self, misreadings: Iterable[T]) -> Iterable[T]:
         """Keeps those ways of scaling or swapping values that a caller could have got wrong."""

@@ -11,13 +11,21 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats, is_numbers
-from demur.bundle.schema import Schema
+from demur.bundle.schema import Input, Schema
 from demur.core.batch import Batch, Faults
 from demur.core.instances import as_instances
-from demur.core.ragged import StackedSteps, as_column, like_lengths
+from demur.core.ragged import StackedSteps, as_column, like_lengths, without_gaps
 from demur.core.replies import Reason
 from demur.errors import BundleError, RequestError, RowError, quoted
-from demur.inputs.kind import Cells, FittedInputNovelty, InputKind, InputNovelty, Run, TensorSpec
+from demur.inputs.kind import (
+    Cells,
+    FittedInputNovelty,
+    InputKind,
+    InputNovelty,
+    Run,
+    TensorSpec,
+    ValueTable,
+)
 from demur.inputs.sequence_cell import steps_by_name
 from demur.inputs.sequence_novelty import SequenceNovelty, explanation
 from demur.inputs.steps import StepReader, StepsError, as_text, at_step, from_text, length_of
@@ -252,6 +260,20 @@ class SequenceInput(InputKind):
             sequences.append(np.column_stack(list(by_channel)))
         sequences[-1][1::2, self._may_have_gaps] = np.nan
         return self.batch_of(sequences)
+
+    def value_table(self, batch: Batch) -> ValueTable:
+        """Gives a line for each step, and a column for each channel."""
+        steps = StackedSteps.of(self.sequences(batch))
+        schema = Schema(
+            inputs=(Input(name=self.input.name, dtype="float32", shape=(len(self.channels),)),),
+            features=self.channels,
+            imputation=dict.fromkeys(self.settings.gaps, 0.0),
+        )
+
+        def as_columns(values: Floats) -> dict[str, Array]:
+            return self.batch_of(np.split(values, steps.starts[1:])).columns
+
+        return ValueTable(schema, steps.values, without_gaps(steps.values), as_columns)
 
     # Words
 
