@@ -10,9 +10,11 @@ from demur.bundle.gate_file import read_gate
 from demur.errors import ExportError
 from demur.files.encoded_rows import Folder
 from demur.files.options import names, numbers
-from demur.heads.head import ExportChoices, OutputNames
+from demur.heads.head import ExportChoices, HeadType, OutputNames
 from demur_export import options
 from demur_export.conversion.plan import Method
+from demur_export.inputs.beside_pictures import PicturesWithAnyValues
+from demur_export.inputs.beside_steps import SequencesWithAnyValues
 from demur_export.inputs.encoded import EncodedRows, schema_of_kind
 from demur_export.inputs.family import DataOptions, InputFamily
 from demur_export.inputs.pictures import PictureOptions, Pictures
@@ -62,6 +64,7 @@ def export(
     mask_input: str | None = None,
     lengths_input: str | None = None,
     mask_marks: str | None = None,
+    static_features: str | Sequence[str] | None = None,
     text_column: str | None = None,
     input_kind: str | None = None,
     members_axis: int | None = None,
@@ -87,7 +90,8 @@ def export(
             features' names, novelty and provisional thresholds.
         target: The name of each target's column. Where `data` holds the targets, the bundle's
             answers are compared with them.
-        features: The features' columns, in training order. By default, all but the targets.
+        features: The features' columns, in training order. By default, all but the targets. With
+            `image`, they are the values that the members take beside each picture.
         classes: The names of the classes, in the order of the outputs.
         input_shape: The shape of one row, without the batch axis, such as `(30, 8)`. For several
             inputs, a mapping such as `{"prices": (30, 8), "sector": "scalar:int64"}`. It is needed
@@ -138,6 +142,8 @@ def export(
             only where no trial of the members shows it.
         text_column: For members that are Hugging Face folders, the name of the text: its column
             in `data`, and its key in a live row.
+        static_features: For members that take values such as age beside a sequence, their
+            columns, in training order. By default, those that never vary within a sequence.
         input_kind: The name of an input kind that was added to Demur, which decodes each row to
             the `input_shape`. Tables, arrays and pictures need none.
         members_axis: For a module or file that returns all the members, the axis of its output
@@ -215,6 +221,8 @@ def export(
     pictures = Pictures.asked_for(of_pictures, columns, given_members)
     texts = Texts.asked_for(text_column, folders, len(given_members))
     family = _family(asked, input_kind, pictures, sequences, texts)
+    statics = options.column_names(static_features, "`static_features=`")
+    family = _with_any_values(family, statics, parsed_head, names(outputs))
 
     # Open the data and the members, and work out which inputs those take.
     source = None if data is None else family.open_data(data, asked)
@@ -265,3 +273,17 @@ def _family(
     if named and sequences and sequences.given.are_set:
         raise ExportError("The options for sequences don't go with `image=` or `input_kind=`.")
     return named or sequences or Tables()
+
+
+def _with_any_values(
+    family: InputFamily, static_features: Sequence[str], head: HeadType, outputs: Sequence[str]
+) -> InputFamily:
+    """Lets the members of pictures or of sequences take a table's values too."""
+    if isinstance(family, Sequences):
+        return SequencesWithAnyValues(family, static_features)
+    if static_features:
+        raise ExportError(
+            "`static_features=` is for sequences of varying length. Name the values beside a "
+            "picture in `features=`. A text can have none beside it."
+        )
+    return PicturesWithAnyValues(family, head, outputs) if isinstance(family, Pictures) else family

@@ -21,6 +21,7 @@ from demur_export.assembly.training_fit import (
 )
 from demur_export.checks.missing_values import check_gaps, check_gaps_in_steps
 from demur_export.checks.trial import Trial, try_members, try_on_varied_rows
+from demur_export.checks.values_beside import checked_values
 from demur_export.conversion.graphs import Conversion, in_target_units
 from demur_export.conversion.plan import ConversionPlan, Method
 from demur_export.inputs.family import DataOptions, InputPlan
@@ -52,8 +53,10 @@ class ExportJob:
         """Writes the model's next version, and returns its directory."""
         schema, conversion = self._converted()
         training = self.inputs.training
+        if schema.beside and training:
+            schema = checked_values(conversion, input_of(schema), training)
         # Read again, now that the ids' ranges are known.
-        if self.source and schema.whole_numbers and not self._varied_rows:
+        if self.source and schema.whole_numbers and (schema.beside or not self._varied_rows):
             asked = self.asked
             training = read_training_data(self.source, schema, asked.targets, asked.needs_truth)
         named = self._named_outputs(conversion, schema)
@@ -102,6 +105,10 @@ class ExportJob:
             if training and training.first_gap:
                 check_gaps_in_steps(conversion, rows, training.first_gap)
             return rows.kind.schema, conversion
+        if self.inputs.adapt and training:
+            (schema,) = self.inputs.schemas
+            members = self.inputs.members
+            return schema, plan.convert_beside(members, schema, training, self.inputs.adapt)
         schema, conversion = plan.convert(self.inputs.members, self.inputs.schemas, training)
         if training and training.first_gap:
             check_gaps(conversion, schema, training.rows, training.first_gap)
@@ -145,10 +152,12 @@ class ExportJob:
             scales_targets=bool(self.target_scaler),
         )
         if self.source and self._truth_width:
-            scaling = self.inputs.scaling
-            if scaler and not self._varied_rows:
-                scaling = scaler.over_inputs(bundle.manifest.input_schema)
-            return checked_on_labels(bundle, self.source, self.asked.targets, unused, scaling)
+            schema, scalings = bundle.manifest.input_schema, [self.inputs.scaling]
+            if schema.beside:
+                scalings.insert(0, self.inputs.values_scaling)
+            elif scaler and not self._varied_rows:
+                scalings = [scaler.over_inputs(schema)]
+            return checked_on_labels(bundle, self.source, self.asked.targets, unused, scalings)
         if unused:
             raise unused_refusal(
                 unused, "Or give labelled `data=` with `target=`, to show the fit."

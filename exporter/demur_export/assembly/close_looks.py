@@ -1,7 +1,7 @@
 """Fits novelty's closer looks: at each input alone, at a sequence's steps, and at learnt values."""
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
@@ -17,6 +17,8 @@ from demur_export.assembly.reference import fit_reference
 from demur_export.members.onnx.inspection import learnt_keys, values_inside
 from demur_export.schema import samples
 from demur_export.schema.inputs import channels, unnamed
+
+TensorsOf: TypeAlias = Callable[[Floats], list[Array]]  # makes the members' inputs from flat rows
 
 _PADDED = 0.001  # of a channel's values, that one value must fill to be its padding
 _TAIL = 0.001
@@ -161,7 +163,9 @@ def _padding(values: Floats) -> float:
     return np.nan
 
 
-def learnt_values(graphs: list[bytes], schema: Schema, data: Floats) -> dict[int, Floats]:
+def learnt_values(
+    graphs: list[bytes], schema: Schema, data: Floats, tensors_of: TensorsOf
+) -> dict[int, Floats]:
     """Returns, by column, the values that every member's encoder knows.
 
     An encoder turns any other value into zeros, and the member then answers as if nothing were
@@ -175,7 +179,7 @@ def learnt_values(graphs: list[bytes], schema: Schema, data: Floats) -> dict[int
         if not encoders:
             continue
         names = [node.input[0] for node, _ in encoders]
-        (arriving,) = values_inside(model, names, [input_of(schema).tensors_of_flat(rows)])
+        (arriving,) = values_inside(model, names, [tensors_of(rows)])
         for (_, keys), values in zip(encoders, arriving, strict=True):
             if values.size != len(rows):
                 continue

@@ -19,7 +19,7 @@ from demur.core.batch import Batch
 from demur.core.maths.anonymity import crowd
 from demur.core.maths.fingerprints import whole_hashes
 from demur.core.maths.folds import held_out
-from demur.engine.graphs import opsets
+from demur.engine.graphs import input_name, opsets
 from demur.inputs.kind import InputKind, Run
 from demur_export.members.graph_steps import Steps
 from demur_export.members.onnx.inspection import values_inside
@@ -192,6 +192,8 @@ def _find_features(
     else:
         tensors = kind.tensors(rows.take(slice(3)))
         by_member = [_candidates(onnx.load_from_string(graph), tensors) for graph in graphs]
+    if len(kind.parts) > 1:
+        by_member = list(map(_apart_from_values, graphs, by_member))
     holders: Counter[bytes] = Counter()
     for candidates in by_member:
         holders.update({candidate.fingerprint for candidate in candidates})
@@ -200,6 +202,15 @@ def _find_features(
         return not candidate.pooled, candidate.width, holders[candidate.fingerprint] == len(graphs)
 
     return [max(reversed(candidates), key=merit, default=None) for candidates in by_member]
+
+
+def _apart_from_values(graph: bytes, candidates: list[InnerFeatures]) -> list[InnerFeatures]:
+    """Keeps the features of a picture or of steps alone, if any, so that no values drown them."""
+    moved = {input_name(0)}
+    for node in onnx.load_from_string(graph).graph.node:
+        if node.op_type != "Shape" and not moved.isdisjoint(node.input):
+            moved.update(filter(None, node.output))
+    return [candidate for candidate in candidates if candidate.name not in moved] or candidates
 
 
 def _candidates(model: onnx.ModelProto, tensors: Sequence[Array]) -> list[InnerFeatures]:

@@ -10,13 +10,14 @@ from demur.bundle.manifest import Likeness
 from demur.bundle.schema import Schema
 from demur.core.maths.folds import LEAST_REACH, shuffled, usual_and_unit
 from demur.core.maths.quantiles import rounded_quantile
-from demur.inputs.kind import InputKind
-from demur.signals.novelty import Novelty, Reference, looks_as_arrays
+from demur.inputs.kind import FittedInputNovelty, InputKind
+from demur.signals.novelty import Novelty, NoveltyBeside, Reference, looks_as_arrays
 from demur_export.assembly import close_looks
-from demur_export.assembly.close_looks import learnt_values
+from demur_export.assembly.close_looks import TensorsOf, learnt_values
 from demur_export.assembly.likeness import FEWEST_ROWS, AddLikeness
 from demur_export.assembly.reference import IdColumns, fit_reference
 from demur_export.checks.trial import Trial
+from demur_export.checks.values_beside import beside_first_row
 from demur_export.schema import samples
 from demur_export.schema.inputs import channels, unnamed
 from demur_export.schema.training_data import TrainingData
@@ -41,17 +42,13 @@ def fit_novelty(
     kind: InputKind, data: TrainingData, trial: Trial, add_likeness: AddLikeness
 ) -> FittedNovelty:
     """Fits the usual inputs, and then the usual features inside any deep members."""
-    schema, rows, graphs = kind.schema, data.rows, trial.conversion.graphs
-    sample = shuffled(len(rows), _FEATURE_ROWS)
-    batches = (data.batch.take(sample[part].tolist()) for part in samples.batch_slices(len(sample)))
-    of_kind = kind.fit_own_novelty(batches)
+    graphs = trial.conversion.graphs
+    sample = shuffled(len(data.rows), _FEATURE_ROWS)
+    of_kind = _fit_beside(kind, data, graphs) if len(kind.parts) > 1 else _fit_own(kind, data)
     if of_kind:
         arrays, distances = of_kind.arrays, of_kind.novelties
     else:
-        reference, distances = _fit_row_reference(schema, rows)
-        learnt = learnt_values(graphs, schema, rows)
-        looks, distances = close_looks.fit(schema, rows, reference, distances, learnt)
-        arrays = reference.arrays() | looks_as_arrays(looks)
+        arrays, distances = _fit_rows(kind.schema, data.rows, graphs, kind.tensors_of_flat)
 
     sample = sample[: len(distances)]
     extended = None
@@ -74,13 +71,49 @@ def fit_novelty(
             "%s To check their content too, it needs %d %ss, and members with two hidden layers.",
             of_kind.blind_spot,
             FEWEST_ROWS,
-            kind.noun,
+            kind.parts[-1].noun,
         )
 
     if of_kind:
         share = Novelty.shares_under_promise["human-review"]
         arrays["line"] = np.array(rounded_quantile(distances, share))
     return FittedNovelty(arrays=arrays, graphs=graphs, likeness=likeness, distances=distances)
+
+
+def _fit_own(kind: InputKind, data: TrainingData) -> FittedInputNovelty | None:
+    sample = shuffled(len(data.rows), _FEATURE_ROWS)
+    batches = (data.batch.take(sample[part].tolist()) for part in samples.batch_slices(len(sample)))
+    return kind.fit_own_novelty(batches)
+
+
+def _fit_beside(kind: InputKind, data: TrainingData, graphs: list[bytes]) -> FittedInputNovelty:
+    """Fits each part alone, and puts the values' distance on the scale of the other's novelty."""
+    table, main = kind.parts
+    values, main_data = data.of_parts(kind)
+    of_main = _fit_own(main, main_data)
+    assert of_main
+
+    def tensors_of(rows: Floats) -> list[Array]:
+        return kind.tensors(beside_first_row(kind, data.batch, rows))
+
+    arrays, distances = _fit_rows(table.schema, values.rows, graphs, tensors_of)
+    usual, unit = usual_and_unit(distances, LEAST_REACH)
+    arrays |= {"offset": np.asarray(-usual / unit), "gain": np.asarray(1 / unit)}
+    count = min(len(distances), len(of_main.novelties))  # of one sample, in one order
+    return of_main._replace(
+        arrays=of_main.arrays | {NoveltyBeside.PREFIX + name: arrays[name] for name in arrays},
+        novelties=np.maximum(of_main.novelties[:count], (distances[:count] - usual) / unit),
+    )
+
+
+def _fit_rows(
+    schema: Schema, rows: Floats, graphs: list[bytes], tensors_of: TensorsOf
+) -> tuple[dict[str, Array], Floats]:
+    """Returns the arrays for a distance between flat rows, and that of a sample of the rows."""
+    reference, distances = _fit_row_reference(schema, rows)
+    learnt = learnt_values(graphs, schema, rows, tensors_of)
+    looks, distances = close_looks.fit(schema, rows, reference, distances, learnt)
+    return reference.arrays() | looks_as_arrays(looks), distances
 
 
 def _fit_row_reference(schema: Schema, rows: Floats) -> tuple[Reference, Floats]:

@@ -56,12 +56,12 @@ def checked_on_labels(
     source: Source,
     targets: Sequence[str],
     unused: Sequence[str],
-    scaling: Floats | None,
+    scalings: Sequence[Floats | None],
 ) -> Bundle:
     """Refuses a bundle that misfits its training rows, and drops the gate of one too sure.
 
-    `unused` names what the checkpoints hold beside the weights. `scaling` is that of the feature
-    scaler: (2, columns) of means and scales.
+    `unused` names what the checkpoints hold beside the weights. `scalings` has the feature
+    scaler's for each part of a row, as (2, columns) of means and scales.
     """
     predictor = _predictor(bundle)
     try:
@@ -70,7 +70,12 @@ def checked_on_labels(
         raise ExportError(f"The answers can't be compared with the target. {error}") from error
     places = scored_places(predictor.input, data.inputs(predictor.input), data.rows)
     data, estimate = _answered(predictor, data.take(places))
-    suspected = () if scaling is None else _other_scalings(scaling)
+    suspected = [
+        reading._replace(part=part)
+        for part, scaling in enumerate(scalings)
+        if scaling is not None
+        for reading in _other_scalings(scaling)
+    ]
     if misfit := find_misfit(predictor, estimate, data, TRAINING, suspected=suspected):
         raise unused_refusal(unused, misfit) if unused else ExportError(misfit)
     if unused and not fits_well(predictor, estimate, data):

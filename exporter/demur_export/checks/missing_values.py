@@ -1,15 +1,18 @@
 """Refuses to pass gaps to members that don't handle them."""
 
+from collections.abc import Collection, Sequence
 from itertools import chain
 
 import numpy as np
 import onnx
 
-from demur.arrays import Floats
+from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
+from demur.core.batch import Batch
 from demur.engine.graphs import walk
-from demur.errors import DataError, quoted
+from demur.errors import DataError, listed, quoted
 from demur.inputs import input_of
+from demur.inputs.kind import InputKind
 from demur_export.conversion.graphs import Conversion
 from demur_export.members.onnx.inspection import values_inside
 from demur_export.schema.varied_rows import VariedRows
@@ -17,6 +20,7 @@ from demur_export.schema.varied_rows import VariedRows
 _ROWS_PER_COLUMN = 3
 _COMPARING = ("TreeEnsembleRegressor", "TreeEnsembleClassifier", "Binarizer")
 _RECURRENT = ("LSTM", "GRU", "RNN")
+_LAYERS = (*_RECURRENT, "Conv", "Gemm", "MatMul")
 _ADVICE = (
     "as boosted trees, imputers and torch.nan_to_num do. Fill them inside it, or in the data and "
     "in requests."
@@ -54,15 +58,39 @@ def check_gaps_in_steps(conversion: Conversion, rows: VariedRows, first_gap: str
     runs = rows.kind.runs(rows.extremes)
     with_gaps = [run.tensors for run in runs if any(np.isnan(part).any() for part in run.tensors)]
     for graph, original in zip(conversion.graphs, conversion.originals, strict=True):
-        model = onnx.load_from_string(graph)
-        nodes = [node for part in walk(model.graph) for node in part.node]
-        is_handled = any(_handles_gaps(node) or _compares_with_itself(node) for node in nodes)
-        entering = [node.input[0] for node in model.graph.node if node.op_type in _RECURRENT]
-        if is_handled and entering:
-            arriving = chain.from_iterable(values_inside(model, entering, with_gaps))
-            is_handled = not any(np.isnan(values).any() for values in arriving)
-        if not is_handled:
+        if not _keeps_gaps_from(_RECURRENT, graph, with_gaps):
             raise DataError(f"{first_gap} {original.label} doesn't handle such gaps, {_ADVICE}")
+
+
+def check_gaps_beside(conversion: Conversion, kind: InputKind, rows: Batch, name: str) -> None:
+    """Refuses members that mishandle the gaps in the values of these `rows`, of the file `name`.
+
+    That a graph looks for gaps shows little, since those may be a sequence's. So none may reach
+    a layer.
+    """
+    schema = kind.schema
+    gaps_in_numbers = not schema.imputation.keys() <= schema.categories.keys()
+    tensors = [run.tensors for run in kind.runs(rows)]
+    for graph, original in zip(conversion.graphs, conversion.originals, strict=True):
+        is_blind = gaps_in_numbers and not _keeps_gaps_from(_LAYERS, graph, tensors)
+        if is_blind or not np.isfinite(original.answers_to(kind, rows)).all():
+            raise DataError(
+                f"{name} has gaps in {listed(list(schema.imputation))}. {original.label} doesn't "
+                f"handle such gaps, {_ADVICE}"
+            )
+
+
+def _keeps_gaps_from(layers: Collection[str], graph: bytes, runs: Sequence[list[Array]]) -> bool:
+    """Says whether a graph looks for gaps, and lets none in these runs reach such `layers`."""
+    model = onnx.load_from_string(graph)
+    nodes = [node for part in walk(model.graph) for node in part.node]
+    if not any(_handles_gaps(node) or _compares_with_itself(node) for node in nodes):
+        return False
+    entering = [node.input[0] for node in model.graph.node if node.op_type in layers]
+    if not entering:
+        return True
+    arriving = chain.from_iterable(values_inside(model, list(dict.fromkeys(entering)), runs))
+    return not any(np.isnan(values).any() for values in arriving)
 
 
 def _compares_with_itself(node: onnx.NodeProto) -> bool:

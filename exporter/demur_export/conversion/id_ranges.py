@@ -44,6 +44,13 @@ def find_whole_numbers(
     return tuple(spans)
 
 
+def with_id_ranges(schema: Schema, found: Sequence[WholeNumbers]) -> Schema:
+    """Puts the spans that were `found` in place of any that the schema had for those columns."""
+    columns = {column for span in found for column in range(span.start, span.stop)}
+    others = (span for span in schema.whole_numbers if span.start not in columns)
+    return schema.model_copy(update={"whole_numbers": (*found, *others)})
+
+
 class _Probe:
     """Changes the values of one valid row, to see which of them a member refuses."""
 

@@ -18,11 +18,11 @@ from demur.errors import ExportError, quoted
 from demur.heads.head import HeadType
 from demur.inputs.categories import category_key
 from demur_export.members.graph_steps import Steps
-from demur_export.members.member import TEXT, Converted, FreeSteps, InputHint, Member
+from demur_export.members.member import TEXT, Converted, FreeSteps, InputHint, Member, TakesInputs
 from demur_export.schema.inputs import own_inputs
 from demur_export.schema.table_columns import wiring
 
-_TO_LAST = (0, 2, 3, 1)
+TO_CHANNELS_LAST = (0, 2, 3, 1)
 
 
 def scaled(steps: Steps, value: str, mean: Floats, scale: Floats) -> str:
@@ -61,7 +61,7 @@ def put_in_front(
 
 
 @dataclass(frozen=True)
-class _Feed:
+class Feed:
     """Makes one input of a member from a bundle's inputs. Its arrays have the shape of one row."""
 
     name: str
@@ -106,41 +106,15 @@ class _Feed:
 
 
 @dataclass(frozen=True)
-class MemberWithInputSteps:
-    """A member that takes a bundle's row, through steps that make its own inputs from that."""
+class Feeder:
+    """Works out how each of a member's inputs is made from a bundle's row."""
 
-    member: Member
+    member: TakesInputs
     schema: Schema
     scaling: Floats | None  # (2, columns): means and scales
     by_column: bool
 
-    @property
-    def label(self) -> str:
-        return self.member.label
-
-    def inputs(self) -> list[InputHint]:
-        count = len(self.schema.inputs) + bool(self.schema.imputation)
-        return [InputHint(f"given/{index}") for index in range(count)]
-
-    def convert(
-        self,
-        example: Mapping[str, Array],
-        head: HeadType,
-        outputs: Sequence[str] | None,
-        free_steps: FreeSteps | None = None,
-    ) -> Converted:
-        feeds = self._feeds()
-
-        def fed(rows: Mapping[str, Array]) -> dict[str, Array]:
-            return {feed.name: feed.values(list(rows.values())) for feed in feeds}
-
-        converted = self.member.convert(fed(example), head, outputs)
-        front = onnx.GraphProto()
-        values = {feed.name: feed.build(Steps(front, "front/"), list(example)) for feed in feeds}
-        put_in_front(converted.graph.graph, front, values, example)
-        return converted.fed_by(fed)
-
-    def _feeds(self) -> list[_Feed]:
+    def feeds(self) -> list[Feed]:
         schema = self.schema
         feeds = []
         if self.by_column:
@@ -157,12 +131,12 @@ class MemberWithInputSteps:
             feeds.append(replace(self._feed(hint, index, columns), places=None))
         return feeds
 
-    def _feed(self, hint: InputHint, source: int, columns: Ints) -> _Feed:
+    def _feed(self, hint: InputHint, source: int, columns: Ints) -> Feed:
         flags = np.full(self.schema.width, -1)
         flags[self.schema.imputed_columns] = range(len(self.schema.imputation))
         plain = np.array([np.zeros(columns.shape), np.ones(columns.shape)])
         mean, scale = plain if self.scaling is None else self.scaling[:, columns]
-        feed = _Feed(
+        feed = Feed(
             name=hint.name,
             source=source,
             places=columns,
@@ -198,14 +172,10 @@ class MemberWithInputSteps:
         return [*texts, texts[0], known.get(None, "")]
 
 
-def with_channels_first(member: Member) -> Member:
-    """Wraps a member that takes pictures as (height, width, channels), as those of Keras do."""
-    hints = member.inputs()
-    return _ChannelsLast(member) if len(hints) == 1 and hints[0].channels_last else member
-
-
 @dataclass(frozen=True)
-class _ChannelsLast:
+class MemberWithInputSteps(Feeder):
+    """A member that takes a bundle's row, through steps that make its own inputs from that."""
+
     member: Member
 
     @property
@@ -213,9 +183,8 @@ class _ChannelsLast:
         return self.member.label
 
     def inputs(self) -> list[InputHint]:
-        (hint,) = self.member.inputs()
-        shape = (hint.shape[2], *hint.shape[:2]) if hint.shape else hint.shape
-        return [replace(hint, shape=shape, channels_last=False)]
+        count = len(self.schema.inputs) + bool(self.schema.imputation)
+        return [InputHint(f"given/{index}") for index in range(count)]
 
     def convert(
         self,
@@ -224,15 +193,52 @@ class _ChannelsLast:
         outputs: Sequence[str] | None,
         free_steps: FreeSteps | None = None,
     ) -> Converted:
-        (name,) = example
+        feeds = self.feeds()
+
+        def fed(rows: Mapping[str, Array]) -> dict[str, Array]:
+            return {feed.name: feed.values(list(rows.values())) for feed in feeds}
+
+        converted = self.member.convert(fed(example), head, outputs)
+        front = onnx.GraphProto()
+        values = {feed.name: feed.build(Steps(front, "front/"), list(example)) for feed in feeds}
+        put_in_front(converted.graph.graph, front, values, example)
+        return converted.fed_by(fed)
+
+
+def with_channels_first(member: Member, picture: InputHint) -> Member:
+    """Wraps a member that takes its `picture` as (height, width, channels), as in Keras."""
+    return _ChannelsLast(member, picture.name) if picture.channels_last else member
+
+
+@dataclass(frozen=True)
+class _ChannelsLast:
+    member: Member
+    name: str  # of the picture's input
+
+    @property
+    def label(self) -> str:
+        return self.member.label
+
+    def inputs(self) -> list[InputHint]:
+        hints = self.member.inputs()
+        return [hint.with_channels_first() if hint.name == self.name else hint for hint in hints]
+
+    def convert(
+        self,
+        example: Mapping[str, Array],
+        head: HeadType,
+        outputs: Sequence[str] | None,
+        free_steps: FreeSteps | None = None,
+    ) -> Converted:
+        name = self.name
 
         def turned(rows: Mapping[str, Array]) -> dict[str, Array]:
-            return {name: rows[name].transpose(_TO_LAST).copy()}
+            return {**rows, name: rows[name].transpose(TO_CHANNELS_LAST).copy()}
 
         converted = self.member.convert(turned(example), head, outputs)
         graph = converted.graph.graph
         inner = f"{name}/channels_last"
         rename(graph, lambda value: inner if value == name else value)
-        graph.node.insert(0, helper.make_node("Transpose", [name], [inner], perm=_TO_LAST))
-        graph.input[0].name = name
+        graph.node.insert(0, helper.make_node("Transpose", [name], [inner], perm=TO_CHANNELS_LAST))
+        next(value for value in graph.input if value.name == inner).name = name
         return converted.fed_by(turned)

@@ -11,7 +11,7 @@ from demur.errors import ExportError, listed, quoted
 from demur.files.options import names
 from demur.heads.head import HeadType
 from demur_export.conversion.graphs import Conversion, convert_all, convert_on_tensors
-from demur_export.conversion.id_ranges import find_whole_numbers
+from demur_export.conversion.id_ranges import find_whole_numbers, with_id_ranges
 from demur_export.conversion.input_steps import MemberWithInputSteps
 from demur_export.members.axis import MembersAxis
 from demur_export.members.member import Member, MemberFailedError
@@ -140,6 +140,21 @@ class ConversionPlan:
             self.classes,
         )
 
+    def convert_beside(
+        self,
+        given: Sequence[Member],
+        schema: Schema,
+        data: TrainingData,
+        adapt: Callable[[Member, int], Member],
+    ) -> Conversion:
+        """Converts for rows of one size with values beside them, which are never augmented."""
+        _, main_rows = np.hsplit(data.rows, [schema.of_values().width])
+        members = self.method.members(given, schema.without_values(), main_rows)
+        adapted = [adapt(member, place % len(given)) for place, member in enumerate(members)]
+        example = schema.filled(samples.example_rows(schema, data.rows))
+        member_schema = as_members_take(schema)
+        return convert_all(adapted, member_schema, example, self.head, self.outputs, self.classes)
+
     def _convert(
         self, given: Sequence[Member], schema: Schema, data: TrainingData | None
     ) -> tuple[Schema, Conversion]:
@@ -160,9 +175,7 @@ class ConversionPlan:
             members, member_schema, example, self.head, self.outputs, self.classes
         )
         id_spans = find_whole_numbers(member_schema, conversion.originals, example[0])
-        ids = {column for span in id_spans for column in range(span.start, span.stop)}
-        spans = (*id_spans, *(span for span in schema.whole_numbers if span.start not in ids))
-        return schema.model_copy(update={"whole_numbers": spans}), conversion
+        return with_id_ranges(schema, id_spans), conversion
 
 
 def _augmentations(given: object) -> list[object]:

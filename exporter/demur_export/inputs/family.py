@@ -45,10 +45,11 @@ class InputPlan:
             members are tried on these alone.
         scaling: Where rows vary in size, the means and scales that `adapt` applies to the columns
             of the kind's `value_table`.
-        adapt: Where rows vary in size, wraps a member so that it takes the input kind's tensors.
+        adapt: Wraps a member so that it takes the input kind's tensors, if its own differ.
             It applies any scaler, and comes after MC dropout or augmentation has made members.
             Its second argument is the place of the member's network among the given ones.
         add_likeness: Gives the members their measure of how like the training rows a row is.
+        values_scaling: The means and the scales of any values beside a picture or a sequence.
     """
 
     members: Sequence[Member]
@@ -60,6 +61,7 @@ class InputPlan:
     scaling: Floats | None = None
     adapt: Callable[[Member, int], Member] | None = None
     add_likeness: AddLikeness = add_likeness
+    values_scaling: Floats | None = None
 
 
 class InputFamily(ABC):

@@ -15,10 +15,12 @@ from demur_export.conversion.input_steps import with_channels_first
 from demur_export.inputs.encoded import EncodedRows
 from demur_export.inputs.family import DataOptions, InputPlan, plan_with_rows
 from demur_export.inputs.picture_processors import OWN_STEPS, Preprocessing, shared_preprocessing
-from demur_export.members.member import Member
+from demur_export.members.member import InputHint
 from demur_export.members.model_folder import ModelFolder
 from demur_export.members.opening import OpenedMembers, model_folders
-from demur_export.schema.inputs import StatedInput, as_text, own_inputs
+from demur_export.schema.inputs import as_text, own_inputs
+
+DEFAULT_NAME = "image"  # of the input, unless `features=` names its column
 
 _SIZE = re.compile(r"([1-9]\d*)(?:[x×,]([1-9]\d*))?")  # noqa: RUF001
 _LONGEST_SIDE = 2048
@@ -76,21 +78,32 @@ class Pictures(EncodedRows):
             raise ExportError("`window=` and `allow_burned_in=True` need `image=`.")
         return None
 
+    def fitted(self, opened: OpenedMembers) -> Schema:
+        """Completes the schema with what the members say of how a picture is fitted."""
+        return with_crop_mode(self.schema, self._crop_mode, opened.picture_settings)
+
     def plan(self, opened: OpenedMembers, source: Source | None, asked: DataOptions) -> InputPlan:
-        members = [with_channels_first(member) for member in opened.members]
-        require_picture_inputs(members, self.schema, asked.shapes)
-        schema = with_crop_mode(self.schema, self._crop_mode, opened.picture_settings)
-        return plan_with_rows(members, [schema], source, asked)
+        if asked.shapes:
+            raise ExportError("`image=` gives the input's shape, so leave out `input_shape=`.")
+        if len(asked.features) > 1:
+            raise ExportError(
+                "The members take only a picture, so `features=` names only the column of paths."
+            )
+        members = []
+        for member in opened.members:
+            (hint,) = own_inputs(member, self.schema.names)
+            require_picture_input(member.label, hint, self.schema.inputs[0].shape)
+            members.append(with_channels_first(member, hint))
+        return plan_with_rows(members, [self.fitted(opened)], source, asked)
 
 
 def _picture_schema(given: PictureOptions, columns: Sequence[str], steps: Preprocessing) -> Schema:
-    if len(columns) > 1:
-        raise ExportError("With `image=`, `features=` names only the column of paths.")
     of_dicom = {
         "window": _windowing(given.window, channels=steps.shape[0]),
         "allow_burned_in": bool(given.allow_burned_in),
     }
-    item = Input(name=columns[0] if columns else "image", dtype="float32", shape=steps.shape)
+    name = columns[0] if len(columns) == 1 else DEFAULT_NAME
+    item = Input(name=name, dtype="float32", shape=steps.shape)
     return Schema(inputs=(item,), image=steps.picture.model_copy(update=of_dicom))
 
 
@@ -186,21 +199,15 @@ def with_crop_mode(schema: Schema, given: str | None, attached: Mapping[str, Any
     return Schema(inputs=schema.inputs, image=fitted)
 
 
-def require_picture_inputs(
-    members: Sequence[Member], schema: Schema, stated: Sequence[StatedInput]
-) -> None:
-    """Refuses members that can't take the pictures that the schema describes."""
-    if stated:
-        raise ExportError("`image=` gives the input's shape, so leave out `input_shape=`.")
-    shape = schema.inputs[0].shape
-    for member in members:
-        (hint,) = own_inputs(member, schema.names)
-        if hint.shape not in (None, shape) or hint.dtype == "int64":
-            raise ExportError(
-                f"{member.label} takes {hint.dtype} of shape {list(hint.shape or shape)}, and a "
-                f"picture becomes float32 of shape {list(shape)}: channels, height and width. "
-                "Check `image=` and `grey=True`, or convert it inside the member."
-            )
+def require_picture_input(label: str, own: InputHint, shape: tuple[int, ...]) -> None:
+    """Refuses a member whose `own` input can't take pictures of this shape."""
+    hint = own.with_channels_first()
+    if hint.shape not in (None, shape) or hint.dtype == "int64":
+        raise ExportError(
+            f"{label} takes {hint.dtype} of shape {list(hint.shape or shape)}, and a picture "
+            f"becomes float32 of shape {list(shape)}: channels, height and width. Check `image=` "
+            "and `grey=True`, or convert it inside the member."
+        )
 
 
 def _height_and_width(sides: tuple[int, ...]) -> tuple[int, ...]:

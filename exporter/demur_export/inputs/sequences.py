@@ -1,7 +1,7 @@
 """Plans the export of members that take sequences of varying length."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,9 +81,7 @@ class Sequences(InputFamily):
             raise ExportError("The data gives the sequences' shape, so leave out `input_shape=`.")
         plan, data = self.plan_steps(opened, source, asked, beside=[{}] * len(opened.members))
         training = read_training_data(source, plan.schemas[0], asked.targets, asked.needs_truth)
-        if data.gaps:
-            training = replace(training, first_gap=f"{data.name} has gaps in {listed(data.gaps)}.")
-        return replace(plan, training=training)
+        return replace(plan, training=replace(training, first_gap=data.first_gap))
 
     def plan_steps(
         self,
@@ -154,9 +152,6 @@ class Sequences(InputFamily):
         asked: DataOptions,
         beside: Mapping[str, Array],
     ) -> StepsNeeds:
-        hints = {hint.name: hint for hint in member.inputs() if hint.name not in beside}
-        mask = hints.pop(self.given.mask_input or "", None)
-        lengths = hints.pop(self.given.lengths_input or "", None)
         scaling = None
         if scaler := asked.scaler:
             # An array's channels have no names of their own, which the scaler's could match.
@@ -164,17 +159,31 @@ class Sequences(InputFamily):
             scaling = (scaler if has_names else replace(scaler, names=())).over(
                 data.channels, "channels"
             )
-        feed = StepsFeed(
+        feed = replace(self._feed_of(member, data, beside), scaling=scaling)
+        trial = StepsTrial(member.label, member.runner(self.head, self.outputs), data, beside)
+        ceiling = max(_LEAST_CEILING, 1 << (_HEADROOM * int(data.lengths[-1]) - 1).bit_length())
+        optional = [hint.name for hint in member.inputs() if not hint.required]
+        return trial.needs(feed, ceiling, self.given.mask_marks, feed.mask_input in optional)
+
+    def try_layouts(
+        self, member: GivenMember, data: TrainingSteps, beside: Mapping[str, Array]
+    ) -> None:
+        """Refuses a member that takes the steps in no layout, with these inputs `beside` them."""
+        trial = StepsTrial(member.label, member.runner(self.head, self.outputs), data, beside)
+        trial.feeds_that_run(self._feed_of(member, data, beside), self.given.mask_marks)
+
+    def _feed_of(self, member: Member, data: TrainingSteps, beside: Collection[str]) -> StepsFeed:
+        """Names the member's inputs for the steps, the lengths and the mask."""
+        hints = {hint.name: hint for hint in member.inputs() if hint.name not in beside}
+        mask = hints.pop(self.given.mask_input or "", None)
+        lengths = hints.pop(self.given.lengths_input or "", None)
+        return StepsFeed(
             steps_input=_steps_input(member.label, list(hints.values()), data),
             layout="channels last",
-            scaling=scaling,
+            scaling=None,
             lengths_input=lengths.name if lengths else None,
             mask_input=mask.name if mask else None,
         )
-        trial = StepsTrial(member.label, member.runner(self.head, self.outputs), data, beside)
-        ceiling = max(_LEAST_CEILING, 1 << (_HEADROOM * int(data.lengths[-1]) - 1).bit_length())
-        mask_is_optional = bool(mask and not mask.required)
-        return trial.needs(feed, ceiling, self.given.mask_marks, mask_is_optional)
 
     def _note_leak(self, members: Sequence[Member], needs: Sequence[StepsNeeds]) -> None:
         pairs = zip(members, needs, strict=True)

@@ -61,6 +61,10 @@ class TrainingSteps:
         has_gaps = np.any([np.isnan(row).any(axis=0) for row in self.rows], axis=0)
         return tuple(name for name, gap in zip(self.channels, has_gaps, strict=True) if gap)
 
+    @property
+    def first_gap(self) -> str | None:
+        return f"{self.name} has gaps in {listed(self.gaps)}." if self.gaps else None
+
     @cached_property
     def _whole_steps(self) -> Floats:
         """Some rows one after another, with no gaps."""
@@ -108,7 +112,7 @@ class StepsTrial:
 
         No length beyond the `ceiling` is tried. `mask_marks` is what the user has said of a mask.
         """
-        feeds = self._feeds_that_run(feed, mask_marks)
+        feeds = self.feeds_that_run(feed, mask_marks)
         # With its mask the wrong way round, a member often sees no step at all.
         feeds = list(filter(self._tells_rows_apart, feeds)) or feeds
         fewest, most = self._limits(feeds[0], ceiling)
@@ -148,7 +152,7 @@ class StepsTrial:
 
     # The layout and the mask
 
-    def _feeds_that_run(self, given: StepsFeed, mask_marks: str | None) -> list[StepsFeed]:
+    def feeds_that_run(self, given: StepsFeed, mask_marks: str | None) -> list[StepsFeed]:
         """Finds the first layout that the member takes, with each form of mask that it takes."""
         layouts: list[Layout] = ["channels last", "channels first"]
         if len(self.data.channels) == 1:

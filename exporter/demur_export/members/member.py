@@ -35,6 +35,13 @@ class InputHint:
     texts: frozenset[str] = frozenset()  # for text, all that the member mentions
     channels_last: bool = False  # it could be a picture, as Keras lays one out
 
+    def with_channels_first(self) -> "InputHint":
+        """Describes a picture's input as a bundle lays it out."""
+        if not self.channels_last:
+            return self
+        shape = self.shape and (self.shape[2], *self.shape[:2])
+        return replace(self, shape=shape, channels_last=False)
+
 
 @dataclass(frozen=True)
 class ClassNames:
@@ -80,8 +87,8 @@ class FreeSteps:
     others: Sequence[Mapping[str, Array]]  # like the example, with any number of rows and steps
 
 
-class Member(Protocol):
-    """A trained network or other model that can be converted to ONNX."""
+class TakesInputs(Protocol):
+    """A member, or the part of one that takes a table's values."""
 
     @property
     def label(self) -> str:
@@ -89,6 +96,10 @@ class Member(Protocol):
 
     def inputs(self) -> list[InputHint]:
         """Describes the inputs, in the order in which the member takes them."""
+
+
+class Member(TakesInputs, Protocol):
+    """A trained network or other model that can be converted to ONNX."""
 
     def convert(
         self,

@@ -14,7 +14,7 @@ from demur.bundle.schema import Input, Schema
 from demur.errors import ExportError, listed, quoted
 from demur.files.array_files import Tensors
 from demur.files.sources import Source, other_columns
-from demur_export.members.member import InputHint, Member
+from demur_export.members.member import InputHint, Member, TakesInputs
 
 _MAX_WIDTH = 2**24
 
@@ -93,7 +93,7 @@ def plan_schemas(
     return [Schema(inputs=tuple(inputs), features=columns) for inputs in variants]
 
 
-def own_inputs(member: Member, names: Sequence[str]) -> list[InputHint]:
+def own_inputs(member: TakesInputs, names: Sequence[str]) -> list[InputHint]:
     """Returns the member's input for each of the bundle's: by name, or else by position."""
     hints = member.inputs()
     by_name = {hint.name: hint for hint in hints}

@@ -74,6 +74,11 @@ def replay_rows(kind: InputKind, data: TrainingData | None) -> Batch:
     They are like the usual ones, but made from nothing that one record holds, since a bundle
     travels.
     """
+    if data and len(kind.parts) > 1:
+        by_part = list(map(replay_rows, kind.parts, data.of_parts(kind)))
+        count = min(batch.row_count for batch in by_part)
+        # The last of a table's rows is the one with gaps.
+        return kind.merge([batch.take([*range(count - 1), -1]) for batch in by_part])
     random = np.random.default_rng(2)
     if kind.rows_vary:
         made_up = kind.made_up_batch(random, data.batch if data else None)

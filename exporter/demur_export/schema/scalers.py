@@ -5,12 +5,13 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from demur.arrays import Floats
+from demur.arrays import Bools, Floats
 from demur.bundle.schema import Schema
 from demur.core.names import loose
 from demur.errors import ExportError, cause, listed
@@ -49,6 +50,13 @@ class Scaler:
             )
         scaling[:, places or slice(None)] = self.mean, self.scale
         return scaling
+
+    def of_some(self, are_kept: Bools) -> "Scaler | None":
+        """Returns the scaler of some of its named columns, or None if that is none of them."""
+        if not are_kept.any():
+            return None
+        names = tuple(compress(self.names, are_kept))
+        return replace(self, mean=self.mean[are_kept], scale=self.scale[are_kept], names=names)
 
     def over_targets(self, targets: Sequence[str]) -> Floats:
         """Returns the targets' scaling. A single target needn't have the scaler's name for it."""

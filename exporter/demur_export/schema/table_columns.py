@@ -16,7 +16,7 @@ from demur.files.column_names import names_people
 from demur.files.sources import Source, other_columns
 from demur.files.tables.cells import MISSING
 from demur.inputs.categories import category_key
-from demur_export.members.member import TEXT, InputHint, Member
+from demur_export.members.member import TEXT, InputHint, Member, TakesInputs
 
 MAX_CATEGORIES = 1000
 
@@ -46,7 +46,7 @@ def _is_by_column(member: Member) -> bool:
 
 
 def table_schema(
-    members: Sequence[Member],
+    members: Sequence[TakesInputs],
     source: Source | None,
     features: Sequence[str],
     targets: Sequence[str],
@@ -62,12 +62,8 @@ def table_schema(
     readers = [member for member in members if any(hint.dtype == TEXT for hint in member.inputs())]
     texts = _columns_of(TEXT, [wiring(reader, columns, ()) for reader in readers])
     whole = _columns_of("int64", [wiring(member, columns, texts) for member in members])
-    people = [name for name in columns if name in texts and names_people(name)]
-    if people and not features:
-        raise ExportError(
-            f"{quoted(people[0])} seems to name people, and a bundle would list its values. "
-            "Train the members without it, or if it names no one, give it in `features=`."
-        )
+    if not features:
+        require_no_people([name for name in columns if name in texts])
     mentioned = [
         {category_key(text) for hint in reader.inputs() for text in hint.texts}
         for reader in readers
@@ -89,6 +85,15 @@ def table_schema(
     )
 
 
+def require_no_people(text_columns: Sequence[str]) -> None:
+    """Refuses a column of names or ids that would become a feature without being asked for."""
+    if people := list(filter(names_people, text_columns)):
+        raise ExportError(
+            f"{quoted(people[0])} seems to name people, and a bundle would list its values. "
+            "Train the members without it, or if it names no one, give it in `features=`."
+        )
+
+
 def with_boolean_features(schema: Schema, rows: Floats) -> Schema:
     """Marks the features that are only ever 0 or 1, which may then be sent as false or true."""
     flags = tuple(
@@ -104,7 +109,7 @@ def row_of(columns: Sequence[str]) -> Input:
     return Input(name="row" if "x" in columns else "x", dtype="float32", shape=(len(columns),))
 
 
-def wiring(member: Member, columns: Sequence[str], texts: Collection[str]) -> Wiring:
+def wiring(member: TakesInputs, columns: Sequence[str], texts: Collection[str]) -> Wiring:
     """Assigns columns to a member's inputs: by name, or else in order.
 
     `texts` are the columns of text. A member that takes no text gets only the others.
@@ -121,7 +126,7 @@ def wiring(member: Member, columns: Sequence[str], texts: Collection[str]) -> Wi
     return wired
 
 
-def _in_order(member: Member, columns: Sequence[str], texts: Collection[str]) -> Wiring:
+def _in_order(member: TakesInputs, columns: Sequence[str], texts: Collection[str]) -> Wiring:
     hints = _required(member)
     reads_text = any(hint.dtype == TEXT for hint in hints)
     offered = [column for column in columns if reads_text or column not in texts]
@@ -136,7 +141,7 @@ def _in_order(member: Member, columns: Sequence[str], texts: Collection[str]) ->
     return [(hint, list(islice(remaining, size))) for hint, size in zip(hints, sizes, strict=True)]
 
 
-def _by_name(member: Member, columns: Sequence[str]) -> Wiring:
+def _by_name(member: TakesInputs, columns: Sequence[str]) -> Wiring:
     """Assigns each input the column of its name. The result is empty unless all have one."""
 
     def key(name: str) -> str:
@@ -193,7 +198,7 @@ def _columns_of(dtype: str, wirings: Sequence[Wiring]) -> set[str]:
     }
 
 
-def _required(member: Member) -> list[InputHint]:
+def _required(member: TakesInputs) -> list[InputHint]:
     return [hint for hint in member.inputs() if hint.required]
 
 

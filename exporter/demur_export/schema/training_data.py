@@ -18,6 +18,7 @@ from demur.errors import DataError, listed
 from demur.files.array_files import Tensors
 from demur.files.sources import Source, located, read_parts
 from demur.inputs import input_of
+from demur.inputs.kind import InputKind
 
 _MIN_ROWS = 5
 
@@ -31,6 +32,12 @@ class TrainingData:
     rows: Floats  # the same, made flat. Where rows vary in size, these are only summaries.
     targets: Floats  # (rows, targets), with no columns unless they were asked for
     first_gap: str | None = None  # says where the first missing value is, if there is one
+
+    def of_parts(self, kind: InputKind) -> list["TrainingData"]:
+        """Returns the rows as each of the kind's parts has them, with no copy."""
+        flat = np.hsplit(self.rows, np.cumsum([part.width for part in kind.parts[:-1]], dtype=int))
+        pairs = zip(kind.split(self.batch), flat, strict=True)
+        return [replace(self, batch=batch, rows=rows) for batch, rows in pairs]
 
 
 def target_width(source: Source, targets: Sequence[str]) -> int | None:

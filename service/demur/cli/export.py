@@ -237,6 +237,13 @@ def export(
             "--data, and its key in a live row.",
         ),
     ] = None,
+    static_features: Annotated[
+        str | None,
+        Option(
+            help="The columns that the members take beside a sequence, in training order, as "
+            "age,weight. Default: those that never vary within a sequence.",
+        ),
+    ] = None,
     input_kind: Annotated[
         str | None,
         Option(

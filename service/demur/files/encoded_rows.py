@@ -86,7 +86,7 @@ def encoded_column(source: Table | Tensors, kind: EncodedInput) -> str:
                 f"{source.name} starts with the {kind.noun} {quoted(column)}. Add a header above "
                 f"it, such as `{kind.input.name}`."
             )
-    candidates = [column for column in source.columns if _holds_rows(source, column, kind)]
+    candidates = [column for column in source.columns if holds_rows(source, column, kind)]
     if len(candidates) == 1:
         return candidates[0]
     named = source.find(kind.input.name)
@@ -107,7 +107,8 @@ def encoded_column(source: Table | Tensors, kind: EncodedInput) -> str:
     )
 
 
-def _holds_rows(source: Table | Tensors, column: str, kind: EncodedInput) -> bool:
+def holds_rows(source: Table | Tensors, column: str, kind: EncodedInput) -> bool:
+    """Says whether a column's first cells are plainly rows of this kind."""
     if isinstance(source, Tensors) and source.row_shape(column):
         return False
     cells = next(source.chunks([], [column], rows=_FIRST_ROWS)).texts[column]

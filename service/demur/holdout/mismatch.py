@@ -16,6 +16,7 @@ import numpy as np
 from demur.arrays import Floats, Ints
 from demur.bundle.schema import Schema
 from demur.core.batch import Batch
+from demur.core.ragged import row_sizes
 from demur.errors import InferenceError, quoted
 from demur.files.labelled import Labelled
 from demur.heads.estimate import Estimate
@@ -54,6 +55,7 @@ class Reading(NamedTuple):
     how: str  # follows "fit far better"
     advice: str
     change: Callable[[Floats], Floats]
+    part: int = 0  # of a row, whose values it changes
 
 
 def find_misfit(
@@ -138,8 +140,12 @@ class _Comparison:
         if self.losses(estimate.mean).mean() < _FLAWLESS:
             return None
         order = np.random.default_rng(0).permutation(len(self.data))
-        candidates = self._candidates(order[:_TESTING_ROWS], suspected)
-        readings = list(self.predictor.input.misreadings_to_try(candidates))
+        sample = self._of(order[:_TESTING_ROWS])
+        readings = [
+            reading
+            for place, part in enumerate(self.predictor.input.parts)
+            for reading in part.misreadings_to_try(sample.candidates(place, suspected))
+        ]
         if not readings:
             return None
         screening, testing = self._of(order[:_SCREENING_ROWS]), self._of(order[:_TESTING_ROWS])
@@ -154,26 +160,28 @@ class _Comparison:
                 )
         return None
 
-    def _candidates(self, rows: Ints, suspected: Sequence[Reading]) -> Iterator[Reading]:
-        """Yields as many readings as can be screened in good time, from some of the rows."""
-        if table := self._of(rows).table:
-            values_in_a_row = table.values.size // len(rows)
-            most = min(_MOST_READINGS, _MOST_VALUES // (_SCREENING_ROWS * values_in_a_row))
-            yield from suspected
-            yield from islice(_readings(table), max(most, 1))
+    def candidates(self, part: int, suspected: Sequence[Reading]) -> Iterator[Reading]:
+        """Yields as many readings of one part as can be screened in good time."""
+        if table := self.tables[part]:
+            values_in_a_row = row_sizes(self.data.inputs(self.predictor.input)).mean()
+            most = min(_MOST_READINGS, int(_MOST_VALUES / (_SCREENING_ROWS * values_in_a_row)))
+            yield from (reading for reading in suspected if reading.part == part)
+            for reading in islice(_readings(table), max(most, 1)):
+                yield reading._replace(part=part)
 
     @cached_property
-    def table(self) -> ValueTable | None:
-        """The rows' values, which a reading changes."""
+    def tables(self) -> list[ValueTable | None]:
+        """The values of each part of the rows, which a reading changes."""
         kind = self.predictor.input
-        return kind.value_table(self.data.inputs(kind))
+        pairs = zip(kind.parts, kind.split(self.data.inputs(kind)), strict=True)
+        return [part.value_table(own) for part, own in pairs]
 
     def _of(self, rows: Ints) -> "_Comparison":
         return _Comparison(self.predictor, self.data.take(rows), self.leeway, self.worth)
 
     @np.errstate(all="ignore")
     def losses_under(self, reading: Reading) -> Floats:
-        predictor, table = self.predictor, self.table
+        predictor, table = self.predictor, self.tables[reading.part]
         assert table
         rows = reading.change(table.values)
         # A gap may have moved to a feature that takes none.

@@ -20,7 +20,7 @@ from demur.core.instances import as_instances
 from demur.core.reasons import Hold
 from demur.core.replies import Reason
 from demur.errors import RequestError, RowError, listed, quoted
-from demur.inputs.kind import Cells, InputKind, Run, TensorSpec, ValueTable
+from demur.inputs.kind import Cells, InputKind, Run, TensorSpec
 from demur.inputs.table import TableInput
 
 _ARRAYS = (list, tuple, np.ndarray)
@@ -137,11 +137,14 @@ class BesideInput(InputKind):
         main = {key: value for key, value in row.items() if key not in values}
         if not main:
             raise self._wrong_form(index, f"lacks {quoted(self._main_name)}", self._main_name)
-        # A lone key is left to the main kind, which may know it, as a picture knows "b64".
         if len(main) > 1:
             unknown = next(str(key) for key in reversed(main) if key != self._main_name)
             raise self._wrong_form(index, f"has the unknown key {quoted(unknown)}", unknown[:200])
-        return _SentRow(values=self._by_name(values, index), main=main)
+        # Callers may know the main input by another name. Only text needs its key, as "b64".
+        ((key, value),) = main.items()
+        if not isinstance(value, str):
+            key = self._main_name
+        return _SentRow(values=self._by_name(values, index), main={key: value})
 
     def _by_name(self, values: dict[str, Any], index: int) -> dict[str, Any]:
         """Names the values that came as one list, and keeps any context beside them."""
@@ -202,7 +205,7 @@ class BesideInput(InputKind):
     ) -> tuple[dict[str, Array], dict[str, Array]]:
         values = {name: tensor for name, tensor in tensors.items() if name in self._keys_of_values}
         main = {name: tensor for name, tensor in tensors.items() if name not in values}
-        if not values or self._main_name not in main:
+        if not (values and main):
             names = listed([spec.name for spec in self.tensor_specs()], 30)
             raise RequestError(
                 f"The model takes the inputs {names}, each with its rows on the first axis."
@@ -264,15 +267,6 @@ class BesideInput(InputKind):
     def imputed(self, batch: Batch, row: int) -> list[str]:
         alone = batch.take(slice(row, row + 1))
         return [name for part, own in self._each_part(alone) for name in part.imputed(own, 0)]
-
-    def value_table(self, batch: Batch) -> ValueTable | None:
-        if not self.rows_vary:
-            return super().value_table(batch)
-        of_values, of_main = self.split(batch)
-        return self.main.value_table(of_main) or self.table.value_table(of_values)
-
-    def columns_that_may_have_gaps(self) -> list[str]:
-        return self.table.columns_that_may_have_gaps()
 
     # Words
 
