@@ -13,6 +13,7 @@ from PIL import ExifTags, Image
 from demur.dicom.forms import file_of_dataset, is_dataset
 from demur.errors import DataError, RequestError, quoted
 
+_LONGEST_BINARY_ID = 64
 # By EXIF's number for an orientation, the turn that undoes it.
 _TURNS = {
     "2": Image.Transpose.FLIP_LEFT_RIGHT,
@@ -68,6 +69,26 @@ def as_picture(row: Any) -> Any:
     except OSError as error:
         raise RequestError(f"A picture can't be read: {error}.") from error
     return as_row(row) if isinstance(row, bytes) else row
+
+
+def with_pictures_in_base64(column: Any) -> Any:
+    """Turns a column's images, datasets and pictures' bytes into cells, as a table holds them.
+
+    Their own text would be no picture, and a dataset's names the patient.
+    """
+    kind = str(column.type if is_arrow(column) else getattr(column, "dtype", "")).lower()
+    if not (isinstance(column, list | tuple) or "object" in kind or "binary" in kind):
+        return column
+    cells = as_list(column)
+    if not any(map(_is_a_whole_picture, cells)):
+        return column
+    return [as_picture(cell)["b64"] if _is_a_whole_picture(cell) else cell for cell in cells]
+
+
+def _is_a_whole_picture(cell: Any) -> bool:
+    if isinstance(cell, bytes):
+        return len(cell) > _LONGEST_BINARY_ID and b"\0" in cell  # which no text holds
+    return isinstance(cell, Image.Image) or is_dataset(cell)
 
 
 def as_list(values: Any) -> list[Any]:

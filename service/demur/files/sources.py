@@ -18,7 +18,14 @@ from demur.bundle.schema import Input, Schema
 from demur.core import misspellings
 from demur.core.batch import Batch
 from demur.core.context import UNKNOWN, Context, Contexts
-from demur.core.instances import as_instances, as_list, frame_columns, is_arrow, is_gap
+from demur.core.instances import (
+    as_instances,
+    as_list,
+    frame_columns,
+    is_arrow,
+    is_gap,
+    with_pictures_in_base64,
+)
 from demur.core.ragged import as_column
 from demur.errors import DataError, RowError, cause, listed, quoted
 from demur.files.array_files import TensorFile, Tensors
@@ -404,6 +411,7 @@ def _array_of_shape(source: Tensors, name: str, shape: tuple[int, ...]) -> str:
 
 
 def _array(values: Any) -> Array:
+    values = with_pictures_in_base64(values)
     # In an array of numpy's own strings, each would take as much room as the longest.
     are_texts = isinstance(values, list | tuple) and values and isinstance(values[0], str)
     if are_texts or is_ragged(values):

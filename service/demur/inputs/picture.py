@@ -36,6 +36,7 @@ _REQUEST_MEMORY = 350_000_000
 _REQUEST_PACKED_NOTES = 12_000
 _REQUEST_HEADER_SECONDS = 60
 _TEXT_PIECE = 2**20  # of base64, whose decoder keeps the interpreter
+_LONGEST_PATH = 1024
 _EXAMPLE_SIZE = 8
 _ROUNDING = 1e-6
 _WINDOW_RULES = {
@@ -111,10 +112,10 @@ class PictureInput(EncodedInput):
         return as_instances([Path(row) if isinstance(row, str) else row for row in given])
 
     def recognises(self, cell: str) -> bool:
-        return super().recognises(cell) or self.is_whole_file(cell)
+        return super().recognises(cell) or _starts_as_a_picture(cell)
 
     def is_whole_file(self, cell: str) -> bool:
-        return cell.startswith(_BASE64_STARTS) or _is_dicom_in_base64(cell)
+        return _starts_as_a_picture(cell) or len(cell) > _LONGEST_PATH
 
     def recognises_file(self, path: Path) -> bool:
         """Looks into a file of any other name, since scanners name DICOM files by numbers."""
@@ -275,6 +276,10 @@ def _base64_in(row: Any) -> str:
     if any(chr(code) in text for code in _TO_PLAIN_BASE64):
         text = text.translate(_TO_PLAIN_BASE64)
     return text
+
+
+def _starts_as_a_picture(text: str) -> bool:
+    return text.startswith(_BASE64_STARTS) or _is_dicom_in_base64(text)
 
 
 def _is_dicom_in_base64(text: str) -> bool:
