@@ -186,7 +186,7 @@ class Results:
         """Stretches each interval, and any quantiles, about the median, or else the mean."""
         if "interval" not in self.values:
             return self
-        centre = self.values.get("median", self.values["mean"])
+        centre = self.values["median" if "median" in self.values else "mean"]
         centres = {"interval": centre[..., None], "quantiles": centre[:, None]}
         stretched = {
             name: about + (self.values[name] - about) * factor

@@ -94,7 +94,8 @@ def crossing(quantiles: Floats) -> Floats:
     each summed over the members. So it runs from 0 for rising quantiles to 1 for falling ones.
     """
     falls = (np.maximum.accumulate(quantiles, axis=-1) - quantiles).max(axis=-1).sum(axis=0)
-    return np.where(falls > 0, falls / np.ptp(quantiles, axis=-1).sum(axis=0), falls)
+    ranges = np.ptp(quantiles, axis=-1).sum(axis=0)
+    return np.asarray(np.where(falls > 0, falls / ranges, falls))
 
 
 def check_order(quantiles: Floats, given: Sequence[float]) -> None:

@@ -65,7 +65,7 @@ class QuantileScoring(RegressionScoring):
         its own end up to a half, and they never take it past a half.
         """
         levels = np.union1d(self.head.levels, [0.5])
-        quantiles = self.head.curves.at(estimate.quantiles, normal_scores(levels.tolist()))
+        quantiles = self.head.curves.at(estimate.quantiles, normal_scores(levels))
         excess = data.truth[..., None] - quantiles
         near = _AS_GOOD_AS_EQUAL * data.truth.std(axis=0)[:, None]
         below, above = (excess < -near).mean(axis=0), (excess > near).mean(axis=0)

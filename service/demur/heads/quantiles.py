@@ -198,7 +198,7 @@ class QuantileHead(RegressionHead):
             crossing=crossing(as_given),
         )
 
-    def holds(self, estimate: QuantileMixture) -> list[Hold]:
+    def holds(self, estimate: Any) -> list[Hold]:
         """Holds back rows whose narrow range is a failure, and no sign of certainty."""
         lowest, highest = estimate.quantiles[..., 0], estimate.quantiles[..., -1]
         is_flat = (highest - lowest <= _ROUNDING * abs(highest)).any(axis=1)
@@ -285,7 +285,7 @@ class QuantileHead(RegressionHead):
             (truth - low) / np.maximum(median - low, shortest),
             (high - truth) / np.maximum(high - median, shortest),
         )
-        return np.where(beyond >= 0, 1 + beyond, 1 - depth)
+        return np.asarray(np.where(beyond >= 0, 1 + beyond, 1 - depth))
 
     def conformal_limits(
         self, scores: Floats, truth: Array, dependence: Dependence, request: CalibrationRequest

@@ -5,7 +5,7 @@ cubic curve joins them, and goes on straight beyond the outermost two. So a norm
 straight line, a skewed one is bent, and each tail is a normal's with a spread of its own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from statistics import NormalDist
 from typing import NamedTuple
@@ -23,7 +23,7 @@ _NODES = 32  # in each piece, for the integrals
 _HALVINGS = 32
 
 
-def normal_scores(levels: Sequence[float]) -> Floats:
+def normal_scores(levels: Iterable[float]) -> Floats:
     """Gives the z of each level."""
     return np.array([NormalDist().inv_cdf(level) for level in levels])
 
@@ -120,11 +120,12 @@ class QuantileCurves:
         """
         nodes, node_weights = np.polynomial.legendre.leggauss(_NODES)
         terms = np.eye(2 * len(self.levels))
+        of_quantiles, of_slopes = np.hsplit(terms, 2)
         mean, square = np.zeros(len(terms)), np.zeros_like(terms)
         for low, high in pairwise(self._ends):
             z = (low + high) / 2 + (high - low) / 2 * nodes
             weights = (high - low) / 2 * node_weights * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
-            basis = self._at(*np.hsplit(terms, 2), z)
+            basis = self._at(of_quantiles, of_slopes, z)
             used = np.flatnonzero(basis.any(axis=1))
             mean += basis @ weights
             square[np.ix_(used, used)] += basis[used] * weights @ basis[used].T

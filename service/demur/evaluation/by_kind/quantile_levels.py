@@ -9,7 +9,14 @@ from demur.arrays import Floats
 from demur.core.maths.intervals import Figure
 from demur.core.maths.quantile_curves import pinball_losses
 from demur.evaluation.assessed_rows import AssessedRows
-from demur.evaluation.formatting import JsonObject, TextTable, figure_cell, figure_json, title_of
+from demur.evaluation.formatting import (
+    JsonObject,
+    TableRow,
+    TextTable,
+    figure_cell,
+    figure_json,
+    title_of,
+)
 from demur.evaluation.sections import Chapter, KindSection, Paragraph
 
 
@@ -45,7 +52,7 @@ class QuantileLevels(KindSection):
     def tables(self) -> list[TextTable]:
         tables = []
         for target, of_target in groupby(self.levels, attrgetter("target")):
-            rows = [
+            rows: list[TableRow] = [
                 [
                     f"{100 * figures.level:g}%",
                     figure_cell("share", figures.below),
