@@ -31,6 +31,12 @@ class LastState(Ending):
         return self.answer(self.lstm(x)[0][:, -1])
 
 
+class LastRealStep(LastState):
+    def forward(self, x, lengths):
+        states, _ = self.lstm(x)
+        return self.answer(states[torch.arange(len(x)), lengths - 1])
+
+
 class Packed(Ending):
     """Never unpacks, and takes only lengths that are sorted."""
 

@@ -16,6 +16,7 @@ from export.step_members import (
     CHANNELS,
     POSITIONS,
     Attention,
+    LastRealStep,
     LastState,
     LeakyAttention,
     Looping,
@@ -42,7 +43,7 @@ ASKED = [7, 3, 20, 4, 7, 13, 5]  # lengths, of which two are beyond those of tra
 def alone(member, row):
     """Runs a member on one sequence, as its author would."""
     x = torch.tensor(row, dtype=torch.float32)[None]
-    if isinstance(member, Packed):
+    if isinstance(member, Packed | LastRealStep):
         return member(x, torch.tensor([len(row)]))
     if isinstance(member, MaskedMean):
         return member(x.transpose(1, 2), torch.ones(1, len(row)))
@@ -120,8 +121,9 @@ def test_the_command_takes_state_dicts_a_long_table_and_a_scaler_by_channel(tmp_
 
 def test_a_member_whose_mask_leaks_gets_no_padding(out, caplog):
     caplog.set_level(logging.INFO)
-    members = [MaskedMean().eval(), *seeded(lambda: MaskedMean(kernel=5, padding=2), 1)]
-    export(members, out, head=GAUSSIAN, data=WHOLE[:20], mask_input="mask")
+    members = [*seeded(LastRealStep, 1), *seeded(lambda: MaskedMean(kernel=5, padding=2), 1)]
+    tensors = list(map(torch.tensor, WHOLE[:20]))
+    export(members, out, head=GAUSSIAN, data=tensors, mask_input="mask", lengths_input="lengths")
     assert not assert_serves(out, members, sequences(ASKED))["padded"]
     assert "Padding would change the answers of member 1 (MaskedMean)," in caplog.text
 

@@ -41,7 +41,7 @@ def check_any_length(conversion: Conversion, kind: InputKind, tried: TriedRows) 
                 raise ExportError(
                     f"For a row that is padded among longer ones, {original.label} {problem}. "
                     "Padding must never change an answer: in forward, mask it after every layer "
-                    "that mixes steps, and write x.shape[0] for len(x)."
+                    "that mixes or unpacks steps, and write x.shape[0] for len(x)."
                 )
 
 

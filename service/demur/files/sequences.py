@@ -3,6 +3,7 @@
 Such a column may be a list of arrays, a padded array with its lengths, or text in JSON.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -170,7 +171,7 @@ def _channels_of(row: Any) -> tuple[str, ...]:
     first_step = row[0] if len(row) else ()
     if isinstance(first_step, Mapping):
         raise DataError("The steps are objects. Name their channels in order, with `features=`.")
-    return tuple(f"channel_{number}" for number in range(np.size(first_step) or 1))
+    return tuple(f"channel_{number}" for number in range(math.prod(np.shape(first_step)) or 1))
 
 
 # Sequences that stand whole in one column

@@ -39,6 +39,7 @@ OPSET = 20
 _OTHER_SIZES = (5, 2**14 + 1)
 _TRIED_SIZES = (*range(2, 34), 2**14 + 1, 2**30)
 _MANY_ROWS = 2**10 + 1
+_REWRITE = "Rewrite that step with standard tensor operations, in float32."
 
 
 def to_onnx(
@@ -53,22 +54,24 @@ def to_onnx(
     outputs = output_names(adapter.names, len(answers))
     scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in adapter.modules())
     steps_axes = free_steps.axes if free_steps else {}
-    near_miss = untraceable = None
+    near_miss = trace_error = None
     try:
         with for_any_length() if free_steps else contextlib.nullcontext():
             graph = _trace(adapter, example, outputs, steps_axes, scripted, guarded)
         declare_interface(graph, example, answers, steps_axes)
-        if scripted:  # TorchScript has no second way, and verifying the bundle reports any mismatch
-            return graph
-        session = open_session(graph.SerializeToString(), Provider.CPU)
-        if _agrees(session, adapter, _other_batches(example, free_steps if guarded else None)):
-            near_miss = graph
-            if not free_steps or _agrees_at_other_lengths(session, adapter, free_steps):
-                return graph
     except Exception as error:
         if scripted:
             raise _refusal(adapter.label, error, "Export its state dict with `model=`.") from error
-        untraceable = error if isinstance(error, UntraceableError) else None
+        trace_error = error
+    else:
+        if scripted:  # TorchScript has no second way, and verifying the bundle reports any mismatch
+            return graph
+        with contextlib.suppress(Exception):  # a graph that fails doesn't agree either
+            session = open_session(graph.SerializeToString(), Provider.CPU)
+            if _agrees(session, adapter, _other_batches(example, free_steps if guarded else None)):
+                near_miss = graph
+                if not free_steps or _agrees_at_other_lengths(session, adapter, free_steps):
+                    return graph
     try:
         graph = _export(adapter, example, outputs, steps_axes)
     except Exception as error:
@@ -77,9 +80,8 @@ def to_onnx(
         # torch.export frees no recurrent layer's steps, so its error isn't the cause there.
         is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in adapter.modules())
         if free_steps and (is_recurrent or _is_tied_to_sizes(error)):
-            raise _frozen_steps(adapter.label, untraceable) from error
-        fix = "Rewrite that step with standard tensor operations, in float32."
-        raise _refusal(adapter.label, error, fix) from error
+            raise _refusal_of_free_steps(adapter.label, trace_error) from error
+        raise _refusal(adapter.label, error, _REWRITE) from error
     declare_interface(graph, example, answers, steps_axes)
     return graph
 
@@ -192,12 +194,15 @@ def _is_tied_to_sizes(error: BaseException) -> bool:
     return isinstance(error, CountsRowsError) or "Constraints violated" in str(error)
 
 
-def _frozen_steps(label: str, untraceable: UntraceableError | None) -> ExportError:
-    if untraceable:
+def _refusal_of_free_steps(label: str, trace_error: Exception | None) -> ExportError:
+    """Explains why no graph takes every length. With no `trace_error`, the trace fitted one."""
+    if isinstance(trace_error, UntraceableError):
         return ExportError(
-            f"{label} can't be converted for any length: {untraceable}. In forward, write "
+            f"{label} can't be converted for any length: {trace_error}. In forward, write "
             "torch.where for `if` and for writes in place, and avoid .item(), .tolist() and NumPy."
         )
+    if trace_error:
+        return _refusal(label, trace_error, _REWRITE)
     return ExportError(
         f"{label} would fit only one number of steps or of rows as a graph. In forward, write "
         "x.shape[0] for len(x), and don't loop or branch on a size. For a loop over the steps, "

@@ -20,7 +20,7 @@ _STATIC = {"dim", "ndim", "ndimension", "is_floating_point", "is_complex", "is_c
 _STATIC |= {"is_cuda", "is_cpu", "is_nested", "is_sparse", "is_quantized", "requires_grad"}
 # These give tensors that the trace takes for constants.
 _DETACHING = {"tensor", "new_tensor", "new"}
-_SIZES = {"shape", "size", "numel"}
+_SIZES = {"shape", "size", "numel", "__len__"}
 # The sizes of what these return depend on values. So do those of a tensor indexed by a mask.
 _SELECTING = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"}
 # Each means the same, but the tracer takes `data` for a constant and rounds // towards zero.
@@ -66,6 +66,8 @@ class _TraceGuard(TorchFunctionMode):
         super().__init__()
         self._allows_sizes = allows_sizes
         self._sizes: dict[int, Tensor] = {}  # those that come from sizes alone, by their ids
+        # What len() returned, and its place in the graph: arange(len(x)) is a common index.
+        self._lengths: dict[int, Tensor] = {}
         # Held, so that no later tensor gets the same address.
         self._viewed: dict[int, Tensor] = {}
 
@@ -79,6 +81,8 @@ class _TraceGuard(TorchFunctionMode):
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
         versions = [tensor._version for tensor in tensors]
         name = _name(func)
+        if name == "arange" and not tensors and len(args) == 1:
+            args = [self._lengths.get(args[0], args[0])]
         result = _SYNONYMS.get(name, func)(*args, **kwargs or {})
 
         # A write through one view of a tensor is lost to the others.
@@ -110,8 +114,10 @@ class _TraceGuard(TorchFunctionMode):
         of_sizes = name in _SIZES or all(id(tensor) in self._sizes for tensor in tensors)
         if tensors and of_sizes and not any(number.ndim for number in numbers):
             self._sizes.update({id(number): number for number in numbers})
+            if name == "__len__" and numbers:
+                self._lengths[int(result)] = result
             return True
-        return name == "__len__"
+        return False
 
 
 def _name(func: Callable[..., Any]) -> str:
