@@ -5,11 +5,11 @@ FROM ${BASE} AS build
 WORKDIR /source
 COPY . .
 RUN python3 -m venv /opt/demur \
-    && /opt/demur/bin/pip install --no-cache-dir -c constraints.txt '.[grpc,postgres,text]'
+    && /opt/demur/bin/pip install --no-cache-dir -c constraints.txt '.[dicom,grpc,postgres,text]'
 
 # CUDA and cuDNN come as wheels, so the host needs only NVIDIA's driver and container toolkit.
 FROM build AS build-gpu
-RUN /opt/demur/bin/pip install --no-cache-dir -c constraints.txt '.[cuda,grpc,postgres,text]'
+RUN /opt/demur/bin/pip install --no-cache-dir -c constraints.txt '.[cuda,dicom,grpc,postgres,text]'
 
 FROM ${BASE} AS runtime
 RUN useradd --uid 10001 --no-create-home demur \

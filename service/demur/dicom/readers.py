@@ -57,7 +57,8 @@ class _Reader:
                 "is a DICOM file, which needs Demur's extra `dicom`. Run `make install` in a "
                 f"clone, or `pip install {' '.join(_LIBRARIES)}`"
             )
-        own_settings = {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+        search_path = os.pathsep.join(map(str, sys.path))
+        own_settings = {"PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1"}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "demur.dicom.child", str(_SECONDS)],
             stdin=subprocess.PIPE,

@@ -14,8 +14,8 @@ from pydicom.valuerep import format_number_as_ds
 from demur.dicom.forms import PREAMBLE_BYTES, SIGNATURE
 from demur.dicom.scan import GreySteps, LookupTable, Scan
 
-# The same scan must give the same bytes in any release, since a retry is compared with the stored
-# request. So one constant stands for both the instance and the program that wrote it.
+# The same scan must give the same bytes, since a retry is compared with the stored request. So one
+# constant stands for both the instance and the program that wrote it.
 _NO_IDENTITY = uid.UID("2.25.0")
 _FASTEST = 1
 

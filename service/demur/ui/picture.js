@@ -6,7 +6,7 @@ const MOST_ZOOM = 16; // screen pixels to one of the picture's
 // Browsers tell PNG from JPEG by the content.
 function sentPicture(base64) {
   const src = `data:image/png;base64,${base64}`;
-  const image = el("img", { src, alt: "The picture of this case, as it was sent" });
+  const image = el("img", { src, alt: "The picture of this case" });
   const button = el("button", { class: "enlarge" }, image, "Enlarge the picture");
   button.onclick = () => openViewer(image);
   return button;

@@ -46,9 +46,9 @@ class Client:
 
         Args:
             model: The model's name.
-            rows: A list of rows, an array, a data frame, or a mapping of columns. A picture may
-                be a path, a file's bytes or a Pillow image. A sequence may be an array of
-                (steps, channels), or a frame of its own. For a single row, pass `[row]`.
+            rows: A list of rows, an array, a data frame, or a mapping of columns. A picture may be
+                a path, a file's bytes, a Pillow image or a pydicom Dataset. A sequence may be an
+                array of (steps, channels), or a frame of its own. For a single row, pass `[row]`.
             version: The version to ask. By default it is the model's current one.
             id: A name for the request, under which its outcomes can be reported. By default the
                 server makes one.
@@ -223,9 +223,9 @@ class AsyncClient:
 
         Args:
             model: The model's name.
-            rows: A list of rows, an array, a data frame, or a mapping of columns. A picture may
-                be a path, a file's bytes or a Pillow image. A sequence may be an array of
-                (steps, channels), or a frame of its own. For a single row, pass `[row]`.
+            rows: A list of rows, an array, a data frame, or a mapping of columns. A picture may be
+                a path, a file's bytes, a Pillow image or a pydicom Dataset. A sequence may be an
+                array of (steps, channels), or a frame of its own. For a single row, pass `[row]`.
             version: The version to ask. By default it is the model's current one.
             id: A name for the request, under which its outcomes can be reported. By default the
                 server makes one.

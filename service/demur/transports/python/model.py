@@ -33,8 +33,8 @@ class Model:
 
         Args:
             rows: A list of rows as in an HTTP request, an array, or a data frame. A picture may
-                also be a path, a file's bytes or a Pillow image. Sequences may be a list of arrays,
-                or a long table.
+                also be a path, a file's bytes, a Pillow image or a pydicom Dataset. Sequences may
+                be a list of arrays, or a long table.
             detail: Adds each member's answer and each signal's value.
             context: One mapping for all rows, a list with one for each, or a data frame.
             on_bad_row: With `"abstain"`, a faulty row abstains and the others are answered.
