@@ -115,6 +115,11 @@ def test_other_processors_are_reproduced(processor, tmp_path):
     np.testing.assert_allclose(pixels.for_members(levels, picture), wanted, atol=5e-5)
 
 
+def test_classes_that_share_a_name_are_told_apart_by_their_places(tmp_path):
+    save_settings(tmp_path, VIT, id2label={0: "crane", 1: "hen", 2: "crane"})
+    assert ModelFolder.read(tmp_path).output_names == ("crane (0)", "hen", "crane (2)")
+
+
 def test_a_model_of_one_channel_takes_grey(tmp_path):
     processor = VIT | {"image_mean": [0.4], "image_std": [0.2]}
     folder = ModelFolder.read(save_settings(tmp_path, processor, num_channels=1))

@@ -1,6 +1,7 @@
 """What a Hugging Face folder says of its model. Reading that needs no PyTorch."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,7 +85,10 @@ class ModelFolder:
             )
         if all(name == f"LABEL_{place}" for place, name in enumerate(names)):
             return ()
-        return names
+        counts = Counter(names)  # ImageNet has two classes that are called "crane"
+        return tuple(
+            f"{name} ({place})" if counts[name] > 1 else name for place, name in enumerate(names)
+        )
 
     @property
     def classes(self) -> ClassNames | None:
