@@ -6,6 +6,7 @@ import transformers
 SIZES = {
     "bert": {"hidden_size": 16, "num_hidden_layers": 1, "intermediate_size": 16},
     "distilbert": {"dim": 16, "n_layers": 1, "hidden_dim": 16},
+    "gpt2": {"n_embd": 16, "n_layer": 1, "bos_token_id": 2, "eos_token_id": 3},
     "roberta": {"hidden_size": 16, "num_hidden_layers": 1, "intermediate_size": 16},
 }
 

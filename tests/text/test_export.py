@@ -133,6 +133,13 @@ def test_tokens_that_differ_from_those_of_transformers_are_refused(tmp_path):
         export(members, tmp_path / "m", text_column="note", data=texts.headlines(20))
 
 
+def test_a_member_that_reads_token_types_otherwise_is_refused(folders, tmp_path):
+    """GPT-2 adds an embedding for the zeros that this tokenizer gives, and none without them."""
+    decoder = save_member(tmp_path / "decoder", 0, "gpt2")
+    with pytest.raises(ExportError, match="decoder needs more than ids and a mask"):
+        export([folders[0], decoder], tmp_path / "m", text_column="note")
+
+
 def test_the_options_must_fit_the_members(folders, tmp_path):
     with pytest.raises(ExportError, match="Name its column with `text_column=`"):
         export(folders, tmp_path / "m")

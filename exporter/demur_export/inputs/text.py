@@ -113,15 +113,17 @@ def _require_one_tokenizer(tokenizers: Sequence["FolderTokenizer"]) -> None:
 
 
 def _settings(opened: OpenedMembers, tokenizers: Sequence["FolderTokenizer"]) -> Text:
-    from demur_export.members.pytorch.hugging_face import most_tokens
+    """Finds how the members must be fed, and refuses any that a bundle can't feed."""
+    from demur_export.members.pytorch.hugging_face import most_tokens, require_ids_suffice
 
     first = tokenizers[0]
     # A decoder finds the end of a text by the id that its config gives for padding.
     pad_ids = (opened.folders[0].config.get("pad_token_id"), first.pad_id, 0)
     pad_id = next(given for given in pad_ids if isinstance(given, int) and given >= 0)
     limit = min(_MOST_TOKENS, *(tokenizer.most_tokens for tokenizer in tokenizers))
-    for member in opened.members:
+    for member, tokenizer in zip(opened.members, tokenizers, strict=True):
         limit = most_tokens(member, first.highest_id, pad_id, limit)
+        require_ids_suffice(member, tokenizer.tensors(_SENTENCE, limit))
     return Text(most_tokens=limit, pad_id=pad_id, splits_special_tokens=first.splits_special_tokens)
 
 

@@ -40,13 +40,14 @@ class FolderTokenizer:
     def ids(self, texts: Sequence[str], most_tokens: int) -> list[list[int]]:
         """Returns the ids that `transformers` would give to the member."""
         encoded = self._tokenizer(list(texts), truncation=True, max_length=most_tokens)
-        if any(map(any, encoded.get("token_type_ids", ()))):
-            raise ExportError(
-                f"{self.label} needs token types for a single text, and a bundle gives members "
-                "only ids and a mask. Use an encoder such as BERT, DistilBERT or RoBERTa."
-            )
         ids: list[list[int]] = encoded["input_ids"]
         return ids
+
+    def tensors(self, text: str, most_tokens: int) -> dict[str, Any]:
+        """Returns all that `transformers` would give to the member for one text."""
+        return dict(
+            self._tokenizer(text, truncation=True, max_length=most_tokens, return_tensors="pt")
+        )
 
 
 def _load(folder: ModelFolder) -> Any:

@@ -1,5 +1,7 @@
 """Loads a Hugging Face folder as a member. It reads only that folder, and runs no code from it."""
 
+import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -64,6 +66,22 @@ def load_folder(folder: ModelFolder, allow_pickle: bool) -> TorchMember:
         classes=folder.classes,
         guards_trace=False,
     )
+
+
+def require_ids_suffice(member: Member, of_tokenizer: Mapping[str, Tensor]) -> None:
+    """Refuses a member whose answer depends on more from its tokenizer, such as token types."""
+    assert isinstance(member, TorchMember)
+    network: Any = member.module.network
+    taken = of_tokenizer.keys() & inspect.signature(network.forward).parameters
+    ids = of_tokenizer["input_ids"]
+    with isolated():
+        expected = network(**{name: of_tokenizer[name] for name in taken}).logits
+        served = member.module(ids, torch.tensor([ids.shape[1]]))
+    if not torch.allclose(served, expected, atol=1e-5):
+        raise ExportError(
+            f"{member.label} needs more than ids and a mask, such as token types, and a bundle "
+            "gives only those. Use an encoder such as BERT, DistilBERT or RoBERTa."
+        )
 
 
 def most_tokens(member: Member, highest_id: int, pad_id: int, limit: int) -> int:
