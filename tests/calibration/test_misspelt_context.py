@@ -6,7 +6,7 @@ import demur
 from demur.core import misspellings
 from support import labelled, rules
 from support.commands import run
-from support.rules import answers, days
+from support.rules import answers, codes, days
 
 ROW = [1, 0, 0]
 
@@ -14,6 +14,16 @@ ROW = [1, 0, 0]
 @pytest.fixture(scope="module")
 def version(tmp_path_factory):
     return rules.with_edge(tmp_path_factory.mktemp("misspelt") / "desk")
+
+
+@pytest.mark.parametrize("key", ["costs", "cots", "_cost", "dates"])
+def test_a_row_with_a_misspelt_key_is_a_bad_row(version, key):
+    contexts = [{"host": 9}, {key: 9}, {key: 9, "cost": 0, "date": 1}, {"Cost ": 9}]
+    with pytest.raises(demur.DemurError, match=f"Row 1: Rename the key of context '{key}'"):
+        answers(version, [ROW] * 4, context=contexts)
+    predictions = answers(version, [ROW] * 4, context=contexts, on_bad_row="abstain")
+    assert [bool(prediction.position) for prediction in predictions] == [True, False, True, False]
+    assert [codes(predictions[row])[0] for row in (1, 3)] == ["invalid-row", "no-edge"]
 
 
 @pytest.mark.parametrize("column", ["costs", "_cost", "cots", "dates"])

@@ -12,6 +12,7 @@ import numpy as np
 
 from demur.arrays import Array, Bools, Floats, Ints
 from demur.bundle.schema import Schema
+from demur.core import misspellings
 from demur.core.batch import Batch, Faults
 from demur.core.context import UNKNOWN, Contexts, moments_of, read_contexts, value_in
 from demur.core.instances import as_instances
@@ -117,6 +118,7 @@ class InputKind(ABC):
         self.context_features: Sequence[str] = ()  # those columns that are features too
         self.amounts: Sequence[str] = ()  # the keys of context that hold numbers
         self.time_column: str | None = None
+        self._expected_keys: tuple[str, ...] = ()  # of context, wherever a row may have it
         self.brief_reasons: dict[str, str] = {}  # by the code of each of its holds, a few words
         self._dtypes = [(item.name, np.dtype(item.dtype)) for item in schema.inputs]
         first, *others = schema.inputs
@@ -478,6 +480,7 @@ class InputKind(ABC):
         """Learns what context the model was calibrated with."""
         self.amounts = amounts
         self.time_column = time_column
+        self._expected_keys = tuple(columns)
 
     def may_have_context(self, batch: Batch, sent_context: Any) -> bool:
         """Says whether `add_context` has anything to do."""
@@ -494,7 +497,20 @@ class InputKind(ABC):
             needed.append(loose(self.time_column))
         inline = self._inline_contexts(batch)
         batch.contexts = read_contexts(sent_context, batch.row_count, inline, needed)
+        if self._expected_keys:
+            self._check_spelling(batch)
         self.check_times(batch)
+
+    def _check_spelling(self, batch: Batch) -> None:
+        """Refuses a row whose context lacks a key that the model reads, and has a near miss."""
+        for row, context in enumerate(batch.contexts):
+            slip = misspellings.among_keys(tuple(context), self._expected_keys)
+            if slip is None:
+                continue
+            if batch.faults is None:
+                message = f"Row {row}: {slip.advice('key of context')}"
+                raise RowError(message, row=row, feature=slip.meant)
+            batch.faults.setdefault(row, slip.meant)
 
     def check_times(self, batch: Batch) -> None:
         """Refuses a row whose context names the time column but holds no time there."""
