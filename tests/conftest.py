@@ -78,7 +78,7 @@ def postgres():
 
     if not programs():
         pytest.skip("needs PostgreSQL's server")
-    with Postgres() as server:
+    with Postgres(durable=False) as server:
         yield server
 
 

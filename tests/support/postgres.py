@@ -42,6 +42,11 @@ def _signal(backends, number):
 
 
 class Postgres:
+    """Unless `durable`, it never waits for the disk. It still outlives a `crash` of its own."""
+
+    def __init__(self, durable=True):
+        self._durable = durable
+
     def __enter__(self):
         self._folder = Path(tempfile.mkdtemp(prefix="demur-postgres-"))
         # It refuses to run as root.
@@ -60,6 +65,8 @@ class Postgres:
 
     def start(self):
         options = f"-p {self.port} -h 127.0.0.1 -k ''"
+        if not self._durable:
+            options += " -c fsync=off"
         self._run("pg_ctl", "start", "-o", options, "-l", self._folder / "log")
 
     def crash(self):
