@@ -136,6 +136,12 @@ def test_a_mask_that_no_trial_can_read_must_be_explained(out):
     assert_serves(out, members, sequences(ASKED))
 
 
+def test_a_trial_of_the_mask_outweighs_what_the_user_says_of_it(out):
+    members = seeded(MaskedMean)
+    export(members, out, head=GAUSSIAN, data=WHOLE[:20], mask_input="mask", mask_marks="padding")
+    assert assert_serves(out, members, sequences(ASKED))["padded"]
+
+
 def test_onnx_files_need_a_free_axis_and_keep_their_kernels_limit(tmp_path, out):
     members = seeded(Pooled)
     example = (torch.zeros(2, 6, CHANNELS),)
@@ -234,6 +240,8 @@ class EachStep(LastState):
         (Attention, {"mask_input": "mask", "data": sequences(range(5, 25))}, "of 24 step.*Cut"),
         (LastState, {"data": [row[:, :2] for row in WHOLE]}, "given sequences of 'channel_0'"),
         (LastState, {"input_shape": "5,3"}, "leave out `input_shape=`"),
+        (LastState, {"features": "a,b,a"}, "'a' comes twice"),
+        (LastState, {"data": sequences([4, 5, 0, 6, 7, 8])}, "row 2.* empty sequence"),
         (EachStep, {}, "more values for a longer sequence"),
         (lambda: Pooled(pairs), {"data": sequences(range(6, 26, 2))}, "but not 7. It must take"),
         (lambda: Pooled(looked_up), {}, "'channel_0' is out of range.*Clamp"),

@@ -24,7 +24,7 @@ from demur_export.schema.output_names import check_saved_order
 from demur_export.schema.training_data import read_training_data
 
 _LEAST_CEILING = 1024  # steps. Members are checked at their limit, and attention costs its square.
-_HEADROOM = 4  # times the longest training sequence
+_HEADROOM = 2  # times the longest training sequence
 _MASK_MARKS = ("real", "padding")
 
 log = logging.getLogger(__name__)
@@ -91,6 +91,9 @@ class Sequences(InputFamily):
         beside: Sequence[Mapping[str, Array]],
     ) -> tuple[InputPlan, TrainingSteps]:
         """Plans all but the training rows. `beside` has a row of each member's other inputs."""
+        names = [*asked.features, *asked.targets]
+        if repeated := [name for name in asked.features if names.count(name) > 1]:
+            raise ExportError(f"{quoted(repeated[0])} comes twice among `features=` and `target=`.")
         found = find_steps(source, asked.features, asked.targets)
         data = TrainingSteps(name=source.name, channels=found.channels, rows=list(found.rows))
         check_saved_order("`features=`", data.channels, opened.name_lists)
@@ -155,7 +158,8 @@ class Sequences(InputFamily):
         scaling = None
         if scaler := asked.scaler:
             # An array's channels have no names of their own, which the scaler's could match.
-            has_names = asked.features or self.given.sequence_column
+            shared = set(scaler.names) & set(data.channels)
+            has_names = asked.features or self.given.sequence_column or shared
             scaling = (scaler if has_names else replace(scaler, names=())).over(
                 data.channels, "channels"
             )
@@ -170,7 +174,7 @@ class Sequences(InputFamily):
     ) -> None:
         """Refuses a member that takes the steps in no layout, with these inputs `beside` them."""
         trial = StepsTrial(member.label, member.runner(self.head, self.outputs), data, beside)
-        trial.feeds_that_run(self._feed_of(member, data, beside), self.given.mask_marks)
+        trial.feeds_that_run(self._feed_of(member, data, beside))
 
     def _feed_of(self, member: Member, data: TrainingSteps, beside: Collection[str]) -> StepsFeed:
         """Names the member's inputs for the steps, the lengths and the mask."""
@@ -210,7 +214,7 @@ def _steps_input(label: str, hints: Sequence[InputHint], data: TrainingSteps) ->
             f"{label} takes ids in {quoted(steps.name)}, and the steps of a sequence are floats. "
             "Cast and clamp them in forward."
         )
-    if steps.shape and len(data.lengths) > 1:
+    if steps.shape and data.lengths[0] < data.lengths[-1]:
         raise ExportError(
             f"{label} has its steps frozen, since it takes only rows of shape {list(steps.shape)}. "
             "Export it again with a dynamic axis of steps (in PyTorch, dynamic_shapes)."

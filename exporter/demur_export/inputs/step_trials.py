@@ -44,10 +44,16 @@ class TrainingSteps:
     channels: tuple[str, ...]
     rows: Sequence[Array]  # each is (steps, channels)
 
+    def __post_init__(self) -> None:
+        # An empty one can end the whole process inside the runtime's recurrent layers.
+        if not self.lengths[0]:
+            row = list(map(len, self.rows)).index(0)
+            raise DataError(f"{self.name} row {row} is an empty sequence. Leave it out.")
+
     @cached_property
     def lengths(self) -> Ints:
-        """Each length that a row has, from the shortest up."""
-        return np.unique(list(map(len, self.rows)))
+        """The rows' lengths, from the shortest up."""
+        return np.sort(list(map(len, self.rows)))
 
     @cached_property
     def usual_length(self) -> int:
@@ -110,15 +116,15 @@ class StepsTrial:
     ) -> StepsNeeds:
         """Completes the `feed` with a layout and a form of mask, or refuses the member.
 
-        No length beyond the `ceiling` is tried. `mask_marks` is what the user has said of a mask.
+        No length beyond the `ceiling` is tried. `mask_marks` counts where no trial tells.
         """
-        feeds = self.feeds_that_run(feed, mask_marks)
+        feeds = self.feeds_that_run(feed)
         # With its mask the wrong way round, a member often sees no step at all.
         feeds = list(filter(self._tells_rows_apart, feeds)) or feeds
         fewest, most = self._limits(feeds[0], ceiling)
         unmoved = (feed for feed in feeds if self._ignores_padding(feed, fewest, most))
         sure = next(unmoved, None) if feed.mask_input or feed.lengths_input else None
-        chosen = sure or self._choose_without_padding(feeds, mask_is_optional)
+        chosen = sure or self._choose_without_padding(feeds, mask_marks, mask_is_optional)
         self._require_gaps_handled(chosen)
         self._require_no_ids(chosen)
         self._require_float32_enough(chosen)
@@ -152,14 +158,12 @@ class StepsTrial:
 
     # The layout and the mask
 
-    def feeds_that_run(self, given: StepsFeed, mask_marks: str | None) -> list[StepsFeed]:
+    def feeds_that_run(self, given: StepsFeed) -> list[StepsFeed]:
         """Finds the first layout that the member takes, with each form of mask that it takes."""
         layouts: list[Layout] = ["channels last", "channels first"]
         if len(self.data.channels) == 1:
             layouts.append("no channels")
-        forms: Sequence[MaskForm | None] = [None]
-        if given.mask_input:
-            forms = [form for form in _MASK_FORMS if mask_marks in (None, _marked_by(form))]
+        forms = _MASK_FORMS if given.mask_input else [None]
         errors = []
         for layout in layouts:
             feeds = []
@@ -204,28 +208,33 @@ class StepsTrial:
         answered = [answers for answers in alone if answers is not None]
         return len(answered) == len(alone) and _are_alike(np.concatenate(answered), with_zeros)
 
-    def _choose_without_padding(self, feeds: list[StepsFeed], mask_is_optional: bool) -> StepsFeed:
+    def _choose_without_padding(
+        self, feeds: list[StepsFeed], mask_marks: str | None, mask_is_optional: bool
+    ) -> StepsFeed:
         """Picks the mask that says that every step is real, where padding can't show which."""
-        first, *others = feeds
+        first = feeds[0]
         if not first.mask_form:
             return first
-        if mask_is_optional:
-            unmasked = replace(first, mask_input=None, mask_form=None)
-            if self._tried(unmasked, self._usual_rows) is not None:
-                return unmasked
-        answers = self._answers(first, self._usual_rows)
-        rivals = [
-            feed
-            for feed in others
+        by_marks = {
+            "real" if feed.mask_form.real else "padding": feed
+            for feed in reversed(feeds)
             if feed.mask_form and feed.mask_form.dtype == first.mask_form.dtype
-        ]
-        if any(not _are_alike(self._answers(feed, self._usual_rows), answers) for feed in rivals):
+        }
+        answers = {marks: self._answers(feed, self._usual_rows) for marks, feed in by_marks.items()}
+        if len(answers) == 1 or _are_alike(answers["real"], answers["padding"]):
+            return first
+        if mask_is_optional:
+            unmasked = self._tried(replace(first, mask_input=None), self._usual_rows)
+            for marks, masked in answers.items():
+                if unmasked is not None and _are_alike(masked, unmasked):
+                    return by_marks[marks]
+        if mask_marks is None:
             raise ExportError(
                 f"Padding changes the answers of {self.label} in spite of its mask, so no trial "
                 'shows what True or 1 means there. Say it with `mask_marks="real"` or '
                 '`mask_marks="padding"`. It then gets only rows of one length together.'
             )
-        return first
+        return by_marks[mask_marks]
 
     # Lengths
 
@@ -272,12 +281,14 @@ class StepsTrial:
     def _require_gaps_handled(self, feed: StepsFeed) -> None:
         """Refuses a member that a gap turns into NaN, which the runtime might then hide."""
         places = list(map(self.data.channels.index, self.data.gaps))
+        if not places:
+            return
         for where, steps in _gap_patterns(self.data.usual_length):
             rows = self.data.made(len(places) + 1, self.data.usual_length)
             for row, channels in zip(rows, [*places, places], strict=True):
                 row[steps, channels] = np.nan
             is_answered = np.isfinite(self._answers(feed, rows)).all(axis=1)
-            if places and not is_answered.all():
+            if not is_answered.all():
                 lacking = [*map(quoted, self.data.gaps), "every value"][is_answered.argmin()]
                 raise DataError(
                     f"{self.data.name} has gaps, and {self.label} answers NaN when {lacking} is "
@@ -310,11 +321,6 @@ class StepsTrial:
                 f"precision of a bundle. {quoted(self.data.channels[lost.argmax()])} loses most. "
                 "Subtract a fixed offset from it, both in training and in requests."
             )
-
-
-def _marked_by(form: MaskForm) -> str:
-    """Says which steps hold something other than 0, as `mask_marks=` does."""
-    return "real" if form.real else "padding"
 
 
 def _are_alike(answers: Floats, expected: Floats, tolerance: float = _ROUNDING) -> bool:
