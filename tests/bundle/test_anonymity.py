@@ -20,7 +20,7 @@ import demur
 from demur.bundle import store
 from demur.core.maths.fingerprints import SeenRows, seen_share
 from demur.export import export, train
-from support import labelled, pictures
+from support import labelled, pictures, stays
 from support import onnx_members as members
 
 WORD, HIGH, LOW = "Zyxwort", 7.654321, -6.543219
@@ -140,6 +140,23 @@ def test_sequences_of_vitals(tmp_path):
     graphs = [members.lstm(seed) for seed in range(2)]
     version = members.bundle(graphs, tmp_path / "m", "mean,logvar", data=vitals)
     assert_holds_none(version, vitals[vitals > 0])
+
+
+def test_stays_of_varying_length(tmp_path):
+    random = np.random.default_rng(0)
+    rows = [stay * random.uniform(0.99, 1.01, stay.shape) for stay in stays.stays(101, seed=0)]
+    rows[0] = 3 * stays.usual_stay(77) + random.random((77, 3))
+    version = stays.bundle(tmp_path / "m", rows)
+    values = np.concatenate(rows).ravel()
+    replayed = json.loads(np.load(version / "replay.npz")["rows"].tobytes())
+    written = [value for (cell,) in replayed for own in json.loads(cell).values() for value in own]
+    assert not np.isin(values.astype(np.float32), np.array(written, np.float32)).any()
+    # The wild stay's length and values are the edge of no finding, in logarithms or not.
+    wild = np.array([77, *rows[0].max(axis=0), *rows[0].min(axis=0)])
+    assert_holds_none(version, [*values[values > 0], *wild, *np.log(wild), *-np.log(wild)])
+    assert np.load(version / "novelty.npz")["tails"][:3, 0] == pytest.approx(
+        [110, 38.5, 3], rel=0.3
+    )
 
 
 def test_a_rare_token_leaves_the_same_files_as_another(tmp_path):

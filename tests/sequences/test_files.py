@@ -1,0 +1,128 @@
+"""Long tables as people save them, and the other forms in which data holds sequences."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import demur
+from demur.bundle import store
+from demur.errors import DataError
+from demur.files.sequences import LongForm
+from demur.files.sources import open_rows
+from support import onnx_members, stays
+from support.commands import run
+
+STAYS = stays.stays(30, seed=4)
+TABLE = stays.long_table(STAYS)
+CHANCES = pd.Series(stays.chances(STAYS), TABLE.stay.unique())
+
+
+@pytest.fixture
+def predict(exported, tmp_path):
+    def of_table(table, *options):
+        table.to_csv(path := tmp_path / "stays.csv", index=False)
+        return pd.read_csv(io.StringIO(run("predict", exported, path, *options)))
+
+    return of_table
+
+
+def assert_right(answers, id_column="stay"):
+    chances = answers.set_index(id_column).sort_index().filter(like="died").iloc[:, 0]
+    assert list(chances.index) == list(CHANCES.index)
+    assert chances.to_numpy() == pytest.approx(CHANCES.to_numpy(), abs=1e-5)
+
+
+def test_lines_in_any_order_give_a_line_for_each_stay_with_its_id(predict, model):
+    shuffled = TABLE.sample(frac=1, random_state=0)
+    assert_right(predict(shuffled))
+    assert_right(model.predict_frame(shuffled))
+    assert_right(model.predict_frame(pa.Table.from_pandas(shuffled, preserve_index=False)).to_pandas())
+    first_seen = CHANCES[shuffled.stay.unique()].to_numpy()
+    answered = [prediction.mean["died"] for prediction in model.predict(shuffled).predictions]
+    assert answered == pytest.approx(first_seen, abs=1e-5)
+
+
+def test_steps_are_put_in_order_as_numbers_or_as_times(exported, tmp_path):
+    schema = store.read(exported / "1").manifest.input_schema
+    lines = ["bed,n,at,pulse", "a,10,13/02/2024 09:00,3", "a,2,31/01/2024 10:00,1"]
+    (path := tmp_path / "t.csv").write_text("\n".join([*lines, "a,9.5,01/02/2024 08:00,2"]))
+    for step_column in ("n", "at"):
+        source = open_rows(path, schema, long_form=LongForm("bed", step_column))
+        (steps,), _ = source.sequences(["pulse"])
+        assert steps.ravel().tolist() == [1, 2, 3]
+
+
+def test_other_columns_may_be_named(predict):
+    renamed = TABLE.rename(columns={"stay": "visit", "hour": "minute"})
+    assert_right(predict(renamed, "--sequence-column", "visit", "--step-column", "minute"), "visit")
+    with pytest.raises(DataError, match=r"no column named 'stay', 'hour'.*--sequence-column"):
+        predict(renamed)
+
+
+def test_a_repeated_step_refuses_the_file_or_only_its_stay(predict):
+    repeated = pd.concat([TABLE, TABLE[TABLE.stay == 103].head(1)])
+    with pytest.raises(DataError, match="stay '103' has two lines whose 'hour' is '0'"):
+        predict(repeated)
+    answers = predict(repeated, "--on-bad-row", "abstain").set_index("stay")
+    assert list(answers.index[answers.reasons == "invalid-row (hour)"]) == [103]
+
+
+def test_a_fault_is_named_by_its_line_or_its_stay(predict):
+    for column, problem in (
+        ("stay", "line 3 has no 'stay'"),
+        ("hour", "line 3 has no 'hour'"),
+        ("pulse", "stay '100': 'pulse' at step 1 is missing"),
+    ):
+        with pytest.raises(DataError, match=problem):
+            predict(TABLE.assign(**{column: TABLE[column].where(TABLE.index != 1)}))
+
+
+def test_every_form_of_labelled_data_gives_the_same_figures(exported, tmp_path):
+    labels = stays.outcomes(STAYS)
+    padded = np.zeros((len(STAYS), stays.LONGEST, 3))
+    for row, stay in zip(padded, STAYS, strict=True):
+        row[: len(stay)] = stay
+    np.savez(tmp_path / "t.npz", x=padded, lengths=list(map(len, STAYS)), outcome=labels)
+    given_once = TABLE.assign(outcome=TABLE.outcome.where(TABLE.hour == 0))
+    given_once.to_csv(tmp_path / "t.csv", na_rep="NA")
+    forms = [TABLE, tmp_path / "t.csv", {"x": STAYS, "outcome": labels}, tmp_path / "t.npz"]
+    first, *others = (demur.evaluate(exported, data, target="outcome") for data in forms)
+    chance_of_truth = np.where(labels == "died", CHANCES, 1 - CHANCES)
+    assert first["ensemble"]["nll"] == pytest.approx(-np.log(chance_of_truth).mean(), abs=1e-4)
+    assert [other["ensemble"] for other in others] == [first["ensemble"]] * len(others)
+    with pytest.raises(DataError, match=r"look like padding. Add an array 'lengths'"):
+        demur.evaluate(exported, {"x": padded, "outcome": labels}, target="outcome")
+    with pytest.raises(DataError, match="30 sequences, and 29 rows beside"):
+        demur.evaluate(exported, {"x": STAYS, "outcome": labels[1:]}, target="outcome")
+
+
+def test_a_stay_with_two_outcomes_is_refused(exported):
+    both = TABLE.assign(outcome=np.where(TABLE.index == 0, "died", "lived"))
+    with pytest.raises(DataError, match="stay '100' has both 'died' and 'lived' in 'outcome'"):
+        demur.evaluate(exported, both, target="outcome")
+
+
+def test_training_stays_are_recognised_in_a_file_with_fewer_decimals(copied):
+    training = stays.long_table(stays.stays(600, seed=0))
+    training["pulse"] = training.pulse.round(1)
+    with pytest.raises(demur.DemurError, match="exported or trained"):
+        demur.calibrate(copied, training, target="outcome")
+
+
+def test_drift_names_the_channel(exported):
+    usual, warmer = (stays.long_table(stays.stays(300, seed)) for seed in (5, 6))
+    warmer["temp"] += 0.8
+    found = demur.evaluate(exported, usual, target="outcome", shifted=warmer)["shifted"]
+    moved = [
+        (move["input"], move["direction"]) for move in found["drift"]["moved"] if move["input"]
+    ]
+    assert moved == [("temp", "higher")]
+
+
+def test_a_model_of_tables_refuses_the_columns_of_a_long_one(tmp_path):
+    version = onnx_members.bundle(onnx_members.mlps(1, 2, members=2), tmp_path / "m", "logits")
+    with pytest.raises(DataError, match="exported for rows of one size"):
+        demur.evaluate(version, TABLE, target="outcome", sequence_column="stay", step_column="hour")
