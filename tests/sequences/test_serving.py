@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -26,9 +25,12 @@ PADDED = np.array([np.pad(stay, [(0, max(LENGTHS) - len(stay)), (0, 0)]) for sta
 
 
 @pytest.fixture(scope="module")
-def server(exported, tmp_path_factory):
+def server(tmp_path_factory):
     root = tmp_path_factory.mktemp("served")
-    folder = shutil.copytree(exported, root / "models/icu")
+    options = {"sequence_column": "stay", "step_column": "hour", "target": "outcome"}
+    training = stays.long_table(stays.stays(200, seed=0))
+    gate = {"novelty": {"human-review": 2}}
+    folder = stays.bundle(root / "models/icu", training, gate=gate, **options).parent
     url = f"sqlite:///{root}/journal.db"
     options = ("--journal", url, "--grpc-port", 0, "--request-memory-mb", 64)
     with Server("serve", root / "models", *options) as running:

@@ -13,21 +13,22 @@ import numpy as np
 
 from demur.arrays import Array, Bools, Floats
 from demur.core.maths.anonymity import crowd, power_of_two, rounded, typical, without_extremes
-from demur.core.maths.folds import held_out, usual_and_unit
+from demur.core.maths.folds import held_out
 from demur.core.ragged import StackedSteps
 
 _STRAY_NEGATIVES = 0.02  # of a channel's values, up to which it still holds amounts
 _TAIL = 0.05  # of the sequences, from which a finding's rarity is carried on past its edge
 _LEAST_UNIT = 0.03  # of a finding's spread
-_LEAST_REACH = 2.0
+_RARE = 0.01  # of the sequences, whose novelty is over 1
+_LONGER = 0.1  # in logarithms, so by about a tenth
 _ROUNDING = 1e-6
-# Rarities are in nats. Among real ICU stays, one in a hundred has a finding of about 10.
+# Rarities are in nats. Among real ICU stays, one in a hundred has a finding of 9 or more.
 _NEVER_SEEN = 15.0
-_TOO_LONG = 20.0
+_SELDOM_SEEN = 9.0
 # Past these, a rarity grows only by its logarithm. Sound records hold failed readings, which are
 # mostly low, and those mustn't lift a calibrated threshold above a value in another unit.
 _SOFT_LIMIT = 30.0
-_SOFT_LIMIT_OF_DROPOUTS = 12.0
+_SOFT_LIMIT_OF_DROPOUTS = 10.0
 
 
 class OfChannel(IntEnum):
@@ -129,7 +130,8 @@ def _rarities(findings: Floats, tails: Floats) -> Floats:
     channels = (len(tails) - len(OfWhole)) // len(OfChannel)
     is_of_dropouts = np.isin(np.arange(len(tails)) // channels, _OF_DROPOUTS)
     limits = np.where(is_of_dropouts, _SOFT_LIMIT_OF_DROPOUTS, _SOFT_LIMIT)
-    return np.fmax(np.minimum(rarities, limits) + np.log1p(np.maximum(rarities - limits, 0)), 0)
+    excess = np.maximum(rarities - limits, 0)
+    return np.fmax(np.minimum(rarities, limits) + np.log1p(excess) / 2, 0)
 
 
 @dataclass
@@ -138,7 +140,7 @@ class UsualSteps(ChannelScales):
 
     tails: Floats  # (findings, the fields of a tail)
     usual: Floats  # the rarity whose novelty is 0
-    reach: Floats  # from there to 1, where one sequence in a hundred lies beyond
+    reach: Floats  # from there to 1, where about one sequence in a hundred lies beyond
 
     def arrays(self) -> dict[str, Array]:
         return {part.name: np.asarray(getattr(self, part.name)) for part in fields(self)}
@@ -193,8 +195,9 @@ def fit_usual_steps(steps: StackedSteps) -> tuple[UsualSteps, Floats]:
         )
 
     rarities = held_out(len(findings), rarest)
-    usual, reach = usual_and_unit(rarities, _LEAST_REACH)
-    usual, reach = np.round(usual, 1), np.round(reach, 1)
+    # The rarest hundredth may be failed readings, so its start is worked out from the twentieth.
+    usual, in_tail = np.round(np.quantile(rarities, [0.5, 1 - _TAIL]), 1)
+    reach = in_tail - usual + np.round(np.log(_TAIL / _RARE), 1)
     fitted = UsualSteps(
         **vars(scales), tails=_fit_tails(findings, channels), usual=usual, reach=reach
     )
@@ -221,11 +224,21 @@ def _fit_tails(findings: Floats, channels: int) -> Floats:
     for channel in range(channels):  # whose highest values come first
         if np.count_nonzero(~np.isnan(findings[:, channel])) < crowd(count):
             tails[channel] = _Tail(0, np.inf, at_edge=_NEVER_SEEN, past_edge=_NEVER_SEEN)
-    # Members may go wrong in any way past the lengths for which they were trained.
     long = len(OfChannel) * channels + OfWhole.LONG
-    longest = float(without_extremes(findings[:, long]).max()) + _ROUNDING
-    tails[long] = _Tail(edge=longest, unit=0.1, at_edge=0, past_edge=_TOO_LONG)
+    tails[long] = _fit_longest(findings[:, long])
     return np.array(tails, float)
+
+
+def _fit_longest(log_lengths: Floats) -> _Tail:
+    """Holds what is longer than the members were trained for, where they may go wrong in any way.
+
+    The longest is stored only if a crowd comes near it. Otherwise a few usual sequences lie past
+    the edge, and must not lift a threshold far.
+    """
+    longest, of_crowd = log_lengths.max(), without_extremes(log_lengths).max()
+    if longest - of_crowd <= _LONGER:
+        return _Tail(longest + _ROUNDING, unit=_LONGER, at_edge=0, past_edge=_NEVER_SEEN)
+    return _Tail(of_crowd + _ROUNDING, unit=_LONGER, at_edge=0, past_edge=_SELDOM_SEEN)
 
 
 def _fit_tail(values: Floats, count: int) -> _Tail:
