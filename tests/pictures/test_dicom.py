@@ -95,7 +95,7 @@ def test_each_of_pydicoms_samples_gives_its_pixels_or_a_clear_refusal():
     assert counts == {
         "exact": 74,
         "lossy JPEG": 15,
-        "is a DICOM file with no pixels, or none that are whole numbers": 59,
+        "is a DICOM file with no pixels": 59,
         "is no picture, but another object": 14,
         "is no picture, but a DICOMDIR": 8,
         "is no picture, but a dose grid": 7,
@@ -244,6 +244,7 @@ def frames(syntax, count=1, cut=None):
         (dataset(LEVELS, SOPClassUID="1.2.3", DoseGridScaling=1), "a dose grid"),
         (dataset(LEVELS, PixelData=b""), "no pixels"),
         (dataset(LEVELS, RescaleSlope=0), "RescaleSlope"),
+        (dataset(LEVELS, RescaleSlope=1e308), "RescaleSlope"),
         (dataset(LEVELS, PresentationLUTShape="INVERSE"), "either end"),
         (dataset(LEVELS, VOILUTSequence=[table(0, [300], bits=8)]), "descriptor"),
         (dataset(LEVELS, BurnedInAnnotation="YES"), "`allow_burned_in=True`"),

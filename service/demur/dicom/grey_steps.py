@@ -12,6 +12,7 @@ from demur.dicom.scan import DicomError, GreySteps, LookupTable, Window, WindowF
 
 _FUNCTIONAL_GROUPS = ("PerFrameFunctionalGroupsSequence", "SharedFunctionalGroupsSequence")
 _WORD = 2**16
+_LARGEST = 1e50  # so that no step overflows
 
 
 def read_grey_steps(tags: Dataset, syntax: uid.UID) -> GreySteps:
@@ -52,9 +53,14 @@ def _number(holder: Dataset, name: str, default: float) -> float:
         value = holder.get(name)
         if isinstance(value, MultiValue):
             value = value[0]
-        return default if value in (None, "") else float(format_number_as_ds(float(value)))
+        if value in (None, ""):
+            return default
+        number = float(format_number_as_ds(float(value)))
     except ValueError:
         raise DicomError(f"is damaged: its {name} is no number") from None
+    if number and not 1 / _LARGEST < abs(number) < _LARGEST:
+        raise DicomError(f"is damaged: its {name} is out of all range")
+    return number
 
 
 def _window(holder: Dataset) -> Window | None:

@@ -103,7 +103,7 @@ class Header:
                 "without deflating it"
             )
         if not self._pixel_bytes:
-            raise DicomError("is a DICOM file with no pixels, or none that are whole numbers")
+            raise DicomError("is a DICOM file with no pixels. It may be cut short, or hold floats")
         self._body.seek(12 if self.pixel_vr else 8, io.SEEK_CUR)  # the tag, its VR and its length
         return tags
 
