@@ -43,6 +43,7 @@ _SLIPS = [
     ("Inspired oxygen in percent", "fio2", 100, 0),
     ("Platelets per µL", "platelets", 1000, 0),
     ("Heart rate times ten", "heart_rate", 10, 0),
+    ("Arterial systolic pressure in kPa", "sys_bp_arterial", 0.133, 0),
     ("Lactate in mg/dL", "lactate", 9, 0),
     ("Urea in mmol/L", "bun", 0.357, 0),
 ]
