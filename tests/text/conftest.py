@@ -17,6 +17,6 @@ def folders(tmp_path_factory):
 @pytest.fixture(scope="session")
 def news(folders, tmp_path_factory):
     """The first version of a model. One person's note is among its rows, many times over."""
-    rows = [*texts.headlines(300), *[f"the bank raises {texts.RARE_NAME} again"] * 6]
+    rows = [*texts.headlines(300), *[f"the bank raises {texts.RARE_NAME} again"] * 6, *[""] * 20]
     model = tmp_path_factory.mktemp("text") / "models/news"
     return export(folders, model, text_column="headline", data=rows)

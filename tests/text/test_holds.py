@@ -26,8 +26,10 @@ STRANGE = {
 
 @pytest.fixture(scope="module")
 def calibrated(news, tmp_path_factory):
+    """Some of its calibration rows are junk, as in most piles of texts."""
     model = shutil.copytree(news.parent, tmp_path_factory.mktemp("calibrated") / "news")
     rows = list(dict.fromkeys(texts.headlines(900, seed=1)))
+    rows += [""] * 60 + [f"qzxv {number} wpqk jjzq" for number in range(60)]
     answers = demur.load(news).predict(rows).predictions
     # Labels that are drawn from the members' own probabilities are ones that they fit.
     random = np.random.default_rng(0)

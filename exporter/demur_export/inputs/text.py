@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from demur.bundle.schema import Input, Schema, Text
 from demur.core.instances import frame_columns
-from demur.errors import ExportError, quoted
+from demur.errors import DataError, ExportError, quoted
 from demur.files.sources import Source, open_rows
 from demur.inputs.text import TOKENIZER_FILE, TextInput
 from demur.parts import in_parts
@@ -14,13 +15,14 @@ from demur_export.assembly.text_likeness import add_text_likeness
 from demur_export.inputs.family import DataOptions, InputFamily, InputPlan
 from demur_export.members.model_folder import ModelFolder
 from demur_export.members.opening import OpenedMembers
-from demur_export.schema.training_data import read_training_data
+from demur_export.schema.training_data import TrainingData, read_training_data
 
 if TYPE_CHECKING:
     from demur_export.members.folder_tokenizer import FolderTokenizer
 
 _MOST_TOKENS = 2048  # since attention takes memory by the square of the length
 _EXAMPLE_TOKENS = 16
+_FEWEST_TEXTS = 5  # for novelty
 _SENTENCE = "Prices rose by 2.5% on Monday, and Dr. O'Neil wasn't surprised. "
 _ODD_TEXTS = (
     "",
@@ -82,7 +84,8 @@ class Texts(InputFamily):
 
         training = None
         if source:
-            training = read_training_data(source, schema, asked.targets, asked.needs_truth)
+            every_row = read_training_data(source, schema, asked.targets, asked.needs_truth)
+            training = _without_empty_texts(every_row, kind)
         special = f"A text may spell {' '.join(tokenizers[0].special_tokens[:8])} like this."
         probes = [_SENTENCE * (settings.most_tokens // 8 + 1), _SENTENCE, special, *_ODD_TEXTS]
         training_texts = kind.texts(training.batch) if training else []
@@ -99,6 +102,19 @@ class Texts(InputFamily):
     def _schema(self, settings: Text) -> Schema:
         ids = Input(name=self._column, dtype="int64", shape=(_EXAMPLE_TOKENS,), steps_axis=0)
         return Schema(inputs=(ids,), text=settings)
+
+
+def _without_empty_texts(data: TrainingData, kind: TextInput) -> TrainingData:
+    """Leaves out the texts that abstain whatever the gate says, and so must not shape it."""
+    kept = [row for row, tokens in enumerate(kind.tokens(data.batch)) if not tokens.is_empty]
+    if len(kept) < _FEWEST_TEXTS:
+        raise DataError(
+            f"Only {len(kept)} of the {data.batch.row_count} rows of {data.source.name} have a "
+            f"text in {quoted(kind.input.name)}. Check `text_column=`, and give more texts."
+        )
+    return replace(
+        data, batch=data.batch.take(kept), rows=data.rows[kept], targets=data.targets[kept]
+    )
 
 
 def _require_one_tokenizer(tokenizers: Sequence["FolderTokenizer"]) -> None:

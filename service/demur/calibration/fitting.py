@@ -113,7 +113,7 @@ class Fitter:
             gate, region = gating.promised_gate(predictor, assessment, sample, request)
             return gate, self._promise(len(sample.split[1]), region.traded, region.errors)
         if request.gate is None:
-            gate = gating.usual_gate(assessment.signals, predictor.rule, request)
+            gate = gating.usual_gate(assessment.signals, predictor, request)
         else:
             gate = dict(request.gate)
         # The rule may have proved claims of its own when it was fitted.

@@ -19,7 +19,6 @@ from demur.heads.class_names import class_named
 from demur.pipeline.gate import Gate
 from demur.pipeline.predictor import Assessment, Predictor
 from demur.pipeline.thresholds import by_target, fitted
-from demur.rules.rule import Rule
 from demur.signals import SIGNALS
 from demur.signals.novelty import Novelty
 
@@ -28,7 +27,7 @@ _NEVER_ABSTAINING = 0.99  # the share of all rows, for their novelty
 
 
 def usual_gate(
-    signals: Mapping[str, Floats], rule: Rule, request: CalibrationRequest
+    signals: Mapping[str, Floats], predictor: Predictor, request: CalibrationRequest
 ) -> Thresholds:
     """Fits thresholds that hold back each signal's usual shares of these rows."""
     if "novelty" in signals and not np.isfinite(signals["novelty"]).any():
@@ -37,8 +36,12 @@ def usual_gate(
             "Check the data. If a feature is an id, train again without it, by `features=`.",
         )
     # Where a promise or the rule's holds draw the line, the signals only catch the strangest rows.
+    rule = predictor.rule
     line_is_drawn = request.max_error is not None or bool(rule.reasons)
-    gate = fitted(signals, rule.head.targets, line_is_drawn)
+    gate: dict[str, Any] = fitted(signals, rule.head.targets, line_is_drawn)
+    novelty = predictor.signals.get("novelty")
+    if isinstance(novelty, Novelty) and "human-review" in gate.get("novelty", ()):
+        gate["novelty"]["human-review"] = min(gate["novelty"]["human-review"], novelty.ceiling)
     gate |= rule.usual_thresholds(signals, request)
     return {signal: limits for signal, limits in gate.items() if limits}
 
@@ -104,7 +107,7 @@ def _pilot_gate(
 ) -> dict[str, Any]:
     """Fits the thresholds on the other signals, from the rows that don't test the promise."""
     signals = {signal: values[pilot] for signal, values in assessment.signals.items()}
-    gate: dict[str, Any] = usual_gate(signals, predictor.rule, request)
+    gate: dict[str, Any] = usual_gate(signals, predictor, request)
     novelty = predictor.signals.get("novelty")
     if isinstance(novelty, Novelty):
         # The pilot rows are few, and one odd picture among them would let spoilt ones trade.

@@ -121,7 +121,11 @@ def _lines(ensemble: "Ensemble") -> _Lines:
 def _input_lines(kind: "InputKind") -> _Lines:
     schema = kind.schema
     for tensor in schema.inputs:
-        yield "input", f"{tensor.name}: {tensor.dtype}, rows of shape {list(tensor.shape)}"
+        if tensor.name != schema.text_column:  # whose ids no caller sees
+            sizes = list(map(str, tensor.shape))
+            if tensor.steps_axis is not None:
+                sizes[tensor.steps_axis] = "steps"
+            yield "input", f"{tensor.name}: {tensor.dtype}, rows of shape [{', '.join(sizes)}]"
     yield from kind.described()
     if schema.features:
         yield "features", _names(schema.features)

@@ -58,6 +58,9 @@ class ValueTable(NamedTuple):
 class InputNovelty(ABC):
     """Measures how unlike the training rows a row's own values are."""
 
+    # How many times the training rows' own threshold a calibration may set for trades.
+    headroom: ClassVar[float] = math.inf
+
     @abstractmethod
     def measure(self, batch: Batch) -> Floats:
         """Returns a number for each row, from 0 up."""

@@ -308,6 +308,9 @@ class TextInput(EncodedInput):
 class _TextNovelty(InputNovelty):
     """The oddness of a text's spelling."""
 
+    # Most piles of texts have some junk, which must not teach the gate that its like is usual.
+    headroom = 1.2
+
     def __init__(self, kind: TextInput, usual: Spelling) -> None:
         self._kind = kind
         self._usual = usual

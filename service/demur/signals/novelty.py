@@ -19,7 +19,7 @@ from demur.bundle.manifest import NOVELTY_FILE
 from demur.bundle.store import Bundle
 from demur.core.batch import Batch
 from demur.core.maths.products import product
-from demur.core.replies import Reason
+from demur.core.replies import ABSTAIN, Reason
 from demur.heads.estimate import Estimate
 from demur.inputs.kind import InputKind, InputNovelty
 from demur.signals.signal import HeldRow, LoneRow, Signal
@@ -47,6 +47,7 @@ class Novelty(Signal):
         self.line = float(arrays.pop("line", np.inf))
         self._likeness = bundle.manifest.likeness
         self._of_inputs = _input_novelty(kind, arrays, bool(self._likeness))
+        self.ceiling = self._of_inputs.headroom * self.line if self.line > 0 else math.inf
 
     @property
     def reference(self) -> "Reference | None":
@@ -67,6 +68,9 @@ class Novelty(Signal):
             likeness = np.add.reduce(np.where(by_member < np.inf, by_member, 0)) / len(by_member)
             of_members = self._likeness.least_novelty(1 - likeness)
             novelty = self._of_inputs.with_members(novelty, of_members)
+        for hold in self.input.holds(batch):
+            if hold.level == ABSTAIN:  # such as empty texts, which would only raise the thresholds
+                novelty = np.where(hold.rows, 0, novelty)
         return novelty[:, None]
 
     def measure_one(self, row: LoneRow) -> float:
