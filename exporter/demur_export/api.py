@@ -217,9 +217,10 @@ def export(
         lengths_input=lengths_input,
         mask_marks=mask_marks,
     )
-    sequences = Sequences.asked_for(of_sequences, data, parsed_head, names(outputs))
     pictures = Pictures.asked_for(of_pictures, columns, given_members)
     texts = Texts.asked_for(text_column, folders, len(given_members))
+    plain_data = None if pictures or texts or input_kind else data
+    sequences = Sequences.asked_for(of_sequences, plain_data, parsed_head, names(outputs))
     family = _family(asked, input_kind, pictures, sequences, texts)
     statics = options.column_names(static_features, "`static_features=`")
     family = _with_any_values(family, statics, parsed_head, names(outputs))
@@ -264,13 +265,13 @@ def _family(
 ) -> InputFamily:
     """Picks the family of input that the options ask for, or else the data."""
     if texts:
-        if pictures or input_kind or (sequences and sequences.given.are_set):
+        if pictures or input_kind or sequences:
             raise ExportError("`text_column=` doesn't go with the options for other inputs.")
         return texts
     if pictures and input_kind:
         raise ExportError("`image=` already says what the input is. Leave out `input_kind=`.")
     named = EncodedRows(schema_of_kind(input_kind, asked.shapes)) if input_kind else pictures
-    if named and sequences and sequences.given.are_set:
+    if named and sequences:
         raise ExportError("The options for sequences don't go with `image=` or `input_kind=`.")
     return named or sequences or Tables()
 

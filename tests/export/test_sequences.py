@@ -192,6 +192,14 @@ def test_arrays_of_one_length_keep_their_one_shape(out):
         demur.load(out).predict(sequences([7]))
 
 
+def test_arrays_of_one_length_may_have_gaps_though_members_take_only_that_length(out):
+    members = seeded(lambda: Pooled(lambda x: x.nan_to_num() + torch.arange(6.0)[:, None]))
+    rows = sequences([6] * 20, gaps=True)
+    export(members, out, head=GAUSSIAN, data=np.array(rows))
+    steps = assert_serves(out, members, rows[:3])
+    assert steps["fewest"] == steps["most"] == 6
+
+
 class FirstChannel(torch.nn.Module):
     def __init__(self):
         super().__init__()

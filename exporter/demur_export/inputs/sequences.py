@@ -1,8 +1,10 @@
 """Plans the export of members that take sequences of varying length."""
 
 import logging
+import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,9 @@ import numpy as np
 from demur.arrays import Array
 from demur.bundle.schema import Input, Schema, Steps
 from demur.core.batch import Batch
+from demur.core.instances import frame_columns
 from demur.errors import ExportError, listed, quoted
+from demur.files.array_files import Tensors
 from demur.files.sequences import find_steps, is_ragged, open_sequences
 from demur.files.sources import Source, open_source
 from demur.heads.head import HeadType
@@ -25,6 +29,7 @@ from demur_export.schema.training_data import read_training_data
 
 _LEAST_CEILING = 1024  # steps. Members are checked at their limit, and attention costs its square.
 _HEADROOM = 2  # times the longest training sequence
+_ROWS_AT_ONCE = 256
 _MASK_MARKS = ("real", "padding")
 
 log = logging.getLogger(__name__)
@@ -57,13 +62,14 @@ class Sequences(InputFamily):
     def asked_for(
         cls, given: SequenceOptions, data: Any, head: HeadType, outputs: Sequence[str]
     ) -> "Sequences | None":
-        """Returns the family if the options, or else the data, show that rows vary in length."""
+        """Returns the family if the options, or else the data's lengths or gaps, call for it."""
         if given.mask_marks and (given.mask_marks not in _MASK_MARKS or not given.mask_input):
             raise ExportError(
                 f"`mask_marks=` is {quoted(given.mask_marks)}. Give real or padding, and name the "
                 "mask in `mask_input=`."
             )
-        return cls(given, head, outputs) if given.are_set or is_ragged(data) else None
+        is_asked_for = given.are_set or is_ragged(data) or _has_gaps_in_steps(data)
+        return cls(given, head, outputs) if is_asked_for else None
 
     def open_data(self, data: Any, asked: DataOptions) -> Source:
         sequence_column, step_column = self.given.sequence_column, self.given.step_column
@@ -197,6 +203,19 @@ class Sequences(InputFamily):
                 "Padding would change the answers of %s, so only rows of one length run together.",
                 ", ".join(leaking),
             )
+
+
+def _has_gaps_in_steps(data: Any) -> bool:
+    """Recognises arrays of one length with gaps, which a model of one shape couldn't take."""
+    is_table_file = isinstance(data, str | os.PathLike) and Path(data).suffix.lower() != ".npz"
+    if data is None or is_table_file or frame_columns(data):
+        return False
+    source = open_source(data)
+    assert isinstance(source, Tensors)
+    arrays = [name for name in source.columns if len(source.row_shape(name)) == 2]
+    if len(arrays) != 1:
+        return False
+    return any(np.isnan(part.numbers).any() for part in source.chunks(arrays, rows=_ROWS_AT_ONCE))
 
 
 def _steps_input(label: str, hints: Sequence[InputHint], data: TrainingSteps) -> str:

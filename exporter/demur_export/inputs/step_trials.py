@@ -247,7 +247,10 @@ class StepsTrial:
         def works(length: int) -> bool:
             return self._tried(feed, self.data.made(1, length)) is not None
 
-        fewest = _last_that_works(range(shortest, 0, -1), works)
+        # One step alone proves nothing, since it is broadcast over positions of any length.
+        fewest = _last_that_works(range(shortest, 1, -1), works) if shortest > 1 else 1
+        if fewest == 2 and works(1):
+            fewest = 1
         most = _last_that_works(range(longest, ceiling + 1), works)
         # One row of such a length would fail the whole batch that it is in.
         for start in (fewest, self.data.usual_length):
