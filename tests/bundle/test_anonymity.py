@@ -20,7 +20,7 @@ import demur
 from demur.bundle import store
 from demur.core.maths.fingerprints import SeenRows, seen_share
 from demur.export import export, train
-from support import labelled, pictures, stays
+from support import beside, labelled, pictures, stays
 from support import onnx_members as members
 
 WORD, HIGH, LOW = "Zyxwort", 7.654321, -6.543219
@@ -188,6 +188,12 @@ def test_a_picture_and_its_file_name(tmp_path):
     for array in (bundle.arrays("novelty.npz") | bundle.arrays("replay.npz")).values():
         for picture in array.reshape(-1, marked.size) if array.size % marked.size == 0 else ():
             assert abs(np.corrcoef(picture, marked.transpose(2, 0, 1).ravel())[0, 1]) < 0.1
+
+
+def test_the_values_beside_a_picture(tmp_path):
+    visits = beside.visits(tmp_path / WORD, 60, 0).drop(columns="exact")
+    visits.loc[1, ["age", "crp", "ward"]] = 20 * HIGH, LOW, WORD
+    assert_holds_none(beside.picture_bundle(tmp_path, visits), [20 * HIGH, LOW])
 
 
 def test_the_marks_tell_of_a_file_and_not_of_one_row():

@@ -11,6 +11,7 @@ SIZE = 12
 WARDS = {"east": -1.0, "west": 1.0}
 SCALER = {"mean": {"age": 60.0, "crp": 10.0}, "scale": {"age": 15.0, "crp": 4.0}}
 WEIGHTS = np.array([2.0, -1.0])  # of the scaled age and crp
+GATE = {"novelty": {"human-review": 1.5}}
 CHANNELS = ["pulse", "temp"]
 _OF_COLOURS = np.array([20.0, 0.0, -20.0])
 _OF_CHANNELS = np.array([0.2, 1.0])
@@ -107,12 +108,13 @@ def picture_members(folder, channels_last=False, fills_gaps=True):
         ("LabelEncoder", ["ward"], "b", wards | {"domain": "ai.onnx.ml"}),
         ("ReduceMean", ["x"], "colours", {"axes": axes, "keepdims": 0}),
         ("MatMul", ["colours", "of_colours"], "c"),
-        ("Sum", ["a", "b", "c", "offset"], "y"),
+        ("Sum", ["a", "b", "c"], "sum"),
+        ("Mul", ["sum", "gain"], "y"),
     ]
     weights = {"zero": 0, "of_labs": WEIGHTS[:, None], "of_colours": _OF_COLOURS[:, None]}
     return [
-        _member(folder / f"picture{offset}.onnx", inputs, nodes, weights | {"offset": [offset]})
-        for offset in (-0.1, 0.1)
+        _member(folder / f"picture{gain}.onnx", inputs, nodes, weights | {"gain": gain})
+        for gain in (0.99, 1.01)
     ]
 
 
@@ -128,12 +130,13 @@ def stay_members(folder, fills_gaps=True):
         ("Where", ["unmeasured", "zero", "x"], "measured"),
         ("ReduceMean", ["measured"], "means", {"axes": [1], "keepdims": 0}),
         ("MatMul", ["means", "of_channels"], "b"),
-        ("Sum", ["a", "b", "offset"], "y"),
+        ("Add", ["a", "b"], "sum"),
+        ("Mul", ["sum", "gain"], "y"),
     ]
     weights = {"zero": 0, "of_labs": WEIGHTS[:, None], "of_channels": _OF_CHANNELS[:, None]}
     return [
-        _member(folder / f"stay{offset}.onnx", inputs, nodes, weights | {"offset": [offset]})
-        for offset in (-0.1, 0.1)
+        _member(folder / f"stay{gain}.onnx", inputs, nodes, weights | {"gain": gain})
+        for gain in (0.99, 1.01)
     ]
 
 

@@ -72,7 +72,8 @@ def export(
         str | None,
         Option(
             metavar="a,b",
-            help="The features' columns, in training order. Default: all but the target.",
+            help="The features' columns, in training order. Default: all but the target. With "
+            "--image, those that the members take beside each picture.",
         ),
     ] = None,
     classes: Annotated[

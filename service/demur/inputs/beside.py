@@ -1,8 +1,8 @@
 """Rows that hold a table's values, such as age and lab results, beside a picture or a sequence.
 
 Each part is read, checked and stored by its own kind, and this one only divides the work. The
-values come first among the members' inputs, in a flat row and among a row's cells, so each
-feature has the place that it would have in a table.
+values come first among the tensors, in a flat row and among a row's cells, so each feature has
+the place that it would have in a table.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -189,7 +189,7 @@ class BesideInput(InputKind):
         return {**row, self._main_name: main}
 
     def tensor_specs(self) -> list[TensorSpec]:
-        return [*self.main.tensor_specs(), *self.table.tensor_specs()]
+        return [*self.table.tensor_specs(), *self.main.tensor_specs()]
 
     def read_tensors(self, tensors: Mapping[str, Array], *, forgiving: bool = False) -> Batch:
         values, main = self._divided_tensors(tensors)

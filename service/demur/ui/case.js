@@ -73,11 +73,11 @@ function caseEvidence(shown) {
   const { answer, charts } = answerOf(shown);
   const origin = `${shown.model}, version ${shown.version}, ${moment(shown.time)}`;
   const columns = [answerColumn(shown, answer)];
+  const second = valuesBeside(shown);
   if (hasAnswer(shown)) {
-    columns.push(
-      el("div", {}, heading("The members"), charts ?? quiet("Their answers can't be shown.")),
-    );
+    second.push(heading("The members"), charts ?? quiet("Their answers can't be shown."));
   }
+  if (second.length) columns.push(el("div", {}, second));
   return [
     el("p", { id: "context" }, contextLine(shown.context)),
     el("h2", {}, caseName(shown)),
@@ -100,9 +100,6 @@ function answerColumn(shown, answer) {
   if (file) parts.push(sentPicture(file));
   const text = shown.inputs?.[shown.text];
   if (shown.text && text != null) parts.push(sentText(text));
-  if (hasColumns(shown) && mainInput(shown)) {
-    parts.push(heading("The case's values"), inputsTable("The case's values", columnsOf(shown)));
-  }
   parts.push(heading("The model's answer"), answer);
   parts.push(heading("Why it was held"), el("ul", {}, reasonLines(shown)));
   if (shown.prediction.decision === "abstain") {
@@ -125,6 +122,11 @@ function inputsTable(name, inputs) {
     table(name, ["Input", "Value"], inputs.slice(0, MOST_INPUTS).map(line)),
     inputs.length > MOST_INPUTS && quiet(`These are the first ${MOST_INPUTS}.`),
   ];
+}
+
+function valuesBeside(shown) {
+  if (!mainInput(shown) || !hasColumns(shown)) return [];
+  return [heading("The case's values"), inputsTable("The case's values", columnsOf(shown))];
 }
 
 function allInputs(shown) {
