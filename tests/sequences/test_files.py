@@ -39,7 +39,9 @@ def test_lines_in_any_order_give_a_line_for_each_stay_with_its_id(predict, model
     shuffled = TABLE.sample(frac=1, random_state=0)
     assert_right(predict(shuffled))
     assert_right(model.predict_frame(shuffled))
-    assert_right(model.predict_frame(pa.Table.from_pandas(shuffled, preserve_index=False)).to_pandas())
+    assert_right(
+        model.predict_frame(pa.Table.from_pandas(shuffled, preserve_index=False)).to_pandas()
+    )
     first_seen = CHANCES[shuffled.stay.unique()].to_numpy()
     answered = [prediction.mean["died"] for prediction in model.predict(shuffled).predictions]
     assert answered == pytest.approx(first_seen, abs=1e-5)
