@@ -80,7 +80,7 @@ def test_modules_get_the_picture_the_values_and_an_id_whatever_their_order(visit
 
     model = demur.load(version)
     row = {"scan": rows["scan"][1], "age": 60, "crp": 10, "bed": 0}
-    with pytest.raises(DemurError, match="'bed' is -1. Send a whole number from 0 to 2"):
+    with pytest.raises(DemurError, match=r"'bed' is -1. Send a whole number from 0 to 2"):
         model.predict([row | {"bed": -1}])
     # The members' own features are those of the picture, which raw values would drown.
     upturned = Image.open(row["scan"]).resize((3, 3)).resize((12, 12), Image.Resampling.NEAREST)
@@ -93,7 +93,7 @@ def test_modules_get_the_picture_the_values_and_an_id_whatever_their_order(visit
 def test_a_member_that_runs_both_ways_round_must_be_told_which(visits, tmp_path):
     members = seeded(Flattening)
     options = {"head": "mean", "noise_variance": 1, "image": beside.SIZE, "features": "age"}
-    with pytest.raises(DemurError, match='Say which takes them.*input_shape="b=1"'):
+    with pytest.raises(DemurError, match=r'Say which takes them.*input_shape="b=1"'):
         export(members, tmp_path / "m", data=visits, **options)
     version = export(members, tmp_path / "m", data=visits, input_shape="a=1", **options)
     ages = torch.tensor(visits[["age"]].to_numpy(np.float32))
@@ -156,10 +156,10 @@ def test_values_in_the_wrong_order_are_found_out_by_the_targets(tmp_path):
 
 def test_a_gap_in_the_values_that_a_layer_would_hide_is_refused(visits, tmp_path):
     members = beside.picture_members(tmp_path, fills_gaps=False)
-    with pytest.raises(DemurError, match="gaps in 'crp'.*doesn't handle"):
+    with pytest.raises(DemurError, match=r"gaps in 'crp'.*doesn't handle"):
         beside.picture_bundle(tmp_path, visits, members)
     members = beside.stay_members(tmp_path, fills_gaps=False)  # which do fill those of the steps
-    with pytest.raises(DemurError, match="gaps in 'crp'.*doesn't handle"):
+    with pytest.raises(DemurError, match=r"gaps in 'crp'.*doesn't handle"):
         beside.stay_bundle(tmp_path, beside.long_table(*beside.stays(30, 0)), members)
 
 
@@ -184,7 +184,7 @@ def test_the_command_takes_a_long_table_with_a_constant_column_that_is_no_featur
         *("--data", tmp_path / "long.csv", "--out", tmp_path / "m", "--features", "pulse,temp"),
         *("--sequence-column", "stay", "--step-column", "hour"),
     ]
-    with pytest.raises(DemurError, match="'age', 'crp', 'y', 'bed'. Name the right ones"):
+    with pytest.raises(DemurError, match=r"'age', 'crp', 'y', 'bed'. Name the right ones"):
         run(*command)
     run(*command, "--static-features", "age,crp")
     described = run("inspect", tmp_path / "m")

@@ -1,4 +1,4 @@
-"""Each part of a row is read, checked and watched by its own kind, and named when it is at fault."""
+"""Each part of a row is read, checked and watched by its own kind, and named when at fault."""
 
 import inspect
 import shutil
@@ -106,7 +106,7 @@ def test_files_and_frames_give_each_row_its_own_values(scans, stays, new_visits,
     run("predict", scans, tmp_path / "visits.csv", "--out", tmp_path / "answers.csv")
     answers = pd.read_csv(tmp_path / "answers.csv")
     np.testing.assert_allclose(answers["mean"][::-1], new_visits["exact"], atol=1e-4)
-    with pytest.raises(DemurError, match="beside each picture. Give a table"):
+    with pytest.raises(DemurError, match=r"beside each picture. Give a table"):
         run("predict", scans, new_visits["scan"][0])
 
     steps, frame = beside.stays(20, 3)
