@@ -3,7 +3,7 @@
 import io
 import re
 import sys
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from demur.errors import RequestError
 
@@ -81,7 +81,7 @@ def _saved(dataset: "Dataset") -> bytes:
 
     picture = pydicom.Dataset()
     picture.update({dataset[name].tag: dataset[name] for name in PICTURE_TAGS if name in dataset})
-    own_meta = getattr(dataset, "file_meta", {})
+    own_meta: Any = getattr(dataset, "file_meta", {})
     is_big_endian = dataset.original_encoding[1] is False
     plain = uid.ExplicitVRBigEndian if is_big_endian else uid.ExplicitVRLittleEndian
     picture.file_meta = pydicom.FileMetaDataset()

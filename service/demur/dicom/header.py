@@ -85,9 +85,10 @@ class Header:
         """Reads the tags that matter, and leaves the body at the first byte of the pixels."""
 
         def is_pixel_data(tag: BaseTag, vr: str | None, length: int) -> bool:
-            if tag == _PIXEL_DATA:
-                self.pixel_vr, self._pixel_bytes = vr, length
-            return tag == _PIXEL_DATA
+            if tag != _PIXEL_DATA:
+                return False
+            self.pixel_vr, self._pixel_bytes = vr, length
+            return True
 
         tags = read_dataset(
             self._body,

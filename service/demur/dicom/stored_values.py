@@ -37,13 +37,14 @@ def decode(header: Header) -> Scan:
 def _decoded(header: Header) -> Array:
     """Returns pydicom's array, which is RGB for a file in YBR, and has its unused bits cleared."""
     pixel_data = header.pixel_data()
-    options = {"planar_configuration": 0} | as_pixel_options(header.tags, number_of_frames=1)
+    options = as_pixel_options(
+        header.tags, number_of_frames=1, pixel_keyword="PixelData", pixel_vr=header.pixel_vr
+    )
+    options.setdefault("planar_configuration", 0)
     if header.syntax.is_encapsulated:
         pixel_data = encapsulate([pixel_data])
         options["decoding_plugin"] = decoders.PLUGIN
-    values, properties = get_decoder(header.syntax).as_array(
-        pixel_data, index=0, pixel_keyword="PixelData", pixel_vr=header.pixel_vr, **options
-    )
+    values, properties = get_decoder(header.syntax).as_array(pixel_data, index=0, **options)
     if str(properties["photometric_interpretation"]).startswith("YBR"):
         raise DicomError("is damaged: its PhotometricInterpretation doesn't fit its compression")
     return values

@@ -133,4 +133,5 @@ def _through(window: Window, units: Floats) -> Floats:
 def _ramp(units: Floats, black: float, white: float) -> Floats:
     if white <= black:
         return (units > black).astype(np.float64)
-    return ((units - black) / (white - black)).clip(0, 1)
+    brightnesses: Floats = np.clip((units - black) / (white - black), 0, 1)
+    return brightnesses
