@@ -2,7 +2,7 @@
 
 import torch
 from torch import nn
-from torch.nn.utils.rnn import pack_padded_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 CHANNELS = 3
 POSITIONS = 20
@@ -101,6 +101,15 @@ class LeakyAttention(Ending):
         hidden, _ = self.gru(x)
         weights = hidden[:, :, 0].masked_fill(mask, -1e9).softmax(dim=1)
         return self.answer((weights[:, :, None] * hidden).sum(dim=1))
+
+
+class StateAndSum(Packed):
+    """Its unpacked steps are 0 in the padding, so its mask hides that either way round."""
+
+    def forward(self, x, lengths, mask):
+        packed, last = self.gru(pack_padded_sequence(x, lengths, batch_first=True))
+        hidden, _ = pad_packed_sequence(packed, batch_first=True)
+        return self.answer(last[0].repeat(1, 2) + (hidden * ~mask[:, :, None]).sum(dim=1))
 
 
 class Looping(Ending):

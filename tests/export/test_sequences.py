@@ -23,6 +23,7 @@ from export.step_members import (
     MaskedMean,
     Packed,
     Pooled,
+    StateAndSum,
 )
 from support.commands import run
 
@@ -250,6 +251,7 @@ class EachStep(LastState):
         (LastState, {"input_shape": "5,3"}, "leave out `input_shape=`"),
         (LastState, {"features": "a,b,a"}, "'a' comes twice"),
         (LastState, {"data": sequences([4, 5, 0, 6, 7, 8])}, "row 2.* empty sequence"),
+        (StateAndSum, {"mask_input": "mask", "lengths_input": "lengths"}, "either way round"),
         (EachStep, {}, "more values for a longer sequence"),
         (lambda: Pooled(pairs), {"data": sequences(range(6, 26, 2))}, "but not 7. It must take"),
         (lambda: Pooled(looked_up), {}, "'channel_0' is out of range.*Clamp"),

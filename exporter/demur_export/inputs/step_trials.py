@@ -8,12 +8,14 @@ import bisect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
 from demur.arrays import Array, Floats, Ints
 from demur.core.ragged import without_gaps
 from demur.errors import DataError, ExportError, listed, quoted
+from demur_export.checks.verify import worst_miss
 from demur_export.conversion.step_feeds import Layout, MaskForm, StepsFeed
 from demur_export.members.member import MemberFailedError, Reference
 
@@ -30,7 +32,7 @@ _MASK_FORMS = (
 _FEW_ROWS = 3
 _PADDED_ROWS = 24
 _NEXT_LENGTHS = 8
-_ROUNDING = 2e-5  # of the largest answer
+_ROUNDING = 2e-5  # of an output's size
 _COARSE = 1e-3  # likewise
 _FAR = 2.0**24  # beyond any table of ids
 _SOURCE_ROWS = 200
@@ -122,13 +124,14 @@ class StepsTrial:
         # With its mask the wrong way round, a member often sees no step at all.
         feeds = list(filter(self._tells_rows_apart, feeds)) or feeds
         fewest, most = self._limits(feeds[0], ceiling)
-        unmoved = (feed for feed in feeds if self._ignores_padding(feed, fewest, most))
-        sure = next(unmoved, None) if feed.mask_input or feed.lengths_input else None
-        chosen = sure or self._choose_without_padding(feeds, mask_marks, mask_is_optional)
+        unmoved = []
+        if feed.mask_input or feed.lengths_input:
+            unmoved = self._unmoved_by_padding(feeds, fewest, most)
+        chosen = self._choose_mask(unmoved or feeds, mask_marks, mask_is_optional)
         self._require_gaps_handled(chosen)
         self._require_no_ids(chosen)
         self._require_float32_enough(chosen)
-        return StepsNeeds(feed=chosen, fewest=fewest, most=most, ignores_padding=sure is not None)
+        return StepsNeeds(feed=chosen, fewest=fewest, most=most, ignores_padding=bool(unmoved))
 
     def _answers(self, feed: StepsFeed, steps: Array, lengths: Ints | None = None) -> Floats:
         """Returns (rows, values), or raises where the member does."""
@@ -190,6 +193,16 @@ class StepsTrial:
         answers = self._tried(feed, self._usual_rows)
         return answers is not None and not _are_alike(answers, answers[:1])
 
+    def _unmoved_by_padding(
+        self, feeds: list[StepsFeed], fewest: int, most: int
+    ) -> list[StepsFeed]:
+        """Keeps those under which padding changes nothing, of the first mask type to have any."""
+        by_type = groupby(feeds, lambda feed: feed.mask_form and feed.mask_form.dtype)
+        for _, of_type in by_type:
+            if unmoved := [feed for feed in of_type if self._ignores_padding(feed, fewest, most)]:
+                return unmoved
+        return []
+
     def _ignores_padding(self, feed: StepsFeed, fewest: int, most: int) -> bool:
         """Says whether padded rows get the answers that they get alone, whatever pads them."""
         longest = min(max(self.data.usual_length, fewest + _NEXT_LENGTHS), most)
@@ -208,10 +221,10 @@ class StepsTrial:
         answered = [answers for answers in alone if answers is not None]
         return len(answered) == len(alone) and _are_alike(np.concatenate(answered), with_zeros)
 
-    def _choose_without_padding(
+    def _choose_mask(
         self, feeds: list[StepsFeed], mask_marks: str | None, mask_is_optional: bool
     ) -> StepsFeed:
-        """Picks the mask that says that every step is real, where padding can't show which."""
+        """Picks which way round the mask is, if both ways are still left."""
         first = feeds[0]
         if not first.mask_form:
             return first
@@ -230,9 +243,8 @@ class StepsTrial:
                     return by_marks[marks]
         if mask_marks is None:
             raise ExportError(
-                f"Padding changes the answers of {self.label} in spite of its mask, so no trial "
-                'shows what True or 1 means there. Say it with `mask_marks="real"` or '
-                '`mask_marks="padding"`. It then gets only rows of one length together.'
+                f"{self.label} answers with its mask either way round, and no trial shows what "
+                'True or 1 marks there. Say it with `mask_marks="real"` or `mask_marks="padding"`.'
             )
         return by_marks[mask_marks]
 
@@ -327,8 +339,7 @@ class StepsTrial:
 
 
 def _are_alike(answers: Floats, expected: Floats, tolerance: float = _ROUNDING) -> bool:
-    largest = abs(np.nan_to_num(expected)).max()
-    return bool(np.allclose(answers, expected, rtol=0, atol=tolerance * largest, equal_nan=True))
+    return worst_miss(answers, np.broadcast_to(expected, answers.shape), tolerance) is None
 
 
 def _last_that_works(lengths: range, works: Callable[[int], bool]) -> int:
