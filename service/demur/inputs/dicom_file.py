@@ -123,7 +123,8 @@ def _windowed(scan: Scan, windowing: Windowing) -> list[Floats]:
 def _through(window: Window, units: Floats) -> Floats:
     """Applies a window, by the formulas in C.11.2 of the standard's part 3."""
     if window.function == "SIGMOID":
-        return (1 + np.tanh(2 * (units - window.centre) / window.width)) / 2
+        curve: Floats = (1 + np.tanh(2 * (units - window.centre) / window.width)) / 2
+        return curve
     black, white = window.centre - window.width / 2, window.centre + window.width / 2
     if window.function == "LINEAR" and window.width >= 1:
         white -= 1
