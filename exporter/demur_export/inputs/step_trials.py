@@ -179,9 +179,9 @@ class StepsTrial:
             if feeds:
                 return feeds
         # One that isn't the member's own failure shows that it ran.
-        for error in errors:
-            if not isinstance(error, MemberFailedError):
-                raise error
+        for refusal in errors:
+            if not isinstance(refusal, MemberFailedError):
+                raise refusal
         assert isinstance(errors[0], MemberFailedError)
         raise ExportError(
             f"{errors[0].problem} It was given sequences of {listed(self.data.channels, 8)} from "
