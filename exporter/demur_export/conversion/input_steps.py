@@ -165,8 +165,8 @@ class Feeder:
         ]
         if column in self.schema.imputation and None not in known:
             raise ExportError(
-                f"{quoted(column)} has missing values, and {self.label} knows no text for one. "
-                "Fill them with a word, such as 'missing', both in training and in requests."
+                f"{quoted(column)} has missing values, and {self.member.label} knows no text for "
+                "one. Fill them with a word, such as 'missing', both in training and in requests."
             )
         # A row with an unknown category abstains, and some encoders would fail its whole batch.
         return [*texts, texts[0], known.get(None, "")]

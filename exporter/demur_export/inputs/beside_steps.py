@@ -26,8 +26,10 @@ from demur_export.members.opening import OpenedMembers
 from demur_export.schema.scalers import Scaler
 
 _OPTION = "`static_features=`"
-# Such an input that wasn't named as a mask or as lengths must not be given an age in their place.
-_OF_PADDING = re.compile(r"\b(masks?|pad(ding|ded)?|lens?|lengths?)\b")
+_NAME_THE_PADDING = (
+    "Name a mask of padding in `mask_input=`, and the rows' lengths in `lengths_input=`."
+)
+_OF_PADDING = re.compile(r"mask|padding|len(gth)?s?$|^(n|sizes?|counts?|valid|(n|num) ?steps)$")
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class SequencesWithAnyValues(InputFamily):
         return self.sequences.open_data(data, asked)
 
     def plan(self, opened: OpenedMembers, source: Source | None, asked: DataOptions) -> InputPlan:
-        offered = [self._offered(member, source) for member in opened.members]
+        offered = [self._offered(member, source, asked) for member in opened.members]
         if source is None or all(len(hints) < 2 for hints in offered):
             if self.static_features and source:
                 raise ExportError(
@@ -68,14 +70,25 @@ class SequencesWithAnyValues(InputFamily):
         )
         return planner.plan(offered)
 
-    def _offered(self, member: GivenMember, source: Source | None) -> list[InputHint]:
+    def _offered(
+        self, member: GivenMember, source: Source | None, asked: DataOptions
+    ) -> list[InputHint]:
+        """Lists a member's inputs but its mask and lengths, which must never be given an age."""
         named = (self.sequences.given.mask_input, self.sequences.given.lengths_input)
-        hints = [
+        stated = [*self.static_features, *(item.name for item in asked.shapes)]
+        first, *others = member.inputs()
+        of_padding = [
             hint
-            for hint in member.inputs()
-            if hint.name not in named
-            and (hint.name in self.static_features or not _OF_PADDING.search(loose(hint.name)))
+            for hint in others
+            if _OF_PADDING.search(loose(hint.name)) and hint.name not in (*named, *stated)
         ]
+        if unnamed := [hint.name for hint in of_padding if hint.required]:
+            raise ExportError(
+                f"{member.label} takes {listed(unnamed)}. {_NAME_THE_PADDING} For an input of "
+                "values, give its width in `input_shape=`."
+            )
+        hints = [hint for hint in (first, *others) if hint.name not in named]
+        hints = [hint for hint in hints if hint not in of_padding]
         return offered_inputs(hints, source, are_chosen=bool(self.static_features))
 
     def _constant_columns(self, source: LongTable, asked: DataOptions) -> ValueColumns:
@@ -90,8 +103,7 @@ class SequencesWithAnyValues(InputFamily):
         if not constant:
             raise ExportError(
                 f"The members take an input beside the steps, and no column of {source.name} has "
-                "one value for a whole sequence. Name a mask of padding in `mask_input=`, and the "
-                "rows' lengths in `lengths_input=`."
+                f"one value for a whole sequence. {_NAME_THE_PADDING}"
             )
         return ValueColumns(constant, are_chosen=False, option=_OPTION)
 

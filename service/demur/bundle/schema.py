@@ -132,7 +132,9 @@ class Schema(Record):
         """Returns the schema of rows that have a table's values beside what this one describes."""
         of_table = {name: getattr(table, name) for name in _OF_A_TABLE}
         inputs = (*table.inputs, *self.inputs)
-        return Schema(**self.model_dump() | of_table | {"inputs": inputs, "beside": True})
+        return Schema.model_validate(
+            self.model_dump() | of_table | {"inputs": inputs, "beside": True}
+        )
 
     def of_values(self) -> "Schema":
         """Returns the table's part of such a schema."""
