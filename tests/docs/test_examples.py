@@ -30,7 +30,7 @@ from typer.testing import CliRunner
 from demur.bundle import store
 from demur.cli.main import app
 from demur.errors import DemurError
-from support import clients, onnx_members
+from support import clients, onnx_members, stays
 from support.server import PATIENCE_S, Server
 
 ROOT = Path(__file__).parents[2]
@@ -244,6 +244,14 @@ def picture_files():
         torch.save(module.state_dict(), f"cells{number}.pt")
 
 
+def input_files():
+    """Pictures, and members and long tables of stays."""
+    picture_files()
+    for seed, name in enumerate(("stays", "stays-held")):
+        onnx.save(stays.member(seed, takes_lengths=True), f"stay{seed}.onnx")
+        stays.long_table(stays.stays(200, seed)).to_csv(f"{name}.csv", index=False)
+
+
 def member_files():
     """Writes the tutorial's networks, by its own lines, and members and tables with findings."""
     (_, file, network), (_, _, training), *_ = blocks(ROOT / "docs/tutorial/own-networks.md")
@@ -265,7 +273,7 @@ READERS_OWN = {
     "README.md": readme_files,
     "calibrating.md": calibrating_files,
     "members.md": member_files,
-    "inputs.md": picture_files,
+    "inputs.md": input_files,
 }
 
 

@@ -89,6 +89,7 @@ def test_every_form_of_labelled_data_gives_the_same_figures(exported, tmp_path):
         row[: len(stay)] = stay
     np.savez(tmp_path / "t.npz", x=padded, lengths=list(map(len, STAYS)), outcome=labels)
     given_once = TABLE.assign(outcome=TABLE.outcome.where(TABLE.hour == 0))
+    given_once.loc[1, "outcome"] = labels[0].upper()
     given_once.to_csv(tmp_path / "t.csv", na_rep="NA")
     forms = [TABLE, tmp_path / "t.csv", {"x": STAYS, "outcome": labels}, tmp_path / "t.npz"]
     first, *others = (demur.evaluate(exported, data, target="outcome") for data in forms)

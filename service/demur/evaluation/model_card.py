@@ -54,11 +54,11 @@ class ModelCard:
 
     @property
     def inputs(self) -> list[str]:
-        """The names of the features, or of the input tensors where features have none."""
+        """The names of the features and channels, or of the input tensors where those have none."""
         schema = self.manifest.input_schema
         if schema.beside:
-            return [*schema.names[1:], *(schema.features or ())]
-        return list(schema.features or schema.names)
+            return [*(schema.channels or schema.names[1:]), *(schema.features or ())]
+        return list(schema.features or schema.channels or schema.names)
 
 
 def make_card(ensemble: Ensemble, data: Labelled, labelled: object, shifted: object) -> ModelCard:

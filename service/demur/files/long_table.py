@@ -12,6 +12,7 @@ import numpy as np
 from demur.arrays import Array, Floats, Ints
 from demur.core.answer_view import number
 from demur.core.batch import Faults
+from demur.core.context import meaning_of
 from demur.core.ragged import as_column
 from demur.errors import DataError, listed, quoted
 from demur.files.array_files import Tensors
@@ -157,10 +158,8 @@ class LongTable(Tensors):
         if self.find(name) not in moving and (conflict := self._conflict(codes)):
             raise self._varies(name, conflict, [spellings[int(code)] for code in conflict.values])
         # Where all its lines say "NA" or "none", that may be a category's name.
-        return [
-            cells[start] if np.isnan(code) else spellings[int(code)]
-            for code, start in zip(self._last(codes), self._layout.starts, strict=True)
-        ]
+        lines = self._last(np.where(np.isnan(codes), np.nan, np.arange(len(cells))))
+        return [cells[int(line)] for line in np.fmax(lines, self._layout.starts)]
 
     def _read(
         self, numbers: Sequence[str], texts: Sequence[str] = (), times: Sequence[str] = ()
@@ -210,7 +209,13 @@ class _Conflict(NamedTuple):
 
 
 def _coded(cells: Sequence[str | None]) -> tuple[Floats, list[str]]:
-    """Numbers the different texts, with NaN for a gap, and lists them."""
-    spellings = [cell for cell in dict.fromkeys(cells) if cell and cell.lower() not in MISSING]
-    codes: dict[str | None, float] = {cell: code for code, cell in enumerate(spellings)}
+    """Numbers the texts that differ in meaning, with NaN for a gap, and spells each."""
+    spellings: list[str] = []
+    by_meaning: dict[str, int] = {}
+    codes: dict[str | None, float] = {}
+    for cell in dict.fromkeys(cells):
+        if cell and cell.lower() not in MISSING:
+            codes[cell] = by_meaning.setdefault(meaning_of(cell), len(spellings))
+            if codes[cell] == len(spellings):
+                spellings.append(cell)
     return np.fromiter((codes.get(cell, np.nan) for cell in cells), float, len(cells)), spellings

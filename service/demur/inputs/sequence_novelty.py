@@ -91,5 +91,5 @@ def explanation(reason: Reason, channels: Sequence[str]) -> str:
     elif blamed.step is None:
         detail = f"What stands out most is that {blamed.channel} is low throughout."
     else:
-        detail = f"What stands out most is {reason.feature}, which is marked in its chart."
+        detail = f"What stands out most is {reason.feature}."
     return f"{start}. {detail}"

@@ -7,6 +7,7 @@ records hold impossible values, and those would set the scale for every channel.
 
 from dataclasses import dataclass, fields
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -124,12 +125,17 @@ class _Tail(NamedTuple):
     past_edge: float
 
 
+@cache
+def _soft_limits(findings: int) -> Floats:
+    channels = (findings - len(OfWhole)) // len(OfChannel)
+    is_of_dropouts = np.isin(np.arange(findings) // channels, _OF_DROPOUTS)
+    return np.where(is_of_dropouts, _SOFT_LIMIT_OF_DROPOUTS, _SOFT_LIMIT)
+
+
 def _rarities(findings: Floats, tails: Floats) -> Floats:
     edges, units, at_edge, past_edge = tails.T
     rarities = np.where(findings > edges, past_edge, at_edge) + (findings - edges) / units
-    channels = (len(tails) - len(OfWhole)) // len(OfChannel)
-    is_of_dropouts = np.isin(np.arange(len(tails)) // channels, _OF_DROPOUTS)
-    limits = np.where(is_of_dropouts, _SOFT_LIMIT_OF_DROPOUTS, _SOFT_LIMIT)
+    limits = _soft_limits(len(tails))
     excess = np.maximum(rarities - limits, 0)
     return np.fmax(np.minimum(rarities, limits) + np.log1p(excess) / 2, 0)
 
