@@ -10,7 +10,7 @@ import numpy as np
 
 from demur.arrays import Array
 from demur.core.names import loose
-from demur.errors import ExportError, listed
+from demur.errors import ExportError, listed, quoted
 from demur.files.long_table import LongTable
 from demur.files.sequences import find_steps
 from demur.files.sources import Source, other_columns
@@ -43,6 +43,7 @@ class SequencesWithAnyValues(InputFamily):
         return self.sequences.open_data(data, asked)
 
     def plan(self, opened: OpenedMembers, source: Source | None, asked: DataOptions) -> InputPlan:
+        self.sequences.require_named_inputs(opened.members)
         offered = [self._offered(member, source, asked) for member in opened.members]
         if source is None or all(len(hints) < 2 for hints in offered):
             if self.static_features and source:
@@ -84,8 +85,8 @@ class SequencesWithAnyValues(InputFamily):
         ]
         if unnamed := [hint.name for hint in of_padding if hint.required]:
             raise ExportError(
-                f"{member.label} takes {listed(unnamed)}. {_NAME_THE_PADDING} For an input of "
-                "values, give its width in `input_shape=`."
+                f"{member.label} takes {listed(unnamed)} beside {quoted(first.name)}. "
+                f"{_NAME_THE_PADDING} For an input of values, give its width in `input_shape=`."
             )
         hints = [hint for hint in (first, *others) if hint.name not in named]
         hints = [hint for hint in hints if hint not in of_padding]

@@ -103,7 +103,7 @@ class Sequences(InputFamily):
         found = find_steps(source, asked.features, asked.targets)
         data = TrainingSteps(name=source.name, channels=found.channels, rows=list(found.rows))
         check_saved_order("`features=`", data.channels, opened.name_lists)
-        self._require_named_inputs(opened.members)
+        self.require_named_inputs(opened.members)
         needs = [
             self._needs_of(member, data, asked, others)
             for member, others in zip(opened.members, beside, strict=True)
@@ -141,7 +141,7 @@ class Sequences(InputFamily):
         )
         return plan, data
 
-    def _require_named_inputs(self, members: Sequence[Member]) -> None:
+    def require_named_inputs(self, members: Sequence[Member]) -> None:
         """Refuses the name of a mask or of lengths that no member takes."""
         taken = list(dict.fromkeys(hint.name for member in members for hint in member.inputs()))
         given = self.given
