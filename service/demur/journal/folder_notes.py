@@ -40,7 +40,8 @@ def knows(database: Database, note: JournalNote) -> bool:
 def latest_event(database: Database) -> int | None:
     """Returns a number that changes with every halt, stop and limit, and with each one's end."""
     with database.transaction() as connection:
-        return connection.scalar(sa.select(sa.func.max(events.c.key)))
+        key: int | None = connection.scalar(sa.select(sa.func.max(events.c.key)))
+    return key
 
 
 def update_all(database: Database) -> None:
@@ -70,12 +71,12 @@ def _update(database: Database, model: str, folder: Path) -> None:
     wanted = None
     with database.transaction() as connection:
         if in_force := _in_force(connection, model):
-            event = _latest_restraint(connection, model)
+            event, event_time = _latest_restraint(connection, model)
             wanted = JournalNote(
                 in_force=in_force,
                 journal=database.location,
-                event=event.key,
-                event_time=event.time,
+                event=event,
+                event_time=event_time,
                 folder=str(folder),
             )
     if wanted != written:
@@ -103,13 +104,13 @@ def _is_tripped(connection: sa.Connection, model: str) -> bool:
     return bool(stops.by_subgroup(stops.read(connection).values(), live))
 
 
-def _latest_restraint(connection: sa.Connection, model: str) -> sa.Row[tuple[int, float]]:
-    """A trip may be another model's, which has the same members."""
+def _latest_restraint(connection: sa.Connection, model: str) -> tuple[int, float]:
+    """Returns that event's key and time. A trip may be of another model with the same members."""
     is_own = events.c.action.in_(_OWN_ACTIONS) & (events.c.model == model)
-    query = sa.select(events.c.key, events.c.time).where(
-        is_own | (events.c.action == Action.TRIP.value)
-    )
-    return connection.execute(query.order_by(events.c.key.desc()).limit(1)).one()
+    is_trip = events.c.action == Action.TRIP.value
+    query = sa.select(events.c.key, events.c.time).where(is_own | is_trip)
+    event = connection.execute(query.order_by(events.c.key.desc()).limit(1)).one()
+    return event.key, event.time
 
 
 @cache
