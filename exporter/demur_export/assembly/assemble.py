@@ -23,7 +23,7 @@ from demur.heads.head import HeadSettings
 from demur.inputs import input_of
 from demur.pipeline import self_check
 from demur.pipeline.gate import Gate
-from demur.pipeline.predictor import Predictor, outputs_of_runs
+from demur.pipeline.predictor import Predictor
 from demur.pipeline.thresholds import fitted
 from demur.rules import RULES
 from demur_export.assembly.likeness import AddLikeness, add_likeness
@@ -116,7 +116,7 @@ def _assemble(
         width = len(trial.conversion.originals[0].order)  # without any likeness
         fields["head_settings"] = head.fit_at_export(
             description.head_settings,
-            outputs=lambda: outputs_of_runs(engine, kind.runs(rows), len(sample))[..., :width],
+            outputs=lambda: kind.run_on(engine, rows)[..., :width],
             truth=data.targets[sample],
         )
         if gate is None:

@@ -18,6 +18,7 @@ from demur.errors import DataError, listed
 from demur.files.array_files import Tensors
 from demur.files.sources import Source, located, read_parts
 from demur.inputs import input_of
+from demur.inputs.gathering import GatheredRows
 from demur.inputs.kind import InputKind
 
 _MIN_ROWS = 5
@@ -82,15 +83,13 @@ def read_training_data(
 ) -> TrainingData:
     """Reads every row, and refuses any that the schema doesn't allow."""
     kind = input_of(schema)
-    batches, rows, truth = [], [], []
+    rows, truth = GatheredRows(kind), []
     for batch, chunk in read_parts(source, kind, targets if with_targets else (), ignore=targets):
         with located(chunk, first=None):
             kind.check(batch)
-        if kind.rows_vary:
-            batches.append(batch)
-        rows.append(kind.flat(batch))
+        rows.add(batch)
         truth.append(chunk.numbers)
-    flat = np.concatenate(rows)
+    flat = rows.flat()
     if len(flat) < _MIN_ROWS:
         raise DataError(
             f"{source.name} has {len(flat)} rows, and novelty needs at least {_MIN_ROWS}. "
@@ -98,7 +97,7 @@ def read_training_data(
         )
     return TrainingData(
         source=DataSource(name=source.name, rows=len(flat)),
-        batch=kind.join(batches) if batches else kind.from_flat(flat),
+        batch=rows.whole() or kind.from_flat(flat),
         rows=flat,
         targets=np.concatenate(truth),
     )

@@ -105,7 +105,7 @@ def value_ranges(rows: Floats, schema: Schema) -> Floats:
 
 def attack(predictor: Predictor, data: Labelled, epsilon: float) -> Labelled:
     """Returns the attacked rows: all of them, or a seeded sample where they are wide."""
-    if predictor.input.rows_vary:
+    if data.whole:  # then its flat rows are only summaries
         raise DataError(f"`adversarial=` needs rows of one size. {_ATTACK_ELSEWHERE}")
     schema = predictor.manifest.input_schema
     ranges = value_ranges(data.rows, schema)

@@ -32,6 +32,7 @@ from demur.files.tables.cells import MISSING
 from demur.files.times import Stamps, read_stamps
 from demur.heads.class_names import class_positions
 from demur.inputs import input_of
+from demur.inputs.gathering import GatheredRows
 from demur.inputs.kind import InputKind
 
 _MOST_STRAYS = 0.05
@@ -44,10 +45,6 @@ class WholeRows(NamedTuple):
 
     columns: dict[str, Array]  # as in a Batch
     identities: Floats
-
-    @classmethod
-    def of(cls, kind: InputKind, batch: Batch) -> "WholeRows":
-        return cls(batch.columns, kind.identities(batch))
 
     def take(self, chosen: Array | slice) -> "WholeRows":
         columns = {name: column[chosen] for name, column in self.columns.items()}
@@ -308,10 +305,10 @@ class _WholeFile(NamedTuple):
 def _gather(parts: Iterable[tuple[Batch, Chunk]], kind: InputKind) -> _WholeFile:
     """Reads all the parts. A row with a gap that the model can't fill isn't `answerable`."""
     kept = []
-    batches = []
+    rows = GatheredRows(kind)
     first_gap = first_undated = ""
     # These grow in place, where joining the chunks would hold every row twice.
-    rows, numbers, moments = bytearray(), bytearray(), bytearray()
+    numbers, moments = bytearray(), bytearray()
     texts: defaultdict[str, list[str]] = defaultdict(list)
     spellings: dict[str | None, str] = {None: ""}  # so that equal cells are one object
     for batch, chunk in parts:
@@ -323,9 +320,7 @@ def _gather(parts: Iterable[tuple[Batch, Chunk]], kind: InputKind) -> _WholeFile
         if gaps.any() and not first_gap:
             row, column = np.argwhere(gaps)[0]
             first_gap = f"{chunk.where(row)} lacks {quoted(kind.feature_name(column))}"
-        if kind.rows_vary:
-            batches.append(batch)
-        rows += kind.flat(batch).astype(np.float64, copy=False).tobytes()
+        rows.add(batch)
         numbers += chunk.numbers.astype(np.float64, copy=False).tobytes()
         for name, cells in chunk.texts.items():
             texts[name] += [spellings.setdefault(cell, cell or "") for cell in cells]
@@ -341,9 +336,10 @@ def _gather(parts: Iterable[tuple[Batch, Chunk]], kind: InputKind) -> _WholeFile
         log.warning(
             "%d row(s) have a gap that the model can't fill, and are left out: %s.", lost, first_gap
         )
+    whole = rows.whole()
     return _WholeFile(
-        rows=np.frombuffer(rows).reshape(len(answerable), -1),
-        whole=WholeRows.of(kind, kind.join(batches)) if batches else None,
+        rows=rows.flat(),
+        whole=WholeRows(whole.columns, kind.identities(whole)) if whole else None,
         numbers=np.frombuffer(numbers).reshape(len(answerable), -1),
         texts={name: np.array(cells, object) for name, cells in texts.items()},
         moments=np.frombuffer(moments),

@@ -4,7 +4,8 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from concurrent.futures import Future
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
@@ -20,6 +21,7 @@ from demur.core.names import loose
 from demur.core.pieces import pieces
 from demur.core.reasons import Hold
 from demur.core.replies import Reason
+from demur.engine.engine import Engine, in_flight
 from demur.errors import RequestError, RowError, quoted
 from demur.inputs.categories import Categories
 
@@ -351,6 +353,24 @@ class InputKind(ABC):
 
     # For the members
 
+    def run_on(self, engine: Engine, batch: Batch) -> Array:
+        """Returns the members' raw outputs for a checked batch, as (members, rows, values)."""
+        if not self.rows_vary:
+            return engine.run(self.tensors(batch))
+        runs = self.runs(batch)
+        by_run = engine.run_each([run.tensors for run in runs])
+        members, _, values = by_run[0].shape
+        outputs = np.full((members, batch.row_count, values), np.nan, by_run[0].dtype)
+        for run, of_run in zip(runs, by_run, strict=True):
+            outputs[:, run.places] = of_run
+        return outputs
+
+    def submit_to(self, engine: Engine, batch: Batch) -> Future[Array]:
+        """Starts the same work, and returns a future of it."""
+        if self.rows_vary:
+            return in_flight(partial(self.run_on, engine, batch))
+        return engine.submit(self.tensors(batch))
+
     def runs(self, batch: Batch) -> list[Run]:
         """Divides a batch among runs of the members. Every row is in exactly one."""
         return [Run(slice(None), self.tensors(batch))]
@@ -410,6 +430,20 @@ class InputKind(ABC):
         elif rows.shape[1:] == (self.width,):
             return self.from_flat(rows)
         raise ValueError("The rows don't fit the schema.")
+
+    def rows_along(self, usual: Batch, count: int) -> Batch:
+        """Makes rows ever further out along the lines through some usual ones, for examples.
+
+        No line joins rows of two sizes, so those come back as they are.
+        """
+        if self.rows_vary:
+            return usual
+        flat = self.flat(usual)
+        start, end = flat[np.random.default_rng(0).integers(len(flat), size=(2, count))]
+        steps = np.nan_to_num(end - start) * np.geomspace(0.01, 30, count)[:, None]
+        for span in self.schema.whole_numbers:
+            steps[:, span.start : span.stop] = 0
+        return self.from_flat(start + steps)
 
     def made_up_rows(self, random: np.random.Generator) -> Floats | None:
         """Makes flat rows for a bundle to store, where a blend of real ones could show a person."""

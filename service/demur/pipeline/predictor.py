@@ -18,12 +18,11 @@ from demur.core.batch import Batch
 from demur.core.replies import DECISIONS, REDUCE
 from demur.core.results import Results
 from demur.core.subgroups import NONE, Subgroups
-from demur.engine.engine import Engine, in_flight
+from demur.engine.engine import Engine
 from demur.heads.estimate import TINY, Estimate, RowFacts
 from demur.heads.fields import shown
 from demur.heads.scoring import Scoring
 from demur.inputs import input_of
-from demur.inputs.kind import Run
 from demur.pipeline.gate import Gate, GateResult
 from demur.rules.rule import Rule
 from demur.rules.task import Task
@@ -63,16 +62,6 @@ class AnsweredBatch(msgspec.Struct, gc=False):
     reason_codes: Sequence[str]  # of all the rows together
     furthest: dict[int, int]  # by member, the valid rows on which it is furthest from the mean
     epistemic_share: float  # of the variance, summed over the valid rows
-
-
-def outputs_of_runs(engine: Engine, runs: Sequence[Run], row_count: int) -> Array:
-    """Returns the members' raw outputs for a batch's runs, with the rows back in their order."""
-    by_run = engine.run_each([run.tensors for run in runs])
-    members, _, values = by_run[0].shape
-    outputs = np.full((members, row_count, values), np.nan, by_run[0].dtype)
-    for run, of_run in zip(runs, by_run, strict=True):
-        outputs[:, run.places] = of_run
-    return outputs
 
 
 class Predictor:
@@ -148,15 +137,11 @@ class Predictor:
 
     def submit(self, batch: Batch) -> Future[Array]:
         """Starts the members. The future gives their raw outputs, as (members, rows, values)."""
-        if self.input.rows_vary:
-            return in_flight(partial(self.outputs, batch))
-        return self.engine.submit(self.input.tensors(batch))
+        return self.input.submit_to(self.engine, batch)
 
     def outputs(self, batch: Batch) -> Array:
         """Runs the members, and waits for their raw outputs."""
-        if self.input.rows_vary:
-            return outputs_of_runs(self.engine, self.input.runs(batch), batch.row_count)
-        return self.engine.run(self.input.tensors(batch))
+        return self.input.run_on(self.engine, batch)
 
     def heads(self, outputs: Array) -> Array:
         """Leaves out the likeness that a deep member gives as its last value, for novelty."""

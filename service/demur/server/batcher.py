@@ -19,9 +19,10 @@ from demur.core.answers import Answers
 from demur.core.batch import Batch
 from demur.engine.choices import Provider
 from demur.errors import BusyError, DemurError, MemberLostError, as_demur_error
+from demur.inputs.weights import RowWeights
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import AnsweredBatch, SignalRows
-from demur.server.costs import RowCosts, RowWeights
+from demur.server.costs import RowCosts
 from demur.server.lanes import Lane
 
 # A batch has hung once it has run for this long, beyond ten times what it should take.
@@ -132,7 +133,7 @@ class Batcher:
 
         self._queue_s = queue_s
         self._row_s = costs.plain.seconds
-        self.weights = RowWeights(ensemble)
+        self.weights = RowWeights(ensemble.input, ensemble.sample_batch)
         self._detail_weight = costs.detailed.seconds / self._row_s
         self._has_gpu = ensemble.engine.provider is not Provider.CPU
         self._loop_rows = min(int(_ON_LOOP_S / self._row_s), ensemble.engine.quick_rows)

@@ -8,10 +8,10 @@ from demur.core.batch import Batch
 from demur.core.replies import DECISIONS
 from demur.errors import BundleError, DemurError
 from demur.inputs.kind import InputKind
+from demur.inputs.weights import RowWeights
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import AnsweredBatch
 from demur.pipeline.second_opinion import REFUSED, DecisionPairs, decision_pairs, second_opinion
-from demur.server.costs import RowWeights
 from demur.server.monitoring.counters import Counters
 from demur.server.monitoring.series import Series
 
@@ -55,7 +55,7 @@ class CountedShadow:
         self._metrics = metrics
         self._loop = asyncio.get_running_loop()
         row_s = candidate.engine.row_seconds + _PYTHON_ROW_S
-        self._weights = RowWeights(live)
+        self._weights = RowWeights(live.input, live.sample_batch)
         self._most_weight = min(_WORK_S / row_s, _MOST_VALUES / self._weights.usual_size)
         self._waiting: list[tuple[Batch, Answers]] = []
         self._waiting_weight = 0.0

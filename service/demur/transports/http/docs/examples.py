@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from demur.core.answers import Answers
+from demur.core.batch import Batch
 from demur.core.confinement import Confinement
 from demur.core.context import value_in
 from demur.core.replies import REVIEW
@@ -118,29 +119,23 @@ def _try(ensemble: Ensemble) -> _Tried:
 
     request = example_request(ensemble)
     answers = answer(request)
-    for row in _doubtful_rows(ensemble)[:10]:
-        held_request = {"instances": [example_row(ensemble, ensemble.input.from_flat(row[None]))]}
+    for row in _doubtful_rows(ensemble):
+        held_request = {"instances": [example_row(ensemble, row)]}
         held_answers = answer(held_request)
         if held_answers.predictions[0].decision == "human-review":
             return _Tried(request, answers, held_request=held_request, held_answers=held_answers)
     return _Tried(request, answers, held_request=None, held_answers=answers)
 
 
-def _doubtful_rows(ensemble: Ensemble) -> Any:
-    """Looks for rows that get human-review, along the lines through the ordinary stored ones."""
-    if ensemble.input.rows_vary:
-        return []
-    sample, random = ensemble.input.flat(ensemble.sample_batch), np.random.default_rng(0)
-    most = min(_MOST_TRIED, _MOST_TRIED * _MOST_CELLS // sample.shape[1])
+def _doubtful_rows(ensemble: Ensemble) -> list[Batch]:
+    """Looks for a few rows that get human-review, along the lines through the ordinary stored ones."""
+    most = min(_MOST_TRIED, _MOST_TRIED * _MOST_CELLS // ensemble.input.width)
     # A power of two, so that workers whose timings differ a little try the same rows.
     in_time = 2 ** math.floor(math.log2(max(_SEARCH_SECONDS / ensemble.engine.row_seconds, 1)))
     count = max(min(in_time, most), 1)
-    start, end = sample[random.integers(len(sample), size=(2, count))]
-    steps = np.nan_to_num(end - start) * np.geomspace(0.01, 30, count)[:, None]
-    for span in ensemble.input.schema.whole_numbers:
-        steps[:, span.start : span.stop] = 0
-    rows = start + steps
-    return rows[ensemble.assess(ensemble.input.from_flat(rows)).gate_result.decisions == REVIEW]
+    batch = ensemble.input.rows_along(ensemble.sample_batch, count)
+    (places,) = np.nonzero(ensemble.assess(batch).gate_result.decisions == REVIEW)
+    return [batch.take([place]) for place in places[:10]]
 
 
 def _steady_id(*sources: object) -> str:
