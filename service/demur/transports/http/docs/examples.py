@@ -128,7 +128,7 @@ def _try(ensemble: Ensemble) -> _Tried:
 
 
 def _doubtful_rows(ensemble: Ensemble) -> list[Batch]:
-    """Looks for a few rows that get human-review, along the lines through the ordinary stored ones."""
+    """Looks for a few rows that get human-review, further out than the stored ones."""
     most = min(_MOST_TRIED, _MOST_TRIED * _MOST_CELLS // ensemble.input.width)
     # A power of two, so that workers whose timings differ a little try the same rows.
     in_time = 2 ** math.floor(math.log2(max(_SEARCH_SECONDS / ensemble.engine.row_seconds, 1)))
