@@ -71,7 +71,7 @@ FAMILIES = {
         Head,
         names={head.task for head in HEADS.values()},
         traits=("task", "outcome", "label_set"),
-        strangers=("source",),  # a folder of pictures has classes of its own
+        strangers=("source", "folder"),  # folders of pictures and of models have their own classes
     ),
     "rule": family_of(
         RULES,

@@ -93,21 +93,22 @@ class ModelFolder:
     @property
     def classes(self) -> ClassNames | None:
         """The names that it gives to its classes or findings."""
-        if self.config.get("problem_type") == _REGRESSION or len(self.output_names) < 2:
+        if self.target_names or len(self.output_names) < 2:
             return None
         return ClassNames(self.output_names, in_order=True)
+
+    @property
+    def target_names(self) -> tuple[str, ...]:
+        """The names that it gives to the targets of a regression."""
+        return self.output_names if self.config.get("problem_type") == _REGRESSION else ()
 
     def require_trained_for(self, head: HeadType) -> None:
         """Refuses a head that would read its outputs otherwise than its training did."""
         problem = self.config.get("problem_type")
-        if problem not in _HEADS:
-            return
-        own = HEADS[_HEADS[problem]]
-        # A regression's outputs may be any parts of a head, such as a mean and a variance.
-        if head.name != own.name and not head.task == own.task == _REGRESSION:
+        if problem in _HEADS and problem != head.problem_type:
             raise ExportError(
-                f"{self.label} was trained for {problem}, which needs the head {own.name}, and not "
-                f"{head.name}. Check `head=`, and the problem_type in each member's {_CONFIG}."
+                f"{self.label} was trained for {problem}, which needs the head {_HEADS[problem]}, "
+                f"and not {head.name}. Check `head=`, and each member's {_CONFIG}."
             )
 
     def usual_head(self) -> str:
@@ -145,7 +146,7 @@ def head_of(stated: str | None, folders: Sequence[ModelFolder]) -> HeadType:
     for folder in folders:
         folder.require_trained_for(head)
     # Classes are matched by name later, but nothing would match a regression's targets.
-    orders = {folder.output_names for folder in folders if not folder.classes} - {()}
+    orders = {folder.target_names for folder in folders} - {()}
     if len(orders) > 1:
         raise ExportError(
             "The members' id2label name other targets, or in other orders: "

@@ -183,6 +183,7 @@ class FindingSettings(HeadSettings):
 
 class FindingsHead(Head[Chances]):
     name = task = "multi-label"
+    problem_type = "multi_label_classification"
     parts = ("multi-label",)
     settings_type = FindingSettings
     scoring_type = FindingScoring

@@ -66,6 +66,7 @@ class Head(ABC, Generic[E]):
     name: ClassVar[str]  # as `head=` takes it
     parts: ClassVar[tuple[str, ...]]  # of a member's outputs, each with a value for each target
     task: ClassVar[str]  # what a model's description calls its job
+    problem_type: ClassVar[str | None] = None  # of a Hugging Face model whose outputs it can read
     settings_type: ClassVar[type[HeadSettings]] = HeadSettings
     scoring_type: ClassVar[type[Scoring]]
     default_rule: ClassVar[str]

@@ -19,6 +19,7 @@ from demur.heads.output_checks import MemberOutputs
 
 class LogitsHead(ClassHead):
     name = "logits"
+    problem_type = "single_label_classification"
     parts = ("logits",)
     from_distribution: ClassVar = dict.fromkeys(
         ("Categorical", "Bernoulli"), lambda distribution: [distribution.logits]

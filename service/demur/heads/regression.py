@@ -99,7 +99,7 @@ class RegressionSettings(HeadSettings):
 class RegressionHead(Head[Mixture]):
     """The base of such heads. A new one needs `name`, `parts`, `combine` and `in_target_units`."""
 
-    task = "regression"
+    task = problem_type = "regression"
     settings_type: ClassVar[type[HeadSettings]] = RegressionSettings
     scoring_type = RegressionScoring
     default_rule = "tolerance"

@@ -62,7 +62,7 @@ def load_folder(folder: ModelFolder, allow_pickle: bool) -> TorchMember:
         module=module.eval(),
         hints=hints,
         unused=sorted(report["unexpected_keys"]),
-        name_lists={} if folder.classes else {"id2label": folder.output_names},
+        name_lists={"id2label": folder.target_names} if folder.target_names else {},
         classes=folder.classes,
         guards_trace=False,
     )
