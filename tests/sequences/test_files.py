@@ -129,3 +129,26 @@ def test_a_model_of_tables_refuses_the_columns_of_a_long_one(tmp_path):
     version = onnx_members.bundle(onnx_members.mlps(1, 2, members=2), tmp_path / "m", "logits")
     with pytest.raises(DataError, match="exported for rows of one size"):
         demur.evaluate(version, TABLE, target="outcome", sequence_column="stay", step_column="hour")
+
+
+def test_export_names_an_empty_stay_and_arrays_that_lie_on_their_side(tmp_path):
+    with pytest.raises(DataError, match="data row 2: it is an empty sequence"):
+        stays.bundle(tmp_path / "m", [*STAYS[:2], np.empty((0, 3))])
+    with pytest.raises(DataError, match="Transpose each"):
+        stays.bundle(tmp_path / "m", [stay.T for stay in STAYS])
+
+
+def test_a_stay_has_the_time_of_its_last_step_and_one_value_of_its_context(copied):
+    table = stays.long_table(stays.stays(400, seed=8))
+    admitted = pd.Timestamp("2024-01-01") + pd.to_timedelta(2 * table.stay, "D")
+    table["hour"] = admitted + pd.to_timedelta(table.hour, "h")
+    table["ward"] = np.where(table.stay % 2, "east", "west")
+    version = demur.calibrate(copied, table, target="outcome", time_column="hour", by="ward")
+    model = demur.load(version)
+    subgroups = model.metadata()["calibration"]["subgroups"]
+    assert sorted(subgroup["name"] for subgroup in subgroups) == ["east", "west"]
+    few = table[table.stay < 110]
+    decisions = [prediction.decision for prediction in model.predict(few).predictions]
+    assert "trade" in decisions
+    assert list(model.predict_frame(few).decision) == decisions
+    assert "trade" not in set(model.predict_frame(few.assign(ward="north")).decision)

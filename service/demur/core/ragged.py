@@ -90,7 +90,8 @@ class StackedSteps:
 
     def counts(self, by_step: Floats) -> Ints:
         """Counts each sequence's values that are no gaps."""
-        return np.add.reduceat(~np.isnan(by_step), self.starts, axis=0, dtype=np.int64)
+        counts: Ints = np.add.reduceat(~np.isnan(by_step), self.starts, axis=0, dtype=np.int64)
+        return counts
 
     def means(self, by_step: Floats) -> Floats:
         """Averages each sequence's values. Where it has only gaps, the mean is NaN."""

@@ -92,14 +92,14 @@ class LongTable(Tensors):
             if not (is_known := np.isfinite(steps[-1])).all():
                 where = chunk.where(int(is_known.argmin()))
                 raise DataError(f"{where} has no {quoted(step_column)}. Fill it in.")
-        by_line = np.concatenate(steps)
-        order = np.lexsort([by_line, owners])
-        goes_on = np.diff(np.array(owners)[order]) == 0
+        step_of_line, owner_of_line = np.concatenate(steps), np.array(owners)
+        order = np.lexsort([step_of_line, owner_of_line])
+        goes_on = np.diff(owner_of_line[order]) == 0
         return _Layout(
             ids=list(numbers),
             order=order,
             starts=np.flatnonzero(np.append(True, ~goes_on)),
-            repeats=1 + np.flatnonzero(goes_on & (np.diff(by_line[order]) == 0)),
+            repeats=1 + np.flatnonzero(goes_on & (np.diff(step_of_line[order]) == 0)),
         )
 
     def sequences(self, channels: Sequence[str]) -> tuple[Array, Faults]:

@@ -58,7 +58,8 @@ def _is_ragged_list(rows: Any) -> bool:
     holds_objects = isinstance(rows, list | tuple) or getattr(rows, "dtype", None) == np.object_
     if not (holds_objects and all(map(_is_sequence, rows))):
         return False
-    return len(set(map(len, rows))) > 1 or any(map(frame_columns, rows))
+    shapes = {tuple(getattr(row, "shape", [len(row)])) for row in rows}
+    return len(shapes) > 1 or any(map(frame_columns, rows))
 
 
 def _is_sequence(row: Any) -> bool:
@@ -154,6 +155,12 @@ def find_steps(
         return FoundSteps(None, channels, source.sequences(channels)[0])
     column = _whole_column(source, None, taken)
     rows = _whole_rows(source, column)
+    shapes = {np.shape(row) for row in rows if hasattr(row, "shape")}
+    if len(shapes) > 1 and len(set(map(len, rows))) == 1:
+        raise DataError(
+            f"The arrays in {source.name} differ in their last axis. Transpose each to (steps, "
+            "channels), whichever way round the members take them."
+        )
     channels = tuple(features) or _channels_of(rows[0])
     reader = StepReader(channels)
     sequences = []
@@ -168,7 +175,7 @@ def find_steps(
 def _channels_of(row: Any) -> tuple[str, ...]:
     if by_name := frame_columns(row):
         return tuple(map(str, by_name))
-    first_step = row[0] if len(row) else ()
+    first_step = row[0] if _is_sequence(row) and len(row) else ()
     if isinstance(first_step, Mapping):
         raise DataError("The steps are objects. Name their channels in order, with `features=`.")
     return tuple(f"channel_{number}" for number in range(math.prod(np.shape(first_step)) or 1))

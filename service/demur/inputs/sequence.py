@@ -86,7 +86,7 @@ class SequenceInput(InputKind):
         sequences = []
         for place, row in enumerate(rows):
             try:
-                sequences.append(self._read_one(row))
+                sequences.append(self._reader.read(self._bare(row)))
             except StepsError as error:
                 fault = self._row_error(first + place, error)
                 if faults is None:
@@ -94,12 +94,6 @@ class SequenceInput(InputKind):
                 faults[place] = fault.feature
                 sequences.append(np.zeros((1, len(self.channels))))
         return {self.input.name: as_column(sequences)}
-
-    def _read_one(self, row: Any) -> Array:
-        steps = self._reader.read(self._bare(row))
-        if not len(steps):
-            raise StepsError("it is an empty sequence. Send at least one step")
-        return steps
 
     def _bare(self, row: Any) -> Any:
         if isinstance(row, Mapping) and row.keys() == {self.input.name}:
@@ -125,7 +119,8 @@ class SequenceInput(InputKind):
 
     def read_tensors(self, tensors: Mapping[str, Array], *, forgiving: bool = False) -> Batch:
         """Takes one tensor of steps, and where they are padded at the end, one of lengths."""
-        padded, *others = [tensor for name, tensor in tensors.items() if name != LENGTHS] or [None]
+        others = [tensor for name, tensor in tensors.items() if name != LENGTHS]
+        padded = others.pop() if others else None
         if others or not is_numbers(padded) or padded.shape[2:] != (len(self.channels),):
             raise RequestError(
                 f"The model takes the input {quoted(self.input.name)}, as numbers of shape "
@@ -250,7 +245,8 @@ class SequenceInput(InputKind):
             scales = fit_scales(steps)
             middles = scales.middles
             spreads = np.where(scales.are_amounts, np.fmin(scales.spreads, middles), scales.spreads)
-            are_whole = ~(steps.values % 1 > 0).any(axis=0)  # members may look such values up
+            # Members may look up a channel of whole numbers.
+            are_whole[:] = ~(steps.values % 1 > 0).any(axis=0)
         sequences = []
         for share in _MADE_UP_LENGTHS:
             length = np.clip(round(share * self.input.shape[0]), settings.fewest, settings.most)

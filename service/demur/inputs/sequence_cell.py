@@ -38,13 +38,14 @@ def series_view(
     schema: Schema, cells: Mapping[str, Any], reasons: Sequence[Reason]
 ) -> SeriesView | None:
     """Lays out the sequence among a row's named cells, if it has one."""
-    if schema.sequence_input not in cells:
+    cell = schema.sequence_input
+    if cell is None or cell not in cells:
         return None
-    by_channel = from_text(cells[schema.sequence_input])
+    by_channel = from_text(cells[cell])
     blamed = list(filter(None, (blamed_by(reason, schema.channels) for reason in reasons)))
     views = []
     for name in schema.channels:
         steps = [step for channel, step in blamed if channel == name]
         marked = [step for step in steps if step is not None]
         views.append(ChannelView(name, by_channel[name], stands_out=bool(steps), marked=marked))
-    return SeriesView(schema.sequence_input, views)
+    return SeriesView(cell, views)

@@ -69,6 +69,12 @@ class StepReader:
 
     def read(self, row: Any) -> Array:
         """Takes a list of steps, an array, or each channel's values by name, as in a frame."""
+        steps = self._as_array(row)
+        if not len(steps):
+            raise StepsError("it is an empty sequence. Send at least one step")
+        return steps
+
+    def _as_array(self, row: Any) -> Array:
         if hasattr(row, "detach"):  # a tensor of PyTorch's
             row = row.detach().cpu().numpy()
         if isinstance(row, np.ndarray):

@@ -104,7 +104,8 @@ class ChannelScales:
                 (lengths + 1) / (steps.reduce(np.add, measured) / values.shape[1] + 1)
             ),
         }
-        return np.column_stack([*map(of_channels.get, OfChannel), *map(of_whole.get, OfWhole)])
+        in_order = [of_channels[finding] for finding in OfChannel]
+        return np.column_stack([*in_order, *(of_whole[finding] for finding in OfWhole)])
 
 
 def _changes(levels: Floats, steps: StackedSteps) -> Floats:
@@ -137,7 +138,7 @@ def _rarities(findings: Floats, tails: Floats) -> Floats:
     rarities = np.where(findings > edges, past_edge, at_edge) + (findings - edges) / units
     limits = _soft_limits(len(tails))
     excess = np.maximum(rarities - limits, 0)
-    return np.fmax(np.minimum(rarities, limits) + np.log1p(excess) / 2, 0)
+    return np.asarray(np.fmax(np.minimum(rarities, limits) + np.log1p(excess) / 2, 0))
 
 
 @dataclass
@@ -153,7 +154,7 @@ class UsualSteps(ChannelScales):
 
     def novelties(self, steps: StackedSteps) -> Floats:
         rarest = _rarities(self.findings(steps), self.tails).max(axis=1)
-        return np.maximum((rarest - self.usual) / self.reach, 0)
+        return np.asarray(np.maximum((rarest - self.usual) / self.reach, 0))
 
     def strangest(self, steps: StackedSteps) -> list[Strangeness]:
         """Finds each sequence's rarest finding, and the value behind it."""

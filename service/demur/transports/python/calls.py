@@ -221,5 +221,5 @@ def _as_json_value(value: Any) -> Any:
     if not hasattr(value, "tolist"):
         raise TypeError(f"they hold a {type(value).__name__}.")
     if is_numbers(value) and value.ndim == 2:  # the steps of a sequence, in which NaN is a gap
-        return np.where(np.isnan(value), None, value).tolist()
+        return np.ma.masked_array(value, np.isnan(value)).tolist()
     return value.tolist()
