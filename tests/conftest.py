@@ -5,8 +5,6 @@ from pathlib import Path
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # Tests run side by side, and torch's threads spin while they wait for a busy core.
 os.environ["OMP_NUM_THREADS"] = "1"
-# Tests share folders of models, and each has a journal of its own.
-os.environ["DEMUR_ANY_JOURNAL"] = "1"
 
 import pytest
 from hypothesis import HealthCheck, settings

@@ -24,7 +24,7 @@ TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 def environment(extra=None):
     kept = {name: value for name, value in os.environ.items() if not name.startswith("DEMUR_")}
-    return kept | {"DEMUR_ANY_JOURNAL": "1"} | (extra or {})  # as in tests/conftest.py
+    return kept | (extra or {})
 
 
 def afresh(*arguments, env=None):

@@ -1,10 +1,9 @@
 """models/NAME/journal.json, which says that a journal is holding the model back.
 
-Halts, stops and limits live in a journal, so whatever starts without that journal knows none of
-them. The note lets it refuse. It is there only while one of them is in force.
+Halts, stops and limits live in a journal, so a server that is restarted without it knows none of
+them. The note lets that server refuse. It is there only while one of them is in force.
 """
 
-import os
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -27,11 +26,7 @@ class JournalNote(msgspec.Struct, frozen=True):
     event: int
     event_time: float
     folder: str  # in which it was written. A copy elsewhere is bound to no journal.
-
-
-def are_ignored() -> bool:
-    """Says whether this process neither heeds notes nor writes them, as a staging server may."""
-    return os.environ.get("DEMUR_ANY_JOURNAL") == "1"
+    ports: tuple[int, ...]  # at which callers find the model. Any other server is not theirs.
 
 
 def folder_of(version: Path) -> Path:
@@ -42,8 +37,6 @@ def folder_of(version: Path) -> Path:
 
 def read(folder: Path) -> JournalNote | None:
     """Reads the note that was written in this very folder, if there is one."""
-    if are_ignored():
-        return None
     try:
         note = msgspec.json.decode((folder / _FILE).read_bytes(), type=JournalNote)
     except (FileNotFoundError, NotADirectoryError):
@@ -71,6 +64,6 @@ def refusal(folder: Path, note: JournalNote, *, has_journal: bool) -> BundleErro
     return BundleError(
         f"The journal of {folder.name} has {restraints} in force, but {lack}, so it would answer "
         f"as if there were none. Give `journal=` the one that {folder / _FILE} names, or for a "
-        "backtest, the value off. If that journal is lost, delete this file, and repeat its halts "
-        "and limits."
+        "trial, choose another port. If that journal is lost, delete this file, and repeat its "
+        "halts and limits."
     )

@@ -54,11 +54,7 @@ def predict(
     ] = None,
     journal: Annotated[
         str | None,
-        Option(
-            envvar="DEMUR_JOURNAL",
-            metavar="URL",
-            help="Obey this journal's stops and halts. Give off to ignore them, as in a backtest.",
-        ),
+        Option(envvar="DEMUR_JOURNAL", metavar="URL", help="Obey this journal's stops and halts."),
     ] = None,
     sequence_column: SequenceColumn = None,
     step_column: StepColumn = None,

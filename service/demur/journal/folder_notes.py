@@ -4,7 +4,7 @@ It reads no manifest unless the breaker has tripped, so that `demur halt` ends q
 """
 
 import logging
-from collections.abc import Iterable
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
@@ -28,6 +28,7 @@ class _Served(msgspec.Struct):
     """The part of a version's `Watch` that says where it was served from."""
 
     folder: str | None = None
+    ports: tuple[int, ...] = ()
 
 
 def knows(database: Database, note: JournalNote) -> bool:
@@ -48,23 +49,20 @@ def update_all(database: Database) -> None:
     """Updates the notes in those of the servers' folders that this machine has."""
     with database.transaction() as connection:
         rows = connection.execute(sa.select(*sql_tables.versions.c["model", "watch"])).all()
-    served = {(model, msgspec.json.decode(watch, type=_Served).folder) for model, watch in rows}
-    update(database, [(model, Path(folder)) for model, folder in served if folder])
-
-
-def update(database: Database, folders: Iterable[tuple[str, Path]]) -> None:
-    """Updates the notes of these models, each given with its folder."""
-    if journal_note.are_ignored():
-        return
-    for model, folder in folders:
+    ports: defaultdict[tuple[str, Path], set[int]] = defaultdict(set)
+    for model, watch in rows:
+        served = msgspec.json.decode(watch, type=_Served)
+        if served.folder:
+            ports[model, Path(served.folder)].update(served.ports)
+    for (model, folder), of_folder in ports.items():
         try:
             if folder.is_dir():
-                _update(database, model, folder)
+                _update(database, model, folder, tuple(sorted(of_folder)))
         except (OSError, BundleError) as error:
             _warn_once(model, folder, getattr(error, "strerror", None) or cause(error))
 
 
-def _update(database: Database, model: str, folder: Path) -> None:
+def _update(database: Database, model: str, folder: Path, ports: tuple[int, ...]) -> None:
     written = journal_note.read(folder)
     if written and not knows(database, written):
         return  # it is another journal's
@@ -78,6 +76,7 @@ def _update(database: Database, model: str, folder: Path) -> None:
                 event=event,
                 event_time=event_time,
                 folder=str(folder),
+                ports=ports,
             )
     if wanted != written:
         journal_note.write(folder, wanted)

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 import sqlalchemy as sa
 
+from demur.bundle import journal_note
 from demur.bundle.rollout import Rollout
 from demur.journal import audit, states, stops, versions
 from demur.journal.audit import Action, Event
@@ -28,19 +29,21 @@ def register(
     promoted: bool,
     adaptive: bool,
     silent: bool = False,
-    folder: Path | None = None,
+    port: int | None = None,
 ) -> Version:
     """Finds or adds the bundle. Its manifest is kept, so the journal reads without it.
 
-    A version is `live` if it answers callers who name none. Commands will keep their model's note
-    in the `folder`.
+    A version is `live` if it answers callers who name none. With the `port` of its server, the
+    model's folder gets a note whenever the journal holds it back.
     """
     with database.transaction() as connection:
         key = _find_key(connection, ensemble)
         if key is None:
             key = _add(database, connection, ensemble)
         version = version_at(connection, key)
-        takes_over = _make_live(connection, version, silent, folder) if live else False
+        takes_over = _make_live(connection, version, silent) if live else False
+        if live and port:
+            _note_server(connection, version, journal_note.folder_of(ensemble.directory), port)
         if takes_over and not promoted:
             facts = {"version": version.version, "why": _UNCHOSEN, "change": version.change}
             event = Event(SERVER, Action.PROMOTE, version.model, facts)
@@ -90,16 +93,20 @@ def _replace_stopped_members(connection: sa.Connection, promoted: Version) -> No
             stops.change(connection, key, msgspec.structs.replace(stop, replaced=True))
 
 
-def _make_live(
-    connection: sa.Connection, version: Version, silent: bool, folder: Path | None
-) -> bool:
+def _note_server(connection: sa.Connection, version: Version, folder: Path, port: int) -> None:
+    state = states.read(connection, version.key, ())[0]
+    state.watch.folder = str(folder)
+    state.watch.ports = tuple(sorted({*state.watch.ports, port}))
+    states.save(connection, [state])
+
+
+def _make_live(connection: sa.Connection, version: Version, silent: bool) -> bool:
     """Marks a version as the live one, and says whether it takes the place of another."""
     versions.lock(connection, version.key)
     turns = states.live_turns(connection, version.model)
     state = states.read(connection, version.key, ())[0]
     state.watch.live_turn = max(turns.values()) + 1
     state.watch.silent = silent
-    state.watch.folder = str(folder) if folder else None
     states.save(connection, [state])
     return turns[version.key] < max(turns.values())
 

@@ -65,6 +65,7 @@ class Watch(msgspec.Struct):
     live_turn: int = 0
     silent: bool = False  # whether it was in a silent trial in that turn
     folder: str | None = None  # of its model, where a server last made it live
+    ports: tuple[int, ...] = ()  # of the servers that made it live
 
 
 @dataclass

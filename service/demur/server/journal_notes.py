@@ -2,13 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from demur.bundle import journal_note
 from demur.errors import DemurError
-from demur.server.served import Served
 from demur.server.settings import Settings
 
 if TYPE_CHECKING:
@@ -22,6 +20,7 @@ class JournalNotes:
 
     def __init__(self, settings: Settings, recorder: "Recorder | None") -> None:
         self._is_used = settings.uses_journal_notes
+        self._port = settings.port
         self._recorder = recorder
 
     async def require_right_journal(self, version: Path) -> None:
@@ -30,7 +29,7 @@ class JournalNotes:
             return
         folder = journal_note.folder_of(version)
         note = await asyncio.to_thread(journal_note.read, folder)
-        if note is None:
+        if note is None or self._port not in note.ports:
             return
         if self._recorder:
             from demur.journal import folder_notes  # SQLAlchemy is slow to import
@@ -39,7 +38,7 @@ class JournalNotes:
                 return
         raise journal_note.refusal(folder, note, has_journal=bool(self._recorder))
 
-    async def keep(self, current: Mapping[str, Served]) -> None:
+    async def keep(self) -> None:
         """Follows the journal until it is cancelled, since another machine may halt a model."""
         if not (self._is_used and self._recorder):
             return
@@ -50,10 +49,6 @@ class JournalNotes:
             with contextlib.suppress(DemurError):  # readiness tells of a journal that fails
                 latest = await self._recorder.run(folder_notes.latest_event)
                 if latest != noted:
-                    folders = [
-                        (name, journal_note.folder_of(served.ensemble.directory))
-                        for name, served in current.items()
-                    ]
-                    await self._recorder.run(folder_notes.update, folders)
+                    await self._recorder.run(folder_notes.update_all)
                     noted = latest
             await asyncio.sleep(_POLL_S)

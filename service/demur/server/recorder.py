@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from demur.bundle import journal_note, rollout
+from demur.bundle import rollout
 from demur.core.answers import Answers
 from demur.core.batch import Batch
 from demur.errors import BusyError, DemurError, JournalError, as_demur_error
@@ -86,11 +86,9 @@ class Recorder:
 
     async def register(self, ensemble: Ensemble, live: bool, silent: bool) -> versions.Version:
         promoted = rollout.chose(ensemble.directory.parent, ensemble.signature)
-        folder = None
-        if self.settings.uses_journal_notes:
-            folder = journal_note.folder_of(ensemble.directory)
+        port = self.settings.port if self.settings.uses_journal_notes else None
         return await self.run(
-            registration.register, ensemble, live, promoted, self.settings.adaptive, silent, folder
+            registration.register, ensemble, live, promoted, self.settings.adaptive, silent, port
         )
 
     async def run(self, work: Callable[..., T], *arguments: Any) -> T:

@@ -90,7 +90,7 @@ class Registry:
 
     async def keep_journal_notes(self) -> None:
         """Keeps the notes in the folders of the models that are served, until it is cancelled."""
-        await self._journal_notes.keep(self.current)
+        await self._journal_notes.keep()
 
     def require_within(self, confinement: Confinement, name: str) -> None:
         """Lets a key that is confined to models name only one of them, and one that is served.

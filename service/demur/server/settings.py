@@ -5,7 +5,6 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from demur.bundle import journal_note
 from demur.engine.choices import EngineOptions
 from demur.errors import DemurError, LimitError, quoted
 
@@ -87,8 +86,11 @@ class Settings:
 
     @property
     def uses_journal_notes(self) -> bool:
-        """Whether it refuses a model whose halts, stops or limits are in another journal."""
-        return not (self.journal_is_off or self.journal_is_temporary or journal_note.are_ignored())
+        """Whether it refuses a model whose halts, stops or limits are in another journal.
+
+        The port 0 is a new one at each start, so that server takes no other's place.
+        """
+        return bool(self.port) and not (self.journal_is_off or self.journal_is_temporary)
 
     @property
     def has_keys(self) -> bool:

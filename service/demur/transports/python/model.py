@@ -120,8 +120,7 @@ def load(
         provider: Where the members run: `"auto"`, `"cpu"`, or a GPU's provider such as `"cuda"`.
         fanout: How they run side by side. `"auto"` times the ways at load.
         journal: The URL of a journal whose stops and halts to obey. By default it is that in
-            DEMUR_JOURNAL. The model stores no answers there. One that is halted or stopped
-            refuses to predict without its journal, unless this is `"off"`, as for a backtest.
+            DEMUR_JOURNAL. The model stores no answers there.
 
     Raises:
         DemurError: The bundle can't be used, or the provider or the journal isn't available.
