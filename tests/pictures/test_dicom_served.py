@@ -195,14 +195,12 @@ def test_the_reviewer_sees_the_picture_as_it_was_windowed(server):
     reply = server.predict("ct", [row(saved(scan(0, RescaleIntercept=-1150)))], id="dark")
     assert reply.json()["predictions"][0]["decision"] == "human-review", reply.text
     with browser_page() as page:
-        replies = []
-        page.on("response", lambda reply: replies.append(reply))
-        page.goto(f"{server.url}/ui")
-        page.get_by_role("link", name="dark, row 0").click()
+        page.goto(f"{server.url}/ui#case?model=ct&id=dark")
         expect(page.locator("#case img")).to_have_js_property("naturalWidth", 20)
         address = page.locator("#case img").get_attribute("src")
-        (detail,) = (reply.body() for reply in replies if "detail=" in reply.url)
-        assert not names_the_patient(page.content()) and not names_the_patient(detail)
+        assert not names_the_patient(page.content())
+    detail = server.http.get("/v1/models/ct/reviews?id=dark&detail=true").raise_for_status()
+    assert not names_the_patient(detail.text)
     shown = Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2])))
     wanted = 255 * ((hounsfield(0) - 126 + 160) / 400).clip(0, 1)
     np.testing.assert_allclose(shown, wanted, atol=0.51)
