@@ -21,7 +21,7 @@ from demur_export.inputs.pictures import PictureOptions, Pictures
 from demur_export.inputs.sequences import SequenceOptions, Sequences
 from demur_export.inputs.tables import Tables
 from demur_export.inputs.text import Texts
-from demur_export.job import ExportJob
+from demur_export.job import job_for
 from demur_export.members.model_folder import findings_as_in, head_of
 from demur_export.members.opening import model_folders, open_members
 from demur_export.schema.inputs import Shapes, parse_shapes
@@ -240,7 +240,8 @@ def export(
     export_method.require_networks(len(opened.members))
     inputs = family.plan(opened, source, asked)
 
-    job = ExportJob(
+    job_type = job_for(inputs)
+    job = job_type(
         opened=opened,
         source=source,
         asked=asked,

@@ -37,7 +37,7 @@ def row(new_visits):
 
 def test_whatever_a_main_kind_does_in_its_own_way_is_passed_on_to_it():
     # These are asked of each of the `parts`, or can't apply to a row that is an object.
-    by_part = {"fit_own_novelty", "own_novelty", "made_up_rows", "made_up_batch", "value_table"}
+    by_part = {"fit_own_novelty", "own_novelty", "made_up_batch", "value_table"}
     by_part |= {"misreadings_to_try", "read_numbers"}
     methods = {name for name, value in vars(InputKind).items() if inspect.isfunction(value)}
     for kind in (PictureInput, SequenceInput):

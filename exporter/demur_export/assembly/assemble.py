@@ -33,7 +33,6 @@ from demur_export.checks.trial import Trial
 from demur_export.schema import samples
 from demur_export.schema.table_columns import with_boolean_features
 from demur_export.schema.training_data import TrainingData
-from demur_export.schema.varied_rows import scored_places
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ def _assemble(
         return Predictor(Bundle(Manifest(**fields), files), engine)
 
     if data:
-        sample = scored_places(kind, data.batch, data.rows)
+        sample = trial.scored_places(data.batch, data.rows)
         rows = data.batch.take(sample.tolist())
         width = len(trial.conversion.originals[0].order)  # without any likeness
         fields["head_settings"] = head.fit_at_export(

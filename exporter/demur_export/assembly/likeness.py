@@ -4,7 +4,6 @@ That is the cosine to the nearest of some centres. Each is the mean of several r
 bundle travels, and one row's features could be turned back into a patient's record.
 """
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,7 +23,6 @@ from demur.inputs.kind import InputKind, Run
 from demur_export.members.graph_steps import Steps
 from demur_export.members.onnx.inspection import values_inside
 from demur_export.schema import samples
-from demur_export.schema.varied_rows import each_alone, steps_in
 
 FEWEST_ROWS = 50
 
@@ -84,9 +82,22 @@ def add_likeness(
 ) -> GraphsWithLikeness | None:
     """Fits the centres to the `sample` of the rows. Returns None where no member is deep.
 
-    `tried` are those on which the members were checked, which have many lengths where rows vary.
+    `tried` are those on which the members were checked, which a stand-in for this may need.
     """
-    chosen = _find_features(graphs, kind, tried if kind.rows_vary else rows)
+    tensors = kind.tensors(rows.take(slice(3)))
+    candidates = [candidate_features(onnx.load_from_string(graph), tensors) for graph in graphs]
+    return with_likeness_of(candidates, graphs, kind, rows, sample)
+
+
+def with_likeness_of(
+    candidates: list[list[InnerFeatures]],
+    graphs: Sequence[bytes],
+    kind: InputKind,
+    rows: Batch,
+    sample: Ints,
+) -> GraphsWithLikeness | None:
+    """Does that with the best of each member's `candidates`."""
+    chosen = _choose_features(graphs, kind, candidates)
     # By fingerprint, so that members with a common backbone share one fit.
     centres: dict[bytes, Array] = {}
     likenesses: dict[bytes, Floats] = {}
@@ -179,19 +190,13 @@ def _with_likeness_output(
     return bytes(model.SerializeToString())
 
 
-def _find_features(
-    graphs: Sequence[bytes], kind: InputKind, rows: Batch
+def _choose_features(
+    graphs: Sequence[bytes], kind: InputKind, by_member: list[list[InnerFeatures]]
 ) -> list[InnerFeatures | None]:
     """Picks each member's widest inner vector, which has lost least. A shallow member has none.
 
     Of equals, it picks one that all members share, or else the last.
     """
-    if kind.rows_vary:
-        few = _shorter_rows(kind, rows)
-        by_member = [_candidates_of_any_length(graph, kind, few) for graph in graphs]
-    else:
-        tensors = kind.tensors(rows.take(slice(3)))
-        by_member = [_candidates(onnx.load_from_string(graph), tensors) for graph in graphs]
     if len(kind.parts) > 1:
         by_member = list(map(_apart_from_values, graphs, by_member))
     holders: Counter[bytes] = Counter()
@@ -213,7 +218,7 @@ def _apart_from_values(graph: bytes, candidates: list[InnerFeatures]) -> list[In
     return [candidate for candidate in candidates if candidate.name not in moved] or candidates
 
 
-def _candidates(model: onnx.ModelProto, tensors: Sequence[Array]) -> list[InnerFeatures]:
+def candidate_features(model: onnx.ModelProto, tensors: Sequence[Array]) -> list[InnerFeatures]:
     """Lists the hidden values that hold a vector for each row."""
     names = _hidden_values(model.graph)
     if not names:
@@ -238,44 +243,6 @@ def _candidates(model: onnx.ModelProto, tensors: Sequence[Array]) -> list[InnerF
                 InnerFeatures(name=name, pooled=pooled, width=width, fingerprint=fingerprint)
             )
     return candidates
-
-
-def _candidates_of_any_length(graph: bytes, kind: InputKind, rows: Batch) -> list[InnerFeatures]:
-    """Lists those that have no axis of steps, and are the same in a batch as for a row alone.
-
-    Others would be moved by padding, or belong to another row, since packing sorts the rows.
-    """
-    last_thrice = kind.tensors(rows.take([rows.row_count - 1] * 3))
-    candidates = _candidates(onnx.load_from_string(graph), last_thrice)
-    if not candidates:
-        return []
-    places = np.arange(rows.row_count)
-    runs = [Run(places[[row]], tensors) for row, tensors in enumerate(each_alone(kind, rows))]
-    for run in kind.runs(rows):
-        backwards = [tensor[::-1].copy() for tensor in run.tensors]
-        runs += [Run(places[run.places], run.tensors), Run(places[run.places][::-1], backwards)]
-    names = [candidate.name for candidate in candidates]
-    results = values_inside(onnx.load_from_string(graph), names, (run.tensors for run in runs))
-    vectors: dict[InnerFeatures, list[Array]] = {candidate: [] for candidate in candidates}
-    for run, values in zip(runs, results, strict=True):
-        for candidate, value in zip(candidates, values, strict=True):
-            if value.size != len(run.tensors[0]) * candidate.width:
-                vectors.pop(candidate, None)
-            elif candidate in vectors:
-                vectors[candidate].append(value.reshape(-1, candidate.width))
-    owners = np.concatenate([run.places for run in runs])  # the first runs are the rows alone
-    joined = {candidate: np.concatenate(parts) for candidate, parts in vectors.items()}
-    return [
-        candidate
-        for candidate, values in joined.items()
-        if np.allclose(values, values[owners], rtol=0, atol=1e-4 * abs(values).max())
-    ]
-
-
-def _shorter_rows(kind: InputKind, rows: Batch) -> Batch:
-    """Leaves out the longest rows, whose every inner value would take too much memory."""
-    lengths = [steps_in(kind, tensors) for tensors in each_alone(kind, rows)]
-    return rows.take(np.argsort(lengths)[: math.ceil(0.75 * len(lengths))].tolist())
 
 
 def _hidden_values(graph: onnx.GraphProto) -> list[str]:

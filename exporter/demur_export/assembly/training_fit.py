@@ -21,7 +21,7 @@ from demur.heads.estimate import Estimate
 from demur.holdout.mismatch import TRAINING, Reading, find_misfit, fits_well
 from demur.inputs import input_of
 from demur.pipeline.predictor import Predictor
-from demur_export.schema.varied_rows import scored_places
+from demur_export.checks.trial import Trial
 
 _OF_TARGETS = re.compile(r"(?<![a-z])(y|targets?|labels?|outputs?|out)(?![a-z])", re.IGNORECASE)
 _SCALES = re.compile(r"mean|mu|std|sigma|scal|shift|offset|cent|norm|min|max|prep", re.IGNORECASE)
@@ -53,6 +53,7 @@ def unused_refusal(unused: Sequence[str], advice: str) -> ExportError:
 
 def checked_on_labels(
     bundle: Bundle,
+    trial: Trial,
     source: Source,
     targets: Sequence[str],
     unused: Sequence[str],
@@ -68,7 +69,7 @@ def checked_on_labels(
         data = read_labelled(source, bundle.manifest, Columns(targets))
     except DataError as error:
         raise ExportError(f"The answers can't be compared with the target. {error}") from error
-    places = scored_places(predictor.input, data.inputs(predictor.input), data.rows)
+    places = trial.scored_places(data.inputs(predictor.input), data.rows)
     data, estimate = _answered(predictor, data.take(places))
     suspected = [
         reading._replace(part=part)

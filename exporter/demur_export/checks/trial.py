@@ -8,9 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from demur.arrays import Floats
+from demur.arrays import Floats, Ints
 from demur.bundle.schema import Schema
 from demur.core.batch import Batch
+from demur.core.maths.folds import scoring_sample, shuffled
 from demur.errors import ExportError
 from demur.heads.head import HeadType
 from demur.inputs import input_of
@@ -20,9 +21,10 @@ from demur_export.checks.any_length import check_any_length
 from demur_export.checks.verify import TriedRows
 from demur_export.conversion.graphs import Conversion
 from demur_export.schema import samples
-from demur_export.schema.varied_rows import VariedRows
+from demur_export.schema.varied_rows import VariedRows, affordable
 
 _ROUNDING = 2 * float(np.finfo(np.float32).eps)
+_MOST_VARIED_ROWS = 4000
 
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,20 @@ class Trial:
     def verify_saved(self, directory: Path) -> None:
         """Runs the bundle saved in `directory` against the original members."""
         verify.verify_saved(directory, self.conversion.originals, self.tried)
+
+    def scored_places(self, batch: Batch, flat: Floats) -> Ints:
+        """Picks as many of these rows as are worth running through the members, in order."""
+        return scoring_sample(flat)
+
+
+@dataclass(frozen=True)
+class VariedTrial(Trial):
+    """The same for rows that vary in size, whose cost goes by their steps."""
+
+    kind: InputKind
+
+    def scored_places(self, batch: Batch, flat: Floats) -> Ints:
+        return np.sort(affordable(self.kind, batch, shuffled(batch.row_count, _MOST_VARIED_ROWS)))
 
 
 def try_members(
@@ -83,7 +99,7 @@ def try_on_varied_rows(
     for some in tried:
         check_any_length(conversion, kind, some)
     error = max(verify.verify_graphs(conversion, kind, some) for some in tried)
-    return Trial(conversion, tried, error)
+    return VariedTrial(conversion=conversion, tried=tried, error=error, kind=kind)
 
 
 def check_spread(

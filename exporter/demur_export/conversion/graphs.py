@@ -45,9 +45,7 @@ class Original:
     labels: Reference | None = None  # runs the member's own label output
 
     def answers_to(self, kind: InputKind, batch: Batch) -> Floats:
-        """Answers a batch. Rows that vary in size go one by one, so that none is padded."""
-        if kind.rows_vary:
-            return np.concatenate(list(map(self._on_tensors, each_alone(kind, batch))))
+        """Answers a batch of the bundle's input kind."""
         return self(kind.schema.filled(kind.flat(batch)))
 
     def __call__(self, rows: Floats) -> Floats:
@@ -76,6 +74,14 @@ class Original:
         values = sum(math.prod(answer.shape[1:]) for answer in answers)
         _require_rows(self.label, answers, len(tensors[0]), values == len(self.order))
         return as_served(answers, self.order)
+
+
+@dataclass(frozen=True)
+class LoneRowOriginal(Original):
+    """Answers rows that vary in size one by one, so that none is ever padded."""
+
+    def answers_to(self, kind: InputKind, batch: Batch) -> Floats:
+        return np.concatenate(list(map(self._on_tensors, each_alone(kind, batch))))
 
 
 @dataclass(frozen=True)
@@ -161,12 +167,14 @@ def _raw_graphs(
         for name, item in zip(names, schema.inputs, strict=True)
         if item.steps_axis is not None
     }
-    whole = member.convert(tensors, head, outputs, FreeSteps(axes, others) if axes else None)
+    free_steps = FreeSteps(axes, others) if axes else None
+    original_type = LoneRowOriginal if free_steps else Original
+    whole = member.convert(tensors, head, outputs, free_steps)
     for index, converted in enumerate(split_members(whole) or [whole]):
         label = f"{member.label}, member {index}" if whole.members else member.label
         answers = converted.reference(tensors)
         _require_rows(label, answers, len(examples[0][0]))
-        original = Original(
+        original = original_type(
             label=label,
             schema=schema,
             names=names,

@@ -19,6 +19,7 @@ from demur.files.sequences import find_steps, is_ragged, open_sequences
 from demur.files.sources import Source, open_source
 from demur.heads.head import HeadType
 from demur.inputs.sequence import SequenceInput
+from demur_export.assembly.steps_likeness import add_steps_likeness
 from demur_export.conversion.step_feeds import MemberOfSteps, StepsFeed
 from demur_export.inputs.family import DataOptions, InputFamily, InputPlan
 from demur_export.inputs.step_trials import StepsNeeds, StepsTrial, TrainingSteps
@@ -138,6 +139,7 @@ class Sequences(InputFamily):
             probes=probes,
             scaling=needs[0].feed.scaling,
             adapt=adapt,
+            add_likeness=add_steps_likeness,
         )
         return plan, data
 

@@ -70,9 +70,12 @@ def plan_schemas(
             example = '`input_shape="30,8"`'
             if len(names) > 1:
                 example = f'`input_shape="{name}=30,8"` (or {name}=scalar)'
+            other_way = "give `data=`"
+            if source and not arrays:
+                other_way = "for a table with a line for each step, give `sequence_column=`"
             raise ExportError(
                 f"The shape of the input {quoted(name)} is unknown. Give one row's shape, as in "
-                f"{example}, or give `data=`."
+                f"{example}, or {other_way}."
             )
         dtype = (stated_by_name[name].dtype if name in stated_by_name else None) or hint.dtype
         whole = isinstance(source, Tensors) and array and source.holds_integers(array)

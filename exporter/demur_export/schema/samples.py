@@ -80,13 +80,9 @@ def replay_rows(kind: InputKind, data: TrainingData | None) -> Batch:
         # The last of a table's rows is the one with gaps.
         return kind.merge([batch.take([*range(count - 1), -1]) for batch in by_part])
     random = np.random.default_rng(2)
-    if kind.rows_vary:
-        made_up = kind.made_up_batch(random, data.batch if data else None)
-        return kind.from_arrays(kind.as_arrays(made_up))  # with any rounding of their storing
-    rows = kind.made_up_rows(random)
-    if rows is None:
-        rows = _usual_rows(kind.schema, data.rows if data else None, random)
-    return kind.from_flat(rows)
+    if made_up := kind.made_up_batch(random, data.batch if data else None):
+        return kind.from_arrays(kind.as_arrays(made_up))  # in the form in which they are stored
+    return kind.from_flat(_usual_rows(kind.schema, data.rows if data else None, random))
 
 
 def _usual_rows(schema: Schema, data: Floats | None, random: np.random.Generator) -> Floats:

@@ -5,16 +5,15 @@ from itertools import zip_longest
 
 import numpy as np
 
-from demur.arrays import Array, Floats, Ints
+from demur.arrays import Array, Ints
 from demur.bundle.schema import Input, Schema
 from demur.core.batch import Batch
-from demur.core.maths.folds import scoring_sample, shuffled
+from demur.core.maths.folds import shuffled
 from demur.inputs.kind import InputKind
 from demur_export.schema.samples import EXAMPLE_ROWS
 
 _TRIED_ROWS = 48  # each goes through every member alone
 _MIXED_IN = 7
-_MOST_SCORED_ROWS = 4000
 _FEWEST_SCORED_ROWS = 500  # however long they are
 _MOST_SCORED_STEPS = 200_000
 
@@ -77,13 +76,6 @@ class VariedRows:
             for index, (tensor, axis) in enumerate(zip_longest(example, self.kind.steps_axes))
         ]
         return Schema.model_construct(inputs=tuple(inputs))
-
-
-def scored_places(kind: InputKind, batch: Batch, flat: Floats) -> Ints:
-    """Picks as many rows as are worth running through the members, in order."""
-    if kind.rows_vary:  # then a flat row's width says nothing of its cost
-        return np.sort(affordable(kind, batch, shuffled(batch.row_count, _MOST_SCORED_ROWS)))
-    return scoring_sample(flat)
 
 
 def affordable(kind: InputKind, batch: Batch, places: Ints) -> Ints:

@@ -445,13 +445,12 @@ class InputKind(ABC):
             steps[:, span.start : span.stop] = 0
         return self.from_flat(start + steps)
 
-    def made_up_rows(self, random: np.random.Generator) -> Floats | None:
-        """Makes flat rows for a bundle to store, where a blend of real ones could show a person."""
-        return None
+    def made_up_batch(self, random: np.random.Generator, training: Batch | None) -> Batch | None:
+        """Makes a few ordinary rows for a bundle to store, that tell of no one.
 
-    def made_up_batch(self, random: np.random.Generator, training: Batch | None) -> Batch:
-        """Makes those rows where they vary in size: a few ordinary ones, that tell of no one."""
-        raise NotImplementedError
+        With None, export blends flat rows, which won't do if they vary in size or show a person.
+        """
+        return None
 
     def columns_that_may_have_gaps(self) -> list[str]:
         """Names the columns in which export may find gaps, and then allow them."""

@@ -205,10 +205,10 @@ class PictureInput(EncodedInput):
             blind_spot="Novelty will check only the pictures' statistics.",
         )
 
-    def made_up_rows(self, random: np.random.Generator) -> Floats:
+    def made_up_batch(self, random: np.random.Generator, training: Batch | None) -> Batch:
         """Makes noise, since a face or a name might show even in an average."""
         levels = random.integers(256, size=(2, *self.input.shape)).astype(np.uint8)
-        return self.flat(Batch({self.input.name: levels}, row_count=2))
+        return Batch({self.input.name: levels}, row_count=2)
 
     def described(self) -> Iterator[tuple[str, str]]:
         picture = self._settings
