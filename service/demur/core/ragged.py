@@ -77,7 +77,7 @@ class StackedSteps:
     @cached_property
     def starts(self) -> Ints:
         """The place of each sequence's first step."""
-        return self.lengths.cumsum() - self.lengths
+        return np.asarray(self.lengths.cumsum() - self.lengths)
 
     @cached_property
     def owners(self) -> Ints:
