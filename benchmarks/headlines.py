@@ -22,7 +22,7 @@ ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 CLASSES = ["bearish", "bullish", "neutral"]
 MEMBERS, EPOCHS, BATCH_ROWS = 5, 2, 32
 COMPARED_ROWS = 300
-MAX_ERRORS = (0.1, 0.05)
+MAX_ERROR = 0.1
 # Made up for this benchmark, about the model's own subject, which makes them harder to tell.
 OTHER_LANGUAGES = [
     "Der Autobauer senkt seine Gewinnprognose für das laufende Jahr",
@@ -132,44 +132,45 @@ def strange_texts(texts: Path, headlines: list[str]) -> dict[str, list[str]]:
     }
 
 
-def shares_held(answers: pd.DataFrame) -> str:
-    """The share that novelty holds back, and in brackets that which isn't acted on at all."""
-    is_novel = answers.reasons.str.contains("novelty")
-    return f"{is_novel.mean():.1%} ({(~answers.decision.isin(ACTED_ON)).mean():.1%})"
+def shares_held(answers: pd.DataFrame, thresholds: list[float]) -> list[str]:
+    """The share beyond each threshold on novelty, and then that which isn't acted on."""
+    shares = [(answers.novelty > threshold).mean() for threshold in thresholds]
+    return [f"{share:.1%}" for share in (*shares, 1 - answers.decision.isin(ACTED_ON).mean())]
 
 
-def promise_line(max_error: float, answers: pd.DataFrame, test: pd.DataFrame) -> list[str]:
-    wrong = (answers.label != test.label)[answers.decision == "trade"]
-    low, high = binomtest(int(wrong.sum()), len(wrong)).proportion_ci()
-    error = f"{wrong.mean():.1%} ({low:.1%} to {high:.1%})"
-    return [f"{max_error:.0%}", f"{len(wrong) / len(test):.1%}", error]
+def show_promise(answers: pd.DataFrame, test: pd.DataFrame) -> None:
+    is_wrong = answers.label != test.label
+    traded = is_wrong[answers.decision == "trade"]
+    low, high = binomtest(int(traded.sum()), len(traded)).proportion_ci()
+    print(
+        f"Promised {MAX_ERROR:.0%}. Of the test rows, {len(traded) / len(test):.1%} trade, with an "
+        f"error of {traded.mean():.1%} ({low:.1%} to {high:.1%}). That of all is "
+        f"{is_wrong.mean():.1%}.\n"
+    )
 
 
 def main(texts: Path, cache: Path, model: Path) -> None:
     train, held, test = split(texts)
     folders = trained_members(train, cache)
-    exported = export(folders, model, text_column="text", data=train, target="label")
-    versions = {"As exported": exported}
-    for max_error in MAX_ERRORS:
-        version = demur.calibrate(exported, held, target="label", max_error=max_error)
-        versions[f"`--max-error {max_error}`"] = version
-    of_test = {name: demur.load(version).predict_frame(test) for name, version in versions.items()}
+    exported = demur.load(export(folders, model, text_column="text", data=train))
+    compared = test[:COMPARED_ROWS]
+    served = exported.predict_frame(compared)[[f"mean_{name}" for name in CLASSES]].to_numpy()
+    expected = own_probabilities(folders, list(compared.text))
+    print(f"Largest difference from transformers: {abs(served - expected).max():.1e}\n")
 
-    as_exported, *promised = of_test.values()
-    served = as_exported[[f"mean_{name}" for name in CLASSES]][:COMPARED_ROWS].to_numpy()
-    expected = own_probabilities(folders, list(test.text[:COMPARED_ROWS]))
-    print(f"Largest difference from transformers: {abs(served - expected).max():.1e}")
-    print(f"Error on all test headlines: {(as_exported.label != test.label).mean():.1%}\n")
-    lines = list(map(promise_line, MAX_ERRORS, promised, [test] * len(promised)))
-    print(harness.table(["Promised", "Traded", "Error among those"], lines), end="\n\n")
+    calibrated = demur.load(demur.calibrate(model, held, target="label", max_error=MAX_ERROR))
+    answers = calibrated.predict_frame(test, detail=True)
+    show_promise(answers, test)
 
-    shown = list(versions)[:2]
-    models = [demur.load(versions[name]) for name in shown]
-    lines = [["Test headlines", len(test), *(shares_held(of_test[name]) for name in shown)]]
+    # Calibration changes the thresholds on novelty, and not its values.
+    gates = (version.metadata()["gate"] for version in (exported, calibrated))
+    thresholds = [gate["novelty"]["human-review"] for gate in gates]
+    lines = [["Test headlines", len(test), *shares_held(answers, thresholds)]]
     for name, rows in strange_texts(texts, list(test.text[:100])).items():
-        answers = (loaded.predict_frame(pd.DataFrame({"text": rows})) for loaded in models)
-        lines.append([name, len(rows), *map(shares_held, answers)])
-    print(harness.table(["Texts", "Rows", *shown], lines))
+        answers = calibrated.predict_frame(pd.DataFrame({"text": rows}), detail=True)
+        lines.append([name, len(rows), *shares_held(answers, thresholds)])
+    header = ["Texts", "Rows", "Held for novelty, as exported", "Once calibrated", "Not acted on"]
+    print(harness.table(header, lines))
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ from demur.pipeline.gate import Gate
 from demur.pipeline.predictor import Predictor
 from demur.pipeline.thresholds import fitted
 from demur.rules import RULES
+from demur.signals.novelty import tied_to_training
 from demur_export.assembly.likeness import AddLikeness, add_likeness
 from demur_export.assembly.novelty import fit_novelty
 from demur_export.assembly.shared_weights import share_weights
@@ -139,7 +140,8 @@ def _provisional_gate(predictor: Predictor, rows: Batch, distances: Floats) -> T
         )
     signals = {name: values[valid] for name, values in assessment.signals.items()}
     # The reference flatters its own rows, so novelty's are those of fits that left them out.
-    return fitted(signals | {"novelty": distances[:, None]}, predictor.head.targets)
+    gate = fitted(signals | {"novelty": distances[:, None]}, predictor.head.targets)
+    return tied_to_training(gate, predictor.signals, distances)
 
 
 def _provenance(export_error: float, data: TrainingData | None) -> Provenance:

@@ -10,8 +10,8 @@ from demur.bundle.manifest import Likeness
 from demur.bundle.schema import Schema
 from demur.core.maths.folds import LEAST_REACH, shuffled, usual_and_unit
 from demur.core.maths.quantiles import rounded_quantile
-from demur.inputs.kind import FittedInputNovelty, InputKind
-from demur.signals.novelty import Novelty, NoveltyBeside, Reference, looks_as_arrays
+from demur.inputs.kind import FittedInputNovelty, InputKind, InputNovelty
+from demur.signals.novelty import NoveltyBeside, Reference, looks_as_arrays
 from demur_export.assembly import close_looks
 from demur_export.assembly.close_looks import TensorsOf, learnt_values
 from demur_export.assembly.likeness import FEWEST_ROWS, AddLikeness
@@ -50,6 +50,7 @@ def fit_novelty(
     else:
         arrays, distances = _fit_rows(kind.schema, data.rows, graphs, kind.tensors_of_flat)
 
+    own = kind.own_novelty(arrays)
     sample = sample[: len(distances)]
     extended = None
     if len(sample) >= FEWEST_ROWS:
@@ -61,7 +62,6 @@ def fit_novelty(
         usual, unit = usual_and_unit(extended.distances, _LEAST_UNIT)
         gain = float(reach / unit)
         likeness = Likeness(members=extended.deep, offset=float(start - gain * usual), gain=gain)
-        own = kind.own_novelty(arrays)
         combine = own.with_members if own else np.maximum
         of_members = likeness.least_novelty(extended.distances)
         distances = combine(distances[: len(of_members)], of_members)
@@ -75,7 +75,7 @@ def fit_novelty(
         )
 
     if of_kind:
-        share = Novelty.shares_under_promise["human-review"]
+        share = own.within_line if own else InputNovelty.within_line
         arrays["line"] = np.array(rounded_quantile(distances, share))
     return FittedNovelty(arrays=arrays, graphs=graphs, likeness=likeness, distances=distances)
 

@@ -20,9 +20,8 @@ from demur.pipeline.gate import Gate
 from demur.pipeline.predictor import Assessment, Predictor
 from demur.pipeline.thresholds import by_target, fitted
 from demur.signals import SIGNALS
-from demur.signals.novelty import Novelty
+from demur.signals.novelty import SURELY_USUAL, Novelty, tied_to_training
 
-_SURELY_USUAL = 0.95  # the share of the pilot rows, however unlike the training rows they are
 _NEVER_ABSTAINING = 0.99  # the share of all rows, for their novelty
 
 
@@ -38,10 +37,9 @@ def usual_gate(
     # Where a promise or the rule's holds draw the line, the signals only catch the strangest rows.
     rule = predictor.rule
     line_is_drawn = request.max_error is not None or bool(rule.reasons)
-    gate: dict[str, Any] = fitted(signals, rule.head.targets, line_is_drawn)
-    novelty = predictor.signals.get("novelty")
-    if isinstance(novelty, Novelty) and "human-review" in gate.get("novelty", ()):
-        gate["novelty"]["human-review"] = min(gate["novelty"]["human-review"], novelty.ceiling)
+    gate = fitted(signals, rule.head.targets, line_is_drawn)
+    if "novelty" in signals:
+        gate = tied_to_training(gate, predictor.signals, signals["novelty"])
     gate |= rule.usual_thresholds(signals, request)
     return {signal: limits for signal, limits in gate.items() if limits}
 
@@ -111,7 +109,7 @@ def _pilot_gate(
     novelty = predictor.signals.get("novelty")
     if isinstance(novelty, Novelty):
         # The pilot rows are few, and one odd picture among them would let spoilt ones trade.
-        line = max(novelty.line, rounded_quantile(signals["novelty"], _SURELY_USUAL))
+        line = max(novelty.line, rounded_quantile(signals["novelty"], SURELY_USUAL))
         gate["novelty"]["human-review"] = min(gate["novelty"]["human-review"], line)
     return gate
 

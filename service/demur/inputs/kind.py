@@ -60,7 +60,9 @@ class ValueTable(NamedTuple):
 class InputNovelty(ABC):
     """Measures how unlike the training rows a row's own values are."""
 
-    # How many times the training rows' own threshold a calibration may set for trades.
+    # The share of the training rows that lie within their own line. Where a kind sets `headroom`,
+    # the threshold for trades stays between that line and so many times it.
+    within_line: ClassVar[float] = 0.99
     headroom: ClassVar[float] = math.inf
 
     @abstractmethod

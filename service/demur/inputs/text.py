@@ -308,7 +308,8 @@ class TextInput(EncodedInput):
 class _TextNovelty(InputNovelty):
     """The oddness of a text's spelling."""
 
-    # Most piles of texts have some junk, which must not teach the gate that its like is usual.
+    # Most piles of texts have some that are foreign or junk, which must not set the threshold.
+    within_line = 0.97
     headroom = 1.2
 
     def __init__(self, kind: TextInput, usual: Spelling) -> None:

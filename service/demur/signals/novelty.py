@@ -19,12 +19,16 @@ from demur.bundle.manifest import NOVELTY_FILE
 from demur.bundle.store import Bundle
 from demur.core.batch import Batch
 from demur.core.maths.products import product
+from demur.core.maths.quantiles import rounded_quantile
+from demur.core.records import Thresholds
 from demur.core.replies import ABSTAIN, Reason
 from demur.heads.estimate import Estimate
 from demur.inputs.kind import InputKind, InputNovelty
 from demur.signals.signal import HeldRow, LoneRow, Signal
 
 UNFAMILIAR = "unfamiliar content"  # to the members, where the row's own values look usual
+
+SURELY_USUAL = 0.95  # the share of calibration rows, however unlike the training rows they are
 
 _ROUNDING = 1e-6
 
@@ -47,7 +51,7 @@ class Novelty(Signal):
         self.line = float(arrays.pop("line", np.inf))
         self._likeness = bundle.manifest.likeness
         self._of_inputs = _input_novelty(kind, arrays, bool(self._likeness))
-        self.ceiling = self._of_inputs.headroom * self.line if self.line > 0 else math.inf
+        self.headroom = self._of_inputs.headroom
 
     @property
     def reference(self) -> "Reference | None":
@@ -88,6 +92,20 @@ class Novelty(Signal):
     @classmethod
     def explain(cls, reason: Reason, row: HeldRow) -> str | None:
         return row.kind.explain_novelty(reason)
+
+
+def tied_to_training(gate: Thresholds, signals: Mapping[str, Signal], values: Floats) -> Thresholds:
+    """Keeps the threshold for trades near the training rows' line, if the input kind asks for that.
+
+    `values` are the novelties to which the gate was fitted.
+    """
+    novelty = signals.get(Novelty.name)
+    if not (isinstance(novelty, Novelty) and 0 < novelty.headroom * novelty.line < math.inf):
+        return gate
+    usual = max(rounded_quantile(values, SURELY_USUAL), novelty.line)
+    limits: dict[str, Any] = dict(gate[Novelty.name])
+    limits["human-review"] = min(limits["human-review"], usual, novelty.headroom * novelty.line)
+    return {**gate, Novelty.name: limits}
 
 
 def _input_novelty(
