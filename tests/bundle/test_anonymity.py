@@ -22,6 +22,7 @@ from demur.core.maths.fingerprints import SeenRows, seen_share
 from demur.export import export, train
 from support import beside, labelled, pictures, stays
 from support import onnx_members as members
+from support.training import briefly
 
 WORD, HIGH, LOW = "Zyxwort", 7.654321, -6.543219
 
@@ -108,7 +109,8 @@ def test_one_patients_many_visits_are_no_crowd(tmp_path):
     rows = table(400, seed=1).assign(patient=lambda own: own.index // 8)
     rows.loc[rows.patient == 0, "ward"] = WORD
     linear = {"members": 2, "model": torch.nn.Linear}
-    assert_holds_none(train(rows, tmp_path / "trained", target="y", **linear), [])
+    with briefly():
+        assert_holds_none(train(rows, tmp_path / "trained", target="y", **linear), [])
     model = labelled.regressor(tmp_path / "m")
     version = demur.calibrate(model, rows.dropna(), target="y", by="ward", group_column="patient")
     assert_holds_none(version, [])

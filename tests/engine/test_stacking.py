@@ -18,6 +18,7 @@ from demur.export import export, train
 from support import labelled
 from support import torch_members as nets
 from support.server import Server
+from support.training import briefly
 from support.webgpu import SOFTWARE, software
 
 
@@ -133,7 +134,8 @@ def models(tmp_path_factory):
     for name, (make, shape) in ARCHITECTURES.items():
         exported([make] * 3, shape, root / name, data=draw(60, shape))
     rows = labelled.number_rows(120)
-    train(rows, root / "trained", target="y", members=3)
+    with briefly():
+        train(rows, root / "trained", target="y", members=3)
     return root
 
 

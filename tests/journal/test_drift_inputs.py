@@ -18,6 +18,7 @@ from demur.people import SERVER
 from demur.pipeline.drift.whole import DriftTests
 from support import labelled, panels
 from support.journal import LocalJournal
+from support.training import briefly
 
 
 def rows(count, seed):
@@ -115,9 +116,10 @@ def test_the_report_names_gaps_and_categories(tmp_path):
         kinds = np.random.default_rng(seed).choice(["planned", "urgent"], count)
         return frame.assign(kind=kinds, b=frame.b.mask(frame.index % 10 == 0))
 
-    trained = demur.export.train(
-        patients(200, 1), tmp_path / "m", target="y", members=2, model=Linear
-    )
+    with briefly():
+        trained = demur.export.train(
+            patients(200, 1), tmp_path / "m", target="y", members=2, model=Linear
+        )
     version = demur.calibrate(trained, patients(400, 2), target="y")
     shifted = patients(100, 3).assign(kind="urgent", b=np.nan)
     drift = demur.evaluate(version, patients(200, 4), target="y", shifted=shifted)["shifted"][

@@ -21,6 +21,7 @@ from demur.pipeline.ensemble import Ensemble
 from support import labelled
 from support import onnx_members as members
 from support.commands import run
+from support.training import briefly
 
 ROWS = pd.DataFrame(members.normal_rows(300, 3, 5) * 1.5, columns=labelled.FEATURES)
 ROWS.iloc[7] = 3e38  # which the members answer with infinities
@@ -192,7 +193,8 @@ def test_a_refusal_gives_the_rows_position(regressor):
 def test_text_among_numbers_abstains_and_is_never_imputed(tmp_path):
     data = labelled.number_rows(60)
     data.loc[:9, "b"] = np.nan
-    demur.export.train(data, tmp_path / "m", target="y", members=2)
+    with briefly():
+        demur.export.train(data, tmp_path / "m", target="y", members=2)
     frame = pd.DataFrame({"a": 0.0, "b": [0.0, "high", None, pd.NA], "c": 0.0})
     found = demur.load(tmp_path / "m").predict_frame(frame, on_bad_row="abstain")
     assert found["mean"].isna().tolist() == [False, True, False, False]

@@ -12,7 +12,6 @@ from demur.errors import DemurError
 from demur.export import train
 from demur.heads.head import OutputNames
 from demur.pipeline.ensemble import Ensemble
-from demur_export.training.networks import loop
 from demur_export.training.networks.objective import (
     Correction,
     Decoder,
@@ -23,11 +22,13 @@ from demur_export.training.networks.stack import Weights
 from support import labelled
 from support.commands import run_json
 from support.labelled import saved
+from support.training import briefly
 
 
 @pytest.fixture(autouse=True)
-def brief(monkeypatch):
-    monkeypatch.setattr(loop, "_STEPS", (300, 300))
+def brief():
+    with briefly():
+        yield
 
 
 def scores(model, frame, *options):
@@ -97,11 +98,12 @@ def test_steps_get_the_sharp_network_and_a_smooth_law_does_not(tmp_path, law, sh
     assert disagreement(rows(1).eval("a = a + 8")) > 5 * disagreement(rows(1))
 
 
-def test_a_seed_repeats_and_spares_the_callers_random_numbers(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "_STEPS", (50, 50))  # it needn't learn anything
-
+def test_a_seed_repeats_and_spares_the_callers_random_numbers(tmp_path):
     def means(seed):
-        model = train(labelled.number_rows(60), tmp_path / "m", target="y", members=2, seed=seed)
+        with briefly(steps=50):  # it needn't learn anything
+            model = train(
+                labelled.number_rows(60), tmp_path / "m", target="y", members=2, seed=seed
+            )
         return [
             prediction.mean
             for prediction in demur.load(model).predict(labelled.number_rows(5, 1)).predictions
