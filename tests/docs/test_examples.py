@@ -143,18 +143,22 @@ class Reader:
             return self._serve(words)
         if words[1] != "train":
             return self._in_process(words)
-        return self._train(command, words)
+        return self._train(words)
 
-    def _train(self, command, words):
-        """Training is slow, and several pages open with the same command, so it runs once."""
-        model = Path(words[words.index("--out") + 1])
-        if command in self._trained:
-            bundle, printed = self._trained[command]
-            store.write(bundle, model, store.read)
-        else:
+    def _train(self, words):
+        """Training is slow, and several pages make a first version alike, so that runs once."""
+        out = words[words.index("--out") + 1]
+        model = Path(out)
+        if model.exists():
+            return self._in_process(words)
+        recipe = tuple(word for word in words if word != out)
+        if recipe not in self._trained:
             printed = self._in_process(words)
-            self._trained[command] = store.read(model / "1"), printed
-        return printed
+            self._trained[recipe] = store.read(model / "1"), printed, out
+            return printed
+        bundle, printed, first_out = self._trained[recipe]
+        store.write(bundle, model, store.read)
+        return printed.replace(first_out, out)
 
     def _in_shell(self, command):
         done = succeed("bash", "-e", "-o", "pipefail", "-c", CURL + self._addressed(command))
