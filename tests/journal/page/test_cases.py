@@ -10,6 +10,9 @@ from support.commands import run
 from support.desk import CONFIRM, MARKUP, NEXT, PREVIOUS, assert_usable, case_of, shorten_patience
 from support.server import Server
 
+# For what neither the database nor the width of the screen has a part in.
+once = pytest.mark.parametrize("new_journal", ["sqlite"], indirect=True)
+
 
 def search(desk, text):
     desk.page.get_by_label("Search by id or context").fill(text)
@@ -74,6 +77,7 @@ def test_the_1110th_case_is_within_reach(desk):
     assert batch not in desk.page.inner_text("body")
 
 
+@once
 def test_a_draft_outlives_a_move_and_a_reload_and_a_choice_does_not(desk):
     desk = desk()
     note = desk.page.get_by_label("Note")
@@ -141,6 +145,7 @@ def reject_the_second_case_on_a_slow_network(desk):
     desk.chooses("reject", "", CONFIRM)
 
 
+@once
 def test_the_next_case_follows_also_when_a_refresh_overtakes_the_reply_to_a_verdict(desk):
     desk = desk()
     reject_the_second_case_on_a_slow_network(desk)
@@ -153,6 +158,7 @@ def test_the_next_case_follows_also_when_a_refresh_overtakes_the_reply_to_a_verd
     desk.sees(2)
 
 
+@once
 def test_the_next_case_follows_also_when_a_refresh_overtakes_the_new_list(desk):
     desk = desk()
     reject_the_second_case_on_a_slow_network(desk)
@@ -242,6 +248,7 @@ def abstaining(desk, reasons, prediction=None, **fields):
     desk.sees(0)
 
 
+@once
 def test_a_row_that_abstained_says_why_in_words(desk):
     desk = desk()
     unseen = {"code": "novelty", "value": None, "threshold": 3, "feature": "a"}
@@ -252,6 +259,7 @@ def test_a_row_that_abstained_says_why_in_words(desk):
     expect(desk.page.get_by_role("button", name="Accept")).to_be_visible()
 
 
+@once
 def test_a_row_that_was_held_only_on_a_retry_says_so(desk):
     desk = desk()
     abstaining(desk, [], {"decision": "trade"})
@@ -259,6 +267,7 @@ def test_a_row_that_was_held_only_on_a_retry_says_so(desk):
     desk.reads("#evidence li", "A halt or a stop")
 
 
+@once
 def test_a_faulty_row_has_no_answer_to_accept(desk):
     desk = desk()
     numbers = ("mean", "aleatoric_variance", "epistemic_variance", "total_variance", "entropy")
