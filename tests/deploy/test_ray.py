@@ -41,6 +41,12 @@ def test_two_nodes_give_the_same_answers_and_never_drop_a_member(tmp_path):
             "RAY_enable_metrics_collection": "0",
             "RAY_task_events_report_interval_ms": "0",
             "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "600000",
+            # Ray would poll ten times a second, and start workers that get no task.
+            "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3",
+            "RAY_raylet_report_resources_period_milliseconds": "500",
+            "RAY_memory_monitor_refresh_ms": "0",
+            "RAY_enable_worker_prestart": "0",
+            "RAY_prestart_worker_first_driver": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "PYTHONPATH": os.pathsep.join([str(here.parent), os.environ.get("PYTHONPATH", "")]),
         }
