@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import demur
 import demur.export
 from support import labelled
+from support.commands import run
 from support.server import demur as command
 
 ROW, UNSURE, FAR = [1.2, -1.0, 0.0], [0.01, 0.0, 0.0], [9.0, 9.0, 0.0]
@@ -59,7 +60,7 @@ def unimplied(facts):
 
 def commands(*words):
     name = " ".join(("demur", *words))
-    usage, _, subcommands = printed(*words, "--help").partition("\nCommands:\n")
+    usage, _, subcommands = run(*words, "--help").partition("\nCommands:\n")
     needed = []
     for entry in re.split(r"\n  (?=\S)", usage.partition("\nOptions:")[2])[1:]:
         entry = " ".join(entry.split())
