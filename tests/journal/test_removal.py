@@ -17,12 +17,20 @@ from demur.journal.storage import sqlite, terms, write_lock
 from support import labelled
 from support.commands import run, run_json
 from support.outcomes import SURE, send
+from support.postgres import Postgres
 from support.server import Server
 
 UNSURE = [0.01, 0.0, 0.0]
 # By kind, what only the erased patient's rows hold, and what only the neighbour's do.
 ERASED = {"patient": "Patient-Qx7", "input": 0.0123456789, "note": "lump-Qx7", "why": "redo-Qx7"}
 KEPT = {"patient": "Patient-Zy9", "input": 0.0198765432, "note": "lump-Zy9", "why": "redo-Zy9"}
+
+
+@pytest.fixture(scope="module")
+def postgres(postgres):
+    """One for this file alone, since a standby would copy the databases of every earlier test."""
+    with Postgres(durable=False) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
