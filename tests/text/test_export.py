@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 import demur
 from demur.errors import BundleError, ExportError
 from demur.export import export
+from demur_export.members.opening import open_members
 from support import texts
 from support.commands import run
 from support.texts import MOST_TOKENS, means_of, own_logits, save_member, save_members
@@ -123,6 +124,14 @@ def test_a_folder_that_would_answer_wrongly_is_refused(folders, tmp_path, spoil,
     spoil(spoilt)
     with pytest.raises(ExportError, match=message):
         export([spoilt, folders[1]], tmp_path / "m", text_column="note")
+
+
+def test_pickled_weights_open_when_they_are_allowed(folders, tmp_path):
+    folder = shutil.copytree(folders[0], tmp_path / "pickled")
+    pickled(folder)
+    (member,) = open_members([folder], [], [], allow_pickle=True).members
+    saved = load_file(folders[0] / "model.safetensors")["classifier.weight"]
+    assert torch.equal(member.module.network.classifier.weight, saved)
 
 
 def test_tokens_that_differ_from_those_of_transformers_are_refused(tmp_path):

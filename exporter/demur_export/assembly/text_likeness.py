@@ -56,7 +56,8 @@ class _UsualFeatures:
     def log_distances(self, features: Array) -> Floats:
         """Gives the logarithm of each squared distance."""
         whitened = (features - self.centre) @ self.whitener
-        return np.log(np.vecdot(whitened, whitened).astype(np.float64) + _TINY)
+        distances: Floats = np.log(np.vecdot(whitened, whitened).astype(np.float64) + _TINY)
+        return distances
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ def _fit(
         return _UsualFeatures.of(features[fitted_rows(left_out)]).log_distances(features[left_out])
 
     def mean_gaps(kept: Bools, left_out: Bools) -> Floats:
-        scored = [ids[row] for row in np.flatnonzero(left_out)]
+        scored = [ids[row] for row in np.flatnonzero(left_out).tolist()]
         tokens = np.unique(np.concatenate(scored))
         common = _common_tokens([ids[row] for row in fitted_rows(left_out)])
         gaps = _gaps(embeddings[tokens], embeddings[common])
