@@ -4,6 +4,7 @@ Left to the kernel, a few long-lived connections often all land on one worker.
 """
 
 import contextlib
+import ctypes
 import logging
 import mmap
 import multiprocessing
@@ -36,6 +37,7 @@ _TICK_S = 0.1
 _SPARED_AFTER_S = 0.3
 _KILLED_AFTER_S = 10
 _LOADING_KILLED_AFTER_S = 600  # reading a large model holds the interpreter
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 
 log = logging.getLogger(__name__)
 
@@ -258,6 +260,10 @@ class Supervisor:
 
 def _nameless_file() -> BinaryIO:
     """Opens a file to share as memory. On Linux it is on no disk, so it can't be full."""
-    if sys.platform == "linux":
-        return os.fdopen(os.memfd_create("demur-counters"), "r+b")
-    return tempfile.TemporaryFile()
+    if sys.platform != "linux":
+        return tempfile.TemporaryFile()
+    # From the C library, since conda's builds of Python lack os.memfd_create.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"demur-counters", _CLOSE_ON_EXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return os.fdopen(descriptor, "r+b")
