@@ -193,3 +193,22 @@ def test_the_report_gives_each_levels_share_and_loss_beside_a_promise(tmp_path):
     report = (tmp_path / "report.html").read_text()
     assert "Each quantile" in report
     assert "pinball loss" in report
+
+
+def test_the_report_warns_of_a_level_that_understates_its_tail(tmp_path):
+    def warnings(name, trained_at):
+        graphs = quantiles.forecasters(quantiles.noise_quantiles(trained_at))
+        options = {"levels": (0.1, 0.5, 0.99), "features": "a,b"}
+        model = members.bundle(graphs, tmp_path / name, "quantiles", **options)
+        results = demur.evaluate(model, quantiles.rows(2000, seed=3), target="y")
+        return [warning for warning in results["warnings"] if "that level" in warning]
+
+    assert not warnings("sound", (0.1, 0.5, 0.99))
+    (warning,) = warnings("optimistic", (0.1, 0.5, 0.95))
+    assert "beyond its 99% quantile, where 1% should" in warning
+
+
+def test_values_in_place_of_a_targets_name_get_the_form_to_use(tmp_path):
+    frame = quantiles.rows(100, seed=0)
+    with pytest.raises(demur.DemurError, match="takes names, not values"):
+        demur.calibrate(quantiles.exported(tmp_path / "m"), frame[["a", "b"]], target=frame.y)

@@ -75,6 +75,8 @@ def test_a_network_may_return_one_output_for_each_level(tmp_path):
         (BY_TARGET, {"levels": 0.5}, "from 2 to 200"),
         (BY_TARGET, {"levels": "0.1,0.9,0.9"}, "each level once"),
         (BY_TARGET, {"levels": "0.01,0.025,0.05"}, "one tail"),
+        (BY_TARGET, {"levels": "0.01,0.05,0.5"}, "such as 0.9 too"),
+        (BY_TARGET, {"levels": "0.5,0.9,0.99"}, "such as 0.1 too"),
         (BY_TARGET, {"levels": "0.1,0.3,0.5,0.9"}, "`levels=` names 4"),
         (BY_TARGET, {"levels_axis": 1}, "doesn't have 3 levels on `levels_axis=`"),
         (BY_TARGET, {"levels_axis": 0}, "`levels_axis=` is 0"),
@@ -97,7 +99,7 @@ def test_what_is_unclear_or_wrong_is_refused(tmp_path, values, options, words):
         members.bundle(giving(values), tmp_path / "m", **options)
 
 
-@pytest.mark.parametrize("trained_at", [(0.5, 0.8, 0.95), (0.05, 0.25, 0.5)])
+@pytest.mark.parametrize("trained_at", [(0.4, 0.8, 0.95), (0.05, 0.25, 0.6)])
 def test_levels_that_the_outcomes_contradict_are_refused(tmp_path, trained_at):
     graphs = quantiles.forecasters(quantiles.noise_quantiles(trained_at), slope=0.5)
     labelled = {"data": quantiles.rows(2000, seed=0, slope=0.5), "target": "y"}
@@ -107,10 +109,10 @@ def test_levels_that_the_outcomes_contradict_are_refused(tmp_path, trained_at):
 
 
 def test_calibration_refuses_such_levels_if_export_had_no_outcomes(tmp_path):
-    graphs = quantiles.forecasters(quantiles.noise_quantiles(LEVELS))
-    options = {"levels": (0.5, 0.9, 0.99), "features": "a,b"}
+    graphs = quantiles.forecasters(quantiles.noise_quantiles((0.5, 0.9, 0.99)))
+    options = {"levels": LEVELS, "features": "a,b"}
     members.bundle(graphs, tmp_path / "m", "quantiles", **options)
-    with pytest.raises(demur.DemurError, match=r"is 5% at the level 0\.5"):
+    with pytest.raises(demur.DemurError, match=r"(89|90|91)% at the level 0\.5"):
         demur.calibrate(tmp_path / "m", quantiles.rows(2000, seed=1), target="y")
 
 

@@ -12,6 +12,7 @@ from demur.errors import ExportError, quoted
 MOST_LEVELS = 200
 GROSS_CROSSING = 0.5  # of the quantiles' range
 _LEAST_TAIL = 1e-6
+_BOTH_SIDES = (0.4, 0.6)
 _NEARLY_ALL = 0.9  # of the rows
 
 log = logging.getLogger(__name__)
@@ -30,10 +31,13 @@ def why_unusable(levels: Sequence[float]) -> str | None:
         return f"Give from 2 to {MOST_LEVELS} levels, since one quantile says nothing of a spread."
     if np.diff(sorted(levels)).min() < _LEAST_TAIL / 2:
         return "Give each level once."
-    if not min(levels) <= 0.5 <= max(levels):
+    lower, upper = _BOTH_SIDES
+    if min(levels) > lower or max(levels) < upper:
+        lacking = "0.1" if min(levels) > lower else "0.9"
         return (
-            "They all lie in one tail, so the mean would be a guess. Train the members with the "
-            "level 0.5 too."
+            f"They must reach down to {lower} and up to {upper}, or else one tail would be a "
+            "guess, and with it the mean and the interval. Train the members with a level such as "
+            f"{lacking} too."
         )
     return None
 

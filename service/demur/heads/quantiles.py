@@ -93,7 +93,7 @@ class QuantileSettings(RegressionSettings):
     def _levels_are_usable(self) -> Self:
         levels = self.quantile_levels
         if quantile_outputs.why_unusable(levels) or list(levels) != sorted(levels):
-            raise ValueError("quantile_levels must rise, and reach the median from both sides")
+            raise ValueError("quantile_levels must rise, and lie on both sides of the median")
         return self
 
 

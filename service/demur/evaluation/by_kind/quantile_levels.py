@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
 
+import numpy as np
+
 from demur.arrays import Floats
 from demur.core.maths.intervals import Figure
 from demur.core.maths.quantile_curves import pinball_losses
+from demur.errors import quoted
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.formatting import (
     JsonObject,
@@ -19,6 +22,9 @@ from demur.evaluation.formatting import (
 )
 from demur.evaluation.sections import Chapter, KindSection, Paragraph
 
+_MUCH_MORE = 1.5  # times a tail's own share
+_MOST_WARNINGS = 3
+
 
 @dataclass(frozen=True, kw_only=True)
 class LevelFigures:
@@ -27,7 +33,13 @@ class LevelFigures:
     target: str
     level: float
     below: Figure  # the share of the outcomes at or below it
+    beyond: Figure  # the share that lies further out in its own tail
     pinball: Figure
+
+    @property
+    def tail(self) -> float:
+        """The share that should lie beyond it."""
+        return min(self.level, 1 - self.level)
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,16 @@ class QuantileLevels(KindSection):
                 for figures in self.levels
             ]
         }
+
+    def warnings(self) -> list[str]:
+        """Warns of each quantile that surely understates its tail, as a value at risk must not."""
+        return [
+            f"{figures.beyond.value:.1%} of the outcomes of {quoted(figures.target)} lie beyond "
+            f"its {100 * figures.level:g}% quantile, where {100 * figures.tail:g}% should. Don't "
+            "rely on that level."
+            for figures in self.levels
+            if (figures.beyond.low or 0) > _MUCH_MORE * figures.tail
+        ][:_MOST_WARNINGS]
 
     def tables(self) -> list[TextTable]:
         tables = []
@@ -76,6 +98,8 @@ class QuantileLevels(KindSection):
 def measure_levels(rows: AssessedRows, levels: Sequence[float], served: Floats) -> QuantileLevels:
     """Scores the quantiles that these rows were `served`, which are (rows, targets, levels)."""
     is_below = rows.truth[..., None] <= served
+    excess = rows.truth[..., None] - served
+    is_beyond = np.where(np.less(levels, 0.5), excess < 0, excess > 0)
     losses = pinball_losses(rows.truth, served, levels)
     return QuantileLevels(
         [
@@ -83,6 +107,7 @@ def measure_levels(rows: AssessedRows, levels: Sequence[float], served: Floats) 
                 target=target,
                 level=level,
                 below=rows.intervals.share(is_below[:, position, place]),
+                beyond=rows.intervals.share(is_beyond[:, position, place]),
                 pinball=rows.intervals.mean(losses[:, position, place]),
             )
             for position, target in enumerate(rows.manifest.targets)
