@@ -52,6 +52,12 @@ def test_a_stay_longer_than_any_in_training_is_answered_whole_and_held(model):
     )
 
 
+def test_a_frozen_feed_is_held(model):
+    frozen = usual_stay(12)
+    frozen[4:] = frozen[3]
+    assert blamed(model, [usual_stay(12), frozen]) == [None, "repeated steps"]
+
+
 def test_after_calibration_slips_are_held_and_few_clean_stays(copied):
     held_out, fresh = stays.stays(500, seed=2), stays.stays(500, seed=3)
     data = {"x": held_out, "y": stays.outcomes(held_out)}

@@ -20,12 +20,14 @@ _OF_WHOLE = {
     OfWhole.SHORT: "length (too few steps)",
     OfWhole.BLANK_STEPS: "steps with no values",
     OfWhole.SPARSE: "too many gaps",
+    OfWhole.FROZEN: "repeated steps",
 }
 _IN_SENTENCES = {
     _OF_WHOLE[OfWhole.LONG]: "It has more steps than they had.",
     _OF_WHOLE[OfWhole.SHORT]: "It has fewer steps than they had.",
     _OF_WHOLE[OfWhole.BLANK_STEPS]: "More of its steps have no value at all.",
     _OF_WHOLE[OfWhole.SPARSE]: "More of its values are missing.",
+    _OF_WHOLE[OfWhole.FROZEN]: "One step comes again and again, as if its feed had frozen.",
 }
 _ONE_VALUE = re.compile(r"(.*) at step (\d+)", re.DOTALL)
 _ROUNDING = 1e-6

@@ -11,7 +11,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from demur.arrays import Array, Bools, Floats, Ints
-from demur.core.maths.anonymity import crowd, rounded
+from demur.core.maths.anonymity import crowd, rounded, without_extremes
 from demur.core.maths.folds import held_out, usual_and_unit
 
 _WORD = re.compile(r"[^\W\d_]+")
@@ -19,8 +19,9 @@ _LONGEST_ABBREVIATION = 5  # capitals. Tickers and the like follow no spelling.
 _BITS = 21  # hold any character, so three make one number
 _PRIOR = 20.0  # a run's count at which it weighs as much as the shorter run's guess
 _LEAST_UNIT = 1.0
-_WITHOUT_WORDS = 4.0  # the score of a text with no word, where the training texts have words
+_NO_TEXT = 4.0  # the score of what has no word, or is far shorter than the training texts
 _FEW_WITHOUT_WORDS = 0.005  # of the training texts
+_SHORT_SHARE = 0.01  # of them. A usual text has at least half of their length.
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Spelling(LetterRuns):
     usual: Floats  # the oddness that scores 0
     unit: Floats
     without_words: Floats  # the score of a text that has none
+    shortest: Floats  # in characters. A feed's placeholder, such as "None", has fewer.
 
     def arrays(self) -> dict[str, Array]:
         return {part.name: np.asarray(getattr(self, part.name)) for part in fields(self)}
@@ -70,7 +72,17 @@ class Spelling(LetterRuns):
     def scaled(self, oddness: Floats, texts: Sequence[str]) -> Floats:
         """Turns the texts' oddness into their scores."""
         scores = np.maximum((oddness - self.usual) / self.unit, 0)
-        return np.where(list(map(has_words, texts)), scores, self.without_words)
+        scores = np.where(list(map(has_words, texts)), scores, self.without_words)
+        return np.where(list(map(self._is_too_short, texts)), _NO_TEXT, scores)
+
+    def finding(self, text: str) -> str:
+        """Says what is odd about a text whose score is high."""
+        if not has_words(text):
+            return "no words"
+        return "too short" if self._is_too_short(text) else "odd spelling"
+
+    def _is_too_short(self, text: str) -> bool:
+        return bool(len(text.strip()) < self.shortest)
 
 
 def has_words(text: str) -> bool:
@@ -105,11 +117,13 @@ def fit_spelling(texts: Sequence[str]) -> tuple[Spelling, Floats]:
     scores = held_out(len(texts), oddness)
     usual, unit = usual_and_unit(scores, _LEAST_UNIT)
     expects_words = 1 - np.mean(list(map(has_words, texts))) <= _FEW_WITHOUT_WORDS
+    lengths = without_extremes(np.array([len(text.strip()) for text in texts], float))
     spelling = Spelling(
         **vars(_fit_runs(runs)),
         usual=rounded(usual, unit),
         unit=rounded(unit, unit),
-        without_words=np.array(_WITHOUT_WORDS if expects_words else 0.0),
+        without_words=np.array(_NO_TEXT if expects_words else 0.0),
+        shortest=np.floor(np.quantile(lengths, _SHORT_SHARE) / 2),
     )
     return spelling, spelling.scaled(scores, texts)
 

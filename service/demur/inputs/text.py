@@ -25,7 +25,7 @@ from demur.core.replies import ABSTAIN, REVIEW, Reason
 from demur.errors import BundleError, LimitError, RowError, quoted
 from demur.inputs.encoded import DecodingError, EncodedInput
 from demur.inputs.kind import Cells, FittedInputNovelty, InputKind, InputNovelty, Run
-from demur.inputs.spelling import Spelling, fit_spelling, has_words
+from demur.inputs.spelling import Spelling, fit_spelling
 from demur.inputs.tokenizer import CHARACTERS_AT_ONCE, Tokenizer, Tokens
 
 TOKENIZER_FILE = "tokenizer.json"
@@ -326,9 +326,7 @@ class _TextNovelty(InputNovelty):
     def blame(self, batch: Batch, novelties: Any) -> list[str | None]:
         # Spelling is named if it is rare in itself, or if it gave the novelty.
         is_odd = self.measure(batch) >= np.minimum(novelties, 1)
-        findings = [
-            "odd spelling" if has_words(text) else "no words" for text in self._kind.texts(batch)
-        ]
+        findings = map(self._usual.finding, self._kind.texts(batch))
         return [finding if odd else None for finding, odd in zip(findings, is_odd, strict=True)]
 
 

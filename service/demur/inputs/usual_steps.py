@@ -50,6 +50,7 @@ class OfWhole(IntEnum):
     SHORT = 1
     BLANK_STEPS = 2
     SPARSE = 3
+    FROZEN = 4  # as where a feed repeats its last step
 
 
 _OF_DROPOUTS = (OfChannel.LOW, OfChannel.JUMP, OfChannel.ZEROS, OfChannel.NEGATIVE)
@@ -103,6 +104,7 @@ class ChannelScales:
             OfWhole.SPARSE: np.log(
                 (lengths + 1) / (steps.reduce(np.add, measured) / values.shape[1] + 1)
             ),
+            OfWhole.FROZEN: np.log1p(_most_repeats(steps)),
         }
         in_order = [of_channels[finding] for finding in OfChannel]
         return np.column_stack([*in_order, *(of_whole[finding] for finding in OfWhole)])
@@ -115,6 +117,17 @@ def _changes(levels: Floats, steps: StackedSteps) -> Floats:
     before[1:] = np.maximum.accumulate(places[:-1], axis=0)
     is_own = before >= steps.starts[steps.owners][:, None]
     return np.where(is_own, levels - np.take_along_axis(levels, before, axis=0), np.nan)
+
+
+def _most_repeats(steps: StackedSteps) -> Floats:
+    """Counts in each sequence the most steps in a row that only repeat the one before them."""
+    values, places = steps.values, np.arange(len(steps.values))
+    gaps = np.isnan(values)
+    repeats = np.zeros(len(values), bool)
+    repeats[1:] = ((values[1:] == values[:-1]) | (gaps[1:] & gaps[:-1])).all(axis=1)
+    repeats[gaps.all(axis=1)] = repeats[steps.starts] = False
+    last_fresh = np.maximum.accumulate(np.where(repeats, 0, places))
+    return steps.reduce(np.maximum, (places - last_fresh).astype(float))
 
 
 class _Tail(NamedTuple):
