@@ -9,7 +9,8 @@ from typing import Any
 from demur.bundle import repository
 from demur.bundle.manifest_file import MANIFEST_FILE
 from demur.errors import BundleError, DataError, ExportError, quoted
-from demur.files.options import names, numbers
+from demur.files.options import column_names as read_column_names
+from demur.files.options import numbers
 from demur.heads import HEADS
 from demur.heads.head import HeadType
 
@@ -49,13 +50,7 @@ def model_directory(out: str | os.PathLike[str]) -> Path:
 
 def column_names(given: str | Iterable[object] | None, option: str) -> list[str]:
     """Reads the names that `option` gives, and refuses an array of values in their place."""
-    dtype = getattr(given, "dtype", None)
-    if dtype is not None and "float" in str(dtype):
-        raise ExportError(
-            f"{option} takes names, not values. Put the values into the data, as in "
-            "data={'x': rows, 'y': values}, target='y'."
-        )
-    return names(given)
+    return read_column_names(given, option, ExportError)
 
 
 def one_or_each(given: Any, single: type, option: str, form: str) -> list[Any]:

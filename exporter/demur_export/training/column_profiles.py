@@ -176,7 +176,10 @@ def useful_columns(columns: Sequence[ColumnProfile], named: bool) -> list[Column
         if not why:
             kept.append(column)
         elif named:
-            raise DataError(f"The column {quoted(column.name)} {why}. Take it out of `features=`.")
+            advice = "Take it out of `features=`."
+            if len(columns) == 1:
+                advice = "For text, fine-tune members yourself, and export their folders."
+            raise DataError(f"The column {quoted(column.name)} {why}. {advice}")
         else:
             log.warning("The column %s %s, and is left out.", quoted(column.name), why)
     if not kept:

@@ -226,7 +226,7 @@ def _check_fairness(ensemble: Ensemble, run: _ModelRun, bias: str | None) -> _Fa
 
     why_unfair = None
     if bias:
-        why_unfair = "the model's own answers picked the rows that have an outcome"
+        why_unfair = "the model's own answers picked the rows, or those that have an outcome"
     elif seen:
         why_unfair = "the model was fitted to these rows"
     elif misfit:

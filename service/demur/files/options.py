@@ -15,6 +15,20 @@ def names(given: str | Iterable[object] | None) -> list[str]:
     return [str(name).strip() for name in parts]
 
 
+def column_names(
+    given: str | Iterable[object] | None, option: str, fault: type[DemurError] = DataError
+) -> list[str]:
+    """Reads the names that `option` gives, and refuses an array of values in their place."""
+    listed = names(given)
+    dtype = getattr(given, "dtype", None)
+    if dtype is not None and ("float" in str(dtype) or len(set(listed)) < len(listed)):
+        raise fault(
+            f"{option} takes names, not values. Put the values into the data, as in "
+            "data={'x': rows, 'y': values}, target='y'."
+        )
+    return listed
+
+
 def numbers(given: object, option: str, fault: type[DemurError] = DataError) -> list[float]:
     """Reads "1, 2", [1, 2] or a lone number as a list. An error names the `option`."""
     if given is None:

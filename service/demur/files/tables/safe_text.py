@@ -7,9 +7,13 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def spreadsheet_safe(text: str) -> str:
-    """Puts an apostrophe before text that would run as a formula. Numbers keep their signs."""
-    risky = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-    return f"'{text}" if risky and not _NUMBER.fullmatch(text) else text
+    """Puts an apostrophe before text that would run as a formula. Numbers keep their signs.
+
+    Text that has such an apostrophe already gets another, so that `unescaped` gives it back.
+    """
+    bare = text.lstrip("'")
+    risky = bare.lstrip().startswith(("=", "+", "-", "@")) or bare.startswith(("\t", "\r"))
+    return f"'{text}" if risky and not _NUMBER.fullmatch(bare) else text
 
 
 def unescaped(cell: str) -> str:

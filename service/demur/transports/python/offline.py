@@ -16,7 +16,7 @@ from demur.evaluation.held_out import data_or_journal
 from demur.evaluation.promise_verdict import require_unambiguous_version
 from demur.evaluation.report import check_report_path, write_report
 from demur.files.labelled import Columns
-from demur.files.options import names, numbers
+from demur.files.options import column_names, names, numbers
 from demur.files.sequences import LongForm
 
 
@@ -113,7 +113,9 @@ def calibrate(
         "rule_setting": rule_setting,
     }
     columns = Columns(
-        names(target), decimal=decimal, long_form=LongForm(sequence_column, step_column)
+        column_names(target, "`target=`"),
+        decimal=decimal,
+        long_form=LongForm(sequence_column, step_column),
     )
     rows = data_or_journal(data, journal, since, until)
     return steps.run(_path(path), rows, columns, given, names(drop))
@@ -170,7 +172,7 @@ def evaluate(
     if report:
         check_report_path(_path(report))
     columns = Columns(
-        targets=names(target),
+        targets=column_names(target, "`target=`"),
         groups=_each(by),
         time=time_column,
         decimal=decimal,
