@@ -112,7 +112,7 @@ def test_calibration_refuses_such_levels_if_export_had_no_outcomes(tmp_path):
     graphs = quantiles.forecasters(quantiles.noise_quantiles((0.5, 0.9, 0.99)))
     options = {"levels": LEVELS, "features": "a,b"}
     members.bundle(graphs, tmp_path / "m", "quantiles", **options)
-    with pytest.raises(demur.DemurError, match=r"(89|90|91)% at the level 0\.5"):
+    with pytest.raises(demur.DemurError, match=r"88% at the level 0\.5"):
         demur.calibrate(tmp_path / "m", quantiles.rows(2000, seed=1), target="y")
 
 
