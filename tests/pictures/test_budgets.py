@@ -21,7 +21,7 @@ NOISE = Image.fromarray(np.random.default_rng(0).integers(256, size=(150, 200, 3
 @pytest.fixture
 def all_are_large(monkeypatch):
     monkeypatch.setattr(pixels, "_WHOLE_PIXELS", 0)
-    monkeypatch.setattr(picture_file, "_STRIP_PIXELS", 800)
+    monkeypatch.setattr(picture_file, "STRIP_PIXELS", 800)
 
 
 def turned(orientation):
