@@ -95,6 +95,19 @@ def test_the_cut_lies_between_the_last_safe_order_statistic_and_the_next(count):
     assert chances[safe - 1] * 0.999 < cuts.rule_out < chances[safe]
 
 
+@pytest.mark.parametrize("claim", ["sensitivity", "specificity"])
+# A false flag at 0.901 would find only four more.
+@pytest.mark.parametrize(("strays", "cut"), [([], 0.5), ([0.7], 0.8), ([0.901], 0.90116)])
+def test_classes_that_lie_well_apart_are_cut_between_them(claim, strays, cut):
+    of_class, others = np.linspace(0.9, 0.999, 300), np.r_[np.linspace(0.001, 0.1, 300), strays]
+    chances, is_positive = np.r_[of_class, others], np.arange(600 + len(strays)) < 300
+    if claim == "specificity":
+        chances, is_positive, cut = 1 - chances, ~is_positive, 1 - cut
+    request = CalibrationRequest(positive="p", **{claim: 0.85})
+    cuts = fitted_cuts(chances, is_positive, Dependence(len(chances)), request)
+    assert cuts.rule_out == cuts.rule_in == pytest.approx(cut, abs=1e-5)
+
+
 @pytest.mark.parametrize("levels", [3, 10, None])
 def test_a_bound_holds_for_tied_and_for_continuous_scores(levels):
     random, request, broken = (

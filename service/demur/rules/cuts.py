@@ -44,6 +44,7 @@ _MARGIN = 1e-4
 # Interpolation is close to exact, and no more, so it spends only this much of the doubt.
 _INTERPOLATED = 0.9
 _DISTINCT = 0.9  # the share of the values that must differ, for them to count as continuous
+_FINDS_FOR_AN_ERROR = 10
 
 
 class CutsSettings(RuleSettings):
@@ -326,9 +327,31 @@ def fitted_cuts(
     if request.specificity:
         highest = -_boldest(-chance, ~is_positive, dependence, request, "specificity")
         cuts.append(max(expit(logit(highest) + _MARGIN), np.nextafter(highest, 2)))
+    if not request.specificity:
+        cuts = [_eased(cuts[0], chance, is_positive)]
+    elif not request.sensitivity:
+        eased = _eased(1 - cuts[0], 1 - chance, ~is_positive)
+        cuts = [1 - eased] if eased < 1 - cuts[0] else cuts
     if cuts[0] > cuts[-1]:  # any one cut between them keeps both
         cuts = [(cuts[0] + cuts[-1]) / 2]
     return Cuts(rule_out=cuts[0], rule_in=cuts[-1])
+
+
+def _eased(cut: float, chance: Floats, of_class: Bools) -> float:
+    """Lowers a class's cut towards a half, where that finds many of its rows at hardly any cost.
+
+    A lower cut keeps the promise. Where the classes lie well apart, the boldest one would miss
+    rows of which the model is nearly sure, and gain nothing.
+    """
+    (between,) = np.nonzero((chance >= 0.5) & (chance < cut))
+    falling = between[np.argsort(-chance[between])]
+    values = np.append(chance[falling], 0.0)
+    gains = np.cumsum(np.where(of_class[falling], 1, -_FINDS_FOR_AN_ERROR))
+    gains[values[:-1] == values[1:]] = 0  # no cut parts equal values
+    if not len(gains) or gains.max() <= 0:
+        return cut
+    last = int(gains.argmax())
+    return float(max((values[last] + values[last + 1]) / 2, 0.5))
 
 
 def _boldest(
