@@ -81,6 +81,17 @@ def test_failed_readings_in_the_training_rows_hide_no_slip():
     assert usual.novelties(slips).min() > np.quantile(left_out, 0.995)
 
 
+def test_a_feeds_code_for_a_gap_is_held_though_another_channel_has_failed_readings():
+    training = stays.stays(1000, seed=0)
+    for stay, reading in zip(training[:40], [0, -17.8] * 20, strict=False):
+        if np.count_nonzero(stay[:, 1] > 0) > 1:
+            stay[0, 1] = reading
+    usual, _ = fit_usual_steps(StackedSteps.of(training))
+    failed = StackedSteps.of([with_value(0, 1, 0), with_value(0, 1, -17.8)])
+    coded = [with_value(2, 0, -1), with_value(2, 2, 0), with_value(slice(None), 1, -1)]
+    assert usual.novelties(StackedSteps.of(coded)).min() > usual.novelties(failed).max() + 0.5
+
+
 def test_channels_that_are_signed_constant_or_never_measured():
     random = np.random.default_rng(0)
 

@@ -91,7 +91,7 @@ def explanation(reason: Reason, channels: Sequence[str]) -> str:
     if blamed is None:
         detail = _IN_SENTENCES.get(str(reason.feature), "No single value is to blame.")
     elif blamed.step is None:
-        detail = f"What stands out most is that {blamed.channel} is low throughout."
+        detail = f"What stands out most is that {blamed.channel} is low or missing throughout."
     else:
         detail = f"What stands out most is {reason.feature}."
     return f"{start}. {detail}"

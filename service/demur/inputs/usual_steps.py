@@ -7,7 +7,6 @@ records hold impossible values, and those would set the scale for every channel.
 
 from dataclasses import dataclass, fields
 from enum import IntEnum
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +40,8 @@ class OfChannel(IntEnum):
     JUMP = 3  # from one measured value to the next
     ZEROS = 4  # of a channel of amounts, where they often stand for a failed reading
     NEGATIVE = 5
+    FAILED_THROUGHOUT = 6  # no amount is above 0, as where a feed sends -1 for a gap
+    NEVER_MEASURED = 7
 
 
 class OfWhole(IntEnum):
@@ -54,6 +55,7 @@ class OfWhole(IntEnum):
 
 
 _OF_DROPOUTS = (OfChannel.LOW, OfChannel.JUMP, OfChannel.ZEROS, OfChannel.NEGATIVE)
+_THROUGHOUT = (OfChannel.LOW_THROUGHOUT, OfChannel.FAILED_THROUGHOUT)
 
 
 class Strangeness(NamedTuple):
@@ -85,6 +87,7 @@ class ChannelScales:
         levels = self.levels(values)
         lowest = np.where(self.are_amounts, steps.reduce(np.fmin, values), np.nan)
         zeros = steps.reduce(np.add, (values == 0).astype(np.int64))
+        counts = steps.counts(values)
         of_channels = {
             OfChannel.HIGH: steps.reduce(np.fmax, values),
             OfChannel.LOW: -steps.reduce(np.fmin, levels),
@@ -94,6 +97,10 @@ class ChannelScales:
             OfChannel.JUMP: steps.reduce(np.fmax, abs(_changes(levels, steps))),
             OfChannel.ZEROS: np.where(np.isnan(lowest), np.nan, np.log1p(zeros)),
             OfChannel.NEGATIVE: np.maximum(-lowest, 0) / power_of_two(self.middles),
+            OfChannel.FAILED_THROUGHOUT: np.where(
+                np.isnan(lowest), np.nan, np.log1p(counts * (steps.counts(levels) == 0))
+            ),
+            OfChannel.NEVER_MEASURED: np.log1p(lengths[:, None] * (counts == 0)),
         }
         measured = np.count_nonzero(~np.isnan(values), axis=1)
         of_whole = {
@@ -137,19 +144,12 @@ class _Tail(NamedTuple):
     unit: float  # in which rarity grows by one
     at_edge: float  # the rarity there
     past_edge: float
-
-
-@cache
-def _soft_limits(findings: int) -> Floats:
-    channels = (findings - len(OfWhole)) // len(OfChannel)
-    is_of_dropouts = np.isin(np.arange(findings) // channels, _OF_DROPOUTS)
-    return np.where(is_of_dropouts, _SOFT_LIMIT_OF_DROPOUTS, _SOFT_LIMIT)
+    soft_limit: float = _SOFT_LIMIT
 
 
 def _rarities(findings: Floats, tails: Floats) -> Floats:
-    edges, units, at_edge, past_edge = tails.T
+    edges, units, at_edge, past_edge, limits = tails.T
     rarities = np.where(findings > edges, past_edge, at_edge) + (findings - edges) / units
-    limits = _soft_limits(len(tails))
     excess = np.maximum(rarities - limits, 0)
     return np.asarray(np.fmax(np.minimum(rarities, limits) + np.log1p(excess) / 2, 0))
 
@@ -180,7 +180,7 @@ class UsualSteps(ChannelScales):
         if number >= len(OfChannel):
             return Strangeness(OfWhole(place - len(OfChannel) * values.shape[1]))
         finding, own = OfChannel(number), values[:, channel]
-        if finding is OfChannel.LOW_THROUGHOUT or np.isnan(own).all():
+        if finding in _THROUGHOUT or np.isnan(own).all():
             return Strangeness(finding, channel)
         if finding is OfChannel.JUMP:
             step = self._end_of_jump(values, channel)
@@ -244,6 +244,11 @@ def _fit_tails(findings: Floats, channels: int) -> Floats:
     for channel in range(channels):  # whose highest values come first
         if np.count_nonzero(~np.isnan(findings[:, channel])) < crowd(count):
             tails[channel] = _Tail(0, np.inf, at_edge=_NEVER_SEEN, past_edge=_NEVER_SEEN)
+    for place in range(len(OfChannel) * channels):
+        # A channel that never read 0 or less in training has no such failed readings to allow for.
+        has_happened = (np.nan_to_num(findings[:, place]) != 0).any()
+        if place // channels in _OF_DROPOUTS and has_happened:
+            tails[place] = tails[place]._replace(soft_limit=_SOFT_LIMIT_OF_DROPOUTS)
     long = len(OfChannel) * channels + OfWhole.LONG
     tails[long] = _fit_longest(findings[:, long])
     return np.array(tails, float)
