@@ -220,7 +220,9 @@ def export(
     pictures = Pictures.asked_for(of_pictures, columns, given_members)
     texts = Texts.asked_for(text_column, folders, len(given_members))
     plain_data = None if pictures or texts or input_kind else data
-    sequences = Sequences.asked_for(of_sequences, plain_data, parsed_head, names(outputs))
+    sequences = Sequences.asked_for(
+        of_sequences, plain_data, parsed_head, names(outputs), destination
+    )
     family = _family(asked, input_kind, pictures, sequences, texts)
     statics = options.column_names(static_features, "`static_features=`")
     family = _with_any_values(family, statics, parsed_head, names(outputs))

@@ -152,3 +152,19 @@ def test_a_stay_has_the_time_of_its_last_step_and_one_value_of_its_context(copie
     assert "trade" in decisions
     assert list(model.predict_frame(few).decision) == decisions
     assert "trade" not in set(model.predict_frame(few.assign(ward="north")).decision)
+
+
+def test_a_retrained_version_keeps_the_columns_of_its_feed(copied):
+    training = stays.stays(100, seed=4)
+    as_exported = {"stay": "demur_sequence", "hour": "demur_step"}
+    table = stays.long_table(training).rename(columns=as_exported)
+    retrained = demur.load(stays.bundle(copied, table, target="outcome"))
+    assert retrained.predict([[{"stay": 7, "hour": 0, "pulse": 80, "temp": 37}]]).predictions
+    assert len(retrained.predict_frame(stays.long_table(training).drop(columns="outcome"))) == 100
+
+
+def test_calibration_leaves_out_the_stays_that_a_server_would_refuse(copied, caplog):
+    held_out = [*stays.stays(300, seed=2), stays.usual_stay(2000)]
+    version = demur.calibrate(copied, {"x": held_out, "y": stays.outcomes(held_out)}, target="y")
+    assert "1 row(s) have fewer or more steps than the model takes" in caplog.text
+    assert demur.load(version).metadata()["calibration"]["data"]["rows"] == 300

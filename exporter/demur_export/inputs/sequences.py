@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from demur.arrays import Array
+from demur.bundle import repository
+from demur.bundle.manifest_file import read_manifest
 from demur.bundle.schema import Input, Schema, Steps
 from demur.core.batch import Batch
 from demur.core.instances import frame_columns
 from demur.errors import ExportError, listed, quoted
 from demur.files.array_files import Tensors
-from demur.files.sequences import find_steps, is_ragged, open_sequences
+from demur.files.long_table import EXPORTED_SEQUENCE
+from demur.files.sequences import LongForm, find_steps, is_ragged, open_sequences
 from demur.files.sources import Source, open_source
 from demur.heads.head import HeadType
 from demur.inputs.sequence import SequenceInput
@@ -58,10 +61,16 @@ class Sequences(InputFamily):
     given: SequenceOptions
     head: HeadType
     outputs: Sequence[str]
+    destination: Path  # the model's directory
 
     @classmethod
     def asked_for(
-        cls, given: SequenceOptions, data: Any, head: HeadType, outputs: Sequence[str]
+        cls,
+        given: SequenceOptions,
+        data: Any,
+        head: HeadType,
+        outputs: Sequence[str],
+        destination: Path,
     ) -> "Sequences | None":
         """Returns the family if the options, or else the data's lengths or gaps, call for it."""
         if given.mask_marks and (given.mask_marks not in _MASK_MARKS or not given.mask_input):
@@ -70,7 +79,7 @@ class Sequences(InputFamily):
                 "mask in `mask_input=`."
             )
         is_asked_for = given.are_set or is_ragged(data) or _has_gaps_in_steps(data)
-        return cls(given, head, outputs) if is_asked_for else None
+        return cls(given, head, outputs, destination) if is_asked_for else None
 
     def open_data(self, data: Any, asked: DataOptions) -> Source:
         sequence_column, step_column = self.given.sequence_column, self.given.step_column
@@ -109,14 +118,15 @@ class Sequences(InputFamily):
             self._needs_of(member, data, asked, others)
             for member, others in zip(opened.members, beside, strict=True)
         ]
+        long_form = self._long_form()
         settings = Steps(
             channels=data.channels,
             gaps=data.gaps,
             padded=all(need.ignores_padding for need in needs),
             fewest=max(need.fewest for need in needs),
             most=min(need.most for need in needs),
-            sequence_column=self.given.sequence_column,
-            step_column=self.given.step_column,
+            sequence_column=long_form.sequence_column,
+            step_column=long_form.step_column,
         )
         self._note_leak(opened.members, needs)
         item = Input(
@@ -155,6 +165,18 @@ class Sequences(InputFamily):
                 )
         if given.mask_input and given.mask_input == given.lengths_input:
             raise ExportError("`mask_input=` and `lengths_input=` name the same input. Give one.")
+
+    def _long_form(self) -> LongForm:
+        """Names the columns that the model's files have, and that live steps may hold.
+
+        Retraining on arrays or on a journal's export changes neither, so those keep the last names.
+        """
+        given = LongForm(self.given.sequence_column, self.given.step_column)
+        names_its_own = given.sequence_column not in (None, EXPORTED_SEQUENCE)
+        if names_its_own or not repository.versions(self.destination):
+            return given
+        earlier = read_manifest(repository.highest(self.destination)).input_schema.steps
+        return LongForm(earlier.sequence_column, earlier.step_column) if earlier else given
 
     def _needs_of(
         self,

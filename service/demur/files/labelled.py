@@ -302,24 +302,49 @@ class _WholeFile(NamedTuple):
     answerable: Bools
 
 
+@dataclass
+class _LeftOut:
+    """Counts the rows that have one fault."""
+
+    fault: str
+    count: int = 0
+    first: str = ""  # where it is, in words
+
+    def add(self, rows: Bools, first: str) -> None:
+        self.count += int(rows.sum())
+        self.first = self.first or first
+
+    def report(self, are_all: bool) -> None:
+        if not self.count:
+            return
+        if are_all:
+            raise DataError(f"Every row has {self.fault}: {self.first}.")
+        log.warning("%d row(s) have %s, and are left out: %s.", self.count, self.fault, self.first)
+
+
 def _gather(parts: Iterable[tuple[Batch, Chunk]], kind: InputKind) -> _WholeFile:
-    """Reads all the parts. A row with a gap that the model can't fill isn't `answerable`."""
+    """Reads all the parts. A row that a server would refuse for a gap or its length is left out."""
     kept = []
+    unfilled = _LeftOut("a gap that the model can't fill")
+    misfits = _LeftOut("fewer or more steps than the model takes")
     rows = GatheredRows(kind)
-    first_gap = first_undated = ""
+    first_undated = ""
     # These grow in place, where joining the chunks would hold every row twice.
     numbers, moments = bytearray(), bytearray()
     texts: defaultdict[str, list[str]] = defaultdict(list)
     spellings: dict[str | None, str] = {None: ""}  # so that equal cells are one object
     for batch, chunk in parts:
         gaps = kind.unfilled_gaps(batch)
-        kept.append(np.asarray(~gaps.any(axis=1)))
+        has_gap, is_misfit = np.asarray(gaps.any(axis=1)), kind.wrong_lengths(batch)
+        kept.append(~(has_gap | is_misfit))
         if places := list(compress(chunk.places, kept[-1])):
             with located(replace(chunk, places=places), first=None):
                 kind.check(batch.take(np.flatnonzero(kept[-1]).tolist()))
-        if gaps.any() and not first_gap:
+        if has_gap.any():
             row, column = np.argwhere(gaps)[0]
-            first_gap = f"{chunk.where(row)} lacks {quoted(kind.feature_name(column))}"
+            unfilled.add(has_gap, f"{chunk.where(row)} lacks {quoted(kind.feature_name(column))}")
+        if is_misfit.any():
+            misfits.add(is_misfit, f"the first is {chunk.where(int(is_misfit.argmax()))}")
         rows.add(batch)
         numbers += chunk.numbers.astype(np.float64, copy=False).tobytes()
         for name, cells in chunk.texts.items():
@@ -329,13 +354,8 @@ def _gather(parts: Iterable[tuple[Batch, Chunk]], kind: InputKind) -> _WholeFile
             if np.isnan(times).any() and not first_undated:
                 first_undated = chunk.where(int(np.isnan(times).argmax()))
     answerable = np.concatenate(kept)
-    if not answerable.any():
-        raise DataError(f"Every row has a gap that the model can't fill: {first_gap}.")
-    if first_gap:
-        lost = (~answerable).sum()
-        log.warning(
-            "%d row(s) have a gap that the model can't fill, and are left out: %s.", lost, first_gap
-        )
+    for left_out in (unfilled, misfits):
+        left_out.report(are_all=not answerable.any())
     whole = rows.whole()
     return _WholeFile(
         rows=rows.flat(),

@@ -240,6 +240,10 @@ class BesideInput(InputKind):
             [part.unfilled_gaps(own)[:, : part.width] for part, own in self._each_part(batch)]
         )
 
+    def wrong_lengths(self, batch: Batch) -> Bools:
+        _, of_main = self.split(batch)
+        return self.main.wrong_lengths(of_main)
+
     def feature_name(self, column: int) -> str:
         if column < self.table.width:
             return self.table.feature_name(column)

@@ -278,6 +278,10 @@ class InputKind(ABC):
         """Marks the flat values that are missing, and that the model can't do without."""
         return np.isnan(self.features(batch))
 
+    def wrong_lengths(self, batch: Batch) -> Bools:
+        """Marks the rows that are too short or too long for the members."""
+        return np.zeros(batch.row_count, bool)
+
     def feature_name(self, column: int) -> str:
         """Names a column of a flat row, as errors and reasons do."""
         return self.schema.column_name(column)

@@ -148,8 +148,7 @@ class SequenceInput(InputKind):
         """Allows gaps only where export found that the members handle them: an LSTM hides NaN."""
         steps = StackedSteps.of(self.sequences(batch))
         is_wrong = np.isinf(steps.values) | (np.isnan(steps.values) & ~self._may_have_gaps)
-        is_bad = (steps.lengths < self.settings.fewest) | (steps.lengths > self.settings.most)
-        is_bad |= steps.reduce(np.logical_or, is_wrong).any(axis=1)
+        is_bad = self.wrong_lengths(batch) | steps.reduce(np.logical_or, is_wrong).any(axis=1)
         if is_bad.any():
             row = int(is_bad.argmax())
             problem = self._problem_of(self.sequences(batch)[row], is_wrong[steps.owners == row])
@@ -170,6 +169,10 @@ class SequenceInput(InputKind):
         else:
             problem = f"is {value:g}, too large for float32"
         return StepsError(f"{at_step(quoted(channel), step)} {problem}", channel)
+
+    def wrong_lengths(self, batch: Batch) -> Bools:
+        lengths = np.fromiter(map(len, self.sequences(batch)), np.int64, batch.row_count)
+        return (lengths < self.settings.fewest) | (lengths > self.settings.most)
 
     def unfilled_gaps(self, batch: Batch) -> Bools:
         steps = StackedSteps.of(self.sequences(batch))

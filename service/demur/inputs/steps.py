@@ -154,7 +154,7 @@ class StepReader:
         key = str(next(key for key in given if key not in self._known))
         raise StepsError(
             f"{holder} has the unknown key {quoted(key)}. The model's channels are "
-            f"{listed(self._channels)}",
+            f"{listed(self._channels, 30)}",
             channel=key[:200],
         )
 
@@ -188,7 +188,7 @@ def _as_values(channel: str, values: Any) -> Sequence[Any]:
     if not isinstance(values, _LISTS):
         raise StepsError(
             f"{quoted(channel)} has one value. A row is a list of steps, so for a single "
-            "sequence, send [sequence]",
+            "sequence, send [sequence], and for a long table, a frame for each sequence",
             channel=channel,
         )
     return values

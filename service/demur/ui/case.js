@@ -108,7 +108,8 @@ function answerColumn(shown, answer) {
   if (!hasInputs(shown)) {
     parts.push(quiet("Its inputs weren't kept. Look them up by its id or context."));
   }
-  if (hasColumns(shown) && hasAnswer(shown)) {
+  // That no value is unusual would say nothing of a picture or a sequence beside them.
+  if (hasColumns(shown) && hasAnswer(shown) && (!mainInput(shown) || shown.unusual?.length)) {
     parts.push(heading("Unusual inputs"), unusualFeatures(shown.unusual));
   }
   const imputed = shown.prediction.imputed ?? [];
