@@ -53,7 +53,7 @@ def test_steps_are_put_in_order_as_numbers_or_as_times(exported, tmp_path):
     (path := tmp_path / "t.csv").write_text("\n".join([*lines, "a,9.5,01/02/2024 08:00,2"]))
     for step_column in ("n", "at"):
         source = open_rows(path, schema, long_form=LongForm("bed", step_column))
-        (steps,), _ = source.sequences(["pulse"])
+        (steps,) = source.sequences(["pulse"])
         assert steps.ravel().tolist() == [1, 2, 3]
 
 
@@ -70,6 +70,21 @@ def test_a_repeated_step_refuses_the_file_or_only_its_stay(predict):
         predict(repeated)
     answers = predict(repeated, "--on-bad-row", "abstain").set_index("stay")
     assert list(answers.index[answers.reasons == "invalid-row (hour)"]) == [103]
+
+
+def test_a_stay_with_no_step_or_two_values_abstains_alone(predict):
+    table = TABLE.assign(hour=TABLE.hour.where(TABLE.index != 1), bed="a", note=TABLE.index)
+    table = pd.concat([table, table[table.stay == 103].head(1).assign(hour=999, bed="b")])
+    answers = predict(table, "--on-bad-row", "abstain", "--keep", "bed").set_index("stay")
+    bad = answers.reasons[answers.reasons.str.startswith("invalid-row", na=False)]
+    assert bad.to_dict() == {100: "invalid-row (hour)", 103: "invalid-row (bed)"}
+    with pytest.raises(DataError, match="in 'note', which must have one value"):
+        predict(table, "--on-bad-row", "abstain", "--keep", "note")
+
+
+def test_ids_of_mixed_types_come_back_as_text(model):
+    mixed = TABLE.assign(stay=TABLE.stay.astype(object).where(TABLE.stay != 100, "A7"))
+    assert list(model.predict_frame(mixed).stay[:2]) == ["A7", "101"]
 
 
 def test_a_fault_is_named_by_its_line_or_its_stay(predict):
@@ -152,6 +167,19 @@ def test_a_stay_has_the_time_of_its_last_step_and_one_value_of_its_context(copie
     assert "trade" in decisions
     assert list(model.predict_frame(few).decision) == decisions
     assert "trade" not in set(model.predict_frame(few.assign(ward="north")).decision)
+
+
+def test_the_models_time_may_move_within_a_stay_of_any_file(copied):
+    def dated(count, seed):
+        table = stays.long_table(stays.stays(count, seed))
+        hours = pd.to_timedelta(48 * table.stay + table.hour, "h")
+        return table.assign(charted=pd.Timestamp("2024-01-01") + hours)
+
+    version = demur.calibrate(copied, dated(300, 8), target="outcome", time_column="charted")
+    found = demur.evaluate(
+        version, dated(60, 9), target="outcome", time_column="stay", shifted=dated(40, 10)
+    )
+    assert found["shifted"]["rows"] == 40
 
 
 def test_a_retrained_version_keeps_the_columns_of_its_feed(copied):

@@ -12,6 +12,7 @@ from demur.errors import DataError, TrainingError, listed, quoted
 from demur.files.array_files import Tensors
 from demur.files.labelled import Columns, Labelled, read_rows
 from demur.files.sources import Source, other_columns
+from demur.inputs import input_of
 from demur_export.schema.table_columns import row_of
 from demur_export.schema.training_data import with_gaps_of
 from demur_export.training.column_profiles import (
@@ -68,7 +69,7 @@ def read_examples(
     for doubt in chain(doubts, *map(feature_warnings, columns)):
         log.warning("%s", doubt)
     try:
-        data = read_rows(source, schema, classes, Columns(targets, time=time_column))
+        data = read_rows(source, input_of(schema), classes, Columns(targets, time=time_column))
     except DataError as error:
         if any(column.name == error.feature and column.words for column in columns):
             raise DataError(f"{error} {AS_CODES}", feature=error.feature) from error

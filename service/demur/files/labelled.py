@@ -11,7 +11,6 @@ import numpy as np
 
 from demur.arrays import Array, Bools, Floats, Ints
 from demur.bundle.manifest import Manifest
-from demur.bundle.schema import Schema
 from demur.core.batch import Batch
 from demur.core.context import Contexts
 from demur.core.names import loose
@@ -171,7 +170,7 @@ def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Label
         )
     context = [*columns.context, *context_columns(source, manifest)]
     columns = columns._replace(targets=targets, context=context, amounts=manifest.amounts)
-    data = read_rows(source, schema, classes, columns)
+    data = read_rows(source, _kind_of(manifest), classes, columns)
     if (len(targets) if classes else data.truth.shape[1]) != len(manifest.targets):
         raise DataError(
             f"`target=` names {listed(targets)}, and the model predicts "
@@ -179,6 +178,13 @@ def read_labelled(source: Source, manifest: Manifest, columns: Columns) -> Label
         )
     manifest.head_type.check_truth(data.truth, manifest.targets, source.name)
     return _with_usable_amounts(data, manifest.amounts) if source.holds_live_context else data
+
+
+def _kind_of(manifest: Manifest) -> InputKind:
+    """Makes a kind that knows the model's time, which in a long table moves with each step."""
+    kind = input_of(manifest.input_schema)
+    kind.expect_context((), (), manifest.time_column)
+    return kind
 
 
 def _with_usable_amounts(data: Labelled, amounts: Sequence[str]) -> Labelled:
@@ -199,7 +205,7 @@ def _is_amount_or_absent(cell: str) -> bool:
 
 
 def read_rows(
-    source: Source, schema: Schema, classes: Sequence[str] | None, columns: Columns
+    source: Source, kind: InputKind, classes: Sequence[str] | None, columns: Columns
 ) -> Labelled:
     """Reads rows and their truth. Those with no target are left out, with a note."""
     targets, time_column = columns.targets, columns.time
@@ -209,7 +215,6 @@ def read_rows(
     # A class is a text, and any other target is a number.
     text_targets, number_targets = (targets, ()) if classes else ((), targets)
     texts = list(dict.fromkeys([*text_targets, *columns.groups, *columns.context, *times]))
-    kind = input_of(schema)
     parts = read_parts(source, kind, number_targets, texts, times, amounts=columns.amounts)
     file = _gather(parts, kind)
     is_dated = np.ones(len(file.rows), bool)
@@ -254,7 +259,7 @@ def are_strays(source: Source, lack_a_key: Bools) -> bool:
 
 def read_unlabelled(source: Source, manifest: Manifest, ignore: Sequence[str]) -> tuple[Batch, int]:
     """Returns the rows that the server would answer, and counts those that it would refuse."""
-    kind, columns = input_of(manifest.input_schema), context_columns(source, manifest)
+    kind, columns = _kind_of(manifest), context_columns(source, manifest)
     parts = read_parts(source, kind, texts=columns, ignore=ignore, amounts=manifest.amounts)
     file = _gather(parts, kind)
     contexts = as_contexts({name: file.texts[name][file.answerable] for name in columns})

@@ -3,7 +3,7 @@
 Lines may come in any order, so the columns that are read are held in memory whole.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -34,6 +34,8 @@ class _Layout(NamedTuple):
     order: Ints  # of all the lines, by sequence and then by step
     starts: Ints  # of each sequence, in that order
     repeats: Ints  # the places, in that order, of lines with the same step as the line before
+    unordered: Ints  # those of lines with no step
+    first_unordered: str  # where in the file, or empty
 
     def owner(self, place: int) -> int:
         return int(self.starts.searchsorted(place, "right")) - 1
@@ -44,6 +46,8 @@ class LongTable(Tensors):
 
     Any other column that is asked for must have one value for a whole sequence, on every line or
     on only some. The step column and a column of times give that of the last step.
+
+    Where it is `forgiving`, a fault that belongs to one sequence is noted in `faults`.
     """
 
     time_column: str | None = None
@@ -57,6 +61,7 @@ class LongTable(Tensors):
                 "`sequence_column=`, and the one that orders their steps in `step_column=`."
             )
         self._lines = lines
+        self.faults: Faults = {}  # by sequence, in the columns that have been read
         self.columns = lines.columns
         self.sequence_column = str(lines.find(sequence_column))
         self.step_column = str(lines.find(step_column))
@@ -82,6 +87,7 @@ class LongTable(Tensors):
         numbers: dict[str, int] = {}
         owners: list[int] = []
         steps = []
+        first_unordered = ""
         id_column, step_column = self.sequence_column, self.step_column
         for chunk in self._lines.chunks([], [id_column], [step_column], rows=_LINES_AT_ONCE):
             for line, cell in enumerate(chunk.texts[id_column]):
@@ -89,10 +95,10 @@ class LongTable(Tensors):
                     raise DataError(f"{chunk.where(line)} has no {quoted(id_column)}. Fill it in.")
                 owners.append(numbers.setdefault(cell, len(numbers)))
             steps.append(chunk.times[step_column])
-            if not (is_known := np.isfinite(steps[-1])).all():
-                where = chunk.where(int(is_known.argmin()))
-                raise DataError(f"{where} has no {quoted(step_column)}. Fill it in.")
+            if not (first_unordered or (is_known := np.isfinite(steps[-1])).all()):
+                first_unordered = chunk.where(int(is_known.argmin()))
         step_of_line, owner_of_line = np.concatenate(steps), np.array(owners)
+        step_of_line[np.isinf(step_of_line)] = np.nan
         order = np.lexsort([step_of_line, owner_of_line])
         goes_on = np.diff(owner_of_line[order]) == 0
         return _Layout(
@@ -100,11 +106,16 @@ class LongTable(Tensors):
             order=order,
             starts=np.flatnonzero(np.append(True, ~goes_on)),
             repeats=1 + np.flatnonzero(goes_on & (np.diff(step_of_line[order]) == 0)),
+            unordered=np.flatnonzero(np.isnan(step_of_line[order])),
+            first_unordered=first_unordered,
         )
 
-    def sequences(self, channels: Sequence[str]) -> tuple[Array, Faults]:
-        """Returns a column of arrays of (steps, channels), and if `forgiving`, the bad ones."""
+    def sequences(self, channels: Sequence[str]) -> Array:
+        """Returns a column of arrays of (steps, channels)."""
         layout = self._layout
+        if layout.first_unordered and not self.forgiving:
+            step_column = quoted(self.step_column)
+            raise DataError(f"{layout.first_unordered} has no {step_column}. Fill it in.")
         if len(layout.repeats) and not self.forgiving:
             place = int(layout.repeats[0])
             step = self._read([], [self.step_column]).texts[self.step_column][place]
@@ -113,11 +124,12 @@ class LongTable(Tensors):
                 f"{quoted(self.step_column)} is {quoted(step)}. Merge them, or order the steps by "
                 "a column that tells them apart."
             )
-        faults: Faults = {layout.owner(place): self.step_column for place in layout.repeats}
+        for place in (*layout.repeats, *layout.unordered):
+            self.faults[layout.owner(place)] = self.step_column
         values = self._read(channels).numbers
         if values.shape[1] != len(channels):
             raise DataError(f"Each channel of {self.name} must hold one value for each line.")
-        return as_column(np.split(values, layout.starts[1:])), faults
+        return as_column(np.split(values, layout.starts[1:]))
 
     def chunks(
         self,
@@ -139,8 +151,8 @@ class LongTable(Tensors):
         )
         for column, name in enumerate(numbers):
             values = lines.numbers[:, column]
-            if self.find(name) not in moving and (conflict := self._conflict(values)):
-                raise self._varies(name, conflict, [number(value, 9) for value in conflict.values])
+            if self.find(name) not in moving:
+                self._require_constant(name, values, spell=lambda value: number(value, 9))
             whole.numbers[:, column] = self._last(values)
         for name in texts:
             whole.texts[name] = self._one_text_each(name, lines.texts[name], moving)
@@ -149,14 +161,14 @@ class LongTable(Tensors):
     def constant_columns(self, columns: Sequence[str]) -> list[str]:
         """Keeps the columns in which no sequence has two different values."""
         texts = self._read([], columns).texts
-        return [name for name in columns if not self._conflict(_coded(texts[name])[0])]
+        return [name for name in columns if not self._varying(_coded(texts[name])[0])]
 
     def _one_text_each(
         self, name: str, cells: Sequence[str | None], moving: set[str | None]
     ) -> list[str | None]:
         codes, spellings = _coded(cells)
-        if self.find(name) not in moving and (conflict := self._conflict(codes)):
-            raise self._varies(name, conflict, [spellings[int(code)] for code in conflict.values])
+        if self.find(name) not in moving:
+            self._require_constant(name, codes, spell=lambda code: spellings[int(code)])
         # Where all its lines say "NA" or "none", that may be a category's name.
         lines = self._last(np.where(np.isnan(codes), np.nan, np.arange(len(cells))))
         return [cells[int(line)] for line in np.fmax(lines, self._layout.starts)]
@@ -184,28 +196,30 @@ class LongTable(Tensors):
         places = np.where(np.isnan(values), -1, np.arange(len(values)))
         return np.append(values, np.nan)[np.maximum.reduceat(places, self._layout.starts)]
 
-    def _conflict(self, values: Floats) -> "_Conflict | None":
+    def _varying(self, values: Floats) -> dict[int, tuple[float, float]]:
+        """Gives the lowest and the highest value of each sequence in which those differ."""
         lowest = np.fmin.reduceat(values, self._layout.starts)
         highest = np.fmax.reduceat(values, self._layout.starts)
-        for sequence in np.flatnonzero(lowest < highest)[:1].tolist():
-            return _Conflict(sequence, (lowest[sequence], highest[sequence]))
-        return None
+        sequences = np.flatnonzero(lowest < highest).tolist()
+        return {sequence: (lowest[sequence], highest[sequence]) for sequence in sequences}
 
-    def _varies(self, column: str, conflict: "_Conflict", values: Sequence[str]) -> DataError:
-        return DataError(
-            f"{self._name_of(conflict.sequence)} has both {' and '.join(map(quoted, values))} in "
-            f"{quoted(column)}, which must have one value for a whole sequence. Repeat it on each "
-            "line, or give it once and leave the other lines empty.",
-            feature=column,
-        )
+    def _require_constant(self, column: str, values: Floats, spell: Callable[[float], str]) -> None:
+        varying = self._varying(values)
+        # Where most sequences vary, the choice of the column is at fault, and none of them.
+        if self.forgiving and len(varying) <= max(len(self._layout.ids) // 2, 1):
+            self.faults = dict.fromkeys(varying, column) | self.faults
+        elif varying:
+            sequence = min(varying)
+            both = " and ".join(quoted(spell(value)) for value in varying[sequence])
+            raise DataError(
+                f"{self._name_of(sequence)} has both {both} in {quoted(column)}, which must have "
+                "one value for a whole sequence. Repeat it on each line, or give it once and leave "
+                "the other lines empty.",
+                feature=column,
+            )
 
     def _name_of(self, sequence: int) -> str:
         return f"{self.name} {self.sequence_column} {quoted(self._layout.ids[sequence])}"
-
-
-class _Conflict(NamedTuple):
-    sequence: int
-    values: tuple[float, float]
 
 
 def _coded(cells: Sequence[str | None]) -> tuple[Floats, list[str]]:

@@ -114,10 +114,9 @@ def sequence_parts(
     source: Table | Tensors, kind: SequenceInput, others: Iterable[Chunk] | None, size: int
 ) -> Iterator[SequencePart]:
     """Pairs the sequences with chunks of `size` of the other columns, or None if there are none."""
-    faults: Faults = {}
     if isinstance(source, LongTable):
         source.time_column = kind.time_column
-        rows, faults = source.sequences(kind.channels)
+        rows = source.sequences(kind.channels)
         others = others or source.chunks([], rows=size)
     else:
         rows = _whole_rows(source, _whole_column(source, kind.input.name))
@@ -126,7 +125,8 @@ def sequence_parts(
         span = range(first, first + len(chunk.places))
         first = span.stop
         if first <= len(rows):
-            own_faults = {row - span.start: faults[row] for row in faults.keys() & span}
+            faults = source.faults if isinstance(source, LongTable) else {}
+            own_faults = {row - span.start: faults[row] for row in span if row in faults}
             yield SequencePart(list(rows[span.start : span.stop]), own_faults, chunk)
     if first != len(rows):
         raise DataError(f"{source.name} has {len(rows):,} sequences, and {first:,} rows beside.")
@@ -152,7 +152,7 @@ def find_steps(
         channels = tuple(features or (name for name in source.columns if name not in meant))
         if not channels:
             raise DataError(f"{source.name} has no column left to be a channel.")
-        return FoundSteps(None, channels, source.sequences(channels)[0])
+        return FoundSteps(None, channels, source.sequences(channels))
     column = _whole_column(source, None, taken)
     rows = _whole_rows(source, column)
     shapes = {np.shape(row) for row in rows if hasattr(row, "shape")}

@@ -175,8 +175,9 @@ class BesideInput(InputKind):
         """Leaves the main part to its own kind, which may take a path or an array."""
         name = self._main_name
         if isinstance(rows, Mapping) and name in rows:
-            others = as_instances({key: rows[key] for key in rows if key != name})
             mains = self.main.rows_from_python(rows[name])
+            columns = {key: rows[key] for key in rows if key != name}
+            others = as_instances(columns) if columns else [{}] * len(mains)
             if len(others) != len(mains):
                 raise RequestError("The columns differ in length. For a single row, pass [row].")
             return [{**row, name: main} for row, main in zip(others, mains, strict=True)]

@@ -78,7 +78,7 @@ class StepReader:
         if hasattr(row, "detach"):  # a tensor of PyTorch's
             row = row.detach().cpu().numpy()
         if isinstance(row, np.ndarray):
-            if np.ma.is_masked(row):
+            if np.ma.is_masked(row) and row.dtype.kind in "fiub":
                 row = row.astype(np.float64).filled(np.nan)  # type: ignore[attr-defined]
             if row.dtype.kind in "fiub" and row.shape[1:] == (len(self._channels),):
                 return np.asarray(row)

@@ -32,10 +32,9 @@ def predict_frame(
         parts = read_parts(predictor, source, (), on_bad_row, find_stopped)
     empty = schema_of(header(predictor, (), detail)).empty_table()
     table = pa.concat_tables([empty, *tables(predictor, parts, (), detail)])
-    if isinstance(source, LongTable):  # its ids keep their type, so that they can be joined on
+    if isinstance(source, LongTable):
         heading, *_ = header(predictor, [source.sequence_column], detail)
-        ids = pa.array(frame[source.sequence_column])
-        table = table.add_column(0, heading, ids.take(source.first_steps))
+        table = table.add_column(0, heading, _ids_of(frame, source))
     if is_polars:
         return sys.modules["polars"].from_arrow(table)
     if is_pandas:
@@ -48,3 +47,13 @@ def predict_frame(
 
 def _is_frame_of(library: str, frame: Any) -> bool:
     return library in sys.modules and isinstance(frame, sys.modules[library].DataFrame)
+
+
+def _ids_of(frame: Any, source: LongTable) -> Any:
+    """Returns each sequence's id in its own type, for joins, or as text where types are mixed."""
+    column = frame[source.sequence_column]
+    try:
+        ids = pa.array(column)
+    except (pa.ArrowException, OverflowError):
+        ids = pa.array(map(str, column))
+    return ids.take(source.first_steps)
