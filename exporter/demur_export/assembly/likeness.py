@@ -20,7 +20,7 @@ from demur.core.maths.fingerprints import whole_hashes
 from demur.core.maths.folds import held_out
 from demur.engine.graphs import input_name, opsets
 from demur.inputs.kind import InputKind, Run
-from demur_export.members.graph_steps import Steps
+from demur_export.members.graph_steps import GraphSteps
 from demur_export.members.onnx.inspection import values_inside
 from demur_export.schema import samples
 
@@ -165,7 +165,7 @@ def _with_likeness_output(
     member: bytes, features: InnerFeatures | None, centres: Array | None
 ) -> bytes:
     model = onnx.load_from_string(member)
-    steps = Steps(model.graph, "likeness")
+    steps = GraphSteps(model.graph, "likeness")
     head = steps.reopen()
 
     def reduced(operator: str, source: str, axes: Sequence[int], keep: int = 1) -> str:

@@ -18,7 +18,7 @@ from demur.inputs.kind import InputKind
 from demur_export.conversion.class_order import Order, agree_on_classes
 from demur_export.conversion.normalise import align_opsets, as_served, normalise, output_order
 from demur_export.members.axis import split_members
-from demur_export.members.graph_steps import Steps
+from demur_export.members.graph_steps import GraphSteps
 from demur_export.members.member import Converted, FreeSteps, Member, Reference
 from demur_export.members.onnx.inspection import forget_unused_texts
 from demur_export.schema import samples
@@ -220,7 +220,7 @@ def in_target_units(conversion: Conversion, head: HeadType, scaling: Floats) -> 
 
     def graph(member: bytes) -> bytes:
         model = onnx.load_from_string(member)
-        steps = Steps(model.graph, "units")
+        steps = GraphSteps(model.graph, "units")
         stretched = steps.then("Mul", steps.reopen(), steps.constant(gain, np.float32))
         steps.finish(steps.then("Add", stretched, steps.constant(offset, np.float32)))
         return bytes(model.SerializeToString())

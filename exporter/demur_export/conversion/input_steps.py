@@ -17,7 +17,7 @@ from demur.engine.graphs import rename
 from demur.errors import ExportError, quoted
 from demur.heads.head import HeadType
 from demur.inputs.categories import category_key
-from demur_export.members.graph_steps import Steps
+from demur_export.members.graph_steps import GraphSteps
 from demur_export.members.member import TEXT, Converted, FreeSteps, InputHint, Member, TakesInputs
 from demur_export.schema.inputs import own_inputs
 from demur_export.schema.table_columns import wiring
@@ -25,7 +25,7 @@ from demur_export.schema.table_columns import wiring
 TO_CHANNELS_LAST = (0, 2, 3, 1)
 
 
-def scaled(steps: Steps, value: str, mean: Floats, scale: Floats) -> str:
+def scaled(steps: GraphSteps, value: str, mean: Floats, scale: Floats) -> str:
     """Adds (value - mean) / scale to a graph, and returns the name of its result."""
     # In two parts, since float32 may round a large mean by much of its scale.
     rounded = mean.astype(np.float32)
@@ -88,7 +88,7 @@ class Feed:
             return values.astype(given.dtype)
         return self.texts.take(values.astype(np.int64), mode="clip")
 
-    def build(self, steps: Steps, names: Sequence[str]) -> str:
+    def build(self, steps: GraphSteps, names: Sequence[str]) -> str:
         """Adds the same computation to a graph, and returns the name of its result."""
         value = names[self.source]
         single = np.float32
@@ -200,7 +200,9 @@ class MemberWithInputSteps(Feeder):
 
         converted = self.member.convert(fed(example), head, outputs)
         front = onnx.GraphProto()
-        values = {feed.name: feed.build(Steps(front, "front/"), list(example)) for feed in feeds}
+        values = {
+            feed.name: feed.build(GraphSteps(front, "front/"), list(example)) for feed in feeds
+        }
         put_in_front(converted.graph.graph, front, values, example)
         return converted.fed_by(fed)
 

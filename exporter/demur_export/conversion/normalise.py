@@ -14,7 +14,7 @@ from demur.bundle.schema import Schema
 from demur.engine.graphs import OUTPUT, input_name, opsets, rename, walk
 from demur.errors import ExportError
 from demur.heads.head import HeadType
-from demur_export.members.graph_steps import Steps
+from demur_export.members.graph_steps import GraphSteps
 
 _IN_WORDS = {2: ("two", "halves"), 3: ("three", "thirds")}
 
@@ -109,7 +109,7 @@ def align_opsets(models: list[onnx.ModelProto]) -> None:
 
 
 def _join_outputs(graph: onnx.GraphProto, answers: Sequence[Array], order: Ints) -> None:
-    steps = Steps(graph, "tail")
+    steps = GraphSteps(graph, "tail")
     parts = []
     for value, answer in zip(graph.output, answers, strict=True):
         name = value.name

@@ -15,7 +15,7 @@ import onnx
 from demur.arrays import Array, Floats, Ints
 from demur.heads.head import HeadType
 from demur_export.conversion.input_steps import put_in_front, scaled
-from demur_export.members.graph_steps import Steps
+from demur_export.members.graph_steps import GraphSteps
 from demur_export.members.member import Converted, FreeSteps, InputHint, Member
 
 Layout = Literal["channels last", "channels first", "no channels"]
@@ -69,7 +69,7 @@ class StepsFeed:
             inputs[self.mask_input] = np.where(is_real, form.real, form.padding).astype(form.dtype)
         return inputs
 
-    def build(self, front: Steps, steps: str, lengths: str | None) -> dict[str, str]:
+    def build(self, front: GraphSteps, steps: str, lengths: str | None) -> dict[str, str]:
         """Adds the same computation to a graph, and returns the name of each input's value."""
         zero, one = front.constant([0], "int64"), front.constant([1], "int64")
         if lengths:
@@ -135,7 +135,7 @@ class MemberOfSteps:
         converted = self.member.convert(fed(example), head, outputs, inner_steps)
         front = onnx.GraphProto()
         lengths = "given/lengths" if self.padded else None
-        values = self.feed.build(Steps(front, "steps/"), "given/steps", lengths)
+        values = self.feed.build(GraphSteps(front, "steps/"), "given/steps", lengths)
         values |= {name: name for name in others}
         put_in_front(converted.graph.graph, front, values, example)
         return converted.fed_by(fed)

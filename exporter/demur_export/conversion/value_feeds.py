@@ -11,7 +11,7 @@ from demur.arrays import Array, Floats
 from demur.bundle.schema import Schema
 from demur.heads.head import HeadType
 from demur_export.conversion.input_steps import Feed, Feeder, put_in_front
-from demur_export.members.graph_steps import Steps
+from demur_export.members.graph_steps import GraphSteps
 from demur_export.members.member import Converted, FreeSteps, InputHint, Member
 
 
@@ -90,7 +90,7 @@ class MemberWithValues:
             )
         converted = self.member.convert(fed(example), head, outputs, free_steps)
         front = onnx.GraphProto()
-        steps = Steps(front, "values/")
+        steps = GraphSteps(front, "values/")
         values = {feed.name: feed.build(steps, list(example)) for feed in self.feed.feeds}
         put_in_front(converted.graph.graph, front, passed_on | values, example)
         return converted.fed_by(fed)

@@ -9,7 +9,7 @@ import onnx
 
 from demur.arrays import Array
 from demur.errors import ExportError, quoted
-from demur_export.members.graph_steps import Steps
+from demur_export.members.graph_steps import GraphSteps
 from demur_export.members.member import Converted, Reference
 from demur_export.options import MOST_MEMBERS
 
@@ -77,7 +77,7 @@ def split_members(converted: Converted) -> list[Converted]:
     def one(index: int) -> Converted:
         model = onnx.ModelProto()
         model.CopyFrom(converted.graph)
-        steps = Steps(model.graph, "member/")
+        steps = GraphSteps(model.graph, "member/")
         for output in model.graph.output:
             output.name = steps.then("Gather", output.name, steps.constant(index, "int64"), axis=1)
             output.type.tensor_type.ClearField("shape")

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 from demur.engine.graphs import OUTPUT, rename
 
 
-class Steps:
+class GraphSteps:
     """Appends nodes to a graph.
 
     Each call returns the name of the value that it made, which starts with `prefix`.

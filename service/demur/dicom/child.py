@@ -17,8 +17,8 @@ import msgspec
 import numpy as np
 
 from demur.dicom import decoders, messages
-from demur.dicom.header import Header
-from demur.dicom.scan import DicomError, Layout, Scan
+from demur.dicom.header import DicomHeader
+from demur.dicom.scan import DicomError, PixelLayout, Scan
 from demur.dicom.stored_values import decode
 from demur.dicom.writing import as_file
 
@@ -54,10 +54,10 @@ def _answer_one(jobs: IO[bytes], answers: IO[bytes], seconds: float) -> None:
     messages.send(answers, problem.encode(), answer)
 
 
-def _work(job: str, file: bytes, seconds: float) -> Layout | Scan | bytes:
+def _work(job: str, file: bytes, seconds: float) -> PixelLayout | Scan | bytes:
     memory = _SPARE_BYTES + _FILE_COPIES * len(file)
     with _within(seconds, memory):
-        header = Header(file)
+        header = DicomHeader(file)
     layout = header.layout
     if job == "layout":
         return layout

@@ -14,7 +14,7 @@ from pydicom.tag import BaseTag, Tag
 from demur.arrays import Array
 from demur.dicom import codestreams, decoders
 from demur.dicom.forms import PICTURE_TAGS, TELLING_BYTES, has_preamble
-from demur.dicom.scan import DicomError, Layout, storable_values
+from demur.dicom.scan import DicomError, PixelLayout, storable_values
 
 _PIXEL_DATA = Tag("PixelData")
 _WANTED: list[BaseTag | int] = [Tag(name) for name in PICTURE_TAGS]
@@ -44,7 +44,7 @@ _YBR_WORKING_BYTES = 9
 _SEVERAL_FRAMES = "holds several frames, and the model takes one picture. Send one frame"
 
 
-class Header:
+class DicomHeader:
     """A file that holds one picture, whose pixels are yet to be decoded or unpacked."""
 
     def __init__(self, file: bytes) -> None:
@@ -138,14 +138,14 @@ class Header:
         is_padded = bits == 8 and colours.max() <= 255
         return colours.astype(np.uint8) if is_padded else colours
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> PixelLayout:
         rows, columns, channels = self._shape
         value_bytes = self.tags.BitsAllocated // 8
         if self.palette is not None:
             channels, value_bytes = 3, self.palette.itemsize
         is_ybr = self.tags.PhotometricInterpretation.startswith("YBR_FULL")
         working_bytes = _YBR_WORKING_BYTES if is_ybr else _WORKING_BYTES
-        return Layout(
+        return PixelLayout(
             shape=(rows, columns, channels),
             value_bytes=value_bytes,
             decoder_bytes=rows * columns * channels * working_bytes,

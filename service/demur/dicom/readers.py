@@ -15,7 +15,7 @@ import msgspec
 
 from demur.dicom import messages
 from demur.dicom.messages import Job
-from demur.dicom.scan import DicomError, Layout, Scan
+from demur.dicom.scan import DicomError, PixelLayout, Scan
 from demur.errors import DemurError
 
 T = TypeVar("T")
@@ -25,9 +25,9 @@ _MOST_READERS = 4
 _LIBRARIES = ("pydicom", "imagecodecs")
 
 
-def read_layout(file: bytes) -> Layout:
+def read_layout(file: bytes) -> PixelLayout:
     """Reads only a file's header, and refuses what isn't one picture."""
-    return _ask("layout", file, Layout)
+    return _ask("layout", file, PixelLayout)
 
 
 def read_scan(file: bytes) -> Scan:

@@ -16,7 +16,7 @@ class DicomError(Exception):
     """A file can't be used. The text follows its name in a sentence, and quotes nothing from it."""
 
 
-class Layout(msgspec.Struct, frozen=True):
+class PixelLayout(msgspec.Struct, frozen=True):
     """What a file's header says of its pixels, as they will be once they are decoded."""
 
     shape: tuple[int, int, int]  # rows, columns and channels
@@ -63,7 +63,7 @@ class GreySteps(msgspec.Struct, frozen=True):
 class Scan(msgspec.Struct, frozen=True):
     """A decoded picture. One in YBR or with a palette has become RGB."""
 
-    layout: Layout
+    layout: PixelLayout
     photometric: Photometric
     bits: int  # of each value that are in use
     signed: bool

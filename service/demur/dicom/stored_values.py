@@ -7,11 +7,11 @@ from pydicom.pixels import as_pixel_options, get_decoder
 from demur.arrays import Array
 from demur.dicom import decoders
 from demur.dicom.grey_steps import read_grey_steps
-from demur.dicom.header import Header
+from demur.dicom.header import DicomHeader
 from demur.dicom.scan import DicomError, GreySteps, Scan, storable_values
 
 
-def decode(header: Header) -> Scan:
+def decode(header: DicomHeader) -> Scan:
     values = _decoded(header)
     bits, signed = header.tags.BitsStored, values.dtype.kind == "i"
     stored = storable_values(bits, signed)
@@ -34,7 +34,7 @@ def decode(header: Header) -> Scan:
     )
 
 
-def _decoded(header: Header) -> Array:
+def _decoded(header: DicomHeader) -> Array:
     """Returns pydicom's array, which is RGB for a file in YBR, and has its unused bits cleared."""
     pixel_data = header.pixel_data()
     options = as_pixel_options(

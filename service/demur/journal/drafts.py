@@ -23,7 +23,7 @@ from demur.journal.versions import Version
 
 T = TypeVar("T")
 # Work that pauses after each transaction, so that its thread can take turns at other work.
-Steps: TypeAlias = Iterator[None]
+Instalments: TypeAlias = Iterator[None]
 
 _DRAFTED = (sql_tables.case_terms, sql_tables.contexts)
 # A server that is alive adds a slice far more often.
@@ -73,7 +73,7 @@ def end(connection: sa.Connection, draft: Draft) -> None:
     connection.execute(drafts.delete().filter_by(answer=draft.answer))
 
 
-def discard(database: Database, draft: Draft) -> Steps:
+def discard(database: Database, draft: Draft) -> Instalments:
     """Deletes a draft whose answer wasn't stored. If this is interrupted, `sweep` finishes it."""
     closing = drafts.update().filter_by(answer=draft.answer).values(touched_at=None)
     with database.slice() as connection:
@@ -93,7 +93,7 @@ def any_under_way(model: str, before: sa.ColumnElement[int]) -> sa.ColumnElement
     return sa.exists().where(drafts.c.model == model, drafts.c.answer < before, is_alive)
 
 
-def sweep(database: Database) -> Steps:
+def sweep(database: Database) -> Instalments:
     """Discards what was left by servers that crashed or gave up."""
     for draft in _untouched_since(database, time.time() - _SILENT_SECONDS):
         yield from discard(database, draft)
@@ -107,7 +107,7 @@ def erase(database: Database, model: str | None) -> None:
             recent_rows.forget_unstored(database, draft.model)
 
 
-def finish(steps: Steps) -> None:
+def finish(steps: Instalments) -> None:
     """Takes all the steps at once."""
     for _ in steps:
         pass

@@ -19,7 +19,7 @@ from demur.core.results import Stopped
 from demur.errors import BusyError
 from demur.journal import answers, drafts, indexing, recent_rows, retries, stored_answers, versions
 from demur.journal.answers import Entry, Stored
-from demur.journal.drafts import Draft, Steps
+from demur.journal.drafts import Draft, Instalments
 from demur.journal.stops import Guard, InForce
 from demur.journal.storage import driver, inserts, sql_tables
 from demur.journal.storage.database import SLICE_ROWS, Database
@@ -98,7 +98,7 @@ def _store_new(database: Database, guard: Guard, entry: Entry, draft: Draft) -> 
     raise BusyError("The model's halts kept changing while this request was being stored. Retry.")
 
 
-def _add(database: Database, draft: Draft, insert: _Insert, rows: Iterable[Any]) -> Steps:
+def _add(database: Database, draft: Draft, insert: _Insert, rows: Iterable[Any]) -> Instalments:
     left = iter(rows)
     while some := list(itertools.islice(left, SLICE_ROWS)):
         with drafts.adding_to(database, draft) as connection:
@@ -108,7 +108,7 @@ def _add(database: Database, draft: Draft, insert: _Insert, rows: Iterable[Any])
 
 def _drop_case_terms(
     database: Database, draft: Draft, entry: Entry, rows: Collection[int]
-) -> Steps:
+) -> Instalments:
     deleting = case_terms.delete().filter_by(answer=draft.answer)
     for some in indexing.cases_by_slice(entry, rows):
         with drafts.adding_to(database, draft) as connection:

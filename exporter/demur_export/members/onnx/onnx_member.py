@@ -20,7 +20,7 @@ from demur.engine.providers import open_session
 from demur.errors import ExportError, ProviderError, cause, quoted
 from demur.heads.head import HeadType
 from demur_export.members.axis import MembersAxis
-from demur_export.members.graph_steps import Steps
+from demur_export.members.graph_steps import GraphSteps
 from demur_export.members.member import (
     TEXT,
     Converted,
@@ -214,7 +214,7 @@ def _reshape(
     graph: onnx.GraphProto, index: int, shape: Sequence[int], order: Sequence[int] = ()
 ) -> None:
     """Gives one output this shape, and then this order of axes."""
-    steps = Steps(graph, "shaped/")
+    steps = GraphSteps(graph, "shaped/")
     output = graph.output[index]
     output.name = steps.then("Reshape", output.name, steps.constant(shape, "int64"))
     if order:
