@@ -6,7 +6,7 @@ import pytest
 
 from demur.bundle.schema import Input, Schema
 from demur.errors import DataError
-from demur.files.sources import checked_rows, open_source, read_chunks
+from demur.files.sources import located, open_source, read_parts
 from demur.inputs import input_of
 
 X = np.arange(30_000.0).reshape(5000, 2, 3)
@@ -18,8 +18,12 @@ def schema_of(features=None, **shapes):
 
 
 def read(data, schema):
-    chunks = read_chunks(open_source(data), schema)
-    return np.vstack([checked_rows(chunk, input_of(schema)) for chunk in chunks])
+    kind, rows = input_of(schema), []
+    for batch, chunk in read_parts(open_source(data), kind):
+        with located(chunk, first=None):
+            kind.check(batch)
+        rows.append(kind.flat(batch))
+    return np.vstack(rows)
 
 
 @pytest.fixture
@@ -48,8 +52,9 @@ def test_arrays_are_matched_to_inputs_by_name(npz):
 
 def test_labels_and_times_stay_with_their_rows(npz):
     path = npz(x=X, y=np.arange(5000).astype(str), at=np.arange(5000).astype("datetime64[m]"))
-    *_, last = read_chunks(open_source(path), schema_of(x=(2, 3)), texts=["y"], times=["at"])
-    ends = last.numbers[-1, -1], last.texts["y"][-1], last.times["at"][-1]
+    kind = input_of(schema_of(x=(2, 3)))
+    *_, (batch, last) = read_parts(open_source(path), kind, texts=["y"], times=["at"])
+    ends = kind.flat(batch)[-1, -1], last.texts["y"][-1], last.times["at"][-1]
     assert ends == (29_999, "4999", 4999 * 60)
 
 
@@ -57,7 +62,8 @@ def test_memory_does_not_grow_with_the_file(npz):
     path = npz(x=np.zeros((400_000, 10)))  # 32 MB
     tracemalloc.start()
     try:
-        rows = sum(len(part.numbers) for part in read_chunks(open_source(path), schema_of(x=(10,))))
+        parts = read_parts(open_source(path), input_of(schema_of(x=(10,))))
+        rows = sum(batch.row_count for batch, _ in parts)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

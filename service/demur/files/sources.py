@@ -152,23 +152,6 @@ def read_parts(
     return _read(source, kind, wanted, flat=True)
 
 
-def read_chunks(
-    source: Source,
-    schema: Schema,
-    numbers: Sequence[str] = (),
-    texts: Sequence[str] = (),
-    times: Sequence[str] = (),
-    *,
-    ignore: Sequence[str] = (),
-    amounts: Sequence[str] = (),
-) -> Iterator[Chunk]:
-    """Yields chunks whose numbers are the model's flat rows, and then the columns in `numbers`."""
-    kind = input_of(schema)
-    parts = read_parts(source, kind, numbers, texts, times, ignore=ignore, amounts=amounts)
-    for batch, chunk in parts:
-        yield replace(chunk, numbers=np.hstack([kind.flat(batch), chunk.numbers]))
-
-
 class _Wanted(NamedTuple):
     """The columns to read beside a model's inputs.
 
@@ -330,14 +313,6 @@ def _with_category_codes(chunk: Chunk, kind: InputKind) -> Floats:
         for column, categories in kind.categories.items()
     ]
     return np.insert(chunk.numbers, places, np.transpose(codes), axis=1)
-
-
-def checked_rows(chunk: Chunk, reader: InputKind, first: int | None = None) -> Floats:
-    """Returns a chunk's flat rows, or refuses one by its place in the file."""
-    rows = chunk.numbers[:, : reader.schema.width]
-    with located(chunk, first):
-        reader.check(reader.from_flat(rows))
-    return rows
 
 
 @contextlib.contextmanager

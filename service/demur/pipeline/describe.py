@@ -73,8 +73,6 @@ def example_row(ensemble: Ensemble, batch: Batch) -> Any:
 
 
 def _shortened(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_shortened, value))
     if not isinstance(value, float):
         return value
     if math.isnan(value):
