@@ -10,7 +10,8 @@ from demur.arrays import Array
 from demur.bundle.schema import Schema
 from demur.errors import ExportError, listed, quoted
 from demur.files.encoded_rows import Folder, encoded_column, holds_rows
-from demur.files.sources import Source, open_rows, other_columns
+from demur.files.input_columns import other_columns
+from demur.files.sources import Source, open_rows
 from demur.heads.head import HeadType
 from demur.inputs.picture import PictureInput
 from demur_export.conversion.input_steps import TO_CHANNELS_LAST, with_channels_first

@@ -11,9 +11,10 @@ import numpy as np
 from demur.arrays import Array
 from demur.core.names import loose
 from demur.errors import ExportError, listed, quoted
+from demur.files.input_columns import other_columns
 from demur.files.long_table import LongTable
 from demur.files.sequences import find_steps
-from demur.files.sources import Source, other_columns
+from demur.files.sources import Source
 from demur.inputs.sequence import LENGTHS
 from demur_export.conversion.value_feeds import Arrangement
 from demur_export.inputs.arrangements import ValueColumns, blank_values

@@ -13,7 +13,8 @@ from demur.arrays import Ints
 from demur.bundle.schema import Input, Schema
 from demur.errors import ExportError, listed, quoted
 from demur.files.array_files import Tensors
-from demur.files.sources import Source, other_columns
+from demur.files.input_columns import other_columns
+from demur.files.sources import Source
 from demur_export.members.member import InputHint, Member, TakesInputs
 
 _MAX_WIDTH = 2**24

@@ -13,7 +13,8 @@ from demur.bundle.schema import Input, Schema, WholeNumbers
 from demur.core.maths.anonymity import crowd
 from demur.errors import ExportError, listed, quoted
 from demur.files.column_names import names_people
-from demur.files.sources import Source, other_columns
+from demur.files.input_columns import other_columns
+from demur.files.sources import Source
 from demur.files.tables.cells import MISSING
 from demur.inputs.categories import category_key
 from demur_export.members.member import TEXT, InputHint, Member, TakesInputs

@@ -10,8 +10,9 @@ import numpy as np
 from demur.bundle.schema import Input, Schema, WholeNumbers
 from demur.errors import DataError, TrainingError, listed, quoted
 from demur.files.array_files import Tensors
+from demur.files.input_columns import other_columns
 from demur.files.labelled import Columns, Labelled, read_rows
-from demur.files.sources import Source, other_columns
+from demur.files.sources import Source
 from demur.inputs import input_of
 from demur_export.schema.table_columns import row_of
 from demur_export.schema.training_data import with_gaps_of

@@ -14,7 +14,7 @@ import numpy as np
 
 from demur.arrays import Array, Floats
 from demur.bundle.manifest import Manifest
-from demur.bundle.schema import Input, Schema
+from demur.bundle.schema import Schema
 from demur.core import misspellings
 from demur.core.batch import Batch
 from demur.core.context import UNKNOWN, Context, Contexts
@@ -30,6 +30,7 @@ from demur.core.ragged import as_column
 from demur.errors import DataError, RowError, cause, listed, quoted
 from demur.files.array_files import TensorFile, Tensors
 from demur.files.encoded_rows import FILE, Folder, decode_cells, encoded_column
+from demur.files.input_columns import input_columns
 from demur.files.label_sources import marking_columns
 from demur.files.long_table import LongTable
 from demur.files.sequences import AS_EXPORTED, LongForm, is_ragged, open_for, sequence_parts
@@ -99,18 +100,6 @@ def thin_out(source: Source, kind: InputKind, most_values: int) -> None:
     source.stride = math.ceil(count * kind.width / most_values)
     if source.stride > 1:
         log.info("Of the %d %ss, one in %d is read.", count, kind.noun, source.stride)
-
-
-def other_columns(source: Source, taken: Sequence[str]) -> list[str]:
-    """Lists the columns that none of the `taken` names means, and that a model may learn from."""
-    meant = {*map(source.find, taken), *marking_columns(source.columns)}
-    if isinstance(source, Table) and (nameless := source.nameless()):
-        log.warning(
-            "Column %s of %s has no name in the header, and is left out.",
-            listed(nameless),
-            source.name,
-        )
-    return [column for column in source.columns if column not in meant]
 
 
 def read_batches(
@@ -197,7 +186,7 @@ def _with_features(source: Source, kind: InputKind, wanted: _Wanted) -> _Wanted:
     """Puts the columns of a table's features, or the arrays of its inputs, before the others."""
     schema = kind.schema
     others = [*wanted.numbers, *wanted.texts, *wanted.times, *wanted.ignore]
-    inputs = _input_columns(source, schema, others)
+    inputs = input_columns(source, schema, others)
     if marking := marking_columns(inputs):
         raise DataError(
             f"{quoted(marking[0])} says where each label came from, so no model may learn from it. "
@@ -326,63 +315,6 @@ def located(chunk: Chunk, first: int | None) -> Iterator[None]:
         row = None if first is None else first + place
         message = f"{chunk.where(place)}: {problem}"
         raise DataError(message, row=row, feature=error.feature) from None
-
-
-def _input_columns(source: Source, schema: Schema, taken: Sequence[str]) -> list[str]:
-    if isinstance(source, Tensors):
-        if schema.features and _holds_features(source, schema):
-            return [_array_of_shape(source, name, ()) for name in schema.features]
-        others = other_columns(source, taken)
-        alone = len(schema.inputs) == 1
-        return [_array_for(source, item, others if alone else []) for item in schema.inputs]
-    if schema.features:
-        return list(schema.features)
-    others = other_columns(source, taken)
-    if len(others) >= schema.width and source.find(schema.column_name(0)):
-        return [schema.column_name(column) for column in range(schema.width)]
-    positions = list(map(str, range(schema.width)))
-    if sorted(others) == sorted(positions):
-        return positions
-    raise DataError(
-        f"The model has no names for its {schema.width} values a row, so it can't tell which of "
-        f"the columns of {source.name} is which: {listed(others)}. Export the model with "
-        f"`features=`, or call the columns 0 to {schema.width - 1} in the model's order, or give "
-        "an .npz file."
-    )
-
-
-def _holds_features(source: Tensors, schema: Schema) -> bool:
-    """Says whether the arrays are features or whole inputs. Names may be alike, so sizes tell."""
-    whole = not schema.categories and all(
-        source.find(item.name) and math.prod(source.row_shape(item.name)) == item.size
-        for item in schema.inputs
-    )
-    return not whole and any(map(source.find, schema.features or ()))
-
-
-def _array_for(source: Tensors, item: Input, candidates: Sequence[str]) -> str:
-    fitting = [name for name in candidates if source.row_shape(name) == item.shape]
-    if source.find(item.name) or len(candidates) == 1 or len(fitting) == 1:
-        name = source.find(item.name) or (fitting or candidates)[0]
-        return _array_of_shape(source, name, item.shape)
-    raise DataError(
-        f"{source.name} has no array named {quoted(item.name)}, the model's input of row shape "
-        f"{list(item.shape)}. It has {listed(source.columns)}."
-    )
-
-
-def _array_of_shape(source: Tensors, name: str, shape: tuple[int, ...]) -> str:
-    if not source.find(name):
-        return name  # reading reports all that are missing at once
-    given = source.row_shape(name)
-    # Flat rows and axes of size 1 are unambiguous. Swapped axes would scramble the values.
-    same_axes = [size for size in given if size != 1] == [size for size in shape if size != 1]
-    if not same_axes and given != (math.prod(shape),):
-        raise DataError(
-            f"{quoted(name)} in {source.name} has rows of shape {list(given)}, and the model "
-            f"takes {list(shape)}."
-        )
-    return name
 
 
 def _array(values: Any) -> Array:
