@@ -21,6 +21,20 @@ def as_column(rows: Sequence[Any]) -> Array:
     return np.fromiter(rows, object, len(rows))
 
 
+def lengths_of(rows: Sequence[Array] | Array) -> Ints:
+    """Counts each row's steps."""
+    return np.fromiter(map(len, rows), np.int64, len(rows))
+
+
+def padded_at_end(rows: Sequence[Array] | Array, fill: float, dtype: type) -> Array:
+    """Stacks rows into one tensor that is as long as the longest."""
+    lengths = lengths_of(rows)
+    longest = lengths.max()
+    tensor: Array = np.full((len(rows), longest, *rows[0].shape[1:]), fill, dtype)
+    tensor[np.arange(longest) < lengths[:, None]] = np.concatenate(list(rows))
+    return tensor
+
+
 def like_lengths(lengths: Ints, most_steps: int, *, padded: bool) -> Iterator[Ints]:
     """Groups rows of one length, or of like lengths if they may be `padded`.
 
@@ -72,7 +86,7 @@ class StackedSteps:
         arrays = list(sequences)
         with np.errstate(over="ignore", invalid="ignore"):
             values = np.concatenate(arrays, dtype=np.float32).astype(np.float64)
-        return cls(values, np.fromiter(map(len, arrays), np.int64, len(arrays)))
+        return cls(values, lengths_of(arrays))
 
     @cached_property
     def starts(self) -> Ints:

@@ -14,7 +14,14 @@ from demur.arrays import Array, Bools, Floats, is_numbers
 from demur.bundle.schema import Input, Schema
 from demur.core.batch import Batch, Faults
 from demur.core.instances import as_instances
-from demur.core.ragged import StackedSteps, as_column, like_lengths, without_gaps
+from demur.core.ragged import (
+    StackedSteps,
+    as_column,
+    lengths_of,
+    like_lengths,
+    padded_at_end,
+    without_gaps,
+)
 from demur.core.replies import Reason
 from demur.errors import BundleError, RequestError, RowError, quoted
 from demur.inputs.kind import (
@@ -171,7 +178,7 @@ class SequenceInput(InputKind):
         return StepsError(f"{at_step(quoted(channel), step)} {problem}", channel)
 
     def wrong_lengths(self, batch: Batch) -> Bools:
-        lengths = np.fromiter(map(len, self.sequences(batch)), np.int64, batch.row_count)
+        lengths = lengths_of(self.sequences(batch))
         return (lengths < self.settings.fewest) | (lengths > self.settings.most)
 
     def unfilled_gaps(self, batch: Batch) -> Bools:
@@ -206,19 +213,16 @@ class SequenceInput(InputKind):
 
     def runs(self, batch: Batch) -> list[Run]:
         sequences = self.sequences(batch)
-        lengths = np.fromiter(map(len, sequences), np.int64, batch.row_count)
-        groups = like_lengths(lengths, _RUN_STEPS, padded=self.settings.padded)
+        groups = like_lengths(lengths_of(sequences), _RUN_STEPS, padded=self.settings.padded)
         return [Run(places, self._padded(sequences[places])) for places in groups]
 
     def tensors(self, batch: Batch) -> list[Array]:
         return self._padded(self.sequences(batch))
 
     def _padded(self, sequences: Array) -> list[Array]:
-        lengths = np.fromiter(map(len, sequences), np.int64, len(sequences))
-        longest = lengths.max()
-        assert self.settings.padded or lengths.min() == longest, "these members would read padding"
-        tensor = np.zeros((len(sequences), longest, len(self.channels)), np.float32)
-        tensor[np.arange(longest) < lengths[:, None]] = np.concatenate(list(sequences))
+        lengths = lengths_of(sequences)
+        assert self.settings.padded or not np.ptp(lengths), "these members would read padding"
+        tensor = padded_at_end(sequences, 0, np.float32)
         return [tensor, lengths] if self.settings.padded else [tensor]
 
     # For export and for novelty

@@ -19,7 +19,7 @@ from demur.core.batch import Batch
 from demur.core.context import Contexts
 from demur.core.instances import as_instances, as_list, is_arrow, is_gap
 from demur.core.maths.anonymity import crowd
-from demur.core.ragged import as_column, like_lengths
+from demur.core.ragged import as_column, lengths_of, like_lengths, padded_at_end
 from demur.core.reasons import Hold
 from demur.core.replies import ABSTAIN, REVIEW, Reason
 from demur.errors import BundleError, LimitError, RowError, quoted
@@ -225,17 +225,14 @@ class TextInput(EncodedInput):
 
     def runs(self, batch: Batch) -> list[Run]:
         ids = [tokens.ids for tokens in self.tokens(batch)]
-        groups = like_lengths(_lengths(ids), _RUN_TOKENS, padded=True)
+        groups = like_lengths(lengths_of(ids), _RUN_TOKENS, padded=True)
         return [Run(places, self._padded([ids[row] for row in places])) for places in groups]
 
     def tensors(self, batch: Batch) -> list[Array]:
         return self._padded([tokens.ids for tokens in self.tokens(batch)])
 
     def _padded(self, ids: Sequence[Ints]) -> list[Array]:
-        lengths = _lengths(ids)
-        tensor = np.full((len(ids), lengths.max()), self.settings.pad_id, np.int64)
-        tensor[np.arange(lengths.max()) < lengths[:, None]] = np.concatenate(ids)
-        return [tensor, lengths]
+        return [padded_at_end(ids, self.settings.pad_id, np.int64), lengths_of(ids)]
 
     def holds(self, batch: Batch) -> list[Hold]:
         tokens = self.tokens(batch)
@@ -328,10 +325,6 @@ class _TextNovelty(InputNovelty):
         is_odd = self.measure(batch) >= np.minimum(novelties, 1)
         findings = map(self._usual.finding, self._kind.texts(batch))
         return [finding if odd else None for finding, odd in zip(findings, is_odd, strict=True)]
-
-
-def _lengths(ids: Sequence[Ints]) -> Ints:
-    return np.fromiter(map(len, ids), np.int64, len(ids))
 
 
 def _summary(text: str) -> list[float]:
