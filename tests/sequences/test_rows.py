@@ -6,8 +6,11 @@ import pytest
 
 import demur
 from demur.bundle import store
+from demur.engine.choices import EngineOptions
 from demur.errors import RowError
 from demur.inputs import input_of
+from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.second_opinion import second_opinion
 from support import stays
 from support.stays import CHANNELS, as_json
 
@@ -106,3 +109,10 @@ def test_a_shadow_may_take_the_channels_in_another_order(exported):
     for converted in (shadow.from_other_version(batch, live), shadow.from_cells(live.cells(batch))):
         assert np.array_equal(shadow.sequences(converted)[0], STAY[:, ::-1], equal_nan=True)
         assert shadow.cells(converted) == live.cells(batch)
+
+
+def test_a_shadow_refuses_a_stored_row_that_it_cannot_read(exported):
+    shadow = Ensemble(exported / "1", EngineOptions())
+    cells = [*shadow.input.cells(shadow.input.read([STAY])), ['{"unknown": [1]}']]
+    answers = second_opinion(shadow, shadow.input.from_cells(cells))
+    assert [answer.has_reason("invalid-row") for answer in answers] == [False, True]

@@ -24,7 +24,7 @@ class DecisionPairs(msgspec.Struct):
 
 def second_opinion(predictor: Predictor, batch: Batch) -> list[Prediction]:
     """Answers every row. One that this version would have refused or failed on abstains."""
-    batch.faults = {}
+    batch.faults = batch.faults or {}
     predictor.input.check_times(batch)
     try:
         return predictor.predict(batch, with_gate_decisions=True).predictions
@@ -33,8 +33,10 @@ def second_opinion(predictor: Predictor, batch: Batch) -> list[Prediction]:
             faults: dict[int, str | None] = {0: None}
             return with_bad_rows(predictor.layout, None, faults).predictions
     half = batch.row_count // 2
-    halves = batch.take(slice(half)), batch.take(slice(half, None))
-    return [prediction for rows in halves for prediction in second_opinion(predictor, rows)]
+    first, second = batch.take(slice(half)), batch.take(slice(half, None))
+    first.faults = {row: feature for row, feature in batch.faults.items() if row < half}
+    second.faults = {row - half: feature for row, feature in batch.faults.items() if row >= half}
+    return second_opinion(predictor, first) + second_opinion(predictor, second)
 
 
 def differ(rule: Rule, first: Prediction, second: Prediction) -> bool:
