@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 from demur.bundle.manifest import Manifest
 from demur.core.answers import Layout
-from demur.core.replies import SILENT, Decision, Prediction
+from demur.core.records import Subgroup
+from demur.core.replies import SILENT, Decision, Prediction, Reason
 from demur.core.subgroups import Subgroups
 from demur.errors import NotFoundError, quoted
 from demur.heads.head import Head
@@ -79,6 +80,11 @@ class Version:
     @cached_property
     def subgroups(self) -> Subgroups:
         return Subgroups(self.manifest)
+
+    def explain(self, reason: Reason, subgroup: Subgroup | None) -> str | None:
+        """Says what a reason means, if it is a hold of the rule, the head or the input kind."""
+        of_rule = self.rule.explain(reason, subgroup)
+        return of_rule or self.head.explain(reason) or self.input.explain(reason)
 
     @property
     def change(self) -> dict[str, Any] | None:

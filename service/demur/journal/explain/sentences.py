@@ -104,11 +104,7 @@ def _reason(
         return f"The gate chose a position of size {chosen}, which was cut to the limit of {limit}."
     if reason.code == NO_PROMISE:
         return _no_promise(version.manifest.by, subgroup)
-    explanation = (
-        version.rule.explain(reason, subgroup)
-        or version.head.explain(reason)
-        or version.input.explain(reason)
-    )
+    explanation = version.explain(reason, subgroup)
     if explanation is None and reason.code in SIGNALS:
         row = HeldRow(prediction, prediction.members or None, head=version.head, kind=version.input)
         explanation = SIGNALS[reason.code].explain(reason, row) or _unusual_inputs(reason)

@@ -71,11 +71,7 @@ def in_words(case: Case, members: Members) -> dict[str, Any]:
 def _explanation(case: Case, reason: Reason, members: Members) -> str | None:
     """Asks whichever kind gave a reason what it means. The page knows the rest."""
     version = case.version
-    explanation = (
-        version.rule.explain(reason, _subgroup_of(case))
-        or version.head.explain(reason)
-        or version.input.explain(reason)
-    )
+    explanation = version.explain(reason, _subgroup_of(case))
     if explanation is None and reason.code in SIGNALS:
         row = HeldRow(case.prediction, members, head=version.head, kind=version.input)
         return SIGNALS[reason.code].explain(reason, row)
