@@ -10,7 +10,8 @@ from demur.bundle.manifest import Likeness
 from demur.bundle.schema import Schema
 from demur.core.maths.folds import LEAST_REACH, shuffled, usual_and_unit
 from demur.core.maths.quantiles import rounded_quantile
-from demur.inputs.kind import FittedInputNovelty, InputKind, InputNovelty
+from demur.inputs.kind import InputKind
+from demur.inputs.own_novelty import FittedInputNovelty, InputNovelty
 from demur.signals.novelty import NoveltyBeside, Reference, looks_as_arrays
 from demur_export.assembly import close_looks
 from demur_export.assembly.close_looks import TensorsOf, learnt_values

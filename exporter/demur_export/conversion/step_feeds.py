@@ -18,7 +18,7 @@ from demur_export.conversion.input_steps import put_in_front, scaled
 from demur_export.members.graph_steps import GraphSteps
 from demur_export.members.member import Converted, FreeSteps, InputHint, Member
 
-Layout = Literal["channels last", "channels first", "no channels"]
+StepsLayout = Literal["channels last", "channels first", "no channels"]
 
 
 class MaskForm(NamedTuple):
@@ -34,7 +34,7 @@ class StepsFeed:
     """Makes one member's inputs. The names are its own."""
 
     steps_input: str
-    layout: Layout
+    layout: StepsLayout
     scaling: Floats | None  # (2, channels): means and scales
     lengths_input: str | None = None
     mask_input: str | None = None

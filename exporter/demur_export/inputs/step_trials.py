@@ -16,7 +16,7 @@ from demur.arrays import Array, Floats, Ints
 from demur.core.ragged import without_gaps
 from demur.errors import DataError, ExportError, listed, quoted
 from demur_export.checks.verify import worst_miss
-from demur_export.conversion.step_feeds import Layout, MaskForm, StepsFeed
+from demur_export.conversion.step_feeds import MaskForm, StepsFeed, StepsLayout
 from demur_export.members.member import MemberFailedError, Reference
 
 # Booleans come first, since `~mask` means something else for whole numbers.
@@ -163,7 +163,7 @@ class StepsTrial:
 
     def feeds_that_run(self, given: StepsFeed) -> list[StepsFeed]:
         """Finds the first layout that the member takes, with each form of mask that it takes."""
-        layouts: list[Layout] = ["channels last", "channels first"]
+        layouts: list[StepsLayout] = ["channels last", "channels first"]
         if len(self.data.channels) == 1:
             layouts.append("no channels")
         forms = _MASK_FORMS if given.mask_input else [None]

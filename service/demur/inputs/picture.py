@@ -24,7 +24,8 @@ from demur.inputs import pixels
 from demur.inputs.appearance import Appearance, finding, fit_appearance
 from demur.inputs.dicom_file import opened_dicom
 from demur.inputs.encoded import DecodingError, EncodedInput
-from demur.inputs.kind import Cells, FittedInputNovelty, InputNovelty
+from demur.inputs.kind import Cells
+from demur.inputs.own_novelty import FittedInputNovelty, InputNovelty
 from demur.inputs.picture_file import MAX_PIXELS, PictureError, count_packed_notes
 
 _BASE64_STARTS = ("iVBORw0KGgo", "/9j/")  # of PNG and JPEG files

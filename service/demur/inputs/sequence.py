@@ -24,15 +24,8 @@ from demur.core.ragged import (
 )
 from demur.core.replies import Reason
 from demur.errors import BundleError, RequestError, RowError, quoted
-from demur.inputs.kind import (
-    Cells,
-    FittedInputNovelty,
-    InputKind,
-    InputNovelty,
-    Run,
-    TensorSpec,
-    ValueTable,
-)
+from demur.inputs.kind import Cells, InputKind, Run, TensorSpec, ValueTable
+from demur.inputs.own_novelty import FittedInputNovelty, InputNovelty
 from demur.inputs.sequence_cell import steps_by_name
 from demur.inputs.sequence_novelty import SequenceNovelty, explanation
 from demur.inputs.steps import StepReader, StepsError, as_text, at_step, from_text, length_of

@@ -11,7 +11,7 @@ from demur.core.answer_view import times_the_limit
 from demur.core.batch import Batch
 from demur.core.ragged import StackedSteps, stacked_in_parts
 from demur.core.replies import Reason
-from demur.inputs.kind import InputNovelty
+from demur.inputs.own_novelty import InputNovelty
 from demur.inputs.steps import at_step
 from demur.inputs.usual_steps import OfWhole, Strangeness, UsualSteps
 

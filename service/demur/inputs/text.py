@@ -24,7 +24,8 @@ from demur.core.reasons import Hold
 from demur.core.replies import ABSTAIN, REVIEW, Reason
 from demur.errors import BundleError, LimitError, RowError, quoted
 from demur.inputs.encoded import DecodingError, EncodedInput
-from demur.inputs.kind import Cells, FittedInputNovelty, InputKind, InputNovelty, Run
+from demur.inputs.kind import Cells, InputKind, Run
+from demur.inputs.own_novelty import FittedInputNovelty, InputNovelty
 from demur.inputs.spelling import Spelling, fit_spelling
 from demur.inputs.tokenizer import CHARACTERS_AT_ONCE, Tokenizer, Tokens
 

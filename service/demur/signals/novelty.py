@@ -23,7 +23,8 @@ from demur.core.maths.quantiles import rounded_quantile
 from demur.core.records import Thresholds
 from demur.core.replies import ABSTAIN, Reason
 from demur.heads.estimate import Estimate
-from demur.inputs.kind import InputKind, InputNovelty
+from demur.inputs.kind import InputKind
+from demur.inputs.own_novelty import InputNovelty
 from demur.signals.signal import HeldRow, LoneRow, Signal
 
 UNFAMILIAR = "unfamiliar content"  # to the members, where the row's own values look usual
