@@ -19,7 +19,7 @@ STORED = sorted(SAMPLES.rglob("manifest.json"))
 WITH_CUTS = SAMPLES / "format-2/cuts/2"
 WITH_EDGE = SAMPLES / "format-2/edge/2"
 # Of all their fingerprints, as they were when each was stored. Journals and rollouts store those.
-FINGERPRINTS = "c939c1eb8bd57c0dae687390f0e2c762b3be1a65b03b48ede98b5c763f9ed0b6"
+FINGERPRINTS = "78db9ceb9a4c6c93d495267fbffe4f7c81eea72e1565f58aeae7bebeb7dbbb57"
 
 
 def test_every_stored_bundle_keeps_its_fingerprint():

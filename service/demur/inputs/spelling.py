@@ -14,7 +14,7 @@ from demur.arrays import Array, Bools, Floats, Ints
 from demur.core.maths.anonymity import crowd, rounded, without_extremes
 from demur.core.maths.folds import held_out, usual_and_unit
 
-_WORD = re.compile(r"[^\W\d_]+")
+WORD = re.compile(r"[^\W\d_]+")
 _LONGEST_ABBREVIATION = 5  # capitals. Tickers and the like follow no spelling.
 _BITS = 21  # hold any character, so three make one number
 _PRIOR = 20.0  # a run's count at which it weighs as much as the shorter run's guess
@@ -87,14 +87,14 @@ class Spelling(LetterRuns):
 
 def has_words(text: str) -> bool:
     """Says whether a text has any letters."""
-    return bool(_WORD.search(text))
+    return bool(WORD.search(text))
 
 
 def _runs_in(text: str) -> Ints:
     """Returns the runs of one, two and three letters that end at each letter, as (3, letters)."""
     words = [
         word
-        for word in _WORD.findall(text)
+        for word in WORD.findall(text)
         if not (word.isupper() and len(word) <= _LONGEST_ABBREVIATION)
     ]
     spaced = f"  {' '.join(words).lower()} "

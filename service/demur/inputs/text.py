@@ -26,7 +26,7 @@ from demur.errors import BundleError, LimitError, RowError, quoted
 from demur.inputs.encoded import DecodingError, EncodedInput
 from demur.inputs.kind import Cells, InputKind, Run
 from demur.inputs.own_novelty import FittedInputNovelty, InputNovelty
-from demur.inputs.spelling import Spelling, fit_spelling
+from demur.inputs.text_novelty import TextNovelty, fit_text_novelty
 from demur.inputs.tokenizer import CHARACTERS_AT_ONCE, Tokenizer, Tokens
 
 TOKENIZER_FILE = "tokenizer.json"
@@ -49,9 +49,6 @@ _SHARES = {
 _EXAMPLE = "This is an example of a text"
 _EXAMPLE_ROWS = 4
 _EXAMPLE_VOCABULARY = 40
-# Its subject and its spelling each say a little of a foreign text, so novelty adds them up.
-_SPELLING_BESIDE_MEMBERS = 0.4
-_SPELLING_ALONE = 0.8
 
 
 @dataclass(slots=True)
@@ -249,15 +246,10 @@ class TextInput(EncodedInput):
     # For export and for novelty
 
     def fit_own_novelty(self, batches: Iterable[Batch]) -> FittedInputNovelty:
-        spelling, scores = fit_spelling([text for batch in batches for text in self.texts(batch)])
-        return FittedInputNovelty(
-            arrays=spelling.arrays(),
-            novelties=scores,
-            blind_spot="Novelty will check only the texts' spelling.",
-        )
+        return fit_text_novelty([text for batch in batches for text in self.texts(batch)])
 
     def own_novelty(self, arrays: Mapping[str, Array]) -> InputNovelty:
-        return _TextNovelty(self, Spelling(**arrays))
+        return TextNovelty(self.texts, arrays)
 
     def made_up_batch(self, random: np.random.Generator, training: Batch | None) -> Batch:
         """Strings together the commonest words at random, to the usual length."""
@@ -301,31 +293,6 @@ class TextInput(EncodedInput):
 
     def cells(self, batch: Batch) -> list[Cells]:
         return [[text] for text in self.texts(batch)]
-
-
-class _TextNovelty(InputNovelty):
-    """The oddness of a text's spelling."""
-
-    # Most piles of texts have some that are foreign or junk, which must not set the threshold.
-    within_line = 0.97
-    headroom = 1.2
-
-    def __init__(self, kind: TextInput, usual: Spelling) -> None:
-        self._kind = kind
-        self._usual = usual
-
-    def measure(self, batch: Batch) -> Floats:
-        return self._usual.scores(self._kind.texts(batch))
-
-    def with_members(self, own: Floats, of_members: Floats) -> Floats:
-        together = of_members + _SPELLING_BESIDE_MEMBERS * own
-        return np.maximum(together, _SPELLING_ALONE * own)
-
-    def blame(self, batch: Batch, novelties: Any) -> list[str | None]:
-        # Spelling is named if it is rare in itself, or if it gave the novelty.
-        is_odd = self.measure(batch) >= np.minimum(novelties, 1)
-        findings = map(self._usual.finding, self._kind.texts(batch))
-        return [finding if odd else None for finding, odd in zip(findings, is_odd, strict=True)]
 
 
 def _summary(text: str) -> list[float]:
