@@ -166,5 +166,5 @@ def test_loading_checks_the_tokenizer_and_names_its_extra(news, tmp_path, monkey
     with pytest.raises(BundleError, match=r"tokenizer\.json doesn't match its hash"):
         demur.load(edited)
     monkeypatch.setitem(sys.modules, "tokenizers", None)
-    with pytest.raises(BundleError, match="pip install tokenizers"):
+    with pytest.raises(BundleError, match="pip install 'tokenizers<1'"):
         demur.load(news)

@@ -8,7 +8,9 @@ from onnx import numpy_helper
 import demur
 from demur.bundle import store
 from demur.core.replies import ACTED_ON
+from demur.errors import BundleError
 from demur.inputs.spelling import fit_spelling
+from demur.inputs.vocabulary import fit_vocabulary
 from support import texts
 from support.texts import MOST_TOKENS, RARE_NAME
 
@@ -84,3 +86,20 @@ def test_texts_without_words_are_usual_where_training_had_them():
     of_words, _ = fit_spelling(texts.headlines(100))
     of_both, _ = fit_spelling([*texts.headlines(100), *figures])
     assert of_words.scores(["12 84"]) > 1 > of_both.scores(["12 84"])
+
+
+def test_rare_words_are_seen_without_the_members_and_a_new_name_is_not():
+    note = f"the bank raises {RARE_NAME} again"
+    vocabulary, _ = fit_vocabulary([*texts.headlines(300), *[note] * 6])
+    usual, named, foreign = vocabulary.scores(
+        ["the bank cuts prices", "Northwind cuts prices", "patient with acute renal failure"]
+    )
+    assert usual == named == 0 and foreign > 2
+    assert vocabulary.scores([RARE_NAME]) > 1
+    assert vocabulary.scores(["", "404"]).tolist() == [0, 0]
+
+
+def test_a_release_of_tokenizers_with_another_interface_is_named(news, monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")
+    with pytest.raises(BundleError, match=r"too new.*pip install 'tokenizers<1'"):
+        demur.load(news)

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import functools
 import importlib.util
+import logging
 import os
 import subprocess
 import sys
@@ -23,6 +24,19 @@ T = TypeVar("T")
 _SECONDS = 10.0  # for a header. Pixels get further time, by their size.
 _MOST_READERS = 4
 _LIBRARIES = ("pydicom", "imagecodecs")
+EXTRA = f"Demur's extra `dicom`. Run `pip install {' '.join(_LIBRARIES)}`"
+
+log = logging.getLogger(__name__)
+
+
+def are_installed() -> bool:
+    return all(map(importlib.util.find_spec, _LIBRARIES))
+
+
+@functools.cache
+def _log_lack() -> None:
+    """Tells the operator once, since a bad row that abstains tells its caller no cause."""
+    log.error("DICOM files are sent, and can't be read without %s.", EXTRA)
 
 
 def read_layout(file: bytes) -> PixelLayout:
@@ -52,11 +66,9 @@ class _Reader:
     """One child process, which ends when its input is closed."""
 
     def __init__(self) -> None:
-        if not all(map(importlib.util.find_spec, _LIBRARIES)):
-            raise DicomError(
-                "is a DICOM file, which needs Demur's extra `dicom`. Run `make install` in a "
-                f"clone, or `pip install {' '.join(_LIBRARIES)}`"
-            )
+        if not are_installed():
+            _log_lack()
+            raise DicomError(f"is a DICOM file, which needs {EXTRA}")
         search_path = os.pathsep.join(map(str, sys.path))
         own_settings = {"PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1"}
         self._process = subprocess.Popen(

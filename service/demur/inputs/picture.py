@@ -18,6 +18,7 @@ from demur.bundle.schema import Schema
 from demur.core.batch import Batch
 from demur.core.instances import as_instances
 from demur.core.pieces import pieces
+from demur.dicom import readers
 from demur.dicom.forms import TELLING_BYTES, is_dicom
 from demur.errors import BundleError, BusyError, LimitError, NotReadyError, cause
 from demur.inputs import pixels
@@ -66,6 +67,10 @@ class PictureInput(EncodedInput):
     @classmethod
     def takes(cls, schema: Schema) -> bool:
         return schema.image is not None
+
+    def load(self, files: Mapping[str, bytes]) -> None:
+        if self._settings.window != "own" and not readers.are_installed():
+            raise BundleError(f"A model with a window is for DICOM, so it needs {readers.EXTRA}.")
 
     def decode(self, row: Any) -> Array:
         try:

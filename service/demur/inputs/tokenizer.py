@@ -11,6 +11,9 @@ from demur.errors import BundleError, cause
 from demur.parts import by_weight
 
 CHARACTERS_AT_ONCE = 200_000
+_NEEDS_EXTRA = (
+    "A model of text needs Demur's extra `text`. Run `pip install 'tokenizers<1'`, and start again."
+)
 
 
 class Tokens(NamedTuple):
@@ -28,9 +31,9 @@ class Tokenizer:
         try:
             import tokenizers
         except ImportError:
-            raise BundleError(
-                "A model of text needs Demur's extra `text`. Run `pip install tokenizers`."
-            ) from None
+            raise BundleError(_NEEDS_EXTRA) from None
+        if not tokenizers.__version__.startswith("0."):
+            raise BundleError(f"tokenizers {tokenizers.__version__} is too new. {_NEEDS_EXTRA}")
         try:
             self._tokenizer = tokenizers.Tokenizer.from_str(saved.decode())
         except Exception as error:  # the library has no class of its own
