@@ -255,3 +255,16 @@ def test_promotions_leave_no_descriptors_or_series_behind(model, workers):
             promoted(version)
         until(lambda: counted_versions() == {"9", "10"})
         until(lambda: descriptors() <= before)
+
+
+def test_features_that_change_places_need_consent_and_new_ones_do_not(tmp_path):
+    def exported(features):
+        graphs = members.mlps(3, 4, 2)
+        return members.bundle(graphs, tmp_path / "m", "mean,logvar", features=features)
+
+    run("promote", exported("a,b,c"))
+    run("promote", exported("a,b,renamed"))
+    exchanged = exported("b,a,renamed")
+    with pytest.raises(DemurError, match="give --reordered"):
+        run("promote", exchanged)
+    assert "is promoted" in run("promote", exchanged, "--reordered")

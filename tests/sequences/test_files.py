@@ -191,6 +191,16 @@ def test_a_retrained_version_keeps_the_columns_of_its_feed(copied):
     assert len(retrained.predict_frame(stays.long_table(training).drop(columns="outcome"))) == 100
 
 
+def test_arrays_inherit_the_channels_names_and_a_new_order_needs_consent(copied):
+    training = stays.stays(100, seed=4)
+    assert demur.load(stays.bundle(copied, training)).predict([[{"pulse": 80, "temp": 37}]])
+    run("promote", copied / "2")
+    exchanged = stays.bundle(copied, training, features="temp,pulse,creatinine")
+    with pytest.raises(demur.DemurError, match="would get wrong answers"):
+        run("promote", exchanged)
+    assert "is promoted" in run("promote", exchanged, "--reordered")
+
+
 def test_calibration_leaves_out_the_stays_that_a_server_would_refuse(copied, caplog):
     held_out = [*stays.stays(300, seed=2), stays.usual_stay(2000)]
     version = demur.calibrate(copied, {"x": held_out, "y": stays.outcomes(held_out)}, target="y")

@@ -18,7 +18,7 @@ from demur.core.instances import frame_columns
 from demur.errors import ExportError, listed, quoted
 from demur.files.array_files import Tensors
 from demur.files.long_table import EXPORTED_SEQUENCE
-from demur.files.sequences import LongForm, find_steps, is_ragged, open_sequences
+from demur.files.sequences import LongForm, find_steps, is_ragged, numbered_channels, open_sequences
 from demur.files.sources import Source, open_source
 from demur.heads.head import HeadType
 from demur.inputs.sequence import SequenceInput
@@ -111,7 +111,9 @@ class Sequences(InputFamily):
         if repeated := [name for name in asked.features if names.count(name) > 1]:
             raise ExportError(f"{quoted(repeated[0])} comes twice among `features=` and `target=`.")
         found = find_steps(source, asked.features, asked.targets)
-        data = TrainingSteps(name=source.name, channels=found.channels, rows=list(found.rows))
+        data = TrainingSteps(
+            name=source.name, channels=self._named(found.channels), rows=list(found.rows)
+        )
         check_saved_order("`features=`", data.channels, opened.name_lists)
         self.require_named_inputs(opened.members)
         needs = [
@@ -173,10 +175,18 @@ class Sequences(InputFamily):
         """
         given = LongForm(self.given.sequence_column, self.given.step_column)
         names_its_own = given.sequence_column not in (None, EXPORTED_SEQUENCE)
-        if names_its_own or not repository.versions(self.destination):
-            return given
-        earlier = read_manifest(repository.highest(self.destination)).input_schema.steps
+        earlier = None if names_its_own else self._earlier_steps()
         return LongForm(earlier.sequence_column, earlier.step_column) if earlier else given
+
+    def _named(self, channels: tuple[str, ...]) -> tuple[str, ...]:
+        """Gives channels with no names those that the model's callers already send."""
+        earlier = self._earlier_steps() if channels == numbered_channels(len(channels)) else None
+        return earlier.channels if earlier and len(earlier.channels) == len(channels) else channels
+
+    def _earlier_steps(self) -> Steps | None:
+        if not repository.versions(self.destination):
+            return None
+        return read_manifest(repository.highest(self.destination)).input_schema.steps
 
     def _needs_of(
         self,

@@ -33,6 +33,13 @@ def promote(
         bool,
         Option("--drop-promise", help="Serve it though it lacks a promise. This needs --why."),
     ] = False,
+    reordered: Annotated[
+        bool,
+        Option(
+            "--reordered",
+            help="Serve it though its inputs are in another order. Callers must send them by name.",
+        ),
+    ] = False,
     timeout: Annotated[
         float, Option(min=0, help="The seconds to wait for this machine's servers to switch.")
     ] = 120,
@@ -49,6 +56,7 @@ def promote(
         silent=silent,
         drop_promise=drop_promise,
         timeout=timeout,
+        reordered=reordered,
     )
     done = promotion.promote(version, options)
     name, wanted = done.name, done.rollout

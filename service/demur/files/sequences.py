@@ -178,7 +178,12 @@ def _channels_of(row: Any) -> tuple[str, ...]:
     first_step = row[0] if _is_sequence(row) and len(row) else ()
     if isinstance(first_step, Mapping):
         raise DataError("The steps are objects. Name their channels in order, with `features=`.")
-    return tuple(f"channel_{number}" for number in range(math.prod(np.shape(first_step)) or 1))
+    return numbered_channels(math.prod(np.shape(first_step)) or 1)
+
+
+def numbered_channels(count: int) -> tuple[str, ...]:
+    """Names the channels of arrays, which have no names of their own."""
+    return tuple(f"channel_{number}" for number in range(count))
 
 
 # Sequences that stand whole in one column

@@ -28,7 +28,7 @@ def seen_rows(bundle: Bundle, data: Labelled, training_only: bool = False) -> It
             yield (
                 f"About {share:.0%} of {data.name} is rows that this bundle was {_USES[file]} "
                 "with. They flatter it, and no coverage or promise follows from them. "
-                "Use held-out rows."
+                "Use held-out rows, which in a journal are those `since=` a later date."
             )
 
 

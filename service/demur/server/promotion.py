@@ -7,8 +7,9 @@ from pathlib import Path
 from demur.bundle import promises, repository, rollout
 from demur.bundle.manifest import Manifest
 from demur.bundle.manifest_file import read_manifest
+from demur.bundle.schema import Schema
 from demur.engine.choices import ON_CPU
-from demur.errors import BundleError, PromiseError
+from demur.errors import BundleError, PromiseError, listed
 from demur.pipeline.ensemble import Ensemble
 from demur.server import notices
 from demur.server.shadow import require_same_inputs
@@ -24,6 +25,7 @@ class PromotionOptions:
     silent: bool
     drop_promise: bool
     timeout: float
+    reordered: bool = False  # whether callers are ready for inputs in another order
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,8 @@ def promote(version: Path, options: PromotionOptions) -> Promotion:
         if recorded is None:  # a restart may then choose another version than the workers did
             relied_on |= _promised_by(_manifest_if_sound(repository.unpromoted_choice(model)))
         wanted = _live_rollout(candidate, before, relied_on, options)
+        if replaced and not options.reordered:
+            _require_same_order(replaced.input_schema, candidate.manifest.input_schema)
 
     workers = _roll_out(model, wanted, options.timeout)
     failures = [worker.failure for worker in workers if worker.failure]
@@ -134,6 +138,23 @@ def _live_rollout(
         owed=tuple(sorted(owed)),
         tried=tuple(sorted(tried - {number})),
     )
+
+
+def _require_same_order(live: Schema, candidate: Schema) -> None:
+    """Refuses inputs that have changed places, since a row that is a list would be misread."""
+    pairs = [(live.features, candidate.features)]
+    if live.steps and candidate.steps:
+        pairs.append((live.steps.channels, candidate.steps.channels))
+    for before, after in pairs:
+        if not (before and after and len(before) == len(after)):
+            continue  # a list of another length is refused as it comes
+        if any(old != new and new in before for old, new in zip(before, after, strict=True)):
+            raise BundleError(
+                f"This version takes {listed(after, 30)}, and the live one takes "
+                f"{listed(before, 30)}. A caller that sends its values as a list or a tensor would "
+                "get wrong answers. Train in the live one's order, or once every caller sends by "
+                "name, give --reordered."
+            )
 
 
 def _as_served(model: Path) -> rollout.Rollout:

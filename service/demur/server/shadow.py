@@ -28,7 +28,10 @@ _DIFFERING, _SKIPPED = -2, -1  # the last two cells
 def require_same_inputs(live: InputKind, candidate: InputKind) -> None:
     """Refuses a candidate that couldn't be given the live version's rows."""
     if not candidate.takes_batches_of(live):
-        raise BundleError("A version can shadow only one that takes the same features, in order.")
+        raise BundleError(
+            "A version can shadow only one that takes the same features, in order. Compare the two "
+            "with `demur inspect`, and export it with the live one's inputs, or under another name."
+        )
 
 
 class ShadowMetrics:
