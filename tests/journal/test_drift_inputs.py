@@ -75,6 +75,15 @@ def test_an_input_that_no_signal_shows_is_named_with_how_far_it_moved(journal, v
     assert not send(journal, rows(50, seed=4))["shown"]
 
 
+def test_a_return_to_normal_is_no_move_and_one_past_it_is(journal, version):
+    journal.promote(version)
+    burst = rows(2000, seed=2)
+    assert named(send(journal, burst.assign(c=burst.c + 3), at_once=500)) == [("c", "higher")]
+    assert named(send(journal, rows(600, seed=3), at_once=200)) == [("c", "higher")]
+    lower = rows(600, seed=4)
+    assert ("c", "lower") in named(send(journal, lower.assign(c=lower.c - 3), at_once=200))
+
+
 def test_the_site_behind_a_move_is_named_and_a_patient_never_is(journal, version):
     journal.promote(version)
     frame = rows(600, seed=5)

@@ -15,6 +15,7 @@ from demur.inputs.kind import InputKind
 from demur.pipeline.drift.sites import SiteTally
 from demur.pipeline.drift.usual_inputs import Comparison, Conditions
 
+_SURE = 4  # standard errors
 _DIRECTIONS = {
     Comparison.ABOVE: "higher",
     Comparison.AT_LEAST: "higher",
@@ -121,9 +122,18 @@ class InputTest:
             place = int(start + by_condition[row, start : start + self._sizes[claim]].argmax())
             if self._claim(place) not in known:
                 run_rows, run_met = runs.from_best_start(row, place, wealth[row, place].argmax())
-                moves.append(self._move(place, int(rows_so_far[row]), run_rows, run_met))
+                move = self._move(place, int(rows_so_far[row]), run_rows, run_met)
+                # The bets pool all the rows so far, against which a return to normal is a move too.
+                has_moved_before = any(earlier.input == move.input for earlier in moves)
+                if not has_moved_before or self._is_unlike_calibration(move):
+                    moves.append(move)
         runs.carry_over()
         return met
+
+    def _is_unlike_calibration(self, move: InputMove) -> bool:
+        share, usual_rows = move.usual_share, self.conditions.rows[move.condition]
+        error = np.sqrt(share * (1 - share) * (1 / move.rows + 1 / usual_rows))
+        return bool(move.met / move.rows > share + _SURE * error)
 
     def _bet(self, bets: InputBets, met: Bools, counts: Bools) -> tuple[Floats, Floats]:
         """Returns the gain and the wealth, as (rows, conditions, odds), and updates the bets."""
