@@ -18,7 +18,7 @@ from support import labelled
 from support.commands import run, run_json
 from support.outcomes import SURE, send
 from support.postgres import Postgres
-from support.server import Server
+from support.server import Server, until
 
 UNSURE = [0.01, 0.0, 0.0]
 # By kind, what only the erased patient's rows hold, and what only the neighbour's do.
@@ -112,11 +112,13 @@ def test_erasure_leaves_no_trace_in_the_files_and_all_else_as_it_was(server, mod
             connection.execute("ANALYZE")
     before = exported(server, tmp_path / "before.parquet")
     bets = evidence(url)
-    for _ in range(30):  # the test for drift gets its rows after their replies
+
+    def totals_with_all_rows():
+        """The test for drift gets its rows after their replies."""
         (totals,) = run_json("journal", "status", "--journal", url)["versions"]
-        if totals["drift"]["rows"] == len(before):
-            break
-    assert totals["drift"]["rows"] == len(before)
+        return totals["drift"]["rows"] == len(before) and totals
+
+    totals = until(totals_with_all_rows)
     events = server.http.get("/v1/audit").json()["events"]
     name = f"#{terms.of_pair('ward', 'patient', ERASED['patient']):x}"
     traces, kept = (
