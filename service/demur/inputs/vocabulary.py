@@ -9,6 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from itertools import compress
 
 import numpy as np
 
@@ -44,8 +45,8 @@ def fit_vocabulary(texts: Sequence[str]) -> tuple[Vocabulary, Floats]:
     """Returns the usual words, and each text's score from a fit that left it out."""
 
     def rare_shares(kept: Bools, left_out: Bools) -> Floats:
-        common = _common_words([texts[row] for row in np.flatnonzero(kept)])
-        return _rare_shares([texts[row] for row in np.flatnonzero(left_out)], common)
+        common = _common_words(list(compress(texts, kept)))
+        return _rare_shares(list(compress(texts, left_out)), common)
 
     shares = held_out(len(texts), rare_shares)
     usual, unit = usual_and_unit(shares, _LEAST_UNIT)
