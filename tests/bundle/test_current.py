@@ -12,6 +12,7 @@ import demur
 from demur.bundle import repository
 from demur.errors import DemurError
 from support import labelled
+from support import onnx_members as members
 from support.commands import run, run_json
 from support.outcomes import SURE
 from support.server import Server, until
@@ -200,3 +201,41 @@ def test_a_check_does_not_pass_the_current_version_for_the_highest(model):
     with pytest.raises(DemurError, match="which version"):
         demur.evaluate(model, file, target="y", check=True)
     run("evaluate", model / "2", file, "--target=y", "--check")
+
+
+def exported(model, features):
+    return members.bundle(members.mlps(3, 4, 2), model, "mean,logvar", features=features)
+
+
+@pytest.mark.parametrize(("version", "flags"), [("1", []), ("2", ["--reordered"])])
+def test_features_that_changed_places_are_current_only_by_a_promotion(model, version, flags):
+    moved = model.with_name("moved")
+    exported(moved, "a,b,c")
+    exported(moved, "b,a,c")
+    with pytest.raises(DemurError, match="another order"):
+        loaded(moved)
+    assert loaded(moved / "2") == "2"
+    with Server("serve", model.parent) as server:
+        assert server.predict("m", [SURE]).status_code == 200
+        reply = server.predict("moved", [[1, 2, 3]])
+        assert reply.status_code == 503 and "--reordered" in reply.text
+        with pytest.raises(DemurError, match="give --reordered"):
+            run("promote", moved / "2")
+        run("promote", moved / version, *flags)
+        assert server.predict("moved", [[1, 2, 3]]).json()["version"] == version
+    assert loaded(moved) == version
+
+
+def test_a_return_to_the_known_order_or_a_new_name_needs_no_promotion(tmp_path):
+    for features in ("a,b,c", "b,a,c", "a,b,renamed"):
+        exported(tmp_path / "m", features)
+    assert loaded(tmp_path / "m") == "3"
+
+
+def test_another_order_cannot_take_the_promoted_number(tmp_path):
+    exported(tmp_path / "m", "a,b,c")
+    run("promote", exported(tmp_path / "m", "a,b,c"))
+    shutil.rmtree(tmp_path / "m/2")
+    exported(tmp_path / "m", "b,a,c")
+    with pytest.raises(DemurError, match="another order"):
+        loaded(tmp_path / "m")

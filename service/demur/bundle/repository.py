@@ -17,6 +17,10 @@ _VERSION = re.compile(r"[1-9][0-9]{0,8}")
 log = logging.getLogger(__name__)
 
 
+class UnknownOrderError(BundleError):
+    """Two versions order their inputs differently, and no promotion says which callers use."""
+
+
 def versions(model: Path) -> list[int]:
     """Lists the numbers of a model's versions, from the lowest."""
     try:
@@ -43,8 +47,11 @@ def current(path: Path) -> Path:
 
 def current_of_model(model: Path) -> Path:
     """Finds a model's promoted version, or else the one that serves without a promotion."""
-    promoted = rollout.read(model)
-    return promoted_version(model, promoted) if promoted else unpromoted_choice(model)
+    if promoted := rollout.read(model):
+        return promoted_version(model, promoted)
+    chosen = unpromoted_choice(model)
+    _require_known_order(chosen)
+    return chosen
 
 
 def highest(path: Path) -> Path:
@@ -77,15 +84,17 @@ def promoted_version(model: Path, promoted: rollout.Rollout) -> Path:
         raise _replaced(directory)
     if not promoted.is_of(manifest.fingerprint):
         _require_earlier_promises(directory)
+        _require_known_order(directory)
     return directory
 
 
-def require_promises_kept(directory: Path) -> None:
+def require_fit_to_go_live(directory: Path) -> None:
     """Checks a version again when a worker loads it, perhaps long after it was chosen."""
     if promoted := rollout.read(directory.parent):
         _require_as_promoted(directory, promoted)
     elif _is_bundle(directory):
         _require_earlier_promises(directory)
+        _require_known_order(directory)
 
 
 def require_not_replaced(directory: Path) -> None:
@@ -132,6 +141,37 @@ def unpromoted_choice(model: Path, up_to: float = math.inf) -> Path:
     return chosen
 
 
+def last_in_known_order(directory: Path) -> Path:
+    """Finds the highest version, up to this one, whose inputs are in the order that callers know.
+
+    Without a promotion, that is the order of the versions before it.
+    """
+    model = directory.parent
+    last, known = directory, None
+    for number in versions(model):
+        if number > int(directory.name):
+            break
+        try:
+            schema = read_manifest(model / str(number)).input_schema
+        except BundleError:
+            last = model / str(number)  # which fails to load, and says why
+            continue
+        if known is None or not schema.misread_lists(known):
+            last, known = model / str(number), schema
+    return last
+
+
+def _require_known_order(directory: Path) -> None:
+    """Refuses to guess which order callers send, since either guess may misread their rows."""
+    earlier = last_in_known_order(directory)
+    if earlier != directory:
+        raise UnknownOrderError(
+            f"{directory} takes its inputs in another order than an earlier version, so neither is "
+            f"current until you promote one. Run `demur promote {earlier}` to keep the earlier "
+            f"order, or `demur promote {directory} --reordered` if every caller sends by name."
+        )
+
+
 def models(repository: Path) -> list[Path]:
     """Finds every model's current version. A path to one model or version means that alone."""
     if not repository.is_dir():
@@ -154,7 +194,7 @@ def models(repository: Path) -> list[Path]:
 
 
 def _current_or_refused(model: Path) -> Path:
-    """Finds a model's current version, or else one that `require_promises_kept` refuses later.
+    """Finds a model's current version, or else one that `require_fit_to_go_live` refuses later.
 
     One faulty model mustn't keep the others from starting.
     """

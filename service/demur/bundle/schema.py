@@ -12,6 +12,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from demur.arrays import Floats
 from demur.core.records import Record
+from demur.errors import listed
 
 Interpolation = Literal["bilinear", "bicubic", "nearest", "lanczos", "box"]
 
@@ -144,6 +145,19 @@ class Schema(Record):
         """Returns the other part."""
         others = Schema.model_fields.keys() - {*_OF_A_TABLE, "inputs", "beside"}
         return Schema(inputs=self.inputs[1:], **{name: getattr(self, name) for name in others})
+
+    def misread_lists(self, earlier: "Schema") -> str | None:
+        """Says why a row that is sent as a list for the earlier schema would be misread, if so."""
+        pairs = [(earlier.features or (), self.features or ()), (earlier.channels, self.channels)]
+        for before, after in pairs:
+            if len(before) != len(after):
+                continue  # a list of another length is refused as it comes
+            if any(old != new and new in before for old, new in zip(before, after, strict=True)):
+                return (
+                    f"It takes {listed(after, 30)} in place of {listed(before, 30)}, so a caller "
+                    "that sends its values as a list or a tensor would get wrong answers."
+                )
+        return None
 
     @property
     def names(self) -> list[str]:

@@ -59,6 +59,8 @@ def _how_to_serve(written: Path) -> str:
     try:
         current = repository.current_of_model(written.parent)
         lost = promises.kinds(read_manifest(current)) - promises.kinds(manifest)
+    except repository.UnknownOrderError as error:
+        return str(error)
     except BundleError:  # which a promotion mends
         return f"To serve it, run: {command}"
     if current == written:

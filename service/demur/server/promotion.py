@@ -7,9 +7,8 @@ from pathlib import Path
 from demur.bundle import promises, repository, rollout
 from demur.bundle.manifest import Manifest
 from demur.bundle.manifest_file import read_manifest
-from demur.bundle.schema import Schema
 from demur.engine.choices import ON_CPU
-from demur.errors import BundleError, PromiseError, listed
+from demur.errors import BundleError, PromiseError
 from demur.pipeline.ensemble import Ensemble
 from demur.server import notices
 from demur.server.shadow import require_same_inputs
@@ -71,7 +70,7 @@ def promote(version: Path, options: PromotionOptions) -> Promotion:
             relied_on |= _promised_by(_manifest_if_sound(repository.unpromoted_choice(model)))
         wanted = _live_rollout(candidate, before, relied_on, options)
         if replaced and not options.reordered:
-            _require_same_order(replaced.input_schema, candidate.manifest.input_schema)
+            _require_same_order(replaced, candidate.manifest)
 
     workers = _roll_out(model, wanted, options.timeout)
     failures = [worker.failure for worker in workers if worker.failure]
@@ -140,28 +139,22 @@ def _live_rollout(
     )
 
 
-def _require_same_order(live: Schema, candidate: Schema) -> None:
-    """Refuses inputs that have changed places, since a row that is a list would be misread."""
-    pairs = [(live.features, candidate.features)]
-    if live.steps and candidate.steps:
-        pairs.append((live.steps.channels, candidate.steps.channels))
-    for before, after in pairs:
-        if not (before and after and len(before) == len(after)):
-            continue  # a list of another length is refused as it comes
-        if any(old != new and new in before for old, new in zip(before, after, strict=True)):
-            raise BundleError(
-                f"This version takes {listed(after, 30)}, and the live one takes "
-                f"{listed(before, 30)}. A caller that sends its values as a list or a tensor would "
-                "get wrong answers. Train in the live one's order, or once every caller sends by "
-                "name, give --reordered."
-            )
+def _require_same_order(live: Manifest, candidate: Manifest) -> None:
+    if why := candidate.input_schema.misread_lists(live.input_schema):
+        raise BundleError(
+            f"This version's inputs have changed places. {why} Train in the live version's order, "
+            "or once every caller sends by name, give --reordered."
+        )
 
 
 def _as_served(model: Path) -> rollout.Rollout:
     """Returns the rollout that running workers chose at start-up, or else would choose now."""
     workers = notices.of_running_workers(model)
     served = {worker.version for worker in workers if worker.version}
-    number = served.pop() if len(served) == 1 else repository.unpromoted_choice(model).name
+    if len(served) == 1:
+        number = served.pop()
+    else:
+        number = repository.last_in_known_order(repository.unpromoted_choice(model)).name
     promised = _promised_by(_manifest_if_sound(model / number))
     silent = any(worker.silent for worker in workers)
     return rollout.Rollout(int(number), promises=tuple(sorted(promised)), silent=silent)

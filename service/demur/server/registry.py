@@ -80,7 +80,7 @@ class Registry:
                 self.silence(name)
             try:
                 if not self.pinned(name):
-                    await asyncio.to_thread(repository.require_promises_kept, directory)
+                    await asyncio.to_thread(repository.require_fit_to_go_live, directory)
                 loaded[name] = await self.open(directory, live=True, silent=self.is_silent(name))
             except BundleError as error:
                 self.failures[name] = error
