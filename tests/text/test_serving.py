@@ -84,6 +84,22 @@ def test_a_bad_row_harms_no_other_and_is_not_quoted(server, bad):
     assert [reason["code"] for reason in faulty["reasons"]] == ["invalid-row"]
 
 
+@pytest.mark.parametrize("good_rows", [1, 300], ids=["small body", "large body"])
+def test_half_a_character_in_a_tensor_harms_no_other_row(server, good_rows):
+    rows = [ROWS[0].ljust(1000)] * good_rows + ["Secret \ud83d"]
+    tensor = {"name": "headline", "datatype": "BYTES", "shape": [len(rows)], "data": rows}
+
+    def infer(on_bad_row):
+        body = {"inputs": [tensor], "parameters": {"on_bad_row": on_bad_row}}
+        return server.http.post("/v2/models/news/infer", content=json.dumps(body))
+
+    refused = infer("refuse")
+    assert (refused.status_code, refused.json()["row"]) == (422, good_rows)
+    assert "Secret" not in refused.text
+    outputs = {output["name"]: output["data"] for output in infer("abstain").json()["outputs"]}
+    assert outputs["label"][0] in texts.CLASSES and outputs["decision"][-1] == "abstain"
+
+
 def test_the_limits_are_on_characters_whatever_they_are(server):
     marks = ',[{:"' * 20_000
     assert server.predict("news", [marks] * 2).status_code == 200

@@ -159,7 +159,7 @@ class _InferBody:
         if len(envelope) > BULKY_BYTES:
             self._large = LargeJson(envelope, "data", depth=4, room=MARKS_A_VALUE * width)
             envelope = self._large.envelope
-        self.request = parse_as(envelope, InferRequest, _FORM)
+        self.request = parse_as(envelope, InferRequest, _FORM, lenient=True)
 
     def read_inputs(self) -> list[Array]:
         """Reads each input's values, from its `data` or from the bytes after the JSON."""
@@ -218,5 +218,5 @@ class _InferBody:
 
     def _parts(self, data: list[Any]) -> Iterable[list[Any]]:
         if self._large and self._large.holds(data):
-            return (parse(part, _FORM) for part in self._large.parts(data))
+            return (parse(part, _FORM, lenient=True) for part in self._large.parts(data))
         return [data]
