@@ -13,6 +13,8 @@ import pandas as pd
 from benchmarks import clinical, harness, learning, stocks, workload
 
 import demur
+from demur.bundle.manifest import NOVELTY_FILE
+from demur.bundle.manifest_file import read_manifest
 from demur.errors import UnprovenError
 from demur.export import export, train
 
@@ -28,6 +30,7 @@ _WINDOW_STEP = 650
 class Result(NamedTuple):
     refusal: str | None = None
     together: bool = False  # some rows were found to depend on each other
+    at_ceiling: bool = False  # the threshold on novelty would otherwise have been higher
 
 
 def _result(make: Callable[[Path], Path], held: pd.DataFrame, promise: dict, **options) -> Result:
@@ -35,16 +38,24 @@ def _result(make: Callable[[Path], Path], held: pd.DataFrame, promise: dict, **o
     with tempfile.TemporaryDirectory() as folder:
         try:
             model = make(Path(folder))
-            fitted = demur.load(demur.calibrate(model, held, **options)).metadata()["calibration"]
+            version = demur.calibrate(model, held, **options)
         except demur.DemurError as refusal:
             return Result(str(refusal))
+        fitted = demur.load(version).metadata()["calibration"]
         together = fitted["independent_rows"] < fitted["data"]["rows"]
+        at_ceiling = _is_at_ceiling(version)
         try:
             demur.calibrate(model, held, **options, **promise)
         except demur.DemurError as refusal:
             if "latest" in str(refusal) or not isinstance(refusal, UnprovenError):
-                return Result(str(refusal), together)
-    return Result(None, together)
+                return Result(str(refusal), together, at_ceiling)
+    return Result(None, together, at_ceiling)
+
+
+def _is_at_ceiling(version: Path) -> bool:
+    threshold = read_manifest(version).gate["novelty"]["human-review"]
+    with np.load(version / NOVELTY_FILE) as arrays:
+        return bool(threshold == arrays["ceiling"])
 
 
 def table_model(
@@ -134,13 +145,16 @@ def main() -> None:
     parser.add_argument("--only", default="", help="a part of a line's name")
     options = parser.parse_args()
     refusals = []
-    print(harness.table(["Work", "Runs", "Refused", "Some rows counted together"], []))
+    headings = ["Work", "Runs", "Refused", "Some rows counted together", "Novelty at its ceiling"]
+    print(harness.table(headings, []))
     for name, trial, runs in _trials(options.data, options.splits):
         if options.only in name:
             results = learning.in_parallel(trial, runs)
             refused = [f"{name}: {result.refusal}" for result in results if result.refusal]
             together = sum(result.together for result in results)
-            print(f"| {name} | {len(results)} | {len(refused)} | {together} |", flush=True)
+            at_ceiling = sum(result.at_ceiling for result in results)
+            counts = f"{len(results)} | {len(refused)} | {together} | {at_ceiling}"
+            print(f"| {name} | {counts} |", flush=True)
             refusals += refused
     print("", *refusals, sep="\n")
 

@@ -1,4 +1,4 @@
-"""A labelled export teaches no model a faulty feed, and hides no real change."""
+"""No export or calibration teaches a model a faulty feed, and none hides a real change."""
 
 import numpy as np
 import pandas as pd
@@ -44,10 +44,15 @@ def in_wrong_units(rows):
     return rows.assign(c=20 + 3 * rows.c)
 
 
-def trades_after_retraining(model, training_rows, rows):
+def blind_to_c(model, training_rows):
+    """Exports members that ignore the faulty feature, so that only novelty can see it."""
     graphs = [members.linear(factor * labelled.SIGNAL[:, None], [0.0]) for factor in (0.9, 1.1)]
     options = {"classes": "no,yes", "features": FEATURES}
     members.bundle(graphs, model, "logits", data=training_rows[FEATURES], **options)
+
+
+def trades_after_retraining(model, training_rows, rows):
+    blind_to_c(model, training_rows)
     demur.calibrate(model, labelled.class_rows(1000, seed=9), target="y")
     return (demur.load(model).predict_frame(rows).decision == "trade").sum()
 
@@ -72,6 +77,22 @@ def test_a_faulty_spell_is_left_out_and_its_like_never_trades(journal, tmp_path,
     faulty = in_wrong_units(labelled.class_rows(100, seed=5))
     assert trades_after_retraining(tmp_path / "a", sifted, faulty) == 0
     assert trades_after_retraining(tmp_path / "b", whole, faulty) > 0
+
+
+@pytest.mark.parametrize("promise", [{}, {"max_error": 0.2}])
+@pytest.mark.parametrize("faulty_rows", [30, 150])
+def test_a_calibration_over_a_faulty_spell_lets_none_of_its_like_trade(
+    journal, tmp_path, caplog, faulty_rows, promise
+):
+    live(journal, labelled.class_rows(500, seed=2))
+    live(journal, in_wrong_units(labelled.class_rows(faulty_rows, seed=3)))
+    live(journal, labelled.class_rows(500, seed=4))
+    blind_to_c(tmp_path / "sorter", labelled.class_rows(500, seed=6))
+    model = demur.load(demur.calibrate(tmp_path / "sorter", journal=journal.url, **promise))
+    assert "far beyond the training rows, mostly in 'c'" in caplog.text
+    rows = labelled.class_rows(300, seed=5)
+    assert (model.predict_frame(rows).decision == "trade").mean() > 0.5
+    assert not model.predict_frame(in_wrong_units(rows))["size"].any()
 
 
 def test_one_faulty_site_among_many_is_left_out(journal, tmp_path):

@@ -12,7 +12,7 @@ from demur.core.maths.folds import LEAST_REACH, shuffled, usual_and_unit
 from demur.core.maths.quantiles import rounded_quantile
 from demur.inputs.kind import InputKind
 from demur.inputs.own_novelty import FittedInputNovelty, InputNovelty
-from demur.signals.novelty import NoveltyBeside, Reference, looks_as_arrays
+from demur.signals.novelty import FAR, NoveltyBeside, Reference, looks_as_arrays
 from demur_export.assembly import close_looks
 from demur_export.assembly.close_looks import TensorsOf, learnt_values
 from demur_export.assembly.likeness import FEWEST_ROWS, AddLikeness
@@ -78,6 +78,8 @@ def fit_novelty(
     if of_kind:
         share = own.within_line if own else InputNovelty.within_line
         arrays["line"] = np.array(rounded_quantile(distances, share))
+    if ceiling := FAR * rounded_quantile(distances, InputNovelty.within_line):
+        arrays["ceiling"] = np.array(ceiling)
     return FittedNovelty(arrays=arrays, graphs=graphs, likeness=likeness, distances=distances)
 
 

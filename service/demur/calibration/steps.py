@@ -37,7 +37,7 @@ from demur.files.sources import Source
 from demur.heads.estimate import Estimate
 from demur.holdout import in_blocks
 from demur.holdout.counting import CountedRows, RowErrors, count_together
-from demur.holdout.data_checks import far_feature, seen_rows
+from demur.holdout.data_checks import far_feature, rows_past_ceiling, seen_rows
 from demur.holdout.groups import blanks, labels_by_meaning
 from demur.holdout.mismatch import HELD_OUT, find_misfit
 from demur.pipeline import self_check
@@ -217,6 +217,8 @@ def _fitted(
             require_kept_lately(draft.predictor, assessment, data, stated.gap)
         final = _with_usual_shares(draft, assessment, parts).predictor
         _warn_of_weak_gate(final, assessment, everything)
+        if request.gate is None and (far := rows_past_ceiling(final, assessment, data.name)):
+            log.warning("%s", far)
         del assessment  # to make room for the rows' hashes
     files = dict(draft.source.files)
     files[REPLAY_FILE] = store.pack(self_check.record(final, draft.old.sample_batch))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from demur.arrays import Bools
 from demur.bundle.manifest import CALIBRATION_ROWS_FILE, TRAINING_ROWS_FILE
 from demur.bundle.store import Bundle
 from demur.core.maths.fingerprints import seen_share
@@ -13,7 +14,8 @@ from demur.files.labelled import Labelled
 from demur.pipeline.predictor import Assessment, Predictor
 from demur.signals.novelty import Novelty
 
-_MANY_NOVEL = 0.25  # where about 0.02 is usual
+_USUALLY_NOVEL = 0.02
+_MANY_NOVEL = 0.25
 _FAR_OUT = 20  # standard deviations of the training rows. A crisis reaches ten.
 _MOST_ROWS = 2000
 _USES = {TRAINING_ROWS_FILE: "exported or trained", CALIBRATION_ROWS_FILE: "calibrated"}
@@ -63,10 +65,30 @@ def strange_rows(predictor: Predictor, assessment: Assessment, name: str) -> str
     novel = assessment.gate_result.levels[:, predictor.gate.spans["novelty"]].any(axis=1)
     if novel.mean() <= _MANY_NOVEL:
         return None
+    commonest = _most_blamed(predictor, assessment, novel)
+    unseen = bool(np.isinf(assessment.signals["novelty"][novel, 0]).mean() > 0.5)
+    return predictor.input.warn_of_strange_rows(name, float(novel.mean()), commonest, unseen)
+
+
+def rows_past_ceiling(predictor: Predictor, assessment: Assessment, name: str) -> str | None:
+    """Warns if more than a few rows lie where no fitted gate lets them trade."""
+    novelty = predictor.signals.get("novelty")
+    if not isinstance(novelty, Novelty):
+        return None
+    values = assessment.signals["novelty"][:, 0]
+    far = np.isfinite(values) & (values > novelty.ceiling)
+    if far.mean() <= _USUALLY_NOVEL:
+        return None
+    return (
+        f"{far.mean():.0%} of the rows of {name} lie far beyond the training rows, mostly in "
+        f"{_most_blamed(predictor, assessment, far)}, and such rows will be held. If they are "
+        "faulty, calibrate without them. If they are right, train on rows like them."
+    )
+
+
+def _most_blamed(predictor: Predictor, assessment: Assessment, novel: Bools) -> str:
     values = assessment.signals["novelty"][novel, 0]
     blamed = Counter(
         predictor.signals["novelty"].blame(assessment.batch, np.flatnonzero(novel), values)
     )
-    commonest = listed([feature for feature, _ in blamed.most_common(3)])
-    unseen = bool(np.isinf(values).mean() > 0.5)
-    return predictor.input.warn_of_strange_rows(name, float(novel.mean()), commonest, unseen)
+    return listed([feature for feature, _ in blamed.most_common(3)])

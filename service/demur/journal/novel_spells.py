@@ -14,9 +14,8 @@ from demur.errors import quoted
 from demur.journal.contexts import Place
 from demur.journal.stored_rows import StoredRow
 from demur.journal.times import timestamp
-from demur.signals.novelty import Novelty
+from demur.signals.novelty import FAR, Novelty
 
-_FAR = 2  # times the threshold that a row passed
 _LOG_ODDS = 10  # by which a spell must be likelier than chance
 # Of all rows. A gate takes the furthest 1% of the training rows for novel, so fewer teach nothing.
 _LEAST_SHARE = 0.005
@@ -111,7 +110,7 @@ def in_words(spells: Sequence[Spell]) -> str:
 
 def _is_far(reason: Reason) -> bool:
     """A category that training never held has no finite distance."""
-    return reason.value is None or reason.value > _FAR * (reason.threshold or 0.0)
+    return reason.value is None or reason.value > FAR * (reason.threshold or 0.0)
 
 
 def _spans(numbers: Sequence[int], rise: _Rise) -> Iterator[tuple[int, int]]:

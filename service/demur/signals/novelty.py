@@ -30,6 +30,7 @@ from demur.signals.signal import HeldRow, LoneRow, Signal
 UNFAMILIAR = "unfamiliar content"  # to the members, where the row's own values look usual
 
 SURELY_USUAL = 0.95  # the share of calibration rows, however unlike the training rows they are
+FAR = 2  # times a threshold, beyond which a row is no mere tail of the usual ones
 
 _ROUNDING = 1e-6
 
@@ -50,6 +51,8 @@ class Novelty(Signal):
         arrays = bundle.arrays(NOVELTY_FILE)
         # Where export stored one, the threshold that the training rows give under a promise.
         self.line = float(arrays.pop("line", np.inf))
+        # No calibration lets a row beyond this trade. Bundles of earlier releases have none.
+        self.ceiling = float(arrays.pop("ceiling", np.inf))
         self._likeness = bundle.manifest.likeness
         self._of_inputs = _input_novelty(kind, arrays, bool(self._likeness))
         self.headroom = self._of_inputs.headroom
@@ -96,16 +99,19 @@ class Novelty(Signal):
 
 
 def tied_to_training(gate: Thresholds, signals: Mapping[str, Signal], values: Floats) -> Thresholds:
-    """Keeps the threshold for trades near the training rows' line, if the input kind asks for that.
+    """Keeps the threshold for trades near the training rows, so faulty rows don't become usual.
 
     `values` are the novelties to which the gate was fitted.
     """
     novelty = signals.get(Novelty.name)
-    if not (isinstance(novelty, Novelty) and 0 < novelty.headroom * novelty.line < math.inf):
+    if not isinstance(novelty, Novelty):
         return gate
-    usual = max(rounded_quantile(values, SURELY_USUAL), novelty.line)
     limits: dict[str, Any] = dict(gate[Novelty.name])
-    limits["human-review"] = min(limits["human-review"], usual, novelty.headroom * novelty.line)
+    highest = novelty.ceiling
+    if 0 < novelty.headroom * novelty.line < math.inf:
+        usual = max(rounded_quantile(values, SURELY_USUAL), novelty.line)
+        highest = min(highest, usual, novelty.headroom * novelty.line)
+    limits["human-review"] = min(limits["human-review"], highest)
     return {**gate, Novelty.name: limits}
 
 
