@@ -226,6 +226,13 @@ def test_features_that_changed_places_are_current_only_by_a_promotion(model, ver
     assert loaded(moved) == version
 
 
+def test_a_new_version_is_told_to_have_another_order_before_it_is_calibrated(model):
+    rows = labelled.class_rows(200)[["b", "a", "c", "y"]]
+    file = labelled.saved(rows, model.parents[1] / "rows.csv")
+    printed = run("train", file, "--target", "y", "--members", "2", "--out", model)
+    assert "inputs have changed places" in printed and "--reordered --drop-promise" in printed
+
+
 def test_a_return_to_the_known_order_or_a_new_name_needs_no_promotion(tmp_path):
     for features in ("a,b,c", "b,a,c", "a,b,renamed"):
         exported(tmp_path / "m", features)

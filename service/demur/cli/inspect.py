@@ -58,7 +58,7 @@ def _how_to_serve(written: Path) -> str:
     manifest = read_manifest(written)
     try:
         current = repository.current_of_model(written.parent)
-        lost = promises.kinds(read_manifest(current)) - promises.kinds(manifest)
+        live = read_manifest(current)
     except repository.UnknownOrderError as error:
         return str(error)
     except BundleError:  # which a promotion mends
@@ -66,10 +66,13 @@ def _how_to_serve(written: Path) -> str:
     if current == written:
         return f"It is now the current version. To switch a running server to it, run: {command}"
     sentences = [f"The current version is still {current.name}."]
+    if why := manifest.input_schema.misread_lists(live.input_schema):
+        sentences.append(f"This one's inputs have changed places. {why}")
+        command += " --reordered"
     if manifest.change and manifest.change.of_version != current.name:
         sentences.append(f"This one builds on version {manifest.change.of_version}.")
-    if lost:
-        sentences.append(f"It lacks {promises.in_words(lost)}.")
+    if lost := promises.kinds(live) - promises.kinds(manifest):
+        sentences.append(f"This version lacks {promises.in_words(lost)}.")
         sentences.append(
             "To keep that, run `demur calibrate` on this version with the options of that "
             f"promise, which `demur inspect {current}` shows."
