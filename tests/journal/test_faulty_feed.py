@@ -44,15 +44,10 @@ def in_wrong_units(rows):
     return rows.assign(c=20 + 3 * rows.c)
 
 
-def blind_to_c(model, training_rows):
-    """Exports members that ignore the faulty feature, so that only novelty can see it."""
+def trades_after_retraining(model, training_rows, rows):
     graphs = [members.linear(factor * labelled.SIGNAL[:, None], [0.0]) for factor in (0.9, 1.1)]
     options = {"classes": "no,yes", "features": FEATURES}
     members.bundle(graphs, model, "logits", data=training_rows[FEATURES], **options)
-
-
-def trades_after_retraining(model, training_rows, rows):
-    blind_to_c(model, training_rows)
     demur.calibrate(model, labelled.class_rows(1000, seed=9), target="y")
     return (demur.load(model).predict_frame(rows).decision == "trade").sum()
 
@@ -67,32 +62,14 @@ def test_a_faulty_spell_is_left_out_and_its_like_never_trades(journal, tmp_path,
     with pytest.raises(demur.DemurError, match="left out a spell of novel rows"):
         demur.calibrate(labelled.classifier(tmp_path / "new"), tmp_path / "sifted.csv", target="y")
 
-    caplog.clear()
-    with caplog.at_level("INFO"):
+    with pytest.raises(demur.DemurError, match=r"In at least 150 of .* came in spells: 150 from"):
         demur.calibrate(labelled.classifier(tmp_path / "sorter"), journal=journal.url)
-    assert "came in spells" in caplog.text
 
     whole = exported(journal, tmp_path / "whole.csv", "--keep-novel")
     assert len(whole) == 950 and "demur_label_source" not in whole
     faulty = in_wrong_units(labelled.class_rows(100, seed=5))
     assert trades_after_retraining(tmp_path / "a", sifted, faulty) == 0
     assert trades_after_retraining(tmp_path / "b", whole, faulty) > 0
-
-
-@pytest.mark.parametrize("promise", [{}, {"max_error": 0.2}])
-@pytest.mark.parametrize("faulty_rows", [30, 150])
-def test_a_calibration_over_a_faulty_spell_lets_none_of_its_like_trade(
-    journal, tmp_path, caplog, faulty_rows, promise
-):
-    live(journal, labelled.class_rows(500, seed=2))
-    live(journal, in_wrong_units(labelled.class_rows(faulty_rows, seed=3)))
-    live(journal, labelled.class_rows(500, seed=4))
-    blind_to_c(tmp_path / "sorter", labelled.class_rows(500, seed=6))
-    model = demur.load(demur.calibrate(tmp_path / "sorter", journal=journal.url, **promise))
-    assert "far beyond the training rows, mostly in 'c'" in caplog.text
-    rows = labelled.class_rows(300, seed=5)
-    assert (model.predict_frame(rows).decision == "trade").mean() > 0.5
-    assert not model.predict_frame(in_wrong_units(rows))["size"].any()
 
 
 def test_one_faulty_site_among_many_is_left_out(journal, tmp_path):

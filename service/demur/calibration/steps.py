@@ -36,8 +36,9 @@ from demur.files.labelled import Columns, Labelled, are_strays, read_labelled
 from demur.files.sources import Source
 from demur.heads.estimate import Estimate
 from demur.holdout import in_blocks
+from demur.holdout.answered_table import AnsweredTable
 from demur.holdout.counting import CountedRows, RowErrors, count_together
-from demur.holdout.data_checks import far_feature, rows_past_ceiling, seen_rows
+from demur.holdout.data_checks import far_feature, rows_past_ceiling, seen_rows, slipped_feature
 from demur.holdout.groups import blanks, labels_by_meaning
 from demur.holdout.mismatch import HELD_OUT, find_misfit
 from demur.pipeline import self_check
@@ -159,7 +160,7 @@ def _checked_and_counted(
         raise UnfairRowsError(finding)
     if wrong_unit := far_feature(predictor, data):
         raise UnfairRowsError(wrong_unit)
-    data, outputs = _valid_rows(predictor, data)
+    data, outputs = _valid_rows(predictor, data, source)
 
     def estimate() -> Estimate:
         """Makes it anew for each step, since it is as large as the rows and quick to make."""
@@ -177,18 +178,33 @@ def _checked_and_counted(
     return replace(counted, data=counted.data.take(order)), outputs
 
 
-def _valid_rows(predictor: Predictor, data: Labelled) -> tuple[Labelled, Array]:
-    """Runs the members, and leaves out the rows that get an invalid output."""
+def _valid_rows(
+    predictor: Predictor, data: Labelled, source: Source | None
+) -> tuple[Labelled, Array]:
+    """Runs the members, checks the rows, and leaves out those that get an invalid output."""
     outputs = in_blocks.outputs_of(predictor, data)
-    estimate = in_blocks.assess(predictor, data, outputs).estimate
-    predictor.rule.check_rows(estimate, data.name)
-    valid = estimate.valid
+    assessment = in_blocks.assess(predictor, data, outputs)
+    predictor.rule.check_rows(assessment.estimate, data.name)
+    _require_no_slip(predictor, assessment, data, source)
+    valid = assessment.estimate.valid
     if not valid.any():
         raise CalibrationError(f"The members give invalid outputs for every row of {data.name}.")
     if valid.all():
         return data, outputs
     log.warning("%d row(s) get an invalid output, abstain, and are left out.", (~valid).sum())
     return data.take(valid), outputs[:, valid]
+
+
+def _require_no_slip(
+    predictor: Predictor, assessment: Assessment, data: Labelled, source: Source | None
+) -> None:
+    """Refuses a group of rows that seems to be in another unit, and warns of any other far one."""
+    if slip := slipped_feature(predictor, assessment, data):
+        # A journal's notes say when such rows came.
+        notes = source.notes if isinstance(source, AnsweredTable) else []
+        raise UnfairRowsError(" ".join([slip, *notes]))
+    if far := rows_past_ceiling(predictor, assessment, data.name):
+        log.warning("%s", far)
 
 
 def _fixed_order(data: Labelled) -> Ints:
@@ -217,8 +233,6 @@ def _fitted(
             require_kept_lately(draft.predictor, assessment, data, stated.gap)
         final = _with_usual_shares(draft, assessment, parts).predictor
         _warn_of_weak_gate(final, assessment, everything)
-        if request.gate is None and (far := rows_past_ceiling(final, assessment, data.name)):
-            log.warning("%s", far)
         del assessment  # to make room for the rows' hashes
     files = dict(draft.source.files)
     files[REPLAY_FILE] = store.pack(self_check.record(final, draft.old.sample_batch))

@@ -8,14 +8,17 @@ import numpy as np
 from demur.arrays import Bools
 from demur.bundle.manifest import CALIBRATION_ROWS_FILE, TRAINING_ROWS_FILE
 from demur.bundle.store import Bundle
+from demur.core.maths import lazy_scipy as scipy
 from demur.core.maths.fingerprints import seen_share
 from demur.errors import listed, quoted
 from demur.files.labelled import Labelled
 from demur.pipeline.predictor import Assessment, Predictor
 from demur.signals.novelty import Novelty
 
-_USUALLY_NOVEL = 0.02
-_MANY_NOVEL = 0.25
+_MANY_NOVEL = 0.25  # where about 0.02 is usual
+_HEAVY_TAIL = 0.005  # the share past novelty's ceiling, with a tail as heavy as Cauchy's
+_BEYOND_CHANCE = 0.001
+_UNUSUAL = 2  # standard deviations, where half of a sound feature's values lie within 0.7
 _FAR_OUT = 20  # standard deviations of the training rows. A crisis reaches ten.
 _MOST_ROWS = 2000
 _USES = {TRAINING_ROWS_FILE: "exported or trained", CALIBRATION_ROWS_FILE: "calibrated"}
@@ -70,20 +73,53 @@ def strange_rows(predictor: Predictor, assessment: Assessment, name: str) -> str
     return predictor.input.warn_of_strange_rows(name, float(novel.mean()), commonest, unseen)
 
 
+def slipped_feature(predictor: Predictor, assessment: Assessment, data: Labelled) -> str | None:
+    """Says if a group of rows is far from the training rows in the way of a wrong unit.
+
+    That is in one feature alone, or absurdly far. A real upheaval moves several features at once.
+    """
+    novelty = predictor.signals.get("novelty")
+    far = _group_past_ceiling(predictor, assessment)
+    if far is None or not isinstance(novelty, Novelty):
+        return None
+    deviations = novelty.flat_deviations(data.rows[np.flatnonzero(far)[:_MOST_ROWS]])
+    if deviations is None:
+        return None
+    typical = np.median(np.where(np.isfinite(deviations), abs(deviations), 0), axis=0)
+    if np.count_nonzero(typical > _UNUSUAL) != 1 and typical.max() <= _FAR_OUT:
+        return None
+    feature = predictor.input.feature_name(int(typical.argmax()))
+    return (
+        f"In at least {far.sum():,} of the {len(data):,} rows of {data.name}, {quoted(feature)} "
+        f"lies far from the training rows, typically by {typical.max():.0f} standard deviations, "
+        "as it does in another unit. They would spoil the other rows' answers. Correct them or "
+        "leave them out, which in a journal takes `since=` or `until=`. If they are right, train "
+        "on rows like them."
+    )
+
+
 def rows_past_ceiling(predictor: Predictor, assessment: Assessment, name: str) -> str | None:
-    """Warns if more than a few rows lie where no fitted gate lets them trade."""
+    """Warns if a group of rows lies where no fitted gate lets them trade."""
+    far = _group_past_ceiling(predictor, assessment)
+    if far is None:
+        return None
+    return (
+        f"{far.mean():.0%} of the rows of {name} lie far beyond the training rows, mostly in "
+        f"{_most_blamed(predictor, assessment, far)}. They loosen the gate, and help to set every "
+        "row's probabilities or intervals. If they are faulty, calibrate without them. If they are "
+        "right, train on rows like them."
+    )
+
+
+def _group_past_ceiling(predictor: Predictor, assessment: Assessment) -> Bools | None:
+    """Marks the rows beyond novelty's ceiling, if there are more than a heavy tail would give."""
     novelty = predictor.signals.get("novelty")
     if not isinstance(novelty, Novelty):
         return None
     values = assessment.signals["novelty"][:, 0]
     far = np.isfinite(values) & (values > novelty.ceiling)
-    if far.mean() <= _USUALLY_NOVEL:
-        return None
-    return (
-        f"{far.mean():.0%} of the rows of {name} lie far beyond the training rows, mostly in "
-        f"{_most_blamed(predictor, assessment, far)}, and such rows will be held. If they are "
-        "faulty, calibrate without them. If they are right, train on rows like them."
-    )
+    chance = scipy.special.bdtrc(far.sum() - 1, len(far), _HEAVY_TAIL)
+    return far if chance < _BEYOND_CHANCE else None
 
 
 def _most_blamed(predictor: Predictor, assessment: Assessment, novel: Bools) -> str:

@@ -53,7 +53,7 @@ def table_for(ensemble: Ensemble, url: str, since: object, until: object) -> Ans
     if spells := finder.spells():
         notes.append(
             f"Rows that the gate held as novel came in spells: {novel_spells.in_words(spells)}. "
-            "They count as evidence. If a feed was faulty, give `since=` after it was mended."
+            "If a feed was faulty, give `since=` after it was mended."
         )
     return _table(census, columns, notes)
 
