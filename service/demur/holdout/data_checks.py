@@ -65,7 +65,8 @@ def strange_rows(predictor: Predictor, assessment: Assessment, name: str) -> str
     """Warns if many rows are unlike the training rows, and says in what."""
     if "novelty" not in predictor.signals:
         return None
-    novel = assessment.gate_result.levels[:, predictor.gate.spans["novelty"]].any(axis=1)
+    levels = assessment.gate_result.levels[:, predictor.gate.spans["novelty"]]
+    novel = np.asarray(levels.any(axis=1))
     if novel.mean() <= _MANY_NOVEL:
         return None
     commonest = _most_blamed(predictor, assessment, novel)
