@@ -16,6 +16,7 @@ from demur.arrays import Array, Bools, Floats, Ints
 from demur.bundle.manifest import USUAL_INPUTS_FILE, Manifest
 from demur.bundle.store import Bundle
 from demur.core.maths.anonymity import crowd
+from demur.core.maths.blocks import blocks
 from demur.core.names import loose
 from demur.core.records import Fit
 from demur.core.subgroups import FEWEST_IN_A_SUBGROUP
@@ -205,7 +206,11 @@ def counted(
 
 def _test_alone(conditions: Conditions, values: Floats) -> tuple[Bools, Bools]:
     """Tests the conditions of one input, given only its values."""
-    return conditions._replace(columns=np.zeros_like(conditions.columns)).test(values[:, None])
+    alone = conditions._replace(columns=np.zeros_like(conditions.columns))
+    met, counts = np.empty((2, len(values), len(alone.columns)), bool)
+    for block in blocks(*met.shape):
+        met[block], counts[block] = alone.test(values[block, None])
+    return met, counts
 
 
 def _with_counts(
@@ -271,12 +276,14 @@ def _cuts_in(column: int, values: Floats, fewest: int, far: float) -> Iterator[_
 def _rows_for_one(met: Bools) -> float:
     """Says how many rows, in order of time, are worth one. It is 1 unless they surely wander."""
     inflation, wanders = 1.0, False
-    for blocks in _BLOCKS:
-        size = len(met) // blocks
+    shares = met.mean(axis=0)
+    variances = np.maximum(shares * (1 - shares), 1 / len(met))
+    for block_count in _BLOCKS:
+        size = len(met) // block_count
         if size > 1:
             count = len(met) // size
             means = met[: size * count].reshape(count, size, -1).mean(axis=1)
-            ratios = size * means.var(axis=0, ddof=1) / np.maximum(met.var(axis=0), 1 / len(met))
+            ratios = size * means.var(axis=0, ddof=1) / variances
             inflation = max(inflation, float(ratios.max()))
             wanders |= ratios.max() > 1 + _SURELY_WANDERING * math.sqrt(2 / (count - 1))
     return _CAUTION * inflation if wanders else 1.0
