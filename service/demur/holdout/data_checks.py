@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from demur.arrays import Bools
+from demur.arrays import Bools, Floats
 from demur.bundle.manifest import CALIBRATION_ROWS_FILE, TRAINING_ROWS_FILE
 from demur.bundle.store import Bundle
 from demur.core.maths import lazy_scipy as scipy
@@ -42,14 +42,10 @@ def far_feature(predictor: Predictor, data: Labelled) -> str | None:
 
     A calibration would take its size for usual, and then pass rows that it knows nothing of.
     """
-    novelty = predictor.signals.get("novelty")
-    rows = data.rows[:: len(data) // _MOST_ROWS + 1]
-    deviations = novelty.flat_deviations(rows) if isinstance(novelty, Novelty) else None
-    if deviations is None:
+    distances = _distances(predictor, data.rows[:: len(data) // _MOST_ROWS + 1])
+    if distances is None:
         return None
-    distances = abs(deviations)
-    # An unknown category is infinitely far, and abstains whatever the thresholds are.
-    shares = np.mean(np.isfinite(distances) & (distances > _FAR_OUT), axis=0)
+    shares = np.mean(distances > _FAR_OUT, axis=0)
     if shares.max() <= _MANY_NOVEL:
         return None
     feature = predictor.input.feature_name(int(shares.argmax()))
@@ -79,14 +75,13 @@ def slipped_feature(predictor: Predictor, assessment: Assessment, data: Labelled
 
     That is in one feature alone, or absurdly far. A real upheaval moves several features at once.
     """
-    novelty = predictor.signals.get("novelty")
     far = _group_past_ceiling(predictor, assessment)
-    if far is None or not isinstance(novelty, Novelty):
+    if far is None:
         return None
-    deviations = novelty.flat_deviations(data.rows[np.flatnonzero(far)[:_MOST_ROWS]])
-    if deviations is None:
+    distances = _distances(predictor, data.rows[np.flatnonzero(far)[:_MOST_ROWS]])
+    if distances is None:
         return None
-    typical = np.median(np.where(np.isfinite(deviations), abs(deviations), 0), axis=0)
+    typical = np.median(distances, axis=0)
     if np.count_nonzero(typical > _UNUSUAL) != 1 and typical.max() <= _FAR_OUT:
         return None
     feature = predictor.input.feature_name(int(typical.argmax()))
@@ -110,6 +105,16 @@ def rows_past_ceiling(predictor: Predictor, assessment: Assessment, name: str) -
         "row's probabilities or intervals. If they are faulty, calibrate without them. If they are "
         "right, train on rows like them."
     )
+
+
+def _distances(predictor: Predictor, rows: Floats) -> Floats | None:
+    """Gives each value's standard deviations from the training rows, if callers pick its unit."""
+    novelty = predictor.signals.get("novelty")
+    deviations = novelty.flat_deviations(rows) if isinstance(novelty, Novelty) else None
+    if deviations is None:
+        return None
+    # An unknown category is infinitely far, and abstains whatever the thresholds are.
+    return np.where(np.isfinite(deviations), abs(deviations), 0)
 
 
 def _group_past_ceiling(predictor: Predictor, assessment: Assessment) -> Bools | None:
