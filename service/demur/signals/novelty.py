@@ -51,7 +51,7 @@ class Novelty(Signal):
         arrays = bundle.arrays(NOVELTY_FILE)
         # Where export stored one, the threshold that the training rows give under a promise.
         self.line = float(arrays.pop("line", np.inf))
-        # No calibration lets a row beyond this trade. Bundles of earlier releases have none.
+        # No fitted gate lets a row beyond this trade. Bundles of earlier releases have none.
         self.ceiling = float(arrays.pop("ceiling", np.inf))
         self._likeness = bundle.manifest.likeness
         self._of_inputs = _input_novelty(kind, arrays, bool(self._likeness))
