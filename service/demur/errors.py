@@ -83,6 +83,10 @@ class TrainingError(DemurError):
     status, code = 422, "training-refused"
 
 
+class CompressionError(DemurError):
+    status, code = 422, "compression-refused"
+
+
 class CalibrationError(DemurError):
     status, code = 422, "calibration-refused"
 

@@ -25,6 +25,7 @@ from demur_export.members.onnx.inspection import values_inside
 from demur_export.schema import samples
 
 FEWEST_ROWS = 50
+LIKENESS_STEPS = "likeness"  # starts the names of the values that they make
 
 _FEWEST_CENTRES = 16
 _MOST_CENTRES = 128
@@ -165,7 +166,7 @@ def _with_likeness_output(
     member: bytes, features: InnerFeatures | None, centres: Array | None
 ) -> bytes:
     model = onnx.load_from_string(member)
-    steps = GraphSteps(model.graph, "likeness")
+    steps = GraphSteps(model.graph, LIKENESS_STEPS)
     head = steps.reopen()
 
     def reduced(operator: str, source: str, axes: Sequence[int], keep: int = 1) -> str:

@@ -19,7 +19,7 @@ from demur.core.maths.anonymity import crowd
 from demur.core.maths.folds import held_out, usual_and_unit
 from demur.engine.graphs import input_name
 from demur.inputs.kind import InputKind
-from demur_export.assembly.likeness import GraphsWithLikeness, directions
+from demur_export.assembly.likeness import LIKENESS_STEPS, GraphsWithLikeness, directions
 from demur_export.members.graph_steps import GraphSteps
 from demur_export.members.onnx.inspection import values_inside
 from demur_export.schema.varied_rows import affordable, each_alone
@@ -190,7 +190,7 @@ def _gaps(embeddings: Array, common: Array) -> Array:
 
 
 def _with_likeness_output(model: onnx.ModelProto, strangeness: _Strangeness) -> bytes:
-    steps = GraphSteps(model.graph, "likeness")
+    steps = GraphSteps(model.graph, LIKENESS_STEPS)
     head = steps.reopen()
 
     def floats(values: Array | float) -> str:

@@ -8,6 +8,7 @@ import datetime
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -23,6 +24,7 @@ from pydantic import (
 
 from demur.arrays import Floats
 from demur.bundle.schema import Schema
+from demur.core.answers import Layout
 from demur.core.names import loose
 from demur.core.records import (
     Bound,
@@ -32,9 +34,12 @@ from demur.core.records import (
     Promise,
     Record,
     Repeats,
+    Student,
     Subgroup,
     Thresholds,
 )
+from demur.core.replies import ANSWERED_BY
+from demur.core.results import Field as ReplyField
 from demur.errors import listed, quoted
 from demur.heads import HEADS
 from demur.heads.head import HeadSettings, HeadType
@@ -51,6 +56,7 @@ REPLAY_FILE = "replay.npz"
 TRAINING_ROWS_FILE = "training_hashes.npz"
 CALIBRATION_ROWS_FILE = "calibration_hashes.npz"
 USUAL_INPUTS_FILE = "usual_inputs.npz"
+STUDENT_FILE = "student.onnx"
 
 # Every manifest has these keys, with these values unless they are its own head's or rule's.
 # The list is closed: the keys of a new kind appear only in the manifests of that kind.
@@ -127,6 +133,7 @@ class Manifest(Record):
     gate_source: Literal["none", "given", "provisional", "calibrated", "certified"] = "none"
     change: ThresholdChange | None = None
     members: tuple[MemberFile, ...] = Field(min_length=2)
+    student: Student | None = None
     sha256: dict[FileName, str] = Field(default_factory=dict)
     provenance: Provenance
 
@@ -167,6 +174,8 @@ class Manifest(Record):
         if not issubclass(self.head_type, self.rule_type.head_type):
             rule, head = self.rule_type.name, self.head_type.name
             raise ValueError(f"the rule {rule} doesn't go with the head {head}")
+        if self.student and len(self.student.windows) not in (0, 1 + len(self.subgroups)):
+            raise ValueError("student needs a window for all rows, and one for each subgroup")
         self.make_task()  # in which each kind checks its own settings
         return self
 
@@ -182,6 +191,22 @@ class Manifest(Record):
         """Makes the head and the rule that serve this version."""
         head = self.head_type(self.head_settings, self.targets, self.calibration)
         return Task(head, self.rule_type(self.rule_settings, head, self.calibration))
+
+    def layout(self, model: str, version: str) -> Layout:
+        """Describes the replies of this version."""
+        layout = self.make_task().layout(model, version)
+        if self.student is None:
+            return layout
+        return replace(
+            layout,
+            fields={**layout.fields, ANSWERED_BY: ReplyField(str)},
+            table_order=(*layout.table_order, ANSWERED_BY),
+        )
+
+    @property
+    def resting_student(self) -> Student | None:
+        """The student without its windows, which hold only for one gate."""
+        return self.student and self.student.model_copy(update={"windows": ()})
 
     @property
     def classes(self) -> tuple[str, ...] | None:

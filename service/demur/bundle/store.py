@@ -13,7 +13,7 @@ import numpy as np
 from demur import staging
 from demur.arrays import Array
 from demur.bundle import repository
-from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE, Manifest
+from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE, STUDENT_FILE, Manifest
 from demur.bundle.manifest_file import MANIFEST_FILE, RESTORE, parse_manifest, read_file
 from demur.errors import BundleError
 
@@ -72,7 +72,10 @@ def read(directory: Path) -> Bundle:
     stored = read_file(directory / MANIFEST_FILE)
     manifest = parse_manifest(stored, directory / MANIFEST_FILE)
     files = {}
-    for name in [*(member.file for member in manifest.members), REPLAY_FILE, *manifest.sha256]:
+    graphs = [member.file for member in manifest.members]
+    if manifest.student:
+        graphs.append(STUDENT_FILE)
+    for name in [*graphs, REPLAY_FILE, *manifest.sha256]:
         if name not in files:
             files[name] = read_file(directory / name)
             if hashlib.sha256(files[name]).hexdigest() != manifest.sha256.get(name):

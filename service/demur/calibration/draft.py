@@ -42,6 +42,7 @@ class VersionDraft:
             calibration=None,
             promise=None,
             change=None,
+            student=old.manifest.resting_student,
         )
         draft = cls(old, store.read(old.directory), manifest)
         _require_only_own_options(request, draft.predictor.rule)
@@ -54,7 +55,8 @@ class VersionDraft:
 
     @cached_property
     def predictor(self) -> Predictor:
-        return Predictor(store.Bundle(self.manifest, self.source.files), self.old.engine)
+        bundle = store.Bundle(self.manifest, self.source.files)
+        return Predictor(bundle, self.old.engine, self.old.student)
 
 
 def _rule_asked_for(request: CalibrationRequest, head: Head[Any]) -> type[Rule]:

@@ -1,9 +1,9 @@
 """Fits a rule, intervals, thresholds and a promise to all the rows, or to each subgroup."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from demur.calibration.draft import VersionDraft
 from demur.calibration.promise import require_kept_lately
 from demur.calibration.sample import Sample
 from demur.core.calibration_request import CalibrationRequest
-from demur.core.records import Fit, GroupWeight, Promise, Subgroup, Thresholds
+from demur.core.records import Fit, GroupWeight, Promise, Subgroup, Thresholds, Window
 from demur.core.replies import TRADE
 from demur.errors import CalibrationError, UnprovenError, listed, quoted
 from demur.files.labelled import Labelled
@@ -30,6 +30,17 @@ class FittedGate(NamedTuple):
     thresholds: Thresholds
     promise: Promise | None = None
     why_no_skill: str | None = None  # its rows then abstain, and the model runs on paper
+    window: Window | None = None  # within which a student leaves rows to the members
+
+
+class FittedSubgroups(NamedTuple):
+    subgroups: list[Subgroup]
+    promise: Promise | None
+    windows: list[Window | None]
+
+
+# Takes a fitter and a gate for the members alone, and gives those of what will be served.
+AsServed: TypeAlias = Callable[["Fitter", Sample, FittedGate], tuple["Fitter", FittedGate]]
 
 
 @dataclass(frozen=True)
@@ -41,6 +52,7 @@ class Fitter:
     scores: Floats  # the conformal scores of all the rows
     request: CalibrationRequest  # with the gap that was measured
     stated_gap: int
+    as_served: AsServed | None = None  # for a compressed version
 
     def assess(self, sample: Sample) -> Assessment:
         return in_blocks.assess(
@@ -85,20 +97,43 @@ class Fitter:
             usual=usual_tails(names, self.assess(sample).matrix),
         )
 
+    def rule_and_gate(self, sample: Sample) -> tuple["Fitter", FittedGate]:
+        """Fits both, and returns with the gate a fitter of the answers that will be served."""
+        fitter = self.with_rule_fitted(sample)
+        gate = fitter.gate(sample)
+        return self.as_served(fitter, sample, gate) if self.as_served else (fitter, gate)
+
     def gate(self, sample: Sample) -> FittedGate:
         """Fits the thresholds and certifies any promise, or raises UnprovenError."""
-        rule, rows = self.draft.predictor.rule, self._rows_for_rule(sample)
-        why_no_skill = rule.lost_skill(rows, self.stated_gap)
-        if why_no_skill is None:
-            why_no_skill = rule.lack_of_skill(rows, self.request)
-        del rows  # with any estimate that it holds
-        self._note_lack_of_skill(sample, why_no_skill)
+        why_no_skill = self._why_no_skill(sample)
         thresholds, promise = self._thresholds(sample)
-        if promise:
-            gated = replace(self, draft=self.draft.changed(gate=thresholds, promise=promise))
-            assessment = gated.assess(sample)
-            require_kept_lately(gated.draft.predictor, assessment, sample.data, self.stated_gap)
-        return FittedGate(thresholds, promise, why_no_skill)
+        return self._counted(sample, FittedGate(thresholds, promise, why_no_skill))
+
+    def checked_again(self, sample: Sample, gate: FittedGate) -> FittedGate:
+        """Tests the skill and counts the trades anew, for a gate that other outputs gave."""
+        why_no_skill = gate.why_no_skill or self._why_no_skill(sample)
+        return self._counted(sample, gate._replace(why_no_skill=why_no_skill))
+
+    def _why_no_skill(self, sample: Sample) -> str | None:
+        rule, rows = self.draft.predictor.rule, self._rows_for_rule(sample)
+        why = rule.lost_skill(rows, self.stated_gap) or rule.lack_of_skill(rows, self.request)
+        self._note_lack_of_skill(sample, why)
+        return why
+
+    def _counted(self, sample: Sample, gate: FittedGate) -> FittedGate:
+        """Notes in any promise what its certifying rows did. The latest rows must keep it too."""
+        if gate.promise is None:
+            return gate
+        gated = replace(self, draft=self.draft.changed(gate=gate.thresholds, promise=gate.promise))
+        predictor, assessment, data = gated.draft.predictor, gated.assess(sample), sample.data
+        require_kept_lately(predictor, assessment, data, self.stated_gap)
+        wrong = predictor.rule.errors(assessment.estimate, data.truth)
+        assert wrong is not None
+        certifying = sample.split[1] if self.request.max_error else slice(None)
+        traded = assessment.gate_result.decisions[certifying] == TRADE
+        errors = np.count_nonzero(traded & wrong[certifying])
+        counts = {"rows": len(traded), "traded": int(traded.sum()), "errors": int(errors)}
+        return gate._replace(promise=gate.promise.model_copy(update=counts))
 
     def _note_lack_of_skill(self, sample: Sample, why: str | None) -> None:
         """Refuses a promise to a model without skill. With no promise, it can run on paper."""
@@ -110,21 +145,17 @@ class Fitter:
     def _thresholds(self, sample: Sample) -> tuple[Thresholds, Promise | None]:
         request, predictor, assessment = self.request, self.draft.predictor, self.assess(sample)
         if request.max_error is not None:
-            gate, region = gating.promised_gate(predictor, assessment, sample, request)
-            return gate, self._promise(len(sample.split[1]), region.traded, region.errors)
+            return gating.promised_gate(predictor, assessment, sample, request), self._promise()
         if request.gate is None:
             gate = gating.usual_gate(assessment.signals, predictor, request)
         else:
             gate = dict(request.gate)
         # The rule may have proved claims of its own when it was fitted.
-        if not predictor.rule.bounds(self._promise(0, 0, 0), predictor.head.classes):
-            return gate, None
-        gated = replace(self, draft=self.draft.changed(gate=gate)).assess(sample)
-        traded = gated.gate_result.decisions == TRADE
-        errors = np.count_nonzero(traded & predictor.rule.errors(gated.estimate, sample.data.truth))
-        return gate, self._promise(len(traded), int(traded.sum()), int(errors))
+        promise = self._promise()
+        return gate, promise if predictor.rule.bounds(promise, predictor.head.classes) else None
 
-    def _promise(self, rows: int, traded: int, errors: int) -> Promise:
+    def _promise(self) -> Promise:
+        """States what was asked for. Its rows are counted later."""
         request, predictor = self.request, self.draft.predictor
         classes = predictor.head.classes
         max_miss = gating.missed_classes(request, classes)
@@ -133,15 +164,15 @@ class Fitter:
             max_error=request.max_error,
             confidence=request.confidence,
             max_miss={classes[position]: limit for position, limit in max_miss.items()},
-            rows=rows,
-            traded=traded,
-            errors=errors,
+            rows=0,
+            traded=0,
+            errors=0,
             **of_rule,
         )
 
     def subgroups(
         self, everything: Sample, samples: Sequence[Sample], pooled_limits: Sequence[float]
-    ) -> tuple[list[Subgroup], Promise | None]:
+    ) -> FittedSubgroups:
         """Fits each subgroup apart.
 
         The promise holds in all at once, so they share its doubt. Size alone says which do.
@@ -154,23 +185,24 @@ class Fitter:
         lost_skill = rule.lost_skill(self._rows_for_rule(everything), self.stated_gap)
         self._note_lack_of_skill(everything, lost_skill)
         subgroups, promises = [], []
-        for sample in samples:
+        windows: list[Window | None] = [None] * len(samples)
+        for place, sample in enumerate(samples):
             if why_small := sample.too_small(request):
                 subgroups.append(self._subgroup(sample, pooled_limits, why_held=why_small))
                 continue
             try:
-                fitter = strict.with_rule_fitted(sample)
-                gate = fitter.gate(sample)
+                fitter, gate = strict.rule_and_gate(sample)
             except UnprovenError as refusal:
                 subgroups.append(self._subgroup(sample, why_held=refusal.why))
                 continue
             if gate.promise:
                 promises.append(gate.promise)
+            windows[place] = gate.window
             subgroup = fitter._subgroup(sample)
             trading = {"gate": gate.thresholds, "why_no_skill": lost_skill or gate.why_no_skill}
             subgroups.append(Subgroup.model_validate(dict(subgroup) | trading))
         _require_one(subgroups, request)
-        return subgroups, _joined(promises, request) if promises else None
+        return FittedSubgroups(subgroups, _joined(promises, request) if promises else None, windows)
 
     def _subgroup(
         self, sample: Sample, limits: Sequence[float] | None = None, why_held: str | None = None

@@ -1,13 +1,14 @@
 """Sets the gate's thresholds from held-out rows, with or without a promise."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from demur.arrays import Array, Floats, Ints
-from demur.calibration.promise import Certificate, certify_risk
+from demur.arrays import Array, Bools, Floats, Ints
+from demur.calibration.promise import certify_risk, certify_twice
 from demur.calibration.sample import Sample
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths.quantiles import rounded_quantile
@@ -61,43 +62,98 @@ def gate_of_strangers(
     return gate
 
 
+class Outcomes(NamedTuple):
+    """What becomes of labelled rows under one gate."""
+
+    traded: Bools
+    wrong: Bools
+
+
+@dataclass(frozen=True)
+class _OpenGate:
+    """A gate that lacks only its limit on the rule's risk, with the rows that are to prove one."""
+
+    thresholds: dict[str, Any]
+    risk: Floats  # of each row's worst target, in the rule's units
+    trials: Trials
+    max_miss: dict[int, float]
+
+    @classmethod
+    def of(
+        cls,
+        predictor: Predictor,
+        assessment: Assessment,
+        sample: Sample,
+        request: CalibrationRequest,
+    ) -> Self:
+        rule, head, truth = predictor.rule, predictor.head, sample.data.truth
+        wrong = rule.errors(assessment.estimate, truth)
+        assert wrong is not None
+        max_miss = missed_classes(request, head.classes)
+        _require_found(max_miss, truth, wrong, head.classes)
+        if request.gate is None:
+            thresholds = _pilot_gate(predictor, assessment, sample.split[0], request)
+        else:
+            thresholds = dict(request.gate)
+        levels = Gate(thresholds, predictor.signals, head.targets).decide(assessment.matrix).levels
+        may_trade = levels.max(axis=1) == TRADE
+        for hold in assessment.gate_result.holds:
+            may_trade &= ~hold.rows
+        risk = (assessment.signals[rule.risk_signal] / rule.risk_units()).max(axis=1)
+        trials = Trials(np.where(may_trade, risk, np.inf), wrong, truth, sample.dependence)
+        return cls(thresholds, risk=risk, trials=trials, max_miss=max_miss)
+
+
 def promised_gate(
     predictor: Predictor, assessment: Assessment, sample: Sample, request: CalibrationRequest
-) -> tuple[Thresholds, Certificate]:
+) -> Thresholds:
     """Fits a gate whose threshold on the rule's risk provably keeps `max_error`."""
-    rule, targets, truth = predictor.rule, predictor.head.targets, sample.data.truth
-    wrong = rule.errors(assessment.estimate, truth)
-    assert wrong is not None
-    max_miss = missed_classes(request, predictor.head.classes)
-    _require_found(max_miss, truth, wrong, predictor.head.classes)
-    gate: dict[str, Any]
-    if request.gate is None:
-        gate = _pilot_gate(predictor, assessment, sample.split[0], request)
-    else:
-        gate = copy.deepcopy(dict(request.gate))
-
-    before = Gate(gate, predictor.signals, targets)
-    may_trade = before.decide(assessment.matrix).levels.max(axis=1) == TRADE
-    for hold in assessment.gate_result.holds:
-        may_trade &= ~hold.rows
-    signal, units = rule.risk_signal, np.array(rule.risk_units())
-    risk = (assessment.signals[signal] / units).max(axis=1)
-    trials = Trials(np.where(may_trade, risk, np.inf), wrong, truth, sample.dependence)
-    region = certify_risk(trials, sample.split, request, max_miss, rule.loosest_promise)
-
-    stated = np.array(before.thresholds[before.spans[signal]], float)[:, REDUCE]
-    limits = np.fmin(region.risk * units, stated).tolist()
-    gate.setdefault(signal, {})["reduce"] = by_target(limits, targets)
+    rule, open_gate = predictor.rule, _OpenGate.of(predictor, assessment, sample, request)
+    limit = certify_risk(
+        open_gate.trials, sample.split, request, open_gate.max_miss, rule.loosest_promise
+    )
+    gate = _trading_up_to(limit, open_gate.thresholds, predictor)
     if request.gate is None:
         # These lie outside the trade region, so every row may inform them.
+        signal, risk = rule.risk_signal, open_gate.risk
         if "human-review" in SIGNALS[signal].shares:
-            halfway = rounded_quantile(risk, (1 + np.mean(risk <= region.risk)) / 2)
-            limits = (max(region.risk, halfway) * units).tolist()
-            gate[signal]["human-review"] = by_target(limits, targets)
+            halfway = rounded_quantile(risk, (1 + np.mean(risk <= limit)) / 2)
+            limits = np.multiply(max(limit, halfway), rule.risk_units()).tolist()
+            gate[signal]["human-review"] = by_target(limits, predictor.head.targets)
         if "novelty" in gate:
             usual = rounded_quantile(assessment.signals["novelty"], _NEVER_ABSTAINING)
             gate["novelty"]["abstain"] = max(gate["novelty"]["abstain"], usual)
-    return gate, region
+    return gate
+
+
+def narrowed_gate(
+    predictor: Predictor,
+    assessment: Assessment,
+    sample: Sample,
+    request: CalibrationRequest,
+    promised: Thresholds,
+    outcomes_under: Callable[[Thresholds], Outcomes],
+) -> Thresholds | None:
+    """Narrows what `promised_gate` gave until other outcomes keep the promise too, if they can."""
+    open_gate = _OpenGate.of(predictor, assessment, sample, request)
+
+    def others_at(limit: float) -> Trials:
+        traded, wrong = outcomes_under(_trading_up_to(limit, promised, predictor))
+        return replace(open_gate.trials, risk=np.where(traded, limit, np.inf), wrong=wrong)
+
+    limit = certify_twice(open_gate.trials, others_at, sample.split, request, open_gate.max_miss)
+    return None if limit is None else _trading_up_to(limit, promised, predictor)
+
+
+def _trading_up_to(risk: float, gate: Mapping[str, Any], predictor: Predictor) -> dict[str, Any]:
+    """Returns a copy of a gate under which no row trades above this risk, in the rule's units."""
+    rule, targets = predictor.rule, predictor.head.targets
+    before = Gate(gate, predictor.signals, targets)
+    stated = np.array(before.thresholds[before.spans[rule.risk_signal]], float)[:, REDUCE]
+    limits = np.fmin(np.multiply(risk, rule.risk_units()), stated).tolist()
+    narrowed = copy.deepcopy(dict(gate))
+    narrowed.setdefault(rule.risk_signal, {})["reduce"] = by_target(limits, targets)
+    return narrowed
 
 
 def _pilot_gate(

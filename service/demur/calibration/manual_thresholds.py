@@ -71,6 +71,8 @@ def write(path: Path, wanted: NewThresholds, person: Person, why: str) -> Path:
         broken |= _claims_at_risk(old[number], new[number], columns)
     if not moves:
         raise GateError(f"Version {ensemble.version} has these thresholds, so nothing was written.")
+    if ensemble.router:  # the promise was proved with the student, which must now rest
+        broken |= _CLAIMS.keys()
     lost = _without(manifest.promise, _CLAIMS.keys() - broken)
     change = ThresholdChange(
         who=person.name,
@@ -85,6 +87,7 @@ def write(path: Path, wanted: NewThresholds, person: Person, why: str) -> Path:
         gate=for_all_rows.gate,
         rule_settings=for_all_rows.rule,
         gate_source="given",
+        student=manifest.resting_student,
         promise=_without(manifest.promise, broken),
         provenance=manifest.provenance.model_copy(update={"created": now()}),
         change=_with_earlier(change, manifest.change),

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from demur.arrays import Ints
+from demur.arrays import Floats, Ints
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths import certify
 from demur.core.maths.certify import Rate
@@ -28,48 +28,64 @@ _FEWEST_TO_DESPAIR = 5 * _FEWEST_TO_JUDGE  # trades. With fewer, no small region
 _SURELY_OVER = 1.645  # standard errors, above a promise's limit
 
 
-@dataclass(frozen=True)
-class Certificate:
-    """A trade region, with what it did on the rows that tested it."""
-
-    risk: float  # rows at or below it trade
-    traded: int
-    errors: int
-
-
 def certify_risk(
     trials: Trials,
     split: tuple[Ints, Ints],
     request: CalibrationRequest,
     max_miss: Mapping[int, float],
     loosest: float,
-) -> Certificate:
-    """Certifies a region, or refuses with advice that names no limit above `loosest`.
+) -> float:
+    """Certifies a limit on risk, at or below which rows may trade, or refuses with advice.
 
-    The first rows of the `split` pick the candidates, and only the others test them.
+    The first rows of the `split` pick the candidates, and only the others test them. The advice
+    names no error rate above `loosest`.
     """
+    limits, search = _candidates(trials, split, request, max_miss)
+    region = search.widest()
+    if region is None:
+        rows = trials.dependence.independent
+        finding = f"No trade region can be certified from {rows:,} independent rows"
+        raise UnprovenError(finding, search.advice(rows, loosest))
+    return float(limits[region])
+
+
+def certify_twice(
+    trials: Trials,
+    others_at: Callable[[float], Trials],
+    split: tuple[Ints, Ints],
+    request: CalibrationRequest,
+    max_miss: Mapping[int, float],
+) -> float | None:
+    """Finds the widest of the same limits that other trials pass too, which differ by the limit."""
+    assert request.max_error is not None
+    limits, search = _candidates(trials, split, request, max_miss)
+    by_limit = [
+        others_at(limit).rates(split[1], np.array([limit]), request.max_error, max_miss)
+        for limit in limits.tolist()
+    ]
+    further = [Rate.joined(of_one_rate) for of_one_rate in zip(*by_limit, strict=True)]
+    region = replace(search, test=[*search.test, *further]).widest()
+    return None if region is None else float(limits[region])
+
+
+def _candidates(
+    trials: Trials,
+    split: tuple[Ints, Ints],
+    request: CalibrationRequest,
+    max_miss: Mapping[int, float],
+) -> tuple[Floats, "_RegionSearch"]:
+    """Picks the limits on risk that are to be tested, and counts the rows within each."""
     assert request.max_error is not None
     pilot, test = split
     if not np.isfinite(trials.risk[pilot]).any():
         raise UnprovenError("The gate's other thresholds leave no row to trade", "Loosen `gate=`.")
     shares = np.arange(1, _CANDIDATES + 1) / _CANDIDATES
     limits = np.unique([rounded_quantile(trials.risk[pilot], share) for share in shares])
-    search = _RegionSearch(
+    return limits, _RegionSearch(
         pilot=trials.rates(pilot, limits, request.max_error, max_miss),
         test=trials.rates(test, limits, request.max_error, max_miss),
         scale=len(test) / len(pilot),
         confidence=1 - request.doubt,
-    )
-    region = search.widest()
-    if region is None:
-        rows = trials.dependence.independent
-        finding = f"No trade region can be certified from {rows:,} independent rows"
-        raise UnprovenError(finding, search.advice(rows, loosest))
-    trades = search.test[0]
-    return Certificate(
-        risk=float(limits[region]),
-        traded=int(trades.trials[region]),
-        errors=int(trades.failures[region]),
     )
 
 

@@ -1,5 +1,7 @@
 """Fits the members' confidence or noise, and scores each row against that fit."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from demur.arrays import Array, Floats, Ints
@@ -20,11 +22,12 @@ _FEWEST_GROUPS = 10
 def scaled(
     draft: VersionDraft,
     outputs: Array,
+    scored: Sequence[Array],
     everything: Sample,
     subgroups: list[Sample],
     request: CalibrationRequest,
-) -> tuple[VersionDraft, Floats]:
-    """Returns the draft with its head fitted, and each row's conformal score."""
+) -> tuple[VersionDraft, list[Floats]]:
+    """Fits the draft's head to `outputs`, and gives the conformal scores of each of `scored`."""
     data = everything.data
     rows: Ints | slice = slice(None)  # which copies nothing
     if request.max_error:  # the rows that test it may fit nothing
@@ -36,13 +39,14 @@ def scaled(
 
     if not draft.predictor.head.overfits(request):
         whole = fitted_to(rows)
-        return whole, _scores(whole, data, outputs, everything.places)
+        return whole, [_scores(whole, data, answers, everything.places) for answers in scored]
     folds = _folds(everything, everything.places[rows])
     whole = fitted_to(np.concatenate(folds))
-    scores = _scores(whole, data, outputs, everything.places)
+    scores = [_scores(whole, data, answers, everything.places) for answers in scored]
     for number, fold in enumerate(folds):
         without_fold = fitted_to(np.concatenate(folds[:number] + folds[number + 1 :]))
-        scores[fold] = _scores(without_fold, data, outputs, fold)
+        for answers, of_answers in zip(scored, scores, strict=True):
+            of_answers[fold] = _scores(without_fold, data, answers, fold)
     return whole, scores
 
 

@@ -13,6 +13,7 @@ from demur.arrays import Array, Ints
 from demur.bundle import repository, store
 from demur.bundle.manifest import CALIBRATION_ROWS_FILE, REPLAY_FILE, USUAL_INPUTS_FILE
 from demur.calibration import gating
+from demur.calibration.as_served import StudentAnswers
 from demur.calibration.carry_over import CarriedOptions
 from demur.calibration.draft import VersionDraft
 from demur.calibration.fitting import FittedGate, Fitter
@@ -25,7 +26,7 @@ from demur.core.maths.conformal import rows_needed
 from demur.core.maths.fingerprints import SeenRows, row_hashes
 from demur.core.maths.intervals import Intervals
 from demur.core.names import loose
-from demur.core.records import Calibration, Subgroup
+from demur.core.records import Calibration, Subgroup, Window
 from demur.core.replies import TRADE
 from demur.core.words import Words
 from demur.engine.choices import ON_CPU
@@ -224,10 +225,10 @@ def _fitted(
         everything = Sample.of(data.name, data, np.arange(len(data)), request)
         _require_rows(everything, request)
         parts = subgroups_of(data, request)
-        draft, scores = scaled(draft, outputs, everything, parts, request)
-        fitter = Fitter(draft, outputs, scores, request, stated_gap=stated.gap)
-        draft = _gated(fitter.with_rule_fitted(everything), everything, parts)
+        fitter = _scaled(draft, outputs, everything, parts, request, stated.gap)
+        draft = _gated(fitter, everything, parts)
 
+        outputs = in_blocks.as_served(draft.predictor, data, outputs).outputs
         assessment = in_blocks.assess(draft.predictor, data, outputs)
         if parts:  # all the subgroups together may show what none does alone
             require_kept_lately(draft.predictor, assessment, data, stated.gap)
@@ -241,6 +242,26 @@ def _fitted(
     if arrays := _usual_inputs(final, [everything, *parts]):
         files[USUAL_INPUTS_FILE] = store.pack(arrays)
     return store.Bundle(final.manifest, files)
+
+
+def _scaled(
+    draft: VersionDraft,
+    outputs: Array,
+    everything: Sample,
+    parts: list[Sample],
+    request: CalibrationRequest,
+    stated_gap: int,
+) -> Fitter:
+    """Fits the head to the members' outputs, and returns the fitter of all that follows."""
+    scored, data = [outputs], everything.data
+    if draft.manifest.student:
+        scored.append(in_blocks.student_outputs_of(draft.predictor, data))
+    draft, scores = scaled(draft, outputs, scored, everything, parts, request)
+    fitter = Fitter(draft, outputs, scores[0], request, stated_gap=stated_gap)
+    if draft.manifest.student is None:
+        return fitter
+    student = StudentAnswers.of(draft.predictor, data, scored[1], scores[1])
+    return replace(fitter, as_served=student.serve)
 
 
 def _usual_inputs(predictor: Predictor, samples: Sequence[Sample]) -> dict[str, Array]:
@@ -278,24 +299,26 @@ def _require_rows(sample: Sample, request: CalibrationRequest) -> None:
 def _gated(fitter: Fitter, everything: Sample, parts: Sequence[Sample]) -> VersionDraft:
     """Returns the draft with its conformal limits, its gate and any promise."""
     request, data, head = fitter.request, everything.data, fitter.draft.predictor.head
-    pooled = fitter.fit(everything)
     subgroups: list[Subgroup] = []
+    windows: list[Window | None] = []
     if parts:
-        subgroups, promise = fitter.subgroups(everything, parts, pooled.scores)
+        fitter = fitter.with_rule_fitted(everything)
+        pooled = fitter.fit(everything)
+        subgroups, promise, windows = fitter.subgroups(everything, parts, pooled.scores)
         thresholds = gating.gate_of_strangers(
             fitter.assess(everything).signals, head.targets, request
         )
         gate = FittedGate(thresholds, promise)
     else:
-        gate = fitter.gate(everything)
-    disagreement = fitter.assess(everything).signals["disagreement"].mean(axis=0)
+        fitter, gate = fitter.rule_and_gate(everything)
+        pooled = fitter.fit(everything)
     calibration = Calibration(
         **dict(pooled.model_copy(update={"why_no_skill": gate.why_no_skill})),
         data=data.source,
         coverage=request.coverage,
         per_class=head.covers_each_class(request),
         decisions={},
-        disagreement=tuple(disagreement.tolist()),
+        disagreement=(),
         time_column=data.time_column,
         daily=data.daily,
         repeats=learn_repeats(fitter.draft.manifest.input_schema, data),
@@ -307,7 +330,9 @@ def _gated(fitter: Fitter, everything: Sample, parts: Sequence[Sample]) -> Versi
         subgroups=tuple(subgroups),
     )
     unproven_source = "calibrated" if request.gate is None else "given"
+    student = fitter.draft.manifest.student
     return fitter.draft.changed(
+        student=student and student.model_copy(update={"windows": (gate.window, *windows)}),
         gate=gate.thresholds,
         gate_source="certified" if gate.promise else unproven_source,
         promise=gate.promise,
@@ -318,7 +343,7 @@ def _gated(fitter: Fitter, everything: Sample, parts: Sequence[Sample]) -> Versi
 def _with_usual_shares(
     draft: VersionDraft, assessment: Assessment, parts: Sequence[Sample]
 ) -> VersionDraft:
-    """Notes how often each decision is made, for alerts to compare live traffic with."""
+    """Notes the usual decisions and disagreement, for alerts to compare live traffic with."""
     calibration = draft.manifest.calibration
     assert calibration is not None
     traded = assessment.gate_result.decisions == TRADE
@@ -326,8 +351,9 @@ def _with_usual_shares(
         subgroup.model_copy(update={"trade_share": float(traded[sample.places].mean())})
         for subgroup, sample in zip(calibration.subgroups, parts, strict=True)
     )
-    shares = {"decisions": assessment.shares, "subgroups": subgroups}
-    return draft.changed(calibration=calibration.model_copy(update=shares))
+    disagreement = tuple(assessment.signals["disagreement"].mean(axis=0).tolist())
+    usual = {"decisions": assessment.shares, "disagreement": disagreement, "subgroups": subgroups}
+    return draft.changed(calibration=calibration.model_copy(update=usual))
 
 
 def _warn_of_weak_gate(predictor: Predictor, assessment: Assessment, sample: Sample) -> None:

@@ -101,6 +101,7 @@ def _lines(ensemble: "Ensemble") -> _Lines:
     provenance = manifest.provenance
     yield "model", f"{ensemble.name}, version {ensemble.version}, made {provenance.created}"
     yield "members", f"{len(manifest.members)} ({manifest.method}), head {head.name}"
+    yield from _student_lines(manifest)
     yield from _input_lines(ensemble.input)
     yield "target", _names(manifest.targets)
     for heading, names in head.name_lists().items():
@@ -121,6 +122,24 @@ def _lines(ensemble: "Ensemble") -> _Lines:
     example = json.dumps(example_request(ensemble))
     if len(example) < _LONGEST_EXAMPLE:
         yield "example", example
+
+
+def _student_lines(manifest: "Manifest") -> _Lines:
+    student = manifest.student
+    if student is None:
+        return
+    yield "student", f"{student.way}, which takes {student.cost:.0%} of the members' time"
+    if student.provider:
+        yield "", f"It runs only on the provider {student.provider}, with this kind of processor."
+    if not any(student.windows):
+        yield "", "It answers no row under this gate. `demur calibrate` fits it to a new one."
+    rows = "calibration rows" if manifest.calibration else "training rows that were kept aside"
+    places = ["", *(f" in {subgroup.name}" for subgroup in manifest.subgroups)]
+    for place, window in zip(places, student.windows, strict=False):
+        if window:
+            yield "", f"Of {window.rows:,} {rows}{place}, it answers {window.answered:.1%}."
+            gain = f"about {student.speed_up(window):.1f} times as fast"
+            yield "", f"{window.same:.1%} get the decision of the members alone, {gain}."
 
 
 def _input_lines(kind: "InputKind") -> _Lines:

@@ -148,6 +148,32 @@ class Promise(Record):
     edge: NonNegativeFloat | None = None
 
 
+class Window(Record):
+    """How far a row must lie from each line, for a student's answer to it to stand."""
+
+    signals: dict[str, PositiveFloat] = Field(description="From each signal's thresholds.")
+    rule: PositiveFloat = Field(description="From the rule's own lines, such as a cut.")
+    rows: int = Field(description="To which it was fitted. The shares that follow are of those.")
+    answered: float = Field(description="The share that the student answers.")
+    same: float = Field(description="The share that gets the decision of the members alone.")
+
+
+class Student(Record):
+    """A quick network that answers in the members' place wherever it would decide as they do."""
+
+    way: str = Field(description="How it was made, in words.")
+    provider: str | None = Field(description="The only one that it runs on, unless any will do.")
+    agreement: Share = Field(description="The least share of decisions that is to stay the same.")
+    cost: PositiveFloat = Field(description="Its time for a row, over that of all the members.")
+    windows: tuple[Window | None, ...] = Field(
+        default=(), description="By subgroup number. Without one, the members answer every row."
+    )
+
+    def speed_up(self, window: Window) -> float:
+        """Estimates how many times as fast as the members alone it is, with them behind it."""
+        return 1 / (self.cost + 1 - window.answered)
+
+
 class Bound(NamedTuple):
     """One share that a promise limits: of all trades, or of the rows of one true class."""
 

@@ -21,6 +21,9 @@ NEEDS_EDGE = "needs-edge"  # to keep the limits of its model
 POSITION_LIMIT = "position-limit"  # which cuts a position, and leaves the decision as it is
 STOPS = (STALE, BREAKER, HALTED, SILENT, DRAWDOWN, NEEDS_EDGE, POSITION_LIMIT)
 
+# The field that says who answered a row of a compressed version, and its two values.
+ANSWERED_BY, MEMBERS, STUDENT = "answered_by", "members", "student"
+
 # The fields that a prediction has only if its caller asks for detail.
 DETAIL_FIELDS = (
     "members",
@@ -87,6 +90,7 @@ class Prediction(msgspec.Struct, gc=False):
     paper_position: float | UnsetType = UNSET
     median: ByTarget | UnsetType = UNSET
     quantiles: dict[str, ByTarget] | UnsetType | None = UNSET
+    answered_by: str | UnsetType | None = UNSET
 
     def has_reason(self, code: str) -> bool:
         """Says whether one of the row's reasons has this code."""

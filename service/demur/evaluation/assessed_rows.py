@@ -24,6 +24,7 @@ class AssessedRows:
     data: Labelled
     assessment: Assessment
     intervals: Intervals  # knows which of these rows depend on each other
+    members_alone: Assessment | None = None  # where a student answered some of the rows
 
     @property
     def manifest(self) -> Manifest:
@@ -40,6 +41,11 @@ class AssessedRows:
     @property
     def estimate(self) -> Estimate:
         return self.assessment.estimate
+
+    @property
+    def of_members(self) -> Assessment:
+        """What the members say, for figures about them. A student's stand-ins are no members."""
+        return self.members_alone or self.assessment
 
     @property
     def truth(self) -> Array:

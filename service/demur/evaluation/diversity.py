@@ -75,7 +75,7 @@ def mean_scores(rows: AssessedRows, subsets: Sequence[Sequence[int]]) -> Scores:
     """Averages the scores of the ensembles that these subsets of the members would make."""
     scoring = rows.scoring
     by_subset = [
-        scoring.scores(scoring.of_members(rows.estimate, list(subset)), rows.truth)
+        scoring.scores(scoring.of_members(rows.of_members.estimate, list(subset)), rows.truth)
         for subset in subsets
     ]
     return {
@@ -143,7 +143,7 @@ class Diversity:
 
 def measure_diversity(rows: AssessedRows, *, rows_fit_model: bool) -> Diversity:
     """Measures the members' spread, and looks for members that are copies of each other."""
-    estimate = rows.estimate
+    estimate = rows.of_members.estimate
     answers = estimate.members
     # In units of the ensemble's own error, so that targets of any scale count alike.
     unit = np.maximum(rows.scoring.typical_error(estimate, rows.truth), 1e-150)

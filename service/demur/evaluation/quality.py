@@ -147,7 +147,8 @@ def measure_quality(rows: AssessedRows) -> ForecastQuality:
     """Scores rows that all have a valid output."""
     scoring = rows.scoring
     estimate = rows.estimate
-    singles = [scoring.of_members(estimate, [member]) for member in range(len(estimate.members))]
+    members = rows.of_members.estimate
+    singles = [scoring.of_members(members, [member]) for member in range(len(members.members))]
     ensemble_curve = scoring.calibration_curve([estimate], rows.truth, rows.intervals)
     advantages = scoring.advantage(estimate, rows.truth)
     return ForecastQuality(

@@ -23,6 +23,7 @@ from demur.evaluation.quality import ForecastQuality
 from demur.evaluation.risk_coverage import RiskCoverageCurve
 from demur.evaluation.sections import KindParts
 from demur.evaluation.shifted_rows import ShiftResult
+from demur.evaluation.student import StudentResult
 from demur.evaluation.summary import ScoreSummary
 from demur.flags import with_flags
 from demur.rules.rule import Tolerance
@@ -41,6 +42,7 @@ class Evaluation:
     risk_coverage: Sequence[RiskCoverageCurve]
     by_size: ScoresBySize
     diversity: Diversity
+    student: StudentResult | None  # of a compressed version
     kind: KindParts  # what the head and the rule add
     shift: ShiftResult | None  # with `shifted=`
     attack: AttackResult | None  # with `adversarial=`
@@ -79,6 +81,8 @@ class Evaluation:
         content["risk_coverage"] = self.risk_coverage
         content["by_size"] = self.by_size.as_json()
         content["diversity"] = self.diversity.as_json()
+        if self.student:
+            content["student"] = self.student.as_json()
         for section in self.kind.sections:
             content |= section.as_json()
         if self.shift:

@@ -28,6 +28,7 @@ from demur.evaluation.results import Evaluation
 from demur.evaluation.risk_coverage import risk_coverage_curves
 from demur.evaluation.sections import KindParts
 from demur.evaluation.shifted_rows import ShiftResult, measure_shift
+from demur.evaluation.student import StudentResult, measure_student
 from demur.evaluation.summary import ScoreSummary, summarise_assessed
 from demur.files.labelled import Columns, Labelled, read_labelled, read_unlabelled
 from demur.files.sources import Source, open_rows
@@ -65,6 +66,7 @@ class _ModelRun:
 
     rows: AssessedRows
     valid: AssessedRows  # those with a valid output
+    student: StudentResult | None
     counted: CountedRows
     intervals_as_stated: Intervals | None  # without the gap that was measured, if there is one
 
@@ -146,11 +148,12 @@ def evaluate(path: Path, labelled: Any, columns: Columns, options: EvaluationOpt
         risk_coverage=risk_coverage_curves(valid),
         by_size=score_by_size(valid),
         diversity=diversity,
+        student=run.student,
         kind=kind,
         shift=shift,
         attack=attack,
         verdict=verdict,
-        findings=_findings(rows, summary, quality, kind),
+        findings=_findings(run, summary, quality, kind),
         warnings=warnings,
         counting_notes=list(run.counted.notes),
     )
@@ -161,7 +164,8 @@ def _run_model(
 ) -> _ModelRun:
     """Runs the model, and learns from its errors which rows depend on each other."""
     manifest = ensemble.manifest
-    outputs = in_blocks.outputs_of(ensemble, data)
+    of_members = in_blocks.outputs_of(ensemble, data)
+    outputs, by_student = in_blocks.as_served(ensemble, data, of_members)
     assessment = in_blocks.assess(ensemble, data, outputs, by_member=True)
     ensemble.rule.check_rows(assessment.estimate, data.name)
 
@@ -180,9 +184,14 @@ def _run_model(
         assessment=assessment,
         intervals=Intervals(counted.dependence, worth),
     )
+    valid, is_valid = rows.only_valid(outputs), assessment.estimate.valid
+    if by_student.any():
+        alone = in_blocks.assess(ensemble, valid.data, of_members[:, is_valid], by_member=True)
+        valid = replace(valid, members_alone=alone)
     return _ModelRun(
         rows=rows,
-        valid=rows.only_valid(outputs),
+        valid=valid,
+        student=measure_student(valid, by_student[is_valid]),
         counted=counted,
         intervals_as_stated=intervals_as_stated,
     )
@@ -249,9 +258,9 @@ def _judge(run: _ModelRun, periods: Mapping[str, Ints], why_unfair: str | None) 
 
 
 def _findings(
-    rows: AssessedRows, summary: ScoreSummary, quality: ForecastQuality, kind: KindParts
+    run: _ModelRun, summary: ScoreSummary, quality: ForecastQuality, kind: KindParts
 ) -> dict[str, Finding]:
-    findings = {}
+    rows, findings = run.rows, {}
     over_limit = groups_over_limit(rows)
     if over_limit:
         findings["groups"] = over_limit
@@ -261,6 +270,8 @@ def _findings(
     if "gate" not in findings:
         findings["gate"] = summary.gate_finding(rows.words)
     findings["honesty"] = kind.confidence.finding()
+    if run.student:
+        findings["student"] = run.student.finding()
     return findings
 
 

@@ -174,6 +174,9 @@ def measure_separation(usual: AssessedRows, shifted: Assessment) -> Separation:
     count = shifted.batch.row_count
     is_shifted = np.repeat([False, True], [len(usual.data), count])
     intervals = Intervals(Dependence(len(is_shifted)))
+    of_members = shifted
+    if shifted.student_rows.any():
+        of_members = usual.predictor.without_student().assess(shifted.batch)
     auroc = {}
     for signal, usual_values in usual.assessment.signals.items():
         # An invalid output abstains, so it ranks above every number.
@@ -183,7 +186,7 @@ def measure_separation(usual: AssessedRows, shifted: Assessment) -> Separation:
         rows=count,
         auroc=auroc,
         decisions={name: exact_share(share, count) for name, share in shifted.shares.items()},
-        entropy=_entropy_histograms(usual, shifted.estimate),
+        entropy=_entropy_histograms(usual, of_members.estimate),
     )
 
 
@@ -196,7 +199,7 @@ def _entropy_histograms(usual: AssessedRows, shifted: Estimate) -> EntropyHistog
         nats = scoring.entropy(scoring.of_members(estimate, list(range(size))))
         return nats[np.isfinite(nats)]
 
-    of_usual = {size: entropy(usual.estimate, size) for size in sizes}
+    of_usual = {size: entropy(usual.of_members.estimate, size) for size in sizes}
     of_shifted = {size: entropy(shifted, size) for size in sizes}
     pooled = np.concatenate([*of_usual.values(), *of_shifted.values()])
     limits = tuple(np.quantile(pooled, [0, 0.995])) if len(pooled) else None

@@ -81,7 +81,7 @@ class ScoreSummary:
 
 def summarise(predictor: Predictor, data: Labelled) -> ScoreSummary:
     """Runs a model on labelled rows and sums them up, taking them all as independent."""
-    outputs = in_blocks.outputs_of(predictor, data)
+    outputs, _ = in_blocks.as_served(predictor, data, in_blocks.outputs_of(predictor, data))
     rows = AssessedRows(
         predictor=predictor,
         data=data,

@@ -67,7 +67,7 @@ def _finish(predictor: Predictor, part: Part, detail: bool) -> tuple[Answers, As
     answers = assessment = None
     if part.outputs:
         good = part.batch.good_rows()
-        assessment = predictor.judge(good, part.outputs.result())
+        assessment = predictor.conclude(good, part.outputs.result())
         detailed = range(good.row_count) if detail else ()
         answers = Answers(predictor.layout, predictor.results(assessment, detailed))
     if part.batch.faults:

@@ -64,6 +64,7 @@ class GaussianHead(RegressionHead):
 class VarianceHead(GaussianHead):
     name = "mean,variance"
     parts = ("mean", "variance")
+    positive_parts = ("variance",)
     from_distribution: ClassVar = {"Normal": lambda normal: [normal.loc, normal.scale.square()]}
 
     @classmethod
@@ -106,6 +107,7 @@ class LogVarianceHead(GaussianHead):
 class StdHead(GaussianHead):
     name = "mean,std"
     parts = ("mean", "std")
+    positive_parts = ("std",)
     from_distribution: ClassVar = {"Normal": lambda normal: [normal.loc, normal.scale]}
 
     @classmethod

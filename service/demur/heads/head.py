@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 from demur.arrays import Array, Bools, Floats, Ints
 from demur.core.answer_view import AnswerView, OverrideForm
@@ -74,6 +74,10 @@ class Head(ABC, Generic[E]):
     answer: ClassVar[str]  # the field of a prediction that a caller acts on
     # Calibration's options that mean nothing for this head, each with the refusal to give.
     refusals: ClassVar[Mapping[tuple[str, ...], str]] = {}
+    # What a student must know to learn the outputs: whether they are plain numbers, the classes'
+    # log-odds or the classes' shares, and which parts can't be negative.
+    output_form: ClassVar[Literal["numbers", "log-odds", "shares"]] = "numbers"
+    positive_parts: ClassVar[tuple[str, ...]] = ()
     stored_shares: ClassVar[Collection[str]] = ()  # the arrays in `by_member` that lie in 0 to 1
     # The usual meanings of an output's name, such as "std", that stand for a part of another name.
     part_aliases: ClassVar[Mapping[str, str]] = {}

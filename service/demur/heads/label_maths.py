@@ -126,3 +126,8 @@ def curve_of_labels(
     if intervals:
         curve |= curve_ends([intervals.among(right, bins == number) for number in np.unique(bins)])
     return curve
+
+
+def log_odds(chances: Floats) -> Floats:
+    """Gives the log-odds, which stay finite at 0 and 1."""
+    return np.asarray(np.log(chances + TINY) - np.log(np.maximum(1 - chances, TINY)))

@@ -21,6 +21,7 @@ class LogitsHead(ClassHead):
     name = "logits"
     problem_type = "single_label_classification"
     parts = ("logits",)
+    output_form = "log-odds"
     from_distribution: ClassVar = dict.fromkeys(
         ("Categorical", "Bernoulli"), lambda distribution: [distribution.logits]
     )

@@ -19,6 +19,7 @@ from demur.heads.output_checks import (
 class ProbabilitiesHead(ClassHead):
     name = "probabilities"
     parts = ("probabilities",)
+    output_form = "shares"
     from_distribution: ClassVar = dict.fromkeys(
         ("Categorical", "Bernoulli"), lambda distribution: [distribution.probs]
     )

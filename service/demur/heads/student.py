@@ -61,6 +61,7 @@ class StudentMixture(Mixture):
 class StudentHead(RegressionHead):
     name = "mean,scale,df"
     parts = ("mean", "scale", "df")
+    positive_parts = ("scale", "df")
     uncalibrated_method = "student-t"
     uncalibrated_radius = 1.6448536269514722  # unrounded, since heavy tails magnify the difference
     part_aliases: ClassVar = {"std": "scale"}

@@ -1,11 +1,12 @@
 """Runs a model on many rows a block at a time, since its working arrays far outgrow the rows."""
 
+from collections.abc import Callable
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from demur.arrays import Array, Ints
+from demur.arrays import Array, Bools, Ints
 from demur.core.batch import Batch
 from demur.core.maths.blocks import blocks
 from demur.files.labelled import Labelled
@@ -21,11 +22,40 @@ def values_each(data: Labelled, outputs: Array) -> int:
 
 def outputs_of(predictor: Predictor, data: Labelled) -> Array:
     """Gives the members' raw outputs, as (members, rows, values)."""
+    return _outputs_by(predictor.outputs, predictor, data)
+
+
+def student_outputs_of(predictor: Predictor, data: Labelled) -> Array:
+    """Gives those of a compressed version's student."""
+    return _outputs_by(predictor.student_outputs, predictor, data)
+
+
+def _outputs_by(run: Callable[[Batch], Array], predictor: Predictor, data: Labelled) -> Array:
     gathered = _WholeArrays(len(data))
     for block in blocks(*data.rows.shape):
-        batch = data.inputs(predictor.input, block)
-        outputs = gathered.put("outputs", block, predictor.outputs(batch), axis=1)
+        outputs = gathered.put("outputs", block, run(data.inputs(predictor.input, block)), axis=1)
     return outputs
+
+
+class ServedOutputs(NamedTuple):
+    """For each row, the raw outputs of whoever answers it."""
+
+    outputs: Array
+    by_student: Bools
+
+
+def as_served(predictor: Predictor, data: Labelled, of_members: Array) -> ServedOutputs:
+    """Puts a student's outputs in place of the members', in the rows that it answers."""
+    by_student = np.zeros(len(data), bool)
+    if predictor.router is None:
+        return ServedOutputs(of_members, by_student)
+    outputs = of_members.copy()
+    for block in blocks(len(data), values_each(data, outputs)):
+        batch = data.take(block).batch(predictor.input)
+        of_student = predictor.student_outputs(batch)
+        kept = by_student[block] = predictor.student_keeps(predictor.judge(batch, of_student))
+        outputs[:, block][:, kept] = of_student[:, kept]
+    return ServedOutputs(outputs, by_student)
 
 
 def assess(

@@ -257,12 +257,12 @@ class BesideInput(InputKind):
         values, *flags = self.table.tensors(of_values)
         return [values, *self.main.tensors(of_main), *flags]
 
-    def runs(self, batch: Batch) -> list[Run]:
+    def runs(self, batch: Batch, *, may_pad: bool = True) -> list[Run]:
         of_values, of_main = self.split(batch)
         values, *flags = self.table.tensors(of_values)
         return [
             Run(places, [values[places], *tensors, *(tensor[places] for tensor in flags)])
-            for places, tensors in self.main.runs(of_main)
+            for places, tensors in self.main.runs(of_main, may_pad=may_pad)
         ]
 
     def holds(self, batch: Batch) -> Sequence[Hold]:
@@ -272,6 +272,25 @@ class BesideInput(InputKind):
     def imputed(self, batch: Batch, row: int) -> list[str]:
         alone = batch.take(slice(row, row + 1))
         return [name for part, own in self._each_part(alone) for name in part.imputed(own, 0)]
+
+    # For compression
+
+    def varied(self, batch: Batch, random: np.random.Generator) -> Batch:
+        return self.merge([part.varied(own, random) for part, own in self._each_part(batch)])
+
+    def spoilt(self, batch: Batch, random: np.random.Generator) -> Batch:
+        """Spoils the values of the first half of the rows, and the other part of the rest."""
+        halves = (
+            batch.take(slice(batch.row_count // 2)),
+            batch.take(slice(batch.row_count // 2, None)),
+        )
+        (values, sound_main), (sound_values, main) = map(self.split, halves)
+        return self.join(
+            [
+                self.merge([self.table.spoilt(values, random), sound_main]),
+                self.merge([sound_values, self.main.spoilt(main, random)]),
+            ]
+        )
 
     # Words
 

@@ -23,6 +23,7 @@ from demur.core.reasons import Hold
 from demur.core.replies import Reason
 from demur.engine.engine import Engine, in_flight
 from demur.errors import RequestError, RowError, quoted
+from demur.inputs import variations
 from demur.inputs.categories import Categories
 from demur.inputs.own_novelty import FittedInputNovelty, InputNovelty
 
@@ -322,11 +323,11 @@ class InputKind(ABC):
 
     # For the members
 
-    def run_on(self, engine: Engine, batch: Batch) -> Array:
+    def run_on(self, engine: Engine, batch: Batch, *, may_pad: bool = True) -> Array:
         """Returns the members' raw outputs for a checked batch, as (members, rows, values)."""
         if not self.rows_vary:
             return engine.run(self.tensors(batch))
-        runs = self.runs(batch)
+        runs = self.runs(batch, may_pad=may_pad)
         by_run = engine.run_each([run.tensors for run in runs])
         members, _, values = by_run[0].shape
         outputs = np.full((members, batch.row_count, values), np.nan, by_run[0].dtype)
@@ -334,13 +335,13 @@ class InputKind(ABC):
             outputs[:, run.places] = of_run
         return outputs
 
-    def submit_to(self, engine: Engine, batch: Batch) -> Future[Array]:
+    def submit_to(self, engine: Engine, batch: Batch, *, may_pad: bool = True) -> Future[Array]:
         """Starts the same work, and returns a future of it."""
         if self.rows_vary:
-            return in_flight(partial(self.run_on, engine, batch))
+            return in_flight(partial(self.run_on, engine, batch, may_pad=may_pad))
         return engine.submit(self.tensors(batch))
 
-    def runs(self, batch: Batch) -> list[Run]:
+    def runs(self, batch: Batch, *, may_pad: bool = True) -> list[Run]:
         """Divides a batch among runs of the members. Every row is in exactly one."""
         return [Run(slice(None), self.tensors(batch))]
 
@@ -436,6 +437,36 @@ class InputKind(ABC):
     def misreadings_to_try(self, misreadings: Iterable[T]) -> Iterable[T]:
         """Keeps those ways of scaling or swapping values that a caller could have got wrong."""
         return misreadings
+
+    # For compression. Where rows vary in size, a kind that overrides nothing makes no new ones.
+
+    def varied(self, batch: Batch, random: np.random.Generator) -> Batch:
+        """Makes from each row another that might well come."""
+        if self.rows_vary:
+            return batch
+        return self.from_flat(variations.varied_rows(self.flat(batch), self._continuous, random))
+
+    def spoilt(self, batch: Batch, random: np.random.Generator) -> Batch:
+        """Gives each row a fault that the members can still be run on, such as a wrong unit."""
+        if self.rows_vary:
+            return batch
+        return self.from_flat(variations.spoilt_rows(self.flat(batch), self._continuous, random))
+
+    def answerable(self, made: Batch) -> Batch:
+        """Leaves out those of such rows that `check` would refuse."""
+        made.faults = {}
+        self.note_bad_values(made)
+        return made.take([row for row in range(made.row_count) if row not in made.faults])
+
+    @cached_property
+    def _continuous(self) -> Bools:
+        """Marks the flat columns that may hold any number."""
+        continuous = np.ones(self.width, bool)
+        for span in self.schema.whole_numbers:
+            continuous[span.start : span.stop] = False
+        for place, name in enumerate(self.schema.features or ()):
+            continuous[place] &= name not in self.schema.flags
+        return continuous
 
     # Words
 

@@ -21,7 +21,7 @@ from demur.core.pieces import pieces
 from demur.dicom import readers
 from demur.dicom.forms import TELLING_BYTES, is_dicom
 from demur.errors import BundleError, BusyError, LimitError, NotReadyError, cause
-from demur.inputs import pixels
+from demur.inputs import pixels, variations
 from demur.inputs.appearance import Appearance, finding, fit_appearance
 from demur.inputs.dicom_file import opened_dicom
 from demur.inputs.encoded import DecodingError, EncodedInput
@@ -215,6 +215,19 @@ class PictureInput(EncodedInput):
         """Makes noise, since a face or a name might show even in an average."""
         levels = random.integers(256, size=(2, *self.input.shape)).astype(np.uint8)
         return Batch({self.input.name: levels}, row_count=2)
+
+    def varied(self, batch: Batch, random: np.random.Generator) -> Batch:
+        pictures = self.brightnesses(batch)
+        pairs = zip(pictures, random.permutation(pictures), strict=True)
+        return self._batch_of([variations.varied_picture(*pair, random) for pair in pairs])
+
+    def spoilt(self, batch: Batch, random: np.random.Generator) -> Batch:
+        pictures = self.brightnesses(batch).clip(0, 1)
+        return self._batch_of([variations.spoilt_picture(picture, random) for picture in pictures])
+
+    def _batch_of(self, brightnesses: Sequence[Array]) -> Batch:
+        values = pixels.scaled(np.array(brightnesses), self._settings)
+        return Batch({self.input.name: values}, row_count=len(values))
 
     def described(self) -> Iterator[tuple[str, str]]:
         picture = self._settings

@@ -24,6 +24,7 @@ from demur.core.ragged import (
 )
 from demur.core.replies import Reason
 from demur.errors import BundleError, RequestError, RowError, quoted
+from demur.inputs import variations
 from demur.inputs.kind import Cells, InputKind, Run, TensorSpec, ValueTable
 from demur.inputs.own_novelty import FittedInputNovelty, InputNovelty
 from demur.inputs.sequence_cell import steps_by_name
@@ -204,9 +205,10 @@ class SequenceInput(InputKind):
 
     # For the members
 
-    def runs(self, batch: Batch) -> list[Run]:
+    def runs(self, batch: Batch, *, may_pad: bool = True) -> list[Run]:
         sequences = self.sequences(batch)
-        groups = like_lengths(lengths_of(sequences), _RUN_STEPS, padded=self.settings.padded)
+        padded = may_pad and self.settings.padded
+        groups = like_lengths(lengths_of(sequences), _RUN_STEPS, padded=padded)
         return [Run(places, self._padded(sequences[places])) for places in groups]
 
     def tensors(self, batch: Batch) -> list[Array]:
@@ -217,6 +219,18 @@ class SequenceInput(InputKind):
         assert self.settings.padded or not np.ptp(lengths), "these members would read padding"
         tensor = padded_at_end(sequences, 0, np.float32)
         return [tensor, lengths] if self.settings.padded else [tensor]
+
+    # For compression
+
+    def varied(self, batch: Batch, random: np.random.Generator) -> Batch:
+        sequences, fewest = self.sequences(batch), self.settings.fewest
+        spreads = variations.spreads_of(StackedSteps.of(sequences).values)
+        varied = [variations.varied_steps(steps, spreads, fewest, random) for steps in sequences]
+        return Batch({self.input.name: as_column(varied)}, batch.row_count)
+
+    def spoilt(self, batch: Batch, random: np.random.Generator) -> Batch:
+        spoilt = [variations.spoilt_steps(steps, random) for steps in self.sequences(batch)]
+        return Batch({self.input.name: as_column(spoilt)}, batch.row_count)
 
     # For export and for novelty
 

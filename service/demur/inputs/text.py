@@ -23,6 +23,7 @@ from demur.core.ragged import as_column, lengths_of, like_lengths, padded_at_end
 from demur.core.reasons import Hold
 from demur.core.replies import ABSTAIN, REVIEW, Reason
 from demur.errors import BundleError, LimitError, RowError, quoted
+from demur.inputs import variations
 from demur.inputs.encoded import DecodingError, EncodedInput
 from demur.inputs.kind import Cells, InputKind, Run
 from demur.inputs.own_novelty import FittedInputNovelty, InputNovelty
@@ -221,9 +222,9 @@ class TextInput(EncodedInput):
             known[row] = passages[row].tokenized = tokenizer, tokens
         return [tokens for _, tokens in known]
 
-    def runs(self, batch: Batch) -> list[Run]:
+    def runs(self, batch: Batch, *, may_pad: bool = True) -> list[Run]:
         ids = [tokens.ids for tokens in self.tokens(batch)]
-        groups = like_lengths(lengths_of(ids), _RUN_TOKENS, padded=True)
+        groups = like_lengths(lengths_of(ids), _RUN_TOKENS, padded=may_pad)
         return [Run(places, self._padded([ids[row] for row in places])) for places in groups]
 
     def tensors(self, batch: Batch) -> list[Array]:
@@ -261,6 +262,16 @@ class TextInput(EncodedInput):
         length = max(int(np.median(list(map(len, by_text)))), 1) if by_text else len(words)
         drawn = (np.resize(random.permutation(words), length) for _ in range(_EXAMPLE_ROWS))
         return self.batch_of([" ".join(row)[:MOST_CHARACTERS] for row in drawn])
+
+    # For compression
+
+    def varied(self, batch: Batch, random: np.random.Generator) -> Batch:
+        texts = self.texts(batch)
+        pairs = zip(texts, random.permutation(as_column(texts)), strict=True)
+        return self.batch_of([variations.varied_text(*pair, random) for pair in pairs])
+
+    def spoilt(self, batch: Batch, random: np.random.Generator) -> Batch:
+        return self.batch_of([variations.spoilt_text(text, random) for text in self.texts(batch)])
 
     # Words
 

@@ -71,7 +71,7 @@ class Version:
 
     @cached_property
     def layout(self) -> Layout:
-        return self.task.layout(self.model, self.version)
+        return self.manifest.layout(self.model, self.version)
 
     @cached_property
     def input(self) -> InputKind:

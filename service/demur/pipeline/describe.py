@@ -24,6 +24,7 @@ def describe(ensemble: Ensemble) -> dict[str, Any]:
         "method": manifest.method,
         "head": head.name,
         "members": len(manifest.members),
+        "student": manifest.student and manifest.student.model_dump(mode="json"),
         "schema": manifest.input_schema.model_dump(mode="json"),
         "targets": manifest.targets,
         "classes": None,

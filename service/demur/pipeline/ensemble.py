@@ -1,12 +1,14 @@
 """Loads one version of a model: checks its hashes, places its members, and tests their answers."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from demur.arrays import Array
 from demur.bundle import rollout, store
-from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE
-from demur.engine.choices import EngineOptions, Provider
+from demur.bundle.manifest import REPLAY_FILE, SHARED_FILE, STUDENT_FILE
+from demur.engine.choices import EngineOptions, Fanout, Provider
 from demur.engine.engine import Engine, Opener
 from demur.engine.placement import open_engine, quicker_of
 from demur.engine.providers import gpus_present
@@ -56,11 +58,20 @@ class Ensemble(Predictor):
         overlapping = SHARED_FILE in bundle.files
         options = replace(options, overlapping=overlapping, steps_axes=kind.steps_axes)
 
+        @functools.cache
+        def student_beside(provider: Provider) -> Engine | None:
+            """Opens any student in this process, even if the members are on other hosts."""
+            if opener is not open_engine:
+                provider = Provider.CPU
+            sample = kind.sample_tensors(self.sample_batch)
+            return open_student(bundle, sample, replace(options, provider=provider))
+
         def open_and_test(provider: Provider) -> Engine:
             try:
                 tensors = kind.sample_tensors(self.sample_batch)
                 engine = opener(bundle.graphs, tensors, replace(options, provider=provider))
-                self_check.check(Predictor(bundle, engine), replay, directory)
+                predictor = Predictor(bundle, engine, student_beside(provider))
+                self_check.check(predictor, replay, directory)
             except (GateError, InferenceError, ValueError) as error:
                 raise BundleError(f"{directory} can't be used. {error}") from error
             return engine
@@ -69,7 +80,7 @@ class Ensemble(Predictor):
             engine = self._quickest(open_and_test, kind)
         else:
             engine = open_and_test(options.provider)
-        super().__init__(bundle, engine)
+        super().__init__(bundle, engine, student_beside(engine.provider))
         self.usual_inputs = usual_inputs.of_bundle(bundle, self)
         # For the metrics. They are measured here, since loading runs off the event loop.
         self.sample_signals = self.assess(self.sample_batch).matrix
@@ -88,3 +99,17 @@ class Ensemble(Predictor):
                 self.outran = provider
             return engine
         return cpu
+
+
+def open_student(
+    bundle: store.Bundle, sample: Sequence[Array], options: EngineOptions
+) -> Engine | None:
+    """Opens a bundle's student on its own provider, if it has one, and else as `options` say."""
+    student = bundle.manifest.student
+    if student is None:
+        return None
+    if student.provider not in (None, options.provider):
+        provider = Provider(student.provider)
+        options = EngineOptions(provider, threads=options.threads, steps_axes=options.steps_axes)
+    alone = replace(options, fanout=Fanout.FUSED, devices=options.devices[:1])
+    return open_engine([bundle.files[STUDENT_FILE]], sample, alone)

@@ -103,6 +103,11 @@ class Gate:
         """By column, the overall threshold of each decision, of which `trade` never has one."""
         return [[None, *map(_shown_limit, limits)] for limits in self._overall_limits]
 
+    def limits_of(self, decision: int) -> Floats:
+        """Gives, by column and subgroup, the value past which a row gets this decision or worse."""
+        limits: Floats = self._table.limits[decision - 1]
+        return limits
+
     def decide(
         self, signals: Floats, subgroups: Numbers = NONE, holds: Sequence[Hold] = ()
     ) -> GateResult:

@@ -32,6 +32,7 @@ from demur.errors import CalibrationError, GateError, UnprovenError, quoted
 from demur.heads.class_names import positive_class
 from demur.heads.classes import ClassHead, Distribution
 from demur.heads.estimate import Estimate
+from demur.heads.label_maths import log_odds
 from demur.rules.likeliest_class import LikeliestClassRule
 from demur.rules.rule import ClassRate, HeldOutRows, RuleCheck, RuleSettings
 
@@ -132,6 +133,10 @@ class CutsRule(LikeliestClassRule):
 
     def _flagged(self, estimate: Estimate) -> Bools:
         return np.asarray(self.answers(estimate.mean, estimate.subgroups) == self._positive)
+
+    def margins(self, estimate: Distribution) -> Floats:
+        cuts = np.column_stack([self._rule_out, self._rule_in])[estimate.subgroups]
+        return log_odds(estimate.mean[:, self._positive, None]) - log_odds(cuts)
 
     def settings_of(self, subgroup: Subgroup) -> CutsSettings:
         return self.settings.model_copy(update={"cuts": subgroup.cuts or self.settings.cuts})

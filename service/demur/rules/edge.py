@@ -125,6 +125,10 @@ class EdgeRule(Rule):
     def side(self, prediction: Any) -> bool:
         return bool(prediction.mean > 0)
 
+    def margins(self, estimate: Mixture) -> Floats:
+        """Gives how far the forecast is past the cost of buying and of selling, over its risk."""
+        return np.asarray((estimate.mean - estimate.amounts[COST] * [1, -1]) / estimate.risk)
+
     # Errors
 
     def wrong(self, answers: Any, truth: Any) -> None:

@@ -1,5 +1,6 @@
 """The usual rule for classes: the label is the likeliest class, and an error is a wrong label."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -11,6 +12,7 @@ from demur.core.results import Values
 from demur.core.subgroups import NONE, Numbers
 from demur.errors import CalibrationError, quoted
 from demur.heads.classes import ClassHead, Distribution
+from demur.heads.estimate import TINY
 from demur.rules.rule import ConstantAnswer, Rule, RuleSettings, Tolerance
 
 
@@ -39,6 +41,16 @@ class LikeliestClassRule(Rule):
 
     def side(self, prediction: Any) -> str:
         return str(prediction.label)
+
+    def margins(self, estimate: Distribution) -> Floats:
+        """Gives the log-odds of each class against the likeliest of the others."""
+        logs = np.log(estimate.mean + TINY)
+        second, first = np.partition(logs, -2, axis=1)[:, -2:].T[..., None]
+        return np.asarray(logs - np.where(logs == first, second, first))
+
+    def margin_of_one(self, prediction: Any) -> float:
+        *_, second, first = sorted(prediction.mean.values())
+        return math.log(first + TINY) - math.log(second + TINY)
 
     def wrong(self, answers: Any, truth: Any) -> Bools:
         return np.asarray(answers != truth)

@@ -12,6 +12,7 @@ from demur.core.subgroups import NONE, Numbers
 from demur.errors import CalibrationError
 from demur.heads.fields import in_order
 from demur.heads.findings import Chances, FindingsHead
+from demur.heads.label_maths import log_odds
 from demur.rules.rule import ConstantAnswer, Rule, Tolerance
 
 
@@ -30,6 +31,9 @@ class LikelyFindingsRule(Rule):
 
     def side(self, prediction: Any) -> frozenset[str]:
         return frozenset(name for name, is_present in prediction.labels.items() if is_present)
+
+    def margins(self, estimate: Chances) -> Floats:
+        return log_odds(estimate.mean)
 
     def wrong(self, answers: Any, truth: Any) -> Bools:
         # A finding that isn't known is NaN, which is above nothing.

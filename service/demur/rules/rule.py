@@ -1,5 +1,6 @@
 """What every rule offers. A rule turns an estimate into an answer, and says what an error is."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -161,6 +162,17 @@ class Rule(ABC):
     def side(self, prediction: Prediction) -> Hashable:
         """Gives what a valid prediction chose, if it chose among a few things, such as labels."""
         return None
+
+    def margins(self, estimate: Any) -> Floats | None:
+        """Gives (rows, lines): how far each row is past each line at which its answer changes.
+
+        That includes any hold of the rule's. A student answers no row that is near a line.
+        """
+        return None
+
+    def margin_of_one(self, prediction: Any) -> float:
+        """Gives the distance to the nearest of those lines, on the quick path."""
+        return math.inf
 
     def settings_of(self, subgroup: Subgroup) -> RuleSettings:
         """Returns the settings by which one subgroup's rows are answered."""

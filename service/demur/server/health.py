@@ -61,7 +61,8 @@ class HealthMonitor:
             self._failing = None
 
     def _gpu_engines(self) -> list[Engine]:
-        engines = [served.ensemble.engine for served in self._registry.loaded()]
+        ensembles = [served.ensemble for served in self._registry.loaded()]
+        engines = [engine for one in ensembles for engine in (one.engine, one.student) if engine]
         return [engine for engine in engines if engine.provider is not Provider.CPU]
 
 

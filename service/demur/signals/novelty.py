@@ -69,7 +69,9 @@ class Novelty(Signal):
         return self._of_inputs.flat_deviations(rows)
 
     def measure(self, batch: Batch, estimate: Estimate) -> Floats:
-        novelty = self._of_inputs.measure(batch)
+        if estimate.own_novelty is None:
+            estimate.own_novelty = self._of_inputs.measure(batch)
+        novelty = estimate.own_novelty
         if self._likeness and estimate.likeness is not None:
             by_member = estimate.likeness.take(self._likeness.members, axis=0)
             # Features that are all 0 give no number, and are like nothing.

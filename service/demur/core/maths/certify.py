@@ -30,6 +30,17 @@ class Rate:
     limit: float
     groupings: Sequence[Groups] = ()
 
+    @classmethod
+    def joined(cls, parts: Sequence["Rate"]) -> "Rate":
+        """Puts the regions of several counts of one rate one after another."""
+        by_grouping = zip(*(part.groupings for part in parts), strict=True)
+        return cls(
+            failures=np.concatenate([part.failures for part in parts]),
+            trials=np.concatenate([part.trials for part in parts]),
+            limit=parts[0].limit,
+            groupings=[Groups.joined(of_parts) for of_parts in by_grouping],
+        )
+
 
 def p_values(rates: Sequence[Rate], scale: float = 1.0, doubt: float = 0.0) -> Floats:
     """Returns each region's p-value, which is that of its weakest rate.

@@ -39,6 +39,23 @@ class Groups:
         failures, trials = np.divmod(all_kinds, largest + 1)
         return cls(failures=failures, trials=trials, weights=weight * all_groups, largest=largest)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Groups"]) -> "Groups":
+        """Puts the regions of several counts of the same groups one after another."""
+        kinds = max(part.weights.shape[1] for part in parts)
+
+        def stacked(tables: Iterable[Array]) -> Array:
+            return np.vstack(
+                [np.pad(table, [(0, 0), (0, kinds - table.shape[1])]) for table in tables]
+            )
+
+        return cls(
+            failures=stacked(part.failures for part in parts),
+            trials=stacked(part.trials for part in parts),
+            weights=stacked(part.weights for part in parts),
+            largest=parts[0].largest,
+        )
+
     def tail(self, limit: float, scale: float = 1.0, doubt: float = 0.0) -> Floats:
         """Returns each region's p-value for the hypothesis that its rate exceeds `limit`.
 

@@ -83,7 +83,7 @@ def worked_out(ensemble: Ensemble, cells: Cells) -> dict[str, Any]:
     if not cells:  # a bad row's values aren't stored
         return {}
     batch = ensemble.input.from_cells([cells])
-    (prediction,) = ensemble.predict(batch, detail=True).predictions
+    (prediction,) = ensemble.without_student().predict(batch, detail=True).predictions
     return {"members": prediction.members, "unusual": _unusual(ensemble, batch, cells)}
 
 

@@ -1,0 +1,239 @@
+"""Teaches a small dense network to tell, from a trunk's numbers, what all the members would say.
+
+For each of their values it learns the mean, each member's deviation from that, and the size of the
+deviations. The last is learnt apart, since deviations that can't be foreseen are best guessed as 0,
+which would claim that the members agree. Its outputs stand in for the members' own, so every head
+reads them as it does those.
+"""
+
+import copy
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from demur.arrays import Array, Floats
+from demur.engine.graphs import output_of
+from demur_export.compression.links import Link
+from demur_export.members.graph_steps import GraphSteps
+
+_BATCH = 256
+_MOST_EPOCHS, _MOST_STEPS = 30, 6_000
+_RATE, _DECAY = 4e-3, 0.05
+_VALIDATING = 0.05  # of the rows
+_RIDGE = 1e-2
+_USUAL = (0.01, 0.99)  # quantiles, so that spoilt rows set no scale
+_TINY = 1e-6
+
+
+@dataclass(frozen=True)
+class _Scale:
+    """The centre and the unit of each column."""
+
+    centre: Floats
+    unit: Floats
+
+    @classmethod
+    def of(cls, columns: Array) -> "_Scale":
+        clipped = columns.clip(*np.quantile(columns, _USUAL, axis=0))
+        # A rare flag has no spread among the usual values.
+        spreads = np.where(
+            np.ptp(clipped, axis=0) > 0, clipped.std(axis=0), np.ptp(columns, axis=0)
+        )
+        return cls(clipped.mean(axis=0), np.where(spreads > 0, spreads, 1))
+
+    def applied(self, columns: Array) -> Tensor:
+        return torch.tensor((columns - self.centre) / self.unit, dtype=torch.float32)
+
+
+class _Network(nn.Module):
+    """Gives each value's mean, its deviations by member, and the log of their unforeseen variance.
+
+    Means are in units of their own spread, and the others in units of the members' usual one.
+    """
+
+    def __init__(self, inputs: int, hidden: tuple[int, ...], members: int, values: int) -> None:
+        super().__init__()
+        self.members, self.values = members, values
+        self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise((inputs, *hidden)))
+        self.last = nn.Linear(hidden[-1], (members + 2) * values)
+        self.direct = nn.Linear(inputs, (members + 2) * values, bias=False)
+        # From 0, deviations stay related as the members' are, such as those of two classes.
+        for weight in (*self.last.parameters(), self.direct.weight):
+            nn.init.zeros_(weight)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        hidden = x
+        for layer in self.layers:
+            hidden = layer(hidden).relu()
+        lines = (self.last(hidden) + self.direct(x)).unflatten(1, (self.members + 2, self.values))
+        deviations = lines[:, 2:]
+        return lines[:, 0], deviations - deviations.mean(dim=1, keepdim=True), lines[:, 1]
+
+
+@dataclass(frozen=True)
+class _Targets:
+    """The members' outputs in the network's units."""
+
+    scale: _Scale  # of the means
+    usual_spread: Floats
+    means: Tensor
+    deviations: Tensor  # (rows, members, values)
+    gains: Tensor  # from the units of the means to those of the deviations
+
+    @classmethod
+    def of(cls, outputs: Floats) -> "_Targets":
+        means = outputs.mean(axis=0)
+        scale = _Scale.of(means)
+        usual_spread = np.maximum(np.median(outputs.std(axis=0), axis=0), 0.01 * scale.unit)
+        deviations = ((outputs - means) / usual_spread).swapaxes(0, 1)
+        return cls(
+            scale=scale,
+            usual_spread=usual_spread,
+            means=scale.applied(means),
+            deviations=torch.tensor(deviations, dtype=torch.float32),
+            gains=torch.tensor(scale.unit / usual_spread, dtype=torch.float32),
+        )
+
+    def loss(self, network: _Network, x: Tensor, rows: Tensor) -> Tensor:
+        """Counts an error against the members' own spread, so that wild rows don't rule."""
+        means, deviations, unforeseen = network(x[rows])
+        wanted = self.deviations[rows]
+        wanted_variance = wanted.square().mean(dim=1)
+        units = 1 + wanted_variance.sqrt()
+        foreseen = deviations.detach().square().mean(dim=1)
+        log_variance = torch.logaddexp(unforeseen, (foreseen + _TINY).log())
+        errors = (
+            (means - self.means[rows]) * self.gains / units,
+            (deviations - wanted) / units[:, None],
+            (log_variance - (wanted_variance + _TINY).log()) / 4,
+        )
+        losses = [
+            nn.functional.huber_loss(error, 0 * error.detach(), delta=0.3) for error in errors
+        ]
+        return torch.stack(losses).sum()
+
+
+def taught(
+    trunk: bytes, numbers: Array, outputs: Array, link: Link, hidden: tuple[int, ...], seed: int
+) -> bytes | None:
+    """Returns the whole student, or None if the members gave no valid outputs to learn from.
+
+    `numbers` are the trunk's for some rows, and `outputs` are the members' for the same.
+    """
+    free = link.unbounded(outputs)
+    is_valid = np.isfinite(free).all(axis=(0, 2)) & np.isfinite(numbers).all(axis=1)
+    if is_valid.sum() < 1 / _VALIDATING:
+        return None
+    inputs, targets = _Scale.of(numbers[is_valid]), _Targets.of(free[:, is_valid])
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.manual_seed(seed)
+        network = _Network(numbers.shape[1], hidden, len(outputs), link.values)
+        network = _trained(network, inputs.applied(numbers[is_valid]), targets)
+    return _with_network(trunk, network, inputs, targets, link)
+
+
+def _trained(network: _Network, x: Tensor, targets: _Targets) -> _Network:
+    order = torch.randperm(len(x))
+    validating, training = order.tensor_split([math.ceil(_VALIDATING * len(x))])
+    with torch.no_grad():
+        network.direct.weight[: network.values] = _straight_fit(
+            x[training], targets.means[training]
+        )
+    steps_each = math.ceil(len(training) / _BATCH)
+    epochs = max(min(_MOST_EPOCHS, _MOST_STEPS // steps_each), 1)
+    slowly = {"params": network.direct.parameters(), "weight_decay": 0}
+    others = {"params": [*network.layers.parameters(), *network.last.parameters()]}
+    optimiser = torch.optim.AdamW([slowly, others], weight_decay=_DECAY, fused=True)
+    rates = [_RATE / math.sqrt(x.shape[1]), _RATE]
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, rates, epochs * steps_each + 1, pct_start=0.1
+    )
+    best, least = network, math.inf
+    for _ in range(epochs):
+        for rows in training[torch.randperm(len(training))].split(_BATCH):
+            optimiser.zero_grad()
+            targets.loss(network, x, rows).backward()  # type: ignore[no-untyped-call]
+            nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+            optimiser.step()
+            schedule.step()
+        with torch.no_grad():
+            loss = float(targets.loss(network, x, validating))
+        if loss < least:
+            best, least = copy.deepcopy(network), loss
+    return best
+
+
+def _straight_fit(x: Tensor, means: Tensor) -> Tensor:
+    """Fits the means by ridge regression, in which a wild row counts no more than a usual one."""
+    sizes = torch.cat([x, means], dim=1).double().square().mean(dim=1, keepdim=True).sqrt()
+    x, means = x / sizes.clamp(min=1), means / sizes.clamp(min=1)
+    ridge = _RIDGE * len(x) * torch.eye(x.shape[1])
+    weights: Tensor = torch.linalg.solve(x.T @ x + ridge, x.T @ means)
+    return weights.T
+
+
+def _with_network(
+    trunk: bytes, network: _Network, inputs: _Scale, targets: _Targets, link: Link
+) -> bytes:
+    """Appends the network to the trunk. Its output is (rows, members x values)."""
+    model = onnx.load_from_string(trunk)
+    steps = GraphSteps(model.graph, "student")
+    members, values = network.members, network.values
+
+    def floats(array: Array | float) -> str:
+        return steps.constant(array, np.float32)
+
+    def weights(tensor: Tensor) -> Array:
+        return tensor.detach().numpy().T
+
+    def times(source: str, matrix: Array) -> str:
+        return steps.then("MatMul", source, floats(matrix))
+
+    centred = steps.then("Sub", steps.reopen(), floats(inputs.centre))
+    hidden = x = steps.then("Div", centred, floats(inputs.unit))
+    for layer in network.layers:
+        assert isinstance(layer, nn.Linear)
+        dense = steps.then(
+            "Gemm", hidden, floats(weights(layer.weight)), floats(weights(layer.bias))
+        )
+        hidden = steps.then("Relu", dense)
+    last = network.last
+    lines = steps.then("Gemm", hidden, floats(weights(last.weight)), floats(weights(last.bias)))
+    lines = steps.then("Gemm", x, floats(weights(network.direct.weight)), lines)
+
+    # Products with fixed matrices pick, average and repeat columns faster than the runtime's own
+    # steps do on so few.
+    mean_part, unforeseen_part, deviations_part = np.hsplit(
+        np.eye((members + 2) * values), [values, 2 * values]
+    )
+    repeat = np.tile(np.eye(values), members)
+    average = repeat.T @ repeat / members
+    means = steps.then(
+        "Gemm",
+        lines,
+        floats(mean_part * targets.scale.unit @ repeat),
+        floats(targets.scale.centre @ repeat),
+    )
+    deviations = times(lines, deviations_part - deviations_part @ average)
+    foreseen = steps.then(
+        "Gemm", steps.then("Mul", deviations, deviations), floats(average), floats([_TINY**2])
+    )
+    variance = steps.then(
+        "Add", foreseen, steps.then("Exp", times(lines, unforeseen_part @ repeat))
+    )
+    stretch = steps.then("Sqrt", steps.then("Div", variance, foreseen))
+    stretched = steps.then(
+        "Mul", steps.then("Mul", deviations, stretch), floats(targets.usual_spread @ repeat)
+    )
+    free = steps.then("Add", means, stretched)
+
+    by_member = steps.then("Reshape", free, steps.constant([-1, values], np.int64))
+    outputs = link.add_inverse(steps, by_member)
+    steps.finish(steps.then("Reshape", outputs, steps.constant([-1, members * values], np.int64)))
+    model.graph.output[0].CopyFrom(output_of(None, members * values))
+    return bytes(model.SerializeToString())

@@ -1,0 +1,211 @@
+"""Compression from top to bottom: tries each way, keeps the quickest, and writes the version."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from demur.arrays import Array, Floats
+from demur.bundle import manifest as stored
+from demur.bundle import store
+from demur.bundle.manifest import Manifest, now
+from demur.calibration import windows
+from demur.calibration.steps import write_next
+from demur.core.batch import Batch
+from demur.core.records import Student
+from demur.engine.choices import EngineOptions
+from demur.errors import CompressionError, InferenceError, ProviderError
+from demur.pipeline import self_check
+from demur.pipeline.ensemble import Ensemble
+from demur.pipeline.predictor import Predictor
+from demur.pipeline.thresholds import fitted
+from demur.rules import RULES
+from demur.signals.novelty import tied_to_training
+from demur_export.compression import distil
+from demur_export.compression.trial import Trial, TriedStudent, UnfitStudentError
+from demur_export.compression.ways import WAYS, Materials, Trunk
+
+FEWEST_ROWS = 200
+
+_TRIAL_SHARE = 1 / 3  # of the rows
+_TRIAL_SECONDS = 60
+_WORTHWHILE = 1.2  # times as fast, for whole answers
+_FITTED_TO_A_GATE = (stored.STUDENT_FILE, stored.CALIBRATION_ROWS_FILE, stored.USUAL_INPUTS_FILE)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    ways: Sequence[str]
+    agreement: float
+    seed: int
+
+
+def run(old: Ensemble, rows: Batch, request: Request) -> Path:
+    """Writes the next version of a model, with the quickest student whose decisions agree."""
+    source = store.read(old.directory)
+    files = {name: data for name, data in source.files.items() if name not in _FITTED_TO_A_GATE}
+    teaching, kept_aside = _divided(rows, old, request.seed)
+    provisional = _as_after_export(old, files, kept_aside)
+    members = _under_likely_gate(old, provisional, files, kept_aside)
+    options = EngineOptions(old.engine.provider, steps_axes=old.input.steps_axes)
+    trial = Trial(members, files, options, kept_aside)
+
+    best = _quickest(Materials(source, members, teaching, request.seed), trial, request)
+    speed_up = trial.whole_speed_up(best) if best else 0.0
+    if best is None or speed_up < _WORTHWHILE:
+        raise CompressionError(_why_no_gain(best, speed_up))
+    log.info("Kept: %s. Whole answers come %.1f times as fast.", best.settings.way, speed_up)
+    return write_next(old, _bundle(best, provisional, trial, old.sample_batch))
+
+
+def _divided(rows: Batch, old: Ensemble, seed: int) -> tuple[Batch, Batch]:
+    """Sets aside the rows on which students are tried."""
+    affordable = max(int(_TRIAL_SECONDS / old.engine.row_seconds), FEWEST_ROWS)
+    count = min(int(_TRIAL_SHARE * rows.row_count), windows.MOST_ROWS, affordable)
+    order = np.random.default_rng(seed).permutation(rows.row_count).tolist()
+    return Batch(rows.columns, rows.row_count).take(order[count:]), rows.take(order[:count])
+
+
+def _as_after_export(old: Ensemble, files: dict[str, bytes], rows: Batch) -> Manifest:
+    """Leaves out the calibration and the promise, which don't hold for a student's answers."""
+    before = old.manifest
+    manifest = before.changed(
+        format_version=stored.FORMAT_VERSION,
+        provenance=before.provenance.model_copy(update={"created": now()}),
+        student=None,
+        calibration=None,
+        promise=None,
+        change=None,
+    )
+    if before.calibration is None and before.gate:
+        return manifest
+    usual_rule = RULES[old.head.default_rule]
+    manifest = manifest.changed(
+        rule_settings=usual_rule.settings_type(name=usual_rule.name), gate={}
+    )
+    ungated = Predictor(store.Bundle(manifest, files), old.engine)
+    signals = _valid_signals(ungated, rows)
+    gate = tied_to_training(fitted(signals, manifest.targets), ungated.signals, signals["novelty"])
+    return manifest.changed(gate=gate, gate_source="provisional")
+
+
+def _under_likely_gate(
+    old: Ensemble, provisional: Manifest, files: dict[str, bytes], rows: Batch
+) -> Predictor:
+    """Returns the members under the best guess at the gate that calibration will give them.
+
+    That is the one that they have, if a promise or the rule draws its line. Otherwise it is shaped
+    as under a promise, where risk draws the line and the other signals catch the strangest rows.
+    """
+    before = old.manifest
+    if (before.promise or old.rule.reasons) and not before.subgroups:
+        return Predictor(store.Bundle(before.changed(student=None), files), old.engine)
+    members = Predictor(store.Bundle(provisional, files), old.engine)
+    signals, targets = _valid_signals(members, rows), before.targets
+    gate = fitted(signals, targets, under_promise=True) | fitted({"risk": signals["risk"]}, targets)
+    gate["novelty"] = provisional.gate.get("novelty", gate["novelty"])
+    return Predictor(store.Bundle(provisional.changed(gate=gate), files), old.engine)
+
+
+def _valid_signals(members: Predictor, rows: Batch) -> dict[str, Floats]:
+    assessed = members.assess(rows)
+    valid = assessed.estimate.valid
+    if valid.mean() < 0.5:
+        raise CompressionError(
+            f"The members give invalid outputs for {1 - valid.mean():.0%} of the rows. Give the "
+            "rows that they were trained on."
+        )
+    return {name: values[valid] for name, values in assessed.signals.items()}
+
+
+def _quickest(materials: Materials, trial: Trial, request: Request) -> TriedStudent | None:
+    """Tries each way that suits the model, and logs what it finds."""
+    best = None
+    for name in request.ways:
+        way = WAYS[name]
+        try:
+            trunk = way.trunk(materials)
+            if trunk is None:
+                continue
+            settings = Student(
+                way=way.words, provider=trunk.provider, agreement=request.agreement, cost=1
+            )
+            graph = _student_on(trunk, settings, materials, trial, best)
+            student = trial.tried(graph, settings)
+        except (UnfitStudentError, InferenceError, ProviderError) as error:
+            log.info("The way %s is passed over: %s.", name, str(error).rstrip("."))
+            continue
+        log.info(
+            "The way %s answers %.0f%% of the rows, keeps %.1f%% of the decisions, and runs %.1f "
+            "times as fast as the members. Its means lie %.2f standard deviations from theirs.",
+            name,
+            100 * student.window.answered,
+            100 * student.window.same,
+            student.speed_up,
+            student.distance,
+        )
+        if best is None or student.speed_up > best.speed_up:
+            best = student
+    return best
+
+
+def _student_on(
+    trunk: Trunk, settings: Student, materials: Materials, trial: Trial, best: TriedStudent | None
+) -> bytes:
+    """Teaches any network that a trunk needs, unless the trunk alone is already too slow."""
+    with_trunk = trial.with_student(trunk.graph, settings)
+
+    def numbers(batch: Batch) -> Array:
+        return np.asarray(with_trunk.run_student(batch)[0])
+
+    cost = trial.cost_of(numbers)
+    most = 1 / (cost + trial.share_for_members)
+    if most <= max(best.speed_up if best else 0, _WORTHWHILE):
+        raise UnfitStudentError(f"it could at best be {most:.1f} times as fast as the members")
+    if not trunk.hidden:
+        return trunk.graph
+    lessons = materials.lessons
+    graph = distil.taught(
+        trunk.graph,
+        numbers=np.concatenate(list(map(numbers, lessons.batches))),
+        outputs=lessons.outputs,
+        link=materials.link,
+        hidden=trunk.hidden,
+        seed=materials.seed,
+    )
+    if graph is None:
+        raise UnfitStudentError("the members give too few valid outputs to learn from")
+    return graph
+
+
+def _why_no_gain(best: TriedStudent | None, speed_up: float) -> str:
+    if best is None:
+        return "No way to compress these members gains anything, so nothing was written."
+    text = (
+        f"At best, whole answers come {speed_up:.2f} times as fast, and {_WORTHWHILE:g} is the "
+        "least that is worth a version, so nothing was written."
+    )
+    if best.speed_up >= _WORTHWHILE:
+        return (
+            f"{text} These members are so small that the rest of an answer takes most of its time."
+        )
+    return text
+
+
+def _bundle(
+    best: TriedStudent, provisional: Manifest, trial: Trial, stored_rows: Batch
+) -> store.Bundle:
+    """Puts the student under the gate that the new version has until it is calibrated."""
+    resting = provisional.changed(student=best.predictor.manifest.resting_student)
+    predictor = trial.under(resting, best.predictor, best.files)
+    window = trial.window_of(predictor)
+    is_quicker = best.settings.speed_up(window) > 1
+    settings = best.settings.model_copy(update={"windows": (window if is_quicker else None,)})
+    replay = store.pack(self_check.record(predictor, stored_rows))
+    return store.Bundle(
+        provisional.changed(student=settings), {**best.files, stored.REPLAY_FILE: replay}
+    )

@@ -1,0 +1,130 @@
+"""Calibrates a compressed version on what it will serve: some rows' answers are its student's.
+
+The thresholds are first fitted to the members alone, so that they are those of a version with no
+student. The student then gets its window, and all that is promised is proved again with it.
+"""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from demur.arrays import Array, Floats
+from demur.calibration import gating, windows
+from demur.calibration.fitting import FittedGate, Fitter
+from demur.calibration.sample import Sample
+from demur.core.records import Student, Thresholds, Window
+from demur.core.replies import TRADE
+from demur.errors import UnprovenError
+from demur.files.labelled import Labelled
+from demur.holdout import in_blocks
+from demur.pipeline.agreement import BothAnswers, Comparison
+from demur.pipeline.gate import Gate
+from demur.pipeline.predictor import Predictor
+from demur.pipeline.routing import Router
+
+_ROUNDS = 5  # of fitting a rule to answers that depend on the rule
+_WITHOUT = "Calibrate the version that was compressed, or give more rows."
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StudentAnswers:
+    """What a student says of all the calibration rows, and of spoilt copies of some."""
+
+    settings: Student
+    outputs: Array
+    scores: Floats  # conformal ones
+    spoilt: BothAnswers
+
+    @classmethod
+    def of(cls, predictor: Predictor, data: Labelled, outputs: Array, scores: Floats) -> Self:
+        assert predictor.manifest.student
+        spoilt = windows.spoilt_rows(predictor, data.inputs(predictor.input))
+        return cls(predictor.manifest.student, outputs, scores, BothAnswers.of(predictor, spoilt))
+
+    def serve(self, members: Fitter, sample: Sample, gate: FittedGate) -> tuple[Fitter, FittedGate]:
+        """Returns a fitter of the answers that will be served, and the gate as it is proved there.
+
+        `members` and `gate` were fitted to this sample with the members alone.
+        """
+        window = windows.fit_window(
+            self._compared(members, sample, gate),
+            self.spoilt.compared(_gated(members, gate)),
+            self.settings.agreement,
+        )
+        if self.settings.speed_up(window) <= 1:
+            log.warning(
+                "The student could answer only %.0f%% of the rows of %s under this gate, which "
+                "saves no time, so the members answer them all.",
+                100 * window.answered,
+                sample.name,
+            )
+            return members, gate
+        for _ in range(_ROUNDS):
+            if members.request.max_error:
+                gate = gate._replace(thresholds=self._narrowed(members, sample, gate, window))
+            served = self._served(members, sample, gate, window)
+            refitted = served.with_rule_fitted(sample)
+            if refitted is served:
+                window = windows.measured(window, self._compared(members, sample, gate))
+                return served, served.checked_again(sample, gate._replace(window=window))
+            members = replace(members, draft=refitted.draft)
+            gate = members.gate(sample)
+        raise UnprovenError("The rule doesn't settle on the student's answers", _WITHOUT)
+
+    def _compared(self, members: Fitter, sample: Sample, gate: FittedGate) -> Comparison:
+        predictor = _gated(members, gate)
+        places = sample.places[:: len(sample.places) // windows.MOST_ROWS + 1]
+        of_members, of_student = (
+            in_blocks.assess(predictor, sample.everything, outputs, places)
+            for outputs in (members.outputs, self.outputs)
+        )
+        return Comparison(predictor, members=of_members, student=of_student)
+
+    def _served(self, members: Fitter, sample: Sample, gate: FittedGate, window: Window) -> Fitter:
+        """Puts the student's outputs in place of the members', for the rows that it keeps."""
+        predictor = _gated(members, gate)
+        student = in_blocks.assess(predictor, sample.everything, self.outputs, sample.places)
+        router = Router(predictor.gate, predictor.rule, gate.promise, [window])
+        kept = sample.places[router.keeps(student.matrix, student.estimate, student.gate_result)]
+        outputs, scores = members.outputs.copy(), members.scores.copy()
+        outputs[:, kept], scores[kept] = self.outputs[:, kept], self.scores[kept]
+        return replace(members, outputs=outputs, scores=scores)
+
+    def _narrowed(
+        self, members: Fitter, sample: Sample, gate: FittedGate, window: Window
+    ) -> Thresholds:
+        """Certifies the limit on risk again. Each candidate has the window about itself."""
+        predictor, truth = members.draft.predictor, sample.data.truth
+        rule, own = predictor.rule, members.assess(sample)
+        student = replace(members, outputs=self.outputs).assess(sample)
+        members_wrong, student_wrong = (rule.errors(one.estimate, truth) for one in (own, student))
+        assert members_wrong is not None and student_wrong is not None
+
+        def outcomes(thresholds: Thresholds) -> gating.Outcomes:
+            candidate = Gate(thresholds, predictor.signals, rule.head.targets)
+            of_members, of_student = (
+                candidate.decide(one.matrix, holds=one.gate_result.holds) for one in (own, student)
+            )
+            router = Router(candidate, rule, gate.promise, [window])
+            kept = router.keeps(student.matrix, student.estimate, of_student)
+            return gating.Outcomes(
+                traded=np.where(kept, of_student.decisions, of_members.decisions) == TRADE,
+                wrong=np.where(kept, student_wrong, members_wrong),
+            )
+
+        narrowed = gating.narrowed_gate(
+            predictor, own, sample, members.request, gate.thresholds, outcomes
+        )
+        if narrowed is None:
+            raise UnprovenError(
+                "The members earn the promise, but not with their student", _WITHOUT
+            )
+        return narrowed
+
+
+def _gated(fitter: Fitter, gate: FittedGate) -> Predictor:
+    return fitter.draft.changed(gate=gate.thresholds, promise=gate.promise).predictor

@@ -1,0 +1,115 @@
+"""Fits the windows within which a student leaves rows to the members. It reads no labels."""
+
+from typing import Any
+
+import numpy as np
+
+from demur.arrays import Floats
+from demur.core.batch import Batch
+from demur.core.maths import lazy_scipy as scipy
+from demur.core.records import Window
+from demur.core.replies import REDUCE, REVIEW
+from demur.pipeline.agreement import Comparison
+from demur.pipeline.predictor import Predictor
+
+MOST_ROWS = 20_000  # that a window needs
+
+_CONFIDENCE = 0.9  # that fresh rows reach the agreement
+_SPOILT_ROWS = 1000
+_SPOILT_VALUES = 2**24
+_SPOILT_MISSES = 0.002  # of the spoilt rows, which the student may pass while the members hold them
+_NEAREST = 0.2  # the share of rows, about a line, on which the student's error there is measured
+_FEWEST_NEAR = 30
+_LEAST_ERROR = 1e-3
+# In units of that error: where no row shows any need, and where the rows are too few to show it.
+_NARROWEST, _NARROWEST_UNTESTED = 0.5, 2.0
+_JUST_OVER = 1.001
+
+
+def spoilt_rows(predictor: Predictor, usual: Batch) -> Batch:
+    """Makes faulty rows from usual ones, the same every time."""
+    random, kind = np.random.default_rng(0), predictor.input
+    count = min(_SPOILT_ROWS, max(_SPOILT_VALUES // kind.width, 2))
+    chosen = np.resize(random.permutation(usual.row_count), count).tolist()
+    return kind.answerable(kind.spoilt(Batch(usual.columns, usual.row_count).take(chosen), random))
+
+
+def fit_window(usual: Comparison, spoilt: Comparison, agreement: float) -> Window:
+    """Finds the narrowest window that keeps the decisions the same, and the spoilt rows held.
+
+    Its width at each line is one multiple of the student's error there. Both comparisons must be
+    under a gate that has no subgroups.
+    """
+    errors = _errors_at_lines(usual, spoilt)
+    clearances, differ = usual.clearances(errors), usual.differ()
+    of_spoilt, vouched = spoilt.clearances(errors), spoilt.vouches_alone()
+    allowed = _allowed_differences(len(differ), agreement)
+    multiple = _JUST_OVER * max(
+        _NARROWEST_UNTESTED if allowed is None else _NARROWEST,
+        _highest_but(clearances[differ], allowed or 0),
+        _highest_but(of_spoilt[vouched], int(_SPOILT_MISSES * len(vouched))),
+    )
+    multiple = min(multiple, 1 / _LEAST_ERROR**2)  # which a stored number can hold
+    widths = {name: multiple * error for name, error in errors.signals.items()}
+    window = errors.model_copy(update={"signals": widths, "rule": multiple * errors.rule})
+    return measured(window, usual)
+
+
+def measured(window: Window, usual: Comparison) -> Window:
+    """Notes in a window what it does to these rows."""
+    kept = usual.clearances(window) > 1
+    shares = {"answered": float(kept.mean()), "same": 1 - float(np.mean(kept & usual.differ()))}
+    return window.model_copy(update={"rows": len(kept), **shares})
+
+
+def _allowed_differences(rows: int, agreement: float) -> int | None:
+    """Counts the rows that may differ, for it still to be likely that fresh rows agree enough.
+
+    It gives None if the rows are too few for that, even if none differs.
+    """
+    chances = scipy.special.bdtr(np.arange(rows), rows, 1 - agreement)
+    passing = int(np.count_nonzero(chances <= 1 - _CONFIDENCE))
+    return passing - 1 if passing else None
+
+
+def _highest_but(values: Floats, count: int) -> float:
+    """Gives the highest value once so many have been left out, or 0 if none is left."""
+    return float(np.sort(values)[-1 - count]) if len(values) > count else 0.0
+
+
+def _errors_at_lines(usual: Comparison, spoilt: Comparison) -> Window:
+    """Makes a window as wide as the student's typical error near each line.
+
+    Usual rows may show none, where their novelty always comes from their own values.
+    """
+    errors = dict.fromkeys([*usual.predictor.signals, None], _LEAST_ERROR)
+    errors |= _errors_of(spoilt) | _errors_of(usual)
+    of_rule = errors.pop(None)
+    return Window(signals=errors, rule=of_rule, rows=0, answered=0, same=0)
+
+
+@np.errstate(all="ignore")
+def _errors_of(rows: Comparison) -> dict[Any, float]:
+    """Gives any error near each signal's thresholds, and under None that near the rule's lines."""
+    gate, rule, scaled = rows.predictor.gate, rows.predictor.rule, rows.router(None).scaled
+    own, others = scaled(rows.members.matrix.T), scaled(rows.student.matrix.T)
+    limits = np.array([scaled(gate.limits_of(decision)) for decision in (REDUCE, REVIEW)])
+    distances = abs(others - limits).min(axis=0)
+    errors: dict[Any, float | None] = {
+        name: _typical_error(own[span] - others[span], distances[span])
+        for name, span in gate.spans.items()
+    }
+    margins = rule.margins(rows.members.estimate), rule.margins(rows.student.estimate)
+    if margins[0] is not None and margins[1] is not None:
+        errors[None] = _typical_error(margins[0] - margins[1], abs(margins[1]))
+    return {line: error for line, error in errors.items() if error}
+
+
+def _typical_error(errors: Floats, distances: Floats) -> float | None:
+    """Gives the root mean square of those errors that lie nearest to a line, if there are any."""
+    is_error = np.isfinite(errors) & (errors != 0)
+    if not is_error.any():
+        return None
+    by_distance = errors[is_error][distances[is_error].argsort(kind="stable")]
+    nearest = by_distance[: max(int(_NEAREST * len(by_distance)), _FEWEST_NEAR)]
+    return max(float(np.sqrt(np.mean(nearest**2))), _LEAST_ERROR)
