@@ -37,7 +37,7 @@ _ENSEMBLES = {
     "Transformer": (Attention, {"mask_input": "mask"}),
 }
 # What each slip is called, its channel, and the factor and offset that make it.
-_SLIPS = [
+SLIPS = [
     ("Temperature in Fahrenheit", "temp", 1.8, 32),
     ("Creatinine in µmol/L", "creatinine", 88.4, 0),
     ("Inspired oxygen in percent", "fio2", 100, 0),
@@ -168,7 +168,7 @@ def slipped(test: Stays, channel: str, factor: float, offset: float, once: bool)
 def slips(served: Served, version: Path, test: Stays) -> str:
     model = demur.load(version, provider="cpu")
     lines = []
-    for name, *slip in _SLIPS:
+    for name, *slip in SLIPS:
         held = [are_held(model, served.rows(slipped(test, *slip, once))) for once in (False, True)]
         lines.append([name, len(held[0]), *(f"{marks.mean():.1%}" for marks in held)])
     clean = are_held(model, served.rows(test))

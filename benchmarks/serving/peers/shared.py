@@ -9,7 +9,15 @@ import numpy as np
 import onnxruntime
 
 MEMBERS = 5
-FEATURES = 32
+# Of one row. benchmarks.compression sets it, for members of a real size.
+SHAPE = [int(size) for size in os.environ.get("SHAPE", "32").split(",")]
+
+
+def _of_classes(logits: np.ndarray) -> dict[str, np.ndarray]:
+    weights = np.exp(logits - logits.max(axis=2, keepdims=True), dtype=np.float64)
+    chances = weights / weights.sum(axis=2, keepdims=True)
+    means = {f"mean_{place}": mean for place, mean in enumerate(chances.mean(axis=0).T)}
+    return means | {"epistemic_variance": chances.var(axis=0).sum(axis=1)}
 
 
 class Ensemble:
@@ -22,7 +30,9 @@ class Ensemble:
 
     def columns(self, rows: Any) -> dict[str, np.ndarray]:
         rows = np.asarray(rows, np.float32)
-        outputs = self._session.run(None, {"input_0": rows})[0].reshape(MEMBERS, len(rows), 2)
+        outputs = self._session.run(None, {"input_0": rows})[0].reshape(MEMBERS, len(rows), -1)
+        if outputs.shape[2] > 2:
+            return _of_classes(outputs)
         means = outputs[..., 0].astype(np.float64)
         mean = means.sum(axis=0) / MEMBERS
         aleatoric = np.exp(outputs[..., 1], dtype=np.float64).sum(axis=0) / MEMBERS
@@ -36,7 +46,7 @@ class Ensemble:
 
     def raw(self, body: bytes) -> bytes:
         """Bare floats in and out, with no header, which is the least that binary can cost."""
-        columns = self.columns(np.frombuffer(body, np.float32).reshape(-1, FEATURES))
+        columns = self.columns(np.frombuffer(body, np.float32).reshape(-1, *SHAPE))
         trades = columns["epistemic_variance"] < 1
         return np.array([*columns.values(), trades]).tobytes()
 

@@ -1,4 +1,4 @@
-"""Teaches a small dense network to tell, from a trunk's numbers, what all the members would say.
+"""Teaches a small dense network to tell, from a reader's numbers, what all the members would say.
 
 For each of their values it learns the mean, each member's deviation from that, and the size of the
 deviations. The last is learnt apart, since deviations that can't be foreseen are best guessed as 0,
@@ -8,46 +8,27 @@ reads them as it does those.
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from torch import Tensor, nn
 
 from demur.arrays import Array, Floats
 from demur.engine.graphs import output_of
 from demur_export.compression.links import Link
-from demur_export.members.graph_steps import GraphSteps
+from demur_export.compression.readers import Reader, Scale
 
 _BATCH = 256
 _MOST_EPOCHS, _MOST_STEPS = 30, 6_000
 _RATE, _DECAY = 4e-3, 0.05
 _VALIDATING = 0.05  # of the rows
+_MOST_AT_ONCE = 8192  # rows, in the straight fit and in validation
 _RIDGE = 1e-2
-_USUAL = (0.01, 0.99)  # quantiles, so that spoilt rows set no scale
 _TINY = 1e-6
-
-
-@dataclass(frozen=True)
-class _Scale:
-    """The centre and the unit of each column."""
-
-    centre: Floats
-    unit: Floats
-
-    @classmethod
-    def of(cls, columns: Array) -> "_Scale":
-        clipped = columns.clip(*np.quantile(columns, _USUAL, axis=0))
-        # A rare flag has no spread among the usual values.
-        spreads = np.where(
-            np.ptp(clipped, axis=0) > 0, clipped.std(axis=0), np.ptp(columns, axis=0)
-        )
-        return cls(clipped.mean(axis=0), np.where(spreads > 0, spreads, 1))
-
-    def applied(self, columns: Array) -> Tensor:
-        return torch.tensor((columns - self.centre) / self.unit, dtype=torch.float32)
 
 
 class _Network(nn.Module):
@@ -56,8 +37,9 @@ class _Network(nn.Module):
     Means are in units of their own spread, and the others in units of the members' usual one.
     """
 
-    def __init__(self, inputs: int, hidden: tuple[int, ...], members: int, values: int) -> None:
+    def __init__(self, reader: Reader, hidden: tuple[int, ...], members: int, values: int) -> None:
         super().__init__()
+        self.reader, inputs = reader, reader.width
         self.members, self.values = members, values
         self.layers = nn.ModuleList(nn.Linear(*sizes) for sizes in pairwise((inputs, *hidden)))
         self.last = nn.Linear(hidden[-1], (members + 2) * values)
@@ -66,8 +48,8 @@ class _Network(nn.Module):
         for weight in (*self.last.parameters(), self.direct.weight):
             nn.init.zeros_(weight)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        hidden = x
+    def forward(self, places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        hidden = x = self.reader(places)
         for layer in self.layers:
             hidden = layer(hidden).relu()
         lines = (self.last(hidden) + self.direct(x)).unflatten(1, (self.members + 2, self.values))
@@ -79,17 +61,18 @@ class _Network(nn.Module):
 class _Targets:
     """The members' outputs in the network's units."""
 
-    scale: _Scale  # of the means
+    scale: Scale  # of the means
     usual_spread: Floats
     means: Tensor
     deviations: Tensor  # (rows, members, values)
     gains: Tensor  # from the units of the means to those of the deviations
 
     @classmethod
+    @np.errstate(all="ignore")
     def of(cls, outputs: Floats) -> "_Targets":
         means = outputs.mean(axis=0)
-        scale = _Scale.of(means)
-        usual_spread = np.maximum(np.median(outputs.std(axis=0), axis=0), 0.01 * scale.unit)
+        scale = Scale.of(means)
+        usual_spread = np.maximum(np.nanmedian(outputs.std(axis=0), axis=0), 0.01 * scale.unit)
         deviations = ((outputs - means) / usual_spread).swapaxes(0, 1)
         return cls(
             scale=scale,
@@ -99,9 +82,9 @@ class _Targets:
             gains=torch.tensor(scale.unit / usual_spread, dtype=torch.float32),
         )
 
-    def loss(self, network: _Network, x: Tensor, rows: Tensor) -> Tensor:
+    def loss(self, network: _Network, rows: Tensor) -> Tensor:
         """Counts an error against the members' own spread, so that wild rows don't rule."""
-        means, deviations, unforeseen = network(x[rows])
+        means, deviations, unforeseen = network(rows)
         wanted = self.deviations[rows]
         wanted_variance = wanted.square().mean(dim=1)
         units = 1 + wanted_variance.sqrt()
@@ -119,53 +102,61 @@ class _Targets:
 
 
 def taught(
-    trunk: bytes, numbers: Array, outputs: Array, link: Link, hidden: tuple[int, ...], seed: int
+    make_reader: Callable[[], Reader],
+    outputs: Array,
+    link: Link,
+    hidden: tuple[int, ...],
+    seed: int,
 ) -> bytes | None:
-    """Returns the whole student, or None if the members gave no valid outputs to learn from.
+    """Returns the whole student, or None if the members gave too few valid outputs to learn from.
 
-    `numbers` are the trunk's for some rows, and `outputs` are the members' for the same.
+    `outputs` are the members' for the rows that the reader holds.
     """
     free = link.unbounded(outputs)
-    is_valid = np.isfinite(free).all(axis=(0, 2)) & np.isfinite(numbers).all(axis=1)
-    if is_valid.sum() < 1 / _VALIDATING:
-        return None
-    inputs, targets = _Scale.of(numbers[is_valid]), _Targets.of(free[:, is_valid])
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.manual_seed(seed)
-        network = _Network(numbers.shape[1], hidden, len(outputs), link.values)
-        network = _trained(network, inputs.applied(numbers[is_valid]), targets)
-    return _with_network(trunk, network, inputs, targets, link)
+        network = _Network(make_reader(), hidden, len(outputs), link.values)
+        valid = torch.tensor(np.isfinite(free).all(axis=(0, 2))) & network.reader.valid
+        if valid.sum() < 1 / _VALIDATING:
+            return None
+        targets = _Targets.of(np.where(valid.numpy()[:, None], free, np.nan))
+        _train(network, _shuffled(valid.nonzero()[:, 0]), targets)
+    return _as_graph(network, targets, link)
 
 
-def _trained(network: _Network, x: Tensor, targets: _Targets) -> _Network:
-    order = torch.randperm(len(x))
-    validating, training = order.tensor_split([math.ceil(_VALIDATING * len(x))])
+def _shuffled(rows: Tensor) -> Tensor:
+    return rows[torch.randperm(len(rows))]
+
+
+def _train(network: _Network, rows: Tensor, targets: _Targets) -> None:
+    """Leaves the network with the weights of its best epoch."""
+    validating, training = rows.tensor_split([min(int(_VALIDATING * len(rows)), _MOST_AT_ONCE)])
+    reader, first = network.reader, training[:_MOST_AT_ONCE]
     with torch.no_grad():
-        network.direct.weight[: network.values] = _straight_fit(
-            x[training], targets.means[training]
-        )
+        network.direct.weight[: network.values] = _straight_fit(reader(first), targets.means[first])
     steps_each = math.ceil(len(training) / _BATCH)
-    epochs = max(min(_MOST_EPOCHS, _MOST_STEPS // steps_each), 1)
-    slowly = {"params": network.direct.parameters(), "weight_decay": 0}
-    others = {"params": [*network.layers.parameters(), *network.last.parameters()]}
-    optimiser = torch.optim.AdamW([slowly, others], weight_decay=_DECAY, fused=True)
-    rates = [_RATE / math.sqrt(x.shape[1]), _RATE]
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, rates, epochs * steps_each + 1, pct_start=0.1
-    )
-    best, least = network, math.inf
-    for _ in range(epochs):
-        for rows in training[torch.randperm(len(training))].split(_BATCH):
+    steps = min(_MOST_EPOCHS * steps_each, math.ceil(_MOST_STEPS / max(reader.work, 1)))
+    others = [*reader.parameters(), *network.layers.parameters(), *network.last.parameters()]
+    groups: list[dict[str, Any]] = [
+        {"params": network.direct.parameters(), "weight_decay": 0},
+        {"params": others},
+    ]
+    optimiser = torch.optim.AdamW(groups, weight_decay=_DECAY, fused=True)
+    rates = [_RATE / math.sqrt(reader.width), _RATE]
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rates, steps + 1, pct_start=0.1)
+    best, least = copy.deepcopy(network.state_dict()), math.inf
+    for done in range(0, steps, steps_each):
+        for batch in torch.split(_shuffled(training), _BATCH)[: steps - done]:
             optimiser.zero_grad()
-            targets.loss(network, x, rows).backward()  # type: ignore[no-untyped-call]
+            targets.loss(network, batch).backward()  # type: ignore[no-untyped-call]
             nn.utils.clip_grad_norm_(network.parameters(), 1.0)
             optimiser.step()
             schedule.step()
         with torch.no_grad():
-            loss = float(targets.loss(network, x, validating))
+            loss = float(targets.loss(network, validating))
         if loss < least:
-            best, least = copy.deepcopy(network), loss
-    return best
+            best, least = copy.deepcopy(network.state_dict()), loss
+    network.load_state_dict(best)
 
 
 def _straight_fit(x: Tensor, means: Tensor) -> Tensor:
@@ -177,12 +168,9 @@ def _straight_fit(x: Tensor, means: Tensor) -> Tensor:
     return weights.T
 
 
-def _with_network(
-    trunk: bytes, network: _Network, inputs: _Scale, targets: _Targets, link: Link
-) -> bytes:
-    """Appends the network to the trunk. Its output is (rows, members x values)."""
-    model = onnx.load_from_string(trunk)
-    steps = GraphSteps(model.graph, "student")
+def _as_graph(network: _Network, targets: _Targets, link: Link) -> bytes:
+    """Writes the whole student, whose output is (rows, members x values)."""
+    model, steps, x = network.reader.as_graph()
     members, values = network.members, network.values
 
     def floats(array: Array | float) -> str:
@@ -194,8 +182,7 @@ def _with_network(
     def times(source: str, matrix: Array) -> str:
         return steps.then("MatMul", source, floats(matrix))
 
-    centred = steps.then("Sub", steps.reopen(), floats(inputs.centre))
-    hidden = x = steps.then("Div", centred, floats(inputs.unit))
+    hidden = x
     for layer in network.layers:
         assert isinstance(layer, nn.Linear)
         dense = steps.then(
@@ -221,7 +208,10 @@ def _with_network(
     )
     deviations = times(lines, deviations_part - deviations_part @ average)
     foreseen = steps.then(
-        "Gemm", steps.then("Mul", deviations, deviations), floats(average), floats([_TINY**2])
+        "Gemm",
+        steps.then("Mul", deviations, deviations),
+        floats(average),
+        floats(np.array([_TINY**2])),
     )
     variance = steps.then(
         "Add", foreseen, steps.then("Exp", times(lines, unforeseen_part @ repeat))

@@ -1,13 +1,14 @@
 """Compression from top to bottom: tries each way, keeps the quickest, and writes the version."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from demur.arrays import Array, Floats
+from demur.arrays import Floats
 from demur.bundle import manifest as stored
 from demur.bundle import store
 from demur.bundle.manifest import Manifest, now
@@ -17,6 +18,7 @@ from demur.core.batch import Batch
 from demur.core.records import Student
 from demur.engine.choices import EngineOptions
 from demur.errors import CompressionError, InferenceError, ProviderError
+from demur.holdout.data_checks import strange_rows
 from demur.pipeline import self_check
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.predictor import Predictor
@@ -24,6 +26,7 @@ from demur.pipeline.thresholds import fitted
 from demur.rules import RULES
 from demur.signals.novelty import tied_to_training
 from demur_export.compression import distil
+from demur_export.compression.readers import Reader, TrunkReader
 from demur_export.compression.trial import Trial, TriedStudent, UnfitStudentError
 from demur_export.compression.ways import WAYS, Materials, Trunk
 
@@ -33,6 +36,7 @@ _TRIAL_SHARE = 1 / 3  # of the rows
 _TRIAL_SECONDS = 60
 _WORTHWHILE = 1.2  # times as fast, for whole answers
 _FITTED_TO_A_GATE = (stored.STUDENT_FILE, stored.CALIBRATION_ROWS_FILE, stored.USUAL_INPUTS_FILE)
+_TRAINING_ROWS = "Give the rows that the members were trained on."
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +53,7 @@ def run(old: Ensemble, rows: Batch, request: Request) -> Path:
     source = store.read(old.directory)
     files = {name: data for name, data in source.files.items() if name not in _FITTED_TO_A_GATE}
     teaching, kept_aside = _divided(rows, old, request.seed)
+    _require_usual_rows(old, kept_aside)
     provisional = _as_after_export(old, files, kept_aside)
     members = _under_likely_gate(old, provisional, files, kept_aside)
     options = EngineOptions(old.engine.provider, steps_axes=old.input.steps_axes)
@@ -68,6 +73,17 @@ def _divided(rows: Batch, old: Ensemble, seed: int) -> tuple[Batch, Batch]:
     count = min(int(_TRIAL_SHARE * rows.row_count), windows.MOST_ROWS, affordable)
     order = np.random.default_rng(seed).permutation(rows.row_count).tolist()
     return Batch(rows.columns, rows.row_count).take(order[count:]), rows.take(order[:count])
+
+
+def _require_usual_rows(old: Ensemble, rows: Batch) -> None:
+    """Refuses rows from which a student would learn nothing of the usual ones."""
+    assessed = old.without_student().assess(rows)
+    if strange := strange_rows(old, assessed, "the data"):
+        raise CompressionError(f"{strange} {_TRAINING_ROWS}")
+    if (invalid := 1 - assessed.estimate.valid.mean()) > 0.5:
+        raise CompressionError(
+            f"The members give invalid outputs for {invalid:.0%} of the rows. {_TRAINING_ROWS}"
+        )
 
 
 def _as_after_export(old: Ensemble, files: dict[str, bytes], rows: Batch) -> Manifest:
@@ -114,11 +130,6 @@ def _under_likely_gate(
 def _valid_signals(members: Predictor, rows: Batch) -> dict[str, Floats]:
     assessed = members.assess(rows)
     valid = assessed.estimate.valid
-    if valid.mean() < 0.5:
-        raise CompressionError(
-            f"The members give invalid outputs for {1 - valid.mean():.0%} of the rows. Give the "
-            "rows that they were trained on."
-        )
     return {name: values[valid] for name, values in assessed.signals.items()}
 
 
@@ -157,26 +168,18 @@ def _student_on(
     trunk: Trunk, settings: Student, materials: Materials, trial: Trial, best: TriedStudent | None
 ) -> bytes:
     """Teaches any network that a trunk needs, unless the trunk alone is already too slow."""
-    with_trunk = trial.with_student(trunk.graph, settings)
-
-    def numbers(batch: Batch) -> Array:
-        return np.asarray(with_trunk.run_student(batch)[0])
-
-    cost = trial.cost_of(numbers)
-    most = 1 / (cost + trial.share_for_members)
-    if most <= max(best.speed_up if best else 0, _WORTHWHILE):
-        raise UnfitStudentError(f"it could at best be {most:.1f} times as fast as the members")
-    if not trunk.hidden:
-        return trunk.graph
-    lessons = materials.lessons
-    graph = distil.taught(
-        trunk.graph,
-        numbers=np.concatenate(list(map(numbers, lessons.batches))),
-        outputs=lessons.outputs,
-        link=materials.link,
-        hidden=trunk.hidden,
-        seed=materials.seed,
-    )
+    make_reader: Callable[[], Reader] = materials.steps_reader
+    if trunk_graph := trunk.graph:
+        run = trial.with_student(trunk_graph, settings).run_student
+        most = 1 / (trial.cost_of(run) + trial.share_for_members)
+        if most <= max(best.speed_up if best else 0, _WORTHWHILE):
+            raise UnfitStudentError(f"it could at best be {most:.1f} times as fast as the members")
+        if not trunk.hidden:
+            return trunk_graph
+        numbers = np.concatenate([run(batch)[0] for batch in materials.lessons.batches])
+        make_reader = partial(TrunkReader, trunk_graph, numbers)
+    outputs = materials.lessons.outputs
+    graph = distil.taught(make_reader, outputs, materials.link, trunk.hidden, materials.seed)
     if graph is None:
         raise UnfitStudentError("the members give too few valid outputs to learn from")
     return graph

@@ -18,19 +18,29 @@ _MOST_CATEGORIES = 64  # that get a column each
 _OPSET, _IR_VERSION = 18, 9
 
 
+def empty_student(tensors: Sequence[Array], *, steps_vary: bool = False) -> onnx.ModelProto:
+    """Starts a graph that takes tensors like these."""
+    inputs = []
+    for index, tensor in enumerate(tensors):
+        shape: list[int | str] = ["rows", *tensor.shape[1:]]
+        if steps_vary and tensor.ndim > 1:
+            shape[1] = "steps"
+        element = helper.np_dtype_to_tensor_dtype(tensor.dtype)
+        inputs.append(helper.make_tensor_value_info(input_name(index), element, shape))
+    graph = helper.make_graph([], "student", inputs, [output_of(None, None)])
+    opsets = [helper.make_opsetid("", _OPSET)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+
+
 def of_inputs(schema: Schema, tensors: Sequence[Array]) -> bytes | None:
     """Lays a row's values side by side, with a flag for each category. They must be few."""
     widths = [tensor[0].size for tensor in tensors]
     if sum(widths) > _MOST_INPUTS or any(item.steps_axis is not None for item in schema.inputs):
         return None
-    graph = helper.make_graph([], "student", inputs=[], outputs=[])
-    steps, parts = GraphSteps(graph, "inputs"), []
-    for index, (tensor, width) in enumerate(zip(tensors, widths, strict=True)):
-        name, element = input_name(index), helper.np_dtype_to_tensor_dtype(tensor.dtype)
-        graph.input.append(
-            helper.make_tensor_value_info(name, element, ["rows", *tensor.shape[1:]])
-        )
-        flat = steps.then("Reshape", name, steps.constant([-1, width], np.int64))
+    model = empty_student(tensors)
+    steps, parts = GraphSteps(model.graph, "inputs"), []
+    for index, width in enumerate(widths):
+        flat = steps.then("Reshape", input_name(index), steps.constant([-1, width], np.int64))
         parts.append(steps.then("Cast", flat, to=TensorProto.FLOAT))
     values = steps.then("Concat", *parts, axis=1)
     ids = [
@@ -47,9 +57,7 @@ def of_inputs(schema: Schema, tensors: Sequence[Array]) -> bytes | None:
         flags = steps.then("Cast", are_equal, to=TensorProto.FLOAT)
         values = steps.then("Concat", values, flags, axis=1)
     steps.finish(values)
-    graph.output.append(output_of(None, sum(widths) + len(ids)))
-    opsets = [helper.make_opsetid("", _OPSET)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+    model.graph.output[0].CopyFrom(output_of(None, sum(widths) + len(ids)))
     return bytes(model.SerializeToString())
 
 

@@ -19,18 +19,19 @@ from demur_export.compression import trunks
 from demur_export.compression.int8 import in_int8
 from demur_export.compression.lessons import Lessons
 from demur_export.compression.links import Link
+from demur_export.compression.readers import Reader, StepsReader
 from demur_export.schema import samples
 
 _SHARE_OF_A_MEMBER = 0.25  # of its weights, that a network on the inputs gets
 _NARROWEST, _WIDEST, _PANEL = 32, 256, 16  # a CPU multiplies by a panel of columns at a time
-_AFTER_MEMBERS = (64, 64)  # the hidden layers of a network that reads members
+_LAST_LAYERS = (64, 64)  # of a network after members, or after a recurrent layer
 _RANGE_ROWS = 256  # from which int8 gets its ranges
 
 
 class Trunk(NamedTuple):
     """What a way has before anything is learnt."""
 
-    graph: bytes
+    graph: bytes | None  # with None, a recurrent layer is learnt in its place
     hidden: tuple[int, ...] = ()  # the layers to be learnt on it, unless it is a whole student
     provider: Provider | None = None  # the only one on which it gives the same numbers
 
@@ -65,15 +66,20 @@ class Materials:
         parts = (rows.take(part) for part in samples.batch_slices(rows.row_count))
         return [run.tensors for part in parts for run in self.members.input.runs(part)]
 
+    def steps_reader(self) -> Reader:
+        name = self.bundle.manifest.input_schema.names[0]
+        sequences = [steps for batch in self.lessons.batches for steps in batch.columns[name]]
+        return StepsReader(sequences, self.few_tensors)
+
     def first_members(self, count: int) -> Trunk | None:
         graphs = self.bundle.graphs
         if count >= len(graphs):
             return None
         extended = trunks.with_last_features(graphs[:count], self.few_tensors)
-        return _joined(extended, _AFTER_MEMBERS)
+        return _joined(extended, _LAST_LAYERS)
 
     def in_int8(self, trunk: Trunk | None) -> Trunk | None:
-        graph = trunk and in_int8(trunk.graph, self.usual_tensors)
+        graph = trunk and trunk.graph and in_int8(trunk.graph, self.usual_tensors)
         return Trunk(graph, trunk.hidden, Provider.CPU) if trunk and graph else None
 
 
@@ -90,7 +96,10 @@ def _joined(graphs: Sequence[bytes], hidden: tuple[int, ...] = ()) -> Trunk | No
 
 
 def _small_network(materials: Materials) -> Trunk | None:
-    graph = trunks.of_inputs(materials.bundle.manifest.input_schema, materials.few_tensors)
+    schema = materials.bundle.manifest.input_schema
+    if schema.steps and not schema.beside:
+        return Trunk(None, _LAST_LAYERS)
+    graph = trunks.of_inputs(schema, materials.few_tensors)
     if graph is None:
         return None
     weights = _SHARE_OF_A_MEMBER * len(materials.bundle.graphs[0]) / np.float32().nbytes
@@ -101,7 +110,7 @@ def _small_network(materials: Materials) -> Trunk | None:
 def _in_float16(materials: Materials) -> Trunk | None:
     provider = materials.members.engine.provider
     trunk = None if provider is Provider.CPU else _joined(materials.bundle.graphs)
-    if trunk is None:
+    if trunk is None or trunk.graph is None:
         return None
     from onnxruntime.transformers.float16 import convert_float_to_float16
 

@@ -123,6 +123,15 @@ class StudentAnswers:
             raise UnprovenError(
                 "The members earn the promise, but not with their student", _WITHOUT
             )
+        if narrowed != gate.thresholds:
+            alone = replace(members, draft=members.draft.changed(gate=gate.thresholds))
+            log.info(
+                "With the student's answers, the promise needs a narrower gate for %s: %.1f%% of "
+                "the rows trade, where %.1f%% would with the members alone.",
+                sample.name,
+                100 * outcomes(narrowed).traded.mean(),
+                100 * alone.assess(sample).shares["trade"],
+            )
         return narrowed
 
 

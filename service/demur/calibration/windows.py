@@ -1,7 +1,5 @@
 """Fits the windows within which a student leaves rows to the members. It reads no labels."""
 
-from typing import Any
-
 import numpy as np
 
 from demur.arrays import Floats
@@ -82,27 +80,32 @@ def _errors_at_lines(usual: Comparison, spoilt: Comparison) -> Window:
 
     Usual rows may show none, where their novelty always comes from their own values.
     """
-    errors = dict.fromkeys([*usual.predictor.signals, None], _LEAST_ERROR)
-    errors |= _errors_of(spoilt) | _errors_of(usual)
-    of_rule = errors.pop(None)
-    return Window(signals=errors, rule=of_rule, rows=0, answered=0, same=0)
+    signals = {
+        name: _signal_error(usual, name) or _signal_error(spoilt, name) or _LEAST_ERROR
+        for name in usual.predictor.signals
+    }
+    return Window(
+        signals=signals, rule=_rule_error(usual) or _LEAST_ERROR, rows=0, answered=0, same=0
+    )
 
 
 @np.errstate(all="ignore")
-def _errors_of(rows: Comparison) -> dict[Any, float]:
-    """Gives any error near each signal's thresholds, and under None that near the rule's lines."""
-    gate, rule, scaled = rows.predictor.gate, rows.predictor.rule, rows.router(None).scaled
-    own, others = scaled(rows.members.matrix.T), scaled(rows.student.matrix.T)
-    limits = np.array([scaled(gate.limits_of(decision)) for decision in (REDUCE, REVIEW)])
-    distances = abs(others - limits).min(axis=0)
-    errors: dict[Any, float | None] = {
-        name: _typical_error(own[span] - others[span], distances[span])
-        for name, span in gate.spans.items()
-    }
-    margins = rule.margins(rows.members.estimate), rule.margins(rows.student.estimate)
-    if margins[0] is not None and margins[1] is not None:
-        errors[None] = _typical_error(margins[0] - margins[1], abs(margins[1]))
-    return {line: error for line, error in errors.items() if error}
+def _signal_error(rows: Comparison, name: str) -> float | None:
+    gate, scaled = rows.predictor.gate, rows.router(None).scaled
+    span = gate.spans[name]
+    own, others = (scaled(one.matrix.T)[span] for one in (rows.members, rows.student))
+    limits = np.array([scaled(gate.limits_of(decision))[span] for decision in (REDUCE, REVIEW)])
+    return _typical_error(own - others, distances=abs(others - limits).min(axis=0))
+
+
+@np.errstate(all="ignore")
+def _rule_error(rows: Comparison) -> float | None:
+    own, others = (
+        rows.predictor.rule.margins(one.estimate) for one in (rows.members, rows.student)
+    )
+    if own is None or others is None:
+        return None
+    return _typical_error(own - others, distances=abs(others))
 
 
 def _typical_error(errors: Floats, distances: Floats) -> float | None:

@@ -8,7 +8,12 @@ from demur.arrays import Bools
 from demur.core.maths.intervals import Figure
 from demur.evaluation.assessed_rows import AssessedRows
 from demur.evaluation.findings import Finding, finding_state
-from demur.evaluation.formatting import JsonObject, format_with_interval, intervals_json, values_json
+from demur.evaluation.formatting import (
+    JsonObject,
+    format_with_interval,
+    intervals_json,
+    values_json,
+)
 from demur.pipeline.agreement import Comparison
 
 

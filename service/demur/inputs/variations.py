@@ -54,7 +54,7 @@ def spreads_of(rows: Floats) -> Floats:
 
 def varied_picture(picture: Array, other: Array, random: Generator) -> Array:
     """Mirrors and moves a picture, changes its light, and lets another show through."""
-    flipped = [axis for axis in (1, 2) if random.random() < 0.5]
+    flipped = tuple(axis for axis in (1, 2) if random.random() < 0.5)
     moves = np.rint(random.normal(0, 0.04, 2) * picture.shape[1:]).astype(int)
     moved = np.roll(np.flip(picture, flipped), moves, axis=(1, 2))
     share = random.beta(0.3, 2)
@@ -66,7 +66,7 @@ def spoilt_picture(picture: Array, random: Generator) -> Array:
     """Spoils the light, the colours or the detail of a picture, or covers a part of it."""
     rows, columns = np.indices(picture.shape[1:])
     block = int(random.integers(2, 9))
-    is_covered = (rows < random.integers(len(rows))) == (random.random() < 0.5)
+    is_covered = (rows < random.integers(picture.shape[1])) == (random.random() < 0.5)
     ways: list[Callable[[], Array]] = [
         lambda: 1 - picture,
         lambda: picture * random.uniform(0.2, 1.8),

@@ -338,7 +338,7 @@ class Predictor:
             return answered
         if self.router:
             (prediction,) = answered.answers.predictions
-            if self.router.keeps_one(answered.signals[0], prediction):  # type: ignore[arg-type]
+            if self.router.keeps_one(answered.signals[0], prediction):
                 prediction.answered_by = STUDENT
                 answered.furthest = {}
                 answered.student_rows = 1
