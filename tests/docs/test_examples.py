@@ -50,6 +50,7 @@ EXEMPT = {
     "python -m benchmarks|demur bench ": "is a benchmark",
     "python examples/pictures.py": "needs torchvision, and is run by a benchmark",
     "demur .* my-models/news": "needs the reader's own encoders",
+    "demur .* my-models/large": "needs the reader's own large members",
     "demur limit my-desk ": "needs the reader's own model with an edge",
     "demur serve .*--provider cuda": "needs a GPU",
     "demur serve .*postgresql://USER@HOST": "needs the reader's own database",
