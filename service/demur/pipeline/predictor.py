@@ -122,15 +122,13 @@ class Predictor:
     ) -> AnsweredBatch:
         """Checks a batch's values, and answers it. `detailed` lists the rows that get detail."""
         self.input.check(batch)
-        if batch.row_count > 1 or detailed or not self._has_quick_path:
-            outputs = self.submit(batch).result()
-        else:
-            outputs = self.outputs(batch)
-            if outputs.size <= _QUICK_VALUES:
-                try:
-                    return self._answer_one(batch, outputs, with_gate_decisions)
-                except (ValueError, OverflowError):
-                    pass
+        outputs = self.outputs(batch)
+        is_lone_row = batch.row_count == 1 and not detailed
+        if is_lone_row and self._has_quick_path and outputs.size <= _QUICK_VALUES:
+            try:
+                return self._answer_one(batch, outputs, with_gate_decisions)
+            except (ValueError, OverflowError):
+                pass
         return self._answer_all(self.judge(batch, outputs), detailed, with_gate_decisions)
 
     # The steps, for a batch that has been checked
@@ -237,8 +235,10 @@ class Predictor:
     ) -> AnsweredBatch:
         estimate = assessed.estimate
         results = self.results(assessed, detailed, with_gate_decisions)
-        furthest = estimate.strays.argmax(axis=0)[results.valid]
-        epistemic_shares = (estimate.epistemic / (estimate.total + TINY))[results.valid]
+        furthest = estimate.strays.argmax(axis=0)
+        epistemic_shares = estimate.epistemic / (estimate.total + TINY)
+        if np.count_nonzero(results.valid) < len(results):
+            furthest, epistemic_shares = furthest[results.valid], epistemic_shares[results.valid]
         return AnsweredBatch(
             batch=assessed.batch,
             answers=Answers(self.layout, results),
