@@ -28,6 +28,9 @@ _WORTH_THE_POOL_S = 5e-3
 _MOST_BYTES_TO_STACK = 2**22
 _MOST_STACKED_GROWTH = 1.5  # recurrent layers grow when they are stacked
 _TILE_ROWS = 256  # a tile's activations stay in the cache
+# A shorter tile spends too much on its call, so the cheapest members get up to four times the rows.
+_LEAST_TILE_S = 4e-3
+_MOST_TILE_ROWS = 1024
 _TILE_BYTES = 2**24  # of inputs. The runtime never gives back the memory of its largest run.
 _TILE_S = 0.05  # bounds a large member's activations, and its hold on a thread
 
@@ -57,7 +60,9 @@ class CpuEngine(Engine):
         timed_rows = max(2, min(_TILE_ROWS, int(_TILE_S / lone_row_seconds), rows_that_fit))
         self.row_seconds = self._seconds_for(resized(sample, timed_rows)) / timed_rows
         rows_in_time = math.ceil(_TILE_S * len(self.sessions) / self.row_seconds)
-        self._tile_rows = min(_TILE_ROWS, rows_in_time, max(rows_that_fit, 1))
+        rows_worth_a_call = min(int(_LEAST_TILE_S / self.row_seconds), _MOST_TILE_ROWS)
+        usual_rows = max(_TILE_ROWS, rows_worth_a_call)
+        self._tile_rows = min(usual_rows, rows_in_time, max(rows_that_fit, 1))
 
         self.quick_rows = 0
         self._lone_row_session = self.sessions[0]
@@ -73,10 +78,13 @@ class CpuEngine(Engine):
         if self._length:
             return self.run_each([tensors])[0]
         rows = len(tensors[0])
-        if rows <= self._tile_rows and rows <= self.quick_rows:
-            session = self._lone_row_session if rows == 1 else self.sessions[0]
+        if rows > self.quick_rows:
+            return self._run_in_tiles(tensors)
+        # Only fused members are ever quick, so one session holds them all.
+        session = self._lone_row_session if rows == 1 else self.sessions[0]
+        if rows <= self._tile_rows:
             return session.run(tensors)
-        return self._run_in_tiles(tensors)
+        return np.concatenate([session.run(tile) for tile in self._tiles(tensors, 1)], axis=1)
 
     def run_each(self, runs: Sequence[Sequence[Array]]) -> list[Array]:
         """Shares the tiles of all the runs among the threads, since one run may have few rows."""
@@ -121,7 +129,7 @@ class CpuEngine(Engine):
 
     def _run_in_tiles(self, tensors: Sequence[Array]) -> Array:
         rows = len(tensors[0])
-        threads = 1 if rows <= self.quick_rows else self._tasks_at_once
+        threads = self._tasks_at_once
         tiles = self._tiles(tensors, threads)
         runs = [(session, tile) for session in self.sessions for tile in tiles]
         rounds = math.ceil(rows * self.row_seconds / threads / _WORTH_THE_POOL_S)
