@@ -13,6 +13,7 @@ from demur.core.replies import Prediction
 from demur.core.subgroups import NONE, Numbers
 
 TINY = np.finfo(np.float64).tiny
+_FEW_OUTPUTS = 32  # of one member, for one row
 
 
 class RowFacts(NamedTuple):
@@ -68,7 +69,11 @@ class Answerer(Protocol):
 
 def finite_or_nan(outputs: Array) -> Floats:
     """Copies the outputs as float64, with NaN for each infinity."""
-    values = outputs.astype(np.float64)
+    if outputs.ndim == 3 and outputs.shape[2] <= _FEW_OUTPUTS:
+        # numpy is slow along a short axis, so each output's rows are laid side by side in memory.
+        values = outputs.transpose(2, 0, 1).astype(np.float64, "C").transpose(1, 2, 0)
+    else:
+        values = outputs.astype(np.float64)
     # A log-variance or logit of minus infinity would otherwise pass for certainty.
     values[np.isinf(values)] = np.nan
     return values

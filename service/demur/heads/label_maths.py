@@ -32,7 +32,8 @@ log = logging.getLogger(__name__)
 def over_classes(operation: np.ufunc, values: Floats) -> Floats:
     """Reduces the last axis. numpy would take many short rows one by one, which is slow."""
     reduced: Floats
-    if values.shape[-1] <= _FEW_CLASSES and values.size >= _MANY_VALUES:
+    has_short_rows = values.shape[-1] <= _FEW_CLASSES and values.flags.c_contiguous
+    if has_short_rows and values.size >= _MANY_VALUES:
         reduced = np.asarray(functools.reduce(operation, np.moveaxis(values, -1, 0)))
     else:
         reduced = operation.reduce(values, axis=-1)
