@@ -12,6 +12,7 @@ from demur.errors import RequestError, quoted
 # For each bad row, by its place in the batch, the feature that is at fault.
 Faults: TypeAlias = dict[int, str | None]
 OnBadRow: TypeAlias = Literal["refuse", "abstain"]
+_ON_BAD_ROW = get_args(OnBadRow)
 
 
 class Batch(msgspec.Struct, gc=False):
@@ -52,6 +53,6 @@ class Batch(msgspec.Struct, gc=False):
 
 def forgives_bad_rows(on_bad_row: object) -> bool:
     """Reads the option `on_bad_row`, and says whether a bad row abstains while the rest go on."""
-    if on_bad_row not in get_args(OnBadRow):
+    if on_bad_row not in _ON_BAD_ROW:
         raise RequestError(f"on_bad_row is {quoted(on_bad_row)}. Give refuse or abstain.")
     return on_bad_row == "abstain"

@@ -75,6 +75,13 @@ class Reasons(msgspec.Struct, gc=False):
         rows, *columns = astuple(self)
         return zip(rows, map(Reason, *columns), strict=True)
 
+    def by_row(self) -> dict[int, list[Reason]]:
+        """Returns the reasons of each row that has any."""
+        grouped: dict[int, list[Reason]] = {row: [] for row in self.rows}
+        for row, reason in self.each():
+            grouped[row].append(reason)
+        return grouped
+
     def moved(self, new_rows: Iterable[int | None]) -> "Reasons":
         """Gives each reason a new row, and drops those that get None."""
         rows: list[Any] = list(new_rows)

@@ -30,7 +30,6 @@ from demur.core.replies import (
     SILENT,
     STALE,
     Prediction,
-    Reason,
 )
 
 # By field, an array with the rows on its first axis. A set of labels is a flag for each label,
@@ -39,6 +38,7 @@ Values: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = dict[str, Array]
 
 _DECISION_NAMES = np.array(DECISIONS, object)
+_ENCODER = msgspec.json.Encoder()
 _PREDICTION_FIELDS: tuple[str, ...] = Prediction.__struct_fields__
 
 
@@ -335,17 +335,23 @@ class Results:
     def tensors(self) -> Tensors:
         """Renders every field as float64 or as text, and a list as JSON text."""
         if self._tensors is None:  # the requests of one batch share them
+            decisions = gate_decisions = _DECISION_NAMES.take(self.decisions)
+            if self.gate_decisions is not None:
+                gate_decisions = _DECISION_NAMES.take(self.gate_decisions)
             self._tensors = self.plain_columns(spell_labels=as_text) | {
-                "decision": _DECISION_NAMES[self.decisions],
+                "decision": decisions,
                 "size": self.sizes,
                 "reasons": self._reasons_as_text(),
-                "gate_decision": _DECISION_NAMES[self._before_stops],
+                "gate_decision": gate_decisions,
             }
         return self._tensors
 
     def plain_columns(self, spell_labels: Callable[[list[str] | None], str]) -> Tensors:
-        """Returns the fields as float64 or as text. A row that isn't valid has NaN, or no text."""
-        (invalid,) = (~self.valid).nonzero()
+        """Returns the fields as float64 or as text. A row that isn't valid has NaN, or no text.
+
+        Treat the columns as read-only, since they may be the results' own.
+        """
+        any_invalid = bool(np.count_nonzero(self.valid) < len(self.valid))
         columns = {}
         blank: float | str
         for name, spec in self.fields.items():
@@ -353,11 +359,11 @@ class Results:
             if spec.kind is list:
                 column, blank = self._spelled_sets(spec, values, spell_labels), spell_labels(None)
             elif spec.kind is str:
-                column, blank = values.astype(object), ""
+                column, blank = values.astype(object, copy=any_invalid), ""
             else:
-                column, blank = values.astype(np.float64), np.nan
-            if len(invalid) and not spec.stake:
-                column[invalid] = blank
+                column, blank = values.astype(np.float64, copy=any_invalid), np.nan
+            if any_invalid and not spec.stake:
+                column[~self.valid] = blank
             columns[name] = column
         return columns
 
@@ -374,21 +380,23 @@ class Results:
         return np.array(texts, object)[which]
 
     def _reasons_as_text(self) -> Array:
-        by_row: dict[int, list[Reason]] = {}
-        for row, reason in self.reasons.each():
-            by_row.setdefault(row, []).append(reason)
-        texts = self._same_text(as_text([]))
-        if by_row:
-            texts[list(by_row)] = list(map(as_text, by_row.values()))
+        by_row = self.reasons.by_row()
+        texts = self._same_text("[]")
+        # One call encodes them all. JSON escapes any line break within a text.
+        lines = _ENCODER.encode_lines(by_row.values()).decode().split("\n")[:-1]
+        for row, line in zip(by_row, lines, strict=True):
+            texts[row] = line
         return texts
 
     def _same_text(self, text: str) -> Array:
-        return np.array([text], object).repeat(len(self))
+        texts = np.empty(len(self), object)
+        texts.fill(text)
+        return texts
 
 
 def as_text(value: object) -> str:
     """Spells a value as JSON text."""
-    return msgspec.json.encode(value).decode()
+    return _ENCODER.encode(value).decode()
 
 
 def _as_json_values(spec: Field, column: Array | None) -> Iterable[Any]:

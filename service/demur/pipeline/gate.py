@@ -20,8 +20,6 @@ NO_GATE = "no-gate"
 NO_PROMISE = "no-promise"
 INVALID_OUTPUT = "invalid-output"
 
-_DECISION_NAMES = np.array(DECISIONS, object)
-
 # A signal's name, with a target's name if the signal has a value for each target.
 Column: TypeAlias = tuple[str, str | None]
 
@@ -90,13 +88,22 @@ class Gate:
         self.is_set = bool(self._table.boldest[0] == TRADE)
         self._why_unset = NO_PROMISE if subgroups else NO_GATE
 
-        # By column, what its reasons say.
-        self._codes = np.array([name for name, _ in self.columns], object)
-        self._targets = np.array(
-            [target if target and len(targets) > 1 else UNSET for _, target in self.columns], object
-        )
+        self._reason_fields = self._tabulate_reasons()
         self._of_outputs = np.array([signals[name].of_outputs for name, _ in self.columns])
         self._overall_limits: list[list[float]] = self._table.limits[..., 0].T.tolist()
+
+    def _tabulate_reasons(self) -> Array:
+        """Gives a reason's code, decision, threshold and target, by level, column and subgroup."""
+        limits = self._table.limits
+        table = np.empty((4, len(DECISIONS), *limits.shape[1:]), object)
+        codes, decisions, thresholds, targets = table
+        for column, (name, target) in enumerate(self.columns):
+            codes[:, column] = name
+            targets[:, column] = target if target and self._has_several_targets else UNSET
+        for level in (REDUCE, REVIEW, ABSTAIN):
+            decisions[level] = DECISIONS[level]
+            thresholds[level] = np.where(limits[level - 1] < NO_LIMIT, limits[level - 1], None)
+        return table
 
     @property
     def thresholds(self) -> list[list[float | None]]:
@@ -154,8 +161,9 @@ class Gate:
         self, batch: Batch, signals: Floats, levels: Array, subgroups: Ints
     ) -> Reasons:
         columns, rows = levels.T.nonzero()  # in the order of the columns
-        values, fired_levels = signals[rows, columns], levels[rows, columns]
-        codes = self._codes[columns].tolist()
+        values = signals[rows, columns]
+        looked_up = self._reason_fields[:, levels[rows, columns], columns, subgroups[rows]]
+        codes, decisions, thresholds, targets = looked_up.tolist()
         features: list[Any] = []
         for name, signal in self._signals.items():
             fired = slice(len(features), len(features) + codes.count(name))
@@ -165,15 +173,14 @@ class Gate:
                 features += signal.blame(batch, rows[fired], values[fired])
             else:
                 features += [UNSET] * (fired.stop - fired.start)
-        limits = self._table.limits[fired_levels - 1, columns, subgroups[rows]]
         return Reasons(
             rows=rows.tolist(),
             codes=codes,
-            decisions=_DECISION_NAMES[fired_levels].tolist(),
+            decisions=decisions,
             values=finite_or_none(values),
-            thresholds=finite_or_none(np.where(limits < NO_LIMIT, limits, np.inf)),
+            thresholds=thresholds,
             features=features,
-            targets=self._targets[columns].tolist(),
+            targets=targets,
         )
 
     def _of_worst_targets(self, levels: Array, signals: Floats, subgroups: Ints) -> Array:

@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -156,8 +155,8 @@ class RowMetrics:
         self._waits[-1] += waited_s
 
         if answered.reason_codes:
-            for code, count in Counter(answered.reason_codes).items():
-                self._reasons[self._cell_of_code[code]] += count
+            for code in set(answered.reason_codes):
+                self._reasons[self._cell_of_code[code]] += answered.reason_codes.count(code)
             if self.counts_decisions:
                 for decision in range(len(DECISIONS)):
                     self._decisions[decision] += answered.decisions.count(decision)
