@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,10 +22,11 @@ from demur.core.maths.products import product
 from demur.core.maths.quantiles import rounded_quantile
 from demur.core.records import Thresholds
 from demur.core.replies import ABSTAIN, Reason
-from demur.heads.estimate import Estimate
+from demur.heads.estimate import Estimate, average
 from demur.inputs.kind import InputKind
 from demur.inputs.own_novelty import InputNovelty
 from demur.signals.signal import HeldRow, LoneRow, Signal
+from demur.signals.wide_rows import Projector
 
 UNFAMILIAR = "unfamiliar content"  # to the members, where the row's own values look usual
 
@@ -33,6 +34,9 @@ SURELY_USUAL = 0.95  # the share of calibration rows, however unlike the trainin
 FAR = 2  # times a threshold, beyond which a row is no mere tail of the usual ones
 
 _ROUNDING = 1e-6
+_ROUNDING_IN_FLOAT32 = 1e-3
+_VALUES_AT_ONCE = 2**14  # which stay in the cache from one step of a distance to the next
+_MOST_CANCELLED = 200  # the factor by which a difference of float32 sums may magnify their rounding
 
 
 class Novelty(Signal):
@@ -73,8 +77,8 @@ class Novelty(Signal):
         if self._likeness and estimate.likeness is not None:
             by_member = estimate.likeness.take(self._likeness.members, axis=0)
             # Features that are all 0 give no number, and are like nothing.
-            likeness = np.add.reduce(np.where(by_member < np.inf, by_member, 0)) / len(by_member)
-            of_members = self._likeness.least_novelty(1 - likeness)
+            by_member[~(by_member < np.inf)] = 0
+            of_members = self._likeness.least_novelty(1 - average(by_member))
             novelty = self._of_inputs.with_members(novelty, of_members)
         for hold in self.input.holds(batch):
             if hold.level == ABSTAIN:  # such as empty texts, which would only raise the thresholds
@@ -180,25 +184,39 @@ class RowNovelty(InputNovelty):
         self._feature_name = lru_cache(1024)(kind.feature_name)
         # A table's reason always names a column, since a reviewer can look at that.
         self._may_name_nothing = has_likeness and not self._schema.features
+        self._projector: Projector | None = None
+        is_one_tensor = len(self._schema.inputs) == 1 and not self._schema.features
+        if is_one_tensor and not (self._looks or self._schema.imputation):
+            self._projector = self.reference.projector()
 
     def measure(self, batch: Batch) -> Floats:
-        rows = self._kind.flat(batch)
+        if self._projector:
+            tensor = batch.columns[self._schema.inputs[0].name]
+            return self.reference.distance_by(self._projector, tensor.reshape(len(tensor), -1))
+        return self._measure_flat(self._kind.flat(batch))
+
+    def _measure_flat(self, rows: Floats) -> Floats:
         novelty = self.reference.distance(self._schema.filled(rows))
         for look in self._looks:
             novelty = np.fmax(novelty, look.novelty(self._seen_by(look, rows)))
         return novelty
 
     def measure_one(self, batch: Batch) -> float:
-        if self._looks:
+        if self._looks or self._projector:
             return super().measure_one(batch)
         return self.reference.distance_of_one(self._kind.flat(batch))
 
     def blame(self, batch: Batch, novelties: Any) -> Sequence[str | None]:
-        names = list(map(self._feature_name, self._blamed_columns(self._kind.flat(batch)).tolist()))
+        rows = self._kind.flat(batch)
+        names = list(map(self._feature_name, self._blamed_columns(rows).tolist()))
         if not self._may_name_nothing:
             return names
-        came_from_members = self.measure(batch) < np.multiply(novelties, 1 - _ROUNDING)
-        pairs = zip(names, came_from_members, strict=True)
+        if self._projector:
+            own, rounding = self.measure(batch), _ROUNDING_IN_FLOAT32
+        else:
+            own, rounding = self._measure_flat(rows), _ROUNDING
+        came_from_members = own < np.multiply(novelties, 1 - rounding)
+        pairs = zip(names, came_from_members.tolist(), strict=True)
         return [None if is_inner else name for name, is_inner in pairs]
 
     def flat_deviations(self, rows: Floats) -> Floats:
@@ -258,6 +276,13 @@ class Reference:
 
     def distance(self, rows: Floats) -> Floats:
         """Returns each row's distance, which is infinite for a category never seen."""
+        step = max(_VALUES_AT_ONCE // len(self.centre), 1)
+        if len(rows) <= step:
+            return self._distance(rows)
+        starts = range(0, len(rows), step)
+        return np.concatenate([self._distance(rows[start : start + step]) for start in starts])
+
+    def _distance(self, rows: Floats) -> Floats:
         offsets = self.without_ids(rows) - self.centre
         whitened = product(offsets, self._whiten)
         squared: Floats = np.vecdot(whitened, whitened)
@@ -268,6 +293,29 @@ class Reference:
         if len(self.id_columns):
             squared[np.isnan(squared)] = np.inf
         return np.sqrt(squared)
+
+    def projector(self) -> Projector | None:
+        """Returns a quicker way to the distance, if the rows are of a kind that it suits."""
+        if len(self.id_columns) or self._axes_span_all:
+            return None
+        if not Projector.suits(self.centre, self.scale):
+            return None
+        return Projector(self.centre, self.scale, self.axes)
+
+    @np.errstate(all="ignore")
+    def distance_by(self, projector: Projector, rows: Array) -> Floats:
+        """Returns the same as `distance`, to about four digits."""
+        along_axes, squared_lengths = projector.project(rows)
+        squares = np.square(along_axes)
+        rest = np.maximum(squared_lengths - np.add.reduce(squares, 1), 0)
+        squared = np.vecdot(squares, 1 / self.variances[:-1]) + rest / self.variances[-1]
+        distances: Floats = np.sqrt(squared)
+        # Where a row lies almost wholly along the axes, little but rounding is left of the rest.
+        is_precise = squared_lengths / self.variances[-1] / squared <= _MOST_CANCELLED
+        is_precise &= np.isfinite(squared)
+        if not is_precise.all():
+            distances[~is_precise] = self.distance(rows[~is_precise].astype(np.float64))
+        return distances
 
     def distance_of_one(self, row: Floats) -> float:
         """Returns the distance of a lone row, in fewer calls where that is possible."""
@@ -286,12 +334,21 @@ class Reference:
 
     def blame(self, rows: Floats) -> Ints:
         """Finds each row's column whose correction alone would shorten the distance most."""
+        if self._axes_span_all and not len(self.id_columns):
+            shortenings: Floats = abs(product(rows - self.centre, self._shortening))
+            return np.asarray(shortenings.argmax(axis=1))
         standard = self.deviations(rows)
         unseen = np.isinf(standard)
         standard[unseen] = 0
         pull = product(product(standard, self._gains), self.axes.T) + standard / self.variances[-1]
         blamed: Ints = np.where(unseen, np.inf, pull * pull / self._precisions).argmax(axis=1)
         return blamed
+
+    @cached_property
+    def _shortening(self) -> Floats:
+        """The steps of `blame` as one square matrix, which only narrow rows can afford."""
+        precision = product(self._gains, self.axes.T) + np.eye(len(self.axes)) / self.variances[-1]
+        return np.asarray(precision / self.scale[:, None] / np.sqrt(self._precisions))
 
 
 def replace_ids(rows: Floats, columns: Ints, offsets: Ints, table: Floats) -> Floats:
