@@ -61,7 +61,9 @@ def statistics(pictures: Array) -> tuple[Floats, Floats]:
 def _covariation(offsets: list[Array]) -> Floats:
     """Returns three spreads, how each tint follows the brightness, and the tints' correlation."""
     flat = [part.reshape(len(part), 3, part[0, 0].size) for part in offsets]
-    total = np.sum([part @ part.swapaxes(1, 2) for part in flat], axis=0, dtype=np.float64)
+    # Nine dot products take a fraction of the time of one matrix product so thin.
+    by_part = [np.vecdot(part[:, :, None], part[:, None]) for part in flat]
+    total = np.sum(by_part, axis=0, dtype=np.float64)
     products = total / max(sum(part.shape[2] for part in flat), 1) + np.eye(3) * (_LEVEL / 4) ** 2
     variances = products[:, [0, 1, 2], [0, 1, 2]]
     correlation = products[:, 1, 2] / np.sqrt(variances[:, 1] * variances[:, 2])

@@ -242,6 +242,8 @@ class PictureInput(EncodedInput):
         return self._brightnesses(batch.columns[self.input.name])
 
     def _brightnesses(self, pictures: Array) -> Array:
+        if pictures.dtype == np.uint8:
+            return pixels.brightness_of(pictures)
         return pixels.unscaled(pixels.for_members(pictures, self._settings), self._settings)
 
 

@@ -50,6 +50,8 @@ def decode(file: bytes, picture: Picture, shape: tuple[int, ...]) -> Array:
             planes.append(np.asarray(_fitted(plane, picture, shape)))
             plane.close()  # before the next is made
     levels = np.dstack(planes).transpose(2, 0, 1)
+    if levels.shape == shape and not source.is_deep:
+        return levels
     levels = np.broadcast_to(levels, (shape[0], *levels.shape[1:]))
     # The border is the mean colour, rounded to a level of 255, as timm makes it.
     border = np.rint(255 * _by_channel(picture)[0]).clip(0, 255)
@@ -64,10 +66,16 @@ def for_members(pictures: Array, picture: Picture) -> Array:
     if pictures.dtype != np.uint8:
         return np.ascontiguousarray(pictures, np.float32)
     mean, std = _by_channel(picture)
-    values = pictures.astype(np.float32, "C")
-    values /= np.float32(255)
+    values = brightness_of(pictures)
     values -= mean
     values /= std
+    return values
+
+
+def brightness_of(levels: Array) -> Array:
+    """Turns 8-bit levels into new float32 values from 0 to 1."""
+    values = levels.astype(np.float32, "C")
+    values /= np.float32(255)
     return values
 
 
