@@ -30,6 +30,7 @@ T = TypeVar("T")
 Cells: TypeAlias = list[Any]  # a row as the journal keeps it
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
+_FLOAT32 = np.dtype(np.float32)
 _FLOAT64 = np.dtype(np.float64)
 _FEW_VALUES = 10_000  # past that, a dot product would wake numpy's own threads
 
@@ -74,6 +75,7 @@ class InputKind(ABC):
     takes_flat_numbers = False  # whether a flat list of numbers is a row as it stands
     keeps_sent_rows = False  # whether a batch needs more than its values, for `cells` or context
     reads_slowly = False  # whether even a small request must be read off the event loop
+    views_a_tensor = False  # whether `read_tensors` takes one tensor of numbers with no copy
     rows_vary = False  # in size
     picture_cell: str | None = None  # names a cell that holds a picture in base64, for reviewers
     text_cell: str | None = None  # names one that holds a text for them to read
@@ -213,11 +215,11 @@ class InputKind(ABC):
 
     def flat(self, batch: Batch) -> Floats:
         """Returns the rows as a matrix of (rows, width). It may share the batch's memory."""
-        if self._flat_input and (column := batch.columns[self._flat_input]).dtype is _FLOAT64:
-            return column
+        if self._flat_input:
+            return _as_float64(batch.columns[self._flat_input])
         parts = [batch.columns[name].reshape(batch.row_count, -1) for name, _ in self._dtypes]
-        if len(parts) == 1 and parts[0].dtype == _FLOAT64:
-            return parts[0]
+        if len(parts) == 1:
+            return _as_float64(parts[0])
         with np.errstate(invalid="ignore"):  # a signalling NaN
             return np.concatenate(parts, axis=1, dtype=np.float64)
 
@@ -566,12 +568,23 @@ class InputKind(ABC):
         """Returns one row as a caller would send it."""
 
 
+def _as_float64(values: Array) -> Floats:
+    return values if values.dtype == _FLOAT64 else _widened(values)
+
+
+@np.errstate(invalid="ignore")  # a signalling NaN
+def _widened(values: Array) -> Floats:
+    return values.astype(np.float64)
+
+
 def _fits_float32(column: Array) -> bool:
     """Clears almost every column in one quick pass. False only calls for a closer look."""
     if column.dtype is _FLOAT64 and column.size <= _FEW_VALUES:
         return bool(np.vdot(column, column) <= _FLOAT32_MAX**2)
     if column.dtype.kind != "f":
         return True
+    if column.itemsize <= _FLOAT32.itemsize:
+        return bool(np.count_nonzero(np.isfinite(column)) == column.size)
     return float(column.min()) >= -_FLOAT32_MAX and float(column.max()) <= _FLOAT32_MAX
 
 

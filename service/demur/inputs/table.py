@@ -29,6 +29,7 @@ class TableInput(TensorInput):
     """A row is an object of features by name, or a list of them in the model's order."""
 
     name = "table"
+    views_a_tensor = False  # it may be one feature's, and then its rows are read one by one
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)

@@ -19,6 +19,7 @@ class TensorInput(InputKind):
     """A row is an object with an array for each input, or the array alone if there is one."""
 
     name = "tensor"
+    views_a_tensor = True
 
     def __init__(self, schema: Schema) -> None:
         super().__init__(schema)

@@ -16,7 +16,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from demur.errors import DemurError, LimitError, UnreadableError
 from demur.server.budget import MemoryClaim
 from demur.server.service import Service
-from demur.transports.http.encode import error_response
+from demur.transports.http.body import TEXT_LENGTH
+from demur.transports.http.encode import BINARY_TYPE, error_response
 
 _MAX_HEAD = 2**16
 _SINCE_DATA = struct.Struct("52xI")  # tcpi_last_data_recv, in Linux's tcp_info
@@ -165,6 +166,13 @@ def as_bytes(response: Response, closing: bool) -> bytes:
 def json_head(closing: bool) -> bytes:
     """Returns the head of a JSON reply with status 200, with %d for its content's length."""
     return _head(200, [(b"content-type", b"application/json"), (b"content-length", b"%d")], closing)
+
+
+@functools.cache
+def binary_head(closing: bool) -> bytes:
+    """Does the same for a reply with raw tensors, with a further %d for the length of its JSON."""
+    headers = [(b"content-type", BINARY_TYPE.encode()), (b"content-length", b"%d")]
+    return _head(200, [*headers, (TEXT_LENGTH, b"%d")], closing)
 
 
 def _head(status: int, headers: list[tuple[bytes, bytes]], closing: bool) -> bytes:

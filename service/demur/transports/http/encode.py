@@ -6,10 +6,19 @@ import msgspec
 from starlette.responses import Response
 
 from demur.errors import DemurError
+from demur.transports.http.body import TEXT_LENGTH
 
 encode = msgspec.json.Encoder().encode
 
+BINARY_TYPE = "application/octet-stream"
 _HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
+
+
+class JsonAndTensors(msgspec.Struct, gc=False):
+    """A reply's body, in which raw tensors follow the JSON. JSON alone goes as plain bytes."""
+
+    body: bytes
+    json_bytes: int
 
 
 def error_body(error: DemurError) -> bytes:
@@ -28,3 +37,13 @@ def json_response(content: object) -> Response:
 
 def error_response(error: DemurError) -> Response:
     return Response(error_body(error), error.status, headers_for(error.status))
+
+
+def inference_response(answer: bytes | JsonAndTensors | DemurError) -> Response:
+    """Makes a response of whatever the data plane gave."""
+    if isinstance(answer, DemurError):
+        return error_response(answer)
+    if isinstance(answer, bytes):
+        return Response(answer, 200, headers_for(200))
+    headers = {TEXT_LENGTH.decode(): str(answer.json_bytes)}
+    return Response(answer.body, headers=headers, media_type=BINARY_TYPE)

@@ -12,8 +12,6 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from starlette.responses import Response
-
 from demur.errors import DemurError
 from demur.server.data_plane import Call, Request
 from demur.server.held_bodies import BULKY_BYTES
@@ -21,8 +19,8 @@ from demur.server.served import Served
 from demur.server.service import Service
 from demur.transports.http import predict, v2
 from demur.transports.http.body import TEXT_LENGTH, text_length
-from demur.transports.http.connection import Connection, as_bytes, json_head
-from demur.transports.http.encode import error_response
+from demur.transports.http.connection import Connection, as_bytes, binary_head, json_head
+from demur.transports.http.encode import JsonAndTensors, error_response
 
 _MAX_HEAD = 8192
 _WORTH_A_SEARCH = 4096  # bytes. In more, it costs less to ask when they came than whether to.
@@ -86,9 +84,10 @@ class PredictProtocol(Connection):
     def _start_call(self, served: Served) -> None:
         body = b"".join(self._parts)
         self._parts = []
-        if len(body) > _WORTH_A_SEARCH or b"timeout" in body:
-            self._arrived = min(self._arrived, self.arrival())
         head = self._head
+        text = body[: head.json_bytes]
+        if len(text) > _WORTH_A_SEARCH or b"timeout" in text:
+            self._arrived = min(self._arrived, self.arrival())
         parse = functools.partial(head.read, body, head.json_bytes, served.ensemble, self._max_rows)
         Call(served, self._arrived, self._send, parse, self._confinement)
 
@@ -130,15 +129,17 @@ class PredictProtocol(Connection):
     def _uvicorn_is_answering(self) -> bool:
         return self.cycle is not None and not self.cycle.response_complete
 
-    def _send(self, answer: bytes | Response | DemurError) -> None:
+    def _send(self, answer: bytes | JsonAndTensors | DemurError) -> None:
         transport = self.transport
         if transport.is_closing():
             return
         if isinstance(answer, bytes):
             transport.write(json_head(self._closing) % len(answer) + answer)
+        elif isinstance(answer, JsonAndTensors):
+            lengths = len(answer.body), answer.json_bytes
+            transport.write(binary_head(self._closing) % lengths + answer.body)
         else:
-            response = answer if isinstance(answer, Response) else error_response(answer)
-            transport.write(as_bytes(response, self._closing))
+            transport.write(as_bytes(error_response(answer), self._closing))
         if self._closing:
             transport.close()
         elif self._unread:

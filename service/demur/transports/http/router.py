@@ -9,7 +9,6 @@ from typing import Any, get_args, get_origin
 from fastapi import FastAPI, Request, params
 from fastapi.dependencies.utils import get_flat_params
 from starlette.datastructures import QueryParams
-from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from demur.errors import DemurError, RequestError, listed, quoted
@@ -18,7 +17,7 @@ from demur.server.data_plane import CallerLeftError
 from demur.server.service import Service
 from demur.transports.http import predict, roles, v2
 from demur.transports.http.body import Bodies
-from demur.transports.http.encode import error_response, headers_for
+from demur.transports.http.encode import inference_response
 
 _INFERENCE = re.compile(
     r"/(?P<api>v1|v2)/models/(?P<model>[^/]+)(?:/versions/(?P<version>[^/]+))?"
@@ -62,10 +61,7 @@ class Router:
                 )
             except CallerLeftError:
                 return
-        if isinstance(answer, bytes):
-            answer = Response(answer, 200, headers_for(200))
-        response = error_response(answer) if isinstance(answer, DemurError) else answer
-        await response(scope, receive, send)
+        await inference_response(answer)(scope, receive, send)
 
     def _admit(self, scope: Scope, is_inference: bool) -> None:
         """Notes the caller in the scope, or raises if the request may not go on."""

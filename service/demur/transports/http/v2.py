@@ -27,7 +27,7 @@ from demur.transports.http.body import (
     header,
     text_length,
 )
-from demur.transports.http.encode import encode, json_response
+from demur.transports.http.encode import JsonAndTensors, encode, json_response
 from demur.transports.http.large_json import MARKS_A_VALUE, LargeJson
 from demur.transports.http.parse import parse, parse_as
 from demur.transports.http.roles import Confines, confinement_of, needs
@@ -145,6 +145,7 @@ def read_request(body: bytes, json_bytes: int, ensemble: Ensemble, max_rows: int
         outputs=[output.name for output in request.outputs or ()],
         id=request.id,
         parameters=request.parameters or {},
+        is_one_view=sent.is_one_view,
     )
     return calls.as_request(ensemble, asked, max_rows, sent.render)
 
@@ -160,6 +161,14 @@ class _InferBody:
             self._large = LargeJson(envelope, "data", depth=4, room=MARKS_A_VALUE * width)
             envelope = self._large.envelope
         self.request = parse_as(envelope, InferRequest, _FORM, lenient=True)
+
+    @property
+    def is_one_view(self) -> bool:
+        """Whether the body is a little JSON and one tensor of raw numbers."""
+        if self._large or len(self.request.inputs) != 1:
+            return False
+        (tensor,) = self.request.inputs
+        return tensor.data is None and tensor.datatype != tensors.BYTES
 
     def read_inputs(self) -> list[Array]:
         """Reads each input's values, from its `data` or from the bytes after the JSON."""
@@ -184,17 +193,19 @@ class _InferBody:
             )
         return arrays
 
-    def render(self, reply: calls.InferenceReply) -> Response:
+    def render(self, reply: calls.InferenceReply) -> bytes | JsonAndTensors:
         """Sends each output in JSON, or as raw bytes if the request asked for that."""
         described: list[dict[str, Any]] = []
         raw = []
+        chosen = self._forms_chosen()
+        is_binary_by_default = (self.request.parameters or {}).get("binary_data_output")
         for name, tensor in reply.tensors.items():
             output: dict[str, Any] = {
                 "name": name,
                 "datatype": tensors.datatype_of(tensor),
                 "shape": tensor.shape,
             }
-            if self._wants_binary(name):
+            if chosen.get(name, is_binary_by_default):
                 raw.append(tensors.to_raw(tensor))
                 output["parameters"] = {"binary_data_size": len(raw[-1])}
             else:
@@ -202,19 +213,17 @@ class _InferBody:
             described.append(output)
         head = encode(reply.head | {"outputs": described})
         if not raw:
-            return Response(head, media_type="application/json")
-        return Response(
-            b"".join([head, *raw]),
-            headers={TEXT_LENGTH.decode(): str(len(head))},
-            media_type="application/octet-stream",
-        )
+            return head
+        return JsonAndTensors(body=b"".join([head, *raw]), json_bytes=len(head))
 
-    def _wants_binary(self, name: str) -> bool:
+    def _forms_chosen(self) -> dict[str, bool]:
+        """Says of each output that has a `binary_data` of its own whether it is to be binary."""
+        chosen: dict[str, bool] = {}
         for output in self.request.outputs or ():
             choice = (output.parameters or {}).get("binary_data")
-            if output.name == name and choice is not None:
-                return bool(choice)
-        return bool((self.request.parameters or {}).get("binary_data_output"))
+            if choice is not None:
+                chosen.setdefault(output.name, bool(choice))
+        return chosen
 
     def _parts(self, data: list[Any]) -> Iterable[list[Any]]:
         if self._large and self._large.holds(data):

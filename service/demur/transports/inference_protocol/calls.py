@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
+
+import msgspec
 
 from demur.arrays import Array
 from demur.core.answers import Answers, Layout
@@ -32,8 +33,7 @@ _DECISION_FIELDS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Inference:
+class Inference(msgspec.Struct, frozen=True, kw_only=True):
     """An inference request, with its values still unread."""
 
     shapes: Sequence[tuple[str, Sequence[int]]]  # of the inputs, with their names
@@ -42,10 +42,10 @@ class Inference:
     outputs: Sequence[str]
     id: str | None
     parameters: Mapping[str, Any]
+    is_one_view: bool = False  # whether `read` only views one tensor of raw numbers, however large
 
 
-@dataclass(frozen=True, kw_only=True)
-class InferenceReply:
+class InferenceReply(msgspec.Struct, frozen=True, kw_only=True):
     """A reply, for a transport to put in its own form."""
 
     head: dict[str, Any]  # everything but the outputs
@@ -161,6 +161,7 @@ def as_request(
         return kind.weigh_tensors(input_tensors())
 
     _, first_shape = asked.shapes[0]
+    is_read_at_once = asked.size <= BULKY_BYTES or (asked.is_one_view and kind.views_a_tensor)
     return Request(
         read=read,
         render=lambda answers: render(reply_to(answers, outputs)),
@@ -170,7 +171,7 @@ def as_request(
         context=_context(asked.parameters.get("context"), max_rows),
         body_bytes=asked.size,
         row_count=first_shape[0] if first_shape else 1,
-        bulky=asked.size > BULKY_BYTES or kind.reads_slowly,
+        bulky=kind.reads_slowly or not is_read_at_once,
         weigh=weigh if kind.reads_slowly else None,
     )
 
@@ -190,9 +191,10 @@ def reply_to(answers: Answers, outputs: Sequence[str] = ()) -> InferenceReply:
         "id": answers.id,
         "parameters": {name: value for name, value in parameters.items() if value is not None},
     }
-    # A retry gets the answer of the version that first gave it, which may have had other fields.
-    chosen = {name: tensors[name] for name in outputs or tensors if name in tensors}
-    return InferenceReply(head=head, tensors=chosen)
+    if outputs:
+        # A retry gets the answer of the version that first gave it, whose fields may differ.
+        tensors = {name: tensors[name] for name in outputs if name in tensors}
+    return InferenceReply(head=head, tensors=tensors)
 
 
 def require_rows(shapes: Sequence[Sequence[int]], max_rows: int, kind: InputKind) -> None:
@@ -218,6 +220,8 @@ def _timeout_ms(parameters: Mapping[str, Any]) -> float | None:
 
 
 def _chosen_outputs(layout: Layout, asked: Sequence[str]) -> Sequence[str]:
+    if not asked:
+        return asked
     known = [*layout.fields, *_DECISION_FIELDS]
     if unknown := [name for name in asked if name not in known]:
         raise RequestError(f"There is no output {listed(unknown)}, only {listed(known, 20)}.")

@@ -80,12 +80,8 @@ def to_raw(tensor: Array) -> bytes:
         return tensor.astype("<f8", copy=False).tobytes()
     texts = tensor.ravel().tolist()
     # Most rows repeat a few texts.
-    raw = {text: _with_length(text.encode()) for text in set(texts)}
-    return b"".join(map(raw.__getitem__, texts))
-
-
-def _with_length(text: bytes) -> bytes:
-    return _LENGTH.pack(len(text)) + text
+    raw = {text: _LENGTH.pack(len(utf8 := text.encode())) + utf8 for text in set(texts)}
+    return b"".join([raw[text] for text in texts])
 
 
 def datatype_of(tensor: Array) -> str:
