@@ -28,6 +28,7 @@ class RowCost:
 
     seconds: float  # with the members'
     bytes: int
+    answer_bytes: int = 0  # the part of those that is for its answer
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,12 @@ class RowCosts:
             input_bytes += _STORED_COPIES * len(msgspec.json.encode(ensemble.input.cells(row)))
 
         def cost(detail: bool, least_s: float) -> RowCost:
-            answer_bytes = len(
-                msgspec.json.encode(ensemble.predict(row, detail=detail).predictions)
-            )
+            json_bytes = len(msgspec.json.encode(ensemble.predict(row, detail=detail).predictions))
+            answer_bytes = _ANSWER_COPIES * (json_bytes + _REASONS_BYTES)
             return RowCost(
-                seconds=ensemble.engine.row_seconds + max(least_s, _ANSWER_BYTE_S * answer_bytes),
-                bytes=input_bytes + _ANSWER_COPIES * (answer_bytes + _REASONS_BYTES),
+                seconds=ensemble.engine.row_seconds + max(least_s, _ANSWER_BYTE_S * json_bytes),
+                bytes=input_bytes + answer_bytes,
+                answer_bytes=answer_bytes,
             )
 
         return cls(plain=cost(False, _LEAST_S), detailed=cost(True, _LEAST_DETAIL_S))

@@ -181,7 +181,7 @@ class Call:
         if silent:
             answers = (yield self._aside(answers.blanked)) if self._is_bulky else answers.blanked()
 
-        if self._is_bulky:
+        if self._is_bulky and self._has_bulky_reply(batch.row_count):
             rendered = yield self._aside(request.render, answers)
         else:
             rendered = request.render(answers)
@@ -228,6 +228,13 @@ class Call:
                 self._sift(batch, request.context)
         self._require_time()
         return batch
+
+    def _has_bulky_reply(self, row_count: int) -> bool:
+        """Says no where only the rows are large, as pictures are."""
+        if self.detail:
+            return True
+        answer_bytes = row_count * self.served.costs.plain.answer_bytes
+        return row_count > _BULKY_ROWS or answer_bytes > _BULKY_MEMORY
 
     def _sift(self, batch: Batch, sent_context: Any) -> None:
         """Gives every row its context, and keeps for the members only the rows that are good."""
