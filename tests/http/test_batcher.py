@@ -1,13 +1,15 @@
 import asyncio
 import functools
+import threading
 
 import numpy as np
 import pytest
 
 from demur.core.answers import Answers
 from demur.engine.choices import ON_CPU
-from demur.errors import RowError
+from demur.errors import HungError, RowError
 from demur.pipeline.ensemble import Ensemble
+from demur.server import batcher as batcher_module
 from demur.server.batcher import Batcher
 from demur.server.costs import RowCost, RowCosts
 from demur.server.data_plane import Call, Request
@@ -134,3 +136,102 @@ def test_a_fault_in_a_later_slice_has_its_own_row(repository):
 
     error = asyncio.run(main())
     assert error.row == 27 and "Row 27" in str(error)
+
+
+class HeldRuns:
+    """Makes each run of a real engine wait until the test lets it go."""
+
+    def __init__(self, engine):
+        self._run, engine.run = engine.run, self._run_when_let_go
+        self._loop = asyncio.get_running_loop()
+        self._begun = asyncio.Queue()
+
+    def _run_when_let_go(self, tensors):
+        let_go = threading.Event()
+        self._loop.call_soon_threadsafe(self._begun.put_nowait, (len(tensors[0]), let_go.set))
+        assert let_go.wait(30)
+        return self._run(tensors)
+
+    async def next(self, rows):
+        """Waits for a run of so many rows to begin, and returns what lets it go."""
+        found, let_go = await asyncio.wait_for(self._begun.get(), 30)
+        assert found == rows
+        return let_go
+
+
+async def turns_of_the_loop():
+    for _ in range(10):
+        await asyncio.sleep(0)
+
+
+@pytest.fixture
+def on_threads(repository, monkeypatch):
+    monkeypatch.setattr(batcher_module, "_ON_LOOP_S", 0)
+    return Ensemble(repository / "price/2", ON_CPU)
+
+
+QUICK = RowCosts(plain=RowCost(seconds=1e-5, bytes=1), detailed=RowCost(seconds=1e-4, bytes=1))
+
+
+def test_a_second_batch_runs_beside_the_first_and_a_third_waits(on_threads):
+    requests = np.split(np.random.default_rng(0).normal(size=(1260, 3)), [300, 620, 900])
+    expected = [on_threads.predict(on_threads.input.from_flat(rows)) for rows in requests]
+
+    async def main():
+        served, runs = served_alone(on_threads, QUICK), HeldRuns(on_threads.engine)
+        replies = [answer(served, requests[0])]
+        end_first = await runs.next(rows=300)
+        replies.append(answer(served, requests[1]))
+        end_second = await runs.next(rows=320)
+        for rows in requests[2:]:
+            replies.append(answer(served, rows))
+            await turns_of_the_loop()
+        end_second()
+        await replies[1]
+        end_third = await runs.next(rows=640)  # both, so neither had started
+        end_third()
+        await asyncio.gather(*replies[2:])
+        assert not replies[0].done()
+        end_first()
+        return await asyncio.gather(*replies)
+
+    for reply, alone in zip(asyncio.run(main()), expected, strict=True):
+        for found, wanted in zip(reply.predictions, alone.predictions, strict=True):
+            assert found.mean == pytest.approx(wanted.mean, abs=1e-5)
+            assert found.decision == wanted.decision
+
+
+def test_a_few_rows_wait_for_company_while_a_batch_runs(on_threads):
+    async def main():
+        served, runs = served_alone(on_threads, QUICK), HeldRuns(on_threads.engine)
+        replies = [answer(served, np.zeros((2, 3)))]
+        end_first = await runs.next(rows=2)
+        for _ in range(3):
+            replies.append(answer(served, np.zeros((5, 3))))
+            await turns_of_the_loop()
+        end_first()
+        end_second = await runs.next(rows=15)
+        end_second()
+        return [len(reply.predictions) for reply in await asyncio.gather(*replies)]
+
+    assert asyncio.run(main()) == [2, 5, 5, 5]
+
+
+def test_giving_up_fails_both_batches_and_the_queue_and_the_model_recovers(on_threads):
+    async def main():
+        served, runs = served_alone(on_threads, QUICK), HeldRuns(on_threads.engine)
+        replies, endings = [], []
+        for _ in range(2):
+            replies.append(answer(served, np.zeros((300, 3))))
+            endings.append(await runs.next(rows=300))
+        replies.append(answer(served, np.zeros((300, 3))))
+        served.batcher.give_up(HungError("It has hung."))
+        assert [error.status for error in await asyncio.gather(*replies)] == [503] * 3
+        for end in endings:
+            end()
+        later = answer(served, np.zeros((2, 3)))
+        end_later = await runs.next(rows=2)
+        end_later()
+        assert len((await later).predictions) == 2
+
+    asyncio.run(main())

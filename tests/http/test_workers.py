@@ -114,7 +114,7 @@ def test_hung_members_fail_their_requests_and_the_probes_until_they_return(repos
                 assert "hung" in str(await service.health.failures.get())
             finally:
                 freed.set()
-            await asyncio.to_thread(until, lambda: not served.batcher.lane.hung)
+            await asyncio.to_thread(until, lambda: not served.batcher.hung)
             assert await probes() == [200, 200]
 
     asyncio.run(main())

@@ -2,6 +2,8 @@
 
 There is no timer: a batch is whatever arrived while the last one ran, so a lone request never
 waits. A request that is too large for one batch goes in slices, and others get their turn between.
+Under load a second batch starts before the first has ended, so that the members needn't wait while
+rows are prepared and answers are made.
 """
 
 import asyncio
@@ -32,6 +34,9 @@ _ON_LOOP_S = 0.005
 # More rows than this share little further cost, and only delay the first reply.
 _FULL_BATCH_ROWS = 1024
 _BATCH_S = 0.25
+_IN_FLIGHT = 2
+# Fewer rows than this gain more by waiting for company than by starting beside another batch.
+_SECOND_BATCH_ROWS = 256
 _QUEUE_VALUES = 2**24
 _BUSY = "The model has more rows waiting than it can answer soon. Retry."
 
@@ -120,16 +125,15 @@ class Batcher:
         self, ensemble: Ensemble, costs: RowCosts, queue_s: float, *, for_journal: bool = False
     ) -> None:
         self.observers: list[Observer] = []
-        self.lane = Lane("batches")
+        self.lanes = [Lane("batches") for _ in range(_IN_FLIGHT)]
         self._ensemble = ensemble
         self._for_journal = for_journal
         self._loop = asyncio.get_running_loop()
 
         self._queue: deque[_Queued] = deque()
         self._queued_weight = 0.0
-        self._running: Sequence[Job] = ()  # on the lane
-        self._busy = False
-        self._longest_wait_s = 0.0
+        self._running: dict[Lane, Sequence[Job]] = {}
+        self._is_scheduled = False  # whether the loop is about to start a batch
 
         self._queue_s = queue_s
         self._row_s = costs.plain.seconds
@@ -139,6 +143,14 @@ class Batcher:
         self._loop_rows = min(int(_ON_LOOP_S / self._row_s), ensemble.engine.quick_rows)
         self._batch_rows = int(_BATCH_S / self._row_s)
         self._queue_rows = min(int(queue_s / self._row_s), _QUEUE_VALUES // self.weights.usual_size)
+        # Costly rows need less company. On a CPU they would only take cores from the first batch,
+        # so there they wait until they fill one.
+        enough_s = _ON_LOOP_S if self._has_gpu else _BATCH_S
+        self._second_batch_rows = min(_SECOND_BATCH_ROWS, int(enough_s / self._row_s))
+
+    @property
+    def hung(self) -> bool:
+        return any(lane.hung for lane in self.lanes)
 
     def require_room(self) -> None:
         """Refuses by the cost measured at load, and by the real wait, since load slows all."""
@@ -165,7 +177,8 @@ class Batcher:
             job.resume(error)
 
     def _under_way(self) -> list[Job]:
-        return [*self._running, *(queued.job for queued in self._queue)]
+        running = [job for jobs in self._running.values() for job in jobs]
+        return [*running, *(queued.job for queued in self._queue)]
 
     def _sliced(self, job: Job) -> _Slices:
         # The slices that are still to come keep out only other large jobs.
@@ -185,20 +198,48 @@ class Batcher:
         weight = self._weight(job)
         self._queue.append(_Queued(job, weight, time.perf_counter()))
         self._queued_weight += weight
-        if not self._busy:
-            self._busy = True
+        if not self._is_scheduled:
+            self._schedule()
+
+    def _schedule(self) -> None:
+        """Has the loop start the next batch, if one may start."""
+        if self._is_scheduled or not self._queue or len(self._running) == _IN_FLIGHT:
+            return
+        if self._running and self._queued_weight < self._second_batch_rows:
+            return
+        self._is_scheduled = True
+        self._loop.call_soon(self._gather)
+
+    def _gather(self) -> None:
+        if self._queued_weight > 1:
+            # One more turn of the loop lets in the requests that came while these were being read.
             self._loop.call_soon(self._run_next_batch)
+        else:
+            self._run_next_batch()
 
     def _run_next_batch(self) -> None:
-        self._longest_wait_s = time.perf_counter() - self._queue[0].job.arrived
+        waited_s = time.perf_counter() - self._queue[0].job.arrived
         jobs, weight = self._take()
+        self._is_scheduled = False
         if weight <= self._loop_rows:
-            self._deliver(jobs, self._compute(jobs))
-            return
-        self._running = jobs
-        patience_s = HUNG_S + 10 * weight * self._row_s
-        work = self.lane.submit(functools.partial(self._compute, jobs), patience_s=patience_s)
-        asyncio.wrap_future(work).add_done_callback(lambda done: self._deliver(jobs, done.result()))
+            self._deliver(jobs, self._compute(jobs), waited_s)
+        else:
+            self._start_on_a_lane(jobs, weight, waited_s)
+
+    def _start_on_a_lane(self, jobs: Sequence[Job], weight: float, waited_s: float) -> None:
+        lane = next(lane for lane in self.lanes if lane not in self._running)
+        # The members may have another batch to finish first.
+        ahead = sum(self._weight(job) for others in self._running.values() for job in others)
+        patience_s = HUNG_S + 10 * (ahead + weight) * self._row_s
+        self._running[lane] = jobs
+
+        def deliver(done: asyncio.Future[_Computed]) -> None:
+            del self._running[lane]
+            self._deliver(jobs, done.result(), waited_s)
+
+        work = lane.submit(functools.partial(self._compute, jobs), patience_s=patience_s)
+        asyncio.wrap_future(work).add_done_callback(deliver)
+        self._schedule()
 
     def _take(self) -> tuple[list[Job], float]:
         """Takes the next jobs off the queue, and returns them with their weight."""
@@ -261,16 +302,13 @@ class Batcher:
             answered.answers.tensors()  # which its requests then share
         return _Computed(answered.answers.split(spans), [answered])
 
-    def _deliver(self, jobs: Sequence[Job], computed: _Computed) -> None:
-        self._running = ()
-        self._busy = bool(self._queue)
-        if self._busy:
-            self._loop.call_soon(self._run_next_batch)
+    def _deliver(self, jobs: Sequence[Job], computed: _Computed, waited_s: float) -> None:
+        self._schedule()
         outcomes = computed.outcomes
         try:
             for answered in computed.batches:
                 for observe in self.observers:
-                    observe(answered, self._longest_wait_s)
+                    observe(answered, waited_s)
         except Exception as error:  # an answer that nothing watched isn't sent
             outcomes = [as_demur_error(error)] * len(jobs)
         for job, outcome in zip(jobs, outcomes, strict=True):

@@ -49,7 +49,7 @@ class HealthMonitor:
         for served in self._registry.loaded():
             for lane in served.lanes:
                 lane.tick(_EVERY_S)
-            if served.batcher.lane.hung:
+            if served.batcher.hung:
                 served.batcher.give_up(_hung_error(served.ensemble.name))
         try:
             self.require()

@@ -52,7 +52,7 @@ class Served:
         # Options are read apart from rows, so that a deadline is known while others are decoded.
         self.options_lane = Lane("options")
         self.rows_lane = Lane("rows")
-        self.lanes = (self.options_lane, self.rows_lane, self.batcher.lane)
+        self.lanes = (self.options_lane, self.rows_lane, *self.batcher.lanes)
         self.set_shadow(None)
 
     def set_silent(self, silent: bool) -> None:
