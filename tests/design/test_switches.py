@@ -60,7 +60,7 @@ def family_of_inputs():
         modules={kind.__module__ for kind in kinds},
         names={PictureInput.name},
         traits={"image", "picture", "picture_cell", *flags}
-        - {"takes_flat_numbers", "reads_slowly"},
+        - {"takes_flat_numbers", "reads_slowly", "views_a_tensor"},
     )
 
 
