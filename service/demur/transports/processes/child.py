@@ -1,7 +1,6 @@
 """A worker under a supervisor, which hands it connections instead of a listening socket."""
 
 import asyncio
-import contextlib
 import mmap
 import os
 import socket
@@ -46,8 +45,14 @@ class _SupervisedWorker(Worker):
 
         uvicorn calls this ten times a second, from the event loop, until it begins to stop.
         """
-        with contextlib.suppress(OSError):
+        try:
             self.handoff.send(b".")
+        except ConnectionError:
+            # The supervisor has closed the channel. If a connection was still on its way, the
+            # loop may have stopped watching before `_take_connection` could read the end.
+            self.should_exit = True
+        except OSError:  # such as a channel that is full
+            pass
         return await super().on_tick(counter)
 
     def _take_connection(self) -> None:
