@@ -147,15 +147,13 @@ class Predictor:
     ) -> AnsweredBatch:
         """Checks a batch's values, and answers it. `detailed` lists the rows that get detail."""
         self.input.check(batch)
-        if batch.row_count > 1 or detailed or not self._has_quick_path:
-            outputs = self.submit(batch).result()
-        else:
-            outputs = self._first_outputs(batch)
-            if outputs.size <= _QUICK_VALUES:
-                try:
-                    return self._answer_quickly(batch, outputs, with_gate_decisions)
-                except (ValueError, OverflowError):
-                    pass
+        outputs = self._first_outputs(batch)
+        is_lone_row = batch.row_count == 1 and not detailed
+        if is_lone_row and self._has_quick_path and outputs.size <= _QUICK_VALUES:
+            try:
+                return self._answer_quickly(batch, outputs, with_gate_decisions)
+            except (ValueError, OverflowError):
+                pass
         return self._answer_all(self.conclude(batch, outputs), detailed, with_gate_decisions)
 
     # The steps, for a batch that has been checked
@@ -314,8 +312,14 @@ class Predictor:
     ) -> AnsweredBatch:
         estimate = assessed.estimate
         results = self.results(assessed, detailed, with_gate_decisions)
-        furthest = estimate.strays.argmax(axis=0)[results.valid & ~assessed.student_rows]
-        epistemic_shares = (estimate.epistemic / (estimate.total + TINY))[results.valid]
+        furthest = estimate.strays.argmax(axis=0)
+        epistemic_shares = estimate.epistemic / (estimate.total + TINY)
+        if np.count_nonzero(results.valid) < len(results):
+            furthest, epistemic_shares = furthest[results.valid], epistemic_shares[results.valid]
+        student_rows = 0
+        if assessed.by_student is not None:
+            furthest = furthest[~assessed.by_student[results.valid]]
+            student_rows = int(np.count_nonzero(assessed.by_student))
         return AnsweredBatch(
             batch=assessed.batch,
             answers=Answers(self.layout, results),
@@ -324,7 +328,7 @@ class Predictor:
             reason_codes=results.reasons.codes,
             furthest=dict(enumerate(np.bincount(furthest).tolist())),
             epistemic_share=np.add.reduce(epistemic_shares, None) / len(self.manifest.targets),
-            student_rows=int(np.count_nonzero(assessed.student_rows)),
+            student_rows=student_rows,
         )
 
     def _answer_quickly(
