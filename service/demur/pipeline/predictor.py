@@ -68,7 +68,7 @@ class AnsweredBatch(msgspec.Struct, gc=False):
     signals: SignalRows
     decisions: bytes  # for each row, an index into DECISIONS
     reason_codes: Sequence[str]  # of all the rows together
-    furthest: dict[int, int]  # by member, the valid rows on which it is furthest from the mean
+    furthest: dict[int, int]  # by member, its valid rows on which it is furthest from the mean
     epistemic_share: float  # of the variance, summed over the valid rows
     student_rows: int = 0
 

@@ -142,6 +142,9 @@ class RowMetrics:
             "part",
             ("aleatoric", "epistemic"),
         )
+        if ensemble.manifest.student:
+            by_student = Series("demur_student_rows", "Rows that the student answered.", labels)
+            self._student_rows = one_by_one(counters.block([by_student]))
         self._signals = _SignalHistograms(counters, _signal_series(ensemble, labels))
         self._sizes = histogram("demur_batch_rows", "Rows that ran together.", _BATCH_SIZES)
         self._waits = histogram("demur_queue_wait_seconds", "Of a batch's oldest request.", SECONDS)
@@ -165,7 +168,11 @@ class RowMetrics:
 
         for member, count in answered.furthest.items():
             self._strays[member] += count
-        self._shares[0] += sum(answered.furthest.values()) - answered.epistemic_share
+        valid_rows = sum(answered.furthest.values())
+        if answered.student_rows:
+            self._student_rows[0] += answered.student_rows
+            valid_rows += answered.student_rows
+        self._shares[0] += valid_rows - answered.epistemic_share
         self._shares[1] += answered.epistemic_share
         self._signals.observe(answered.signals)
 
