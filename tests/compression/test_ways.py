@@ -168,6 +168,13 @@ def test_convolutions_go_into_int8_but_for_the_first(tmp_path):
     np.testing.assert_allclose(run(small, values), run(both, values), atol=0.03)
 
 
+def test_members_in_float16_give_nearly_their_own_outputs(certified):
+    together = trunks.of_members(store.read(certified).graphs)
+    halved, usual = trunks.in_float16(together), members.normal_rows(16, 3)
+    assert len(halved) < 0.6 * len(together)
+    np.testing.assert_allclose(run(halved, usual), run(together, usual), atol=0.01)
+
+
 RAW = np.random.default_rng(0).normal(size=(3, 40, 4))
 OUTPUTS = {
     "mean,variance": np.concatenate([RAW[..., :2], np.exp(RAW[..., 2:])], axis=2),

@@ -96,6 +96,7 @@ def _with_fixed_ranges(
 ) -> onnx.ModelProto:
     from onnxruntime import quantization
 
+    kept = kept | _keep_pooling_in_float(model.graph, kept)
     with _without_advice():
         quantization.quantize_static(
             model,
@@ -108,6 +109,21 @@ def _with_fixed_ranges(
             reduce_range=True,
         )
     return onnx.load(file)
+
+
+def _keep_pooling_in_float(graph: onnx.GraphProto, kept: set[str]) -> set[str]:
+    """Puts an idle step after each pooling of the first layer, and returns their names.
+
+    The runtime would otherwise move the change to int8 before it, where it takes ten times as long.
+    """
+    names = set()
+    for place, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "MaxPool" and node.name in kept:
+            pooled, name = f"{node.name}_pooled", f"{node.name}_idle"
+            graph.node.insert(place + 1, helper.make_node("Sum", [pooled], [node.output[0]], name))
+            node.output[0] = pooled
+            names.add(name)
+    return names
 
 
 @contextmanager

@@ -75,6 +75,14 @@ def of_members(graphs: Sequence[bytes]) -> bytes:
     return bytes(model.SerializeToString())
 
 
+def in_float16(graph: bytes) -> bytes:
+    """Halves the precision of all but the inputs and the output."""
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model = convert_float_to_float16(onnx.load_from_string(graph), keep_io_types=True)
+    return bytes(model.SerializeToString())
+
+
 def with_last_features(graphs: Sequence[bytes], tensors: Sequence[Array]) -> list[bytes]:
     """Adds to each member's outputs its last hidden vector, if all have one of the same width."""
     chosen = []

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import onnx
 
 from demur.arrays import Array
 from demur.bundle.store import Bundle
@@ -112,10 +111,7 @@ def _in_float16(materials: Materials) -> Trunk | None:
     trunk = None if provider is Provider.CPU else _joined(materials.bundle.graphs)
     if trunk is None or trunk.graph is None:
         return None
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-
-    model = convert_float_to_float16(onnx.load_from_string(trunk.graph), keep_io_types=True)
-    return Trunk(model.SerializeToString(), provider=provider)
+    return Trunk(trunks.in_float16(trunk.graph), provider=provider)
 
 
 WAYS = {

@@ -38,7 +38,7 @@ def fit_window(usual: Comparison, spoilt: Comparison, agreement: float) -> Windo
     Its width at each line is one multiple of the student's error there. Both comparisons must be
     under a gate that has no subgroups.
     """
-    errors = _errors_at_lines(usual, spoilt)
+    errors = _errors_at_lines(usual)
     clearances, differ = usual.clearances(errors), usual.differ()
     of_spoilt, vouched = spoilt.clearances(errors), spoilt.vouches_alone()
     allowed = _allowed_differences(len(differ), agreement)
@@ -75,44 +75,40 @@ def _highest_but(values: Floats, count: int) -> float:
     return float(np.sort(values)[-1 - count]) if len(values) > count else 0.0
 
 
-def _errors_at_lines(usual: Comparison, spoilt: Comparison) -> Window:
-    """Makes a window as wide as the student's typical error near each line.
-
-    Usual rows may show none, where their novelty always comes from their own values.
-    """
-    signals = {
-        name: _signal_error(usual, name) or _signal_error(spoilt, name) or _LEAST_ERROR
-        for name in usual.predictor.signals
-    }
-    return Window(
-        signals=signals, rule=_rule_error(usual) or _LEAST_ERROR, rows=0, answered=0, same=0
-    )
+def _errors_at_lines(usual: Comparison) -> Window:
+    """Makes a window that is as wide as the student's typical error near each line."""
+    signals = {name: _signal_error(usual, name) for name in usual.predictor.signals}
+    return Window(signals=signals, rule=_rule_error(usual), rows=0, answered=0, same=0)
 
 
 @np.errstate(all="ignore")
-def _signal_error(rows: Comparison, name: str) -> float | None:
-    gate, scaled = rows.predictor.gate, rows.router(None).scaled
+def _signal_error(rows: Comparison, name: str) -> float:
+    gate, router = rows.predictor.gate, rows.router(None)
     span = gate.spans[name]
-    own, others = (scaled(one.matrix.T)[span] for one in (rows.members, rows.student))
-    limits = np.array([scaled(gate.limits_of(decision))[span] for decision in (REDUCE, REVIEW)])
+    own, others = (
+        router.guessed(one.matrix, one.estimate)[span] for one in (rows.members, rows.student)
+    )
+    limits = np.array(
+        [router.scaled(gate.limits_of(decision))[span] for decision in (REDUCE, REVIEW)]
+    )
     return _typical_error(own - others, distances=abs(others - limits).min(axis=0))
 
 
 @np.errstate(all="ignore")
-def _rule_error(rows: Comparison) -> float | None:
+def _rule_error(rows: Comparison) -> float:
     own, others = (
         rows.predictor.rule.margins(one.estimate) for one in (rows.members, rows.student)
     )
     if own is None or others is None:
-        return None
+        return _LEAST_ERROR
     return _typical_error(own - others, distances=abs(others))
 
 
-def _typical_error(errors: Floats, distances: Floats) -> float | None:
-    """Gives the root mean square of those errors that lie nearest to a line, if there are any."""
-    is_error = np.isfinite(errors) & (errors != 0)
-    if not is_error.any():
-        return None
-    by_distance = errors[is_error][distances[is_error].argsort(kind="stable")]
+def _typical_error(errors: Floats, distances: Floats) -> float:
+    """Gives the root mean square of the errors that lie nearest to a line."""
+    is_known = np.isfinite(errors)
+    if not is_known.any():
+        return _LEAST_ERROR
+    by_distance = errors[is_known][distances[is_known].argsort(kind="stable")]
     nearest = by_distance[: max(int(_NEAREST * len(by_distance)), _FEWEST_NEAR)]
     return max(float(np.sqrt(np.mean(nearest**2))), _LEAST_ERROR)

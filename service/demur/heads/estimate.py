@@ -45,8 +45,9 @@ class Estimate:
     # The numbers that the rule read from each row's context, by their key. Each is (rows, 1).
     amounts: dict[str, Floats] = field(default_factory=dict, kw_only=True)
     likeness: Floats | None = field(default=None, kw_only=True)  # (members, rows), for novelty
-    # The novelty of the rows' own values, once measured, which no outputs change.
+    # Once novelty is measured, its two parts: that of the rows' own values, and that of `likeness`.
     own_novelty: Floats | None = field(default=None, kw_only=True)
+    members_novelty: Floats | None = field(default=None, kw_only=True)
 
     @property
     def valid(self) -> Bools:

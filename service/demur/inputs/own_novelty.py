@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
-import numpy as np
-
 from demur.arrays import Array, Floats
 from demur.core.batch import Batch
 
@@ -27,9 +25,9 @@ class InputNovelty(ABC):
         """Measures a lone row."""
         return float(self.measure(batch).item())
 
-    def with_members(self, own: Floats, of_members: Floats) -> Floats:
-        """Combines this measure with that of the members' features, which has the same scale."""
-        return np.maximum(own, of_members)
+    def with_members(self, own: Floats, of_members: Floats) -> tuple[Floats, Floats]:
+        """Weighs this measure and that of the members' features. Novelty is the larger result."""
+        return own, of_members
 
     @abstractmethod
     def blame(self, batch: Batch, novelties: Any) -> Sequence[str | None]:

@@ -35,8 +35,8 @@ class TextNovelty(InputNovelty):
         texts = self._texts_of(batch)
         return _higher(self._spelling.scores(texts), self._vocabulary.scores(texts))
 
-    def with_members(self, own: Floats, of_members: Floats) -> Floats:
-        return np.maximum(of_members + _BESIDE_MEMBERS * own, _ALONE * own)
+    def with_members(self, own: Floats, of_members: Floats) -> tuple[Floats, Floats]:
+        return _ALONE * own, of_members + _BESIDE_MEMBERS * own
 
     def blame(self, batch: Batch, novelties: Any) -> list[str | None]:
         texts = self._texts_of(batch)

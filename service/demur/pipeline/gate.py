@@ -80,7 +80,7 @@ class Gate:
         targets: Sequence[str],
         subgroups: Sequence[Mapping[str, Any]] = (),
     ) -> None:
-        self._signals = signals
+        self.signals = signals
         self._has_several_targets = len(targets) > 1
         self.columns, self.spans = lay_out(signals, targets)
         self._table = ThresholdTable.from_settings(self.columns, thresholds, subgroups)
@@ -170,7 +170,7 @@ class Gate:
         looked_up = self._reason_fields[:, levels[rows, columns], columns, subgroups[rows]]
         codes, decisions, thresholds, targets = looked_up.tolist()
         features: list[Any] = []
-        for name, signal in self._signals.items():
+        for name, signal in self.signals.items():
             fired = slice(len(features), len(features) + codes.count(name))
             if fired.start == fired.stop:
                 continue
@@ -214,7 +214,7 @@ class Gate:
                 continue
             code, _ = self.columns[column]
             signal, value, limits = (
-                self._signals[code],
+                self.signals[code],
                 signals[column],
                 self._overall_limits[column],
             )

@@ -342,7 +342,8 @@ class Predictor:
             return answered
         if self.router:
             (prediction,) = answered.answers.predictions
-            if self.router.keeps_one(answered.signals[0], prediction):
+            likeness = first_outputs[:, 0, -1].tolist()
+            if self.router.keeps_one(prediction, answered.signals[0], likeness):
                 prediction.answered_by = STUDENT
                 answered.furthest = {}
                 answered.student_rows = 1

@@ -13,11 +13,10 @@ import numpy as np
 
 from demur.arrays import Bools, Floats
 from demur.core.records import Promise, Window
-from demur.core.replies import DECISIONS, REDUCE, REVIEW, Prediction
+from demur.core.replies import ACTED_ON, DECISIONS, REDUCE, REVIEW, Prediction
 from demur.heads.estimate import Estimate
 from demur.pipeline.gate import Gate, GateResult
 from demur.rules.rule import Rule
-from demur.signals import SIGNALS
 
 
 class Router:
@@ -29,24 +28,36 @@ class Router:
     def __init__(
         self, gate: Gate, rule: Rule, promise: Promise | None, windows: Sequence[Window | None]
     ) -> None:
-        self._rule = rule
+        self._gate, self._rule = gate, rule
         self._for_a_person = np.isin(DECISIONS, rule.decisions_for_a_person(promise))
         names = [name for name, _ in gate.columns]
         # The members' own signals span orders of magnitude, and the student errs by a factor.
-        self._in_ratios = np.array([SIGNALS[name].of_outputs for name in names])
+        self._in_ratios = np.array([gate.signals[name].of_outputs for name in names])
         self._reduce, self._review = (
             self.scaled(gate.limits_of(decision)) for decision in (REDUCE, REVIEW)
         )
         by_subgroup = [_widths(window, names) for window in windows]
         self._widths = np.array(by_subgroup).T  # (the gate's columns and then the rule, subgroups)
-        columns = (self._in_ratios, self._reduce[:, 0], self._review[:, 0], self._widths[:-1, 0])
-        self._lone_columns = list(zip(*(column.tolist() for column in columns), strict=True))
+        numbers = np.column_stack([self._reduce[:, 0], self._review[:, 0], self._widths[:-1, 0]])
+        self._lone_columns = [
+            (gate.signals[name], *of_column)
+            for name, of_column in zip(names, numbers.tolist(), strict=True)
+        ]
         self._lone_rule_width = float(self._widths[-1, 0])
 
     @np.errstate(all="ignore")
     def scaled(self, values: Floats) -> Floats:
         """Puts (the gate's columns, any) on the scale on which windows are measured."""
         return np.where(self._in_ratios[:, None], np.log(values), values)
+
+    def guessed(self, signals: Floats, estimate: Estimate) -> Floats:
+        """Gives what a student may get wrong of each signal, `scaled`, as (columns, rows)."""
+        gate = self._gate
+        parts = [
+            gate.signals[name].guessed(signals[:, span], estimate).T
+            for name, span in gate.spans.items()
+        ]
+        return self.scaled(np.concatenate(parts))
 
     @np.errstate(all="ignore")
     def clearances(self, signals: Floats, estimate: Estimate, decided: GateResult) -> Floats:
@@ -56,7 +67,7 @@ class Router:
         a person.
         """
         subgroups = decided.subgroups
-        values, widths = self.scaled(signals.T), self._widths[:-1, subgroups]
+        values, widths = self.guessed(signals, estimate), self._widths[:-1, subgroups]
         # One signal far past its threshold settles `reduce`, however near the others are to theirs.
         past_reduce = np.maximum.reduce((values - self._reduce[:, subgroups]) / widths)
         short_of_review = np.minimum.reduce((self._review[:, subgroups] - values) / widths)
@@ -64,19 +75,25 @@ class Router:
         if (margins := self._rule.margins(estimate)) is not None:
             nearest = np.minimum.reduce(abs(margins), axis=1)
             clearances = np.minimum(clearances, nearest / self._widths[-1, subgroups])
-        clearances[self._for_a_person[decided.decisions] | np.isnan(clearances)] = 0
+        is_strange = np.maximum.reduce(decided.levels.T) >= REVIEW
+        clearances[is_strange | self._for_a_person[decided.decisions] | np.isnan(clearances)] = 0
         return clearances
 
     def keeps(self, signals: Floats, estimate: Estimate, decided: GateResult) -> Bools:
         """Marks the rows for which the student's answer stands."""
         return self.clearances(signals, estimate, decided) > 1
 
-    def keeps_one(self, signals: Sequence[float], prediction: Prediction) -> bool:
+    def keeps_one(
+        self, prediction: Prediction, signals: Sequence[float], likeness: Sequence[float]
+    ) -> bool:
         """Does `keeps` on the quick path, for finite signals."""
+        if prediction.decision not in ACTED_ON:
+            return False
         past_reduce = -math.inf
-        for signal, column in zip(signals, self._lone_columns, strict=True):
-            in_ratios, reduce, review, width = column
-            value = math.log(signal) if in_ratios else signal
+        for value, (signal, reduce, review, width) in zip(signals, self._lone_columns, strict=True):
+            value = signal.guessed_of_one(value, likeness)
+            if signal.of_outputs:
+                value = math.log(value)
             if not review - value > width:
                 return False
             past_reduce = max(past_reduce, (value - reduce) / width)

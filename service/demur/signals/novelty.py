@@ -81,7 +81,8 @@ class Novelty(Signal):
             # Features that are all 0 give no number, and are like nothing.
             by_member[~(by_member < np.inf)] = 0
             of_members = self._likeness.least_novelty(1 - average(by_member))
-            novelty = self._of_inputs.with_members(novelty, of_members)
+            novelty, estimate.members_novelty = self._of_inputs.with_members(novelty, of_members)
+            novelty = np.maximum(novelty, estimate.members_novelty)
         for hold in self.input.holds(batch):
             if hold.level == ABSTAIN:  # such as empty texts, which would only raise the thresholds
                 novelty = np.where(hold.rows, 0, novelty)
@@ -89,11 +90,22 @@ class Novelty(Signal):
 
     def measure_one(self, row: LoneRow) -> float:
         novelty = self._of_inputs.measure_one(row.batch)
-        if self._likeness:
-            members = self._likeness.members
-            likeness = sum([row.likeness[member] for member in members]) / len(members)
-            novelty = max(novelty, self._likeness.least_novelty(1 - likeness))
-        return novelty
+        return (
+            max(novelty, self.guessed_of_one(novelty, row.likeness)) if self._likeness else novelty
+        )
+
+    def guessed(self, values: Floats, estimate: Estimate) -> Floats:
+        if estimate.members_novelty is None:
+            return np.full_like(values, -np.inf)
+        return estimate.members_novelty[:, None]
+
+    def guessed_of_one(self, value: float, likeness: Sequence[float]) -> float:
+        if self._likeness is None:
+            return -math.inf
+        members = self._likeness.members
+        return self._likeness.least_novelty(
+            1 - sum([likeness[member] for member in members]) / len(members)
+        )
 
     def blame(self, batch: Batch, rows: Ints | list[int], values: Any) -> list[str]:
         held = Batch({name: column[rows] for name, column in batch.columns.items()}, len(rows))

@@ -80,6 +80,14 @@ class Signal(ABC):
             estimate = row.estimate_of(row.batch, row.outputs)
             return float(self.measure(row.batch, estimate).item())
 
+    def guessed(self, values: Floats, estimate: Estimate) -> Floats:
+        """Gives that part of the values which a student can only guess, and so may get wrong."""
+        return values
+
+    def guessed_of_one(self, value: float, likeness: Sequence[float]) -> float:
+        """Does the same on the quick path."""
+        return value
+
     def blame(self, batch: Batch, rows: Ints | list[int], values: Any) -> list[str]:
         """Names a feature for each of the `rows` that this signal holds back, with its value."""
         raise NotImplementedError

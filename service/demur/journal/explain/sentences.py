@@ -13,6 +13,7 @@ from demur.core.replies import (
     SILENT,
     STALE,
     STOPS,
+    STUDENT,
     Prediction,
     Reason,
 )
@@ -57,7 +58,10 @@ def but_retried(version: Version, prediction: Prediction) -> str:
 def answer(version: Version, prediction: Prediction) -> str:
     """Gives the model's own answer to a valid row."""
     paragraphs = version.head.answer_view(prediction, None).paragraphs
-    return " ".join(f"{paragraph.text.removesuffix('.')}." for paragraph in paragraphs)
+    sentences = [f"{paragraph.text.removesuffix('.')}." for paragraph in paragraphs]
+    if prediction.answered_by == STUDENT:
+        sentences.append("The student gave this answer, and the members weren't asked.")
+    return " ".join(sentences)
 
 
 def retried(version: Version, prediction: Prediction, count: int) -> str:

@@ -214,7 +214,7 @@ class _SignalHistograms:
     def observe(self, signals: SignalRows) -> None:
         """Counts each value. One that isn't finite lies beyond every edge, and adds to no sum."""
         if len(signals) > _FEW_ROWS:
-            by_column = np.asarray(signals).T
+            by_column = np.sort(np.asarray(signals).T)  # in order, they are found faster
             np.add.at(self._block, self._grid.searchsorted(by_column) + self._starts, 1.0)
             self._sums += np.add.reduce(by_column, 1, where=np.isfinite(by_column))
             return

@@ -81,7 +81,7 @@ def to_raw(tensor: Array) -> bytes:
     texts = tensor.ravel().tolist()
     # Most rows repeat a few texts.
     raw = {text: _LENGTH.pack(len(utf8 := text.encode())) + utf8 for text in set(texts)}
-    return b"".join([raw[text] for text in texts])
+    return b"".join(map(raw.__getitem__, texts))
 
 
 def datatype_of(tensor: Array) -> str:
