@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 LOCK_SECONDS = 5
 
-_URGENT_PAUSE_SECONDS = 0.001
+_URGENT_PAUSE_SECONDS = 0.0002  # well below the time for which a group of answers holds the lock
 _SLICE_PAUSE_SECONDS = 0.02
 _GAP_SECONDS = 0.004  # in which an urgent writer tries several times
 _PATIENT_SECONDS = 2  # after which a slice is urgent too, so that it doesn't starve
