@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import numpy as np
+
 from demur.core.batch import Batch
 from demur.errors import as_demur_error
 from demur.journal.feedback import drifts
@@ -36,18 +38,27 @@ class DriftFeed:
 
     def offer(self, requests: list[drifts.Seen]) -> None:
         """Queues the rows of answered requests, and drops the oldest if too many wait."""
+        with_rows = [(signals, batch) for signals, batch in requests if len(signals)]
+        if not with_rows:
+            return
+        signals = np.concatenate([signals for signals, _ in with_rows])
         waiting = self._waiting
-        for signals, batch in requests:
-            if len(signals):
-                # Copies, since the batch may keep its request's whole body in memory.
-                tested = self._tests.input.schema.names if self._tests.tests_inputs else ()
-                columns = {name: batch.columns[name].copy() for name in tested}
-                waiting.append((signals, Batch(columns, batch.row_count, batch.contexts)))
-                self._rows += len(signals)
-        while waiting and self._rows - len(waiting[0][0]) >= _MOST_ROWS:
+        waiting.append((signals, self._tested_part([batch for _, batch in with_rows])))
+        self._rows += len(signals)
+        while self._rows - len(waiting[0][0]) >= _MOST_ROWS:
             self._rows -= len(waiting.popleft()[0])
         if self._task is None:
             self._task = asyncio.create_task(self._work())
+
+    def _tested_part(self, batches: list[Batch]) -> Batch:
+        """Copies what the test needs into one batch, since each may keep its request's body."""
+        kind = self._tests.input
+        tested = kind.schema.names if self._tests.tests_inputs else []
+        if len(batches[0].columns) > len(tested):  # such as pictures, which are costly to join
+            batches = [_with_only(tested, batch) for batch in batches]
+        joined = kind.join(batches)
+        columns = {name: joined.columns[name].copy() for name in tested}
+        return Batch(columns, joined.row_count, joined.contexts)
 
     async def catch_up(self) -> None:
         """Sends what waits, so that a figure that is asked for counts the latest rows."""
@@ -77,3 +88,7 @@ class DriftFeed:
         start = time.thread_time()
         drifts.observe(database, self._version, self._tests, seen)
         return time.thread_time() - start
+
+
+def _with_only(names: list[str], batch: Batch) -> Batch:
+    return Batch({name: batch.columns[name] for name in names}, batch.row_count, batch.contexts)
