@@ -38,8 +38,7 @@ class _Undecoded(msgspec.Struct):
     predictions: list[msgspec.Raw]
 
 
-@dataclass(slots=True)
-class Entry:
+class Entry(msgspec.Struct, gc=False):
     """One request on its way into the journal. Storing it replaces `answers` by the final ones."""
 
     answers: Answers
@@ -131,11 +130,8 @@ def counts_of(version: Version, predictions: Sequence[Prediction]) -> dict[str, 
 def sums_of(version: Version, predictions: Sequence[Prediction]) -> dict[str, Any]:
     """Returns what these rows add to the tally of their hour."""
     decisions = [prediction.decision for prediction in predictions]
-    disagreements = [
-        version.head.sent_disagreement(prediction)
-        for prediction in predictions
-        if prediction.mean is not None
-    ]
+    valid = [prediction for prediction in predictions if prediction.mean is not None]
+    disagreements = list(map(version.head.sent_disagreement, valid))
     sums = {column: decisions.count(decision) for decision, column in TALLY_COLUMNS.items()}
     return sums | {"measured": len(disagreements), "disagreement": float(sum(disagreements))}
 

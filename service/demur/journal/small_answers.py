@@ -40,14 +40,21 @@ def store(
     Other writers may wait for it, so keep the group small. A heavy one `gives_way` to them first.
     """
     version = guard.version
-    # All writers wait for one lock. So the entries are counted and indexed ahead of it, as if all
-    # were new and none were stopped, and both are corrected below.
+    # All writers wait for one lock. So the entries are counted, indexed and encoded ahead of it,
+    # as if all were new and none were stopped. That is corrected below.
     gated = [prediction for entry in group for prediction in entry.answers.predictions]
     hoped_counts = answers.counts_of(version, gated)
     hoped_sums = answers.sums_of(version, gated)
-    indexes = [_index(version, entry) for entry in group]
-    gate_answers = [indexing.gate_answers(version, entry) for entry in group]
+    indexes: list[_Index | None] = [None] * len(group)
+    if hoped_counts["reviews_open"] or any(entry.contexts for entry in group):
+        indexes = [_index(version, entry) for entry in group]
+    gate_answers = []
+    if version.has_class_promise:
+        gate_answers = [indexing.gate_answers(version, entry) for entry in group]
     any_silent = any(entry.silent for entry in group)
+    if not (any_silent or version.adaptive):  # whose replies are sure to change
+        for entry in group:
+            entry.answers.as_json()
     tallying = functools.partial(inserts.tallying, version.key, time.time())
     opening = (versions.locking(version.key, **hoped_counts), tallying(hoped_sums), *guard.queries)
 
@@ -122,15 +129,16 @@ def _insert(
     indexes: Sequence[_Index | None],
 ) -> list[bool]:
     """Inserts the entries whose ids are new, and says of each entry whether it was."""
+    ids = [entry.answers.id.encode() for entry in group]
     first_by_id: dict[bytes, Entry] = {}
-    for entry in group:
-        first_by_id.setdefault(entry.answers.id.encode(), entry)
+    for id, entry in zip(ids, group, strict=True):
+        first_by_id.setdefault(id, entry)
     rows = [
         (id, entry.inputs, entry.answers.as_json(), entry.signals)
         for id, entry in first_by_id.items()
     ]
     new_keys = inserts.add_answers(database, connection, shared, rows)
-    keys = [new_keys.pop(entry.answers.id.encode(), None) for entry in group]
+    keys = [new_keys.pop(id, None) for id in ids]
     by_key = {key: index for key, index in zip(keys, indexes, strict=True) if key and index}
     if by_key:
         _insert_indexes(database, connection, version, by_key)
