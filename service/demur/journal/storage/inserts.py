@@ -9,8 +9,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from demur.journal.storage import driver
+from demur.journal.storage import driver, postgres
 from demur.journal.storage.database import Database
+from demur.journal.storage.postgres_pipeline import bytea_array
 from demur.journal.storage.sql_tables import tallies
 from demur.parts import in_parts
 
@@ -20,10 +21,11 @@ _SHARED = ("model", "version_key", "time", "outcomes_seen", "tripped", "widening
 _SUMS = [column.name for column in tallies.c if not column.primary_key]
 _ANSWERS = (
     f"INSERT INTO answers ({', '.join(_SHARED)}, id, inputs, reply, signals) "
-    "SELECT {}, * FROM {} WHERE true ON CONFLICT DO NOTHING RETURNING id, key"
+    "SELECT {}, * FROM {} WHERE true ON CONFLICT (id, model) DO NOTHING RETURNING id, key"
 )
 _FROM_ARRAYS = _ANSWERS.format(
-    "%s, %s, %s, %s, %s, %s::float8", "unnest(%b::bytea[], %b::bytea[], %b::bytea[], %b::bytea[])"
+    "?::text, ?::int8, ?::float8, ?::int8, ?::bool, ?::float8",
+    "unnest(?::bytea[], ?::bytea[], ?::bytea[], ?::bytea[])",
 )
 _CONTEXTS = "INSERT INTO contexts (answer, position, name, value, term, traded_in)"
 _CONTEXT_ARRAYS = "unnest(%s::int8[], %s::int4[], %s::text[], %b::bytea[], %s::int8[], %s::int4[])"
@@ -53,8 +55,9 @@ def add_answers(
     """
     shared_values = [shared[name] for name in _SHARED]
     if not database.sqlite:
-        arrays = map(list, zip(*rows, strict=True))
-        return dict(driver.run(connection, _FROM_ARRAYS, (*shared_values, *arrays)))
+        arrays = map(bytea_array, zip(*rows, strict=True))
+        (new,) = postgres.run_prepared(connection, [(_FROM_ARRAYS, (*shared_values, *arrays))])
+        return dict(new)
     keys: dict[bytes, int] = {}
     for part in in_parts(rows, _SQLITE_ROWS):
         values = ", ".join(["(?, ?, ?, ?)"] * len(part))

@@ -7,13 +7,14 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.exc import SQLAlchemyError
 
 from demur.errors import JournalError, cause
-from demur.journal.storage.driver import Statement, driver_of, rows_of
+from demur.journal.storage.driver import Statement, driver_of
+from demur.journal.storage.postgres_pipeline import Pipeline
 
 _CONNECT_SECONDS = 5
 # Before a firewall forgets an idle connection. A ping before each use would cost a round trip.
@@ -21,12 +22,20 @@ _RECYCLE_SECONDS = 120
 _LOOK_SECONDS = 0.25
 _FINISH_SECONDS = 2
 # Said anew for each transaction, since a pooler shares out connections and takes no `options`.
-# The lock on a version needs READ COMMITTED. The last timeout is for where `_EVICT` has no right.
-_BEGIN = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '5s'; "
-    "SET LOCAL idle_in_transaction_session_timeout = '30s'; "
+# The lock on a version needs READ COMMITTED.
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED"
+_SETTINGS = {
+    "lock_timeout": "5s",
+    "idle_in_transaction_session_timeout": "30s",  # for where `_EVICT` has no right
     # The planner's guesses grow with a table, until it spends half a second preparing a lookup.
-    "SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0"
+    "jit": "off",
+    "max_parallel_workers_per_gather": "0",
+}
+# The usual method takes longer over a batch's reply than all the rest of its request does.
+_QUICK_COMPRESSION = {"default_toast_compression": "lz4"}
+_ABOUT_THE_SESSION = (
+    "SELECT pg_backend_pid(), EXISTS (SELECT FROM pg_settings "
+    "WHERE name = 'default_toast_compression' AND 'lz4' = ANY (enumvals))"
 )
 _OUR_NAME = "demur"
 _SUSPECT_SECONDS = 1  # after which a transaction may be waiting for a frozen replica
@@ -90,18 +99,48 @@ def engine(address: sa.URL) -> sa.Engine:
         raise JournalError("PostgreSQL needs the extra: pip install 'demur[postgres]'.") from error
 
 
+class _Session(NamedTuple):
+    """What is kept with a connection for as long as it lasts."""
+
+    pipeline: Pipeline
+    configuring: Statement  # which makes a transaction's settings
+
+
 def begin(connection: sa.Connection, statements: Sequence[Statement] = ()) -> list[list[Any]]:
-    """Begins a transaction and runs `statements` in one round trip. Returns the rows of each.
+    """Begins a transaction and runs `statements` in one round trip. Returns the rows of each."""
+    configuring = _session(connection).configuring
+    _, _, *results = run_prepared(connection, [(_BEGIN, ()), configuring, *statements])
+    return results
 
-    The driver spells the statements' values out, so keep them short.
+
+def run_prepared(connection: sa.Connection, statements: Sequence[Statement]) -> list[list[Any]]:
+    """Runs statements in one round trip, and returns the rows of each.
+
+    The connection may keep each one's plan, which therefore mustn't depend on a table's size.
     """
-    from psycopg import ClientCursor
+    try:
+        return _session(connection).pipeline.run(statements)
+    except connection.dialect.loaded_dbapi.Error:
+        raise
+    except BaseException:  # such as Ctrl-C, after which results are still on their way
+        connection.invalidate()
+        raise
 
-    sql = "; ".join([_BEGIN, *(sql for sql, _ in statements)]).replace("?", "%s")
-    cursor = ClientCursor(driver_of(connection))
-    cursor.execute(sql, [value for _, values in statements for value in values])
-    results = [rows_of(cursor) for _ in iter(cursor.nextset, None)]
-    return results[len(results) - len(statements) :]
+
+def _session(connection: sa.Connection) -> _Session:
+    session: _Session | None = connection.info.get("session")
+    if session is None:
+        driver = driver_of(connection)
+        backend_pid, has_lz4 = driver.execute(_ABOUT_THE_SESSION).fetchone()
+        # A pooler would lose what we prepare. It gives itself away by greeting with a made-up id.
+        is_direct = backend_pid == driver.info.backend_pid
+        settings = _SETTINGS | _QUICK_COMPRESSION if has_lz4 else _SETTINGS
+        calls = [f"set_config('{name}', '{value}', true)" for name, value in settings.items()]
+        session = connection.info["session"] = _Session(
+            pipeline=Pipeline(driver, may_prepare=is_direct),
+            configuring=(f"SELECT {', '.join(calls)}", ()),
+        )
+    return session
 
 
 def take_as_long_as_needed(connection: sa.Connection) -> None:

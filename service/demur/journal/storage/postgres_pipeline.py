@@ -1,0 +1,116 @@
+"""Sends PostgreSQL several statements in one round trip, and prepares each where that is safe.
+
+To parse and plan the statements that store a group of answers takes about as long as to run them.
+This uses libpq's own interface, since psycopg's cursors would add a cost for each statement.
+"""
+
+import itertools
+import re
+import selectors
+import struct
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from demur.journal.storage.driver import Statement
+
+_TEXT, _BINARY = 0, 1  # the formats of a value
+_BYTEA = 17  # the number of that type
+# Windows has no poll, and elsewhere select refuses a descriptor over 1,023.
+_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+
+class Pipeline:
+    """Runs statements on one psycopg connection, which keeps each that it `may_prepare`."""
+
+    def __init__(self, driver: Any, *, may_prepare: bool) -> None:
+        from psycopg.adapt import Transformer
+
+        self._libpq = driver.pgconn
+        self._error = driver.OperationalError
+        self._encoding = driver.info.encoding
+        self._transformer = Transformer(driver)
+        self._may_prepare = may_prepare
+        self._prepared: dict[str, bytes] = {}  # the name of each statement, by its SQL
+        self._new_names = (b"demur_%d" % number for number in itertools.count())
+
+    def run(self, statements: Sequence[Statement]) -> list[list[Any]]:
+        """Returns the rows of each statement. If one fails, the later ones don't run."""
+        self._libpq.enter_pipeline_mode()
+        new_names = [self._send(sql, values) for sql, values in statements]
+        self._libpq.pipeline_sync()
+        results = iter(self._receive(len(statements) + sum(map(bool, new_names))))
+        self._libpq.exit_pipeline_mode()
+
+        rows = []
+        for (sql, _), new_name in zip(statements, new_names, strict=True):
+            if new_name:
+                self._rows_of(next(results))  # which raises unless it was prepared
+                self._prepared[sql] = new_name
+            rows.append(self._rows_of(next(results)))
+        return rows
+
+    def _send(self, sql: str, values: Sequence[Any]) -> bytes | None:
+        """Queues a statement. If it has to be prepared first, this returns its new name."""
+        formats = [_BINARY if isinstance(value, bytes) else _TEXT for value in values]
+        sent = [
+            value if value is None or form == _BINARY else str(value).encode(self._encoding)
+            for value, form in zip(values, formats, strict=True)
+        ]
+        if not self._may_prepare:
+            self._libpq.send_query_params(_numbered(sql), sent, None, formats, _BINARY)
+            return None
+        name, new_name = self._prepared.get(sql), None
+        if name is None:
+            name = new_name = next(self._new_names)
+            self._libpq.send_prepare(name, _numbered(sql))
+        self._libpq.send_query_prepared(name, sent, formats, _BINARY)
+        return new_name
+
+    def _receive(self, count: int) -> list[Any]:
+        """Sends what is queued, and waits for the results of so many commands."""
+        while self._libpq.flush():
+            self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
+        results = []
+        for _ in range(count):
+            results.append(self._next_result())
+            self._next_result()  # a None ends each command's results
+        self._next_result()  # and a last result ends the pipeline's
+        return results
+
+    def _next_result(self) -> Any:
+        while self._libpq.is_busy():
+            self._wait(selectors.EVENT_READ)
+        return self._libpq.get_result()
+
+    def _wait(self, events: int) -> None:
+        with _Selector() as selector:
+            selector.register(self._libpq.socket, events)
+            selector.select()
+        self._libpq.consume_input()
+
+    def _rows_of(self, result: Any) -> list[Any]:
+        if result is None:
+            raise self._error("the connection is lost")
+        if message := result.error_message:
+            raise self._error(message.decode(self._encoding, "replace").removeprefix("ERROR:"))
+        if not result.ntuples:
+            return []
+        self._transformer.set_pgresult(result)
+        return self._transformer.load_rows(0, result.ntuples, tuple)
+
+
+def bytea_array(items: Sequence[bytes]) -> bytes:
+    """Encodes a value for `?::bytea[]`, several times as fast as psycopg would."""
+    # Its dimensions, whether it has nulls, its items' type, their count and the first one's index.
+    parts = [struct.pack("!5i", 1, False, _BYTEA, len(items), 1)]
+    for item in items:
+        parts += len(item).to_bytes(4), item
+    return b"".join(parts)
+
+
+@lru_cache(64)
+def _numbered(sql: str) -> bytes:
+    """Turns each ? into $1, $2 and so on."""
+    numbers = itertools.count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
