@@ -55,6 +55,10 @@ class Metered(Database):
             finally:
                 self.work.append(driver.run(connection, *_ROWS_READ)[0][0] - before[0][0])
 
+    def run_last(self, connection, statements):
+        """Leaves the transaction open, so that its work can still be read."""
+        self.run_together(connection, statements)
+
 
 class Desk:
     """A model that is asked about the same symbols each day, and a quiet one beside it."""

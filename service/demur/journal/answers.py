@@ -47,6 +47,7 @@ class Entry(msgspec.Struct, gc=False):
     contexts: Contexts = ()
     sightings: Sequence[Sighting] = ()
     silent: bool = False
+    may_be_retry: bool = True  # unless the server has just made its id
 
 
 @dataclass

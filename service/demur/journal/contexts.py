@@ -52,7 +52,7 @@ def is_used(connection: sa.Connection, term: int) -> bool:
 def as_rows(
     model: str, answer: int, by_row: Contexts, traded_in: Iterable[int | None]
 ) -> Iterator[tuple[Any, ...]]:
-    """Yields an answer's context as the rows that `inserts.add_contexts` takes."""
+    """Yields an answer's context as the rows that `inserts.CONTEXTS` takes."""
     for position, (context, number) in enumerate(zip(by_row, traded_in, strict=True)):
         for name, value in context.items():
             yield answer, position, *_stored(model, name, value), number

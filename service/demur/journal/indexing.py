@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import sqlalchemy as sa
 
@@ -14,6 +14,8 @@ from demur.journal.storage import terms
 from demur.journal.storage.database import SLICE_ROWS
 from demur.journal.versions import Version
 from demur.parts import in_parts
+
+GateAnswers: TypeAlias = Counter[tuple[int, GateAnswer]]  # rows, by subgroup and answer
 
 
 @dataclass
@@ -31,7 +33,7 @@ class BySubgroup:
         states.count(connection, version.key, Counter(self.rows), Counter(self.trades))
 
 
-def gate_answers(version: Version, entry: Entry) -> Counter[tuple[int, GateAnswer]]:
+def gate_answers(version: Version, entry: Entry) -> GateAnswers:
     """Counts the rows by subgroup and by what the gate said, if a promise is about a class."""
     if not version.has_class_promise:
         return Counter()
@@ -43,7 +45,7 @@ def gate_answers(version: Version, entry: Entry) -> Counter[tuple[int, GateAnswe
 def count_gate_answers(
     connection: sa.Connection,
     version: Version,
-    counted: Counter[tuple[int, GateAnswer]],
+    counted: GateAnswers,
     answered_at: float,
 ) -> None:
     """Adds what `gate_answers` gave to the states of a version, which is locked."""
@@ -77,7 +79,7 @@ def _rows_of_a_case(keys: int) -> int:
 def context_rows(
     version: Version, key: int, entry: Entry, by_subgroup: BySubgroup
 ) -> Iterable[tuple[Any, ...]]:
-    """Returns the rows for `inserts.add_contexts`, and adds the answer to `by_subgroup`."""
+    """Returns the rows for `inserts.CONTEXTS`, and adds the answer to `by_subgroup`."""
     if not entry.contexts:
         return ()
     predictions = entry.answers.predictions
@@ -94,7 +96,7 @@ def context_rows(
 def case_term_rows(
     model: str, key: int, entry: Entry, rows: Iterable[int]
 ) -> Iterator[tuple[Any, ...]]:
-    """Yields the rows for `inserts.add_case_terms`."""
+    """Yields the rows for `inserts.CASE_TERMS`."""
     for row in rows:
         context = entry.contexts[row] if entry.contexts else {}
         for term in terms.of_case(model, entry.answers.id, context):

@@ -52,7 +52,7 @@ class _IdTakenError(Exception):
 def store(database: Database, guard: Guard, entry: Entry) -> Storing:
     """Stores an entry in steps. If they are never finished, its draft is swept later."""
     with database.transaction() as connection:
-        is_retry = retries.used_ids(connection, guard.version.model, [entry])
+        is_retry = retries.is_retry(connection, guard.version.model, entry)
     if not is_retry:
         yield from drafts.sweep(database)
         draft = drafts.begin(database, guard.version)
@@ -78,7 +78,7 @@ def _store_new(database: Database, guard: Guard, entry: Entry, draft: Draft) -> 
     entry.answers = entry.answers.held_back(Stopped(stale=stale))
     by_subgroup = indexing.BySubgroup()
     cells = indexing.context_rows(version, draft.answer, entry, by_subgroup)
-    yield from _add(database, draft, inserts.add_contexts, cells)
+    yield from _add(database, draft, inserts.CONTEXTS.add, cells)
 
     indexed = set[int]()
     for _ in range(_MOST_DECISIONS):
@@ -87,7 +87,7 @@ def _store_new(database: Database, guard: Guard, entry: Entry, draft: Draft) -> 
         yield from _drop_case_terms(database, draft, entry, indexed.difference(decided.held))
         lacking = [row for row in decided.held if row not in indexed]
         terms = indexing.case_term_rows(version.model, draft.answer, entry, lacking)
-        yield from _add(database, draft, inserts.add_case_terms, terms)
+        yield from _add(database, draft, inserts.CASE_TERMS.add, terms)
         indexed = set(decided.held)
         try:
             stored = _commit(database, guard, entry, draft, decided, by_subgroup)
@@ -157,7 +157,7 @@ def _commit(
         # The bulk comes first, while PostgreSQL can still let the version's other writers by.
         if not inserts.add_drafted_answer(connection, row):
             raise _IdTakenError
-        inserts.add_cases(
+        inserts.CASES.add(
             database, connection, [(draft.answer, held, version.model) for held in decided.held]
         )
         versions.lock(connection, version.key, **counts)

@@ -20,13 +20,22 @@ from demur.journal.versions import Version
 from demur.parts import in_parts
 
 
-def used_ids(connection: sa.Connection, model: str, group: Sequence[Entry]) -> set[bytes]:
-    """Returns the ids of these entries that the journal already has."""
-    used: set[bytes] = set()
-    for ids in in_parts(entry.answers.id.encode() for entry in group):
+def asking(model: str, group: Sequence[Entry]) -> list[driver.Statement]:
+    """Returns the queries for those ids of these entries that the journal already has."""
+    queries: list[driver.Statement] = []
+    for ids in in_parts(entry.answers.id.encode() for entry in group if entry.may_be_retry):
         query = f"SELECT id FROM answers WHERE model = ? AND id IN ({', '.join('?' * len(ids))})"
-        used.update(id for (id,) in driver.run(connection, query, [model, *ids]))
-    return used
+        queries.append((driver.PlannedAfresh(query), [model, *ids]))
+    return queries
+
+
+def used_among(results: Iterable[list[Any]]) -> set[bytes]:
+    """Reads the results of `asking`."""
+    return {id for rows in results for (id,) in rows}
+
+
+def is_retry(connection: sa.Connection, model: str, entry: Entry) -> bool:
+    return any(driver.run(connection, *query) for query in asking(model, [entry]))
 
 
 def repeat(
@@ -170,8 +179,8 @@ def _open_late_cases(
             versions.lock(connection, version.key)
             opened = connection.scalars(with_a_case.where(reviews.c.position.in_(some))).all()
             rows = unremoved.among(connection, some).difference(opened)
-            inserts.add_cases(database, connection, [(key, row, version.model) for row in rows])
+            inserts.CASES.add(database, connection, [(key, row, version.model) for row in rows])
             new_terms = [record for record in terms if record[1] in rows]
-            inserts.add_case_terms(database, connection, new_terms)
+            inserts.CASE_TERMS.add(database, connection, new_terms)
             versions.lock(connection, version.key, reviews_open=len(rows))
         yield

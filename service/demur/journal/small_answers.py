@@ -1,25 +1,33 @@
-"""Stores a group of small answers in one transaction."""
+"""Stores a group of small answers in one transaction.
 
+All writers wait for one lock, so the transaction has few steps. The first takes the lock and reads
+what matters, and the last writes and commits.
+"""
+
+import contextlib
 import functools
 import itertools
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import sqlalchemy as sa
 
+from demur.core.answers import Answers
 from demur.journal import answers, drafts, indexing, recent_rows, retries, versions
 from demur.journal.answers import Entry, Stored
 from demur.journal.indexing import BySubgroup
-from demur.journal.stops import Guard
-from demur.journal.storage import driver, inserts
-from demur.journal.storage.database import Database
+from demur.journal.stops import Guard, InForce
+from demur.journal.storage import inserts
+from demur.journal.storage.database import Database, DuplicateError
+from demur.journal.storage.driver import Statement
 from demur.journal.versions import Version
-from demur.pipeline.stale import Sighting
 
 _NO_KEY_YET = 0  # stands for an answer's key, which it gets only when it is inserted
+_MOST_RACES_LOST = 4
 
 
 @dataclass
@@ -32,6 +40,21 @@ class _Index:
     by_subgroup: BySubgroup = field(default_factory=BySubgroup)
 
 
+class _Pending(msgspec.Struct, gc=False):
+    """An entry on its way through one transaction, which leaves the group's own as it is."""
+
+    place: int  # in the group
+    id: bytes
+    entry: Entry
+    index: _Index | None
+
+
+class _Committed(NamedTuple):
+    final: dict[int, Answers]  # by place in the group, of all but the retries
+    decisions: list[int]
+    stops: Counter[str]
+
+
 def store(
     database: Database, guard: Guard, group: Sequence[Entry], gives_way: bool = False
 ) -> Stored:
@@ -39,72 +62,121 @@ def store(
 
     Other writers may wait for it, so keep the group small. A heavy one `gives_way` to them first.
     """
+    committed = _commit_despite_races(database, guard, group, gives_way)
+    for place, final in committed.final.items():
+        group[place].answers = final
+    to_send = [
+        committed.final.get(place) or drafts.result_of(retries.repeat(database, guard, entry))
+        for place, entry in enumerate(group)
+    ]
+    return Stored(to_send=to_send, decisions=committed.decisions, stops=committed.stops)
+
+
+def _commit_despite_races(
+    database: Database, guard: Guard, group: Sequence[Entry], gives_way: bool
+) -> _Committed:
+    """Starts again if an id was taken meanwhile, as by another version, whose lock is its own."""
+    for _ in range(_MOST_RACES_LOST):
+        with contextlib.suppress(DuplicateError):
+            return _commit(database, guard, group, gives_way)
+    return _commit(database, guard, group, gives_way)
+
+
+def _commit(
+    database: Database, guard: Guard, group: Sequence[Entry], gives_way: bool
+) -> _Committed:
     version = guard.version
-    # All writers wait for one lock. So the entries are counted, indexed and encoded ahead of it,
-    # as if all were new and none were stopped. That is corrected below.
+    # The entries are counted, indexed and encoded ahead of the lock, as if all were new and none
+    # were stopped. That is corrected below.
     gated = [prediction for entry in group for prediction in entry.answers.predictions]
     hoped_counts = answers.counts_of(version, gated)
     hoped_sums = answers.sums_of(version, gated)
-    indexes: list[_Index | None] = [None] * len(group)
-    if hoped_counts["reviews_open"] or any(entry.contexts for entry in group):
-        indexes = [_index(version, entry) for entry in group]
-    gate_answers = []
-    if version.has_class_promise:
-        gate_answers = [indexing.gate_answers(version, entry) for entry in group]
+    everything = _pending(version, group, has_cases=hoped_counts["reviews_open"] > 0)
     any_silent = any(entry.silent for entry in group)
     if not (any_silent or version.adaptive):  # whose replies are sure to change
         for entry in group:
             entry.answers.as_json()
     tallying = functools.partial(inserts.tallying, version.key, time.time())
-    opening = (versions.locking(version.key, **hoped_counts), tallying(hoped_sums), *guard.queries)
+    guard_queries = guard.queries
+    opening = (
+        versions.locking(version.key, **hoped_counts),
+        tallying(hoped_sums),
+        *guard_queries,
+        *retries.asking(version.model, group),
+    )
 
     with database.transaction_after(*opening, gives_way=gives_way) as (connection, results):
-        (locked,), _, *guard_rows = results
+        (locked,), _, *read = results
         now = time.time()
-        in_force = guard.in_force(connection, guard_rows)
-        sightings = _first_sightings(connection, version.model, group)
-        stale = recent_rows.stale_rows(database, connection, version, sightings, now)
+        in_force = guard.in_force(connection, read[: len(guard_queries)])
+        new = _without_retries(everything, retries.used_among(read[len(guard_queries) :]))
         shared = answers.circumstances(in_force, versions.Locked(*locked), now)
+        indexing.count_gate_answers(connection, version, _gate_answers(version, new), now)
+        sightings = [pending.entry.sightings for pending in new]
+        stale = recent_rows.stale_rows(database, connection, version, sightings, now)
         any_stops = bool(in_force or any(stale) or any_silent)
         if any_stops or version.adaptive:
-            for place, (entry, stale_rows) in enumerate(zip(group, stale, strict=True)):
-                held = answers.under_stops(entry.answers, in_force, entry.contexts, stale_rows)
-                held = answers.under_silence(held, entry.silent)
-                is_changed = held is not entry.answers
-                entry.answers = answers.with_widening(held, shared["widening"])
-                if is_changed:
-                    indexes[place] = _index(version, entry)
+            for pending, stale_rows in zip(new, stale, strict=True):
+                _finalise(pending, in_force, stale_rows, shared["widening"])
 
-        are_new = _insert(database, connection, version, shared, group, indexes)
-        new_answers = sum(itertools.compress(gate_answers, are_new), Counter[Any]())
-        indexing.count_gate_answers(connection, version, new_answers, now)
+        closing = _inserting(database, connection, version, shared, new)
         sums, stops = hoped_sums, Counter[str]()
-        if any_stops or not all(are_new):
-            new_entries = itertools.compress(group, are_new)
-            final = [prediction for new in new_entries for prediction in new.answers.predictions]
+        if any_stops or len(new) < len(group):
+            final = [row for pending in new for row in pending.entry.answers.predictions]
             sums = answers.sums_of(version, final)
             stops = answers.stops_in(final)
             counts = answers.counts_of(version, final)
             if (counts, sums) != (hoped_counts, hoped_sums):  # a limit on positions changes neither
-                versions.lock(connection, version.key, **_less(counts, hoped_counts))
-                driver.run(connection, *tallying(_less(sums, hoped_sums)))
+                closing.append(versions.locking(version.key, **_less(counts, hoped_counts)))
+                closing.append(tallying(_less(sums, hoped_sums)))
+        database.run_last(connection, closing)
 
-    to_send = [
-        entry.answers if is_new else drafts.result_of(retries.repeat(database, guard, entry))
-        for entry, is_new in zip(group, are_new, strict=True)
+    return _Committed(
+        final={pending.place: pending.entry.answers for pending in new},
+        decisions=answers.decisions_in(sums),
+        stops=stops,
+    )
+
+
+def _pending(version: Version, group: Sequence[Entry], *, has_cases: bool) -> list[_Pending]:
+    return [
+        _Pending(
+            place=place,
+            id=entry.answers.id.encode(),
+            entry=entry,
+            index=_index(version, entry) if has_cases or entry.contexts else None,
+        )
+        for place, entry in enumerate(group)
     ]
-    return Stored(to_send=to_send, decisions=answers.decisions_in(sums), stops=stops)
 
 
-def _first_sightings(
-    connection: sa.Connection, model: str, group: Sequence[Entry]
-) -> list[Sequence[Sighting]]:
-    """Leaves out a retry's, whose hashes would take a time by which erasure couldn't find them."""
-    sightings = [entry.sightings for entry in group]
-    if not any(sightings):
-        return sightings
-    used = retries.used_ids(connection, model, group)
-    return [() if entry.answers.id.encode() in used else entry.sightings for entry in group]
+def _without_retries(everything: Sequence[_Pending], used_ids: set[bytes]) -> list[_Pending]:
+    """Keeps the first entry with each id that the journal lacks."""
+    first_by_id: dict[bytes, _Pending] = {}
+    for pending in everything:
+        if pending.id not in used_ids:
+            first_by_id.setdefault(pending.id, pending)
+    return list(first_by_id.values())
+
+
+def _gate_answers(version: Version, new: Sequence[_Pending]) -> indexing.GateAnswers:
+    counted = indexing.GateAnswers()
+    if version.has_class_promise:
+        for pending in new:
+            counted.update(indexing.gate_answers(version, pending.entry))
+    return counted
+
+
+def _finalise(
+    pending: _Pending, in_force: InForce, stale: Collection[int], widening: float | None
+) -> None:
+    """Applies the stops and the widening to a pending entry."""
+    entry = pending.entry
+    held = answers.under_stops(entry.answers, in_force, entry.contexts, stale)
+    held = answers.under_silence(held, entry.silent)
+    pending.entry = msgspec.structs.replace(entry, answers=answers.with_widening(held, widening))
+    if held is not entry.answers:
+        pending.index = _index(in_force.version, pending.entry)
 
 
 def _index(version: Version, entry: Entry) -> _Index | None:
@@ -120,44 +192,36 @@ def _index(version: Version, entry: Entry) -> _Index | None:
     )
 
 
-def _insert(
+def _inserting(
     database: Database,
     connection: sa.Connection,
     version: Version,
     shared: dict[str, Any],
-    group: Sequence[Entry],
-    indexes: Sequence[_Index | None],
-) -> list[bool]:
-    """Inserts the entries whose ids are new, and says of each entry whether it was."""
-    ids = [entry.answers.id.encode() for entry in group]
-    first_by_id: dict[bytes, Entry] = {}
-    for id, entry in zip(ids, group, strict=True):
-        first_by_id.setdefault(id, entry)
+    new: Sequence[_Pending],
+) -> list[Statement]:
+    """Returns the statements that store new entries, once it has run any that those depend on."""
     rows = [
-        (id, entry.inputs, entry.answers.as_json(), entry.signals)
-        for id, entry in first_by_id.items()
+        (pending.id, pending.entry.inputs, pending.entry.answers.as_json(), pending.entry.signals)
+        for pending in new
     ]
-    new_keys = inserts.add_answers(database, connection, shared, rows)
-    keys = [new_keys.pop(id, None) for id in ids]
-    by_key = {key: index for key, index in zip(keys, indexes, strict=True) if key and index}
-    if by_key:
-        _insert_indexes(database, connection, version, by_key)
-    return [key is not None for key in keys]
-
-
-def _insert_indexes(
-    database: Database, connection: sa.Connection, version: Version, by_key: dict[int, _Index]
-) -> None:
+    indexes = {pending.id: pending.index for pending in new if pending.index}
+    if not indexes:
+        return inserts.ANSWERS.statements(database, rows, shared)
+    with_keys = inserts.ANSWERS.statements(database, rows, shared, returning="id, key")
+    keys = dict(itertools.chain(*database.run_together(connection, with_keys)))
     whole = _Index()
-    for key, index in by_key.items():
+    for id, index in indexes.items():
+        key = keys[id]
         whole.contexts += [(key, *record[1:]) for record in index.contexts]
         whole.cases += [(key, *record[1:]) for record in index.cases]
         whole.case_terms += [(key, *record[1:]) for record in index.case_terms]
         whole.by_subgroup.add(index.by_subgroup)
-    inserts.add_contexts(database, connection, whole.contexts)
-    inserts.add_cases(database, connection, whole.cases)
-    inserts.add_case_terms(database, connection, whole.case_terms)
     whole.by_subgroup.count(connection, version)
+    return [
+        *inserts.CONTEXTS.statements(database, whole.contexts),
+        *inserts.CASES.statements(database, whole.cases),
+        *inserts.CASE_TERMS.statements(database, whole.case_terms),
+    ]
 
 
 def _less(counts: dict[str, Any], counted: dict[str, Any]) -> dict[str, Any]:

@@ -213,7 +213,14 @@ class VersionRecorder:
         self._large: set[asyncio.Task[None]] = set()
         self._large_turns = asyncio.Semaphore(_LARGE_AT_ONCE)
 
-    def entry_of(self, batch: Batch, gated: Answers, signals: SignalRows, silent: bool) -> Weighed:
+    def entry_of(
+        self,
+        batch: Batch,
+        gated: Answers,
+        signals: SignalRows,
+        silent: bool,
+        may_be_retry: bool = True,
+    ) -> Weighed:
         """Prepares a request for `record`. For a large one, call it off the event loop."""
         entry = answers.Entry(
             answers=gated,
@@ -222,6 +229,7 @@ class VersionRecorder:
             contexts=batch.contexts,
             sightings=sightings_of(self.version.manifest, self._input, batch),
             silent=silent,
+            may_be_retry=may_be_retry,
         )
         return weigh(self.version, entry, self._most_bytes)
 

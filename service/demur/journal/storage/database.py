@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,6 +25,10 @@ _FORMAT_TABLE = sa.Table(
 )
 
 log = logging.getLogger("demur")
+
+
+class DuplicateError(JournalError):
+    """A transaction was undone, since it wrote a value that must be unique and was there."""
 
 
 class Database:
@@ -88,7 +92,7 @@ class Database:
             if self._files and gives_way:
                 checkpoint = not self._files.log_length.may_grow()
                 write_lock.take_after_others(driver.driver_of(connection), checkpoint=checkpoint)
-            begin = sqlite.begin if self.sqlite else postgres.begin
+            begin = sqlite.run_together if self.sqlite else postgres.begin
             yield connection, begin(connection, opening)
         self._require_files()
         if self._files:
@@ -99,6 +103,23 @@ class Database:
         """Begins one of the many short transactions of large work. Other writers go first."""
         with self.transaction_after(gives_way=True) as (connection, _):
             yield connection
+
+    def run_together(
+        self, connection: sa.Connection, statements: Sequence[driver.Statement]
+    ) -> list[list[Any]]:
+        """Runs statements in one round trip, and returns the rows of each.
+
+        PostgreSQL may keep the plan of each, as it may of an opening one, unless it is marked as
+        `driver.PlannedAfresh`.
+        """
+        if not statements:
+            return []
+        run = sqlite.run_together if self.sqlite else postgres.run_together
+        return run(connection, statements)
+
+    def run_last(self, connection: sa.Connection, statements: Sequence[driver.Statement]) -> None:
+        """Runs a transaction's last statements. In PostgreSQL their round trip also commits it."""
+        self.run_together(connection, statements if self.sqlite else [*statements, ("COMMIT", ())])
 
     def insert(self, table: sa.Table) -> Any:
         """Returns the dialect's own INSERT, which can say what to do on a conflict."""
@@ -167,7 +188,9 @@ class Database:
         except (SQLAlchemyError, self._engine.dialect.loaded_dbapi.Error, OSError) as error:
             # The first line alone: the rest may quote users' rows.
             why = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
-            raise JournalError(f"The journal is unavailable: {why.rstrip('.')}.") from error
+            is_duplicate = isinstance(error, self._engine.dialect.loaded_dbapi.IntegrityError)
+            kind = DuplicateError if is_duplicate else JournalError
+            raise kind(f"The journal is unavailable: {why.rstrip('.')}.") from error
 
     def _require_files(self) -> None:
         if self._files and self.identity and self._files.identity() != self.identity:

@@ -18,6 +18,10 @@ _CHANGES = ("INSERT", "UPDATE", "DELETE")
 _SWELLING_BYTES = 2**22
 
 
+class PlannedAfresh(str):
+    """Marks SQL that is never prepared, since a plan for a small table would outlive its use."""
+
+
 def run(connection: sa.Connection, sql: str, values: Sequence[Any]) -> list[Any]:
     """Runs one statement, and returns its rows, if it has any."""
     if connection.dialect.name == "sqlite":
@@ -25,14 +29,14 @@ def run(connection: sa.Connection, sql: str, values: Sequence[Any]) -> list[Any]
         if sql.startswith(_CHANGES):
             write_lock.take(driver)
         return list(driver.execute(sql, values))
-    return rows_of(driver_of(connection).execute(sql.replace("?", "%s"), values))
+    return _rows_of(driver_of(connection).execute(sql.replace("?", "%s"), values))
 
 
 def read_blobs(connection: sa.Connection, query: str, values: Sequence[Any]) -> list[Any]:
     """Runs a query for binary columns. PostgreSQL would otherwise send each byte as two letters."""
     if connection.dialect.name == "sqlite":
         return run(connection, query, values)
-    return rows_of(driver_of(connection).execute(query.replace("?", "%s"), values, binary=True))
+    return _rows_of(driver_of(connection).execute(query.replace("?", "%s"), values, binary=True))
 
 
 def note_size(connection: sa.Connection, size: int) -> None:
@@ -49,6 +53,6 @@ def driver_of(connection: sa.Connection) -> Any:
     return connection.connection.driver_connection
 
 
-def rows_of(cursor: Any) -> list[Any]:
+def _rows_of(cursor: Any) -> list[Any]:
     """Returns a psycopg cursor's rows, or none if its statement has no result."""
     return cursor.fetchall() if cursor.pgresult.nfields else []

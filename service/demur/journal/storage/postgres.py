@@ -109,15 +109,12 @@ class _Session(NamedTuple):
 def begin(connection: sa.Connection, statements: Sequence[Statement] = ()) -> list[list[Any]]:
     """Begins a transaction and runs `statements` in one round trip. Returns the rows of each."""
     configuring = _session(connection).configuring
-    _, _, *results = run_prepared(connection, [(_BEGIN, ()), configuring, *statements])
+    _, _, *results = run_together(connection, [(_BEGIN, ()), configuring, *statements])
     return results
 
 
-def run_prepared(connection: sa.Connection, statements: Sequence[Statement]) -> list[list[Any]]:
-    """Runs statements in one round trip, and returns the rows of each.
-
-    The connection may keep each one's plan, which therefore mustn't depend on a table's size.
-    """
+def run_together(connection: sa.Connection, statements: Sequence[Statement]) -> list[list[Any]]:
+    """Runs statements in one round trip, and returns the rows of each."""
     try:
         return _session(connection).pipeline.run(statements)
     except connection.dialect.loaded_dbapi.Error:

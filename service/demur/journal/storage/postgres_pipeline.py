@@ -12,10 +12,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from demur.journal.storage.driver import Statement
+from demur.journal.storage.driver import PlannedAfresh, Statement
 
 _TEXT, _BINARY = 0, 1  # the formats of a value
 _BYTEA = 17  # the number of that type
+_UNIQUE_VIOLATION = b"23505"
 # Windows has no poll, and elsewhere select refuses a descriptor over 1,023.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
@@ -24,11 +25,11 @@ class Pipeline:
     """Runs statements on one psycopg connection, which keeps each that it `may_prepare`."""
 
     def __init__(self, driver: Any, *, may_prepare: bool) -> None:
-        from psycopg.adapt import Transformer
+        from psycopg.adapt import PyFormat, Transformer
 
         self._libpq = driver.pgconn
-        self._error = driver.OperationalError
-        self._encoding = driver.info.encoding
+        self._driver = driver
+        self._dumped_as = {_TEXT: PyFormat.TEXT, _BINARY: PyFormat.BINARY}
         self._transformer = Transformer(driver)
         self._may_prepare = may_prepare
         self._prepared: dict[str, bytes] = {}  # the name of each statement, by its SQL
@@ -53,11 +54,8 @@ class Pipeline:
     def _send(self, sql: str, values: Sequence[Any]) -> bytes | None:
         """Queues a statement. If it has to be prepared first, this returns its new name."""
         formats = [_BINARY if isinstance(value, bytes) else _TEXT for value in values]
-        sent = [
-            value if value is None or form == _BINARY else str(value).encode(self._encoding)
-            for value, form in zip(values, formats, strict=True)
-        ]
-        if not self._may_prepare:
+        sent = self._transformer.dump_sequence(values, [self._dumped_as[form] for form in formats])
+        if not self._may_prepare or isinstance(sql, PlannedAfresh):
             self._libpq.send_query_params(_numbered(sql), sent, None, formats, _BINARY)
             return None
         name, new_name = self._prepared.get(sql), None
@@ -91,13 +89,22 @@ class Pipeline:
 
     def _rows_of(self, result: Any) -> list[Any]:
         if result is None:
-            raise self._error("the connection is lost")
-        if message := result.error_message:
-            raise self._error(message.decode(self._encoding, "replace").removeprefix("ERROR:"))
+            raise self._driver.OperationalError("the connection is lost")
+        if result.error_message:
+            raise self._error_of(result)
         if not result.ntuples:
             return []
         self._transformer.set_pgresult(result)
         return self._transformer.load_rows(0, result.ntuples, tuple)
+
+    def _error_of(self, result: Any) -> Exception:
+        from psycopg.pq import DiagnosticField
+
+        message = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+        is_duplicate = result.error_field(DiagnosticField.SQLSTATE) == _UNIQUE_VIOLATION
+        kind = self._driver.IntegrityError if is_duplicate else self._driver.OperationalError
+        error: Exception = kind(message.decode(errors="replace"))
+        return error
 
 
 def bytea_array(items: Sequence[bytes]) -> bytes:

@@ -63,10 +63,12 @@ def commit_lazily(lazy_engine: sa.Engine) -> None:
         connection.execute("PRAGMA synchronous=NORMAL")
 
 
-def begin(connection: sa.Connection, statements: Sequence[driver.Statement]) -> list[list[Any]]:
-    """Runs a transaction's opening statements, and returns the rows of each.
+def run_together(
+    connection: sa.Connection, statements: Sequence[driver.Statement]
+) -> list[list[Any]]:
+    """Runs statements, and returns the rows of each.
 
-    The transaction only begins at its first change, so that reading takes no lock.
+    A transaction only begins at its first change, so that reading takes no lock.
     """
     return [driver.run(connection, sql, values) for sql, values in statements]
 
