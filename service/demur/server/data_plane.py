@@ -268,10 +268,12 @@ class Call:
         """Applies the stops and stores the answers in one transaction, so that none slips past."""
         journal = self.served.journal
         assert journal
+        may_be_retry = bool(self.id)  # otherwise the id was made just now
+        parts = (batch, answers, self.signals, silent, may_be_retry)
         if self._is_bulky or has_large_body:
-            entry = yield self._aside(journal.entry_of, batch, answers, self.signals, silent)
+            entry = yield self._aside(journal.entry_of, *parts)
         else:
-            entry = journal.entry_of(batch, answers, self.signals, silent)
+            entry = journal.entry_of(*parts)
         self._require_time()
         journal.record(entry, (self.signals, self.batch), self.resume)
         final: Answers = yield None

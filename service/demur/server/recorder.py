@@ -214,12 +214,7 @@ class VersionRecorder:
         self._large_turns = asyncio.Semaphore(_LARGE_AT_ONCE)
 
     def entry_of(
-        self,
-        batch: Batch,
-        gated: Answers,
-        signals: SignalRows,
-        silent: bool,
-        may_be_retry: bool = True,
+        self, batch: Batch, gated: Answers, signals: SignalRows, silent: bool, may_be_retry: bool
     ) -> Weighed:
         """Prepares a request for `record`. For a large one, call it off the event loop."""
         entry = answers.Entry(
