@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from demur.journal.storage import driver
 from demur.journal.storage.database import Database
 from demur.journal.storage.driver import Statement
-from demur.journal.storage.postgres_pipeline import bytea_array
+from demur.journal.storage.postgres_pipeline import as_array
 from demur.journal.storage.sql_tables import tallies
 from demur.parts import in_parts
 
@@ -66,10 +66,7 @@ class BulkInsert:
                 (self._from_values(len(part)) + ending, [*shared_values, *itertools.chain(*part)])
                 for part in in_parts(rows, _SQLITE_ROWS)
             ]
-        columns = zip(self._own.values(), zip(*rows, strict=True), strict=True)
-        arrays = [
-            bytea_array(column) if kind == "bytea" else list(column) for kind, column in columns
-        ]
+        arrays = map(as_array, self._own.values(), zip(*rows, strict=True))
         return [(self._from_arrays + ending, [*shared_values, *arrays])]
 
     def _from_values(self, row_count: int) -> str:

@@ -10,7 +10,7 @@ import selectors
 import struct
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from demur.journal.storage.driver import PlannedAfresh, Statement
 
@@ -19,6 +19,11 @@ _BYTEA = 17  # the number of that type
 _UNIQUE_VIOLATION = b"23505"
 # Windows has no poll, and elsewhere select refuses a descriptor over 1,023.
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+
+
+class _Encoded(NamedTuple):
+    values: Sequence[Any]
+    formats: list[int]
 
 
 class Pipeline:
@@ -37,8 +42,10 @@ class Pipeline:
 
     def run(self, statements: Sequence[Statement]) -> list[list[Any]]:
         """Returns the rows of each statement. If one fails, the later ones don't run."""
+        # First, so that a value that is refused leaves the connection as it was.
+        encoded = [(sql, self._encoded(values)) for sql, values in statements]
         self._libpq.enter_pipeline_mode()
-        new_names = [self._send(sql, values) for sql, values in statements]
+        new_names = [self._send(sql, values) for sql, values in encoded]
         self._libpq.pipeline_sync()
         results = iter(self._receive(len(statements) + sum(map(bool, new_names))))
         self._libpq.exit_pipeline_mode()
@@ -51,18 +58,22 @@ class Pipeline:
             rows.append(self._rows_of(next(results)))
         return rows
 
-    def _send(self, sql: str, values: Sequence[Any]) -> bytes | None:
-        """Queues a statement. If it has to be prepared first, this returns its new name."""
+    def _encoded(self, values: Sequence[Any]) -> _Encoded:
         formats = [_BINARY if isinstance(value, bytes) else _TEXT for value in values]
-        sent = self._transformer.dump_sequence(values, [self._dumped_as[form] for form in formats])
+        dumped_as = [self._dumped_as[form] for form in formats]
+        return _Encoded(self._transformer.dump_sequence(values, dumped_as), formats)
+
+    def _send(self, sql: str, encoded: _Encoded) -> bytes | None:
+        """Queues a statement. If it has to be prepared first, this returns its new name."""
+        values, formats = encoded
         if not self._may_prepare or isinstance(sql, PlannedAfresh):
-            self._libpq.send_query_params(_numbered(sql), sent, None, formats, _BINARY)
+            self._libpq.send_query_params(_numbered(sql), values, None, formats, _BINARY)
             return None
         name, new_name = self._prepared.get(sql), None
         if name is None:
             name = new_name = next(self._new_names)
             self._libpq.send_prepare(name, _numbered(sql))
-        self._libpq.send_query_prepared(name, sent, formats, _BINARY)
+        self._libpq.send_query_prepared(name, values, formats, _BINARY)
         return new_name
 
     def _receive(self, count: int) -> list[Any]:
@@ -107,8 +118,16 @@ class Pipeline:
         return error
 
 
-def bytea_array(items: Sequence[bytes]) -> bytes:
-    """Encodes a value for `?::bytea[]`, several times as fast as psycopg would."""
+def as_array(kind: str, items: Sequence[Any]) -> Any:
+    """Returns the value for an array of this type. Only text is left to psycopg, which is slow."""
+    if kind == "text":
+        return list(items)
+    if kind == "bytea":
+        return _bytea_array(items)
+    return "{" + ",".join(["NULL" if item is None else str(item) for item in items]) + "}"
+
+
+def _bytea_array(items: Sequence[bytes]) -> bytes:
     # Its dimensions, whether it has nulls, its items' type, their count and the first one's index.
     parts = [struct.pack("!5i", 1, False, _BYTEA, len(items), 1)]
     for item in items:
