@@ -1,5 +1,6 @@
 """The journal under kill -9, under load and when large. Run: python -m benchmarks.journal"""
 
+import argparse
 import contextlib
 import itertools
 import json
@@ -15,11 +16,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pandas as pd
 from benchmarks import harness, journals
 
 _MODEL = Path(__file__).parents[1] / "models/market"
 _PREDICT = "/v1/models/market/predict"
+_INFER = "/v2/models/market/infer"
 _REQUESTS = json.loads((_MODEL / "requests.json").read_text())
 _CASES = {case["decision"]: case["row"] for case in _REQUESTS}
 _KILLS = 20
@@ -57,16 +60,27 @@ def kills(journal: str, folder: Path) -> str:
     return f"{len(set(answered) - set(pd.read_parquet(out).id))} of {len(answered):,}"
 
 
-def throughput(journal: str) -> str:
+def lone_rows(url: str) -> harness.Load:
+    return harness.wrk(url + _PREDICT, _body("trade"), 64, 5)
+
+
+def binary_batches(url: str) -> harness.Load:
+    """Of 256 rows that all differ, since a database would compress copies to nothing."""
+    usual = np.array(list(_CASES["trade"].values()))
+    rows = np.random.default_rng(0).normal(usual, 0.02, (256, len(usual))).astype(np.float32)
+    tensor = {"name": "x", "shape": rows.shape, "datatype": "FP32"}
+    tensor["parameters"] = {"binary_data_size": rows.nbytes}
+    text = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
+    return harness.wrk(url + _INFER, text + rows.tobytes(), 4, 2, len(text))
+
+
+def throughput(journal: str, send_load: Callable[[str], harness.Load]) -> str:
     with (
         harness.demur_server("serve", _MODEL) as (off, _),
         harness.demur_server("serve", _MODEL, "--journal", journal) as (on, _),
     ):
         time.sleep(3)
-        turns = [
-            [harness.wrk(url + _PREDICT, _body("trade"), 64, 5) for url in (on, off)]
-            for _ in range(5)
-        ]
+        turns = [[send_load(url) for url in (on, off)] for _ in range(5)]
     assert not any(load.refused or load.broken for turn in turns for load in turn), turns
     ratios = [kept.per_second / unkept.per_second for kept, unkept in turns]
     median = statistics.median(kept.per_second for kept, _ in turns)
@@ -108,17 +122,24 @@ def at_scale(new_journal: Callable[[], str]) -> list[str]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    journals.add_option(parser)
+    parser.add_argument("--only-throughput", action="store_true")
+    options = parser.parse_args()
+    header = ["Throughput, relative to no journal", "The same in binary batches"]
+    if not options.only_throughput:
+        pages = ["Review queue, large journal / small", "Overview, large journal / small"]
+        header = [f"Answers lost in {_KILLS} kills", *header, *pages]
     lines = []
-    for database, name in journals.NAMES.items():
+    for database in options.database:
         with tempfile.TemporaryDirectory() as folder, journals.of_kind(database) as new_journal:
-            lost = kills(new_journal(), Path(folder))
-            lines.append([name, lost, throughput(new_journal()), *at_scale(new_journal)])
-    header = [
-        f"Answers lost in {_KILLS} kills",
-        "Throughput, relative to no journal",
-        "Review queue, large journal / small",
-        "Overview, large journal / small",
-    ]
+            line = [journals.NAMES[database]]
+            if not options.only_throughput:
+                line.append(kills(new_journal(), Path(folder)))
+            line += [throughput(new_journal(), load) for load in (lone_rows, binary_batches)]
+            if not options.only_throughput:
+                line += at_scale(new_journal)
+            lines.append(line)
     print(harness.table(["Database", *header], lines))
 
 
