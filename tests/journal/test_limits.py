@@ -8,7 +8,7 @@ import pytest
 
 import demur
 from demur.errors import DemurError
-from demur.journal.storage import driver
+from demur.journal.storage import driver, postgres
 from support import book, grpc_calls, labelled, rules
 from support.book import TradingJournal, contexts_on
 from support.commands import run, run_json
@@ -171,11 +171,15 @@ def test_bad_limits_are_refused_and_change_nothing(server, limit):
 
 
 def test_limits_add_no_statement_to_a_request(model, emptied_journal, monkeypatch):
-    statements, run_statement = [], driver.run
+    statements, run_statement, run_together = [], driver.run, postgres.run_together
 
     def noting(connection, sql, values):
         statements.append(sql)
         return run_statement(connection, sql, values)
+
+    def noting_all(connection, together):
+        statements.extend(sql for sql, _ in together)
+        return run_together(connection, together)
 
     def statements_for_a_row():
         statements.clear()
@@ -183,6 +187,7 @@ def test_limits_add_no_statement_to_a_request(model, emptied_journal, monkeypatc
         return list(statements)
 
     monkeypatch.setattr(driver, "run", noting)
+    monkeypatch.setattr(postgres, "run_together", noting_all)
     with TradingJournal(emptied_journal()) as journal:
         journal.promote(model / "2")
         plain = statements_for_a_row()

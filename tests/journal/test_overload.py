@@ -59,7 +59,7 @@ class Worker:
         gated = self.ensemble.predict(batch, with_gate_decisions=True)
         gated.id = new_id()
         end = asyncio.Future()
-        weighed = self.way_in.entry_of(batch, gated, (), silent=False)
+        weighed = self.way_in.entry_of(batch, gated, (), silent=False, may_be_retry=True)
         self.way_in.record(weighed, (np.empty((0, 0)), batch), end.set_result)
         return end
 
