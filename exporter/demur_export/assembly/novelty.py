@@ -63,9 +63,9 @@ def fit_novelty(
         usual, unit = usual_and_unit(extended.distances, _LEAST_UNIT)
         gain = float(reach / unit)
         likeness = Likeness(members=extended.deep, offset=float(start - gain * usual), gain=gain)
-        combine = own.with_members if own else np.maximum
         of_members = likeness.least_novelty(extended.distances)
-        distances = combine(distances[: len(of_members)], of_members)
+        both = distances[: len(of_members)], of_members
+        distances = np.maximum(*(own.with_members(*both) if own else both))
         graphs = extended.graphs
     elif of_kind:
         log.warning(
