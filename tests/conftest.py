@@ -40,6 +40,8 @@ LONG = [
     "engine/test_device_loss.py",
     "journal/test_postgres.py",
     "training/test_methods.py",
+    "compression/test_routing.py",
+    "compression/test_ways.py",
     "text/test_export.py",
     "text/test_serving.py",
     "export/test_sequences.py",

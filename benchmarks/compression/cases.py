@@ -136,7 +136,11 @@ def texts(data: Path, cache: Path) -> Case:
         held=held,
         test=test,
         target="label",
-        gates={"At most 10% wrong": {"max_error": headlines.MAX_ERROR}, NO_PROMISE: {}},
+        gates={
+            "At most 10% wrong": {"max_error": headlines.MAX_ERROR},
+            "At most 25% wrong": {"max_error": 0.25},
+            NO_PROMISE: {},
+        },
         faulty={name: rows[:500] for name, rows in strange.items()},
     )
 

@@ -30,15 +30,15 @@ that in the environment instead. `demur --version` prints the version."""
 
 PYTHON_INTRODUCTION = """\
 Only the names on this page are public. [The tutorial](../tutorial/own-networks.md) shows them at
-work. The keywords of `calibrate`, `compress`, `evaluate`, `export` and `train` are the options of
-[their commands](commands.md), with `_` in place of `-`. [Decisions](../explanation/decisions.md)
-defines the fields of a prediction. One that doesn't apply is `msgspec.UNSET`, which counts as
-false. `demur.__version__` is the package's version."""
+work. The keywords of `calibrate`, `compress`, `evaluate`, `export` and `train` are the
+options of [their commands](commands.md), with `_` in place of `-`.
+[Decisions](../explanation/decisions.md) defines the fields of a prediction. One that doesn't apply
+is `msgspec.UNSET`, which counts as false. `demur.__version__` is the package's version."""
 
 # The public names, in the order of a model's life. Any that is missing here comes last.
 PYTHON_ORDER = [
-    *("train", "export", "compress", "calibrate", "evaluate", "load", "Model", "Client", "AsyncClient"),
-    *("Reply", "Prediction", "Reason", "DemurError"),
+    *("train", "export", "compress", "calibrate", "evaluate", "load", "Model", "Client"),
+    *("AsyncClient", "Reply", "Prediction", "Reason", "DemurError"),
 ]
 
 

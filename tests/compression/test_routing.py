@@ -140,15 +140,8 @@ def test_the_stored_shares_of_decisions_are_those_that_are_served(versions):
     assert {name: (served == name).mean() for name in stored} == pytest.approx(stored)
 
 
-def off_the_mean(weights, member):
-    """Its decisions are the members', and its mean is off by a multiple of one feature."""
-    changed = weights.copy()
-    changed[1, 0] += 0.45
-    return changed
-
-
 def test_a_student_that_errs_more_gets_a_narrower_gate_and_wider_intervals(tmp_path):
-    plain, compressed = calibrated(tmp_path / "m", "tolerance", off_the_mean, count=8000)
+    plain, compressed = calibrated(tmp_path / "m", "tolerance", students.off_the_mean, count=8000)
     fresh = number_rows(20_000, 5)
     own, served = (demur.load(version).predict_frame(fresh) for version in (plain, compressed))
     is_wrong = abs(served["mean"] - fresh.y) > 1.5
@@ -224,7 +217,7 @@ def test_a_student_that_computes_otherwise_here_is_refused_at_load(tmp_path):
 
 
 def test_evaluation_scores_what_is_served_and_describes_the_real_members(tmp_path):
-    plain, compressed = calibrated(tmp_path / "m", "no promise", off_the_mean)
+    plain, compressed = calibrated(tmp_path / "m", "no promise", students.off_the_mean)
     fresh = number_rows(1000, 6)
     own, served = (demur.evaluate(version, fresh, target="y") for version in (plain, compressed))
     frame = demur.load(compressed).predict_frame(fresh)

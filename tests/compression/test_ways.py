@@ -20,7 +20,7 @@ from demur.files.labelled import read_unlabelled
 from demur.files.sources import open_rows
 from demur.heads import HEADS
 from demur.pipeline.ensemble import Ensemble
-from demur_export.compression import distil, int8, trunks
+from demur_export.compression import distil, gates, int8, trunks
 from demur_export.compression.links import Link
 from demur_export.compression.readers import StepsReader, TrunkReader
 from demur_export.members.graph_steps import GraphSteps
@@ -77,6 +77,14 @@ def test_a_certified_model_is_compressed_and_certified_again(certified, tmp_path
     assert np.median(served.epistemic_variance / own.epistemic_variance) == pytest.approx(
         1, abs=0.3
     )
+
+
+def test_thresholds_that_were_given_outlast_compression(tmp_path):
+    gate, model = {"risk": {"human-review": 2.0}}, labelled.regressor(tmp_path / "m")
+    old = Ensemble(demur.calibrate(model, labelled.number_rows(300), target="y", gate=gate), ON_CPU)
+    files = dict(store.read(old.directory).files)
+    manifest = gates.as_after_export(old, files, old.sample_batch)
+    assert (manifest.gate, manifest.gate_source, manifest.calibration) == (gate, "given", None)
 
 
 def test_nothing_is_written_for_members_that_cost_next_to_nothing(tmp_path):

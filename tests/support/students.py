@@ -23,6 +23,13 @@ def blurred(weights, member):
     return weights + np.random.default_rng(weights.size).normal(0, 0.01, weights.shape)
 
 
+def off_the_mean(weights, member):
+    """Its decisions are the members', and its mean is off by a multiple of one feature."""
+    changed = weights.copy()
+    changed[1, 0] += 0.45
+    return changed
+
+
 def graph_of(bundle, change):
     graphs = []
     for member, graph in enumerate(bundle.graphs):

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from demur.arrays import Floats
 from demur.bundle import manifest as stored
 from demur.bundle import store
-from demur.bundle.manifest import Manifest, now
+from demur.bundle.manifest import Manifest
 from demur.calibration import windows
 from demur.calibration.steps import write_next
 from demur.core.batch import Batch
@@ -21,11 +20,7 @@ from demur.errors import CompressionError, InferenceError, ProviderError
 from demur.holdout.data_checks import strange_rows
 from demur.pipeline import self_check
 from demur.pipeline.ensemble import Ensemble
-from demur.pipeline.predictor import Predictor
-from demur.pipeline.thresholds import fitted
-from demur.rules import RULES
-from demur.signals.novelty import tied_to_training
-from demur_export.compression import distil
+from demur_export.compression import distil, gates
 from demur_export.compression.readers import Reader, TrunkReader
 from demur_export.compression.trial import Trial, TriedStudent, UnfitStudentError
 from demur_export.compression.ways import WAYS, Materials, Trunk
@@ -54,8 +49,8 @@ def run(old: Ensemble, rows: Batch, request: Request) -> Path:
     files = {name: data for name, data in source.files.items() if name not in _FITTED_TO_A_GATE}
     teaching, kept_aside = _divided(rows, old, request.seed)
     _require_usual_rows(old, kept_aside)
-    provisional = _as_after_export(old, files, kept_aside)
-    members = _under_likely_gate(old, provisional, files, kept_aside)
+    provisional = gates.as_after_export(old, files, kept_aside)
+    members = gates.under_likely_gate(old, provisional, files, kept_aside)
     options = EngineOptions(old.engine.provider, steps_axes=old.input.steps_axes)
     trial = Trial(members, files, options, kept_aside)
 
@@ -86,53 +81,6 @@ def _require_usual_rows(old: Ensemble, rows: Batch) -> None:
         )
 
 
-def _as_after_export(old: Ensemble, files: dict[str, bytes], rows: Batch) -> Manifest:
-    """Leaves out the calibration and the promise, which don't hold for a student's answers."""
-    before = old.manifest
-    manifest = before.changed(
-        format_version=stored.FORMAT_VERSION,
-        provenance=before.provenance.model_copy(update={"created": now()}),
-        student=None,
-        calibration=None,
-        promise=None,
-        change=None,
-    )
-    if before.calibration is None and before.gate:
-        return manifest
-    usual_rule = RULES[old.head.default_rule]
-    manifest = manifest.changed(
-        rule_settings=usual_rule.settings_type(name=usual_rule.name), gate={}
-    )
-    ungated = Predictor(store.Bundle(manifest, files), old.engine)
-    signals = _valid_signals(ungated, rows)
-    gate = tied_to_training(fitted(signals, manifest.targets), ungated.signals, signals["novelty"])
-    return manifest.changed(gate=gate, gate_source="provisional")
-
-
-def _under_likely_gate(
-    old: Ensemble, provisional: Manifest, files: dict[str, bytes], rows: Batch
-) -> Predictor:
-    """Returns the members under the best guess at the gate that calibration will give them.
-
-    That is the one that they have, if a promise or the rule draws its line. Otherwise it is shaped
-    as under a promise, where risk draws the line and the other signals catch the strangest rows.
-    """
-    before = old.manifest
-    if (before.promise or old.rule.reasons) and not before.subgroups:
-        return Predictor(store.Bundle(before.changed(student=None), files), old.engine)
-    members = Predictor(store.Bundle(provisional, files), old.engine)
-    signals, targets = _valid_signals(members, rows), before.targets
-    gate = fitted(signals, targets, under_promise=True) | fitted({"risk": signals["risk"]}, targets)
-    gate["novelty"] = provisional.gate.get("novelty", gate["novelty"])
-    return Predictor(store.Bundle(provisional.changed(gate=gate), files), old.engine)
-
-
-def _valid_signals(members: Predictor, rows: Batch) -> dict[str, Floats]:
-    assessed = members.assess(rows)
-    valid = assessed.estimate.valid
-    return {name: values[valid] for name, values in assessed.signals.items()}
-
-
 def _quickest(materials: Materials, trial: Trial, request: Request) -> TriedStudent | None:
     """Tries each way that suits the model, and logs what it finds."""
     best = None
@@ -157,7 +105,7 @@ def _quickest(materials: Materials, trial: Trial, request: Request) -> TriedStud
             100 * student.window.answered,
             100 * student.window.same,
             student.speed_up,
-            student.distance,
+            student.window.distance,
         )
         if best is None or student.speed_up > best.speed_up:
             best = student

@@ -39,7 +39,6 @@ class TriedStudent:
     files: dict[str, bytes]
     settings: Student
     window: Window
-    distance: float  # of its answers from the members', in their standard deviations
 
     @property
     def speed_up(self) -> float:
@@ -71,30 +70,28 @@ class Trial:
         """Fits a student's window, or raises UnfitStudentError."""
         predictor = self.with_student(graph, settings)
         self._require_no_neighbours(predictor)
-        usual = self._compared(predictor)
-        window = self.window_of(predictor, usual)
-        distance = usual.distance(usual.clearances(window) > 1)
-        if distance > _FURTHEST:
+        window = self.window_of(predictor)
+        if window.distance > _FURTHEST:
             raise UnfitStudentError(
-                f"its answers lie {distance:.2f} standard deviations from the members', and "
+                f"its means lie {window.distance:.2f} standard deviations from the members', and "
                 f"{_FURTHEST:g} is allowed"
             )
         cost = self.cost_of(predictor.student_outputs)
         settings = settings.model_copy(update={"cost": cost, "windows": (window,)})
         files = self.files_with(graph)
         routed = self.under(predictor.manifest.changed(student=settings), predictor, files)
-        return TriedStudent(routed, files, settings, window, distance)
+        return TriedStudent(routed, files, settings, window)
 
     def under(self, manifest: Manifest, engines: Predictor, files: dict[str, bytes]) -> Predictor:
         """Returns a predictor for a manifest, with the engines that are open already."""
         return Predictor(Bundle(manifest, files), engines.engine, engines.student)
 
-    def window_of(self, predictor: Predictor, usual: Comparison | None = None) -> Window:
+    def window_of(self, predictor: Predictor) -> Window:
         """Fits a window to the gate of a predictor that has a student."""
         assert predictor.manifest.student
         spoilt = replace(self._spoilt, of_student=predictor.student_outputs(self._spoilt.batch))
         return windows.fit_window(
-            usual or self._compared(predictor),
+            self._compared(predictor),
             spoilt.compared(predictor),
             predictor.manifest.student.agreement,
         )

@@ -16,6 +16,7 @@ _CONFIDENCE = 0.9  # that fresh rows reach the agreement
 _SPOILT_ROWS = 1000
 _SPOILT_VALUES = 2**24
 _SPOILT_MISSES = 0.002  # of the spoilt rows, which the student may pass while the members hold them
+_SPARE_ROWS = 0.02  # of those that the student could keep
 _NEAREST = 0.2  # the share of rows, about a line, on which the student's error there is measured
 _FEWEST_NEAR = 30
 _LEAST_ERROR = 1e-3
@@ -33,7 +34,7 @@ def spoilt_rows(predictor: Predictor, usual: Batch) -> Batch:
 
 
 def fit_window(usual: Comparison, spoilt: Comparison, agreement: float) -> Window:
-    """Finds the narrowest window that keeps the decisions the same, and the spoilt rows held.
+    """Finds a narrow window that keeps the decisions the same, and the spoilt rows held.
 
     Its width at each line is one multiple of the student's error there. Both comparisons must be
     under a gate that has no subgroups.
@@ -47,6 +48,7 @@ def fit_window(usual: Comparison, spoilt: Comparison, agreement: float) -> Windo
         _highest_but(clearances[differ], allowed or 0),
         _highest_but(of_spoilt[vouched], int(_SPOILT_MISSES * len(vouched))),
     )
+    multiple = _with_spare_width(multiple, clearances)
     multiple = min(multiple, 1 / _LEAST_ERROR**2)  # which a stored number can hold
     widths = {name: multiple * error for name, error in errors.signals.items()}
     window = errors.model_copy(update={"signals": widths, "rule": multiple * errors.rule})
@@ -56,8 +58,23 @@ def fit_window(usual: Comparison, spoilt: Comparison, agreement: float) -> Windo
 def measured(window: Window, usual: Comparison) -> Window:
     """Notes in a window what it does to these rows."""
     kept = usual.clearances(window) > 1
-    shares = {"answered": float(kept.mean()), "same": 1 - float(np.mean(kept & usual.differ()))}
-    return window.model_copy(update={"rows": len(kept), **shares})
+    figures = {
+        "rows": len(kept),
+        "answered": float(kept.mean()),
+        "same": 1 - float(np.mean(kept & usual.differ())),
+        "distance": usual.distance(kept),
+    }
+    return window.model_copy(update=figures)
+
+
+def _with_spare_width(multiple: float, clearances: Floats) -> float:
+    """Widens a window as far as costs little, against faults that no spoilt row has shown."""
+    kept = clearances[clearances > multiple]
+    return (
+        float(np.quantile(kept, _SPARE_ROWS, method="lower")) * _JUST_OVER
+        if len(kept)
+        else multiple
+    )
 
 
 def _allowed_differences(rows: int, agreement: float) -> int | None:
@@ -78,7 +95,7 @@ def _highest_but(values: Floats, count: int) -> float:
 def _errors_at_lines(usual: Comparison) -> Window:
     """Makes a window that is as wide as the student's typical error near each line."""
     signals = {name: _signal_error(usual, name) for name in usual.predictor.signals}
-    return Window(signals=signals, rule=_rule_error(usual), rows=0, answered=0, same=0)
+    return Window(signals=signals, rule=_rule_error(usual), rows=0, answered=0, same=0, distance=0)
 
 
 @np.errstate(all="ignore")

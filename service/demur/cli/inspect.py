@@ -140,6 +140,7 @@ def _student_lines(manifest: "Manifest") -> _Lines:
             yield "", f"Of {window.rows:,} {rows}{place}, it answers {window.answered:.1%}."
             gain = f"about {student.speed_up(window):.1f} times as fast"
             yield "", f"{window.same:.1%} get the decision of the members alone, {gain}."
+            yield "", f"Its means lie {window.distance:.2f} standard deviations from the members'."
 
 
 def _input_lines(kind: "InputKind") -> _Lines:

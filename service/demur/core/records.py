@@ -153,9 +153,10 @@ class Window(Record):
 
     signals: dict[str, PositiveFloat] = Field(description="From each signal's thresholds.")
     rule: PositiveFloat = Field(description="From the rule's own lines, such as a cut.")
-    rows: int = Field(description="To which it was fitted. The shares that follow are of those.")
+    rows: int = Field(description="To which it was fitted. The figures that follow are of those.")
     answered: float = Field(description="The share that the student answers.")
     same: float = Field(description="The share that gets the decision of the members alone.")
+    distance: float = Field(description="Of its means from theirs, in their standard deviations.")
 
 
 class Student(Record):

@@ -80,7 +80,12 @@ class Ensemble(Predictor):
             engine = self._quickest(open_and_test, kind)
         else:
             engine = open_and_test(options.provider)
-        super().__init__(bundle, engine, student_beside(engine.provider))
+        student = student_beside(engine.provider)
+        if options.provider is Provider.AUTO and student and student.provider is not Provider.CPU:
+            # A student is small, so the CPU may suit it where a GPU suits the members.
+            sample = kind.sample_tensors(self.sample_batch)
+            student = quicker_of(student_beside(Provider.CPU) or student, student, sample)
+        super().__init__(bundle, engine, student)
         self.usual_inputs = usual_inputs.of_bundle(bundle, self)
         # For the metrics. They are measured here, since loading runs off the event loop.
         self.sample_signals = self.assess(self.sample_batch).matrix

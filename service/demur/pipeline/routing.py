@@ -39,7 +39,7 @@ class Router:
         by_subgroup = [_widths(window, names) for window in windows]
         self._widths = np.array(by_subgroup).T  # (the gate's columns and then the rule, subgroups)
         numbers = np.column_stack([self._reduce[:, 0], self._review[:, 0], self._widths[:-1, 0]])
-        self._lone_columns = [
+        self._lone_columns: list[Any] = [
             (gate.signals[name], *of_column)
             for name, of_column in zip(names, numbers.tolist(), strict=True)
         ]
