@@ -1,4 +1,4 @@
-"""What compression gains and changes. Run: python -m benchmarks.compression DATA CACHE
+"""What compression gains. Run: python -m benchmarks.compression DATA CACHE [--time]
 
 The members and their bundles are made in the folder CACHE, unless they are there already.
 """
@@ -19,13 +19,22 @@ from demur.core.batch import Batch
 from demur.core.replies import ACTED_ON, TRADE
 from demur.engine.choices import EngineOptions, Provider
 from demur.engine.placement import open_engine
-from demur.files.labelled import Columns, open_labelled, read_labelled
+from demur.files.labelled import Columns, Labelled, open_labelled, read_labelled
 from demur.pipeline.ensemble import Ensemble
 
 _ROUNDS = 5
-_ROWS = 256
+_ROWS, _LONE_ROWS = 256, 64
 _TIMED_SECONDS = 8  # of the members' time in a round, at most
 _ONE_CORE = EngineOptions(Provider.CPU, threads=1)
+
+_DECISIONS = ["By the student", "Same as the members", "Same as the plain version", "Errors"]
+_FAULTS = ["Faulty rows", "Rows", "Held: plain", "Held: compressed"]
+_TIMES = ["Engine's time, in members", f"Times as fast: {_ROWS} rows", "One row"]
+
+
+def test_rows(case: Case, model: Ensemble) -> Labelled:
+    columns = Columns([case.target])
+    return read_labelled(open_labelled(case.test, model.manifest, columns), model.manifest, columns)
 
 
 def cpu_seconds(work: Callable[[], object]) -> float:
@@ -36,10 +45,11 @@ def cpu_seconds(work: Callable[[], object]) -> float:
     return taken / runs
 
 
-def times(pair: Pair, rows: Batch) -> list[str]:
+def times(case: Case, pair: Pair) -> list[str]:
     """Gives the engine's time over one bare member's, and then how much faster answers come."""
     plain, compressed = Ensemble(pair.plain, _ONE_CORE), Ensemble(pair.compressed, _ONE_CORE)
     kind = plain.input
+    rows = test_rows(case, plain).batch(kind)
     options = EngineOptions(Provider.CPU, threads=1, steps_axes=kind.steps_axes)
     member = bare_graph(store.read(pair.plain).graphs[0])
     one = open_engine([member], kind.sample_tensors(plain.sample_batch), options)
@@ -50,7 +60,7 @@ def times(pair: Pair, rows: Batch) -> list[str]:
         batch.take(np.flatnonzero(~compressed.assess(batch).student_rows).tolist())
         for batch in batches
     ]
-    lone_rows = [rows.take([row]) for row in range(_ROWS // 2)]
+    lone_rows = [rows.take([row]) for row in range(_LONE_ROWS)]
 
     def engines() -> None:
         for batch, for_members in zip(batches, referred, strict=True):
@@ -75,10 +85,9 @@ def times(pair: Pair, rows: Batch) -> list[str]:
     return [harness.spread(column) for column in zip(*rounds, strict=True)]
 
 
-def decisions(case: Case, pair: Pair, timed: bool) -> list[str]:
+def decisions(case: Case, pair: Pair) -> list[str]:
     plain, compressed = Ensemble(pair.plain, _ONE_CORE), Ensemble(pair.compressed, _ONE_CORE)
-    columns = Columns([case.target])
-    test = read_labelled(open_labelled(case.test, plain.manifest, columns), plain.manifest, columns)
+    test = test_rows(case, plain)
     rows = test.batch(plain.input)
     served, of_plain = compressed.assess(rows), plain.assess(rows)
     alone = compressed.without_student().assess(rows)
@@ -93,7 +102,7 @@ def decisions(case: Case, pair: Pair, timed: bool) -> list[str]:
         elif bounds:
             errors.append(f"{wrong[assessed.gate_result.decisions == TRADE].mean():.1%}")
     answered = f"{served.student_rows.mean():.0%} of {len(test):,}"
-    return [answered, *same, " / ".join(errors), *(times(pair, rows) if timed else ())]
+    return [answered, *same, " / ".join(errors)]
 
 
 def faults(case: Case, pair: Pair) -> list[list[str]]:
@@ -110,27 +119,21 @@ def main() -> None:
     parser = learning.data_parser(__doc__)
     parser.add_argument("cache", type=Path, help="a folder for the members and their bundles")
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--untimed", action="store_true", help="for a machine that isn't idle")
+    parser.add_argument("--time", action="store_true", help="measure speed, and nothing else")
     options = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("demur_export.compression").setLevel(logging.INFO)
-    header = [
-        *("Gate", "By the student", "Same as the members", "Same as the plain version"),
-        *("Promised errors: plain / compressed", "Engine's time, in members"),
-        *(f"Times as fast, {_ROWS} rows", "Times as fast, one row"),
-    ]
+    measure, header = (times, _TIMES) if options.time else (decisions, _DECISIONS)
     options.cache.mkdir(parents=True, exist_ok=True)
     for name in options.only:
         case = CASES[name](options.data, options.cache)
         pairs = built(case, options.cache / name)
         first = next(iter(pairs.values()))
         print(f"\n{name}: {store.read(first.compressed).manifest.student.way}\n")
-        lines = [
-            [gate, *decisions(case, pair, not options.untimed)] for gate, pair in pairs.items()
-        ]
-        print(harness.table(header, lines), end="\n\n", flush=True)
-        held = ["Faulty rows", "Rows", "Held: plain", "Held: compressed"]
-        print(harness.table(held, faults(case, first)), flush=True)
+        lines = [[gate, *measure(case, pair)] for gate, pair in pairs.items()]
+        print(harness.table(["Gate", *header], lines), end="\n\n", flush=True)
+        if not options.time:
+            print(harness.table(_FAULTS, faults(case, first)), flush=True)
 
 
 if __name__ == "__main__":
