@@ -582,6 +582,10 @@ class InputKind(ABC):
         table: list[Cells] = self.flat(batch).tolist()
         return table
 
+    def cells_are_flat(self) -> bool:
+        """Says whether `cells` gives only the numbers of `flat`, which can be stored raw."""
+        return False
+
     def from_cells(self, table: list[Cells]) -> Batch:
         """Reads rows that the journal kept."""
         return self.from_flat(np.array(table, float))

@@ -148,6 +148,9 @@ class TableInput(TensorInput):
                     context[name] = categories.get(value) if categories else value
         return contexts
 
+    def cells_are_flat(self) -> bool:
+        return not self.categories
+
     def cells(self, batch: Batch) -> list[Cells]:
         """Keeps categories as text, with the caller's own word for one that training never saw."""
         table = super().cells(batch)

@@ -157,6 +157,9 @@ class TensorInput(InputKind):
             if column not in counts and schema.input_at(column)[0].dtype == "float32"
         ]
 
+    def cells_are_flat(self) -> bool:
+        return True
+
     def as_instance(self, cells: Cells) -> Any:
         return {
             item.name: np.array(cells[span], object).reshape(item.shape).tolist()
