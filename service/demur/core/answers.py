@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -11,11 +11,8 @@ import numpy as np
 
 from demur.core.batch import Faults
 from demur.core.pieces import encoded, pieces
-from demur.core.replies import (
-    Prediction,
-    Reply,
-)
-from demur.core.results import Field, Results, Stopped, Tensors
+from demur.core.replies import Decision, Prediction, Reply
+from demur.core.results import Field, Results, Stopped, Tensors, named_decisions
 
 _FEW_ROWS = 16
 _VALUES_AT_ONCE = 2**14
@@ -55,7 +52,7 @@ class Answers(msgspec.Struct, gc=False):
 
     Many small requests share a batch, so its predictions are rendered once for them all, and a
     request gets columns of its own only if it needs them. A lone row that took the quick path, and
-    a reply that comes from the journal, start as predictions.
+    a reply that the journal kept as JSON, start as predictions.
     """
 
     layout: Layout
@@ -64,11 +61,17 @@ class Answers(msgspec.Struct, gc=False):
     span: slice | None = None  # of the shared results, unless they are all the request's own
     id: str = ""
     encoded: bytes | None = None
+    _own: Results | None = None  # the span, once it has been taken out
 
     @classmethod
-    def of_reply(cls, layout: Layout, reply: Reply) -> "Answers":
-        """Takes a stored reply, and the layout of the version that gave it."""
+    def of_reply(cls, layout: Layout, reply: Reply, results: Results | None = None) -> "Answers":
+        """Takes a stored reply, and the layout of the version that gave it.
+
+        Any `results` stand for the reply's predictions.
+        """
         layout = replace(layout, coverage=reply.coverage, interval_method=reply.interval_method)
+        if results is not None:
+            return cls(layout, shared=results, id=reply.id)
         return cls(layout, shared=None, rendered=reply.predictions, id=reply.id)
 
     @classmethod
@@ -86,7 +89,9 @@ class Answers(msgspec.Struct, gc=False):
             return Results.of_predictions(self.layout.fields, self.predictions)
         if self.span is None:
             return self.shared
-        return self.shared.take(range(self.span.start, self.span.stop))
+        if self._own is None:
+            self._own = self.shared.take(range(self.span.start, self.span.stop))
+        return self._own
 
     @property
     def predictions(self) -> list[Prediction]:
@@ -103,7 +108,7 @@ class Answers(msgspec.Struct, gc=False):
         return self.layout.reply(self.id, self.rendered or self.render())
 
     def as_json(self) -> bytes:
-        """Renders the reply as JSON, once, for both the journal and the caller."""
+        """Renders the reply as JSON, once, since the journal may store it too."""
         if self.encoded is None:
             reply = self.layout.reply(self.id, self.rendered or self.render())
             if len(reply.predictions) > _FEW_ROWS:
@@ -116,6 +121,58 @@ class Answers(msgspec.Struct, gc=False):
         if self.shared is None or self.span is None:
             return self.results.tensors()
         return {name: tensor[self.span] for name, tensor in self.shared.tensors().items()}
+
+    # What the rows say. These read predictions where there are any, and never render them all.
+
+    @property
+    def row_count(self) -> int:
+        return len(self.rendered or self.results)
+
+    def decisions(self) -> list[Decision]:
+        """Lists each row's decision."""
+        if self.rendered is None:
+            return named_decisions(self.results.decisions)
+        return [prediction.decision for prediction in self.rendered]
+
+    def gate_decisions(self) -> list[Decision]:
+        """Lists the gate's own decision on each row, before any stop."""
+        if self.rendered is None:
+            return named_decisions(self.results.before_stops)
+        return [prediction.gate_decision or prediction.decision for prediction in self.rendered]
+
+    def reason_codes(self) -> Iterable[tuple[int, str]]:
+        """Gives the code of every reason, after the row that it belongs to."""
+        if self.rendered is None:
+            return zip(self.results.reasons.rows, self.results.reasons.codes, strict=True)
+        rows = enumerate(self.rendered)
+        return ((row, reason.code) for row, prediction in rows for reason in prediction.reasons)
+
+    def labels(self) -> list[str | None]:
+        """Lists each row's label. It is None if the row isn't valid, or the model gives none."""
+        if self.rendered is not None:
+            return [prediction.label or None for prediction in self.rendered]
+        column = self.results.values.get("label", "")
+        return [label or None for label in np.where(self.results.valid, column, "").tolist()]
+
+    def first_numbers(self, name: str) -> list[float]:
+        """Lists a field's number in each valid row. Where a row has several, it takes the first."""
+        spec = self.layout.fields[name]
+        if self.rendered is None:
+            column = self.results.values[name]
+            firsts = column[:, 0] if spec.shape else column
+            numbers: list[float] = firsts[self.results.valid].tolist()
+            return numbers
+        values = [getattr(one, name) for one in self.rendered if one.mean is not None]
+        if not spec.shape:
+            return values
+        first = spec.names[0] if spec.names else 0
+        return [several[first] for several in values]
+
+    def first_prediction(self) -> Prediction:
+        """Returns the first row's prediction."""
+        return (self.rendered or self.results.take([0]).predictions())[0]
+
+    # Changing them
 
     def split(self, spans: Sequence[slice]) -> list["Answers"]:
         """Gives each request of a batch its share."""

@@ -29,6 +29,7 @@ from demur.core.replies import (
     REVIEW,
     SILENT,
     STALE,
+    Decision,
     Prediction,
 )
 
@@ -198,7 +199,7 @@ class Results:
     def take(self, rows: Sequence[int]) -> "Results":
         """Returns these rows, in this order. None may come twice."""
         new_place = {row: place for place, row in enumerate(rows)}
-        chosen = np.asarray(rows)
+        chosen = np.asarray(rows, int)
         return replace(
             self,
             values={
@@ -226,7 +227,7 @@ class Results:
             start += len(part)
         gate_decisions = None
         if first.gate_decisions is not None:
-            gate_decisions = np.concatenate([part._before_stops for part in parts])
+            gate_decisions = np.concatenate([part.before_stops for part in parts])
 
         def joined(name: str) -> Array:
             return np.concatenate([part.values[name] for part in parts])
@@ -246,7 +247,8 @@ class Results:
         )
 
     @property
-    def _before_stops(self) -> Array:
+    def before_stops(self) -> Array:
+        """The gate's own decisions."""
         return self.decisions if self.gate_decisions is None else self.gate_decisions
 
     @classmethod
@@ -281,11 +283,11 @@ class Results:
         columns: dict[str, Iterable[Any]] = {
             name: _as_json_values(self.fields[name], column) for name, column in self.values.items()
         }
-        columns["decision"] = _DECISION_NAMES[self.decisions].tolist()
+        columns["decision"] = named_decisions(self.decisions)
         columns["size"] = self.sizes.tolist()
         columns["reasons"] = [[] for _ in range(len(self))]
         if self.gate_decisions is not None:
-            columns["gate_decision"] = _DECISION_NAMES[self.gate_decisions].tolist()
+            columns["gate_decision"] = named_decisions(self.gate_decisions)
         # By position, which is three times as fast as by keyword.
         needed = _PREDICTION_FIELDS[: 1 + max(map(_PREDICTION_FIELDS.index, columns))]
         arguments = [columns.get(name) or repeat(UNSET) for name in needed]
@@ -392,6 +394,12 @@ class Results:
         texts = np.empty(len(self), object)
         texts.fill(text)
         return texts
+
+
+def named_decisions(indexes: Array) -> list[Decision]:
+    """Turns indexes into DECISIONS into their names."""
+    names: list[Decision] = _DECISION_NAMES.take(indexes).tolist()
+    return names
 
 
 def as_text(value: object) -> str:
