@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from math import prod
@@ -14,6 +14,7 @@ from pydantic import PositiveFloat
 
 from demur.arrays import Array, Bools, Floats, Ints
 from demur.core.answer_view import AnswerText, AnswerView, OverrideForm, chance_and_limit, percent
+from demur.core.answers import Answers
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths import scaling, scores
 from demur.core.maths.blocks import blocks_of, by_block
@@ -368,6 +369,9 @@ class ClassHead(Head[Distribution]):
     def sent_miss(self, prediction: Prediction, truth: Any) -> float | None:
         labels = prediction.label_set
         return float(truth not in labels) if isinstance(labels, list) else None
+
+    def sent_disagreements(self, answers: Answers) -> Iterable[float]:
+        return answers.first_numbers("mutual_information")
 
     def sent_disagreement(self, prediction: Any) -> float:
         return float(prediction.mutual_information)

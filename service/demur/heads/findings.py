@@ -4,7 +4,7 @@ The findings are the model's targets.
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, ClassVar
@@ -21,6 +21,7 @@ from demur.core.answer_view import (
     chance_and_limit,
     percent,
 )
+from demur.core.answers import Answers
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths import lazy_scipy as scipy
 from demur.core.maths import scaling
@@ -310,6 +311,10 @@ class FindingsHead(Head[Chances]):
         if not (present and isinstance(kept, list)):
             return None
         return sum(finding not in kept for finding in present) / len(present)
+
+    def sent_disagreements(self, answers: Answers) -> Iterable[float]:
+        """Reads those of the first finding."""
+        return answers.first_numbers("mutual_information")
 
     def sent_disagreement(self, prediction: Any) -> float:
         """Reads that of the first finding."""

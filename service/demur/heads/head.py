@@ -1,11 +1,12 @@
 """What every head offers. A head turns the members' outputs into an estimate."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 from demur.arrays import Array, Bools, Floats, Ints
 from demur.core.answer_view import AnswerView, OverrideForm
+from demur.core.answers import Answers
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths.dependence import Dependence
 from demur.core.reasons import Hold
@@ -282,6 +283,10 @@ class Head(ABC, Generic[E]):
     @abstractmethod
     def sent_miss(self, prediction: Prediction, truth: Any) -> float | None:
         """Says how much of an outcome a valid prediction's interval or label set left out."""
+
+    @abstractmethod
+    def sent_disagreements(self, answers: Answers) -> Iterable[float]:
+        """Reads the members' disagreement on each valid row of some answers."""
 
     @abstractmethod
     def sent_disagreement(self, prediction: Prediction) -> float:

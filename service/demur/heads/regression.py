@@ -2,7 +2,7 @@
 
 import sys
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import inf, sqrt
@@ -13,6 +13,7 @@ from pydantic import PositiveFloat
 
 from demur.arrays import Array, Bools, Floats
 from demur.core.answer_view import AnswerText, AnswerView, Dot, DotChart, OverrideForm, number
+from demur.core.answers import Answers
 from demur.core.calibration_request import CalibrationRequest
 from demur.core.maths import lazy_scipy as scipy
 from demur.core.maths import scaling, scores
@@ -225,6 +226,10 @@ class RegressionHead(Head[Mixture]):
         values = np.array(truth, float)
         low, high = np.array(prediction.interval, float).reshape(-1, 2).T
         return float(_outside(values, low, high)[~np.isnan(values)].mean())
+
+    def sent_disagreements(self, answers: Answers) -> Iterable[float]:
+        """Reads those of the first target."""
+        return map(sqrt, answers.first_numbers("epistemic_variance"))
 
     def sent_disagreement(self, prediction: Prediction) -> float:
         """Reads that of the first target."""
