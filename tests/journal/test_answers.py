@@ -13,6 +13,7 @@ import pytest
 
 import demur
 from demur.errors import DemurError
+from demur.journal.stored_forms import MANY_ROWS
 from demur.signals import SIGNALS
 from demur.signals.disagreement import Disagreement
 from support.commands import run, run_json
@@ -79,6 +80,20 @@ def test_v2_answers_are_stored_too(server, tmp_path):
     reply = server.http.post("/v2/models/gauge/infer", json={"id": "from v2", "inputs": [tensor]})
     assert reply.status_code == 200, reply.text
     assert "from v2" in set(exported(server.journal, "gauge", tmp_path).id)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_a_retry_of_many_rows_gets_the_same_reply_in_v1_and_v2(server, binary):
+    rows = [[index / 8, -index / 4, 0.5] for index in range(MANY_ROWS)]
+    rows[3] = [2.0**127] * 3  # which the members answer with infinities
+    tensor = {"name": "x", "datatype": "FP32", "shape": [MANY_ROWS, 3], "data": rows}
+    id = f"many rows {binary}"
+    request = {"id": id, "inputs": [tensor], "parameters": {"binary_data_output": binary}}
+    first, again = (server.http.post("/v2/models/sorter/infer", json=request) for _ in range(2))
+    assert (first.status_code, again.content) == (200, first.content)
+    retried, afresh = (server.predict("sorter", rows, id=one).json() for one in (id, f"{id} v1"))
+    assert retried["predictions"] == afresh["predictions"]
+    assert server.predict("sorter", rows, id=f"{id} v1").json() == afresh
 
 
 def test_replay_finds_no_difference_or_names_it(server, models):

@@ -3,6 +3,7 @@ import json
 import sqlite3
 from pathlib import Path
 
+import msgspec
 import psycopg
 import pytest
 import sqlalchemy as sa
@@ -18,6 +19,7 @@ from demur.journal.feedback import evidence
 from demur.journal.shadows import challenges, comparison
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database, migrate
+from demur.journal.stored_forms import StoredInputs, StoredReply
 from support.commands import run, run_json
 from support.comparison import assert_holds
 from support.outcomes import SURE, send, standing
@@ -127,6 +129,20 @@ def test_format_5_keeps_its_money_its_challenge_and_its_explanations(tmp_path):
             challenge = challenges.latest(connection)
         afresh = comparison.compare(database, challenge)
     assert afresh.difference == pytest.approx(expected["desk"]["challenge"]["difference"])
+
+
+def test_format_6_keeps_its_columns_with_a_bad_row_and_an_erased_one(tmp_path):
+    url = restored((SAMPLES / "format-6/journal.sql").read_text(), tmp_path)
+    expected = json.loads((SAMPLES / "format-6/expected.json").read_text())
+    with contextlib.closing(sqlite3.connect(tmp_path / "j.db")) as connection:
+        query = "SELECT inputs, reply FROM answers WHERE model = 'edge'"
+        inputs, reply = connection.execute(query).fetchone()
+    assert msgspec.msgpack.decode(inputs)["empty"] == [1, 2]
+    assert list(StoredInputs(inputs)) == expected["edge"]["cells"]
+    predictions = {str(row): prediction for row, prediction in StoredReply(reply).predictions()}
+    assert msgspec.to_builtins(predictions) == expected["edge"]["predictions"]
+    replayed = run_json("journal", "replay", BUNDLES / "format-2/edge", "thinned", "--journal", url)
+    assert (replayed["rows"], replayed["differences"]) == (31, [])
 
 
 def test_the_released_journal_gains_a_trail_and_its_cases_can_be_found_and_amended(

@@ -10,7 +10,6 @@ import sqlalchemy as sa
 
 from demur.errors import BusyError, ConflictError, DemurError, LimitError, NotFoundError
 from demur.journal import (
-    answers,
     drafts,
     halts,
     indexing,
@@ -18,6 +17,7 @@ from demur.journal import (
     recent_rows,
     small_answers,
     stored_answers,
+    stored_forms,
 )
 from demur.journal.feedback import outcomes
 from demur.journal.feedback.matching import Outcome
@@ -259,7 +259,7 @@ def test_the_bound_on_an_answers_rows_covers_what_is_written(journal):
 def test_rows_that_are_too_large_to_store_are_refused(journal):
     kind = journal.ensemble.input
     with pytest.raises(LimitError, match="in parts"):
-        answers.stored_inputs(kind, kind.from_flat(np.ones((100, 3))), most_bytes=1000)
+        stored_forms.encode_inputs(kind, kind.from_flat(np.ones((100, 3))), most_bytes=1000)
 
 
 @pytest.mark.parametrize("newest_first", [False, True])

@@ -16,7 +16,7 @@ from demur.core.answers import Answers
 from demur.core.replies import ACTED_ON, Reason
 from demur.core.results import Stopped
 from demur.engine.choices import ON_CPU
-from demur.journal.answers import decode_reply
+from demur.journal.stored_forms import decode_reply
 from demur.pipeline.ensemble import Ensemble
 from support import labelled
 from support import onnx_members as members

@@ -9,13 +9,10 @@ from typing import Any
 import msgspec
 
 from demur.core.answers import Answers
-from demur.core.batch import Batch
 from demur.core.context import Contexts
-from demur.core.pieces import encoded, pieces
-from demur.core.replies import DECISIONS, STOPS, Prediction, Reply
+from demur.core.replies import DECISIONS, STOPS, Decision, Prediction
 from demur.core.results import Stopped
 from demur.errors import DemurError, LimitError, NotFoundError, quoted
-from demur.inputs.kind import Cells, InputKind
 from demur.journal import versions
 from demur.journal.stops import WHOLE, InForce
 from demur.journal.versions import Version
@@ -26,23 +23,16 @@ TALLY_COLUMNS = {decision: decision.replace("-", "_") for decision in DECISIONS}
 # Of rows and reply, which are written in one piece while SQLite's other writers wait.
 MOST_BYTES = 64 * 2**20
 
-REMOVED = msgspec.Raw(b"null")  # in place of the prediction of a row that was erased or pruned
+REMOVED = msgspec.Raw(b"null")  # in place of the JSON of a row that was erased or pruned
 
-decode_reply = msgspec.json.Decoder(Reply).decode
-decode_inputs = msgspec.json.Decoder(list[Cells]).decode
-decode_cells = msgspec.json.Decoder(Cells).decode
 decode_prediction = msgspec.json.Decoder(Prediction).decode
-
-
-class _Undecoded(msgspec.Struct):
-    predictions: list[msgspec.Raw]
 
 
 class Entry(msgspec.Struct, gc=False):
     """One request on its way into the journal. Storing it replaces `answers` by the final ones."""
 
     answers: Answers
-    inputs: bytes
+    inputs: bytes  # as `stored_forms` encodes them
     signals: bytes  # as `stored_signals` encodes them
     contexts: Contexts = ()
     sightings: Sequence[Sighting] = ()
@@ -59,31 +49,24 @@ class Stored:
     stops: Counter[str]  # by the reason's code
 
 
-def stored_inputs(kind: InputKind, batch: Batch, most_bytes: int = MOST_BYTES) -> bytes:
-    """Encodes a batch's rows as JSON, in which a gap is null, and a bad row is empty."""
-    bad_rows = batch.faults or ()
-    if batch.row_count == 1 and not bad_rows:
-        return msgspec.json.encode(kind.cells(batch))
-    parts, size = [], 0
-    for rows in pieces(range(batch.row_count), kind.width):
-        if bad_rows:
-            good_rows = [row for row in rows if row not in bad_rows]
-            good_cells = iter(kind.cells(batch.take(good_rows)) if good_rows else ())
-            table = [[] if row in bad_rows else next(good_cells) for row in rows]
-        else:
-            table = kind.cells(batch.take(slice(rows.start, rows.stop)))
-        parts += encoded([table])
-        size += len(parts[-1])
-        if size > most_bytes:
-            raise too_large_to_store(most_bytes)
-    return msgspec.json.encode(parts)
+@dataclass
+class Totals:
+    """What some rows add to the totals of their version, and to the tally of their hour."""
+
+    counts: dict[str, Any]
+    sums: dict[str, Any]
+
+    @property
+    def decisions(self) -> list[int]:
+        """The count of each decision, in the order of DECISIONS."""
+        return [self.sums[column] for column in TALLY_COLUMNS.values()]
 
 
 def too_large_to_store(most_bytes: int) -> LimitError:
     """Returns the refusal of a request whose entry is too large."""
     return LimitError(
-        f"The journal stores at most {most_bytes:,} bytes of one request's rows and reply, which "
-        "it keeps as JSON. Send the rows in parts."
+        f"The journal stores at most {most_bytes:,} bytes of one request's rows and reply. "
+        "Send the rows in parts."
     )
 
 
@@ -106,7 +89,7 @@ def under_stops(
     """Holds back the stopped rows. Where there are none, it returns the same answers."""
     if not (in_force or stale):
         return answers
-    return answers.held_back(in_force.rows(contexts, len(answers.predictions), stale))
+    return answers.held_back(in_force.rows(contexts, answers.row_count, stale))
 
 
 def under_silence(answers: Answers, silent: bool) -> Answers:
@@ -119,49 +102,35 @@ def with_widening(answers: Answers, widening: float | None) -> Answers:
     return answers if widening is None else answers.widened(math.exp(widening))
 
 
-def counts_of(version: Version, predictions: Sequence[Prediction]) -> dict[str, int]:
-    """Returns what these rows add to their version's totals."""
-    return {
-        "rows": len(predictions),
-        "trades": [prediction.gate_decision for prediction in predictions].count("trade"),
-        "reviews_open": len(version.cases_among(predictions)),
-    }
-
-
-def sums_of(version: Version, predictions: Sequence[Prediction]) -> dict[str, Any]:
-    """Returns what these rows add to the tally of their hour."""
-    decisions = [prediction.decision for prediction in predictions]
-    valid = [prediction for prediction in predictions if prediction.mean is not None]
-    disagreements = list(map(version.head.sent_disagreement, valid))
+def totals_of(version: Version, group: Sequence[Answers]) -> Totals:
+    """Adds up the rows of a group of requests."""
+    decisions: list[Decision] = []
+    disagreements: list[float] = []
+    trades = cases = 0
+    for part in _in_few_parts(version, group):
+        decisions += part.decisions()
+        disagreements += version.head.sent_disagreements(part)
+        trades += part.gate_decisions().count("trade")
+        cases += len(version.cases_among(part))
     sums = {column: decisions.count(decision) for decision, column in TALLY_COLUMNS.items()}
-    return sums | {"measured": len(disagreements), "disagreement": float(sum(disagreements))}
+    return Totals(
+        counts={"rows": len(decisions), "trades": trades, "reviews_open": cases},
+        sums=sums | {"measured": len(disagreements), "disagreement": float(sum(disagreements))},
+    )
 
 
-def decisions_in(sums: dict[str, Any]) -> list[int]:
-    """Picks the count of each decision out of `sums_of`."""
-    return [sums[column] for column in TALLY_COLUMNS.values()]
-
-
-def stops_in(predictions: Sequence[Prediction]) -> Counter[str]:
+def stops_in(version: Version, group: Sequence[Answers]) -> Counter[str]:
     """Counts the rows that each kind of stop holds back."""
-    reasons = (reason for prediction in predictions for reason in prediction.reasons)
-    return Counter(reason.code for reason in reasons if reason.code in STOPS)
+    parts = _in_few_parts(version, group)
+    return Counter(code for part in parts for _, code in part.reason_codes() if code in STOPS)
 
 
-def undecoded_rows(reply: bytes) -> list[msgspec.Raw]:
-    """Splits a stored reply for `decode_prediction`, since few of its rows may be wanted."""
-    return msgspec.json.decode(reply, type=_Undecoded).predictions
-
-
-def undecoded_inputs(inputs: bytes) -> list[msgspec.Raw]:
-    """Splits stored inputs for `decode_cells`, since decoded they take many times the room."""
-    return msgspec.json.decode(inputs, type=list[msgspec.Raw])
-
-
-def remaining(reply: bytes) -> dict[int, Prediction]:
-    """Returns a stored reply's predictions by row, without those that were removed."""
-    rows = enumerate(undecoded_rows(reply))
-    return {row: decode_prediction(stored) for row, stored in rows if stored != REMOVED}
+def _in_few_parts(version: Version, group: Sequence[Answers]) -> list[Answers]:
+    """Pools all the predictions, since lone rows would be slow to count one by one."""
+    parts = [answers for answers in group if answers.rendered is None]
+    if pooled := [prediction for answers in group for prediction in answers.rendered or ()]:
+        parts.append(Answers(version.layout, shared=None, rendered=pooled))
+    return parts
 
 
 def unknown(model: str, id: str) -> NotFoundError:

@@ -23,7 +23,6 @@ from demur.files.tables.write import write_table
 from demur.heads.fields import Truth
 from demur.inputs.sequence_cell import steps_by_name
 from demur.journal import (
-    answers,
     audit,
     audit_search,
     contexts,
@@ -36,6 +35,7 @@ from demur.journal.contexts import Place
 from demur.journal.reviews.cases import Verdicts
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
+from demur.journal.stored_forms import StoredInputs, StoredReply
 from demur.journal.stored_rows import stored_rows
 from demur.journal.times import ALL_TIME, Period, timestamp
 from demur.journal.versions import Version
@@ -296,8 +296,8 @@ def _rows(
 def _lines_of_answer(
     layout: _ExportColumns, answer: sa.Row[Any], records: _Records, form: _Form
 ) -> Iterator[_Line]:
-    reply = {} if form.labelled else answers.remaining(answer.reply)
-    for position, cells in enumerate(answers.decode_inputs(answer.inputs)):
+    reply = {} if form.labelled else dict(StoredReply(answer.reply).predictions())
+    for position, cells in enumerate(StoredInputs(answer.inputs)):
         place = answer.key, position
         if place in form.left_out:
             continue

@@ -37,9 +37,10 @@ def gate_answers(version: Version, entry: Entry) -> GateAnswers:
     """Counts the rows by subgroup and by what the gate said, if a promise is about a class."""
     if not version.has_class_promise:
         return Counter()
-    predictions = entry.answers.predictions
-    numbers = version.subgroups.of(entry.contexts, len(predictions)).tolist()
-    return Counter(zip(numbers, map(GateAnswer.of, predictions), strict=True))
+    answers = entry.answers
+    numbers = version.subgroups.of(entry.contexts, answers.row_count).tolist()
+    said = map(GateAnswer, answers.gate_decisions(), answers.labels())
+    return Counter(zip(numbers, said, strict=True))
 
 
 def count_gate_answers(
@@ -60,13 +61,13 @@ def count_gate_answers(
 
 def rows_to_write(version: Version, entry: Entry) -> int:
     """Bounds the records that storing an answer writes, in all tables and under any stops."""
-    predictions = entry.answers.predictions
+    decisions = entry.answers.decisions()
     row_contexts = entry.contexts
-    rows = len(predictions) + len(entry.sightings) + sum(map(len, row_contexts))
+    rows = len(decisions) + len(entry.sightings) + sum(map(len, row_contexts))
     # A stop makes a row abstain, which opens a case only where every abstention does.
     all_may_be_held = "abstain" in version.for_a_person
-    for row, prediction in enumerate(predictions):
-        if all_may_be_held or prediction.decision in version.for_a_person:
+    for row, decision in enumerate(decisions):
+        if all_may_be_held or decision in version.for_a_person:
             rows += _rows_of_a_case(len(row_contexts[row]) if row_contexts else 0)
     return rows
 
@@ -82,11 +83,11 @@ def context_rows(
     """Returns the rows for `inserts.CONTEXTS`, and adds the answer to `by_subgroup`."""
     if not entry.contexts:
         return ()
-    predictions = entry.answers.predictions
-    numbers = version.subgroups.of(entry.contexts, len(predictions)).tolist()
+    decisions = entry.answers.gate_decisions()
+    numbers = version.subgroups.of(entry.contexts, len(decisions)).tolist()
     traded_in = [
-        number if prediction.gate_decision == "trade" else None
-        for number, prediction in zip(numbers, predictions, strict=True)
+        number if decision == "trade" else None
+        for number, decision in zip(numbers, decisions, strict=True)
     ]
     by_subgroup.rows += numbers
     by_subgroup.trades += filter(None, traded_in)

@@ -17,7 +17,16 @@ import sqlalchemy as sa
 from demur.core.answers import Answers
 from demur.core.results import Stopped
 from demur.errors import BusyError
-from demur.journal import answers, drafts, indexing, recent_rows, retries, stored_answers, versions
+from demur.journal import (
+    answers,
+    drafts,
+    indexing,
+    recent_rows,
+    retries,
+    stored_answers,
+    stored_forms,
+    versions,
+)
 from demur.journal.answers import Entry, Stored
 from demur.journal.drafts import Draft, Instalments
 from demur.journal.stops import Guard, InForce
@@ -126,7 +135,7 @@ def _decide(database: Database, guard: Guard, entry: Entry) -> _Decided:
     final = answers.under_stops(entry.answers, in_force, entry.contexts)
     final = answers.under_silence(final, entry.silent)
     final = answers.with_widening(final, state.widening if version.adaptive else None)
-    held = version.cases_among(final.predictions)
+    held = version.cases_among(final)
     return _Decided(answers=final, in_force=in_force, state=state, held=held)
 
 
@@ -139,14 +148,13 @@ def _commit(
     by_subgroup: indexing.BySubgroup,
 ) -> Stored:
     version, final = guard.version, decided.answers
-    counts = answers.counts_of(version, final.predictions)
-    sums = answers.sums_of(version, final.predictions)
+    totals = answers.totals_of(version, [final])
     gate_answers = indexing.gate_answers(version, entry)
     row: dict[str, Any] = {
         "key": draft.answer,
         "id": final.id.encode(),
         "inputs": entry.inputs,
-        "reply": final.as_json(),
+        "reply": stored_forms.encode_reply(final),
         "signals": entry.signals,
         **answers.circumstances(decided.in_force, decided.state, draft.time),
     }
@@ -160,12 +168,12 @@ def _commit(
         inserts.CASES.add(
             database, connection, [(draft.answer, held, version.model) for held in decided.held]
         )
-        versions.lock(connection, version.key, **counts)
+        versions.lock(connection, version.key, **totals.counts)
         if guard.in_force(connection) != decided.in_force:
             raise _StopsChangedError
-        driver.run(connection, *inserts.tallying(version.key, draft.time, sums))
+        driver.run(connection, *inserts.tallying(version.key, draft.time, totals.sums))
         by_subgroup.count(connection, version)
         indexing.count_gate_answers(connection, version, gate_answers, draft.time)
         drafts.end(connection, draft)
-    stops = answers.stops_in(final.predictions)
-    return Stored(to_send=[final], decisions=answers.decisions_in(sums), stops=stops)
+    stops = answers.stops_in(version, [final])
+    return Stored(to_send=[final], decisions=totals.decisions, stops=stops)

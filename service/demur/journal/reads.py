@@ -8,6 +8,7 @@ from demur.journal import answers, audit, stored_answers, versions
 from demur.journal.audit import Action, Event
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
+from demur.journal.stored_forms import StoredReply
 from demur.people import Person
 
 
@@ -46,8 +47,8 @@ def _stored_with(
     for portion in stored_answers.portions(connection, connection.scalars(query).all()):
         with stored_answers.reading(connection, portion) as by_key:
             for answer in by_key.values():
-                undecoded = answers.undecoded_rows(answer.reply)
+                reply = StoredReply(answer.reply)
                 for row in rows:
-                    answer.position(row, undecoded)
+                    answer.position(row, reply)
                 return answer.key, answer.version_key, len(answer.reply)
     raise answers.unknown(model, id)

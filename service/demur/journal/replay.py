@@ -23,10 +23,11 @@ from demur.core.replies import (
 from demur.core.results import Stopped
 from demur.engine.choices import ON_CPU
 from demur.errors import BundleError, DataError
-from demur.journal import answers, contexts, stored_answers, versions
+from demur.journal import answers, contexts, stored_answers, stored_forms, versions
 from demur.journal.contexts import Place
 from demur.journal.storage.database import Database
 from demur.journal.stored_answers import StoredAnswer
+from demur.journal.stored_forms import StoredInputs, StoredReply
 from demur.journal.times import timestamp
 from demur.journal.versions import Version
 from demur.pipeline.ensemble import Ensemble
@@ -53,7 +54,7 @@ def replay(database: Database, path: Path, id: str) -> dict[str, Any]:
         "id": id,
         "time": timestamp(answer.time),
         "version": version.version,
-        "rows": len(answers.remaining(answer.reply)),
+        "rows": len(StoredReply(answer.reply).remaining()),
         "replayed_with": str(directory),
         "same_bundle": version.is_of(ensemble),
         "differences": _differences(answer, row_contexts, version, ensemble),
@@ -66,7 +67,7 @@ def _differences(
     version: Version,
     ensemble: Ensemble,
 ) -> list[dict[str, Any]]:
-    stored = answers.remaining(answer.reply)
+    stored = dict(StoredReply(answer.reply).predictions())
     batch = _batch_of(answer, stored, version, ensemble)
     batch.contexts = [row_contexts.get((answer.key, row), {}) for row in stored]
     replayed = _answered_as_then(answer, list(stored.values()), batch, ensemble)
@@ -84,8 +85,8 @@ def _batch_of(
     answer: StoredAnswer, stored: Mapping[int, Prediction], version: Version, ensemble: Ensemble
 ) -> Batch:
     """Reads the rows that remain, with their features in the order that `ensemble` takes."""
-    inputs = answers.decode_inputs(answer.inputs)
-    rows = [version.input.named_cells(inputs[row]) for row in stored]
+    inputs = StoredInputs(answer.inputs)
+    rows = [version.input.named_cells(inputs.cells(row)) for row in stored]
     names = ensemble.input.cell_types
     if any(row and row.keys() != set(names) for row in rows):
         raise DataError(f"{ensemble.directory} takes other features than this answer was given.")
@@ -121,8 +122,8 @@ def _answered_as_then(
     had_detail = any(prediction.signals for prediction in stored)
     again = ensemble.predict(batch, detail=had_detail, with_gate_decisions=True)
     again = answers.with_widening(again.held_back(stopped), answer.widening)
-    # Through JSON, as the stored ones went.
-    return answers.decode_reply(again.as_json()).predictions
+    # Through JSON, as the stored ones are read.
+    return stored_forms.decode_reply(again.as_json()).predictions
 
 
 def _least_variance(prediction: Prediction) -> float:

@@ -9,13 +9,22 @@ import sqlalchemy as sa
 from demur.core.answers import Answers
 from demur.core.replies import SILENT, Prediction
 from demur.errors import ConflictError, DemurError, NotFoundError, quoted
-from demur.journal import answers, contexts, held_retries, indexing, stored_answers, versions
+from demur.journal import (
+    answers,
+    contexts,
+    held_retries,
+    indexing,
+    stored_answers,
+    stored_forms,
+    versions,
+)
 from demur.journal.answers import Entry
 from demur.journal.stops import Guard
 from demur.journal.storage import driver, inserts, sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import reviews
 from demur.journal.stored_answers import StoredAnswer
+from demur.journal.stored_forms import StoredInputs, StoredReply
 from demur.journal.versions import Version
 from demur.parts import in_parts
 
@@ -59,7 +68,7 @@ def repeat(
         return _partly_removed(entry)
     except ConflictError as error:
         return error.with_traceback(None)  # whose frames would keep the stored entry
-    stored = Answers.of_reply(earlier.layout, answers.decode_reply(before.reply))
+    stored = stored_forms.answers_of(before.reply, earlier.layout)
     # What was kept from a caller stays so, also once the trial has ended.
     if stored.predictions[0].has_reason(SILENT):
         return stored.blanked()
@@ -85,7 +94,7 @@ def repeat(
         if not changed:
             return again
         yield from _note_held(database, earlier, before, changed)
-        if held := changed.keys() & earlier.cases_among(again.predictions):
+        if held := changed.keys() & earlier.cases_among(again):
             yield from _open_late_cases(database, earlier, before, entry, held)
         noted |= changed
 
@@ -93,11 +102,11 @@ def repeat(
 def _require_same_rows(
     before: StoredAnswer, earlier: Version, entry: Entry, version: Version
 ) -> None:
-    stored = answers.undecoded_rows(before.reply)
-    if answers.REMOVED in stored:
+    stored = StoredReply(before.reply)
+    if stored.removed:
         raise _partly_removed(entry)
-    if earlier is version or len(stored) != len(entry.answers.predictions):
-        same = before.inputs == entry.inputs
+    if earlier is version or stored.row_count != entry.answers.row_count:
+        same = stored_forms.are_same_inputs(before.inputs, entry.inputs)
     else:
         # The other version may take the same features in another order.
         pairs = zip(
@@ -109,14 +118,13 @@ def _require_same_rows(
 
 
 def _named_rows(version: Version, inputs: bytes) -> Iterator[dict[str, Any]]:
-    for row in answers.undecoded_inputs(inputs):
-        yield version.input.named_cells(answers.decode_cells(row))
+    return map(version.input.named_cells, StoredInputs(inputs))
 
 
 def _require_same_contexts(
     database: Database, before: StoredAnswer, entry: Entry
 ) -> Iterator[None]:
-    for rows in in_parts(range(len(entry.answers.predictions))):
+    for rows in in_parts(range(entry.answers.row_count)):
         places = [(before.key, row) for row in rows]
         with database.transaction() as connection:
             stored = contexts.at(connection, places)
@@ -148,7 +156,8 @@ class _Unremoved:
         size = connection.scalar(sa.select(sa.func.length(reply)).filter_by(key=self._key))
         if size != self._size:
             stored = connection.scalar(sa.select(reply).filter_by(key=self._key))
-            self._size, self._remaining = size, answers.remaining(stored) if stored else ()
+            self._size = size
+            self._remaining = StoredReply(stored).remaining() if stored else ()
         return set(rows) if self._remaining is None else set(rows).intersection(self._remaining)
 
 

@@ -17,7 +17,7 @@ import msgspec
 import sqlalchemy as sa
 
 from demur.core.answers import Answers
-from demur.journal import answers, drafts, indexing, recent_rows, retries, versions
+from demur.journal import answers, drafts, indexing, recent_rows, retries, stored_forms, versions
 from demur.journal.answers import Entry, Stored
 from demur.journal.indexing import BySubgroup
 from demur.journal.stops import Guard, InForce
@@ -47,6 +47,7 @@ class _Pending(msgspec.Struct, gc=False):
     id: bytes
     entry: Entry
     index: _Index | None
+    reply: bytes | None  # once it has been encoded
 
 
 class _Committed(NamedTuple):
@@ -88,19 +89,19 @@ def _commit(
     version = guard.version
     # The entries are counted, indexed and encoded ahead of the lock, as if all were new and none
     # were stopped. That is corrected below.
-    gated = [prediction for entry in group for prediction in entry.answers.predictions]
-    hoped_counts = answers.counts_of(version, gated)
-    hoped_sums = answers.sums_of(version, gated)
-    everything = _pending(version, group, has_cases=hoped_counts["reviews_open"] > 0)
+    hoped = answers.totals_of(version, [entry.answers for entry in group])
     any_silent = any(entry.silent for entry in group)
-    if not (any_silent or version.adaptive):  # whose replies are sure to change
-        for entry in group:
-            entry.answers.as_json()
+    everything = _pending(
+        version,
+        group,
+        has_cases=hoped.counts["reviews_open"] > 0,
+        will_change=any_silent or version.adaptive,
+    )
     tallying = functools.partial(inserts.tallying, version.key, time.time())
     guard_queries = guard.queries
     opening = (
-        versions.locking(version.key, **hoped_counts),
-        tallying(hoped_sums),
+        versions.locking(version.key, **hoped.counts),
+        tallying(hoped.sums),
         *guard_queries,
         *retries.asking(version.model, group),
     )
@@ -120,31 +121,33 @@ def _commit(
                 _finalise(pending, in_force, stale_rows, shared["widening"])
 
         closing = _inserting(database, connection, version, shared, new)
-        sums, stops = hoped_sums, Counter[str]()
+        totals, stops = hoped, Counter[str]()
         if any_stops or len(new) < len(group):
-            final = [row for pending in new for row in pending.entry.answers.predictions]
-            sums = answers.sums_of(version, final)
-            stops = answers.stops_in(final)
-            counts = answers.counts_of(version, final)
-            if (counts, sums) != (hoped_counts, hoped_sums):  # a limit on positions changes neither
-                closing.append(versions.locking(version.key, **_less(counts, hoped_counts)))
-                closing.append(tallying(_less(sums, hoped_sums)))
+            final = [pending.entry.answers for pending in new]
+            totals = answers.totals_of(version, final)
+            stops = answers.stops_in(version, final)
+            if totals != hoped:  # a limit on positions changes none of them
+                closing.append(versions.locking(version.key, **_less(totals.counts, hoped.counts)))
+                closing.append(tallying(_less(totals.sums, hoped.sums)))
         database.run_last(connection, closing)
 
     return _Committed(
         final={pending.place: pending.entry.answers for pending in new},
-        decisions=answers.decisions_in(sums),
+        decisions=totals.decisions,
         stops=stops,
     )
 
 
-def _pending(version: Version, group: Sequence[Entry], *, has_cases: bool) -> list[_Pending]:
+def _pending(
+    version: Version, group: Sequence[Entry], *, has_cases: bool, will_change: bool
+) -> list[_Pending]:
     return [
         _Pending(
             place=place,
             id=entry.answers.id.encode(),
             entry=entry,
             index=_index(version, entry) if has_cases or entry.contexts else None,
+            reply=None if will_change else stored_forms.encode_reply(entry.answers),
         )
         for place, entry in enumerate(group)
     ]
@@ -175,12 +178,14 @@ def _finalise(
     held = answers.under_stops(entry.answers, in_force, entry.contexts, stale)
     held = answers.under_silence(held, entry.silent)
     pending.entry = msgspec.structs.replace(entry, answers=answers.with_widening(held, widening))
+    if pending.entry.answers is not entry.answers:
+        pending.reply = None
     if held is not entry.answers:
         pending.index = _index(in_force.version, pending.entry)
 
 
 def _index(version: Version, entry: Entry) -> _Index | None:
-    held = version.cases_among(entry.answers.predictions)
+    held = version.cases_among(entry.answers)
     if not (held or entry.contexts):
         return None
     by_subgroup = BySubgroup()
@@ -201,7 +206,12 @@ def _inserting(
 ) -> list[Statement]:
     """Returns the statements that store new entries, once it has run any that those depend on."""
     rows = [
-        (pending.id, pending.entry.inputs, pending.entry.answers.as_json(), pending.entry.signals)
+        (
+            pending.id,
+            pending.entry.inputs,
+            pending.reply or stored_forms.encode_reply(pending.entry.answers),
+            pending.entry.signals,
+        )
         for pending in new
     ]
     indexes = {pending.id: pending.index for pending in new if pending.index}

@@ -2,15 +2,15 @@
 
 import contextlib
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import msgspec
 import sqlalchemy as sa
 
 from demur.errors import NotFoundError, RequestError, quoted
 from demur.journal import answers
 from demur.journal.storage import driver, lookups, sql_tables
+from demur.journal.stored_forms import StoredReply
 from demur.parts import by_weight, in_parts
 
 _BYTES_AT_ONCE = 4 * 2**20
@@ -18,7 +18,7 @@ _CARRYING_A_LARGE_ONE = threading.Lock()
 
 
 class StoredAnswer(NamedTuple):
-    """A row of the table `answers`, with its reply and inputs still as JSON."""
+    """A row of the table `answers`, with its reply and inputs as `stored_forms` encodes them."""
 
     key: int
     id: bytes
@@ -30,10 +30,10 @@ class StoredAnswer(NamedTuple):
     reply: bytes
     inputs: bytes = b""  # unless they were asked for
 
-    def position(self, row: int | None, undecoded: Sequence[msgspec.Raw]) -> int:
+    def position(self, row: int | None, reply: StoredReply) -> int:
         """Checks the `row` that a caller names, which may be left out of a one-row answer."""
         id = quoted(self.id.decode())
-        rows = len(undecoded)
+        rows = reply.row_count
         position = row or 0
         if row is None and rows > 1:
             raise RequestError(
@@ -41,7 +41,7 @@ class StoredAnswer(NamedTuple):
             )
         if not 0 <= position < rows:
             raise NotFoundError(f"The answer {id} has no row {row}. Its last is {rows - 1}.")
-        if undecoded[position] == answers.REMOVED:
+        if position in reply.removed:
             raise answers.removed(self.id.decode(), position)
         return position
 

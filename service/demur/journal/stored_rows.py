@@ -13,11 +13,12 @@ from demur.core.context import Context
 from demur.core.replies import Prediction
 from demur.heads.fields import Truth
 from demur.inputs.kind import Cells
-from demur.journal import answers, contexts, stored_answers
+from demur.journal import contexts, stored_answers
 from demur.journal.contexts import Place
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.stored_answers import Portion, StoredAnswer
+from demur.journal.stored_forms import StoredInputs, StoredReply
 from demur.journal.versions import Version
 from demur.parts import by_weight
 
@@ -66,18 +67,17 @@ def stored_rows(
             row_contexts = contexts.of_answers(connection, portion.keys)
             outcomes = _whole_outcomes(connection, portion.keys)
         for answer in stored:
-            inputs = answers.undecoded_inputs(answer.inputs)
-            for position, prediction in enumerate(answers.undecoded_rows(answer.reply)):
-                if prediction != answers.REMOVED:
-                    yield StoredRow(
-                        version=wanted[answer.version_key],
-                        answer=answer,
-                        position=position,
-                        cells=answers.decode_cells(inputs[position]),
-                        context=row_contexts.get((answer.key, position), {}),
-                        prediction=answers.decode_prediction(prediction),
-                        reported=outcomes.get((answer.key, position)),
-                    )
+            inputs = StoredInputs(answer.inputs)
+            for position, prediction in StoredReply(answer.reply).predictions():
+                yield StoredRow(
+                    version=wanted[answer.version_key],
+                    answer=answer,
+                    position=position,
+                    cells=inputs.cells(position),
+                    context=row_contexts.get((answer.key, position), {}),
+                    prediction=prediction,
+                    reported=outcomes.get((answer.key, position)),
+                )
 
 
 def _portions(

@@ -1,6 +1,5 @@
 """The bundles that a journal knows, and the lock that orders all writing for each."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -8,9 +7,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from demur.bundle.manifest import Manifest
-from demur.core.answers import Layout
+from demur.core.answers import Answers, Layout
 from demur.core.records import Subgroup
-from demur.core.replies import SILENT, Decision, Prediction, Reason
+from demur.core.replies import SILENT, Decision, Reason
 from demur.core.subgroups import Subgroups
 from demur.errors import NotFoundError, quoted
 from demur.heads.head import Head
@@ -95,14 +94,14 @@ class Version:
         """The decisions that open a case."""
         return self.rule.decisions_for_a_person(self.manifest.promise)
 
-    def cases_among(self, predictions: Sequence[Prediction]) -> list[int]:
+    def cases_among(self, answers: Answers) -> list[int]:
         """Returns the rows that open a case. Nobody may act on a silent one, so it opens none."""
         for_a_person = self.for_a_person
-        return [
-            row
-            for row, prediction in enumerate(predictions)
-            if prediction.decision in for_a_person and not prediction.has_reason(SILENT)
-        ]
+        held = [row for row, decision in enumerate(answers.decisions()) if decision in for_a_person]
+        if not held:
+            return held
+        silent = {row for row, code in answers.reason_codes() if code == SILENT}
+        return [row for row in held if row not in silent]
 
     @property
     def gives_positions(self) -> bool:

@@ -24,6 +24,7 @@ from demur.errors import (
     as_demur_error,
     quoted,
 )
+from demur.journal import stored_forms
 from demur.pipeline.predictor import SignalRows
 from demur.pipeline.stale import stopped_as_stale
 from demur.server.budget import UNCOUNTED_BYTES, MemoryClaim
@@ -165,10 +166,10 @@ class Call:
         self.detail = request.detail
         if request.timeout_ms is not None:
             self._start_timer(request.timeout_ms)
-        if request.wants_tensors:
-            self.wants_predictions = bool(served.journal or served.recent_rows)
 
         batch = yield from self._read(request)
+        if request.wants_tensors:
+            self.wants_predictions = self._needs_predictions(batch.row_count)
         answers = yield from self._predict(batch)
         answers.id = request.id or new_id()
         silent = served.silent
@@ -228,6 +229,12 @@ class Call:
                 self._sift(batch, request.context)
         self._require_time()
         return batch
+
+    def _needs_predictions(self, row_count: int) -> bool:
+        """Says whether a step before the reply reads the answers as predictions."""
+        if self.served.journal:
+            return not stored_forms.goes_by_column(row_count)
+        return bool(self.served.recent_rows)
 
     def _has_bulky_reply(self, row_count: int) -> bool:
         """Says no where only the rows are large, as pictures are."""

@@ -42,10 +42,11 @@ class Weighed(msgspec.Struct, gc=False):
 
 def weigh(version: Version, entry: Entry, most_bytes: int) -> Weighed:
     """Estimates an entry's cost, and refuses one that is too large to store."""
-    predictions, stored = entry.answers.predictions, len(entry.inputs) + len(entry.signals)
-    if len(predictions) > 1:
-        # Only their reasons differ much in length.
-        stored += len(predictions) * len(msgspec.json.encode(predictions[0]))
+    row_count, stored = entry.answers.row_count, len(entry.inputs) + len(entry.signals)
+    if row_count > 1:
+        # A reply counts as JSON in either stored form, since that is what reading it takes.
+        # Only the rows' reasons differ much in length.
+        stored += row_count * len(msgspec.json.encode(entry.answers.first_prediction()))
     else:
         stored += _BYTES_OF_A_LONE_REPLY
     if stored > most_bytes:

@@ -21,6 +21,7 @@ from demur.journal import (
     limits,
     registration,
     small_answers,
+    stored_forms,
     stored_signals,
     versions,
 )
@@ -219,7 +220,7 @@ class VersionRecorder:
         """Prepares a request for `record`. For a large one, call it off the event loop."""
         entry = answers.Entry(
             answers=gated,
-            inputs=answers.stored_inputs(self._input, batch, self._most_bytes),
+            inputs=stored_forms.encode_inputs(self._input, batch, self._most_bytes),
             signals=stored_signals.encoded(self._signals_heading, signals, batch),
             contexts=batch.contexts,
             sightings=sightings_of(self.version.manifest, self._input, batch),

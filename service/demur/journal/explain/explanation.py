@@ -35,6 +35,7 @@ from demur.journal.shadows import shadow_answers
 from demur.journal.storage import lookups, sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.stored_answers import StoredAnswer
+from demur.journal.stored_forms import StoredReply
 from demur.journal.times import timestamp
 from demur.journal.versions import Version
 from demur.rules.rule import RuleCheck
@@ -171,15 +172,15 @@ def of_answer(database: Database, question: Question) -> Explanation:
         own_rows = _own_rows(connection, question)
         answer, signals = _read(connection, question.model, question.id)
         version = versions.version_at(connection, answer.version_key)
-        undecoded = answers.undecoded_rows(answer.reply)
+        reply = StoredReply(answer.reply)
         checks = SignalChecks(
-            version, stored_signals.decoded(signals, len(undecoded)) if signals else None
+            version, stored_signals.decoded(signals, reply.row_count) if signals else None
         )
-        matching = _matching(connection, question, answer, undecoded, own_rows)
+        matching = _matching(connection, question, answer, reply, own_rows)
         left = [row for row in matching if question.after is None or row > question.after]
         page = left[: min(question.limit, _MOST_CHECKS // len(checks.columns) + 1)]
         explainer = _Explainer(connection, version, answer, checks, page, question.confinement)
-        rows = [explainer.row(row, answers.decode_prediction(undecoded[row])) for row in page]
+        rows = [explainer.row(row, reply.prediction(row)) for row in page]
     explained = Explanation.of(version, question.id, answer.time, rows, matching=len(matching))
     if len(page) < len(left):
         explained.next = page[-1]
@@ -212,20 +213,20 @@ def _matching(
     connection: sa.Connection,
     question: Question,
     answer: StoredAnswer,
-    undecoded: Sequence[msgspec.Raw],
+    reply: StoredReply,
     own_rows: list[int] | None,
 ) -> list[int]:
     """Lists the rows that are asked about, without those that were erased or pruned."""
-    rows: Sequence[int] = range(len(undecoded)) if own_rows is None else own_rows
+    rows: Sequence[int] = range(reply.row_count) if own_rows is None else own_rows
     if question.row is not None:
-        rows = [answer.position(question.row, undecoded)]
+        rows = [answer.position(question.row, reply)]
     if question.where:
         search = ContextSearch(question.where, answer.key)
-        (places,) = context_search.find(connection, question.model, [search], len(undecoded))
+        (places,) = context_search.find(connection, question.model, [search], reply.row_count)
         rows = sorted({row for _, row in places}.intersection(rows))
         if not rows:
             raise NotFoundError(f"No row of the answer {quoted(question.id)} has this context.")
-    return [row for row in rows if undecoded[row] != answers.REMOVED]
+    return [row for row in rows if row not in reply.removed]
 
 
 class _Explainer:

@@ -19,6 +19,7 @@ from demur.journal import answers, context_search, contexts, stored_answers, ver
 from demur.journal.confined import rows as site_rows
 from demur.journal.storage import lookups, sql_tables
 from demur.journal.stored_answers import Portion, StoredAnswer
+from demur.journal.stored_forms import StoredReply
 from demur.journal.versions import Version
 from demur.parts import in_parts
 from demur.people import MAX_NOTE_LENGTH, check_amendment
@@ -135,8 +136,7 @@ def require_present(connection: sa.Connection, matches: Sequence[Match]) -> None
     @cache
     def rows_left(key: int) -> set[int]:
         reply = connection.scalar(sa.select(table.c.reply).filter_by(key=key))
-        rows = answers.undecoded_rows(reply) if reply else []
-        return {position for position, row in enumerate(rows) if row != answers.REMOVED}
+        return StoredReply(reply).remaining() if reply else set()
 
     for matched in matches:
         if sizes.get(matched.answer) != matched.reply_bytes and matched.position not in rows_left(
@@ -158,9 +158,8 @@ def _note_trades_beside(matches: list[Match], by_key: dict[int, StoredAnswer]) -
 
     @cache
     def trades_in(key: int) -> int:
-        rows = answers.undecoded_rows(by_key[key].reply)
-        predictions = (answers.decode_prediction(row) for row in rows if row != answers.REMOVED)
-        return sum(prediction.gate_decision == "trade" for prediction in predictions)
+        rows = StoredReply(by_key[key].reply).predictions()
+        return sum(prediction.gate_decision == "trade" for _, prediction in rows)
 
     for matched in matches:
         fits = matched.version.manifest.fits
@@ -316,16 +315,16 @@ def _unknown_context(connection: sa.Connection, model: str, where: Context) -> D
 def _matches_in_answer(
     answer: StoredAnswer, version: Version, given: Sequence[Outcome], wanted: dict[int, int | None]
 ) -> list[Match]:
-    rows = answers.undecoded_rows(answer.reply)
+    reply = StoredReply(answer.reply)
     id = answer.id.decode()
     matches = []
     for index, row in wanted.items():
         try:
-            position = answer.position(row, rows)
+            position = answer.position(row, reply)
             truth = version.head.read_outcome(given[index].value)
         except DemurError as error:
             raise about(index, error) from None
-        prediction_json = _without_bulk(rows[position])
+        prediction_json = _without_bulk(reply.json(position))
         prediction = answers.decode_prediction(prediction_json)
         matched = Match(
             index=index,

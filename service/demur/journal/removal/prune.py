@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from demur.journal import answers, audit, drafts, models, recent_rows
+from demur.journal import audit, drafts, models, recent_rows
 from demur.journal.audit import Action, Event
 from demur.journal.feedback import daily_sums
 from demur.journal.removal import rows
@@ -15,6 +15,7 @@ from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.storage.inserts import TALLY_SECONDS
 from demur.journal.storage.sql_tables import reviews, tallies
+from demur.journal.stored_forms import StoredReply
 from demur.journal.times import timestamp
 from demur.parts import by_weight, in_parts
 from demur.people import Person
@@ -112,8 +113,7 @@ class _Pruner:
                 return 0
             spared = rows.open_rows(connection, answer.key)
             records = rows.records_by_row(connection, answer.key)
-        predictions = enumerate(answers.undecoded_rows(reply))
-        present = {row for row, prediction in predictions if prediction != answers.REMOVED}
+        present = StoredReply(reply).remaining()
         # An interrupted run may have left records of rows that are gone from the answer.
         going = (present | records.keys()) - spared
         if going and not self._dry_run:

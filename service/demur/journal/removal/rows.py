@@ -9,14 +9,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-import msgspec
 import sqlalchemy as sa
 
-from demur.journal import answers, stored_signals, versions
+from demur.journal import stored_forms, stored_signals, versions
 from demur.journal.shadows import challenges, shadow_answers
 from demur.journal.storage import lookups
 from demur.journal.storage import sql_tables as tables
 from demur.journal.storage.database import Database
+from demur.journal.stored_forms import StoredReply
 from demur.parts import by_weight
 
 # Work is weighed in records. Each may have a page of an index to itself, which must be written.
@@ -140,20 +140,12 @@ class _Removal:
             return
         if self._spare_open:  # a retry may just have opened one
             self._rows = self._rows - open_rows(connection, key)
-        predictions = [
-            answers.REMOVED if row in self._rows else prediction
-            for row, prediction in enumerate(answers.undecoded_rows(stored.reply))
-        ]
-        inputs = [
-            [] if row in self._rows else cells
-            for row, cells in enumerate(answers.undecoded_inputs(stored.inputs))
-        ]
-        self._is_emptied = all(prediction == answers.REMOVED for prediction in predictions)
-        reply = msgspec.json.decode(stored.reply, type=dict[str, msgspec.Raw])
+        reply = StoredReply(stored.reply)
+        self._is_emptied = reply.remaining() <= self._rows
         blanked = {
-            "inputs": msgspec.json.encode(inputs),
-            "reply": msgspec.json.encode({**reply, "predictions": predictions}),
-            "signals": stored_signals.without(stored.signals, len(predictions), self._rows),
+            "inputs": stored_forms.inputs_without(stored.inputs, self._rows),
+            "reply": stored_forms.reply_without(stored.reply, self._rows),
+            "signals": stored_signals.without(stored.signals, reply.row_count, self._rows),
         }
         connection.execute(tables.answers.update().filter_by(key=key).values(blanked))
         shadow_answers.blank(connection, key, self._rows)

@@ -1,6 +1,5 @@
 """Reads a case: one row that was held for a person, with any verdicts on it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,11 +11,12 @@ from demur.core.context import Context
 from demur.core.replies import Prediction
 from demur.errors import NotFoundError, quoted
 from demur.inputs.kind import Cells
-from demur.journal import answers, contexts, models, stored_answers, versions
+from demur.journal import contexts, models, stored_answers, versions
 from demur.journal.confined import rows as site_rows
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import reviews
 from demur.journal.stored_answers import StoredAnswer
+from demur.journal.stored_forms import StoredInputs, StoredReply
 from demur.journal.times import timestamp
 from demur.journal.versions import Version
 from demur.signals import brief_reasons
@@ -80,7 +80,7 @@ class Case:
         version: Version,
         answer: StoredAnswer,
         position: int,
-        undecoded: Sequence[msgspec.Raw],
+        reply: StoredReply,
         verdicts: Verdicts,
         context: Context,
     ) -> "Case":
@@ -91,7 +91,7 @@ class Case:
             position=position,
             id=answer.id.decode(),
             time=answer.time,
-            prediction=answers.decode_prediction(undecoded[position]),
+            prediction=reply.prediction(position),
             verdicts=verdicts,
             context=context,
         )
@@ -124,19 +124,19 @@ def find(
 
 
 def _in_answer(connection: sa.Connection, answer: StoredAnswer, row: int | None) -> Case:
-    undecoded = answers.undecoded_rows(answer.reply)
-    position = answer.position(row, undecoded)
+    reply = StoredReply(answer.reply)
+    position = answer.position(row, reply)
     verdicts = verdicts_at(connection, answer.key, position)
     if verdicts is None:
-        decision = answers.decode_prediction(undecoded[position]).decision
+        decision = reply.prediction(position).decision
         raise NotFoundError(
             f"Row {position} of {quoted(answer.id.decode())} was answered {decision}, and only "
             "human-review makes a case, or abstain under a promise of sensitivity."
         )
     context = contexts.at(connection, [(answer.key, position)])[answer.key, position]
     version = versions.version_at(connection, answer.version_key)
-    case = Case.of(version, answer, position, undecoded, verdicts, context)
-    case.cells = answers.decode_cells(answers.undecoded_inputs(answer.inputs)[position])
+    case = Case.of(version, answer, position, reply, verdicts, context)
+    case.cells = StoredInputs(answer.inputs).cells(position)
     return case
 
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from demur.core.confinement import UNCONFINED, Confinement
 from demur.core.context import Context
-from demur.journal import answers, contexts, models, stored_answers, versions
+from demur.journal import contexts, models, stored_answers, versions
 from demur.journal.contexts import Place
 from demur.journal.reviews import cursors, search_text
 from demur.journal.reviews.cases import Case, Verdicts
@@ -19,6 +19,7 @@ from demur.journal.storage import lookups, sql_tables, terms
 from demur.journal.storage.database import Database
 from demur.journal.storage.sql_tables import case_terms, reviews
 from demur.journal.stored_answers import Portion, StoredAnswer
+from demur.journal.stored_forms import StoredReply
 
 Status: TypeAlias = Literal["open", "resolved", "all"]
 _PlaceQuery: TypeAlias = sa.Select[int, int]
@@ -253,12 +254,12 @@ class _Page:
                     self._add_answer(by_key[key])
 
     def _add_answer(self, answer: StoredAnswer) -> None:
-        undecoded = answers.undecoded_rows(answer.reply)
+        reply = StoredReply(answer.reply)
         version = self._version_at(answer.version_key)
         for row in self._rows[answer.key]:
-            if self.is_full or undecoded[row] == answers.REMOVED:  # just now
+            if self.is_full or row in reply.removed:  # just now
                 continue
             verdicts = Verdicts.read(self._verdicts.get((answer.key, row)))
             context = self._contexts[answer.key, row]
-            self.cases.append(Case.of(version, answer, row, undecoded, verdicts, context))
-            self._room -= len(undecoded[row])
+            self.cases.append(Case.of(version, answer, row, reply, verdicts, context))
+            self._room -= len(reply.json(row))

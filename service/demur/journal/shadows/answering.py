@@ -11,12 +11,13 @@ from demur.core.context import Context, usable
 from demur.core.replies import STALE, Prediction
 from demur.errors import BundleError
 from demur.inputs.kind import Cells
-from demur.journal import answers, contexts, drafts, stored_answers, versions
+from demur.journal import contexts, drafts, stored_answers, versions
 from demur.journal.shadows import challenges, shadow_answers
 from demur.journal.shadows.challenges import Challenge
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.stored_answers import Portion, StoredAnswer
+from demur.journal.stored_forms import StoredInputs, StoredReply
 from demur.parts import by_weight, in_parts
 from demur.pipeline.ensemble import Ensemble
 from demur.pipeline.second_opinion import second_opinion
@@ -89,9 +90,9 @@ class ShadowAnswerer:
         by_answer: dict[int, list[Prediction | None]] = {}
         rows: list[_LiveRow] = []
         for answer in stored:
-            inputs = answers.decode_inputs(answer.inputs)
+            inputs = list(StoredInputs(answer.inputs))
             by_answer[answer.key] = [None] * len(inputs)
-            for position, prediction in answers.remaining(answer.reply).items():
+            for position, prediction in StoredReply(answer.reply).predictions():
                 # A bad or stale row is its feed's fault, and tells nothing of either version.
                 if inputs[position] and not prediction.has_reason(STALE):
                     context = row_contexts.get((answer.key, position), {})

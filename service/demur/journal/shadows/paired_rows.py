@@ -26,6 +26,7 @@ from demur.journal.shadows.measures import Measure
 from demur.journal.storage import sql_tables
 from demur.journal.storage.database import Database
 from demur.journal.stored_answers import Portion
+from demur.journal.stored_forms import StoredReply
 from demur.journal.versions import Version
 from demur.pipeline.second_opinion import differ
 
@@ -113,17 +114,13 @@ def _rows_in(database: Database, challenge: Challenge, portion: Portion) -> Iter
         known = connection.execute(query.where(outcomes.c.answer.in_(portion.keys)))
         truths = {(key, position): msgspec.json.decode(value) for key, position, value in known}
     for key in sorted(replies.keys() & shadows.keys()):
-        pairs = zip(
-            answers.undecoded_rows(replies[key]),
-            shadow_answers.undecoded(shadows[key]),
-            strict=True,
-        )
-        for position, (live, shadow) in enumerate(pairs):
-            if answers.REMOVED not in (live, shadow):
+        of_shadow = shadow_answers.undecoded(shadows[key])
+        for position, live in StoredReply(replies[key]).predictions():
+            if of_shadow[position] != answers.REMOVED:
                 yield PairedRow(
                     answer=key,
-                    live=answers.decode_prediction(live),
-                    shadow=answers.decode_prediction(shadow),
+                    live=live,
+                    shadow=answers.decode_prediction(of_shadow[position]),
                     context=row_contexts.get((key, position), {}),
                     truth=truths.get((key, position)),
                 )

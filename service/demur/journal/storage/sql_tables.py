@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 # The newest revision in migrations/versions.
-FORMAT = "5"
+FORMAT = "6"
 
 metadata = sa.MetaData()
 # SQLite numbers rows by itself only in a column declared INTEGER.
@@ -138,7 +138,7 @@ answers = sa.Table(
     sa.Column("id", sa.LargeBinary, nullable=False),
     sa.Column("version_key", _Key, nullable=False),
     sa.Column("time", sa.Double, nullable=False),
-    # A row that was erased or pruned keeps its place: empty here, and null in the reply.
+    # Both as `stored_forms` encodes them. A row that was erased or pruned keeps its place.
     sa.Column("inputs", sa.LargeBinary, nullable=False),
     sa.Column("reply", sa.LargeBinary, nullable=False),
     # The version's state when it answered, for replays and for the lag of outcomes.
