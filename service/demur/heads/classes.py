@@ -373,9 +373,6 @@ class ClassHead(Head[Distribution]):
     def sent_disagreements(self, answers: Answers) -> Iterable[float]:
         return answers.first_numbers("mutual_information")
 
-    def sent_disagreement(self, prediction: Any) -> float:
-        return float(prediction.mutual_information)
-
     # Calibration
 
     def unfitted(self) -> HeadSettings:

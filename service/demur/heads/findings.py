@@ -316,10 +316,6 @@ class FindingsHead(Head[Chances]):
         """Reads those of the first finding."""
         return answers.first_numbers("mutual_information")
 
-    def sent_disagreement(self, prediction: Any) -> float:
-        """Reads that of the first finding."""
-        return float(prediction.mutual_information[self.targets[0]])
-
     # Calibration
 
     def fit(self, rows: FittingRows, request: CalibrationRequest) -> HeadSettings:

@@ -288,10 +288,6 @@ class Head(ABC, Generic[E]):
     def sent_disagreements(self, answers: Answers) -> Iterable[float]:
         """Reads the members' disagreement on each valid row of some answers."""
 
-    @abstractmethod
-    def sent_disagreement(self, prediction: Prediction) -> float:
-        """Reads the members' disagreement from a valid prediction."""
-
     # Calibration
 
     def check_request(self, request: CalibrationRequest) -> None:

@@ -231,11 +231,6 @@ class RegressionHead(Head[Mixture]):
         """Reads those of the first target."""
         return map(sqrt, answers.first_numbers("epistemic_variance"))
 
-    def sent_disagreement(self, prediction: Prediction) -> float:
-        """Reads that of the first target."""
-        variance: Any = prediction.epistemic_variance
-        return sqrt(variance[0] if isinstance(variance, list) else variance)
-
     # Calibration
 
     def check_request(self, request: CalibrationRequest) -> None:
