@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import struct
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ import demur
 from demur.errors import DemurError
 from demur.journal.storage import postgres as storage
 from demur.journal.storage import sqlite, terms, write_lock
+from demur.journal.stored_forms import MANY_ROWS
 from support import labelled
 from support.commands import run, run_json
 from support.outcomes import SURE, send
@@ -69,12 +71,17 @@ def files(url):
     return b"".join(file.read_bytes() for file in folder.iterdir()).lower()
 
 
-def visit(server, id, *people):
-    """Each gets a trade with an amended outcome, an amended verdict, and an open case."""
+def visit(server, id, *people, more_trades=0):
+    """Each gets a trade with an amended outcome, an amended verdict, and an open case.
+
+    The last of them gets any `more_trades`.
+    """
     rows = [
         row for who in people for row in ([*SURE[:2], who["input"]], *[[who["input"], 0, 0]] * 2)
     ]
     contexts = [{"patient": who["patient"], "site": "north"} for who in people for _ in range(3)]
+    rows += [SURE] * more_trades
+    contexts += contexts[-1:] * more_trades
     server.predict("ward", rows, id=id, context=contexts).raise_for_status()
     for index, who in enumerate(people):
         amend, trade = {"amend": True, "why": who["why"]}, {"id": id, "row": 3 * index}
@@ -103,7 +110,8 @@ def evidence(url):
 def test_erasure_leaves_no_trace_in_the_files_and_all_else_as_it_was(server, model, tmp_path):
     url = server.journal
     for number in range(12):
-        rows, contexts = visit(server, f"shared {number}", ERASED, KEPT)
+        more_trades = MANY_ROWS if number in (3, 11) else 0  # so that these are stored as columns
+        rows, contexts = visit(server, f"shared {number}", ERASED, KEPT, more_trades=more_trades)
     visit(server, "for Patient-Qx7", ERASED)
     halt = {"why": ERASED["why"], "where": {"patient": ERASED["patient"]}}
     server.http.post("/v1/models/ward/halt", json=halt).raise_for_status()
@@ -125,6 +133,8 @@ def test_erasure_leaves_no_trace_in_the_files_and_all_else_as_it_was(server, mod
         [str(value).lower().encode() for value in values]
         for values in ([*ERASED.values(), name], KEPT.values())
     )
+    traces.append(struct.pack("<d", ERASED["input"]).lower())
+    kept.append(struct.pack("<d", KEPT["input"]).lower())
     assert "Would erase 39" in journal(server, "erase", "--where=patient=Patient-Qx7", "--dry-run")
     assert all(trace in files(url) for trace in traces)
 
