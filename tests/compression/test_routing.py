@@ -153,14 +153,28 @@ def test_a_student_that_errs_more_gets_a_narrower_gate_and_wider_intervals(tmp_p
     )
 
 
-def test_a_promise_that_only_the_members_keep_is_refused(tmp_path):
+def test_a_promise_that_only_the_members_keep_is_left_to_them(tmp_path, caplog):
     def far_off(weights, member):
         return weights + np.array([[0, 0], [2, 0], [0, 0]])
 
-    with pytest.raises(
-        demur.DemurError, match="members earn the promise, but not with their student"
-    ):
-        calibrated(tmp_path / "m", "tolerance", far_off)
+    plain, compressed = calibrated(tmp_path / "m", "tolerance", far_off)
+    assert store.read(compressed).manifest.promise == store.read(plain).manifest.promise
+    assert {row.answered_by for row in answers(compressed, number_rows(200, 2))} == {"members"}
+    assert "The promise can't be certified on the student's answers" in caplog.text
+
+
+def test_a_student_costs_no_site_its_promise_and_moves_no_cut(tmp_path):
+    labelled.classifier(tmp_path / "m")
+    versions = tmp_path / "m/1", students.add_student(tmp_path / "m", students.off_the_mean)
+    options = {"target": "y", "positive": "yes", "sensitivity": 0.85, "by": "site"}
+    rows = class_rows(2400, 1).assign(site=np.resize(list("abcdefgh"), 2400))
+    plain, compressed = (
+        store.read(demur.calibrate(one, rows, **options)).manifest for one in versions
+    )
+    assert [(site.cuts, site.gate) for site in compressed.subgroups] == [
+        (site.cuts, site.gate) for site in plain.subgroups
+    ]
+    assert sum(map(bool, compressed.student.windows)) >= 6
 
 
 def test_a_student_that_misjudges_every_row_is_left_out(tmp_path, caplog):
@@ -172,7 +186,7 @@ def test_a_student_that_misjudges_every_row_is_left_out(tmp_path, caplog):
     own, served = (demur.load(version).predict_frame(fresh) for version in (plain, compressed))
     pd.testing.assert_frame_equal(served.drop(columns="answered_by"), own)
     assert set(served.answered_by) == {"members"}
-    assert "saves no time, so the members answer them all" in caplog.text
+    assert "That would save no time" in caplog.text
 
 
 def test_a_student_that_is_blind_to_a_fault_lets_no_such_row_pass(tmp_path):

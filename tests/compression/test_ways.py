@@ -63,16 +63,17 @@ def test_a_certified_model_is_compressed_and_certified_again(certified, tmp_path
         said = commands.run("compress", certified, data, "--way", "network")
     assert "student       a small network" in said
     assert "The current version is still 2. This version lacks the promise" in said
-    assert "--max-error 0.1 --tolerance 2.2" in said
     written = store.read(model / "3").manifest
     assert (written.promise, written.calibration) == (None, None)
     assert written.member_marks == store.read(certified).manifest.member_marks
 
-    version = demur.calibrate(model, rows(2000, 1), target="y", max_error=0.1, tolerance=2.2)
+    version = demur.calibrate(model, rows(2000, 1), target="y")
+    assert store.read(version).manifest.promise.tolerance == (2.2,)
     fresh = rows(3000, 2)
     own, served = (demur.load(one).predict_frame(fresh) for one in (certified, version))
     assert (own.decision == served.decision).mean() >= 0.985
     assert (served.answered_by == "student").mean() > 0.5
+    assert set(served.answered_by[own.reasons.str.contains("novelty")]) == {"members"}
     assert (abs(own["mean"] - served["mean"]) / np.sqrt(own.total_variance)).mean() < 0.1
     assert np.median(served.epistemic_variance / own.epistemic_variance) == pytest.approx(
         1, abs=0.3

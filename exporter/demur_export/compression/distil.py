@@ -8,7 +8,8 @@ reads them as it does those.
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -113,7 +114,7 @@ def taught(
     `outputs` are the members' for the rows that the reader holds.
     """
     free = link.unbounded(outputs)
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+    with torch.random.fork_rng(devices=[]), torch.enable_grad(), _on_one_thread():
         torch.manual_seed(seed)
         network = _Network(make_reader(), hidden, len(outputs), link.values)
         valid = torch.tensor(np.isfinite(free).all(axis=(0, 2))) & network.reader.valid
@@ -122,6 +123,17 @@ def taught(
         targets = _Targets.of(np.where(valid.numpy()[:, None], free, np.nan))
         _train(network, _shuffled(valid.nonzero()[:, 0]), targets)
     return _as_graph(network, targets, link)
+
+
+@contextmanager
+def _on_one_thread() -> Iterator[None]:
+    """Steps this small gain nothing from threads, and on a busy machine they lose many times."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _shuffled(rows: Tensor) -> Tensor:

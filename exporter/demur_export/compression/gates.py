@@ -1,7 +1,5 @@
 """The gate that a compressed version starts with, and the one under which students are compared."""
 
-import logging
-
 from demur.arrays import Floats
 from demur.bundle import store
 from demur.bundle.manifest import FORMAT_VERSION, Manifest, now
@@ -12,8 +10,6 @@ from demur.pipeline.predictor import Predictor
 from demur.pipeline.thresholds import fitted
 from demur.rules import RULES
 from demur.signals.novelty import tied_to_training
-
-log = logging.getLogger(__name__)
 
 
 def as_after_export(old: Ensemble, files: dict[str, bytes], rows: Batch) -> Manifest:
@@ -34,10 +30,9 @@ def as_after_export(old: Ensemble, files: dict[str, bytes], rows: Batch) -> Mani
         rule_settings=usual_rule.settings_type(name=usual_rule.name), gate={}
     )
     ungated = Predictor(store.Bundle(manifest, files), old.engine)
-    if given := _given_thresholds(before):
-        if given.keys() <= ungated.signals.keys() and not before.subgroups:
-            return manifest.changed(gate=given, gate_source="given")
-        log.warning("The thresholds that were given aren't kept. Calibrate with `gate=` again.")
+    given = _given_thresholds(before)
+    if given and given.keys() <= ungated.signals.keys() and not before.subgroups:
+        return manifest.changed(gate=given, gate_source="given")
     signals = _valid_signals(ungated, rows)
     gate = tied_to_training(fitted(signals, manifest.targets), ungated.signals, signals["novelty"])
     return manifest.changed(gate=gate, gate_source="provisional")

@@ -58,8 +58,13 @@ def run(old: Ensemble, rows: Batch, request: Request) -> Path:
     speed_up = trial.whole_speed_up(best) if best else 0.0
     if best is None or speed_up < _WORTHWHILE:
         raise CompressionError(_why_no_gain(best, speed_up))
-    log.info("Kept: %s. Whole answers come %.1f times as fast.", best.settings.way, speed_up)
-    return write_next(old, _bundle(best, provisional, trial, old.sample_batch))
+    log.info(
+        "Kept: %s. With the signals and the gate, a batch is answered %.1f times as fast. These "
+        "figures are for the gate that calibration is likely to give.",
+        best.settings.way,
+        speed_up,
+    )
+    return write_next(old, _bundle(best, provisional, trial, old))
 
 
 def _divided(rows: Batch, old: Ensemble, seed: int) -> tuple[Batch, Batch]:
@@ -89,7 +94,10 @@ def _quickest(materials: Materials, trial: Trial, request: Request) -> TriedStud
         try:
             trunk = way.trunk(materials)
             if trunk is None:
+                if len(request.ways) < len(WAYS):
+                    log.info("The way %s is passed over: it is for %s.", name, way.suits)
                 continue
+            log.info("Trying the way %s, which may take some minutes.", name)
             settings = Student(
                 way=way.words, provider=trunk.provider, agreement=request.agreement, cost=1
             )
@@ -99,8 +107,9 @@ def _quickest(materials: Materials, trial: Trial, request: Request) -> TriedStud
             log.info("The way %s is passed over: %s.", name, str(error).rstrip("."))
             continue
         log.info(
-            "The way %s answers %.0f%% of the rows, keeps %.1f%% of the decisions, and runs %.1f "
-            "times as fast as the members. Its means lie %.2f standard deviations from theirs.",
+            "The way %s answers %.0f%% of the rows and keeps %.1f%% of the decisions, and the "
+            "networks then run %.1f times as fast. Its means lie %.2f standard deviations from the "
+            "members'.",
             name,
             100 * student.window.answered,
             100 * student.window.same,
@@ -136,27 +145,24 @@ def _student_on(
 def _why_no_gain(best: TriedStudent | None, speed_up: float) -> str:
     if best is None:
         return "No way to compress these members gains anything, so nothing was written."
-    text = (
-        f"At best, whole answers come {speed_up:.2f} times as fast, and {_WORTHWHILE:g} is the "
-        "least that is worth a version, so nothing was written."
+    return (
+        f"With the signals and the gate, a batch is at best answered {speed_up:.2f} times as fast. "
+        f"A version is worth writing from {_WORTHWHILE:g} times, so nothing was written."
     )
-    if best.speed_up >= _WORTHWHILE:
-        return (
-            f"{text} These members are so small that the rest of an answer takes most of its time."
-        )
-    return text
 
 
-def _bundle(
-    best: TriedStudent, provisional: Manifest, trial: Trial, stored_rows: Batch
-) -> store.Bundle:
+def _bundle(best: TriedStudent, provisional: Manifest, trial: Trial, old: Ensemble) -> store.Bundle:
     """Puts the student under the gate that the new version has until it is calibrated."""
     resting = provisional.changed(student=best.predictor.manifest.resting_student)
     predictor = trial.under(resting, best.predictor, best.files)
     window = trial.window_of(predictor)
     is_quicker = best.settings.speed_up(window) > 1
-    settings = best.settings.model_copy(update={"windows": (window if is_quicker else None,)})
-    replay = store.pack(self_check.record(predictor, stored_rows))
+    of_version = old.version
+    if old.manifest.student and not old.manifest.calibration:
+        of_version = old.manifest.student.of_version
+    fitted = (window if is_quicker else None,)
+    settings = best.settings.model_copy(update={"windows": fitted, "of_version": of_version})
+    replay = store.pack(self_check.record(predictor, old.sample_batch))
     return store.Bundle(
         provisional.changed(student=settings), {**best.files, stored.REPLAY_FILE: replay}
     )

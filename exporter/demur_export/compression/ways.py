@@ -84,6 +84,7 @@ class Materials:
 
 class Way(NamedTuple):
     words: str
+    suits: str
     trunk: Callable[[Materials], Trunk | None]  # which gives None if the way doesn't suit a model
 
 
@@ -115,26 +116,33 @@ def _in_float16(materials: Materials) -> Trunk | None:
 
 
 WAYS = {
-    "network": Way("a small network", _small_network),
+    "network": Way(
+        "a small network", "tables, sequences and tensors of few values", _small_network
+    ),
     "one-member-int8": Way(
         "the first member in int8, with a small network after it",
+        "members with large dense layers or convolutions",
         lambda materials: materials.in_int8(materials.first_members(1)),
     ),
     "one-member": Way(
         "the first member, with a small network after it",
+        "any members",
         lambda materials: materials.first_members(1),
     ),
     "two-members-int8": Way(
         "the first two members in int8, with a small network after them",
+        "three or more members with large dense layers or convolutions",
         lambda materials: materials.in_int8(materials.first_members(2)),
     ),
     "two-members": Way(
         "the first two members, with a small network after them",
+        "three or more members",
         lambda materials: materials.first_members(2),
     ),
     "int8": Way(
         "all the members in int8",
+        "members with large dense layers or convolutions",
         lambda materials: materials.in_int8(_joined(materials.bundle.graphs)),
     ),
-    "float16": Way("all the members in float16", _in_float16),
+    "float16": Way("all the members in float16", "members on a GPU", _in_float16),
 }

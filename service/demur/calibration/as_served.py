@@ -24,8 +24,8 @@ from demur.pipeline.gate import Gate
 from demur.pipeline.predictor import Predictor
 from demur.pipeline.routing import Router
 
-_ROUNDS = 5  # of fitting a rule to answers that depend on the rule
-_WITHOUT = "Calibrate the version that was compressed, or give more rows."
+_DOUBLINGS = 8  # of the window about the rule's lines
+_MORE_ROWS = "More calibration rows may mend that."
 
 log = logging.getLogger(__name__)
 
@@ -48,32 +48,45 @@ class StudentAnswers:
     def serve(self, members: Fitter, sample: Sample, gate: FittedGate) -> tuple[Fitter, FittedGate]:
         """Returns a fitter of the answers that will be served, and the gate as it is proved there.
 
-        `members` and `gate` were fitted to this sample with the members alone.
+        `members` and `gate` were fitted to this sample with the members alone, and stand as they
+        are where the student would cost the promise or gain no time.
         """
+        try:
+            return self._with_student(members, sample, gate)
+        except UnprovenError as refusal:
+            log.warning("The members answer all the rows of %s. %s", sample.name, refusal.why)
+            return members, gate
+
+    def _with_student(
+        self, members: Fitter, sample: Sample, gate: FittedGate
+    ) -> tuple[Fitter, FittedGate]:
         window = windows.fit_window(
             self._compared(members, sample, gate),
             self.spoilt.compared(_gated(members, gate)),
             self.settings.agreement,
         )
-        if self.settings.speed_up(window) <= 1:
-            log.warning(
-                "The student could answer only %.0f%% of the rows of %s under this gate, which "
-                "saves no time, so the members answer them all.",
-                100 * window.answered,
-                sample.name,
-            )
-            return members, gate
-        for _ in range(_ROUNDS):
+        for _ in range(_DOUBLINGS):
+            self._require_gain(window)
+            narrowed = gate
             if members.request.max_error:
-                gate = gate._replace(thresholds=self._narrowed(members, sample, gate, window))
-            served = self._served(members, sample, gate, window)
-            refitted = served.with_rule_fitted(sample)
-            if refitted is served:
-                window = windows.measured(window, self._compared(members, sample, gate))
-                return served, served.checked_again(sample, gate._replace(window=window))
-            members = replace(members, draft=refitted.draft)
-            gate = members.gate(sample)
-        raise UnprovenError("The rule doesn't settle on the student's answers", _WITHOUT)
+                narrowed = gate._replace(thresholds=self._narrowed(members, sample, gate, window))
+            served = self._served(members, sample, narrowed, window)
+            window = windows.measured(window, self._compared(members, sample, narrowed))
+            # The rule's own claims, such as a sensitivity, hold if these answers give it too.
+            if served.with_rule_fitted(sample) is served:
+                self._require_gain(window)
+                served_gate = served.checked_again(sample, narrowed._replace(window=window))
+                _note_narrowing(members, served, sample, gate, served_gate)
+                return served, served_gate
+            window = window.model_copy(update={"rule": 2 * window.rule})
+        raise UnprovenError("The student's answers would move the rule's cuts", _MORE_ROWS)
+
+    def _require_gain(self, window: Window) -> None:
+        if self.settings.speed_up(window) <= 1:
+            raise UnprovenError(
+                f"Under this gate the student could answer only {window.answered:.0%} of them",
+                "That would save no time.",
+            )
 
     def _compared(self, members: Fitter, sample: Sample, gate: FittedGate) -> Comparison:
         predictor = _gated(members, gate)
@@ -121,18 +134,27 @@ class StudentAnswers:
         )
         if narrowed is None:
             raise UnprovenError(
-                "The members earn the promise, but not with their student", _WITHOUT
-            )
-        if narrowed != gate.thresholds:
-            alone = replace(members, draft=members.draft.changed(gate=gate.thresholds))
-            log.info(
-                "With the student's answers, the promise needs a narrower gate for %s: %.1f%% of "
-                "the rows trade, where %.1f%% would with the members alone.",
-                sample.name,
-                100 * outcomes(narrowed).traded.mean(),
-                100 * alone.assess(sample).shares["trade"],
+                "The promise can't be certified on the student's answers", _MORE_ROWS
             )
         return narrowed
+
+
+def _note_narrowing(
+    members: Fitter, served: Fitter, sample: Sample, gate: FittedGate, narrowed: FittedGate
+) -> None:
+    if narrowed.thresholds == gate.thresholds:
+        return
+    with_student, alone = (
+        replace(fitter, draft=fitter.draft.changed(gate=fitted.thresholds)).assess(sample)
+        for fitter, fitted in ((served, narrowed), (members, gate))
+    )
+    log.info(
+        "With the student's answers, the promise needs a narrower gate for %s: %.1f%% of the rows "
+        "trade, where %.1f%% would with the members alone.",
+        sample.name,
+        100 * with_student.shares["trade"],
+        100 * alone.shares["trade"],
+    )
 
 
 def _gated(fitter: Fitter, gate: FittedGate) -> Predictor:

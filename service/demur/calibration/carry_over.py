@@ -17,7 +17,7 @@ from demur.core.records import Subgroup
 from demur.errors import BundleError, CalibrationError, listed, quoted
 from demur.files.sources import Source
 from demur.heads.head import Head
-from demur.pipeline.predictor import Predictor
+from demur.pipeline.ensemble import Ensemble
 from demur.rules.rule import Rule
 
 _PROMISE = ("max_error", "tolerance", "max_miss", "confidence", "sensitivity", "specificity")
@@ -48,22 +48,23 @@ class CarriedOptions:
 
     @classmethod
     def of(
-        cls, given: Mapping[str, Any], drop: Sequence[str], old: Predictor, source: Source
+        cls, given: Mapping[str, Any], drop: Sequence[str], old: Manifest, source: Source
     ) -> "CarriedOptions":
         """Adds the old version's options to the `given` ones, where None stands for none."""
+        task = old.make_task()
         given = {name: value for name, value in given.items() if value is not None}
         dropped = _with_dependents(drop)
         replaced = given.keys() - {*_MAPPINGS, "group_column"}
-        if given.get("rule", old.rule.name) != old.rule.name:
-            replaced |= {*old.rule.options, "rule_setting"}
-        had = _options_of(old.manifest, old.head, old.rule, source.find)
+        if given.get("rule", task.rule.name) != task.rule.name:
+            replaced |= {*task.rule.options, "rule_setting"}
+        had = _options_of(old, task.head, task.rule, source.find)
         kept = {
             name: had[name]
             for name in _OPTIONS
             if name in had and name not in dropped and name not in replaced
         }
-        kept = old.rule.still_kept(kept, given)
-        if old.manifest.subgroups and "gate" in kept and old.manifest.change:
+        kept = task.rule.still_kept(kept, given)
+        if old.subgroups and "gate" in kept and old.change:
             raise CalibrationError(
                 "The subgroups' thresholds were changed by hand, and a calibration would replace "
                 'them. Give `gate=`, or `drop="gate"`.'
@@ -113,6 +114,19 @@ class CarriedOptions:
                 f"The subgroups {listed(lost)} trade now, and these rows have too few of them or "
                 f'none. Add their rows, or give `drop="{_SUBGROUPS}"` to hold them back.'
             )
+
+
+def version_before(old: Ensemble) -> Manifest:
+    """Finds the version whose options are kept. A new student hands on those of its members."""
+    manifest = old.manifest
+    if manifest.student and manifest.student.of_version and not manifest.calibration:
+        with contextlib.suppress(BundleError):
+            compressed = read_manifest(
+                old.directory.absolute().parent / manifest.student.of_version
+            )
+            if compressed.calibration and compressed.member_marks == manifest.member_marks:
+                return compressed
+    return manifest
 
 
 def _with_dependents(drop: Sequence[str]) -> set[str]:

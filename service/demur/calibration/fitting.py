@@ -106,19 +106,19 @@ class Fitter:
     def gate(self, sample: Sample) -> FittedGate:
         """Fits the thresholds and certifies any promise, or raises UnprovenError."""
         why_no_skill = self._why_no_skill(sample)
+        self._note_lack_of_skill(sample, why_no_skill)
         thresholds, promise = self._thresholds(sample)
         return self._counted(sample, FittedGate(thresholds, promise, why_no_skill))
 
     def checked_again(self, sample: Sample, gate: FittedGate) -> FittedGate:
-        """Tests the skill and counts the trades anew, for a gate that other outputs gave."""
-        why_no_skill = gate.why_no_skill or self._why_no_skill(sample)
-        return self._counted(sample, gate._replace(why_no_skill=why_no_skill))
+        """Tests the skill and counts the trades anew, with a student's answers among the outputs."""
+        if not gate.why_no_skill and (why := self._why_no_skill(sample)):
+            raise UnprovenError("The student's answers show no skill", why)
+        return self._counted(sample, gate)
 
     def _why_no_skill(self, sample: Sample) -> str | None:
         rule, rows = self.draft.predictor.rule, self._rows_for_rule(sample)
-        why = rule.lost_skill(rows, self.stated_gap) or rule.lack_of_skill(rows, self.request)
-        self._note_lack_of_skill(sample, why)
-        return why
+        return rule.lost_skill(rows, self.stated_gap) or rule.lack_of_skill(rows, self.request)
 
     def _counted(self, sample: Sample, gate: FittedGate) -> FittedGate:
         """Notes in any promise what its certifying rows did. The latest rows must keep it too."""

@@ -14,7 +14,7 @@ from demur.bundle import repository, store
 from demur.bundle.manifest import CALIBRATION_ROWS_FILE, REPLAY_FILE, USUAL_INPUTS_FILE
 from demur.calibration import gating
 from demur.calibration.as_served import StudentAnswers
-from demur.calibration.carry_over import CarriedOptions
+from demur.calibration.carry_over import CarriedOptions, version_before
 from demur.calibration.draft import VersionDraft
 from demur.calibration.fitting import FittedGate, Fitter
 from demur.calibration.promise import require_kept_lately
@@ -71,7 +71,8 @@ def run(
     """
     old = Ensemble(repository.highest(path), ON_CPU)
     source, columns = open_held_out(data, old, columns)
-    options = CarriedOptions.of(given, drop, old, source)
+    before = version_before(old)
+    options = CarriedOptions.of(given, drop, before, source)
     with _explained([options.note()]):
         request = options.request()
         draft = VersionDraft.of(old, request)
@@ -87,7 +88,7 @@ def run(
         )
         rows = read_labelled(source, draft.manifest, columns)
         _require_ids(source, rows, options.given.get("group_column", ()))
-        options.require_subgroups(old.manifest.subgroups, subgroups_of(rows, request))
+        options.require_subgroups(before.subgroups, subgroups_of(rows, request))
         if summaries is not None:
             judged_alike = old.with_rule(old.rule.with_tolerance(draft.predictor.rule.tolerance))
             summaries["before"] = summarise(judged_alike, rows.ungrouped())

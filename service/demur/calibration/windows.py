@@ -9,6 +9,7 @@ from demur.core.records import Window
 from demur.core.replies import REDUCE, REVIEW
 from demur.pipeline.agreement import Comparison
 from demur.pipeline.predictor import Predictor
+from demur.signals.novelty import Novelty
 
 MOST_ROWS = 20_000  # that a window needs
 
@@ -52,7 +53,23 @@ def fit_window(usual: Comparison, spoilt: Comparison, agreement: float) -> Windo
     multiple = min(multiple, 1 / _LEAST_ERROR**2)  # which a stored number can hold
     widths = {name: multiple * error for name, error in errors.signals.items()}
     window = errors.model_copy(update={"signals": widths, "rule": multiple * errors.rule})
+    for rows in (usual, spoilt):
+        window = _past_every_novel_row(window, rows)
     return measured(window, usual)
+
+
+def _past_every_novel_row(window: Window, rows: Comparison) -> Window:
+    """Widens novelty's window until the student keeps no row that the members find novel."""
+    gate, student = rows.predictor.gate, rows.student
+    if Novelty.name not in gate.spans:
+        return window
+    column = gate.spans[Novelty.name].start
+    missed = (rows.members.gate_result.levels[:, column] >= REVIEW) & (rows.clearances(window) > 1)
+    if not missed.any():
+        return window
+    guessed = rows.router(window).guessed(student.matrix, student.estimate)[column, missed]
+    width = _JUST_OVER * float(gate.limits_of(REVIEW)[column, 0] - guessed.min())
+    return window.model_copy(update={"signals": window.signals | {Novelty.name: width}})
 
 
 def measured(window: Window, usual: Comparison) -> Window:

@@ -1,16 +1,15 @@
 """`demur compress`."""
 
+import shlex
 from typing import Annotated
 
 from typer import Option
 
-from demur.cli.export import calibrate_command
 from demur.cli.options import (
     DataPath,
     Decimal,
     HighestPath,
     ProviderOption,
-    Seed,
     SequenceColumn,
     StepColumn,
 )
@@ -22,7 +21,10 @@ def compress(
     data: DataPath,
     agreement: Annotated[
         float,
-        Option(metavar="SHARE", help="The least share of rows that keeps the members' decision."),
+        Option(
+            metavar="SHARE",
+            help="The least share of rows that keeps the members' decision, from 0.9 to below 1.",
+        ),
     ] = 0.99,
     way: Annotated[
         list[str] | None,
@@ -33,7 +35,9 @@ def compress(
         ),
     ] = None,
     provider: ProviderOption = Provider.AUTO,
-    seed: Seed = 0,
+    seed: Annotated[
+        int, Option(help="Fixes the rows that are kept aside, and the first weights.")
+    ] = 0,
     sequence_column: SequenceColumn = None,
     step_column: StepColumn = None,
     decimal: Decimal = None,
@@ -49,4 +53,5 @@ def compress(
     options["way"] = ",".join(way or ()) or None
     written = api.compress(**options)
     show_written(written)
-    print(f"\nNext, with rows that it wasn't trained on:\n  {calibrate_command(written.parent)}")
+    command = shlex.join(["demur", "calibrate", str(written), "HELD_OUT", "--target", "COL"])
+    print(f"\nNext, on rows that it wasn't trained on. Earlier options are kept:\n  {command}")

@@ -285,16 +285,11 @@ def export(
 
     options["model_args"] = [_parse_model_args(text) for text in model_args or ()]
     show_written(api.export(**options))
-    if _flags_so_far(out):
-        print(f"\nNext, with rows that it wasn't trained on:\n  {calibrate_command(out)}")
+    calibrate = f"demur calibrate {shlex.quote(str(out))} HELD_OUT --target COL"
+    if flags := _flags_so_far(out):
+        print(f"\nNext, with rows that it wasn't trained on:\n  {calibrate} {shlex.join(flags)}")
     else:
-        print(f"\nNext: demur serve {out.parent}, or first: {calibrate_command(out)}")
-
-
-def calibrate_command(model: Path) -> str:
-    """Spells the command that gives a new version the promise that its model has made so far."""
-    words = ["demur", "calibrate", str(model), "HELD_OUT", "--target", "COL"]
-    return shlex.join([*words, *_flags_so_far(model)])
+        print(f"\nNext: demur serve {out.parent}, or first: {calibrate}")
 
 
 def _flags_so_far(model: Path, time_column: str | None = None) -> list[str]:

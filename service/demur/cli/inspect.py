@@ -138,9 +138,12 @@ def _student_lines(manifest: "Manifest") -> _Lines:
     for place, window in zip(places, student.windows, strict=False):
         if window:
             yield "", f"Of {window.rows:,} {rows}{place}, it answers {window.answered:.1%}."
+            yield "", f"{window.same:.1%} get the decision of the members alone."
             gain = f"about {student.speed_up(window):.1f} times as fast"
-            yield "", f"{window.same:.1%} get the decision of the members alone, {gain}."
+            yield "", f"Under this {manifest.gate_source} gate, the networks run {gain}."
             yield "", f"Its means lie {window.distance:.2f} standard deviations from the members'."
+        elif place and any(student.windows):
+            yield "", f"It answers no row{place}."
 
 
 def _input_lines(kind: "InputKind") -> _Lines:

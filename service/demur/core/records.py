@@ -166,6 +166,7 @@ class Student(Record):
     provider: str | None = Field(description="The only one that it runs on, unless any will do.")
     agreement: Share = Field(description="The least share of decisions that is to stay the same.")
     cost: PositiveFloat = Field(description="Its time for a row, over that of all the members.")
+    of_version: str = Field(default="", description="Whose options its first calibration keeps.")
     windows: tuple[Window | None, ...] = Field(
         default=(), description="By subgroup number. Without one, the members answer every row."
     )

@@ -7,7 +7,7 @@ import numpy as np
 from demur.core.answer_view import AnswerText
 from demur.core.batch import Batch
 from demur.core.records import Subgroup
-from demur.core.replies import ACTED_ON, Reason
+from demur.core.replies import ACTED_ON, STUDENT, Reason
 from demur.heads.head import Members
 from demur.inputs.kind import Cells
 from demur.inputs.sequence_cell import series_view
@@ -19,6 +19,7 @@ from demur.signals.signal import HeldRow
 
 _UNUSUAL_DEVIATIONS = 2.0
 _MOST_UNUSUAL = 8
+_BY_STUDENT = "The model's student gave this answer. Any chart shows what its members say."
 _HELD_ON_RETRY = (
     "The gate let this row through, but a halt or a stop held it back when the caller asked again. "
     "The caller may never have got the first answer."
@@ -61,6 +62,8 @@ def in_words(case: Case, members: Members) -> dict[str, Any]:
         view = head.answer_view(prediction, members)
         notes = map(AnswerText, case.version.rule.answer_notes(prediction))
         view.paragraphs = [*view.paragraphs, *notes]
+        if prediction.answered_by == STUDENT:  # which only a stop can have sent to a person
+            view.paragraphs.append(AnswerText(_BY_STUDENT))
     return {
         "answer": view,
         "override": head.override_form(prediction),
