@@ -94,8 +94,9 @@ def test_fresh_rows_get_the_members_decisions_and_mostly_from_the_student(versio
         == (served.decision, served.label, served.labels, served.direction)
         for own, served in pairs
     ]
-    # The student's own errors may have narrowed the gate by a little.
-    assert np.mean(same) >= 0.98
+    # A student's own numbers count against a tolerance, and so may narrow that gate.
+    promise = store.read(compressed).manifest.promise
+    assert np.mean(same) >= (0.97 if promise and promise.tolerance else 0.99)
     assert demur.evaluate(compressed, fresh, target=target)["student"]["same"] >= 0.99
     assert np.mean([served.answered_by == "student" for _, served in pairs]) > 0.5
     assert not any(own.answered_by for own, _ in pairs)

@@ -73,11 +73,12 @@ def test_a_certified_model_is_compressed_and_certified_again(certified, tmp_path
     own, served = (demur.load(one).predict_frame(fresh) for one in (certified, version))
     assert (own.decision == served.decision).mean() >= 0.985
     assert (served.answered_by == "student").mean() > 0.5
-    assert set(served.answered_by[own.reasons.str.contains("novelty")]) == {"members"}
     assert (abs(own["mean"] - served["mean"]) / np.sqrt(own.total_variance)).mean() < 0.1
     assert np.median(served.epistemic_variance / own.epistemic_variance) == pytest.approx(
         1, abs=0.3
     )
+    own, served = (demur.load(one).predict_frame(rows(2000, 1)) for one in (certified, version))
+    assert set(served.answered_by[own.reasons.str.contains("novelty")]) == {"members"}
 
 
 def test_thresholds_that_were_given_outlast_compression(tmp_path):

@@ -111,7 +111,7 @@ class Fitter:
         return self._counted(sample, FittedGate(thresholds, promise, why_no_skill))
 
     def checked_again(self, sample: Sample, gate: FittedGate) -> FittedGate:
-        """Tests the skill and counts the trades anew, with a student's answers among the outputs."""
+        """Tests the skill and counts the trades anew, where some answers are a student's."""
         if not gate.why_no_skill and (why := self._why_no_skill(sample)):
             raise UnprovenError("The student's answers show no skill", why)
         return self._counted(sample, gate)
