@@ -4,6 +4,7 @@ The thresholds are first fitted to the members alone, so that they are those of 
 student. The student then gets its window, and all that is promised is proved again with it.
 """
 
+import contextlib
 import logging
 from dataclasses import dataclass, replace
 from typing import Self
@@ -25,6 +26,7 @@ from demur.pipeline.predictor import Predictor
 from demur.pipeline.routing import Router
 
 _DOUBLINGS = 8  # of the window about the rule's lines
+_MOSTLY = 0.75  # of the student's rows, which it must keep if a window is widened for the gate
 _MORE_ROWS = "More calibration rows may mend that."
 
 log = logging.getLogger(__name__)
@@ -65,8 +67,10 @@ class StudentAnswers:
             self.spoilt.compared(_gated(members, gate)),
             self.settings.agreement,
         )
+        self._require_gain(window)
+        if members.request.max_error:
+            window = self._sparing_the_gate(members, sample, gate, window)
         for _ in range(_DOUBLINGS):
-            self._require_gain(window)
             narrowed = gate
             if members.request.max_error:
                 narrowed = gate._replace(thresholds=self._narrowed(members, sample, gate, window))
@@ -80,6 +84,21 @@ class StudentAnswers:
                 return served, served_gate
             window = window.model_copy(update={"rule": 2 * window.rule})
         raise UnprovenError("The student's answers would move the rule's cuts", _MORE_ROWS)
+
+    def _sparing_the_gate(
+        self, members: Fitter, sample: Sample, gate: FittedGate, window: Window
+    ) -> Window:
+        """Widens a window if that saves the gate from being narrowed for a row or two."""
+        wider = windows.with_the_same_trades(window, self._compared(members, sample, gate))
+        if wider.answered == window.answered or wider.answered < _MOSTLY * window.answered:
+            return window
+        if self.settings.speed_up(wider) <= 1:
+            return window
+        for candidate in (window, wider):
+            with contextlib.suppress(UnprovenError):
+                if self._narrowed(members, sample, gate, candidate) == gate.thresholds:
+                    return candidate
+        return window
 
     def _require_gain(self, window: Window) -> None:
         if self.settings.speed_up(window) <= 1:

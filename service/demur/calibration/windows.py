@@ -6,7 +6,7 @@ from demur.arrays import Floats
 from demur.core.batch import Batch
 from demur.core.maths import lazy_scipy as scipy
 from demur.core.records import Window
-from demur.core.replies import REDUCE, REVIEW
+from demur.core.replies import REDUCE, REVIEW, TRADE
 from demur.pipeline.agreement import Comparison
 from demur.pipeline.predictor import Predictor
 from demur.signals.novelty import Novelty
@@ -49,10 +49,7 @@ def fit_window(usual: Comparison, spoilt: Comparison, agreement: float) -> Windo
         _highest_but(clearances[differ], allowed or 0),
         _highest_but(of_spoilt[vouched], int(_SPOILT_MISSES * len(vouched))),
     )
-    multiple = _with_spare_width(multiple, clearances)
-    multiple = min(multiple, 1 / _LEAST_ERROR**2)  # which a stored number can hold
-    widths = {name: multiple * error for name, error in errors.signals.items()}
-    window = errors.model_copy(update={"signals": widths, "rule": multiple * errors.rule})
+    window = _times(errors, _with_spare_width(multiple, clearances))
     for rows in (usual, spoilt):
         window = _past_every_novel_row(window, rows)
     return measured(window, usual)
@@ -70,6 +67,19 @@ def _past_every_novel_row(window: Window, rows: Comparison) -> Window:
     guessed = rows.router(window).guessed(student.matrix, student.estimate)[column, missed]
     width = _JUST_OVER * float(gate.limits_of(REVIEW)[column, 0] - guessed.min())
     return window.model_copy(update={"signals": window.signals | {Novelty.name: width}})
+
+
+def with_the_same_trades(window: Window, usual: Comparison) -> Window:
+    """Widens a window until just those rows trade that the members alone would trade."""
+    own, others = (one.gate_result.decisions == TRADE for one in (usual.members, usual.student))
+    multiple = _JUST_OVER * usual.clearances(window)[own != others].max(initial=1)
+    return measured(_times(window, multiple), usual)
+
+
+def _times(window: Window, multiple: float) -> Window:
+    multiple = min(multiple, 1 / _LEAST_ERROR**2)  # which a stored number can hold
+    widths = {name: multiple * width for name, width in window.signals.items()}
+    return window.model_copy(update={"signals": widths, "rule": multiple * window.rule})
 
 
 def measured(window: Window, usual: Comparison) -> Window:
