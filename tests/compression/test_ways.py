@@ -1,5 +1,6 @@
 """The students that `demur compress` makes."""
 
+import shutil
 from functools import partial
 
 import numpy as np
@@ -79,6 +80,15 @@ def test_a_certified_model_is_compressed_and_certified_again(certified, tmp_path
     )
     own, served = (demur.load(one).predict_frame(rows(2000, 1)) for one in (certified, version))
     assert set(served.answered_by[own.reasons.str.contains("novelty")]) == {"members"}
+
+
+def test_a_model_without_skill_does_not_start_to_trade_by_being_compressed(certified, tmp_path):
+    model = shutil.copytree(certified.parent / "1", tmp_path / "m/1").parent
+    noise = rows(600, 1).assign(y=np.random.default_rng(5).normal(size=600))
+    assert store.read(demur.calibrate(model, noise, target="y", edge=0.3)).manifest.on_paper
+    with students.briefly(rows=4000, steps=200):
+        written = compress(model, rows(900, 0), way="network")
+    assert set(demur.load(written).predict_frame(rows(200, 2)).decision) == {"human-review"}
 
 
 def test_thresholds_that_were_given_outlast_compression(tmp_path):

@@ -153,6 +153,9 @@ def _why_no_gain(best: TriedStudent | None, speed_up: float) -> str:
 
 def _bundle(best: TriedStudent, provisional: Manifest, trial: Trial, old: Ensemble) -> store.Bundle:
     """Puts the student under the gate that the new version has until it is calibrated."""
+    if old.manifest.on_paper:
+        # A provisional gate would trade the rows that abstain for lack of skill.
+        provisional = provisional.changed(gate={}, gate_source="none")
     resting = provisional.changed(student=best.predictor.manifest.resting_student)
     predictor = trial.under(resting, best.predictor, best.files)
     window = trial.window_of(predictor)
